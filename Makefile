@@ -1,0 +1,41 @@
+# Each target installs what it needs into .venv, at the versions of requirements.lock.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
+
+.PHONY: demo test test-slow lint benchmark lock
+
+demo: $(VENV)/core
+	$(BIN)/voicespace demo
+
+test: $(VENV)/dev
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: $(VENV)/dev
+	$(BIN)/pytest -n 2 -m slow
+
+lint: $(VENV)/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev --output-file requirements.lock pyproject.toml
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/core: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/dev: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable ".[align,dashboard,s3,slurm,vocoder]" --group dev
+	touch $@

@@ -1,0 +1,1 @@
+"""Choose reference speakers and convert voices."""

@@ -1,0 +1,1 @@
+"""Signal processing and the models of it that the other numerical packages share."""

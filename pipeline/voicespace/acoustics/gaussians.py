@@ -1,0 +1,183 @@
+"""Diagonal Gaussian mixtures that share weights and variances, and full Gaussians."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, kernel
+from voicespace.acoustics.lanes import (
+    LANES,
+    add,
+    aligned,
+    load,
+    maximum,
+    multiply_add,
+    power_of_two,
+    splat,
+    spread,
+    store,
+    subtract,
+)
+
+_BLOCK = 4096
+
+
+class Mixture(NamedTuple):
+    """Weights (components), and means and variances (components, coefficients)."""
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+
+
+def log_densities(frames: Floats, means: Floats, variances: Floats) -> Floats:
+    """Of each frame under each diagonal Gaussian. Shape (frames, Gaussians), in the frames' precision."""
+    constant = -0.5 * np.sum(np.log(2 * np.pi * variances) + means**2 / variances, axis=1)
+    weights = np.hstack([means / variances, -0.5 / variances]).astype(frames.dtype)
+    densities: Floats = np.hstack([frames, frames**2]) @ weights.T
+    densities += constant.astype(frames.dtype)
+    return densities
+
+
+def statistics(frames: Floats, mixture: Mixture) -> tuple[Floats, Floats, Floats]:
+    """Each component's share of the frames, of their sum, and of their sum of squares."""
+    dims = frames.shape[1]
+    totals = np.zeros((len(mixture.weights), 1 + 2 * dims))
+    for first in range(0, len(frames), _BLOCK):
+        block = frames[first : first + _BLOCK]
+        scores = log_densities(block, mixture.means, mixture.variances)
+        scores += np.log(mixture.weights).astype(block.dtype)
+        scores -= scores.max(axis=1, keepdims=True)
+        # Clipped, since denormal numbers would slow the product below a hundredfold.
+        shares = np.exp(np.maximum(scores, -50, out=scores), out=scores)
+        totals += shares.T @ (np.hstack([np.ones_like(block[:, :1]), block, block**2]) / shares.sum(axis=1)[:, None])
+    return totals[:, 0], totals[:, 1 : 1 + dims], totals[:, 1 + dims :]
+
+
+def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, rounds: int = 25) -> Mixture:
+    """EM, from means on random frames."""
+    overall = np.maximum(frames.var(axis=0, dtype=np.float64), 1e-6)
+    means = frames[rng.choice(len(frames), components, replace=False)].astype(np.float64)
+    mixture = Mixture(np.full(components, 1 / components), means, np.tile(overall, (components, 1)))
+    for _ in range(rounds):
+        counts, sums, squares = statistics(frames, mixture)
+        counts = counts + 1e-6
+        means = sums / counts[:, None]
+        variances = np.maximum(squares / counts[:, None] - means**2, 0.01 * overall)
+        mixture = Mixture(counts / counts.sum(), means, variances)
+    return mixture
+
+
+def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = 16.0) -> Floats:
+    """MAP adaptation (Reynolds et al., 2000)."""
+    return (sums + relevance * prior) / (counts[..., None] + relevance)
+
+
+def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:
+    """KL(a‖b) + KL(b‖a) for each full Gaussian of one stack against each of another. Shape (a, b)."""
+    precisions_a, precisions_b = np.linalg.inv(covariances_a), np.linalg.inv(covariances_b)
+    shift = means_a[:, None] - means_b[None]
+    traces = np.einsum("aij,bij->ab", covariances_a, precisions_b) + np.einsum(
+        "aij,bij->ab", precisions_a, covariances_b
+    )
+    pulled = shift @ precisions_a + (shift.swapaxes(0, 1) @ precisions_b).swapaxes(0, 1)
+    divergence: Floats = 0.5 * (traces + np.sum(pulled * shift, axis=2)) - means_a.shape[1]
+    return divergence
+
+
+class MixtureBank:
+    """Mixtures that differ from `shared` only in their means, laid out to be scored together."""
+
+    def __init__(self, shared: Mixture, means: Floats) -> None:
+        # In base 2, and padded with weightless components to a multiple of eight.
+        pad = -len(shared.weights) % 8
+        precisions = np.log2(np.e) / shared.variances
+        scale = np.log2(shared.weights) - 0.5 * np.log2(2 * np.pi * shared.variances).sum(axis=1)
+        constants = scale - 0.5 * np.sum(means**2 * precisions, axis=2)
+        self._constants = np.pad(constants, [(0, 0), (0, pad)], constant_values=-1e30).astype(np.float32)
+        self._linear = np.pad(means * precisions, [(0, 0), (0, pad), (0, 0)]).astype(np.float32)
+        self._quadratic = np.pad(-0.5 * precisions, [(0, pad), (0, 0)]).astype(np.float32)
+
+    def log_likelihood(self, frames: Floats) -> Floats:
+        """Of each frame under each mixture. Shape (mixtures, frames)."""
+        mixtures, components, dims = self._linear.shape
+        padded = np.pad(frames.astype(np.float32), [(0, -len(frames) % LANES), (0, 0)])
+        packed = aligned(padded.size)
+        packed.reshape(-1, dims, LANES)[:] = padded.reshape(-1, LANES, dims).swapaxes(1, 2)
+        peaks, sums = np.empty((2, mixtures, len(padded)), np.float32)
+        scratch = aligned(2 * components * LANES)
+        _score(packed, self._constants, self._linear, self._quadratic, scratch, peaks, sums)
+        peaks += np.log2(sums, out=sums)
+        peaks *= np.float32(np.log(2))
+        return peaks[:, : len(frames)]  # type: ignore[no-any-return]
+
+
+@kernel
+def _score(
+    packed: Floats,
+    constants: Floats,
+    linear: Floats,
+    quadratic: Floats,
+    scratch: Floats,
+    peaks: Floats,
+    sums: Floats,
+) -> None:
+    """Log-sum-exp over the components, as its peak and its sum, for sixteen frames at a time."""
+    mixtures, components, dims = linear.shape
+    length = peaks.shape[1]
+    shared, scores = scratch[: components * LANES], scratch[components * LANES :]
+    zero, lowest = splat(0.0), splat(-100.0)
+    for first in range(0, length, LANES):
+        frames = packed[first * dims : (first + LANES) * dims]
+        # The term in x² is the same for every mixture.
+        for c in range(components):
+            total = zero
+            for k in range(dims):
+                x = load(frames, k * LANES)
+                total = multiply_add(multiply_add(x, x, zero), spread(quadratic, c * dims + k), total)
+            store(shared, c * LANES, total)
+        for m in range(mixtures):
+            peak = splat(-np.inf)
+            for c in range(0, components, 8):
+                at = m * components + c
+                low, high = _begin(shared, constants, c, at), _begin(shared, constants, c + 4, at + 4)
+                for k in range(dims):
+                    x = load(frames, k * LANES)
+                    low = _accumulate(low, x, linear, at * dims + k, dims)
+                    high = _accumulate(high, x, linear, (at + 4) * dims + k, dims)
+                peak = maximum(peak, maximum(_keep(low, scores, c), _keep(high, scores, c + 4)))
+            total = zero
+            for c in range(components):
+                total = add(total, power_of_two(maximum(subtract(load(scores, c * LANES), peak), lowest)))
+            store(peaks, m * length + first, peak)
+            store(sums, m * length + first, total)
+
+
+@kernel
+def _begin(shared: Floats, constants: Floats, c: int, at: int) -> Any:
+    return (
+        add(load(shared, c * LANES), spread(constants, at)),
+        add(load(shared, (c + 1) * LANES), spread(constants, at + 1)),
+        add(load(shared, (c + 2) * LANES), spread(constants, at + 2)),
+        add(load(shared, (c + 3) * LANES), spread(constants, at + 3)),
+    )
+
+
+@kernel
+def _accumulate(four: Any, x: Any, linear: Floats, at: int, dims: int) -> Any:
+    return (
+        multiply_add(x, spread(linear, at), four[0]),
+        multiply_add(x, spread(linear, at + dims), four[1]),
+        multiply_add(x, spread(linear, at + 2 * dims), four[2]),
+        multiply_add(x, spread(linear, at + 3 * dims), four[3]),
+    )
+
+
+@kernel
+def _keep(four: Any, scores: Floats, c: int) -> Any:
+    """Store four components' scores, and return their highest."""
+    store(scores, c * LANES, four[0])
+    store(scores, (c + 1) * LANES, four[1])
+    store(scores, (c + 2) * LANES, four[2])
+    store(scores, (c + 3) * LANES, four[3])
+    return maximum(maximum(four[0], four[1]), maximum(four[2], four[3]))

@@ -1,0 +1,135 @@
+"""Sixteen float32 values as one value inside a kernel.
+
+Only target-independent LLVM operations are used, so the code runs on any processor: LLVM splits a
+vector into whatever registers there are. Numba's cache does not see an edit to this file; after one,
+delete the `__pycache__` folders.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+from numpy.polynomial import Chebyshev, Polynomial
+
+LANES = 16
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_WHOLE = ir.VectorType(ir.IntType(32), LANES)
+_EXP2 = Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef.tolist()
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("Lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _operation(result: Any, emit: Callable[..., Any], *fixed: Any) -> Any:
+    """The typed signature and the code of an intrinsic."""
+    return result(*fixed), lambda context, builder, signature, args: emit(builder, *args)
+
+
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args)
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _WHOLE(None))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+
+
+def _is_flat_float32(array: Any) -> bool:
+    return bool(array.dtype == types.float32 and array.layout == "C")
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """The values from a flat offset in a contiguous array. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), align=4)
+
+    return (_lanes(array, types.intp), emit) if _is_flat_float32(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
+
+    return (types.void(array, types.intp, _lanes), emit) if _is_flat_float32(array) else None
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """One value in every lane."""
+    return _operation(_lanes, _broadcast, types.float32)
+
+
+@intrinsic
+def spread(_: Any, array: Any, offset: Any) -> Any:
+    """The value at a flat offset, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return _broadcast(builder, builder.load(builder.gep(data, [args[1]])))
+
+    return (_lanes(array, types.intp), emit) if _is_flat_float32(array) else None
+
+
+def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    return intrinsic(lambda _, a, b: _operation(_lanes, emit, _lanes, _lanes))
+
+
+add = _binary(lambda builder, a, b: builder.fadd(a, b))
+subtract = _binary(lambda builder, a, b: builder.fsub(a, b))
+minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c, fused where the processor can."""
+    return _operation(_lanes, lambda builder, *args: _call(builder, "fmuladd", *args), _lanes, _lanes, _lanes)
+
+
+@intrinsic
+def square_root(_: Any, a: Any) -> Any:
+    return _operation(_lanes, lambda builder, value: _call(builder, "sqrt", value), _lanes)
+
+
+@intrinsic
+def power_of_two(_: Any, a: Any) -> Any:
+    """2 ** a for −126 < a ≤ 0, to about seven digits. LLVM's own would call a scalar routine for each lane."""
+
+    def emit(builder: Any, exponent: Any) -> Any:
+        # Adding 1.5 × 2²³ rounds to a whole number, and leaves that number in the low bits.
+        magic = _VECTOR(1.5 * 2**23)
+        shifted = builder.fadd(exponent, magic)
+        fraction = builder.fsub(exponent, builder.fsub(shifted, magic))
+        power = _VECTOR(_EXP2[-1])
+        for coefficient in _EXP2[-2::-1]:
+            power = _call(builder, "fmuladd", power, fraction, _VECTOR(coefficient))
+        whole = builder.shl(builder.bitcast(shifted, _WHOLE), _WHOLE(23))
+        return builder.bitcast(builder.add(builder.bitcast(power, _WHOLE), whole), _VECTOR)
+
+    return _operation(_lanes, emit, _lanes)
+
+
+def aligned(size: int) -> Any:
+    """An empty float32 array that starts on a cache line, so that no vector straddles two."""
+    buffer = np.empty(size + LANES, np.float32)
+    skip = -(buffer.ctypes.data // 4) % LANES
+    return buffer[skip : skip + size]

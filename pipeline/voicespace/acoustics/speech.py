@@ -1,0 +1,53 @@
+"""Which frames are speech, judged against the recording's own noise floor."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.mfcc import POWER_FLOOR
+
+_LEAST_RISE_DB = 4.0
+_SHARE_OF_RANGE = 0.2
+_DEEPEST_DB = 45.0
+# In frames: a shorter gap is the closure of a stop, and a shorter run is a click.
+_LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
+
+
+class Speech(NamedTuple):
+    mask: Mask
+    snr: float
+
+
+def detect_speech(power: Floats) -> Speech:
+    """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
+    # Digital silence is padding or a gate, and says nothing of the noise.
+    live = power.max(axis=1) > 10 * POWER_FLOOR
+    if not live.any():
+        return Speech(live, 0.0)
+    level = 10 * np.log10(power.sum(axis=1))
+    ranked = np.sort(level[live])
+    floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
+    threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
+    loud = level > threshold
+    starts, ends = runs(loud)
+    mask = np.zeros_like(loud)
+    if len(starts):
+        apart = starts[1:] - ends[:-1] > _LONGEST_CLOSURE
+        for start, end in zip(starts[np.append(True, apart)], ends[np.append(apart, True)], strict=True):
+            mask[start:end] = np.count_nonzero(loud[start:end]) > _LONGEST_CLICK
+    mask &= live
+    snr = 10 * np.log10(np.mean(10 ** (level[mask] / 10))) - floor if mask.any() else 0.0
+    return Speech(mask, float(snr))
+
+
+def runs(mask: Mask) -> tuple[Integers, Integers]:
+    """The starts and ends of the runs of true values."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def speech_span(mask: Mask) -> slice:
+    """From the first speech frame to the last."""
+    frames = np.flatnonzero(mask)
+    return slice(int(frames[0]), int(frames[-1]) + 1) if len(frames) else slice(0, 0)

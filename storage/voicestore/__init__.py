@@ -1,0 +1,1 @@
+"""Everything that voicespace reads or writes: corpora, labels, tables and results."""

@@ -1,0 +1,81 @@
+"""Zarr chunks that carry a checksum, and a store that refuses the ones that fail it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import google_crc32c
+from upath import UPath
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from voicestore.errors import DamagedResult
+from voicestore.files import is_local
+
+ChunkIndex = tuple[int, ...]
+
+
+def checksum(data: bytes) -> bytes:
+    """The four bytes that Zarr's crc32c codec appends."""
+    return int(google_crc32c.value(data)).to_bytes(4, "little")
+
+
+def is_intact(data: bytes) -> bool:
+    # The CRC-32C of any message followed by its own checksum is this constant.
+    return len(data) > 4 and google_crc32c.value(data) == 0x48674BC7
+
+
+def holds_intact(path: UPath) -> bool:
+    """Whether a file exists and passes its checksum."""
+    try:
+        return is_intact(path.read_bytes())
+    except FileNotFoundError:
+        return False
+
+
+def chunk_key(name: str, index: ChunkIndex) -> str:
+    return "/".join([name, "c", *map(str, index)])
+
+
+def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
+    """Every chunk that the arrays must have, given their Zarr metadata by name."""
+    for name, metadata in arrays.items():
+        sizes = zip(metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"], strict=True)
+        for index in itertools.product(*(range(math.ceil(size / chunk)) for size, chunk in sizes)):
+            yield chunk_key(name, index)
+
+
+def damaged(store: object, cause: str) -> DamagedResult:
+    return DamagedResult(f"{store} is damaged: {cause}. Run the command that made it again, to rebuild it.")
+
+
+def zarr_store(path: UPath, *, read_only: bool = False) -> Store:
+    if is_local(path):
+        return LocalStore(str(path), read_only=read_only)
+    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
+
+
+class CheckedStore(WrapperStore[Store]):
+    """Zarr reads a lost chunk as fill values. This raises instead, however long after opening."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        value = await self._store.get(key, prototype, byte_range)
+        return self._checked(key, value, byte_range)
+
+    def get_sync(
+        self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        value = self._store.get_sync(key, prototype=prototype, byte_range=byte_range)  # type: ignore[attr-defined]
+        return self._checked(key, value, byte_range)
+
+    def _checked(self, key: str, value: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
+        if "c" in key.split("/")[1:]:
+            if value is None:
+                raise damaged(self._store, f"{key} is missing")
+            if byte_range is None and not is_intact(value.to_bytes()):
+                raise damaged(self._store, f"{key} fails its checksum")
+        return value

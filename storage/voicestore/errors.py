@@ -1,0 +1,39 @@
+"""The errors that a user can cure. Each message names the thing, the cause and the cure."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A file, option or workspace cannot be used as it is."""
+
+
+class DamagedResult(InputError):
+    """A stored result has lost a file or fails a checksum."""
+
+
+class StaleResult(InputError):
+    """What a stored result was computed from has changed since."""
+
+
+class ClusterError(RuntimeError):
+    """The cluster cannot run the work."""
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """List the first few names for a message: ``a, b, c and 12 more``."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def require(module: str, *, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which comes with the `{extra}` extra ({error}). "
+            f"In a clone of voicespace, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,127 @@
+"""Paths on a disk or in an object store, and the few things done with both."""
+
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from charset_normalizer import from_bytes
+from upath import UPath
+
+from voicestore.errors import InputError, require
+
+PathLike = str | os.PathLike[str] | UPath
+
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+
+
+def locate(path: PathLike) -> UPath:
+    """An absolute local path, or a URL. Paths are stored and printed, so none may hold a secret."""
+    text = str(path)
+    if "://" not in text:
+        return UPath(os.path.abspath(os.path.expanduser(text)))
+    url = urlsplit(text)
+    if "@" in url.netloc or ":" in url.netloc or url.query:
+        raise InputError(
+            f"A {url.scheme}:// address may not hold credentials, a port or a query. Give those in the "
+            "environment, as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+        )
+    if url.scheme == "file":
+        return locate(url.path)
+    if url.scheme == "s3":
+        require("s3fs", extra="s3")
+    try:
+        # Other processes write here too, so a remembered listing would soon be wrong.
+        return UPath(text, use_listings_cache=False)
+    except ValueError as error:
+        raise InputError(f"{text}: {error}. Give a local path or an s3:// address.") from error
+
+
+def is_local(path: UPath) -> bool:
+    return not path.protocol
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file is one that a desktop or an archiver leaves behind."""
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def read_text(path: UPath, encoding: str | None = None) -> str:
+    """A user's text file, with plain line ends."""
+    encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
+    best = from_bytes(read_bytes(path), cp_isolation=encodings, threshold=1.0).best()
+    if best is None:
+        raise InputError(f"{path}: not text in {' or '.join(encodings)}. Name its encoding with --encoding.")
+    return str(best).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: UPath) -> bytes:
+    """A user's file."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    return path.read_bytes()
+
+
+def write_atomically(path: UPath, data: bytes, *, durable: bool = False) -> None:
+    """Write a file so that a reader sees all of it or none; if `durable`, even after a power cut."""
+    if not is_local(path):
+        path.write_bytes(data)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = Path(f"{path}.{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(data)
+        if durable:
+            sync(partial)
+        partial.replace(str(path))
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: PathLike) -> None:
+    """Flush a local file to its disk."""
+    with open(str(path), "rb+") as file:
+        os.fsync(file.fileno())
+
+
+def walk(root: UPath) -> list[str]:
+    """Every file under a folder, litter aside, as sorted relative paths. Links are followed."""
+    if is_local(root):
+        return sorted(_walk_disk(str(root), "", frozenset()))
+    prefix = root.path.rstrip("/") + "/"
+    names = (name.removeprefix(prefix) for name in root.fs.find(root.path) if name.startswith(prefix))
+    return sorted(name for name in names if name and not any(map(is_litter, name.split("/"))))
+
+
+def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in ancestors or not os.path.isdir(real):
+        return
+    for entry in list(os.scandir(folder)):
+        if is_litter(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk_disk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+        else:
+            yield prefix + entry.name
+
+
+def stamps(paths: Iterable[str]) -> list[str]:
+    """Each file's size and time of change, as text that changes when the file does; "" if it is missing."""
+    paths = list(paths)
+    found: dict[str, str] = {}
+    remote: defaultdict[str, list[str]] = defaultdict(list)
+    for path in set(paths):
+        if "://" in path:
+            remote[path.rpartition("/")[0]].append(path)
+        elif os.path.isfile(path):
+            status = os.stat(path)
+            found[path] = f"{status.st_size}@{status.st_mtime_ns}"
+    # One listing a folder, since one request a file would take minutes.
+    for parent in remote:
+        folder = locate(parent)
+        for name, info in folder.fs.find(folder.path, maxdepth=1, detail=True).items():
+            found[f"{parent}/{name.rpartition('/')[2]}"] = f"{info['size']}@{info.get('ETag', '')}"
+    return [found.get(path, "") for path in paths]

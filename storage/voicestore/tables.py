@@ -1,0 +1,163 @@
+"""Tables as spreadsheets save them, read as text; and tables written for spreadsheets."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import openpyxl
+import pandas as pd
+from upath import UPath
+
+from voicestore.errors import InputError, some
+from voicestore.files import read_bytes, read_text, write_atomically
+
+_Rows = list[tuple[int, list[str]]]
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
+
+
+def tidy(text: str) -> str:
+    """Text with single spaces, no invisible marks, and accents composed, as macOS does not."""
+    return unicodedata.normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
+
+
+def fold(name: str) -> str:
+    """A header, whatever its case and however its words are joined."""
+    return re.sub(r"[\s_-]+", "", tidy(name).casefold())
+
+
+def number(text: str) -> float | None:
+    """The number in a cell, if it holds one. A lone comma or point is the decimal mark."""
+    text = text.replace("−", "-")
+    grouped = _GROUPED.fullmatch(text)
+    if grouped and (grouped[3] or grouped[4] or grouped[2] in " '"):
+        text = text.replace(grouped[2], "")
+    text = text.replace(",", ".")
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+@dataclass(frozen=True)
+class Table:
+    path: UPath
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[int]
+
+    def column(self, names: Sequence[str]) -> list[str] | None:
+        """The cells under the first of these headers that the table has."""
+        folded = [fold(name) for name in self.header]
+        found = next((folded.index(fold(name)) for name in names if fold(name) in folded), None)
+        return None if found is None else [row[found] for row in self.rows]
+
+    def require(self, names: Sequence[str]) -> list[str]:
+        if (cells := self.column(names)) is None:
+            raise InputError(
+                f"{self.path}: no column is headed {names[0]}. Its columns are {some(self.header, 12)}."
+            )
+        return cells
+
+
+def read_table(path: UPath, encoding: str | None = None, *, expect: Collection[str] = ()) -> Table:
+    """Read CSV, TSV or .xlsx. Titles above the header and blank rows are passed over.
+
+    The header is the first row to name one of `expect`, or else to fill the columns in use.
+    """
+    rows = _sheet(path) if path.suffix.lower() == ".xlsx" else _delimited(path, read_text(path, encoding))
+    rows = [(line, cells) for line, raw in rows if any(cells := [tidy(cell) for cell in raw])]
+    if not rows:
+        raise InputError(f"{path}: the table is empty.")
+    top = _header_row([cells for _, cells in rows[:50]], {fold(name) for name in expect})
+    header = rows[top][1]
+    body = [(line, cells) for line, cells in rows[top + 1 :] if cells != header]
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                "Name every column, and put quotes around a cell that holds the separator."
+            )
+    padded = [cells + [""] * (len(header) - len(cells)) for _, cells in body]
+    kept = [k for k, name in enumerate(header) if name or any(cells[k] for cells in padded)]
+    if twice := [name for name, count in Counter(map(fold, filter(None, header))).items() if count > 1]:
+        raise InputError(f"{path}: two columns are headed {twice[0]}. Rename one.")
+    return Table(
+        path, [header[k] for k in kept], [[cells[k] for k in kept] for cells in padded], [n for n, _ in body]
+    )
+
+
+def _header_row(rows: list[list[str]], expect: set[str]) -> int:
+    filled = [{k for k, cell in enumerate(cells) if cell} for cells in rows]
+    counts = Counter(k for columns in filled for k in columns)
+    in_use = {k for k, count in counts.items() if 2 * count >= max(counts.values()) and count > 1}
+    for index, cells in enumerate(rows):
+        if expect & set(map(fold, cells)) and len(filled[index]) >= min(2, len(in_use)):
+            return index
+    # pandas and R leave the header of the first column blank.
+    fills = (in_use <= columns or (0 not in columns and in_use <= columns | {0}) for columns in filled)
+    return next((index for index, does in enumerate(fills) if does), 0)
+
+
+def _sheet(path: UPath) -> _Rows:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles, which do not matter.
+            book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), data_only=True)
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise InputError(f"{path}: not an .xlsx workbook ({error}). Save it again, or as CSV.") from error
+    sheets = [[[_shown(cell) for cell in row] for row in sheet.iter_rows()] for sheet in book.worksheets]
+    return list(enumerate(max(sheets, key=lambda rows: sum(map(any, rows))), 1))
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        # A format of zeros is how a spreadsheet shows the id 007.
+        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
+    return "" if value is None else str(value)
+
+
+def _delimited(path: UPath, text: str) -> _Rows:
+    head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
+
+    def support(delimiter: str) -> int:
+        """Lines that the delimiter cuts in several. A comma often stands inside cells too, so it is last."""
+        return sum(delimiter in re.sub(r'"[^"]*"', "", line) for line in head)
+
+    most = max(map(support, "\t;,"))
+    delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    if delimiter == "\t" and not _is_quoted(text):
+        reader = csv.reader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE)
+    rows: _Rows = []
+    try:
+        for cells in reader:
+            line = rows[-1][0] + 1 if rows else 1
+            if any("\n" in cell and cell.count(delimiter) > cell.count("\n") for cell in cells):
+                raise csv.Error(f"a quote opened on line {line} swallows the rows below")
+            rows.append((reader.line_num, cells))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
+    return rows
+
+
+def _is_quoted(text: str) -> bool:
+    """Whether a TSV's quotes enclose cells, as a spreadsheet's do, or are text, as Common Voice's are."""
+    return '"' not in re.sub(r'(?<![^\t\n]) *"(?:[^"\t]|"")*" *(?![^\t\n])', "", text)
+
+
+def write_csv(frame: pd.DataFrame, path: UPath) -> None:
+    """Write a table in which no text can pass for a formula."""
+
+    def as_text(cell: Any) -> Any:
+        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if risky else cell
+
+    text = frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+    # Excel takes a file without a byte-order mark for the system's code page.
+    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))

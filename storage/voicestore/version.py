@@ -1,0 +1,5 @@
+"""The version of the distribution, and of what it stores."""
+
+__version__ = "0.1.0"
+
+FORMAT = 1
