@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,12 +43,13 @@ class Part:
         data = buffer.getvalue()
         write_atomically(self.path, data + checksum(data))
 
-    def load(self) -> Arrays:
+    def load(self, only: Collection[str] | None = None) -> Arrays:
         data = self.path.read_bytes() if self.path.exists() else b""
         if not is_intact(data):
             raise DamagedResult(f"{self.path} was damaged during the run. Run the command again.")
         buffer = io.BytesIO(data)
-        return {str(name): np.load(buffer) for name in np.load(buffer)}
+        arrays = ((str(name), np.load(buffer)) for name in np.load(buffer))
+        return {name: array for name, array in arrays if only is None or name in only}
 
 
 @dataclass(frozen=True)

@@ -96,11 +96,15 @@ class Result:
     def open(self) -> xr.Dataset:
         """The dataset. Variables of several chunks are lazy; the others are in memory."""
         dataset: xr.Dataset = xr.open_zarr(self._group.store, zarr_format=3, decode_timedelta=False)
-        for name, variable in dataset.variables.items():
-            if variable.dtype.kind in "TO":
-                dataset[name] = xr.Variable(variable.dims, variable.values.astype(object), variable.attrs)
-            elif variable.chunks and all(len(sizes) == 1 for sizes in variable.chunks):
+        for variable in dataset.variables.values():
+            if variable.chunks and all(len(sizes) == 1 for sizes in variable.chunks):
                 variable.load()
+        texts = {
+            name: xr.Variable(text.dims, text.values.astype(object), text.attrs)
+            for name, text in dataset.variables.items()
+            if text.dtype.kind == "T"
+        }
+        dataset = dataset.assign(texts)
         del dataset.attrs["checksum"]
         dataset = dataset.drop_encoding().set_coords(dataset.attrs.get("speaker_columns", []))
         return dataset.assign_attrs(path=str(self.path))

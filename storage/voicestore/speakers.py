@@ -14,6 +14,9 @@ from voicestore import schema
 from voicestore.errors import InputError, some
 from voicestore.tables import Table, fold, number, read_table
 
+# A matrix of this size takes 1.6 GB.
+MAX_SPEAKERS = 20_000
+
 ID_HEADERS = ("speaker", "speaker_id", "spk", "spk_id", "client_id", "id")
 
 # Cells by column, then by speaker.

@@ -1,7 +1,7 @@
 """Names for arrays, the decorator for compiled kernels, and random streams."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numba
@@ -35,3 +35,8 @@ def stream(seed: int, *name: object) -> np.random.Generator:
 def starts_of(counts: Integers) -> Integers:
     """Where each run starts, when runs of these lengths are laid end to end."""
     return np.cumsum(counts) - counts
+
+
+def join(tables: Sequence[Arrays]) -> Arrays:
+    """Arrays of the same name, joined along their first axis."""
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

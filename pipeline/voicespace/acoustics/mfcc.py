@@ -1,5 +1,6 @@
 """Mel-frequency cepstra: a 30 ms Hamming window every 10 ms, 26 bands, c0 to c13."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -26,7 +27,7 @@ def frame_count(samples: int, rate: int) -> int:
 
 def frame_at(seconds: float) -> int:
     """The first frame whose centre is not before this time."""
-    return max(0, int(np.ceil((seconds - WINDOW_SECONDS / 2) * FRAME_RATE - 1e-6)))
+    return max(0, math.ceil((seconds - WINDOW_SECONDS / 2) * FRAME_RATE - 1e-6))
 
 
 def mel_power(samples: Floats, rate: int) -> Floats:

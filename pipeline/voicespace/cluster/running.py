@@ -79,7 +79,7 @@ def _on_cluster(
     for worker, complaint in client.run(inspect, on_error="ignore").items():
         if complaint:
             raise ClusterError(f"The worker at {worker} {complaint}")
-    futures = dict(enumerate(client.map(_perform, [_Sealed(call, inspect) for call in calls], pure=False)))
+    futures = {k: client.submit(_perform, _Sealed(call, inspect), pure=False) for k, call in enumerate(calls)}
     try:
         yield futures
     except KilledWorker as error:

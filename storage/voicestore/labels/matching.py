@@ -17,11 +17,14 @@ from voicestore.tables import tidy
 
 @dataclass(frozen=True, slots=True)
 class LabelSource:
-    """A file to read, or an entry already read from a collection. Its times start `offset` seconds early."""
+    """A file to read, or an entry already read from a collection.
+
+    Its times may count from the start of the whole recording.
+    """
 
     path: str
     tiers: Tiers | None = None
-    offset: float = 0.0
+    of_recording: bool = False
 
 
 def label_files(folder: UPath | None, corpus_root: UPath, utterances: Sequence[Utterance]) -> list[str]:
@@ -84,7 +87,7 @@ def match_labels(
         recording = tidy(stem(utterance.path))
         if utterance.name != recording and (own := named(utterance.name, utterance)):
             return own
-        return [LabelSource(s.path, s.tiers, utterance.start) for s in named(recording, utterance)]
+        return [LabelSource(s.path, s.tiers, True) for s in named(recording, utterance)]
 
     return [of(utterance) for utterance in utterances]
 

@@ -1,0 +1,39 @@
+"""Carry labels from one take of a prompt to another, along their DTW path."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.speech import speech_span
+from voicespace.acoustics.warping import warping_path
+
+Take = tuple[Floats, Mask]
+
+
+def centred_span(frames: Floats, speech: Mask) -> Floats:
+    """The speech span less its mean, which would otherwise stand between two microphones."""
+    return frames[speech_span(speech)] - frames[speech].mean(axis=0)  # type: ignore[no-any-return]
+
+
+def correspond(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
+    """The donor that aligns best, and its frame for each of the take's: -1 outside the speech span."""
+    own = centred_span(*take)
+    paths = [warping_path(own, centred_span(*donor)) for donor in donors]
+    best = int(np.argmin([path.distances.mean() for path in paths]))
+    frames = np.full(len(take[1]), -1)
+    frames[speech_span(take[1])] = paths[best].nearest() + speech_span(donors[best][1]).start
+    return best, frames
+
+
+def carry_phones(frames: Integers, phone: Integers, onset: Mask) -> tuple[Integers, Mask]:
+    """The donor's phones and onsets, on the frames that `correspond` matched."""
+    carried = np.where(frames >= 0, phone[frames], -1)
+    segment = np.where(carried >= 0, np.cumsum(onset)[frames], -1)
+    return carried, (carried >= 0) & (np.diff(segment, prepend=-1) != 0)
+
+
+def carry_span(frames: Integers, start: int, count: int) -> tuple[int, int]:
+    """The start and length of the frames that were matched into a span of the donor."""
+    inside = speech_span((frames >= start) & (frames < start + count))
+    return inside.start, inside.stop - inside.start

@@ -1,0 +1,37 @@
+"""Phone names in ARPAbet, IPA and SAMPA."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+VOWELS = ("a", "i", "u")
+
+_ARPABET_PAIRS = {
+    *("AA", "AE", "AH", "AO", "AW", "AX", "AXR", "AY", "EH", "ER", "EY", "IH", "IX", "IY", "OW", "OY", "UH"),
+    *("UW", "UX", "CH", "DH", "DX", "HH", "JH", "NG", "SH", "TH", "ZH"),
+}
+# In order of preference: a language may have only the later ones.
+_CARDINAL = {"a": ("AA", "a", "ɑ", "A", "ä"), "i": ("IY", "i"), "u": ("UW", "u", "ʉ", "}", "ɯ", "M")}
+
+
+def is_arpabet(names: Sequence[str]) -> bool:
+    """ARPAbet spells every vowel with two letters, so a lone vowel letter rules it out."""
+    bare = {name.rstrip("012").upper() for name in names}
+    return bool(bare & _ARPABET_PAIRS) and not bare & set("AEIOU")
+
+
+def canonical(names: Sequence[str]) -> list[str]:
+    """ARPAbet in capitals without stress. Others stay: in SAMPA, i and I differ, and 2 is a vowel."""
+    if is_arpabet(names):
+        return [name.rstrip("012").upper() or name for name in names]
+    return [unicodedata.normalize("NFC", name) for name in names]
+
+
+def cardinal_vowels(names: Sequence[str]) -> dict[str, list[str]]:
+    """Which of the canonical names are /a/, /i/ and /u/, whatever their length, stress or tone marks."""
+    bare = {name: re.sub(r"[:ːˑˈˌ\"'%˥-˩]|(?<=[^\W\d])\d$", "", name) for name in names}
+    found = {}
+    for vowel, spellings in _CARDINAL.items():
+        matches = ([name for name in names if bare[name] == spelling] for spelling in spellings)
+        found[vowel] = next(filter(None, matches), [])
+    return found

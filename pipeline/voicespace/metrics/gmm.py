@@ -1,0 +1,78 @@
+"""Symmetric KL between MAP-adapted Gaussian mixtures, by Monte Carlo (section 3.4)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Arrays, Floats
+from voicespace.acoustics.gaussians import Mixture, MixtureBank, adapt_means, fit_mixture, statistics
+from voicespace.metrics.base import Voice
+
+COMPONENTS = 64
+FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
+TARGET_ERROR = 0.02
+
+_BACKGROUND_FRAMES = 100_000
+_FRAMES_A_COMPONENT = 200
+_PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
+
+
+@dataclass(frozen=True)
+class Gmm:
+    def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
+        """The background mixture, and the random numbers that all speakers are compared with."""
+        quota = _BACKGROUND_FRAMES // len(sample)
+        frames = np.concatenate([rng.permutation(v.frames[v.is_speech])[:quota].copy() for v in sample])
+        mixture = fit_mixture(frames, int(np.clip(len(frames) // _FRAMES_A_COMPONENT, 1, COMPONENTS)), rng)
+        pilot = np.stack([_adapted(voice, mixture) for voice in sample[:_PILOT_SPEAKERS]])
+        samples = FEWEST_SAMPLES
+        while (error := _standard_error(mixture, pilot, samples, rng)) > TARGET_ERROR and samples < MOST_SAMPLES:
+            samples *= 2
+        return {**mixture._asdict(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
+
+    def model(self, voice: Voice, background: Arrays) -> Arrays:
+        means = _adapted(voice, _mixture(background))
+        return {"means": means[None], "usable_frames": voice.is_speech.sum(keepdims=True)}
+
+    def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
+        mixture = _mixture(background)
+        forth = divergences(mixture, a["means"], b["means"], background)
+        back = forth if a is b else divergences(mixture, b["means"], a["means"], background)
+        return {"distance": np.maximum(forth + back.T, 0)}
+
+
+def draw(mixture: Mixture, samples: int, rng: np.random.Generator) -> Arrays:
+    """Each sample's component and offset from its mean: stratified by weight, in antithetic pairs."""
+    pairs = samples // 2
+    component = np.cumsum(mixture.weights)[:-1].searchsorted((np.arange(pairs) + rng.random()) / pairs)
+    offset = rng.standard_normal((pairs, mixture.means.shape[1])) * np.sqrt(mixture.variances[component])
+    return {"component": np.tile(component, 2), "offset": np.concatenate([offset, -offset])}
+
+
+def divergences(mixture: Mixture, a: Floats, b: Floats, draws: Arrays) -> Floats:
+    """KL(a‖b) for mixtures with these stacks of means. Shape (a, b)."""
+    others = MixtureBank(mixture, b)
+    rows = []
+    for means in a:
+        samples = means[draws["component"]] + draws["offset"]
+        own = MixtureBank(mixture, means[None]).log_likelihood(samples)
+        rows.append((own - others.log_likelihood(samples)).mean(axis=1))
+    return np.array(rows, np.float64)
+
+
+def _mixture(background: Arrays) -> Mixture:
+    return Mixture(*(background[name] for name in Mixture._fields))
+
+
+def _adapted(voice: Voice, mixture: Mixture) -> Floats:
+    counts, sums, _ = statistics(voice.frames[voice.is_speech], mixture)
+    return adapt_means(mixture.means, counts, sums)
+
+
+def _standard_error(mixture: Mixture, means: Floats, samples: int, rng: np.random.Generator) -> float:
+    """The median over pairs of speakers, as a share of their distance, from repeated estimates."""
+    repeats = np.array([divergences(mixture, means, means, draw(mixture, samples, rng)) for _ in range(_PILOT_REPEATS)])
+    repeats += repeats.swapaxes(1, 2)
+    apart = repeats.mean(axis=0) > 0
+    return float(np.median(repeats.std(axis=0, ddof=1)[apart] / repeats.mean(axis=0)[apart])) if apart.any() else 0.0

@@ -1,0 +1,118 @@
+"""Three-state phone HMMs (section 3.5), and a distance between speakers' adapted states."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, starts_of
+from voicespace.acoustics.gaussians import adapt_means
+from voicespace.metrics.base import Voice
+
+STATES = 3
+
+_BACKGROUND_FRAMES = 250_000
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class PhoneHmms:
+    phones: int
+
+    def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
+        """Viterbi training inside the labelled phones, from states of equal length."""
+        pieces = [_segments(voice, _BACKGROUND_FRAMES // len(sample), rng) for voice in sample]
+        frames, lengths, phone = (np.concatenate([piece[k] for piece in pieces]) for k in range(3))
+        position = np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)
+        state = np.repeat(phone * STATES, lengths) + position * STATES // np.repeat(lengths, lengths)
+        visits = np.repeat(np.bincount(phone, minlength=self.phones), STATES)
+        for _ in range(_ROUNDS):
+            hmms = _estimate(frames, state, visits)
+            state, _ = viterbi(frames, lengths, phone, hmms["mean"], hmms["variance"], hmms["stay"])
+        return _estimate(frames, state, visits)
+
+    def model(self, voice: Voice, background: Arrays) -> Arrays:
+        """Adapted means, and for `pools` the statistics, all in units of each state's deviation."""
+        frames, lengths, phone = _segments(voice)
+        mean, deviation = background["mean"], np.sqrt(background["variance"])
+        state, likelihood = viterbi(frames, lengths, phone, mean, background["variance"], background["stay"])
+        counts = np.bincount(state, minlength=len(mean))
+        sums = (_sums(frames, state, len(mean)) - counts[:, None] * mean) / deviation
+        return {
+            "shift": adapt_means(np.zeros_like(sums), counts, sums)[None].astype(np.float32),
+            "counts": counts[None].astype(np.float32),
+            "sums": sums[None].astype(np.float32),
+            "log_likelihood": np.array([likelihood]),
+            "usable_frames": np.array([len(frames)]),
+        }
+
+    def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
+        """With one variance for both, a state's symmetric KL is the squared distance of the means."""
+        weight = np.sqrt(background["occupancy"])[:, None]
+        x, y = ((block["shift"] * weight).reshape(len(block["shift"]), -1) for block in (a, b))
+        return {"distance": cdist(x, y, "sqeuclidean")}
+
+
+def _segments(
+    voice: Voice, most_frames: int = 0, rng: np.random.Generator | None = None
+) -> tuple[Floats, Integers, Integers]:
+    """The frames, lengths and phones of the segments long enough for three states, or of a sample."""
+    starts = np.flatnonzero(voice.phone_onset | (np.diff(voice.phone, prepend=-2) != 0))
+    lengths = np.diff(starts, append=len(voice.phone))
+    chosen = np.flatnonzero((voice.phone[starts] >= 0) & (lengths >= STATES))
+    if rng:
+        chosen = rng.permutation(chosen)
+        chosen = chosen[starts_of(lengths[chosen]) < most_frames]
+    starts, lengths = starts[chosen], lengths[chosen]
+    rows = np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
+    return voice.frames[rows], lengths, voice.phone[starts].astype(np.int64)
+
+
+def _sums(frames: Floats, state: Integers, states: int) -> Floats:
+    return np.column_stack([np.bincount(state, column, states) for column in frames.T]).astype(np.float64)
+
+
+def _estimate(frames: Floats, state: Integers, visits: Integers) -> Arrays:
+    """Each state starts with one frame's worth of the overall statistics, so a rare phone stays sound."""
+    counts = np.bincount(state, minlength=len(visits))
+    prior_mean = frames.sum(axis=0, dtype=np.float64) / max(len(frames), 1)
+    prior_square = (np.square(frames).sum(axis=0, dtype=np.float64) + 1) / max(len(frames), 1)
+    mean = (_sums(frames, state, len(visits)) + prior_mean) / (counts[:, None] + 1)
+    square = (_sums(frames**2, state, len(visits)) + prior_square) / (counts[:, None] + 1)
+    return {
+        "mean": mean,
+        "variance": np.maximum(square - mean**2, 0.01 * (prior_square - prior_mean**2)),
+        "stay": (counts - visits + 1) / (counts + 2),
+        "occupancy": counts / max(len(frames), 1),
+    }
+
+
+@kernel
+def viterbi(
+    frames: Floats, lengths: Integers, phone: Integers, mean: Floats, variance: Floats, stay: Floats
+) -> tuple[Integers, float]:
+    """Each frame's state on the best left-to-right path through its phone, and the paths' log-likelihood."""
+    state = np.empty(len(frames), np.int64)
+    moved = np.empty((len(frames), STATES), np.bool_)
+    scale, log_stay, log_move = np.log(2 * np.pi * variance), np.log(stay), np.log(1 - stay)
+    best = np.empty(STATES)
+    total, start = 0.0, 0
+    for segment, length in enumerate(lengths):
+        first = phone[segment] * STATES
+        best[:] = -np.inf
+        for t in range(start, start + length):
+            for s in range(STATES - 1, -1, -1):
+                g = first + s
+                entering = best[s - 1] + log_move[g - 1] if s else 0.0 if t == start else -np.inf
+                moved[t, s] = entering > best[s] + log_stay[g]
+                best[s] = max(entering, best[s] + log_stay[g])
+                for k in range(frames.shape[1]):
+                    best[s] -= 0.5 * (scale[g, k] + (frames[t, k] - mean[g, k]) ** 2 / variance[g, k])
+        s = STATES - 1
+        total += best[s] + log_move[first + s]
+        for t in range(start + length - 1, start - 1, -1):
+            state[t] = first + s
+            s -= moved[t, s]
+        start += length
+    return state, total

@@ -1,0 +1,78 @@
+"""Pool speakers by hierarchical maximum-likelihood clustering of their HMM states (section 3.5).
+
+A pool has its own state means, and keeps the variances, transitions and state alignment of the
+background HMMs. Statistics are relative to those HMMs, in units of each state's deviation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+
+
+class PoolTree(NamedTuple):
+    """For each merge: its children, numbered as in SciPy's linkage; its loss; its reference speaker."""
+
+    children: Integers
+    loss: Floats
+    reference: Integers
+
+
+def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
+    """Always merge the two pools that lose least. Shapes: (speakers, states[, coefficients]), (speakers)."""
+    speakers = len(counts)
+    weight = counts.astype(np.float32)
+    mean = np.ascontiguousarray((sums / np.maximum(counts, 1)[..., None]).swapaxes(1, 2), np.float32)
+    alive = np.zeros(speakers, bool)
+    loss = np.full((speakers, speakers), np.inf, np.float32)
+    for k in range(speakers):
+        loss[k] = loss[:, k] = _losses(weight, mean, k, alive)
+        alive[k] = True
+    nearest, everyone = loss.argmin(axis=1), np.arange(speakers)
+    node, members = everyone.copy(), [[k] for k in range(speakers)]
+    tree = PoolTree(np.empty((speakers - 1, 2), int), np.empty(speakers - 1), np.empty(speakers - 1, int))
+    for merge in range(speakers - 1):
+        a = int(loss[everyone, nearest].argmin())
+        b = int(nearest[a])
+        total = np.maximum(weight[a] + weight[b], 1)
+        mean[a] = (weight[a] * mean[a] + weight[b] * mean[b]) / total
+        weight[a] += weight[b]
+        members[a] += members[b]
+        pool = np.sort(members[a])
+        fit = likelihood_per_frame(counts[pool], sums[pool], log_likelihood[pool], mean[a].T)
+        tree.children[merge], tree.loss[merge] = (node[a], node[b]), loss[a, b]
+        tree.reference[merge], node[a] = pool[fit.argmax()], speakers + merge
+
+        alive[[a, b]] = False
+        loss[b] = loss[:, b] = np.inf
+        loss[a] = loss[:, a] = _losses(weight, mean, a, alive)
+        alive[a] = True
+        outdated = alive & ((nearest == a) | (nearest == b) | (loss[a] < loss[everyone, nearest]))
+        nearest[outdated] = loss[outdated].argmin(axis=1)
+    return tree
+
+
+def likelihood_per_frame(counts: Floats, sums: Floats, log_likelihood: Floats, means: Floats) -> Floats:
+    """Of each speaker's frames under a pool's state means: what equation 9 maximises."""
+    gain = sums.reshape(len(sums), -1) @ means.ravel() - 0.5 * counts @ np.sum(means**2, axis=1)
+    frames = counts.sum(axis=1)
+    return np.where(frames > 0, (log_likelihood + gain) / np.maximum(frames, 1), -np.inf)
+
+
+@kernel
+def _losses(weight: Floats, mean: Floats, pool: int, alive: Mask) -> Floats:
+    """The log-likelihood lost by merging one pool with each live one."""
+    losses = np.full(len(weight), np.inf, np.float32)
+    squares = np.empty(weight.shape[1], np.float32)
+    for other in np.flatnonzero(alive):
+        squares[:] = 0
+        for k in range(mean.shape[1]):
+            x, y = mean[pool, k], mean[other, k]
+            for s in range(len(squares)):
+                squares[s] += (x[s] - y[s]) * (x[s] - y[s])
+        n, m = weight[pool], weight[other]
+        for s in range(len(squares)):
+            squares[s] *= n[s] * m[s] / max(n[s] + m[s], np.float32(1))
+        losses[other] = 0.5 * squares.sum()
+    return losses

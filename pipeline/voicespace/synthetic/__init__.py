@@ -1,0 +1,1 @@
+"""A seeded source-filter synthesiser: speakers with planted traits, reading invented words."""
