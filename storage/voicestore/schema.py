@@ -89,6 +89,7 @@ SCHEMA: dict[str, dict[str, Variable]] = {
     "selection": {
         "selected": _flag("speaker", "whether the speaker is on the final list"),
         "reference": _text("metric speaker", "nearest chosen speaker; empty if none has a distance"),
+        "overall_reference": _text("speaker", "nearest chosen speaker under all the metrics together"),
         "quality": _real("metric", "Q: total distance from the speakers to their references"),
         "fom": _real("metric", "Figure of Merit: random lists with a larger Q", "percent"),
         "z_score": _real("metric", "standard deviations by which Q is under the random lists' mean"),

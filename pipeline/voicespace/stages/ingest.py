@@ -93,8 +93,7 @@ def ingest(
         check_loss=partial(_check_loss, 0.0 if strict else max_loss),
     )
     if cells:
-        content = digest({str(name): column.values.tolist() for name, column in table.coords.items()})
-        build(store, Recipe("speakers", 1, {"content": content}), lambda job: table)
+        store_speakers(store, table)
     elif store.forget("speakers"):
         log.warning("No speaker table was given this time, so the earlier one is no longer used.")
     if labelling:
@@ -102,6 +101,11 @@ def ingest(
     elif store.forget("labels"):
         log.warning("No labels were given this time, so the earlier ones are no longer used.")
     return open_result(workspace, "features")
+
+
+def store_speakers(workspace: Workspace, table: xr.Dataset) -> None:
+    content = digest({str(name): column.values.tolist() for name, column in table.coords.items()})
+    build(workspace, Recipe("speakers", 1, {"content": content}), lambda job: table)
 
 
 def _table(given: PathLike | None, corpus: Corpus, name: str) -> UPath | None:

@@ -1,0 +1,16 @@
+"""The cosine distance between speakers' embeddings."""
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers
+
+
+def cosine_distances(vectors: Floats, speaker: Integers) -> Floats:
+    """Row k belongs to `speaker[k]`. A speaker's vectors are set to unit length and averaged."""
+    means = np.zeros((speaker.max() + 1, vectors.shape[1]))
+    np.add.at(means, speaker, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    means /= np.maximum(np.linalg.norm(means, axis=1, keepdims=True), 1e-300)
+    distance: Floats = means @ means.T
+    np.clip(np.subtract(1, distance, out=distance), 0, 2, out=distance)
+    np.fill_diagonal(distance, 0)
+    return distance

@@ -1,0 +1,162 @@
+"""The paper's optimisers (section 4), on one square matrix. They choose among the allowed speakers."""
+
+import heapq
+from collections.abc import Sequence
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.selection.constraints import Constraints
+
+
+def k_medians(distance: Floats, weight: Floats, constraints: Constraints, rng: np.random.Generator) -> Integers:
+    """K-means with each centre replaced by its cluster's medoid, from one k-means++ start."""
+    required = np.flatnonzero(constraints.required)
+    members = _spread_out(distance, weight, required, constraints.allowed, rng.random(constraints.n))
+    everyone = np.arange(len(weight))
+    return np.sort(_alternate(distance, weight, everyone, members, constraints.required, constraints.allowed))
+
+
+def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
+    """The medoids of the n clusters of average linkage."""
+    speakers = np.flatnonzero(constraints.allowed)
+    clusters = average_linkage(distance[np.ix_(speakers, speakers)], constraints.n)
+    return np.sort([medoid(distance, weight, speakers[cluster], constraints.allowed)[0] for cluster in clusters])
+
+
+def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
+    """Keep splitting the costliest cluster by 2-medians, started from its medoid and its farthest member."""
+    allowed, nobody = constraints.allowed, np.zeros(len(weight), bool)
+
+    def entry(cluster: Integers) -> tuple[bool, float, int, Integers]:
+        centre, cost = medoid(distance, weight, cluster, allowed)
+        return len(cluster) == 1, -cost, centre, cluster
+
+    clusters = [entry(np.flatnonzero(allowed))]
+    while len(clusters) < constraints.n:
+        _, _, centre, cluster = heapq.heappop(clusters)
+        others = cluster[cluster != centre]
+        start = np.array([centre, others[distance[others, centre].argmax()]])
+        side = _nearest(distance, cluster, _alternate(distance, weight, cluster, start, nobody, allowed))
+        heapq.heappush(clusters, entry(cluster[side == 0]))
+        heapq.heappush(clusters, entry(cluster[side == 1]))
+    return np.sort([centre for _, _, centre, _ in clusters])
+
+
+def focal(good_lists: Sequence[Integers], n: int) -> Integers:
+    """The n speakers who occur most in good lists. Ties go to the one in the earlier list."""
+    speakers, first, counts = np.unique(np.concatenate(good_lists), return_index=True, return_counts=True)
+    return np.sort(speakers[np.lexsort((first, -counts))[:n]])
+
+
+def pool_references(
+    children: Integers, reference: Integers, distance: Floats, weight: Floats, constraints: Constraints
+) -> Integers:
+    """Cut the HMM pool tree where n pools have an allowed speaker, and take each one's reference.
+
+    Where that speaker may not be chosen, the pool's medoid stands in.
+    """
+    allowed = constraints.allowed
+    pools = {int(speaker): ([speaker], speaker) for speaker in np.arange(len(weight))}
+    usable = int(allowed.sum())
+    for merge, (a, b) in enumerate(children.tolist()):
+        if allowed[pools[a][0]].any() and allowed[pools[b][0]].any():
+            if usable == constraints.n:
+                break
+            usable -= 1
+        pools[len(weight) + merge] = (pools.pop(a)[0] + pools.pop(b)[0], reference[merge])
+    kept = [(np.array(pool), chosen) for pool, chosen in pools.values() if allowed[pool].any()]
+    return np.sort([chosen if allowed[chosen] else medoid(distance, weight, pool, allowed)[0] for pool, chosen in kept])
+
+
+def average_linkage(distance: Floats, n: int) -> list[list[int]]:
+    """Nearest-neighbour chains, in the matrix's own memory, which is overwritten."""
+    for i in range(len(distance)):
+        distance[i, i:] = distance[i:, i] = (distance[i, i:] + distance[i:, i]) / 2
+    np.fill_diagonal(distance, np.inf)
+    size, merges = np.ones(len(distance), np.float32), []
+    chain: list[int] = []
+    while len(merges) < len(distance) - 1:
+        chain = chain or [int(size.argmax())]
+        a, b = chain[-1], int(distance[chain[-1]].argmin())
+        if len(chain) == 1 or distance[a, b] < distance[a, chain[-2]]:
+            chain.append(b)
+            continue
+        a, b = chain.pop(), chain.pop()
+        merges.append((float(distance[a, b]), len(merges), a, b))
+        distance[a] = distance[:, a] = (size[a] * distance[a] + size[b] * distance[b]) / (size[a] + size[b])
+        distance[b] = distance[:, b] = np.inf
+        size[a], size[b] = size[a] + size[b], 0
+    label = np.arange(len(distance))
+    for _, _, a, b in sorted(merges)[: len(distance) - n]:
+        label[label == label[b]] = label[a]
+    return [np.flatnonzero(label == cluster).tolist() for cluster in np.unique(label)]
+
+
+@kernel
+def medoid(distance: Floats, weight: Floats, cluster: Integers, allowed: Mask) -> tuple[int, float]:
+    """The allowed member with the least total distance from the cluster, and that total."""
+    totals = np.zeros(len(cluster))
+    for i in cluster:
+        for k, j in enumerate(cluster):
+            totals[k] += weight[i] * distance[i, j]
+    best, least = -1, np.inf
+    for k, j in enumerate(cluster):
+        if allowed[j] and totals[k] < least:
+            best, least = j, totals[k]
+    return best, least
+
+
+@kernel
+def _nearest(distance: Floats, speakers: Integers, members: Integers) -> Integers:
+    """Each speaker's cluster. A member is always in their own."""
+    nearest = np.empty(len(speakers), np.int64)
+    for k, i in enumerate(speakers):
+        least = np.inf
+        for s, member in enumerate(members):
+            value = -1.0 if member == i else distance[i, member]
+            if value < least:
+                least, nearest[k] = value, s
+    return nearest
+
+
+@kernel
+def _alternate(
+    distance: Floats, weight: Floats, speakers: Integers, members: Integers, required: Mask, allowed: Mask
+) -> Integers:
+    cluster = np.empty_like(speakers)
+    for _ in range(50):
+        nearest, changed = _nearest(distance, speakers, members), False
+        for s, member in enumerate(members):
+            size = 0
+            for k in range(len(speakers)):
+                if nearest[k] == s:
+                    cluster[size] = speakers[k]
+                    size += 1
+            if not required[member]:
+                members[s] = medoid(distance, weight, cluster[:size], allowed)[0]
+                changed |= members[s] != member
+        if not changed:
+            break
+    return members
+
+
+@kernel
+def _spread_out(distance: Floats, weight: Floats, required: Integers, allowed: Mask, luck: Floats) -> Integers:
+    """The required speakers, then each next one with odds that grow with their distance from those before."""
+    members = np.empty(len(luck), np.int64)
+    odds, away = np.empty(len(weight)), np.ones(len(weight))
+    free = allowed.copy()
+    for s in range(len(luck)):
+        for j in range(len(weight)):
+            odds[j] = free[j] * (weight[j] * away[j] + 1e-30)
+        left = luck[s] * odds.sum()
+        for j in range(len(weight)):
+            if free[j] and left >= 0:
+                members[s], left = j, left - odds[j]
+        if s < len(required):
+            members[s] = required[s]
+        free[members[s]] = False
+        for j in range(len(weight)):
+            away[j] = min(away[j], distance[members[s], j]) if s else distance[members[s], j]
+    return members
