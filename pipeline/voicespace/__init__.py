@@ -1,10 +1,10 @@
 """Choose reference speakers and convert voices, on Dask, xarray and Zarr.
 
-    import voicespace as vs
+import voicespace as vs
 
-    vs.ingest("corpus/", "study/")
-    vs.distances("study/")
-    chosen = vs.select("study/", n=200)
+vs.ingest("corpus/", "study/")
+vs.distances("study/")
+chosen = vs.select("study/", n=200)
 """
 
 import importlib
@@ -15,6 +15,7 @@ from voicestore.version import __version__
 
 if TYPE_CHECKING:
     from voicespace.cluster import Cluster, Slurm, connect
+    from voicespace.reporting import figures
     from voicespace.stages.clean import clean
     from voicespace.stages.convert import convert
     from voicespace.stages.demo import demo
@@ -43,6 +44,7 @@ __all__ = [
     "demo",
     "distances",
     "experiment",
+    "figures",
     "ingest",
     "open_result",
     "report",
@@ -58,6 +60,8 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `voicespace --help` does not wait for Dask and Numba.
     if name not in __all__:
         raise AttributeError(f"module 'voicespace' has no attribute {name!r}")
+    if name == "figures":
+        return importlib.import_module("voicespace.reporting.figures")
     home = "cluster" if name in ("Cluster", "Slurm", "connect") else f"stages.{name}"
     return getattr(importlib.import_module(f"voicespace.{home}"), name)
 

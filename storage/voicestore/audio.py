@@ -110,11 +110,22 @@ def read(clip: Clip, rate: int) -> Recording:
     return Recording(np.concatenate(pieces), float(share), fingerprint.hexdigest())
 
 
-def encode(samples: NDArray[Any], rate: int, kind: str = "WAV") -> bytes:
+def encode(samples: NDArray[Any], rate: int, kind: str = "WAV", *, comment: str = "") -> bytes:
     """Samples as the bytes of an audio file. A signal that would clip is turned down instead."""
     buffer = io.BytesIO()
-    soundfile.write(buffer, samples / max(1.0, np.abs(samples).max(initial=0) / 0.98), rate, format=kind)
+    with soundfile.SoundFile(buffer, "w", rate, 1, format=kind) as sound:
+        if comment:
+            sound.comment = comment
+        sound.write(samples / max(1.0, np.abs(samples).max(initial=0) / 0.95))
     return buffer.getvalue()
+
+
+def comment_of(path: str) -> str:
+    try:
+        with _opened(Clip(path)) as (sound, _):
+            return str(sound.comment)
+    except BadAudio:
+        return ""
 
 
 def _suffix(name: str) -> str:
@@ -158,7 +169,9 @@ def _check_length(sound: Any, head: bytes) -> None:
     stated = re.search(rb"sample_count -i (\d+)", head) if sound.format == "NIST" else None
     if stated and sound.frames < int(stated[1]):
         raise BadAudio(f"truncated: {sound.frames} of the {int(stated[1])} samples that its header declares")
-    if sound.format == "OGG" and re.search("lacks an end-of-stream|without an End-Of-Stream", sound.extra_info):
+    if sound.format == "OGG" and re.search(
+        "lacks an end-of-stream|without an End-Of-Stream", sound.extra_info
+    ):
         raise BadAudio("truncated: its Ogg stream has no end")
 
 

@@ -1,6 +1,8 @@
 """The errors that a user can cure. Each message names the thing, the cause and the cure."""
 
 import importlib
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -28,10 +30,18 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def tally(reasons: Iterable[str]) -> str:
+    """Reasons or flags counted by kind: `3 truncated, 1 empty`."""
+    kinds = Counter(reason.partition(":")[0] for reason in reasons)
+    return ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+
+
 def require(module: str, *, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
-        return importlib.import_module(module)
+        # What a dependency warns of as it loads is nothing that a user can act on.
+        with warnings.catch_warnings(action="ignore"):
+            return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
             f"This needs {module}, which comes with the `{extra}` extra ({error}). "

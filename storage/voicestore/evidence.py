@@ -27,14 +27,18 @@ def read_rows(path: UPath) -> LabelledRows:
     """From a table, an `.npz`, an `.npy` with its ids in a `.txt` beside it, or a folder of `ID.npy`."""
     if path.is_dir():
         files = [name for name in walk(path) if name.endswith(".npy")]
-        return rows_by_id([(name.removesuffix(".npy").split("/")[0], _load(path / name)) for name in files], path)
+        return rows_by_id(
+            [(name.removesuffix(".npy").split("/")[0], _load(path / name)) for name in files], path
+        )
     if path.suffix.lower() == ".npz":
         return _from_archive(_load(path), path)
     if path.suffix.lower() != ".npy":
         return _from_table(path)
     values, listing = _load(path), path.with_suffix(".txt")
     if not listing.is_file():
-        raise InputError(f"{path} does not say whose each row is. List the ids, one a line, in {listing.name}.")
+        raise InputError(
+            f"{path} does not say whose each row is. List the ids, one a line, in {listing.name}."
+        )
     return _checked([line for line in read_text(listing).split("\n") if line.strip()], values, path)
 
 
@@ -43,7 +47,9 @@ def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
     stacks = [(name, np.atleast_2d(np.squeeze(stack))) for name, stack in vectors]
     if len({stack.shape[1:] for _, stack in stacks}) != 1:
         raise InputError(f"{where}: there must be a vector for each speaker, all of one length.")
-    return _checked([name for name, stack in stacks for _ in stack], np.concatenate([s for _, s in stacks]), where)
+    return _checked(
+        [name for name, stack in stacks for _ in stack], np.concatenate([s for _, s in stacks]), where
+    )
 
 
 def _load(path: UPath) -> Any:
@@ -76,12 +82,18 @@ def _from_table(path: UPath) -> LabelledRows:
         numbers = [number(row[column]) for column in columns]
         if None in numbers:
             column = columns[numbers.index(None)]
-            raise InputError(f"{path}, line {line}: '{row[column]}' under {table.header[column]} is not a number.")
+            raise InputError(
+                f"{path}, line {line}: '{row[column]}' under {table.header[column]} is not a number."
+            )
         values[k] = numbers
-    return _checked([row[key] for row in table.rows], values, path)._replace(columns=[table.header[k] for k in columns])
+    return _checked([row[key] for row in table.rows], values, path)._replace(
+        columns=[table.header[k] for k in columns]
+    )
 
 
 def _checked(ids: list[Any], values: NDArray[Any], where: object) -> LabelledRows:
     if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu" or len(ids) != len(values):
-        raise InputError(f"{where}: {len(ids)} ids need as many rows of numbers, not {values.dtype} {values.shape}.")
+        raise InputError(
+            f"{where}: {len(ids)} ids need as many rows of numbers, not {values.dtype} {values.shape}."
+        )
     return LabelledRows([tidy(str(name)) for name in ids], values)

@@ -132,6 +132,10 @@ SCHEMA: dict[str, dict[str, Variable]] = {
             "split pairing components normalisation", "equations 5 to 7; NaN beyond the paper's pairings"
         ),
         "distortion": _real("split pairing components", "mean frame distance from converted to target"),
+        "difference": _real(
+            "pairing baseline components", "distortion less the baseline's, mean over splits"
+        ),
+        "difference_margin": _real("pairing baseline components", "half its paired 95% t-interval"),
         "rms": _real("split space coefficient", "equation 8, averaged over the test sentences"),
         "leaves": _index("split", "leaves of the svqTree"),
         "depth": _real("split", "mean depth of its leaves"),
@@ -143,6 +147,7 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "split": _count("split", "number of the split"),
         "subset": _text("subset", "learning or test sentences"),
         "pairing": _text("pairing", "how the training frames were paired"),
+        "baseline": _text("baseline", "pairing compared with"),
         "components": _count("components", "Gaussians in the joint mixture"),
         "normalisation": _text("normalisation", "mapping that the error is measured against"),
         "space": _text("space", "the target's own frames, or the source's under a mapping"),

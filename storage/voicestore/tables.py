@@ -152,7 +152,11 @@ def _is_quoted(text: str) -> bool:
 
 
 def write_csv(frame: pd.DataFrame, path: UPath) -> None:
-    """Write a table in which no text can pass for a formula."""
+    write_atomically(path, csv_bytes(frame))
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """A table in which no text can pass for a formula."""
 
     def as_text(cell: Any) -> Any:
         risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -160,4 +164,4 @@ def write_csv(frame: pd.DataFrame, path: UPath) -> None:
 
     text = frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
     # Excel takes a file without a byte-order mark for the system's code page.
-    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")

@@ -37,8 +37,15 @@ class Workspace:
     root: UPath
     _changed_audio: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
 
+    def __fspath__(self) -> str:
+        return str(self.root)
+
+    __str__ = __fspath__
+
     @classmethod
     def open(cls, path: PathLike) -> "Workspace":
+        if isinstance(path, Workspace):
+            return path
         root = locate(path)
         if not (root / MARKER).is_file():
             raise InputError(f"{path} is not a voicespace workspace. Make one with `voicespace ingest`.")
@@ -47,6 +54,8 @@ class Workspace:
     @classmethod
     def create(cls, path: PathLike) -> "Workspace":
         """Open a workspace, or make one in a new or empty folder."""
+        if isinstance(path, Workspace):
+            return path
         root = locate(path)
         if root.is_file():
             raise InputError(f"{path} is a file. Give a new or empty folder as the workspace.")

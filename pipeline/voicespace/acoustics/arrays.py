@@ -29,7 +29,9 @@ def kernel(function: F) -> F:
 
 def stream(seed: int, *name: object) -> np.random.Generator:
     """Random numbers that depend on the seed and a name, never on order or worker."""
-    return np.random.default_rng(list(hashlib.sha256(repr([str(n) for n in (seed, *name)]).encode()).digest()))
+    return np.random.default_rng(
+        list(hashlib.sha256(repr([str(n) for n in (seed, *name)]).encode()).digest())
+    )
 
 
 def starts_of(counts: Integers) -> Integers:

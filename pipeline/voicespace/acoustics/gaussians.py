@@ -50,7 +50,9 @@ def statistics(frames: Floats, mixture: Mixture) -> tuple[Floats, Floats, Floats
         scores -= scores.max(axis=1, keepdims=True)
         # Clipped, since denormal numbers would slow the product below a hundredfold.
         shares = np.exp(np.maximum(scores, -50, out=scores), out=scores)
-        totals += shares.T @ (np.hstack([np.ones_like(block[:, :1]), block, block**2]) / shares.sum(axis=1)[:, None])
+        totals += shares.T @ (
+            np.hstack([np.ones_like(block[:, :1]), block, block**2]) / shares.sum(axis=1)[:, None]
+        )
     return totals[:, 0], totals[:, 1 : 1 + dims], totals[:, 1 + dims :]
 
 

@@ -37,7 +37,9 @@ def _operation(result: Any, emit: Callable[..., Any], *fixed: Any) -> Any:
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args
+    )
 
 
 def _broadcast(builder: Any, scalar: Any) -> Any:

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -38,8 +38,8 @@ class Slurm:
     account: str | None = None
     interface: str | None = None
     log_directory: str | None = None
-    directives: tuple[str, ...] = ()
-    prologue: tuple[str, ...] = ()
+    directives: Sequence[str] = ()
+    prologue: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

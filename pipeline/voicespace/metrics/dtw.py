@@ -102,7 +102,9 @@ def _unlike_their_units(takes: dict[int, Floats], background: Arrays) -> list[in
     for unit, take in takes.items():
         first, last = background["unit"].searchsorted([unit, unit + 1])
         if first < last:
-            exemplars = Takes(background["frames"], background["start"][first:last], background["count"][first:last])
+            exemplars = Takes(
+                background["frames"], background["start"][first:last], background["count"][first:last]
+            )
             excess[unit] = _score(dtw_costs(Takes.of([take]), exemplars)[0]) - background["usual"][first]
     if len(excess) < _FEWEST_TAKES:
         return []

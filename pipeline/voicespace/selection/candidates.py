@@ -20,7 +20,9 @@ _KMEDIANS_STARTS = 20
 
 def random_qualities(pool: Pool, constraints: Constraints, seed: int, blocks: Mapping[int, int]) -> Arrays:
     """Q of random lists, given how many to draw in each numbered block."""
-    lists = (random_lists(constraints, count, stream(seed, "lists", block)) for block, count in blocks.items())
+    lists = (
+        random_lists(constraints, count, stream(seed, "lists", block)) for block, count in blocks.items()
+    )
     return {"quality": np.hstack([pool.quality(drawn) for drawn in lists])}
 
 
@@ -36,14 +38,21 @@ def propose_optimal(pool: Pool, constraints: Constraints, scale: Floats, seed: i
 
 
 def propose_heuristics(
-    pool: Pool, constraints: Constraints, scale: Floats, seed: int, methods: Collection[str], tree: Arrays | None
+    pool: Pool,
+    constraints: Constraints,
+    scale: Floats,
+    seed: int,
+    methods: Collection[str],
+    tree: Arrays | None,
 ) -> Arrays:
     """Lists by method, on the metrics that have a scale. `good` are the better half of K-medians' optima."""
     distance, weight = pool.combined(scale), pool.weight
     lists = {}
     if "kmedians" in methods or "focal" in methods:
         rng = stream(seed, "kmedians")
-        optima = np.array([heuristics.k_medians(distance, weight, constraints, rng) for _ in range(_KMEDIANS_STARTS)])
+        optima = np.array(
+            [heuristics.k_medians(distance, weight, constraints, rng) for _ in range(_KMEDIANS_STARTS)]
+        )
         optima = optima[np.argsort(scale @ pool.quality(optima), kind="stable")]
         lists["good"] = optima[: _KMEDIANS_STARTS // 2]
         if "kmedians" in methods:
@@ -53,7 +62,9 @@ def propose_heuristics(
     if "divisive" in methods:
         lists["divisive"] = heuristics.divisive(distance, weight, constraints)
     if tree and "hmm-pools" in methods:
-        lists["hmm-pools"] = heuristics.pool_references(tree["children"], tree["reference"], distance, weight, constraints)
+        lists["hmm-pools"] = heuristics.pool_references(
+            tree["children"], tree["reference"], distance, weight, constraints
+        )
     return lists
 
 
@@ -75,14 +86,22 @@ def judge(pool: Pool, lists: Sequence[Integers], random: Floats, floor: float) -
     objective = (scale[:, None] * quality).sum(axis=0)
     best = choose(fom, objective, floor)
     members = lists[best]
-    reference, cost = map(np.array, zip(*(pool.references(m, members) for m in range(len(scale))), strict=True))
+    reference, cost = map(
+        np.array, zip(*(pool.references(m, members) for m in range(len(scale))), strict=True)
+    )
     overall = members[sum(s * pool.filled(m, np.s_[:, members]) for m, s in enumerate(scale)).argmin(axis=1)]
     overall[members] = members
     sizes = np.array([np.bincount(row[row >= 0], minlength=speakers) for row in reference])
     usual = np.array([[pool.mean_distance(metric) or 1.0] for metric in range(len(scale))])
     total = pool.weight.sum()
     selected = np.array([np.isin(np.arange(speakers), candidate) for candidate in lists])
-    scores = {"selected": selected, "quality": quality.T, "fom": fom.T, "z_score": z_score.T, "objective": objective}
+    scores = {
+        "selected": selected,
+        "quality": quality.T,
+        "fom": fom.T,
+        "z_score": z_score.T,
+        "objective": objective,
+    }
     return {
         **{name: values[best] for name, values in scores.items()},
         **{f"candidate_{name}": values for name, values in scores.items()},

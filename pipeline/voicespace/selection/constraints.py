@@ -35,9 +35,16 @@ def merged(columns: Sequence[Column], n: int) -> tuple[Column, ...]:
     for column in columns:
         is_quota = len(column.low) == 2 and column.low[0] == 0 and column.high[0] >= n
         for k, other in enumerate(kept):
-            if is_quota and other.low[0] == 0 and other.high[0] >= n and not other.group[column.group == 1].any():
+            if (
+                is_quota
+                and other.low[0] == 0
+                and other.high[0] >= n
+                and not other.group[column.group == 1].any()
+            ):
                 group = np.where(column.group == 1, len(other.low), other.group)
-                kept[k] = Column(group, np.append(other.low, column.low[1]), np.append(other.high, column.high[1]))
+                kept[k] = Column(
+                    group, np.append(other.low, column.low[1]), np.append(other.high, column.high[1])
+                )
                 break
         else:
             kept.append(column)
@@ -72,18 +79,28 @@ class Constraints:
     @cached_property
     def groups(self) -> Column:
         """All columns at once, with their groups numbered through: `group` has shape (speakers, columns)."""
-        columns = self.columns or (Column(np.zeros(len(self.allowed), int), np.array([self.n]), np.array([self.n])),)
+        columns = self.columns or (
+            Column(np.zeros(len(self.allowed), int), np.array([self.n]), np.array([self.n])),
+        )
         group, low, high = zip(*columns, strict=True)
-        return Column(np.column_stack(group) + starts_of(np.array([len(x) for x in low])), np.hstack(low), np.hstack(high))
+        return Column(
+            np.column_stack(group) + starts_of(np.array([len(x) for x in low])),
+            np.hstack(low),
+            np.hstack(high),
+        )
 
     @cached_property
     def cells(self) -> Cells:
         free = np.flatnonzero(self.allowed & ~self.required)
-        group, cell, size = np.unique(self.groups.group[free], axis=0, return_inverse=True, return_counts=True)
+        group, cell, size = np.unique(
+            self.groups.group[free], axis=0, return_inverse=True, return_counts=True
+        )
         taken = self.counts(np.flatnonzero(self.required))
         speakers = free[np.argsort(cell.ravel(), kind="stable")]
         wanted = self.n - int(self.required.sum())
-        return Cells(speakers, size, group, wanted, np.maximum(self.groups.low - taken, 0), self.groups.high - taken)
+        return Cells(
+            speakers, size, group, wanted, np.maximum(self.groups.low - taken, 0), self.groups.high - taken
+        )
 
     def counts(self, members: Integers) -> Integers:
         return np.bincount(self.groups.group[members].ravel(), minlength=len(self.groups.low))
@@ -123,5 +140,7 @@ class Constraints:
     def some_list(self, rng: np.random.Generator) -> Integers:
         assert self.feasible_counts is not None
         cells = np.split(self.cells.speakers, starts_of(self.cells.size)[1:])
-        drawn = (rng.permutation(cell)[:count] for cell, count in zip(cells, self.feasible_counts, strict=False))
+        drawn = (
+            rng.permutation(cell)[:count] for cell, count in zip(cells, self.feasible_counts, strict=False)
+        )
         return np.concatenate([np.flatnonzero(self.required), *drawn])

@@ -9,7 +9,9 @@ from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.constraints import Constraints
 
 
-def k_medians(distance: Floats, weight: Floats, constraints: Constraints, rng: np.random.Generator) -> Integers:
+def k_medians(
+    distance: Floats, weight: Floats, constraints: Constraints, rng: np.random.Generator
+) -> Integers:
     """K-means with each centre replaced by its cluster's medoid, from one k-means++ start."""
     required = np.flatnonzero(constraints.required)
     members = _spread_out(distance, weight, required, constraints.allowed, rng.random(constraints.n))
@@ -21,7 +23,9 @@ def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) ->
     """The medoids of the n clusters of average linkage."""
     speakers = np.flatnonzero(constraints.allowed)
     clusters = average_linkage(distance[np.ix_(speakers, speakers)], constraints.n)
-    return np.sort([medoid(distance, weight, speakers[cluster], constraints.allowed)[0] for cluster in clusters])
+    return np.sort(
+        [medoid(distance, weight, speakers[cluster], constraints.allowed)[0] for cluster in clusters]
+    )
 
 
 def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
@@ -66,7 +70,9 @@ def pool_references(
             usable -= 1
         pools[len(weight) + merge] = (pools.pop(a)[0] + pools.pop(b)[0], reference[merge])
     kept = [(np.array(pool), chosen) for pool, chosen in pools.values() if allowed[pool].any()]
-    return np.sort([chosen if allowed[chosen] else medoid(distance, weight, pool, allowed)[0] for pool, chosen in kept])
+    return np.sort(
+        [chosen if allowed[chosen] else medoid(distance, weight, pool, allowed)[0] for pool, chosen in kept]
+    )
 
 
 def average_linkage(distance: Floats, n: int) -> list[list[int]]:
@@ -142,7 +148,9 @@ def _alternate(
 
 
 @kernel
-def _spread_out(distance: Floats, weight: Floats, required: Integers, allowed: Mask, luck: Floats) -> Integers:
+def _spread_out(
+    distance: Floats, weight: Floats, required: Integers, allowed: Mask, luck: Floats
+) -> Integers:
     """The required speakers, then each next one with odds that grow with their distance from those before."""
     members = np.empty(len(luck), np.int64)
     odds, away = np.empty(len(weight)), np.ones(len(weight))

@@ -34,7 +34,9 @@ class Point(NamedTuple):
 class Relaxation:
     """The relaxed problem with some speakers fixed in the list and some out of it."""
 
-    def __init__(self, rows: Rows, constraints: Constraints, required: Mask, allowed: Mask, start: Floats) -> None:
+    def __init__(
+        self, rows: Rows, constraints: Constraints, required: Mask, allowed: Mask, start: Floats
+    ) -> None:
         self.rows, self.constraints, self.required, self.allowed = rows, constraints, required, allowed
         self._fixed = np.where(required, -np.inf, np.where(allowed, 0, np.inf))
         self.best = self._at(start)
@@ -52,11 +54,15 @@ class Relaxation:
         while step > _SMALLEST_STEP:
             tolls, counts = self.best.multipliers[rows:], usage[rows:]
             direction = usage.copy()
-            direction[rows:] -= np.where(tolls > 0, high, np.where(tolls < 0, low, np.clip(counts, low, high)))
+            direction[rows:] -= np.where(
+                tolls > 0, high, np.where(tolls < 0, low, np.clip(counts, low, high))
+            )
             norm = float(metric @ direction**2)
             if norm == 0:
                 return
-            multipliers = self.best.multipliers + step * (target() - self.best.bound) / norm * stride * direction
+            multipliers = (
+                self.best.multipliers + step * (target() - self.best.bound) / norm * stride * direction
+            )
             # The bound has a kink where a toll changes sign, so stop there.
             multipliers[rows:][(multipliers[rows:] * tolls < 0) & (low < high)] = 0
             point = self._at(multipliers)
@@ -79,8 +85,16 @@ class Relaxation:
         prices, tolls = multipliers[: len(self.rows.weight)], multipliers[len(self.rows.weight) :]
         net_cost, reach = _net_costs(*self.rows, prices, group, tolls)
         members = self.top(-net_cost)
-        bound = self.rows.weight @ prices + net_cost[members].sum() - np.maximum(tolls * low, tolls * high).sum()
-        return Point(multipliers, float(bound), net_cost, members, _usage(self.rows.order, reach, members, group, len(low)))
+        bound = (
+            self.rows.weight @ prices + net_cost[members].sum() - np.maximum(tolls * low, tolls * high).sum()
+        )
+        return Point(
+            multipliers,
+            float(bound),
+            net_cost,
+            members,
+            _usage(self.rows.order, reach, members, group, len(low)),
+        )
 
 
 @kernel

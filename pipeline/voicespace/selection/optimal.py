@@ -46,7 +46,9 @@ class _Search:
         self.polish = Swapper(rows, constraints)
         self.upper, self.members = self.polish(constraints.some_list(rng))
         self.steps = 0
-        self.whole = all(np.array_equal(row, np.rint(row)) for row in itertools.chain([rows.weight], rows.cost))
+        self.whole = all(
+            np.array_equal(row, np.rint(row)) for row in itertools.chain([rows.weight], rows.cost)
+        )
 
     def run(self) -> Solution:
         rows, constraints = self.rows, self.constraints
@@ -60,7 +62,9 @@ class _Search:
         while waiting and self.steps < budget and not self._closed(waiting[0][0]):
             for branch in self._explore(heapq.heappop(waiting)[2], _BRANCH_STEPS, 0.3):
                 heapq.heappush(waiting, (branch.bound, next(ticket), branch))
-        bound = min(self._certain(waiting[0][0]) if waiting else np.inf, self._certain(self.upper * (1 - _TOLERANCE)))
+        bound = min(
+            self._certain(waiting[0][0]) if waiting else np.inf, self._certain(self.upper * (1 - _TOLERANCE))
+        )
         return Solution(np.sort(self.members), bound)
 
     def _explore(self, branch: _Branch, steps: int, step: float) -> Iterator[_Branch]:
@@ -68,7 +72,9 @@ class _Search:
         self.steps += 1
         if not self._possible(branch.required, branch.allowed):
             return
-        relaxation = Relaxation(self.rows, self.constraints, branch.required, branch.allowed, branch.multipliers)
+        relaxation = Relaxation(
+            self.rows, self.constraints, branch.required, branch.allowed, branch.multipliers
+        )
         for _ in itertools.islice(relaxation.ascend(lambda: self.upper, step), steps):
             if self._closed(relaxation.best.bound):
                 return

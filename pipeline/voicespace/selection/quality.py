@@ -65,7 +65,9 @@ class Pool:
     def quality(self, lists: Integers) -> Floats:
         """Q (equations 2 and 6) of lists of shape (lists, members). Shape (metrics, lists)."""
         lists = np.ascontiguousarray(lists, np.int32)
-        return np.array([_qualities(order, cost, self.weight, lists) for order, cost in zip(*self.sorted, strict=True)])
+        return np.array(
+            [_qualities(order, cost, self.weight, lists) for order, cost in zip(*self.sorted, strict=True)]
+        )
 
     def references(self, metric: int, members: Integers) -> tuple[Integers, Floats]:
         """Each speaker's nearest member (equation 1), -1 if none has a distance, and the cost of that."""
@@ -79,7 +81,10 @@ class Pool:
 
     def mean_distance(self, metric: int) -> float:
         """From a speaker to another, with the speakers' weights, where there is a distance."""
-        totals = [np.nansum(row, dtype=np.float64) / max(np.isfinite(row).sum() - 1, 1) for row in self.distances[metric]]
+        totals = [
+            np.nansum(row, dtype=np.float64) / max(np.isfinite(row).sum() - 1, 1)
+            for row in self.distances[metric]
+        ]
         return float(np.average(totals, weights=self.weight))
 
     def filled(self, metric: int, where: Any) -> Floats:
@@ -93,7 +98,9 @@ def figure_of_merit(quality: Floats, random: Floats) -> tuple[Floats, Floats]:
 
     Shapes (metrics, lists) and (metrics, draws). Both are NaN where all lists are alike.
     """
-    fom = 100 * np.array([[np.mean(draws > q) for q in own] for own, draws in zip(quality, random, strict=True)])
+    fom = 100 * np.array(
+        [[np.mean(draws > q) for q in own] for own, draws in zip(quality, random, strict=True)]
+    )
     varies = np.ptp(random, axis=1, keepdims=True) > 0
     spread = np.where(varies, random.std(axis=1, keepdims=True), np.nan)
     undefined = ~varies & (quality == random[:, :1])

@@ -22,7 +22,9 @@ def random_lists(constraints: Constraints, count: int, rng: np.random.Generator)
     lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
     if cells.wanted:
         if len(constraints.columns) > 1:
-            counts = _chain(start.copy(), cells.size, cells.group, cells.low, cells.high, _moved(cells), count, rng)
+            counts = _chain(
+                start.copy(), cells.size, cells.group, cells.low, cells.high, _moved(cells), count, rng
+            )
         else:
             counts = _stratified(cells, count, rng)
         _draw(counts, cells.speakers.astype(np.int32), starts_of(cells.size), cells.size, lists, rng)
@@ -88,7 +90,12 @@ def _chain(
             column = int(kind * 1024 * columns) % columns
             if kind < 0.5:
                 # Two members trade groups in one column, which keeps every total.
-                path[0], path[1], path[2], path[3] = a, moved[a, group[b, column]], b, moved[b, group[a, column]]
+                path[0], path[1], path[2], path[3] = (
+                    a,
+                    moved[a, group[b, column]],
+                    b,
+                    moved[b, group[a, column]],
+                )
                 length = 4
             elif kind < 0.75:
                 path[0], path[1], length = a, moved[a, group[b, column]], 2
@@ -123,7 +130,12 @@ def _chain(
 
 @kernel
 def _draw(
-    counts: Integers, speakers: Integers, start: Integers, size: Integers, lists: Integers, rng: np.random.Generator
+    counts: Integers,
+    speakers: Integers,
+    start: Integers,
+    size: Integers,
+    lists: Integers,
+    rng: np.random.Generator,
 ) -> None:
     """A partial shuffle within each cell."""
     for row in range(len(lists)):

@@ -42,7 +42,11 @@ class Aligner:
         phones, said = (
             spoken(
                 [
-                    Interval(e.start * _FRAME_SECONDS, (e.start + e.duration) * _FRAME_SECONDS, e.name.split("(")[0])
+                    Interval(
+                        e.start * _FRAME_SECONDS,
+                        (e.start + e.duration) * _FRAME_SECONDS,
+                        e.name.split("(")[0],
+                    )
                     for e in entries
                 ]
             )

@@ -13,6 +13,7 @@ from voicespace import cluster
 from voicestore.chunks import ChunkIndex
 from voicestore.drafts import Draft, Part
 from voicestore.errors import DamagedResult
+from voicestore.rehearsal import Rehearsal
 from voicestore.results import Result, digest
 from voicestore.schema import SCHEMA
 from voicestore.version import FORMAT, __version__
@@ -132,6 +133,8 @@ def build(
     `compute` runs its tasks and returns the variables that they did not write. `accept` may raise,
     to keep the result from becoming current.
     """
+    if isinstance(workspace, Rehearsal):
+        return workspace.rehearse(recipe.store, recipe.attrs)
     draft = workspace.draft(recipe.store)
     with workspace.lock(recipe.store):
         result = _reuse(workspace, recipe, Result(draft.path))
@@ -154,7 +157,9 @@ def _reuse(workspace: Workspace, recipe: Recipe, result: Result) -> Result | Non
     try:
         result.check(whole=True)
     except DamagedResult:
-        log.warning("%s was damaged. Rebuilding it; it is now at %s.", recipe.name, workspace.set_aside(result))
+        log.warning(
+            "%s was damaged. Rebuilding it; it is now at %s.", recipe.name, workspace.set_aside(result)
+        )
         return None
     log.info("%s: already computed", recipe.name)
     for notice in result.attrs["notices"]:

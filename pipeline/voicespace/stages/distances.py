@@ -59,7 +59,9 @@ class _Pool:
 
     def model(self, job: Job, metric: Metric, data: Integers, units: pd.DataFrame | None = None) -> Models:
         labels = self.labels if units is None and "labels" in job.recipe.inputs else None
-        voices = Voices(self.features, labels, self.subtract_mean, plans(self.speakers, self.utterances, units))
+        voices = Voices(
+            self.features, labels, self.subtract_mean, plans(self.speakers, self.utterances, units)
+        )
         return model_speakers(job, metric, self.speakers, voices, data)
 
     def labelled(self) -> tuple[list[str], Integers]:
@@ -115,8 +117,16 @@ def distances(
     for name in (name for name in BUILT_IN_METRICS if name in asked or not asked):
         compute, options = own[name]
         inputs = {"features": features} | ({} if name == "gmm" else {"labels": labels})
-        recipe = Recipe(f"distances/{name}", 1, {"prompts": chosen, "subtract_mean": subtract_mean, **options}, inputs, seed)
+        recipe = Recipe(
+            f"distances/{name}",
+            1,
+            {"prompts": chosen, "subtract_mean": subtract_mean, **options},
+            inputs,
+            seed,
+        )
         try:
+            if name in ("cv", "hmm") and not labels:
+                raise _Unavailable(_NEEDS_LABELS)
             results.append(build(store, recipe, partial(_matrix, name, pool, partial(compute, **options))))
         except _Unavailable as reason:
             if asked:
@@ -126,16 +136,24 @@ def distances(
     return join_matrices(store, results)
 
 
-def _matrix(name: str, pool: _Pool, compute: Callable[[Job, _Pool], tuple[Models, Arrays]], job: Job) -> xr.Dataset:
+def _matrix(
+    name: str, pool: _Pool, compute: Callable[[Job, _Pool], tuple[Models, Arrays]], job: Job
+) -> xr.Dataset:
     models, extras = compute(job, pool)
     usable = [models.summary["usable_frames"]]
-    return schema.dataset("distances", metric=[name], speaker=pool.speakers, other=pool.speakers, usable_frames=usable, **extras)
+    return schema.dataset(
+        "distances", metric=[name], speaker=pool.speakers, other=pool.speakers, usable_frames=usable, **extras
+    )
 
 
-def _dtw(job: Job, pool: _Pool, *, wrong: list[tuple[str, str]], screen: bool) -> tuple[Models, dict[str, Any]]:
+def _dtw(
+    job: Job, pool: _Pool, *, wrong: list[tuple[str, str]], screen: bool
+) -> tuple[Models, dict[str, Any]]:
     units = unit_table(pool.utterances, pool.labels, wrong)
     too_long = units.frames > MAX_FRAMES
-    limit = f"over the limit of {MAX_FRAMES // FRAME_RATE} s for a DTW unit; mark breath groups, or list segments"
+    limit = (
+        f"over the limit of {MAX_FRAMES // FRAME_RATE} s for a DTW unit; mark breath groups, or list segments"
+    )
     if too_long.all():
         raise _Unavailable(f"every take is {limit}" if len(units) else "no two speakers share a prompt")
     if too_long.any():
@@ -175,7 +193,9 @@ def _cv(job: Job, pool: _Pool, *, vowels: Mapping[str, list[str]]) -> tuple[Mode
     for vowel, frames in zip(VOWELS, models.summary["vowel_frames"].T, strict=True):
         if not found[vowel]:
             job.notice(f"cv does without /{vowel}/, which is not {cure}.")
-        elif few := [speaker for speaker, n in zip(pool.speakers, frames, strict=True) if n <= PRIOR_FRAMES // 4]:
+        elif few := [
+            speaker for speaker, n in zip(pool.speakers, frames, strict=True) if n <= PRIOR_FRAMES // 4
+        ]:
             job.notice(f"cv: little or no /{vowel}/ from {some(few, 10)}; the pool's stands in.")
     fill_matrix(job, metric, models)
     return models, {"vowel": VOWELS, "vowel_frames": models.summary["vowel_frames"]}
@@ -188,7 +208,11 @@ def _hmm(job: Job, pool: _Pool) -> tuple[Models, dict[str, Any]]:
     fill_matrix(job, metric, models)
     tree = job.parts("pools", [partial(_pool_tree, models.blocks)])[0].load()
     references = np.array(pool.speakers)[tree["reference"]]
-    return models, {"pool_children": tree["children"], "pool_loss": tree["loss"], "pool_reference": references}
+    return models, {
+        "pool_children": tree["children"],
+        "pool_loss": tree["loss"],
+        "pool_reference": references,
+    }
 
 
 def _pool_tree(blocks: Sequence[Part]) -> Arrays:
@@ -199,7 +223,10 @@ def _read_wrong(path: PathLike | None, pool: _Pool) -> list[tuple[str, str]]:
     if path is None:
         return []
     table = read_table(locate(path), expect=ID_HEADERS)
-    units = {*pool.features.read("utterance_prompt"), *(pool.labels.read("group_name") if pool.labels else [])}
+    units = {
+        *pool.features.read("utterance_prompt"),
+        *(pool.labels.read("group_name") if pool.labels else []),
+    }
     speakers = known(f"{path}, speaker", table.require(ID_HEADERS), pool.speakers)
     names = known(f"{path}, unit", table.require(("unit", "breath_group", "group", "prompt")), sorted(units))
     return sorted(set(zip(speakers, names, strict=True)))

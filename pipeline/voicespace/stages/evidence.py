@@ -105,27 +105,52 @@ def in_memory(source: Any, metrics: list[str], own: Mapping[str, Matrix], speake
     elif isinstance(source, Mapping):
         named = {str(name): matrix for name, matrix in source.items()}
     else:
-        named = {} if source is None else {str(source.metric.item()) if "metric" in getattr(source, "coords", ()) else "distance": source}
+        named = (
+            {}
+            if source is None
+            else {
+                str(source.metric.item()) if "metric" in getattr(source, "coords", ()) else "distance": source
+            }
+        )
     names = known("metrics", metrics, [*named, *own]) or [*named, *own]
     if not names:
         raise InputError("Give a workspace, a distance matrix or embeddings to select from.")
     # Only dtw, as `distances` returns it, has pairs with no distance.
     gaps = {name: name == "dtw" and "shared_units" in whole for name in names}
-    matrices = {name: own.get(name) or from_matrix(named[name], name if len(names) > 1 else "The matrix", gaps=gaps[name]) for name in names}
+    matrices = {
+        name: own.get(name)
+        or from_matrix(named[name], name if len(names) > 1 else "The matrix", gaps=gaps[name])
+        for name in names
+    }
     pool = matrices[names[0]].speakers
     first = named.get(names[0])
     if speakers is None and isinstance(first, xr.DataArray):
-        columns = {name: c.values for name, c in first.coords.items() if c.dims == first.dims[:1] and name != first.dims[0]}
+        columns = {
+            name: c.values
+            for name, c in first.coords.items()
+            if c.dims == first.dims[:1] and name != first.dims[0]
+        }
         speakers = pd.DataFrame(columns, index=pool)
     evidence = Evidence(
         speaker_dataset(pool, {}) if speakers is None else _table(speakers, pool),
         {name: partial(_ordered, m.values, rows_for(pool, m.speakers, name)) for name, m in matrices.items()},
         np.full((1, len(pool)), -1),
     )
-    if "usable_frames" in whole and (stored := [name for name in names if name in named]) and names[0] in named:
+    if (
+        "usable_frames" in whole
+        and (stored := [name for name in names if name in named])
+        and names[0] in named
+    ):
         usable = whole.usable_frames
-        evidence.usable_frames = np.atleast_2d((usable.sel(metric=stored) if "metric" in usable.dims else usable).values)
-    if "hmm" in names and "pool_children" in whole and whole.sizes["merge"] == len(pool) - 1 and pool == sorted(pool):
+        evidence.usable_frames = np.atleast_2d(
+            (usable.sel(metric=stored) if "metric" in usable.dims else usable).values
+        )
+    if (
+        "hmm" in names
+        and "pool_children" in whole
+        and whole.sizes["merge"] == len(pool) - 1
+        and pool == sorted(pool)
+    ):
         evidence.pool_tree = _pool_tree(pool, whole.pool_children.values, whole.pool_reference.values)
     return evidence
 
@@ -141,7 +166,10 @@ def _table(source: Any, pool: list[str]) -> xr.Dataset:
     frame = (frame.set_index("speaker") if "speaker" in frame else frame).rename(index=str)
     if not frame.index.isin(pool).any() or frame.index.has_duplicates:
         raise InputError("The speaker table must have one row a speaker, indexed by speaker id.")
-    return speaker_dataset(pool, {str(name): {str(k): str(v) for k, v in column.dropna().items()} for name, column in frame.items()})
+    return speaker_dataset(
+        pool,
+        {str(name): {str(k): str(v) for k, v in column.dropna().items()} for name, column in frame.items()},
+    )
 
 
 def _pool_tree(pool: list[str], children: Integers, references: Any) -> Arrays:

@@ -1,7 +1,6 @@
 """Audio to MFCC: probe the headers, plan the chunks, analyse, and audit."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import partial
@@ -45,7 +44,8 @@ def extract(
 ) -> Result:
     utterances = corpus.utterances
     clips = [
-        Clip(u.path, (channel or 0) if u.channel is None else u.channel, u.start, u.end, raw) for u in utterances
+        Clip(u.path, (channel or 0) if u.channel is None else u.channel, u.start, u.end, raw)
+        for u in utterances
     ]
     states = stamps(clip.path for clip in clips)
     listing = [
@@ -68,12 +68,16 @@ def extract(
         if not clips:
             check_loss(unlisted, listed)
         batches = [clips[k : k + _PROBES_A_TASK] for k in range(0, len(clips), _PROBES_A_TASK)]
-        headers = join([p.load() for p in job.parts("headers", [partial(_probe, b) for b in batches], needs=needs)])
+        headers = join(
+            [p.load() for p in job.parts("headers", [partial(_probe, b) for b in batches], needs=needs)]
+        )
         rate = sample_rate or _analysis_rate(headers["rate"][headers["reason"] == ""])
         reasons, counts = _plan(headers, rate)
 
         def rejected() -> list[tuple[str, str]]:
-            return unlisted + [(clip.path, reason) for clip, reason in zip(clips, reasons, strict=True) if reason]
+            return unlisted + [
+                (clip.path, reason) for clip, reason in zip(clips, reasons, strict=True) if reason
+            ]
 
         # Checked now as well as at the end, so that a wrong option fails before the long part.
         check_loss(rejected(), listed)
@@ -83,7 +87,9 @@ def extract(
         for chunk, rows in enumerate(by_chunk(starts, size)):
             chosen = [(clips[k], states[k]) for k in planned[rows]]
             call = partial(_analyse, chosen, starts[rows] % size, counts[planned[rows]], rate, size, chunk)
-            tasks.append(Task(call, job.draft.part(f"audit-{chunk}"), [("mfcc", (chunk, 0)), ("is_speech", (chunk,))]))
+            tasks.append(
+                Task(call, job.draft.part(f"audit-{chunk}"), [("mfcc", (chunk, 0)), ("is_speech", (chunk,))])
+            )
         job.declare("mfcc", (len(tasks) * size, COEFFICIENTS), (size, COEFFICIENTS))
         job.declare("is_speech", (len(tasks) * size,), (size,))
         job.run("MFCC", tasks, needs=needs)
@@ -92,12 +98,18 @@ def extract(
         reasons[planned] = measures["reason"]
         good = measures["reason"] == ""
         kept = planned[good]
-        if channel is None and (several := sum(headers["channels"][k] > 1 and utterances[k].channel is None for k in kept)):
-            job.notice(f"{several} files have several channels: the first, 0, is used. --channel picks another.")
+        if channel is None and (
+            several := sum(headers["channels"][k] > 1 and utterances[k].channel is None for k in kept)
+        ):
+            job.notice(
+                f"{several} files have several channels: the first, 0, is used. --channel picks another."
+            )
         everyone = {u.speaker for u in [*utterances, *(u for u, _ in corpus.rejected)]} - {""}
         if silent := sorted(everyone - {utterances[k].speaker for k in kept}):
             job.notice(f"No usable recording is left of {some(silent, 20)}.")
-        table = _table([(utterances[k], clips[k], states[k]) for k in kept], {n: m[good] for n, m in measures.items()})
+        table = _table(
+            [(utterances[k], clips[k], states[k]) for k in kept], {n: m[good] for n, m in measures.items()}
+        )
         rest = schema.dataset(
             "features",
             frame_start=starts[good],
@@ -108,7 +120,9 @@ def extract(
         return table.merge(rest).assign_attrs(sample_rate=rate, layout=corpus.layout, synthetic=synthetic)
 
     def accept(result: Result) -> None:
-        check_loss(list(zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True)), listed)
+        check_loss(
+            list(zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True)), listed
+        )
 
     return build(workspace, Recipe("features", 1, options), compute, accept=accept)
 
@@ -117,7 +131,9 @@ def stored_clips(features: Result) -> list[Clip]:
     """The audio behind each utterance."""
     raw = features.attrs["options"]["raw"]
     columns = (features.read(f"audio_{name}").tolist() for name in ("path", "channel", "start", "end"))
-    return [Clip(path, k, start, end, raw and Raw(*raw)) for path, k, start, end in zip(*columns, strict=True)]
+    return [
+        Clip(path, k, start, end, raw and Raw(*raw)) for path, k, start, end in zip(*columns, strict=True)
+    ]
 
 
 def read_again(clip: Clip, rate: int) -> Floats:
@@ -125,13 +141,9 @@ def read_again(clip: Clip, rate: int) -> Floats:
     try:
         return audio.read(clip, rate).samples
     except BadAudio as error:
-        raise InputError(f"{clip.path} is needed, and is now {error}. Restore it, or ingest again.") from error
-
-
-def tally(reasons: Sequence[str]) -> str:
-    """Reasons or flags counted by kind: `3 truncated, 1 empty`."""
-    kinds = Counter(reason.partition(":")[0] for reason in reasons)
-    return ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        raise InputError(
+            f"{clip.path} is needed, and is now {error}. Restore it, or ingest again."
+        ) from error
 
 
 def _probe(clips: Sequence[Clip]) -> Arrays:
@@ -174,7 +186,10 @@ def _analyse(
             rows.append((0, 0, 0.0, 0.0, 0.0, "", str(error)))
             continue
         speech = detect_speech(power)
-        mfcc[offset : offset + len(power)], is_speech[offset : offset + len(power)] = cepstra(power), speech.mask
+        mfcc[offset : offset + len(power)], is_speech[offset : offset + len(power)] = (
+            cepstra(power),
+            speech.mask,
+        )
         measured = len(power), speech.mask.sum(), speech.snr, audit.treble(power, speech.mask)
         rows.append((*measured, recording.share_at_peak, recording.fingerprint, ""))
     for (clip, then), now in zip(clips, stamps(clip.path for clip, _ in clips), strict=True):
@@ -192,8 +207,14 @@ def _table(kept: Sequence[tuple[Utterance, Clip, str]], measures: Arrays) -> xr.
     return schema.dataset(
         "features",
         speaker=sorted({u.speaker for u, _, _ in kept}),
-        **{f"utterance_{name}": [getattr(u, name) for u, _, _ in kept] for name in ("name", "speaker", "prompt")},
-        **{f"audio_{name}": [getattr(c, name) for _, c, _ in kept] for name in ("path", "channel", "start", "end")},
+        **{
+            f"utterance_{name}": [getattr(u, name) for u, _, _ in kept]
+            for name in ("name", "speaker", "prompt")
+        },
+        **{
+            f"audio_{name}": [getattr(c, name) for _, c, _ in kept]
+            for name in ("path", "channel", "start", "end")
+        },
         **{name: measures[name] for name in ("frame_count", "speech_frames", "snr")},
         audio_stamp=[state for _, _, state in kept],
         flag=audit.flags(measures, paths),

@@ -8,14 +8,14 @@ import xarray as xr
 from upath import UPath
 
 from voicespace.stages.building import Recipe, build
-from voicespace.stages.features import LOWEST_RATE, extract, tally
+from voicespace.stages.features import LOWEST_RATE, extract
 from voicespace.stages.labels import Labelling, label
 from voicespace.stages.open_result import open_result
 from voicespace.stages.synth import SYNTHETIC_MARKER
 from voicestore.audio import Raw
 from voicestore.corpus import Corpus, read_corpus
 from voicestore.corpus.prompts import read_prompts
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError, some, tally
 from voicestore.files import PathLike, locate
 from voicestore.results import digest
 from voicestore.speakers import MAX_SPEAKERS, read_speakers, speaker_dataset

@@ -15,13 +15,13 @@ from voicespace.acoustics.arrays import Arrays, join
 from voicespace.acoustics.dtw import MAX_FRAMES
 from voicespace.acoustics.phones import canonical
 from voicespace.stages.building import Job, Recipe, Task, build
-from voicespace.stages.features import stored_clips, tally
+from voicespace.stages.features import stored_clips
 from voicespace.stages.labelled import Take, label_chunk
 from voicespace.stages.parallel import one_take_each, utterance_table, why_not_parallel
 from voicestore import schema
 from voicestore.corpus import Corpus, Utterance
 from voicestore.drafts import Part
-from voicestore.errors import InputError, require, some
+from voicestore.errors import InputError, require, some, tally
 from voicestore.files import PathLike, locate, stamps
 from voicestore.frames import FrameReader
 from voicestore.labels.matching import label_files, match_labels
@@ -40,13 +40,17 @@ class Labelling:
     encoding: str | None
 
     @classmethod
-    def of(cls, corpus: Corpus, folder: PathLike | None, align: str | None, encoding: str | None) -> "Labelling | None":
+    def of(
+        cls, corpus: Corpus, folder: PathLike | None, align: str | None, encoding: str | None
+    ) -> "Labelling | None":
         """Where a corpus's labels are to come from, if anywhere."""
         place = None if folder is None else locate(folder)
         files = label_files(place, corpus.root, corpus.utterances)
         if align is not None:
             if align != "en":
-                raise InputError(f"--align {align}: only en is built in. For others, label one take of each prompt.")
+                raise InputError(
+                    f"--align {align}: only en is built in. For others, label one take of each prompt."
+                )
             if not files and not any(utterance.text for utterance in corpus.utterances):
                 raise InputError("--align needs the prompts' texts. Give them with --prompts TABLE.")
             require("pocketsphinx", extra="align")
@@ -74,7 +78,13 @@ def label(workspace: Workspace, features: Result, corpus: Corpus, labelling: Lab
     options = {"labels": labelling.folder, "align": labelling.align, "encoding": labelling.encoding}
 
     def compute(job: Job) -> xr.Dataset:
-        sources = dict(zip(corpus.utterances, match_labels(labelling.files, corpus.utterances, labelling.encoding), strict=True))
+        sources = dict(
+            zip(
+                corpus.utterances,
+                match_labels(labelling.files, corpus.utterances, labelling.encoding),
+                strict=True,
+            )
+        )
         if labelling.folder and not any(sources.values()):
             raise InputError(
                 f"--labels {labelling.folder}: no label file ({some(labelling.files, 1)}) is named after a "
@@ -84,8 +94,12 @@ def label(workspace: Workspace, features: Result, corpus: Corpus, labelling: Lab
         length, size = mfcc.shape[0], mfcc.chunks[0]
         takes: list[list[Take]] = [[] for _ in range(length // size)]
         for k, (u, start, frames) in enumerate(zip(utterances, table.start, table.frames, strict=True)):
-            takes[start // size].append(Take(k, start % size, frames, u.speaker, u.text, clips[k], sources[u]))
-        calls = [partial(label_chunk, chunk, size, bool(labelling.align), labelling.encoding) for chunk in takes]
+            takes[start // size].append(
+                Take(k, start % size, frames, u.speaker, u.text, clips[k], sources[u])
+            )
+        calls = [
+            partial(label_chunk, chunk, size, bool(labelling.align), labelling.encoding) for chunk in takes
+        ]
         needs = [*labelling.files[:1], *([clips[0].path] if labelling.align else [])]
         parts = job.parts("aligning" if labelling.align else "reading", calls, needs=list(map(locate, needs)))
         found = join([part.load(["names", "sources", "problems"]) for part in parts])
@@ -111,7 +125,9 @@ def label(workspace: Workspace, features: Result, corpus: Corpus, labelling: Lab
         _report(job, found["problems"], utterances, len(groups["groups"]))
         return _dataset(table, names, origin, groups, found["problems"])
 
-    return build(workspace, Recipe("labels", 1, options | {"content": content}, {"features": features}), compute)
+    return build(
+        workspace, Recipe("labels", 1, options | {"content": content}, {"features": features}), compute
+    )
 
 
 def _carries(job: Job, features: Result, table: pd.DataFrame, origin: Mapping[str, Any]) -> list[_Carry]:
@@ -120,7 +136,9 @@ def _carries(job: Job, features: Result, table: pd.DataFrame, origin: Mapping[st
     carries = []
     for tier in _TIERS:
         donors, takes = defaultdict(list), []
-        for k, prompt, start, frames in zip(usable.index, usable.prompt, usable.start, usable.frames, strict=True):
+        for k, prompt, start, frames in zip(
+            usable.index, usable.prompt, usable.start, usable.frames, strict=True
+        ):
             if origin[tier][k] == "none":
                 takes.append((prompt, _Place(k, start, frames)))
             elif len(donors[prompt]) < _DONORS:
@@ -174,7 +192,9 @@ def _report(job: Job, problems: Any, utterances: Sequence[Utterance], groups: in
         job.notice("The texts mark breath groups with |, but no take has word labels that match them.")
 
 
-def _dataset(table: pd.DataFrame, names: Any, origin: Mapping[str, Any], groups: Arrays, problems: Any) -> xr.Dataset:
+def _dataset(
+    table: pd.DataFrame, names: Any, origin: Mapping[str, Any], groups: Arrays, problems: Any
+) -> xr.Dataset:
     order = np.lexsort((groups["groups"][:, 1], groups["groups"][:, 0]))
     utterance, start, count = groups["groups"][order].T
     takes = table.iloc[utterance]
@@ -184,7 +204,10 @@ def _dataset(table: pd.DataFrame, names: Any, origin: Mapping[str, Any], groups:
         phone_source=origin["phone"],
         group_source=origin["group"],
         group_speaker=takes.speaker,
-        group_name=[f"{prompt}/{name}" for prompt, name in zip(takes.prompt, groups["group_names"][order], strict=True)],
+        group_name=[
+            f"{prompt}/{name}"
+            for prompt, name in zip(takes.prompt, groups["group_names"][order], strict=True)
+        ],
         group_utterance=utterance,
         group_start=takes.start.to_numpy() + start,
         group_count=count,

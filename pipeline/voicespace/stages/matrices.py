@@ -36,10 +36,15 @@ def is_path(value: object) -> bool:
 def evidence(embeddings: Any, matrices: Any) -> dict[str, Matrix]:
     """Each option is one source, a list of files, or sources by name. A file is named by its stem."""
     found = {}
-    for given, default, convert in ((embeddings, "embedding", from_embeddings), (matrices, "matrix", from_matrix)):
+    for given, default, convert in (
+        (embeddings, "embedding", from_embeddings),
+        (matrices, "matrix", from_matrix),
+    ):
         for name, source in _named(given, default):
             if name in BUILT_IN_METRICS or name in found or not name:
-                raise InputError(f"A metric is already called '{name}'. Give this one another name, as NAME=FILE.")
+                raise InputError(
+                    f"A metric is already called '{name}'. Give this one another name, as NAME=FILE."
+                )
             found[name] = convert(source, str(source) if is_path(source) else name)
     return found
 
@@ -52,7 +57,9 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
     _check_ids(ids, where)
     if columns and columns != ids:
         if sorted(columns) != sorted(ids):
-            raise InputError(f"{where}: its rows ({some(ids, 3)}) and columns ({some(columns, 3)}) name other speakers.")
+            raise InputError(
+                f"{where}: its rows ({some(ids, 3)}) and columns ({some(columns, 3)}) name other speakers."
+            )
         values = values[:, pd.Index(columns).get_indexer(pd.Index(ids))]
     for speaker, row in zip(ids, values, strict=True):
         if len(bad := np.flatnonzero(~((np.isfinite(row) & (row >= 0)) | (gaps & np.isnan(row))))):
@@ -61,15 +68,24 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
                 f"{where}: the distance from {speaker} to {ids[bad[0]]} is {value}. "
                 "Every distance must be a finite number, 0 or more."
             )
-    if np.any(values.diagonal() > 0) and np.all(values.diagonal() >= np.fmax.reduce(values, axis=1)) and len(ids) > 1 and np.ptp(values):
+    if (
+        np.any(values.diagonal() > 0)
+        and np.all(values.diagonal() >= np.fmax.reduce(values, axis=1))
+        and len(ids) > 1
+        and np.ptp(values)
+    ):
         raise InputError(f"{where}: its diagonal is largest, so it holds similarities. Give distances.")
     return Matrix(ids, values)
 
 
 def from_embeddings(source: Any, where: str) -> Matrix:
-    ids, values, _ = rows_by_id(list(source.items()), where) if isinstance(source, Mapping) else _rows(source, where)
+    ids, values, _ = (
+        rows_by_id(list(source.items()), where) if isinstance(source, Mapping) else _rows(source, where)
+    )
     if isinstance(source, np.ndarray) or values.ndim != 2:
-        raise InputError(f"{where}: embeddings need speaker ids. Give a DataFrame, or a dict of vectors by id.")
+        raise InputError(
+            f"{where}: embeddings need speaker ids. Give a DataFrame, or a dict of vectors by id."
+        )
     if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=1) | ~values.any(axis=1))):
         raise InputError(f"{where}: the embedding of {ids[bad[0]]} is zero or not finite. Compute it again.")
     speaker, speakers = pd.factorize(pd.Index(ids), sort=True)
@@ -107,9 +123,17 @@ def store_matrix(workspace: Workspace, name: str, matrix: Matrix) -> None:
 def _named(given: Any, default: str) -> list[tuple[str, Any]]:
     if given is None:
         return []
-    if isinstance(given, Mapping) and all(is_path(v) or isinstance(v, Mapping) or np.ndim(v) == 2 for v in given.values()):
+    if isinstance(given, Mapping) and all(
+        is_path(v) or isinstance(v, Mapping) or np.ndim(v) == 2 for v in given.values()
+    ):
         return [(str(name), source) for name, source in given.items()]
-    paths = [given] if is_path(given) else given if isinstance(given, list | tuple) and all(map(is_path, given)) else []
+    paths = (
+        [given]
+        if is_path(given)
+        else given
+        if isinstance(given, list | tuple) and all(map(is_path, given))
+        else []
+    )
     return [(locate(path).stem, path) for path in paths] or [(default, given)]
 
 
@@ -117,7 +141,9 @@ def _rows(source: Any, where: str) -> LabelledRows:
     """Rows without labels are numbered from 0. Floats are not copied."""
     if is_path(source):
         source = read_rows(locate(source))
-        return source._replace(values=source.values if source.values.dtype.kind == "f" else source.values.astype(float))
+        return source._replace(
+            values=source.values if source.values.dtype.kind == "f" else source.values.astype(float)
+        )
     try:
         values = np.asarray(source)
         values = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
@@ -125,11 +151,18 @@ def _rows(source: Any, where: str) -> LabelledRows:
         raise InputError(f"{where}: not an array of numbers ({error}).") from error
     axes: list[Any] = [None, None]
     if isinstance(source, pd.DataFrame):
-        axes = [source.index, None if isinstance(source.columns, pd.RangeIndex) and source.index.dtype.kind != "i" else source.columns]
+        axes = [
+            source.index,
+            None
+            if isinstance(source.columns, pd.RangeIndex) and source.index.dtype.kind != "i"
+            else source.columns,
+        ]
     elif isinstance(source, xr.DataArray) and source.ndim == 2:
         axes = [source.indexes.get(dim) for dim in source.dims]
     ids, columns = (None if axis is None else [str(name) for name in axis] for axis in axes)
-    return LabelledRows(ids or columns or [str(k) for k in range(len(values) if values.ndim else 0)], values, columns)
+    return LabelledRows(
+        ids or columns or [str(k) for k in range(len(values) if values.ndim else 0)], values, columns
+    )
 
 
 def _check_ids(ids: Sequence[str], where: str) -> None:

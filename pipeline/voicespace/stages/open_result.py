@@ -68,7 +68,9 @@ def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset
     extras = [dataset.drop_dims("metric") for dataset in datasets]
     joined = xr.merge([stacked, *extras], join="outer", compat="override", combine_attrs="override")
     if len(datasets) > 1:
-        joined.attrs = {name: datasets[0].attrs[name] for name in ("kind", "format_version", "voicespace_version")}
+        joined.attrs = {
+            name: datasets[0].attrs[name] for name in ("kind", "format_version", "voicespace_version")
+        }
         joined.attrs["synthetic"] = any(dataset.attrs["synthetic"] for dataset in datasets)
     joined.attrs["stores"] = {str(dataset.metric.item()): dataset.attrs for dataset in datasets}
     return join_speakers(joined, speaker_table(workspace))

@@ -10,7 +10,13 @@ from voicestore.speakers import Ids
 
 def several(value: object) -> list[str]:
     """None, one name or many, as a list of distinct names."""
-    values = [] if value is None else value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    values = (
+        []
+        if value is None
+        else value
+        if isinstance(value, Iterable) and not isinstance(value, str)
+        else [value]
+    )
     return list(dict.fromkeys(map(str, values)))
 
 

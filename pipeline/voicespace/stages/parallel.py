@@ -69,7 +69,9 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     return trials
 
 
-def _costs(features: Result, spans: dict[int, list[int]], trials: Sequence[tuple[int, int, int]]) -> np.ndarray:
+def _costs(
+    features: Result, spans: dict[int, list[int]], trials: Sequence[tuple[int, int, int]]
+) -> np.ndarray:
     mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
     frames = {take: centred_span(mfcc(*span)[:, 1:], is_speech(*span)) for take, span in spans.items()}
     costs = []

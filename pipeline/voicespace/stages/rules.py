@@ -14,7 +14,6 @@ from voicespace.stages.options import known, several
 from voicestore.errors import InputError, some
 from voicestore.tables import number
 
-
 UNKNOWN = "(unknown)"
 # A speaker with less than this share of the median speaker's data looks like the average voice.
 LITTLE_DATA = 0.25
@@ -58,14 +57,23 @@ class Rules:
     table: pd.DataFrame = field(repr=False)
 
     @classmethod
-    def of(cls, table: pd.DataFrame, include: Any, exclude: Any, match: Any, quotas: Mapping[str, Any] | None) -> "Rules":
+    def of(
+        cls, table: pd.DataFrame, include: Any, exclude: Any, match: Any, quotas: Mapping[str, Any] | None
+    ) -> "Rules":
         speakers = list(table.index)
         bands = match if isinstance(match, Mapping) else dict.fromkeys(several(match))
         return cls(
             sorted(known("--include", several(include), speakers)),
             sorted(known("--exclude", several(exclude), speakers)),
-            {column_named("--match", name, table): [float(edge) for edge in edges or []] for name, edges in bands.items()},
-            [_quota(column_named("--quota", name, table), *item) for name, each in (quotas or {}).items() for item in each.items()],
+            {
+                column_named("--match", name, table): [float(edge) for edge in edges or []]
+                for name, edges in bands.items()
+            },
+            [
+                _quota(column_named("--quota", name, table), *item)
+                for name, each in (quotas or {}).items()
+                for item in each.items()
+            ],
             table,
         )
 
@@ -87,22 +95,35 @@ class Rules:
         rules = {
             f"including {some(self.include)}": replace(free, required=required),
             f"excluding {some(self.exclude)}": replace(free, allowed=~excluded),
-            f"passing over {some(speakers[thin])}, who have too little data": replace(free, allowed=~speakers.isin(speakers[thin])),
+            f"passing over {some(speakers[thin])}, who have too little data": replace(
+                free, allowed=~speakers.isin(speakers[thin])
+            ),
         }
         for name, edges in self.match.items():
-            rules[f"matching {name}"] = replace(free, columns=(proportional(grouped(self.table[name], edges)[0], n),))
+            rules[f"matching {name}"] = replace(
+                free, columns=(proportional(grouped(self.table[name], edges)[0], n),)
+            )
         for name, value, least, most in self.quotas:
             inside = _holders(self.table[name], value)
-            column = Column(inside.astype(int), np.array([0, least]), np.array([n, n if most is None else most]))
+            column = Column(
+                inside.astype(int), np.array([0, least]), np.array([n, n if most is None else most])
+            )
             amount = f"at least {least}" if most is None else f"{least} to {most}"
-            rules[f"{amount} with {name} {value} (the pool has {inside.sum()})"] = replace(free, columns=(column,))
+            rules[f"{amount} with {name} {value} (the pool has {inside.sum()})"] = replace(
+                free, columns=(column,)
+            )
         if (together := _together(free, list(rules.values()))).feasible_counts is not None:
             return together
         # Drop each rule that the conflict does not need.
         for name in list(rules):
-            if _together(free, [rule for other, rule in rules.items() if other != name]).feasible_counts is None:
+            if (
+                _together(free, [rule for other, rule in rules.items() if other != name]).feasible_counts
+                is None
+            ):
                 del rules[name]
-        raise InputError(f"No list of {n} can meet {'these together' if len(rules) > 1 else 'this'}: {'; '.join(rules)}.")
+        raise InputError(
+            f"No list of {n} can meet {'these together' if len(rules) > 1 else 'this'}: {'; '.join(rules)}."
+        )
 
 
 def column_named(option: str, name: str, table: pd.DataFrame) -> str:
@@ -115,7 +136,11 @@ def weights(weight: Any, table: pd.DataFrame) -> Floats:
     """From a column's name, or a value for each speaker."""
     if weight is None:
         return np.ones(len(table))
-    given = table[column_named("--weight", weight, table)] if isinstance(weight, str) else pd.Series(np.ravel(weight))
+    given = (
+        table[column_named("--weight", weight, table)]
+        if isinstance(weight, str)
+        else pd.Series(np.ravel(weight))
+    )
     if isinstance(weight, pd.Series | Mapping):
         given = pd.Series(weight).rename(str).reindex(table.index)
     values = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, copy=True)
@@ -123,7 +148,9 @@ def weights(weight: Any, table: pd.DataFrame) -> Floats:
         raise InputError(f"weight has {len(values)} values for {len(table)} speakers.")
     if (bad := ~(np.isfinite(values) & (values >= 0))).any() or not values.any():
         who = some(table.index[bad]) if bad.any() else "anyone"
-        raise InputError(f"--weight: there is no usable weight for {who}. Give numbers, 0 or more and not all 0.")
+        raise InputError(
+            f"--weight: there is no usable weight for {who}. Give numbers, 0 or more and not all 0."
+        )
     return values
 
 
@@ -131,8 +158,12 @@ def _quota(column: str, value: Any, amount: Any) -> tuple[str, str, int, int | N
     if isinstance(value, tuple):
         value = "..".join("" if end is None else str(end) for end in value)
     ends = list(amount) if isinstance(amount, tuple | list) else [amount, amount]
-    if len(ends) != 2 or not all(end is None or (isinstance(end, int | np.integer) and end >= 0) for end in ends):
-        raise InputError(f"The quota for {column} {value} is {amount}. Give a count, or the least and the most.")
+    if len(ends) != 2 or not all(
+        end is None or (isinstance(end, int | np.integer) and end >= 0) for end in ends
+    ):
+        raise InputError(
+            f"The quota for {column} {value} is {amount}. Give a count, or the least and the most."
+        )
     return column, str(value), int(ends[0] or 0), None if ends[1] is None else int(ends[1])
 
 

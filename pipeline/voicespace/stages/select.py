@@ -17,11 +17,10 @@ from voicespace.selection.constraints import Constraints
 from voicespace.stages import matrices as own_matrices
 from voicespace.stages.building import Job, Recipe, build
 from voicespace.stages.evidence import Evidence, SharedPool, in_memory, in_workspace
-from voicespace.stages.features import tally
 from voicespace.stages.options import counts, known, several
 from voicespace.stages.rules import LITTLE_DATA, Rules, grouped, little_data, weights
 from voicestore import schema
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError, some, tally
 from voicestore.exports import selection_table
 from voicestore.files import PathLike, locate
 from voicestore.results import digest
@@ -83,7 +82,9 @@ def select(
     if not 0 <= min_fom <= 100:
         raise InputError(f"--min-fom is {min_fom}. Give a percentage, from 0 to 100.")
     gather_evidence = in_workspace if own_matrices.is_path(source) else in_memory
-    evidence = gather_evidence(source, several(metrics), own_matrices.evidence(embeddings, matrices), speakers)
+    evidence = gather_evidence(
+        source, several(metrics), own_matrices.evidence(embeddings, matrices), speakers
+    )
     if "hmm-pools" in methods and not evidence.pool_tree:
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
     rules = Rules.of(evidence.table, include, exclude, match, quotas)
@@ -103,7 +104,9 @@ def select(
         recipe = Recipe(f"selection/{each.n}", 1, {"n": each.n, **options}, evidence.inputs, seed)
         selections.append(_Selection(evidence, pool, rules, each, recipe).result())
         if (selections[-1].fom < min_fom).any():
-            log.warning("No list of %d reaches a FOM of %g under every metric. This is the best.", each.n, min_fom)
+            log.warning(
+                "No list of %d reaches a FOM of %g under every metric. This is the best.", each.n, min_fom
+            )
     selection = selections[0] if np.ndim(n) == 0 else along_n(selections)
     if output is not None:
         write_csv(selection_table(selection), locate(output))
@@ -139,12 +142,23 @@ class _Selection:
     def _compute(self, gather: _Gather) -> xr.Dataset:
         options = self.recipe.options
         firsts = range(0, options["random_lists"], candidates.DRAWS_A_BLOCK)
-        blocks = list(enumerate(min(candidates.DRAWS_A_BLOCK, options["random_lists"] - first) for first in firsts))
+        blocks = list(
+            enumerate(min(candidates.DRAWS_A_BLOCK, options["random_lists"] - first) for first in firsts)
+        )
         draw = partial(self.pool.apply, candidates.random_qualities, self.constraints, self.recipe.seed)
-        drawn = gather("random lists", [partial(draw, dict(blocks[k : k + _BLOCKS_A_TASK])) for k in range(0, len(blocks), _BLOCKS_A_TASK)])
+        drawn = gather(
+            "random lists",
+            [
+                partial(draw, dict(blocks[k : k + _BLOCKS_A_TASK]))
+                for k in range(0, len(blocks), _BLOCKS_A_TASK)
+            ],
+        )
         random = np.hstack([part["quality"] for part in drawn])
         lists, bound = self._propose(gather, candidates.scale_of(random))
-        (judged,) = gather("scoring", [partial(self.pool.apply, candidates.judge, list(lists.values()), random, options["min_fom"])])
+        (judged,) = gather(
+            "scoring",
+            [partial(self.pool.apply, candidates.judge, list(lists.values()), random, options["min_fom"])],
+        )
 
         objective, method = float(judged["objective"]), list(lists)[int(judged.pop("best"))]
         bound = float(np.minimum(bound, objective))
@@ -168,7 +182,11 @@ class _Selection:
 
     def _propose(self, gather: _Gather, scale: Floats) -> tuple[dict[str, Integers], float]:
         """The candidates that meet the constraints, by name, and the lower bound."""
-        methods, metrics, seed = self.recipe.options["methods"], self.recipe.options["metrics"], self.recipe.seed
+        methods, metrics, seed = (
+            self.recipe.options["methods"],
+            self.recipe.options["metrics"],
+            self.recipe.seed,
+        )
         calls = {}
         if "optimal" in methods:
             calls[""] = partial(self.pool.apply, candidates.propose_optimal, self.constraints, scale, seed)
@@ -176,18 +194,34 @@ class _Selection:
         for view, part in (views | ({" stacked": scale} if len(metrics) > 1 else {})).items():
             tree = self.evidence.pool_tree if view == " on hmm" else None
             if methods != ["optimal"]:
-                calls[view] = partial(self.pool.apply, candidates.propose_heuristics, self.constraints, part, seed, methods, tree)
+                calls[view] = partial(
+                    self.pool.apply,
+                    candidates.propose_heuristics,
+                    self.constraints,
+                    part,
+                    seed,
+                    methods,
+                    tree,
+                )
         proposed = dict(zip(calls, gather("candidates", list(calls.values())), strict=True))
         lists = {}
         for method in methods:
             for view, found in proposed.items():
                 if method in found:
-                    lists[method + (view if method != "hmm-pools" and len(metrics) > 1 else "")] = found[method]
+                    lists[method + (view if method != "hmm-pools" and len(metrics) > 1 else "")] = found[
+                        method
+                    ]
             if method == "focal":
                 good = np.stack([proposed[view]["good"] for view in views], axis=1)
-                lists["focal"] = heuristics.focal(list(good.reshape(-1, self.constraints.n)), self.constraints.n)
-        if not (lists := {name: members for name, members in lists.items() if self.constraints.met_by(members)}):
-            raise InputError(f"No list from {some(methods)} meets the constraints. Use --method optimal, which keeps to them.")
+                lists["focal"] = heuristics.focal(
+                    list(good.reshape(-1, self.constraints.n)), self.constraints.n
+                )
+        if not (
+            lists := {name: members for name, members in lists.items() if self.constraints.met_by(members)}
+        ):
+            raise InputError(
+                f"No list from {some(methods)} meets the constraints. Use --method optimal, which keeps to them."
+            )
         return lists, float(proposed.get("", {}).get("lower_bound", np.nan))
 
     def _doubts(self, judged: Arrays) -> list[str]:

@@ -40,7 +40,9 @@ def synth(
     options = json.dumps({"speakers": speakers, "prompts": prompts, "sample_rate": sample_rate, "seed": seed})
     if not (marker.is_file() and marker.read_text() == options):
         if root.is_file() or walk(root):
-            raise InputError(f"{folder} holds other files, or another synthetic corpus. Give a new or empty folder.")
+            raise InputError(
+                f"{folder} holds other files, or another synthetic corpus. Give a new or empty folder."
+            )
         write_atomically(marker, options.encode())
 
     voices = [speaker(seed, number) for number in range(speakers)]
@@ -50,7 +52,9 @@ def synth(
     if not (root / "speakers.csv").exists():
         takes = [(s, p) for s in range(speakers) for p in range(prompts)]
         batches = [takes[k : k + _TAKES_A_TASK] for k in range(0, len(takes), _TAKES_A_TASK)]
-        cluster.run("synthesising", [partial(_write, root, b, sample_rate, seed) for b in batches], needs=[marker])
+        cluster.run(
+            "synthesising", [partial(_write, root, b, sample_rate, seed) for b in batches], needs=[marker]
+        )
         texts = (f"{_prompt_id(p)}\t{language.text(language.prompt(seed, p))}\n" for p in range(prompts))
         write_atomically(root / "prompts.tsv", "".join(["prompt\ttext\n", *texts]).encode())
         write_atomically(root / "speakers.csv", table.to_csv().encode())
@@ -76,5 +80,7 @@ def _write(root: UPath, takes: list[tuple[int, int]], rate: int, seed: int) -> N
             continue
         reading = read_aloud(voices[s], prompts[p], rate, rng)
         tiers = {"phones": reading.phones, "words": reading.words, "breath groups": reading.groups}
-        write_atomically(file.with_suffix(".TextGrid"), textgrid_text(tiers, len(reading.samples) / rate).encode())
+        write_atomically(
+            file.with_suffix(".TextGrid"), textgrid_text(tiers, len(reading.samples) / rate).encode()
+        )
         write_atomically(file, encode(reading.samples, rate))

@@ -40,11 +40,15 @@ def block_size(speakers: int, frames_each: float) -> int:
     return min(size, speakers)
 
 
-def model_speakers(job: Job, metric: Metric, speakers: Sequence[str], voices: Voices, data: Integers) -> Models:
+def model_speakers(
+    job: Job, metric: Metric, speakers: Sequence[str], voices: Voices, data: Integers
+) -> Models:
     """`data` is how many frames each speaker has for this metric; those with none are not sampled."""
     ranked = sorted(np.flatnonzero(data), key=lambda k: digest([job.recipe.seed, speakers[k]]))
     sample = replace(voices, plans=[voices.plans[k] for k in ranked[:_SAMPLE_SPEAKERS]])
-    (background,) = job.parts("background", [partial(metric.background, sample, stream(job.recipe.seed, job.recipe.name))])
+    (background,) = job.parts(
+        "background", [partial(metric.background, sample, stream(job.recipe.seed, job.recipe.name))]
+    )
     size = block_size(len(speakers), float(data.mean()))
     firsts = range(0, len(speakers), size)
     blocks = job.parts("models", [partial(_model, metric, voices[k : k + size], background) for k in firsts])
@@ -57,8 +61,12 @@ def tile_tasks(metric: Metric, models: Models, variables: Sequence[str]) -> list
     tiles = [(i, j) for i in range(len(models.blocks)) for j in range(i, len(models.blocks))]
     tasks = []
     for i, j in sorted(tiles, key=lambda tile: tile[0] == tile[1]):
-        chunks = {_chunk(name, *tile): (name, tile != (i, j)) for name in variables for tile in ((i, j), (j, i))}
-        call: Callable[[], Any] = partial(_tile, metric, models.background, models.blocks[i], models.blocks[j], chunks)
+        chunks = {
+            _chunk(name, *tile): (name, tile != (i, j)) for name in variables for tile in ((i, j), (j, i))
+        }
+        call: Callable[[], Any] = partial(
+            _tile, metric, models.background, models.blocks[i], models.blocks[j], chunks
+        )
         tasks.append(Task(call, chunks=list(chunks)))
     return tasks
 
@@ -89,5 +97,7 @@ def _tile(
     if rows == columns:
         upper = np.triu(values["distance"], 1)
         values["distance"] = upper + upper.T
-    tiles = {chunk: values[name].T if mirrored else values[name] for chunk, (name, mirrored) in chunks.items()}
+    tiles = {
+        chunk: values[name].T if mirrored else values[name] for chunk, (name, mirrored) in chunks.items()
+    }
     return {chunk: tile[None] if chunk[0] == "distance" else tile for chunk, tile in tiles.items()}

@@ -23,19 +23,26 @@ class Plan(NamedTuple):
     units: Integers
 
 
-def unit_table(utterances: pd.DataFrame, labels: Result | None, wrong: Collection[tuple[str, str]]) -> pd.DataFrame:
+def unit_table(
+    utterances: pd.DataFrame, labels: Result | None, wrong: Collection[tuple[str, str]]
+) -> pd.DataFrame:
     """The units that two speakers or more have: breath groups where a take has them, else whole prompts."""
     takes = one_take_each(utterances)
     units = takes[["speaker", "prompt", "start", "frames"]].assign(unit=takes.prompt)
     if labels:
         groups = pd.DataFrame(
-            {column: labels.read(f"group_{name}") for column, name in [("unit", "name"), ("start", "start"), ("frames", "count")]},
+            {
+                column: labels.read(f"group_{name}")
+                for column, name in [("unit", "name"), ("start", "start"), ("frames", "count")]
+            },
             index=labels.read("group_utterance"),
         ).join(takes[["speaker", "prompt"]], how="inner")
         if len(groups):
             units = pd.concat([units.drop(groups.index), groups])
     if wrong:
-        listed = (pd.MultiIndex.from_frame(units[["speaker", name]]).isin(wrong) for name in ("unit", "prompt"))
+        listed = (
+            pd.MultiIndex.from_frame(units[["speaker", name]]).isin(wrong) for name in ("unit", "prompt")
+        )
         units = units[~np.logical_or(*listed)]
     return units[units.duplicated("unit", keep=False)].sort_values("start")
 
@@ -95,5 +102,10 @@ class Voices(Sequence[Voice]):
 
     @cached_property
     def _readers(self) -> dict[str, FrameReader]:
-        sources = {"mfcc": self.features, "is_speech": self.features, "phone": self.labels, "phone_onset": self.labels}
+        sources = {
+            "mfcc": self.features,
+            "is_speech": self.features,
+            "phone": self.labels,
+            "phone_onset": self.labels,
+        }
         return {name: FrameReader(source, name) for name, source in sources.items() if source}

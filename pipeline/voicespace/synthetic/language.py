@@ -56,7 +56,12 @@ def prompt(seed: int, number: int) -> Prompt:
         vowels = [("AA", "IY", "UW")[len(groups) % 3], *rng.choice(list(VOWELS), 4).tolist()]
         syllables = [[str(rng.choice(list(CONSONANTS))), vowel] for vowel in rng.permutation(vowels).tolist()]
         cut = int(rng.integers(1, 5))
-        groups.append([[phone for syllable in word for phone in syllable] for word in (syllables[:cut], syllables[cut:])])
+        groups.append(
+            [
+                [phone for syllable in word for phone in syllable]
+                for word in (syllables[:cut], syllables[cut:])
+            ]
+        )
     return groups
 
 

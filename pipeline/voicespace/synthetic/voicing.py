@@ -43,12 +43,16 @@ def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Gener
     fourth = np.full(len(times), 3500 * 17.5 / speaker.tract_length)
     resonances = np.minimum(np.column_stack([tracks[:, :3], fourth, tracks[:, 3]]), 0.48 * rate)
     noise = rng.standard_normal((2, len(times) * rate // _CONTROL_RATE), dtype=np.float32)
-    samples = _sound(resonances / rate, pitch / rate, tracks[:, 4], tracks[:, 5], speaker.breath, noise[0], rate)
+    samples = _sound(
+        resonances / rate, pitch / rate, tracks[:, 4], tracks[:, 5], speaker.breath, noise[0], rate
+    )
     samples *= rng.uniform(0.3, 0.6) / np.abs(samples).max()
     return Reading(samples + 3e-4 * noise[1], phones, words, groups)
 
 
-def _timing(speaker: Speaker, prompt: Prompt, rng: np.random.Generator) -> tuple[list[Label], list[Label], list[Label]]:
+def _timing(
+    speaker: Speaker, prompt: Prompt, rng: np.random.Generator
+) -> tuple[list[Label], list[Label], list[Label]]:
     phones, words, groups = [], [], []
     now = 0.2
     for number, group in enumerate(prompt, 1):
@@ -82,7 +86,9 @@ def _sound(
             phase += pitch[step] - (phase >= 1)
             # The derivative of Rosenberg's pulse, open for 60% of the period.
             opening = phase / 0.6
-            value = voicing[step] * (((2 - 3 * opening) * opening if opening < 1 else 0.0) + breath * noise[t])
+            value = voicing[step] * (
+                ((2 - 3 * opening) * opening if opening < 1 else 0.0) + breath * noise[t]
+            )
             for k in range(4):
                 value = gain[k] * value + feedback[k] * first[k] - radius[k] ** 2 * second[k]
                 second[k], first[k] = first[k], value

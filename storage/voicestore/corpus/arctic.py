@@ -24,5 +24,7 @@ def read(path: UPath, encoding: str | None) -> Corpus | None:
         texts = dict(_PROMPT.findall(read_text(listing, encoding))) if listing.exists() else {}
         for file in filter(is_audio, walk(folder / "wav")):
             name = stem(file)
-            corpus.utterances.append(Utterance(speaker, f"{folder}/wav/{file}", name, name, texts.get(name, "")))
+            corpus.utterances.append(
+                Utterance(speaker, f"{folder}/wav/{file}", name, name, texts.get(name, ""))
+            )
     return corpus

@@ -39,7 +39,9 @@ def read(path: UPath, encoding: str | None) -> Corpus | None:
         else:
             times = span(start, end, f"{folder}/segments, line {line}")
             text = texts.get(name, (0, ""))[1]
-            corpus.utterances.append(Utterance(speaker, resolve(source[0]), name, "", text, source[1], *times))
+            corpus.utterances.append(
+                Utterance(speaker, resolve(source[0]), name, "", text, source[1], *times)
+            )
     return corpus
 
 

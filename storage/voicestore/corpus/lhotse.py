@@ -36,7 +36,9 @@ def read(path: UPath, encoding: str | None) -> Corpus | None:
                     place = {"start": entry["start"] + inner["start"], "recording_id": recording["id"]}
                     supervisions[inner["id"]] = inner | place
         if not recordings or not supervisions:
-            raise InputError(f"{path}: Lhotse's {'supervisions' if recordings else 'recordings'} are missing.")
+            raise InputError(
+                f"{path}: Lhotse's {'supervisions' if recordings else 'recordings'} are missing."
+            )
         return _corpus(folder, recordings, list(supervisions.values()))
     except (KeyError, TypeError) as error:
         raise InputError(
@@ -81,7 +83,9 @@ def _corpus(folder: UPath, recordings: dict[str, _Entry], supervisions: list[_En
             continue
         times = entry["start"], entry["start"] + entry["duration"]
         text = entry.get("text") or ""
-        corpus.utterances.append(Utterance(speaker, resolve(source[0]), entry["id"], "", text, source[1], *times))
+        corpus.utterances.append(
+            Utterance(speaker, resolve(source[0]), entry["id"], "", text, source[1], *times)
+        )
         if entry.get("gender"):
             corpus.attributes.setdefault("gender", {})[speaker] = str(entry["gender"])
     return corpus

@@ -40,7 +40,9 @@ def read(path: UPath, encoding: str | None) -> Corpus | None:
         where = f"{file}, line {line}"
         if not paths[k] or not speakers[k]:
             entry = Utterance(speakers[k], paths[k] or where, "")
-            corpus.rejected.append((entry, f"no {'speaker' if paths[k] else 'path'}: {file.name}, line {line}"))
+            corpus.rejected.append(
+                (entry, f"no {'speaker' if paths[k] else 'path'}: {file.name}, line {line}")
+            )
             continue
         start, end = span(starts[k], ends[k], where)
         channel = _channel(channels[k], where)

@@ -21,7 +21,9 @@ def _from_text(said: list[Interval], text: str) -> list[Interval]:
     phrases = [phrase for part in text.split("|") if (phrase := words(part).split())]
     tokens = [(token, interval) for interval in said for token in words(interval.label).split()]
     expected = [token for phrase in phrases for token in phrase]
-    blocks = SequenceMatcher(None, expected, [token for token, _ in tokens], autojunk=False).get_matching_blocks()
+    blocks = SequenceMatcher(
+        None, expected, [token for token, _ in tokens], autojunk=False
+    ).get_matching_blocks()
     groups, first = [], 0
     for number, phrase in enumerate(phrases, 1):
         for block in blocks:

@@ -21,7 +21,10 @@ def parse(text: str, speaker: str = "") -> Tiers:
         # praatio drops the last interval of a short TextGrid that lacks a final line end.
         grid = parseTextgridStr(text + "\n", includeEmptyIntervals=True)
         tiers = [
-            (tier["name"], [Interval(float(start), float(end), label) for start, end, label in tier["entries"]])
+            (
+                tier["name"],
+                [Interval(float(start), float(end), label) for start, end, label in tier["entries"]],
+            )
             for tier in grid["tiers"]
             if tier["class"] == "IntervalTier"
         ]

@@ -3,7 +3,23 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_SILENCE = {"", "sil", "sp", "spn", "pau", "h#", "epi", "ssil", "brth", "silence", "#", "_", "...", "sile", "silb"}
+_SILENCE = {
+    "",
+    "sil",
+    "sp",
+    "spn",
+    "pau",
+    "h#",
+    "epi",
+    "ssil",
+    "brth",
+    "silence",
+    "#",
+    "_",
+    "...",
+    "sile",
+    "silb",
+}
 
 
 class BadLabels(Exception):
@@ -33,7 +49,9 @@ def is_silence(label: str) -> bool:
 
 
 def spoken(intervals: list[Interval]) -> list[Interval]:
-    return [interval for interval in intervals if interval.end > interval.start and not is_silence(interval.label)]
+    return [
+        interval for interval in intervals if interval.end > interval.start and not is_silence(interval.label)
+    ]
 
 
 def phones_or_words(intervals: list[Interval]) -> Tiers:

@@ -1,0 +1,6 @@
+"""`python -m voicespace`."""
+
+from voicespace.cli import main
+
+if __name__ == "__main__":
+    main()

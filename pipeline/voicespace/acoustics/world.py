@@ -1,0 +1,88 @@
+"""The WORLD vocoder (Morise et al., 2016), with its spectral envelope as a mel-cepstrum, c0 to c24."""
+
+import warnings
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import soxr
+
+from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.mfcc import FRAME_RATE
+
+COEFFICIENTS = 25
+# Times the Euclidean distance between two mel-cepstra without c0, this is their distortion in dB.
+DECIBELS = 10 * np.sqrt(2) / np.log(10)
+
+# The all-pass constants that SPTK gives for the mel scale, by sample rate.
+_ALPHA = {
+    8000: 0.31,
+    10000: 0.35,
+    12000: 0.37,
+    16000: 0.42,
+    22050: 0.45,
+    32000: 0.50,
+    44100: 0.53,
+    48000: 0.55,
+}
+# D4C reads the spectrum up to 7.9 kHz, whatever the rate.
+_D4C_RATE = 16000
+
+
+class Analysis(NamedTuple):
+    """Frame t is centred on t × 10 ms. `f0` is 0 where unvoiced."""
+
+    f0: Floats
+    mcep: Floats
+
+
+@cache
+def _pyworld() -> Any:
+    with warnings.catch_warnings(action="ignore"):  # It imports pkg_resources, which warns.
+        import pyworld
+    return pyworld
+
+
+def analyse(samples: Floats, rate: int) -> Analysis:
+    pyworld = _pyworld()
+    signal = np.ascontiguousarray(samples, np.float64)
+    coarse, times = pyworld.dio(signal, rate, frame_period=1000 / FRAME_RATE)
+    f0 = pyworld.stonemask(signal, coarse, times, rate)
+    return Analysis(f0, mel_cepstrum(pyworld.cheaptrick(signal, f0, times, rate), rate))
+
+
+def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Floats:
+    """Speech with a new pitch and envelope, and the loudness and aperiodicity of the old."""
+    pyworld = _pyworld()
+    size = pyworld.get_cheaptrick_fft_size(rate) // 2 + 1
+    envelope = spectrum(new.mcep, rate, size)
+    envelope *= (spectrum(old.mcep, rate, size).sum(axis=1) / envelope.sum(axis=1))[:, None]
+    wide_rate = max(rate, _D4C_RATE)
+    wide = soxr.resample(np.asarray(samples, np.float64), rate, wide_rate)
+    aperiodicity = pyworld.d4c(wide, old.f0, np.arange(len(old.f0)) / FRAME_RATE, wide_rate)
+    bins = np.linspace(0, (aperiodicity.shape[1] - 1) * rate / wide_rate, size).round().astype(int)
+    aperiodicity = np.ascontiguousarray(aperiodicity[:, bins])
+    return pyworld.synthesize(new.f0, envelope, aperiodicity, rate, 1000 / FRAME_RATE)[: len(samples)]  # type: ignore[no-any-return]
+
+
+def mel_cepstrum(power: Floats, rate: int) -> Floats:
+    """The cosine series of the log amplitude on the warped frequency axis. `power` is (frames, bins)."""
+    cosines, weights = _warped(rate, power.shape[1])
+    mcep: Floats = (np.log(power) * weights) @ cosines.T
+    mcep[:, 0] /= 2
+    return mcep
+
+
+def spectrum(mcep: Floats, rate: int, bins: int) -> Floats:
+    return np.exp(2 * mcep @ _warped(rate, bins)[0])
+
+
+@cache
+def _warped(rate: int, bins: int) -> tuple[Floats, Floats]:
+    """cos(mβ) at each bin, for the all-pass phase β, and the trapezoid rule's weights in β."""
+    alpha = np.interp(rate, list(_ALPHA), list(_ALPHA.values()))
+    omega = np.linspace(0, np.pi, bins)
+    beta = omega + 2 * np.arctan2(alpha * np.sin(omega), 1 - alpha * np.cos(omega))
+    weights = (1 - alpha**2) / (1 - 2 * alpha * np.cos(omega) + alpha**2) / (bins - 1)
+    weights[[0, -1]] /= 2
+    return np.cos(np.outer(np.arange(COEFFICIENTS), beta)), weights

@@ -1,0 +1,159 @@
+"""A full-covariance Gaussian mixture of joined source and target frames, and conversion by it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sklearn.cluster import KMeans
+from threadpoolctl import ThreadpoolController
+
+from voicespace.acoustics.arrays import Floats
+
+_BLOCK = 512
+_STARTING_FRAMES = 5000
+# A frame with a smaller share in a component is left out of that component's sums.
+_NEGLIGIBLE = 1e-5
+
+_OPENMP = ThreadpoolController().select(user_api="openmp")
+
+
+def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
+    """Shift and scale each coefficient by what takes the source's mean and variance to the target's."""
+    scale = target.std(axis=0) / np.maximum(source.std(axis=0), 1e-8)
+    return (frames - source.mean(axis=0)) * scale + target.mean(axis=0)  # type: ignore[no-any-return]
+
+
+def k_means(
+    frames: Floats, classes: int, rng: np.random.Generator, *, sample: int = _STARTING_FRAMES
+) -> Floats:
+    """Centroids, from a bounded sample: fewer than asked for if it has fewer distinct frames."""
+    frames = frames[rng.permutation(len(frames))[:sample]]
+    classes = min(classes, len(np.unique(frames.sum(axis=1))))
+    # On several threads its sums, and so its last bits, would vary.
+    with _OPENMP.limit(limits=1):
+        return KMeans(classes, n_init=1, random_state=int(rng.integers(2**31))).fit(frames).cluster_centers_  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class FullMixture:
+    """Shapes (components), (components, dims) and (components, dims, dims)."""
+
+    weights: Floats
+    means: Floats
+    covariances: Floats
+
+    @cached_property
+    def _whitening(self) -> tuple[Floats, Floats]:
+        """One matrix that takes (frame, 1) to its whitened offset from every mean; and each log scale."""
+        inverse = np.linalg.inv(np.linalg.cholesky(self.covariances))
+        affine = np.concatenate([inverse, -inverse @ self.means[:, :, None]], axis=2)
+        dims = self.means.shape[1]
+        scale = (
+            np.log(self.weights)
+            + np.log(np.diagonal(inverse, 0, 1, 2)).sum(axis=1)
+            - dims / 2 * np.log(2 * np.pi)
+        )
+        return np.ascontiguousarray(affine.reshape(-1, dims + 1).T), scale
+
+    def posteriors(self, frames: Floats) -> tuple[Floats, float]:
+        """Each component's share of each frame, of shape (frames, components), and the mean log-likelihood."""
+        affine, scale = self._whitening
+        scores = np.empty((len(frames), len(scale)))
+        for rows in _blocks(len(frames)):
+            block = np.column_stack([frames[rows], np.ones(len(frames[rows]))])
+            offsets = (block @ affine).reshape(len(block), len(scale), -1)
+            scores[rows] = scale - 0.5 * np.einsum("ikd,ikd->ik", offsets, offsets)
+        peak = scores.max(axis=1, keepdims=True)
+        shares = np.exp(np.maximum(scores - peak, -200))
+        total = shares.sum(axis=1, keepdims=True)
+        return shares / total, float(np.mean(peak + np.log(total)))
+
+
+@dataclass(frozen=True)
+class JointMixture(FullMixture):
+    """The first half of the dimensions is the source's, x, and the second the target's, y."""
+
+    @cached_property
+    def source(self) -> FullMixture:
+        half = self.means.shape[1] // 2
+        return FullMixture(self.weights, self.means[:, :half], self.covariances[:, :half, :half])
+
+    @cached_property
+    def regression(self) -> tuple[Floats, Floats, Floats]:
+        """For each component, y given x is Gaussian about x @ slope + intercept, with a residual covariance."""
+        half = self.means.shape[1] // 2
+        cross = self.covariances[:, :half, half:]
+        slope = np.linalg.solve(self.source.covariances, cross)
+        intercept = self.means[:, half:] - np.einsum("kd,kde->ke", self.source.means, slope)
+        return slope, intercept, self.covariances[:, half:, half:] - cross.swapaxes(1, 2) @ slope
+
+    def reversed(self) -> "JointMixture":
+        """The same mixture, to convert from the target to the source."""
+        half = self.means.shape[1] // 2
+        return JointMixture(
+            self.weights, np.roll(self.means, half, 1), np.roll(self.covariances, half, (1, 2))
+        )
+
+    def convert(self, frames: Floats) -> Floats:
+        """The expected target frames (equation 3, with Σyx Σxx⁻¹)."""
+        slope, intercept, _ = self.regression
+        slopes = np.hstack(list(slope))
+        shares, _ = self.source.posteriors(frames)
+        converted = shares @ intercept
+        for rows in _blocks(len(frames)):
+            each = (frames[rows] @ slopes).reshape(-1, *intercept.shape)
+            converted[rows] += (shares[rows, None, :] @ each)[:, 0]
+        return converted
+
+
+def fit_joint(
+    source: Floats,
+    target: Floats,
+    components: int,
+    rng: np.random.Generator,
+    *,
+    start: JointMixture | None = None,
+    rounds: int = 100,
+    tolerance: float = 1e-3,
+) -> JointMixture:
+    """EM in float64 on paired frames, from k-means or from `start`.
+
+    It stops when the log-likelihood of a frame gains less than the tolerance.
+    """
+    frames = np.concatenate([source, target], axis=1, dtype=np.float64)
+    variance = np.maximum(
+        np.einsum("id,id->d", frames, frames) / len(frames) - frames.mean(axis=0) ** 2, 1e-8
+    )
+    if start is None:
+        means = k_means(frames, components, rng)
+        nearest = (frames @ means.T - 0.5 * np.sum(means**2, axis=1)).argmax(axis=1)
+        start = _maximise(frames, np.eye(len(means))[nearest], variance)
+    mixture, previous = start, -np.inf
+    for _ in range(rounds):
+        shares, likelihood = mixture.posteriors(frames)
+        mixture = _maximise(frames, shares, variance)
+        if likelihood - previous < tolerance:
+            break
+        previous = likelihood
+    return mixture
+
+
+def _maximise(frames: Floats, shares: Floats, variance: Floats) -> JointMixture:
+    """Each covariance gets one frame's worth of the overall variance, so that none is singular."""
+    counts = shares.sum(axis=0) + 1e-10
+    means = shares.T @ frames / counts[:, None]
+    scatter = np.tile(np.diag(variance), (len(means), 1, 1))
+    for component, share in enumerate(np.ascontiguousarray(shares.T)):
+        own = np.flatnonzero(share > _NEGLIGIBLE)
+        for rows in (own[block] for block in _blocks(len(own))):
+            centred = frames.take(rows, axis=0)
+            centred -= means[component]
+            centred *= np.sqrt(share[rows, None])
+            scatter[component] += centred.T @ centred
+    return JointMixture(counts / counts.sum(), means, scatter / (counts[:, None, None] + 1))
+
+
+def _blocks(length: int) -> Iterator[slice]:
+    """Few enough frames at a time to stay in the cache."""
+    return (slice(first, first + _BLOCK) for first in range(0, length, _BLOCK))

@@ -1,0 +1,136 @@
+"""Ways to pair two speakers' frames for training.
+
+A pairing takes each speaker's utterances, as arrays of shape (frames, coefficients), and nothing
+else. A parallel one needs the same sentences in the same order; the others see two bags.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, starts_of
+from voicespace.acoustics.warping import Path, warping_path
+from voicespace.conversion import svqtree
+from voicespace.conversion.joint import JointMixture, fit_joint, match_moments
+from voicespace.conversion.neighbours import Stacked, contexts, match
+
+Utterances = Sequence[Floats]
+
+CONTEXT = (-8, -4, 0, 4, 8)
+
+_DTW_ROUNDS, _DTW_COMPONENTS = 3, 16
+_NEIGHBOUR_ROUNDS, _NEIGHBOUR_COMPONENTS = 6, 8
+# The mixtures between rounds only guide the next pairing, so they are fitted quickly, on a sample.
+_GUIDE_FRAMES, _GUIDE_STEPS, _FRAMES_A_COMPONENT = 30_000, 5, 300
+
+
+class Pairs(NamedTuple):
+    """Positions among each speaker's frames, laid end to end."""
+
+    source: Integers
+    target: Integers
+
+
+def dtw(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+    """Each source frame with the nearest target frame that the path joins to it."""
+    paths = (warping_path(x, y) for x, y in zip(source, target, strict=True))
+    nearest = np.concatenate(
+        [path.nearest() + start for path, start in zip(paths, _starts(target), strict=True)]
+    )
+    return Pairs(np.arange(len(nearest)), nearest)
+
+
+def dtw_iterated(
+    source: Utterances, target: Utterances, rng: np.random.Generator, paths: Sequence[Path] | None = None
+) -> Pairs:
+    """Align, convert, and align the converted speech. `paths` are the first round's, if they are known."""
+    x, y = np.concatenate(source), np.concatenate(target)
+    paths = paths or [warping_path(*pair) for pair in zip(source, target, strict=True)]
+    guide = None
+    for _ in range(_DTW_ROUNDS - 1):
+        guide = _guide(x, y, _along(paths, source, target), _DTW_COMPONENTS, guide, rng)
+        paths = [warping_path(guide.convert(own), other) for own, other in zip(source, target, strict=True)]
+    return _along(paths, source, target)
+
+
+def svqtree_t(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+    x = np.concatenate(source)
+    return Pairs(np.arange(len(x)), svqtree.grow(x, np.concatenate(target)).to_targets(x))
+
+
+def inca(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+    """Pair nearest neighbours both ways, convert, and repeat (Erro et al., 2010)."""
+    return _iterate(source, target, rng, in_context=False)
+
+
+def context(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+    """INCA on frames in their context, compared in both speakers' spaces at once."""
+    return _iterate(source, target, rng, in_context=True)
+
+
+PAIRINGS: dict[str, Callable[[Utterances, Utterances, np.random.Generator], Pairs]] = {
+    pairing.__name__: pairing for pairing in (dtw, dtw_iterated, svqtree_t, inca, context)
+}
+PARALLEL = ("dtw", "dtw_iterated")
+
+
+def _iterate(source: Utterances, target: Utterances, rng: np.random.Generator, *, in_context: bool) -> Pairs:
+    x, y = np.concatenate(source), np.concatenate(target)
+    around_x, around_y = (
+        contexts(_lengths(side), CONTEXT if in_context else (0,)) for side in (source, target)
+    )
+    guide, pairs = None, None
+    for _ in range(_NEIGHBOUR_ROUNDS):
+        if pairs:
+            guide = _guide(x, y, pairs, _NEIGHBOUR_COMPONENTS, guide, rng)
+        a, b = _converted(x, y, guide), y.astype(np.float32)
+        if in_context:
+            # Conversion discards what it cannot predict. Comparing in the source's space too keeps that.
+            a = np.concatenate([a, x], axis=1, dtype=np.float32)
+            b = np.concatenate([b, _converted(y, x, guide and guide.reversed())], axis=1)
+        forth, back = match(Stacked(a, around_x), Stacked(b, around_y), rng)
+        if pairs:
+            # Each round's tree is cut elsewhere, so the last round's matches may lie across a cut.
+            forth.consider(pairs.target[: len(x)])
+            back.consider(pairs.source[len(x) :])
+        if in_context:
+            forth.follow_time()
+            back.follow_time()
+        pairs = Pairs(
+            np.concatenate([np.arange(len(x)), back.nearest]),
+            np.concatenate([forth.nearest, np.arange(len(y))]),
+        )
+    assert pairs
+    return pairs
+
+
+def _converted(own: Floats, other: Floats, guide: JointMixture | None) -> Floats:
+    """Regression shrinks the variance, which would leave the other's outer frames unmatched."""
+    converted = guide.convert(own) if guide else own
+    return match_moments(converted, converted, other).astype(np.float32)
+
+
+def _guide(
+    x: Floats, y: Floats, pairs: Pairs, components: int, start: JointMixture | None, rng: np.random.Generator
+) -> JointMixture:
+    sample = rng.permutation(len(pairs.source))[:_GUIDE_FRAMES]
+    components = int(np.clip(len(sample) // _FRAMES_A_COMPONENT, 1, components))
+    return fit_joint(
+        x[pairs.source[sample]], y[pairs.target[sample]], components, rng, start=start, rounds=_GUIDE_STEPS
+    )
+
+
+def _along(paths: Sequence[Path], source: Utterances, target: Utterances) -> Pairs:
+    return Pairs(
+        np.concatenate([path.rows + start for path, start in zip(paths, _starts(source), strict=True)]),
+        np.concatenate([path.columns + start for path, start in zip(paths, _starts(target), strict=True)]),
+    )
+
+
+def _lengths(utterances: Utterances) -> Integers:
+    return np.array([len(utterance) for utterance in utterances])
+
+
+def _starts(utterances: Utterances) -> Integers:
+    return starts_of(_lengths(utterances))
