@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,7 @@ def _opened(clip: Clip) -> Iterator[tuple[Any, bool]]:
     remote = "://" in clip.path
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(locate(clip.path).open("rb") if remote else open(clip.path, "rb", 0))
+            file = stack.enter_context((locate if remote else Path)(clip.path).open("rb"))
             if not (head := file.read(1024)):
                 raise BadAudio("empty")
             file.seek(0)

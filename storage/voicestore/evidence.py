@@ -60,7 +60,7 @@ def _load(path: UPath) -> Any:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{path}: not plain NumPy arrays. Pickles are never loaded: save ids as text, with np.array(ids, str)."
+            f"{path}: not plain NumPy arrays. Pickles are never loaded: save ids with np.array(ids, str)."
         ) from error
 
 

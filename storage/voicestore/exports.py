@@ -8,7 +8,7 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
     """Every speaker, whether chosen, and who stands for them."""
     if "n" in selection.dims:
         tables = {n: selection_table(selection.sel(n=n)) for n in selection.n.values}
-        return pd.concat(tables, names=["n"]).reset_index(level="n")
+        return pd.DataFrame(pd.concat(tables, names=["n"]).reset_index(level="n"))
     columns = {
         "speaker": selection.speaker,
         "selected": selection.selected,

@@ -13,7 +13,7 @@ Take = tuple[Floats, Mask]
 
 def centred_span(frames: Floats, speech: Mask) -> Floats:
     """The speech span less its mean, which would otherwise stand between two microphones."""
-    return frames[speech_span(speech)] - frames[speech].mean(axis=0)  # type: ignore[no-any-return]
+    return np.asarray(frames[speech_span(speech)] - frames[speech].mean(axis=0))
 
 
 def correspond(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:

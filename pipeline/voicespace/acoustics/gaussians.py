@@ -72,7 +72,7 @@ def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, ro
 
 def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = 16.0) -> Floats:
     """MAP adaptation (Reynolds et al., 2000)."""
-    return (sums + relevance * prior) / (counts[..., None] + relevance)
+    return np.asarray((sums + relevance * prior) / (counts[..., None] + relevance))
 
 
 def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:
@@ -111,7 +111,7 @@ class MixtureBank:
         _score(packed, self._constants, self._linear, self._quadratic, scratch, peaks, sums)
         peaks += np.log2(sums, out=sums)
         peaks *= np.float32(np.log(2))
-        return peaks[:, : len(frames)]  # type: ignore[no-any-return]
+        return peaks[:, : len(frames)]
 
 
 @kernel

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
 LANES = 16
@@ -28,6 +28,11 @@ class _LanesType(types.Type):
 
 _lanes = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba supplies a definition's first argument itself, which its own annotations do not say."""
+    return extending.intrinsic(definition)
 
 
 def _operation(result: Any, emit: Callable[..., Any], *fixed: Any) -> Any:
@@ -114,7 +119,7 @@ def square_root(_: Any, a: Any) -> Any:
 
 @intrinsic
 def power_of_two(_: Any, a: Any) -> Any:
-    """2 ** a for −126 < a ≤ 0, to about seven digits. LLVM's own would call a scalar routine for each lane."""
+    """2 ** a for −126 < a ≤ 0, to seven digits. LLVM's own would call a scalar routine for each lane."""
 
     def emit(builder: Any, exponent: Any) -> Any:
         # Adding 1.5 × 2²³ rounds to a whole number, and leaves that number in the low bits.

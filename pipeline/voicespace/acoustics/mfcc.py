@@ -46,7 +46,7 @@ def mel_power(samples: Floats, rate: int) -> Floats:
 
 def cepstra(power: Floats) -> Floats:
     """The orthonormal DCT of the natural log of the band powers. Shape (frames, coefficients)."""
-    return np.log(power) @ _DCT  # type: ignore[no-any-return]
+    return np.asarray(np.log(power) @ _DCT)
 
 
 def mfcc(samples: Floats, rate: int) -> Floats:

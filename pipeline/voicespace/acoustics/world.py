@@ -62,7 +62,9 @@ def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Fl
     aperiodicity = pyworld.d4c(wide, old.f0, np.arange(len(old.f0)) / FRAME_RATE, wide_rate)
     bins = np.linspace(0, (aperiodicity.shape[1] - 1) * rate / wide_rate, size).round().astype(int)
     aperiodicity = np.ascontiguousarray(aperiodicity[:, bins])
-    return pyworld.synthesize(new.f0, envelope, aperiodicity, rate, 1000 / FRAME_RATE)[: len(samples)]  # type: ignore[no-any-return]
+    return np.asarray(
+        pyworld.synthesize(new.f0, envelope, aperiodicity, rate, 1000 / FRAME_RATE)[: len(samples)]
+    )
 
 
 def mel_cepstrum(power: Floats, rate: int) -> Floats:

@@ -24,7 +24,8 @@ def experiment(
         list[str] | None,
         Option(
             metavar="P...",
-            help="none, mean_variance, dtw, svqtree_c, svqtree_t; and, by default only under disjoint, inca, context, dtw_iterated.",
+            help="none, mean_variance, dtw, svqtree_c, svqtree_t, inca, context, dtw_iterated. "
+            "Default: the first five under paper, and all under disjoint.",
         ),
     ] = None,
     components: Annotated[

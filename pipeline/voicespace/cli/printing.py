@@ -58,18 +58,15 @@ def distances(matrices: xr.Dataset) -> None:
     for metric, attrs in matrices.attrs["stores"].items():
         print(f"distances/{metric}: {attrs['path']}")
     if "standard_error" in matrices:
-        print(
-            f"The median Monte-Carlo standard error of gmm is {matrices.standard_error.item():.1f}% of the distance."
-        )
+        print(f"gmm's median Monte-Carlo standard error is {matrices.standard_error.item():.1f}%.")
 
 
 def select(selection: xr.Dataset) -> None:
     if "n" in selection.dims:
         show(tables.curve(selection))
         for n, attrs in selection.attrs["stores"].items():
-            print(
-                f"\n{tables.verdict(selection.sel(n=n).assign_attrs(attrs))}\n{attrs['name']}: {attrs['path']}"
-            )
+            print(f"\n{tables.verdict(selection.sel(n=n).assign_attrs(attrs))}")
+            print(f"{attrs['name']}: {attrs['path']}")
         return
     for table in (tables.candidates, tables.groups, tables.worst_served, tables.scores):
         show(table(selection))

@@ -25,7 +25,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
             yield lambda: bar.advance(task)
         return
 
-    log.info("%s: %d to do", label, total)
+    log.info("%s: %d %s", label, total, "task" if total == 1 else "tasks")
     started = reported = time.monotonic()
     done = 0
 

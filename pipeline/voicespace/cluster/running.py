@@ -1,5 +1,6 @@
 """Run independent tasks, wherever `clients` says."""
 
+import importlib
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +15,10 @@ from distributed import Client, KilledWorker
 from threadpoolctl import ThreadpoolController
 from upath import UPath
 
-import voicespace
 from voicespace.cluster.clients import current_client
 from voicespace.cluster.progress import progress
 from voicestore.errors import ClusterError
+from voicestore.version import __version__
 
 T = TypeVar("T")
 
@@ -74,7 +75,7 @@ def _on_threads(calls: Sequence[Callable[[], T]]) -> Iterator[dict[int, Any]]:
 def _on_cluster(
     client: Client, patience: float, calls: Sequence[Callable[[], T]], needs: Sequence[UPath]
 ) -> Iterator[dict[int, Any]]:
-    inspect = _inspection(voicespace.__version__, [str(path) for path in needs])
+    inspect = _inspection(__version__, [str(path) for path in needs])
     _await_workers(client, patience)
     for worker, complaint in client.run(inspect, on_error="ignore").items():
         if complaint:
@@ -115,11 +116,11 @@ def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:
 
     def inspect() -> str | None:
         try:
-            import voicespace
+            theirs = importlib.import_module("voicespace").__version__
         except ImportError:
             return f"has no voicespace. Install version {version} there."
-        if voicespace.__version__ != version:
-            return f"has voicespace {voicespace.__version__}, and this is {version}. Install the same on all."
+        if theirs != version:
+            return f"has voicespace {theirs}, and this is {version}. Install the same on all."
         from voicestore.files import locate
 
         for path in paths:

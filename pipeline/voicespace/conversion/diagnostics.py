@@ -25,7 +25,7 @@ def class_overlap(source: Floats, target: Floats, rng: np.random.Generator) -> f
 def flat_kept(
     source: Floats, target: Floats, mapped: Floats, classes: int, rng: np.random.Generator
 ) -> float:
-    """Cluster each speaker apart and pair the classes: the share of the pairs (source, mapped) in paired classes."""
+    """Cluster each speaker apart and pair the classes: the share of (source, mapped) in paired ones."""
     ours, theirs = (k_means(side, classes, rng, sample=_FRAMES) for side in (source, target))
     paired = np.zeros((len(ours), len(theirs)), bool)
     paired[linear_sum_assignment(cdist(ours, theirs, "sqeuclidean"))] = True

@@ -21,7 +21,7 @@ _OPENMP = ThreadpoolController().select(user_api="openmp")
 def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
     """Shift and scale each coefficient by what takes the source's mean and variance to the target's."""
     scale = target.std(axis=0) / np.maximum(source.std(axis=0), 1e-8)
-    return (frames - source.mean(axis=0)) * scale + target.mean(axis=0)  # type: ignore[no-any-return]
+    return np.asarray((frames - source.mean(axis=0)) * scale + target.mean(axis=0))
 
 
 def k_means(
@@ -32,7 +32,9 @@ def k_means(
     classes = min(classes, len(np.unique(frames.sum(axis=1))))
     # On several threads its sums, and so its last bits, would vary.
     with _OPENMP.limit(limits=1):
-        return KMeans(classes, n_init=1, random_state=int(rng.integers(2**31))).fit(frames).cluster_centers_  # type: ignore[no-any-return]
+        return np.asarray(
+            KMeans(classes, n_init=1, random_state=int(rng.integers(2**31))).fit(frames).cluster_centers_
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class FullMixture:
         return np.ascontiguousarray(affine.reshape(-1, dims + 1).T), scale
 
     def posteriors(self, frames: Floats) -> tuple[Floats, float]:
-        """Each component's share of each frame, of shape (frames, components), and the mean log-likelihood."""
+        """The components' shares of each frame, as (frames, components), and the mean log-likelihood."""
         affine, scale = self._whitening
         scores = np.empty((len(frames), len(scale)))
         for rows in _blocks(len(frames)):
@@ -81,7 +83,7 @@ class JointMixture(FullMixture):
 
     @cached_property
     def regression(self) -> tuple[Floats, Floats, Floats]:
-        """For each component, y given x is Gaussian about x @ slope + intercept, with a residual covariance."""
+        """In each component, y given x has the mean x @ slope + intercept, and a residual covariance."""
         half = self.means.shape[1] // 2
         cross = self.covariances[:, :half, half:]
         slope = np.linalg.solve(self.source.covariances, cross)

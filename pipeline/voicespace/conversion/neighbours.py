@@ -17,8 +17,8 @@ _BLOCK = 2048
 def contexts(lengths: Integers, offsets: Sequence[int]) -> Integers:
     """For each frame, the frames at these offsets from it, kept within its utterance."""
     first = starts_of(lengths).repeat(lengths)[:, None]
-    return np.clip(
-        np.arange(len(first))[:, None] + offsets, first, first + lengths.repeat(lengths)[:, None] - 1
+    return np.asarray(
+        np.clip(np.arange(len(first))[:, None] + offsets, first, first + lengths.repeat(lengths)[:, None] - 1)
     )
 
 

@@ -10,7 +10,7 @@ from voicespace.acoustics.warping import warping_path
 
 
 def squared_distances(a: Floats, b: Floats) -> Floats:
-    return np.sum(np.square(a - b), axis=1)  # type: ignore[no-any-return]
+    return np.asarray(np.sum(np.square(a - b), axis=1))
 
 
 def by_sentence(values: Floats, lengths: Integers) -> Floats:
@@ -33,12 +33,12 @@ def conversion_errors(
     to_dtw, to_tree = squared_distances(source, dtw), squared_distances(source, tree)
     errors = np.column_stack([squared_distances(converted, mapped) for mapped in (dtw, tree, own)])
     scales = by_sentence(np.column_stack([to_dtw, to_tree, np.sqrt(to_dtw * to_tree)]), lengths)
-    return np.mean(by_sentence(errors, lengths) / np.where(scales > 0, scales, np.nan), axis=0)  # type: ignore[no-any-return]
+    return np.asarray(np.mean(by_sentence(errors, lengths) / np.where(scales > 0, scales, np.nan), axis=0))
 
 
 def rms(frames: Floats, lengths: Integers) -> Floats:
     """Equation 8 for each coefficient, averaged over sentences."""
-    return np.sqrt(by_sentence(frames**2, lengths) / lengths[:, None]).mean(axis=0)  # type: ignore[no-any-return]
+    return np.asarray(np.sqrt(by_sentence(frames**2, lengths) / lengths[:, None]).mean(axis=0))
 
 
 def distortion(converted: Sequence[Floats], target: Sequence[Floats]) -> float:
@@ -52,4 +52,4 @@ def margin(values: Floats) -> Floats:
     """Half the 95% t-interval of the mean over the first axis; NaN for a single value."""
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)
-    return stdtrit(len(values) - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(len(values))  # type: ignore[no-any-return]
+    return np.asarray(stdtrit(len(values) - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(len(values)))

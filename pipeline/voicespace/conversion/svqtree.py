@@ -33,7 +33,7 @@ class SvqTree(NamedTuple):
 
     def to_centroids(self, frames: Floats) -> Floats:
         """svqTreeC, equation 1."""
-        return self.centroid[1, self.leaves_of(frames)]
+        return np.asarray(self.centroid[1, self.leaves_of(frames)])
 
     def to_targets(self, frames: Floats) -> Integers:
         """svqTreeT, equation 2: the index of the leaf's nearest target frame, once the centroids coincide."""

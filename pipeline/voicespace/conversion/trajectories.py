@@ -17,7 +17,7 @@ def with_deltas(frames: Floats) -> Floats:
 
 
 def most_likely_trajectory(means: Floats, variances: Floats) -> Floats:
-    """The frames whose values and deltas are likeliest under diagonal Gaussians. Shapes (frames, 2 × dims)."""
+    """The frames whose values and deltas are likeliest under Gaussians of shape (frames, 2 × dims)."""
     length, dims = len(means), means.shape[1] // 2
     delta, precision = _delta(length), 1 / variances
     weighted = means * precision
@@ -47,7 +47,7 @@ def restore_variance(frames: Floats, speech: Mask, variance: Floats) -> Floats:
         return frames
     mean = frames[speech].mean(axis=0)
     stretch = np.sqrt(variance / np.maximum(frames[speech].var(axis=0), variance / _MOST_STRETCH**2 + 1e-12))
-    return mean + (frames - mean) * stretch  # type: ignore[no-any-return]
+    return np.asarray(mean + (frames - mean) * stretch)
 
 
 def _delta(length: int) -> csr_array:

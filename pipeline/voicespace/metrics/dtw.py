@@ -44,7 +44,9 @@ class Dtw:
             usual.append(np.median(scores))
             for (speaker, _), score in zip(takes[unit], scores, strict=True):
                 excesses[speaker].append(score - usual[-1])
-        deviation = 1.4826 * np.median(np.concatenate([np.abs(e - np.median(e)) for e in excesses.values()]))
+        deviation = 1.4826 * np.median(
+            np.concatenate([np.abs(np.subtract(e, np.median(e))) for e in excesses.values()])
+        )
         exemplars = Takes.of([take for unit in units for _, take in takes[unit]])
         return {
             "frames": exemplars.frames,

@@ -23,7 +23,7 @@ class PhoneHmms:
     def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
         """Viterbi training inside the labelled phones, from states of equal length."""
         pieces = [_segments(voice, _BACKGROUND_FRAMES // len(sample), rng) for voice in sample]
-        frames, lengths, phone = (np.concatenate([piece[k] for piece in pieces]) for k in range(3))
+        frames, lengths, phone = (np.concatenate(column) for column in zip(*pieces, strict=True))
         position = np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)
         state = np.repeat(phone * STATES, lengths) + position * STATES // np.repeat(lengths, lengths)
         visits = np.repeat(np.bincount(phone, minlength=self.phones), STATES)
@@ -40,7 +40,7 @@ class PhoneHmms:
         counts = np.bincount(state, minlength=len(mean))
         sums = (_sums(frames, state, len(mean)) - counts[:, None] * mean) / deviation
         return {
-            "shift": adapt_means(np.zeros_like(sums), counts, sums)[None].astype(np.float32),
+            "shift": adapt_means(np.zeros_like(sums), counts.astype(float), sums)[None].astype(np.float32),
             "counts": counts[None].astype(np.float32),
             "sums": sums[None].astype(np.float32),
             "log_likelihood": np.array([likelihood]),

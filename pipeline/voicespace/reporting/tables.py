@@ -183,10 +183,11 @@ def experiment(result: xr.Dataset) -> Iterator[Table]:
 def tree_summary(result: xr.Dataset) -> str:
     flat = " and ".join(f"{kept.item():.0f}% with {kept.classes.item()} classes" for kept in result.flat_kept)
     levels = ", ".join(f"{kept:.0f}%" for kept in result.tree_kept.mean("split").values[:6])
+    leaves, depth = result.leaves.values.mean(), result.depth.values.mean()
     return (
-        f"The svqTree has {result.leaves.mean().item():,.0f} leaves at a mean depth of {result.depth.mean().item():.1f}. "
-        f"Both speakers are in {result.class_overlap.item():.0f}% of the joint classes. A flat pairing keeps "
-        f"{flat} of the DTW pairs; the tree keeps {levels} at depths 1 to 6."
+        f"The svqTree has {leaves:,.0f} leaves at a mean depth of {depth:.1f}. "
+        f"Both speakers are in {result.class_overlap.item():.0f}% of the joint classes. Of the DTW pairs, "
+        f"a flat pairing keeps {flat}; the tree keeps {levels} at depths 1 to 6."
     )
 
 

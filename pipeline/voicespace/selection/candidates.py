@@ -89,7 +89,8 @@ def judge(pool: Pool, lists: Sequence[Integers], random: Floats, floor: float) -
     reference, cost = map(
         np.array, zip(*(pool.references(m, members) for m in range(len(scale))), strict=True)
     )
-    overall = members[sum(s * pool.filled(m, np.s_[:, members]) for m, s in enumerate(scale)).argmin(axis=1)]
+    to_members = sum(s * pool.filled(m, np.s_[:, members]) for m, s in enumerate(scale))
+    overall = members[np.argmin(to_members, axis=1)]
     overall[members] = members
     sizes = np.array([np.bincount(row[row >= 0], minlength=speakers) for row in reference])
     usual = np.array([[pool.mean_distance(metric) or 1.0] for metric in range(len(scale))])

@@ -80,7 +80,8 @@ def average_linkage(distance: Floats, n: int) -> list[list[int]]:
     for i in range(len(distance)):
         distance[i, i:] = distance[i:, i] = (distance[i, i:] + distance[i:, i]) / 2
     np.fill_diagonal(distance, np.inf)
-    size, merges = np.ones(len(distance), np.float32), []
+    size = np.ones(len(distance), np.float32)
+    merges: list[tuple[float, int, int, int]] = []
     chain: list[int] = []
     while len(merges) < len(distance) - 1:
         chain = chain or [int(size.argmax())]

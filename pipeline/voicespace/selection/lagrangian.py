@@ -44,7 +44,7 @@ class Relaxation:
         self.share = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
 
     def ascend(self, target: Callable[[], float], step: float) -> Iterator[None]:
-        """Take a step for each item drawn, toward the `target` value, until the steps have shrunk to nothing."""
+        """Take a step toward `target` for each item drawn, until the steps have shrunk to nothing."""
         weight, (_, low, high) = self.rows.weight, self.constraints.groups
         rows = len(weight)
         # A price is in units of distance, and a toll in units of weighted distance.
@@ -101,7 +101,7 @@ class Relaxation:
 def _net_costs(
     order: Integers, cost: Floats, weight: Floats, prices: Floats, group: Integers, tolls: Floats
 ) -> tuple[Floats, Integers]:
-    """Each speaker's tolls less what they earn, and how many speakers are nearer to each row than its price."""
+    """Each speaker's tolls less their earnings, and how many are nearer to each row than its price."""
     net_cost, reach = np.zeros(order.shape[1]), np.empty(len(order), np.int64)
     for j in range(len(group)):
         for c in range(group.shape[1]):

@@ -97,7 +97,7 @@ class _Search:
         yield _Branch(bound, required, allowed & ~split, relaxation.best.multipliers)
 
     def _fix(self, relaxation: Relaxation) -> tuple[Mask, Mask]:
-        """Settle each speaker for whom the opposite of the relaxation's choice could not beat the best list."""
+        """Settle each speaker for whom reversing the relaxation's choice could not beat the best list."""
         best, required, allowed = relaxation.best, relaxation.required, relaxation.allowed
         chosen = np.isin(np.arange(len(allowed)), best.members)
         inside, outside = chosen & ~required, allowed & ~chosen

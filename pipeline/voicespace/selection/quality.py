@@ -51,13 +51,19 @@ class Pool:
 
     def stacked(self, scale: Floats) -> Rows:
         """Several metrics as one problem: their rows one under another, each metric's times its scale."""
-        order, cost = (array.reshape(-1, len(self.weight)) for array in self.sorted)
-        return Rows(order, cost, np.outer(scale, self.weight).ravel())
+        order, cost = self.sorted
+        return Rows(
+            order.reshape(-1, len(self.weight)),
+            cost.reshape(-1, len(self.weight)),
+            np.outer(scale, self.weight).ravel(),
+        )
 
     def combined(self, scale: Floats) -> Floats:
         """The scaled sum of the matrices, for the methods that need a square one."""
         total = np.zeros((len(self.weight),) * 2, np.float32)
-        for metric, first in ((m, k) for m in np.flatnonzero(scale) for k in range(0, len(total), _ROWS)):
+        for metric, first in (
+            (m, k) for m in np.flatnonzero(scale).tolist() for k in range(0, len(total), _ROWS)
+        ):
             rows = slice(first, first + _ROWS)
             total[rows] += scale[metric] * self.filled(metric, rows)
         return total

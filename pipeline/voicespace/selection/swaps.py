@@ -13,7 +13,7 @@ class Swapper:
         self._problem = (*rows, constraints.required, constraints.allowed, cell, *constraints.groups)
 
     def __call__(self, members: Integers) -> tuple[float, Integers]:
-        """A list that no one swap improves, and its cost: infinite if it could not be made to fit the quotas."""
+        """The cost, infinite if the quotas could not be met, of a list that no swap improves; and it."""
         members = members.astype(np.int64)
         return _interchange(members, *self._problem), members
 

@@ -67,8 +67,8 @@ def experiment(
     prompts = takes[0].prompt.tolist()
     if len(prompts) < _FEWEST_PROMPTS:
         raise InputError(
-            f"{source} and {target} share {len(prompts)} prompts, and an experiment needs {_FEWEST_PROMPTS} to "
-            "learn and score on. `voicespace train` needs none."
+            f"{source} and {target} share {len(prompts)} prompts, and an experiment needs {_FEWEST_PROMPTS} "
+            "to learn and score on. `voicespace train` needs none."
         )
     divisions = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
     frames = min(takes[0].speech.iloc[split.source].sum() for split in divisions)
@@ -82,8 +82,8 @@ def experiment(
             raise InputError(f"An experiment is scored on parallel sentences, but {doubt}. Check --pattern.")
         if (numbers := trials.split_sizes(len(prompts), disjoint)) != (trials.LEARNING, trials.TEST):
             job.notice(
-                f"With {len(prompts)} shared prompts, a split has {numbers[0]} to learn from and {numbers[1]} "
-                f"to test on, not the paper's {trials.LEARNING} and {trials.TEST}."
+                f"With {len(prompts)} shared prompts, a split has {numbers[0]} to learn from and "
+                f"{numbers[1]} to test on, not the paper's {trials.LEARNING} and {trials.TEST}."
             )
         spans = [spans_in(store, side) for store, side in zip(stores, takes, strict=True)]
         (aligned,) = job.parts("aligning", [partial(_align, stores, spans)])

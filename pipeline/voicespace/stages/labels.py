@@ -54,7 +54,7 @@ class Labelling:
             if not files and not any(utterance.text for utterance in corpus.utterances):
                 raise InputError("--align needs the prompts' texts. Give them with --prompts TABLE.")
             require("pocketsphinx", extra="align")
-        return cls(files, place and str(place), align, encoding) if files or align else None
+        return cls(files, str(place) if place else None, align, encoding) if files or align else None
 
 
 class _Place(NamedTuple):
@@ -135,7 +135,8 @@ def _carries(job: Job, features: Result, table: pd.DataFrame, origin: Mapping[st
     usable = table[(table.prompt != "") & (table.speech > 0) & (table.frames <= MAX_FRAMES)]
     carries = []
     for tier in _TIERS:
-        donors, takes = defaultdict(list), []
+        donors: defaultdict[str, list[_Place]] = defaultdict(list)
+        takes = []
         for k, prompt, start, frames in zip(
             usable.index, usable.prompt, usable.start, usable.frames, strict=True
         ):

@@ -140,10 +140,8 @@ def _named(given: Any, default: str) -> list[tuple[str, Any]]:
 def _rows(source: Any, where: str) -> LabelledRows:
     """Rows without labels are numbered from 0. Floats are not copied."""
     if is_path(source):
-        source = read_rows(locate(source))
-        return source._replace(
-            values=source.values if source.values.dtype.kind == "f" else source.values.astype(float)
-        )
+        rows = read_rows(locate(source))
+        return rows if rows.values.dtype.kind == "f" else rows._replace(values=rows.values.astype(float))
     try:
         values = np.asarray(source)
         values = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)

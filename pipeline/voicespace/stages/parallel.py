@@ -60,7 +60,8 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     takes = takes[takes.speaker.isin(sample)]
     prompts = [rows for rows in takes.groupby("prompt").groups.values() if len(rows) > 1]
     own = takes.groupby("speaker").groups
-    trials, cells = [], 0
+    trials: list[tuple[int, int, int]] = []
+    cells = 0
     while prompts and len(trials) < _TRIALS and (cells < _CELLS or len(trials) < 10):
         first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False).tolist()
         others = own[takes.speaker[second]].drop(second)

@@ -115,7 +115,7 @@ def _add_sounds(contents: Contents, workspace: Workspace, results: dict[str, Res
 
 
 def _voices(features: Result, clips: list[Clip], selection: xr.Dataset) -> dict[str, bytes]:
-    """A few seconds of each chosen speaker, the doubtful ones first: from a flagged take, if they have one."""
+    """A few seconds of each chosen speaker, the doubtful ones first, from a flagged take if there is one."""
     chosen = selection.isel(speaker=selection.selected.values)
     speakers = chosen.speaker.sortby(chosen.worth_a_listen == "").values[:_MOST_CLIPS]
     takes = (

@@ -42,7 +42,7 @@ def grouped(column: "pd.Series[Any]", edges: Sequence[float] | None = None) -> t
 def little_data(usable_frames: Integers) -> Floats:
     """Each speaker's data as a share of the median's, under the metric where it is least."""
     shares = [row / np.median(row[row > 0]) for row in usable_frames if (row > 0).any()]
-    return np.min([np.ones(usable_frames.shape[1]), *shares], axis=0)  # type: ignore[no-any-return]
+    return np.asarray(np.min([np.ones(usable_frames.shape[1]), *shares], axis=0))
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ def _holders(column: "pd.Series[Any]", value: str) -> Mask:
             raise InputError(f"--quota {column.name}: {value} is not a number, or a range such as 18..30.")
         return column.between(low, high).to_numpy()
     codes, names = grouped(column)
-    return codes == names.index(known(f"--quota {column.name}", [value], names)[0])  # type: ignore[no-any-return]
+    return np.asarray(codes == names.index(known(f"--quota {column.name}", [value], names)[0]))
 
 
 def _together(free: Constraints, rules: Sequence[Constraints]) -> Constraints:

@@ -219,9 +219,7 @@ class _Selection:
         if not (
             lists := {name: members for name, members in lists.items() if self.constraints.met_by(members)}
         ):
-            raise InputError(
-                f"No list from {some(methods)} meets the constraints. Use --method optimal, which keeps to them."
-            )
+            raise InputError(f"No list from {some(methods)} meets the constraints. Use --method optimal.")
         return lists, float(proposed.get("", {}).get("lower_bound", np.nan))
 
     def _doubts(self, judged: Arrays) -> list[str]:

@@ -44,7 +44,7 @@ def model_speakers(
     job: Job, metric: Metric, speakers: Sequence[str], voices: Voices, data: Integers
 ) -> Models:
     """`data` is how many frames each speaker has for this metric; those with none are not sampled."""
-    ranked = sorted(np.flatnonzero(data), key=lambda k: digest([job.recipe.seed, speakers[k]]))
+    ranked = sorted(np.flatnonzero(data).tolist(), key=lambda k: digest([job.recipe.seed, speakers[k]]))
     sample = replace(voices, plans=[voices.plans[k] for k in ranked[:_SAMPLE_SPEAKERS]])
     (background,) = job.parts(
         "background", [partial(metric.background, sample, stream(job.recipe.seed, job.recipe.name))]

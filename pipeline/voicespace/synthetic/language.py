@@ -50,7 +50,7 @@ Prompt = list[list[list[str]]]
 def prompt(seed: int, number: int) -> Prompt:
     """Three or four breath groups of five syllables: 160 groups in 45 prompts, as in Neologos."""
     rng = stream(seed, "prompt", number)
-    groups = []
+    groups: Prompt = []
     for _ in range((number + 1) * 160 // 45 - number * 160 // 45):
         # Every group has one of the cardinal vowels, so that even a short corpus has them all.
         vowels = [("AA", "IY", "UW")[len(groups) % 3], *rng.choice(list(VOWELS), 4).tolist()]

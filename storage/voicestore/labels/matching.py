@@ -28,7 +28,7 @@ class LabelSource:
 
 
 def label_files(folder: UPath | None, corpus_root: UPath, utterances: Sequence[Utterance]) -> list[str]:
-    """Those under `folder`, or else beside the audio, in a `lab` folder next to it, or at the corpus's top."""
+    """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at the corpus's top."""
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
         files = [str(folder)] if folder.is_file() else [f"{folder}/{name}" for name in walk(folder)]

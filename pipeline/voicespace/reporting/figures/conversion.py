@@ -14,7 +14,7 @@ _COLOURS = {"target": "#444444", "dtw": BLUE, "svqtree_t": ORANGE, "svqtree_c": 
 def trajectory(
     experiment: xr.Dataset, *, mapping: str = "dtw", coefficient: int = 1, ax: Axes | None = None
 ) -> Axes:
-    """The svqTree paper's Figures 2 and 3: a test sentence as the target said it, and as a mapping gives it."""
+    """The svqTree paper's Figures 2 and 3: a test sentence of the target's, beside the source's mapped."""
     ax = titled(ax, f"c{coefficient} under {mapping}", experiment, "speech frame")
     frames = experiment.trajectory.sel(coefficient=coefficient)
     ax.plot(frames.sel(space="target"), ":", color=_COLOURS["target"], label="target")
@@ -29,10 +29,10 @@ def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax = titled(ax, "RMS of each coefficient", experiment, "coefficient")
     for space, marker in (("target", "D"), ("dtw", "o"), ("svqtree_t", "s")):
         values = experiment.rms.sel(space=space).values
-        style = {"marker": marker, "markersize": 3, "linewidth": 1, "color": _COLOURS[space]}
+        means, margins = values.mean(axis=0), np.nan_to_num(margin(values))
         ax.errorbar(
-            experiment.coefficient, values.mean(axis=0), np.nan_to_num(margin(values)), label=space, **style
-        )  # type: ignore[arg-type]
+            experiment.coefficient, means, margins, label=space, marker=marker, ms=3, lw=1, c=_COLOURS[space]
+        )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(frameon=False, fontsize="small")
     return ax

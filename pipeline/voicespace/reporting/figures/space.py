@@ -27,9 +27,10 @@ def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None =
     lines = np.stack([points, points[reference]], axis=1)[reference >= 0]
     size, chosen = float(np.clip(2500 / len(points), 5, 22)), shown.selected.values
     ax.add_collection(LineCollection(list(lines), colors=GREY, linewidths=0.5, zorder=1))
-    ax.scatter(*points[~chosen].T, s=size, color=BLUE, linewidths=0, alpha=0.7, label="represented")
+    x, y = points.T
+    ax.scatter(x[~chosen], y[~chosen], s=size, color=BLUE, linewidths=0, alpha=0.7, label="represented")
     ax.scatter(
-        *points[chosen].T, s=2.5 * size, color=ORANGE, edgecolors="white", linewidths=0.5, label="chosen"
+        x[chosen], y[chosen], s=2.5 * size, color=ORANGE, edgecolors="white", linewidths=0.5, label="chosen"
     )
     for k in np.flatnonzero(chosen) if chosen.sum() <= _MOST_NAMES else []:
         ax.annotate(
@@ -75,4 +76,4 @@ def _sample(speakers: int) -> Integers:
 def _matrix(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
     matrix = distances.distance.sel(metric=metric, speaker=speakers, other=speakers).values
     matrix = np.nan_to_num(matrix, nan=np.nanmax(matrix))
-    return (matrix + matrix.T) / 2  # type: ignore[no-any-return]
+    return np.asarray((matrix + matrix.T) / 2)
