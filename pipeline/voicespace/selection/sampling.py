@@ -1,7 +1,8 @@
 """Random lists, uniform over those that the constraints allow.
 
 How many to take from each cell is drawn first, and then who. With one column or none that is exact.
-With several, the counts come from a Markov chain, and are uniform only in the long run.
+So it is with several that chance often meets. Otherwise the counts come from a Markov chain, and are
+uniform only in the long run.
 """
 
 import numpy as np
@@ -10,6 +11,9 @@ from scipy.special import gammaln, logsumexp
 from voicespace.acoustics.arrays import Floats, Integers, kernel, starts_of
 from voicespace.selection.constraints import Cells, Constraints
 
+_PILOT_DRAWS = 500
+# Rejection is used while a list that passes costs no more than this many cells' draws.
+_CELLS_A_LIST = 300
 _STEPS_A_DRAW = 64
 _BURN_IN_STEPS_A_CELL = 1000
 
@@ -21,12 +25,15 @@ def random_lists(constraints: Constraints, count: int, rng: np.random.Generator)
     lists = np.empty((count, constraints.n), np.int32)
     lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
     if cells.wanted:
-        if len(constraints.columns) > 1:
-            counts = _chain(
-                start.copy(), cells.size, cells.group, cells.low, cells.high, _moved(cells), count, rng
-            )
-        else:
+        if len(constraints.columns) <= 1:
             counts = _stratified(cells, count, rng)
+        elif len(_met_by_chance(cells, _PILOT_DRAWS, rng)) * _CELLS_A_LIST >= _PILOT_DRAWS * len(cells.size):
+            counts = _met_by_chance(cells, count, rng)
+            while len(counts) < count:
+                counts = np.concatenate([counts, _met_by_chance(cells, count, rng)])
+        else:
+            problem = cells.size, cells.group, cells.low, cells.high, _moved(cells)
+            counts = _chain(start.copy(), *problem, count, rng)
         _draw(counts, cells.speakers.astype(np.int32), starts_of(cells.size), cells.size, lists, rng)
     return lists
 
@@ -51,6 +58,13 @@ def _stratified(cells: Cells, count: int, rng: np.random.Generator) -> Integers:
             counts[rows, cell] = rng.choice(k, rows.sum(), p=np.exp(joint[total] - ways[total]))
         left -= counts[:, cell]
     return counts
+
+
+def _met_by_chance(cells: Cells, tries: int, rng: np.random.Generator) -> Integers:
+    """The counts of those unconstrained draws that happen to meet every quota."""
+    counts = rng.multivariate_hypergeometric(cells.size, cells.wanted, tries).astype(np.int16)
+    totals = counts @ np.eye(len(cells.low), dtype=np.float32)[cells.group].sum(axis=1)
+    return counts[np.all((cells.low <= totals) & (totals <= cells.high), axis=1)]
 
 
 def _moved(cells: Cells) -> Integers:

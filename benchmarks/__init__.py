@@ -1,0 +1,1 @@
+"""voicespace beside its peers, in one run."""

@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+
+import librosa
+import numpy as np
+import pytest
+import soundfile
+from scipy.spatial.distance import cdist
+
+from tests.support import ROOT
+from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.acoustics.mfcc import mfcc
+from voicespace.acoustics.warping import warping_path
+
+
+def by_librosa(x, y):
+    """librosa weighs the first cell 1, so its cost is added once more."""
+    cost = cdist(x, y)
+    total, path = librosa.sequence.dtw(C=cost, weights_mul=np.array([2.0, 1.0, 1.0]))
+    return (total[-1, -1] + cost[0, 0]) / (len(x) + len(y)), path[::-1]
+
+
+def by_definition(x, y):
+    total = np.full((len(x) + 1, len(y) + 1), np.inf)
+    total[0, 0] = 0
+    for (i, j), cost in np.ndenumerate(cdist(x, y)):
+        total[i + 1, j + 1] = min(total[i, j] + 2 * cost, total[i, j + 1] + cost, total[i + 1, j] + cost)
+    return total[-1, -1] / (len(x) + len(y))
+
+
+def takes(count, dims, seed=0, longest=24):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=(n, dims)).astype(np.float32) for n in rng.integers(1, longest, count)]
+
+
+@pytest.mark.parametrize("dims", [1, 2, 13, 40])
+def test_kernel_follows_the_definition(dims):
+    a, b = takes(5, dims), takes(19, dims, seed=1)
+    expected = [[by_definition(x, y) for y in b] for x in a]
+    np.testing.assert_allclose(dtw_costs(Takes.of(a), Takes.of(b)), expected, rtol=1e-5)
+
+
+def test_kernel_gives_an_exactly_symmetric_matrix_with_a_zero_diagonal():
+    both = Takes.of(takes(37, 13))
+    full = dtw_costs(both, both)
+    assert np.array_equal(full, full.T)
+    assert np.array_equal(full, dtw_costs(both))
+    assert not full.diagonal().any()
+
+
+def test_kernel_refuses_takes_that_it_would_read_past():
+    with pytest.raises(ValueError, match="equally many coefficients"):
+        dtw_costs(Takes.of(takes(2, 3)), Takes.of(takes(2, 4)))
+
+
+def test_agrees_with_librosa_on_real_speech(data):
+    files = sorted((data / "crema-d/audio").glob("*_IEO_*"))[:6]
+    said = [mfcc(*soundfile.read(file))[:, 1:] for file in files]
+    expected = [[by_librosa(x, y)[0] for y in said] for x in said]
+    np.testing.assert_allclose(dtw_costs(Takes.of(said)), expected, rtol=1e-4)
+
+
+def test_path_is_librosas():
+    rng = np.random.default_rng(2)
+    x, y = rng.normal(size=(40, 5)), rng.normal(size=(31, 5))
+    path = warping_path(x, y)
+    assert np.array_equal(np.column_stack([path.rows, path.columns]), by_librosa(x, y)[1])
+
+
+def test_mapping_takes_the_nearest_of_the_joined_frames():
+    path = warping_path(np.array([[0.0], [10.0]]), np.array([[0.4], [0.1], [0.3], [9.0], [10.2]]))
+    assert path.nearest().tolist() == [1, 4]
+
+
+@pytest.mark.slow
+def test_vector_kernels_pass_on_a_generic_processor(tmp_path):
+    files = [f"tests/voicespace/acoustics/test_{name}.py" for name in ("dtw", "gaussians")]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *files, "-k", "test_kernel"],
+        env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    assert list(tmp_path.rglob("*_align*.nbc"))

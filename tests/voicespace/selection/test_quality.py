@@ -1,0 +1,43 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import voicespace as vs
+from tests.support import euclidean
+from voicespace.selection.candidates import choose
+from voicespace.selection.quality import Pool
+
+
+def test_quality_is_equation_2():
+    rng = np.random.default_rng(0)
+    matrix, weight = rng.random((50, 50)), rng.random(50)
+    lists = np.array([rng.permutation(50)[:7] for _ in range(130)])
+    expected = [weight @ matrix[:, members].min(axis=1) for members in lists]
+    np.testing.assert_allclose(Pool([matrix], weight).quality(lists)[0], expected)
+
+
+def test_a_missing_distance_costs_twice_the_largest():
+    pool = Pool([np.array([[0, np.nan, 3], [np.nan, 0, 1], [3, 1, 0]])], np.ones(3))
+    assert pool.quality(np.array([[0]])) == 0 + 6 + 3
+    assert pool.references(0, np.array([0]))[0].tolist() == [0, -1, 0]
+
+
+def test_fom_and_z_score_agree_with_enumeration():
+    matrix = euclidean(14)
+    every = np.array([matrix[:, members].min(axis=1).sum() for members in itertools.combinations(range(14), 4)])
+    chosen = vs.select(matrix, 4)
+    for candidate in chosen.candidate.values:
+        one = chosen.sel(candidate=candidate).squeeze("metric")
+        quality = one.candidate_quality.item()
+        assert one.candidate_fom == pytest.approx(100 * np.mean(every > quality + 1e-9), abs=0.4)
+        assert one.candidate_z_score == pytest.approx((every.mean() - quality) / every.std(), abs=0.03)
+    assert chosen.quality.item() == pytest.approx(every.min())
+
+
+def test_the_final_list_has_the_best_mean_fom_above_the_floor():
+    fom = np.array([[100, 96, 96, 95], [94, 96, 96, 96.0]])
+    objective = np.array([1, 3, 2, 0.0])
+    assert choose(fom, objective, floor=95) == 2
+    assert choose(fom, objective, floor=90) == 0
+    assert choose(fom, objective, floor=99) == 0
