@@ -18,12 +18,19 @@ def centred_span(frames: Floats, speech: Mask) -> Floats:
 
 def correspond(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
     """The donor that aligns best, and its frame for each of the take's: -1 outside the speech span."""
-    own = centred_span(*take)
-    paths = [warping_path(own, centred_span(*donor)) for donor in donors]
+    own = _alignable(take)
+    paths = [warping_path(own, _alignable(donor)) for donor in donors]
     best = int(np.argmin([path.distances.mean() for path in paths]))
     frames = np.full(len(take[1]), -1)
     frames[speech_span(take[1])] = paths[best].nearest() + speech_span(donors[best][1]).start
     return best, frames
+
+
+def _alignable(take: Take) -> Floats:
+    """Cepstra with c0 and their slopes: loudness and change mark the edges of phones in any voice."""
+    frames = centred_span(*take)
+    padded = np.pad(frames, [(2, 2), (0, 0)], "edge")
+    return np.hstack([frames, (padded[4:] - padded[:-4]) / 2])
 
 
 def carry_phones(frames: Integers, phone: Integers, onset: Mask) -> tuple[Integers, Mask]:

@@ -93,9 +93,12 @@ def _takes(voice: Voice) -> Iterator[tuple[int, Floats]]:
 
 
 def _score(costs: Floats) -> float:
-    """The log of the median cost against the exemplars, of which the take itself may be one."""
+    """The log of the mean cost against the nearer half of the exemplars, whose voices are most alike.
+
+    The take itself may be one of them, at no cost.
+    """
     others = np.sort(costs[costs > 0])
-    return float(np.log(others[len(others) // 2])) if len(others) else 0.0
+    return float(np.log(others[: (len(others) + 1) // 2].mean())) if len(others) else 0.0
 
 
 def _unlike_their_units(takes: dict[int, Floats], background: Arrays) -> list[int]:

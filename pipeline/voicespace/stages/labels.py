@@ -161,7 +161,7 @@ def _finish(
     for each in labels.values():
         each["phone"] = np.array([*(ids[name] for name in each["names"]), -1], np.int16)[each["phone"]]
     places = sorted({place for carry in carries for place in (carry.take, *carry.donors)})
-    takes = {p: (mfcc(p.start, p.frames)[:, 1:], is_speech(p.start, p.frames)) for p in places}
+    takes = {p: (mfcc(p.start, p.frames), is_speech(p.start, p.frames)) for p in places}
     own = labels[chunk]
     groups, names = own["groups"].tolist(), own["group_names"].tolist()
     for tier, take, donors in carries:

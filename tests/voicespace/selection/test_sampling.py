@@ -13,9 +13,11 @@ REGION = proportional(np.array([0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0]), 4)
 OLD = Column(np.array([1, 0, 0, 0, 1, 0, 0, 1, 0, 1, 0]), np.array([0, 1]), np.array([4, 2]))
 
 
-@pytest.mark.parametrize("columns", [(), (REGION,), (SEX, REGION), (SEX, REGION, OLD)])
+@pytest.mark.parametrize(
+    ("columns", "by_chain"),
+    [((), False), ((REGION,), False), ((SEX, REGION, OLD), False), ((SEX, REGION), True), ((SEX, REGION, OLD), True)],
+)
 @pytest.mark.parametrize("fixed", [False, True])
-@pytest.mark.parametrize("by_chain", [False, True])
 def test_random_lists_are_uniform_over_the_feasible_ones(columns, fixed, by_chain, monkeypatch):
     speakers = np.arange(11)
     constraints = Constraints(4, (speakers == 1) & fixed, ~((speakers == 9) & fixed), columns)
@@ -27,9 +29,9 @@ def test_random_lists_are_uniform_over_the_feasible_ones(columns, fixed, by_chai
 
     feasible = set(filter(is_feasible, itertools.combinations(range(11), 4)))
     if by_chain:
-        monkeypatch.setattr(sampling, "_CELLS_A_LIST", 0)
         # The test assumes independent draws, which a chain gives only far apart.
-        lists = sampling.random_lists(constraints, 400_000, np.random.default_rng(0))[::100]
+        monkeypatch.setattr(sampling, "_CELLS_A_LIST", 0)
+        lists = sampling.random_lists(constraints, 1_000_000, np.random.default_rng(0))[::500]
     else:
         lists = sampling.random_lists(constraints, 50_000, np.random.default_rng(0))
     drawn = Counter(map(tuple, np.sort(lists).tolist()))

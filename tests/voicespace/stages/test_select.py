@@ -54,7 +54,7 @@ def test_matching_keeps_proportions_in_several_columns_and_bands():
 
 def test_quotas_include_and_exclude():
     best = select().selected.values
-    barred, needed = np.array(IDS)[best], np.array(IDS)[~best][-1]
+    barred, needed = np.array(IDS)[best], np.array(IDS)[~best & (TABLE.Age < 50)][-1]
     chosen = select(quotas={"sex": {"female": (5, 6)}, "Age": {"50..": 0}}, include=[needed], exclude=barred)
     table = TABLE[chosen.selected.values]
     assert 5 <= (table.Sex == "Female").sum() <= 6
@@ -130,9 +130,10 @@ def test_flagged_and_isolated_speakers_are_worth_a_listen(small, tmp_path):
     soundfile.write(file, np.clip(20 * soundfile.read(file)[0], -1, 1), 8000)
     vs.ingest(small, tmp_path / "w")
     vs.distances(tmp_path / "w")
-    chosen = vs.select(tmp_path / "w", 3, exclude=["s0003"], random_lists=10)
+    chosen = vs.select(tmp_path / "w", 3, include=["s0001", "s0002", "s0003"], random_lists=10)
+    assert chosen.overall_reference.values[3] == "s0002"
     alone = "stands only for themselves"
-    assert chosen.worth_a_listen.values.tolist() == ["", f"flagged: 1 clipping; {alone}", "", alone]
+    assert chosen.worth_a_listen.values.tolist() == [alone, "flagged: 1 clipping", alone, ""]
 
 
 def test_the_exported_table_keeps_a_formula_as_text(tmp_path):
