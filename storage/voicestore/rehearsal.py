@@ -1,4 +1,4 @@
-"""A workspace for a dry run: nothing is written, and what is not there yet is only named."""
+"""Workspaces for a dry run: nothing is written, and what is not there yet is only named."""
 
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -25,6 +25,13 @@ class _Promised(Result):
 
     @property
     def _group(self) -> NoReturn:
+        raise NotComputed
+
+
+class Unready(Workspace):
+    """A stage that is given this checks its options, and stops at its first look for a result."""
+
+    def pointed(self, name: str) -> NoReturn:
         raise NotComputed
 
 

@@ -103,7 +103,8 @@ class Workspace:
 
     def latest(self, kind: str) -> str:
         """The name of this kind that was last asked for."""
-        return max(self.names(kind), key=lambda name: self._read_pointer(name)["asked"], default=kind)
+        names = [name for name in self.names(kind) if name != kind]
+        return max(names, key=lambda name: self._read_pointer(name)["asked"], default=kind)
 
     def pointed(self, name: str) -> Result | None:
         """The result that a name points to, whatever its state."""

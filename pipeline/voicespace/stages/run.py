@@ -1,7 +1,7 @@
 """`run`: a whole study from one file, skipping what is done."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ from voicespace.stages.open_result import BUILT_IN_METRICS
 from voicespace.stages.options import counts, several
 from voicespace.stages.study import STAGES, Study, read_study, workspace_parameter
 from voicestore.files import PathLike, locate
-from voicestore.rehearsal import NotComputed, Rehearsal
+from voicestore.rehearsal import NotComputed, Rehearsal, Unready
 
 
 def run(study: PathLike, *, dry_run: bool = False) -> list[tuple[str, Any]] | pd.DataFrame:
@@ -28,12 +28,14 @@ def run(study: PathLike, *, dry_run: bool = False) -> list[tuple[str, Any]] | pd
 
 
 def perform(study: Study) -> Iterator[tuple[str, Any]]:
+    _check_options(study)
     for name, options in study.steps:
         yield name, _call(name, options, study.workspace)
 
 
 def rehearse(study: Study) -> pd.DataFrame:
     """The stages run as ever, on a workspace that only notes what they ask for."""
+    _check_options(study)
     workspace = Rehearsal(locate(study.workspace))
     done: dict[str, bool] = {}
     has_corpus = True
@@ -59,6 +61,14 @@ def rehearse(study: Study) -> pd.DataFrame:
     return pd.DataFrame(
         {"name": list(done), "state": ["done" if each else "to compute" for each in done.values()]}
     )
+
+
+def _check_options(study: Study) -> None:
+    """So that a mistake in the last table does not wait for hours of work on the first."""
+    for name, options in study.steps:
+        if name not in ("synth", "ingest", "report"):
+            with suppress(NotComputed):
+                _call(name, options, Unready(locate(study.workspace)))
 
 
 def _call(stage: str, options: dict[str, Any], workspace: PathLike) -> Any:

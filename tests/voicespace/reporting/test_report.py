@@ -22,6 +22,7 @@ def full(once, corpus):
         root = folder.with_name("hostile")
         for k in range(1, 9):
             shutil.copytree(corpus / f"s000{k}", root / (HOSTILE if k == 1 else f"s{k}"))
+        shutil.copy(corpus / "synthetic.json", root)
         (root / "s2" / f"{HOSTILE}.wav").touch()
         ids = [HOSTILE, *(f"s{k}" for k in range(2, 9))]
         pd.DataFrame({"speaker": ids, HOSTILE: [HOSTILE, "_x"] * 4}).to_csv(root / "speakers.csv", index=False)

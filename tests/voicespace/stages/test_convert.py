@@ -92,14 +92,15 @@ def test_training_on_too_little_or_unvoiced_speech(small, tmp_path):
 
 def test_bdl_converted_without_parallel_data_sounds_like_slt(data, tmp_path):
     bdl, slt = (sorted((data / f"arctic/cmu_us_{name}_arctic/wav").iterdir()) for name in ("bdl", "slt"))
-    for speaker, files in (("bdl", bdl[:30]), ("slt", slt[30:60])):
+    # From all over the corpus, since slt's pitch falls by an eighth from its start to its end.
+    for speaker, files in (("bdl", bdl[::10]), ("slt", slt[1::10])):
         (tmp_path / "corpus" / speaker).mkdir(parents=True)
         for file in files:
             (tmp_path / "corpus" / speaker / file.name).symlink_to(file)
     vs.ingest(tmp_path / "corpus", tmp_path / "w")
     model = vs.train(tmp_path / "w", source="bdl", target="slt")
-    written = map(Path, vs.convert(model, bdl[-5:], output=tmp_path / "out"))
-    converted, source, target = (analysed(files) for files in (written, bdl[-5:], slt[-5:]))
+    written = map(Path, vs.convert(model, bdl[2::60], output=tmp_path / "out"))
+    converted, source, target = (analysed(files) for files in (written, bdl[2::60], slt[2::60]))
     assert mcd(converted, target) < mcd(converted, source)
     assert converted.median_f0 == pytest.approx(target.median_f0, rel=0.1)
     assert mcd(target, target) == 0

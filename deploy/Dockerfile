@@ -1,0 +1,17 @@
+# From the root of a clone: docker build --file deploy/Dockerfile --tag voicespace .
+# The full image has the compiler that the vocoder needs; the slim one only runs.
+FROM python:3.12-bookworm AS build
+COPY pyproject.toml requirements.lock README.md LICENSE /source/
+COPY pipeline /source/pipeline
+COPY storage /source/storage
+RUN python -m venv /opt/voicespace \
+    && /opt/voicespace/bin/pip install --no-cache-dir --constraint /source/requirements.lock \
+        "/source[align,dashboard,s3,vocoder]"
+
+FROM python:3.12-slim-bookworm
+COPY --from=build /opt/voicespace /opt/voicespace
+RUN useradd --create-home --uid 1000 voicespace
+USER 1000
+ENV PATH=/opt/voicespace/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib
+WORKDIR /data
+CMD ["voicespace", "--help"]

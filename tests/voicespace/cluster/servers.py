@@ -1,0 +1,87 @@
+"""Real servers on loopback, each for the length of a block."""
+
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from tests.support import free_port, started, wait_for
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+SECRET = "a-secret-that-must-not-leak"
+
+
+def _dask(part, *arguments, before=(), **options):
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    return started(*before, sys.executable, "-m", "dask", part, *loopback, *arguments, **QUIET, **options)
+
+
+@contextmanager
+def scheduler(folder, *arguments, **options):
+    """Yields the scheduler's file."""
+    with _dask("scheduler", "--port", 0, "--scheduler-file", folder / "scheduler.json", *arguments, **options):
+        wait_for((folder / "scheduler.json").exists)
+        yield folder / "scheduler.json"
+
+
+def worker(scheduler_file, *arguments, **options):
+    return _dask("worker", "--scheduler-file", scheduler_file, "--nthreads", 1, "--no-nanny", *arguments, **options)
+
+
+@contextmanager
+def s3():
+    """Yields the environment in which to reach it, with a bucket called `bucket`."""
+    port = free_port()
+    endpoint = f"http://127.0.0.1:{port}"
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def make_bucket():
+        with suppress(OSError), direct.open(urllib.request.Request(f"{endpoint}/bucket", method="PUT")):
+            return True
+        time.sleep(0.1)
+
+    with started(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port, **QUIET):
+        wait_for(make_bucket)
+        yield {
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "no_proxy": "127.0.0.1",
+        }
+
+
+@contextmanager
+def slurm(folder):
+    """One node, in a network of its own. Yields the words to put before a command to run it there."""
+    for name in ("state", "spool"):
+        (folder / name).mkdir()
+    settings = (Path(__file__).parent / "slurm.conf").read_text().replace("FOLDER", str(folder))
+    (folder / "slurm.conf").write_text(settings)
+    (folder / "key").write_bytes(os.urandom(64))
+    (folder / "key").chmod(0o600)
+    network = "hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo"
+    munge = [f"--{option}={folder / option}" for option in ("socket", "pid-file", "seed-file")]
+    with ExitStack() as stack:
+        script = f"{network} && echo ready && exec sleep infinity"
+        holder = stack.enter_context(started("unshare", "-n", "-u", "sh", "-c", script, stdout=subprocess.PIPE))
+        assert holder.stdout.readline() == "ready\n"
+        inside = ["nsenter", "-t", str(holder.pid), "-n", "-u", "env", f"SLURM_CONF={folder}/slurm.conf"]
+        stack.enter_context(started(*inside, "munged", "-F", "-f", f"--key-file={folder}/key", *munge, **QUIET))
+        wait_for((folder / "socket").exists)
+        for daemon in ("slurmctld", "slurmd"):
+            stack.enter_context(started(*inside, daemon, "-D", **QUIET))
+
+        def ask(*command):
+            return subprocess.run([*inside, *command], capture_output=True, text=True).stdout
+
+        wait_for(lambda: "idle" in ask("sinfo"))
+        try:
+            yield inside
+        finally:
+            ask("scancel", "--user=root")
+            wait_for(lambda: not ask("squeue", "--noheader"))

@@ -1,0 +1,184 @@
+import json
+import os
+import shutil
+import subprocess
+import threading
+
+import psutil
+import pytest
+import trustme
+from distributed import Client
+
+import voicespace as vs
+from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, free_port, started, wait_for
+from tests.voicespace.cluster import servers
+from voicespace import cluster
+from voicestore import locks
+from voicestore.files import locate, walk
+
+slow = pytest.mark.slow
+needs_slurm = pytest.mark.skipif(
+    not shutil.which("slurmctld") or os.geteuid() != 0, reason="a one-node SLURM needs slurmctld, and root"
+)
+
+
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=slow), 2])
+def test_any_number_of_workers_gives_the_same_bits(study_file, assert_undisturbed, workers):
+    done = cli("run", study_file, "--workers", workers)
+    assert done.stdout.splitlines()[-1] == f"report: {study_file.parent}/work/report.html"
+    assert_undisturbed(study_file.parent / "work")
+
+
+def test_a_local_cluster_listens_on_loopback_alone():
+    with vs.connect(vs.Cluster(workers=1)):
+        (worker,) = cluster.run("", [os.getpid])
+        sockets = [s for pid in (os.getpid(), worker) for s in psutil.Process(pid).net_connections()]
+        assert worker != os.getpid()
+        assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_the_api_uses_the_callers_client():
+    with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+        assert cluster.run("", [os.getpid]) == list(client.run(os.getpid).values())
+    assert cluster.run("", [os.getpid]) == [os.getpid()]
+
+
+@slow
+def test_a_separate_scheduler_with_tls(study_file, assert_undisturbed, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    settings = {"REQUIRE_ENCRYPTION": "True", "DEFAULT_SCHEME": "tls", "TLS__CA_FILE": f"{tmp_path}/ca.pem"}
+    settings |= {f"TLS__{role}__CERT": f"{tmp_path}/own.pem" for role in ("SCHEDULER", "WORKER", "CLIENT")}
+    env = os.environ | {f"DASK_DISTRIBUTED__COMM__{name}": value for name, value in settings.items()}
+    with (
+        servers.scheduler(tmp_path, env=env) as file,
+        servers.worker(file, env=env),
+        servers.worker(file, env=env),
+    ):
+        address = json.loads(file.read_text())["address"]
+        assert address.startswith("tls://")
+        assert "TLS settings" in cli("run", study_file, "--scheduler", address, code=1).stderr
+        cli("run", study_file, "--scheduler", address, env=env)
+    assert_undisturbed(tmp_path / "work")
+
+
+@slow
+def test_a_cluster_that_cannot_do_the_work_says_why(small, tmp_path):
+    def refusal(file, timeout=60):
+        with pytest.raises(vs.ClusterError) as error, vs.connect(vs.Cluster(scheduler_file=str(file), worker_timeout=timeout)):
+            vs.ingest(small, tmp_path / "w")
+        return str(error.value)
+
+    assert "did not appear" in refusal(tmp_path / "none.json", 0.5)
+    (tmp_path / "old/voicespace").mkdir(parents=True)
+    (tmp_path / "old/voicespace/__init__.py").write_text("__version__ = '0.0.1'")
+    with servers.scheduler(tmp_path) as file:
+        assert "has had no workers for 2 s" in refusal(file, 2)
+        with servers.worker(file, env=os.environ | {"PYTHONPATH": str(tmp_path / "old")}):
+            assert "has voicespace 0.0.1, and this is" in refusal(file)
+    done = cli("ingest", small, tmp_path / "w", "--scheduler", f"127.0.0.1:{free_port()}", "--worker-timeout=1", code=1)
+    assert "Cannot reach the scheduler" in done.stderr
+
+
+@slow
+@pytest.mark.skipif(os.geteuid() != 0, reason="hiding a folder from a worker needs root")
+@pytest.mark.parametrize("hidden", ["w", "small"])
+def test_a_worker_that_cannot_see_the_files_is_named(small, tmp_path, hidden):
+    (tmp_path / "w").mkdir()
+    hide = ["unshare", "-m", "sh", "-c", f'mount -t tmpfs none {tmp_path / hidden} && exec "$@"', "-"]
+    with (
+        servers.scheduler(tmp_path) as file,
+        servers.worker(file, before=hide),
+        vs.connect(vs.Cluster(scheduler_file=str(file))),
+        pytest.raises(vs.ClusterError, match=f"The worker at .* cannot see {tmp_path / hidden}/"),
+    ):
+        vs.ingest(small, tmp_path / "w")
+
+
+@slow
+@needs_slurm
+def test_slurm_replaces_a_cancelled_job(study_file, assert_undisturbed, tmp_path_factory):
+    folder = study_file.parent
+    study_file.write_text(study_file.read_text() + '[cluster]\nkind = "slurm"\nworker_timeout = 90\n')
+    with (
+        servers.slurm(tmp_path_factory.mktemp("slurm")) as inside,
+        started(*inside, *VOICESPACE, "run", study_file, cwd=folder, stderr=subprocess.PIPE) as run,
+    ):
+        wait_for((folder / "work/current/labels.json").exists)
+        (job,) = subprocess.check_output([*inside, "squeue", "--noheader", "--format=%i"], text=True).split()
+        subprocess.check_call([*inside, "scancel", job])
+        assert run.wait(240) == 0, run.stderr.read()
+    assert len(list(folder.glob("slurm-*.out"))) == 2
+    assert_undisturbed(folder / "work")
+
+
+@slow
+@needs_slurm
+def test_the_sbatch_script_runs_a_study(study_file, assert_undisturbed, tmp_path_factory):
+    env = os.environ | {"PATH": f"{os.path.dirname(VOICESPACE[0])}:{os.environ['PATH']}"}
+    submit = ["sbatch", "--wait", "--cpus-per-task=2", "--mem=4G", ROOT / "deploy/study.sbatch", study_file]
+    with servers.slurm(tmp_path_factory.mktemp("slurm")) as inside:
+        subprocess.run([*inside, *submit], cwd=study_file.parent, env=env, check=True, timeout=240)
+    assert_undisturbed(study_file.parent / "work")
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with servers.s3() as environment, pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        yield locate("s3://bucket")
+        locate("s3://bucket").fs.clear_instance_cache()
+
+
+@slow
+def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
+    for file in walk(locate(small)):
+        for name in (file, file.replace(".wav", ".TextGrid")):
+            (bucket / "corpus" / name).write_bytes((corpus / name).read_bytes())
+    (tmp_path / "s.toml").write_text(
+        'workspace = "s3://bucket/work"\n[ingest]\ncorpus = "s3://bucket/corpus"\n[distances]\n[select]\nn = 2\n'
+    )
+    done = cli("run", tmp_path / "s.toml")
+    vs.ingest(small, tmp_path / "w", labels=corpus)
+    vs.distances(tmp_path / "w")
+    vs.select(tmp_path / "w", 2)
+    for name in ("features", "labels", "distances", "selection"):
+        ours, theirs = (vs.open_result(place, name) for place in (tmp_path / "w", "s3://bucket/work"))
+        assert_same_bits(ours, theirs, but=["audio_path", "audio_stamp"] * (name == "features"))
+    stored = b"".join((bucket / "work" / name).read_bytes() for name in walk(bucket / "work"))
+    assert b"audio/mpeg" in stored
+    assert servers.SECRET.encode() not in stored + done.stdout.encode() + done.stderr.encode()
+
+    (locate(vs.open_result("s3://bucket/work", "distances/cv").attrs["path"]) / "distance/c/0/0/0").unlink()
+    with pytest.raises(vs.DamagedResult):
+        vs.open_result("s3://bucket/work", "distances")
+    assert_same_bits(*(vs.distances(place, metrics="cv") for place in (tmp_path / "w", "s3://bucket/work")))
+    assert vs.clean("s3://bucket/work").state.tolist() == ["damaged"]
+
+
+@slow
+def test_a_lease_on_s3_is_held_by_one_run_and_expires_after_a_kill(bucket, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)
+    inside, overlaps = threading.Lock(), []
+
+    def hold():
+        with locks.hold(bucket / "lock"):
+            overlaps.append(not inside.acquire(blocking=False))
+            threading.Event().wait(2)
+            inside.release()
+
+    # What a killed run leaves: a lease that nobody renews.
+    (bucket / "lock/1").write_bytes(b"held")
+    runs = [threading.Thread(target=hold) for _ in range(3)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for run in runs:
+            step(run)
+    assert overlaps == [False] * 3
+
+
+def test_credentials_in_an_address_are_refused_and_not_repeated():
+    with pytest.raises(vs.InputError, match="may not hold credentials") as error:
+        vs.status(f"s3://key:{servers.SECRET}@bucket/work")
+    assert servers.SECRET not in str(error.value)

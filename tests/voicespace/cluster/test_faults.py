@@ -1,0 +1,143 @@
+"""Each fault ends in the bits of an undisturbed run, or in a clear error with every result intact."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import voicespace as vs
+from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, flip_a_bit, snapshot, started, wait_for
+from voicespace.stages import tiles
+
+slow = pytest.mark.slow
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a file system needs root")
+PIPES = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+
+
+def until_begun(run, workspace, pattern):
+    """Stop a run's processes as soon as it has written a file like this."""
+    file = wait_for(lambda: next(workspace.glob(pattern), None) or run.poll() is not None)
+    assert isinstance(file, Path), run.stderr.read()
+    os.killpg(run.pid, signal.SIGSTOP)
+    return file
+
+
+@slow
+def test_the_client_killed_in_each_stage(study_file, assert_undisturbed):
+    work = study_file.parent / "work"
+    for kind, pattern in (
+        ("features", "results/features-*/mfcc/c/*/0"),
+        ("labels", "scratch/labels-*/*.part"),
+        ("distances", "scratch/distances-*/models-*.part"),
+        ("selection", "scratch/selection-*/*.part"),
+        ("experiment", "scratch/experiment-*/splits-*.part"),
+    ):
+        with started(*VOICESPACE, "run", study_file, "--workers=1", **PIPES) as run:
+            until_begun(run, work, pattern)
+        states = vs.status(work)
+        assert states[states.state != "current"][["name", "state"]].values.tolist() == [[kind, "unfinished"]]
+    cli("run", study_file)
+    assert_undisturbed(work)
+    assert not list(work.glob("scratch/*")) + list(work.glob("results/**/*.partial"))
+
+
+def test_after_kill_9_only_the_missing_and_damaged_tiles_are_computed(corpus, study, tmp_path, monkeypatch):
+    vs.ingest(corpus, tmp_path)
+    with started(*VOICESPACE, "distances", tmp_path, "--metric=dtw", "--workers=1", **PIPES) as run:
+        store = until_begun(run, tmp_path, "results/distances-*/shared_units/c/2/1").parents[3]
+    with pytest.raises(FileNotFoundError):
+        xr.open_zarr(store)
+    with pytest.raises(vs.InputError, match="no distances yet"):
+        vs.open_result(tmp_path, "distances")
+    flip_a_bit(store / "distance/c/0/1/0")
+    (store / "distance/c/0/0/2").unlink()
+    diagonal = sum((store / f"shared_units/c/{k}/{k}").exists() for k in range(3))
+    computed, tile = [], tiles._tile
+    monkeypatch.setattr(tiles, "_tile", lambda *arguments: computed.append(1) or tile(*arguments))
+    assert_same_bits(vs.distances(tmp_path, metrics="dtw"), vs.open_result(study, "distances/dtw"))
+    assert len(computed) == 2 + 3 - diagonal
+
+
+@slow
+def test_a_worker_killed(study_file, assert_undisturbed):
+    work = study_file.parent / "work"
+    with started(*VOICESPACE, "run", study_file, "--workers=2", **PIPES) as run:
+        until_begun(run, work, "scratch/distances-*/background-0.part")
+        workers = [child for child in run.children() if "spawn_main" in " ".join(child.cmdline())]
+        assert len(workers) == 2
+        workers[0].kill()
+        os.killpg(run.pid, signal.SIGCONT)
+        assert run.wait(240) == 0, run.stderr.read()
+    assert_undisturbed(work)
+
+
+@slow
+def test_ctrl_c_stops_everything_quietly(study_file, assert_undisturbed):
+    work = study_file.parent / "work"
+    with started(*VOICESPACE, "run", study_file, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL), **PIPES) as run:
+        until_begun(run, work, "scratch/distances-*/background-0.part")
+        children = run.children(recursive=True)
+        for number in (signal.SIGINT, signal.SIGCONT):
+            os.killpg(run.pid, number)
+        assert "Traceback" not in run.communicate(timeout=60)[1]
+        assert run.returncode == 130
+        wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 10)
+    vs.run(study_file)
+    assert_undisturbed(work)
+
+
+@slow
+def test_two_runs_at_once(study_file, assert_undisturbed):
+    command = [*VOICESPACE, "run", study_file, "--workers=1"]
+    with started(*command, **PIPES) as first:
+        until_begun(first, study_file.parent / "work", "scratch/features-*/*.part")
+        with started(*command, **PIPES) as second:
+            assert "Another run holds features-" in second.stderr.readline()
+            os.killpg(first.pid, signal.SIGCONT)
+            log = first.communicate(timeout=240)[1] + second.communicate(timeout=240)[1]
+    assert (first.returncode, second.returncode) == (0, 0), log
+    assert log.count("distances/dtw: tiles:") == 1
+    assert_undisturbed(study_file.parent / "work")
+
+
+@slow
+@needs_root
+def test_a_full_disk(study_file, assert_undisturbed):
+    (work := study_file.parent / "work").mkdir()
+    script = f"mount -t tmpfs -o size=8m none {work} && echo ready && exec sleep infinity"
+    with started("unshare", "-m", "sh", "-c", script, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == "ready\n"
+        inside = ["nsenter", "-t", str(holder.pid), "-m"]
+        full = subprocess.run([*inside, *VOICESPACE, "run", study_file], capture_output=True, text=True)
+        assert full.returncode == 1
+        assert "Traceback" not in full.stderr
+        assert "No space left on device" in full.stderr.splitlines()[-1]
+        subprocess.check_call([*inside, "cp", "-a", work, work.with_name("larger")])
+    work.rmdir()
+    work.with_name("larger").rename(work)
+    assert_undisturbed(work, ["features", "labels"])
+    vs.run(study_file)
+    assert_undisturbed(work)
+
+
+@slow
+@needs_root
+def test_a_read_only_installation(small, tmp_path):
+    for package in ("pipeline/voicespace", "storage/voicestore"):
+        target = tmp_path / "site" / Path(package).name
+        shutil.copytree(ROOT / package, target, ignore=shutil.ignore_patterns("__pycache__"))
+    site, before = tmp_path / "site", snapshot(tmp_path / "site")
+    env = os.environ | {"PYTHONPATH": str(site), "HOME": str(site), "XDG_CACHE_HOME": str(site)}
+    env.pop("NUMBA_CACHE_DIR", None)
+    script = "import sys, voicespace as vs; vs.ingest(*sys.argv[1:]); vs.distances(sys.argv[2]); print(vs.__file__)"
+    read_only = ["unshare", "-m", "sh", "-c", f'mount --bind -o ro {site} {site} && exec "$@"', "-"]
+    used = subprocess.check_output([*read_only, sys.executable, "-c", script, small, tmp_path / "a"], env=env)
+    assert used.decode().startswith(str(site))
+    assert snapshot(site) == before
+    vs.ingest(small, tmp_path / "b")
+    assert_same_bits(vs.open_result(tmp_path / "a", "distances"), vs.distances(tmp_path / "b"))
