@@ -12,7 +12,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from voicestore.errors import DamagedResult
-from voicestore.files import is_local
+from voicestore.files import fetch, is_local
 
 ChunkIndex = tuple[int, ...]
 
@@ -30,7 +30,7 @@ def is_intact(data: bytes) -> bool:
 def holds_intact(path: UPath) -> bool:
     """Whether a file exists and passes its checksum."""
     try:
-        return is_intact(path.read_bytes())
+        return is_intact(fetch(path))
     except FileNotFoundError:
         return False
 

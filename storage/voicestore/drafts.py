@@ -17,7 +17,7 @@ from zarr.storage import MemoryStore
 
 from voicestore.chunks import ChunkIndex, checksum, chunk_key, chunk_keys, holds_intact, is_intact, zarr_store
 from voicestore.errors import DamagedResult
-from voicestore.files import is_local, sync, write_atomically
+from voicestore.files import fetch, is_local, sync, write_atomically
 from voicestore.results import ROOT, Result, digest
 from voicestore.schema import Variable
 
@@ -44,7 +44,7 @@ class Part:
         write_atomically(self.path, data + checksum(data))
 
     def load(self, only: Collection[str] | None = None) -> Arrays:
-        data = self.path.read_bytes() if self.path.exists() else b""
+        data = fetch(self.path) if self.path.exists() else b""
         if not is_intact(data):
             raise DamagedResult(f"{self.path} was damaged during the run. Run the command again.")
         buffer = io.BytesIO(data)
@@ -94,7 +94,7 @@ class Draft:
         for name, values in dataset.variables.items():
             self._write_whole(str(name), values)
         names = sorted([*declared, *map(str, dataset.variables)])
-        arrays = {name: json.loads((self.path / name / ROOT).read_bytes()) for name in names}
+        arrays = {name: json.loads(fetch(self.path / name / ROOT)) for name in names}
         for key in chunk_keys(arrays):
             if not holds_intact(self.path / key):
                 raise DamagedResult(f"{self.path / key} was damaged during the run. Run the command again.")

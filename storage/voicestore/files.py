@@ -61,7 +61,12 @@ def read_bytes(path: UPath) -> bytes:
     """A user's file."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
-    return path.read_bytes()
+    return fetch(path)
+
+
+def fetch(path: UPath) -> bytes:
+    """A file in one request. On S3 `read_bytes` makes two, and fails if the file is replaced between them."""
+    return bytes(path.fs.cat_file(path.path))
 
 
 def write_atomically(path: UPath, data: bytes, *, durable: bool = False) -> None:

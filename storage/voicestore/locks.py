@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 import filelock
 from upath import UPath
 
-from voicestore.files import is_local
+from voicestore.files import fetch, is_local
 
 log = logging.getLogger("voicespace")
 
@@ -76,7 +76,7 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
     seen, since = None, time.monotonic()
     while True:
         number = max((int(name.rpartition("/")[2]) for name in folder.fs.find(folder.path)), default=0)
-        state = (folder / str(number)).read_bytes() if number else _RELEASED
+        state = fetch(folder / str(number)) if number else _RELEASED
         if state not in (seen, _RELEASED):
             if seen is None:
                 _announce(folder)

@@ -14,6 +14,7 @@ from upath import UPath
 
 from voicestore.chunks import CheckedStore, chunk_keys, damaged, holds_intact, zarr_store
 from voicestore.errors import InputError
+from voicestore.files import fetch
 from voicestore.version import FORMAT
 
 ROOT = "zarr.json"
@@ -43,7 +44,7 @@ class Result:
     @cached_property
     def _root(self) -> dict[str, Any]:
         try:
-            root: dict[str, Any] = json.loads((self.path / ROOT).read_bytes())
+            root: dict[str, Any] = json.loads(fetch(self.path / ROOT))
             stated = root["attributes"].pop("checksum")
         except FileNotFoundError:
             raise damaged(self.path, f"{ROOT} is missing") from None
@@ -70,7 +71,7 @@ class Result:
         whole = whole or sum(info["size"] for info in listing.values()) <= _CHECKED_WHOLE_BYTES
         for name, metadata in arrays.items():
             file = self.path / name / ROOT
-            if file.path not in listing or file.read_bytes() != json.dumps(metadata).encode():
+            if file.path not in listing or fetch(file) != json.dumps(metadata).encode():
                 raise damaged(self.path, f"{name}/{ROOT} is missing or altered")
         for key in chunk_keys(arrays):
             if f"{self.path.path}/{key}" not in listing:

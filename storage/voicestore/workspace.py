@@ -15,7 +15,7 @@ from voicestore import locks
 from voicestore.chunks import damaged
 from voicestore.drafts import Draft
 from voicestore.errors import InputError, StaleResult, some
-from voicestore.files import PathLike, is_litter, is_local, locate, stamps, write_atomically
+from voicestore.files import PathLike, fetch, is_litter, is_local, locate, stamps, walk, write_atomically
 from voicestore.results import Result
 from voicestore.version import FORMAT
 
@@ -80,7 +80,12 @@ class Workspace:
         aside = self.root / "damaged" / f"{result.path.stem}.{time.time_ns()}.zarr"
         if is_local(aside):
             aside.parent.mkdir(exist_ok=True)
-        result.path.fs.mv(result.path.path, aside.path, recursive=True)
+            result.path.rename(aside)
+            return aside
+        # The root goes first, so that what an interruption leaves behind is a draft.
+        for file in sorted(walk(result.path), key=lambda file: file.count("/")):
+            aside.fs.cp_file((result.path / file).path, (aside / file).path)
+            aside.fs.rm_file((result.path / file).path)
         return aside
 
     def point(self, name: str, result: Result) -> None:
@@ -166,7 +171,7 @@ class Workspace:
 
     def _read_pointer(self, name: str) -> dict[str, Any]:
         with suppress(ValueError, KeyError, TypeError):
-            pointer = json.loads(self._pointer(name).read_bytes())
+            pointer = json.loads(fetch(self._pointer(name)))
             if _STORE.fullmatch(pointer["store"]):
                 return {"store": pointer["store"], "asked": int(pointer["asked"])}
         raise damaged(self._pointer(name), "it names no result")

@@ -1,5 +1,6 @@
 """Get a Dask client: a local cluster, an existing scheduler, or SLURM jobs."""
 
+import gc
 import importlib.util
 import logging
 import os
@@ -24,6 +25,7 @@ WORKER_TIMEOUT = 60.0
 
 # Dask's default makes glibc return every large array to the system, and fault it in again.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,7 @@ def _local(workers: int | None) -> Iterator[Any]:
             # Tasks hand nothing back that could be spilled, so a limit could only pause them for good.
             memory_limit=0,
             silence_logs=logging.CRITICAL,
+            preload=[_LEAVE_CTRL_C_TO_THE_CLIENT],
         ) as cluster,
     ):
         yield cluster
@@ -136,10 +139,13 @@ def _join(cluster: Cluster) -> Client:
         timeout = min(cluster.patience, 20)
         return Client(cluster.scheduler, scheduler_file=file, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise ClusterError(
-            f"Cannot reach the scheduler at {cluster.scheduler or file}: {error}. "
-            "Check that it is running, its address, and Dask's TLS settings."
-        ) from error
+        cause = str(error)
+    # A client that failed to start and is collected only at exit keeps the process waiting.
+    gc.collect()
+    raise ClusterError(
+        f"Cannot reach the scheduler at {cluster.scheduler or file}: {cause}. "
+        "Check that it is running, its address, and Dask's TLS settings."
+    )
 
 
 @contextmanager

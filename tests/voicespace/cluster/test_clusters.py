@@ -129,7 +129,6 @@ def bucket():
         for name, value in environment.items():
             patch.setenv(name, value)
         yield locate("s3://bucket")
-        locate("s3://bucket").fs.clear_instance_cache()
 
 
 @slow
@@ -149,6 +148,7 @@ def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
         assert_same_bits(ours, theirs, but=["audio_path", "audio_stamp"] * (name == "features"))
     stored = b"".join((bucket / "work" / name).read_bytes() for name in walk(bucket / "work"))
     assert b"audio/mpeg" in stored
+    assert "Unclosed" not in done.stderr
     assert servers.SECRET.encode() not in stored + done.stdout.encode() + done.stderr.encode()
 
     (locate(vs.open_result("s3://bucket/work", "distances/cv").attrs["path"]) / "distance/c/0/0/0").unlink()
