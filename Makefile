@@ -1,10 +1,11 @@
 # Each target installs what it needs into .venv, at the versions of requirements.lock.
 PYTHON ?= python3
+WHEEL_PYTHON ?= $(PYTHON)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test test-slow lint benchmark lock
+.PHONY: demo test test-slow test-wheel lint benchmark docs lock
 
 demo: $(VENV)/core
 	$(BIN)/voicespace demo
@@ -15,6 +16,9 @@ test: $(VENV)/dev
 test-slow: $(VENV)/dev
 	$(BIN)/pytest -n 2 -m slow
 
+test-wheel: $(BIN)/uv
+	.ci/wheel $(BIN)/uv $(WHEEL_PYTHON)
+
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,6 +27,9 @@ lint: $(VENV)/dev
 
 benchmark: $(VENV)/dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: $(VENV)/core
+	$(BIN)/python docs/variables.py
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

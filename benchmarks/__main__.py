@@ -9,7 +9,8 @@ from benchmarks import arctic, conversion, crema, kernels, selection, study
 from voicespace.cluster import one_blas_thread
 
 BENCHMARKS = {
-    module.__name__.partition(".")[2]: module for module in (kernels, crema, selection, study, arctic, conversion)
+    module.__name__.partition(".")[2]: module
+    for module in (kernels, crema, selection, study, arctic, conversion)
 }
 
 

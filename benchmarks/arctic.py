@@ -45,7 +45,9 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     yield Row("voicespace ingest and experiment, 16 splits", ours, "s")
     yield Row("The glued experiment on two processes, from 2 of the 16 splits", features + 8 * two, "s")
     yield Row("  against voicespace", (features + 8 * two) / ours, "×", least=3)
-    mine = vs.open_result(scratch, "experiment").conversion_error.sel(split=[0, 1], components=16, normalisation="dtw")
+    mine = vs.open_result(scratch, "experiment").conversion_error.sel(
+        split=[0, 1], components=16, normalisation="dtw"
+    )
     for pairing in ("dtw", "svqtree_t"):
         theirs = np.mean([error[pairing, 16] for error in errors])
         yield Row(f"  its Table 2 for {pairing}, over ours", theirs / mine.sel(pairing=pairing).mean().item())
@@ -107,7 +109,9 @@ def _tree(x: Floats, y: Floats) -> Callable[[Floats], Floats]:
 def _two_means(frames: Floats) -> KMeans:
     centred = frames - frames.mean(axis=0)
     side = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
-    return KMeans(2, init=np.array([frames[side].mean(axis=0), frames[~side].mean(axis=0)]), n_init=1).fit(frames)
+    return KMeans(2, init=np.array([frames[side].mean(axis=0), frames[~side].mean(axis=0)]), n_init=1).fit(
+        frames
+    )
 
 
 def _in_leaf(centroid: Floats, y: Floats, frames: Floats) -> Floats:

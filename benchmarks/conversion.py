@@ -19,7 +19,12 @@ from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.world import DECIBELS
 from voicespace.conversion.scores import distortion
 
-_PAIRS = [("arctic", "bdl", "slt"), ("arctic", "slt", "bdl"), ("vcc2016", "SM1", "TM1"), ("vcc2016", "TM1", "SM1")]
+_PAIRS = [
+    ("arctic", "bdl", "slt"),
+    ("arctic", "slt", "bdl"),
+    ("vcc2016", "SM1", "TM1"),
+    ("vcc2016", "TM1", "SM1"),
+]
 _TRAIN = """
 import sys, time, voicespace as vs
 vs.train(sys.argv[1], source="s0001", target="s0002", pairing="svqtree_t", components=1)
@@ -51,14 +56,18 @@ def _pairings(scratch: Path) -> Iterator[Row]:
         if source in ("bdl", "SM1"):
             ours = result.distortion.sel(split=0, pairing="dtw_iterated").item()
             theirs = _nnmnkwii(*(_sentences(work, speaker, result) for speaker in (source, target)))
-            yield Row("  dtw_iterated, above nnmnkwii's, on the first split", 100 * (ours / theirs - 1), "%", most=2)
+            yield Row(
+                "  dtw_iterated, above nnmnkwii's, on the first split", 100 * (ours / theirs - 1), "%", most=2
+            )
     yield Row("context, above dtw_iterated, on average", float(np.mean(behind)), "%", most=3)
 
 
 def _sentences(work: Path, speaker: str, experiment: xr.Dataset) -> list[list[Floats]]:
     """The first split's parallel learning sentences, and its test sentences."""
     world = vs.open_result(work, f"world/{speaker}").load()
-    spans = zip(world.utterance_prompt.values, world.frame_start.values, world.frame_count.values, strict=True)
+    spans = zip(
+        world.utterance_prompt.values, world.frame_start.values, world.frame_count.values, strict=True
+    )
     frames = {
         prompt: world.mcep.values[k : k + n][world.is_speech.values[k : k + n], 1:].astype(np.float64)
         for prompt, k, n in spans
@@ -70,7 +79,9 @@ def _sentences(work: Path, speaker: str, experiment: xr.Dataset) -> list[list[Fl
 def _nnmnkwii(source: list[list[Floats]], target: list[list[Floats]]) -> float:
     """Three rounds of its aligner, and its frame-by-frame conversion with 16 components."""
     longest = 2 * max(map(len, source[0] + target[0]))
-    x, y = (np.array([np.pad(s, [(0, longest - len(s)), (0, 0)]) for s in side[0]]) for side in (source, target))
+    x, y = (
+        np.array([np.pad(s, [(0, longest - len(s)), (0, 0)]) for s in side[0]]) for side in (source, target)
+    )
     np.random.seed(0)  # noqa: NPY002  (its mixtures take no seed of their own)
     with warnings.catch_warnings(action="ignore"):
         aligned = IterativeDTWAligner(n_iter=3, n_components_gmm=16).transform((x, y))
@@ -103,7 +114,9 @@ def _scaling(scratch: Path, corpora: Path) -> Iterator[Row]:
             vs.synth(corpora / f"pair-{prompts}", speakers=2, prompts=prompts)
             vs.ingest(corpora / f"pair-{prompts}", scratch / f"pair-work-{prompts}")
     for pairing in ("context", "dtw_iterated"):
-        short, long = (watched("-c", _TRAIN, scratch / f"pair-work-{prompts}", pairing) for prompts in (115, 1150))
+        short, long = (
+            watched("-c", _TRAIN, scratch / f"pair-work-{prompts}", pairing) for prompts in (115, 1150)
+        )
         yield Row(f"Training with {pairing} on an hour a speaker", float(long.output), "s")
         yield Row("  against six minutes", float(long.output) / float(short.output), "×", most=15)
         yield Row("  peak memory", long.client, "GB", most=2)

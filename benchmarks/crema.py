@@ -20,7 +20,9 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     features = ingest(DATA / "crema-d-labels")
     whole, chosen = vs.distances(scratch / "work").load(), vs.select(scratch / "work", 18)
     prompts = sorted(set(features.utterance_prompt.values))
-    first, second = (vs.distances(scratch / "work", prompts=half).load() for half in (prompts[:6], prompts[6:]))
+    first, second = (
+        vs.distances(scratch / "work", prompts=half).load() for half in (prompts[:6], prompts[6:])
+    )
     for metric in whole.metric.values:
         nearest = (whole.distance.sel(metric=metric) + np.diag(np.full(91, np.inf))).argmin("other").values
         same = 100 * np.mean(whole.Sex.values[nearest] == whole.Sex.values)
@@ -29,7 +31,9 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         members = first.speaker.values[vs.select(first, 18, metrics=metric).selected.values]
         random = vs.select(second, 18, metrics=metric).random_quality
         quality = second.distance.sel(metric=metric, other=members).min("other").sum()
-        yield Row("  FOM of 18 chosen on six prompts, on the other six", 100 * float((random > quality).mean()), "%")
+        yield Row(
+            "  FOM of 18 chosen on six prompts, on the other six", 100 * float((random > quality).mean()), "%"
+        )
         yield Row("  FOM of the list chosen on all four metrics", chosen.fom.sel(metric=metric).item(), "%")
     yield Row("Takes that dtw sets aside", 100 * whole.sizes["set_aside"] / features.sizes["utterance"], "%")
     yield Row("gmm's Monte-Carlo standard error", whole.standard_error.item(), "%", most=2)
@@ -39,7 +43,11 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         (scratch / "one" / file.name).symlink_to(file)
     ingest(scratch / "one")
     carried = vs.distances(scratch / "work", metrics="cv")
-    yield Row("Spearman, cv from the first speaker's labels against all", _spearman(carried, whole, "cv"), least=0.85)
+    yield Row(
+        "Spearman, cv from the first speaker's labels against all",
+        _spearman(carried, whole, "cv"),
+        least=0.85,
+    )
 
 
 def _spearman(a: xr.Dataset, b: xr.Dataset, metric: str) -> float:

@@ -69,4 +69,6 @@ def _fom(rng: np.random.Generator) -> Iterator[Row]:
         lambda: [matrix[members].min(0).sum() for members in lists],
         rounds=3,
     )
-    yield Row("FOM, 20,000 lists at 200 of 1000, sorting included, against NumPy", theirs / ours, "×", least=5)
+    yield Row(
+        "FOM, 20,000 lists at 200 of 1000, sorting included, against NumPy", theirs / ours, "×", least=5
+    )

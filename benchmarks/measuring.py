@@ -23,10 +23,14 @@ class Row(NamedTuple):
 
     @property
     def is_met(self) -> bool:
-        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
+        return (self.least is None or self.value >= self.least) and (
+            self.most is None or self.value <= self.most
+        )
 
     def __str__(self) -> str:
-        bounds = [f"{sign} {bound:g}" for sign, bound in (("≥", self.least), ("≤", self.most)) if bound is not None]
+        bounds = [
+            f"{sign} {bound:g}" for sign, bound in (("≥", self.least), ("≤", self.most)) if bound is not None
+        ]
         target = f"(target {' and '.join(bounds)}{'' if self.is_met else ': MISSED'})" if bounds else ""
         return f"{self.what:84}{self.value:10.4g} {self.unit:8}{target}"
 
@@ -39,7 +43,9 @@ def seconds(call: Callable[[], object]) -> float:
 
 def race(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
     """Each call's best time. They take turns, so that a slow spell of the machine falls on all."""
-    return [min(times) for times in zip(*([seconds(call) for call in calls] for _ in range(rounds)), strict=True)]
+    return [
+        min(times) for times in zip(*([seconds(call) for call in calls] for _ in range(rounds)), strict=True)
+    ]
 
 
 class Watched(NamedTuple):

@@ -39,5 +39,7 @@ def gmm_convert(mixture: Any, frames: Floats) -> Floats:
     scores, expected = [], []
     for weight, mean, covariance in zip(mixture.weights_, mixture.means_, mixture.covariances_, strict=True):
         scores.append(np.log(weight) + multivariate_normal(mean[:d], covariance[:d, :d]).logpdf(frames))
-        expected.append(mean[d:] + (frames - mean[:d]) @ np.linalg.solve(covariance[:d, :d], covariance[:d, d:]))
+        expected.append(
+            mean[d:] + (frames - mean[:d]) @ np.linalg.solve(covariance[:d, :d], covariance[:d, d:])
+        )
     return np.einsum("ki,kid->id", softmax(scores, axis=0), expected)

@@ -43,7 +43,12 @@ def against_fasterpam(name: str, matrix: Floats) -> Iterator[Row]:
     ours = seconds(lambda: vs.select(matrix, 200))
     theirs = seconds(lambda: peer.extend(_fasterpam(matrix, 200, range(300), threads=-1)))
     yield Row(f"200 of 1000, {name}: certified gap", chosen.gap.item(), "%", most=0.5)
-    yield Row("  best of ten FasterPAM starts, above ours", 100 * (min(peer[:10]) / chosen.objective.item() - 1), "%", 0)
+    yield Row(
+        "  best of ten FasterPAM starts, above ours",
+        100 * (min(peer[:10]) / chosen.objective.item() - 1),
+        "%",
+        0,
+    )
     yield Row("  time of select", ours, "s")
     yield Row("  as a share of 300 FasterPAM starts", ours / theirs, most=1)
 
@@ -67,9 +72,21 @@ def _proven() -> Iterator[Row]:
 
 def _constrained(matrix: Floats, rng: np.random.Generator) -> Iterator[Row]:
     table = pd.DataFrame(
-        {"sex": rng.choice(["F", "M"], 1000), "age": rng.integers(18, 81, 1000), "region": rng.integers(12, size=1000)}
+        {
+            "sex": rng.choice(["F", "M"], 1000),
+            "age": rng.integers(18, 81, 1000),
+            "region": rng.integers(12, size=1000),
+        }
     )
+    table = table.rename(index=str)
     pool, blocks = Pool([matrix], np.ones(1000)), dict.fromkeys(range(20), 5000)
-    rules = [Rules.of(table, None, None, match, None).constraints(200, np.ones(1000)) for match in ([], list(table))]
-    free, matched = race(*(lambda each=each: random_qualities(pool, each, 0, blocks) for each in rules), rounds=2)
-    yield Row("100,000 random lists matching sex, age and 12 regions, against none", matched / free, "×", most=10)
+    rules = [
+        Rules.of(table, None, None, match, None).constraints(200, np.ones(1000))
+        for match in ([], list(table))
+    ]
+    free, matched = race(
+        *(lambda each=each: random_qualities(pool, each, 0, blocks) for each in rules), rounds=2
+    )
+    yield Row(
+        "100,000 random lists matching sex, age and 12 regions, against none", matched / free, "×", most=10
+    )

@@ -35,7 +35,9 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
 
     work = scratch / "work"
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", 200]}
-    runs = {name: watched("-m", "voicespace", name, *words, "--workers=2") for name, words in commands.items()}
+    runs = {
+        name: watched("-m", "voicespace", name, *words, "--workers=2") for name, words in commands.items()
+    }
     for name, run in runs.items():
         yield Row(f"voicespace {name}", run.seconds, "s")
     yield Row("Peak memory of a worker", max(run.worker for run in runs.values()), "GB", most=1.5)
@@ -47,7 +49,9 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     theirs = seconds(lambda: [dtaidistance_matrix(unit, parallel=True) for unit in sample]) / share
     whole = sum(run.seconds for run in runs.values())
     yield Row("DTW cells", cells)
-    yield Row(f"dtaidistance on both cores, from {_SAMPLE_UNITS} units of {_SAMPLE_SPEAKERS} speakers", theirs, "s")
+    yield Row(
+        f"dtaidistance on both cores, from {_SAMPLE_UNITS} units of {_SAMPLE_SPEAKERS} speakers", theirs, "s"
+    )
     yield Row("The whole study, as a share of that", whole / theirs, most=0.25)
 
     sizes = {n: _stages(_first(corpus, n, scratch), scratch / f"work-{n}", 2) for n in (100, 300, 1000)}
@@ -103,10 +107,22 @@ def _planning(speakers: int) -> float:
     ids, takes = [f"s{k:05}" for k in range(speakers)], np.arange(45 * speakers)
     prompts = [f"p{k}" for k in range(45)] * speakers
     utterances = pd.DataFrame(
-        {"speaker": np.repeat(ids, 45), "prompt": prompts, "start": 420 * takes, "frames": 420, "speech": 320, "flag": ""}
+        {
+            "speaker": np.repeat(ids, 45),
+            "prompt": prompts,
+            "start": 420 * takes,
+            "frames": 420,
+            "speech": 320,
+            "flag": "",
+        }
     )
     holder = np.arange(160 * speakers) * 45 // 160
-    groups = {"name": [f"g{k}" for k in range(160)] * speakers, "start": 420 * holder, "count": 90, "utterance": holder}
+    groups = {
+        "name": [f"g{k}" for k in range(160)] * speakers,
+        "start": 420 * holder,
+        "count": 90,
+        "utterance": holder,
+    }
     labels: Any = SimpleNamespace(read=lambda name: groups[name.removeprefix("group_")])
 
     def plan() -> None:
@@ -114,7 +130,10 @@ def _planning(speakers: int) -> float:
         size, part = block_size(speakers, 160 * 90), Draft(UPath("/draft"), UPath("/scratch")).part
         firsts = range(0, speakers, size)
         models = Models(part("background"), list(map(part, map(str, firsts))), size, {})
-        for task in [*(each[k : k + size] for k in firsts), *tile_tasks(Dtw(), models, ["distance", "shared_units"])]:
+        for task in [
+            *(each[k : k + size] for k in firsts),
+            *tile_tasks(Dtw(), models, ["distance", "shared_units"]),
+        ]:
             pickle.dumps(task)
 
     return seconds(plan)

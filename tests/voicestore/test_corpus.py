@@ -25,7 +25,9 @@ def listed(root, **options):
 
 def test_folders_with_litter_links_and_odd_names(tmp_path):
     touch(tmp_path, "elsewhere/p1.flac")
-    root = touch(tmp_path / "c", "Zoe\u0308 B/p 1.WAV", "007/007_p1.wav", "007/._p1.wav", ".DS_Store", "007/a.txt")
+    root = touch(
+        tmp_path / "c", "Zoe\u0308 B/p 1.WAV", "007/007_p1.wav", "007/._p1.wav", ".DS_Store", "007/a.txt"
+    )
     (root / "NA").symlink_to(tmp_path / "elsewhere")
     (root / "007/loop").symlink_to(tmp_path / "c")
     assert listed(root) == [("007", "p1"), ("NA", "p1"), ("Zoë B", "p 1")]
@@ -62,7 +64,8 @@ def test_a_decoding_command_is_the_file_it_names(name, form):
 
 
 @pytest.mark.parametrize(
-    "command", ["sox a.wav -t wav - speed 0.9 |", "flac -cds a.flac | sox - |", "flac -cds $(ls) |", "rm a |", "|"]
+    "command",
+    ["sox a.wav -t wav - speed 0.9 |", "flac -cds a.flac | sox - |", "flac -cds $(ls) |", "rm a |", "|"],
 )
 def test_any_other_command_is_no_file(command):
     assert decoded_file(command) is None
@@ -100,7 +103,9 @@ def test_times_in_seconds_or_on_the_clock(ms):
         ("lhotse/cuts.json", 1, ("libri-spk1", "example of text"), "no such file"),
     ],
 )
-def test_sample_listings_are_read_and_refused_for_a_true_reason(data, tmp_path, name, utterances, first, reason):
+def test_sample_listings_are_read_and_refused_for_a_true_reason(
+    data, tmp_path, name, utterances, first, reason
+):
     found = listed(locate(data / "formats" / name))
     assert (len(found), next(iter(found), None)) == (utterances, first)
     with pytest.raises(vs.InputError, match=reason):

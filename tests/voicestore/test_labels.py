@@ -56,7 +56,9 @@ def test_every_sample_label_file(data):
     assert set(files) == {*SAMPLES, *WITHOUT_PHONES}
     for name, (phones, words, label, start) in SAMPLES.items():
         is_collection = name.endswith(COLLECTION_SUFFIXES)
-        tiers = next(iter(read_collection(root / name).values())) if is_collection else read_labels(root / name)
+        tiers = (
+            next(iter(read_collection(root / name).values())) if is_collection else read_labels(root / name)
+        )
         first = (tiers.phones or tiers.words)[0]
         assert (len(tiers.phones), len(tiers.words), first.label) == (phones, words, label), name
         assert first.start == pytest.approx(start, abs=1e-3), name
@@ -66,7 +68,9 @@ def test_every_sample_label_file(data):
 
 
 def test_states_join_into_the_phones_of_the_phone_file(data):
-    phones, states = (locate(data / f"formats/htk_lab/arctic_a0009_{kind}.lab") for kind in ("phone", "state"))
+    phones, states = (
+        locate(data / f"formats/htk_lab/arctic_a0009_{kind}.lab") for kind in ("phone", "state")
+    )
     assert read_labels(states) == read_labels(phones)
 
 
@@ -74,7 +78,9 @@ WRITERS = {
     "htk": lambda said: htk.parse("".join(f"{a * 10**7:.0f} {b * 10**7:.0f} {p}\n" for a, b, p in said)),
     "phn": lambda said: htk.parse("".join(f"{a * 8000:.0f} {b * 8000:.0f} {p}\n" for a, b, p in said), 8000),
     "mlf": lambda said: htk.parse_master(
-        '#!MLF!#\n"*/x.rec"\n' + "".join(f"{a * 10**7:.0f} {b * 10**7:.0f} {p} -3.5\n" for a, b, p in said) + ".\n"
+        '#!MLF!#\n"*/x.rec"\n'
+        + "".join(f"{a * 10**7:.0f} {b * 10**7:.0f} {p} -3.5\n" for a, b, p in said)
+        + ".\n"
     )["*/x.rec"],
     "festival": lambda said: festival.parse("#\n" + "".join(f"{b:.3f} 125 {p}\n" for _, b, p in said)),
     "ctm": lambda said: ctm.parse("".join(f"x 1 {a:.3f} {b - a:.3f} {p}\n" for a, b, p in said))["x"],
@@ -83,7 +89,9 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-@given(st.lists(st.tuples(st.integers(1, 900), st.sampled_from(["AA1", "ɑ", "2:", "@", "{", "sil"])), max_size=8))
+@given(
+    st.lists(st.tuples(st.integers(1, 900), st.sampled_from(["AA1", "ɑ", "2:", "@", "{", "sil"])), max_size=8)
+)
 def test_each_format_reads_back_what_was_written(kind, segments):
     durations, names = zip((50, "t"), *segments, strict=True)
     times = (np.cumsum([0, *durations]) / 1000).tolist()
@@ -115,4 +123,8 @@ def test_breath_groups_from_bars_leave_out_one_that_was_misread():
 def test_labels_with_a_shared_name_go_to_the_speaker_whose_folder_holds_them():
     takes = [Utterance(speaker, f"/audio/{speaker}/p1.wav", "p1") for speaker in "abc"]
     found = match_labels(["/labels/b/p1.lab", "/labels/c_p1.lab", "/labels/p1.lab"], takes, None)
-    assert [[source.path for source in own] for own in found] == [[], ["/labels/b/p1.lab"], ["/labels/c_p1.lab"]]
+    assert [[source.path for source in own] for own in found] == [
+        [],
+        ["/labels/b/p1.lab"],
+        ["/labels/c_p1.lab"],
+    ]

@@ -20,7 +20,9 @@ def test_plain_xarray_opens_every_store_and_every_variable_is_described(study):
         assert {"format_version", "voicespace_version", "options", "seed", "inputs"} <= plain.attrs.keys()
         for variable, values in plain.variables.items():
             assert {"long_name", "units"} <= values.attrs.keys(), variable
-            np.testing.assert_array_equal(values.values.tolist(), vs.open_result(study, name)[variable].values.tolist())
+            np.testing.assert_array_equal(
+                values.values.tolist(), vs.open_result(study, name)[variable].values.tolist()
+            )
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -79,9 +79,8 @@ def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covari
     """KL(a‖b) + KL(b‖a) for each full Gaussian of one stack against each of another. Shape (a, b)."""
     precisions_a, precisions_b = np.linalg.inv(covariances_a), np.linalg.inv(covariances_b)
     shift = means_a[:, None] - means_b[None]
-    traces = np.einsum("aij,bij->ab", covariances_a, precisions_b) + np.einsum(
-        "aij,bij->ab", precisions_a, covariances_b
-    )
+    traces = np.einsum("aij,bij->ab", covariances_a, precisions_b)
+    traces += np.einsum("aij,bij->ab", precisions_a, covariances_b)
     pulled = shift @ precisions_a + (shift.swapaxes(0, 1) @ precisions_b).swapaxes(0, 1)
     divergence: Floats = 0.5 * (traces + np.sum(pulled * shift, axis=2)) - means_a.shape[1]
     return divergence

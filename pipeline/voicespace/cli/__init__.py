@@ -62,10 +62,8 @@ def main() -> None:
         app(prog_name="voicespace")
     except Exception as error:
         # The S3 client's own errors, such as a lack of credentials, are not OSErrors.
-        if (
-            not isinstance(error, InputError | ClusterError | OSError)
-            and type(error).__module__ != "botocore.exceptions"
-        ):
+        from_s3 = type(error).__module__ == "botocore.exceptions"
+        if not (from_s3 or isinstance(error, InputError | ClusterError | OSError)):
             raise
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         cure = ". Free some space and run the command again: finished work is kept." if full else ""

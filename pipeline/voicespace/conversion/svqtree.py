@@ -60,10 +60,8 @@ def grow(source: Floats, target: Floats) -> SvqTree:
     most = 2 * min(len(source), len(target))
     child, depth = np.full(most, -1), np.zeros(most, np.int64)
     centroid, span = np.empty((2, most, source.shape[1])), np.empty((2, most, 2), np.int64)
-    centroid[:, 0], span[:, 0] = (
-        (source.mean(axis=0), target.mean(axis=0)),
-        ((0, len(source)), (0, len(target))),
-    )
+    centroid[:, 0] = source.mean(axis=0), target.mean(axis=0)
+    span[:, 0] = (0, len(source)), (0, len(target))
     orders = np.arange(len(source)), np.arange(len(target))
     nodes = _grow((source, target), orders, child, depth, centroid, span)
     return SvqTree(
@@ -88,16 +86,13 @@ def _grow(
             cut[side] = two_means(frames[side], rows, halves[side]) if len(rows) >= SMALLEST_SPLIT else 0
         if cut[0] and cut[1]:
             x, y = halves[0], halves[1]
-            crossed = _squared(x[0], y[1]) + _squared(x[1], y[0]) < _squared(x[0], y[0]) + _squared(
-                x[1], y[1]
-            )
+            straight = _squared(x[0], y[0]) + _squared(x[1], y[1])
+            crossed = _squared(x[0], y[1]) + _squared(x[1], y[0]) < straight
             for side in range(2):
                 for half in range(2):
                     new = nodes + (1 - half if side == 1 and crossed else half)
-                    span[side, new, half], span[side, new, 1 - half] = (
-                        span[side, node, half],
-                        span[side, node, 0] + cut[side],
-                    )
+                    span[side, new, half] = span[side, node, half]
+                    span[side, new, 1 - half] = span[side, node, 0] + cut[side]
                     depth[new] = depth[node] + 1
                     for k in range(centroid.shape[2]):
                         centroid[side, new, k] = halves[side, half, k]
@@ -180,9 +175,8 @@ def _descend(frames: Floats, child: Integers, centroid: Floats) -> Integers:
     for i in range(len(frames)):
         while child[leaves[i]] >= 0:
             first = child[leaves[i]]
-            leaves[i] = first + (
-                _squared(frames[i], centroid[first + 1]) < _squared(frames[i], centroid[first])
-            )
+            is_second = _squared(frames[i], centroid[first + 1]) < _squared(frames[i], centroid[first])
+            leaves[i] = first + is_second
     return leaves
 
 

@@ -37,10 +37,8 @@ def align(source: Sequence[Floats], target: Sequence[Floats]) -> Arrays:
     columns = zip(*((x, y, *warping_path(x, y)) for x, y in zip(source, target, strict=True)), strict=True)
     arrays = {}
     for name, pieces in zip(("source", "target", *Path._fields), columns, strict=True):
-        arrays[name], arrays[f"{name}_lengths"] = (
-            np.concatenate(pieces),
-            np.array([len(piece) for piece in pieces]),
-        )
+        arrays[name] = np.concatenate(pieces)
+        arrays[f"{name}_lengths"] = np.array([len(piece) for piece in pieces])
     return arrays
 
 
@@ -77,13 +75,8 @@ class Split:
         learning, test = split_sizes(prompts, disjoint)
         order = stream(seed, "split", number).permutation(prompts)
         source = order[test : test + learning]
-        return cls(
-            number,
-            seed,
-            source,
-            order[test + learning : test + 2 * learning] if disjoint else source,
-            order[:test],
-        )
+        target = order[test + learning : test + 2 * learning] if disjoint else source
+        return cls(number, seed, source, target, order[:test])
 
     def bags(self, corpus: Sequence[Sentence]) -> tuple[list[Floats], list[Floats]]:
         """What a non-parallel pairing sees. The target's order is shuffled, so that it tells nothing."""
@@ -113,16 +106,12 @@ def paper_trial(
 
     def subset(chosen: Integers) -> _Subset:
         x = np.concatenate([corpus[k].source for k in chosen])
-        mapped = (
-            np.concatenate([corpus[k].mapped for k in chosen]),
-            tree.to_centroids(x),
-            tree.target[tree.to_targets(x)],
-        )
-        return _Subset(
-            x,
-            np.array([len(corpus[k].source) for k in chosen]),
-            dict(zip(PAPER_PAIRINGS, mapped, strict=True)),
-        )
+        mapped = {
+            "dtw": np.concatenate([corpus[k].mapped for k in chosen]),
+            "svqtree_c": tree.to_centroids(x),
+            "svqtree_t": tree.target[tree.to_targets(x)],
+        }
+        return _Subset(x, np.array([len(corpus[k].source) for k in chosen]), mapped)
 
     learning, test = subset(split.source), subset(split.test)
     targets = [corpus[k].target for k in split.test]

@@ -27,10 +27,10 @@ class Gmm:
         mixture = fit_mixture(frames, int(np.clip(len(frames) // _FRAMES_A_COMPONENT, 1, COMPONENTS)), rng)
         pilot = np.stack([_adapted(voice, mixture) for voice in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
-        while (
-            error := _standard_error(mixture, pilot, samples, rng)
-        ) > TARGET_ERROR and samples < MOST_SAMPLES:
+        error = _standard_error(mixture, pilot, samples, rng)
+        while error > TARGET_ERROR and samples < MOST_SAMPLES:
             samples *= 2
+            error = _standard_error(mixture, pilot, samples, rng)
         return {**mixture._asdict(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
 
     def model(self, voice: Voice, background: Arrays) -> Arrays:
@@ -78,9 +78,5 @@ def _standard_error(mixture: Mixture, means: Floats, samples: int, rng: np.rando
         [divergences(mixture, means, means, draw(mixture, samples, rng)) for _ in range(_PILOT_REPEATS)]
     )
     repeats += repeats.swapaxes(1, 2)
-    apart = repeats.mean(axis=0) > 0
-    return (
-        float(np.median(repeats.std(axis=0, ddof=1)[apart] / repeats.mean(axis=0)[apart]))
-        if apart.any()
-        else 0.0
-    )
+    apart = repeats[:, repeats.mean(axis=0) > 0]
+    return float(np.median(apart.std(axis=0, ddof=1) / apart.mean(axis=0))) if apart.size else 0.0

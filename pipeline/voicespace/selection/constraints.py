@@ -31,16 +31,15 @@ def merged(columns: Sequence[Column], n: int) -> tuple[Column, ...]:
 
     A quota joins an earlier column if its speakers are all in that column's group 0, and nothing binds that.
     """
+
+    def is_loose(column: Column) -> bool:
+        return bool(column.low[0] == 0 and column.high[0] >= n)
+
     kept: list[Column] = []
     for column in columns:
-        is_quota = len(column.low) == 2 and column.low[0] == 0 and column.high[0] >= n
+        is_quota = len(column.low) == 2 and is_loose(column)
         for k, other in enumerate(kept):
-            if (
-                is_quota
-                and other.low[0] == 0
-                and other.high[0] >= n
-                and not other.group[column.group == 1].any()
-            ):
+            if is_quota and is_loose(other) and not other.group[column.group == 1].any():
                 group = np.where(column.group == 1, len(other.low), other.group)
                 kept[k] = Column(
                     group, np.append(other.low, column.low[1]), np.append(other.high, column.high[1])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Pool:
         shape = (len(self.distances), len(self.weight), len(self.weight))
         order = np.empty(shape, np.uint16)
         cost = np.empty(shape, np.float64 if shape[1] <= _MOST_IN_DOUBLE else np.float32)
-        for metric, first in ((m, k) for m in range(shape[0]) for k in range(0, shape[1], _ROWS)):
+        for metric, first in product(range(shape[0]), range(0, shape[1], _ROWS)):
             rows = slice(first, first + _ROWS)
             block = self.filled(metric, rows)
             order[metric, rows] = nearest = block.argsort(axis=1)
@@ -61,9 +62,7 @@ class Pool:
     def combined(self, scale: Floats) -> Floats:
         """The scaled sum of the matrices, for the methods that need a square one."""
         total = np.zeros((len(self.weight),) * 2, np.float32)
-        for metric, first in (
-            (m, k) for m in np.flatnonzero(scale).tolist() for k in range(0, len(total), _ROWS)
-        ):
+        for metric, first in product(np.flatnonzero(scale).tolist(), range(0, len(total), _ROWS)):
             rows = slice(first, first + _ROWS)
             total[rows] += scale[metric] * self.filled(metric, rows)
         return total

@@ -104,13 +104,8 @@ def _chain(
             column = int(kind * 1024 * columns) % columns
             if kind < 0.5:
                 # Two members trade groups in one column, which keeps every total.
-                path[0], path[1], path[2], path[3] = (
-                    a,
-                    moved[a, group[b, column]],
-                    b,
-                    moved[b, group[a, column]],
-                )
-                length = 4
+                path[0], path[1] = a, moved[a, group[b, column]]
+                path[2], path[3], length = b, moved[b, group[a, column]], 4
             elif kind < 0.75:
                 path[0], path[1], length = a, moved[a, group[b, column]], 2
             else:

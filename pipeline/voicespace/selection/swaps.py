@@ -65,11 +65,8 @@ def _interchange(
         # Among speakers with no refund, only the one who gains most in each cell can be best.
         best_of_cell = np.full(cell.max() + 1, -1)
         for j in range(speakers):
-            if (
-                allowed[j]
-                and slot[j] < 0
-                and (best_of_cell[cell[j]] < 0 or gain[j] > gain[best_of_cell[cell[j]]])
-            ):
+            rival = best_of_cell[cell[j]]
+            if allowed[j] and slot[j] < 0 and (rival < 0 or gain[j] > gain[rival]):
                 best_of_cell[cell[j]] = j
         always = 0
         for j in best_of_cell:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from typing import Any
 
 import numpy as np
 
@@ -39,19 +40,8 @@ class Aligner:
         except RuntimeError as error:
             raise BadLabels("did not align with its text") from error
         alignment = self._decoder.get_alignment()
-        phones, said = (
-            spoken(
-                [
-                    Interval(
-                        e.start * _FRAME_SECONDS,
-                        (e.start + e.duration) * _FRAME_SECONDS,
-                        e.name.split("(")[0],
-                    )
-                    for e in entries
-                ]
-            )
-            for entries in (alignment.phones(), alignment.words())
-        )
+        phones = spoken(list(map(_interval, alignment.phones())))
+        said = spoken(list(map(_interval, alignment.words())))
         if len(said) != len(words) or not phones:
             raise BadLabels("did not align with its text")
         return Tiers(phones, said)
@@ -60,3 +50,9 @@ class Aligner:
         self._decoder.start_utt()
         self._decoder.process_raw(pcm, full_utt=True)
         self._decoder.end_utt()
+
+
+def _interval(entry: Any) -> Interval:
+    """A word's second pronunciation is named as in `the(2)`."""
+    end = entry.start + entry.duration
+    return Interval(entry.start * _FRAME_SECONDS, end * _FRAME_SECONDS, entry.name.partition("(")[0])

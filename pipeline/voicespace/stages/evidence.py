@@ -95,64 +95,54 @@ def in_workspace(path: PathLike, metrics: list[str], own: Mapping[str, Matrix], 
 
 def in_memory(source: Any, metrics: list[str], own: Mapping[str, Matrix], speakers: Any) -> Evidence:
     """`source` is a matrix, matrices by name, what `distances` returned, or None."""
-    whole = source if isinstance(source, xr.Dataset) else xr.Dataset()
-    if isinstance(source, xr.Dataset):
-        if "distance" not in source:
-            raise InputError("This dataset has no `distance`. Give what `distances` returned, or a matrix.")
-        source = source.distance
-    if isinstance(source, xr.DataArray) and "metric" in source.dims:
-        named = {str(layer.metric.item()): layer for layer in source.transpose("metric", ...)}
-    elif isinstance(source, Mapping):
-        named = {str(name): matrix for name, matrix in source.items()}
-    else:
-        named = (
-            {}
-            if source is None
-            else {
-                str(source.metric.item()) if "metric" in getattr(source, "coords", ()) else "distance": source
-            }
-        )
+    named = _by_metric(source)
     names = known("metrics", metrics, [*named, *own]) or [*named, *own]
     if not names:
         raise InputError("Give a workspace, a distance matrix or embeddings to select from.")
-    # Only dtw, as `distances` returns it, has pairs with no distance.
-    gaps = {name: name == "dtw" and "shared_units" in whole for name in names}
-    matrices = {
-        name: own.get(name)
-        or from_matrix(named[name], name if len(names) > 1 else "The matrix", gaps=gaps[name])
-        for name in names
-    }
-    pool = matrices[names[0]].speakers
-    first = named.get(names[0])
+
+    def checked(name: str) -> Matrix:
+        # Only dtw, as `distances` returns it, has pairs with no distance.
+        gaps = name == "dtw" and isinstance(source, xr.Dataset)
+        return own.get(name) or from_matrix(named[name], name if len(names) > 1 else "The matrix", gaps=gaps)
+
+    matrices = {name: checked(name) for name in names}
+    pool, first = matrices[names[0]].speakers, named.get(names[0])
     if speakers is None and isinstance(first, xr.DataArray):
-        columns = {
-            name: c.values
-            for name, c in first.coords.items()
-            if c.dims == first.dims[:1] and name != first.dims[0]
-        }
-        speakers = pd.DataFrame(columns, index=pool)
+        along_rows = {name: c.values for name, c in first.coords.items() if c.dims == first.dims[:1]}
+        speakers = pd.DataFrame(along_rows, index=pool).drop(columns=[first.dims[0]], errors="ignore")
     evidence = Evidence(
         speaker_dataset(pool, {}) if speakers is None else _table(speakers, pool),
         {name: partial(_ordered, m.values, rows_for(pool, m.speakers, name)) for name, m in matrices.items()},
         np.full((1, len(pool)), -1),
     )
-    if (
-        "usable_frames" in whole
-        and (stored := [name for name in names if name in named])
-        and names[0] in named
-    ):
-        usable = whole.usable_frames
-        evidence.usable_frames = np.atleast_2d(
-            (usable.sel(metric=stored) if "metric" in usable.dims else usable).values
-        )
-    if (
-        "hmm" in names
-        and "pool_children" in whole
-        and whole.sizes["merge"] == len(pool) - 1
-        and pool == sorted(pool)
-    ):
-        evidence.pool_tree = _pool_tree(pool, whole.pool_children.values, whole.pool_reference.values)
+    if isinstance(source, xr.Dataset):
+        _add_what_distances_knew(evidence, source, [name for name in names if name in named])
     return evidence
+
+
+def _by_metric(source: Any) -> dict[str, Any]:
+    if isinstance(source, xr.Dataset):
+        if "distance" not in source:
+            raise InputError("This dataset has no `distance`. Give what `distances` returned, or a matrix.")
+        source = source.distance
+    if isinstance(source, xr.DataArray) and "metric" in source.coords:
+        layers = source.transpose("metric", ...) if "metric" in source.dims else [source]
+        return {str(layer.metric.item()): layer for layer in layers}
+    if isinstance(source, Mapping):
+        return {str(name): matrix for name, matrix in source.items()}
+    return {} if source is None else {"distance": source}
+
+
+def _add_what_distances_knew(evidence: Evidence, distances: xr.Dataset, metrics: list[str]) -> None:
+    """Who has little data, and the HMM pools, unless the dataset was cut or reordered since."""
+    pool = list(evidence.table.index)
+    if list(map(str, distances.get("speaker", xr.DataArray([])).values)) != pool:
+        return
+    if "usable_frames" in distances and metrics:
+        usable = distances.usable_frames
+        evidence.usable_frames = np.atleast_2d(usable.sel(metric=metrics) if usable.ndim == 2 else usable)
+    if "hmm" in metrics and distances.sizes.get("merge") == len(pool) - 1 and pool == sorted(pool):
+        evidence.pool_tree = _pool_tree(pool, distances.pool_children.values, distances.pool_reference.values)
 
 
 def _table(source: Any, pool: list[str]) -> xr.Dataset:

@@ -49,18 +49,12 @@ def experiment(
         components: The sizes of the joint mixture.
         features: ``"mfcc"``, or ``"world"`` for mel-cepstra, whose distortion is MCD in dB.
     """
-    (protocol,), (features,) = (
-        known("--protocol", [protocol], ("paper", "disjoint")),
-        known("--features", [features], ("mfcc", "world")),
-    )
-    (splits,), sizes, disjoint = (
-        counts("--splits", splits),
-        counts("--components", components),
-        protocol == "disjoint",
-    )
-    asked = known("--pairing", several(pairings), ALL_PAIRINGS) or (
-        ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
-    )
+    (protocol,) = known("--protocol", [protocol], ("paper", "disjoint"))
+    (features,) = known("--features", [features], ("mfcc", "world"))
+    (splits,), sizes = counts("--splits", splits), counts("--components", components)
+    disjoint = protocol == "disjoint"
+    default = ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
+    asked = known("--pairing", several(pairings), ALL_PAIRINGS) or default
     names = [name for name in ALL_PAIRINGS if name in asked]
     pair = SpeakerPair.of(workspace, source, target)
     takes = pair.sides(pair.shared())
@@ -87,34 +81,10 @@ def experiment(
             )
         spans = [spans_in(store, side) for store, side in zip(stores, takes, strict=True)]
         (aligned,) = job.parts("aligning", [partial(_align, stores, spans)])
-        work = [
-            (k, trials.other_trial, name)
-            for name in reversed(names)
-            if name not in PAPER_PAIRINGS
-            for k in range(splits)
-        ]
-        paper = [
-            (k, trials.paper_trial, [name for name in names if name in PAPER_PAIRINGS]) for k in range(splits)
-        ]
-        calls = [
-            partial(_on_sentences, aligned, trial, divisions[k], which, sizes)
-            for k, trial, which in [*paper, *work]
-        ]
-        diagnosed, *parts = job.parts(
-            "splits", [partial(_on_sentences, aligned, trials.diagnose, seed), *calls]
-        )
-        results: list[Arrays] = [{} for _ in divisions]
-        for (k, _, _), part in zip([*paper, *work], parts, strict=True):
-            results[k] |= part.load()
-        return _dataset(results, names, sizes, features == "world").merge(
-            schema.dataset(
-                "experiment",
-                prompt=prompts,
-                role=[_roles(s, len(prompts)) for s in divisions],
-                classes=FLAT_CLASSES,
-                **diagnosed.load(),
-            )
-        )
+        results, diagnosis = _trials(job, aligned, divisions, names, sizes)
+        roles = [_roles(split, len(prompts)) for split in divisions]
+        rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
+        return _dataset(results, names, sizes, features == "world").merge(rest)
 
     options = {
         "source": pair.speakers[0],
@@ -140,6 +110,23 @@ def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
         speech = FrameReader(store, "is_speech").each(*own.T)
         sides.append([frames[mask, 1:] for frames, mask in zip(cepstra, speech, strict=True)])
     return trials.align(*sides)
+
+
+def _trials(
+    job: Job, aligned: Part, splits: Sequence[Split], names: Sequence[str], sizes: Sequence[int]
+) -> tuple[list[Arrays], Arrays]:
+    """Each split's scores, and the diagnostics. The slowest tasks go first, so that none is left to last."""
+    kinds: list[tuple[Callable[..., Arrays], Any]] = [
+        (trials.paper_trial, [name for name in names if name in PAPER_PAIRINGS]),
+        *((trials.other_trial, name) for name in reversed(names) if name not in PAPER_PAIRINGS),
+    ]
+    work = [(trial, split, which, sizes) for trial, which in kinds for split in splits]
+    calls = [partial(_on_sentences, aligned, *each) for each in [(trials.diagnose, job.recipe.seed), *work]]
+    diagnosis, *parts = job.parts("splits", calls)
+    results: list[Arrays] = [{} for _ in splits]
+    for (_, split, *_), part in zip(work, parts, strict=True):
+        results[split.number] |= part.load()
+    return results, diagnosis.load()
 
 
 def _on_sentences(aligned: Part, function: Callable[..., Arrays], *arguments: Any) -> Arrays:

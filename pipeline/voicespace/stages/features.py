@@ -68,16 +68,13 @@ def extract(
         if not clips:
             check_loss(unlisted, listed)
         batches = [clips[k : k + _PROBES_A_TASK] for k in range(0, len(clips), _PROBES_A_TASK)]
-        headers = join(
-            [p.load() for p in job.parts("headers", [partial(_probe, b) for b in batches], needs=needs)]
-        )
+        probed = job.parts("headers", [partial(_probe, batch) for batch in batches], needs=needs)
+        headers = join([part.load() for part in probed])
         rate = sample_rate or _analysis_rate(headers["rate"][headers["reason"] == ""])
         reasons, counts = _plan(headers, rate)
 
         def rejected() -> list[tuple[str, str]]:
-            return unlisted + [
-                (clip.path, reason) for clip, reason in zip(clips, reasons, strict=True) if reason
-            ]
+            return unlisted + [(clips[k].path, reasons[k]) for k in np.flatnonzero(reasons != "")]
 
         # Checked now as well as at the end, so that a wrong option fails before the long part.
         check_loss(rejected(), listed)
@@ -87,9 +84,8 @@ def extract(
         for chunk, rows in enumerate(by_chunk(starts, size)):
             chosen = [(clips[k], states[k]) for k in planned[rows]]
             call = partial(_analyse, chosen, starts[rows] % size, counts[planned[rows]], rate, size, chunk)
-            tasks.append(
-                Task(call, job.draft.part(f"audit-{chunk}"), [("mfcc", (chunk, 0)), ("is_speech", (chunk,))])
-            )
+            chunks = [("mfcc", (chunk, 0)), ("is_speech", (chunk,))]
+            tasks.append(Task(call, job.draft.part(f"audit-{chunk}"), chunks))
         job.declare("mfcc", (len(tasks) * size, COEFFICIENTS), (size, COEFFICIENTS))
         job.declare("is_speech", (len(tasks) * size,), (size,))
         job.run("MFCC", tasks, needs=needs)
@@ -98,9 +94,8 @@ def extract(
         reasons[planned] = measures["reason"]
         good = measures["reason"] == ""
         kept = planned[good]
-        if channel is None and (
-            several := sum(headers["channels"][k] > 1 and utterances[k].channel is None for k in kept)
-        ):
+        several = sum(headers["channels"][k] > 1 and utterances[k].channel is None for k in kept)
+        if several and channel is None:
             job.notice(
                 f"{several} files have several channels: the first, 0, is used. --channel picks another."
             )
@@ -186,10 +181,8 @@ def _analyse(
             rows.append((0, 0, 0.0, 0.0, 0.0, "", str(error)))
             continue
         speech = detect_speech(power)
-        mfcc[offset : offset + len(power)], is_speech[offset : offset + len(power)] = (
-            cepstra(power),
-            speech.mask,
-        )
+        place = slice(offset, offset + len(power))
+        mfcc[place], is_speech[place] = cepstra(power), speech.mask
         measured = len(power), speech.mask.sum(), speech.snr, audit.treble(power, speech.mask)
         rows.append((*measured, recording.share_at_peak, recording.fingerprint, ""))
     for (clip, then), now in zip(clips, stamps(clip.path for clip, _ in clips), strict=True):

@@ -78,13 +78,8 @@ def label(workspace: Workspace, features: Result, corpus: Corpus, labelling: Lab
     options = {"labels": labelling.folder, "align": labelling.align, "encoding": labelling.encoding}
 
     def compute(job: Job) -> xr.Dataset:
-        sources = dict(
-            zip(
-                corpus.utterances,
-                match_labels(labelling.files, corpus.utterances, labelling.encoding),
-                strict=True,
-            )
-        )
+        matched = match_labels(labelling.files, corpus.utterances, labelling.encoding)
+        sources = dict(zip(corpus.utterances, matched, strict=True))
         if labelling.folder and not any(sources.values()):
             raise InputError(
                 f"--labels {labelling.folder}: no label file ({some(labelling.files, 1)}) is named after a "
@@ -111,10 +106,9 @@ def label(workspace: Workspace, features: Result, corpus: Corpus, labelling: Lab
         for carry in _carries(job, features, table, origin):
             carries[carry.take.start // size].append(carry)
             origin[carry.tier][carry.take.utterance] = "carried"
-        tasks = []
+        phone_ids, tasks = dict(zip(spellings, ids.tolist(), strict=True)), []
         for chunk in range(len(takes)):
             used = {chunk, *(donor.start // size for carry in carries[chunk] for donor in carry.donors)}
-            phone_ids = dict(zip(spellings, ids.tolist(), strict=True))
             call = partial(_finish, features, chunk, {k: parts[k] for k in used}, phone_ids, carries[chunk])
             chunks = [("phone", (chunk,)), ("phone_onset", (chunk,))]
             tasks.append(Task(call, job.draft.part(f"groups-{chunk}"), chunks))

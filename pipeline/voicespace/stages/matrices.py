@@ -68,12 +68,7 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
                 f"{where}: the distance from {speaker} to {ids[bad[0]]} is {value}. "
                 "Every distance must be a finite number, 0 or more."
             )
-    if (
-        np.any(values.diagonal() > 0)
-        and np.all(values.diagonal() >= np.fmax.reduce(values, axis=1))
-        and len(ids) > 1
-        and np.ptp(values)
-    ):
+    if np.all(values.diagonal() >= np.fmax.reduce(values, axis=1)) and np.ptp(values) > 0:
         raise InputError(f"{where}: its diagonal is largest, so it holds similarities. Give distances.")
     return Matrix(ids, values)
 
@@ -127,14 +122,8 @@ def _named(given: Any, default: str) -> list[tuple[str, Any]]:
         is_path(v) or isinstance(v, Mapping) or np.ndim(v) == 2 for v in given.values()
     ):
         return [(str(name), source) for name, source in given.items()]
-    paths = (
-        [given]
-        if is_path(given)
-        else given
-        if isinstance(given, list | tuple) and all(map(is_path, given))
-        else []
-    )
-    return [(locate(path).stem, path) for path in paths] or [(default, given)]
+    paths = given if isinstance(given, list | tuple) else [given]
+    return [(locate(path).stem, path) for path in paths] if all(map(is_path, paths)) else [(default, given)]
 
 
 def _rows(source: Any, where: str) -> LabelledRows:
@@ -149,18 +138,13 @@ def _rows(source: Any, where: str) -> LabelledRows:
         raise InputError(f"{where}: not an array of numbers ({error}).") from error
     axes: list[Any] = [None, None]
     if isinstance(source, pd.DataFrame):
-        axes = [
-            source.index,
-            None
-            if isinstance(source.columns, pd.RangeIndex) and source.index.dtype.kind != "i"
-            else source.columns,
-        ]
+        unnamed = isinstance(source.columns, pd.RangeIndex) and source.index.dtype.kind != "i"
+        axes = [source.index, None if unnamed else source.columns]
     elif isinstance(source, xr.DataArray) and source.ndim == 2:
         axes = [source.indexes.get(dim) for dim in source.dims]
     ids, columns = (None if axis is None else [str(name) for name in axis] for axis in axes)
-    return LabelledRows(
-        ids or columns or [str(k) for k in range(len(values) if values.ndim else 0)], values, columns
-    )
+    numbered = [str(k) for k in range(len(values) if values.ndim else 0)]
+    return LabelledRows(ids or columns or numbered, values, columns)
 
 
 def _check_ids(ids: Sequence[str], where: str) -> None:

@@ -10,14 +10,7 @@ from voicestore.speakers import Ids
 
 def several(value: object) -> list[str]:
     """None, one name or many, as a list of distinct names."""
-    values = (
-        []
-        if value is None
-        else value
-        if isinstance(value, Iterable) and not isinstance(value, str)
-        else [value]
-    )
-    return list(dict.fromkeys(map(str, values)))
+    return [] if value is None else list(dict.fromkeys(map(str, _listed(value))))
 
 
 def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str]:
@@ -35,8 +28,12 @@ def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str
 
 def counts(option: str, value: object) -> list[int]:
     """One whole number above zero or many, ascending."""
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    values = _listed(value)
     whole = [int(v) for v in values if isinstance(v, numbers.Integral) and int(v) > 0]
     if not values or len(whole) < len(values):
         raise InputError(f"{option} is {value}. Give a whole number, 1 or more.")
     return sorted(set(whole))
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

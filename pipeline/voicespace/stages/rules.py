@@ -116,10 +116,8 @@ class Rules:
             return together
         # Drop each rule that the conflict does not need.
         for name in list(rules):
-            if (
-                _together(free, [rule for other, rule in rules.items() if other != name]).feasible_counts
-                is None
-            ):
+            others = [rule for other, rule in rules.items() if other != name]
+            if _together(free, others).feasible_counts is None:
                 del rules[name]
         raise InputError(
             f"No list of {n} can meet {'these together' if len(rules) > 1 else 'this'}: {'; '.join(rules)}."

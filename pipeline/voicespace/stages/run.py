@@ -49,11 +49,8 @@ def rehearse(study: Study) -> pd.DataFrame:
                 _call(name, {key: value for key, value in options.items() if key != "output"}, workspace)
                 unreached = []
             except NotComputed:
-                unreached = [
-                    result
-                    for result in _results(name, options, workspace)
-                    if result not in workspace.pointers
-                ]
+                planned = _results(name, options, workspace)
+                unreached = [result for result in planned if result not in workspace.pointers]
             done |= {
                 result: workspace.is_done(result) for result, stored in workspace.pointers.items() if stored
             }

@@ -26,17 +26,15 @@ STAGES: dict[str, Callable[..., Any]] = {
     stage.__name__: stage for stage in (synth, ingest, distances, select, experiment, train, report)
 }
 
+# The options that name files, by stage.
 _PATHS = {
-    "corpus",
-    "folder",
-    "speakers",
-    "prompts",
-    "labels",
-    "wrong",
-    "output",
-    "tables",
-    "embeddings",
-    "matrices",
+    "synth": ("folder",),
+    "ingest": ("corpus", "speakers", "prompts", "labels"),
+    "distances": ("wrong",),
+    "select": ("embeddings", "matrices", "speakers", "output"),
+    "experiment": (),
+    "train": ("output",),
+    "report": ("output", "tables"),
 }
 
 
@@ -58,11 +56,8 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
     try:
         tables = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        hint = (
-            " In a Windows path, use / or 'single quotes'."
-            if "\\" in str(error) or "hex" in str(error)
-            else ""
-        )
+        backslash = "\\" in str(error) or "hex" in str(error)
+        hint = " In a Windows path, use / or 'single quotes'." if backslash else ""
         raise InputError(f"{path}: not valid TOML: {error}.{hint}") from error
     _refuse_unknown(f"{path}", tables, ["workspace", "seed", "cluster", *STAGES])
     workspace, seed = tables.get("workspace"), tables.get("seed", 0) if seed is None else seed
@@ -75,18 +70,12 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
         given = tables.get(name, [])
         for table in given if isinstance(given, list) else [given]:
             options = _checked(f"{path}, [{name}]", table, stage, workspace_parameter(name))
-            options = {
-                key: _from(path, value) if _is_path(name, key) else value for key, value in options.items()
-            }
-            steps.append(
-                (
-                    name,
-                    {"seed": seed, **options} if "seed" in inspect.signature(stage).parameters else options,
-                )
-            )
-    return Study(
-        _from(path, workspace), steps, _cluster(path, tables["cluster"]) if "cluster" in tables else None
-    )
+            options |= {key: _from(path, options[key]) for key in _PATHS[name] if key in options}
+            if "seed" in inspect.signature(stage).parameters:
+                options.setdefault("seed", seed)
+            steps.append((name, options))
+    cluster = _cluster(path, tables["cluster"]) if "cluster" in tables else None
+    return Study(_from(path, workspace), steps, cluster)
 
 
 def _cluster(path: UPath, table: Any) -> Cluster:
@@ -97,9 +86,7 @@ def _cluster(path: UPath, table: Any) -> Cluster:
         if for_slurm := table.keys() & inspect.signature(Slurm).parameters.keys():
             raise InputError(f'{where}: {some(sorted(for_slurm))} need kind = "slurm".')
         options = _checked(where, table, Cluster, "slurm")
-        return Cluster(
-            **options | {key: _from(path, options[key]) for key in options.keys() & {"scheduler_file"}}
-        )
+        return Cluster(**options | {"scheduler_file": _from(path, options.get("scheduler_file"))})
     if (kind := table.pop("kind")) != "slurm":
         raise InputError(
             f'{where}: kind is {kind!r}. It can only be "slurm"; leave it out for other clusters.'
@@ -134,10 +121,6 @@ def _refuse_unknown(where: str, table: Mapping[str, Any], keys: Collection[str])
             close = difflib.get_close_matches(key.lower(), keys, 1)
             hint = f"Did you mean {close[0]}?" if close else f"The keys are {some(keys, 20)}."
             raise InputError(f"{where}: {key} is not a key. {hint}")
-
-
-def _is_path(stage: str, key: str) -> bool:
-    return key in _PATHS and (stage, key) != ("distances", "prompts")
 
 
 def _from(study: UPath, value: Any) -> Any:

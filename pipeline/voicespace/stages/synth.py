@@ -32,7 +32,7 @@ def synth(
     Speakers read the same invented sentences, and differ in vocal-tract length, pitch, rate and
     accent. One take in a hundred is missing. The Neologos shape is 1000 speakers and 45 prompts.
     """
-    counts("--speakers", speakers), counts("--prompts", prompts)
+    (speakers,), (prompts,) = counts("--speakers", speakers), counts("--prompts", prompts)
     if not 8000 <= sample_rate <= 48000:
         raise InputError(f"--sample-rate is {sample_rate}. Give it in Hz, from 8000 to 48000.")
     root = locate(folder)

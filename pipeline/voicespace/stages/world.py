@@ -44,15 +44,8 @@ def analyse_speaker(workspace: Workspace, features: Result, speaker: str) -> Res
         tasks = []
         for chunk, rows in enumerate(by_chunk(starts, size)):
             spans = own[["start", "frames"]].to_numpy()[rows]
-            call = partial(
-                _analyse,
-                features,
-                [clips[k] for k in own.index[rows]],
-                spans,
-                starts[rows] % size,
-                size,
-                chunk,
-            )
+            chosen = [clips[k] for k in own.index[rows]]
+            call = partial(_analyse, features, chosen, spans, starts[rows] % size, size, chunk)
             tasks.append(Task(call, chunks=[("mcep", (chunk, 0)), ("f0", (chunk,)), ("is_speech", (chunk,))]))
         job.declare("mcep", (len(tasks) * size, world.COEFFICIENTS), (size, world.COEFFICIENTS))
         for name in ("f0", "is_speech"):
@@ -79,9 +72,6 @@ def _analyse(
         # WORLD centres its first frame on the first sample, and the MFCC half a window in.
         analysis = world.analyse(read_again(clip, rate)[round(rate * WINDOW_SECONDS / 2) :], rate)
         place = slice(offset, offset + count)
-        mcep[place], f0[place], is_speech[place] = (
-            analysis.mcep[:count],
-            analysis.f0[:count],
-            speech_of(start, count),
-        )
+        mcep[place], f0[place] = analysis.mcep[:count], analysis.f0[:count]
+        is_speech[place] = speech_of(start, count)
     return {("mcep", (chunk, 0)): mcep, ("f0", (chunk,)): f0, ("is_speech", (chunk,)): is_speech}

@@ -1,25 +1,10 @@
 """What every label format becomes."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_SILENCE = {
-    "",
-    "sil",
-    "sp",
-    "spn",
-    "pau",
-    "h#",
-    "epi",
-    "ssil",
-    "brth",
-    "silence",
-    "#",
-    "_",
-    "...",
-    "sile",
-    "silb",
-}
+_SILENCE = re.compile(r"|sil[eb]?|ssil|silence|spn?|pau|h#|epi|brth|#|_|\.\.\.", re.IGNORECASE)
 
 
 class BadLabels(Exception):
@@ -45,7 +30,7 @@ class Tiers:
 def is_silence(label: str) -> bool:
     """Pauses and noises, as aligners mark them: sil, <p:>, {pause}, [noise], +NSN+, !ENTER."""
     marked = len(label) > 2 and (label[0] + label[-1] in ("<>", "{}", "[]", "++") or label[0] == "!")
-    return marked or label.lower() in _SILENCE
+    return marked or bool(_SILENCE.fullmatch(label))
 
 
 def spoken(intervals: list[Interval]) -> list[Interval]:

@@ -10,14 +10,20 @@ from voicestore.errors import require
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, voicespace.cli; print({'numpy', 'dask', 'numba', 'xarray', 'pandas'} & set(sys.modules))"
+    code = (
+        "import sys, voicespace.cli; print({'numpy', 'dask', 'numba', 'xarray', 'pandas'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
     assert "--show-completion" in cli("--help").stdout
     assert cli("--version").stdout == f"voicespace {vs.__version__}\n"
 
 
 def test_the_shell_completes_commands(monkeypatch):
-    for name, value in (("_VOICESPACE_COMPLETE", "complete_bash"), ("COMP_WORDS", "x dis"), ("COMP_CWORD", "1")):
+    for name, value in (
+        ("_VOICESPACE_COMPLETE", "complete_bash"),
+        ("COMP_WORDS", "x dis"),
+        ("COMP_CWORD", "1"),
+    ):
         monkeypatch.setenv(name, value)
     assert cli().stdout == "distances\n"
 

@@ -22,13 +22,17 @@ def _dask(part, *arguments, before=(), **options):
 @contextmanager
 def scheduler(folder, *arguments, **options):
     """Yields the scheduler's file."""
-    with _dask("scheduler", "--port", 0, "--scheduler-file", folder / "scheduler.json", *arguments, **options):
+    with _dask(
+        "scheduler", "--port", 0, "--scheduler-file", folder / "scheduler.json", *arguments, **options
+    ):
         wait_for((folder / "scheduler.json").exists)
         yield folder / "scheduler.json"
 
 
 def worker(scheduler_file, *arguments, **options):
-    return _dask("worker", "--scheduler-file", scheduler_file, "--nthreads", 1, "--no-nanny", *arguments, **options)
+    return _dask(
+        "worker", "--scheduler-file", scheduler_file, "--nthreads", 1, "--no-nanny", *arguments, **options
+    )
 
 
 @contextmanager
@@ -68,10 +72,14 @@ def slurm(folder):
     munge = [f"--{option}={folder / option}" for option in ("socket", "pid-file", "seed-file")]
     with ExitStack() as stack:
         script = f"{network} && echo ready && exec sleep infinity"
-        holder = stack.enter_context(started("unshare", "-n", "-u", "sh", "-c", script, stdout=subprocess.PIPE))
+        holder = stack.enter_context(
+            started("unshare", "-n", "-u", "sh", "-c", script, stdout=subprocess.PIPE)
+        )
         assert holder.stdout.readline() == "ready\n"
         inside = ["nsenter", "-t", str(holder.pid), "-n", "-u", "env", f"SLURM_CONF={folder}/slurm.conf"]
-        stack.enter_context(started(*inside, "munged", "-F", "-f", f"--key-file={folder}/key", *munge, **QUIET))
+        stack.enter_context(
+            started(*inside, "munged", "-F", "-f", f"--key-file={folder}/key", *munge, **QUIET)
+        )
         wait_for((folder / "socket").exists)
         for daemon in ("slurmctld", "slurmd"):
             stack.enter_context(started(*inside, daemon, "-D", **QUIET))

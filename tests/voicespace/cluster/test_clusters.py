@@ -66,7 +66,10 @@ def test_a_separate_scheduler_with_tls(study_file, assert_undisturbed, tmp_path)
 @slow
 def test_a_cluster_that_cannot_do_the_work_says_why(small, tmp_path):
     def refusal(file, timeout=60):
-        with pytest.raises(vs.ClusterError) as error, vs.connect(vs.Cluster(scheduler_file=str(file), worker_timeout=timeout)):
+        with (
+            pytest.raises(vs.ClusterError) as error,
+            vs.connect(vs.Cluster(scheduler_file=str(file), worker_timeout=timeout)),
+        ):
             vs.ingest(small, tmp_path / "w")
         return str(error.value)
 
@@ -77,7 +80,15 @@ def test_a_cluster_that_cannot_do_the_work_says_why(small, tmp_path):
         assert "has had no workers for 2 s" in refusal(file, 2)
         with servers.worker(file, env=os.environ | {"PYTHONPATH": str(tmp_path / "old")}):
             assert "has voicespace 0.0.1, and this is" in refusal(file)
-    done = cli("ingest", small, tmp_path / "w", "--scheduler", f"127.0.0.1:{free_port()}", "--worker-timeout=1", code=1)
+    done = cli(
+        "ingest",
+        small,
+        tmp_path / "w",
+        "--scheduler",
+        f"127.0.0.1:{free_port()}",
+        "--worker-timeout=1",
+        code=1,
+    )
     assert "Cannot reach the scheduler" in done.stderr
 
 

@@ -79,7 +79,9 @@ def test_a_worker_killed(study_file, assert_undisturbed):
 @slow
 def test_ctrl_c_stops_everything_quietly(study_file, assert_undisturbed):
     work = study_file.parent / "work"
-    with started(*VOICESPACE, "run", study_file, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL), **PIPES) as run:
+    with started(
+        *VOICESPACE, "run", study_file, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL), **PIPES
+    ) as run:
         until_begun(run, work, "scratch/distances-*/background-0.part")
         children = run.children(recursive=True)
         for number in (signal.SIGINT, signal.SIGCONT):

@@ -41,12 +41,16 @@ def test_trajectory_agrees_with_nnmnkwii_away_from_the_ends():
 def test_consistent_deltas_give_back_the_frames(length):
     rng = np.random.default_rng(0)
     frames = rng.normal(size=(length, 3))
-    np.testing.assert_allclose(most_likely_trajectory(with_deltas(frames), rng.uniform(1, 9, (length, 6))), frames)
+    np.testing.assert_allclose(
+        most_likely_trajectory(with_deltas(frames), rng.uniform(1, 9, (length, 6))), frames
+    )
 
 
 def test_global_variance_is_restored():
     frames = np.random.default_rng(0).normal(size=(200, 2))
-    np.testing.assert_allclose(restore_variance(frames, np.ones(200, bool), np.array([2, 0.5])).var(0), [2, 0.5])
+    np.testing.assert_allclose(
+        restore_variance(frames, np.ones(200, bool), np.array([2, 0.5])).var(0), [2, 0.5]
+    )
 
 
 def test_f0_is_matched_in_the_log_and_unvoiced_stays_unvoiced():

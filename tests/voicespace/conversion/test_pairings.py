@@ -25,7 +25,9 @@ def test_a_non_parallel_pairing_finds_planted_pairs_in_shuffled_bags(name):
 
 def test_realigning_mends_what_one_pass_gets_wrong():
     source, target = voices()
-    once, thrice = (PAIRINGS[name](source, target, np.random.default_rng(0)) for name in ("dtw", "dtw_iterated"))
+    once, thrice = (
+        PAIRINGS[name](source, target, np.random.default_rng(0)) for name in ("dtw", "dtw_iterated")
+    )
     assert np.mean(once.source == once.target) < np.mean(thrice.source == thrice.target)
 
 
@@ -67,7 +69,9 @@ def test_scores_on_numbers_small_enough_to_work_out():
     x, converted, dtw, tree = (np.array([[v], [v], [2 * v]], float) for v in (0, 1, 2, 4))
     lengths = np.array([2, 1])
     assert scores.accumulated_distance(x, dtw, lengths) == (8 + 16) / 2
-    np.testing.assert_allclose(scores.conversion_errors(x, converted, tree, dtw, tree, lengths), [1 / 4, 9 / 16, 9 / 8])
+    np.testing.assert_allclose(
+        scores.conversion_errors(x, converted, tree, dtw, tree, lengths), [1 / 4, 9 / 16, 9 / 8]
+    )
     assert scores.rms(dtw, lengths) == (2 + 4) / 2
 
 
@@ -78,7 +82,9 @@ def test_distortion_is_zero_against_itself_however_slowly_said():
 
 def test_margin_is_scipys_t_interval():
     values = np.random.default_rng(0).normal(size=16)
-    assert values.mean() + scores.margin(values) == pytest.approx(ttest_1samp(values, 0).confidence_interval().high)
+    assert values.mean() + scores.margin(values) == pytest.approx(
+        ttest_1samp(values, 0).confidence_interval().high
+    )
 
 
 def test_diagnostics_tell_overlapping_voices_from_separate_ones():

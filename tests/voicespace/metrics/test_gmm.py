@@ -10,7 +10,9 @@ def test_monte_carlo_kl_has_the_closed_form_for_single_gaussians():
     means, variances = rng.normal(size=(4, 1, 13)), rng.uniform(0.5, 2, (1, 13))
     mixture = Mixture(np.ones(1), means[0], variances)
     closed = 0.5 * np.sum((means - means[:, 0]) ** 2 / variances, axis=2)
-    np.testing.assert_allclose(divergences(mixture, means, means, draw(mixture, 1024, rng)), closed, atol=1e-3)
+    np.testing.assert_allclose(
+        divergences(mixture, means, means, draw(mixture, 1024, rng)), closed, atol=1e-3
+    )
 
 
 def test_monte_carlo_kl_agrees_with_integration_for_mixtures():

@@ -29,7 +29,9 @@ def test_viterbi_agrees_with_a_direct_search():
 def test_pools_merge_as_a_direct_search_on_the_frames_does():
     rng = np.random.default_rng(1)
     # By speaker and state: frames in units of the state's deviation.
-    frames = [[rng.normal(rng.normal(size=2), 1, (rng.integers(1, 9), 2)) for _ in range(3)] for _ in range(9)]
+    frames = [
+        [rng.normal(rng.normal(size=2), 1, (rng.integers(1, 9), 2)) for _ in range(3)] for _ in range(9)
+    ]
 
     def likelihood(speakers, pool):
         means = [np.concatenate([frames[k][s] for k in pool]).mean(axis=0) for s in range(3)]
@@ -47,4 +49,6 @@ def test_pools_merge_as_a_direct_search_on_the_frames_does():
         pool = pools[9 + merge] = pools.pop(a) + pools.pop(b)
         assert sorted(tree.children[merge]) == [a, b]
         assert tree.loss[merge] == pytest.approx(loss, rel=1e-4)
-        assert tree.reference[merge] == pool[np.argmax([likelihood([k], pool) / counts[k].sum() for k in pool])]
+        assert (
+            tree.reference[merge] == pool[np.argmax([likelihood([k], pool) / counts[k].sum() for k in pool])]
+        )

@@ -25,7 +25,9 @@ def full(once, corpus):
         shutil.copy(corpus / "synthetic.json", root)
         (root / "s2" / f"{HOSTILE}.wav").touch()
         ids = [HOSTILE, *(f"s{k}" for k in range(2, 9))]
-        pd.DataFrame({"speaker": ids, HOSTILE: [HOSTILE, "_x"] * 4}).to_csv(root / "speakers.csv", index=False)
+        pd.DataFrame({"speaker": ids, HOSTILE: [HOSTILE, "_x"] * 4}).to_csv(
+            root / "speakers.csv", index=False
+        )
         vs.ingest(root, folder)
         vs.distances(folder)
         vs.select(folder, [2, 3], include=[HOSTILE], matrices={HOSTILE: pd.DataFrame(euclidean(8), ids, ids)})

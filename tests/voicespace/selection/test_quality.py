@@ -25,7 +25,9 @@ def test_a_missing_distance_costs_twice_the_largest():
 
 def test_fom_and_z_score_agree_with_enumeration():
     matrix = euclidean(14)
-    every = np.array([matrix[:, members].min(axis=1).sum() for members in itertools.combinations(range(14), 4)])
+    every = np.array(
+        [matrix[:, members].min(axis=1).sum() for members in itertools.combinations(range(14), 4)]
+    )
     chosen = vs.select(matrix, 4)
     for candidate in chosen.candidate.values:
         one = chosen.sel(candidate=candidate).squeeze("metric")

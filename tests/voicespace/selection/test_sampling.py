@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from voicespace.selection.constraints import Column, Constraints, proportional
 from voicespace.selection import sampling
+from voicespace.selection.constraints import Column, Constraints, proportional
 
 SEX = proportional(np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1]), 4)
 REGION = proportional(np.array([0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0]), 4)
@@ -15,7 +15,13 @@ OLD = Column(np.array([1, 0, 0, 0, 1, 0, 0, 1, 0, 1, 0]), np.array([0, 1]), np.a
 
 @pytest.mark.parametrize(
     ("columns", "by_chain"),
-    [((), False), ((REGION,), False), ((SEX, REGION, OLD), False), ((SEX, REGION), True), ((SEX, REGION, OLD), True)],
+    [
+        ((), False),
+        ((REGION,), False),
+        ((SEX, REGION, OLD), False),
+        ((SEX, REGION), True),
+        ((SEX, REGION, OLD), True),
+    ],
 )
 @pytest.mark.parametrize("fixed", [False, True])
 def test_random_lists_are_uniform_over_the_feasible_ones(columns, fixed, by_chain, monkeypatch):

@@ -25,7 +25,9 @@ def model(once, study):
 def test_the_model_is_a_labelled_dataset_with_the_planted_pitches(model, study):
     stored = xr.open_zarr(model)
     assert stored.attrs["pairing"] == "dtw_iterated"
-    np.testing.assert_allclose(np.exp(stored.log_f0_mean), vs.open_result(study, "speakers").pitch[:2], rtol=0.05)
+    np.testing.assert_allclose(
+        np.exp(stored.log_f0_mean), vs.open_result(study, "speakers").pitch[:2], rtol=0.05
+    )
 
 
 def test_without_shared_prompts_the_pairing_is_context(small, tmp_path):
@@ -67,7 +69,10 @@ def test_silence_is_named_and_the_other_files_are_converted(model, small, tmp_pa
 def test_nothing_but_an_earlier_conversion_is_overwritten(model, small, tmp_path):
     before = snapshot(small)
     (tmp_path / "link").symlink_to(small / "s0001")
-    for output, message in ((tmp_path / "link", "is an input"), (small / "s0002", "not an earlier conversion")):
+    for output, message in (
+        (tmp_path / "link", "is an input"),
+        (small / "s0002", "not an earlier conversion"),
+    ):
         with pytest.raises(vs.InputError, match=message):
             vs.convert(model, small / "s0001", output=output)
     with pytest.raises(vs.InputError, match="is not a voicespace model"):
@@ -80,11 +85,18 @@ def test_nothing_but_an_earlier_conversion_is_overwritten(model, small, tmp_path
 def test_training_on_too_little_or_unvoiced_speech(small, tmp_path):
     rng, samples = np.random.default_rng(0), soundfile.read(small / "s0001/p001.wav")[0]
     bursts = rng.normal(0, 0.1, 48000) * np.where(np.arange(48000) // 8000 % 2, 1, 0.001)
-    for speaker, audio in (("brief", samples[:6000]), ("whisper", np.diff(bursts, 2) / 4), ("one", samples[::-1])):
+    for speaker, audio in (
+        ("brief", samples[:6000]),
+        ("whisper", np.diff(bursts, 2) / 4),
+        ("one", samples[::-1]),
+    ):
         (small / speaker).mkdir()
         soundfile.write(small / speaker / "x.wav", audio, 8000)
     vs.ingest(small, tmp_path / "w")
-    for speaker, message in (("brief", "too little to train on"), ("whisper", "whisper has no voiced speech")):
+    for speaker, message in (
+        ("brief", "too little to train on"),
+        ("whisper", "whisper has no voiced speech"),
+    ):
         with pytest.raises(vs.InputError, match=message):
             vs.train(tmp_path / "w", source=speaker, target="s0002")
     assert np.isfinite(vs.train(tmp_path / "w", source="one", target="s0002").covariance).all()

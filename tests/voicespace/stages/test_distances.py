@@ -124,7 +124,8 @@ def test_the_monte_carlo_error_is_under_two_per_cent(crema):
 def test_a_list_chosen_on_six_prompts_holds_on_the_other_six(crema, tmp_path):
     workspace = shutil.copytree(crema, tmp_path / "w")
     first, second = (
-        vs.distances(workspace, metrics=["dtw", "gmm"], prompts=half).load() for half in (PROMPTS[:6], PROMPTS[6:])
+        vs.distances(workspace, metrics=["dtw", "gmm"], prompts=half).load()
+        for half in (PROMPTS[:6], PROMPTS[6:])
     )
     for metric in ("dtw", "gmm"):
         chosen = vs.select(first, 18, metrics=metric).selected.values
@@ -138,7 +139,9 @@ def test_another_microphone_is_not_another_voice(data, tmp_path):
     root = link_crema(data, tmp_path / "corpus")
     (root / "copy").mkdir()
     for file in (root / "1017").iterdir():
-        soundfile.write(root / "copy" / file.name, 0.5 * lfilter([1, -0.4], 1, soundfile.read(file)[0]), 16000)
+        soundfile.write(
+            root / "copy" / file.name, 0.5 * lfilter([1, -0.4], 1, soundfile.read(file)[0]), 16000
+        )
     vs.ingest(root, tmp_path / "w")
     distances = vs.distances(tmp_path / "w")
     assert [distances.speaker.values[nearest(distances, m)[-1]] for m in ("dtw", "gmm")] == ["1017", "1017"]

@@ -23,7 +23,9 @@ def test_a_small_corpus_scales_the_splits_down_and_says_so(workspace, caplog):
 def test_a_split_does_not_depend_on_what_else_is_asked_for(workspace):
     few = vs.experiment(workspace, **PAIR, splits=1, components=2, pairings="svqtree_t")
     many = vs.experiment(workspace, **PAIR, splits=2, components=[1, 2])
-    assert_same_bits(few[["distortion"]], many[["distortion"]].sel(split=[0], pairing=["svqtree_t"], components=[2]))
+    assert_same_bits(
+        few[["distortion"]], many[["distortion"]].sel(split=[0], pairing=["svqtree_t"], components=[2])
+    )
 
 
 def test_a_sentence_pair_is_aligned_once(workspace, monkeypatch):
@@ -34,9 +36,14 @@ def test_a_sentence_pair_is_aligned_once(workspace, monkeypatch):
 
 def test_a_non_parallel_pairing_sees_two_bags_and_no_test_data(monkeypatch):
     marked = [k + np.random.default_rng(k).uniform(0, 0.5, (30, 2)) for k in range(40)]
-    corpus, split = trials.sentences(trials.align(marked, marked)), trials.Split.draw(0, 0, 40, disjoint=False)
+    corpus, split = (
+        trials.sentences(trials.align(marked, marked)),
+        trials.Split.draw(0, 0, 40, disjoint=False),
+    )
     seen = []
-    monkeypatch.setitem(pairings.PAIRINGS, "context", lambda *bags: seen.extend(bags[:2]) or pairings.inca(*bags))
+    monkeypatch.setitem(
+        pairings.PAIRINGS, "context", lambda *bags: seen.extend(bags[:2]) or pairings.inca(*bags)
+    )
     trials.other_trial(corpus, split, "context", [1])
     source, target = ([int(utterance[0, 0]) for utterance in bag] for bag in seen)
     assert source != target
@@ -63,7 +70,11 @@ def test_bdl_to_jmk_runs_on_its_21_sentences(arctic):
     assert result.sizes["prompt"] == 21
     assert np.isfinite(result.conversion_error.sel(pairing=["dtw", "svqtree_c", "svqtree_t"])).all()
     distortion = result.distortion.mean("split").sel(components=2)
-    assert distortion.sel(pairing="dtw") < distortion.sel(pairing="mean_variance") < distortion.sel(pairing="none")
+    assert (
+        distortion.sel(pairing="dtw")
+        < distortion.sel(pairing="mean_variance")
+        < distortion.sel(pairing="none")
+    )
 
 
 @pytest.mark.slow

@@ -87,7 +87,9 @@ def as_lhotse(root, takes):
 )
 def test_every_layout_gives_identical_features(small, tmp_path, layout):
     (tmp_path / "other").mkdir()
-    found = utterance_frames(vs.ingest(workspace=tmp_path / "b", **layout(tmp_path / "other", takes_of(small))))
+    found = utterance_frames(
+        vs.ingest(workspace=tmp_path / "b", **layout(tmp_path / "other", takes_of(small)))
+    )
     expected = utterance_frames(vs.ingest(small, tmp_path / "a"))
     assert found.keys() == expected.keys()
     assert all(found[take].tobytes() == frames.tobytes() for take, frames in expected.items())
@@ -96,7 +98,9 @@ def test_every_layout_gives_identical_features(small, tmp_path, layout):
 def test_stored_frames_are_the_files_mfcc_with_nan_between(study, corpus):
     features = vs.open_result(study, "features").load()
     for (speaker, prompt), frames in utterance_frames(features).items():
-        np.testing.assert_allclose(frames, mfcc(*soundfile.read(corpus / speaker / f"{prompt}.wav")), atol=1e-4)
+        np.testing.assert_allclose(
+            frames, mfcc(*soundfile.read(corpus / speaker / f"{prompt}.wav")), atol=1e-4
+        )
     assert np.isfinite(features.mfcc[:, 0]).sum() == features.frame_count.sum()
     assert not features.is_speech[np.isnan(features.mfcc[:, 0])].any()
 
@@ -117,7 +121,9 @@ def plant_faults(folder, sources, rate):
         "shorter than a frame": speech[:100],
         "truncated": speech,
         "clipping": np.clip(speech * 5 / speech.max(), -1, 1),
-        "little speech": np.concatenate([quiet(2), speech[loudest - rate // 20 : loudest + rate // 20], quiet(2)]),
+        "little speech": np.concatenate(
+            [quiet(2), speech[loudest - rate // 20 : loudest + rate // 20], quiet(2)]
+        ),
         "low signal-to-noise ratio": 0.3 * (speech + rng.normal(0, 0.8 * speech.std(), len(speech))),
         "narrow band": sosfilt(butter(12, 0.45, output="sos"), next(good)),
     }
@@ -145,7 +151,9 @@ def test_each_planted_fault_is_reported_once_and_harms_nothing_else(request, tmp
 
     paths = [*features.rejected_path.values, *features.audio_path.values]
     reasons = [*features.rejected_reason.values, *features.flag.values]
-    reported = sorted((path, reason.partition(":")[0]) for path, reason in zip(paths, reasons, strict=True) if reason)
+    reported = sorted(
+        (path, reason.partition(":")[0]) for path, reason in zip(paths, reasons, strict=True) if reason
+    )
     assert reported == sorted((str(file), file.stem) for file in (root / "zz").iterdir())
     assert (len(reported), features.sizes["rejected"]) == (13, 8)
     found = utterance_frames(features)
@@ -182,7 +190,9 @@ def test_of_several_channels_the_first_is_used_with_a_notice(small, tmp_path, ca
         soundfile.write(file, np.column_stack([samples[::-1], samples]), 8000)
     assert not np.array_equal(utterance_frames(vs.ingest(small, tmp_path / "w"))["s0001", "p001"], expected)
     assert "several channels: the first, 0, is used" in caplog.text
-    assert np.array_equal(utterance_frames(vs.ingest(small, tmp_path / "w", channel=1))["s0001", "p001"], expected)
+    assert np.array_equal(
+        utterance_frames(vs.ingest(small, tmp_path / "w", channel=1))["s0001", "p001"], expected
+    )
 
 
 def test_headerless_telephone_speech(small, tmp_path):
@@ -190,7 +200,9 @@ def test_headerless_telephone_speech(small, tmp_path):
         soundfile.write(file.with_suffix(".al"), soundfile.read(file)[0], 8000, "ALAW", format="RAW")
         soundfile.write(file, soundfile.read(file)[0], 8000, "ALAW")
     headed = vs.ingest(small, tmp_path / "a", pattern="{speaker}/{prompt}.wav")
-    raw = vs.ingest(small, tmp_path / "b", pattern="{speaker}/{prompt}.al", raw_encoding="alaw", raw_rate=8000)
+    raw = vs.ingest(
+        small, tmp_path / "b", pattern="{speaker}/{prompt}.al", raw_encoding="alaw", raw_rate=8000
+    )
     assert raw.mfcc.equals(headed.mfcc)
 
 

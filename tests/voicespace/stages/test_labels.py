@@ -91,7 +91,9 @@ def test_cv_from_one_speakers_labels_follows_the_fully_labelled_one(data, crema,
 
 def test_aligning_names_what_it_cannot_do_and_goes_on(data, tmp_path, caplog):
     root = link_crema(data, tmp_path / "corpus", speakers=2)
-    texts = (data / "crema-d/prompts.tsv").read_text().replace("jacket", "jacketz").replace("eleven", "| eleven")
+    texts = (
+        (data / "crema-d/prompts.tsv").read_text().replace("jacket", "jacketz").replace("eleven", "| eleven")
+    )
     (root / "prompts.tsv").write_text(texts)
     features = vs.ingest(root, tmp_path / "w", align="en")
     labels = vs.open_result(tmp_path / "w", "labels")

@@ -73,6 +73,8 @@ def test_a_slurm_table(tmp_path):
 
 
 def test_the_shipped_studies_have_the_papers_settings():
-    neologos, svqtree = (dict(read_study(ROOT / f"studies/{name}.toml").steps) for name in ("neologos", "svqtree"))
+    neologos, svqtree = (
+        dict(read_study(ROOT / f"studies/{name}.toml").steps) for name in ("neologos", "svqtree")
+    )
     assert (neologos["synth"]["speakers"], neologos["select"]["n"]) == (1000, 200)
     assert (svqtree["experiment"]["splits"], svqtree["experiment"]["components"]) == (16, [2, 4, 8, 16])

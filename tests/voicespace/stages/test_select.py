@@ -25,7 +25,10 @@ def test_the_list_of_18_beats_chance_under_all_four_metrics(crema):
 
 
 def test_every_method_is_scored_under_every_metric(study):
-    chosen, matrices = vs.open_result(study, "selection/8"), vs.open_result(study, "distances").distance.values
+    chosen, matrices = (
+        vs.open_result(study, "selection/8"),
+        vs.open_result(study, "distances").distance.values,
+    )
     views = ["on dtw", "on gmm", "on cv", "on hmm", "stacked"]
     expected = [f"{method} {view}" for method in ("kmedians", "agglomerative", "divisive") for view in views]
     assert chosen.candidate.values.tolist() == ["optimal", *expected, "focal", "hmm-pools"]
@@ -69,7 +72,9 @@ def test_a_heavy_speaker_is_chosen():
 
 
 def test_only_the_rules_in_conflict_are_named():
-    with pytest.raises(vs.InputError, match=r"together: matching Sex; 4 to 5 with Sex Female \(the pool has 10\)\.$"):
+    with pytest.raises(
+        vs.InputError, match=r"together: matching Sex; 4 to 5 with Sex Female \(the pool has 10\)\.$"
+    ):
         select(match=["Sex", "Age"], quotas={"Sex": {"Female": (4, 5)}}, include=["039"])
 
 
@@ -121,8 +126,12 @@ def test_a_ready_matrix_is_matched_by_id(workspace, tmp_path):
 
 
 def test_a_data_array_keeps_its_ids_and_attributes():
-    array = xr.DataArray(MATRIX.values, {"speaker": IDS, "other": IDS}).assign_coords(Sex=("speaker", TABLE.Sex))
-    assert vs.select(array, 8, match="Sex", random_lists=100).selected.groupby("Sex").sum().values.tolist() == [2, 6]
+    array = xr.DataArray(MATRIX.values, {"speaker": IDS, "other": IDS}).assign_coords(
+        Sex=("speaker", TABLE.Sex)
+    )
+    assert vs.select(array, 8, match="Sex", random_lists=100).selected.groupby(
+        "Sex"
+    ).sum().values.tolist() == [2, 6]
 
 
 def test_flagged_and_isolated_speakers_are_worth_a_listen(small, tmp_path):

@@ -21,7 +21,9 @@ def test_a_few_takes_are_missing_and_none_is_faulty(study):
 def test_a_take_depends_on_the_seed_and_not_on_the_size_of_the_corpus(corpus, tmp_path):
     for seed in (0, 1):
         vs.synth(tmp_path / str(seed), speakers=2, prompts=1, seed=seed)
-    same, other, large = ((root / "s0002/p001.wav").read_bytes() for root in (tmp_path / "0", tmp_path / "1", corpus))
+    same, other, large = (
+        (root / "s0002/p001.wav").read_bytes() for root in (tmp_path / "0", tmp_path / "1", corpus)
+    )
     assert large == same != other
 
 
