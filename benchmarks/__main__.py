@@ -1,17 +1,14 @@
-"""python -m benchmarks [NAME ...], on a machine that is doing nothing else. Exits with 1 if a target is missed."""
+"""python -m benchmarks [NAME ...], on an idle machine. Exits with 1 if a target is missed."""
 
 import argparse
+import importlib
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import arctic, conversion, crema, kernels, selection, study
 from voicespace.cluster import one_blas_thread
 
-BENCHMARKS = {
-    module.__name__.partition(".")[2]: module
-    for module in (kernels, crema, selection, study, arctic, conversion)
-}
+BENCHMARKS = ("kernels", "crema", "selection", "study", "arctic", "conversion")
 
 
 def main() -> None:
@@ -23,9 +20,10 @@ def main() -> None:
         parser.error(f"no benchmark is called {unknown.pop()}")
     met = True
     for name in options.names or BENCHMARKS:
-        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        benchmark = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n{name}: {benchmark.__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch, one_blas_thread():
-            for row in BENCHMARKS[name].measure(Path(scratch), options.corpora or Path(scratch)):
+            for row in benchmark.measure(Path(scratch), options.corpora or Path(scratch)):
                 print(row, flush=True)
                 met &= row.is_met
     sys.exit(not met)

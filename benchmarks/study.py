@@ -1,9 +1,10 @@
 """The Neologos study at full size, on the synthetic corpus and two workers."""
 
-import json
 import pickle
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,8 +15,9 @@ from upath import UPath
 
 import voicespace as vs
 from benchmarks.kernels import cells_between, dtaidistance_matrix
-from benchmarks.measuring import Row, Watched, race, seconds, watched
+from benchmarks.measuring import Row, Watched, seconds, watched
 from benchmarks.selection import against_fasterpam
+from voicespace import cluster
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.speech import speech_span
@@ -31,13 +33,10 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     with vs.connect():
         vs.synth(corpus := corpora / "neologos", speakers=1000, prompts=45)
     # A small study first, so that the kernels are compiled, as they are in every run but a user's first.
-    _stages(_first(corpus, 20, scratch), scratch / "warm", 2)
+    _study(_first(corpus, 20, scratch), scratch / "warm")
 
     work = scratch / "work"
-    commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", 200]}
-    runs = {
-        name: watched("-m", "voicespace", name, *words, "--workers=2") for name, words in commands.items()
-    }
+    runs = _study(corpus, work)
     for name, run in runs.items():
         yield Row(f"voicespace {name}", run.seconds, "s")
     yield Row("Peak memory of a worker", max(run.worker for run in runs.values()), "GB", most=1.5)
@@ -54,18 +53,23 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     )
     yield Row("The whole study, as a share of that", whole / theirs, most=0.25)
 
-    sizes = {n: _stages(_first(corpus, n, scratch), scratch / f"work-{n}", 2) for n in (100, 300, 1000)}
-    single, _ = _stages(corpus, scratch / "single", 1, "dtw")
-    (kernel,) = race(lambda: [dtw_costs(Takes.of(unit)) for unit in sample])
-    two = sizes[1000][0]["dtw"]
+    def kernel() -> float:
+        """Seconds for the whole matrix, were both cores to do nothing but run the kernel."""
+        takes = [Takes.of(unit) for unit in sample]
+        with ThreadPoolExecutor(2) as threads:
+            return seconds(lambda: list(threads.map(dtw_costs, takes * 40))) / 40 / share
+
+    # The machine's speed drifts, so the kernel is timed just before the stage and just after.
+    before, two, after = kernel(), _dtw_stage(work, 2), kernel()
+    one = _dtw_stage(work, 1)
     yield Row("The DTW stage on two workers", two, "s")
-    yield Row("  its rate on each, as a share of the kernel's", kernel / share / (2 * two), least=0.75)
-    yield Row("  against one worker", single["dtw"] / two, "×", least=1.7)
-    for n, (times, run) in sizes.items():
-        ingest = times.pop("ingest")
-        yield Row(f"{n} speakers: ingest, for each speaker", 1e3 * ingest / n, "ms")
-        yield Row("  four matrices, for each pair", 1e3 * sum(times.values()) / (n * (n - 1) / 2), "ms")
-        yield Row("  peak memory of a worker", run.worker, "GB", most=1.5)
+    yield Row("  its rate, as a share of the kernel's", (before + after) / 2 / two, least=0.75)
+    yield Row("  against one worker", one / two, "×", least=1.7)
+    sizes = {n: _study(_first(corpus, n, scratch), scratch / f"work-{n}") for n in (100, 300)} | {1000: runs}
+    for n, run in sizes.items():
+        yield Row(f"{n} speakers: ingest, for each speaker", 1e3 * run["ingest"].seconds / n, "ms")
+        yield Row("  distances, for each pair", 1e3 * run["distances"].seconds / (n * (n - 1) / 2), "ms")
+        yield Row("  peak memory of a worker", max(each.worker for each in run.values()), "GB", most=1.5)
     yield Row("The DTW tasks of 10,000 speakers, planned and pickled", _planning(10_000), "s", most=10)
 
     yield Row("The report", Path(vs.report(work)).stat().st_size / 1e6, "MB", most=15)
@@ -80,10 +84,19 @@ def _first(corpus: Path, speakers: int, scratch: Path) -> Path:
     return subset
 
 
-def _stages(corpus: Path, work: Path, workers: int, *metrics: str) -> tuple[dict[str, float], Watched]:
-    run = watched("-m", "benchmarks.stages", corpus, work, workers, *(metrics or ("dtw", "gmm", "cv", "hmm")))
-    shutil.rmtree(work)
-    return json.loads(run.output), run
+def _study(corpus: Path, work: Path) -> dict[str, Watched]:
+    """The three commands with their default options, choosing a fifth of the speakers."""
+    n = len(list(corpus.glob("s[0-9]*"))) // 5
+    commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
+    return {name: watched("-m", "voicespace", name, *rest, "--workers=2") for name, rest in commands.items()}
+
+
+def _dtw_stage(work: Path, workers: int) -> float:
+    shutil.rmtree(vs.open_result(work, "distances/dtw").attrs["path"])
+    with vs.connect(vs.Cluster(workers=workers)):
+        # Start the workers and let them import the stage, which takes as long for any corpus.
+        cluster.run("", [partial(getattr, vs, "distances")] * 2 * workers)
+        return seconds(lambda: vs.distances(work, metrics="dtw"))
 
 
 def _units(work: Path) -> tuple[float, list[list[Floats]]]:

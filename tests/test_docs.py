@@ -1,4 +1,4 @@
-"""`sh`, `python` and `toml` blocks are run, in order. `console` blocks need what a test lacks, and are parsed."""
+"""`sh`, `python` and `toml` blocks are run, in order. `console` blocks need more, and are only parsed."""
 
 import re
 import shlex

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import xarray as xr
@@ -15,7 +16,7 @@ from upath import UPath
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
-from voicestore.chunks import ChunkIndex, checksum, chunk_key, chunk_keys, holds_intact, is_intact, zarr_store
+from voicestore.chunks import ChunkIndex, checksum, chunk_key, chunk_keys, holds_intact, zarr_store
 from voicestore.errors import DamagedResult
 from voicestore.files import fetch, is_local, sync, write_atomically
 from voicestore.results import ROOT, Result, digest
@@ -38,18 +39,17 @@ class Part:
 
     def save(self, arrays: Mapping[str, Any]) -> None:
         buffer = io.BytesIO()
-        for array in [list(arrays), *arrays.values()]:
-            np.save(buffer, array, allow_pickle=False)
-        data = buffer.getvalue()
-        write_atomically(self.path, data + checksum(data))
+        np.savez(buffer, **arrays)
+        buffer.write(checksum(buffer.getvalue()))
+        write_atomically(self.path, buffer.getvalue())
 
     def load(self, only: Collection[str] | None = None) -> Arrays:
-        data = fetch(self.path) if self.path.exists() else b""
-        if not is_intact(data):
-            raise DamagedResult(f"{self.path} was damaged during the run. Run the command again.")
-        buffer = io.BytesIO(data)
-        arrays = ((str(name), np.load(buffer)) for name in np.load(buffer))
-        return {name: array for name, array in arrays if only is None or name in only}
+        """Only what is asked for is read. The archive checks each array as it streams in."""
+        try:
+            with self.path.open("rb") as file, np.load(file) as arrays:
+                return {name: arrays[name] for name in arrays if only is None or name in only}
+        except (FileNotFoundError, EOFError, ValueError, BadZipFile) as error:
+            raise DamagedResult(f"{self.path} was damaged during the run. Run the command again.") from error
 
 
 @dataclass(frozen=True)

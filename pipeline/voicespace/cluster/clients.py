@@ -24,7 +24,7 @@ log = logging.getLogger("voicespace")
 WORKER_TIMEOUT = 60.0
 
 # Dask's default makes glibc return every large array to the system, and fault it in again.
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_MAX_": 0}
 _LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 

@@ -32,5 +32,9 @@ class Metric(Protocol):
     def model(self, voice: Voice, background: Arrays) -> Arrays:
         """One speaker's arrays, `usable_frames` among them. A block's are joined along their first axis."""
 
+    def sift(self, block: Arrays, background: Arrays) -> Arrays:
+        """A block's models, less any data that should not be compared."""
+        return block
+
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
         """`distance`, of shape (a, b), between two blocks. On the diagonal `a is b`."""

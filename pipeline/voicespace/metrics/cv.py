@@ -7,13 +7,13 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.gaussians import symmetric_kl
-from voicespace.metrics.base import Voice
+from voicespace.metrics.base import Metric, Voice
 
 PRIOR_FRAMES = 16
 
 
 @dataclass(frozen=True)
-class CanonicalVowels:
+class CanonicalVowels(Metric):
     # For each vowel, the phones that count as it.
     phones: Sequence[Sequence[int]]
 

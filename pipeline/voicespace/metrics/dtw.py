@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, starts_of
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of
 from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.lanes import LANES
 from voicespace.acoustics.speech import speech_span
-from voicespace.metrics.base import Voice
+from voicespace.metrics.base import Metric, Voice
 
 _FEWEST_EXEMPLARS = 5
 _FEWEST_TAKES = 4
@@ -22,7 +22,7 @@ _LEAST_EXCESS = 0.1
 
 
 @dataclass(frozen=True)
-class Dtw:
+class Dtw(Metric):
     fewest_shared: int = 1
     screen: bool = True
 
@@ -40,7 +40,7 @@ class Dtw:
             return {"unit": np.empty(0, np.int64), "limit": np.array(np.inf)}
         usual, excesses = [], defaultdict(list)
         for unit in units:
-            scores = [_score(row) for row in dtw_costs(Takes.of([take for _, take in takes[unit]]))]
+            scores = _scores(dtw_costs(Takes.of([take for _, take in takes[unit]])))
             usual.append(np.median(scores))
             for (speaker, _), score in zip(takes[unit], scores, strict=True):
                 excesses[speaker].append(score - usual[-1])
@@ -59,26 +59,35 @@ class Dtw:
 
     def model(self, voice: Voice, background: Arrays) -> Arrays:
         takes = dict(_takes(voice))
-        wrong = _unlike_their_units(takes, background)
-        kept = {unit: take for unit, take in takes.items() if unit not in wrong}
-        counts = np.array([len(take) for take in kept.values()], np.int64)
         return {
-            "frames": np.concatenate([voice.frames[:0], *kept.values()]),
-            "unit": np.array(list(kept), np.int64),
-            "count": counts,
-            "units": np.array([len(kept)]),
-            "usable_frames": counts.sum(keepdims=True),
-            "set_aside": np.array(wrong, np.int64),
-            "set_aside_count": np.array([len(wrong)]),
+            "frames": np.concatenate([voice.frames[:0], *takes.values()]),
+            "unit": np.array(list(takes), np.int64),
+            "count": np.array([len(take) for take in takes.values()], np.int64),
+            "units": np.array([len(takes)]),
+        }
+
+    def sift(self, block: Arrays, background: Arrays) -> Arrays:
+        """A rare voice is far from the exemplars in every take, so each is judged against the speaker's."""
+        excess, speakers, speaker = _excess(block, background), len(block["units"]), _speakers(block)
+        kept = np.ones(len(excess), bool)
+        for own in np.split(np.arange(len(excess)), starts_of(block["units"])[1:]):
+            if len(judged := own[np.isfinite(excess[own])]) >= _FEWEST_TAKES:
+                kept[judged] = excess[judged] <= np.median(excess[judged]) + background["limit"]
+        return block | {
+            "kept": kept,
+            "usable_frames": np.bincount(speaker, block["count"] * kept, speakers).astype(np.int64),
+            "set_aside": block["unit"][~kept],
+            "set_aside_count": np.bincount(speaker[~kept], minlength=speakers),
         }
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
         total = np.zeros((len(a["units"]), len(b["units"])))
         shared = np.zeros(total.shape, np.int32)
-        first, second = _by_unit(a), _by_unit(b)
+        first, second = _by_unit(a, a["kept"]), _by_unit(b, b["kept"])
+        ours, theirs = _speakers(a), _speakers(b)
         for unit in sorted(first.keys() & second.keys()):
             (rows, x), (columns, y) = first[unit], second[unit]
-            pairs = np.ix_(rows, columns)
+            pairs = np.ix_(ours[rows], theirs[columns])
             total[pairs] += dtw_costs(x, None if a is b else y)
             shared[pairs] += 1
         distance = np.where(shared >= self.fewest_shared, total / np.maximum(shared, 1), np.nan)
@@ -92,37 +101,37 @@ def _takes(voice: Voice) -> Iterator[tuple[int, Floats]]:
             yield unit, take
 
 
-def _score(costs: Floats) -> float:
-    """The log of the mean cost against the nearer half of the exemplars, whose voices are most alike.
+def _scores(costs: Floats) -> Floats:
+    """For each row, the log of its mean cost against the nearer half of the exemplars: the like voices.
 
-    The take itself may be one of them, at no cost.
+    A take may itself be an exemplar. That costs nothing, and does not count.
     """
-    others = np.sort(costs[costs > 0])
-    return float(np.log(others[: (len(others) + 1) // 2].mean())) if len(others) else 0.0
+    ranked = np.sort(np.where(costs > 0, costs, np.inf), axis=1)
+    half = np.arange(costs.shape[1]) < np.count_nonzero(costs, axis=1)[:, None] / 2
+    return np.asarray(np.log(np.maximum(ranked.sum(axis=1, where=half), 1e-9) / half.sum(axis=1).clip(1)))
 
 
-def _unlike_their_units(takes: dict[int, Floats], background: Arrays) -> list[int]:
-    """A rare voice is far from the exemplars in every take, so each is judged against the others."""
-    excess = {}
-    for unit, take in takes.items():
-        first, last = background["unit"].searchsorted([unit, unit + 1])
-        if first < last:
-            exemplars = Takes(
-                background["frames"], background["start"][first:last], background["count"][first:last]
-            )
-            excess[unit] = _score(dtw_costs(Takes.of([take]), exemplars)[0]) - background["usual"][first]
-    if len(excess) < _FEWEST_TAKES:
-        return []
-    limit = np.median(list(excess.values())) + background["limit"]
-    return [unit for unit, value in excess.items() if value > limit]
+def _excess(block: Arrays, background: Arrays) -> Floats:
+    """Each take's score above its unit's usual one; NaN where the unit has no exemplars."""
+    excess = np.full(len(block["unit"]), np.nan)
+    for unit, (rows, takes) in _by_unit(block, np.isin(block["unit"], background["unit"])).items():
+        own = slice(*background["unit"].searchsorted([unit, unit + 1]))
+        exemplars = Takes(background["frames"], background["start"][own], background["count"][own])
+        excess[rows] = _scores(dtw_costs(takes, exemplars)) - background["usual"][own.start]
+    return excess
 
 
-def _by_unit(block: Arrays) -> dict[int, tuple[Integers, Takes]]:
-    """For each unit, the speakers of the block who have it, and their takes."""
-    speaker = np.repeat(np.arange(len(block["units"])), block["units"])
+def _speakers(block: Arrays) -> Integers:
+    """The speaker of each take."""
+    return np.repeat(np.arange(len(block["units"])), block["units"])
+
+
+def _by_unit(block: Arrays, among: Mask) -> dict[int, tuple[Integers, Takes]]:
+    """For each unit, the places of its takes in the block, and those takes."""
     start, order = starts_of(block["count"]), np.argsort(block["unit"], kind="stable")
+    order = order[among[order]]
     units, firsts = np.unique(block["unit"][order], return_index=True)
     return {
-        unit: (speaker[rows], Takes(block["frames"], start[rows], block["count"][rows]))
+        unit: (rows, Takes(block["frames"], start[rows], block["count"][rows]))
         for unit, rows in zip(units.tolist(), np.split(order, firsts[1:]), strict=False)
     }

@@ -7,7 +7,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.gaussians import Mixture, MixtureBank, adapt_means, fit_mixture, statistics
-from voicespace.metrics.base import Voice
+from voicespace.metrics.base import Metric, Voice
 
 COMPONENTS = 64
 FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
@@ -19,7 +19,7 @@ _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
 @dataclass(frozen=True)
-class Gmm:
+class Gmm(Metric):
     def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
         """The background mixture, and the random numbers that all speakers are compared with."""
         quota = _BACKGROUND_FRAMES // len(sample)

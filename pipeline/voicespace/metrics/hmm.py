@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, starts_of
 from voicespace.acoustics.gaussians import adapt_means
-from voicespace.metrics.base import Voice
+from voicespace.metrics.base import Metric, Voice
 
 STATES = 3
 
@@ -17,7 +17,7 @@ _ROUNDS = 4
 
 
 @dataclass(frozen=True)
-class PhoneHmms:
+class PhoneHmms(Metric):
     phones: int
 
     def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:

@@ -52,8 +52,7 @@ def model_speakers(
     size = block_size(len(speakers), float(data.mean()))
     firsts = range(0, len(speakers), size)
     blocks = job.parts("models", [partial(_model, metric, voices[k : k + size], background) for k in firsts])
-    summaries = job.parts("summaries", [partial(block.load, _SUMMARY) for block in blocks])
-    return Models(background, blocks, size, join([summary.load() for summary in summaries]))
+    return Models(background, blocks, size, join([block.load(_SUMMARY) for block in blocks]))
 
 
 def tile_tasks(metric: Metric, models: Models, variables: Sequence[str]) -> list[Task]:
@@ -86,7 +85,7 @@ def _chunk(name: str, i: int, j: int) -> Chunk:
 
 def _model(metric: Metric, voices: Voices, background: Part) -> Arrays:
     shared = background.load()
-    return join([metric.model(voice, shared) for voice in voices])
+    return metric.sift(join([metric.model(voice, shared) for voice in voices]), shared)
 
 
 def _tile(

@@ -1,22 +1,23 @@
-import json
-
 import pytest
 
 import voicespace as vs
 from tests.support import assert_same_bits
 
 NAMES = ("features", "labels", "distances", "selection", "experiment")
-EXPERIMENT = {"source": "s0001", "target": "s0002", "splits": 3, "components": [2], "protocol": "disjoint"}
+STUDY = """
+workspace = "work"
+ingest.corpus = "CORPUS"
+distances = {}
+select = {n = 8, random_lists = 60_000}
+experiment = {source = "s0001", target = "s0002", splits = 2, components = 2, pairings = ["dtw", "context"]}
+report.audio = false
+"""
 
 
 @pytest.fixture
 def study_file(corpus, tmp_path):
     """Both studies, into the folder `work` beside the file."""
-    experiment = "".join(f"{key} = {json.dumps(value)}\n" for key, value in EXPERIMENT.items())
-    (tmp_path / "study.toml").write_text(
-        f'workspace = "work"\n[ingest]\ncorpus = "{corpus}"\n[distances]\n[select]\nn = 8\nrandom_lists = 60_000\n'
-        f"[experiment]\n{experiment}[report]\naudio = false\n"
-    )
+    (tmp_path / "study.toml").write_text(STUDY.replace("CORPUS", str(corpus)))
     return tmp_path / "study.toml"
 
 

@@ -46,6 +46,7 @@ def s3():
         with suppress(OSError), direct.open(urllib.request.Request(f"{endpoint}/bucket", method="PUT")):
             return True
         time.sleep(0.1)
+        return False
 
     with started(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port, **QUIET):
         wait_for(make_bucket)

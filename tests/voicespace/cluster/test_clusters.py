@@ -22,7 +22,8 @@ needs_slurm = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("workers", [pytest.param(1, marks=slow), 2])
+@slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_any_number_of_workers_gives_the_same_bits(study_file, assert_undisturbed, workers):
     done = cli("run", study_file, "--workers", workers)
     assert done.stdout.splitlines()[-1] == f"report: {study_file.parent}/work/report.html"
@@ -148,7 +149,7 @@ def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
         for name in (file, file.replace(".wav", ".TextGrid")):
             (bucket / "corpus" / name).write_bytes((corpus / name).read_bytes())
     (tmp_path / "s.toml").write_text(
-        'workspace = "s3://bucket/work"\n[ingest]\ncorpus = "s3://bucket/corpus"\n[distances]\n[select]\nn = 2\n'
+        'workspace = "s3://bucket/work"\ningest.corpus = "s3://bucket/corpus"\ndistances = {}\nselect.n = 2'
     )
     done = cli("run", tmp_path / "s.toml")
     vs.ingest(small, tmp_path / "w", labels=corpus)

@@ -136,9 +136,9 @@ def test_a_read_only_installation(small, tmp_path):
     site, before = tmp_path / "site", snapshot(tmp_path / "site")
     env = os.environ | {"PYTHONPATH": str(site), "HOME": str(site), "XDG_CACHE_HOME": str(site)}
     env.pop("NUMBA_CACHE_DIR", None)
-    script = "import sys, voicespace as vs; vs.ingest(*sys.argv[1:]); vs.distances(sys.argv[2]); print(vs.__file__)"
+    script = f"import voicespace as v; v.ingest('{small}', 'a'); v.distances('a'); print(v.__file__)"
     read_only = ["unshare", "-m", "sh", "-c", f'mount --bind -o ro {site} {site} && exec "$@"', "-"]
-    used = subprocess.check_output([*read_only, sys.executable, "-c", script, small, tmp_path / "a"], env=env)
+    used = subprocess.check_output([*read_only, sys.executable, "-c", script], env=env, cwd=tmp_path)
     assert used.decode().startswith(str(site))
     assert snapshot(site) == before
     vs.ingest(small, tmp_path / "b")

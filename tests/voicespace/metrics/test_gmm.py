@@ -17,7 +17,7 @@ def test_monte_carlo_kl_has_the_closed_form_for_single_gaussians():
 
 def test_monte_carlo_kl_agrees_with_integration_for_mixtures():
     mixture = Mixture(np.array([0.3, 0.7]), np.array([[-1.0], [1.5]]), np.array([[0.5], [1.0]]))
-    means = np.array([mixture.means, mixture.means + [[0.8], [-0.5]]])
+    means = np.array([mixture.means, [[-0.2], [1.0]]])
     x = np.linspace(-12, 12, 4801)
     p, q = mixture.weights @ (
         np.exp(-0.5 * (x - means) ** 2 / mixture.variances) / np.sqrt(2 * np.pi * mixture.variances)

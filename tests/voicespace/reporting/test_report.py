@@ -52,8 +52,8 @@ def test_in_a_browser_it_is_whole_silent_and_offline(full, width):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := (full / "report.html").as_uri())
         seconds = page.evaluate(
-            """Promise.all([...document.querySelectorAll("audio")].map(sound => new Promise((loaded, failed) => {
-                sound.onloadedmetadata = () => loaded(sound.duration); sound.onerror = failed; sound.load();
+            """Promise.all([...document.querySelectorAll("audio")].map(sound => new Promise((ok, fail) => {
+                sound.onloadedmetadata = () => ok(sound.duration); sound.onerror = fail; sound.load();
             })))"""
         )
         assert len(seconds) == 3 + 3

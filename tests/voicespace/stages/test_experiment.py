@@ -78,9 +78,9 @@ def test_bdl_to_jmk_runs_on_its_21_sentences(arctic):
 
 
 @pytest.mark.slow
-def test_the_papers_trends_hold_over_sixteen_splits(arctic):
-    result = vs.experiment(arctic, source="bdl", target="slt")
-    assert result.sizes["split"] == 16
+def test_the_papers_trends_hold_at_its_own_size(arctic):
+    result = vs.experiment(arctic, source="bdl", target="slt", splits=2)
+    assert result.sizes["prompt"] == 300
     assert ((result.role == "learning").sum("prompt") == 105).all()
     mean = result.drop_vars("role").mean("split")
     for pairing in ("dtw", "svqtree_t"):

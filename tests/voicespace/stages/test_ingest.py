@@ -1,6 +1,7 @@
 import gzip
 import json
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -52,7 +53,7 @@ def one_recording(root, takes):
     pieces = [soundfile.read(file, dtype="int16")[0] for _, _, file in takes]
     soundfile.write(root / "all.sph", np.concatenate(pieces)[:, None] * np.int16([0, 1]), 8000, format="NIST")
     ends = np.cumsum([0, *map(len, pieces)]) / 8000
-    return [(*take[:2], *span) for take, span in zip(takes, zip(ends, ends[1:], strict=False), strict=True)]
+    return [(*take[:2], *span) for take, span in zip(takes, pairwise(ends), strict=True)]
 
 
 def as_segments(root, takes):
