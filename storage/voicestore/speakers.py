@@ -1,6 +1,7 @@
 """The speaker table: from a user's file to typed columns, and onto any dataset as coordinates."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -22,7 +23,8 @@ ID_HEADERS = ("speaker", "speaker_id", "spk", "spk_id", "client_id", "id")
 # Cells by column, then by speaker.
 Cells = dict[str, dict[str, str]]
 
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "–", "—", "?", "."}
+# In a column of numbers. The last are a spreadsheet's errors, such as #DIV/0!.
+_NO_VALUE = re.compile(r"|n/?a|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
 _TAKEN = {
     word
     for kind in ("features", "distances", "selection")
@@ -71,6 +73,12 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
         for k, name in enumerate(table.header)
         if k != key and name
     }
+    for name, column in cells.items():
+        given = [cell for cell in column.values() if not _NO_VALUE.fullmatch(cell)]
+        if 0 < len(odd := [cell for cell in given if number(cell) is None]) < len(given) / 2:
+            notices.append(
+                f"{path.name}: {name} is read as text, since these are not numbers: {some(odd, 3)}."
+            )
     return cells, notices
 
 
@@ -104,7 +112,7 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
 
 
 def _typed(header: str, cells: list[str]) -> NDArray[Any]:
-    given = [cell for cell in cells if cell.casefold() not in _NO_VALUE]
+    given = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
     # A leading zero marks a code, such as a département, and not a quantity.
     if given and all(number(cell) is not None and not re.match(r"0\d", cell) for cell in given):
         marked = [cell for cell in given if "," in cell]
@@ -118,8 +126,13 @@ def _typed(header: str, cells: list[str]) -> NDArray[Any]:
         return values.astype(np.int64) if whole else values
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for cell in sorted(cells):
-        spellings[cell.casefold()][cell] += 1
-    return np.array([spellings[cell.casefold()].most_common(1)[0][0] for cell in cells], dtype=object)
+        spellings[_word(cell)][cell] += 1
+    return np.array([spellings[_word(cell)].most_common(1)[0][0] for cell in cells], dtype=object)
+
+
+def _word(cell: str) -> str:
+    """What `Female`, `female` and `Female.` have in common."""
+    return unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
 
 
 def join_speakers(dataset: xr.Dataset, table: xr.Dataset | None) -> xr.Dataset:

@@ -26,7 +26,7 @@ _GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
 
 def tidy(text: str) -> str:
     """Text with single spaces, no invisible marks, and accents composed, as macOS does not."""
-    return unicodedata.normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
+    return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b\ufeff]", "", text).split()))
 
 
 def fold(name: str) -> str:
@@ -36,7 +36,7 @@ def fold(name: str) -> str:
 
 def number(text: str) -> float | None:
     """The number in a cell, if it holds one. A lone comma or point is the decimal mark."""
-    text = text.replace("−", "-")
+    text = unicodedata.normalize("NFKC", text).replace("−", "-")
     grouped = _GROUPED.fullmatch(text)
     if grouped and (grouped[3] or grouped[4] or grouped[2] in " '"):
         text = text.replace(grouped[2], "")
@@ -65,7 +65,9 @@ class Table:
         return cells
 
 
-def read_table(path: UPath, encoding: str | None = None, *, expect: Collection[str] = ()) -> Table:
+def read_table(
+    path: UPath, encoding: str | None = None, *, expect: Collection[str] = (), may_be_empty: bool = False
+) -> Table:
     """Read CSV, TSV or .xlsx. Titles above the header and blank rows are passed over.
 
     The header is the first row to name one of `expect`, or else to fill the columns in use.
@@ -77,6 +79,8 @@ def read_table(path: UPath, encoding: str | None = None, *, expect: Collection[s
     top = _header_row([cells for _, cells in rows[:50]], {fold(name) for name in expect})
     header = rows[top][1]
     body = [(line, cells) for line, cells in rows[top + 1 :] if cells != header]
+    if not body and not may_be_empty:
+        raise InputError(f"{path}: the table has a header ({some(filter(None, header))}) and no rows.")
     for line, cells in body:
         if any(cells[len(header) :]):
             raise InputError(

@@ -37,7 +37,8 @@ def columns(path, encoding=None):
         ("Speakers of 2024,,\n\n" + CLEAN).encode(),
         ("sep=;\n" + CLEAN.replace(",", ";")).encode(),
         CLEAN.replace(",", " , ").replace("speaker", "SPEAKER").replace("ab", "AB").encode(),
-        CLEAN.replace("ab,Rhône", "ab,rhône").encode(),
+        CLEAN.replace("ab,Rhône", "ab\0,rhône.").encode(),
+        CLEAN.replace("1.6", "\uff11\uff0e\uff16").encode(),
         CLEAN.replace("ô", "o\u0302").encode(),
     ],
 )
@@ -64,6 +65,7 @@ def test_a_named_encoding(tmp_path):
     ("text", "message"),
     [
         ("", "the table is empty"),
+        ("id,Age\n", "a header .* and no rows"),
         ("Name,Age\nx,3\n", "no column holds the corpus's speaker ids"),
         ("id,Age\n7,3\n", "007 is not 7"),
         ("007,F\nNA,M\n", "Add a row that names the columns"),
@@ -85,6 +87,13 @@ def test_missing_and_repeated_speakers_are_reported(tmp_path):
     twice, missing = read_speakers(locate(tmp_path / "t.csv"), IDS, None)[1]
     assert "twice, alike: 007" in twice
     assert "no row for NA" in missing
+
+
+def test_a_stray_word_among_numbers_is_reported_and_an_error_cell_is_missing(tmp_path):
+    (tmp_path / "t.csv").write_text("id,Age,Height\n007,about 30,#DIV/0!\nNA,4,1\nab,5,2\n")
+    (notice,) = read_speakers(locate(tmp_path / "t.csv"), IDS, None)[1]
+    assert "Age is read as text, since these are not numbers: about 30" in notice
+    assert str(columns(tmp_path / "t.csv")[2]) == "[nan, 1.0, 2.0]"
 
 
 CELLS = st.text("ab é;,\t\"'=07", max_size=6).map(lambda text: f"x{text}")

@@ -1,6 +1,7 @@
 """The command line: parse, call a stage, print. Heavy imports wait until a command runs."""
 
 import errno
+import io
 import logging
 import sys
 from typing import Annotated
@@ -55,6 +56,8 @@ class _ToStderr(logging.Handler):
 
 def main() -> None:
     """Exits with 2 for a mistake in the input, 1 for a fault of the machine or cluster, and 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("voicespace")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)

@@ -222,7 +222,7 @@ def _pool_tree(blocks: Sequence[Part]) -> Arrays:
 def _read_wrong(path: PathLike | None, pool: _Pool) -> list[tuple[str, str]]:
     if path is None:
         return []
-    table = read_table(locate(path), expect=ID_HEADERS)
+    table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
     units = {
         *pool.features.read("utterance_prompt"),
         *(pool.labels.read("group_name") if pool.labels else []),

@@ -121,8 +121,9 @@ def _trials(
         *((trials.other_trial, name) for name in reversed(names) if name not in PAPER_PAIRINGS),
     ]
     work = [(trial, split, which, sizes) for trial, which in kinds for split in splits]
-    calls = [partial(_on_sentences, aligned, *each) for each in [(trials.diagnose, job.recipe.seed), *work]]
-    diagnosis, *parts = job.parts("splits", calls)
+    diagnose = partial(_on_sentences, aligned, trials.diagnose, job.recipe.seed)
+    calls = [partial(_on_sentences, aligned, *each) for each in work]
+    diagnosis, *parts = job.parts("splits", [diagnose, *calls])
     results: list[Arrays] = [{} for _ in splits]
     for (_, split, *_), part in zip(work, parts, strict=True):
         results[split.number] |= part.load()

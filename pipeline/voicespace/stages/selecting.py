@@ -94,7 +94,7 @@ class Selecting:
                 calls[view] = partial(propose, part, seed, methods, tree)
         proposed = dict(zip(calls, gather("candidates", list(calls.values())), strict=True))
 
-        lists = {}
+        lists: dict[str, Integers] = {}
         for method in methods:
             found = {view: each[method] for view, each in proposed.items() if method in each}
             lists |= {method + view if len(found) > 1 else method: each for view, each in found.items()}

@@ -61,7 +61,7 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
         raise InputError(f"{path}: not valid TOML: {error}.{hint}") from error
     _refuse_unknown(f"{path}", tables, ["workspace", "seed", "cluster", *STAGES])
     workspace, seed = tables.get("workspace"), tables.get("seed", 0) if seed is None else seed
-    if not isinstance(workspace, str) or not isinstance(seed, int):
+    if not (workspace and isinstance(workspace, str)) or not isinstance(seed, int):
         raise InputError(f'{path}: begin with workspace = "FOLDER", and if you like a whole number as seed.')
     # The report goes with every study, so that a batch job leaves something to read.
     tables.setdefault("report", {})

@@ -54,13 +54,14 @@ def test_after_kill_9_only_the_missing_and_damaged_tiles_are_computed(corpus, st
         xr.open_zarr(store)
     with pytest.raises(vs.InputError, match="no distances yet"):
         vs.open_result(tmp_path, "distances")
-    flip_a_bit(store / "distance/c/0/1/0")
-    (store / "distance/c/0/0/2").unlink()
-    diagonal = sum((store / f"shared_units/c/{k}/{k}").exists() for k in range(3))
+    # The mirror image of `shared_units` is the last chunk that a tile writes.
+    done = [(i, j) for i in range(3) for j in range(i, 3) if (store / f"shared_units/c/{j}/{i}").exists()]
+    flip_a_bit(store / "distance/c/0/{}/{}".format(*done[0]))
+    (store / "distance/c/0/{}/{}".format(*done[1])).unlink()
     computed, tile = [], tiles._tile
     monkeypatch.setattr(tiles, "_tile", lambda *arguments: computed.append(1) or tile(*arguments))
     assert_same_bits(vs.distances(tmp_path, metrics="dtw"), vs.open_result(study, "distances/dtw"))
-    assert len(computed) == 2 + 3 - diagonal
+    assert len(computed) == 6 - len(done) + 2
 
 
 @slow
