@@ -34,7 +34,7 @@ def flags(measures: Arrays, paths: Sequence[str]) -> list[str]:
         if measures["share_at_peak"][k] > CLIPPED_SHARE:
             return f"clipping: {measures['share_at_peak'][k]:.1%} of the samples are at the peak"
         if snr < LEAST_SNR_DB:
-            return f"low signal-to-noise ratio: {snr:.0f} dB"
+            return f"low signal-to-noise ratio: {snr:.1f} dB"
         if speech < max(LEAST_SPEECH_SECONDS * FRAME_RATE, LEAST_SPEECH_SHARE * measures["frame_count"][k]):
             return f"little speech: {speech / FRAME_RATE:.2f} s"
         if shortfall[k] > NARROWER_DB:

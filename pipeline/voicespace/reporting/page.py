@@ -48,6 +48,8 @@ class Contents:
                 table(self.selection)
                 for table in (tables.scores, tables.candidates, tables.groups, tables.worst_served)
             ]
+        if self.distances and "set_aside_unit" in self.distances:
+            found.append(tables.set_aside(self.distances))
         if self.curve:
             found.append(tables.curve(self.curve))
         yield from ((table.name, table.frame) for table in found)
@@ -98,9 +100,11 @@ def _chosen(selection: xr.Dataset) -> list[dict[str, Any]]:
     ]
 
 
-def _draw(figure: Callable[..., Any], *results: Any, height: float = 3.0, **options: Any) -> dict[str, str]:
+def _draw(
+    figure: Callable[..., Any], *results: Any, width: float = 4.2, height: float = 3.0, **options: Any
+) -> dict[str, str]:
     """A figure narrow enough to be read on a phone, as an image and its title."""
-    canvas, buffer = Figure(figsize=(4.2, height), layout="constrained"), io.BytesIO()
+    canvas, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
     # The browser sets the text, so a glyph that Matplotlib's font lacks does not matter.
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "voicespace"}),

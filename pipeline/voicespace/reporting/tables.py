@@ -56,7 +56,7 @@ def verdict(selection: xr.Dataset) -> str:
     chosen, pool = int(selection.selected.sum()), selection.sizes["speaker"]
     if chosen == pool:
         return f"All {pool} speakers are chosen, so there is no other list to compare with."
-    text = f"{chosen} of {pool} speakers, chosen by {selection.attrs['method']}."
+    text = f"{chosen} of {pool} speakers are chosen (method: {selection.attrs['method']})."
     if np.isfinite(fom := selection.fom.values).any():
         # Rounded down and the gap up, so that neither claims more than holds.
         share = np.floor(100 * np.nanmin(fom)) / 100
@@ -146,6 +146,11 @@ def audit(features: xr.Dataset) -> list[Table]:
         Table("rejected", "Left out", rejected),
         Table("flagged", "Kept and flagged", flagged[flagged.flag != ""]),
     ]
+
+
+def set_aside(distances: xr.Dataset) -> Table:
+    frame = _frame({"speaker": distances.set_aside_speaker, "unit": distances.set_aside_unit})
+    return Table("set-aside", "Takes that dtw set aside as unlike their unit", frame)
 
 
 def experiment(result: xr.Dataset) -> Iterator[Table]:

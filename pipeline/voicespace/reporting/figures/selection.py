@@ -12,7 +12,7 @@ def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes |
     """Each candidate's Q against the histogram of random lists."""
     one = selection.sel(metric=metric or selection.metric.values[0])
     ax = titled(ax, f"Lists under {one.metric.item()}", selection, "Q (lower is better)")
-    ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random lists")
+    ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random")
     ticks = np.full(one.sizes["candidate"], 0.05)
     ax.plot(
         one.candidate_quality,
@@ -77,6 +77,7 @@ def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Ax
         ax.barh(rows + shift, 100 * counts / counts.sum(), 0.4, color=colour, label=label)
     ax.set_yticks(rows, [plain(value[:22]) for value in groups.group_value.values], fontsize="small")
     ax.set(ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.3 * ax.get_xlim()[1]))
+    ax.set_xticks([tick for tick in ax.get_xticks()[:-1] if tick <= 100])
     ax.legend(loc="lower right", frameon=False, fontsize="small", handlelength=1)
     return ax
 

@@ -33,8 +33,12 @@ def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None =
         x[chosen], y[chosen], s=2.5 * size, color=ORANGE, edgecolors="white", linewidths=0.5, label="chosen"
     )
     for k in np.flatnonzero(chosen) if chosen.sum() <= _MOST_NAMES else []:
+        # A name goes under its point where another chosen speaker is just above.
+        dx, dy = (points[chosen] - points[k]).T
+        crowded = np.any((np.abs(dx) < 0.12 * np.ptp(x)) & (dy > 0) & (dy < 0.06 * np.ptp(y)))
+        offset = (3, -9) if crowded else (3, 4)
         ax.annotate(
-            plain(speakers[k][:12]), points[k], (4, 4), textcoords="offset points", fontsize="x-small"
+            plain(speakers[k][:12]), points[k], offset, textcoords="offset points", fontsize="x-small"
         )
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
