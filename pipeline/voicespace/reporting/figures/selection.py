@@ -76,7 +76,7 @@ def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Ax
     ):
         ax.barh(rows + shift, 100 * counts / counts.sum(), 0.4, color=colour, label=label)
     ax.set_yticks(rows, [plain(value[:22]) for value in groups.group_value.values], fontsize="small")
-    ax.set(ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.3 * ax.get_xlim()[1]))
+    ax.set(ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.5 * ax.get_xlim()[1]))
     ax.set_xticks([tick for tick in ax.get_xticks()[:-1] if tick <= 100])
     ax.legend(loc="lower right", frameon=False, fontsize="small", handlelength=1)
     return ax
