@@ -1,10 +1,7 @@
 """The Neologos study at full size, on the synthetic corpus and two workers."""
 
 import pickle
-import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,10 +13,9 @@ from upath import UPath
 import voicespace as vs
 from benchmarks.kernels import cells_between, dtaidistance_matrix
 from benchmarks.measuring import Row, Watched, seconds, watched
+from benchmarks.probing import dtw_stage
 from benchmarks.selection import against_fasterpam
-from voicespace import cluster
 from voicespace.acoustics.arrays import Floats
-from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.speech import speech_span
 from voicespace.metrics.dtw import Dtw
 from voicespace.stages.tiles import Models, block_size, tile_tasks
@@ -53,18 +49,8 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     )
     yield Row("The whole study, as a share of that", whole / theirs, most=0.25)
 
-    def kernel() -> float:
-        """Seconds for the whole matrix, were both cores to do nothing but run the kernel."""
-        takes = [Takes.of(unit) for unit in sample]
-        with ThreadPoolExecutor(2) as threads:
-            return seconds(lambda: list(threads.map(dtw_costs, takes * 40))) / 40 / share
+    yield from dtw_stage(work, cells)
 
-    # The machine's speed drifts, so the kernel is timed just before the stage and just after.
-    before, two, after = kernel(), _dtw_stage(work, 2), kernel()
-    one = _dtw_stage(work, 1)
-    yield Row("The DTW stage on two workers", two, "s")
-    yield Row("  its rate, as a share of the kernel's", (before + after) / 2 / two, least=0.75)
-    yield Row("  against one worker", one / two, "×", least=1.7)
     sizes = {n: _study(_first(corpus, n, scratch), scratch / f"work-{n}") for n in (100, 300)} | {1000: runs}
     for n, run in sizes.items():
         yield Row(f"{n} speakers: ingest, for each speaker", 1e3 * run["ingest"].seconds / n, "ms")
@@ -89,14 +75,6 @@ def _study(corpus: Path, work: Path) -> dict[str, Watched]:
     n = len(list(corpus.glob("s[0-9]*"))) // 5
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
     return {name: watched("-m", "voicespace", name, *rest, "--workers=2") for name, rest in commands.items()}
-
-
-def _dtw_stage(work: Path, workers: int) -> float:
-    shutil.rmtree(vs.open_result(work, "distances/dtw").attrs["path"])
-    with vs.connect(vs.Cluster(workers=workers)):
-        # Start the workers and let them import the stage, which takes as long for any corpus.
-        cluster.run("", [partial(getattr, vs, "distances")] * 2 * workers)
-        return seconds(lambda: vs.distances(work, metrics="dtw"))
 
 
 def _units(work: Path) -> tuple[float, list[list[Floats]]]:

@@ -86,7 +86,9 @@ def experiment(result: xr.Dataset) -> None:
 
 
 def train(model: xr.Dataset) -> None:
-    print(marked(f"A mixture of {model.sizes['component']}, trained on {model.attrs['pairing']} pairs", model))
+    print(
+        marked(f"A mixture of {model.sizes['component']}, trained on {model.attrs['pairing']} pairs", model)
+    )
     print(f"{model.attrs['name']}: {model.attrs['path']}")
 
 
