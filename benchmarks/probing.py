@@ -25,11 +25,10 @@ _LENGTHS = np.random.default_rng(0).normal(90, 9, 400).astype(int)
 
 
 def dtw_stage(work: Path, cells: float) -> Iterator[Row]:
-    (two, share_of_two), (one, share_of_one) = (_timed(work, workers, cells) for workers in (2, 1))
+    (two, share), (one, _) = (_timed(work, workers, cells) for workers in (2, 1))
     yield Row("The DTW stage on two workers", two, "s")
-    yield Row("  its rate, as a share of the kernel's", share_of_two, least=0.75)
+    yield Row("  its rate, as a share of the kernel's", share, least=0.75)
     yield Row("  against one worker", one / two, "×", least=1.7)
-    yield Row("  the same, had the cores kept one speed", 2 * share_of_two / share_of_one, "×")
 
 
 def _timed(work: Path, workers: int, cells: float) -> tuple[float, float]:
