@@ -14,7 +14,7 @@ test: $(VENV)/dev
 	$(BIN)/pytest -n 2 -m "not slow"
 	@echo "Skipped: the slow tests, with a separate scheduler, SLURM, S3 and faults. Run make test-slow."
 
-test-slow: $(VENV)/dev
+test-slow: $(VENV)/neural
 	$(BIN)/pytest -n 2 -m slow
 
 test-wheel: $(BIN)/uv
@@ -26,7 +26,7 @@ lint: $(VENV)/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/dev
+benchmark: $(VENV)/neural
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: $(VENV)/core
@@ -34,7 +34,7 @@ docs: $(VENV)/core
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev --output-file requirements.lock pyproject.toml
+		--all-extras --group dev --group torch --output-file requirements.lock pyproject.toml
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -46,4 +46,10 @@ $(VENV)/core: pyproject.toml requirements.lock | $(BIN)/uv
 
 $(VENV)/dev: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable ".[align,dashboard,s3,slurm,vocoder]" --group dev
+	touch $@
+
+# pip installs torch, since it honours a machine's own setting for a CPU build, and uv does not.
+$(VENV)/neural: $(VENV)/dev
+	$(BIN)/pip install --quiet --constraint requirements.lock torch
+	$(INSTALL) --editable ".[neural]" --group torch
 	touch $@

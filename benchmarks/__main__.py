@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from voicespace.cluster import one_blas_thread
+from voicespace.engine.cluster import one_blas_thread
 
 BENCHMARKS = ("kernels", "crema", "selection", "study", "arctic", "conversion")
 

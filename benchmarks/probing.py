@@ -16,8 +16,8 @@ import voicespace as vs
 from benchmarks.kernels import cells_between
 from benchmarks.measuring import Row, seconds
 from voicespace.acoustics.dtw import Takes, dtw_costs
-from voicespace.cluster.clients import current_client
-from voicespace.stages import building
+from voicespace.engine import building
+from voicespace.engine.cluster.clients import current_client
 
 # On a worker: each task's seconds, and the probe's just before and just after it.
 _TIMES: list[tuple[float, float, float]] = []
@@ -51,7 +51,7 @@ def _probe_each_task() -> None:
     rng, perform = np.random.default_rng(0), building._perform
     probe = partial(dtw_costs, Takes.of([rng.normal(size=(length, 13)) for length in _LENGTHS]))
     probe()
-    importlib.import_module("voicespace.stages.distances")
+    importlib.import_module("voicespace.stages.distances.distances")
     building._perform = lambda *task: _TIMES.append(_around(partial(perform, *task), probe))
 
 

@@ -14,7 +14,7 @@ from benchmarks.pmed import instances
 from voicespace.acoustics.arrays import Floats
 from voicespace.selection.candidates import random_qualities
 from voicespace.selection.quality import Pool
-from voicespace.stages.rules import Rules
+from voicespace.stages.choosing.rules import Rules
 
 _LARGE = """
 import numpy as np, voicespace as vs

@@ -18,9 +18,9 @@ from benchmarks.selection import against_fasterpam
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.speech import speech_span
 from voicespace.metrics.dtw import Dtw
-from voicespace.stages.tiles import Models, block_size, tile_tasks
-from voicespace.stages.voices import plans, unit_table
-from voicestore.drafts import Draft
+from voicespace.stages.distances.tiles import Models, block_size, tile_tasks
+from voicespace.stages.shared.voices import plans, unit_table
+from voicestore.store.drafts import Draft
 
 _SAMPLE_SPEAKERS, _SAMPLE_UNITS = 400, 4
 

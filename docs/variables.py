@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voicestore.schema import SCHEMA
+from voicestore.store.schema import SCHEMA
 
 PAGE = Path(__file__).with_name("results.md")
 

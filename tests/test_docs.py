@@ -13,7 +13,7 @@ import voicespace as vs
 from docs import variables
 from tests.support import ROOT
 from voicespace.cli import app
-from voicespace.stages.study import read_study
+from voicespace.study.files import read_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -14,21 +14,21 @@ from voicestore.errors import ClusterError, DamagedResult, InputError, StaleResu
 from voicestore.version import __version__
 
 if TYPE_CHECKING:
-    from voicespace.cluster import Cluster, Slurm, connect
+    from voicespace.engine.cluster import Cluster, Slurm, connect
     from voicespace.reporting import figures
-    from voicespace.stages.clean import clean
-    from voicespace.stages.convert import convert
-    from voicespace.stages.demo import demo
-    from voicespace.stages.distances import distances
-    from voicespace.stages.experiment import experiment
-    from voicespace.stages.ingest import ingest
-    from voicespace.stages.open_result import open_result
-    from voicespace.stages.report import report
-    from voicespace.stages.run import run
-    from voicespace.stages.select import select
-    from voicespace.stages.status import status
-    from voicespace.stages.synth import synth
-    from voicespace.stages.train import train
+    from voicespace.stages.choosing.select import select
+    from voicespace.stages.conversion.convert import convert
+    from voicespace.stages.conversion.experiment import experiment
+    from voicespace.stages.conversion.train import train
+    from voicespace.stages.corpus.ingest import ingest
+    from voicespace.stages.corpus.synth import synth
+    from voicespace.stages.distances.distances import distances
+    from voicespace.stages.upkeep.clean import clean
+    from voicespace.stages.upkeep.open_result import open_result
+    from voicespace.stages.upkeep.report import report
+    from voicespace.stages.upkeep.status import status
+    from voicespace.study.demo import demo
+    from voicespace.study.run import run
 
 __all__ = [
     "Cluster",
@@ -62,7 +62,10 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'voicespace' has no attribute {name!r}")
     if name == "figures":
         return importlib.import_module("voicespace.reporting.figures")
-    home = "cluster" if name in ("Cluster", "Slurm", "connect") else f"stages.{name}"
+    homes = {"synth": "corpus", "ingest": "corpus", "distances": "distances", "select": "choosing"}
+    homes |= dict.fromkeys(("train", "convert", "experiment"), "conversion")
+    home = f"study.{name}" if name in ("run", "demo") else f"stages.{homes.get(name, 'upkeep')}.{name}"
+    home = "engine.cluster" if name in ("Cluster", "Slurm", "connect") else home
     return getattr(importlib.import_module(f"voicespace.{home}"), name)
 
 

@@ -3,9 +3,9 @@ import pytest
 import soundfile
 from scipy.io import wavfile
 
-from voicestore import audio
-from voicestore.audio import BadAudio, Clip, Raw
 from voicestore.files import locate, walk
+from voicestore.inputs import audio
+from voicestore.inputs.audio import BadAudio, Clip, Raw
 
 TONE = 0.5 * np.sin(2 * np.pi * 440 * np.arange(32000) / 16000)
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 64000)

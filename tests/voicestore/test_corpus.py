@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import voicespace as vs
-from voicestore.corpus import read_corpus
-from voicestore.corpus.commands import decoded_file
-from voicestore.corpus.folders import compile_pattern
-from voicestore.corpus.utterances import span, words
 from voicestore.files import locate
+from voicestore.inputs.corpus import read_corpus
+from voicestore.inputs.corpus.commands import decoded_file
+from voicestore.inputs.corpus.folders import compile_pattern
+from voicestore.inputs.corpus.utterances import span, words
 
 
 def touch(root, *names):

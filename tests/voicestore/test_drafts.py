@@ -4,8 +4,8 @@ import xarray as xr
 
 import voicespace as vs
 from tests.support import flip_a_bit
-from voicestore.schema import SCHEMA
-from voicestore.workspace import Workspace
+from voicestore.store.schema import SCHEMA
+from voicestore.store.workspace import Workspace
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicestore.frames import by_chunk, pack
+from voicestore.store.frames import by_chunk, pack
 
 
 @given(st.lists(st.integers(1, 20_000), min_size=1, max_size=60))

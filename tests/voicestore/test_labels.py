@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicestore.corpus import Utterance
 from voicestore.files import locate, walk
-from voicestore.labels import (
+from voicestore.inputs.corpus import Utterance
+from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
     SINGLE_SUFFIXES,
     BadLabels,
@@ -18,9 +18,9 @@ from voicestore.labels import (
     read_labels,
     textgrid,
 )
-from voicestore.labels.groups import breath_groups
-from voicestore.labels.matching import match_labels
-from voicestore.labels.writing import textgrid_text
+from voicestore.inputs.labels.groups import breath_groups
+from voicestore.inputs.labels.matching import match_labels
+from voicestore.inputs.labels.writing import textgrid_text
 
 # Phones, words, and the first label with its start.
 SAMPLES = {

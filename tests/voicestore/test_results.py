@@ -8,8 +8,8 @@ import xarray as xr
 
 import voicespace as vs
 from tests.support import assert_same_bits, flip_a_bit, snapshot
-from voicestore import results
-from voicestore.workspace import Workspace
+from voicestore.store import results
+from voicestore.store.workspace import Workspace
 
 DAMAGE = {"flipped": flip_a_bit, "deleted": Path.unlink, "emptied": lambda file: file.write_bytes(b"")}
 

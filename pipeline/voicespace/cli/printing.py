@@ -12,7 +12,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from voicespace.reporting import tables
-from voicespace.reporting.tables import Table, marked
+from voicespace.reporting.tables.base import Table, marked
 
 _MOST_ROWS = 30
 
@@ -47,8 +47,8 @@ def synth(speakers: pd.DataFrame) -> None:
 
 
 def ingest(features: xr.Dataset) -> None:
-    print(tables.corpus_summary(features))
-    for table in tables.audit(features):
+    print(tables.corpus.corpus_summary(features))
+    for table in tables.corpus.audit(features):
         show(table)
     print(f"features: {features.attrs['path']}")
 
@@ -63,26 +63,30 @@ def distances(matrices: xr.Dataset) -> None:
 
 def select(selection: xr.Dataset) -> None:
     if "n" in selection.dims:
-        show(tables.curve(selection))
+        show(tables.choosing.curve(selection))
         for n, attrs in selection.attrs["stores"].items():
-            print(f"\n{tables.verdict(selection.sel(n=n).assign_attrs(attrs))}")
+            print(f"\n{tables.choosing.verdict(selection.sel(n=n).assign_attrs(attrs))}")
             print(f"{attrs['name']}: {attrs['path']}")
         return
-    for table in (tables.candidates, tables.groups, tables.worst_served, tables.scores):
+    for table in (
+        tables.choosing.candidates,
+        tables.choosing.groups,
+        tables.choosing.worst_served,
+        tables.choosing.scores,
+    ):
         show(table(selection))
     doubts = pd.DataFrame({"speaker": selection.speaker.values, "why": selection.worth_a_listen.values})
     show(Table("", "Worth a listen", doubts[doubts.why != ""]))
     print(f"\n{marked('Chosen', selection)}: {' '.join(selection.speaker.values[selection.selected.values])}")
-    print(tables.verdict(selection))
+    print(tables.choosing.verdict(selection))
     print(f"{selection.attrs['name']}: {selection.attrs['path']}")
 
 
 def experiment(result: xr.Dataset) -> None:
-    for table in tables.experiment(result):
+    for table in tables.conversion.experiment(result):
         show(table)
-    print(
-        f"\n{tables.INTERVALS}\n{tables.tree_summary(result)}\n{result.attrs['name']}: {result.attrs['path']}"
-    )
+    print(f"\n{tables.conversion.INTERVALS}\n{tables.conversion.tree_summary(result)}")
+    print(f"{result.attrs['name']}: {result.attrs['path']}")
 
 
 def train(model: xr.Dataset) -> None:

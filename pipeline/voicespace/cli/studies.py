@@ -10,14 +10,14 @@ import voicespace
 from voicespace.cli.options import Seed, Workspace, computing
 
 if TYPE_CHECKING:
-    from voicespace.cluster import Cluster
-    from voicespace.stages.study import Study
+    from voicespace.engine.cluster import Cluster
+    from voicespace.study.files import Study
 
 
 @computing
 def demo(workspace: Workspace = "voicespace-demo", seed: Seed = 0) -> None:
     """Run both studies on the built-in synthetic corpus."""
-    from voicespace.stages.demo import demo_study
+    from voicespace.study.demo import demo_study
 
     _perform(demo_study(workspace, seed))
 
@@ -32,8 +32,8 @@ def run(
 ) -> None:
     """Run a whole study from a file, skipping what is done."""
     from voicespace.cli import printing
-    from voicespace.stages.run import rehearse
-    from voicespace.stages.study import read_study
+    from voicespace.study.files import read_study
+    from voicespace.study.run import rehearse
 
     study = read_study(file, seed)
     if dry_run:
@@ -85,7 +85,7 @@ def clean(
 
 def _perform(study: "Study") -> None:
     from voicespace.cli import printing
-    from voicespace.stages.run import perform
+    from voicespace.study.run import perform
 
     for stage, result in perform(study):
         printing.BY_STAGE[stage](result)

@@ -16,9 +16,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from voicespace.reporting import figures, tables
-from voicespace.reporting.tables import Table
-from voicestore.exports import selection_table
-from voicestore.tables import csv_bytes
+from voicespace.reporting.tables.base import Table
+from voicestore.inputs.tables import csv_bytes
+from voicestore.outputs.selections import selection_table
 from voicestore.version import __version__
 
 
@@ -41,22 +41,27 @@ class Contents:
 
     def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """Every table, with a name for its file."""
-        found = tables.audit(self.features) if self.features else []
+        found = tables.corpus.audit(self.features) if self.features else []
         if self.selection:
             yield "selection", selection_table(self.selection)
             found += [
                 table(self.selection)
-                for table in (tables.scores, tables.candidates, tables.groups, tables.worst_served)
+                for table in (
+                    tables.choosing.scores,
+                    tables.choosing.candidates,
+                    tables.choosing.groups,
+                    tables.choosing.worst_served,
+                )
             ]
         if self.distances and "set_aside_unit" in self.distances:
-            found.append(tables.set_aside(self.distances))
+            found.append(tables.distances.set_aside(self.distances))
         if self.curve:
-            found.append(tables.curve(self.curve))
+            found.append(tables.choosing.curve(self.curve))
         yield from ((table.name, table.frame) for table in found)
         for experiment in self.experiments:
             yield from (
                 (f"{experiment.attrs['name']}-{table.name}", table.frame)
-                for table in tables.experiment(experiment)
+                for table in tables.conversion.experiment(experiment)
             )
 
 

@@ -1,1 +1,1 @@
-"""One file for each command: options become tasks, and tasks a labelled result."""
+"""The commands, in folders that do not import one another. Each may use `shared`."""

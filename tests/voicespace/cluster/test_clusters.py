@@ -8,13 +8,13 @@ import psutil
 import pytest
 import trustme
 from distributed import Client
+from tests.voicespace.engine.cluster import servers
 
 import voicespace as vs
 from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, free_port, started, wait_for
-from tests.voicespace.cluster import servers
-from voicespace import cluster
-from voicestore import locks
+from voicespace.engine import cluster
 from voicestore.files import locate, walk
+from voicestore.store import locks
 
 slow = pytest.mark.slow
 needs_slurm = pytest.mark.skipif(

@@ -12,7 +12,7 @@ import xarray as xr
 
 import voicespace as vs
 from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, flip_a_bit, snapshot, started, wait_for
-from voicespace.stages import tiles
+from voicespace.stages.distances import tiles
 
 slow = pytest.mark.slow
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a file system needs root")

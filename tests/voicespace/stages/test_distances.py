@@ -9,10 +9,10 @@ from scipy.stats import spearmanr
 import voicespace as vs
 from tests.support import link_crema, nearest, pairs, utterance_frames
 from tests.voicespace.acoustics.test_dtw import by_librosa
-from voicespace.stages import distances as stage
+from voicespace.stages.distances import distances as stage
 from voicestore.files import locate
-from voicestore.labels import read_labels
-from voicestore.labels.writing import textgrid_text
+from voicestore.inputs.labels import read_labels
+from voicestore.inputs.labels.writing import textgrid_text
 
 PROMPTS = ["DFA", "IEO", "IOM", "ITH", "ITS", "IWL", "IWW", "MTI", "TAI", "TIE", "TSI", "WSI"]
 

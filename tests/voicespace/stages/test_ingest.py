@@ -12,7 +12,7 @@ from scipy.signal import butter, sosfilt
 import voicespace as vs
 from tests.support import utterance_frames
 from voicespace.acoustics.mfcc import mfcc
-from voicestore import audio
+from voicestore.inputs import audio
 
 
 def takes_of(small):

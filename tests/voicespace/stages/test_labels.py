@@ -7,8 +7,8 @@ from scipy.stats import spearmanr
 import voicespace as vs
 from tests.support import CREMA_PATTERN, link_crema, pairs
 from voicestore.files import locate
-from voicestore.labels import read_labels
-from voicestore.labels.writing import textgrid_text
+from voicestore.inputs.labels import read_labels
+from voicestore.inputs.labels.writing import textgrid_text
 
 
 def phones(workspace):

@@ -2,8 +2,8 @@ import pytest
 
 import voicespace as vs
 from tests.support import ROOT
-from voicespace.cluster import Cluster, Slurm
-from voicespace.stages.study import read_study
+from voicespace.engine.cluster import Cluster, Slurm
+from voicespace.study.files import read_study
 
 STUDY = """
 workspace = "work"

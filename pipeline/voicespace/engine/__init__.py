@@ -1,0 +1,1 @@
+"""What every stage runs on: options, recipes, resuming, chunks and clusters."""

@@ -1,0 +1,167 @@
+"""Keys, resuming, progress and committing, for every stage."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import xarray as xr
+from upath import UPath
+
+from voicespace.engine import cluster
+from voicestore.errors import DamagedResult
+from voicestore.store.chunks import ChunkIndex
+from voicestore.store.drafts import Draft, Part
+from voicestore.store.rehearsal import Rehearsal
+from voicestore.store.results import Result, digest
+from voicestore.store.schema import SCHEMA
+from voicestore.store.workspace import MARKER, Workspace, remove_own_files
+from voicestore.version import FORMAT, __version__
+
+log = logging.getLogger("voicespace")
+
+Chunk = tuple[str, ChunkIndex]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a result's values.
+
+    Raise `version` whenever the algorithm changes them. An input of None is one whose absence
+    matters: the result goes out of date when it appears.
+    """
+
+    name: str
+    version: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, Result | None] = field(default_factory=dict)
+    seed: int = 0
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        identity = {
+            "name": self.name,
+            "algorithm_version": self.version,
+            "options": dict(self.options),
+            "inputs": {name: result and result.key for name, result in self.inputs.items()},
+            "seed": self.seed,
+        }
+        return identity | {
+            "key": digest(identity),
+            "kind": self.kind,
+            "format_version": FORMAT,
+            "voicespace_version": __version__,
+            "synthetic": any(result.attrs["synthetic"] for result in self.inputs.values() if result),
+        }
+
+    @property
+    def store(self) -> str:
+        return f"{self.kind}-{self.attrs['key']}"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A call that returns arrays: under a chunk's name and index, that chunk; under any other, its part's."""
+
+    call: Callable[[], Mapping[Any, Any]]
+    part: Part | None = None
+    chunks: Sequence[Chunk] = ()
+
+
+@dataclass
+class Job:
+    """What a stage works with while it holds a draft."""
+
+    workspace: Workspace
+    recipe: Recipe
+    draft: Draft
+    declared: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def declare(self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+        self.draft.declare(name, SCHEMA[self.recipe.kind][name], shape, chunks)
+        self.declared.append(name)
+
+    def notice(self, message: str) -> None:
+        """Tell the user now, and again whenever they ask for this result."""
+        log.warning("%s", message)
+        self.notices.append(message)
+
+    def run(self, step: str, tasks: Sequence[Task], *, needs: Sequence[UPath] = ()) -> None:
+        """Run the tasks that an earlier run has not finished."""
+        label = f"{self.recipe.name}: {step}"
+        todo = [task for task in tasks if not self._is_done(task)]
+        if len(todo) < len(tasks):
+            log.info("%s: %d of %d already done", label, len(tasks) - len(todo), len(tasks))
+        calls = [partial(_perform, self.draft, task) for task in todo]
+        cluster.run(label, calls, needs=[self.workspace.root / MARKER, *needs])
+
+    def parts(
+        self, step: str, calls: Sequence[Callable[[], Mapping[str, Any]]], *, needs: Sequence[UPath] = ()
+    ) -> list[Part]:
+        """Run calls whose arrays are all kept as parts."""
+        parts = [self.draft.part(f"{step}-{index}") for index in range(len(calls))]
+        self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
+        return parts
+
+    def _is_done(self, task: Task) -> bool:
+        return (not task.part or task.part.is_done) and all(self.draft.has_chunk(*c) for c in task.chunks)
+
+
+def _perform(draft: Draft, task: Task) -> None:
+    arrays = dict(task.call())
+    for chunk in task.chunks:
+        draft.write_chunk(*chunk, arrays.pop(chunk))
+    if task.part:
+        task.part.save(arrays)
+
+
+def build(
+    workspace: Workspace,
+    recipe: Recipe,
+    compute: Callable[[Job], xr.Dataset],
+    *,
+    accept: Callable[[Result], None] | None = None,
+) -> Result:
+    """Make the recipe's result the current one, computing only what is not there.
+
+    `compute` runs its tasks and returns the variables that they did not write. `accept` may raise,
+    to keep the result from becoming current.
+    """
+    if isinstance(workspace, Rehearsal):
+        return workspace.rehearse(recipe.store, recipe.attrs)
+    draft = workspace.draft(recipe.store)
+    with workspace.lock(recipe.store):
+        result = _reuse(workspace, recipe, Result(draft.path))
+        if result is None:
+            job = Job(workspace, recipe, draft)
+            with cluster.one_blas_thread():
+                dataset = compute(job)
+            dataset.attrs = recipe.attrs | dataset.attrs | {"notices": job.notices}
+            result = draft.commit(dataset, job.declared)
+        remove_own_files(draft.scratch)
+        if accept:
+            accept(result)
+        workspace.point(recipe.name, result)
+    return result
+
+
+def _reuse(workspace: Workspace, recipe: Recipe, result: Result) -> Result | None:
+    if not result.is_committed:
+        return None
+    try:
+        result.check(whole=True)
+    except DamagedResult:
+        log.warning(
+            "%s was damaged. Rebuilding it; it is now at %s.", recipe.name, workspace.set_aside(result)
+        )
+        return None
+    log.info("%s: already computed", recipe.name)
+    for notice in result.attrs["notices"]:
+        log.warning("%s", notice)
+    return result

@@ -1,0 +1,39 @@
+"""Checks that the stages' options share."""
+
+import difflib
+import numbers
+from collections.abc import Iterable, Sequence
+
+from voicestore.errors import InputError, some
+from voicestore.inputs.speakers import Ids
+
+
+def several(value: object) -> list[str]:
+    """None, one name or many, as a list of distinct names."""
+    return [] if value is None else list(dict.fromkeys(map(str, _listed(value))))
+
+
+def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str]:
+    """The choices that the names mean, whatever their case. Any other name is an error."""
+    find = Ids(choices)
+    found = []
+    for name in names:
+        if (choice := find(name)) is None:
+            close = difflib.get_close_matches(name, choices, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"{option}: {name} is unknown.{hint} There are: {some(choices, 12) or 'none'}.")
+        found.append(choice)
+    return found
+
+
+def counts(option: str, value: object) -> list[int]:
+    """One whole number above zero or many, ascending."""
+    values = _listed(value)
+    whole = [int(v) for v in values if isinstance(v, numbers.Integral) and int(v) > 0]
+    if not values or len(whole) < len(values):
+        raise InputError(f"{option} is {value}. Give a whole number, 1 or more.")
+    return sorted(set(whole))
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -1,0 +1,1 @@
+"""From distances to lists of speakers: `select`, `split` and `export`."""

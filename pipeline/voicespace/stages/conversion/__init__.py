@@ -1,0 +1,1 @@
+"""From one voice to another: `train`, `convert`, `evaluate` and `experiment`."""

@@ -1,0 +1,175 @@
+"""`experiment`: compare pairings for voice conversion, over repeated splits of a parallel corpus."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers
+from voicespace.acoustics.world import DECIBELS
+from voicespace.conversion import trials
+from voicespace.conversion.diagnostics import FLAT_CLASSES
+from voicespace.conversion.scores import margin
+from voicespace.conversion.trials import ALL_PAIRINGS, NORMALISATIONS, PAPER_PAIRINGS, REFERENCES, Split
+from voicespace.engine.building import Job, Recipe, build
+from voicespace.engine.checks import counts, known, several
+from voicespace.stages.conversion.speaker_pair import SpeakerPair, spans_in
+from voicestore.errors import InputError
+from voicestore.files import PathLike
+from voicestore.store import schema
+from voicestore.store.drafts import Part
+from voicestore.store.frames import FrameReader
+from voicestore.store.results import Result
+
+_FEWEST_PROMPTS = 4
+_FEWEST_FRAMES_A_COMPONENT = 10
+
+
+def experiment(
+    workspace: PathLike,
+    *,
+    source: str,
+    target: str,
+    protocol: str = "paper",
+    splits: int = 16,
+    pairings: str | Sequence[str] | None = None,
+    components: int | Sequence[int] = (2, 4, 8, 16),
+    features: str = "mfcc",
+    seed: int = 0,
+) -> xr.Dataset:
+    """Train a conversion on each pairing's pairs, and score it on held-out sentences.
+
+    Args:
+        protocol: ``"paper"``: both speakers learn from the same prompts. ``"disjoint"``: from different ones.
+        splits: How many random divisions into learning and test prompts.
+        pairings: Any of none, mean_variance, dtw, svqtree_c, svqtree_t, inca, context and dtw_iterated.
+            Default: the first five under `paper`, and all under `disjoint`.
+        components: The sizes of the joint mixture.
+        features: ``"mfcc"``, or ``"world"`` for mel-cepstra, whose distortion is MCD in dB.
+    """
+    (protocol,) = known("--protocol", [protocol], ("paper", "disjoint"))
+    (features,) = known("--features", [features], ("mfcc", "world"))
+    (splits,), sizes = counts("--splits", splits), counts("--components", components)
+    disjoint = protocol == "disjoint"
+    default = ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
+    asked = known("--pairing", several(pairings), ALL_PAIRINGS) or default
+    names = [name for name in ALL_PAIRINGS if name in asked]
+    pair = SpeakerPair.of(workspace, source, target)
+    takes = pair.sides(pair.shared())
+    prompts = takes[0].prompt.tolist()
+    if len(prompts) < _FEWEST_PROMPTS:
+        raise InputError(
+            f"{source} and {target} share {len(prompts)} prompts, and an experiment needs {_FEWEST_PROMPTS} "
+            "to learn and score on. `voicespace train` needs none."
+        )
+    divisions = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
+    frames = min(takes[0].speech.iloc[split.source].sum() for split in divisions)
+    if frames < _FEWEST_FRAMES_A_COMPONENT * sizes[-1]:
+        raise InputError(f"--components {sizes[-1]} is too many for {frames} learning frames. Ask for fewer.")
+    inputs = pair.world() if features == "world" else {"features": pair.features}
+    stores = list(inputs.values()) if features == "world" else [pair.features] * 2
+
+    def compute(job: Job) -> xr.Dataset:
+        if doubt := pair.doubt(seed):
+            raise InputError(f"An experiment is scored on parallel sentences, but {doubt}. Check --pattern.")
+        if (numbers := trials.split_sizes(len(prompts), disjoint)) != (trials.LEARNING, trials.TEST):
+            job.notice(
+                f"With {len(prompts)} shared prompts, a split has {numbers[0]} to learn from and "
+                f"{numbers[1]} to test on, not the paper's {trials.LEARNING} and {trials.TEST}."
+            )
+        spans = [spans_in(store, side) for store, side in zip(stores, takes, strict=True)]
+        (aligned,) = job.parts("aligning", [partial(_align, stores, spans)])
+        results, diagnosis = _trials(job, aligned, divisions, names, sizes)
+        roles = [_roles(split, len(prompts)) for split in divisions]
+        rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
+        return _dataset(results, names, sizes, features == "world").merge(rest)
+
+    options = {
+        "source": pair.speakers[0],
+        "target": pair.speakers[1],
+        "protocol": protocol,
+        "features": features,
+    }
+    recipe = Recipe(
+        f"experiment/{pair.name}-{protocol}-{features}",
+        1,
+        {**options, "splits": splits, "pairings": names, "components": sizes},
+        inputs,
+        seed,
+    )
+    return build(pair.workspace, recipe, compute).open()
+
+
+def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
+    """Speech frames only, without c0, so that gain does not matter."""
+    sides = []
+    for store, own in zip(stores, spans, strict=True):
+        cepstra = FrameReader(store, "mfcc" if store.attrs["kind"] == "features" else "mcep").each(*own.T)
+        speech = FrameReader(store, "is_speech").each(*own.T)
+        sides.append([frames[mask, 1:] for frames, mask in zip(cepstra, speech, strict=True)])
+    return trials.align(*sides)
+
+
+def _trials(
+    job: Job, aligned: Part, splits: Sequence[Split], names: Sequence[str], sizes: Sequence[int]
+) -> tuple[list[Arrays], Arrays]:
+    """Each split's scores, and the diagnostics. The slowest tasks go first, so that none is left to last."""
+    kinds: list[tuple[Callable[..., Arrays], Any]] = [
+        (trials.paper_trial, [name for name in names if name in PAPER_PAIRINGS]),
+        *((trials.other_trial, name) for name in reversed(names) if name not in PAPER_PAIRINGS),
+    ]
+    work = [(trial, split, which, sizes) for trial, which in kinds for split in splits]
+    diagnose = partial(_on_sentences, aligned, trials.diagnose, job.recipe.seed)
+    calls = [partial(_on_sentences, aligned, *each) for each in work]
+    diagnosis, *parts = job.parts("splits", [diagnose, *calls])
+    results: list[Arrays] = [{} for _ in splits]
+    for (_, split, *_), part in zip(work, parts, strict=True):
+        results[split.number] |= part.load()
+    return results, diagnosis.load()
+
+
+def _on_sentences(aligned: Part, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    return function(trials.sentences(aligned.load()), *arguments)
+
+
+def _roles(split: Split, prompts: int) -> list[str]:
+    roles = np.full(prompts, "", object)
+    roles[split.source], roles[split.target], roles[split.test] = "source", "target", "test"
+    roles[np.intersect1d(split.source, split.target)] = "learning"
+    return list(roles)
+
+
+def _dataset(
+    results: Sequence[Arrays], names: Sequence[str], sizes: Sequence[int], in_decibels: bool
+) -> xr.Dataset:
+    def by_pairing(variable: str, *shape: int) -> Floats:
+        return np.array(
+            [[split.get(f"{name}/{variable}", np.full(shape, np.nan)) for name in names] for split in results]
+        )
+
+    distortion = by_pairing("distortion", len(sizes)) * (DECIBELS if in_decibels else 1)
+    differences = distortion[:, :, None] - distortion[:, None]
+    dataset = schema.dataset(
+        "experiment",
+        accumulated_distance=by_pairing("accumulated_distance", 2).swapaxes(1, 2),
+        conversion_error=by_pairing("conversion_error", len(sizes), len(NORMALISATIONS)),
+        distortion=distortion,
+        difference=differences.mean(axis=0),
+        difference_margin=margin(differences),
+        **{name: [split[name] for split in results] for name in ("rms", "leaves", "depth", "tree_kept")},
+        trajectory=results[0]["trajectory"],
+        split=np.arange(len(results)),
+        subset=["learning", "test"],
+        pairing=names,
+        baseline=names,
+        components=sizes,
+        normalisation=NORMALISATIONS,
+        space=["target", *PAPER_PAIRINGS],
+        coefficient=1 + np.arange(results[0]["rms"].shape[1]),
+        level=1 + np.arange(trials.LEVELS),
+    )
+    for name in ("distortion", "difference", "difference_margin") if in_decibels else ():
+        dataset[name].attrs["units"] = "dB"
+    return dataset

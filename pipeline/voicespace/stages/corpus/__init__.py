@@ -1,0 +1,1 @@
+"""From recordings to features and labels: `synth` and `ingest`."""

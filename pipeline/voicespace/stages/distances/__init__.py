@@ -1,0 +1,1 @@
+"""From features to a matrix for each metric: `distances`."""

@@ -1,0 +1,70 @@
+"""Whether takes that share a prompt's name share its words."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics.arrays import stream
+from voicespace.acoustics.carrying import centred_span
+from voicespace.acoustics.dtw import MAX_FRAMES, Takes, dtw_costs
+from voicespace.engine import cluster
+from voicestore.store.frames import FrameReader
+from voicestore.store.results import ROOT, Result
+
+_SPEAKERS, _TRIALS, _CELLS = 24, 200, 2e9
+# By chance it is a half.
+_LEAST_SHARE = 0.8
+
+
+def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
+    """Compare, on a sample, the DTW cost between takes of one prompt with that between two prompts."""
+    takes = takes[takes.frames <= MAX_FRAMES]
+    trials = _trials(takes, stream(seed, "parallel"))
+    if not trials:
+        return None
+    spans = takes.loc[sorted({take for trial in trials for take in trial}), ["start", "frames"]]
+    call = partial(_costs, features, dict(zip(spans.index, spans.to_numpy().tolist(), strict=True)), trials)
+    same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
+    if (share := np.mean(same < different)) >= _LEAST_SHARE:
+        return None
+    return (
+        "takes with the same prompt name do not seem to say the same words: their DTW cost is "
+        f"{same.mean():.2f}, against {different.mean():.2f} between different prompts, and the lower in "
+        f"only {share:.0%} of {len(trials)} trials"
+    )
+
+
+def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, int, int]]:
+    """Triples: a take, another speaker's take of that prompt, and that speaker's take of any other."""
+    shared = takes[takes.duplicated("prompt", keep=False)]
+    readers = list(shared.groupby("prompt").speaker.agg(list))
+    # Few speakers, so that few chunks are read.
+    sample: set[str] = set()
+    for k in rng.integers(len(readers), size=_SPEAKERS // 2) if readers else []:
+        sample.update(rng.choice(readers[k], 2, replace=False).tolist())
+    takes = takes[takes.speaker.isin(sample)]
+    prompts = [rows for rows in takes.groupby("prompt").groups.values() if len(rows) > 1]
+    own = takes.groupby("speaker").groups
+    trials: list[tuple[int, int, int]] = []
+    cells = 0
+    while prompts and len(trials) < _TRIALS and (cells < _CELLS or len(trials) < 10):
+        first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False).tolist()
+        others = own[takes.speaker[second]].drop(second)
+        trials.append((first, second, int(rng.choice(others)) if len(others) else second))
+        cells += takes.frames[first] * takes.frames[second]
+    return trials
+
+
+def _costs(
+    features: Result, spans: dict[int, list[int]], trials: Sequence[tuple[int, int, int]]
+) -> np.ndarray:
+    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    frames = {take: centred_span(mfcc(*span)[:, 1:], is_speech(*span)) for take, span in spans.items()}
+    costs = []
+    for first, second, third in trials:
+        # A speaker with one prompt has no other words to offer, but has these backwards.
+        other = frames[third] if third != second else frames[second][::-1]
+        costs.append(dtw_costs(Takes.of([frames[first]]), Takes.of([frames[second], other]))[0])
+    return np.array(costs)

@@ -1,0 +1,1 @@
+"""Looking into a workspace and tidying it: `status`, `report`, `forget` and `clean`."""

@@ -1,0 +1,1 @@
+"""Study files and the demo: the only code that calls several stages."""

@@ -1,0 +1,1 @@
+"""Users' files, read: audio, tables, corpora, labels and embeddings."""

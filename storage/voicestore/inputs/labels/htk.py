@@ -1,0 +1,59 @@
+"""HTK and HTS label files, master label files, and TIMIT's `.phn`: start, end and label on each line."""
+
+import re
+
+from voicestore.inputs.labels.tiers import BadLabels, Interval, Tiers, phones_or_words, spoken
+from voicestore.inputs.tables import number
+
+TICKS_A_SECOND = 1e7
+
+_LINE = re.compile(r"\s*(\d[\d.]*)\s+(\d[\d.]*)\s+(\S+)(.*)")
+_STATE = re.compile(r"(.+)\[(\d+)\]")
+_CONTEXT = re.compile(r"[^-]+-([^+]+)(?:\+.*)?|([^+]+)\+.+")
+
+
+def matches(text: str) -> bool:
+    return bool(_LINE.fullmatch(text.strip().partition("\n")[0]))
+
+
+def parse(text: str, ticks_a_second: float | None = None) -> Tiers:
+    """Times are HTK's 100 ns ticks, unless they have decimals and are seconds."""
+    rows = []
+    for line in filter(str.strip, text.partition("///")[0].split("\n")):
+        if not (match := _LINE.fullmatch(line)) or number(match[1]) is None or number(match[2]) is None:
+            raise BadLabels(f"the line '{line.strip()[:40]}' is not a start, an end and a label")
+        rows.append(match.groups())
+    unit = ticks_a_second or (1 if any("." in row[1] for row in rows) else TICKS_A_SECOND)
+    phones: list[Interval] = []
+    words: list[Interval] = []
+    last_state = 0
+    for first, last, label, rest in rows:
+        start, end = float(first) / unit, float(last) / unit
+        label, state = (match[1], int(match[2])) if (match := _STATE.fullmatch(label)) else (label, 0)
+        if 0 < last_state < state:
+            phones[-1] = phones[-1]._replace(end=end)
+        else:
+            phones.append(Interval(start, end, _centre(label)))
+        last_state = state
+        # A word is named on the line of its first phone, perhaps after a score.
+        if word := next((field for field in rest.split() if number(field) is None), None):
+            words.append(Interval(start, end, word))
+        elif words and spoken([phones[-1]]):
+            words[-1] = words[-1]._replace(end=end)
+    return Tiers(spoken(phones), spoken(words)) if words else phones_or_words(phones)
+
+
+def parse_master(text: str) -> dict[str, Tiers]:
+    """Each entry by the path in its heading. An entry without times is a transcript."""
+    entries = {}
+    for name, body in re.findall(r'^"(.+)"[ \t]*\n((?:(?!\.[ \t]*$).*\n)*)', text + "\n", re.MULTILINE):
+        entries[name] = parse(body) if matches(body) else Tiers(transcript=" ".join(body.split()))
+    if not entries:
+        raise BadLabels("not a master label file: it has no entry")
+    return entries
+
+
+def _centre(label: str) -> str:
+    """The phone of a label in context, such as `sil^hh-iy+t=er@…` or `b-a+t`."""
+    match = _CONTEXT.fullmatch(label) if label != "ax-h" else None
+    return (match[1] or match[2]) if match else label.strip('"')

@@ -1,0 +1,1 @@
+"""Users' files, written: tables, manifests and audio, all through `writer`."""

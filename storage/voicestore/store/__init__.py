@@ -1,0 +1,1 @@
+"""The workspace, and the Zarr results in it."""

@@ -1,0 +1,130 @@
+"""A result in the making: workers write its chunks, and the commit makes it readable."""
+
+import io
+import json
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import xarray as xr
+import zarr
+from numpy.typing import NDArray
+from upath import UPath
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import MemoryStore
+
+from voicestore.errors import DamagedResult
+from voicestore.files import fetch, is_local, sync, write_atomically
+from voicestore.store.chunks import ChunkIndex, checksum, chunk_key, chunk_keys, holds_intact, zarr_store
+from voicestore.store.results import ROOT, Result, digest
+from voicestore.store.schema.variable import Variable
+
+Arrays = dict[str, NDArray[Any]]
+
+_FILL = {"f": np.nan, "i": -1, "b": False, "O": ""}
+
+
+@dataclass(frozen=True)
+class Part:
+    """Arrays that one task leaves for later ones, or for a rerun. The commit removes them."""
+
+    path: UPath
+
+    @property
+    def is_done(self) -> bool:
+        return holds_intact(self.path)
+
+    def save(self, arrays: Mapping[str, Any]) -> None:
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
+        buffer.write(checksum(buffer.getvalue()))
+        write_atomically(self.path, buffer.getvalue())
+
+    def load(self, only: Collection[str] | None = None) -> Arrays:
+        """Only what is asked for is read. The archive checks each array as it streams in."""
+        try:
+            with self.path.open("rb") as file, np.load(file) as arrays:
+                return {name: arrays[name] for name in arrays if only is None or name in only}
+        except (FileNotFoundError, EOFError, ValueError, BadZipFile) as error:
+            raise DamagedResult(f"{self.path} was damaged during the run. Run the command again.") from error
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A store without its root `zarr.json`, which no Zarr reader will open, and a folder for parts."""
+
+    path: UPath
+    scratch: UPath
+
+    def part(self, name: str) -> Part:
+        return Part(self.scratch / f"{name}.part")
+
+    def declare(self, name: str, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+        """Describe an array whose chunks workers will write. Chunks already there are kept."""
+        dtype = np.dtype(variable.dtype)
+        template = zarr.create_array(
+            MemoryStore(),
+            shape=shape,
+            chunks=chunks,
+            dtype=str if dtype.kind == "O" else dtype,
+            fill_value=_FILL[dtype.kind],
+            # Measured floats hardly compress, and they are the arrays that are read most.
+            compressors=[Crc32cCodec()] if dtype.kind == "f" else [ZstdCodec(), Crc32cCodec()],
+            dimension_names=variable.dims,
+            attributes=variable.attrs,
+        )
+        metadata = template.metadata.to_buffer_dict(zarr.core.buffer.default_buffer_prototype())[ROOT]
+        write_atomically(self.path / name / ROOT, json.dumps(json.loads(metadata.to_bytes())).encode())
+
+    def has_chunk(self, name: str, index: ChunkIndex) -> bool:
+        return holds_intact(self.path / chunk_key(name, index))
+
+    def write_chunk(self, name: str, index: ChunkIndex, values: NDArray[Any]) -> None:
+        array = zarr.open_array(zarr_store(self.path / name), mode="r+", zarr_format=3)
+        if not self.has_chunk(name, index):
+            # Zarr may read a chunk before it writes it, and would stop at a damaged one.
+            (self.path / chunk_key(name, index)).unlink(missing_ok=True)
+        array.with_config({"write_empty_chunks": True}).blocks[index] = values
+
+    def commit(self, dataset: xr.Dataset, declared: list[str]) -> Result:
+        """Add the dataset's variables to the declared ones, check every chunk, and write the root."""
+        for name, values in dataset.variables.items():
+            self._write_whole(str(name), values)
+        names = sorted([*declared, *map(str, dataset.variables)])
+        arrays = {name: json.loads(fetch(self.path / name / ROOT)) for name in names}
+        for key in chunk_keys(arrays):
+            if not holds_intact(self.path / key):
+                raise DamagedResult(f"{self.path / key} was damaged during the run. Run the command again.")
+        if is_local(self.path):
+            self._settle()
+
+        attrs = dict(dataset.attrs)
+        # CF lists coordinates apart by spaces, so one with a space in its name cannot be listed.
+        if listed := [str(c) for c in dataset.coords if c not in dataset.dims and " " not in str(c)]:
+            attrs["coordinates"] = " ".join(listed)
+        root = {
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": attrs,
+            "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
+        }
+        attrs["checksum"] = digest(root)
+        write_atomically(self.path / ROOT, json.dumps(root).encode(), durable=True)
+        return Result(self.path)
+
+    def _write_whole(self, name: str, values: xr.Variable) -> None:
+        data = values.values
+        data = data.astype(object) if data.dtype.kind in "UT" else data
+        variable = Variable(tuple(map(str, values.dims)), data.dtype, **values.attrs)
+        self.declare(name, variable, data.shape, tuple(max(size, 1) for size in data.shape))
+        if data.size:
+            self.write_chunk(name, (0,) * data.ndim, data)
+
+    def _settle(self) -> None:
+        """Sweep what a killed writer left, and flush the rest: the root must not outlive its chunks."""
+        for folder, _, names in os.walk(str(self.path)):
+            for name in names:
+                (os.remove if name.endswith(".partial") else sync)(os.path.join(folder, name))

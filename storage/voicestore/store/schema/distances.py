@@ -1,0 +1,22 @@
+"""The results of `distances`."""
+
+from voicestore.store.schema.variable import METRIC, SPEAKER, Variable, count, index, real, single, text
+
+KINDS: dict[str, dict[str, Variable]] = {
+    "distances": {
+        "distance": single("metric speaker other", "distance between two speakers; NaN if there is none"),
+        "usable_frames": index("metric speaker", "data behind the speaker's model; -1 if unknown", "frames"),
+        "shared_units": count("speaker other", "dtw: units that both speakers have"),
+        "set_aside_speaker": text("set_aside", "dtw: speaker of a take that is unlike its unit"),
+        "set_aside_unit": text("set_aside", "dtw: unit of that take"),
+        "standard_error": real("", "gmm: median Monte-Carlo standard error of a distance", "percent"),
+        "vowel_frames": index("speaker vowel", "cv: data for each vowel", "frames"),
+        "pool_children": count("merge child", "hmm: pools merged; speakers from 0, then earlier merges"),
+        "pool_loss": real("merge", "hmm: log-likelihood lost by the merge", "nats"),
+        "pool_reference": text("merge", "hmm: most likely member of the merged pool"),
+        **METRIC,
+        **SPEAKER,
+        "other": text("other", "speaker id"),
+        "vowel": text("vowel", "cardinal vowel"),
+    },
+}
