@@ -7,6 +7,8 @@ from voicespace.acoustics.arrays import Floats, Integers
 
 def cosine_distances(vectors: Floats, speaker: Integers) -> Floats:
     """Row k belongs to `speaker[k]`. A speaker's vectors are set to unit length and averaged."""
+    # Brought near 1 first, since the squares of half-precision or very large values overflow.
+    vectors = vectors.astype(np.float64) / np.abs(vectors).max(axis=1, keepdims=True)
     means = np.zeros((speaker.max() + 1, vectors.shape[1]))
     np.add.at(means, speaker, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
     means /= np.maximum(np.linalg.norm(means, axis=1, keepdims=True), 1e-300)
