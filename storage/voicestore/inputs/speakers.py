@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
+from voicestore.ids import Ids as Ids
 from voicestore.inputs.tables import Table, fold, number, read_table
 from voicestore.store import schema
 
@@ -31,18 +32,6 @@ _TAKEN = {
     for name, variable in schema.SCHEMA[kind].items()
     for word in (name, *variable.dims)
 } | {"n"}
-
-
-class Ids:
-    """Finds the corpus's id for a cell, whatever its case, so long as that is not ambiguous."""
-
-    def __init__(self, ids: Iterable[str]) -> None:
-        self._exact = set(ids)
-        counts = Counter(name.casefold() for name in self._exact)
-        self._folded = {name.casefold(): name for name in self._exact if counts[name.casefold()] == 1}
-
-    def __call__(self, cell: str) -> str | None:
-        return cell if cell in self._exact else self._folded.get(cell.casefold())
 
 
 def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> tuple[Cells, list[str]]:

@@ -17,16 +17,12 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.files import read_bytes, read_text, write_atomically
+from voicestore.ids import tidy as tidy
 
 _Rows = list[tuple[int, list[str]]]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
-
-
-def tidy(text: str) -> str:
-    """Text with single spaces, no invisible marks, and accents composed, as macOS does not."""
-    return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b\ufeff]", "", text).split()))
 
 
 def fold(name: str) -> str:

@@ -1,0 +1,97 @@
+"""The one rule for ids of speakers and prompts, wherever they enter: files, tables, matrices and flags.
+
+An id is text, so `007` is not `7`. Two spellings are the same id if they differ only in case, in
+spaces, in how accents are encoded, in invisible characters, or in the `.0` that pandas adds to a number.
+"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from voicestore.errors import InputError
+
+# Between a corpus's name and its own id, where a study has several corpora: `vctk:p225`.
+CORPUS_MARK = ":"
+
+_INVISIBLE = re.compile(
+    "[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+)
+# Python reads each byte of a file name that is not UTF-8 as a surrogate. Such names come from Windows.
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
+
+
+def tidy(text: str) -> str:
+    """Text as it is stored and shown: single spaces, no invisible characters, and accents composed."""
+    if text.isascii() and text.isprintable():
+        return " ".join(text.split()) if " " in text else text
+    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text.translate(_WINDOWS_1252)).split()))
+
+
+def key(name: str) -> str:
+    """What all the spellings of one id have in common."""
+    return _whole(tidy(name)).casefold()
+
+
+class Ids:
+    """Finds which of the known ids a cell or a flag means. Calling it gives None if none, or several.
+
+    With several corpora, `p225` means `vctk:p225` so long as no other corpus has a `p225`.
+    """
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._exact = set(ids)
+        self._by_key: defaultdict[str, list[str]] = defaultdict(list)
+        self._by_own_key: defaultdict[str, list[str]] = defaultdict(list)
+        for name in sorted(self._exact):
+            self._by_key[key(name)].append(name)
+            if own := name.partition(CORPUS_MARK)[2]:
+                self._by_own_key[key(own)].append(name)
+
+    def __call__(self, name: str) -> str | None:
+        found = self.candidates(name)
+        return found[0] if len(found) == 1 else None
+
+    def candidates(self, name: str) -> list[str]:
+        """Every id that the name could mean."""
+        if name in self._exact:
+            return [name]
+        return self._by_key.get(key(name)) or self._by_own_key.get(key(name), [])
+
+
+def one_spelling(cells: Sequence[str]) -> list[str]:
+    """A column in which ids repeat, with each id in its commonest spelling."""
+    counts = Counter(cells)
+    usual: dict[str, str] = {}
+    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
+        usual.setdefault(key(cell), _whole(tidy(cell)))
+    spelling = {cell: usual[key(cell)] for cell in counts}
+    return [spelling[cell] for cell in cells]
+
+
+def distinct(names: Iterable[str], where: object) -> list[str]:
+    """The ids of things that must each be one speaker's, such as folders or the rows of a matrix.
+
+    Raises:
+        InputError: Two of the names are the same id, or one is blank. The message begins with `where`.
+    """
+    first: dict[str, str] = {}
+    for name in names:
+        if not key(name):
+            raise InputError(f"{where}: {name!r} is a blank id. Give it a name.")
+        if key(name) in first:
+            other = first[key(name)]
+            # Names that look alike on a screen are spelt out.
+            both = f"{other!a} and {name!a}" if tidy(other) == tidy(name) else f"{other!r} and {name!r}"
+            raise InputError(
+                f"{where}: {both} are the same id, since case, spaces and the encoding of accents do not "
+                "count. Merge them if they are one speaker, or else rename one."
+            )
+        first[key(name)] = name
+    return [_whole(tidy(name)) for name in first.values()]
+
+
+def _whole(name: str) -> str:
+    match = _WHOLE_NUMBER.fullmatch(name)
+    return match[1] if match else name
