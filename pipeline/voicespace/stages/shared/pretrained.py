@@ -1,0 +1,223 @@
+"""Pretrained speech models, through `transformers`: speaker vectors, frame encodings and transcripts.
+
+Only safetensors and JSON files are fetched or read, and no code of a model's own is run.
+"""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import soxr
+
+from voicespace.acoustics.arrays import Floats
+from voicespace.stages.shared.recordings import read_again
+from voicestore.errors import InputError, require
+from voicestore.files import PathLike
+from voicestore.inputs.audio import Clip
+
+_FILES = ("*.json", "*.safetensors")
+_USES = {
+    "AutoModel": "speech encoder",
+    "AutoModelForAudioXVector": "speaker-verification model",
+    "AutoModelForCTC": "speech recogniser with a CTC head",
+}
+# Attention takes time and memory by the square of the length, so longer audio goes in pieces.
+_PIECE_SECONDS, _CONTEXT_SECONDS = 20, 1
+# The layers of an x-vector model span a third of a second.
+_SHORTEST_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A handle on a model, cheap to send to a worker.
+
+    Attributes:
+        name: The model's name on the Hugging Face hub, or its folder.
+        weights: A hash of its weights and settings. A result's key holds this, and not the name.
+    """
+
+    name: str
+    weights: str
+
+    @classmethod
+    def find(cls, name: PathLike) -> "Pretrained":
+        """The model in this folder, or else the one of this name on the hub, which is fetched once."""
+        require("safetensors", extra="neural")
+        folder = os.path.expanduser(str(name))
+        name = os.path.abspath(folder) if os.path.isdir(folder) else str(name)
+        return cls(name, _hash(_folder(name)))
+
+
+class Encoding(NamedTuple):
+    """`frames` has the shape (frames, layers, dims), and `times` holds their centres in seconds."""
+
+    frames: Floats
+    times: Floats
+
+
+def x_vectors(model: Pretrained, clips: Sequence[Clip]) -> Floats:
+    """A speaker vector for each utterance of a corpus, not normalised. Shape (clips, dims)."""
+    rate = _load(model, "AutoModelForAudioXVector").rate
+    return np.array([x_vector(model, read_again(clip, rate), rate) for clip in clips])
+
+
+def x_vector(model: Pretrained, samples: Floats, rate: int) -> Floats:
+    """The speaker vector of some audio. For long audio it is the mean over equal pieces."""
+    loaded = _load(model, "AutoModelForAudioXVector")
+    samples = loaded.resampled(samples, rate)
+    samples = np.resize(samples, max(len(samples), round(_SHORTEST_SECONDS * loaded.rate)))
+    pieces = np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * loaded.rate)))
+    return np.asarray(np.mean([loaded.run(piece).embeddings[0].numpy() for piece in pieces], axis=0))
+
+
+def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int]) -> Encoding:
+    """The outputs of some of an encoder's layers, counted from 1. The layers above them are not run."""
+    loaded = _load(model, "AutoModel", max(layers))
+
+    def chosen(piece: Floats) -> Floats:
+        states = loaded.run(piece, output_hidden_states=True).hidden_states
+        return np.stack([states[layer][0].numpy() for layer in layers], axis=1)
+
+    frames = loaded.by_frame(chosen, samples, rate)
+    return Encoding(frames, (np.arange(len(frames)) * loaded.hop + loaded.window / 2) / loaded.rate)
+
+
+def transcribe(model: Pretrained, samples: Floats, rate: int) -> str:
+    """What a recogniser hears: the likeliest symbol of each frame, with no language model."""
+    loaded = _load(model, "AutoModelForCTC")
+    symbols = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].numpy().argmax(axis=1), samples, rate)
+    return str(loaded.tokenizer.decode(symbols.tolist()))
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A network, and the samples between its frames (`hop`) and under each of them (`window`)."""
+
+    network: Any
+    extractor: Any
+    tokenizer: Any
+    rate: int
+    hop: int
+    window: int
+
+    def resampled(self, samples: Floats, rate: int) -> Floats:
+        samples = np.asarray(samples, np.float32)
+        return samples if rate == self.rate else np.asarray(soxr.resample(samples, rate, self.rate))
+
+    def run(self, samples: Floats, **options: bool) -> Any:
+        """On one thread, so that the bits do not depend on the machine's cores."""
+        import torch
+
+        values = self.extractor(samples, sampling_rate=self.rate, return_tensors="pt").input_values
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with torch.inference_mode():
+                return self.network(values, **options)
+        finally:
+            torch.set_num_threads(threads)
+
+    def by_frame(self, function: Callable[[Floats], Floats], samples: Floats, rate: int) -> Floats:
+        """Join the frames that `function` gives for pieces of the audio, each heard in its context."""
+        samples = self.resampled(samples, rate)
+        samples = np.pad(samples, (0, max(0, self.window + self.hop - len(samples))))
+        piece, context = (seconds * self.rate // self.hop for seconds in (_PIECE_SECONDS, _CONTEXT_SECONDS))
+        joined = []
+        for first in range(0, (len(samples) - self.window) // self.hop + 1, piece):
+            before = min(first, context)
+            heard = samples[(first - before) * self.hop : (first + piece + context) * self.hop]
+            joined.append(function(heard)[before : before + piece])
+        return np.concatenate(joined)
+
+
+@lru_cache(maxsize=3)
+def _load(model: Pretrained, kind: str, depth: int | None = None) -> _Loaded:
+    """Each process loads a model once. `depth` leaves out the layers above it."""
+    torch, library = require("torch", extra="neural"), require("transformers", extra="neural")
+    folder = _folder(model.name)
+    if _hash(folder) != model.weights:
+        raise InputError(
+            f"{model.name} no longer holds the weights that this work began with. "
+            "Restore them, or run the command that first used them again."
+        )
+    safe = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        with _quiet(library):
+            settings = library.AutoConfig.from_pretrained(folder, **safe)
+            if not hasattr(settings, "conv_stride"):
+                raise ValueError(f"it is a {settings.model_type} model, not one like wav2vec 2.0 or WavLM")
+            if depth and depth > settings.num_hidden_layers:
+                raise ValueError(f"it has {settings.num_hidden_layers} layers, and {depth} are needed")
+            settings.num_hidden_layers = depth or settings.num_hidden_layers
+            network, report = getattr(library, kind).from_pretrained(
+                folder, config=settings, use_safetensors=True, output_loading_info=True, **safe
+            )
+            # The library fills missing weights with random numbers. This one serves training alone.
+            if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
+                raise ValueError(f"it has no weights for {missing[0]}")
+            extractor = library.AutoFeatureExtractor.from_pretrained(folder, **safe)
+            spells = kind == "AutoModelForCTC"
+            tokenizer = library.AutoTokenizer.from_pretrained(folder, **safe) if spells else None
+    except Exception as error:  # The library has no one type for a file that it cannot use.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"{model.name} cannot be used as a {_USES[kind]}: {cause}. Name another.") from error
+    hops = np.cumprod([1, *settings.conv_stride])
+    window = 1 + int(hops[:-1] @ (np.array(settings.conv_kernel) - 1))
+    network = network.to(torch.float32).eval()
+    return _Loaded(network, extractor, tokenizer, extractor.sampling_rate, int(hops[-1]), window)
+
+
+@contextmanager
+def _quiet(library: Any) -> Iterator[None]:
+    """Without the library's progress bars, and its report of the layers that were left out on purpose."""
+    logs = library.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()
+
+
+def _folder(name: str) -> Path:
+    """Where a model's files are. Without a connection, the hub's client answers from its cache."""
+    folder = Path(name if os.path.isdir(name) else _fetch(name))
+    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+        raise InputError(
+            f"{name} has no config.json with safetensors weights, and no other kind is loaded. If you trust "
+            "the model, load it with transformers, call save_pretrained on it and on its feature extractor, "
+            "and give that folder."
+        )
+    return folder
+
+
+@cache
+def _fetch(name: str) -> str:
+    hub = require("huggingface_hub", extra="neural")
+    try:
+        with hub.utils.disable_progress_bars():
+            return str(hub.snapshot_download(name, allow_patterns=list(_FILES), ignore_patterns="*/*"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name} is not a folder, and the Hugging Face hub did not give a model of that name "
+            f"({type(error).__name__}). Check the name and the connection, or give the model's folder."
+        ) from error
+
+
+def _hash(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sorted(path for pattern in _FILES for path in folder.glob(f"[!.]{pattern}")):
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]
