@@ -176,7 +176,7 @@ def _load(model: Pretrained, kind: str, depth: int | None = None) -> _Loaded:
 
 @contextmanager
 def _quiet(library: Any) -> Iterator[None]:
-    """Without the library's progress bars, and its report of the layers that were left out on purpose."""
+    """Without progress bars, and without the library's report of the layers that were left out on purpose."""
     logs = library.utils.logging
     level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
@@ -206,7 +206,7 @@ def _folder(name: str) -> Path:
 def _fetch(name: str) -> str:
     hub = require("huggingface_hub", extra="neural")
     try:
-        with hub.utils.disable_progress_bars():
+        with _quiet(require("transformers", extra="neural")):
             return str(hub.snapshot_download(name, allow_patterns=list(_FILES), ignore_patterns="*/*"))
     except (OSError, ValueError) as error:
         raise InputError(
