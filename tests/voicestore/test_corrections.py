@@ -1,0 +1,110 @@
+import math
+
+import openpyxl
+import pytest
+from upath import UPath
+
+from voicestore.errors import InputError
+from voicestore.inputs.corpus import Corpus, Utterance
+from voicestore.inputs.corrections import DROPPED, apply_corrections, read_corrections
+
+HEADER = "apply,action,speaker,to,path,start,end,channel,score,why,note\n"
+
+
+def listing(speakers=("1001", "1002", "1003"), root="/data/corpus"):
+    takes = [Utterance(s, f"{root}/{s}/{p}.wav", p, p) for s in speakers for p in "ab"]
+    return Corpus("folders", UPath(root), takes)
+
+
+def corrected(tmp_path, text, corpus=None):
+    (tmp_path / "c.csv").write_text(text)
+    corpus = corpus or listing()
+    notices = apply_corrections(corpus, read_corrections(UPath(tmp_path / "c.csv")))
+    return corpus, notices
+
+
+def owners(corpus):
+    return {take.path.split("/", 3)[3]: take.speaker for take in corpus.utterances}
+
+
+def test_only_the_rows_marked_yes_apply(tmp_path):
+    rows = "yes,merge,1003,1002\nYes,move,1001,1003,1001/a.wav\nyes,drop,,,1002/b.wav,,,,,a copy\n"
+    corpus, notices = corrected(tmp_path, HEADER + rows + "no,merge,1001,1002\nmaybe,drop,,,1001/b.wav\n")
+    assert list(owners(corpus).items()) == [
+        ("1001/b.wav", "1001"),
+        *((path, "1002") for path in ("1001/a.wav", "1002/a.wav", "1003/a.wav", "1003/b.wav")),
+    ]
+    assert [(take.path, why) for take, why in corpus.rejected] == [
+        ("/data/corpus/1002/b.wav", f"{DROPPED}: a copy")
+    ]
+    assert notices == []
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    ["1001,1002 1002,1003", "1002,1003 1001,1002", "1001,1002 1001,1003", "1001,1003 1003,1001 1002,1001"],
+)
+def test_chains_and_circles_of_merges_end_under_one_id(tmp_path, pairs):
+    corpus, _ = corrected(tmp_path, "action,speaker,to\n" + "".join(f"merge,{p}\n" for p in pairs.split()))
+    assert set(owners(corpus).values()) == {"1003"}
+
+
+def test_a_merged_id_keeps_what_either_said_of_itself(tmp_path):
+    corpus = listing()
+    corpus.attributes = {"age": {"1001": "30", "1002": "31"}, "sex": {"1001": "f"}}
+    corrected(tmp_path, "action,speaker,to\nmerge,1001,1002\n", corpus)
+    assert corpus.attributes == {"age": {"1002": "31"}, "sex": {"1002": "f"}}
+
+
+def test_the_table_survives_spreadsheets_and_a_moved_corpus(tmp_path):
+    text = "Action;To;Speaker;Path;Apply\nMerge;1002.0;'1003;;TRUE\nmove;'-x;;.\\1001\\a.wav;1.0\n"
+    corpus, notices = corrected(tmp_path, text, listing(root="/elsewhere/renamed"))
+    assert (owners(corpus)["1003/a.wav"], owners(corpus)["1001/a.wav"]) == ("1002", "-x")
+    assert notices == ["The corrections move takes to new speakers: -x."]
+
+    book = openpyxl.Workbook()
+    for row in (["apply", "action", "speaker", "to"], [True, "merge", 1003, 1002.0]):
+        book.active.append(row)
+    book.save(tmp_path / "c.xlsx")
+    apply_corrections(corpus := listing(), read_corrections(UPath(tmp_path / "c.xlsx")))
+    assert set(owners(corpus).values()) == {"1001", "1002"}
+
+
+def test_a_span_and_a_channel_name_one_take_of_a_file(tmp_path):
+    spans = [("a", 0, 0.0, 1.234), ("a", 0, 1.234, math.nan), ("b", 1, 1.234, 3.0)]
+    takes = [Utterance(s, "/data/corpus/call.wav", "", "", "", *where) for s, *where in spans]
+    row = 'yes,move,a,b,call.wav,"1,23",,0\n'
+    corpus, _ = corrected(tmp_path, HEADER + row, Corpus("kaldi", UPath("/data/corpus"), takes))
+    assert [(u.speaker, u.channel, u.start) for u in corpus.utterances] == [
+        ("a", 0, 0.0),
+        ("b", 0, 1.234),
+        ("b", 1, 1.234),
+    ]
+
+
+def test_a_suggestion_about_someone_who_left_is_passed_over(tmp_path):
+    rows = "yes,merge,1009,1001,,,,,7.5\nyes,merge,1003,1002,,,,,6.1\n"
+    corpus, notices = corrected(tmp_path, HEADER + rows)
+    assert set(owners(corpus).values()) == {"1001", "1002"}
+    assert "speaker 1009" in notices[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (",merge,1001,1002", "line 2: apply is blank"),
+        ("yes,join,1001,1002", "Write merge, move or drop"),
+        ("yes,move,1001,1002", "a move needs a cell under path"),
+        ("yes,merge,1001,10O2", "has no speaker 10O2"),
+        ("yes,drop,,,1001/c.wav", "has no take 1001/c.wav"),
+        ("yes,drop,,,001/a.wav", "has no take"),
+        ("yes,drop,,,other/corpus.wav,,,,5.0", "has no take"),
+        ("yes,drop,,,a.wav", "Add its folders"),
+        ("yes,move,,7,1001/a.wav", "read the id as a number"),
+        ("yes,move,,1.23E+71,1001/a.wav", "read the id as a number"),
+        ("yes,drop,,,1001/a.wav,,,left", "not a channel"),
+    ],
+)
+def test_a_row_that_cannot_be_followed_is_refused(tmp_path, row, message):
+    with pytest.raises(InputError, match=message):
+        corrected(tmp_path, f"{HEADER}{row}\n", listing(("007", "1001", "1002")))
