@@ -17,7 +17,7 @@ from benchmarks.kernels import cells_between
 from benchmarks.measuring import Row, seconds
 from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.engine import building
-from voicespace.engine.cluster.clients import current_client
+from voicespace.engine.cluster.connection import current_connection
 
 # On a worker: each task's seconds, and the probe's just before and just after it.
 _TIMES: list[tuple[float, float, float]] = []
@@ -36,7 +36,7 @@ def _timed(work: Path, workers: int, cells: float) -> tuple[float, float]:
     if (stored := Path(vs.status(work).set_index("name").path["distances/dtw"])).exists():
         shutil.rmtree(stored)
     with vs.connect(vs.Cluster(workers=workers)):
-        client, _ = current_client()
+        client = current_connection().start()
         assert client
         client.run(_probe_each_task)
         whole = seconds(lambda: vs.distances(work, metrics="dtw"))

@@ -12,7 +12,7 @@ from upath import UPath
 
 from voicestore.files import fetch, is_local
 
-log = logging.getLogger("voicespace")
+log = logging.getLogger("voicespace.progress")
 
 LEASE_SECONDS = 30.0
 _RELEASED = b"released"

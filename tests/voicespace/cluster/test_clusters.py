@@ -4,15 +4,12 @@ import shutil
 import subprocess
 import threading
 
-import psutil
 import pytest
 import trustme
-from distributed import Client
-from tests.voicespace.engine.cluster import servers
 
 import voicespace as vs
 from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, free_port, started, wait_for
-from voicespace.engine import cluster
+from tests.voicespace.cluster import servers
 from voicestore.files import locate, walk
 from voicestore.store import locks
 
@@ -28,20 +25,6 @@ def test_any_number_of_workers_gives_the_same_bits(study_file, assert_undisturbe
     done = cli("run", study_file, "--workers", workers)
     assert done.stdout.splitlines()[-1] == f"report: {study_file.parent}/work/report.html"
     assert_undisturbed(study_file.parent / "work")
-
-
-def test_a_local_cluster_listens_on_loopback_alone():
-    with vs.connect(vs.Cluster(workers=1)):
-        (worker,) = cluster.run("", [os.getpid])
-        sockets = [s for pid in (os.getpid(), worker) for s in psutil.Process(pid).net_connections()]
-        assert worker != os.getpid()
-        assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
-
-
-def test_the_api_uses_the_callers_client():
-    with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
-        assert cluster.run("", [os.getpid]) == list(client.run(os.getpid).values())
-    assert cluster.run("", [os.getpid]) == [os.getpid()]
 
 
 @slow

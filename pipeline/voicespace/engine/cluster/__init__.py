@@ -1,6 +1,11 @@
-"""Where tasks run: on the caller's Dask client, on a cluster opened by `connect`, or on threads."""
+"""Where tasks run: in this process, on the caller's Dask client, or on a cluster opened by `connect`.
 
-from voicespace.engine.cluster.clients import Cluster, Slurm, connect
-from voicespace.engine.cluster.running import one_blas_thread, run
+Dask takes seconds to import and start, so the modules that need it are imported only when work moves there.
+"""
 
-__all__ = ["Cluster", "Slurm", "connect", "one_blas_thread", "run"]
+from voicespace.engine.cluster.connection import connect
+from voicespace.engine.cluster.running import run
+from voicespace.engine.cluster.settings import Cluster, Slurm
+from voicespace.engine.cluster.threads import ONE_THREAD, one_blas_thread
+
+__all__ = ["ONE_THREAD", "Cluster", "Slurm", "connect", "one_blas_thread", "run"]

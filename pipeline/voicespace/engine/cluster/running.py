@@ -1,155 +1,56 @@
-"""Run independent tasks, wherever `clients` says."""
+"""Run independent tasks, wherever they are done soonest or the user has asked."""
 
-import importlib
-import queue
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
-from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker
-from threadpoolctl import ThreadpoolController
-from upath import UPath
-
-from voicespace.engine.cluster.clients import current_client
+from voicespace.engine.cluster.connection import Connection, current_connection
 from voicespace.engine.cluster.progress import progress
-from voicestore.errors import ClusterError
-from voicestore.version import __version__
+from voicespace.engine.cluster.threads import Threads, cores, one_blas_thread
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 T = TypeVar("T")
 
-_BLAS = ThreadpoolController()
+# More would mostly queue for the GIL, each holding a task that could have moved to a worker.
+_MOST_THREADS_BEFORE_WORKERS = 4
 
 
 def run(
-    label: str, calls: Sequence[Callable[[], T]], *, needs: Sequence[UPath] = (), on_threads: bool = False
+    label: str, calls: Sequence[Callable[[], T]], *, needs: Sequence["UPath"] = (), on_threads: bool = False
 ) -> list[T]:
-    """Call each function on a worker, and return the results in order.
+    """Call each function, here or on a worker, and return the results in order.
 
     `needs` are files that a worker must be able to see. `on_threads` keeps the work in this process.
     """
     if not calls:
         return []
-    client, patience = (None, 0.0) if on_threads else current_client()
+    connection = None if on_threads else current_connection()
+    numbered = dict(enumerate(calls))
     results: dict[int, T] = {}
-    finished: queue.SimpleQueue[int] = queue.SimpleQueue()
-    submitted = _on_cluster(client, patience, calls, needs) if client else _on_threads(calls)
-    with one_blas_thread(), submitted as futures, progress(label, len(calls)) as advance:
-        for index, future in futures.items():
-            future.add_done_callback(lambda _, index=index: finished.put(index))
-        while futures:
-            try:
-                index = finished.get(timeout=2)
-            except queue.Empty:
-                if client:
-                    _await_workers(client, patience)
-                continue
-            results[index] = futures[index].result()
-            # A future that is still held would be computed again if its worker died.
-            if client:
-                futures[index].release()
-            del futures[index]
+    with one_blas_thread(), progress(label, len(calls)) as advance:
+
+        def keep(index: int, result: T) -> None:
+            results[index] = result
             advance()
-    return [results[index] for index in range(len(calls))]
 
+        def on_workers(connection: Connection, calls: Mapping[int, Callable[[], T]]) -> None:
+            from voicespace.engine.cluster.workers import run_on_workers
 
-def one_blas_thread() -> Any:
-    """BLAS sums in another order on another number of threads, which would change the last bits."""
-    return _BLAS.limit(limits=1)
+            run_on_workers(connection.start(), calls, keep, needs=needs, patience=connection.cluster.patience)
 
-
-@contextmanager
-def _on_threads(calls: Sequence[Callable[[], T]]) -> Iterator[dict[int, Any]]:
-    pool = ThreadPoolExecutor(CPU_COUNT)
-    try:
-        yield dict(enumerate(map(pool.submit, calls)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def _on_cluster(
-    client: Client, patience: float, calls: Sequence[Callable[[], T]], needs: Sequence[UPath]
-) -> Iterator[dict[int, Any]]:
-    inspect = _inspection(__version__, [str(path) for path in needs])
-    _await_workers(client, patience)
-    for worker, complaint in client.run(inspect, on_error="ignore").items():
-        if complaint:
-            raise ClusterError(f"The worker at {worker} {complaint}")
-    futures = {k: client.submit(_perform, _Sealed(call, inspect), pure=False) for k, call in enumerate(calls)}
-    try:
-        yield futures
-    except KilledWorker as error:
-        raise ClusterError(
-            "One task brought down several workers in turn, most likely for lack of memory. "
-            "Give each worker more and run the command again: finished work is kept."
-        ) from error
-    except CancelledError as error:
-        raise _lost_scheduler() from error
-    finally:
-        for future in futures.values():
-            future.release()
-
-
-@dataclass(frozen=True)
-class _Sealed(Generic[T]):
-    """Dask would search a bare function's arguments for its own collections."""
-
-    call: Callable[[], T]
-    inspect: Callable[[], str | None]
-
-
-def _perform(task: _Sealed[T]) -> T:
-    # A worker may have joined after the check at the start.
-    if complaint := task.inspect():
-        raise ClusterError(f"A worker {complaint}")
-    one_blas_thread()
-    return task.call()
-
-
-def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:
-    """A check to run on a worker. As a closure it travels whole, even to one without voicespace."""
-
-    def inspect() -> str | None:
-        try:
-            theirs = importlib.import_module("voicespace").__version__
-        except ImportError:
-            return f"has no voicespace. Install version {version} there."
-        if theirs != version:
-            return f"has voicespace {theirs}, and this is {version}. Install the same on all."
-        from voicestore.files import locate
-
-        for path in paths:
-            try:
-                locate(path).stat()
-            except Exception as error:
-                return (
-                    f"cannot see {path} ({type(error).__name__}). Workers need the workspace and the audio "
-                    "at the same paths, and for object storage the s3 extra and their own credentials."
-                )
-        return None
-
-    return inspect
-
-
-def _await_workers(client: Client, patience: float) -> None:
-    """A scheduler with no workers would wait for ever."""
-    deadline = time.monotonic() + patience
-    try:
-        while not client.nthreads():
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The cluster has had no workers for {patience:g} s. Start some, or allow longer with "
-                    "--worker-timeout, and run the command again: finished work is kept."
-                )
-            time.sleep(0.2)
-    except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
-        raise _lost_scheduler() from error
-
-
-def _lost_scheduler() -> ClusterError:
-    return ClusterError("The scheduler has gone away. Run the command again: finished work is kept.")
+        if connection and connection.uses_workers:
+            on_workers(connection, numbered)
+        elif len(calls) == 1:
+            keep(0, calls[0]())
+        else:
+            count = min(len(calls), cores(), _MOST_THREADS_BEFORE_WORKERS if connection else len(calls))
+            with Threads(numbered, count) as threads:
+                if connection:
+                    for finished in threads.results(until=threads.are_too_slow):
+                        keep(*finished)
+                    if rest := threads.give_up():
+                        on_workers(connection, rest)
+                for finished in threads.results():
+                    keep(*finished)
+    return [results[index] for index in numbered]

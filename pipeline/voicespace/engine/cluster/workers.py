@@ -1,0 +1,127 @@
+"""Run tasks on the workers of a Dask client."""
+
+import importlib
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from distributed import Client, KilledWorker
+from upath import UPath
+
+from voicespace.engine.cluster.threads import one_blas_thread
+from voicestore.errors import ClusterError
+from voicestore.version import __version__
+
+T = TypeVar("T")
+
+
+def run_on_workers(
+    client: Client,
+    calls: Mapping[int, Callable[[], T]],
+    keep: Callable[[int, T], None],
+    *,
+    needs: Sequence[UPath],
+    patience: float,
+) -> None:
+    """Hand each call's number and result to `keep`, as they finish."""
+    finished: queue.SimpleQueue[int] = queue.SimpleQueue()
+    with _submitted(client, patience, calls, needs) as futures:
+        for index, future in futures.items():
+            future.add_done_callback(lambda _, index=index: finished.put(index))
+        while futures:
+            try:
+                index = finished.get(timeout=2)
+            except queue.Empty:
+                _await_workers(client, patience)
+                continue
+            keep(index, futures[index].result())
+            # A future that is still held would be computed again if its worker died.
+            futures.pop(index).release()
+
+
+@contextmanager
+def _submitted(
+    client: Client, patience: float, calls: Mapping[int, Callable[[], T]], needs: Sequence[UPath]
+) -> Iterator[dict[int, Any]]:
+    inspect = _inspection(__version__, [str(path) for path in needs])
+    _await_workers(client, patience)
+    for worker, complaint in client.run(inspect, on_error="ignore").items():
+        if complaint:
+            raise ClusterError(f"The worker at {worker} {complaint}")
+    futures = {k: client.submit(_perform, _Sealed(call, inspect), pure=False) for k, call in calls.items()}
+    try:
+        yield futures
+    except KilledWorker as error:
+        raise ClusterError(
+            "One task brought down several workers in turn, most likely for lack of memory. "
+            "Give each worker more and run the command again: finished work is kept."
+        ) from error
+    except CancelledError as error:
+        raise _lost_scheduler() from error
+    finally:
+        for future in futures.values():
+            future.release()
+
+
+@dataclass(frozen=True)
+class _Sealed(Generic[T]):
+    """Dask would search a bare function's arguments for its own collections."""
+
+    call: Callable[[], T]
+    inspect: Callable[[], str | None]
+
+
+def _perform(task: _Sealed[T]) -> T:
+    # A worker may have joined after the check at the start.
+    if complaint := task.inspect():
+        raise ClusterError(f"A worker {complaint}")
+    one_blas_thread()
+    return task.call()
+
+
+def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:
+    """A check to run on a worker. As a closure it travels whole, even to one without voicespace."""
+
+    def inspect() -> str | None:
+        try:
+            theirs = importlib.import_module("voicespace").__version__
+        except ImportError:
+            return f"has no voicespace. Install version {version} there."
+        if theirs != version:
+            return f"has voicespace {theirs}, and this is {version}. Install the same on all."
+        from voicestore.files import locate
+
+        for path in paths:
+            try:
+                locate(path).stat()
+            except Exception as error:
+                return (
+                    f"cannot see {path} ({type(error).__name__}). Workers need the workspace and the audio "
+                    "at the same paths, and for object storage the s3 extra and their own credentials."
+                )
+        return None
+
+    return inspect
+
+
+def _await_workers(client: Client, patience: float) -> None:
+    """A scheduler with no workers would wait for ever."""
+    deadline = time.monotonic() + patience
+    try:
+        while not client.nthreads():
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The cluster has had no workers for {patience:g} s. Start some, or allow longer with "
+                    "--worker-timeout, and run the command again: finished work is kept."
+                )
+            time.sleep(0.2)
+    except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
+        raise _lost_scheduler() from error
+
+
+def _lost_scheduler() -> ClusterError:
+    return ClusterError("The scheduler has gone away. Run the command again: finished work is kept.")
