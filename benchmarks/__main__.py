@@ -8,7 +8,10 @@ from pathlib import Path
 
 from voicespace.engine.cluster import one_blas_thread
 
-BENCHMARKS = ("kernels", "crema", "selection", "study", "arctic", "conversion")
+# Each module that has a `measure` is a benchmark.
+BENCHMARKS = sorted(
+    file.stem for file in Path(__file__).parent.glob("*.py") if "\ndef measure(" in file.read_text()
+)
 
 
 def main() -> None:

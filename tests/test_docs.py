@@ -2,31 +2,28 @@
 
 import re
 import shlex
-from contextlib import nullcontext
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 import typer
 
-import voicespace as vs
 from docs import variables
 from tests.support import ROOT
 from voicespace.cli import app
+from voicespace.cli.flags import build_command
 from voicespace.study.files import read_study
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
     return re.findall(r"^```(sh|console|python|toml)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    # On threads, since starting a cluster for each command would take minutes.
-    monkeypatch.setattr(vs, "connect", nullcontext)
     if page.name == "README.md":
         Path("recordings").symlink_to(request.getfixturevalue("corpus"))
     command = typer.main.get_command(app)
@@ -43,7 +40,7 @@ def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, request):
                 assert program == "voicespace"
                 assert not command.main(words, standalone_mode=False)
             elif program == "voicespace":
-                assert command.commands[words[0]].make_context(words[0], words[1:]).params
+                assert build_command(words[0]).make_context(words[0], words[1:]).params
             elif program == "make":
                 assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
     plt.close("all")
@@ -53,7 +50,7 @@ def test_the_results_page_is_the_schemas():
     assert variables.PAGE.read_text() == variables.page(), "run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / file).exists(), file

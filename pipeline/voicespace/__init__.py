@@ -10,6 +10,7 @@ chosen = vs.select("study/", n=200)
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from voicespace import commands
 from voicestore.errors import ClusterError, DamagedResult, InputError, StaleResult
 from voicestore.version import __version__
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from voicespace.stages.corpus.synth import synth
     from voicespace.stages.distances.distances import distances
     from voicespace.stages.upkeep.clean import clean
+    from voicespace.stages.upkeep.forget import forget
     from voicespace.stages.upkeep.open_result import open_result
     from voicespace.stages.upkeep.report import report
     from voicespace.stages.upkeep.status import status
@@ -38,18 +40,23 @@ __all__ = [
     "Slurm",
     "StaleResult",
     "__version__",
+    "audit",
     "clean",
     "connect",
     "convert",
     "demo",
     "distances",
+    "evaluate",
     "experiment",
+    "export",
     "figures",
+    "forget",
     "ingest",
     "open_result",
     "report",
     "run",
     "select",
+    "split",
     "status",
     "synth",
     "train",
@@ -62,10 +69,9 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'voicespace' has no attribute {name!r}")
     if name == "figures":
         return importlib.import_module("voicespace.reporting.figures")
-    homes = {"synth": "corpus", "ingest": "corpus", "distances": "distances", "select": "choosing"}
-    homes |= dict.fromkeys(("train", "convert", "experiment"), "conversion")
-    home = f"study.{name}" if name in ("run", "demo") else f"stages.{homes.get(name, 'upkeep')}.{name}"
-    home = "engine.cluster" if name in ("Cluster", "Slurm", "connect") else home
+    if name in commands.COMMANDS:
+        return commands.function(name)
+    home = "stages.upkeep.open_result" if name == "open_result" else "engine.cluster"
     return getattr(importlib.import_module(f"voicespace.{home}"), name)
 
 

@@ -1,6 +1,7 @@
 """The errors that a user can cure. Each message names the thing, the cause and the cure."""
 
 import importlib
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -14,6 +15,10 @@ class InputError(ValueError):
 class DamagedResult(InputError):
     """A stored result has lost a file or fails a checksum."""
 
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
 
 class StaleResult(InputError):
     """What a stored result was computed from has changed since."""
@@ -21,6 +26,15 @@ class StaleResult(InputError):
 
 class ClusterError(RuntimeError):
     """The cluster cannot run the work."""
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that none can steer a terminal."""
+    return re.sub(
+        "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
+        lambda match: ascii(match[0])[1:-1],
+        text,
+    )
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

@@ -1,9 +1,11 @@
 """Paths on a disk or in an object store, and the few things done with both."""
 
+import hashlib
 import os
+import stat
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -69,14 +71,22 @@ def fetch(path: UPath) -> bytes:
     return bytes(path.fs.cat_file(path.path))
 
 
-def write_atomically(path: UPath, data: bytes, *, durable: bool = False) -> None:
-    """Write a file so that a reader sees all of it or none; if `durable`, even after a power cut."""
+def write_atomically(
+    path: UPath, data: bytes, *, durable: bool = False, prepare: Callable[[str], None] | None = None
+) -> None:
+    """Write a file so that a reader sees all of it or none; if `durable`, even after a power cut.
+
+    `prepare` is given the new file while it is still empty.
+    """
     if not is_local(path):
         path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(f"{path}.{uuid.uuid4().hex}.partial")
+    partial = Path(str(path.parent), f"{path.name[:40]}.{uuid.uuid4().hex}.partial")
     try:
+        if prepare:
+            partial.touch()
+            prepare(str(partial))
         partial.write_bytes(data)
         if durable:
             sync(partial)
@@ -113,17 +123,34 @@ def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[
             yield prefix + entry.name
 
 
+def content_hash(path: str) -> str:
+    """The hash of a file's bytes; "" if it cannot be read."""
+    try:
+        with locate(path).open("rb") if "://" in path else open(path, "rb", buffering=0) as file:
+            hashed = hashlib.sha256()
+            while block := file.read(2**20):
+                hashed.update(block)
+    except (FileNotFoundError, PermissionError):
+        return ""
+    return hashed.hexdigest()[:24]
+
+
 def stamps(paths: Iterable[str]) -> list[str]:
-    """Each file's size and time of change, as text that changes when the file does; "" if it is missing."""
+    """Each file's size and times of change, as text that changes when the file does; "" if it is missing."""
     paths = list(paths)
     found: dict[str, str] = {}
     remote: defaultdict[str, list[str]] = defaultdict(list)
     for path in set(paths):
         if "://" in path:
             remote[path.rpartition("/")[0]].append(path)
-        elif os.path.isfile(path):
+            continue
+        try:
             status = os.stat(path)
-            found[path] = f"{status.st_size}@{status.st_mtime_ns}"
+        except (OSError, ValueError):
+            continue
+        if stat.S_ISREG(status.st_mode):
+            # A program can set the first time back, but not the second.
+            found[path] = f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}"
     # One listing a folder, since one request a file would take minutes.
     for parent in remote:
         folder = locate(parent)

@@ -1,5 +1,5 @@
 """The version of the distribution, and of what it stores."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-FORMAT = 1
+FORMAT = 2

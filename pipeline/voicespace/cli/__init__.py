@@ -1,35 +1,34 @@
-"""The command line: parse, call a stage, print. Heavy imports wait until a command runs."""
+"""The command line: parse, call a stage, print. Heavy imports wait until a command is named."""
 
 import errno
 import io
-import logging
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from voicespace.cli import choosing, converting, corpora, studies
-from voicespace.cli.options import SeveralValues
-from voicestore.errors import ClusterError, InputError
+from voicespace.commands import COMMANDS
+from voicestore.errors import ClusterError, InputError, printable
 from voicestore.version import __version__
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for command in (
-    studies.demo,
-    corpora.synth,
-    corpora.ingest,
-    choosing.distances,
-    choosing.select,
-    converting.experiment,
-    converting.train,
-    converting.convert,
-    studies.report,
-    studies.status,
-    studies.run,
-    studies.clean,
-):
-    app.command(cls=SeveralValues)(command)
+class _OnDemand(TyperGroup):
+    """Lists the commands by name and purpose, and builds only the one that is asked for."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[Any, Any, list[str]]:
+        name, listed, rest = super().resolve_command(ctx, args)
+        if name is None or listed is None:
+            return name, listed, rest
+        from voicespace.cli.flags import build_command
+
+        return name, build_command(name), rest
+
+
+app = typer.Typer(cls=_OnDemand, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for _name, _command in COMMANDS.items():
+    app.command(_name, short_help=_command.purpose)(lambda: None)
 
 
 def _print_version(asked: bool) -> None:
@@ -44,23 +43,13 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Choose reference speakers and convert voices. Start with `voicespace demo`."""
-
-
-class _ToStderr(logging.Handler):
-    """Looks stderr up each time, so that a notice goes above the progress bar that has replaced it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(("note: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+    """Choose speakers, split corpora and convert voices. Start with `voicespace demo`."""
 
 
 def main() -> None:
     """Exits with 2 for a mistake in the input, 1 for a fault of the machine or cluster, and 130 on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    log = logging.getLogger("voicespace")
-    log.handlers, log.propagate = [_ToStderr()], False
-    log.setLevel(logging.INFO)
     try:
         app(prog_name="voicespace")
     except Exception as error:
@@ -70,5 +59,5 @@ def main() -> None:
             raise
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         cure = ". Free some space and run the command again: finished work is kept." if full else ""
-        print(f"error: {error}{cure}", file=sys.stderr)
+        print(printable(f"error: {error}{cure}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,105 +1,123 @@
-"""Each stage's result, on stdout."""
+"""A command's summary on the terminal: the answer, then what needs attention, then the next step."""
 
-from collections.abc import Callable
+import json
+import logging
+import math
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-import xarray as xr
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from voicespace.reporting import tables
-from voicespace.reporting.tables.base import Table, marked
+from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.tables.base import Table
+from voicestore.errors import printable
 
-_MOST_ROWS = 30
+_MOST_ROWS, _MOST_NOTES = 30, 6
 
 
-def show(table: Table, most: int = _MOST_ROWS) -> None:
-    if table.frame.empty:
-        return
+@dataclass(eq=False)
+class Printer(logging.Handler):
+    """Warnings that a stage logs are held back, so that the answer comes first. Progress is not."""
+
+    verbose: bool = False
+    quiet: bool = False
+    json: bool = False
+    _notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "voicespace.progress" or (self.verbose and record.levelno < logging.WARNING):
+            self._aside(record.getMessage())
+        elif record.levelno >= logging.WARNING and record.getMessage() not in self._notes:
+            self._notes.append(record.getMessage())
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """If the block fails, its warnings are printed all the same, since they may say why."""
+        log, progress = logging.getLogger("voicespace"), logging.getLogger("voicespace.progress")
+        before = log.handlers, log.propagate, log.level
+        log.handlers, log.propagate = [self], False
+        log.setLevel(logging.INFO)
+        progress.setLevel(logging.ERROR if self.quiet else logging.NOTSET)
+        try:
+            yield
+        finally:
+            self._flush_notes()
+            log.handlers, log.propagate = before[:2]
+            log.setLevel(before[2])
+            progress.setLevel(logging.NOTSET)
+
+    def show(self, summary: Summary, workspace: str | None) -> None:
+        next_step = summary.next_step.replace("WORKSPACE", shlex.quote(workspace or "WORKSPACE"))
+        if self.json:
+            answer = [line for line in summary.answer if isinstance(line, str)]
+            attention, self._notes = [*summary.attention, *self._notes], []
+            whole = {**summary.data, "answer": answer, "attention": attention, "next_step": next_step}
+            print(json.dumps(_plain(whole), indent=2))
+        elif not self.quiet:
+            self.lines([*summary.answer, *(f"note: {line}" for line in summary.attention)])
+            self._flush_notes()
+            self.lines([f"Next: {next_step}"] if next_step else [])
+            self.lines(summary.details if self.verbose else [])
+
+    def lines(self, lines: Sequence[str | Table]) -> None:
+        for line in lines:
+            if isinstance(line, str):
+                print(printable(line))
+            elif len(line.frame):
+                _show_table(line)
+        sys.stdout.flush()
+
+    def _flush_notes(self) -> None:
+        shown = self._notes if self.verbose else self._notes[:_MOST_NOTES]
+        for note in shown:
+            self._aside(f"note: {note}")
+        if len(shown) < len(self._notes):
+            self._aside(f"note: --verbose has {len(self._notes) - len(shown)} more notes.")
+        self._notes = []
+
+    def _aside(self, text: str) -> None:
+        # stderr is looked up each time, so that the line goes above the progress bar that has replaced it.
+        if not self.quiet:
+            print(printable(text), file=sys.stderr, flush=True)
+
+
+def _show_table(table: Table) -> None:
     cells = table.shown()
     columns = (
-        Column(Text(str(name)), justify="right" if numeric else "left", overflow="fold")
+        Column(Text(printable(str(name))), justify="right" if numeric else "left", overflow="fold")
         for name, numeric in zip(cells.columns, table.numeric, strict=True)
     )
     grid = Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in cells.values[:most]:
-        grid.add_row(*map(Text, row))
+    for row in cells.values[:_MOST_ROWS]:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()
     # In a file or a pipe nothing is gained by folding lines.
     console = console if console.is_terminal else Console(width=1000)
     if table.title:
-        console.print(Text(f"\n{table.title}", "bold"))
+        console.print(Text(f"\n{printable(table.title)}", "bold"))
     console.print(grid)
-    if len(cells) > most:
-        print(f"and {len(cells) - most} more, in the report")
+    if len(cells) > _MOST_ROWS:
+        print(f"and {len(cells) - _MOST_ROWS} more, in the report")
 
 
-def frame(rows: pd.DataFrame) -> None:
-    show(Table("", "", rows), len(rows))
-
-
-def synth(speakers: pd.DataFrame) -> None:
-    print(f"A synthetic corpus of {len(speakers)} speakers is ready to ingest.")
-
-
-def ingest(features: xr.Dataset) -> None:
-    print(tables.corpus.corpus_summary(features))
-    for table in tables.corpus.audit(features):
-        show(table)
-    print(f"features: {features.attrs['path']}")
-
-
-def distances(matrices: xr.Dataset) -> None:
-    print(marked(f"Distances between {matrices.sizes['speaker']} speakers", matrices))
-    for metric, attrs in matrices.attrs["stores"].items():
-        print(f"distances/{metric}: {attrs['path']}")
-    if "standard_error" in matrices:
-        print(f"gmm's median Monte-Carlo standard error is {matrices.standard_error.item():.1f}%.")
-
-
-def select(selection: xr.Dataset) -> None:
-    if "n" in selection.dims:
-        show(tables.choosing.curve(selection))
-        for n, attrs in selection.attrs["stores"].items():
-            print(f"\n{tables.choosing.verdict(selection.sel(n=n).assign_attrs(attrs))}")
-            print(f"{attrs['name']}: {attrs['path']}")
-        return
-    for table in (
-        tables.choosing.candidates,
-        tables.choosing.groups,
-        tables.choosing.worst_served,
-        tables.choosing.scores,
-    ):
-        show(table(selection))
-    doubts = pd.DataFrame({"speaker": selection.speaker.values, "why": selection.worth_a_listen.values})
-    show(Table("", "Worth a listen", doubts[doubts.why != ""]))
-    print(f"\n{marked('Chosen', selection)}: {' '.join(selection.speaker.values[selection.selected.values])}")
-    print(tables.choosing.verdict(selection))
-    print(f"{selection.attrs['name']}: {selection.attrs['path']}")
-
-
-def experiment(result: xr.Dataset) -> None:
-    for table in tables.conversion.experiment(result):
-        show(table)
-    print(f"\n{tables.conversion.INTERVALS}\n{tables.conversion.tree_summary(result)}")
-    print(f"{result.attrs['name']}: {result.attrs['path']}")
-
-
-def train(model: xr.Dataset) -> None:
-    print(
-        marked(f"A mixture of {model.sizes['component']}, trained on {model.attrs['pairing']} pairs", model)
-    )
-    print(f"{model.attrs['name']}: {model.attrs['path']}")
-
-
-def report(path: str) -> None:
-    print(f"report: {path}")
-
-
-BY_STAGE: dict[str, Callable[[Any], None]] = {
-    printer.__name__: printer for printer in (synth, ingest, distances, select, experiment, train, report)
-}
+def _plain(value: Any) -> Any:
+    """The value in JSON's own types, which have no NaN or infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,6 +1,7 @@
 """Keys, resuming, progress and committing, for every stage."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,12 +11,14 @@ import xarray as xr
 from upath import UPath
 
 from voicespace.engine import cluster
+from voicespace.engine.options import Options, declared, map_paths, running
 from voicestore.errors import DamagedResult
+from voicestore.files import locate
 from voicestore.store.chunks import ChunkIndex
 from voicestore.store.drafts import Draft, Part
-from voicestore.store.rehearsal import Rehearsal
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import SCHEMA
+from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, remove_own_files
 from voicestore.version import FORMAT, __version__
 
@@ -29,7 +32,8 @@ class Recipe:
     """All that decides a result's values.
 
     Raise `version` whenever the algorithm changes them. An input of None is one whose absence
-    matters: the result goes out of date when it appears.
+    matters: the result goes out of date when it appears. `watched` are the user's files that were
+    read. They are no part of the key, so `options` must hold what was in them, or a hash of it.
     """
 
     name: str
@@ -37,6 +41,7 @@ class Recipe:
     options: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, Result | None] = field(default_factory=dict)
     seed: int = 0
+    watched: Watched | None = None
 
     @property
     def kind(self) -> str:
@@ -133,8 +138,6 @@ def build(
     `compute` runs its tasks and returns the variables that they did not write. `accept` may raise,
     to keep the result from becoming current.
     """
-    if isinstance(workspace, Rehearsal):
-        return workspace.rehearse(recipe.store, recipe.attrs)
     draft = workspace.draft(recipe.store)
     with workspace.lock(recipe.store):
         result = _reuse(workspace, recipe, Result(draft.path))
@@ -147,8 +150,24 @@ def build(
         remove_own_files(draft.scratch)
         if accept:
             accept(result)
-        workspace.point(recipe.name, result)
+        if recipe.watched is not None:
+            save_watched(result, recipe.watched)
+        workspace.point(recipe.name, result, request_of(running.get(), workspace))
     return result
+
+
+def request_of(options: Options | None, workspace: Workspace) -> str:
+    """A hash of the options as they were given, with paths counted from the workspace."""
+
+    def relative(path: Any) -> str:
+        return os.path.relpath(str(locate(path)), str(workspace.root))
+
+    values = {}
+    for option in declared(type(options)) if options else ():
+        value = getattr(options, option.name)
+        if option.flag and (option.flag.keyed or option.name == "seed"):
+            values[option.name] = map_paths(relative, value) if option.flag.path else value
+    return digest(repr(values))
 
 
 def _reuse(workspace: Workspace, recipe: Recipe, result: Result) -> Result | None:

@@ -2,7 +2,7 @@
 
 import difflib
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from voicestore.errors import InputError, some
 from voicestore.inputs.speakers import Ids
@@ -19,11 +19,15 @@ def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str
     found = []
     for name in names:
         if (choice := find(name)) is None:
-            close = difflib.get_close_matches(name, choices, 1)
-            hint = f" Did you mean {close[0]}?" if close else ""
-            raise InputError(f"{option}: {name} is unknown.{hint} There are: {some(choices, 12) or 'none'}.")
+            raise InputError(f"{option}: {name} is unknown.{suggestion(name, choices)}")
         found.append(choice)
     return found
+
+
+def suggestion(name: str, choices: Collection[str]) -> str:
+    """What to add to a message about an unknown name: the closest choice, and the first few."""
+    close = difflib.get_close_matches(name, choices, 1) or difflib.get_close_matches(name.lower(), choices, 1)
+    return (f" Did you mean {close[0]}?" if close else "") + f" There are: {some(choices, 20) or 'none'}."
 
 
 def counts(option: str, value: object) -> list[int]:

@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 
 from voicespace.reporting import figures, tables
 from voicespace.reporting.tables.base import Table
-from voicestore.inputs.tables import csv_bytes
 from voicestore.outputs.selections import selection_table
+from voicestore.outputs.tables import csv_bytes
 from voicestore.version import __version__
 
 

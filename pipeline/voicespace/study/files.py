@@ -1,57 +1,38 @@
-"""A study file, checked: each table holds the keyword options of the stage that it is named for."""
+"""A study file, checked: each table holds the options of the command that it is named for."""
 
-import difflib
-import inspect
 import posixpath
 import tomllib
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, get_type_hints
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 from upath import UPath
 
+from voicespace import commands
+from voicespace.engine.checks import suggestion
 from voicespace.engine.cluster import Cluster, Slurm
-from voicespace.stages.choosing.select import select
-from voicespace.stages.conversion.experiment import experiment
-from voicespace.stages.conversion.train import train
-from voicespace.stages.corpus.ingest import ingest
-from voicespace.stages.corpus.synth import synth
-from voicespace.stages.distances.distances import distances
-from voicespace.stages.upkeep.report import report
+from voicespace.engine.options import REQUIRED, Option, Options, declared, map_paths, options_of
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike, locate, read_text
 
-STAGES: dict[str, Callable[..., Any]] = {
-    stage.__name__: stage for stage in (synth, ingest, distances, select, experiment, train, report)
-}
+STAGES = [name for name, command in commands.COMMANDS.items() if command.in_studies]
 
-# The options that name files, by stage.
-_PATHS = {
-    "synth": ("folder",),
-    "ingest": ("corpus", "speakers", "prompts", "labels"),
-    "distances": ("wrong",),
-    "select": ("embeddings", "matrices", "speakers", "output"),
-    "experiment": (),
-    "train": ("output",),
-    "report": ("output", "tables"),
-}
+
+class Step(NamedTuple):
+    command: str
+    options: Options
 
 
 @dataclass(frozen=True)
 class Study:
     workspace: str
-    # Each stage's name and options, in the order in which they run.
-    steps: list[tuple[str, dict[str, Any]]]
-    cluster: Cluster | None
-
-
-def workspace_parameter(stage: str) -> str | None:
-    return {"synth": None, "select": "source"}.get(stage, "workspace")
+    steps: list[Step]
+    cluster: Cluster | None = None
 
 
 def read_study(file: PathLike, seed: int | None = None) -> Study:
-    """Paths in the file are relative to it. A `seed` replaces the one at its top."""
+    """Check every option, and run nothing. Paths are relative to the file. A `seed` replaces its own."""
     path = locate(file)
     try:
         tables = tomllib.loads(read_text(path))
@@ -65,71 +46,69 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
         raise InputError(f'{path}: begin with workspace = "FOLDER", and if you like a whole number as seed.')
     # The report goes with every study, so that a batch job leaves something to read.
     tables.setdefault("report", {})
-    steps = []
-    for name, stage in STAGES.items():
-        given = tables.get(name, [])
-        for table in given if isinstance(given, list) else [given]:
-            options = _checked(f"{path}, [{name}]", table, stage, workspace_parameter(name))
-            options |= {key: _from(path, options[key]) for key in _PATHS[name] if key in options}
-            if "seed" in inspect.signature(stage).parameters:
-                options.setdefault("seed", seed)
-            steps.append((name, options))
+    steps = [
+        _step(path, name, table, workspace, seed)
+        for name in STAGES
+        if name in tables
+        for table in (tables[name] if isinstance(tables[name], list) else [tables[name]])
+    ]
     cluster = _cluster(path, tables["cluster"]) if "cluster" in tables else None
-    return Study(_from(path, workspace), steps, cluster)
+    return Study(_beside(path, workspace), steps, cluster)
+
+
+def _step(path: UPath, name: str, table: Any, workspace: str, seed: int) -> Step:
+    kind = options_of(commands.function(name))
+    options = [option for option in declared(kind) if option.flag]
+    supplied = {o.name: workspace for o in options if o.flag and o.flag.metavar == "WORKSPACE"}
+    values = _checked(f"{path}, [{name}]", table, [o for o in options if o.name not in supplied]) | supplied
+    for option in options:
+        if option.name == "seed":
+            values.setdefault("seed", seed)
+        elif option.flag and option.flag.path and option.name in values:
+            values[option.name] = map_paths(partial(_beside, path), values[option.name])
+    try:
+        return Step(name, kind(**values))
+    except InputError as error:
+        raise InputError(f"{path}, [{name}]: {error}") from None
 
 
 def _cluster(path: UPath, table: Any) -> Cluster:
-    where = f"{path}, [cluster]"
-    if not isinstance(table, dict):
-        raise InputError(f"{where} must be a table.")
-    if "kind" not in table:
-        if for_slurm := table.keys() & inspect.signature(Slurm).parameters.keys():
-            raise InputError(f'{where}: {some(sorted(for_slurm))} need kind = "slurm".')
-        options = _checked(where, table, Cluster, "slurm")
-        return Cluster(**options | {"scheduler_file": _from(path, options.get("scheduler_file"))})
-    if (kind := table.pop("kind")) != "slurm":
+    where, for_slurm = f"{path}, [cluster]", {field.name for field in fields(Slurm)}
+    is_slurm = isinstance(table, dict) and "kind" in table
+    if is_slurm and (kind := table.pop("kind")) != "slurm":
         raise InputError(
             f'{where}: kind is {kind!r}. It can only be "slurm"; leave it out for other clusters.'
         )
-    patience = _checked(
-        where, {key: table.pop(key) for key in table.keys() & {"worker_timeout"}}, Cluster, "slurm"
-    )
-    return Cluster(slurm=Slurm(**_checked(where, table, Slurm, None)), **patience)
+    values = _checked(where, table, [o for o in (*declared(Cluster), *declared(Slurm)) if o.name != "slurm"])
+    jobs = {name: values.pop(name) for name in sorted(values.keys() & for_slurm)}
+    if jobs and not is_slurm:
+        raise InputError(f'{where}: {some(jobs)} need kind = "slurm".')
+    if "scheduler_file" in values:
+        values["scheduler_file"] = _beside(path, values["scheduler_file"])
+    return Cluster(**values, slurm=Slurm(**jobs) if is_slurm else None)
 
 
-def _checked(where: str, table: Any, function: Callable[..., Any], supplied: str | None) -> dict[str, Any]:
+def _checked(where: str, table: Any, options: Sequence[Option]) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table of options.")
-    parameters = {name: p for name, p in inspect.signature(function).parameters.items() if name != supplied}
-    _refuse_unknown(where, table, parameters)
-    if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in table]:
+    _refuse_unknown(where, table, [option.name for option in options])
+    if missing := [o.name for o in options if o.default is REQUIRED and o.name not in table]:
         raise InputError(f"{where} needs {some(missing)}.")
-    hints = get_type_hints(function)
-    for key, value in table.items():
+    values = {}
+    for option in (option for option in options if option.name in table):
         try:
-            TypeAdapter(hints[key], config=ConfigDict(arbitrary_types_allowed=True)).validate_python(
-                value, strict=True
-            )
-        except ValidationError as error:
-            raise InputError(f"{where}: {key} = {value!r}. {error.errors()[0]['msg']}.") from None
-    return table
+            values[option.name] = option.checked(table[option.name])
+        except InputError as error:
+            raise InputError(f"{where}: {option.name}{str(error).removeprefix(option.label)}") from None
+    return values
 
 
 def _refuse_unknown(where: str, table: Mapping[str, Any], keys: Collection[str]) -> None:
     for key in table:
         if key not in keys:
-            close = difflib.get_close_matches(key.lower(), keys, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"The keys are {some(keys, 20)}."
-            raise InputError(f"{where}: {key} is not a key. {hint}")
+            raise InputError(f"{where}: {key} is not a key.{suggestion(key, keys)}")
 
 
-def _from(study: UPath, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _from(study, each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_from(study, each) for each in value]
-    if not isinstance(value, str):
-        return value
-    return str(
-        locate(value if "://" in value or value.startswith("~") else posixpath.join(str(study.parent), value))
-    )
+def _beside(study: UPath, path: str) -> str:
+    is_whole = "://" in path or path.startswith("~")
+    return str(locate(path if is_whole else posixpath.join(str(study.parent), path)))

@@ -1,87 +1,75 @@
 """`run`: a whole study from one file, skipping what is done."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
 
 import pandas as pd
 
-from voicespace.engine import cluster
-from voicespace.engine.checks import counts, several
-from voicespace.stages.shared.matrices import BUILT_IN_METRICS
-from voicespace.study.files import STAGES, Study, read_study, workspace_parameter
-from voicestore.files import PathLike, locate
-from voicestore.store.rehearsal import NotComputed, Rehearsal, Unready
+from voicespace import commands
+from voicespace.engine.building import request_of
+from voicespace.engine.cluster import Cluster, connect
+from voicespace.engine.options import Flag, Location, Options, command
+from voicespace.stages.corpus.synth import SynthOptions, is_written
+from voicespace.stages.upkeep.status import status
+from voicespace.study.files import Study, read_study
+from voicestore.files import locate
+from voicestore.store.workspace import MARKER, Workspace
 
 
-def run(study: PathLike, *, dry_run: bool = False) -> list[tuple[str, Any]] | pd.DataFrame:
-    """Run the stages that a study file names, and return each one's name and result.
+class RunOptions(Options):
+    study: Annotated[Location, Flag("The study file.", "STUDY.toml", positional=True, path=True)]
+    _: KW_ONLY
+    dry_run: Annotated[bool, Flag("Compute nothing, and list what is done and what is not.")] = False
+    seed: Annotated[int | None, Flag("In place of the file's seed.", "N")] = None
+    cluster: Cluster | None = None
 
-    Args:
-        dry_run: Compute and write nothing. Return each result's `name`, and its `state`: done or to compute.
+
+@command(RunOptions)
+def run(options: RunOptions) -> list[tuple[str, Any]] | pd.DataFrame:
+    """Run the stages that a study file names, on `cluster` if that is given, or else on the file's.
+
+    Returns:
+        Each stage's name and result. For a dry run, each result's `name` and `state`: done or to compute.
     """
-    checked = read_study(study)
-    if dry_run:
-        return rehearse(checked)
-    with cluster.connect(checked.cluster) if checked.cluster else nullcontext():
-        return list(perform(checked))
+    study = read_study(options.study, options.seed)
+    if options.dry_run:
+        return plan(study)
+    with connect(cluster) if (cluster := options.cluster or study.cluster) else nullcontext():
+        return perform(study)
 
 
-def perform(study: Study) -> Iterator[tuple[str, Any]]:
-    _check_options(study)
-    for name, options in study.steps:
-        yield name, _call(name, options, study.workspace)
+def perform(study: Study) -> list[tuple[str, Any]]:
+    return [(name, commands.function(name)(**vars(options))) for name, options in study.steps]
 
 
-def rehearse(study: Study) -> pd.DataFrame:
-    """The stages run as ever, on a workspace that only notes what they ask for."""
-    _check_options(study)
-    workspace = Rehearsal(locate(study.workspace))
+def plan(study: Study) -> pd.DataFrame:
+    """A result is done if these options made it, it is current, and none of its inputs is to compute."""
+    workspace = Workspace(locate(study.workspace))
+    states = (
+        dict(status(workspace).iloc[::-1][["name", "state"]].values)
+        if (workspace.root / MARKER).exists()
+        else {}
+    )
     done: dict[str, bool] = {}
-    has_corpus = True
-    for name, options in study.steps:
-        if name == "synth":
-            done["synthetic corpus"] = has_corpus = (locate(options["folder"]) / "speakers.csv").exists()
-        elif name != "report":
-            try:
-                if not has_corpus:
-                    raise NotComputed
-                _call(name, {key: value for key, value in options.items() if key != "output"}, workspace)
-                unreached = []
-            except NotComputed:
-                planned = _results(name, options, workspace)
-                unreached = [result for result in planned if result not in workspace.pointers]
-            done |= {
-                result: workspace.is_done(result) for result, stored in workspace.pointers.items() if stored
-            }
-            done |= dict.fromkeys(unreached, False)
+    for _, options in study.steps:
+        if isinstance(options, SynthOptions):
+            done["synthetic corpus"] = is_written(options)
+        for wanted in options.results():
+            held = [name for name in workspace.names() if wanted in (name, name.partition("/")[0])]
+            made = [name for name in held if workspace.request(name) == request_of(options, workspace)]
+            waiting = {name for name, is_done in done.items() if not is_done}
+            for name in made or [wanted]:
+                done[name] = bool(made) and states[name] == "current" and not _needs(workspace, name, waiting)
     return pd.DataFrame(
         {"name": list(done), "state": ["done" if each else "to compute" for each in done.values()]}
     )
 
 
-def _check_options(study: Study) -> None:
-    """So that a mistake in the last table does not wait for hours of work on the first."""
-    for name, options in study.steps:
-        if name not in ("synth", "ingest", "report"):
-            with suppress(NotComputed):
-                _call(name, options, Unready(locate(study.workspace)))
-
-
-def _call(stage: str, options: dict[str, Any], workspace: PathLike) -> Any:
-    parameter = workspace_parameter(stage)
-    return STAGES[stage](**options, **({parameter: workspace} if parameter else {}))
-
-
-def _results(stage: str, options: dict[str, Any], workspace: Rehearsal) -> list[str]:
-    """What a stage would make, where its inputs are not there to ask."""
-    pair = f"{options.get('source')}-{options.get('target')}"
-    if stage == "ingest":
-        return ["features"] + ([] if workspace.is_done("features") else ["labels"])
-    if stage == "distances":
-        return [f"distances/{metric}" for metric in several(options.get("metrics")) or BUILT_IN_METRICS]
-    if stage == "select":
-        return [f"selection/{n}" for n in counts("n", options.get("n", 200))]
-    if stage == "experiment":
-        return [f"experiment/{pair}-{options.get('protocol', 'paper')}-{options.get('features', 'mfcc')}"]
-    return [f"model/{pair}"]
+def _needs(workspace: Workspace, name: str, waiting: set[str]) -> bool:
+    """Whether a result comes from any of these names or kinds."""
+    result = workspace.pointed(name)
+    return any(
+        waiting & {each, each.partition("/")[0]} or _needs(workspace, each, waiting)
+        for each in (result.attrs["inputs"] if result else ())
+    )

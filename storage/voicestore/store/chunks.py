@@ -48,7 +48,9 @@ def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
 
 
 def damaged(store: object, cause: str) -> DamagedResult:
-    return DamagedResult(f"{store} is damaged: {cause}. Run the command that made it again, to rebuild it.")
+    return DamagedResult(
+        f"{store} is damaged: {cause}. Run the command that made it again, to rebuild it.", cause
+    )
 
 
 def zarr_store(path: UPath, *, read_only: bool = False) -> Store:

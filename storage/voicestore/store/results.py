@@ -84,6 +84,10 @@ class Result:
         _ = self._root
         return zarr.open_group(CheckedStore(zarr_store(self.path, read_only=True)), mode="r", zarr_format=3)
 
+    def has(self, name: str) -> bool:
+        """Whether there is such a variable. A result of an earlier format lacks the later ones."""
+        return name in self._root["consolidated_metadata"]["metadata"]
+
     def array(self, name: str) -> "zarr.Array[Any]":
         array = self._group[name]
         assert isinstance(array, zarr.Array)

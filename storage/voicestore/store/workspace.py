@@ -6,36 +6,63 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from upath import UPath
 
-from voicestore.errors import InputError, StaleResult, some
-from voicestore.files import PathLike, fetch, is_litter, is_local, locate, stamps, walk, write_atomically
+from voicestore.errors import DamagedResult, InputError, StaleResult, some
+from voicestore.files import PathLike, fetch, is_litter, is_local, locate, walk, write_atomically
 from voicestore.store import locks
 from voicestore.store.chunks import damaged
 from voicestore.store.drafts import Draft
-from voicestore.store.results import Result
+from voicestore.store.results import Result, digest
+from voicestore.store.schema import SCHEMA
+from voicestore.store.watching import changed_files, load_watched
 from voicestore.version import FORMAT
 
 MARKER = "voicespace.json"
+# The folders that voicespace keeps in a workspace.
+AREAS = ("results", "current", "watched", "written", "scratch", "locks", "damaged")
 
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
 _OWN_FILE = re.compile(r"(.*/)?zarr\.json|.+/c(/\d+)*|.+\.(part|partial)")
-_COMMAND = {"features": "ingest", "speakers": "ingest", "labels": "ingest", "selection": "select"}
+_COMMAND = {
+    **dict.fromkeys(("features", "speakers", "labels", "corrections"), "ingest"),
+    **dict.fromkeys(("world", "model"), "train"),
+    "selection": "select",
+    "evaluation": "evaluate",
+}
+# File systems allow 255 bytes.
+_LONGEST_NAME = 250
 
 
 def command_for(name: str) -> str:
     """The command that makes a result."""
     kind = name.partition("/")[0]
-    return f"`voicespace {(_COMMAND | {'world': 'train', 'model': 'train'}).get(kind, kind)}`"
+    return f"`voicespace {_COMMAND.get(kind, kind)}`"
+
+
+class State(NamedTuple):
+    """How a named result stands, and why. `result` is None if its pointer is damaged."""
+
+    word: Literal["current", "stale", "damaged"]
+    cause: str
+    result: Result | None
+
+
+class _Pointer(NamedTuple):
+    store: str
+    asked: int
+    # Format 1 had neither of these.
+    name: str = ""
+    request: str = ""
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: UPath
-    _changed_audio: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    _changed_files: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return str(self.root)
@@ -44,8 +71,6 @@ class Workspace:
 
     @classmethod
     def open(cls, path: PathLike) -> "Workspace":
-        if isinstance(path, Workspace):
-            return path
         root = locate(path)
         if not (root / MARKER).is_file():
             raise InputError(f"{path} is not a voicespace workspace. Make one with `voicespace ingest`.")
@@ -54,8 +79,6 @@ class Workspace:
     @classmethod
     def create(cls, path: PathLike) -> "Workspace":
         """Open a workspace, or make one in a new or empty folder."""
-        if isinstance(path, Workspace):
-            return path
         root = locate(path)
         if root.is_file():
             raise InputError(f"{path} is a file. Give a new or empty folder as the workspace.")
@@ -88,10 +111,14 @@ class Workspace:
             aside.fs.rm_file((result.path / file).path)
         return aside
 
-    def point(self, name: str, result: Result) -> None:
-        """Make a result the current one of its name."""
-        pointer = {"store": result.path.name, "asked": time.time_ns()}
-        write_atomically(self._pointer(name), json.dumps(pointer).encode(), durable=True)
+    def point(self, name: str, result: Result, request: str = "") -> None:
+        """Make a result the current one of its name. `request` stands for the options that asked for it."""
+        pointer = _Pointer(result.path.name, time.time_ns(), name, request)
+        write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
+        self._changed_files.pop(result.path.name, None)
+
+    def request(self, name: str) -> str:
+        return _read_pointer(self._pointer(name)).request
 
     def forget(self, name: str) -> bool:
         """Let no result of this name be current, and say whether one was."""
@@ -100,32 +127,51 @@ class Workspace:
         return existed
 
     def names(self, kind: str = "") -> list[str]:
-        """The names that have a pointer, all or of one kind."""
-        folder = self.root / "current"
-        files = [entry.name for entry in folder.iterdir()] if folder.exists() else []
-        names = [unquote(file[:-5]) for file in files if file.endswith(".json") and not is_litter(file)]
-        return sorted(name for name in names if kind in ("", name.partition("/")[0]))
+        """The names that have a pointer, all or of one kind, in the order in which the stages make them."""
+        folder, kinds = self.root / "current", [kind] if kind else list(SCHEMA)
+        files = (
+            [file for file in folder.iterdir() if file.name.startswith(tuple(kinds))]
+            if folder.exists()
+            else []
+        )
+        # A sync tool's copy of a pointer is not at the place of the name that it holds.
+        names = [name for file in files if self._pointer(name := self._name_in(file)).name == file.name]
+        return [name for each in kinds for name in sorted(names) if name.partition("/")[0] == each]
 
     def latest(self, kind: str) -> str:
         """The name of this kind that was last asked for."""
         names = [name for name in self.names(kind) if name != kind]
-        return max(names, key=lambda name: self._read_pointer(name)["asked"], default=kind)
+        return max(names, key=lambda name: _read_pointer(self._pointer(name)).asked, default=kind)
 
     def pointed(self, name: str) -> Result | None:
         """The result that a name points to, whatever its state."""
         if not self._pointer(name).exists():
             return None
-        return Result(self.root / "results" / self._read_pointer(name)["store"])
+        return Result(self.root / "results" / _read_pointer(self._pointer(name)).store)
+
+    def state(self, name: str) -> State:
+        """How the result stands that a name points to."""
+        result = None
+        try:
+            result = self.pointed(name)
+            assert result
+            result.check()
+            cause = self.staleness(result)
+        except DamagedResult as error:
+            return State("damaged", error.cause, result)
+        return State("stale" if cause else "current", cause or "", result)
 
     def find(self, name: str) -> Result | None:
         """The current result, if there is one. It is whole and fresh, or this raises."""
-        result = self.pointed(name)
-        if result is not None:
-            result.check()
-            if cause := self.staleness(result):
-                raise StaleResult(
-                    f"{name} in {self.root} is out of date: {cause}. Run {command_for(name)} again."
-                )
+        if not self._pointer(name).exists():
+            return None
+        word, cause, result = self.state(name)
+        if word == "damaged":
+            raise damaged(result.path if result else self._pointer(name), cause)
+        if word == "stale":
+            raise StaleResult(
+                f"{name} in {self.root} is out of date: {cause}. Run {command_for(name)} again."
+            )
         return result
 
     def require(self, name: str) -> Result:
@@ -142,9 +188,21 @@ class Workspace:
                 return f"its input {name} has changed"
             if now and (cause := self.staleness(now)):
                 return cause
-        if result.attrs["kind"] == "features" and (changed := self._audio_changes(result)):
-            return f"audio has changed since `voicespace ingest` ({some(changed, 1)})"
+        if (store := result.path.name) not in self._changed_files:
+            self._changed_files[store] = changed_files(result)
+        if changed := self._changed_files[store]:
+            return (
+                f"a file has changed since {command_for(result.attrs['name'])} read it ({some(changed, 1)})"
+            )
         return None
+
+    def input_files(self) -> list[str]:
+        """Every file of the user's that a named result was made from."""
+        files: list[str] = []
+        for name in self.names():
+            with suppress(DamagedResult):
+                files += load_watched(result).files if (result := self.pointed(name)) else []
+        return files
 
     def stores(self) -> Iterator[tuple[str, UPath]]:
         """Each folder that voicespace made for a result, with the name of its lock."""
@@ -154,27 +212,25 @@ class Workspace:
                     if (match := _STORE.fullmatch(folder.name)) and not folder.is_symlink():
                         yield match[1], folder
 
-    def _audio_changes(self, features: Result) -> list[str]:
-        # Audio that is out of reach has not changed: features serve without it.
-        if features.key not in self._changed_audio:
-            paths = features.read("audio_path")
-            try:
-                states = zip(paths, features.read("audio_stamp"), stamps(paths), strict=True)
-                changed = [path for path, then, now in states if now and now != then]
-            except PermissionError:
-                changed = []
-            self._changed_audio[features.key] = changed
-        return self._changed_audio[features.key]
-
     def _pointer(self, name: str) -> UPath:
-        return self.root / "current" / f"{quote(name, safe='')}.json"
+        quoted = quote(name, safe="", errors="surrogateescape")
+        short = quoted if len(quoted) <= _LONGEST_NAME else f"{quoted[: _LONGEST_NAME - 20]}-{digest(name)}"
+        return self.root / "current" / f"{short}.json"
 
-    def _read_pointer(self, name: str) -> dict[str, Any]:
-        with suppress(ValueError, KeyError, TypeError):
-            pointer = json.loads(fetch(self._pointer(name)))
-            if _STORE.fullmatch(pointer["store"]):
-                return {"store": pointer["store"], "asked": int(pointer["asked"])}
-        raise damaged(self._pointer(name), "it names no result")
+    def _name_in(self, file: UPath) -> str:
+        """The name that a pointer was written for. Only if it is damaged does its file's name decide."""
+        with suppress(DamagedResult, OSError):
+            pointer = _read_pointer(file)
+            return pointer.name or str(Result(self.root / "results" / pointer.store).attrs["name"])
+        return unquote(file.name.removesuffix(".json"))
+
+
+def _read_pointer(file: UPath) -> _Pointer:
+    with suppress(ValueError, TypeError):
+        pointer = _Pointer(**json.loads(fetch(file)))
+        if _STORE.fullmatch(pointer.store):
+            return pointer._replace(asked=int(pointer.asked))
+    raise damaged(file, "it names no result")
 
 
 def own_files(folder: UPath) -> dict[str, int]:

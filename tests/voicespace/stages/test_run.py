@@ -51,7 +51,7 @@ def test_a_dry_run_lists_what_a_run_then_computes(small, tmp_path):
     [
         ("random_lists", "randomlists", r"\[select\]: randomlists is not a key. Did you mean random_lists\?"),
         ("[distances]", "[distance]", "Did you mean distances"),
-        ("n = 2", 'n = "two"', "n = 'two'. Input should be a valid integer"),
+        ("n = 2", 'n = "two"', "n is 'two'. Input should be a valid integer"),
         ('target = "s0002"', "", "needs target"),
         ('"small"', '"C:\\data"', "In a Windows path"),
         ("seed = 3", "[cluster]\njobs = 2", 'jobs need kind = "slurm"'),
@@ -76,5 +76,5 @@ def test_the_shipped_studies_have_the_papers_settings():
     neologos, svqtree = (
         dict(read_study(ROOT / f"studies/{name}.toml").steps) for name in ("neologos", "svqtree")
     )
-    assert (neologos["synth"]["speakers"], neologos["select"]["n"]) == (1000, 200)
-    assert (svqtree["experiment"]["splits"], svqtree["experiment"]["components"]) == (16, [2, 4, 8, 16])
+    assert (neologos["synth"].speakers, neologos["select"].n) == (1000, 200)
+    assert (svqtree["experiment"].splits, svqtree["experiment"].components) == (16, [2, 4, 8, 16])

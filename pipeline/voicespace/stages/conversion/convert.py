@@ -3,15 +3,25 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from functools import partial
+from typing import Annotated
 
 import xarray as xr
 from upath import UPath
 
 from voicespace.engine import cluster
+from voicespace.engine.options import (
+    Flag,
+    Location,
+    Locations,
+    Options,
+    command,
+    listed,
+)
 from voicespace.stages.shared.vocoder import converted, require_vocoder
 from voicestore.errors import InputError, some
-from voicestore.files import PathLike, is_local, locate, walk, write_atomically
+from voicestore.files import is_local, locate, walk, write_atomically
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.store.models import open_model
@@ -21,23 +31,34 @@ _COMMENT = "Synthetic voice, converted by voicespace"
 _FILES_A_TASK = 10
 
 
-def convert(
-    model: PathLike | xr.Dataset, inputs: PathLike | Sequence[PathLike], *, output: PathLike
-) -> list[str]:
-    """Convert audio, and return the paths written: 16-bit WAV at the model's rate.
+class ConvertOptions(Options):
+    model: Annotated[
+        xr.Dataset | Location,
+        Flag("What `train` saved, or in Python what it returned.", "MODEL", positional=True, path=True),
+    ]
+    inputs: Annotated[
+        Locations, Flag("Audio files or folders, at any sample rate.", "IN...", positional=True, path=True)
+    ]
+    _: KW_ONLY
+    output: Annotated[Location, Flag("The folder for the WAV files.", "DIR", path=True)]
+    seed: Annotated[int, Flag("No effect: conversion does not depend on chance.", "N", keyed=False)] = 0
 
-    Args:
-        model: A saved model, or what `train` returned.
-        inputs: Files or folders, at any sample rate. Of several channels the first is used.
-        output: A folder. The only files ever replaced in it are earlier conversions.
-    """
-    stored = open_model(locate(model.attrs["path"] if isinstance(model, xr.Dataset) else model))
+
+@command(ConvertOptions)
+def convert(options: ConvertOptions) -> list[str]:
+    """Convert audio, and return the paths written: 16-bit WAV at the model's rate."""
+    stored = open_model(
+        locate(options.model.attrs["path"] if isinstance(options.model, xr.Dataset) else options.model)
+    )
     require_vocoder(stored.attrs["sample_rate"])
-    listed = inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
-    files = _plan([locate(path) for path in listed], locate(output))
+    files = _plan([locate(path) for path in listed(options.inputs)], locate(options.output))
     batches = [files[k : k + _FILES_A_TASK] for k in range(0, len(files), _FILES_A_TASK)]
-    locate(output).mkdir(parents=True, exist_ok=True)
-    needs = [stored.path / ROOT, files[0][0], *([locate(output)] if is_local(locate(output)) else [])]
+    locate(options.output).mkdir(parents=True, exist_ok=True)
+    needs = [
+        stored.path / ROOT,
+        files[0][0],
+        *([locate(options.output)] if is_local(locate(options.output)) else []),
+    ]
     outcomes = cluster.run("converting", [partial(_convert, stored, batch) for batch in batches], needs=needs)
     if failures := [failure for outcome in outcomes for failure in outcome]:
         raise InputError(

@@ -1,8 +1,9 @@
 """`experiment`: compare pairings for voice conversion, over repeated splits of a parallel corpus."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
@@ -14,10 +15,20 @@ from voicespace.conversion.diagnostics import FLAT_CLASSES
 from voicespace.conversion.scores import margin
 from voicespace.conversion.trials import ALL_PAIRINGS, NORMALISATIONS, PAPER_PAIRINGS, REFERENCES, Split
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.checks import counts, known, several
+from voicespace.engine.options import (
+    Count,
+    Counts,
+    Flag,
+    Names,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+    listed,
+    whole_numbers,
+)
 from voicespace.stages.conversion.speaker_pair import SpeakerPair, spans_in
 from voicestore.errors import InputError
-from voicestore.files import PathLike
 from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
@@ -27,36 +38,49 @@ _FEWEST_PROMPTS = 4
 _FEWEST_FRAMES_A_COMPONENT = 10
 
 
-def experiment(
-    workspace: PathLike,
-    *,
-    source: str,
-    target: str,
-    protocol: str = "paper",
-    splits: int = 16,
-    pairings: str | Sequence[str] | None = None,
-    components: int | Sequence[int] = (2, 4, 8, 16),
-    features: str = "mfcc",
-    seed: int = 0,
-) -> xr.Dataset:
-    """Train a conversion on each pairing's pairs, and score it on held-out sentences.
+class ExperimentOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    source: Annotated[str, Flag("Whose voice is converted.", "SPEAKER")]
+    target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
+    protocol: Annotated[
+        str, Flag("Whether both speakers learn from the same prompts.", "NAME", choices=("paper", "disjoint"))
+    ] = "paper"
+    splits: Annotated[Count, Flag("Random divisions into learning and test prompts.", "N")] = 16
+    pairings: Annotated[
+        Names,
+        Flag(
+            "Default: the first five under paper, and all under disjoint.",
+            "P...",
+            name="--pairing",
+            choices=ALL_PAIRINGS,
+        ),
+    ] = ()
+    components: Annotated[Counts, Flag("The sizes of the joint mixture.", "K...", parse=whole_numbers)] = (
+        2,
+        4,
+        8,
+        16,
+    )
+    features: Annotated[
+        str, Flag("With world, distortion is MCD in dB.", "NAME", choices=("mfcc", "world"))
+    ] = "mfcc"
+    seed: Seed = 0
 
-    Args:
-        protocol: ``"paper"``: both speakers learn from the same prompts. ``"disjoint"``: from different ones.
-        splits: How many random divisions into learning and test prompts.
-        pairings: Any of none, mean_variance, dtw, svqtree_c, svqtree_t, inca, context and dtw_iterated.
-            Default: the first five under `paper`, and all under `disjoint`.
-        components: The sizes of the joint mixture.
-        features: ``"mfcc"``, or ``"world"`` for mel-cepstra, whose distortion is MCD in dB.
-    """
-    (protocol,) = known("--protocol", [protocol], ("paper", "disjoint"))
-    (features,) = known("--features", [features], ("mfcc", "world"))
-    (splits,), sizes = counts("--splits", splits), counts("--components", components)
+    def results(self) -> list[str]:
+        return [f"experiment/{self.source}-{self.target}-{self.protocol}-{self.features}"]
+
+
+@command(ExperimentOptions)
+def experiment(options: ExperimentOptions) -> xr.Dataset:
+    """Train a conversion on each pairing's pairs, and score it on held-out sentences."""
+    source, target, protocol, features = options.source, options.target, options.protocol, options.features
+    splits, sizes, seed = options.splits, sorted(set(listed(options.components))), options.seed
     disjoint = protocol == "disjoint"
     default = ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
-    asked = known("--pairing", several(pairings), ALL_PAIRINGS) or default
+    asked = options.pairings or default
     names = [name for name in ALL_PAIRINGS if name in asked]
-    pair = SpeakerPair.of(workspace, source, target)
+    pair = SpeakerPair.of(options.workspace, source, target)
     takes = pair.sides(pair.shared())
     prompts = takes[0].prompt.tolist()
     if len(prompts) < _FEWEST_PROMPTS:
@@ -86,16 +110,10 @@ def experiment(
         rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
         return _dataset(results, names, sizes, features == "world").merge(rest)
 
-    options = {
-        "source": pair.speakers[0],
-        "target": pair.speakers[1],
-        "protocol": protocol,
-        "features": features,
-    }
     recipe = Recipe(
         f"experiment/{pair.name}-{protocol}-{features}",
         1,
-        {**options, "splits": splits, "pairings": names, "components": sizes},
+        options.key(source=pair.speakers[0], target=pair.speakers[1], pairings=names, components=sizes),
         inputs,
         seed,
     )

@@ -1,10 +1,13 @@
 """`train`: from two speakers' recordings, parallel or not, to a conversion model."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import xarray as xr
+from pydantic import Field
 
 from voicespace.acoustics.arrays import Arrays, Integers, stream
 from voicespace.acoustics.mfcc import FRAME_RATE
@@ -12,10 +15,18 @@ from voicespace.acoustics.world import COEFFICIENTS
 from voicespace.conversion import voice
 from voicespace.conversion.pairings import PAIRINGS, PARALLEL
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.checks import counts, known
+from voicespace.engine.options import (
+    Count,
+    Flag,
+    Location,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+)
 from voicespace.stages.conversion.speaker_pair import SpeakerPair, spans_in
 from voicestore.errors import InputError
-from voicestore.files import PathLike, locate
+from voicestore.files import locate
 from voicestore.store import schema
 from voicestore.store.frames import FrameReader
 from voicestore.store.models import check_destination, save_model
@@ -26,30 +37,37 @@ MOST_COMPONENTS = 256
 _LEAST_SPEECH_SECONDS = 1
 
 
-def train(
-    workspace: PathLike,
-    *,
-    source: str,
-    target: str,
-    output: PathLike | None = None,
-    pairing: str | None = None,
-    components: int | None = None,
-    seed: int = 0,
-) -> xr.Dataset:
-    """Train a model that turns the source's voice into the target's.
+class TrainOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    source: Annotated[str, Flag("Whose voice is converted.", "SPEAKER")]
+    target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
+    output: Annotated[
+        Location | None, Flag("Where to save a copy of the model.", "MODEL", path=True, keyed=False)
+    ] = None
+    pairing: Annotated[
+        str | None,
+        Flag(
+            "Default: dtw_iterated where half of the speech is parallel, else context.", "P", choices=PAIRINGS
+        ),
+    ] = None
+    components: Annotated[
+        Annotated[Count, Field(le=MOST_COMPONENTS)] | None,
+        Flag("The size of the joint mixture. Default: up to 32, by the amount of speech.", "K"),
+    ] = None
+    seed: Seed = 0
 
-    Args:
-        output: Where to save a copy of the model, as a Zarr store.
-        pairing: One of dtw, dtw_iterated, svqtree_t, inca and context. Default: dtw_iterated where at
-            least half of the speech is parallel, and context otherwise.
-        components: The size of the joint mixture. Default: up to 32, by the amount of speech.
-    """
-    pairing = pairing and known("--pairing", [pairing], list(PAIRINGS))[0]
-    if components is not None and (components := counts("--components", components)[0]) > MOST_COMPONENTS:
-        raise InputError(f"--components is {components}, over the limit of {MOST_COMPONENTS}.")
+    def results(self) -> list[str]:
+        return [f"model/{self.source}-{self.target}"]
+
+
+@command(TrainOptions)
+def train(options: TrainOptions) -> xr.Dataset:
+    """Train a model that turns the source's voice into the target's."""
+    pairing, components, output, seed = options.pairing, options.components, options.output, options.seed
     if output is not None:
         check_destination(locate(output))
-    pair = SpeakerPair.of(workspace, source, target)
+    pair = SpeakerPair.of(options.workspace, options.source, options.target)
     spoken, shared = pair.utterances[pair.utterances.speech > 0], pair.shared()
     for speaker, takes in zip(pair.speakers, pair.sides(spoken), strict=True):
         if (seconds := takes.speech.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
@@ -80,13 +98,8 @@ def train(
         )
         return dataset.assign_attrs(pairing=chosen, sample_rate=pair.features.attrs["sample_rate"])
 
-    options = {
-        "source": pair.speakers[0],
-        "target": pair.speakers[1],
-        "pairing": pairing,
-        "components": components,
-    }
-    model = build(pair.workspace, Recipe(f"model/{pair.name}", 1, options, inputs, seed), compute)
+    key = options.key(source=pair.speakers[0], target=pair.speakers[1])
+    model = build(pair.workspace, Recipe(f"model/{pair.name}", 1, key, inputs, seed), compute)
     if output is None:
         return model.open()
     save_model(model, locate(output))

@@ -1,12 +1,22 @@
 """`ingest`: a corpus becomes features, a speaker table and labels."""
 
 import logging
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
+from typing import Annotated
 
 import xarray as xr
+from pydantic import Field
 from upath import UPath
 
+from voicespace.engine.options import (
+    Count,
+    Flag,
+    Location,
+    Options,
+    WorkspaceFolder,
+    command,
+)
 from voicespace.stages.corpus.features import LOWEST_RATE, extract
 from voicespace.stages.corpus.labels import Labelling, label
 from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
@@ -22,73 +32,87 @@ from voicestore.store.workspace import Workspace
 log = logging.getLogger("voicespace")
 
 
-def ingest(
-    corpus: PathLike,
-    workspace: PathLike,
-    *,
-    pattern: str | None = None,
-    speakers: PathLike | None = None,
-    prompts: PathLike | None = None,
-    labels: PathLike | None = None,
-    align: str | None = None,
-    channel: int | None = None,
-    sample_rate: int | None = None,
-    raw_encoding: str | None = None,
-    raw_rate: int | None = None,
-    encoding: str | None = None,
-    strict: bool = False,
-    max_loss: float = 0.1,
-) -> xr.Dataset:
-    """Analyse and audit a corpus, and return its `features`.
+class IngestOptions(Options):
+    corpus: Annotated[
+        Location, Flag("A folder, a manifest, or Kaldi or Lhotse data.", "CORPUS", positional=True, path=True)
+    ]
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    pattern: Annotated[
+        str | None, Flag("How paths name things, as in '{speaker}_{prompt}_*'.", "PATTERN")
+    ] = None
+    speakers: Annotated[
+        Location | None,
+        Flag("A table with a row for each speaker. Default: the corpus's own.", "TABLE", path=True),
+    ] = None
+    prompts: Annotated[
+        Location | None,
+        Flag("A table of `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True),
+    ] = None
+    labels: Annotated[
+        Location | None, Flag("A folder of label files. Default: those beside the audio.", "DIR", path=True)
+    ] = None
+    align: Annotated[
+        str | None, Flag("Align the takes in this language that have a text and no labels.", "en")
+    ] = None
+    channel: Annotated[
+        Annotated[int, Field(ge=0)] | None,
+        Flag("The channel to use, from 0, where the corpus does not say.", "K"),
+    ] = None
+    sample_rate: Annotated[
+        Annotated[int, Field(ge=LOWEST_RATE, le=96000)] | None,
+        Flag("The analysis rate. Default: the highest, up to 16000, that 95% of files reach.", "HZ"),
+    ] = None
+    raw_encoding: Annotated[str | None, Flag("For files with no header.", "alaw|ulaw|pcm16")] = None
+    raw_rate: Annotated[Count | None, Flag("The rate of those files.", "HZ")] = None
+    encoding: Annotated[
+        str | None, Flag("That of the text files. Default: UTF-8, UTF-16 or Windows-1252.", "NAME")
+    ] = None
+    strict: Annotated[bool, Flag("Fail if any file has to be left out.")] = False
+    max_loss: Annotated[float, Field(ge=0, le=1), Flag("Fail if more than this share has.", "SHARE")] = 0.1
+    seed: Annotated[int, Flag("No effect: features do not depend on chance.", "N", keyed=False)] = 0
 
-    Args:
-        corpus: A folder, a manifest, a Kaldi data directory or Lhotse manifests.
-        workspace: A new or empty folder, or an existing workspace.
-        pattern: How paths name things, such as ``"{speaker}_{prompt}_*"``.
-        speakers: A table with a row for each speaker. Default: the corpus's `speakers.csv`.
-        prompts: A table of `prompt` and `text`. Default: the corpus's `prompts.tsv`.
-        labels: A folder of label files. Default: those beside the audio.
-        align: ``"en"`` aligns the takes that have a text and no labels.
-        channel: The channel to use, from 0, where the corpus does not say.
-        sample_rate: The analysis rate. Default: the highest, up to 16 kHz, that 95% of files reach.
-        raw_encoding: ``"alaw"``, ``"ulaw"`` or ``"pcm16"``, for files without a header.
-        raw_rate: The rate of those files.
-        encoding: That of the text files. Default: UTF-8, UTF-16 or Windows-1252.
-        strict: Fail if any file has to be left out.
-        max_loss: Fail if more than this share has.
-    """
-    if sample_rate is not None and not LOWEST_RATE <= sample_rate <= 96000:
-        raise InputError(f"--sample-rate is {sample_rate}. Give it in Hz, from {LOWEST_RATE} to 96000.")
-    if channel is not None and channel < 0:
-        raise InputError(f"--channel is {channel}. Count channels from 0.")
-    raw = Raw(raw_encoding or "", raw_rate or 0) if raw_encoding or raw_rate else None
+    def results(self) -> list[str]:
+        return ["features"]
+
+
+@command(IngestOptions)
+def ingest(options: IngestOptions) -> xr.Dataset:
+    """Analyse and audit a corpus, and return its `features`."""
+    raw = (
+        Raw(options.raw_encoding or "", options.raw_rate or 0)
+        if options.raw_encoding or options.raw_rate
+        else None
+    )
 
     # Everything that a user wrote is read before anything is computed or written.
-    listing = read_corpus(locate(corpus), pattern=pattern, encoding=encoding)
+    listing = read_corpus(locate(options.corpus), pattern=options.pattern, encoding=options.encoding)
     ids = sorted({utterance.speaker for utterance in listing.utterances})
     if len(ids) > MAX_SPEAKERS:
-        raise InputError(f"{corpus} has {len(ids)} speakers, over the limit of {MAX_SPEAKERS}. List fewer.")
+        raise InputError(
+            f"{options.corpus} has {len(ids)} speakers, over the limit of {MAX_SPEAKERS}. List fewer."
+        )
     cells, notices = listing.attributes, listing.notices
-    if ids and (file := _table(speakers, listing, "speakers")):
-        cells, remarks = read_speakers(file, ids, encoding)
+    if ids and (file := _table(options.speakers, listing, "speakers")):
+        cells, remarks = read_speakers(file, ids, options.encoding)
         notices += remarks
     table = speaker_dataset(ids, cells)
-    if ids and (file := _table(prompts, listing, "prompts")):
-        texts = read_prompts(file, sorted({u.prompt for u in listing.utterances} - {""}), encoding)
+    if ids and (file := _table(options.prompts, listing, "prompts")):
+        texts = read_prompts(file, sorted({u.prompt for u in listing.utterances} - {""}), options.encoding)
         listing.utterances = [replace(u, text=texts.get(u.prompt, u.text)) for u in listing.utterances]
-    labelling = Labelling.of(listing, labels, align, encoding)
-    store = Workspace.create(workspace)
+    labelling = Labelling.of(listing, options.labels, options.align, options.encoding)
+    store = Workspace.create(options.workspace)
     for notice in notices:
         log.warning("%s", notice)
 
     features = extract(
         store,
         listing,
-        sample_rate=sample_rate,
-        channel=channel,
+        sample_rate=options.sample_rate,
+        channel=options.channel,
         raw=raw,
         synthetic=any((folder / SYNTHETIC_MARKER).exists() for folder in (listing.root, listing.root.parent)),
-        check_loss=partial(_check_loss, 0.0 if strict else max_loss),
+        check_loss=partial(_check_loss, 0.0 if options.strict else options.max_loss),
     )
     if cells:
         store_speakers(store, table)

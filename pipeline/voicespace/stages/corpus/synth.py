@@ -1,19 +1,29 @@
 """`synth`: write the built-in corpus as audio, labels and tables."""
 
 import json
+from dataclasses import KW_ONLY
 from functools import partial
+from typing import Annotated
 
 import pandas as pd
+from pydantic import Field
 from upath import UPath
 
 from voicespace.acoustics.arrays import stream
 from voicespace.engine import cluster
-from voicespace.engine.checks import counts
+from voicespace.engine.options import (
+    Count,
+    Flag,
+    Location,
+    Options,
+    Seed,
+    command,
+)
 from voicespace.synthetic import language
 from voicespace.synthetic.speakers import speaker
 from voicespace.synthetic.voicing import read_aloud
 from voicestore.errors import InputError
-from voicestore.files import PathLike, locate, walk, write_atomically
+from voicestore.files import locate, walk, write_atomically
 from voicestore.inputs.audio import encode
 from voicestore.inputs.labels.writing import textgrid_text
 
@@ -24,41 +34,55 @@ _TAKES_A_TASK = 200
 _TRAITS = ("sex", "age", "region", "tract_length", "pitch", "rate")
 
 
-def synth(
-    folder: PathLike, *, speakers: int = 40, prompts: int = 12, sample_rate: int = 8000, seed: int = 0
-) -> pd.DataFrame:
+class SynthOptions(Options):
+    folder: Annotated[Location, Flag("A new or empty folder.", "DIR", positional=True, path=True)]
+    _: KW_ONLY
+    speakers: Annotated[Count, Flag("How many speakers. The Neologos corpus has 1000.", "N")] = 40
+    prompts: Annotated[Count, Flag("How many sentences each reads. The Neologos corpus has 45.", "N")] = 12
+    sample_rate: Annotated[int, Field(ge=8000, le=48000), Flag("That of the audio.", "HZ")] = 8000
+    seed: Seed = 0
+
+
+@command(SynthOptions)
+def synth(options: SynthOptions) -> pd.DataFrame:
     """Write a synthetic corpus that `ingest` reads with no options, and return its speaker table.
 
     Speakers read the same invented sentences, and differ in vocal-tract length, pitch, rate and
     accent. One take in a hundred is missing. The Neologos shape is 1000 speakers and 45 prompts.
     """
-    (speakers,), (prompts,) = counts("--speakers", speakers), counts("--prompts", prompts)
-    if not 8000 <= sample_rate <= 48000:
-        raise InputError(f"--sample-rate is {sample_rate}. Give it in Hz, from 8000 to 48000.")
-    root = locate(folder)
+    speakers, prompts, seed, root = options.speakers, options.prompts, options.seed, locate(options.folder)
     marker = root / SYNTHETIC_MARKER
-    options = json.dumps({"speakers": speakers, "prompts": prompts, "sample_rate": sample_rate, "seed": seed})
-    if not (marker.is_file() and marker.read_text() == options):
+    if not (marker.is_file() and marker.read_text() == _marking(options)):
         if root.is_file() or walk(root):
             raise InputError(
-                f"{folder} holds other files, or another synthetic corpus. Give a new or empty folder."
+                f"{options.folder} holds other files, or another synthetic corpus. Give an empty folder."
             )
-        write_atomically(marker, options.encode())
+        write_atomically(marker, _marking(options).encode())
 
     voices = [speaker(seed, number) for number in range(speakers)]
     table = pd.DataFrame({trait: [getattr(voice, trait) for voice in voices] for trait in _TRAITS})
     table.index = pd.Index([_speaker_id(number) for number in range(speakers)], name="speaker")
     # The speaker table is written last, so it shows that the rest is there.
-    if not (root / "speakers.csv").exists():
+    if not is_written(options):
         takes = [(s, p) for s in range(speakers) for p in range(prompts)]
         batches = [takes[k : k + _TAKES_A_TASK] for k in range(0, len(takes), _TAKES_A_TASK)]
         cluster.run(
-            "synthesising", [partial(_write, root, b, sample_rate, seed) for b in batches], needs=[marker]
+            "synthesising",
+            [partial(_write, root, b, options.sample_rate, seed) for b in batches],
+            needs=[marker],
         )
         texts = (f"{_prompt_id(p)}\t{language.text(language.prompt(seed, p))}\n" for p in range(prompts))
         write_atomically(root / "prompts.tsv", "".join(["prompt\ttext\n", *texts]).encode())
         write_atomically(root / "speakers.csv", table.to_csv().encode())
     return table
+
+
+def is_written(options: SynthOptions) -> bool:
+    return (locate(options.folder) / "speakers.csv").exists()
+
+
+def _marking(options: SynthOptions) -> str:
+    return json.dumps(options.key(seed=options.seed))
 
 
 def _speaker_id(number: int) -> str:

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,15 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.phones import VOWELS, canonical, cardinal_vowels
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known, several
+from voicespace.engine.options import (
+    Flag,
+    Location,
+    Names,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+)
 from voicespace.metrics.base import Metric
 from voicespace.metrics.cv import PRIOR_FRAMES, CanonicalVowels
 from voicespace.metrics.dtw import Dtw
@@ -74,61 +83,80 @@ class _Pool:
         raise _Unavailable(_NEEDS_LABELS)
 
 
-def distances(
-    workspace: PathLike,
-    *,
-    metrics: str | Sequence[str] | None = None,
-    prompts: str | Sequence[str] | None = None,
-    wrong: PathLike | None = None,
-    screen: bool = True,
-    vowels: Mapping[str, str | Sequence[str]] | None = None,
-    subtract_mean: bool = True,
-    seed: int = 0,
-) -> xr.Dataset:
-    """Compute the distance between every two speakers.
+def _vowels(words: list[str]) -> dict[str, list[str]]:
+    vowels: dict[str, list[str]] = {}
+    for name, _, phone in (word.partition("=") for word in words):
+        vowels.setdefault(name, []).append(phone)
+    return vowels
 
-    Args:
-        metrics: Any of dtw, gmm, cv and hmm. Default: all that the corpus allows.
-        prompts: Use only these.
-        wrong: A table of `speaker` and `unit`: the prompts or breath groups that dtw must leave out.
-        screen: Also leave out takes that are unlike other speakers' takes of their unit.
-        vowels: The phones that cv counts as a vowel, such as ``{"a": ["aa", "A:"]}``.
-        subtract_mean: Take off each speaker's mean cepstrum, so that a microphone is not a voice.
-    """
-    asked = known("--metric", several(metrics), BUILT_IN_METRICS)
-    vowels = vowels or {}
-    known("--vowel", list(vowels), VOWELS)
-    store = Workspace.open(workspace)
+
+class DistancesOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    metrics: Annotated[
+        Names, Flag("Default: all that the corpus allows.", "M...", name="--metric", choices=BUILT_IN_METRICS)
+    ] = ()
+    prompts: Annotated[Names, Flag("Use only these prompts.", "P...", name="--prompt")] = ()
+    wrong: Annotated[
+        Location | None,
+        Flag("A table of `speaker` and `unit`: takes that dtw must leave out.", "TABLE", path=True),
+    ] = None
+    screen: Annotated[bool, Flag("Set aside takes that are unlike other speakers' takes of their unit.")] = (
+        True
+    )
+    vowels: Annotated[
+        Mapping[str, Names] | None,
+        Flag("The phones that cv counts as a, i or u.", "a=PHONE...", name="--vowel", parse=_vowels),
+    ] = None
+    subtract_mean: Annotated[
+        bool, Flag("Take off each speaker's mean cepstrum, so that a microphone is not a voice.")
+    ] = True
+    seed: Seed = 0
+
+    def check(self) -> None:
+        known("--vowel", list(self.vowels or {}), VOWELS)
+
+    def results(self) -> list[str]:
+        return [f"distances/{metric}" for metric in self.metrics] or ["distances"]
+
+
+@command(DistancesOptions)
+def distances(options: DistancesOptions) -> xr.Dataset:
+    """Compute the distance between every two speakers."""
+    asked, vowels = options.metrics, options.vowels or {}
+    store = Workspace.open(options.workspace)
     features, labels = store.require("features"), store.find("labels")
     speakers, utterances = features.read("speaker").tolist(), utterance_table(features)
     if len(speakers) < 2:
-        raise InputError(f"{workspace} has one speaker, {speakers[0]}. Distances need two; check --pattern.")
-    if chosen := sorted(known("--prompt", several(prompts), sorted(set(utterances.prompt)))):
+        raise InputError(
+            f"{options.workspace} has one speaker, {speakers[0]}. Distances need two; check --pattern."
+        )
+    if chosen := sorted(known("--prompt", several(options.prompts), sorted(set(utterances.prompt)))):
         utterances = utterances[utterances.prompt.isin(chosen)]
     if not utterances.speech.any():
-        raise InputError(f"No speech was found in the recordings of {workspace}. Listen to them.")
-    pool = _Pool(features, labels, speakers, utterances, subtract_mean, bool(asked))
+        raise InputError(f"No speech was found in the recordings of {options.workspace}. Listen to them.")
+    pool = _Pool(features, labels, speakers, utterances, options.subtract_mean, bool(asked))
     own: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
-        "dtw": (_dtw, {"wrong": _read_wrong(wrong, pool), "screen": screen}),
+        "dtw": (_dtw, {"wrong": _read_wrong(options.wrong, pool), "screen": options.screen}),
         "gmm": (_gmm, {}),
         "cv": (_cv, {"vowels": {vowel: several(names) for vowel, names in vowels.items()}}),
         "hmm": (_hmm, {}),
     }
     results = []
     for name in (name for name in BUILT_IN_METRICS if name in asked or not asked):
-        compute, options = own[name]
+        compute, settings = own[name]
         inputs = {"features": features} | ({} if name == "gmm" else {"labels": labels})
         recipe = Recipe(
             f"distances/{name}",
             1,
-            {"prompts": chosen, "subtract_mean": subtract_mean, **options},
+            {"prompts": chosen, "subtract_mean": options.subtract_mean, **settings},
             inputs,
-            seed,
+            options.seed,
         )
         try:
             if name in ("cv", "hmm") and not labels:
                 raise _Unavailable(_NEEDS_LABELS)
-            results.append(build(store, recipe, partial(_matrix, name, pool, partial(compute, **options))))
+            results.append(build(store, recipe, partial(_matrix, name, pool, partial(compute, **settings))))
         except _Unavailable as reason:
             if asked:
                 raise InputError(f"{name} cannot be computed: {reason}.") from None

@@ -1,43 +1,61 @@
 """`clean`: remove drafts, superseded results and damaged ones that were set aside."""
 
 import logging
-from collections.abc import Collection
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import pandas as pd
 from upath import UPath
 
-from voicestore.files import PathLike
+from voicespace.engine.options import (
+    Flag,
+    Options,
+    WorkspaceFolder,
+    command,
+)
 from voicestore.store.locks import Busy
 from voicestore.store.results import Result
+from voicestore.store.watching import watch_file
 from voicestore.store.workspace import Workspace, own_files, remove_own_files
 
 log = logging.getLogger("voicespace")
 
 
-def clean(workspace: PathLike, *, dry_run: bool = False, only: Collection[str] | None = None) -> pd.DataFrame:
-    """Remove what no name points to, and return the `path`, `state` and `bytes` of each.
+class CleanOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    dry_run: Annotated[bool, Flag("List them, and remove nothing.")] = False
+    only: set[str] | None = None
+
+
+@command(CleanOptions)
+def clean(options: CleanOptions) -> pd.DataFrame:
+    """Remove what no name points to, or with `only` those of its paths that a dry run listed.
 
     Files that voicespace did not write stay, and so does a draft that a run holds.
 
-    Args:
-        dry_run: List them, and remove nothing.
-        only: Remove none but these paths, as an earlier dry run listed them.
+    Returns:
+        The `path`, `state` and `bytes` of each.
     """
-    store = Workspace.open(workspace)
+    store = Workspace.open(options.workspace)
     rows = []
     for key, folder in store.stores():
-        if _is_current(store, folder) or (only is not None and str(folder) not in only):
+        if _is_current(store, folder) or (options.only is not None and str(folder) not in options.only):
             continue
         try:
             with store.lock(key, wait=False):
                 # The run that held the lock until just now may have made this result current.
                 if (files := own_files(folder)) and not _is_current(store, folder):
                     rows.append((str(folder), _state(folder), sum(files.values())))
-                    if not dry_run:
+                    if not options.dry_run:
                         remove_own_files(folder)
+                        if folder.parent.name == "results":
+                            watch_file(Result(folder)).unlink(missing_ok=True)
         except Busy:
             log.warning("%s is in use by another run, and is left.", folder)
-    return pd.DataFrame(rows, columns=["path", "state", "bytes"])
+    table = pd.DataFrame(rows, columns=["path", "state", "bytes"])
+    table.attrs["removed"] = not options.dry_run
+    return table
 
 
 def _is_current(workspace: Workspace, folder: UPath) -> bool:

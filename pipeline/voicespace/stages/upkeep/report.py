@@ -2,19 +2,26 @@
 
 import logging
 import re
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
+from typing import Annotated
 
 import soxr
 import xarray as xr
 
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import speech_span
+from voicespace.engine.options import (
+    Flag,
+    Location,
+    Options,
+    WorkspaceFolder,
+    command,
+)
 from voicespace.reporting.page import Contents, render
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.shared.vocoder import converted, require_vocoder
-from voicespace.stages.upkeep.status import in_order
 from voicestore.errors import InputError
-from voicestore.files import PathLike, locate, write_atomically
+from voicestore.files import locate, write_atomically
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.inputs.tables import write_csv
@@ -31,41 +38,44 @@ _MOST_CLIPS = 300
 _CLIP_RATE = 16000
 
 
-def report(
-    workspace: PathLike, *, output: PathLike | None = None, audio: bool = True, tables: PathLike | None = None
-) -> str:
-    """Write a self-contained HTML page, and return its path.
+class ReportOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    output: Annotated[Location | None, Flag("Default: report.html in the workspace.", "HTML", path=True)] = (
+        None
+    )
+    audio: Annotated[bool, Flag("Include short clips of the voices.")] = True
+    tables: Annotated[Location | None, Flag("Also write every table as CSV, here.", "DIR", path=True)] = None
 
-    Args:
-        output: Default: `report.html` in the workspace.
-        audio: Include short clips of the voices.
-        tables: A folder in which to write every table as CSV too.
-    """
-    store = Workspace.open(workspace)
+
+@command(ReportOptions)
+def report(options: ReportOptions) -> str:
+    """Write a self-contained HTML page, and return its path."""
+    store = Workspace.open(options.workspace)
     contents = Contents(store.root.name)
     results = {}
-    for name in in_order(store.names()):
+    for name in store.names():
         try:
             results[name] = store.require(name)
         except InputError as error:
             contents.omissions.append(f"Not shown: {error}")
     if not results:
         raise InputError(
-            " ".join([f"{workspace} has no current result to report on.", *contents.omissions[:1]])
+            " ".join([f"{options.workspace} has no current result to report on.", *contents.omissions[:1]])
         )
     _gather(contents, store, results)
-    if audio and "features" in results:
+    if options.audio and "features" in results:
         try:
             _add_sounds(contents, store, results)
         except (BadAudio, InputError) as error:
             contents.omissions.append(f"Some sounds are left out: {error}")
     for omission in contents.omissions:
         log.warning("%s", omission)
-    path = store.root / "report.html" if output is None else locate(output)
+    path = store.root / "report.html" if options.output is None else locate(options.output)
     write_atomically(path, render(contents).encode())
-    if tables is not None:
+    if options.tables is not None:
         for name, frame in contents.exports():
-            write_csv(frame, locate(tables) / (re.sub(r"[^\w-]", "-", name) + ".csv"))
+            write_csv(frame, locate(options.tables) / (re.sub(r"[^\w-]", "-", name) + ".csv"))
     return str(path)
 
 

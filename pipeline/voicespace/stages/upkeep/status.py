@@ -2,43 +2,38 @@
 
 import pandas as pd
 
-from voicestore.errors import DamagedResult, StaleResult
-from voicestore.files import PathLike
+from voicespace.engine.options import Options, WorkspaceFolder, command
 from voicestore.store.results import Result
-from voicestore.store.schema import SCHEMA
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import Workspace, command_for
 
 
-def status(workspace: PathLike) -> pd.DataFrame:
-    """A row for each result: its `name`, `state` and `path`, and a `note`.
+class StatusOptions(Options):
+    workspace: WorkspaceFolder
 
-    The state is current, stale (an input has changed), damaged, superseded or unfinished.
+
+@command(StatusOptions)
+def status(options: StatusOptions) -> pd.DataFrame:
+    """List the results, in the order in which the stages make them.
+
+    Returns:
+        Each one's `name`, `state` and `path`, and a `note`. The state is current, waiting (still of use,
+        but the corpus has gained or lost files), stale (an input has changed), damaged, superseded or
+        unfinished.
     """
-    store = Workspace.open(workspace)
+    workspace = Workspace.open(options.workspace)
     rows = []
-    for name in in_order(store.names()):
-        state, note, path = "current", "", ""
-        try:
-            result = store.pointed(name)
-            assert result
-            path = str(result.path)
-            store.find(name)
-            note = "synthetic" if result.attrs["synthetic"] else ""
-        except StaleResult as error:
-            state, note = "stale", str(error).partition("out of date: ")[2]
-        except DamagedResult as error:
-            state, note = "damaged", str(error).partition("damaged: ")[2]
-        rows.append((name, state, path, note))
+    for name in workspace.names():
+        state = workspace.state(name)
+        note = state.cause or ("synthetic" if state.result and state.result.attrs["synthetic"] else "")
+        rows.append((name, state.word, str(state.result.path) if state.result else "", note))
+    behind = [name for name, word, *_ in rows if word != "current"]
     listed = {path for _, _, path, _ in rows}
-    for key, folder in store.stores():
-        path = str(store.draft(key).path)
-        if folder.parent.name != "damaged" and path not in listed:
-            listed.add(path)
-            state = "superseded" if Result(store.draft(key).path).is_committed else "unfinished"
-            rows.append((key.partition("-")[0], state, path, ""))
-    return pd.DataFrame(rows, columns=["name", "state", "path", "note"])
-
-
-def in_order(names: list[str]) -> list[str]:
-    """As the stages make them."""
-    return sorted(names, key=lambda name: list(SCHEMA).index(name.partition("/")[0]))
+    for key, folder in workspace.stores():
+        result = Result(workspace.draft(key).path)
+        if folder.parent.name != "damaged" and str(result.path) not in listed:
+            listed.add(str(result.path))
+            word = "superseded" if result.is_committed else "unfinished"
+            rows.append((key.partition("-")[0], word, str(result.path), ""))
+    table = pd.DataFrame(rows, columns=["name", "state", "path", "note"])
+    table.attrs["next_step"] = f"run {command_for(behind[0])} again" if behind else ""
+    return table

@@ -1,0 +1,137 @@
+"""A command's flags, made from the fields of its options class."""
+
+import inspect
+import sys
+from contextlib import nullcontext
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+import voicespace
+from voicespace import commands
+from voicespace.cli.printing import Printer
+from voicespace.engine.options import REQUIRED, Flag, Option, declared, options_of
+
+# The fields of `Cluster` that have flags.
+WHERE = (
+    Option(
+        "workers", int | None, None, Flag("Local worker processes. Default: one a core, if worth it.", "N")
+    ),
+    Option("scheduler", str | None, None, Flag("Use a running Dask scheduler.", "ADDRESS")),
+    Option("scheduler_file", str | None, None, Flag("Likewise, by its scheduler file.", "FILE")),
+    Option(
+        "worker_timeout", float | None, None, Flag("How long to wait for a worker. Default: 60.", "SECONDS")
+    ),
+    Option("dashboard", bool, False, Flag("Serve Dask's dashboard on this machine's loopback address.")),
+)
+# The fields of `Printer`.
+HOW = (
+    Option("verbose", bool, False, Flag("Print the details too.")),
+    Option("quiet", bool, False, Flag("Print nothing but errors.")),
+    Option("json", bool, False, Flag("Print the answer as JSON, for scripts.")),
+)
+_YES = Option("yes", bool, False, Flag("Remove them without asking.", name="--yes -y"))
+
+
+def flags_of(name: str) -> list[Option]:
+    """A command's own arguments and flags."""
+    own = [option for option in declared(options_of(commands.function(name))) if option.flag]
+    return [*own, _YES] if name == "clean" else own
+
+
+def build_command(name: str) -> Any:
+    own, where = flags_of(name), WHERE if commands.COMMANDS[name].computes else ()
+
+    def perform(**words: Any) -> None:
+        cluster, options = _given(where, words), _given(own, words)
+        printer = Printer(**_given(HOW, words))
+        # `run` has a cluster of its own, from its file, which the flags overrule.
+        if cluster and "cluster" in inspect.signature(commands.function(name)).parameters:
+            options["cluster"] = voicespace.Cluster(**cluster)
+        with (
+            printer.listening(),
+            voicespace.connect(voicespace.Cluster(**cluster)) if where else nullcontext(),
+        ):
+            result = _clean(**options) if name == "clean" else commands.function(name)(**options)
+            workspace = next((words[o.name] for o in own if o.flag and o.flag.metavar == "WORKSPACE"), None)
+            printer.show(commands.summariser(name)(result), workspace)
+
+    parameters = [_parameter(option) for option in (*own, *where, *HOW)]
+    vars(perform)["__signature__"] = inspect.Signature(parameters)
+    perform.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(name, cls=_SeveralValues, help=commands.COMMANDS[name].purpose)(perform)
+    return typer.main.get_command(app)
+
+
+def help_of(option: Option) -> str:
+    """The help, with the default where it is a plain value."""
+    default = " ".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
+    is_plain = isinstance(default, str | int | float) and not isinstance(default, bool) and default != ""
+    return option.help + (f" Default: {default}." if is_plain else "")
+
+
+def spellings(option: Option) -> list[str]:
+    """A switch that is on by default is turned off by `--no-…`."""
+    return [f"{option.label}/--no-{option.label[2:]}"] if option.default is True else option.label.split()
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    """Values stay text here: the options class converts and checks them, as it does for a study file."""
+    assert option.flag
+    metavar = option.flag.metavar
+    is_switch = isinstance(option.default, bool)
+    kind: Any = bool if is_switch else list[str] if metavar.endswith("...") else str
+    # In Python some stages also work without a workspace, but here they need one.
+    required = option.default is REQUIRED or (option.flag.positional and option.default is None)
+    shown: dict[str, Any] = {"help": help_of(option), "metavar": metavar or None, "show_default": False}
+    info = typer.Argument(**shown) if option.flag.positional else typer.Option(*spellings(option), **shown)
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=REQUIRED if required else option.default if is_switch else None,
+        annotation=Annotated[kind, info],
+    )
+
+
+def _given(options: Any, words: dict[str, Any]) -> dict[str, Any]:
+    """The checked values of those options that were on the command line."""
+    return {
+        option.name: option.checked((option.flag.parse or (lambda word: word))(words[option.name]))
+        for option in options
+        if words[option.name] is not None and words[option.name] is not option.default
+    }
+
+
+def _clean(workspace: str, *, dry_run: bool = False, yes: bool = False) -> Any:
+    """The one command that asks before it acts."""
+    found = voicespace.clean(workspace, dry_run=True)
+    if len(found) and not dry_run and not yes and sys.stdin.isatty():
+        Printer().lines(commands.summariser("clean")(found).answer)
+        yes = typer.confirm("Remove these?")
+    return voicespace.clean(workspace, only=set(found.path)) if yes and not dry_run else found
+
+
+class _SeveralValues(TyperCommand):
+    """Lets an option that may be repeated take several values at once, as in `--metric dtw gmm`.
+
+    That holds once the workspace has been given, so that it is not taken for one more value.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = {name: p for p in self.params if p.param_type_name == "option" for name in p.opts}
+        spelt_out: list[str] = []
+        option, values, has_argument = "", 0, False
+        for word in args:
+            if word.startswith("-") and not word[1:].isdigit():
+                option, values = word.partition("=")[0], int("=" in word)
+            elif option not in options or getattr(options[option], "is_flag", False):
+                has_argument = True
+            elif values and options[option].multiple and has_argument:
+                spelt_out.append(option)
+            else:
+                has_argument |= bool(values)
+                option, values = ("", 0) if values else (option, 1)
+            spelt_out.append(word)
+        return super().parse_args(ctx, spelt_out)

@@ -1,0 +1,244 @@
+"""Each option is declared once, as a field of its command's options class.
+
+The Python keyword, the flag with its help and default, the study file's key, the check of the value
+and the result's key all come from that field:
+
+    class GreetOptions(Options):
+        workspace: WorkspaceFolder
+        _: KW_ONLY
+        times: Annotated[Count, Flag("How often.", "N")] = 1
+
+    @command(GreetOptions)
+    def greet(options: GreetOptions) -> str: ...
+
+    greet("study", times=2)
+"""
+
+import dataclasses
+import functools
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ParamSpec, TypeVar, dataclass_transform, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
+from upath import UPath
+
+from voicespace.engine.checks import known, several
+from voicestore.errors import InputError
+from voicestore.files import PathLike
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Flag:
+    """What a field's type does not say. A field without a `Flag` is for Python alone.
+
+    Attributes:
+        help: A sentence or two, for `--help`, the docstring and the manual.
+        metavar: The value's name in the help. Ending in `...`, it lets the flag take several values.
+        name: The flag, where it is not the field's name with dashes.
+        positional: Whether the command line takes it as an argument.
+        choices: The values allowed, such as a registry. Case does not matter.
+        parse: Turns the words of a flag that takes several into the field's value.
+        path: Whether it names files. They are relative to a study file, and no key holds them.
+        keyed: Whether it decides the result's values.
+    """
+
+    help: str
+    metavar: str = ""
+    _: dataclasses.KW_ONLY
+    name: str = ""
+    positional: bool = False
+    choices: Collection[str] | None = dataclasses.field(default=None, hash=False)
+    parse: Callable[[list[str]], Any] | None = None
+    path: bool = False
+    keyed: bool = True
+
+
+@dataclass(frozen=True)
+class Option:
+    """One field of an options class, with all that follows from it."""
+
+    name: str
+    hint: Any
+    default: Any
+    flag: Flag | None
+
+    @property
+    def label(self) -> str:
+        """What the command line and messages call it."""
+        if self.flag is None or self.flag.positional:
+            return self.name
+        return self.flag.name or f"--{self.name.replace('_', '-')}"
+
+    @property
+    def help(self) -> str:
+        choices = self.flag and self.flag.choices
+        return (self.flag.help if self.flag else "") + (
+            f" Choose from {', '.join(choices)}." if choices else ""
+        )
+
+    def checked(self, value: Any) -> Any:
+        """The value in the field's type and in one spelling, or an `InputError`."""
+        if value is self.default:
+            return value
+        try:
+            value = _adapter(self).validate_python(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+            shown = textwrap.shorten(repr(value), 60)
+            raise InputError(
+                f"{self.label} is {shown}. {first['msg'].removeprefix('Value error, ')}."
+            ) from None
+        if self.flag and self.flag.choices is not None and value is not None:
+            found = known(self.label, several(value), list(self.flag.choices))
+            return found[0] if isinstance(value, str) else several(found)
+        return value
+
+
+def _adapter(option: Option) -> TypeAdapter[Any]:
+    return TypeAdapter(
+        option.hint, config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+    )
+
+
+@dataclass_transform(frozen_default=True)
+class Options:
+    """A subclass is a frozen dataclass that checks its values when it is made, and reads no file."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+    def __post_init__(self) -> None:
+        for option in declared(type(self)):
+            object.__setattr__(self, option.name, option.checked(getattr(self, option.name)))
+        self.check()
+
+    def check(self) -> None:
+        """Raise `InputError` if the values do not fit together."""
+
+    def results(self) -> list[str]:
+        """The names of the results to be stored, for a dry run. A kind stands for names not yet known."""
+        return []
+
+    def key(self, **resolved: Any) -> dict[str, Any]:
+        """The options that decide the result, for its `Recipe`.
+
+        `resolved` replaces or adds values: ids in the corpus's spelling, or what a file held.
+        """
+        keyed = (o for o in declared(type(self)) if o.flag and o.flag.keyed and not o.flag.path)
+        return {option.name: getattr(self, option.name) for option in keyed} | resolved
+
+
+@functools.cache
+def declared(options: Any) -> tuple[Option, ...]:
+    """The fields of an options class."""
+    hints = get_type_hints(options, include_extras=True)
+    found = []
+    for field in dataclasses.fields(options):
+        flags = [note for note in getattr(hints[field.name], "__metadata__", ()) if isinstance(note, Flag)]
+        default = REQUIRED if field.default is dataclasses.MISSING else field.default
+        found.append(Option(field.name, hints[field.name], default, flags[-1] if flags else None))
+    return tuple(found)
+
+
+P = ParamSpec("P")
+Own = TypeVar("Own", bound=Options)
+R = TypeVar("R")
+
+# The options of the command that is running. A result's pointer records them, for dry runs.
+running: ContextVar[Options | None] = ContextVar("running", default=None)
+
+
+def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callable[P, R]]:
+    """Give a function of one options object that class's fields as its typed, documented signature."""
+
+    def decorate(stage: Callable[[Own], R]) -> Callable[P, R]:
+        @functools.wraps(stage)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            checked = options(*args, **kwargs)
+            token = running.set(checked)
+            try:
+                return stage(checked)
+            finally:
+                running.reset(token)
+
+        signature = inspect.signature(options)
+        plain = [p.replace(annotation=get_type_hints(options)[p.name]) for p in signature.parameters.values()]
+        arguments = "".join(
+            f"\n    {option.name}: {option.help}" for option in declared(options) if option.flag
+        )
+        vars(call).update(
+            options=options,
+            __signature__=inspect.Signature(plain, return_annotation=stage.__annotations__["return"]),
+        )
+        call.__doc__ = f"{inspect.getdoc(stage)}\n\nArgs:{arguments}"
+        return call
+
+    return decorate
+
+
+def options_of(function: Callable[..., Any]) -> type[Options]:
+    """The options class of a function that `command` made."""
+    options: type[Options] = vars(function)["options"]
+    return options
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | UPath)
+
+
+def map_paths(change: Callable[[Any], Any], value: Any) -> Any:
+    """The value of a `path` option with `change` applied to each path in it, alone or in a list or dict."""
+    if isinstance(value, Mapping):
+        return {name: map_paths(change, each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_paths(change, each) for each in value]
+    return change(value) if is_path(value) else value
+
+
+def whole_numbers(words: Iterable[str]) -> str | list[str]:
+    """For `Flag.parse`: numbers given apart or with commas between. One number is not a list."""
+    numbers = [number for word in words for number in word.split(",") if number]
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _location(value: Any) -> Any:
+    if not is_path(value):
+        raise ValueError("Give the path of a file or folder")
+    return value
+
+
+def _locations(value: Any) -> list[Any]:
+    paths = [value] if is_path(value) or not isinstance(value, Iterable) else list(value)
+    return [_location(path) for path in paths or [None]]
+
+
+Location = Annotated[PathLike, PlainValidator(_location)]
+# One path or several. It is a list once checked, which `listed` tells a type checker.
+Locations = Annotated[PathLike | Sequence[PathLike], PlainValidator(_locations)]
+# None, one name or several; a list of distinct names once checked.
+Names = Annotated[Sequence[str], BeforeValidator(several)]
+Count = Annotated[int, Field(ge=1)]
+Counts = Count | Annotated[Sequence[Count], Field(min_length=1), BeforeValidator(lambda value: listed(value))]
+
+WorkspaceFolder = Annotated[
+    Location, Flag("The study's folder, or an s3:// address.", "WORKSPACE", positional=True, path=True)
+]
+# A `Recipe` takes the seed apart from the options.
+Seed = Annotated[int, Flag("Seed of all random choices.", "N", keyed=False)]
+Force = Annotated[
+    bool, Flag("Replace a file that voicespace did not write, unless it is an input.", keyed=False)
+]
+
+
+def listed(value: R | Sequence[R]) -> list[R]:
+    """One value or several, as a list."""
+    return list(value) if isinstance(value, Iterable) and not is_path(value) else [value]  # type: ignore[list-item]

@@ -1,0 +1,48 @@
+"""What `status`, `report`, `forget` and `clean` say."""
+
+import pandas as pd
+
+from voicespace.reporting.summaries.base import Summary
+
+
+def report(path: str) -> Summary:
+    return Summary([f"report: {path}"], data={"path": path})
+
+
+def status(rows: pd.DataFrame) -> Summary:
+    named = rows[~rows.state.isin(["superseded", "unfinished"])]
+    behind = named[named.state != "current"]
+    if rows.empty:
+        answer = "The workspace holds no results yet."
+    elif len(behind):
+        answer = f"{len(behind)} of {len(named)} results are not current."
+    else:
+        answer = f"All {len(named)} results are current." if len(named) else "No result is finished."
+    width = max(map(len, rows.name), default=0)
+    lines = [
+        f"{row.name:{width}}  {row.state:10}  {row.path}" + (f"  ({row.note})" if row.note else "")
+        for row in rows.itertuples()
+    ]
+    return Summary(
+        [answer, *lines], next_step=rows.attrs.get("next_step", ""), data={"results": rows.to_dict("records")}
+    )
+
+
+def forget(names: list[str]) -> Summary:
+    return Summary(
+        [f"Forgot {', '.join(names)}."],
+        next_step="voicespace clean WORKSPACE, to free the space",
+        data={"forgotten": names},
+    )
+
+
+def clean(found: pd.DataFrame) -> Summary:
+    size, removed = f"{found['bytes'].sum() / 1e6:.1f} MB", found.attrs["removed"]
+    lines = [f"{state:10}  {each / 1e6:8.1f} MB  {path}" for path, state, each in found.to_numpy()]
+    data = {"removed": removed, "results": found.to_dict("records")}
+    if found.empty:
+        return Summary(["There is nothing to remove."], data=data)
+    if removed:
+        return Summary([f"Freed {size}."], details=lines, data=data)
+    answer = [f"{size} can be freed. Nothing was removed.", *lines]
+    return Summary(answer, next_step="voicespace clean WORKSPACE --yes", data=data)

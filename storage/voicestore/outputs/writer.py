@@ -1,0 +1,141 @@
+"""The one way in which a user's output is written.
+
+An existing file is replaced only if voicespace wrote it and nobody has edited it since, or if `force` is
+given. An input is never replaced, nor a read-only file, nor a part of a workspace.
+"""
+
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+from upath import UPath
+
+from voicestore.errors import InputError
+from voicestore.files import PathLike, fetch, is_local, locate, walk, write_atomically
+from voicestore.outputs.tables import TABLE_FORMATS
+from voicestore.store.results import digest
+from voicestore.store.workspace import AREAS, MARKER, Workspace
+
+# Says whether a file's bytes show that voicespace wrote it, such as by a tag.
+Recogniser = Callable[[bytes], bool]
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Call `check` before the work, so that a refusal costs nothing. `write` checks again.
+
+    Attributes:
+        workspace: Keeps a record of what was written, and knows the study's inputs. Where it has no
+            record of a file's name, or there is none, the file is judged by a `Recogniser`.
+        inputs: The files and folders that this command reads. None is passed over.
+    """
+
+    workspace: Workspace | None
+    inputs: Sequence[PathLike | None] = ()
+    force: bool = False
+
+    def check(self, output: PathLike, recognise: Recogniser | None = None) -> UPath:
+        """Raise `InputError` if this file may not be written. Returns where its links lead."""
+        path = _followed(locate(output))
+        self.check_place(path)
+        if path.is_dir():
+            raise InputError(f"{output} is a folder. Give the name of a file.")
+        if not path.is_file():
+            return path
+        if _identity(str(path)) in self._protected:
+            raise InputError(f"{output} is an input, and is never replaced. Give another name.")
+        if is_local(path) and not (path.stat().st_mode & stat.S_IWUSR and os.access(str(path), os.W_OK)):
+            raise InputError(f"{output} is read-only. Give another name, or allow writing to it.")
+        if not self.force and not self._is_ours(path, recognise):
+            raise InputError(
+                f"{output} exists, and voicespace did not write it or it was edited since. "
+                "Give another name, or --force to replace it."
+            )
+        return path
+
+    def check_place(self, output: PathLike) -> None:
+        """Raise `InputError` if a file or folder would lie under a file, or among a workspace's own."""
+        path = _followed(locate(output))
+        for inner in (path, *path.parents):
+            if inner.name in (MARKER, *AREAS) and (inner.parent / MARKER).is_file():
+                raise InputError(f"{output} is among a workspace's own files. Give another place.")
+            if inner != path and is_local(inner) and inner.is_file():
+                raise InputError(f"{output} cannot be written, since {inner} is a file.")
+
+    def write(self, output: PathLike, data: bytes, recognise: Recogniser | None = None) -> None:
+        path = self.check(output, recognise)
+        if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
+            # A pipe, a device or a file of several names must stay the one that it is.
+            path.write_bytes(data)
+        else:
+            existed = is_local(path) and path.exists()
+            write_atomically(path, data, prepare=(lambda new: _inherit(str(path), new)) if existed else None)
+        if self.workspace:
+            # An output is no less written for a workspace that is read-only.
+            with suppress(OSError):
+                write_atomically(self._records(path) / _content(data), b"")
+
+    def check_table(self, output: PathLike, recognise: Recogniser | None = None) -> None:
+        if locate(output).suffix.lower() not in TABLE_FORMATS:
+            raise InputError(f"{output}: a table can be written as .csv, .tsv or .xlsx. Give one of those.")
+        self.check(output, recognise)
+
+    def write_table(self, output: PathLike, frame: pd.DataFrame, recognise: Recogniser | None = None) -> None:
+        """In the format that the extension names."""
+        self.check_table(output, recognise)
+        self.write(output, TABLE_FORMATS[locate(output).suffix.lower()](frame), recognise)
+
+    def _is_ours(self, path: UPath, recognise: Recogniser | None) -> bool:
+        """An empty file, as `mktemp` leaves, holds nothing to lose."""
+        records = walk(self._records(path)) if self.workspace else []
+        if not (records or recognise):
+            return path.stat().st_size == 0
+        data = fetch(path)
+        return not data or (_content(data) in records if records else bool(recognise and recognise(data)))
+
+    def _records(self, path: UPath) -> UPath:
+        """A folder with the hash of each version that was written under this name, wherever it was."""
+        assert self.workspace
+        return self.workspace.root / "written" / digest(path.name)
+
+    @cached_property
+    def _protected(self) -> set[object]:
+        given = [locate(path) for path in self.inputs if path is not None]
+        files: Iterable[str] = [
+            *map(str, given),
+            *(f"{folder}/{name}" for folder in given if folder.is_dir() for name in walk(folder)),
+            *(self.workspace.input_files() if self.workspace else ()),
+        ]
+        return set(map(_identity, files))
+
+
+def _followed(path: UPath) -> UPath:
+    """Where links lead, unless that is a device or a pipe, which may have no name of its own."""
+    is_special = is_local(path) and path.exists() and not (path.is_file() or path.is_dir())
+    return locate(os.path.realpath(str(path))) if is_local(path) and not is_special else path
+
+
+def _identity(path: str) -> object:
+    """The same for every name of one file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return path
+    return status.st_dev, status.st_ino
+
+
+def _inherit(old: str, new: str) -> None:
+    """Give a new file the permissions of the one that it replaces, and its owner if that is allowed."""
+    shutil.copymode(old, new)
+    with suppress(OSError, AttributeError):
+        os.chown(new, os.stat(old).st_uid, os.stat(old).st_gid)
+
+
+def _content(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
