@@ -1,35 +1,83 @@
 """What is doubtful about recordings that can be read."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, Mask
-from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR
 
 CLIPPED_SHARE = 0.002
 LEAST_SPEECH_SECONDS, LEAST_SPEECH_SHARE = 0.2, 0.1
 LEAST_SNR_DB = 10.0
 NARROWER_DB = 20.0
+NOT_SPEECH = "not speech"
+
+# A sentence's spectrum changes by 0.1 to 0.4, and that of noise by about 0.01.
+_LEAST_CHANGE, _NO_CHANGE = 0.03, 0.002
+# One word in fifty is as steady as that, so a shorter take is judged with its speaker's others.
+_SENTENCE_FRAMES, _USUALLY = 100, 2 / 3
+_LEAST_BREADTH = 0.02
+_STEP_FRAMES, _FEWEST_STEPS = 5, 3
+
+
+class Measures(NamedTuple):
+    """What the audit needs to know of one utterance's spectrum. Each is NaN if there is too little sound."""
+
+    # The top three mel bands against all of them, in dB, on the mean log spectrum of the speech.
+    treble: float = np.nan
+    # How much the spectrum's shape varies, whatever the level: 0 for a steady sound, and 1 at most.
+    change: float = np.nan
+    # The share of the power that lies outside the three strongest bands: about 0 for a tone.
+    breadth: float = np.nan
+
+
+def measure(power: Floats, speech: Mask) -> Measures:
+    """From band powers of shape (frames, bands), and the frames that rise above the noise floor."""
+    if not speech.any():
+        return Measures(np.nan, *_shape(power[power.max(axis=1) > 10 * POWER_FLOOR]))
+    return Measures(treble(power, speech), *_shape(power[speech]))
 
 
 def treble(power: Floats, speech: Mask) -> float:
-    """The top three mel bands against all of them, in dB, on the mean log spectrum of the speech."""
     if not speech.any():
         return np.nan
     spectrum = 10 * np.log10(power[speech]).mean(axis=0)
     return float(spectrum[-3:].mean() - spectrum.mean())
 
 
-def flags(measures: Arrays, paths: Sequence[str]) -> list[str]:
-    """The gravest doubt about each recording, as `kind: detail`, or "" for none."""
+def _shape(power: Floats) -> tuple[float, float]:
+    """`change` and `breadth`, over the 50 ms steps that are within 20 dB of the loudest."""
+    if (count := len(power) // _STEP_FRAMES) < _FEWEST_STEPS:
+        return np.nan, np.nan
+    steps = power[: count * _STEP_FRAMES].reshape(count, _STEP_FRAMES, -1).sum(axis=1)
+    level = steps.sum(axis=1)
+    loud = level > level.max() / 100
+    shares, weight = steps[loud] / level[loud, None], level[loud] ** 0.25
+    weight /= weight.sum()
+    # The roots of a step's shares have unit length, so their mean is shorter the more they differ.
+    mean = weight @ np.sqrt(shares)
+    return float(1 - mean @ mean), float(weight @ np.sort(shares, axis=1)[:, :-3].sum(axis=1))
+
+
+def flags(measures: Arrays, paths: Sequence[str], speakers: Sequence[str] | None = None) -> list[str]:
+    """The gravest doubt about each utterance, as `kind: detail`, or "" for none.
+
+    `measures` has a column for each field of `Measures`, and `frame_count`, `speech_frames`, `snr`,
+    `share_at_peak` and `fingerprint`.
+    """
     heard = measures["treble"][np.isfinite(measures["treble"])]
     shortfall = (np.median(heard) if len(heard) else 0) - measures["treble"]
+    sounds = _other_sounds(measures, speakers) if speakers is not None else [""] * len(paths)
     first_with: dict[str, int] = {}
 
     def flag(k: int) -> str:
         speech, snr = measures["speech_frames"][k], measures["snr"][k]
-        if (first := first_with.setdefault(measures["fingerprint"][k], k)) != k:
+        first = first_with.setdefault(measures["fingerprint"][k], k)
+        if sounds[k]:
+            return f"{NOT_SPEECH}: {sounds[k]}"
+        if first != k:
             return f"duplicate: the same audio as {paths[first]}"
         if measures["share_at_peak"][k] > CLIPPED_SHARE:
             return f"clipping: {measures['share_at_peak'][k]:.1%} of the samples are at the peak"
@@ -42,3 +90,13 @@ def flags(measures: Arrays, paths: Sequence[str]) -> list[str]:
         return ""
 
     return [flag(k) for k in range(len(paths))]
+
+
+def _other_sounds(measures: Arrays, speakers: Sequence[str]) -> list[str]:
+    """What each utterance holds in place of speech, or ""."""
+    tone, steady = measures["breadth"] < _LEAST_BREADTH, measures["change"] < _LEAST_CHANGE
+    speaker = np.unique(np.asarray(speakers, str), return_inverse=True)[1]
+    usually = (np.bincount(speaker, tone | steady) > np.maximum(_USUALLY * np.bincount(speaker), 1))[speaker]
+    sure = usually | (measures["speech_frames"] >= _SENTENCE_FRAMES) | (measures["change"] < _NO_CHANGE)
+    kinds = ["a tone", "a steady sound, such as noise or a buzz"]
+    return list(np.select([tone & sure, steady & sure], kinds, "").tolist())

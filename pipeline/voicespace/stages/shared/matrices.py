@@ -54,3 +54,18 @@ def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset
         joined.attrs["synthetic"] = any(dataset.attrs["synthetic"] for dataset in datasets)
     joined.attrs["stores"] = {str(dataset.metric.item()): dataset.attrs for dataset in datasets}
     return join_speakers(joined, speaker_table(workspace))
+
+
+def metric_weight(result: Result) -> float:
+    """How much a matrix counts in a selection by default, from 0 to 1.
+
+    A user's own matrix, a published one and one from before weights were stored count in full.
+    """
+    return float(result.attrs.get("metric_weight", 1.0))
+
+
+def metric_weights(distances: xr.Dataset) -> dict[str, float]:
+    """`metric_weight` for each metric of a dataset that `distances` returned."""
+    names = np.atleast_1d(distances.metric.values).tolist()
+    weights = np.atleast_1d(distances.get("metric_weight", np.ones(len(names)))).tolist()
+    return dict(zip(names, weights, strict=True))

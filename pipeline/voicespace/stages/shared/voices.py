@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from voicespace.acoustics.arrays import Integers, starts_of
+from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.base import Voice
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import one_take_each
+from voicestore.store.utterances import one_take_each, utterance_table
+
+_NEARLY_ALL = 0.8
 
 
 class Plan(NamedTuple):
@@ -21,6 +24,22 @@ class Plan(NamedTuple):
 
     utterances: Integers
     units: Integers
+
+
+def is_not_speech(utterances: pd.DataFrame) -> "pd.Series[bool]":
+    """For each row of `utterance_table`, whether the audit found a tone, a buzz or noise in it."""
+    return utterances.flag.str.startswith(NOT_SPEECH)
+
+
+def not_speech_speakers(features: Result) -> list[str]:
+    """The speakers with no speech, or with something else in most of their takes.
+
+    Where that is nearly everyone, as in a corpus of sustained vowels, nobody is listed.
+    """
+    utterances = utterance_table(features)
+    takes = utterances.assign(other=is_not_speech(utterances)).groupby("speaker")
+    doubted = (takes.other.mean() > 0.5) | (takes.speech.sum() == 0)
+    return [] if doubted.mean() > _NEARLY_ALL else list(doubted.index[doubted])
 
 
 def unit_table(
