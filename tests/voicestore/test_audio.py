@@ -64,7 +64,7 @@ def test_a_header_that_claims_days_is_refused_before_reading(tmp_path):
     data[21] |= 0x0F
     file.write_bytes(data)
     with pytest.raises(BadAudio, match="over the limit"):
-        audio.probe(Clip(str(file)))
+        read(file)
 
 
 def test_a_span_of_a_channel(tmp_path):

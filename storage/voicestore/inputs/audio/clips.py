@@ -1,0 +1,69 @@
+"""What is asked of a recording, and what comes back."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voicestore.errors import InputError
+
+MAX_SECONDS = 2 * 3600
+
+RAW_ENCODINGS = {"alaw": "ALAW", "ulaw": "ULAW", "mulaw": "ULAW", "pcm16": "PCM_16"}
+
+Samples = NDArray[np.float32]
+
+
+class BadAudio(Exception):
+    """A recording cannot be used. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Raw:
+    """How to read files that have no header."""
+
+    encoding: str
+    rate: int
+
+    def __post_init__(self) -> None:
+        if self.encoding not in RAW_ENCODINGS or self.rate <= 0:
+            raise InputError(
+                f"Headerless audio needs --raw-encoding ({', '.join(RAW_ENCODINGS)}) and --raw-rate in Hz."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """A span of one channel of a file, in seconds.
+
+    An `end` of NaN is the file's end. A `channel` of None is whichever holds the speech.
+    """
+
+    path: str
+    channel: int | None = None
+    start: float = 0.0
+    end: float = math.nan
+    raw: Raw | None = None
+
+
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    claimed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """The samples of a clip, at the rate that was asked for."""
+
+    samples: Samples
+    share_at_peak: float
+    # A hash of the samples as they were decoded.
+    fingerprint: str
+    channel: int
+    own_rate: int
+    seconds: float
+    # The channel was left open, and another one holds other speech.
+    several_speak: bool = False

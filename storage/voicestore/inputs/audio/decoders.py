@@ -1,0 +1,192 @@
+"""libsndfile and FFmpeg behind one interface: a rate, a number of channels, and blocks of samples."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+import soundfile
+
+from voicestore.inputs.audio.clips import RAW_ENCODINGS, BadAudio, Clip, Samples
+from voicestore.inputs.audio.formats import (
+    HEADED_SUFFIXES,
+    PLACEHOLDER_BYTES,
+    RAW_SUFFIXES,
+    FFmpeg,
+    Pcm16,
+    cut_short,
+    decoder_for,
+    suffix_of,
+)
+
+_BLOCK = 2**18
+_SHORT_DATA = re.compile(r"^ *(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_LARGEST_HEADER = 128
+
+
+class Blocks(Protocol):
+    def __call__(self, first: int, last: int) -> Iterator[Samples]:
+        """Blocks of shape (samples, channels), from sample `first` to `last` or beyond, or to the end."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sound:
+    rate: int
+    channels: int
+    # None if only decoding can tell, or it cannot seek. Such a sound is read once, from its start.
+    length: int | None
+    blocks: Blocks
+
+
+def decoded(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
+    """The sound in the open file of a clip. Every failure to decode it is a `BadAudio`."""
+    suffix = suffix_of(clip.path)
+    if clip.raw and suffix not in HEADED_SUFFIXES and not clip.path.endswith("]"):
+        subtype = RAW_ENCODINGS[clip.raw.encoding]
+        return _libsndfile(file, clip, format="RAW", subtype=subtype, samplerate=clip.raw.rate, channels=1)
+    if suffix in RAW_SUFFIXES:
+        raise BadAudio("unreadable: it has no header; give --raw-encoding and --raw-rate")
+    choice = decoder_for(file, clip.path)
+    if isinstance(choice, Pcm16):
+        return nullcontext(_pcm16(file, choice))
+    return _ffmpeg(file, choice) if choice else _libsndfile(file, clip)
+
+
+def _pcm16(file: BinaryIO, wave: Pcm16) -> Sound:
+    def blocks(first: int, last: int) -> Iterator[Samples]:
+        file.seek(wave.offset + 2 * wave.channels * first)
+        for position in range(first, last, _BLOCK):
+            data = file.read(wanted := 2 * wave.channels * min(_BLOCK, last - position))
+            if len(data) < wanted:
+                raise BadAudio("truncated: it shrank while it was being read")
+            samples = np.frombuffer(data, "<i2").astype(np.float32)
+            samples *= 2**-15
+            yield samples.reshape(-1, wave.channels)
+
+    return Sound(wave.rate, wave.channels, wave.length, blocks)
+
+
+class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after every read of a file that allows it, which leaves a click in an MP3."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+@contextmanager
+def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
+    def open_sound() -> Any:
+        # By name, it reads without calling back into Python.
+        if isinstance(file, io.BufferedReader) and file.name == clip.path:
+            return _Forwards(clip.path, **options)
+        file.seek(0)
+        return _Forwards(file, **options)
+
+    def blocks(first: int, last: int) -> Iterator[Samples]:
+        # A lossy decoder remembers what it read last, so each span gets a new one and the same samples.
+        with _explained(), unused.pop() if unused else open_sound() as reader:
+            if first:
+                reader.seek(first)
+            last = min(last, reader.frames)
+            for position in range(first, last, _BLOCK):
+                block = reader.read(wanted := min(_BLOCK, last - position), "float32", always_2d=True)
+                if len(block) < wanted:
+                    raise cut_short(position + len(block), reader.frames, "samples")
+                yield block
+
+    with _explained(), open_sound() as sound:
+        unused = [sound]
+        if sound.format == "NIST" and sound.frames < (declared := _sphere_length(file)):
+            raise cut_short(sound.frames, declared, "samples")
+        if sound.format not in ("WAV", "WAVEX", "FLAC") or sound.endian == "BIG":
+            _check_log(sound.extra_info)
+        can_seek = soundfile.SoundFile.seekable(sound)
+        yield Sound(sound.samplerate, sound.channels, sound.frames if can_seek else None, blocks)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except soundfile.LibsndfileError as error:
+        cut = re.search("lost sync|fseek|flac decoder", error.error_string)
+        raise BadAudio(f"{'truncated' if cut else 'unreadable'}: {error.error_string}") from None
+
+
+def _check_log(log: str) -> None:
+    """libsndfile reads a cut file short, and says so only in its log."""
+    for declared, present in _SHORT_DATA.findall(log):
+        if int(present) + _LARGEST_HEADER < int(declared) < PLACEHOLDER_BYTES:
+            raise cut_short(int(present), int(declared))
+
+
+def _sphere_length(file: BinaryIO) -> int:
+    position = file.tell()
+    file.seek(0)
+    stated = re.search(rb"sample_count -i (\d+)", file.read(1024))
+    file.seek(position)
+    return int(stated[1]) if stated else 0
+
+
+@contextmanager
+def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
+    import av
+
+    def frames(container: Any, stream: Any) -> Iterator[Any]:
+        for packet in container.demux(stream):
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                # The tags between and after MP3s reach the decoder as if they were sound.
+                if choice.demuxer != "mp3" or not re.search(b"ID3|TAG", bytes(packet)):
+                    raise
+
+    def blocks(first: int, last: int) -> Iterator[Samples]:
+        floats, count = av.AudioResampler("flt", frame_size=_BLOCK // 4), 0
+        try:
+            for frame in chain([opening], rest, [None]):
+                if frame and (frame.rate, frame.layout.nb_channels) != (rate, channels):
+                    raise BadAudio("unreadable: its rate or its channels change along the way")
+                for block in floats.resample(frame):
+                    count += block.samples
+                    yield block.to_ndarray().reshape(-1, channels)
+        except (av.FFmpegError, ValueError):
+            raise BadAudio("truncated: it cannot be decoded to its end") from None
+        if count < declared:
+            raise cut_short(count, declared, "samples")
+
+    declared = _sphere_length(file) if choice.demuxer == "nistsphere" else 0
+    # It is handed the open file, and may open nothing else.
+    options = {**choice.options, "protocol_whitelist": "none"}
+    file.seek(0)
+    try:
+        with av.open(
+            _Nameless(file), "r", choice.demuxer, container_options=options, metadata_errors="ignore"
+        ) as container:
+            if not (stream := container.streams.best("audio")):
+                raise BadAudio("empty: it has no sound track")
+            rest = frames(container, stream)
+            # Some codecs tell their true rate only as they decode.
+            if not (opening := next(rest, None)):
+                raise BadAudio("empty")
+            rate, channels = opening.rate, opening.layout.nb_channels
+            yield Sound(rate, channels, None, blocks)
+    except (av.FFmpegError, ValueError) as error:
+        raise BadAudio(f"unreadable: {getattr(error, 'strerror', error)}") from None
+
+
+class _Nameless:
+    """A file without its name, which PyAV would fail to encode if it is not UTF-8."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._seek(offset, whence)
+        except (OSError, ValueError):
+            return -1  # A damaged index points before the start.

@@ -1,0 +1,227 @@
+"""Which decoder reads a file. Its first bytes decide, since browsers and phones often misname their files.
+
+Decoders read a cut file short without a word, so each container's own account of its length is checked here.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import BinaryIO, NamedTuple
+
+from voicestore.inputs.audio.clips import BadAudio
+
+RAW_SUFFIXES = frozenset({"al", "alaw", "mulaw", "pcm", "raw", "ul", "ulaw"})
+HEADED_SUFFIXES = frozenset({
+    "3g2", "3ga", "3gp", "3gpp", "aac", "ac3", "aif", "aifc", "aiff", "amr", "ape", "asf", "au", "avi", "avr",
+    "awb", "bwf", "caf", "ds2", "dss", "flac", "flv", "gsm", "ircam", "m4a", "m4b", "m4r", "m4v", "mka",
+    "mkv", "mov", "mp2", "mp3", "mp4", "mpeg", "mpg", "mpga", "nist", "oga", "ogg", "ogv", "opus", "paf",
+    "qta", "rf64", "sf", "shn", "snd", "sph", "spx", "svx", "tta", "voc", "vox", "w64", "wav", "wave", "weba",
+    "webm", "wma", "wmv", "wv", "wv1", "wv2", "wve",
+})  # fmt: skip
+
+# Programs that write to a pipe cannot know the length, and declare 2 GiB or 4 GiB or thereabouts.
+PLACEHOLDER_BYTES = 0x7F000000
+
+_HEAD_BYTES = 1024
+# PCM, Microsoft ADPCM, float, A-law, µ-law, IMA ADPCM, GSM, G.721 and "extensible".
+_WAVE_CODECS_OF_LIBSNDFILE = {0x1, 0x2, 0x3, 0x6, 0x7, 0x11, 0x31, 0x40, 0xFFFE}
+
+
+@dataclass(frozen=True)
+class FFmpeg:
+    """The file is for FFmpeg, with this demuxer and no other: left to guess, it would follow a playlist."""
+
+    demuxer: str
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+class Pcm16(NamedTuple):
+    """A plain 16-bit WAV. It needs no decoder, and opening one would take longer than reading it."""
+
+    offset: int
+    rate: int
+    channels: int
+    length: int
+
+
+# None stands for libsndfile.
+Decoder = FFmpeg | Pcm16 | None
+
+
+def suffix_of(name: str) -> str:
+    _, dot, suffix = name.rpartition(".")
+    return suffix.lower() if dot else ""
+
+
+def is_audio(name: str) -> bool:
+    suffix = suffix_of(name)
+    return suffix in HEADED_SUFFIXES or suffix in RAW_SUFFIXES
+
+
+def decoder_for(file: BinaryIO, name: str) -> Decoder:
+    """What is to read the file. Raises `BadAudio` if it is empty or cut short."""
+    size, start = file.seek(0, 2), 0
+    while (head := _at(file, start, _HEAD_BYTES)).startswith(b"ID3") and len(head) > 10:
+        start += 10 + sum((byte & 0x7F) << 7 * k for k, byte in enumerate(head[9:5:-1]))
+    if not head:
+        raise BadAudio("empty")
+    for magic, choice in _FORMATS:
+        if magic.match(head):
+            try:
+                return choice if isinstance(choice, FFmpeg) else choice(file, head, size - start)
+            except (struct.error, IndexError):
+                raise BadAudio("truncated: it ends inside a header") from None
+    # An MP3 has no header, and one cut from a stream starts anywhere.
+    return FFmpeg("mp3") if suffix_of(name) == "mp3" else None
+
+
+def cut_short(present: int, declared: int, unit: str = "bytes") -> BadAudio:
+    return BadAudio(f"truncated: {present} of the {declared} {unit} that its header declares")
+
+
+def _at(file: BinaryIO, position: int, count: int) -> bytes:
+    file.seek(position)
+    return file.read(count)
+
+
+def _wave(file: BinaryIO, head: bytes, size: int) -> Decoder:
+    position, long_length = 12, None
+    codec = channels = rate = frame_bytes = bits = 0
+    while True:
+        chunk = head[position : position + 24] if position + 24 <= len(head) else _at(file, position, 24)
+        name, length = struct.unpack_from("<4sI", chunk)
+        position += 8
+        if name == b"data":
+            break
+        if name == b"fmt ":
+            codec, channels, rate, frame_bytes, bits = struct.unpack_from("<HHI4xHH", chunk, 8)
+        elif name == b"ds64":
+            (long_length,) = struct.unpack_from("<Q", chunk, 16)
+        position += length + length % 2
+        if position >= size:
+            return None  # Some writers omit the pad byte. libsndfile finds its way, or says what is wrong.
+    declared, present = length if long_length is None else long_length, size - position
+    if declared >= max(present, PLACEHOLDER_BYTES) and not long_length:
+        declared = present
+    # Some recorders give the size of the whole file as that of the samples.
+    if declared > present + position:
+        raise cut_short(present, declared)
+    # One that was stopped abruptly leaves 0 or an earlier length, with more samples where a chunk should be.
+    if present > declared + (declared and _HEAD_BYTES) and not _is_chunk(file, position + declared, size):
+        return FFmpeg("wav", {"ignore_length": "1"})
+    if (codec, bits, frame_bytes) == (1, 16, 2 * channels) and channels and rate:
+        return Pcm16(position, rate, channels, min(declared, present) // frame_bytes)
+    return None if codec in _WAVE_CODECS_OF_LIBSNDFILE else FFmpeg("wav")
+
+
+def _is_chunk(file: BinaryIO, position: int, size: int) -> bool:
+    found = re.match(rb"\0?(?:ID3|TAG|APETAGEX|[\w ]{4}(.{4}))", _at(file, position, 9), re.DOTALL)
+    return found is not None and int.from_bytes(found[1] or b"", "little") <= size - position
+
+
+def _flac(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+    """One that was written to a pipe states 0 samples, and libsndfile then fails at its end."""
+    return None if int.from_bytes(head[21:26]) % 2**36 else FFmpeg("flac")
+
+
+def _mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+    """libsndfile stops at the length in the Xing frame, and at a guess where there is none."""
+    if not (xing := re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f](.{8})", head[:64], re.DOTALL)):
+        return FFmpeg("mp3")
+    frames, declared = struct.unpack(">II", xing[1])
+    if size < 0.99 * declared - _HEAD_BYTES:
+        raise cut_short(size, declared)
+    # A file that is longer than it says was joined from several.
+    return None if frames and size < declared + _HEAD_BYTES else FFmpeg("mp3")
+
+
+def _ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+    """A browser may never mark the last page as the last. A file that was cut ends inside a page."""
+    position, streams, ended = 0, 0, False
+    while (page := _at(file, position, 27 + 255)).startswith(b"OggS"):
+        streams += bool(page[5] & 2)
+        ended = bool(page[5] & 4)
+        position += 27 + page[26] + sum(page[27 : 27 + page[26]])
+    if position > size:
+        raise BadAudio("truncated: it ends inside an Ogg page")
+    plain = streams == 1 and ended and re.search(rb"\x01vorbis|OpusHead", head[:64])
+    return None if plain else FFmpeg("ogg")
+
+
+def _mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    position, boxes = 0, set()
+    while position + 8 <= size:
+        length, name, long_length = struct.unpack(">I4sQ", _at(file, position, 16).ljust(16, b"\0"))
+        length = long_length if length == 1 else length or size - position
+        if not name.isalnum() or length < 8:
+            break
+        if position + length > size and name in (b"mdat", b"moov", b"moof"):
+            raise cut_short(size, position + length)
+        boxes.add(name)
+        position += length
+    if b"moov" not in boxes:
+        raise BadAudio("truncated: the index that an MP4 recorder writes last is missing")
+    return FFmpeg("mov")
+
+
+def _matroska(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    """A browser leaves the lengths of the outer elements open, so those inside them are checked."""
+    position = 0
+    while position < size and (element := _at(file, position, 12))[0]:
+        name_bytes = 9 - element[0].bit_length()
+        length_bytes = 9 - element[name_bytes].bit_length()
+        unknown = 2 ** (7 * length_bytes) - 1
+        length = int.from_bytes(element[name_bytes : name_bytes + length_bytes]) & unknown
+        position += name_bytes + length_bytes + (length if length != unknown else 0)
+    if position > size:
+        raise cut_short(size, position)
+    return FFmpeg("matroska")
+
+
+def _asf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    properties = re.search(rb"\xa1\xdc\xab\x8c.{36}(.{8})", head, re.DOTALL)
+    if properties and size < (declared := int.from_bytes(properties[1], "little")):
+        raise cut_short(size, declared)
+    return FFmpeg("asf")
+
+
+def _caf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    position = 8
+    while position + 12 <= size and (length := struct.unpack(">4xq", _at(file, position, 12))[0]) >= 0:
+        position += 12 + length
+    if position > size:
+        raise cut_short(size, position)
+    return FFmpeg("caf")
+
+
+def _avi(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    if size < (declared := int.from_bytes(head[4:8], "little")) < PLACEHOLDER_BYTES:
+        raise cut_short(size, declared)
+    return FFmpeg("avi")
+
+
+# By the bytes that a file starts with: its demuxer, or a function of the file, those bytes and its size.
+_TABLE: dict[bytes, FFmpeg | Callable[[BinaryIO, bytes, int], Decoder]] = {
+    rb"(RIFF|RF64)....WAVE": _wave,
+    rb"fLaC": _flac,
+    rb"OggS": _ogg,
+    rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xfd]": _mpeg,
+    rb"\xff[\xf0\xf1\xf8\xf9]": FFmpeg("aac"),
+    rb"....(ftyp|moov|mdat|wide)": _mp4,
+    rb"\x1a\x45\xdf\xa3": _matroska,
+    rb"#!AMR": FFmpeg("amr"),
+    rb"NIST_1A.*embedded-shorten": FFmpeg("nistsphere"),
+    rb"ajkg": FFmpeg("shn"),
+    rb"\x30\x26\xb2\x75": _asf,
+    rb"caff": _caf,
+    rb"RIFF....AVI ": _avi,
+    rb"\0\0\x01\xba": FFmpeg("mpeg"),
+    rb"FLV\x01": FFmpeg("flv"),
+    rb"\x0b\x77": FFmpeg("ac3"),
+    rb"[\x02\x03]dss": FFmpeg("dss"),
+    rb"wvpk": FFmpeg("wv"),
+    rb"MAC ": FFmpeg("ape"),
+    rb"TTA1": FFmpeg("tta"),
+}
+_FORMATS = [(re.compile(magic, re.DOTALL), choice) for magic, choice in _TABLE.items()]

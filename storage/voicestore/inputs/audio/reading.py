@@ -1,0 +1,213 @@
+"""Clips as checked samples. Each file is opened once for all its clips, and decoded a block at a time."""
+
+import hashlib
+import math
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import soxr
+
+from voicestore.inputs.audio.clips import MAX_SECONDS, BadAudio, Clip, Header, Recording, Samples
+from voicestore.inputs.audio.decoders import Sound, decoded
+from voicestore.inputs.audio.places import file_of, opened, parquet_cells, row_of
+
+_T = TypeVar("_T")
+# Each clip's place in the list that was given, with its result.
+_Results = Iterator[tuple[int, _T | BadAudio]]
+
+# Where the channel is left open, all are held in memory, so the limit is shared among those beyond this.
+_CHANNELS_HELD = 4
+
+
+def probe(clip: Clip) -> Header:
+    """The file's rate and number of channels. Its length is known only once it has been read."""
+    return _only(probe_all([clip]))
+
+
+def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
+    def headers(sound: Sound, indices: list[int]) -> _Results[Header]:
+        for k in indices:
+            if sound.length and sound.length > MAX_SECONDS * sound.rate and math.isnan(clips[k].end):
+                yield k, BadAudio("over the limit: longer than 2 hours")
+                continue
+            end = (sound.length or 60 * sound.rate) if math.isnan(clips[k].end) else clips[k].end * sound.rate
+            yield (
+                k,
+                Header(sound.rate, sound.channels, max(0, round(end) - round(clips[k].start * sound.rate))),
+            )
+
+    found = dict(_by_file(clips, headers, decoding=False))
+    return [found[k] for k in range(len(clips))]
+
+
+def read(clip: Clip, rate: int) -> Recording:
+    """One clip at the given rate. If it names no channel, the first that is not digitally silent."""
+    return _only(channels for _, channels in read_channels([clip], rate))[0]
+
+
+def read_channels(
+    clips: Sequence[Clip], rate: int, longest: float = MAX_SECONDS
+) -> _Results[list[Recording]]:
+    """Decode clips at the given rate, in whatever order is cheapest.
+
+    Yields:
+        A clip's index, with its channel (or, if it names none, every channel that is not digitally
+        silent), or with the reason why it cannot be used. One over `longest` seconds cannot.
+    """
+
+    def recordings(sound: Sound, indices: list[int]) -> _Results[list[Recording]]:
+        spans = []
+        for k in indices:
+            try:
+                spans.append(_Span(k, clips[k], sound, rate, longest))
+            except BadAudio as error:
+                yield k, error
+        if sound.length is None:
+            yield from _fill(spans, sound, 0)
+        else:
+            for span in spans:
+                yield from _fill([span], sound, span.first)
+
+    return _by_file(clips, recordings, decoding=True)
+
+
+def _only(results: Iterable[_T | BadAudio]) -> _T:
+    (result,) = results
+    if isinstance(result, BadAudio):
+        raise result
+    return result
+
+
+def _by_file(
+    clips: Sequence[Clip], use: Callable[[Sound, list[int]], _Results[_T]], *, decoding: bool
+) -> _Results[_T]:
+    """Call `use` with each sound and the indices of its clips. All share the fault of a bad file."""
+    files: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
+    for k, clip in enumerate(clips):
+        name, member = file_of(clip.path)
+        files[name].setdefault(member, []).append(k)
+    for name, members in files.items():
+        own = members.get("", [])
+        whole = decoding and (len(own) > 1 or any(math.isnan(clips[k].end) for k in own))
+        try:
+            with opened(name, whole=whole) as file:
+                cell = (lambda member: file) if own else parquet_cells(file)
+                for member in sorted(members, key=row_of):
+                    try:
+                        with decoded(cell(member), clips[members[member][0]]) as sound:
+                            yield from use(sound, members[member])
+                    except BadAudio as error:
+                        yield from ((k, error) for k in members[member])
+        except BadAudio as error:
+            yield from ((k, error) for indices in members.values() for k in indices)
+
+
+def _fill(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:
+    """Decode from `position` on, hand each block to the spans that it touches, and yield those that end."""
+    waiting = deque(sorted(spans, key=lambda span: span.first))
+    active: list[_Span] = []
+    try:
+        for block in sound.blocks(position, max(span.last for span in spans)) if spans else ():
+            end = position + len(block)
+            while waiting and waiting[0].first < end:
+                active.append(waiting.popleft())
+            for span in active:
+                span.add(block[max(0, span.first - position) : span.last - position])
+            yield from (span.result(end) for span in active if span.last <= end)
+            active, position = [span for span in active if span.last > end], end
+            if not active and not waiting:
+                return
+    except BadAudio as error:
+        yield from ((span.index, error) for span in (*active, *waiting))
+    else:
+        yield from (span.result(position) for span in (*active, *waiting))
+
+
+class _Span:
+    """The samples `first` to `last` of a sound, as they arrive."""
+
+    def __init__(self, index: int, clip: Clip, sound: Sound, rate: int, longest: float) -> None:
+        if clip.channel is not None and clip.channel >= sound.channels:
+            raise BadAudio(f"no channel {clip.channel}: it has {sound.channels}, counted from 0")
+        wanted = range(sound.channels) if clip.channel is None else [clip.channel]
+        self.index, self._clip, self._rate = index, clip, sound.rate
+        self._longest = min(longest, _CHANNELS_HELD * MAX_SECONDS / len(wanted))
+        self._cure = "cut it into segments" if self._longest == longest else "name its channel"
+        self._which = f": channel {clip.channel}" if len(wanted) < sound.channels else ""
+        self.first = round(clip.start * sound.rate)
+        self.last = sys.maxsize if math.isnan(clip.end) else round(clip.end * sound.rate)
+        if sound.length is not None:
+            self._check(sound.length)
+            self.last = min(self.last, sound.length)
+        # One sample past the limit is enough to know.
+        self.last = min(self.last, self.first + round(self._longest * sound.rate) + 1)
+        self._channels = [_Channel(channel, sound.rate, rate) for channel in wanted]
+
+    def add(self, block: Samples) -> None:
+        for channel in self._channels if len(block) else ():
+            channel.add(block)
+
+    def result(self, reached: int) -> tuple[int, list[Recording] | BadAudio]:
+        channels, self._channels = self._channels, []
+        try:
+            self._check(reached, is_end=reached < self.last)
+            if not (live := [channel for channel in channels if channel.is_finite and channel.moves]):
+                if not all(channel.is_finite for channel in channels):
+                    raise BadAudio("not finite: it holds NaN or infinite samples")
+                raise BadAudio(f"digitally silent{self._which}")
+        except BadAudio as error:
+            return self.index, error
+        return self.index, [channel.recording() for channel in live]
+
+    def _check(self, length: int, is_end: bool = True) -> None:
+        # Segment times are often rounded up, so Kaldi too allows half a second.
+        if is_end and length and (self.first >= length or self._clip.end > length / self._rate + 0.5):
+            raise BadAudio(f"span outside the file: it lasts {length / self._rate:.2f} s")
+        count = min(self.last, length) - self.first
+        if count <= 0:
+            raise BadAudio("empty")
+        if count > round(self._longest * self._rate):
+            raise BadAudio(f"over the limit: longer than {self._longest / 60:.0f} minutes; {self._cure}")
+
+
+class _Channel:
+    """One channel of a span: resampled, hashed and measured a block at a time."""
+
+    def __init__(self, channel: int, own_rate: int, rate: int) -> None:
+        self._channel, self._own_rate = channel, own_rate
+        self._resampler = soxr.ResampleStream(own_rate, rate, 1) if own_rate != rate else None
+        self._hash = hashlib.sha1(usedforsecurity=False)
+        self._pieces: list[Samples] = []
+        self._peaks: list[tuple[float, int]] = []
+        self._count = 0
+        self.is_finite, self.moves = True, False
+
+    def add(self, block: Samples) -> None:
+        samples = np.ascontiguousarray(block[:, self._channel])
+        lowest, highest = float(samples.min()), float(samples.max())
+        if not (peak := max(-lowest, highest)) < 1e12:
+            self.is_finite = False
+            return
+        self.moves |= lowest < highest
+        self._peaks.append((peak, int(np.count_nonzero(np.abs(samples) >= 0.999 * peak))))
+        self._hash.update(samples.data)
+        self._pieces.append(self._resampler.resample_chunk(samples) if self._resampler else samples)
+        self._count += len(samples)
+
+    def recording(self) -> Recording:
+        pieces = self._pieces
+        if self._resampler:
+            pieces.append(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
+        highest = max(self._peaks)[0]
+        at_peak = sum(count for peak, count in self._peaks if peak >= 0.999 * highest)
+        return Recording(
+            samples=np.concatenate(pieces) if len(pieces) > 1 else pieces[0],
+            share_at_peak=at_peak / self._count,
+            fingerprint=self._hash.hexdigest(),
+            channel=self._channel,
+            own_rate=self._own_rate,
+            seconds=self._count / self._own_rate,
+        )
