@@ -42,6 +42,8 @@ class Recipe:
     inputs: Mapping[str, Result | None] = field(default_factory=dict)
     seed: int = 0
     watched: Watched | None = None
+    # In place of all `features` as an input: some speakers' entries of `speaker_keys`.
+    speakers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -55,6 +57,7 @@ class Recipe:
             "options": dict(self.options),
             "inputs": {name: result and result.key for name, result in self.inputs.items()},
             "seed": self.seed,
+            **({"speakers": dict(self.speakers)} if self.speakers else {}),
         }
         return identity | {
             "key": digest(identity),

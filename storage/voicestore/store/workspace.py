@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -18,6 +19,7 @@ from voicestore.store.chunks import damaged
 from voicestore.store.drafts import Draft
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import SCHEMA
+from voicestore.store.utterances import speaker_keys
 from voicestore.store.watching import changed_files, load_watched
 from voicestore.version import FORMAT
 
@@ -188,6 +190,13 @@ class Workspace:
                 return f"its input {name} has changed"
             if now and (cause := self.staleness(now)):
                 return cause
+        if speakers := result.attrs.get("speakers"):
+            features = self.pointed("features")
+            keys = _speaker_keys(features) if features else {}
+            if others := [speaker for speaker, key in speakers.items() if keys.get(speaker) != key]:
+                return f"the speech of {some(others)} has changed"
+            if features and (cause := self.staleness(features)):
+                return cause
         if (store := result.path.name) not in self._changed_files:
             self._changed_files[store] = changed_files(result)
         if changed := self._changed_files[store]:
@@ -223,6 +232,10 @@ class Workspace:
             pointer = _read_pointer(file)
             return pointer.name or str(Result(self.root / "results" / pointer.store).attrs["name"])
         return unquote(file.name.removesuffix(".json"))
+
+
+# A committed result never changes, so its keys may be remembered.
+_speaker_keys = lru_cache(maxsize=2)(speaker_keys)
 
 
 def _read_pointer(file: UPath) -> _Pointer:
