@@ -17,7 +17,14 @@ PRE_EMPHASIS = 0.97
 POWER_FLOOR = 1e-16
 
 _BLOCK = 256
-_DCT = scipy.fft.dct(np.eye(BANDS), norm="ortho")[:, :COEFFICIENTS].astype(np.float32)
+
+
+def cosines(bands: int) -> Floats:
+    """The orthonormal DCT, as a matrix of shape (bands, coefficients)."""
+    return np.asarray(scipy.fft.dct(np.eye(bands), norm="ortho"), np.float32)
+
+
+_DCT = cosines(BANDS)[:, :COEFFICIENTS].copy()
 
 
 def frame_count(samples: int, rate: int) -> int:
@@ -49,8 +56,22 @@ def cepstra(power: Floats) -> Floats:
     return np.asarray(np.log(power) @ _DCT)
 
 
+def band_power(frames: Floats) -> Floats:
+    """The inverse of `cepstra`, as far as it has one: a smoothed spectrum. Shape (frames, bands)."""
+    return np.asarray(np.exp(frames @ _DCT.T))
+
+
+def band_centres(rate: int) -> Floats:
+    """In Hz."""
+    return _edges(rate)[1:-1]
+
+
 def mfcc(samples: Floats, rate: int) -> Floats:
     return cepstra(mel_power(samples, rate))
+
+
+def _edges(rate: int) -> Floats:
+    return 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), BANDS + 2))
 
 
 @cache
@@ -58,7 +79,7 @@ def _tables(rate: int) -> tuple[Floats, Floats]:
     """The window, and HTK's triangular filters with each row twice: for a real and an imaginary part."""
     window = np.hamming(round(WINDOW_SECONDS * rate))
     frequencies = np.fft.rfftfreq(1 << (len(window) - 1).bit_length(), 1 / rate)
-    edges = 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), BANDS + 2))
+    edges = _edges(rate)
     filters = np.stack([np.interp(frequencies, edges[k : k + 3], [0, 1, 0]) for k in range(BANDS)], axis=1)
     return window.astype(np.float32), filters.repeat(2, axis=0).astype(np.float32)
 

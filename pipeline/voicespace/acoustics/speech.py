@@ -14,17 +14,17 @@ _DEEPEST_DB = 45.0
 _LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
 
 
-class Speech(NamedTuple):
+class Detected(NamedTuple):
     mask: Mask
     snr: float
 
 
-def detect_speech(power: Floats) -> Speech:
+def detect_speech(power: Floats) -> Detected:
     """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
     # Digital silence is padding or a gate, and says nothing of the noise.
     live = power.max(axis=1) > 10 * POWER_FLOOR
     if not live.any():
-        return Speech(live, 0.0)
+        return Detected(live, 0.0)
     level = 10 * np.log10(power.sum(axis=1))
     ranked = np.sort(level[live])
     floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
@@ -38,7 +38,7 @@ def detect_speech(power: Floats) -> Speech:
             mask[start:end] = np.count_nonzero(loud[start:end]) > _LONGEST_CLICK
     mask &= live
     snr = 10 * np.log10(np.mean(10 ** (level[mask] / 10))) - floor if mask.any() else 0.0
-    return Speech(mask, float(snr))
+    return Detected(mask, float(snr))
 
 
 def runs(mask: Mask) -> tuple[Integers, Integers]:

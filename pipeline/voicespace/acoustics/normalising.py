@@ -1,0 +1,58 @@
+"""Take a speaker's room and microphone out of their cepstra, as far as the speech itself allows."""
+
+from functools import cache
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, band_centres, cosines
+
+# A telephone carries nothing higher, and other microphones differ most above it.
+_HIGHEST_HZ = 3600
+# A root in place of the logarithm, which magnifies the weak bands that noise fills first.
+_ROOT = 0.1
+# Noise and reverberation disturb the first coefficients most, so the later ones count a little more.
+_LIFTER = 0.3
+
+
+def centred(cepstra: Floats, is_speech: Mask) -> Floats:
+    """c1 to c13, less their mean over the speech."""
+    frames = cepstra[:, 1:]
+    if not is_speech.any():
+        return np.ascontiguousarray(frames)
+    return frames - frames[is_speech].mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
+    """One speaker's frames on the bands under 3.6 kHz, with zero mean and a standard spread.
+
+    `cepstra` holds c0 to c13 of utterances of these `lengths`, end to end. Neither a fixed filter nor
+    an utterance's gain changes the result. Shape (frames, 10) at 16 kHz.
+    """
+    to_bands, to_coefficients = _bases(rate)
+    if not is_speech.any():
+        return np.zeros((len(cepstra), to_coefficients.shape[1]), np.float32)
+    share = (is_speech / is_speech.sum()).astype(np.float32)
+    utterance = np.repeat(np.arange(len(lengths)), lengths)
+    spoken = np.bincount(utterance, is_speech)
+    level = np.bincount(utterance, cepstra[:, 0] * is_speech) / np.maximum(spoken, 1)
+    shifted = cepstra - share @ cepstra
+    shifted[:, 0] = (cepstra[:, 0] - level[utterance]) * (spoken > 0)[utterance]
+    bands = shifted @ to_bands
+    frames = np.exp(bands, out=bands) @ to_coefficients
+    frames -= share @ frames
+    lifter = np.arange(1, frames.shape[1] + 1, dtype=np.float32) ** _LIFTER
+    frames *= lifter / np.sqrt(np.mean(lifter**2)) / np.sqrt(share @ np.square(frames) + 1e-8)
+    # Noise draws weak sounds toward the mean. Bringing each frame halfway to one length undoes part of that.
+    length = np.einsum("ij,ij->i", frames, frames) / frames.shape[1]
+    frames /= np.sqrt(np.sqrt(length + 1e-6))[:, None]
+    return np.asarray(frames)
+
+
+@cache
+def _bases(rate: int) -> tuple[Floats, Floats]:
+    """From cepstra to the logarithm of the low bands' roots, and from those bands to new cepstra."""
+    bands = int(np.sum(band_centres(rate) < _HIGHEST_HZ))
+    # The stored cepstra say no more than this of so few bands.
+    coefficients = min(round(bands * COEFFICIENTS / BANDS), COEFFICIENTS - 1)
+    return _ROOT * cosines(BANDS)[:bands, :COEFFICIENTS].T, cosines(bands)[:, 1 : coefficients + 1].copy()
