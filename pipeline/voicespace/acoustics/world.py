@@ -9,6 +9,7 @@ import soxr
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.pitch import PitchRange, pitch_range
 
 COEFFICIENTS = 25
 # Times the Euclidean distance between two mel-cepstra without c0, this is their distortion in dB.
@@ -44,11 +45,15 @@ def _pyworld() -> Any:
 
 
 def analyse(samples: Floats, rate: int) -> Analysis:
+    """The pitch and envelope of one speaker's audio. Pitch is sought in the range that the audio shows."""
     pyworld = _pyworld()
     signal = np.ascontiguousarray(samples, np.float64)
-    coarse, times = pyworld.dio(signal, rate, frame_period=1000 / FRAME_RATE)
+    floor, ceiling = pitch_range(signal, rate)
+    coarse, times = pyworld.dio(signal, rate, floor, ceiling, frame_period=1000 / FRAME_RATE)
     f0 = pyworld.stonemask(signal, coarse, times, rate)
-    return Analysis(f0, mel_cepstrum(pyworld.cheaptrick(signal, f0, times, rate), rate))
+    # Its floor sets the length of the FFT, which must hold three periods.
+    power = pyworld.cheaptrick(signal, f0, times, rate, f0_floor=min(floor, PitchRange().floor))
+    return Analysis(f0, mel_cepstrum(power, rate))
 
 
 def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Floats:
