@@ -9,7 +9,9 @@ import soundfile
 from scipy.spatial.distance import cdist
 
 from tests.support import ROOT
+from voicespace.acoustics import strips
 from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.acoustics.dtw_integers import quick_costs, rounded
 from voicespace.acoustics.mfcc import mfcc
 from voicespace.acoustics.warping import warping_path
 
@@ -38,7 +40,55 @@ def takes(count, dims, seed=0, longest=24):
 def test_kernel_follows_the_definition(dims):
     a, b = takes(5, dims), takes(19, dims, seed=1)
     expected = [[by_definition(x, y) for y in b] for x in a]
-    np.testing.assert_allclose(dtw_costs(Takes.of(a), Takes.of(b)), expected, rtol=1e-5)
+    np.testing.assert_allclose(dtw_costs(Takes.of(a), Takes.of(b)), expected, rtol=1e-4)
+
+
+def awkward_takes():
+    """Those on which rounding or cancellation does most harm, among ordinary ones."""
+    rng = np.random.default_rng(3)
+    said, noise = rng.normal(size=(2, 12, 13))
+    return [
+        take.astype(np.float32)
+        for take in (
+            *takes(9, 13, seed=4, longest=14),
+            *(said + size * noise for size in (0, 1e-5, 1e-3, 0.02, 0.1)),
+            *(np.vstack([said, rng.normal(size=(4, 13))]) for _ in range(2)),
+            *(np.repeat(rng.normal(offset, size=(1, 13)), 17, axis=0) for offset in (0, 0, *[5] * 12)),
+            *(rng.normal(offset, size=(9, 13)) for offset in (30, 30, 1e5, 1e5)),
+            *(rng.normal(size=(7, 13)) * size for size in (0, 1e-9, 1e-9, 1e5, 1e12)),
+            np.repeat(said, 2, axis=0),
+            np.eye(13) * 7,
+            np.eye(13) * -7,
+        )
+    ]
+
+
+def test_kernel_is_accurate_at_any_scale_and_however_near_two_takes_are():
+    each = awkward_takes()
+    expected = [[by_definition(x, y) for y in each] for x in each]
+    np.testing.assert_allclose(dtw_costs(Takes.of(each), Takes.of(each)), expected, rtol=1e-4, atol=0)
+
+
+def test_kernel_gives_a_pair_the_same_bits_in_any_company_and_on_either_side():
+    each, rng = awkward_takes(), np.random.default_rng(5)
+    whole = dtw_costs(Takes.of(each))
+    for sizes in ((1, 1), (1, 30), (30, 2), (17, 33)):
+        rows, columns = (rng.permutation(len(each))[:size] for size in sizes)
+        part = dtw_costs(*(Takes.of([each[k] for k in side]) for side in (rows, columns)))
+        assert np.array_equal(part, whole[np.ix_(rows, columns)])
+
+
+def test_kernel_keeps_a_take_that_is_not_finite_to_itself():
+    each = takes(3, 13)
+    for value in (np.nan, np.inf):
+        costs = dtw_costs(Takes.of([*each, np.full((3, 13), value)]))
+        assert np.array_equal(costs[:3, :3], dtw_costs(Takes.of(each)))
+        assert not np.isfinite(costs[3, :3]).any()
+
+
+def test_kernel_needs_no_second_pass_for_ordinary_takes():
+    both = Takes.of(takes(40, 13, longest=60))
+    assert not np.isnan(quick_costs(rounded(both.frames, both.start, both.count), None)).any()
 
 
 def test_kernel_gives_an_exactly_symmetric_matrix_with_a_zero_diagonal():
@@ -52,6 +102,9 @@ def test_kernel_gives_an_exactly_symmetric_matrix_with_a_zero_diagonal():
 def test_kernel_refuses_takes_that_it_would_read_past():
     with pytest.raises(ValueError, match="equally many coefficients"):
         dtw_costs(Takes.of(takes(2, 3)), Takes.of(takes(2, 4)))
+    for start, count in ((0, 0), (3, 3), (-1, 2)):
+        with pytest.raises(ValueError, match="within their frames"):
+            dtw_costs(Takes(np.ones((5, 13), np.float32), np.array([start]), np.array([count])))
 
 
 def test_agrees_with_librosa_on_real_speech(data):
@@ -74,14 +127,19 @@ def test_mapping_takes_the_nearest_of_the_joined_frames():
 
 
 @pytest.mark.slow
-def test_vector_kernels_pass_on_a_generic_processor(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "features"), [("generic", ""), *[("haswell", "+avx2,+fma")] * (strips.WIDTH > 8)]
+)
+def test_vector_kernels_pass_on_a_plainer_processor(tmp_path, name, features):
+    """`generic` takes the portable path, which is the one that ARM takes."""
     files = [f"tests/voicespace/acoustics/test_{name}.py" for name in ("dtw", "gaussians")]
+    processor = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *files, "-k", "test_kernel"],
-        env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)},
+        env=os.environ | processor,
         cwd=ROOT,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout
-    assert list(tmp_path.rglob("*_align*.nbc"))
+    assert list(tmp_path.rglob("*_all_pairs*.nbc"))
