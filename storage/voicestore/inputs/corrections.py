@@ -177,7 +177,7 @@ def apply_corrections(corpus: Corpus, corrections: Corrections) -> list[str]:
     for row, where, what in gone:
         if row.score is None or len(gone) == len(accepted):
             raise InputError(f"{where}: the corpus has no {what}. Mend the row, or write no under apply.")
-    _relist(corpus, _merged(merges), moves, drops)
+    _relist(corpus, merged_ids(merges), moves, drops)
     notices = []
     if gone:
         notices.append(f"Some corrections name what has left the corpus: {some(what for *_, what in gone)}.")
@@ -215,7 +215,7 @@ def _one_file(found: list[int], takes: Sequence[Utterance], where: str) -> list[
     return found
 
 
-def _merged(merges: Sequence[tuple[str, str]]) -> dict[str, str]:
+def merged_ids(merges: Sequence[tuple[str, str]]) -> dict[str, str]:
     """The id that each merged id ends under, through chains and whatever circles they make."""
     final: dict[str, str] = {}
     for speaker, to in merges:

@@ -1,0 +1,90 @@
+"""Copies of one recording at another gain, rate or codec.
+
+A short sketch of each take finds the candidates, and their frames decide. Both use only the mel bands
+that a telephone keeps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, FRAME_RATE
+
+# The least cosine between the sketches of a copy and its original, and the most that they differ in length.
+LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
+# Only the start of a longer take is compared.
+MOST_FRAMES = 3000
+
+_TO_BANDS = scipy.fft.dct(np.eye(BANDS), norm="ortho")[2:18, :COEFFICIENTS].T.astype(np.float32)
+_MODULATION_HZ = np.linspace(3, 25, 17)
+_WAVES = np.exp(-2j * np.pi * np.outer(_MODULATION_HZ, np.arange(MOST_FRAMES)) / FRAME_RATE).astype(
+    "complex64"
+)
+# In nepers of power under a band's peak. Lower down lies noise, which a codec replaces with its own.
+_DEPTH = 6.0
+
+
+class Sketch(NamedTuple):
+    """Neither part depends on the gain, or on silence before and after."""
+
+    pattern: Floats
+    length: float
+
+
+def sketch(mfcc: Floats) -> Sketch:
+    """How strongly eight bands swing at rates from 3 to 25 Hz, as a unit vector; and the take's length."""
+    bands = (mfcc[:MOST_FRAMES] @ _TO_BANDS).reshape(-1, 8, 2).mean(axis=2)
+    envelopes = np.exp(0.5 * np.maximum(bands - bands.max(axis=0), -_DEPTH))
+    pattern = np.diff(np.abs(_WAVES[:, : len(bands) - 1] @ np.diff(envelopes, axis=0)), axis=0)
+    pattern /= np.sqrt(8) * np.linalg.norm(pattern, axis=0) + 1e-9
+    loudness = np.sqrt(np.exp(bands - bands.max()).sum(axis=1))
+    loudness = np.maximum(loudness - 0.1 * loudness.max(), 0)
+    return Sketch(pattern.ravel(), float(loudness.sum() ** 2 / (loudness @ loudness)))
+
+
+def nearest_later(a: Floats, rank_a: Integers, b: Floats, rank_b: Integers) -> tuple[Floats, Integers]:
+    """For each pattern of `a`, its highest cosine among those of `b` that rank after it, and their rank."""
+    cosines = a @ b.T
+    # Only where the ranks overlap can one of `b` come first.
+    overlap = rank_b <= rank_a.max()
+    cosines[:, overlap] *= rank_b[overlap] > rank_a[:, None]
+    nearest = cosines.argmax(axis=1)
+    return cosines[np.arange(len(a)), nearest], rank_b[nearest]
+
+
+def least_likeness(speech_frames: Integers) -> Floats:
+    """The `likeness` from which two takes are one recording. One word can be said twice nearly alike."""
+    return np.asarray(np.interp(speech_frames, [60, 150], [0.88, 0.8]))
+
+
+def likeness(a: Floats, is_speech: Mask, b: Floats) -> float:
+    """The correlation of two takes' quick spectral changes over the speech of `a`, at the best lag.
+
+    Those changes are chance, which no speaker can repeat. 1 is a perfect copy.
+    """
+    x, y = _detail(a) * is_speech[:MOST_FRAMES, None], _detail(b)
+    size = scipy.fft.next_fast_len(len(x) + len(y))
+    spectrum = (scipy.fft.rfft(x, size, axis=0).conj() * scipy.fft.rfft(y, size, axis=0)).sum(axis=1)
+    lag = int(scipy.fft.irfft(spectrum, size).argmax())
+    padded = np.pad(y, [(0, size - len(y)), (0, 0)])
+    frames = np.flatnonzero(is_speech[:MOST_FRAMES])
+    before, at, after = (padded[(frames + lag + shift) % size] for shift in (-1, 0, 1))
+    # A copy's frames may fall between the original's.
+    return max(_cosine(x[frames], other) for other in (at, at + before, at + after))
+
+
+def _detail(mfcc: Floats) -> Floats:
+    """What moves quickly in the bands, less most of what moves in all of them together."""
+    from scipy.ndimage import gaussian_filter1d
+
+    bands = mfcc[:MOST_FRAMES] @ _TO_BANDS
+    bands = np.maximum(bands, np.sort(bands, axis=0)[-1 - len(bands) // 20] - _DEPTH - 1)
+    bands = gaussian_filter1d(bands, 0.8, axis=0)
+    detail = bands - gaussian_filter1d(bands, 2.5, axis=0)
+    return np.asarray(detail - 0.8 * detail.mean(axis=1, keepdims=True))
+
+
+def _cosine(x: Floats, y: Floats) -> float:
+    return float(np.vdot(x, y) / (np.linalg.norm(x) * np.linalg.norm(y) + 1e-9))

@@ -1,0 +1,29 @@
+"""Thresholds from the corpus's own scores. They assume that most of the corpus is right."""
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats
+
+# A take or an id is flagged when its score is this many robust deviations above the median.
+DEVIATIONS = 3.25
+
+_NORMAL_MAD = 1.4826
+
+
+def centre_and_spread(scores: Floats) -> tuple[float, float]:
+    """The median, and the standard deviation that the median absolute deviation implies."""
+    if not len(scores):
+        return 0.0, 1.0
+    centre = float(np.median(scores))
+    return centre, max(_NORMAL_MAD * float(np.median(np.abs(scores - centre))), 1e-6)
+
+
+def beyond_the_tail(scores: Floats, skipped: int, expected: float) -> float:
+    """The score that `expected` innocent ones would pass, if the tail goes on falling exponentially.
+
+    The tail is fitted below the `skipped` highest scores, so that the guilty do not raise it.
+    """
+    near, far = skipped, min(4 * skipped, len(scores) // 2)
+    ranked = -np.partition(-scores, [near, far])
+    scale = (ranked[near] - ranked[far]) / np.log(far / near)
+    return float(ranked[near] + scale * np.log(near / expected))

@@ -1,0 +1,105 @@
+"""Pairs of speakers who are nearer to each other than different people are.
+
+Each source of evidence is a matrix of distances, which becomes a matrix of standard scores.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.identity.thresholds import beyond_the_tail, centre_and_spread
+
+# With fewer speakers, there are too few pairs to tell what is usual.
+FEWEST_SPEAKERS = 6
+
+# How many pairs of different people may be expected to pass the threshold, in a whole corpus.
+_FALSE_ALARMS = 0.3
+_NEIGHBOURS = 4
+_SPEAKERS_A_FACTOR, _MOST_FACTORS = 12, 24
+_ROUNDS = 4
+
+
+class Evidence(NamedTuple):
+    """Standard scores for each pair, and how much each counts: 0 where nothing is known."""
+
+    scores: Floats
+    weights: Floats
+
+
+def against_neighbours(distance: Floats, weight: float) -> Evidence:
+    """How much nearer two speakers are than each is to their next few neighbours. NaN is unknown."""
+    known = np.isfinite(distance) & ~np.eye(len(distance), dtype=bool)
+    ranks = min(_NEIGHBOURS + 1, len(distance))
+    # The nearest is left out, since it may be the twin.
+    nearest = np.sort(np.partition(np.where(known, distance, np.inf), ranks - 1)[:, :ranks])[:, 1:]
+    found = np.isfinite(nearest)
+    radius = nearest.sum(axis=1, where=found) / np.maximum(found.sum(axis=1), 1, dtype=np.float32)
+    return standardised((radius[:, None] + radius) / 2 - distance, known * np.float32(weight))
+
+
+def unexplained(distance: Floats, weights: Floats) -> Evidence:
+    """How much nearer two speakers are than the pool's broad structure predicts.
+
+    A few factors, such as sex, mood and room, explain most of why speakers are near. They are fitted as
+    a matrix of low rank, and what remains is peculiar to a pair.
+
+    Args:
+        weights: From 0 to 1, the share of a full measurement that is behind each distance.
+    """
+    from scipy.sparse.linalg import eigsh
+
+    weights = np.where(np.isfinite(distance), weights, 0).astype(np.float32)
+    np.fill_diagonal(weights, 0)
+    distance = np.nan_to_num(distance).astype(np.float32)
+    overall = np.vdot(weights, distance) / max(weights.sum(), 1e-6)
+    # A speaker of whom little is known is taken for an average one.
+    remoteness = ((weights * distance).sum(axis=1) + overall) / (weights.sum(axis=1) + 1)
+    nearness = remoteness[:, None] + remoteness - overall - distance
+    factors = min(len(distance) // _SPEAKERS_A_FACTOR, _MOST_FACTORS)
+    fitted = np.zeros_like(nearness)
+    start = np.cos(np.arange(len(distance), dtype=np.float32))
+    for _ in range(_ROUNDS if factors and np.any(weights * nearness) else 0):
+        values, axes = eigsh(fitted + weights * (nearness - fitted), factors, which="LA", v0=start, tol=1e-4)
+        fitted = (axes * values) @ axes.T
+    return standardised((nearness - fitted) * np.sqrt(weights), weights)
+
+
+def standardised(scores: Floats, weights: Floats) -> Evidence:
+    """In robust deviations above the median of the pairs that are known."""
+    known = weights > 0
+    centre, spread = centre_and_spread(scores[known])
+    return Evidence(np.where(known, (scores - centre) / spread, 0).astype(np.float32), weights)
+
+
+def combine(evidence: Iterable[Evidence]) -> Evidence:
+    """The weighted sum, scaled to stay a standard score however many sources know a pair (Stouffer)."""
+    total, squares = np.zeros((2, 1, 1), np.float32)
+    for scores, weights in evidence:
+        total, squares = total + weights * scores, squares + weights**2
+    weights = np.sqrt(squares)
+    return Evidence(total / np.maximum(weights, 1e-6), weights)
+
+
+class Pairs(NamedTuple):
+    """Pairs of speakers, likeliest first. The threshold is infinite if there are too few speakers."""
+
+    first: Integers
+    second: Integers
+    scores: Floats
+    threshold: float
+
+
+def rank_pairs(evidence: Evidence, beyond: int) -> Pairs:
+    """The pairs that pass the threshold, and so many `beyond` them."""
+    known = np.triu(evidence.weights > 0, 1)
+    scores, speakers = evidence.scores[known], np.count_nonzero(evidence.weights.any(axis=1))
+    # Even if everyone is enrolled twice, the twins are half as many as the speakers.
+    enough = speakers >= FEWEST_SPEAKERS and len(scores) > 2 * speakers
+    threshold = beyond_the_tail(scores, speakers // 2, _FALSE_ALARMS) if enough else np.inf
+    count = min(int(np.count_nonzero(scores > threshold)) + beyond, len(scores))
+    lowest = np.partition(scores, -count)[-count] if count else np.inf
+    first, second = np.nonzero(known & (evidence.scores >= lowest))
+    order = np.argsort(-evidence.scores[first, second], kind="stable")[:count]
+    return Pairs(first[order], second[order], evidence.scores[first, second][order], threshold)

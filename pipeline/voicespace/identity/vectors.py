@@ -1,0 +1,163 @@
+"""A vector for each take, and the space in which one person's takes point the same way."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.mfcc import COEFFICIENTS
+
+# With less speech than this, in frames, a take says nothing of its speaker.
+FEWEST_FRAMES = 15
+# The length of a `take_vector`.
+DIMS = 4 * COEFFICIENTS - 2 + COEFFICIENTS * (COEFFICIENTS - 1) // 2
+
+_LEAST_SHRINKAGE = 0.1
+_TINY = 1e-6
+
+# Gives, each time it is called, the takes a block at a time: their vectors and their speakers' numbers.
+Blocks = Callable[[], Iterable[tuple[Floats, Integers]]]
+
+
+def unit(vectors: Floats) -> Floats:
+    """Scaled to length 1 along the last axis. Zeros stay zeros."""
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), _TINY))
+
+
+def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
+    """The statistics of a take's speech frames. The gain does not change them.
+
+    They are the mean of all frames and of the louder half, each coefficient's spread and rate of
+    change, and the matrix logarithm of the coefficients' correlations. The means keep the channel,
+    since a take filed under the wrong id was also recorded elsewhere.
+    """
+    frames = mfcc[is_speech].astype(np.float64)
+    change = (mfcc[2:] - mfcc[:-2])[is_speech[1:-1]]
+    mean = frames.mean(axis=0)
+    centred = frames - mean
+    covariance = centred.T @ centred / len(frames)
+    spread = np.sqrt(covariance.diagonal()) + _TINY
+    # Drawn toward no correlation, so that a short take has a logarithm too.
+    values, axes = np.linalg.eigh(0.95 * covariance / np.outer(spread, spread) + 0.05 * np.eye(len(mean)))
+    logarithm = (axes * np.log(values)) @ axes.T
+    loud = frames[frames[:, 0] >= np.median(frames[:, 0])]
+    parts = [
+        mean[1:],
+        loud.mean(axis=0)[1:],
+        np.log(spread),
+        np.log((change.std(axis=0) + _TINY) / spread),
+        logarithm[~np.tri(len(mean), dtype=bool)],
+    ]
+    return np.concatenate(parts).astype(np.float32)
+
+
+class Space(NamedTuple):
+    """Where takes are compared, by cosine."""
+
+    mean: Floats
+    transform: Floats
+
+    def project(self, vectors: Floats) -> Floats:
+        """Unit vectors. A take without a vector, given as zeros, stays zeros."""
+        projected = (vectors - self.mean) @ self.transform * vectors.any(axis=1, keepdims=True)
+        return unit(projected).astype(np.float32)
+
+
+class Totals(NamedTuple):
+    """Each speaker's number of vectors and their sum, and the sum of all vectors' outer products."""
+
+    counts: Integers
+    sums: Floats
+    products: Floats
+
+    @classmethod
+    def of(cls, blocks: Iterable[tuple[Floats, Integers]], speakers: int, dims: int) -> "Totals":
+        totals = cls(np.zeros(speakers, np.int64), np.zeros((speakers, dims)), np.zeros((dims, dims)))
+        for vectors, speaker in blocks:
+            exact = vectors.astype(np.float64)
+            np.add.at(totals.counts, speaker, vectors.any(axis=1))
+            np.add.at(totals.sums, speaker, exact)
+            totals.products[:] += exact.T @ exact
+        return totals
+
+    def split(self, column: int) -> tuple["Totals", "Totals"]:
+        """The totals of the columns before this one, and of the rest."""
+        first, second = (
+            Totals(self.counts, self.sums[:, part], self.products[part, part])
+            for part in (slice(column), slice(column, None))
+        )
+        return first, second
+
+    @property
+    def mean(self) -> Floats:
+        """Of the speakers' means, so that one speaker with most of the takes is not the origin."""
+        heard = (self.counts > 0) & self.sums.any(axis=1)
+        return np.asarray((self.sums[heard] / self.counts[heard, None]).sum(axis=0) / max(heard.sum(), 1))
+
+
+def whitened_space(totals: Totals) -> Space:
+    """A space that discounts the ways in which one speaker's takes differ, such as by their words.
+
+    The covariance within speakers is drawn toward its diagonal, the more the fewer takes there are.
+    Otherwise it would learn the misfiled takes themselves, and hide them.
+    """
+    counts, sums, products = totals
+    takes, dims = counts.sum(), len(products)
+    repeats = takes - np.count_nonzero(counts)
+    within = (products - sums.T @ (sums / np.maximum(counts, 1)[:, None])) / max(repeats, 1)
+    overall = products.diagonal() / takes - (sums.sum(axis=0) / takes) ** 2
+    shrinkage = max(dims / (dims + repeats), _LEAST_SHRINKAGE)
+    diagonal = np.maximum(within.diagonal(), 0.1 * overall) + _TINY
+    covariance = (1 - shrinkage) * within + shrinkage * np.diag(diagonal)
+    return Space(totals.mean, np.linalg.inv(np.linalg.cholesky(covariance)).T)
+
+
+def agreement(totals: Totals) -> float:
+    """The mean cosine between two takes of one speaker, from the totals of unit vectors."""
+    several = totals.counts > 1
+    counts, squares = totals.counts[several], np.square(totals.sums[several]).sum(axis=1)
+    return float(np.mean((squares - counts) / (counts * (counts - 1)))) if len(counts) else 0.0
+
+
+def separation(totals: Totals) -> float:
+    """`agreement`, in standard deviations of the cosine between any two takes: 0 for useless vectors."""
+    deviation = np.linalg.norm(totals.products) / max(totals.counts.sum(), 1)
+    return max(agreement(totals), 0.0) / max(float(deviation), _TINY)
+
+
+class Spaces(NamedTuple):
+    """For vectors that are a `take_vector` followed by a user's embedding, which may have no columns.
+
+    Attributes:
+        share: Of the embedding, in the cosine between two projected takes.
+    """
+
+    own: Space
+    embedded: Space
+    share: float
+
+    @classmethod
+    def fit(cls, totals: Totals, blocks: Blocks) -> "Spaces":
+        """Each kind of vector counts by the square of its `separation` on this corpus."""
+        own, embedded = totals.split(DIMS)
+        # Trained embeddings are made to be compared by cosine, and are only centred.
+        spaces = cls(whitened_space(own), Space(embedded.mean, np.eye(len(embedded.mean))), 0.5)
+        if not len(embedded.mean):
+            return spaces._replace(share=0.0)
+        views = []
+        for space, columns in ((spaces.own, slice(DIMS)), (spaces.embedded, slice(DIMS, None))):
+            projected = ((space.project(vectors[:, columns]), speaker) for vectors, speaker in blocks())
+            views.append(separation(Totals.of(projected, len(totals.counts), len(space.mean))) ** 2)
+        return spaces._replace(share=views[1] / max(sum(views), _TINY))
+
+    def project(self, vectors: Floats) -> Floats:
+        own, embedded = self.own.project(vectors[:, :DIMS]), self.embedded.project(vectors[:, DIMS:])
+        return unit(np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5]))
+
+    def without(self, totals: Totals, vectors: Floats, speaker: int) -> "Spaces":
+        """The spaces as they would be fitted without these takes of one speaker."""
+        own = totals.split(DIMS)[0]
+        taken = Totals.of([(vectors[:, :DIMS], np.full(len(vectors), speaker))], len(own.counts), DIMS)
+        rest = Totals(own.counts - taken.counts, own.sums - taken.sums, own.products - taken.products)
+        return self._replace(own=whitened_space(rest)._replace(mean=self.own.mean))
