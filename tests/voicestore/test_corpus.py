@@ -8,7 +8,7 @@ import voicespace as vs
 from voicestore.files import locate
 from voicestore.inputs.corpus import read_corpus
 from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.folders import compile_pattern
+from voicestore.inputs.corpus.patterns import compile_pattern
 from voicestore.inputs.corpus.utterances import span, words
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
+from voicestore.ids import CORPUS_MARK
 from voicestore.ids import Ids as Ids
 from voicestore.inputs.tables import Table, fold, number, read_table
 from voicestore.store import schema
@@ -19,13 +20,20 @@ from voicestore.store import schema
 # A matrix of this size takes 1.6 GB.
 MAX_SPEAKERS = 20_000
 
-ID_HEADERS = ("speaker", "speaker_id", "spk", "spk_id", "client_id", "id")
+# What a column of speakers is called, wherever it stands. In a table of speakers, `id` is one too.
+SPEAKER_HEADERS = (
+    *("speaker", "speaker_id", "client_id", "spk", "spk_id", "speaker_name", "reader", "reader_id"),
+    *("talker", "talker_id"),
+)
+ID_HEADERS = (*SPEAKER_HEADERS, "id")
 
 # Cells by column, then by speaker.
 Cells = dict[str, dict[str, str]]
 
 # In a column of numbers. The last are a spreadsheet's errors, such as #DIV/0!.
 _NO_VALUE = re.compile(r"|n/?a|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
+# VCTK's table has 225 for p225, and TIMIT's has CJF0 for FCJF0.
+_SHORTENING = ("speaker-info.txt", "spkrinfo.txt")
 _TAKEN = {
     word
     for kind in ("features", "distances", "selection")
@@ -34,15 +42,24 @@ _TAKEN = {
 } | {"n"}
 
 
+class NobodyListed(InputError):
+    """A table describes none of the corpus's speakers."""
+
+
 def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> tuple[Cells, list[str]]:
     """The table's cells for these speakers, and notices of who is missing or listed twice."""
     table = read_table(path, encoding, expect=ID_HEADERS)
     find = Ids(speakers)
+    if path.name.lower() in _SHORTENING:
+        for row in table.rows:
+            row[0] = next(
+                (letter + row[0] for letter in ("", "p", "F", "M") if find(letter + row[0])), row[0]
+            )
     key = _id_column(table, speakers, find)
     rows: dict[str, tuple[int, list[str]]] = {}
     twice = []
     for line, row in zip(table.lines, table.rows, strict=True):
-        if (speaker := find(row[key])) is None:
+        if (speaker := _speaker_of(table, row, key, find)) is None:
             continue
         first_line, first = rows.setdefault(speaker, (line, row))
         if list(map(fold, first)) != list(map(fold, row)):
@@ -63,7 +80,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
         if k != key and name
     }
     for name, column in cells.items():
-        given = [cell for cell in column.values() if not _NO_VALUE.fullmatch(cell)]
+        given = _given(column.values())
         if 0 < len(odd := [cell for cell in given if number(cell) is None]) < len(given) / 2:
             notices.append(
                 f"{path.name}: {name} is read as text, since these are not numbers: {some(odd, 3)}."
@@ -71,10 +88,27 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     return cells, notices
 
 
-def _id_column(table: Table, speakers: Sequence[str], find: Ids) -> int:
-    found = [len({find(row[k]) for row in table.rows} - {None}) for k in range(len(table.header))]
-    if not any(found):
+def _given(cells: Iterable[str]) -> list[str]:
+    return [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
+
+
+def _speaker_of(table: Table, row: list[str], key: int, find: Ids) -> str | None:
+    """With several corpora, a `corpus` column tells apart the speakers who have one id."""
+    if len(meant := find.candidates(row[key])) < 2:
+        return find(row[key])
+    if (corpus := table.find(["corpus"])) is None:
         raise InputError(
+            f"{table.path}: {row[key]} could be {' or '.join(meant)}. Write it in full, add a corpus "
+            "column, or put a speakers.csv in each corpus's folder."
+        )
+    return find(f"{row[corpus]}{CORPUS_MARK}{row[key]}")
+
+
+def _id_column(table: Table, speakers: Sequence[str], find: Ids) -> int:
+    columns = ({row[k] for row in table.rows} for k in range(len(table.header)))
+    found = [len({speaker for cell in cells for speaker in find.candidates(cell)}) for cells in columns]
+    if not any(found):
+        raise NobodyListed(
             f"{table.path}: no column holds the corpus's speaker ids ({some(speakers, 3)}). Its columns are "
             f"{some(table.header, 12)}. Ids are text: 007 is not 7."
         )
@@ -101,7 +135,7 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
 
 
 def _typed(header: str, cells: list[str]) -> NDArray[Any]:
-    given = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
+    given = _given(cells)
     # A leading zero marks a code, such as a département, and not a quantity.
     if given and all(number(cell) is not None and not re.match(r"0\d", cell) for cell in given):
         marked = [cell for cell in given if "," in cell]

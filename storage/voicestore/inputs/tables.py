@@ -1,6 +1,5 @@
-"""Tables as spreadsheets save them, read as text; and tables written for spreadsheets."""
+"""Tables as spreadsheets save them and corpora ship them, read as text."""
 
-import csv
 import io
 import re
 import unicodedata
@@ -11,15 +10,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import openpyxl
 import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.files import read_bytes, read_text, write_atomically
+from voicestore.files import read_bytes, write_atomically
 from voicestore.ids import tidy as tidy
-
-_Rows = list[tuple[int, list[str]]]
+from voicestore.inputs.delimited import Rows, split_rows
+from voicestore.inputs.texts import text_of
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
@@ -32,6 +30,8 @@ def fold(name: str) -> str:
 
 def number(text: str) -> float | None:
     """The number in a cell, if it holds one. A lone comma or point is the decimal mark."""
+    if _NUMBER.fullmatch(text):
+        return float(text)
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
     grouped = _GROUPED.fullmatch(text)
     if grouped and (grouped[3] or grouped[4] or grouped[2] in " '"):
@@ -46,11 +46,16 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
+    # The rows before they were tidied: two spaces in a file's name are not one.
+    verbatim: list[list[str]]
+
+    def find(self, names: Sequence[str]) -> int | None:
+        """The place of the first of these headers that the table has."""
+        folded = [fold(name) for name in self.header]
+        return next((folded.index(fold(name)) for name in names if fold(name) in folded), None)
 
     def column(self, names: Sequence[str]) -> list[str] | None:
-        """The cells under the first of these headers that the table has."""
-        folded = [fold(name) for name in self.header]
-        found = next((folded.index(fold(name)) for name in names if fold(name) in folded), None)
+        found = self.find(names)
         return None if found is None else [row[found] for row in self.rows]
 
     def require(self, names: Sequence[str]) -> list[str]:
@@ -68,13 +73,16 @@ def read_table(
 
     The header is the first row to name one of `expect`, or else to fill the columns in use.
     """
-    rows = _sheet(path) if path.suffix.lower() == ".xlsx" else _delimited(path, read_text(path, encoding))
-    rows = [(line, cells) for line, raw in rows if any(cells := [tidy(cell) for cell in raw])]
+    saved = _sheet(path) if path.suffix.lower() == ".xlsx" else split_rows(path, text_of(path, encoding))
+    rows = [(line, cells) for line, raw in saved if any(cells := list(map(_cell, raw)))]
     if not rows:
         raise InputError(f"{path}: the table is empty.")
     top = _header_row([cells for _, cells in rows[:50]], {fold(name) for name in expect})
     header = rows[top][1]
     body = [(line, cells) for line, cells in rows[top + 1 :] if cells != header]
+    # LibriTTS has a space for a tab between its last two headers.
+    if header[-1] == "SUBSET NAME":
+        header = [*header[:-1], "SUBSET", "NAME"]
     if not body and not may_be_empty:
         raise InputError(f"{path}: the table has a header ({some(filter(None, header))}) and no rows.")
     for line, cells in body:
@@ -83,13 +91,28 @@ def read_table(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
-    padded = [cells + [""] * (len(header) - len(cells)) for _, cells in body]
-    kept = [k for k, name in enumerate(header) if name or any(cells[k] for cells in padded)]
+    kept = [k for k, name in enumerate(header) if name or any(any(cells[k : k + 1]) for _, cells in body)]
     if twice := [name for name, count in Counter(map(fold, filter(None, header))).items() if count > 1]:
         raise InputError(f"{path}: two columns are headed {twice[0]}. Rename one.")
+
+    def fitted(cells: list[str]) -> list[str]:
+        if len(cells) == len(kept) == len(header):
+            return cells
+        return [cells[k] if k < len(cells) else "" for k in kept]
+
+    lines, raw_cells = [line for line, _ in body], dict(saved)
     return Table(
-        path, [header[k] for k in kept], [[cells[k] for k in kept] for cells in padded], [n for n, _ in body]
+        path,
+        fitted(header),
+        [fitted(cells) for _, cells in body],
+        lines,
+        [fitted(raw_cells[line]) for line in lines],
     )
+
+
+def _cell(raw: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    return tidy(raw[1:] if raw.startswith(("'=", "'+", "'-", "'@")) else raw)
 
 
 def _header_row(rows: list[list[str]], expect: set[str]) -> int:
@@ -104,7 +127,9 @@ def _header_row(rows: list[list[str]], expect: set[str]) -> int:
     return next((index for index, does in enumerate(fills) if does), 0)
 
 
-def _sheet(path: UPath) -> _Rows:
+def _sheet(path: UPath) -> Rows:
+    import openpyxl
+
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles, which do not matter.
             book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), data_only=True)
@@ -120,35 +145,6 @@ def _shown(cell: Any) -> str:
         # A format of zeros is how a spreadsheet shows the id 007.
         return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
     return "" if value is None else str(value)
-
-
-def _delimited(path: UPath, text: str) -> _Rows:
-    head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
-
-    def support(delimiter: str) -> int:
-        """Lines that the delimiter cuts in several. A comma often stands inside cells too, so it is last."""
-        return sum(delimiter in re.sub(r'"[^"]*"', "", line) for line in head)
-
-    most = max(map(support, "\t;,"))
-    delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    if delimiter == "\t" and not _is_quoted(text):
-        reader = csv.reader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE)
-    rows: _Rows = []
-    try:
-        for cells in reader:
-            line = rows[-1][0] + 1 if rows else 1
-            if any("\n" in cell and cell.count(delimiter) > cell.count("\n") for cell in cells):
-                raise csv.Error(f"a quote opened on line {line} swallows the rows below")
-            rows.append((reader.line_num, cells))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
-    return rows
-
-
-def _is_quoted(text: str) -> bool:
-    """Whether a TSV's quotes enclose cells, as a spreadsheet's do, or are text, as Common Voice's are."""
-    return '"' not in re.sub(r'(?<![^\t\n]) *"(?:[^"\t]|"")*" *(?![^\t\n])', "", text)
 
 
 def write_csv(frame: pd.DataFrame, path: UPath) -> None:

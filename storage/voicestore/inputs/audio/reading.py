@@ -43,6 +43,16 @@ def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
     return [found[k] for k in range(len(clips))]
 
 
+def stated_seconds(path: str) -> float | None:
+    """How long a file says that it is, if it says. That is good for telling units apart, and no more."""
+
+    def length(sound: Sound, indices: list[int]) -> _Results[float | None]:
+        yield 0, sound.length and sound.length / sound.rate
+
+    ((_, seconds),) = _by_file([Clip(path)], length, decoding=False)
+    return None if isinstance(seconds, BadAudio) else seconds
+
+
 def read(clip: Clip, rate: int) -> Recording:
     """One clip at the given rate. If it names no channel, the first that is not digitally silent."""
     return _only(channels for _, channels in read_channels([clip], rate))[0]

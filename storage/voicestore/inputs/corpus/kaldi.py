@@ -1,56 +1,93 @@
 """A Kaldi data directory: `wav.scp` and `utt2spk`, and perhaps `segments`, `text` and `spk2gender`."""
 
-from upath import UPath
+import re
 
 from voicestore.errors import InputError
-from voicestore.files import read_text
+from voicestore.files import is_litter, locate
+from voicestore.ids import tidy
 from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, resolver, span
+from voicestore.inputs.corpus.paths import resolve
+from voicestore.inputs.corpus.placing import channel_of
+from voicestore.inputs.corpus.source import Source, folder_of, name_of, named
+from voicestore.inputs.corpus.utterances import Corpus, Utterance, span
+
+_FILES = re.compile(r"wav\.scp|segments|text|utt2(spk|prompt|name)|spk2(?!utt$)\w+")
 
 
-def read(path: UPath, encoding: str | None) -> Corpus | None:
-    folder = path.parent if path.name == "wav.scp" else path
-    if not (folder / "wav.scp").is_file():
-        return None
-    if not (folder / "utt2spk").is_file():
+def read(source: Source, files: list[str]) -> list[Corpus]:
+    # `split4/1` and the like repeat the directory above them.
+    return [
+        _read(source, folder_of(file))
+        for file in named(files, r"wav\.scp")
+        if not re.search(r"/split\d+(utt)?/\d+/wav.scp$", source.relative(file))
+    ]
+
+
+def _read(source: Source, folder: str) -> Corpus:
+    names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
+    lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
+    if "utt2spk" not in lines:
         raise InputError(f"{folder} has a wav.scp but no utt2spk, which must name each utterance's speaker.")
-    recordings, speakers, segments, texts, genders = (
-        _entries(folder / name, encoding) for name in ("wav.scp", "utt2spk", "segments", "text", "spk2gender")
+    values = {name: {key: value for key, (_, value) in entries.items()} for name, entries in lines.items()}
+    speakers, texts, prompts, utterance_names, speaker_names = (
+        values.pop(name, {}) for name in ("utt2spk", "text", "utt2prompt", "utt2name", "spk2name")
     )
-    sources = {
-        name: decoded_file(entry) if entry.endswith("|") else (entry, None)
-        for name, (_, entry) in recordings.items()
-    }
-    resolve = resolver([source[0] for source in sources.values() if source], folder)
-    corpus = Corpus("Kaldi", folder)
-    if genders:
-        corpus.attributes["gender"] = {speaker: gender for speaker, (_, gender) in genders.items()}
-    for name, (line, entry) in (segments or {name: (0, name) for name in recordings}).items():
-        recording, start, end, *_ = [*entry.split(), "", "", ""]
-        speaker = speakers.get(name, (0, ""))[1]
-        listed = Utterance(speaker, f"{folder}/wav.scp: {recording}", name)
-        if recording not in sources:
-            corpus.rejected.append((listed, f"not in wav.scp: segments, line {line}"))
-        elif (source := sources[recording]) is None:
-            reason = f"a command, which is never run: wav.scp, line {recordings[recording][0]}"
-            corpus.rejected.append((listed, reason))
-        elif not speaker:
-            corpus.rejected.append((listed, f"no speaker: utt2spk lacks {name}"))
-        else:
-            times = span(start, end, f"{folder}/segments, line {line}")
-            text = texts.get(name, (0, ""))[1]
-            corpus.utterances.append(
-                Utterance(speaker, resolve(source[0]), name, "", text, source[1], *times)
+    # An id cannot hold a space, so an export gives the true ones in `spk2name`.
+    if len(set(speaker_names.values())) < len(speaker_names):
+        speaker_names = {}
+    corpus = Corpus("Kaldi", locate(folder))
+    for name, column in values.items():
+        if name.startswith("spk2"):
+            corpus.describe(
+                {name[4:]: {speaker_names.get(key, key): tidy(cell) for key, cell in column.items()}}
             )
+
+    sounds = {name: _sound(entry, line) for name, (line, entry) in lines["wav.scp"].items()}
+    files = [sound[0] if isinstance(sound, tuple) else "" for sound in sounds.values()]
+    paths = dict(zip(sounds, resolve(files, folder), strict=True))
+    segments = lines.get("segments") or {name: (0, name) for name in sounds}
+    for name, (line, entry) in segments.items():
+        recording, start, end, channel, *_ = [*entry.split(), "", "", "", ""]
+        speaker = speaker_names.get(key := speakers.get(name, ""), key)
+        sound = sounds.get(recording, f"not in wav.scp: segments, line {line}")
+        if isinstance(sound, str) or not speaker:
+            reason = sound if isinstance(sound, str) else f"no speaker: utt2spk lacks {name}"
+            corpus.rejected.append((Utterance(speaker, f"{folder}/wav.scp: {recording}", name), reason))
+            continue
+        where = f"{folder}/segments, line {line}"
+        corpus.utterances.append(
+            Utterance(
+                speaker,
+                paths[recording],
+                tidy(utterance_names.get(name, name)),
+                prompts.get(name, ""),
+                tidy(texts.get(name, "")),
+                channel_of(channel, where) if sound[1] is None else sound[1],
+                *span(start, end, where),
+            )
+        )
+    listing = "segments" if lines.get("segments") else "wav.scp"
+    for name in sorted(speakers.keys() - segments.keys()):
+        unplaced = Utterance(speakers[name], f"{folder}/utt2spk: {name}", name)
+        corpus.rejected.append((unplaced, f"not in {listing}: utt2spk, line {lines['utt2spk'][name][0]}"))
     return corpus
 
 
-def _entries(path: UPath, encoding: str | None) -> dict[str, tuple[int, str]]:
+def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
+    """The file and channel of an entry in `wav.scp`, or the reason why it has none."""
+    if entry.endswith("|"):
+        return decoded_file(entry) or f"a command, which is never run: wav.scp, line {line}"
+    if not entry or re.search(r":\d+$", name_of(entry)):
+        return f"not a file of its own: wav.scp, line {line}"
+    return entry, None
+
+
+def _lines(source: Source, file: str) -> dict[str, tuple[int, str]]:
     """Each line's number and value, by its first word."""
     entries: dict[str, tuple[int, str]] = {}
-    for line, text in enumerate(read_text(path, encoding).split("\n") if path.is_file() else [], 1):
+    for line, text in enumerate(source.text(file).split("\n"), 1):
         if text.strip():
             key, value, *_ = [*text.strip().split(maxsplit=1), ""]
-            if entries.setdefault(key, (line, value))[1] != value:
-                raise InputError(f"{path}: {key} is on lines {entries[key][0]} and {line}. Keep one.")
+            if entries.setdefault(tidy(key), (line, value))[1] != value:
+                raise InputError(f"{file}: {key} is on lines {entries[tidy(key)][0]} and {line}. Keep one.")
     return entries

@@ -1,110 +1,162 @@
 """Lhotse manifests: recordings with supervisions, or cuts, as JSON or JSON lines, perhaps gzipped."""
 
-import gzip
-import json
+import math
 import re
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
 
-from upath import UPath
-
-from voicestore.errors import InputError
+from voicestore.errors import InputError, some
+from voicestore.files import locate
+from voicestore.ids import one_spelling, tidy
 from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, resolver
+from voicestore.inputs.corpus.manifest import by_speaker
+from voicestore.inputs.corpus.paths import resolve
+from voicestore.inputs.corpus.records import JSON, Record, cell_text, json_records
+from voicestore.inputs.corpus.source import Source, folder_of, name_of, named
+from voicestore.inputs.corpus.utterances import Corpus, Utterance
 
-_Entry = dict[str, Any]
+_SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
+_ROUNDING_SECONDS = 1e-3
 
-_JSON = r"\.jsonl?(\.gz)?"
+# A supervision, with its times counted from the start of its recording; and that, or why there is none.
+_Pair = tuple[Record, Record | str]
 
 
-def read(path: UPath, encoding: str | None) -> Corpus | None:
-    """A folder of manifests, or one of them: the others of its set are found beside it."""
-    folder = path if path.is_dir() else path.parent
-    if not (files := _manifests(path)):
-        return None
-    recordings: dict[str, _Entry] = {}
-    supervisions: dict[str, _Entry] = {}
-    try:
-        for entry in (entry for file in files for entry in _entries(file)):
+def read(source: Source, files: list[str]) -> list[Corpus]:
+    """Folders of manifests, or one manifest: the other of its pair is found beside it."""
+    folders = defaultdict(list)
+    for file in named(files, f".*{JSON}"):
+        folders[folder_of(file)].append(file)
+    corpora = []
+    for folder, own in folders.items():
+        if source.is_folder:
+            own = named(own, ".*(recording|supervision).*") or named(own, ".*cuts.*")
+        else:
+            own = [*own, *(file for file in _partners(own[0]) if locate(file).is_file())]
+        manifests = {file: [record for _, record in json_records(source, file)] for file in own}
+        if manifests := {file: entries for file, entries in manifests.items() if _is_lhotse(entries)}:
+            try:
+                corpora.append(_corpus(folder, list(_pairs(source, manifests))))
+            except (LookupError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"{source.path}: not Lhotse recordings, supervisions or cuts of them (no {error})."
+                ) from error
+    return corpora
+
+
+def _is_lhotse(entries: list[Record]) -> bool:
+    fields = entries[0].keys() if entries else set()
+    return "audio_filepath" not in fields and bool(
+        fields & {"sources", "recording_id", "supervisions", "tracks"}
+    )
+
+
+def _partners(file: str) -> list[str]:
+    name = name_of(file)
+    others = {name.replace(*pair) for swap in _SWAPS for pair in (swap, swap[::-1])} - {name}
+    return [f"{folder_of(file)}/{other}" for other in sorted(others)]
+
+
+def _pairs(source: Source, manifests: dict[str, list[Record]]) -> Iterator[_Pair]:
+    """Recipes reuse a recording's id for each microphone, so a supervision looks in its own pair first."""
+    recordings: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
+    for file, entries in manifests.items():
+        for entry in entries:
             if "sources" in entry:
-                recordings[entry["id"]] = entry
+                recordings[entry["id"]].append((file, entry))
+    if all("sources" in entries[0] for entries in manifests.values()):
+        raise InputError(f"{source.path}: Lhotse's supervisions are missing.")
+    for file, entries in manifests.items():
+        partners = {file, *_partners(file)}
+        for entry in entries:
+            if "supervisions" in entry or "tracks" in entry:
+                yield from _of_cut(entry)
             elif "recording_id" in entry:
-                supervisions[entry["id"]] = entry
-            else:
-                recording = entry["recording"]
-                recordings[recording["id"]] = recording
-                for inner in entry["supervisions"]:
-                    place = {"start": entry["start"] + inner["start"], "recording_id": recording["id"]}
-                    supervisions[inner["id"]] = inner | place
-        if not recordings or not supervisions:
-            raise InputError(
-                f"{path}: Lhotse's {'supervisions' if recordings else 'recordings'} are missing."
-            )
-        return _corpus(folder, recordings, list(supervisions.values()))
-    except (KeyError, TypeError) as error:
-        raise InputError(
-            f"{path}: not Lhotse recordings, supervisions or cuts of one recording (no {error})."
-        ) from error
+                if not recordings:
+                    raise InputError(f"{source.path}: Lhotse's recordings are missing.")
+                found = recordings.get(name := entry["recording_id"], [])
+                found = [(place, recording) for place, recording in found if place in partners] or found
+                if any(recording["sources"] != found[0][1]["sources"] for _, recording in found):
+                    places = some(dict.fromkeys(name_of(place) for place, _ in found))
+                    raise InputError(
+                        f"{file}: {name} is the id of several recordings, in {places}. Keep one."
+                    )
+                yield entry, found[0][1] if found else f"no recording: {name} is not listed"
 
 
-def _manifests(path: UPath) -> list[UPath]:
-    if path.is_dir():
-        files = sorted(path.iterdir())
-        for kinds in ("recordings?|supervisions?", "cuts"):
-            if found := [file for file in files if re.fullmatch(rf"(\w.*)?({kinds}).*{_JSON}", file.name)]:
-                return found
-        return []
-    if not re.fullmatch(f".*{_JSON}", path.name):
-        return []
-    swaps = [("recordings", "supervisions"), ("supervisions", "recordings")]
-    swaps += [("audio", "supervision"), ("supervision", "audio")]
-    partners = {path.with_name(path.name.replace(*swap)) for swap in swaps}
-    return sorted(file for file in {path, *partners} if file.is_file())
+def _of_cut(cut: Record) -> Iterator[_Pair]:
+    if "tracks" in cut:
+        # A cut that was only padded has one track of sound.
+        tracks = [track["cut"] for track in cut["tracks"] if "supervisions" in track["cut"]]
+        if len(tracks) == 1:
+            yield from _of_cut(tracks[0])
+        else:
+            yield {"id": cut["id"]}, "transformed: Lhotse mixes this cut as it reads"
+        return
+    recording = cut["recording"]
+    for inner in cut["supervisions"]:
+        first, last = max(0, inner["start"]), min(cut["duration"], inner["start"] + inner["duration"])
+        placed = {
+            "channel": cut.get("channel", 0),
+            **inner,
+            "start": cut["start"] + first,
+            "duration": last - first,
+        }
+        # What is left of a supervision that the cut shortens no longer says its text.
+        if last - first < inner["duration"] - 10 * _ROUNDING_SECONDS:
+            placed |= {"text": "", "custom": {**(inner.get("custom") or {}), "prompt": ""}}
+        yield placed, recording
 
 
-def _entries(file: UPath) -> list[_Entry]:
-    try:
-        data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
-        if ".jsonl" in file.name:
-            return [json.loads(line) for line in data.splitlines() if line.strip()]
-        return list(json.loads(data))
-    except (ValueError, EOFError, gzip.BadGzipFile) as error:
-        raise InputError(f"{file}: not readable as JSON ({error}).") from error
-
-
-def _corpus(folder: UPath, recordings: dict[str, _Entry], supervisions: list[_Entry]) -> Corpus:
-    corpus = Corpus("Lhotse", folder)
-    sources = [_source(recordings.get(entry["recording_id"]), entry) for entry in supervisions]
-    resolve = resolver([source[0] for source in sources if isinstance(source, tuple)], folder)
-    for entry, source in zip(supervisions, sources, strict=True):
-        speaker = str(entry.get("speaker") or "")
-        if isinstance(source, str) or not speaker:
-            listed = Utterance(speaker, f"{folder}: {entry['id']}", entry["id"])
-            corpus.rejected.append((listed, source if isinstance(source, str) else "no speaker"))
+def _corpus(folder: str, pairs: list[_Pair]) -> Corpus:
+    corpus = Corpus("Lhotse", locate(folder))
+    sounds = [
+        recording if isinstance(recording, str) else _sound(recording, entry) for entry, recording in pairs
+    ]
+    paths = resolve([sound[0] if isinstance(sound, tuple) else "" for sound in sounds], folder)
+    speakers = one_spelling([cell_text(entry.get("speaker")) for entry, _ in pairs])
+    extras = [
+        {"gender": e.get("gender"), "language": e.get("language"), **(e.get("custom") or {})}
+        for e, _ in pairs
+    ]
+    for (entry, recording), sound, path, speaker, extra in zip(
+        pairs, sounds, paths, speakers, extras, strict=True
+    ):
+        name = tidy(str(entry["id"]))
+        if isinstance(sound, str) or isinstance(recording, str) or not speaker:
+            reason = sound if isinstance(sound, str) else "no speaker"
+            corpus.rejected.append((Utterance(speaker, f"{folder}: {name}", name), reason))
             continue
-        times = entry["start"], entry["start"] + entry["duration"]
-        text = entry.get("text") or ""
-        corpus.utterances.append(
-            Utterance(speaker, resolve(source[0]), entry["id"], "", text, source[1], *times)
-        )
-        if entry.get("gender"):
-            corpus.attributes.setdefault("gender", {})[speaker] = str(entry["gender"])
+        start, end = float(entry["start"]), round(entry["start"] + entry["duration"], 9)
+        if start < 0 or end <= start:
+            raise InputError(f"{folder}: supervision {name} cannot run from {start} to {end} s.")
+        if start == 0 and abs(end - recording.get("duration", math.inf)) < _ROUNDING_SECONDS:
+            end = math.nan
+        prompt, text = cell_text(extra.get("prompt")), tidy(cell_text(entry.get("text")))
+        corpus.utterances.append(Utterance(speaker, path, name, prompt, text, sound[1], start, end))
+    for header in dict.fromkeys(name for extra in extras for name in extra):
+        values = [extra.get(header) for extra in extras]
+        if re.search("prompt|text|utt", header) or any(isinstance(v, dict | list) for v in values):
+            continue
+        if column := by_speaker(speakers, [tidy(cell_text(v)) for v in values], vote=header == "gender"):
+            corpus.attributes[header] = column
     return corpus
 
 
-def _source(recording: _Entry | None, supervision: _Entry) -> tuple[str, int] | str:
+def _sound(recording: Record, supervision: Record) -> tuple[str, int | None] | str:
     """The file and its channel, or the reason why there is none."""
-    if recording is None:
-        return f"no recording: {supervision['recording_id']} is not listed"
-    if recording.get("transforms"):
+    if any(step.get("name") != "Resample" for step in recording.get("transforms") or []):
         return "transformed: Lhotse alters this audio as it reads"
-    channel = supervision.get("channel", 0)
-    channel = channel[0] if isinstance(channel, list) else channel
-    for source in recording["sources"]:
-        if channel in source["channels"]:
-            within = source["channels"].index(channel)
-            if source["type"] == "file" or source["source"].startswith("s3://"):
-                return source["source"], within
-            if source["type"] == "command" and (decoded := decoded_file(source["source"])):
-                return decoded[0], decoded[1] or within
-            return f"a {source['type']}, which is never run or fetched: recording {recording['id']}"
-    return f"no channel {channel}: recording {recording['id']} lacks it"
+    listed = supervision.get("channel", 0)
+    channels = listed if isinstance(listed, list) else [listed]
+    for part in recording["sources"]:
+        if channels[0] in part["channels"]:
+            # Given all the channels of a file, the one with the speech is used.
+            is_open = len(channels) > 1 and set(part["channels"]) <= set(channels)
+            within = None if is_open else part["channels"].index(channels[0])
+            if part["type"] == "file" or part["source"].startswith("s3://"):
+                return part["source"], within
+            if part["type"] == "command" and (decoded := decoded_file(part["source"])):
+                return decoded[0], within if decoded[1] is None else decoded[1]
+            return f"a {part['type']}, which is never run or fetched: recording {recording['id']}"
+    return f"no channel {channels[0]}: recording {recording['id']} lacks it"

@@ -1,77 +1,155 @@
-"""A table with a row for each utterance, Common Voice's included."""
+"""A table with a row for each utterance, in any file format and under the headers that tools give it."""
 
-import posixpath
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
-from upath import UPath
+from voicestore.errors import InputError, some
+from voicestore.files import locate
+from voicestore.ids import key, one_spelling, tidy
+from voicestore.inputs.corpus import records
+from voicestore.inputs.corpus.paths import resolve
+from voicestore.inputs.corpus.placing import CHANNEL, channel_of, places_audio, spans
+from voicestore.inputs.corpus.source import Source, folder_of, name_of, named
+from voicestore.inputs.corpus.utterances import Corpus, Utterance, stem
+from voicestore.inputs.speakers import SPEAKER_HEADERS, Cells
+from voicestore.inputs.tables import Table, fold, read_table
 
-from voicestore.errors import InputError
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, resolver, span, stem
-from voicestore.inputs.tables import Table, number, read_table
-
-PATH = ("path", "audio_path", "audio_filepath", "file_path", "file", "filename", "audio", "wav")
-SPEAKER = ("speaker", "speaker_id", "client_id", "spk", "spk_id")
+PATH = (
+    *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),
+    *("audio_filename", "wav_filename", "file", "audio", "wav"),
+)
 PROMPT = ("prompt", "prompt_id")
-TEXT = ("text", "sentence", "transcript", "transcription")
+TEXT = (
+    *(
+        "text",
+        "sentence",
+        "transcript",
+        "transcription",
+        "wrd",
+        "words",
+        "normalized_text",
+        "text_normalized",
+    ),
+    "raw_text",
+)
+NAME = ("utterance", "utterance_id", "utterance_name", "utt_id", "utt", "segment_id")
+FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
 
-_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx", "validated.tsv")
-_ATTRIBUTES = ("age", "gender", "sex", "accent", "accents", "variant")
+# These describe a speaker even where their rows disagree. Any other column does only if they agree.
+_PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
+_TECHNICAL = re.compile(
+    r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|(num)?(channels|samples|frames)|segment|unnamed:\d+"
+)
 
 
-def read(path: UPath, encoding: str | None) -> Corpus | None:
-    """A manifest, or a folder that holds one under a usual name."""
-    files = (file for file in [path, *(path / name for name in _NAMES)] if file.is_file())
-    file = next((file for file in files if file.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx")), None)
-    if file is None:
-        return None
-    table = read_table(file, encoding, expect=PATH)
-    paths, speakers = table.require(PATH), _one_spelling(table.require(SPEAKER))
-    if table.column(["client_id"]):
+class NoPaths(InputError):
+    """A table does not say which file each row is."""
+
+
+class NoSpeakers(InputError):
+    """A table of files does not say who speaks in them."""
+
+
+def read_named(source: Source, files: list[str]) -> list[Corpus]:
+    """The file that was given, or those called `manifest`."""
+    if not source.is_folder:
+        if not named(files, FILES):
+            raise InputError(
+                f"{source.path} is a file, and no manifest. Give the folder that holds the corpus."
+            )
+        return [read(source, files[0])]
+    return [read(source, file) for file in named(files, r"manifest\.(csv|tsv|xlsx)")[:1]]
+
+
+def read(source: Source, file: str) -> Corpus:
+    if file.lower().endswith(".parquet"):
+        return from_table(source, records.parquet_table(source, file), "Parquet")
+    if named([file], f".*{records.JSON}"):
+        table = records.json_table(file, records.json_records(source, file))
+    elif not file.lower().endswith(".xlsx") and (listed := records.bar_table(file, source.text(file))):
+        return from_table(source, listed, "file list")
+    else:
+        source.listings.append(file)
+        table = read_table(locate(file), source.encoding, expect=PATH)
+    marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
+    layout = next((layout for header, layout in marks.items() if header in table.header), "manifest")
+    return from_table(source, table, layout)
+
+
+def from_table(source: Source, table: Table, layout: str, *, prompt: Sequence[str] = PROMPT) -> Corpus:
+    file = str(table.path).replace("\\", "/")
+    if (column := table.find(PATH)) is None:
+        raise NoPaths(f"{file}: no column is headed path. Its columns are {some(table.header, 12)}.")
+    if table.find(["rttm_filepath"]) is not None and any(table.require(["rttm_filepath"])):
+        raise InputError(
+            f"{file}: rttm_filepath places its speakers. List their turns by offset and duration."
+        )
+    listed = [row[column] for row in table.verbatim]
+    if table.find(["client_id"]) is not None:
         # The first releases of Common Voice list their clips without an extension.
-        paths = [name if posixpath.splitext(name)[1] or not name else f"{name}.mp3" for name in paths]
-    prompts, texts, starts, ends, channels = (
-        table.column(names) or [""] * len(paths)
-        for names in (PROMPT, TEXT, ("start", "start_time"), ("end", "end_time"), ("channel",))
+        listed = [name if "." in name or not name else f"{name}.mp3" for name in listed]
+    paths = resolve(listed, folder_of(file), source.audio)
+    speakers, prompts = _speakers_and_prompts(source, table, paths, prompt)
+    # SpeechBrain's `ID` names the utterance, where other tables may only count their rows.
+    texts, names, channels = (
+        table.column(headers) or [""] * len(paths)
+        for headers in (TEXT, (*NAME, "id") if layout == "SpeechBrain" else NAME, CHANNEL)
     )
-    prompts = _one_spelling(prompts)
-    resolve = resolver(paths, file.parent)
-    corpus = Corpus("manifest", file.parent, attributes=_attributes(table, speakers))
-    for k, line in enumerate(table.lines):
-        where = f"{file}, line {line}"
+    corpus = Corpus(layout, table.path.parent, attributes=_attributes(table, speakers))
+    for k, (line, times) in enumerate(zip(table.lines, spans(table, paths), strict=True)):
         if not paths[k] or not speakers[k]:
-            entry = Utterance(speakers[k], paths[k] or where, "")
+            entry = Utterance(speakers[k], paths[k] or f"{file}, line {line}", "")
             corpus.rejected.append(
-                (entry, f"no {'speaker' if paths[k] else 'path'}: {file.name}, line {line}")
+                (entry, f"no {'speaker' if paths[k] else 'path'}: {name_of(file)}, line {line}")
             )
             continue
-        start, end = span(starts[k], ends[k], where)
-        channel = _channel(channels[k], where)
-        audio = resolve(paths[k])
+        channel = channel_of(channels[k], f"{file}, line {line}") if channels[k] else None
+        name = names[k] or tidy(stem(paths[k]))
         corpus.utterances.append(
-            Utterance(speakers[k], audio, stem(audio), prompts[k], texts[k], channel, start, end)
+            Utterance(speakers[k], paths[k], name, prompts[k], texts[k], channel, *times)
         )
     return corpus
 
 
-def _one_spelling(ids: list[str]) -> list[str]:
-    """Ids that differ only in case were typed by hand, and are one id."""
-    usual = {name.casefold(): name for name, _ in reversed(Counter(sorted(ids)).most_common())}
-    return [usual[name.casefold()] for name in ids]
+def _speakers_and_prompts(
+    source: Source, table: Table, paths: list[str], prompt: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    speakers, prompts = table.column(SPEAKER_HEADERS), table.column(prompt)
+    # NeMo keeps the speaker under `label`, as it does the class of a sound.
+    labels = table.column(["label"]) if table.find(["audio_filepath"]) is not None else None
+    if speakers is None and labels and not {"infer", "speech", "background"} & set(labels):
+        speakers = labels
+    if source.pattern:
+        fields = [source.pattern.fields(source.relative(path)) or ("", "") for path in paths]
+        speakers, prompts = [speaker for speaker, _ in fields], prompts or [name for _, name in fields]
+    if speakers is None:
+        raise NoSpeakers(
+            f"{table.path}: no column is headed speaker. Its columns are {some(table.header, 12)}. Add one, "
+            "or say how the paths tell the speaker, as in --pattern '{speaker}/*'."
+        )
+    return one_spelling(speakers), prompts or [""] * len(paths)
 
 
-def _channel(cell: str, where: str) -> int | None:
-    if not cell:
-        return None
-    value = number(cell)
-    if value is None or value < 0 or not value.is_integer():
-        raise InputError(f"{where}: {cell} is not a channel. Count channels from 0.")
-    return int(value)
+def _attributes(table: Table, speakers: list[str]) -> Cells:
+    """The columns that describe the speakers and not their utterances."""
+    used = {fold(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL)}
+    attributes = {}
+    for k, header in enumerate(table.header):
+        if fold(header) in used or places_audio(header) or _TECHNICAL.fullmatch(fold(header)):
+            continue
+        cells = [row[k] for row in table.rows]
+        if header != "label" and (column := by_speaker(speakers, cells, vote=fold(header) in _PERSONAL)):
+            attributes[header] = column
+    return attributes
 
 
-def _attributes(table: Table, speakers: list[str]) -> dict[str, dict[str, str]]:
-    columns = {name: table.column([name]) for name in _ATTRIBUTES}
-    return {
-        name: {speaker: cell for speaker, cell in zip(speakers, cells, strict=True) if cell}
-        for name, cells in columns.items()
-        if cells and any(cells)
-    }
+def by_speaker(speakers: Sequence[str], cells: Sequence[str], *, vote: bool) -> dict[str, str]:
+    """Each speaker's value. If a speaker's cells disagree: the commonest with `vote`, else none at all."""
+    seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for (speaker, cell), count in Counter(zip(speakers, cells, strict=True)).items():
+        if speaker and cell:
+            seen[speaker][cell] = count
+    if not vote and any(len(counts) > 1 and len(set(map(key, counts))) > 1 for counts in seen.values()):
+        return {}
+    return {speaker: max(sorted(counts), key=counts.__getitem__) for speaker, counts in seen.items()}

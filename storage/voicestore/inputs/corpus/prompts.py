@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from upath import UPath
 
 from voicestore.errors import InputError, some
+from voicestore.ids import Ids
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT
-from voicestore.inputs.speakers import Ids
 from voicestore.inputs.tables import read_table
 
 
@@ -15,10 +15,11 @@ def read_prompts(path: UPath, prompts: Sequence[str], encoding: str | None) -> d
     table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
     find = Ids(prompts)
     texts: dict[str, str] = {}
-    names = table.require((*PROMPT, "id", "name"))
+    names = table.require((*PROMPT, "id", "name", "utterance"))
     for line, name, text in zip(table.lines, names, table.require(TEXT), strict=True):
-        if (prompt := find(name)) and texts.setdefault(prompt, text) != text:
-            raise InputError(f"{path}, line {line}: prompt {prompt} already has another text. Keep one.")
+        for prompt in find.candidates(name):
+            if texts.setdefault(prompt, text) != text:
+                raise InputError(f"{path}, line {line}: prompt {prompt} already has another text. Keep one.")
     if not texts:
         raise InputError(
             f"{path}: its prompts ({some(names, 3)}) are not the corpus's ({some(prompts, 3)}). "
