@@ -229,7 +229,7 @@ def _relist(corpus: Corpus, merged: dict[str, str], moves: dict[int, str], drops
     for k, take in enumerate(corpus.utterances):
         speaker = moves.get(k, take.speaker)
         if (speaker := merged.get(speaker, speaker)) != take.speaker:
-            take = replace(take, speaker=speaker)
+            take = replace(take, speaker=speaker, filed_as=take.filed_as or take.speaker)
         if k in drops:
             corpus.rejected.append((take, f"{DROPPED}: {drops[k] or 'no reason given'}"))
         else:

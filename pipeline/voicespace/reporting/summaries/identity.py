@@ -19,8 +19,8 @@ def audit(result: xr.Dataset) -> Summary:
         ("Two people under one id", "id", list(mixed.speaker), 8),
         ("Copies of another recording", "take", list(copies["take"]), 2),
     ]
-    takes, suspected = result.attrs["takes"], sum(map(len, found.values()))
-    opening = f"Audited {_counted(result.attrs['speakers'], 'speaker')} and {_counted(takes, 'take')}"
+    takes, suspected = result.attrs["take_count"], sum(map(len, found.values()))
+    opening = f"Audited {_counted(result.attrs['speaker_count'], 'speaker')} and {_counted(takes, 'take')}"
     answer = [
         f"{marked(opening, result)}: {_counted(suspected, 'suspect')} to listen to."
         if suspected
@@ -31,9 +31,9 @@ def audit(result: xr.Dataset) -> Summary:
         ),
     ]
     attention = []
-    if unjudged := takes - result.attrs["judged_takes"]:
+    if unjudged := takes - result.attrs["judged_count"]:
         attention.append(
-            f"{_counted(unjudged, 'take')} could not be checked, with too little speech or nothing to compare."
+            f"{_counted(unjudged, 'take')} could not be checked, with too little speech to go on."
         )
     if len(twins):
         attention.append(

@@ -135,9 +135,9 @@ def _audit(
         if missing := np.count_nonzero(~embeddings[takes.utterance].any(axis=1)):
             job.notice(f"{missing} takes have no embedding, and are judged without one.")
     return schema.dataset("audit", **variables).assign_attrs(
-        speakers=len(ids),
-        takes=len(listing.takes),
-        judged_takes=int(np.isfinite(findings.strays.scores).sum()),
+        speaker_count=len(ids),
+        take_count=len(listing.takes),
+        judged_count=int(np.isfinite(findings.strays.scores).sum()),
         evidence=sources,
     )
 

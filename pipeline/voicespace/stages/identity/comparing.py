@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
 from voicespace.acoustics.dtw import Takes
 from voicespace.engine.building import Job
 from voicespace.identity.readings import Readings, compare_readings, usual_cost
@@ -75,7 +75,7 @@ def _cosine_distances(sums: Floats) -> Floats:
     return np.asarray(1 - directions @ directions.T)
 
 
-def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: np.ndarray) -> Evidence:
+def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: Mask) -> Evidence:
     """The matrices count as one source, since they mostly say the same."""
 
     def each() -> Iterator[Evidence]:
@@ -83,8 +83,9 @@ def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: np.ndarray) 
             rows = pd.Index(matrix.read("speaker")).get_indexer(pd.Index(ids))
             known = (rows >= 0) & heard
             distance = matrix.read("distance")[0][np.ix_(rows, rows)]
-            scores, weights = unexplained(distance, np.outer(known, known).astype(np.float32))
-            yield Evidence(scores, weights * metric_weight(matrix))
+            yield against_neighbours(
+                np.where(np.outer(known, known), distance, np.nan), metric_weight(matrix)
+            )
 
     scores, weights = combine(each())
     return standardised(scores, _MATRICES_WEIGHT * np.minimum(weights, 1))
