@@ -1,26 +1,34 @@
-"""The optimal method beside FasterPAM, on proven instances and on synthetic pools."""
+"""`select` beside FasterPAM, on proven instances and synthetic pools; and its speed, and that of `split`."""
 
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
 
 import kmedoids
 import numpy as np
-import pandas as pd
 from scipy.spatial.distance import cdist
 
 import voicespace as vs
 from benchmarks.measuring import DATA, Row, race, seconds, watched
 from benchmarks.pmed import instances
 from voicespace.acoustics.arrays import Floats
-from voicespace.selection.candidates import random_qualities
+from voicespace.selection.constraints import Constraints, proportional
 from voicespace.selection.quality import Pool
-from voicespace.stages.choosing.rules import Rules
+from voicespace.selection.sampling import Sampler
 
+# Prints the seconds that the call took, and the gap if there is one.
 _LARGE = """
-import numpy as np, voicespace as vs
+import time, numpy as np, voicespace as vs
 from scipy.spatial.distance import cdist
 points = np.random.default_rng(0).normal(size=(10_000, 16))
-print(vs.select(cdist(points, points), 2000).gap.item())
+matrix = cdist(points, points)
+start = time.perf_counter()
+result = vs.{}
+print(time.perf_counter() - start, float(result.get("gap", "nan")))
 """
 
 
@@ -31,30 +39,32 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         points = rng.normal(size=(1000, dims))
         yield from against_fasterpam(f"Gaussian in {dims} dimensions", cdist(points, points))
     yield from _constrained(cdist(points, points), rng)
-    large = watched("-c", _LARGE)
-    yield Row("2000 of 10,000, with the caller's float64 matrix: memory", large.client, "GB", most=3)
-    yield Row("  time", large.seconds, "s")
-    yield Row("  certified gap", float(large.output), "%")
+    yield from _short_lists(rng)
+    yield from _large()
 
 
 def against_fasterpam(name: str, matrix: Floats) -> Iterator[Row]:
-    """All of `select` with default options, its 100,000 random lists included. Both may use both cores."""
-    chosen, peer = vs.select(matrix, 200), []
+    """FasterPAM restarts, on every core, for as long as all of `select` took with its random lists."""
+    chosen = vs.select(matrix, 200)
     ours = seconds(lambda: vs.select(matrix, 200))
-    theirs = seconds(lambda: peer.extend(_fasterpam(matrix, 200, range(300), threads=-1)))
+    deadline = time.perf_counter() + ours
+
+    def restart(first_seed: int) -> list[float]:
+        seeds = takewhile(lambda _: time.perf_counter() < deadline, count(first_seed, cores))
+        return _fasterpam(matrix, 200, seeds)
+
+    with ThreadPoolExecutor(cores := len(os.sched_getaffinity(0))) as threads:
+        peer = np.concatenate(list(threads.map(restart, range(cores))))
     yield Row(f"200 of 1000, {name}: certified gap", chosen.gap.item(), "%", most=0.5)
-    yield Row(
-        "  best of ten FasterPAM starts, above ours",
-        100 * (min(peer[:10]) / chosen.objective.item() - 1),
-        "%",
-        0,
-    )
     yield Row("  time of select", ours, "s")
-    yield Row("  as a share of 300 FasterPAM starts", ours / theirs, most=1)
+    yield Row("  FasterPAM starts in that time", len(peer))
+    yield Row(
+        "  the best of them, above ours", 100 * (peer.min() / chosen.objective.item() - 1), "%", least=0
+    )
 
 
-def _fasterpam(matrix: Floats, n: int, seeds: range, threads: int = 1) -> list[float]:
-    found = (kmedoids.fasterpam(matrix, n, random_state=seed, n_cpu=threads).medoids for seed in seeds)
+def _fasterpam(matrix: Floats, n: int, seeds: Iterable[int]) -> list[float]:
+    found = (kmedoids.fasterpam(matrix, n, random_state=seed, n_cpu=1).medoids for seed in seeds)
     return [float(matrix[:, members].min(axis=1).sum(dtype=np.float64)) for members in found]
 
 
@@ -71,22 +81,43 @@ def _proven() -> Iterator[Row]:
 
 
 def _constrained(matrix: Floats, rng: np.random.Generator) -> Iterator[Row]:
-    table = pd.DataFrame(
-        {
-            "sex": rng.choice(["F", "M"], 1000),
-            "age": rng.integers(18, 81, 1000),
-            "region": rng.integers(12, size=1000),
-        }
+    pool, free = Pool([matrix], np.ones(1000)), Constraints.none(200, 1000)
+    columns = tuple(proportional(rng.integers(groups, size=1000), 200) for groups in (2, 4, 12))
+    plain, matched = race(
+        *(
+            lambda each=each: pool.quality(Sampler(each).lists(100_000, rng))
+            for each in (free, replace(free, columns=columns))
+        ),
+        rounds=2,
     )
-    table = table.rename(index=str)
-    pool, blocks = Pool([matrix], np.ones(1000)), dict.fromkeys(range(20), 5000)
-    rules = [
-        Rules.of(table, None, None, match, None).constraints(200, np.ones(1000))
-        for match in ([], list(table))
-    ]
-    free, matched = race(
-        *(lambda each=each: random_qualities(pool, each, 0, blocks) for each in rules), rounds=2
+    yield Row("100,000 random lists matching 2, 4 and 12 groups, against none", matched / plain, "×", most=10)
+
+
+def _short_lists(rng: np.random.Generator) -> Iterator[Row]:
+    points = rng.normal(size=(3000, 16))
+    matrix, gaps = cdist(points, points), {}
+    few, many = race(
+        *(lambda n=n: gaps.update({n: vs.select(matrix, n).gap.item()}) for n in (3, 200)), rounds=2
     )
-    yield Row(
-        "100,000 random lists matching sex, age and 12 regions, against none", matched / free, "×", most=10
-    )
+    yield Row("3 of 3,000: time, against 200 of 3,000", few / many, "×", most=1)
+    yield Row("  certified gap at 3", gaps[3], "%")
+    yield Row("  certified gap at 200", gaps[200], "%")
+    views = {f"view {k}": points[:91] + rng.normal(size=(91, 16)) for k in range(5)}
+    matrices = {name: cdist(view, view) for name, view in views.items()}
+    yield Row("18 of 91 on five metrics: time", race(lambda: vs.select(matrices, 18), rounds=3)[0], "s")
+
+
+def _large() -> Iterator[Row]:
+    times = {}
+    for name, call in {
+        "500 of 10,000": "select(matrix, 500)",
+        "2000 of 10,000": "select(matrix, 2000)",
+        "10,000 into three panels": "split(matrix, dict(train=0.8, dev=0.1, test=0.1))",
+    }.items():
+        run = watched("-c", _LARGE.format(call))
+        times[name], gap = map(float, run.output.split())
+        yield Row(f"{name}, with the caller's float64 matrix: memory", run.client, "GB", most=3)
+        yield Row("  time", times[name], "s")
+        if np.isfinite(gap):
+            yield Row("  certified gap", gap, "%")
+    yield Row("  against 2000 of 10,000", times[name] / times["2000 of 10,000"], "×", most=2)

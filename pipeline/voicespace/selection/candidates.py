@@ -1,40 +1,35 @@
 """Every method proposes lists, every list is scored under every metric, and one is chosen."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, stream
+from voicespace.acoustics.arrays import Floats, Integers, Mask, stream
 from voicespace.selection import heuristics
 from voicespace.selection.constraints import Constraints
-from voicespace.selection.optimal import optimal_list
+from voicespace.selection.goals import Goal
+from voicespace.selection.heuristics import PoolTree
 from voicespace.selection.quality import Pool, figure_of_merit
-from voicespace.selection.sampling import random_lists
 
-METHODS = ("optimal", "kmedians", "agglomerative", "divisive", "focal", "hmm-pools")
-
-PERCENTILES = (2.5, 50, 97.5)
-DRAWS_A_BLOCK = 5000
 _KMEDIANS_STARTS = 20
+# A metric with less than this share of the largest weight need not reach the least FOM.
+_VETO_WEIGHT = 0.5
 
 
-def random_qualities(pool: Pool, constraints: Constraints, seed: int, blocks: Mapping[int, int]) -> Arrays:
-    """Q of random lists, given how many to draw in each numbered block."""
-    lists = (
-        random_lists(constraints, count, stream(seed, "lists", block)) for block, count in blocks.items()
-    )
-    return {"quality": np.hstack([pool.quality(drawn) for drawn in lists])}
+class Scores(NamedTuple):
+    """Of each candidate. All but `objective` have shape (candidates, metrics)."""
+
+    quality: Floats
+    fom: Floats
+    z_score: Floats
+    objective: Floats
 
 
-def scale_of(random: Floats) -> Floats:
-    """What each metric's Q is multiplied by in the objective."""
+def scale_of(random: Floats, metric_weight: Floats) -> Floats:
+    """What each metric's measure is multiplied by in the objective, given that of some random lists."""
     mean = random.mean(axis=1)
-    return np.ones(1) if len(mean) == 1 else 1 / np.where(mean > 0, mean, 1)
-
-
-def propose_optimal(pool: Pool, constraints: Constraints, scale: Floats, seed: int) -> Arrays:
-    solution = optimal_list(pool.stacked(scale), constraints, stream(seed, "optimal"))
-    return {"optimal": solution.members, "lower_bound": np.array(solution.lower_bound)}
+    return np.ones(1) if len(mean) == 1 else metric_weight / np.where(mean > 0, mean, 1)
 
 
 def propose_heuristics(
@@ -43,10 +38,10 @@ def propose_heuristics(
     scale: Floats,
     seed: int,
     methods: Collection[str],
-    tree: Arrays | None,
-) -> Arrays:
+    tree: PoolTree | None,
+) -> dict[str, Integers]:
     """Lists by method, on the metrics that have a scale. `good` are the better half of K-medians' optima."""
-    distance, weight = pool.combined(scale), pool.weight
+    distance, weight = pool.combined(scale), pool.weights[scale > 0].max(axis=0)
     lists = {}
     if "kmedians" in methods or "focal" in methods:
         rng = stream(seed, "kmedians")
@@ -62,56 +57,43 @@ def propose_heuristics(
     if "divisive" in methods:
         lists["divisive"] = heuristics.divisive(distance, weight, constraints)
     if tree and "hmm-pools" in methods:
-        lists["hmm-pools"] = heuristics.pool_references(
-            tree["children"], tree["reference"], distance, weight, constraints
-        )
+        lists["hmm-pools"] = heuristics.pool_references(tree, distance, weight, constraints)
     return lists
 
 
-def choose(fom: Floats, objective: Floats, floor: float) -> int:
-    """The best mean FOM among the lists that reach the floor under every metric, or among all if none does.
+def named(
+    methods: Sequence[str], proposed: Mapping[str, Mapping[str, Integers]], constraints: Constraints
+) -> dict[str, Integers]:
+    """The lists that meet the constraints, as `kmedians on dtw` and the like.
 
-    The smaller objective breaks ties, and then the earlier list. `fom` has shape (metrics, lists).
+    `proposed` holds lists by method, under what they were found on: `on dtw`, `stacked` or nothing.
     """
-    fom = np.nan_to_num(fom, nan=100)
+    lists: dict[str, Integers] = {}
+    for method in methods:
+        found = {view: each[method] for view, each in proposed.items() if method in each}
+        lists |= {f"{method} {view}" if len(found) > 1 else method: each for view, each in found.items()}
+        if method == "focal":
+            good = np.stack([each["good"] for view, each in proposed.items() if view[:3] == "on "], axis=1)
+            lists["focal"] = heuristics.focal(list(good.reshape(-1, constraints.n)), constraints.n)
+    return {name: members for name, members in lists.items() if constraints.met_by(members)}
+
+
+def score(goal: Goal, pool: Pool, scale: Floats, lists: Integers, random: Floats) -> Scores:
+    measures = goal.measure(pool, lists)
+    fom, z_score = figure_of_merit(measures, random)
+    return Scores(measures.T, fom.T, z_score.T, goal.objective(scale, measures))
+
+
+def falls_short(fom: Floats, metric_weight: Floats, floor: float) -> Mask:
+    """Whether a FOM is under the floor for some metric that counts enough. Metrics are the last axis."""
+    return np.asarray((fom[..., metric_weight >= _VETO_WEIGHT * metric_weight.max()] < floor).any(axis=-1))
+
+
+def choose(fom: Floats, objective: Floats, metric_weight: Floats, floor: float) -> int:
+    """The best weighted mean FOM among the lists that reach the floor, or among all if none does.
+
+    The smaller objective breaks ties, and then the earlier list. `fom` has shape (lists, metrics).
+    """
     # Rounded, so that the order of a sum does not decide.
-    return int(np.lexsort((objective, -fom.mean(axis=0).round(9), fom.min(axis=0) < floor))[0])
-
-
-def judge(pool: Pool, lists: Sequence[Integers], random: Floats, floor: float) -> Arrays:
-    """Score the candidates, choose one, and describe it. Keys are the names in the stored selection."""
-    scale, speakers = scale_of(random), len(pool.weight)
-    quality = pool.quality(np.array(lists))
-    fom, z_score = figure_of_merit(quality, random)
-    objective = (scale[:, None] * quality).sum(axis=0)
-    best = choose(fom, objective, floor)
-    members = lists[best]
-    reference, cost = map(
-        np.array, zip(*(pool.references(m, members) for m in range(len(scale))), strict=True)
-    )
-    to_members = sum(s * pool.filled(m, np.s_[:, members]) for m, s in enumerate(scale))
-    overall = members[np.argmin(to_members, axis=1)]
-    overall[members] = members
-    sizes = np.array([np.bincount(row[row >= 0], minlength=speakers) for row in reference])
-    usual = np.array([[pool.mean_distance(metric) or 1.0] for metric in range(len(scale))])
-    total = pool.weight.sum()
-    selected = np.array([np.isin(np.arange(speakers), candidate) for candidate in lists])
-    scores = {
-        "selected": selected,
-        "quality": quality.T,
-        "fom": fom.T,
-        "z_score": z_score.T,
-        "objective": objective,
-    }
-    return {
-        **{name: values[best] for name, values in scores.items()},
-        **{f"candidate_{name}": values for name, values in scores.items()},
-        "best": np.array(best),
-        "reference": reference,
-        "overall_reference": np.where((reference < 0).all(axis=0), -1, overall),
-        "cluster_size": sizes,
-        "isolated": (sizes[:, members] <= 1).sum(axis=1),
-        "speaker_coverage": 100 * (1 - cost / usual),
-        "coverage": 100 * (1 - quality[:, best] / total / usual[:, 0]),
-        "random_coverage": np.percentile(100 * (1 - random / total / usual), PERCENTILES, axis=1).T,
-    }
+    mean = np.average(np.nan_to_num(fom, nan=100), axis=1, weights=metric_weight).round(9)
+    return int(np.lexsort((objective, -mean, falls_short(fom, metric_weight, floor)))[0])

@@ -2,11 +2,19 @@
 
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.constraints import Constraints
+
+
+class PoolTree(NamedTuple):
+    """The merges of the HMM pools: each one's two children, and its most likely member."""
+
+    children: Integers
+    reference: Integers
 
 
 def k_medians(
@@ -21,11 +29,8 @@ def k_medians(
 
 def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
     """The medoids of the n clusters of average linkage."""
-    speakers = np.flatnonzero(constraints.allowed)
-    clusters = average_linkage(distance[np.ix_(speakers, speakers)], constraints.n)
-    return np.sort(
-        [medoid(distance, weight, speakers[cluster], constraints.allowed)[0] for cluster in clusters]
-    )
+    clusters = _average_linkage(distance, np.flatnonzero(constraints.allowed), constraints.n)
+    return np.sort([medoid(distance, weight, cluster, constraints.allowed)[0] for cluster in clusters])
 
 
 def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
@@ -53,9 +58,7 @@ def focal(good_lists: Sequence[Integers], n: int) -> Integers:
     return np.sort(speakers[np.lexsort((first, -counts))[:n]])
 
 
-def pool_references(
-    children: Integers, reference: Integers, distance: Floats, weight: Floats, constraints: Constraints
-) -> Integers:
+def pool_references(tree: PoolTree, distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
     """Cut the HMM pool tree where n pools have an allowed speaker, and take each one's reference.
 
     Where that speaker may not be chosen, the pool's medoid stands in.
@@ -63,41 +66,38 @@ def pool_references(
     allowed = constraints.allowed
     pools = {int(speaker): ([speaker], speaker) for speaker in np.arange(len(weight))}
     usable = int(allowed.sum())
-    for merge, (a, b) in enumerate(children.tolist()):
+    for merge, (a, b) in enumerate(tree.children.tolist()):
         if allowed[pools[a][0]].any() and allowed[pools[b][0]].any():
             if usable == constraints.n:
                 break
             usable -= 1
-        pools[len(weight) + merge] = (pools.pop(a)[0] + pools.pop(b)[0], reference[merge])
+        pools[len(weight) + merge] = (pools.pop(a)[0] + pools.pop(b)[0], tree.reference[merge])
     kept = [(np.array(pool), chosen) for pool, chosen in pools.values() if allowed[pool].any()]
     return np.sort(
         [chosen if allowed[chosen] else medoid(distance, weight, pool, allowed)[0] for pool, chosen in kept]
     )
 
 
-def average_linkage(distance: Floats, n: int) -> list[list[int]]:
-    """Nearest-neighbour chains, in the matrix's own memory, which is overwritten."""
-    for i in range(len(distance)):
-        distance[i, i:] = distance[i:, i] = (distance[i, i:] + distance[i:, i]) / 2
-    np.fill_diagonal(distance, np.inf)
-    size = np.ones(len(distance), np.float32)
-    merges: list[tuple[float, int, int, int]] = []
-    chain: list[int] = []
-    while len(merges) < len(distance) - 1:
-        chain = chain or [int(size.argmax())]
-        a, b = chain[-1], int(distance[chain[-1]].argmin())
-        if len(chain) == 1 or distance[a, b] < distance[a, chain[-2]]:
-            chain.append(b)
-            continue
-        a, b = chain.pop(), chain.pop()
-        merges.append((float(distance[a, b]), len(merges), a, b))
-        distance[a] = distance[:, a] = (size[a] * distance[a] + size[b] * distance[b]) / (size[a] + size[b])
-        distance[b] = distance[:, b] = np.inf
-        size[a], size[b] = size[a] + size[b], 0
-    label = np.arange(len(distance))
-    for _, _, a, b in sorted(merges)[: len(distance) - n]:
-        label[label == label[b]] = label[a]
-    return [np.flatnonzero(label == cluster).tolist() for cluster in np.unique(label)]
+def _average_linkage(distance: Floats, speakers: Integers, n: int) -> list[Integers]:
+    """The n clusters of these speakers. The distance between two is the mean of both directions."""
+    from scipy.cluster.hierarchy import linkage
+
+    clusters = {k: [speaker] for k, speaker in enumerate(speakers.tolist())}
+    if n < len(speakers):
+        tree = linkage(_condensed(distance, speakers), "average")
+        for merge, (a, b) in enumerate(tree[: len(speakers) - n, :2].astype(int).tolist()):
+            clusters[len(speakers) + merge] = clusters.pop(a) + clusters.pop(b)
+    return [np.sort(cluster) for cluster in clusters.values()]
+
+
+@kernel
+def _condensed(distance: Floats, speakers: Integers) -> Floats:
+    pairs, k = np.empty(len(speakers) * (len(speakers) - 1) // 2), 0
+    for a, i in enumerate(speakers):
+        for j in speakers[a + 1 :]:
+            pairs[k] = (distance[i, j] + distance[j, i]) / 2
+            k += 1
+    return pairs
 
 
 @kernel
@@ -105,11 +105,12 @@ def medoid(distance: Floats, weight: Floats, cluster: Integers, allowed: Mask) -
     """The allowed member with the least total distance from the cluster, and that total."""
     totals = np.zeros(len(cluster))
     for i in cluster:
-        for k, j in enumerate(cluster):
-            totals[k] += weight[i] * distance[i, j]
+        row = distance[i]
+        for k in range(len(cluster)):
+            totals[k] += weight[i] * row[np.uint32(cluster[k])]
     best, least = -1, np.inf
     for k, j in enumerate(cluster):
-        if allowed[j] and totals[k] < least:
+        if allowed[j] and (best < 0 or totals[k] < least):
             best, least = j, totals[k]
     return best, least
 
@@ -117,7 +118,7 @@ def medoid(distance: Floats, weight: Floats, cluster: Integers, allowed: Mask) -
 @kernel
 def _nearest(distance: Floats, speakers: Integers, members: Integers) -> Integers:
     """Each speaker's cluster. A member is always in their own."""
-    nearest = np.empty(len(speakers), np.int64)
+    nearest = np.zeros(len(speakers), np.int64)
     for k, i in enumerate(speakers):
         least = np.inf
         for s, member in enumerate(members):
@@ -158,10 +159,10 @@ def _spread_out(
     free = allowed.copy()
     for s in range(len(luck)):
         for j in range(len(weight)):
-            odds[j] = free[j] * (weight[j] * away[j] + 1e-30)
+            odds[j] = free[j] * (weight[j] * away[j] + 1e-200)
         left = luck[s] * odds.sum()
         for j in range(len(weight)):
-            if free[j] and left >= 0:
+            if free[j] and not left < 0:
                 members[s], left = j, left - odds[j]
         if s < len(required):
             members[s] = required[s]

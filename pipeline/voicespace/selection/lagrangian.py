@@ -1,9 +1,9 @@
 """A lower bound on Q, by Lagrangian relaxation of the p-median problem.
 
 Each row is paid a price for being served, and then need not be served exactly once. Each quota
-becomes a toll on its group's speakers. What is left is to take the n speakers of lowest net cost,
-and its value bounds Q from below at any prices. The volume algorithm (Barahona and Anbil, 2000), a
-subgradient method on averaged directions, raises it.
+becomes a toll on its group's speakers, and the budget a toll on fees. What is left is to take the n
+speakers of lowest net cost, and its value bounds Q from below at any prices. The volume algorithm
+(Barahona and Anbil, 2000), a subgradient method on averaged directions, raises it.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,16 +18,18 @@ from voicespace.selection.quality import Rows
 _AVERAGING = 0.08
 _PATIENCE = 10
 _SMALLEST_STEP = 2e-4
+# The bound is lowered by this share of its terms, which is more than their rounding can add.
+_ROUNDING = 1e-11
 
 
 class Point(NamedTuple):
-    """The relaxation at some multipliers: the rows' prices, then the groups' tolls."""
+    """The relaxation at some multipliers: the rows' prices, the groups' tolls, and the toll on fees."""
 
     multipliers: Floats
     bound: float
     net_cost: Floats
     members: Integers
-    # How often each row is served short of once, then how many members each group has.
+    # How often each row is served short of once, how many members each group has, and their fees.
     usage: Floats
 
 
@@ -35,40 +37,32 @@ class Relaxation:
     """The relaxed problem with some speakers fixed in the list and some out of it."""
 
     def __init__(
-        self, rows: Rows, constraints: Constraints, required: Mask, allowed: Mask, start: Floats
+        self, rows: Rows, constraints: Constraints, required: Mask, allowed: Mask, start: Floats | None
     ) -> None:
         self.rows, self.constraints, self.required, self.allowed = rows, constraints, required, allowed
         self._fixed = np.where(required, -np.inf, np.where(allowed, 0, np.inf))
+        self._low = np.append(constraints.groups.low, 0.0)
+        self._high = np.append(constraints.groups.high, constraints.spending.limit)
+        if start is None:
+            # Each row's price starts at its distance to the edge of a cluster of the mean size.
+            edge = min(len(allowed) // constraints.n, len(allowed) - 1)
+            start = np.concatenate([rows.cost[:, edge], np.zeros(len(self._low))])
+        # How many distances have been read: the measure of work.
+        self.reads = 0
         self.best = self._at(start)
         # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
         self.share = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
 
     def ascend(self, target: Callable[[], float], step: float) -> Iterator[None]:
         """Take a step toward `target` for each item drawn, until the steps have shrunk to nothing."""
-        weight, (_, low, high) = self.rows.weight, self.constraints.groups
-        rows = len(weight)
-        # A price is in units of distance, and a toll in units of weighted distance.
-        metric = np.concatenate([weight, np.full(len(low), weight.mean())])
-        stride = np.concatenate([np.ones(rows), metric[rows:]])
         usage, failures = self.best.usage.copy(), 0
         while step > _SMALLEST_STEP:
-            tolls, counts = self.best.multipliers[rows:], usage[rows:]
-            direction = usage.copy()
-            direction[rows:] -= np.where(
-                tolls > 0, high, np.where(tolls < 0, low, np.clip(counts, low, high))
-            )
-            norm = float(metric @ direction**2)
-            if norm == 0:
+            length = step * (target() - self.best.bound)
+            multipliers = _step(self.best.multipliers, usage, self.rows.weight, self._low, self._high, length)
+            if not len(multipliers):
                 return
-            multipliers = (
-                self.best.multipliers + step * (target() - self.best.bound) / norm * stride * direction
-            )
-            # The bound has a kink where a toll changes sign, so stop there.
-            multipliers[rows:][(multipliers[rows:] * tolls < 0) & (low < high)] = 0
             point = self._at(multipliers)
-            usage += _AVERAGING * (point.usage - usage)
-            self.share *= 1 - _AVERAGING
-            self.share[point.members] += _AVERAGING
+            _blend(usage, point.usage, self.share, point.members)
             if point.bound > self.best.bound:
                 self.best, failures, step = point, 0, min(2.0, 1.1 * step)
             elif (failures := failures + 1) == _PATIENCE:
@@ -78,48 +72,87 @@ class Relaxation:
     def top(self, merit: Floats) -> Integers:
         """The n speakers of highest merit, as far as the fixed ones allow."""
         n = self.constraints.n
-        return np.argpartition(self._fixed - merit, n - 1)[:n]
+        return (self._fixed - merit).argpartition(n - 1)[:n]
 
     def _at(self, multipliers: Floats) -> Point:
-        group, low, high = self.constraints.groups
-        prices, tolls = multipliers[: len(self.rows.weight)], multipliers[len(self.rows.weight) :]
-        net_cost, reach = _net_costs(*self.rows, prices, group, tolls)
+        group, fee = self.constraints.groups.group, self.constraints.spending.fee
+        net_cost, reach, reads = _net_costs(*self.rows, multipliers, group, fee)
+        self.reads += reads
         members = self.top(-net_cost)
-        bound = (
-            self.rows.weight @ prices + net_cost[members].sum() - np.maximum(tolls * low, tolls * high).sum()
-        )
-        return Point(
-            multipliers,
-            float(bound),
-            net_cost,
-            members,
-            _usage(self.rows.order, reach, members, group, len(low)),
-        )
+        if fewest := self.constraints.fewest:
+            # Where the size is free, a speaker beyond the fewest is taken only at a gain.
+            merit = (self._fixed + net_cost)[members]
+            members = members[merit.argsort()[: max(fewest, np.sum(merit < 0))]]
+        usage = _usage(self.rows.order, reach, members, group, fee, len(multipliers))
+        bound = _value(self.rows.weight, multipliers, net_cost, members, self._low, self._high)
+        return Point(multipliers, bound, net_cost, members, usage)
+
+
+@kernel
+def _step(
+    multipliers: Floats, usage: Floats, weight: Floats, low: Floats, high: Floats, length: float
+) -> Floats:
+    """The multipliers after a step along the averaged subgradient; none if that is zero."""
+    rows, direction = len(weight), usage.copy()
+    # A price is in units of distance, and a toll in units of weighted distance.
+    norm = usual = 0.0
+    for i in range(rows):
+        norm += weight[i] * usage[i] ** 2
+        usual += weight[i] / rows
+    for g in range(len(low)):
+        toll, count = multipliers[rows + g], usage[rows + g]
+        excess = count - (high[g] if toll > 0 else low[g] if toll < 0 else min(max(count, low[g]), high[g]))
+        direction[rows + g] = usual * excess
+        norm += usual * excess**2
+    if norm == 0:
+        return direction[:0]
+    for k in range(len(direction)):
+        direction[k] = multipliers[k] + length / norm * direction[k]
+    for g in range(len(low)):
+        # The bound has a kink where a toll changes sign, so stop there.
+        if direction[rows + g] * multipliers[rows + g] < 0 and low[g] < high[g]:
+            direction[rows + g] = 0
+    return direction
+
+
+@kernel
+def _blend(usage: Floats, latest: Floats, share: Floats, members: Integers) -> None:
+    """Move the running averages toward the latest point."""
+    for k in range(len(usage)):
+        usage[k] += _AVERAGING * (latest[k] - usage[k])
+    for j in range(len(share)):
+        share[j] *= 1 - _AVERAGING
+    for member in members:
+        share[member] += _AVERAGING
 
 
 @kernel
 def _net_costs(
-    order: Integers, cost: Floats, weight: Floats, prices: Floats, group: Integers, tolls: Floats
-) -> tuple[Floats, Integers]:
-    """Each speaker's tolls less their earnings, and how many are nearer to each row than its price."""
-    net_cost, reach = np.zeros(order.shape[1]), np.empty(len(order), np.int64)
-    for j in range(len(group)):
+    order: Integers, cost: Floats, weight: Floats, multipliers: Floats, group: Integers, fee: Floats
+) -> tuple[Floats, Integers, int]:
+    """Each speaker's tolls less their earnings; how many are nearer to each row than its price; the sum."""
+    net_cost, reach, reads = np.empty(len(fee)), np.zeros(len(order), np.int64), len(order)
+    for j in range(len(fee)):
+        net_cost[j] = multipliers[-1] * fee[j]
         for c in range(group.shape[1]):
-            net_cost[j] += tolls[group[j, c]]
+            net_cost[j] += multipliers[len(order) + group[j, c]]
     for i in range(len(order)):
-        k = 0
-        while k < order.shape[1] and cost[i, k] < prices[i]:
-            net_cost[order[i, k]] += weight[i] * (cost[i, k] - prices[i])
+        k, price, own = 0, multipliers[i], weight[i]
+        while own and k < order.shape[1] and cost[i, k] < price:
+            net_cost[order[i, k]] += own * (cost[i, k] - price)
             k += 1
-        reach[i] = k
-    return net_cost, reach
+        reach[i], reads = k, reads + k
+    return net_cost, reach, reads
 
 
 @kernel
-def _usage(order: Integers, reach: Integers, members: Integers, group: Integers, groups: int) -> Floats:
-    chosen, usage = np.zeros(order.shape[1], np.int32), np.zeros(len(order) + groups)
+def _usage(
+    order: Integers, reach: Integers, members: Integers, group: Integers, fee: Floats, size: int
+) -> Floats:
+    chosen, usage = np.zeros(len(fee), np.int32), np.zeros(size)
     for member in members:
         chosen[member] = 1
+        usage[-1] += fee[member]
         for c in range(group.shape[1]):
             usage[len(order) + group[member, c]] += 1
     for i in range(len(order)):
@@ -128,3 +161,18 @@ def _usage(order: Integers, reach: Integers, members: Integers, group: Integers,
             served += chosen[order[i, k]]
         usage[i] = 1 - served
     return usage
+
+
+@kernel
+def _value(
+    weight: Floats, multipliers: Floats, net_cost: Floats, members: Integers, low: Floats, high: Floats
+) -> float:
+    value = size = 0.0
+    for i in range(len(weight)):
+        value, size = value + weight[i] * multipliers[i], size + weight[i] * abs(multipliers[i])
+    for member in members:
+        value, size = value + net_cost[member], size + abs(net_cost[member])
+    for g in range(len(low)):
+        toll = multipliers[len(weight) + g]
+        value, size = value - max(toll * low[g], toll * high[g]), size + abs(toll * high[g])
+    return value - _ROUNDING * size

@@ -1,6 +1,6 @@
 """The list of least Q, with a certificate: branch and bound on the Lagrangian relaxation.
 
-The search is bounded by iterations and never by the clock, so it repeats exactly. Where it stops
+The search is bounded by its work and never by the clock, so it repeats exactly. Where it stops
 early, the bound is that of the most promising branch left.
 """
 
@@ -18,13 +18,18 @@ from voicespace.selection.quality import Rows
 from voicespace.selection.swaps import Swapper
 
 _ROOT_STEPS, _BRANCH_STEPS, _TREE_STEPS = 1500, 100, 6000
-# A large problem gets fewer steps in the tree: at most so many rows, and distances, are read in all.
-_TREE_ROWS, _TREE_READS = 6e6, 1e9
+# A large problem gets fewer steps: at most so many distances are read, and in the tree so many rows.
+_ROOT_READS, _TREE_READS, _TREE_ROWS = 4e8, 2e8, 6e6
+# However long its steps, the root has enough of them for a useful bound.
+_FEWEST_ROOT_STEPS = 120
 _STEPS_BETWEEN_LISTS = 40
-_TOLERANCE = 1e-7
+# A bound this near to the best list ends the search. It also covers distances sorted as float32.
+TOLERANCE = 1e-7
 
 
 class Solution(NamedTuple):
+    """The bound is NaN where none is proven."""
+
     members: Integers
     lower_bound: float
 
@@ -33,60 +38,88 @@ class _Branch(NamedTuple):
     bound: float
     required: Mask
     allowed: Mask
-    multipliers: Floats
+    multipliers: Floats | None
 
 
-def optimal_list(rows: Rows, constraints: Constraints, rng: np.random.Generator) -> Solution:
-    return _Search(rows, constraints, rng).run()
+def optimal_list(
+    rows: Rows,
+    constraints: Constraints,
+    start: Integers,
+    rng: np.random.Generator,
+    *,
+    effort: float = 1.0,
+    under: float = np.inf,
+) -> Solution:
+    """Search from an allowed list. `effort` scales the work.
+
+    With `under`, only lists of a smaller Q are sought, and the bound goes no higher than that.
+    """
+    return _Search(rows, constraints, start, rng, under).run(effort)
+
+
+def root_bound(rows: Rows, constraints: Constraints, target: float) -> float:
+    """A bound with no branching, which also holds where the size is free. It stops rising at `target`."""
+    relaxation = Relaxation(rows, constraints, constraints.required, constraints.allowed, None)
+    for steps, _ in zip(range(_ROOT_STEPS), relaxation.ascend(lambda: target, 0.5), strict=False):
+        if relaxation.best.bound >= target * (1 - TOLERANCE) or _is_spent(relaxation, steps):
+            break
+    return max(relaxation.best.bound * (1 - TOLERANCE), 0.0)
+
+
+def _is_spent(relaxation: Relaxation, steps: int) -> bool:
+    return steps >= _FEWEST_ROOT_STEPS and relaxation.reads > _ROOT_READS
 
 
 class _Search:
-    def __init__(self, rows: Rows, constraints: Constraints, rng: np.random.Generator) -> None:
+    def __init__(
+        self, rows: Rows, constraints: Constraints, start: Integers, rng: np.random.Generator, under: float
+    ) -> None:
         self.rows, self.constraints, self.rng = rows, constraints, rng
         self.polish = Swapper(rows, constraints)
-        self.upper, self.members = self.polish(constraints.some_list(rng))
-        self.steps = 0
-        self.whole = all(
+        cost, self.members = self.polish(start)
+        self.upper = min(cost, under)
+        self.steps = self.reads = 0
+        # With whole distances Q is whole too, as long as a float can count that far.
+        self.whole = self.upper < 1 / TOLERANCE and all(
             np.array_equal(row, np.rint(row)) for row in itertools.chain([rows.weight], rows.cost)
         )
 
-    def run(self) -> Solution:
-        rows, constraints = self.rows, self.constraints
-        speakers = rows.order.shape[1]
-        reach = min(speakers // constraints.n, speakers - 1)
-        start = np.concatenate([rows.cost[:, reach], np.zeros(len(constraints.groups.low))])
-        root = _Branch(0.0, constraints.required, constraints.allowed, start)
-        ticket = itertools.count()
-        waiting = [(b.bound, next(ticket), b) for b in self._explore(root, _ROOT_STEPS, 0.5)]
-        budget = self.steps + min(_TREE_STEPS, min(_TREE_ROWS, _TREE_READS / (reach + 1)) / len(rows.order))
-        while waiting and self.steps < budget and not self._closed(waiting[0][0]):
+    def run(self, effort: float) -> Solution:
+        root = _Branch(0.0, self.constraints.required, self.constraints.allowed, None)
+        ticket, root_steps = itertools.count(), int(_ROOT_STEPS * max(effort, 0.2))
+        waiting = [(b.bound, next(ticket), b) for b in self._explore(root, root_steps, 0.5)]
+        steps = self.steps + effort * min(_TREE_STEPS, _TREE_ROWS / len(self.rows.order))
+        reads = effort * _TREE_READS + min(self.reads, _ROOT_READS / 2)
+        while waiting and self.steps < steps and self.reads < reads and not self._closed(waiting[0][0]):
             for branch in self._explore(heapq.heappop(waiting)[2], _BRANCH_STEPS, 0.3):
                 heapq.heappush(waiting, (branch.bound, next(ticket), branch))
-        bound = min(
-            self._certain(waiting[0][0]) if waiting else np.inf, self._certain(self.upper * (1 - _TOLERANCE))
-        )
-        return Solution(np.sort(self.members), bound)
+        # Every branch that was closed is known to hold nothing under this.
+        closed = self.upper * (1 - TOLERANCE)
+        bound = min(waiting[0][0], closed) if waiting else closed
+        return Solution(np.sort(self.members), self._certain(bound * (1 - TOLERANCE * (not self.whole))))
 
     def _explore(self, branch: _Branch, steps: int, step: float) -> Iterator[_Branch]:
         """Bound a branch, try the lists that this suggests, and yield what is left of it."""
         self.steps += 1
-        if not self._possible(branch.required, branch.allowed):
+        if self._closed(branch.bound) or not self._possible(branch.required, branch.allowed):
             return
         relaxation = Relaxation(
             self.rows, self.constraints, branch.required, branch.allowed, branch.multipliers
         )
-        for _ in itertools.islice(relaxation.ascend(lambda: self.upper, step), steps):
-            if self._closed(relaxation.best.bound):
-                return
+        for taken, _ in zip(range(steps), relaxation.ascend(lambda: self.upper, step), strict=False):
+            if self._closed(relaxation.best.bound) or _is_spent(relaxation, taken):
+                break
             self.steps += 1
             if self.steps % _STEPS_BETWEEN_LISTS == 0:
                 # The relaxation's favourites, shaken, and drawn more or less toward the best list so far.
                 merit = relaxation.share + 0.3 * self.rng.random(len(relaxation.share))
                 merit[self.members] += 0.3 * self.rng.random()
                 self._try(relaxation.top(merit))
-        self._try(relaxation.top(relaxation.share))
-        self._try(relaxation.best.members)
+        self.reads += relaxation.reads
         bound = max(branch.bound, relaxation.best.bound)
+        for members in (relaxation.top(relaxation.share), relaxation.best.members):
+            if not self._closed(bound):
+                self._try(members)
         if self._closed(bound):
             return
         required, allowed = self._fix(relaxation)
@@ -99,7 +132,7 @@ class _Search:
     def _fix(self, relaxation: Relaxation) -> tuple[Mask, Mask]:
         """Settle each speaker for whom reversing the relaxation's choice could not beat the best list."""
         best, required, allowed = relaxation.best, relaxation.required, relaxation.allowed
-        chosen = np.isin(np.arange(len(allowed)), best.members)
+        chosen = np.bincount(best.members, minlength=len(allowed)) > 0
         inside, outside = chosen & ~required, allowed & ~chosen
         if not inside.any() or not outside.any():
             return chosen, chosen
@@ -109,10 +142,15 @@ class _Search:
         return required | stays, allowed & ~barred
 
     def _possible(self, required: Mask, allowed: Mask) -> bool:
-        constraints = self.constraints
+        constraints, (fee, limit) = self.constraints, self.constraints.spending
         fewest, most = (constraints.counts(np.flatnonzero(mask)) for mask in (required, allowed))
-        fits = (fewest <= constraints.groups.high).all() and (most >= constraints.groups.low).all()
-        return bool(fits and required.sum() <= constraints.n <= allowed.sum())
+        cheapest = np.sort(fee[allowed & ~required])[: constraints.n - required.sum()]
+        return bool(
+            (fewest <= constraints.groups.high).all()
+            and (most >= constraints.groups.low).all()
+            and required.sum() <= constraints.n <= allowed.sum()
+            and fee[required].sum() + cheapest.sum() <= limit
+        )
 
     def _try(self, members: Integers) -> None:
         cost, members = self.polish(members)
@@ -120,9 +158,7 @@ class _Search:
             self.upper, self.members = cost, members
 
     def _certain(self, bound: float) -> float:
-        """The bound less its rounding error. With whole distances, Q is whole too."""
-        bound -= 1e-9 * abs(bound)
         return float(np.ceil(bound)) if self.whole else bound
 
     def _closed(self, bound: float) -> bool:
-        return self._certain(bound) >= self.upper * (1 - _TOLERANCE)
+        return self._certain(bound) >= self.upper * (1 - TOLERANCE)

@@ -1,21 +1,22 @@
-"""Q, the total distance from the speakers to their references, and its rank among random lists."""
+"""The pool's matrices, and how far its speakers are from their nearest member of a list."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 
 # A pair with no distance costs this many times the largest distance there is.
 PENALTY = 2.0
 
 # Above this many speakers the sorted distances are float32, to halve their memory.
 _MOST_IN_DOUBLE = 4096
-_ROWS = 256
+# Up to this many members, it is quicker to read their columns than to walk each speaker's neighbours.
+_MOST_BY_COLUMNS = 48
+_BAND = 64
 
 
 class Rows(NamedTuple):
@@ -26,80 +27,147 @@ class Rows(NamedTuple):
     weight: Floats
 
 
+class Survey(NamedTuple):
+    """What one pass over a matrix finds."""
+
+    largest: float
+    least_above_zero: float
+    has_gaps: bool
+    # For each speaker: whether they have a distance to anyone else, and their mean one to the population.
+    is_known: Mask
+    mean: Floats
+
+
 @dataclass(frozen=True)
 class Pool:
-    """`distances[m][i, j]` is how badly j stands for i under metric m, or NaN if j cannot."""
+    """`distances[m][i, j]` is how badly j stands for i under metric m, or NaN if j cannot.
+
+    `weight` is how much each speaker counts. Those outside the `population` must have none.
+    """
 
     distances: Sequence[Floats]
     weight: Floats
+    population: Mask | None = None
 
     @cached_property
-    def penalties(self) -> list[float]:
-        return [PENALTY * float(np.nanmax(matrix)) or 1.0 for matrix in self.distances]
+    def surveys(self) -> list[Survey]:
+        return [self._survey(matrix) for matrix in self.distances]
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Shape (metrics, speakers). A speaker of whom a metric knows nothing does not count under it."""
+        known = np.array([survey.is_known for survey in self.surveys]) * self.weight
+        return np.where(known.any(axis=1, keepdims=True), known, self.weight)
+
+    @cached_property
+    def usual(self) -> Floats:
+        """Each metric's mean distance between two speakers of the population, or 1 if that is 0."""
+        means = (self.weights * [survey.mean for survey in self.surveys]).sum(axis=1) / self.weights.sum(
+            axis=1
+        )
+        return np.where(means > 0, means, 1.0)
 
     @cached_property
     def sorted(self) -> tuple[Integers, Floats]:
-        """Shapes (metrics, speakers, speakers)."""
+        """Each row's speakers, the nearest first, and their distances: (metrics, speakers, speakers)."""
         shape = (len(self.distances), len(self.weight), len(self.weight))
+        fits_single = all(s.least_above_zero > 1e-30 and s.largest < 1e30 for s in self.surveys)
         order = np.empty(shape, np.uint16)
-        cost = np.empty(shape, np.float64 if shape[1] <= _MOST_IN_DOUBLE else np.float32)
-        for metric, first in product(range(shape[0]), range(0, shape[1], _ROWS)):
-            rows = slice(first, first + _ROWS)
-            block = self.filled(metric, rows)
-            order[metric, rows] = nearest = block.argsort(axis=1)
-            cost[metric, rows] = np.take_along_axis(block, nearest, axis=1)
+        cost = np.empty(shape, np.float32 if shape[1] > _MOST_IN_DOUBLE and fits_single else np.float64)
+        for metric in range(shape[0]):
+            for rows in self.bands():
+                block = self.filled(metric, rows)
+                order[metric, rows] = nearest = block.argsort(axis=1)
+                cost[metric, rows] = np.take_along_axis(block, nearest, axis=1)
         return order, cost
+
+    def bands(self) -> Iterator[slice]:
+        """A few rows at a time, so that no work needs a copy of a whole matrix."""
+        return (slice(first, first + _BAND) for first in range(0, len(self.weight), _BAND))
+
+    def filled(self, metric: int, where: Any, gap: float | None = None) -> Floats:
+        """Part of a matrix, with `gap` or else the penalty where there is no distance. Do not write to it."""
+        block, survey = self.distances[metric][where], self.surveys[metric]
+        if not survey.has_gaps:
+            return block
+        return np.where(np.isnan(block), gap or PENALTY * survey.largest or 1.0, block)
 
     def stacked(self, scale: Floats) -> Rows:
         """Several metrics as one problem: their rows one under another, each metric's times its scale."""
-        order, cost = self.sorted
-        return Rows(
-            order.reshape(-1, len(self.weight)),
-            cost.reshape(-1, len(self.weight)),
-            np.outer(scale, self.weight).ravel(),
-        )
+        order, cost = (array.reshape(-1, len(self.weight)) for array in self.sorted)
+        return Rows(order, cost, (scale[:, None] * self.weights).ravel())
 
     def combined(self, scale: Floats) -> Floats:
-        """The scaled sum of the matrices, for the methods that need a square one."""
+        """A multiple of the scaled sum of the matrices, for the methods that need one. Do not write to it."""
+        metrics = np.flatnonzero(scale).tolist()
+        if len(metrics) == 1 and not self.surveys[metrics[0]].has_gaps:
+            return self.distances[metrics[0]]
         total = np.zeros((len(self.weight),) * 2, np.float32)
-        for metric, first in product(np.flatnonzero(scale).tolist(), range(0, len(total), _ROWS)):
-            rows = slice(first, first + _ROWS)
-            total[rows] += scale[metric] * self.filled(metric, rows)
+        largest = scale @ [survey.largest or 1.0 for survey in self.surveys]
+        for metric in metrics:
+            for rows in self.bands():
+                total[rows] += scale[metric] / largest * self.filled(metric, rows)
         return total
 
     def quality(self, lists: Integers) -> Floats:
         """Q (equations 2 and 6) of lists of shape (lists, members). Shape (metrics, lists)."""
-        lists = np.ascontiguousarray(lists, np.int32)
-        return np.array(
-            [_qualities(order, cost, self.weight, lists) for order, cost in zip(*self.sorted, strict=True)]
-        )
+        return self._reduce(lists, largest=False)
 
-    def references(self, metric: int, members: Integers) -> tuple[Integers, Floats]:
-        """Each speaker's nearest member (equation 1), -1 if none has a distance, and the cost of that."""
+    def farthest(self, lists: Integers) -> Floats:
+        """The largest term of Q. Shape (metrics, lists)."""
+        return self._reduce(lists, largest=True)
+
+    def nearest_costs(self, metric: int, members: Integers) -> Floats:
+        """Each speaker's distance to their nearest member."""
+        costs = [self.filled(metric, np.s_[rows, members]).min(axis=1) for rows in self.bands()]
+        return np.concatenate(costs, dtype=np.float64)
+
+    def references(self, metric: int, members: Integers) -> Integers:
+        """Each speaker's nearest member (equation 1), or -1 if none has a distance."""
         block = self.distances[metric][:, members]
         block[np.isnan(block)] = np.inf
-        reference, cost = members[block.argmin(axis=1)], block.min(axis=1).astype(np.float64)
-        # A member who ties with a twin still stands for themselves.
+        reference, cost = members[block.argmin(axis=1)], block.min(axis=1)
+        # A member who ties with another still stands for themselves.
         own = members[block[members, np.arange(len(members))] == cost[members]]
         reference[own] = own
-        return np.where(np.isinf(cost), -1, reference), np.minimum(cost, self.penalties[metric])
+        return np.where(np.isinf(cost), -1, reference)
 
-    def mean_distance(self, metric: int) -> float:
-        """From a speaker to another, with the speakers' weights, where there is a distance."""
-        totals = [
-            np.nansum(row, dtype=np.float64) / max(np.isfinite(row).sum() - 1, 1)
-            for row in self.distances[metric]
-        ]
-        return float(np.average(totals, weights=self.weight))
+    def _survey(self, matrix: Floats) -> Survey:
+        speakers = len(matrix)
+        population = np.ones(speakers, bool) if self.population is None else self.population
+        largest, least, has_gaps = 0.0, np.inf, False
+        is_known, mean = np.empty(speakers, bool), np.empty(speakers)
+        for rows in self.bands():
+            block = matrix[rows]
+            given = ~np.isnan(block)
+            has_gaps = has_gaps or not given.all()
+            largest = max(largest, float(block.max(where=given, initial=0)))
+            least = min(least, float(block.min(where=block > 0, initial=np.inf)))
+            np.fill_diagonal(given[:, rows], False)
+            is_known[rows] = given.any(axis=1)
+            given &= population
+            mean[rows] = block.sum(axis=1, where=given, dtype=np.float64) / np.maximum(given.sum(axis=1), 1)
+        return Survey(largest, least, has_gaps, is_known, mean)
 
-    def filled(self, metric: int, where: Any) -> Floats:
-        """Part of a matrix, with the penalty where there is no distance."""
-        block = self.distances[metric][where]
-        return np.where(np.isnan(block), self.penalties[metric], block)
+    def _reduce(self, lists: Integers, *, largest: bool) -> Floats:
+        lists = np.ascontiguousarray(lists, np.int32)
+        if lists.shape[1] > _MOST_BY_COLUMNS:
+            each = zip(*self.sorted, self.weights, strict=True)
+            return np.array([_by_neighbours(*rows, lists, largest) for rows in each])
+        used = np.flatnonzero(np.bincount(lists.ravel()))
+        places = np.zeros(len(self.weight), np.int32)
+        places[used] = np.arange(len(used))
+        lists, totals = places[lists], np.zeros((len(self.distances), len(lists)))
+        for metric, weight in enumerate(self.weights):
+            for rows in self.bands():
+                columns = np.zeros((len(used), _BAND))
+                columns[:, : len(weight[rows])] = self.filled(metric, np.s_[rows, used]).T * weight[rows]
+                _by_columns(columns, lists, largest, totals[metric])
+        return totals
 
 
 def figure_of_merit(quality: Floats, random: Floats) -> tuple[Floats, Floats]:
-    """The percentage of random lists with a strictly larger Q (section 2.1.5), and the z-score.
+    """The percentage of random lists that are strictly worse (section 2.1.5), and the z-score.
 
     Shapes (metrics, lists) and (metrics, draws). Both are NaN where all lists are alike.
     """
@@ -113,7 +181,31 @@ def figure_of_merit(quality: Floats, random: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _qualities(order: Integers, cost: Floats, weight: Floats, lists: Integers) -> Floats:
+def _by_columns(columns: Floats, lists: Integers, largest: bool, totals: Floats) -> None:
+    """Add one band of speakers to each list's total. `columns[j]` holds their distances to speaker j."""
+    nearest, half = np.empty(_BAND), _BAND // 2
+    for k in range(len(lists)):
+        nearest[:] = np.inf
+        for place in range(lists.shape[1]):
+            column = columns[np.uint32(lists[k, place])]
+            for i in range(len(column)):
+                nearest[i] = column[i] if column[i] < nearest[i] else nearest[i]
+        # Four partial results, so that each step need not wait for the one before.
+        a = b = c = d = 0.0
+        if largest:
+            for i in range(0, half, 2):
+                a, b = max(a, nearest[i]), max(b, nearest[i + 1])
+                c, d = max(c, nearest[half + i]), max(d, nearest[half + i + 1])
+            totals[k] = max(totals[k], a, b, c, d)
+        else:
+            for i in range(0, half, 2):
+                a, b = a + nearest[i], b + nearest[i + 1]
+                c, d = c + nearest[half + i], d + nearest[half + i + 1]
+            totals[k] += (a + b) + (c + d)
+
+
+@kernel
+def _by_neighbours(order: Integers, cost: Floats, weight: Floats, lists: Integers, largest: bool) -> Floats:
     """Walk each speaker's neighbours to the first member of a list, for 64 lists at once, one a bit."""
     totals = np.zeros(len(lists) + 64)
     member_of = np.empty(order.shape[1], np.int64)
@@ -126,13 +218,17 @@ def _qualities(order: Integers, cost: Floats, weight: Floats, lists: Integers) -
             for member in batch[bit]:
                 member_of[np.uint32(member)] |= 1 << bit
         for i in range(len(order)):
-            waiting, k = every, 0
+            waiting, k = every if weight[i] else 0, 0
             while waiting:
                 found = waiting & member_of[order[i, k]]
                 if found:
                     loss = weight[i] * cost[i, k]
-                    for bit in range(64):
-                        total[bit] += loss if found & (1 << bit) else 0.0
+                    if largest:
+                        for bit in range(64):
+                            total[bit] = loss if found & (1 << bit) and loss > total[bit] else total[bit]
+                    else:
+                        for bit in range(64):
+                            total[bit] += loss if found & (1 << bit) else 0.0
                     waiting ^= found
                 k += 1
     return totals[: len(lists)]

@@ -1,18 +1,25 @@
 """A user's own embeddings or distance matrix, as rows of numbers with speaker ids."""
 
-import io
+import math
+import tokenize
 import zipfile
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import read_bytes, read_text, walk
-from voicestore.inputs.speakers import ID_HEADERS
-from voicestore.inputs.tables import fold, number, read_table, tidy
+from voicestore.files import read_text, walk
+from voicestore.ids import tidy
+from voicestore.inputs.speakers import ID_HEADERS, MAX_SPEAKERS
+from voicestore.inputs.tables import fold, number, read_table
+
+_UTTERANCE_HEADERS = ("utterance", "utterance_id", "utt", "utt_id", "path", "file")
+_LONGEST_HEADER = 2**24
 
 
 class LabelledRows(NamedTuple):
@@ -23,23 +30,48 @@ class LabelledRows(NamedTuple):
     columns: list[str] | None = None
 
 
-def read_rows(path: UPath) -> LabelledRows:
-    """From a table, an `.npz`, an `.npy` with its ids in a `.txt` beside it, or a folder of `ID.npy`."""
+def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -> LabelledRows:
+    """From a table, an `.npz`, an `.npy` with its ids in a `.txt` beside it, or a folder of `ID.npy`.
+
+    Args:
+        square: Whether it is a distance matrix. One that is too large is refused before it is loaded.
+        whole_names: Whether the ids are those of utterances, so that `A/B.npy` has the id `A/B`, not `A`.
+    """
     if path.is_dir():
-        files = [name for name in walk(path) if name.endswith(".npy")]
-        return rows_by_id(
-            [(name.removesuffix(".npy").split("/")[0], _load(path / name)) for name in files], path
+        names = [name.removesuffix(".npy") for name in walk(path) if name.endswith(".npy")]
+        ids = names if whole_names else [name.split("/")[0] for name in names]
+        check_count(0 if whole_names else len(set(ids)), path)
+        rows = rows_by_id(
+            [(own, _load(path / f"{name}.npy")) for own, name in zip(ids, names, strict=True)], path
         )
-    if path.suffix.lower() == ".npz":
-        return _from_archive(_load(path), path)
-    if path.suffix.lower() != ".npy":
-        return _from_table(path)
-    values, listing = _load(path), path.with_suffix(".txt")
-    if not listing.is_file():
+    elif not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    elif path.suffix.lower() == ".npz":
+        rows = _from_archive(_load(path, square), path)
+    elif path.suffix.lower() != ".npy":
+        rows = _from_table(path, square, (*_UTTERANCE_HEADERS * whole_names, *ID_HEADERS))
+    elif (listing := path.with_suffix(".txt")).is_file():
+        ids = [line for line in read_text(listing).split("\n") if line.strip()]
+        check_count(0 if whole_names else len(set(ids)), path)
+        rows = _checked(ids, _load(path, square), path)
+    else:
         raise InputError(
             f"{path} does not say whose each row is. List the ids, one a line, in {listing.name}."
         )
-    return _checked([line for line in read_text(listing).split("\n") if line.strip()], values, path)
+    if square:
+        check_square(rows.values.shape, path)
+    return rows
+
+
+def check_count(speakers: int, where: object) -> None:
+    if speakers > MAX_SPEAKERS:
+        raise InputError(f"{where} has {speakers} speakers, over the limit of {MAX_SPEAKERS}. Give fewer.")
+
+
+def check_square(shape: tuple[int, ...], where: object) -> None:
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise InputError(f"{where}: a distance matrix must be square, and this has shape {shape}.")
+    check_count(shape[0], where)
 
 
 def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
@@ -52,16 +84,37 @@ def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
     )
 
 
-def _load(path: UPath) -> Any:
+def _load(path: UPath, square: bool = False) -> Any:
+    """An array, or an archive's arrays by name."""
     try:
-        loaded = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        with path.open("rb") as file:
+            if path.suffix.lower() != ".npz":
+                return _array(file, path.stat().st_size, path, square)
+            with zipfile.ZipFile(file) as archive:
+                return {
+                    entry.filename.removesuffix(".npy"): _array(
+                        archive.open(entry), entry.file_size, path, square
+                    )
+                    for entry in archive.infolist()
+                }
     except InputError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
         raise InputError(
             f"{path}: not plain NumPy arrays. Pickles are never loaded: save ids with np.array(ids, str)."
         ) from error
+
+
+def _array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArray[Any]:
+    """The header is checked first, since NumPy allocates whatever it claims."""
+    is_first_version = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+    if square and len(shape) == 2:
+        check_count(max(shape), path)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > size:
+        raise InputError(f"{path} is cut short: it holds less than an array of shape {shape}. Save it again.")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
 
 
 def _from_archive(arrays: Mapping[str, NDArray[Any]], path: UPath) -> LabelledRows:
@@ -73,9 +126,14 @@ def _from_archive(arrays: Mapping[str, NDArray[Any]], path: UPath) -> LabelledRo
     return rows_by_id(list(arrays.items()), path)
 
 
-def _from_table(path: UPath) -> LabelledRows:
-    table = read_table(path)
-    key = next((k for k, name in enumerate(table.header) if fold(name) in map(fold, ID_HEADERS)), 0)
+def _from_table(path: UPath, square: bool, id_headers: Sequence[str]) -> LabelledRows:
+    if square and path.suffix.lower() != ".xlsx":
+        with path.open("rb") as file:
+            header = file.readline(_LONGEST_HEADER).partition(b"\r")[0]
+        check_count(max(map(header.count, b",;\t")), path)
+    table, headers = read_table(path), list(map(fold, id_headers))
+    folded = list(map(fold, table.header))
+    key = next((folded.index(name) for name in headers if name in folded), 0)
     columns = [k for k, name in enumerate(table.header) if k != key and name]
     values = np.empty((len(table.rows), len(columns)))
     for k, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):

@@ -1,11 +1,20 @@
-"""Results as the tables that are written for users."""
+"""A selection or a split as the table that is written for users."""
+
+import re
+from collections.abc import Iterable
 
 import pandas as pd
 import xarray as xr
 
+from voicestore.outputs.writer import Recogniser
+
+_OWN_COLUMN = re.compile(
+    r"n|speaker|selected|reference(_.+)?|worth_a_listen|change|reserve_\d+|left_out|panel"
+)
+
 
 def selection_table(selection: xr.Dataset) -> pd.DataFrame:
-    """Every speaker, whether chosen, and who stands for them."""
+    """Every speaker, whether chosen, who stands for them, and who could take their place."""
     if "n" in selection.dims:
         tables = {n: selection_table(selection.sel(n=n)) for n in selection.n.values}
         return pd.DataFrame(pd.concat(tables, names=["n"]).reset_index(level="n"))
@@ -18,4 +27,31 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
         columns |= {f"reference_{row.metric.item()}": row for row in selection.reference}
     columns["worth_a_listen"] = selection.worth_a_listen
     columns |= {name: selection[name] for name in selection.attrs["speaker_columns"]}
+    later = {}
+    if "reserve" in selection.data_vars:
+        later |= {f"reserve_{row['rank'].item()}": row for row in selection.reserve.T}
+    if "fresh_objective" in selection.data_vars:
+        later["change"] = xr.where(selection.added, "in", xr.where(selection.dropped, "out", ""))
+    if "left_out" in selection.data_vars:
+        later["left_out"] = selection.left_out
+    columns |= {f"{name}_" if name in columns else name: column for name, column in later.items()}
     return pd.DataFrame({name: column.values for name, column in columns.items()})
+
+
+def split_table(split: xr.Dataset) -> pd.DataFrame:
+    """Every speaker, their panel, and their attributes."""
+    return pd.DataFrame(
+        {name: split[name].values for name in ("speaker", "panel", *split.attrs["speaker_columns"])}
+    )
+
+
+def written_here(attributes: Iterable[str]) -> Recogniser:
+    """Knows one of these tables by its header, which must have no column that somebody has added."""
+
+    def recognise(data: bytes) -> bool:
+        line = data.partition(b"\n")[0].decode("utf-8-sig", "replace")
+        header = re.split(r"[,\t]", line)
+        is_ours = re.match(r"(n\W)?speaker\W(selected\Wreference|panel)\b", line)
+        return bool(is_ours) and all(_OWN_COLUMN.fullmatch(name) for name in set(header) - set(attributes))
+
+    return recognise

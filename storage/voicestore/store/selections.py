@@ -7,7 +7,7 @@ import xarray as xr
 
 def along_n(selections: Sequence[xr.Dataset]) -> xr.Dataset:
     """Selections of several sizes as one dataset, without their candidates."""
-    sizes = [selection.attrs["options"]["n"] for selection in selections]
+    sizes = [int(selection.selected.sum()) for selection in selections]
     n = xr.DataArray(sizes, dims="n", name="n", attrs={"long_name": "speakers chosen", "units": "1"})
     parts = [selection.drop_dims("candidate") for selection in selections]
     joined = xr.concat(parts, n, data_vars="all", coords="minimal", compat="override", join="exact")

@@ -20,7 +20,7 @@ def test_quality_is_equation_2():
 def test_a_missing_distance_costs_twice_the_largest():
     pool = Pool([np.array([[0, np.nan, 3], [np.nan, 0, 1], [3, 1, 0]])], np.ones(3))
     assert pool.quality(np.array([[0]])) == 0 + 6 + 3
-    assert pool.references(0, np.array([0]))[0].tolist() == [0, -1, 0]
+    assert pool.references(0, np.array([0])).tolist() == [0, -1, 0]
 
 
 def test_fom_and_z_score_agree_with_enumeration():
@@ -38,8 +38,8 @@ def test_fom_and_z_score_agree_with_enumeration():
 
 
 def test_the_final_list_has_the_best_mean_fom_above_the_floor():
-    fom = np.array([[100, 96, 96, 95], [94, 96, 96, 96.0]])
+    fom = np.array([[100, 96, 96, 95], [94, 96, 96, 96.0]]).T
     objective = np.array([1, 3, 2, 0.0])
-    assert choose(fom, objective, floor=95) == 2
-    assert choose(fom, objective, floor=90) == 0
-    assert choose(fom, objective, floor=99) == 0
+    assert choose(fom, objective, np.ones(2), floor=95) == 2
+    assert choose(fom, objective, np.ones(2), floor=90) == 0
+    assert choose(fom, objective, np.ones(2), floor=99) == 0

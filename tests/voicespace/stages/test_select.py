@@ -148,12 +148,12 @@ def test_flagged_and_isolated_speakers_are_worth_a_listen(small, tmp_path):
 def test_the_exported_table_keeps_a_formula_as_text(tmp_path):
     ids = ["=1+1", "007", "NA"]
     matrix = pd.DataFrame([[0, 1, 1], [1, 0, 2], [1, 2, 0]], ids, ids)
-    vs.select(matrix, 1, output=tmp_path / "chosen.csv", random_lists=10)
+    vs.select(matrix, 1, output=tmp_path / "chosen.csv", random_lists=10, reserves=1)
     assert (tmp_path / "chosen.csv").read_text().splitlines() == [
-        "speaker,selected,reference,worth_a_listen",
-        "'=1+1,True,'=1+1,",
-        "007,False,'=1+1,",
-        "NA,False,'=1+1,",
+        "speaker,selected,reference,worth_a_listen,reserve_1",
+        "'=1+1,True,'=1+1,,007",
+        "007,False,'=1+1,,",
+        "NA,False,'=1+1,,",
     ]
 
 
@@ -165,7 +165,7 @@ def test_the_exported_table_keeps_a_formula_as_text(tmp_path):
         (-euclidean(3), {}, "finite number, 0 or more"),
         (np.eye(3), {}, "holds similarities"),
         (MATRIX, {"n": 41}, "-n is 41, and the pool has 40 speakers"),
-        (MATRIX, {"n": 0}, "Give a whole number, 1 or more"),
+        (MATRIX, {"n": 0}, "-n is 0"),
         (MATRIX, {"include": ["7"]}, "--include: 7 is unknown"),
         (MATRIX, {"include": ["007"], "exclude": ["007"]}, "including 007; excluding 007"),
         (MATRIX, {"match": "Sex"}, "needs a speaker table"),

@@ -1,19 +1,269 @@
 """What `select`, `split` and `export` say."""
 
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 import xarray as xr
 
-from voicespace.reporting import tables
 from voicespace.reporting.summaries.base import Summary
-from voicespace.reporting.tables.base import marked
+from voicespace.reporting.tables import choosing as tables
+from voicespace.reporting.tables.base import Table, marked
+from voicespace.reporting.tables.choosing import overall
+from voicestore.errors import some
+
+_MOST_IDS, _MOST_GROUPS = 40, 8
+_FIGURES = ("objective", "lower_bound", "gap", "random_equivalent", "total_cost", "fresh_objective")
+_AIMS = {
+    "cover": "cover the pool as well",
+    "mirror": "mirror the pool as well",
+    "worst": "leave nobody farther away",
+}
 
 
 def select(selection: xr.Dataset) -> Summary:
     if "n" in selection.dims:
-        return Summary([tables.choosing.curve(selection)])
-    chosen = selection.speaker.values[selection.selected.values]
+        return _several_sizes(selection)
+    chosen, name = _ids(selection, "selected"), selection.attrs["name"]
+    heading = f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}"
+    answer = [
+        f"{heading}: {_listing(chosen)}",
+        *_changes(selection),
+        *_population(selection),
+        gain(selection),
+        _cost(selection),
+        tables.ranking(selection),
+        counted(selection),
+    ]
+    shown = (tables.call_sheet, tables.scores, tables.groups, tables.worst_served, tables.candidates)
+    data = {
+        "name": name,
+        "chosen": chosen,
+        **{
+            each: _ids(selection, each)
+            for each in ("added", "dropped", "left_out")
+            if each in selection.data_vars
+        },
+        **{
+            each: _by_metric(selection, each)
+            for each in ("fom", "coverage", "unchosen_coverage", "metric_weight")
+        },
+        **{each: selection[each].item() for each in _FIGURES if each in selection.data_vars},
+    }
+    if "reserve" in selection.data_vars:
+        rows = selection.reserve.values[selection.selected.values]
+        data["reserves"] = {
+            speaker: list(filter(None, row)) for speaker, row in zip(chosen, rows, strict=True)
+        }
     return Summary(
-        [f"{marked('Chosen', selection)}: {' '.join(chosen)}", tables.choosing.verdict(selection)],
-        next_step="voicespace report WORKSPACE",
-        details=[tables.choosing.candidates(selection), tables.choosing.scores(selection)],
-        data={"chosen": chosen},
+        list(filter(None, answer)),
+        [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
+        f"voicespace report WORKSPACE, or voicespace export WORKSPACE {shlex.quote(name)} --output DIR",
+        [*(table(selection) for table in shown), *_place(selection)],
+        data,
     )
+
+
+def split(result: xr.Dataset) -> Summary:
+    names, options = result.panel_name.values.tolist(), result.attrs["options"]
+    members = {name: result.speaker.values[result.panel.values == name].tolist() for name in names}
+    sizes = ", ".join(f"{name} {len(ids)}" for name, ids in members.items())
+    placed = result.panel_size.sum().item()
+    makeup = tables.panel_groups(result)
+    matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
+    answer: list[str | Table] = [
+        f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
+        replace(tables.panels(result), title=""),
+        *([replace(makeup, title="", frame=matched)] if 0 < len(matched) <= _MOST_GROUPS else []),
+        *_prompts_apart(result),
+        *filter(None, [counted(result)]),
+    ]
+    attention = _twins_together(result)
+    if silent := _ids(result, result.not_speech & (result.panel == "")):
+        attention.append(f"In no panel, since their takes are not speech: {some(silent)}.")
+    if "speaker_speech" in result.data_vars and (
+        empty := _ids(result, (result.speaker_speech == 0) & (result.panel != ""))
+    ):
+        attention.append(f"Left with no speech, and so in no manifest: {some(empty)}.")
+    if unprompted := int(result.data_vars.get("unprompted", 0)):
+        attention.append(
+            f"{unprompted} takes have no prompt or text. They are kept, and may share their words."
+        )
+    return Summary(
+        answer,
+        attention,
+        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output DIR",
+        [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *_place(result)],
+        {
+            "name": result.attrs["name"],
+            "panels": members,
+            "table": tables.panels(result).frame.to_dict("records"),
+        },
+    )
+
+
+def gain(selection: xr.Dataset) -> str:
+    """What the list is worth, in speakers and in how well the others are covered."""
+    if "random_equivalent" not in selection.data_vars or np.isnan(selection.fom).all():
+        return ""
+    size, aim = selection.random_equivalent.item(), _AIMS.get(tables.goal_of(selection), "do as well")
+    aim = aim.replace("pool", "population") if "own_size" in selection.data_vars else aim
+    text = (
+        f"It would take about {size} random speakers to {aim}."
+        if size > 0
+        else f"No number of random speakers would {aim}."
+    )
+    own, random = (
+        overall(selection, name).item() for name in ("unchosen_coverage", "random_unchosen_coverage")
+    )
+    if np.isfinite(own):
+        text += f" Those not chosen are covered {own:.1f}%, against {random:.1f}% by a random list."
+    return text
+
+
+def counted(result: xr.Dataset) -> str:
+    """Which metrics counted, and how much."""
+    left_out = result.attrs.get("not_counted", [])
+    if "metric_weight" not in result.data_vars or (result.sizes["metric"] == 1 and not left_out):
+        return ""
+    shares = (result.metric_weight / result.metric_weight.sum()).to_series().sort_values(ascending=False)
+    text = "Counted: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+    return text + (f". Too unreliable or too sparse to count: {', '.join(left_out)}." if left_out else ".")
+
+
+def _several_sizes(selections: xr.Dataset) -> Summary:
+    each = {
+        int(n): selections.sel(n=int(n)).assign_attrs(attrs)
+        for n, attrs in selections.attrs["stores"].items()
+    }
+    last = each[max(each)]
+    return Summary(
+        [tables.curve(selections), *filter(None, [counted(last)])],
+        _passed_over(last),
+        "voicespace select WORKSPACE -n N, for the list of the size that you settle on",
+        [f"{n}: {' '.join(_ids(one, 'selected'))}. {tables.ranking(one)}" for n, one in each.items()],
+        {"chosen": {n: _ids(one, "selected") for n, one in each.items()}},
+    )
+
+
+def _changes(selection: xr.Dataset) -> list[str]:
+    if "fresh_objective" not in selection.data_vars:
+        return []
+    before, pool = selection.attrs["options"]["keep"], set(selection.speaker.values)
+    out = _ids(selection, "dropped") + [speaker for speaker in before if speaker not in pool]
+    new = _ids(selection, "added")
+    stay = int((selection.selected & ~selection.added).sum())
+    fresh_stay = len(set(_ids(selection, "fresh_selected")) & set(before))
+    fresh, own = selection.fresh_objective.item(), selection.objective.item()
+    if own <= fresh + 1e-9 * abs(fresh):
+        cost = "Keeping costs nothing against a fresh list"
+    else:
+        amount = f"{100 * (own / fresh - 1):.1f}%" if fresh > 0 else f"{own - fresh:.3g}"
+        cost = f"Keeping costs {amount} in {tables.measure_of(selection)} against a fresh list"
+    return [
+        f"In: {_listing(new) or 'nobody'}. Out: {_listing(out) or 'nobody'}. {stay} stay.",
+        f"{cost}, on which {fresh_stay} would stay.",
+    ]
+
+
+def _population(selection: xr.Dataset) -> list[str]:
+    if "own_size" not in selection.data_vars:
+        return []
+    coverage, random, best = (
+        overall(selection, name).item() for name in ("coverage", "own_random_coverage", "own_coverage")
+    )
+    who = " ".join(selection.attrs["options"]["population"])
+    order = np.argsort(overall(selection, "speaker_coverage").values, kind="stable")
+    left_out = _ids(selection.isel(speaker=order), "left_out")
+    return [
+        f"The {selection.in_population.sum().item()} with {who} are covered {coverage:.1f}%. "
+        f"{selection.own_size.item()} of their own, drawn at random, would cover the others {random:.1f}%; "
+        f"chosen for it, and counting themselves, {best:.1f}%.",
+        f"Left out, the farthest first: {some(left_out, 12)}."
+        if left_out
+        else "No voice of theirs is left out.",
+    ]
+
+
+def _cost(selection: xr.Dataset) -> str:
+    if "total_cost" not in selection.data_vars:
+        return ""
+    budget = selection.attrs["options"]["budget"]
+    return f"It costs {selection.total_cost.item():,.10g}" + (
+        "." if budget is None else f" of the budget of {budget:,.10g}."
+    )
+
+
+def _passed_over(selection: xr.Dataset) -> list[str]:
+    notes, waiting = [], ~selection.selected
+    not_speech = selection.data_vars.get("not_speech", xr.zeros_like(waiting))
+    if silent := _ids(selection, not_speech & waiting):
+        notes.append(f"Not speech, so neither represented nor chosen unless included: {some(silent)}.")
+    if thin := _ids(selection, selection.little_data & ~not_speech):
+        notes.append(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
+    return notes
+
+
+def _twins_apart(selection: xr.Dataset) -> list[str]:
+    twins, chosen = selection.attrs["options"].get("twins", []), set(_ids(selection, "selected"))
+    both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
+    apart = [ids for ids in twins if ids not in both]
+    return [
+        *(
+            [f"At most one is chosen of those whom the audit holds to be one person: {_sets(apart)}."]
+            * bool(apart)
+        ),
+        *([f"Included though the audit holds them to be one person: {_sets(both)}."] * bool(both)),
+    ]
+
+
+def _twins_together(result: xr.Dataset) -> list[str]:
+    twins = result.attrs["options"]["twins"]
+    parted = [ids for ids in twins if len(set(result.panel.sel(speaker=list(ids)).values) - {""}) > 1]
+    joined = [ids for ids in twins if ids not in parted]
+    return [
+        *([f"Kept together, since the audit holds them to be one person: {_sets(joined)}."] * bool(joined)),
+        *([f"Pinned apart though the audit holds them to be one person: {_sets(parted)}."] * bool(parted)),
+    ]
+
+
+def _doubts(selection: xr.Dataset) -> list[str]:
+    reasons = selection.worth_a_listen.values
+    flagged = _ids(selection, np.array([reason.startswith("flagged") for reason in reasons]))
+    alone = _ids(selection, np.array([reason.endswith("themselves") for reason in reasons]))
+    parts = [
+        f"{some(ids)} ({why})"
+        for ids, why in ((flagged, "flagged takes"), (alone, "standing for nobody else"))
+        if ids
+    ]
+    return [f"Worth a listen: {'; '.join(parts)}."] if parts else []
+
+
+def _prompts_apart(result: xr.Dataset) -> list[str]:
+    if "prompt_panel" not in result.data_vars:
+        return []
+    dropped, kept = result.dropped_speech.sum().item(), result.panel_speech.sum().item()
+    share = dropped / (dropped + kept or 1)
+    return [f"Keeping the prompts apart drops {dropped / 60:,.1f} minutes of speech, {share:.0%} of it."]
+
+
+def _ids(result: xr.Dataset, which: str | xr.DataArray | np.ndarray) -> list[str]:
+    return list(result.speaker.values[np.asarray(result[which] if isinstance(which, str) else which)])
+
+
+def _listing(ids: Sequence[str]) -> str:
+    rest = f" and {len(ids) - _MOST_IDS} more (--output writes all)" if len(ids) > _MOST_IDS else ""
+    return " ".join(ids[:_MOST_IDS]) + rest
+
+
+def _sets(sets: Sequence[Sequence[str]]) -> str:
+    return some(" = ".join(ids) for ids in sets)
+
+
+def _by_metric(result: xr.Dataset, name: str) -> dict[str, float]:
+    return result[name].to_series().to_dict() if name in result.data_vars else {}
+
+
+def _place(result: xr.Dataset) -> list[str]:
+    return [f"{result.attrs['name']}: {result.attrs['path']}"] if "path" in result.attrs else []

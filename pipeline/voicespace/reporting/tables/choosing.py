@@ -1,11 +1,30 @@
-"""Tables of a selection."""
+"""Tables of a selection and of a split. A selection of format 1 lacks the variables that came later."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.tables.base import Table, frame_of, marked
 
 _WORST_SERVED = 5
+_MEASURES = {"cover": "Q", "mirror": "energy distance", "worst": "largest distance"}
+# A gap under this percentage is rounding.
+_NO_GAP = 1e-4
+
+
+def goal_of(selection: xr.Dataset) -> str:
+    return str(selection.attrs.get("options", {}).get("goal", "cover"))
+
+
+def measure_of(selection: xr.Dataset) -> str:
+    """What `quality` and `random_quality` hold, in words."""
+    return _MEASURES.get(goal_of(selection), "quality")
+
+
+def overall(result: xr.Dataset, name: str) -> xr.DataArray:
+    """A variable's mean over the metrics, each counting by its weight."""
+    weight = result.data_vars.get("metric_weight", xr.ones_like(result.metric, float))
+    return result[name].weighted(weight).mean("metric")
 
 
 def verdict(selection: xr.Dataset) -> str:
@@ -13,28 +32,48 @@ def verdict(selection: xr.Dataset) -> str:
     chosen, pool = int(selection.selected.sum()), selection.sizes["speaker"]
     if chosen == pool:
         return f"All {pool} speakers are chosen, so there is no other list to compare with."
-    text = f"{chosen} of {pool} speakers are chosen (method: {selection.attrs['method']})."
+    method = selection.attrs["method"]
+    return f"{chosen} of {pool} speakers are chosen (method: {method}). {ranking(selection)}".strip()
+
+
+def ranking(selection: xr.Dataset) -> str:
+    """The list against random ones, and against the best possible."""
+    sentences = []
     if np.isfinite(fom := selection.fom.values).any():
         # Rounded down and the gap up, so that neither claims more than holds.
         share = np.floor(100 * np.nanmin(fom)) / 100
         each = " under every metric" if len(fom) > 1 else ""
-        text += f" The list beats {share:g}% of {selection.sizes['draw']:,} random lists{each}."
+        sentences.append(f"The list beats {share:g}% of {selection.sizes['draw']:,} random lists{each}.")
     if np.isfinite(gap := selection.gap.item()):
-        text += f" It is at most {np.ceil(1000 * gap) / 1000:g}% above the best possible list."
-    return text
+        place = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
+        sentences.append(f"It {place} the best possible list under the given constraints.")
+    return " ".join(sentences)
+
+
+def call_sheet(selection: xr.Dataset) -> Table:
+    """The chosen, with how many each stands for, their first attributes, and their reserves."""
+    served = pd.Series(selection.overall_reference.values).value_counts()
+    chosen = selection.isel(speaker=selection.selected.values)
+    columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
+    columns |= {name: chosen[name] for name in selection.attrs["speaker_columns"][:3]}
+    if "reserve" in selection.data_vars:
+        columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
+    return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))
 
 
 def scores(selection: xr.Dataset) -> Table:
     columns = {
         "metric": selection.metric,
-        "Q": selection.quality,
-        "random Q": selection.random_quality.mean("draw"),
+        "weight": selection.data_vars.get("metric_weight", np.ones(selection.sizes["metric"])),
+        measure_of(selection): selection.quality,
+        "of random lists": selection.random_quality.mean("draw"),
         "FOM %": np.floor(100 * selection.fom) / 100,
         "z-score": selection.z_score,
         "coverage %": selection.coverage,
         "isolated": selection.isolated,
     }
-    return Table("scores", marked("The list under each metric", selection), frame_of(columns), 2)
+    digits = 2 if goal_of(selection) == "cover" else 3
+    return Table("scores", marked("The list under each metric", selection), frame_of(columns), digits)
 
 
 def candidates(selection: xr.Dataset) -> Table:
@@ -55,29 +94,63 @@ def groups(selection: xr.Dataset) -> Table:
         "group": selection.group_value,
         "pool": selection.group_pool,
         "chosen": selection.group_selected,
-        "coverage %": selection.group_coverage.values.mean(axis=0),
+        "coverage %": overall(selection, "group_coverage"),
     }
     return Table("groups", marked("Groups of speakers", selection), frame_of(columns))
 
 
 def worst_served(selection: xr.Dataset) -> Table:
-    coverage = selection.speaker_coverage.mean("metric")
+    coverage = overall(selection, "speaker_coverage")
     frame = frame_of(
         {"speaker": selection.speaker, "reference": selection.overall_reference, "coverage %": coverage}
     )
-    worst = frame[~selection.selected.values].nsmallest(_WORST_SERVED, "coverage %")
+    waiting = ~selection.selected & selection.data_vars.get("in_population", True)
+    worst = frame[waiting.values].nsmallest(_WORST_SERVED, "coverage %")
     return Table("worst-served", marked("Worst-served speakers", selection), worst)
 
 
 def curve(selections: xr.Dataset) -> Table:
     """From selections joined along `n`."""
-    band = selections.random_coverage.mean("metric")
+    band = overall(selections, "random_coverage")
     columns = {
         "N": selections.n,
-        "coverage %": selections.coverage.mean("metric"),
+        "coverage %": overall(selections, "coverage"),
         "random lists from": band.isel(percentile=0),
         "to": band.isel(percentile=-1),
     }
+    if "random_equivalent" in selections.data_vars:
+        columns["unchosen %"] = overall(selections, "unchosen_coverage")
+        columns["as good as N random"] = selections.random_equivalent.where(lambda n: n > 0, "–")
     return Table(
         "coverage", marked("Coverage against N, beside 95% of random lists", selections), frame_of(columns)
     )
+
+
+def random_equivalents(split: xr.Dataset) -> np.ndarray:
+    """For each panel, how many random speakers would mirror the pool as well, on average.
+
+    A random panel's mismatch is in proportion to 1 ÷ its size − 1 ÷ the pool's.
+    """
+    pool, expected = int(split.in_population.sum()), overall(split, "random_mismatch").values
+    ratio = np.maximum(overall(split, "mismatch").values, 0) / np.where(expected > 0, expected, np.inf)
+    return np.asarray(np.rint(1 / (ratio * (1 / split.panel_size.values - 1 / pool) + 1 / pool)), int)
+
+
+def panels(split: xr.Dataset) -> Table:
+    columns = {"panel": split.panel_name, "speakers": split.panel_size}
+    if "panel_speech" in split.data_vars:
+        unit, seconds = ("hours", 3600) if split.panel_speech.sum() > 5 * 3600 else ("minutes", 60)
+        columns[f"{unit} of speech"] = split.panel_speech / seconds
+        columns["% of speech"] = 100 * split.panel_speech / (split.panel_speech.sum().item() or 1)
+    if "prompt_panel" in split.data_vars:
+        columns["prompts"] = (split.prompt_panel == split.panel_name).sum("prompt")
+    frame = frame_of({**columns, "mirrors the pool like N random": random_equivalents(split)})
+    return Table("panels", marked("Panels", split), frame)
+
+
+def panel_groups(split: xr.Dataset) -> Table:
+    columns = {"attribute": split.group_attribute, "group": split.group_value, "pool": split.group_pool}
+    for row in split.group_panel:
+        name = row.panel_name.item()
+        columns[f"{name} panel" if name in columns else name] = row
+    return Table("panel-groups", marked("Groups of speakers in each panel", split), frame_of(columns))

@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from voicespace.engine.checks import several
 from voicestore.errors import InputError
 
 
@@ -43,3 +45,42 @@ def by_name(entries: list[str]) -> dict[str, str]:
             raise InputError(f"Two metrics would be called {name}. Name each, as NAME=FILE.")
         named[name] = file
     return named
+
+
+def pairs(entries: list[str]) -> dict[str, str]:
+    """The panels of a split, as in `train=67`."""
+    named = {}
+    for entry in entries:
+        name, _, size = entry.rpartition("=")
+        if not name or name in named:
+            raise InputError(
+                f"{entry}: give each panel once, with its size, as in train=80% dev=10% test=10%."
+            )
+        named[name] = size
+    return named
+
+
+def pins(entries: list[str]) -> dict[str, list[str]]:
+    pinned: dict[str, list[str]] = {}
+    for entry in entries:
+        panel, _, speakers = entry.partition("=")
+        if not speakers:
+            raise InputError(f"--pin {entry}: write it as in test=1001,1002 or test=ids.txt.")
+        pinned.setdefault(panel, []).append(speakers)
+    return pinned
+
+
+def conditions(value: Any) -> list[str]:
+    """COLUMN=VALUE, several of them, or a dict of each column's value or values."""
+    if isinstance(value, Mapping):
+        return [f"{column}={each}" for column, values in value.items() for each in several(values)]
+    if odd := [entry for entry in several(value) if not all(entry.partition("="))]:
+        raise ValueError(f"Write {odd[0]} as COLUMN=VALUE, such as corpus=vctk or Age=60.")
+    return several(value)
+
+
+def plain_name(name: str) -> str:
+    """A name for a result or a panel, which may become a folder's."""
+    if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or name[-1] in " .":
+        raise ValueError("A name has up to 60 letters, digits, spaces and - + . _, and starts with no sign")
+    return name

@@ -1,39 +1,38 @@
 """A user's own evidence, in files or in memory, as checked square matrices."""
 
 import hashlib
-import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from upath import UPath
 
 from voicespace.acoustics.arrays import Floats, Integers
-from voicespace.engine.building import Recipe, build
+from voicespace.engine.building import Job, Recipe, build
+from voicespace.engine.options import is_path
 from voicespace.metrics.cosine import cosine_distances
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS
 from voicestore.errors import InputError, some
-from voicestore.files import locate
-from voicestore.inputs.embeddings import LabelledRows, read_rows, rows_by_id
-from voicestore.inputs.speakers import MAX_SPEAKERS, Ids
+from voicestore.files import PathLike, locate
+from voicestore.ids import Ids, distinct, one_spelling
+from voicestore.inputs.embeddings import LabelledRows, check_count, check_square, read_rows, rows_by_id
 from voicestore.store import schema
-from voicestore.store.results import digest
+from voicestore.store.results import Result, digest
+from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
+
+# Sums and squares of distances outside this range would overflow or vanish.
+_LARGEST, _LEAST_LARGEST = 1e100, 1e-100
 
 
 class Matrix(NamedTuple):
     speakers: list[str]
     values: Floats
+    file: PathLike | None = None
 
 
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike | UPath)
-
-
-def evidence(embeddings: Any, matrices: Any) -> dict[str, Matrix]:
+def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Matrix]:
     """Each option is one source, a list of files, or sources by name. A file is named by its stem."""
     found = {}
     for given, default, convert in (
@@ -45,22 +44,22 @@ def evidence(embeddings: Any, matrices: Any) -> dict[str, Matrix]:
                 raise InputError(
                     f"A metric is already called '{name}'. Give this one another name, as NAME=FILE."
                 )
-            found[name] = convert(source, str(source) if is_path(source) else name)
+            file = source if is_path(source) else None
+            found[name] = convert(source, str(file or name))._replace(file=file)
     return found
 
 
 def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
     """Any square array, DataFrame, DataArray or file. With `gaps`, NaN means no distance."""
-    ids, values, columns = _rows(source, where)
-    if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.size:
-        raise InputError(f"{where}: a distance matrix must be square, and this has shape {values.shape}.")
-    _check_ids(ids, where)
+    ids, values, columns = _rows(source, where, square=True)
+    ids = distinct(ids, where)
     if columns and columns != ids:
-        if sorted(columns) != sorted(ids):
+        places = pd.Index(list(map(Ids(ids), distinct(columns, where))))
+        if places.hasnans or places.has_duplicates:
             raise InputError(
                 f"{where}: its rows ({some(ids, 3)}) and columns ({some(columns, 3)}) name other speakers."
             )
-        values = values[:, pd.Index(columns).get_indexer(pd.Index(ids))]
+        values = values[:, places.get_indexer(pd.Index(ids))]
     for speaker, row in zip(ids, values, strict=True):
         if len(bad := np.flatnonzero(~((np.isfinite(row) & (row >= 0)) | (gaps & np.isnan(row))))):
             value = "NaN" if np.isnan(row[bad[0]]) else row[bad[0]]
@@ -68,7 +67,13 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
                 f"{where}: the distance from {speaker} to {ids[bad[0]]} is {value}. "
                 "Every distance must be a finite number, 0 or more."
             )
-    if np.all(values.diagonal() >= np.fmax.reduce(values, axis=1)) and np.ptp(values) > 0:
+    largest = np.fmax.reduce(values, axis=1)
+    if (most := float(np.fmax.reduce(largest))) > _LARGEST or 0 < most < _LEAST_LARGEST:
+        raise InputError(
+            f"{where}: its largest distance is {most:.3g}, and must lie between {_LEAST_LARGEST:g} and "
+            f"{_LARGEST:g}. Rescale the matrix, and put a few times the largest true distance for infinity."
+        )
+    if np.all(values.diagonal() >= largest) and np.ptp(values) > 0:
         raise InputError(f"{where}: its diagonal is largest, so it holds similarities. Give distances.")
     return Matrix(ids, values)
 
@@ -83,36 +88,50 @@ def from_embeddings(source: Any, where: str) -> Matrix:
         )
     if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=1) | ~values.any(axis=1))):
         raise InputError(f"{where}: the embedding of {ids[bad[0]]} is zero or not finite. Compute it again.")
-    speaker, speakers = pd.factorize(pd.Index(ids), sort=True)
-    _check_ids(list(speakers), where)
-    return Matrix(list(speakers), cosine_distances(values, speaker))
+    speaker, speakers = pd.factorize(pd.Index(one_spelling(ids)), sort=True)
+    check_count(len(speakers), where)
+    return Matrix(distinct(speakers, where), cosine_distances(values, speaker).astype(np.float32))
 
 
 def rows_for(speakers: Sequence[str], ids: Sequence[str], name: str) -> Integers | None:
     """Where each speaker of the pool stands among a metric's ids; None if they are the same list."""
     if list(speakers) == list(ids):
         return None
-    find, position = Ids(ids), {speaker: k for k, speaker in enumerate(ids)}
-    if missing := [speaker for speaker in speakers if find(speaker) is None]:
+    find = Ids(speakers)
+    position = {find(name): k for k, name in enumerate(ids)}
+    if missing := [speaker for speaker in speakers if speaker not in position]:
         raise InputError(
             f"{name} has nothing for {some(missing)}; its speakers are {some(ids, 3)}. "
             "Add them, or leave this metric out with --metric."
         )
-    return np.array([position[find(speaker) or ""] for speaker in speakers])
+    return np.array([position[speaker] for speaker in speakers])
 
 
-def store_matrix(workspace: Workspace, name: str, matrix: Matrix) -> None:
-    values = np.ascontiguousarray(matrix.values, np.float32)
-    content = digest([matrix.speakers, hashlib.sha256(values.data).hexdigest()])
-    dataset = schema.dataset(
-        "distances",
-        metric=[name],
-        speaker=matrix.speakers,
-        other=matrix.speakers,
-        distance=values[None],
-        usable_frames=np.full((1, len(values)), -1),
-    )
-    build(workspace, Recipe(f"distances/{name}", 1, {"content": content}), lambda job: dataset)
+def matrix_recipe(name: str, matrix: Matrix) -> Recipe:
+    content = hashlib.sha256()
+    for row in matrix.values:
+        content.update(row.astype(np.float64).data)
+    options = {"content": digest([matrix.speakers, content.hexdigest()])}
+    return Recipe(f"distances/{name}", 2, options, watched=Watched.of([matrix.file]))
+
+
+def store_matrix(workspace: Workspace, recipe: Recipe, matrix: Matrix) -> Result:
+    """In double precision where single would change a value, so that later lists are for this matrix."""
+
+    def dataset(job: Job) -> xr.Dataset:
+        with np.errstate(over="ignore", under="ignore"):
+            is_single = all(np.array_equal(row, row.astype(np.float32)) for row in matrix.values)
+        values = matrix.values.astype(np.float32 if is_single else np.float64, copy=False)
+        declared = schema.SCHEMA["distances"]["distance"]
+        return schema.dataset(
+            "distances",
+            metric=[recipe.name.partition("/")[2]],
+            speaker=matrix.speakers,
+            other=matrix.speakers,
+            usable_frames=np.full((1, len(values)), -1),
+        ).assign(distance=(declared.dims, values[None], declared.attrs))
+
+    return build(workspace, recipe, dataset)
 
 
 def _named(given: Any, default: str) -> list[tuple[str, Any]]:
@@ -126,16 +145,19 @@ def _named(given: Any, default: str) -> list[tuple[str, Any]]:
     return [(locate(path).stem, path) for path in paths] if all(map(is_path, paths)) else [(default, given)]
 
 
-def _rows(source: Any, where: str) -> LabelledRows:
-    """Rows without labels are numbered from 0. Floats are not copied."""
+def _rows(source: Any, where: str, *, square: bool = False) -> LabelledRows:
+    """Rows without labels are numbered from 0. Single and double floats are not copied."""
     if is_path(source):
-        rows = read_rows(locate(source))
-        return rows if rows.values.dtype.kind == "f" else rows._replace(values=rows.values.astype(float))
+        rows = read_rows(locate(source), square=square)
+        return rows._replace(values=_as_floats(rows.values))
+    if square and hasattr(source, "shape"):
+        check_square(source.shape, where)
     try:
-        values = np.asarray(source)
-        values = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+        values = _as_floats(np.asarray(source))
     except (TypeError, ValueError) as error:
         raise InputError(f"{where}: not an array of numbers ({error}).") from error
+    if square:
+        check_square(values.shape, where)
     axes: list[Any] = [None, None]
     if isinstance(source, pd.DataFrame):
         unnamed = isinstance(source.columns, pd.RangeIndex) and source.index.dtype.kind != "i"
@@ -147,8 +169,8 @@ def _rows(source: Any, where: str) -> LabelledRows:
     return LabelledRows(ids or columns or numbered, values, columns)
 
 
-def _check_ids(ids: Sequence[str], where: str) -> None:
-    if len(ids) > MAX_SPEAKERS:
-        raise InputError(f"{where} has {len(ids)} speakers, over the limit of {MAX_SPEAKERS}. Give fewer.")
-    if twice := [name for name, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"{where} lists {some(twice)} twice. Give each speaker one row.")
+def _as_floats(values: Any) -> Floats:
+    if values.dtype.kind == "c":
+        raise TypeError("they are complex")
+    is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+    return np.asarray(values, np.float32 if is_single else np.float64)

@@ -1,158 +1,191 @@
 """A recording campaign's rules, in the user's words, as constraints on the list."""
 
-import re
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
-from voicespace.engine.checks import known, several
-from voicespace.selection.constraints import Column, Constraints, merged, proportional
+from voicespace.engine.checks import several
+from voicespace.selection.constraints import (
+    Budget,
+    Column,
+    Constraints,
+    merged,
+    one_of_each,
+    proportional,
+    quota,
+)
+from voicespace.selection.sizes import possible_sizes
+from voicespace.stages.choosing.attributes import column_named, grouped, holders
 from voicestore.errors import InputError, some
-from voicestore.inputs.tables import number
 
-UNKNOWN = "(unknown)"
 # A speaker with less than this share of the median speaker's data looks like the average voice.
 LITTLE_DATA = 0.25
 
-_BANDS, _MOST_CODES = 4, 20
+Rule = TypeVar("Rule")
 
 
-def grouped(column: "pd.Series[Any]", edges: Sequence[float] | None = None) -> tuple[Integers, list[str]]:
-    """Each speaker's group, and the groups' names. Numbers go in bands, unless they are few, like codes."""
-    if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
-        if edges:
-            raise InputError(f"--match {column.name}: only a column of numbers can be cut into bands.")
-        codes, values = pd.factorize(column.mask(column == ""), sort=True)
-        names = list(map(str, values))
-    else:
-        given = column.dropna()
-        if not edges and given.nunique() > max(_BANDS, min(_MOST_CODES, len(given) // 3)):
-            edges = given.quantile(np.arange(1, _BANDS) / _BANDS, interpolation="higher").tolist()
-        bands = column.where(column.isna(), np.digitize(column, sorted(edges))) if edges else column
-        codes, _ = pd.factorize(bands, sort=True)
-        extent = column[codes >= 0].groupby(codes[codes >= 0]).agg(["min", "max"]).to_numpy()
-        names = [f"{low:g}" if low == high else f"{low:g}..{high:g}" for low, high in extent]
-    return np.where(codes < 0, len(names), codes), names + [UNKNOWN] * bool((codes < 0).any())
+class Quota(NamedTuple):
+    column: str
+    value: str
+    least: int
+    most: int | None
 
-
-def little_data(usable_frames: Integers) -> Floats:
-    """Each speaker's data as a share of the median's, under the metric where it is least."""
-    shares = [row / np.median(row[row > 0]) for row in usable_frames if (row > 0).any()]
-    return np.asarray(np.min([np.ones(usable_frames.shape[1]), *shares], axis=0))
+    def rule(self, table: pd.DataFrame) -> tuple[str, Column]:
+        """In words, and as bounds."""
+        inside = holders("--quota", table[self.column], self.value)
+        amount = f"at least {self.least}" if self.most is None else f"{self.least} to {self.most}"
+        words = f"{amount} with {self.column} {self.value} (the pool has {inside.sum()})"
+        return words, quota(inside, self.least, self.most)
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The options, checked against the speaker table and in one spelling, so that they can key a result."""
+    """Each mask and array has a value for each row of `table`.
 
-    include: list[str]
-    exclude: list[str]
-    match: dict[str, list[float]]
-    # Column, value, least and most.
-    quotas: list[tuple[str, str, int, int | None]]
-    table: pd.DataFrame = field(repr=False)
+    Attributes:
+        barred: Those who may not be chosen unless `required`, by the reason in words.
+        data: Each speaker's data, as a share of the median speaker's.
+        population: Those whose proportions `match` keeps.
+        least_kept: How many of those who are `kept` the list must hold.
+        size_is_free: Whether the rules decide the size. Then nobody with little data is let in to fill it.
+    """
 
-    @classmethod
-    def of(
-        cls, table: pd.DataFrame, include: Any, exclude: Any, match: Any, quotas: Mapping[str, Any] | None
-    ) -> "Rules":
-        speakers = list(table.index)
-        bands = match if isinstance(match, Mapping) else dict.fromkeys(several(match))
-        return cls(
-            sorted(known("--include", several(include), speakers)),
-            sorted(known("--exclude", several(exclude), speakers)),
-            {
-                column_named("--match", name, table): [float(edge) for edge in edges or []]
-                for name, edges in bands.items()
-            },
-            [
-                _quota(column_named("--quota", name, table), *item)
-                for name, each in (quotas or {}).items()
-                for item in each.items()
-            ],
-            table,
-        )
+    table: pd.DataFrame
+    required: Mask
+    excluded: Mask
+    population: Mask
+    data: Floats
+    barred: Mapping[str, Mask] = field(default_factory=dict)
+    match: Mapping[str, list[float]] = field(default_factory=dict)
+    quotas: Sequence[Quota] = ()
+    twins: Sequence[Integers] = ()
+    budget: Budget | None = None
+    kept: Mask | None = None
+    least_kept: int = 0
+    size_is_free: bool = False
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("include", "exclude", "match", "quotas")}
+    def at(self, n: int, fewest: int | None = None) -> Constraints:
+        """The constraints on lists of n, or of any size from `fewest` to n."""
+        return _together(self._none(n, fewest), list(self._each(n, fewest).values()))
 
-    def constraints(self, n: int, data: Floats) -> Constraints:
-        """`data` is from `little_data`. Rules that cannot be met together are an error that names them."""
-        speakers = self.table.index
-        if n > len(speakers):
-            raise InputError(f"-n is {n}, and the pool has {len(speakers)} speakers. Ask for fewer.")
-        required, excluded = speakers.isin(self.include), speakers.isin(self.exclude)
-        thin = np.flatnonzero((data < LITTLE_DATA) & ~required & ~excluded)
-        # Where the list cannot be filled without them, those with most data are let in.
-        spare = max(0, len(speakers) - int(excluded.sum()) - n)
-        thin = thin[np.argsort(data[thin], kind="stable")][:spare]
-        free = Constraints.none(n, len(speakers))
-        rules = {
-            f"including {some(self.include)}": replace(free, required=required),
-            f"excluding {some(self.exclude)}": replace(free, allowed=~excluded),
-            f"passing over {some(speakers[thin])}, who have too little data": replace(
-                free, allowed=~speakers.isin(speakers[thin])
-            ),
+    def sizes(self, n: int | None) -> range:
+        """The sizes that a list may have: n, or if that is None, all that the rules allow."""
+        if n is None:
+            return possible_sizes(self.at, len(self.table))
+        return range(n, n + self.at(n).can_be_met)
+
+    def check(self, n: int | None) -> None:
+        """Raise an `InputError` that names the rules which cannot be met together, if any."""
+        if n and n > len(self.table):
+            raise InputError(f"-n is {n}, and the pool has {len(self.table)} speakers. Ask for fewer.")
+        if not self.sizes(n):
+            size = (n, None) if n else (len(self.table), 1)
+            raise conflict(
+                f"list of {n}" if n else "list",
+                self._each(*size),
+                lambda rules: _together(self._none(*size), rules).can_be_met,
+            )
+
+    def keeping(self, n: int | None, size_before: int, max_changes: int | None) -> "Rules":
+        """These rules, with as many of the kept list as they allow, or with all but `max_changes` places."""
+        assert self.kept is not None
+        counts = range(1, int(self.kept.sum()) + 1)
+        most = bisect_left(counts, True, key=lambda least: not replace(self, least_kept=least).sizes(n))
+        places = min(size_before, n or size_before)
+        if max_changes is not None and places - most > max_changes:
+            raise InputError(
+                f"--max-changes is {max_changes}, but the constraints need {places - most} of the kept list "
+                "to be replaced. Allow as many."
+            )
+        return replace(self, least_kept=most if max_changes is None else max(0, places - max_changes))
+
+    def _none(self, n: int, fewest: int | None) -> Constraints:
+        return replace(Constraints.none(n, len(self.table)), fewest=fewest)
+
+    def _each(self, n: int, fewest: int | None) -> dict[str, Constraints]:
+        """Each rule in words, with the constraints that it makes alone."""
+        free, ids = self._none(n, fewest), self.table.index
+        barred = {words: mask & ~self.required for words, mask in self.barred.items()}
+        barred = {f"excluding {some(ids[self.excluded])}": self.excluded, **barred}
+        open_to = ~np.any(list(barred.values()), axis=0)
+        thin = self._too_thin(open_to, 1 if self.size_is_free else n)
+        barred[f"passing over {some(ids[thin])}, who have too little data"] = thin
+
+        rules = {f"including {some(ids[self.required])}": replace(free, required=self.required)}
+        rules |= {words: replace(free, allowed=~mask) for words, mask in barred.items()}
+        columns = {
+            f"matching {name}": proportional(codes, n, self.population, fewest)
+            for name, codes in self._matched.items()
         }
-        for name, edges in self.match.items():
-            rules[f"matching {name}"] = replace(
-                free, columns=(proportional(grouped(self.table[name], edges)[0], n),)
+        columns |= self._fixed_columns
+        rules |= {words: replace(free, columns=(column,)) for words, column in columns.items()}
+        if self.budget:
+            rules[f"a budget of {self.budget.limit:g}"] = replace(free, budget=self.budget)
+        if self.kept is not None and self.least_kept:
+            staying = self.kept & open_to
+            rules[f"keeping {self.least_kept} of the earlier list"] = (
+                replace(free, required=staying)
+                if staying.sum() == self.least_kept
+                else replace(free, columns=(quota(self.kept, self.least_kept, None),))
             )
-        for name, value, least, most in self.quotas:
-            inside = _holders(self.table[name], value)
-            column = Column(
-                inside.astype(int), np.array([0, least]), np.array([n, n if most is None else most])
-            )
-            amount = f"at least {least}" if most is None else f"{least} to {most}"
-            rules[f"{amount} with {name} {value} (the pool has {inside.sum()})"] = replace(
-                free, columns=(column,)
-            )
-        if (together := _together(free, list(rules.values()))).feasible_counts is not None:
-            return together
-        # Drop each rule that the conflict does not need.
-        for name in list(rules):
-            others = [rule for other, rule in rules.items() if other != name]
-            if _together(free, others).feasible_counts is None:
-                del rules[name]
-        raise InputError(
-            f"No list of {n} can meet {'these together' if len(rules) > 1 else 'this'}: {'; '.join(rules)}."
-        )
+        return rules
+
+    def _too_thin(self, open_to: Mask, n: int) -> Mask:
+        """Those with too little data. Where a list of n needs some of them, those with most are let in."""
+        settled = self.required if self.kept is None else self.required | self.kept
+        thin = np.flatnonzero((self.data < LITTLE_DATA) & open_to & ~settled)
+        doubles = sum(max(0, open_to[each].sum() - max(1, self.required[each].sum())) for each in self.twins)
+        spare = max(0, int(open_to.sum() - doubles) - n)
+        return np.isin(np.arange(len(open_to)), thin[np.argsort(self.data[thin], kind="stable")][:spare])
+
+    @cached_property
+    def _matched(self) -> dict[str, Integers]:
+        return {name: grouped(self.table[name], edges)[0] for name, edges in self.match.items()}
+
+    @cached_property
+    def _fixed_columns(self) -> dict[str, Column]:
+        columns = dict(each.rule(self.table) for each in self.quotas)
+        if self.twins:
+            sets = some(" and ".join(self.table.index[each]) for each in self.twins)
+            columns[f"at most one of each set of twins ({sets})"] = one_of_each(self.twins, self.required)
+        return columns
 
 
-def column_named(option: str, name: str, table: pd.DataFrame) -> str:
-    if table.columns.empty:
-        raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.")
-    return known(option, [name], list(table.columns))[0]
+def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Rule]], bool]) -> InputError:
+    """An error that names some rules which cannot be met together, though any fewer of them can."""
+    needed = dict(rules)
+    for words in rules:
+        if not can_be_met([rule for other, rule in needed.items() if other != words]):
+            del needed[words]
+    named = "; ".join(needed or rules)
+    return InputError(f"No {what} can meet {'this' if len(needed) == 1 else 'these together'}: {named}.")
 
 
-def weights(weight: Any, table: pd.DataFrame) -> Floats:
-    """From a column's name, or a value for each speaker."""
-    if weight is None:
-        return np.ones(len(table))
-    given = (
-        table[column_named("--weight", weight, table)]
-        if isinstance(weight, str)
-        else pd.Series(np.ravel(weight))
-    )
-    if isinstance(weight, pd.Series | Mapping):
-        given = pd.Series(weight).rename(str).reindex(table.index)
-    values = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, copy=True)
-    if len(values) != len(table):
-        raise InputError(f"weight has {len(values)} values for {len(table)} speakers.")
-    if (bad := ~(np.isfinite(values) & (values >= 0))).any() or not values.any():
-        who = some(table.index[bad]) if bad.any() else "anyone"
-        raise InputError(
-            f"--weight: there is no usable weight for {who}. Give numbers, 0 or more and not all 0."
-        )
-    return values
+def matched_columns(match: Any, table: pd.DataFrame) -> dict[str, list[float]]:
+    """`--match` in one spelling: each column, with the edges of its bands if they were given."""
+    bands = match if isinstance(match, Mapping) else dict.fromkeys(several(match))
+    try:
+        edges = {name: [] if each is None else list(map(float, each)) for name, each in bands.items()}
+    except (TypeError, ValueError):
+        raise InputError(f"match is {match}. Give columns, or each with a list of its band edges.") from None
+    return {column_named("--match", name, table): each for name, each in edges.items()}
 
 
-def _quota(column: str, value: Any, amount: Any) -> tuple[str, str, int, int | None]:
+def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, table: pd.DataFrame) -> list[Quota]:
+    return [
+        _quota(column_named("--quota", name, table), *item)
+        for name, each in (quotas or {}).items()
+        for item in each.items()
+    ]
+
+
+def _quota(column: str, value: Any, amount: Any) -> Quota:
     if isinstance(value, tuple):
         value = "..".join("" if end is None else str(end) for end in value)
     ends = list(amount) if isinstance(amount, tuple | list) else [amount, amount]
@@ -162,25 +195,14 @@ def _quota(column: str, value: Any, amount: Any) -> tuple[str, str, int, int | N
         raise InputError(
             f"The quota for {column} {value} is {amount}. Give a count, or the least and the most."
         )
-    return column, str(value), int(ends[0] or 0), None if ends[1] is None else int(ends[1])
-
-
-def _holders(column: "pd.Series[Any]", value: str) -> Mask:
-    """Who has a value; in a column of numbers, it may be a range such as `60..` or `18..30`."""
-    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
-        ends = re.split(r"\.\.", value, maxsplit=1)
-        low, high = number(ends[0]) if ends[0] else -np.inf, number(ends[-1]) if ends[-1] else np.inf
-        if low is None or high is None:
-            raise InputError(f"--quota {column.name}: {value} is not a number, or a range such as 18..30.")
-        return column.between(low, high).to_numpy()
-    codes, names = grouped(column)
-    return np.asarray(codes == names.index(known(f"--quota {column.name}", [value], names)[0]))
+    return Quota(column, str(value), int(ends[0] or 0), None if ends[1] is None else int(ends[1]))
 
 
 def _together(free: Constraints, rules: Sequence[Constraints]) -> Constraints:
-    return Constraints(
-        free.n,
-        np.any([free.required, *(rule.required for rule in rules)], axis=0),
-        np.all([free.allowed, *(rule.allowed for rule in rules)], axis=0),
-        merged([column for rule in rules for column in rule.columns], free.n),
+    return replace(
+        free,
+        required=np.any([free.required, *(rule.required for rule in rules)], axis=0),
+        allowed=np.all([free.allowed, *(rule.allowed for rule in rules)], axis=0),
+        columns=merged([column for rule in rules for column in rule.columns]),
+        budget=next((rule.budget for rule in rules if rule.budget), None),
     )

@@ -1,134 +1,185 @@
-"""The work of one selection: draw random lists, propose candidates, judge them, and describe the best."""
+"""The work of one selection: draw random lists, propose candidates, and choose the best."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers
-from voicespace.engine import cluster
-from voicespace.engine.building import Job, Recipe, build
-from voicespace.selection import candidates, heuristics
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, stream
+from voicespace.selection import appraisal, candidates
 from voicespace.selection.constraints import Constraints
-from voicespace.stages.choosing.evidence import Evidence, SharedPool
-from voicespace.stages.choosing.rules import LITTLE_DATA, Rules, grouped, little_data
-from voicestore.errors import InputError, some, tally
-from voicestore.inputs.speakers import join_speakers
+from voicespace.selection.goals import GOALS, Goal
+from voicespace.selection.optimal import TOLERANCE
+from voicespace.selection.quality import Pool
+from voicespace.selection.sampling import Sampler
+from voicespace.selection.sizes import best_size
+from voicespace.stages.choosing import describing
+from voicespace.stages.choosing.attributes import with_columns
+from voicespace.stages.choosing.evidence import Evidence
+from voicespace.stages.choosing.rules import Rules
+from voicespace.stages.choosing.storing import Gather
+from voicestore.errors import InputError, some
 from voicestore.store import schema
 
-_BLOCKS_A_TASK = 5
-_MOST_GROUPS = 40
+# A task draws at most so many lists, and so many places on them.
+_LISTS_A_TASK, _PLACES_A_TASK = 25_000, 10_000_000
+_PILOT_LISTS = 500
 
-_Gather = Callable[[str, Sequence[Callable[[], Arrays]]], list[Arrays]]
+
+class Choice(NamedTuple):
+    """The candidates by name, their scores, the place of the best, and a bound on any list's objective."""
+
+    lists: dict[str, Integers]
+    scores: candidates.Scores
+    best: int
+    lower_bound: float
+
+    @property
+    def members(self) -> Integers:
+        return np.sort(list(self.lists.values())[self.best])
+
+    @property
+    def objective(self) -> float:
+        return float(self.scores.objective[self.best])
 
 
-@dataclass(frozen=True)
-class Selecting:
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """`n` is None where the budget decides it. `pool` loads the matrices, once."""
+
     evidence: Evidence
-    pool: SharedPool
+    pool: Callable[[], Pool]
     rules: Rules
-    constraints: Constraints
-    recipe: Recipe
+    n: int | None
+    goal: Goal
+    methods: Sequence[str]
+    random_lists: int | None
+    min_fom: float
+    reserves: int
+    fee: Floats | None
+    has_population: bool
+    seed: int
 
-    def result(self) -> xr.Dataset:
-        def on_workers(job: Job) -> xr.Dataset:
-            return self._compute(lambda step, calls: [part.load() for part in job.parts(step, calls)])
+    def selection(self, gather: Gather) -> xr.Dataset:
+        pool, goal, weight = self.pool(), self.goal, self.evidence.metric_weight
+        # Sorted here, since threads that first asked at once would each do it.
+        _ = pool.sorted
+        fresh_rules = replace(self.rules, least_kept=0)
+        n = self._size(self.rules)
+        # A kept list is ranked among all the lists that could be chosen afresh.
+        constraints = fresh_rules.at(n)
+        random, random_quality = self._draw(gather, constraints)
+        scale = candidates.scale_of(random, weight)
+        choice = self._choose(gather, "candidates", self.rules.at(n), scale, random)
+        members, bound = choice.members, self._bound(choice, scale)
 
-        if self.evidence.workspace:
-            return build(self.evidence.workspace, self.recipe, on_workers).open()
-        dataset = self._compute(partial(cluster.run, on_threads=True))
-        return dataset.assign_attrs(self.recipe.attrs | dataset.attrs)
-
-    def _compute(self, gather: _Gather) -> xr.Dataset:
-        options = self.recipe.options
-        random = self._draw(gather)
-        lists, bound = self._propose(gather, candidates.scale_of(random))
-        judge = partial(self.pool.apply, candidates.judge, list(lists.values()), random, options["min_fom"])
-        (judged,) = gather("scoring", [judge])
-        objective, method = float(judged["objective"]), list(lists)[int(judged.pop("best"))]
-        bound = float(np.minimum(bound, objective))
-        ids = np.array([*self.evidence.table.index, ""], object)
-        judged |= {name: ids[judged[name]] for name in ("reference", "overall_reference")}
-        dataset = schema.dataset(
-            "selection",
-            speaker=ids[:-1],
-            metric=options["metrics"],
-            candidate=list(lists),
-            percentile=candidates.PERCENTILES,
-            random_quality=random,
-            lower_bound=bound,
-            gap=0.0 if bound == objective else 100 * (objective / bound - 1) if bound else np.inf,
-            little_data=little_data(self.evidence.usable_frames) < LITTLE_DATA,
-            worth_a_listen=self._doubts(judged),
-            **judged,
-            **self._groups(judged),
-        )
-        return join_speakers(dataset, self.evidence.speakers).assign_attrs(method=method)
-
-    def _draw(self, gather: _Gather) -> Floats:
-        """Q of the random lists. Shape (metrics, draws)."""
-        total, each = self.recipe.options["random_lists"], candidates.DRAWS_A_BLOCK
-        blocks = list(enumerate(min(each, total - first) for first in range(0, total, each)))
-        draw = partial(self.pool.apply, candidates.random_qualities, self.constraints, self.recipe.seed)
-        firsts = range(0, len(blocks), _BLOCKS_A_TASK)
-        drawn = gather("random lists", [partial(draw, dict(blocks[k : k + _BLOCKS_A_TASK])) for k in firsts])
-        return np.hstack([part["quality"] for part in drawn])
-
-    def _propose(self, gather: _Gather, scale: Floats) -> tuple[dict[str, Integers], float]:
-        """The candidates that meet the constraints, by name, and the lower bound."""
-        methods, metrics = self.recipe.options["methods"], self.recipe.options["metrics"]
-        n, seed = self.constraints.n, self.recipe.seed
-        calls = {}
-        if "optimal" in methods:
-            calls[""] = partial(self.pool.apply, candidates.propose_optimal, self.constraints, scale, seed)
-        # The other methods work on each metric alone, and on all of them stacked.
-        views = dict(zip((f" on {metric}" for metric in metrics), np.eye(len(metrics)), strict=True))
-        if methods != ["optimal"]:
-            propose = partial(self.pool.apply, candidates.propose_heuristics, self.constraints)
-            for view, part in (views | ({" stacked": scale} if len(metrics) > 1 else {})).items():
-                tree = self.evidence.pool_tree if view == " on hmm" else None
-                calls[view] = partial(propose, part, seed, methods, tree)
-        proposed = dict(zip(calls, gather("candidates", list(calls.values())), strict=True))
-
-        lists: dict[str, Integers] = {}
-        for method in methods:
-            found = {view: each[method] for view, each in proposed.items() if method in each}
-            lists |= {method + view if len(found) > 1 else method: each for view, each in found.items()}
-            if method == "focal":
-                good = np.stack([proposed[view]["good"] for view in views], axis=1)
-                lists["focal"] = heuristics.focal(list(good.reshape(-1, n)), n)
-        lists = {name: members for name, members in lists.items() if self.constraints.met_by(members)}
-        if not lists:
-            raise InputError(f"No list from {some(methods)} meets the constraints. Use --method optimal.")
-        return lists, float(proposed.get("", {}).get("lower_bound", np.nan))
-
-    def _doubts(self, judged: Arrays) -> list[str]:
-        """Selection is drawn to broken recordings, since they look like rare voices."""
-        served = pd.Series(judged["overall_reference"]).value_counts()
-        doubts = []
-        for speaker, chosen in zip(self.evidence.table.index, judged["selected"], strict=True):
-            reasons = [f"flagged: {tally(flags)}"] if (flags := self.evidence.flags.get(speaker)) else []
-            if served.get(speaker, 0) <= 1:
-                reasons.append("stands only for themselves")
-            doubts.append("; ".join(reasons) if chosen else "")
-        return doubts
-
-    def _groups(self, judged: Arrays) -> dict[str, Any]:
-        """Each attribute's distribution in the pool and on the list, and how well its groups are served."""
-        groups = []
-        for name, column in self.evidence.table.items():
-            codes, values = grouped(column, self.rules.match.get(str(name)))
-            if len(values) <= _MOST_GROUPS:
-                groups += [(name, value, codes == code) for code, value in enumerate(values)]
-        coverage = [judged["speaker_coverage"][:, inside].mean(axis=1) for _, _, inside in groups]
-        return {
-            "group_attribute": [name for name, _, _ in groups],
-            "group_value": [value for _, value, _ in groups],
-            "group_pool": [inside.sum() for _, _, inside in groups],
-            "group_selected": [judged["selected"][inside].sum() for _, _, inside in groups],
-            "group_coverage": np.reshape(coverage, (len(groups), len(self.evidence.matrices))).T,
+        selected = np.array([np.isin(np.arange(len(pool.weight)), each) for each in choice.lists.values()])
+        scores = choice.scores._asdict() | {"selected": selected}
+        clusters = appraisal.clusters(pool, weight, members, random_quality)
+        coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
+        values = {
+            **{name: each[choice.best] for name, each in scores.items()},
+            **{f"candidate_{name}": each for name, each in scores.items()},
+            "candidate": list(choice.lists),
+            "random_quality": random,
+            "lower_bound": bound,
+            "gap": 0.0
+            if bound == choice.objective
+            else 100 * (choice.objective / bound - 1)
+            if bound
+            else np.inf,
+            "random_equivalent": appraisal.random_equivalent(
+                goal, pool, scale, choice.objective, constraints, self._rng("equivalent")
+            ),
+            **describing.pool_and_list(
+                self.evidence,
+                self.rules,
+                selected[choice.best],
+                clusters,
+                coverage,
+                appraisal.reserves(goal, pool, scale, members, constraints, self.reserves),
+            ),
         }
+        if self.fee is not None:
+            values["total_cost"] = self.fee[members].sum()
+        if self.has_population and self.rules.population.sum() > 1:
+            own = appraisal.own_coverage(pool, weight, members, self.rules.population, self._rng("own"))
+            values |= own._asdict()
+        if self.rules.kept is not None:
+            fresh = self._choose(
+                gather, "a fresh list", fresh_rules.at(self._size(fresh_rules)), scale, random
+            )
+            values |= {
+                "fresh_objective": fresh.objective,
+                "fresh_selected": np.isin(np.arange(len(pool.weight)), fresh.members),
+            }
+        dataset = with_columns(schema.dataset("selection", **values), self.evidence.speakers)
+        return dataset.assign_attrs(
+            method=list(choice.lists)[choice.best], not_counted=describing.not_counted(self.evidence)
+        )
+
+    def _rng(self, *name: object) -> np.random.Generator:
+        return stream(self.seed, *name)
+
+    def _size(self, rules: Rules) -> int:
+        sizes = rules.sizes(self.n)
+        if len(sizes) == 1:
+            return sizes[0]
+        pilot = Sampler(replace(rules, least_kept=0).at(sizes[-1])).lists(_PILOT_LISTS, self._rng("pilot"))
+        scale = candidates.scale_of(self.goal.measure(self.pool(), pilot), self.evidence.metric_weight)
+        return best_size(self.goal, self.pool(), scale, rules.at, sizes, self.seed)
+
+    def _draw(self, gather: Gather, constraints: Constraints) -> tuple[Floats, Floats]:
+        """The goal's measure of the random lists, and their Q. Shapes (metrics, draws)."""
+        pool, sampler = self.pool(), Sampler(constraints)
+
+        def draw(first: int, count: int) -> Arrays:
+            lists = sampler.lists(count, self._rng("lists", first))
+            measure = self.goal.measure(pool, lists)
+            return {"measure": measure, "Q": measure if self.goal is GOALS["cover"] else pool.quality(lists)}
+
+        total = self.random_lists or self.goal.most_draws(constraints.n)
+        each = min(_LISTS_A_TASK, _PLACES_A_TASK // constraints.n)
+        drawn = gather(
+            "random lists", [partial(draw, k, min(each, total - k)) for k in range(0, total, each)]
+        )
+        return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
+
+    def _choose(
+        self, gather: Gather, step: str, constraints: Constraints, scale: Floats, random: Floats
+    ) -> Choice:
+        pool, layers = self.pool(), self.evidence.layers
+        methods = [name for name in self.goal.methods if name in self.methods or not self.methods]
+        solver = self.goal.methods[0]
+
+        def solve() -> Arrays:
+            solution = self.goal.solve(pool, scale, constraints, self._rng("optimal"))
+            return {solver: solution.members, "lower_bound": np.array(solution.lower_bound)}
+
+        calls: dict[str, Callable[[], Arrays]] = {"": solve} if solver in methods else {}
+        if methods != [solver]:
+            # The paper's methods work on each metric alone, and on all of them stacked.
+            propose = partial(candidates.propose_heuristics, pool, constraints)
+            for (name, layer), alone in zip(layers.items(), np.eye(len(layers)), strict=True):
+                calls[f"on {name}"] = partial(propose, alone, self.seed, methods, layer.tree)
+            if len(layers) > 1:
+                calls["stacked"] = partial(propose, scale, self.seed, methods, None)
+        proposed = dict(zip(calls, gather(step, list(calls.values())), strict=True))
+        if not (lists := candidates.named(methods, proposed, constraints)):
+            raise InputError(f"No list from {some(methods)} meets the constraints. Use --method {solver}.")
+        scores = candidates.score(self.goal, pool, scale, np.array(list(lists.values())), random)
+        best = candidates.choose(scores.fom, scores.objective, self.evidence.metric_weight, self.min_fom)
+        return Choice(lists, scores, best, float(proposed.get("", {}).get("lower_bound", np.nan)))
+
+    def _bound(self, choice: Choice, scale: Floats) -> float:
+        """A bound on every allowed list. Where the size is free, that covers the other sizes too."""
+        bound, sizes = choice.lower_bound, self.rules.sizes(self.n)
+        if len(sizes) > 1 and np.isfinite(bound):
+            any_size = self.rules.at(sizes[-1], sizes[0])
+            bound = min(bound, self.goal.bound(self.pool(), scale, any_size, choice.objective))
+        if bound > (least := choice.scores.objective.min()) * (1 + TOLERANCE):
+            raise RuntimeError(f"A bug: the lower bound, {bound}, is above the objective of a list, {least}.")
+        return bound

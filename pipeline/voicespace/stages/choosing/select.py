@@ -1,149 +1,247 @@
 """`select`: choose the reference speakers, and rank the list against random ones."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import KW_ONLY
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, replace
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from voicespace.acoustics.arrays import Floats, Mask
 from voicespace.engine.building import Recipe
-from voicespace.engine.checks import several
-from voicespace.engine.options import (
-    Count,
-    Counts,
-    Flag,
-    Location,
-    Names,
-    Options,
-    Seed,
-    command,
-    listed,
-    whole_numbers,
-)
-from voicespace.selection import candidates
-from voicespace.stages.choosing import flags, own_matrices
-from voicespace.stages.choosing.evidence import SharedPool, in_memory, in_workspace
-from voicespace.stages.choosing.rules import LITTLE_DATA, Rules, little_data, weights
-from voicespace.stages.choosing.search import Selecting
+from voicespace.engine.options import Count, Counts, Flag, Names, command, listed, whole_numbers
+from voicespace.selection.candidates import falls_short
+from voicespace.selection.constraints import Budget
+from voicespace.selection.goals import GOALS
+from voicespace.selection.quality import Pool
+from voicespace.stages.choosing import flags
+from voicespace.stages.choosing.attributes import amounts, meeting
+from voicespace.stages.choosing.evidence import Evidence
+from voicespace.stages.choosing.naming import Kept, Naming
+from voicespace.stages.choosing.options import ChoosingOptions
+from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
+from voicespace.stages.choosing.search import Search
 from voicestore.errors import InputError, some
-from voicestore.files import locate
-from voicestore.inputs.tables import write_csv
-from voicestore.outputs.selections import selection_table
+from voicestore.outputs.selections import selection_table, written_here
+from voicestore.outputs.writer import Writer
 from voicestore.store.results import digest
 from voicestore.store.selections import along_n
+from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
 
-MAX_RANDOM_LISTS = 10_000_000
+DEFAULT_SIZE, MAX_RANDOM_LISTS = 200, 10_000_000
+METHODS = tuple(dict.fromkeys(method for goal in GOALS.values() for method in goal.methods))
+
+Conditions = Annotated[Sequence[str] | Mapping[str, Any], BeforeValidator(flags.conditions)]
 
 
-class SelectOptions(Options):
-    source: Annotated[
-        Any,
-        Flag(
-            "The study's folder. In Python also a square array, DataFrame or DataArray, "
-            "a dict of them, or what `distances` returned: then nothing is stored.",
-            "WORKSPACE",
-            positional=True,
-            path=True,
-        ),
-    ] = None
+class SelectOptions(ChoosingOptions):
     n: Annotated[
-        Counts, Flag("How many to choose. Several give a curve.", "N...", name="-n", parse=whole_numbers)
-    ] = 200
+        Counts | None,
+        Flag(
+            "How many to choose. Several give a curve. Default: as many as the kept list has or the budget "
+            f"serves best; with --population and --candidates, all the candidates; else {DEFAULT_SIZE}.",
+            "N...",
+            name="-n",
+            parse=whole_numbers,
+        ),
+    ] = None
     _: KW_ONLY
-    metrics: Annotated[Names, Flag("Default: every current matrix.", "M...", name="--metric")] = ()
-    method: Annotated[Names, Flag("Default: all.", "M...", choices=candidates.METHODS)] = ()
-    random_lists: Annotated[
-        Count, Field(le=MAX_RANDOM_LISTS), Flag("How many to rank the list against.", "K")
-    ] = 100_000
-    min_fom: Annotated[
-        float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every metric.", "PERCENT")
-    ] = 95.0
-    include: Annotated[Names, Flag("Must be on the list.", "SPEAKER...")] = ()
-    exclude: Annotated[Names, Flag("Must not be, but are still represented.", "SPEAKER...")] = ()
-    match: Annotated[
-        Any, Flag("Keep these columns' proportions. Age=30,45,60 sets bands.", "COLUMN...", parse=flags.match)
-    ] = None
-    quotas: Annotated[
-        Mapping[str, Mapping[Any, Any]] | None,
+    goal: Annotated[
+        str,
         Flag(
-            "As in Sex=Female:90-110 or Age=60..:20-.",
-            "COLUMN=VALUE:LEAST-MOST...",
-            name="--quota",
-            parse=flags.quotas,
+            "Be near everyone on average, be distributed as the pool is, or leave nobody far away.",
+            "GOAL",
+            choices=GOALS,
         ),
+    ] = "cover"
+    include: Annotated[
+        Names, Flag("Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
+    ] = ()
+    keep: Annotated[
+        Any,
+        Flag("An earlier list, of which only what must change does: its name, its table, or ids.", "LIST..."),
     ] = None
+    max_changes: Annotated[
+        Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
+    ] = None
+    reserves: Annotated[int, Field(ge=1, le=100), Flag("Stand-ins to rank for each chosen speaker.", "K")] = 3
+    cost: Annotated[Any, Flag("The column that says what each speaker costs.", "COLUMN")] = None
+    budget: Annotated[
+        Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
+        Flag("The most that the list may cost.", "X"),
+    ] = None
+    population: Annotated[Conditions, Flag("Who is to be represented.", "COLUMN=VALUE...")] = ()
+    candidates: Annotated[Conditions, Flag("Who may be chosen.", "COLUMN=VALUE...")] = ()
     weight: Annotated[Any, Flag("The column that says how much each speaker counts.", "COLUMN")] = None
-    embeddings: Annotated[
-        Any,
-        Flag("Speaker embeddings, as a further metric.", "[NAME=]FILE...", parse=flags.by_name, path=True),
+    method: Annotated[Names, Flag("Default: all that serve the goal.", "M...", choices=METHODS)] = ()
+    random_lists: Annotated[
+        Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
+        Flag("How many to rank the list against. Default: 100,000, or fewer for a long mirror list.", "K"),
     ] = None
-    matrices: Annotated[
-        Any,
-        Flag(
-            "A ready matrix, as a further metric.",
-            "[NAME=]FILE...",
-            name="--matrix",
-            parse=flags.by_name,
-            path=True,
-        ),
-    ] = None
-    speakers: Annotated[Any, Flag("A speaker table, in place of the one ingested.", "TABLE", path=True)] = (
-        None
-    )
-    output: Annotated[
-        Location | None, Flag("Write every speaker and who stands for them.", "TABLE", path=True, keyed=False)
-    ] = None
-    seed: Seed = 0
+    min_fom: Annotated[
+        float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
+    ] = 95.0
+
+    def check(self) -> None:
+        if self.budget is not None and self.cost is None:
+            raise InputError("--budget needs --cost, the column that says what each speaker costs.")
+        if self.max_changes is not None and self.keep is None:
+            raise InputError("--max-changes needs --keep, the list that may change.")
+        if unfit := [name for name in self.method if name not in GOALS[self.goal].methods]:
+            raise InputError(f"--method {unfit[0]} does not serve --goal {self.goal}. Leave --method out.")
 
     def results(self) -> list[str]:
-        return [f"selection/{n}" for n in listed(self.n)]
+        if self.n is None and not self.name:
+            return ["selection"]
+        return [self.stored_as(n) for n in listed(self.n)]
+
+    def stored_as(self, n: int | None) -> str:
+        if not self.name:
+            return f"selection/{n or 'budget'}"
+        return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")
 
 
 @command(SelectOptions)
 def select(options: SelectOptions) -> xr.Dataset:
-    """Choose the n speakers who stand best for all."""
-    sizes, methods = sorted(set(listed(options.n))), list(options.method)
-    gather_evidence = in_workspace if own_matrices.is_path(options.source) else in_memory
-    evidence = gather_evidence(
-        options.source,
-        several(options.metrics),
-        own_matrices.evidence(options.embeddings, options.matrices),
-        options.speakers,
-    )
-    if "hmm-pools" in methods and not evidence.pool_tree:
-        raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
-    rules = Rules.of(evidence.table, options.include, options.exclude, options.match, options.quotas)
-    data, weighting = little_data(evidence.usable_frames), weights(options.weight, evidence.table)
-    constraints = [rules.constraints(size, data) for size in sizes]
-    log.info("Selecting on %s.", ", ".join(evidence.matrices))
-    if len(thin := evidence.table.index[data < LITTLE_DATA]):
-        log.warning("Too little data, so represented but not chosen unless needed: %s.", some(thin, 20))
+    """Choose the speakers who stand best for all.
 
-    methods = [name for name in candidates.METHODS if name in methods or not methods]
-    key = {"metrics": list(evidence.matrices), "methods": methods, "random_lists": int(options.random_lists)}
-    key |= rules.options | {"min_fom": float(options.min_fom)}
-    key["weight"] = (
-        options.weight
-        if options.weight is None or isinstance(options.weight, str)
-        else digest(weighting.tolist())
+    Returns:
+        The selection. With several sizes it has an `n` dimension.
+    """
+    evidence = options.evidence()
+    table, naming, workspace = evidence.table, Naming(evidence.table), evidence.storing.workspace
+    kept = None if options.keep is None else naming.kept(options.keep, workspace)
+    rules, fee = _rules(options, evidence, naming, kept)
+    weight = _weight(options, evidence, rules.population)
+    if "hmm-pools" in options.method and not any(layer.tree for layer in evidence.layers.values()):
+        raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
+    writer = Writer(workspace, [*evidence.storing.files, *naming.files], options.force)
+    if options.output is not None:
+        writer.check_table(options.output, written_here(table.columns))
+
+    key = options.key(
+        metrics=list(evidence.layers),
+        metric_weight=evidence.metric_weight.tolist(),
+        include=list(table.index[rules.required]),
+        exclude=list(table.index[rules.excluded]),
+        match=rules.match,
+        quotas=rules.quotas,
+        twins=evidence.twins,
+        keep=kept and [*kept.speakers, *kept.gone],
+        weight=_name_or_hash(options.weight, weight),
+        cost=_name_or_hash(options.cost, fee),
     )
-    pool = SharedPool(list(evidence.matrices.values()), weighting)
-    selections = []
-    for each in constraints:
-        recipe = Recipe(f"selection/{each.n}", 1, {"n": each.n, **key}, evidence.inputs, options.seed)
-        selections.append(Selecting(evidence, pool, rules, each, recipe).result())
-        if (selections[-1].fom < options.min_fom).any():
-            log.warning(
-                "No list of %d reaches a FOM of %g under every metric. This is the best.",
-                each.n,
-                options.min_fom,
-            )
+    pool = cache(lambda: Pool(evidence.matrices, weight, rules.population))
+    work, watched = [], Watched.of(naming.files)
+    for n in _sizes(options, rules, kept):
+        rules.check(n)
+        own = rules.keeping(n, len(kept.speakers + kept.gone), options.max_changes) if kept else rules
+        recipe = Recipe(options.stored_as(n), 2, key | {"n": n}, seed=options.seed, watched=watched)
+        search = Search(
+            evidence=evidence,
+            pool=pool,
+            rules=own,
+            n=n,
+            goal=GOALS[options.goal],
+            methods=options.method,
+            random_lists=options.random_lists,
+            min_fom=options.min_fom,
+            reserves=options.reserves,
+            fee=fee,
+            has_population=bool(options.population),
+            seed=options.seed,
+        )
+        work.append((recipe, search.selection))
+    selections = evidence.storing.results(work)
+
+    for each in selections:
+        if falls_short(each.fom.values, evidence.metric_weight, options.min_fom):
+            message = "No list of %d reaches a FOM of %g under every metric. This is the best."
+            log.warning(message, each.selected.sum(), options.min_fom)
     selection = selections[0] if np.ndim(options.n) == 0 else along_n(selections)
     if options.output is not None:
-        write_csv(selection_table(selection), locate(options.output))
+        writer = replace(writer, workspace=evidence.storing.opened())
+        writer.write_table(options.output, selection_table(selection), written_here(table.columns))
     return selection
+
+
+def _rules(
+    options: SelectOptions, evidence: Evidence, naming: Naming, kept: Kept | None
+) -> tuple[Rules, Floats | None]:
+    """The rules, with no place yet reserved for the kept list; and each speaker's fee."""
+    table = evidence.table
+    required = evidence.mask(naming.speakers("--include", options.include))
+    excluded = evidence.mask(naming.speakers("--exclude", options.exclude))
+    if kept:
+        excluded |= _excluded_before(options, evidence, kept, required | excluded)
+    candidates = meeting("--candidates", list(options.candidates), table)
+    not_speech = evidence.mask(evidence.not_speech) & ~required
+    open_to = required | (candidates & ~excluded & ~not_speech)
+    fee = None if options.cost is None else amounts("--cost", options.cost, table, open_to)
+    rules = Rules(
+        table,
+        required,
+        excluded,
+        population=meeting("--population", list(options.population), table) & ~not_speech,
+        data=evidence.data,
+        barred={
+            f"choosing among the {candidates.sum()} with {' '.join(options.candidates)}": ~candidates,
+            f"passing over {some(evidence.not_speech)}, whose takes are not speech": not_speech,
+        },
+        match=matched_columns(options.match, table),
+        quotas=quota_list(options.quotas, table),
+        twins=[evidence.places(ids) for ids in evidence.twins],
+        budget=None if fee is None or options.budget is None else Budget(fee, options.budget),
+        kept=evidence.mask(kept.speakers) if kept else None,
+        size_is_free=options.n is None and options.budget is not None,
+    )
+    return rules, fee
+
+
+def _excluded_before(options: SelectOptions, evidence: Evidence, kept: Kept, settled: Mask) -> Mask:
+    """Those who dropped out of an earlier wave, and who would otherwise be the first to be asked again."""
+    before = evidence.mask(kept.options.get("exclude", [])) & ~settled
+    if before.any():
+        who = some(evidence.table.index[before])
+        log.warning("Still excluded, as for the kept list: %s. --include brings one back.", who)
+    forgotten = [
+        flag
+        for name, flag in (("match", "--match"), ("quotas", "--quota"), ("budget", "--budget"))
+        if kept.options.get(name) and not getattr(options, name)
+    ]
+    if (goal := kept.options.get("goal", options.goal)) != options.goal:
+        forgotten.append(f"--goal {goal}")
+    if forgotten:
+        log.warning("The kept list was chosen with %s, and this one is not.", ", ".join(forgotten))
+    return before
+
+
+def _weight(options: SelectOptions, evidence: Evidence, population: Mask) -> Floats:
+    given = np.ones(len(population)) if options.weight is None else options.weight
+    weight = amounts("--weight", given, evidence.table, population)
+    if not weight.any():
+        raise InputError("--weight: there is no usable weight for anyone who is to be represented.")
+    return weight
+
+
+def _sizes(options: SelectOptions, rules: Rules, kept: Kept | None) -> list[int | None]:
+    """None is a size that the budget decides."""
+    if options.n is not None:
+        return [*sorted(set(listed(options.n)))]
+    if options.budget is not None:
+        return [None]
+    if kept:
+        return [len(kept.speakers + kept.gone)]
+    if options.population and options.candidates:
+        rules.check(None)
+        return [rules.sizes(None)[-1]]
+    return [DEFAULT_SIZE]
+
+
+def _name_or_hash(source: Any, values: Floats | None) -> str | None:
+    return source if values is None or source is None or isinstance(source, str) else digest(values.tolist())

@@ -1,0 +1,47 @@
+"""What a goal of selection must give."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.selection.constraints import Constraints
+from voicespace.selection.optimal import Solution
+from voicespace.selection.quality import Pool
+
+
+class Goal(ABC):
+    """A measure of a list under each metric, lower being better, and a way to minimise it.
+
+    `scale` is what each metric's measure is multiplied by in the objective.
+    """
+
+    # The names of the methods that can propose a list. The first is that of `solve`.
+    methods: tuple[str, ...] = ("optimal",)
+
+    @abstractmethod
+    def measure(self, pool: Pool, lists: Integers) -> Floats:
+        """Of lists of shape (lists, members). Shape (metrics, lists). The members' order changes no bit."""
+
+    @abstractmethod
+    def solve(
+        self, pool: Pool, scale: Floats, constraints: Constraints, rng: np.random.Generator, effort: float = 1
+    ) -> Solution:
+        """The best list that can be found. `effort` scales the work spent on the last small gains."""
+
+    @abstractmethod
+    def after_swaps(self, pool: Pool, scale: Floats, members: Integers) -> Iterator[Floats]:
+        """For each member, values that rank every speaker as their replacement, the best lowest."""
+
+    def objective(self, scale: Floats, measures: Floats) -> Floats:
+        """One value for each list, from measures of shape (metrics, lists)."""
+        return np.asarray((scale[:, None] * measures).sum(axis=0))
+
+    def bound(self, pool: Pool, scale: Floats, constraints: Constraints, reached: float) -> float:
+        """An objective that no list of any allowed size can beat, given one that some list reaches."""
+        return np.nan
+
+    def most_draws(self, n: int) -> int:
+        """How many random lists of n can be measured in a few seconds."""
+        return 100_000

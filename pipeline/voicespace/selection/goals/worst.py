@@ -1,0 +1,164 @@
+"""`worst`: the speaker who is farthest from any member is as near as can be. This is the p-centre problem.
+
+Within a given radius, each speaker is either served or not. That is `cover` with distances of 0 and 1,
+so the same search finds a list that serves everyone, or proves that none does. Bisection finds the radius.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.selection.constraints import Constraints
+from voicespace.selection.goals.base import Goal
+from voicespace.selection.goals.cover import Cover, Service
+from voicespace.selection.optimal import TOLERANCE, Solution, optimal_list, root_bound
+from voicespace.selection.quality import Pool, Rows
+from voicespace.selection.swaps import Swapper
+
+_MOST_RADII = 40
+# Bisection ends within this share of a radius that could be neither met nor ruled out.
+_PRECISION = 0.002
+# At each radius: how often the unserved are given more weight, and the distances that this may read.
+_MOST_ROUNDS, _ROUND_READS = 400, 2e7
+_BRANCHING_EFFORT = 0.1
+
+
+class Worst(Goal):
+    def measure(self, pool: Pool, lists: Integers) -> Floats:
+        return pool.farthest(lists)
+
+    def objective(self, scale: Floats, measures: Floats) -> Floats:
+        return np.asarray((scale[:, None] * measures).max(axis=0))
+
+    def solve(
+        self, pool: Pool, scale: Floats, constraints: Constraints, rng: np.random.Generator, effort: float = 1
+    ) -> Solution:
+        radii = _Radii(pool.stacked(scale), constraints)
+        members = Swapper(radii.rows, constraints)(constraints.some_list(rng))[1]
+        reached, proven = radii.of(members), radii.least
+        # Under `given_up`, no list was found, though not every radius was ruled out.
+        given_up = proven
+        for _ in range(_MOST_RADII):
+            if given_up >= reached * (1 - (_PRECISION if given_up > proven else 0)):
+                break
+            radius = min((given_up + reached) / 2, np.nextafter(reached, 0))
+            found = radii.serve_all(radius, members, rng, effort)
+            if radii.of(found.members) <= radius:
+                members, reached = found.members, radii.of(found.members)
+            else:
+                given_up = radii.next_above(radius)
+                proven = given_up if found.lower_bound > 0 else proven
+        proven = radii.raise_bound(proven, min(given_up, reached))
+        return Solution(np.sort(radii.least_total(reached, members)), proven * (1 - TOLERANCE))
+
+    def bound(self, pool: Pool, scale: Floats, constraints: Constraints, reached: float) -> float:
+        radii = _Radii(pool.stacked(scale), constraints)
+        return radii.raise_bound(radii.least, reached) * (1 - TOLERANCE)
+
+    def after_swaps(self, pool: Pool, scale: Floats, members: Integers) -> Iterator[Floats]:
+        """Ranks by the objective after each swap. Many tie, and Q settles that."""
+        weights = scale[:, None] * pool.weights
+        served = [Service(pool, metric, members) for metric in range(len(scale))]
+        # A member's leaving can only raise the distances of their own cluster.
+        added = np.zeros(len(pool.weight))
+        for weight, service in zip(weights, served, strict=True):
+            for rows in pool.bands():
+                added = np.maximum(
+                    added, (weight[rows, None] * service.costs(rows, service.first)).max(axis=0)
+                )
+        for place, totals in enumerate(Cover().after_swaps(pool, scale, members)):
+            largest = added
+            for weight, service in zip(weights, served, strict=True):
+                for rows in service.cluster(place):
+                    own = weight[rows, None] * service.costs(rows, service.second)
+                    largest = np.maximum(largest, own.max(axis=0))
+            yield np.lexsort((totals, largest)).argsort().astype(np.float64)
+
+
+class _Radii:
+    """The questions about one radius. A radius applies to a row's distance times its weight."""
+
+    def __init__(self, rows: Rows, constraints: Constraints) -> None:
+        self.rows, self.constraints = rows, constraints
+        self._cost = np.empty_like(rows.cost)
+        # No list does better than that of all who are allowed.
+        self.least = self.of(np.flatnonzero(constraints.allowed))
+
+    def of(self, members: Integers) -> float:
+        return float(self._terms(members).max())
+
+    def next_above(self, radius: float) -> float:
+        """The least radius above this one that a list could have."""
+        return _next_above(self.rows.cost, self.rows.weight, radius)
+
+    def serve_all(self, radius: float, start: Integers, rng: np.random.Generator, effort: float) -> Solution:
+        """A list within the radius if one is found. A bound above 0 proves that there is none."""
+        unserved = self._unserved(radius)
+        # Swaps soon stall on distances of 0 and 1, so those who stay unserved count for more and more.
+        urgency = unserved.weight.copy()
+        polish, members = Swapper(unserved._replace(weight=urgency), self.constraints), start
+        rounds = min(_MOST_ROUNDS, _ROUND_READS * self.constraints.n / unserved.cost.size)
+        for _ in range(max(10, int(effort * rounds))):
+            left, members = polish(members)
+            if left == 0:
+                return Solution(members, 0.0)
+            urgency += self._terms(members) > radius
+        effort *= _BRANCHING_EFFORT
+        return optimal_list(self._unserved(radius), self.constraints, members, rng, effort=effort, under=1)
+
+    def raise_bound(self, proven: float, doubtful: float) -> float:
+        """The highest radius between the two that the relaxation alone shows no list to beat."""
+        while proven < doubtful * (1 - _PRECISION):
+            radius = (proven + doubtful) / 2
+            if root_bound(self._unserved(radius), self.constraints, 1) > 0:
+                proven = self.next_above(radius)
+            else:
+                doubtful = radius
+        return proven
+
+    def least_total(self, radius: float, members: Integers) -> Integers:
+        """Many lists share a radius. Swap toward the least Q among them."""
+        order, cost, weight = self.rows
+        _charge(cost, weight, radius, 1 / (radius or 1), len(order) / weight[weight > 0].min(), self._cost)
+        better = Swapper(Rows(order, self._cost, weight), self.constraints)(members)[1]
+        return better if self.of(better) <= radius else members
+
+    def _unserved(self, radius: float) -> Rows:
+        """The rows whose Q is the number that a list leaves beyond the radius. The next call reuses them."""
+        _charge(self.rows.cost, self.rows.weight, radius, 0.0, 1.0, self._cost)
+        return Rows(self.rows.order, self._cost, (self.rows.weight > 0).astype(np.float64))
+
+    def _terms(self, members: Integers) -> Floats:
+        return _terms(*self.rows, np.bincount(members, minlength=self.rows.order.shape[1]))
+
+
+@kernel
+def _terms(order: Integers, cost: Floats, weight: Floats, chosen: Integers) -> Floats:
+    """Each row's weighted distance to its nearest member."""
+    terms = np.empty(len(order))
+    for i in range(len(order)):
+        k = 0
+        while not chosen[order[i, k]]:
+            k += 1
+        terms[i] = weight[i] * cost[i, k]
+    return terms
+
+
+@kernel
+def _charge(cost: Floats, weight: Floats, radius: float, within: float, beyond: float, out: Floats) -> None:
+    """Multiply each distance within the radius by `within`, and put `beyond` in place of the others."""
+    for i in range(len(cost)):
+        for k in range(cost.shape[1]):
+            out[i, k] = within * cost[i, k] if weight[i] * cost[i, k] <= radius else beyond
+
+
+@kernel
+def _next_above(cost: Floats, weight: Floats, radius: float) -> float:
+    least = np.inf
+    for i in range(len(cost)):
+        for k in range(cost.shape[1]):
+            if weight[i] * cost[i, k] > radius:
+                least = min(least, weight[i] * cost[i, k])
+                break
+    return least

@@ -1,0 +1,61 @@
+"""A file that lists speakers: one id a line, a table with an id column, or a table that `select` wrote."""
+
+import re
+
+from upath import UPath
+
+from voicestore.errors import InputError, some
+from voicestore.files import read_text
+from voicestore.ids import Ids
+from voicestore.inputs.speakers import ID_HEADERS
+from voicestore.inputs.tables import read_table
+
+# As spreadsheets in several languages save a truth value, and as people mark one.
+_YES = {
+    "true",
+    "1",
+    "1.0",
+    "yes",
+    "y",
+    "x",
+    "wahr",
+    "vrai",
+    "verdadero",
+    "verdadeiro",
+    "vero",
+    "waar",
+    "sant",
+}
+_NO = {"false", "0", "0.0", "no", "n", "", "falsch", "faux", "falso", "onwaar", "falskt"}
+
+
+def read_ids(path: UPath, find: Ids) -> tuple[list[str], list[str]]:
+    """The ids as the file spells them, known or not, and notices.
+
+    Of a table with a `selected` column, only the rows that are selected.
+    """
+    if path.suffix.lower() != ".xlsx":
+        words = [word for word in re.split(r"[\s,;]+", read_text(path)) if word]
+        if all(map(find, words)):
+            return words, []
+    table, notices = read_table(path, expect=ID_HEADERS, may_be_empty=True), []
+    if (cells := table.column(ID_HEADERS)) is None:
+        columns = list(zip(table.header, *table.rows, strict=True))
+        first, *cells = max(columns, key=lambda column: sum(map(bool, map(find, column))))
+        if find(first) or re.search(r"\d", first):
+            cells.insert(0, first)
+        elif len(columns) == 1:
+            notices.append(
+                f"{path.name}: its first line, {first}, is no speaker's id, and is taken as a header."
+            )
+    if (marks := table.column(["selected"])) is not None:
+        if len(sizes := sorted(set(table.column(["n"]) or []))) > 1:
+            raise InputError(f"{path} holds lists of several sizes ({some(sizes)}). Keep the rows of one.")
+        for line, mark in zip(table.lines, marks, strict=True):
+            if mark.casefold() not in _YES | _NO:
+                raise InputError(f"{path}, line {line}: '{mark}' under selected is neither True nor False.")
+        cells = [
+            cell for cell, mark in zip(cells[-len(marks) :], marks, strict=True) if mark.casefold() in _YES
+        ]
+    # A table of ours puts an apostrophe before an id that could pass for a formula.
+    return [cell if find(cell) else cell.removeprefix("'") for cell in cells if cell], notices
