@@ -1,8 +1,14 @@
+import os
+
+import av
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from scipy.io import wavfile
 
+from voicespace.acoustics.mfcc import mfcc
+from voicespace.stages.shared.recordings import read_clip, read_clips
 from voicestore.files import locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Raw
@@ -94,3 +100,208 @@ def test_every_sample_recording_reads_whole_and_as_scipy_reads_it(data):
             assert np.corrcoef(samples, theirs)[0, 1] == pytest.approx(1), file
             compared += 1
     assert (len(files), compared) == (23, 17)
+
+
+@pytest.fixture(scope="module")
+def voice():
+    """Two seconds of syllables, at 16 kHz."""
+    time = np.arange(32000) / 16000
+    buzz = sum(np.sin(2 * np.pi * 130 * k * (time + 0.005 * np.sin(5 * time))) / k for k in range(1, 50))
+    return (0.15 * buzz * np.sin(2 * np.pi * time) ** 2 + 0.002 * NOISE[:32000]).astype(np.float32)
+
+
+class Pipe:
+    """A file in which a recorder cannot go back to fill in the lengths."""
+
+    def __init__(self, file):
+        self.write = file.write
+
+
+def record(path, samples, container, codec, *, piped=False, rate=16000, **options):
+    with open(path, "wb") as file, av.open(Pipe(file) if piped else file, "w", container, options) as output:
+        stream = output.add_stream(codec, rate=rate, layout="mono", bit_rate=48000)
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.rate, frame.pts = rate, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def decoded_by_ffmpeg(path):
+    with av.open(str(path)) as container:
+        floats = av.AudioResampler("flt")
+        frames = [frame for packed in container.decode(audio=0) for frame in floats.resample(packed)]
+    return soxr.resample(np.concatenate([frame.to_ndarray()[0] for frame in frames]), frames[0].rate, 16000)
+
+
+CONTAINERS = [
+    ("ipod", "aac"),
+    ("ipod", "alac"),
+    ("mp4", "aac"),
+    ("3gp", "aac"),
+    ("webm", "libopus"),
+    ("matroska", "flac"),
+    ("ogg", "libopus"),
+    ("ogg", "flac"),
+    ("asf", "wmav2"),
+    ("caf", "alac"),
+    ("avi", "pcm_s16le"),
+    ("wav", "g722"),
+    ("mp3", "libmp3lame"),
+    ("adts", "aac"),
+]
+PIPED = [
+    ("webm", "libopus"),
+    ("flac", "flac"),
+    ("mp3", "libmp3lame"),
+    ("caf", "pcm_s16le"),
+    ("wav", "pcm_s24le"),
+]
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "piped"), [*((*c, False) for c in CONTAINERS), *((*c, True) for c in PIPED)]
+)
+def test_what_ffmpeg_writes_gives_the_mfccs_of_its_decoded_samples(tmp_path, voice, container, codec, piped):
+    # Named as an upload often is, whatever it holds.
+    file = record(tmp_path / "a.wav", voice, container, codec, piped=piped)
+    ours, theirs = read(file), decoded_by_ffmpeg(file)
+    assert len(voice) - 2048 <= len(ours) == pytest.approx(len(theirs), abs=1)
+    np.testing.assert_allclose(mfcc(ours, 16000), mfcc(theirs, 16000), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "piped"), [*((*c, False) for c in CONTAINERS), *((*c, True) for c in PIPED[:2])]
+)
+def test_a_file_of_ffmpeg_that_lost_its_end_is_truncated(tmp_path, voice, container, codec, piped):
+    file = record(tmp_path / "a.wav", voice, container, codec, piped=piped)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 4 // 5])
+    with pytest.raises(BadAudio, match=r"^truncated"):
+        read(file)
+
+
+def test_amr(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (50, 32), np.uint8)
+    frames[:, 0] = 7 << 3 | 4  # 12.2 kbit/s, and a good frame.
+    (file := tmp_path / "a.amr").write_bytes(b"#!AMR\n" + frames.tobytes())
+    assert audio.probe(Clip(str(file))).rate == 8000
+    np.testing.assert_allclose(read(file), decoded_by_ffmpeg(file), atol=1e-4)
+
+
+def test_sphere_with_shorten(tmp_path):
+    def rice(value, bits):
+        return "0" * (value >> bits) + "1" + f"{value % 2**bits + 2**bits:b}"[1:]
+
+    samples = (TONE[:2560] * 2000).astype(int)
+    # Signed 16 bits, one channel and blocks of 256; then blocks without prediction, and the end.
+    code = "".join(rice(n.bit_length(), 2) + rice(n, n.bit_length()) for n in (5, 1, 256, 0, 0, 0))
+    for block in samples.reshape(-1, 256).tolist():
+        code += rice(0, 2) + rice(9, 3) + "".join(rice(~(2 * n) if n < 0 else 2 * n, 10) for n in block)
+    code += rice(4, 2)
+    packed = b"ajkg\2" + np.packbits(list(map(int, code + "0" * (-len(code) % 32)))).tobytes()
+    header = (
+        "NIST_1A\n   1024\nchannel_count -i 1\nsample_rate -i 16000\nsample_n_bytes -i 2\n"
+        "sample_count -i 2560\n"
+        "sample_byte_format -s2 01\nsample_coding -s26 pcm,embedded-shorten-v2.00\nend_head\n"
+    )
+    (file := tmp_path / "a.sph").write_bytes(header.encode().ljust(1024) + packed)
+    assert np.array_equal(read(file) * 2**15, samples)
+    file.write_bytes(file.read_bytes()[:-999])
+    with pytest.raises(BadAudio, match=r"^truncated"):
+        read(file)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "ULAW"])
+@pytest.mark.parametrize("declared", [lambda size: 0, lambda size: size, lambda size: 4096])
+def test_a_wav_whose_length_was_never_filled_in_or_counts_the_header_is_whole(tmp_path, declared, subtype):
+    soundfile.write(file := tmp_path / "a.wav", TONE, 16000, subtype)
+    whole, data = read(file), file.read_bytes()
+    at = data.index(b"data") + 4
+    file.write_bytes(data[:at] + declared(len(data)).to_bytes(4, "little") + data[at + 4 :])
+    assert np.array_equal(read(file), whole)
+
+
+def test_what_follows_the_samples_of_a_wav_is_not_sound(tmp_path):
+    soundfile.write(file := tmp_path / "a.wav", TONE, 16000)
+    expected = soundfile.read(file, dtype="float32")[0]
+    file.write_bytes(file.read_bytes() + b"iXML" + (4000).to_bytes(4, "little") + b"x" * 4000)
+    assert np.array_equal(read(file), expected)
+
+
+def test_joined_mp3s_are_read_to_the_end(tmp_path, voice):
+    file = record(tmp_path / "a.mp3", voice, "mp3", "libmp3lame")
+    file.write_bytes(2 * file.read_bytes())
+    assert len(read(file)) == pytest.approx(2 * len(voice), abs=2400)
+
+
+def test_a_playlist_is_not_followed(tmp_path, voice):
+    record(tmp_path / "real.aac", voice, "adts", "aac")
+    for name in ("a.m4a", "a.mp3", "a.wav"):
+        (tmp_path / name).write_text("ffconcat version 1.0\nfile real.aac\n")
+        with pytest.raises(BadAudio, match=r"^unreadable"):
+            read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "kind", [("wav", "pcm_s16le"), ("flac", "flac"), ("mp3", "libmp3lame"), ("mp4", "aac")]
+)
+def test_the_spans_of_a_file_are_the_same_together_and_alone(tmp_path, voice, kind):
+    file = str(record(tmp_path / "a.wav", np.tile(voice, 10), *kind))
+    times = [(17.0, 19.0), (0.5, 1.0), (0.75, 18.0), (19.0, np.nan), (19.0, 25.0)]
+    clips = [Clip(file, 0, *span) for span in times]
+    together, whole = dict(read_clips(clips, 16000)), read(file)
+    assert "span outside the file" in str(together.pop(4))
+    for k, recording in together.items():
+        assert np.array_equal(recording.samples, read_clip(clips[k], 16000).samples)
+        first, last = (None if np.isnan(time) else round(time * 16000) for time in times[k])
+        # After a seek, an MP3 decoder takes a few frames to settle.
+        settled = 3200 * (kind[0] == "mp3")
+        np.testing.assert_allclose(recording.samples[settled:], whole[first:last][settled:], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [("wav", "pcm_s16le"), ("webm", "libopus")])
+def test_a_clip_over_the_limit_is_refused(tmp_path, voice, kind):
+    clip = Clip(str(record(tmp_path / "a.wav", voice, *kind)))
+    assert read_clip(clip, 16000, longest=2.1).seconds == pytest.approx(2, abs=0.02)
+    with pytest.raises(BadAudio, match="over the limit"):
+        read_clip(clip, 16000, longest=1.9)
+
+
+@pytest.mark.parametrize(
+    ("left", "channel", "several"),
+    [
+        (lambda speech, other: 0 * speech, 1, False),
+        (lambda speech, other: 1e-4 * NOISE[:32000], 1, False),
+        (lambda speech, other: NOISE[:32000], 1, False),
+        (lambda speech, other: 0.3 * np.sin(np.arange(32000) / 51), 1, False),
+        (lambda speech, other: 0.03 * speech + 1e-5 * NOISE[:32000], 1, False),
+        (lambda speech, other: 0.5 * speech, 0, False),
+        (lambda speech, other: other, 0, True),
+    ],
+    ids=["silence", "faint hiss", "loud hiss", "hum", "leak", "the same voice", "another voice"],
+)
+def test_the_channel_that_holds_speech_is_used(tmp_path, data, left, channel, several):
+    speech, other = (
+        soundfile.read(data / f"vcc2016/{name}", 32000)[0] for name in ("SM1/100001.flac", "TM1/100004.flac")
+    )
+    soundfile.write(file := tmp_path / "a.wav", np.column_stack([left(speech, other), speech]), 16000)
+    recording = read_clip(Clip(str(file)), 16000)
+    assert (recording.channel, recording.several_speak) == (channel, several)
+    assert np.array_equal(recording.samples, read(file, channel=channel))
+
+
+@pytest.mark.parametrize("kind", [("flac", "flac"), ("matroska", "flac"), ("wav", "pcm_s16le")])
+def test_a_name_that_is_not_utf8_has_a_path_that_is(tmp_path, voice, kind):
+    file = str(record(tmp_path / os.fsdecode(b"caf\xe9.wav"), voice, *kind))
+    path = audio.path_of(file).encode().decode()
+    assert audio.file_of(path) == (file, "")
+    np.testing.assert_allclose(read(path), voice, atol=1e-4)
+
+
+def test_a_remote_file_is_fetched_once_for_all_its_spans(monkeypatch):
+    file = locate("memory://corpus/long.wav")
+    file.write_bytes(audio.encode(NOISE, 16000))
+    opened, open_file = [], type(file.fs)._open
+    monkeypatch.setattr(type(file.fs), "_open", lambda *a, **k: opened.append(a) or open_file(*a, **k))
+    found = dict(read_clips([Clip(str(file), 0, k, k + 1) for k in range(4)], 16000))
+    np.testing.assert_allclose(np.concatenate([found[k].samples for k in range(4)]), NOISE, atol=1e-4)
+    assert len(opened) == 1

@@ -64,8 +64,38 @@ def test_a_decoding_command_is_the_file_it_names(name, form):
 
 
 @pytest.mark.parametrize(
+    ("command", "channel"),
+    [
+        ("/usr/bin/sox F -r 16000 -c 1 -b 16 -t wav - |", None),
+        ("sox -V1 -t flac F -t wav -r 16k -e signed-integer - remix 2 rate -v 16k |", 1),
+        ("flac -cds F | sox -t wav - -r 8000 -t wav - |", None),
+        ("ffmpeg -v 8 -i F -f wav -acodec pcm_s16le -ar 16000 -ac 1 - 2>/dev/null |", None),
+        ("ffmpeg -threads 1 -i F -ar 16000 -map_channel 0.0.1  -f wav -threads 1 pipe:1 |", 1),
+        ("ffmpeg -nostdin -i F -af 'pan=mono|c0=c1' -f wav - |", 1),
+        ("sph2pipe F -f wav -c 2 -p | ffmpeg -threads 1 -i pipe:0 -ar 8000 -f wav -threads 1 pipe:1 |", 1),
+    ],
+)
+def test_steps_that_only_decode_resample_or_pick_a_channel(command, channel):
+    assert decoded_file(command) == ("F", channel)
+
+
+@pytest.mark.parametrize(
     "command",
-    ["sox a.wav -t wav - speed 0.9 |", "flac -cds a.flac | sox - |", "flac -cds $(ls) |", "rm a |", "|"],
+    [
+        "sox a.wav -t wav - trim 1 2 |",
+        "sox -r 8000 a.wav -t wav - |",
+        "sox a.wav b.wav -t wav - |",
+        "sox a.wav -t wav - remix 1,2 |",
+        "ffmpeg -ss 3 -i a.mp3 -f wav - |",
+        "ffmpeg -i a.mp3 -t 3 -f wav - |",
+        "sph2pipe -f wav -t 1:2 a.sph |",
+        "cat a.wav | cat b.wav |",
+        "sox a.wav -t wav - speed 0.9 |",
+        "flac -cds a.flac | sox - |",
+        "flac -cds $(ls) |",
+        "rm a |",
+        "|",
+    ],
 )
 def test_any_other_command_is_no_file(command):
     assert decoded_file(command) is None

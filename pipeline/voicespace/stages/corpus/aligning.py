@@ -9,7 +9,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats
 from voicestore.errors import require, some
 from voicestore.inputs.labels import BadLabels, Interval, Tiers
-from voicestore.inputs.labels.tiers import spoken
+from voicestore.inputs.labels.tiers import is_marked, spoken
 
 RATE = 16000
 MAX_SECONDS = 180
@@ -41,7 +41,7 @@ class Aligner:
             raise BadLabels("did not align with its text") from error
         alignment = self._decoder.get_alignment()
         phones = spoken(list(map(_interval, alignment.phones())))
-        said = spoken(list(map(_interval, alignment.words())))
+        said = [word for word in map(_interval, alignment.words()) if not is_marked(word.label)]
         if len(said) != len(words) or not phones:
             raise BadLabels("did not align with its text")
         return Tiers(phones, said)

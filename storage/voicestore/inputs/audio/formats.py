@@ -145,7 +145,8 @@ def _ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
         position += 27 + page[26] + sum(page[27 : 27 + page[26]])
     if position > size:
         raise BadAudio("truncated: it ends inside an Ogg page")
-    plain = streams == 1 and ended and re.search(rb"\x01vorbis|OpusHead", head[:64])
+    # Opus is for FFmpeg, so that it sounds the same in Ogg as in WebM.
+    plain = streams == 1 and ended and b"\x01vorbis" in head[:64]
     return None if plain else FFmpeg("ogg")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 
 from voicestore.errors import InputError, some
 from voicestore.ids import distinct, one_spelling, tidy
@@ -38,12 +39,11 @@ def read(source: Source) -> Corpus:
     ids = dict(zip(inner, distinct(inner, source.root), strict=True))
     _check_one_level(source, files, inner, ids)
     owners = {folder: ids[name] for name, own in inner.items() for folder in own}
-    affixes = {speaker: _affix(speaker) for speaker in ids.values()}
     corpus = Corpus("folders", source.root)
     for file in files:
         path, name = path_of(source.prefix + file), tidy(stem(file))
         if speaker := owners.get(folder_of(file)):
-            prompt = affixes[speaker].sub("", name, count=1) if speaker.lower() in name.lower() else name
+            prompt = _affix(speaker).sub("", name, count=1) if speaker.lower() in name.lower() else name
             corpus.utterances.append(Utterance(speaker, path, name, prompt))
         else:
             corpus.rejected.append((Utterance("", path, name), "not in a speaker's folder"))
@@ -67,6 +67,7 @@ def read_pattern(source: Source, pattern: Pattern) -> Corpus:
     return corpus
 
 
+@lru_cache(maxsize=1)
 def _affix(speaker: str) -> re.Pattern[str]:
     own = re.escape(speaker)
     return re.compile(rf"^{own}[_ -]+(?=.)|(?<=.)[_ -]+{own}$", re.IGNORECASE)

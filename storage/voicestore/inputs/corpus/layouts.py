@@ -37,7 +37,8 @@ def recognise(source: Source) -> Corpus:
         return _joined(source, parts)
     if corpus := published.read(source):
         return corpus
-    others = sorted({*source.files} - {*source.audio})
+    # Labels are as many as the recordings, and none is a listing.
+    others = [file for file in source.others if not file.endswith((".TextGrid", ".lab"))]
     if not (parts := _listed(source, others) or _other_listings(source, others)):
         return folders.read(source)
     corpus = _joined(source, parts)
@@ -64,10 +65,10 @@ def _listed(source: Source, files: list[str]) -> list[Corpus]:
 
 def _other_listings(source: Source, files: list[str]) -> list[Corpus]:
     """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
-    stems = Counter(map(stem, source.audio))
     beside = {file.rpartition(".")[0] for file in source.audio}
     tables = [file for file in named(files, manifest.FILES) if file.rpartition(".")[0] not in beside]
     tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
+    stems = Counter(map(stem, source.audio if tables else []))
     refusals: list[InputError] = []
     parts, misses = [], 0
     for file in tables:

@@ -119,9 +119,7 @@ def _leave_out(corpus: Corpus, source: Source) -> None:
     if corpus.layout in ("folders", "pattern"):
         with_audio = {folder_of(file) for file in source.audio}
         depths = {folder.count("/") for folder in with_audio}
-        others = (
-            file for file in source.files if not is_audio(file) and suffix_of(name_of(file)) not in _NO_SOUND
-        )
+        others = (file for file in source.others if suffix_of(file) not in _NO_SOUND)
         odd = [
             f
             for f in others

@@ -124,8 +124,11 @@ def bar_table(file: str, text: str) -> Table | None:
         numbered = all(row[2].strip().isdigit() for row in rows) and any(
             " " in row[1].strip() for row in rows
         )
-        if second > 0.5 or numbered:
-            header = ["path", "text", "normalized" if third > 0.5 else "speaker"]
+        # LJ Speech has each text twice: as written, and with its numbers spelt out.
+        if 2 * sum(row[1] == row[2] for row in rows) > len(rows) or min(second, third) > 0.5:
+            header = ["path", "written", "text"]
+        elif second > 0.5 or numbered:
+            header = ["path", "text", "speaker"]
     return _table(file, dict(zip(header, zip(*rows, strict=True), strict=True)), [line for line, _ in lines])
 
 

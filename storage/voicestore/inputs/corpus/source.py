@@ -42,6 +42,12 @@ class Source:
         return [file for file in self.files if is_audio(file)]
 
     @cached_property
+    def others(self) -> list[str]:
+        """The files that are not audio."""
+        audio = set(self.audio)
+        return [file for file in self.files if file not in audio]
+
+    @cached_property
     def top(self) -> list[str]:
         """The listing that was given, or the files directly in the folder."""
         return [file for file in self.files if file.rfind("/") < len(self.prefix)]

@@ -92,6 +92,8 @@ def span(start: str, end: str, where: str) -> tuple[float, float]:
 
 def time_of(cell: str, where: str) -> float:
     """A number, or the seconds in hours:minutes:seconds."""
+    if cell.replace(".", "", 1).isdecimal() and len(cell) < 30:
+        return float(cell)
     parts = [number(part) for part in cell.split(":")]
     if None in parts or len(parts) > 3 or math.inf in parts:
         raise InputError(f"{where}: {cell} is not a time. Give seconds, or hours:minutes:seconds.")

@@ -3,23 +3,27 @@
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import read_text
+from voicestore.inputs.audio import file_of
 from voicestore.inputs.labels import ctm, festival, htk, textgrid
-from voicestore.inputs.labels.tiers import BadLabels, Interval, Tiers
+from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers
+from voicestore.inputs.texts import text_of
 
 __all__ = ["BadLabels", "Interval", "Tiers", "read_collection", "read_labels"]
 
-SINGLE_SUFFIXES = (".textgrid", ".lab", ".phn", ".wrd")
+SINGLE_SUFFIXES = (".textgrid", ".lab", ".phn", ".wrd", ".rec")
 COLLECTION_SUFFIXES = (".mlf", ".ctm")
 
 
-def read_labels(path: UPath, *, speaker: str = "", rate: int = 16000, encoding: str | None = None) -> Tiers:
+def read_labels(
+    path: str | UPath, *, speaker: str = "", rate: int = 16000, encoding: str | None = None
+) -> Tiers:
     """The labels of one recording. `.phn` and `.wrd` count samples, at the recording's `rate`."""
+    file = file_of(str(path))[0]
     try:
-        text = read_text(path, encoding)
+        text = text_of(file, encoding)
     except InputError as error:
-        raise BadLabels(str(error).removeprefix(f"{path}: ")) from error
-    suffix = path.suffix.lower()
+        raise BadLabels(str(error).removeprefix(f"{file}: ")) from error
+    suffix = file[file.rfind(".") :].lower()
     if suffix == ".textgrid":
         return textgrid.parse(text, speaker)
     if suffix in (".phn", ".wrd"):
@@ -33,9 +37,10 @@ def read_labels(path: UPath, *, speaker: str = "", rate: int = 16000, encoding: 
     return Tiers(transcript=" ".join(text.split()))
 
 
-def read_collection(path: UPath, encoding: str | None = None) -> dict[str, Tiers]:
-    """The labels of many recordings, by name, from an MLF or a CTM."""
+def read_collection(path: str | UPath, encoding: str | None = None) -> list[Entry]:
+    """The labels of many recordings, from an MLF or a CTM."""
+    parse = htk.parse_master if str(path).lower().endswith(".mlf") else ctm.parse
     try:
-        return (htk.parse_master if path.suffix.lower() == ".mlf" else ctm.parse)(read_text(path, encoding))
+        return parse(text_of(file_of(str(path))[0], encoding))
     except BadLabels as error:
         raise InputError(f"{path}: {error}.") from error

@@ -3,23 +3,46 @@
 import re
 from collections import defaultdict
 
-from voicestore.inputs.labels.tiers import BadLabels, Interval, Tiers, phones_or_words, spoken
+from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers, phones_or_words, said, spoken
 
 
-def parse(text: str) -> dict[str, Tiers]:
-    """Each recording's labels, by its name."""
+def parse(text: str) -> list[Entry]:
+    """The labels of each channel of each recording."""
     entries = defaultdict(list)
     for line, row in enumerate(text.split("\n"), 1):
         if not row.strip() or row.startswith(";;"):
             continue
         try:
-            name, _, start, duration, label, *_ = row.split()
+            name, channel, start, duration, label, *_ = row.split()
             # Kaldi marks a phone's place in its word with _B, _I, _E or _S.
             label = re.sub(r"_[BIES]$", "", label)
-            entries[name].append(Interval(float(start), float(start) + float(duration), label))
+            entries[name, channel].append(Interval(float(start), float(start) + float(duration), label))
         except ValueError:
             raise BadLabels(f"line {line} is not a recording, channel, start, duration and label") from None
     # Judged on the whole file, since one short sentence may have no long word.
     are_words = phones_or_words([interval for entry in entries.values() for interval in entry]).words
-    said = {name: spoken(sorted(entry)) for name, entry in entries.items()}
-    return {name: Tiers(words=entry) if are_words else Tiers(phones=entry) for name, entry in said.items()}
+    channels = _channels({channel for _, channel in entries})
+    return [
+        Entry(
+            name,
+            Tiers(words=said(sorted(entry))) if are_words else Tiers(spoken(sorted(entry))),
+            channels[side],
+        )
+        for (name, side), entry in entries.items()
+    ]
+
+
+def _channels(sides: set[str]) -> dict[str, int]:
+    """NIST has A and B, or 1 and 2. Lhotse counts from 0."""
+    first = 0 if "0" in sides else 1
+    channels = {}
+    for side in sides:
+        if side.isdecimal():
+            channels[side] = int(side) - first
+        elif re.fullmatch("[A-Ha-h]", side):
+            channels[side] = "abcdefgh".index(side.lower())
+        elif len(sides) == 1:
+            channels[side] = 0
+        else:
+            raise BadLabels(f"{side} is not a channel: write A and B, or 1 and 2")
+    return channels

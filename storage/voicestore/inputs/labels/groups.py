@@ -3,7 +3,7 @@
 from difflib import SequenceMatcher
 
 from voicestore.inputs.corpus.utterances import words
-from voicestore.inputs.labels.tiers import Interval, Tiers
+from voicestore.inputs.labels.tiers import Interval, Tiers, is_silence
 
 
 def breath_groups(tiers: Tiers, text: str) -> list[Interval]:
@@ -19,8 +19,10 @@ def breath_groups(tiers: Tiers, text: str) -> list[Interval]:
 def _from_text(said: list[Interval], text: str) -> list[Interval]:
     """The groups whose words were all said, in order and with nothing between them."""
     phrases = [phrase for part in text.split("|") if (phrase := words(part).split())]
-    tokens = [(token, interval) for interval in said for token in words(interval.label).split()]
     expected = [token for phrase in phrases for token in phrase]
+    # Some aligners label their pauses `silence`.
+    said = [word for word in said if "silence" in expected or not is_silence(word.label)]
+    tokens = [(token, interval) for interval in said for token in words(interval.label).split()]
     blocks = SequenceMatcher(
         None, expected, [token for token, _ in tokens], autojunk=False
     ).get_matching_blocks()

@@ -2,7 +2,7 @@
 
 import re
 
-from voicestore.inputs.labels.tiers import BadLabels, Interval, Tiers, phones_or_words, spoken
+from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers, phones_or_words, said, spoken
 from voicestore.inputs.tables import number
 
 TICKS_A_SECOND = 1e7
@@ -27,27 +27,38 @@ def parse(text: str, ticks_a_second: float | None = None) -> Tiers:
     phones: list[Interval] = []
     words: list[Interval] = []
     last_state = 0
+    # `HVite -f` calls the states s2, s3 and so on, and names the phone beside its first.
+    bare_states = bool(rows) and all(re.fullmatch(r"s\d+", row[2]) for row in rows)
+    if bare_states and all(number(field) is not None for field in rows[0][3].split()):
+        raise BadLabels("it has HMM states and no phones: run HVite with -m")
     for first, last, label, rest in rows:
         start, end = float(first) / unit, float(last) / unit
-        label, state = (match[1], int(match[2])) if (match := _STATE.fullmatch(label)) else (label, 0)
-        if 0 < last_state < state:
+        # After the label and its score come those of the levels above it, on their first line only.
+        above = [field for field in rest.split() if number(field) is None]
+        if bare_states:
+            continues, label = not above, above.pop(0) if above else ""
+        else:
+            label, state = (match[1], int(match[2])) if (match := _STATE.fullmatch(label)) else (label, 0)
+            continues, last_state = 0 < last_state < state, state
+            above = above[1:] if state and above[:1] == [label] else above
+        if continues:
             phones[-1] = phones[-1]._replace(end=end)
         else:
             phones.append(Interval(start, end, _centre(label)))
-        last_state = state
-        # A word is named on the line of its first phone, perhaps after a score.
-        if word := next((field for field in rest.split() if number(field) is None), None):
-            words.append(Interval(start, end, word))
+        if above:
+            words.append(Interval(start, end, above[0]))
         elif words and spoken([phones[-1]]):
             words[-1] = words[-1]._replace(end=end)
-    return Tiers(spoken(phones), spoken(words)) if words else phones_or_words(phones)
+    return Tiers(spoken(phones), said(words)) if words else phones_or_words(phones)
 
 
-def parse_master(text: str) -> dict[str, Tiers]:
+def parse_master(text: str) -> list[Entry]:
     """Each entry by the path in its heading. An entry without times is a transcript."""
-    entries = {}
+    entries = []
     for name, body in re.findall(r'^"(.+)"[ \t]*\n((?:(?!\.[ \t]*$).*\n)*)', text + "\n", re.MULTILINE):
-        entries[name] = parse(body) if matches(body) else Tiers(transcript=" ".join(body.split()))
+        entries.append(
+            Entry(name, parse(body) if matches(body) else Tiers(transcript=" ".join(body.split())))
+        )
     if not entries:
         raise BadLabels("not a master label file: it has no entry")
     return entries

@@ -1,18 +1,24 @@
 """Which label files belong to which utterance."""
 
-import posixpath
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain
+from typing import NamedTuple
 
 from upath import UPath
 
 from voicestore.errors import InputError
 from voicestore.files import is_litter, locate, walk
-from voicestore.inputs.corpus.utterances import Utterance, stem
+from voicestore.ids import key
+from voicestore.inputs import audio
+from voicestore.inputs.corpus.source import folder_of, name_of, slashed
+from voicestore.inputs.corpus.utterances import Utterance
 from voicestore.inputs.labels import COLLECTION_SUFFIXES, SINGLE_SUFFIXES, Tiers, read_collection
-from voicestore.inputs.tables import tidy
+from voicestore.inputs.labels.filing import NOBODY, Owner, owner_of, owners_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,27 +33,55 @@ class LabelSource:
     of_recording: bool = False
 
 
-def label_files(folder: UPath | None, corpus_root: UPath, utterances: Sequence[Utterance]) -> list[str]:
-    """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at the corpus's top."""
+class _Labels(NamedTuple):
+    file: str
+    # For an entry of an MLF, the folders in its heading count as if they lay under the file.
+    folder: str
+    tiers: Tiers | None = None
+    channel: int | None = None
+
+
+_ByName = dict[str, list[_Labels]]
+
+
+def label_files(
+    folder: UPath | None, roots: UPath | Iterable[UPath], utterances: Sequence[Utterance]
+) -> list[str]:
+    """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at a corpus's top."""
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
-        files = [str(folder)] if folder.is_file() else [f"{folder}/{name}" for name in walk(folder)]
-        if not (files := [file for file in files if file.lower().endswith(suffixes)]):
+        place = slashed(folder)
+        files = [place] if folder.is_file() else [f"{place}/{name}" for name in walk(folder)]
+        if not (files := [audio.path_of(file) for file in files if file.lower().endswith(suffixes)]):
             raise InputError(f"--labels {folder}: no label files found ({', '.join(suffixes)}).")
         return files
-    beside = {posixpath.dirname(utterance.path) for utterance in utterances}
-    places = beside | {f"{posixpath.dirname(place)}/lab" for place in beside} | {str(corpus_root)}
+    beside = {folder_of(_forward(utterance.path)) for utterance in utterances}
+    tops = {slashed(root) for root in ([roots] if isinstance(roots, UPath | str) else roots)}
     return sorted(
-        f"{place}/{name}"
-        for place in places
-        for name in _names_in(locate(place))
+        audio.path_of(f"{place}/{name}")
+        for place in beside | {_lab_folder(place) for place in beside} | tops
+        for name in _names_in(place)
         if name.lower().endswith(suffixes) and not is_litter(name)
     )
 
 
-def _names_in(folder: UPath) -> list[str]:
-    entries = folder.fs.ls(folder.path, detail=False) if folder.is_dir() else []
-    return [posixpath.basename(entry) for entry in entries]
+def _forward(path: str) -> str:
+    """A Windows path with forward slashes, which Windows takes too."""
+    return path.replace("\\", "/") if path.startswith((":\\", "\\"), 1) else path
+
+
+def _lab_folder(folder: str) -> str:
+    return f"{folder_of(folder)}/lab"
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        if "://" not in folder:
+            return os.listdir(audio.file_of(folder)[0])
+        place = locate(folder)
+        return [name_of(entry) for entry in place.fs.ls(place.path, detail=False)]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def match_labels(
@@ -55,46 +89,141 @@ def match_labels(
 ) -> list[list[LabelSource]]:
     """For each utterance, the labels named after it or its audio file.
 
-    Where several recordings share that name, the labels must also name the speaker: in the nearest
-    folder that names any, or in their own name, as in `bdl_a0001`.
+    Labels beside a recording are its own. Any others must name the speaker, by a folder or as in
+    `bdl_a0001`, unless only one recording has their name and they are not filed under someone else.
     """
-    speakers = {utterance.speaker for utterance in utterances}
-    by_name: defaultdict[str, list[LabelSource]] = defaultdict(list)
-    by_speaker: defaultdict[tuple[str, str], list[LabelSource]] = defaultdict(list)
-    for file in files:
-        collection = file.lower().endswith(COLLECTION_SUFFIXES)
-        entries = read_collection(locate(file), encoding).items() if collection else [(file, None)]
-        for entry, tiers in entries:
-            name = tidy(entry if file.lower().endswith(".ctm") else stem(entry))
-            by_name[name].append(source := LabelSource(file, tiers))
-            by_speaker[_owner(f"{file}/{entry}" if collection else file, speakers), name].append(source)
-
-    bearers = defaultdict(set)
-    for utterance in utterances:
-        for name in (utterance.name, tidy(stem(utterance.path))):
-            bearers[name].add(utterance.path)
-
-    def named(name: str, utterance: Utterance) -> list[LabelSource]:
-        if len(bearers[name]) == 1 and name in by_name:
-            return by_name[name]
-        prefixed = (by_name.get(f"{utterance.speaker}{joint}{name}") for joint in "_-")
-        sources = by_speaker.get((utterance.speaker, name)) or next(filter(None, prefixed), [])
-        # One speaker may have a take of this name in each of several sessions.
-        session = posixpath.dirname(utterance.path).rpartition("/")[2]
-        return [source for source in sources if f"/{session}/" in source.path] or sources
+    index, key_of = _Index(files, utterances, encoding), cache(key)
 
     def of(utterance: Utterance) -> list[LabelSource]:
-        recording = tidy(stem(utterance.path))
-        if utterance.name != recording and (own := named(utterance.name, utterance)):
-            return own
-        return [LabelSource(s.path, s.tiers, True) for s in named(recording, utterance)]
+        folder, recording = _split(utterance.path)
+        recording, name = key_of(recording), key_of(utterance.name)
+        if name != recording and (own := index.named(name, folder, utterance)):
+            return [LabelSource(found.file, found.tiers) for found in own]
+        own = index.named(recording, folder, utterance)
+        if index.has_collections:
+            own = _on_channel(own, utterance)
+        return [LabelSource(found.file, found.tiers, True) for found in own]
 
     return [of(utterance) for utterance in utterances]
 
 
-def _owner(path: str, speakers: set[str]) -> str:
-    for folder in reversed(tidy(path).split("/")[:-1]):
-        for candidate in (folder, stem(folder), *re.split(r"[_-]", folder)):
-            if candidate in speakers:
-                return candidate
-    return ""
+def _split(path: str) -> tuple[str, str]:
+    """The folder, and the name without its extension."""
+    folder, _, name = (_forward(path) if "\\" in path else path).rpartition("/")
+    return folder, name.rpartition(".")[0] or name
+
+
+def _on_channel(labels: list[_Labels], utterance: Utterance) -> list[_Labels]:
+    """A CTM's side must be the utterance's, unless the file holds that side alone."""
+    own = [found for found in labels if found.channel in (None, utterance.channel or 0)]
+    if len(own) == len(labels) or len({found.channel for found in labels} - {None}) > 1:
+        return own
+    try:
+        return labels if audio.probe(audio.Clip(utterance.path, end=0.0)).channels == 1 else own
+    except audio.BadAudio:
+        return own
+
+
+class _Index:
+    """Labels by folder and name. The rest is worked out only if some recording has none beside it."""
+
+    def __init__(self, files: Iterable[str], utterances: Sequence[Utterance], encoding: str | None) -> None:
+        self._utterances, self.has_collections = utterances, False
+        self._in_folder: defaultdict[str, _ByName] = defaultdict(dict)
+        key_of = cache(key)
+        for file in files:
+            if file[-4:].lower() not in COLLECTION_SUFFIXES:
+                folder, name = _split(file)
+                self._in_folder[folder].setdefault(key_of(name), []).append(_Labels(file, folder))
+                continue
+            self.has_collections = True
+            for name, tiers, channel in read_collection(file, encoding):
+                # An MLF names files, and a CTM recordings.
+                folder, name = (
+                    _split(f"{file}/{name}".replace("\\", "/")) if channel is None else (file, name)
+                )
+                self._in_folder[folder].setdefault(key(name), []).append(
+                    _Labels(file, folder, tiers, channel)
+                )
+
+    def named(self, name: str, folder: str, utterance: Utterance) -> list[_Labels]:
+        own = self._in_folder.get(folder, {}).get(name, [])
+        if not own and folder.endswith("/wav"):
+            own = self._in_folder.get(_lab_folder(folder), {}).get(name, [])
+        if own and not self.has_collections:
+            return own
+        _, speaker = owner = owner_of(utterance.corpus, utterance.filed_as or utterance.speaker)
+        if not own and (own := self._filed.get(owner, {}).get(name, [])):
+            sessions = self._sessions[utterance.speaker]
+            rivals = self._bearers[name][utterance.speaker] if len(sessions) > 1 else []
+            own = _closest(own, folder, {_split(path)[0] for path in rivals} - {folder})
+        if own and not self.has_collections:
+            return own
+        if name in self._unique:
+            # A name such as `84-121123-0001` says whose it is, wherever it lies.
+            loose = self._anywhere if not own and speaker in re.split("[_-]", name) else {}
+            others = loose.get(name) or self._filed.get(NOBODY, {}).get(name, [])
+            own = own + [found for found in others if found not in own and (found.tiers or not own)]
+        return own or self._anywhere.get(f"{speaker}_{name}") or self._anywhere.get(f"{speaker}-{name}", [])
+
+    @cached_property
+    def _sessions(self) -> dict[str, set[str]]:
+        """The folders of each speaker's audio."""
+        folders = defaultdict(set)
+        for u in self._utterances:
+            folders[u.speaker].add(_split(u.path)[0])
+        return folders
+
+    @cached_property
+    def _filed(self) -> dict[Owner, _ByName]:
+        speakers = {
+            owner_of(*names) for names in {(u.corpus, u.filed_as or u.speaker) for u in self._utterances}
+        }
+        places = {folder for folders in self._sessions.values() for folder in folders}
+        folders = defaultdict(list)
+        for folder, owners in owners_of(set(self._in_folder), speakers, places).items():
+            for owner in owners:
+                folders[owner].append(folder)
+        return {owner: _merged([self._in_folder[f] for f in sorted(own)]) for owner, own in folders.items()}
+
+    @cached_property
+    def _anywhere(self) -> _ByName:
+        return _merged(list(self._in_folder.values()))
+
+    @cached_property
+    def _bearers(self) -> dict[str, dict[str, list[str]]]:
+        """The recordings that have each name, by speaker."""
+        bearers: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        key_of = cache(key)
+        for u in self._utterances:
+            for name in {key_of(u.name), key_of(_split(u.path)[1])}:
+                bearers[name].setdefault(u.speaker, []).append(u.path)
+        return bearers
+
+    @cached_property
+    def _unique(self) -> set[str]:
+        """The names that only one recording has."""
+        return {name for name, own in self._bearers.items() if len(set(chain(*own.values()))) == 1}
+
+
+def _merged(folders: Sequence[_ByName]) -> _ByName:
+    if len(folders) == 1:
+        return folders[0]
+    merged: _ByName = {}
+    for folder in folders:
+        for name, labels in folder.items():
+            merged.setdefault(name, []).extend(labels)
+    return merged
+
+
+def _closest(labels: list[_Labels], folder: str, rivals: set[str]) -> list[_Labels]:
+    """Of a speaker's labels of one name, those filed most like this take, and less like its namesakes."""
+    if len(labels) < 2 and not rivals:
+        return labels
+
+    def alike(found: _Labels, place: str) -> int:
+        return len(set(place.split("/")[-3:]).intersection(found.folder.split("/")[-3:]))
+
+    own = [found for found in labels if all(alike(found, folder) > alike(found, rival) for rival in rivals)]
+    best = max((alike(found, folder) for found in own), default=0)
+    return [found for found in own if alike(found, folder) == best]
