@@ -36,7 +36,7 @@ def _timed(work: Path, workers: int, cells: float) -> tuple[float, float]:
     if (stored := Path(vs.status(work).set_index("name").path["distances/dtw"])).exists():
         shutil.rmtree(stored)
     with vs.connect(vs.Cluster(workers=workers)):
-        client = current_connection().start()
+        client = current_connection().start().client
         assert client
         client.run(_probe_each_task)
         whole = seconds(lambda: vs.distances(work, metrics="dtw"))

@@ -13,7 +13,8 @@ services:
     command: [dask, scheduler, --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
   worker:
     <<: *voicespace
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-dashboard]
+    # Without --memory-limit, Dask would allow each the machine's memory divided by its cores.
+    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --memory-limit, 2GiB, --no-dashboard]
     depends_on: [scheduler]
     deploy: {replicas: 2}
   study:

@@ -31,7 +31,8 @@ spec:
       containers:
         - name: worker
           image: voicespace:0.1.0
-          args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --no-dashboard]
+          # Without --memory-limit, Dask would divide the pod's memory by the node's cores.
+          args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 2GiB, --no-dashboard]
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 2Gi}

@@ -6,6 +6,7 @@ import kubernetes_validate
 import pytest
 import typer
 import yaml
+from dask.utils import parse_bytes
 from distributed.cli import dask_scheduler, dask_worker
 
 from tests.support import ROOT
@@ -22,6 +23,8 @@ def assert_is_a_command(words):
     parsed = COMMANDS[words[0], words[1]].make_context(words[1], words[2:]).params
     # Dask would hand an unknown option to its preload scripts.
     assert not parsed.get("preload_argv")
+    if words[1] == "worker":
+        assert parse_bytes(parsed["memory_limit"]) == 2 * 2**30
 
 
 def test_compose_publishes_nothing():
@@ -45,6 +48,7 @@ def test_the_kubernetes_manifest_is_valid_and_private():
         kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
     for pod in (cluster["spec"]["scheduler"], cluster["spec"]["worker"], job["spec"]["template"]):
         assert_is_a_command(pod["spec"]["containers"][0]["args"])
+    assert cluster["spec"]["worker"]["spec"]["containers"][0]["resources"]["limits"]["memory"] == "2Gi"
     assert cluster["spec"]["scheduler"]["service"]["type"] == "ClusterIP"
     assert policy["spec"]["podSelector"]["matchLabels"] == {
         "dask.org/cluster-name": cluster["metadata"]["name"]

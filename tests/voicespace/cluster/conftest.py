@@ -2,6 +2,8 @@ import pytest
 
 import voicespace as vs
 from tests.support import assert_same_bits
+from tests.voicespace.cluster import servers
+from voicestore.files import locate
 
 NAMES = ("features", "labels", "distances", "selection", "experiment")
 STUDY = """
@@ -37,3 +39,33 @@ def assert_undisturbed(once, study_file):
             assert_same_bits(vs.open_result(workspace, name), vs.open_result(reference, name))
 
     return check
+
+
+@pytest.fixture
+def short_study(small, tmp_path):
+    """Four speakers as far as one matrix, in a folder whose name a shell would split."""
+    (folder := tmp_path / "Ann's 100% study").mkdir()
+    (folder / "study.toml").write_text(
+        'workspace = "work"\ningest.corpus = "../small"\ndistances.metrics = "dtw"\n'
+    )
+    return folder / "study.toml"
+
+
+@pytest.fixture
+def assert_as_on_threads(small, tmp_path):
+    """Checks the workspace of `short_study`."""
+
+    def check(study):
+        vs.ingest(small, tmp_path / "reference")
+        expected = vs.distances(tmp_path / "reference", metrics="dtw")
+        assert_same_bits(vs.open_result(study.parent / "work", "distances"), expected)
+
+    return check
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with servers.s3() as environment, pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        yield locate("s3://bucket")

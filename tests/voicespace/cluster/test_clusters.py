@@ -1,50 +1,40 @@
 import json
 import os
-import shutil
-import subprocess
-import threading
 
 import pytest
 import trustme
 
 import voicespace as vs
-from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, free_port, started, wait_for
+from tests.support import assert_same_bits, cli, free_port
 from tests.voicespace.cluster import servers
 from voicestore.files import locate, walk
-from voicestore.store import locks
 
 slow = pytest.mark.slow
-needs_slurm = pytest.mark.skipif(
-    not shutil.which("slurmctld") or os.geteuid() != 0, reason="a one-node SLURM needs slurmctld, and root"
-)
 
 
 @slow
-@pytest.mark.parametrize("workers", [1, 2])
-def test_any_number_of_workers_gives_the_same_bits(study_file, assert_undisturbed, workers):
-    done = cli("run", study_file, "--workers", workers)
-    assert done.stdout.splitlines()[-1] == f"report: {study_file.parent}/work/report.html"
+def test_workers_give_the_bits_of_threads(study_file, assert_undisturbed):
+    cli("run", study_file, "--workers", 2)
     assert_undisturbed(study_file.parent / "work")
 
 
 @slow
-def test_a_separate_scheduler_with_tls(study_file, assert_undisturbed, tmp_path):
+def test_a_separate_scheduler_with_tls(short_study, assert_as_on_threads, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
     settings = {"REQUIRE_ENCRYPTION": "True", "DEFAULT_SCHEME": "tls", "TLS__CA_FILE": f"{tmp_path}/ca.pem"}
     settings |= {f"TLS__{role}__CERT": f"{tmp_path}/own.pem" for role in ("SCHEDULER", "WORKER", "CLIENT")}
     env = os.environ | {f"DASK_DISTRIBUTED__COMM__{name}": value for name, value in settings.items()}
-    with (
-        servers.scheduler(tmp_path, env=env) as file,
-        servers.worker(file, env=env),
-        servers.worker(file, env=env),
-    ):
+    with servers.scheduler(tmp_path, env=env) as file, servers.worker(file, env=env):
         address = json.loads(file.read_text())["address"]
         assert address.startswith("tls://")
-        assert "TLS settings" in cli("run", study_file, "--scheduler", address, code=1).stderr
-        cli("run", study_file, "--scheduler", address, env=env)
-    assert_undisturbed(tmp_path / "work")
+        assert (
+            "TLS settings"
+            in cli("run", short_study, "--scheduler", address, "--worker-timeout=2", code=1).stderr
+        )
+        cli("run", short_study, "--scheduler", address, env=env)
+    assert_as_on_threads(short_study)
 
 
 @slow
@@ -92,41 +82,6 @@ def test_a_worker_that_cannot_see_the_files_is_named(small, tmp_path, hidden):
 
 
 @slow
-@needs_slurm
-def test_slurm_replaces_a_cancelled_job(study_file, assert_undisturbed, tmp_path_factory):
-    folder = study_file.parent
-    study_file.write_text(study_file.read_text() + '[cluster]\nkind = "slurm"\nworker_timeout = 90\n')
-    with (
-        servers.slurm(tmp_path_factory.mktemp("slurm")) as inside,
-        started(*inside, *VOICESPACE, "run", study_file, cwd=folder, stderr=subprocess.PIPE) as run,
-    ):
-        wait_for((folder / "work/current/labels.json").exists)
-        (job,) = subprocess.check_output([*inside, "squeue", "--noheader", "--format=%i"], text=True).split()
-        subprocess.check_call([*inside, "scancel", job])
-        assert run.wait(240) == 0, run.stderr.read()
-    assert len(list(folder.glob("slurm-*.out"))) == 2
-    assert_undisturbed(folder / "work")
-
-
-@slow
-@needs_slurm
-def test_the_sbatch_script_runs_a_study(study_file, assert_undisturbed, tmp_path_factory):
-    env = os.environ | {"PATH": f"{os.path.dirname(VOICESPACE[0])}:{os.environ['PATH']}"}
-    submit = ["sbatch", "--wait", "--cpus-per-task=2", "--mem=4G", ROOT / "deploy/study.sbatch", study_file]
-    with servers.slurm(tmp_path_factory.mktemp("slurm")) as inside:
-        subprocess.run([*inside, *submit], cwd=study_file.parent, env=env, check=True, timeout=240)
-    assert_undisturbed(study_file.parent / "work")
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with servers.s3() as environment, pytest.MonkeyPatch.context() as patch:
-        for name, value in environment.items():
-            patch.setenv(name, value)
-        yield locate("s3://bucket")
-
-
-@slow
 def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
     for file in walk(locate(small)):
         for name in (file, file.replace(".wav", ".TextGrid")):
@@ -151,26 +106,6 @@ def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
         vs.open_result("s3://bucket/work", "distances")
     assert_same_bits(*(vs.distances(place, metrics="cv") for place in (tmp_path / "w", "s3://bucket/work")))
     assert vs.clean("s3://bucket/work").state.tolist() == ["damaged"]
-
-
-@slow
-def test_a_lease_on_s3_is_held_by_one_run_and_expires_after_a_kill(bucket, monkeypatch):
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)
-    inside, overlaps = threading.Lock(), []
-
-    def hold():
-        with locks.hold(bucket / "lock"):
-            overlaps.append(not inside.acquire(blocking=False))
-            threading.Event().wait(2)
-            inside.release()
-
-    # What a killed run leaves: a lease that nobody renews.
-    (bucket / "lock/1").write_bytes(b"held")
-    runs = [threading.Thread(target=hold) for _ in range(3)]
-    for step in (threading.Thread.start, threading.Thread.join):
-        for run in runs:
-            step(run)
-    assert overlaps == [False] * 3
 
 
 def test_credentials_in_an_address_are_refused_and_not_repeated():

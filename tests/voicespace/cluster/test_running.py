@@ -84,7 +84,7 @@ def test_a_local_cluster_admits_only_its_own_client_and_serves_no_page():
         worker, limit = cluster.run("", [os.getpid, lambda: os.environ["VECLIB_MAXIMUM_THREADS"]])
         assert worker != os.getpid()
         assert limit == "1"
-        started = current_connection().client.cluster
+        started = current_connection().workers.client.cluster
         (nanny,) = started.workers.values()
         sockets = [s for pid in (os.getpid(), worker) for s in psutil.Process(pid).net_connections()]
         listening = {f"tls://{s.laddr.ip}:{s.laddr.port}" for s in sockets if s.status == "LISTEN"}

@@ -3,34 +3,34 @@
 import gc
 import logging
 import os
-import shutil
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster
 
 from voicespace.engine.cluster.progress import log
-from voicespace.engine.cluster.settings import Cluster, Slurm
+from voicespace.engine.cluster.settings import Cluster
+from voicespace.engine.cluster.slurm import slurm_cluster
 from voicespace.engine.cluster.threads import ONE_THREAD, cores
+from voicespace.engine.cluster.workers import Workers
 from voicestore.errors import ClusterError, require
 
 # Dask's default makes glibc return every large array to the system, and fault it in again.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_MAX_": 0}
 _LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 # Even with no dashboard, each scheduler and worker serves its logs and state over HTTP to anyone.
-_CLOSE_HTTP = "def dask_setup(server):\n    server.http_server.stop()"
+_CLOSE_HTTP = "def dask_setup(server): server.http_server.stop()"
 
 
 @contextmanager
-def open_client(cluster: Cluster) -> Iterator[Client]:
+def open_workers(cluster: Cluster) -> Iterator[Workers]:
     """Join or start the cluster. One that is started here has TLS keys that no one else holds."""
     if cluster.scheduler or cluster.scheduler_file:
-        client = _join(cluster)
-        with closing(client):
-            yield client
+        with closing(_join(cluster)) as client:
+            yield Workers(client, cluster.patience)
         return
     if cluster.dashboard:
         require("bokeh", extra="dashboard")
@@ -39,11 +39,15 @@ def open_client(cluster: Cluster) -> Iterator[Client]:
         "dashboard_address": "127.0.0.1:0",
         "preload": [] if cluster.dashboard else [_CLOSE_HTTP],
     }
-    start = _slurm(cluster.slurm, scheduler) if cluster.slurm else _local(cluster.workers, scheduler)
-    with start as started, closing(Client(started, set_as_default=False)) as client:
+    with ExitStack() as stack:
+        if cluster.slurm:
+            started, check = stack.enter_context(slurm_cluster(cluster.slurm, scheduler, _CLOSE_HTTP))
+        else:
+            started, check = stack.enter_context(_local(cluster.workers, scheduler)), None
+        client = stack.enter_context(closing(Client(started, set_as_default=False)))
         if cluster.dashboard:
             log.warning("Dashboard: %s", client.dashboard_link)
-        yield client
+        yield Workers(client, cluster.patience, check)
 
 
 @contextmanager
@@ -90,33 +94,3 @@ def _join(cluster: Cluster) -> Client:
         f"Cannot reach the scheduler at {cluster.scheduler or file}: {cause}. "
         "Check that it is running, its address, and Dask's TLS settings."
     )
-
-
-@contextmanager
-def _slurm(slurm: Slurm, scheduler: dict[str, Any]) -> Iterator[Any]:
-    jobqueue = require("dask_jobqueue", extra="slurm")
-    if shutil.which("sbatch") is None:
-        raise ClusterError("sbatch is not on the PATH. Run this on a node that can submit SLURM jobs.")
-    with jobqueue.SLURMCluster(
-        name="voicespace",
-        job_name="voicespace",
-        cores=slurm.cores,
-        processes=slurm.cores,
-        memory=slurm.memory,
-        walltime=slurm.walltime,
-        queue=slurm.queue,
-        account=slurm.account,
-        interface=slurm.interface,
-        log_directory=slurm.log_directory,
-        job_extra_directives=list(slurm.directives),
-        job_script_prologue=list(slurm.prologue),
-        worker_extra_args=["--no-dashboard"],
-        scheduler_options=scheduler,
-        # Whoever reaches a scheduler can run code on it, and a cluster's network is shared.
-        security=True,
-        shared_temp_directory=os.getcwd(),
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
-        # `scale` would not replace a job that is cancelled or runs out of time.
-        cluster.adapt(minimum_jobs=slurm.jobs, maximum_jobs=slurm.jobs)
-        yield cluster

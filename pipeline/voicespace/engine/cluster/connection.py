@@ -7,29 +7,29 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from voicespace.engine.cluster.settings import Cluster
+from voicespace.engine.cluster.settings import WORKER_TIMEOUT, Cluster
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from voicespace.engine.cluster.workers import Workers
 
 
 @dataclass
 class Connection:
     cluster: Cluster
-    client: "Client | None" = None
+    workers: "Workers | None" = None
     stack: ExitStack = field(default_factory=ExitStack)
 
     @property
     def uses_workers(self) -> bool:
         """Whether work goes straight to workers: they were asked for, or are running already."""
-        return self.client is not None or self.cluster.asks_for_workers
+        return self.workers is not None or self.cluster.asks_for_workers
 
-    def start(self) -> "Client":
-        from voicespace.engine.cluster.clients import open_client
+    def start(self) -> "Workers":
+        from voicespace.engine.cluster.clients import open_workers
 
-        if self.client is None:
-            self.client = self.stack.enter_context(open_client(self.cluster))
-        return self.client
+        if self.workers is None:
+            self.workers = self.stack.enter_context(open_workers(self.cluster))
+        return self.workers
 
 
 _connection: ContextVar[Connection | None] = ContextVar("connection", default=None)
@@ -51,5 +51,8 @@ def current_connection() -> Connection | None:
     # A caller who has a client has imported Dask.
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
-            return Connection(Cluster(), distributed.default_client())
+            client = distributed.default_client()
+            from voicespace.engine.cluster.workers import Workers
+
+            return Connection(Cluster(), Workers(client, WORKER_TIMEOUT))
     return None

@@ -1,9 +1,9 @@
 """Run independent tasks, wherever they are done soonest or the user has asked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from voicespace.engine.cluster.connection import Connection, current_connection
+from voicespace.engine.cluster.connection import current_connection
 from voicespace.engine.cluster.progress import progress
 from voicespace.engine.cluster.threads import Threads, cores, one_blas_thread
 
@@ -34,13 +34,8 @@ def run(
             results[index] = result
             advance()
 
-        def on_workers(connection: Connection, calls: Mapping[int, Callable[[], T]]) -> None:
-            from voicespace.engine.cluster.workers import run_on_workers
-
-            run_on_workers(connection.start(), calls, keep, needs=needs, patience=connection.cluster.patience)
-
         if connection and connection.uses_workers:
-            on_workers(connection, numbered)
+            connection.start().run(numbered, keep, needs)
         elif len(calls) == 1:
             keep(0, calls[0]())
         else:
@@ -50,7 +45,7 @@ def run(
                     for finished in threads.results(until=threads.are_too_slow):
                         keep(*finished)
                     if rest := threads.give_up():
-                        on_workers(connection, rest)
+                        connection.start().run(rest, keep, needs)
                 for finished in threads.results():
                     keep(*finished)
     return [results[index] for index in numbered]

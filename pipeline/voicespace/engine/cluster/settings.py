@@ -23,6 +23,11 @@ class Slurm:
     directives: Sequence[str] = ()
     prologue: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        for name in ("jobs", "cores"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}. Give 1 or more.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:

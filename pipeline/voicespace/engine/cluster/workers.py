@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from distributed import Client, KilledWorker
 from upath import UPath
 
+from voicespace.engine.cluster.progress import SECONDS_BETWEEN_LINES, log
 from voicespace.engine.cluster.threads import one_blas_thread
 from voicestore.errors import ClusterError
 from voicestore.version import __version__
@@ -19,52 +20,75 @@ from voicestore.version import __version__
 T = TypeVar("T")
 
 
-def run_on_workers(
-    client: Client,
-    calls: Mapping[int, Callable[[], T]],
-    keep: Callable[[int, T], None],
-    *,
-    needs: Sequence[UPath],
-    patience: float,
-) -> None:
-    """Hand each call's number and result to `keep`, as they finish."""
-    finished: queue.SimpleQueue[int] = queue.SimpleQueue()
-    with _submitted(client, patience, calls, needs) as futures:
-        for index, future in futures.items():
-            future.add_done_callback(lambda _, index=index: finished.put(index))
-        while futures:
-            try:
-                index = finished.get(timeout=2)
-            except queue.Empty:
-                _await_workers(client, patience)
-                continue
-            keep(index, futures[index].result())
-            # A future that is still held would be computed again if its worker died.
-            futures.pop(index).release()
+@dataclass(frozen=True)
+class Workers:
+    """Those of a client, which may have none for `patience` seconds. `check` raises if none will come."""
 
+    client: Client
+    patience: float
+    check: Callable[[], None] | None = None
 
-@contextmanager
-def _submitted(
-    client: Client, patience: float, calls: Mapping[int, Callable[[], T]], needs: Sequence[UPath]
-) -> Iterator[dict[int, Any]]:
-    inspect = _inspection(__version__, [str(path) for path in needs])
-    _await_workers(client, patience)
-    for worker, complaint in client.run(inspect, on_error="ignore").items():
-        if complaint:
-            raise ClusterError(f"The worker at {worker} {complaint}")
-    futures = {k: client.submit(_perform, _Sealed(call, inspect), pure=False) for k, call in calls.items()}
-    try:
-        yield futures
-    except KilledWorker as error:
-        raise ClusterError(
-            "One task brought down several workers in turn, most likely for lack of memory. "
-            "Give each worker more and run the command again: finished work is kept."
-        ) from error
-    except CancelledError as error:
-        raise _lost_scheduler() from error
-    finally:
-        for future in futures.values():
-            future.release()
+    def run(
+        self, calls: Mapping[int, Callable[[], T]], keep: Callable[[int, T], None], needs: Sequence[UPath]
+    ) -> None:
+        """Hand each call's number and result to `keep`, as they finish."""
+        finished: queue.SimpleQueue[int] = queue.SimpleQueue()
+        with self._submitted(calls, needs) as futures:
+            for index, future in futures.items():
+                future.add_done_callback(lambda _, index=index: finished.put(index))
+            while futures:
+                try:
+                    index = finished.get(timeout=2)
+                except queue.Empty:
+                    self._await_any()
+                    continue
+                keep(index, futures[index].result())
+                # A future that is still held would be computed again if its worker died.
+                futures.pop(index).release()
+
+    @contextmanager
+    def _submitted(
+        self, calls: Mapping[int, Callable[[], T]], needs: Sequence[UPath]
+    ) -> Iterator[dict[int, Any]]:
+        inspect = _inspection(__version__, [str(path) for path in needs])
+        self._await_any()
+        for worker, complaint in self.client.run(inspect, on_error="ignore").items():
+            if complaint:
+                raise ClusterError(f"The worker at {worker} {complaint}")
+        futures = {
+            k: self.client.submit(_perform, _Sealed(call, inspect), pure=False) for k, call in calls.items()
+        }
+        try:
+            yield futures
+        except KilledWorker as error:
+            raise ClusterError(
+                "One task brought down several workers in turn, most likely for lack of memory. "
+                "Give each worker more and run the command again: finished work is kept."
+            ) from error
+        except CancelledError as error:
+            raise _lost_scheduler() from error
+        finally:
+            for future in futures.values():
+                future.release()
+
+    def _await_any(self) -> None:
+        """A scheduler with no workers would wait for ever."""
+        began, has_said = time.monotonic(), False
+        try:
+            while not self.client.nthreads():
+                if self.check:
+                    self.check()
+                if (waited := time.monotonic() - began) > self.patience:
+                    raise ClusterError(
+                        f"The cluster has had no workers for {self.patience:g} s. Start some, or allow "
+                        "longer with --worker-timeout, and run the command again: finished work is kept."
+                    )
+                if waited > SECONDS_BETWEEN_LINES and not has_said:
+                    log.info("Waiting for workers, for up to %g s.", self.patience)
+                    has_said = True
+                time.sleep(0.2)
+        except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
+            raise _lost_scheduler() from error
 
 
 @dataclass(frozen=True)
@@ -106,21 +130,6 @@ def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:
         return None
 
     return inspect
-
-
-def _await_workers(client: Client, patience: float) -> None:
-    """A scheduler with no workers would wait for ever."""
-    deadline = time.monotonic() + patience
-    try:
-        while not client.nthreads():
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The cluster has had no workers for {patience:g} s. Start some, or allow longer with "
-                    "--worker-timeout, and run the command again: finished work is kept."
-                )
-            time.sleep(0.2)
-    except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
-        raise _lost_scheduler() from error
 
 
 def _lost_scheduler() -> ClusterError:
