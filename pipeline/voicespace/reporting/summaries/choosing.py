@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.summaries.base import Summary
@@ -100,6 +101,27 @@ def split(result: xr.Dataset) -> Summary:
             "panels": members,
             "table": tables.panels(result).frame.to_dict("records"),
         },
+    )
+
+
+def export(written: pd.DataFrame) -> Summary:
+    about = written.attrs
+    frame = written[["folder", "speakers", "utterances"]].assign(minutes=written.seconds / 60)
+    notes = {
+        f"Left out, since they hold no speech: {written.not_speech.sum()} takes.": written.not_speech.any(),
+        f"Left out, since their prompts are another panel's: {written.other_prompts.sum()} takes.": (
+            written.other_prompts.any()
+        ),
+        f"The recordings' rates differ: {some(about['rates'])} Hz.": len(about["rates"]) > 1,
+        "Kaldi reads only mono 16-bit WAV, so wav.scp has ffmpeg decode the rest.": about["needs_ffmpeg"],
+    }
+    return Summary(
+        [
+            f"Wrote {about['name']} to {about['output']}, as {about['format']} manifests.",
+            Table("export", "", frame),
+        ],
+        [note for note, applies in notes.items() if applies],
+        data={**about, "folders": written.to_dict("records")},
     )
 
 

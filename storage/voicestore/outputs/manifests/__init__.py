@@ -1,0 +1,11 @@
+"""Utterances as the manifests that training tools read. A new format is a file here and a line below."""
+
+from voicestore.outputs.manifests import flat, kaldi, lhotse
+from voicestore.outputs.manifests.entries import Format
+
+FORMATS: dict[str, Format] = {
+    "kaldi": kaldi.FORMAT,
+    "lhotse": lhotse.FORMAT,
+    "nemo": flat.NEMO,
+    "csv": flat.CSV,
+}
