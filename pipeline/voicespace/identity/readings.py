@@ -37,7 +37,7 @@ class Readings(NamedTuple):
 def usual_cost(takes: Takes) -> float:
     """The median log cost between different speakers' readings of one prompt."""
     costs = dtw_costs(takes)[np.triu_indices(len(takes.count), 1)]
-    return float(np.log(max(np.median(costs), 1e-6)))
+    return float(np.log(np.maximum(np.median(costs), 1e-6)))
 
 
 def compare_readings(a: Readings, b: Readings, usual: Floats) -> tuple[Floats, Floats]:

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.identity.thresholds import beyond_the_tail, centre_and_spread
+from voicespace.identity.vectors import Totals
 
 # With fewer speakers, there are too few pairs to tell what is usual.
 FEWEST_SPEAKERS = 6
 
 # How many pairs of different people may be expected to pass the threshold, in a whole corpus.
 _FALSE_ALARMS = 0.3
+_AS_ALIKE = 0.85
 _NEIGHBOURS = 4
 _SPEAKERS_A_FACTOR, _MOST_FACTORS = 12, 24
 _ROUNDS = 4
@@ -75,7 +77,8 @@ def standardised(scores: Floats, weights: Floats) -> Evidence:
 
 def combine(evidence: Iterable[Evidence]) -> Evidence:
     """The weighted sum, scaled to stay a standard score however many sources know a pair (Stouffer)."""
-    total, squares = np.zeros((2, 1, 1), np.float32)
+    total: Floats = np.zeros((1, 1), np.float32)
+    squares = total
     for scores, weights in evidence:
         total, squares = total + weights * scores, squares + weights**2
     weights = np.sqrt(squares)
@@ -83,7 +86,7 @@ def combine(evidence: Iterable[Evidence]) -> Evidence:
 
 
 class Pairs(NamedTuple):
-    """Pairs of speakers, likeliest first. The threshold is infinite if there are too few speakers."""
+    """Pairs of speakers, likeliest first."""
 
     first: Integers
     second: Integers
@@ -92,14 +95,29 @@ class Pairs(NamedTuple):
 
 
 def rank_pairs(evidence: Evidence, beyond: int) -> Pairs:
-    """The pairs that pass the threshold, and so many `beyond` them."""
+    """The pairs that pass the corpus's threshold, and so many `beyond` them. It needs `FEWEST_SPEAKERS`."""
     known = np.triu(evidence.weights > 0, 1)
-    scores, speakers = evidence.scores[known], np.count_nonzero(evidence.weights.any(axis=1))
     # Even if everyone is enrolled twice, the twins are half as many as the speakers.
-    enough = speakers >= FEWEST_SPEAKERS and len(scores) > 2 * speakers
-    threshold = beyond_the_tail(scores, speakers // 2, _FALSE_ALARMS) if enough else np.inf
+    skipped = int(np.count_nonzero(evidence.weights.any(axis=1))) // 2
+    threshold = beyond_the_tail(evidence.scores[known], skipped, _FALSE_ALARMS)
+    return _ranked(evidence.scores, known, threshold, beyond)
+
+
+def rank_few(totals: Totals, beyond: int) -> Pairs:
+    """For a pool too small for `rank_pairs`: the cosine between two ids' takes, over that within each."""
+    counts = np.maximum(totals.counts, 1)
+    within = (np.square(totals.sums).sum(axis=1) - counts) / np.maximum(counts * (counts - 1), 1)
+    # An id whose own takes hardly agree, or that has only one, gives no measure.
+    within = np.where(within > 0.1, within, 1)
+    means = totals.sums / (counts * np.sqrt(within))[:, None]
+    heard = totals.counts > 0
+    return _ranked(means @ means.T, np.triu(np.outer(heard, heard), 1), _AS_ALIKE, beyond)
+
+
+def _ranked(matrix: Floats, known: Mask, threshold: float, beyond: int) -> Pairs:
+    scores = matrix[known]
     count = min(int(np.count_nonzero(scores > threshold)) + beyond, len(scores))
     lowest = np.partition(scores, -count)[-count] if count else np.inf
-    first, second = np.nonzero(known & (evidence.scores >= lowest))
-    order = np.argsort(-evidence.scores[first, second], kind="stable")[:count]
-    return Pairs(first[order], second[order], evidence.scores[first, second][order], threshold)
+    first, second = np.nonzero(known & (matrix >= lowest))
+    order = np.argsort(-matrix[first, second], kind="stable")[:count]
+    return Pairs(first[order], second[order], matrix[first, second][order], threshold)

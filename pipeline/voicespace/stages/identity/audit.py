@@ -15,7 +15,7 @@ from voicespace.acoustics.arrays import Floats
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
 from voicespace.identity.strays import score_strays
-from voicespace.identity.twins import FEWEST_SPEAKERS, rank_pairs
+from voicespace.identity.twins import FEWEST_SPEAKERS, rank_few, rank_pairs
 from voicespace.identity.vectors import FEWEST_FRAMES
 from voicespace.stages.identity.comparing import choose_readings, twin_evidence
 from voicespace.stages.identity.copying import find_copies
@@ -113,13 +113,16 @@ def _audit(
     fitted = fit_model(job, described, len(ids))
     model = Model.load(fitted)
 
-    evidence = twin_evidence(job, described, model, readings, list(matrices.values()), ids)
-    pairs = rank_pairs(evidence, BEYOND)
+    sources = ["the takes' spectra"]
+    if takes.number.nunique() < FEWEST_SPEAKERS:
+        job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")
+        pairs = rank_few(model.projected, BEYOND)
+    else:
+        pairs = rank_pairs(twin_evidence(job, described, model, readings, [*matrices.values()], ids), BEYOND)
+        sources += [*["readings of shared prompts"] * bool(len(readings)), *matrices]
     cleared = listing.cleared_pairs()
     doubted = [{ids[a], ids[b]} not in cleared for a, b in zip(pairs.first, pairs.second, strict=True)]
     flagged = (pairs.scores > pairs.threshold) & np.array(doubted, bool)
-    if np.isinf(pairs.threshold):
-        job.notice(f"With fewer than {FEWEST_SPEAKERS} speakers, pairs of ids are ranked but never flagged.")
 
     fit = judge_takes(job, described, fitted, linked(len(ids), pairs.first[flagged], pairs.second[flagged]))
     findings = Findings(ids, takes, fit, score_strays(fit))
@@ -129,11 +132,10 @@ def _audit(
         **findings.of_mixed(divide_ids(job, described, fitted, takes)),
         **findings.of_copies(find_copies(job, features, described, takes)),
     }
-    sources = ["the takes' spectra", *["readings of shared prompts"] * bool(len(readings)), *matrices]
     if embeddings.size:
         sources.append(f"your embeddings ({model.spaces.share:.0%} of a take's score)")
         if missing := np.count_nonzero(~embeddings[takes.utterance].any(axis=1)):
-            job.notice(f"{missing} takes have no embedding, and are judged without one.")
+            job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
     return schema.dataset("audit", **variables).assign_attrs(
         speaker_count=len(ids),
         take_count=len(listing.takes),

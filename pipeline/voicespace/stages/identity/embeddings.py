@@ -23,7 +23,7 @@ def take_embeddings(path: UPath, takes: Sequence[Utterance]) -> Floats:
     A take may be named by its own name, after its speaker's id or not, or by the end of its path.
     Several vectors of one take are averaged.
     """
-    rows = read_rows(path)
+    rows = read_rows(path, whole_names=True)
     if rows.values.shape[1] > _MOST_DIMS:
         raise InputError(
             f"{path}: vectors of {rows.values.shape[1]} numbers are over the limit of {_MOST_DIMS}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -63,8 +63,9 @@ def _judge(part: Part, fitted: Part, person: Integers) -> Arrays:
 
 def divide_ids(job: Job, described: Described, model: Part, takes: pd.DataFrame) -> pd.DataFrame:
     """For each take of an id that can be divided: the id's `score`, and whether the take is `second`."""
-    rows = takes.groupby("number").indices
-    ids = [(number, own) for number, own in rows.items() if len(own) >= 2 * FEWEST_TAKES]
+    rows: dict[Any, Any] = takes.groupby("number").indices
+    # A lone id has no other speakers to say how unlike two people are.
+    ids = [(number, own) for number, own in rows.items() if len(own) >= 2 * FEWEST_TAKES and len(rows) > 1]
     calls = [
         partial(_divide, described, model, ids[first : first + _SPEAKERS_A_TASK])
         for first in range(0, len(ids), _SPEAKERS_A_TASK)

@@ -15,7 +15,7 @@ from voicestore.inputs.corpus import Utterance
 from voicestore.inputs.corrections import Correction, TakeFinder, merged_ids
 from voicestore.store.results import Result
 
-# Twins and strays just under their thresholds are listed too, so many of each, marked `maybe`.
+# Twins and strays that reach half their threshold are listed too, up to so many of each, as `maybe`.
 _MAYBE = 10
 
 
@@ -106,9 +106,9 @@ def _of_takes(audit: xr.Dataset, listing: Listing) -> Iterator[tuple[int, Correc
                     stray.utterance, flagged, action=action, to=stray.sounds_like, score=stray.score, why=why
                 )
 
-    for copy in _likeliest(audit, "copy"):
-        if copy.flagged:
-            yield suggest(copy.utterance, True, score=copy.score, why=f"a copy of {copy.of_take}")
+    copies: list[Any] = list(likeliest(audit, "copy").itertuples())
+    for copy in copies:
+        yield suggest(copy.utterance, True, score=copy.score, why=f"a copy of {copy.of_take}")
     yield from of_strays(True, [True])
     scores = dict(zip(audit.mixed_speaker.values, audit.mixed_score.values.tolist(), strict=True))
     for utterance in audit.second_voice_utterance.values.tolist():
@@ -121,7 +121,8 @@ def _of_takes(audit: xr.Dataset, listing: Listing) -> Iterator[tuple[int, Correc
 
 
 def _likeliest(audit: xr.Dataset, name: str) -> list[Any]:
-    return list(likeliest(audit, name, _MAYBE).itertuples())
+    rows = likeliest(audit, name, _MAYBE)
+    return list(rows[rows.score > audit[f"{name}_threshold"].item() / 2].itertuples())
 
 
 def _answer(flagged: bool) -> str:

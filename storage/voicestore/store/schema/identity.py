@@ -23,7 +23,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "twin_flagged": flag("twin", "whether the score passes the corpus's threshold"),
         "twin_utterance": index("twin", "position in features of a take of the one id, to listen to"),
         "twin_other_utterance": index("twin", "position of a take of the other id"),
-        "twin_threshold": real("", "score above which a pair is flagged; infinite with too few speakers"),
+        "twin_threshold": real("", "score above which a pair is flagged"),
         "stray_path": text("stray", "audio file of a take that may be under the wrong id"),
         "stray_take": text("stray", "the take, by its path in the corpus and any span or channel"),
         "stray_speaker": text("stray", "id that the take is under"),
