@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test test-slow test-wheel lint benchmark docs lock
+.PHONY: demo test test-slow test-extras test-wheel lint benchmark docs lock
 
 demo: $(VENV)/core
 	$(BIN)/voicespace demo
@@ -16,6 +16,9 @@ test: $(VENV)/dev
 
 test-slow: $(VENV)/neural
 	$(BIN)/pytest -n 2 -m slow
+
+test-extras: $(VENV)/dev
+	$(BIN)/pytest .ci/extras.py
 
 test-wheel: $(BIN)/uv
 	.ci/wheel $(BIN)/uv $(WHEEL_PYTHON)
@@ -31,6 +34,7 @@ benchmark: $(VENV)/neural
 
 docs: $(VENV)/core
 	$(BIN)/python docs/variables.py
+	$(BIN)/python docs/commands.py
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

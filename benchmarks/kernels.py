@@ -1,4 +1,4 @@
-"""Each kernel beside its peer, on one thread."""
+"""The kernels other than DTW, each beside its peer, on one thread."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,6 @@ from sklearn.mixture import GaussianMixture
 from benchmarks.measuring import Row, race
 from benchmarks.peers import librosa_mfcc
 from voicespace.acoustics.arrays import Floats
-from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.gaussians import Mixture, MixtureBank
 from voicespace.acoustics.mfcc import mfcc
 from voicespace.metrics.gmm import COMPONENTS, FEWEST_SAMPLES
@@ -19,7 +18,7 @@ from voicespace.selection.quality import Pool
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    for benchmark in (_dtw, _gmm, _mfcc, _fom):
+    for benchmark in (_gmm, _mfcc, _fom):
         yield from benchmark(rng)
 
 
@@ -30,14 +29,6 @@ def cells_between(lengths: Floats) -> float:
 
 def dtaidistance_matrix(takes: list[Floats], *, parallel: bool = False) -> None:
     dtw_ndim.distance_matrix_fast(takes, inner_dist="euclidean", compact=True, parallel=parallel)
-
-
-def _dtw(rng: np.random.Generator) -> Iterator[Row]:
-    takes = [rng.normal(size=(length, 13)) for length in rng.normal(90, 9, 256).astype(int)]
-    ours, theirs = race(lambda: dtw_costs(Takes.of(takes)), lambda: dtaidistance_matrix(takes))
-    cells = cells_between(np.array([len(take) for take in takes]))
-    yield Row("DTW, 256 takes of about 90 frames", cells / ours / 1e9, "Gcell/s")
-    yield Row("  against dtaidistance", theirs / ours, "×", least=20)
 
 
 def _gmm(rng: np.random.Generator) -> Iterator[Row]:

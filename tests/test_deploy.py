@@ -4,18 +4,17 @@ import re
 import jsonschema
 import kubernetes_validate
 import pytest
-import typer
 import yaml
 from dask.utils import parse_bytes
 from distributed.cli import dask_scheduler, dask_worker
 
 from tests.support import ROOT
-from voicespace.cli import app
+from voicespace.cli.flags import build_command
 
 COMMANDS = {
     ("dask", "scheduler"): dask_scheduler.main,
     ("dask", "worker"): dask_worker.main,
-    ("voicespace", "run"): typer.main.get_command(app).commands["run"],
+    ("voicespace", "run"): build_command("run"),
 }
 
 

@@ -1,0 +1,110 @@
+"""The DTW kernel and the whole `dtw` stage beside dtaidistance, in CPU time for each cell."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+import voicespace as vs
+from benchmarks.kernels import cells_between, dtaidistance_matrix
+from benchmarks.measuring import DATA, Row
+from voicespace.acoustics import strips
+from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.acoustics.speech import speech_span
+
+TAKES = 82
+# The least speed-ups of the kernel and of the stage, by the lanes of a register.
+_TARGETS = {16: ("AVX-512", 40, 18), 8: ("AVX2 alone", 18, 8), 4: ("portable code", None, None)}
+_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2"}
+
+
+def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
+    vs.ingest(full_size_crema(corpora / f"crema-{TAKES}"), scratch / "ingested")
+    # These would hold the peer's BLAS to an older processor's code.
+    own = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    narrower = own | _AVX2 | {"NUMBA_CACHE_DIR": str(scratch / "avx2")}
+    for env in [own, narrower] if strips.WIDTH == 16 else [own]:
+        command = [sys.executable, "-m", "benchmarks.dtw", scratch]
+        width, *rates = subprocess.check_output(command, env=env, text=True).split()
+        kernel, kernel_peer, stage, stage_peer = map(float, rates)
+        name, least_kernel, least_stage = _TARGETS[int(width)]
+        yield Row(f"{name}: the kernel, on 256 takes of about 90 frames", kernel / 1e9, "Gcell/s")
+        yield Row("  against dtaidistance", kernel / kernel_peer, "×", least=least_kernel)
+        yield Row(f"{name}: the whole stage, on 91 speakers × {TAKES} takes", stage / 1e9, "Gcell/s")
+        yield Row("  against dtaidistance", stage / stage_peer, "×", least=least_stage)
+
+
+def full_size_crema(folder: Path) -> Path:
+    """CREMA-D's 12 sentences over and over, each time with other faint noise, so that no file is a copy."""
+    if not folder.exists():
+        rng, files = np.random.default_rng(0), sorted((DATA / "crema-d/audio").glob("*.flac"))
+        sentences = sorted({file.name.split("_")[1] for file in files})
+        for file in files:
+            (speaker, sentence, *_), (samples, rate) = file.name.split("_"), soundfile.read(file)
+            (folder / speaker).mkdir(parents=True, exist_ok=True)
+            for prompt in range(sentences.index(sentence), TAKES, len(sentences)):
+                noisy = samples + rng.normal(0, 1e-4, len(samples))
+                soundfile.write(folder / speaker / f"p{prompt:02}.wav", noisy, rate)
+    return folder
+
+
+def _cpu_seconds(call: Callable[[], object]) -> float:
+    """Of all this process's threads."""
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def _cells(takes: list[Floats]) -> float:
+    return cells_between(np.array([len(take) for take in takes]))
+
+
+def _kernel_rates() -> tuple[float, float]:
+    """Cells a second, ours and the peer's. The peer aligns fewer takes, so that its turns are as short."""
+    rng = np.random.default_rng(0)
+    takes = [rng.normal(size=(length, 13)) for length in rng.normal(90, 9, 256).astype(int)]
+    few = takes[:40]
+    calls = (lambda: dtw_costs(Takes.of(takes)), lambda: dtaidistance_matrix(few))
+    ours, theirs = np.min([[_cpu_seconds(call) for call in calls] for _ in range(60)], axis=0)
+    return _cells(takes) / ours, _cells(few) / theirs
+
+
+def _stage_rates(scratch: Path) -> tuple[float, float]:
+    """The stage is charged for all that it does, and credited only with the cells of the final matrix."""
+    work, ours, theirs = scratch / "work", [], []
+    for _ in range(4):
+        shutil.rmtree(work, ignore_errors=True)
+        shutil.copytree(scratch / "ingested", work)
+        ours.append(_cpu_seconds(lambda: vs.distances(work, metrics="dtw")))
+        units = _units(work)
+        few = [take.astype(np.float64) for take in units[0][:20]]
+        theirs += [_cpu_seconds(lambda few=few: dtaidistance_matrix(few)) for _ in range(10)]
+    return sum(map(_cells, units)) / min(ours), _cells(few) / min(theirs)
+
+
+def _units(work: Path) -> list[list[Floats]]:
+    """For each prompt, the takes that the matrix is made of."""
+    features, dtw = vs.open_result(work, "features"), vs.open_result(work, "distances/dtw")
+    is_speech, mfcc = features.is_speech.values, features.mfcc.values
+    aside = set(zip(dtw.set_aside_speaker.values, dtw.set_aside_unit.values, strict=True))
+    names = ("utterance_speaker", "utterance_prompt", "frame_start", "frame_count")
+    units: dict[str, list[Floats]] = {}
+    for speaker, prompt, start, count in zip(*(features[name].values for name in names), strict=True):
+        take = mfcc[start : start + count][speech_span(is_speech[start : start + count]), 1:]
+        if len(take) and (speaker, prompt) not in aside:
+            units.setdefault(prompt, []).append(take)
+    pairs = sum(len(takes) * (len(takes) - 1) // 2 for takes in units.values())
+    aligned = np.triu(dtw.shared_units.values, 1).sum()
+    assert abs(pairs / aligned - 1) < 0.01, f"{pairs} pairs of takes are counted, and {aligned} were aligned"
+    return list(units.values())
+
+
+if __name__ == "__main__":
+    print(strips.WIDTH, *_kernel_rates(), *_stage_rates(Path(sys.argv[1])))
