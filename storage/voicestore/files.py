@@ -16,6 +16,9 @@ from voicestore.errors import InputError, require
 
 PathLike = str | os.PathLike[str] | UPath
 
+# The file that makes a folder a workspace.
+MARKER = "voicespace.json"
+
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
 
@@ -114,7 +117,11 @@ def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[
     real = os.path.realpath(folder)
     if real in ancestors or not os.path.isdir(real):
         return
-    for entry in list(os.scandir(folder)):
+    entries = list(os.scandir(folder))
+    # A workspace may lie inside its corpus, and the clips of its report are no part of that.
+    if prefix and any(entry.name == MARKER for entry in entries):
+        return
+    for entry in entries:
         if is_litter(entry.name):
             continue
         if entry.is_dir():

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import sys
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from voicespace.commands import COMMANDS
+from voicespace.engine.cluster import ONE_THREAD
 from voicestore.errors import ClusterError, InputError, printable
 from voicestore.version import __version__
 
@@ -48,6 +50,8 @@ def _options(
 
 def main() -> None:
     """Exits with 2 for a mistake in the input, 1 for a fault of the machine or cluster, and 130 on Ctrl-C."""
+    # Both must be set before the libraries load. Dask would otherwise import `distributed` to read an array.
+    os.environ.update(ONE_THREAD, DASK_SCHEDULER="threads")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

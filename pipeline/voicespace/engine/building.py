@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -90,6 +91,8 @@ class Job:
     draft: Draft
     declared: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    # The key of the earlier result whose work is reused. Parts are resumed only beside the same one.
+    extends: str = ""
 
     def declare(self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
         self.draft.declare(name, SCHEMA[self.recipe.kind][name], shape, chunks)
@@ -109,11 +112,14 @@ class Job:
         calls = [partial(_perform, self.draft, task) for task in todo]
         cluster.run(label, calls, needs=[self.workspace.root / MARKER, *needs])
 
+    def part(self, name: str) -> Part:
+        return self.draft.part(f"{name}.{self.extends}" if self.extends else name)
+
     def parts(
         self, step: str, calls: Sequence[Callable[[], Mapping[str, Any]]], *, needs: Sequence[UPath] = ()
     ) -> list[Part]:
         """Run calls whose arrays are all kept as parts."""
-        parts = [self.draft.part(f"{step}-{index}") for index in range(len(calls))]
+        parts = [self.part(f"{step}-{index}") for index in range(len(calls))]
         self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
         return parts
 
@@ -157,6 +163,20 @@ def build(
             save_watched(result, recipe.watched)
         workspace.point(recipe.name, result, request_of(running.get(), workspace))
     return result
+
+
+def earlier_result(job: Job) -> Result | None:
+    """The result that the job's name points to, out of date or not, if its work can be reused.
+
+    That needs it to be whole, and made by the same version of the algorithm.
+    """
+    with suppress(DamagedResult):
+        result = job.workspace.pointed(job.recipe.name)
+        if result and result.attrs["algorithm_version"] == job.recipe.version:
+            result.check(whole=True)
+            job.extends = result.key
+            return result
+    return None
 
 
 def request_of(options: Options | None, workspace: Workspace) -> str:

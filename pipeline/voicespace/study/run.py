@@ -60,16 +60,9 @@ def plan(study: Study) -> pd.DataFrame:
             made = [name for name in held if workspace.request(name) == request_of(options, workspace)]
             waiting = {name for name, is_done in done.items() if not is_done}
             for name in made or [wanted]:
-                done[name] = bool(made) and states[name] == "current" and not _needs(workspace, name, waiting)
+                done[name] = (
+                    bool(made) and states[name] == "current" and not workspace.comes_from(name, waiting)
+                )
     return pd.DataFrame(
         {"name": list(done), "state": ["done" if each else "to compute" for each in done.values()]}
-    )
-
-
-def _needs(workspace: Workspace, name: str, waiting: set[str]) -> bool:
-    """Whether a result comes from any of these names or kinds."""
-    result = workspace.pointed(name)
-    return any(
-        waiting & {each, each.partition("/")[0]} or _needs(workspace, each, waiting)
-        for each in (result.attrs["inputs"] if result else ())
     )

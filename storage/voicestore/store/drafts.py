@@ -27,6 +27,11 @@ Arrays = dict[str, NDArray[Any]]
 _FILL = {"f": np.nan, "i": -1, "b": False, "O": ""}
 
 
+def fill_value(dtype: np.dtype[Any]) -> Any:
+    """What stands where there is no value. Never 0, which would read as a measurement."""
+    return _FILL[dtype.kind]
+
+
 @dataclass(frozen=True)
 class Part:
     """Arrays that one task leaves for later ones, or for a rerun. The commit removes them."""
@@ -39,7 +44,7 @@ class Part:
 
     def save(self, arrays: Mapping[str, Any]) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
+        np.savez(buffer, allow_pickle=False, **arrays)
         buffer.write(checksum(buffer.getvalue()))
         write_atomically(self.path, buffer.getvalue())
 
@@ -70,7 +75,7 @@ class Draft:
             shape=shape,
             chunks=chunks,
             dtype=str if dtype.kind == "O" else dtype,
-            fill_value=_FILL[dtype.kind],
+            fill_value=fill_value(dtype),
             # Measured floats hardly compress, and they are the arrays that are read most.
             compressors=[Crc32cCodec()] if dtype.kind == "f" else [ZstdCodec(), Crc32cCodec()],
             dimension_names=variable.dims,
@@ -88,6 +93,16 @@ class Draft:
             # Zarr may read a chunk before it writes it, and would stop at a damaged one.
             (self.path / chunk_key(name, index)).unlink(missing_ok=True)
         array.with_config({"write_empty_chunks": True}).blocks[index] = values
+
+    def share_chunk(self, result: Result, name: str, index: ChunkIndex) -> None:
+        """Take a chunk from a result that has the same one: as a hard link where there can be one."""
+        source, target = (path / chunk_key(name, index) for path in (result.path, self.path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        try:
+            os.link(str(source), str(target))
+        except OSError:
+            write_atomically(target, fetch(source))
 
     def commit(self, dataset: xr.Dataset, declared: list[str]) -> Result:
         """Add the dataset's variables to the declared ones, check every chunk, and write the root."""

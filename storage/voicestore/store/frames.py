@@ -1,6 +1,7 @@
 """Ragged utterances in one frame-indexed array."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,27 @@ from voicestore.store.results import Result
 Integers = NDArray[np.int64]
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 2**13, 2**17
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Whole utterances, in order, in chunks of `size` frames. Within a chunk they lie end to end."""
+
+    starts: Integers
+    size: int
+
+    @classmethod
+    def of(cls, counts: Integers) -> "Packing":
+        return cls(*pack(counts))
+
+    @property
+    def length(self) -> int:
+        """The frames of all chunks."""
+        return (int(self.starts[-1]) // self.size + 1) * self.size
+
+    def chunks(self) -> list[Integers]:
+        """The utterances in each chunk."""
+        return by_chunk(self.starts, self.size)
 
 
 def pack(counts: Integers) -> tuple[Integers, int]:

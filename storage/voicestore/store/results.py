@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,11 @@ _CHECKED_WHOLE_BYTES = 64 * 2**20
 def digest(value: object) -> str:
     """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def quick_digest(text: str) -> str:
+    """A hash of a line of text, for when there is one for each utterance."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ class Result:
         dataset: xr.Dataset = xr.open_zarr(self._group.store, zarr_format=3, decode_timedelta=False)
         for variable in dataset.variables.values():
             if variable.chunks and all(len(sizes) == 1 for sizes in variable.chunks):
-                variable.load()
+                variable.load(scheduler="synchronous")
         texts = {
             name: xr.Variable(text.dims, text.values.astype(object), text.attrs)
             for name, text in dataset.variables.items()
@@ -113,3 +119,9 @@ class Result:
         del dataset.attrs["checksum"]
         dataset = dataset.drop_encoding().set_coords(dataset.attrs.get("speaker_columns", []))
         return dataset.assign_attrs(path=str(self.path))
+
+
+def rows_in(result: Result | None, variable: str, keys: Sequence[str]) -> NDArray[np.int64]:
+    """Where a result's variable holds each key, or -1."""
+    rows = {key: row for row, key in enumerate(result.read(variable))} if result else {}
+    return np.array([rows.get(key, -1) for key in keys], np.int64)

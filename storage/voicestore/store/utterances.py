@@ -1,10 +1,15 @@
 """The utterances of stored features: as a table, and as the audio that they came from."""
 
+import os
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from voicestore.inputs.audio import Clip, Raw
 from voicestore.store.results import Result, digest
+from voicestore.store.watching import load_watched
 
 
 def utterance_table(features: Result) -> pd.DataFrame:
@@ -43,9 +48,35 @@ def one_take_each(utterances: pd.DataFrame) -> pd.DataFrame:
 
 
 def stored_clips(features: Result) -> list[Clip]:
-    """The audio behind each utterance."""
+    """The audio behind each utterance, where it is now."""
     raw = features.attrs["options"]["raw"]
-    columns = (features.read(f"audio_{name}").tolist() for name in ("path", "channel", "start", "end"))
-    return [
-        Clip(path, k, start, end, raw and Raw(*raw)) for path, k, start, end in zip(*columns, strict=True)
-    ]
+    raw = raw and Raw(*raw)
+    columns = (features.read(f"audio_{name}").tolist() for name in ("channel", "start", "end"))
+    paths = _located(features.read("audio_path"), features)
+    return [Clip(*clip, raw) for clip in zip(paths, *columns, strict=True)]  # type: ignore[call-arg]
+
+
+def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
+    """A result's dataset, with the paths of audio made absolute. `labels` needs its `features` for that."""
+    dataset = result.open()
+    for name in {"audio_path", "rejected_path", "problem_path"} & set(dataset):
+        paths = _located(dataset[name].values, features or result)
+        dataset[name] = dataset[name].copy(data=np.array(paths, object))
+    return dataset
+
+
+def _located(paths: Iterable[str], features: Result) -> list[str]:
+    """Stored paths are relative to the corpus, except in format 1 and for files outside it."""
+    folder = audio_folder(features)
+    return [path if "://" in path or os.path.isabs(path) else folder + path for path in paths]
+
+
+def audio_folder(features: Result) -> str:
+    """The folder that stored paths are relative to, with its final slash.
+
+    It is found from one file in it, since after a move a folder such as `..` would exist by chance.
+    """
+    watched = load_watched(features, with_files=False)
+    if not (found := watched.places.get("audio")):
+        return ""
+    return found[0][: -len(watched.settings["audio"])]

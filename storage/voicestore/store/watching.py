@@ -65,22 +65,26 @@ class Watched:
 
 
 def save_watched(result: Result, watched: Watched) -> None:
-    record = {"home": str(result.path.parent.parent), **vars(watched)}
-    write_atomically(watch_file(result), json.dumps(record).encode())
+    """As two lines of JSON, so that the first can be read without the long second."""
+    head = {"home": str(result.path.parent.parent), "places": watched.places, "settings": watched.settings}
+    write_atomically(
+        watch_file(result), f"{json.dumps(head)}\n{json.dumps(watched.files)}".encode(), durable=True
+    )
 
 
-def load_watched(result: Result) -> Watched:
+def load_watched(result: Result, *, with_files: bool = True) -> Watched:
     """What a result watches. One that was stored without a list, or has lost it, watches nothing."""
     try:
-        record = json.loads(fetch(watch_file(result)))
+        head, files = fetch(watch_file(result)).split(b"\n")
+        record = json.loads(head)
         move = _mover(record["home"], str(result.path.parent.parent))
         return Watched(
-            {move(path): Seen(*seen) for path, seen in record["files"].items()},
+            {move(path): Seen(*seen) for path, seen in json.loads(files).items()} if with_files else {},
             {name: list(map(move, paths)) for name, paths in record["places"].items()},
             record["settings"],
         )
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        if result.attrs["kind"] == "features" and result.attrs["format_version"] == 1:
+        if with_files and result.attrs["kind"] == "features" and result.attrs["format_version"] == 1:
             listed = zip(result.read("audio_path"), result.read("audio_stamp"), strict=True)
             return Watched({path: Seen(stamp, "") for path, stamp in listed})
         return Watched()
@@ -111,7 +115,7 @@ def changed_files(result: Result) -> list[str]:
 
 
 def watch_file(result: Result) -> UPath:
-    return result.path.parent.parent / "watched" / f"{result.path.stem}.json"
+    return result.path.parent.parent / "watched" / f"{result.path.stem}.jsonl"
 
 
 def _hash_all(paths: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 from upath import UPath
 
 from voicestore.errors import DamagedResult, InputError, StaleResult, some
+from voicestore.files import MARKER as MARKER
 from voicestore.files import PathLike, fetch, is_litter, is_local, locate, walk, write_atomically
 from voicestore.store import locks
 from voicestore.store.chunks import damaged
@@ -20,10 +21,9 @@ from voicestore.store.drafts import Draft
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import speaker_keys
-from voicestore.store.watching import changed_files, load_watched
+from voicestore.store.watching import Watched, changed_files, load_watched
 from voicestore.version import FORMAT
 
-MARKER = "voicespace.json"
 # The folders that voicespace keeps in a workspace.
 AREAS = ("results", "current", "watched", "written", "scratch", "locks", "damaged")
 
@@ -205,13 +205,24 @@ class Workspace:
             )
         return None
 
+    def comes_from(self, name: str, others: set[str]) -> bool:
+        """Whether a result was made, directly or not, from a result of any of these names or kinds."""
+        result = self.pointed(name)
+        return any(
+            others & {each, each.partition("/")[0]} or self.comes_from(each, others)
+            for each in (result.attrs["inputs"] if result else ())
+        )
+
+    def watched(self, name: str) -> Watched:
+        """The user's files behind the result that a name points to, whatever its state."""
+        with suppress(DamagedResult):
+            if result := self.pointed(name):
+                return load_watched(result)
+        return Watched()
+
     def input_files(self) -> list[str]:
         """Every file of the user's that a named result was made from."""
-        files: list[str] = []
-        for name in self.names():
-            with suppress(DamagedResult):
-                files += load_watched(result).files if (result := self.pointed(name)) else []
-        return files
+        return [file for name in self.names() for file in self.watched(name).files]
 
     def stores(self) -> Iterator[tuple[str, UPath]]:
         """Each folder that voicespace made for a result, with the name of its lock."""

@@ -3,13 +3,62 @@
 import pandas as pd
 import xarray as xr
 
-from voicespace.reporting import tables
 from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.tables import corpus as tables
+from voicestore.errors import some, tally
+
+_EXAMPLES = 3
 
 
 def synth(speakers: pd.DataFrame) -> Summary:
-    return Summary([f"A synthetic corpus of {len(speakers)} speakers is ready to ingest."])
+    return Summary(
+        [f"A synthetic corpus of {len(speakers)} speakers is ready to ingest."],
+        data={"speakers": list(speakers.index)},
+    )
 
 
 def ingest(features: xr.Dataset) -> Summary:
-    return Summary([tables.corpus.corpus_summary(features)], details=tables.corpus.audit(features))
+    """A preview has no `mfcc`, and shows examples in place of what the analysis found."""
+    data = {
+        "layout": features.attrs["layout"],
+        "speakers": features.sizes["speaker"],
+        "utterances": features.sizes["utterance"],
+        "skipped": features.attrs["skipped"],
+        "rejected": tables.rejected(features).frame.to_dict("records"),
+    }
+    skipped = [f"Passed over: {count:,} files ({why})." for why, count in features.attrs["skipped"].items()]
+    attention = _problems("Left out", features.rejected_path, features.rejected_reason)
+    if "mfcc" not in features:
+        size = f"{features.sizes['utterance']:,} utterances from {features.sizes['speaker']:,} speakers."
+        return Summary(
+            [size, *tables.as_read(features), _extras(features), *skipped, *tables.examples(features)],
+            attention,
+            "if the speakers and prompts are right, run it without --preview; if not, give --pattern",
+            [tables.rejected(features)],
+            data,
+        )
+    corrected = [f"Corrections: {done}."] if (done := features.attrs["corrections"]) else []
+    return Summary(
+        [tables.size(features), *tables.as_read(features), *skipped, *corrected],
+        attention + _problems("Kept and flagged", features.audio_path, features.flag),
+        "voicespace distances WORKSPACE",
+        [*tables.audit(features), f"features: {features.attrs['path']}"],
+        data | {"flagged": tables.flagged(features).frame.to_dict("records"), "path": features.attrs["path"]},
+    )
+
+
+def _problems(what: str, paths: xr.DataArray, reasons: xr.DataArray) -> list[str]:
+    found = [(path, reason) for path, reason in zip(paths.values, reasons.values, strict=True) if reason]
+    if not found:
+        return []
+    more = " --verbose lists them." if len(found) > _EXAMPLES else ""
+    counts = f"{what}: {tally(reason for _, reason in found)}.{more}"
+    return [counts, *(f"  {path} ({reason})" for path, reason in found[:_EXAMPLES])]
+
+
+def _extras(listing: xr.Dataset) -> str:
+    texts, columns = (listing.utterance_text.values != "").sum(), listing.attrs.get("speaker_columns", [])
+    return (
+        f"Texts for {texts:,} utterances; {listing.attrs['label_files']:,} label files; "
+        f"speaker table: {some(columns, 8) or 'none'}."
+    )

@@ -1,136 +1,237 @@
-"""Audio to MFCC: probe the headers, plan the chunks, analyse, and audit."""
+"""Audio to the result `features`. Utterances that the workspace has analysed before are only copied."""
 
-import os
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from voicespace.acoustics import audit
 from voicespace.acoustics.arrays import Arrays, Integers, join
-from voicespace.acoustics.mfcc import COEFFICIENTS, cepstra, frame_count, mel_power
-from voicespace.acoustics.speech import detect_speech
-from voicespace.engine.building import Job, Recipe, Task, build
-from voicestore.errors import StaleResult, some
-from voicestore.files import locate, stamps
-from voicestore.inputs import audio
-from voicestore.inputs.audio import BadAudio, Clip, Raw
-from voicestore.inputs.corpus import Corpus, Utterance
+from voicespace.acoustics.mfcc import COEFFICIENTS
+from voicespace.engine.building import Job, Recipe, build, earlier_result
+from voicespace.engine.framing import write_frames
+from voicespace.stages.corpus.analysis import Measured, analyse, read_headers
+from voicespace.stages.corpus.audio_files import AudioFiles
+from voicestore.errors import some
+from voicestore.files import locate
+from voicestore.inputs.audio import Clip, Raw, file_of
+from voicestore.inputs.corpus import Corpus
 from voicestore.store import schema
-from voicestore.store.frames import by_chunk, pack
-from voicestore.store.results import Result, digest
-from voicestore.store.workspace import Workspace
+from voicestore.store.drafts import Part
+from voicestore.store.frames import FrameReader, Packing
+from voicestore.store.results import Result, digest, quick_digest, rows_in
+from voicestore.store.watching import Watched
+from voicestore.store.workspace import Workspace, remove_own_files
 
 LOWEST_RATE, HIGHEST_DEFAULT_RATE = 4000, 16000
 
-_PROBES_A_TASK = 2000
-_MEASURES = ("frame_count", "speech_frames", "snr", "treble", "share_at_peak", "fingerprint", "reason")
+_VERSION = 2
+_FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
+# A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
+_MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 2000, 2**25, 16
 
-# Given the rejected paths with their reasons and the number listed, raises if too many are lost.
-LossCheck = Callable[[list[tuple[str, str]], int], None]
+
+class _Piece(NamedTuple):
+    """Where an utterance's frames are: in a run of this ingest's analysis, or in the earlier result."""
+
+    origin: Part | Result
+    run: int
+    start: int
+    count: int
 
 
-def extract(
-    workspace: Workspace,
-    corpus: Corpus,
-    *,
-    sample_rate: int | None,
-    channel: int | None,
-    raw: Raw | None,
-    synthetic: bool,
-    check_loss: LossCheck,
-) -> Result:
-    utterances = corpus.utterances
-    clips = [
-        Clip(u.path, (channel or 0) if u.channel is None else u.channel, u.start, u.end, raw)
-        for u in utterances
-    ]
-    states = stamps(clip.path for clip in clips)
-    listing = [
-        # Whether a file may be read is no part of its stamp, but it decides what is left out.
-        (u.speaker, u.prompt, u.name, u.path, u.channel, u.start, u.end, state, os.access(u.path, os.R_OK))
-        for u, state in zip(utterances, states, strict=True)
-    ]
-    unlisted = [(u.path, reason) for u, reason in corpus.rejected]
-    listed = len(utterances) + len(unlisted)
-    options = {
-        "corpus": str(corpus.root),
-        "listing": digest([listing, unlisted, synthetic]),
-        "sample_rate": sample_rate,
-        "channel": channel,
-        "raw": raw and astuple(raw),
-    }
-    needs = [locate(path) for path in [c.path for c, state in zip(clips, states, strict=True) if state][:1]]
+@dataclass
+class Extraction:
+    """One corpus on its way to `features`.
 
-    def compute(job: Job) -> xr.Dataset:
-        if not clips:
-            check_loss(unlisted, listed)
-        batches = [clips[k : k + _PROBES_A_TASK] for k in range(0, len(clips), _PROBES_A_TASK)]
-        probed = job.parts("headers", [partial(_probe, batch) for batch in batches], needs=needs)
-        headers = join([part.load() for part in probed])
-        rate = sample_rate or _analysis_rate(headers["rate"][headers["reason"] == ""])
-        reasons, counts = _plan(headers, rate)
+    `check_loss` is given the paths left out, with their reasons, and raises if they are too many.
+    """
 
-        def rejected() -> list[tuple[str, str]]:
-            return unlisted + [(clips[k].path, reasons[k]) for k in np.flatnonzero(reasons != "")]
+    corpus: Corpus
+    files: AudioFiles
+    sample_rate: int | None
+    channel: int | None
+    raw: Raw | None
+    synthetic: bool
+    check_loss: Callable[[list[tuple[str, str]]], None]
 
-        # Checked now as well as at the end, so that a wrong option fails before the long part.
-        check_loss(rejected(), listed)
-        planned = np.flatnonzero(reasons == "")
-        starts, size = pack(counts[planned])
-        tasks = []
-        for chunk, rows in enumerate(by_chunk(starts, size)):
-            chosen = [(clips[k], states[k]) for k in planned[rows]]
-            call = partial(_analyse, chosen, starts[rows] % size, counts[planned[rows]], rate, size, chunk)
-            chunks = [("mfcc", (chunk, 0)), ("is_speech", (chunk,))]
-            tasks.append(Task(call, job.draft.part(f"audit-{chunk}"), chunks))
-        job.declare("mfcc", (len(tasks) * size, COEFFICIENTS), (size, COEFFICIENTS))
-        job.declare("is_speech", (len(tasks) * size,), (size,))
-        job.run("MFCC", tasks, needs=needs)
+    def __post_init__(self) -> None:
+        self.clips = [
+            Clip(u.path, self.channel if u.channel is None else u.channel, u.start, u.end, self.raw)
+            for u in self.corpus.utterances
+        ]
+        self.contents = [self.files.content(clip.path) for clip in self.clips]
+        self.paths = [self.files.relative(clip.path) for clip in self.clips]
+        self.needs = [locate(file) for file in [f for f, seen in self.files.seen.items() if seen.content][:1]]
+        # Why each utterance is left out, as that becomes known.
+        self.reasons = np.full(len(self.clips), "", object)
 
-        measures = join([task.part.load() for task in tasks if task.part])
-        reasons[planned] = measures["reason"]
-        good = measures["reason"] == ""
-        kept = planned[good]
-        several = sum(headers["channels"][k] > 1 and utterances[k].channel is None for k in kept)
-        if several and channel is None:
-            job.notice(
-                f"{several} files have several channels: the first, 0, is used. --channel picks another."
+    def result(self, workspace: Workspace, watched: Watched) -> Result:
+        listing = [
+            (u.speaker, u.prompt, u.name, u.text, u.channel, u.start, u.end, path, content)
+            for u, path, content in zip(self.corpus.utterances, self.paths, self.contents, strict=True)
+        ]
+        options = {
+            "listing": digest([listing, self._rejected(), self.synthetic]),
+            "sample_rate": self.sample_rate,
+            "channel": self.channel,
+            "raw": self.raw and astuple(self.raw),
+        }
+
+        def accept(result: Result) -> None:
+            self.check_loss(
+                list(zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True))
             )
-        everyone = {u.speaker for u in [*utterances, *(u for u, _ in corpus.rejected)]} - {""}
+
+        return build(
+            workspace, Recipe("features", _VERSION, options, watched=watched), self._compute, accept=accept
+        )
+
+    def _compute(self, job: Job) -> xr.Dataset:
+        earlier = earlier_result(job)
+        before = rows_in(earlier, "content_key", self._keys(earlier.attrs["sample_rate"] if earlier else 0))
+        rates = self._rates(job, earlier, before)
+        rate = self.sample_rate or _analysis_rate(rates[self.reasons == ""])
+        for k in np.flatnonzero((self.reasons == "") & (rates < rate)):
+            self.reasons[k] = f"below the analysis rate: {rates[k]} Hz, not {rate}"
+        # Checked now as well as at the end, so that a wrong option fails before the long part.
+        self.check_loss(self._rejected())
+        if not earlier or rate != earlier.attrs["sample_rate"]:
+            before[:] = -1
+        pieces, measured = self._analyse(job, earlier, before, rate)
+        self.check_loss(self._rejected())
+        if error := self.files.first_changed():
+            remove_own_files(job.draft.scratch)
+            raise error
+
+        kept = np.array(sorted(pieces))
+        packing = Packing.of(measured["frame_count"])
+        keys = np.array(self._keys(rate), object)[kept]
+        same = _same_chunks(packing, keys, earlier)
+
+        def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays] | Result:
+            return earlier if earlier and chunk in same else partial(_gather, [pieces[k] for k in kept[rows]])
+
+        write_frames(job, "packing", packing, _FRAME_SHAPES, call_for)
+        self._notices(job, kept, measured)
+        stored = {"frame_start": packing.starts, "content_key": keys, "audio_rate": rates[kept]}
+        dataset = self._dataset(kept, measured | stored)
+        return dataset.assign_attrs(sample_rate=rate, layout=self.corpus.layout, synthetic=self.synthetic)
+
+    def _keys(self, rate: int) -> list[str]:
+        """For each utterance, a hash of all that decides its frames."""
+        shared = _VERSION, rate, self.raw
+        return [
+            quick_digest(f"{content} {clip.channel} {float(clip.start)} {float(clip.end)} {shared}")
+            for clip, content in zip(self.clips, self.contents, strict=True)
+        ]
+
+    def _rates(self, job: Job, earlier: Result | None, before: Integers) -> Integers:
+        """Each file's own sample rate. Headers are read only for the utterances that are new."""
+        rates = earlier.read("audio_rate")[before] if earlier else np.zeros(len(before), np.int32)
+        if batches := self._batches(np.flatnonzero(before < 0), by_size=False):
+            calls = [partial(read_headers, [self.clips[k] for k in batch]) for batch in batches]
+            headers = join([part.load() for part in job.parts("headers", calls, needs=self.needs)])
+            rows = np.concatenate(batches)
+            rates[rows], self.reasons[rows] = headers["rate"], headers["reason"]
+        return rates
+
+    def _analyse(
+        self, job: Job, earlier: Result | None, before: Integers, rate: int
+    ) -> tuple[dict[int, _Piece], Arrays]:
+        """The utterances that can be used, by position, and the columns of `Measured` in that order."""
+        pieces, tables = {}, []
+        if earlier and len(old := np.flatnonzero(before >= 0)):
+            tables.append({name: earlier.read(name)[before[old]] for name in Measured._fields})
+            spans = zip(
+                earlier.read("frame_start")[before[old]].tolist(),
+                tables[0]["frame_count"].tolist(),
+                strict=True,
+            )
+            pieces = {k: _Piece(earlier, 0, *span) for k, span in zip(old.tolist(), spans, strict=True)}
+        batches = self._batches(np.flatnonzero((before < 0) & (self.reasons == "")), by_size=True)
+        # Utterances that follow one another in the corpus are one run.
+        runs = [np.cumsum(np.diff(batch, prepend=batch[0]) > 1) for batch in batches]
+        calls = [
+            partial(analyse, [self.clips[k] for k in batch], run, rate)
+            for batch, run in zip(batches, runs, strict=True)
+        ]
+        for batch, run, part in zip(batches, runs, job.parts("MFCC", calls, needs=self.needs), strict=True):
+            found = part.load([*Measured._fields, "reason"])
+            self.reasons[batch] = reasons = found.pop("reason")
+            good = reasons == ""
+            tables.append({name: column[good] for name, column in found.items()})
+            filled: Counter[int] = Counter()
+            for k, own, count in zip(
+                *(x[good].tolist() for x in (batch, run, found["frame_count"])), strict=True
+            ):
+                pieces[k] = _Piece(part, own, filled[own], count)
+                filled[own] += count
+        order = np.argsort(list(pieces))
+        return pieces, {name: column[order] for name, column in join(tables).items()}
+
+    def _batches(self, rows: Integers, *, by_size: bool) -> list[Integers]:
+        """These utterances in tasks. Those of one file stay together, so that it is read once."""
+        by_file = defaultdict(list)
+        for k in rows.tolist():
+            by_file[file_of(self.clips[k].path)[0]].append(k)
+        sizes = [self.files.size(self.clips[own[0]].path) * by_size for own in by_file.values()]
+        most_bytes = min(_MOST_BYTES, sum(sizes) / _FEWEST_TASKS)
+        batches: list[list[int]] = []
+        held = 0
+        for own, size in zip(by_file.values(), sizes, strict=True):
+            for first in range(0, len(own), _MOST_CLIPS):
+                if not batches or held > most_bytes or len(batches[-1]) >= _MOST_CLIPS:
+                    batches.append([])
+                    held = 0
+                batches[-1] += own[first : first + _MOST_CLIPS]
+                held += size
+        return [np.sort(batch) for batch in batches]
+
+    def _rejected(self) -> list[tuple[str, str]]:
+        unlisted = [(u.path, reason) for u, reason in self.corpus.rejected]
+        unusable = [(self.clips[k].path, self.reasons[k]) for k in np.flatnonzero(self.reasons != "")]
+        return [
+            (self.files.relative(path), why.replace(self.files.folder or "\0", ""))
+            for path, why in unlisted + unusable
+        ]
+
+    def _notices(self, job: Job, kept: Integers, measured: Arrays) -> None:
+        if several := measured["several_speak"].sum():
+            job.notice(
+                f"{several} files have speech on several channels: the first is used. --channel picks another."
+            )
+        utterances = self.corpus.utterances
+        everyone = {u.speaker for u in [*utterances, *(u for u, _ in self.corpus.rejected)]} - {""}
         if silent := sorted(everyone - {utterances[k].speaker for k in kept}):
             job.notice(f"No usable recording is left of {some(silent, 20)}.")
-        table = _table(
-            [(utterances[k], clips[k], states[k]) for k in kept], {n: m[good] for n, m in measures.items()}
-        )
-        rest = schema.dataset(
+
+    def _dataset(self, kept: Integers, columns: Arrays) -> xr.Dataset:
+        utterances, paths = [self.corpus.utterances[k] for k in kept], [self.paths[k] for k in kept]
+        speakers, rejected = [u.speaker for u in utterances], self._rejected()
+        spectrum = dict(zip(audit.Measures._fields, columns["spectrum"].T, strict=True))
+        return schema.dataset(
             "features",
-            frame_start=starts[good],
+            **columns,
+            speaker=sorted(set(speakers)),
             coefficient=np.arange(COEFFICIENTS),
-            rejected_path=[path for path, _ in rejected()],
-            rejected_reason=[reason for _, reason in rejected()],
+            spectrum_measure=audit.Measures._fields,
+            utterance_speaker=speakers,
+            **{
+                f"utterance_{name}": [getattr(u, name) for u in utterances]
+                for name in ("name", "prompt", "text")
+            },
+            **{f"audio_{name}": [getattr(u, name) for u in utterances] for name in ("start", "end")},
+            audio_path=paths,
+            audio_stamp=[self.contents[k] for k in kept],
+            flag=audit.flags(columns | spectrum, paths, speakers),
+            rejected_path=[path for path, _ in rejected],
+            rejected_reason=[reason for _, reason in rejected],
         )
-        return table.merge(rest).assign_attrs(sample_rate=rate, layout=corpus.layout, synthetic=synthetic)
-
-    def accept(result: Result) -> None:
-        check_loss(
-            list(zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True)), listed
-        )
-
-    return build(workspace, Recipe("features", 1, options), compute, accept=accept)
-
-
-def _probe(clips: Sequence[Clip]) -> Arrays:
-    rows = []
-    for clip in clips:
-        try:
-            rows.append((*audio.probe(clip), ""))
-        except BadAudio as error:
-            rows.append((1, 0, 0, str(error)))
-    return _columns(("rate", "channels", "samples", "reason"), rows)
 
 
 def _analysis_rate(rates: Integers) -> int:
@@ -139,58 +240,29 @@ def _analysis_rate(rates: Integers) -> int:
     return int(np.clip(reached, LOWEST_RATE, HIGHEST_DEFAULT_RATE))
 
 
-def _plan(headers: Arrays, rate: int) -> tuple[Any, Any]:
-    """Why each clip is left out, if it is, and how many frames to keep for it."""
-    reasons = headers["reason"].astype(object)
-    counts = np.array([frame_count(n, rate) for n in (headers["samples"] * rate // headers["rate"]).tolist()])
-    for k in np.flatnonzero((reasons == "") & ((headers["rate"] < rate) | (counts == 0))):
-        below = f"below the analysis rate: {headers['rate'][k]} Hz, not {rate}"
-        reasons[k] = below if headers["rate"][k] < rate else "shorter than a frame"
-    return reasons, counts
+def _same_chunks(packing: Packing, keys: np.ndarray, earlier: Result | None) -> set[int]:
+    """The chunks that hold the same utterances as the earlier result's chunk of that number."""
+    if not earlier or (old := Packing.of(earlier.read("frame_count"))).size != packing.size:
+        return set()
+    old_keys = earlier.read("content_key")
+    pairs = enumerate(zip(packing.chunks(), old.chunks(), strict=False))
+    return {chunk for chunk, (rows, old_rows) in pairs if np.array_equal(keys[rows], old_keys[old_rows])}
 
 
-def _analyse(
-    clips: Sequence[tuple[Clip, str]], offsets: Integers, counts: Integers, rate: int, size: int, chunk: int
-) -> dict[Any, Any]:
-    mfcc, is_speech = np.full((size, COEFFICIENTS), np.nan, np.float32), np.zeros(size, bool)
-    rows: list[tuple[Any, ...]] = []
-    for (clip, _), offset, count in zip(clips, offsets, counts, strict=True):
-        try:
-            recording = audio.read(clip, rate)
-            if not len(power := mel_power(recording.samples, rate)[:count]):
-                raise BadAudio("shorter than a frame")
-        except BadAudio as error:
-            rows.append((0, 0, 0.0, 0.0, 0.0, "", str(error)))
-            continue
-        speech = detect_speech(power)
-        place = slice(offset, offset + len(power))
-        mfcc[place], is_speech[place] = cepstra(power), speech.mask
-        measured = len(power), speech.mask.sum(), speech.snr, audit.treble(power, speech.mask)
-        rows.append((*measured, recording.share_at_peak, recording.fingerprint, ""))
-    for (clip, then), now in zip(clips, stamps(clip.path for clip, _ in clips), strict=True):
-        if now != then:
-            raise StaleResult(f"{clip.path} changed while it was being read. Run `voicespace ingest` again.")
-    return {("mfcc", (chunk, 0)): mfcc, ("is_speech", (chunk,)): is_speech, **_columns(_MEASURES, rows)}
-
-
-def _columns(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> Arrays:
-    return {name: np.array(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
-
-
-def _table(kept: Sequence[tuple[Utterance, Clip, str]], measures: Arrays) -> xr.Dataset:
-    paths = [clip.path for _, clip, _ in kept]
-    return schema.dataset(
-        "features",
-        speaker=sorted({u.speaker for u, _, _ in kept}),
-        **{
-            f"utterance_{name}": [getattr(u, name) for u, _, _ in kept]
-            for name in ("name", "speaker", "prompt")
-        },
-        **{
-            f"audio_{name}": [getattr(c, name) for _, c, _ in kept]
-            for name in ("path", "channel", "start", "end")
-        },
-        **{name: measures[name] for name in ("frame_count", "speech_frames", "snr")},
-        audio_stamp=[state for _, _, state in kept],
-        flag=audit.flags(measures, paths),
-    )
+def _gather(pieces: Sequence[_Piece]) -> Arrays:
+    """The frames of these utterances, end to end."""
+    frames: dict[str, list[np.ndarray]] = {name: [np.empty(0)] * len(pieces) for name in _FRAME_SHAPES}
+    by_origin = defaultdict(list)
+    for k, piece in enumerate(pieces):
+        by_origin[piece.origin].append((piece.start, piece.count, piece.run, k))
+    for origin, own in by_origin.items():
+        for name, found in frames.items():
+            if isinstance(origin, Result):
+                read = FrameReader(origin, name)
+                for start, count, _, k in sorted(own):
+                    found[k] = read(start, count)
+            else:
+                runs = origin.load({f"{name}-{run}" for _, _, run, _ in own})
+                for start, count, run, k in own:
+                    found[k] = runs[f"{name}-{run}"][start : start + count]
+    return {name: np.concatenate(found) for name, found in frames.items()}

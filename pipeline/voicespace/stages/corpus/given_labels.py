@@ -1,8 +1,9 @@
 """One chunk's labels, as given in files or aligned, turned from seconds into frames."""
 
+import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,58 +11,95 @@ from voicespace.acoustics.arrays import Arrays
 from voicespace.acoustics.mfcc import FRAME_RATE, frame_at
 from voicespace.stages.corpus import aligning
 from voicespace.stages.shared.recordings import read_again
-from voicestore.files import locate
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Clip
 from voicestore.inputs.labels import BadLabels, Interval, Tiers, read_labels
 from voicestore.inputs.labels.groups import breath_groups
 from voicestore.inputs.labels.matching import LabelSource
+from voicestore.store.frames import FrameReader
+from voicestore.store.results import Result
 
 # Labels that end later than this after their audio belong to another recording, or are in other units.
 _OVERRUN_SECONDS = 0.25
 
 
-@dataclass(frozen=True, slots=True)
-class Take:
+class Take(NamedTuple):
+    """An utterance whose labels are to be read or aligned."""
+
     utterance: int
-    offset: int
     frames: int
     speaker: str
+    prompt: str
     text: str
     clip: Clip
     sources: Sequence[LabelSource]
 
 
-def label_chunk(takes: Sequence[Take], size: int, align: bool, encoding: str | None) -> Arrays:
-    """`phone` indexes this chunk's own `names`. Groups start from their utterance's first frame."""
-    aligner = cache(aligning.Aligner)
-    phone, onset = np.full(size, -1, np.int32), np.zeros(size, bool)
+class Kept(NamedTuple):
+    """An utterance whose phones are in the earlier result from frame `start` on, or that has none."""
+
+    start: int | None
+    frames: int
+
+
+def label_chunk(
+    takes: Sequence[Take | Kept], earlier: Result | None, align: bool, encoding: str | None
+) -> Arrays:
+    """The labels that a chunk's utterances have of their own.
+
+    Returns:
+        `phone` and `phone_onset` for all their frames, end to end. `phone` indexes `names`, of which `used`
+        occur. For each `Take` alone: the `origin` of its two tiers, its breath `groups` as rows of
+        utterance, first frame and count, their `group_names`, and `problems` as utterance and reason.
+    """
+    aligner, offsets = cache(aligning.Aligner), np.cumsum([0, *(take.frames for take in takes)]).tolist()
+    phone, onset = np.full(offsets[-1], -1, np.int16), np.zeros(offsets[-1], bool)
     names: dict[str, int] = {}
-    groups, problems, sources = [], [], []
-    for take in takes:
+    kept = [
+        (t.start, t.frames, at)
+        for t, at in zip(takes, offsets, strict=False)
+        if isinstance(t, Kept) and t.start is not None
+    ]
+    if earlier and kept:
+        names = {name: k for k, name in enumerate(earlier.read("phone_name"))}
+        for values, read in (
+            (phone, FrameReader(earlier, "phone")),
+            (onset, FrameReader(earlier, "phone_onset")),
+        ):
+            for start, count, at in sorted(kept):
+                values[at : at + count] = read(start, count)
+
+    groups, problems, origin = [], [], []
+    for take, at in zip(takes, offsets, strict=False):
+        if isinstance(take, Kept):
+            continue
         tiers, aligned = Tiers(), Tiers()
         try:
             tiers = _given(take, encoding)
         except BadLabels as error:
-            problems.append((take.clip.path, str(error)))
+            problems.append((take.utterance, str(error)))
         text = take.text or tiers.transcript
         if align and text and not tiers.phones:
             try:
                 aligned = aligner()(read_again(take.clip, aligning.RATE), text)
             except BadLabels as error:
-                problems.append((take.clip.path, str(error)))
+                problems.append((take.utterance, str(error)))
         for first, last, name in _in_frames(tiers.phones or aligned.phones, take):
-            phone[take.offset + first : take.offset + last] = names.setdefault(name, len(names))
-            onset[take.offset + first] = True
+            phone[at + first : at + last] = names.setdefault(name, len(names))
+            onset[at + first] = True
         given = breath_groups(tiers, text)
         found = _in_frames(given or breath_groups(aligned, text), take)
-        groups += [(take.utterance, first, last - first, name) for first, last, name in found]
-        sources.append((_source(tiers.phones, aligned.phones), _source(given, found)))
+        groups += [
+            (take.utterance, first, last - first, f"{take.prompt}/{name}") for first, last, name in found
+        ]
+        origin.append((_source(tiers.phones, aligned.phones), _source(given, found)))
+    spellings = np.array(list(names), str)
     return {
         "phone": phone,
         "phone_onset": onset,
-        "names": np.array(list(names), str),
-        "sources": np.array(sources, str).reshape(-1, 2),
+        "names": spellings,
+        "used": spellings[np.unique(phone[onset])],
+        "origin": np.array(origin, str).reshape(-1, 2),
         "groups": np.array([group[:3] for group in groups], np.int64).reshape(-1, 3),
         "group_names": np.array([group[3] for group in groups], str),
         "problems": np.array(problems, str).reshape(-1, 2),
@@ -83,13 +121,13 @@ def _given(take: Take, encoding: str | None) -> Tiers:
             merged.groups = merged.groups or _within(tiers.groups, source, take)
             merged.transcript = merged.transcript or tiers.transcript
         except BadLabels as error:
-            raise BadLabels(f"{error}: {source.path}") from error
+            raise BadLabels(f"{error}: {posixpath.basename(source.path)}") from error
     return merged
 
 
 def _read(source: LabelSource, take: Take, encoding: str | None) -> Tiers:
-    rate = audio.probe(take.clip)[0] if source.path.lower().endswith((".phn", ".wrd")) else 0
-    return read_labels(locate(source.path), speaker=take.speaker, rate=rate, encoding=encoding)
+    rate = audio.probe(take.clip).rate if source.path.lower().endswith((".phn", ".wrd")) else 0
+    return read_labels(source.path, speaker=take.speaker, rate=rate, encoding=encoding)
 
 
 def _within(intervals: list[Interval], source: LabelSource, take: Take) -> list[Interval]:

@@ -1,146 +1,150 @@
 """`ingest`: a corpus becomes features, a speaker table and labels."""
 
 import logging
-from dataclasses import KW_ONLY, replace
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated
 
 import xarray as xr
-from pydantic import Field
-from upath import UPath
 
-from voicespace.engine.options import (
-    Count,
-    Flag,
-    Location,
-    Options,
-    WorkspaceFolder,
-    command,
-)
-from voicespace.stages.corpus.features import LOWEST_RATE, extract
-from voicespace.stages.corpus.labels import Labelling, label
+from voicespace.engine.options import command, listed
+from voicespace.stages.corpus.audio_files import AudioFiles
+from voicespace.stages.corpus.features import Extraction
+from voicespace.stages.corpus.labels import Labelling
+from voicespace.stages.corpus.options import IngestOptions
+from voicespace.stages.corpus.preview import preview, skipped
 from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
+from voicespace.stages.shared.corrections import store_corrections, stored_corrections
+from voicespace.stages.shared.listing import Listing, audio_of
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
-from voicestore.errors import InputError, some, tally
+from voicestore.errors import InputError, require, some, tally
 from voicestore.files import PathLike, locate
-from voicestore.inputs.audio import Raw
-from voicestore.inputs.corpus import Corpus, read_corpus
-from voicestore.inputs.corpus.prompts import read_prompts
-from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, read_speakers, speaker_dataset
-from voicestore.store.workspace import Workspace
+from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corrections import (
+    DROPPED,
+    Corrections,
+    apply_corrections,
+    count_corrections,
+    read_corrections,
+)
+from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
+from voicestore.store.utterances import open_located
+from voicestore.store.watching import Watched
+from voicestore.store.workspace import MARKER, Workspace
 
 log = logging.getLogger("voicespace")
 
 
-class IngestOptions(Options):
-    corpus: Annotated[
-        Location, Flag("A folder, a manifest, or Kaldi or Lhotse data.", "CORPUS", positional=True, path=True)
-    ]
-    workspace: WorkspaceFolder
-    _: KW_ONLY
-    pattern: Annotated[
-        str | None, Flag("How paths name things, as in '{speaker}_{prompt}_*'.", "PATTERN")
-    ] = None
-    speakers: Annotated[
-        Location | None,
-        Flag("A table with a row for each speaker. Default: the corpus's own.", "TABLE", path=True),
-    ] = None
-    prompts: Annotated[
-        Location | None,
-        Flag("A table of `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True),
-    ] = None
-    labels: Annotated[
-        Location | None, Flag("A folder of label files. Default: those beside the audio.", "DIR", path=True)
-    ] = None
-    align: Annotated[
-        str | None, Flag("Align the takes in this language that have a text and no labels.", "en")
-    ] = None
-    channel: Annotated[
-        Annotated[int, Field(ge=0)] | None,
-        Flag("The channel to use, from 0, where the corpus does not say.", "K"),
-    ] = None
-    sample_rate: Annotated[
-        Annotated[int, Field(ge=LOWEST_RATE, le=96000)] | None,
-        Flag("The analysis rate. Default: the highest, up to 16000, that 95% of files reach.", "HZ"),
-    ] = None
-    raw_encoding: Annotated[str | None, Flag("For files with no header.", "alaw|ulaw|pcm16")] = None
-    raw_rate: Annotated[Count | None, Flag("The rate of those files.", "HZ")] = None
-    encoding: Annotated[
-        str | None, Flag("That of the text files. Default: UTF-8, UTF-16 or Windows-1252.", "NAME")
-    ] = None
-    strict: Annotated[bool, Flag("Fail if any file has to be left out.")] = False
-    max_loss: Annotated[float, Field(ge=0, le=1), Flag("Fail if more than this share has.", "SHARE")] = 0.1
-    seed: Annotated[int, Flag("No effect: features do not depend on chance.", "N", keyed=False)] = 0
-
-    def results(self) -> list[str]:
-        return ["features"]
-
-
 @command(IngestOptions)
 def ingest(options: IngestOptions) -> xr.Dataset:
-    """Analyse and audit a corpus, and return its `features`."""
-    raw = (
-        Raw(options.raw_encoding or "", options.raw_rate or 0)
-        if options.raw_encoding or options.raw_rate
-        else None
-    )
+    """Read a corpus, check its recordings and store their MFCCs. Only new audio is analysed.
 
+    Returns:
+        `features`, with the speaker table's columns. For a preview, only the listing's variables.
+    """
     # Everything that a user wrote is read before anything is computed or written.
-    listing = read_corpus(locate(options.corpus), pattern=options.pattern, encoding=options.encoding)
-    ids = sorted({utterance.speaker for utterance in listing.utterances})
-    if len(ids) > MAX_SPEAKERS:
+    listing = _listing(options)
+    corpus = listing.read()
+    everything = audio_of(corpus)
+    if corrections := _corrections(options):
+        corpus.notices += apply_corrections(corpus, corrections)
+    if len(corpus.speakers) > MAX_SPEAKERS:
         raise InputError(
-            f"{options.corpus} has {len(ids)} speakers, over the limit of {MAX_SPEAKERS}. List fewer."
+            f"The corpus has {len(corpus.speakers)} speakers, over the limit of {MAX_SPEAKERS}. List fewer."
         )
-    cells, notices = listing.attributes, listing.notices
-    if ids and (file := _table(options.speakers, listing, "speakers")):
-        cells, remarks = read_speakers(file, ids, options.encoding)
-        notices += remarks
-    table = speaker_dataset(ids, cells)
-    if ids and (file := _table(options.prompts, listing, "prompts")):
-        texts = read_prompts(file, sorted({u.prompt for u in listing.utterances} - {""}), options.encoding)
-        listing.utterances = [replace(u, text=texts.get(u.prompt, u.text)) for u in listing.utterances]
-    labelling = Labelling.of(listing, options.labels, options.align, options.encoding)
-    store = Workspace.create(options.workspace)
-    for notice in notices:
-        log.warning("%s", notice)
-
-    features = extract(
-        store,
-        listing,
-        sample_rate=options.sample_rate,
-        channel=options.channel,
-        raw=raw,
-        synthetic=any((folder / SYNTHETIC_MARKER).exists() for folder in (listing.root, listing.root.parent)),
-        check_loss=partial(_check_loss, 0.0 if options.strict else options.max_loss),
+    table = speaker_dataset(corpus.speakers, corpus.attributes)
+    labelling = Labelling(
+        corpus, listing.label_files(corpus), listing.labels, options.align, options.encoding
     )
-    if cells:
-        store_speakers(store, table)
-    elif store.forget("speakers"):
+    for notice in corpus.notices:
+        log.warning("%s", notice)
+    if options.preview or options.workspace is None:
+        return join_speakers(preview(corpus, len(labelling.files)), table)
+    if options.align:
+        if not labelling.files and not any(utterance.text for utterance in corpus.utterances):
+            raise InputError("--align needs the prompts' texts. Give them with --prompts TABLE.")
+        require("pocketsphinx", extra="align")
+    check_loss = partial(_check_loss, 0.0 if options.strict else options.max_loss, corpus)
+    check_loss([(utterance.path, reason) for utterance, reason in corpus.rejected])
+
+    workspace = Workspace.create(options.workspace)
+    earlier = workspace.watched("features")
+    files = AudioFiles.of(corpus, earlier)
+    tables = [
+        path
+        for path in corpus.listings
+        if path == listing.speakers or locate(path).stem.lower() == "speakers"
+    ]
+    record = listing.record()
+    # One file by its two names, from which the audio's folder is found again after a move.
+    first = [path for path, seen in files.seen.items() if seen.content][:1]
+    watched = Watched(
+        earlier.look_at(path for path in corpus.listings if path not in tables) | files.seen,
+        {**record.places, "dropped": sorted(everything.keys() - files.seen.keys()), "audio": first},
+        {**record.settings, "audio": "".join(map(files.relative, first))},
+    )
+    synthetic = any(
+        (f / SYNTHETIC_MARKER).exists() for root in corpus.roots.values() for f in (root, root.parent)
+    )
+    extraction = Extraction(
+        corpus, files, options.sample_rate, options.channel, options.raw, synthetic, check_loss
+    )
+    features = extraction.result(workspace, watched)
+
+    if corrections:
+        store_corrections(
+            workspace, corrections.rows, Watched.of([options.corrections]) if options.corrections else None
+        )
+    if corpus.attributes:
+        store_speakers(workspace, table, Watched.of(tables))
+    elif workspace.forget("speakers"):
         log.warning("No speaker table was given this time, so the earlier one is no longer used.")
-    if labelling:
-        label(store, features, listing, labelling)
-    elif store.forget("labels"):
+    if labelling.files or options.align:
+        labelling.result(workspace, features)
+    elif workspace.forget("labels"):
         log.warning("No labels were given this time, so the earlier ones are no longer used.")
-    return join_speakers(features.open(), speaker_table(store))
+    dataset = join_speakers(open_located(features), speaker_table(workspace))
+    return dataset.assign_attrs(
+        skipped=skipped(corpus), corrections=count_corrections(corrections.rows) if corrections else ""
+    )
 
 
-def _table(given: PathLike | None, corpus: Corpus, name: str) -> UPath | None:
-    if given is not None:
-        return locate(given)
-    usual = (corpus.root / f"{name}.{suffix}" for suffix in ("csv", "tsv", "xlsx"))
-    return next((file for file in usual if file.is_file()), None)
+def _listing(options: IngestOptions) -> Listing:
+    def absolute(path: PathLike | None) -> str | None:
+        return None if path is None else str(locate(path))
+
+    # On the command line, the one path of a preview lands in the workspace's place.
+    corpora: Sequence[PathLike] = listed(options.corpus or options.workspace or ())
+    tables = map(absolute, (options.speakers, options.prompts, options.labels))
+    return Listing(
+        [str(locate(path)) for path in corpora], *tables, options.pattern, options.ignore, options.encoding
+    )
 
 
-def _check_loss(allowed: float, rejected: list[tuple[str, str]], listed: int) -> None:
-    if len(rejected) == listed or len(rejected) > allowed * listed:
-        examples = some((f"{path} ({reason})" for path, reason in rejected), 3)
+def _corrections(options: IngestOptions) -> Corrections | None:
+    """Those given, or else the workspace's: forgetting the flag must not part two ids of one person again."""
+    if options.corrections is not None:
+        return read_corrections(locate(options.corrections), options.encoding)
+    if options.workspace is None or not (locate(options.workspace) / MARKER).is_file():
+        return None
+    if (stored := Workspace.open(options.workspace).find("corrections")) is None:
+        return None
+    log.warning("The earlier corrections still apply. `voicespace forget WORKSPACE corrections` ends that.")
+    rows = stored_corrections(stored)
+    return Corrections(stored.path, rows, list(range(2, len(rows) + 2)))
+
+
+def _check_loss(allowed: float, corpus: Corpus, rejected: list[tuple[str, str]]) -> None:
+    """Losing many recordings points to a wrong option. Those that a person dropped do not count."""
+    lost = [(path, reason) for path, reason in rejected if not reason.startswith(DROPPED)]
+    listed = len(corpus.utterances) + len(corpus.rejected) - (len(rejected) - len(lost))
+    if len(lost) == listed or len(lost) > allowed * listed:
+        examples = some((f"{path} ({reason})" for path, reason in lost or rejected), 3)
         cure = (
             "That points to a wrong path or option; if it is expected, raise --max-loss."
             if allowed
             else "Mend them, or go on without --strict."
         )
         raise InputError(
-            f"{len(rejected)} of {listed} recordings cannot be used: {tally([r for _, r in rejected])}. "
+            f"{len(lost)} of {listed} recordings cannot be used: {tally([r for _, r in lost or rejected])}. "
             f"{examples}. {cure}"
         )

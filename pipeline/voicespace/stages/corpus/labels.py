@@ -1,211 +1,258 @@
-"""Labels for a corpus: given in files, aligned, or carried over from other takes of a prompt."""
+"""Labels for a corpus: given in files, aligned, or carried over from other takes of a prompt.
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+An utterance whose audio, text and label files are as they were keeps its labels from the earlier result.
+"""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics import carrying
-from voicespace.acoustics.arrays import Arrays, join
-from voicespace.acoustics.dtw import MAX_FRAMES
-from voicespace.acoustics.phones import canonical
-from voicespace.engine.building import Job, Recipe, Task, build
-from voicespace.stages.corpus.given_labels import Take, label_chunk
+from voicespace.acoustics.arrays import Arrays, Integers, join
+from voicespace.acoustics.phones import canonical, is_arpabet
+from voicespace.engine.building import Job, Recipe, build, earlier_result
+from voicespace.engine.framing import write_frames
+from voicespace.stages.corpus.audio_files import hash_on_workers
+from voicespace.stages.corpus.carried_labels import Carry, Place, donors_for, finish_chunk
+from voicespace.stages.corpus.given_labels import Kept, Take, label_chunk
 from voicespace.stages.shared.parallel import why_not_parallel
-from voicestore.errors import InputError, require, some, tally
-from voicestore.files import PathLike, locate, stamps
-from voicestore.inputs.corpus import Corpus, Utterance
-from voicestore.inputs.labels.matching import label_files, match_labels
+from voicestore.errors import InputError, some, tally
+from voicestore.files import locate
+from voicestore.inputs.audio import file_of
+from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.labels.matching import LabelSource, match_labels
 from voicestore.store import schema
 from voicestore.store.drafts import Part
-from voicestore.store.frames import FrameReader
-from voicestore.store.results import Result, digest
+from voicestore.store.frames import Packing
+from voicestore.store.results import Result, digest, quick_digest, rows_in
 from voicestore.store.utterances import one_take_each, stored_clips, utterance_table
+from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
-_DONORS = 3
 _TIERS = ("phone", "group")
+_OWN = ("given", "aligned")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Labelling:
-    files: list[str]
+    """One corpus on its way to `labels`. `folder` is where the user said that the label `files` are."""
+
+    corpus: Corpus
+    files: Sequence[str]
     folder: str | None
     align: str | None
     encoding: str | None
 
-    @classmethod
-    def of(
-        cls, corpus: Corpus, folder: PathLike | None, align: str | None, encoding: str | None
-    ) -> "Labelling | None":
-        """Where a corpus's labels are to come from, if anywhere."""
-        place = None if folder is None else locate(folder)
-        files = label_files(place, corpus.root, corpus.utterances)
-        if align is not None:
-            if align != "en":
-                raise InputError(
-                    f"--align {align}: only en is built in. For others, label one take of each prompt."
-                )
-            if not files and not any(utterance.text for utterance in corpus.utterances):
-                raise InputError("--align needs the prompts' texts. Give them with --prompts TABLE.")
-            require("pocketsphinx", extra="align")
-        return cls(files, str(place) if place else None, align, encoding) if files or align else None
+    def result(self, workspace: Workspace, features: Result) -> Result:
+        self.features, self.table = features, utterance_table(features)
+        self.seen = workspace.watched("labels").look_at(self.files, hash_on_workers)
+        base = f"{self.folder or self.corpus.root}/"
+        content = digest(
+            [
+                (file.removeprefix(base) if file != self.folder else "", seen.content)
+                for file, seen in self.seen.items()
+            ]
+        )
+        options = {"align": self.align, "encoding": self.encoding, "content": content}
+        return build(
+            workspace,
+            Recipe("labels", 2, options, {"features": features}, watched=Watched(self.seen)),
+            self._compute,
+        )
 
+    def _compute(self, job: Job) -> xr.Dataset:
+        table, packing = self.table, Packing.of(self.table.frames.to_numpy())
+        sources = self._sources()
+        keys = self._keys(sources)
+        earlier = earlier_result(job)
+        own = self._own_labels(job, packing, sources, _Earlier(earlier, keys))
+        # ARPAbet is stored without its stress marks, which other phones among it make meaningful again.
+        if earlier and is_arpabet(earlier.read("phone_name").tolist()) and not is_arpabet(own.spellings):
+            earlier, job.extends = None, ""
+            own = self._own_labels(job, packing, sources, _Earlier(None, keys))
+        names, ids = np.unique(np.array(canonical(own.spellings), str), return_inverse=True)
 
-class _Place(NamedTuple):
-    utterance: int
-    start: int
-    frames: int
-
-
-class _Carry(NamedTuple):
-    tier: str
-    take: _Place
-    donors: Sequence[_Place]
-
-
-def label(workspace: Workspace, features: Result, corpus: Corpus, labelling: Labelling) -> Result:
-    clips, table = stored_clips(features), utterance_table(features)
-    listed = {(u.speaker, u.name, u.path, u.start): u for u in corpus.utterances}
-    keys = zip(table.speaker, features.read("utterance_name"), clips, strict=True)
-    utterances = [listed[speaker, name, clip.path, clip.start] for speaker, name, clip in keys]
-    content = digest([labelling.files, stamps(labelling.files), [u.text for u in utterances]])
-    options = {"labels": labelling.folder, "align": labelling.align, "encoding": labelling.encoding}
-
-    def compute(job: Job) -> xr.Dataset:
-        matched = match_labels(labelling.files, corpus.utterances, labelling.encoding)
-        sources = dict(zip(corpus.utterances, matched, strict=True))
-        if labelling.folder and not any(sources.values()):
-            raise InputError(
-                f"--labels {labelling.folder}: no label file ({some(labelling.files, 1)}) is named after a "
-                f"recording ({clips[0].path}). Where speakers share file names, give each a folder."
-            )
-        mfcc = features.array("mfcc")
-        length, size = mfcc.shape[0], mfcc.chunks[0]
-        takes: list[list[Take]] = [[] for _ in range(length // size)]
-        for k, (u, start, frames) in enumerate(zip(utterances, table.start, table.frames, strict=True)):
-            takes[start // size].append(
-                Take(k, start % size, frames, u.speaker, u.text, clips[k], sources[u])
-            )
-        calls = [
-            partial(label_chunk, chunk, size, bool(labelling.align), labelling.encoding) for chunk in takes
-        ]
-        needs = [*labelling.files[:1], *([clips[0].path] if labelling.align else [])]
-        parts = job.parts("aligning" if labelling.align else "reading", calls, needs=list(map(locate, needs)))
-        found = join([part.load(["names", "sources", "problems"]) for part in parts])
-        spellings = sorted(set(found["names"].tolist()))
-        names, ids = np.unique(np.array(canonical(spellings), str), return_inverse=True)
-        origin = dict(zip(_TIERS, found["sources"].astype(object).T, strict=True))
-
-        carries = defaultdict(list)
-        for carry in _carries(job, features, table, origin):
-            carries[carry.take.start // size].append(carry)
-            origin[carry.tier][carry.take.utterance] = "carried"
-        phone_ids, tasks = dict(zip(spellings, ids.tolist(), strict=True)), []
-        for chunk in range(len(takes)):
-            used = {chunk, *(donor.start // size for carry in carries[chunk] for donor in carry.donors)}
-            call = partial(_finish, features, chunk, {k: parts[k] for k in used}, phone_ids, carries[chunk])
-            chunks = [("phone", (chunk,)), ("phone_onset", (chunk,))]
-            tasks.append(Task(call, job.draft.part(f"groups-{chunk}"), chunks))
-        job.declare("phone", (length,), (size,))
-        job.declare("phone_onset", (length,), (size,))
-        job.run("carrying" if any(carries.values()) else "writing", tasks)
-        groups = join([task.part.load() for task in tasks if task.part])
-        _report(job, found["problems"], utterances, len(groups["groups"]))
-        return _dataset(table, names, origin, groups, found["problems"])
-
-    return build(
-        workspace, Recipe("labels", 1, options | {"content": content}, {"features": features}), compute
-    )
-
-
-def _carries(job: Job, features: Result, table: pd.DataFrame, origin: Mapping[str, Any]) -> list[_Carry]:
-    """For each take that lacks a tier, the first few takes of its prompt that have it."""
-    usable = table[(table.prompt != "") & (table.speech > 0) & (table.frames <= MAX_FRAMES)]
-    carries = []
-    for tier in _TIERS:
-        donors: defaultdict[str, list[_Place]] = defaultdict(list)
-        takes = []
-        for k, prompt, start, frames in zip(
-            usable.index, usable.prompt, usable.start, usable.frames, strict=True
+        donors = {tier: donors_for(table, own.origin[tier] != "none") for tier in _TIERS}
+        if any(donors.values()) and (
+            why := why_not_parallel(self.features, one_take_each(table), job.recipe.seed)
         ):
-            if origin[tier][k] == "none":
-                takes.append((prompt, _Place(k, start, frames)))
-            elif len(donors[prompt]) < _DONORS:
-                donors[prompt].append(_Place(k, start, frames))
-        carries += [_Carry(tier, take, donors[prompt]) for prompt, take in takes if donors[prompt]]
-    if carries and (reason := why_not_parallel(features, one_take_each(table), job.recipe.seed)):
-        job.notice(f"No labels are carried to unlabelled takes, because {reason}.")
-        return []
-    return carries
+            job.notice(f"No labels are carried to unlabelled takes, because {why}.")
+            donors = {tier: {} for tier in _TIERS}
+        final_keys = list(keys)
+        for tier in _TIERS:
+            for k, others in donors[tier].items():
+                final_keys[k] = quick_digest(f"{final_keys[k]} {tier} {[keys[other] for other in others]}")
+                own.origin[tier][k] = "carried"
+        before = _Earlier(earlier, final_keys, "content_key")
+        places = [
+            Place(*row) for row in zip(table.index, table.start.tolist(), table.frames.tolist(), strict=True)
+        ]
+        own_groups = own.groups.groupby("utterance").indices if donors["group"] else {}
+        group_rows = own.groups.to_numpy() if own_groups else np.empty((0, 4))
+        numbering = dict(zip(own.spellings, ids.tolist(), strict=True))
+
+        def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays]:
+            carries, kept = [], {}
+            for tier, k in ((tier, k) for tier in _TIERS for k in rows.tolist() if k in donors[tier]):
+                if before.rows[k] < 0:
+                    groups = [
+                        group_rows[own_groups.get(j, [])].tolist() if tier == "group" else []
+                        for j in donors[tier][k]
+                    ]
+                    carries.append(Carry(tier, places[k], [places[j] for j in donors[tier][k]], groups))
+                elif tier == "phone":
+                    kept[places[k]] = before.start(k)
+            used = {chunk, *(donor.start // packing.size for carry in carries for donor in carry.donors)}
+            parts = {k: own.parts[k] for k in used}
+            return partial(finish_chunk, self.features, chunk, parts, numbering, carries, earlier, kept)
+
+        parts = write_frames(job, "carrying", packing, {"phone": (), "phone_onset": ()}, call_for)
+        carried = _groups(join([part.load() for part in parts]))
+        groups = pd.concat([own.groups, carried, before.groups(own.origin["group"] == "carried")])
+        groups = groups.sort_values(["utterance", "first"], kind="stable")
+        problems = own.problems.assign(path=self.features.read("audio_path")[own.problems.utterance])
+        self._notices(job, problems, len(groups))
+        return schema.dataset(
+            "labels",
+            phone_name=names,
+            phone_source=own.origin["phone"],
+            group_source=own.origin["group"],
+            source_key=keys,
+            content_key=final_keys,
+            label_frames=table.frames,
+            group_speaker=table.speaker.to_numpy()[groups.utterance],
+            group_name=groups.name,
+            group_utterance=groups.utterance,
+            group_start=packing.starts[groups.utterance] + groups["first"].to_numpy(),
+            group_count=groups["count"],
+            **{f"problem_{name}": problems[name] for name in ("utterance", "path", "reason")},
+        )
+
+    def _sources(self) -> list[list[LabelSource]]:
+        """The label files of each stored utterance."""
+        listed = self.corpus.utterances
+        matched = match_labels(self.files, listed, self.encoding)
+        if self.folder and not any(matched):
+            raise InputError(
+                f"--labels {self.folder}: no label file ({some(self.files, 1)}) is named after a "
+                f"recording ({listed[0].path}). Where speakers share file names, give each a folder."
+            )
+        by_identity = {
+            (u.speaker, u.name, u.path, u.start): own for u, own in zip(listed, matched, strict=True)
+        }
+        self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
+        stored = zip(self.table.speaker, self.features.read("utterance_name"), self.clips, strict=True)
+        return [by_identity[speaker, name, clip.path, clip.start] for speaker, name, clip in stored]
+
+    def _keys(self, sources: Sequence[Sequence[LabelSource]]) -> list[str]:
+        """For each utterance, a hash of all that decides the labels that it has of its own."""
+
+        def held(source: LabelSource) -> object:
+            # An entry of a collection counts alone, so that adding to the collection changes no other.
+            content = source.tiers or self.seen[source.path].content
+            return posixpath.basename(source.path), source.of_recording, content
+
+        columns = (self.table[name].tolist() for name in ("key", "speaker", "prompt"))
+        return [
+            quick_digest(repr((*identity, self.align, self.encoding, [held(source) for source in own])))
+            for *identity, own in zip(*columns, self.texts, sources, strict=True)
+        ]
+
+    def _own_labels(
+        self, job: Job, packing: Packing, sources: Sequence[Sequence[LabelSource]], before: "_Earlier"
+    ) -> "_OwnLabels":
+        origin = {tier: before.own_origin(tier) for tier in _TIERS}
+        frames, speakers, prompts = (self.table[name].tolist() for name in ("frames", "speaker", "prompt"))
+
+        def take(k: int) -> Take | Kept:
+            if before.rows[k] >= 0:
+                return Kept(before.start(k) if origin["phone"][k] != "none" else None, frames[k])
+            return Take(k, frames[k], speakers[k], prompts[k], self.texts[k], self.clips[k], sources[k])
+
+        calls = [
+            partial(
+                label_chunk, list(map(take, rows.tolist())), before.result, bool(self.align), self.encoding
+            )
+            for rows in packing.chunks()
+        ]
+        needs = [*self.files[:1], *([self.clips[0].path] if self.align else [])]
+        parts = job.parts(
+            "aligning" if self.align else "reading", calls, needs=[locate(file_of(path)[0]) for path in needs]
+        )
+        found = join([part.load(["used", "origin", "groups", "group_names", "problems"]) for part in parts])
+        origin["phone"][before.rows < 0], origin["group"][before.rows < 0] = found["origin"].T
+        problems = pd.DataFrame(
+            {"utterance": found["problems"][:, 0].astype(int), "reason": found["problems"][:, 1]}
+        )
+        return _OwnLabels(
+            parts,
+            sorted(set(found["used"].tolist())),
+            origin,
+            pd.concat([_groups(found), before.groups((before.rows >= 0) & (origin["group"] != "none"))]),
+            pd.concat([problems, before.problems()]).sort_values("utterance", kind="stable"),
+        )
+
+    def _notices(self, job: Job, problems: pd.DataFrame, groups: int) -> None:
+        if len(problems):
+            examples = some((f"{row.path} ({row.reason})" for row in problems.itertuples()), 3)
+            job.notice(f"Labels failed for {len(problems)} takes: {tally(problems.reason)}. {examples}.")
+        if not groups and any("|" in text for text in self.texts):
+            job.notice("The texts mark breath groups with |, but no take has word labels that match them.")
 
 
-def _finish(
-    features: Result, chunk: int, parts: Mapping[int, Part], ids: Mapping[str, int], carries: Sequence[_Carry]
-) -> dict[Any, Any]:
-    """Put a chunk's phones in the corpus's numbering, and carry labels to its takes that lack them."""
-    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    size = mfcc.chunk_size
-    labels = {k: part.load() for k, part in parts.items()}
-    for each in labels.values():
-        each["phone"] = np.array([*(ids[name] for name in each["names"]), -1], np.int16)[each["phone"]]
-    places = sorted({place for carry in carries for place in (carry.take, *carry.donors)})
-    takes = {p: (mfcc(p.start, p.frames), is_speech(p.start, p.frames)) for p in places}
-    own = labels[chunk]
-    groups, names = own["groups"].tolist(), own["group_names"].tolist()
-    for tier, take, donors in carries:
-        best, frames = carrying.correspond(takes[take], [takes[donor] for donor in donors])
-        donor, theirs = donors[best], labels[donors[best].start // size]
-        if tier == "phone":
-            source, target = (slice(p.start % size, p.start % size + p.frames) for p in (donor, take))
-            carried = carrying.carry_phones(frames, theirs["phone"][source], theirs["phone_onset"][source])
-            own["phone"][target], own["phone_onset"][target] = carried
-            continue
-        for row in np.flatnonzero(theirs["groups"][:, 0] == donor.utterance):
-            start, count = carrying.carry_span(frames, *theirs["groups"][row, 1:])
-            if count:
-                groups.append([take.utterance, start, count])
-                names.append(theirs["group_names"][row])
-    return {
-        ("phone", (chunk,)): own["phone"],
-        ("phone_onset", (chunk,)): own["phone_onset"],
-        "groups": np.array(groups, np.int64).reshape(-1, 3),
-        "group_names": np.array(names, str),
-    }
+@dataclass(frozen=True)
+class _OwnLabels:
+    """The labels that were given or aligned. `parts` hold each chunk's phones, under their `spellings`."""
+
+    parts: Sequence[Part]
+    spellings: list[str]
+    origin: Mapping[str, np.ndarray]
+    groups: pd.DataFrame
+    problems: pd.DataFrame
 
 
-def _report(job: Job, problems: Any, utterances: Sequence[Utterance], groups: int) -> None:
-    if len(problems):
-        examples = some((f"{path} ({reason})" for path, reason in problems), 10)
-        job.notice(f"Labels failed for {len(problems)} takes: {tally(problems[:, 1])}. {examples}.")
-    if not groups and any("|" in utterance.text for utterance in utterances):
-        job.notice("The texts mark breath groups with |, but no take has word labels that match them.")
+class _Earlier:
+    """What the earlier result holds for the utterances whose keys it has. `rows` is -1 for the others."""
+
+    def __init__(self, result: Result | None, keys: Sequence[str], variable: str = "source_key") -> None:
+        self.result = result
+        self.rows = rows_in(result, variable, keys)
+        self._starts = Packing.of(result.read("label_frames")).starts if result else np.empty(0, np.int64)
+
+    def start(self, utterance: int) -> int:
+        return int(self._starts[self.rows[utterance]])
+
+    def own_origin(self, tier: str) -> np.ndarray:
+        origin = self.result.read(f"{tier}_source")[self.rows] if self.result else np.full(len(self.rows), "")
+        return np.where(np.isin(origin, _OWN), origin, "none").astype(object)
+
+    def groups(self, wanted: np.ndarray) -> pd.DataFrame:
+        if not self.result:
+            return _groups({"groups": np.empty((0, 3), np.int64), "group_names": np.empty(0, str)})
+        row, start, count, name = (
+            self.result.read(f"group_{x}") for x in ("utterance", "start", "count", "name")
+        )
+        table = pd.DataFrame({"row": row, "first": start - self._starts[row], "count": count, "name": name})
+        return self._by_utterance(table, wanted)
+
+    def problems(self) -> pd.DataFrame | None:
+        if not self.result:
+            return None
+        table = pd.DataFrame(
+            {"row": self.result.read("problem_utterance"), "reason": self.result.read("problem_reason")}
+        )
+        return self._by_utterance(table, self.rows >= 0)
+
+    def _by_utterance(self, table: pd.DataFrame, wanted: np.ndarray) -> pd.DataFrame:
+        now = pd.DataFrame({"utterance": np.flatnonzero(wanted), "row": self.rows[wanted]})
+        return now.merge(table, on="row").drop(columns="row")
 
 
-def _dataset(
-    table: pd.DataFrame, names: Any, origin: Mapping[str, Any], groups: Arrays, problems: Any
-) -> xr.Dataset:
-    order = np.lexsort((groups["groups"][:, 1], groups["groups"][:, 0]))
-    utterance, start, count = groups["groups"][order].T
-    takes = table.iloc[utterance]
-    return schema.dataset(
-        "labels",
-        phone_name=names,
-        phone_source=origin["phone"],
-        group_source=origin["group"],
-        group_speaker=takes.speaker,
-        group_name=[
-            f"{prompt}/{name}"
-            for prompt, name in zip(takes.prompt, groups["group_names"][order], strict=True)
-        ],
-        group_utterance=utterance,
-        group_start=takes.start.to_numpy() + start,
-        group_count=count,
-        problem_path=problems[:, 0],
-        problem_reason=problems[:, 1],
-    )
+def _groups(found: Arrays) -> pd.DataFrame:
+    """Breath groups: each one's `utterance`, its `first` frame within that, its `count` and its `name`."""
+    table = pd.DataFrame(found["groups"], columns=["utterance", "first", "count"])
+    return table.assign(name=found["group_names"].astype(object))

@@ -4,12 +4,18 @@ import xarray as xr
 
 from voicespace.engine.building import Recipe, build
 from voicestore.store.results import digest
+from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 
-def store_speakers(workspace: Workspace, table: xr.Dataset) -> None:
+def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
+    """`watched` has the files that the table was read from."""
     content = digest({str(name): column.values.tolist() for name, column in table.coords.items()})
-    build(workspace, Recipe("speakers", 1, {"content": content}), lambda job: table)
+    build(
+        workspace,
+        Recipe("speakers", 1, {"content": content}, watched=watched or Watched()),
+        lambda job: table,
+    )
 
 
 def speaker_table(workspace: Workspace) -> xr.Dataset | None:

@@ -6,6 +6,7 @@ from voicespace.stages.shared.matrices import current_matrices, join_matrices
 from voicespace.stages.shared.speakers import speaker_table
 from voicestore.files import PathLike
 from voicestore.inputs.speakers import join_speakers
+from voicestore.store.utterances import open_located
 from voicestore.store.workspace import Workspace
 
 
@@ -20,6 +21,6 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
     if name == "distances":
         return join_matrices(store, list(current_matrices(store).values()))
     result = store.require(name if "/" in name else store.latest(name))
-    dataset = result.open()
+    dataset = open_located(result, store.pointed("features"))
     # A selection holds the table as it was, and is out of date once that changes.
     return dataset if "speaker_columns" in dataset.attrs else join_speakers(dataset, speaker_table(store))

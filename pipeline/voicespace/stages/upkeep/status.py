@@ -3,6 +3,7 @@
 import pandas as pd
 
 from voicespace.engine.options import Options, WorkspaceFolder, command
+from voicespace.stages.upkeep.arrivals import arrivals
 from voicestore.store.results import Result
 from voicestore.store.workspace import Workspace, command_for
 
@@ -21,11 +22,24 @@ def status(options: StatusOptions) -> pd.DataFrame:
         unfinished.
     """
     workspace = Workspace.open(options.workspace)
-    rows = []
+    rows: list[tuple[str, str, str, str]] = []
     for name in workspace.names():
         state = workspace.state(name)
         note = state.cause or ("synthetic" if state.result and state.result.attrs["synthetic"] else "")
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
+    features = workspace.state("features") if "features" in workspace.names("features") else None
+    if (
+        features
+        and features.word == "current"
+        and features.result
+        and (news := arrivals(workspace, features.result))
+    ):
+        rows = [
+            (name, "waiting", path, news if name == "features" else "for `voicespace ingest`")
+            if word == "current" and (name == "features" or workspace.comes_from(name, {"features"}))
+            else (name, word, path, note)
+            for name, word, path, note in rows
+        ]
     behind = [name for name, word, *_ in rows if word != "current"]
     listed = {path for _, _, path, _ in rows}
     for key, folder in workspace.stores():

@@ -1,0 +1,62 @@
+"""A corpus's audio files, known by their content and named by their place in the corpus."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from voicespace.engine import cluster
+from voicespace.stages.corpus.analysis import hash_files
+from voicestore.errors import StaleResult
+from voicestore.files import locate, stamps
+from voicestore.inputs.audio import file_of
+from voicestore.inputs.corpus import Corpus
+from voicestore.store.watching import Seen, Watched
+
+_FILES_A_TASK = 1000
+
+
+@dataclass(frozen=True)
+class AudioFiles:
+    """`folder` holds all the audio, and ends in a slash: the corpus's own folder, if that does."""
+
+    folder: str
+    seen: dict[str, Seen]
+
+    @classmethod
+    def of(cls, corpus: Corpus, earlier: Watched) -> "AudioFiles":
+        """Only the files that `earlier` does not have, or that were touched since, are read."""
+        paths = [utterance.path for utterance in corpus.utterances]
+        folder = os.path.commonprefix([min(paths), max(paths)] if paths else [f"{corpus.root}/"])
+        root = os.path.commonprefix(
+            [f"{root}{os.sep * (not root.protocol) or '/'}" for root in corpus.roots.values()]
+        )
+        folder = root if folder.startswith(root) and root.strip("/") else folder
+        folder = folder[: max(folder.rfind("/"), folder.rfind(os.sep)) + 1]
+        return cls(folder, earlier.look_at((file_of(path)[0] for path in paths), hash_on_workers))
+
+    def relative(self, path: str) -> str:
+        return path.removeprefix(self.folder).replace(os.sep, "/") if path.startswith(self.folder) else path
+
+    def content(self, path: str) -> str:
+        """The hash of the file, with the name of the member if it holds several. "" if it is unreadable."""
+        file, member = file_of(path)
+        return self.seen[file].content and self.seen[file].content + member
+
+    def size(self, path: str) -> int:
+        return int(self.seen[file_of(path)[0]].stamp.partition("@")[0] or 0)
+
+    def first_changed(self) -> StaleResult | None:
+        """The error to raise if a file was touched after it was hashed."""
+        for (path, then), now in zip(self.seen.items(), stamps(self.seen), strict=True):
+            if now != then.stamp:
+                return StaleResult(f"{path} changed while it was being read. Run `voicespace ingest` again.")
+        return None
+
+
+def hash_on_workers(paths: Sequence[str]) -> list[str]:
+    batches = [paths[k : k + _FILES_A_TASK] for k in range(0, len(paths), _FILES_A_TASK)]
+    calls = [partial(hash_files, batch) for batch in batches]
+    return [
+        each for batch in cluster.run("hashing", calls, needs=list(map(locate, paths[:1]))) for each in batch
+    ]

@@ -1,0 +1,98 @@
+"""Give unlabelled takes the labels of other takes of their prompt, and finish a chunk of labels."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics import carrying
+from voicespace.acoustics.arrays import Arrays, Integers, Mask
+from voicespace.acoustics.dtw import MAX_FRAMES
+from voicestore.store.drafts import Part
+from voicestore.store.frames import FrameReader
+from voicestore.store.results import Result
+
+_DONORS = 3
+
+
+class Place(NamedTuple):
+    """An utterance, and where its frames are."""
+
+    utterance: int
+    start: int
+    frames: int
+
+
+class Carry(NamedTuple):
+    """`tier` is phone or group. `groups` has each donor's, as rows of utterance, first, count and name."""
+
+    tier: str
+    take: Place
+    donors: Sequence[Place]
+    groups: Sequence[Sequence[tuple[int, int, int, str]]]
+
+
+def donors_for(utterances: pd.DataFrame, is_labelled: Mask) -> dict[int, list[int]]:
+    """For each take that lacks labels, the first few takes of its prompt that have them, if any do."""
+    usable = utterances[
+        (utterances.prompt != "") & (utterances.speech > 0) & (utterances.frames <= MAX_FRAMES)
+    ]
+    donors: defaultdict[str, list[int]] = defaultdict(list)
+    for k, prompt in usable[is_labelled[usable.index]].groupby("prompt").head(_DONORS).prompt.items():
+        donors[prompt].append(k)  # type: ignore[arg-type]
+    takes = usable[~is_labelled[usable.index]]
+    return {k: donors[prompt] for k, prompt in zip(takes.index, takes.prompt, strict=True) if donors[prompt]}
+
+
+def finish_chunk(
+    features: Result,
+    chunk: int,
+    parts: Mapping[int, Part],
+    numbering: Mapping[str, int],
+    carries: Sequence[Carry],
+    earlier: Result | None,
+    kept: Mapping[Place, int],
+) -> Arrays:
+    """A chunk's `phone` in the corpus's numbering and its `phone_onset`, and the `groups` carried to it.
+
+    `parts` are those of `label_chunk`, for this chunk and the donors'. `kept` are the takes whose carried
+    phones are in the earlier result already, with their first frame there.
+    """
+    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    size = mfcc.chunk_size
+
+    def renumbered(phone: Integers, names: Sequence[str]) -> Integers:
+        return np.array([*(numbering.get(name, -1) for name in names), -1], np.int16)[phone]
+
+    def within(place: Place) -> slice:
+        return slice(place.start % size, place.start % size + place.frames)
+
+    labels = {k: part.load(["phone", "phone_onset", "names"]) for k, part in parts.items()}
+    for each in labels.values():
+        each["phone"] = renumbered(each["phone"], each.pop("names").tolist())
+    own = labels[chunk]
+    if earlier and kept:
+        phone, onset = FrameReader(earlier, "phone"), FrameReader(earlier, "phone_onset")
+        names = earlier.read("phone_name").tolist()
+        for place, start in sorted(kept.items(), key=lambda item: item[1]):
+            own["phone"][within(place)] = renumbered(phone(start, place.frames), names)
+            own["phone_onset"][within(place)] = onset(start, place.frames)
+
+    places = sorted({place for carry in carries for place in (carry.take, *carry.donors)})
+    takes = {p: (mfcc(p.start, p.frames), is_speech(p.start, p.frames)) for p in places}
+    groups = []
+    for tier, take, donors, donors_groups in carries:
+        best, frames = carrying.correspond(takes[take], [takes[donor] for donor in donors])
+        if tier == "phone":
+            theirs, span = labels[donors[best].start // size], within(donors[best])
+            carried = carrying.carry_phones(frames, theirs["phone"][span], theirs["phone_onset"][span])
+            own["phone"][within(take)], own["phone_onset"][within(take)] = carried
+        for _, first, count, name in donors_groups[best]:
+            groups.append((take.utterance, *carrying.carry_span(frames, first, count), name))
+    groups = [group for group in groups if group[2]]
+    return own | {
+        "groups": np.array([group[:3] for group in groups], np.int64).reshape(-1, 3),
+        "group_names": np.array([group[3] for group in groups], str),
+    }
