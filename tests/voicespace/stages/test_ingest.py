@@ -184,13 +184,13 @@ def test_mixed_rates_are_analysed_at_the_one_that_nearly_all_reach(small, tmp_pa
     assert np.abs(utterance_frames(features)["s0001", "p001"] - expected).mean() < 0.2
 
 
-def test_of_several_channels_the_first_is_used_with_a_notice(small, tmp_path, caplog):
+def test_of_several_channels_with_speech_the_first_is_used_with_a_notice(small, tmp_path, caplog):
     expected = utterance_frames(vs.ingest(small, tmp_path / "w"))["s0001", "p001"]
     for *_, file in takes_of(small):
         samples = soundfile.read(file, dtype="int16")[0]
         soundfile.write(file, np.column_stack([samples[::-1], samples]), 8000)
     assert not np.array_equal(utterance_frames(vs.ingest(small, tmp_path / "w"))["s0001", "p001"], expected)
-    assert "several channels: the first, 0, is used" in caplog.text
+    assert "several channels. The first is used" in caplog.text
     assert np.array_equal(
         utterance_frames(vs.ingest(small, tmp_path / "w", channel=1))["s0001", "p001"], expected
     )
@@ -208,8 +208,10 @@ def test_headerless_telephone_speech(small, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_read_stops_the_run(small, tmp_path, monkeypatch):
-    read = audio.read
-    monkeypatch.setattr(audio, "read", lambda *args: (small / "s0002/p001.wav").touch() or read(*args))
+    read = audio.read_channels
+    monkeypatch.setattr(
+        audio, "read_channels", lambda *args: (small / "s0002/p001.wav").touch() or read(*args)
+    )
     with pytest.raises(vs.StaleResult, match="changed while it was being read"):
         vs.ingest(small, tmp_path / "w")
 

@@ -39,8 +39,9 @@ def as_read(features: xr.Dataset) -> list[str]:
     spread = f"{each.min():,} to {each.max():,} takes each, median {each.median():,.0f}"
     spread = spread if each.min() < each.max() else f"{each.min():,} takes each"
     prompts = f"{some(map(_short, readers.index), 3)}; {(readers > 1).sum():,} read by several speakers"
+    speakers = some(map(_short, features.speaker.values), 3)
     return [
-        f"Layout: {features.attrs['layout']}. Speakers: {some(map(_short, features.speaker.values), 3)}; {spread}.",
+        f"Layout: {features.attrs['layout']}. Speakers: {speakers}; {spread}.",
         f"Prompts: {prompts if len(readers) else 'none'}.",
     ]
 

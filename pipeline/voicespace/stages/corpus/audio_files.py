@@ -27,16 +27,18 @@ class AudioFiles:
     def of(cls, corpus: Corpus, earlier: Watched) -> "AudioFiles":
         """Only the files that `earlier` does not have, or that were touched since, are read."""
         paths = [utterance.path for utterance in corpus.utterances]
-        folder = os.path.commonprefix([min(paths), max(paths)] if paths else [f"{corpus.root}/"])
-        root = os.path.commonprefix(
-            [f"{root}{os.sep * (not root.protocol) or '/'}" for root in corpus.roots.values()]
-        )
-        folder = root if folder.startswith(root) and root.strip("/") else folder
-        folder = folder[: max(folder.rfind("/"), folder.rfind(os.sep)) + 1]
+        folder = _shared_folder([str(root / "_") for root in corpus.roots.values()])
+        if not all(path.startswith(folder) for path in paths):
+            folder = _shared_folder(paths)
         return cls(folder, earlier.look_at((file_of(path)[0] for path in paths), hash_on_workers))
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(self.folder).replace(os.sep, "/") if path.startswith(self.folder) else path
+        if path.startswith(self.folder):
+            return path.removeprefix(self.folder).replace(os.sep, "/")
+        # An entry that was left out may name its listing, which lies elsewhere.
+        return (
+            os.path.relpath(path, self.folder) if os.path.isabs(path) and os.path.isabs(self.folder) else path
+        )
 
     def content(self, path: str) -> str:
         """The hash of the file, with the name of the member if it holds several. "" if it is unreadable."""
@@ -60,3 +62,9 @@ def hash_on_workers(paths: Sequence[str]) -> list[str]:
     return [
         each for batch in cluster.run("hashing", calls, needs=list(map(locate, paths[:1]))) for each in batch
     ]
+
+
+def _shared_folder(files: Sequence[str]) -> str:
+    """The deepest folder that holds all, with its final slash. `commonpath` would spoil an s3:// address."""
+    start = os.path.commonprefix(list(files))  # noqa: RUF071
+    return start[: max(start.rfind("/"), start.rfind(os.sep)) + 1]

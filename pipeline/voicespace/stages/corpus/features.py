@@ -202,9 +202,7 @@ class Extraction:
 
     def _notices(self, job: Job, kept: Integers, measured: Arrays) -> None:
         if several := measured["several_speak"].sum():
-            job.notice(
-                f"{several} files have speech on several channels: the first is used. --channel picks another."
-            )
+            job.notice(f"{several} files have speech on several channels. The first is used: see --channel.")
         utterances = self.corpus.utterances
         everyone = {u.speaker for u in [*utterances, *(u for u, _ in self.corpus.rejected)]} - {""}
         if silent := sorted(everyone - {utterances[k].speaker for k in kept}):

@@ -141,12 +141,13 @@ class Labelling:
                 f"--labels {self.folder}: no label file ({some(self.files, 1)}) is named after a "
                 f"recording ({listed[0].path}). Where speakers share file names, give each a folder."
             )
-        by_identity = {
-            (u.speaker, u.name, u.path, u.start): own for u, own in zip(listed, matched, strict=True)
-        }
+        places = {(u.speaker, u.name, u.path, u.start): k for k, u in enumerate(listed)}
         self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
         stored = zip(self.table.speaker, self.features.read("utterance_name"), self.clips, strict=True)
-        return [by_identity[speaker, name, clip.path, clip.start] for speaker, name, clip in stored]
+        rows = [places[speaker, name, clip.path, clip.start] for speaker, name, clip in stored]
+        # A TextGrid may name its speaker, by the id that the corpus itself uses.
+        self.owners = [listed[k].filed_as or listed[k].speaker for k in rows]
+        return [matched[k] for k in rows]
 
     def _keys(self, sources: Sequence[Sequence[LabelSource]]) -> list[str]:
         """For each utterance, a hash of all that decides the labels that it has of its own."""
@@ -156,22 +157,22 @@ class Labelling:
             content = source.tiers or self.seen[source.path].content
             return posixpath.basename(source.path), source.of_recording, content
 
-        columns = (self.table[name].tolist() for name in ("key", "speaker", "prompt"))
+        columns = (self.table[name].tolist() for name in ("key", "prompt"))
         return [
             quick_digest(repr((*identity, self.align, self.encoding, [held(source) for source in own])))
-            for *identity, own in zip(*columns, self.texts, sources, strict=True)
+            for *identity, own in zip(*columns, self.owners, self.texts, sources, strict=True)
         ]
 
     def _own_labels(
         self, job: Job, packing: Packing, sources: Sequence[Sequence[LabelSource]], before: "_Earlier"
     ) -> "_OwnLabels":
         origin = {tier: before.own_origin(tier) for tier in _TIERS}
-        frames, speakers, prompts = (self.table[name].tolist() for name in ("frames", "speaker", "prompt"))
+        frames, prompts = (self.table[name].tolist() for name in ("frames", "prompt"))
 
         def take(k: int) -> Take | Kept:
             if before.rows[k] >= 0:
                 return Kept(before.start(k) if origin["phone"][k] != "none" else None, frames[k])
-            return Take(k, frames[k], speakers[k], prompts[k], self.texts[k], self.clips[k], sources[k])
+            return Take(k, frames[k], self.owners[k], prompts[k], self.texts[k], self.clips[k], sources[k])
 
         calls = [
             partial(

@@ -10,7 +10,7 @@ from voicestore.store.workspace import Workspace
 
 
 def arrivals(workspace: Workspace, features: Result) -> str:
-    """What another `ingest` would take in or let go, in words; "" if nothing, or if the audio is out of reach."""
+    """What another `ingest` would take in or let go, in words; "" if nothing or out of reach."""
     watched = workspace.watched("features")
     stored = sorted({file_of(clip.path)[0] for clip in stored_clips(features)})
     try:
