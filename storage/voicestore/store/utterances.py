@@ -57,9 +57,9 @@ def stored_clips(features: Result) -> list[Clip]:
 
 
 def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
-    """A result's dataset, with the paths of audio made absolute. `labels` needs its `features` for that."""
+    """A result's dataset, with the paths of audio made absolute. Other results need `features` for that."""
     dataset = result.open()
-    for name in {"audio_path", "rejected_path", "problem_path"} & set(dataset):
+    for name in {"audio_path", "rejected_path", "problem_path", "stray_path"} & set(dataset):
         paths = _located(dataset[name].values, features or result)
         dataset[name] = dataset[name].copy(data=np.array(paths, object))
     return dataset
