@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from charset_normalizer import from_bytes
 from upath import UPath
 
 from voicestore.errors import InputError, require
@@ -53,8 +52,10 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
-def read_text(path: UPath, encoding: str | None = None) -> str:
+def read_text(path: str | UPath, encoding: str | None = None) -> str:
     """A user's text file, with plain line ends."""
+    from charset_normalizer import from_bytes
+
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
     best = from_bytes(read_bytes(path), cp_isolation=encodings, threshold=1.0).best()
     if best is None:
@@ -62,11 +63,17 @@ def read_text(path: UPath, encoding: str | None = None) -> str:
     return str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: UPath) -> bytes:
-    """A user's file."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file.")
-    return fetch(path)
+def read_bytes(path: str | UPath) -> bytes:
+    """A user's file. A path as plain text is quicker, where there is a file for every utterance."""
+    try:
+        if "://" in (name := str(path)):
+            return fetch(locate(name))
+        with open(name, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise InputError(f"{path}: no such file.") from None
+    except PermissionError:
+        raise InputError(f"{path}: permission denied. Make it readable.") from None
 
 
 def fetch(path: UPath) -> bytes:

@@ -14,15 +14,16 @@ from voicestore.store.workspace import Workspace
 DAMAGE = {"flipped": flip_a_bit, "deleted": Path.unlink, "emptied": lambda file: file.write_bytes(b"")}
 
 
-def test_plain_xarray_opens_every_store_and_every_variable_is_described(study):
+def test_plain_xarray_opens_every_store_and_every_variable_is_described(study, corpus):
     for name, path in vs.status(study)[["name", "path"]].values:
-        plain = xr.open_zarr(path).load()
+        plain, opened = xr.open_zarr(path).load(), vs.open_result(study, name)
         assert {"format_version", "voicespace_version", "options", "seed", "inputs"} <= plain.attrs.keys()
         for variable, values in plain.variables.items():
             assert {"long_name", "units"} <= values.attrs.keys(), variable
-            np.testing.assert_array_equal(
-                values.values.tolist(), vs.open_result(study, name)[variable].values.tolist()
-            )
+            stored = values.values.tolist()
+            if variable == "audio_path":
+                stored = [str(corpus / path) for path in stored]
+            np.testing.assert_array_equal(stored, opened[variable].values.tolist())
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -94,7 +95,7 @@ def test_changed_audio_outdates_all_that_came_from_it(small, tmp_path):
     vs.ingest(small, workspace := tmp_path / "w")
     before = vs.distances(workspace, metrics="gmm").load()
     shutil.copy(small / "s0001/p001.wav", small / "s0002/p001.wav")
-    with pytest.raises(vs.StaleResult, match=r"audio has changed.*s0002/p001\.wav"):
+    with pytest.raises(vs.StaleResult, match=r"a file has changed.*s0002/p001\.wav"):
         vs.open_result(workspace, "distances")
     vs.ingest(small, workspace)
     with pytest.raises(vs.StaleResult, match="its input features has changed"):

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Collection, Iterable, Sequence
 
 from voicestore.errors import InputError, some
-from voicestore.inputs.speakers import Ids
+from voicestore.ids import Ids
 
 
 def several(value: object) -> list[str]:

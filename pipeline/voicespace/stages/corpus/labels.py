@@ -5,7 +5,7 @@ An utterance whose audio, text and label files are as they were keeps its labels
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -49,7 +49,9 @@ class Labelling:
 
     def result(self, workspace: Workspace, features: Result) -> Result:
         self.features, self.table = features, utterance_table(features)
-        self.seen = workspace.watched("labels").look_at(self.files, hash_on_workers)
+        self.seen = workspace.watched("labels").look_at(
+            (file_of(file)[0] for file in self.files), hash_on_workers
+        )
         base = f"{self.folder or self.corpus.root}/"
         content = digest(
             [
@@ -134,17 +136,23 @@ class Labelling:
 
     def _sources(self) -> list[list[LabelSource]]:
         """The label files of each stored utterance."""
-        listed = self.corpus.utterances
+        listed = list(self.corpus.utterances)
+        places = {(u.speaker, u.name, u.path, u.start, u.channel): k for k, u in enumerate(listed)}
+        self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
+        rows = []
+        for *identity, clip in zip(
+            self.table.speaker, self.features.read("utterance_name"), self.clips, strict=True
+        ):
+            where = (*identity, clip.path, clip.start)
+            rows.append(k := places[(*where, clip.channel if (*where, clip.channel) in places else None)])
+            # A CTM's sides are matched by the channel that was used, which the listing may have left open.
+            listed[k] = replace(listed[k], channel=clip.channel)
         matched = match_labels(self.files, listed, self.encoding)
         if self.folder and not any(matched):
             raise InputError(
                 f"--labels {self.folder}: no label file ({some(self.files, 1)}) is named after a "
                 f"recording ({listed[0].path}). Where speakers share file names, give each a folder."
             )
-        places = {(u.speaker, u.name, u.path, u.start): k for k, u in enumerate(listed)}
-        self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
-        stored = zip(self.table.speaker, self.features.read("utterance_name"), self.clips, strict=True)
-        rows = [places[speaker, name, clip.path, clip.start] for speaker, name, clip in stored]
         # A TextGrid may name its speaker, by the id that the corpus itself uses.
         self.owners = [listed[k].filed_as or listed[k].speaker for k in rows]
         return [matched[k] for k in rows]
@@ -154,7 +162,7 @@ class Labelling:
 
         def held(source: LabelSource) -> object:
             # An entry of a collection counts alone, so that adding to the collection changes no other.
-            content = source.tiers or self.seen[source.path].content
+            content = source.tiers or self.seen[file_of(source.path)[0]].content
             return posixpath.basename(source.path), source.of_recording, content
 
         columns = (self.table[name].tolist() for name in ("key", "prompt"))

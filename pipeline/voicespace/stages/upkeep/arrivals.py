@@ -21,7 +21,7 @@ def arrivals(workspace: Workspace, features: Result) -> str:
         return ""
     try:
         corpus = listing.read()
-        others = [*corpus.listings, *listing.label_files(corpus)]
+        others = [*corpus.listings, *(file_of(file)[0] for file in listing.label_files(corpus))]
     except (InputError, OSError) as error:
         # A table or a listing may have stayed behind when the project was sent on.
         places = [
