@@ -264,6 +264,7 @@ def test_parquet_with_the_audio_inside(tmp_path):
     ("name", "text"),
     [
         ("metadata.csv", "wavs/1.wav|a|Well, it was.\nwavs/2.wav|b|No | yes.\n"),
+        ("saved.csv", '"1.wav"|"a"|"Well, it was."|\n||\n"2.wav"|"b"|"No yes."|\n'),
         ("train.txt", "1.wav|Well, it was.|a\n2.wav|No yes.|b\n"),
         ("voices.list", "/old/place/wavs/1.wav|a|EN|Well, it was.\n/old/place/wavs/2.wav|b|EN|No yes.\n"),
         ("metadata.csv", "audio_file|text|speaker_name\nwavs/1.wav|Well, it was.|a\nwavs/2.wav|No yes.|b\n"),
@@ -324,6 +325,11 @@ def test_times_under_any_header_and_in_any_unit(long, header, row):
     [
         ("start,end", "2000,5000", "start and end are too large to be seconds"),
         ("start_frame,end_frame", "200,500", "start_frame is in an unknown unit"),
+        (
+            "start,stop,duration",
+            '"16,000","40,000",3',
+            "in 40,000, the mark may be for decimals or thousands",
+        ),
         ("start,offset", "1,2", "both start and offset give the start"),
         ("start,end", "5,2", "line 2: a span cannot run"),
         ("channel", "average", "average is not one channel"),

@@ -9,8 +9,8 @@ from voicestore.errors import InputError
 Rows = list[tuple[int, list[str]]]
 
 # LibriSpeech and TIMIT name their columns in a comment, and VCTK parts its own by spaces.
-_COMMENTED_HEADER = re.compile(r"^; *(ID(?: *\|| +[A-Z]).*)$", re.MULTILINE)
-_SPACED_HEADER = re.compile(r"ID +\w+( +\w+)+ *")
+_COMMENTED_HEADER = re.compile(r"^; *(ID(?: *\|| +[A-Z][^;\n]*$).*)$", re.MULTILINE | re.IGNORECASE)
+_SPACED_HEADER = re.compile(r"ID\s+\w+(\s+\w+)+\s*")
 
 
 def split_rows(path: object, text: str) -> Rows:
@@ -26,7 +26,7 @@ def split_rows(path: object, text: str) -> Rows:
     if head and not re.search("[\t;,]", head[0]) and support("|") == len(head):
         return [(line, row.split("|")) for line, row in enumerate(text.split("\n"), 1)]
     most = max(map(support, "\t;,"))
-    if head and _SPACED_HEADER.fullmatch(head[0]) and 2 * most < len(head):
+    if head and _SPACED_HEADER.fullmatch(head[0]) and "\t" not in head[0] and 2 * most < len(head):
         return _aligned(text.replace(head[0], "", 1), head[0])
     delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

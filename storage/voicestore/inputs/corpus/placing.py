@@ -63,6 +63,8 @@ def spans(table: Table, paths: Sequence[str]) -> list[tuple[float, float]]:
         duration = None
     if not (start or end or duration):
         return [(0.0, math.nan)] * len(paths)
+    if start and end and duration:
+        _check_thousands(table, start, end, duration, paths)
     unit = _unit(table, start, end, duration, paths)
     rates: dict[str, int] = {}
 
@@ -151,6 +153,21 @@ def _cuts_short(duration: _Column, paths: Sequence[str]) -> bool:
             if stated < whole - (1.0 if stated.is_integer() else 0.1):
                 return True
     return False
+
+
+def _check_thousands(
+    table: Table, start: _Column, end: _Column, duration: _Column, paths: Sequence[str]
+) -> None:
+    """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration gives that away."""
+    first, last, said = (column.values[0] or 0.0 for column in (start, end, duration))
+    cell = table.require([end.header])[0]
+    if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) or math.isclose(last - first, said, rel_tol=0.02):
+        return
+    if math.isclose(1000 * (last - first) / _rate(paths[0]), said, rel_tol=0.02):
+        raise InputError(
+            f"{table.path}, line {table.lines[0]}: in {cell}, the mark may be for decimals or thousands. "
+            f"Write {start.header} and {end.header} without thousands marks."
+        )
 
 
 def _unit(

@@ -1,5 +1,6 @@
 """Listings that are not spreadsheets, as tables: JSON, JSON lines, Parquet and `path|speaker|text`."""
 
+import csv
 import gzip
 import json
 import re
@@ -100,7 +101,11 @@ def parquet_table(source: Source, file: str) -> Table:
 
 def bar_table(file: str, text: str) -> Table | None:
     """Lines of `path|speaker|text` without a header, as speech synthesis recipes keep them."""
-    lines = [(line, row.split("|")) for line, row in enumerate(text.split("\n"), 1) if row.strip()]
+    if "|" not in text[:4096]:
+        return None
+    lines = [
+        (line, cells) for line, row in enumerate(text.split("\n"), 1) if any(cells := _between_bars(row))
+    ]
     if (
         not lines
         or len(lines[0][1]) < 2
@@ -130,6 +135,12 @@ def bar_table(file: str, text: str) -> Table | None:
         elif second > 0.5 or numbered:
             header = ["path", "text", "speaker"]
     return _table(file, dict(zip(header, zip(*rows, strict=True), strict=True)), [line for line, _ in lines])
+
+
+def _between_bars(row: str) -> list[str]:
+    """Quotes belong to the text, unless even the path has them, as a spreadsheet saves it."""
+    row = row.strip().rstrip("|")
+    return next(csv.reader([row], delimiter="|")) if row.startswith('"') else row.split("|")
 
 
 def _is_sentence(cell: str) -> bool:
