@@ -12,7 +12,8 @@ import soundfile
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs import audio
-from voicestore.inputs.corpus import read_corpora, read_corpus
+from voicestore.inputs.corpus import Corpus, Utterance, layouts, published, read_corpora, read_corpus
+from voicestore.inputs.corpus.source import named
 
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 8000 * 10)
 
@@ -504,3 +505,20 @@ def test_several_corpora_share_only_equal_texts(tmp_path):
         read_corpora([old, new], speakers=locate(tmp_path / "bare.csv"))
     with pytest.raises(InputError, match="is given twice"):
         read_corpora([old, old])
+
+
+def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
+    toy = published.Published(
+        "toy", r"(?P<prompt>\w+)-by-(?P<speaker>\w+)", (("{name}.txt", "(?P<text>.+)"),)
+    )
+    monkeypatch.setattr(published, "PUBLISHED", (*published.PUBLISHED, toy))
+    root = make(tmp_path, "p1-by-ann.wav", **{"p1-by-ann.txt": "Hello"})
+    assert said(read_corpus(root)) == [("ann", "p1", "Hello")]
+
+    def read(source, files):
+        takes = [Utterance(source.text(file), f"{root}/p1-by-ann.wav", "u") for file in named(files, "who")]
+        return [Corpus("toy listing", source.root, takes)] if takes else []
+
+    monkeypatch.setattr(layouts, "LISTINGS", [*layouts.LISTINGS, read])
+    corpus = read_corpus(make(tmp_path, who="bo"))
+    assert (corpus.speakers, corpus.listings) == (["bo"], [f"{root}/who"])

@@ -153,7 +153,7 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
                     raise BadAudio("unreadable: its rate or its channels change along the way")
                 for block in floats.resample(frame):
                     count += block.samples
-                    yield block.to_ndarray().reshape(-1, channels)
+                    yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, channels)
         except (av.FFmpegError, ValueError):
             raise BadAudio("truncated: it cannot be decoded to its end") from None
         if count < declared:

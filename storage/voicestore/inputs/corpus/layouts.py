@@ -33,12 +33,14 @@ def recognise(source: Source) -> Corpus:
     """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
     if source.pattern and source.is_folder:
         return folders.read_pattern(source, source.pattern)
-    if parts := _listed(source, source.top):
+    # A file named after a recording, such as its labels, lists no others.
+    recordings = {file.rpartition(".")[0] for file in source.audio}
+    others = [file for file in source.others if file.rpartition(".")[0] not in recordings]
+    at_top = [file for file in others if file.rfind("/") < len(source.prefix)]
+    if parts := _listed(source, at_top if source.is_folder else source.files):
         return _joined(source, parts)
     if corpus := published.read(source):
         return corpus
-    # Labels are as many as the recordings, and none is a listing.
-    others = [file for file in source.others if not file.endswith((".TextGrid", ".lab"))]
     if not (parts := _listed(source, others) or _other_listings(source, others)):
         return folders.read(source)
     corpus = _joined(source, parts)
@@ -65,8 +67,7 @@ def _listed(source: Source, files: list[str]) -> list[Corpus]:
 
 def _other_listings(source: Source, files: list[str]) -> list[Corpus]:
     """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
-    beside = {file.rpartition(".")[0] for file in source.audio}
-    tables = [file for file in named(files, manifest.FILES) if file.rpartition(".")[0] not in beside]
+    tables = named(files, manifest.FILES)
     tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
     stems = Counter(map(stem, source.audio if tables else []))
     refusals: list[InputError] = []

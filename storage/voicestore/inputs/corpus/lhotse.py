@@ -122,7 +122,7 @@ def _corpus(folder: str, pairs: list[_Pair]) -> Corpus:
     for (entry, recording), sound, path, speaker, extra in zip(
         pairs, sounds, paths, speakers, extras, strict=True
     ):
-        name = tidy(str(entry["id"]))
+        name = tidy(str(extra.get("utterance") or entry["id"]))
         if isinstance(sound, str) or isinstance(recording, str) or not speaker:
             reason = sound if isinstance(sound, str) else "no speaker"
             corpus.rejected.append((Utterance(speaker, f"{folder}: {name}", name), reason))

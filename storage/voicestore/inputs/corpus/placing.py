@@ -97,7 +97,9 @@ def _columns(table: Table) -> dict[str, _Column]:
     """The columns of times, by their role."""
     found: dict[str, list[tuple[int, str]]] = {}
     for k, header in enumerate(table.header):
-        if (match := _HEADER.fullmatch(_letters(header))) and any(row[k] for row in table.rows):
+        # `from` may as well be a town.
+        is_time = header.lower() not in ("from", "to") or table.rows[0][k][:1].isdigit()
+        if (match := _HEADER.fullmatch(_letters(header))) and is_time and any(row[k] for row in table.rows):
             role = next(role for role in _ROLES if match[role])
             unit = "samples" if match["leading"] else next((unit for unit in _UNITS if match[unit]), "")
             found.setdefault(role, []).append((k, unit))
@@ -158,7 +160,7 @@ def _cuts_short(duration: _Column, paths: Sequence[str]) -> bool:
 def _check_thousands(
     table: Table, start: _Column, end: _Column, duration: _Column, paths: Sequence[str]
 ) -> None:
-    """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration gives that away."""
+    """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration tells."""
     first, last, said = (column.values[0] or 0.0 for column in (start, end, duration))
     cell = table.require([end.header])[0]
     if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) or math.isclose(last - first, said, rel_tol=0.02):

@@ -56,8 +56,8 @@ def _names(sources: Sequence[Source]) -> list[str]:
     """Each corpus's own name, or where two have the same, that of the nearest folder in which they differ."""
     steps = []
     for source in sources:
-        *above, own = slashed(source.path).rstrip("/").split("/")
-        steps.append([own if source.is_folder else own.partition(".")[0], *reversed(above)])
+        *above, last = slashed(source.path).rstrip("/").split("/")
+        steps.append([last if source.is_folder else last.partition(".")[0], *reversed(above)])
     names = []
     for own in steps:
         depth = max(shared_start([own, other]) for other in steps if other is not own)

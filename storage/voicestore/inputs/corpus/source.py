@@ -47,11 +47,6 @@ class Source:
         audio = set(self.audio)
         return [file for file in self.files if file not in audio]
 
-    @cached_property
-    def top(self) -> list[str]:
-        """The listing that was given, or the files directly in the folder."""
-        return [file for file in self.files if file.rfind("/") < len(self.prefix)]
-
     def ignores(self, path: str) -> bool:
         name = path.removeprefix(self.prefix)
         matching = {glob for glob, expression in self.globs.items() if expression.fullmatch(name)}
