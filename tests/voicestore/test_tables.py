@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from voicestore.errors import InputError
 from voicestore.files import locate
+from voicestore.ids import tidy
 from voicestore.inputs.speakers import read_speakers, speaker_dataset
-from voicestore.inputs.tables import csv_bytes, number, read_table, tidy
+from voicestore.inputs.tables import number, read_table
+from voicestore.outputs.tables import csv_bytes
 
 CLEAN = "speaker,Region,Height\n007,Rhône,1.75\nNA,Côte d’Or,1.6\nab,Rhône,1.8\n"
 IDS = ["007", "NA", "ab"]

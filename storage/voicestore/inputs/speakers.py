@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.ids import CORPUS_MARK
-from voicestore.ids import Ids as Ids
+from voicestore.ids import CORPUS_MARK, Ids
 from voicestore.inputs.tables import Table, fold, number, read_table
 from voicestore.store import schema
 

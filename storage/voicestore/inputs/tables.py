@@ -14,10 +14,9 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.files import read_bytes, write_atomically
-from voicestore.ids import tidy as tidy
+from voicestore.files import read_bytes, read_text, write_atomically
+from voicestore.ids import tidy
 from voicestore.inputs.delimited import Rows, split_rows
-from voicestore.inputs.texts import text_of
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
@@ -73,7 +72,7 @@ def read_table(
 
     The header is the first row to name one of `expect`, or else to fill the columns in use.
     """
-    saved = _sheet(path) if path.suffix.lower() == ".xlsx" else split_rows(path, text_of(path, encoding))
+    saved = _sheet(path) if path.suffix.lower() == ".xlsx" else split_rows(path, read_text(path, encoding))
     rows = [(line, cells) for line, raw in saved if any(cells := list(map(_cell, raw)))]
     if not rows:
         raise InputError(f"{path}: the table is empty.")

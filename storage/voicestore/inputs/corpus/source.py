@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import takewhile
 
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import walk
+from voicestore.files import read_text, walk
 from voicestore.inputs.audio import is_audio
 from voicestore.inputs.corpus.patterns import Pattern, compile_glob
-from voicestore.inputs.texts import text_of, texts_of
+
+_REQUESTS_AT_ONCE = 16
 
 
 class Source:
@@ -58,11 +60,15 @@ class Source:
 
     def text(self, file: str) -> str:
         self.listings.append(file)
-        return text_of(file, self.encoding)
+        return read_text(file, self.encoding)
 
     def texts(self, files: Sequence[str]) -> dict[str, str]:
+        if "://" not in self.prefix:
+            return {file: self.text(file) for file in files}
         self.listings += files
-        return dict(zip(files, texts_of(files, self.encoding), strict=True))
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
+            texts = requests.map(lambda file: read_text(file, self.encoding), files)
+            return dict(zip(files, texts, strict=True))
 
 
 def slashed(path: UPath | str) -> str:

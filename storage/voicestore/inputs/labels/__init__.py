@@ -3,10 +3,10 @@
 from upath import UPath
 
 from voicestore.errors import InputError
+from voicestore.files import read_text
 from voicestore.inputs.audio import file_of
 from voicestore.inputs.labels import ctm, festival, htk, textgrid
 from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers
-from voicestore.inputs.texts import text_of
 
 __all__ = ["BadLabels", "Interval", "Tiers", "read_collection", "read_labels"]
 
@@ -20,7 +20,7 @@ def read_labels(
     """The labels of one recording. `.phn` and `.wrd` count samples, at the recording's `rate`."""
     file = file_of(str(path))[0]
     try:
-        text = text_of(file, encoding)
+        text = read_text(file, encoding)
     except InputError as error:
         raise BadLabels(str(error).removeprefix(f"{file}: ")) from error
     suffix = file[file.rfind(".") :].lower()
@@ -41,6 +41,6 @@ def read_collection(path: str | UPath, encoding: str | None = None) -> list[Entr
     """The labels of many recordings, from an MLF or a CTM."""
     parse = htk.parse_master if str(path).lower().endswith(".mlf") else ctm.parse
     try:
-        return parse(text_of(file_of(str(path))[0], encoding))
+        return parse(read_text(file_of(str(path))[0], encoding))
     except BadLabels as error:
         raise InputError(f"{path}: {error}.") from error
