@@ -426,6 +426,8 @@ def test_kaldi_directories_that_overlap_with_a_channel_in_segments(tmp_path):
             {"cv-train.csv": "filename,text,age\ncv-train/s-0.mp3,go,\n"},
             "headed speaker",
         ),
+        (["a_1.wav", "b_1.wav"], {"old/manifest.csv": "path,speaker\nx.wav,x\n"}, "leaves out 2 of its 2"),
+        (["audio/a_1.wav"], {}, "not in a folder for each speaker"),
         (["train/1.wav", "test/2.wav"], {}, "test, train do not seem to be speakers"),
         (["angry/ann_1.wav", "sad/ann_2.wav"], {}, "do not seem to be speakers"),
         (["S01/1.wav", "s01/1.wav"], {}, "'S01' and 's01' are the same id"),

@@ -11,10 +11,11 @@ from voicestore.inputs.corpus.patterns import Pattern
 from voicestore.inputs.corpus.source import Source, folder_of, shared_start
 from voicestore.inputs.corpus.utterances import Corpus, Utterance, stem
 
+AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
 # What corpora call the folders that are not speakers: parts, formats, sessions, sexes, emotions and words.
 _NOBODY = re.compile(
     r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"
-    r"|(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?|(session|batch|part|fold|day|wave|mic)[_ -]?\d+"
+    rf"|{AUDIO_FOLDER.pattern}|(session|batch|part|fold|day|wave|mic)[_ -]?\d+"
     r"|(fe)?males?|(wo)?men|angry|anger|calm|disgust(ed)?|fear(ful)?|happy|happiness|neutral|sad(ness)?"
     r"|surprised?|yes|no|up|down|left|right|stop|zero|one|two|three|clean|noisy|noise|real|fake"
     r"|(en|de|fr|es|it|nl|pt|ru|zh|ja|ko|ar|pl|tr)([_-][a-z]{2})?|english|french|german|spanish",
@@ -31,7 +32,7 @@ def read(source: Source) -> Corpus:
     inner = defaultdict(list)
     for folder in sorted(folders - {""}):
         inner[folder.split("/")[depth]].append(folder)
-    if not inner:
+    if not inner or (len(inner) == 1 and AUDIO_FOLDER.fullmatch(*inner)):
         raise InputError(
             f"{source.root}: the audio is not in a folder for each speaker. Say how names such as "
             f"{path_of(files[0])} tell the speaker, for example with --pattern '{{speaker}}_{{prompt}}'."

@@ -12,7 +12,7 @@ from voicestore.files import locate
 from voicestore.ids import key
 from voicestore.inputs.audio import is_audio
 from voicestore.inputs.corpus import commonvoice, folders, kaldi, lhotse, manifest, published
-from voicestore.inputs.corpus.source import Source, name_of, named
+from voicestore.inputs.corpus.source import Source, name_of, named, slashed
 from voicestore.inputs.corpus.utterances import Corpus, stem
 
 # Each is handed some of the corpus's files, and gives a corpus for every listing of its kind among them.
@@ -44,7 +44,10 @@ def recognise(source: Source) -> Corpus:
     if not (parts := _listed(source, others) or _other_listings(source, others)):
         return folders.read(source)
     corpus = _joined(source, parts)
-    return _folders_instead(source, corpus) or corpus
+    if instead := _folders_instead(source, corpus):
+        return instead
+    _check_covered(source, corpus, parts)
+    return corpus
 
 
 def needs_pattern(source: Source) -> bool:
@@ -123,6 +126,19 @@ def _joined(source: Source, parts: Sequence[Corpus]) -> Corpus:
         corpus.rejected += part.rejected
         corpus.describe(part.attributes)
     return corpus
+
+
+def _check_covered(source: Source, corpus: Corpus, parts: Sequence[Corpus]) -> None:
+    """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
+    homes = tuple(f"{slashed(part.root)}/" for part in parts)
+    listed = {utterance.path for utterance in corpus.utterances}
+    elsewhere = [file for file in source.audio if not file.startswith(homes) and file not in listed]
+    if 2 * len(elsewhere) > len(source.audio):
+        raise InputError(
+            f"{source.root}: the listing in {some(map(source.relative, homes), 2)} leaves out "
+            f"{len(elsewhere)} of its {len(source.audio)} recordings. Give that folder itself, or the "
+            "folder of each corpus, or a --pattern."
+        )
 
 
 def _folders_instead(source: Source, listed: Corpus) -> Corpus | None:

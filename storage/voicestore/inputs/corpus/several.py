@@ -9,6 +9,7 @@ from upath import UPath
 from voicestore.errors import InputError
 from voicestore.ids import CORPUS_MARK, key, tidy
 from voicestore.inputs.corpus import layouts
+from voicestore.inputs.corpus.folders import AUDIO_FOLDER
 from voicestore.inputs.corpus.reading import finished, listed, read_corpus
 from voicestore.inputs.corpus.source import Source, shared_start, slashed
 from voicestore.inputs.corpus.utterances import Corpus, Utterance, words
@@ -57,7 +58,10 @@ def _names(sources: Sequence[Source]) -> list[str]:
     steps = []
     for source in sources:
         *above, last = slashed(source.path).rstrip("/").split("/")
-        steps.append([last if source.is_folder else last.partition(".")[0], *reversed(above)])
+        last = last if source.is_folder else last.partition(".")[0]
+        # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
+        is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
+        steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
     names = []
     for own in steps:
         depth = max(shared_start([own, other]) for other in steps if other is not own)
