@@ -101,6 +101,7 @@ def test_a_suggestion_about_someone_who_left_is_passed_over(tmp_path):
         ("yes,drop,,,other/corpus.wav,,,,5.0", "has no take"),
         ("yes,drop,,,a.wav", "Add its folders"),
         ("yes,move,,7,1001/a.wav", "read the id as a number"),
+        ('yes,merge,"1,001",1002,,,,,5.0', "read the id as a number"),
         ("yes,move,,1.23E+71,1001/a.wav", "read the id as a number"),
         ("yes,drop,,,1001/a.wav,,,left", "not a channel"),
     ],

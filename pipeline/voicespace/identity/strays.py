@@ -28,18 +28,25 @@ class Fit(NamedTuple):
     like: Integers
 
 
-def fit_takes(vectors: Floats, speaker: Integers, totals: Totals, person: Integers) -> Fit:
+def fit_takes(vectors: Floats, pulls: Floats, speaker: Integers, totals: Totals, person: Integers) -> Fit:
     """Compare unit vectors with the speakers whose `totals` they are part of.
 
     Args:
+        pulls: From `Spaces.pulls`, so that each take is judged in a space fitted without it.
         person: A number for each speaker, shared by twins. A twin is not another speaker.
     """
     others = np.maximum(totals.counts[speaker] - 1, 1)
-    own = np.sum(vectors * unit(totals.sums[speaker] - vectors), axis=1)
+    along = np.sum(vectors * pulls, axis=1, keepdims=True)
+
+    def cosine(product: Floats, other_along: Floats) -> Floats:
+        return np.asarray((product + along * other_along) / np.sqrt((1 + along**2) * (1 + other_along**2)))
+
+    rest, means = unit(totals.sums[speaker] - vectors), unit(totals.sums).T.astype(np.float32)
+    own = cosine(*(np.sum(rest * each, axis=1, keepdims=True) for each in (vectors, pulls)))[:, 0]
     # The mean of few takes is noisy, so that even their speaker's next take has a low cosine with it.
     alike = max(agreement(totals), 0.1)
     own /= np.sqrt(others * alike / (1 + (others - 1) * alike))
-    cosines = vectors @ unit(totals.sums).T.astype(np.float32)
+    cosines = cosine(vectors @ means, pulls @ means)
     cosines[(person[speaker][:, None] == person) | (totals.counts == 0)] = -2
     like, best = cosines.argmax(axis=1), cosines.max(axis=1)
     cosines[person[like][:, None] == person] = -2

@@ -4,7 +4,7 @@ Each source of evidence is a matrix of distances, which becomes a matrix of stan
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _AS_ALIKE = 0.85
 _NEIGHBOURS = 4
 _SPEAKERS_A_FACTOR, _MOST_FACTORS = 12, 24
 _ROUNDS = 4
+_SAMPLE_SPEAKERS = 1000
 
 
 class Evidence(NamedTuple):
@@ -50,39 +51,54 @@ def unexplained(distance: Floats, weights: Floats) -> Evidence:
     Args:
         weights: From 0 to 1, the share of a full measurement that is behind each distance.
     """
+    # Worked in place where it can be, since a matrix of 10,000 speakers takes 400 MB.
+    weights = np.multiply(weights, np.isfinite(distance), dtype=np.float32)
+    np.fill_diagonal(weights, 0)
+    nearness = np.nan_to_num(np.negative(distance, dtype=np.float32), copy=False)
+    sums, counts = np.einsum("ij,ij->i", weights, nearness), weights.sum(axis=1)
+    overall = sums.sum() / max(counts.sum(), 1e-6)
+    # A speaker of whom little is known is taken for an average one.
+    usual = (sums + overall) / (counts + 1) - overall / 2
+    nearness -= usual[:, None]
+    nearness -= usual
+    residual = nearness - _low_rank(nearness, weights)
+    residual *= np.sqrt(weights, out=nearness)
+    return standardised(residual, weights)
+
+
+def _low_rank(matrix: Floats, weights: Floats) -> Floats:
+    """A weighted fit: the less an entry is known, the more the last round's fit stands in for it."""
     from scipy.sparse.linalg import eigsh
 
-    weights = np.where(np.isfinite(distance), weights, 0).astype(np.float32)
-    np.fill_diagonal(weights, 0)
-    distance = np.nan_to_num(distance).astype(np.float32)
-    overall = np.vdot(weights, distance) / max(weights.sum(), 1e-6)
-    # A speaker of whom little is known is taken for an average one.
-    remoteness = ((weights * distance).sum(axis=1) + overall) / (weights.sum(axis=1) + 1)
-    nearness = remoteness[:, None] + remoteness - overall - distance
-    factors = min(len(distance) // _SPEAKERS_A_FACTOR, _MOST_FACTORS)
-    fitted = np.zeros_like(nearness)
-    start = np.cos(np.arange(len(distance), dtype=np.float32))
-    for _ in range(_ROUNDS if factors and np.any(weights * nearness) else 0):
-        values, axes = eigsh(fitted + weights * (nearness - fitted), factors, which="LA", v0=start, tol=1e-4)
-        fitted = (axes * values) @ axes.T
-    return standardised((nearness - fitted) * np.sqrt(weights), weights)
+    factors = min(len(matrix) // _SPEAKERS_A_FACTOR, _MOST_FACTORS)
+    fitted, start = np.zeros_like(matrix), np.cos(np.arange(len(matrix), dtype=np.float32))
+    for _ in range(_ROUNDS if factors and np.any(weights * matrix) else 0):
+        fitted += weights * (matrix - fitted)
+        values, axes = eigsh(fitted, factors, which="LA", v0=start, tol=1e-4)
+        np.matmul(axes * values, axes.T, out=fitted)
+    return fitted
 
 
 def standardised(scores: Floats, weights: Floats) -> Evidence:
-    """In robust deviations above the median of the pairs that are known."""
-    known = weights > 0
-    centre, spread = centre_and_spread(scores[known])
-    return Evidence(np.where(known, (scores - centre) / spread, 0).astype(np.float32), weights)
+    """Turn `scores`, in place, into robust deviations above the median of the pairs that are known."""
+    sample = slice(None, None, len(scores) // _SAMPLE_SPEAKERS + 1)
+    centre, spread = centre_and_spread(scores[sample][weights[sample] > 0])
+    scores -= centre
+    scores /= spread
+    scores[weights == 0] = 0
+    return Evidence(scores, weights)
 
 
 def combine(evidence: Iterable[Evidence]) -> Evidence:
     """The weighted sum, scaled to stay a standard score however many sources know a pair (Stouffer)."""
-    total: Floats = np.zeros((1, 1), np.float32)
-    squares = total
-    for scores, weights in evidence:
-        total, squares = total + weights * scores, squares + weights**2
-    weights = np.sqrt(squares)
-    return Evidence(total / np.maximum(weights, 1e-6), weights)
+    total: Any = 0.0
+    squares: Any = 0.0
+    for source in evidence:
+        total += source.weights * source.scores
+        squares += source.weights**2
+        del source  # Or it is still held while the next one is made.
+    weights = np.sqrt(squares, out=squares)
+    return Evidence(np.divide(total, weights, out=total, where=weights > 0), weights)
 
 
 class Pairs(NamedTuple):

@@ -107,10 +107,14 @@ def whitened_space(totals: Totals) -> Space:
     repeats = takes - np.count_nonzero(counts)
     within = (products - sums.T @ (sums / np.maximum(counts, 1)[:, None])) / max(repeats, 1)
     overall = products.diagonal() / takes - (sums.sum(axis=0) / takes) ** 2
-    shrinkage = max(dims / (dims + repeats), _LEAST_SHRINKAGE)
+    shrinkage = _shrinkage(repeats, dims)
     diagonal = np.maximum(within.diagonal(), 0.1 * overall) + _TINY
     covariance = (1 - shrinkage) * within + shrinkage * np.diag(diagonal)
     return Space(totals.mean, np.linalg.inv(np.linalg.cholesky(covariance)).T)
+
+
+def _shrinkage(repeats: int, dims: int) -> float:
+    return max(dims / (dims + repeats), _LEAST_SHRINKAGE)
 
 
 def agreement(totals: Totals) -> float:
@@ -154,6 +158,19 @@ class Spaces(NamedTuple):
     def project(self, vectors: Floats) -> Floats:
         own, embedded = self.own.project(vectors[:, :DIMS]), self.embedded.project(vectors[:, DIMS:])
         return unit(np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5]))
+
+    def pulls(self, totals: Totals, vectors: Floats, speaker: Integers) -> Floats:
+        """How each take bent the whitening, which so hides a misfiled take in a small corpus.
+
+        Without a take, the product of two projected vectors would be a·b + (a·p)(b·p), where p is its
+        pull (Sherman and Morrison).
+        """
+        counts, repeats = totals.counts[speaker], totals.counts.sum() - np.count_nonzero(totals.counts)
+        residuals = (vectors - totals.sums[speaker] / counts[:, None])[:, :DIMS] @ self.own.transform
+        weights = (1 - _shrinkage(repeats, DIMS)) / max(repeats, 1) * counts / np.maximum(counts - 1, 1)
+        weights /= np.maximum(1 - weights * np.square(residuals).sum(axis=1), 0.05)
+        pulls = (np.sqrt(weights)[:, None] * residuals).astype(np.float32)
+        return np.pad(pulls, [(0, 0), (0, len(self.embedded.mean))])
 
     def without(self, totals: Totals, vectors: Floats, speaker: int) -> "Spaces":
         """The spaces as they would be fitted without these takes of one speaker."""

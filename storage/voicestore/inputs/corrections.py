@@ -201,7 +201,9 @@ def _new_ids(rows: Sequence[tuple[Correction, str]], ids: Ids) -> set[str]:
 def _one_id(cell: str, ids: Ids, where: str) -> str | None:
     if len(found := ids.candidates(cell)) > 1:
         raise InputError(f"{where}: {cell} could be {some(found)}. Write the id in full.")
-    if not found and (_EXPONENT.fullmatch(cell) or any(ids("0" * n + cell) for n in range(1, 9))):
+    digits = re.sub(r"[ ,.']", "", cell)
+    is_mangled = digits.isdigit() and any(ids("0" * zeros + digits) for zeros in range(9))
+    if not found and (is_mangled or _EXPONENT.fullmatch(cell)):
         raise InputError(
             f"{where}: the corpus has no speaker {cell}; a spreadsheet seems to have read the id as a "
             "number. Write it again as text. An .xlsx table from `voicespace audit` keeps ids as they are."

@@ -65,11 +65,24 @@ def test_a_space_without_a_speaker_is_the_space_of_the_others(rng):
     np.testing.assert_allclose(without.own.transform, others.transform, atol=1e-6)
 
 
+def test_a_takes_pull_gives_the_space_that_is_fitted_without_it(rng):
+    speaker = np.repeat(np.arange(100), 20)
+    vectors = 0.1 * rng.normal(size=(100, DIMS))[speaker] + 0.1 * rng.normal(size=(2000, DIMS))
+    vectors[0] += 0.4 * rng.normal(size=DIMS)
+    totals = totals_of(vectors, speaker)
+    spaces = Spaces.fit(totals, list)
+    without = whitened_space(totals_of(vectors[1:], speaker[1:])).transform
+    direction = vectors[0] - vectors[1:20].mean(axis=0)
+    bent, pull = direction @ spaces.own.transform, spaces.pulls(totals, vectors, speaker)[0]
+    assert bent @ bent < 0.6 * np.sum((direction @ without) ** 2)
+    assert bent @ bent + (bent @ pull) ** 2 == pytest.approx(np.sum((direction @ without) ** 2), rel=0.02)
+
+
 def test_a_stray_is_flagged_and_named_and_an_outsider_is_not_named(rng):
     vectors, speaker = takes_of(rng, [12] * 40 + [1], 100)
     speaker[5] = 20
     vectors[30] = unit(unit(totals_of(vectors, speaker).sums[[8, 16]]).sum(axis=0))
-    fit = fit_takes(vectors, speaker, totals_of(vectors, speaker), np.arange(41))
+    fit = fit_takes(vectors, 0 * vectors, speaker, totals_of(vectors, speaker), np.arange(41))
     scores, is_clear, threshold = score_strays(fit)
     assert np.flatnonzero(scores > threshold).tolist() == [5, 30]
     assert (fit.like[5], is_clear[5], is_clear[30]) == (0, True, False)
@@ -78,14 +91,14 @@ def test_a_stray_is_flagged_and_named_and_an_outsider_is_not_named(rng):
 
 def test_a_speaker_with_few_takes_fits_as_well_as_one_with_many(rng):
     vectors, speaker = takes_of(rng, [2] * 300 + [30] * 20, 200, 1.5)
-    own = fit_takes(vectors, speaker, totals_of(vectors, speaker), np.arange(320)).own
+    own = fit_takes(vectors, 0 * vectors, speaker, totals_of(vectors, speaker), np.arange(320)).own
     assert own[:600].mean() == pytest.approx(own[600:].mean(), abs=0.02)
 
 
 def test_a_twin_is_not_another_speaker(rng):
     vectors, speaker = takes_of(rng, [12] * 10)
     speaker[:6] = 10
-    fit = fit_takes(vectors, speaker, totals_of(vectors, speaker), np.r_[:10, 0])
+    fit = fit_takes(vectors, 0 * vectors, speaker, totals_of(vectors, speaker), np.r_[:10, 0])
     assert not set(fit.like[:12]) & {0, 10}
 
 

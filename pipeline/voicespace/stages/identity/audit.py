@@ -31,7 +31,7 @@ from voicestore.files import locate
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import Result
-from voicestore.store.utterances import utterance_table
+from voicestore.store.utterances import open_located, utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -84,7 +84,8 @@ def audit(options: AuditOptions) -> xr.Dataset:
         options.seed,
         watched=Watched.of([options.embeddings]),
     )
-    result = build(workspace, recipe, partial(_audit, features, listing, embeddings, matrices)).open()
+    stored = build(workspace, recipe, partial(_audit, features, listing, embeddings, matrices))
+    result = open_located(stored, features)
     if not options.output:
         return result
     writer.write_table(options.output, corrections_table(result, listing))

@@ -62,8 +62,7 @@ def twin_evidence(
         if model.spaces.share:
             yield against_neighbours(_cosine_distances(embedded), _EMBEDDINGS_WEIGHT * model.spaces.share)
         if len(readings):
-            cost, frames = _compare(job, described, readings, len(ids))
-            yield unexplained(cost, np.minimum(frames / _FULL_FRAMES, 1))
+            yield unexplained(*_compare(job, described, readings, len(ids)))
         if matrices:
             yield _of_matrices(matrices, ids, model.projected.counts > 0)
 
@@ -92,6 +91,7 @@ def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: Mask) -> Evi
 
 
 def _compare(job: Job, described: Described, readings: pd.DataFrame, speakers: int) -> tuple[Floats, Floats]:
+    """Each pair's cost, and the share of a full measurement that is behind it."""
     exemplars = [
         rows.to_numpy()[:: -(-len(rows) // _EXEMPLARS)] for rows in readings.groupby("unit").groups.values()
     ]
@@ -111,7 +111,8 @@ def _compare(job: Job, described: Described, readings: pd.DataFrame, speakers: i
         for whole, tile in zip((cost, frames), part.load().values(), strict=True):
             rows, columns = slice(a, a + tile.shape[0]), slice(b, b + tile.shape[1])
             whole[rows, columns], whole[columns, rows] = tile, tile.T
-    return cost, frames
+    frames /= _FULL_FRAMES
+    return cost, np.minimum(frames, 1, out=frames)
 
 
 def _usual_costs(described: Described, exemplars: Sequence[Integers]) -> Arrays:

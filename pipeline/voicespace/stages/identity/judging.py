@@ -17,7 +17,7 @@ from voicestore.store.drafts import Part
 
 # An id is divided on a sample of this many takes.
 _SAMPLE = 100
-_SPEAKERS_A_TASK = 128
+_SPEAKERS_A_TASK, _TAKES_AT_ONCE = 128, 512
 
 
 class Model(NamedTuple):
@@ -57,8 +57,13 @@ def judge_takes(job: Job, described: Described, model: Part, person: Integers) -
 
 def _judge(part: Part, fitted: Part, person: Integers) -> Arrays:
     model, block = Model.load(fitted), part.load(["vector", "speaker"])
-    vectors = model.spaces.project(block["vector"])
-    return fit_takes(vectors, block["speaker"], model.projected, person)._asdict()
+    fits = []
+    # In slices, since each take gets a cosine with every speaker.
+    for first in range(0, len(block["speaker"]), _TAKES_AT_ONCE):
+        vectors, speaker = (block[name][first : first + _TAKES_AT_ONCE] for name in ("vector", "speaker"))
+        projected, pulls = model.spaces.project(vectors), model.spaces.pulls(model.raw, vectors, speaker)
+        fits.append(fit_takes(projected, pulls, speaker, model.projected, person)._asdict())
+    return join(fits)
 
 
 def divide_ids(job: Job, described: Described, model: Part, takes: pd.DataFrame) -> pd.DataFrame:

@@ -83,7 +83,7 @@ def _merges(audit: xr.Dataset, listing: Listing) -> Iterator[Correction]:
     for twin in _likeliest(audit, "twin"):
         if {twin.speaker, twin.other} not in cleared:
             heard = " and ".join(listing.label(k) for k in (twin.utterance, twin.other_utterance))
-            why = f"one person under two ids; compare {heard}"
+            why = f"one person under two ids: compare {heard}"
             yield Correction(
                 _answer(twin.flagged), "merge", twin.speaker, twin.other, score=twin.score, why=why
             )
@@ -99,7 +99,7 @@ def _of_takes(audit: xr.Dataset, listing: Listing) -> Iterator[tuple[int, Correc
     def of_strays(flagged: bool, clear: Sequence[bool]) -> Iterator[tuple[int, Correction]]:
         for stray in _likeliest(audit, "stray"):
             if stray.flagged == flagged and stray.is_clear in clear and stray.utterance not in cleared:
-                like = f"{stray.sounds_like}; compare {listing.label(stray.match_utterance)}"
+                like = f"{stray.sounds_like}: compare {listing.label(stray.match_utterance)}"
                 why = f"sounds like {like}" if stray.is_clear else f"unlike its id, and nearest to {like}"
                 action = "move" if stray.is_clear else "drop"
                 yield suggest(
@@ -114,7 +114,7 @@ def _of_takes(audit: xr.Dataset, listing: Listing) -> Iterator[tuple[int, Correc
     for utterance in audit.second_voice_utterance.values.tolist():
         speaker = listing.takes[utterance].speaker
         # Dropped and not moved: if it is one person in two rooms after all, a new id would be a twin.
-        why = f"a second voice under {speaker}; write move to keep it as a new speaker"
+        why = f"a second voice under {speaker}: write move to keep it as a new speaker"
         yield suggest(utterance, True, to=listing.new_id(speaker), score=scores[speaker], why=why)
     yield from of_strays(True, [False])
     yield from of_strays(False, [True, False])
