@@ -14,6 +14,8 @@ from voicespace.acoustics.pitch import PitchRange, pitch_range
 COEFFICIENTS = 25
 # Times the Euclidean distance between two mel-cepstra without c0, this is their distortion in dB.
 DECIBELS = 10 * np.sqrt(2) / np.log(10)
+# The share of the band that a resampler leaves as it was.
+PASSBAND = 0.9
 
 # The all-pass constants that SPTK gives for the mel scale, by sample rate.
 _ALPHA = {
@@ -44,8 +46,12 @@ def _pyworld() -> Any:
     return pyworld
 
 
-def analyse(samples: Floats, rate: int) -> Analysis:
-    """The pitch and envelope of one speaker's audio. Pitch is sought in the range that the audio shows."""
+def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> Analysis:
+    """The pitch and envelope of one speaker's audio. Pitch is sought in the range that the audio shows.
+
+    Resampling empties the top of the band, which moves every coefficient. `level_top` holds the envelope
+    level there, so that audio of different rates can be compared.
+    """
     pyworld = _pyworld()
     signal = np.ascontiguousarray(samples, np.float64)
     floor, ceiling = pitch_range(signal, rate)
@@ -53,6 +59,9 @@ def analyse(samples: Floats, rate: int) -> Analysis:
     f0 = pyworld.stonemask(signal, coarse, times, rate)
     # Its floor sets the length of the FFT, which must hold three periods.
     power = pyworld.cheaptrick(signal, f0, times, rate, f0_floor=min(floor, PitchRange().floor))
+    if level_top:
+        edge = round(PASSBAND * power.shape[1])
+        power[:, edge:] = power[:, edge - 1, None]
     return Analysis(f0, mel_cepstrum(power, rate))
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
 from voicespace.acoustics.arrays import Floats
@@ -14,8 +13,6 @@ _BLOCK = 512
 _STARTING_FRAMES = 5000
 # A frame with a smaller share in a component is left out of that component's sums.
 _NEGLIGIBLE = 1e-5
-
-_OPENMP = ThreadpoolController().select(user_api="openmp")
 
 
 def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
@@ -28,13 +25,21 @@ def k_means(
     frames: Floats, classes: int, rng: np.random.Generator, *, sample: int = _STARTING_FRAMES
 ) -> Floats:
     """Centroids, from a bounded sample: fewer than asked for if it has fewer distinct frames."""
+    from sklearn.cluster import KMeans
+
     frames = frames[rng.permutation(len(frames))[:sample]]
     classes = min(classes, len(np.unique(frames.sum(axis=1))))
     # On several threads its sums, and so its last bits, would vary.
-    with _OPENMP.limit(limits=1):
+    with _openmp().limit(limits=1):
         return np.asarray(
             KMeans(classes, n_init=1, random_state=int(rng.integers(2**31))).fit(frames).cluster_centers_
         )
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    """It knows only the libraries that are loaded by its first call."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from voicespace.acoustics.arrays import Floats, Integers, starts_of
 from voicespace.acoustics.warping import Path, warping_path
 from voicespace.conversion import svqtree
 from voicespace.conversion.joint import JointMixture, fit_joint, match_moments
-from voicespace.conversion.neighbours import Stacked, contexts, match
+from voicespace.conversion.matching import Stacked, contexts, match
 
 Utterances = Sequence[Floats]
 

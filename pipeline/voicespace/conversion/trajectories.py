@@ -1,5 +1,7 @@
 """Smooth converted trajectories, from deltas and the target's variance (Toda et al., 2007)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.sparse import csr_array
@@ -39,6 +41,11 @@ def generate(mixture: JointMixture, frames: Floats) -> Floats:
     for component in np.unique(likeliest):
         means[likeliest == component] += source[likeliest == component] @ slope[component]
     return most_likely_trajectory(means, np.diagonal(residual, 0, 1, 2)[likeliest])
+
+
+def global_variance(utterances: Sequence[Floats]) -> Floats:
+    """Each coefficient's variance within an utterance, averaged over the utterances."""
+    return np.asarray(np.mean([frames.var(axis=0, dtype=np.float64) for frames in utterances], axis=0))
 
 
 def restore_variance(frames: Floats, speech: Mask, variance: Floats) -> Floats:

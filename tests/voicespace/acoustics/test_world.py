@@ -1,5 +1,6 @@
 import numpy as np
 import pysptk
+import pytest
 import pyworld
 import soundfile
 
@@ -16,3 +17,24 @@ def test_mel_cepstrum_agrees_with_sptk(data):
 def test_spectrum_inverts_the_mel_cepstrum():
     mcep = np.random.default_rng(0).normal(0, 0.2, (4, world.COEFFICIENTS))
     np.testing.assert_allclose(world.mel_cepstrum(world.spectrum(mcep, 8000, 257), 8000), mcep, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("pitch", "rate"), [(48, 48000), (65, 8000), (65, 44100), (130, 16000), (850, 16000)]
+)
+def test_any_voice_keeps_its_pitch_and_envelope_through_the_vocoder(pitch, rate):
+    phase = 2 * np.pi * np.cumsum(pitch * (1 + 0.03 * np.sin(np.linspace(0, 6, rate)))) / rate
+    samples = 0.1 * sum(np.sin(h * phase) / h for h in range(1, 3800 // pitch))
+    before = world.analyse(samples, rate)
+    after = world.analyse(world.resynthesise(samples, rate, before, before), rate)
+    for f0, mcep in (before, after):
+        np.testing.assert_allclose(f0[15:-15], pitch, rtol=0.06)
+        # A window too short for the period would make the level beat.
+        assert mcep[15:-15, 0].std() < 0.3
+
+
+def test_mains_hum_is_not_taken_for_a_deep_voice(data):
+    samples, rate = soundfile.read(data / "arctic/cmu_us_slt_arctic/wav/arctic_a0001.flac")
+    hum = 0.1 * samples.std() * np.sin(2 * np.pi * 60 * np.arange(len(samples)) / rate)
+    clean, hummed = (world.analyse(each, rate).f0 for each in (samples, samples + hum))
+    assert np.mean(np.isclose(hummed, clean, rtol=0.02)[clean > 0]) > 0.85

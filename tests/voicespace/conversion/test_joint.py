@@ -4,9 +4,9 @@ from nnmnkwii.paramgen import mlpg
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.peers import WINDOWS, gmm_convert
+from voicespace.conversion.intonation import convert_f0
 from voicespace.conversion.joint import JointMixture, fit_joint
 from voicespace.conversion.trajectories import most_likely_trajectory, restore_variance, with_deltas
-from voicespace.conversion.voice import convert_f0
 
 
 def planted(frames=20_000):
@@ -56,3 +56,8 @@ def test_global_variance_is_restored():
 def test_f0_is_matched_in_the_log_and_unvoiced_stays_unvoiced():
     converted = convert_f0(np.array([100, 0, 110.0]), np.log([100, 200]), np.array([0.1, 0.2]))
     np.testing.assert_allclose(converted, [200, 0, 242])
+
+
+def test_a_voice_far_under_the_sources_lands_at_the_edge_of_the_targets_range():
+    converted = convert_f0(np.array([50, 0, 50.0]), np.log([100, 200]), np.array([0.1, 0.2]))
+    np.testing.assert_allclose(converted, np.array([200, 0, 200]) * np.exp(-2 * 0.2))

@@ -4,7 +4,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.distance import cdist
 from scipy.stats import ttest_1samp
 
-from voicespace.conversion import diagnostics, neighbours, scores, trials
+from voicespace.conversion import diagnostics, matching, scores, trials
 from voicespace.conversion.pairings import PAIRINGS
 
 
@@ -32,12 +32,12 @@ def test_realigning_mends_what_one_pass_gets_wrong():
 
 
 def stacked(frames):
-    return neighbours.Stacked(frames.astype(np.float32), np.arange(len(frames))[:, None])
+    return matching.Stacked(frames.astype(np.float32), np.arange(len(frames))[:, None])
 
 
 def test_within_one_leaf_the_search_is_exact():
     a, b = np.random.default_rng(0).normal(size=(2, 400, 5))
-    forth, back = neighbours.match(stacked(a), stacked(b), np.random.default_rng(0))
+    forth, back = matching.match(stacked(a), stacked(b), np.random.default_rng(0))
     assert np.array_equal(forth.nearest, cdist(a, b).argmin(axis=1))
     assert np.array_equal(back.nearest, cdist(a, b).argmin(axis=0))
 
@@ -47,14 +47,14 @@ def test_within_one_leaf_the_search_is_exact():
 def test_leaves_are_bounded_and_hold_every_frame_once(apart, spread):
     rng = np.random.default_rng(0)
     a, b = rng.normal(0, spread, (20_000, 4)), rng.normal(apart, spread, (9000, 4))
-    rows, columns = zip(*neighbours.joint_leaves(stacked(a), stacked(b), rng), strict=True)
-    assert max(len(r) * len(c) for r, c in zip(rows, columns, strict=True)) <= neighbours.LEAF_FRAMES**2
+    rows, columns = zip(*matching.joint_leaves(stacked(a), stacked(b), rng), strict=True)
+    assert max(len(r) * len(c) for r, c in zip(rows, columns, strict=True)) <= matching.LEAF_FRAMES**2
     assert np.array_equal(np.sort(np.concatenate(rows)), np.arange(20_000))
     assert np.array_equal(np.sort(np.concatenate(columns)), np.arange(9000))
 
 
 def test_context_stays_within_its_utterance():
-    assert neighbours.contexts(np.array([2, 2]), (-1, 1)).tolist() == [[0, 1], [0, 1], [2, 3], [2, 3]]
+    assert matching.contexts(np.array([2, 2]), (-1, 1)).tolist() == [[0, 1], [0, 1], [2, 3], [2, 3]]
 
 
 @pytest.mark.parametrize("disjoint", [False, True])

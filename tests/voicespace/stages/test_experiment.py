@@ -5,6 +5,7 @@ import voicespace as vs
 from tests.support import assert_same_bits
 from voicespace.conversion import pairings, trials
 from voicespace.conversion.trials import ALL_PAIRINGS
+from voicespace.reporting.summaries import conversion as summaries
 
 PAIR = {"source": "s0001", "target": "s0002"}
 
@@ -26,6 +27,16 @@ def test_a_split_does_not_depend_on_what_else_is_asked_for(workspace):
     assert_same_bits(
         few[["distortion"]], many[["distortion"]].sel(split=[0], pairing=["svqtree_t"], components=[2])
     )
+
+
+def test_the_papers_tables_are_printed_only_with_its_pairings(workspace):
+    for names, expected in ((["dtw", "inca"], 0), (["dtw", "svqtree_t"], 4)):
+        summary = summaries.experiment(
+            vs.experiment(workspace, **PAIR, splits=1, components=1, pairings=names)
+        )
+        said = [getattr(part, "name", part) for part in (*summary.answer, *summary.details)]
+        assert sum(part.startswith("table-") for part in said) == expected
+        assert any("svqTree" in part for part in said) == bool(expected)
 
 
 def test_a_sentence_pair_is_aligned_once(workspace, monkeypatch):

@@ -46,13 +46,13 @@ def test_audio_of_any_length_has_a_vector(folder, length):
 def test_an_encoder_cut_short_gives_the_whole_ones_layers(folder):
     states = by_the_library(folder, "AutoModel", NOISE[:16000], output_hidden_states=True).hidden_states
     frames, times = encode(Pretrained.find(folder), NOISE[:16000], 16000, (1, 3))
-    np.testing.assert_allclose(frames, np.stack([states[1][0], states[3][0]], axis=1), atol=1e-4)
+    np.testing.assert_allclose(frames, np.hstack([states[1][0], states[3][0]]), atol=1e-4)
     np.testing.assert_allclose(times[:2], [0.0125, 0.0325])
 
 
 def test_the_pieces_of_long_audio_join_on_the_right_frames(folder):
     whole = by_the_library(folder, "AutoModel", NOISE, output_hidden_states=True).hidden_states[1][0].numpy()
-    frames = encode(Pretrained.find(folder), NOISE, 16000, (1,)).frames[:, 0]
+    frames = encode(Pretrained.find(folder), NOISE, 16000, (1,)).frames
     assert frames.shape == whole.shape
     error, shifted = (np.linalg.norm(frames - other, axis=1) for other in (whole, np.roll(whole, 1, axis=0)))
     assert error.max() < np.median(shifted) / 2

@@ -1,4 +1,4 @@
-"""Tables of conversion experiments."""
+"""Tables of conversion experiments, and of the scores of converted audio."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from voicespace.acoustics.arrays import Floats
 from voicespace.conversion.scores import margin
 from voicespace.reporting.tables.base import Table, frame_of, marked
 
@@ -15,11 +16,77 @@ INTERVALS = (
     "split on these recordings, and not other sentences or other speakers."
 )
 
+# Each score's heading, digits, and whether more is better.
+SCORES = {
+    "similarity": ("Similarity to the target", 3, True),
+    "mcd": ("MCD, dB", 2, False),
+    "f0_rmse": ("F0 error, cents", 0, False),
+    "voicing_error": ("Voicing error, %", 1, False),
+    "character_error": ("Character error, %", 1, False),
+}
+
+
+def evaluation(result: xr.Dataset) -> Table:
+    """Each score's mean over the sentences, converted and not, and their paired difference."""
+    rows = []
+    for name, (heading, digits, more_is_better) in SCORES.items():
+        converted, source = (result[name].sel(system=system).values for system in ("converted", "source"))
+        if np.isfinite(converted).any():
+            cells = [_interval(values, digits) for values in (converted, source)]
+            change = _interval(converted - source, digits, "+")
+            rows.append([heading, *cells, change, "higher" if more_is_better else "lower"])
+    asked, count = result.attrs["options"], result.sizes["prompt"]
+    sentences = f"{count} sentence{'s' * (count > 1)}"
+    title = f"{asked['source']} to {asked['target']} ({result.attrs['label']}), on {sentences}"
+    columns = ["score", "converted", "unconverted", "change", "better is"]
+    return Table("scores", marked(title, result), pd.DataFrame(rows, columns=columns))
+
+
+def evaluation_notes(result: xr.Dataset) -> list[str]:
+    """How the scores were made, for below their table."""
+    method, recogniser = result.attrs["similarity_method"], result.attrs["recogniser"]
+    likeness = "the concordance of the mel-cepstra" if method == "concordance" else f"the cosine of {method}"
+    against = "the prompts' texts" if result.attrs["reference"] == "text" else "what it hears in the source"
+    return [
+        f"Scored up to {result.attrs['band']:.0f} Hz. ± is a 95% interval over the sentences.",
+        f"Similarity is {likeness}, and 1 for the target's own files.",
+        *([f"Character error sets {recogniser}'s transcript against {against}."] if recogniser else []),
+    ]
+
+
+def sentence_scores(result: xr.Dataset) -> pd.DataFrame:
+    """A row for each system and prompt."""
+    texts = ["transcript", "reference_text"] if result.attrs["recogniser"] else []
+    names = ["mcd", "f0_rmse", "voicing_error", "similarity", "character_error", *texts]
+    return result[names].to_dataframe(["system", "prompt"]).reset_index()
+
+
+def mean_and_margin(values: Floats) -> tuple[float, float]:
+    """Over the values that exist: their mean, and half its 95% t-interval."""
+    values = values[np.isfinite(values)]
+    return (float(values.mean()), float(margin(values))) if len(values) else (np.nan, np.nan)
+
+
+def _interval(values: Floats, digits: int, sign: str = "") -> str:
+    mean, half = mean_and_margin(values)
+    shown = f"{mean:{sign}.{digits}f}" if np.isfinite(mean) else "–"
+    return f"{shown} ± {half:.{digits}f}" if np.isfinite(half) else shown
+
 
 def experiment(result: xr.Dataset) -> Iterator[Table]:
-    """The paper's Tables 1 to 4, then all pairings side by side."""
-    paper = result.isel(pairing=np.isfinite(result.accumulated_distance.values[0, 0]))
-    if paper.sizes["pairing"]:
+    """The paper's Tables 1 to 4, where the run has its pairings, then all pairings side by side."""
+    yield from paper_tables(result)
+    yield from pairing_tables(result)
+
+
+def has_paper_pairings(result: xr.Dataset) -> bool:
+    """The paper sets its tree against DTW, so DTW alone is not its experiment."""
+    return any(name.startswith("svqtree") for name in result.pairing.values)
+
+
+def paper_tables(result: xr.Dataset) -> Iterator[Table]:
+    if has_paper_pairings(result):
+        paper = result.isel(pairing=np.isfinite(result.accumulated_distance.values[0, 0]))
         yield Table(
             "table-1",
             marked("Table 1. Accumulated distance", result),
@@ -35,6 +102,10 @@ def experiment(result: xr.Dataset) -> Iterator[Table]:
                 _means(paper.conversion_error.sel(normalisation=normalisation), "components"),
                 3,
             )
+
+
+def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
+    """Each pairing's distortion, and its difference from the best parallel one."""
     measure = "MCD in dB" if result.distortion.attrs["units"] == "dB" else "Distortion"
     yield Table(
         "distortion", marked(f"{measure}, by components", result), _means(result.distortion, "components"), 3

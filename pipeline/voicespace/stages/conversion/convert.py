@@ -1,6 +1,6 @@
-"""`convert`: recordings of the source speaker, as WAV files in the target's voice."""
+"""`convert`: recordings, as WAV files in the target's voice."""
 
-import os
+import logging
 import posixpath
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -11,23 +11,28 @@ import xarray as xr
 from upath import UPath
 
 from voicespace.engine import cluster
-from voicespace.engine.options import (
-    Flag,
-    Location,
-    Locations,
-    Options,
-    command,
-    listed,
+from voicespace.engine.options import Flag, Force, Location, Locations, Options, command, listed
+from voicespace.stages.conversion.written import is_conversion, wav_file
+from voicespace.stages.shared.pretrained import Pretrained
+from voicespace.stages.shared.vocoder import (
+    Converter,
+    EncoderPlace,
+    encoder_of,
+    place_of,
+    read_for_vocoder,
+    require_vocoder,
 )
-from voicespace.stages.shared.vocoder import converted, require_vocoder
 from voicestore.errors import InputError, some
-from voicestore.files import is_local, locate, walk, write_atomically
+from voicestore.files import is_local, locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
+from voicestore.outputs.writer import Writer
 from voicestore.store.models import open_model
 from voicestore.store.results import ROOT, Result
+from voicestore.store.workspace import MARKER, Workspace
 
-_COMMENT = "Synthetic voice, converted by voicespace"
+log = logging.getLogger("voicespace")
+
 _FILES_A_TASK = 10
 
 
@@ -41,26 +46,38 @@ class ConvertOptions(Options):
     ]
     _: KW_ONLY
     output: Annotated[Location, Flag("The folder for the WAV files.", "DIR", path=True)]
+    encoder: EncoderPlace = None
+    force: Force = False
     seed: Annotated[int, Flag("No effect: conversion does not depend on chance.", "N", keyed=False)] = 0
 
 
 @command(ConvertOptions)
 def convert(options: ConvertOptions) -> list[str]:
     """Convert audio, and return the paths written: 16-bit WAV at the model's rate."""
-    stored = open_model(
-        locate(options.model.attrs["path"] if isinstance(options.model, xr.Dataset) else options.model)
+    model, output = open_model(place_of(options.model)), locate(options.output)
+    require_vocoder(model.attrs["sample_rate"])
+    files = _plan([locate(path) for path in listed(options.inputs)], output)
+    # A model that lies in its workspace shows which other recordings are a study's inputs.
+    home = model.path.parent.parent
+    workspace = Workspace.open(home) if (home / MARKER).is_file() else None
+    writer = Writer(workspace, [file for file, _ in files], options.force)
+    for _, destination in files:
+        writer.check(destination, is_conversion)
+    task = partial(_convert, model, encoder_of(model, options.encoder), Writer(None, force=options.force))
+    output.mkdir(parents=True, exist_ok=True)
+    outcomes = cluster.run(
+        "converting",
+        [
+            partial(task, files[first : first + _FILES_A_TASK])
+            for first in range(0, len(files), _FILES_A_TASK)
+        ],
+        needs=[model.path / ROOT, files[0][0], *([output] if is_local(output) else [])],
     )
-    require_vocoder(stored.attrs["sample_rate"])
-    files = _plan([locate(path) for path in listed(options.inputs)], locate(options.output))
-    batches = [files[k : k + _FILES_A_TASK] for k in range(0, len(files), _FILES_A_TASK)]
-    locate(options.output).mkdir(parents=True, exist_ok=True)
-    needs = [
-        stored.path / ROOT,
-        files[0][0],
-        *([locate(options.output)] if is_local(locate(options.output)) else []),
-    ]
-    outcomes = cluster.run("converting", [partial(_convert, stored, batch) for batch in batches], needs=needs)
-    if failures := [failure for outcome in outcomes for failure in outcome]:
+    if doubtful := [name for names, _ in outcomes for name in names]:
+        log.warning(
+            "Several channels hold different speech, and only the first was converted: %s.", some(doubtful)
+        )
+    if failures := [failure for _, failed in outcomes for failure in failed]:
         raise InputError(
             f"{len(files) - len(failures)} of {len(files)} files were converted. Not these: {some(failures)}."
         )
@@ -90,21 +107,20 @@ def _plan(inputs: Sequence[UPath], output: UPath) -> list[tuple[UPath, UPath]]:
                 )
     if not planned:
         raise InputError(f"No audio found in {some(inputs)}.")
-    sources = {os.path.realpath(str(file)) for file in planned.values()}
-    for destination in filter(lambda path: path.exists(), planned):
-        if os.path.realpath(str(destination)) in sources:
-            raise InputError(f"{destination} is an input, and is never overwritten. Give another --output.")
-        if audio.comment_of(str(destination)) != _COMMENT:
-            raise InputError(f"{destination} exists and is not an earlier conversion. Give another --output.")
     return [(file, destination) for destination, file in planned.items()]
 
 
-def _convert(model: Result, files: Sequence[tuple[UPath, UPath]]) -> list[str]:
-    failures = []
+def _convert(
+    model: Result, encoder: Pretrained | None, writer: Writer, files: Sequence[tuple[UPath, UPath]]
+) -> tuple[list[str], list[str]]:
+    """Returns the files in which several channels speak, and those that failed, with the reasons."""
+    converter, doubtful, failures = Converter.load(model, encoder), [], []
     for file, destination in files:
         try:
-            samples = converted(model, Clip(str(file)))
-            write_atomically(destination, audio.encode(samples, model.attrs["sample_rate"], comment=_COMMENT))
+            recording = read_for_vocoder(Clip(str(file)), converter.rate)
         except BadAudio as error:
             failures.append(f"{file} ({error})")
-    return failures
+            continue
+        writer.write(destination, wav_file(converter(recording.samples), model), is_conversion)
+        doubtful += [str(file)] * recording.several_speak
+    return doubtful, failures

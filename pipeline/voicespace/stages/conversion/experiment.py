@@ -92,11 +92,11 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
     frames = min(takes[0].speech.iloc[split.source].sum() for split in divisions)
     if frames < _FEWEST_FRAMES_A_COMPONENT * sizes[-1]:
         raise InputError(f"--components {sizes[-1]} is too many for {frames} learning frames. Ask for fewer.")
-    inputs = pair.world() if features == "world" else {"features": pair.features}
-    stores = list(inputs.values()) if features == "world" else [pair.features] * 2
+    inputs = pair.world() if features == "world" else {}
+    stores = list(inputs.values()) or [pair.features] * 2
 
     def compute(job: Job) -> xr.Dataset:
-        if doubt := pair.doubt(seed):
+        if doubt := pair.doubt(pair.shared(), seed):
             raise InputError(f"An experiment is scored on parallel sentences, but {doubt}. Check --pattern.")
         if (numbers := trials.split_sizes(len(prompts), disjoint)) != (trials.LEARNING, trials.TEST):
             job.notice(
@@ -108,14 +108,16 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
         results, diagnosis = _trials(job, aligned, divisions, names, sizes)
         roles = [_roles(split, len(prompts)) for split in divisions]
         rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
-        return _dataset(results, names, sizes, features == "world").merge(rest)
+        dataset = _dataset(results, names, sizes, features == "world").merge(rest)
+        return dataset.assign_attrs(synthetic=pair.features.attrs["synthetic"])
 
     recipe = Recipe(
         f"experiment/{pair.name}-{protocol}-{features}",
         1,
-        options.key(source=pair.speakers[0], target=pair.speakers[1], pairings=names, components=sizes),
+        options.key(source=pair.source, target=pair.target, pairings=names, components=sizes),
         inputs,
         seed,
+        speakers=pair.keys,
     )
     return build(pair.workspace, recipe, compute).open()
 

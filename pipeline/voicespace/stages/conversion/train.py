@@ -1,35 +1,43 @@
-"""`train`: from two speakers' recordings, parallel or not, to a conversion model."""
+"""`train`: from recordings, parallel or not, to a conversion model."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pydantic import Field
 
-from voicespace.acoustics.arrays import Arrays, Integers, stream
+from voicespace.acoustics.arrays import stream
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.world import COEFFICIENTS
-from voicespace.conversion import voice
+from voicespace.conversion.backends import BACKENDS
+from voicespace.conversion.backends.base import Backend
 from voicespace.conversion.pairings import PAIRINGS, PARALLEL
 from voicespace.engine.building import Job, Recipe, build
+from voicespace.engine.checks import known
 from voicespace.engine.options import (
     Count,
     Flag,
+    Force,
     Location,
+    Names,
     Options,
     Seed,
     WorkspaceFolder,
     command,
 )
-from voicespace.stages.conversion.speaker_pair import SpeakerPair, spans_in
+from voicespace.stages.conversion.learning import Side, encode_takes, learn
+from voicespace.stages.conversion.speaker_pair import SpeakerPair, pair_name, spans_in
+from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained
 from voicestore.errors import InputError
 from voicestore.files import locate
+from voicestore.outputs.models import check_destination, save_model
+from voicestore.outputs.writer import Writer
 from voicestore.store import schema
-from voicestore.store.frames import FrameReader
-from voicestore.store.models import check_destination, save_model
 from voicestore.store.results import Result
 
 MOST_COMPONENTS = 256
@@ -40,8 +48,16 @@ _LEAST_SPEECH_SECONDS = 1
 class TrainOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    source: Annotated[str, Flag("Whose voice is converted.", "SPEAKER")]
+    source: Annotated[
+        str | None, Flag("Whose voice is converted. Without one, the model converts any voice.", "SPEAKER")
+    ] = None
     target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
+    backend: Annotated[
+        str | None, Flag("Default: mixture with a source, else neighbours.", "NAME", choices=BACKENDS)
+    ] = None
+    hold_out: Annotated[
+        Names, Flag("Prompts to keep for `evaluate`, and not learn from. A * matches anything.", "P...")
+    ] = ()
     output: Annotated[
         Location | None, Flag("Where to save a copy of the model.", "MODEL", path=True, keyed=False)
     ] = None
@@ -55,68 +71,136 @@ class TrainOptions(Options):
         Annotated[Count, Field(le=MOST_COMPONENTS)] | None,
         Flag("The size of the joint mixture. Default: up to 32, by the amount of speech.", "K"),
     ] = None
+    model: Annotated[
+        ModelName | None, Flag(f"A speech encoder, on the hub or in a folder. Default: {WAV2VEC2}.", "NAME")
+    ] = None
+    force: Force = False
     seed: Seed = 0
 
+    @property
+    def backend_name(self) -> str:
+        has_source = self.source is not None
+        return self.backend or next(
+            name for name, kind in BACKENDS.items() if kind.needs_source == has_source
+        )
+
+    @property
+    def learned_source(self) -> str | None:
+        return self.source if BACKENDS[self.backend_name].needs_source else None
+
+    def check(self) -> None:
+        name, kind = self.backend_name, BACKENDS[self.backend_name]
+        if kind.needs_source and self.source is None:
+            raise InputError(f"--backend {name} learns from two speakers. Give --source.")
+        if not kind.needs_source and (self.pairing or self.components):
+            raise InputError(
+                f"--pairing and --components need a source's speech, and --backend {name} uses none. "
+                "Give --source without that back end, or leave them out."
+            )
+        if self.model and not kind.layers:
+            raise InputError(
+                f"--backend {name} uses no pretrained model. Leave --model out, or name another."
+            )
+
     def results(self) -> list[str]:
-        return [f"model/{self.source}-{self.target}"]
+        return [f"model/{pair_name(self.learned_source, self.target)}"]
 
 
 @command(TrainOptions)
 def train(options: TrainOptions) -> xr.Dataset:
-    """Train a model that turns the source's voice into the target's."""
-    pairing, components, output, seed = options.pairing, options.components, options.output, options.seed
-    if output is not None:
-        check_destination(locate(output))
-    pair = SpeakerPair.of(options.workspace, options.source, options.target)
-    spoken, shared = pair.utterances[pair.utterances.speech > 0], pair.shared()
-    for speaker, takes in zip(pair.speakers, pair.sides(spoken), strict=True):
-        if (seconds := takes.speech.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
-            raise InputError(
-                f"{speaker} has {seconds:.1f} s of speech, too little to train on. Record a few minutes."
-            )
+    """Train a model that turns the source's voice, or any voice, into the target's."""
+    backend = BACKENDS[options.backend_name]
+    pair = SpeakerPair.of(options.workspace, options.learned_source, options.target)
+    writer = Writer(pair.workspace, force=options.force)
+    if options.output is not None:
+        check_destination(writer, locate(options.output))
+    held_out = _prompts(options.hold_out, pair.utterances)
+    takes = _without(pair.utterances[pair.utterances.speech > 0], held_out)
+    for speaker, own in zip(pair.speakers, pair.sides(takes), strict=True):
+        if (seconds := own.speech.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
+            cure = "Hold out fewer prompts." if held_out else "Record a few minutes."
+            raise InputError(f"{speaker} has {seconds:.1f} s of speech, too little to train on. {cure}")
+    encoder = Pretrained.find(options.model or WAV2VEC2) if backend.layers else None
     inputs = pair.world()
 
     def compute(job: Job) -> xr.Dataset:
-        chosen = pairing
-        if chosen is None or chosen in PARALLEL:
-            doubt = pair.doubt(seed) if len(shared) else "they share no prompt"
-            if chosen and doubt:
-                raise InputError(
-                    f"--pairing {chosen} needs parallel sentences, but {doubt}. Use --pairing context."
-                )
-            enough = shared.speech.sum() >= min(takes.speech.sum() for takes in pair.sides(spoken))
-            if doubt and len(shared):
-                job.notice(f"The recordings are treated as not parallel, because {doubt}.")
-            chosen = chosen or ("dtw_iterated" if enough and not doubt else "context")
-        sides = pair.sides(shared if chosen in PARALLEL else spoken)
-        spans = [spans_in(store, side) for store, side in zip(inputs.values(), sides, strict=True)]
-        (part,) = job.parts(
-            "training", [partial(_train, list(inputs.values()), spans, chosen, components, seed)]
-        )
+        pairing, sides = _paired(job, pair, takes, options) if backend.needs_source else ("", [takes])
+        sides = [_at_most(backend, own) for own in sides]
+        learned, roles = pd.concat(sides), ["source", "target"][-len(sides) :]
+        material = [
+            Side(
+                store,
+                spans_in(store, own),
+                encode_takes(job, role, pair.features, own, encoder, backend.layers),
+            )
+            for role, store, own in zip(roles, inputs.values(), sides, strict=True)
+        ]
+        rng = stream(options.seed, "train")
+        (part,) = job.parts("training", [partial(learn, backend, material, pairing, options.components, rng)])
         dataset = schema.dataset(
-            "model", coefficient=np.arange(1, COEFFICIENTS), side=["source", "target"], **part.load()
+            "model",
+            **part.load(),
+            learned_prompt=learned.prompt,
+            learned_key=learned.key,
+            coefficient=np.arange(1, COEFFICIENTS),
+            side=roles,
         )
-        return dataset.assign_attrs(pairing=chosen, sample_rate=pair.features.attrs["sample_rate"])
+        return dataset.assign_attrs(
+            backend=options.backend_name,
+            pairing=pairing,
+            encoder=encoder and vars(encoder),
+            sample_rate=pair.features.attrs["sample_rate"],
+            target_seconds=float(sides[-1].speech.sum() / FRAME_RATE),
+        )
 
-    key = options.key(source=pair.speakers[0], target=pair.speakers[1])
-    model = build(pair.workspace, Recipe(f"model/{pair.name}", 1, key, inputs, seed), compute)
-    if output is None:
+    key = options.key(
+        source=pair.source,
+        target=pair.target,
+        backend=options.backend_name,
+        hold_out=held_out,
+        model=encoder and encoder.weights,
+    )
+    recipe = Recipe(f"model/{pair.name}", backend.version, key, inputs, options.seed)
+    model = build(pair.workspace, recipe, compute)
+    if options.output is None:
         return model.open()
-    save_model(model, locate(output))
-    return Result(locate(output)).open()
+    save_model(writer, model, locate(options.output))
+    return Result(locate(options.output)).open()
 
 
-def _train(
-    stores: Sequence[Result], spans: Sequence[Integers], pairing: str, components: int | None, seed: int
-) -> Arrays:
-    sides = []
-    for store, own in zip(stores, spans, strict=True):
-        readers = [FrameReader(store, name) for name in ("mcep", "f0", "is_speech")]
-        sides.append([voice.Recorded.of(*(read(*span) for read in readers)) for span in own])
-    try:
-        return voice.train(sides[0], sides[1], pairing, components, stream(seed, "train"))
-    except voice.Unvoiced as error:
-        speaker = stores[error.args[0]].attrs["name"].partition("/")[2]
-        raise InputError(
-            f"{speaker} has no voiced speech, so there is no pitch to learn. Listen to the audio."
-        ) from None
+def _prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:
+    """The prompts that names and patterns stand for. Each must stand for some."""
+    prompts = sorted(set(takes.prompt) - {""})
+    found = (fnmatch.filter(prompts, name) if "*" in name else [] for name in asked)
+    each = (some or known("--hold-out", [name], prompts) for name, some in zip(asked, found, strict=True))
+    return sorted({prompt for some in each for prompt in some})
+
+
+def _without(takes: pd.DataFrame, prompts: Sequence[str]) -> pd.DataFrame:
+    """Leave out the takes of these prompts, and any copy of their audio under another name."""
+    return takes[~takes.key.isin(takes.key[takes.prompt.isin(prompts)])]
+
+
+def _at_most(backend: type[Backend], takes: pd.DataFrame) -> pd.DataFrame:
+    """As many takes as the back end can use, from all over the corpus."""
+    order = np.argsort(takes.key.to_numpy(), kind="stable")
+    frames = takes.frames.to_numpy()[order]
+    return takes.iloc[np.sort(order[np.cumsum(frames) - frames < backend.most_seconds * FRAME_RATE])]
+
+
+def _paired(
+    job: Job, pair: SpeakerPair, takes: pd.DataFrame, options: TrainOptions
+) -> tuple[str, list[pd.DataFrame]]:
+    """The pairing to use, and each speaker's takes for it."""
+    pairing, shared = options.pairing, pair.shared(takes)
+    if pairing is None or pairing in PARALLEL:
+        doubt = pair.doubt(shared, options.seed) if len(shared) else "they share no prompt"
+        if pairing and doubt:
+            raise InputError(
+                f"--pairing {pairing} needs parallel sentences, but {doubt}. Use --pairing context."
+            )
+        if doubt and len(shared):
+            job.notice(f"The recordings are treated as not parallel, because {doubt}.")
+        enough = shared.speech.sum() >= min(own.speech.sum() for own in pair.sides(takes))
+        pairing = pairing or ("dtw_iterated" if enough and not doubt else "context")
+    return pairing, pair.sides(shared if pairing in PARALLEL else takes)

@@ -5,22 +5,32 @@ Only safetensors and JSON files are fetched or read, and no code of a model's ow
 
 import hashlib
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import soxr
+from pydantic import BeforeValidator
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.stages.shared.recordings import read_again
 from voicestore.errors import InputError, require
 from voicestore.files import PathLike
 from voicestore.inputs.audio import Clip
+
+# An English recogniser, whose lower layers serve as an encoder too.
+WAV2VEC2 = "facebook/wav2vec2-base-960h"
+
+# An option that names a model: on the hub, or as a folder.
+ModelName = Annotated[
+    str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, os.PathLike) else name)
+]
 
 _FILES = ("*.json", "*.safetensors")
 _USES = {
@@ -32,6 +42,8 @@ _USES = {
 _PIECE_SECONDS, _CONTEXT_SECONDS = 20, 1
 # The layers of an x-vector model span a third of a second.
 _SHORTEST_SECONDS = 0.5
+
+_LOADING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -49,14 +61,14 @@ class Pretrained:
     @classmethod
     def find(cls, name: PathLike) -> "Pretrained":
         """The model in this folder, or else the one of this name on the hub, which is fetched once."""
-        require("safetensors", extra="neural")
+        require("transformers", extra="neural")
         folder = os.path.expanduser(str(name))
         name = os.path.abspath(folder) if os.path.isdir(folder) else str(name)
         return cls(name, _hash(_folder(name)))
 
 
 class Encoding(NamedTuple):
-    """`frames` has the shape (frames, layers, dims), and `times` holds their centres in seconds."""
+    """`frames` is (frames, dims), with the layers side by side. `times` are their centres in seconds."""
 
     frames: Floats
     times: Floats
@@ -83,7 +95,7 @@ def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int])
 
     def chosen(piece: Floats) -> Floats:
         states = loaded.run(piece, output_hidden_states=True).hidden_states
-        return np.stack([states[layer][0].numpy() for layer in layers], axis=1)
+        return np.hstack([states[layer][0].numpy() for layer in layers])
 
     frames = loaded.by_frame(chosen, samples, rate)
     return Encoding(frames, (np.arange(len(frames)) * loaded.hop + loaded.window / 2) / loaded.rate)
@@ -137,9 +149,14 @@ class _Loaded:
         return np.concatenate(joined)
 
 
-@lru_cache(maxsize=3)
 def _load(model: Pretrained, kind: str, depth: int | None = None) -> _Loaded:
-    """Each process loads a model once. `depth` leaves out the layers above it."""
+    """Each process loads a model once, however many threads ask. `depth` leaves out the layers above it."""
+    with _LOADING:
+        return _read(model, kind, depth)
+
+
+@lru_cache(maxsize=3)
+def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
     torch, library = require("torch", extra="neural"), require("transformers", extra="neural")
     folder = _folder(model.name)
     if _hash(folder) != model.weights:
