@@ -38,7 +38,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
 
     files = [sorted((DATA / f"arctic/cmu_us_{name}_arctic/wav").iterdir()) for name in ("bdl", "slt")]
     corpus, errors = [], []
-    with ProcessPoolExecutor(2, get_context("spawn"), threadpool_limits, (1,)) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn"), _one_thread) as pool:
         list(pool.map(_sentence, *(side[:4] for side in files)))
         features = seconds(lambda: corpus.extend(pool.map(_sentence, *files)))
         two = seconds(lambda: errors.extend(pool.map(partial(_split, corpus), range(2))))
@@ -53,8 +53,12 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         yield Row(f"  its Table 2 for {pairing}, over ours", theirs / mine.sel(pairing=pairing).mean().item())
 
 
-def _sentence(*files: Path) -> Sentence:
+def _one_thread() -> None:
+    """A worker imports this module to find this function, so the libraries to limit are loaded by now."""
     threadpool_limits(1)
+
+
+def _sentence(*files: Path) -> Sentence:
     sounds = (soundfile.read(file, dtype="float32") for file in files)
     # voicespace's speech detection, so that both work on the same frames.
     x, y = (librosa_mfcc(*s)[detect_speech(mel_power(*s)).mask, 1:].astype(np.float64) for s in sounds)
@@ -71,7 +75,6 @@ def _aligned(x: Floats, y: Floats) -> tuple[Floats, Integers]:
 
 def _split(corpus: list[Sentence], number: int) -> dict[tuple[str, int], float]:
     """Equation 5 for each pairing and mixture size. The distortion is computed too, as voicespace does."""
-    threadpool_limits(1)
     split = Split.draw(number, 0, len(corpus), disjoint=False)
     x, y, mapped = (np.concatenate([corpus[k][side] for k in split.source]) for side in range(3))
     tree, errors = _tree(x, y), {}
