@@ -27,7 +27,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         nearest = (whole.distance.sel(metric=metric) + np.diag(np.full(91, np.inf))).argmin("other").values
         same = 100 * np.mean(whole.Sex.values[nearest] == whole.Sex.values)
         yield Row(f"{metric}: nearest neighbour has the same sex", same, "%")
-        yield Row("  Spearman, six prompts against the other six", _spearman(first, second, metric))
+        yield Row("  Spearman, six prompts against the other six", spearman(first, second, metric))
         members = first.speaker.values[vs.select(first, 18, metrics=metric).selected.values]
         random = vs.select(second, 18, metrics=metric).random_quality
         quality = second.distance.sel(metric=metric, other=members).min("other").sum()
@@ -45,12 +45,12 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     carried = vs.distances(scratch / "work", metrics="cv")
     yield Row(
         "Spearman, cv from the first speaker's labels against all",
-        _spearman(carried, whole, "cv"),
+        spearman(carried, whole, "cv"),
         least=0.85,
     )
 
 
-def _spearman(a: xr.Dataset, b: xr.Dataset, metric: str) -> float:
+def spearman(a: xr.Dataset, b: xr.Dataset, metric: str) -> float:
     def pairs(distances: xr.Dataset) -> Floats:
         return distances.distance.sel(metric=metric).values[np.triu_indices(91, 1)]
 

@@ -18,7 +18,7 @@ NOT_SPEECH = "not speech"
 _LEAST_CHANGE, _NO_CHANGE = 0.03, 0.002
 # One word in fifty is as steady as that, so a shorter take is judged with its speaker's others.
 _SENTENCE_FRAMES, _USUALLY = 100, 2 / 3
-_LEAST_BREADTH = 0.02
+_LEAST_BREADTH = 0.03
 _STEP_FRAMES, _FEWEST_STEPS = 5, 3
 
 
@@ -37,31 +37,28 @@ def measure(power: Floats, speech: Mask) -> Measures:
     """From band powers of shape (frames, bands), and the frames that rise above the noise floor."""
     if not speech.any():
         return Measures(np.nan, *_shape(power[power.max(axis=1) > 10 * POWER_FLOOR]))
-    return Measures(treble(power, speech), *_shape(power[speech]))
-
-
-def treble(power: Floats, speech: Mask) -> float:
-    if not speech.any():
-        return np.nan
-    spectrum = 10 * np.log10(power[speech]).mean(axis=0)
-    return float(spectrum[-3:].mean() - spectrum.mean())
+    spoken = power[speech]
+    spectrum = 10 * np.log10(spoken).mean(axis=0)
+    return Measures(float(spectrum[-3:].mean() - spectrum.mean()), *_shape(spoken))
 
 
 def _shape(power: Floats) -> tuple[float, float]:
-    """`change` and `breadth`, over the 50 ms steps that are within 20 dB of the loudest."""
+    """`change` and `breadth`, over the 50 ms steps that are at most 15 dB under the median one."""
     if (count := len(power) // _STEP_FRAMES) < _FEWEST_STEPS:
         return np.nan, np.nan
     steps = power[: count * _STEP_FRAMES].reshape(count, _STEP_FRAMES, -1).sum(axis=1)
     level = steps.sum(axis=1)
-    loud = level > level.max() / 100
-    shares, weight = steps[loud] / level[loud, None], level[loud] ** 0.25
+    # Against the median and not the peak, so that a beep or a knock cannot speak for a whole take.
+    usual = np.sort(level)[count // 2]
+    loud = level > usual / 30
+    shares, weight = steps[loud] / level[loud, None], np.sqrt(np.minimum(level[loud], usual))
     weight /= weight.sum()
     # The roots of a step's shares have unit length, so their mean is shorter the more they differ.
     mean = weight @ np.sqrt(shares)
     return float(1 - mean @ mean), float(weight @ np.sort(shares, axis=1)[:, :-3].sum(axis=1))
 
 
-def flags(measures: Arrays, paths: Sequence[str], speakers: Sequence[str] | None = None) -> list[str]:
+def flags(measures: Arrays, paths: Sequence[str], speakers: Sequence[str]) -> list[str]:
     """The gravest doubt about each utterance, as `kind: detail`, or "" for none.
 
     `measures` has a column for each field of `Measures`, and `frame_count`, `speech_frames`, `snr`,
@@ -69,7 +66,7 @@ def flags(measures: Arrays, paths: Sequence[str], speakers: Sequence[str] | None
     """
     heard = measures["treble"][np.isfinite(measures["treble"])]
     shortfall = (np.median(heard) if len(heard) else 0) - measures["treble"]
-    sounds = _other_sounds(measures, speakers) if speakers is not None else [""] * len(paths)
+    sounds = _other_sounds(measures, speakers)
     first_with: dict[str, int] = {}
 
     def flag(k: int) -> str:

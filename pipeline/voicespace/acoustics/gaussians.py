@@ -19,6 +19,8 @@ from voicespace.acoustics.lanes import (
     subtract,
 )
 
+RELEVANCE = 16.0
+
 _BLOCK = 4096
 
 
@@ -70,9 +72,17 @@ def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, ro
     return mixture
 
 
-def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = 16.0) -> Floats:
+def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = RELEVANCE) -> Floats:
     """MAP adaptation (Reynolds et al., 2000)."""
     return np.asarray((sums + relevance * prior) / (counts[..., None] + relevance))
+
+
+def shrinkage(counts: Floats, weights: Floats) -> float:
+    """How far adaptation on so many frames is expected to move the means, as a share of the whole way.
+
+    Little speech leaves a model near the prior, and so near everyone. Dividing by this undoes that.
+    """
+    return float(np.sqrt(weights @ (counts / (counts + RELEVANCE)))) or 1.0
 
 
 def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:

@@ -17,10 +17,13 @@ _LIFTER = 0.3
 
 def centred(cepstra: Floats, is_speech: Mask) -> Floats:
     """c1 to c13, less their mean over the speech."""
-    frames = cepstra[:, 1:]
-    if not is_speech.any():
-        return np.ascontiguousarray(frames)
-    return frames - frames[is_speech].mean(axis=0, dtype=np.float64).astype(np.float32)
+    return _less_mean(cepstra[:, 1:], is_speech)
+
+
+def narrowed(cepstra: Floats, is_speech: Mask, rate: int) -> Floats:
+    """The cepstra of the bands under 3.6 kHz alone, less their mean. Shape (frames, 10) at 16 kHz."""
+    to_bands, to_coefficients = _bases(rate)
+    return _less_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech)
 
 
 def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
@@ -38,7 +41,7 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
     level = np.bincount(utterance, cepstra[:, 0] * is_speech) / np.maximum(spoken, 1)
     shifted = cepstra - share @ cepstra
     shifted[:, 0] = (cepstra[:, 0] - level[utterance]) * (spoken > 0)[utterance]
-    bands = shifted @ to_bands
+    bands = shifted @ (_ROOT * to_bands)
     frames = np.exp(bands, out=bands) @ to_coefficients
     frames -= share @ frames
     lifter = np.arange(1, frames.shape[1] + 1, dtype=np.float32) ** _LIFTER
@@ -49,10 +52,15 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
     return np.asarray(frames)
 
 
+def _less_mean(frames: Floats, is_speech: Mask) -> Floats:
+    total = frames.compress(is_speech, axis=0).sum(axis=0, dtype=np.float64)
+    return np.asarray(frames - (total / max(is_speech.sum(), 1)).astype(np.float32))
+
+
 @cache
 def _bases(rate: int) -> tuple[Floats, Floats]:
-    """From cepstra to the logarithm of the low bands' roots, and from those bands to new cepstra."""
+    """From cepstra to the low bands' log powers, and from those bands to new cepstra."""
     bands = int(np.sum(band_centres(rate) < _HIGHEST_HZ))
     # The stored cepstra say no more than this of so few bands.
     coefficients = min(round(bands * COEFFICIENTS / BANDS), COEFFICIENTS - 1)
-    return _ROOT * cosines(BANDS)[:bands, :COEFFICIENTS].T, cosines(bands)[:, 1 : coefficients + 1].copy()
+    return cosines(BANDS)[:bands, :COEFFICIENTS].T.copy(), cosines(bands)[:, 1 : coefficients + 1].copy()

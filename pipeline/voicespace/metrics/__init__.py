@@ -1,1 +1,1 @@
-"""Distances between speakers (Charlet et al., section 3). A new metric is one more file here."""
+"""Distances between speakers. `base` says what a metric provides, and `registry` lists the metrics."""

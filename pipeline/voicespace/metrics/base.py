@@ -1,40 +1,113 @@
 """What a metric is given, and what it must provide."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
+from voicespace.acoustics.arrays import Arrays, Floats, join
+from voicespace.metrics.speech import Speech, Treatment
+
+# Beside the frames: shared units, phone labels, or a pretrained model's vectors.
+Need = Literal["speech", "units", "phones", "embeddings"]
+
+
+class Unavailable(Exception):
+    """The corpus does not allow a metric. The message is the reason."""
 
 
 @dataclass(frozen=True)
-class Voice:
-    """All of one speaker's frames, c1 to c13, end to end.
+class Settings:
+    """What the metrics know of the user's options and of the corpus as a whole.
 
-    `phone` is -1 where there is none. Unit `unit[k]` is the `unit_count[k]` frames from `unit_start[k]`.
+    Attributes:
+        published: Whether to follow the Neologos paper's definitions to the letter.
+        screen: Whether to set aside takes that are unlike their unit.
+        vowels: For a, i or u, the phones that the user wants counted as it.
+        phones: The names of the phones, in the order of `Speech.phone`.
+        usual_units: How many units the median speaker has.
     """
 
-    frames: Floats
-    is_speech: Mask
-    phone: Integers
-    phone_onset: Mask
-    unit: Integers
-    unit_start: Integers
-    unit_count: Integers
+    published: bool = False
+    screen: bool = True
+    vowels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    phones: Sequence[str] = ()
+    usual_units: int = 0
 
 
-class Metric(Protocol):
-    def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
-        """What all speakers' models share, from a bounded sample of the pool."""
+class Notice(NamedTuple):
+    """A sentence for the user. The first few `names` are put where it has `{}`."""
 
-    def model(self, voice: Voice, background: Arrays) -> Arrays:
-        """One speaker's arrays, `usable_frames` among them. A block's are joined along their first axis."""
+    text: str
+    names: Sequence[str] = ()
 
-    def sift(self, block: Arrays, background: Arrays) -> Arrays:
-        """A block's models, less any data that should not be compared."""
-        return block
 
+class Findings(NamedTuple):
+    """Further variables of the `distances` result, and sentences for the user."""
+
+    variables: Mapping[str, Any] = {}
+    notices: Sequence[Notice] = ()
+
+
+@dataclass(frozen=True)
+class Metric(ABC):
+    """A distance between speakers, in three steps: a background, a model of each speaker, and comparisons.
+
+    A speaker's model may depend only on their speech and the background, and a distance only on two
+    models and the background. That is what lets a pool grow without redoing its old speakers.
+    """
+
+    settings: Settings = field(default_factory=Settings)
+
+    needs: ClassVar[Need] = "speech"
+    # Its frames by default. Normalised ones hold best under a room; narrowed ones keep more of what
+    # makes a voice typical or rare.
+    treatment: ClassVar[Treatment] = "normalised"
+    # Whether `--published` computes it.
+    in_paper: ClassVar[bool] = False
+    # The options of `distances` that change this metric and no other.
+    own_options: ClassVar[tuple[str, ...]] = ()
+    # What `compare` returns for each pair beside `distance`.
+    pair_counts: ClassVar[tuple[str, ...]] = ()
+    # How many blocks of speakers go on each side of one comparison. More suit a cheap one.
+    blocks_a_tile: ClassVar[int] = 1
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `Unavailable` if the settings rule this metric out."""
+
+    def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
+        """What all speakers' models share, from a bounded sample of those who have data."""
+        return {}
+
+    @abstractmethod
+    def model(self, speech: Speech, background: Arrays) -> Arrays:
+        """One speaker's arrays, with `usable_frames` of shape (1,). They are stored, so keep them small."""
+
+    def models(self, speeches: Iterable[Speech], background: Arrays) -> list[Arrays]:
+        """The models of a block of speakers."""
+        return [self.model(speech, background) for speech in speeches]
+
+    def block(self, models: Sequence[Arrays], speeches: Sequence[Speech]) -> Arrays:
+        """Some speakers as `compare` takes them: their models' arrays, joined along the first axis.
+
+        `speeches` have their frames but no labels or units, and are read only if used.
+        """
+        return join(models)
+
+    @abstractmethod
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        """`distance`, of shape (a, b), between two blocks. On the diagonal `a is b`."""
+        """`distance`, of shape (a, b), between two blocks. Where they are the same block, `a is b`."""
+
+    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+        """What else there is to say, given the joined models of the whole pool."""
+        return Findings()
+
+
+def squared_distances(a: Floats, b: Floats) -> Floats:
+    """Between each row of `a` and each row of `b`, as one matrix product. Equal rows are at exactly 0."""
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    lengths = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1)
+    squares = lengths - 2 * a @ b.T
+    return np.where(squares > 1e-12 * lengths, squares, 0)

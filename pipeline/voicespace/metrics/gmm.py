@@ -1,13 +1,20 @@
-"""Symmetric KL between MAP-adapted Gaussian mixtures, by Monte Carlo (section 3.4)."""
+"""Symmetric KL between MAP-adapted Gaussian mixtures, by Monte Carlo (Charlet et al., section 3.4)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats
-from voicespace.acoustics.gaussians import Mixture, MixtureBank, adapt_means, fit_mixture, statistics
-from voicespace.metrics.base import Metric, Voice
+from voicespace.acoustics.gaussians import (
+    Mixture,
+    MixtureBank,
+    adapt_means,
+    fit_mixture,
+    shrinkage,
+    statistics,
+)
+from voicespace.metrics.base import Findings, Metric
+from voicespace.metrics.speech import Speech
 
 COMPONENTS = 64
 FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
@@ -18,14 +25,16 @@ _FRAMES_A_COMPONENT = 200
 _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
-@dataclass(frozen=True)
 class Gmm(Metric):
-    def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
+    treatment = "narrowed"
+    in_paper = True
+
+    def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """The background mixture, and the random numbers that all speakers are compared with."""
         quota = _BACKGROUND_FRAMES // len(sample)
-        frames = np.concatenate([rng.permutation(v.frames[v.is_speech])[:quota].copy() for v in sample])
+        frames = np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
         mixture = fit_mixture(frames, int(np.clip(len(frames) // _FRAMES_A_COMPONENT, 1, COMPONENTS)), rng)
-        pilot = np.stack([_adapted(voice, mixture) for voice in sample[:_PILOT_SPEAKERS]])
+        pilot = np.stack([self._adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
         error = _standard_error(mixture, pilot, samples, rng)
         while error > TARGET_ERROR and samples < MOST_SAMPLES:
@@ -33,15 +42,25 @@ class Gmm(Metric):
             error = _standard_error(mixture, pilot, samples, rng)
         return {**mixture._asdict(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
 
-    def model(self, voice: Voice, background: Arrays) -> Arrays:
-        means = _adapted(voice, _mixture(background))
-        return {"means": means[None], "usable_frames": voice.is_speech.sum(keepdims=True)}
+    def model(self, speech: Speech, background: Arrays) -> Arrays:
+        means = self._adapted(speech, _mixture(background))
+        return {"means": means[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
         mixture = _mixture(background)
         forth = divergences(mixture, a["means"], b["means"], background)
         back = forth if a is b else divergences(mixture, b["means"], a["means"], background)
         return {"distance": np.maximum(forth + back.T, 0)}
+
+    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+        return Findings({"standard_error": background["standard_error"]})
+
+    def _adapted(self, speech: Speech, mixture: Mixture) -> Floats:
+        counts, sums, _ = statistics(speech.spoken, mixture)
+        means = adapt_means(mixture.means, counts, sums)
+        if self.settings.published:
+            return means
+        return np.asarray(mixture.means + (means - mixture.means) / shrinkage(counts, mixture.weights))
 
 
 def draw(mixture: Mixture, samples: int, rng: np.random.Generator) -> Arrays:
@@ -65,11 +84,6 @@ def divergences(mixture: Mixture, a: Floats, b: Floats, draws: Arrays) -> Floats
 
 def _mixture(background: Arrays) -> Mixture:
     return Mixture(*(background[name] for name in Mixture._fields))
-
-
-def _adapted(voice: Voice, mixture: Mixture) -> Floats:
-    counts, sums, _ = statistics(voice.frames[voice.is_speech], mixture)
-    return adapt_means(mixture.means, counts, sums)
 
 
 def _standard_error(mixture: Mixture, means: Floats, samples: int, rng: np.random.Generator) -> float:

@@ -1,14 +1,14 @@
-"""Three-state phone HMMs (section 3.5), and a distance between speakers' adapted states."""
+"""Three-state phone HMMs (Charlet et al., section 3.5), and a distance between speakers' adapted states."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, starts_of
-from voicespace.acoustics.gaussians import adapt_means
-from voicespace.metrics.base import Metric, Voice
+from voicespace.acoustics.gaussians import adapt_means, shrinkage
+from voicespace.metrics.base import Findings, Metric, squared_distances
+from voicespace.metrics.pools import pool_tree
+from voicespace.metrics.speech import Speech, rows_of
 
 STATES = 3
 
@@ -16,31 +16,36 @@ _BACKGROUND_FRAMES = 250_000
 _ROUNDS = 4
 
 
-@dataclass(frozen=True)
 class PhoneHmms(Metric):
-    phones: int
+    needs = "phones"
+    treatment = "narrowed"
+    in_paper = True
+    blocks_a_tile = 4
 
-    def background(self, sample: Sequence[Voice], rng: np.random.Generator) -> Arrays:
+    def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """Viterbi training inside the labelled phones, from states of equal length."""
-        pieces = [_segments(voice, _BACKGROUND_FRAMES // len(sample), rng) for voice in sample]
+        pieces = [_segments(speech, _BACKGROUND_FRAMES // len(sample), rng) for speech in sample]
         frames, lengths, phone = (np.concatenate(column) for column in zip(*pieces, strict=True))
         position = np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)
         state = np.repeat(phone * STATES, lengths) + position * STATES // np.repeat(lengths, lengths)
-        visits = np.repeat(np.bincount(phone, minlength=self.phones), STATES)
+        visits = np.repeat(np.bincount(phone, minlength=len(self.settings.phones)), STATES)
         for _ in range(_ROUNDS):
             hmms = _estimate(frames, state, visits)
             state, _ = viterbi(frames, lengths, phone, hmms["mean"], hmms["variance"], hmms["stay"])
         return _estimate(frames, state, visits)
 
-    def model(self, voice: Voice, background: Arrays) -> Arrays:
+    def model(self, speech: Speech, background: Arrays) -> Arrays:
         """Adapted means, and for `pools` the statistics, all in units of each state's deviation."""
-        frames, lengths, phone = _segments(voice)
+        frames, lengths, phone = _segments(speech)
         mean, deviation = background["mean"], np.sqrt(background["variance"])
         state, likelihood = viterbi(frames, lengths, phone, mean, background["variance"], background["stay"])
         counts = np.bincount(state, minlength=len(mean))
         sums = (_sums(frames, state, len(mean)) - counts[:, None] * mean) / deviation
+        shift = adapt_means(np.zeros_like(sums), counts.astype(float), sums)
+        if not self.settings.published:
+            shift /= shrinkage(counts.astype(float), background["occupancy"])
         return {
-            "shift": adapt_means(np.zeros_like(sums), counts.astype(float), sums)[None].astype(np.float32),
+            "shift": shift[None].astype(np.float32),
             "counts": counts[None].astype(np.float32),
             "sums": sums[None].astype(np.float32),
             "log_likelihood": np.array([likelihood]),
@@ -51,22 +56,32 @@ class PhoneHmms(Metric):
         """With one variance for both, a state's symmetric KL is the squared distance of the means."""
         weight = np.sqrt(background["occupancy"])[:, None]
         x, y = ((block["shift"] * weight).reshape(len(block["shift"]), -1) for block in (a, b))
-        return {"distance": cdist(x, y, "sqeuclidean")}
+        return {"distance": squared_distances(x, y)}
+
+    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+        children, loss, reference = pool_tree(
+            everyone["counts"], everyone["sums"], everyone["log_likelihood"]
+        )
+        references = np.array(speakers)[reference]
+        return Findings({"pool_children": children, "pool_loss": loss, "pool_reference": references})
 
 
 def _segments(
-    voice: Voice, most_frames: int = 0, rng: np.random.Generator | None = None
+    speech: Speech, most_frames: int = 0, rng: np.random.Generator | None = None
 ) -> tuple[Floats, Integers, Integers]:
     """The frames, lengths and phones of the segments long enough for three states, or of a sample."""
-    starts = np.flatnonzero(voice.phone_onset | (np.diff(voice.phone, prepend=-2) != 0))
-    lengths = np.diff(starts, append=len(voice.phone))
-    chosen = np.flatnonzero((voice.phone[starts] >= 0) & (lengths >= STATES))
+    starts = np.flatnonzero(speech.phone_onset | (np.diff(speech.phone, prepend=-2) != 0))
+    lengths = np.diff(starts, append=len(speech.phone))
+    chosen = np.flatnonzero((speech.phone[starts] >= 0) & (lengths >= STATES))
     if rng:
         chosen = rng.permutation(chosen)
         chosen = chosen[starts_of(lengths[chosen]) < most_frames]
     starts, lengths = starts[chosen], lengths[chosen]
-    rows = np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
-    return voice.frames[rows], lengths, voice.phone[starts].astype(np.int64)
+    return (
+        speech.frames.take(rows_of(starts, lengths), axis=0),
+        lengths,
+        speech.phone[starts].astype(np.int64),
+    )
 
 
 def _sums(frames: Floats, state: Integers, states: int) -> Floats:

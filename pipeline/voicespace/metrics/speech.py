@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
-from voicespace.acoustics.normalising import centred, normalised
+from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
+from voicespace.acoustics.normalising import centred, narrowed, normalised
 
-Treatment = Literal["normalised", "centred", "none"]
+# The first three are the functions of `acoustics.normalising`.
+Treatment = Literal["normalised", "narrowed", "centred", "none"]
 
 
 def _no_integers() -> Integers:
@@ -52,6 +53,8 @@ class Speech:
         """What the metrics compare. Shape (frames, coefficients)."""
         if self.treatment == "normalised":
             return normalised(self.cepstra, self.is_speech, self.lengths, self.rate)
+        if self.treatment == "narrowed":
+            return narrowed(self.cepstra, self.is_speech, self.rate)
         if self.treatment == "centred":
             return centred(self.cepstra, self.is_speech)
         return np.ascontiguousarray(self.cepstra[:, 1:])
@@ -60,3 +63,8 @@ class Speech:
     def spoken(self) -> Floats:
         """The frames that are speech."""
         return self.frames.compress(self.is_speech, axis=0)
+
+
+def rows_of(starts: Integers, counts: Integers) -> Integers:
+    """The frames of some spans, one span after another."""
+    return np.asarray(np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum()))

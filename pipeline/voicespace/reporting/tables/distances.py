@@ -1,8 +1,28 @@
 """Tables of the distance matrices."""
 
+import numpy as np
 import xarray as xr
 
-from voicespace.reporting.tables.base import Table, frame_of
+from voicespace.reporting.tables.base import Table, frame_of, marked
+
+
+def diagnostics(distances: xr.Dataset) -> list[Table]:
+    """How far each metric can be trusted, and the takes that were set aside, if there are any."""
+    return [metrics(distances), *([set_aside(distances)] if distances.sizes.get("set_aside") else [])]
+
+
+def metrics(distances: xr.Dataset) -> Table:
+    weight = distances.metric_weight.values
+    weight = weight if weight.any() else np.ones(len(weight))
+    frame = frame_of(
+        {
+            "metric": distances.metric,
+            "reliability, %": 100 * distances.reliability,
+            "pairs covered, %": 100 * distances.pair_coverage,
+            "say in a selection, %": 100 * weight / weight.sum(),
+        }
+    )
+    return Table("metrics", marked("How far each metric can be trusted on this corpus", distances), frame, 0)
 
 
 def set_aside(distances: xr.Dataset) -> Table:

@@ -1,86 +1,38 @@
 """`distances`: a speaker-by-speaker matrix for each metric."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, asdict, replace
 from typing import Annotated, Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Integers, join
-from voicespace.acoustics.dtw import MAX_FRAMES
-from voicespace.acoustics.mfcc import FRAME_RATE
-from voicespace.acoustics.phones import VOWELS, canonical, cardinal_vowels
+from voicespace.acoustics.phones import VOWELS
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.checks import known, several
-from voicespace.engine.options import (
-    Flag,
-    Location,
-    Names,
-    Options,
-    Seed,
-    WorkspaceFolder,
-    command,
-)
-from voicespace.metrics.base import Metric
-from voicespace.metrics.cv import PRIOR_FRAMES, CanonicalVowels
-from voicespace.metrics.dtw import Dtw
-from voicespace.metrics.gmm import Gmm
-from voicespace.metrics.hmm import PhoneHmms
-from voicespace.metrics.pools import pool_tree
-from voicespace.stages.distances.tiles import Models, fill_matrix, model_speakers
-from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
-from voicespace.stages.shared.parallel import why_not_parallel
-from voicespace.stages.shared.voices import Voices, plans, unit_table
-from voicestore.errors import InputError, some
+from voicespace.engine.checks import known
+from voicespace.engine.options import Flag, Location, Names, Options, Seed, WorkspaceFolder, command
+from voicespace.metrics.base import Settings, Unavailable
+from voicespace.metrics.registry import METRICS
+from voicespace.metrics.speech import Treatment
+from voicespace.stages.distances.kept import KeptWork
+from voicespace.stages.distances.matrix import Earlier, compute_matrix
+from voicespace.stages.distances.sources import Pool
+from voicespace.stages.shared.matrices import join_matrices
+from voicespace.stages.shared.pretrained import Pretrained
+from voicespace.stages.shared.voices import is_not_speech, speakers_without_speech
+from voicestore.errors import DamagedResult, InputError, some
 from voicestore.files import PathLike, locate
 from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import read_table
-from voicestore.store import schema
-from voicestore.store.drafts import Part
-from voicestore.store.results import Result
-from voicestore.store.utterances import one_take_each, utterance_table
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import utterance_table
+from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_NEEDS_LABELS = "it needs phone labels: ingest with --labels DIR, or for English --align en"
-
-
-class _Unavailable(Exception):
-    """The corpus does not allow a metric. The message is the reason."""
-
-
-@dataclass(frozen=True)
-class _Pool:
-    features: Result
-    labels: Result | None
-    speakers: list[str]
-    utterances: pd.DataFrame
-    subtract_mean: bool
-    # Whether the user named the metrics, and so overrules a doubt about them.
-    insisted: bool
-
-    def frames_each(self, frames: "pd.Series[int]", speaker: "pd.Series[str]") -> Integers:
-        return frames.groupby(speaker.to_numpy()).sum().reindex(self.speakers, fill_value=0).to_numpy()
-
-    def model(self, job: Job, metric: Metric, data: Integers, units: pd.DataFrame | None = None) -> Models:
-        labels = self.labels if units is None and "labels" in job.recipe.inputs else None
-        voices = Voices(
-            self.features, labels, self.subtract_mean, plans(self.speakers, self.utterances, units)
-        )
-        return model_speakers(job, metric, self.speakers, voices, data)
-
-    def labelled(self) -> tuple[list[str], Integers]:
-        """The phones' names, and each speaker's labelled frames."""
-        if self.labels:
-            takes = self.utterances[self.labels.read("phone_source")[self.utterances.index] != "none"]
-            if len(takes):
-                return self.labels.read("phone_name").tolist(), self.frames_each(takes.frames, takes.speaker)
-        raise _Unavailable(_NEEDS_LABELS)
+_VERSION = 2
 
 
 def _vowels(words: list[str]) -> dict[str, list[str]]:
@@ -94,8 +46,18 @@ class DistancesOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
     metrics: Annotated[
-        Names, Flag("Default: all that the corpus allows.", "M...", name="--metric", choices=BUILT_IN_METRICS)
+        Names, Flag("Default: all that the corpus allows.", "M...", name="--metric", choices=METRICS)
     ] = ()
+    published: Annotated[
+        bool, Flag("Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability.")
+    ] = False
+    refit: Annotated[
+        bool, Flag("Fit each metric to today's pool, and so get what a new workspace would.")
+    ] = False
+    model: Annotated[
+        Location | None,
+        Flag("A speaker-verification model, by hub name or folder, as a further metric.", "NAME"),
+    ] = None
     prompts: Annotated[Names, Flag("Use only these prompts.", "P...", name="--prompt")] = ()
     wrong: Annotated[
         Location | None,
@@ -109,12 +71,17 @@ class DistancesOptions(Options):
         Flag("The phones that cv counts as a, i or u.", "a=PHONE...", name="--vowel", parse=_vowels),
     ] = None
     subtract_mean: Annotated[
-        bool, Flag("Take off each speaker's mean cepstrum, so that a microphone is not a voice.")
+        bool, Flag("Normalise each speaker's cepstra, so that a microphone is not a voice.")
     ] = True
     seed: Seed = 0
 
     def check(self) -> None:
         known("--vowel", list(self.vowels or {}), VOWELS)
+        others = [name for name in self.metrics if not METRICS[name].in_paper] + ["--model"] * bool(
+            self.model
+        )
+        if self.published and others:
+            raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
     def results(self) -> list[str]:
         return [f"distances/{metric}" for metric in self.metrics] or ["distances"]
@@ -122,140 +89,115 @@ class DistancesOptions(Options):
 
 @command(DistancesOptions)
 def distances(options: DistancesOptions) -> xr.Dataset:
-    """Compute the distance between every two speakers."""
-    asked, vowels = options.metrics, options.vowels or {}
+    """Compute the distance between every two speakers, by each metric that the corpus allows.
+
+    After speakers arrive, leave or change, only their own rows are computed.
+
+    Returns:
+        `distance(metric, speaker, other)`, with each metric's `reliability` and `metric_weight`.
+    """
     store = Workspace.open(options.workspace)
+    pool = _pool(store, options)
+    results = []
+    for name, kind in METRICS.items():
+        by_model = kind.needs == "embeddings"
+        asked = name in options.metrics or (by_model and options.model is not None)
+        if options.published and not kind.in_paper:
+            if store.forget(f"distances/{name}"):
+                log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
+        elif asked or (not options.metrics and (pool.model or not by_model)):
+            try:
+                results.append(_matrix(store, name, pool, options))
+            except Unavailable as error:
+                reason = str(error).replace("{}", name)
+                if asked:
+                    raise InputError(f"{name} cannot be computed: {reason}.") from None
+                log.warning("%s is left out: %s.", name, reason)
+                store.forget(f"distances/{name}")
+    return join_matrices(store, results)
+
+
+def _pool(store: Workspace, options: DistancesOptions) -> Pool:
     features, labels = store.require("features"), store.find("labels")
     speakers, utterances = features.read("speaker").tolist(), utterance_table(features)
     if len(speakers) < 2:
         raise InputError(
             f"{options.workspace} has one speaker, {speakers[0]}. Distances need two; check --pattern."
         )
-    if chosen := sorted(known("--prompt", several(options.prompts), sorted(set(utterances.prompt)))):
+    not_speech, prompts = speakers_without_speech(utterances), sorted(set(utterances.prompt))
+    if not options.published:
+        utterances = utterances[~is_not_speech(utterances) & ~utterances.speaker.isin(not_speech)]
+    if chosen := known("--prompt", options.prompts, prompts):
         utterances = utterances[utterances.prompt.isin(chosen)]
     if not utterances.speech.any():
         raise InputError(f"No speech was found in the recordings of {options.workspace}. Listen to them.")
-    pool = _Pool(features, labels, speakers, utterances, options.subtract_mean, bool(asked))
-    own: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
-        "dtw": (_dtw, {"wrong": _read_wrong(options.wrong, pool), "screen": options.screen}),
-        "gmm": (_gmm, {}),
-        "cv": (_cv, {"vowels": {vowel: several(names) for vowel, names in vowels.items()}}),
-        "hmm": (_hmm, {}),
-    }
-    results = []
-    for name in (name for name in BUILT_IN_METRICS if name in asked or not asked):
-        compute, settings = own[name]
-        inputs = {"features": features} | ({} if name == "gmm" else {"labels": labels})
-        recipe = Recipe(
-            f"distances/{name}",
-            1,
-            {"prompts": chosen, "subtract_mean": options.subtract_mean, **settings},
-            inputs,
-            options.seed,
-        )
-        try:
-            if name in ("cv", "hmm") and not labels:
-                raise _Unavailable(_NEEDS_LABELS)
-            results.append(build(store, recipe, partial(_matrix, name, pool, partial(compute, **settings))))
-        except _Unavailable as reason:
-            if asked:
-                raise InputError(f"{name} cannot be computed: {reason}.") from None
-            log.warning("%s is left out: %s.", name, reason)
-            store.forget(recipe.name)
-    return join_matrices(store, results)
-
-
-def _matrix(
-    name: str, pool: _Pool, compute: Callable[[Job, _Pool], tuple[Models, Arrays]], job: Job
-) -> xr.Dataset:
-    models, extras = compute(job, pool)
-    usable = [models.summary["usable_frames"]]
-    return schema.dataset(
-        "distances", metric=[name], speaker=pool.speakers, other=pool.speakers, usable_frames=usable, **extras
+    treatment: Treatment | None = "centred" if options.published else None
+    units = sorted({*prompts, *(labels.read("group_name") if labels and options.wrong else [])})
+    return Pool(
+        features,
+        labels,
+        speakers,
+        utterances,
+        not_speech,
+        treatment if options.subtract_mean else "none",
+        Settings(options.published, options.screen, options.vowels or {}),
+        sorted(chosen),
+        _read_wrong(options.wrong, speakers, units) if options.wrong else [],
+        Pretrained.find(options.model) if options.model else _last_model(store),
+        insisted=bool(options.metrics),
+        seed=options.seed,
     )
 
 
-def _dtw(
-    job: Job, pool: _Pool, *, wrong: list[tuple[str, str]], screen: bool
-) -> tuple[Models, dict[str, Any]]:
-    units = unit_table(pool.utterances, pool.labels, wrong)
-    too_long = units.frames > MAX_FRAMES
-    limit = (
-        f"over the limit of {MAX_FRAMES // FRAME_RATE} s for a DTW unit; mark breath groups, or list segments"
-    )
-    if too_long.all():
-        raise _Unavailable(f"every take is {limit}" if len(units) else "no two speakers share a prompt")
-    if too_long.any():
-        job.notice(f"dtw leaves out {too_long.sum()} takes that are {limit}.")
-    units = units[~too_long]
-    if doubt := why_not_parallel(pool.features, one_take_each(pool.utterances), job.recipe.seed):
-        if not pool.insisted:
-            raise _Unavailable(f"{doubt}. Check --pattern, or insist with --metric dtw")
-        job.notice(f"dtw may mislead: {doubt}.")
-    metric = Dtw(max(1, int(units.groupby("speaker").size().median()) // 10), screen)
-    models = pool.model(job, metric, pool.frames_each(units.frames, units.speaker), units)
-    speakers = np.repeat(pool.speakers, models.summary["set_aside_count"])
-    names = np.array(sorted(set(units.unit)))[models.summary["set_aside"]]
-    if len(names):
-        takes = some((f"{speaker} {name}" for speaker, name in zip(speakers, names, strict=True)), 10)
-        job.notice(f"dtw sets aside {len(names)} of {len(units)} takes as unlike their unit: {takes}.")
-    fill_matrix(job, metric, models, ["shared_units"])
-    return models, {"set_aside_speaker": speakers, "set_aside_unit": names}
+def _matrix(store: Workspace, name: str, pool: Pool, options: DistancesOptions) -> Result:
+    """The metric's result: the one that is there, one grown from it, or a new one."""
+    kind = METRICS[name]
+    key = options.key(prompts=pool.prompts, wrong=pool.wrong, model=pool.model and pool.model.weights)
+    others = {option for other in METRICS.values() for option in other.own_options} - {*kind.own_options}
+    key = {option: value for option, value in key.items() if option not in {"metrics", "refit", *others}}
+    watched = Watched.of([options.wrong]) if "wrong" in key else None
+    recipe = Recipe(f"distances/{name}", _VERSION, key, pool.inputs(kind.needs), options.seed, watched)
+    earlier, extends = None, None
+    if not options.refit and (last := _last_alike(store, recipe)):
+        if last.attrs["inputs"] == recipe.attrs["inputs"]:
+            extends = last.attrs["options"].get("extends")
+        elif (work := KeptWork.of(last)).background.suits(pool.source(kind.needs)):
+            earlier, extends = Earlier(last, work), last.key
+    if extends:
+        # A grown matrix differs from a new one, so its key says what it grew from.
+        recipe = replace(recipe, options=key | {"extends": extends})
+
+    def compute(job: Job) -> xr.Dataset:
+        dataset = compute_matrix(name, kind, pool.source(kind.needs), earlier, job)
+        return dataset.assign_attrs({"model": asdict(pool.model)} if pool.model and "model" in key else {})
+
+    return build(store, recipe, compute)
 
 
-def _gmm(job: Job, pool: _Pool) -> tuple[Models, dict[str, Any]]:
-    models = pool.model(job, Gmm(), pool.frames_each(pool.utterances.speech, pool.utterances.speaker))
-    fill_matrix(job, Gmm(), models)
-    return models, models.background.load(["standard_error"])
+def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:
+    """The last result of this name, if it is whole and differs from the recipe's in its inputs at most."""
+
+    def method(attrs: Mapping[str, Any]) -> str:
+        return digest([attrs["algorithm_version"], attrs["seed"], attrs["options"] | {"extends": None}])
+
+    with suppress(DamagedResult):
+        if (last := store.pointed(recipe.name)) and method(last.attrs) == method(recipe.attrs):
+            last.check(whole=True)
+            return last
+    return None
 
 
-def _cv(job: Job, pool: _Pool, *, vowels: Mapping[str, list[str]]) -> tuple[Models, dict[str, Any]]:
-    names, data = pool.labelled()
-    found = cardinal_vowels(names)
-    for vowel, given in vowels.items():
-        found[vowel] = known("--vowel", canonical([*given, *names])[: len(given)], names)
-    cure = f"among the phones ({some(names, 12)}); name them as in --vowel a=NAME"
-    if not any(found.values()):
-        raise _Unavailable(f"/a/, /i/ and /u/ are not {cure}")
-    metric = CanonicalVowels([[names.index(name) for name in found[vowel]] for vowel in VOWELS])
-    models = pool.model(job, metric, data)
-    for vowel, frames in zip(VOWELS, models.summary["vowel_frames"].T, strict=True):
-        if not found[vowel]:
-            job.notice(f"cv does without /{vowel}/, which is not {cure}.")
-        elif few := [
-            speaker for speaker, n in zip(pool.speakers, frames, strict=True) if n <= PRIOR_FRAMES // 4
-        ]:
-            job.notice(f"cv: little or no /{vowel}/ from {some(few, 10)}; the pool's stands in.")
-    fill_matrix(job, metric, models)
-    return models, {"vowel": VOWELS, "vowel_frames": models.summary["vowel_frames"]}
+def _last_model(store: Workspace) -> Pretrained | None:
+    """A model that was given once goes on serving, so that its matrix grows with the others."""
+    for name in store.names("distances"):
+        with suppress(DamagedResult):
+            if (result := store.pointed(name)) and "model" in result.attrs:
+                return Pretrained(**result.attrs["model"])
+    return None
 
 
-def _hmm(job: Job, pool: _Pool) -> tuple[Models, dict[str, Any]]:
-    names, data = pool.labelled()
-    metric = PhoneHmms(len(names))
-    models = pool.model(job, metric, data)
-    fill_matrix(job, metric, models)
-    tree = job.parts("pools", [partial(_pool_tree, models.blocks)])[0].load()
-    references = np.array(pool.speakers)[tree["reference"]]
-    return models, {
-        "pool_children": tree["children"],
-        "pool_loss": tree["loss"],
-        "pool_reference": references,
-    }
-
-
-def _pool_tree(blocks: Sequence[Part]) -> Arrays:
-    return pool_tree(**join([block.load(["counts", "sums", "log_likelihood"]) for block in blocks]))._asdict()
-
-
-def _read_wrong(path: PathLike | None, pool: _Pool) -> list[tuple[str, str]]:
-    if path is None:
-        return []
+def _read_wrong(path: PathLike, speakers: list[str], units: list[str]) -> list[tuple[str, str]]:
     table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
-    units = {
-        *pool.features.read("utterance_prompt"),
-        *(pool.labels.read("group_name") if pool.labels else []),
-    }
-    speakers = known(f"{path}, speaker", table.require(ID_HEADERS), pool.speakers)
-    names = known(f"{path}, unit", table.require(("unit", "breath_group", "group", "prompt")), sorted(units))
-    return sorted(set(zip(speakers, names, strict=True)))
+    whose = known(f"{path}, speaker", table.require(ID_HEADERS), speakers)
+    names = known(f"{path}, unit", table.require(("unit", "breath_group", "group", "prompt")), units)
+    return sorted(set(zip(whose, names, strict=True)))

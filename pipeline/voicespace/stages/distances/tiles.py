@@ -1,102 +1,102 @@
-"""Any metric's matrix: a background, then models by block of speakers, then upper-triangle tiles."""
+"""A matrix in pieces: tiles of newly compared speakers, and bands of whole rows put together from them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Arrays, Integers, join, stream
-from voicespace.engine.building import Chunk, Job, Task
+from voicespace.acoustics.arrays import Arrays, Integers
 from voicespace.metrics.base import Metric
-from voicespace.stages.shared.voices import Voices
+from voicespace.stages.distances.kept import pack, unpack
+from voicespace.stages.shared.voices import Plan, Speeches
 from voicestore.store.drafts import Part
-from voicestore.store.results import digest
+from voicestore.store.results import Result
+from voicestore.store.schema import SCHEMA
 
-_SAMPLE_SPEAKERS = 128
-# About 150 MB of frames. A tile holds two blocks.
+_SMALL_POOL, _SMALL_BLOCK, _BLOCK = 48, 16, 128
+# About 150 MB of frames. A DTW tile holds two blocks.
 _BLOCK_FRAMES = 3_000_000
-# The arrays of a model that the client sees.
-_SUMMARY = ("usable_frames", "vowel_frames", "set_aside", "set_aside_count")
+
+
+class Side(NamedTuple):
+    """The speakers along one side of a tile: their places in the pool, and the parts with their models."""
+
+    speakers: Integers
+    parts: Sequence[Part]
+
+
+def blocks_of(speakers: Integers, frames: Integers) -> list[Integers]:
+    """Some speakers in blocks, given everyone's number of frames. Workers play no part in it.
+
+    Large blocks fill the DTW kernel's lanes with takes of like length. A small pool is quick anyway, and
+    gets small ones, so that several workers can share it.
+    """
+    size = _SMALL_BLOCK if len(frames) <= _SMALL_POOL else _BLOCK
+    while size > 1 and size * frames.mean() > _BLOCK_FRAMES:
+        size //= 2
+    return [speakers[first : first + size] for first in range(0, len(speakers), size)]
+
+
+def block_arrays(models: Sequence[Arrays], speeches: Speeches) -> Arrays:
+    """What a block's part holds: its models, and where their frames are, so that no task need carry that."""
+    each = zip(models, speeches.plans, strict=True)
+    return pack([model | {"utterances": plan.utterances} for model, plan in each])
+
+
+def load_block(parts: Sequence[Part]) -> tuple[list[Arrays], list[Plan]]:
+    """The inverse of `block_arrays`, for several blocks at once."""
+    models = [model for part in parts for model in unpack(part.load())]
+    return models, [Plan(model.pop("utterances")) for model in models]
+
+
+def compare(metric: Metric, background: Part, reader: Speeches, rows: Side, columns: Side) -> Arrays:
+    """One tile. One on the diagonal is exactly symmetric, with zeros for each speaker and themselves."""
+
+    def block(side: Side) -> Arrays:
+        models, plans = load_block(side.parts)
+        return metric.block(models, replace(reader, plans=plans))
+
+    a, same = block(rows), rows.parts == columns.parts
+    tile = metric.compare(a, a if same else block(columns), background.load())
+    distance = tile["distance"].astype(np.float32)
+    if same:
+        distance = np.triu(distance, 1)
+        distance = distance + distance.T
+    return tile | {"distance": distance}
 
 
 @dataclass(frozen=True)
-class Models:
-    background: Part
-    blocks: Sequence[Part]
-    size: int
-    summary: Arrays
+class Pieces:
+    """Everything from which the uncorrected matrix is put together.
 
-
-def block_size(speakers: int, frames_each: float) -> int:
-    """Larger blocks fill the lanes better, and smaller ones give a small pool several tiles.
-
-    It depends on the corpus alone, never on the workers.
+    Attributes:
+        sides: The places in the pool of each side's speakers, ascending.
+        tiles: By the numbers of their two sides. Each serves for its mirror image too.
+        earlier: The matrix that holds the pairs for which there is no tile.
+        earlier_rows: Each speaker's place in that matrix, or -1.
     """
-    size = 16 if speakers <= 128 else 64 if speakers <= 512 else 128
-    while size > 1 and size * frames_each > _BLOCK_FRAMES:
-        size //= 2
-    return min(size, speakers)
 
+    sides: Sequence[Integers]
+    tiles: dict[tuple[int, int], Part]
+    earlier: Result | None
+    earlier_rows: Integers
 
-def model_speakers(
-    job: Job, metric: Metric, speakers: Sequence[str], voices: Voices, data: Integers
-) -> Models:
-    """`data` is how many frames each speaker has for this metric; those with none are not sampled."""
-    ranked = sorted(np.flatnonzero(data).tolist(), key=lambda k: digest([job.recipe.seed, speakers[k]]))
-    sample = replace(voices, plans=[voices.plans[k] for k in ranked[:_SAMPLE_SPEAKERS]])
-    (background,) = job.parts(
-        "background", [partial(metric.background, sample, stream(job.recipe.seed, job.recipe.name))]
-    )
-    size = block_size(len(speakers), float(data.mean()))
-    firsts = range(0, len(speakers), size)
-    blocks = job.parts("models", [partial(_model, metric, voices[k : k + size], background) for k in firsts])
-    return Models(background, blocks, size, join([block.load(_SUMMARY) for block in blocks]))
-
-
-def tile_tasks(metric: Metric, models: Models, variables: Sequence[str]) -> list[Task]:
-    """One task writes a tile and its mirror image. The full tiles come first, and the half ones last."""
-    tiles = [(i, j) for i in range(len(models.blocks)) for j in range(i, len(models.blocks))]
-    tasks = []
-    for i, j in sorted(tiles, key=lambda tile: tile[0] == tile[1]):
-        chunks = {
-            _chunk(name, *tile): (name, tile != (i, j)) for name in variables for tile in ((i, j), (j, i))
-        }
-        call: Callable[[], Any] = partial(
-            _tile, metric, models.background, models.blocks[i], models.blocks[j], chunks
-        )
-        tasks.append(Task(call, chunks=list(chunks)))
-    return tasks
-
-
-def fill_matrix(job: Job, metric: Metric, models: Models, extra: Sequence[str] = ()) -> None:
-    """Compute `distance`, and any `extra` speaker-by-speaker variables that `compare` returns."""
-    speakers, size = len(models.summary["usable_frames"]), models.size
-    job.declare("distance", (1, speakers, speakers), (1, size, size))
-    for name in extra:
-        job.declare(name, (speakers, speakers), (size, size))
-    job.run("tiles", tile_tasks(metric, models, ["distance", *extra]))
-
-
-def _chunk(name: str, i: int, j: int) -> Chunk:
-    return name, (0, i, j) if name == "distance" else (i, j)
-
-
-def _model(metric: Metric, voices: Voices, background: Part) -> Arrays:
-    shared = background.load()
-    return metric.sift(join([metric.model(voice, shared) for voice in voices]), shared)
-
-
-def _tile(
-    metric: Metric, background: Part, rows: Part, columns: Part, chunks: Mapping[Chunk, tuple[str, bool]]
-) -> dict[Chunk, Any]:
-    a = rows.load()
-    values = metric.compare(a, a if rows == columns else columns.load(), background.load())
-    if rows == columns:
-        upper = np.triu(values["distance"], 1)
-        values["distance"] = upper + upper.T
-    tiles = {
-        chunk: values[name].T if mirrored else values[name] for chunk, (name, mirrored) in chunks.items()
-    }
-    return {chunk: tile[None] if chunk[0] == "distance" else tile for chunk, tile in tiles.items()}
+    def band(self, rows: Integers, name: str) -> NDArray[Any]:
+        """Consecutive whole rows of `distance`, or of one of the metric's counts."""
+        band = np.zeros((len(rows), len(self.earlier_rows)), SCHEMA["distances"][name].dtype)
+        old = self.earlier_rows >= 0
+        if self.earlier and old[rows].any():
+            stored = "uncorrected" if name == "distance" and self.earlier.has("uncorrected") else name
+            wanted = self.earlier_rows[rows[old[rows]]]
+            values = np.asarray(self.earlier.array(stored).oindex[..., wanted, :]).reshape(len(wanted), -1)
+            band[np.ix_(old[rows], old)] = values[:, self.earlier_rows[old]]
+        inside = [np.flatnonzero((side >= rows[0]) & (side <= rows[-1])) for side in self.sides]
+        for (i, j), part in self.tiles.items():
+            if len(inside[i]) or len(inside[j]):
+                tile = part.load([name])[name]
+                for here, there, values in [(i, j, tile), (j, i, tile.T)]:
+                    own = self.sides[here][inside[here]] - rows[0]
+                    band[np.ix_(own, self.sides[there])] = values[inside[here]]
+        return band

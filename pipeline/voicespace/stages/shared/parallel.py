@@ -1,14 +1,15 @@
 """Whether takes that share a prompt's name share its words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import stream
-from voicespace.acoustics.carrying import centred_span
+from voicespace.acoustics.arrays import Floats, Integers, starts_of, stream
 from voicespace.acoustics.dtw import MAX_FRAMES, Takes, dtw_costs
+from voicespace.acoustics.normalising import centred
+from voicespace.acoustics.speech import speech_span
 from voicespace.engine import cluster
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import ROOT, Result
@@ -16,6 +17,8 @@ from voicestore.store.results import ROOT, Result
 _SPEAKERS, _TRIALS, _CELLS = 24, 200, 2e9
 # By chance it is a half.
 _LEAST_SHARE = 0.8
+# One noisy word is often nearer to another word, so less is asked where there are enough trials to trust it.
+_LEAST_SHARE_OF_WORDS, _WORD_FRAMES, _ENOUGH_TRIALS = 0.68, 100, 50
 
 
 def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
@@ -24,10 +27,15 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
     trials = _trials(takes, stream(seed, "parallel"))
     if not trials:
         return None
-    spans = takes.loc[sorted({take for trial in trials for take in trial}), ["start", "frames"]]
-    call = partial(_costs, features, dict(zip(spans.index, spans.to_numpy().tolist(), strict=True)), trials)
+    used = takes.loc[sorted({take for trial in trials for take in trial})]
+    spans = [
+        dict(zip(own.index, own[["start", "frames"]].to_numpy(), strict=True))
+        for _, own in used.groupby("speaker")
+    ]
+    call = partial(_costs, features, spans, trials)
     same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
-    if (share := np.mean(same < different)) >= _LEAST_SHARE:
+    words = used.speech.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
+    if (share := np.mean(same < different)) >= (_LEAST_SHARE_OF_WORDS if words else _LEAST_SHARE):
         return None
     return (
         "takes with the same prompt name do not seem to say the same words: their DTW cost is "
@@ -58,10 +66,18 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
 
 
 def _costs(
-    features: Result, spans: dict[int, list[int]], trials: Sequence[tuple[int, int, int]]
-) -> np.ndarray:
+    features: Result, spans: Sequence[Mapping[int, Integers]], trials: Sequence[tuple[int, int, int]]
+) -> Floats:
+    """For each trial, the cost to the same prompt and to the other. `spans` has each speaker's takes."""
     mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    frames = {take: centred_span(mfcc(*span)[:, 1:], is_speech(*span)) for take, span in spans.items()}
+    frames = {}
+    for own in spans:
+        starts, counts = np.array(list(own.values())).T
+        masks = is_speech.each(starts, counts)
+        # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
+        joined = centred(np.concatenate(mfcc.each(starts, counts)), np.concatenate(masks))
+        for take, first, mask in zip(own, starts_of(counts), masks, strict=True):
+            frames[take] = joined[first:][speech_span(mask)]
     costs = []
     for first, second, third in trials:
         # A speaker with one prompt has no other words to offer, but has these backwards.

@@ -1,17 +1,20 @@
-"""Where each speaker's frames and DTW units lie, and reading them on a worker."""
+"""Which utterances are speech, where each speaker's frames and units lie, and reading them on a worker."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Integers, starts_of
+from voicespace.acoustics.arrays import Integers
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import COEFFICIENTS
-from voicespace.metrics.base import Voice
+from voicespace.metrics.speech import Speech, Treatment
+from voicespace.stages.shared.pretrained import Pretrained, x_vectors
+from voicestore.inputs.audio import Clip
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each, utterance_table
@@ -20,32 +23,49 @@ _NEARLY_ALL = 0.8
 
 
 class Plan(NamedTuple):
-    """One speaker's utterances as rows of (start, frames), and units as rows of (unit, start, frames)."""
+    """Where one speaker's speech is.
+
+    Attributes:
+        utterances: Rows of (first frame in the store, frames).
+        unit: The names of their units.
+        unit_spans: Rows of (first frame among the speaker's own, frames).
+        clips: The utterances' audio, where a pretrained model needs it.
+    """
 
     utterances: Integers
-    units: Integers
+    unit: NDArray[np.str_] = np.empty(0, str)
+    unit_spans: Integers = np.empty((0, 2), np.int64)
+    clips: Sequence[Clip] = ()
 
 
 def is_not_speech(utterances: pd.DataFrame) -> "pd.Series[bool]":
-    """For each row of `utterance_table`, whether the audit found a tone, a buzz or noise in it."""
-    return utterances.flag.str.startswith(NOT_SPEECH)
+    """For each row of `utterance_table`, whether the audit found a tone, a buzz or noise in it.
+
+    Where that is nearly every row, as in a corpus of sustained vowels, it is taken to be meant.
+    """
+    flagged = utterances.flag.str.startswith(NOT_SPEECH)
+    return flagged & (flagged.mean() <= _NEARLY_ALL)
 
 
 def not_speech_speakers(features: Result) -> list[str]:
-    """The speakers with no speech, or with something else in most of their takes.
+    """The speakers with no speech, or with something else in most of their takes."""
+    return speakers_without_speech(utterance_table(features))
 
-    Where that is nearly everyone, as in a corpus of sustained vowels, nobody is listed.
-    """
-    utterances = utterance_table(features)
+
+def speakers_without_speech(utterances: pd.DataFrame) -> list[str]:
+    """`not_speech_speakers`, for a caller who has the `utterance_table`."""
     takes = utterances.assign(other=is_not_speech(utterances)).groupby("speaker")
     doubted = (takes.other.mean() > 0.5) | (takes.speech.sum() == 0)
-    return [] if doubted.mean() > _NEARLY_ALL else list(doubted.index[doubted])
+    return list(doubted.index[doubted])
 
 
 def unit_table(
     utterances: pd.DataFrame, labels: Result | None, wrong: Collection[tuple[str, str]]
 ) -> pd.DataFrame:
-    """The units that two speakers or more have: breath groups where a take has them, else whole prompts."""
+    """The units that two speakers or more have: breath groups where a take has them, else whole prompts.
+
+    The index is the utterance that holds the unit.
+    """
     takes = one_take_each(utterances)
     units = takes[["speaker", "prompt", "start", "frames"]].assign(unit=takes.prompt)
     if labels:
@@ -63,60 +83,73 @@ def unit_table(
             pd.MultiIndex.from_frame(units[["speaker", name]]).isin(wrong) for name in ("unit", "prompt")
         )
         units = units[~np.logical_or(*listed)]
-    return units[units.duplicated("unit", keep=False)].sort_values("start")
+    units = units.iloc[np.lexsort((units.start, units.index))].drop_duplicates(
+        ["speaker", "unit"], keep="last"
+    )
+    return units[units.duplicated("unit", keep=False)]
 
 
 def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame | None = None) -> list[Plan]:
-    """Units are numbered in the order of their names."""
-    spans, own_spans = utterances[["start", "frames"]].to_numpy(), utterances.groupby("speaker").indices
-    rows, own_rows = np.empty((0, 3), np.int64), {}
-    if units is not None:
-        rows = np.column_stack([pd.factorize(units.unit, sort=True)[0], units.start, units.frames])
-        own_rows = units.groupby("speaker").indices
-    return [Plan(spans[own_spans.get(speaker, [])], rows[own_rows.get(speaker, [])]) for speaker in speakers]
+    """A plan for each speaker. The utterances' `clip` column is used if they have one."""
+    spans, own_rows = utterances[["start", "frames"]].to_numpy(), utterances.groupby("speaker").indices
+    rows = [own_rows.get(speaker, np.empty(0, int)) for speaker in speakers]
+    if units is None:
+        clips = utterances["clip"].to_numpy() if "clip" in utterances else None
+        return [Plan(spans[own], clips=() if clips is None else list(clips[own])) for own in rows]
+    shift = utterances.groupby("speaker").frames.cumsum() - utterances.frames - utterances.start
+    unit_spans = np.column_stack([units.start.to_numpy() + shift[units.index].to_numpy(), units.frames])
+    names, own_units = units.unit.to_numpy(str), units.groupby("speaker").indices
+    places = [own_units.get(speaker, np.empty(0, int)) for speaker in speakers]
+    return [Plan(spans[own], names[at], unit_spans[at]) for own, at in zip(rows, places, strict=True)]
 
 
 @dataclass(frozen=True)
-class Voices(Sequence[Voice]):
-    """Speakers read one at a time, so that memory follows one speaker and not the corpus."""
+class Speeches(Sequence[Speech]):
+    """Speakers read one at a time, so that memory follows one speaker and not the corpus.
+
+    Phones are read if there are `labels`, and embeddings computed if there is a `model`.
+    """
 
     features: Result
-    labels: Result | None
-    subtract_mean: bool
+    treatment: Treatment
     plans: Sequence[Plan]
+    labels: Result | None = None
+    model: Pretrained | None = None
 
     def __len__(self) -> int:
         return len(self.plans)
 
+    def of(self, speakers: Integers) -> "Speeches":
+        """Those at these places."""
+        return replace(self, plans=[self.plans[k] for k in speakers])
+
     @overload
-    def __getitem__(self, index: int) -> Voice: ...
+    def __getitem__(self, index: int) -> Speech: ...
     @overload
-    def __getitem__(self, index: slice) -> "Voices": ...
-    def __getitem__(self, index: int | slice) -> "Voice | Voices":
+    def __getitem__(self, index: slice) -> "Speeches": ...
+    def __getitem__(self, index: int | slice) -> "Speech | Speeches":
         if isinstance(index, slice):
-            return Voices(self.features, self.labels, self.subtract_mean, self.plans[index])
+            return replace(self, plans=self.plans[index])
         plan = self.plans[index]
         starts, counts = plan.utterances.T
 
-        def read(name: str, nothing: np.ndarray) -> np.ndarray:
+        def read(name: str, nothing: NDArray[Any]) -> NDArray[Any]:
             if name not in self._readers or not len(starts):
                 return nothing
             return np.concatenate(self._readers[name].each(starts, counts))
 
-        frames = read("mfcc", np.empty((0, COEFFICIENTS), np.float32))[:, 1:]
-        is_speech = read("is_speech", np.empty(0, bool))
-        if self.subtract_mean and is_speech.any():
-            frames = frames - frames[is_speech].mean(axis=0, dtype=np.float64).astype(np.float32)
-        unit, unit_start, unit_count = plan.units.T
-        holder = starts.searchsorted(unit_start, side="right") - 1
-        return Voice(
-            np.ascontiguousarray(frames),
-            is_speech,
-            read("phone", np.full(len(frames), -1)),
-            read("phone_onset", np.zeros(len(frames), bool)),
-            unit,
-            unit_start - starts[holder] + starts_of(counts)[holder],
-            unit_count,
+        return Speech(
+            read("mfcc", np.empty((0, COEFFICIENTS), np.float32)),
+            read("is_speech", np.empty(0, bool)),
+            counts,
+            self.features.attrs["sample_rate"],
+            self.treatment,
+            read("phone", np.empty(0, np.int16)),
+            read("phone_onset", np.empty(0, bool)),
+            plan.unit,
+            plan.unit_spans[:, 0],
+            plan.unit_spans[:, 1],
+            x_vectors(self.model, plan.clips) if self.model else np.empty((0, 0)),
         )
 
     @cached_property

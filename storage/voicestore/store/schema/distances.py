@@ -1,10 +1,22 @@
 """The results of `distances`."""
 
-from voicestore.store.schema.variable import METRIC, SPEAKER, Variable, count, index, real, single, text
+from voicestore.store.schema.variable import METRIC, SPEAKER, Variable, count, flag, index, real, single, text
 
 KINDS: dict[str, dict[str, Variable]] = {
     "distances": {
         "distance": single("metric speaker other", "distance between two speakers; NaN if there is none"),
+        "uncorrected": single(
+            "metric speaker other", "distance before hubs were corrected; in the store only"
+        ),
+        "reliability": real(
+            "metric", "expected rank correlation with a matrix from other speech; NaN if unknown"
+        ),
+        "metric_weight": real("metric", "how much the metric counts in a selection by default, from 0 to 1"),
+        "pair_coverage": real("metric", "share of the pairs of speakers for which the metric has evidence"),
+        "not_speech": flag("speaker", "whether most of the speaker's takes hold something other than speech"),
+        "kept_work": Variable(
+            ("kept_byte",), "int8", "background and models, for updates; in the store only"
+        ),
         "usable_frames": index("metric speaker", "data behind the speaker's model; -1 if unknown", "frames"),
         "shared_units": count("speaker other", "dtw: units that both speakers have"),
         "set_aside_speaker": text("set_aside", "dtw: speaker of a take that is unlike its unit"),

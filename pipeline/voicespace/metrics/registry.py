@@ -1,0 +1,18 @@
+"""The metrics, in the order in which results list them. A new one is a file and a line here."""
+
+from voicespace.metrics.base import Metric
+from voicespace.metrics.cv import CanonicalVowels
+from voicespace.metrics.dtw import Dtw
+from voicespace.metrics.gmm import Gmm
+from voicespace.metrics.hmm import PhoneHmms
+from voicespace.metrics.neural import Neural
+from voicespace.metrics.voice import Voice
+
+METRICS: dict[str, type[Metric]] = {
+    "dtw": Dtw,
+    "gmm": Gmm,
+    "cv": CanonicalVowels,
+    "hmm": PhoneHmms,
+    "voice": Voice,
+    "neural": Neural,
+}

@@ -1,0 +1,47 @@
+"""How far a metric can be trusted on a corpus, and so how much it counts in a selection."""
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats
+from voicespace.metrics.hubs import corrected, neighbourhoods
+
+# A metric that knows under half of the pairs would choose the list from among the speakers that it knows.
+LEAST_COVERAGE = 0.5
+
+_FEWEST_PAIRS = 25
+_LEAST_RELIABILITY = 0.1
+
+
+def reliability(first: Floats, second: Floats, parts: float) -> float:
+    """The rank correlation to expect between a matrix and one from as much other speech.
+
+    `first` and `second` are the matrices of the same speakers, from two separate shares of their speech,
+    and all of it makes `parts` such shares. Their correlation is carried to that length by the
+    Spearman-Brown formula. It is NaN if there are too few pairs to tell.
+    """
+    pairs = np.triu(np.isfinite(first) & np.isfinite(second), 1)
+    if pairs.sum() < _FEWEST_PAIRS:
+        return np.nan
+    ranks = [_ranks(_without_hubs(matrix)[pairs]) for matrix in (first, second)]
+    if not all(np.ptp(each) for each in ranks):
+        return 0.0
+    agreement = max(float(np.corrcoef(ranks)[0, 1]), 0)
+    return parts * agreement / (1 + (parts - 1) * agreement)
+
+
+def weight(reliability: float, coverage: float) -> float:
+    """From 0 to 1. `coverage` is the share of pairs of speakers for which the metric has evidence."""
+    if coverage < LEAST_COVERAGE:
+        return 0.0
+    return float(1 if np.isnan(reliability) else max(reliability, _LEAST_RELIABILITY)) ** 2 * coverage**2
+
+
+def _without_hubs(matrix: Floats) -> Floats:
+    everyone, has_data = np.arange(len(matrix)), np.ones(len(matrix), bool)
+    return corrected(matrix, everyone, has_data, neighbourhoods(matrix, everyone, has_data))
+
+
+def _ranks(values: Floats) -> Floats:
+    """Equal values share their mean rank."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts / 2)[place])

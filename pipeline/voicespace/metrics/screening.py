@@ -1,0 +1,126 @@
+"""Find the takes that probably hold the wrong words, by aligning each with exemplars of its unit.
+
+A block of takes has their `frames` end to end, each take's `unit` and `count` of frames, and each
+speaker's number of `takes`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of
+from voicespace.acoustics.dtw import Takes, dtw_costs
+
+SAMPLE_SPEAKERS = 32
+
+_FEWEST_EXEMPLARS = 5
+_EXEMPLAR_FRAMES = 1_000_000
+_FEWEST_TAKES = 4
+
+
+class Rule(NamedTuple):
+    """When to set a take aside. Costs are compared by their logarithms.
+
+    Attributes:
+        exemplars: How many takes of each unit to compare with.
+        deviations: A take is doubted when its cost is this many robust deviations above its speaker's.
+        least_excess: And this much at least, since two takes differ however uniform a corpus is.
+        order: A doubted take is cleared if it aligns this much better forwards than backwards.
+    """
+
+    exemplars: int
+    deviations: float
+    least_excess: float
+    order: float
+
+
+DEFAULT, PUBLISHED = Rule(8, 2.75, 0.07, 0.11), Rule(16, 3.5, 0.1, np.inf)
+
+
+def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
+    """A few takes of each unit, their `usual` score, and the `limit` on a take's excess over that.
+
+    Each of `speakers` is a block of one speaker's takes.
+    """
+    takes: defaultdict[str, list[tuple[int, Floats]]] = defaultdict(list)
+    held = 0
+    for speaker, block in enumerate(speakers):
+        each = np.split(block["frames"], starts_of(block["count"])[1:])
+        for unit, take in zip(block["unit"].tolist(), each, strict=False):
+            if len(takes[unit]) < rule.exemplars and held < _EXEMPLAR_FRAMES:
+                takes[unit].append((speaker, take.copy()))
+                held += len(take)
+    units = sorted(unit for unit in takes if len(takes[unit]) >= _FEWEST_EXEMPLARS)
+    if not units:
+        return {"unit": np.empty(0, str), "limit": np.array(np.inf)}
+    usual, excesses = [], defaultdict(list)
+    for unit in units:
+        scores = _scores(dtw_costs(Takes.of([take for _, take in takes[unit]])))
+        usual.append(np.median(scores))
+        for (speaker, _), score in zip(takes[unit], scores, strict=True):
+            excesses[speaker].append(score - usual[-1])
+    spread = np.concatenate([np.abs(np.subtract(own, np.median(own))) for own in excesses.values()])
+    limit = rule.deviations * 1.4826 * np.median(spread)
+    chosen = Takes.of([take for unit in units for _, take in takes[unit]])
+    counts = [len(takes[unit]) for unit in units]
+    return {
+        "frames": chosen.frames,
+        "start": chosen.start,
+        "count": chosen.count,
+        "unit": np.repeat(units, counts),
+        "usual": np.repeat(usual, counts),
+        "limit": np.array(max(limit, rule.least_excess)),
+    }
+
+
+def wrong_takes(block: Arrays, exemplars: Arrays, rule: Rule) -> Mask:
+    """Which takes of a block to set aside.
+
+    Each take is compared with the same speaker's other takes, since an unusual voice is far from
+    everyone. A shouted or whispered take is far too, but its sounds come in the exemplars' order: it
+    aligns much better forwards than backwards, which other words do not.
+    """
+    excess = _excess(block, exemplars, np.isin(block["unit"], exemplars["unit"]))
+    doubted = np.zeros(len(excess), bool)
+    for own in np.split(np.arange(len(excess)), starts_of(block["takes"])[1:]):
+        if len(judged := own[np.isfinite(excess[own])]) >= _FEWEST_TAKES:
+            doubted[judged] = excess[judged] > np.median(excess[judged]) + exemplars["limit"]
+    return np.asarray(_excess(block, exemplars, doubted, backwards=True) - excess < rule.order)
+
+
+def by_unit(block: Arrays, among: Mask) -> dict[str, tuple[Integers, Takes]]:
+    """For each unit, the places in the block of its takes that are `among` the chosen, and those takes."""
+    start, order = starts_of(block["count"]), np.argsort(block["unit"], kind="stable")
+    order = order[among[order]]
+    units, firsts = np.unique(block["unit"][order], return_index=True)
+    return {
+        unit: (rows, Takes(block["frames"], start[rows], block["count"][rows]))
+        for unit, rows in zip(units.tolist(), np.split(order, firsts[1:]), strict=False)
+    }
+
+
+def _excess(block: Arrays, exemplars: Arrays, among: Mask, *, backwards: bool = False) -> Floats:
+    """Each chosen take's score above its unit's usual one; NaN for the others."""
+    excess = np.full(len(among), np.nan)
+    for unit, (rows, takes) in by_unit(block, among).items():
+        own = np.flatnonzero(exemplars["unit"] == unit)
+        theirs = Takes(exemplars["frames"], exemplars["start"][own], exemplars["count"][own])
+        if backwards:
+            spans = zip(takes.start, takes.start + takes.count, strict=True)
+            takes = Takes.of([takes.frames[start:end][::-1] for start, end in spans])
+        # The kernel aligns many of its second argument at once, so that should be the larger.
+        costs = dtw_costs(theirs, takes).T if len(rows) > len(own) else dtw_costs(takes, theirs)
+        excess[rows] = _scores(costs) - exemplars["usual"][own[0]]
+    return excess
+
+
+def _scores(costs: Floats) -> Floats:
+    """For each row, the log of its mean cost against the nearer half of the exemplars: the like voices.
+
+    A take may itself be an exemplar. That costs nothing, and does not count.
+    """
+    ranked = np.sort(np.where(costs > 0, costs, np.inf), axis=1)
+    half = np.arange(costs.shape[1]) < np.count_nonzero(costs, axis=1)[:, None] / 2
+    return np.asarray(np.log(np.maximum(ranked.sum(axis=1, where=half), 1e-9) / half.sum(axis=1).clip(1)))
