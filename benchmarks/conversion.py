@@ -28,38 +28,35 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     """
     order = np.random.default_rng(0).permutation(_SENTENCES)
     tested, for_target, for_source = order[:_TESTED], order[_TESTED:116], order[116:]
-    with vs.connect():
-        for corpus, source, target in PAIRS:
-            pair = {"source": source, "target": target}
-            for count in (10, 80):
-                folder, work = scratch / f"{source}-{count}", scratch / f"{source}-{count}-work"
-                for speaker, own in ((source, for_source), (target, for_target)):
-                    link(corpus, speaker, [*tested, *own[:count]], folder)
-                prompts = [recordings(corpus, source)[k].stem for k in tested]
-                vs.ingest(folder, work)
-                models = {
-                    "context": vs.train(work, **pair, pairing="context", hold_out=prompts),
-                    "neighbours": vs.train(work, target=target, backend="neighbours", hold_out=prompts),
-                }
-                scores = {
-                    name: vs.evaluate(work, model, **pair, recogniser=WAV2VEC2)
-                    for name, model in models.items()
-                }
-                if count == 10:
-                    unconverted = scores["context"].sel(system="source")
-                    yield from _rows(f"{source} to {target}, unconverted", unconverted)
-                    sides = (
-                        [listen(recordings(corpus, speaker)[k]) for k in tested]
-                        for speaker in (source, target)
-                    )
-                    above = 100 * (unconverted.mcd.mean().item() / np.mean(list(map(mcd, *sides))) - 1)
-                    yield Row("  MCD, above that by pyworld, SPTK and librosa", above, "%", -3, 3)
-                    own_files = vs.evaluate(work, folder / target, **pair, recogniser="none")
-                    yield Row("  MCD of the target's own files", own_files.mcd[0].max().item(), "dB", most=0)
-                converted = {name: each.sel(system="converted") for name, each in scores.items()}
-                for name, each in converted.items():
-                    yield from _rows(f"{source} to {target}, {count} sentences, {name}", each)
-                yield from _against(*(each[list(SCORES)].mean() for each in converted.values()))
+    for corpus, source, target in PAIRS:
+        pair = {"source": source, "target": target}
+        for count in (10, 80):
+            folder, work = scratch / f"{source}-{count}", scratch / f"{source}-{count}-work"
+            for speaker, own in ((source, for_source), (target, for_target)):
+                link(corpus, speaker, [*tested, *own[:count]], folder)
+            prompts = [recordings(corpus, source)[k].stem for k in tested]
+            vs.ingest(folder, work)
+            models = {
+                "context": vs.train(work, **pair, pairing="context", hold_out=prompts),
+                "neighbours": vs.train(work, target=target, backend="neighbours", hold_out=prompts),
+            }
+            scores = {
+                name: vs.evaluate(work, model, **pair, recogniser=WAV2VEC2) for name, model in models.items()
+            }
+            if count == 10:
+                unconverted = scores["context"].sel(system="source")
+                yield from _rows(f"{source} to {target}, unconverted", unconverted)
+                sides = (
+                    [listen(recordings(corpus, speaker)[k]) for k in tested] for speaker in (source, target)
+                )
+                above = 100 * (unconverted.mcd.mean().item() / np.mean(list(map(mcd, *sides))) - 1)
+                yield Row("  MCD, above that by pyworld, SPTK and librosa", above, "%", -3, 3)
+                own_files = vs.evaluate(work, folder / target, **pair, recogniser="none")
+                yield Row("  MCD of the target's own files", own_files.mcd[0].max().item(), "dB", most=0)
+            converted = {name: each.sel(system="converted") for name, each in scores.items()}
+            for name, each in converted.items():
+                yield from _rows(f"{source} to {target}, {count} sentences, {name}", each)
+            yield from _against(*(each[list(SCORES)].mean() for each in converted.values()))
 
 
 def recordings(corpus: str, speaker: str) -> list[Path]:

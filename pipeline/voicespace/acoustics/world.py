@@ -9,7 +9,7 @@ import soxr
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.mfcc import FRAME_RATE
-from voicespace.acoustics.pitch import PitchRange, pitch_range
+from voicespace.acoustics.pitch import PitchRange, pitch_range, steady_pitch
 
 COEFFICIENTS = 25
 # Times the Euclidean distance between two mel-cepstra without c0, this is their distortion in dB.
@@ -54,11 +54,13 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> Analysis:
     """
     pyworld = _pyworld()
     signal = np.ascontiguousarray(samples, np.float64)
-    floor, ceiling = pitch_range(signal, rate)
-    coarse, times = pyworld.dio(signal, rate, floor, ceiling, frame_period=1000 / FRAME_RATE)
+    within = pitch_range(signal, rate)
+    coarse, times = pyworld.dio(signal, rate, *within, frame_period=1000 / FRAME_RATE)
+    # DIO follows the fundamental alone, and in a noisy room loses it in half of the voiced frames.
+    coarse = np.where(coarse > 0, coarse, steady_pitch(signal, rate, within, len(coarse)))
     f0 = pyworld.stonemask(signal, coarse, times, rate)
     # Its floor sets the length of the FFT, which must hold three periods.
-    power = pyworld.cheaptrick(signal, f0, times, rate, f0_floor=min(floor, PitchRange().floor))
+    power = pyworld.cheaptrick(signal, f0, times, rate, f0_floor=min(within.floor, PitchRange().floor))
     if level_top:
         edge = round(PASSBAND * power.shape[1])
         power[:, edge:] = power[:, edge - 1, None]

@@ -38,3 +38,10 @@ def test_mains_hum_is_not_taken_for_a_deep_voice(data):
     hum = 0.1 * samples.std() * np.sin(2 * np.pi * 60 * np.arange(len(samples)) / rate)
     clean, hummed = (world.analyse(each, rate).f0 for each in (samples, samples + hum))
     assert np.mean(np.isclose(hummed, clean, rtol=0.02)[clean > 0]) > 0.85
+
+
+def test_a_voice_whose_fundamental_is_lost_in_rumble_stays_voiced():
+    phase = 2 * np.pi * 110 * np.arange(16000) / 16000
+    noise = np.fft.rfft(np.random.default_rng(0).normal(size=16000))[:140]
+    samples = 0.02 * sum(np.sin(h * phase) for h in range(2, 20)) + 0.3 * np.fft.irfft(noise, 16000)
+    assert np.mean(np.isclose(world.analyse(samples, 16000).f0, 110, rtol=0.15)) > 0.8

@@ -175,7 +175,12 @@ def _verifier(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | None:
         return None if options.model == "none" else Pretrained.find(options.model)
     matrices = filter(None, map(pair.workspace.pointed, pair.workspace.names("distances")))
     names = [matrix.attrs["model"]["name"] for matrix in matrices if matrix.attrs.get("model")]
-    return Pretrained.find(names[0]) if names else None
+    try:
+        return Pretrained.find(names[0]) if names else None
+    except InputError as error:
+        raise InputError(
+            f"`distances` used a model. {error} Or score without it, by --model none."
+        ) from error
 
 
 def _score(

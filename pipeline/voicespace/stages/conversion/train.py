@@ -171,9 +171,11 @@ def train(options: TrainOptions) -> xr.Dataset:
 def _prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:
     """The prompts that names and patterns stand for. Each must stand for some."""
     prompts = sorted(set(takes.prompt) - {""})
-    found = (fnmatch.filter(prompts, name) if "*" in name else [] for name in asked)
-    each = (some or known("--hold-out", [name], prompts) for name, some in zip(asked, found, strict=True))
-    return sorted({prompt for some in each for prompt in some})
+    found: set[str] = set()
+    for name in asked:
+        matches = fnmatch.filter(prompts, name) if "*" in name else []
+        found.update(matches or known("--hold-out", [name], prompts))
+    return sorted(found)
 
 
 def _without(takes: pd.DataFrame, prompts: Sequence[str]) -> pd.DataFrame:

@@ -103,7 +103,13 @@ def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int])
 
 def transcribe(model: Pretrained, samples: Floats, rate: int) -> str:
     """What a recogniser hears: the likeliest symbol of each frame, with no language model."""
-    loaded = _load(model, "AutoModelForCTC")
+    return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
+
+
+# Each system that is scored is set beside the same sentences of the source.
+@lru_cache(maxsize=128)
+def _transcript(model: Pretrained, data: bytes, rate: int) -> str:
+    loaded, samples = _load(model, "AutoModelForCTC"), np.frombuffer(data, np.float32)
     symbols = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].numpy().argmax(axis=1), samples, rate)
     return str(loaded.tokenizer.decode(symbols.tolist()))
 
@@ -225,7 +231,7 @@ def _fetch(name: str) -> str:
     try:
         with _quiet(require("transformers", extra="neural")):
             return str(hub.snapshot_download(name, allow_patterns=list(_FILES), ignore_patterns="*/*"))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The client passes on the errors of its HTTP library.
         raise InputError(
             f"{name} is not a folder, and the Hugging Face hub did not give a model of that name "
             f"({type(error).__name__}). Check the name and the connection, or give the model's folder."
