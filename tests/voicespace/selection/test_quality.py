@@ -9,12 +9,19 @@ from voicespace.selection.candidates import choose
 from voicespace.selection.quality import Pool
 
 
-def test_quality_is_equation_2():
+@pytest.mark.parametrize("n", [7, 60])
+def test_quality_is_equation_2_and_the_farthest_is_its_largest_term(n):
     rng = np.random.default_rng(0)
-    matrix, weight = rng.random((50, 50)), rng.random(50)
-    lists = np.array([rng.permutation(50)[:7] for _ in range(130)])
-    expected = [weight @ matrix[:, members].min(axis=1) for members in lists]
-    np.testing.assert_allclose(Pool([matrix], weight).quality(lists)[0], expected)
+    matrix, weight = rng.random((150, 150)), rng.random(150) * (rng.random(150) < 0.9)
+    lists = np.array([rng.permutation(150)[:n] for _ in range(130)])
+    terms = np.array([weight * matrix[:, members].min(axis=1) for members in lists])
+    np.testing.assert_allclose(Pool([matrix], weight).quality(lists)[0], terms.sum(axis=1))
+    np.testing.assert_array_equal(Pool([matrix], weight).farthest(lists)[0], terms.max(axis=1))
+
+
+def test_a_speaker_with_no_distance_to_anyone_does_not_count_under_that_metric():
+    matrix = np.array([[0, np.nan, 3], [np.nan, 0, np.nan], [3, np.nan, 0]])
+    assert Pool([matrix], np.ones(3)).quality(np.array([[0], [1]])).tolist() == [[3, 12]]
 
 
 def test_a_missing_distance_costs_twice_the_largest():
@@ -43,3 +50,10 @@ def test_the_final_list_has_the_best_mean_fom_above_the_floor():
     assert choose(fom, objective, np.ones(2), floor=95) == 2
     assert choose(fom, objective, np.ones(2), floor=90) == 0
     assert choose(fom, objective, np.ones(2), floor=99) == 0
+
+
+def test_a_light_metric_has_a_light_vote_and_no_veto():
+    fom = np.array([[100, 80], [96, 96.0]])
+    assert choose(fom, np.zeros(2), np.array([1, 1]), floor=0) == 1
+    assert choose(fom, np.zeros(2), np.array([1, 0.2]), floor=95) == 0
+    assert choose(np.array([[100, 94], [96, 96.0]]), np.zeros(2), np.array([1, 0.6]), floor=95) == 1

@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,8 @@ import xarray as xr
 from scipy.spatial.distance import cdist
 
 import voicespace as vs
-from tests.support import assert_same_bits, euclidean
+from tests.support import assert_same_bits, euclidean, snapshot
+from voicespace.reporting.summaries import choosing as summaries
 
 IDS = [f"{k:03}" for k in range(40)]
 MATRIX = pd.DataFrame(euclidean(40), IDS, IDS)
@@ -17,19 +20,22 @@ def select(n=8, **options):
     return vs.select(MATRIX, n, speakers=TABLE, random_lists=500, **options)
 
 
-def test_the_list_of_18_beats_chance_under_all_four_metrics(crema):
-    chosen = vs.select(vs.open_result(crema, "distances"), 18)
-    assert chosen.sizes["metric"] == 4
-    assert (chosen.fom >= 99.5).all()
-    assert chosen.selected.groupby("Sex").sum().values.sum() == 18
+def test_a_list_from_crema_is_nearer_to_everyone_than_any_of_a_thousand_random_ones(crema):
+    distances = vs.open_result(crema, "distances").load()
+    chosen = vs.select(distances, 18, random_lists=2000)
+    rng, matrices = np.random.default_rng(0), distances.distance.sel(metric=chosen.metric).values
+    lists = [np.flatnonzero(chosen.selected), *(rng.permutation(91)[:18] for _ in range(1000))]
+    totals = np.array([np.nansum(np.fmin.reduce(matrices[:, :, each], axis=2), axis=1) for each in lists])
+    assert (totals / totals.mean(axis=0) @ chosen.metric_weight.values).argmin() == 0
+    # Nobody told it the sexes, and yet a speaker's reference nearly always has theirs.
+    others = chosen.isel(speaker=~chosen.selected.values)
+    assert np.mean(chosen.Sex.sel(speaker=others.overall_reference.values).values == others.Sex.values) > 0.8
 
 
 def test_every_method_is_scored_under_every_metric(study):
-    chosen, matrices = (
-        vs.open_result(study, "selection/8"),
-        vs.open_result(study, "distances").distance.values,
-    )
-    views = ["on dtw", "on gmm", "on cv", "on hmm", "stacked"]
+    chosen = vs.open_result(study, "selection/8")
+    matrices = vs.open_result(study, "distances").distance.sel(metric=chosen.metric).values
+    views = [*(f"on {metric}" for metric in chosen.metric.values), "stacked"]
     expected = [f"{method} {view}" for method in ("kmedians", "agglomerative", "divisive") for view in views]
     assert chosen.candidate.values.tolist() == ["optimal", *expected, "focal", "hmm-pools"]
     qualities = [matrices[:, :, row].min(axis=2).sum(axis=1) for row in chosen.candidate_selected.values]
@@ -163,6 +169,22 @@ def test_the_exported_table_keeps_a_formula_as_text(tmp_path):
         (np.ones((3, 4)), {}, r"must be square, and this has shape \(3, 4\)"),
         (np.array([[0, np.nan], [1, 0]]), {}, "the distance from 0 to 1 is NaN"),
         (-euclidean(3), {}, "finite number, 0 or more"),
+        (np.nan_to_num(np.where(np.eye(3), 0, np.inf)), {}, r"largest distance is 1.8e\+308"),
+        (np.broadcast_to(np.int8(1), (30_000, 30_000)), {}, "30000 speakers, over the limit"),
+        (pd.DataFrame(1 - np.eye(2), ["S01", "s01"], ["S01", "s01"]), {}, "are the same id"),
+        (MATRIX, {"budget": 10}, "--budget needs --cost"),
+        (MATRIX, {"max_changes": 1}, "--max-changes needs --keep"),
+        (MATRIX, {"goal": "mirror", "method": "focal"}, "does not serve --goal mirror"),
+        (MATRIX, {"name": "../x"}, "A name has up to 60"),
+        (MATRIX, {"keep": "wave-9"}, "no stored list, file or speaker"),
+        (MATRIX, {"speakers": TABLE, "population": "Sex"}, "COLUMN=VALUE"),
+        (MATRIX, {"speakers": TABLE, "population": "Age=90.."}, "no speaker has Age=90.."),
+        (MATRIX, {"speakers": TABLE, "cost": "Age", "budget": 19}, "a budget of 19"),
+        (
+            MATRIX,
+            {"speakers": TABLE, "cost": "Age", "budget": 19, "n": None},
+            "No list can meet this: a budget",
+        ),
         (np.eye(3), {}, "holds similarities"),
         (MATRIX, {"n": 41}, "-n is 41, and the pool has 40 speakers"),
         (MATRIX, {"n": 0}, "-n is 0"),
@@ -178,3 +200,154 @@ def test_the_exported_table_keeps_a_formula_as_text(tmp_path):
 def test_bad_input_is_named(source, options, message):
     with pytest.raises(vs.InputError, match=message):
         vs.select(source, **{"n": 1} | options)
+
+
+def save(folder, name, matrix, ids=IDS):
+    np.save(folder / f"{name}.npy", matrix)
+    (folder / f"{name}.txt").write_text("\n".join(ids))
+    return folder / f"{name}.npy"
+
+
+def test_half_precision_embeddings_give_the_distances_of_their_values(tmp_path):
+    vectors = (100 * np.random.default_rng(0).normal(size=(40, 64))).astype(np.float16)
+    vs.select(tmp_path / "w", 5, embeddings=save(tmp_path, "half", vectors), random_lists=10)
+    expected = cdist(*[vectors.astype(float)] * 2, "cosine")
+    np.testing.assert_allclose(vs.open_result(tmp_path / "w", "distances").distance[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "matrix", [MATRIX.values * 1e-50, MATRIX.values * 1e50, (1e9 + MATRIX.values) * (1 - np.eye(40))]
+)
+def test_a_stored_matrix_keeps_what_single_precision_cannot_hold(tmp_path, matrix):
+    vs.select(tmp_path / "w", 2, matrices=save(tmp_path, "mine", matrix), random_lists=10)
+    assert np.array_equal(vs.open_result(tmp_path / "w", "distances").distance[0], matrix)
+    later = vs.select(tmp_path / "w", 3, random_lists=100)
+    assert later.objective == pytest.approx(matrix[:, later.selected].min(axis=1).sum(), rel=1e-12)
+
+
+def test_without_audio_a_matrix_that_lacks_speakers_is_an_error_whatever_its_name(tmp_path):
+    whole = save(tmp_path, "m", MATRIX.values)
+    for name in "az":
+        with pytest.raises(vs.InputError, match=f"{name} has nothing for 039"):
+            vs.select(
+                tmp_path / "w", 2, matrices=[whole, save(tmp_path, name, MATRIX.values[:39, :39], IDS[:39])]
+            )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"match": "Height"}, {"method": "divisive", "quotas": {"Sex": {"Female": 5}}}, {"output": "x.pdf"}],
+)
+def test_a_selection_that_fails_stores_nothing(tmp_path, options):
+    brought = {"matrices": save(tmp_path, "new", MATRIX.values), "speakers": TABLE, "random_lists": 10}
+    with pytest.raises(vs.InputError):
+        vs.select(tmp_path / "w", 5, **brought, **options)
+    assert not (tmp_path / "w").exists()
+    vs.select(tmp_path / "w", 5, matrices={"old": MATRIX}, random_lists=10)
+    before = snapshot(tmp_path / "w")
+    with pytest.raises(vs.InputError):
+        vs.select(tmp_path / "w", 5, **brought, **options)
+    assert snapshot(tmp_path / "w") == before
+
+
+def test_the_same_request_with_the_same_files_computes_nothing(tmp_path, monkeypatch):
+    TABLE.rename_axis("speaker").to_csv(tmp_path / "people.csv")
+    options = {"matrices": save(tmp_path, "m", MATRIX.values), "speakers": tmp_path / "people.csv"}
+    first = vs.select(tmp_path / "w", 5, random_lists=10, **options)
+    monkeypatch.setattr("voicespace.stages.choosing.search.Search.selection", None)
+    assert vs.select(tmp_path / "w", 5, random_lists=10, **options).identical(first)
+
+
+def test_an_oversized_file_is_refused_by_its_header(tmp_path):
+    with open(save(tmp_path, "huge", np.zeros(1)), "wb") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**5, 10**5)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
+        archive.write(tmp_path / "huge.npy", "matrix.npy")
+    (tmp_path / "huge.csv").write_text(",".join(["speaker", *map(str, range(10**5))]) + "\n")
+    for kind in ("npy", "npz", "csv"):
+        with pytest.raises(vs.InputError, match="100000 speakers, over the limit"):
+            vs.select(tmp_path / "w", 2, matrices=tmp_path / f"huge.{kind}")
+    with pytest.raises(vs.InputError, match="cut short"):
+        vs.select(tmp_path / "w", 2, embeddings=tmp_path / "huge.npy")
+
+
+def test_an_output_never_replaces_an_input_or_a_table_that_somebody_added_to(tmp_path):
+    MATRIX.to_csv(matrix := tmp_path / "m.csv")
+    TABLE.to_csv(people := tmp_path / "people.csv")
+    options = {"matrices": matrix, "speakers": people, "random_lists": 10}
+    for file in (matrix, people):
+        with pytest.raises(vs.InputError, match="is an input"):
+            vs.select(tmp_path / "w", 2, output=file, force=True, **options)
+    for n in (2, 3):
+        vs.select(None, n, output=tmp_path / "out.csv", **options)
+    table = pd.read_csv(tmp_path / "out.csv")
+    assert table.selected.sum() == 3
+    table.assign(phoned="yes").to_csv(tmp_path / "out.csv", index=False)
+    with pytest.raises(vs.InputError, match="--force"):
+        vs.select(None, 4, output=tmp_path / "out.csv", **options)
+
+
+def test_an_id_is_found_in_any_spelling():
+    ids = ["Zoë", "1001", "S01"]
+    matrix = pd.DataFrame(euclidean(3), ids, ["zoe\u0308", "1001.0", "s01 "])
+    table = pd.DataFrame({"fee": [1, 2, 4]}, ["ZOË", 1001.0, "s01"])
+    chosen = vs.select(matrix, 2, include=["Zoe\u0308", 1001.0], speakers=table, cost="fee", random_lists=10)
+    assert (chosen.speaker.values.tolist(), chosen.total_cost) == (ids, 3)
+    vectors = pd.DataFrame([[1, 0], [0, 1], [1, 1]], ["S01", "s01", "S02"])
+    assert vs.select(None, 1, embeddings=vectors, random_lists=10).speaker.values.tolist() == ["S01", "S02"]
+
+
+def distances_with(weights, **more):
+    matrices = [euclidean(40, seed) for seed in range(len(weights))]
+    return xr.Dataset(
+        {
+            "distance": (("metric", "speaker", "other"), matrices),
+            "metric_weight": ("metric", weights),
+            **more,
+        },
+        {"metric": list("abc")[: len(weights)], "speaker": IDS, "other": IDS},
+    )
+
+
+def test_a_metric_counts_by_its_weight_unless_it_is_named():
+    distances = distances_with([0.8, 0.008, 0])
+    chosen = vs.select(distances, 4, random_lists=2000)
+    assert chosen.metric.values.tolist() == ["a", "b"]
+    assert chosen.selected.equals(vs.select(distances, 4, metrics="a", random_lists=2000).selected)
+    relative = chosen.quality / chosen.random_quality.mean("draw")
+    assert chosen.objective == pytest.approx(relative.values @ [1, 0.01])
+    assert (
+        "Counted: a 99%, b 1%. Too unreliable or too sparse to count: c." in summaries.select(chosen).answer
+    )
+    assert vs.select(distances, 4, metrics=["a", "c"], random_lists=10).metric_weight.values.tolist() == [
+        1,
+        1,
+    ]
+
+
+def test_a_metric_that_knows_few_speakers_does_not_make_the_others_look_short_of_data():
+    usable = np.array([np.where(np.arange(40) == 9, 10, 100), np.where(np.arange(40) < 4, 100, 0)])
+    chosen = vs.select(
+        distances_with([1, 0.1], usable_frames=(("metric", "speaker"), usable)), 4, random_lists=10
+    )
+    assert np.flatnonzero(chosen.little_data).tolist() == [9]
+
+
+def test_a_speaker_who_is_not_speech_is_neither_chosen_nor_represented_unless_included():
+    central = int(MATRIX.values.sum(axis=0).argmin())
+    distances = distances_with([1], not_speech=("speaker", np.arange(40) == central))
+    chosen = vs.select(distances, 1, random_lists=10)
+    others = np.delete(np.delete(MATRIX.values, central, 0), central, 1)
+    assert chosen.objective == pytest.approx(others.sum(axis=0).min())
+    assert IDS[central] in summaries.select(chosen).attention[0]
+    with pytest.raises(vs.InputError, match="not speech"):
+        vs.select(distances, 40)
+    assert vs.select(distances, 2, include=[IDS[central]], random_lists=10).selected[central]
+
+
+def test_those_not_chosen_are_covered_as_their_distances_say():
+    chosen = vs.select(MATRIX, 1, random_lists=10).squeeze("metric")
+    usual = MATRIX.values.sum() / (40 * 39)
+    assert chosen.unchosen_coverage == pytest.approx(100 * (1 - MATRIX.sum().min() / 39 / usual))
+    assert chosen.random_unchosen_coverage == pytest.approx(0, abs=5)

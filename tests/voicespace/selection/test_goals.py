@@ -1,0 +1,215 @@
+"""Every goal against exhaustive search. Measures and constraints are worked out here from definitions."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import voicespace as vs
+from tests.support import euclidean
+from voicespace.selection.constraints import Budget, Constraints, proportional
+from voicespace.selection.goals import GOALS, Cover
+from voicespace.selection.optimal import Solution, root_bound
+from voicespace.selection.quality import Pool
+
+COLUMNS = {"sex": "FM", "region": "NSE", "age": "yo"}
+
+
+def measure(goal, matrix, weight, members):
+    members = list(members)
+    if goal == "mirror":
+        excess = np.bincount(members, minlength=len(matrix)) / len(members) - weight / weight.sum()
+        return -excess @ matrix @ excess
+    terms = weight * matrix[:, members].min(axis=1)
+    return terms.sum() if goal == "cover" else terms.max()
+
+
+@dataclass
+class Problem:
+    matrices: dict
+    n: int | None
+    options: dict
+    feasible: list
+
+    def objectives(self, goal, chosen, lists=None):
+        scale = 1 / chosen.random_quality.mean("draw").values if len(self.matrices) > 1 else np.ones(1)
+        weight = self.options["speakers"]["count"].to_numpy()
+        return {
+            members: (max if goal == "worst" else sum)(
+                scale * [measure(goal, matrix, weight, members) for matrix in self.matrices.values()]
+            )
+            for members in lists or self.feasible
+        }
+
+
+def random_problem(seed, budget=None):
+    """`budget` is None, "given n" or "free n"."""
+    rng = np.random.default_rng(seed)
+    speakers, n = int(rng.integers(9, 13)), int(rng.integers(2, 6))
+    matrices = {
+        f"m{k}": euclidean(speakers, rng)
+        if rng.random() < 0.5
+        else (1 + rng.random((speakers, speakers))) * (1 - np.eye(speakers))
+        for k in range(rng.integers(1, 4))
+    }
+    table = pd.DataFrame({name: rng.choice(list(values), speakers) for name, values in COLUMNS.items()})
+    table["count"], table["fee"] = rng.integers(1, 6, speakers), rng.integers(1, 40, speakers) / 10
+    include, exclude = np.split(rng.permutation(speakers)[: rng.integers(4)], [rng.integers(2)])
+    match = [name for name in ("sex", "region") if rng.random() < 0.6]
+    low = int(rng.integers(3))
+    high, limit = low + int(rng.integers(1, 3)), 1.8 * n if budget else np.inf
+    columns = {name: table[name].to_numpy() for name in table}
+    shares = [(columns[name] == value) for name in match for value in set(columns[name])]
+
+    def is_feasible(members):
+        members = list(members)
+        return (
+            set(include) <= set(members)
+            and not set(exclude) & set(members)
+            and columns["fee"][members].sum() <= limit + 1e-9
+            and low <= np.sum(columns["age"][members] == columns["age"][0]) <= high
+            and all(abs(each[members].sum() - len(members) * each.mean()) < 1 - 1e-9 for each in shares)
+        )
+
+    options = {"include": include, "exclude": exclude, "match": match, "speakers": table, "weight": "count"}
+    options |= {"quotas": {"age": {table.age[0]: (low, high)}}, "random_lists": 100}
+    options |= {"cost": "fee", "budget": limit} if budget else {}
+    sizes = range(1, speakers + 1) if budget == "free n" else [n]
+    lists = itertools.chain(*(itertools.combinations(range(speakers), size) for size in sizes))
+    return Problem(matrices, None if budget == "free n" else n, options, list(filter(is_feasible, lists)))
+
+
+def members_of(chosen):
+    return tuple(np.flatnonzero(chosen.selected))
+
+
+@pytest.mark.parametrize("problems", [5, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("budget", [None, "given n", "free n"])
+@pytest.mark.parametrize("goal", GOALS)
+def test_it_agrees_with_exhaustive_search_under_overlapping_constraints(goal, budget, problems):
+    optimal = []
+    for seed in range(problems, 2 * problems):
+        problem = random_problem(seed, budget)
+        options = problem.options | {"goal": goal, "method": GOALS[goal].methods[0]}
+        if not problem.feasible:
+            with pytest.raises(vs.InputError, match="No list"):
+                vs.select(problem.matrices, problem.n, **options)
+            continue
+        chosen = vs.select(problem.matrices, problem.n, **options)
+        objectives = problem.objectives(goal, chosen)
+        assert chosen.objective == pytest.approx(objectives[members_of(chosen)])
+        least = min(objectives.values())
+        assert np.isnan(chosen.lower_bound) if goal == "mirror" else chosen.lower_bound <= least
+        optimal.append(chosen.objective <= least + 1e-9 * abs(least))
+    assert len(optimal) > problems / 2
+    assert np.mean(optimal) >= 0.95
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_raw_bounds_hold_before_anything_has_closed_the_gap(seed):
+    """The relaxation alone, aimed far too high, so that no list found can cap it."""
+    rng = np.random.default_rng(seed)
+    matrix, weight, fee = rng.random((12, 12)), 1 + rng.random(12), rng.random(12)
+    column = proportional(np.arange(12) % 3, 4, fewest=2)
+    constraints = Constraints(4, np.zeros(12, bool), np.ones(12, bool), (column,), Budget(fee, 1.3), fewest=2)
+    lists = [
+        each
+        for size in (2, 3, 4)
+        for each in map(list, itertools.combinations(range(12), size))
+        if fee[each].sum() <= 1.3 and np.bincount(np.array(each) % 3).max() <= 2
+    ]
+    pool = Pool([matrix], weight)
+    cover, worst = (min(measure(goal, matrix, weight, each) for each in lists) for goal in ("cover", "worst"))
+    assert 0.7 * cover < root_bound(pool.stacked(np.ones(1)), constraints, 2 * cover) <= cover
+    assert 0.6 * worst < GOALS["worst"].bound(pool, np.ones(1), constraints, 2 * worst) <= worst
+
+
+def test_a_bound_above_the_objective_is_an_error(monkeypatch):
+    monkeypatch.setattr(Cover, "solve", lambda *arguments: Solution(np.arange(3), 1e30))
+    with pytest.raises(RuntimeError, match="lower bound"):
+        vs.select(euclidean(10), 3, random_lists=10)
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_reserves_are_the_best_replacements_that_keep_the_constraints(goal):
+    compared = 0
+    for problem in (random_problem(seed, "given n") for seed in range(4)):
+        if not problem.feasible:
+            continue
+        chosen = vs.select(problem.matrices, problem.n, goal=goal, **problem.options)
+        members, objectives = set(members_of(chosen)), problem.objectives(goal, chosen)
+        assert not chosen.reserve.values[~chosen.selected.values].any()
+        for leaving in members - set(problem.options["include"]):
+            after = {
+                min(set(each) - members): value
+                for each, value in objectives.items()
+                if members - set(each) == {leaving}
+            }
+            reserves = [int(speaker) for speaker in chosen.reserve.values[leaving] if speaker]
+            assert [after[speaker] for speaker in reserves] == pytest.approx(sorted(after.values())[:3])
+            compared += len(reserves)
+    assert compared > 5
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_each_goal_is_ranked_on_its_own_measure(goal):
+    matrix, weight = euclidean(11), np.ones(11)
+    every = {
+        size: np.array(
+            [measure(goal, matrix, weight, each) for each in itertools.combinations(range(11), size)]
+        )
+        for size in range(1, 12)
+    }
+    chosen = vs.select(matrix, 3, goal=goal, random_lists=20_000).squeeze("metric")
+    assert chosen.fom == pytest.approx(100 * np.mean(every[3] > every[3].min() + 1e-9), abs=0.3)
+    assert chosen.random_quality.mean() == pytest.approx(every[3].mean(), rel=0.02)
+    assert chosen.random_equivalent == min(size for size in every if every[size].mean() <= every[3].min())
+
+
+def test_the_goals_differ_as_they_should_on_a_crowd_and_an_outlier():
+    points = np.r_[np.linspace(0, 1, 15), np.linspace(3, 3.5, 5), 4.9]
+    where = {
+        goal: points[vs.select(np.abs(points[:, None] - points), 4, goal=goal, random_lists=10).selected]
+        for goal in GOALS
+    }
+    assert np.histogram(where["mirror"], [0, 2, 4, 5])[0].tolist() == [3, 1, 0]
+    assert 4.9 in where["worst"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_candidate_breaks_a_constraint(seed):
+    problem = next(each for each in map(random_problem, range(100 * seed, 999)) if each.feasible)
+    chosen = vs.select(problem.matrices, problem.n, **problem.options)
+    assert {tuple(np.flatnonzero(row)) for row in chosen.candidate_selected.values} <= set(problem.feasible)
+
+
+@pytest.mark.parametrize("goal", GOALS)
+@pytest.mark.parametrize(
+    "matrix",
+    [euclidean(4).repeat(3, axis=0).repeat(3, axis=1), 1 - np.eye(12), np.zeros((12, 12))],
+    ids=["duplicated", "tied", "identical"],
+)
+def test_degenerate_pools_give_n_distinct_speakers(matrix, goal):
+    chosen = vs.select(matrix, [1, 7, 12], goal=goal, random_lists=100)
+    assert chosen.selected.sum("speaker").values.tolist() == [1, 7, 12]
+    assert np.isnan(chosen.fom.sel(n=12))
+
+
+@pytest.mark.parametrize("goal", GOALS)
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_the_unit_of_distance_does_not_change_the_list(goal, unit):
+    plain, scaled = (vs.select(euclidean(20) * each, 4, goal=goal, random_lists=100) for each in (1, unit))
+    assert members_of(scaled) == members_of(plain)
+    assert scaled.objective / unit == pytest.approx(plain.objective.item())
+
+
+@pytest.mark.parametrize("apart", [1e18, 1e90])
+def test_a_huge_distance_between_groups_gives_each_its_medoid(apart):
+    matrix, group = euclidean(24), np.arange(24) % 4
+    within = np.where(group[:, None] == group, matrix, 0).sum(axis=0)
+    matrix[group[:, None] != group] = apart
+    chosen = vs.select(matrix, 4, random_lists=200)
+    assert set(members_of(chosen)) == {4 * within[k::4].argmin() + k for k in range(4)}
+    assert vs.select(matrix, 3, random_lists=200).objective == pytest.approx(6 * apart)

@@ -1,0 +1,147 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import energy_distance
+
+import voicespace as vs
+from tests.support import euclidean
+from voicespace.reporting.tables.choosing import random_equivalents
+from voicespace.selection.constraints import Constraints
+from voicespace.selection.panels import Division, divide, share_prompts
+from voicespace.selection.quality import Pool
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "sex": RNG.choice(list("FM"), 60),
+        "age": RNG.integers(18, 80, 60),
+        "region": RNG.choice(list("NSEW"), 60),
+    }
+)
+MATRIX = euclidean(60)
+
+
+def split(panels=None, **options):
+    return vs.split(MATRIX, panels or {"train": 40, "dev": 10, "test": 10}, speakers=TABLE, **options)
+
+
+@pytest.mark.parametrize(
+    ("panels", "sizes"),
+    [
+        ({"a": 0.8, "b": 0.1, "c": 0.1}, [48, 6, 6]),
+        ({"a": "61%", "b": "19.5%", "c": ".195"}, [36, 12, 12]),
+        ({"a": "rest", "b": "7", "c": 0.25}, [38, 7, 15]),
+        ({"a": 1, "b": 0.5}, [1, 30]),
+        ({"a": 1.0}, [60]),
+    ],
+)
+def test_sizes_are_counts_shares_or_the_rest(panels, sizes):
+    panel = split(panels).panel.values
+    assert [np.sum(panel == name) for name in [*panels, ""]] == [*sizes, 60 - sum(sizes)]
+
+
+def test_mismatch_is_scipys_energy_distance_and_far_under_that_of_random_panels():
+    points = RNG.normal(size=60)
+    result = vs.split(np.abs(points[:, None] - points), {"train": 40, "dev": 10, "test": 10}).squeeze(
+        "metric"
+    )
+    unit = np.abs(points[:, None] - points).sum() / (60 * 59) / 100
+    own = [energy_distance(points[result.panel == name], points) ** 2 for name in ("train", "dev", "test")]
+    np.testing.assert_allclose(result.mismatch * unit, own)
+    random = np.mean([energy_distance(RNG.permutation(points)[:10], points) ** 2 for _ in range(2000)])
+    assert result.random_mismatch[1] * unit == pytest.approx(random, rel=0.06)
+    assert (result.mismatch < result.random_mismatch / 4).all()
+
+
+def test_a_panel_no_better_than_chance_counts_as_its_own_size():
+    result = vs.split(1 - np.eye(20), {"a": 12, "b": 5})
+    assert random_equivalents(result).tolist() == [12, 5]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_it_finds_the_best_split_of_a_small_pool(seed):
+    matrix, sex = euclidean(9, seed), np.arange(9) < 4
+
+    def total(panels):
+        excesses = (np.bincount(each, minlength=9) / len(each) - 1 / 9 for each in panels)
+        return -sum(
+            len(each) * excess @ matrix @ excess for each, excess in zip(panels, excesses, strict=True)
+        )
+
+    ways = (
+        [list(a), list(b)]
+        for a in itertools.combinations(range(9), 4)
+        for b in itertools.combinations(set(range(9)) - set(a), 3)
+        if 1 <= sex[list(a)].sum() <= 2 and 1 <= sex[list(b)].sum() <= 2
+    )
+    panel = vs.split(matrix, {"a": 4, "b": 3}, speakers=pd.DataFrame({"sex": sex}), match="sex").panel.values
+    assert total([np.flatnonzero(panel == name) for name in "ab"]) == pytest.approx(min(map(total, ways)))
+
+
+def test_every_panel_keeps_the_proportions_of_three_columns_at_once():
+    panel = split(match={"sex": None, "region": None, "age": [40, 60]}).panel.values
+    for column in (TABLE.sex, TABLE.region, np.digitize(TABLE.age, [40, 60])):
+        counts = pd.crosstab(panel, column)
+        assert (abs(counts - np.outer(counts.sum(axis=1), counts.sum()) / 60) < 1).all(axis=None)
+
+
+def test_quotas_pins_and_exclusions_hold(tmp_path):
+    result = split(
+        {"train": "rest", "dev": 10, "test": 10},
+        quotas={"test:sex": {"F": 9}, "region": {"N": (4, None)}},
+        pin={"dev": ["1", "2"], "train": "age=75.."},
+        exclude=["3"],
+        output=tmp_path / "panels.csv",
+    )
+    table = pd.read_csv(tmp_path / "panels.csv", keep_default_na=False)
+    assert table.panel.tolist() == result.panel.values.tolist()
+    assert table.panel[1:4].tolist() == ["dev", "dev", ""]
+    assert set(table.panel[table.age >= 75]) == {"train"}
+    assert table.query("sex == 'F'").panel.value_counts()["test"] == 9
+    assert (table.query("region == 'N'").panel.value_counts()[["train", "dev", "test"]] >= 4).all()
+
+
+def test_panels_are_balanced_in_speech_where_speakers_have_very_different_amounts():
+    speech = np.random.default_rng(1).lognormal(size=60)
+    division = Division([Constraints.none(n, 60) for n in (40, 10, 10)])
+    for amounts, balanced in ((speech, True), (None, False)):
+        panel = divide(Pool([MATRIX], np.ones(60)), np.ones(1), division, amounts, np.random.default_rng(0))
+        means = np.bincount(panel, speech) / [40, 10, 10]
+        assert (np.abs(means / speech.mean() - 1).max() < 0.02) == balanced
+
+
+def test_a_prompt_goes_to_the_panel_that_needs_it():
+    speech = np.array([[9, 0, 0], [9, 0, 0], [0, 0, 2], [5, 1, 1], [8, 0, 1.0]])
+    assert share_prompts(speech, np.array([0.8, 0.1, 0.1])).tolist() == [0, 0, 2, 1, 0]
+
+
+def test_named_splits_stand_side_by_side(tmp_path):
+    first = vs.split(tmp_path, {"a": 30, "b": 30}, matrices=MATRIX, name="halves")
+    vs.split(tmp_path, {"a": 50, "b": 10}, name="uneven")
+    assert vs.open_result(tmp_path, "split/halves").panel.equals(first.panel)
+
+
+@pytest.mark.parametrize(
+    ("panels", "options", "message"),
+    [
+        ({"a": 80, "b": 20}, {}, "need 100 speakers, and 60 can be placed"),
+        ({"a": 0.8, "b": 0.3}, {}, "add up to 110%"),
+        ({"a": 0.999, "b": 0.001}, {}, "b would get none"),
+        ({"a": -1}, {}, "Give a count, a share"),
+        ({"a": 2, "A": 2}, {}, "Name each once"),
+        ({"../a": 2}, {}, "A name has"),
+        (None, {"pin": {"tset": ["1"]}}, "Did you mean test"),
+        (None, {"pin": {"dev": ["1"], "test": ["1"]}}, "1 cannot be pinned to two panels"),
+        (
+            None,
+            {"match": ["region", "sex"], "quotas": {"dev:sex": {"F": 10}}},
+            "together: matching sex; 10 to 10",
+        ),
+        (None, {"disjoint_prompts": True}, "needs a corpus"),
+    ],
+)
+def test_bad_input_is_named(panels, options, message):
+    with pytest.raises(vs.InputError, match=message):
+        split(panels, **options)
