@@ -20,6 +20,7 @@ from voicespace.stages.shared.speakers import store_speakers
 from voicestore.files import PathLike, is_litter, locate
 from voicestore.store.drafts import Part
 from voicestore.store.results import Result
+from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -105,7 +106,7 @@ class Storing:
             result = store_matrix(workspace, recipe, self.own[name])
             inputs |= {recipe.name: result} if recipe.name in inputs else {}
         if self.table is not None:
-            store_speakers(workspace, self.table)
+            store_speakers(workspace, self.table, Watched.of([self._table_file]))
             inputs["speakers"] = workspace.pointed("speakers")
         return workspace, inputs
 
