@@ -20,7 +20,7 @@ _MOST_RADII = 40
 # Bisection ends within this share of a radius that could be neither met nor ruled out.
 _PRECISION = 0.002
 # At each radius: how often the unserved are given more weight, and the distances that this may read.
-_MOST_ROUNDS, _ROUND_READS = 400, 2e7
+_MOST_ROUNDS, _ROUND_READS = 400, 6e6
 _BRANCHING_EFFORT = 0.1
 
 

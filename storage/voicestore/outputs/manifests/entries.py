@@ -29,9 +29,10 @@ class Sound(NamedTuple):
     @classmethod
     def of(cls, clip: Clip) -> "Sound":
         """Of the clip's file, which is decoded only if its header cannot tell. It may raise `BadAudio`."""
-        rate, channels, _ = probe(clip)
+        header = probe(clip)
+        rate = header.rate
         seconds = stated_seconds(clip.path) or read(Clip(clip.path, clip.channel, raw=clip.raw), rate).seconds
-        return cls(rate, channels, round(seconds * rate))
+        return cls(rate, header.channels, round(seconds * rate))
 
     @property
     def seconds(self) -> float:
