@@ -120,3 +120,8 @@ def test_exported_text_is_never_a_formula():
     rows = list(csv.reader(io.StringIO(csv_bytes(frame).decode())))
     assert [row[0] for row in rows] == ["'=a", "'=1+1", "'+1", "' @x", "'-a", "ok"]
     assert rows[1][1] == "-1"
+
+
+def test_semicolons_in_free_text_do_not_part_the_cells(tmp_path):
+    (tmp_path / "t.csv").write_text("id,note\n" + "".join(f"{k},one; two\n" for k in range(9)))
+    assert read_table(locate(tmp_path / "t.csv")).rows[0] == ["0", "one; two"]

@@ -18,10 +18,11 @@ def split_rows(path: object, text: str) -> Rows:
     if header := _COMMENTED_HEADER.search(text[: 2**16]):
         return _aligned(text, header[1])
     head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
+    unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
 
     def support(delimiter: str) -> int:
         """Lines that the delimiter cuts in several. A comma often stands inside cells too, so it is last."""
-        return sum(delimiter in re.sub(r'"[^"]*"', "", line) for line in head)
+        return sum(delimiter in line for line in unquoted)
 
     if head and not re.search("[\t;,]", head[0]) and support("|") == len(head):
         return [(line, row.split("|")) for line, row in enumerate(text.split("\n"), 1)]
@@ -29,6 +30,10 @@ def split_rows(path: object, text: str) -> Rows:
     if head and _SPACED_HEADER.fullmatch(head[0]) and "\t" not in head[0] and 2 * most < len(head):
         return _aligned(text.replace(head[0], "", 1), head[0])
     delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
+    # A semicolon may stand in most cells of free text, but then not in the header.
+    commas = {line.count(",") for line in unquoted}
+    if head and delimiter not in unquoted[0] and len(commas) == 1 and commas != {0}:
+        delimiter = ","
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     if delimiter == "\t" and not _is_quoted(text):
         reader = csv.reader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE)
