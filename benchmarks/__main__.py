@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +22,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {unknown.pop()}")
+    # These would hold the peers' BLAS to an older processor's code. NumPy has not been loaded yet.
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(variable, None)
     met = True
     for name in options.names or BENCHMARKS:
         benchmark = importlib.import_module(f"benchmarks.{name}")

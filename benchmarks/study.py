@@ -1,130 +1,130 @@
-"""The Neologos study at full size, on the synthetic corpus and two workers."""
+"""The Neologos study at full size, on the synthetic corpus and two workers: first run, update and copy."""
 
-import pickle
+import shutil
+import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from upath import UPath
+import soundfile
 
 import voicespace as vs
+from benchmarks.audit import against_distances
 from benchmarks.kernels import cells_between, dtaidistance_matrix
 from benchmarks.measuring import Row, Watched, seconds, watched
-from benchmarks.probing import dtw_stage
-from benchmarks.selection import against_fasterpam
 from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.mfcc import mfcc
 from voicespace.acoustics.speech import speech_span
-from voicespace.metrics.dtw import Dtw
-from voicespace.stages.distances.tiles import Models, block_size, tile_tasks
-from voicespace.stages.shared.voices import plans, unit_table
-from voicestore.store.drafts import Draft
+from voicespace.engine.cluster import one_blas_thread
 
+_SPEAKERS, _ARRIVALS = 1000, 20
 _SAMPLE_SPEAKERS, _SAMPLE_UNITS = 400, 4
+# With the workers started and their kernels loaded, by a small corpus.
+_INGEST = """
+import sys, time, voicespace as vs
+with vs.connect(vs.Cluster(workers=2)):
+    vs.ingest(sys.argv[1], sys.argv[3] + "-warm")
+    start = time.perf_counter()
+    vs.ingest(sys.argv[2], sys.argv[3])
+    print(time.perf_counter() - start)
+"""
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     with vs.connect():
-        vs.synth(corpus := corpora / "neologos", speakers=1000, prompts=45)
+        vs.synth(everyone := corpora / "neologos", speakers=_SPEAKERS + _ARRIVALS, prompts=45)
     # A small study first, so that the kernels are compiled, as they are in every run but a user's first.
-    _study(_first(corpus, 20, scratch), scratch / "warm")
+    _study(few := _first(everyone, 20, scratch), scratch / "warm", 4)
+    corpus, work = _first(everyone, _SPEAKERS, scratch), scratch / "work"
+    yield from _ingest(few, corpus, scratch / "ingested")
 
-    work = scratch / "work"
-    runs = _study(corpus, work)
+    runs = _study(corpus, work, _SPEAKERS // 5)
     for name, run in runs.items():
         yield Row(f"voicespace {name}", run.seconds, "s")
     yield Row("Peak memory of a worker", max(run.worker for run in runs.values()), "GB", most=1.5)
     yield Row("Peak memory of the client", max(run.client for run in runs.values()), "GB", most=1)
-    yield Row("Certified gap of the list, on four metrics", vs.open_result(work, "selection").gap.item(), "%")
+    selection = vs.open_result(work, "selection")
+    yield Row("Metrics computed", vs.open_result(work, "distances").sizes["metric"], least=5)
+    yield Row("Certified gap of the list", selection.gap.item(), "%")
+    yield from _against_dtaidistance(work, sum(run.seconds for run in runs.values()))
+    yield Row("The report's page", Path(vs.report(work)).stat().st_size / 1e6, "MB", most=15)
 
-    cells, sample = _units(work)
-    share = sum(cells_between(np.array(list(map(len, unit)))) for unit in sample) / cells
-    theirs = seconds(lambda: [dtaidistance_matrix(unit, parallel=True) for unit in sample]) / share
-    whole = sum(run.seconds for run in runs.values())
-    yield Row("DTW cells", cells)
-    yield Row(
-        f"dtaidistance on both cores, from {_SAMPLE_UNITS} units of {_SAMPLE_SPEAKERS} speakers", theirs, "s"
-    )
-    yield Row("The whole study, as a share of that", whole / theirs, most=0.25)
+    _run("ingest", _first(everyone, 300, scratch), scratch / "work-300")
+    yield from against_distances({300: scratch / "work-300", _SPEAKERS: work}, runs["distances"].seconds)
 
-    yield from dtw_stage(work, cells)
+    _first(everyone, _SPEAKERS + _ARRIVALS, scratch, into=corpus)
+    update = {"ingest": _run("ingest", corpus, work), "distances": _run("distances", work)}
+    for name, run in update.items():
+        yield Row(f"{_ARRIVALS} more speakers: {name}", run.seconds, "s")
+    share = sum(run.seconds for run in update.values()) / sum(runs[name].seconds for name in update)
+    yield Row("  as a share of the first run's time for the two", share, most=0.1)
 
-    sizes = {n: _study(_first(corpus, n, scratch), scratch / f"work-{n}") for n in (100, 300)} | {1000: runs}
-    for n, run in sizes.items():
-        yield Row(f"{n} speakers: ingest, for each speaker", 1e3 * run["ingest"].seconds / n, "ms")
-        yield Row("  distances, for each pair", 1e3 * run["distances"].seconds / (n * (n - 1) / 2), "ms")
-        yield Row("  peak memory of a worker", max(each.worker for each in run.values()), "GB", most=1.5)
-    yield Row("The DTW tasks of 10,000 speakers, planned and pickled", _planning(10_000), "s", most=10)
-
-    yield Row("The report", Path(vs.report(work)).stat().st_size / 1e6, "MB", most=15)
-    for matrix in vs.open_result(work, "distances").distance:
-        yield from against_fasterpam(f"this study's {matrix.metric.item()}", matrix.values)
+    copy = Path(shutil.copytree(work, scratch / "copy"))
+    again = _run("ingest", corpus, copy).seconds + _run("distances", copy).seconds
+    computed = len(list((copy / "results").iterdir())) - len(list((work / "results").iterdir()))
+    yield Row("A copy of the workspace: ingest and distances", again, "s")
+    yield Row("  results computed", computed, most=0)
 
 
-def _first(corpus: Path, speakers: int, scratch: Path) -> Path:
-    (subset := scratch / f"first-{speakers}").mkdir()
-    for folder in sorted(corpus.glob("s[0-9]*"))[:speakers]:
-        (subset / folder.name).symlink_to(folder)
+def _first(corpus: Path, speakers: int, scratch: Path, into: Path | None = None) -> Path:
+    (subset := into or scratch / f"first-{speakers}").mkdir(exist_ok=True)
+    for entry in [corpus / "synthetic.json", *sorted(corpus.glob("s[0-9]*"))[:speakers]]:
+        if not (subset / entry.name).exists():
+            (subset / entry.name).symlink_to(entry)
     return subset
 
 
-def _study(corpus: Path, work: Path) -> dict[str, Watched]:
-    """The three commands with their default options, choosing a fifth of the speakers."""
-    n = len(list(corpus.glob("s[0-9]*"))) // 5
+def _run(*words: object) -> Watched:
+    return watched("-m", "voicespace", *words, "--workers=2", "--quiet")
+
+
+def _study(corpus: Path, work: Path, n: int) -> dict[str, Watched]:
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
-    return {name: watched("-m", "voicespace", name, *rest, "--workers=2") for name, rest in commands.items()}
+    return {name: _run(name, *rest) for name, rest in commands.items()}
+
+
+def _ingest(few: Path, corpus: Path, work: Path) -> Iterator[Row]:
+    """The bare work is timed on a fifth of the files, and on both cores at once, as `ingest` has them."""
+    files = [sorted(corpus.glob("s*/*.wav"))[k::10] for k in (0, 5)]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        bare = 5 * max(pool.map(_decode_and_analyse, files))
+    ours = float(watched("-c", _INGEST, few, corpus, work).output)
+    shutil.rmtree(work)
+    yield Row("Decoding and MFCC alone, on both cores, from a fifth of the files", bare, "s")
+    yield Row("ingest with its labels, without start-up, against that", ours / bare, "×", most=2.5)
+
+
+def _decode_and_analyse(files: list[Path]) -> float:
+    with one_blas_thread():
+        mfcc(*soundfile.read(files[0], dtype="float32"))
+        start = time.perf_counter()
+        for file in files:
+            mfcc(*soundfile.read(file, dtype="float32"))
+        return time.perf_counter() - start
+
+
+def _against_dtaidistance(work: Path, whole: float) -> Iterator[Row]:
+    cells, sample = _units(work)
+    share = sum(cells_between(np.array(list(map(len, unit)))) for unit in sample) / cells
+    theirs = seconds(lambda: [dtaidistance_matrix(unit, parallel=True) for unit in sample]) / share
+    yield Row("DTW cells", cells)
+    yield Row(f"dtaidistance in float64 on both cores, from {share:.1%} of the cells", theirs, "s")
+    yield Row("The whole study, as a share of that", whole / theirs, most=0.07)
 
 
 def _units(work: Path) -> tuple[float, list[list[Floats]]]:
     """The cells of the alignments that the matrix is made of, and the takes of a sample of units."""
     features, labels, dtw = (vs.open_result(work, name) for name in ("features", "labels", "distances/dtw"))
-    is_speech, mfcc = features.is_speech.values, features.mfcc.values
+    is_speech, frames = features.is_speech.values, features.mfcc.values
     aside = set(zip(dtw.set_aside_speaker.values, dtw.set_aside_unit.values, strict=True))
     units: dict[str, list[Floats]] = {}
     columns = (labels[f"group_{name}"].values for name in ("speaker", "name", "start", "count"))
     for speaker, name, start, count in zip(*columns, strict=True):
         if (speaker, name) not in aside:
             group = slice(start, start + count)
-            units.setdefault(name, []).append(mfcc[group][speech_span(is_speech[group]), 1:])
+            units.setdefault(name, []).append(frames[group][speech_span(is_speech[group]), 1:])
     cells = sum(cells_between(np.array(list(map(len, takes)))) for takes in units.values())
     sample = list(units.values())[:: len(units) // _SAMPLE_UNITS]
     return cells, [[take.astype(np.float64) for take in takes[:_SAMPLE_SPEAKERS]] for takes in sample]
-
-
-def _planning(speakers: int) -> float:
-    """From the tables that such a corpus would have, since its audio would take 33 GB."""
-    ids, takes = [f"s{k:05}" for k in range(speakers)], np.arange(45 * speakers)
-    prompts = [f"p{k}" for k in range(45)] * speakers
-    utterances = pd.DataFrame(
-        {
-            "speaker": np.repeat(ids, 45),
-            "prompt": prompts,
-            "start": 420 * takes,
-            "frames": 420,
-            "speech": 320,
-            "flag": "",
-        }
-    )
-    holder = np.arange(160 * speakers) * 45 // 160
-    groups = {
-        "name": [f"g{k}" for k in range(160)] * speakers,
-        "start": 420 * holder,
-        "count": 90,
-        "utterance": holder,
-    }
-    labels: Any = SimpleNamespace(read=lambda name: groups[name.removeprefix("group_")])
-
-    def plan() -> None:
-        each = plans(ids, utterances, unit_table(utterances, labels, []))
-        size, part = block_size(speakers, 160 * 90), Draft(UPath("/draft"), UPath("/scratch")).part
-        firsts = range(0, speakers, size)
-        models = Models(part("background"), list(map(part, map(str, firsts))), size, {})
-        for task in [
-            *(each[k : k + size] for k in firsts),
-            *tile_tasks(Dtw(), models, ["distance", "shared_units"]),
-        ]:
-            pickle.dumps(task)
-
-    return seconds(plan)

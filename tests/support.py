@@ -13,7 +13,6 @@ import psutil
 import xarray as xr
 
 ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("VOICESPACE_TEST_DATA", ROOT.parent / "shared/data")).resolve()
 CREMA_PATTERN = "{speaker}_{prompt}_*"
 VOICESPACE = [sys.executable, "-m", "voicespace"]
 

@@ -17,13 +17,17 @@ from voicestore.version import __version__
 if TYPE_CHECKING:
     from voicespace.engine.cluster import Cluster, Slurm, connect
     from voicespace.reporting import figures
+    from voicespace.stages.choosing.export import export
     from voicespace.stages.choosing.select import select
+    from voicespace.stages.choosing.split import split
     from voicespace.stages.conversion.convert import convert
+    from voicespace.stages.conversion.evaluate import evaluate
     from voicespace.stages.conversion.experiment import experiment
     from voicespace.stages.conversion.train import train
     from voicespace.stages.corpus.ingest import ingest
     from voicespace.stages.corpus.synth import synth
     from voicespace.stages.distances.distances import distances
+    from voicespace.stages.identity.audit import audit
     from voicespace.stages.upkeep.clean import clean
     from voicespace.stages.upkeep.forget import forget
     from voicespace.stages.upkeep.open_result import open_result

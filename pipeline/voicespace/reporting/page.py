@@ -1,107 +1,123 @@
-"""The report: one HTML page that holds its own figures, tables and sounds."""
+"""The report: one HTML page that holds its own figures, tables and script."""
 
 import base64
+import hashlib
 import io
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import jinja2
 import matplotlib
+import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from voicespace.reporting import figures, tables
+from voicespace.commands import summariser
+from voicespace.reporting import figures, tables, voice_space
+from voicespace.reporting.contents import Contents, clip_name, suspects_to_play
+from voicespace.reporting.summaries import choosing
 from voicespace.reporting.tables.base import Table
-from voicestore.outputs.selections import selection_table
+from voicestore.outputs.selections import selection_table, split_table
 from voicestore.outputs.tables import csv_bytes
 from voicestore.version import __version__
 
-
-@dataclass
-class Contents:
-    """What a workspace has to show. Sounds are MP3."""
-
-    title: str
-    features: xr.Dataset | None = None
-    distances: xr.Dataset | None = None
-    selection: xr.Dataset | None = None
-    # Selections that differ from `selection` only in size, joined along `n`.
-    curve: xr.Dataset | None = None
-    experiments: list[xr.Dataset] = field(default_factory=list)
-    clips: Mapping[str, bytes] = field(default_factory=dict)
-    # For each model's name, sounds by their captions.
-    conversions: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
-    provenance: list[dict[str, Any]] = field(default_factory=list)
-    omissions: list[str] = field(default_factory=list)
-
-    def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Every table, with a name for its file."""
-        found = tables.corpus.audit(self.features) if self.features else []
-        if self.selection:
-            yield "selection", selection_table(self.selection)
-            found += [
-                table(self.selection)
-                for table in (
-                    tables.choosing.scores,
-                    tables.choosing.candidates,
-                    tables.choosing.groups,
-                    tables.choosing.worst_served,
-                )
-            ]
-        if self.distances and "set_aside_unit" in self.distances:
-            found.append(tables.distances.set_aside(self.distances))
-        if self.curve:
-            found.append(tables.choosing.curve(self.curve))
-        yield from ((table.name, table.frame) for table in found)
-        for experiment in self.experiments:
-            yield from (
-                (f"{experiment.attrs['name']}-{table.name}", table.frame)
-                for table in tables.conversion.experiment(experiment)
-            )
+_MAP_WIDTH, _MAP_HEIGHT, _MAP_MARGIN = 1000, 640, 24
+_MOST_ATTRIBUTES = 3
 
 
-def render(contents: Contents) -> str:
+def render(contents: Contents, clip_folder: str | None) -> str:
+    """The page. Its sounds are files in `clip_folder` beside it, or without one are inside it."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("voicespace.reporting", "templates"),
+        loader=(loader := jinja2.PackageLoader("voicespace.reporting", "templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+    def address(clip: bytes) -> str:
+        return f"{quote(clip_folder)}/{clip_name(clip)}" if clip_folder else _data_url("audio/mpeg", clip)
+
     environment.filters |= {
-        "mp3": partial(_data_url, "audio/mpeg"),
+        "address": address,
+        "zip": zip,
         "csv": lambda frame: _data_url("text/csv", csv_bytes(frame)),
         "setting": partial(json.dumps, ensure_ascii=False),
+        "summary": lambda result, command: summariser(command)(result),
+        "everyone": lambda result: Table("selection", "", selection_table(result)),
+        "placed": lambda result: Table("split", "", split_table(result)),
     }
+    script, selection = loader.get_source(environment, "report.js")[0], contents.selection
     return environment.get_template("report.html").render(
         **vars(contents),
-        chosen=_chosen(contents.selection) if contents.selection else [],
-        everyone=Table("selection", "", selection_table(contents.selection)) if contents.selection else None,
+        clip_folder=clip_folder,
+        has_sounds=any(contents.sounds()),
+        people=(people := _people(selection) if selection else {}),
+        points=_points(contents.distances, selection, people) if selection and contents.distances else [],
+        suspects=suspects_to_play(contents.audit) if contents.audit else [],
         synthetic=any(attrs["synthetic"] for attrs in contents.provenance),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
         tables=tables,
+        wording=choosing,
         figures=figures,
         draw=_draw,
     )
 
 
-def _chosen(selection: xr.Dataset) -> list[dict[str, Any]]:
+class Person(NamedTuple):
+    """A speaker, as the call sheet and the map describe them."""
+
+    speaker: str
+    about: str
+    is_chosen: bool
+    reference: str
+    stands_for: int
+    reserves: list[str]
+    doubt: str
+
+
+def _people(selection: xr.Dataset) -> dict[str, Person]:
     table = selection_table(selection)
-    served = table.reference.value_counts()
-    columns = selection.attrs["speaker_columns"][:3]
+    served, attributes = table.reference.value_counts(), selection.attrs["speaker_columns"][:_MOST_ATTRIBUTES]
+    reserves = selection.reserve.values if "reserve" in selection.data_vars else [[]] * len(table)
+
+    def about(row: dict[Any, Any]) -> str:
+        known = ((name, row[name]) for name in attributes if pd.notna(row[name]) and row[name] != "")
+        return " · ".join(
+            f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}" for name, value in known
+        )
+
+    return {
+        row["speaker"]: Person(
+            row["speaker"],
+            about(row),
+            row["selected"],
+            row["reference"],
+            int(served.get(row["speaker"], 0)),
+            list(filter(None, own)),
+            row["worth_a_listen"],
+        )
+        for row, own in zip(table.to_dict("records"), reserves, strict=True)
+    }
+
+
+def _points(distances: xr.Dataset, selection: xr.Dataset, people: dict[str, Person]) -> list[dict[str, Any]]:
+    """The map's speakers, from left to right, in the units of its picture."""
+    shown, points = voice_space.layout(distances, selection)
+    room = np.array([_MAP_WIDTH, _MAP_HEIGHT]) - 2 * _MAP_MARGIN
+    extent = np.ptp(points, axis=0)
+    middle = points.min(axis=0) + extent / 2
+    places = _MAP_MARGIN + room / 2 + (points - middle) * np.min(room / np.maximum(extent, 1e-9))
     return [
-        {
-            "speaker": row["speaker"],
-            "stands_for": served.get(row["speaker"], 0),
-            "doubt": row["worth_a_listen"],
-            "about": [f"{name} {row[name]}" for name in columns if pd.notna(row[name]) and row[name] != ""],
-        }
-        for row in table[table.selected].to_dict("records")
+        {"x": round(x, 1), "y": round(y, 1), **people[speaker]._asdict()}
+        for (x, y), speaker in sorted(zip(places.tolist(), shown.speaker.values, strict=True))
     ]
 
 
@@ -115,7 +131,7 @@ def _draw(
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "voicespace"}),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|constrained_layout")
         ax = figure(*results, ax=canvas.subplots(), **options)
         canvas.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
     return {"image": _data_url("image/svg+xml", buffer.getvalue()), "title": ax.get_title("left")}

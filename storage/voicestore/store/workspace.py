@@ -39,16 +39,20 @@ _COMMAND = {
 _LONGEST_NAME = 250
 
 
-def command_for(name: str) -> str:
+def command_for(name: str, result: Result | None = None) -> str:
     """The command that makes a result."""
     kind = name.partition("/")[0]
+    with suppress(DamagedResult):
+        # A matrix of the user's own is made from no other result.
+        if kind == "distances" and result and not result.attrs["inputs"]:
+            return "`voicespace select` with --embeddings or --matrix"
     return f"`voicespace {_COMMAND.get(kind, kind)}`"
 
 
 class State(NamedTuple):
-    """How a named result stands, and why. `result` is None if its pointer is damaged."""
+    """How a named result stands, and why. `result` is None if it is absent, or its pointer is damaged."""
 
-    word: Literal["current", "stale", "damaged"]
+    word: Literal["current", "stale", "damaged", "absent"]
     cause: str
     result: Result | None
 
@@ -141,8 +145,9 @@ class Workspace:
         return [name for each in kinds for name in sorted(names) if name.partition("/")[0] == each]
 
     def latest(self, kind: str) -> str:
-        """The name of this kind that was last asked for."""
-        names = [name for name in self.names(kind) if name != kind]
+        """The result that has the kind itself as its name, or else the one that was last asked for."""
+        if kind in (names := self.names(kind)):
+            return kind
         return max(names, key=lambda name: _read_pointer(self._pointer(name)).asked, default=kind)
 
     def pointed(self, name: str) -> Result | None:
@@ -155,8 +160,8 @@ class Workspace:
         """How the result stands that a name points to."""
         result = None
         try:
-            result = self.pointed(name)
-            assert result
+            if (result := self.pointed(name)) is None:
+                return State("absent", "", None)
             result.check()
             cause = self.staleness(result)
         except DamagedResult as error:
@@ -165,14 +170,12 @@ class Workspace:
 
     def find(self, name: str) -> Result | None:
         """The current result, if there is one. It is whole and fresh, or this raises."""
-        if not self._pointer(name).exists():
-            return None
         word, cause, result = self.state(name)
         if word == "damaged":
             raise damaged(result.path if result else self._pointer(name), cause)
         if word == "stale":
             raise StaleResult(
-                f"{name} in {self.root} is out of date: {cause}. Run {command_for(name)} again."
+                f"{name} in {self.root} is out of date: {cause}. Run {command_for(name, result)} again."
             )
         return result
 
@@ -200,9 +203,7 @@ class Workspace:
         if (store := result.path.name) not in self._changed_files:
             self._changed_files[store] = changed_files(result)
         if changed := self._changed_files[store]:
-            return (
-                f"a file has changed since {command_for(result.attrs['name'])} read it ({some(changed, 1)})"
-            )
+            return f"a file has changed since {command_for(result.attrs['name'], result)} read it ({some(changed, 1)})"
         return None
 
     def comes_from(self, name: str, others: set[str]) -> bool:

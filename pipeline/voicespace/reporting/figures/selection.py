@@ -6,12 +6,15 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from voicespace.reporting.figures.axes import BLUE, GREY, ORANGE, plain, titled
+from voicespace.reporting.tables.choosing import measure_of, overall
 
 
 def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
     """Each candidate's Q against the histogram of random lists."""
     one = selection.sel(metric=metric or selection.metric.values[0])
-    ax = titled(ax, f"Lists under {one.metric.item()}", selection, "Q (lower is better)")
+    ax = titled(
+        ax, f"Lists under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
+    )
     ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random")
     ticks = np.full(one.sizes["candidate"], 0.05)
     ax.plot(
@@ -85,7 +88,7 @@ def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Ax
 def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Coverage against N, from a selection of several sizes, beside 95% of the random lists."""
     ax = titled(ax, "Coverage against N", selections, "speakers chosen", "coverage, %")
-    band = selections.random_coverage.mean("metric")
+    band = overall(selections, "random_coverage")
     ax.fill_between(
         selections.n,
         band.isel(percentile=0),
@@ -94,7 +97,7 @@ def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         linewidth=0,
         label="random lists",
     )
-    ax.plot(selections.n, selections.coverage.mean("metric"), "o-", color=ORANGE, label="chosen")
+    ax.plot(selections.n, overall(selections, "coverage"), "o-", color=ORANGE, label="chosen")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(loc="lower right", frameon=False, fontsize="small")
     return ax

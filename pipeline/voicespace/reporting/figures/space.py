@@ -6,23 +6,17 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from scipy.cluster.hierarchy import leaves_list, linkage
 
-from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.reporting.figures.axes import BLUE, GREY, ORANGE, plain, titled
+from voicespace.reporting.voice_space import layout, sample, square
 
-# A larger pool is drawn from an even sample of this many speakers.
-_MOST_SPEAKERS = 1500
 _MOST_NAMES = 25
 
 
 def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Classical scaling of all the selection's metrics. A line joins each speaker to their reference."""
     ax = titled(ax, "Voice space", selection)
-    shown = selection.isel(speaker=_sample(selection.sizes["speaker"]))
+    shown, points = layout(distances, selection)
     speakers = shown.speaker.values
-    matrices = (_matrix(distances, metric, speakers) for metric in selection.metric.values)
-    squared = np.mean([matrix / (matrix.mean() or 1) for matrix in matrices], axis=0) ** 2
-    values, vectors = np.linalg.eigh(-(squared - squared.mean(0) - squared.mean(1)[:, None] + squared.mean()))
-    points = (vectors * np.sqrt(values.clip(0)))[:, [-1, -min(2, len(values))]]
     reference = shown.get_index("speaker").get_indexer(shown.overall_reference.values)
     lines = np.stack([points, points[reference]], axis=1)[reference >= 0]
     size, chosen = float(np.clip(2500 / len(points), 5, 22)), shown.selected.values
@@ -57,8 +51,8 @@ def distance_matrix(
     metric = metric or distances.metric.values[0]
     ax = titled(ax, f"{metric} distances", distances, "speakers, in cluster order")
     pool = distances if selection is None else selection
-    pool = pool.isel(speaker=_sample(pool.sizes["speaker"]))
-    matrix = _matrix(distances, metric, pool.speaker.values)
+    pool = pool.isel(speaker=sample(pool.sizes["speaker"]))
+    matrix = square(distances, metric, pool.speaker.values)
     pairs = matrix[np.triu_indices(len(matrix), 1)] if len(matrix) > 1 else np.zeros(1)
     place = np.argsort(leaves_list(linkage(pairs, "average")))[: len(matrix)]
     cluster = place
@@ -71,13 +65,3 @@ def distance_matrix(
     ax.figure.colorbar(image, ax=ax, shrink=0.8)
     ax.set(xticks=[], yticks=[])
     return ax
-
-
-def _sample(speakers: int) -> Integers:
-    return np.linspace(0, speakers - 1, min(speakers, _MOST_SPEAKERS)).astype(int)
-
-
-def _matrix(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
-    matrix = distances.distance.sel(metric=metric, speaker=speakers, other=speakers).values
-    matrix = np.nan_to_num(matrix, nan=np.nanmax(matrix))
-    return np.asarray((matrix + matrix.T) / 2)

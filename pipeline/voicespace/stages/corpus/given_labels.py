@@ -11,7 +11,6 @@ from voicespace.acoustics.arrays import Arrays
 from voicespace.acoustics.mfcc import FRAME_RATE, frame_at
 from voicespace.stages.corpus import aligning
 from voicespace.stages.shared.recordings import read_again
-from voicestore.files import locate
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Clip
 from voicestore.inputs.labels import BadLabels, Interval, Tiers, read_labels
@@ -128,7 +127,7 @@ def _given(take: Take, encoding: str | None) -> Tiers:
 
 def _read(source: LabelSource, take: Take, encoding: str | None) -> Tiers:
     rate = audio.probe(take.clip).rate if source.path.lower().endswith((".phn", ".wrd")) else 0
-    return read_labels(locate(source.path), speaker=take.speaker, rate=rate, encoding=encoding)
+    return read_labels(source.path, speaker=take.speaker, rate=rate, encoding=encoding)
 
 
 def _within(intervals: list[Interval], source: LabelSource, take: Take) -> list[Interval]:

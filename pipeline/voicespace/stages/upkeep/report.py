@@ -2,40 +2,28 @@
 
 import logging
 import re
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
+from functools import partial
 from typing import Annotated
 
-import soxr
 import xarray as xr
+from upath import UPath
 
-from voicespace.acoustics.mfcc import FRAME_RATE
-from voicespace.acoustics.speech import speech_span
-from voicespace.engine.options import (
-    Flag,
-    Location,
-    Options,
-    WorkspaceFolder,
-    command,
-)
-from voicespace.reporting.page import Contents, render
+from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
+from voicespace.reporting.contents import Contents, clip_name
+from voicespace.reporting.page import render
 from voicespace.stages.shared.matrices import join_matrices
-from voicespace.stages.shared.vocoder import converted, require_vocoder
+from voicespace.stages.upkeep.clips import add_clips
 from voicestore.errors import InputError
-from voicestore.files import locate, write_atomically
-from voicestore.inputs import audio
-from voicestore.inputs.audio import BadAudio, Clip
-from voicestore.inputs.tables import write_csv
-from voicestore.store.frames import FrameReader
+from voicestore.files import fetch, is_local, locate, walk
+from voicestore.outputs.writer import Writer
 from voicestore.store.results import Result
 from voicestore.store.selections import along_n
-from voicestore.store.utterances import one_take_each, stored_clips, utterance_table
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import Workspace, command_for
 
 log = logging.getLogger("voicespace")
 
-_CLIP_SECONDS, _EXAMPLE_SECONDS = 3, 10
-_MOST_CLIPS = 300
-_CLIP_RATE = 16000
+_GENERATOR = b'<meta name="generator" content="voicespace">'
 
 
 class ReportOptions(Options):
@@ -44,114 +32,122 @@ class ReportOptions(Options):
     output: Annotated[Location | None, Flag("Default: report.html in the workspace.", "HTML", path=True)] = (
         None
     )
-    audio: Annotated[bool, Flag("Include short clips of the voices.")] = True
+    audio: Annotated[bool, Flag("Write short clips of the voices, in a folder beside the page.")] = True
+    embed_audio: Annotated[bool, Flag("Put the clips in the page itself, so that it carries the voices.")] = (
+        False
+    )
     tables: Annotated[Location | None, Flag("Also write every table as CSV, here.", "DIR", path=True)] = None
+    force: Force = False
+
+    def check(self) -> None:
+        if self.embed_audio and not self.audio:
+            raise InputError("--embed-audio and --no-audio contradict each other. Give one.")
+        if self.output and locate(self.output).suffix.lower() not in (".html", ".htm", ""):
+            raise InputError(
+                f"--output {self.output}: the report is a web page. Give a name that ends in .html."
+            )
 
 
 @command(ReportOptions)
 def report(options: ReportOptions) -> str:
-    """Write a self-contained HTML page, and return its path."""
-    store = Workspace.open(options.workspace)
-    contents = Contents(store.root.name)
-    results = {}
-    for name in store.names():
-        try:
-            results[name] = store.require(name)
-        except InputError as error:
-            contents.omissions.append(f"Not shown: {error}")
-    if not results:
-        raise InputError(
-            " ".join([f"{options.workspace} has no current result to report on.", *contents.omissions[:1]])
-        )
-    _gather(contents, store, results)
+    """Write an HTML page that works offline. By default the page itself carries no voice.
+
+    Returns:
+        The page's path.
+    """
+    workspace = Workspace.open(options.workspace)
+    page = workspace.root / "report.html" if options.output is None else locate(options.output)
+    writer = Writer(workspace, force=options.force)
+    writer.check(page, _is_a_report)
+    contents, results = _gather(workspace)
+    tables = {
+        locate(options.tables) / (re.sub(r"[^\w-]", "-", name)[-200:] + ".csv"): frame
+        for name, frame in (contents.exports() if options.tables else ())
+        if options.tables
+    }
+    headers = {file: frame.head(0).to_csv(index=False).encode().strip() for file, frame in tables.items()}
+    for file, header in headers.items():
+        writer.check_table(file, partial(_has_header, header))
     if options.audio and "features" in results:
-        try:
-            _add_sounds(contents, store, results)
-        except (BadAudio, InputError) as error:
-            contents.omissions.append(f"Some sounds are left out: {error}")
+        add_clips(contents, results)
     for omission in contents.omissions:
         log.warning("%s", omission)
-    path = store.root / "report.html" if options.output is None else locate(options.output)
-    write_atomically(path, render(contents).encode())
-    if options.tables is not None:
-        for name, frame in contents.exports():
-            write_csv(frame, locate(options.tables) / (re.sub(r"[^\w-]", "-", name) + ".csv"))
-    return str(path)
+
+    folder = page.with_name(f"{page.stem}-clips")
+    _write_clips(folder, [] if options.embed_audio else list(contents.sounds()))
+    writer.write(page, render(contents, None if options.embed_audio else folder.name).encode(), _is_a_report)
+    for file, frame in tables.items():
+        writer.write_table(file, frame, partial(_has_header, headers[file]))
+    return str(page)
 
 
-def _gather(contents: Contents, workspace: Workspace, results: dict[str, Result]) -> None:
+def _gather(workspace: Workspace) -> tuple[Contents, dict[str, Result]]:
+    """The current results. The page says which others it leaves out, and holds no path of this machine."""
+    contents, results = Contents(workspace.root.name), {}
+    for name in workspace.names():
+        word, _, result = workspace.state(name)
+        if word == "current" and result:
+            results[name] = result
+        else:
+            what = "out of date" if word == "stale" else word
+            contents.omissions.append(f"Not shown: {name} is {what}. Run {command_for(name, result)} again.")
+    if not results:
+        raise InputError(
+            " ".join([f"{workspace} has no current result to report on.", *contents.omissions[:1]])
+        )
+
     def of_kind(kind: str) -> list[Result]:
         return [result for result in results.values() if result.attrs["kind"] == kind]
 
     contents.provenance = [result.attrs for result in results.values()]
-    contents.features = results["features"].open() if "features" in results else None
-    contents.experiments = [result.open() for result in of_kind("experiment")]
+    contents.features, contents.audit = (
+        results[n].open() if n in results else None for n in ("features", "audit")
+    )
+    contents.splits, contents.experiments, contents.evaluations = (
+        [result.open() for result in of_kind(kind)] for kind in ("split", "experiment", "evaluation")
+    )
     matrices = of_kind("distances")
     if selections := of_kind("selection"):
         latest = results.get(workspace.latest("selection"), selections[-1])
         contents.selection = latest.open()
-        matrices = [results[f"distances/{metric}"] for metric in latest.attrs["options"]["metrics"]]
-        alike = [s for s in selections if s.attrs["options"] | {"n": 0} == latest.attrs["options"] | {"n": 0}]
-        if len(alike) > 1:
-            contents.curve = along_n([s.open() for s in sorted(alike, key=lambda s: s.attrs["options"]["n"])])
-    if matrices:
-        contents.distances = join_matrices(workspace, matrices)
-
-
-def _add_sounds(contents: Contents, workspace: Workspace, results: dict[str, Result]) -> None:
-    features = results["features"]
-    clips = stored_clips(features)
-    if contents.selection:
-        contents.clips = _voices(features, clips, contents.selection)
-    for model in (result for result in results.values() if result.attrs["kind"] == "model"):
-        require_vocoder(rate := model.attrs["sample_rate"])
-        pair = model.attrs["options"]["source"], model.attrs["options"]["target"]
-        spoken = utterance_table(features).query("speech > 0 and speaker in @pair")
-        shared = one_take_each(spoken).sort_values("prompt", kind="stable")
-        shared = shared[shared.duplicated("prompt", keep=False)]
-        takes = [
-            side[side.speaker == speaker] for speaker in pair for side in [shared if len(shared) else spoken]
+        contents.other_lists = [each.open() for each in selections if each != latest]
+        matrices = [results[f"distances/{metric}"] for metric in contents.selection.metric.values]
+        alike = [
+            s
+            for s in (contents.selection, *contents.other_lists)
+            if _but_size(s) == _but_size(contents.selection)
         ]
-        source, target = (
-            _part(clips[side.index[0]], side.frames.iloc[0], 0, _EXAMPLE_SECONDS) for side in takes
-        )
-        contents.conversions[" → ".join(pair)] = {
-            f"Source: {pair[0]}": _mp3(source),
-            "Converted": audio.encode(
-                soxr.resample(converted(model, source), rate, _CLIP_RATE), _CLIP_RATE, "MP3"
-            ),
-            f"Target: {pair[1]}": _mp3(target),
-        }
+        if len(by_size := {int(s.selected.sum()): s for s in alike}) > 1:
+            contents.curve = along_n([by_size[size] for size in sorted(by_size)])
+    if matrices and workspace.state("speakers").word in ("current", "absent"):
+        contents.distances = join_matrices(workspace, matrices)
+    return contents, results
 
 
-def _voices(features: Result, clips: list[Clip], selection: xr.Dataset) -> dict[str, bytes]:
-    """A few seconds of each chosen speaker, the doubtful ones first, from a flagged take if there is one."""
-    chosen = selection.isel(speaker=selection.selected.values)
-    speakers = chosen.speaker.sortby(chosen.worth_a_listen == "").values[:_MOST_CLIPS]
-    takes = (
-        utterance_table(features)
-        .sort_values("flag", ascending=False, kind="stable")
-        .drop_duplicates("speaker")
-    )
-    takes = takes[takes.speaker.isin(speakers)].sort_index()
-    is_speech = FrameReader(features, "is_speech")
+def _but_size(selection: xr.Dataset) -> dict[str, object]:
     return {
-        speaker: _mp3(
-            _part(clips[k], frames, max(0, speech_span(is_speech(start, frames)).start - 10), _CLIP_SECONDS)
-        )
-        for k, speaker, start, frames in zip(
-            takes.index, takes.speaker, takes.start, takes.frames, strict=True
-        )
+        **selection.attrs["options"],
+        "n": None,
+        "name": None,
+        "format": selection.attrs["format_version"],
     }
 
 
-def _part(clip: Clip, frames: int, first_frame: int, seconds: float) -> Clip:
-    start = clip.start + first_frame / FRAME_RATE
-    return replace(clip, start=start, end=min(start + seconds, clip.start + (frames + 2) / FRAME_RATE))
+def _write_clips(folder: UPath, clips: list[bytes]) -> None:
+    """A clip is named after its hash. That tells ours from a user's files, so those of an earlier page can go."""
+    wanted = {clip_name(clip): clip for clip in clips}
+    for name, clip in wanted.items():
+        Writer(None).write(folder / name, clip, clip.__eq__)
+    for name in walk(folder):
+        if name not in wanted and name.endswith(".mp3") and name == clip_name(fetch(folder / name)):
+            (folder / name).unlink()
+    if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
+        folder.rmdir()
 
 
-def _mp3(clip: Clip) -> bytes:
-    try:
-        return audio.encode(audio.read(clip, _CLIP_RATE).samples, _CLIP_RATE, "MP3")
-    except BadAudio as error:
-        raise BadAudio(f"{clip.path} is {error}") from None
+def _is_a_report(data: bytes) -> bool:
+    return _GENERATOR in data[:1000]
+
+
+def _has_header(header: bytes, data: bytes) -> bool:
+    return data.removeprefix(b"\xef\xbb\xbf").partition(b"\n")[0] == header

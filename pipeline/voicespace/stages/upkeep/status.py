@@ -27,13 +27,8 @@ def status(options: StatusOptions) -> pd.DataFrame:
         state = workspace.state(name)
         note = state.cause or ("synthetic" if state.result and state.result.attrs["synthetic"] else "")
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
-    features = workspace.state("features") if "features" in workspace.names("features") else None
-    if (
-        features
-        and features.word == "current"
-        and features.result
-        and (news := arrivals(workspace, features.result))
-    ):
+    word, _, features = workspace.state("features")
+    if word == "current" and features and (news := arrivals(workspace, features)):
         rows = [
             (name, "waiting", path, news if name == "features" else "for `voicespace ingest`")
             if word == "current" and (name == "features" or workspace.comes_from(name, {"features"}))
@@ -49,5 +44,7 @@ def status(options: StatusOptions) -> pd.DataFrame:
             word = "superseded" if result.is_committed else "unfinished"
             rows.append((key.partition("-")[0], word, str(result.path), ""))
     table = pd.DataFrame(rows, columns=["name", "state", "path", "note"])
-    table.attrs["next_step"] = f"run {command_for(behind[0])} again" if behind else ""
+    table.attrs["next_step"] = (
+        f"run {command_for(behind[0], workspace.state(behind[0]).result)} again" if behind else ""
+    )
     return table
