@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
-from voicespace.reporting import tables
+from voicespace.reporting.tables import choosing, conversion, corpus, distances, identity
 from voicestore.outputs.selections import selection_table, split_table
 
 _MOST_SUSPECTS, _UNFLAGGED_SUSPECTS = 40, 3
@@ -48,10 +48,9 @@ class Contents:
 
     def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """Every table, with a name for its file."""
-        found = tables.corpus.audit(self.features) if self.features else []
+        found = corpus.audit(self.features) if self.features else []
         if self.selection:
             yield "selection", selection_table(self.selection)
-            choosing = tables.choosing
             kinds = (
                 choosing.call_sheet,
                 choosing.scores,
@@ -61,20 +60,20 @@ class Contents:
             )
             found += [table(self.selection) for table in kinds]
         if self.distances:
-            found += tables.distances.diagnostics(self.distances)
+            found += distances.diagnostics(self.distances)
         if self.curve:
-            found.append(tables.choosing.curve(self.curve))
+            found.append(choosing.curve(self.curve))
         if self.audit:
-            found += [tables.identity.suspects(self.audit, name, 10) for name in tables.identity.LISTS]
+            found += [identity.suspects(self.audit, name, 10) for name in identity.LISTS]
         yield from ((table.name, table.frame) for table in found)
         for split in self.splits:
             yield split.attrs["name"], split_table(split)
-            for table in (tables.choosing.panels(split), tables.choosing.panel_groups(split)):
+            for table in (choosing.panels(split), choosing.panel_groups(split)):
                 yield f"{split.attrs['name']}-{table.name}", table.frame
         for evaluation in self.evaluations:
-            yield evaluation.attrs["name"], tables.conversion.sentence_scores(evaluation)
+            yield evaluation.attrs["name"], conversion.sentence_scores(evaluation)
         for experiment in self.experiments:
-            for table in tables.conversion.experiment(experiment):
+            for table in conversion.experiment(experiment):
                 yield f"{experiment.attrs['name']}-{table.name}", table.frame
 
 
@@ -100,8 +99,8 @@ class Suspects(NamedTuple):
 def suspects_to_play(audit: xr.Dataset) -> list[Suspects]:
     """The flagged, and for comparison the first few twins and strays that are not."""
     found = []
-    for name in tables.identity.LISTS:
-        rows = tables.identity.likeliest(audit, name, _UNFLAGGED_SUSPECTS * (name in ("twin", "stray")))
+    for name in identity.LISTS:
+        rows = identity.likeliest(audit, name, _UNFLAGGED_SUSPECTS * (name in ("twin", "stray")))
         found.append(
             Suspects(name, [_suspect(name, row) for row in rows.head(_MOST_SUSPECTS).to_dict("records")])
         )

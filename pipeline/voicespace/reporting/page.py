@@ -18,9 +18,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from voicespace.commands import summariser
-from voicespace.reporting import figures, tables, voice_space
+from voicespace.reporting import figures, voice_space
 from voicespace.reporting.contents import Contents, clip_name, suspects_to_play
-from voicespace.reporting.summaries import choosing
+from voicespace.reporting.summaries import choosing as wording
+from voicespace.reporting.tables import choosing, conversion, corpus, distances, identity
 from voicespace.reporting.tables.base import Table
 from voicestore.outputs.selections import selection_table, split_table
 from voicestore.outputs.tables import csv_bytes
@@ -64,8 +65,11 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
-        tables=tables,
-        wording=choosing,
+        tables={
+            each.__name__.rpartition(".")[2]: each
+            for each in (choosing, conversion, corpus, distances, identity)
+        },
+        wording=wording,
         figures=figures,
         draw=_draw,
     )
@@ -108,9 +112,9 @@ def _people(selection: xr.Dataset) -> dict[str, Person]:
     }
 
 
-def _points(distances: xr.Dataset, selection: xr.Dataset, people: dict[str, Person]) -> list[dict[str, Any]]:
+def _points(matrices: xr.Dataset, selection: xr.Dataset, people: dict[str, Person]) -> list[dict[str, Any]]:
     """The map's speakers, from left to right, in the units of its picture."""
-    shown, points = voice_space.layout(distances, selection)
+    shown, points = voice_space.layout(matrices, selection)
     room = np.array([_MAP_WIDTH, _MAP_HEIGHT]) - 2 * _MAP_MARGIN
     extent = np.ptp(points, axis=0)
     middle = points.min(axis=0) + extent / 2

@@ -88,13 +88,12 @@ class Workspace:
         root = locate(path)
         if root.is_file():
             raise InputError(f"{path} is a file. Give a new or empty folder as the workspace.")
-        names = sorted(entry.name for entry in root.iterdir()) if root.exists() else []
-        if MARKER not in names:
-            if others := [name for name in names if not is_litter(name) and not name.startswith(MARKER)]:
-                raise InputError(
-                    f"{path} is not a voicespace workspace and holds other files ({some(others, 3)}). "
-                    "Give a new or empty folder."
-                )
+        if not can_be_workspace(root):
+            raise InputError(
+                f"{path} is not a voicespace workspace and holds other files ({some(_others_in(root), 3)}). "
+                "Give a new or empty folder."
+            )
+        if not (root / MARKER).is_file():
             write_atomically(root / MARKER, json.dumps({"format_version": FORMAT}).encode(), durable=True)
         return cls(root)
 
@@ -256,6 +255,17 @@ def _read_pointer(file: UPath) -> _Pointer:
         if _STORE.fullmatch(pointer.store):
             return pointer._replace(asked=int(pointer.asked))
     raise damaged(file, "it names no result")
+
+
+def can_be_workspace(root: UPath) -> bool:
+    """Whether a path is a workspace, or a folder that is new or empty."""
+    # The marker is looked for last, since another run may be making the workspace just now.
+    return not root.is_file() and (not _others_in(root) or (root / MARKER).is_file())
+
+
+def _others_in(root: UPath) -> list[str]:
+    names = sorted(entry.name for entry in root.iterdir()) if root.exists() else []
+    return [name for name in names if not is_litter(name) and not name.startswith(MARKER)]
 
 
 def own_files(folder: UPath) -> dict[str, int]:

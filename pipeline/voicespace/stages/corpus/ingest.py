@@ -1,7 +1,6 @@
 """`ingest`: a corpus becomes features, a speaker table and labels."""
 
 import logging
-from collections.abc import Sequence
 from functools import partial
 
 import xarray as xr
@@ -29,7 +28,7 @@ from voicestore.inputs.corrections import (
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
 from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import MARKER, Workspace
+from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
 log = logging.getLogger("voicespace")
 
@@ -112,8 +111,14 @@ def _listing(options: IngestOptions) -> Listing:
     def absolute(path: PathLike | None) -> str | None:
         return None if path is None else str(locate(path))
 
-    # On the command line, the one path of a preview lands in the workspace's place.
-    corpora: Sequence[PathLike] = listed(options.corpus or options.workspace or ())
+    corpora: list[PathLike] = listed(options.corpus)
+    # A preview needs no workspace, so its last path may be one more corpus.
+    if (
+        options.preview
+        and options.workspace
+        and not (corpora and can_be_workspace(locate(options.workspace)))
+    ):
+        corpora.append(options.workspace)
     tables = map(absolute, (options.speakers, options.prompts, options.labels))
     return Listing(
         [str(locate(path)) for path in corpora], *tables, options.pattern, options.ignore, options.encoding
