@@ -27,7 +27,7 @@ def test_plain_xarray_opens_every_store_and_every_variable_is_described(study, c
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("file", ["distance/c/0/1/2", "distance/zarr.json", "speaker/c/0", "zarr.json"])
+@pytest.mark.parametrize("file", ["distance/c/0/0/0", "distance/zarr.json", "speaker/c/0", "zarr.json"])
 def test_a_damaged_result_is_refused_and_a_rerun_repairs_it(workspace, damage, file):
     before = vs.open_result(workspace, "distances/cv").load()
     DAMAGE[damage](Path(before.attrs["path"]) / file)
@@ -74,7 +74,7 @@ def test_asking_again_computes_and_changes_nothing(workspace, corpus, caplog):
         vs.distances(workspace)
         vs.select(workspace, 8, random_lists=2000)
     assert "task" not in caplog.text
-    assert caplog.text.count("already computed") == 8
+    assert caplog.text.count("already computed") == 3 + 5 + 1
     assert snapshot(workspace / "results") == before
 
 

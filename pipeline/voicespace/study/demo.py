@@ -8,6 +8,14 @@ from voicespace.engine.options import Options, Seed, WorkspaceFolder, command
 from voicestore.errors import InputError
 from voicestore.store.workspace import Workspace
 
+# Conversion from different sentences, beside the best that parallel ones give.
+_EXPERIMENT: dict[str, Any] = {
+    "protocol": "disjoint",
+    "pairings": ["none", "context", "dtw_iterated"],
+    "components": 4,
+    "splits": 2,
+}
+
 
 class DemoOptions(Options):
     workspace: WorkspaceFolder = "voicespace-demo"
@@ -17,7 +25,7 @@ class DemoOptions(Options):
 
 @command(DemoOptions)
 def demo(options: DemoOptions) -> list[tuple[str, Any]]:
-    """Synthesise 40 speakers, choose 10, compare pairings for two of them, and write the report.
+    """Synthesise 40 speakers; audit, choose and split them; convert one voice; and write the report.
 
     Returns:
         Each stage's name and result.
@@ -32,7 +40,10 @@ def demo(options: DemoOptions) -> list[tuple[str, Any]]:
         ("synth", vs.synth(corpus, speakers=40, prompts=24, seed=seed)),
         ("ingest", vs.ingest(corpus, work)),
         ("distances", vs.distances(work, seed=seed)),
-        ("select", vs.select(work, 10, seed=seed)),
-        ("experiment", vs.experiment(work, source="s0001", target="s0002", splits=4, seed=seed)),
+        ("audit", vs.audit(work, seed=seed)),
+        ("select", vs.select(work, 8, match=["sex"], seed=seed)),
+        ("split", vs.split(work, {"train": 28, "dev": 6, "test": 6}, match=["sex"], seed=seed)),
+        ("export", vs.export(work, "split", format="lhotse", output=work.root / "manifests")),
+        ("experiment", vs.experiment(work, source="s0001", target="s0002", seed=seed, **_EXPERIMENT)),
         ("report", vs.report(work)),
     ]

@@ -104,11 +104,11 @@ def test_aligning_names_what_it_cannot_do_and_goes_on(data, tmp_path, caplog):
 
 
 @pytest.mark.slow
-def test_aligning_gives_all_four_metrics_from_audio_and_texts_alone(data, crema, tmp_path):
+def test_aligning_gives_every_metric_from_audio_and_texts_alone(data, crema, tmp_path):
     root = link_crema(data, tmp_path / "corpus", speakers=20)
     vs.ingest(root, tmp_path / "w", prompts=data / "crema-d/prompts.tsv", align="en")
     aligned = vs.distances(tmp_path / "w")
     full = vs.open_result(crema, "distances").isel(speaker=slice(20), other=slice(20))
-    assert aligned.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm"]
+    assert aligned.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm", "voice"]
     for metric in ("cv", "hmm"):
         assert spearmanr(pairs(aligned, metric), pairs(full, metric)).statistic > 0.95

@@ -26,10 +26,24 @@ def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
 
 
 def demo(results: list[tuple[str, Any]]) -> Summary:
-    """The first lines of each stage's answer, so that all fit a screen."""
-    lines: list[str | Table] = []
-    for name, result in results:
-        if name not in ("synth", "distances"):
-            lines += summariser(name)(result).answer
+    """The gist of each job, on one screen."""
+    said = {name: summariser(name)(result).answer for name, result in results}
+    options, distortion = (experiment := dict(results)["experiment"]).attrs["options"], experiment.distortion
+    none, apart, parallel = distortion.mean(["split", "components"]).sel(
+        pairing=["none", "context", "dtw_iterated"]
+    )
+    lines: list[str | Table] = [
+        *(said[name][0] for name in ("ingest", "audit")),
+        "",
+        *said["select"][:3],
+        "",
+        *said["split"][:2],
+        said["export"][0],
+        "",
+        f"Converting {options['source']} to {options['target']} (synthetic) cuts the distortion from {none:.1f} to "
+        f"{apart:.1f} with no sentence in common, and to {parallel:.1f} with parallel ones.",
+        "",
+        *said["report"],
+    ]
     whole = run(results)
     return Summary(lines, details=[*whole.attention, *whole.details], data=whole.data)
