@@ -37,8 +37,6 @@ class Rounded(NamedTuple):
 
 def rounded(frames: Floats, start: Integers, count: Integers) -> Rounded:
     """Round takes of at most `COEFFICIENTS` coefficients."""
-    if missing := COEFFICIENTS - frames.shape[1]:
-        frames = np.pad(frames, ((0, 0), (0, missing)))
     end = np.cumsum(-(-count // ROWS) * ROWS)
     words, step, noise = np.zeros((end[-1], WORDS), np.int32), np.empty(len(end)), np.empty(len(end))
     words[:, NORM] = _INFINITY
@@ -80,10 +78,12 @@ def _round(
     step: Floats,
     noise: Floats,
 ) -> None:
-    drift = np.empty(2 * PAIRS)
+    own, drift = np.zeros((count.max(), COEFFICIENTS), np.float32), np.empty(2 * PAIRS)
     for take, n in enumerate(count):
-        own, first = frames[start[take] : start[take] + n], end[take] - n
-        largest = 1e-30
+        source, first, largest = frames[start[take] : start[take] + n], end[take] - n, 1e-30
+        for i in range(n):
+            for k in range(source.shape[1]):
+                own[i, k] = source[i, k]
         for i in range(n):
             norm = 0.0
             for k in range(COEFFICIENTS):
