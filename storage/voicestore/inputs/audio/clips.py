@@ -51,7 +51,6 @@ class Clip:
 class Header(NamedTuple):
     rate: int
     channels: int
-    claimed: int
 
 
 @dataclass(frozen=True, slots=True)

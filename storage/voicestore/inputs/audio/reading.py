@@ -20,6 +20,7 @@ _Results = Iterator[tuple[int, _T | BadAudio]]
 
 # Where the channel is left open, all are held in memory, so the limit is shared among those beyond this.
 _CHANNELS_HELD = 4
+_CUT = "cut it into segments"
 
 
 def probe(clip: Clip) -> Header:
@@ -28,16 +29,14 @@ def probe(clip: Clip) -> Header:
 
 
 def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
+    """As `probe`, with each file opened once. A whole file that says it is over the limit is refused."""
+
     def headers(sound: Sound, indices: list[int]) -> _Results[Header]:
         for k in indices:
-            if sound.length and sound.length > MAX_SECONDS * sound.rate and math.isnan(clips[k].end):
-                yield k, BadAudio("over the limit: longer than 2 hours")
-                continue
-            end = (sound.length or 60 * sound.rate) if math.isnan(clips[k].end) else clips[k].end * sound.rate
-            yield (
-                k,
-                Header(sound.rate, sound.channels, max(0, round(end) - round(clips[k].start * sound.rate))),
-            )
+            if (sound.length or 0) / sound.rate - clips[k].start > MAX_SECONDS and math.isnan(clips[k].end):
+                yield k, _too_long(MAX_SECONDS, _CUT)
+            else:
+                yield k, Header(sound.rate, sound.channels)
 
     found = dict(_by_file(clips, headers, decoding=False))
     return [found[k] for k in range(len(clips))]
@@ -82,6 +81,10 @@ def read_channels(
                 yield from _fill([span], sound, span.first)
 
     return _by_file(clips, recordings, decoding=True)
+
+
+def _too_long(seconds: float, cure: str) -> BadAudio:
+    return BadAudio(f"over the limit: longer than {seconds / 60:.0f} minutes; {cure}")
 
 
 def _only(results: Iterable[_T | BadAudio]) -> _T:
@@ -145,7 +148,7 @@ class _Span:
         wanted = range(sound.channels) if clip.channel is None else [clip.channel]
         self.index, self._clip, self._rate = index, clip, sound.rate
         self._longest = min(longest, _CHANNELS_HELD * MAX_SECONDS / len(wanted))
-        self._cure = "cut it into segments" if self._longest == longest else "name its channel"
+        self._cure = _CUT if self._longest == longest else "name its channel"
         self._which = f": channel {clip.channel}" if len(wanted) < sound.channels else ""
         self.first = round(clip.start * sound.rate)
         self.last = sys.maxsize if math.isnan(clip.end) else round(clip.end * sound.rate)
@@ -180,7 +183,7 @@ class _Span:
         if count <= 0:
             raise BadAudio("empty")
         if count > round(self._longest * self._rate):
-            raise BadAudio(f"over the limit: longer than {self._longest / 60:.0f} minutes; {self._cure}")
+            raise _too_long(self._longest, self._cure)
 
 
 class _Channel:
