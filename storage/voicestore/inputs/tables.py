@@ -10,11 +10,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.files import read_bytes, read_text, write_atomically
+from voicestore.files import read_bytes, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.delimited import Rows, split_rows
 
@@ -144,19 +143,3 @@ def _shown(cell: Any) -> str:
         # A format of zeros is how a spreadsheet shows the id 007.
         return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
     return "" if value is None else str(value)
-
-
-def write_csv(frame: pd.DataFrame, path: UPath) -> None:
-    write_atomically(path, csv_bytes(frame))
-
-
-def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """A table in which no text can pass for a formula."""
-
-    def as_text(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky else cell
-
-    text = frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
-    # Excel takes a file without a byte-order mark for the system's code page.
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
