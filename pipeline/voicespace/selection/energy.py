@@ -1,7 +1,7 @@
 """The energy distance between a list and the pool, and the swaps that lower it.
 
 It is 2·mean D(list, pool) − mean D(list, list) − mean D(pool, pool). For Euclidean distances it is 0
-only where the two are distributed alike (Székely and Rizzo). Lists that minimise it are the support
+only where the two are distributed alike. Lists that minimise it are the support
 points of Mak and Joseph (2018).
 """
 
