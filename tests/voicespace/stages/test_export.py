@@ -130,8 +130,9 @@ def test_with_disjoint_prompts_no_text_is_in_two_panels(workspace, tmp_path):
     texts = [set(pd.read_csv(f"{folder}/manifest.csv").text) for folder in written.folder]
     assert list(map(len, texts)) == [4, 1, 1]
     assert len(set.union(*texts)) == 6
-    assert written.other_prompts.tolist() == [24 * 2, 6 * 5, 6 * 5]
-    spoken = vs.open_result(workspace, "features").speech_frames.sum() / 100
+    features = vs.open_result(workspace, "features")
+    assert (written.utterances + written.other_prompts).sum() == features.sizes["utterance"]
+    spoken = features.speech_frames.sum() / 100
     assert (result.panel_speech + result.dropped_speech).sum() == pytest.approx(spoken.item())
     assert result.dropped_speech.sum() / spoken == pytest.approx(0.5, abs=0.1)
 

@@ -1,7 +1,6 @@
 """A Kaldi data directory, sorted as Kaldi's scripts require."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -82,7 +81,8 @@ def _source(entry: Entry) -> str:
     if entry.sound.channels == 1 and file.lower().endswith(".wav") and _is_pcm16(file):
         return file
     channel = f" -af 'pan=mono|c0=c{entry.channel}'" if entry.sound.channels > 1 else ""
-    return f"ffmpeg -nostdin -v error -i {shlex.quote(file)}{channel} -f wav - |"
+    quoted = "'" + file.replace("'", r"'\''") + "'"
+    return f"ffmpeg -nostdin -v error -i {quoted}{channel} -f wav - |"
 
 
 def _is_pcm16(file: str) -> bool:
