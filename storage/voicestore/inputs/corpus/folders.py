@@ -32,7 +32,7 @@ def read(source: Source) -> Corpus:
     inner = defaultdict(list)
     for folder in sorted(folders - {""}):
         inner[folder.split("/")[depth]].append(folder)
-    if not inner or (len(inner) == 1 and AUDIO_FOLDER.fullmatch(*inner)):
+    if not inner or (len(inner) == 1 and AUDIO_FOLDER.fullmatch(min(inner))):
         raise InputError(
             f"{source.root}: the audio is not in a folder for each speaker. Say how names such as "
             f"{path_of(files[0])} tell the speaker, for example with --pattern '{{speaker}}_{{prompt}}'."
