@@ -58,7 +58,10 @@ def test_a_pattern_gives_back_its_fields(speaker, prompt, rest):
     assert (match["speaker"], match["prompt"]) == (speaker, prompt)
 
 
-@given(NAMES, st.sampled_from(["flac -c -d -s {} |", "/opt/sph2pipe -f wav {} |", "flac -cds {}|"]))
+@given(
+    st.text("a é'$;|\"", min_size=1, max_size=5),
+    st.sampled_from(["flac -c -d -s {} |", "/opt/sph2pipe -f wav {} |", "flac -cds {}|"]),
+)
 def test_a_decoding_command_is_the_file_it_names(name, form):
     assert decoded_file(form.format(shlex.quote(f"/d/{name}"))) == (f"/d/{name}", None)
 

@@ -524,3 +524,10 @@ def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
     monkeypatch.setattr(layouts, "LISTINGS", [*layouts.LISTINGS, read])
     corpus = read_corpus(make(tmp_path, who="bo"))
     assert (corpus.speakers, corpus.listings) == (["bo"], [f"{root}/who"])
+
+
+def test_each_panel_of_an_export_is_read(tmp_path):
+    for panel in ("train", "test"):
+        rows = f"path,speaker\n/{panel}.wav,{panel}er\n"
+        make(tmp_path / panel, **{"manifest.csv": rows, "manifest.tsv": "path\tspeaker\n/old.wav\tx\n"})
+    assert read_corpus(locate(tmp_path)).speakers == ["tester", "trainer"]

@@ -51,7 +51,8 @@ _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
 def decoded_file(command: str) -> tuple[str, int | None] | None:
     """The file and channel of a command that does nothing but decode one; None for any other."""
     command = re.sub(r" (?:2> ?|< ?)/dev/null", "", command).strip().removesuffix("|")
-    if re.search(r"[;&<>`$\0]", re.sub(r"'[^']*'|\\.", "", command)):
+    # Within double quotes a shell still expands $ and `, and within single ones nothing.
+    if re.search(r"[;&<>`$\0]", _QUOTED.sub(lambda part: re.sub("[;&<>]", "", part[3] or ""), command)):
         return None
     steps: list[list[str]] = [[]]
     for word in _WORD.findall(command):

@@ -52,14 +52,17 @@ class NoSpeakers(InputError):
 
 
 def read_named(source: Source, files: list[str]) -> list[Corpus]:
-    """The file that was given, or those called `manifest`."""
+    """The file that was given, or the one called `manifest` in each folder."""
     if not source.is_folder:
         if not named(files, FILES):
             raise InputError(
                 f"{source.path} is a file, and no manifest. Give the folder that holds the corpus."
             )
         return [read(source, files[0])]
-    return [read(source, file) for file in named(files, r"manifest\.(csv|tsv|xlsx)")[:1]]
+    first_in: dict[str, str] = {}
+    for file in named(files, r"manifest\.(csv|tsv|xlsx)"):
+        first_in.setdefault(folder_of(file), file)
+    return [read(source, file) for file in first_in.values()]
 
 
 def read(source: Source, file: str) -> Corpus:
