@@ -22,6 +22,7 @@ from voicespace.acoustics.lanes import (
 RELEVANCE = 16.0
 
 _BLOCK = 4096
+_FRAMES_A_COMPONENT = 200
 
 
 class Mixture(NamedTuple):
@@ -56,6 +57,11 @@ def statistics(frames: Floats, mixture: Mixture) -> tuple[Floats, Floats, Floats
             np.hstack([np.ones_like(block[:, :1]), block, block**2]) / shares.sum(axis=1)[:, None]
         )
     return totals[:, 0], totals[:, 1 : 1 + dims], totals[:, 1 + dims :]
+
+
+def components_for(frames: int, most: int) -> int:
+    """How many components so many frames can support."""
+    return int(np.clip(frames // _FRAMES_A_COMPONENT, 1, most))
 
 
 def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, rounds: int = 25) -> Mixture:

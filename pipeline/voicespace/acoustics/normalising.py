@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, band_centres, cosines
 
 # A telephone carries nothing higher, and other microphones differ most above it.
@@ -17,13 +17,13 @@ _LIFTER = 0.3
 
 def centred(cepstra: Floats, is_speech: Mask) -> Floats:
     """c1 to c13, less their mean over the speech."""
-    return _less_mean(cepstra[:, 1:], is_speech)
+    return _less_mean(cepstra, is_speech, 1)
 
 
 def narrowed(cepstra: Floats, is_speech: Mask, rate: int) -> Floats:
     """The cepstra of the bands under 3.6 kHz alone, less their mean. Shape (frames, 10) at 16 kHz."""
     to_bands, to_coefficients = _bases(rate)
-    return _less_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech)
+    return _less_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech, 0)
 
 
 def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
@@ -52,9 +52,19 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
     return np.asarray(frames)
 
 
-def _less_mean(frames: Floats, is_speech: Mask) -> Floats:
-    total = frames.compress(is_speech, axis=0).sum(axis=0, dtype=np.float64)
-    return np.asarray(frames - (total / max(is_speech.sum(), 1)).astype(np.float32))
+@kernel
+def _less_mean(frames: Floats, is_speech: Mask, first: int) -> Floats:
+    """The columns from `first` on, less their means over the speech."""
+    total = np.zeros(frames.shape[1] - first)
+    for t in np.flatnonzero(is_speech):
+        for k in range(len(total)):
+            total[k] += frames[t, first + k]
+    mean = (total / max(is_speech.sum(), 1)).astype(np.float32)
+    result = np.empty((len(frames), len(mean)), np.float32)
+    for t in range(len(frames)):
+        for k in range(len(mean)):
+            result[t, k] = frames[t, first + k] - mean[k]
+    return result
 
 
 @cache

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, starts_of
+from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
 from voicespace.acoustics.dtw import dtw_costs
 from voicespace.metrics import screening
 from voicespace.metrics.base import Findings, Metric, Notice
@@ -23,7 +23,7 @@ class Dtw(Metric):
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """The exemplars for screening."""
         chosen = sample[: screening.SAMPLE_SPEAKERS if self.settings.screen else 0]
-        blocks = (_with_frames([self.model(speech, {})], [_for_screening(speech)]) for speech in chosen)
+        blocks = (self._for_screening(self.model(speech, {}), speech) for speech in chosen)
         return screening.exemplars(blocks, self._rule)
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
@@ -47,18 +47,21 @@ class Dtw(Metric):
         """The takes of a block are screened together, which fills the DTW kernel's lanes."""
         if not self.settings.screen:
             return super().models(speeches, background)
-        models, frames = [], []
+        models, blocks = [], []
         for speech in speeches:
             models.append(self.model(speech, background))
-            frames.append(_spans(models[-1], _for_screening(speech)))
-        block = join(models) | {"frames": np.concatenate(frames)}
+            blocks.append(self._for_screening(models[-1], speech))
+        block = join(blocks)
         wrong = screening.wrong_takes(block, background, self._rule)
         for model, own in zip(models, np.split(wrong, starts_of(block["takes"])[1:]), strict=True):
             model |= {"kept": ~own, "usable_frames": model["count"][~own].sum(keepdims=True)}
         return models
 
     def block(self, models: Sequence[Arrays], speeches: Sequence[Speech]) -> Arrays:
-        return _with_frames(models, speeches)
+        """The joined models, with all their takes' `frames` end to end."""
+        each = zip(models, speeches, strict=True)
+        frames = [speech.frames.take(rows_of(own["start"], own["count"]), axis=0) for own, speech in each]
+        return join(models) | {"frames": np.concatenate(frames)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
         total = np.zeros((len(a["takes"]), len(b["takes"])))
@@ -66,7 +69,8 @@ class Dtw(Metric):
         first, second = screening.by_unit(a, a["kept"]), screening.by_unit(b, b["kept"])
         ours, theirs = _speakers(a), _speakers(b)
         for unit in sorted(first.keys() & second.keys()):
-            (rows, x), (columns, y) = first[unit], second[unit]
+            # Popped, so that the copy which the kernel makes of each unit is freed for the next.
+            (rows, x), (columns, y) = first.pop(unit), second.pop(unit)
             pairs = np.ix_(ours[rows], theirs[columns])
             total[pairs] += dtw_costs(x, None if a is b else y)
             shared[pairs] += 1
@@ -87,20 +91,15 @@ class Dtw(Metric):
     def _rule(self) -> screening.Rule:
         return screening.PUBLISHED if self.settings.published else screening.DEFAULT
 
-
-def _for_screening(speech: Speech) -> Speech:
-    """Normalising serves to tell voices apart. Words are told apart better on all the bands, unscaled."""
-    return replace(speech, treatment="centred") if speech.treatment == "normalised" else speech
-
-
-def _spans(model: Arrays, speech: Speech) -> Floats:
-    return speech.frames.take(rows_of(model["start"], model["count"]), axis=0)
-
-
-def _with_frames(models: Sequence[Arrays], speeches: Iterable[Speech]) -> Arrays:
-    """The joined models, with all their takes' `frames` end to end."""
-    frames = [_spans(model, speech) for model, speech in zip(models, speeches, strict=True)]
-    return join(models) | {"frames": np.concatenate(frames)}
+    def _for_screening(self, model: Arrays, speech: Speech) -> Arrays:
+        """One speaker's takes, as `screening` wants them."""
+        if speech.treatment == "normalised":
+            # That serves to tell voices apart. Words are told apart better on all the bands, unscaled.
+            speech = replace(speech, treatment="centred")
+        step = self._rule.step
+        count = -(-model["count"] // step)
+        rows = step * rows_of(np.zeros_like(count), count) + np.repeat(model["start"], count)
+        return model | {"count": count, "frames": speech.frames.take(rows, axis=0)}
 
 
 def _speakers(block: Arrays) -> Integers:

@@ -9,6 +9,7 @@ from voicespace.acoustics.gaussians import (
     Mixture,
     MixtureBank,
     adapt_means,
+    components_for,
     fit_mixture,
     shrinkage,
     statistics,
@@ -20,8 +21,8 @@ COMPONENTS = 64
 FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
 TARGET_ERROR = 0.02
 
-_BACKGROUND_FRAMES = 100_000
-_FRAMES_A_COMPONENT = 200
+# The frames and the rounds of EM for the background.
+_EFFORT, _PUBLISHED_EFFORT = (50_000, 15), (100_000, 25)
 _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
@@ -31,9 +32,10 @@ class Gmm(Metric):
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """The background mixture, and the random numbers that all speakers are compared with."""
-        quota = _BACKGROUND_FRAMES // len(sample)
+        most, rounds = _PUBLISHED_EFFORT if self.settings.published else _EFFORT
+        quota = most // len(sample)
         frames = np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
-        mixture = fit_mixture(frames, int(np.clip(len(frames) // _FRAMES_A_COMPONENT, 1, COMPONENTS)), rng)
+        mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng, rounds=rounds)
         pilot = np.stack([self._adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
         error = _standard_error(mixture, pilot, samples, rng)

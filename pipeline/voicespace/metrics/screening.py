@@ -24,19 +24,21 @@ class Rule(NamedTuple):
     """When to set a take aside. Costs are compared by their logarithms.
 
     Attributes:
+        step: Every so many frames are aligned. Half of them are enough to tell words apart.
         exemplars: How many takes of each unit to compare with.
         deviations: A take is doubted when its cost is this many robust deviations above its speaker's.
         least_excess: And this much at least, since two takes differ however uniform a corpus is.
         order: A doubted take is cleared if it aligns this much better forwards than backwards.
     """
 
+    step: int
     exemplars: int
     deviations: float
     least_excess: float
     order: float
 
 
-DEFAULT, PUBLISHED = Rule(8, 2.75, 0.07, 0.11), Rule(16, 3.5, 0.1, np.inf)
+DEFAULT, PUBLISHED = Rule(2, 8, 2.75, 0.07, 0.11), Rule(1, 16, 3.5, 0.1, np.inf)
 
 
 def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:

@@ -8,16 +8,15 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, starts_of
 from voicespace.acoustics.degrading import degraded
-from voicespace.acoustics.gaussians import Mixture, adapt_means, fit_mixture, statistics
+from voicespace.acoustics.gaussians import Mixture, adapt_means, components_for, fit_mixture, statistics
 from voicespace.metrics.speech import Speech
 
 COMPONENTS = 64
 ROOM_DIRECTIONS = 6
 
 _RELEVANCE = 4.0
-_FRAMES_A_COMPONENT = 200
 _MIXTURE_FRAMES, _ROUNDS = 50_000, 15
-_FEWEST_ROOMS, _MOST_ROOMS, _ROOM_FRAMES = 24, 96, 2500
+_FEWEST_ROOMS, _MOST_ROOMS, _ROOM_FRAMES = 24, 64, 2000
 
 
 class VoiceSpace(NamedTuple):
@@ -46,7 +45,7 @@ def fit_space(sample: Sequence[Speech], rng: np.random.Generator) -> VoiceSpace:
         drawn.append(rng.permutation(speech.spoken)[:quota].copy())
         excerpts.append(_excerpt(speech))
     frames = np.concatenate(drawn)
-    components = int(np.clip(len(frames) // _FRAMES_A_COMPONENT, 1, COMPONENTS))
+    components = components_for(len(frames), COMPONENTS)
     mixture = fit_mixture(frames, components, rng, rounds=_ROUNDS)
     clean = np.array([_shift(excerpt.spoken, mixture) for excerpt in excerpts])
     moves = []

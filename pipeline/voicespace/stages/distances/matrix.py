@@ -69,7 +69,7 @@ def compute_matrix(
     work = KeptWork(background, source.keys, [models[k] for k in range(len(pool.speakers))])
     work.store(job)
 
-    reader = Speeches(pool.features, speeches.treatment, [])
+    reader = replace(speeches, plans=[], labels=None, model=None)
     # The half tiles on the diagonal come last, to even out the workers' loads.
     pairs = sorted(((i, j) for i in range(len(new_sides)) for j in range(i, len(sides))), key=_on_diagonal)
     findings = partial(_findings, metric, shared, sides, pool.speakers)

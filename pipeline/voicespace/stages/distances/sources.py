@@ -14,6 +14,7 @@ from voicespace.acoustics.phones import canonical
 from voicespace.engine.checks import known
 from voicespace.metrics.base import Need, Settings, Unavailable
 from voicespace.metrics.speech import Treatment
+from voicespace.stages.shared.frame_cache import FrameCache
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import Plan, Speeches, plans, unit_table
@@ -46,6 +47,7 @@ class Pool:
     model: Pretrained | None
     insisted: bool
     seed: int
+    cache: FrameCache = field(default_factory=FrameCache)
     _sources: dict[Need, "Source"] = field(default_factory=dict)
 
     def inputs(self, need: Need) -> Mapping[str, Result | None]:
@@ -82,6 +84,7 @@ class Source:
             self.plans,
             self.pool.labels if self.need == "phones" else None,
             self.pool.model if self.need == "embeddings" else None,
+            self.pool.cache,
         )
 
     @cached_property
@@ -115,7 +118,7 @@ def _units(source: Source) -> Source:
     if too_long.any():
         notices.append(f"{{}} leaves out {too_long.sum()} takes that are {limit}.")
     units = units[~too_long.to_numpy()]
-    if doubt := why_not_parallel(pool.features, one_take_each(pool.utterances), pool.seed):
+    if doubt := why_not_parallel(pool.features, one_take_each(pool.utterances), pool.seed, pool.cache):
         if not pool.insisted:
             raise Unavailable(f"{doubt}. Check --pattern, or insist with --metric {{}}")
         notices.append(f"{{}} may mislead: {doubt}.")

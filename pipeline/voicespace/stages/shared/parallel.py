@@ -11,7 +11,7 @@ from voicespace.acoustics.dtw import MAX_FRAMES, Takes, dtw_costs
 from voicespace.acoustics.normalising import centred
 from voicespace.acoustics.speech import speech_span
 from voicespace.engine import cluster
-from voicestore.store.frames import FrameReader
+from voicespace.stages.shared.frame_cache import FrameCache
 from voicestore.store.results import ROOT, Result
 
 _SPEAKERS, _TRIALS, _CELLS = 24, 200, 2e9
@@ -21,7 +21,9 @@ _LEAST_SHARE = 0.8
 _LEAST_SHARE_OF_WORDS, _WORD_FRAMES, _ENOUGH_TRIALS = 0.68, 100, 50
 
 
-def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
+def why_not_parallel(
+    features: Result, takes: pd.DataFrame, seed: int, cache: FrameCache | None = None
+) -> str | None:
     """Compare, on a sample, the DTW cost between takes of one prompt with that between two prompts."""
     takes = takes[takes.frames <= MAX_FRAMES]
     trials = _trials(takes, stream(seed, "parallel"))
@@ -32,7 +34,7 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
         dict(zip(own.index, own[["start", "frames"]].to_numpy(), strict=True))
         for _, own in used.groupby("speaker")
     ]
-    call = partial(_costs, features, spans, trials)
+    call = partial(_costs, cache or FrameCache(), features, spans, trials)
     same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
     words = used.speech.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
     if (share := np.mean(same < different)) >= (_LEAST_SHARE_OF_WORDS if words else _LEAST_SHARE):
@@ -47,37 +49,41 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
 def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, int, int]]:
     """Triples: a take, another speaker's take of that prompt, and that speaker's take of any other."""
     shared = takes[takes.duplicated("prompt", keep=False)]
-    readers = list(shared.groupby("prompt").speaker.agg(list))
+    names = shared.speaker.to_numpy()
+    readers = [names[rows] for rows in shared.groupby("prompt").indices.values()]
     # Few speakers, so that few chunks are read.
     sample: set[str] = set()
     for k in rng.integers(len(readers), size=_SPEAKERS // 2) if readers else []:
         sample.update(rng.choice(readers[k], 2, replace=False).tolist())
     takes = takes[takes.speaker.isin(sample)]
-    prompts = [rows for rows in takes.groupby("prompt").groups.values() if len(rows) > 1]
-    own = takes.groupby("speaker").groups
+    speaker, frames, index = takes.speaker.to_numpy(), takes.frames.to_numpy(), takes.index.tolist()
+    prompts = [rows for rows in takes.groupby("prompt").indices.values() if len(rows) > 1]
+    own = takes.groupby("speaker").indices
     trials: list[tuple[int, int, int]] = []
     cells = 0
     while prompts and len(trials) < _TRIALS and (cells < _CELLS or len(trials) < 10):
-        first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False).tolist()
-        others = own[takes.speaker[second]].drop(second)
-        trials.append((first, second, int(rng.choice(others)) if len(others) else second))
-        cells += takes.frames[first] * takes.frames[second]
+        first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False)
+        others = own[speaker[second]][own[speaker[second]] != second]
+        trials.append((index[first], index[second], index[rng.choice(others) if len(others) else second]))
+        cells += frames[first] * frames[second]
     return trials
 
 
 def _costs(
-    features: Result, spans: Sequence[Mapping[int, Integers]], trials: Sequence[tuple[int, int, int]]
+    cache: FrameCache,
+    features: Result,
+    spans: Sequence[Mapping[int, Integers]],
+    trials: Sequence[tuple[int, int, int]],
 ) -> Floats:
     """For each trial, the cost to the same prompt and to the other. `spans` has each speaker's takes."""
-    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
     frames = {}
     for own in spans:
-        starts, counts = np.array(list(own.values())).T
-        masks = is_speech.each(starts, counts)
+        where = np.array(list(own.values()))
+        mfcc, is_speech = (cache.joined(features, name, where) for name in ("mfcc", "is_speech"))
         # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
-        joined = centred(np.concatenate(mfcc.each(starts, counts)), np.concatenate(masks))
-        for take, first, mask in zip(own, starts_of(counts), masks, strict=True):
-            frames[take] = joined[first:][speech_span(mask)]
+        joined = centred(mfcc, is_speech)
+        for take, first, count in zip(own, starts_of(where[:, 1]), where[:, 1], strict=True):
+            frames[take] = joined[first:][speech_span(is_speech[first : first + count])]
     costs = []
     for first, second, third in trials:
         # A speaker with one prompt has no other words to offer, but has these backwards.

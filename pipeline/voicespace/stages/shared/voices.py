@@ -1,8 +1,7 @@
 """Which utterances are speech, where each speaker's frames and units lie, and reading them on a worker."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -13,9 +12,9 @@ from voicespace.acoustics.arrays import Integers
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.speech import Speech, Treatment
+from voicespace.stages.shared.frame_cache import FrameCache
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicestore.inputs.audio import Clip
-from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each, utterance_table
 
@@ -115,6 +114,7 @@ class Speeches(Sequence[Speech]):
     plans: Sequence[Plan]
     labels: Result | None = None
     model: Pretrained | None = None
+    cache: FrameCache = field(default_factory=FrameCache)
 
     def __len__(self) -> int:
         return len(self.plans)
@@ -131,33 +131,24 @@ class Speeches(Sequence[Speech]):
         if isinstance(index, slice):
             return replace(self, plans=self.plans[index])
         plan = self.plans[index]
-        starts, counts = plan.utterances.T
 
-        def read(name: str, nothing: NDArray[Any]) -> NDArray[Any]:
-            if name not in self._readers or not len(starts):
-                return nothing
-            return np.concatenate(self._readers[name].each(starts, counts))
+        def read(result: Result | None, name: str, nothing: NDArray[Any]) -> NDArray[Any]:
+            return (
+                self.cache.joined(result, name, plan.utterances)
+                if result and len(plan.utterances)
+                else nothing
+            )
 
         return Speech(
-            read("mfcc", np.empty((0, COEFFICIENTS), np.float32)),
-            read("is_speech", np.empty(0, bool)),
-            counts,
+            read(self.features, "mfcc", np.empty((0, COEFFICIENTS), np.float32)),
+            read(self.features, "is_speech", np.empty(0, bool)),
+            plan.utterances[:, 1],
             self.features.attrs["sample_rate"],
             self.treatment,
-            read("phone", np.empty(0, np.int16)),
-            read("phone_onset", np.empty(0, bool)),
+            read(self.labels, "phone", np.empty(0, np.int16)),
+            read(self.labels, "phone_onset", np.empty(0, bool)),
             plan.unit,
             plan.unit_spans[:, 0],
             plan.unit_spans[:, 1],
             x_vectors(self.model, plan.clips) if self.model else np.empty((0, 0)),
         )
-
-    @cached_property
-    def _readers(self) -> dict[str, FrameReader]:
-        sources = {
-            "mfcc": self.features,
-            "is_speech": self.features,
-            "phone": self.labels,
-            "phone_onset": self.labels,
-        }
-        return {name: FrameReader(source, name) for name, source in sources.items() if source}
