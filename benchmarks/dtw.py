@@ -26,7 +26,8 @@ _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bm
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    vs.ingest(full_size_crema(corpora / f"crema-{TAKES}"), scratch / "ingested")
+    vs.ingest(full_size_crema(corpora / f"crema-{TAKES}"), scratch / "work")
+    shutil.copytree(scratch / "work", scratch / "ingested")
     # These would hold the peer's BLAS to an older processor's code.
     own = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     narrower = own | _AVX2 | {"NUMBA_CACHE_DIR": str(scratch / "avx2")}
@@ -80,7 +81,7 @@ def _stage_rates(scratch: Path) -> tuple[float, float]:
     """The stage is charged for all that it does, and credited only with the cells of the final matrix."""
     work, ours, theirs = scratch / "work", [], []
     for _ in range(4):
-        shutil.rmtree(work, ignore_errors=True)
+        shutil.rmtree(work)
         shutil.copytree(scratch / "ingested", work)
         ours.append(_cpu_seconds(lambda: vs.distances(work, metrics="dtw")))
         units = _units(work)

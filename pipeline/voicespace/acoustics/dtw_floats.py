@@ -38,8 +38,11 @@ def _fill_in(costs: Floats, a: Ragged, b: Ragged, order: Integers, packed: Float
         own, found = x[x_start[row] : x_start[row] + n], 0
         for take in order:
             if np.isnan(costs[row, take]):
-                wanted[found] = take
-                found += 1
+                if y_count[take] == n and (own == y[y_start[take] : y_start[take] + n]).all():
+                    costs[row, take] = 0
+                else:
+                    wanted[found] = take
+                    found += 1
         for first in range(0, found, LANES):
             group = wanted[first : min(first + LANES, found)]
             width = (y_count[group[-1]] + 1) // 2 * 2

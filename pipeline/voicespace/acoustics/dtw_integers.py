@@ -121,12 +121,14 @@ def _all_pairs(
     costs: Floats,
 ) -> None:
     scale, nearest = np.zeros(WIDTH, np.float32), np.empty(WIDTH, np.float32)
-    # From the longest takes down, so that any spare lanes go with the shortest.
-    for stop in range(len(order), 0, -WIDTH):
+    # Spare lanes go where they cost least: with the shortest takes, or in a triangle with the fewest rows.
+    for stop in range(WIDTH if triangle else (len(order) - 1) % WIDTH + 1, len(order) + WIDTH, WIDTH):
         first = max(stop - WIDTH, 0)
-        group, columns = order[first:stop], y.length[order[stop - 1]]
-        _pack(y, group, packed[: columns + 1])
-        for place, row in enumerate(rows[: stop - 1 if triangle else len(rows)]):
+        _pack(y, order[first:stop], packed[: y.length[order[first:stop][-1]] + 1])
+        for place in range(first + 1 if triangle else 0, len(rows)):
+            # In a triangle a take meets only shorter ones, so an overlong take never pads the others.
+            row, group = rows[place], order[first : min(stop, place) if triangle else stop]
+            columns = y.length[group[-1]]
             n, end = x.length[row], x.end[row]
             for lane, take in enumerate(group):
                 scale[lane] = -2 * (x.step[row] * y.step[take])
@@ -136,11 +138,10 @@ def _all_pairs(
             for top in range(end - n - -n % ROWS, end, ROWS):
                 sweep(x.words, top, end - n - top, packed, columns, scale, totals, nearest, room)
             for lane, take in enumerate(group):
-                if not triangle or place < first + lane:
-                    cost = totals[(y.length[take] - 1) * WIDTH + lane] / np.float32(n + y.length[take])
-                    noise = x.noise[row] ** 2 + y.noise[take] ** 2
-                    norms = (_STEPS * x.step[row]) ** 2 + (_STEPS * y.step[take]) ** 2
-                    costs[row, take] = cost if _is_accurate(cost, noise, norms, nearest[lane]) else np.nan
+                cost = totals[(y.length[take] - 1) * WIDTH + lane] / np.float32(n + y.length[take])
+                noise = x.noise[row] ** 2 + y.noise[take] ** 2
+                norms = (_STEPS * x.step[row]) ** 2 + (_STEPS * y.step[take]) ** 2
+                costs[row, take] = cost if _is_accurate(cost, noise, norms, nearest[lane]) else np.nan
 
 
 @kernel

@@ -72,7 +72,7 @@ def test_kernel_is_accurate_at_any_scale_and_however_near_two_takes_are():
 def test_kernel_gives_a_pair_the_same_bits_in_any_company_and_on_either_side():
     each, rng = awkward_takes(), np.random.default_rng(5)
     whole = dtw_costs(Takes.of(each))
-    for sizes in ((1, 1), (1, 30), (30, 2), (17, 33)):
+    for sizes in ((1, 1), (1, 30), (30, 2), (16, 32), (17, 33)):
         rows, columns = (rng.permutation(len(each))[:size] for size in sizes)
         part = dtw_costs(*(Takes.of([each[k] for k in side]) for side in (rows, columns)))
         assert np.array_equal(part, whole[np.ix_(rows, columns)])
