@@ -15,8 +15,8 @@ from voicespace.identity.vectors import Totals
 # With fewer speakers, there are too few pairs to tell what is usual.
 FEWEST_SPEAKERS = 6
 
-# How many pairs of different people may be expected to pass the threshold, in a whole corpus.
-_FALSE_ALARMS = 0.3
+# How many pairs of different people may be expected to pass the threshold, by the number of speakers.
+_FALSE_ALARMS = {30: 0.3, 100: 1.0}
 _AS_ALIKE = 0.85
 _NEIGHBOURS = 4
 _SPEAKERS_A_FACTOR, _MOST_FACTORS = 12, 24
@@ -113,9 +113,10 @@ class Pairs(NamedTuple):
 def rank_pairs(evidence: Evidence, beyond: int) -> Pairs:
     """The pairs that pass the corpus's threshold, and so many `beyond` them. It needs `FEWEST_SPEAKERS`."""
     known = np.triu(evidence.weights > 0, 1)
+    speakers = int(np.count_nonzero(evidence.weights.any(axis=1)))
+    expected = float(np.interp(speakers, list(_FALSE_ALARMS), list(_FALSE_ALARMS.values())))
     # Even if everyone is enrolled twice, the twins are half as many as the speakers.
-    skipped = int(np.count_nonzero(evidence.weights.any(axis=1))) // 2
-    threshold = beyond_the_tail(evidence.scores[known], skipped, _FALSE_ALARMS)
+    threshold = beyond_the_tail(evidence.scores[known], speakers // 2, expected)
     return _ranked(evidence.scores, known, threshold, beyond)
 
 

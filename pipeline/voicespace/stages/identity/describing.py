@@ -66,7 +66,8 @@ class _Block(NamedTuple):
 def describe(
     job: Job, features: Result, takes: pd.DataFrame, shares: Floats, embeddings: Floats
 ) -> Described:
-    """
+    """Describe the takes, a block to a task.
+
     Args:
         takes: Rows of the utterance table, in the order of their frames, with their speakers' `number`.
         shares: How much of each take to outline; 0 for none.

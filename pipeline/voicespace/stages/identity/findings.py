@@ -21,7 +21,8 @@ Variables = dict[str, Any]
 
 @dataclass(frozen=True)
 class Findings:
-    """
+    """Makes the result's variables, a list at a time.
+
     Attributes:
         takes: The takes that were judged, with their `utterance`, `path`, `label`, and whether a person has
             `cleared` them. Their rows are those of `fit` and `strays`.
