@@ -46,8 +46,7 @@ class OwnCoverage(NamedTuple):
 
 def clusters(pool: Pool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
     reference = np.array([pool.references(metric, members) for metric in range(len(metric_weight))])
-    mean = random_quality.mean(axis=1)
-    scale = metric_weight / np.where(mean > 0, mean, 1)
+    scale = GOALS["cover"].scale(random_quality, metric_weight)
     to_members = (
         sum(each * pool.filled(metric, np.s_[rows, members]) for metric, each in enumerate(scale))
         for rows in pool.bands()
@@ -143,7 +142,7 @@ def own_coverage(
 
 def _speaker_coverage(pool: Pool, members: Integers) -> Floats:
     costs = [pool.nearest_costs(metric, members) for metric in range(len(pool.distances))]
-    return 100 * (1 - np.array(costs) / pool.usual[:, None])
+    return np.asarray(100 * (1 - np.array(costs) / pool.usual[:, None]))
 
 
 def _mean_of_unchosen(pool: Pool, values: Floats, members: Integers) -> Floats:

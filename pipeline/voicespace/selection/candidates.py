@@ -26,12 +26,6 @@ class Scores(NamedTuple):
     objective: Floats
 
 
-def scale_of(random: Floats, metric_weight: Floats) -> Floats:
-    """What each metric's measure is multiplied by in the objective, given that of some random lists."""
-    mean = random.mean(axis=1)
-    return np.ones(1) if len(mean) == 1 else metric_weight / np.where(mean > 0, mean, 1)
-
-
 def propose_heuristics(
     pool: Pool,
     constraints: Constraints,

@@ -54,10 +54,10 @@ class Energy(NamedTuple):
         Returns:
             The sum over the panels of size times energy, which is what the swaps lower.
         """
-        bounds = (np.array([each.groups[end] for each in rules]) for end in (1, 2))
-        movable = rules[0].allowed & ~fixed
-        problem = (movable, rules[0].groups.group, *bounds, *rules[0].spending)
-        return _improve(panel, self.distance, self.to_pool, *problem) - np.sum(panel >= 0) * self.within_pool
+        low, high = (np.array([each.groups[end] for each in rules]) for end in (1, 2))
+        movable, group = rules[0].allowed & ~fixed, rules[0].groups.group
+        total = _improve(panel, self.distance, self.to_pool, movable, group, low, high, *rules[0].spending)
+        return total - np.count_nonzero(panel >= 0) * self.within_pool
 
 
 def to_pool_under(pool: Pool, metric: int) -> Floats:
@@ -107,7 +107,7 @@ def _improve(
         spent[panel[i]] += fee[i]
         for c in range(group.shape[1] * (panel[i] >= 0)):
             counts[panel[i], group[i, c]] += 1
-    # pull[p, j] is the change in panel p's total for each bit of j that joins it; `curve` corrects that.
+    # A panel's total is quadratic in who is in it: `pull[p, j]` is its slope, and `curve[p]` its bend.
     pull, curve, own = np.zeros((panels + 1, speakers)), np.zeros(panels + 1), np.empty(speakers)
     for p in range(panels):
         curve[p] = 1 / size[p]

@@ -87,15 +87,16 @@ class Pool:
 
     def filled(self, metric: int, where: Any, gap: float | None = None) -> Floats:
         """Part of a matrix, with `gap` or else the penalty where there is no distance. Do not write to it."""
-        block, survey = self.distances[metric][where], self.surveys[metric]
+        block: Floats = self.distances[metric][where]
+        survey = self.surveys[metric]
         if not survey.has_gaps:
             return block
         return np.where(np.isnan(block), gap or PENALTY * survey.largest or 1.0, block)
 
     def stacked(self, scale: Floats) -> Rows:
         """Several metrics as one problem: their rows one under another, each metric's times its scale."""
-        order, cost = (array.reshape(-1, len(self.weight)) for array in self.sorted)
-        return Rows(order, cost, (scale[:, None] * self.weights).ravel())
+        (order, cost), shape = self.sorted, (-1, len(self.weight))
+        return Rows(order.reshape(shape), cost.reshape(shape), (scale[:, None] * self.weights).ravel())
 
     def combined(self, scale: Floats) -> Floats:
         """A multiple of the scaled sum of the matrices, for the methods that need one. Do not write to it."""

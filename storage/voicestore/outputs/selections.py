@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -27,11 +28,11 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
         columns |= {f"reference_{row.metric.item()}": row for row in selection.reference}
     columns["worth_a_listen"] = selection.worth_a_listen
     columns |= {name: selection[name] for name in selection.attrs["speaker_columns"]}
-    later = {}
+    later: dict[str, xr.DataArray] = {}
     if "reserve" in selection.data_vars:
         later |= {f"reserve_{row['rank'].item()}": row for row in selection.reserve.T}
     if "fresh_objective" in selection.data_vars:
-        later["change"] = xr.where(selection.added, "in", xr.where(selection.dropped, "out", ""))
+        later["change"] = xr.DataArray(np.select([selection.added, selection.dropped], ["in", "out"], ""))
     if "left_out" in selection.data_vars:
         later["left_out"] = selection.left_out
     columns |= {f"{name}_" if name in columns else name: column for name, column in later.items()}

@@ -10,7 +10,8 @@ import pytest
 import voicespace as vs
 from tests.support import euclidean
 from voicespace.selection.constraints import Budget, Constraints, proportional
-from voicespace.selection.goals import GOALS, Cover
+from voicespace.selection.goals import GOALS
+from voicespace.selection.goals.cover import Cover
 from voicespace.selection.optimal import Solution, root_bound
 from voicespace.selection.quality import Pool
 
@@ -213,3 +214,25 @@ def test_a_huge_distance_between_groups_gives_each_its_medoid(apart):
     chosen = vs.select(matrix, 4, random_lists=200)
     assert set(members_of(chosen)) == {4 * within[k::4].argmin() + k for k in range(4)}
     assert vs.select(matrix, 3, random_lists=200).objective == pytest.approx(6 * apart)
+
+
+@pytest.mark.parametrize("goal", ["cover", "worst"])
+@pytest.mark.slow
+def test_the_bound_is_for_the_given_matrix_where_it_is_sorted_in_single_precision(goal, monkeypatch):
+    monkeypatch.setattr("voicespace.selection.quality._MOST_IN_DOUBLE", 0)
+    for seed, unit in itertools.product(range(5), (1, 1e-50)):
+        matrix = unit * euclidean(10, seed)
+        least = min(measure(goal, matrix, 1, each) for each in itertools.combinations(range(10), 3))
+        chosen = vs.select(matrix, 3, goal=goal, method="optimal", random_lists=10)
+        assert 0.999 * least < chosen.lower_bound <= least
+
+
+def test_a_longer_mirror_list_is_ranked_against_fewer_random_ones(monkeypatch):
+    monkeypatch.setattr("voicespace.selection.goals.mirror._READS_OF_RANDOM_LISTS", 20_000)
+    chosen = vs.select(euclidean(20), [5, 10], goal="mirror")
+    assert chosen.random_quality.count("draw").values.ravel().tolist() == [800, 200]
+
+
+def test_for_the_worst_goal_a_metric_of_half_the_weight_counts_in_full():
+    scale = GOALS["worst"].scale(np.array([[2.0], [4], [1]]), np.array([1, 0.5, 0.1]))
+    assert scale.tolist() == [0.5, 0.25, 0.2]

@@ -59,6 +59,7 @@ def test_two_dropouts_change_two_places_in_the_best_way(wave):
     assert "against a fresh list" in answer[2]
 
 
+@pytest.mark.slow
 def test_an_earlier_dropout_is_not_asked_again_unless_included(wave):
     work, first = wave
     (replacement,) = ids(select(work, keep="wave-1", exclude=first[:1], name="wave-2"), "added")
@@ -94,6 +95,7 @@ def test_a_kept_speaker_who_has_left_the_pool_is_replaced_and_named():
     assert "Out: 000." in summaries.select(chosen).answer[1]
 
 
+@pytest.mark.slow
 def test_a_list_is_kept_from_its_table_as_a_spreadsheet_saves_it(wave, tmp_path):
     work, first = wave
     table = pd.read_csv(tmp_path / "wave-1.csv", dtype={"speaker": str})

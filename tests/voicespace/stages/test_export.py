@@ -61,7 +61,9 @@ def utterances(workspace):
     return set(zip(*(features[name].values for name in names), prints, strict=True))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "format", [pytest.param(each, marks=pytest.mark.slow) for each in FORMATS[:3]] + ["csv"]
+)
 def test_ingest_reads_an_export_back_to_the_same_utterances(awkward, format, tmp_path):
     written = vs.export(awkward, "split", format=format, output=tmp_path / "out")
     assert written[["panel", "utterances", "not_speech"]].values.tolist() == [
@@ -137,6 +139,7 @@ def test_with_disjoint_prompts_no_text_is_in_two_panels(workspace, tmp_path):
     assert result.dropped_speech.sum() / spoken == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_second_export_leaves_nothing_of_the_first_and_spares_what_was_edited(awkward, tmp_path, caplog):
     work = shutil.copytree(awkward.parent, tmp_path / "copy") / "w"
     export = lambda **more: vs.export(work, "split", format="kaldi", output=tmp_path / "out", **more)  # noqa: E731

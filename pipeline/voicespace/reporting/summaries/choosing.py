@@ -105,7 +105,7 @@ def split(result: xr.Dataset) -> Summary:
 
 
 def export(written: pd.DataFrame) -> Summary:
-    about = written.attrs
+    about = {str(name): value for name, value in written.attrs.items()}
     frame = written[["folder", "speakers", "utterances"]].assign(minutes=written.seconds / 60)
     notes = {
         f"Left out, since they hold no speech: {written.not_speech.sum()} takes.": written.not_speech.any(),
@@ -195,13 +195,14 @@ def _population(selection: xr.Dataset) -> list[str]:
     coverage, random, best = (
         overall(selection, name).item() for name in ("coverage", "own_random_coverage", "own_coverage")
     )
+    is_as_many = selection.own_size == selection.selected.sum()
     who = " ".join(selection.attrs["options"]["population"])
     order = np.argsort(overall(selection, "speaker_coverage").values, kind="stable")
     left_out = _ids(selection.isel(speaker=order), "left_out")
     return [
         f"The {selection.in_population.sum().item()} with {who} are covered {coverage:.1f}%. "
-        f"{selection.own_size.item()} of their own, drawn at random, would cover the others {random:.1f}%; "
-        f"chosen for it, and counting themselves, {best:.1f}%.",
+        f"{selection.own_size.item()} of their own, drawn at random, would cover the others {random:.1f}%"
+        + (f"; chosen for it, and counting themselves, {best:.1f}%." if is_as_many else "."),
         f"Left out, the farthest first: {some(left_out, 12)}."
         if left_out
         else "No voice of theirs is left out.",
@@ -284,7 +285,9 @@ def _sets(sets: Sequence[Sequence[str]]) -> str:
 
 
 def _by_metric(result: xr.Dataset, name: str) -> dict[str, float]:
-    return result[name].to_series().to_dict() if name in result.data_vars else {}
+    return (
+        dict(zip(result.metric.values, result[name].values, strict=True)) if name in result.data_vars else {}
+    )
 
 
 def _place(result: xr.Dataset) -> list[str]:

@@ -42,9 +42,11 @@ def ranking(selection: xr.Dataset) -> str:
     if np.isfinite(fom := selection.fom.values).any():
         # Rounded down and the gap up, so that neither claims more than holds.
         share = np.floor(100 * np.nanmin(fom)) / 100
+        draws = int(selection.random_quality[0].count())
         each = " under every metric" if len(fom) > 1 else ""
-        sentences.append(f"The list beats {share:g}% of {selection.sizes['draw']:,} random lists{each}.")
-    if np.isfinite(gap := selection.gap.item()):
+        least = "at least " if len(fom) > 1 and share < 100 else ""
+        sentences.append(f"The list beats {least}{share:g}% of {draws:,} random lists{each}.")
+    if sentences and np.isfinite(gap := selection.gap.item()):
         place = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
         sentences.append(f"It {place} the best possible list under the given constraints.")
     return " ".join(sentences)
@@ -120,7 +122,8 @@ def curve(selections: xr.Dataset) -> Table:
     }
     if "random_equivalent" in selections.data_vars:
         columns["unchosen %"] = overall(selections, "unchosen_coverage")
-        columns["as good as N random"] = selections.random_equivalent.where(lambda n: n > 0, "–")
+        sizes = selections.random_equivalent
+        columns["as good as N random"] = sizes if (sizes > 0).all() else sizes.where(sizes > 0)
     return Table(
         "coverage", marked("Coverage against N, beside 95% of random lists", selections), frame_of(columns)
     )

@@ -5,6 +5,8 @@ from voicespace.selection.goals.cover import Cover
 from voicespace.selection.goals.mirror import Mirror
 from voicespace.selection.goals.worst import Worst
 
+__all__ = ["GOALS", "Goal"]
+
 GOALS: dict[str, Goal] = {
     "cover": Cover(),
     "mirror": Mirror(),

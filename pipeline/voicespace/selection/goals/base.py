@@ -34,6 +34,11 @@ class Goal(ABC):
     def after_swaps(self, pool: Pool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """For each member, values that rank every speaker as their replacement, the best lowest."""
 
+    def scale(self, random: Floats, metric_weight: Floats) -> Floats:
+        """From the measures of some random lists, and weights of which the largest is 1."""
+        mean = random.mean(axis=1)
+        return np.ones(1) if len(mean) == 1 else metric_weight / np.where(mean > 0, mean, 1)
+
     def objective(self, scale: Floats, measures: Floats) -> Floats:
         """One value for each list, from measures of shape (metrics, lists)."""
         return np.asarray((scale[:, None] * measures).sum(axis=0))

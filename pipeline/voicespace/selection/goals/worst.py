@@ -28,6 +28,10 @@ class Worst(Goal):
     def measure(self, pool: Pool, lists: Integers) -> Floats:
         return pool.farthest(lists)
 
+    def scale(self, random: Floats, metric_weight: Floats) -> Floats:
+        """In a maximum, a slightly lighter metric would have no say, so half a weight counts in full."""
+        return super().scale(random, np.minimum(2 * metric_weight, 1))
+
     def objective(self, scale: Floats, measures: Floats) -> Floats:
         return np.asarray((scale[:, None] * measures).max(axis=0))
 
@@ -70,8 +74,8 @@ class Worst(Goal):
         for place, totals in enumerate(Cover().after_swaps(pool, scale, members)):
             largest = added
             for weight, service in zip(weights, served, strict=True):
-                for rows in service.cluster(place):
-                    own = weight[rows, None] * service.costs(rows, service.second)
+                for few in service.cluster(place):
+                    own = weight[few, None] * service.costs(few, service.second)
                     largest = np.maximum(largest, own.max(axis=0))
             yield np.lexsort((totals, largest)).argsort().astype(np.float64)
 

@@ -43,7 +43,7 @@ def pool_and_list(
         "in_population": rules.population,
         "little_data": evidence.data < LITTLE_DATA,
         "not_speech": evidence.mask(evidence.not_speech),
-        "worth_a_listen": _doubts(evidence, selected, clusters.overall_reference),
+        "worth_a_listen": _doubts(evidence, selected, rules.population, clusters.overall_reference),
         "group_attribute": [group.attribute for group in groups],
         "group_value": [group.value for group in groups],
         "group_pool": [(group.inside & rules.population).sum() for group in groups],
@@ -56,16 +56,16 @@ def not_counted(evidence: Evidence) -> list[str]:
     return [name for name in evidence.offered if name not in evidence.layers]
 
 
-def _doubts(evidence: Evidence, selected: Mask, reference: Integers) -> list[str]:
+def _doubts(evidence: Evidence, selected: Mask, population: Mask, reference: Integers) -> list[str]:
     """Selection is drawn to broken recordings, since they look like rare voices."""
     flags: dict[str, list[str]] = {}
     if features := evidence.features:
         for speaker, flag in zip(features.read("utterance_speaker"), features.read("flag"), strict=True):
             flags.setdefault(speaker, []).extend([flag] if flag else [])
-    served = np.bincount(reference[reference >= 0], minlength=len(selected))
+    alone = population & (np.bincount(reference[reference >= 0], minlength=len(selected)) <= 1)
     doubts = []
-    for speaker, chosen, count in zip(evidence.table.index, selected, served, strict=True):
+    for speaker, chosen, is_alone in zip(evidence.table.index, selected, alone, strict=True):
         reasons = [f"flagged: {tally(flags[speaker])}"] if flags.get(speaker) else []
-        reasons += ["stands only for themselves"] if count <= 1 else []
+        reasons += ["stands only for themselves"] if is_alone else []
         doubts.append("; ".join(reasons) if chosen else "")
     return doubts

@@ -119,7 +119,7 @@ def in_workspace(path: PathLike, metrics: Sequence[str], own: Mapping[str, Matri
     pool = features.read("speaker").tolist() if features else _union(list(ids.values()))
     for name, matrix in own.items() if features else ():
         rows_for(pool, matrix.speakers, name)
-        if strangers := sorted(set(matrix.speakers) - set(filter(Ids(pool), matrix.speakers))):
+        if strangers := _union([pool, matrix.speakers])[len(pool) :]:
             log.warning("%s also has %s, who are not in the corpus and are left out.", name, some(strangers))
     layers = {}
     for name, each in ids.items():
@@ -131,7 +131,7 @@ def in_workspace(path: PathLike, metrics: Sequence[str], own: Mapping[str, Matri
     columns = given if given is not None or not workspace else speaker_table(workspace)
     twins = flagged_twins(workspace) if workspace else None
     inputs = {f"distances/{name}": results.get(name) for name in ids}
-    inputs |= {"features": features, "audit": twins and twins.audit}
+    inputs |= {"features": features, "audit": twins.audit if twins else None}
     inputs["speakers"] = workspace.pointed("speakers") if workspace else None
     return Evidence(
         join_speakers(speaker_dataset(pool, {}), columns),
@@ -161,7 +161,7 @@ def in_memory(source: Any, metrics: Sequence[str], own: Mapping[str, Matrix], ta
     if table is None and isinstance(first, xr.DataArray):
         along_rows = {name: c.values for name, c in first.coords.items() if c.dims == first.dims[:1]}
         table = pd.DataFrame(along_rows, index=pool).drop(columns=[first.dims[0]], errors="ignore")
-    not_speech = []
+    not_speech: list[str] = []
     if distances is not None and distances.distance.sizes.get("speaker") == len(pool):
         layers |= {
             name: _as_in_dataset(layers[name], distances, name, pool, weighted=not metrics)

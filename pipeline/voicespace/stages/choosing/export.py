@@ -60,10 +60,12 @@ def export(options: ExportOptions) -> pd.DataFrame:
     writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
     writer.check_place(output / layout.names[0])
 
-    takes = take_table(features).assign(name=features.read("utterance_name"), clip=stored_clips(features))
+    takes = take_table(features).assign(
+        name=features.read("utterance_name"), clip=pd.Series(stored_clips(features))
+    )
     takes = _with_panels(_with_ids(takes), result)
     sounds, attributes = _sounds(takes["clip"][takes.kept].tolist()), _attributes(result)
-    takes = takes.assign(sound=[sounds.get(clip.path) for clip in takes["clip"]])
+    takes = takes.assign(sound=takes["clip"].map(lambda clip: sounds.get(clip.path)))
     files, rows = {}, []
     for panel in result.panel_name.values if "panel_name" in result.dims else [""]:
         own = takes[takes.panel == panel]

@@ -72,7 +72,7 @@ class Search:
         # A kept list is ranked among all the lists that could be chosen afresh.
         constraints = fresh_rules.at(n)
         random, random_quality = self._draw(gather, constraints)
-        scale = candidates.scale_of(random, weight)
+        scale = goal.scale(random, weight)
         choice = self._choose(gather, "candidates", self.rules.at(n), scale, random)
         members, bound = choice.members, self._bound(choice, scale)
 
@@ -129,7 +129,7 @@ class Search:
         if len(sizes) == 1:
             return sizes[0]
         pilot = Sampler(replace(rules, least_kept=0).at(sizes[-1])).lists(_PILOT_LISTS, self._rng("pilot"))
-        scale = candidates.scale_of(self.goal.measure(self.pool(), pilot), self.evidence.metric_weight)
+        scale = self.goal.scale(self.goal.measure(self.pool(), pilot), self.evidence.metric_weight)
         return best_size(self.goal, self.pool(), scale, rules.at, sizes, self.seed)
 
     def _draw(self, gather: Gather, constraints: Constraints) -> tuple[Floats, Floats]:

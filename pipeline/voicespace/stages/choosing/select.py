@@ -161,9 +161,9 @@ def select(options: SelectOptions) -> xr.Dataset:
 
     for each in selections:
         if falls_short(each.fom.values, evidence.metric_weight, options.min_fom):
-            message = "No list of %d reaches a FOM of %g under every metric. This is the best."
+            message = "No list of %d reaches a FOM of %g under every metric, among those found."
             log.warning(message, each.selected.sum(), options.min_fom)
-    selection = selections[0] if np.ndim(options.n) == 0 else along_n(selections)
+    selection = along_n(selections) if isinstance(options.n, Sequence) else selections[0]
     if options.output is not None:
         writer = replace(writer, workspace=evidence.storing.opened())
         writer.write_table(options.output, selection_table(selection), written_here(table.columns))

@@ -148,7 +148,7 @@ def _split(
         "group_panel": inside.astype(int) @ np.reshape([g.inside for g in groups], (-1, len(ids))).T,
     }
     if takes is not None:
-        takes = takes.assign(panel=panel[ids.get_indexer(takes.speaker)]).query("panel >= 0")
+        takes = takes.assign(panel=panel[ids.get_indexer(pd.Index(takes.speaker))]).query("panel >= 0")
         values |= _speech(takes, ids, names, inside.sum(axis=1), options.disjoint_prompts)
     dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
     return dataset.assign_attrs(not_counted=not_counted(evidence))
@@ -171,5 +171,7 @@ def _speech(
     return values | {
         "panel_speech": np.bincount(takes.panel, takes.seconds * kept, len(sizes)),
         "dropped_speech": np.bincount(takes.panel, takes.seconds * ~kept, len(sizes)),
-        "speaker_speech": np.bincount(ids.get_indexer(takes.speaker), takes.seconds * kept, len(ids)),
+        "speaker_speech": np.bincount(
+            ids.get_indexer(pd.Index(takes.speaker)), takes.seconds * kept, len(ids)
+        ),
     }

@@ -21,7 +21,9 @@ KINDS: dict[str, dict[str, Variable]] = {
         "quality": real("metric", "the goal's measure; for cover Q, the total distance to the references"),
         "fom": real("metric", "Figure of Merit: random lists with a larger quality", "percent"),
         "z_score": real("metric", "standard deviations by which quality is under the random lists' mean"),
-        "objective": real("", "quality; for several metrics, the weighted sum of each over its random mean"),
+        "objective": real(
+            "", "quality; for several metrics, each over its random mean, weighted and combined"
+        ),
         "lower_bound": real("", "objective that no list can beat; NaN where none is proven"),
         "gap": real("", "most by which the objective can exceed the best possible", "percent"),
         "candidate_selected": flag("candidate speaker", "whether the speaker is on the candidate list"),
