@@ -19,7 +19,9 @@ from voicespace.acoustics.lanes import intrinsic
 # times √2 and the squared norm.
 PAIRS, ODD_ONE, NORM, WORDS = 6, 6, 7, 8
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+# Numba compiles for the features that its settings name, or else for this processor's.
+_NAMED = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = (get_host_cpu_features() if _NAMED is None else _NAMED).split(",")
 # The lanes of a register, the rows that the registers can hold, and the instruction for `paired_products`.
 if "+avx512bw" in _FEATURES:
     WIDTH, ROWS, _PAIRED_PRODUCTS = 16, 4, "llvm.x86.avx512.pmaddw.d.512"

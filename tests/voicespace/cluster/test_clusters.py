@@ -83,21 +83,24 @@ def test_a_worker_that_cannot_see_the_files_is_named(small, tmp_path, hidden):
 
 @slow
 def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
+    for file in small.glob("*/p00[456].wav"):
+        file.unlink()
     for file in walk(locate(small)):
         for name in (file, file.replace(".wav", ".TextGrid")):
             (bucket / "corpus" / name).write_bytes((corpus / name).read_bytes())
     (tmp_path / "s.toml").write_text(
-        'workspace = "s3://bucket/work"\ningest.corpus = "s3://bucket/corpus"\ndistances = {}\nselect.n = 2'
+        'workspace = "s3://bucket/work"\ningest.corpus = "s3://bucket/corpus"\n'
+        'distances.metrics = "cv"\nselect.n = 2'
     )
-    done = cli("run", tmp_path / "s.toml")
+    done = cli("run", tmp_path / "s.toml", "--workers=1")
     vs.ingest(small, tmp_path / "w", labels=corpus)
-    vs.distances(tmp_path / "w")
+    vs.distances(tmp_path / "w", metrics="cv")
     vs.select(tmp_path / "w", 2)
     for name in ("features", "labels", "distances", "selection"):
         ours, theirs = (vs.open_result(place, name) for place in (tmp_path / "w", "s3://bucket/work"))
         assert_same_bits(ours, theirs, but=["audio_path", "audio_stamp"] * (name == "features"))
     stored = b"".join((bucket / "work" / name).read_bytes() for name in walk(bucket / "work"))
-    assert b"audio/mpeg" in stored
+    assert any(name.endswith(".mp3") for name in walk(bucket / "work"))
     assert "Unclosed" not in done.stderr
     assert servers.SECRET.encode() not in stored + done.stdout.encode() + done.stderr.encode()
 

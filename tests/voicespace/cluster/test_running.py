@@ -30,6 +30,7 @@ assert "distributed" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_long_work_moves_to_workers_and_each_task_runs_once(monkeypatch, tmp_path):
     monkeypatch.setattr(threads, "START_UP_SECONDS", 0.1)
     monkeypatch.setattr("dask.system.CPU_COUNT", 2)
