@@ -53,6 +53,19 @@ def damaged(store: object, cause: str) -> DamagedResult:
     )
 
 
+def checked_chunk(store: UPath, key: str) -> bytes:
+    try:
+        return _checked(store, key, fetch(store / key))
+    except FileNotFoundError:
+        return _checked(store, key, None)
+
+
+def _checked(store: object, key: str, data: bytes | None) -> bytes:
+    if data is None or not is_intact(data):
+        raise damaged(store, f"{key} {'is missing' if data is None else 'fails its checksum'}")
+    return data
+
+
 def zarr_store(path: UPath, *, read_only: bool = False) -> Store:
     if is_local(path):
         return LocalStore(str(path), read_only=read_only)
@@ -75,9 +88,6 @@ class CheckedStore(WrapperStore[Store]):
         return self._checked(key, value, byte_range)
 
     def _checked(self, key: str, value: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
-        if "c" in key.split("/")[1:]:
-            if value is None:
-                raise damaged(self._store, f"{key} is missing")
-            if byte_range is None and not is_intact(value.to_bytes()):
-                raise damaged(self._store, f"{key} fails its checksum")
+        if "c" in key.split("/")[1:] and (value is None or byte_range is None):
+            _checked(self._store, key, None if value is None else value.to_bytes())
         return value

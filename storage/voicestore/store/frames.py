@@ -60,14 +60,14 @@ class FrameReader:
     """Reads utterances of one variable. Taken in order, they cost one read of each chunk."""
 
     def __init__(self, result: Result, name: str) -> None:
-        self._array = result.array(name)
-        self.chunk_size: int = self._array.chunks[0]
+        self._result, self._name = result, name
+        self.chunk_size: int = result.array(name).chunks[0]
         self._held: tuple[int, NDArray[Any]] = (-1, np.empty(0))
 
     def __call__(self, start: int, count: int) -> NDArray[Any]:
         chunk, offset = divmod(int(start), self.chunk_size)
         if chunk != self._held[0]:
-            self._held = (chunk, np.asarray(self._array.blocks[chunk]))
+            self._held = (chunk, self._result.chunk(self._name, chunk))
         return self._held[1][offset : offset + count].copy()
 
     def each(self, starts: Sequence[int] | Integers, counts: Sequence[int] | Integers) -> list[NDArray[Any]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,15 @@ from upath import UPath
 
 from voicestore.errors import InputError
 from voicestore.files import fetch
-from voicestore.store.chunks import CheckedStore, chunk_keys, damaged, holds_intact, zarr_store
+from voicestore.store.chunks import (
+    CheckedStore,
+    checked_chunk,
+    chunk_key,
+    chunk_keys,
+    damaged,
+    holds_intact,
+    zarr_store,
+)
 from voicestore.version import FORMAT
 
 ROOT = "zarr.json"
@@ -98,6 +107,17 @@ class Result:
         array = self._group[name]
         assert isinstance(array, zarr.Array)
         return array
+
+    def chunk(self, name: str, number: int) -> NDArray[Any]:
+        """One chunk along a variable's first dimension, which is its only chunked one. It is read-only."""
+        metadata = self._root["consolidated_metadata"]["metadata"][name]
+        if [codec["name"] for codec in metadata["codecs"]] != ["bytes", "crc32c"]:
+            return np.asarray(self.array(name).blocks[number])
+        # Floats are stored plain, and Zarr's pipeline would copy each chunk three times.
+        shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+        data = checked_chunk(self.path, chunk_key(name, (number, *[0] * (len(shape) - 1))))
+        dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
+        return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
 
     def read(self, name: str) -> NDArray[Any]:
         """One whole variable."""

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import xarray as xr
 
 import voicespace as vs
 from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, flip_a_bit, snapshot, started, wait_for
@@ -48,20 +47,48 @@ def test_the_client_killed_in_each_stage(study_file, assert_undisturbed):
 
 def test_after_kill_9_only_the_missing_and_damaged_tiles_are_computed(corpus, study, tmp_path, monkeypatch):
     vs.ingest(corpus, tmp_path)
-    with started(*VOICESPACE, "distances", tmp_path, "--metric=dtw", "--workers=1", **PIPES) as run:
-        store = until_begun(run, tmp_path, "results/distances-*/shared_units/c/2/1").parents[3]
-    with pytest.raises(FileNotFoundError):
-        xr.open_zarr(store)
+    with started(*VOICESPACE, "distances", tmp_path, "--metric=dtw", **PIPES) as run:
+        scratch = until_begun(run, tmp_path, "scratch/distances-*/tiles-3*.part").parent
     with pytest.raises(vs.InputError, match="no distances yet"):
         vs.open_result(tmp_path, "distances")
-    # The mirror image of `shared_units` is the last chunk that a tile writes.
-    done = [(i, j) for i in range(3) for j in range(i, 3) if (store / f"shared_units/c/{j}/{i}").exists()]
-    flip_a_bit(store / "distance/c/0/{}/{}".format(*done[0]))
-    (store / "distance/c/0/{}/{}".format(*done[1])).unlink()
-    computed, tile = [], tiles._tile
-    monkeypatch.setattr(tiles, "_tile", lambda *arguments: computed.append(1) or tile(*arguments))
+    # The first of these parts is no tile.
+    done = sorted(scratch.glob("tiles-[1-9]*.part"))
+    flip_a_bit(done[0])
+    computed, compare = [], tiles.compare
+    monkeypatch.setattr(tiles, "compare", lambda *arguments: computed.append(1) or compare(*arguments))
     assert_same_bits(vs.distances(tmp_path, metrics="dtw"), vs.open_result(study, "distances/dtw"))
-    assert len(computed) == 6 - len(done) + 2
+    assert len(computed) == 6 - len(done) + 1
+
+
+@slow
+def test_a_kill_in_the_middle_of_an_update_loses_nothing(corpus, tmp_path):
+    shutil.copytree(corpus, audio := tmp_path / "audio", ignore=shutil.ignore_patterns("s00?5"))
+    vs.ingest(audio, work := tmp_path / "work")
+    vs.distances(work, metrics="dtw")
+    before, calm = snapshot(work / "results"), shutil.copytree(work, tmp_path / "calm")
+    shutil.copytree(
+        corpus,
+        audio,
+        ignore=lambda folder, names: [] if folder.endswith("5") else [n for n in names if n[-1] != "5"],
+        dirs_exist_ok=True,
+    )
+    for words, pattern in (
+        (["ingest", audio, work], "scratch/features-*/packing-*.part"),
+        (["ingest", audio, work], "scratch/labels-*/reading-*.part"),
+        (["distances", work, "--metric=dtw"], "scratch/distances-*/models-*.part"),
+    ):
+        if words[0] == "distances":
+            vs.ingest(audio, work)
+        with started(*VOICESPACE, *words, "--workers=1", **PIPES) as run:
+            until_begun(run, work, pattern)
+        assert (vs.status(work).state == "unfinished").sum() == 1
+        assert before.items() <= snapshot(work / "results").items()
+    vs.ingest(audio, calm)
+    updated, expected = (vs.distances(folder, metrics="dtw") for folder in (work, calm))
+    assert updated.attrs["stores"]["dtw"]["computed_speakers"] == 4
+    assert_same_bits(updated, expected)
+    for name in ("features", "labels"):
+        assert_same_bits(vs.open_result(work, name), vs.open_result(calm, name))
 
 
 @slow
@@ -81,7 +108,12 @@ def test_a_worker_killed(study_file, assert_undisturbed):
 def test_ctrl_c_stops_everything_quietly(study_file, assert_undisturbed):
     work = study_file.parent / "work"
     with started(
-        *VOICESPACE, "run", study_file, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL), **PIPES
+        *VOICESPACE,
+        "run",
+        study_file,
+        "--workers=2",
+        preexec_fn=lambda: signal.signal(2, signal.SIG_DFL),
+        **PIPES,
     ) as run:
         until_begun(run, work, "scratch/distances-*/background-0.part")
         children = run.children(recursive=True)
@@ -96,15 +128,16 @@ def test_ctrl_c_stops_everything_quietly(study_file, assert_undisturbed):
 
 @slow
 def test_two_runs_at_once(study_file, assert_undisturbed):
-    command = [*VOICESPACE, "run", study_file, "--workers=1"]
+    command = [*VOICESPACE, "run", study_file, "--verbose"]
     with started(*command, **PIPES) as first:
         until_begun(first, study_file.parent / "work", "scratch/features-*/*.part")
         with started(*command, **PIPES) as second:
-            assert "Another run holds features-" in second.stderr.readline()
+            assert any("Another run holds features-" in line for line in second.stderr)
             os.killpg(first.pid, signal.SIGCONT)
             log = first.communicate(timeout=240)[1] + second.communicate(timeout=240)[1]
     assert (first.returncode, second.returncode) == (0, 0), log
-    assert log.count("distances/dtw: tiles:") == 1
+    # Each result is computed by one run, and found done by the other.
+    assert log.count("distances/dtw: already computed") == 1
     assert_undisturbed(study_file.parent / "work")
 
 

@@ -51,9 +51,9 @@ def _problems(what: str, paths: xr.DataArray, reasons: xr.DataArray) -> list[str
     found = [(path, reason) for path, reason in zip(paths.values, reasons.values, strict=True) if reason]
     if not found:
         return []
-    more = " --verbose lists them." if len(found) > _EXAMPLES else ""
-    counts = f"{what}: {tally(reason for _, reason in found)}.{more}"
-    return [counts, *(f"  {path} ({reason})" for path, reason in found[:_EXAMPLES])]
+    more = " --verbose lists all." if len(found) > _EXAMPLES else ""
+    examples = some((f"{path} ({reason})" for path, reason in found), _EXAMPLES)
+    return [f"{what}: {tally(reason for _, reason in found)}. {examples}.{more}"]
 
 
 def _extras(listing: xr.Dataset) -> str:
