@@ -101,7 +101,7 @@ def test_changed_audio_outdates_all_that_came_from_it(small, tmp_path):
     with pytest.raises(vs.StaleResult, match="its input features has changed"):
         vs.select(workspace, 2)
     vs.ingest(small, tmp_path / "fresh")
-    after = vs.distances(workspace, metrics="gmm")
+    after = vs.distances(workspace, metrics="gmm", refit=True)
     assert_same_bits(after, vs.distances(tmp_path / "fresh", metrics="gmm"))
     assert not after.distance.equals(before.distance)
 

@@ -56,7 +56,8 @@ def test_after_kill_9_only_the_missing_and_damaged_tiles_are_computed(corpus, st
     flip_a_bit(done[0])
     computed, compare = [], tiles.compare
     monkeypatch.setattr(tiles, "compare", lambda *arguments: computed.append(1) or compare(*arguments))
-    assert_same_bits(vs.distances(tmp_path, metrics="dtw"), vs.open_result(study, "distances/dtw"))
+    vs.distances(tmp_path, metrics="dtw")
+    assert_same_bits(*(vs.open_result(folder, "distances/dtw") for folder in (tmp_path, study)))
     assert len(computed) == 6 - len(done) + 1
 
 
