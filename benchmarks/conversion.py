@@ -51,7 +51,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
                 )
                 above = 100 * (unconverted.mcd.mean().item() / np.mean(list(map(mcd, *sides))) - 1)
                 yield Row("  MCD, above that by pyworld, SPTK and librosa", above, "%", -3, 3)
-                own_files = vs.evaluate(work, folder / target, **pair, recogniser="none")
+                own_files = vs.evaluate(work, folder / target, **pair, prompts=prompts, recogniser="none")
                 yield Row("  MCD of the target's own files", own_files.mcd[0].max().item(), "dB", most=0)
             converted = {name: each.sel(system="converted") for name, each in scores.items()}
             for name, each in converted.items():

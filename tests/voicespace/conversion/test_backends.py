@@ -15,10 +15,10 @@ PHONES = RNG.normal(0, 3, (40, 300))
 SOURCE, TARGET = RNG.normal(size=(2, 40, 25))
 
 
-def said(phones, envelopes, accent, f0):
+def said(phones, envelopes, accent, f0, noise=1.0):
     """Each phone lasts 80 ms. `accent` moves all of a speaker's encodings."""
     frames, times = phones.repeat(8), 0.0125 + 0.02 * np.arange(4 * len(phones))
-    encoding = PHONES[phones.repeat(4)] + accent + RNG.normal(size=(len(times), 300))
+    encoding = PHONES[phones.repeat(4)] + accent + RNG.normal(0, noise, (len(times), 300))
     return Utterance(envelopes[frames], np.full(len(frames), f0), np.ones(len(frames), bool), encoding, times)
 
 
@@ -37,3 +37,11 @@ def test_neighbours_finds_the_targets_planted_envelope_for_each_phone_of_a_stran
     np.testing.assert_allclose(mcep[:, 1:].var(axis=0), TARGET[:, 1:].var(axis=0), rtol=1e-6)
     assert cdist(mcep[4::8, 1:], TARGET[:, 1:]).argmin(axis=1).tolist() == phones.tolist()
     assert concordance(mcep[4::8, 1:], TARGET[phones, 1:]) > 0.9
+
+
+def test_the_slope_adds_nothing_to_frames_that_the_target_made_too():
+    target = [said(np.arange(40), TARGET, 0, 200.0, noise=0) for _ in range(3)]
+    model = Neighbours.learn(Lesson([], target, "", None, RNG))
+    wild = dataclasses.replace(model, slope=RNG.normal(0, 0.1, model.slope.shape))
+    mcep = wild.convert(said(np.arange(40), SOURCE, 0, 90.0, noise=0)).mcep
+    assert concordance(mcep[4::8, 1:], TARGET[:, 1:]) > 0.9

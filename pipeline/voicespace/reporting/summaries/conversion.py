@@ -12,7 +12,8 @@ from voicespace.reporting.tables.base import Table, marked
 from voicestore.errors import some
 
 _LITTLE_SPEECH_SECONDS = 60
-_MANY_ERRORS = 30
+# In percent of the characters.
+_MANY_ERRORS, _MANY_MORE_ERRORS = 30, 10
 
 
 def experiment(result: xr.Dataset) -> Summary:
@@ -50,7 +51,7 @@ def train(model: xr.Dataset) -> Summary:
     asked, path, seconds = model.attrs["options"], model.attrs["path"], model.attrs["target_seconds"]
     source, target, held_out = asked["source"], asked["target"], asked["hold_out"]
     how = [
-        *([f"{model.sizes['component']} components"] if "component" in model.sizes else []),
+        *([f"size {model.sizes['component']}"] if "component" in model.sizes else []),
         *([f"{model.attrs['pairing']} pairs"] if model.attrs["pairing"] else []),
         *([model.attrs["encoder"]["name"]] if model.attrs["encoder"] else []),
     ]
@@ -106,6 +107,8 @@ def evaluate(result: xr.Dataset) -> Summary:
         attention.append(
             "The recogniser fails on the source too. Name one for its language with --recogniser."
         )
+    elif errors > own + _MANY_MORE_ERRORS:
+        attention.append("Conversion damages the words. More speech, or cleaner recordings, would help.")
     return Summary(
         [*answer, tables.evaluation(result), *tables.evaluation_notes(result)],
         attention,

@@ -23,7 +23,7 @@ from voicespace.stages.shared.vocoder import (
     require_vocoder,
 )
 from voicestore.errors import InputError, some
-from voicestore.files import is_local, locate, walk
+from voicestore.files import PathLike, is_local, locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.outputs.writer import Writer
@@ -56,7 +56,8 @@ def convert(options: ConvertOptions) -> list[str]:
     """Convert audio, and return the paths written: 16-bit WAV at the model's rate."""
     model, output = open_model(place_of(options.model)), locate(options.output)
     require_vocoder(model.attrs["sample_rate"])
-    files = _plan([locate(path) for path in listed(options.inputs)], output)
+    inputs: list[PathLike] = listed(options.inputs)
+    files = _plan([locate(path) for path in inputs], output)
     # A model that lies in its workspace shows which other recordings are a study's inputs.
     home = model.path.parent.parent
     workspace = Workspace.open(home) if (home / MARKER).is_file() else None

@@ -65,7 +65,7 @@ def files_by_prompt(folder: UPath, names: Mapping[str, Iterable[str]]) -> tuple[
             for start in range(len(words) - size, -1, -1)
         )
         matches = (prompts_of.get(words[start:end], ()) for start, end in runs)
-        if (prompt := next((min(match) for match in matches if len(match) == 1), None)) is None:
+        if not (prompt := next((min(match) for match in matches if len(match) == 1), "")):
             others.append(file)
         elif found.setdefault(prompt, folder / file) != folder / file:
             raise InputError(
