@@ -53,7 +53,7 @@ def awkward_takes():
             *takes(9, 13, seed=4, longest=14),
             *(said + size * noise for size in (0, 1e-5, 1e-3, 0.02, 0.1)),
             *(np.vstack([said, rng.normal(size=(4, 13))]) for _ in range(2)),
-            *(np.vstack([said[0], rng.normal(size=13)]) for _ in range(10)),
+            *(np.vstack([said[k % 4], rng.normal(size=13) / 2]) for k in range(16)),
             *(np.repeat(rng.normal(offset, size=(1, 13)), 17, axis=0) for offset in (0, 0, *[5] * 12)),
             *(rng.normal(offset, size=(9, 13)) for offset in (30, 30, 1e5, 1e5)),
             *(rng.normal(size=(7, 13)) * size for size in (0, 1e-9, 1e-9, 1e5, 1e12)),

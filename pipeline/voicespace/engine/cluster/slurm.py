@@ -22,7 +22,7 @@ from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Security
+from distributed import SchedulerPlugin, Security
 
 from voicespace.engine.cluster.progress import log
 from voicespace.engine.cluster.settings import Slurm
@@ -118,7 +118,7 @@ class _Job:
     seen: float | None = None
 
 
-class _Jobs:
+class _Jobs(SchedulerPlugin):
     """The jobs that are queued or running, by the name that their workers take."""
 
     def __init__(self, cluster: Any, wanted: int, logs: str) -> None:
@@ -129,6 +129,12 @@ class _Jobs:
         self._asked = time.monotonic()
         # Why jobs have brought no workers, since the end of the last one that did.
         self._failures: list[str] = []
+        cluster.scheduler.add_plugin(self)
+
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        """The scheduler calls this, so that even a worker that goes at once has been seen."""
+        if job := self._jobs.get(_job_of(scheduler.workers[worker].name)):
+            job.seen = time.monotonic()
 
     @property
     def _has_given_up(self) -> bool:
@@ -154,7 +160,7 @@ class _Jobs:
         """Replace the jobs whose workers have gone, and those that left the queue without bringing any."""
         now = time.monotonic()
         workers = list(self._cluster.scheduler_info["workers"].values())
-        connected = {str(worker["name"]).partition("-")[0] for worker in workers}
+        connected = {_job_of(worker["name"]) for worker in workers}
         # Time for a job to restart a worker that died.
         grace = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
         is_due = now - self._asked > SECONDS_BETWEEN_QUERIES
@@ -188,6 +194,11 @@ class _Jobs:
     def cancel_all(self) -> None:
         while self._jobs:
             _cancel(self._jobs.popitem()[1])
+
+
+def _job_of(worker: object) -> str:
+    """A job's several workers are named as in `job3-0`."""
+    return str(worker).partition("-")[0]
 
 
 def _cancel(job: _Job) -> None:
