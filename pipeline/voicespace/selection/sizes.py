@@ -33,7 +33,7 @@ def best_size(goal: Goal, pool: Pool, scale: Floats, constraints_at: Sized, size
     a grid of them closes in on the best.
     """
     reached: dict[int, float] = {}
-    while True:
+    while len(sizes) > 1:
         step = 1 if len(sizes) <= _ALL_TRIED else -(-len(sizes) // _GRID)
         for n in sizes[::-step]:
             if n not in reached and (constraints := constraints_at(n, None)).can_be_met:
@@ -43,3 +43,4 @@ def best_size(goal: Goal, pool: Pool, scale: Floats, constraints_at: Sized, size
         if step <= max(1, best // 100):
             return best
         sizes = range(max(sizes.start, best - step + 1), min(sizes.stop, best + step))
+    return sizes[0]

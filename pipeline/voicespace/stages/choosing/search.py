@@ -27,6 +27,8 @@ from voicestore.store import schema
 # A task draws at most so many lists, and so many places on them.
 _LISTS_A_TASK, _PLACES_A_TASK = 25_000, 10_000_000
 _PILOT_LISTS = 500
+# A size that the budget decides is checked against those so near it, at most so often.
+_NEAR, _MOST_RESCALINGS = 3, 4
 
 
 class Choice(NamedTuple):
@@ -68,11 +70,8 @@ class Search:
         # Sorted here, since threads that first asked at once would each do it.
         _ = pool.sorted
         fresh_rules = replace(self.rules, least_kept=0)
-        n = self._size(self.rules)
-        # A kept list is ranked among all the lists that could be chosen afresh.
-        constraints = fresh_rules.at(n)
-        random, random_quality = self._draw(gather, constraints)
-        scale = goal.scale(random, weight)
+        n, random, random_quality = self._size_and_random_lists(gather, fresh_rules)
+        constraints, scale = fresh_rules.at(n), goal.scale(random, weight)
         choice = self._choose(gather, "candidates", self.rules.at(n), scale, random)
         members, bound = choice.members, self._bound(choice, scale)
 
@@ -109,9 +108,8 @@ class Search:
             own = appraisal.own_coverage(pool, weight, members, self.rules.population, self._rng("own"))
             values |= own._asdict()
         if self.rules.kept is not None:
-            fresh = self._choose(
-                gather, "a fresh list", fresh_rules.at(self._size(fresh_rules)), scale, random
-            )
+            size = self._best_size(fresh_rules, fresh_rules.sizes(self.n), scale)
+            fresh = self._choose(gather, "a fresh list", fresh_rules.at(size), scale, random)
             values |= {
                 "fresh_objective": fresh.objective,
                 "fresh_selected": np.isin(np.arange(len(pool.weight)), fresh.members),
@@ -124,12 +122,28 @@ class Search:
     def _rng(self, *name: object) -> np.random.Generator:
         return stream(self.seed, *name)
 
-    def _size(self, rules: Rules) -> int:
-        sizes = rules.sizes(self.n)
-        if len(sizes) == 1:
-            return sizes[0]
-        pilot = Sampler(replace(rules, least_kept=0).at(sizes[-1])).lists(_PILOT_LISTS, self._rng("pilot"))
-        scale = self.goal.scale(self.goal.measure(self.pool(), pilot), self.evidence.metric_weight)
+    def _size_and_random_lists(self, gather: Gather, fresh_rules: Rules) -> tuple[int, Floats, Floats]:
+        """The random lists obey `fresh_rules`, so that a kept list is ranked among all that could be chosen.
+
+        They also give the metrics' scales, which can change which size is best. So a size that the budget
+        decides is checked under its own scales.
+        """
+        sizes, weight = self.rules.sizes(self.n), self.evidence.metric_weight
+        n = sizes[-1]
+        if len(sizes) > 1:
+            pilot = Sampler(fresh_rules.at(n)).lists(_PILOT_LISTS, self._rng("pilot"))
+            n = self._best_size(
+                self.rules, sizes, self.goal.scale(self.goal.measure(self.pool(), pilot), weight)
+            )
+        drawn: dict[int, tuple[Floats, Floats]] = {}
+        while n not in drawn:
+            drawn[n] = self._draw(gather, fresh_rules.at(n))
+            if len(weight) > 1 and len(drawn) < _MOST_RESCALINGS:
+                near = range(max(sizes.start, n - _NEAR), min(sizes.stop, n + _NEAR + 1))
+                n = self._best_size(self.rules, near, self.goal.scale(drawn[n][0], weight))
+        return n, *drawn[n]
+
+    def _best_size(self, rules: Rules, sizes: range, scale: Floats) -> int:
         return best_size(self.goal, self.pool(), scale, rules.at, sizes, self.seed)
 
     def _draw(self, gather: Gather, constraints: Constraints) -> tuple[Floats, Floats]:
@@ -144,7 +158,8 @@ class Search:
         total = self.random_lists or self.goal.most_draws(constraints.n)
         each = min(_LISTS_A_TASK, _PLACES_A_TASK // constraints.n)
         drawn = gather(
-            "random lists", [partial(draw, k, min(each, total - k)) for k in range(0, total, each)]
+            f"random lists of {constraints.n}",
+            [partial(draw, k, min(each, total - k)) for k in range(0, total, each)],
         )
         return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
 
