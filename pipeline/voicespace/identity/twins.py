@@ -3,6 +3,7 @@
 Each source of evidence is a matrix of distances, which becomes a matrix of standard scores.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -16,11 +17,11 @@ from voicespace.identity.vectors import Totals
 FEWEST_SPEAKERS = 6
 
 # How many pairs of different people may be expected to pass the threshold, by the number of speakers.
-_FALSE_ALARMS = {30: 0.3, 100: 1.0}
+_FALSE_ALARMS = {30: 0.3, 100: 0.6}
 _AS_ALIKE = 0.85
 _NEIGHBOURS = 4
 _SPEAKERS_A_FACTOR, _MOST_FACTORS = 12, 24
-_ROUNDS = 4
+_SHARES_OF_FACTORS, _MOST_PULL = (0.25, 0.25, 0.5, 0.75, 1, 1), 3.0
 _SAMPLE_SPEAKERS = 1000
 
 
@@ -67,26 +68,35 @@ def unexplained(distance: Floats, weights: Floats) -> Evidence:
 
 
 def _low_rank(matrix: Floats, weights: Floats) -> Floats:
-    """A weighted fit: the less an entry is known, the more the last round's fit stands in for it."""
+    """A weighted fit: the less an entry is known, the more the last round's fit stands in for it.
+
+    Factors are added gradually, and no entry may pull far above the fit. Otherwise the plainest twins
+    would get a factor of their own, and leave nothing unexplained.
+    """
     from scipy.sparse.linalg import eigsh
 
     factors = min(len(matrix) // _SPEAKERS_A_FACTOR, _MOST_FACTORS)
     fitted, start = np.zeros_like(matrix), np.cos(np.arange(len(matrix), dtype=np.float32))
-    for _ in range(_ROUNDS if factors and np.any(weights * matrix) else 0):
-        fitted += weights * (matrix - fitted)
-        values, axes = eigsh(fitted, factors, which="LA", v0=start, tol=1e-4)
+    for share in _SHARES_OF_FACTORS if factors and np.any(weights * matrix) else ():
+        spread = _usual((matrix - fitted) * np.sqrt(weights), weights)[1]
+        fitted += weights * np.minimum(matrix - fitted, _MOST_PULL * spread)
+        values, axes = eigsh(fitted, math.ceil(share * factors), which="LA", v0=start, tol=1e-4)
         np.matmul(axes * values, axes.T, out=fitted)
     return fitted
 
 
 def standardised(scores: Floats, weights: Floats) -> Evidence:
     """Turn `scores`, in place, into robust deviations above the median of the pairs that are known."""
-    sample = slice(None, None, len(scores) // _SAMPLE_SPEAKERS + 1)
-    centre, spread = centre_and_spread(scores[sample][weights[sample] > 0])
+    centre, spread = _usual(scores, weights)
     scores -= centre
     scores /= spread
     scores[weights == 0] = 0
     return Evidence(scores, weights)
+
+
+def _usual(scores: Floats, weights: Floats) -> tuple[float, float]:
+    sample = slice(None, None, len(scores) // _SAMPLE_SPEAKERS + 1)
+    return centre_and_spread(scores[sample][weights[sample] > 0])
 
 
 def combine(evidence: Iterable[Evidence]) -> Evidence:

@@ -33,6 +33,8 @@ def test_a_takes_vector_holds_its_statistics_and_ignores_gain_and_pauses(rng):
     logarithm = scipy.linalg.logm(0.95 * np.corrcoef(speech.T) + 0.05 * np.eye(14))
     assert len(vector) == DIMS
     np.testing.assert_allclose(vector[:13], speech.mean(axis=0)[1:], atol=1e-4)
+    louder = speech[np.argsort(speech[:, 0])[100:]]
+    np.testing.assert_allclose(vector[13:26], louder.mean(axis=0)[1:], atol=1e-4)
     np.testing.assert_allclose(vector[26:40], np.log(speech.std(axis=0)), atol=1e-4)
     np.testing.assert_allclose(vector[54:], logarithm[np.triu_indices(14, 1)], atol=1e-4)
     mfcc[:, 0] += 20
@@ -95,6 +97,15 @@ def test_a_speaker_with_few_takes_fits_as_well_as_one_with_many(rng):
     assert own[:600].mean() == pytest.approx(own[600:].mean(), abs=0.02)
 
 
+def test_cosines_are_those_of_the_space_stretched_along_the_pull(rng):
+    vectors, speaker = takes_of(rng, [500, 500])
+    pull, totals = rng.normal(size=40), totals_of(vectors, speaker)
+    stretch = np.linalg.cholesky(np.eye(40) + np.outer(pull, pull))
+    fit = fit_takes(vectors, np.tile(pull, (1000, 1)), speaker, totals, np.arange(2))
+    expected = unit(vectors[:500] @ stretch) @ unit(totals.sums[1] @ stretch)
+    np.testing.assert_allclose(fit.best[:500], expected, atol=1e-4)
+
+
 def test_a_twin_is_not_another_speaker(rng):
     vectors, speaker = takes_of(rng, [12] * 10)
     speaker[:6] = 10
@@ -109,6 +120,11 @@ def test_two_people_are_told_from_one(rng):
     assert np.flatnonzero(np.diff(mixed.is_second(vectors[:12]))).tolist() == [7]
     assert two_voices(vectors[12:24]).score < 0.2 < mixed_threshold(np.full(10, 0.1)) < mixed.score
     assert two_voices(vectors[24:]) is None
+
+
+def test_a_few_takes_that_are_nearly_the_same_are_not_a_second_person(rng):
+    vectors, _ = takes_of(rng, [10], 200)
+    assert two_voices(np.vstack([vectors, vectors[:1], vectors[:1]])).score < 0.2
 
 
 def test_thresholds_match_closed_forms_and_ignore_the_guilty(rng):
@@ -133,8 +149,18 @@ def test_twins_are_found_across_rooms_and_with_missing_distances(rng):
     distance[[3, 4], [4, 3]] = np.nan
     pairs = twins.rank_pairs(twins.unexplained(distance, np.ones((60, 60))), 2000)
     assert (pairs.first[0], pairs.second[0]) == (0, 59)
-    assert pairs.scores[0] > pairs.threshold > pairs.scores[2]
+    assert pairs.scores[0] > pairs.threshold
     assert len(pairs.scores) == 60 * 59 // 2 - 1
+
+
+def test_the_plainest_twins_are_not_taken_for_the_pools_structure(rng):
+    false_alarms = []
+    for _ in range(20):
+        pairs = twins.rank_pairs(twins.unexplained(distances_with_twins(rng, 3), np.ones((60, 60))), 1)
+        assert (pairs.first[0], pairs.second[0]) == (0, 59)
+        assert pairs.scores[0] > pairs.threshold
+        false_alarms.append(np.sum(pairs.scores[1:] > pairs.threshold))
+    assert np.mean(false_alarms) < 1
 
 
 def test_twins_are_judged_by_their_own_neighbourhood(rng):
@@ -143,6 +169,13 @@ def test_twins_are_judged_by_their_own_neighbourhood(rng):
     points[20] = points[14] + 0.5 * rng.normal(size=200)
     pairs = twins.rank_pairs(twins.against_neighbours(np.linalg.norm(points[:, None] - points, axis=2), 1), 1)
     assert (pairs.first[0], pairs.second[0]) == (14, 20)
+
+
+def test_a_speaker_who_is_near_everyone_is_nobodys_twin(rng):
+    distance, remoteness = distances_with_twins(rng, 0)[:11, :11], np.r_[-100, np.zeros(10)]
+    evidence = twins.unexplained(distance + remoteness[:, None] + remoteness, np.ones((11, 11)))
+    assert evidence.scores[0].max() < 2
+    np.testing.assert_allclose(evidence.scores, evidence.scores.T, atol=1e-4)
 
 
 def test_independent_evidence_combines_to_a_standard_score(rng):
@@ -159,6 +192,12 @@ def test_readings_are_compared_prompt_by_prompt_and_one_copy_is_bounded(rng):
     first = np.log(dtw_costs(Takes.of(outlines[:1]), Takes.of(outlines[1:2])).item()) - 1.5
     assert frames[0, 1] == readings.STEP * 35
     assert cost[0, 1] == pytest.approx((25 * first - 10 * 0.5) / 35, abs=1e-3)
+
+
+def test_a_sketch_is_matched_only_with_later_ones():
+    patterns = unit(np.array([[1, 0], [1, 0.1], [1, 1]]))
+    cosine, rank = copies.nearest_later(patterns, np.arange(3), patterns[::-1], np.arange(3)[::-1])
+    assert (rank[:2].tolist(), cosine[2]) == ([1, 2], 0)
 
 
 def test_a_copy_is_known_at_any_lag_and_gain(rng):

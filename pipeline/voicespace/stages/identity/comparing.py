@@ -22,6 +22,8 @@ from voicestore.store.utterances import one_take_each
 
 # So much of each speaker is aligned, whatever the corpus holds: prompts, and speech frames of each.
 _PROMPTS, _FRAMES = 12, 180
+# A single word is too short to tell the voice from the channel, and only adds noise.
+_FEWEST_FRAMES = 70
 _FEWEST_READERS, _EXEMPLARS, _PROMPTS_A_TASK = 5, 16, 256
 _SPEAKERS_A_TILE = 256
 
@@ -34,7 +36,8 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
     """Each speaker's takes of their most widely read prompts, with a `unit` number and a `share` to align."""
     chosen = one_take_each(takes)
     chosen = chosen.assign(readers=chosen.groupby("prompt").speaker.transform("size"))
-    chosen = chosen[chosen.readers >= _FEWEST_READERS]
+    lengths = chosen.groupby("prompt").speech.transform("median")
+    chosen = chosen[(chosen.readers >= _FEWEST_READERS) & (lengths >= _FEWEST_FRAMES)]
     if doubt := why_not_parallel(features, chosen, job.recipe.seed):
         job.notice(f"Readings are not compared, since {doubt}.")
         chosen = chosen[:0]
@@ -42,9 +45,8 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
         chosen.sort_values(["readers", "prompt"], ascending=[False, True]).groupby("speaker").head(_PROMPTS)
     )
     chosen = chosen[chosen.duplicated("prompt", keep=False)].sort_index()
-    usual = chosen.groupby("prompt").speech.transform("median")
     # The same share of every reading, so that they end on the same word; but no one take without bound.
-    share = np.minimum(np.minimum(_FRAMES / usual, 3 * _FRAMES / chosen.speech), 1)
+    share = np.minimum(np.minimum(_FRAMES / lengths[chosen.index], 3 * _FRAMES / chosen.speech), 1)
     return chosen.assign(unit=pd.factorize(chosen.prompt, sort=True)[0], share=share)
 
 
