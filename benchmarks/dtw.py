@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.speech import speech_span
 
 TAKES = 82
+# The stage's default frames have this many coefficients at 16 kHz. Its kernel's time is that of 13.
+_NARROW = 10
 # The least speed-ups of the kernel and of the stage, by the lanes of a register.
 _TARGETS = {16: ("AVX-512", 40, 18), 8: ("AVX2 alone", 18, 8), 4: ("portable code", None, None)}
 _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2"}
@@ -34,12 +37,13 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     for env in [own, narrower] if strips.WIDTH == 16 else [own]:
         command = [sys.executable, "-m", "benchmarks.dtw", scratch]
         width, *rates = subprocess.check_output(command, env=env, text=True).split()
-        kernel, kernel_peer, stage, stage_peer = map(float, rates)
+        kernel, kernel_peer, stage, stage_peer, narrow_peer = map(float, rates)
         name, least_kernel, least_stage = _TARGETS[int(width)]
         yield Row(f"{name}: the kernel, on 256 takes of about 90 frames", kernel / 1e9, "Gcell/s")
         yield Row("  against dtaidistance", kernel / kernel_peer, "×", least=least_kernel)
         yield Row(f"{name}: the whole stage, on 91 speakers × {TAKES} takes", stage / 1e9, "Gcell/s")
         yield Row("  against dtaidistance", stage / stage_peer, "×", least=least_stage)
+        yield Row(f"  against dtaidistance on only {_NARROW} coefficients", stage / narrow_peer, "×")
 
 
 def full_size_crema(folder: Path) -> Path:
@@ -77,7 +81,7 @@ def _kernel_rates() -> tuple[float, float]:
     return _cells(takes) / ours, _cells(few) / theirs
 
 
-def _stage_rates(scratch: Path) -> tuple[float, float]:
+def _stage_rates(scratch: Path) -> tuple[float, ...]:
     """The stage is charged for all that it does, and credited only with the cells of the final matrix."""
     work, ours, theirs = scratch / "work", [], []
     for _ in range(4):
@@ -85,9 +89,10 @@ def _stage_rates(scratch: Path) -> tuple[float, float]:
         shutil.copytree(scratch / "ingested", work)
         ours.append(_cpu_seconds(lambda: vs.distances(work, metrics="dtw")))
         units = _units(work)
-        few = [take.astype(np.float64) for take in units[0][:20]]
-        theirs += [_cpu_seconds(lambda few=few: dtaidistance_matrix(few)) for _ in range(10)]
-    return sum(map(_cells, units)) / min(ours), _cells(few) / min(theirs)
+        few = units[0][:20]
+        widths = [[np.ascontiguousarray(take[:, :k], np.float64) for take in few] for k in (13, _NARROW)]
+        theirs += [[_cpu_seconds(partial(dtaidistance_matrix, each)) for each in widths] for _ in range(10)]
+    return sum(map(_cells, units)) / min(ours), *(_cells(few) / np.min(theirs, axis=0))
 
 
 def _units(work: Path) -> list[list[Floats]]:
