@@ -236,3 +236,28 @@ def test_a_longer_mirror_list_is_ranked_against_fewer_random_ones(monkeypatch):
 def test_for_the_worst_goal_a_metric_of_half_the_weight_counts_in_full():
     scale = GOALS["worst"].scale(np.array([[2.0], [4], [1]]), np.array([1, 0.5, 0.1]))
     assert scale.tolist() == [0.5, 0.25, 0.2]
+
+
+@pytest.mark.parametrize("goal", ["cover", "worst"])
+def test_a_search_that_is_cut_short_claims_no_more_than_it_proved(goal, monkeypatch):
+    monkeypatch.setattr("voicespace.selection.optimal._ROOT_STEPS", 0)
+    give_up = lambda self, radius, start, *rest: Solution(start, 0.0)  # noqa: E731
+    monkeypatch.setattr("voicespace.selection.goals.worst._Radii.serve_all", give_up)
+    lists, missed = np.array(list(itertools.combinations(range(24), 4))), 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        matrix = rng.random((24, 24))
+        values = (np.sum if goal == "cover" else np.max)(matrix[:, lists].min(axis=2), axis=0)
+        found = GOALS[goal].solve(Pool([matrix], np.ones(24)), np.ones(1), Constraints.none(4, 24), rng, 0)
+        assert found.lower_bound <= values.min()
+        missed += measure(goal, matrix, 1, found.members) > values.min() * (1 + 1e-9)
+    assert missed
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_every_replacement_is_ranked_by_the_list_that_it_makes(goal):
+    rng = np.random.default_rng(0)
+    matrix, weight, members = rng.random((30, 30)), rng.random(30), np.arange(4)
+    for leaving, values in enumerate(GOALS[goal].after_swaps(Pool([matrix], weight), np.ones(1), members)):
+        after = [measure(goal, matrix, weight, [*np.delete(members, leaving), new]) for new in range(4, 30)]
+        assert np.array(after)[values[4:].argsort()] == pytest.approx(sorted(after))

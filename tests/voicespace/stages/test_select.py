@@ -315,6 +315,7 @@ def test_a_metric_counts_by_its_weight_unless_it_is_named():
     chosen = vs.select(distances, 4, random_lists=2000)
     assert chosen.metric.values.tolist() == ["a", "b"]
     assert chosen.selected.equals(vs.select(distances, 4, metrics="a", random_lists=2000).selected)
+    assert np.mean(chosen.overall_reference == chosen.reference.sel(metric="a")) > 0.95
     relative = chosen.quality / chosen.random_quality.mean("draw")
     assert chosen.objective == pytest.approx(relative.values @ [1, 0.01])
     assert (
