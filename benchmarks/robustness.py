@@ -12,7 +12,7 @@ import voicespace as vs
 from benchmarks.crema import spearman
 from benchmarks.measuring import DATA, Row
 from benchmarks.rooms import in_own_rooms
-from voicespace.acoustics.arrays import Floats, Mask
+from voicespace.acoustics.arrays import Floats
 
 _ROOM_SEEDS = (0, 1, 2, 3)
 _SIZES = (9, 18, 27)
@@ -42,6 +42,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     clean = {"with": distances(crema, labels=labels), "without": distances(crema)}
     published = vs.distances(study(crema, labels=labels), published=True).load()
 
+    clean_gains = {how: [_gain(each, each, n) for n in _SIZES] for how, each in clean.items()}
     correlations, gains, found = [], [], []
     for seed in _ROOM_SEEDS:
         rooms = in_own_rooms(takes, scratch / f"rooms-{seed}", seed)
@@ -51,7 +52,8 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
             [spearman(clean["with"], poor["with"], name) for name in clean["with"].metric.values]
         )
         correlations[-1].append(spearman(published, as_published, "dtw"))
-        gains.append([_gain_kept(clean[how], poor[how]) for how in clean])
+        kept = ([_gain(clean[how], poor[how], n) for n in _SIZES] for how in clean)
+        gains.append(np.divide(list(kept), list(clean_gains.values())).mean(axis=1))
         twice = vs.distances(study(in_own_rooms(again, rooms, seed)), metrics=["dtw", "voice"], refit=True)
         found.append(_found_again(twice))
     names = [*clean["with"].metric.values, "dtw as published"]
@@ -113,18 +115,11 @@ def _random_lists(speakers: int, n: int) -> Any:
     return np.random.default_rng(0).random((_RANDOM_LISTS, speakers)).argsort(axis=1)[:, :n]
 
 
-def _gain_kept(clean: xr.Dataset, poor: xr.Dataset) -> float:
-    """The poor rooms' list, scored on the clean distances: 1 for the clean list, 0 for random ones."""
-    matrices, kept = clean.distance.values, []
-    for n in _SIZES:
-        random = matrices[:, :, _random_lists(91, n)].min(axis=3).sum(axis=1).mean(axis=1)
-
-        def gain(chosen: Mask, random: Floats = random) -> float:
-            quality = matrices[:, :, chosen].min(axis=2).sum(axis=1)
-            return float(clean.metric_weight.values @ (1 - quality / random))
-
-        kept.append(gain(_select(poor, n).selected.values) / gain(_select(clean, n).selected.values))
-    return float(np.mean(kept))
+def _gain(clean: xr.Dataset, chosen_on: xr.Dataset, n: int) -> float:
+    """How much better than random lists a default list is, by the objective on the clean distances."""
+    matrices, chosen = clean.distance.values, _select(chosen_on, n).selected.values
+    random = matrices[:, :, _random_lists(91, n)].min(axis=3).sum(axis=1).mean(axis=1)
+    return float(clean.metric_weight.values @ (1 - matrices[:, :, chosen].min(axis=2).sum(axis=1) / random))
 
 
 def _found_again(distances: xr.Dataset) -> float:

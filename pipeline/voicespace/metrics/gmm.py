@@ -21,21 +21,18 @@ COMPONENTS = 64
 FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
 TARGET_ERROR = 0.02
 
-# The frames and the rounds of EM for the background.
-_EFFORT, _PUBLISHED_EFFORT = (50_000, 15), (100_000, 25)
+_BACKGROUND_FRAMES = 100_000
 _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
 class Gmm(Metric):
-    treatment = "narrowed"
     in_paper = True
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """The background mixture, and the random numbers that all speakers are compared with."""
-        most, rounds = _PUBLISHED_EFFORT if self.settings.published else _EFFORT
-        quota = most // len(sample)
+        quota = _BACKGROUND_FRAMES // len(sample)
         frames = np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
-        mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng, rounds=rounds)
+        mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng)
         pilot = np.stack([self._adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
         error = _standard_error(mixture, pilot, samples, rng)

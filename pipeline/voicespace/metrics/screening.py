@@ -112,9 +112,7 @@ def _excess(block: Arrays, exemplars: Arrays, among: Mask, *, backwards: bool = 
         if backwards:
             spans = zip(takes.start, takes.start + takes.count, strict=True)
             takes = Takes.of([takes.frames[start:end][::-1] for start, end in spans])
-        # The kernel aligns many of its second argument at once, so that should be the larger.
-        costs = dtw_costs(theirs, takes).T if len(rows) > len(own) else dtw_costs(takes, theirs)
-        excess[rows] = _scores(costs) - exemplars["usual"][own[0]]
+        excess[rows] = _scores(dtw_costs(takes, theirs)) - exemplars["usual"][own[0]]
     return excess
 
 
