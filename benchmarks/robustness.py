@@ -13,6 +13,7 @@ from benchmarks.crema import spearman
 from benchmarks.measuring import DATA, Row
 from benchmarks.rooms import in_own_rooms
 from voicespace.acoustics.arrays import Floats
+from voicespace.metrics.hubs import without_hubs
 
 _ROOM_SEEDS = (0, 1, 2, 3)
 _SIZES = (9, 18, 27)
@@ -140,11 +141,17 @@ def _clusters(corpus: str, distances: xr.Dataset) -> Iterator[Row]:
 
 
 def _beaten_on_unseen(distances: xr.Dataset, published: xr.Dataset) -> float:
-    """Each draw's list is judged by every published metric, on speakers who were not in its pool."""
+    """Each draw's list is judged by every published metric, on speakers who were not in its pool.
+
+    Hubs are corrected within the draw's pool. The metrics' backgrounds are those of all 91 speakers.
+    """
+    raw = [xr.open_zarr(attrs["path"]).uncorrected.values[0] for attrs in distances.attrs["stores"].values()]
     shares = []
     for draw in range(_DRAWS):
         seen, unseen = map(np.sort, np.split(np.random.default_rng(draw).permutation(91), [66]))
-        chosen = _select(distances.isel(speaker=seen, other=seen), 13).selected.values
+        own = distances.isel(speaker=seen, other=seen)
+        own["distance"] = own.distance.copy(data=[without_hubs(matrix[np.ix_(seen, seen)]) for matrix in raw])
+        chosen = _select(own, 13).selected.values
         judge = published.distance.values[:, unseen][:, :, seen]
         random = judge[:, :, _random_lists(66, 13)].min(axis=3).sum(axis=1)
         shares.append(np.mean(random > judge[:, :, chosen].min(axis=2).sum(axis=1)[:, None]))

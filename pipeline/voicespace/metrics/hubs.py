@@ -39,6 +39,12 @@ def corrected(rows: Floats, own: Integers, has_data: Mask, everyones: Floats) ->
     return values
 
 
+def without_hubs(matrix: Floats) -> Floats:
+    """Both steps at once, for a matrix that is whole and in which everyone has data."""
+    everyone, has_data = np.arange(len(matrix)), np.ones(len(matrix), bool)
+    return corrected(matrix, everyone, has_data, neighbourhoods(matrix, everyone, has_data))
+
+
 def _finite_mean(values: Floats) -> Floats:
     finite = np.isfinite(values)
     count = finite.sum(axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats
-from voicespace.metrics.hubs import corrected, neighbourhoods
+from voicespace.metrics.hubs import without_hubs
 
 # A metric that knows under half of the pairs would choose the list from among the speakers that it knows.
 LEAST_COVERAGE = 0.5
@@ -22,7 +22,7 @@ def reliability(first: Floats, second: Floats, parts: float) -> float:
     pairs = np.triu(np.isfinite(first) & np.isfinite(second), 1)
     if pairs.sum() < _FEWEST_PAIRS:
         return np.nan
-    ranks = [_ranks(_without_hubs(matrix)[pairs]) for matrix in (first, second)]
+    ranks = [_ranks(without_hubs(matrix)[pairs]) for matrix in (first, second)]
     if not all(np.ptp(each) for each in ranks):
         return 0.0
     agreement = max(float(np.corrcoef(ranks)[0, 1]), 0)
@@ -34,11 +34,6 @@ def weight(reliability: float, coverage: float) -> float:
     if coverage < LEAST_COVERAGE:
         return 0.0
     return float(1 if np.isnan(reliability) else max(reliability, _LEAST_RELIABILITY)) ** 2 * coverage**2
-
-
-def _without_hubs(matrix: Floats) -> Floats:
-    everyone, has_data = np.arange(len(matrix)), np.ones(len(matrix), bool)
-    return corrected(matrix, everyone, has_data, neighbourhoods(matrix, everyone, has_data))
 
 
 def _ranks(values: Floats) -> Floats:

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from voicespace.metrics.hmm import viterbi
+from voicespace.metrics.base import Settings
+from voicespace.metrics.hmm import PhoneHmms, viterbi
 from voicespace.metrics.pools import pool_tree
+from voicespace.metrics.speech import Speech
 
 
 def test_viterbi_agrees_with_a_direct_search():
@@ -52,3 +54,45 @@ def test_pools_merge_as_a_direct_search_on_the_frames_does():
         assert (
             tree.reference[merge] == pool[np.argmax([likelihood([k], pool) / counts[k].sum() for k in pool])]
         )
+
+
+def test_the_matrix_is_the_weighted_kl_between_states_adapted_to_planted_frames():
+    rng = np.random.default_rng(2)
+    # Far enough apart that each frame's state is beyond doubt.
+    mean, variance = 40.0 * rng.normal(size=(6, 13)), rng.uniform(0.5, 2, (6, 13))
+    occupancy = rng.dirichlet(np.ones(6))
+    background = {"mean": mean, "variance": variance, "stay": np.full(6, 0.5), "occupancy": occupancy}
+    speeches, adapted = [], []
+    for _ in range(3):
+        state = np.repeat(np.tile(np.arange(6), 4), rng.integers(1, 6, 24))
+        frames = (mean + rng.normal(size=mean.shape))[state] + rng.normal(size=(len(state), 13))
+        cepstra, every = np.pad(frames, [(0, 0), (1, 0)]).astype(np.float32), np.ones(len(state), bool)
+        speeches.append(Speech(cepstra, every, np.array([len(state)]), 16_000, "none", state // 3, ~every))
+        adapted.append(
+            [(frames[state == s].sum(0) + 16 * mean[s]) / (np.sum(state == s) + 16) for s in range(6)]
+        )
+
+    def divergence(a, b):
+        x = mean[..., None] + np.linspace(-14, 14, 2001)
+        p, q = (norm.logpdf(x, np.array(each)[..., None], np.sqrt(variance)[..., None]) for each in (a, b))
+        return occupancy @ np.trapezoid((np.exp(p) - np.exp(q)) * (p - q), x).sum(axis=1)
+
+    metric = PhoneHmms(Settings(published=True, phones=["a", "b"]))
+    block = metric.block(metric.models(speeches, background), speeches)
+    expected = [[divergence(a, b) for b in adapted] for a in adapted]
+    np.testing.assert_allclose(metric.compare(block, block, background)["distance"], expected, rtol=1e-4)
+
+
+def test_training_finds_planted_states_and_their_durations():
+    rng = np.random.default_rng(3)
+    mean, stay = 4.0 * rng.normal(size=(6, 13)), np.array([0.5, 0.8, 0.6, 0.7, 0.5, 0.6])
+    visits = np.tile(np.arange(6), 400)
+    state = np.repeat(visits, rng.geometric(1 - stay[visits]))
+    cepstra = np.pad(mean[state] + rng.normal(size=(len(state), 13)), [(0, 0), (1, 0)]).astype(np.float32)
+    every = np.ones(len(state), bool)
+    speech = Speech(cepstra, every, np.array([len(state)]), 16_000, "none", state // 3, ~every)
+    found = PhoneHmms(Settings(phones=["a", "b"])).background([speech], rng)
+    np.testing.assert_allclose(found["mean"], mean, atol=0.15)
+    np.testing.assert_allclose(found["variance"], 1, atol=0.25)
+    np.testing.assert_allclose(found["stay"], stay, atol=0.05)
+    np.testing.assert_allclose(found["occupancy"], np.bincount(state) / len(state), atol=0.002)

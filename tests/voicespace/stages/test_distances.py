@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 import voicespace as vs
 from tests.support import link_crema, nearest, pairs, utterance_frames
 from tests.voicespace.acoustics.test_dtw import by_librosa
-from voicespace.stages.distances import distances as stage
+from voicespace.stages.distances import sources
 from voicestore.files import locate
 from voicestore.inputs.labels import read_labels
 from voicestore.inputs.labels.writing import textgrid_text
@@ -19,13 +19,13 @@ PROMPTS = ["DFA", "IEO", "IOM", "ITH", "ITS", "IWL", "IWW", "MTI", "TAI", "TIE",
 
 def test_every_matrix_is_exactly_symmetric_with_a_zero_diagonal(study):
     distances = vs.open_result(study, "distances")
-    assert distances.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm"]
+    assert distances.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm", "voice"]
     for matrix in distances.distance.values:
         assert np.array_equal(matrix, matrix.T)
         assert np.array_equal(matrix > 0, ~np.eye(36, dtype=bool))
 
 
-def test_dtw_is_librosas_mean_over_the_shared_prompts(small, tmp_path):
+def test_published_dtw_is_librosas_mean_over_the_shared_prompts(small, tmp_path):
     (small / "s0002/p003.wav").unlink()
     features = vs.ingest(small, tmp_path / "w")
     frames, speech = utterance_frames(features), utterance_frames(features, "is_speech")
@@ -37,7 +37,7 @@ def test_dtw_is_librosas_mean_over_the_shared_prompts(small, tmp_path):
         return {take[1]: (frames[take] - mean)[at[0] : at[-1] + 1, 1:] for take, at in ends.items()}
 
     a, b = spans("s0001"), spans("s0002")
-    pair = vs.distances(tmp_path / "w", metrics="dtw").sel(speaker="s0001", other="s0002")
+    pair = vs.distances(tmp_path / "w", metrics="dtw", published=True).sel(speaker="s0001", other="s0002")
     costs = [by_librosa(a[prompt], b[prompt])[0] for prompt in a.keys() & b.keys()]
     assert pair.shared_units == len(costs) == 5
     assert pair.distance.item() == pytest.approx(np.mean(costs), rel=1e-4)
@@ -52,7 +52,7 @@ def test_cv_tracks_the_planted_vocal_tract_length(study):
 
 def test_without_labels_it_says_what_cv_and_hmm_need(small, tmp_path, caplog):
     vs.ingest(small, tmp_path / "w")
-    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["dtw", "gmm"]
+    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["dtw", "gmm", "voice"]
     assert "hmm is left out: it needs phone labels" in caplog.text
     with pytest.raises(vs.InputError, match=r"cv cannot be computed.*--align en"):
         vs.distances(tmp_path / "w", metrics="cv")
@@ -70,9 +70,9 @@ def test_speakers_who_share_no_prompt_have_no_distance_and_do_not_stop_the_study
     assert chosen.quality == pytest.approx(np.nansum(matrix[0]) + 2 * np.nanmax(matrix))
 
 
-def test_with_no_shared_prompts_gmm_still_works(small, tmp_path, caplog):
+def test_with_no_shared_prompts_gmm_and_voice_still_work(small, tmp_path, caplog):
     vs.ingest(small, tmp_path / "w", pattern="{speaker}/*")
-    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm"]
+    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice"]
     assert "no two speakers share a prompt" in caplog.text
     assert vs.select(tmp_path / "w", 2, random_lists=10).selected.sum() == 2
 
@@ -88,7 +88,7 @@ def test_listed_wrong_units_are_not_compared(workspace, tmp_path):
 
 
 def test_units_over_the_limit_are_left_out_before_any_is_aligned(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(stage, "MAX_FRAMES", 100)
+    monkeypatch.setattr(sources, "MAX_FRAMES", 100)
     vs.ingest(small, tmp_path / "w")
     with pytest.raises(vs.InputError, match="over the limit of 1 s for a DTW unit"):
         vs.distances(tmp_path / "w", metrics="dtw")
@@ -111,7 +111,9 @@ def test_speakers_short_of_vowels(corpus, tmp_path, caplog):
     assert not vs.select(tmp_path / "w", [1, 5, 35], random_lists=100).selected.sel(speaker="s0003").any()
 
 
-@pytest.mark.parametrize(("metric", "share"), [("dtw", 0.93), ("gmm", 0.93), ("cv", 0.9), ("hmm", 0.9)])
+@pytest.mark.parametrize(
+    ("metric", "share"), [("dtw", 0.93), ("gmm", 0.93), ("cv", 0.9), ("hmm", 0.9), ("voice", 0.93)]
+)
 def test_the_nearest_neighbour_has_the_same_sex(crema, metric, share):
     distances = vs.open_result(crema, "distances")
     assert np.mean(distances.Sex.values[nearest(distances, metric)] == distances.Sex.values) >= share
@@ -121,10 +123,10 @@ def test_the_monte_carlo_error_is_under_two_per_cent(crema):
     assert 0 < vs.open_result(crema, "distances").standard_error < 2
 
 
-def test_a_list_chosen_on_six_prompts_holds_on_the_other_six(crema, tmp_path):
+def test_a_published_list_chosen_on_six_prompts_holds_on_the_other_six(crema, tmp_path):
     workspace = shutil.copytree(crema, tmp_path / "w")
     first, second = (
-        vs.distances(workspace, metrics=["dtw", "gmm"], prompts=half).load()
+        vs.distances(workspace, metrics=["dtw", "gmm"], prompts=half, published=True).load()
         for half in (PROMPTS[:6], PROMPTS[6:])
     )
     for metric in ("dtw", "gmm"):
@@ -136,7 +138,7 @@ def test_a_list_chosen_on_six_prompts_holds_on_the_other_six(crema, tmp_path):
 
 
 def test_another_microphone_is_not_another_voice(data, tmp_path):
-    root = link_crema(data, tmp_path / "corpus")
+    root = link_crema(data, tmp_path / "corpus", speakers=30)
     (root / "copy").mkdir()
     for file in (root / "1017").iterdir():
         soundfile.write(
@@ -144,13 +146,13 @@ def test_another_microphone_is_not_another_voice(data, tmp_path):
         )
     vs.ingest(root, tmp_path / "w")
     distances = vs.distances(tmp_path / "w")
-    assert [distances.speaker.values[nearest(distances, m)[-1]] for m in ("dtw", "gmm")] == ["1017", "1017"]
+    assert {distances.speaker.values[nearest(distances, m)[-1]] for m in ("dtw", "gmm", "voice")} == {"1017"}
 
 
 def test_a_speaker_cut_to_one_sentence_is_represented_and_not_chosen(data, tmp_path, caplog):
     root = link_crema(data, tmp_path / "corpus", lambda s, p: (s, p) if s != "1005" or p == "IEO" else None)
     vs.ingest(root, tmp_path / "w")
-    distances = vs.distances(tmp_path / "w", metrics="gmm")
+    distances = vs.distances(tmp_path / "w", metrics="gmm", published=True)
     # The trap is real: from the bare matrix, this speaker is chosen.
     assert vs.select(distances.distance, 18).selected.sel(speaker="1005")
     for source in (tmp_path / "w", distances):
@@ -164,8 +166,8 @@ def test_shuffled_prompt_names_are_noticed(data, tmp_path, caplog):
     def shuffled(speaker, prompt):
         return speaker, np.random.default_rng(int(speaker)).permutation(PROMPTS)[PROMPTS.index(prompt)]
 
-    vs.ingest(link_crema(data, tmp_path / "corpus", shuffled), tmp_path / "w")
-    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm"]
+    vs.ingest(link_crema(data, tmp_path / "corpus", shuffled, speakers=20), tmp_path / "w")
+    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice"]
     assert "dtw is left out: takes with the same prompt name do not seem to say the same words" in caplog.text
     with pytest.raises(vs.InputError, match="do not seem to say the same words"):
         vs.experiment(tmp_path / "w", source="1001", target="1002")

@@ -1,190 +1,152 @@
-"""A workspace grows, shrinks and moves, and computes only what is new."""
+"""A pool that gains, loses and changes speakers."""
 
-import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
+import xarray as xr
+from scipy.spatial.distance import cdist
 
 import voicespace as vs
-from tests.support import assert_same_bits, flip_a_bit, snapshot
-from voicespace.acoustics import carrying
-from voicespace.stages.corpus import analysis, given_labels
+from tests.support import assert_same_bits, flip_a_bit
+from voicespace.metrics.base import Metric
+from voicespace.metrics.hubs import without_hubs
+from voicespace.metrics.registry import METRICS
+from voicespace.stages.distances import matrix, tiles
+from voicespace.stages.shared.voices import Speeches, plans
+from voicestore.store.utterances import utterance_table
+from voicestore.store.workspace import Workspace
+
+
+class MeanSpectrum(Metric):
+    """A toy: the distance between speakers' mean cepstra."""
+
+    def model(self, speech, background):
+        mean = speech.cepstra[speech.is_speech].mean(axis=0, keepdims=True)
+        return {"mean": mean, "usable_frames": speech.is_speech.sum(keepdims=True)}
+
+    def compare(self, a, b, background):
+        return {"distance": cdist(a["mean"], b["mean"])}
 
 
 @pytest.fixture
-def project(corpus, tmp_path):
-    """Four labelled speakers and their table, ingested."""
-    for name in ("s0002", "s0004", "s0006", "s0008"):
-        shutil.copytree(corpus / name, tmp_path / "project/audio" / name)
-    shutil.copy(corpus / "speakers.csv", tmp_path / "project/audio")
-    vs.ingest(tmp_path / "project/audio", tmp_path / "project/study")
-    return tmp_path / "project"
+def toy(monkeypatch):
+    monkeypatch.setitem(METRICS, "toy", MeanSpectrum)
 
 
 @pytest.fixture
-def work(monkeypatch):
-    """Counts the utterances analysed, the label files read and the takes that labels are carried to."""
-    counts = dict.fromkeys(("mel_power", "read_labels", "correspond"), 0)
-    for module, name in zip((analysis, given_labels, carrying), counts, strict=True):
+def with_speakers(corpus, tmp_path):
+    """Makes the corpus hold the speakers with these numbers, ingests it, and returns the workspace."""
 
-        def counted(*args, real=getattr(module, name), name=name, **options):
-            counts[name] += 1
-            return real(*args, **options)
+    def ingest(numbers, workspace="w"):
+        root, names = tmp_path / "corpus", {f"s{number:04}" for number in numbers}
+        for name in names ^ {folder.name for folder in root.glob("s*")}:
+            shutil.copytree(corpus / name, root / name) if name in names else shutil.rmtree(root / name)
+        vs.ingest(root, tmp_path / workspace)
+        return tmp_path / workspace
 
-        monkeypatch.setattr(module, name, counted)
-
-    def since_last_asked():
-        found = tuple(counts.values())
-        counts.update(dict.fromkeys(counts, 0))
-        return found
-
-    return since_last_asked
+    return ingest
 
 
-def states(workspace):
-    rows = vs.status(workspace)
-    return {row.name: (row.state, row.note) for row in rows.itertuples() if row.state != "superseded"}
+def stored(distances, metric):
+    return xr.open_zarr(distances.attrs["stores"][metric]["path"])
 
 
-def assert_as_if_new(project):
-    shutil.rmtree(project / "new", ignore_errors=True)
-    vs.ingest(project / "audio", project / "new")
-    for name in ("features", "labels"):
-        grown, new = (vs.open_result(project / folder, name) for folder in ("study", "new"))
-        assert grown.attrs["key"] == new.attrs["key"]
-        assert_same_bits(grown, new)
+def computed(distances):
+    return {attrs["computed_speakers"] for attrs in distances.attrs["stores"].values()}
 
 
-@pytest.mark.parametrize("arrival", ["s0001", "s0005", "s0009"])
-def test_an_arrival_costs_its_own_takes_wherever_it_sorts(project, corpus, work, arrival):
-    shutil.copytree(corpus / arrival, project / "audio" / arrival)
-    takes = len(list((corpus / arrival).glob("*.wav")))
-    state, note = states(project / "study")["features"]
-    assert state == "waiting"
-    assert note.startswith(f"1 new speakers ({arrival}); {takes} new recordings")
-    assert states(project / "study")["labels"][0] == "waiting"
-    vs.ingest(project / "audio", project / "study")
-    assert work() == (takes, takes, 0)
-    assert {state for state, _ in states(project / "study").values()} == {"current"}
-    assert_as_if_new(project)
+def toy_oracle(workspace):
+    features = Workspace.open(workspace).require("features")
+    everyone = Speeches(features, "none", plans(features.read("speaker"), utterance_table(features)))
+    means = [speech.cepstra[speech.is_speech].mean(axis=0) for speech in everyone]
+    return cdist(means, means)
 
 
-def test_a_departure_and_a_new_name_cost_no_analysis(project, work):
-    shutil.rmtree(project / "audio/s0004")
-    assert "recordings gone" in states(project / "study")["features"][1]
-    (project / "audio/s0008").rename(project / "audio/s0001")
-    vs.ingest(project / "audio", project / "study")
-    assert work()[0] == 0
-    assert_as_if_new(project)
+def test_a_new_metric_is_one_class_and_one_line(toy, with_speakers):
+    workspace = with_speakers(range(1, 11))
+    distances = vs.distances(workspace, metrics="toy")
+    np.testing.assert_allclose(distances.distance[0], without_hubs(toy_oracle(workspace)), rtol=1e-5)
+    assert distances.reliability.item() > 0.5
+    assert vs.select(workspace, 2, random_lists=10).metric.values.tolist() == ["toy"]
 
 
-def test_carried_labels_are_kept_until_their_donors_change(project, corpus, work):
-    for file in (project / "audio").glob("s000[468]/*.TextGrid"):
-        file.unlink()
-    assert "label files gone" in states(project / "study")["features"][1]
-    vs.ingest(project / "audio", project / "study")
-    assert work() == (0, 0, 2 * 18)
-    shutil.copytree(corpus / "s0003", project / "audio/s0003", ignore=shutil.ignore_patterns("*.TextGrid"))
-    vs.ingest(project / "audio", project / "study")
-    assert work() == (6, 0, 2 * 6)
-    assert_as_if_new(project)
-    work()
-    shutil.copy(corpus / "s0004/p001.TextGrid", project / "audio/s0004")
-    vs.ingest(project / "audio", project / "study")
-    assert work() == (0, 1, 2 * 3)
-    assert_as_if_new(project)
+def test_rows_land_in_their_places_whoever_comes_and_goes(toy, with_speakers, monkeypatch):
+    monkeypatch.setattr(matrix, "_BAND_CELLS", 100)
+    monkeypatch.setattr(tiles, "_SMALL_BLOCK", 3)
+    vs.distances(with_speakers(range(2, 26, 2)), metrics="toy")
+    workspace = with_speakers([1, 3, 13, 15, 31, *range(4, 26, 2)])
+    grown = vs.distances(workspace, metrics="toy")
+    assert computed(grown) == {5}
+    np.testing.assert_allclose(stored(grown, "toy").uncorrected[0], toy_oracle(workspace), rtol=1e-6)
+    np.testing.assert_allclose(grown.distance[0], without_hubs(toy_oracle(workspace)), rtol=1e-5)
 
 
-def test_a_problem_with_labels_is_still_reported_after_an_update(project, corpus):
-    (project / "audio/s0004/p002.TextGrid").write_text("not one")
-    vs.ingest(project / "audio", project / "study")
-    shutil.copytree(corpus / "s0001", project / "audio/s0001")
-    vs.ingest(project / "audio", project / "study")
-    labels = vs.open_result(project / "study", "labels")
-    assert labels.problem_path.item() == str(project / "audio/s0004/p002.wav")
-    assert_as_if_new(project)
+def test_arrivals_cost_their_own_rows_and_a_refit_equals_a_new_workspace(with_speakers, tmp_path):
+    first = vs.distances(with_speakers([2, 3, 4, 5, 7, 8, 9, 10]))
+    # A copy of an old speaker arrives too. A right row for them is the original's.
+    shutil.copytree(tmp_path / "corpus/s0004", tmp_path / "corpus/copy")
+    workspace = with_speakers(range(1, 11))
+    grown = vs.distances(workspace)
+    assert computed(grown) == {3}
+    old = {"speaker": first.speaker.values, "other": first.speaker.values}
+    for metric in first.metric.values:
+        now = stored(grown, metric).uncorrected[0]
+        assert np.array_equal(now.sel(old), stored(first, metric).uncorrected[0])
+        np.testing.assert_allclose(now.sel(speaker="copy"), now.sel(speaker="s0004"), rtol=1e-4, atol=1e-4)
+    assert np.array_equal(grown.shared_units.sel(old), first.shared_units)
+    assert vs.distances(workspace).attrs["stores"] == grown.attrs["stores"]
+    refitted, new = vs.distances(workspace, refit=True), vs.distances(with_speakers(range(1, 11), "new"))
+    assert_same_bits(refitted, new)
+    assert not np.array_equal(refitted.distance, grown.distance)
 
 
-def test_stress_marks_count_again_when_other_phones_arrive(small, tmp_path):
-    (small / "s0001/p001.lab").write_text("0 5000000 AA1\n5000000 9000000 AA2\n")
-    vs.ingest(small, tmp_path / "w")
-    assert vs.open_result(tmp_path / "w", "labels").phone_name.values.tolist() == ["AA"]
-    (small / "s0002/p001.lab").write_text("0 5000000 a\n5000000 9000000 i\n")
-    vs.ingest(small, tmp_path / "w")
-    assert vs.open_result(tmp_path / "w", "labels").phone_name.values.tolist() == ["AA1", "AA2", "a", "i"]
+def test_departures_cost_nothing_and_a_change_its_own_row(toy, with_speakers, tmp_path):
+    vs.distances(with_speakers(range(1, 9)), metrics="toy")
+    assert computed(vs.distances(with_speakers(range(2, 9)), metrics="toy")) == {0}
+    (tmp_path / "corpus/s0005/p002.wav").unlink()
+    changed = vs.distances(workspace := with_speakers(range(2, 9)), metrics="toy")
+    assert computed(changed) == {1}
+    np.testing.assert_allclose(stored(changed, "toy").uncorrected[0], toy_oracle(workspace), rtol=1e-6)
 
 
-def test_audio_replaced_with_its_size_and_time_kept_is_noticed(project, work):
-    file = project / "audio/s0004/p001.wav"
-    before, (samples, rate) = file.stat(), soundfile.read(file, dtype="int16")
-    soundfile.write(file, samples[::-1], rate)
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert file.stat().st_size == before.st_size
-    assert states(project / "study")["features"][0] == "stale"
-    vs.ingest(project / "audio", project / "study")
-    assert work()[0] == 1
-    assert_as_if_new(project)
+def test_the_background_is_kept_only_while_it_knows_most_of_the_pool(toy, with_speakers):
+    counts = [computed(vs.distances(with_speakers(range(1, n + 1)), metrics="toy")) for n in (4, 6, 7, 8, 4)]
+    assert counts == [{4}, {2}, {1}, {8}, {4}]
 
 
-@pytest.mark.parametrize(
-    ("file", "result"), [("speakers.csv", "speakers"), ("s0002/p001.TextGrid", "labels")]
-)
-def test_an_edited_table_or_label_outdates_its_own_result_alone(project, file, result):
-    (project / "audio" / file).touch()
-    assert states(project / "study")[result][0] == "current"
-    with (project / "audio" / file).open("a") as edited:
-        edited.write("\n")
-    behind = {name: note for name, (state, note) in states(project / "study").items() if state != "current"}
-    assert list(behind) == [result]
-    assert file in behind[result]
+def test_a_damaged_matrix_is_not_built_upon(toy, with_speakers, tmp_path):
+    first = vs.distances(with_speakers(range(1, 6)), metrics="toy")
+    flip_a_bit(tmp_path / first.attrs["stores"]["toy"]["path"] / "uncorrected/c/0/0/0")
+    assert computed(vs.distances(with_speakers(range(1, 7)), metrics="toy")) == {6}
 
 
-def test_a_damaged_earlier_result_is_not_built_upon(project, corpus):
-    flip_a_bit(Path(vs.open_result(project / "study", "features").attrs["path"]) / "mfcc/c/0/0")
-    shutil.copytree(corpus / "s0009", project / "audio/s0009")
-    vs.ingest(project / "audio", project / "study")
-    assert_as_if_new(project)
+def test_an_update_that_is_cut_short_keeps_its_models_and_tiles(toy, with_speakers, monkeypatch):
+    vs.distances(with_speakers(range(1, 6)), metrics="toy")
+    workspace = with_speakers(range(1, 8))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(matrix, "_rows", lambda *_: 1 / 0)
+        vs.distances(workspace, metrics="toy")
+    monkeypatch.setattr(MeanSpectrum, "model", None)
+    monkeypatch.setattr(MeanSpectrum, "compare", None)
+    resumed = vs.distances(workspace, metrics="toy")
+    np.testing.assert_allclose(stored(resumed, "toy").uncorrected[0], toy_oracle(workspace), rtol=1e-6)
 
 
-@pytest.mark.parametrize("how", ["copied", "moved", "workspace alone", "without audio", "corpus elsewhere"])
-def test_a_project_stays_current_wherever_it_goes(project, tmp_path, work, how):
-    vs.distances(project / "study", metrics="gmm")
-    vs.select(project / "study", 2, random_lists=100)
-    audio, study = tmp_path / "far/away/audio", tmp_path / "far/away/study"
-    shutil.copytree(project, study.parent, copy_function=shutil.copy)
-    if how == "workspace alone":
-        shutil.rmtree(audio)
-        audio = project / "audio"
-    elif how != "copied":
-        shutil.rmtree(project)
-    if how in ("without audio", "corpus elsewhere"):
-        audio = audio.rename(tmp_path / "elsewhere")
-    before = snapshot(study / "results")
-    assert {state for state, _ in states(study).values()} == {"current"}
-    if how == "corpus elsewhere":
-        vs.ingest(audio, study)
-    if how != "without audio":
-        assert vs.open_result(study, "features").audio_path.values[0] == str(audio / "s0002/p001.wav")
-        vs.ingest(audio, study)
-    vs.distances(study, metrics="gmm")
-    vs.select(study, 2, random_lists=100)
-    assert work() == (0, 0, 0)
-    assert snapshot(study / "results") == before
-    assert not any(str(tmp_path).encode() in data for data in before.values())
+@pytest.mark.slow
+def test_a_pretrained_model_is_a_further_metric_that_grows_with_the_others(with_speakers, tmp_path):
+    from tests.models import tiny_model
+    from voicespace.stages.shared.pretrained import Pretrained, x_vectors
+    from voicestore.store.utterances import stored_clips
 
-
-def test_a_copy_watches_its_own_files_and_not_the_originals(project, tmp_path):
-    shutil.copytree(project, tmp_path / "copy")
-    soundfile.write(tmp_path / "copy/audio/s0002/p001.wav", np.ones(800), 8000)
-    assert states(tmp_path / "copy/study")["features"][0] == "stale"
-    assert states(project / "study")["features"][0] == "current"
-
-
-def test_a_workspace_inside_its_corpus_is_no_part_of_it(small):
-    before = vs.ingest(small, small / "study")
-    (small / "study/clips").mkdir()
-    shutil.copy(small / "s0001/p001.wav", small / "study/clips")
-    assert vs.ingest(small, small / "study").attrs["key"] == before.attrs["key"]
+    model = tiny_model(tmp_path / "model")
+    first = vs.distances(with_speakers([1, 2, 3]), metrics="voice", model=model)
+    assert first.metric.values.tolist() == ["voice", "neural"]
+    assert str(tmp_path) not in str(first.attrs["stores"]["neural"]["options"])
+    grown = vs.distances(workspace := with_speakers([1, 2, 3, 4]))
+    assert grown.attrs["stores"]["neural"]["computed_speakers"] == 1
+    vectors = x_vectors(Pretrained.find(model), stored_clips(Workspace.open(workspace).require("features")))
+    means = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).reshape(4, 6, -1).mean(axis=1)
+    np.testing.assert_allclose(
+        stored(grown, "neural").uncorrected[0], cdist(means, means, "cosine"), atol=1e-6
+    )

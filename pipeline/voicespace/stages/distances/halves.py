@@ -75,9 +75,8 @@ def _cut(spans: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _matrix(metric: Metric, speeches: Speeches, background: Arrays) -> Floats:
     """NaN for the speakers who have no data in this half."""
-    held = list(speeches)
-    models = metric.models(held, background)
-    block = metric.block(models, held)
+    models = metric.models(speeches, background)
+    block = metric.block(models, speeches)
     has_data = np.concatenate([model["usable_frames"] for model in models]) > 0
     distance = metric.compare(block, block, background)["distance"]
     np.fill_diagonal(distance, 0)
