@@ -90,7 +90,8 @@ class Pieces:
         if self.earlier and old[rows].any():
             stored = "uncorrected" if name == "distance" and self.earlier.has("uncorrected") else name
             wanted = self.earlier_rows[rows[old[rows]]]
-            values = np.asarray(self.earlier.array(stored).oindex[..., wanted, :]).reshape(len(wanted), -1)
+            array = self.earlier.array(stored)
+            values = np.asarray(array.oindex[(0, wanted) if array.ndim == 3 else wanted])
             band[np.ix_(old[rows], old)] = values[:, self.earlier_rows[old]]
         inside = [np.flatnonzero((side >= rows[0]) & (side <= rows[-1])) for side in self.sides]
         for (i, j), part in self.tiles.items():
