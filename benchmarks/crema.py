@@ -1,4 +1,4 @@
-"""How well the four metrics describe CREMA-D's 91 real speakers."""
+"""How well the four published metrics describe CREMA-D's 91 real speakers."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,10 +18,11 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         return vs.ingest(DATA / "crema-d/audio", scratch / "work", labels=labels, **options)
 
     features = ingest(DATA / "crema-d-labels")
-    whole, chosen = vs.distances(scratch / "work").load(), vs.select(scratch / "work", 18)
+    whole, chosen = vs.distances(scratch / "work", published=True).load(), vs.select(scratch / "work", 18)
     prompts = sorted(set(features.utterance_prompt.values))
     first, second = (
-        vs.distances(scratch / "work", prompts=half).load() for half in (prompts[:6], prompts[6:])
+        vs.distances(scratch / "work", prompts=half, published=True).load()
+        for half in (prompts[:6], prompts[6:])
     )
     for metric in whole.metric.values:
         nearest = (whole.distance.sel(metric=metric) + np.diag(np.full(91, np.inf))).argmin("other").values
@@ -42,7 +43,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     for file in (DATA / "crema-d-labels").rglob("1001_*"):
         (scratch / "one" / file.name).symlink_to(file)
     ingest(scratch / "one")
-    carried = vs.distances(scratch / "work", metrics="cv")
+    carried = vs.distances(scratch / "work", metrics="cv", published=True)
     yield Row(
         "Spearman, cv from the first speaker's labels against all",
         spearman(carried, whole, "cv"),

@@ -85,7 +85,7 @@ def test_rows_land_in_their_places_whoever_comes_and_goes(toy, with_speakers, mo
 def test_arrivals_cost_their_own_rows_and_a_refit_equals_a_new_workspace(with_speakers, tmp_path):
     first = vs.distances(with_speakers([2, 3, 4, 5, 7, 8, 9, 10]))
     # A copy of an old speaker arrives too. A right row for them is the original's.
-    shutil.copytree(tmp_path / "corpus/s0004", tmp_path / "corpus/copy")
+    shutil.copytree(tmp_path / "corpus/s0004", tmp_path / "corpus/twin")
     workspace = with_speakers(range(1, 11))
     grown = vs.distances(workspace)
     assert computed(grown) == {3}
@@ -93,7 +93,7 @@ def test_arrivals_cost_their_own_rows_and_a_refit_equals_a_new_workspace(with_sp
     for metric in first.metric.values:
         now = stored(grown, metric).uncorrected[0]
         assert np.array_equal(now.sel(old), stored(first, metric).uncorrected[0])
-        np.testing.assert_allclose(now.sel(speaker="copy"), now.sel(speaker="s0004"), rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(now.sel(speaker="twin"), now.sel(speaker="s0004"), rtol=1e-4, atol=1e-4)
     assert np.array_equal(grown.shared_units.sel(old), first.shared_units)
     assert vs.distances(workspace).attrs["stores"] == grown.attrs["stores"]
     refitted, new = vs.distances(workspace, refit=True), vs.distances(with_speakers(range(1, 11), "new"))
