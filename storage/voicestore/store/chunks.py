@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import google_crc32c
+import numpy as np
+from numcodecs import VLenUTF8, Zstd
+from numpy.typing import NDArray
 from upath import UPath
 from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
@@ -42,9 +45,40 @@ def chunk_key(name: str, index: ChunkIndex) -> str:
 def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
     """Every chunk that the arrays must have, given their Zarr metadata by name."""
     for name, metadata in arrays.items():
-        sizes = zip(metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"], strict=True)
+        sizes = zip(metadata["shape"], chunk_shape(metadata), strict=True)
         for index in itertools.product(*(range(math.ceil(size / chunk)) for size, chunk in sizes)):
             yield chunk_key(name, index)
+
+
+def chunk_shape(metadata: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+
+
+def encode_chunk(values: NDArray[Any], metadata: Mapping[str, Any]) -> bytes:
+    """A whole chunk as Zarr would store it. Zarr's own pipeline takes milliseconds for the smallest."""
+    if metadata["data_type"] == "string":
+        data = bytes(VLenUTF8().encode(values.astype(object).ravel()))
+    else:
+        data = values.astype(np.dtype(metadata["data_type"]).newbyteorder("<"), copy=False).tobytes()
+    data = bytes(Zstd(level=0).encode(data)) if _is_compressed(metadata) else data
+    return data + checksum(data)
+
+
+def decode_chunk(data: bytes, metadata: Mapping[str, Any]) -> NDArray[Any]:
+    """The inverse of `encode_chunk`, for bytes that passed their checksum. Numbers come back read-only."""
+    body = memoryview(data)[:-4]
+    body = Zstd().decode(body) if _is_compressed(metadata) else body
+    is_text = metadata["data_type"] == "string"
+    values = (
+        VLenUTF8().decode(body)
+        if is_text
+        else np.frombuffer(body, np.dtype(metadata["data_type"]).newbyteorder("<"))
+    )
+    return np.asarray(values).reshape(chunk_shape(metadata))
+
+
+def _is_compressed(metadata: Mapping[str, Any]) -> bool:
+    return any(codec["name"] == "zstd" for codec in metadata["codecs"])
 
 
 def damaged(store: object, cause: str) -> DamagedResult:
@@ -66,10 +100,11 @@ def _checked(store: object, key: str, data: bytes | None) -> bytes:
     return data
 
 
-def zarr_store(path: UPath, *, read_only: bool = False) -> Store:
+def zarr_store(path: UPath) -> Store:
+    """For reading."""
     if is_local(path):
-        return LocalStore(str(path), read_only=read_only)
-    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
+        return LocalStore(str(path), read_only=True)
+    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=True)
 
 
 class CheckedStore(WrapperStore[Store]):

@@ -18,13 +18,21 @@ from zarr.storage import MemoryStore
 
 from voicestore.errors import DamagedResult
 from voicestore.files import fetch, is_local, sync, write_atomically
-from voicestore.store.chunks import ChunkIndex, checksum, chunk_key, chunk_keys, holds_intact, zarr_store
+from voicestore.store.chunks import (
+    ChunkIndex,
+    checksum,
+    chunk_key,
+    chunk_keys,
+    chunk_shape,
+    encode_chunk,
+    holds_intact,
+)
 from voicestore.store.results import ROOT, Result, digest
 from voicestore.store.schema.variable import Variable
 
 Arrays = dict[str, NDArray[Any]]
 
-_FILL = {"f": np.nan, "i": -1, "b": False, "O": ""}
+_FILL = {"f": np.nan, "i": -1, "u": 0, "b": False, "O": ""}
 
 
 def fill_value(dtype: np.dtype[Any]) -> Any:
@@ -88,11 +96,18 @@ class Draft:
         return holds_intact(self.path / chunk_key(name, index))
 
     def write_chunk(self, name: str, index: ChunkIndex, values: NDArray[Any]) -> None:
-        array = zarr.open_array(zarr_store(self.path / name), mode="r+", zarr_format=3)
-        if not self.has_chunk(name, index):
-            # Zarr may read a chunk before it writes it, and would stop at a damaged one.
-            (self.path / chunk_key(name, index)).unlink(missing_ok=True)
-        array.with_config({"write_empty_chunks": True}).blocks[index] = values
+        """`values` fill the chunk, or at the array's edge as much of it as lies inside."""
+        metadata = json.loads(fetch(self.path / name / ROOT))
+        shape = chunk_shape(metadata)
+        inside = tuple(
+            min(size, whole - k * size)
+            for size, whole, k in zip(shape, metadata["shape"], index, strict=True)
+        )
+        chunk = np.broadcast_to(values, inside)
+        if inside != shape:
+            chunk = np.full(shape, fill_value(chunk.dtype), chunk.dtype)
+            chunk[tuple(map(slice, inside))] = values
+        write_atomically(self.path / chunk_key(name, index), encode_chunk(chunk, metadata))
 
     def share_chunk(self, result: Result, name: str, index: ChunkIndex) -> None:
         """Take a chunk from a result that has the same one: as a hard link where there can be one."""

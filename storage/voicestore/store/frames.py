@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voicestore.store.chunks import chunk_shape
 from voicestore.store.results import Result
 
 Integers = NDArray[np.int64]
@@ -61,7 +62,7 @@ class FrameReader:
 
     def __init__(self, result: Result, name: str) -> None:
         self._result, self._name = result, name
-        self.chunk_size: int = result.array(name).chunks[0]
+        self.chunk_size: int = chunk_shape(result.metadata(name))[0]
         self._held: tuple[int, NDArray[Any]] = (-1, np.empty(0))
 
     def __call__(self, start: int, count: int) -> NDArray[Any]:

@@ -1,8 +1,9 @@
 """A committed result: a Zarr store that never changes, and is never read unchecked."""
 
+import copy
 import hashlib
 import json
-import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +22,9 @@ from voicestore.store.chunks import (
     checked_chunk,
     chunk_key,
     chunk_keys,
+    chunk_shape,
     damaged,
+    decode_chunk,
     holds_intact,
     zarr_store,
 )
@@ -97,7 +100,7 @@ class Result:
     @cached_property
     def _group(self) -> zarr.Group:
         _ = self._root
-        return zarr.open_group(CheckedStore(zarr_store(self.path, read_only=True)), mode="r", zarr_format=3)
+        return zarr.open_group(CheckedStore(zarr_store(self.path)), mode="r", zarr_format=3)
 
     def has(self, name: str) -> bool:
         """Whether there is such a variable. A result of an earlier format lacks the later ones."""
@@ -108,37 +111,45 @@ class Result:
         assert isinstance(array, zarr.Array)
         return array
 
-    def chunk(self, name: str, number: int) -> NDArray[Any]:
-        """One chunk along a variable's first dimension, which is its only chunked one. It is read-only."""
-        metadata = self._root["consolidated_metadata"]["metadata"][name]
-        if [codec["name"] for codec in metadata["codecs"]] != ["bytes", "crc32c"]:
-            return np.asarray(self.array(name).blocks[number])
-        # Floats are stored plain, and Zarr's pipeline would copy each chunk three times.
-        shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        data = checked_chunk(self.path, chunk_key(name, (number, *[0] * (len(shape) - 1))))
-        dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
-        return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
+    def metadata(self, name: str) -> dict[str, Any]:
+        """A variable's Zarr metadata."""
+        metadata: dict[str, Any] = self._root["consolidated_metadata"]["metadata"][name]
+        return metadata
+
+    def chunk(self, name: str, number: int = 0) -> NDArray[Any]:
+        """One whole chunk along a variable's first dimension, which is its only chunked one. Do not alter it."""
+        index = tuple(number if axis == 0 else 0 for axis in range(len(self.metadata(name)["shape"])))
+        return decode_chunk(checked_chunk(self.path, chunk_key(name, index)), self.metadata(name))
 
     def read(self, name: str) -> NDArray[Any]:
         """One whole variable."""
-        values = np.asarray(self.array(name)[...])
-        return values.astype(object) if values.dtype.kind == "T" else values
+        metadata = self.metadata(name)
+        if tuple(metadata["shape"]) == chunk_shape(metadata):
+            return self.chunk(name).copy()
+        if 0 in metadata["shape"]:
+            return np.empty(
+                metadata["shape"], object if metadata["data_type"] == "string" else metadata["data_type"]
+            )
+        return np.asarray(self.array(name)[...])
 
     def open(self) -> xr.Dataset:
-        """The dataset. Variables of several chunks are lazy; the others are in memory."""
-        dataset: xr.Dataset = xr.open_zarr(self._group.store, zarr_format=3, decode_timedelta=False)
-        for variable in dataset.variables.values():
-            if variable.chunks and all(len(sizes) == 1 for sizes in variable.chunks):
-                variable.load(scheduler="synchronous")
-        texts = {
-            name: xr.Variable(text.dims, text.values.astype(object), text.attrs)
-            for name, text in dataset.variables.items()
-            if text.dtype.kind == "T"
-        }
-        dataset = dataset.assign(texts)
-        del dataset.attrs["checksum"]
-        dataset = dataset.drop_encoding().set_coords(dataset.attrs.get("speaker_columns", []))
-        return dataset.assign_attrs(path=str(self.path))
+        """The dataset, as `xr.open_zarr` gives it. Variables of several chunks are lazy; the others are in memory."""
+        import dask.array
+
+        variables = {}
+        for name, metadata in self._root["consolidated_metadata"]["metadata"].items():
+            chunks = chunk_shape(metadata)
+            if 0 not in metadata["shape"] and any(map(operator.gt, metadata["shape"], chunks)):
+                empty = np.empty([0] * len(chunks), metadata["data_type"])
+                data = dask.array.from_array(
+                    self.array(name), chunks, name=f"{name}-{digest(str(self.path))}", meta=empty
+                )
+            else:
+                data = self.read(name)
+            variables[name] = xr.Variable(metadata.get("dimension_names", ()), data, metadata["attributes"])
+        attrs = copy.deepcopy(self.attrs) | {"path": str(self.path)}
+        coordinates = [*attrs.pop("coordinates", "").split(), *attrs.get("speaker_columns", [])]
+        return xr.Dataset(variables, attrs=attrs).set_coords(coordinates)
 
 
 def rows_in(result: Result | None, variable: str, keys: Sequence[str]) -> NDArray[np.int64]:

@@ -36,7 +36,7 @@ def _content_keys(result: Result) -> list[str]:
     """Format 1 has none, so there an utterance is known by its result and its place in it."""
     if result.has("content_key"):
         return list(result.read("content_key"))
-    count = result.array("frame_start" if result.attrs["kind"] == "features" else "phone_source").shape[0]
+    count = len(result.read("frame_start" if result.attrs["kind"] == "features" else "phone_source"))
     return [f"{result.key}/{k}" for k in range(count)]
 
 

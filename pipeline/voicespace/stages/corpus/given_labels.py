@@ -1,14 +1,17 @@
 """One chunk's labels, as given in files or aligned, turned from seconds into frames."""
 
+import math
 import posixpath
 from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays
-from voicespace.acoustics.mfcc import FRAME_RATE, frame_at
+from voicespace.acoustics.labelling import frames_at, paint_phones
+from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.stages.corpus import aligning
 from voicespace.stages.shared.recordings import read_again
 from voicestore.inputs import audio
@@ -70,6 +73,8 @@ def label_chunk(
                 values[at : at + count] = read(start, count)
 
     groups, problems, origin = [], [], []
+    # Five numbers for each phone, as `paint_phones` takes them.
+    phones: list[float] = []
     for take, at in zip(takes, offsets, strict=False):
         if isinstance(take, Kept):
             continue
@@ -84,15 +89,15 @@ def label_chunk(
                 aligned = aligner()(read_again(take.clip, aligning.RATE), text)
             except BadLabels as error:
                 problems.append((take.utterance, str(error)))
-        for first, last, name in _in_frames(tiers.phones or aligned.phones, take):
-            phone[at + first : at + last] = names.setdefault(name, len(names))
-            onset[at + first] = True
+        for start, end, name in tiers.phones or aligned.phones:
+            phones += start, end, at, take.frames, names.setdefault(name, len(names))
         given = breath_groups(tiers, text)
         found = _in_frames(given or breath_groups(aligned, text), take)
         groups += [
             (take.utterance, first, last - first, f"{take.prompt}/{name}") for first, last, name in found
         ]
         origin.append((_source(tiers.phones, aligned.phones), _source(given, found)))
+    paint_phones(np.array(phones, np.float64).reshape(-1, 5), phone, onset)
     spellings = np.array(list(names), str)
     return {
         "phone": phone,
@@ -135,17 +140,23 @@ def _within(intervals: list[Interval], source: LabelSource, take: Take) -> list[
         return []
     duration = (take.frames + 2) / FRAME_RATE
     offset = take.clip.start if source.of_recording else 0.0
-    end = max(interval.end for interval in intervals) - offset
+    end = max(map(itemgetter(1), intervals)) - offset
     # The labels of a whole recording do run past a segment of it.
-    is_segment = source.of_recording and not np.isnan(take.clip.end)
+    is_segment = source.of_recording and not math.isnan(take.clip.end)
     if end > duration + _OVERRUN_SECONDS and not is_segment:
         raise BadLabels(f"labels run past the audio: to {end:.2f} s, and it lasts {duration:.2f} s")
     if end < 1 / FRAME_RATE and not is_segment:
         raise BadLabels("labels end within the first frame: whole-number times are read as 100 ns ticks")
+    if not offset and min(intervals).start >= 0 and end <= duration:
+        return intervals
     shifted = (Interval(start - offset, stop - offset, label) for start, stop, label in intervals)
     return [interval for interval in shifted if 0 <= (interval.start + interval.end) / 2 <= duration]
 
 
 def _in_frames(intervals: Sequence[Interval], take: Take) -> list[tuple[int, int, str]]:
-    spans = ((frame_at(start), min(frame_at(end), take.frames), label) for start, end, label in intervals)
-    return [(first, last, label) for first, last, label in spans if first < last]
+    spans = np.minimum(frames_at(np.array([interval[:2] for interval in intervals])), take.frames).tolist()
+    return [
+        (first, last, each.label)
+        for (first, last), each in zip(spans, intervals, strict=True)
+        if first < last
+    ]

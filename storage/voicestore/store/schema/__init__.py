@@ -18,6 +18,6 @@ def dataset(kind: str, /, **values: Any) -> xr.Dataset:
         variable = SCHEMA[kind][name]
         array = np.asarray(value, variable.dtype)
         if variable.dtype is object and array.size:
-            array = np.vectorize(str, otypes=[object])(array)
+            array = np.array(list(map(str, array.flat)), object).reshape(array.shape)
         variables[name] = xr.Variable(variable.dims, array, variable.attrs)
     return xr.Dataset(variables)
