@@ -16,7 +16,7 @@ def degraded(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tup
     power = band_power(frames)
 
     def flicker(deviation: float) -> Floats:
-        return np.exp(deviation * rng.standard_normal(power.shape, np.float32))
+        return np.asarray(np.exp(deviation * rng.standard_normal(power.shape, np.float32)))
 
     if rng.random() < 0.5:
         t60 = rng.uniform(0.1, 0.7)

@@ -35,30 +35,54 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
     to_bands, to_coefficients = _bases(rate)
     if not is_speech.any():
         return np.zeros((len(cepstra), to_coefficients.shape[1]), np.float32)
-    share = (is_speech / is_speech.sum()).astype(np.float32)
-    utterance = np.repeat(np.arange(len(lengths)), lengths)
-    spoken = np.bincount(utterance, is_speech)
-    level = np.bincount(utterance, cepstra[:, 0] * is_speech) / np.maximum(spoken, 1)
-    shifted = cepstra - share @ cepstra
-    shifted[:, 0] = (cepstra[:, 0] - level[utterance]) * (spoken > 0)[utterance]
-    bands = shifted @ (_ROOT * to_bands)
-    frames = np.exp(bands, out=bands) @ to_coefficients
-    frames -= share @ frames
-    lifter = np.arange(1, frames.shape[1] + 1, dtype=np.float32) ** _LIFTER
-    frames *= lifter / np.sqrt(np.mean(lifter**2)) / np.sqrt(share @ np.square(frames) + 1e-8)
-    # Noise draws weak sounds toward the mean. Bringing each frame halfway to one length undoes part of that.
-    length = np.einsum("ij,ij->i", frames, frames) / frames.shape[1]
-    frames /= np.sqrt(np.sqrt(length + 1e-6))[:, None]
-    return np.asarray(frames)
+    bands = _levelled(cepstra, is_speech, lengths) @ (_ROOT * to_bands)
+    return _scaled(_less_mean(np.exp(bands, out=bands) @ to_coefficients, is_speech, 0), is_speech)
+
+
+@kernel
+def _levelled(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
+    """Less the speaker's mean, and for c0 each utterance's. An utterance with no speech has a c0 of 0."""
+    frames, end = _less_mean(cepstra, is_speech, 0), 0
+    for length in lengths:
+        start, end = end, end + length
+        spoken = frames[start:end, 0][is_speech[start:end]]
+        if len(spoken):
+            frames[start:end, 0] -= spoken.mean()
+        else:
+            frames[start:end, 0] = 0
+    return frames
+
+
+@kernel
+def _scaled(frames: Floats, is_speech: Mask) -> Floats:
+    """Give centred frames their standard spread, in place."""
+    dims = frames.shape[1]
+    squares = np.zeros(dims)
+    for t in range(len(frames)):
+        if is_speech[t]:
+            for k in range(dims):
+                squares[k] += frames[t, k] ** 2
+    lifter = np.arange(1, dims + 1) ** _LIFTER
+    scale = (lifter / np.sqrt(np.mean(lifter**2) * (squares / is_speech.sum() + 1e-8))).astype(np.float32)
+    for t in range(len(frames)):
+        square = np.float32(0)
+        for k in range(dims):
+            square += (frames[t, k] * scale[k]) ** 2
+        # Noise draws weak sounds toward the mean. Bringing each frame halfway to one length offsets that.
+        shrink = np.float32(1 / np.sqrt(np.sqrt(square / dims + 1e-6)))
+        for k in range(dims):
+            frames[t, k] *= scale[k] * shrink
+    return frames
 
 
 @kernel
 def _less_mean(frames: Floats, is_speech: Mask, first: int) -> Floats:
     """The columns from `first` on, less their means over the speech."""
     total = np.zeros(frames.shape[1] - first)
-    for t in np.flatnonzero(is_speech):
-        for k in range(len(total)):
-            total[k] += frames[t, first + k]
+    for t in range(len(frames)):
+        if is_speech[t]:
+            for k in range(len(total)):
+                total[k] += frames[t, first + k]
     mean = (total / max(is_speech.sum(), 1)).astype(np.float32)
     result = np.empty((len(frames), len(mean)), np.float32)
     for t in range(len(frames)):

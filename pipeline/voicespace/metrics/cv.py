@@ -58,7 +58,7 @@ class CanonicalVowels(Metric):
         for vowel, phones, frames in zip(VOWELS, self._phones, everyone["vowel_frames"].T, strict=True):
             if not phones:
                 notices.append(Notice(f"cv does without /{vowel}/, which is not {self._cure}."))
-            elif few := [speakers[k] for k in np.flatnonzero(frames <= PRIOR_FRAMES // 4)]:
+            elif few := [speakers[k] for k in np.flatnonzero(frames <= PRIOR_FRAMES // 4).tolist()]:
                 notices.append(Notice(f"cv: little or no /{vowel}/ from {{}}; the pool's stands in.", few))
         return Findings({"vowel": VOWELS, "vowel_frames": everyone["vowel_frames"]}, notices)
 

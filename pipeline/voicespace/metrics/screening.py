@@ -15,9 +15,11 @@ from voicespace.acoustics.dtw import Takes, dtw_costs
 
 SAMPLE_SPEAKERS = 32
 
-_FEWEST_EXEMPLARS = 5
+_FEWEST_EXEMPLARS, _MOST_EXEMPLARS = 5, 16
 _EXEMPLAR_FRAMES = 1_000_000
 _FEWEST_TAKES = 4
+# Two takes of the same words differ by several per cent, however uniform a corpus is.
+_LEAST_EXCESS = 0.1
 
 
 class Rule(NamedTuple):
@@ -25,20 +27,16 @@ class Rule(NamedTuple):
 
     Attributes:
         step: Every so many frames are aligned. Half of them are enough to tell words apart.
-        exemplars: How many takes of each unit to compare with.
         deviations: A take is doubted when its cost is this many robust deviations above its speaker's.
-        least_excess: And this much at least, since two takes differ however uniform a corpus is.
         order: A doubted take is cleared if it aligns this much better forwards than backwards.
     """
 
     step: int
-    exemplars: int
     deviations: float
-    least_excess: float
     order: float
 
 
-DEFAULT, PUBLISHED = Rule(2, 8, 2.75, 0.07, 0.11), Rule(1, 16, 3.5, 0.1, np.inf)
+DEFAULT, PUBLISHED = Rule(2, 2.75, 0.18), Rule(1, 3.5, np.inf)
 
 
 def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
@@ -51,7 +49,7 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
     for speaker, block in enumerate(speakers):
         each = np.split(block["frames"], starts_of(block["count"])[1:])
         for unit, take in zip(block["unit"].tolist(), each, strict=False):
-            if len(takes[unit]) < rule.exemplars and held < _EXEMPLAR_FRAMES:
+            if len(takes[unit]) < _MOST_EXEMPLARS and held < _EXEMPLAR_FRAMES:
                 takes[unit].append((speaker, take.copy()))
                 held += len(take)
     units = sorted(unit for unit in takes if len(takes[unit]) >= _FEWEST_EXEMPLARS)
@@ -73,7 +71,7 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
         "count": chosen.count,
         "unit": np.repeat(units, counts),
         "usual": np.repeat(usual, counts),
-        "limit": np.array(max(limit, rule.least_excess)),
+        "limit": np.array(max(limit, _LEAST_EXCESS)),
     }
 
 

@@ -123,6 +123,7 @@ def test_the_monte_carlo_error_is_under_two_per_cent(crema):
     assert 0 < vs.open_result(crema, "distances").standard_error < 2
 
 
+@pytest.mark.slow
 def test_a_published_list_chosen_on_six_prompts_holds_on_the_other_six(crema, tmp_path):
     workspace = shutil.copytree(crema, tmp_path / "w")
     first, second = (
@@ -137,6 +138,7 @@ def test_a_published_list_chosen_on_six_prompts_holds_on_the_other_six(crema, tm
         assert np.mean(random > matrix[chosen].min(axis=0).sum()) >= 0.99
 
 
+@pytest.mark.slow
 def test_another_microphone_is_not_another_voice(data, tmp_path):
     root = link_crema(data, tmp_path / "corpus", speakers=30)
     (root / "copy").mkdir()
@@ -149,7 +151,7 @@ def test_another_microphone_is_not_another_voice(data, tmp_path):
     assert {distances.speaker.values[nearest(distances, m)[-1]] for m in ("dtw", "gmm", "voice")} == {"1017"}
 
 
-def test_a_speaker_cut_to_one_sentence_is_represented_and_not_chosen(data, tmp_path, caplog):
+def test_a_speaker_cut_to_one_sentence_is_represented_and_not_chosen(data, tmp_path):
     root = link_crema(data, tmp_path / "corpus", lambda s, p: (s, p) if s != "1005" or p == "IEO" else None)
     vs.ingest(root, tmp_path / "w")
     distances = vs.distances(tmp_path / "w", metrics="gmm", published=True)
@@ -159,7 +161,7 @@ def test_a_speaker_cut_to_one_sentence_is_represented_and_not_chosen(data, tmp_p
         chosen = vs.select(source, 18).sel(speaker="1005")
         assert not chosen.candidate_selected.any()
         assert chosen.overall_reference != ""
-    assert "Too little data, so represented but not chosen unless needed: 1005" in caplog.text
+        assert chosen.little_data
 
 
 def test_shuffled_prompt_names_are_noticed(data, tmp_path, caplog):

@@ -75,6 +75,7 @@ def test_published_distances_count_in_full_and_stand_alone(workspace):
         vs.distances(workspace, metrics="voice", published=True)
 
 
+@pytest.mark.slow
 def test_expressive_takes_are_not_set_aside(data, tmp_path):
     features = vs.ingest(data / "crema-d-again", tmp_path / "w", pattern="**/{speaker}_{prompt}_*")
     assert vs.distances(tmp_path / "w", metrics="dtw").sizes["set_aside"] < 0.02 * features.sizes["utterance"]

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,8 +54,11 @@ class KeptWork:
     def store(self, job: Job) -> None:
         """Write it as `kept_work`: the bytes of a NumPy archive, whose arrays are the metric's own affair."""
         facts = {name: value for name, value in vars(self.background).items() if name != "arrays"}
-        groups = {"facts": facts | {"keys": self.keys}, "background": self.background.arrays}
-        groups["models"] = pack(self.models)
+        groups: dict[str, dict[str, Any]] = {
+            "facts": facts | {"keys": self.keys},
+            "background": self.background.arrays,
+            "models": pack(self.models),
+        }
         buffer = io.BytesIO()
         np.savez(
             buffer, **{f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]}

@@ -91,7 +91,8 @@ class Pieces:
             stored = "uncorrected" if name == "distance" and self.earlier.has("uncorrected") else name
             wanted = self.earlier_rows[rows[old[rows]]]
             array = self.earlier.array(stored)
-            values = np.asarray(array.oindex[(0, wanted) if array.ndim == 3 else wanted])
+            selection: Any = (0, wanted) if array.ndim == 3 else wanted
+            values = np.asarray(array.oindex[selection])
             band[np.ix_(old[rows], old)] = values[:, self.earlier_rows[old]]
         inside = [np.flatnonzero((side >= rows[0]) & (side <= rows[-1])) for side in self.sides]
         for (i, j), part in self.tiles.items():

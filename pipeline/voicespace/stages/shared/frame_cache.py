@@ -17,7 +17,7 @@ class FrameCache:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._arrays: dict[tuple[str, str], Any] = {}
+        self._sizes: dict[tuple[str, str], int] = {}
         self._chunks: dict[tuple[str, str, int], NDArray[Any]] = {}
         self._bytes = 0
 
@@ -27,17 +27,17 @@ class FrameCache:
     def joined(self, result: Result, name: str, spans: Integers) -> NDArray[Any]:
         """Some utterances of a variable, end to end. `spans` are rows of (first frame, frames)."""
         variable = (result.path.name, name)
-        if variable not in self._arrays:
-            self._arrays[variable] = result.array(name)
-        chunks, offsets = np.divmod(spans[:, 0], self._arrays[variable].chunks[0])
-        held = {chunk: self._chunk(variable, chunk) for chunk in dict.fromkeys(chunks.tolist())}
+        if variable not in self._sizes:
+            self._sizes[variable] = result.array(name).chunks[0]
+        chunks, offsets = np.divmod(spans[:, 0], self._sizes[variable])
+        held = {chunk: self._chunk(result, name, chunk) for chunk in dict.fromkeys(chunks.tolist())}
         each = zip(chunks.tolist(), offsets.tolist(), spans[:, 1].tolist(), strict=True)
         return np.concatenate([held[chunk][offset : offset + count] for chunk, offset, count in each])
 
-    def _chunk(self, variable: tuple[str, str], chunk: int) -> NDArray[Any]:
-        key = (*variable, chunk)
+    def _chunk(self, result: Result, name: str, chunk: int) -> NDArray[Any]:
+        key = (result.path.name, name, chunk)
         if (values := self._chunks.get(key)) is None:
-            values = np.asarray(self._arrays[variable].blocks[chunk])
+            values = result.chunk(name, chunk)
             with self._lock:
                 self._bytes += 0 if key in self._chunks else values.nbytes
                 self._chunks[key] = values
