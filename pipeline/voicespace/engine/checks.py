@@ -1,7 +1,6 @@
-"""Checks that the stages' options share."""
+"""Names that a user gives, matched against those that there are."""
 
 import difflib
-import numbers
 from collections.abc import Collection, Iterable, Sequence
 
 from voicestore.errors import InputError, some
@@ -28,15 +27,6 @@ def suggestion(name: str, choices: Collection[str]) -> str:
     """What to add to a message about an unknown name: the closest choice, and the first few."""
     close = difflib.get_close_matches(name, choices, 1) or difflib.get_close_matches(name.lower(), choices, 1)
     return (f" Did you mean {close[0]}?" if close else "") + f" There are: {some(choices, 20) or 'none'}."
-
-
-def counts(option: str, value: object) -> list[int]:
-    """One whole number above zero or many, ascending."""
-    values = _listed(value)
-    whole = [int(v) for v in values if isinstance(v, numbers.Integral) and int(v) > 0]
-    if not values or len(whole) < len(values):
-        raise InputError(f"{option} is {value}. Give a whole number, 1 or more.")
-    return sorted(set(whole))
 
 
 def _listed(value: object) -> list[object]:

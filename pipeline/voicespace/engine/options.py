@@ -137,7 +137,6 @@ class Options:
         return {option.name: getattr(self, option.name) for option in keyed} | resolved
 
 
-@functools.cache
 def declared(options: Any) -> tuple[Option, ...]:
     """The fields of an options class."""
     hints = get_type_hints(options, include_extras=True)

@@ -117,7 +117,7 @@ class Result:
         return metadata
 
     def chunk(self, name: str, number: int = 0) -> NDArray[Any]:
-        """One whole chunk along a variable's first dimension, which is its only chunked one. Do not alter it."""
+        """One whole chunk of a variable that is chunked along its first dimension. Do not alter it."""
         index = tuple(number if axis == 0 else 0 for axis in range(len(self.metadata(name)["shape"])))
         return decode_chunk(checked_chunk(self.path, chunk_key(name, index)), self.metadata(name))
 
@@ -133,7 +133,7 @@ class Result:
         return np.asarray(self.array(name)[...])
 
     def open(self) -> xr.Dataset:
-        """The dataset, as `xr.open_zarr` gives it. Variables of several chunks are lazy; the others are in memory."""
+        """What `xr.open_zarr` gives, but with the variables of one chunk in memory already."""
         import dask.array
 
         variables = {}

@@ -202,7 +202,8 @@ class Workspace:
         if (store := result.path.name) not in self._changed_files:
             self._changed_files[store] = changed_files(result)
         if changed := self._changed_files[store]:
-            return f"a file has changed since {command_for(result.attrs['name'], result)} read it ({some(changed, 1)})"
+            reader = command_for(result.attrs["name"], result)
+            return f"a file has changed since it was read by {reader} ({some(changed, 1)})"
         return None
 
     def comes_from(self, name: str, others: set[str]) -> bool:

@@ -64,7 +64,7 @@ def test_one_field_is_a_keyword_a_flag_a_study_key_a_check_and_part_of_the_key(r
     (tmp_path / "s.toml").write_text('workspace = "w"\n[toy]\ntimes = 0')
     with pytest.raises(vs.InputError, match=r"\[toy\]: times is 0. Input should be greater"):
         vs.run("s.toml")
-    with pytest.raises(vs.InputError, match="--colour: gren is unknown. Did you mean green"):
+    with pytest.raises(vs.InputError, match=r"--colour: gren is unknown\. Did you mean green"):
         toy("w", colours=["red", "gren"])
 
 

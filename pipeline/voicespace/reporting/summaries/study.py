@@ -40,8 +40,8 @@ def demo(results: list[tuple[str, Any]]) -> Summary:
         *said["split"][:2],
         said["export"][0],
         "",
-        f"Converting {options['source']} to {options['target']} (synthetic) cuts the distortion from {none:.1f} to "
-        f"{apart:.1f} with no sentence in common, and to {parallel:.1f} with parallel ones.",
+        f"Converting {options['source']} to {options['target']} (synthetic) cuts the distortion from "
+        f"{none:.1f} to {apart:.1f} with no sentence in common, and to {parallel:.1f} with parallel ones.",
         "",
         *said["report"],
     ]

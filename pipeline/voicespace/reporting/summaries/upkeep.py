@@ -20,8 +20,8 @@ def status(rows: pd.DataFrame) -> Summary:
         answer = f"All {len(named)} results are current." if len(named) else "No result is finished."
     width = max(map(len, rows.name), default=0)
     lines = [
-        f"{row.name:{width}}  {row.state:10}  {row.path}" + (f"  ({row.note})" if row.note else "")
-        for row in rows.itertuples()
+        f"{name:{width}}  {state:10}  {path}" + (f"  ({note})" if note else "")
+        for name, state, path, note in rows.to_numpy()
     ]
     return Summary(
         [answer, *lines], next_step=rows.attrs.get("next_step", ""), data={"results": rows.to_dict("records")}

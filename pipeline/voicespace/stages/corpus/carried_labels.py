@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from voicespace.acoustics import carrying
 from voicespace.acoustics.arrays import Arrays, Integers, Mask
 from voicespace.acoustics.dtw import MAX_FRAMES
+from voicespace.stages.corpus.earlier_labels import EarlierLabels
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
@@ -44,6 +45,30 @@ def donors_for(utterances: pd.DataFrame, is_labelled: Mask) -> dict[int, list[in
         donors[prompt].append(k)  # type: ignore[arg-type]
     takes = usable[~is_labelled[usable.index]]
     return {k: donors[prompt] for k, prompt in zip(takes.index, takes.prompt, strict=True) if donors[prompt]}
+
+
+def plan_carrying(
+    utterances: pd.DataFrame,
+    chunk_size: int,
+    donors: Mapping[str, Mapping[int, Sequence[int]]],
+    groups: pd.DataFrame,
+    earlier: EarlierLabels,
+) -> tuple[defaultdict[int, list[Carry]], defaultdict[int, dict[Place, int]]]:
+    """For each chunk, what is to be carried, and what the earlier result has carried already."""
+    starts, frames = utterances.start.tolist(), utterances.frames.tolist()
+    of_donors = groups[groups.utterance.isin({k for each in donors["group"].values() for k in each})]
+    own_groups = {k: rows.to_numpy().tolist() for k, rows in of_donors.groupby("utterance")}
+    carries: defaultdict[int, list[Carry]] = defaultdict(list)
+    kept: defaultdict[int, dict[Place, int]] = defaultdict(dict)
+    for tier, takes in donors.items():
+        for k, others in takes.items():
+            take, *places = (Place(j, starts[j], frames[j]) for j in (k, *others))
+            if earlier.rows[k] < 0:
+                theirs: list[Any] = [own_groups.get(j, []) if tier == "group" else [] for j in others]
+                carries[take.start // chunk_size].append(Carry(tier, take, places, theirs))
+            elif tier == "phone":
+                kept[take.start // chunk_size][take] = earlier.start(k)
+    return carries, kept
 
 
 def finish_chunk(

@@ -41,7 +41,7 @@ class _Piece(NamedTuple):
     origin: Part | Result
     run: int
     start: int
-    count: int
+    frames: int
 
 
 @dataclass
@@ -155,7 +155,7 @@ class Extraction:
             pieces = {k: _Piece(earlier, 0, *span) for k, span in zip(old.tolist(), spans, strict=True)}
         batches = self._batches(np.flatnonzero((before < 0) & (self.reasons == "")), by_size=True)
         # Utterances that follow one another in the corpus are one run.
-        runs = [np.cumsum(np.diff(batch, prepend=batch[0]) > 1) for batch in batches]
+        runs = [np.cumsum(np.diff(batch, prepend=batch[0]) > 1, dtype=np.int64) for batch in batches]
         calls = [
             partial(analyse, [self.clips[k] for k in batch], run, rate)
             for batch, run in zip(batches, runs, strict=True)
@@ -252,7 +252,7 @@ def _gather(pieces: Sequence[_Piece]) -> Arrays:
     frames: dict[str, list[np.ndarray]] = {name: [np.empty(0)] * len(pieces) for name in _FRAME_SHAPES}
     by_origin = defaultdict(list)
     for k, piece in enumerate(pieces):
-        by_origin[piece.origin].append((piece.start, piece.count, piece.run, k))
+        by_origin[piece.origin].append((piece.start, piece.frames, piece.run, k))
     for origin, own in by_origin.items():
         for name, found in frames.items():
             if isinstance(origin, Result):

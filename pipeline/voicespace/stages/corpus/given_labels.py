@@ -89,8 +89,8 @@ def label_chunk(
                 aligned = aligner()(read_again(take.clip, aligning.RATE), text)
             except BadLabels as error:
                 problems.append((take.utterance, str(error)))
-        for start, end, name in tiers.phones or aligned.phones:
-            phones += start, end, at, take.frames, names.setdefault(name, len(names))
+        for said in tiers.phones or aligned.phones:
+            phones += said.start, said.end, at, take.frames, names.setdefault(said.label, len(names))
         given = breath_groups(tiers, text)
         found = _in_frames(given or breath_groups(aligned, text), take)
         groups += [

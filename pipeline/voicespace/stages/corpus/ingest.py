@@ -119,10 +119,9 @@ def _listing(options: IngestOptions) -> Listing:
         and not (corpora and can_be_workspace(locate(options.workspace)))
     ):
         corpora.append(options.workspace)
-    tables = map(absolute, (options.speakers, options.prompts, options.labels))
-    return Listing(
-        [str(locate(path)) for path in corpora], *tables, options.pattern, options.ignore, options.encoding
-    )
+    speakers, prompts, labels = map(absolute, (options.speakers, options.prompts, options.labels))
+    paths = [str(locate(path)) for path in corpora]
+    return Listing(paths, speakers, prompts, labels, options.pattern, options.ignore, options.encoding)
 
 
 def _corrections(options: IngestOptions) -> Corrections | None:

@@ -17,7 +17,8 @@ from voicespace.acoustics.phones import canonical, is_arpabet
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.engine.framing import write_frames
 from voicespace.stages.corpus.audio_files import hash_on_workers
-from voicespace.stages.corpus.carried_labels import Carry, Place, donors_for, finish_chunk
+from voicespace.stages.corpus.carried_labels import donors_for, finish_chunk, plan_carrying
+from voicespace.stages.corpus.earlier_labels import EarlierLabels, group_table
 from voicespace.stages.corpus.given_labels import Kept, Take, label_chunk
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.errors import InputError, some, tally
@@ -28,13 +29,12 @@ from voicestore.inputs.labels.matching import LabelSource, match_labels
 from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import Packing
-from voicestore.store.results import Result, digest, quick_digest, rows_in
+from voicestore.store.results import Result, digest, quick_digest
 from voicestore.store.utterances import one_take_each, stored_clips, utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 _TIERS = ("phone", "group")
-_OWN = ("given", "aligned")
 
 
 @dataclass
@@ -71,49 +71,35 @@ class Labelling:
         sources = self._sources()
         keys = self._keys(sources)
         earlier = earlier_result(job)
-        own = self._own_labels(job, packing, sources, _Earlier(earlier, keys))
+        own = self._own_labels(job, packing, sources, EarlierLabels(earlier, keys))
         # ARPAbet is stored without its stress marks, which other phones among it make meaningful again.
         if earlier and is_arpabet(earlier.read("phone_name").tolist()) and not is_arpabet(own.spellings):
             earlier, job.extends = None, ""
-            own = self._own_labels(job, packing, sources, _Earlier(None, keys))
+            own = self._own_labels(job, packing, sources, EarlierLabels(None, keys))
         names, ids = np.unique(np.array(canonical(own.spellings), str), return_inverse=True)
 
-        donors = {tier: donors_for(table, own.origin[tier] != "none") for tier in _TIERS}
-        if any(donors.values()) and (
-            why := why_not_parallel(self.features, one_take_each(table), job.recipe.seed)
-        ):
-            job.notice(f"No labels are carried to unlabelled takes, because {why}.")
-            donors = {tier: {} for tier in _TIERS}
+        donors = self._donors(job, own)
         final_keys = list(keys)
         for tier in _TIERS:
             for k, others in donors[tier].items():
                 final_keys[k] = quick_digest(f"{final_keys[k]} {tier} {[keys[other] for other in others]}")
                 own.origin[tier][k] = "carried"
-        before = _Earlier(earlier, final_keys, "content_key")
-        places = [
-            Place(*row) for row in zip(table.index, table.start.tolist(), table.frames.tolist(), strict=True)
-        ]
-        own_groups = own.groups.groupby("utterance").indices if donors["group"] else {}
-        group_rows = own.groups.to_numpy() if own_groups else np.empty((0, 4))
+        before = EarlierLabels(earlier, final_keys, "content_key")
+        carries, kept = plan_carrying(table, packing.size, donors, own.groups, before)
         numbering = dict(zip(own.spellings, ids.tolist(), strict=True))
 
         def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays]:
-            carries, kept = [], {}
-            for tier, k in ((tier, k) for tier in _TIERS for k in rows.tolist() if k in donors[tier]):
-                if before.rows[k] < 0:
-                    groups = [
-                        group_rows[own_groups.get(j, [])].tolist() if tier == "group" else []
-                        for j in donors[tier][k]
-                    ]
-                    carries.append(Carry(tier, places[k], [places[j] for j in donors[tier][k]], groups))
-                elif tier == "phone":
-                    kept[places[k]] = before.start(k)
-            used = {chunk, *(donor.start // packing.size for carry in carries for donor in carry.donors)}
+            used = {
+                chunk,
+                *(donor.start // packing.size for carry in carries[chunk] for donor in carry.donors),
+            }
             parts = {k: own.parts[k] for k in used}
-            return partial(finish_chunk, self.features, chunk, parts, numbering, carries, earlier, kept)
+            return partial(
+                finish_chunk, self.features, chunk, parts, numbering, carries[chunk], earlier, kept[chunk]
+            )
 
         parts = write_frames(job, "carrying", packing, {"phone": (), "phone_onset": ()}, call_for)
-        carried = _groups(join([part.load() for part in parts]))
+        carried = group_table(join([part.load() for part in parts]))
         groups = pd.concat([own.groups, carried, before.groups(own.origin["group"] == "carried")])
         groups = groups.sort_values(["utterance", "first"], kind="stable")
         problems = own.problems.assign(path=self.features.read("audio_path")[own.problems.utterance])
@@ -137,7 +123,9 @@ class Labelling:
     def _sources(self) -> list[list[LabelSource]]:
         """The label files of each stored utterance."""
         listed = list(self.corpus.utterances)
-        places = {(u.speaker, u.name, u.path, u.start, u.channel): k for k, u in enumerate(listed)}
+        places: dict[tuple[object, ...], int] = {
+            (u.speaker, u.name, u.path, u.start, u.channel): k for k, u in enumerate(listed)
+        }
         self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
         rows = []
         for *identity, clip in zip(
@@ -172,7 +160,7 @@ class Labelling:
         ]
 
     def _own_labels(
-        self, job: Job, packing: Packing, sources: Sequence[Sequence[LabelSource]], before: "_Earlier"
+        self, job: Job, packing: Packing, sources: Sequence[Sequence[LabelSource]], before: EarlierLabels
     ) -> "_OwnLabels":
         origin = {tier: before.own_origin(tier) for tier in _TIERS}
         frames, prompts = (self.table[name].tolist() for name in ("frames", "prompt"))
@@ -201,9 +189,19 @@ class Labelling:
             parts,
             sorted(set(found["used"].tolist())),
             origin,
-            pd.concat([_groups(found), before.groups((before.rows >= 0) & (origin["group"] != "none"))]),
+            pd.concat([group_table(found), before.groups((before.rows >= 0) & (origin["group"] != "none"))]),
             pd.concat([problems, before.problems()]).sort_values("utterance", kind="stable"),
         )
+
+    def _donors(self, job: Job, own: "_OwnLabels") -> dict[str, dict[int, list[int]]]:
+        """For each tier, the takes that lack it, with those to carry it from."""
+        donors = {tier: donors_for(self.table, own.origin[tier] != "none") for tier in _TIERS}
+        if any(donors.values()) and (
+            why := why_not_parallel(self.features, one_take_each(self.table), job.recipe.seed)
+        ):
+            job.notice(f"No labels are carried to unlabelled takes, because {why}.")
+            return {tier: {} for tier in _TIERS}
+        return donors
 
     def _notices(self, job: Job, problems: pd.DataFrame, groups: int) -> None:
         if len(problems):
@@ -222,46 +220,3 @@ class _OwnLabels:
     origin: Mapping[str, np.ndarray]
     groups: pd.DataFrame
     problems: pd.DataFrame
-
-
-class _Earlier:
-    """What the earlier result holds for the utterances whose keys it has. `rows` is -1 for the others."""
-
-    def __init__(self, result: Result | None, keys: Sequence[str], variable: str = "source_key") -> None:
-        self.result = result
-        self.rows = rows_in(result, variable, keys)
-        self._starts = Packing.of(result.read("label_frames")).starts if result else np.empty(0, np.int64)
-
-    def start(self, utterance: int) -> int:
-        return int(self._starts[self.rows[utterance]])
-
-    def own_origin(self, tier: str) -> np.ndarray:
-        origin = self.result.read(f"{tier}_source")[self.rows] if self.result else np.full(len(self.rows), "")
-        return np.where(np.isin(origin, _OWN), origin, "none").astype(object)
-
-    def groups(self, wanted: np.ndarray) -> pd.DataFrame:
-        if not self.result:
-            return _groups({"groups": np.empty((0, 3), np.int64), "group_names": np.empty(0, str)})
-        row, start, count, name = (
-            self.result.read(f"group_{x}") for x in ("utterance", "start", "count", "name")
-        )
-        table = pd.DataFrame({"row": row, "first": start - self._starts[row], "count": count, "name": name})
-        return self._by_utterance(table, wanted)
-
-    def problems(self) -> pd.DataFrame | None:
-        if not self.result:
-            return None
-        table = pd.DataFrame(
-            {"row": self.result.read("problem_utterance"), "reason": self.result.read("problem_reason")}
-        )
-        return self._by_utterance(table, self.rows >= 0)
-
-    def _by_utterance(self, table: pd.DataFrame, wanted: np.ndarray) -> pd.DataFrame:
-        now = pd.DataFrame({"utterance": np.flatnonzero(wanted), "row": self.rows[wanted]})
-        return now.merge(table, on="row").drop(columns="row")
-
-
-def _groups(found: Arrays) -> pd.DataFrame:
-    """Breath groups: each one's `utterance`, its `first` frame within that, its `count` and its `name`."""
-    table = pd.DataFrame(found["groups"], columns=["utterance", "first", "count"])
-    return table.assign(name=found["group_names"].astype(object))

@@ -50,12 +50,9 @@ class Listing:
     def recorded(cls, watched: Watched) -> "Listing | None":
         if "corpora" not in watched.places:
             return None
-        paths = {name: next(iter(watched.places.get(name, [])), None) for name in _PATHS}
-        return cls(
-            watched.places["corpora"],
-            **paths,
-            **{n: watched.settings[n] for n in ("pattern", "ignore", "encoding")},
-        )
+        speakers, prompts, labels = (next(iter(watched.places.get(name, [])), None) for name in _PATHS)
+        pattern, ignore, encoding = (watched.settings[name] for name in ("pattern", "ignore", "encoding"))
+        return cls(watched.places["corpora"], speakers, prompts, labels, pattern, ignore, encoding)
 
 
 def audio_of(corpus: Corpus) -> dict[str, str]:

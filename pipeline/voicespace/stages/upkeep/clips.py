@@ -1,4 +1,4 @@
-"""The few seconds of speech that the report can play: of the chosen, the audit's suspects, and conversions."""
+"""The few seconds of speech that the report plays: of the chosen, of suspects, and of conversions."""
 
 from collections.abc import Mapping
 from dataclasses import replace

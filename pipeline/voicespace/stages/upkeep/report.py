@@ -134,7 +134,7 @@ def _but_size(selection: xr.Dataset) -> dict[str, object]:
 
 
 def _write_clips(folder: UPath, clips: list[bytes]) -> None:
-    """A clip is named after its hash. That tells ours from a user's files, so those of an earlier page can go."""
+    """A clip's name is its hash, which tells an earlier page's clips from a user's files. Those go."""
     wanted = {clip_name(clip): clip for clip in clips}
     for name, clip in wanted.items():
         Writer(None).write(folder / name, clip, clip.__eq__)

@@ -41,8 +41,8 @@ def status(options: StatusOptions) -> pd.DataFrame:
         result = Result(workspace.draft(key).path)
         if folder.parent.name != "damaged" and str(result.path) not in listed:
             listed.add(str(result.path))
-            word = "superseded" if result.is_committed else "unfinished"
-            rows.append((key.partition("-")[0], word, str(result.path), ""))
+            leftover = "superseded" if result.is_committed else "unfinished"
+            rows.append((key.partition("-")[0], leftover, str(result.path), ""))
     table = pd.DataFrame(rows, columns=["name", "state", "path", "note"])
     table.attrs["next_step"] = (
         f"run {command_for(behind[0], workspace.state(behind[0]).result)} again" if behind else ""
