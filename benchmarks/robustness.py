@@ -14,6 +14,7 @@ from benchmarks.measuring import DATA, Row
 from benchmarks.rooms import in_own_rooms
 from voicespace.acoustics.arrays import Floats
 from voicespace.metrics.hubs import without_hubs
+from voicespace.metrics.registry import METRICS
 
 _ROOM_SEEDS = (0, 1, 2, 3)
 _SIZES = (9, 18, 27)
@@ -145,12 +146,16 @@ def _beaten_on_unseen(distances: xr.Dataset, published: xr.Dataset) -> float:
 
     Hubs are corrected within the draw's pool. The metrics' backgrounds are those of all 91 speakers.
     """
-    raw = [xr.open_zarr(attrs["path"]).uncorrected.values[0] for attrs in distances.attrs["stores"].values()]
+    raw = {
+        name: xr.open_zarr(attrs["path"]).uncorrected.values[0] for name, attrs in distances.stores.items()
+    }
     shares = []
     for draw in range(_DRAWS):
         seen, unseen = map(np.sort, np.split(np.random.default_rng(draw).permutation(91), [66]))
         own = distances.isel(speaker=seen, other=seen)
-        own["distance"] = own.distance.copy(data=[without_hubs(matrix[np.ix_(seen, seen)]) for matrix in raw])
+        own["distance"] = own.distance.copy(
+            data=[without_hubs(raw[name][np.ix_(seen, seen)], METRICS[name].hub_exponent) for name in raw]
+        )
         chosen = _select(own, 13).selected.values
         judge = published.distance.values[:, unseen][:, :, seen]
         random = judge[:, :, _random_lists(66, 13)].min(axis=3).sum(axis=1)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, join
+from voicespace.metrics import hubs
 from voicespace.metrics.speech import Speech, Treatment
 
 # Beside the frames: shared units, phone labels, or a pretrained model's vectors.
@@ -65,6 +66,8 @@ class Metric(ABC):
     # Its frames by default. Normalised ones hold best under a room; narrowed ones keep more of what
     # makes a voice typical or rare.
     treatment: ClassVar[Treatment] = "normalised"
+    # How far its hubs are corrected.
+    hub_exponent: ClassVar[float] = hubs.PARTIAL
     # Whether `--published` computes it.
     in_paper: ClassVar[bool] = False
     # The options of `distances` that change this metric and no other.

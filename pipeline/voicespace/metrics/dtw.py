@@ -7,15 +7,21 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
 from voicespace.acoustics.dtw import dtw_costs
-from voicespace.metrics import screening
+from voicespace.metrics import hubs, screening
 from voicespace.metrics.base import Findings, Metric, Notice
 from voicespace.metrics.speech import Speech, rows_of
+
+# Costs differ between pairs by a few per cent, and other metrics by tens. Raised to this power, they sway a
+# selection as much as their weight says.
+_POWER = 4
 
 
 class Dtw(Metric):
     """A model says only where a speaker's takes lie and which to use. The frames are read again."""
 
     needs = "units"
+    # How near a speaker's takes are to everyone's says more of their noise than of their voice.
+    hub_exponent = hubs.FULL
     in_paper = True
     own_options = ("wrong", "screen")
     pair_counts = ("shared_units",)
@@ -76,7 +82,7 @@ class Dtw(Metric):
             shared[pairs] += 1
         enough = shared >= max(1, self.settings.usual_units // 10)
         distance = np.where(enough, total / np.maximum(shared, 1), np.nan)
-        return {"distance": distance, "shared_units": shared}
+        return {"distance": distance ** (1 if self.settings.published else _POWER), "shared_units": shared}
 
     def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
         aside = ~everyone["kept"]

@@ -12,6 +12,8 @@ from voicespace.metrics.supervectors import VoiceSpace, fit_space
 
 
 class Voice(Metric):
+    # The cosine of centred vectors has no middle for poor speech to drift to.
+    hub_exponent = 0.0
     blocks_a_tile = 8
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:

@@ -1,6 +1,6 @@
 """Compute one metric's matrix: the background, the speakers' models, the tiles, and the corrected rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -138,8 +138,10 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
     bands = np.split(np.arange(speakers), range(height, speakers, height))
     parts = job.parts("neighbours", [partial(_survey, pieces, rows, has_data) for rows in bands])
     surveyed = join([part.load() for part in parts])
-    near = None if metric.settings.published else surveyed["neighbourhoods"].T
-    matrices = ["distance"] if near is None else ["distance", "uncorrected"]
+    near = surveyed["neighbourhoods"].T
+    correction = partial(hubs.corrected, has_data=has_data, everyones=near, exponent=metric.hub_exponent)
+    correct = None if metric.settings.published else correction
+    matrices = ["distance", "uncorrected"] if correct else ["distance"]
     for name in matrices:
         job.declare(name, (1, speakers, speakers), (1, height, speakers))
     for name in metric.pair_counts:
@@ -148,7 +150,7 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
     for k, rows in enumerate(bands):
         chunks: list[Chunk] = [(name, (0, k, 0)) for name in matrices]
         chunks += [(name, (k, 0)) for name in metric.pair_counts]
-        tasks.append(Task(partial(_rows, pieces, rows, has_data, near, chunks), chunks=chunks))
+        tasks.append(Task(partial(_rows, pieces, rows, correct, chunks), chunks=chunks))
     job.run("rows", tasks)
     return int(surveyed["known"].sum())
 
@@ -178,10 +180,13 @@ def _survey(pieces: Pieces, rows: Integers, has_data: Mask) -> Arrays:
 
 
 def _rows(
-    pieces: Pieces, rows: Integers, has_data: Mask, near: Floats | None, chunks: Sequence[Chunk]
+    pieces: Pieces,
+    rows: Integers,
+    correct: Callable[[Floats, Integers], Floats] | None,
+    chunks: Sequence[Chunk],
 ) -> dict[Chunk, Any]:
     band = pieces.band(rows, "distance")
-    distance = band if near is None else hubs.corrected(band, rows, has_data, near).astype(np.float32)
+    distance = correct(band, rows).astype(np.float32) if correct else band
     matrices = {"distance": distance[None], "uncorrected": band[None]}
     return {
         (name, at): matrices[name] if name in matrices else pieces.band(rows, name) for name, at in chunks
