@@ -1,6 +1,5 @@
 """Mel-frequency cepstra: a 30 ms Hamming window every 10 ms, 26 bands, c0 to c13."""
 
-import math
 from functools import cache
 
 import numpy as np
@@ -30,11 +29,6 @@ _DCT = cosines(BANDS)[:, :COEFFICIENTS].copy()
 def frame_count(samples: int, rate: int) -> int:
     """Whole windows in so many samples. Frame t starts at t × 10 ms."""
     return max(0, (samples - round(WINDOW_SECONDS * rate)) * FRAME_RATE // rate + 1)
-
-
-def frame_at(seconds: float) -> int:
-    """The first frame whose centre is not before this time."""
-    return max(0, math.ceil((seconds - WINDOW_SECONDS / 2) * FRAME_RATE - 1e-6))
 
 
 def mel_power(samples: Floats, rate: int) -> Floats:

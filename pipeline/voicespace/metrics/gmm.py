@@ -14,6 +14,7 @@ from voicespace.acoustics.gaussians import (
     shrinkage,
     statistics,
 )
+from voicespace.metrics import hubs
 from voicespace.metrics.base import Findings, Metric
 from voicespace.metrics.speech import Speech
 
@@ -26,6 +27,8 @@ _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
 class Gmm(Metric):
+    # Noisy speech gives a model near the background, and so near everyone.
+    hub_exponent = hubs.FULL
     in_paper = True
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
