@@ -25,7 +25,7 @@ def reliability(first: Floats, second: Floats, parts: float) -> float:
     ranks = [_ranks(without_hubs(matrix)[pairs]) for matrix in (first, second)]
     if not all(np.ptp(each) for each in ranks):
         return 0.0
-    agreement = max(float(np.corrcoef(*ranks).item(1)), 0)
+    agreement = max(float(np.corrcoef(ranks[0], ranks[1])[0, 1]), 0)
     return parts * agreement / (1 + (parts - 1) * agreement)
 
 

@@ -63,7 +63,7 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     cells = 0
     while prompts and len(trials) < _TRIALS and (cells < _CELLS or len(trials) < 10):
         first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False)
-        others = np.setdiff1d(own[speaker[second]], second, assume_unique=True)
+        others = np.setdiff1d(own[str(speaker[second])], second, assume_unique=True)
         trials.append((index[first], index[second], index[rng.choice(others) if len(others) else second]))
         cells += frames[first] * frames[second]
     return trials
