@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Floats, Mask, kernel
 from voicespace.acoustics.mfcc import POWER_FLOOR
 
 _LEAST_RISE_DB = 4.0
@@ -22,29 +22,43 @@ class Detected(NamedTuple):
 def detect_speech(power: Floats) -> Detected:
     """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
     # Digital silence is padding or a gate, and says nothing of the noise.
-    live = power.max(axis=1) > 10 * POWER_FLOOR
+    live = _above(power, np.float32(10 * POWER_FLOOR))
     if not live.any():
         return Detected(live, 0.0)
     level = 10 * np.log10(power.sum(axis=1))
     ranked = np.sort(level[live])
     floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
     threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
-    loud = level > threshold
-    starts, ends = runs(loud)
-    mask = np.zeros_like(loud)
-    if len(starts):
-        apart = starts[1:] - ends[:-1] > _LONGEST_CLOSURE
-        for start, end in zip(starts[np.append(True, apart)], ends[np.append(apart, True)], strict=True):
-            mask[start:end] = np.count_nonzero(loud[start:end]) > _LONGEST_CLICK
-    mask &= live
+    mask = _phrases(level > threshold) & live
     snr = 10 * np.log10(np.mean(10 ** (level[mask] / 10))) - floor if mask.any() else 0.0
     return Detected(mask, float(snr))
 
 
-def runs(mask: Mask) -> tuple[Integers, Integers]:
-    """The starts and ends of the runs of true values."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-    return edges[::2], edges[1::2]
+@kernel
+def _above(power: Floats, floor: np.float32) -> Mask:
+    """The frames in which any band is above the floor."""
+    found = np.zeros(len(power), np.bool_)
+    for t in range(len(power)):
+        for value in power[t]:
+            if value > floor:
+                found[t] = True
+                break
+    return found
+
+
+@kernel
+def _phrases(loud: Mask) -> Mask:
+    """The loud frames, with the closures between them filled in and the clicks left out."""
+    mask = np.zeros(len(loud), np.bool_)
+    start = end = count = 0
+    for t in range(len(loud)):
+        if loud[t]:
+            if count == 0 or t - end > _LONGEST_CLOSURE:
+                mask[start:end] = count > _LONGEST_CLICK
+                start, count = t, 0
+            end, count = t + 1, count + 1
+    mask[start:end] = count > _LONGEST_CLICK
+    return mask
 
 
 def speech_span(mask: Mask) -> slice:
