@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import POWER_FLOOR
 
 _LEAST_RISE_DB = 4.0
@@ -59,6 +59,12 @@ def _phrases(loud: Mask) -> Mask:
             end, count = t + 1, count + 1
     mask[start:end] = count > _LONGEST_CLICK
     return mask
+
+
+def runs(mask: Mask) -> tuple[Integers, Integers]:
+    """The starts and ends of the runs of true values."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return edges[::2], edges[1::2]
 
 
 def speech_span(mask: Mask) -> slice:
