@@ -1,6 +1,7 @@
 """The command line: parse, call a stage, print. Heavy imports wait until a command is named."""
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -10,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from voicespace.commands import COMMANDS
-from voicespace.engine.cluster import ONE_THREAD
+from voicespace.engine.cluster import ONE_THREAD, seldom_collecting
 from voicestore.errors import ClusterError, InputError, printable
 from voicestore.version import __version__
 
@@ -55,7 +56,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="voicespace")
+        with seldom_collecting():
+            app(prog_name="voicespace")
     except Exception as error:
         # The S3 client's own errors, such as a lack of credentials, are not OSErrors.
         from_s3 = type(error).__module__ == "botocore.exceptions"
@@ -65,3 +67,6 @@ def main() -> None:
         cure = ". Free some space and run the command again: finished work is kept." if full else ""
         print(printable(f"error: {error}{cure}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        # On its way out, Python would otherwise go over every object of the libraries once more.
+        gc.freeze()

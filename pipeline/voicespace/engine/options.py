@@ -28,6 +28,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAda
 from upath import UPath
 
 from voicespace.engine.checks import known, several
+from voicespace.engine.cluster import seldom_collecting
 from voicestore.errors import InputError
 from voicestore.files import PathLike
 
@@ -165,7 +166,8 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
             checked = options(*args, **kwargs)
             token = running.set(checked)
             try:
-                return stage(checked)
+                with seldom_collecting():
+                    return stage(checked)
             finally:
                 running.reset(token)
 

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from distributed import Client, KilledWorker
 from upath import UPath
 
+from voicespace.engine.cluster.collector import seldom_collecting
 from voicespace.engine.cluster.progress import SECONDS_BETWEEN_LINES, log
 from voicespace.engine.cluster.threads import one_blas_thread
 from voicestore.errors import ClusterError
@@ -104,7 +105,8 @@ def _perform(task: _Sealed[T]) -> T:
     if complaint := task.inspect():
         raise ClusterError(f"A worker {complaint}")
     one_blas_thread()
-    return task.call()
+    with seldom_collecting():
+        return task.call()
 
 
 def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:

@@ -134,7 +134,7 @@ class Labelling:
             where = (*identity, clip.path, clip.start)
             rows.append(k := places[(*where, clip.channel if (*where, clip.channel) in places else None)])
             # A CTM's sides are matched by the channel that was used, which the listing may have left open.
-            listed[k] = replace(listed[k], channel=clip.channel)
+            listed[k] = replace(listed[k], channel=clip.channel) if clip.channel else listed[k]
         matched = match_labels(self.files, listed, self.encoding)
         if self.folder and not any(matched):
             raise InputError(

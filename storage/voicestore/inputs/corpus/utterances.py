@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from upath import UPath
 
@@ -74,6 +75,8 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+# Many speakers read the same texts.
+@lru_cache(maxsize=4096)
 def words(text: str) -> str:
     """A text without its case and punctuation, by which unnamed prompts are told apart."""
     if text.isascii():
