@@ -1,4 +1,5 @@
 import pytest
+from s3fs import S3FileSystem
 
 import voicespace as vs
 from tests.support import assert_same_bits
@@ -68,4 +69,6 @@ def bucket():
     with servers.s3() as environment, pytest.MonkeyPatch.context() as patch:
         for name, value in environment.items():
             patch.setenv(name, value)
+        # A client that an earlier module left behind would still call that module's server.
+        S3FileSystem.clear_instance_cache()
         yield locate("s3://bucket")

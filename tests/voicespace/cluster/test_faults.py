@@ -39,7 +39,9 @@ def test_the_client_killed_in_each_stage(study_file, assert_undisturbed):
         with started(*VOICESPACE, "run", study_file, "--workers=1", **PIPES) as run:
             until_begun(run, work, pattern)
         states = vs.status(work)
-        assert states[states.state != "current"][["name", "state"]].values.tolist() == [[kind, "unfinished"]]
+        # Until the labels are in, the corpus holds files that have not been ingested.
+        expected = [["features", "waiting"]] * (kind == "labels") + [[kind, "unfinished"]]
+        assert states[states.state != "current"][["name", "state"]].values.tolist() == expected
     cli("run", study_file)
     assert_undisturbed(work)
     assert not list(work.glob("scratch/*")) + list(work.glob("results/**/*.partial"))
@@ -144,9 +146,11 @@ def test_two_runs_at_once(study_file, assert_undisturbed):
 
 @slow
 @needs_root
-def test_a_full_disk(study_file, assert_undisturbed):
+def test_a_full_disk(corpus, study_file, assert_undisturbed):
     (work := study_file.parent / "work").mkdir()
-    script = f"mount -t tmpfs -o size=8m none {work} && echo ready && exec sleep infinity"
+    vs.ingest(corpus, ingested := work.with_name("ingested"))
+    mount = f"mount -t tmpfs -o size=8m none {work}"
+    script = f"{mount} && cp -a {ingested}/. {work} && echo ready && exec sleep infinity"
     with started("unshare", "-m", "sh", "-c", script, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == "ready\n"
         inside = ["nsenter", "-t", str(holder.pid), "-m"]
