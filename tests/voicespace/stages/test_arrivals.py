@@ -28,13 +28,16 @@ def project(corpus, tmp_path):
 def work(monkeypatch):
     """Counts the utterances analysed, the label files read and the takes that labels are carried to."""
     counts = dict.fromkeys(("mel_power", "read_labels", "correspond"), 0)
-    for module, name in zip((analysis, given_labels, carrying), counts, strict=True):
 
-        def counted(*args, real=getattr(module, name), name=name, **options):
+    def counted(name, real):
+        def call(*args, **options):
             counts[name] += 1
             return real(*args, **options)
 
-        monkeypatch.setattr(module, name, counted)
+        return call
+
+    for module, name in zip((analysis, given_labels, carrying), counts, strict=True):
+        monkeypatch.setattr(module, name, counted(name, getattr(module, name)))
 
     def since_last_asked():
         found = tuple(counts.values())
