@@ -1,5 +1,4 @@
 import pytest
-from s3fs import S3FileSystem
 
 import voicespace as vs
 from tests.support import assert_same_bits
@@ -64,11 +63,15 @@ def assert_as_on_threads(small, tmp_path):
     return check
 
 
-@pytest.fixture(scope="module")
-def bucket():
-    with servers.s3() as environment, pytest.MonkeyPatch.context() as patch:
-        for name, value in environment.items():
-            patch.setenv(name, value)
-        # A client that an earlier module left behind would still call that module's server.
-        S3FileSystem.clear_instance_cache()
-        yield locate("s3://bucket")
+@pytest.fixture(scope="session")
+def s3_environment():
+    """One server for all the tests, since s3fs keeps its clients, and would drop them unclosed."""
+    with servers.s3() as environment:
+        yield environment
+
+
+@pytest.fixture
+def bucket(s3_environment, monkeypatch):
+    for name, value in s3_environment.items():
+        monkeypatch.setenv(name, value)
+    return locate("s3://bucket")
