@@ -23,6 +23,8 @@ RELEVANCE = 16.0
 
 _BLOCK = 4096
 _FRAMES_A_COMPONENT = 200
+# The mean of one half of a Gaussian, in deviations.
+_HALF_MEAN = 0.8
 
 
 class Mixture(NamedTuple):
@@ -42,15 +44,23 @@ def log_densities(frames: Floats, means: Floats, variances: Floats) -> Floats:
     return densities
 
 
-def statistics(frames: Floats, mixture: Mixture) -> tuple[Floats, Floats, Floats]:
-    """Each component's share of the frames, of their sum, and of their sum of squares."""
-    dims = frames.shape[1]
+def statistics(
+    frames: Floats, mixture: Mixture, *, of: Floats | None = None, softness: float = 1
+) -> tuple[Floats, Floats, Floats]:
+    """Each component's share of the frames, of their sum, and of their sum of squares.
+
+    The frames decide the shares, and the rows `of`, if given, are summed in their place. A `softness` over 1
+    spreads each frame over more components.
+    """
+    values = frames if of is None else of
+    dims = values.shape[1]
     totals = np.zeros((len(mixture.weights), 1 + 2 * dims))
     for first in range(0, len(frames), _BLOCK):
-        block = frames[first : first + _BLOCK]
-        scores = log_densities(block, mixture.means, mixture.variances)
+        block = values[first : first + _BLOCK]
+        scores = log_densities(frames[first : first + _BLOCK], mixture.means, mixture.variances)
         scores += np.log(mixture.weights).astype(block.dtype)
         scores -= scores.max(axis=1, keepdims=True)
+        scores /= softness
         # Clipped, since denormal numbers would slow the product below a hundredfold.
         shares = np.exp(np.maximum(scores, -50, out=scores), out=scores)
         totals += shares.T @ (
@@ -66,16 +76,40 @@ def components_for(frames: int, most: int) -> int:
 
 def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, rounds: int = 25) -> Mixture:
     """EM, from means on random frames."""
-    overall = np.maximum(frames.var(axis=0, dtype=np.float64), 1e-6)
+    overall = _variance(frames)
     means = frames[rng.choice(len(frames), components, replace=False)].astype(np.float64)
     mixture = Mixture(np.full(components, 1 / components), means, np.tile(overall, (components, 1)))
     for _ in range(rounds):
-        counts, sums, squares = statistics(frames, mixture)
-        counts = counts + 1e-6
-        means = sums / counts[:, None]
-        variances = np.maximum(squares / counts[:, None] - means**2, 0.01 * overall)
-        mixture = Mixture(counts / counts.sum(), means, variances)
+        mixture = estimate(*statistics(frames, mixture), overall)
     return mixture
+
+
+def grow_mixture(frames: Floats, most: int) -> Mixture:
+    """Split each component in two, along one coefficient after another, with a round of EM after each.
+
+    Nothing is left to chance, so like corpora get like mixtures. The size is a power of two.
+    """
+    overall = _variance(frames)
+    mixture = Mixture(np.ones(1), frames.mean(axis=0, dtype=np.float64)[None], overall[None])
+    for split in range(most.bit_length() - 1):
+        weights, means, variances = mixture
+        step = _HALF_MEAN * np.sqrt(variances) * (np.arange(len(overall)) == split % len(overall))
+        halves = np.vstack([means + step, means - step])
+        mixture = Mixture(np.tile(weights / 2, 2), halves, np.tile(variances, (2, 1)))
+        mixture = estimate(*statistics(frames, mixture), overall)
+    return mixture
+
+
+def estimate(counts: Floats, sums: Floats, squares: Floats, overall: Floats) -> Mixture:
+    """The likeliest mixture for these `statistics`, with no variance under 1% of the `overall` one."""
+    counts = counts + 1e-6
+    means = sums / counts[:, None]
+    variances = np.maximum(squares / counts[:, None] - means**2, 0.01 * overall)
+    return Mixture(counts / counts.sum(), means, variances)
+
+
+def _variance(frames: Floats) -> Floats:
+    return np.asarray(np.maximum(frames.var(axis=0, dtype=np.float64), 1e-6))
 
 
 def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = RELEVANCE) -> Floats:
@@ -83,12 +117,12 @@ def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = 
     return np.asarray((sums + relevance * prior) / (counts[..., None] + relevance))
 
 
-def shrinkage(counts: Floats, weights: Floats) -> float:
+def shrinkage(counts: Floats, weights: Floats, relevance: float = RELEVANCE) -> float:
     """How far adaptation on so many frames is expected to move the means, as a share of the whole way.
 
     Little speech leaves a model near the prior, and so near everyone. Dividing by this undoes that.
     """
-    return float(np.sqrt(weights @ (counts / (counts + RELEVANCE)))) or 1.0
+    return float(np.sqrt(weights @ (counts / (counts + relevance)))) or 1.0
 
 
 def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:

@@ -11,6 +11,7 @@ from voicespace.acoustics.gaussians import (
     adapt_means,
     components_for,
     fit_mixture,
+    grow_mixture,
     shrinkage,
     statistics,
 )
@@ -35,7 +36,8 @@ class Gmm(Metric):
         """The background mixture, and the random numbers that all speakers are compared with."""
         quota = _BACKGROUND_FRAMES // len(sample)
         frames = np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
-        mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng)
+        size = components_for(len(frames), COMPONENTS)
+        mixture = fit_mixture(frames, size, rng) if self.settings.published else grow_mixture(frames, size)
         pilot = np.stack([self._adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
         error = _standard_error(mixture, pilot, samples, rng)

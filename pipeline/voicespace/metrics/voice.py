@@ -17,10 +17,10 @@ class Voice(Metric):
     blocks_a_tile = 8
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        return fit_space(sample, rng)._asdict()
+        return fit_space(sample, rng).arrays()
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        vector = unit_length(VoiceSpace(**background).vector(speech.spoken)[None])
+        vector = unit_length(VoiceSpace.of(background).vector(speech)[None])
         return {"vector": vector.astype(np.float32), "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:

@@ -3,7 +3,15 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from voicespace.acoustics.gaussians import Mixture, MixtureBank, adapt_means, fit_mixture, symmetric_kl
+from voicespace.acoustics.gaussians import (
+    Mixture,
+    MixtureBank,
+    adapt_means,
+    fit_mixture,
+    grow_mixture,
+    statistics,
+    symmetric_kl,
+)
 
 
 @pytest.mark.parametrize(("components", "dims"), [(1, 1), (5, 3), (64, 13)])
@@ -44,3 +52,23 @@ def test_em_finds_a_planted_mixture():
 
 def test_sixteen_frames_take_a_mean_half_way():
     assert adapt_means(np.array([[2.0]]), np.array([16.0]), np.array([[16 * 4.0]])) == 3
+
+
+def test_a_grown_mixture_finds_planted_corners_whatever_the_order_of_the_frames():
+    rng = np.random.default_rng(0)
+    corners = np.array([[5.0, 3], [-5, 3], [5, -3], [-5, -3]])
+    frames = np.repeat(corners, 2000, axis=0) + rng.normal(0, 0.3, (8000, 2))
+    grown, again = (grow_mixture(each, 7) for each in (frames, rng.permutation(frames)))
+    np.testing.assert_allclose(grown.weights, 0.25, atol=0.01)
+    np.testing.assert_array_equal(np.sign(grown.means), np.sign(corners))
+    np.testing.assert_allclose(again.means, grown.means, atol=1e-9)
+
+
+def test_soft_shares_of_other_values_match_the_closed_form():
+    """Between unit Gaussians at ∓1, the upper one's share of x is the logistic function of 2x / softness."""
+    mixture = Mixture(np.array([0.5, 0.5]), np.array([[-1.0], [1.0]]), np.ones((2, 1)))
+    frames, values = np.random.default_rng(0).normal(size=(2, 5000, 1))
+    upper = 1 / (1 + np.exp(-2 * frames / 3))
+    counts, sums, squares = statistics(frames, mixture, of=values, softness=3)
+    np.testing.assert_allclose(counts, [np.sum(1 - upper), np.sum(upper)])
+    np.testing.assert_allclose([sums[1], squares[1]], [sum(upper * values), sum(upper * values**2)])
