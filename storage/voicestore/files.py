@@ -1,14 +1,16 @@
 """Paths on a disk or in an object store, and the few things done with both."""
 
-import hashlib
+import math
 import os
 import stat
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
+import xxhash
 from upath import UPath
 
 from voicestore.errors import InputError, require
@@ -57,7 +59,14 @@ def read_text(path: str | UPath, encoding: str | None = None) -> str:
     from charset_normalizer import from_bytes
 
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    best = from_bytes(read_bytes(path), cp_isolation=encodings, threshold=1.0).best()
+    # The first that decodes it. Left to judge by the look of the text, the library takes IPA for cp1252.
+    unjudged: dict[str, Any] = {
+        "steps": 1,
+        "chunk_size": 1,
+        "threshold": math.inf,
+        "preemptive_behaviour": False,
+    }
+    best = from_bytes(read_bytes(path), cp_isolation=encodings, **unjudged).best()
     if best is None:
         raise InputError(f"{path}: not text in {' or '.join(encodings)}. Name its encoding with --encoding.")
     return str(best).replace("\r\n", "\n").replace("\r", "\n")
@@ -141,7 +150,7 @@ def content_hash(path: str) -> str:
     """The hash of a file's bytes; "" if it cannot be read."""
     try:
         with locate(path).open("rb") if "://" in path else open(path, "rb", buffering=0) as file:
-            hashed = hashlib.sha256()
+            hashed = xxhash.xxh3_128()
             while block := file.read(2**20):
                 hashed.update(block)
     except (FileNotFoundError, PermissionError):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voicestore.errors import InputError
-from voicestore.files import locate
+from voicestore.files import locate, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.speakers import read_speakers, speaker_dataset
 from voicestore.inputs.tables import number, read_table
@@ -125,3 +125,13 @@ def test_exported_text_is_never_a_formula():
 def test_semicolons_in_free_text_do_not_part_the_cells(tmp_path):
     (tmp_path / "t.csv").write_text("id,note\n" + "".join(f"{k},one; two\n" for k in range(9)))
     assert read_table(locate(tmp_path / "t.csv")).rows[0] == ["0", "one; two"]
+
+
+@pytest.mark.parametrize("encoding", ["utf_8", "utf_8_sig", "utf_16", "cp1252"])
+def test_text_is_read_as_it_was_written_however_odd_it_looks(tmp_path, encoding):
+    texts = ["°\n", "é,F\n" * 30, '"ñ"\n0.1\n' * 30, "id\ttext\n½ € “ø”"]
+    if encoding != "cp1252":
+        texts += ["id\ttext\nθ Søren ", 'id\ttext\nʃ "ʃ"\n0.1\n' + '"ʃ"\n0.1\n' * 30]
+    for text in texts:
+        (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+        assert read_text(str(tmp_path / "a.txt")) == text

@@ -1,6 +1,5 @@
 """Clips as checked samples. Each file is opened once for all its clips, and decoded a block at a time."""
 
-import hashlib
 import math
 import sys
 from collections import defaultdict, deque
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 import soxr
+import xxhash
 
 from voicestore.inputs.audio.clips import MAX_SECONDS, BadAudio, Clip, Header, Recording, Samples
 from voicestore.inputs.audio.decoders import Sound, decoded
@@ -192,7 +192,7 @@ class _Channel:
     def __init__(self, channel: int, own_rate: int, rate: int) -> None:
         self._channel, self._own_rate = channel, own_rate
         self._resampler = soxr.ResampleStream(own_rate, rate, 1) if own_rate != rate else None
-        self._hash = hashlib.sha1(usedforsecurity=False)
+        self._hash = xxhash.xxh3_128()
         self._pieces: list[Samples] = []
         self._peaks: list[tuple[float, int]] = []
         self._count = 0
