@@ -18,10 +18,10 @@ LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
 MOST_FRAMES = 3000
 
 _TO_BANDS = scipy.fft.dct(np.eye(BANDS), norm="ortho")[2:18, :COEFFICIENTS].T.astype(np.float32)
-_MODULATION_HZ = np.linspace(3, 25, 17)
-_WAVES = np.exp(-2j * np.pi * np.outer(_MODULATION_HZ, np.arange(MOST_FRAMES)) / FRAME_RATE).astype(
-    "complex64"
-)
+_TO_WIDE_BANDS = _TO_BANDS.reshape(-1, 8, 2).mean(axis=2).T
+_PHASES = 2 * np.pi * np.outer(np.arange(MOST_FRAMES), np.linspace(3, 25, 17)) / FRAME_RATE
+# Real and imaginary parts side by side.
+_WAVES = np.exp(-1j * _PHASES).astype("complex64").view(np.float32)
 # In nepers of power under a band's peak. Lower down lies noise, which a codec replaces with its own.
 _DEPTH = 6.0
 
@@ -35,11 +35,16 @@ class Sketch(NamedTuple):
 
 def sketch(mfcc: Floats) -> Sketch:
     """How strongly eight bands swing at rates from 3 to 25 Hz, as a unit vector; and the take's length."""
-    bands = (mfcc[:MOST_FRAMES] @ _TO_BANDS).reshape(-1, 8, 2).mean(axis=2)
-    envelopes = np.exp(0.5 * np.maximum(bands - bands.max(axis=0), -_DEPTH))
-    pattern = np.diff(np.abs(_WAVES[:, : len(bands) - 1] @ np.diff(envelopes, axis=0)), axis=0)
-    pattern /= np.sqrt(8) * np.linalg.norm(pattern, axis=0) + 1e-9
-    loudness = np.sqrt(np.exp(bands - bands.max()).sum(axis=1))
+    # A row for each band, since NumPy reduces along rows far more quickly.
+    bands = _TO_WIDE_BANDS @ mfcc[:MOST_FRAMES].T
+    peaks = bands.max(axis=1, keepdims=True)
+    envelopes = np.exp(0.5 * np.maximum(bands - peaks, -_DEPTH))
+    swings = np.abs(
+        ((envelopes[:, 1:] - envelopes[:, :-1]) @ _WAVES[: bands.shape[1] - 1]).view("complex64")
+    ).T
+    pattern = swings[1:] - swings[:-1]
+    pattern /= np.sqrt(8 * np.square(pattern).sum(axis=0)) + 1e-9
+    loudness = np.sqrt(np.exp(bands - peaks.max()).sum(axis=0))
     loudness = np.maximum(loudness - 0.1 * loudness.max(), 0)
     return Sketch(pattern.ravel(), float(loudness.sum() ** 2 / (loudness @ loudness)))
 

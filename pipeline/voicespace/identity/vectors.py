@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import COEFFICIENTS
 
 # With less speech than this, in frames, a take says nothing of its speaker.
@@ -15,6 +15,7 @@ DIMS = 4 * COEFFICIENTS - 2 + COEFFICIENTS * (COEFFICIENTS - 1) // 2
 
 _LEAST_SHRINKAGE = 0.1
 _TINY = 1e-6
+_LITTLE, _UPPER = 0.05 * np.eye(COEFFICIENTS), ~np.tri(COEFFICIENTS, dtype=bool)
 
 # Gives, each time it is called, the takes a block at a time: their vectors and their speakers' numbers.
 Blocks = Callable[[], Iterable[tuple[Floats, Integers]]]
@@ -32,24 +33,44 @@ def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
     change, and the matrix logarithm of the coefficients' correlations. The means keep the channel,
     since a take filed under the wrong id was also recorded elsewhere.
     """
-    frames = mfcc[is_speech].astype(np.float64)
-    change = (mfcc[2:] - mfcc[:-2])[is_speech[1:-1]]
-    mean = frames.mean(axis=0)
-    centred = frames - mean
-    covariance = centred.T @ centred / len(frames)
+    mean, loud, covariance, change = _moments(mfcc, is_speech)
     spread = np.sqrt(covariance.diagonal()) + _TINY
     # Drawn toward no correlation, so that a short take has a logarithm too.
-    values, axes = np.linalg.eigh(0.95 * covariance / np.outer(spread, spread) + 0.05 * np.eye(len(mean)))
+    values, axes = np.linalg.eigh(0.95 * covariance / (spread[:, None] * spread) + _LITTLE)
     logarithm = (axes * np.log(values)) @ axes.T
-    loud = frames[frames[:, 0] >= np.median(frames[:, 0])]
-    parts = [
-        mean[1:],
-        loud.mean(axis=0)[1:],
-        np.log(spread),
-        np.log((change.std(axis=0) + _TINY) / spread),
-        logarithm[~np.tri(len(mean), dtype=bool)],
-    ]
-    return np.concatenate(parts).astype(np.float32)
+    parts = [mean[1:], loud[1:], np.log(spread), np.log((change + _TINY) / spread), logarithm[_UPPER]]
+    return np.concatenate(parts, dtype=np.float32)
+
+
+@kernel
+def _moments(mfcc: Floats, is_speech: Mask) -> tuple[Floats, Floats, Floats, Floats]:
+    """Of the speech: the mean, the louder half's mean, the covariance, and the deviation of the changes."""
+    spoken = np.flatnonzero(is_speech)
+    middle = np.median(mfcc[spoken, 0].astype(np.float64))
+    sums, products = np.zeros((4, COEFFICIENTS)), np.zeros((COEFFICIENTS, COEFFICIENTS))
+    louder = inner = 0.0
+    for t in spoken:
+        is_loud, is_inner = mfcc[t, 0] >= middle, 0 < t < len(mfcc) - 1
+        louder, inner = louder + is_loud, inner + is_inner
+        for j in range(COEFFICIENTS):
+            value = np.float64(mfcc[t, j])
+            step = mfcc[t + 1, j] - mfcc[t - 1, j] if is_inner else 0.0
+            sums[0, j] += value
+            sums[1, j] += value * is_loud
+            sums[2, j] += step
+            sums[3, j] += step * step
+            for k in range(COEFFICIENTS):
+                products[j, k] += value * mfcc[t, k]
+    mean = sums[0] / len(spoken)
+    covariance = products / len(spoken) - np.outer(mean, mean)
+    # Rounding could take the variance of a constant below zero.
+    np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))
+    return (
+        mean,
+        sums[1] / louder,
+        covariance,
+        np.sqrt(np.maximum(sums[3] / inner - (sums[2] / inner) ** 2, 0)),
+    )
 
 
 class Space(NamedTuple):
