@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Mask
+from voicespace.acoustics.arrays import Arrays, Floats, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR
 
 CLIPPED_SHARE = 0.002
@@ -37,25 +37,49 @@ def measure(power: Floats, speech: Mask) -> Measures:
     """From band powers of shape (frames, bands), and the frames that rise above the noise floor."""
     if not speech.any():
         return Measures(np.nan, *_shape(power[power.max(axis=1) > 10 * POWER_FLOOR]))
-    spoken = power[speech]
-    spectrum = 10 * np.log10(spoken).mean(axis=0)
-    return Measures(float(spectrum[-3:].mean() - spectrum.mean()), *_shape(spoken))
+    spoken = power.compress(speech, axis=0)
+    return Measures(_treble(spoken), *_shape(spoken))
 
 
+@kernel
+def _treble(power: Floats) -> float:
+    # Eight powers multiply without overflow, which saves seven logarithms.
+    logs, product = np.zeros(power.shape[1]), np.ones(power.shape[1])
+    for t in range(len(power)):
+        for band in range(len(product)):
+            product[band] *= power[t, band]
+        if t % 8 == 7 or t == len(power) - 1:
+            for band in range(len(product)):
+                logs[band], product[band] = logs[band] + np.log10(product[band]), 1
+    return float(10 * (logs[-3:].mean() - logs.mean()) / len(power))
+
+
+@kernel
 def _shape(power: Floats) -> tuple[float, float]:
     """`change` and `breadth`, over the 50 ms steps that are at most 15 dB under the median one."""
-    if (count := len(power) // _STEP_FRAMES) < _FEWEST_STEPS:
+    count, bands = len(power) // _STEP_FRAMES, power.shape[1]
+    if count < _FEWEST_STEPS:
         return np.nan, np.nan
-    steps = power[: count * _STEP_FRAMES].reshape(count, _STEP_FRAMES, -1).sum(axis=1)
+    steps = np.zeros((count, bands))
+    for t in range(count * _STEP_FRAMES):
+        for band in range(bands):
+            steps[t // _STEP_FRAMES, band] += power[t, band]
     level = steps.sum(axis=1)
     # Against the median and not the peak, so that a beep or a knock cannot speak for a whole take.
     usual = np.sort(level)[count // 2]
-    loud = level > usual / 30
-    shares, weight = steps[loud] / level[loud, None], np.sqrt(np.minimum(level[loud], usual))
-    weight /= weight.sum()
+    roots, outside, total = np.zeros(bands), 0.0, 0.0
+    for k in np.flatnonzero(level > usual / 30):
+        weight, first, second, third = np.sqrt(min(level[k], usual)), 0.0, 0.0, 0.0
+        for band in range(bands):
+            share = steps[k, band] / level[k]
+            roots[band] += weight * np.sqrt(share)
+            third = max(third, min(second, share))
+            second = max(second, min(first, share))
+            first = max(first, share)
+        outside += weight * (1 - first - second - third)
+        total += weight
     # The roots of a step's shares have unit length, so their mean is shorter the more they differ.
-    mean = weight @ np.sqrt(shares)
-    return float(1 - mean @ mean), float(weight @ np.sort(shares, axis=1)[:, :-3].sum(axis=1))
+    return 1 - np.sum((roots / total) ** 2), outside / total
 
 
 def flags(measures: Arrays, paths: Sequence[str], speakers: Sequence[str]) -> list[str]:

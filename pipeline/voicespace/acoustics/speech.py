@@ -7,9 +7,8 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import POWER_FLOOR
 
-_LEAST_RISE_DB = 4.0
-_SHARE_OF_RANGE = 0.2
-_DEEPEST_DB = 45.0
+_LEAST_POWER = np.float32(10 * POWER_FLOOR)
+_LEAST_RISE_DB, _SHARE_OF_RANGE, _DEEPEST_DB = np.float32(4), np.float32(0.2), np.float32(45)
 # In frames: a shorter gap is the closure of a stop, and a shorter run is a click.
 _LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
 
@@ -21,29 +20,27 @@ class Detected(NamedTuple):
 
 def detect_speech(power: Floats) -> Detected:
     """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
+    return Detected(*_detect(power, 10 * np.log10(power.sum(axis=1))))
+
+
+@kernel
+def _detect(power: Floats, level: Floats) -> tuple[Mask, float]:
     # Digital silence is padding or a gate, and says nothing of the noise.
-    live = _above(power, np.float32(10 * POWER_FLOOR))
+    live = np.zeros(len(power), np.bool_)
+    for t in range(len(power)):
+        for value in power[t]:
+            if value > _LEAST_POWER:
+                live[t] = True
+                break
     if not live.any():
-        return Detected(live, 0.0)
-    level = 10 * np.log10(power.sum(axis=1))
+        return live, 0.0
     ranked = np.sort(level[live])
     floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
     threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
     mask = _phrases(level > threshold) & live
-    snr = 10 * np.log10(np.mean(10 ** (level[mask] / 10))) - floor if mask.any() else 0.0
-    return Detected(mask, float(snr))
-
-
-@kernel
-def _above(power: Floats, floor: np.float32) -> Mask:
-    """The frames in which any band is above the floor."""
-    found = np.zeros(len(power), np.bool_)
-    for t in range(len(power)):
-        for value in power[t]:
-            if value > floor:
-                found[t] = True
-                break
-    return found
+    if not mask.any():
+        return mask, 0.0
+    return mask, 10 * np.log10(np.mean(np.exp(level[mask] * np.float32(np.log(10) / 10)))) - floor
 
 
 @kernel

@@ -3,7 +3,8 @@
 import io
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 from zipfile import BadZipFile
@@ -107,7 +108,9 @@ class Draft:
         if inside != shape:
             chunk = np.full(shape, fill_value(chunk.dtype), chunk.dtype)
             chunk[tuple(map(slice, inside))] = values
-        write_atomically(self.path / chunk_key(name, index), encode_chunk(chunk, metadata))
+        data = encode_chunk(chunk, metadata)
+        # A large one is flushed now, while other tasks compute, and the commit then need not wait for it.
+        write_atomically(self.path / chunk_key(name, index), data, durable=len(data) > 2**20)
 
     def share_chunk(self, result: Result, name: str, index: ChunkIndex) -> None:
         """Take a chunk from a result that has the same one: as a hard link where there can be one."""
@@ -125,11 +128,14 @@ class Draft:
             self._write_whole(str(name), values)
         names = sorted([*declared, *map(str, dataset.variables)])
         arrays = {name: json.loads(fetch(self.path / name / ROOT)) for name in names}
-        for key in chunk_keys(arrays):
-            if not holds_intact(self.path / key):
-                raise DamagedResult(f"{self.path / key} was damaged during the run. Run the command again.")
-        if is_local(self.path):
-            self._settle()
+        chunks = [self.path / key for key in chunk_keys(arrays)]
+        with ThreadPoolExecutor(4) as pool:
+            for chunk, intact in zip(chunks, pool.map(holds_intact, chunks), strict=True):
+                if not intact:
+                    raise DamagedResult(f"{chunk} was damaged during the run. Run the command again.")
+            if is_local(self.path):
+                # The root must not outlive its chunks.
+                list(pool.map(sync, self._swept()))
 
         attrs = dict(dataset.attrs)
         # CF lists coordinates apart by spaces, so one with a space in its name cannot be listed.
@@ -153,8 +159,11 @@ class Draft:
         if data.size:
             self.write_chunk(name, (0,) * data.ndim, data)
 
-    def _settle(self) -> None:
-        """Sweep what a killed writer left, and flush the rest: the root must not outlive its chunks."""
+    def _swept(self) -> Iterator[str]:
+        """The draft's files, once those that a killed writer left are removed."""
         for folder, _, names in os.walk(str(self.path)):
             for name in names:
-                (os.remove if name.endswith(".partial") else sync)(os.path.join(folder, name))
+                if name.endswith(".partial"):
+                    os.remove(os.path.join(folder, name))
+                else:
+                    yield os.path.join(folder, name)

@@ -1,6 +1,7 @@
 """The utterances of stored features: as a table, and as the audio that they came from."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -24,12 +25,13 @@ def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, st
 
     It covers each utterance's audio, prompt and kind of flag, in order. It holds no path and no id.
     """
-    table = utterance_table(features)
-    parts = [table.key, table.prompt, [flag.partition(":")[0] for flag in table.flag]]
-    lines = pd.Series(
-        ["\t".join(row) for row in zip(*parts, *([_content_keys(labels)] if labels else []), strict=True)]
-    )
-    return {str(speaker): digest(own.tolist()) for speaker, own in lines.groupby(table.speaker.to_numpy())}
+    flags = [flag.partition(":")[0] for flag in features.read("flag")]
+    parts = [_content_keys(features), features.read("utterance_prompt"), flags]
+    rows = zip(*parts, *([_content_keys(labels)] if labels else []), strict=True)
+    lines = defaultdict(list)
+    for speaker, row in zip(features.read("utterance_speaker"), rows, strict=True):
+        lines[speaker].append("\t".join(row))
+    return {speaker: digest(own) for speaker, own in lines.items()}
 
 
 def _content_keys(result: Result) -> list[str]:

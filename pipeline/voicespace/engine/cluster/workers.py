@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
+from distributed.protocol import pickle
 from upath import UPath
 
 from voicespace.engine.cluster.collector import seldom_collecting
@@ -51,13 +52,15 @@ class Workers:
     def _submitted(
         self, calls: Mapping[int, Callable[[], T]], needs: Sequence[UPath]
     ) -> Iterator[dict[int, Any]]:
-        inspect = _inspection(__version__, [str(path) for path in needs])
+        needed = __version__, [str(path) for path in needs]
         self._await_any()
-        for worker, complaint in self.client.run(inspect, on_error="ignore").items():
+        for worker, complaint in self.client.run(_inspection(*needed), on_error="ignore").items():
             if complaint:
                 raise ClusterError(f"The worker at {worker} {complaint}")
+        # As bytes, since Dask would search a call's arguments for its own collections, and pickle them twice.
         futures = {
-            k: self.client.submit(_perform, _Sealed(call, inspect), pure=False) for k, call in calls.items()
+            k: self.client.submit(_perform, pickle.dumps(call), *needed, pure=False)
+            for k, call in calls.items()
         }
         try:
             yield futures
@@ -92,21 +95,13 @@ class Workers:
             raise _lost_scheduler() from error
 
 
-@dataclass(frozen=True)
-class _Sealed(Generic[T]):
-    """Dask would search a bare function's arguments for its own collections."""
-
-    call: Callable[[], T]
-    inspect: Callable[[], str | None]
-
-
-def _perform(task: _Sealed[T]) -> T:
+def _perform(call: bytes, version: str, paths: list[str]) -> Any:
     # A worker may have joined after the check at the start.
-    if complaint := task.inspect():
+    if complaint := _inspection(version, paths)():
         raise ClusterError(f"A worker {complaint}")
     one_blas_thread()
     with seldom_collecting():
-        return task.call()
+        return pickle.loads(call)()
 
 
 def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:

@@ -1,7 +1,7 @@
 """A corpus's audio files, known by their content and named by their place in the corpus."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -48,10 +48,11 @@ class AudioFiles:
     def size(self, path: str) -> int:
         return int(self.seen[file_of(path)[0]].stamp.partition("@")[0] or 0)
 
-    def first_changed(self) -> StaleResult | None:
-        """The error to raise if a file was touched after it was hashed."""
-        for (path, then), now in zip(self.seen.items(), stamps(self.seen), strict=True):
-            if now != then.stamp:
+    def first_changed(self, paths: Iterable[str]) -> StaleResult | None:
+        """The error to raise if the file of one of these was touched after it was hashed."""
+        files = [file_of(path)[0] for path in paths]
+        for path, now in zip(files, stamps(files), strict=True):
+            if now != self.seen[path].stamp:
                 return StaleResult(f"{path} changed while it was being read. Run `voicespace ingest` again.")
         return None
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +93,12 @@ class Extraction:
 
     def _compute(self, job: Job) -> xr.Dataset:
         earlier = earlier_result(job)
-        before = rows_in(earlier, "content_key", self._keys(earlier.attrs["sample_rate"] if earlier else 0))
+        keys_at = cache(self._keys)
+        before = (
+            rows_in(earlier, "content_key", keys_at(earlier.attrs["sample_rate"]))
+            if earlier
+            else np.full(len(self.clips), -1)
+        )
         rates = self._rates(job, earlier, before)
         rate = self.sample_rate or _analysis_rate(rates[self.reasons == ""])
         for k in np.flatnonzero((self.reasons == "") & (rates < rate)):
@@ -104,13 +109,13 @@ class Extraction:
             before[:] = -1
         pieces, measured = self._analyse(job, earlier, before, rate)
         self.check_loss(self._rejected())
-        if error := self.files.first_changed():
+        if error := self.files.first_changed(self.clips[k].path for k in np.flatnonzero(before < 0)):
             remove_own_files(job.draft.scratch)
             raise error
 
         kept = np.array(sorted(pieces))
         packing = Packing.of(measured["frame_count"])
-        keys = np.array(self._keys(rate), object)[kept]
+        keys = np.array(keys_at(rate), object)[kept]
         same = _same_chunks(packing, keys, earlier)
 
         def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays] | Result:
@@ -124,7 +129,7 @@ class Extraction:
 
     def _keys(self, rate: int) -> list[str]:
         """For each utterance, a hash of all that decides its frames."""
-        shared = _VERSION, rate, self.raw
+        shared = str((_VERSION, rate, self.raw))
         return [
             quick_digest(f"{content} {clip.channel} {float(clip.start)} {float(clip.end)} {shared}")
             for clip, content in zip(self.clips, self.contents, strict=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays
-from voicespace.acoustics.labelling import frames_at, paint_phones
+from voicespace.acoustics.labelling import frame_at, paint_phones
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.stages.corpus import aligning
 from voicespace.stages.shared.recordings import read_again
@@ -154,7 +154,7 @@ def _within(intervals: list[Interval], source: LabelSource, take: Take) -> list[
 
 
 def _in_frames(intervals: Sequence[Interval], take: Take) -> list[tuple[int, int, str]]:
-    spans = np.minimum(frames_at(np.array([interval[:2] for interval in intervals])), take.frames).tolist()
+    spans = ([min(frame_at(time), take.frames) for time in interval[:2]] for interval in intervals)
     return [
         (first, last, each.label)
         for (first, last), each in zip(spans, intervals, strict=True)

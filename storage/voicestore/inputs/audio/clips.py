@@ -47,6 +47,10 @@ class Clip:
     end: float = math.nan
     raw: Raw | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Workers are sent one for each utterance, and a dataclass with slots is slow to pickle."""
+        return Clip, (self.path, self.channel, self.start, self.end, self.raw)
+
 
 class Header(NamedTuple):
     rate: int

@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -21,8 +20,7 @@ from voicestore.inputs.labels import COLLECTION_SUFFIXES, SINGLE_SUFFIXES, Tiers
 from voicestore.inputs.labels.filing import NOBODY, Owner, owner_of, owners_of
 
 
-@dataclass(frozen=True, slots=True)
-class LabelSource:
+class LabelSource(NamedTuple):
     """A file to read, or an entry already read from a collection.
 
     Its times may count from the start of the whole recording.
