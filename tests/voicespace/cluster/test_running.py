@@ -51,10 +51,21 @@ def test_long_work_moves_to_workers_and_each_task_runs_once(monkeypatch, tmp_pat
 
 @pytest.mark.parametrize(
     ("tasks", "busy_cores", "cores", "saved"),
-    [(100, 1, 4, 45), (100, 4, 4, 0), (100, 0.2, 1, 0), (2, 1, 64, 30), (1, 1, 64, 0), (0, 1, 4, 0)],
+    [
+        (100, 1, 4, 45),
+        (100, 4, 4, 0),
+        (100, 0.2, 1, 0),
+        (2, 1, 64, 30),
+        (1, 1, 64, 0),
+        (0, 1, 4, 0),
+        (100, 1.5, 2, 20),
+    ],
 )
 def test_what_workers_would_save_on_a_minute_of_work(tasks, busy_cores, cores, saved):
-    assert threads.seconds_saved(work=60, tasks=tasks, busy_cores=busy_cores, cores=cores) == saved
+    found = threads.seconds_saved(
+        work=60, tasks=tasks, threads=min(cores, 4), busy_cores=busy_cores, cores=cores
+    )
+    assert found == pytest.approx(saved)
 
 
 def test_an_error_stops_the_tasks_that_have_not_begun():

@@ -42,13 +42,16 @@ def cores() -> int:
     return CPU_COUNT
 
 
-def seconds_saved(*, work: float, tasks: int, busy_cores: float, cores: int) -> float:
-    """How much sooner processes would finish `work` CPU seconds than threads that keep `busy_cores` busy.
+def seconds_saved(*, work: float, tasks: int, threads: int, busy_cores: float, cores: int) -> float:
+    """How much sooner processes would finish `work` CPU seconds than `threads` that keep `busy_cores` busy.
 
     Threads that wait for the GIL keep one core busy. Fewer than that means a slow disk or a loaded
-    machine, which processes would not mend.
+    machine, which processes would not mend. Threads that keep passing the GIL spend about as long on
+    that as they stand idle, and processes are spared it.
     """
-    return work / max(busy_cores, 1) - work / min(tasks, cores) if tasks else 0.0
+    busy = max(busy_cores, 1)
+    passing = max(min(busy - 1, threads - busy), 0) / busy
+    return work / busy - work * (1 - passing) / min(tasks, cores) if tasks else 0.0
 
 
 class Threads(Generic[T]):
@@ -95,7 +98,13 @@ class Threads(Generic[T]):
         if not waiting or spent <= START_UP_SECONDS / (5 if seconds else 1):
             return False
         each = statistics.fmean(seconds) if seconds else spent / max(self._total - waiting, 1)
-        saved = seconds_saved(work=each * waiting, tasks=waiting, busy_cores=spent / elapsed, cores=cores())
+        saved = seconds_saved(
+            work=each * waiting,
+            tasks=waiting,
+            threads=len(self._threads),
+            busy_cores=spent / elapsed,
+            cores=cores(),
+        )
         return saved > START_UP_SECONDS
 
     def give_up(self) -> dict[int, Callable[[], T]]:
