@@ -1,4 +1,4 @@
-"""The Neologos study at full size, on the synthetic corpus and two workers: first run, update and copy."""
+"""The Neologos study at full size, on the synthetic corpus: first run, update and copy."""
 
 import shutil
 import time
@@ -54,15 +54,16 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     _run("ingest", _first(everyone, 300, scratch), scratch / "work-300")
     yield from against_distances({300: scratch / "work-300", _SPEAKERS: work}, runs["distances"].seconds)
 
+    # With default options, which start workers only where they save time.
+    first = _ingest_and_compare(corpus, work := scratch / "growing")
     _first(everyone, _SPEAKERS + _ARRIVALS, scratch, into=corpus)
-    update = {"ingest": _run("ingest", corpus, work), "distances": _run("distances", work)}
-    for name, run in update.items():
-        yield Row(f"{_ARRIVALS} more speakers: {name}", run.seconds, "s")
-    share = sum(run.seconds for run in update.values()) / sum(runs[name].seconds for name in update)
-    yield Row("  as a share of the first run's time for the two", share, most=0.1)
+    update = _ingest_and_compare(corpus, work)
+    yield Row("Default options: ingest and distances", first, "s")
+    yield Row(f"  again with {_ARRIVALS} more speakers", update, "s")
+    yield Row("  as a share of the first run's time", update / first, most=0.1)
 
     copy = Path(shutil.copytree(work, scratch / "copy"))
-    again = _run("ingest", corpus, copy).seconds + _run("distances", copy).seconds
+    again = _ingest_and_compare(corpus, copy)
     computed = len(list((copy / "results").iterdir())) - len(list((work / "results").iterdir()))
     yield Row("A copy of the workspace: ingest and distances", again, "s")
     yield Row("  results computed", computed, most=0)
@@ -80,20 +81,32 @@ def _run(*words: object) -> Watched:
     return watched("-m", "voicespace", *words, "--workers=2", "--quiet")
 
 
+def _ingest_and_compare(corpus: Path, work: Path) -> float:
+    commands = ("ingest", corpus, work), ("distances", work)
+    return sum(watched("-m", "voicespace", *words, "--quiet").seconds for words in commands)
+
+
 def _study(corpus: Path, work: Path, n: int) -> dict[str, Watched]:
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
     return {name: _run(name, *rest) for name, rest in commands.items()}
 
 
 def _ingest(few: Path, corpus: Path, work: Path) -> Iterator[Row]:
-    """The bare work is timed on a fifth of the files, and on both cores at once, as `ingest` has them."""
-    files = [sorted(corpus.glob("s*/*.wav"))[k::10] for k in (0, 5)]
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        bare = 5 * max(pool.map(_decode_and_analyse, files))
-    ours = float(watched("-c", _INGEST, few, corpus, work).output)
-    shutil.rmtree(work)
-    yield Row("Decoding and MFCC alone, on both cores, from a fifth of the files", bare, "s")
-    yield Row("ingest with its labels, without start-up, against that", ours / bare, "×", most=2.5)
+    """The bare work is timed on a fifth of the files and on both cores, before and after each `ingest`."""
+    files, audio = sorted(corpus.glob("s*/*.wav")), work.with_name("audio")
+    for file in files:
+        (audio / file.parent.name).mkdir(parents=True, exist_ok=True)
+        (audio / file.parent.name / file.name).symlink_to(file.resolve())
+
+    def bare() -> float:
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+            return 5 * max(pool.map(_decode_and_analyse, [files[k::10] for k in (0, 5)]))
+
+    for what, folder in (("the audio", audio), ("the audio and its labels", corpus)):
+        before, ours, after = bare(), float(watched("-c", _INGEST, few, folder, work).output), bare()
+        shutil.rmtree(work)
+        yield Row(f"ingest of {what}, without start-up", ours, "s")
+        yield Row("  against decoding and MFCC alone", 2 * ours / (before + after), "×", most=2.5)
 
 
 def _decode_and_analyse(files: list[Path]) -> float:
