@@ -28,7 +28,7 @@ Sentence = tuple[Floats, Floats, Floats]
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    experiment = ["-m", "voicespace", "experiment", scratch, "--source=bdl", "--workers=2"]
+    experiment = ["-m", "voicespace", "experiment", scratch, "--source=bdl", "--workers=2", "--verbose"]
     ours = watched("-m", "voicespace", "ingest", DATA / "arctic", scratch, "--workers=2").seconds
     # This one also compiles the kernels, if that has not been done.
     print(watched(*experiment, "--target=jmk").output)
