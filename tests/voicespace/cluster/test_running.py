@@ -58,14 +58,17 @@ def test_long_work_moves_to_workers_and_each_task_runs_once(monkeypatch, tmp_pat
         (2, 1, 64, 30),
         (1, 1, 64, 0),
         (0, 1, 4, 0),
-        (100, 1.5, 2, 20),
     ],
 )
 def test_what_workers_would_save_on_a_minute_of_work(tasks, busy_cores, cores, saved):
     found = threads.seconds_saved(
         work=60, tasks=tasks, threads=min(cores, 4), busy_cores=busy_cores, cores=cores
     )
-    assert found == pytest.approx(saved)
+    assert found == saved
+
+
+def test_workers_also_save_the_time_that_threads_spend_passing_the_lock():
+    assert threads.seconds_saved(work=60, tasks=100, threads=2, busy_cores=1.5, cores=2) == pytest.approx(20)
 
 
 def test_an_error_stops_the_tasks_that_have_not_begun():
