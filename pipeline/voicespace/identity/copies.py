@@ -10,14 +10,14 @@ import numpy as np
 import scipy.fft
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
-from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, FRAME_RATE
+from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, FRAME_RATE, cosines
 
 # The least cosine between the sketches of a copy and its original, and the most that they differ in length.
 LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
 # Only the start of a longer take is compared.
 MOST_FRAMES = 3000
 
-_TO_BANDS = scipy.fft.dct(np.eye(BANDS), norm="ortho")[2:18, :COEFFICIENTS].T.astype(np.float32)
+_TO_BANDS = cosines(BANDS)[2:18, :COEFFICIENTS].copy().T
 _TO_WIDE_BANDS = _TO_BANDS.reshape(-1, 8, 2).mean(axis=2).T
 _PHASES = 2 * np.pi * np.outer(np.arange(MOST_FRAMES), np.linspace(3, 25, 17)) / FRAME_RATE
 # Real and imaginary parts side by side.
@@ -51,12 +51,12 @@ def sketch(mfcc: Floats) -> Sketch:
 
 def nearest_later(a: Floats, rank_a: Integers, b: Floats, rank_b: Integers) -> tuple[Floats, Integers]:
     """For each pattern of `a`, its highest cosine among those of `b` that rank after it, and their rank."""
-    cosines = a @ b.T
+    alike = a @ b.T
     # Only where the ranks overlap can one of `b` come first.
     overlap = rank_b <= rank_a.max()
-    cosines[:, overlap] *= rank_b[overlap] > rank_a[:, None]
-    nearest = cosines.argmax(axis=1)
-    return cosines[np.arange(len(a)), nearest], rank_b[nearest]
+    alike[:, overlap] *= rank_b[overlap] > rank_a[:, None]
+    nearest = alike.argmax(axis=1)
+    return alike[np.arange(len(a)), nearest], rank_b[nearest]
 
 
 def least_likeness(speech_frames: Integers) -> Floats:

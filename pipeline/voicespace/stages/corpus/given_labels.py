@@ -154,9 +154,5 @@ def _within(intervals: list[Interval], source: LabelSource, take: Take) -> list[
 
 
 def _in_frames(intervals: Sequence[Interval], take: Take) -> list[tuple[int, int, str]]:
-    spans = ([min(frame_at(time), take.frames) for time in interval[:2]] for interval in intervals)
-    return [
-        (first, last, each.label)
-        for (first, last), each in zip(spans, intervals, strict=True)
-        if first < last
-    ]
+    spans = ((frame_at(start), min(frame_at(end), take.frames), label) for start, end, label in intervals)
+    return [(first, last, label) for first, last, label in spans if first < last]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voicespace.acoustics.arrays import Integers
+from voicestore.store.chunks import chunk_shape
 from voicestore.store.results import Result
 
 _MOST_BYTES = 2**27
@@ -17,7 +18,6 @@ class FrameCache:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._sizes: dict[tuple[str, str], int] = {}
         self._chunks: dict[tuple[str, str, int], NDArray[Any]] = {}
         self._bytes = 0
 
@@ -26,10 +26,7 @@ class FrameCache:
 
     def joined(self, result: Result, name: str, spans: Integers) -> NDArray[Any]:
         """Some utterances of a variable, end to end. `spans` are rows of (first frame, frames)."""
-        variable = (result.path.name, name)
-        if variable not in self._sizes:
-            self._sizes[variable] = result.array(name).chunks[0]
-        chunks, offsets = np.divmod(spans[:, 0], self._sizes[variable])
+        chunks, offsets = np.divmod(spans[:, 0], chunk_shape(result.metadata(name))[0])
         held = {chunk: self._chunk(result, name, chunk) for chunk in dict.fromkeys(chunks.tolist())}
         each = zip(chunks.tolist(), offsets.tolist(), spans[:, 1].tolist(), strict=True)
         return np.concatenate([held[chunk][offset : offset + count] for chunk, offset, count in each])
