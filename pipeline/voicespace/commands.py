@@ -1,6 +1,6 @@
 """The commands, by name. Nothing is imported until one is used, so that `--help` does not wait."""
 
-import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,8 +42,11 @@ def function(name: str) -> Callable[..., Any]:
 
 
 def summariser(name: str) -> Callable[..., Any]:
-    """The function that makes a `Summary` of the command's result."""
-    return _find(f"voicespace.reporting.summaries.{COMMANDS[name].package.rpartition('.')[2]}", name)
+    """The function that makes a `Summary` of the command's result, in its own file or its package's."""
+    files = (
+        f"voicespace.reporting.summaries.{each}" for each in (name, COMMANDS[name].package.split(".")[-1])
+    )
+    return _find(next(filter(importlib.util.find_spec, files)), name)
 
 
 def _find(module: str, name: str) -> Callable[..., Any]:

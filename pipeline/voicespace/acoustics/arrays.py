@@ -1,4 +1,4 @@
-"""Names for arrays, the decorator for compiled kernels, and random streams."""
+"""Names for arrays, the decorator for compiled kernels, random streams and small array functions."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -42,3 +42,16 @@ def starts_of(counts: Integers) -> Integers:
 def join(tables: Sequence[Arrays]) -> Arrays:
     """Arrays of the same name, joined along their first axis."""
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def unit_length(vectors: Floats) -> Floats:
+    """Vectors along the last axis, scaled to length 1. A vector of zeros stays as it is."""
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
+
+
+def components(count: int, first: Integers, second: Integers) -> Integers:
+    """A group number for each of `count` items, shared by those that links `first[k]`-`second[k]` join."""
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return np.asarray(csgraph.connected_components(links.tocsr(), directed=False)[1])
