@@ -1,4 +1,4 @@
-"""Work stays in this process until workers are worth their start-up."""
+"""Few tasks run in this process, and many on workers."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from distributed import Client
 
 import voicespace as vs
 from voicespace.engine import cluster
-from voicespace.engine.cluster import progress, threads
+from voicespace.engine.cluster import progress
 from voicespace.engine.cluster.connection import current_connection
 
 
@@ -31,44 +31,26 @@ assert "distributed" not in sys.modules
 
 
 @pytest.mark.slow
-def test_long_work_moves_to_workers_and_each_task_runs_once(monkeypatch, tmp_path):
-    monkeypatch.setattr(threads, "START_UP_SECONDS", 0.1)
+def test_many_tasks_go_to_workers_a_few_at_a_time_and_each_runs_once(monkeypatch, tmp_path):
     monkeypatch.setattr("dask.system.CPU_COUNT", 2)
+    ahead = []
 
-    def hold_the_gil(number, home=os.getpid()):  # noqa: B008
+    def task(number):
         (tmp_path / str(number)).touch(exist_ok=False)
-        until = time.thread_time() + 0.03 * (os.getpid() == home)
-        while time.thread_time() < until:
-            pass
         return number, os.getpid()
 
+    class Calls(list):
+        def __getitem__(self, number):
+            ahead.append(number - len(list(tmp_path.iterdir())))
+            return super().__getitem__(number)
+
     with vs.connect():
-        numbers, places = zip(*cluster.run("", [partial(hold_the_gil, k) for k in range(60)]), strict=True)
+        numbers, places = zip(*cluster.run("", Calls(partial(task, k) for k in range(200))), strict=True)
         assert cluster.run("", [os.getpid]) != [os.getpid()]
-    assert numbers == tuple(range(60))
-    assert places[0] == os.getpid() != places[-1]
-
-
-@pytest.mark.parametrize(
-    ("tasks", "busy_cores", "cores", "saved"),
-    [
-        (100, 1, 4, 45),
-        (100, 4, 4, 0),
-        (100, 0.2, 1, 0),
-        (2, 1, 64, 30),
-        (1, 1, 64, 0),
-        (0, 1, 4, 0),
-    ],
-)
-def test_what_workers_would_save_on_a_minute_of_work(tasks, busy_cores, cores, saved):
-    found = threads.seconds_saved(
-        work=60, tasks=tasks, threads=min(cores, 4), busy_cores=busy_cores, cores=cores
-    )
-    assert found == saved
-
-
-def test_workers_also_save_the_time_that_threads_spend_passing_the_lock():
-    assert threads.seconds_saved(work=60, tasks=100, threads=2, busy_cores=1.5, cores=2) == pytest.approx(20)
+    assert numbers == tuple(range(200))
+    assert os.getpid() not in places
+    assert len(ahead) == 200
+    assert max(ahead) < 16
 
 
 def test_an_error_stops_the_tasks_that_have_not_begun():

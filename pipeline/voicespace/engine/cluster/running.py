@@ -1,19 +1,19 @@
-"""Run independent tasks, wherever they are done soonest or the user has asked."""
+"""Run independent tasks: on threads if they are few, and on workers if many or if the user has asked."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from voicespace.engine.cluster.connection import current_connection
 from voicespace.engine.cluster.progress import progress
-from voicespace.engine.cluster.threads import Threads, cores, one_blas_thread
+from voicespace.engine.cluster.threads import cores, one_blas_thread, run_on_threads
 
 if TYPE_CHECKING:
     from upath import UPath
 
 T = TypeVar("T")
 
-# More would mostly queue for the GIL, each holding a task that could have moved to a worker.
-_MOST_THREADS_BEFORE_WORKERS = 4
+# Tasks are cut to take up to a second or so, and starting local workers takes about five.
+MOST_TASKS_ON_THREADS = 64
 
 
 def run(
@@ -26,7 +26,6 @@ def run(
     if not calls:
         return []
     connection = None if on_threads else current_connection()
-    numbered = dict(enumerate(calls))
     results: dict[int, T] = {}
     with one_blas_thread(), progress(label, len(calls)) as advance:
 
@@ -34,18 +33,10 @@ def run(
             results[index] = result
             advance()
 
-        if connection and connection.uses_workers:
-            connection.start().run(numbered, keep, needs)
+        if connection and (connection.uses_workers or (len(calls) > MOST_TASKS_ON_THREADS and cores() > 1)):
+            connection.start().run(calls, keep, needs)
         elif len(calls) == 1:
             keep(0, calls[0]())
         else:
-            count = min(len(calls), cores(), _MOST_THREADS_BEFORE_WORKERS if connection else len(calls))
-            with Threads(numbered, count) as threads:
-                if connection:
-                    for finished in threads.results(until=threads.are_too_slow):
-                        keep(*finished)
-                    if rest := threads.give_up():
-                        connection.start().run(rest, keep, needs)
-                for finished in threads.results():
-                    keep(*finished)
-    return [results[index] for index in numbered]
+            run_on_threads(calls, keep)
+    return [results[index] for index in range(len(calls))]

@@ -33,7 +33,7 @@ class Slurm:
 class Cluster:
     """Where to compute.
 
-    With nothing set, work starts in this process, and moves to one local worker a core if it proves long.
+    With nothing set, a step of few tasks runs on threads, and one of many starts a local worker a core.
 
     Attributes:
         workers: Compute in this many local worker processes.

@@ -3,23 +3,27 @@
 import importlib
 import queue
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
+from distributed.client import ClosedClientError
 from distributed.protocol import pickle
 from upath import UPath
 
-from voicespace.engine.cluster.collector import seldom_collecting
 from voicespace.engine.cluster.progress import SECONDS_BETWEEN_LINES, log
-from voicespace.engine.cluster.threads import one_blas_thread
+from voicespace.engine.cluster.threads import one_blas_thread, seldom_collecting
 from voicestore.errors import ClusterError
 from voicestore.version import __version__
 
 T = TypeVar("T")
+
+# Tasks are submitted as others finish, so that neither client nor scheduler holds them all.
+_QUEUED_FOR_A_THREAD = 8
 
 
 @dataclass(frozen=True)
@@ -31,55 +35,46 @@ class Workers:
     check: Callable[[], None] | None = None
 
     def run(
-        self, calls: Mapping[int, Callable[[], T]], keep: Callable[[int, T], None], needs: Sequence[UPath]
+        self, calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None], needs: Sequence[UPath]
     ) -> None:
-        """Hand each call's number and result to `keep`, as they finish."""
-        finished: queue.SimpleQueue[int] = queue.SimpleQueue()
-        with self._submitted(calls, needs) as futures:
-            for index, future in futures.items():
-                future.add_done_callback(lambda _, index=index: finished.put(index))
-            while futures:
-                try:
-                    index = finished.get(timeout=2)
-                except queue.Empty:
-                    self._await_any()
-                    continue
-                keep(index, futures[index].result())
-                # A future that is still held would be computed again if its worker died.
-                futures.pop(index).release()
-
-    @contextmanager
-    def _submitted(
-        self, calls: Mapping[int, Callable[[], T]], needs: Sequence[UPath]
-    ) -> Iterator[dict[int, Any]]:
+        """Hand each call's position and result to `keep`, as they finish."""
         needed = __version__, [str(path) for path in needs]
-        self._await_any()
+        room = self._await_any() * _QUEUED_FOR_A_THREAD
         for worker, complaint in self.client.run(_inspection(*needed), on_error="ignore").items():
             if complaint:
                 raise ClusterError(f"The worker at {worker} {complaint}")
-        # As bytes, since Dask would search a call's arguments for its own collections, and pickle them twice.
-        futures = {
-            k: self.client.submit(_perform, pickle.dumps(call), *needed, pure=False)
-            for k, call in calls.items()
-        }
+        finished: queue.SimpleQueue[int] = queue.SimpleQueue()
+        waiting, futures, counted = deque(range(len(calls))), dict[int, Any](), time.monotonic()
         try:
-            yield futures
+            while waiting or futures:
+                while waiting and len(futures) < room:
+                    # As bytes, since Dask would search the arguments for its collections, and pickle twice.
+                    call = pickle.dumps(calls[k := waiting.popleft()])
+                    futures[k] = self.client.submit(_perform, call, *needed, pure=False)
+                    futures[k].add_done_callback(lambda _, k=k: finished.put(k))
+                with suppress(queue.Empty):
+                    k = finished.get(timeout=2)
+                    keep(k, futures[k].result())
+                    # A future that is still held would be computed again if its worker died.
+                    futures.pop(k).release()
+                if futures and time.monotonic() - counted > 2:
+                    room, counted = self._await_any() * _QUEUED_FOR_A_THREAD, time.monotonic()
         except KilledWorker as error:
             raise ClusterError(
                 "One task brought down several workers in turn, most likely for lack of memory. "
                 "Give each worker more and run the command again: finished work is kept."
             ) from error
-        except CancelledError as error:
+        except (CancelledError, ClosedClientError) as error:
             raise _lost_scheduler() from error
         finally:
             for future in futures.values():
                 future.release()
 
-    def _await_any(self) -> None:
-        """A scheduler with no workers would wait for ever."""
+    def _await_any(self) -> int:
+        """The workers' threads, once there is one. A scheduler with no workers would wait for ever."""
         began, has_said = time.monotonic(), False
         try:
-            while not self.client.nthreads():
+            while not (threads := self.client.nthreads()):
                 if self.check:
                     self.check()
                 if (waited := time.monotonic() - began) > self.patience:
@@ -93,6 +88,7 @@ class Workers:
                 time.sleep(0.2)
         except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
             raise _lost_scheduler() from error
+        return sum(threads.values())
 
 
 def _perform(call: bytes, version: str, paths: list[str]) -> Any:
