@@ -16,8 +16,3 @@ def open_model(path: UPath) -> Result:
     model = Result(path)
     model.check(whole=True)
     return model
-
-
-def backend_of(model: Result) -> str:
-    """Format 1 had one back end, and did not name it."""
-    return str(model.attrs.get("backend", "mixture"))

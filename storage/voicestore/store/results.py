@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from upath import UPath
 
 from voicestore.errors import InputError
 from voicestore.files import fetch
+from voicestore.store import schema, upgrades
 from voicestore.store.chunks import (
     CheckedStore,
     checked_chunk,
@@ -76,7 +77,20 @@ class Result:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return dict(self._root["attributes"])
+        stored = self._root["attributes"]
+        return {**upgrades.ATTRIBUTES.get(stored["kind"], {}), **stored}
+
+    @cached_property
+    def _supplied(self) -> dict[str, Callable[["Result"], Any]]:
+        """The variables that this result lacks because it is of an earlier format."""
+        later = (
+            upgrades.VARIABLES.get(self.attrs["kind"], {}) if self.attrs["format_version"] < FORMAT else {}
+        )
+        return {name: values for name, values in later.items() if name not in self._arrays}
+
+    @property
+    def _arrays(self) -> dict[str, dict[str, Any]]:
+        return self._root["consolidated_metadata"]["metadata"]  # type: ignore[no-any-return]
 
     @property
     def key(self) -> str:
@@ -84,14 +98,13 @@ class Result:
 
     def check(self, *, whole: bool = False) -> None:
         """Raise `DamagedResult` if a chunk is missing or, in a small store or if `whole`, altered."""
-        arrays = self._root["consolidated_metadata"]["metadata"]
         listing = self.path.fs.find(self.path.path, detail=True)
         whole = whole or sum(info["size"] for info in listing.values()) <= _CHECKED_WHOLE_BYTES
-        for name, metadata in arrays.items():
+        for name, metadata in self._arrays.items():
             file = self.path / name / ROOT
             if file.path not in listing or fetch(file) != json.dumps(metadata).encode():
                 raise damaged(self.path, f"{name}/{ROOT} is missing or altered")
-        for key in chunk_keys(arrays):
+        for key in chunk_keys(self._arrays):
             if f"{self.path.path}/{key}" not in listing:
                 raise damaged(self.path, f"{key} is missing")
             if whole and not holds_intact(self.path / key):
@@ -103,8 +116,8 @@ class Result:
         return zarr.open_group(CheckedStore(zarr_store(self.path)), mode="r", zarr_format=3)
 
     def has(self, name: str) -> bool:
-        """Whether there is such a variable. A result of an earlier format lacks the later ones."""
-        return name in self._root["consolidated_metadata"]["metadata"]
+        """Whether there is such a variable."""
+        return name in self._arrays or name in self._supplied
 
     def array(self, name: str) -> "zarr.Array[Any]":
         array = self._group[name]
@@ -113,8 +126,7 @@ class Result:
 
     def metadata(self, name: str) -> dict[str, Any]:
         """A variable's Zarr metadata."""
-        metadata: dict[str, Any] = self._root["consolidated_metadata"]["metadata"][name]
-        return metadata
+        return self._arrays[name]
 
     def chunk(self, name: str, number: int = 0) -> NDArray[Any]:
         """One whole chunk of a variable that is chunked along its first dimension. Do not alter it."""
@@ -123,6 +135,8 @@ class Result:
 
     def read(self, name: str) -> NDArray[Any]:
         """One whole variable."""
+        if name in self._supplied:
+            return schema.variable_of(self.attrs["kind"], name, self._supplied[name](self)).values
         metadata = self.metadata(name)
         if tuple(metadata["shape"]) == chunk_shape(metadata):
             return self.chunk(name).copy()
@@ -136,8 +150,9 @@ class Result:
         """What `xr.open_zarr` gives, but with the variables of one chunk in memory already."""
         import dask.array
 
-        variables = {}
-        for name, metadata in self._root["consolidated_metadata"]["metadata"].items():
+        kind = self.attrs["kind"]
+        variables = {name: schema.variable_of(kind, name, self.read(name)) for name in self._supplied}
+        for name, metadata in self._arrays.items():
             chunks = chunk_shape(metadata)
             if 0 not in metadata["shape"] and any(map(operator.gt, metadata["shape"], chunks)):
                 empty = np.empty([0] * len(chunks), metadata["data_type"])

@@ -17,7 +17,7 @@ def utterance_table(features: Result) -> pd.DataFrame:
     names = ("utterance_speaker", "utterance_prompt", "frame_start", "frame_count", "speech_frames", "flag")
     table = pd.DataFrame({name: features.read(name) for name in names})
     table = table.set_axis(["speaker", "prompt", "start", "frames", "speech", "flag"], axis=1)
-    return table.assign(key=_content_keys(features))
+    return table.assign(key=features.read("content_key"))
 
 
 def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, str]:
@@ -26,20 +26,12 @@ def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, st
     It covers each utterance's audio, prompt and kind of flag, in order. It holds no path and no id.
     """
     flags = [flag.partition(":")[0] for flag in features.read("flag")]
-    parts = [_content_keys(features), features.read("utterance_prompt"), flags]
-    rows = zip(*parts, *([_content_keys(labels)] if labels else []), strict=True)
+    parts = [features.read("content_key"), features.read("utterance_prompt"), flags]
+    rows = zip(*parts, *([labels.read("content_key")] if labels else []), strict=True)
     lines = defaultdict(list)
     for speaker, row in zip(features.read("utterance_speaker"), rows, strict=True):
         lines[speaker].append("\t".join(row))
     return {speaker: digest(own) for speaker, own in lines.items()}
-
-
-def _content_keys(result: Result) -> list[str]:
-    """Format 1 has none, so there an utterance is known by its result and its place in it."""
-    if result.has("content_key"):
-        return list(result.read("content_key"))
-    count = len(result.read("frame_start" if result.attrs["kind"] == "features" else "phone_source"))
-    return [f"{result.key}/{k}" for k in range(count)]
 
 
 def one_take_each(utterances: pd.DataFrame) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from voicestore.store import locks
 from voicestore.store.chunks import damaged
 from voicestore.store.drafts import Draft
 from voicestore.store.results import Result, digest
-from voicestore.store.schema import SCHEMA
+from voicestore.store.schema import MADE_BY, SCHEMA
 from voicestore.store.utterances import speaker_keys
 from voicestore.store.watching import Watched, changed_files, load_watched
 from voicestore.version import FORMAT
@@ -29,12 +29,6 @@ AREAS = ("results", "current", "watched", "written", "scratch", "locks", "damage
 
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
 _OWN_FILE = re.compile(r"(.*/)?zarr\.json|.+/c(/\d+)*|.+\.(part|partial)")
-_COMMAND = {
-    **dict.fromkeys(("features", "speakers", "labels", "corrections"), "ingest"),
-    **dict.fromkeys(("world", "model"), "train"),
-    "selection": "select",
-    "evaluation": "evaluate",
-}
 # File systems allow 255 bytes.
 _LONGEST_NAME = 250
 
@@ -46,7 +40,7 @@ def command_for(name: str, result: Result | None = None) -> str:
         # A matrix of the user's own is made from no other result.
         if kind == "distances" and result and not result.attrs["inputs"]:
             return "`voicespace select` with --embeddings or --matrix"
-    return f"`voicespace {_COMMAND.get(kind, kind)}`"
+    return f"`voicespace {MADE_BY.get(kind, kind)}`"
 
 
 class State(NamedTuple):

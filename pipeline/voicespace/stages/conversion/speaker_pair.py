@@ -75,8 +75,6 @@ class SpeakerPair:
 
     def texts(self, takes: pd.DataFrame) -> list[str]:
         """What each take should say; empty where the corpus does not tell."""
-        if not self.features.has("utterance_text"):
-            return [""] * len(takes)
         return list(self.features.read("utterance_text")[takes.index])
 
     def world(self) -> dict[str, Result]:

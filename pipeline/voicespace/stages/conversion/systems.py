@@ -21,7 +21,7 @@ from voicestore.errors import InputError, some
 from voicestore.files import PathLike
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
-from voicestore.store.models import backend_of, is_model, open_model
+from voicestore.store.models import is_model, open_model
 from voicestore.store.results import ROOT, Result, digest
 from voicestore.store.utterances import stored_clips
 from voicestore.store.watching import Watched
@@ -77,7 +77,7 @@ def _of_model(model: Result, pair: SpeakerPair, asked: Sequence[str], encoder: P
     ]
     is_stored = pair.workspace.pointed(model.attrs["name"]) == model
     return System(
-        backend_of(model),
+        model.attrs["backend"],
         model.key,
         prompts,
         {model.attrs["sample_rate"]},

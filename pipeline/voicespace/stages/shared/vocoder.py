@@ -17,7 +17,6 @@ from voicespace.stages.shared.recordings import read_clip
 from voicestore.errors import InputError, require
 from voicestore.files import PathLike, locate
 from voicestore.inputs.audio import BadAudio, Clip, Recording
-from voicestore.store.models import backend_of
 from voicestore.store.results import Result
 from voicestore.store.workspace import Workspace
 
@@ -71,7 +70,7 @@ class Converter:
 
     @classmethod
     def load(cls, model: Result, encoder: Pretrained | None) -> "Converter":
-        if (kind := BACKENDS.get(backend_of(model))) is None:
+        if (kind := BACKENDS.get(model.attrs["backend"])) is None:
             raise InputError(f"{model.path} needs a back end that this voicespace lacks. Upgrade to use it.")
         backend = kind(**{field.name: model.read(field.name) for field in fields(kind)})
         return cls(backend, model.attrs["sample_rate"], encoder)

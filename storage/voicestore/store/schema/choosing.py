@@ -2,6 +2,9 @@
 
 from voicestore.store.schema.variable import METRIC, SPEAKER, Variable, count, flag, real, text
 
+POSITION = 40
+MADE_BY = {"selection": "select"}
+
 _COUNTED = {
     "metric_weight": real("metric", "how much the metric counts, against 1 for the heaviest"),
     "in_population": flag("speaker", "whether the speaker is one of those to be represented"),

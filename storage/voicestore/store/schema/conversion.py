@@ -2,6 +2,9 @@
 
 from voicestore.store.schema.variable import RAGGED, Variable, count, index, real, single, text
 
+POSITION = 60
+MADE_BY = {"world": "train", "model": "train", "evaluation": "evaluate"}
+
 KINDS: dict[str, dict[str, Variable]] = {
     "world": {
         "mcep": single("frame coefficient", "WORLD mel-cepstrum; NaN between utterances"),

@@ -13,6 +13,9 @@ from voicestore.store.schema.variable import (
     text,
 )
 
+POSITION = 10
+MADE_BY = dict.fromkeys(("features", "speakers", "labels"), "ingest")
+
 KINDS: dict[str, dict[str, Variable]] = {
     "features": {
         "mfcc": single("frame coefficient", "mel-frequency cepstrum; NaN between utterances"),

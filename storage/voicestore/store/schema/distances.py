@@ -2,6 +2,8 @@
 
 from voicestore.store.schema.variable import METRIC, SPEAKER, Variable, count, flag, index, real, single, text
 
+POSITION = 20
+
 KINDS: dict[str, dict[str, Variable]] = {
     "distances": {
         "distance": single("metric speaker other", "distance between two speakers; NaN if there is none"),

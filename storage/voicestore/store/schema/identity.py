@@ -2,6 +2,9 @@
 
 from voicestore.store.schema.variable import Variable, flag, index, real, text
 
+POSITION = 30
+MADE_BY = {"corrections": "ingest"}
+
 KINDS: dict[str, dict[str, Variable]] = {
     "corrections": {
         "apply": text("row", "the person's answer: yes, no or maybe"),
