@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.tables import choosing, conversion, corpus, distances, identity
-from voicestore.outputs.selections import selection_table, split_table
+from voicespace.reporting.tables.split import panel_groups, panels, split_table
+from voicestore.outputs.selections import selection_table
 
 _MOST_SUSPECTS, _UNFLAGGED_SUSPECTS = 40, 3
 
@@ -68,7 +69,7 @@ class Contents:
         yield from ((table.name, table.frame) for table in found)
         for split in self.splits:
             yield split.attrs["name"], split_table(split)
-            for table in (choosing.panels(split), choosing.panel_groups(split)):
+            for table in (panels(split), panel_groups(split)):
                 yield f"{split.attrs['name']}-{table.name}", table.frame
         for evaluation in self.evaluations:
             yield evaluation.attrs["name"], conversion.sentence_scores(evaluation)

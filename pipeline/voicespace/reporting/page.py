@@ -21,9 +21,9 @@ from voicespace.commands import summariser
 from voicespace.reporting import figures, voice_space
 from voicespace.reporting.contents import Contents, clip_name, suspects_to_play
 from voicespace.reporting.summaries import choosing as wording
-from voicespace.reporting.tables import choosing, conversion, corpus, distances, identity
+from voicespace.reporting.tables import choosing, conversion, corpus, distances, identity, split
 from voicespace.reporting.tables.base import Table
-from voicestore.outputs.selections import selection_table, split_table
+from voicestore.outputs.selections import selection_table
 from voicestore.outputs.tables import csv_bytes
 from voicestore.version import __version__
 
@@ -51,7 +51,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         "setting": partial(json.dumps, ensure_ascii=False),
         "summary": lambda result, command: summariser(command)(result),
         "everyone": lambda result: Table("selection", "", selection_table(result)),
-        "placed": lambda result: Table("split", "", split_table(result)),
+        "placed": lambda result: Table("split", "", split.split_table(result)),
     }
     script, selection = loader.get_source(environment, "report.js")[0], contents.selection
     return environment.get_template("report.html").render(
@@ -67,7 +67,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         version=__version__,
         tables={
             each.__name__.rpartition(".")[2]: each
-            for each in (choosing, conversion, corpus, distances, identity)
+            for each in (choosing, conversion, corpus, distances, identity, split)
         },
         wording=wording,
         figures=figures,

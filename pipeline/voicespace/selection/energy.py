@@ -41,10 +41,6 @@ class Energy(NamedTuple):
             distance[rows.start :, rows] = distance[upper].T.copy()
         return cls(distance, to_pool, within)
 
-    def of(self, members: Integers) -> float:
-        within = mean_within(self.distance, 0.0, np.sort(members)[None].astype(np.int32))[0]
-        return float(2 * self.to_pool[members].mean() - within - self.within_pool)
-
     def improve(self, panel: Integers, rules: Sequence[Constraints], fixed: Mask) -> float:
         """Swap speakers between panels, in place, until no swap helps. The panels must meet their rules.
 

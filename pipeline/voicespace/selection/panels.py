@@ -68,9 +68,8 @@ class Division:
         wanted = np.array([panel.n - panel.required.sum() for panel in self.panels])
         luck = rng.permutation(len(kind)) * (allowed & (way < 0)).sum() / len(kind)
         random_panel = np.searchsorted(wanted.cumsum(), luck, side="right")
-        target = np.concatenate(
-            [np.bincount(kind[random_panel == p], minlength=len(rows)) for p in range(len(wanted))]
-        )
+        target = np.bincount(random_panel * len(rows) + kind, minlength=(len(wanted) + 1) * len(rows))
+        target = target[: -len(rows)]
         pinned = [panel.counts(np.flatnonzero(panel.required)) for panel in self.panels]
         least, most = (
             np.hstack(
@@ -124,14 +123,9 @@ def divide(
         energy = Energy(
             energy.distance, energy.to_pool + excess**2 + variance, energy.within_pool + 2 * variance
         )
-    best, least = None, np.inf
-    for _ in range(int(np.clip(_READS / energy.distance.size, 1, _MOST_STARTS))):
-        way = division.some_way(rng)
-        assert way is not None
-        if (total := energy.improve(way, division.panels, division.fixed)) < least:
-            best, least = way, total
-    assert best is not None
-    return best
+    starts = int(np.clip(_READS / energy.distance.size, 1, _MOST_STARTS))
+    ways = [way for _ in range(starts) if (way := division.some_way(rng)) is not None]
+    return min(ways, key=lambda way: energy.improve(way, division.panels, division.fixed))
 
 
 def random_mismatch(pool: Pool, sizes: Integers) -> Floats:
@@ -139,11 +133,9 @@ def random_mismatch(pool: Pool, sizes: Integers) -> Floats:
 
     It holds where those of the pool count alike.
     """
-    inside, spreads = np.flatnonzero(pool.weight), []
-    for metric, usual in enumerate(pool.usual):
-        own = pool.filled(metric, (inside, inside), usual).mean(dtype=np.float64)
-        spreads.append(usual - own)
-    return np.outer(spreads, 1 / sizes - 1 / len(inside))
+    inside = np.flatnonzero(pool.weight)
+    own = [pool.filled(m, (inside, inside), gap).mean(dtype=np.float64) for m, gap in enumerate(pool.usual)]
+    return np.outer(pool.usual - own, 1 / sizes - 1 / len(inside))
 
 
 def share_prompts(speech: Floats, shares: Floats) -> Integers:

@@ -11,21 +11,8 @@ from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import read_table
 
 # As spreadsheets in several languages save a truth value, and as people mark one.
-_YES = {
-    "true",
-    "1",
-    "1.0",
-    "yes",
-    "y",
-    "x",
-    "wahr",
-    "vrai",
-    "verdadero",
-    "verdadeiro",
-    "vero",
-    "waar",
-    "sant",
-}
+_TRUE = {"true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "sant"}
+_YES = {*_TRUE, "1", "1.0", "yes", "y", "x"}
 _NO = {"false", "0", "0.0", "no", "n", "", "falsch", "faux", "falso", "onwaar", "falskt"}
 
 

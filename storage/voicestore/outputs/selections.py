@@ -1,4 +1,4 @@
-"""A selection or a split as the table that is written for users."""
+"""A selection as the table that is written for users."""
 
 import re
 from collections.abc import Iterable
@@ -37,13 +37,6 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
         later["left_out"] = selection.left_out
     columns |= {f"{name}_" if name in columns else name: column for name, column in later.items()}
     return pd.DataFrame({name: column.values for name, column in columns.items()})
-
-
-def split_table(split: xr.Dataset) -> pd.DataFrame:
-    """Every speaker, their panel, and their attributes."""
-    return pd.DataFrame(
-        {name: split[name].values for name in ("speaker", "panel", *split.attrs["speaker_columns"])}
-    )
 
 
 def written_here(attributes: Iterable[str]) -> Recogniser:

@@ -7,7 +7,7 @@ from scipy.stats import energy_distance
 
 import voicespace as vs
 from tests.support import euclidean
-from voicespace.reporting.tables.choosing import random_equivalents
+from voicespace.reporting.tables.split import random_equivalents
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.panels import Division, divide, share_prompts
 from voicespace.selection.quality import Pool

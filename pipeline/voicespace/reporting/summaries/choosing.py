@@ -1,8 +1,7 @@
-"""What `select`, `split` and `export` say."""
+"""What `select` and `export` say."""
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from voicespace.reporting.tables.base import Table, marked
 from voicespace.reporting.tables.choosing import overall
 from voicestore.errors import some
 
-_MOST_IDS, _MOST_GROUPS = 40, 8
+_MOST_IDS = 40
 _FIGURES = ("objective", "lower_bound", "gap", "random_equivalent", "total_cost", "fresh_objective")
 _AIMS = {
     "cover": "cover the pool as well",
@@ -26,7 +25,7 @@ _AIMS = {
 def select(selection: xr.Dataset) -> Summary:
     if "n" in selection.dims:
         return _several_sizes(selection)
-    chosen, name = _ids(selection, "selected"), selection.attrs["name"]
+    chosen, name = ids_of(selection, "selected"), selection.attrs["name"]
     heading = f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}"
     answer = [
         f"{heading}: {_listing(chosen)}",
@@ -42,7 +41,7 @@ def select(selection: xr.Dataset) -> Summary:
         "name": name,
         "chosen": chosen,
         **{
-            each: _ids(selection, each)
+            each: ids_of(selection, each)
             for each in ("added", "dropped", "left_out")
             if each in selection.data_vars
         },
@@ -61,46 +60,8 @@ def select(selection: xr.Dataset) -> Summary:
         list(filter(None, answer)),
         [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
         f"voicespace report WORKSPACE, or voicespace export WORKSPACE {shlex.quote(name)} --output DIR",
-        [*(table(selection) for table in shown), *_place(selection)],
+        [*(table(selection) for table in shown), *stored_at(selection)],
         data,
-    )
-
-
-def split(result: xr.Dataset) -> Summary:
-    names, options = result.panel_name.values.tolist(), result.attrs["options"]
-    members = {name: result.speaker.values[result.panel.values == name].tolist() for name in names}
-    sizes = ", ".join(f"{name} {len(ids)}" for name, ids in members.items())
-    placed = result.panel_size.sum().item()
-    makeup = tables.panel_groups(result)
-    matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
-    answer: list[str | Table] = [
-        f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
-        replace(tables.panels(result), title=""),
-        *([replace(makeup, title="", frame=matched)] if 0 < len(matched) <= _MOST_GROUPS else []),
-        *_prompts_apart(result),
-        *filter(None, [counted(result)]),
-    ]
-    attention = _twins_together(result)
-    if silent := _ids(result, result.not_speech & (result.panel == "")):
-        attention.append(f"In no panel, since their takes are not speech: {some(silent)}.")
-    if "speaker_speech" in result.data_vars and (
-        empty := _ids(result, (result.speaker_speech == 0) & (result.panel != ""))
-    ):
-        attention.append(f"Left with no speech, and so in no manifest: {some(empty)}.")
-    if unprompted := int(result.data_vars.get("unprompted", 0)):
-        attention.append(
-            f"{unprompted} takes have no prompt or text. They are kept, and may share their words."
-        )
-    return Summary(
-        answer,
-        attention,
-        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output DIR",
-        [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *_place(result)],
-        {
-            "name": result.attrs["name"],
-            "panels": members,
-            "table": tables.panels(result).frame.to_dict("records"),
-        },
     )
 
 
@@ -164,8 +125,8 @@ def _several_sizes(selections: xr.Dataset) -> Summary:
         [tables.curve(selections), *filter(None, [counted(last)])],
         _passed_over(last),
         "voicespace select WORKSPACE -n N, for the list of the size that you settle on",
-        [f"{n}: {' '.join(_ids(one, 'selected'))}. {tables.ranking(one)}" for n, one in each.items()],
-        {"chosen": {n: _ids(one, "selected") for n, one in each.items()}},
+        [f"{n}: {' '.join(ids_of(one, 'selected'))}. {tables.ranking(one)}" for n, one in each.items()],
+        {"chosen": {n: ids_of(one, "selected") for n, one in each.items()}},
     )
 
 
@@ -173,10 +134,10 @@ def _changes(selection: xr.Dataset) -> list[str]:
     if "fresh_objective" not in selection.data_vars:
         return []
     before, pool = selection.attrs["options"]["keep"], set(selection.speaker.values)
-    out = _ids(selection, "dropped") + [speaker for speaker in before if speaker not in pool]
-    new = _ids(selection, "added")
+    out = ids_of(selection, "dropped") + [speaker for speaker in before if speaker not in pool]
+    new = ids_of(selection, "added")
     stay = int((selection.selected & ~selection.added).sum())
-    fresh_stay = len(set(_ids(selection, "fresh_selected")) & set(before))
+    fresh_stay = len(set(ids_of(selection, "fresh_selected")) & set(before))
     fresh, own = selection.fresh_objective.item(), selection.objective.item()
     if own <= fresh + 1e-9 * abs(fresh):
         cost = "Keeping costs nothing against a fresh list"
@@ -198,7 +159,7 @@ def _population(selection: xr.Dataset) -> list[str]:
     is_as_many = selection.own_size == selection.selected.sum()
     who = " ".join(selection.attrs["options"]["population"])
     order = np.argsort(overall(selection, "speaker_coverage").values, kind="stable")
-    left_out = _ids(selection.isel(speaker=order), "left_out")
+    left_out = ids_of(selection.isel(speaker=order), "left_out")
     return [
         f"The {selection.in_population.sum().item()} with {who} are covered {coverage:.1f}%. "
         f"{selection.own_size.item()} of their own, drawn at random, would cover the others {random:.1f}%"
@@ -221,40 +182,30 @@ def _cost(selection: xr.Dataset) -> str:
 def _passed_over(selection: xr.Dataset) -> list[str]:
     notes, waiting = [], ~selection.selected
     not_speech = selection.data_vars.get("not_speech", xr.zeros_like(waiting))
-    if silent := _ids(selection, not_speech & waiting):
+    if silent := ids_of(selection, not_speech & waiting):
         notes.append(f"Not speech, so neither represented nor chosen unless included: {some(silent)}.")
-    if thin := _ids(selection, selection.little_data & ~not_speech):
+    if thin := ids_of(selection, selection.little_data & ~not_speech):
         notes.append(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
     return notes
 
 
 def _twins_apart(selection: xr.Dataset) -> list[str]:
-    twins, chosen = selection.attrs["options"].get("twins", []), set(_ids(selection, "selected"))
+    twins, chosen = selection.attrs["options"].get("twins", []), set(ids_of(selection, "selected"))
     both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
     apart = [ids for ids in twins if ids not in both]
     return [
         *(
-            [f"At most one is chosen of those whom the audit holds to be one person: {_sets(apart)}."]
+            [f"At most one is chosen of those whom the audit holds to be one person: {equated(apart)}."]
             * bool(apart)
         ),
-        *([f"Included though the audit holds them to be one person: {_sets(both)}."] * bool(both)),
-    ]
-
-
-def _twins_together(result: xr.Dataset) -> list[str]:
-    twins = result.attrs["options"]["twins"]
-    parted = [ids for ids in twins if len(set(result.panel.sel(speaker=list(ids)).values) - {""}) > 1]
-    joined = [ids for ids in twins if ids not in parted]
-    return [
-        *([f"Kept together, since the audit holds them to be one person: {_sets(joined)}."] * bool(joined)),
-        *([f"Pinned apart though the audit holds them to be one person: {_sets(parted)}."] * bool(parted)),
+        *([f"Included though the audit holds them to be one person: {equated(both)}."] * bool(both)),
     ]
 
 
 def _doubts(selection: xr.Dataset) -> list[str]:
     reasons = selection.worth_a_listen.values
-    flagged = _ids(selection, np.array([reason.startswith("flagged") for reason in reasons]))
-    alone = _ids(selection, np.array([reason.endswith("themselves") for reason in reasons]))
+    flagged = ids_of(selection, np.array([reason.startswith("flagged") for reason in reasons]))
+    alone = ids_of(selection, np.array([reason.endswith("themselves") for reason in reasons]))
     parts = [
         f"{some(ids)} ({why})"
         for ids, why in ((flagged, "flagged takes"), (alone, "standing for nobody else"))
@@ -263,15 +214,7 @@ def _doubts(selection: xr.Dataset) -> list[str]:
     return [f"Worth a listen: {'; '.join(parts)}."] if parts else []
 
 
-def _prompts_apart(result: xr.Dataset) -> list[str]:
-    if "prompt_panel" not in result.data_vars:
-        return []
-    dropped, kept = result.dropped_speech.sum().item(), result.panel_speech.sum().item()
-    share = dropped / (dropped + kept or 1)
-    return [f"Keeping the prompts apart drops {dropped / 60:,.1f} minutes of speech, {share:.0%} of it."]
-
-
-def _ids(result: xr.Dataset, which: str | xr.DataArray | np.ndarray) -> list[str]:
+def ids_of(result: xr.Dataset, which: str | xr.DataArray | np.ndarray) -> list[str]:
     return list(result.speaker.values[np.asarray(result[which] if isinstance(which, str) else which)])
 
 
@@ -280,7 +223,7 @@ def _listing(ids: Sequence[str]) -> str:
     return " ".join(ids[:_MOST_IDS]) + rest
 
 
-def _sets(sets: Sequence[Sequence[str]]) -> str:
+def equated(sets: Sequence[Sequence[str]]) -> str:
     return some(" = ".join(ids) for ids in sets)
 
 
@@ -290,5 +233,5 @@ def _by_metric(result: xr.Dataset, name: str) -> dict[str, float]:
     )
 
 
-def _place(result: xr.Dataset) -> list[str]:
+def stored_at(result: xr.Dataset) -> list[str]:
     return [f"{result.attrs['name']}: {result.attrs['path']}"] if "path" in result.attrs else []

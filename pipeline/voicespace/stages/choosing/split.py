@@ -14,6 +14,7 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.engine.building import Recipe
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Names, command
+from voicespace.reporting.tables.split import split_table
 from voicespace.selection.goals import GOALS
 from voicespace.selection.panels import Division, divide, random_mismatch, share_prompts
 from voicespace.selection.quality import Pool
@@ -27,7 +28,7 @@ from voicespace.stages.choosing.panel_rules import checked_sizes, division, pane
 from voicespace.stages.choosing.rules import matched_columns
 from voicespace.stages.choosing.takes import take_table
 from voicestore.errors import InputError
-from voicestore.outputs.selections import split_table, written_here
+from voicestore.outputs.selections import written_here
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.watching import Watched

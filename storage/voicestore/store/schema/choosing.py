@@ -1,11 +1,11 @@
-"""The results of `select` and `split`."""
+"""The result of `select`."""
 
 from voicestore.store.schema.variable import METRIC, SPEAKER, Variable, count, flag, real, text
 
 POSITION = 40
 MADE_BY = {"selection": "select"}
 
-_COUNTED = {
+COUNTED = {
     "metric_weight": real("metric", "how much the metric counts, against 1 for the heaviest"),
     "in_population": flag("speaker", "whether the speaker is one of those to be represented"),
     "not_speech": flag("speaker", "whether most of the speaker's takes are not speech"),
@@ -61,24 +61,9 @@ KINDS: dict[str, dict[str, Variable]] = {
             "metric", "with population: mean unchosen_coverage by random ones of its own", "percent"
         ),
         "left_out": flag("speaker", "with population: whether its own would seldom leave anyone so far"),
-        **_COUNTED,
+        **COUNTED,
         "rank": count("rank", "place among a speaker's reserves, from 1"),
         "candidate": text("candidate", "method, and the metric that it worked on"),
         "percentile": real("percentile", "percentile of the random lists", "percent"),
-    },
-    "split": {
-        "panel": text("speaker", "name of the speaker's panel; empty if none"),
-        "panel_size": count("panel_name", "speakers in the panel"),
-        "mismatch": real("metric panel_name", "energy distance to the pool ÷ mean distance in it", "percent"),
-        "random_mismatch": real("metric panel_name", "its mean over random panels of that size", "percent"),
-        "group_panel": count("panel_name group", "speakers of the panel in the group"),
-        "panel_speech": real("panel_name", "with audio: speech that the panel keeps", "s"),
-        "dropped_speech": real("panel_name", "with audio: speech lost to keeping the prompts apart", "s"),
-        "speaker_speech": real("speaker", "with audio: speech of the speaker that their panel keeps", "s"),
-        "prompt_panel": text("prompt", "with disjoint_prompts: the one panel that keeps its takes"),
-        "unprompted": count("", "with disjoint_prompts: takes with no prompt or text, which are all kept"),
-        **_COUNTED,
-        "panel_name": text("panel_name", "name of the panel"),
-        "prompt": text("prompt", "words of the prompt, or its name where they are unknown"),
     },
 }
