@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from voicestore.errors import InputError
 
@@ -29,6 +30,7 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text.translate(_WINDOWS_1252)).split()))
 
 
+@lru_cache(maxsize=2**14)
 def key(name: str) -> str:
     """What all the spellings of one id have in common."""
     return _whole(tidy(name)).casefold()

@@ -6,10 +6,14 @@ from hypothesis import strategies as st
 
 import voicespace as vs
 from voicestore.files import locate
-from voicestore.inputs.corpus import read_corpus
+from voicestore.inputs.corpus import read_corpora
 from voicestore.inputs.corpus.commands import decoded_file
 from voicestore.inputs.corpus.patterns import compile_pattern
 from voicestore.inputs.corpus.utterances import span, words
+
+
+def read_corpus(path, **options):
+    return read_corpora([path], **options)
 
 
 def touch(root, *names):

@@ -16,15 +16,14 @@ from voicestore.inputs.labels import (
     Interval,
     Tiers,
     ctm,
-    festival,
     htk,
     read_collection,
     read_labels,
     textgrid,
 )
-from voicestore.inputs.labels.groups import breath_groups
 from voicestore.inputs.labels.matching import label_files, match_labels
-from voicestore.inputs.labels.writing import textgrid_text
+from voicestore.inputs.labels.textgrid import textgrid_text
+from voicestore.inputs.labels.tiers import breath_groups
 
 # Phones, words, and the first label with its start.
 SAMPLES = {
@@ -86,7 +85,7 @@ WRITERS = {
             + ".\n"
         )[0].tiers
     ),
-    "festival": lambda said: festival.parse("#\n" + "".join(f"{b:.3f} 125 {p}\n" for _, b, p in said)),
+    "festival": lambda said: htk.parse_festival("#\n" + "".join(f"{b:.3f} 125 {p}\n" for _, b, p in said)),
     "ctm": lambda said: ctm.parse("".join(f"x 1 {a:.3f} {b - a:.3f} {p}\n" for a, b, p in said))[0].tiers,
     "textgrid": lambda said: textgrid.parse(textgrid_text({"phones": said}, said[-1][1])),
 }
@@ -104,11 +103,13 @@ def test_each_format_reads_back_what_was_written(kind, segments):
     assert [(round(a, 3), round(b, 3), p) for a, b, p in read] == [row for row in said if row[2] != "sil"]
 
 
-@pytest.mark.parametrize("parse", [htk.parse, htk.parse_master, ctm.parse, textgrid.parse, festival.parse])
+@pytest.mark.parametrize(
+    "parse", [htk.parse, htk.parse_master, ctm.parse, textgrid.parse, htk.parse_festival]
+)
 @given(st.text('01. \n"#a[]-', max_size=40))
 def test_nonsense_is_read_or_refused_and_never_crashes(parse, text):
     try:
-        assert isinstance(parse("#\n" + text if parse is festival.parse else text), Tiers | list)
+        assert isinstance(parse("#\n" + text if parse is htk.parse_festival else text), Tiers | list)
     except BadLabels as error:
         assert str(error)  # noqa: PT017
 

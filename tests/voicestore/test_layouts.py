@@ -12,10 +12,14 @@ import soundfile
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs import audio
-from voicestore.inputs.corpus import Corpus, Utterance, layouts, published, read_corpora, read_corpus
+from voicestore.inputs.corpus import Corpus, Utterance, layouts, published, read_corpora
 from voicestore.inputs.corpus.source import named
 
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 8000 * 10)
+
+
+def read_corpus(path, **options):
+    return read_corpora([path], **options)
 
 
 def make(root, *names, **texts):

@@ -13,7 +13,7 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.ids import CORPUS_MARK, Ids
-from voicestore.inputs.tables import Table, fold, number, read_table
+from voicestore.inputs.tables import TextTable, fold, number, read_table
 from voicestore.store import schema
 
 # A matrix of this size takes 1.6 GB.
@@ -91,7 +91,7 @@ def _given(cells: Iterable[str]) -> list[str]:
     return [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
 
 
-def _speaker_of(table: Table, row: list[str], key: int, find: Ids) -> str | None:
+def _speaker_of(table: TextTable, row: list[str], key: int, find: Ids) -> str | None:
     """With several corpora, a `corpus` column tells apart the speakers who have one id."""
     if len(meant := find.candidates(row[key])) < 2:
         return find(row[key])
@@ -103,7 +103,7 @@ def _speaker_of(table: Table, row: list[str], key: int, find: Ids) -> str | None
     return find(f"{row[corpus]}{CORPUS_MARK}{row[key]}")
 
 
-def _id_column(table: Table, speakers: Sequence[str], find: Ids) -> int:
+def _id_column(table: TextTable, speakers: Sequence[str], find: Ids) -> int:
     columns = ({row[k] for row in table.rows} for k in range(len(table.header)))
     found = [len({speaker for cell in cells for speaker in find.candidates(cell)}) for cells in columns]
     if not any(found):

@@ -12,7 +12,7 @@ from tests.voicespace.acoustics.test_dtw import by_librosa
 from voicespace.stages.distances import sources
 from voicestore.files import locate
 from voicestore.inputs.labels import read_labels
-from voicestore.inputs.labels.writing import textgrid_text
+from voicestore.inputs.labels.textgrid import textgrid_text
 
 PROMPTS = ["DFA", "IEO", "IOM", "ITH", "ITS", "IWL", "IWW", "MTI", "TAI", "TIE", "TSI", "WSI"]
 

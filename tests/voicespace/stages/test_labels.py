@@ -8,7 +8,7 @@ import voicespace as vs
 from tests.support import CREMA_PATTERN, link_crema, pairs
 from voicestore.files import locate
 from voicestore.inputs.labels import read_labels
-from voicestore.inputs.labels.writing import textgrid_text
+from voicestore.inputs.labels.textgrid import textgrid_text
 
 
 def phones(workspace):

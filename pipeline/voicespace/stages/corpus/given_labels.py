@@ -17,8 +17,8 @@ from voicespace.stages.shared.recordings import read_again
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Clip
 from voicestore.inputs.labels import BadLabels, Interval, Tiers, read_labels
-from voicestore.inputs.labels.groups import breath_groups
 from voicestore.inputs.labels.matching import LabelSource
+from voicestore.inputs.labels.tiers import breath_groups
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
 

@@ -25,7 +25,7 @@ from voicespace.synthetic.voicing import read_aloud
 from voicestore.errors import InputError
 from voicestore.files import locate, walk, write_atomically
 from voicestore.inputs.audio import encode
-from voicestore.inputs.labels.writing import textgrid_text
+from voicestore.inputs.labels.textgrid import textgrid_text
 
 SYNTHETIC_MARKER = "synthetic.json"
 

@@ -1,7 +1,6 @@
 """A corpus on disk, in any layout, as one table of utterances."""
 
-from voicestore.inputs.corpus.reading import read_corpus
-from voicestore.inputs.corpus.several import read_corpora
+from voicestore.inputs.corpus.reading import read_corpora
 from voicestore.inputs.corpus.utterances import Corpus, Utterance
 
-__all__ = ["Corpus", "Utterance", "read_corpora", "read_corpus"]
+__all__ = ["Corpus", "Utterance", "read_corpora"]

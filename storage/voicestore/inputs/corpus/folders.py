@@ -8,7 +8,7 @@ from voicestore.errors import InputError, some
 from voicestore.ids import distinct, one_spelling, tidy
 from voicestore.inputs.audio import path_of
 from voicestore.inputs.corpus.patterns import Pattern
-from voicestore.inputs.corpus.source import Source, folder_of, shared_start
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, shared_start
 from voicestore.inputs.corpus.utterances import Corpus, Utterance, stem
 
 AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
@@ -23,7 +23,7 @@ _NOBODY = re.compile(
 )
 
 
-def read(source: Source) -> Corpus:
+def read(source: CorpusFiles) -> Corpus:
     """A folder for each speaker. A file's name, less the speaker's id at its start or end, is its prompt."""
     files = _audio_files(source)
     # Folders that every file lies under, such as `wav48`, are nobody's, unless they hold the files.
@@ -51,7 +51,7 @@ def read(source: Source) -> Corpus:
     return corpus
 
 
-def read_pattern(source: Source, pattern: Pattern) -> Corpus:
+def read_pattern(source: CorpusFiles, pattern: Pattern) -> Corpus:
     files = _audio_files(source)
     matched = {file: fields for file in files if (fields := pattern.fields(file))}
     if not matched:
@@ -75,7 +75,7 @@ def _affix(speaker: str) -> re.Pattern[str]:
 
 
 def _check_one_level(
-    source: Source, files: list[str], inner: dict[str, list[str]], ids: dict[str, str]
+    source: CorpusFiles, files: list[str], inner: dict[str, list[str]], ids: dict[str, str]
 ) -> None:
     """Refuse to guess where several levels could be the speakers, or the folders are named otherwise."""
     if nested := next((own for own in inner.values() if len(own) > 1), None):
@@ -98,7 +98,7 @@ def _check_one_level(
     )
 
 
-def _audio_files(source: Source) -> list[str]:
+def _audio_files(source: CorpusFiles) -> list[str]:
     """Relative to the corpus's folder."""
     if not source.audio:
         names = [path_of(source.relative(file)) for file in source.files[:1000]]

@@ -8,13 +8,13 @@ from voicestore.ids import tidy
 from voicestore.inputs.corpus.commands import decoded_file
 from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.placing import channel_of
-from voicestore.inputs.corpus.source import Source, folder_of, name_of, named
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
 from voicestore.inputs.corpus.utterances import Corpus, Utterance, span
 
 _FILES = re.compile(r"wav\.scp|segments|text|utt2(spk|prompt|name)|spk2(?!utt$)\w+")
 
 
-def read(source: Source, files: list[str]) -> list[Corpus]:
+def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     # `split4/1` and the like repeat the directory above them.
     return [
         _read(source, folder_of(file))
@@ -23,7 +23,7 @@ def read(source: Source, files: list[str]) -> list[Corpus]:
     ]
 
 
-def _read(source: Source, folder: str) -> Corpus:
+def _read(source: CorpusFiles, folder: str) -> Corpus:
     names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
     lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
     if "utt2spk" not in lines:
@@ -82,7 +82,7 @@ def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
     return entry, None
 
 
-def _lines(source: Source, file: str) -> dict[str, tuple[int, str]]:
+def _lines(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
     """Each line's number and value, by its first word."""
     entries: dict[str, tuple[int, str]] = {}
     for line, text in enumerate(source.text(file).split("\n"), 1):

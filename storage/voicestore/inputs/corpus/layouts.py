@@ -11,15 +11,15 @@ from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.ids import key
 from voicestore.inputs.audio import is_audio
-from voicestore.inputs.corpus import commonvoice, folders, kaldi, lhotse, manifest, published
-from voicestore.inputs.corpus.source import Source, name_of, named, slashed
+from voicestore.inputs.corpus import folders, kaldi, lhotse, manifest, published
+from voicestore.inputs.corpus.source import CorpusFiles, name_of, named, slashed
 from voicestore.inputs.corpus.utterances import Corpus, stem
 
 # Each is handed some of the corpus's files, and gives a corpus for every listing of its kind among them.
-LISTINGS: list[Callable[[Source, list[str]], list[Corpus]]] = [
+LISTINGS: list[Callable[[CorpusFiles, list[str]], list[Corpus]]] = [
     kaldi.read,
     lhotse.read,
-    commonvoice.read,
+    manifest.read_common_voice,
     manifest.read_named,
 ]
 
@@ -29,7 +29,7 @@ _HEAD_BYTES = 2**14
 _MOST_LOOKED_INTO = 200
 
 
-def recognise(source: Source) -> Corpus:
+def recognise(source: CorpusFiles) -> Corpus:
     """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
     if source.pattern and source.is_folder:
         return folders.read_pattern(source, source.pattern)
@@ -50,7 +50,7 @@ def recognise(source: Source) -> Corpus:
     return corpus
 
 
-def needs_pattern(source: Source) -> bool:
+def needs_pattern(source: CorpusFiles) -> bool:
     """Among several corpora, whether the pattern is meant for this one."""
     pattern, source.pattern = source.pattern, None
     try:
@@ -64,11 +64,11 @@ def needs_pattern(source: Source) -> bool:
     return 2 * fitting > len(source.audio)
 
 
-def _listed(source: Source, files: list[str]) -> list[Corpus]:
+def _listed(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     return next(filter(None, (read(source, files) for read in LISTINGS)), [])
 
 
-def _other_listings(source: Source, files: list[str]) -> list[Corpus]:
+def _other_listings(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
     tables = named(files, manifest.FILES)
     tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
@@ -107,7 +107,7 @@ def _names_audio(file: str, stems: Counter[str]) -> bool:
     return naming > 0 and (2 * naming >= len(lines) - 1 or file.lower().endswith(".json"))
 
 
-def _joined(source: Source, parts: Sequence[Corpus]) -> Corpus:
+def _joined(source: CorpusFiles, parts: Sequence[Corpus]) -> Corpus:
     """The parts of one corpus, such as train and test. What an earlier one listed is not repeated."""
     corpus = Corpus(" + ".join(dict.fromkeys(part.layout for part in parts)), source.root)
     seen: set[tuple[object, ...]] = set()
@@ -128,7 +128,7 @@ def _joined(source: Source, parts: Sequence[Corpus]) -> Corpus:
     return corpus
 
 
-def _check_covered(source: Source, corpus: Corpus, parts: Sequence[Corpus]) -> None:
+def _check_covered(source: CorpusFiles, corpus: Corpus, parts: Sequence[Corpus]) -> None:
     """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
     homes = tuple(f"{slashed(part.root)}/" for part in parts)
     listed = {utterance.path for utterance in corpus.utterances}
@@ -141,7 +141,7 @@ def _check_covered(source: Source, corpus: Corpus, parts: Sequence[Corpus]) -> N
         )
 
 
-def _folders_instead(source: Source, listed: Corpus) -> Corpus | None:
+def _folders_instead(source: CorpusFiles, listed: Corpus) -> Corpus | None:
     """The folders, where a listing among them is only of a few of their files and agrees on the speakers."""
     if 2 * len({utterance.path for utterance in listed.utterances}) > len(source.audio):
         return None

@@ -12,7 +12,7 @@ from voicestore.inputs.corpus.commands import decoded_file
 from voicestore.inputs.corpus.manifest import by_speaker
 from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.records import JSON, Record, cell_text, json_records
-from voicestore.inputs.corpus.source import Source, folder_of, name_of, named
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
 from voicestore.inputs.corpus.utterances import Corpus, Utterance
 
 _SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
@@ -22,7 +22,7 @@ _ROUNDING_SECONDS = 1e-3
 _Pair = tuple[Record, Record | str]
 
 
-def read(source: Source, files: list[str]) -> list[Corpus]:
+def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     """Folders of manifests, or one manifest: the other of its pair is found beside it."""
     folders = defaultdict(list)
     for file in named(files, f".*{JSON}"):
@@ -57,7 +57,7 @@ def _partners(file: str) -> list[str]:
     return [f"{folder_of(file)}/{other}" for other in sorted(others)]
 
 
-def _pairs(source: Source, manifests: dict[str, list[Record]]) -> Iterator[_Pair]:
+def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[_Pair]:
     """Recipes reuse a recording's id for each microphone, so a supervision looks in its own pair first."""
     recordings: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
     for file, entries in manifests.items():

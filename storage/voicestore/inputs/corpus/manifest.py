@@ -10,10 +10,10 @@ from voicestore.ids import key, one_spelling, tidy
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.placing import CHANNEL, channel_of, places_audio, spans
-from voicestore.inputs.corpus.source import Source, folder_of, name_of, named
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
 from voicestore.inputs.corpus.utterances import Corpus, Utterance, stem
 from voicestore.inputs.speakers import SPEAKER_HEADERS, Cells
-from voicestore.inputs.tables import Table, fold, read_table
+from voicestore.inputs.tables import TextTable, fold, read_table
 
 PATH = (
     *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),
@@ -36,6 +36,8 @@ TEXT = (
 NAME = ("utterance", "utterance_id", "utterance_name", "utt_id", "utt", "segment_id")
 FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
 
+# The first of these to list anything is used. A delta release may have nothing validated yet.
+_COMMON_VOICE = (r"validated\.tsv", r"ss-corpus-.*\.tsv", r"(train|dev|test)\.tsv", r"other\.tsv")
 # These describe a speaker even where their rows disagree. Any other column does only if they agree.
 _PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
 _TECHNICAL = re.compile(
@@ -51,7 +53,7 @@ class NoSpeakers(InputError):
     """A table of files does not say who speaks in them."""
 
 
-def read_named(source: Source, files: list[str]) -> list[Corpus]:
+def read_named(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     """The file that was given, or the one called `manifest` in each folder."""
     if not source.is_folder:
         if not named(files, FILES):
@@ -65,7 +67,7 @@ def read_named(source: Source, files: list[str]) -> list[Corpus]:
     return [read(source, file) for file in first_in.values()]
 
 
-def read(source: Source, file: str) -> Corpus:
+def read(source: CorpusFiles, file: str) -> Corpus:
     if file.lower().endswith(".parquet"):
         return from_table(source, records.parquet_table(source, file), "Parquet")
     if named([file], f".*{records.JSON}"):
@@ -80,7 +82,9 @@ def read(source: Source, file: str) -> Corpus:
     return from_table(source, table, layout)
 
 
-def from_table(source: Source, table: Table, layout: str, *, prompt: Sequence[str] = PROMPT) -> Corpus:
+def from_table(
+    source: CorpusFiles, table: TextTable, layout: str, *, prompt: Sequence[str] = PROMPT
+) -> Corpus:
     file = str(table.path).replace("\\", "/")
     if (column := table.find(PATH)) is None:
         raise NoPaths(f"{file}: no column is headed path. Its columns are {some(table.header, 12)}.")
@@ -116,7 +120,7 @@ def from_table(source: Source, table: Table, layout: str, *, prompt: Sequence[st
 
 
 def _speakers_and_prompts(
-    source: Source, table: Table, paths: list[str], prompt: Sequence[str]
+    source: CorpusFiles, table: TextTable, paths: list[str], prompt: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     speakers, prompts = table.column(SPEAKER_HEADERS), table.column(prompt)
     # NeMo keeps the speaker under `label`, as it does the class of a sound.
@@ -134,7 +138,7 @@ def _speakers_and_prompts(
     return one_spelling(speakers), prompts or [""] * len(paths)
 
 
-def _attributes(table: Table, speakers: list[str]) -> Cells:
+def _attributes(table: TextTable, speakers: list[str]) -> Cells:
     """The columns that describe the speakers and not their utterances."""
     used = {fold(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL)}
     attributes = {}
@@ -156,3 +160,25 @@ def by_speaker(speakers: Sequence[str], cells: Sequence[str], *, vote: bool) -> 
     if not vote and any(len(counts) > 1 and len(set(map(key, counts))) > 1 for counts in seen.values()):
         return {}
     return {speaker: max(sorted(counts), key=counts.__getitem__) for speaker, counts in seen.items()}
+
+
+def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+    """A folder for each language, with its clips and several tables that overlap."""
+    folders = defaultdict(list)
+    for file in named(files, "|".join(_COMMON_VOICE)):
+        folders[folder_of(file)].append(file)
+    corpora = []
+    for own in folders.values():
+        for choice in _COMMON_VOICE:
+            if tables := [table for file in named(own, choice) if (table := _clip_table(source, file))]:
+                # In Spontaneous Speech a prompt is a question to answer, and no text to read.
+                corpora += [from_table(source, table, "Common Voice", prompt=()) for table in tables]
+                break
+    return corpora
+
+
+def _clip_table(source: CorpusFiles, file: str) -> TextTable | None:
+    if "client_id" not in source.text(file).partition("\n")[0].lower() and name_of(file) != "validated.tsv":
+        return None
+    table = read_table(locate(file), source.encoding, expect=PATH, may_be_empty=True)
+    return table if table.rows else None

@@ -10,7 +10,7 @@ from voicestore.errors import InputError
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.inputs.corpus.utterances import time_of
-from voicestore.inputs.tables import Table, number
+from voicestore.inputs.tables import TextTable, number
 
 CHANNEL = ("channel", "channel_id", "channel_index", "channel_selector", "chan", "side")
 
@@ -55,7 +55,7 @@ def channel_of(cell: str, where: str) -> int | None:
     return int(value)
 
 
-def spans(table: Table, paths: Sequence[str]) -> list[tuple[float, float]]:
+def spans(table: TextTable, paths: Sequence[str]) -> list[tuple[float, float]]:
     """Each row's start and end in seconds, whatever the table calls them and in whatever unit."""
     columns = _columns(table)
     start, end, duration = (columns.get(role) for role in ("start", "end", "duration"))
@@ -93,7 +93,7 @@ def _letters(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def _columns(table: Table) -> dict[str, _Column]:
+def _columns(table: TextTable) -> dict[str, _Column]:
     """The columns of times, by their role."""
     found: dict[str, list[tuple[int, str]]] = {}
     for k, header in enumerate(table.header):
@@ -158,7 +158,7 @@ def _cuts_short(duration: _Column, paths: Sequence[str]) -> bool:
 
 
 def _check_thousands(
-    table: Table, start: _Column, end: _Column, duration: _Column, paths: Sequence[str]
+    table: TextTable, start: _Column, end: _Column, duration: _Column, paths: Sequence[str]
 ) -> None:
     """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration tells."""
     first, last, said = (column.values[0] or 0.0 for column in (start, end, duration))
@@ -173,7 +173,11 @@ def _check_thousands(
 
 
 def _unit(
-    table: Table, start: _Column | None, end: _Column | None, duration: _Column | None, paths: Sequence[str]
+    table: TextTable,
+    start: _Column | None,
+    end: _Column | None,
+    duration: _Column | None,
+    paths: Sequence[str],
 ) -> str:
     """The unit of the columns that name none: seconds, unless they hold whole numbers too large for that."""
     until = end or duration

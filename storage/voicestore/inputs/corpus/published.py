@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from voicestore.files import locate
 from voicestore.ids import distinct, tidy
 from voicestore.inputs.audio import path_of
-from voicestore.inputs.corpus.source import Source, folder_of, name_of, named, slashed
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
 from voicestore.inputs.corpus.utterances import Corpus, Utterance
 from voicestore.inputs.speakers import NobodyListed, read_speakers
 
@@ -96,7 +96,7 @@ PUBLISHED = (
 )
 
 
-def read(source: Source) -> Corpus | None:
+def read(source: CorpusFiles) -> Corpus | None:
     """The first layout that fits most of the audio."""
     for layout in PUBLISHED:
         expression = re.compile(rf"/(?:{layout.audio})$", re.IGNORECASE)
@@ -108,7 +108,7 @@ def read(source: Source) -> Corpus | None:
     return None
 
 
-def _read(source: Source, layout: Published, expression: re.Pattern[str]) -> Corpus:
+def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Corpus:
     corpus = Corpus(layout.layout, source.root)
     not_speech = re.compile(layout.not_speech).search
     takes: dict[object, tuple[str, dict[str, str]]] = {}
@@ -137,7 +137,7 @@ def _read(source: Source, layout: Published, expression: re.Pattern[str]) -> Cor
     return corpus
 
 
-def _texts(source: Source, layout: Published, takes: dict[str, dict[str, str]]) -> dict[str, str]:
+def _texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[str, str]]) -> dict[str, str]:
     """The text of each recording that has one."""
     inside = {file.lower(): file for file in source.files} if layout.texts else {}
     texts: dict[str, str] = {}
@@ -170,7 +170,7 @@ def _exists(file: str) -> bool:
     return locate(file).is_file() if "://" in file else posixpath.isfile(file)
 
 
-def _add_tables(source: Source, layout: Published, corpus: Corpus) -> None:
+def _add_tables(source: CorpusFiles, layout: Published, corpus: Corpus) -> None:
     """Each table that describes any of the speakers. A corpus's subsets lie below its table."""
     inside = named(source.files, "|".join(re.escape(name) for name in layout.tables)) if layout.tables else []
     above = [

@@ -1,5 +1,6 @@
-"""One corpus: its layout's listing, with its tables applied and every file accounted for."""
+"""One corpus or several as one listing, with the tables applied and every file accounted for."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -8,14 +9,16 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
-from voicestore.ids import one_spelling
+from voicestore.ids import CORPUS_MARK, Ids, key, one_spelling, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
-from voicestore.inputs.corpus.layouts import recognise
-from voicestore.inputs.corpus.prompts import read_prompts
-from voicestore.inputs.corpus.source import Source, folder_of, name_of, slashed
-from voicestore.inputs.corpus.utterances import Corpus, words
+from voicestore.inputs.corpus.folders import AUDIO_FOLDER
+from voicestore.inputs.corpus.layouts import needs_pattern, recognise
+from voicestore.inputs.corpus.manifest import PROMPT, TEXT
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, shared_start, slashed
+from voicestore.inputs.corpus.utterances import Corpus, Utterance, words
 from voicestore.inputs.speakers import read_speakers
+from voicestore.inputs.tables import read_table
 
 IGNORED = "left out by --ignore"
 
@@ -27,8 +30,8 @@ _NO_SOUND = frozenset({
 })  # fmt: skip
 
 
-def read_corpus(
-    path: UPath,
+def read_corpora(
+    paths: Sequence[UPath],
     *,
     pattern: str | None = None,
     encoding: str | None = None,
@@ -36,18 +39,37 @@ def read_corpus(
     speakers: UPath | None = None,
     prompts: UPath | None = None,
 ) -> Corpus:
-    """Recognise the layout and list the utterances, by speaker and then by file. No audio is decoded.
+    """Recognise each corpus's layout and list the utterances, by speaker and then by file.
 
-    `speakers` and `prompts` are tables. Left out, they are the corpus's own files of those names.
+    No audio is decoded. `speakers` and `prompts` are tables; by default, the corpus's own.
+
+    With several, each is named after its folder, its ids become `CORPUS:ID`, and the speakers get a
+    `corpus` column. Prompts are shared only where their texts are equal. The pattern is for the corpora
+    that it matches and that have no listing or published layout.
     """
-    source = Source(
-        path, pattern, encoding, ignore, {slashed(table) for table in (speakers, prompts) if table}
-    )
-    corpus = listed(source, own_speakers=speakers is None, own_prompts=prompts is None)
-    return finished(corpus, [source], speakers, prompts)
+    tables = {slashed(table) for table in (speakers, prompts) if table}
+    sources = [CorpusFiles(path, pattern, encoding, ignore, tables) for path in paths]
+    if len(sources) == 1:
+        corpus = _listed(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
+        return _finished(corpus, sources, speakers, prompts)
+    for source in sources:
+        if source.pattern and not needs_pattern(source):
+            source.pattern = None
+    parts = {
+        name: _listed(source, own_speakers=True, own_prompts=True)
+        for name, source in zip(_names(sources), sources, strict=True)
+    }
+    _check_apart(parts)
+    corpus = Corpus(" + ".join(dict.fromkeys(part.layout for part in parts.values())), sources[0].root)
+    for name, part in parts.items():
+        _add(corpus, name, part)
+    corpus = _finished(corpus, sources, speakers, prompts)
+    corpus.describe({"corpus": {u.speaker: u.corpus for u in corpus.utterances}})
+    _share_prompts(corpus)
+    return corpus
 
 
-def listed(source: Source, *, own_speakers: bool, own_prompts: bool) -> Corpus:
+def _listed(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Corpus:
     """What the corpus itself says."""
     corpus = recognise(source)
     if not corpus.utterances and not corpus.rejected:
@@ -67,8 +89,8 @@ def listed(source: Source, *, own_speakers: bool, own_prompts: bool) -> Corpus:
     return corpus
 
 
-def finished(
-    corpus: Corpus, sources: Sequence[Source], speakers: UPath | None, prompts: UPath | None
+def _finished(
+    corpus: Corpus, sources: Sequence[CorpusFiles], speakers: UPath | None, prompts: UPath | None
 ) -> Corpus:
     """With the user's tables, a prompt for every text, and in order."""
     if speakers and corpus.utterances:
@@ -102,7 +124,7 @@ def _spell_alike(corpus: Corpus) -> None:
         corpus.attributes[header] = {spelling.get(name, name): cell for name, cell in column.items()}
 
 
-def _leave_out(corpus: Corpus, source: Source) -> None:
+def _leave_out(corpus: Corpus, source: CorpusFiles) -> None:
     """Apply --ignore to a listing's rows, and count the audio in the folder that is not used."""
     ignored = {path_of(file) for file in source.ignored if is_audio(file)}
     if source.globs:
@@ -132,7 +154,7 @@ def _leave_out(corpus: Corpus, source: Source) -> None:
     corpus.skip(IGNORED, sorted(ignored))
 
 
-def _own_table(source: Source, folder: str, name: str) -> UPath | None:
+def _own_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
     usual = [f"{folder}/{name}.{suffix}" for suffix in ("csv", "tsv", "xlsx")]
     found = [file for file, stamp in zip(usual, stamps(usual), strict=True) if stamp]
     return next(
@@ -147,9 +169,81 @@ def _add_speakers(corpus: Corpus, table: UPath, encoding: str | None, *, complet
     corpus.listings.append(slashed(table))
 
 
-def _add_texts(corpus: Corpus, table: UPath, encoding: str | None) -> None:
-    # Where each speaker reads other texts, the table may name the utterances.
-    names = {u.prompt or u.name for u in corpus.utterances}
-    texts = read_prompts(table, sorted(names), encoding)
+def _add_texts(corpus: Corpus, path: UPath, encoding: str | None) -> None:
+    """From a table with the columns `prompt` and `text`. It may name the utterances that have no prompt."""
+    prompts = sorted({u.prompt or u.name for u in corpus.utterances})
+    table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
+    find = Ids(prompts)
+    texts: dict[str, str] = {}
+    names = table.require((*PROMPT, "id", "name", "utterance"))
+    for line, name, text in zip(table.lines, names, table.require(TEXT), strict=True):
+        for prompt in find.candidates(name):
+            if texts.setdefault(prompt, text) != text:
+                raise InputError(f"{path}, line {line}: prompt {prompt} already has another text. Keep one.")
+    if not texts:
+        raise InputError(
+            f"{path}: its prompts ({some(names, 3)}) are not the corpus's ({some(prompts, 3)}). "
+            "Ids are text: 007 is not 7."
+        )
     corpus.utterances = [u.saying(u.prompt, texts.get(u.prompt or u.name, u.text)) for u in corpus.utterances]
-    corpus.listings.append(slashed(table))
+    corpus.listings.append(slashed(path))
+
+
+def _names(sources: Sequence[CorpusFiles]) -> list[str]:
+    """Each corpus's own name, or where two have the same, that of the nearest folder in which they differ."""
+    steps = []
+    for source in sources:
+        *above, last = slashed(source.path).rstrip("/").split("/")
+        last = last if source.is_folder else last.partition(".")[0]
+        # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
+        is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
+        steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
+    names = []
+    for own in steps:
+        depth = max(shared_start([own, other]) for other in steps if other is not own)
+        names.append(tidy("".join(own[depth : depth + 1])).replace(CORPUS_MARK, "_"))
+    for source, name in zip(sources, names, strict=True):
+        if not name or sum(key(other) == key(name) for other in names) > 1:
+            raise InputError(f"{source.path} is given twice, or is named as another corpus is. Rename one.")
+    return names
+
+
+def _check_apart(parts: dict[str, Corpus]) -> None:
+    owners: dict[tuple[object, ...], str] = {}
+    for name, part in parts.items():
+        for u in part.utterances:
+            if (owner := owners.setdefault((u.path, u.channel or 0, u.start), name)) != name:
+                raise InputError(f"{u.path} is in both {owner} and {name}. Give corpora that do not overlap.")
+
+
+def _add(corpus: Corpus, name: str, part: Corpus) -> None:
+    def full(own: str) -> str:
+        return own and f"{name}{CORPUS_MARK}{own}"
+
+    def moved(u: Utterance) -> Utterance:
+        return replace(u, speaker=full(u.speaker), prompt=full(u.prompt), corpus=name, filed_as=u.speaker)
+
+    corpus.roots[name] = part.root
+    corpus.utterances += map(moved, part.utterances)
+    corpus.rejected += [(moved(u), reason) for u, reason in part.rejected]
+    corpus.notices += [f"{name}: {notice}" for notice in part.notices]
+    corpus.listings += part.listings
+    for reason, paths in part.skipped.items():
+        corpus.skip(reason, paths)
+    for header, column in part.attributes.items():
+        corpus.describe({header: {full(speaker): cell for speaker, cell in column.items()}})
+
+
+def _share_prompts(corpus: Corpus) -> None:
+    """A text that several corpora have is one prompt, named by its words."""
+    texts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for u in corpus.utterances:
+        texts[u.prompt][u.text] += bool(u.text)
+    said = {prompt: words(counts.most_common(1)[0][0]) for prompt, counts in texts.items()}
+    readers = defaultdict(set)
+    for u in corpus.utterances:
+        readers[said[u.prompt]].add(u.corpus)
+    shared = {prompt: text for prompt, text in said.items() if text and len(readers[text]) > 1}
+    corpus.utterances = [
+        u.saying(shared[u.prompt], u.text) if u.prompt in shared else u for u in corpus.utterances
+    ]

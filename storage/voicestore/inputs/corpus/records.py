@@ -13,16 +13,16 @@ from voicestore.files import locate, read_bytes
 from voicestore.ids import tidy
 from voicestore.inputs.audio import BadAudio, is_audio, path_of
 from voicestore.inputs.audio.places import opened
-from voicestore.inputs.corpus.source import Source, name_of
+from voicestore.inputs.corpus.source import CorpusFiles, name_of
 from voicestore.inputs.corpus.utterances import stem
-from voicestore.inputs.tables import Table
+from voicestore.inputs.tables import TextTable
 
 JSON = r"\.(jsonl?|ndjson)(\.gz)?"
 
 Record = dict[str, Any]
 
 
-def json_records(source: Source, file: str) -> list[tuple[int, Record]]:
+def json_records(source: CorpusFiles, file: str) -> list[tuple[int, Record]]:
     """The objects of JSON lines, an array, or an object that holds them by id; each with its number."""
     if file.lower().endswith(".gz"):
         source.listings.append(file)
@@ -50,7 +50,7 @@ def json_records(source: Source, file: str) -> list[tuple[int, Record]]:
     return records
 
 
-def json_table(file: str, records: Sequence[tuple[int, Record]]) -> Table:
+def json_table(file: str, records: Sequence[tuple[int, Record]]) -> TextTable:
     flat = [_flat(record) for _, record in records]
     header = list(dict.fromkeys(name for record in flat for name in record))
     columns = {name: [record.get(name) for record in flat] for name in header}
@@ -63,7 +63,7 @@ def _flat(record: Record) -> Record:
     return {**inner[0], **record, "audio": None, "wav": None} if inner else record
 
 
-def parquet_table(source: Source, file: str) -> Table:
+def parquet_table(source: CorpusFiles, file: str) -> TextTable:
     """Every column of plain values. Audio that is stored in the file is named, and not read."""
     import pyarrow
     import pyarrow.parquet
@@ -99,7 +99,7 @@ def parquet_table(source: Source, file: str) -> Table:
     return _table(file, columns, [row + 1 for row in rows])
 
 
-def bar_table(file: str, text: str) -> Table | None:
+def bar_table(file: str, text: str) -> TextTable | None:
     """Lines of `path|speaker|text` without a header, as speech synthesis recipes keep them."""
     if "|" not in text[:4096]:
         return None
@@ -147,10 +147,10 @@ def _is_sentence(cell: str) -> bool:
     return len(cell.split()) > 3 or bool(re.search(r"\w\w[.!?,;\u3002\uff01\uff1f]\W*$", cell))
 
 
-def _table(file: str, columns: Mapping[str, Sequence[object]], lines: list[int]) -> Table:
+def _table(file: str, columns: Mapping[str, Sequence[object]], lines: list[int]) -> TextTable:
     used = {tidy(name): cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
     verbatim = [list(map(cell_text, row)) for row in zip(*used.values(), strict=True)]
-    return Table(locate(file), list(used), [list(map(tidy, row)) for row in verbatim], lines, verbatim)
+    return TextTable(locate(file), list(used), [list(map(tidy, row)) for row in verbatim], lines, verbatim)
 
 
 def cell_text(value: object) -> str:

@@ -17,7 +17,7 @@ from voicestore.inputs.corpus.patterns import Pattern, compile_glob
 _REQUESTS_AT_ONCE = 16
 
 
-class Source:
+class CorpusFiles:
     """A corpus's folder, or one listing in it. Files are named in full, with forward slashes."""
 
     def __init__(

@@ -5,8 +5,8 @@ from upath import UPath
 from voicestore.errors import InputError
 from voicestore.files import read_text
 from voicestore.inputs.audio import file_of
-from voicestore.inputs.labels import ctm, festival, htk, textgrid
-from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers
+from voicestore.inputs.labels import ctm, htk, textgrid
+from voicestore.inputs.labels.tiers import BadLabels, Interval, NamedTiers, Tiers
 
 __all__ = ["BadLabels", "Interval", "Tiers", "read_collection", "read_labels"]
 
@@ -29,15 +29,15 @@ def read_labels(
     if suffix in (".phn", ".wrd"):
         tiers = htk.parse(text, rate)
         return tiers if suffix == ".phn" else Tiers(words=tiers.words or tiers.phones)
-    if festival.matches(text):
-        return festival.parse(text)
+    if htk.FESTIVAL_HEADER_END.search(text):
+        return htk.parse_festival(text)
     # A transcript may begin with two numbers too, but it is one line of many words.
     if htk.matches(text) and ("\n" in text.strip() or len(text.split()) == 3):
         return htk.parse(text)
     return Tiers(transcript=" ".join(text.split()))
 
 
-def read_collection(path: str | UPath, encoding: str | None = None) -> list[Entry]:
+def read_collection(path: str | UPath, encoding: str | None = None) -> list[NamedTiers]:
     """The labels of many recordings, from an MLF or a CTM."""
     parse = htk.parse_master if str(path).lower().endswith(".mlf") else ctm.parse
     try:

@@ -3,10 +3,18 @@
 import re
 from collections import defaultdict
 
-from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers, phones_or_words, said, spoken
+from voicestore.inputs.labels.tiers import (
+    BadLabels,
+    Interval,
+    NamedTiers,
+    Tiers,
+    phones_or_words,
+    said,
+    spoken,
+)
 
 
-def parse(text: str) -> list[Entry]:
+def parse(text: str) -> list[NamedTiers]:
     """The labels of each channel of each recording."""
     entries = defaultdict(list)
     for line, row in enumerate(text.split("\n"), 1):
@@ -23,7 +31,7 @@ def parse(text: str) -> list[Entry]:
     are_words = phones_or_words([interval for entry in entries.values() for interval in entry]).words
     channels = _channels({channel for _, channel in entries})
     return [
-        Entry(
+        NamedTiers(
             name,
             Tiers(words=said(sorted(entry))) if are_words else Tiers(spoken(sorted(entry))),
             channels[side],

@@ -1,11 +1,20 @@
-"""HTK and HTS label files, master label files, and TIMIT's `.phn`: start, end and label on each line."""
+"""Files with a label on each line: HTK, HTS, master label files, TIMIT's `.phn` and Festival."""
 
 import re
 
-from voicestore.inputs.labels.tiers import BadLabels, Entry, Interval, Tiers, phones_or_words, said, spoken
+from voicestore.inputs.labels.tiers import (
+    BadLabels,
+    Interval,
+    NamedTiers,
+    Tiers,
+    phones_or_words,
+    said,
+    spoken,
+)
 from voicestore.inputs.tables import number
 
 TICKS_A_SECOND = 1e7
+FESTIVAL_HEADER_END = re.compile(r"^#[ \t]*$", re.MULTILINE)
 
 _LINE = re.compile(r"\s*(\d[\d.]*)\s+(\d[\d.]*)\s+(\S+)(.*)")
 _STATE = re.compile(r"(.+)\[(\d+)\]")
@@ -52,12 +61,12 @@ def parse(text: str, ticks_a_second: float | None = None) -> Tiers:
     return Tiers(spoken(phones), said(words)) if words else phones_or_words(phones)
 
 
-def parse_master(text: str) -> list[Entry]:
+def parse_master(text: str) -> list[NamedTiers]:
     """Each entry by the path in its heading. An entry without times is a transcript."""
     entries = []
     for name, body in re.findall(r'^"(.+)"[ \t]*\n((?:(?!\.[ \t]*$).*\n)*)', text + "\n", re.MULTILINE):
         entries.append(
-            Entry(name, parse(body) if matches(body) else Tiers(transcript=" ".join(body.split())))
+            NamedTiers(name, parse(body) if matches(body) else Tiers(transcript=" ".join(body.split())))
         )
     if not entries:
         raise BadLabels("not a master label file: it has no entry")
@@ -68,3 +77,13 @@ def _centre(label: str) -> str:
     """The phone of a label in context, such as `sil^hh-iy+t=er@…` or `b-a+t`."""
     match = _CONTEXT.fullmatch(label) if label != "ax-h" else None
     return (match[1] or match[2]) if match else label.strip('"')
+
+
+def parse_festival(text: str) -> Tiers:
+    """An xlabel file, as in ARCTIC: a header, `#`, then end time, colour and label on each line."""
+    intervals: list[Interval] = []
+    for line in filter(str.strip, FESTIVAL_HEADER_END.split(text, maxsplit=1)[1].split("\n")):
+        if not (match := re.match(r"\s*(\d+\.?\d*)\s+-?\d+\s*([^;]*)", line)):
+            raise BadLabels(f"the line '{line.strip()[:40]}' is not a time, a colour and a label")
+        intervals.append(Interval(intervals[-1].end if intervals else 0.0, float(match[1]), match[2].strip()))
+    return phones_or_words(intervals)

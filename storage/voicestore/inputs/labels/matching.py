@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,10 +14,16 @@ from voicestore.errors import InputError
 from voicestore.files import is_litter, locate, walk
 from voicestore.ids import key
 from voicestore.inputs import audio
-from voicestore.inputs.corpus.source import folder_of, name_of, slashed
-from voicestore.inputs.corpus.utterances import Utterance
+from voicestore.inputs.corpus.source import folder_of, name_of, shared_start, slashed
+from voicestore.inputs.corpus.utterances import Utterance, stem
 from voicestore.inputs.labels import COLLECTION_SUFFIXES, SINGLE_SUFFIXES, Tiers, read_collection
-from voicestore.inputs.labels.filing import NOBODY, Owner, owner_of, owners_of
+
+# A corpus, and the key of a speaker's id in it.
+Owner = tuple[str, str]
+NOBODY = ("", "")
+
+# Beside the speakers' folders, one so named holds everyone's labels, and is not a further speaker's.
+_EVERYONES = re.compile(r"lab(el)?s?|textgrids?|align\w*|phones?|\*|.*\.(mlf|ctm)", re.IGNORECASE)
 
 
 class LabelSource(NamedTuple):
@@ -90,11 +96,11 @@ def match_labels(
     Labels beside a recording are its own. Any others must name the speaker, by a folder or as in
     `bdl_a0001`, unless only one recording has their name and they are not filed under someone else.
     """
-    index, key_of = _Index(files, utterances, encoding), cache(key)
+    index = _Index(files, utterances, encoding)
 
     def of(utterance: Utterance) -> list[LabelSource]:
         folder, recording = _split(utterance.path)
-        recording, name = key_of(recording), key_of(utterance.name)
+        recording, name = key(recording), key(utterance.name)
         if name != recording and (own := index.named(name, folder, utterance)):
             return [LabelSource(found.file, found.tiers) for found in own]
         own = index.named(recording, folder, utterance)
@@ -128,11 +134,10 @@ class _Index:
     def __init__(self, files: Iterable[str], utterances: Sequence[Utterance], encoding: str | None) -> None:
         self._utterances, self.has_collections = utterances, False
         self._in_folder: defaultdict[str, _ByName] = defaultdict(dict)
-        key_of = cache(key)
         for file in files:
             if file[-4:].lower() not in COLLECTION_SUFFIXES:
                 folder, name = _split(file)
-                self._in_folder[folder].setdefault(key_of(name), []).append(_Labels(file, folder))
+                self._in_folder[folder].setdefault(key(name), []).append(_Labels(file, folder))
                 continue
             self.has_collections = True
             for name, tiers, channel in read_collection(file, encoding):
@@ -150,7 +155,7 @@ class _Index:
             own = self._in_folder.get(_lab_folder(folder), {}).get(name, [])
         if own and not self.has_collections:
             return own
-        _, speaker = owner = owner_of(utterance.corpus, utterance.filed_as or utterance.speaker)
+        _, speaker = owner = utterance.corpus, key(utterance.filed_as or utterance.speaker)
         if not own and (own := self._filed.get(owner, {}).get(name, [])):
             sessions = self._sessions[utterance.speaker]
             rivals = self._bearers[name][utterance.speaker] if len(sessions) > 1 else []
@@ -174,12 +179,10 @@ class _Index:
 
     @cached_property
     def _filed(self) -> dict[Owner, _ByName]:
-        speakers = {
-            owner_of(*names) for names in {(u.corpus, u.filed_as or u.speaker) for u in self._utterances}
-        }
+        speakers = {(u.corpus, key(u.filed_as or u.speaker)) for u in self._utterances}
         places = {folder for folders in self._sessions.values() for folder in folders}
         folders = defaultdict(list)
-        for folder, owners in owners_of(set(self._in_folder), speakers, places).items():
+        for folder, owners in _owners_of(set(self._in_folder), speakers, places).items():
             for owner in owners:
                 folders[owner].append(folder)
         return {owner: _merged([self._in_folder[f] for f in sorted(own)]) for owner, own in folders.items()}
@@ -192,9 +195,8 @@ class _Index:
     def _bearers(self) -> dict[str, dict[str, list[str]]]:
         """The recordings that have each name, by speaker."""
         bearers: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
-        key_of = cache(key)
         for u in self._utterances:
-            for name in {key_of(u.name), key_of(_split(u.path)[1])}:
+            for name in {key(u.name), key(_split(u.path)[1])}:
                 bearers[name].setdefault(u.speaker, []).append(u.path)
         return bearers
 
@@ -205,8 +207,6 @@ class _Index:
 
 
 def _merged(folders: Sequence[_ByName]) -> _ByName:
-    if len(folders) == 1:
-        return folders[0]
     merged: _ByName = {}
     for folder in folders:
         for name, labels in folder.items():
@@ -216,8 +216,6 @@ def _merged(folders: Sequence[_ByName]) -> _ByName:
 
 def _closest(labels: list[_Labels], folder: str, rivals: set[str]) -> list[_Labels]:
     """Of a speaker's labels of one name, those filed most like this take, and less like its namesakes."""
-    if len(labels) < 2 and not rivals:
-        return labels
 
     def alike(found: _Labels, place: str) -> int:
         return len(set(place.split("/")[-3:]).intersection(found.folder.split("/")[-3:]))
@@ -225,3 +223,37 @@ def _closest(labels: list[_Labels], folder: str, rivals: set[str]) -> list[_Labe
     own = [found for found in labels if all(alike(found, folder) > alike(found, rival) for rival in rivals)]
     best = max((alike(found, folder) for found in own), default=0)
     return [found for found in own if alike(found, folder) == best]
+
+
+def _owners_of(folders: set[str], speakers: set[Owner], audio_folders: set[str]) -> dict[str, set[Owner]]:
+    """For each folder, the speakers whom its path names, or else `NOBODY`.
+
+    It has no owner at all if it seems to be filed under a speaker who is not in the corpus.
+    """
+    by_id = defaultdict(list)
+    for owner in speakers:
+        by_id[owner[1]].append(owner)
+    paths = {folder: folder.split("/") for folder in folders}
+    # The folders above all the labels, such as a user's home, name nobody.
+    top = max(
+        shared_start(path[:-1] if path[-1] == "lab" else path for path in paths.values()) - 1,
+        shared_start([*paths.values(), *(folder.split("/") for folder in audio_folders)]),
+    )
+    owners: dict[str, set[Owner]] = {}
+    above_speakers = set()
+    for folder, path in paths.items():
+        names = [key(name) for name in path[top:]]
+        whole = [(k, word) for k, name in enumerate(names) for word in (name, stem(name)) if word in by_id]
+        parts = [
+            (k, word) for k, name in enumerate(names) for word in re.split("[_-]", name) if word in by_id
+        ]
+        owners[folder] = set()
+        for depth, word in whole or parts:
+            # Where several corpora have the id, the path must name the corpus too.
+            owners[folder] |= {o for o in by_id[word] if len(by_id[word]) == 1 or key(o[0]) in names}
+            above_speakers.add(tuple(path[: top + depth]))
+    for folder, path in paths.items():
+        beside_speakers = (path[k] for k in range(top, len(path)) if tuple(path[:k]) in above_speakers)
+        if not owners[folder] and all(map(_EVERYONES.fullmatch, beside_speakers)):
+            owners[folder] = {NOBODY}
+    return owners

@@ -1,15 +1,18 @@
 """Praat TextGrids, long or short.
 
-The long form is the short one with a name before each value. They are read here with a few regular
-expressions, since a corpus has a TextGrid for every utterance.
+The long form is the short one with a name before each value. praatio writes them, but does not read them
+here: it refuses times with an exponent, which Praat writes, and accepts a file that is cut short.
 """
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+
+from praatio.utilities.textgrid_io import getTextgridAsStr
 
 from voicestore.errors import some
 from voicestore.ids import key
-from voicestore.inputs.labels.tiers import BadLabels, Interval, Tiers, is_pause_word, is_silence
+from voicestore.inputs.labels.tiers import BadLabels, Interval, Tiers, said, spoken
 
 _NAMES = {
     "phones": r"phones?|phonemes?|phon|phn|mau|segments?|phonalign",
@@ -37,7 +40,11 @@ def parse(text: str, speaker: str = "") -> Tiers:
         rows = (_LONG if "xmin" in head[0] else _SHORT).findall(text, head.end(), end)
         if len(rows) < int(head[3]):
             raise BadLabels(f"the tier {head[2]} has {len(rows)} of the {head[3]} intervals that it declares")
-        found[kind] = _spoken(rows, kind)
+        try:
+            tier = [Interval(float(a), float(b), label.strip().replace('""', '"')) for a, b, label in rows]
+        except ValueError as error:
+            raise BadLabels(f"a time is not a number ({error})") from None
+        found[kind] = said(tier) if kind == "words" else spoken(tier)
     if not any(found.values()):
         names = some(head[2] for head in heads if head[1] == "IntervalTier")
         raise BadLabels(f"no tier named phones, words or breath groups has labels; its tiers are {names}")
@@ -51,26 +58,10 @@ def _kind(name: str, speaker: str) -> str:
     return next((kind for kind, names in _NAMES.items() if re.fullmatch(names, title)), "")
 
 
-def _spoken(rows: list[tuple[str, str, str]], kind: str) -> list[Interval]:
-    said, make = _word if kind == "words" else _label, tuple.__new__
-    try:
-        return [
-            make(Interval, (start, end, label))
-            for first, last, quoted in rows
-            if (label := said(quoted)) and (start := float(first)) < (end := float(last))
-        ]
-    except ValueError as error:
-        raise BadLabels(f"a time is not a number ({error})") from None
-
-
-@lru_cache(maxsize=4096)
-def _label(quoted: str) -> str:
-    """What is said, or "" for a pause."""
-    label = quoted.strip().replace('""', '"')
-    return "" if is_silence(label) else label
-
-
-@lru_cache(maxsize=4096)
-def _word(quoted: str) -> str:
-    label = quoted.strip().replace('""', '"')
-    return "" if is_pause_word(label) else label
+def textgrid_text(tiers: Mapping[str, Sequence[tuple[float, float, str]]], duration: float) -> str:
+    extent = {"xmin": 0.0, "xmax": duration}
+    listed = [
+        {"class": "IntervalTier", "name": name, "entries": list(tier), **extent}
+        for name, tier in tiers.items()
+    ]
+    return str(getTextgridAsStr({"tiers": listed, **extent}, "short_textgrid", includeBlankSpaces=True))
