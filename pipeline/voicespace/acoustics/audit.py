@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, Mask, kernel
-from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.speech import has_sound
 
 CLIPPED_SHARE = 0.002
 LEAST_SPEECH_SECONDS, LEAST_SPEECH_SHARE = 0.2, 0.1
@@ -36,7 +37,7 @@ class Measures(NamedTuple):
 def measure(power: Floats, speech: Mask) -> Measures:
     """From band powers of shape (frames, bands), and the frames that rise above the noise floor."""
     if not speech.any():
-        return Measures(np.nan, *_shape(power[power.max(axis=1) > 10 * POWER_FLOOR]))
+        return Measures(np.nan, *_shape(power[has_sound(power)]))
     spoken = power.compress(speech, axis=0)
     return Measures(_treble(spoken), *_shape(spoken))
 

@@ -20,18 +20,17 @@ class Detected(NamedTuple):
 
 def detect_speech(power: Floats) -> Detected:
     """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
-    return Detected(*_detect(power, 10 * np.log10(power.sum(axis=1))))
+    return Detected(*_detect(has_sound(power), 10 * np.log10(power.sum(axis=1))))
 
 
 @kernel
-def _detect(power: Floats, level: Floats) -> tuple[Mask, float]:
-    # Digital silence is padding or a gate, and says nothing of the noise.
-    live = np.zeros(len(power), np.bool_)
-    for t in range(len(power)):
-        for value in power[t]:
-            if value > _LEAST_POWER:
-                live[t] = True
-                break
+def has_sound(power: Floats) -> Mask:
+    """The frames that are not digital silence, which is padding or a gate and says nothing of the noise."""
+    return np.array([frame.max() > _LEAST_POWER for frame in power], np.bool_)
+
+
+@kernel
+def _detect(live: Mask, level: Floats) -> tuple[Mask, float]:
     if not live.any():
         return live, 0.0
     ranked = np.sort(level[live])

@@ -7,9 +7,6 @@ from voicestore.inputs.corpus.utterances import words
 from voicestore.store.results import Result
 from voicestore.store.utterances import utterance_table
 
-# Where more than this share of the takes seem not to be speech, the corpus is of another kind.
-_NEARLY_ALL = 0.8
-
 
 def take_table(features: Result) -> pd.DataFrame:
     """`utterance_table`, with these further columns.
@@ -18,11 +15,10 @@ def take_table(features: Result) -> pd.DataFrame:
     with neither text nor prompt. `usable` is false where the audit found no speech, or something else.
     """
     takes = utterance_table(features)
-    takes["text"] = features.read("utterance_text") if features.has("utterance_text") else ""
+    takes["text"] = features.read("utterance_text")
     spoken = takes.text.map({text: words(text) for text in set(takes.text)})
     takes["reading"] = _readings(takes.prompt.tolist(), spoken.tolist())
-    doubted = is_not_speech(takes)
-    takes["usable"] = (takes.speech > 0) & ~(doubted & (doubted.mean() <= _NEARLY_ALL))
+    takes["usable"] = (takes.speech > 0) & ~is_not_speech(takes)
     return takes
 
 

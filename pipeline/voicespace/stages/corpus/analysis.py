@@ -1,4 +1,4 @@
-"""What a worker does with a batch of audio: hash it, read its headers, or turn it into MFCCs."""
+"""What a worker does with a batch of audio: read its headers, or turn it into MFCCs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,6 @@ from voicespace.acoustics.arrays import Arrays, Integers
 from voicespace.acoustics.mfcc import cepstra, mel_power
 from voicespace.acoustics.speech import detect_speech
 from voicespace.stages.shared.recordings import read_clips
-from voicestore.files import content_hash
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Recording
 
@@ -26,10 +25,6 @@ class Measured(NamedTuple):
     share_at_peak: float = np.nan
     fingerprint: str = ""
     spectrum: audit.Measures = audit.Measures()
-
-
-def hash_files(paths: Sequence[str]) -> list[str]:
-    return [content_hash(path) for path in paths]
 
 
 def read_headers(clips: Sequence[Clip]) -> Arrays:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from voicespace.engine import cluster
-from voicespace.stages.corpus.analysis import hash_files
 from voicestore.errors import StaleResult
-from voicestore.files import locate, stamps
+from voicestore.files import content_hash, locate, stamps
 from voicestore.inputs.audio import file_of
 from voicestore.inputs.corpus import Corpus
 from voicestore.store.watching import Seen, Watched
@@ -59,10 +58,14 @@ class AudioFiles:
 
 def hash_on_workers(paths: Sequence[str]) -> list[str]:
     batches = [paths[k : k + _FILES_A_TASK] for k in range(0, len(paths), _FILES_A_TASK)]
-    calls = [partial(hash_files, batch) for batch in batches]
+    calls = [partial(_hash_files, batch) for batch in batches]
     return [
         each for batch in cluster.run("hashing", calls, needs=list(map(locate, paths[:1]))) for each in batch
     ]
+
+
+def _hash_files(paths: Sequence[str]) -> list[str]:
+    return [content_hash(path) for path in paths]
 
 
 def _shared_folder(files: Sequence[str]) -> str:

@@ -83,13 +83,10 @@ class Extraction:
         }
 
         def accept(result: Result) -> None:
-            self.check_loss(
-                list(zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True))
-            )
+            self.check_loss([*zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True)])
 
-        return build(
-            workspace, Recipe("features", _VERSION, options, watched=watched), self._compute, accept=accept
-        )
+        recipe = Recipe("features", _VERSION, options, watched=watched)
+        return build(workspace, recipe, self._compute, accept=accept)
 
     def _compute(self, job: Job) -> xr.Dataset:
         earlier = earlier_result(job)

@@ -1,22 +1,25 @@
 """`ingest`: a corpus becomes features, a speaker table and labels."""
 
 import logging
+from dataclasses import KW_ONLY
 from functools import partial
+from typing import Annotated
 
 import xarray as xr
+from pydantic import Field
 
-from voicespace.engine.options import command, listed
+from voicespace.engine.options import Count, Flag, Location, Locations, Names, Options, command, listed
 from voicespace.stages.corpus.audio_files import AudioFiles
-from voicespace.stages.corpus.features import Extraction
+from voicespace.stages.corpus.features import LOWEST_RATE, Extraction
 from voicespace.stages.corpus.labels import Labelling
-from voicespace.stages.corpus.options import IngestOptions
 from voicespace.stages.corpus.preview import preview, skipped
 from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
 from voicespace.stages.shared.corrections import store_corrections, stored_corrections
-from voicespace.stages.shared.listing import Listing, audio_of
+from voicespace.stages.shared.listing import Sources, audio_of
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
 from voicestore.errors import InputError, require, some, tally
 from voicestore.files import PathLike, locate
+from voicestore.inputs.audio import Raw
 from voicestore.inputs.corpus import Corpus
 from voicestore.inputs.corrections import (
     DROPPED,
@@ -32,6 +35,73 @@ from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
 log = logging.getLogger("voicespace")
 
+_Table = Location | None
+_Channel = Annotated[int, Field(ge=0)]
+_Rate = Annotated[int, Field(ge=LOWEST_RATE, le=96000)]
+
+
+class IngestOptions(Options):
+    corpus: Annotated[
+        Locations,
+        Flag("A folder or a sources. Several make one pool.", "CORPUS...", positional=True, path=True),
+    ] = ()
+    workspace: Annotated[
+        Location | None,
+        Flag(
+            "A new or empty folder, or a workspace. A preview needs none.",
+            "WORKSPACE",
+            positional=True,
+            path=True,
+        ),
+    ] = None
+    _: KW_ONLY
+    preview: Annotated[bool, Flag("Show how the corpus would be read, and compute nothing.")] = False
+    pattern: Annotated[
+        str | None, Flag("How paths name things, as in '{speaker}_{prompt}_*'.", "PATTERN")
+    ] = None
+    ignore: Annotated[Names, Flag("Leave out the files and folders that match.", "GLOB...")] = ()
+    speakers: Annotated[
+        _Table, Flag("A row for each speaker. Default: the corpus's own.", "TABLE", path=True)
+    ] = None
+    prompts: Annotated[
+        _Table, Flag("Columns `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True)
+    ] = None
+    corrections: Annotated[
+        _Table, Flag("Merges, moves and drops, as `audit` writes them.", "TABLE", path=True)
+    ] = None
+    labels: Annotated[_Table, Flag("Label files. Default: those beside the audio.", "DIR", path=True)] = None
+    align: Annotated[str | None, Flag("Align the English takes that have a text and no labels.", "en")] = None
+    channel: Annotated[
+        _Channel | None, Flag("Counted from 0. Default: the listing's, or the one with speech.", "K")
+    ] = None
+    sample_rate: Annotated[
+        _Rate | None, Flag("Default: the highest, up to 16000, that 95% of files reach.", "HZ")
+    ] = None
+    raw_encoding: Annotated[str | None, Flag("For files with no header.", "alaw|ulaw|pcm16")] = None
+    raw_rate: Annotated[Count | None, Flag("The rate of those files.", "HZ")] = None
+    encoding: Annotated[str | None, Flag("Of text files. Default: UTF-8, UTF-16 or cp1252.", "NAME")] = None
+    strict: Annotated[bool, Flag("Fail if any file has to be left out.")] = False
+    max_loss: Annotated[float, Field(ge=0, le=1), Flag("Fail if more than this share has.", "SHARE")] = 0.1
+
+    @property
+    def raw(self) -> Raw | None:
+        return (
+            Raw(self.raw_encoding or "", self.raw_rate or 0) if self.raw_encoding or self.raw_rate else None
+        )
+
+    def check(self) -> None:
+        given = [bool(self.corpus), self.workspace is not None]
+        if not (any(given) if self.preview else all(given)):
+            raise InputError("`ingest` needs a corpus, and then a workspace.")
+        if self.align not in (None, "en"):
+            raise InputError(
+                f"--align {self.align}: only en is built in. For others, label one take of each prompt."
+            )
+        _ = self.raw
+
+    def results(self) -> list[str]:
+        return [] if self.preview else ["features"]
+
 
 @command(IngestOptions)
 def ingest(options: IngestOptions) -> xr.Dataset:
@@ -41,8 +111,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         `features`, with the speaker table's columns. For a preview, only the listing's variables.
     """
     # Everything that a user wrote is read before anything is computed or written.
-    listing = _listing(options)
-    corpus = listing.read()
+    sources = _sources(options)
+    corpus = sources.read()
     everything = audio_of(corpus)
     if corrections := _corrections(options):
         corpus.notices += apply_corrections(corpus, corrections)
@@ -52,7 +122,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         )
     table = speaker_dataset(corpus.speakers, corpus.attributes)
     labelling = Labelling(
-        corpus, listing.label_files(corpus), listing.labels, options.align, options.encoding
+        corpus, sources.label_files(corpus), sources.labels, options.align, options.encoding
     )
     for notice in corpus.notices:
         log.warning("%s", notice)
@@ -71,9 +141,9 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     tables = [
         path
         for path in corpus.listings
-        if path == listing.speakers or locate(path).stem.lower() == "speakers"
+        if path == sources.speakers or locate(path).stem.lower() == "speakers"
     ]
-    record = listing.record()
+    record = sources.record()
     # One file by its two names, from which the audio's folder is found again after a move.
     first = [path for path, seen in files.seen.items() if seen.content][:1]
     watched = Watched(
@@ -107,7 +177,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     )
 
 
-def _listing(options: IngestOptions) -> Listing:
+def _sources(options: IngestOptions) -> Sources:
     def absolute(path: PathLike | None) -> str | None:
         return None if path is None else str(locate(path))
 
@@ -121,7 +191,7 @@ def _listing(options: IngestOptions) -> Listing:
         corpora.append(options.workspace)
     speakers, prompts, labels = map(absolute, (options.speakers, options.prompts, options.labels))
     paths = [str(locate(path)) for path in corpora]
-    return Listing(paths, speakers, prompts, labels, options.pattern, options.ignore, options.encoding)
+    return Sources(paths, speakers, prompts, labels, options.pattern, options.ignore, options.encoding)
 
 
 def _corrections(options: IngestOptions) -> Corrections | None:

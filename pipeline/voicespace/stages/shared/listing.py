@@ -13,7 +13,7 @@ _PATHS = ("speakers", "prompts", "labels")
 
 
 @dataclass(frozen=True)
-class Listing:
+class Sources:
     """The options of `ingest` that decide which files are read. Paths are absolute."""
 
     corpora: Sequence[str]
@@ -47,7 +47,7 @@ class Listing:
         )
 
     @classmethod
-    def recorded(cls, watched: Watched) -> "Listing | None":
+    def recorded(cls, watched: Watched) -> "Sources | None":
         if "corpora" not in watched.places:
             return None
         speakers, prompts, labels = (next(iter(watched.places.get(name, [])), None) for name in _PATHS)

@@ -11,11 +11,8 @@ from voicestore.store.workspace import Workspace
 def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
     """`watched` has the files that the table was read from."""
     content = digest({str(name): column.values.tolist() for name, column in table.coords.items()})
-    build(
-        workspace,
-        Recipe("speakers", 1, {"content": content}, watched=watched or Watched()),
-        lambda job: table,
-    )
+    recipe = Recipe("speakers", 1, {"content": content}, watched=watched or Watched())
+    build(workspace, recipe, lambda job: table)
 
 
 def speaker_table(workspace: Workspace) -> xr.Dataset | None:
