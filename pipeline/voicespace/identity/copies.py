@@ -4,8 +4,6 @@ A short sketch of each take finds the candidates, and their frames decide. Both 
 that a telephone keeps.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy.fft
 
@@ -26,15 +24,8 @@ _WAVES = np.exp(-1j * _PHASES).astype("complex64").view(np.float32)
 _DEPTH = 6.0
 
 
-class Sketch(NamedTuple):
-    """Neither part depends on the gain, or on silence before and after."""
-
-    pattern: Floats
-    length: float
-
-
-def sketch(mfcc: Floats) -> Sketch:
-    """How strongly eight bands swing at rates from 3 to 25 Hz, as a unit vector; and the take's length."""
+def sketch(mfcc: Floats) -> tuple[Floats, float]:
+    """How strongly eight bands swing at 3 to 25 Hz, and the length. Gain and delay change neither."""
     # A row for each band, since NumPy reduces along rows far more quickly.
     bands = _TO_WIDE_BANDS @ mfcc[:MOST_FRAMES].T
     peaks = bands.max(axis=1, keepdims=True)
@@ -46,7 +37,7 @@ def sketch(mfcc: Floats) -> Sketch:
     pattern /= np.sqrt(8 * np.square(pattern).sum(axis=0)) + 1e-9
     loudness = np.sqrt(np.exp(bands - peaks.max()).sum(axis=0))
     loudness = np.maximum(loudness - 0.1 * loudness.max(), 0)
-    return Sketch(pattern.ravel(), float(loudness.sum() ** 2 / (loudness @ loudness)))
+    return pattern.ravel(), float(loudness.sum() ** 2 / (loudness @ loudness))
 
 
 def nearest_later(a: Floats, rank_a: Integers, b: Floats, rank_b: Integers) -> tuple[Floats, Integers]:

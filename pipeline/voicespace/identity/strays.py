@@ -1,15 +1,20 @@
-"""Takes that are more like another speaker than like the rest of their own."""
+"""Takes that are not their id's: single ones that are more like another speaker, and second voices."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length
 from voicespace.identity.thresholds import DEVIATIONS, centre_and_spread
-from voicespace.identity.vectors import Totals, agreement, unit
+from voicespace.identity.vectors import Totals, agreement
 
 # In deviations of the scores. A voice from outside the corpus is about as like two speakers as one.
 _CLEAR_LEAD = 0.75
+# Of each voice. One or two takes of someone else are strays.
+FEWEST_TAKES = 3
+
+_LEAST_SCORE = 0.55
+_ROUNDS = 5
 
 
 class Fit(NamedTuple):
@@ -41,7 +46,7 @@ def fit_takes(vectors: Floats, pulls: Floats, speaker: Integers, totals: Totals,
     def cosine(product: Floats, other_along: Floats) -> Floats:
         return np.asarray((product + along * other_along) / np.sqrt((1 + along**2) * (1 + other_along**2)))
 
-    rest, means = unit(totals.sums[speaker] - vectors), unit(totals.sums).T.astype(np.float32)
+    rest, means = unit_length(totals.sums[speaker] - vectors), unit_length(totals.sums).T.astype(np.float32)
     own = cosine(*(np.sum(rest * each, axis=1, keepdims=True) for each in (vectors, pulls)))[:, 0]
     # The mean of few takes is noisy, so that even their speaker's next take has a low cosine with it.
     alike = max(agreement(totals), 0.1)
@@ -75,3 +80,43 @@ def score_strays(fit: Fit) -> Strays:
     centre, spread = centre_and_spread(margins[np.isfinite(margins)])
     threshold = max(DEVIATIONS, -centre / spread)
     return Strays((margins - centre) / spread, fit.lead > _CLEAR_LEAD * spread, threshold)
+
+
+class TwoVoices(NamedTuple):
+    """The best division of an id's takes in two.
+
+    Attributes:
+        directions: The two voices, as unit vectors. A take belongs to the nearer.
+        score: The share of the mean cosine within a voice that is lost between the voices. It is near 0
+            for one person, and near 1 for two who have nothing in common.
+    """
+
+    directions: Floats
+    score: float
+
+    def is_second(self, vectors: Floats) -> Mask:
+        return np.asarray((vectors @ self.directions.T).argmax(axis=1) == 1)
+
+
+def two_voices(vectors: Floats) -> TwoVoices | None:
+    """Spherical 2-means, started along the first principal axis. None if either part has too few takes."""
+    if len(vectors) < 2 * FEWEST_TAKES:
+        return None
+    centred = vectors - vectors.mean(axis=0)
+    second = np.linalg.eigh(centred @ centred.T)[1][:, -1] > 0
+    for _ in range(_ROUNDS):
+        sums = np.stack([vectors[~second].sum(axis=0), vectors[second].sum(axis=0)])
+        counts = np.bincount(second, minlength=2)
+        second = TwoVoices(unit_length(sums), 0).is_second(vectors)
+    if counts.min() < FEWEST_TAKES:
+        return None
+    # The looser voice counts, so that a few takes that are nearly the same do not pass for a person.
+    within = ((np.square(sums).sum(axis=1) - counts) / (counts * (counts - 1))).min()
+    across = sums[0] @ sums[1] / counts.prod()
+    return TwoVoices(unit_length(sums), float((within - across) / max(within, 0.1)))
+
+
+def mixed_threshold(scores: Floats) -> float:
+    """Above the corpus's other ids, if it has enough of them to say what is usual."""
+    centre, spread = centre_and_spread(scores)
+    return max(_LEAST_SCORE, centre + DEVIATIONS * spread if len(scores) >= 6 else 0)

@@ -1,6 +1,6 @@
 """Pairs of speakers who are nearer to each other than different people are.
 
-Each source of evidence is a matrix of distances, which becomes a matrix of standard scores.
+Each source of evidence, such as DTW between readings of shared prompts, gives a matrix of standard scores.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.identity.thresholds import beyond_the_tail, centre_and_spread
 from voicespace.identity.vectors import Totals
 
@@ -23,16 +24,21 @@ _NEIGHBOURS = 4
 _SPEAKERS_A_FACTOR, _MOST_FACTORS = 12, 24
 _SHARES_OF_FACTORS, _MOST_PULL = (0.25, 0.25, 0.5, 0.75, 1, 1), 3.0
 _SAMPLE_SPEAKERS = 1000
+# An outline averages this many frames, which costs a ninth of the time and no accuracy.
+STEP = 3
+
+# Under the usual log cost. A copy costs nothing, and one copy must not outweigh all the other prompts.
+_DEEPEST = 0.5
 
 
-class Evidence(NamedTuple):
+class PairScores(NamedTuple):
     """Standard scores for each pair, and how much each counts: 0 where nothing is known."""
 
     scores: Floats
     weights: Floats
 
 
-def against_neighbours(distance: Floats, weight: float) -> Evidence:
+def against_neighbours(distance: Floats, weight: float) -> PairScores:
     """How much nearer two speakers are than each is to their next few neighbours. NaN is unknown."""
     known = np.isfinite(distance) & ~np.eye(len(distance), dtype=bool)
     ranks = min(_NEIGHBOURS + 1, len(distance))
@@ -43,7 +49,7 @@ def against_neighbours(distance: Floats, weight: float) -> Evidence:
     return standardised((radius[:, None] + radius) / 2 - distance, known * np.float32(weight))
 
 
-def unexplained(distance: Floats, weights: Floats) -> Evidence:
+def unexplained(distance: Floats, weights: Floats) -> PairScores:
     """How much nearer two speakers are than the pool's broad structure predicts.
 
     A few factors, such as sex, mood and room, explain most of why speakers are near. They are fitted as
@@ -85,13 +91,13 @@ def _low_rank(matrix: Floats, weights: Floats) -> Floats:
     return fitted
 
 
-def standardised(scores: Floats, weights: Floats) -> Evidence:
+def standardised(scores: Floats, weights: Floats) -> PairScores:
     """Turn `scores`, in place, into robust deviations above the median of the pairs that are known."""
     centre, spread = _usual(scores, weights)
     scores -= centre
     scores /= spread
     scores[weights == 0] = 0
-    return Evidence(scores, weights)
+    return PairScores(scores, weights)
 
 
 def _usual(scores: Floats, weights: Floats) -> tuple[float, float]:
@@ -99,7 +105,7 @@ def _usual(scores: Floats, weights: Floats) -> tuple[float, float]:
     return centre_and_spread(scores[sample][weights[sample] > 0])
 
 
-def combine(evidence: Iterable[Evidence]) -> Evidence:
+def combine(evidence: Iterable[PairScores]) -> PairScores:
     """The weighted sum, scaled to stay a standard score however many sources know a pair (Stouffer)."""
     total: Any = 0.0
     squares: Any = 0.0
@@ -108,10 +114,10 @@ def combine(evidence: Iterable[Evidence]) -> Evidence:
         squares += source.weights**2
         del source  # Or it is still held while the next one is made.
     weights = np.sqrt(squares, out=squares)
-    return Evidence(np.divide(total, weights, out=total, where=weights > 0), weights)
+    return PairScores(np.divide(total, weights, out=total, where=weights > 0), weights)
 
 
-class Pairs(NamedTuple):
+class RankedPairs(NamedTuple):
     """Pairs of speakers, likeliest first."""
 
     first: Integers
@@ -120,7 +126,7 @@ class Pairs(NamedTuple):
     threshold: float
 
 
-def rank_pairs(evidence: Evidence, beyond: int) -> Pairs:
+def rank_pairs(evidence: PairScores, beyond: int) -> RankedPairs:
     """The pairs that pass the corpus's threshold, and so many `beyond` them. It needs `FEWEST_SPEAKERS`."""
     known = np.triu(evidence.weights > 0, 1)
     speakers = int(np.count_nonzero(evidence.weights.any(axis=1)))
@@ -130,7 +136,7 @@ def rank_pairs(evidence: Evidence, beyond: int) -> Pairs:
     return _ranked(evidence.scores, known, threshold, beyond)
 
 
-def rank_few(totals: Totals, beyond: int) -> Pairs:
+def rank_few(totals: Totals, beyond: int) -> RankedPairs:
     """For a pool too small for `rank_pairs`: the cosine between two ids' takes, over that within each."""
     counts = np.maximum(totals.counts, 1)
     within = (np.square(totals.sums).sum(axis=1) - counts) / np.maximum(counts * (counts - 1), 1)
@@ -141,10 +147,51 @@ def rank_few(totals: Totals, beyond: int) -> Pairs:
     return _ranked(means @ means.T, np.triu(np.outer(heard, heard), 1), _AS_ALIKE, beyond)
 
 
-def _ranked(matrix: Floats, known: Mask, threshold: float, beyond: int) -> Pairs:
+def _ranked(matrix: Floats, known: Mask, threshold: float, beyond: int) -> RankedPairs:
     scores = matrix[known]
     count = min(int(np.count_nonzero(scores > threshold)) + beyond, len(scores))
     lowest = np.partition(scores, -count)[-count] if count else np.inf
     first, second = np.nonzero(known & (matrix >= lowest))
     order = np.argsort(-matrix[first, second], kind="stable")[:count]
-    return Pairs(first[order], second[order], matrix[first, second][order], threshold)
+    return RankedPairs(first[order], second[order], matrix[first, second][order], threshold)
+
+
+def outline(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floats:
+    """The first `share` of a take's speech, each coefficient at zero mean and unit variance."""
+    frames = mfcc[is_speech, 1:]
+    frames = (frames - frames.mean(axis=0)) / (frames.std(axis=0) + 1e-6)
+    steps = max(int(share * len(frames)) // STEP, 1)
+    return np.asarray(frames[: steps * STEP].reshape(steps, STEP, -1).mean(axis=1))
+
+
+class Readings(NamedTuple):
+    """The outlines of a block of speakers: for each, its speaker within the block and its prompt."""
+
+    takes: Takes
+    speaker: Integers
+    prompt: Integers
+
+    def of(self, prompt: int) -> tuple[Integers, Takes]:
+        rows = np.flatnonzero(self.prompt == prompt)
+        return self.speaker[rows], Takes(self.takes.frames, self.takes.start[rows], self.takes.count[rows])
+
+
+def usual_cost(takes: Takes) -> float:
+    """The median log cost between different speakers' readings of one prompt."""
+    costs = dtw_costs(takes)[np.triu_indices(len(takes.count), 1)]
+    return float(np.log(np.maximum(np.median(costs), 1e-6)))
+
+
+def compare_readings(a: Readings, b: Readings, usual: Floats) -> tuple[Floats, Floats]:
+    """For each pair of speakers: their mean log cost above the prompts' usual, and the frames behind it.
+
+    A pair that shares no prompt has zeros.
+    """
+    total, frames = np.zeros((2, a.speaker.max() + 1, b.speaker.max() + 1), np.float32)
+    for prompt in np.intersect1d(a.prompt, b.prompt).tolist():
+        (rows, x), (columns, y) = a.of(prompt), b.of(prompt)
+        excess = np.log(np.maximum(dtw_costs(x, None if a is b else y), 1e-6)) - usual[prompt]
+        length = STEP * (x.count[:, None] + y.count) / 2
+        total[np.ix_(rows, columns)] += length * np.maximum(excess, -_DEEPEST)
+        frames[np.ix_(rows, columns)] += length
+    return total / np.maximum(frames, 1), frames

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
 from voicespace.acoustics.mfcc import COEFFICIENTS
 
 # With less speech than this, in frames, a take says nothing of its speaker.
@@ -19,11 +19,6 @@ _LITTLE, _UPPER = 0.05 * np.eye(COEFFICIENTS), ~np.tri(COEFFICIENTS, dtype=bool)
 
 # Gives, each time it is called, the takes a block at a time: their vectors and their speakers' numbers.
 Blocks = Callable[[], Iterable[tuple[Floats, Integers]]]
-
-
-def unit(vectors: Floats) -> Floats:
-    """Scaled to length 1 along the last axis. Zeros stay zeros."""
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), _TINY))
 
 
 def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
@@ -82,7 +77,7 @@ class Space(NamedTuple):
     def project(self, vectors: Floats) -> Floats:
         """Unit vectors. A take without a vector, given as zeros, stays zeros."""
         projected = (vectors - self.mean) @ self.transform * vectors.any(axis=1, keepdims=True)
-        return unit(projected).astype(np.float32)
+        return unit_length(projected).astype(np.float32)
 
 
 class Totals(NamedTuple):
@@ -178,7 +173,7 @@ class Spaces(NamedTuple):
 
     def project(self, vectors: Floats) -> Floats:
         own, embedded = self.own.project(vectors[:, :DIMS]), self.embedded.project(vectors[:, DIMS:])
-        return unit(np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5]))
+        return unit_length(np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5]))
 
     def pulls(self, totals: Totals, vectors: Floats, speaker: Integers) -> Floats:
         """How each take bent the whitening, which so hides a misfiled take in a small corpus.

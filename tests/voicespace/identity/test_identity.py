@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+from voicespace.acoustics.arrays import unit_length
 from voicespace.acoustics.dtw import Takes, dtw_costs
-from voicespace.identity import copies, readings, twins
-from voicespace.identity.mixed import mixed_threshold, two_voices
-from voicespace.identity.strays import fit_takes, score_strays
+from voicespace.identity import copies, twins
+from voicespace.identity.strays import fit_takes, mixed_threshold, score_strays, two_voices
 from voicespace.identity.thresholds import beyond_the_tail, centre_and_spread
-from voicespace.identity.vectors import DIMS, Spaces, Totals, agreement, take_vector, unit, whitened_space
+from voicespace.identity.vectors import DIMS, Spaces, Totals, agreement, take_vector, whitened_space
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def takes_of(rng, counts, dims=40, noise=1.0):
     """Unit vectors. Two takes of one speaker have a cosine of about 1 / (1 + noise²)."""
     speaker = np.repeat(np.arange(len(counts)), counts)
     vectors = rng.normal(size=(len(counts), dims))[speaker] + noise * rng.normal(size=(len(speaker), dims))
-    return unit(vectors).astype(np.float32), speaker
+    return unit_length(vectors).astype(np.float32), speaker
 
 
 def totals_of(vectors, speaker):
@@ -46,7 +46,7 @@ def test_whitening_discounts_what_differs_within_a_speaker(rng):
     speaker = np.repeat(np.arange(50), 100)
     words = 5 * rng.normal(size=(5000, 1)) * np.r_[np.ones(5), np.zeros(15)]
     vectors = rng.normal(size=(50, 20))[speaker] + rng.normal(size=(5000, 20)) + words
-    before = agreement(totals_of(unit(vectors), speaker))
+    before = agreement(totals_of(unit_length(vectors), speaker))
     after = agreement(totals_of(whitened_space(totals_of(vectors, speaker)).project(vectors), speaker))
     assert before < 0.3
     assert after == pytest.approx(0.5, abs=0.08)
@@ -83,7 +83,7 @@ def test_a_takes_pull_gives_the_space_that_is_fitted_without_it(rng):
 def test_a_stray_is_flagged_and_named_and_an_outsider_is_not_named(rng):
     vectors, speaker = takes_of(rng, [12] * 40 + [1], 100)
     speaker[5] = 20
-    vectors[30] = unit(unit(totals_of(vectors, speaker).sums[[8, 16]]).sum(axis=0))
+    vectors[30] = unit_length(unit_length(totals_of(vectors, speaker).sums[[8, 16]]).sum(axis=0))
     fit = fit_takes(vectors, 0 * vectors, speaker, totals_of(vectors, speaker), np.arange(41))
     scores, is_clear, threshold = score_strays(fit)
     assert np.flatnonzero(scores > threshold).tolist() == [5, 30]
@@ -102,7 +102,7 @@ def test_cosines_are_those_of_the_space_stretched_along_the_pull(rng):
     pull, totals = rng.normal(size=40), totals_of(vectors, speaker)
     stretch = np.linalg.cholesky(np.eye(40) + np.outer(pull, pull))
     fit = fit_takes(vectors, np.tile(pull, (1000, 1)), speaker, totals, np.arange(2))
-    expected = unit(vectors[:500] @ stretch) @ unit(totals.sums[1] @ stretch)
+    expected = unit_length(vectors[:500] @ stretch) @ unit_length(totals.sums[1] @ stretch)
     np.testing.assert_allclose(fit.best[:500], expected, atol=1e-4)
 
 
@@ -180,23 +180,21 @@ def test_a_speaker_who_is_near_everyone_is_nobodys_twin(rng):
 
 
 def test_independent_evidence_combines_to_a_standard_score(rng):
-    sources = [twins.Evidence(rng.normal(size=(200, 200)), np.full((200, 200), w)) for w in (1, 0.5, 0, 2)]
+    sources = [twins.PairScores(rng.normal(size=(200, 200)), np.full((200, 200), w)) for w in (1, 0.5, 0, 2)]
     assert twins.combine(sources).scores.std() == pytest.approx(1, abs=0.02)
 
 
 def test_readings_are_compared_prompt_by_prompt_and_one_copy_is_bounded(rng):
     outlines = [rng.normal(size=(n, 13)).astype(np.float32) for n in (20, 30, 10)]
-    block = readings.Readings(
-        Takes.of([*outlines, outlines[2]]), np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1])
-    )
-    cost, frames = readings.compare_readings(block, block, np.array([1.5, 1.5]))
+    block = twins.Readings(Takes.of([*outlines, outlines[2]]), np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]))
+    cost, frames = twins.compare_readings(block, block, np.array([1.5, 1.5]))
     first = np.log(dtw_costs(Takes.of(outlines[:1]), Takes.of(outlines[1:2])).item()) - 1.5
-    assert frames[0, 1] == readings.STEP * 35
+    assert frames[0, 1] == twins.STEP * 35
     assert cost[0, 1] == pytest.approx((25 * first - 10 * 0.5) / 35, abs=1e-3)
 
 
 def test_a_sketch_is_matched_only_with_later_ones():
-    patterns = unit(np.array([[1, 0], [1, 0.1], [1, 1]]))
+    patterns = unit_length(np.array([[1, 0], [1, 0.1], [1, 1]]))
     cosine, rank = copies.nearest_later(patterns, np.arange(3), patterns[::-1], np.arange(3)[::-1])
     assert (rank[:2].tolist(), cosine[2]) == ([1, 2], 0)
 
@@ -207,8 +205,8 @@ def test_a_copy_is_known_at_any_lag_and_gain(rng):
     first, second = (np.vstack([[quiet] * a, mfcc, [quiet] * b]) for a, b in ((10, 50), (47, 5)))
     second[:, 0] -= 9
     is_speech = first[:, 0] > -60
-    assert copies.sketch(first).pattern @ copies.sketch(second).pattern > 0.99
-    assert copies.sketch(first).length == pytest.approx(copies.sketch(second).length)
+    assert copies.sketch(first)[0] @ copies.sketch(second)[0] > 0.99
+    assert copies.sketch(first)[1] == pytest.approx(copies.sketch(second)[1])
     assert copies.likeness(first, is_speech, second) > 0.99
     assert copies.likeness(second, second[:, 0] > -60, first) > 0.99
     assert copies.likeness(first, is_speech, other) < 0.4

@@ -191,7 +191,7 @@ def test_blocks_tiles_and_workers_do_not_change_the_findings(monkeypatch):
         "describing._FEWEST_FRAMES_A_BLOCK": 4096,
         "comparing._SPEAKERS_A_TILE": 8,
         "comparing._PROMPTS_A_TASK": 5,
-        "judging._SPEAKERS_A_TASK": 7,
+        "describing._SPEAKERS_A_TASK": 7,
         "copying._TAKES_A_TASK": 16,
     }.items():
         monkeypatch.setattr(f"voicespace.stages.identity.{name}", size)

@@ -1,8 +1,9 @@
 """`audit`: find one person under two ids, takes under the wrong id, two people under one, and copies."""
 
 import hashlib
-import logging
-from collections.abc import Mapping
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import Annotated
@@ -10,8 +11,9 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import xarray as xr
+from upath import UPath
 
-from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.arrays import Floats, components, unit_length
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
 from voicespace.identity.strays import score_strays
@@ -19,15 +21,15 @@ from voicespace.identity.twins import FEWEST_SPEAKERS, rank_few, rank_pairs
 from voicespace.identity.vectors import FEWEST_FRAMES
 from voicespace.stages.identity.comparing import choose_readings, twin_evidence
 from voicespace.stages.identity.copying import find_copies
-from voicespace.stages.identity.describing import describe
-from voicespace.stages.identity.embeddings import take_embeddings
-from voicespace.stages.identity.findings import BEYOND, Findings, linked
-from voicespace.stages.identity.judging import Model, divide_ids, fit_model, judge_takes
-from voicespace.stages.identity.suggestions import Listing, corrections_table
+from voicespace.stages.identity.describing import Model, describe, divide_ids, fit_model, judge_takes
+from voicespace.stages.identity.findings import BEYOND, NamedTakes, SuspectLists, corrections_table
 from voicespace.stages.shared.corrections import stored_corrections
 from voicespace.stages.shared.voices import is_not_speech
-from voicestore.errors import InputError
+from voicestore.errors import InputError, some
 from voicestore.files import locate
+from voicestore.ids import Ids, key
+from voicestore.inputs.corpus import Utterance
+from voicestore.inputs.embeddings import read_rows
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import Result
@@ -35,7 +37,7 @@ from voicestore.store.utterances import open_located, utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
-log = logging.getLogger("voicespace")
+_MOST_DIMS = 4096
 
 
 class AuditOptions(Options):
@@ -69,11 +71,14 @@ def audit(options: AuditOptions) -> xr.Dataset:
     writer = Writer(workspace, [options.embeddings], options.force)
     if options.output:
         writer.check_table(options.output)
-    listing = Listing(features, stored_corrections(corrections))
+    listing = NamedTakes(features, stored_corrections(corrections))
     embeddings = np.empty((len(listing.takes), 0), np.float32)
     if options.embeddings:
         embeddings = take_embeddings(locate(options.embeddings), listing.takes)
-    matrices = _matrices(workspace)
+    states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
+    matrices = {
+        name: state.result for name, state in states.items() if state.word == "current" and state.result
+    }
     # The matrices decide the key, but are no inputs: when they change, what was found still holds.
     used = {name: matrix.key for name, matrix in matrices.items()}
     recipe = Recipe(
@@ -92,26 +97,15 @@ def audit(options: AuditOptions) -> xr.Dataset:
     return result.assign_attrs(output=str(options.output))
 
 
-def _matrices(workspace: Workspace) -> dict[str, Result]:
-    matrices = {}
-    for name in workspace.names("distances"):
-        word, cause, result = workspace.state(name)
-        if word == "current" and result:
-            matrices[name.partition("/")[2]] = result
-        else:
-            log.info("%s is not used: %s.", name, cause)
-    return matrices
-
-
 def _audit(
-    features: Result, listing: Listing, embeddings: Floats, matrices: Mapping[str, Result], job: Job
+    features: Result, listing: NamedTakes, embeddings: Floats, matrices: Mapping[str, Result], job: Job
 ) -> xr.Dataset:
     ids = features.read("speaker").tolist()
     takes = _takes(features, listing, ids)
     readings = choose_readings(job, features, takes)
-    shares = readings.share.reindex(takes.index, fill_value=0).to_numpy()
-    described = describe(job, features, takes, shares, embeddings[takes.utterance])
-    fitted = fit_model(job, described, len(ids))
+    takes["share"] = readings.share.reindex(takes.index, fill_value=0)
+    described = describe(job, features, takes, embeddings[takes.utterance])
+    (fitted,) = job.parts("fitting", [partial(fit_model, described, len(ids))])
     model = Model.load(fitted)
 
     sources = ["the takes' spectra"]
@@ -125,8 +119,10 @@ def _audit(
     doubted = [{ids[a], ids[b]} not in cleared for a, b in zip(pairs.first, pairs.second, strict=True)]
     flagged = (pairs.scores > pairs.threshold) & np.array(doubted, bool)
 
-    fit = judge_takes(job, described, fitted, linked(len(ids), pairs.first[flagged], pairs.second[flagged]))
-    findings = Findings(ids, takes, fit, score_strays(fit))
+    fit = judge_takes(
+        job, described, fitted, components(len(ids), pairs.first[flagged], pairs.second[flagged])
+    )
+    findings = SuspectLists(pd.Index(ids), takes, fit, score_strays(fit))
     variables = {
         **findings.of_twins(pairs, flagged),
         **findings.of_strays(),
@@ -145,7 +141,7 @@ def _audit(
     )
 
 
-def _takes(features: Result, listing: Listing, ids: list[str]) -> pd.DataFrame:
+def _takes(features: Result, listing: NamedTakes, ids: list[str]) -> pd.DataFrame:
     """The takes that say something of their speaker, in the order of their frames."""
     takes = utterance_table(features).assign(path=features.read("audio_path"))
     takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
@@ -159,3 +155,45 @@ def _takes(features: Result, listing: Listing, ids: list[str]) -> pd.DataFrame:
         label=list(map(listing.label, takes.utterance)),
         cleared=takes.utterance.isin(listing.cleared_takes()),
     )
+
+
+def take_embeddings(path: UPath, takes: Sequence[Utterance]) -> Floats:
+    """A unit vector for each take, and zeros for those that the file does not name.
+
+    A take may be named by its own name, after its speaker's id or not, or by the end of its path.
+    Several vectors of one take are averaged.
+    """
+    rows = read_rows(path, whole_names=True)
+    if rows.values.shape[1] > _MOST_DIMS:
+        raise InputError(
+            f"{path}: vectors of {rows.values.shape[1]} numbers are over the limit of {_MOST_DIMS}."
+        )
+    if not (finite := np.isfinite(rows.values).all(axis=1)).all():
+        broken = some(np.array(rows.ids)[~finite])
+        raise InputError(
+            f"{path}: the vectors of {broken} hold NaN or infinity. Mend them, or leave them out."
+        )
+    bearers: defaultdict[str, set[int]] = defaultdict(set)
+    for k, take in enumerate(takes):
+        for name in (take.name, *(f"{take.speaker}{joint}{take.name}" for joint in "/-_"), *_ends(take.path)):
+            bearers[key(name)].add(k)
+    vectors = np.zeros((len(takes), rows.values.shape[1]), np.float32)
+    for name, values in zip(rows.ids, rows.values, strict=True):
+        found = next((bearers[end] for end in map(key, _ends(name)) if end in bearers), set())
+        if len(found) == 1:
+            exact = values.astype(np.float64)
+            vectors[min(found)] += unit_length(exact / (np.abs(exact).max() or 1))
+    if 2 * np.count_nonzero(vectors.any(axis=1)) < len(takes):
+        of_speakers = all(map(Ids(take.speaker for take in takes), rows.ids))
+        raise InputError(
+            f"{path}: its ids ({some(rows.ids, 3)}) name {'speakers, and ' * of_speakers}fewer than half of "
+            f"the takes. Give a vector for each take, under a name such as {takes[0].path}."
+        )
+    return unit_length(vectors)
+
+
+def _ends(path: str) -> Iterator[str]:
+    """A path and its ever shorter ends, each with and without its extension."""
+    parts = path.replace("\\", "/").split("/")
+    for end in ("/".join(parts[k:]) for k in range(len(parts))):
+        yield from (end, posixpath.splitext(end)[0])

@@ -7,14 +7,21 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, unit_length
 from voicespace.acoustics.dtw import Takes
 from voicespace.engine.building import Job
-from voicespace.identity.readings import Readings, compare_readings, usual_cost
-from voicespace.identity.twins import Evidence, against_neighbours, combine, standardised, unexplained
-from voicespace.identity.vectors import DIMS, unit
-from voicespace.stages.identity.describing import Described
-from voicespace.stages.identity.judging import Model
+from voicespace.identity.twins import (
+    PairScores,
+    Readings,
+    against_neighbours,
+    combine,
+    compare_readings,
+    standardised,
+    unexplained,
+    usual_cost,
+)
+from voicespace.identity.vectors import DIMS
+from voicespace.stages.identity.describing import Described, Model
 from voicespace.stages.shared.matrices import metric_weight
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.store.results import Result
@@ -57,8 +64,8 @@ def twin_evidence(
     readings: pd.DataFrame,
     matrices: Sequence[Result],
     ids: list[str],
-) -> Evidence:
-    def sources() -> Iterator[Evidence]:
+) -> PairScores:
+    def sources() -> Iterator[PairScores]:
         own, embedded = np.split(model.projected.sums.astype(np.float32), [DIMS], axis=1)
         yield against_neighbours(_cosine_distances(own), _VECTORS_WEIGHT)
         if model.spaces.share:
@@ -72,14 +79,14 @@ def twin_evidence(
 
 
 def _cosine_distances(sums: Floats) -> Floats:
-    directions = np.where(sums.any(axis=1, keepdims=True), unit(sums), np.nan)
+    directions = np.where(sums.any(axis=1, keepdims=True), unit_length(sums), np.nan)
     return np.asarray(1 - directions @ directions.T)
 
 
-def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: Mask) -> Evidence:
+def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: Mask) -> PairScores:
     """The matrices count as one source, since they mostly say the same."""
 
-    def each() -> Iterator[Evidence]:
+    def each() -> Iterator[PairScores]:
         for matrix in matrices:
             rows = pd.Index(matrix.read("speaker")).get_indexer(pd.Index(ids))
             known = (rows >= 0) & heard

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from voicespace.acoustics.arrays import components
 from voicestore.errors import StaleResult
 from voicestore.store.results import Result
 from voicestore.store.workspace import Workspace
@@ -33,13 +36,9 @@ def flagged_twins(workspace: Workspace) -> Twins:
             f"{error} It keeps one person under two ids from being chosen twice, or put in two panels. "
             f"To do without it, run `voicespace forget {workspace} audit`."
         ) from error
-    return Twins(audit, twin_groups(audit) if audit else [])
-
-
-def twin_groups(audit: Result) -> list[list[str]]:
-    flagged = audit.read("twin_flagged")
-    groups: list[set[str]] = []
-    for pair in zip(audit.read("twin_speaker")[flagged], audit.read("twin_other")[flagged], strict=True):
-        linked = [group for group in groups if not group.isdisjoint(pair)]
-        groups = [group for group in groups if group.isdisjoint(pair)] + [set(pair).union(*linked)]
-    return sorted(map(sorted, groups))
+    if not audit:
+        return Twins(None, [])
+    pairs = np.stack([audit.read("twin_speaker"), audit.read("twin_other")])[:, audit.read("twin_flagged")]
+    ids, places = np.unique(pairs, return_inverse=True)
+    group = components(len(ids), *places.reshape(2, -1))
+    return Twins(audit, sorted(ids[group == number].tolist() for number in np.unique(group)))
