@@ -25,6 +25,13 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.fixture(autouse=True)
+def own_record_of_outputs(tmp_path_factory, monkeypatch):
+    """Outputs without a workspace are recorded in the user's cache folder, which tests leave alone."""
+    folder = tmp_path_factory.getbasetemp() / "cache"
+    monkeypatch.setattr("voicestore.outputs.writer.user_cache_dir", lambda name: folder)
+
+
 @pytest.fixture(scope="session")
 def data():
     if not DATA.is_dir():

@@ -18,7 +18,7 @@ NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 64000)
 
 
 def read(path, rate=16000, **clip):
-    return audio.read(Clip(str(path), **clip), rate).samples
+    return read_clip(Clip(str(path), **clip), rate).samples
 
 
 @pytest.mark.parametrize(

@@ -25,18 +25,18 @@ def test_it_replaces_what_it_wrote_until_someone_edits_that(store, tmp_path):
         Writer(store).write(file, data)
     file.write_bytes(b"second, and my notes")
     with pytest.raises(vs.InputError, match="edited since"):
-        Writer(store).write(file, b"third", recognise=lambda data: True)
+        Writer(store).write(file, b"third")
     assert file.read_bytes() == b"second, and my notes"
     Writer(store, force=True).write(file, b"third")
     assert file.read_bytes() == b"third"
 
 
-def test_without_a_record_a_file_is_judged_by_its_mark(tmp_path):
-    (file := tmp_path / "out").write_bytes(b"mine")
+def test_without_a_workspace_it_still_knows_its_own_file_from_one_that_looks_alike(tmp_path):
+    for data in (b"speaker,panel\na,test", b"speaker,panel\na,dev"):
+        Writer(None).write(file := tmp_path / "panels.csv", data)
+    file.write_bytes(b"speaker,panel\nb,test")
     with pytest.raises(vs.InputError, match="--force"):
-        Writer(None).write(file, b"new", recognise=lambda data: data.startswith(b"tag"))
-    Writer(None).write(file, b"new", recognise=lambda data: data.startswith(b"mine"))
-    assert file.read_bytes() == b"new"
+        Writer(None).write(file, b"new")
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])

@@ -25,25 +25,25 @@ _NEIGHBOUR_ROUNDS, _NEIGHBOUR_COMPONENTS = 6, 8
 _GUIDE_FRAMES, _GUIDE_STEPS, _FRAMES_A_COMPONENT = 30_000, 5, 300
 
 
-class Pairs(NamedTuple):
+class FramePairs(NamedTuple):
     """Positions among each speaker's frames, laid end to end."""
 
     source: Integers
     target: Integers
 
 
-def dtw(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+def dtw(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
     """Each source frame with the nearest target frame that the path joins to it."""
     paths = (warping_path(x, y) for x, y in zip(source, target, strict=True))
     nearest = np.concatenate(
         [path.nearest() + start for path, start in zip(paths, _starts(target), strict=True)]
     )
-    return Pairs(np.arange(len(nearest)), nearest)
+    return FramePairs(np.arange(len(nearest)), nearest)
 
 
 def dtw_iterated(
     source: Utterances, target: Utterances, rng: np.random.Generator, paths: Sequence[Path] | None = None
-) -> Pairs:
+) -> FramePairs:
     """Align, convert, and align the converted speech. `paths` are the first round's, if they are known."""
     x, y = np.concatenate(source), np.concatenate(target)
     paths = paths or [warping_path(*pair) for pair in zip(source, target, strict=True)]
@@ -54,28 +54,30 @@ def dtw_iterated(
     return _along(paths, source, target)
 
 
-def svqtree_t(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+def svqtree_t(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
     x = np.concatenate(source)
-    return Pairs(np.arange(len(x)), svqtree.grow(x, np.concatenate(target)).to_targets(x))
+    return FramePairs(np.arange(len(x)), svqtree.grow(x, np.concatenate(target)).to_targets(x))
 
 
-def inca(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+def inca(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
     """Pair nearest neighbours both ways, convert, and repeat (Erro et al., 2010)."""
     return _iterate(source, target, rng, in_context=False)
 
 
-def context(source: Utterances, target: Utterances, rng: np.random.Generator) -> Pairs:
+def context(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
     """INCA on frames in their context, compared in both speakers' spaces at once."""
     return _iterate(source, target, rng, in_context=True)
 
 
-PAIRINGS: dict[str, Callable[[Utterances, Utterances, np.random.Generator], Pairs]] = {
+PAIRINGS: dict[str, Callable[[Utterances, Utterances, np.random.Generator], FramePairs]] = {
     pairing.__name__: pairing for pairing in (dtw, dtw_iterated, svqtree_t, inca, context)
 }
 PARALLEL = ("dtw", "dtw_iterated")
 
 
-def _iterate(source: Utterances, target: Utterances, rng: np.random.Generator, *, in_context: bool) -> Pairs:
+def _iterate(
+    source: Utterances, target: Utterances, rng: np.random.Generator, *, in_context: bool
+) -> FramePairs:
     x, y = np.concatenate(source), np.concatenate(target)
     around_x, around_y = (
         contexts(_lengths(side), CONTEXT if in_context else (0,)) for side in (source, target)
@@ -97,7 +99,7 @@ def _iterate(source: Utterances, target: Utterances, rng: np.random.Generator, *
         if in_context:
             forth.follow_time()
             back.follow_time()
-        pairs = Pairs(
+        pairs = FramePairs(
             np.concatenate([np.arange(len(x)), back.nearest]),
             np.concatenate([forth.nearest, np.arange(len(y))]),
         )
@@ -112,7 +114,12 @@ def _converted(own: Floats, other: Floats, guide: JointMixture | None) -> Floats
 
 
 def _guide(
-    x: Floats, y: Floats, pairs: Pairs, components: int, start: JointMixture | None, rng: np.random.Generator
+    x: Floats,
+    y: Floats,
+    pairs: FramePairs,
+    components: int,
+    start: JointMixture | None,
+    rng: np.random.Generator,
 ) -> JointMixture:
     sample = rng.permutation(len(pairs.source))[:_GUIDE_FRAMES]
     components = int(np.clip(len(sample) // _FRAMES_A_COMPONENT, 1, components))
@@ -121,8 +128,8 @@ def _guide(
     )
 
 
-def _along(paths: Sequence[Path], source: Utterances, target: Utterances) -> Pairs:
-    return Pairs(
+def _along(paths: Sequence[Path], source: Utterances, target: Utterances) -> FramePairs:
+    return FramePairs(
         np.concatenate([path.rows + start for path, start in zip(paths, _starts(source), strict=True)]),
         np.concatenate([path.columns + start for path, start in zip(paths, _starts(target), strict=True)]),
     )

@@ -1,12 +1,16 @@
-"""How near converted speech is to the target (equations 4 to 8), and intervals over splits."""
+"""How near converted speech is to the target: the paper's equations 4 to 8, and the scores of audio."""
 
+import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from voicespace.acoustics.arrays import Floats, Integers, starts_of
 from voicespace.acoustics.warping import warping_path
+from voicespace.acoustics.world import DECIBELS
+from voicespace.conversion.backends.base import VoiceFrames
 
 
 def squared_distances(a: Floats, b: Floats) -> Floats:
@@ -53,3 +57,63 @@ def margin(values: Floats) -> Floats:
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)
     return np.asarray(stdtrit(len(values) - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(len(values)))
+
+
+class SentenceScores(NamedTuple):
+    """In dB, cents, percent, and up to 1. `f0_rmse` is NaN if no frame is voiced in both readings."""
+
+    mcd: float
+    f0_rmse: float
+    voicing_error: float
+    similarity: float
+
+
+def compare(heard: VoiceFrames, target: VoiceFrames) -> SentenceScores:
+    """Align the speech frames of two readings by DTW on c1 to c24, and compare them along the path."""
+    (x, f0), (y, target_f0) = _speech(heard), _speech(target)
+    path = warping_path(x, y)
+    f0, target_f0 = f0[path.rows], target_f0[path.columns]
+    both = (f0 > 0) & (target_f0 > 0)
+    cents = 1200 * np.log2(f0[both] / target_f0[both])
+    return SentenceScores(
+        float(DECIBELS * path.distances.mean()),
+        float(np.sqrt(np.mean(cents**2))) if both.any() else np.nan,
+        float(100 * np.mean((f0 > 0) != (target_f0 > 0))),
+        concordance(x[path.rows], y[path.columns]),
+    )
+
+
+def concordance(x: Floats, y: Floats) -> float:
+    """Lin's concordance correlation (1989) of paired frames, averaged over the coefficients.
+
+    It falls where a coefficient's course, mean or spread differs. So, unlike MCD, it does not reward
+    speech that is smoothed toward the average, and it weighs the fine detail of the envelope as the coarse.
+    """
+    unpaired = x.var(axis=0) + y.var(axis=0) + (x.mean(axis=0) - y.mean(axis=0)) ** 2
+    return float(np.mean(1 - np.mean((x - y) ** 2, axis=0) / np.maximum(unpaired, 1e-300)))
+
+
+def character_error(heard: str, meant: str) -> float:
+    """Edits that turn one text into the other, in percent of the characters meant; NaN if there are none.
+
+    Case and punctuation do not count, and the spaces between words do.
+    """
+    heard, wanted = _plain(heard), np.array(list(_plain(meant)))
+    if not len(wanted):
+        return np.nan
+    edits = positions = np.arange(len(wanted) + 1)
+    for row, character in enumerate(heard, 1):
+        edits = np.append(row, np.minimum(edits[1:] + 1, edits[:-1] + (wanted != character)))
+        edits = np.minimum.accumulate(edits - positions) + positions
+    return float(100 * edits[-1] / len(wanted))
+
+
+def _speech(utterance: VoiceFrames) -> tuple[Floats, Floats]:
+    """Audio in which no speech is found is compared whole, so that a failure cannot escape its score."""
+    kept = utterance.is_speech if utterance.is_speech.any() else ~utterance.is_speech
+    return utterance.mcep[kept, 1:], utterance.f0[kept]
+
+
+def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).casefold().replace("'", "").replace("’", "")
+    return " ".join("".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split())

@@ -8,8 +8,8 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, starts_of, stream
 from voicespace.acoustics.warping import Path, warping_path
-from voicespace.conversion import diagnostics, pairings, scores, svqtree
-from voicespace.conversion.joint import fit_joint, match_moments
+from voicespace.conversion import pairings, scores, svqtree
+from voicespace.conversion.joint import fit_joint, k_means, match_moments
 
 PAPER_PAIRINGS = ("dtw", "svqtree_c", "svqtree_t")
 REFERENCES = ("none", "mean_variance")
@@ -19,6 +19,11 @@ NORMALISATIONS = ("dtw", "svqtree_t", "both")
 LEARNING, TEST = 105, 90
 LEVELS = 16
 EXAMPLE_FRAMES = 100
+JOINT_CLASSES = 256
+FLAT_CLASSES = (2, 4)
+
+# Of each speaker, as in the paper. With more frames, more classes would hold a stray one of each.
+_FRAMES = 25_000
 
 
 class Sentence(NamedTuple):
@@ -175,10 +180,8 @@ def diagnose(corpus: Sequence[Sentence], seed: int) -> Arrays:
     )
     rng = stream(seed, "diagnostics")
     return {
-        "class_overlap": np.array(100 * diagnostics.class_overlap(x, y, rng)),
-        "flat_kept": np.array(
-            [100 * diagnostics.flat_kept(x, y, mapped, k, rng) for k in diagnostics.FLAT_CLASSES]
-        ),
+        "class_overlap": np.array(100 * class_overlap(x, y, rng)),
+        "flat_kept": np.array([100 * flat_kept(x, y, mapped, k, rng) for k in FLAT_CLASSES]),
     }
 
 
@@ -186,3 +189,26 @@ def _first_frames(frames: Floats) -> Floats:
     return np.pad(
         frames[:EXAMPLE_FRAMES], [(0, max(0, EXAMPLE_FRAMES - len(frames))), (0, 0)], constant_values=np.nan
     )
+
+
+def class_overlap(source: Floats, target: Floats, rng: np.random.Generator) -> float:
+    """The share of classes that hold both speakers, when their frames are clustered together."""
+    from scipy.cluster.vq import vq
+
+    source, target = (side[rng.permutation(len(side))[:_FRAMES]] for side in (source, target))
+    centroids = k_means(np.concatenate([source, target]), JOINT_CLASSES, rng, sample=2 * _FRAMES)
+    return len(np.intersect1d(vq(source, centroids)[0], vq(target, centroids)[0])) / len(centroids)
+
+
+def flat_kept(
+    source: Floats, target: Floats, mapped: Floats, classes: int, rng: np.random.Generator
+) -> float:
+    """Cluster each speaker apart and pair the classes: the share of (source, mapped) in paired ones."""
+    from scipy.cluster.vq import vq
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    ours, theirs = (k_means(side, classes, rng, sample=_FRAMES) for side in (source, target))
+    paired = np.zeros((len(ours), len(theirs)), bool)
+    paired[linear_sum_assignment(cdist(ours, theirs, "sqeuclidean"))] = True
+    return float(paired[vq(source, ours)[0], vq(mapped, theirs)[0]].mean())

@@ -1,17 +1,8 @@
 """A selection as the table that is written for users."""
 
-import re
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 import xarray as xr
-
-from voicestore.outputs.writer import Recogniser
-
-_OWN_COLUMN = re.compile(
-    r"n|speaker|selected|reference(_.+)?|worth_a_listen|change|reserve_\d+|left_out|panel"
-)
 
 
 def selection_table(selection: xr.Dataset) -> pd.DataFrame:
@@ -37,15 +28,3 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
         later["left_out"] = selection.left_out
     columns |= {f"{name}_" if name in columns else name: column for name, column in later.items()}
     return pd.DataFrame({name: column.values for name, column in columns.items()})
-
-
-def written_here(attributes: Iterable[str]) -> Recogniser:
-    """Knows one of these tables by its header, which must have no column that somebody has added."""
-
-    def recognise(data: bytes) -> bool:
-        line = data.partition(b"\n")[0].decode("utf-8-sig", "replace")
-        header = re.split(r"[,\t]", line)
-        is_ours = re.match(r"(n\W)?speaker\W(selected\Wreference|panel)\b", line)
-        return bool(is_ours) and all(_OWN_COLUMN.fullmatch(name) for name in set(header) - set(attributes))
-
-    return recognise

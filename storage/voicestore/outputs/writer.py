@@ -8,12 +8,13 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
+from platformdirs import user_cache_dir
 from upath import UPath
 
 from voicestore.errors import InputError
@@ -22,17 +23,14 @@ from voicestore.outputs.tables import TABLE_FORMATS
 from voicestore.store.results import digest
 from voicestore.store.workspace import AREAS, MARKER, Workspace
 
-# Says whether a file's bytes show that voicespace wrote it, such as by a tag.
-Recogniser = Callable[[bytes], bool]
-
 
 @dataclass(frozen=True)
 class Writer:
     """Call `check` before the work, so that a refusal costs nothing. `write` checks again.
 
     Attributes:
-        workspace: Keeps a record of what was written, and knows the study's inputs. Where it has no
-            record of a file's name, or there is none, the file is judged by a `Recogniser`.
+        workspace: Keeps the record of what was written, and knows the study's inputs. Without one,
+            the record is kept in the user's cache folder.
         inputs: The files and folders that this command reads. None is passed over.
     """
 
@@ -40,7 +38,7 @@ class Writer:
     inputs: Sequence[PathLike | None] = ()
     force: bool = False
 
-    def check(self, output: PathLike, recognise: Recogniser | None = None) -> UPath:
+    def check(self, output: PathLike) -> UPath:
         """Raise `InputError` if this file may not be written. Returns where its links lead."""
         path = _followed(locate(output))
         self.check_place(path)
@@ -52,7 +50,7 @@ class Writer:
             raise InputError(f"{output} is an input, and is never replaced. Give another name.")
         if is_local(path) and not (path.stat().st_mode & stat.S_IWUSR and os.access(str(path), os.W_OK)):
             raise InputError(f"{output} is read-only. Give another name, or allow writing to it.")
-        if not self.force and not self._is_ours(path, recognise):
+        if not self.force and not self._is_ours(path):
             raise InputError(
                 f"{output} exists, and voicespace did not write it or it was edited since. "
                 "Give another name, or --force to replace it."
@@ -68,41 +66,31 @@ class Writer:
             if inner != path and is_local(inner) and inner.is_file():
                 raise InputError(f"{output} cannot be written, since {inner} is a file.")
 
-    def write(self, output: PathLike, data: bytes, recognise: Recogniser | None = None) -> None:
-        path = self.check(output, recognise)
-        if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
-            # A pipe, a device or a file of several names must stay the one that it is.
-            path.write_bytes(data)
-        else:
-            existed = is_local(path) and path.exists()
-            write_atomically(path, data, prepare=(lambda new: _inherit(str(path), new)) if existed else None)
-        if self.workspace:
-            # An output is no less written for a workspace that is read-only.
-            with suppress(OSError):
-                write_atomically(self._records(path) / _content(data), b"")
+    def write(self, output: PathLike, data: bytes) -> None:
+        path = self.check(output)
+        put(path, data)
+        # An output is no less written for a workspace that is read-only.
+        with suppress(OSError):
+            write_atomically(self._record(path, data), b"")
 
-    def check_table(self, output: PathLike, recognise: Recogniser | None = None) -> None:
+    def check_table(self, output: PathLike) -> None:
         if locate(output).suffix.lower() not in TABLE_FORMATS:
             raise InputError(f"{output}: a table can be written as .csv, .tsv or .xlsx. Give one of those.")
-        self.check(output, recognise)
+        self.check(output)
 
-    def write_table(self, output: PathLike, frame: pd.DataFrame, recognise: Recogniser | None = None) -> None:
+    def write_table(self, output: PathLike, frame: pd.DataFrame) -> None:
         """In the format that the extension names."""
-        self.check_table(output, recognise)
-        self.write(output, TABLE_FORMATS[locate(output).suffix.lower()](frame), recognise)
+        self.check_table(output)
+        self.write(output, TABLE_FORMATS[locate(output).suffix.lower()](frame))
 
-    def _is_ours(self, path: UPath, recognise: Recogniser | None) -> bool:
+    def _is_ours(self, path: UPath) -> bool:
         """An empty file, as `mktemp` leaves, holds nothing to lose."""
-        records = walk(self._records(path)) if self.workspace else []
-        if not (records or recognise):
-            return path.stat().st_size == 0
-        data = fetch(path)
-        return not data or (_content(data) in records if records else bool(recognise and recognise(data)))
+        return not (data := fetch(path)) or self._record(path, data).exists()
 
-    def _records(self, path: UPath) -> UPath:
-        """A folder with the hash of each version that was written under this name, wherever it was."""
-        assert self.workspace
-        return self.workspace.root / "written" / digest(path.name)
+    def _record(self, path: UPath, data: bytes) -> UPath:
+        """An empty file that shows that these bytes were written under this name, in whatever folder."""
+        home = self.workspace.root if self.workspace else locate(user_cache_dir("voicespace"))
+        return home / "written" / digest(path.name) / hashlib.sha256(data).hexdigest()[:32]
 
     @cached_property
     def _protected(self) -> set[object]:
@@ -113,6 +101,17 @@ class Writer:
             *(self.workspace.input_files() if self.workspace else ()),
         ]
         return set(map(_identity, files))
+
+
+def put(path: UPath, data: bytes) -> None:
+    """Write a file that a `Writer` has checked, and keep its links and permissions. No record is made."""
+    path = _followed(path)
+    if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
+        # A pipe, a device or a file of several names must stay the one that it is.
+        path.write_bytes(data)
+    else:
+        existed = is_local(path) and path.exists()
+        write_atomically(path, data, prepare=(lambda new: _inherit(str(path), new)) if existed else None)
 
 
 def _followed(path: UPath) -> UPath:
@@ -135,7 +134,3 @@ def _inherit(old: str, new: str) -> None:
     shutil.copymode(old, new)
     with suppress(OSError, AttributeError):
         os.chown(new, os.stat(old).st_uid, os.stat(old).st_gid)
-
-
-def _content(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]

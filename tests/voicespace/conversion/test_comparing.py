@@ -5,27 +5,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicespace.conversion.backends.base import Utterance
-from voicespace.conversion.comparing import character_error, compare, concordance
+from voicespace.conversion.backends.base import VoiceFrames
+from voicespace.conversion.scores import character_error, compare, concordance
 
 FRAMES = np.random.default_rng(0).normal(size=(200, 25))
 
 
 def test_planted_errors_are_measured_through_a_change_of_tempo_and_gain():
     f0 = np.where(np.arange(200) < 150, 100.0, 0)
-    target = Utterance(FRAMES, f0, np.ones(200, bool))
+    target = VoiceFrames(FRAMES, f0, np.ones(200, bool))
     wrong = FRAMES + np.r_[5, 0.3, 0.4, np.zeros(22)]
     semitone_up = np.where(np.arange(200) < 130, f0 * 2 ** (1 / 12), 0)
     pause = np.arange(420) >= 400
-    slow = Utterance(
+    slow = VoiceFrames(
         np.resize(wrong.repeat(2, axis=0), (420, 25)), np.resize(semitone_up.repeat(2), 420), ~pause
     )
     assert compare(slow, target)[:3] == pytest.approx((10 / np.log(10) * np.sqrt(2 * 0.25), 100, 10))
 
 
 def test_a_whisper_without_speech_frames_is_still_scored():
-    target = Utterance(FRAMES, np.full(200, 100.0), np.ones(200, bool))
-    scores = compare(Utterance(FRAMES, np.zeros(200), np.zeros(200, bool)), target)
+    target = VoiceFrames(FRAMES, np.full(200, 100.0), np.ones(200, bool))
+    scores = compare(VoiceFrames(FRAMES, np.zeros(200), np.zeros(200, bool)), target)
     assert np.isnan(scores.f0_rmse)
     assert scores.voicing_error == 100
 

@@ -4,7 +4,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.distance import cdist
 from scipy.stats import ttest_1samp
 
-from voicespace.conversion import diagnostics, matching, scores, trials
+from voicespace.conversion import matching, scores, trials
 from voicespace.conversion.pairings import PAIRINGS
 
 
@@ -90,7 +90,7 @@ def test_margin_is_scipys_t_interval():
 def test_diagnostics_tell_overlapping_voices_from_separate_ones():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2)) + 10 * rng.integers(2, size=(4000, 1))
-    assert diagnostics.class_overlap(x, x + 0.01, rng) > 0.95
-    assert diagnostics.class_overlap(x, x + 100, rng) == 0
-    assert diagnostics.flat_kept(x, x + 1, x + 1, 2, rng) == 1
-    assert diagnostics.flat_kept(x, x + 1, rng.permutation(x) + 1, 2, rng) == pytest.approx(0.5, abs=0.03)
+    assert trials.class_overlap(x, x + 0.01, rng) > 0.95
+    assert trials.class_overlap(x, x + 100, rng) == 0
+    assert trials.flat_kept(x, x + 1, x + 1, 2, rng) == 1
+    assert trials.flat_kept(x, x + 1, rng.permutation(x) + 1, 2, rng) == pytest.approx(0.5, abs=0.03)

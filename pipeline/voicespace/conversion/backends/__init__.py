@@ -4,7 +4,7 @@ Without `--backend`, the first that can use the options given is taken.
 """
 
 from voicespace.conversion.backends.base import Backend
-from voicespace.conversion.backends.mixture import Mixture
-from voicespace.conversion.backends.neighbours import Neighbours
+from voicespace.conversion.backends.mixture import MixtureBackend
+from voicespace.conversion.backends.neighbours import NeighboursBackend
 
-BACKENDS: dict[str, type[Backend]] = {"mixture": Mixture, "neighbours": Neighbours}
+BACKENDS: dict[str, type[Backend]] = {"mixture": MixtureBackend, "neighbours": NeighboursBackend}

@@ -11,7 +11,7 @@ from voicespace.acoustics.arrays import Floats, Mask
 from voicespace.acoustics.world import Analysis
 
 
-class Utterance(NamedTuple):
+class VoiceFrames(NamedTuple):
     """WORLD's frames of one utterance, and for a back end with `layers` an encoder's.
 
     `encoding` has the shape (encoder's frames, dims), and `encoded_at` holds their centres in seconds.
@@ -27,8 +27,8 @@ class Utterance(NamedTuple):
 class Lesson(NamedTuple):
     """All that a back end learns from. Under a parallel pairing, both sides list the same sentences."""
 
-    source: Sequence[Utterance]
-    target: Sequence[Utterance]
+    source: Sequence[VoiceFrames]
+    target: Sequence[VoiceFrames]
     pairing: str
     components: int | None
     rng: np.random.Generator
@@ -55,5 +55,5 @@ class Backend(ABC):
     def learn(cls, lesson: Lesson) -> Self: ...
 
     @abstractmethod
-    def convert(self, utterance: Utterance) -> Analysis:
+    def convert(self, utterance: VoiceFrames) -> Analysis:
         """The pitch and envelope with which the target would have said it."""

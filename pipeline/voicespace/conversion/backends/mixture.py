@@ -7,7 +7,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.world import COEFFICIENTS, Analysis
-from voicespace.conversion.backends.base import Backend, Lesson, Utterance
+from voicespace.conversion.backends.base import Backend, Lesson, VoiceFrames
 from voicespace.conversion.intonation import convert_f0, log_f0_moments
 from voicespace.conversion.joint import JointMixture, fit_joint
 from voicespace.conversion.pairings import PAIRINGS
@@ -18,7 +18,7 @@ _MOST_PAIRS = 200_000
 
 
 @dataclass(frozen=True)
-class Mixture(Backend):
+class MixtureBackend(Backend):
     needs_source = True
 
     weight: Floats
@@ -43,7 +43,7 @@ class Mixture(Backend):
         mean, deviation = np.transpose([log_f0_moments([u.f0[u.is_speech] for u in side]) for side in sides])
         return cls(joint.weights, joint.means, joint.covariances, global_variance(target), mean, deviation)
 
-    def convert(self, utterance: Utterance) -> Analysis:
+    def convert(self, utterance: VoiceFrames) -> Analysis:
         smooth = generate(JointMixture(self.weight, self.mean, self.covariance), utterance.mcep[:, 1:])
         frames = restore_variance(smooth, utterance.is_speech, self.global_variance)
         f0 = convert_f0(utterance.f0, self.log_f0_mean, self.log_f0_deviation)

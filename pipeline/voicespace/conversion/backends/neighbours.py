@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Mask
+from voicespace.acoustics.arrays import Floats, Mask, unit_length
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.world import Analysis
-from voicespace.conversion.backends.base import Backend, Lesson, Utterance
+from voicespace.conversion.backends.base import Backend, Lesson, VoiceFrames
 from voicespace.conversion.intonation import log_f0_moments, shift_f0
 from voicespace.conversion.trajectories import (
     global_variance,
@@ -32,7 +32,7 @@ _BLOCK = 512
 
 
 @dataclass(frozen=True)
-class Neighbours(Backend):
+class NeighboursBackend(Backend):
     needs_source = False
     layers = (2, 4)
     most_seconds = 900
@@ -66,7 +66,7 @@ class Neighbours(Backend):
             np.array(log_f0_moments([u.f0[u.is_speech] for u in target])[0]),
         )
 
-    def convert(self, utterance: Utterance) -> Analysis:
+    def convert(self, utterance: VoiceFrames) -> Analysis:
         speech = utterance.is_speech
         projected = (utterance.encoding - self.encoding_mean) @ self.projection
         times = np.arange(len(speech)) / FRAME_RATE
@@ -82,7 +82,7 @@ class Neighbours(Backend):
     def _looked_up(self, queries: Floats) -> Floats:
         """The mean of the nearest frames by cosine, moved along the slope toward the query."""
         bank = self.bank_encoding
-        directions = bank / np.maximum(np.linalg.norm(bank, axis=1, keepdims=True), 1e-12)
+        directions = unit_length(bank)
         residuals = self.bank_mcep - _ENCODING_SHARE * bank @ self.slope
         count = min(_NEIGHBOURS, len(bank))
         means = np.asarray(_ENCODING_SHARE * queries @ self.slope, np.float64)

@@ -19,7 +19,7 @@ from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.outputs.manifests import FORMATS
-from voicestore.outputs.manifests.entries import Attributes, Entry, Format, Sound, unique
+from voicestore.outputs.manifests.entries import Attributes, AudioFile, Format, ManifestRow, unique
 from voicestore.outputs.writer import Writer
 from voicestore.store.utterances import stored_clips
 from voicestore.store.workspace import Workspace
@@ -69,8 +69,8 @@ def export(options: ExportOptions) -> pd.DataFrame:
     files, rows = {}, []
     for panel in result.panel_name.values if "panel_name" in result.dims else [""]:
         own = takes[takes.panel == panel]
-        columns = own[own.kept][[field.name for field in fields(Entry)]]
-        entries = [Entry(*row) for row in columns.to_numpy().tolist()]
+        columns = own[own.kept][[field.name for field in fields(ManifestRow)]]
+        entries = [ManifestRow(*row) for row in columns.to_numpy().tolist()]
         if not entries:
             raise InputError(
                 f"{panel or result.attrs['name']} has no utterances to write. Give it more speakers."
@@ -146,17 +146,17 @@ def _attributes(result: xr.Dataset) -> Attributes:
     }
 
 
-def _sounds(clips: Sequence[Clip]) -> dict[str, Sound]:
+def _sounds(clips: Sequence[Clip]) -> dict[str, AudioFile]:
     each = list({clip.path: clip for clip in clips}.values())
     calls = [partial(_measure, each[k : k + _FILES_A_TASK]) for k in range(0, len(each), _FILES_A_TASK)]
     return {path: sound for part in cluster.run("export: headers", calls) for path, sound in part.items()}
 
 
-def _measure(clips: Sequence[Clip]) -> dict[str, Sound]:
+def _measure(clips: Sequence[Clip]) -> dict[str, AudioFile]:
     sounds = {}
     for clip in clips:
         try:
-            sounds[clip.path] = Sound.of(clip)
+            sounds[clip.path] = AudioFile.of(clip)
         except BadAudio as error:
             raise InputError(
                 f"{clip.path}: {error}. If the corpus has moved, give `voicespace ingest` its new place."

@@ -25,7 +25,7 @@ from voicespace.stages.choosing.options import ChoosingOptions
 from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
 from voicespace.stages.choosing.search import Search
 from voicestore.errors import InputError, some
-from voicestore.outputs.selections import selection_table, written_here
+from voicestore.outputs.selections import selection_table
 from voicestore.outputs.writer import Writer
 from voicestore.store.results import digest
 from voicestore.store.selections import along_n
@@ -122,7 +122,7 @@ def select(options: SelectOptions) -> xr.Dataset:
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
     writer = Writer(workspace, [*evidence.storing.files, *naming.files], options.force)
     if options.output is not None:
-        writer.check_table(options.output, written_here(table.columns))
+        writer.check_table(options.output)
 
     key = options.key(
         metrics=list(evidence.layers),
@@ -166,7 +166,7 @@ def select(options: SelectOptions) -> xr.Dataset:
     selection = along_n(selections) if isinstance(options.n, Sequence) else selections[0]
     if options.output is not None:
         writer = replace(writer, workspace=evidence.storing.opened())
-        writer.write_table(options.output, selection_table(selection), written_here(table.columns))
+        writer.write_table(options.output, selection_table(selection))
     return selection
 
 

@@ -28,7 +28,6 @@ from voicespace.stages.choosing.panel_rules import checked_sizes, division, pane
 from voicespace.stages.choosing.rules import matched_columns
 from voicespace.stages.choosing.takes import take_table
 from voicestore.errors import InputError
-from voicestore.outputs.selections import written_here
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.watching import Watched
@@ -92,7 +91,7 @@ def split(options: SplitOptions) -> xr.Dataset:
         raise InputError("--disjoint-prompts needs a corpus whose utterances have prompts or texts.")
     writer = Writer(evidence.storing.workspace, [*evidence.storing.files, *naming.files], options.force)
     if options.output is not None:
-        writer.check_table(options.output, written_here(table.columns))
+        writer.check_table(options.output)
 
     key = options.key(
         metrics=list(evidence.layers),
@@ -110,7 +109,7 @@ def split(options: SplitOptions) -> xr.Dataset:
     )
     if options.output is not None:
         writer = replace(writer, workspace=evidence.storing.opened())
-        writer.write_table(options.output, split_table(result), written_here(table.columns))
+        writer.write_table(options.output, split_table(result))
     return result
 
 

@@ -3,7 +3,7 @@
 import logging
 import posixpath
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Annotated
 
@@ -26,7 +26,7 @@ from voicestore.errors import InputError, some
 from voicestore.files import PathLike, is_local, locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
-from voicestore.outputs.writer import Writer
+from voicestore.outputs.writer import Writer, put
 from voicestore.store.models import open_model
 from voicestore.store.results import ROOT, Result
 from voicestore.store.workspace import MARKER, Workspace
@@ -48,7 +48,6 @@ class ConvertOptions(Options):
     output: Annotated[Location, Flag("The folder for the WAV files.", "DIR", path=True)]
     encoder: EncoderPlace = None
     force: Force = False
-    seed: Annotated[int, Flag("No effect: conversion does not depend on chance.", "N", keyed=False)] = 0
 
 
 @command(ConvertOptions)
@@ -62,9 +61,11 @@ def convert(options: ConvertOptions) -> list[str]:
     home = model.path.parent.parent
     workspace = Workspace.open(home) if (home / MARKER).is_file() else None
     writer = Writer(workspace, [file for file, _ in files], options.force)
+    # The record of a converted file is the checksum in its tag, since a model need have no workspace.
+    forced = replace(writer, force=True)
     for _, destination in files:
-        writer.check(destination, is_conversion)
-    task = partial(_convert, model, encoder_of(model, options.encoder), Writer(None, force=options.force))
+        (forced if is_conversion(destination) else writer).check(destination)
+    task = partial(_convert, model, encoder_of(model, options.encoder))
     output.mkdir(parents=True, exist_ok=True)
     outcomes = cluster.run(
         "converting",
@@ -112,7 +113,7 @@ def _plan(inputs: Sequence[UPath], output: UPath) -> list[tuple[UPath, UPath]]:
 
 
 def _convert(
-    model: Result, encoder: Pretrained | None, writer: Writer, files: Sequence[tuple[UPath, UPath]]
+    model: Result, encoder: Pretrained | None, files: Sequence[tuple[UPath, UPath]]
 ) -> tuple[list[str], list[str]]:
     """Returns the files in which several channels speak, and those that failed, with the reasons."""
     converter, doubtful, failures = Converter.load(model, encoder), [], []
@@ -122,6 +123,6 @@ def _convert(
         except BadAudio as error:
             failures.append(f"{file} ({error})")
             continue
-        writer.write(destination, wav_file(converter(recording.samples), model), is_conversion)
+        put(destination, wav_file(converter(recording.samples), model))
         doubtful += [str(file)] * recording.several_speak
     return doubtful, failures

@@ -10,10 +10,10 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, join
+from voicespace.acoustics.arrays import Arrays, join, unit_length
 from voicespace.acoustics.world import PASSBAND
 from voicespace.conversion import voice
-from voicespace.conversion.comparing import Scores, character_error, compare, cosine
+from voicespace.conversion.scores import SentenceScores, character_error, compare
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Force, Location, Names, Options, WorkspaceFolder, command
@@ -192,11 +192,11 @@ def _score(
     for prompt, source, target in sentences:
         wanted = read_again(target, rate)
         reading = voice.analyse(wanted, rate, level_top=mixed_rates)
-        vector = x_vector(verifier, wanted, rate) if verifier else None
+        vector = unit_length(x_vector(verifier, wanted, rate)) if verifier else None
         for samples in (hear(prompt, source, rate), read_again(source, rate)):
             score = compare(voice.analyse(samples, rate, level_top=mixed_rates), reading)
             if verifier and vector is not None:
-                score = score._replace(similarity=cosine(x_vector(verifier, samples, rate), vector))
+                score = score._replace(similarity=unit_length(x_vector(verifier, samples, rate)) @ vector)
             scores.append(score)
             transcripts.append(transcribe(recogniser, samples, rate) if recogniser else "")
     shape = len(sentences), len(_SYSTEMS)
@@ -210,7 +210,7 @@ def _dataset(measured: Arrays, prompts: list[str], texts: list[str], judges: _Ju
     errors = np.array([list(map(character_error, heard, references)) for heard in transcripts])
     dataset = schema.dataset(
         "evaluation",
-        **dict(zip(Scores._fields, measured["scores"].T, strict=True)),
+        **dict(zip(SentenceScores._fields, measured["scores"].T, strict=True)),
         character_error=errors if judges.recogniser else np.full_like(errors, np.nan),
         transcript=transcripts,
         reference_text=references,

@@ -11,9 +11,15 @@ import xarray as xr
 from voicespace.acoustics.arrays import Arrays, Floats, Integers
 from voicespace.acoustics.world import DECIBELS
 from voicespace.conversion import trials
-from voicespace.conversion.diagnostics import FLAT_CLASSES
 from voicespace.conversion.scores import margin
-from voicespace.conversion.trials import ALL_PAIRINGS, NORMALISATIONS, PAPER_PAIRINGS, REFERENCES, Split
+from voicespace.conversion.trials import (
+    ALL_PAIRINGS,
+    FLAT_CLASSES,
+    NORMALISATIONS,
+    PAPER_PAIRINGS,
+    REFERENCES,
+    Split,
+)
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import (
     Count,

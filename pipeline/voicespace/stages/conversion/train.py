@@ -4,18 +4,18 @@ import fnmatch
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from pydantic import Field
 
-from voicespace.acoustics.arrays import stream
+from voicespace.acoustics.arrays import Arrays, Integers, stream
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.world import COEFFICIENTS
 from voicespace.conversion.backends import BACKENDS
-from voicespace.conversion.backends.base import Backend
+from voicespace.conversion.backends.base import Backend, Lesson, VoiceFrames
 from voicespace.conversion.pairings import PAIRINGS, PARALLEL
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
@@ -30,19 +30,24 @@ from voicespace.engine.options import (
     WorkspaceFolder,
     command,
 )
-from voicespace.stages.conversion.learning import Side, encode_takes, learn
-from voicespace.stages.conversion.speaker_pair import SpeakerPair, pair_name, spans_in
-from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained
+from voicespace.stages.conversion.speaker_pair import SpeakerPair, pair_name, read_aligned, spans_in
+from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, encode
 from voicestore.errors import InputError
 from voicestore.files import locate
+from voicestore.inputs.audio import Clip
 from voicestore.outputs.models import check_destination, save_model
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
+from voicestore.store.drafts import Part
+from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
+from voicestore.store.utterances import stored_clips
 
 MOST_COMPONENTS = 256
 
 _LEAST_SPEECH_SECONDS = 1
+_TAKES_A_TASK = 10
+_LEAST_VOICED = 10
 
 
 class TrainOptions(Options):
@@ -128,7 +133,7 @@ def train(options: TrainOptions) -> xr.Dataset:
         sides = [_at_most(backend, own) for own in sides]
         learned, roles = pd.concat(sides), ["source", "target"][-len(sides) :]
         material = [
-            Side(
+            TrainingTakes(
                 store,
                 spans_in(store, own),
                 encode_takes(job, role, pair.features, own, encoder, backend.layers),
@@ -206,3 +211,67 @@ def _paired(
         enough = shared.speech.sum() >= min(own.speech.sum() for own in pair.sides(takes))
         pairing = pairing or ("dtw_iterated" if enough and not doubt else "context")
     return pairing, pair.sides(shared if pairing in PARALLEL else takes)
+
+
+class TrainingTakes(NamedTuple):
+    """One speaker's takes: their first frames and lengths in `world`, and their encodings, if any."""
+
+    world: Result
+    spans: Integers
+    encodings: Sequence[Part]
+
+
+def encode_takes(
+    job: Job,
+    role: str,
+    features: Result,
+    takes: pd.DataFrame,
+    encoder: Pretrained | None,
+    layers: Sequence[int],
+) -> list[Part]:
+    if encoder is None:
+        return []
+    clips, rate = stored_clips(features), features.attrs["sample_rate"]
+    numbered = [(number, clips[row]) for number, row in enumerate(takes.index)]
+    calls = [
+        partial(_encode, encoder, layers, numbered[first : first + _TAKES_A_TASK], rate)
+        for first in range(0, len(numbered), _TAKES_A_TASK)
+    ]
+    return job.parts(f"encoding-{role}", calls)
+
+
+def learn(
+    backend: type[Backend],
+    sides: Sequence[TrainingTakes],
+    pairing: str,
+    components: int | None,
+    rng: np.random.Generator,
+) -> Arrays:
+    """The variables of the trained model. The last side is the target's."""
+    *sources, target = map(_utterances, sides)
+    return dict(vars(backend.learn(Lesson(sources[0] if sources else [], target, pairing, components, rng))))
+
+
+def _encode(
+    encoder: Pretrained, layers: Sequence[int], clips: Sequence[tuple[int, Clip]], rate: int
+) -> Arrays:
+    arrays: Arrays = {}
+    for number, clip in clips:
+        frames, times = encode(encoder, read_aligned(clip, rate), rate, layers)
+        arrays |= {f"frames-{number}": frames, f"times-{number}": times}
+    return arrays
+
+
+def _utterances(side: TrainingTakes) -> list[VoiceFrames]:
+    readers = [FrameReader(side.world, name) for name in ("mcep", "f0", "is_speech")]
+    encoded = {name: array for part in side.encodings for name, array in part.load().items()}
+    utterances = []
+    for number, span in enumerate(side.spans):
+        encoding = [encoded[f"{name}-{number}"] for name in ("frames", "times")] if encoded else []
+        utterances.append(VoiceFrames(*(read(*span) for read in readers), *encoding))
+    if sum(np.count_nonzero(u.f0[u.is_speech]) for u in utterances) < _LEAST_VOICED:
+        speaker = side.world.attrs["name"].partition("/")[2]
+        raise InputError(
+            f"{speaker} has no voiced speech, so there is no pitch to learn. Listen to the audio."
+        )
+    return utterances

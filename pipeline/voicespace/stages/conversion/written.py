@@ -11,14 +11,13 @@ from upath import UPath
 from voicespace.acoustics.arrays import Floats
 from voicestore import ids
 from voicestore.errors import InputError
-from voicestore.files import walk
+from voicestore.files import fetch, walk
 from voicestore.inputs import audio
 from voicestore.store.results import Result
 
 _TAG = "Synthetic voice, converted by voicespace"
 _BLANK = "0" * 16
-# Format 1 wrote the tag alone.
-_TAGGED = re.compile(rf"{_TAG}(?: \(model (\w{{16}}), checksum (\w{{16}})\))?")
+_TAGGED = re.compile(rf"{_TAG} \(model (\w{{16}}), checksum (\w{{16}})\)")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -29,11 +28,10 @@ def wav_file(samples: Floats, model: Result) -> bytes:
     return data.replace(f"checksum {_BLANK}".encode(), f"checksum {_checksum(data)}".encode(), 1)
 
 
-def is_conversion(data: bytes) -> bool:
-    """Whether voicespace wrote this file, and nobody has edited it since."""
-    if not data.startswith(b"RIFF") or not (tag := _TAGGED.search(data[:1024].decode("latin-1"))):
-        return False
-    return not tag[2] or tag[2] == _checksum(data.replace(tag[2].encode(), _BLANK.encode(), 1))
+def is_conversion(file: UPath) -> bool:
+    """Whether `convert` wrote this file, and nobody has edited it since."""
+    tag = _TAGGED.fullmatch(audio.comment_of(str(file))) if file.is_file() else None
+    return bool(tag and tag[2] == _checksum(fetch(file).replace(tag[2].encode(), _BLANK.encode(), 1)))
 
 
 def model_key(file: UPath) -> str | None:

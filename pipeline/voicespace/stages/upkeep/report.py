@@ -3,7 +3,6 @@
 import logging
 import re
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import Annotated
 
 import xarray as xr
@@ -15,15 +14,13 @@ from voicespace.reporting.page import render
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.upkeep.clips import add_clips
 from voicestore.errors import InputError
-from voicestore.files import fetch, is_local, locate, walk
+from voicestore.files import fetch, is_local, locate, walk, write_atomically
 from voicestore.outputs.writer import Writer
 from voicestore.store.results import Result
 from voicestore.store.selections import along_n
 from voicestore.store.workspace import Workspace, command_for
 
 log = logging.getLogger("voicespace")
-
-_GENERATOR = b'<meta name="generator" content="voicespace">'
 
 
 class ReportOptions(Options):
@@ -58,16 +55,15 @@ def report(options: ReportOptions) -> str:
     workspace = Workspace.open(options.workspace)
     page = workspace.root / "report.html" if options.output is None else locate(options.output)
     writer = Writer(workspace, force=options.force)
-    writer.check(page, _is_a_report)
+    writer.check(page)
     contents, results = _gather(workspace)
     tables = {
         locate(options.tables) / (re.sub(r"[^\w-]", "-", name)[-200:] + ".csv"): frame
         for name, frame in (contents.exports() if options.tables else ())
         if options.tables
     }
-    headers = {file: frame.head(0).to_csv(index=False).encode().strip() for file, frame in tables.items()}
-    for file, header in headers.items():
-        writer.check_table(file, partial(_has_header, header))
+    for file in tables:
+        writer.check_table(file)
     if options.audio and "features" in results:
         add_clips(contents, results)
     for omission in contents.omissions:
@@ -75,9 +71,9 @@ def report(options: ReportOptions) -> str:
 
     folder = page.with_name(f"{page.stem}-clips")
     _write_clips(folder, [] if options.embed_audio else list(contents.sounds()))
-    writer.write(page, render(contents, None if options.embed_audio else folder.name).encode(), _is_a_report)
+    writer.write(page, render(contents, None if options.embed_audio else folder.name).encode())
     for file, frame in tables.items():
-        writer.write_table(file, frame, partial(_has_header, headers[file]))
+        writer.write_table(file, frame)
     return str(page)
 
 
@@ -137,17 +133,9 @@ def _write_clips(folder: UPath, clips: list[bytes]) -> None:
     """A clip's name is its hash, which tells an earlier page's clips from a user's files. Those go."""
     wanted = {clip_name(clip): clip for clip in clips}
     for name, clip in wanted.items():
-        Writer(None).write(folder / name, clip, clip.__eq__)
+        write_atomically(folder / name, clip)
     for name in walk(folder):
         if name not in wanted and name.endswith(".mp3") and name == clip_name(fetch(folder / name)):
             (folder / name).unlink()
     if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
         folder.rmdir()
-
-
-def _is_a_report(data: bytes) -> bool:
-    return _GENERATOR in data[:1000]
-
-
-def _has_header(header: bytes, data: bytes) -> bool:
-    return data.removeprefix(b"\xef\xbb\xbf").partition(b"\n")[0] == header

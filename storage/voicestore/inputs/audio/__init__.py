@@ -3,7 +3,7 @@
 from voicestore.inputs.audio.clips import MAX_SECONDS, RAW_ENCODINGS, BadAudio, Clip, Header, Raw, Recording
 from voicestore.inputs.audio.formats import is_audio
 from voicestore.inputs.audio.places import file_of, path_of
-from voicestore.inputs.audio.reading import probe, probe_all, read, read_channels, stated_seconds
+from voicestore.inputs.audio.reading import probe, probe_all, read_channels, stated_seconds
 from voicestore.inputs.audio.writing import comment_of, encode
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "path_of",
     "probe",
     "probe_all",
-    "read",
     "read_channels",
     "stated_seconds",
 ]

@@ -2,11 +2,11 @@
 
 import io
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -17,7 +17,6 @@ from voicestore.inputs.audio.formats import (
     PLACEHOLDER_BYTES,
     RAW_SUFFIXES,
     FFmpeg,
-    Pcm16,
     cut_short,
     decoder_for,
     suffix_of,
@@ -28,18 +27,14 @@ _SHORT_DATA = re.compile(r"^ *(?:data|SSND|Data Size|riff) *: (\d+) \(should be 
 _LARGEST_HEADER = 128
 
 
-class Blocks(Protocol):
-    def __call__(self, first: int, last: int) -> Iterator[Samples]:
-        """Blocks of shape (samples, channels), from sample `first` to `last` or beyond, or to the end."""
-
-
 @dataclass(frozen=True, slots=True)
 class Sound:
     rate: int
     channels: int
     # None if only decoding can tell, or it cannot seek. Such a sound is read once, from its start.
     length: int | None
-    blocks: Blocks
+    # Blocks of shape (samples, channels), from a first sample to a last or beyond, or to the end.
+    blocks: Callable[[int, int], Iterator[Samples]]
 
 
 def decoded(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
@@ -51,23 +46,7 @@ def decoded(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
     if suffix in RAW_SUFFIXES:
         raise BadAudio("unreadable: it has no header; give --raw-encoding and --raw-rate")
     choice = decoder_for(file, clip.path)
-    if isinstance(choice, Pcm16):
-        return nullcontext(_pcm16(file, choice))
     return _ffmpeg(file, choice) if choice else _libsndfile(file, clip)
-
-
-def _pcm16(file: BinaryIO, wave: Pcm16) -> Sound:
-    def blocks(first: int, last: int) -> Iterator[Samples]:
-        file.seek(wave.offset + 2 * wave.channels * first)
-        for position in range(first, last, _BLOCK):
-            data = file.read(wanted := 2 * wave.channels * min(_BLOCK, last - position))
-            if len(data) < wanted:
-                raise BadAudio("truncated: it shrank while it was being read")
-            samples = np.frombuffer(data, "<i2").astype(np.float32)
-            samples *= 2**-15
-            yield samples.reshape(-1, wave.channels)
-
-    return Sound(wave.rate, wave.channels, wave.length, blocks)
 
 
 class _Forwards(soundfile.SoundFile):  # type: ignore[misc]

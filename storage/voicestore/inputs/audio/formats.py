@@ -7,7 +7,7 @@ import re
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from voicestore.inputs.audio.clips import BadAudio
 
@@ -36,19 +36,6 @@ class FFmpeg:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
-class Pcm16(NamedTuple):
-    """A plain 16-bit WAV. It needs no decoder, and opening one would take longer than reading it."""
-
-    offset: int
-    rate: int
-    channels: int
-    length: int
-
-
-# None stands for libsndfile.
-Decoder = FFmpeg | Pcm16 | None
-
-
 def suffix_of(name: str) -> str:
     _, dot, suffix = name.rpartition(".")
     return suffix.lower() if dot else ""
@@ -59,8 +46,8 @@ def is_audio(name: str) -> bool:
     return suffix in HEADED_SUFFIXES or suffix in RAW_SUFFIXES
 
 
-def decoder_for(file: BinaryIO, name: str) -> Decoder:
-    """What is to read the file. Raises `BadAudio` if it is empty or cut short."""
+def decoder_for(file: BinaryIO, name: str) -> FFmpeg | None:
+    """How FFmpeg is to read the file, or None if libsndfile is to. Raises `BadAudio` if it is cut short."""
     size, start = file.seek(0, 2), 0
     while (head := _at(file, start, _HEAD_BYTES)).startswith(b"ID3") and len(head) > 10:
         start += 10 + sum((byte & 0x7F) << 7 * k for k, byte in enumerate(head[9:5:-1]))
@@ -85,17 +72,16 @@ def _at(file: BinaryIO, position: int, count: int) -> bytes:
     return file.read(count)
 
 
-def _wave(file: BinaryIO, head: bytes, size: int) -> Decoder:
-    position, long_length = 12, None
-    codec = channels = rate = frame_bytes = bits = 0
+def _wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+    position, long_length, codec = 12, None, 0
     while True:
-        chunk = head[position : position + 24] if position + 24 <= len(head) else _at(file, position, 24)
+        chunk = _at(file, position, 24)
         name, length = struct.unpack_from("<4sI", chunk)
         position += 8
         if name == b"data":
             break
         if name == b"fmt ":
-            codec, channels, rate, frame_bytes, bits = struct.unpack_from("<HHI4xHH", chunk, 8)
+            (codec,) = struct.unpack_from("<H", chunk, 8)
         elif name == b"ds64":
             (long_length,) = struct.unpack_from("<Q", chunk, 16)
         position += length + length % 2
@@ -110,8 +96,6 @@ def _wave(file: BinaryIO, head: bytes, size: int) -> Decoder:
     # One that was stopped abruptly leaves 0 or an earlier length, with more samples where a chunk should be.
     if present > declared + (declared and _HEAD_BYTES) and not _is_chunk(file, position + declared, size):
         return FFmpeg("wav", {"ignore_length": "1"})
-    if (codec, bits, frame_bytes) == (1, 16, 2 * channels) and channels and rate:
-        return Pcm16(position, rate, channels, min(declared, present) // frame_bytes)
     return None if codec in _WAVE_CODECS_OF_LIBSNDFILE else FFmpeg("wav")
 
 
@@ -203,7 +187,7 @@ def _avi(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
 
 
 # By the bytes that a file starts with: its demuxer, or a function of the file, those bytes and its size.
-_TABLE: dict[bytes, FFmpeg | Callable[[BinaryIO, bytes, int], Decoder]] = {
+_TABLE: dict[bytes, FFmpeg | Callable[[BinaryIO, bytes, int], FFmpeg | None]] = {
     rb"(RIFF|RF64)....WAVE": _wave,
     rb"fLaC": _flac,
     rb"OggS": _ogg,

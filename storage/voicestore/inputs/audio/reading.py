@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -25,7 +25,10 @@ _CUT = "cut it into segments"
 
 def probe(clip: Clip) -> Header:
     """The file's rate and number of channels. Its length is known only once it has been read."""
-    return _only(probe_all([clip]))
+    (header,) = probe_all([clip])
+    if isinstance(header, BadAudio):
+        raise header
+    return header
 
 
 def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
@@ -50,11 +53,6 @@ def stated_seconds(path: str) -> float | None:
 
     ((_, seconds),) = _by_file([Clip(path)], length, decoding=False)
     return None if isinstance(seconds, BadAudio) else seconds
-
-
-def read(clip: Clip, rate: int) -> Recording:
-    """One clip at the given rate. If it names no channel, the first that is not digitally silent."""
-    return _only(channels for _, channels in read_channels([clip], rate))[0]
 
 
 def read_channels(
@@ -85,13 +83,6 @@ def read_channels(
 
 def _too_long(seconds: float, cure: str) -> BadAudio:
     return BadAudio(f"over the limit: longer than {seconds / 60:.0f} minutes; {cure}")
-
-
-def _only(results: Iterable[_T | BadAudio]) -> _T:
-    (result,) = results
-    if isinstance(result, BadAudio):
-        raise result
-    return result
 
 
 def _by_file(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from voicestore.errors import InputError
-from voicestore.inputs.audio import Clip, file_of, probe, read, stated_seconds
+from voicestore.inputs.audio import BadAudio, Clip, file_of, probe, read_channels, stated_seconds
 
 Attributes = Mapping[str, Mapping[str, str | int | float]]
 
@@ -19,7 +19,7 @@ _GENDERS = {
 }
 
 
-class Sound(NamedTuple):
+class AudioFile(NamedTuple):
     """A whole recording."""
 
     rate: int
@@ -27,11 +27,15 @@ class Sound(NamedTuple):
     samples: int
 
     @classmethod
-    def of(cls, clip: Clip) -> "Sound":
+    def of(cls, clip: Clip) -> "AudioFile":
         """Of the clip's file, which is decoded only if its header cannot tell. It may raise `BadAudio`."""
         header = probe(clip)
         rate = header.rate
-        seconds = stated_seconds(clip.path) or read(Clip(clip.path, clip.channel, raw=clip.raw), rate).seconds
+        if not (seconds := stated_seconds(clip.path)):
+            ((_, channels),) = read_channels([Clip(clip.path, clip.channel, raw=clip.raw)], rate)
+            if isinstance(channels, BadAudio):
+                raise channels
+            seconds = channels[0].seconds
         return cls(rate, header.channels, round(seconds * rate))
 
     @property
@@ -40,7 +44,7 @@ class Sound(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ManifestRow:
     """One utterance. `id` and `recording` are unique in the whole corpus, which `name` need not be."""
 
     id: str
@@ -50,7 +54,7 @@ class Entry:
     text: str
     clip: Clip
     recording: str
-    sound: Sound
+    sound: AudioFile
 
     @property
     def is_whole(self) -> bool:
@@ -82,7 +86,7 @@ class Entry:
 class Format(NamedTuple):
     """`files` gives each file's bytes by name. `names` are all that it can give, the chief one first."""
 
-    files: Callable[[Sequence[Entry], Attributes], dict[str, bytes]]
+    files: Callable[[Sequence[ManifestRow], Attributes], dict[str, bytes]]
     names: tuple[str, ...]
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from voicestore.outputs.manifests.entries import Attributes, Entry, Format, beside, json_lines
+from voicestore.outputs.manifests.entries import Attributes, Format, ManifestRow, beside, json_lines
 from voicestore.outputs.tables import csv_bytes
 
 _FIELDS = {"path", "utterance", "prompt", "text", "channel", "start", "end", "duration", "offset", "label"}
 
 
-def _nemo(entries: Sequence[Entry], attributes: Attributes) -> dict[str, bytes]:
+def _nemo(entries: Sequence[ManifestRow], attributes: Attributes) -> dict[str, bytes]:
     """NeMo's speaker models read `label`, and its other models `speaker`."""
     rows = (
         {
@@ -31,7 +31,7 @@ def _nemo(entries: Sequence[Entry], attributes: Attributes) -> dict[str, bytes]:
     return {"manifest.json": json_lines(rows)}
 
 
-def _csv(entries: Sequence[Entry], attributes: Attributes) -> dict[str, bytes]:
+def _csv(entries: Sequence[ManifestRow], attributes: Attributes) -> dict[str, bytes]:
     rows = [
         {
             "path": entry.clip.path,

@@ -8,7 +8,7 @@ import pandas as pd
 import soundfile
 
 from voicestore.errors import InputError
-from voicestore.outputs.manifests.entries import Attributes, Entry, Format, gender_of, unique
+from voicestore.outputs.manifests.entries import Attributes, Format, ManifestRow, gender_of, unique
 from voicestore.outputs.tables import csv_bytes
 
 _NAMES = (
@@ -18,7 +18,7 @@ _NAMES = (
 )
 
 
-def _files(entries: Sequence[Entry], attributes: Attributes) -> dict[str, bytes]:
+def _files(entries: Sequence[ManifestRow], attributes: Attributes) -> dict[str, bytes]:
     speakers = _speaker_ids(list(attributes))
     ids = unique([f"{speakers[entry.speaker]}-{_plain(entry.name)}" for entry in entries])
     utterances = dict(sorted(zip(ids, entries, strict=True), key=lambda item: item[0]))
@@ -73,7 +73,7 @@ def _time(seconds: float) -> str:
     return f"{seconds:.9f}".rstrip("0").rstrip(".")
 
 
-def _source(entry: Entry) -> str:
+def _source(entry: ManifestRow) -> str:
     """Kaldi itself reads only one channel of 16-bit WAV, so FFmpeg decodes anything else."""
     file = entry.file
     if "://" in file or re.search(r"[\n\r]", file):

@@ -4,12 +4,19 @@ import gzip
 from collections.abc import Sequence
 from typing import Any
 
-from voicestore.outputs.manifests.entries import Attributes, Entry, Format, beside, gender_of, json_lines
+from voicestore.outputs.manifests.entries import (
+    Attributes,
+    Format,
+    ManifestRow,
+    beside,
+    gender_of,
+    json_lines,
+)
 
 _NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
 
 
-def _files(entries: Sequence[Entry], attributes: Attributes) -> dict[str, bytes]:
+def _files(entries: Sequence[ManifestRow], attributes: Attributes) -> dict[str, bytes]:
     recordings = map(_recording, {entry.recording: entry for entry in entries}.values())
     supervisions = (_supervision(entry, attributes) for entry in entries)
     # With no time in them, the same export has the same bytes.
@@ -17,7 +24,7 @@ def _files(entries: Sequence[Entry], attributes: Attributes) -> dict[str, bytes]
     return dict(zip(_NAMES, packed, strict=True))
 
 
-def _recording(entry: Entry) -> dict[str, Any]:
+def _recording(entry: ManifestRow) -> dict[str, Any]:
     channels = list(range(entry.sound.channels))
     source = {"type": "url" if "://" in entry.file else "file", "channels": channels, "source": entry.file}
     return {
@@ -30,7 +37,7 @@ def _recording(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _supervision(entry: Entry, attributes: Attributes) -> dict[str, Any]:
+def _supervision(entry: ManifestRow, attributes: Attributes) -> dict[str, Any]:
     own = attributes[entry.speaker]
     optional = {"text": entry.text, "gender": gender_of(own)}
     return {
