@@ -13,7 +13,7 @@ from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.gaussians import Mixture, MixtureBank
 from voicespace.acoustics.mfcc import mfcc
 from voicespace.metrics.gmm import COMPONENTS, FEWEST_SAMPLES
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
@@ -56,7 +56,7 @@ def _fom(rng: np.random.Generator) -> Iterator[Row]:
     matrix = rng.random((1000, 1000), np.float32)
     lists = np.array([rng.permutation(1000)[:200] for _ in range(20_000)])
     ours, theirs = race(
-        lambda: Pool([matrix], np.ones(1000)).quality(lists),
+        lambda: SpeakerPool([matrix], np.ones(1000)).quality(lists),
         lambda: [matrix[members].min(0).sum() for members in lists],
         rounds=3,
     )

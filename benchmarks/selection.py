@@ -17,7 +17,7 @@ from benchmarks.measuring import DATA, Row, race, seconds, watched
 from benchmarks.pmed import instances
 from voicespace.acoustics.arrays import Floats
 from voicespace.selection.constraints import Constraints, proportional
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 from voicespace.selection.sampling import Sampler
 
 # Prints the seconds that the call took, and the gap if there is one.
@@ -81,7 +81,7 @@ def _proven() -> Iterator[Row]:
 
 
 def _constrained(matrix: Floats, rng: np.random.Generator) -> Iterator[Row]:
-    pool, free = Pool([matrix], np.ones(1000)), Constraints.none(200, 1000)
+    pool, free = SpeakerPool([matrix], np.ones(1000)), Constraints.none(200, 1000)
     columns = tuple(proportional(rng.integers(groups, size=1000), 200) for groups in (2, 4, 12))
     plain, matched = race(
         *(

@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.goals import GOALS, Goal
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 from voicespace.selection.sampling import Sampler
 
 PERCENTILES = (2.5, 50, 97.5)
@@ -16,6 +16,17 @@ PERCENTILES = (2.5, 50, 97.5)
 _DRAWS, _READS = 200, 2e7
 # A speaker is left out if the population's own speakers would leave only this share of it so far away.
 _RARE = 0.05
+# A metric with less than this share of the largest weight need not reach the least FOM.
+_VETO_WEIGHT = 0.5
+
+
+class CandidateScores(NamedTuple):
+    """Of each candidate. All but `objective` have shape (candidates, metrics)."""
+
+    quality: Floats
+    fom: Floats
+    z_score: Floats
+    objective: Floats
 
 
 class Clusters(NamedTuple):
@@ -44,8 +55,37 @@ class OwnCoverage(NamedTuple):
     left_out: Mask
 
 
-def clusters(pool: Pool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
-    reference = np.array([pool.references(metric, members) for metric in range(len(metric_weight))])
+def score(goal: Goal, pool: SpeakerPool, scale: Floats, lists: Integers, random: Floats) -> CandidateScores:
+    """The FOM is the percentage of random lists that are strictly worse (section 2.1.5).
+
+    `random` has shape (metrics, draws). The FOM and the z-score are NaN where all lists are alike.
+    """
+    quality = goal.measure(pool, lists).T
+    varies = np.ptp(random, axis=1) > 0
+    fom = 100 * np.array([np.mean(random > own[:, None], axis=1) for own in quality])
+    fom[~varies & (quality == random[:, 0])] = np.nan
+    z_score = (random.mean(axis=1) - quality) / np.where(varies, random.std(axis=1), np.nan)
+    return CandidateScores(quality, fom, z_score, goal.objective(scale, quality.T))
+
+
+def falls_short(fom: Floats, metric_weight: Floats, floor: float) -> Mask:
+    """Whether a FOM is under the floor for some metric that counts enough. Metrics are the last axis."""
+    return np.asarray((fom[..., metric_weight >= _VETO_WEIGHT * metric_weight.max()] < floor).any(axis=-1))
+
+
+def choose(fom: Floats, objective: Floats, metric_weight: Floats, floor: float) -> int:
+    """The best weighted mean FOM among the lists that reach the floor, or among all if none does.
+
+    The smaller objective breaks ties, and then the earlier list. `fom` has shape (lists, metrics).
+    """
+    # Rounded, so that the order of a sum does not decide.
+    mean = np.average(np.nan_to_num(fom, nan=100), axis=1, weights=metric_weight).round(9)
+    return int(np.lexsort((objective, -mean, falls_short(fom, metric_weight, floor)))[0])
+
+
+def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
+    served = (pool.service(metric, members) for metric in range(len(metric_weight)))
+    reference = np.array([np.where(each.has_distance, members[each.place], -1) for each in served])
     scale = GOALS["cover"].scale(random_quality, metric_weight)
     to_members = (
         sum(each * pool.filled(metric, np.s_[rows, members]) for metric, each in enumerate(scale))
@@ -59,7 +99,11 @@ def clusters(pool: Pool, metric_weight: Floats, members: Integers, random_qualit
 
 
 def coverage(
-    pool: Pool, members: Integers, constraints: Constraints, random_quality: Floats, rng: np.random.Generator
+    pool: SpeakerPool,
+    members: Integers,
+    constraints: Constraints,
+    random_quality: Floats,
+    rng: np.random.Generator,
 ) -> Coverage:
     """`random_quality` is the Q of random lists, of shape (metrics, draws)."""
     draws = int(np.clip(_READS / (len(members) * len(pool.weight)), 3, _DRAWS))
@@ -78,7 +122,12 @@ def coverage(
 
 
 def random_equivalent(
-    goal: Goal, pool: Pool, scale: Floats, reached: float, constraints: Constraints, rng: np.random.Generator
+    goal: Goal,
+    pool: SpeakerPool,
+    scale: Floats,
+    reached: float,
+    constraints: Constraints,
+    rng: np.random.Generator,
 ) -> int:
     """The least size at which random lists reach this objective on average; -1 if at none.
 
@@ -98,7 +147,7 @@ def random_equivalent(
 
 
 def reserves(
-    goal: Goal, pool: Pool, scale: Floats, members: Integers, constraints: Constraints, ranks: int
+    goal: Goal, pool: SpeakerPool, scale: Floats, members: Integers, constraints: Constraints, ranks: int
 ) -> Integers:
     """For each member, who would best take their place within the constraints, or -1: (speakers, ranks)."""
     table = np.full((len(pool.weight), ranks), -1)
@@ -110,7 +159,7 @@ def reserves(
 
 
 def own_coverage(
-    pool: Pool, metric_weight: Floats, members: Integers, population: Mask, rng: np.random.Generator
+    pool: SpeakerPool, metric_weight: Floats, members: Integers, population: Mask, rng: np.random.Generator
 ) -> OwnCoverage:
     """What as many of the population's own speakers would give, if chosen for it and if drawn at random.
 
@@ -135,17 +184,17 @@ def own_coverage(
             typical.append(row[typical_ranks])
         expected.append(100 * (1 - mean / pool.usual[metric]))
         far = float(np.quantile(typical, 1 - _RARE)) or 1e-12 * pool.usual[metric]
-        remoteness += metric_weight[metric] * (weight > 0) * (pool.nearest_costs(metric, members) / far - 1)
+        remoteness += metric_weight[metric] * (weight > 0) * (pool.service(metric, members).first / far - 1)
     chosen = (_speaker_coverage(pool, best) * weights).sum(axis=1)
     return OwnCoverage(n, chosen, np.array(expected), remoteness > 0)
 
 
-def _speaker_coverage(pool: Pool, members: Integers) -> Floats:
-    costs = [pool.nearest_costs(metric, members) for metric in range(len(pool.distances))]
+def _speaker_coverage(pool: SpeakerPool, members: Integers) -> Floats:
+    costs = [pool.service(metric, members).first for metric in range(len(pool.distances))]
     return np.asarray(100 * (1 - np.array(costs) / pool.usual[:, None]))
 
 
-def _mean_of_unchosen(pool: Pool, values: Floats, members: Integers) -> Floats:
+def _mean_of_unchosen(pool: SpeakerPool, values: Floats, members: Integers) -> Floats:
     weights = pool.weights.copy()
     weights[:, members] = 0
     total = weights.sum(axis=1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.constraints import Constraints
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 _MOST_SWEEPS = 30
 
@@ -25,7 +25,7 @@ class Energy(NamedTuple):
     within_pool: float
 
     @classmethod
-    def under(cls, pool: Pool, scale: Floats) -> "Energy":
+    def under(cls, pool: SpeakerPool, scale: Floats) -> "Energy":
         """Of the scaled sum of the metrics. A pair with no distance is taken to have the usual one."""
         speakers = len(pool.weight)
         distance, to_pool, within = np.zeros((speakers, speakers), np.float32), np.zeros(speakers), 0.0
@@ -56,7 +56,7 @@ class Energy(NamedTuple):
         return total - np.count_nonzero(panel >= 0) * self.within_pool
 
 
-def to_pool_under(pool: Pool, metric: int) -> Floats:
+def to_pool_under(pool: SpeakerPool, metric: int) -> Floats:
     """Each speaker's mean distance to the pool, over both directions."""
     share = pool.weights[metric] / pool.weights[metric].sum()
     total = np.zeros(len(share))

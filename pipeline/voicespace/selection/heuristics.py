@@ -1,20 +1,59 @@
 """The paper's optimisers (section 4), on one square matrix. They choose among the allowed speakers."""
 
 import heapq
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, stream
 from voicespace.selection.constraints import Constraints
+from voicespace.selection.quality import SpeakerPool
+
+_KMEDIANS_STARTS = 20
 
 
-class PoolTree(NamedTuple):
-    """The merges of the HMM pools: each one's two children, and its most likely member."""
+def propose(
+    pool: SpeakerPool,
+    constraints: Constraints,
+    scale: Floats,
+    seed: int,
+    methods: Collection[str],
+    tree: Integers | None,
+) -> dict[str, Integers]:
+    """Lists by method, on the metrics that have a scale. `good` are the better half of K-medians' optima."""
+    distance, weight = pool.combined(scale), pool.weights[scale > 0].max(axis=0)
+    lists = {}
+    if "kmedians" in methods or "focal" in methods:
+        rng = stream(seed, "kmedians")
+        optima = np.array([k_medians(distance, weight, constraints, rng) for _ in range(_KMEDIANS_STARTS)])
+        optima = optima[np.argsort(scale @ pool.quality(optima), kind="stable")]
+        lists["good"] = optima[: _KMEDIANS_STARTS // 2]
+        if "kmedians" in methods:
+            lists["kmedians"] = next(filter(constraints.met_by, optima), optima[0])
+    if "agglomerative" in methods:
+        lists["agglomerative"] = agglomerative(distance, weight, constraints)
+    if "divisive" in methods:
+        lists["divisive"] = divisive(distance, weight, constraints)
+    if tree is not None and "hmm-pools" in methods:
+        lists["hmm-pools"] = pool_references(tree, distance, weight, constraints)
+    return lists
 
-    children: Integers
-    reference: Integers
+
+def named(
+    methods: Sequence[str], proposed: Mapping[str, Mapping[str, Integers]], constraints: Constraints
+) -> dict[str, Integers]:
+    """The lists that meet the constraints, as `kmedians on dtw` and the like.
+
+    `proposed` holds lists by method, under what they were found on: `on dtw`, `stacked` or nothing.
+    """
+    lists: dict[str, Integers] = {}
+    for method in methods:
+        found = {view: each[method] for view, each in proposed.items() if method in each}
+        lists |= {f"{method} {view}" if len(found) > 1 else method: each for view, each in found.items()}
+        if method == "focal":
+            good = np.stack([each["good"] for view, each in proposed.items() if view[:3] == "on "], axis=1)
+            lists["focal"] = focal(list(good.reshape(-1, constraints.n)), constraints.n)
+    return {name: members for name, members in lists.items() if constraints.met_by(members)}
 
 
 def k_medians(
@@ -28,9 +67,18 @@ def k_medians(
 
 
 def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
-    """The medoids of the n clusters of average linkage."""
-    clusters = _average_linkage(distance, np.flatnonzero(constraints.allowed), constraints.n)
-    return np.sort([medoid(distance, weight, cluster, constraints.allowed)[0] for cluster in clusters])
+    """The medoids of the n clusters of average linkage, on the mean of both directions of each distance."""
+    from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import squareform
+
+    allowed, speakers = constraints.allowed, np.flatnonzero(constraints.allowed)
+    clusters = {k: [speaker] for k, speaker in enumerate(speakers.tolist())}
+    if merges := len(speakers) - constraints.n:
+        among = distance[np.ix_(speakers, speakers)]
+        tree = linkage(squareform(among + among.T, checks=False) / 2, "average")
+        for merge, (a, b) in enumerate(tree[:merges, :2].astype(int).tolist()):
+            clusters[len(speakers) + merge] = clusters.pop(a) + clusters.pop(b)
+    return np.sort([medoid(distance, weight, np.sort(each), allowed)[0] for each in clusters.values()])
 
 
 def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
@@ -58,46 +106,25 @@ def focal(good_lists: Sequence[Integers], n: int) -> Integers:
     return np.sort(speakers[np.lexsort((first, -counts))[:n]])
 
 
-def pool_references(tree: PoolTree, distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
+def pool_references(tree: Integers, distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
     """Cut the HMM pool tree where n pools have an allowed speaker, and take each one's reference.
 
-    Where that speaker may not be chosen, the pool's medoid stands in.
+    `tree` has a row for each merge: its two children and its reference. Where that speaker may not be
+    chosen, the pool's medoid stands in.
     """
     allowed = constraints.allowed
     pools = {int(speaker): ([speaker], speaker) for speaker in np.arange(len(weight))}
     usable = int(allowed.sum())
-    for merge, (a, b) in enumerate(tree.children.tolist()):
+    for merge, (a, b, reference) in enumerate(tree.tolist()):
         if allowed[pools[a][0]].any() and allowed[pools[b][0]].any():
             if usable == constraints.n:
                 break
             usable -= 1
-        pools[len(weight) + merge] = (pools.pop(a)[0] + pools.pop(b)[0], tree.reference[merge])
+        pools[len(weight) + merge] = (pools.pop(a)[0] + pools.pop(b)[0], reference)
     kept = [(np.array(pool), chosen) for pool, chosen in pools.values() if allowed[pool].any()]
     return np.sort(
         [chosen if allowed[chosen] else medoid(distance, weight, pool, allowed)[0] for pool, chosen in kept]
     )
-
-
-def _average_linkage(distance: Floats, speakers: Integers, n: int) -> list[Integers]:
-    """The n clusters of these speakers. The distance between two is the mean of both directions."""
-    from scipy.cluster.hierarchy import linkage
-
-    clusters = {k: [speaker] for k, speaker in enumerate(speakers.tolist())}
-    if n < len(speakers):
-        tree = linkage(_condensed(distance, speakers), "average")
-        for merge, (a, b) in enumerate(tree[: len(speakers) - n, :2].astype(int).tolist()):
-            clusters[len(speakers) + merge] = clusters.pop(a) + clusters.pop(b)
-    return [np.sort(cluster) for cluster in clusters.values()]
-
-
-@kernel
-def _condensed(distance: Floats, speakers: Integers) -> Floats:
-    pairs, k = np.empty(len(speakers) * (len(speakers) - 1) // 2), 0
-    for a, i in enumerate(speakers):
-        for j in speakers[a + 1 :]:
-            pairs[k] = (distance[i, j] + distance[j, i]) / 2
-            k += 1
-    return pairs
 
 
 @kernel

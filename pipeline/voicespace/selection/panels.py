@@ -9,7 +9,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.energy import Energy
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 # Times the squared relative error in a panel's speech per speaker, this is added to its energy distance.
 _HOURS_WEIGHT = 20.0
@@ -106,7 +106,11 @@ class Division:
 
 
 def divide(
-    pool: Pool, metric_weight: Floats, division: Division, speech: Floats | None, rng: np.random.Generator
+    pool: SpeakerPool,
+    metric_weight: Floats,
+    division: Division,
+    speech: Floats | None,
+    rng: np.random.Generator,
 ) -> Integers:
     """Each speaker's panel, or -1, with the least sum over the panels of size times energy distance.
 
@@ -128,7 +132,7 @@ def divide(
     return min(ways, key=lambda way: energy.improve(way, division.panels, division.fixed))
 
 
-def random_mismatch(pool: Pool, sizes: Integers) -> Floats:
+def random_mismatch(pool: SpeakerPool, sizes: Integers) -> Floats:
     """The expected energy distance of random panels of these sizes, in closed form: (metrics, panels).
 
     It holds where those of the pool count alike.

@@ -27,6 +27,15 @@ class Rows(NamedTuple):
     weight: Floats
 
 
+class Service(NamedTuple):
+    """For each speaker: their nearest member's place on the list, and their distances to the two nearest."""
+
+    place: Integers
+    first: Floats
+    second: Floats
+    has_distance: Mask
+
+
 class Survey(NamedTuple):
     """What one pass over a matrix finds."""
 
@@ -39,7 +48,7 @@ class Survey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pool:
+class SpeakerPool:
     """`distances[m][i, j]` is how badly j stands for i under metric m, or NaN if j cannot.
 
     `weight` is how much each speaker counts. Those outside the `population` must have none.
@@ -118,20 +127,18 @@ class Pool:
         """The largest term of Q. Shape (metrics, lists)."""
         return self._reduce(lists, largest=True)
 
-    def nearest_costs(self, metric: int, members: Integers) -> Floats:
-        """Each speaker's distance to their nearest member."""
-        costs = [self.filled(metric, np.s_[rows, members]).min(axis=1) for rows in self.bands()]
-        return np.concatenate(costs, dtype=np.float64)
-
-    def references(self, metric: int, members: Integers) -> Integers:
-        """Each speaker's nearest member (equation 1), or -1 if none has a distance."""
-        block = self.distances[metric][:, members]
-        block[np.isnan(block)] = np.inf
-        reference, cost = members[block.argmin(axis=1)], block.min(axis=1)
+    def service(self, metric: int, members: Integers) -> Service:
+        """Each speaker's nearest member (equation 1), and their distances to the two nearest."""
+        place, costs = np.empty(len(self.weight), np.int64), np.empty((2, len(self.weight)))
+        for rows in self.bands():
+            block = self.filled(metric, np.s_[rows, members])
+            place[rows] = block.argmin(axis=1)
+            block = np.column_stack([block, np.full(len(block), np.inf)])
+            costs[:, rows] = np.partition(block, 1, axis=1)[:, :2].T
         # A member who ties with another still stands for themselves.
-        own = members[block[members, np.arange(len(members))] == cost[members]]
-        reference[own] = own
-        return np.where(np.isinf(cost), -1, reference)
+        own = np.flatnonzero(self.filled(metric, (members, members)) == costs[0, members])
+        place[members[own]] = own
+        return Service(place, *costs, costs[0] <= self.surveys[metric].largest)
 
     def _survey(self, matrix: Floats) -> Survey:
         speakers = len(matrix)
@@ -165,20 +172,6 @@ class Pool:
                 columns[:, : len(weight[rows])] = self.filled(metric, np.s_[rows, used]).T * weight[rows]
                 _by_columns(columns, lists, largest, totals[metric])
         return totals
-
-
-def figure_of_merit(quality: Floats, random: Floats) -> tuple[Floats, Floats]:
-    """The percentage of random lists that are strictly worse (section 2.1.5), and the z-score.
-
-    Shapes (metrics, lists) and (metrics, draws). Both are NaN where all lists are alike.
-    """
-    fom = 100 * np.array(
-        [[np.mean(draws > q) for q in own] for own, draws in zip(quality, random, strict=True)]
-    )
-    varies = np.ptp(random, axis=1, keepdims=True) > 0
-    spread = np.where(varies, random.std(axis=1, keepdims=True), np.nan)
-    undefined = ~varies & (quality == random[:, :1])
-    return np.where(undefined, np.nan, fom), (random.mean(axis=1, keepdims=True) - quality) / spread
 
 
 @kernel

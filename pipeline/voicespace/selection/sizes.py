@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, stream
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.goals import Goal
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 # The constraints on lists of n, or with a second size on lists of any size from that one to n.
 Sized = Callable[[int, int | None], Constraints]
@@ -26,7 +26,9 @@ def possible_sizes(constraints_at: Sized, most: int) -> range:
     return sizes[bisect_left(sizes[:largest], True, key=lambda n: constraints_at(n, 1).can_be_met) : largest]
 
 
-def best_size(goal: Goal, pool: Pool, scale: Floats, constraints_at: Sized, sizes: range, seed: int) -> int:
+def best_size(
+    goal: Goal, pool: SpeakerPool, scale: Floats, constraints_at: Sized, sizes: range, seed: int
+) -> int:
     """The size with the best list, and the smaller of two that tie.
 
     More speakers means cheaper ones, so the largest list need not be the best. Where the sizes are many,

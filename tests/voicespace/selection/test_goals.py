@@ -13,7 +13,7 @@ from voicespace.selection.constraints import Budget, Constraints, proportional
 from voicespace.selection.goals import GOALS
 from voicespace.selection.goals.cover import Cover
 from voicespace.selection.optimal import Solution, root_bound
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 COLUMNS = {"sex": "FM", "region": "NSE", "age": "yo"}
 
@@ -121,7 +121,7 @@ def test_the_raw_bounds_hold_before_anything_has_closed_the_gap(seed):
         for each in map(list, itertools.combinations(range(12), size))
         if fee[each].sum() <= 1.3 and np.bincount(np.array(each) % 3).max() <= 2
     ]
-    pool = Pool([matrix], weight)
+    pool = SpeakerPool([matrix], weight)
     cover, worst = (min(measure(goal, matrix, weight, each) for each in lists) for goal in ("cover", "worst"))
     assert 0.7 * cover < root_bound(pool.stacked(np.ones(1)), constraints, 2 * cover) <= cover
     assert 0.6 * worst < GOALS["worst"].bound(pool, np.ones(1), constraints, 2 * worst) <= worst
@@ -248,7 +248,9 @@ def test_a_search_that_is_cut_short_claims_no_more_than_it_proved(goal, monkeypa
         rng = np.random.default_rng(seed)
         matrix = rng.random((24, 24))
         values = (np.sum if goal == "cover" else np.max)(matrix[:, lists].min(axis=2), axis=0)
-        found = GOALS[goal].solve(Pool([matrix], np.ones(24)), np.ones(1), Constraints.none(4, 24), rng, 0)
+        found = GOALS[goal].solve(
+            SpeakerPool([matrix], np.ones(24)), np.ones(1), Constraints.none(4, 24), rng, 0
+        )
         assert found.lower_bound <= values.min()
         missed += measure(goal, matrix, 1, found.members) > values.min() * (1 + 1e-9)
     assert missed
@@ -258,6 +260,8 @@ def test_a_search_that_is_cut_short_claims_no_more_than_it_proved(goal, monkeypa
 def test_every_replacement_is_ranked_by_the_list_that_it_makes(goal):
     rng = np.random.default_rng(0)
     matrix, weight, members = rng.random((30, 30)), rng.random(30), np.arange(4)
-    for leaving, values in enumerate(GOALS[goal].after_swaps(Pool([matrix], weight), np.ones(1), members)):
+    for leaving, values in enumerate(
+        GOALS[goal].after_swaps(SpeakerPool([matrix], weight), np.ones(1), members)
+    ):
         after = [measure(goal, matrix, weight, [*np.delete(members, leaving), new]) for new in range(4, 30)]
         assert np.array(after)[values[4:].argsort()] == pytest.approx(sorted(after))

@@ -5,8 +5,8 @@ import pytest
 
 import voicespace as vs
 from tests.support import euclidean
-from voicespace.selection.candidates import choose
-from voicespace.selection.quality import Pool
+from voicespace.selection.appraisal import choose
+from voicespace.selection.quality import SpeakerPool
 
 
 @pytest.mark.parametrize("n", [7, 60])
@@ -15,19 +15,19 @@ def test_quality_is_equation_2_and_the_farthest_is_its_largest_term(n):
     matrix, weight = rng.random((150, 150)), rng.random(150) * (rng.random(150) < 0.9)
     lists = np.array([rng.permutation(150)[:n] for _ in range(130)])
     terms = np.array([weight * matrix[:, members].min(axis=1) for members in lists])
-    np.testing.assert_allclose(Pool([matrix], weight).quality(lists)[0], terms.sum(axis=1))
-    np.testing.assert_array_equal(Pool([matrix], weight).farthest(lists)[0], terms.max(axis=1))
+    np.testing.assert_allclose(SpeakerPool([matrix], weight).quality(lists)[0], terms.sum(axis=1))
+    np.testing.assert_array_equal(SpeakerPool([matrix], weight).farthest(lists)[0], terms.max(axis=1))
 
 
 def test_a_speaker_with_no_distance_to_anyone_does_not_count_under_that_metric():
     matrix = np.array([[0, np.nan, 3], [np.nan, 0, np.nan], [3, np.nan, 0]])
-    assert Pool([matrix], np.ones(3)).quality(np.array([[0], [1]])).tolist() == [[3, 12]]
+    assert SpeakerPool([matrix], np.ones(3)).quality(np.array([[0], [1]])).tolist() == [[3, 12]]
 
 
 def test_a_missing_distance_costs_twice_the_largest():
-    pool = Pool([np.array([[0, np.nan, 3], [np.nan, 0, 1], [3, 1, 0]])], np.ones(3))
+    pool = SpeakerPool([np.array([[0, np.nan, 3], [np.nan, 0, 1], [3, 1, 0]])], np.ones(3))
     assert pool.quality(np.array([[0]])) == 0 + 6 + 3
-    assert pool.references(0, np.array([0])).tolist() == [0, -1, 0]
+    assert pool.service(0, np.array([0])).has_distance.tolist() == [True, False, True]
 
 
 def test_fom_and_z_score_agree_with_enumeration():

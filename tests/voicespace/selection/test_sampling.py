@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from voicespace.selection import counting
+from voicespace.selection import sampling
 from voicespace.selection.constraints import Budget, Constraints, proportional, quota
 from voicespace.selection.sampling import Sampler
 
@@ -41,7 +41,7 @@ def assert_uniform(constraints, lists):
 def draw(request, monkeypatch):
     """The test of uniformity assumes independent draws, which a chain gives only some way apart."""
     if request.param == "chain":
-        monkeypatch.setattr(counting, "census", lambda cells: None)
+        monkeypatch.setattr(sampling, "census", lambda cells: None)
     apart = 10 if request.param == "chain" else 1
     return lambda constraints: Sampler(constraints).lists(6000 * apart, np.random.default_rng(0))[::apart]
 
@@ -67,9 +67,9 @@ def test_in_a_larger_pool_the_chain_draws_each_speaker_as_often_as_counting_does
     rng = np.random.default_rng(0)
     columns = tuple(proportional(rng.integers(groups, size=90), 18) for groups in (2, 4, 5))
     constraints = Constraints(18, np.zeros(90, bool), np.ones(90, bool), columns)
-    assert counting.census(constraints.cells) is not None
+    assert sampling.census(constraints.cells) is not None
     exact = np.bincount(Sampler(constraints).lists(40_000, rng).ravel()) / 40_000
-    monkeypatch.setattr(counting, "census", lambda cells: None)
+    monkeypatch.setattr(sampling, "census", lambda cells: None)
     by_chain = np.bincount(Sampler(constraints).lists(40_000, rng).ravel()) / 40_000
     assert np.ptp(exact) > 0.04
     np.testing.assert_allclose(by_chain, exact, atol=0.012)

@@ -10,7 +10,7 @@ from tests.support import euclidean
 from voicespace.reporting.tables.split import random_equivalents
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.panels import Division, divide, share_prompts
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -107,7 +107,9 @@ def test_panels_are_balanced_in_speech_where_speakers_have_very_different_amount
     speech = np.random.default_rng(1).lognormal(size=60)
     division = Division([Constraints.none(n, 60) for n in (40, 10, 10)])
     for amounts, balanced in ((speech, True), (None, False)):
-        panel = divide(Pool([MATRIX], np.ones(60)), np.ones(1), division, amounts, np.random.default_rng(0))
+        panel = divide(
+            SpeakerPool([MATRIX], np.ones(60)), np.ones(1), division, amounts, np.random.default_rng(0)
+        )
         means = np.bincount(panel, speech) / [40, 10, 10]
         assert (np.abs(means / speech.mean() - 1).max() < 0.02) == balanced
 

@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.optimal import Solution
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 
 
 class Goal(ABC):
@@ -21,17 +21,22 @@ class Goal(ABC):
     methods: tuple[str, ...] = ("optimal",)
 
     @abstractmethod
-    def measure(self, pool: Pool, lists: Integers) -> Floats:
+    def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
         """Of lists of shape (lists, members). Shape (metrics, lists). The members' order changes no bit."""
 
     @abstractmethod
     def solve(
-        self, pool: Pool, scale: Floats, constraints: Constraints, rng: np.random.Generator, effort: float = 1
+        self,
+        pool: SpeakerPool,
+        scale: Floats,
+        constraints: Constraints,
+        rng: np.random.Generator,
+        effort: float = 1,
     ) -> Solution:
         """The best list that can be found. `effort` scales the work spent on the last small gains."""
 
     @abstractmethod
-    def after_swaps(self, pool: Pool, scale: Floats, members: Integers) -> Iterator[Floats]:
+    def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """For each member, values that rank every speaker as their replacement, the best lowest."""
 
     def scale(self, random: Floats, metric_weight: Floats) -> Floats:
@@ -43,7 +48,7 @@ class Goal(ABC):
         """One value for each list, from measures of shape (metrics, lists)."""
         return np.asarray((scale[:, None] * measures).sum(axis=0))
 
-    def bound(self, pool: Pool, scale: Floats, constraints: Constraints, reached: float) -> float:
+    def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
         """An objective that no list of any allowed size can beat, given one that some list reaches."""
         return np.nan
 

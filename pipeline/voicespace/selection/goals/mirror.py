@@ -9,7 +9,7 @@ from voicespace.selection.constraints import Constraints
 from voicespace.selection.energy import Energy, mean_within, to_pool_under
 from voicespace.selection.goals.base import Goal
 from voicespace.selection.optimal import Solution
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 from voicespace.selection.sampling import Sampler
 
 # Swaps start from several random lists: as many as this many distances a sweep allow, within limits.
@@ -20,7 +20,7 @@ _READS_OF_RANDOM_LISTS = 1e9
 class Mirror(Goal):
     methods = ("swaps",)
 
-    def measure(self, pool: Pool, lists: Integers) -> Floats:
+    def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
         lists, energies = np.sort(lists, axis=1).astype(np.int32), []
         for metric, matrix in enumerate(pool.distances):
             to_pool = to_pool_under(pool, metric)
@@ -30,7 +30,12 @@ class Mirror(Goal):
         return np.array(energies)
 
     def solve(
-        self, pool: Pool, scale: Floats, constraints: Constraints, rng: np.random.Generator, effort: float = 1
+        self,
+        pool: SpeakerPool,
+        scale: Floats,
+        constraints: Constraints,
+        rng: np.random.Generator,
+        effort: float = 1,
     ) -> Solution:
         energy, speakers = Energy.under(pool, scale / (scale @ pool.usual)), len(pool.weight)
         starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (constraints.n * speakers))))
@@ -40,7 +45,7 @@ class Mirror(Goal):
             found.append((energy.improve(panel, [constraints], constraints.required), panel))
         return Solution(np.flatnonzero(min(found, key=lambda each: each[0])[1] == 0), np.nan)
 
-    def after_swaps(self, pool: Pool, scale: Floats, members: Integers) -> Iterator[Floats]:
+    def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """The energy after each swap, but for a factor and a constant."""
         distance, to_pool, _ = Energy.under(pool, scale / (scale @ pool.usual))
         to_list = sum(distance[member].astype(np.float64) for member in members)

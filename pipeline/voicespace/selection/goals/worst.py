@@ -11,9 +11,9 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, kernel
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.goals.base import Goal
-from voicespace.selection.goals.cover import Cover, Service
+from voicespace.selection.goals.cover import swapped
 from voicespace.selection.optimal import TOLERANCE, Solution, optimal_list, root_bound
-from voicespace.selection.quality import Pool, Rows
+from voicespace.selection.quality import Rows, SpeakerPool
 from voicespace.selection.swaps import Swapper
 
 _MOST_RADII = 40
@@ -25,7 +25,7 @@ _BRANCHING_EFFORT = 0.1
 
 
 class Worst(Goal):
-    def measure(self, pool: Pool, lists: Integers) -> Floats:
+    def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
         return pool.farthest(lists)
 
     def scale(self, random: Floats, metric_weight: Floats) -> Floats:
@@ -36,7 +36,12 @@ class Worst(Goal):
         return np.asarray((scale[:, None] * measures).max(axis=0))
 
     def solve(
-        self, pool: Pool, scale: Floats, constraints: Constraints, rng: np.random.Generator, effort: float = 1
+        self,
+        pool: SpeakerPool,
+        scale: Floats,
+        constraints: Constraints,
+        rng: np.random.Generator,
+        effort: float = 1,
     ) -> Solution:
         radii = _Radii(pool.stacked(scale), constraints)
         members = Swapper(radii.rows, constraints)(constraints.some_list(rng))[1]
@@ -56,28 +61,14 @@ class Worst(Goal):
         proven = radii.raise_bound(proven, min(given_up, reached))
         return Solution(np.sort(radii.least_total(reached, members)), proven * (1 - TOLERANCE))
 
-    def bound(self, pool: Pool, scale: Floats, constraints: Constraints, reached: float) -> float:
+    def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
         radii = _Radii(pool.stacked(scale), constraints)
         return radii.raise_bound(radii.least, reached) * (1 - TOLERANCE)
 
-    def after_swaps(self, pool: Pool, scale: Floats, members: Integers) -> Iterator[Floats]:
+    def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """Ranks by the objective after each swap. Many tie, and Q settles that."""
-        weights = scale[:, None] * pool.weights
-        served = [Service(pool, metric, members) for metric in range(len(scale))]
-        # A member's leaving can only raise the distances of their own cluster.
-        added = np.zeros(len(pool.weight))
-        for weight, service in zip(weights, served, strict=True):
-            for rows in pool.bands():
-                added = np.maximum(
-                    added, (weight[rows, None] * service.costs(rows, service.first)).max(axis=0)
-                )
-        for place, totals in enumerate(Cover().after_swaps(pool, scale, members)):
-            largest = added
-            for weight, service in zip(weights, served, strict=True):
-                for few in service.cluster(place):
-                    own = weight[few, None] * service.costs(few, service.second)
-                    largest = np.maximum(largest, own.max(axis=0))
-            yield np.lexsort((totals, largest)).argsort().astype(np.float64)
+        both = (swapped(pool, scale, members, combine) for combine in (np.add, np.maximum))
+        return (np.lexsort(keys).argsort().astype(np.float64) for keys in zip(*both, strict=True))
 
 
 class _Radii:

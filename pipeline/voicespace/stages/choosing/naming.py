@@ -20,7 +20,7 @@ from voicestore.store.workspace import Workspace
 log = logging.getLogger("voicespace")
 
 
-class Kept(NamedTuple):
+class KeptList(NamedTuple):
     """An earlier list. `gone` are no longer in the pool, and `options` are known only of a stored list."""
 
     speakers: list[str]
@@ -51,7 +51,7 @@ class Naming:
                 found.update(known(option, filter(None, entry.split(",")), list(self._table.index)))
         return sorted(found)
 
-    def kept(self, source: Any, workspace: Workspace | None) -> Kept:
+    def kept(self, source: Any, workspace: Workspace | None) -> KeptList:
         """From a selection, a stored one's name, a file, or ids. A stored one may be out of date."""
         if not isinstance(source, xr.Dataset) and len(entries := several(source)) == 1:
             source = self._stored_or_file(entries[0], workspace)
@@ -68,7 +68,7 @@ class Naming:
         speakers = sorted({speaker for speaker in found.values() if speaker})
         if not speakers:
             raise InputError(f"--keep: nobody on that list ({some(found) or 'it is empty'}) is in the pool.")
-        return Kept(speakers, sorted(name for name, speaker in found.items() if not speaker), options)
+        return KeptList(speakers, sorted(name for name, speaker in found.items() if not speaker), options)
 
     def _stored_or_file(self, entry: str, workspace: Workspace | None) -> Any:
         stored = workspace.names("selection") if workspace else []

@@ -1,15 +1,33 @@
-"""The options that `select` and `split` share."""
+"""The options of `select`, and those that it shares with `split`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from voicespace.engine.options import Flag, Force, Location, Names, Options, Seed, is_path
+from voicespace.engine.options import (
+    Count,
+    Counts,
+    Flag,
+    Force,
+    Location,
+    Names,
+    Options,
+    Seed,
+    listed,
+    whole_numbers,
+)
+from voicespace.selection.goals import GOALS
 from voicespace.stages.choosing import flags
-from voicespace.stages.choosing.evidence import Evidence, in_memory, in_workspace
+from voicespace.stages.choosing.evidence import PoolEvidence, gather
 from voicespace.stages.choosing.own_matrices import own_matrices
+from voicestore.errors import InputError
+
+DEFAULT_SIZE, MAX_RANDOM_LISTS = 200, 10_000_000
+METHODS = tuple(dict.fromkeys(method for goal in GOALS.values() for method in goal.methods))
+
+Conditions = Annotated[Sequence[str] | Mapping[str, Any], BeforeValidator(flags.conditions)]
 
 
 class ChoosingOptions(Options):
@@ -74,6 +92,72 @@ class ChoosingOptions(Options):
     force: Force = False
     seed: Seed = 0
 
-    def evidence(self) -> Evidence:
-        gather = in_workspace if is_path(self.source) else in_memory
+    def evidence(self) -> PoolEvidence:
         return gather(self.source, self.metrics, own_matrices(self.embeddings, self.matrices), self.speakers)
+
+
+class SelectOptions(ChoosingOptions):
+    n: Annotated[
+        Counts | None,
+        Flag(
+            "How many to choose. Several give a curve. Default: as many as the kept list has or the budget "
+            f"serves best; with --population and --candidates, all the candidates; else {DEFAULT_SIZE}.",
+            "N...",
+            name="-n",
+            parse=whole_numbers,
+        ),
+    ] = None
+    _: KW_ONLY
+    goal: Annotated[
+        str,
+        Flag(
+            "Be near everyone on average, be distributed as the pool is, or leave nobody far away.",
+            "GOAL",
+            choices=GOALS,
+        ),
+    ] = "cover"
+    include: Annotated[
+        Names, Flag("Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
+    ] = ()
+    keep: Annotated[
+        Any,
+        Flag("An earlier list, of which only what must change does: its name, its table, or ids.", "LIST..."),
+    ] = None
+    max_changes: Annotated[
+        Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
+    ] = None
+    reserves: Annotated[int, Field(ge=1, le=100), Flag("Stand-ins to rank for each chosen speaker.", "K")] = 3
+    cost: Annotated[Any, Flag("The column that says what each speaker costs.", "COLUMN")] = None
+    budget: Annotated[
+        Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
+        Flag("The most that the list may cost.", "X"),
+    ] = None
+    population: Annotated[Conditions, Flag("Who is to be represented.", "COLUMN=VALUE...")] = ()
+    candidates: Annotated[Conditions, Flag("Who may be chosen.", "COLUMN=VALUE...")] = ()
+    weight: Annotated[Any, Flag("The column that says how much each speaker counts.", "COLUMN")] = None
+    method: Annotated[Names, Flag("Default: all that serve the goal.", "M...", choices=METHODS)] = ()
+    random_lists: Annotated[
+        Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
+        Flag("How many to rank the list against. Default: 100,000, or fewer for a long mirror list.", "K"),
+    ] = None
+    min_fom: Annotated[
+        float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
+    ] = 95.0
+
+    def check(self) -> None:
+        if self.budget is not None and self.cost is None:
+            raise InputError("--budget needs --cost, the column that says what each speaker costs.")
+        if self.max_changes is not None and self.keep is None:
+            raise InputError("--max-changes needs --keep, the list that may change.")
+        if unfit := [name for name in self.method if name not in GOALS[self.goal].methods]:
+            raise InputError(f"--method {unfit[0]} does not serve --goal {self.goal}. Leave --method out.")
+
+    def results(self) -> list[str]:
+        if self.n is None and not self.name:
+            return ["selection"]
+        return [self.stored_as(n) for n in listed(self.n)]
+
+    def stored_as(self, n: int | None) -> str:
+        if not self.name:
+            return f"selection/{n or 'budget'}"
+        return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")

@@ -1,8 +1,9 @@
 """A user's own evidence, in files or in memory, as checked square matrices."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,13 +27,39 @@ from voicestore.store.workspace import Workspace
 _LARGEST, _LEAST_LARGEST = 1e100, 1e-100
 
 
-class Matrix(NamedTuple):
+@dataclass(frozen=True)
+class Layer:
+    """One metric's matrix, and what is known of it.
+
+    Attributes:
+        file: The user's file that it was read from.
+        tree: For `hmm`, a row for each merge of its pools: the two children, and the reference speaker.
+    """
+
     speakers: list[str]
-    values: Floats
+    values: Any
     file: PathLike | None = None
+    weight: float = 1.0
+    usable_frames: Integers | None = None
+    tree: Integers | None = None
+
+    def among(self, pool: list[str], name: str) -> "Layer":
+        """This metric over the speakers of a pool, in their order."""
+        if pool == self.speakers:
+            return self
+        find = Ids(pool)
+        position = {find(speaker): k for k, speaker in enumerate(self.speakers)}
+        if missing := [speaker for speaker in pool if speaker not in position]:
+            raise InputError(
+                f"{name} has nothing for {some(missing)}; its speakers are {some(self.speakers, 3)}. "
+                "Add them, or leave this metric out with --metric."
+            )
+        rows = np.array([position[speaker] for speaker in pool])
+        usable = None if self.usable_frames is None else self.usable_frames[rows]
+        return Layer(pool, self.values[rows][:, rows], self.file, self.weight, usable)
 
 
-def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Matrix]:
+def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Layer]:
     """Each option is one source, a list of files, or sources by name. A file is named by its stem."""
     found = {}
     for given, default, convert in (
@@ -45,11 +72,11 @@ def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Matrix]:
                     f"A metric is already called '{name}'. Give this one another name, as NAME=FILE."
                 )
             file = source if is_path(source) else None
-            found[name] = convert(source, str(file or name))._replace(file=file)
+            found[name] = replace(convert(source, str(file or name)), file=file)
     return found
 
 
-def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
+def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Layer:
     """Any square array, DataFrame, DataArray or file. With `gaps`, NaN means no distance."""
     ids, values, columns = _rows(source, where, square=True)
     ids = distinct(ids, where)
@@ -75,10 +102,10 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Matrix:
         )
     if np.all(values.diagonal() >= largest) and np.ptp(values) > 0:
         raise InputError(f"{where}: its diagonal is largest, so it holds similarities. Give distances.")
-    return Matrix(ids, values)
+    return Layer(ids, values)
 
 
-def from_embeddings(source: Any, where: str) -> Matrix:
+def from_embeddings(source: Any, where: str) -> Layer:
     ids, values, _ = (
         rows_by_id(list(source.items()), where) if isinstance(source, Mapping) else _rows(source, where)
     )
@@ -90,33 +117,15 @@ def from_embeddings(source: Any, where: str) -> Matrix:
         raise InputError(f"{where}: the embedding of {ids[bad[0]]} is zero or not finite. Compute it again.")
     speaker, speakers = pd.factorize(pd.Index(one_spelling(ids)), sort=True)
     check_count(len(speakers), where)
-    return Matrix(distinct(speakers, where), cosine_distances(values, speaker).astype(np.float32))
+    return Layer(distinct(speakers, where), cosine_distances(values, speaker).astype(np.float32))
 
 
-def rows_for(speakers: Sequence[str], ids: Sequence[str], name: str) -> Integers | None:
-    """Where each speaker of the pool stands among a metric's ids; None if they are the same list."""
-    if list(speakers) == list(ids):
-        return None
-    find = Ids(speakers)
-    position = {find(name): k for k, name in enumerate(ids)}
-    if missing := [speaker for speaker in speakers if speaker not in position]:
-        raise InputError(
-            f"{name} has nothing for {some(missing)}; its speakers are {some(ids, 3)}. "
-            "Add them, or leave this metric out with --metric."
-        )
-    return np.array([position[speaker] for speaker in speakers])
-
-
-def matrix_recipe(name: str, matrix: Matrix) -> Recipe:
+def store_matrix(workspace: Workspace, name: str, matrix: Layer) -> Result:
+    """In double precision where single would change a value, so that later lists are for this matrix."""
     content = hashlib.sha256()
     for row in matrix.values:
         content.update(row.astype(np.float64).data)
     options = {"content": digest([matrix.speakers, content.hexdigest()])}
-    return Recipe(f"distances/{name}", 2, options, watched=Watched.of([matrix.file]))
-
-
-def store_matrix(workspace: Workspace, recipe: Recipe, matrix: Matrix) -> Result:
-    """In double precision where single would change a value, so that later lists are for this matrix."""
 
     def dataset(job: Job) -> xr.Dataset:
         with np.errstate(over="ignore", under="ignore"):
@@ -125,13 +134,15 @@ def store_matrix(workspace: Workspace, recipe: Recipe, matrix: Matrix) -> Result
         declared = schema.SCHEMA["distances"]["distance"]
         return schema.dataset(
             "distances",
-            metric=[recipe.name.partition("/")[2]],
+            metric=[name],
             speaker=matrix.speakers,
             other=matrix.speakers,
             usable_frames=np.full((1, len(values)), -1),
         ).assign(distance=(declared.dims, values[None], declared.attrs))
 
-    return build(workspace, recipe, dataset)
+    return build(
+        workspace, Recipe(f"distances/{name}", 2, options, watched=Watched.of([matrix.file])), dataset
+    )
 
 
 def _named(given: Any, default: str) -> list[tuple[str, Any]]:

@@ -14,7 +14,7 @@ from voicespace.selection.constraints import Column, Constraints, proportional, 
 from voicespace.selection.panels import Division
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.attributes import grouped
-from voicespace.stages.choosing.evidence import Evidence
+from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.rules import Quota, conflict, quota_list
 from voicestore.errors import InputError, some
 from voicestore.ids import key
@@ -88,7 +88,7 @@ def panel_quotas(
 
 
 def division(
-    evidence: Evidence,
+    evidence: PoolEvidence,
     counts: Mapping[str, int],
     eligible: Mask,
     pinned: Mask,

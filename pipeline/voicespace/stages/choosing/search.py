@@ -1,27 +1,28 @@
 """The work of one selection: draw random lists, propose candidates, and choose the best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, stream
-from voicespace.selection import appraisal, candidates
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, stream
+from voicespace.selection import appraisal, heuristics
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.goals import GOALS, Goal
 from voicespace.selection.optimal import TOLERANCE
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 from voicespace.selection.sampling import Sampler
 from voicespace.selection.sizes import best_size
-from voicespace.stages.choosing import describing
-from voicespace.stages.choosing.attributes import with_columns
-from voicespace.stages.choosing.evidence import Evidence
-from voicespace.stages.choosing.rules import Rules
+from voicespace.stages.choosing.attributes import all_groups, with_columns
+from voicespace.stages.choosing.evidence import PoolEvidence
+from voicespace.stages.choosing.options import SelectOptions
+from voicespace.stages.choosing.rules import LITTLE_DATA, Rules
 from voicespace.stages.choosing.storing import Gather
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError, some, tally
 from voicestore.store import schema
 
 # A task draws at most so many lists, and so many places on them.
@@ -35,7 +36,7 @@ class Choice(NamedTuple):
     """The candidates by name, their scores, the place of the best, and a bound on any list's objective."""
 
     lists: dict[str, Integers]
-    scores: candidates.Scores
+    scores: appraisal.CandidateScores
     best: int
     lower_bound: float
 
@@ -48,22 +49,20 @@ class Choice(NamedTuple):
         return float(self.scores.objective[self.best])
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Search:
     """`n` is None where the budget decides it. `pool` loads the matrices, once."""
 
-    evidence: Evidence
-    pool: Callable[[], Pool]
+    options: SelectOptions
+    evidence: PoolEvidence
+    pool: Callable[[], SpeakerPool]
     rules: Rules
     n: int | None
-    goal: Goal
-    methods: Sequence[str]
-    random_lists: int | None
-    min_fom: float
-    reserves: int
     fee: Floats | None
-    has_population: bool
-    seed: int
+
+    @property
+    def goal(self) -> Goal:
+        return GOALS[self.options.goal]
 
     def selection(self, gather: Gather) -> xr.Dataset:
         pool, goal, weight = self.pool(), self.goal, self.evidence.metric_weight
@@ -77,34 +76,22 @@ class Search:
 
         selected = np.array([np.isin(np.arange(len(pool.weight)), each) for each in choice.lists.values()])
         scores = choice.scores._asdict() | {"selected": selected}
-        clusters = appraisal.clusters(pool, weight, members, random_quality)
-        coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
+        gap = 0.0 if bound == choice.objective else 100 * (choice.objective / bound - 1) if bound else np.inf
         values = {
             **{name: each[choice.best] for name, each in scores.items()},
             **{f"candidate_{name}": each for name, each in scores.items()},
             "candidate": list(choice.lists),
             "random_quality": random,
             "lower_bound": bound,
-            "gap": 0.0
-            if bound == choice.objective
-            else 100 * (choice.objective / bound - 1)
-            if bound
-            else np.inf,
+            "gap": gap,
             "random_equivalent": appraisal.random_equivalent(
                 goal, pool, scale, choice.objective, constraints, self._rng("equivalent")
             ),
-            **describing.pool_and_list(
-                self.evidence,
-                self.rules,
-                selected[choice.best],
-                clusters,
-                coverage,
-                appraisal.reserves(goal, pool, scale, members, constraints, self.reserves),
-            ),
+            **self._appraisal(members, constraints, scale, random_quality),
         }
         if self.fee is not None:
             values["total_cost"] = self.fee[members].sum()
-        if self.has_population and self.rules.population.sum() > 1:
+        if self.options.population and self.rules.population.sum() > 1:
             own = appraisal.own_coverage(pool, weight, members, self.rules.population, self._rng("own"))
             values |= own._asdict()
         if self.rules.kept is not None:
@@ -116,11 +103,50 @@ class Search:
             }
         dataset = with_columns(schema.dataset("selection", **values), self.evidence.speakers)
         return dataset.assign_attrs(
-            method=list(choice.lists)[choice.best], not_counted=describing.not_counted(self.evidence)
+            method=list(choice.lists)[choice.best], not_counted=self.evidence.not_counted
         )
 
+    def _appraisal(
+        self, members: Integers, constraints: Constraints, scale: Floats, random_quality: Floats
+    ) -> dict[str, Any]:
+        """The variables that say who stands for whom, how well, and who could take a member's place."""
+        pool, evidence, rules = self.pool(), self.evidence, self.rules
+        clusters = appraisal.clusters(pool, evidence.metric_weight, members, random_quality)
+        coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
+        reserves = appraisal.reserves(self.goal, pool, scale, members, constraints, self.options.reserves)
+        selected = np.isin(np.arange(len(pool.weight)), members)
+        # The last id is for the place -1, which is nobody.
+        ids = np.array([*evidence.table.index, ""], object)
+        kept = selected if rules.kept is None else rules.kept
+        groups = all_groups(evidence.table, rules.match)
+        represented = pd.DataFrame(np.where(rules.population, coverage.speaker_coverage, np.nan).T)
+        group_coverage = [represented[group.inside].mean() for group in groups]
+        return {
+            "speaker": ids[:-1],
+            "metric": list(evidence.layers),
+            "metric_weight": evidence.metric_weight,
+            "percentile": appraisal.PERCENTILES,
+            **coverage._asdict(),
+            **clusters._asdict(),
+            "reference": ids[clusters.reference],
+            "overall_reference": ids[clusters.overall_reference],
+            "rank": np.arange(reserves.shape[1]) + 1,
+            "reserve": ids[reserves],
+            "added": selected & ~kept,
+            "dropped": kept & ~selected,
+            "in_population": rules.population,
+            "little_data": evidence.data < LITTLE_DATA,
+            "not_speech": evidence.mask(evidence.not_speech),
+            "worth_a_listen": _doubts(evidence, selected, rules.population, clusters.overall_reference),
+            "group_attribute": [group.attribute for group in groups],
+            "group_value": [group.value for group in groups],
+            "group_pool": [(group.inside & rules.population).sum() for group in groups],
+            "group_selected": [(group.inside & selected).sum() for group in groups],
+            "group_coverage": np.reshape(group_coverage, (len(groups), len(evidence.layers))).T,
+        }
+
     def _rng(self, *name: object) -> np.random.Generator:
-        return stream(self.seed, *name)
+        return stream(self.options.seed, *name)
 
     def _size_and_random_lists(self, gather: Gather, fresh_rules: Rules) -> tuple[int, Floats, Floats]:
         """The random lists obey `fresh_rules`, so that a kept list is ranked among all that could be chosen.
@@ -144,7 +170,7 @@ class Search:
         return n, *drawn[n]
 
     def _best_size(self, rules: Rules, sizes: range, scale: Floats) -> int:
-        return best_size(self.goal, self.pool(), scale, rules.at, sizes, self.seed)
+        return best_size(self.goal, self.pool(), scale, rules.at, sizes, self.options.seed)
 
     def _draw(self, gather: Gather, constraints: Constraints) -> tuple[Floats, Floats]:
         """The goal's measure of the random lists, and their Q. Shapes (metrics, draws)."""
@@ -155,7 +181,7 @@ class Search:
             measure = self.goal.measure(pool, lists)
             return {"measure": measure, "Q": measure if self.goal is GOALS["cover"] else pool.quality(lists)}
 
-        total = self.random_lists or self.goal.most_draws(constraints.n)
+        total = self.options.random_lists or self.goal.most_draws(constraints.n)
         each = min(_LISTS_A_TASK, _PLACES_A_TASK // constraints.n)
         drawn = gather(
             f"random lists of {constraints.n}",
@@ -167,7 +193,9 @@ class Search:
         self, gather: Gather, step: str, constraints: Constraints, scale: Floats, random: Floats
     ) -> Choice:
         pool, layers = self.pool(), self.evidence.layers
-        methods = [name for name in self.goal.methods if name in self.methods or not self.methods]
+        methods = [
+            name for name in self.goal.methods if name in self.options.method or not self.options.method
+        ]
         solver = self.goal.methods[0]
 
         def solve() -> Arrays:
@@ -177,16 +205,18 @@ class Search:
         calls: dict[str, Callable[[], Arrays]] = {"": solve} if solver in methods else {}
         if methods != [solver]:
             # The paper's methods work on each metric alone, and on all of them stacked.
-            propose = partial(candidates.propose_heuristics, pool, constraints)
+            propose = partial(heuristics.propose, pool, constraints)
             for (name, layer), alone in zip(layers.items(), np.eye(len(layers)), strict=True):
-                calls[f"on {name}"] = partial(propose, alone, self.seed, methods, layer.tree)
+                calls[f"on {name}"] = partial(propose, alone, self.options.seed, methods, layer.tree)
             if len(layers) > 1:
-                calls["stacked"] = partial(propose, scale, self.seed, methods, None)
+                calls["stacked"] = partial(propose, scale, self.options.seed, methods, None)
         proposed = dict(zip(calls, gather(step, list(calls.values())), strict=True))
-        if not (lists := candidates.named(methods, proposed, constraints)):
+        if not (lists := heuristics.named(methods, proposed, constraints)):
             raise InputError(f"No list from {some(methods)} meets the constraints. Use --method {solver}.")
-        scores = candidates.score(self.goal, pool, scale, np.array(list(lists.values())), random)
-        best = candidates.choose(scores.fom, scores.objective, self.evidence.metric_weight, self.min_fom)
+        scores = appraisal.score(self.goal, pool, scale, np.array(list(lists.values())), random)
+        best = appraisal.choose(
+            scores.fom, scores.objective, self.evidence.metric_weight, self.options.min_fom
+        )
         return Choice(lists, scores, best, float(proposed.get("", {}).get("lower_bound", np.nan)))
 
     def _bound(self, choice: Choice, scale: Floats) -> float:
@@ -198,3 +228,18 @@ class Search:
         if bound > (least := choice.scores.objective.min()) * (1 + TOLERANCE):
             raise RuntimeError(f"A bug: the lower bound, {bound}, is above the objective of a list, {least}.")
         return bound
+
+
+def _doubts(evidence: PoolEvidence, selected: Mask, population: Mask, reference: Integers) -> list[str]:
+    """Selection is drawn to broken recordings, since they look like rare voices."""
+    flags: dict[str, list[str]] = {}
+    if features := evidence.features:
+        for speaker, flag in zip(features.read("utterance_speaker"), features.read("flag"), strict=True):
+            flags.setdefault(speaker, []).extend([flag] if flag else [])
+    alone = population & (np.bincount(reference[reference >= 0], minlength=len(selected)) <= 1)
+    doubts = []
+    for speaker, chosen, is_alone in zip(evidence.table.index, selected, alone, strict=True):
+        reasons = [f"flagged: {tally(flags[speaker])}"] if flags.get(speaker) else []
+        reasons += ["stands only for themselves"] if is_alone else []
+        doubts.append("; ".join(reasons) if chosen else "")
+    return doubts

@@ -1,27 +1,25 @@
 """`select`: choose the reference speakers, and rank the list against random ones."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from pydantic import BeforeValidator, Field
 
 from voicespace.acoustics.arrays import Floats, Mask
 from voicespace.engine.building import Recipe
-from voicespace.engine.options import Count, Counts, Flag, Names, command, listed, whole_numbers
-from voicespace.selection.candidates import falls_short
+from voicespace.engine.options import command, listed
+from voicespace.selection.appraisal import falls_short
 from voicespace.selection.constraints import Budget
 from voicespace.selection.goals import GOALS
-from voicespace.selection.quality import Pool
-from voicespace.stages.choosing import flags
+from voicespace.selection.quality import SpeakerPool
 from voicespace.stages.choosing.attributes import amounts, meeting
-from voicespace.stages.choosing.evidence import Evidence
-from voicespace.stages.choosing.naming import Kept, Naming
-from voicespace.stages.choosing.options import ChoosingOptions
+from voicespace.stages.choosing.evidence import PoolEvidence
+from voicespace.stages.choosing.naming import KeptList, Naming
+from voicespace.stages.choosing.options import DEFAULT_SIZE, SelectOptions
 from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
 from voicespace.stages.choosing.search import Search
 from voicestore.errors import InputError, some
@@ -32,78 +30,6 @@ from voicestore.store.selections import along_n
 from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
-
-DEFAULT_SIZE, MAX_RANDOM_LISTS = 200, 10_000_000
-METHODS = tuple(dict.fromkeys(method for goal in GOALS.values() for method in goal.methods))
-
-Conditions = Annotated[Sequence[str] | Mapping[str, Any], BeforeValidator(flags.conditions)]
-
-
-class SelectOptions(ChoosingOptions):
-    n: Annotated[
-        Counts | None,
-        Flag(
-            "How many to choose. Several give a curve. Default: as many as the kept list has or the budget "
-            f"serves best; with --population and --candidates, all the candidates; else {DEFAULT_SIZE}.",
-            "N...",
-            name="-n",
-            parse=whole_numbers,
-        ),
-    ] = None
-    _: KW_ONLY
-    goal: Annotated[
-        str,
-        Flag(
-            "Be near everyone on average, be distributed as the pool is, or leave nobody far away.",
-            "GOAL",
-            choices=GOALS,
-        ),
-    ] = "cover"
-    include: Annotated[
-        Names, Flag("Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
-    ] = ()
-    keep: Annotated[
-        Any,
-        Flag("An earlier list, of which only what must change does: its name, its table, or ids.", "LIST..."),
-    ] = None
-    max_changes: Annotated[
-        Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
-    ] = None
-    reserves: Annotated[int, Field(ge=1, le=100), Flag("Stand-ins to rank for each chosen speaker.", "K")] = 3
-    cost: Annotated[Any, Flag("The column that says what each speaker costs.", "COLUMN")] = None
-    budget: Annotated[
-        Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
-        Flag("The most that the list may cost.", "X"),
-    ] = None
-    population: Annotated[Conditions, Flag("Who is to be represented.", "COLUMN=VALUE...")] = ()
-    candidates: Annotated[Conditions, Flag("Who may be chosen.", "COLUMN=VALUE...")] = ()
-    weight: Annotated[Any, Flag("The column that says how much each speaker counts.", "COLUMN")] = None
-    method: Annotated[Names, Flag("Default: all that serve the goal.", "M...", choices=METHODS)] = ()
-    random_lists: Annotated[
-        Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
-        Flag("How many to rank the list against. Default: 100,000, or fewer for a long mirror list.", "K"),
-    ] = None
-    min_fom: Annotated[
-        float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
-    ] = 95.0
-
-    def check(self) -> None:
-        if self.budget is not None and self.cost is None:
-            raise InputError("--budget needs --cost, the column that says what each speaker costs.")
-        if self.max_changes is not None and self.keep is None:
-            raise InputError("--max-changes needs --keep, the list that may change.")
-        if unfit := [name for name in self.method if name not in GOALS[self.goal].methods]:
-            raise InputError(f"--method {unfit[0]} does not serve --goal {self.goal}. Leave --method out.")
-
-    def results(self) -> list[str]:
-        if self.n is None and not self.name:
-            return ["selection"]
-        return [self.stored_as(n) for n in listed(self.n)]
-
-    def stored_as(self, n: int | None) -> str:
-        if not self.name:
-            return f"selection/{n or 'budget'}"
-        return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")
 
 
 @command(SelectOptions)
@@ -136,28 +62,16 @@ def select(options: SelectOptions) -> xr.Dataset:
         weight=_name_or_hash(options.weight, weight),
         cost=_name_or_hash(options.cost, fee),
     )
-    pool = cache(lambda: Pool(evidence.matrices, weight, rules.population))
+    pool = cache(lambda: SpeakerPool(evidence.matrices, weight, rules.population))
     work, watched = [], Watched.of(naming.files)
     for n in _sizes(options, rules, kept):
         rules.check(n)
         own = rules.keeping(n, len(kept.speakers + kept.gone), options.max_changes) if kept else rules
         recipe = Recipe(options.stored_as(n), 2, key | {"n": n}, seed=options.seed, watched=watched)
-        search = Search(
-            evidence=evidence,
-            pool=pool,
-            rules=own,
-            n=n,
-            goal=GOALS[options.goal],
-            methods=options.method,
-            random_lists=options.random_lists,
-            min_fom=options.min_fom,
-            reserves=options.reserves,
-            fee=fee,
-            has_population=bool(options.population),
-            seed=options.seed,
-        )
-        work.append((recipe, search.selection))
-    selections = evidence.storing.results(work)
+        work.append((recipe, Search(options, evidence, pool, own, n, fee).selection))
+    # The paper's methods ignore most constraints, so they may find no allowed list.
+    may_fail = bool(options.method) and GOALS[options.goal].methods[0] not in options.method
+    selections = evidence.storing.results(work, may_fail=may_fail)
 
     for each in selections:
         if falls_short(each.fom.values, evidence.metric_weight, options.min_fom):
@@ -171,7 +85,7 @@ def select(options: SelectOptions) -> xr.Dataset:
 
 
 def _rules(
-    options: SelectOptions, evidence: Evidence, naming: Naming, kept: Kept | None
+    options: SelectOptions, evidence: PoolEvidence, naming: Naming, kept: KeptList | None
 ) -> tuple[Rules, Floats | None]:
     """The rules, with no place yet reserved for the kept list; and each speaker's fee."""
     table = evidence.table
@@ -203,7 +117,7 @@ def _rules(
     return rules, fee
 
 
-def _excluded_before(options: SelectOptions, evidence: Evidence, kept: Kept, settled: Mask) -> Mask:
+def _excluded_before(options: SelectOptions, evidence: PoolEvidence, kept: KeptList, settled: Mask) -> Mask:
     """Those who dropped out of an earlier wave, and who would otherwise be the first to be asked again."""
     before = evidence.mask(kept.options.get("exclude", [])) & ~settled
     if before.any():
@@ -221,7 +135,7 @@ def _excluded_before(options: SelectOptions, evidence: Evidence, kept: Kept, set
     return before
 
 
-def _weight(options: SelectOptions, evidence: Evidence, population: Mask) -> Floats:
+def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) -> Floats:
     given = np.ones(len(population)) if options.weight is None else options.weight
     weight = amounts("--weight", given, evidence.table, population)
     if not weight.any():
@@ -229,7 +143,7 @@ def _weight(options: SelectOptions, evidence: Evidence, population: Mask) -> Flo
     return weight
 
 
-def _sizes(options: SelectOptions, rules: Rules, kept: Kept | None) -> list[int | None]:
+def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[int | None]:
     """None is a size that the budget decides."""
     if options.n is not None:
         return [*sorted(set(listed(options.n)))]

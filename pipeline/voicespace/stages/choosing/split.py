@@ -17,11 +17,10 @@ from voicespace.engine.options import Flag, Names, command
 from voicespace.reporting.tables.split import split_table
 from voicespace.selection.goals import GOALS
 from voicespace.selection.panels import Division, divide, random_mismatch, share_prompts
-from voicespace.selection.quality import Pool
+from voicespace.selection.quality import SpeakerPool
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.attributes import all_groups, with_columns
-from voicespace.stages.choosing.describing import not_counted
-from voicespace.stages.choosing.evidence import Evidence
+from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import ChoosingOptions
 from voicespace.stages.choosing.panel_rules import checked_sizes, division, panel_counts, panel_quotas
@@ -115,14 +114,14 @@ def split(options: SplitOptions) -> xr.Dataset:
 
 def _split(
     options: SplitOptions,
-    evidence: Evidence,
+    evidence: PoolEvidence,
     allowed: Division,
     eligible: Mask,
     match: Mapping[str, list[float]],
     takes: pd.DataFrame | None,
 ) -> xr.Dataset:
     ids, names = evidence.table.index, np.array([*(options.panels or {}), ""], object)
-    pool, speech = Pool(evidence.matrices, eligible.astype(np.float64), eligible), None
+    pool, speech = SpeakerPool(evidence.matrices, eligible.astype(np.float64), eligible), None
     if takes is not None:
         takes = takes[takes.usable].assign(seconds=takes.speech / FRAME_RATE)
         speech = takes.groupby("speaker").seconds.sum().reindex(ids, fill_value=0).to_numpy()
@@ -151,7 +150,7 @@ def _split(
         takes = takes.assign(panel=panel[ids.get_indexer(pd.Index(takes.speaker))]).query("panel >= 0")
         values |= _speech(takes, ids, names, inside.sum(axis=1), options.disjoint_prompts)
     dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
-    return dataset.assign_attrs(not_counted=not_counted(evidence))
+    return dataset.assign_attrs(not_counted=evidence.not_counted)
 
 
 def _speech(

@@ -6,7 +6,7 @@ The work runs on this process's threads: every task needs all the matrices, whic
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -15,7 +15,7 @@ from voicespace.acoustics.arrays import Arrays
 from voicespace.engine import cluster
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import is_path
-from voicespace.stages.choosing.own_matrices import Matrix, matrix_recipe, store_matrix
+from voicespace.stages.choosing.own_matrices import Layer, store_matrix
 from voicespace.stages.shared.speakers import store_speakers
 from voicestore.files import PathLike, is_litter, locate
 from voicestore.store.drafts import Part
@@ -49,7 +49,7 @@ class Storing:
     path: PathLike | None = None
     workspace: Workspace | None = None
     inputs: Mapping[str, Result | None] = field(default_factory=dict)
-    own: Mapping[str, Matrix] = field(default_factory=dict)
+    own: Mapping[str, Layer] = field(default_factory=dict)
     table: xr.Dataset | None = None
     table_source: Any = None
 
@@ -61,58 +61,35 @@ class Storing:
         """The workspace, once a result is stored."""
         return None if self.path is None else self.workspace or Workspace.open(self.path)
 
-    def results(self, work: Sequence[tuple[Recipe, Compute]]) -> list[xr.Dataset]:
-        """Each recipe's result, given `inputs`. If one fails, nothing that the user brought is stored."""
-        if self.path is not None and self._holds_all:
-            workspace, inputs = self._store_evidence()
-            return [
-                build(workspace, replace(recipe, inputs=inputs), partial(_resumably, compute)).open()
-                for recipe, compute in work
-            ]
-        with cluster.one_blas_thread():
-            computed = [(recipe, compute(partial(cluster.run, on_threads=True))) for recipe, compute in work]
-        if self.path is None:
-            return [dataset.assign_attrs(recipe.attrs | dataset.attrs) for recipe, dataset in computed]
+    def results(self, work: Sequence[tuple[Recipe, Compute]], *, may_fail: bool = False) -> list[xr.Dataset]:
+        """Each recipe's result, given `inputs`.
+
+        Work that `may_fail` on the user's options is first tried in memory, so that a failure stores nothing.
+        """
+        if self.path is None or (may_fail and (self.own or self.table is not None)):
+            with cluster.one_blas_thread():
+                done = [(recipe, compute(partial(cluster.run, on_threads=True))) for recipe, compute in work]
+            if self.path is None:
+                return [dataset.assign_attrs(recipe.attrs | dataset.attrs) for recipe, dataset in done]
         workspace, inputs = self._store_evidence()
         return [
-            build(workspace, replace(recipe, inputs=inputs), partial(_as_it_is, dataset)).open()
-            for recipe, dataset in computed
+            build(workspace, replace(recipe, inputs=inputs), partial(_resumably, compute)).open()
+            for recipe, compute in work
         ]
 
     @property
     def _table_file(self) -> PathLike | None:
         return self.table_source if is_path(self.table_source) else None
 
-    @cached_property
-    def _recipes(self) -> dict[str, Recipe]:
-        return {name: matrix_recipe(name, matrix) for name, matrix in self.own.items()}
-
-    @property
-    def _holds_all(self) -> bool:
-        """Whether the workspace already has the evidence that the user brought."""
-        if not (workspace := self.workspace):
-            return False
-        names = [recipe.name for recipe in self._recipes.values()] + ["speakers"] * (self.table is not None)
-        if not all(workspace.pointed(name) and workspace.state(name).word == "current" for name in names):
-            return False
-        return all(
-            workspace.require(each.name).key == each.attrs["key"] for each in self._recipes.values()
-        ) and (self.table is None or workspace.require("speakers").open().equals(self.table))
-
     def _store_evidence(self) -> tuple[Workspace, dict[str, Result | None]]:
         assert self.path is not None
         workspace, inputs = self.workspace or Workspace.create(self.path), dict(self.inputs)
-        for name, recipe in self._recipes.items():
-            result = store_matrix(workspace, recipe, self.own[name])
-            inputs |= {recipe.name: result} if recipe.name in inputs else {}
+        stored = {f"distances/{name}": store_matrix(workspace, name, each) for name, each in self.own.items()}
+        inputs |= {name: result for name, result in stored.items() if name in inputs}
         if self.table is not None:
             store_speakers(workspace, self.table, Watched.of([self._table_file]))
             inputs["speakers"] = workspace.pointed("speakers")
         return workspace, inputs
-
-
-def _as_it_is(dataset: xr.Dataset, job: Job) -> xr.Dataset:
-    return dataset
 
 
 def _resumably(compute: Compute, job: Job) -> xr.Dataset:

@@ -85,10 +85,3 @@ def metric_weight(result: Result) -> float:
     A user's own matrix, a published one and one from before weights were stored count in full.
     """
     return float(result.read("metric_weight")[0]) if result.has("metric_weight") else 1.0
-
-
-def metric_weights(distances: xr.Dataset) -> dict[str, float]:
-    """`metric_weight` for each metric of a dataset that `distances` returned."""
-    names = np.atleast_1d(distances.metric.values).tolist()
-    weights = np.atleast_1d(distances.get("metric_weight", np.ones(len(names)))).tolist()
-    return dict(zip(names, weights, strict=True))
