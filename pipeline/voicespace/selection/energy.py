@@ -52,7 +52,8 @@ class Energy(NamedTuple):
         """
         low, high = (np.array([each.groups[end] for each in rules]) for end in (1, 2))
         movable, group = rules[0].allowed & ~fixed, rules[0].groups.group
-        total = _improve(panel, self.distance, self.to_pool, movable, group, low, high, *rules[0].spending)
+        counts = np.array([each.counts(np.flatnonzero(panel == p)) for p, each in enumerate(rules)])
+        total = _improve(panel, *self[:2], movable, group, counts, low, high, *rules[0].spending)
         return total - np.count_nonzero(panel >= 0) * self.within_pool
 
 
@@ -90,6 +91,7 @@ def _improve(
     to_pool: Floats,
     movable: Mask,
     group: Integers,
+    counts: Integers,
     low: Integers,
     high: Integers,
     fee: Floats,
@@ -97,23 +99,17 @@ def _improve(
 ) -> float:
     """Give each member in turn their best swap. The last row of each table is for those in no panel."""
     speakers, panels = len(panel), len(low)
-    size, spent, counts = np.zeros(panels + 1), np.zeros(panels + 1), np.zeros(low.shape, np.int64)
+    size, spent = np.zeros(panels + 1), np.zeros(panels + 1)
     for i in range(speakers):
         size[panel[i]] += 1
         spent[panel[i]] += fee[i]
-        for c in range(group.shape[1] * (panel[i] >= 0)):
-            counts[panel[i], group[i, c]] += 1
     # A panel's total is quadratic in who is in it: `pull[p, j]` is its slope, and `curve[p]` its bend.
     pull, curve, own = np.zeros((panels + 1, speakers)), np.zeros(panels + 1), np.empty(speakers)
-    for p in range(panels):
-        curve[p] = 1 / size[p]
-        for j in range(speakers):
-            pull[p, j] = 2 * to_pool[j]
+    curve[:panels], pull[:panels] = 1 / size[:panels], 2 * to_pool
     least_gain = 0.0
     for i in range(speakers):
         own[i], least_gain = distance[i, i], least_gain + 1e-10 * to_pool[i] / speakers
-        for j in range(speakers * (panel[i] >= 0)):
-            pull[panel[i], j] -= 2 * curve[panel[i]] * distance[i, j]
+        pull[panel[i]] -= 2 * curve[panel[i]] * distance[i]
 
     for _ in range(_MOST_SWEEPS):
         swapped = False
@@ -146,10 +142,7 @@ def _improve(
                         for c in range(group.shape[1]):
                             counts[r, group[leaving, c]] -= 1
                             counts[r, group[joining, c]] += 1
-                        for j in range(speakers):
-                            pull[r, j] -= (
-                                2 * curve[r] * (np.float64(distance[joining, j]) - distance[leaving, j])
-                            )
+                        pull[r] -= 2 * curve[r] * (distance[joining].astype(np.float64) - distance[leaving])
         if not swapped:
             break
     total = 0.0

@@ -54,8 +54,7 @@ class Division:
         # A kind is a cell of like speakers, who are placed one by one, or a set that is placed whole.
         singles = np.flatnonzero(allowed & ~self.fixed)
         _, first, cell = np.unique(group[singles], axis=0, return_index=True, return_inverse=True)
-        samples = [*singles[first, None], *self.together]
-        if not samples:
+        if not (samples := [*singles[first, None], *self.together]):
             meets = (panel.met_by(np.flatnonzero(panel.required)) for panel in self.panels)
             return way if all(meets) else None
         kind = np.concatenate([cell.ravel(), len(first) + np.arange(len(self.together))])
@@ -70,13 +69,8 @@ class Division:
         random_panel = np.searchsorted(wanted.cumsum(), luck, side="right")
         target = np.bincount(random_panel * len(rows) + kind, minlength=(len(wanted) + 1) * len(rows))
         target = target[: -len(rows)]
-        pinned = [panel.counts(np.flatnonzero(panel.required)) for panel in self.panels]
-        least, most = (
-            np.hstack(
-                [np.append(each.groups[end] - pinned[p], wanted[p]) for p, each in enumerate(self.panels)]
-            )
-            for end in (1, 2)
-        )
+        left = np.array([p.groups[1:] - p.counts(np.flatnonzero(p.required)) for p in self.panels])
+        least, most = (np.column_stack([left[:, end], wanted]).ravel() for end in (0, 1))
         # Each count is a part up to the random way's, which is rewarded, and a part beyond it.
         by_panel = kron(eye_array(len(wanted)), adds)
         by_kind = kron(np.ones((1, len(wanted))), eye_array(len(rows)))

@@ -26,7 +26,7 @@ class _Rule(NamedTuple):
     """One of these: each panel's bounds on a column, a row of pins for each panel, or sets kept together."""
 
     columns: Sequence[Column] = ()
-    pinned: Mask | None = None
+    pinned: Mask | bool = False
     together: Sequence[Integers] = ()
 
 
@@ -97,10 +97,8 @@ def division(
 ) -> Division:
     """`pinned` has a row for each panel. Rules that cannot be met together are an error that names them."""
     table, rules = evidence.table, {}
-    for bad, fault in (
-        (pinned.sum(axis=0) > 1, "to two panels"),
-        (pinned.any(axis=0) & ~eligible, "and excluded"),
-    ):
+    times = pinned.sum(axis=0)
+    for fault, bad in {"to two panels": times > 1, "and excluded": (times > 0) & ~eligible}.items():
         if bad.any():
             raise InputError(f"--pin: {some(table.index[bad])} cannot be pinned {fault}.")
     for name, own, row in zip(counts, pinned, np.eye(len(counts), dtype=bool), strict=True):
@@ -119,9 +117,7 @@ def division(
         rules[f"keeping twins together ({sets})"] = _Rule(together=[each[eligible[each]] for each in twins])
 
     def under(some_rules: Sequence[_Rule]) -> Division:
-        pins = np.any(
-            [np.zeros_like(pinned), *(r.pinned for r in some_rules if r.pinned is not None)], axis=0
-        )
+        pins = sum((rule.pinned for rule in some_rules), np.zeros_like(pinned))
         together = []
         for speakers in (each for rule in some_rules for each in rule.together if len(each) > 1):
             # The others follow a twin who is pinned. Twins who are pinned apart are the user's choice.
