@@ -78,17 +78,16 @@ def _first(corpus: Path, speakers: int, scratch: Path, into: Path | None = None)
 
 
 def _run(*words: object) -> Watched:
-    return watched("-m", "voicespace", *words, "--workers=2", "--quiet")
+    return watched("-m", "voicespace", *words, "--quiet")
 
 
 def _ingest_and_compare(corpus: Path, work: Path) -> float:
-    commands = ("ingest", corpus, work), ("distances", work)
-    return sum(watched("-m", "voicespace", *words, "--quiet").seconds for words in commands)
+    return _run("ingest", corpus, work).seconds + _run("distances", work).seconds
 
 
 def _study(corpus: Path, work: Path, n: int) -> dict[str, Watched]:
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
-    return {name: _run(name, *rest) for name, rest in commands.items()}
+    return {name: _run(name, *rest, "--workers=2") for name, rest in commands.items()}
 
 
 def _ingest(few: Path, corpus: Path, work: Path) -> Iterator[Row]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, kernel
+from voicespace.acoustics.arrays import Arrays, Floats, kernel
 from voicespace.acoustics.lanes import (
     LANES,
     add,
@@ -33,6 +33,13 @@ class Mixture(NamedTuple):
     weights: Floats
     means: Floats
     variances: Floats
+
+    def arrays(self, prefix: str = "") -> Arrays:
+        return {prefix + name: values for name, values in self._asdict().items()}
+
+    @classmethod
+    def of(cls, arrays: Arrays, prefix: str = "") -> "Mixture":
+        return cls(*(arrays[prefix + name] for name in cls._fields))
 
 
 def log_densities(frames: Floats, means: Floats, variances: Floats) -> Floats:

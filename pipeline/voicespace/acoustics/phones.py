@@ -1,8 +1,13 @@
-"""Phone names in ARPAbet, IPA and SAMPA."""
+"""Phone names in ARPAbet, IPA and SAMPA, and a phone for each frame."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.acoustics.mfcc import FRAME_RATE, WINDOW_SECONDS
 
 VOWELS = ("a", "i", "u")
 
@@ -35,3 +40,22 @@ def cardinal_vowels(names: Sequence[str]) -> dict[str, list[str]]:
         matches = ([name for name in names if bare[name] == spelling] for spelling in spellings)
         found[vowel] = next(filter(None, matches), [])
     return found
+
+
+@kernel
+def frame_at(seconds: float) -> int:
+    """The first frame whose centre is not before this time."""
+    return max(int(np.ceil((seconds - WINDOW_SECONDS / 2) * FRAME_RATE - 1e-6)), 0)
+
+
+@kernel
+def paint_phones(phones: Floats, phone: Integers, onset: Mask) -> None:
+    """Give each frame the phone at its centre, and mark each phone's first frame.
+
+    A row of `phones` has a start and an end in seconds, the first frame and the length of its
+    utterance, and the phone's number.
+    """
+    for start, end, at, length, number in phones:
+        first, last = int(at) + frame_at(start), int(at) + min(frame_at(end), int(length))
+        if first < last:
+            phone[first:last], onset[first] = number, True

@@ -45,7 +45,7 @@ class Notice(NamedTuple):
     names: Sequence[str] = ()
 
 
-class Findings(NamedTuple):
+class Diagnostics(NamedTuple):
     """Further variables of the `distances` result, and sentences for the user."""
 
     variables: Mapping[str, Any] = {}
@@ -103,9 +103,9 @@ class Metric(ABC):
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
         """`distance`, of shape (a, b), between two blocks. Where they are the same block, `a is b`."""
 
-    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+    def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         """What else there is to say, given the joined models of the whole pool."""
-        return Findings()
+        return Diagnostics()
 
 
 def squared_distances(a: Floats, b: Floats) -> Floats:

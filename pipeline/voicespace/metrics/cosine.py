@@ -2,23 +2,16 @@
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.acoustics.arrays import Floats, Integers, unit_length
 
 
 def cosine_distances(vectors: Floats, speaker: Integers) -> Floats:
     """Row k belongs to `speaker[k]`. A speaker's vectors are set to unit length and averaged."""
     means = np.zeros((speaker.max() + 1, vectors.shape[1]))
-    np.add.at(means, speaker, unit_length(vectors))
+    # Brought near 1 first, since the squares of half-precision or very large values overflow.
+    np.add.at(means, speaker, unit_length(vectors.astype(np.float64) / np.abs(vectors).max(axis=1)[:, None]))
     means = unit_length(means)
     distance: Floats = means @ means.T
     np.clip(np.subtract(1, distance, out=distance), 0, 2, out=distance)
     np.fill_diagonal(distance, 0)
     return distance
-
-
-def unit_length(vectors: Floats) -> Floats:
-    """Each row over its length, in double precision. A row of zeros stays one."""
-    largest = np.abs(vectors).max(axis=1, keepdims=True)
-    # Brought near 1 first, since the squares of half-precision or very large values overflow.
-    scaled = vectors.astype(np.float64) / np.where(largest > 0, largest, 1)
-    return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1))

@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.gaussians import symmetric_kl
 from voicespace.acoustics.phones import VOWELS, cardinal_vowels
-from voicespace.metrics.base import Findings, Metric, Notice, Unavailable
+from voicespace.metrics.base import Diagnostics, Metric, Notice, Unavailable
 from voicespace.metrics.speech import Speech
 
 PRIOR_FRAMES = 16
@@ -53,14 +53,14 @@ class CanonicalVowels(Metric):
         ]
         return {"distance": np.maximum(np.sum(divergences, axis=0), 0)}
 
-    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+    def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         notices = []
         for vowel, phones, frames in zip(VOWELS, self._phones, everyone["vowel_frames"].T, strict=True):
             if not phones:
                 notices.append(Notice(f"cv does without /{vowel}/, which is not {self._cure}."))
             elif few := [speakers[k] for k in np.flatnonzero(frames <= PRIOR_FRAMES // 4).tolist()]:
                 notices.append(Notice(f"cv: little or no /{vowel}/ from {{}}; the pool's stands in.", few))
-        return Findings({"vowel": VOWELS, "vowel_frames": everyone["vowel_frames"]}, notices)
+        return Diagnostics({"vowel": VOWELS, "vowel_frames": everyone["vowel_frames"]}, notices)
 
     @cached_property
     def _phones(self) -> list[list[int]]:

@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
 from voicespace.acoustics.dtw import dtw_costs
 from voicespace.metrics import hubs, screening
-from voicespace.metrics.base import Findings, Metric, Notice
+from voicespace.metrics.base import Diagnostics, Metric, Notice
 from voicespace.metrics.speech import Speech, rows_of
 
 # Costs differ between pairs by a few per cent, and other metrics by tens. Raised to this power, they sway a
@@ -84,14 +84,16 @@ class Dtw(Metric):
         distance = np.where(enough, total / np.maximum(shared, 1), np.nan)
         return {"distance": distance ** (1 if self.settings.published else _POWER), "shared_units": shared}
 
-    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+    def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         aside = ~everyone["kept"]
         whose, units = np.array(speakers)[_speakers(everyone)[aside]], everyone["unit"][aside]
         takes = [f"{speaker} {unit}" for speaker, unit in zip(whose, units, strict=True)]
         notice = Notice(
             f"dtw sets aside {len(units)} of {len(aside)} takes as unlike their unit: {{}}.", takes
         )
-        return Findings({"set_aside_speaker": whose, "set_aside_unit": units}, [notice] if len(units) else [])
+        return Diagnostics(
+            {"set_aside_speaker": whose, "set_aside_unit": units}, [notice] if len(units) else []
+        )
 
     @property
     def _rule(self) -> screening.Rule:

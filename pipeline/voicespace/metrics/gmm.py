@@ -16,7 +16,7 @@ from voicespace.acoustics.gaussians import (
     statistics,
 )
 from voicespace.metrics import hubs
-from voicespace.metrics.base import Findings, Metric
+from voicespace.metrics.base import Diagnostics, Metric
 from voicespace.metrics.speech import Speech
 
 COMPONENTS = 64
@@ -44,20 +44,20 @@ class Gmm(Metric):
         while error > TARGET_ERROR and samples < MOST_SAMPLES:
             samples *= 2
             error = _standard_error(mixture, pilot, samples, rng)
-        return {**mixture._asdict(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
+        return {**mixture.arrays(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        means = self._adapted(speech, _mixture(background))
+        means = self._adapted(speech, Mixture.of(background))
         return {"means": means[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        mixture = _mixture(background)
+        mixture = Mixture.of(background)
         forth = divergences(mixture, a["means"], b["means"], background)
         back = forth if a is b else divergences(mixture, b["means"], a["means"], background)
         return {"distance": np.maximum(forth + back.T, 0)}
 
-    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
-        return Findings({"standard_error": background["standard_error"]})
+    def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        return Diagnostics({"standard_error": background["standard_error"]})
 
     def _adapted(self, speech: Speech, mixture: Mixture) -> Floats:
         counts, sums, _ = statistics(speech.spoken, mixture)
@@ -84,10 +84,6 @@ def divergences(mixture: Mixture, a: Floats, b: Floats, draws: Arrays) -> Floats
         own = MixtureBank(mixture, means[None]).log_likelihood(samples)
         rows.append((own - others.log_likelihood(samples)).mean(axis=1))
     return np.array(rows, np.float64)
-
-
-def _mixture(background: Arrays) -> Mixture:
-    return Mixture(*(background[name] for name in Mixture._fields))
 
 
 def _standard_error(mixture: Mixture, means: Floats, samples: int, rng: np.random.Generator) -> float:

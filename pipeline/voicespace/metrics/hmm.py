@@ -6,7 +6,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, starts_of
 from voicespace.acoustics.gaussians import adapt_means, shrinkage
-from voicespace.metrics.base import Findings, Metric, squared_distances
+from voicespace.metrics.base import Diagnostics, Metric, squared_distances
 from voicespace.metrics.pools import pool_tree
 from voicespace.metrics.speech import Speech, rows_of
 
@@ -58,12 +58,12 @@ class PhoneHmms(Metric):
         x, y = ((block["shift"] * weight).reshape(len(block["shift"]), -1) for block in (a, b))
         return {"distance": squared_distances(x, y)}
 
-    def findings(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Findings:
+    def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         children, loss, reference = pool_tree(
             everyone["counts"], everyone["sums"], everyone["log_likelihood"]
         )
         references = np.array(speakers)[reference]
-        return Findings({"pool_children": children, "pool_loss": loss, "pool_reference": references})
+        return Diagnostics({"pool_children": children, "pool_loss": loss, "pool_reference": references})
 
 
 def _segments(

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays
+from voicespace.acoustics.arrays import Arrays, unit_length
 from voicespace.metrics.base import Metric, squared_distances
-from voicespace.metrics.cosine import unit_length
 from voicespace.metrics.speech import Speech
 
 
@@ -20,7 +19,7 @@ class Neural(Metric):
         return {"dims": np.array(sample[0].embeddings.shape[1])}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        each = unit_length(speech.embeddings.reshape(-1, int(background["dims"])))
+        each = unit_length(speech.embeddings.reshape(-1, int(background["dims"])).astype(np.float64))
         vector = unit_length(each.sum(axis=0, keepdims=True))
         return {"vector": vector.astype(np.float32), "usable_frames": speech.is_speech.sum(keepdims=True)}
 

@@ -1,6 +1,7 @@
 """How far a metric can be trusted on a corpus, and so how much it counts in a selection."""
 
 import numpy as np
+import pandas as pd
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.metrics.hubs import without_hubs
@@ -22,7 +23,7 @@ def reliability(first: Floats, second: Floats, parts: float) -> float:
     pairs = np.triu(np.isfinite(first) & np.isfinite(second), 1)
     if pairs.sum() < _FEWEST_PAIRS:
         return np.nan
-    ranks = [_ranks(without_hubs(matrix)[pairs]) for matrix in (first, second)]
+    ranks = [pd.Series(without_hubs(matrix)[pairs]).rank().to_numpy() for matrix in (first, second)]
     if not all(np.ptp(each) for each in ranks):
         return 0.0
     agreement = max(float(np.corrcoef(ranks[0], ranks[1])[0, 1]), 0)
@@ -34,9 +35,3 @@ def weight(reliability: float, coverage: float) -> float:
     if coverage < LEAST_COVERAGE:
         return 0.0
     return float(1 if np.isnan(reliability) else max(reliability, _LEAST_RELIABILITY)) ** 2 * coverage**2
-
-
-def _ranks(values: Floats) -> Floats:
-    """Equal values share their mean rank."""
-    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - counts / 2)[place])

@@ -1,7 +1,9 @@
 """Ragged utterances in one frame-indexed array."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,16 @@ class Packing:
 
     @classmethod
     def of(cls, counts: Integers) -> "Packing":
-        return cls(*pack(counts))
+        """A corpus gets some sixteen chunks or more, so that even a small one is shared among workers."""
+        size = max(int(np.clip(counts.sum() // 16, _SMALLEST_CHUNK, _LARGEST_CHUNK)), int(counts.max()))
+        starts = np.empty_like(counts)
+        position = 0
+        for utterance, count in enumerate(counts.tolist()):
+            if position % size + count > size:
+                position += -position % size
+            starts[utterance] = position
+            position += count
+        return cls(starts, size)
 
     @property
     def length(self) -> int:
@@ -33,43 +44,41 @@ class Packing:
 
     def chunks(self) -> list[Integers]:
         """The utterances in each chunk."""
-        return by_chunk(self.starts, self.size)
+        firsts = self.starts.searchsorted(np.arange(self.size, self.length, self.size))
+        return np.split(np.arange(len(self.starts)), firsts)
 
 
-def pack(counts: Integers) -> tuple[Integers, int]:
-    """Place whole utterances, in order, into chunks of one size. Returns their starts and that size.
+class ChunkCache:
+    """The chunks last read, up to so many bytes but always one. It reaches a worker empty."""
 
-    A corpus gets some sixteen chunks or more, so that even a small one is shared among workers.
-    """
-    size = max(int(np.clip(counts.sum() // 16, _SMALLEST_CHUNK, _LARGEST_CHUNK)), int(counts.max()))
-    starts = np.empty_like(counts)
-    position = 0
-    for utterance, count in enumerate(counts.tolist()):
-        if position % size + count > size:
-            position += -position % size
-        starts[utterance] = position
-        position += count
-    return starts, size
+    def __init__(self, most_bytes: int = 0) -> None:
+        self._most_bytes, self._bytes, self._lock = most_bytes, 0, threading.Lock()
+        self._chunks: dict[tuple[str, str, int], NDArray[Any]] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return ChunkCache, (self._most_bytes,)
 
-def by_chunk(starts: Integers, size: int) -> list[Integers]:
-    """The utterances in each chunk, given their ascending starts."""
-    return np.split(np.arange(len(starts)), np.searchsorted(starts, np.arange(size, starts[-1] + 1, size)))
+    def chunk(self, result: Result, name: str, number: int) -> NDArray[Any]:
+        if (values := self._chunks.get(key := (str(result.path), name, number))) is None:
+            values = result.chunk(name, number)
+            with self._lock:
+                self._bytes += 0 if key in self._chunks else values.nbytes
+                self._chunks[key] = values
+                while self._bytes > self._most_bytes and len(self._chunks) > 1:
+                    self._bytes -= self._chunks.pop(next(iter(self._chunks))).nbytes
+        return values
 
 
 class FrameReader:
     """Reads utterances of one variable. Taken in order, they cost one read of each chunk."""
 
-    def __init__(self, result: Result, name: str) -> None:
-        self._result, self._name = result, name
+    def __init__(self, result: Result, name: str, cache: ChunkCache | None = None) -> None:
+        self._chunk = partial((cache or ChunkCache()).chunk, result, name)
         self.chunk_size: int = chunk_shape(result.metadata(name))[0]
-        self._held: tuple[int, NDArray[Any]] = (-1, np.empty(0))
 
     def __call__(self, start: int, count: int) -> NDArray[Any]:
         chunk, offset = divmod(int(start), self.chunk_size)
-        if chunk != self._held[0]:
-            self._held = (chunk, self._result.chunk(self._name, chunk))
-        return self._held[1][offset : offset + count].copy()
+        return self._chunk(chunk)[offset : offset + count].copy()
 
     def each(self, starts: Sequence[int] | Integers, counts: Sequence[int] | Integers) -> list[NDArray[Any]]:
         return [self(start, count) for start, count in zip(starts, counts, strict=True)]

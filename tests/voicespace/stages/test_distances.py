@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 import voicespace as vs
 from tests.support import link_crema, nearest, pairs, utterance_frames
 from tests.voicespace.acoustics.test_dtw import by_librosa
-from voicespace.stages.distances import sources
+from voicespace.stages.distances import inputs
 from voicestore.files import locate
 from voicestore.inputs.labels import read_labels
 from voicestore.inputs.labels.textgrid import textgrid_text
@@ -88,7 +88,7 @@ def test_listed_wrong_units_are_not_compared(workspace, tmp_path):
 
 
 def test_units_over_the_limit_are_left_out_before_any_is_aligned(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_FRAMES", 100)
+    monkeypatch.setattr(inputs, "MAX_FRAMES", 100)
     vs.ingest(small, tmp_path / "w")
     with pytest.raises(vs.InputError, match="over the limit of 1 s for a DTW unit"):
         vs.distances(tmp_path / "w", metrics="dtw")

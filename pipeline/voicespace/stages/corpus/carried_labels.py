@@ -1,4 +1,4 @@
-"""Give unlabelled takes the labels of other takes of their prompt, and finish a chunk of labels."""
+"""Labels that a take gets from elsewhere: from the earlier result, or from another take of its prompt."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,9 @@ import pandas as pd
 from voicespace.acoustics import carrying
 from voicespace.acoustics.arrays import Arrays, Integers, Mask
 from voicespace.acoustics.dtw import MAX_FRAMES
-from voicespace.stages.corpus.earlier_labels import EarlierLabels
 from voicestore.store.drafts import Part
-from voicestore.store.frames import FrameReader
-from voicestore.store.results import Result
+from voicestore.store.frames import FrameReader, Packing
+from voicestore.store.results import Result, rows_in
 
 _DONORS = 3
 
@@ -33,6 +32,49 @@ class Carry(NamedTuple):
     take: Place
     donors: Sequence[Place]
     groups: Sequence[Sequence[tuple[int, int, int, str]]]
+
+
+class EarlierLabels:
+    """What the earlier result holds for the utterances whose keys it has. `rows` is -1 for the others."""
+
+    def __init__(self, result: Result | None, keys: Sequence[str], variable: str = "source_key") -> None:
+        self.result = result
+        self.rows = rows_in(result, variable, keys)
+        self._starts = Packing.of(result.read("label_frames")).starts if result else np.empty(0, np.int64)
+
+    def start(self, utterance: int) -> int:
+        return int(self._starts[self.rows[utterance]])
+
+    def own_origin(self, tier: str) -> np.ndarray:
+        origin = self.result.read(f"{tier}_source")[self.rows] if self.result else np.full(len(self.rows), "")
+        return np.where(np.isin(origin, ("given", "aligned")), origin, "none").astype(object)
+
+    def groups(self, wanted: np.ndarray) -> pd.DataFrame:
+        if not self.result:
+            return group_table({"groups": np.empty((0, 3), np.int64), "group_names": np.empty(0, str)})
+        row, start, count, name = (
+            self.result.read(f"group_{x}") for x in ("utterance", "start", "count", "name")
+        )
+        table = pd.DataFrame({"row": row, "first": start - self._starts[row], "count": count, "name": name})
+        return self._by_utterance(table, wanted)
+
+    def problems(self) -> pd.DataFrame | None:
+        if not self.result:
+            return None
+        table = pd.DataFrame(
+            {"row": self.result.read("problem_utterance"), "reason": self.result.read("problem_reason")}
+        )
+        return self._by_utterance(table, self.rows >= 0)
+
+    def _by_utterance(self, table: pd.DataFrame, wanted: np.ndarray) -> pd.DataFrame:
+        now = pd.DataFrame({"utterance": np.flatnonzero(wanted), "row": self.rows[wanted]})
+        return now.merge(table, on="row").drop(columns="row")
+
+
+def group_table(found: Arrays) -> pd.DataFrame:
+    """Breath groups: each one's `utterance`, its `first` frame within that, its `count` and its `name`."""
+    table = pd.DataFrame(found["groups"], columns=["utterance", "first", "count"])
+    return table.assign(name=found["group_names"].astype(object))
 
 
 def donors_for(utterances: pd.DataFrame, is_labelled: Mask) -> dict[int, list[int]]:

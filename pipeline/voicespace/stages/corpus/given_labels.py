@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays
-from voicespace.acoustics.labelling import frame_at, paint_phones
 from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.phones import frame_at, paint_phones
 from voicespace.stages.corpus import aligning
 from voicespace.stages.shared.recordings import read_again
 from voicestore.inputs import audio
@@ -38,7 +38,7 @@ class Take(NamedTuple):
     sources: Sequence[LabelSource]
 
 
-class Kept(NamedTuple):
+class UnchangedTake(NamedTuple):
     """An utterance whose phones are in the earlier result from frame `start` on, or that has none."""
 
     start: int | None
@@ -46,7 +46,7 @@ class Kept(NamedTuple):
 
 
 def label_chunk(
-    takes: Sequence[Take | Kept], earlier: Result | None, align: bool, encoding: str | None
+    takes: Sequence[Take | UnchangedTake], earlier: Result | None, align: bool, encoding: str | None
 ) -> Arrays:
     """The labels that a chunk's utterances have of their own.
 
@@ -61,7 +61,7 @@ def label_chunk(
     kept = [
         (t.start, t.frames, at)
         for t, at in zip(takes, offsets, strict=False)
-        if isinstance(t, Kept) and t.start is not None
+        if isinstance(t, UnchangedTake) and t.start is not None
     ]
     if earlier and kept:
         names = {name: k for k, name in enumerate(earlier.read("phone_name"))}
@@ -76,7 +76,7 @@ def label_chunk(
     # Five numbers for each phone, as `paint_phones` takes them.
     phones: list[float] = []
     for take, at in zip(takes, offsets, strict=False):
-        if isinstance(take, Kept):
+        if isinstance(take, UnchangedTake):
             continue
         tiers, aligned = Tiers(), Tiers()
         try:

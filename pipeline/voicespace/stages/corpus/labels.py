@@ -17,9 +17,14 @@ from voicespace.acoustics.phones import canonical, is_arpabet
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.engine.framing import write_frames
 from voicespace.stages.corpus.audio_files import hash_on_workers
-from voicespace.stages.corpus.carried_labels import donors_for, finish_chunk, plan_carrying
-from voicespace.stages.corpus.earlier_labels import EarlierLabels, group_table
-from voicespace.stages.corpus.given_labels import Kept, Take, label_chunk
+from voicespace.stages.corpus.carried_labels import (
+    EarlierLabels,
+    donors_for,
+    finish_chunk,
+    group_table,
+    plan_carrying,
+)
+from voicespace.stages.corpus.given_labels import Take, UnchangedTake, label_chunk
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.errors import InputError, some, tally
 from voicestore.files import locate
@@ -165,9 +170,9 @@ class Labelling:
         origin = {tier: before.own_origin(tier) for tier in _TIERS}
         frames, prompts = (self.table[name].tolist() for name in ("frames", "prompt"))
 
-        def take(k: int) -> Take | Kept:
+        def take(k: int) -> Take | UnchangedTake:
             if before.rows[k] >= 0:
-                return Kept(before.start(k) if origin["phone"][k] != "none" else None, frames[k])
+                return UnchangedTake(before.start(k) if origin["phone"][k] != "none" else None, frames[k])
             return Take(k, frames[k], self.owners[k], prompts[k], self.texts[k], self.clips[k], sources[k])
 
         calls = [

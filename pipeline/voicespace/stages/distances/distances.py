@@ -15,9 +15,9 @@ from voicespace.engine.options import Flag, Location, Names, Options, Seed, Work
 from voicespace.metrics.base import Settings, Unavailable
 from voicespace.metrics.registry import METRICS
 from voicespace.metrics.speech import Treatment
+from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.distances.kept import KeptWork
-from voicespace.stages.distances.matrix import Earlier, compute_matrix
-from voicespace.stages.distances.sources import Pool
+from voicespace.stages.distances.matrix import compute_matrix
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import is_not_speech, speakers_without_speech
@@ -32,7 +32,7 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 2
+_VERSION = 3
 
 
 def _vowels(words: list[str]) -> dict[str, list[str]]:
@@ -117,7 +117,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
     return join_matrices(store, results)
 
 
-def _pool(store: Workspace, options: DistancesOptions) -> Pool:
+def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
     features, labels = store.require("features"), store.find("labels")
     speakers, utterances = features.read("speaker").tolist(), utterance_table(features)
     if len(speakers) < 2:
@@ -133,7 +133,7 @@ def _pool(store: Workspace, options: DistancesOptions) -> Pool:
         raise InputError(f"No speech was found in the recordings of {options.workspace}. Listen to them.")
     treatment: Treatment | None = "centred" if options.published else None
     units = sorted({*prompts, *(labels.read("group_name") if labels and options.wrong else [])})
-    return Pool(
+    return MetricInputs(
         features,
         labels,
         speakers,
@@ -149,26 +149,26 @@ def _pool(store: Workspace, options: DistancesOptions) -> Pool:
     )
 
 
-def _matrix(store: Workspace, name: str, pool: Pool, options: DistancesOptions) -> Result:
+def _matrix(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
     """The metric's result: the one that is there, one grown from it, or a new one."""
     kind = METRICS[name]
     key = options.key(prompts=pool.prompts, wrong=pool.wrong, model=pool.model and pool.model.weights)
     others = {option for other in METRICS.values() for option in other.own_options} - {*kind.own_options}
     key = {option: value for option, value in key.items() if option not in {"metrics", "refit", *others}}
     watched = Watched.of([options.wrong]) if "wrong" in key else None
-    recipe = Recipe(f"distances/{name}", _VERSION, key, pool.inputs(kind.needs), options.seed, watched)
+    recipe = Recipe(f"distances/{name}", _VERSION, key, pool.results(kind.needs), options.seed, watched)
     earlier, extends = None, None
     if not options.refit and (last := _last_alike(store, recipe)):
         if last.attrs["inputs"] == recipe.attrs["inputs"]:
             extends = last.attrs["options"].get("extends")
-        elif (work := KeptWork.of(last)).background.suits(pool.source(kind.needs)):
-            earlier, extends = Earlier(last, work), last.key
+        elif (work := KeptWork.of(last)).background.suits(pool.meeting(kind.needs)):
+            earlier, extends = work, last.key
     if extends:
         # A grown matrix differs from a new one, so its key says what it grew from.
         recipe = replace(recipe, options=key | {"extends": extends})
 
     def compute(job: Job) -> xr.Dataset:
-        dataset = compute_matrix(name, kind, pool.source(kind.needs), earlier, job)
+        dataset = compute_matrix(name, kind, pool.meeting(kind.needs), earlier, job)
         return dataset.assign_attrs({"model": asdict(pool.model)} if pool.model and "model" in key else {})
 
     return build(store, recipe, compute)

@@ -10,7 +10,7 @@ from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.metrics.base import Metric
 from voicespace.metrics.reliability import reliability
-from voicespace.stages.distances.sources import Source
+from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.shared.voices import Speeches, plans
 
 SPEAKERS = 48
@@ -27,10 +27,10 @@ class Halves:
     parts: float
 
     @classmethod
-    def of(cls, source: Source, speakers: Sequence[str], reader: Speeches) -> "Halves":
+    def of(cls, inputs: MetricInputs, speakers: Sequence[str], reader: Speeches) -> "Halves":
         """Every other prompt goes to each half. Where most speakers have only one, takes are cut in two."""
-        utterances = source.utterances[source.utterances.speaker.isin(speakers)]
-        units = None if source.units is None else source.units[source.units.speaker.isin(speakers)]
+        utterances = inputs.utterances[inputs.utterances.speaker.isin(speakers)]
+        units = None if inputs.units is None else inputs.units[inputs.units.speaker.isin(speakers)]
         if units is not None:
             utterances = utterances[utterances.index.isin(units.index)]
         named = utterances.prompt != ""
@@ -75,8 +75,9 @@ def _cut(spans: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _matrix(metric: Metric, speeches: Speeches, background: Arrays) -> Floats:
     """NaN for the speakers who have no data in this half."""
-    models = metric.models(speeches, background)
-    block = metric.block(models, speeches)
+    read = list(speeches)
+    models = metric.models(read, background)
+    block = metric.block(models, read)
     has_data = np.concatenate([model["usable_frames"] for model in models]) > 0
     distance = metric.compare(block, block, background)["distance"]
     np.fill_diagonal(distance, 0)

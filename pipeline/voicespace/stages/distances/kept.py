@@ -9,7 +9,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
 from voicespace.engine.building import Job
-from voicespace.stages.distances.sources import Source
+from voicespace.stages.distances.inputs import MetricInputs
 from voicestore.store.results import Result
 
 _ROWS = "rows of "
@@ -31,20 +31,24 @@ class Background:
     phones: list[str]
     usual_units: int
 
-    def suits(self, source: Source) -> bool:
+    def suits(self, inputs: MetricInputs) -> bool:
         """Whether the phones are the same, and most of the pool then and of the pool now are the same."""
-        unchanged = len(set(self.fitted_on) & set(source.keys))
-        mostly = 2 * unchanged > max(len(self.fitted_on), len(source.keys))
-        return mostly and self.phones == list(source.settings.phones)
+        unchanged = len(set(self.fitted_on) & set(inputs.keys))
+        mostly = 2 * unchanged > max(len(self.fitted_on), len(inputs.keys))
+        return mostly and self.phones == list(inputs.settings.phones)
 
 
 @dataclass(frozen=True)
 class KeptWork:
-    """A background, and a key and a model for each speaker of a matrix, in its order."""
+    """A background, and a key and a model for each speaker of a matrix, in its order.
+
+    `result` is that matrix, once it is stored.
+    """
 
     background: Background
     keys: list[str]
     models: list[Arrays]
+    result: Result | None = None
 
     def rows_for(self, keys: Sequence[str]) -> Integers:
         """Where the speakers with these keys are in the matrix; -1 for one who is new or has changed."""
@@ -79,7 +83,7 @@ class KeptWork:
                 groups[group][name] = archive[path]
         facts = {name: value.tolist() for name, value in groups["facts"].items()}
         keys = facts.pop("keys")
-        return cls(Background(groups["background"], **facts), keys, unpack(groups["models"]))
+        return cls(Background(groups["background"], **facts), keys, unpack(groups["models"]), result)
 
 
 def pack(models: Sequence[Arrays]) -> Arrays:

@@ -1,7 +1,7 @@
 """Compute one metric's matrix: the background, the speakers' models, the tiles, and the corrected rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,67 +14,59 @@ from voicespace.metrics import hubs
 from voicespace.metrics.base import Metric
 from voicespace.metrics.reliability import weight
 from voicespace.stages.distances import halves, tiles
+from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.distances.kept import Background, KeptWork
-from voicespace.stages.distances.sources import Source
-from voicespace.stages.distances.tiles import Pieces, Side
+from voicespace.stages.distances.tiles import Pieces, TileSide
 from voicespace.stages.shared.voices import Speeches
 from voicestore.errors import some
 from voicestore.store import schema
 from voicestore.store.drafts import Part
-from voicestore.store.results import Result, digest
+from voicestore.store.results import digest
 
 _SAMPLE_SPEAKERS = 128
 # 16 MB in a chunk of whole rows.
 _BAND_CELLS = 2**22
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """A matrix whose background, models and rows still serve."""
-
-    result: Result
-    work: KeptWork
-
-
 def compute_matrix(
-    name: str, kind: type[Metric], source: Source, earlier: Earlier | None, job: Job
+    name: str, kind: type[Metric], inputs: MetricInputs, earlier: KeptWork | None, job: Job
 ) -> xr.Dataset:
     """Without an earlier matrix everyone is new, and the background is fitted first."""
-    pool, metric = source.pool, kind(source.settings)
+    metric = kind(inputs.settings)
     metric.check()
-    speeches = source.speeches(metric.treatment)
-    for notice in source.notices:
+    speeches = replace(inputs.speeches, treatment=inputs.treatment or metric.treatment)
+    for notice in inputs.notices:
         job.notice(notice.replace("{}", name))
     if earlier:
-        background, earlier_rows = earlier.work.background, earlier.work.rows_for(source.keys)
-        metric = kind(replace(source.settings, usual_units=background.usual_units))
+        background, earlier_rows = earlier.background, earlier.rows_for(inputs.keys)
+        metric = kind(replace(inputs.settings, usual_units=background.usual_units))
         (shared := job.draft.part("background")).save(background.arrays)
     else:
-        background, shared = _fit(job, metric, source, speeches)
-        earlier_rows = np.full(len(pool.speakers), -1)
+        background, shared = _fit(job, metric, inputs, speeches)
+        earlier_rows = np.full(len(inputs.speakers), -1)
 
     new, old = np.flatnonzero(earlier_rows < 0), np.flatnonzero(earlier_rows >= 0)
-    blocks = tiles.blocks_of(new, source.frames)
+    blocks = tiles.blocks_of(new, inputs.frames)
     calls = [partial(_model, metric, speeches.of(block), shared) for block in blocks]
     parts = job.parts("models", calls)
     new_sides = _sides(metric, blocks, parts)
     models = dict(zip(new.tolist(), tiles.load_block(parts)[0], strict=True))
     if earlier:
-        models |= {k: earlier.work.models[earlier_rows[k]] for k in old.tolist()}
-    blocks = tiles.blocks_of(old, source.frames)
+        models |= {k: earlier.models[earlier_rows[k]] for k in old.tolist()}
+    blocks = tiles.blocks_of(old, inputs.frames)
     parts = [job.draft.part(f"kept-{k}") for k in range(len(blocks))]
     for block, part in zip(blocks, parts, strict=True):
         part.save(tiles.block_arrays([models[k] for k in block], speeches.of(block)))
     sides = new_sides + _sides(metric, blocks, parts)
-    work = KeptWork(background, source.keys, [models[k] for k in range(len(pool.speakers))])
+    work = KeptWork(background, inputs.keys, [models[k] for k in range(len(inputs.speakers))])
     work.store(job)
 
     reader = replace(speeches, plans=[], labels=None, model=None)
     # The half tiles on the diagonal come last, to even out the workers' loads.
     pairs = sorted(((i, j) for i in range(len(new_sides)) for j in range(i, len(sides))), key=_on_diagonal)
-    findings = partial(_findings, metric, shared, sides, pool.speakers)
+    diagnostics = partial(_diagnostics, metric, shared, sides, inputs.speakers)
     calls = [partial(tiles.compare, metric, shared, reader, sides[i], sides[j]) for i, j in pairs]
-    found, *compared = job.parts("tiles", [findings, *calls])
+    found, *compared = job.parts("tiles", [diagnostics, *calls])
     pieces = Pieces(
         [side.speakers for side in sides],
         dict(zip(pairs, compared, strict=True)),
@@ -87,40 +79,41 @@ def compute_matrix(
     variables = found.load()
     for notice in variables.pop("notices").tolist():
         job.notice(notice)
-    speaking = len(pool.speakers) - len(pool.not_speech)
+    speaking = len(inputs.speakers) - len(inputs.not_speech)
     coverage = min(known_pairs / max(speaking * (speaking - 1), 1), 1)
     return schema.dataset(
         "distances",
         metric=[name],
-        speaker=pool.speakers,
-        other=pool.speakers,
+        speaker=inputs.speakers,
+        other=inputs.speakers,
         usable_frames=[usable],
-        not_speech=np.isin(pool.speakers, pool.not_speech),
+        not_speech=np.isin(inputs.speakers, inputs.not_speech),
         reliability=[background.reliability],
         pair_coverage=[coverage],
-        metric_weight=[1 if pool.settings.published else weight(background.reliability, coverage)],
+        metric_weight=[1 if inputs.settings.published else weight(background.reliability, coverage)],
         **variables,
     ).assign_attrs(computed_speakers=len(new), fitted_speakers=len(background.fitted_on))
 
 
-def _fit(job: Job, metric: Metric, source: Source, everyone: Speeches) -> tuple[Background, Part]:
+def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> tuple[Background, Part]:
     """The background, and the part that holds its arrays. The sample follows the speakers' names alone."""
-    speakers, seed = source.pool.speakers, job.recipe.seed
-    sample = sorted(np.flatnonzero(source.frames).tolist(), key=lambda k: digest([seed, speakers[k]]))
+    speakers, seed = inputs.speakers, job.recipe.seed
+    sample = sorted(np.flatnonzero(inputs.frames).tolist(), key=lambda k: digest([seed, speakers[k]]))
     speeches = everyone.of(np.array(sample[:_SAMPLE_SPEAKERS]))
     (shared,) = job.parts("background", [partial(metric.background, speeches, stream(seed, job.recipe.name))])
-    two = halves.Halves.of(source, [speakers[k] for k in sorted(sample[: halves.SPEAKERS])], everyone)
+    two = halves.Halves.of(inputs, [speakers[k] for k in sorted(sample[: halves.SPEAKERS])], everyone)
     (measured,) = job.parts("reliability", [partial(_reliability, metric, two, shared)])
     reliability, settings = float(measured.load()["reliability"]), metric.settings
     return Background(
-        shared.load(), reliability, source.keys, [*settings.phones], settings.usual_units
+        shared.load(), reliability, inputs.keys, [*settings.phones], settings.usual_units
     ), shared
 
 
-def _sides(metric: Metric, blocks: Sequence[Integers], parts: Sequence[Part]) -> list[Side]:
+def _sides(metric: Metric, blocks: Sequence[Integers], parts: Sequence[Part]) -> list[TileSide]:
     step = metric.blocks_a_tile
     return [
-        Side(np.concatenate(blocks[k : k + step]), parts[k : k + step]) for k in range(0, len(blocks), step)
+        TileSide(np.concatenate(blocks[k : k + step]), parts[k : k + step])
+        for k in range(0, len(blocks), step)
     ]
 
 
@@ -163,10 +156,12 @@ def _model(metric: Metric, speeches: Speeches, background: Part) -> Arrays:
     return tiles.block_arrays(metric.models(speeches, background.load()), speeches)
 
 
-def _findings(metric: Metric, background: Part, sides: Sequence[Side], speakers: Sequence[str]) -> Arrays:
+def _diagnostics(
+    metric: Metric, background: Part, sides: Sequence[TileSide], speakers: Sequence[str]
+) -> Arrays:
     models, _ = tiles.load_block([part for side in sides for part in side.parts])
     order = np.concatenate([side.speakers for side in sides]).argsort()
-    variables, notices = metric.findings(join([models[k] for k in order]), background.load(), speakers)
+    variables, notices = metric.diagnostics(join([models[k] for k in order]), background.load(), speakers)
     return {
         **variables,
         "notices": np.array([text.replace("{}", some(names, 10)) for text, names in notices]),

@@ -20,7 +20,7 @@ _SMALL_POOL, _SMALL_BLOCK, _BLOCK = 48, 16, 128
 _BLOCK_FRAMES = 3_000_000
 
 
-class Side(NamedTuple):
+class TileSide(NamedTuple):
     """The speakers along one side of a tile: their places in the pool, and the parts with their models."""
 
     speakers: Integers
@@ -51,10 +51,10 @@ def load_block(parts: Sequence[Part]) -> tuple[list[Arrays], list[Plan]]:
     return models, [Plan(model.pop("utterances")) for model in models]
 
 
-def compare(metric: Metric, background: Part, reader: Speeches, rows: Side, columns: Side) -> Arrays:
+def compare(metric: Metric, background: Part, reader: Speeches, rows: TileSide, columns: TileSide) -> Arrays:
     """One tile. One on the diagonal is exactly symmetric, with zeros for each speaker and themselves."""
 
-    def block(side: Side) -> Arrays:
+    def block(side: TileSide) -> Arrays:
         models, plans = load_block(side.parts)
         return metric.block(models, replace(reader, plans=plans))
 

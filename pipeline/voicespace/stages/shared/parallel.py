@@ -1,17 +1,16 @@
 """Whether takes that share a prompt's name share its words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Floats, Integers, starts_of, stream
+from voicespace.acoustics.arrays import Floats, starts_of, stream
 from voicespace.acoustics.dtw import MAX_FRAMES, Takes, dtw_costs
-from voicespace.acoustics.normalising import centred
 from voicespace.acoustics.speech import speech_span
 from voicespace.engine import cluster
-from voicespace.stages.shared.frame_cache import FrameCache
+from voicespace.stages.shared.voices import Speeches, plans
 from voicestore.store.results import ROOT, Result
 
 _SPEAKERS, _TRIALS, _CELLS = 24, 200, 2e9
@@ -21,20 +20,16 @@ _LEAST_SHARE = 0.8
 _LEAST_SHARE_OF_WORDS, _WORD_FRAMES, _ENOUGH_TRIALS = 0.68, 100, 50
 
 
-def why_not_parallel(
-    features: Result, takes: pd.DataFrame, seed: int, cache: FrameCache | None = None
-) -> str | None:
+def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
     """Compare, on a sample, the DTW cost between takes of one prompt with that between two prompts."""
     takes = takes[takes.frames <= MAX_FRAMES]
     trials = _trials(takes, stream(seed, "parallel"))
     if not trials:
         return None
     used = takes.loc[sorted({take for trial in trials for take in trial})]
-    spans = [
-        dict(zip(own.index, own[["start", "frames"]].to_numpy(), strict=True))
-        for _, own in used.groupby("speaker")
-    ]
-    call = partial(_costs, cache or FrameCache(), features, spans, trials)
+    # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
+    speeches = Speeches(features, "centred", plans(sorted(set(used.speaker)), used))
+    call = partial(_costs, speeches, used.sort_values("speaker", kind="stable").index.tolist(), trials)
     same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
     words = used.speech.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
     if (share := np.mean(same < different)) >= (_LEAST_SHARE_OF_WORDS if words else _LEAST_SHARE):
@@ -69,21 +64,14 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     return trials
 
 
-def _costs(
-    cache: FrameCache,
-    features: Result,
-    spans: Sequence[Mapping[int, Integers]],
-    trials: Sequence[tuple[int, int, int]],
-) -> Floats:
-    """For each trial, the cost to the same prompt and to the other. `spans` has each speaker's takes."""
-    frames = {}
-    for own in spans:
-        where = np.array(list(own.values()))
-        mfcc, is_speech = (cache.joined(features, name, where) for name in ("mfcc", "is_speech"))
-        # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
-        joined = centred(mfcc, is_speech)
-        for take, first, count in zip(own, starts_of(where[:, 1]), where[:, 1], strict=True):
-            frames[take] = joined[first:][speech_span(is_speech[first : first + count])]
+def _costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tuple[int, int, int]]) -> Floats:
+    """For each trial, the cost to the same prompt and to the other. `takes` numbers the speakers' takes."""
+    spans = (
+        speech.frames[first:][speech_span(speech.is_speech[first : first + count])]
+        for speech in speeches
+        for first, count in zip(starts_of(speech.lengths), speech.lengths, strict=True)
+    )
+    frames = dict(zip(takes, spans, strict=True))
     costs = []
     for first, second, third in trials:
         # A speaker with one prompt has no other words to offer, but has these backwards.

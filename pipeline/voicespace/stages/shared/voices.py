@@ -12,9 +12,9 @@ from voicespace.acoustics.arrays import Integers
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.speech import Speech, Treatment
-from voicespace.stages.shared.frame_cache import FrameCache
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicestore.inputs.audio import Clip
+from voicestore.store.frames import ChunkCache, FrameReader
 from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each, utterance_table
 
@@ -114,7 +114,8 @@ class Speeches(Sequence[Speech]):
     plans: Sequence[Plan]
     labels: Result | None = None
     model: Pretrained | None = None
-    cache: FrameCache = field(default_factory=FrameCache)
+    # So that the passes over a small corpus share one reading of it.
+    cache: ChunkCache = field(default_factory=lambda: ChunkCache(2**27))
 
     def __len__(self) -> int:
         return len(self.plans)
@@ -133,11 +134,8 @@ class Speeches(Sequence[Speech]):
         plan = self.plans[index]
 
         def read(result: Result | None, name: str, nothing: NDArray[Any]) -> NDArray[Any]:
-            return (
-                self.cache.joined(result, name, plan.utterances)
-                if result and len(plan.utterances)
-                else nothing
-            )
+            takes = FrameReader(result, name, self.cache).each(*plan.utterances.T) if result else []
+            return np.concatenate(takes) if takes else nothing
 
         return Speech(
             read(self.features, "mfcc", np.empty((0, COEFFICIENTS), np.float32)),

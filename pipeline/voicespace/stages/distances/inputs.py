@@ -1,6 +1,6 @@
 """The part of a corpus that a metric works from, according to what the metric needs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,16 +14,15 @@ from voicespace.acoustics.phones import canonical
 from voicespace.engine.checks import known
 from voicespace.metrics.base import Need, Settings, Unavailable
 from voicespace.metrics.speech import Treatment
-from voicespace.stages.shared.frame_cache import FrameCache
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.pretrained import Pretrained
-from voicespace.stages.shared.voices import Plan, Speeches, plans, unit_table
+from voicespace.stages.shared.voices import Speeches, plans, unit_table
 from voicestore.store.results import Result, digest
 from voicestore.store.utterances import one_take_each, speaker_keys, stored_clips
 
 
 @dataclass(frozen=True)
-class Pool:
+class MetricInputs:
     """All the speakers, and what the user asked of them.
 
     Attributes:
@@ -33,6 +32,8 @@ class Pool:
         prompts: The only prompts to use; empty for all.
         wrong: The (speaker, unit) pairs that the user wants left out.
         insisted: Whether the user named the metrics, and so overrules a doubt about them.
+        units: The takes that dtw compares, as `unit_table` gives them.
+        notices: For the user. They may have `{}` where the metric's name belongs.
     """
 
     features: Result
@@ -47,44 +48,31 @@ class Pool:
     model: Pretrained | None
     insisted: bool
     seed: int
-    cache: FrameCache = field(default_factory=FrameCache)
-    _sources: dict[Need, "Source"] = field(default_factory=dict)
+    need: Need = "speech"
+    units: pd.DataFrame | None = None
+    notices: Sequence[str] = ()
+    _by_need: dict[Need, "MetricInputs"] = field(default_factory=dict)
 
-    def inputs(self, need: Need) -> Mapping[str, Result | None]:
+    def results(self, need: Need) -> Mapping[str, Result | None]:
         """The results that a metric with this need depends on."""
         return {"features": self.features} | ({"labels": self.labels} if need in ("units", "phones") else {})
 
-    def source(self, need: Need) -> "Source":
-        """Raises `Unavailable` if the corpus cannot meet the need."""
-        if need not in self._sources:
-            self._sources[need] = _SOURCES[need](Source(self, need, self.utterances, self.settings))
-        return self._sources[need]
-
-
-@dataclass(frozen=True)
-class Source:
-    """What the metrics with one need are given. `notices` may have `{}` where the metric's name belongs."""
-
-    pool: Pool
-    need: Need
-    utterances: pd.DataFrame
-    settings: Settings
-    units: pd.DataFrame | None = None
-    notices: Sequence[str] = ()
+    def meeting(self, need: Need) -> "MetricInputs":
+        """The inputs of the metrics with this need. Raises `Unavailable` if the corpus cannot meet it."""
+        if need not in self._by_need:
+            prepare = {"units": _units, "phones": _phones, "embeddings": _embeddings}.get(need, replace)
+            self._by_need[need] = prepare(replace(self, need=need))
+        return self._by_need[need]
 
     @cached_property
-    def plans(self) -> list[Plan]:
-        return plans(self.pool.speakers, self.utterances, self.units)
-
-    def speeches(self, treatment: Treatment) -> Speeches:
+    def speeches(self) -> Speeches:
         """Everyone's, in the pool's order."""
         return Speeches(
-            self.pool.features,
-            self.pool.treatment or treatment,
-            self.plans,
-            self.pool.labels if self.need == "phones" else None,
-            self.pool.model if self.need == "embeddings" else None,
-            self.pool.cache,
+            self.features,
+            "none",
+            plans(self.speakers, self.utterances, self.units),
+            self.labels if self.need == "phones" else None,
+            self.model if self.need == "embeddings" else None,
         )
 
     @cached_property
@@ -92,23 +80,21 @@ class Source:
         """How many frames each speaker has for such a metric."""
         rows, column = (self.utterances, "speech") if self.units is None else (self.units, "frames")
         counts = rows[column] * rows.get("labelled", 1)
-        return (
-            counts.groupby(rows.speaker.to_numpy()).sum().reindex(self.pool.speakers, fill_value=0).to_numpy()
-        )
+        return counts.groupby(rows.speaker.to_numpy()).sum().reindex(self.speakers, fill_value=0).to_numpy()
 
     @cached_property
     def keys(self) -> list[str]:
         """For each speaker, a hash of all that is theirs and decides their model."""
-        content = speaker_keys(self.pool.features, self.pool.inputs(self.need).get("labels"))
+        content = speaker_keys(self.features, self.results(self.need).get("labels"))
         return [
             digest([speaker, content[speaker], plan.utterances[:, 1].tolist(), plan.unit.tolist()])
-            for speaker, plan in zip(self.pool.speakers, self.plans, strict=True)
+            for speaker, plan in zip(self.speakers, self.speeches.plans, strict=True)
         ]
 
 
-def _units(source: Source) -> Source:
-    pool, notices = source.pool, []
-    units = unit_table(pool.utterances, pool.labels, pool.wrong)
+def _units(inputs: MetricInputs) -> MetricInputs:
+    notices = []
+    units = unit_table(inputs.utterances, inputs.labels, inputs.wrong)
     too_long = units.frames > MAX_FRAMES
     limit = (
         f"over the limit of {MAX_FRAMES // FRAME_RATE} s for a DTW unit; mark breath groups, or list segments"
@@ -118,37 +104,29 @@ def _units(source: Source) -> Source:
     if too_long.any():
         notices.append(f"{{}} leaves out {too_long.sum()} takes that are {limit}.")
     units = units[~too_long.to_numpy()]
-    if doubt := why_not_parallel(pool.features, one_take_each(pool.utterances), pool.seed, pool.cache):
-        if not pool.insisted:
+    if doubt := why_not_parallel(inputs.features, one_take_each(inputs.utterances), inputs.seed):
+        if not inputs.insisted:
             raise Unavailable(f"{doubt}. Check --pattern, or insist with --metric {{}}")
         notices.append(f"{{}} may mislead: {doubt}.")
-    settings = replace(source.settings, usual_units=int(units.groupby("speaker").size().median()))
-    return replace(source, units=units, settings=settings, notices=notices)
+    settings = replace(inputs.settings, usual_units=int(units.groupby("speaker").size().median()))
+    return replace(inputs, units=units, settings=settings, notices=notices)
 
 
-def _phones(source: Source) -> Source:
-    labels, utterances = source.pool.labels, source.utterances
+def _phones(inputs: MetricInputs) -> MetricInputs:
+    labels, utterances = inputs.labels, inputs.utterances
     if not labels or not np.any(labelled := labels.read("phone_source")[utterances.index] != "none"):
         raise Unavailable("it needs phone labels: ingest with --labels DIR, or for English --align en")
     names = labels.read("phone_name").tolist()
     vowels = {
         vowel: known("--vowel", canonical([*given, *names])[: len(given)], names)
-        for vowel, given in source.settings.vowels.items()
+        for vowel, given in inputs.settings.vowels.items()
     }
-    settings = replace(source.settings, phones=names, vowels=vowels)
-    return replace(source, utterances=utterances.assign(labelled=labelled), settings=settings)
+    settings = replace(inputs.settings, phones=names, vowels=vowels)
+    return replace(inputs, utterances=utterances.assign(labelled=labelled), settings=settings)
 
 
-def _embeddings(source: Source) -> Source:
-    if not source.pool.model:
+def _embeddings(inputs: MetricInputs) -> MetricInputs:
+    if not inputs.model:
         raise Unavailable("it needs a speaker-verification model: give one with --model")
-    spoken = source.utterances[source.utterances.speech > 0]
-    return replace(source, utterances=spoken.assign(clip=pd.Series(stored_clips(source.pool.features))))
-
-
-_SOURCES: dict[Need, Callable[[Source], Source]] = {
-    "speech": lambda source: source,
-    "units": _units,
-    "phones": _phones,
-    "embeddings": _embeddings,
-}
+    spoken = inputs.utterances[inputs.utterances.speech > 0]
+    return replace(inputs, utterances=spoken.assign(clip=pd.Series(stored_clips(inputs.features))))
