@@ -32,7 +32,8 @@ lint: $(VENV)/dev
 benchmark: $(VENV)/neural
 	$(BIN)/python -m benchmarks $(ONLY)
 
-docs: $(VENV)/core
+docs: $(VENV)/dev
+	$(BIN)/python docs/signatures.py
 	$(BIN)/python docs/variables.py
 	$(BIN)/python docs/commands.py
 

@@ -1,4 +1,4 @@
-"""A workspace as format 1 wrote it. Never write format-1.zip again: it stands for what users have stored."""
+"""Workspaces as each released format wrote them. Never write the archives again: they are what users have."""
 
 import hashlib
 import json
@@ -14,21 +14,37 @@ def fingerprint(variable):
     return hashlib.sha256(json.dumps([variable.dims, variable.values.tolist()]).encode()).hexdigest()[:16]
 
 
-@pytest.fixture
-def stored(tmp_path):
-    shutil.unpack_archive(ROOT / "tests/format-1.zip", tmp_path)
-    return tmp_path / "workspace"
+def unpacked(version, folder):
+    shutil.unpack_archive(ROOT / f"tests/format-{version}.zip", folder)
+    return folder / "workspace"
 
 
-def test_every_variable_of_every_result_opens_as_it_was_written(stored):
+@pytest.mark.parametrize(("version", "kinds"), [(1, 8), (2, 11)])
+def test_every_variable_of_every_result_opens_as_it_was_written(version, kinds, tmp_path):
+    stored = unpacked(version, tmp_path)
     expected = json.loads((stored.parent / "fingerprints.json").read_text())
     assert dict(vs.status(stored)[["name", "state"]].values) == dict.fromkeys(expected, "current")
-    assert len({name.partition("/")[0] for name in expected}) == 8
+    assert len({name.partition("/")[0] for name in expected}) == kinds
     for name, variables in expected.items():
         result = vs.open_result(stored, name)
         assert {variable: fingerprint(result[variable]) for variable in variables} == variables, name
 
 
-def test_work_can_go_on_from_it(stored):
+def test_work_can_go_on_from_format_1(tmp_path):
+    stored = unpacked(1, tmp_path)
     assert vs.select(stored, 1, random_lists=10).sizes["metric"] == 4
     assert vs.report(stored, audio=False) == str(stored / "report.html")
+
+
+def test_work_can_go_on_from_format_2_and_its_decisions_hold(tmp_path):
+    stored = unpacked(2, tmp_path)
+    panels, wave = vs.open_result(stored, "split").panel, vs.open_result(stored, "selection/wave").selected
+    assert vs.report(stored) == str(stored / "report.html")
+    vs.export(stored, "split", output=tmp_path / "manifests")
+    assert vs.select(stored, keep="wave", random_lists=10).selected.values.tolist() == wave.values.tolist()
+    vs.convert(vs.open_result(stored, "model"), tmp_path / "corpus/s0001/p004.flac", output=tmp_path / "said")
+
+    assert vs.ingest(tmp_path / "corpus", stored).sizes["utterance"] == 23
+    vs.distances(stored)
+    vs.audit(stored)
+    assert vs.split(stored, {"train": 4, "test": 2}).panel.values.tolist() == panels.values.tolist()

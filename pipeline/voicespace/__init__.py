@@ -1,4 +1,4 @@
-"""Choose reference speakers and convert voices, on Dask, xarray and Zarr.
+"""Design, check, choose and split speech corpora, and convert voices, on Dask, xarray and Zarr.
 
 import voicespace as vs
 
@@ -8,75 +8,29 @@ chosen = vs.select("study/", n=200)
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
 from voicespace import commands
-from voicestore.errors import ClusterError, DamagedResult, InputError, StaleResult
-from voicestore.version import __version__
+from voicestore.version import __version__ as __version__
 
-if TYPE_CHECKING:
-    from voicespace.engine.cluster import Cluster, Slurm, connect
-    from voicespace.reporting import figures
-    from voicespace.stages.choosing.export import export
-    from voicespace.stages.choosing.select import select
-    from voicespace.stages.choosing.split import split
-    from voicespace.stages.conversion.convert import convert
-    from voicespace.stages.conversion.evaluate import evaluate
-    from voicespace.stages.conversion.experiment import experiment
-    from voicespace.stages.conversion.train import train
-    from voicespace.stages.corpus.ingest import ingest
-    from voicespace.stages.corpus.synth import synth
-    from voicespace.stages.distances.distances import distances
-    from voicespace.stages.identity.audit import audit
-    from voicespace.stages.upkeep.clean import clean
-    from voicespace.stages.upkeep.forget import forget
-    from voicespace.stages.upkeep.open_result import open_result
-    from voicespace.stages.upkeep.report import report
-    from voicespace.stages.upkeep.status import status
-    from voicespace.study.demo import demo
-    from voicespace.study.run import run
+# Where each public name is, other than the commands. Editors and type checkers read __init__.pyi.
+_HOMES = {
+    **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
+    **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
+    "open_result": "voicespace.stages.upkeep.open_result",
+}
 
-__all__ = [
-    "Cluster",
-    "ClusterError",
-    "DamagedResult",
-    "InputError",
-    "Slurm",
-    "StaleResult",
-    "__version__",
-    "audit",
-    "clean",
-    "connect",
-    "convert",
-    "demo",
-    "distances",
-    "evaluate",
-    "experiment",
-    "export",
-    "figures",
-    "forget",
-    "ingest",
-    "open_result",
-    "report",
-    "run",
-    "select",
-    "split",
-    "status",
-    "synth",
-    "train",
-]
+__all__ = sorted(["__version__", "figures", *_HOMES, *commands.COMMANDS])
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on first use, so that `voicespace --help` does not wait for Dask and Numba.
-    if name not in __all__:
-        raise AttributeError(f"module 'voicespace' has no attribute {name!r}")
     if name == "figures":
         return importlib.import_module("voicespace.reporting.figures")
     if name in commands.COMMANDS:
         return commands.function(name)
-    home = "stages.upkeep.open_result" if name == "open_result" else "engine.cluster"
-    return getattr(importlib.import_module(f"voicespace.{home}"), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'voicespace' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

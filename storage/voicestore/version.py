@@ -1,5 +1,5 @@
 """The version of the distribution, and of what it stores."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
-FORMAT = 2
+FORMAT = 3

@@ -55,7 +55,9 @@ def build_command(name: str) -> Any:
         ):
             result = _clean(**options) if name == "clean" else commands.function(name)(**options)
             workspace = next((words[o.name] for o in own if o.flag and o.flag.metavar == "WORKSPACE"), None)
-            printer.show(commands.summariser(name)(result), workspace)
+            printer.show(summary := commands.summariser(name)(result), workspace)
+        if summary.status:
+            raise typer.Exit(summary.status)
 
     parameters = [_parameter(option) for option in (*own, *where, *HOW)]
     vars(perform)["__signature__"] = inspect.Signature(parameters)

@@ -17,13 +17,29 @@ and the result's key all come from that field:
 import dataclasses
 import functools
 import inspect
+import operator
 import os
+import re
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Annotated, Any, ParamSpec, TypeVar, dataclass_transform, get_type_hints
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    Union,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
+import xarray as xr
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
 from upath import UPath
 
@@ -31,6 +47,7 @@ from voicespace.engine.checks import known, several
 from voicespace.engine.cluster import seldom_collecting
 from voicestore.errors import InputError
 from voicestore.files import PathLike
+from voicestore.store.datasets import as_result
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -167,23 +184,37 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
             token = running.set(checked)
             try:
                 with seldom_collecting():
-                    return stage(checked)
+                    result = stage(checked)
+                return cast(R, as_result(result)) if isinstance(result, xr.Dataset) else result
             finally:
                 running.reset(token)
 
         signature = inspect.signature(options)
-        plain = [p.replace(annotation=get_type_hints(options)[p.name]) for p in signature.parameters.values()]
-        arguments = "".join(
-            f"\n    {option.name}: {option.help}" for option in declared(options) if option.flag
-        )
+        fields, hints = {option.name: option for option in declared(options)}, get_type_hints(options)
+        plain = [
+            parameter.replace(annotation=_public_type(hints[name], fields[name].flag))
+            for name, parameter in signature.parameters.items()
+        ]
+        arguments = "".join(f"\n    {name}: {option.help}" for name, option in fields.items() if option.flag)
         vars(call).update(
             options=options,
             __signature__=inspect.Signature(plain, return_annotation=stage.__annotations__["return"]),
         )
-        call.__doc__ = f"{inspect.getdoc(stage)}\n\nArgs:{arguments}"
+        opening, *sections = re.split(r"\n\n(?=\w+:\n)", inspect.getdoc(stage) or "")
+        call.__doc__ = "\n\n".join([opening, f"Args:{arguments}", *sections])
         return call
 
     return decorate
+
+
+def _public_type(hint: Any, flag: Flag | None) -> Any:
+    """A field's type as callers see it, with its choices in place of `str`."""
+    if flag is None or flag.choices is None:
+        return hint
+    choice: Any = Literal[tuple(flag.choices)]
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    spelt = {str: choice, Sequence[str]: choice | Sequence[choice]}
+    return functools.reduce(operator.or_, (spelt.get(member, member) for member in members))
 
 
 def options_of(function: Callable[..., Any]) -> type[Options]:

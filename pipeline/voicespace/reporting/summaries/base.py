@@ -17,6 +17,7 @@ class Summary:
         next_step: Usually a command, in which WORKSPACE stands for the workspace's path.
         details: The rest, for `--verbose`.
         data: The answer as plain values or arrays, for `--json`.
+        status: The exit status, for a command whose finding should fail a script.
     """
 
     answer: Sequence[str | Table]
@@ -24,3 +25,4 @@ class Summary:
     next_step: str = ""
     details: Sequence[str | Table] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
+    status: int = 0

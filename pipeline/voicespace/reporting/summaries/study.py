@@ -22,6 +22,7 @@ def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
         [line for _, stage in stages for line in stage.attention],
         details=[line for _, stage in stages for line in stage.details],
         data={"stages": [{"command": name, **stage.data} for name, stage in stages]},
+        status=max((stage.status for _, stage in stages), default=0),
     )
 
 

@@ -6,6 +6,7 @@ from voicespace.stages.shared.matrices import current_matrices, join_matrices
 from voicespace.stages.shared.speakers import speaker_table
 from voicestore.files import PathLike
 from voicestore.inputs.speakers import join_speakers
+from voicestore.store.datasets import as_result
 from voicestore.store.utterances import open_located
 from voicestore.store.workspace import Workspace
 
@@ -16,11 +17,17 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
     Args:
         name: A full name, such as ``"selection/200"``, or a kind, such as ``"selection"``, for the
             one last asked for. ``"distances"`` joins all current matrices.
+
+    Examples:
+        >>> table = vs.open_result("study", "selection").to_dataframe()
+        >>> len(table), int(table.selected.sum())
+        (36, 8)
     """
     store = Workspace.open(workspace)
     if name == "distances":
-        return join_matrices(store, list(current_matrices(store).values()))
+        return as_result(join_matrices(store, list(current_matrices(store).values())))
     result = store.require(name if "/" in name else store.latest(name))
     dataset = open_located(result, store.pointed("features"))
     # A selection holds the table as it was, and is out of date once that changes.
-    return dataset if "speaker_columns" in dataset.attrs else join_speakers(dataset, speaker_table(store))
+    has_table = "speaker_columns" in dataset.attrs
+    return as_result(dataset if has_table else join_speakers(dataset, speaker_table(store)))

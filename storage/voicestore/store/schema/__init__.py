@@ -1,7 +1,8 @@
 """Each stored variable, declared once. Datasets, their attributes and docs/results.md derive from this.
 
 A file of this package is found by being here. Its `KINDS` has the variables of each kind of result. It may
-also give `MADE_BY`, the command that makes a kind if their names differ, and `POSITION`, its place in lists.
+also give `POSITION`, its place in lists, and by kind: `MADE_BY`, the command that makes it if their names
+differ, and `ROWS`, a variable of its main table if the first is not one.
 """
 
 import importlib
@@ -19,6 +20,7 @@ _FILES = sorted(
 )
 SCHEMA: dict[str, dict[str, Variable]] = {k: v for f in _FILES for k, v in getattr(f, "KINDS", {}).items()}
 MADE_BY: dict[str, str] = {k: v for f in _FILES for k, v in getattr(f, "MADE_BY", {}).items()}
+ROWS: dict[str, str] = {k: v for f in _FILES for k, v in getattr(f, "ROWS", {}).items()}
 
 
 def variable_of(kind: str, name: str, values: Any) -> xr.Variable:

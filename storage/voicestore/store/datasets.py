@@ -1,0 +1,38 @@
+"""A result as users get it: an xarray dataset that also reads as one table."""
+
+from collections.abc import Hashable, Sequence
+
+import pandas as pd
+import xarray as xr
+
+from voicestore.store.schema import ROWS, SCHEMA
+
+
+class ResultDataset(xr.Dataset):
+    """A dataset whose `to_dataframe` gives the result's main table.
+
+    A result holds several unrelated tables, such as one of speakers and one of random lists. xarray would
+    pair every row of each with every row of the others, and so give no rows or billions.
+    """
+
+    __slots__ = ()
+
+    def to_dataframe(self, dim_order: Sequence[Hashable] | None = None) -> pd.DataFrame:
+        """The main table, such as a row for each speaker. For another, pick its variables first."""
+        main, names = self.encoding.get("table", ("", ()))
+        if dim_order is not None or main not in self or not set(names) <= set(self.variables):
+            return super().to_dataframe(dim_order)
+        dims = self[main].dims
+        others = [name for name, each in self.variables.items() if not set() < set(each.dims) <= set(dims)]
+        return xr.Dataset.to_dataframe(self.drop_vars(others), dims)
+
+
+def as_result(dataset: xr.Dataset) -> xr.Dataset:
+    """The dataset with its main table marked: that of `ROWS`, or else of the first variable of its kind."""
+    kind = dataset.attrs.get("kind", "")
+    declared = (*([ROWS[kind]] if kind in ROWS else []), *SCHEMA.get(kind, ()))
+    if (main := next((name for name in declared if name in dataset and dataset[name].dims), None)) is None:
+        return dataset
+    result = ResultDataset(dataset.data_vars, dataset.coords, dataset.attrs)
+    result.encoding = {"table": (main, tuple(dataset.data_vars))}
+    return result
