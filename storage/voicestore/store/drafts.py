@@ -33,6 +33,8 @@ from voicestore.store.schema.variable import Variable
 
 Arrays = dict[str, NDArray[Any]]
 
+# A chunk of more bytes is flushed while other tasks compute, so that the commit need not wait for it.
+_FLUSHED_BY_ITS_WRITER = 2**20
 _FILL = {"f": np.nan, "i": -1, "u": 0, "b": False, "O": ""}
 
 
@@ -109,8 +111,7 @@ class Draft:
             chunk = np.full(shape, fill_value(chunk.dtype), chunk.dtype)
             chunk[tuple(map(slice, inside))] = values
         data = encode_chunk(chunk, metadata)
-        # A large one is flushed now, while other tasks compute, and the commit then need not wait for it.
-        write_atomically(self.path / chunk_key(name, index), data, durable=len(data) > 2**20)
+        write_atomically(self.path / chunk_key(name, index), data, durable=len(data) > _FLUSHED_BY_ITS_WRITER)
 
     def share_chunk(self, result: Result, name: str, index: ChunkIndex) -> None:
         """Take a chunk from a result that has the same one: as a hard link where there can be one."""
@@ -120,7 +121,7 @@ class Draft:
         try:
             os.link(str(source), str(target))
         except OSError:
-            write_atomically(target, fetch(source))
+            write_atomically(target, fetch(source), durable=True)
 
     def commit(self, dataset: xr.Dataset, declared: list[str]) -> Result:
         """Add the dataset's variables to the declared ones, check every chunk, and write the root."""
@@ -135,7 +136,9 @@ class Draft:
                     raise DamagedResult(f"{chunk} was damaged during the run. Run the command again.")
             if is_local(self.path):
                 # The root must not outlive its chunks.
-                list(pool.map(sync, self._swept()))
+                list(
+                    pool.map(sync, (f for f in self._swept() if os.path.getsize(f) <= _FLUSHED_BY_ITS_WRITER))
+                )
 
         attrs = dict(dataset.attrs)
         # CF lists coordinates apart by spaces, so one with a space in its name cannot be listed.
