@@ -71,7 +71,6 @@ def convert(
     output: str | PathLike[str] | UPath,
     encoder: str | None = None,
     force: bool = False,
-    seed: int = 0,
 ) -> list[str]:
     """Convert audio, and return the paths written: 16-bit WAV at the model's rate.
 
@@ -81,7 +80,6 @@ def convert(
         output: The folder for the WAV files.
         encoder: Where the model's encoder is, if it has moved since training.
         force: Replace a file that voicespace did not write, unless it is an input.
-        seed: No effect: conversion does not depend on chance.
     """
 
 def demo(
@@ -250,12 +248,11 @@ def ingest(
     encoding: str | None = None,
     strict: bool = False,
     max_loss: float = 0.1,
-    seed: int = 0,
 ) -> Dataset:
     """Read a corpus, check its recordings and store their MFCCs. Only new audio is analysed.
 
     Args:
-        corpus: A folder or a listing. Several make one pool.
+        corpus: A folder or a sources. Several make one pool.
         workspace: A new or empty folder, or a workspace. A preview needs none.
         preview: Show how the corpus would be read, and compute nothing.
         pattern: How paths name things, as in '{speaker}_{prompt}_*'.
@@ -272,7 +269,6 @@ def ingest(
         encoding: Of text files. Default: UTF-8, UTF-16 or cp1252.
         strict: Fail if any file has to be left out.
         max_loss: Fail if more than this share has.
-        seed: No effect: features do not depend on chance.
 
     Returns:
         `features`, with the speaker table's columns. For a preview, only the listing's variables.
