@@ -16,6 +16,7 @@ from voicestore.version import __version__ as __version__
 _HOMES = {
     **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
     **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
+    **dict.fromkeys(("takes", "speakers"), "voicespace.stages.upkeep.tables"),
     "open_result": "voicespace.stages.upkeep.open_result",
 }
 

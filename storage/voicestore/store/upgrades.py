@@ -20,6 +20,8 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {"model": {"backend": "mixture"}}
 VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
     "features": {
         "content_key": lambda old: _places(old, "frame_start"),
+        # To within 5 ms: a window of 30 ms starts every 10 ms.
+        "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
         "utterance_text": lambda old: [""] * len(old.read("frame_start")),
     },
     "labels": {"content_key": lambda old: _places(old, "phone_source")},

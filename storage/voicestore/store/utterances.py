@@ -1,16 +1,38 @@
 """The utterances of stored features: as a table, and as the audio that they came from."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+import xxhash
 
 from voicestore.inputs.audio import Clip, Raw
 from voicestore.store.results import Result, digest
 from voicestore.store.watching import load_watched
+
+
+def column(result: Result, name: str) -> pd.Series:
+    """A variable of one dimension. Text is held by Arrow, and not as an object for each row."""
+    values = result.read(name)
+    return pd.Series(values, dtype="str" if values.dtype == object else None)
+
+
+def take_ids(features: Result) -> pd.Series:
+    """An id for each take, from its file's content, its channel and its span.
+
+    It outlasts a new name, folder or speaker. The second of two identical takes has `-2` added, and so on.
+    """
+    parts = (features.read(f"audio_{name}") for name in ("stamp", "channel", "start", "end"))
+    places = map("{} {:d} {:.6f} {:.6f}".format, *parts)
+    ids = pd.Series(map(xxhash.xxh3_64_hexdigest, map(str.encode, places)), dtype="str")
+    copy = ids.groupby(ids).cumcount() + 1
+    return ids.where(copy == 1, ids + "-" + copy.astype("str"))
+
+
+def audio_paths(features: Result) -> pd.Series:
+    """The audio file of each take, where it is now."""
+    return _located(column(features, "audio_path"), features)
 
 
 def utterance_table(features: Result) -> pd.DataFrame:
@@ -46,7 +68,7 @@ def stored_clips(features: Result) -> list[Clip]:
     raw = features.attrs["options"]["raw"]
     raw = raw and Raw(*raw)
     columns = (features.read(f"audio_{name}").tolist() for name in ("channel", "start", "end"))
-    paths = _located(features.read("audio_path"), features)
+    paths = audio_paths(features)
     return [Clip(*clip, raw) for clip in zip(paths, *columns, strict=True)]  # type: ignore[call-arg]
 
 
@@ -54,15 +76,14 @@ def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
     """A result's dataset, with the paths of audio made absolute. Other results need `features` for that."""
     dataset = result.open()
     for name in {"audio_path", "rejected_path", "problem_path", "stray_path"} & set(dataset):
-        paths = _located(dataset[name].values, features or result)
-        dataset[name] = dataset[name].copy(data=np.array(paths, object))
+        paths = _located(pd.Series(dataset[name].values, dtype="str"), features or result)
+        dataset[name] = dataset[name].copy(data=paths.to_numpy(object))
     return dataset
 
 
-def _located(paths: Iterable[str], features: Result) -> list[str]:
+def _located(paths: pd.Series, features: Result) -> pd.Series:
     """Stored paths are relative to the corpus, except in format 1 and for files outside it."""
-    folder = audio_folder(features)
-    return [path if "://" in path or os.path.isabs(path) else folder + path for path in paths]
+    return paths.where(paths.str.contains(r"://|^[/\\]|^[A-Za-z]:[/\\]"), audio_folder(features) + paths)
 
 
 def audio_folder(features: Result) -> str:

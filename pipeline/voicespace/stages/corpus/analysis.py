@@ -21,6 +21,7 @@ class Measured(NamedTuple):
     speech_frames: int = 0
     snr: float = np.nan
     audio_channel: int = 0
+    audio_seconds: float = np.nan
     several_speak: bool = False
     share_at_peak: float = np.nan
     fingerprint: str = ""
@@ -72,6 +73,7 @@ def _analyse_one(recording: Recording, rate: int) -> tuple[Measured, Arrays]:
         int(np.count_nonzero(speech.mask)),
         speech.snr,
         recording.channel,
+        recording.seconds,
         recording.several_speak,
         recording.share_at_peak,
         recording.fingerprint,

@@ -29,7 +29,7 @@ from voicestore.store.workspace import Workspace, remove_own_files
 
 LOWEST_RATE, HIGHEST_DEFAULT_RATE = 4000, 16000
 
-_VERSION = 2
+_VERSION = 3
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 # A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
 _MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 2000, 2**25, 16

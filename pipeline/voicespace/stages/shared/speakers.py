@@ -1,8 +1,10 @@
 """The speaker table of a workspace."""
 
+import pandas as pd
 import xarray as xr
 
 from voicespace.engine.building import Recipe, build
+from voicespace.stages.shared.takes import analysed_takes
 from voicestore.store.results import digest
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
@@ -18,3 +20,9 @@ def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | N
 def speaker_table(workspace: Workspace) -> xr.Dataset | None:
     table = workspace.find("speakers")
     return table.open() if table else None
+
+
+def speaker_traits(workspace: Workspace) -> pd.DataFrame:
+    """For each speaker of `features`, in order, the median of each measure over their takes of speech."""
+    takes = analysed_takes(workspace.require("features"))
+    return takes[["snr"]].where(takes.used).groupby(takes.speaker).median()

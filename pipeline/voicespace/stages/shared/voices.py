@@ -9,16 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from voicespace.acoustics.arrays import Integers
-from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.speech import Speech, Treatment
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
+from voicespace.stages.shared.takes import is_not_speech
 from voicestore.inputs.audio import Clip
 from voicestore.store.frames import ChunkCache, FrameReader
 from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each, utterance_table
-
-_NEARLY_ALL = 0.8
 
 
 class Plan(NamedTuple):
@@ -35,15 +33,6 @@ class Plan(NamedTuple):
     unit: NDArray[np.str_] = np.empty(0, str)
     unit_spans: Integers = np.empty((0, 2), np.int64)
     clips: Sequence[Clip] = ()
-
-
-def is_not_speech(utterances: pd.DataFrame) -> "pd.Series[bool]":
-    """For each row of `utterance_table`, whether the audit found a tone, a buzz or noise in it.
-
-    Where that is nearly every row, as in a corpus of sustained vowels, it is taken to be meant.
-    """
-    flagged = utterances.flag.str.startswith(NOT_SPEECH)
-    return flagged & (flagged.mean() <= _NEARLY_ALL)
 
 
 def not_speech_speakers(features: Result) -> list[str]:

@@ -14,7 +14,9 @@ from voicestore.store.schema.variable import (
 )
 
 POSITION = 10
-MADE_BY = dict.fromkeys(("features", "speakers", "labels"), "ingest")
+MADE_BY = dict.fromkeys(("features", "speakers", "columns", "labels"), "ingest")
+ROWS = {"features": "utterance_name"}
+TAKE = {"take": text("take", "id of the take, from its audio's content and its span")}
 
 KINDS: dict[str, dict[str, Variable]] = {
     "features": {
@@ -32,6 +34,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "audio_channel": count("utterance", "channel of the file, from 0"),
         "audio_start": real("utterance", "start within the file", "s"),
         "audio_end": real("utterance", "end within the file; NaN for its end", "s"),
+        "audio_seconds": real("utterance", "length of the utterance's audio", "s"),
         "audio_stamp": text("utterance", "hash of the file's content"),
         "audio_rate": count("utterance", "sample rate of the file", "Hz"),
         "utterance_text": text("utterance", "what is said; empty if unknown"),
@@ -45,6 +48,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "rejected_reason": text("rejected", "why it was left out"),
     },
     "speakers": SPEAKER,
+    "columns": TAKE,
     "labels": {
         "phone": short("frame", "position in phone_name; -1 for silence or no label"),
         "phone_onset": flag("frame", "whether a phone starts at the frame"),

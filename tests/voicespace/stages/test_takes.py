@@ -1,0 +1,83 @@
+"""The table of takes."""
+
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+
+import voicespace as vs
+from tests.support import ROOT
+from voicespace.engine.building import Recipe, build
+from voicespace.stages.shared.takes import take_table, verdicts
+from voicestore.store import schema
+from voicestore.store.schema.corpus import TAKE
+from voicestore.store.schema.variable import real, text
+from voicestore.store.workspace import Workspace
+
+
+def test_a_row_says_what_the_file_holds_and_whether_it_is_used(small, tmp_path):
+    soundfile.write(small / "s0002/p001.wav", 0.3 * np.sin(np.arange(16000) / 3), 8000)
+    (small / "speakers.csv").write_text("speaker,age\ns0001,31\ns0002,32\ns0003,33\ns0004,34\n")
+    vs.ingest(small, tmp_path / "w")
+    takes, files = vs.takes(tmp_path / "w"), sorted(small.glob("*/*.wav"))
+    assert takes.path.tolist() == list(map(str, files))
+    assert takes.duration.tolist() == [soundfile.info(file).duration for file in files]
+    assert takes.age.tolist() == [30 + int(file.parent.name[1:]) for file in files]
+    assert takes[~takes.used][["speaker", "prompt"]].to_numpy().tolist() == [["s0002", "p001"]]
+    assert takes.used.equals(takes.unused == "")
+    speakers = vs.speakers(tmp_path / "w")
+    assert speakers.age.to_dict() == {"s0001": 31, "s0002": 32, "s0003": 33, "s0004": 34}
+    assert speakers.snr["s0002"] == takes[takes.used & (takes.speaker == "s0002")].snr.median()
+
+
+def test_an_id_follows_the_audio_and_a_copy_has_its_own(small, tmp_path):
+    vs.ingest(small, tmp_path / "w")
+    before = vs.takes(tmp_path / "w").set_index(["speaker", "prompt"])["take"]
+    (small / "s0001").rename(small / "s0009")
+    shutil.copy(small / "s0002/p001.wav", small / "s0003/again.wav")
+    vs.ingest(small, tmp_path / "w")
+    after = vs.takes(tmp_path / "w").set_index(["speaker", "prompt"])["take"]
+    assert after.is_unique
+    assert after["s0009"].equals(before["s0001"])
+    assert after["s0003", "again"] == before["s0002", "p001"] + "-2"
+
+
+def test_a_result_adds_columns_and_can_set_takes_aside(small, tmp_path, monkeypatch, caplog):
+    variables = {**TAKE, "take_beauty": real("take", "beauty"), "unused": text("take", "why not")}
+    monkeypatch.setitem(schema.SCHEMA, "toy", variables)
+    vs.ingest(small, tmp_path / "w")
+    workspace = Workspace.open(tmp_path / "w")
+    assert verdicts(workspace)["toy"] is None
+    ids = take_table(workspace)["take"]
+    found = schema.dataset("toy", take=ids[[5, 2]], take_beauty=[0.5, 0.2], unused=["", "too ugly"])
+    build(workspace, Recipe("toy", 1, inputs={"features": workspace.require("features")}), lambda job: found)
+    takes = vs.takes(workspace)
+    assert takes.beauty.dropna().to_dict() == {2: 0.2, 5: 0.5}
+    assert takes.unused[~takes.used].to_dict() == {2: "too ugly"}
+
+    (small / "s0004/p001.wav").unlink()
+    vs.ingest(small, workspace)
+    with pytest.raises(vs.StaleResult, match=r"not to be used.*forget"):
+        take_table(workspace)
+    assert "beauty" not in vs.takes(workspace)
+    assert "toy is out of date" in caplog.text
+
+
+def test_a_split_gives_panels(workspace):
+    assert "panel" not in vs.takes(workspace)
+    panel = vs.split(workspace, {"train": 30, "test": 6}).panel.to_series()
+    takes = vs.takes(workspace)
+    assert takes.panel.tolist() == panel[takes.speaker].tolist()
+    assert vs.speakers(workspace).panel.to_dict() == panel.to_dict()
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_features_of_earlier_releases_give_a_table(tmp_path, release):
+    shutil.unpack_archive(ROOT / f"tests/{release}.zip", tmp_path)
+    workspace = next(tmp_path.rglob("voicespace.json")).parent
+    takes, features = vs.takes(workspace), vs.open_result(workspace, "features")
+    assert takes["take"].is_unique
+    assert takes.path.tolist() == features.audio_path.values.tolist()
+    np.testing.assert_allclose(takes.duration, features.frame_count / 100, atol=0.03)
+    assert vs.speakers(workspace).index.tolist() == features.speaker.values.tolist()
