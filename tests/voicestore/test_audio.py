@@ -7,6 +7,7 @@ import soundfile
 import soxr
 from scipy.io import wavfile
 
+from tests.recorders import record
 from voicespace.acoustics.mfcc import mfcc
 from voicespace.stages.shared.recordings import read_clip, read_clips
 from voicestore.files import locate, walk
@@ -110,22 +111,6 @@ def voice():
     return (0.15 * buzz * np.sin(2 * np.pi * time) ** 2 + 0.002 * NOISE[:32000]).astype(np.float32)
 
 
-class Pipe:
-    """A file in which a recorder cannot go back to fill in the lengths."""
-
-    def __init__(self, file):
-        self.write = file.write
-
-
-def record(path, samples, container, codec, *, piped=False, rate=16000, **options):
-    with open(path, "wb") as file, av.open(Pipe(file) if piped else file, "w", container, options) as output:
-        stream = output.add_stream(codec, rate=rate, layout="mono", bit_rate=48000)
-        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-        frame.rate, frame.pts = rate, 0
-        output.mux([*stream.encode(frame), *stream.encode(None)])
-    return path
-
-
 def decoded_by_ffmpeg(path):
     with av.open(str(path)) as container:
         floats = av.AudioResampler("flt")
@@ -166,6 +151,10 @@ def test_what_ffmpeg_writes_gives_the_mfccs_of_its_decoded_samples(tmp_path, voi
     file = record(tmp_path / "a.wav", voice, container, codec, piped=piped)
     ours, theirs = read(file), decoded_by_ffmpeg(file)
     assert len(voice) - 2048 <= len(ours) == pytest.approx(len(theirs), abs=1)
+    if (container, codec) == ("ogg", "libopus"):
+        # libsndfile's decoder is another one than FFmpeg's, and is the one that Lhotse uses.
+        assert np.corrcoef(ours, theirs)[0, 1] > 0.999
+        theirs = soundfile.read(file, dtype="float32")[0]
     np.testing.assert_allclose(mfcc(ours, 16000), mfcc(theirs, 16000), atol=0.02)
 
 
@@ -176,6 +165,65 @@ def test_a_file_of_ffmpeg_that_lost_its_end_is_truncated(tmp_path, voice, contai
     file = record(tmp_path / "a.wav", voice, container, codec, piped=piped)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 4 // 5])
     with pytest.raises(BadAudio, match=r"^truncated"):
+        read(file)
+
+
+@pytest.mark.parametrize("container", ["ogg", "webm"])
+@pytest.mark.parametrize("rate", [8000, 16000, 48000])
+def test_opus_has_the_rate_that_it_was_encoded_from(tmp_path, voice, container, rate):
+    samples = soxr.resample(voice, 16000, rate)
+    recording = read_clip(Clip(str(record(tmp_path / "a", samples, container, "libopus", rate=rate))), rate)
+    assert (recording.own_rate, recording.seconds) == (rate, pytest.approx(2, abs=0.02))
+    assert np.corrcoef(recording.samples[: len(samples)], samples)[0, 1] > 0.95
+
+
+@pytest.fixture(scope="module")
+def bursts():
+    """Twelve seconds. Second k holds a tone of 300 + 100 k Hz."""
+    time = np.arange(12 * 16000) / 16000
+    return (0.3 * np.sin(2 * np.pi * (300 + 100 * np.floor(time)) * time)).astype(np.float32)
+
+
+def second_heard(file, second):
+    spectrum = np.abs(np.fft.rfft(read(file, start=second + 0.25, end=second + 0.75)))
+    return (2 * spectrum.argmax() - 300) / 100
+
+
+@pytest.mark.parametrize("lost", [(3, 5), (3, 3.4)])
+@pytest.mark.parametrize("kind", [("webm", "libopus"), ("ogg", "libopus"), ("asf", "wmav2"), ("mp4", "aac")])
+def test_a_gap_between_packets_keeps_its_time(tmp_path, bursts, kind, lost):
+    whole = record(tmp_path / "whole", bursts, *kind)
+    file = record(tmp_path / "a", bursts, *kind, lost=lost)
+    assert [second_heard(file, k) for k in (1, 7, 10)] == [1, 7, 10]
+    assert len(read(file)) == pytest.approx(len(read(whole)), abs=600)
+    intact, repaired = audio.describe_all([Clip(str(whole)), Clip(str(file))])
+    assert intact.access != repaired.access == "repaired"
+
+
+@pytest.mark.parametrize("at", [0.02, 0.3])
+@pytest.mark.parametrize(
+    "kind", [("webm", "libopus"), ("ogg", "libopus"), ("ogg", "flac"), ("asf", "wmav2")], ids=str
+)
+def test_a_hole_in_a_file_moves_no_later_span(tmp_path, bursts, kind, at):
+    data = bytearray((file := record(tmp_path / "a", bursts, *kind)).read_bytes())
+    data[int(at * len(data)) : int(at * len(data)) + 8000] = bytes(8000)
+    file.write_bytes(data)
+    if kind[0] == "ogg":
+        with pytest.raises(BadAudio, match=r"^damaged"):
+            read(file, start=10, end=11)
+    else:
+        assert second_heard(file, 10) == 10
+
+
+def test_a_decoders_delay_is_no_gap(tmp_path, voice):
+    file = record(tmp_path / "a", voice, "asf", "wmav2", rate=8000)
+    assert len(read(file)) == len(decoded_by_ffmpeg(file))
+
+
+def test_an_ogg_file_that_lost_a_whole_page_is_damaged(tmp_path, bursts):
+    pages = (file := record(tmp_path / "a", bursts, "ogg", "libopus")).read_bytes().split(b"OggS")
+    file.write_bytes(b"OggS".join(pages[:6] + pages[7:]))
+    with pytest.raises(BadAudio, match=r"^damaged"):
         read(file)
 
 

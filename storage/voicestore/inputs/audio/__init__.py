@@ -1,20 +1,33 @@
 """Recordings in any format, on a disk, on S3 or inside Parquet, as checked samples."""
 
-from voicestore.inputs.audio.clips import MAX_SECONDS, RAW_ENCODINGS, BadAudio, Clip, Header, Raw, Recording
+from voicestore.inputs.audio.clips import (
+    MAX_SECONDS,
+    RAW_ENCODINGS,
+    Access,
+    AudioFile,
+    BadAudio,
+    Clip,
+    Header,
+    Raw,
+    Recording,
+)
 from voicestore.inputs.audio.formats import is_audio
 from voicestore.inputs.audio.places import file_of, path_of
-from voicestore.inputs.audio.reading import probe, probe_all, read_channels, stated_seconds
+from voicestore.inputs.audio.reading import describe_all, probe, probe_all, read_channels, stated_seconds
 from voicestore.inputs.audio.writing import comment_of, encode
 
 __all__ = [
     "MAX_SECONDS",
     "RAW_ENCODINGS",
+    "Access",
+    "AudioFile",
     "BadAudio",
     "Clip",
     "Header",
     "Raw",
     "Recording",
     "comment_of",
+    "describe_all",
     "encode",
     "file_of",
     "is_audio",

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,23 @@ class Clip:
 class Header(NamedTuple):
     rate: int
     channels: int
+    # libsndfile's name for the samples, such as PCM_24. Empty if FFmpeg decodes them.
+    encoding: str = ""
+
+
+# What another program needs in order to get the samples that voicespace got: any reader of WAV, libsndfile,
+# or FFmpeg. No other program gets those of a `repaired` file, or finds those that are `embedded` in Parquet
+# or have no header.
+Access = Literal["wav", "libsndfile", "ffmpeg", "repaired", "embedded"]
+
+
+class AudioFile(NamedTuple):
+    """A whole file, as a manifest describes it."""
+
+    rate: int
+    channels: int
+    samples: int
+    access: Access
 
 
 @dataclass(frozen=True, slots=True)

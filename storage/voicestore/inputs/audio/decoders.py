@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
+import soxr
 
-from voicestore.inputs.audio.clips import RAW_ENCODINGS, BadAudio, Clip, Samples
+from voicestore.inputs.audio.clips import MAX_SECONDS, RAW_ENCODINGS, BadAudio, Clip, Samples
 from voicestore.inputs.audio.formats import (
     HEADED_SUFFIXES,
     PLACEHOLDER_BYTES,
@@ -19,15 +20,23 @@ from voicestore.inputs.audio.formats import (
     FFmpeg,
     cut_short,
     decoder_for,
+    opus_rate,
     suffix_of,
 )
 
 _BLOCK = 2**18
 _SHORT_DATA = re.compile(r"^ *(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _LARGEST_HEADER = 128
+# The containers whose packets carry their own times, and so may have gaps.
+_TIMED = ("matroska", "asf", "ogg", "mov", "flv", "mpeg")
+# In seconds. Recorders' clocks wobble by less than this, and FFmpeg's resampler draws the same line.
+_SHORTEST_GAP = 0.1
+# In seconds. A WebM or WMA file whose sound starts between these has lost its first packets. An earlier
+# start is the decoder's delay (0.13 s for WMA at 8 kHz), and a later one marks a cut from a live stream.
+_LOST_START = 0.3, 60
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sound:
     rate: int
     channels: int
@@ -35,15 +44,24 @@ class Sound:
     length: int | None
     # Blocks of shape (samples, channels), from a first sample to a last or beyond, or to the end.
     blocks: Callable[[int, int], Iterator[Samples]]
+    # libsndfile's name for its samples, such as PCM_16. Empty if FFmpeg decodes it.
+    encoding: str = ""
+    # It is a mono 16-bit WAV whose header is right.
+    is_plain_wav: bool = False
+    # A false length is ignored, or a gap was filled in the blocks that have been read so far.
+    is_repaired: bool = False
+
+
+def is_headerless(clip: Clip) -> bool:
+    return bool(clip.raw) and suffix_of(clip.path) not in HEADED_SUFFIXES and not clip.path.endswith("]")
 
 
 def decoded(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
     """The sound in the open file of a clip. Every failure to decode it is a `BadAudio`."""
-    suffix = suffix_of(clip.path)
-    if clip.raw and suffix not in HEADED_SUFFIXES and not clip.path.endswith("]"):
+    if clip.raw and is_headerless(clip):
         subtype = RAW_ENCODINGS[clip.raw.encoding]
         return _libsndfile(file, clip, format="RAW", subtype=subtype, samplerate=clip.raw.rate, channels=1)
-    if suffix in RAW_SUFFIXES:
+    if suffix_of(clip.path) in RAW_SUFFIXES:
         raise BadAudio("unreadable: it has no header; give --raw-encoding and --raw-rate")
     choice = decoder_for(file, clip.path)
     return _ffmpeg(file, choice) if choice else _libsndfile(file, clip)
@@ -84,7 +102,10 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
         if sound.format not in ("WAV", "WAVEX", "FLAC") or sound.endian == "BIG":
             _check_log(sound.extra_info)
         can_seek = soundfile.SoundFile.seekable(sound)
-        yield Sound(sound.samplerate, sound.channels, sound.frames if can_seek else None, blocks)
+        is_wav = sound.format in ("WAV", "WAVEX") and (sound.subtype, sound.channels) == ("PCM_16", 1)
+        is_plain = is_wav and sound.endian != "BIG" and not _SHORT_DATA.search(sound.extra_info)
+        length = sound.frames if can_seek else None
+        yield Sound(sound.samplerate, sound.channels, length, blocks, sound.subtype, is_plain)
 
 
 @contextmanager
@@ -124,19 +145,47 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
                 if choice.demuxer != "mp3" or not re.search(b"ID3|TAG", bytes(packet)):
                     raise
 
-    def blocks(first: int, last: int) -> Iterator[Samples]:
-        floats, count = av.AudioResampler("flt", frame_size=_BLOCK // 4), 0
-        try:
-            for frame in chain([opening], rest, [None]):
-                if frame and (frame.rate, frame.layout.nb_channels) != (rate, channels):
-                    raise BadAudio("unreadable: its rate or its channels change along the way")
-                for block in floats.resample(frame):
-                    count += block.samples
-                    yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, channels)
-        except (av.FFmpegError, ValueError):
-            raise BadAudio("truncated: it cannot be decoded to its end") from None
+    def placed() -> Iterator[Samples]:
+        """Blocks at the decoder's rate, with silence where the packets' times leave a gap."""
+        held, floats, count = av.AudioFifo(), av.AudioResampler("flt"), 0
+        origin = opening.time if choice.demuxer in _TIMED else None
+        if origin and choice.demuxer in ("matroska", "asf") and _LOST_START[0] < origin < _LOST_START[1]:
+            origin = 0.0
+
+        def release() -> Iterator[Samples]:
+            # Converting each small frame by itself would take as long as decoding it.
+            for block in floats.resample(held.read()) if held.samples else ():
+                yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, channels)
+
+        for frame in chain([opening], rest):
+            if (frame.rate, frame.layout.nb_channels) != (rate, channels):
+                raise BadAudio("unreadable: its rate or its channels change along the way")
+            gap = 0 if origin is None or frame.pts is None else round((frame.time - origin) * rate) - count
+            if gap > _SHORTEST_GAP * rate:
+                if gap > MAX_SECONDS * rate:
+                    raise BadAudio(f"damaged: its times jump by {gap / rate / 3600:.0f} hours")
+                yield from release()
+                sound.is_repaired, count = True, count + gap
+                for done in range(0, gap, _BLOCK):
+                    yield np.zeros((min(_BLOCK, gap - done), channels), np.float32)
+            frame.pts, frame.time_base, count = None, opening.time_base, count + frame.samples
+            held.write(frame)
+            if held.samples >= _BLOCK // 4:
+                yield from release()
+        yield from release()
         if count < declared:
             raise cut_short(count, declared, "samples")
+
+    def blocks(first: int, last: int) -> Iterator[Samples]:
+        try:
+            if sound.rate == rate:
+                yield from placed()
+            else:
+                resampler = soxr.ResampleStream(rate, sound.rate, channels)
+                yield from map(resampler.resample_chunk, placed())
+                yield resampler.resample_chunk(np.empty((0, channels), np.float32), last=True)
+        except (av.FFmpegError, ValueError):
+            raise BadAudio("truncated: it cannot be decoded to its end") from None
 
     declared = _sphere_length(file) if choice.demuxer == "nistsphere" else 0
     # It is handed the open file, and may open nothing else.
@@ -153,7 +202,9 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
             if not (opening := next(rest, None)):
                 raise BadAudio("empty")
             rate, channels = opening.rate, opening.layout.nb_channels
-            yield Sound(rate, channels, None, blocks)
+            codec = stream.codec_context
+            own_rate = opus_rate(codec.extradata or b"") if codec.name == "opus" else rate
+            yield (sound := Sound(own_rate, channels, None, blocks, is_repaired=bool(choice.options)))
     except (av.FFmpegError, ValueError) as error:
         raise BadAudio(f"unreadable: {getattr(error, 'strerror', error)}") from None
 

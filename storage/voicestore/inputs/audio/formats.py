@@ -5,6 +5,7 @@ Decoders read a cut file short without a word, so each container's own account o
 
 import re
 import struct
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -26,6 +27,10 @@ PLACEHOLDER_BYTES = 0x7F000000
 _HEAD_BYTES = 1024
 # PCM, Microsoft ADPCM, float, A-law, µ-law, IMA ADPCM, GSM, G.721 and "extensible".
 _WAVE_CODECS_OF_LIBSNDFILE = {0x1, 0x2, 0x3, 0x6, 0x7, 0x11, 0x31, 0x40, 0xFFFE}
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_OPUS_HEAD = re.compile(rb"OpusHead.{4}(.{4})", re.DOTALL)
+# The samples in a frame, by the packet's configuration: SILK, hybrid, then CELT.
+_OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
 
 
 @dataclass(frozen=True)
@@ -121,17 +126,56 @@ def _mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
 
 def _ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
-    """A browser may never mark the last page as the last. A file that was cut ends inside a page."""
-    position, streams, ended = 0, 0, False
-    while (page := _at(file, position, 27 + 255)).startswith(b"OggS"):
-        streams += bool(page[5] & 2)
-        ended = bool(page[5] & 4)
-        position += 27 + page[26] + sum(page[27 : 27 + page[26]])
-    if position > size:
-        raise BadAudio("truncated: it ends inside an Ogg page")
-    # Opus is for FFmpeg, so that it sounds the same in Ogg as in WebM.
-    plain = streams == 1 and ended and b"\x01vorbis" in head[:64]
-    return None if plain else FFmpeg("ogg")
+    """Decoders skip a damaged page and close up the hole, so every page is checked here.
+
+    libsndfile gets a single, finished stream without gaps. A browser may never mark the last page.
+    """
+    position, numbers, streams, ended = 0, dict[int, int](), 0, False
+    opus, samples, continuous = _OPUS_HEAD.search(head[:64]), 0, True
+    while (header := _at(file, position, 27)).startswith(b"OggS"):
+        flags, granule, stream, number, checksum, count = struct.unpack("<5xBqIIIB", header)
+        lacing = file.read(count)
+        body = file.read(sum(lacing))
+        if (position := position + 27 + count + sum(lacing)) > size:
+            raise BadAudio("truncated: it ends inside an Ogg page")
+        # A capture of a live stream jumps from its header pages to wherever the stream was.
+        lost = not flags & 2 and numbers.get(stream, 0) > 1 and number != numbers[stream] + 1
+        if lost or checksum != _ogg_checksum(header[:22] + bytes(4) + header[26:] + lacing + body):
+            raise BadAudio(f"damaged: an Ogg page before byte {position} is missing or corrupt")
+        numbers[stream], streams, ended = number, streams + bool(flags & 2), bool(flags & 4)
+        if opus and granule:
+            samples += _opus_samples(lacing, body, continued=bool(flags & 1))
+            continuous &= granule <= samples
+    if not ended and position < size:
+        raise BadAudio(f"damaged: no Ogg page starts at byte {position}")
+    # libsndfile would take an unstated rate for 8 kHz.
+    known = opus[1] != bytes(4) if opus else b"\x01vorbis" in head[:64]
+    return None if streams == 1 and ended and continuous and known else FFmpeg("ogg")
+
+
+def _ogg_checksum(page: bytes) -> int:
+    """Ogg's CRC-32 is zlib's with the bits in the other order, and no inversion."""
+    mirrored = zlib.crc32(page.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_MIRRORED))
+
+
+def _opus_samples(lacing: bytes, body: bytes, continued: bool) -> int:
+    """The length at 48 kHz of the packets that start on a page (RFC 6716, section 3.1)."""
+    total = position = 0
+    for size in lacing:
+        if size and not continued:
+            kind = body[position]
+            frames = body[position + 1] & 63 if kind & 3 == 3 else 2 if kind & 3 else 1
+            total += frames * _OPUS_FRAMES[kind >> 3]
+        position, continued = position + size, size == 255
+    return total
+
+
+def opus_rate(header: bytes) -> int:
+    """The rate to decode Opus at: the lowest that holds the original's, as libsndfile and Lhotse choose."""
+    stated = _OPUS_HEAD.match(header)
+    original = int.from_bytes(stated[1], "little") if stated else 0
+    return next((rate for rate in (8000, 12000, 16000, 24000) if 0 < original <= rate), 48000)
 
 
 def _mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:

@@ -7,11 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
+import soundfile
 import soxr
 import xxhash
 
-from voicestore.inputs.audio.clips import MAX_SECONDS, BadAudio, Clip, Header, Recording, Samples
-from voicestore.inputs.audio.decoders import Sound, decoded
+from voicestore.inputs.audio.clips import (
+    MAX_SECONDS,
+    Access,
+    AudioFile,
+    BadAudio,
+    Clip,
+    Header,
+    Recording,
+    Samples,
+)
+from voicestore.inputs.audio.decoders import Sound, decoded, is_headerless
 from voicestore.inputs.audio.places import file_of, opened, parquet_cells, row_of
 
 _T = TypeVar("_T")
@@ -20,6 +30,8 @@ _Results = Iterator[tuple[int, _T | BadAudio]]
 
 # Where the channel is left open, all are held in memory, so the limit is shared among those beyond this.
 _CHANNELS_HELD = 4
+# In seconds. Decoders of MP3 differ by a few frames of padding.
+_SAME_LENGTH = 0.1
 _CUT = "cut it into segments"
 
 
@@ -39,10 +51,37 @@ def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
             if (sound.length or 0) / sound.rate - clips[k].start > MAX_SECONDS and math.isnan(clips[k].end):
                 yield k, _too_long(MAX_SECONDS, _CUT)
             else:
-                yield k, Header(sound.rate, sound.channels)
+                yield k, Header(sound.rate, sound.channels, sound.encoding)
 
     found = dict(_by_file(clips, headers, decoding=False))
     return [found[k] for k in range(len(clips))]
+
+
+def describe_all(clips: Sequence[Clip]) -> list[AudioFile | BadAudio]:
+    """Each clip's whole file. One that states no length is decoded to learn it, a block at a time."""
+
+    def files(sound: Sound, indices: list[int]) -> _Results[AudioFile]:
+        samples = sound.length or sum(map(len, sound.blocks(0, sys.maxsize)))
+        access: Access
+        if is_headerless(clip := clips[indices[0]]) or file_of(clip.path)[1]:
+            access = "embedded"
+        elif sound.encoding:
+            access = "wav" if sound.is_plain_wav else "libsndfile"
+        else:
+            access = "repaired" if sound.is_repaired or _misread(clip, samples / sound.rate) else "ffmpeg"
+        yield from ((k, AudioFile(sound.rate, sound.channels, samples, access)) for k in indices)
+
+    found = dict(_by_file(clips, files, decoding=False))
+    return [found[k] for k in range(len(clips))]
+
+
+def _misread(clip: Clip, seconds: float) -> bool:
+    """Whether libsndfile, which most programs try first, opens the file and gives it another length."""
+    try:
+        with opened(file_of(clip.path)[0], whole=False) as file, soundfile.SoundFile(file) as sound:
+            return bool(abs(sound.frames / sound.samplerate - seconds) > _SAME_LENGTH)
+    except soundfile.LibsndfileError:
+        return False
 
 
 def stated_seconds(path: str) -> float | None:
