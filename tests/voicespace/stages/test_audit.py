@@ -8,7 +8,7 @@ import soxr
 
 import voicespace as vs
 from tests.support import assert_same_bits, cli, link_crema
-from voicespace.stages.shared.twins import flagged_twins
+from voicespace.stages.shared.together import together
 from voicestore.store.workspace import Workspace
 
 STRAYS = {"1010/ITS-late.flac": "1003", "1020/IEO-late.flac": "1015"}
@@ -65,7 +65,7 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     for name in ("twin", "stray"):
         assert np.all(np.diff(audit[f"{name}_score"]) <= 0)
         assert not audit[f"{name}_flagged"][10:].any()
-    assert ["1005", "again"] in flagged_twins(Workspace.open("work")).groups
+    assert ["1005", "again"] in together(Workspace.open("work")).people
 
     before = vs.open_result("work", "features")
     speaker, prompt = before.utterance_speaker.values, before.utterance_prompt.values
@@ -84,7 +84,7 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     assert unwanted <= gone
     assert len(gone - unwanted) <= 0.01 * len(under)
     with pytest.raises(vs.StaleResult, match="two panels"):
-        flagged_twins(Workspace.open("work"))
+        together(Workspace.open("work"))
 
 
 @pytest.mark.usefixtures("project")
@@ -142,7 +142,7 @@ def test_matrices_are_used_but_a_later_one_leaves_the_audit_current(workspace):
     audit = vs.audit(workspace)
     assert {"dtw", "gmm"} < set(audit.attrs["evidence"])
     vs.forget(workspace, "distances/gmm")
-    assert flagged_twins(Workspace.open(workspace)).audit.key == audit.attrs["key"]
+    assert together(Workspace.open(workspace)).audit.key == audit.attrs["key"]
     assert not np.array_equal(vs.audit(workspace).twin_score[:5], audit.twin_score[:5])
 
 
