@@ -83,7 +83,7 @@ def components_for(frames: int, most: int) -> int:
 
 def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, rounds: int = 25) -> Mixture:
     """EM, from means on random frames."""
-    overall = _variance(frames)
+    overall = overall_variance(frames)
     means = frames[rng.choice(len(frames), components, replace=False)].astype(np.float64)
     mixture = Mixture(np.full(components, 1 / components), means, np.tile(overall, (components, 1)))
     for _ in range(rounds):
@@ -96,7 +96,7 @@ def grow_mixture(frames: Floats, most: int) -> Mixture:
 
     Nothing is left to chance, so like corpora get like mixtures. The size is a power of two.
     """
-    overall = _variance(frames)
+    overall = overall_variance(frames)
     mixture = Mixture(np.ones(1), frames.mean(axis=0, dtype=np.float64)[None], overall[None])
     for split in range(most.bit_length() - 1):
         weights, means, variances = mixture
@@ -115,7 +115,8 @@ def estimate(counts: Floats, sums: Floats, squares: Floats, overall: Floats) -> 
     return Mixture(counts / counts.sum(), means, variances)
 
 
-def _variance(frames: Floats) -> Floats:
+def overall_variance(frames: Floats) -> Floats:
+    """Of each coefficient, and never 0."""
     return np.asarray(np.maximum(frames.var(axis=0, dtype=np.float64), 1e-6))
 
 
@@ -130,6 +131,16 @@ def shrinkage(counts: Floats, weights: Floats, relevance: float = RELEVANCE) -> 
     Little speech leaves a model near the prior, and so near everyone. Dividing by this undoes that.
     """
     return float(np.sqrt(weights @ (counts / (counts + relevance)))) or 1.0
+
+
+def supervector(prior: Mixture, counts: Floats, sums: Floats, relevance: float = RELEVANCE) -> Floats:
+    """The adapted means less the prior's, as one vector, with their `shrinkage` undone.
+
+    It is scaled so that the squared distance between two bounds the symmetric KL between their mixtures.
+    """
+    shift = adapt_means(prior.means, counts, sums, relevance) - prior.means
+    shift /= shrinkage(counts, prior.weights, relevance)
+    return np.asarray(shift * np.sqrt(prior.weights[:, None] / prior.variances)).ravel()
 
 
 def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Arrays, Floats, join
 from voicespace.metrics import hubs
 from voicespace.metrics.speech import Speech, Treatment
+from voicespace.metrics.vectors import exact_distances
 
 # Beside the frames: shared units, phone labels, or a pretrained model's vectors.
 Need = Literal["speech", "units", "phones", "embeddings"]
@@ -68,8 +69,6 @@ class Metric(ABC):
     treatment: ClassVar[Treatment] = "normalised"
     # How far its hubs are corrected.
     hub_exponent: ClassVar[float] = hubs.PARTIAL
-    # Whether `--published` computes it.
-    in_paper: ClassVar[bool] = False
     # The options of `distances` that change this metric and no other.
     own_options: ClassVar[tuple[str, ...]] = ()
     # What `compare` returns for each pair beside `distance`.
@@ -108,9 +107,19 @@ class Metric(ABC):
         return Diagnostics()
 
 
-def squared_distances(a: Floats, b: Floats) -> Floats:
-    """Between each row of `a` and each row of `b`, as one matrix product. Equal rows are at exactly 0."""
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    lengths = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1)
-    squares = lengths - 2 * a @ b.T
-    return np.where(squares > 1e-12 * lengths, squares, 0)
+class VectorMetric(Metric):
+    """A metric under which each speaker is one vector, as in `Vectors`. It serves a pool of any size."""
+
+    # 1 for a squared Euclidean distance or a cosine, and ½ for a Euclidean one.
+    power: ClassVar[float] = 1.0
+
+    @abstractmethod
+    def vector(self, speech: Speech, background: Arrays) -> Floats:
+        """One speaker's. It must be finite even if they have no speech."""
+
+    def model(self, speech: Speech, background: Arrays) -> Arrays:
+        vector = self.vector(speech, background).astype(np.float32)
+        return {"vector": vector[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
+
+    def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
+        return {"distance": exact_distances(a["vector"], b["vector"], self.power)}

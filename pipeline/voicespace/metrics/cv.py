@@ -17,7 +17,6 @@ PRIOR_FRAMES = 16
 class CanonicalVowels(Metric):
     needs = "phones"
     treatment = "narrowed"
-    in_paper = True
     own_options = ("vowels",)
     blocks_a_tile = 2
 

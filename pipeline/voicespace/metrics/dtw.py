@@ -22,7 +22,6 @@ class Dtw(Metric):
     needs = "units"
     # How near a speaker's takes are to everyone's says more of their noise than of their voice.
     hub_exponent = hubs.FULL
-    in_paper = True
     own_options = ("wrong", "screen")
     pair_counts = ("shared_units",)
 

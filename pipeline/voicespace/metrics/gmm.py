@@ -1,4 +1,4 @@
-"""Symmetric KL between MAP-adapted Gaussian mixtures, by Monte Carlo (Charlet et al., section 3.4)."""
+"""Symmetric KL between speakers' MAP-adapted Gaussian mixtures: in closed form, or by Monte Carlo."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,11 @@ from voicespace.acoustics.gaussians import (
     components_for,
     fit_mixture,
     grow_mixture,
-    shrinkage,
     statistics,
+    supervector,
 )
 from voicespace.metrics import hubs
-from voicespace.metrics.base import Diagnostics, Metric
+from voicespace.metrics.base import Diagnostics, Metric, VectorMetric
 from voicespace.metrics.speech import Speech
 
 COMPONENTS = 64
@@ -27,18 +27,33 @@ _BACKGROUND_FRAMES = 100_000
 _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
-class Gmm(Metric):
+class Gmm(VectorMetric):
+    """Σ w·(μᵢ − μⱼ)² / σ² over matched components, which bounds the symmetric KL from above."""
+
     # Noisy speech gives a model near the background, and so near everyone.
     hub_exponent = hubs.FULL
-    in_paper = True
+
+    def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
+        frames = _pooled(sample, rng)
+        return grow_mixture(frames, components_for(len(frames), COMPONENTS)).arrays()
+
+    def vector(self, speech: Speech, background: Arrays) -> Floats:
+        mixture = Mixture.of(background)
+        counts, sums, _ = statistics(speech.spoken, mixture)
+        return np.asarray(np.sqrt(2) * supervector(mixture, counts, sums))
+
+    def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        return Diagnostics({"standard_error": 0.0})
+
+
+class MonteCarloGmm(Metric):
+    """As Charlet et al. define it, in section 3.4."""
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """The background mixture, and the random numbers that all speakers are compared with."""
-        quota = _BACKGROUND_FRAMES // len(sample)
-        frames = np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
-        size = components_for(len(frames), COMPONENTS)
-        mixture = fit_mixture(frames, size, rng) if self.settings.published else grow_mixture(frames, size)
-        pilot = np.stack([self._adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
+        frames = _pooled(sample, rng)
+        mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng)
+        pilot = np.stack([_adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
         error = _standard_error(mixture, pilot, samples, rng)
         while error > TARGET_ERROR and samples < MOST_SAMPLES:
@@ -47,7 +62,7 @@ class Gmm(Metric):
         return {**mixture.arrays(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        means = self._adapted(speech, Mixture.of(background))
+        means = _adapted(speech, Mixture.of(background))
         return {"means": means[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
@@ -59,12 +74,14 @@ class Gmm(Metric):
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         return Diagnostics({"standard_error": background["standard_error"]})
 
-    def _adapted(self, speech: Speech, mixture: Mixture) -> Floats:
-        counts, sums, _ = statistics(speech.spoken, mixture)
-        means = adapt_means(mixture.means, counts, sums)
-        if self.settings.published:
-            return means
-        return np.asarray(mixture.means + (means - mixture.means) / shrinkage(counts, mixture.weights))
+
+def _pooled(sample: Sequence[Speech], rng: np.random.Generator) -> Floats:
+    quota = _BACKGROUND_FRAMES // len(sample)
+    return np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
+
+
+def _adapted(speech: Speech, mixture: Mixture) -> Floats:
+    return adapt_means(mixture.means, *statistics(speech.spoken, mixture)[:2])
 
 
 def draw(mixture: Mixture, samples: int, rng: np.random.Generator) -> Arrays:

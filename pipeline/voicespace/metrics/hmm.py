@@ -6,9 +6,10 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, starts_of
 from voicespace.acoustics.gaussians import adapt_means, shrinkage
-from voicespace.metrics.base import Diagnostics, Metric, squared_distances
+from voicespace.metrics.base import Diagnostics, Metric
 from voicespace.metrics.pools import pool_tree
 from voicespace.metrics.speech import Speech, rows_of
+from voicespace.metrics.vectors import squared_distances
 
 STATES = 3
 
@@ -19,7 +20,6 @@ _ROUNDS = 4
 class PhoneHmms(Metric):
     needs = "phones"
     treatment = "narrowed"
-    in_paper = True
     blocks_a_tile = 4
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:

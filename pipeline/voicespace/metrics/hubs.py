@@ -4,6 +4,8 @@ Each distance is divided by a root of how close its two speakers are to their ne
 correction is usually partial, since a typical voice really is nearer to people outside the pool.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
@@ -13,38 +15,47 @@ NEIGHBOURS = 5
 PARTIAL, FULL = 0.25, 0.5
 
 
-def neighbourhoods(rows: Floats, own: Integers, has_data: Mask) -> Floats:
-    """For some rows of a matrix, the mean distance to the nearest speakers, and the mean to all.
+def neighbourhoods(rows: Floats) -> Floats:
+    """For some rows of distances, the mean to the nearest speakers, and the mean to all. Shape (2, rows).
 
-    `own` is each row's speaker, and `has_data` says who counts. Shape (2, rows); NaN where nobody does.
+    Distances of 0 and NaN do not count. A row that has no others gets NaN.
     """
-    counted = has_data & has_data[own, None] & (rows > 0)
-    others = np.where(counted, rows, np.inf)
-    nearest = np.sort(np.partition(others, min(NEIGHBOURS, len(has_data) - 1), axis=1)[:, :NEIGHBOURS])
+    others = np.where(rows > 0, rows, np.inf)
+    nearest = np.sort(np.partition(others, min(NEIGHBOURS, rows.shape[1] - 1), axis=1)[:, :NEIGHBOURS])
     return np.array([_finite_mean(nearest), _finite_mean(others)])
 
 
-def corrected(
-    rows: Floats, own: Integers, has_data: Mask, everyones: Floats, exponent: float = PARTIAL
-) -> Floats:
-    """Some rows of the corrected matrix, given the `neighbourhoods` of all its rows.
+class Correction(NamedTuple):
+    """A corrected distance is the uncorrected one times its two speakers' `scale`.
 
-    A speaker with no data has only the prior for a model. They are put at the mean distance from everyone.
+    A speaker with no data has only the prior for a model, and a scale of NaN. They are put at the
+    `stand_in` distance from everyone: the pool's mean one.
     """
-    radius, mean = everyones
-    if not (known := np.isfinite(radius)).any():
-        return rows
-    scale = np.where(known, np.median(radius[known]) / radius, 1) ** exponent
-    unknown = ~(has_data & has_data[own, None]) & np.isfinite(rows)
-    values = np.where(unknown, mean[known].mean(), rows * np.outer(scale[own], scale))
-    values[np.arange(len(own)), own] = 0
-    return values
+
+    scale: Floats
+    stand_in: float
+
+    @classmethod
+    def of(cls, everyones: Floats, has_data: Mask, exponent: float) -> "Correction":
+        """From everyone's `neighbourhoods` among the speakers who have data."""
+        radius, mean = everyones
+        if not (known := np.isfinite(radius) & has_data).any():
+            return cls(np.ones(len(radius)), 0.0)
+        scale = np.where(known, np.median(radius[known]) / radius, 1) ** exponent
+        return cls(np.where(has_data, scale, np.nan), float(mean[known].mean()))
+
+    def applied(self, rows: Floats, own: Integers) -> Floats:
+        """Some whole rows of the matrix, corrected. `own` is each row's speaker."""
+        scales = np.outer(self.scale[own], self.scale)
+        values = np.where(np.isnan(scales) & np.isfinite(rows), self.stand_in, rows * scales)
+        values[np.arange(len(own)), own] = 0
+        return values
 
 
 def without_hubs(matrix: Floats, exponent: float = PARTIAL) -> Floats:
     """Both steps at once, for a matrix that is whole and in which everyone has data."""
-    everyone, has_data = np.arange(len(matrix)), np.ones(len(matrix), bool)
-    return corrected(matrix, everyone, has_data, neighbourhoods(matrix, everyone, has_data), exponent)
+    correction = Correction.of(neighbourhoods(matrix), np.ones(len(matrix), bool), exponent)
+    return correction.applied(matrix, np.arange(len(matrix)))
 
 
 def _finite_mean(values: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from voicespace.metrics.base import Metric
 from voicespace.metrics.cv import CanonicalVowels
 from voicespace.metrics.dtw import Dtw
-from voicespace.metrics.gmm import Gmm
+from voicespace.metrics.gmm import Gmm, MonteCarloGmm
 from voicespace.metrics.hmm import PhoneHmms
 from voicespace.metrics.neural import Neural
 from voicespace.metrics.voice import Voice
@@ -15,4 +15,12 @@ METRICS: dict[str, type[Metric]] = {
     "hmm": PhoneHmms,
     "voice": Voice,
     "neural": Neural,
+}
+
+# What `--published` computes.
+PUBLISHED: dict[str, type[Metric]] = {
+    "dtw": Dtw,
+    "gmm": MonteCarloGmm,
+    "cv": CanonicalVowels,
+    "hmm": PhoneHmms,
 }

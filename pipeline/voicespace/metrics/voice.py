@@ -12,14 +12,14 @@ from voicespace.acoustics.arrays import Arrays, Floats, starts_of, unit_length
 from voicespace.acoustics.degrading import degraded
 from voicespace.acoustics.gaussians import (
     Mixture,
-    adapt_means,
     components_for,
     estimate,
     fit_mixture,
-    shrinkage,
+    overall_variance,
     statistics,
+    supervector,
 )
-from voicespace.metrics.base import Metric, squared_distances
+from voicespace.metrics.base import VectorMetric
 from voicespace.metrics.speech import Speech
 
 COMPONENTS = 64
@@ -33,10 +33,9 @@ _MIXTURE_FRAMES, _ROUNDS = 50_000, 10
 _FEWEST_ROOMS, _MOST_ROOMS, _ROOM_FRAMES = 24, 64, 2000
 
 
-class Voice(Metric):
+class Voice(VectorMetric):
     # The cosine of centred vectors has no middle for poor speech to drift to.
     hub_exponent = 0.0
-    blocks_a_tile = 8
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """A mixture that tells what sound each frame is, and the pool's usual frame for each sound.
@@ -51,7 +50,7 @@ class Voice(Metric):
         outlines, frames = map(np.concatenate, zip(*drawn, strict=True))
         sounds = fit_mixture(outlines, components_for(len(frames), COMPONENTS), rng, rounds=_ROUNDS)
         moments = statistics(outlines, sounds, of=frames, softness=_SOFTNESS)
-        usual = estimate(*moments, frames.var(axis=0) + 1e-6)
+        usual = estimate(*moments, overall_variance(frames))
         clean = np.array([_shift(excerpt, sounds, usual) for excerpt in excerpts])
         moves = []
         for k in np.arange(np.clip(len(sample), _FEWEST_ROOMS, _MOST_ROOMS)) % len(sample):
@@ -63,15 +62,10 @@ class Voice(Metric):
         centre = clean.sum(axis=0) / (len(clean) + 1)
         return sounds.arrays("sound_") | usual.arrays() | {"centre": centre, "rooms": rooms}
 
-    def model(self, speech: Speech, background: Arrays) -> Arrays:
+    def vector(self, speech: Speech, background: Arrays) -> Floats:
         sounds, usual = Mixture.of(background, "sound_"), Mixture.of(background)
         shift, rooms = _shift(speech, sounds, usual) - background["centre"], background["rooms"]
-        vector = unit_length((shift - rooms @ shift @ rooms)[None])
-        return {"vector": vector.astype(np.float32), "usable_frames": speech.is_speech.sum(keepdims=True)}
-
-    def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        """Between unit vectors, half the squared distance is one less the cosine."""
-        return {"distance": squared_distances(a["vector"], b["vector"]) / 2}
+        return unit_length(shift - rooms @ shift @ rooms)
 
 
 def _outlines(speech: Speech) -> Floats:
@@ -92,11 +86,8 @@ def _outlines(speech: Speech) -> Floats:
 
 
 def _shift(speech: Speech, sounds: Mixture, usual: Mixture) -> Floats:
-    """The MAP-adapted means less the usual ones, scaled so that their squares sum to a bound on the KL."""
     counts, sums, _ = statistics(_outlines(speech), sounds, of=speech.spoken, softness=_SOFTNESS)
-    shift = adapt_means(usual.means, counts, sums, _RELEVANCE) - usual.means
-    shift /= shrinkage(counts, usual.weights, _RELEVANCE)
-    return np.asarray(shift * np.sqrt(usual.weights[:, None] / usual.variances)).ravel()
+    return supervector(usual, counts, sums, _RELEVANCE)
 
 
 def _excerpt(speech: Speech) -> Speech:

@@ -1,7 +1,7 @@
 """Ragged utterances in one frame-indexed array."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -59,8 +59,14 @@ class ChunkCache:
         return ChunkCache, (self._most_bytes,)
 
     def chunk(self, result: Result, name: str, number: int) -> NDArray[Any]:
-        if (values := self._chunks.get(key := (str(result.path), name, number))) is None:
-            values = result.chunk(name, number)
+        return self._held((str(result.path), name, number), partial(result.chunk, name, number))
+
+    def whole(self, result: Result, name: str) -> NDArray[Any]:
+        return self._held((str(result.path), name, -1), partial(result.read, name))
+
+    def _held(self, key: tuple[str, str, int], read: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        if (values := self._chunks.get(key)) is None:
+            values = read()
             with self._lock:
                 self._bytes += 0 if key in self._chunks else values.nbytes
                 self._chunks[key] = values

@@ -6,10 +6,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
 from voicespace.metrics import hubs
-from voicespace.metrics.base import Settings, squared_distances
-from voicespace.metrics.gmm import Gmm
+from voicespace.metrics.gmm import Gmm, MonteCarloGmm
 from voicespace.metrics.reliability import reliability, weight
 from voicespace.metrics.speech import Speech
+from voicespace.metrics.vectors import squared_distances
 
 
 def test_the_correction_of_hubs_follows_its_formula():
@@ -24,9 +24,8 @@ def test_a_speaker_without_data_is_nobodys_neighbour():
     points = np.random.default_rng(0).normal(size=(30, 40))
     points[0] = 0
     matrix, everyone = cdist(points, points), np.arange(30)
-    found = hubs.corrected(
-        matrix, everyone, everyone > 0, hubs.neighbourhoods(matrix, everyone, everyone > 0)
-    )
+    correction = hubs.Correction.of(hubs.neighbourhoods(matrix[:, 1:]), everyone > 0, hubs.PARTIAL)
+    found = correction.applied(matrix, everyone)
     np.testing.assert_allclose(found[1:, 1:], hubs.without_hubs(matrix[1:, 1:]))
     np.testing.assert_allclose(found[0, 1:], matrix[1:, 1:].sum() / (29 * 28))
 
@@ -66,9 +65,11 @@ def test_by_default_little_speech_does_not_look_like_the_average_voice(published
         return Speech(cepstra, np.ones(frames, bool), np.array([frames]), 16_000, "none")
 
     background = {"weights": np.full(8, 1 / 8), "means": sounds[:, 1:], "variances": np.ones((8, 13))}
-    metric = Gmm(Settings(published=published))
-    little, much = (
-        np.mean([np.square(metric.model(speech(n), background)["means"] - sounds[:, 1:]) for _ in range(20)])
-        for n in (60, 4000)
-    )
+
+    def squared_shift(frames):
+        if published:
+            return np.square(MonteCarloGmm().model(speech(frames), background)["means"] - sounds[:, 1:]).sum()
+        return np.square(Gmm().vector(speech(frames), background)).sum()
+
+    little, much = (np.mean([squared_shift(frames) for _ in range(20)]) for frames in (60, 4000))
     assert least < little / much < most

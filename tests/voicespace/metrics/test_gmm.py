@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from voicespace.acoustics.gaussians import Mixture
-from voicespace.metrics.gmm import divergences, draw
+from voicespace.metrics.gmm import Gmm, divergences, draw
+from voicespace.metrics.speech import Speech
 
 
 def test_monte_carlo_kl_has_the_closed_form_for_single_gaussians():
@@ -24,3 +25,16 @@ def test_monte_carlo_kl_agrees_with_integration_for_mixtures():
     )
     estimate = divergences(mixture, means, means, draw(mixture, 2**16, np.random.default_rng(0)))
     assert estimate[0, 1] == pytest.approx(np.trapezoid(p * np.log(p / q), x), rel=0.02)
+
+
+def test_the_closed_form_is_the_symmetric_kl_where_components_lie_far_apart():
+    rng, metric = np.random.default_rng(0), Gmm()
+    mixture = Mixture(np.array([0.25, 0.75]), rng.normal(0, 30, (2, 13)), rng.uniform(0.5, 2, (2, 13)))
+    means = mixture.means + rng.normal(0, 0.5, (2, 2, 13))
+    models = []
+    for own in means:
+        cepstra = np.pad(np.repeat(own, [5000, 15_000], axis=0), [(0, 0), (1, 0)]).astype(np.float32)
+        speech = Speech(cepstra, np.ones(20_000, bool), np.array([20_000]), 16_000, "none")
+        models.append(metric.model(speech, mixture.arrays()))
+    sampled = divergences(mixture, means, means, draw(mixture, 4096, rng))
+    assert metric.compare(*models, {})["distance"].item() == pytest.approx(sampled.sum(), rel=0.01)

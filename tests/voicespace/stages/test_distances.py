@@ -119,8 +119,9 @@ def test_the_nearest_neighbour_has_the_same_sex(crema, metric, share):
     assert np.mean(distances.Sex.values[nearest(distances, metric)] == distances.Sex.values) >= share
 
 
-def test_the_monte_carlo_error_is_under_two_per_cent(crema):
-    assert 0 < vs.open_result(crema, "distances").standard_error < 2
+def test_the_monte_carlo_error_is_under_two_per_cent(data, tmp_path):
+    vs.ingest(link_crema(data, tmp_path / "corpus", speakers=12), tmp_path / "w")
+    assert 0 < vs.distances(tmp_path / "w", metrics="gmm", published=True).standard_error < 2
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from voicespace.metrics.base import Metric
 from voicespace.metrics.hubs import without_hubs
 from voicespace.metrics.registry import METRICS
 from voicespace.stages.distances import matrix, tiles
+from voicespace.stages.shared import matrices
 from voicespace.stages.shared.voices import Speeches, plans
 from voicestore.store.utterances import utterance_table
 from voicestore.store.workspace import Workspace
@@ -72,7 +73,7 @@ def test_a_new_metric_is_one_class_and_one_line(toy, with_speakers):
 
 
 def test_rows_land_in_their_places_whoever_comes_and_goes(toy, with_speakers, monkeypatch):
-    monkeypatch.setattr(matrix, "_BAND_CELLS", 100)
+    monkeypatch.setattr(matrices, "_BAND_CELLS", 100)
     monkeypatch.setattr(tiles, "_SMALL_BLOCK", 3)
     vs.distances(with_speakers(range(2, 26, 2)), metrics="toy")
     workspace = with_speakers([1, 3, 13, 15, 31, *range(4, 26, 2)])

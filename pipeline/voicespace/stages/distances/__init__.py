@@ -1,1 +1,1 @@
-"""From features to a matrix for each metric: `distances`."""
+"""From features to a matrix or vectors for each metric: `distances`."""

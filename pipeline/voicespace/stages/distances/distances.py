@@ -1,4 +1,4 @@
-"""`distances`: a speaker-by-speaker matrix for each metric."""
+"""`distances`: how unlike every two speakers are, by each metric."""
 
 import logging
 from collections.abc import Mapping
@@ -12,12 +12,13 @@ from voicespace.acoustics.phones import VOWELS
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Location, Names, Options, Seed, WorkspaceFolder, command
-from voicespace.metrics.base import Settings, Unavailable
-from voicespace.metrics.registry import METRICS
+from voicespace.metrics.base import Settings, Unavailable, VectorMetric
+from voicespace.metrics.registry import METRICS, PUBLISHED
 from voicespace.metrics.speech import Treatment
+from voicespace.stages.distances.computing import compute_metric
 from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.distances.kept import KeptWork
-from voicespace.stages.distances.matrix import compute_matrix
+from voicespace.stages.shared import matrices
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import is_not_speech, speakers_without_speech
@@ -32,7 +33,9 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 3
+_VERSION = 4
+# A matrix of so many speakers takes 1.6 GB.
+_LARGEST_MATRIX = 20_000
 
 
 def _vowels(words: list[str]) -> dict[str, list[str]]:
@@ -77,9 +80,7 @@ class DistancesOptions(Options):
 
     def check(self) -> None:
         known("--vowel", list(self.vowels or {}), VOWELS)
-        others = [name for name in self.metrics if not METRICS[name].in_paper] + ["--model"] * bool(
-            self.model
-        )
+        others = [name for name in self.metrics if name not in PUBLISHED] + ["--model"] * bool(self.model)
         if self.published and others:
             raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
@@ -95,26 +96,50 @@ def distances(options: DistancesOptions) -> xr.Dataset:
 
     Returns:
         `distance(metric, speaker, other)`, with each metric's `reliability` and `metric_weight`.
+        A vector metric also has `NAME_vector(speaker, NAME_dimension)`. Large arrays are lazy.
     """
     store = Workspace.open(options.workspace)
     pool = _pool(store, options)
     results = []
-    for name, kind in METRICS.items():
+    for name, asked in _wanted(store, pool, options).items():
+        try:
+            results.append(_result(store, name, pool, options))
+        except Unavailable as error:
+            reason = str(error).replace("{}", name)
+            if asked:
+                raise InputError(f"{name} cannot be computed: {reason}.") from None
+            log.warning("%s is left out: %s.", name, reason)
+            store.forget(f"distances/{name}")
+    return join_matrices(store, results)
+
+
+def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> dict[str, bool]:
+    """The metrics to try, each with whether the user asked for it. Those ruled out cease to be current."""
+    wanted, speakers = {}, len(pool.speakers)
+    for name, kind in (PUBLISHED if options.published else METRICS).items():
         by_model = kind.needs == "embeddings"
         asked = name in options.metrics or (by_model and options.model is not None)
-        if options.published and not kind.in_paper:
-            if store.forget(f"distances/{name}"):
-                log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
-        elif asked or (not options.metrics and (pool.model or not by_model)):
-            try:
-                results.append(_matrix(store, name, pool, options))
-            except Unavailable as error:
-                reason = str(error).replace("{}", name)
-                if asked:
-                    raise InputError(f"{name} cannot be computed: {reason}.") from None
-                log.warning("%s is left out: %s.", name, reason)
-                store.forget(f"distances/{name}")
-    return join_matrices(store, results)
+        if asked or (not options.metrics and (pool.model or not by_model)):
+            wanted[name] = asked
+    by_pairs = [name for name in wanted if options.published or not issubclass(METRICS[name], VectorMetric)]
+    if speakers > matrices.SMALL_POOL and not (options.metrics or options.published):
+        log.warning(
+            "With over %s speakers, only the vector metrics are computed. The others (%s) compare every "
+            "pair; name them with --metric to have them for up to %s speakers.",
+            *(f"{matrices.SMALL_POOL:,}", some(by_pairs), f"{_LARGEST_MATRIX:,}"),
+        )
+        for name in by_pairs:
+            del wanted[name]
+            store.forget(f"distances/{name}")
+    elif speakers > _LARGEST_MATRIX and by_pairs:
+        raise InputError(
+            f"{some(by_pairs)} would compare every pair of {speakers:,} speakers, and the limit for that is "
+            f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics serve any pool."
+        )
+    for name in METRICS if options.published else ():
+        if name not in PUBLISHED and store.forget(f"distances/{name}"):
+            log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
+    return wanted
 
 
 def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
@@ -149,9 +174,9 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
     )
 
 
-def _matrix(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
+def _result(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
     """The metric's result: the one that is there, one grown from it, or a new one."""
-    kind = METRICS[name]
+    kind = (PUBLISHED if options.published else METRICS)[name]
     key = options.key(prompts=pool.prompts, wrong=pool.wrong, model=pool.model and pool.model.weights)
     others = {option for other in METRICS.values() for option in other.own_options} - {*kind.own_options}
     key = {option: value for option, value in key.items() if option not in {"metrics", "refit", *others}}
@@ -168,7 +193,7 @@ def _matrix(store: Workspace, name: str, pool: MetricInputs, options: DistancesO
         recipe = replace(recipe, options=key | {"extends": extends})
 
     def compute(job: Job) -> xr.Dataset:
-        dataset = compute_matrix(name, kind, pool.meeting(kind.needs), earlier, job)
+        dataset = compute_metric(name, kind, pool.meeting(kind.needs), earlier, job)
         return dataset.assign_attrs({"model": asdict(pool.model)} if pool.model and "model" in key else {})
 
     return build(store, recipe, compute)

@@ -13,7 +13,6 @@ from voicespace.metrics.reliability import reliability
 from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.shared.voices import Speeches, plans
 
-SPEAKERS = 48
 # Half a minute. More would cost time and tell little that cannot be extrapolated.
 _FRAMES_A_HALF = 3000
 

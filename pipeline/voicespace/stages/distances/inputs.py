@@ -83,6 +83,12 @@ class MetricInputs:
         return counts.groupby(rows.speaker.to_numpy()).sum().reindex(self.speakers, fill_value=0).to_numpy()
 
     @cached_property
+    def shuffled(self) -> Integers:
+        """The places of the speakers who have frames, in an order that follows the seed and their names."""
+        having = np.flatnonzero(self.frames).tolist()
+        return np.array(sorted(having, key=lambda k: digest([self.seed, self.speakers[k]])))
+
+    @cached_property
     def keys(self) -> list[str]:
         """For each speaker, a hash of all that is theirs and decides their model."""
         content = speaker_keys(self.features, self.results(self.need).get("labels"))

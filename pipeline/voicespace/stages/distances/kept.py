@@ -1,15 +1,17 @@
-"""The work that a matrix keeps, so that the next one need compute only the speakers who changed."""
+"""What a result keeps, so that the next one need compute only the speakers who changed."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
 from voicespace.engine.building import Job
 from voicespace.stages.distances.inputs import MetricInputs
+from voicespace.stages.shared.voices import Speeches
+from voicestore.store.drafts import Part
 from voicestore.store.results import Result
 
 _ROWS = "rows of "
@@ -40,18 +42,18 @@ class Background:
 
 @dataclass(frozen=True)
 class KeptWork:
-    """A background, and a key and a model for each speaker of a matrix, in its order.
+    """A background, and a key and a model for each speaker of a result, in its order.
 
-    `result` is that matrix, once it is stored.
+    A vector metric has no `models` here, since its vectors are stored. `result` is set once this is stored.
     """
 
     background: Background
     keys: list[str]
-    models: list[Arrays]
+    models: Sequence[Arrays]
     result: Result | None = None
 
     def rows_for(self, keys: Sequence[str]) -> Integers:
-        """Where the speakers with these keys are in the matrix; -1 for one who is new or has changed."""
+        """Where the speakers with these keys are in the result; -1 for one who is new or has changed."""
         row = {key: k for k, key in enumerate(self.keys)}
         return np.array([row.get(key, -1) for key in keys])
 
@@ -61,7 +63,7 @@ class KeptWork:
         groups: dict[str, dict[str, Any]] = {
             "facts": facts | {"keys": self.keys},
             "background": self.background.arrays,
-            "models": pack(self.models),
+            "models": pack(self.models) if self.models else {},
         }
         buffer = io.BytesIO()
         np.savez(
@@ -84,6 +86,31 @@ class KeptWork:
         facts = {name: value.tolist() for name, value in groups["facts"].items()}
         keys = facts.pop("keys")
         return cls(Background(groups["background"], **facts), keys, unpack(groups["models"]), result)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A metric's inputs, once its background is settled.
+
+    Attributes:
+        speeches: Everyone's, with the metric's treatment.
+        background: Holds the background's arrays.
+        earlier_rows: Each speaker's place in the `earlier` result; -1 for one who is new or has changed.
+    """
+
+    inputs: MetricInputs
+    speeches: Speeches
+    background: Part
+    earlier: KeptWork | None
+    earlier_rows: Integers
+
+
+class Written(NamedTuple):
+    """Once the large arrays are written: the other variables, the ordered pairs with evidence, the models."""
+
+    variables: Mapping[str, Any]
+    known_pairs: int
+    models: Sequence[Arrays] = ()
 
 
 def pack(models: Sequence[Arrays]) -> Arrays:

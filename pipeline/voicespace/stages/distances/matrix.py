@@ -1,65 +1,40 @@
-"""Compute one metric's matrix: the background, the speakers' models, the tiles, and the corrected rows."""
+"""Write a matrix metric: the speakers' models, the tiles that compare them, and the corrected rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, stream
+from voicespace.acoustics.arrays import Arrays, Integers, Mask, join
 from voicespace.engine.building import Chunk, Job, Task
 from voicespace.metrics import hubs
 from voicespace.metrics.base import Metric
-from voicespace.metrics.reliability import weight
-from voicespace.stages.distances import halves, tiles
-from voicespace.stages.distances.inputs import MetricInputs
-from voicespace.stages.distances.kept import Background, KeptWork
+from voicespace.stages.distances import tiles
+from voicespace.stages.distances.kept import Fitted, Written
 from voicespace.stages.distances.tiles import Pieces, TileSide
+from voicespace.stages.shared.matrices import declare_bands
 from voicespace.stages.shared.voices import Speeches
 from voicestore.errors import some
-from voicestore.store import schema
 from voicestore.store.drafts import Part
-from voicestore.store.results import digest
-
-_SAMPLE_SPEAKERS = 128
-# 16 MB in a chunk of whole rows.
-_BAND_CELLS = 2**22
 
 
-def compute_matrix(
-    name: str, kind: type[Metric], inputs: MetricInputs, earlier: KeptWork | None, job: Job
-) -> xr.Dataset:
-    """Without an earlier matrix everyone is new, and the background is fitted first."""
-    metric = kind(inputs.settings)
-    metric.check()
-    speeches = replace(inputs.speeches, treatment=inputs.treatment or metric.treatment)
-    for notice in inputs.notices:
-        job.notice(notice.replace("{}", name))
-    if earlier:
-        background, earlier_rows = earlier.background, earlier.rows_for(inputs.keys)
-        metric = kind(replace(inputs.settings, usual_units=background.usual_units))
-        (shared := job.draft.part("background")).save(background.arrays)
-    else:
-        background, shared = _fit(job, metric, inputs, speeches)
-        earlier_rows = np.full(len(inputs.speakers), -1)
-
-    new, old = np.flatnonzero(earlier_rows < 0), np.flatnonzero(earlier_rows >= 0)
+def write_matrix(job: Job, metric: Metric, fitted: Fitted) -> Written:
+    """Compare the new speakers with everyone, and store the whole matrix."""
+    inputs, speeches, shared, earlier = fitted.inputs, fitted.speeches, fitted.background, fitted.earlier
+    new, old = np.flatnonzero(fitted.earlier_rows < 0), np.flatnonzero(fitted.earlier_rows >= 0)
     blocks = tiles.blocks_of(new, inputs.frames)
-    calls = [partial(_model, metric, speeches.of(block), shared) for block in blocks]
-    parts = job.parts("models", calls)
+    parts = job.parts("models", [partial(_model, metric, speeches.of(block), shared) for block in blocks])
     new_sides = _sides(metric, blocks, parts)
     models = dict(zip(new.tolist(), tiles.load_block(parts)[0], strict=True))
     if earlier:
-        models |= {k: earlier.models[earlier_rows[k]] for k in old.tolist()}
+        models |= {k: earlier.models[fitted.earlier_rows[k]] for k in old.tolist()}
     blocks = tiles.blocks_of(old, inputs.frames)
     parts = [job.draft.part(f"kept-{k}") for k in range(len(blocks))]
     for block, part in zip(blocks, parts, strict=True):
         part.save(tiles.block_arrays([models[k] for k in block], speeches.of(block)))
     sides = new_sides + _sides(metric, blocks, parts)
-    work = KeptWork(background, inputs.keys, [models[k] for k in range(len(inputs.speakers))])
-    work.store(job)
 
     reader = replace(speeches, plans=[], labels=None, model=None)
     # The half tiles on the diagonal come last, to even out the workers' loads.
@@ -71,42 +46,16 @@ def compute_matrix(
         [side.speakers for side in sides],
         dict(zip(pairs, compared, strict=True)),
         earlier.result if earlier else None,
-        earlier_rows,
+        fitted.earlier_rows,
     )
-    usable = np.concatenate([model["usable_frames"] for model in work.models])
+    in_order = [models[k] for k in range(len(inputs.speakers))]
+    usable = np.concatenate([model["usable_frames"] for model in in_order])
     known_pairs = _write_rows(job, metric, pieces, usable > 0)
 
     variables = found.load()
     for notice in variables.pop("notices").tolist():
         job.notice(notice)
-    speaking = len(inputs.speakers) - len(inputs.not_speech)
-    coverage = min(known_pairs / max(speaking * (speaking - 1), 1), 1)
-    return schema.dataset(
-        "distances",
-        metric=[name],
-        speaker=inputs.speakers,
-        other=inputs.speakers,
-        usable_frames=[usable],
-        not_speech=np.isin(inputs.speakers, inputs.not_speech),
-        reliability=[background.reliability],
-        pair_coverage=[coverage],
-        metric_weight=[1 if inputs.settings.published else weight(background.reliability, coverage)],
-        **variables,
-    ).assign_attrs(computed_speakers=len(new), fitted_speakers=len(background.fitted_on))
-
-
-def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> tuple[Background, Part]:
-    """The background, and the part that holds its arrays. The sample follows the speakers' names alone."""
-    speakers, seed = inputs.speakers, job.recipe.seed
-    sample = sorted(np.flatnonzero(inputs.frames).tolist(), key=lambda k: digest([seed, speakers[k]]))
-    speeches = everyone.of(np.array(sample[:_SAMPLE_SPEAKERS]))
-    (shared,) = job.parts("background", [partial(metric.background, speeches, stream(seed, job.recipe.name))])
-    two = halves.Halves.of(inputs, [speakers[k] for k in sorted(sample[: halves.SPEAKERS])], everyone)
-    (measured,) = job.parts("reliability", [partial(_reliability, metric, two, shared)])
-    reliability, settings = float(measured.load()["reliability"]), metric.settings
-    return Background(
-        shared.load(), reliability, inputs.keys, [*settings.phones], settings.usual_units
-    ), shared
+    return Written(variables | {"usable_frames": usable[None]}, known_pairs, in_order)
 
 
 def _sides(metric: Metric, blocks: Sequence[Integers], parts: Sequence[Part]) -> list[TileSide]:
@@ -126,19 +75,12 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
 
     Correcting hubs takes two passes, since a row's correction depends on every other row.
     """
-    speakers = len(has_data)
-    height = min(speakers, max(1, _BAND_CELLS // speakers))
-    bands = np.split(np.arange(speakers), range(height, speakers, height))
+    matrices = ["distance"] if metric.settings.published else ["distance", "uncorrected"]
+    bands = declare_bands(job, [*matrices, *metric.pair_counts], len(has_data))
     parts = job.parts("neighbours", [partial(_survey, pieces, rows, has_data) for rows in bands])
     surveyed = join([part.load() for part in parts])
-    near = surveyed["neighbourhoods"].T
-    correction = partial(hubs.corrected, has_data=has_data, everyones=near, exponent=metric.hub_exponent)
+    correction = hubs.Correction.of(surveyed["neighbourhoods"].T, has_data, metric.hub_exponent)
     correct = None if metric.settings.published else correction
-    matrices = ["distance", "uncorrected"] if correct else ["distance"]
-    for name in matrices:
-        job.declare(name, (1, speakers, speakers), (1, height, speakers))
-    for name in metric.pair_counts:
-        job.declare(name, (speakers, speakers), (height, speakers))
     tasks = []
     for k, rows in enumerate(bands):
         chunks: list[Chunk] = [(name, (0, k, 0)) for name in matrices]
@@ -146,10 +88,6 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
         tasks.append(Task(partial(_rows, pieces, rows, correct, chunks), chunks=chunks))
     job.run("rows", tasks)
     return int(surveyed["known"].sum())
-
-
-def _reliability(metric: Metric, two: halves.Halves, background: Part) -> Arrays:
-    return {"reliability": np.array(two.reliability(metric, background.load()))}
 
 
 def _model(metric: Metric, speeches: Speeches, background: Part) -> Arrays:
@@ -171,17 +109,18 @@ def _diagnostics(
 def _survey(pieces: Pieces, rows: Integers, has_data: Mask) -> Arrays:
     band = pieces.band(rows, "distance")
     known = (np.isfinite(band) & has_data).sum(axis=1) - 1
-    return {"neighbourhoods": hubs.neighbourhoods(band, rows, has_data).T, "known": known * has_data[rows]}
+    near = hubs.neighbourhoods(np.where(has_data, band, np.nan))
+    return {"neighbourhoods": near.T, "known": known * has_data[rows]}
 
 
 def _rows(
     pieces: Pieces,
     rows: Integers,
-    correct: Callable[[Floats, Integers], Floats] | None,
+    correct: hubs.Correction | None,
     chunks: Sequence[Chunk],
 ) -> dict[Chunk, Any]:
     band = pieces.band(rows, "distance")
-    distance = correct(band, rows).astype(np.float32) if correct else band
+    distance = correct.applied(band, rows).astype(np.float32) if correct else band
     matrices = {"distance": distance[None], "uncorrected": band[None]}
     return {
         (name, at): matrices[name] if name in matrices else pieces.band(rows, name) for name, at in chunks

@@ -1,21 +1,38 @@
-"""The distance matrices of a workspace, one by one or joined."""
+"""The stored metrics of a workspace: blocks of their distances, and datasets that join them."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
+from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.engine.building import Job
 from voicespace.metrics.registry import METRICS
+from voicespace.metrics.vectors import Places, Vectors, exact_matrix, places
 from voicespace.stages.shared.speakers import speaker_table
 from voicestore.errors import InputError, StaleResult
 from voicestore.inputs.speakers import join_speakers
 from voicestore.store import schema
-from voicestore.store.results import Result
+from voicestore.store.chunks import chunk_shape
+from voicestore.store.frames import ChunkCache
+from voicestore.store.results import Result, digest
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
+# Up to so many speakers, every metric is computed and has its matrix stored: 100 MB of it.
+SMALL_POOL = 5000
+# 10 MB of `voice` or `gmm`.
+CHUNK_SPEAKERS = 4096
+# 16 MB in a chunk of whole rows.
+_BAND_CELLS = 2**22
+# Shared by a process's tasks. It holds `voice` and `gmm` for 100,000 speakers.
+_CACHE = ChunkCache(600 * 10**6)
+# The variables that each vector metric has under a name of its own, once metrics are joined.
+_OF_VECTORS = ("vector", "dimension", "hub_scale", "stand_in", "vector_power")
 
 # A view, so that it follows the registry.
 BUILT_IN_METRICS = METRICS.keys()
@@ -28,6 +45,105 @@ _BY_METRIC = {
     "pair_coverage": np.nan,
     "metric_weight": 1.0,
 }
+
+
+@dataclass(frozen=True)
+class StoredMetric:
+    """A metric's final distances, from its stored matrix or vectors. It is cheap to send to a worker."""
+
+    result: Result
+
+    def __reduce__(self) -> tuple[type, tuple[Result]]:
+        return StoredMetric, (self.result,)
+
+    def __len__(self) -> int:
+        return int(self.result.metadata("speaker")["shape"][0])
+
+    @property
+    def has_matrix(self) -> bool:
+        return self.result.has("distance")
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.result.has("vector")
+
+    @property
+    def chunk(self) -> int:
+        """The speakers in a chunk of vectors."""
+        return chunk_shape(self.result.metadata("vector"))[0] if self.has_vectors else len(self)
+
+    def block(self, rows: Places, columns: Places) -> Floats:
+        """The distances between the speakers at these places, as a new array. Shape (rows, columns).
+
+        A stored matrix gives its own values. Vectors give theirs to within the rounding of single precision.
+        """
+        rows, columns = places(rows, len(self)), places(columns, len(self))
+        if self.has_matrix:
+            return np.asarray(self._matrix[np.ix_(rows, columns)])
+        ours = self.vectors(rows)
+        if len(columns) <= self.chunk:
+            return ours.to(self.vectors(columns), rows, columns)
+        block = np.empty((len(rows), len(columns)), np.float32)
+        for first in range(0, len(columns), self.chunk):
+            some = columns[first : first + self.chunk]
+            block[:, first : first + self.chunk] = ours.to(self.vectors(some), rows, some)
+        return block
+
+    def vectors(self, rows: Places = slice(None)) -> Vectors:
+        """Those of the speakers at these places. Do not alter them."""
+        rows = places(rows, len(self))
+        chunks, within = np.divmod(rows, self.chunk)
+        if len(rows) and chunks[0] == chunks[-1] and np.all(np.diff(rows) == 1):
+            values = _CACHE.chunk(self.result, "vector", int(chunks[0]))[within[0] : within[-1] + 1]
+        else:
+            values = np.empty((len(rows), self.result.metadata("vector")["shape"][1]), np.float32)
+            for chunk in np.unique(chunks).tolist():
+                values[chunks == chunk] = _CACHE.chunk(self.result, "vector", chunk)[within[chunks == chunk]]
+        scale, stand_in, power = (_CACHE.whole(self.result, name) for name in _OF_VECTORS[2:])
+        return Vectors(values, scale[rows], float(stand_in), float(power))
+
+    @cached_property
+    def _matrix(self) -> Floats:
+        return np.asarray(_CACHE.whole(self.result, "distance")[0])
+
+
+def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
+    """A metric's vectors, read into memory from what `distances` returned. None if it has none."""
+    if f"{metric}_vector" not in distances:
+        return None
+    scale, stand_in, power = (distances[f"{metric}_{name}"].values for name in _OF_VECTORS[2:])
+    return Vectors(distances[f"{metric}_vector"].values, scale, float(stand_in), float(power))
+
+
+def declare_vectors(job: Job, speakers: int, dimensions: int) -> None:
+    job.declare("vector", (speakers, dimensions), (min(speakers, CHUNK_SPEAKERS), dimensions))
+
+
+def declare_bands(job: Job, names: Sequence[str], speakers: int) -> list[Integers]:
+    """Declare square variables in chunks of whole rows, and return the rows of each chunk."""
+    height = min(speakers, max(1, _BAND_CELLS // speakers))
+    for name in names:
+        metric = (1,) * ("metric" in schema.SCHEMA["distances"][name].dims)
+        job.declare(name, (*metric, speakers, speakers), (*metric, height, speakers))
+    return np.split(np.arange(speakers), range(height, speakers, height))
+
+
+def vector_dataset(job: Job, name: str, speakers: Sequence[str], values: Floats) -> xr.Dataset:
+    """Store a user's vectors as a metric, with no correction, and return the rest of its variables."""
+    declare_vectors(job, *values.shape)
+    for k, first in enumerate(range(0, len(values), CHUNK_SPEAKERS)):
+        job.draft.write_chunk("vector", (k, 0), values[first : first + CHUNK_SPEAKERS])
+    return schema.dataset(
+        "distances",
+        metric=[name],
+        speaker=speakers,
+        other=speakers,
+        usable_frames=np.full((1, len(values)), -1),
+        hub_scale=np.ones(len(values)),
+        stand_in=0,
+        vector_power=1,
+        **({"distance": exact_matrix(values)[None]} if len(values) <= SMALL_POOL else {}),
+    )
 
 
 def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None) -> dict[str, Result]:
@@ -50,7 +166,7 @@ def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None)
 
 def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset:
     """One dataset of several metrics. Its `stores` attribute holds each one's own attributes."""
-    datasets = [result.open() for result in results]
+    datasets = [_opened(result) for result in results]
     stacked = xr.concat(
         [_completed(dataset)[list(_BY_METRIC)] for dataset in datasets],
         "metric",
@@ -72,6 +188,24 @@ def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset
         joined.attrs["synthetic"] = any(dataset.attrs["synthetic"] for dataset in datasets)
     joined.attrs["stores"] = {str(dataset.metric.item()): dataset.attrs for dataset in datasets}
     return join_speakers(joined, speaker_table(workspace))
+
+
+def _opened(result: Result) -> xr.Dataset:
+    """A metric's dataset, with its vectors under its own name and a lazy matrix where none is stored."""
+    import dask.array
+
+    dataset, metric = result.open(), StoredMetric(result)
+    if not metric.has_vectors:
+        return dataset
+    dataset["vector"] = dataset.vector.chunk() if dataset.vector.chunks is None else dataset.vector
+    if not metric.has_matrix:
+        everyone = dask.array.arange(len(metric), chunks=metric.chunk)
+        rows = dask.array.arange(len(metric), chunks=metric.chunk // 4 + 1)
+        name, meta = f"distance-{digest(str(result.path))}", np.empty((0, 0), np.float32)
+        matrix = dask.array.blockwise(metric.block, "ij", rows, "i", everyone, "j", name=name, meta=meta)
+        declared = schema.SCHEMA["distances"]["distance"]
+        dataset["distance"] = declared.dims, matrix[None], declared.attrs
+    return dataset.rename({name: f"{dataset.metric.item()}_{name}" for name in _OF_VECTORS})
 
 
 def _completed(dataset: xr.Dataset) -> xr.Dataset:

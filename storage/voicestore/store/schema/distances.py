@@ -10,6 +10,12 @@ KINDS: dict[str, dict[str, Variable]] = {
         "uncorrected": single(
             "metric speaker other", "distance before hubs were corrected; in the store only"
         ),
+        "vector": single(
+            "speaker dimension", "a vector metric's vector; opens as NAME_vector, and the next three likewise"
+        ),
+        "hub_scale": single("speaker", "factor in the distances between vectors; NaN if there is no data"),
+        "stand_in": real("", "distance from a speaker with no data to anyone else"),
+        "vector_power": real("", "power of half the squared distance between vectors that is the distance"),
         "reliability": real(
             "metric", "expected rank correlation with a matrix from other speech; NaN if unknown"
         ),
@@ -23,7 +29,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "shared_units": count("speaker other", "dtw: units that both speakers have"),
         "set_aside_speaker": text("set_aside", "dtw: speaker of a take that is unlike its unit"),
         "set_aside_unit": text("set_aside", "dtw: unit of that take"),
-        "standard_error": real("", "gmm: median Monte-Carlo standard error of a distance", "percent"),
+        "standard_error": real("", "gmm: median Monte-Carlo standard error of a distance, or 0", "percent"),
         "vowel_frames": index("speaker vowel", "cv: data for each vowel", "frames"),
         "pool_children": count("merge child", "hmm: pools merged; speakers from 0, then earlier merges"),
         "pool_loss": real("merge", "hmm: log-likelihood lost by the merge", "nats"),
