@@ -16,6 +16,7 @@ from voicespace.stages.distances import distances as stage
 from voicespace.stages.distances import vectors as writing
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.matrices import StoredMetric, vector_dataset, vectors_in
+from voicestore.store.results import digest
 from voicestore.store.workspace import Workspace
 
 
@@ -85,8 +86,10 @@ def test_a_large_pool_seeks_hubs_among_a_sample_and_grows(corpus, tmp_path, larg
     assert grown.attrs["computed_speakers"] == 1
     same = [{"s0020b": "s0007"}.get(speaker, speaker) for speaker in grown.speaker.values]
     assert np.array_equal(grown.gmm_vector, first.gmm_vector.sel(speaker=same))
-    radius = np.sort(cdist(first.gmm_vector, first.gmm_vector, "sqeuclidean"))[:, 1:6].mean(axis=1)
-    assert 0.8 < np.corrcoef(first.gmm_hub_scale, radius**-0.5)[0, 1] < 0.9999
+    sample = first.gmm_vector.sel(speaker=sorted(first.speaker.values, key=lambda s: digest([0, s]))[:18])
+    squares = cdist(first.gmm_vector, sample, "sqeuclidean")
+    radius = np.sort(np.where(squares > 0, squares, np.inf))[:, :5].mean(axis=1)
+    np.testing.assert_allclose(first.gmm_hub_scale, np.sqrt(np.median(radius) / radius), rtol=1e-5)
 
 
 def test_a_matrix_past_the_limit_is_refused(workspace, large, monkeypatch):
