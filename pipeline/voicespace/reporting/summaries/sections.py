@@ -1,0 +1,45 @@
+"""Kinds whose sections have templates of their own."""
+
+import pandas as pd
+import xarray as xr
+
+from voicespace.reporting.kinds import Kind
+from voicespace.reporting.tables import choosing, conversion, corpus, distances, split
+from voicespace.reporting.tables.base import Table
+from voicestore.outputs.selections import selection_table
+
+
+def _selection_tables(selection: xr.Dataset) -> list[Table]:
+    shown = choosing.call_sheet, choosing.scores, choosing.candidates, choosing.groups, choosing.worst_served
+    return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
+
+
+def _panels(result: xr.Dataset) -> pd.Series:
+    panel = result.panel.to_series()
+    return panel[panel != ""]
+
+
+KINDS = [
+    Kind(
+        "selection",
+        "Call sheet",
+        place=10,
+        template="list.html",
+        tables=_selection_tables,
+        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
+    ),
+    Kind("distances", "Map of the voices", place=20, template="map.html", tables=distances.diagnostics),
+    Kind(
+        "split",
+        "Panels",
+        place=30,
+        template="panels.html",
+        tables=lambda r: [Table("", "", split.split_table(r)), split.panels(r), split.panel_groups(r)],
+        members=_panels,
+    ),
+    Kind("audit", "Audit", place=45),
+    Kind("features", "Recordings", place=60, template="recordings.html", tables=corpus.audit),
+    Kind("evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", conversion.sentence_scores(r))]),
+    Kind("model", "Conversion models", place=71, template="models.html", tables=lambda model: []),
+    Kind("experiment", "Experiments", place=72, template="experiments.html", tables=conversion.experiment),
+]
