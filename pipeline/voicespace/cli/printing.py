@@ -94,13 +94,13 @@ class Printer(logging.Handler):
 
 
 def _show_table(table: Table) -> None:
-    cells = table.shown()
+    cells = table.shown(_MOST_ROWS)
     columns = (
         Column(Text(printable(str(name))), justify="right" if numeric else "left", overflow="fold")
         for name, numeric in zip(cells.columns, table.numeric, strict=True)
     )
     grid = Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in cells.values[:_MOST_ROWS]:
+    for row in cells.values:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()
     # In a file or a pipe nothing is gained by folding lines.
@@ -108,8 +108,8 @@ def _show_table(table: Table) -> None:
     if table.title:
         console.print(Text(f"\n{printable(table.title)}", "bold"))
     console.print(grid)
-    if len(cells) > _MOST_ROWS:
-        print(f"and {len(cells) - _MOST_ROWS} more, in the report")
+    if len(table.frame) > _MOST_ROWS:
+        print(f"and {len(table.frame) - _MOST_ROWS} more, in the report")
 
 
 def _plain(value: Any) -> Any:

@@ -1,13 +1,15 @@
 """The report: one HTML page that holds its own figures, tables and script."""
 
 import base64
+import csv
+import datetime
 import hashlib
 import io
 import json
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import jinja2
@@ -16,19 +18,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
+from scipy.special import bdtr
 
-from voicespace.commands import summariser
-from voicespace.reporting import figures, voice_space
-from voicespace.reporting.contents import Contents, clip_name, suspects_to_play
+from voicespace.reporting import figures
+from voicespace.reporting.contents import MOST_QUESTIONS, Contents, clip_name
+from voicespace.reporting.kinds import kinds
+from voicespace.reporting.people import People
 from voicespace.reporting.summaries import choosing as wording
-from voicespace.reporting.tables import choosing, conversion, corpus, distances, identity, split
-from voicespace.reporting.tables.base import Table
-from voicestore.outputs.selections import selection_table
+from voicespace.reporting.tables import choosing, conversion, corpus, distances
 from voicestore.outputs.tables import csv_bytes
 from voicestore.version import __version__
 
-_MAP_WIDTH, _MAP_HEIGHT, _MAP_MARGIN = 1000, 640, 24
-_MOST_ATTRIBUTES = 3
+# A group's share of a list or panel gets a remark if it is so far from the pool's, and unlikely by chance.
+_SKEW, _CHANCE = 0.1, 0.1
 
 
 def render(contents: Contents, clip_folder: str | None) -> str:
@@ -40,89 +42,76 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    sounds = {clip: number for number, clip in enumerate(dict.fromkeys(contents.sounds()))}
+    said: dict[int, Any] = {}
 
-    def address(clip: bytes) -> str:
-        return f"{quote(clip_folder)}/{clip_name(clip)}" if clip_folder else _data_url("audio/mpeg", clip)
+    def summary(result: xr.Dataset) -> Any:
+        if id(result) not in said:
+            said[id(result)] = kinds()[result.attrs["kind"]].summary(result)
+        return said[id(result)]
 
     environment.filters |= {
-        "address": address,
         "zip": zip,
         "csv": lambda frame: _data_url("text/csv", csv_bytes(frame)),
+        "cells": _cells,
         "setting": partial(json.dumps, ensure_ascii=False),
-        "summary": lambda result, command: summariser(command)(result),
-        "everyone": lambda result: Table("selection", "", selection_table(result)),
-        "placed": lambda result: Table("split", "", split.split_table(result)),
+        "summary": summary,
     }
-    script, selection = loader.get_source(environment, "report.js")[0], contents.selection
-    return environment.get_template("report.html").render(
-        **vars(contents),
-        clip_folder=clip_folder,
-        has_sounds=any(contents.sounds()),
-        people=(people := _people(selection) if selection else {}),
-        points=_points(contents.distances, selection, people) if selection and contents.distances else [],
-        suspects=suspects_to_play(contents.audit) if contents.audit else [],
-        synthetic=any(attrs["synthetic"] for attrs in contents.provenance),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        version=__version__,
-        tables={
-            each.__name__.rpartition(".")[2]: each
-            for each in (choosing, conversion, corpus, distances, identity, split)
-        },
-        wording=wording,
-        figures=figures,
-        draw=_draw,
+    script = "\n".join(
+        loader.get_source(environment, f"{name}.js")[0] for name in ("cards", "map", "answers")
     )
-
-
-class Person(NamedTuple):
-    """A speaker, as the call sheet and the map describe them."""
-
-    speaker: str
-    about: str
-    is_chosen: bool
-    reference: str
-    stands_for: int
-    reserves: list[str]
-    doubt: str
-
-
-def _people(selection: xr.Dataset) -> dict[str, Person]:
-    table = selection_table(selection)
-    served, attributes = table.reference.value_counts(), selection.attrs["speaker_columns"][:_MOST_ATTRIBUTES]
-    reserves = selection.reserve.values if "reserve" in selection.data_vars else [[]] * len(table)
-
-    def about(row: dict[Any, Any]) -> str:
-        known = ((name, row[name]) for name in attributes if pd.notna(row[name]) and row[name] != "")
-        return " · ".join(
-            f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}" for name, value in known
-        )
-
-    return {
-        row["speaker"]: Person(
-            row["speaker"],
-            about(row),
-            row["selected"],
-            row["reference"],
-            int(served.get(row["speaker"], 0)),
-            list(filter(None, own)),
-            row["worth_a_listen"],
-        )
-        for row, own in zip(table.to_dict("records"), reserves, strict=True)
+    environment.globals |= {
+        "contents": contents,
+        "people": People(contents),
+        "sections": [kind for kind in kinds().values() if kind.title and kind.name in contents.results],
+        "selection": contents.first("selection"),
+        "distances": contents.first("distances"),
+        "sound_of": sounds.get,
+        "voice_of": lambda speaker: sounds.get(contents.clips.get(contents.voices.get(speaker, -1), b"")),
+        "sounds": [
+            f"{quote(clip_folder)}/{clip_name(clip)}" if clip_folder else _data_url("audio/mpeg", clip)
+            for clip in sounds
+        ],
+        "clip_folder": clip_folder,
+        "most_questions": MOST_QUESTIONS,
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "version": __version__,
+        "today": datetime.date.today().isoformat(),
+        "tables": {"choosing": choosing, "conversion": conversion, "corpus": corpus, "distances": distances},
+        "wording": wording,
+        "figures": figures,
+        "draw": _draw,
+        "skews": _skews,
     }
+    return environment.get_template("report.html").render()
 
 
-def _points(matrices: xr.Dataset, selection: xr.Dataset, people: dict[str, Person]) -> list[dict[str, Any]]:
-    """The map's speakers, from left to right, in the units of its picture."""
-    shown, points = voice_space.layout(matrices, selection)
-    room = np.array([_MAP_WIDTH, _MAP_HEIGHT]) - 2 * _MAP_MARGIN
-    extent = np.ptp(points, axis=0)
-    middle = points.min(axis=0) + extent / 2
-    places = _MAP_MARGIN + room / 2 + (points - middle) * np.min(room / np.maximum(extent, 1e-9))
-    return [
-        {"x": round(x, 1), "y": round(y, 1), **people[speaker]._asdict()}
-        for (x, y), speaker in sorted(zip(places.tolist(), shown.speaker.values, strict=True))
-    ]
+def _cells(frame: pd.DataFrame) -> list[list[str]]:
+    """A table's header and rows, exactly as its CSV file has them."""
+    return list(csv.reader(io.StringIO(csv_bytes(frame).decode("utf-8-sig"), newline="")))
+
+
+def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
+    """Remarks on the columns that were neither matched nor bound, and whose make-up is unlike the pool's."""
+    options = result.attrs["options"]
+    groups = pd.DataFrame(
+        {"value": result.group_value.values, "pool": result.group_pool.values, "own": counts},
+        result.group_attribute.values,
+    )
+    remarks = []
+    for column, rows in groups.groupby(level=0, sort=False):
+        size, expected = int(rows.own.sum()), rows.pool / (rows.pool.sum() or 1)
+        gap = (rows.own / (size or 1) - expected).abs().to_numpy()
+        row, share = rows.iloc[gap.argmax()], expected.iloc[gap.argmax()]
+        chance = min(bdtr(row.own, size, share), bdtr(size - row.own, size, 1 - share))
+        is_free = column not in (options.get("match") or ()) and column not in (options.get("quotas") or ())
+        if is_free and size and gap.max() >= _SKEW and chance < _CHANCE:
+            remarks.append(
+                f"{column} was not matched, and {row.value} is {row.own / size:.0%} of {name} against "
+                f"{share:.0%} of the pool. If that matters, add --match {column}."
+            )
+    return remarks
 
 
 def _draw(

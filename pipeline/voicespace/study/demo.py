@@ -29,6 +29,10 @@ def demo(options: DemoOptions) -> list[tuple[str, Any]]:
 
     Returns:
         Each stage's name and result.
+
+    Examples:
+        >>> int(dict(vs.demo("demo"))["select"].selected.sum())
+        8
     """
     work, seed = Workspace.create(options.workspace), options.seed
     if (features := work.pointed("features")) and not features.attrs["synthetic"]:

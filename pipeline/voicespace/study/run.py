@@ -31,6 +31,12 @@ def run(options: RunOptions) -> list[tuple[str, Any]] | pd.DataFrame:
 
     Returns:
         Each stage's name and result. For a dry run, each result's `name` and `state`: done or to compute.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("study.toml").write_text('workspace = "study"\\n[select]\\nn = 5')
+        >>> [stage for stage, result in vs.run("study.toml")]
+        ['select', 'report']
     """
     study = read_study(options.study, options.seed)
     if options.dry_run:

@@ -37,7 +37,13 @@ _connection: ContextVar[Connection | None] = ContextVar("connection", default=No
 
 @contextmanager
 def connect(cluster: Cluster | None = None) -> Iterator[None]:
-    """Compute on a cluster within this block. It starts only once there is work for it."""
+    """Compute on a cluster within this block. It starts only once there is work for it.
+
+    Examples:
+        >>> with vs.connect(vs.Cluster(workers=2)):
+        ...     vs.distances("study").sizes["speaker"]
+        36
+    """
     connection = Connection(cluster or Cluster())
     with connection.stack as stack:
         stack.callback(_connection.reset, _connection.set(connection))

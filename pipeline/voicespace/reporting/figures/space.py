@@ -10,6 +10,8 @@ from voicespace.reporting.figures.axes import BLUE, GREY, ORANGE, plain, titled
 from voicespace.reporting.voice_space import layout, sample, square
 
 _MOST_NAMES = 25
+# About the pixels across a matrix in the report.
+_MOST_ROWS = 400
 
 
 def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
@@ -51,7 +53,7 @@ def distance_matrix(
     metric = metric or distances.metric.values[0]
     ax = titled(ax, f"{metric} distances", distances, "speakers, in cluster order")
     pool = distances if selection is None else selection
-    pool = pool.isel(speaker=sample(pool.sizes["speaker"]))
+    pool = pool.isel(speaker=sample(pool.sizes["speaker"], _MOST_ROWS))
     matrix = square(distances, metric, pool.speaker.values)
     pairs = matrix[np.triu_indices(len(matrix), 1)] if len(matrix) > 1 else np.zeros(1)
     place = np.argsort(leaves_list(linkage(pairs, "average")))[: len(matrix)]

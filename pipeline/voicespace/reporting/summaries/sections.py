@@ -39,7 +39,9 @@ KINDS = [
     ),
     Kind("audit", "Audit", place=45),
     Kind("features", "Recordings", place=60, template="recordings.html", tables=corpus.audit),
-    Kind("evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", conversion.sentence_scores(r))]),
+    Kind(
+        "evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", conversion.sentence_scores(r))]
+    ),
     Kind("model", "Conversion models", place=71, template="models.html", tables=lambda model: []),
     Kind("experiment", "Experiments", place=72, template="experiments.html", tables=conversion.experiment),
 ]

@@ -17,9 +17,9 @@ class Table:
     frame: pd.DataFrame
     digits: int = 1
 
-    def shown(self) -> pd.DataFrame:
-        """Every cell as text."""
-        cells = self.frame.map(self._text)
+    def shown(self, most: int) -> pd.DataFrame:
+        """The cells of the first rows, as text."""
+        cells = self.frame.head(most).map(self._text)
         for column in [str(name) for name in cells.columns if str(name).endswith(" ±")]:
             margins = cells.pop(column)
             cells[column[:-2]] += margins.map(lambda text: "" if text == "–" else f" ± {text}")
@@ -27,7 +27,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self.shown().columns]
+        return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self.shown(1).columns]
 
     def _text(self, cell: Any) -> str:
         if isinstance(cell, float):

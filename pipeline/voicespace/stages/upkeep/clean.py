@@ -36,6 +36,11 @@ def clean(options: CleanOptions) -> pd.DataFrame:
 
     Returns:
         The `path`, `state` and `bytes` of each.
+
+    Examples:
+        >>> _ = vs.forget("study", "selection")
+        >>> vs.clean("study").state.tolist()
+        ['superseded']
     """
     store = Workspace.open(options.workspace)
     rows = []

@@ -1,15 +1,19 @@
-"""The few seconds of speech that the report plays: of the chosen, of suspects, and of conversions."""
+"""The few seconds of speech that the report plays: of speakers, of suspects, and of conversions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import soxr
-import xarray as xr
 
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import speech_span
-from voicespace.reporting.contents import Contents, suspects_to_play
+from voicespace.engine import cluster
+from voicespace.reporting.contents import MOST_QUESTIONS, Contents
+from voicespace.reporting.voice_space import sample
 from voicespace.stages.shared.recordings import read_clip, read_clips
 from voicespace.stages.shared.vocoder import converted, require_vocoder
 from voicestore.errors import InputError, tally
@@ -19,7 +23,9 @@ from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each, stored_clips, utterance_table
 
 _CLIP_SECONDS, _EXAMPLE_SECONDS = 3, 10
-_MOST_SPEAKERS = 300
+# So many speakers have a clip, or up to the second number if the chosen and their reserves need that.
+_USUAL_VOICES, _MOST_VOICES = 300, 1000
+_CLIPS_IN_A_TASK = 40
 _RATE = 16000
 
 
@@ -27,44 +33,57 @@ def add_clips(contents: Contents, results: Mapping[str, Result]) -> None:
     """Audio that is out of reach is an omission, and no error."""
     features = results["features"]
     table, clips = utterance_table(features), stored_clips(features)
-    if contents.selection is not None:
-        contents.voices = _one_for_each(table, contents.selection)
-    suspects = suspects_to_play(contents.audit) if contents.audit is not None else []
-    wanted = sorted(
-        {*contents.voices.values(), *(k for each in suspects for row in each.rows for _, k in row.takes)}
-    )
-    is_speech = FrameReader(features, "is_speech")
-    firsts = (speech_span(is_speech(table.start[k], table.frames[k])).start - 10 for k in wanted)
-    cuts = [
-        _cut(clips[k], table.frames[k], first, _CLIP_SECONDS) for k, first in zip(wanted, firsts, strict=True)
-    ]
-    failures = []
-    for index, recording in read_clips(cuts, _RATE):
-        if isinstance(recording, BadAudio):
-            failures.append(str(recording))
-        else:
-            contents.clips[wanted[index]] = encode(recording.samples, _RATE, "MP3")
-    if failures:
+    contents.voices = _one_for_each(table, contents)
+    asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
+    wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
+    batches = (wanted[first : first + _CLIPS_IN_A_TASK] for first in range(0, len(wanted), _CLIPS_IN_A_TASK))
+    calls = [partial(_excerpts, features, table.loc[rows], [clips[k] for k in rows]) for rows in batches]
+    # On threads, since a report is also written where the cluster has gone.
+    made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
+    contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
+    if failures := [str(clip) for clip in made.values() if isinstance(clip, BadAudio)]:
         contents.omissions.append(
             f"Some clips are left out, since their audio is out of reach: {tally(failures)}."
         )
     for name, model in results.items():
         try:
             if model.attrs["kind"] == "model":
-                contents.conversions[name.partition("/")[2]] = _example(model, table, clips)
+                contents.conversions[name] = _example(model, table, clips)
         except (BadAudio, InputError) as error:
             contents.omissions.append(f"No example of {name} is played: {error}")
 
 
-def _one_for_each(utterances: pd.DataFrame, selection: xr.Dataset) -> dict[str, int]:
-    """An utterance of each chosen speaker, doubtful speakers first: a flagged one, or else their longest."""
-    chosen = selection.isel(speaker=selection.selected.values)
-    speakers = chosen.speaker.sortby(chosen.worth_a_listen == "").values[:_MOST_SPEAKERS]
+def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int, Any]:
+    """For each take's position, the start of its speech as MP3, or the `BadAudio` that reading it gave."""
+    is_speech = FrameReader(features, "is_speech")
+    cuts = [
+        _cut(clip, frames, speech_span(is_speech(start, frames)).start - 10, _CLIP_SECONDS)
+        for clip, start, frames in zip(clips, takes.start, takes.frames, strict=True)
+    ]
+    return {
+        int(takes.index[k]): heard if isinstance(heard, BadAudio) else encode(heard.samples, _RATE, "MP3")
+        for k, heard in read_clips(cuts, _RATE)
+    }
+
+
+def _one_for_each(utterances: pd.DataFrame, contents: Contents) -> dict[str, int]:
+    """The longest take of each speaker who gets a clip, or a flagged one if that is why to listen to them."""
+    first: list[str] = []
+    doubted: list[str] = []
+    if (selection := contents.first("selection")) is not None:
+        chosen = selection[["reserve", "worth_a_listen"]].isel(speaker=selection.selected.values)
+        doubted = list(chosen.speaker.values[chosen.worth_a_listen.values != ""])
+        first = list(
+            dict.fromkeys(filter(None, [*doubted, *chosen.speaker.values, *chosen.reserve.T.values.flat]))
+        )
+    everyone = contents.speakers.index
+    others = everyone[sample(len(everyone))]
+    # In a stride through the map's speakers, and not from the start of the alphabet.
+    spread = [*others[sample(len(others), _USUAL_VOICES)], *others]
+    speakers = list(dict.fromkeys([*first, *spread]))[: np.clip(len(first), _USUAL_VOICES, _MOST_VOICES)]
     takes = utterances[utterances.speaker.isin(speakers)]
-    takes = takes.assign(flagged=takes.flag != "").sort_values(
-        ["flagged", "speech"], ascending=False, kind="stable"
-    )
-    takes = takes.drop_duplicates("speaker")
+    takes = takes.assign(fits=(takes.flag != "") == takes.speaker.isin(doubted))
+    takes = takes.sort_values(["fits", "speech"], ascending=False, kind="stable").drop_duplicates("speaker")
     return dict(zip(takes.speaker, takes.index.tolist(), strict=True))
 
 

@@ -25,6 +25,10 @@ def forget(options: ForgetOptions) -> list[str]:
 
     Returns:
         The names that were forgotten.
+
+    Examples:
+        >>> vs.forget("study", "gmm")
+        ['distances/gmm']
     """
     workspace = Workspace.open(options.workspace)
     names = workspace.names()

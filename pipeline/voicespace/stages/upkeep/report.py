@@ -1,7 +1,7 @@
 """`report`: one page about whatever a workspace holds."""
 
 import logging
-import re
+from contextlib import suppress
 from dataclasses import KW_ONLY
 from typing import Annotated
 
@@ -10,9 +10,11 @@ from upath import UPath
 
 from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
 from voicespace.reporting.contents import Contents, clip_name
+from voicespace.reporting.kinds import kinds
 from voicespace.reporting.page import render
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.upkeep.clips import add_clips
+from voicespace.stages.upkeep.tables import speakers
 from voicestore.errors import InputError
 from voicestore.files import fetch, is_local, locate, walk, write_atomically
 from voicestore.outputs.writer import Writer
@@ -51,17 +53,17 @@ def report(options: ReportOptions) -> str:
 
     Returns:
         The page's path.
+
+    Examples:
+        >>> vs.report("study", output="report.html", audio=False)
+        '.../report.html'
     """
     workspace = Workspace.open(options.workspace)
     page = workspace.root / "report.html" if options.output is None else locate(options.output)
     writer = Writer(workspace, force=options.force)
     writer.check(page)
     contents, results = _gather(workspace)
-    tables = {
-        locate(options.tables) / (re.sub(r"[^\w-]", "-", name)[-200:] + ".csv"): frame
-        for name, frame in (contents.exports() if options.tables else ())
-        if options.tables
-    }
+    tables = {locate(options.tables) / n: frame for n, frame in contents.exports()} if options.tables else {}
     for file in tables:
         writer.check_table(file)
     if options.audio and "features" in results:
@@ -92,31 +94,25 @@ def _gather(workspace: Workspace) -> tuple[Contents, dict[str, Result]]:
             " ".join([f"{workspace} has no current result to report on.", *contents.omissions[:1]])
         )
 
-    def of_kind(kind: str) -> list[Result]:
-        return [result for result in results.values() if result.attrs["kind"] == kind]
-
     contents.provenance = [result.attrs for result in results.values()]
-    contents.features, contents.audit = (
-        results[n].open() if n in results else None for n in ("features", "audit")
-    )
-    contents.splits, contents.experiments, contents.evaluations = (
-        [result.open() for result in of_kind(kind)] for kind in ("split", "experiment", "evaluation")
-    )
-    matrices = of_kind("distances")
-    if selections := of_kind("selection"):
-        latest = results.get(workspace.latest("selection"), selections[-1])
-        contents.selection = latest.open()
-        contents.other_lists = [each.open() for each in selections if each != latest]
-        matrices = [results[f"distances/{metric}"] for metric in contents.selection.metric.values]
-        alike = [
-            s
-            for s in (contents.selection, *contents.other_lists)
-            if _but_size(s) == _but_size(contents.selection)
-        ]
-        if len(by_size := {int(s.selected.sum()): s for s in alike}) > 1:
-            contents.curve = along_n([by_size[size] for size in sorted(by_size)])
-    if matrices and workspace.state("speakers").word in ("current", "absent"):
-        contents.distances = join_matrices(workspace, matrices)
+    has_speakers = workspace.state("speakers").word in ("current", "absent")
+    for kind in kinds():
+        latest = workspace.latest(kind)
+        names = sorted((name for name in workspace.names(kind) if name in results), key=latest.__ne__)
+        if names and kind != "distances":
+            contents.results[kind] = [results[name].open() for name in names]
+        elif names and has_speakers:
+            contents.results[kind] = [join_matrices(workspace, [results[name] for name in names])]
+    with suppress(InputError):  # What is out of date is among the omissions.
+        contents.speakers = speakers(workspace)
+    ids = contents.speakers.index
+    for result in (each for kind in contents.results.values() for each in kind if "speaker" in each.indexes):
+        ids = ids.union(result.indexes["speaker"])
+    contents.speakers = contents.speakers.reindex(ids)
+    lists = contents.results.get("selection", [])
+    by_size = {int(s.selected.sum()): s for s in lists[::-1] if _but_size(s) == _but_size(lists[0])}
+    if len(by_size) > 1:
+        contents.curve = along_n([by_size[size] for size in sorted(by_size)])
     return contents, results
 
 
@@ -132,9 +128,11 @@ def _but_size(selection: xr.Dataset) -> dict[str, object]:
 def _write_clips(folder: UPath, clips: list[bytes]) -> None:
     """A clip's name is its hash, which tells an earlier page's clips from a user's files. Those go."""
     wanted = {clip_name(clip): clip for clip in clips}
+    present = set(walk(folder))
     for name, clip in wanted.items():
-        write_atomically(folder / name, clip)
-    for name in walk(folder):
+        if name not in present or fetch(folder / name) != clip:
+            write_atomically(folder / name, clip)
+    for name in present:
         if name not in wanted and name.endswith(".mp3") and name == clip_name(fetch(folder / name)):
             (folder / name).unlink()
     if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
