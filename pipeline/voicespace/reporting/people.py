@@ -46,7 +46,7 @@ class Person(NamedTuple):
 
 
 class People:
-    """Makes each card as the page first names its speaker, so that a large pool costs no more than a small."""
+    """Makes each card when the page first names its speaker, so that a large pool costs little more."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents, self._selection = contents, contents.first("selection")

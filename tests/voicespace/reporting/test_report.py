@@ -1,12 +1,22 @@
+import io
 import json
+import re
 import shutil
+from datetime import date, timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
+import soxr
 from playwright.sync_api import sync_playwright
+from pypdf import PdfReader
+from scipy.signal import correlate
+from scipy.spatial.distance import pdist, squareform
 
 import voicespace as vs
 from tests.support import euclidean, snapshot
@@ -73,38 +83,79 @@ def durations(page):
 def point_at(page, speaker):
     """Where a speaker's dot is on the screen."""
     page.locator(".map svg").scroll_into_view_if_needed()
-    (point,) = (p for p in json.loads(page.locator("#points").text_content()) if p["speaker"] == speaker)
-    box = page.locator(f'.map circle[cx="{point["x"]}"][cy="{point["y"]}"]:not(.ring)').bounding_box()
+    dots = page.locator("[data-dot]")
+    box = dots.nth(dots.evaluate_all("all => all.map(dot => dot.dataset.dot)").index(speaker)).bounding_box()
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def playing(page):
+    """The address of the clip that plays, once it has begun."""
+    found = "() => [...document.querySelectorAll('audio')].find(a => !a.paused && a.currentTime)?.src"
+    return page.wait_for_function(found).json_value()
+
+
+def is_silent(page):
+    return page.evaluate("[...document.querySelectorAll('audio')].every(sound => sound.paused)")
+
+
+def speaker_heard(address, workspace):
+    """Whose recordings hold this clip, by the best correlation of their waveforms."""
+    clip, rate = soundfile.read(url2pathname(urlsplit(address).path))
+
+    def likeness(path):
+        samples, own_rate = soundfile.read(path)
+        return np.abs(correlate(samples, soxr.resample(clip, rate, own_rate))).max() / np.linalg.norm(samples)
+
+    takes = vs.takes(workspace)
+    return takes.speaker[takes.path.map(likeness).idxmax()]
 
 
 @pytest.mark.parametrize("width", [1280, 375])
 def test_in_a_browser_it_is_whole_silent_and_offline(browser, full, width):
     page = opened(browser, full / "report.html", width)
-    headings = ["Summary", "Call sheet", "The list beside the pool", "Map of the voices", "Panels", "Audit"]
-    assert page.locator("h2").all_inner_texts() == [*headings, "Conversion", "Diagnostics"]
+    headings = page.locator("h2").all_inner_texts()
+    assert headings[:4] == ["Summary", "Call sheet", "Map of the voices", "Panels"]
+    assert {"Audit", "Recordings", "Conversion", "Experiments", "Diagnostics"} <= set(headings)
     assert page.locator(".answer").inner_text().startswith("3 of 8 speakers are chosen.")
+    assert date.fromisoformat(page.locator("time").inner_text()) >= date.today() - timedelta(1)
     assert min(durations(page)) > 2
-    assert page.locator("#list ~ .cards .play[data-speaker]").count() == 3
-    assert page.locator("#audit ~ .cards li").first.locator(".play").count() >= 2
     assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator(".cards b").all_inner_texts().count(HOSTILE) == 1
+    assert page.locator(".cards b a").all_inner_texts().count(HOSTILE) == 1
+    downloads = page.locator("a[download]").evaluate_all("all => all.map(a => [a.download, a.href])")
+    assert len(dict(downloads)) == len(set(map(tuple, downloads))) > 10
+    assert "“Covered” says" in (text := page.locator("main").inner_text())
+    assert "“Counted” gives" in text
     assert not page.complaints
     assert all(url.startswith((full.as_uri(), "data:")) for url in page.asked)
+
+
+def test_wherever_a_speaker_is_named_they_have_a_card_and_their_own_voice(browser, full):
+    page, people = opened(browser, full / "report.html"), vs.speakers(full)
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    for where in (".reserves", "#split .members", "#diagnostics td", "#audit"):
+        person = page.locator(f"{where} .person").last
+        person.locator(".play").click()
+        assert speaker_heard(playing(page), full) == (speaker := person.locator("a").inner_text()), where
+        person.locator(".play").click()
+        person.locator("a").click()
+        assert page.locator("#card .name").inner_text() == speaker
+        assert f"{HOSTILE} {people.loc[speaker, HOSTILE]}" in page.locator("#card").inner_text()
+        page.keyboard.press("Escape")
+    page.locator("#selection b a").first.click()
+    page.get_by_text("Their place on the call sheet").click()
+    assert page.locator(":target").get_attribute("id") == "place-1"
+    assert page.locator("#card").is_hidden()
 
 
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_map_says_who_stands_for_whom_and_plays_them(browser, full, width):
     selection, page = vs.open_result(full, "selection"), opened(browser, full / "report.html", width)
-    press = page.touchscreen.tap if width < 500 else page.mouse.click
     other = selection.isel(speaker=~selection.selected.values).isel(speaker=0)
-    (press if width < 500 else page.mouse.move)(*point_at(page, other.speaker.item()))
+    (page.touchscreen.tap if width < 500 else page.mouse.click)(*point_at(page, other.speaker.item()))
     assert page.locator("#who .name").inner_text() == other.speaker.item()
-    assert f"{other.overall_reference.item()} stands for them" in page.locator("#who").inner_text()
-    press(*point_at(page, HOSTILE))
-    assert page.locator('[aria-pressed="true"]').get_attribute("data-speaker") == HOSTILE
-    page.wait_for_function("() => document.querySelector('[aria-pressed=true] audio')?.currentTime > 0")
+    assert f"{other.overall_reference.item()} stands for them" in page.locator("#who").text_content()
+    assert speaker_heard(playing(page), full) == other.speaker.item()
     assert not page.complaints
 
 
@@ -118,39 +169,101 @@ def test_the_keyboard_reaches_every_speaker(browser, full):
         seen = [page.keyboard.press(key) or page.locator("#who .name").inner_text() for _ in expected]
         assert sorted(seen) == sorted(expected.values)
     page.keyboard.press("Enter")
-    assert page.locator('[aria-pressed="true"]').get_attribute("data-speaker") == seen[-1]
+    assert speaker_heard(playing(page), full) == seen[-1]
 
 
-@pytest.mark.slow
-def test_a_thousand_speakers_on_a_phone(browser, tmp_path):
-    ids = [f"s{k:04}" for k in range(1000)]
-    vs.select(tmp_path, 200, matrices={"m": pd.DataFrame(euclidean(1000), ids, ids)}, random_lists=100)
-    page = opened(browser, vs.report(tmp_path), 375)
-    assert page.locator(".map circle:not(.ring)").count() == 1000
+def test_a_search_ignores_case_outlasts_the_pointer_and_keeps_nobody_on_a_miss(browser, full):
+    page = opened(browser, full / "report.html")
+    page.locator(".map input").fill("S5")
+    page.mouse.move(*point_at(page, "s3"))
+    assert page.locator("#who .name").inner_text() == "s5"
+    page.locator(".map input").fill("s55")
+    page.locator(".map input").press("Enter")
+    assert page.locator("#who").inner_text() == "No speaker on this page is called s55."
+    assert is_silent(page)
+
+
+def test_the_map_takes_its_colours_from_a_column_a_panel_or_a_trait(browser, full):
+    page, people = opened(browser, full / "report.html"), vs.speakers(full)
+    for name in (HOSTILE, "panel", "snr"):
+        page.locator(".map select").select_option(label=name)
+        fills = dict(
+            page.locator("[data-dot]").evaluate_all("all => all.map(d => [d.dataset.dot, d.style.fill])")
+        )
+        assert pd.factorize(people.index.map(fills))[0].tolist() == pd.factorize(people[name])[0].tolist()
+    assert f"{people.snr.max():.4g}" in page.locator("#legend").inner_text()
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    """No audio. The men lie far apart, so that a list of any size is mostly men."""
+    folder, ids = tmp_path_factory.mktemp("crowd"), [f"s{k:04}" for k in range(300)]
+    table = pd.DataFrame(
+        {"sex": ["man", "woman", "woman"] * 100, "region": ["Newfoundland", "Saskatchewan"] * 150}, ids
+    )
+    points = np.random.default_rng(0).normal(size=(300, 3)) * np.where(table.sex == "man", 5, 1)[:, None]
+    options = {"matrices": {"m": pd.DataFrame(squareform(pdist(points)), ids, ids)}, "match": ["region"]}
+    vs.select(folder, 60, speakers=table.rename_axis("speaker"), random_lists=100, **options)
+    vs.split(folder, {f"panel{k}": 60 for k in range(5)})
+    return folder, vs.report(folder)
+
+
+def test_at_a_phones_width_no_label_is_broken(browser, crowd):
+    page = opened(browser, crowd[1], 375)
+    lines = "cell => { const all = new Range(); all.selectNodeContents(cell); return all.getClientRects().length }"
+    assert page.locator("#split .make-up th").evaluate_all(f"all => Math.max(...all.map({lines}))") == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    page.locator(".map input").fill("s0777")
-    assert page.locator("#who .name").inner_text() == "s0777"
-    assert not page.complaints
+    assert page.locator("[data-dot]").count() == 300
 
 
-def test_the_page_alone_carries_no_voice_and_says_where_the_clips_are(browser, full, tmp_path):
+def test_a_skew_that_nobody_asked_for_and_a_shared_reserve_are_marked(browser, crowd):
+    page, selection = opened(browser, crowd[1]), vs.open_result(crowd[0], "selection")
+    (remark,) = page.locator("#selection .skew").all_inner_texts()
+    assert remark.startswith("sex was not matched")
+    first = pd.Series(selection.reserve.values[selection.selected.values, 0])
+    assert page.locator(".shared").count() == first[first != ""].duplicated(keep=False).sum()
+
+
+def test_on_paper_everyone_is_there_no_card_is_cut_and_the_bars_show(browser, crowd):
+    page, selection = opened(browser, crowd[1]), vs.open_result(crowd[0], "selection")
+    pages = [sheet.extract_text() for sheet in PdfReader(io.BytesIO(page.pdf())).pages]
+    assert (text := "".join(pages)).count("Reserves:") == 60
+    assert all(sheet.count("Reserves:") == len(re.findall(r"stands for \d", sheet)) for sheet in pages)
+    assert set(re.findall(r"s\d{4}", text.partition("Who is in panel0")[2])) == set(selection.speaker.values)
+    page.emulate_media(media="print")
+    assert page.locator(".bar i").first.evaluate("bar => bar.offsetWidth * bar.clientTop") > 0
+
+
+def test_the_page_alone_carries_no_voice_and_offers_none(browser, full, tmp_path):
     shutil.copy(full / "report.html", tmp_path)
     assert "data:audio" not in (text := (tmp_path / "report.html").read_text())
     assert str(full.parent) not in text
     page = opened(browser, tmp_path / "report.html")
-    assert not page.complaints
-    page.locator(".play").first.click()
-    page.locator("#no-clips").wait_for()
+    page.locator("#no-clips .close").click()
+    assert page.locator("#no-clips").is_hidden()
+    page.mouse.click(*point_at(page, "s3"))
+    assert page.locator(".play").count() > 20
+    assert page.locator(".play:enabled, [aria-pressed=true]").count() == 0
+
+
+def test_where_not_all_can_have_clips_the_chosen_and_reserves_do(browser, workspace, monkeypatch):
+    monkeypatch.setattr("voicespace.stages.upkeep.clips._USUAL_VOICES", 1)
+    page, selection = opened(browser, vs.report(workspace)), vs.open_result(workspace, "selection")
+    people = json.loads(page.locator("#people").text_content())
+    needed = {*selection.speaker.values[selection.selected.values], *selection.reserve.values.flat} - {""}
+    assert {one["speaker"] for one in people if one["sound"] is not None} == needed
+    page.locator(".map input").fill(min(set(selection.speaker.values) - needed))
+    assert "no clip of this speaker" in page.locator("#who").inner_text()
 
 
 def test_clips_are_embedded_or_left_out_on_request_and_earlier_ones_then_go(browser, workspace, tmp_path):
     page, clips = tmp_path / "r #1.html", tmp_path / "r #1-clips"
     vs.report(workspace, output=page)
-    assert len(list(clips.iterdir())) == len(durations(opened(browser, page))) == 8
+    assert len(list(clips.iterdir())) == len(durations(opened(browser, page))) == 36
     (clips / "mine.mp3").write_bytes(b"mine")
     vs.report(workspace, output=page, embed_audio=True)
     assert [file.name for file in clips.iterdir()] == ["mine.mp3"]
-    assert len(durations(opened(browser, page))) == page.read_text().count("data:audio/mpeg") == 8
+    assert len(durations(opened(browser, page))) == page.read_text().count("data:audio/mpeg") == 36
     vs.report(workspace, output=page, audio=False)
     assert "<audio" not in page.read_text()
     assert "These results are synthetic" in page.read_text()
@@ -182,7 +295,7 @@ def test_a_stale_result_is_named_and_not_shown(workspace):
     vs.distances(workspace, metrics="cv", subtract_mean=False)
     page = Path(vs.report(workspace, audio=False)).read_text()
     assert "Not shown: selection/8 is out of date" in page
-    assert "Call sheet" not in page
+    assert "<h2>Call sheet" not in page
 
 
 def test_a_figure_returns_axes_that_show_the_result(study):
