@@ -61,6 +61,7 @@ class Kind:
         title: The heading of its section of the report. Without one, it has none.
         place: Where that section stands. The call sheet is at 10 and conversion at 70.
         template: The section's body. The usual one shows the summary, its tables and the questions.
+        headline: A sentence for the top of the report. By default, the first of the summary.
         tables: What `report --tables` writes. By default, the tables of the summary.
         members: For `export`: the panel of each speaker who is exported, indexed by id. "" is the only panel.
         questions: What a person can decide in the report.
@@ -71,6 +72,7 @@ class Kind:
     title: str = ""
     place: int = 50
     template: str = "result.html"
+    headline: Callable[[xr.Dataset], str] | None = None
     tables: Callable[[xr.Dataset], Iterable[Table]] | None = None
     members: Callable[[xr.Dataset], pd.Series] | None = None
     questions: Callable[[xr.Dataset], Questions] | None = None

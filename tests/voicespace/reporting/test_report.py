@@ -210,7 +210,7 @@ def crowd(tmp_path_factory):
 
 def test_at_a_phones_width_no_label_is_broken(browser, crowd):
     page = opened(browser, crowd[1], 375)
-    lines = "cell => { const all = new Range(); all.selectNodeContents(cell); return all.getClientRects().length }"
+    lines = "cell => { const r = new Range(); r.selectNodeContents(cell); return r.getClientRects().length }"
     assert page.locator("#split .make-up th").evaluate_all(f"all => Math.max(...all.map({lines}))") == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.locator("[data-dot]").count() == 300

@@ -19,6 +19,11 @@ def _panels(result: xr.Dataset) -> pd.Series:
     return panel[panel != ""]
 
 
+def _converts(model: xr.Dataset) -> str:
+    asked = model.attrs["options"]
+    return f"A model turns {asked['source'] or 'any voice'} into {asked['target']}."
+
+
 KINDS = [
     Kind(
         "selection",
@@ -28,7 +33,14 @@ KINDS = [
         tables=_selection_tables,
         members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
     ),
-    Kind("distances", "Map of the voices", place=20, template="map.html", tables=distances.diagnostics),
+    Kind(
+        "distances",
+        "Map of the voices",
+        place=20,
+        template="map.html",
+        headline=lambda r: f"{r.sizes['speaker']:,} speakers are compared by {', '.join(r.metric.values)}.",
+        tables=distances.diagnostics,
+    ),
     Kind(
         "split",
         "Panels",
@@ -38,10 +50,24 @@ KINDS = [
         members=_panels,
     ),
     Kind("audit", "Audit", place=45),
-    Kind("features", "Recordings", place=60, template="recordings.html", tables=corpus.audit),
+    Kind(
+        "features",
+        "Recordings",
+        place=60,
+        template="recordings.html",
+        headline=corpus.corpus_summary,
+        tables=corpus.audit,
+    ),
     Kind(
         "evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", conversion.sentence_scores(r))]
     ),
-    Kind("model", "Conversion models", place=71, template="models.html", tables=lambda model: []),
+    Kind(
+        "model",
+        "Conversion models",
+        place=71,
+        template="models.html",
+        headline=_converts,
+        tables=lambda model: [],
+    ),
     Kind("experiment", "Experiments", place=72, template="experiments.html", tables=conversion.experiment),
 ]
