@@ -1,6 +1,7 @@
 """What a list is worth: whom it covers and how well, beside random lists, and who could stand in."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -121,6 +122,15 @@ def coverage(
     )
 
 
+def supported(measure: Floats, random_mean: Floats, reliability: Floats) -> Floats:
+    """The measure to expect on other speech of the same speakers, by Kelley's regression to the mean.
+
+    A list is chosen partly for a metric's noise, so it keeps only the reliable share of its lead over random
+    lists. A reliability of NaN is unknown, and counts as 1.
+    """
+    return np.asarray(measure + (1 - np.nan_to_num(reliability, nan=1.0)) * (random_mean - measure))
+
+
 def random_equivalent(
     goal: Goal,
     pool: SpeakerPool,
@@ -147,12 +157,20 @@ def random_equivalent(
 
 
 def reserves(
-    goal: Goal, pool: SpeakerPool, scale: Floats, members: Integers, constraints: Constraints, ranks: int
+    goal: Goal,
+    pool: SpeakerPool,
+    scale: Floats,
+    members: Integers,
+    constraints: Constraints,
+    twins: Sequence[Integers],
+    ranks: int,
 ) -> Integers:
     """For each member, who would best take their place within the constraints, or -1: (speakers, ranks)."""
-    table = np.full((len(pool.weight), ranks), -1)
+    table, person = np.full((len(pool.weight), ranks), -1), np.arange(len(pool.weight))
+    for each in twins:
+        person[each] = each[0]
     for member, values in zip(members, goal.after_swaps(pool, scale, members), strict=True):
-        able = np.flatnonzero(constraints.stand_ins(members, member))
+        able = np.flatnonzero(constraints.stand_ins(members, member) & (person != person[member]))
         best = able[np.argsort(values[able], kind="stable")[:ranks]]
         table[member, : len(best)] = best
     return table

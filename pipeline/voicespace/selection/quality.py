@@ -138,7 +138,7 @@ class SpeakerPool:
         # A member who ties with another still stands for themselves.
         own = np.flatnonzero(self.filled(metric, (members, members)) == costs[0, members])
         place[members[own]] = own
-        return Service(place, *costs, costs[0] <= self.surveys[metric].largest)
+        return Service(place, costs[0], costs[1], costs[0] <= self.surveys[metric].largest)
 
     def _survey(self, matrix: Floats) -> Survey:
         speakers = len(matrix)

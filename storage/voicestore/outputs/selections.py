@@ -19,9 +19,7 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
         columns |= {f"reference_{row.metric.item()}": row for row in selection.reference}
     columns["worth_a_listen"] = selection.worth_a_listen
     columns |= {name: selection[name] for name in selection.attrs["speaker_columns"]}
-    later: dict[str, xr.DataArray] = {}
-    if "reserve" in selection.data_vars:
-        later |= {f"reserve_{row['rank'].item()}": row for row in selection.reserve.T}
+    later = {f"reserve_{row['rank'].item()}": row for row in selection.reserve.T}
     if "fresh_objective" in selection.data_vars:
         later["change"] = xr.DataArray(np.select([selection.added, selection.dropped], ["in", "out"], ""))
     if "left_out" in selection.data_vars:

@@ -6,6 +6,8 @@ The stores themselves never change.
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from voicestore.store.results import Result
 
@@ -15,14 +17,32 @@ def _places(result: "Result", variable: str) -> list[str]:
     return [f"{result.key}/{k}" for k in range(len(result.read(variable)))]
 
 
+def _fingerprints(old: "Result") -> list[str]:
+    """Format 1 knew equal samples only by a flag, which names the file of the first take that has them."""
+    paths, mark = old.read("audio_path").tolist(), "duplicate: the same audio as "
+    first = {mark + path: k for k, path in reversed(list(enumerate(paths)))}
+    return [f"{old.key}/{first.get(flag, k)}" for k, flag in enumerate(old.read("flag"))]
+
+
 # By kind: the value of each attribute, and a function for the values of each variable.
 ATTRIBUTES: dict[str, dict[str, Any]] = {"model": {"backend": "mixture"}}
 VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
     "features": {
+        "fingerprint": _fingerprints,
         "content_key": lambda old: _places(old, "frame_start"),
         # To within 5 ms: a window of 30 ms starts every 10 ms.
         "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
         "utterance_text": lambda old: [""] * len(old.read("frame_start")),
     },
     "labels": {"content_key": lambda old: _places(old, "phone_source")},
+    "selection": {
+        "metric_weight": lambda old: np.ones(len(old.read("metric"))),
+        "in_population": lambda old: np.ones_like(old.read("selected")),
+        "not_speech": lambda old: np.zeros_like(old.read("selected")),
+        "unchosen_coverage": lambda old: np.nan * old.read("coverage"),
+        "random_unchosen_coverage": lambda old: np.nan * old.read("coverage"),
+        "random_equivalent": lambda old: 0,
+        "reserve": lambda old: np.empty((len(old.read("speaker")), 0)),
+        "rank": lambda old: [],
+    },
 }

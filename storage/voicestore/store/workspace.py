@@ -36,6 +36,8 @@ _LONGEST_NAME = 250
 def command_for(name: str, result: Result | None = None) -> str:
     """The command that makes a result."""
     kind = name.partition("/")[0]
+    if name.startswith("speakers/"):
+        return "`voicespace select` or `split` with --speakers"
     with suppress(DamagedResult):
         # A matrix of the user's own is made from no other result.
         if kind == "distances" and result and not result.attrs["inputs"]:

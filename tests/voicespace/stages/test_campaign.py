@@ -12,6 +12,8 @@ import voicespace as vs
 from tests.support import cli, euclidean
 from voicespace.engine.building import Recipe, build
 from voicespace.reporting.summaries import choosing as summaries
+from voicespace.reporting.summaries.split import split as split_summary
+from voicespace.stages.choosing import flags
 from voicestore.store import schema
 from voicestore.store.workspace import Workspace
 
@@ -167,7 +169,15 @@ def test_the_voices_that_a_corpus_leaves_out_are_named_and_are_the_ones_to_add(c
 
 def flag_twins(work, *pairs):
     first, second = zip(*pairs, strict=True)
-    audit = schema.dataset("audit", twin_speaker=first, twin_other=second, twin_flagged=[True] * len(pairs))
+    audit = schema.dataset(
+        "audit",
+        twin_speaker=first,
+        twin_other=second,
+        twin_flagged=[True] * len(pairs),
+        copy_utterance=[],
+        copy_of_utterance=[],
+        copy_flagged=[],
+    )
     build(Workspace.open(work), Recipe("audit", 1, {"pairs": pairs}), lambda job: audit)
 
 
@@ -185,7 +195,7 @@ def test_twins_are_chosen_once_and_stay_in_one_panel(wave):
     for seed in range(3):
         result = vs.split(work, {"train": 18, "dev": 6, "test": 6}, match="Sex", seed=seed)
         assert [len(set(result.panel.sel(speaker=each).values)) for each in (first[:2], parted)] == [1, 1]
-    assert "Kept together" in summaries.split(result).attention[0]
+    assert "Kept together" in split_summary(result).attention[0]
     pinned = vs.split(work, {"train": 24, "test": 6}, pin={"test": parted[:1]})
     assert set(pinned.panel.sel(speaker=parted).values) == {"test"}
 
@@ -205,3 +215,69 @@ def test_on_crema_each_answer_comes_first_and_fits_a_screen(crema, tmp_path):
         done = cli(*arguments)
         assert done.stdout.startswith(first_word)
         assert len((done.stdout + done.stderr).splitlines()) <= 25
+
+
+def test_a_further_table_may_say_who_is_one_person(wave):
+    work, first = wave
+    chosen = select(work, 6, speakers=pd.DataFrame({"same_person": "Ann"}, first[:2]))
+    assert len(set(ids(chosen)) & set(first[:2])) == 1
+    assert vs.status(work).set_index("name").state["selection/wave-1"] == "stale"
+
+
+def test_a_dropouts_twin_is_neither_their_reserve_nor_their_replacement(wave):
+    work, first = wave
+    twin = vs.open_result(work, "selection").reserve.sel(speaker=first[0]).values[0]
+    flag_twins(work, (first[0], twin))
+    again = select(work, keep="wave-1", name="wave-2")
+    assert twin not in again.reserve.values
+    later = select(work, keep="wave-2", exclude=first[:1], name="wave-3")
+    assert twin not in [*ids(later), *later.reserve.values.flat]
+    assert twin not in ids(select(work, 28, keep="wave-3"))
+    assert twin in ids(select(work, keep="wave-3", include=[twin]))
+
+
+@pytest.mark.parametrize("handle", ["one", "one.csv"])
+def test_a_kept_list_keeps_its_goal_and_rules_until_they_are_changed(wave, handle, monkeypatch):
+    work, _ = wave
+    monkeypatch.chdir(work.parent)
+    rules = {"goal": "worst", "quotas": {"Sex": {"Female": (5, None)}}, "cost": "cost", "budget": 15}
+    first = ids(select(work, 6, name="one", output="one.csv", **rules))
+    woman = next(speaker for speaker in first if TABLE.Sex[speaker] == "Female")
+    later = select(work, keep=handle, exclude=[woman], max_changes=6, name="two")
+    assert later.selected.sum() == 6
+    assert (TABLE.Sex[ids(later)] == "Female").sum() >= 5
+    assert TABLE.cost[ids(later)].sum() <= 15
+    assert later.objective == pytest.approx(MATRIX[ids(later)].values.min(axis=1).max())
+    changed = select(work, keep="two", quotas={"sex": {"female": 2}}, name="three")
+    assert (TABLE.Sex[ids(changed)] == "Female").sum() == 2
+    assert TABLE.cost[ids(changed)].sum() <= 15
+    free = select(work, keep="two", max_changes=6, reset=True)
+    assert ids(free) == ids(select(work, 6, exclude=[woman]))
+
+
+def test_rules_that_are_given_twice_both_hold():
+    assert flags.quotas(["sex=F:4-", "sex=F:0-5", "sex=M:2"]) == {"sex": {"F": (4, 5), "M": (2, 2)}}
+    with pytest.raises(vs.InputError, match="at least 4 and at most 3"):
+        flags.quotas(["sex=F:4-", "sex=F:3"])
+    chosen = select(MATRIX, 6, speakers=TABLE, match=flags.match(["cost=3", "Cost=6", "cost"]))
+    assert chosen.group_value.values[-3:].tolist() == ["1..2", "3..5", "6..7"]
+
+
+def test_a_further_table_adds_its_columns_and_outdates_only_what_used_them(wave, tmp_path):
+    work, _ = wave
+    vs.split(work, {"train": 24, "test": 6}, match="Sex")
+    errors = TABLE[["Sex"]].assign(error=np.arange(30) + 1.0).rename_axis("speaker")
+    errors.to_csv(tmp_path / "errors.csv")
+    hard = select(work, 4, speakers=tmp_path / "errors.csv", weight="error", name="hard")
+    assert hard.attrs["speaker_columns"] == ["Sex", "cost", "error"]
+    assert select(work, 6, name="wave-1").error.values.tolist() == errors.error.tolist()
+
+    def stale():
+        return set(vs.status(work).query("state == 'stale'").name)
+
+    assert not stale()
+    errors.assign(error=1.0).to_csv(tmp_path / "errors.csv")
+    assert stale() == {"speakers/error", "selection/hard"}
+    mended = select(work, 4, speakers=pd.DataFrame({"sex": ["Male"]}, ["000"]))
+    assert mended.Sex.values.tolist() == ["Male", *TABLE.Sex[1:]]
+    assert stale() == {"speakers/error", "selection/hard", "split"}

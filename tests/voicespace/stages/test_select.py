@@ -352,3 +352,31 @@ def test_those_not_chosen_are_covered_as_their_distances_say():
     usual = MATRIX.values.sum() / (40 * 39)
     assert chosen.unchosen_coverage == pytest.approx(100 * (1 - MATRIX.sum().min() / 39 / usual))
     assert chosen.random_unchosen_coverage == pytest.approx(0, abs=5)
+
+
+@pytest.mark.parametrize("goal", ["cover", "mirror"])
+def test_the_stated_worth_of_a_list_is_what_it_has_on_other_speech(goal):
+    """Two noisy views of the same voices: the list is chosen on one, and judged on the other."""
+    rng = np.random.default_rng(0)
+    voices, stated, naive, real = rng.normal(size=(40, 8)), [], [], []
+    for _ in range(3):
+        views = [voices + 1.5 * rng.normal(size=voices.shape) for _ in range(2)]
+        first, second = (cdist(view, view) for view in views)
+        pairs = np.triu_indices(40, 1)
+        distances = distances_with(
+            [1], reliability=("metric", [np.corrcoef(first[pairs], second[pairs])[0, 1]])
+        )
+        distances["distance"].values[0] = first
+        chosen = vs.select(distances, 8, goal=goal, random_lists=200)
+        stated.append(chosen.random_equivalent)
+        naive.append(vs.select(first, 8, goal=goal, random_lists=200).random_equivalent)
+        others = chosen.speaker.values[chosen.selected.values].astype(int)
+        real.append(vs.select(second, 8, goal=goal, include=others, random_lists=10).objective)
+        real[-1] = min(n for n in range(1, 41) if _random_mean(goal, second, n, rng) <= real[-1])
+    assert abs(np.mean(stated) - np.mean(real)) < (np.mean(naive) - np.mean(real)) / 2
+
+
+def _random_mean(goal, matrix, n, rng):
+    if goal == "mirror":
+        return matrix.sum() / (40 * 39) * (1 / n - 1 / 40)
+    return np.mean([matrix[:, rng.permutation(40)[:n]].min(axis=1).sum() for _ in range(50)])

@@ -15,6 +15,7 @@ from voicestore.errors import some
 
 _MOST_IDS = 40
 _FIGURES = ("objective", "lower_bound", "gap", "random_equivalent", "total_cost", "fresh_objective")
+_BY_METRIC = ("fom", "coverage", "unchosen_coverage", "metric_weight")
 _AIMS = {
     "cover": "cover the pool as well",
     "mirror": "mirror the pool as well",
@@ -37,6 +38,7 @@ def select(selection: xr.Dataset) -> Summary:
         counted(selection),
     ]
     shown = (tables.call_sheet, tables.scores, tables.groups, tables.worst_served, tables.candidates)
+    reserves = selection.reserve.values[selection.selected.values]
     data = {
         "name": name,
         "chosen": chosen,
@@ -45,17 +47,10 @@ def select(selection: xr.Dataset) -> Summary:
             for each in ("added", "dropped", "left_out")
             if each in selection.data_vars
         },
-        **{
-            each: _by_metric(selection, each)
-            for each in ("fom", "coverage", "unchosen_coverage", "metric_weight")
-        },
+        **{each: selection[each].to_series().to_dict() for each in _BY_METRIC},
         **{each: selection[each].item() for each in _FIGURES if each in selection.data_vars},
+        "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
     }
-    if "reserve" in selection.data_vars:
-        rows = selection.reserve.values[selection.selected.values]
-        data["reserves"] = {
-            speaker: list(filter(None, row)) for speaker, row in zip(chosen, rows, strict=True)
-        }
     return Summary(
         list(filter(None, answer)),
         [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
@@ -88,7 +83,7 @@ def export(written: pd.DataFrame) -> Summary:
 
 def gain(selection: xr.Dataset) -> str:
     """What the list is worth, in speakers and in how well the others are covered."""
-    if "random_equivalent" not in selection.data_vars or np.isnan(selection.fom).all():
+    if not selection.random_equivalent or np.isnan(selection.fom).all():
         return ""
     size, aim = selection.random_equivalent.item(), _AIMS.get(tables.goal_of(selection), "do as well")
     aim = aim.replace("pool", "population") if "own_size" in selection.data_vars else aim
@@ -108,7 +103,7 @@ def gain(selection: xr.Dataset) -> str:
 def counted(result: xr.Dataset) -> str:
     """Which metrics counted, and how much."""
     left_out = result.attrs.get("not_counted", [])
-    if "metric_weight" not in result.data_vars or (result.sizes["metric"] == 1 and not left_out):
+    if result.sizes["metric"] == 1 and not left_out:
         return ""
     shares = (result.metric_weight / result.metric_weight.sum()).to_series().sort_values(ascending=False)
     text = "Counted: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
@@ -180,9 +175,8 @@ def _cost(selection: xr.Dataset) -> str:
 
 
 def _passed_over(selection: xr.Dataset) -> list[str]:
-    notes, waiting = [], ~selection.selected
-    not_speech = selection.data_vars.get("not_speech", xr.zeros_like(waiting))
-    if silent := ids_of(selection, not_speech & waiting):
+    notes, not_speech = [], selection.not_speech
+    if silent := ids_of(selection, not_speech & ~selection.selected):
         notes.append(f"Not speech, so neither represented nor chosen unless included: {some(silent)}.")
     if thin := ids_of(selection, selection.little_data & ~not_speech):
         notes.append(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
@@ -194,11 +188,8 @@ def _twins_apart(selection: xr.Dataset) -> list[str]:
     both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
     apart = [ids for ids in twins if ids not in both]
     return [
-        *(
-            [f"At most one is chosen of those whom the audit holds to be one person: {equated(apart)}."]
-            * bool(apart)
-        ),
-        *([f"Included though the audit holds them to be one person: {equated(both)}."] * bool(both)),
+        *([f"At most one is chosen of ids that are one person's: {equated(apart)}."] * bool(apart)),
+        *([f"Included though they are one person: {equated(both)}."] * bool(both)),
     ]
 
 
@@ -225,12 +216,6 @@ def _listing(ids: Sequence[str]) -> str:
 
 def equated(sets: Sequence[Sequence[str]]) -> str:
     return some(" = ".join(ids) for ids in sets)
-
-
-def _by_metric(result: xr.Dataset, name: str) -> dict[str, float]:
-    return (
-        dict(zip(result.metric.values, result[name].values, strict=True)) if name in result.data_vars else {}
-    )
 
 
 def stored_at(result: xr.Dataset) -> list[str]:

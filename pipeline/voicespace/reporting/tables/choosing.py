@@ -1,4 +1,4 @@
-"""Tables of a selection. A selection of format 1 lacks the variables that came later."""
+"""Tables of a selection."""
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,7 @@ def measure_of(selection: xr.Dataset) -> str:
 
 def overall(result: xr.Dataset, name: str) -> xr.DataArray:
     """A variable's mean over the metrics, each counting by its weight."""
-    weight = result.data_vars.get("metric_weight", xr.ones_like(result.metric, float))
-    return result[name].weighted(weight).mean("metric")
+    return result[name].weighted(result.metric_weight).mean("metric")
 
 
 def verdict(selection: xr.Dataset) -> str:
@@ -58,15 +57,14 @@ def call_sheet(selection: xr.Dataset) -> Table:
     chosen = selection.isel(speaker=selection.selected.values)
     columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
     columns |= {name: chosen[name] for name in selection.attrs["speaker_columns"][:3]}
-    if "reserve" in selection.data_vars:
-        columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
+    columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
     return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))
 
 
 def scores(selection: xr.Dataset) -> Table:
     columns = {
         "metric": selection.metric,
-        "weight": selection.data_vars.get("metric_weight", np.ones(selection.sizes["metric"])),
+        "weight": selection.metric_weight,
         measure_of(selection): selection.quality,
         "of random lists": selection.random_quality.mean("draw"),
         "FOM %": np.floor(100 * selection.fom) / 100,
@@ -106,24 +104,22 @@ def worst_served(selection: xr.Dataset) -> Table:
     frame = frame_of(
         {"speaker": selection.speaker, "reference": selection.overall_reference, "coverage %": coverage}
     )
-    waiting = ~selection.selected & selection.data_vars.get("in_population", True)
+    waiting = ~selection.selected & selection.in_population
     worst = frame[waiting.values].nsmallest(_WORST_SERVED, "coverage %")
     return Table("worst-served", marked("Worst-served speakers", selection), worst)
 
 
 def curve(selections: xr.Dataset) -> Table:
     """From selections joined along `n`."""
-    band = overall(selections, "random_coverage")
+    band, sizes = overall(selections, "random_coverage"), selections.random_equivalent
     columns = {
         "N": selections.n,
         "coverage %": overall(selections, "coverage"),
         "random lists from": band.isel(percentile=0),
         "to": band.isel(percentile=-1),
+        "unchosen %": overall(selections, "unchosen_coverage"),
+        "as good as N random": sizes if (sizes > 0).all() else sizes.where(sizes > 0),
     }
-    if "random_equivalent" in selections.data_vars:
-        columns["unchosen %"] = overall(selections, "unchosen_coverage")
-        sizes = selections.random_equivalent
-        columns["as good as N random"] = sizes if (sizes > 0).all() else sizes.where(sizes > 0)
     return Table(
         "coverage", marked("Coverage against N, beside 95% of random lists", selections), frame_of(columns)
     )

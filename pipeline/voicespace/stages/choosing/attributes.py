@@ -21,6 +21,8 @@ from voicestore.inputs.tables import number
 log = logging.getLogger("voicespace")
 
 UNKNOWN = "(unknown)"
+# Under this attribute a table may have a set, which collects the columns that options name.
+USED = "used_columns"
 
 _BANDS, _MOST_CODES, _MOST_GROUPS = 4, 20, 40
 _LARGEST_AMOUNT = 1e30
@@ -36,7 +38,9 @@ def column_named(option: str, name: str, table: pd.DataFrame) -> str:
     if table.columns.empty:
         raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.")
     # A column that has the name of a stored variable was given an underscore.
-    return Ids(table.columns)(f"{name}_") or known(option, [name], list(table.columns))[0]
+    name = Ids(table.columns)(f"{name}_") or known(option, [name], list(table.columns))[0]
+    table.attrs.get(USED, set()).add(name)
+    return name
 
 
 def grouped(column: "pd.Series[Any]", edges: Sequence[float] | None = None) -> tuple[Integers, list[str]]:

@@ -13,12 +13,13 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.engine.options import is_path
-from voicespace.stages.choosing.attributes import given_table
+from voicespace.stages.choosing.attributes import USED, given_table
 from voicespace.stages.choosing.own_matrices import Layer, from_matrix
 from voicespace.stages.choosing.storing import Storing, workspace_at
+from voicespace.stages.shared.added_columns import overlaid
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, current_matrices
 from voicespace.stages.shared.speakers import speaker_table
-from voicespace.stages.shared.twins import flagged_twins
+from voicespace.stages.shared.together import SAME_PERSON, together
 from voicespace.stages.shared.voices import not_speech_speakers
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids
@@ -39,7 +40,8 @@ class PoolEvidence:
     Attributes:
         speakers: `speaker`, with the speaker table's columns.
         offered: Every metric at hand, whether it counts or not.
-        twins: Sets of ids that the audit holds to be one person's.
+        twins: Sets of ids that are one person's.
+        groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
     """
 
     speakers: xr.Dataset
@@ -47,12 +49,15 @@ class PoolEvidence:
     storing: Storing
     not_speech: Sequence[str] = ()
     twins: Sequence[Sequence[str]] = ()
+    groups: Sequence[Sequence[str]] = ()
     features: Result | None = field(default=None, repr=False)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         columns = {name: self.speakers[name].values for name in self.speakers.attrs["speaker_columns"]}
-        return pd.DataFrame(columns, index=self.speakers.get_index("speaker"))
+        table = pd.DataFrame(columns, index=self.speakers.get_index("speaker"))
+        table.attrs[USED] = self.storing.used_columns
+        return table
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -67,6 +72,10 @@ class PoolEvidence:
     @property
     def metric_weight(self) -> Floats:
         return np.array([layer.weight for layer in self.layers.values()])
+
+    @property
+    def reliability(self) -> Floats:
+        return np.array([layer.reliability for layer in self.layers.values()])
 
     @property
     def not_counted(self) -> list[str]:
@@ -90,7 +99,13 @@ class PoolEvidence:
         return np.asarray(self.table.index.isin(ids))
 
     def places(self, ids: Sequence[str]) -> Integers:
-        return np.flatnonzero(self.mask(ids))
+        places = self.table.index.get_indexer(pd.Index(ids, dtype=object))
+        return np.unique(places[places >= 0])
+
+    def persons(self, speakers: Mask) -> Mask:
+        """These speakers, and every other id of the same people."""
+        named = set(self.table.index[speakers])
+        return speakers | self.mask([each for ids in self.twins if not named.isdisjoint(ids) for each in ids])
 
 
 def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table: Any) -> PoolEvidence:
@@ -132,20 +147,27 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
         along_rows = {name: c.values for name, c in first.coords.items() if c.dims == first.dims[:1]}
         table = pd.DataFrame(along_rows, index=pool).drop(columns=[first.dims[0]], errors="ignore")
     brought = None if table is None else given_table(table, pool)
-    columns = brought if brought is not None or not workspace else speaker_table(workspace)
-    twins = flagged_twins(workspace) if workspace else None
+    replaced = [] if brought is None else brought.attrs["speaker_columns"]
+    columns, added = speaker_table(workspace, but=replaced) if workspace else None, list[str]()
+    if brought is not None:
+        columns, added = overlaid(columns, brought)
+    speakers = join_speakers(speaker_dataset(pool, {}), columns)
+    tied = together(workspace, speakers) if workspace else None
     inputs = {f"distances/{name}": results.get(name) for name in layers}
-    inputs |= {"features": features, "audit": twins.audit if twins else None}
+    inputs |= {"features": features, "audit": tied.audit if tied else None}
     inputs["speakers"] = workspace.pointed("speakers") if workspace else None
     not_speech = not_speech_speakers(features) if features else []
     if isinstance(source, xr.Dataset) and "not_speech" in source:
         not_speech = source.speaker.values[source.not_speech.values].tolist()
     return PoolEvidence(
-        join_speakers(speaker_dataset(pool, {}), columns),
+        speakers,
         layers,
-        Storing(path, workspace, inputs, own, brought, table),
+        Storing(
+            path, workspace, inputs, own, speakers, added, table if is_path(table) else None, {SAME_PERSON}
+        ),
         not_speech,
-        twins.groups if twins else (),
+        tied.people if tied else (),
+        tied.groups if tied else (),
         features,
     )
 
@@ -196,7 +218,8 @@ def _layer(source: Any, name: str, where: str) -> Layer:
     if name == "hmm" and source.sizes.get("merge") == len(ids) - 1 and ids == sorted(ids):
         tree = np.c_[source.pool_children.values, pd.Index(ids).get_indexer(source.pool_reference.values)]
     usable = source.usable_frames.values if "usable_frames" in source else None
-    return replace(layer, weight=float(source.get("metric_weight", 1)), usable_frames=usable, tree=tree)
+    weight, reliability = float(source.get("metric_weight", 1)), float(source.get("reliability", np.nan))
+    return replace(layer, weight=weight, reliability=reliability, usable_frames=usable, tree=tree)
 
 
 def _by_metric(source: Any) -> dict[str, Any]:

@@ -10,7 +10,11 @@ from voicestore.errors import InputError
 
 
 def match(entries: list[str]) -> dict[str, list[float]]:
-    return dict(map(_bands, entries))
+    """A column that is named twice gets the band edges of both."""
+    bands: dict[str, list[float]] = {}
+    for column, edges in map(_bands, entries):
+        bands.setdefault(column, []).extend(edges)
+    return bands
 
 
 def _bands(entry: str) -> tuple[str, list[float]]:
@@ -21,17 +25,21 @@ def _bands(entry: str) -> tuple[str, list[float]]:
         raise InputError(f"--match {entry}: give a column, or its band edges as in Age=30,45,60.") from None
 
 
-def quotas(entries: list[str]) -> dict[str, dict[str, Any]]:
-    quotas: dict[str, dict[str, Any]] = {}
+def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
+    """Two quotas for one value both hold."""
+    quotas: dict[str, dict[str, tuple[int, int | None]]] = {}
     for entry in entries:
         if not (found := re.fullmatch(r"([^=]+)=(.+):(?=-?\d)(\d*)(-?)(\d*)", entry)):
             raise InputError(
                 f"--quota {entry}: write it as in Sex=Female:90-110, Sex=Female:90- or Sex=Female:100."
             )
         column, value, least, dash, most = found.groups()
-        quotas.setdefault(column, {})[value] = (
-            (int(least or 0), int(most) if most else None) if dash else int(least)
-        )
+        low, high = quotas.setdefault(column, {}).get(value, (0, None))
+        highs = [int(each) for each in (high, most if dash else least) if each not in (None, "")]
+        low, high = max(low, int(least or 0)), min(highs, default=None)
+        if high is not None and low > high:
+            raise InputError(f"--quota {column}={value}: no list has at least {low} and at most {high}.")
+        quotas[column][value] = low, high
     return quotas
 
 

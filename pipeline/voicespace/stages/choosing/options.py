@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from voicespace.engine.options import (
     Count,
@@ -23,16 +26,25 @@ from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.evidence import PoolEvidence, gather
 from voicespace.stages.choosing.own_matrices import own_matrices
 from voicestore.errors import InputError
+from voicestore.files import PathLike
 
 DEFAULT_SIZE, MAX_RANDOM_LISTS = 200, 10_000_000
 METHODS = tuple(dict.fromkeys(method for goal in GOALS.values() for method in goal.methods))
 
-Conditions = Annotated[Sequence[str] | Mapping[str, Any], BeforeValidator(flags.conditions)]
+Conditions = Annotated[Sequence[str] | Mapping[str, object], BeforeValidator(flags.conditions)]
+Matrix = PathLike | np.ndarray | pd.DataFrame | xr.DataArray
+Embeddings = PathLike | pd.DataFrame | xr.DataArray | Mapping[str, np.ndarray | Sequence[float]]
+# A column's name, or a number for each speaker.
+Amounts = str | Sequence[float] | np.ndarray | pd.Series | Mapping[str, float]
+
+# For a value that is checked as it is read, where the message can name the speaker or the line at fault.
+_CHECKED_LATER = PlainValidator(lambda value: value)
 
 
 class ChoosingOptions(Options):
     source: Annotated[
-        Any,
+        Matrix | Mapping[str, Matrix] | xr.Dataset | None,
+        _CHECKED_LATER,
         Flag(
             "The study's folder. In Python also a square array, DataFrame or DataArray, "
             "a dict of them, or what `distances` returned: then nothing is stored.",
@@ -55,7 +67,9 @@ class ChoosingOptions(Options):
         ),
     ] = ()
     match: Annotated[
-        Any, Flag("Keep these columns' proportions. Age=30,45,60 sets bands.", "COLUMN...", parse=flags.match)
+        str | Sequence[str] | Mapping[str, Sequence[float] | None] | None,
+        _CHECKED_LATER,
+        Flag("Keep these columns' proportions. Age=30,45,60 sets bands.", "COLUMN...", parse=flags.match),
     ] = None
     quotas: Annotated[
         Mapping[str, Mapping[Any, Any]] | None,
@@ -67,14 +81,20 @@ class ChoosingOptions(Options):
         ),
     ] = None
     exclude: Annotated[
-        Names, Flag("Leave these out: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
+        Names,
+        Flag(
+            "Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.",
+            "SPEAKER...",
+        ),
     ] = ()
     embeddings: Annotated[
-        Any,
+        Embeddings | Sequence[PathLike] | Mapping[str, Embeddings] | None,
+        _CHECKED_LATER,
         Flag("Speaker embeddings, as a further metric.", "[NAME=]FILE...", parse=flags.by_name, path=True),
     ] = None
     matrices: Annotated[
-        Any,
+        Matrix | Sequence[PathLike] | Mapping[str, Matrix] | None,
+        _CHECKED_LATER,
         Flag(
             "A ready matrix, as a further metric.",
             "[NAME=]FILE...",
@@ -83,9 +103,11 @@ class ChoosingOptions(Options):
             path=True,
         ),
     ] = None
-    speakers: Annotated[Any, Flag("A speaker table, in place of the one ingested.", "TABLE", path=True)] = (
-        None
-    )
+    speakers: Annotated[
+        PathLike | pd.DataFrame | None,
+        _CHECKED_LATER,
+        Flag("Add this table's columns to the speaker table.", "TABLE", path=True),
+    ] = None
     output: Annotated[
         Location | None, Flag("Write a row for every speaker to this table.", "TABLE", path=True, keyed=False)
     ] = None
@@ -109,32 +131,43 @@ class SelectOptions(ChoosingOptions):
     ] = None
     _: KW_ONLY
     goal: Annotated[
-        str,
+        str | None,
         Flag(
-            "Be near everyone on average, be distributed as the pool is, or leave nobody far away.",
+            "Be near everyone on average, be distributed as the pool is, or leave nobody far away. "
+            "Default: cover, or the kept list's.",
             "GOAL",
             choices=GOALS,
         ),
-    ] = "cover"
+    ] = None
     include: Annotated[
         Names, Flag("Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
     ] = ()
     keep: Annotated[
-        Any,
-        Flag("An earlier list, of which only what must change does: its name, its table, or ids.", "LIST..."),
+        PathLike | Sequence[str] | xr.Dataset | None,
+        _CHECKED_LATER,
+        Flag(
+            "Start from an earlier list, with its goal and rules, and change as few places as possible. "
+            "Give its name, its table, or ids.",
+            "LIST...",
+        ),
     ] = None
+    reset: Annotated[bool, Flag("With --keep: forget that list's goal and rules.", keyed=False)] = False
     max_changes: Annotated[
         Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
     ] = None
     reserves: Annotated[int, Field(ge=1, le=100), Flag("Stand-ins to rank for each chosen speaker.", "K")] = 3
-    cost: Annotated[Any, Flag("The column that says what each speaker costs.", "COLUMN")] = None
+    cost: Annotated[
+        Amounts | None, _CHECKED_LATER, Flag("The column that says what each speaker costs.", "COLUMN")
+    ] = None
     budget: Annotated[
         Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
         Flag("The most that the list may cost.", "X"),
     ] = None
     population: Annotated[Conditions, Flag("Who is to be represented.", "COLUMN=VALUE...")] = ()
     candidates: Annotated[Conditions, Flag("Who may be chosen.", "COLUMN=VALUE...")] = ()
-    weight: Annotated[Any, Flag("The column that says how much each speaker counts.", "COLUMN")] = None
+    weight: Annotated[
+        Amounts | None, _CHECKED_LATER, Flag("The column that says how much each speaker counts.", "COLUMN")
+    ] = None
     method: Annotated[Names, Flag("Default: all that serve the goal.", "M...", choices=METHODS)] = ()
     random_lists: Annotated[
         Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
@@ -144,13 +177,19 @@ class SelectOptions(ChoosingOptions):
         float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
     ] = 95.0
 
+    @property
+    def chosen_goal(self) -> str:
+        return self.goal or "cover"
+
     def check(self) -> None:
-        if self.budget is not None and self.cost is None:
+        if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
             raise InputError("--budget needs --cost, the column that says what each speaker costs.")
         if self.max_changes is not None and self.keep is None:
             raise InputError("--max-changes needs --keep, the list that may change.")
-        if unfit := [name for name in self.method if name not in GOALS[self.goal].methods]:
-            raise InputError(f"--method {unfit[0]} does not serve --goal {self.goal}. Leave --method out.")
+        goal = self.chosen_goal
+        unfit = [name for name in self.method if name not in GOALS[goal].methods]
+        if unfit and (self.goal or self.keep is None or self.reset):
+            raise InputError(f"--method {unfit[0]} does not serve --goal {goal}. Leave --method out.")
 
     def results(self) -> list[str]:
         if self.n is None and not self.name:

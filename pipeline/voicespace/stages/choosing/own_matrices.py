@@ -40,6 +40,7 @@ class Layer:
     values: Any
     file: PathLike | None = None
     weight: float = 1.0
+    reliability: float = np.nan
     usable_frames: Integers | None = None
     tree: Integers | None = None
 
@@ -56,7 +57,9 @@ class Layer:
             )
         rows = np.array([position[speaker] for speaker in pool])
         usable = None if self.usable_frames is None else self.usable_frames[rows]
-        return Layer(pool, self.values[rows][:, rows], self.file, self.weight, usable)
+        return replace(
+            self, speakers=pool, values=self.values[rows][:, rows], usable_frames=usable, tree=None
+        )
 
 
 def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Layer]:

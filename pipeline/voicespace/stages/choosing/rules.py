@@ -174,7 +174,11 @@ def matched_columns(match: Any, table: pd.DataFrame) -> dict[str, list[float]]:
         edges = {name: [] if each is None else list(map(float, each)) for name, each in bands.items()}
     except (TypeError, ValueError):
         raise InputError(f"match is {match}. Give columns, or each with a list of its band edges.") from None
-    return {column_named("--match", name, table): each for name, each in edges.items()}
+    columns: dict[str, list[float]] = {}
+    for name, each in edges.items():
+        name = column_named("--match", name, table)
+        columns[name] = sorted({*columns.get(name, []), *each})
+    return columns
 
 
 def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, table: pd.DataFrame) -> list[Quota]:

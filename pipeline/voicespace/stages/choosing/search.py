@@ -62,7 +62,7 @@ class Search:
 
     @property
     def goal(self) -> Goal:
-        return GOALS[self.options.goal]
+        return GOALS[self.options.chosen_goal]
 
     def selection(self, gather: Gather) -> xr.Dataset:
         pool, goal, weight = self.pool(), self.goal, self.evidence.metric_weight
@@ -77,6 +77,10 @@ class Search:
         selected = np.array([np.isin(np.arange(len(pool.weight)), each) for each in choice.lists.values()])
         scores = choice.scores._asdict() | {"selected": selected}
         gap = 0.0 if bound == choice.objective else 100 * (choice.objective / bound - 1) if bound else np.inf
+        reliable = appraisal.supported(
+            choice.scores.quality[choice.best], random.mean(axis=1), self.evidence.reliability
+        )
+        worth = float(goal.objective(scale, reliable[:, None])[0])
         values = {
             **{name: each[choice.best] for name, each in scores.items()},
             **{f"candidate_{name}": each for name, each in scores.items()},
@@ -85,7 +89,7 @@ class Search:
             "lower_bound": bound,
             "gap": gap,
             "random_equivalent": appraisal.random_equivalent(
-                goal, pool, scale, choice.objective, constraints, self._rng("equivalent")
+                goal, pool, scale, worth, constraints, self._rng("equivalent")
             ),
             **self._appraisal(members, constraints, scale, random_quality),
         }
@@ -113,7 +117,9 @@ class Search:
         pool, evidence, rules = self.pool(), self.evidence, self.rules
         clusters = appraisal.clusters(pool, evidence.metric_weight, members, random_quality)
         coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
-        reserves = appraisal.reserves(self.goal, pool, scale, members, constraints, self.options.reserves)
+        reserves = appraisal.reserves(
+            self.goal, pool, scale, members, constraints, rules.twins, self.options.reserves
+        )
         selected = np.isin(np.arange(len(pool.weight)), members)
         # The last id is for the place -1, which is nobody.
         ids = np.array([*evidence.table.index, ""], object)

@@ -18,7 +18,8 @@ from voicespace.selection.goals import GOALS
 from voicespace.selection.quality import SpeakerPool
 from voicespace.stages.choosing.attributes import amounts, meeting
 from voicespace.stages.choosing.evidence import PoolEvidence
-from voicespace.stages.choosing.naming import KeptList, Naming
+from voicespace.stages.choosing.keeping import VALUES, KeptList, inherited, kept_list
+from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import DEFAULT_SIZE, SelectOptions
 from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
 from voicespace.stages.choosing.search import Search
@@ -38,19 +39,34 @@ def select(options: SelectOptions) -> xr.Dataset:
 
     Returns:
         The selection. With several sizes it has an `n` dimension.
+
+    Examples:
+        >>> chosen = vs.select("study", 6, match="sex", name="wave-1")
+        >>> table = chosen.to_dataframe()
+        >>> first = table.index[table.selected][0]
+        >>> later = vs.select("study", keep="wave-1", exclude=[first])
+        >>> int(later.selected.sum()), int(later.added.sum())
+        (6, 1)
     """
     evidence = options.evidence()
     table, naming, workspace = evidence.table, Naming(evidence.table), evidence.storing.workspace
-    kept = None if options.keep is None else naming.kept(options.keep, workspace)
+    kept = None if options.keep is None else kept_list(options.keep, naming, workspace)
+    if kept:
+        asked, options = options, inherited(options, kept, evidence, naming)
+        if options.metrics != asked.metrics:
+            evidence = options.evidence()
+            table = evidence.table
     rules, fee = _rules(options, evidence, naming, kept)
     weight = _weight(options, evidence, rules.population)
-    if "hmm-pools" in options.method and not any(layer.tree for layer in evidence.layers.values()):
+    if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
     writer = Writer(workspace, [*evidence.storing.files, *naming.files], options.force)
     if options.output is not None:
         writer.check_table(options.output)
 
     key = options.key(
+        goal=options.chosen_goal,
+        named_metrics=list(options.metrics),
         metrics=list(evidence.layers),
         metric_weight=evidence.metric_weight.tolist(),
         include=list(table.index[rules.required]),
@@ -70,7 +86,7 @@ def select(options: SelectOptions) -> xr.Dataset:
         recipe = Recipe(options.stored_as(n), 2, key | {"n": n}, seed=options.seed, watched=watched)
         work.append((recipe, Search(options, evidence, pool, own, n, fee).selection))
     # The paper's methods ignore most constraints, so they may find no allowed list.
-    may_fail = bool(options.method) and GOALS[options.goal].methods[0] not in options.method
+    may_fail = bool(options.method) and GOALS[options.chosen_goal].methods[0] not in options.method
     selections = evidence.storing.results(work, may_fail=may_fail)
 
     for each in selections:
@@ -91,11 +107,10 @@ def _rules(
     table = evidence.table
     required = evidence.mask(naming.speakers("--include", options.include))
     excluded = evidence.mask(naming.speakers("--exclude", options.exclude))
-    if kept:
-        excluded |= _excluded_before(options, evidence, kept, required | excluded)
+    same_person = evidence.persons(excluded) & ~excluded & ~required
     candidates = meeting("--candidates", list(options.candidates), table)
     not_speech = evidence.mask(evidence.not_speech) & ~required
-    open_to = required | (candidates & ~excluded & ~not_speech)
+    open_to = required | (candidates & ~excluded & ~same_person & ~not_speech)
     fee = None if options.cost is None else amounts("--cost", options.cost, table, open_to)
     rules = Rules(
         table,
@@ -104,6 +119,7 @@ def _rules(
         population=meeting("--population", list(options.population), table) & ~not_speech,
         data=evidence.data,
         barred={
+            f"excluding {some(table.index[same_person])}, the same person as one excluded": same_person,
             f"choosing among the {candidates.sum()} with {' '.join(options.candidates)}": ~candidates,
             f"passing over {some(evidence.not_speech)}, whose takes are not speech": not_speech,
         },
@@ -115,24 +131,6 @@ def _rules(
         size_is_free=options.n is None and options.budget is not None,
     )
     return rules, fee
-
-
-def _excluded_before(options: SelectOptions, evidence: PoolEvidence, kept: KeptList, settled: Mask) -> Mask:
-    """Those who dropped out of an earlier wave, and who would otherwise be the first to be asked again."""
-    before = evidence.mask(kept.options.get("exclude", [])) & ~settled
-    if before.any():
-        who = some(evidence.table.index[before])
-        log.warning("Still excluded, as for the kept list: %s. --include brings one back.", who)
-    forgotten = [
-        flag
-        for name, flag in (("match", "--match"), ("quotas", "--quota"), ("budget", "--budget"))
-        if kept.options.get(name) and not getattr(options, name)
-    ]
-    if (goal := kept.options.get("goal", options.goal)) != options.goal:
-        forgotten.append(f"--goal {goal}")
-    if forgotten:
-        log.warning("The kept list was chosen with %s, and this one is not.", ", ".join(forgotten))
-    return before
 
 
 def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) -> Floats:
@@ -158,4 +156,6 @@ def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[
 
 
 def _name_or_hash(source: Any, values: Floats | None) -> str | None:
-    return source if values is None or source is None or isinstance(source, str) else digest(values.tolist())
+    if values is None or source is None or isinstance(source, str):
+        return source
+    return VALUES + digest(values.tolist())

@@ -5,18 +5,16 @@ The work runs on this process's threads: every task needs all the matrices, whic
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import xarray as xr
 
 from voicespace.acoustics.arrays import Arrays
 from voicespace.engine import cluster
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.options import is_path
 from voicespace.stages.choosing.own_matrices import Layer, store_matrix
-from voicespace.stages.shared.speakers import store_speakers
+from voicespace.stages.shared.added_columns import add_columns, content_of
 from voicestore.files import PathLike, is_litter, locate
 from voicestore.store.drafts import Part
 from voicestore.store.results import Result
@@ -43,19 +41,23 @@ class Storing:
 
     Attributes:
         inputs: The stored results that are used, and those whose absence matters.
-        own: Matrices that the user brought, and `table` a speaker table, read from `table_source`.
+        own: The metrics that the user brought.
+        speakers: The whole speaker table. Its `added` columns are new, and come from `table_file`.
+        used_columns: Those that options have named so far. A result depends on no other added column.
     """
 
-    path: PathLike | None = None
-    workspace: Workspace | None = None
-    inputs: Mapping[str, Result | None] = field(default_factory=dict)
-    own: Mapping[str, Layer] = field(default_factory=dict)
-    table: xr.Dataset | None = None
-    table_source: Any = None
+    path: PathLike | None
+    workspace: Workspace | None
+    inputs: Mapping[str, Result | None]
+    own: Mapping[str, Layer]
+    speakers: xr.Dataset
+    added: list[str]
+    table_file: PathLike | None
+    used_columns: set[str]
 
     @property
     def files(self) -> list[PathLike | None]:
-        return [*(matrix.file for matrix in self.own.values()), self._table_file]
+        return [*(matrix.file for matrix in self.own.values()), self.table_file]
 
     def opened(self) -> Workspace | None:
         """The workspace, once a result is stored."""
@@ -66,7 +68,10 @@ class Storing:
 
         Work that `may_fail` on the user's options is first tried in memory, so that a failure stores nothing.
         """
-        if self.path is None or (may_fail and (self.own or self.table is not None)):
+        # A result shows every column, so a later run with more of them makes a new one.
+        shown = {"columns": content_of(self.speakers)}
+        work = [(replace(recipe, options={**recipe.options, **shown}), compute) for recipe, compute in work]
+        if self.path is None or (may_fail and (self.own or self.added)):
             with cluster.one_blas_thread():
                 done = [(recipe, compute(partial(cluster.run, on_threads=True))) for recipe, compute in work]
             if self.path is None:
@@ -77,18 +82,17 @@ class Storing:
             for recipe, compute in work
         ]
 
-    @property
-    def _table_file(self) -> PathLike | None:
-        return self.table_source if is_path(self.table_source) else None
-
     def _store_evidence(self) -> tuple[Workspace, dict[str, Result | None]]:
         assert self.path is not None
         workspace, inputs = self.workspace or Workspace.create(self.path), dict(self.inputs)
         stored = {f"distances/{name}": store_matrix(workspace, name, each) for name, each in self.own.items()}
         inputs |= {name: result for name, result in stored.items() if name in inputs}
-        if self.table is not None:
-            store_speakers(workspace, self.table, Watched.of([self._table_file]))
-            inputs["speakers"] = workspace.pointed("speakers")
+        add_columns(workspace, self.speakers, self.added, Watched.of([self.table_file]))
+        for name in (f"speakers/{column}" for column in sorted(self.used_columns)):
+            # What is left of an earlier version of the file gives way to the ingested column.
+            if workspace.state(name).word == "stale":
+                workspace.forget(name)
+            inputs[name] = workspace.pointed(name)
         return workspace, inputs
 
 

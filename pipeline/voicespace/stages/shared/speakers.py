@@ -1,25 +1,27 @@
 """The speaker table of a workspace."""
 
+from collections.abc import Collection
+
 import pandas as pd
 import xarray as xr
 
 from voicespace.engine.building import Recipe, build
+from voicespace.stages.shared.added_columns import content_of, with_added
 from voicespace.stages.shared.takes import analysed_takes
-from voicestore.store.results import digest
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 
 def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
     """`watched` has the files that the table was read from."""
-    content = digest({str(name): column.values.tolist() for name, column in table.coords.items()})
-    recipe = Recipe("speakers", 1, {"content": content}, watched=watched or Watched())
+    recipe = Recipe("speakers", 1, {"content": content_of(table)}, watched=watched or Watched())
     build(workspace, recipe, lambda job: table)
 
 
-def speaker_table(workspace: Workspace) -> xr.Dataset | None:
+def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset | None:
+    """The ingested table with the columns added since. Those in `but` are about to be replaced."""
     table = workspace.find("speakers")
-    return table.open() if table else None
+    return with_added(table.open() if table else None, workspace, but)
 
 
 def speaker_traits(workspace: Workspace) -> pd.DataFrame:

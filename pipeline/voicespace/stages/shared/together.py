@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from voicespace.acoustics.arrays import Integers, Mask, components
 from voicespace.identity.ties import mostly_copies, tied_by_copies
@@ -50,8 +51,10 @@ class Together:
         return np.asarray((panel >= 0) & (panel != home[self.original]))
 
 
-def together(workspace: Workspace) -> Together:
+def together(workspace: Workspace, table: xr.Dataset | None = None) -> Together:
     """What the ingest, the speaker table and any audit say must stay together.
+
+    `table` stands in for the stored speaker table.
 
     Raises:
         StaleResult: The audit is out of date. To go on without it could let one person into two panels.
@@ -71,11 +74,11 @@ def together(workspace: Workspace) -> Together:
         ]
         copies = np.stack([audit.read("copy_utterance"), audit.read("copy_of_utterance")])
         copies = copies[:, audit.read("copy_flagged")]
-    return Together(audit, *joined(workspace, twins, copies))
+    return Together(audit, *joined(workspace, twins, copies, table))
 
 
 def joined(
-    workspace: Workspace, twins: np.ndarray, copies: Integers
+    workspace: Workspace, twins: np.ndarray, copies: Integers, table: xr.Dataset | None = None
 ) -> tuple[list[list[str]], list[list[str]], Integers]:
     """The last three fields of `Together`, given an audit's flagged pairs.
 
@@ -83,7 +86,7 @@ def joined(
         twins: Two rows of ids.
         copies: Two rows of positions in `features`: the copies, and their originals.
     """
-    features, table = workspace.find("features"), speaker_table(workspace)
+    features, table = workspace.find("features"), speaker_table(workspace) if table is None else table
     owners, is_speech, original = np.empty(0, object), np.empty(0, bool), np.empty(0, np.int64)
     if features:
         takes = utterance_table(features)

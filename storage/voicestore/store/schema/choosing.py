@@ -48,7 +48,9 @@ KINDS: dict[str, dict[str, Variable]] = {
         "group_coverage": real("metric group", "mean speaker_coverage of the group", "percent"),
         "unchosen_coverage": real("metric", "coverage of those who are not on the list", "percent"),
         "random_unchosen_coverage": real("metric", "its mean over random lists", "percent"),
-        "random_equivalent": count("", "size at which random lists do as well on average; -1 if at none"),
+        "random_equivalent": count(
+            "", "size at which random lists do as well on average; -1 none, 0 unknown"
+        ),
         "reserve": text("speaker rank", "who would best replace a chosen speaker; empty if nobody can"),
         "added": flag("speaker", "whether the speaker is chosen, and was not on the kept list"),
         "dropped": flag("speaker", "whether the speaker was on the kept list, and is not chosen"),
