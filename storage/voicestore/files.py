@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str] | UPath
 
 # The file that makes a folder a workspace.
 MARKER = "voicespace.json"
+# In the folder of an export: the files that were written there, one on each line.
+EXPORT_RECORD = ".voicespace-export"
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
@@ -122,22 +124,26 @@ def sync(path: PathLike) -> None:
 
 def walk(root: UPath) -> list[str]:
     """Every file under a folder, litter aside, as sorted relative paths. Links are followed."""
+    return sorted(files_under(root))
+
+
+def files_under(root: UPath) -> Iterator[str]:
+    """As `walk`, one at a time and in no order."""
     if is_local(root):
-        return sorted(_walk_disk(str(root), "", frozenset()))
+        return _walk_disk(str(root), "", frozenset())
     prefix = root.path.rstrip("/") + "/"
     names = (name.removeprefix(prefix) for name in root.fs.find(root.path) if name.startswith(prefix))
-    return sorted(name for name in names if name and not any(map(is_litter, name.split("/"))))
+    return (name for name in names if name and not any(map(is_litter, name.split("/"))))
 
 
 def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors or not os.path.isdir(real):
         return
-    entries = list(os.scandir(folder))
     # A workspace may lie inside its corpus, and the clips of its report are no part of that.
-    if prefix and any(entry.name == MARKER for entry in entries):
+    if prefix and os.path.exists(os.path.join(folder, MARKER)):
         return
-    for entry in entries:
+    for entry in os.scandir(folder):
         if is_litter(entry.name):
             continue
         if entry.is_dir():

@@ -7,7 +7,7 @@ spaces, in how accents are encoded, in invisible characters, or in the `.0` that
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from voicestore.errors import InputError
@@ -20,6 +20,7 @@ _INVISIBLE = re.compile(
 )
 # Python reads each byte of a file name that is not UTF-8 as a surrogate. Such names come from Windows.
 _WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+_WINDOWS_1252 |= {0x10FE00 + byte: _WINDOWS_1252[0xDC00 + byte] for byte in range(128, 256)}  # As in a path.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 
 
@@ -27,7 +28,9 @@ def tidy(text: str) -> str:
     """Text as it is stored and shown: single spaces, no invisible characters, and accents composed."""
     if text.isascii() and text.isprintable():
         return " ".join(text.split()) if " " in text else text
-    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text.translate(_WINDOWS_1252)).split()))
+    if not text.isprintable():
+        text = _INVISIBLE.sub("", text.translate(_WINDOWS_1252))
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 @lru_cache(maxsize=2**14)
@@ -64,12 +67,14 @@ class Ids:
 
 def one_spelling(cells: Sequence[str]) -> list[str]:
     """A column in which ids repeat, with each id in its commonest spelling."""
-    counts = Counter(cells)
+    return list(map(usual_spellings(Counter(cells)).__getitem__, cells))
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """For each spelling, the commonest one of its id."""
     usual: dict[str, str] = {}
-    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
-        usual.setdefault(key(cell), _whole(tidy(cell)))
-    spelling = {cell: usual[key(cell)] for cell in counts}
-    return [spelling[cell] for cell in cells]
+    by_count = sorted(counts, key=lambda cell: (-counts[cell], cell))
+    return {cell: usual.setdefault(key(cell), _whole(tidy(cell))) for cell in by_count}
 
 
 def distinct(names: Iterable[str], where: object) -> list[str]:

@@ -24,7 +24,7 @@ def touch(root, *names):
 
 
 def listed(root, **options):
-    return [(u.speaker, u.prompt) for u in read_corpus(root, **options).utterances]
+    return [(u.speaker, u.prompt) for u in read_corpus(root, **options).takes.itertuples()]
 
 
 def test_folders_with_litter_links_and_odd_names(tmp_path):
@@ -44,7 +44,8 @@ def test_folders_with_litter_links_and_odd_names(tmp_path):
         (["a_1.wav"], None, "for example with --pattern"),
         (["x/a/1.wav", "x/b/1.wav", "y/c/1.wav"], None, "either level could be the speaker"),
         (["a_1.wav"], "{speaker}-{prompt}", "matches none"),
-        (["a_1.wav"], "{spk}_{prompt}", "{spk} is not a field"),
+        (["a_1.wav"], "{spk}_{prompt}", "has no {speaker}"),
+        (["a_1.wav"], "{speaker}_{the prompt}", "{the prompt} is not a field"),
         (["a_1.wav"], "*_{prompt}", "has no {speaker}"),
     ],
 )
@@ -112,8 +113,8 @@ def test_a_command_is_refused_by_line_and_never_run(tmp_path):
     (tmp_path / "wav.scp").write_text(f"u1 sph2pipe -f wav -c 2 a.sph |\nu2 touch {tmp_path}/ran |\n")
     (tmp_path / "utt2spk").write_text("u1 a\nu2 a\n")
     corpus = read_corpus(locate(tmp_path))
-    assert [(u.path, u.channel) for u in corpus.utterances] == [(f"{tmp_path}/a.sph", 1)]
-    assert [reason for _, reason in corpus.rejected] == ["a command, which is never run: wav.scp, line 2"]
+    assert [(u.path, u.channel) for u in corpus.takes.itertuples()] == [(f"{tmp_path}/a.sph", 1)]
+    assert corpus.left_out.reason.tolist() == ["a command, which is never run: wav.scp, line 2"]
     assert not (tmp_path / "ran").exists()
 
 

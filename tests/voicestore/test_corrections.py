@@ -11,9 +11,15 @@ from voicestore.inputs.corrections import DROPPED, apply_corrections, read_corre
 HEADER = "apply,action,speaker,to,path,start,end,channel,score,why,note\n"
 
 
+def corpus_of(root, takes):
+    corpus = Corpus("folders", UPath(root))
+    corpus.utterances = takes
+    return corpus
+
+
 def listing(speakers=("1001", "1002", "1003"), root="/data/corpus"):
     takes = [Utterance(s, f"{root}/{s}/{p}.wav", p, p) for s in speakers for p in "ab"]
-    return Corpus("folders", UPath(root), takes)
+    return corpus_of(root, takes)
 
 
 def corrected(tmp_path, text, corpus=None):
@@ -74,7 +80,7 @@ def test_a_span_and_a_channel_name_one_take_of_a_file(tmp_path):
     spans = [("a", 0, 0.0, 1.234), ("a", 0, 1.234, math.nan), ("b", 1, 1.234, 3.0)]
     takes = [Utterance(s, "/data/corpus/call.wav", "", "", "", *where) for s, *where in spans]
     row = 'yes,move,a,b,call.wav,"1,23",,0\n'
-    corpus, _ = corrected(tmp_path, HEADER + row, Corpus("kaldi", UPath("/data/corpus"), takes))
+    corpus, _ = corrected(tmp_path, HEADER + row, corpus_of("/data/corpus", takes))
     assert [(u.speaker, u.channel, u.start) for u in corpus.utterances] == [
         ("a", 0, 0.0),
         ("b", 0, 1.234),

@@ -7,7 +7,7 @@ from praatio.utilities.textgrid_io import parseTextgridStr
 
 from voicespace.stages.corpus.aligning import Aligner
 from voicestore.files import locate, read_text, walk
-from voicestore.inputs.corpus import Utterance
+from voicestore.inputs.corpus import take_frame
 from voicestore.inputs.corpus.utterances import stem
 from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
@@ -126,7 +126,7 @@ def test_breath_groups_from_bars_leave_out_one_that_was_misread():
 
 
 def test_labels_with_a_shared_name_go_to_the_speaker_whose_folder_holds_them():
-    takes = [Utterance(speaker, f"/audio/{speaker}/p1.wav", "p1") for speaker in "abc"]
+    takes = take_frame(speaker="abc", path=[f"/audio/{s}/p1.wav" for s in "abc"], name=["p1"] * 3)
     found = match_labels(["/labels/b/p1.lab", "/labels/c_p1.lab", "/labels/p1.lab"], takes, None)
     assert [[source.path for source in own] for own in found] == [
         [],
@@ -137,7 +137,8 @@ def test_labels_with_a_shared_name_go_to_the_speaker_whose_folder_holds_them():
 
 def matched(audio, labels):
     """Each recording is `SPEAKER:PATH`."""
-    takes = [Utterance(speaker, path, stem(path)) for speaker, _, path in (a.partition(":") for a in audio)]
+    speakers, paths = zip(*(a.split(":", 1) for a in audio), strict=True)
+    takes = take_frame(speaker=speakers, path=paths, name=map(stem, paths))
     return [[source.path for source in own] for own in match_labels(labels, takes, None)]
 
 
@@ -170,7 +171,8 @@ def test_nobody_gets_the_labels_of_another(audio, labels, expected):
 
 
 def test_corpora_that_share_an_id_keep_their_own_labels():
-    takes = [Utterance(f"{c}:s1", f"/{c}/s1/p.wav", "p", corpus=c, filed_as="s1") for c in "ab"]
+    paths = ["/a/s1/p.wav", "/b/s1/p.wav"]
+    takes = take_frame(speaker=["a:s1", "b:s1"], path=paths, name="pp", corpus="ab", filed_as=["s1"] * 2)
     found = match_labels(["/l/b/s1/p.lab", "/l/x/s1/p.lab"], takes, None)
     assert [[source.path for source in own] for own in found] == [[], ["/l/b/s1/p.lab"]]
 
@@ -179,8 +181,8 @@ def test_labels_beside_audio_with_a_windows_path_are_found(tmp_path, monkeypatch
     (tmp_path / "C:/corpus/anna").mkdir(parents=True)
     (tmp_path / "C:/corpus/anna/a1.lab").touch()
     monkeypatch.chdir(tmp_path)
-    take = Utterance("anna", "C:\\corpus\\anna\\a1.wav", "a1")
-    assert label_files(None, [], [take]) == ["C:/corpus/anna/a1.lab"]
+    take = take_frame(path=["C:\\corpus\\anna\\a1.wav"])
+    assert label_files(None, [], take) == ["C:/corpus/anna/a1.lab"]
 
 
 @pytest.mark.parametrize("sides", ["AB", "12", "01"])
@@ -191,7 +193,8 @@ def test_each_side_of_a_call_gets_its_own_lines_of_a_ctm(tmp_path, sides):
     lines = [("call", 0, "AA"), ("call", 1, "IY"), ("half", 1, "K"), ("mono", 1, "T")]
     (tmp_path / "a.ctm").write_text("".join(f"{name} {sides[k]} 0 1 {phone}\n" for name, k, phone in lines))
     places = [(call, 0), (call, 1), (half, 0), (half, 1), (mono, 0)]
-    takes = [Utterance(f"s{k}", str(file), file.stem, channel=k) for file, k in places]
+    paths, channels = [str(file) for file, _ in places], [k for _, k in places]
+    takes = take_frame(speaker=map(str, channels), path=paths, name=map(stem, paths), channel=channels)
     found = match_labels([f"{tmp_path}/a.ctm"], takes, None)
     assert [[s.tiers.phones[0].label for s in own] for own in found] == [["AA"], ["IY"], [], ["K"], ["T"]]
 

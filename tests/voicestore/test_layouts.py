@@ -12,7 +12,7 @@ import soundfile
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs import audio
-from voicestore.inputs.corpus import Corpus, Utterance, layouts, published, read_corpora
+from voicestore.inputs.corpus import Corpus, layouts, published, read_corpora, take_frame
 from voicestore.inputs.corpus.source import named
 
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 8000 * 10)
@@ -31,11 +31,14 @@ def make(root, *names, **texts):
 
 
 def said(corpus):
-    return [(u.speaker, u.prompt, u.text) for u in corpus.utterances]
+    return [(u.speaker, u.prompt, u.text) for u in corpus.takes.itertuples()]
 
 
 def placed(corpus):
-    return [(u.speaker, u.channel, u.start, None if math.isnan(u.end) else u.end) for u in corpus.utterances]
+    return [
+        (u.speaker, None if u.channel < 0 else u.channel, u.start, None if math.isnan(u.end) else u.end)
+        for u in corpus.takes.itertuples()
+    ]
 
 
 def lines(*records):
@@ -107,13 +110,15 @@ def test_vctk_has_each_take_once_and_prompts_by_their_texts(tmp_path, folder, en
         },
     )
     corpus = read_corpus(root)
-    assert [u.prompt for u in corpus.utterances] == ["call stella", "one", "call stella", "two", ""]
-    assert all(u.path.endswith(endings[0]) for u in corpus.utterances)
+    assert [u.prompt for u in corpus.takes.itertuples()] == ["call stella", "one", "call stella", "two", ""]
+    assert all(u.path.endswith(endings[0]) for u in corpus.takes.itertuples())
     assert sum(map(len, corpus.skipped.values())) == 5 * (len(endings) - 1)
     assert corpus.attributes["REGION"] == {"p225": "Southern England", "p226": ""}
     assert said(read_corpus(root / folder)) == said(corpus)
     if len(endings) > 1:
-        assert [u.path[-10:] for u in read_corpus(root, ignore=["*_mic1.flac"]).utterances] == 5 * endings[1:]
+        assert [
+            u.path[-10:] for u in read_corpus(root, ignore=["*_mic1.flac"]).takes.itertuples()
+        ] == 5 * endings[1:]
 
 
 @pytest.mark.parametrize("case", [str.upper, str.lower])
@@ -166,15 +171,15 @@ def test_speech_commands_has_no_phantom_speakers(tmp_path):
     )
     corpus = read_corpus(root)
     assert said(corpus) == [("0a7c2a8d", "yes", "yes"), ("0c540988", "backward", "backward")]
-    assert (sum(map(len, corpus.skipped.values())), corpus.rejected) == (3, [])
+    assert (sum(map(len, corpus.skipped.values())), list(corpus.left_out.path)) == (3, [])
 
 
 def test_the_published_samples(data):
     commands, arctic = (read_corpus(locate(data / name)) for name in ("speech-commands", "arctic"))
-    assert (len(commands.speakers), len(commands.utterances), commands.notices) == (118, 1948, [])
-    assert len({u.prompt for u in commands.utterances}) == 10
+    assert (len(commands.speakers), len(commands.takes), commands.notices) == (118, 1948, [])
+    assert len({u.prompt for u in commands.takes.itertuples()}) == 10
     assert (arctic.speakers, said(arctic)[0][1]) == (["bdl", "jmk", "slt"], "arctic_a0001")
-    assert arctic.utterances[0].text.startswith("Author of the danger trail")
+    assert arctic.takes.text[0].startswith("Author of the danger trail")
 
 
 VOTES = "client_id\tpath\tsentence\tup_votes\tdown_votes\tage\tgender\taccent\n"
@@ -214,7 +219,9 @@ def test_common_voice_by_language_or_whole(tmp_path, clips, tables):
         make(tmp_path / language, f"{clips}/x.mp3", **tables)
     one, both = read_corpus(locate(tmp_path / "en")), read_corpus(locate(tmp_path))
     assert 2 * said(one) == said(both) == 2 * [("ab", "go he said", '"Go," he said.')]
-    assert [u.path for u in both.utterances] == [f"{tmp_path}/{code}/{clips}/x.mp3" for code in ("cy", "en")]
+    assert [u.path for u in both.takes.itertuples()] == [
+        f"{tmp_path}/{code}/{clips}/x.mp3" for code in ("cy", "en")
+    ]
     assert (both.layout, both.attributes["age"], both.notices) == ("Common Voice", {"ab": "teens"}, [])
     assert set(both.attributes) <= {"age", "gender", "locale"}
 
@@ -233,7 +240,7 @@ def test_a_hugging_face_audiofolder(tmp_path):
     )
     corpus = read_corpus(root)
     assert said(corpus) == [("7", "hi", "Hi"), ("7", "ho", "Ho"), ("8", "hi", "Hi!")]
-    assert corpus.attributes == {"sex": {"7": "F"}}
+    assert corpus.attributes == {"sex": {"7": "F"}, "subset": {"7": "train", "8": "test"}}
 
 
 def test_parquet_with_the_audio_inside(tmp_path):
@@ -251,7 +258,7 @@ def test_parquet_with_the_audio_inside(tmp_path):
     table = table.replace_schema_metadata({"huggingface": json.dumps(features)})
     (tmp_path / "data").mkdir()
     pyarrow.parquet.write_table(table, tmp_path / "data/train-00000-of-00001.parquet", row_group_size=2)
-    utterances = read_corpus(locate(tmp_path)).utterances
+    utterances = list(read_corpus(locate(tmp_path)).takes.itertuples())
     assert [u.speaker + u.name + u.text for u in utterances] == [
         "annu0a",
         "annu2c",
@@ -292,7 +299,7 @@ def test_parquet_with_the_audio_inside(tmp_path):
 def test_a_listing_of_any_name_given_or_found(tmp_path, name, text):
     root = make(tmp_path, "wavs/1.wav", "wavs/2.wav", **{name: text})
     for corpus in (read_corpus(root), read_corpus(root / name)):
-        assert [(u.speaker, u.prompt, u.path) for u in corpus.utterances] == [
+        assert [(u.speaker, u.prompt, u.path) for u in corpus.takes.itertuples()] == [
             ("a", "well it was", f"{root}/wavs/1.wav"),
             ("b", "no yes", f"{root}/wavs/2.wav"),
         ]
@@ -377,7 +384,10 @@ def test_lhotse_sets_that_reuse_ids_keep_their_own_audio(tmp_path):
     }
     files |= {f"ami-{mic}_supervisions.jsonl": lines(entry | {"text": mic}) for mic in ("ihm", "sdm")}
     corpus = read_corpus(make(tmp_path, **files))
-    assert [(u.path[-7:], u.text) for u in corpus.utterances] == [("ihm.wav", "ihm"), ("sdm.wav", "sdm")]
+    assert [(u.path[-7:], u.text) for u in corpus.takes.itertuples()] == [
+        ("ihm.wav", "ihm"),
+        ("sdm.wav", "sdm"),
+    ]
     assert placed(corpus) == 2 * [("a", None, 0, None)]
     with pytest.raises(InputError, match="r is the id of several recordings"):
         read_corpus(make(tmp_path, **{"more_supervisions.jsonl": lines(entry)}))
@@ -408,7 +418,7 @@ def test_kaldi_directories_that_overlap_with_a_channel_in_segments(tmp_path):
         [("a", 1, 1, 2), ("b", 0, 3, None)],
         {"accent": {"a": "north"}},
     )
-    assert corpus.rejected[0][1] == "not in segments: utt2spk, line 3"
+    assert corpus.left_out.reason[0] == "not in segments: utt2spk, line 3"
 
 
 @pytest.mark.parametrize(
@@ -455,14 +465,14 @@ def test_other_tables_and_a_small_export_leave_the_folders_as_speakers(tmp_path)
             "chosen/manifest.csv": "path,speaker\n../ann/prompt1.wav,ann\n",
         },
     )
-    assert (read_corpus(root).layout, len(read_corpus(root).utterances)) == ("folders", 4)
+    assert (read_corpus(root).layout, len(read_corpus(root).takes)) == ("folders", 4)
 
 
 def test_every_audio_file_is_used_or_counted(tmp_path):
     root = make(tmp_path, "a/1.wav", "a/2.xyz", "a/old/3.wav", "b/1.wav", "b/1_bad.wav")
     corpus = read_corpus(root, ignore=["old", "*_bad.wav", "typo"])
     assert said(corpus) == [("a", "1", ""), ("b", "1", "")]
-    assert corpus.skipped == {
+    assert {reason: list(paths) for reason, paths in corpus.skipped.items()} == {
         "not named as audio": [f"{root}/a/2.xyz"],
         "left out by --ignore": [f"{root}/a/old/3.wav", f"{root}/b/1_bad.wav"],
     }
@@ -477,7 +487,7 @@ def test_a_listed_path_keeps_its_spaces_and_ids_get_one_spelling(tmp_path):
         tmp_path, "a  b.wav", **{"manifest.csv": "path,speaker,prompt\na  b.wav,1001.0,P1\nc.wav,1001,p1\n"}
     )
     corpus = read_corpus(root)
-    assert (corpus.utterances[0].path, said(corpus)) == (f"{root}/a  b.wav", 2 * [("1001", "P1", "")])
+    assert (corpus.takes.path[0], said(corpus)) == (f"{root}/a  b.wav", 2 * [("1001", "P1", "")])
 
 
 def test_several_corpora_share_only_equal_texts(tmp_path):
@@ -492,7 +502,7 @@ def test_several_corpora_share_only_equal_texts(tmp_path):
     corpus = read_corpora(
         [old, new, flat], pattern="{speaker}_{prompt}", speakers=locate(tmp_path / "ages.csv")
     )
-    assert [u.prompt for u in corpus.utterances] == [
+    assert [u.prompt for u in corpus.takes.itertuples()] == [
         "flat:p1",
         "new:p1",
         "yes",
@@ -522,10 +532,11 @@ def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
     assert said(read_corpus(root)) == [("ann", "p1", "Hello")]
 
     def read(source, files):
-        takes = [Utterance(source.text(file), f"{root}/p1-by-ann.wav", "u") for file in named(files, "who")]
-        return [Corpus("toy listing", source.root, takes)] if takes else []
+        ids = [source.text(file) for file in named(files, "who")]
+        takes = take_frame(speaker=ids, path=[f"{root}/p1-by-ann.wav"] * len(ids))
+        return [Corpus("toy listing", source.root, takes)] if ids else []
 
-    monkeypatch.setattr(layouts, "LISTINGS", [*layouts.LISTINGS, read])
+    monkeypatch.setitem(layouts.LISTINGS, "toy", read)
     corpus = read_corpus(make(tmp_path, who="bo"))
     assert (corpus.speakers, corpus.listings) == (["bo"], [f"{root}/who"])
 

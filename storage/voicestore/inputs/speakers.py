@@ -7,12 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.ids import CORPUS_MARK, Ids
+from voicestore.ids import CORPUS_MARK, Ids, key
+from voicestore.inputs.columns import each, text_column
 from voicestore.inputs.tables import TextTable, fold, number, read_table
 from voicestore.store import schema
 
@@ -26,9 +28,14 @@ SPEAKER_HEADERS = (
 )
 ID_HEADERS = (*SPEAKER_HEADERS, "id")
 
+# The speaker table's column in which the ids of one person have one value, and anyone else has none.
+SAME_PERSON = "same_person"
+
 # Cells by column, then by speaker.
 Cells = dict[str, dict[str, str]]
 
+# These describe a speaker even where their rows disagree.
+_PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
 # In a column of numbers. The last are a spreadsheet's errors, such as #DIV/0!.
 _NO_VALUE = re.compile(r"|n/?a|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
 # VCTK's table has 225 for p225, and TIMIT's has CJF0 for FCJF0.
@@ -54,11 +61,16 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
             row[0] = next(
                 (letter + row[0] for letter in ("", "p", "F", "M") if find(letter + row[0])), row[0]
             )
-    key = _id_column(table, speakers, find)
+    ids = _id_column(table, speakers, find)
+    repeats = Counter(row[ids] for row in table.rows if row[ids])
+    if 2 * sum(count > 1 for count in repeats.values()) > max(2, len(repeats)) or path.name == "metainfo.txt":
+        owners = text_column(_speaker_of(table, row, ids, find) or "" for row in table.rows)
+        if (found := _from_many_rows(table, ids, owners, speakers))[0]:
+            return found
     rows: dict[str, tuple[int, list[str]]] = {}
     twice = []
     for line, row in zip(table.lines, table.rows, strict=True):
-        if (speaker := _speaker_of(table, row, key, find)) is None:
+        if (speaker := _speaker_of(table, row, ids, find)) is None:
             continue
         first_line, first = rows.setdefault(speaker, (line, row))
         if list(map(fold, first)) != list(map(fold, row)):
@@ -76,7 +88,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     cells = {
         name: {speaker: row[k] for speaker, (_, row) in rows.items()}
         for k, name in enumerate(table.header)
-        if k != key and name
+        if k != ids and name
     }
     for name, column in cells.items():
         given = _given(column.values())
@@ -87,20 +99,61 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     return cells, notices
 
 
+def _from_many_rows(
+    table: TextTable, ids: int, owners: pd.Series, speakers: Sequence[str]
+) -> tuple[Cells, list[str]]:
+    """From a table with a row for each chapter or session: the columns in which a speaker's rows agree."""
+    columns = {
+        name: text_column(row[k] for row in table.rows)
+        for k, name in enumerate(table.header)
+        if name and k != ids
+    }
+    cells = by_speaker(owners, columns)
+    notices = []
+    if varying := [name for name in columns if name not in cells and columns[name].ne("").any()]:
+        notices.append(
+            f"{table.path.name} has several rows for a speaker. "
+            f"They differ in {some(varying)}, which are not used."
+        )
+    if missing := sorted(set(speakers) - set(owners)):
+        notices.append(f"{table.path.name} has no row for {some(missing)}; their columns are left empty.")
+    return cells, notices
+
+
+def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
+    """The columns that have one value for each speaker. Of age, sex and accent, the commonest counts."""
+    who, ids = speakers.factorize()
+    names, is_known = np.array(ids.tolist(), object), speakers.ne("").to_numpy()
+    found: Cells = {}
+    for header, column in columns.items():
+        which, values = column.factorize(sort=True)
+        given = is_known & column.ne("").to_numpy()
+        pairs, counts = np.unique(who[given] * len(values) + which[given], return_counts=True)
+        owner, value = np.divmod(pairs, max(1, len(values)))
+        rivals = np.flatnonzero((owner[1:] == owner[:-1]) & (fold(header) not in _PERSONAL))
+        if len(pairs) and all(key(values[value[k]]) == key(values[value[k + 1]]) for k in rivals):
+            order = np.lexsort((-counts, owner))
+            commonest = order[np.diff(owner[order], prepend=-1) > 0]
+            found[header] = dict(
+                zip(names[owner[commonest]], map(str, values[value[commonest]]), strict=True)
+            )
+    return found
+
+
 def _given(cells: Iterable[str]) -> list[str]:
     return [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
 
 
-def _speaker_of(table: TextTable, row: list[str], key: int, find: Ids) -> str | None:
+def _speaker_of(table: TextTable, row: list[str], ids: int, find: Ids) -> str | None:
     """With several corpora, a `corpus` column tells apart the speakers who have one id."""
-    if len(meant := find.candidates(row[key])) < 2:
-        return find(row[key])
+    if len(meant := find.candidates(row[ids])) < 2:
+        return find(row[ids])
     if (corpus := table.find(["corpus"])) is None:
         raise InputError(
-            f"{table.path}: {row[key]} could be {' or '.join(meant)}. Write it in full, add a corpus "
+            f"{table.path}: {row[ids]} could be {' or '.join(meant)}. Write it in full, add a corpus "
             "column, or put a speakers.csv in each corpus's folder."
         )
-    return find(f"{row[corpus]}{CORPUS_MARK}{row[key]}")
+    return find(f"{row[corpus]}{CORPUS_MARK}{row[ids]}")
 
 
 def _id_column(table: TextTable, speakers: Sequence[str], find: Ids) -> int:
@@ -113,10 +166,10 @@ def _id_column(table: TextTable, speakers: Sequence[str], find: Ids) -> int:
         )
     # With ids such as 1, 2, 3, a row number or an age can match too, so a telling header comes first.
     telling = [fold(name) in map(fold, ID_HEADERS) for name in table.header]
-    key = max(range(len(found)), key=lambda k: (found[k] > 0 and telling[k], found[k], bool(table.header[k])))
-    if find(table.header[key]):
+    ids = max(range(len(found)), key=lambda k: (found[k] > 0 and telling[k], found[k], bool(table.header[k])))
+    if find(table.header[ids]):
         raise InputError(f"{table.path}: the first row is a speaker's. Add a row that names the columns.")
-    return key
+    return ids
 
 
 def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, str]]) -> xr.Dataset:
@@ -133,19 +186,42 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
     return table.assign_attrs(speaker_columns=[name for name in table.coords if name != "speaker"])
 
 
+def typed_column(column: pd.Series) -> pd.Series:
+    """A column of takes as numbers, by the speaker table's rule. Text is left as it is."""
+    if not all(map(_is_quantity, _given(each(column.iloc[:100])))):
+        return column
+    codes, distinct = column.factorize()
+    values = _numbers(cells := list(each(pd.Series(distinct))))
+    return column if values is None or _doubtful(cells) else pd.Series(values[codes], column.index)
+
+
+def _is_quantity(cell: str) -> bool:
+    """A leading zero marks a code, such as a département. So do more digits than a float can hold."""
+    return number(cell) is not None and not re.match(r"0\d|\d{16,}$", cell)
+
+
+def _numbers(cells: list[str]) -> NDArray[Any] | None:
+    if not (given := _given(cells)) or not all(map(_is_quantity, given)):
+        return None
+    values = np.array([number(cell) for cell in cells], dtype=np.float64)
+    whole = np.all(values == np.round(values)) and np.all(np.abs(values) < 2**53)
+    return values.astype(np.int64) if whole else values
+
+
+def _doubtful(cells: list[str]) -> str:
+    """A cell in which the comma may mark decimals or thousands, if no other cell tells which."""
+    marked = [cell for cell in cells if "," in cell]
+    return marked[0] if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", c) for c in marked) else ""
+
+
 def _typed(header: str, cells: list[str]) -> NDArray[Any]:
-    given = _given(cells)
-    # A leading zero marks a code, such as a département, and not a quantity.
-    if given and all(number(cell) is not None and not re.match(r"0\d", cell) for cell in given):
-        marked = [cell for cell in given if "," in cell]
-        if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in marked):
+    if (values := _numbers(cells)) is not None:
+        if cell := _doubtful(cells):
             raise InputError(
-                f"The speaker table's column {header} holds {marked[0]}, where the comma may mark decimals "
+                f"The speaker table's column {header} holds {cell}, where the comma may mark decimals "
                 "or thousands. Write it with a decimal point, or with no mark."
             )
-        values = np.array([number(cell) for cell in cells], dtype=np.float64)
-        whole = np.all(values == np.round(values)) and np.all(np.abs(values) < 2**53)
-        return values.astype(np.int64) if whole else values
+        return values
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for cell in sorted(cells):
         spellings[_word(cell)][cell] += 1

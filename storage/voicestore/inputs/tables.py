@@ -17,6 +17,10 @@ from voicestore.errors import InputError, some
 from voicestore.files import read_bytes, read_text
 from voicestore.ids import tidy
 
+# How a cell begins that is kept from a spreadsheet's taking it for a formula.
+GUARDS = ("'=", "'+", "'-", "'@")
+QUOTED_CELL = r' *"(?:[^"\t]|"")*" *'
+
 Rows = list[tuple[int, list[str]]]
 
 # LibriSpeech and TIMIT name their columns in a comment, and VCTK parts its own by spaces.
@@ -115,7 +119,7 @@ def read_table(
 
 def _cell(raw: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
-    return tidy(raw[1:] if raw.startswith(("'=", "'+", "'-", "'@")) else raw)
+    return tidy(raw[1:] if raw.startswith(GUARDS) else raw)
 
 
 def _header_row(rows: list[list[str]], expect: set[str]) -> int:
@@ -154,23 +158,13 @@ def _split_rows(path: object, text: str) -> Rows:
     """The cells of each line, with its number. The separator is whichever the text uses."""
     if header := _COMMENTED_HEADER.search(text[: 2**16]):
         return _aligned(text, header[1])
-    head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
-    unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
-
-    def support(delimiter: str) -> int:
-        """Lines that the delimiter cuts in several. A comma often stands inside cells too, so it is last."""
-        return sum(delimiter in line for line in unquoted)
-
-    if head and not re.search("[\t;,]", head[0]) and support("|") == len(head):
-        return [(line, row.split("|")) for line, row in enumerate(text.split("\n"), 1)]
-    most = max(map(support, "\t;,"))
-    if head and _SPACED_HEADER.fullmatch(head[0]) and "\t" not in head[0] and 2 * most < len(head):
-        return _aligned(text.replace(head[0], "", 1), head[0])
-    delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
-    # A semicolon may stand in most cells of free text, but then not in the header.
-    commas = {line.count(",") for line in unquoted}
-    if head and delimiter not in unquoted[0] and len(commas) == 1 and commas != {0}:
-        delimiter = ","
+    top, delimiter = next(filter(str.strip, text[: 2**20].split("\n")), ""), delimiter_of(text)
+    if delimiter == " ":
+        return _aligned(text.replace(top, "", 1), top)
+    if delimiter == "|":
+        # In a table that is aligned by hand, as MLS's is, a title in the last column may hold a bar.
+        most = top.count("|") if " | " in top else -1
+        return [(line, row.split("|", most)) for line, row in enumerate(text.split("\n"), 1)]
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     if delimiter == "\t" and not _is_quoted(text):
         reader = csv.reader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE)
@@ -188,9 +182,29 @@ def _split_rows(path: object, text: str) -> Rows:
     return rows
 
 
+def delimiter_of(text: str) -> str:
+    """Whichever separator the first lines use. It is a space for columns that are aligned by spaces."""
+    head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
+    unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
+
+    def support(delimiter: str) -> int:
+        """Lines that the delimiter cuts in several. A comma often stands inside cells too, so it is last."""
+        return sum(delimiter in line for line in unquoted)
+
+    if head and not re.search("[\t;,]", head[0]) and support("|") == len(head):
+        return "|"
+    most = max(map(support, "\t;,"))
+    if head and _SPACED_HEADER.fullmatch(head[0]) and "\t" not in head[0] and 2 * most < len(head):
+        return " "
+    delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
+    # A semicolon may stand in most cells of free text, but then not in the header.
+    commas = {line.count(",") for line in unquoted}
+    return "," if head and delimiter not in unquoted[0] and len(commas) == 1 and commas != {0} else delimiter
+
+
 def _is_quoted(text: str) -> bool:
     """Whether a TSV's quotes enclose cells, as a spreadsheet's do, or are text, as Common Voice's are."""
-    return '"' not in re.sub(r'(?<![^\t\n]) *"(?:[^"\t]|"")*" *(?![^\t\n])', "", text)
+    return '"' not in re.sub(rf"(?<![^\t\n]){QUOTED_CELL}(?![^\t\n])", "", text)
 
 
 def _aligned(text: str, header: str) -> Rows:

@@ -1,6 +1,7 @@
-"""A corpus on disk, in any layout, as one table of utterances."""
+"""A corpus on disk, in any layout, as one table of takes."""
 
+from voicestore.inputs.corpus.layouts import LAYOUTS
 from voicestore.inputs.corpus.reading import read_corpora
-from voicestore.inputs.corpus.utterances import Corpus, Utterance
+from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, Utterance, take_frame
 
-__all__ = ["Corpus", "Utterance", "read_corpora"]
+__all__ = ["LAYOUTS", "TAKE_COLUMNS", "Corpus", "Utterance", "read_corpora", "take_frame"]

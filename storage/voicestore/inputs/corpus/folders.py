@@ -5,11 +5,12 @@ from collections import defaultdict
 from functools import lru_cache
 
 from voicestore.errors import InputError, some
-from voicestore.ids import distinct, one_spelling, tidy
-from voicestore.inputs.audio import path_of
-from voicestore.inputs.corpus.patterns import Pattern
+from voicestore.ids import distinct, key, tidy
+from voicestore.inputs.columns import each, text_column, tidied
+from voicestore.inputs.corpus.patterns import Pattern, other_patterns
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, shared_start
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, stem
+from voicestore.inputs.corpus.subsets import is_subset
+from voicestore.inputs.corpus.utterances import Corpus, stem, take_frame
 
 AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
 # What corpora call the folders that are not speakers: parts, formats, sessions, sexes, emotions and words.
@@ -26,46 +27,97 @@ _NOBODY = re.compile(
 def read(source: CorpusFiles) -> Corpus:
     """A folder for each speaker. A file's name, less the speaker's id at its start or end, is its prompt."""
     files = _audio_files(source)
+    names = [tidy(stem(file)) for file in files]
+    if not source.need_speakers:
+        return Corpus("folders", source.root, take_frame(path=source.audio, name=names))
+    owners = _owners(source, files)
+    speakers = [owners.get(folder_of(file), "") for file in files]
+    corpus = Corpus("folders", source.root)
+    prompts = [
+        _affix(speaker).sub("", name, count=1) if speaker and speaker.lower() in name.lower() else name
+        for speaker, name in zip(speakers, names, strict=True)
+    ]
+    for folder, named in _shared_folders(speakers, names).items():
+        for k, speaker in named.items():
+            speakers[k], prompts[k] = (
+                speaker,
+                "" if key(names[k]) == key(speaker) else _affix(speaker).sub("", names[k], count=1),
+            )
+        corpus.notices.append(
+            f"The folder {folder} is no speaker: its files go to the speakers whom their names give."
+        )
+    corpus.takes = take_frame(speaker=speakers, path=source.audio, name=names, prompt=prompts)
+    corpus.leave_out(corpus.takes.speaker == "", "not in a speaker's folder")
+    return corpus
+
+
+def _owners(source: CorpusFiles, files: list[str]) -> dict[str, str]:
+    """The speaker of each folder that holds audio."""
+    folders = {folder: folder.split("/") for folder in sorted({folder_of(file) for file in files}) if folder}
     # Folders that every file lies under, such as `wav48`, are nobody's, unless they hold the files.
-    folders = {folder_of(file) for file in files}
-    depth = shared_start(folder.split("/")[:-1] for folder in folders)
+    depth = shared_start(folder.split("/")[:-1] for folder in {folder_of(file) for file in files})
+    # Nor are `train` and `test`, where each has a folder for each speaker.
+    in_parts = len({path[depth] for path in folders.values()}) > 1 and all(
+        len(path) > depth + 1 and is_subset(path[depth]) for path in folders.values()
+    )
+    if in_parts:
+        depth += 1 + shared_start(path[depth + 1 : -1] for path in folders.values())
     inner = defaultdict(list)
-    for folder in sorted(folders - {""}):
-        inner[folder.split("/")[depth]].append(folder)
+    for folder, path in folders.items():
+        inner[path[depth]].append(folder)
     if not inner or (len(inner) == 1 and AUDIO_FOLDER.fullmatch(min(inner))):
         raise InputError(
             f"{source.root}: the audio is not in a folder for each speaker. Say how names such as "
-            f"{path_of(files[0])} tell the speaker, for example with --pattern '{{speaker}}_{{prompt}}'."
+            f"{files[0]} tell the speaker, for example with --pattern '{{speaker}}_{{prompt}}'. If they "
+            "do not, `voicespace group` finds the speakers."
         )
     ids = dict(zip(inner, distinct(inner, source.root), strict=True))
-    _check_one_level(source, files, inner, ids)
-    owners = {folder: ids[name] for name, own in inner.items() for folder in own}
-    corpus = Corpus("folders", source.root)
-    for file in files:
-        path, name = path_of(source.prefix + file), tidy(stem(file))
-        if speaker := owners.get(folder_of(file)):
-            prompt = _affix(speaker).sub("", name, count=1) if speaker.lower() in name.lower() else name
-            corpus.utterances.append(Utterance(speaker, path, name, prompt))
-        else:
-            corpus.rejected.append((Utterance("", path, name), "not in a speaker's folder"))
-    return corpus
+    if not source.layout:
+        nested = (own for own in inner.values() if len({tuple(folders[f][depth:]) for f in own}) > 1)
+        _check_one_level(source, files, next(nested, []), list(ids.values()))
+    return {folder: ids[name] for name, own in inner.items() for folder in own}
+
+
+def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int, str]]:
+    """The odd folders whose files are named after the other speakers, as L2-ARCTIC's `suitcase_corpus` is.
+
+    Returns:
+        For each, the speaker of each of its files by position, or "" where a name gives none.
+    """
+    # A number in a file's name is more likely its own than a speaker's.
+    ids = {key(speaker): speaker for speaker in set(speakers) if speaker and not speaker.isdecimal()}
+    named: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    for k, (speaker, name) in enumerate(zip(speakers, names, strict=True)):
+        meant = ids.keys() & {key(name), *re.split("[_ -]", key(name))}
+        named[speaker][k] = ids[meant.pop()] if len(meant) == 1 else ""
+    shared = {
+        folder: own
+        for folder, own in named.items()
+        if folder
+        and folder not in (found := [speaker for speaker in own.values() if speaker])
+        and len(set(found)) > 1
+        and 2 * len(found) > len(own)
+    }
+    return shared if 2 * len(shared) < len(named) else {}
 
 
 def read_pattern(source: CorpusFiles, pattern: Pattern) -> Corpus:
     files = _audio_files(source)
-    matched = {file: fields for file in files if (fields := pattern.fields(file))}
-    if not matched:
-        examples = some(map(path_of, files), 2)
+    if "speaker" not in pattern.names and source.need_speakers:
         raise InputError(
-            f"--pattern '{pattern.text}' matches none of the audio in {source.root} ({examples})."
+            f"--pattern '{pattern.text}' has no {{speaker}}. Add it where the speaker's id stands."
         )
-    names = [speaker for speaker, _ in matched.values()]
+    fields = pattern.columns(files)
+    if not (matched := fields[pattern.names[0]] != "").any():
+        raise InputError(
+            f"--pattern '{pattern.text}' matches none of the audio in {source.root} ({some(files, 2)})."
+        )
     if re.search(r"(^|/)\{speaker\}/", pattern.text):
-        distinct(sorted(set(names)), source.root)
-    corpus = Corpus("pattern", source.root)
-    for (file, (_, prompt)), speaker in zip(matched.items(), one_spelling(names), strict=True):
-        corpus.utterances.append(Utterance(speaker, path_of(source.prefix + file), tidy(stem(file)), prompt))
-    return corpus
+        distinct(sorted(fields["speaker"][matched].unique()), source.root)
+    own = {name: tidied(cells[matched]) for name, cells in fields.items()}
+    known = {name: own.pop(name, None) for name in ("speaker", "prompt", "text")}
+    names = tidied(text_column(map(stem, each(source.audio[matched]))))
+    return Corpus("pattern", source.root, take_frame(own, path=source.audio[matched], name=names, **known))
 
 
 @lru_cache(maxsize=1)
@@ -74,13 +126,11 @@ def _affix(speaker: str) -> re.Pattern[str]:
     return re.compile(rf"^{own}[_ -]+(?=.)|(?<=.)[_ -]+{own}$", re.IGNORECASE)
 
 
-def _check_one_level(
-    source: CorpusFiles, files: list[str], inner: dict[str, list[str]], ids: dict[str, str]
-) -> None:
+def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], ids: list[str]) -> None:
     """Refuse to guess where several levels could be the speakers, or the folders are named otherwise."""
-    if nested := next((own for own in inner.values() if len(own) > 1), None):
-        doubt = f"in {some(map(path_of, nested), 2)}, either level could be the speaker"
-    elif 2 * len(nobody := [name for name in ids.values() if _NOBODY.fullmatch(name)]) > len(ids):
+    if nested:
+        doubt = f"in {some(nested, 2)}, either level could be the speaker"
+    elif 2 * len(nobody := [name for name in ids if _NOBODY.fullmatch(name)]) > len(ids):
         doubt = f"folders such as {some(nobody, 3)} do not seem to be speakers"
     else:
         return
@@ -89,19 +139,23 @@ def _check_one_level(
     for text in ["{speaker}/" + "*/" * k + "{prompt}" for k in range(deepest)] + ["{speaker}/**/{prompt}"]:
         pattern = Pattern(text)
         found = [pattern.fields(file) for file in files[:: len(files) // 2000 + 1]]
-        if len(speakers := sorted({tidy(fields[0]) for fields in found if fields})) > 1 or deepest == 1:
+        if (
+            len(speakers := sorted({tidy(fields["speaker"]) for fields in found if fields})) > 1
+            or deepest == 1
+        ):
             offers.setdefault(some(speakers, 3).partition(" and ")[0], []).append((found.count(None), text))
     choices = "; ".join(f"--pattern '{min(texts)[1]}' gives {names}" for names, texts in offers.items())
+    by_name = (text for text in other_patterns(files[:: len(files) // 2000 + 1]) if "/" not in text)
     raise InputError(
         f"{source.root}: {doubt}. Say which are: {choices}. If the files' names tell the speaker, use a "
-        "pattern such as '{speaker}_{prompt}'."
+        f"pattern such as '{next(by_name, '{speaker}_{prompt}')}'."
     )
 
 
 def _audio_files(source: CorpusFiles) -> list[str]:
     """Relative to the corpus's folder."""
-    if not source.audio:
-        names = [path_of(source.relative(file)) for file in source.files[:1000]]
+    if source.audio.empty:
+        names = [source.relative(file) for file in source.others[:1000]]
         held = (
             "--ignore leaves none"
             if source.ignored
@@ -110,4 +164,4 @@ def _audio_files(source: CorpusFiles) -> list[str]:
             else "It is empty"
         )
         raise InputError(f"{source.root}: no audio found. {held}. Give a folder of WAV, FLAC or like files.")
-    return [file[len(source.prefix) :] for file in source.audio]
+    return list(map(source.relative, each(source.audio)))

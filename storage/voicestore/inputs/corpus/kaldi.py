@@ -1,17 +1,20 @@
 """A Kaldi data directory: `wav.scp` and `utt2spk`, and perhaps `segments`, `text` and `spk2gender`."""
 
+import math
 import re
 
 from voicestore.errors import InputError
 from voicestore.files import is_litter, locate
 from voicestore.ids import tidy
+from voicestore.inputs.columns import text_column
 from voicestore.inputs.corpus.commands import decoded_file
 from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.placing import channel_of
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, span
+from voicestore.inputs.corpus.subsets import subset_of_listing
+from voicestore.inputs.corpus.utterances import Corpus, span, take_frame
 
-_FILES = re.compile(r"wav\.scp|segments|text|utt2(spk|prompt|name)|spk2(?!utt$)\w+")
+_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
 
 
 def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
@@ -24,9 +27,10 @@ def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
 
 
 def _read(source: CorpusFiles, folder: str) -> Corpus:
+    """Any further `spk2NAME` is a column of the speaker table, and any `utt2NAME` one of the takes."""
     names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
     lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
-    if "utt2spk" not in lines:
+    if "utt2spk" not in lines and source.need_speakers:
         raise InputError(f"{folder} has a wav.scp but no utt2spk, which must name each utterance's speaker.")
     values = {name: {key: value for key, (_, value) in entries.items()} for name, entries in lines.items()}
     speakers, texts, prompts, utterance_names, speaker_names = (
@@ -35,7 +39,7 @@ def _read(source: CorpusFiles, folder: str) -> Corpus:
     # An id cannot hold a space, so an export gives the true ones in `spk2name`.
     if len(set(speaker_names.values())) < len(speaker_names):
         speaker_names = {}
-    corpus = Corpus("Kaldi", locate(folder))
+    corpus = Corpus("Kaldi", locate(folder), subset=subset_of_listing(source.relative(f"{folder}/")))
     for name, column in values.items():
         if name.startswith("spk2"):
             corpus.describe(
@@ -44,32 +48,51 @@ def _read(source: CorpusFiles, folder: str) -> Corpus:
 
     sounds = {name: _sound(entry, line) for name, (line, entry) in lines["wav.scp"].items()}
     files = [sound[0] if isinstance(sound, tuple) else "" for sound in sounds.values()]
-    paths = dict(zip(sounds, resolve(files, folder), strict=True))
+    paths = dict(zip(sounds, resolve(text_column(files), folder).tolist(), strict=True))
     segments = lines.get("segments") or {name: (0, name) for name in sounds}
-    for name, (line, entry) in segments.items():
-        recording, start, end, channel, *_ = [*entry.split(), "", "", "", ""]
-        speaker = speaker_names.get(key := speakers.get(name, ""), key)
-        sound = sounds.get(recording, f"not in wav.scp: segments, line {line}")
-        if isinstance(sound, str) or not speaker:
-            reason = sound if isinstance(sound, str) else f"no speaker: utt2spk lacks {name}"
-            corpus.rejected.append((Utterance(speaker, f"{folder}/wav.scp: {recording}", name), reason))
-            continue
-        where = f"{folder}/segments, line {line}"
-        corpus.utterances.append(
-            Utterance(
-                speaker,
-                paths[recording],
-                tidy(utterance_names.get(name, name)),
-                prompts.get(name, ""),
-                tidy(texts.get(name, "")),
-                channel_of(channel, where) if sound[1] is None else sound[1],
-                *span(start, end, where),
-            )
-        )
     listing = "segments" if lines.get("segments") else "wav.scp"
-    for name in sorted(speakers.keys() - segments.keys()):
-        unplaced = Utterance(speakers[name], f"{folder}/utt2spk: {name}", name)
-        corpus.rejected.append((unplaced, f"not in {listing}: utt2spk, line {lines['utt2spk'][name][0]}"))
+    ids = [*segments, *sorted(speakers.keys() - segments.keys())]
+
+    def place(name: str) -> tuple[str, int, float, float, str]:
+        """The path, channel, start and end; and why the utterance is left out, if it is."""
+        if name not in segments:
+            return (
+                f"{folder}/utt2spk: {name}",
+                -1,
+                0,
+                math.nan,
+                f"not in {listing}: utt2spk, line {lines['utt2spk'][name][0]}",
+            )
+        line, entry = segments[name]
+        recording, start, end, channel, *_ = [*entry.split(), "", "", "", ""]
+        if isinstance(sound := sounds.get(recording, f"not in wav.scp: segments, line {line}"), str):
+            return f"{folder}/wav.scp: {recording}", -1, 0, math.nan, sound
+        where = f"{folder}/segments, line {line}"
+        reason = "" if speakers.get(name) or not source.need_speakers else f"no speaker: utt2spk lacks {name}"
+        return (
+            paths[recording],
+            channel_of(channel, where) if sound[1] is None else sound[1],
+            *span(start, end, where),
+            reason,
+        )
+
+    path, channel, start, end, reasons = list(zip(*map(place, ids), strict=True)) or [()] * 5
+    corpus.takes = take_frame(
+        {
+            file[4:]: [tidy(cells.get(name, "")) for name in ids]
+            for file, cells in values.items()
+            if file.startswith("utt2")
+        },
+        speaker=[speaker_names.get(speakers.get(name, ""), speakers.get(name, "")) for name in ids],
+        name=[tidy(utterance_names.get(name, name)) for name in ids],
+        prompt=[prompts.get(name, "") for name in ids],
+        text=[tidy(texts.get(name, "")) for name in ids],
+        path=path,
+        channel=channel,
+        start=start,
+        end=end,
+    )
+    corpus.leave_out((why := text_column(reasons)) != "", why)
     return corpus
 
 

@@ -8,46 +8,94 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from voicestore.errors import InputError, some
-from voicestore.files import locate
 from voicestore.ids import key
-from voicestore.inputs.audio import is_audio
-from voicestore.inputs.corpus import folders, kaldi, lhotse, manifest, published
-from voicestore.inputs.corpus.source import CorpusFiles, name_of, named, slashed
+from voicestore.inputs.audio import is_audio, path_of
+from voicestore.inputs.columns import among, each, per_value
+from voicestore.inputs.corpus import folders, kaldi, lhotse, manifest, published, records, rttm
+from voicestore.inputs.corpus.source import CorpusFiles, folders_of, name_of, named, slashed
+from voicestore.inputs.corpus.subsets import joined
 from voicestore.inputs.corpus.utterances import Corpus, stem
+from voicestore.inputs.tables import fold
 
 # Each is handed some of the corpus's files, and gives a corpus for every listing of its kind among them.
-LISTINGS: list[Callable[[CorpusFiles, list[str]], list[Corpus]]] = [
-    kaldi.read,
-    lhotse.read,
-    manifest.read_common_voice,
-    manifest.read_named,
-]
+LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Corpus]]] = {
+    "kaldi": kaldi.read,
+    "lhotse": lhotse.read,
+    "commonvoice": manifest.read_common_voice,
+    "manifest": manifest.read_named,
+}
+# The tools whose listings are manifests.
+_MANIFESTS = ("manifest", "nemo", "huggingface", "speechbrain", "fleurs")
+# The names that `--layout` takes.
+LAYOUTS = tuple(
+    dict.fromkeys(["folders", *LISTINGS, *_MANIFESTS, "rttm", *(fold(p.layout) for p in published.PUBLISHED)])
+)
 
 _NO_LISTING = r"(speakers|prompts|corrections|zarr)\..*|.*(readme|licen[cs]e|md5|sha\d|checksum).*"
-_HEAD_BYTES = 2**14
 # Beyond this many text files of one kind, they are transcripts, and the rest are not looked into.
 _MOST_LOOKED_INTO = 200
 
 
 def recognise(source: CorpusFiles) -> Corpus:
     """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
-    if source.pattern and source.is_folder:
+    if source.frame is not None:
+        return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
+    if source.pattern and source.is_folder and fold(source.layout or "folders") == "folders":
         return folders.read_pattern(source, source.pattern)
-    # A file named after a recording, such as its labels, lists no others.
-    recordings = {file.rpartition(".")[0] for file in source.audio}
-    others = [file for file in source.others if file.rpartition(".")[0] not in recordings]
+    others = _not_of_one_recording(source)
     at_top = [file for file in others if file.rfind("/") < len(source.prefix)]
-    if parts := _listed(source, at_top if source.is_folder else source.files):
-        return _joined(source, parts)
+    if source.layout or named([source.path.name], r".*\.rttm"):
+        return _as_named(source, source.layout or "rttm", at_top, others)
+    if parts := _listed(source, at_top):
+        return joined(source, parts)
     if corpus := published.read(source):
         return corpus
-    if not (parts := _listed(source, others) or _other_listings(source, others)):
+    try:
+        parts = _listed(source, others) or _other_listings(source, others)
+    except InputError:
+        if not (parts := rttm.read(source, source.others)):
+            raise
+    if not (parts := parts or _diarised(source)):
         return folders.read(source)
-    corpus = _joined(source, parts)
+    corpus = joined(source, parts)
     if instead := _folders_instead(source, corpus):
         return instead
     _check_covered(source, corpus, parts)
     return corpus
+
+
+def _not_of_one_recording(source: CorpusFiles) -> list[str]:
+    """A file that is named after a recording, such as its labels, lists no others."""
+    stems = {path_of(file).rpartition(".")[0] for file in source.others}
+    taken = stems.intersection(path.rpartition(".")[0] for path in each(source.audio))
+    return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
+
+
+def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Corpus:
+    """Read the corpus in the layout that the user named, or say that it is not in it."""
+    layout = "manifest" if fold(name) in _MANIFESTS else fold(name)
+    if layout not in (*LAYOUTS, *LISTINGS):
+        raise InputError(f"--layout {name} is not known. Give one of {', '.join(LAYOUTS)}.")
+    if layout == "folders":
+        return folders.read(source)
+    if layout == "rttm":
+        parts = rttm.read(source, source.others)
+    elif read := LISTINGS.get(layout):
+        parts = read(source, at_top) or read(source, others)
+        parts = parts or (_other_listings(source, others) if layout == "manifest" else [])
+    else:
+        parts = [corpus] if (corpus := published.read(source)) and len(corpus.takes) else []
+    if not parts:
+        held = some(map(source.relative, [*source.others[:2], *source.audio[:2]])) or "nothing"
+        raise InputError(f"{source.path}: no takes are found in the layout {name}. It holds such as {held}.")
+    return joined(source, parts)
+
+
+def _diarised(source: CorpusFiles) -> list[Corpus]:
+    """The turns of any RTTM files, unless they only mark the speech in each speaker's own folder."""
+    parts = rttm.read(source, source.others)
+    several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
+    return parts if parts and (several or len(folders_of(source.audio)) == 1) else []
 
 
 def needs_pattern(source: CorpusFiles) -> bool:
@@ -60,19 +108,19 @@ def needs_pattern(source: CorpusFiles) -> bool:
         return True
     finally:
         source.pattern = pattern
-    fitting = sum(bool(pattern and pattern.fields(source.relative(file))) for file in source.audio)
+    fitting = sum(bool(pattern and pattern.fields(source.relative(file))) for file in each(source.audio))
     return 2 * fitting > len(source.audio)
 
 
 def _listed(source: CorpusFiles, files: list[str]) -> list[Corpus]:
-    return next(filter(None, (read(source, files) for read in LISTINGS)), [])
+    return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
 
 
 def _other_listings(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
     tables = named(files, manifest.FILES)
     tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
-    stems = Counter(map(stem, source.audio if tables else []))
+    stems = Counter(map(stem, each(source.audio) if tables else []))
     refusals: list[InputError] = []
     parts, misses = [], 0
     for file in tables:
@@ -88,7 +136,7 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Corpus]:
             refusals += [error] * is_text
         except manifest.NoSpeakers as error:
             refusals.append(error)
-    if refusals and not parts:
+    if refusals and not parts and source.need_speakers:
         raise InputError(
             f"{refusals[0]} It lists the audio, so the folders are not taken for speakers. If they are, give "
             "--pattern '{speaker}/{prompt}'."
@@ -98,8 +146,7 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Corpus]:
 
 def _names_audio(file: str, stems: Counter[str]) -> bool:
     """Whether most of a file's first lines each name a recording, or it is JSON that names some."""
-    with locate(file).open("rb") as stream:
-        head = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
+    head = manifest.head_of(file)
     lines = [re.split(r"""[\s|,;"'/\\]+""", line) for line in head.splitlines()[:40] if line.strip()]
     naming = sum(
         any(is_audio(word) or (stems[word] == 1 and len(word) > 5) for word in line) for line in lines
@@ -107,32 +154,10 @@ def _names_audio(file: str, stems: Counter[str]) -> bool:
     return naming > 0 and (2 * naming >= len(lines) - 1 or file.lower().endswith(".json"))
 
 
-def _joined(source: CorpusFiles, parts: Sequence[Corpus]) -> Corpus:
-    """The parts of one corpus, such as train and test. What an earlier one listed is not repeated."""
-    corpus = Corpus(" + ".join(dict.fromkeys(part.layout for part in parts)), source.root)
-    seen: set[tuple[object, ...]] = set()
-    for part in parts:
-        places = (
-            [(u.speaker, u.path, u.channel or 0, u.start, str(u.end)) for u in part.utterances]
-            if len(parts) > 1
-            else []
-        )
-        corpus.utterances += (
-            [u for u, place in zip(part.utterances, places, strict=True) if place not in seen]
-            if seen
-            else part.utterances
-        )
-        seen.update(places)
-        corpus.rejected += part.rejected
-        corpus.describe(part.attributes)
-    return corpus
-
-
 def _check_covered(source: CorpusFiles, corpus: Corpus, parts: Sequence[Corpus]) -> None:
     """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
-    homes = tuple(f"{slashed(part.root)}/" for part in parts)
-    listed = {utterance.path for utterance in corpus.utterances}
-    elsewhere = [file for file in source.audio if not file.startswith(homes) and file not in listed]
+    homes = tuple(path_of(f"{slashed(part.root)}/") for part in parts)
+    elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
     if 2 * len(elsewhere) > len(source.audio):
         raise InputError(
             f"{source.root}: the listing in {some(map(source.relative, homes), 2)} leaves out "
@@ -143,14 +168,15 @@ def _check_covered(source: CorpusFiles, corpus: Corpus, parts: Sequence[Corpus])
 
 def _folders_instead(source: CorpusFiles, listed: Corpus) -> Corpus | None:
     """The folders, where a listing among them is only of a few of their files and agrees on the speakers."""
-    if 2 * len({utterance.path for utterance in listed.utterances}) > len(source.audio):
+    paths = listed.takes.path
+    if 2 * paths.nunique() > len(source.audio):
         return None
     try:
         corpus = folders.read(source)
     except InputError:
         return None
-    speakers = {utterance.path: key(utterance.speaker) for utterance in corpus.utterances}
-    if not listed.utterances or any(speakers.get(u.path) != key(u.speaker) for u in listed.utterances):
+    speakers = per_value(corpus.takes.speaker, key).set_axis(corpus.takes.path).reindex(paths)
+    if paths.empty or speakers.tolist() != per_value(listed.takes.speaker, key).tolist():
         return None
     names = some(dict.fromkeys(map(name_of, source.listings)), 3)
     corpus.notices.append(f"The folders are read as speakers, since {names} lists only part of their audio.")

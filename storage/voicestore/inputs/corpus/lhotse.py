@@ -1,19 +1,20 @@
 """Lhotse manifests: recordings with supervisions, or cuts, as JSON or JSON lines, perhaps gzipped."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from voicestore.errors import InputError, some
 from voicestore.files import locate
-from voicestore.ids import one_spelling, tidy
+from voicestore.ids import tidy
+from voicestore.inputs.audio import path_of
+from voicestore.inputs.columns import text_column, tidied
 from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.manifest import by_speaker
 from voicestore.inputs.corpus.paths import resolve
-from voicestore.inputs.corpus.records import JSON, Record, cell_text, json_records
+from voicestore.inputs.corpus.records import JSON, Record, cell_text, field_columns, json_records
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
-from voicestore.inputs.corpus.utterances import Corpus, Utterance
+from voicestore.inputs.corpus.subsets import subset_of_listing
+from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, take_frame
 
 _SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
 _ROUNDING_SECONDS = 1e-3
@@ -28,7 +29,7 @@ def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     for file in named(files, f".*{JSON}"):
         folders[folder_of(file)].append(file)
     corpora = []
-    for folder, own in folders.items():
+    for own in folders.values():
         if source.is_folder:
             own = named(own, ".*(recording|supervision).*") or named(own, ".*cuts.*")
         else:
@@ -36,7 +37,9 @@ def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
         manifests = {file: [record for _, record in json_records(source, file)] for file in own}
         if manifests := {file: entries for file, entries in manifests.items() if _is_lhotse(entries)}:
             try:
-                corpora.append(_corpus(folder, list(_pairs(source, manifests))))
+                corpora += [
+                    _corpus(source, file, pairs) for file, pairs in _pairs(source, manifests) if pairs
+                ]
             except (LookupError, TypeError, AttributeError) as error:
                 raise InputError(
                     f"{source.path}: not Lhotse recordings, supervisions or cuts of them (no {error})."
@@ -57,8 +60,8 @@ def _partners(file: str) -> list[str]:
     return [f"{folder_of(file)}/{other}" for other in sorted(others)]
 
 
-def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[_Pair]:
-    """Recipes reuse a recording's id for each microphone, so a supervision looks in its own pair first."""
+def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[tuple[str, list[_Pair]]]:
+    """By file. Recipes reuse a recording's id for each microphone, so the file's own pair comes first."""
     recordings: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
     for file, entries in manifests.items():
         for entry in entries:
@@ -68,9 +71,10 @@ def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[
         raise InputError(f"{source.path}: Lhotse's supervisions are missing.")
     for file, entries in manifests.items():
         partners = {file, *_partners(file)}
+        pairs: list[_Pair] = []
         for entry in entries:
             if "supervisions" in entry or "tracks" in entry:
-                yield from _of_cut(entry)
+                pairs += _of_cut(entry)
             elif "recording_id" in entry:
                 if not recordings:
                     raise InputError(f"{source.path}: Lhotse's recordings are missing.")
@@ -81,7 +85,8 @@ def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[
                     raise InputError(
                         f"{file}: {name} is the id of several recordings, in {places}. Keep one."
                     )
-                yield entry, found[0][1] if found else f"no recording: {name} is not listed"
+                pairs.append((entry, found[0][1] if found else f"no recording: {name} is not listed"))
+        yield file, pairs
 
 
 def _of_cut(cut: Record) -> Iterator[_Pair]:
@@ -99,48 +104,64 @@ def _of_cut(cut: Record) -> Iterator[_Pair]:
         placed = {
             "channel": cut.get("channel", 0),
             **inner,
+            "custom": {**(cut.get("custom") or {}), **(inner.get("custom") or {})},
             "start": cut["start"] + first,
             "duration": last - first,
         }
         # What is left of a supervision that the cut shortens no longer says its text.
         if last - first < inner["duration"] - 10 * _ROUNDING_SECONDS:
-            placed |= {"text": "", "custom": {**(inner.get("custom") or {}), "prompt": ""}}
+            placed |= {"text": "", "custom": {**placed["custom"], "prompt": ""}}
         yield placed, recording
 
 
-def _corpus(folder: str, pairs: list[_Pair]) -> Corpus:
-    corpus = Corpus("Lhotse", locate(folder))
-    sounds = [
-        recording if isinstance(recording, str) else _sound(recording, entry) for entry, recording in pairs
-    ]
-    paths = resolve([sound[0] if isinstance(sound, tuple) else "" for sound in sounds], folder)
-    speakers = one_spelling([cell_text(entry.get("speaker")) for entry, _ in pairs])
-    extras = [
-        {"gender": e.get("gender"), "language": e.get("language"), **(e.get("custom") or {})}
-        for e, _ in pairs
-    ]
-    for (entry, recording), sound, path, speaker, extra in zip(
-        pairs, sounds, paths, speakers, extras, strict=True
-    ):
-        name = tidy(str(extra.get("utterance") or entry["id"]))
-        if isinstance(sound, str) or isinstance(recording, str) or not speaker:
-            reason = sound if isinstance(sound, str) else "no speaker"
-            corpus.rejected.append((Utterance(speaker, f"{folder}: {name}", name), reason))
+def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Corpus:
+    folder = folder_of(file)
+    records, rows = [], []
+    for entry, recording in pairs:
+        custom = {name: value for name, value in (entry.get("custom") or {}).items() if not _is_array(value)}
+        records.append({name: entry[name] for name in ("gender", "language") if entry.get(name)} | custom)
+        name, prompt = (
+            tidy(str(records[-1].pop("utterance", "") or entry["id"])),
+            records[-1].pop("prompt", ""),
+        )
+        speaker, sound = (
+            cell_text(entry.get("speaker")),
+            recording if isinstance(recording, str) else _sound(recording, entry),
+        )
+        if isinstance(sound, str) or isinstance(recording, str) or (source.need_speakers and not speaker):
+            rows.append(
+                (
+                    speaker,
+                    "",
+                    name,
+                    "",
+                    "",
+                    -1,
+                    0.0,
+                    math.nan,
+                    sound if isinstance(sound, str) else "no speaker",
+                )
+            )
             continue
         start, end = float(entry["start"]), round(entry["start"] + entry["duration"], 9)
         if start < 0 or end <= start:
             raise InputError(f"{folder}: supervision {name} cannot run from {start} to {end} s.")
         if start == 0 and abs(end - recording.get("duration", math.inf)) < _ROUNDING_SECONDS:
             end = math.nan
-        prompt, text = cell_text(extra.get("prompt")), tidy(cell_text(entry.get("text")))
-        corpus.utterances.append(Utterance(speaker, path, name, prompt, text, sound[1], start, end))
-    for header in dict.fromkeys(name for extra in extras for name in extra):
-        values = [extra.get(header) for extra in extras]
-        if re.search("prompt|text|utt", header) or any(isinstance(v, dict | list) for v in values):
-            continue
-        if column := by_speaker(speakers, [tidy(cell_text(v)) for v in values], vote=header == "gender"):
-            corpus.attributes[header] = column
+        text, channel = tidy(cell_text(entry.get("text"))), -1 if sound[1] is None else sound[1]
+        rows.append((speaker, sound[0], name, cell_text(prompt), text, channel, start, end, ""))
+    *columns, reasons = zip(*rows, strict=True)
+    own = {name: tidied(cells) for name, cells in field_columns(records).items()}
+    takes, why = take_frame(own, **dict(zip(TAKE_COLUMNS, columns, strict=False))), text_column(reasons)
+    takes["path"] = resolve(takes.path, folder).where(why == "", path_of(f"{folder}: ") + takes.name)
+    corpus = Corpus("Lhotse", locate(folder), takes, subset=subset_of_listing(source.relative(file)))
+    corpus.leave_out(why != "", why)
     return corpus
+
+
+def _is_array(value: object) -> bool:
+    """Whether a custom field points to further audio or features, and so is no column."""
+    return isinstance(value, dict) and bool(value.keys() & {"sources", "storage_type", "array"})
 
 
 def _sound(recording: Record, supervision: Record) -> tuple[str, int | None] | str:

@@ -1,19 +1,24 @@
 """A table with a row for each utterance, in any file format and under the headers that tools give it."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
+
 from voicestore.errors import InputError, some
-from voicestore.files import locate
-from voicestore.ids import key, one_spelling, tidy
+from voicestore.files import locate, read_text
+from voicestore.inputs.audio import is_audio
+from voicestore.inputs.columns import among, each, per_value, text_column, tidied
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.paths import resolve
-from voicestore.inputs.corpus.placing import CHANNEL, channel_of, places_audio, spans
-from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, stem
-from voicestore.inputs.speakers import SPEAKER_HEADERS, Cells
-from voicestore.inputs.tables import TextTable, fold, read_table
+from voicestore.inputs.corpus.placing import CHANNEL, places_audio, pop_channels, pop_spans
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
+from voicestore.inputs.corpus.subsets import mark_subsets, subset_of_listing
+from voicestore.inputs.corpus.utterances import Corpus, stem, take_frame
+from voicestore.inputs.sheets import Sheet, read_sheet
+from voicestore.inputs.speakers import SPEAKER_HEADERS
+from voicestore.inputs.tables import fold
 
 PATH = (
     *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),
@@ -38,11 +43,10 @@ FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
 
 # The first of these to list anything is used. A delta release may have nothing validated yet.
 _COMMON_VOICE = (r"validated\.tsv", r"ss-corpus-.*\.tsv", r"(train|dev|test)\.tsv", r"other\.tsv")
-# These describe a speaker even where their rows disagree. Any other column does only if they agree.
-_PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
-_TECHNICAL = re.compile(
-    r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|(num)?(channels|samples|frames)|segment|unnamed:\d+"
-)
+# What `export` writes. In a table that has all of these, no other column is taken for one of them.
+_OWN_FIELDS = {"path", "speaker", "utterance", "prompt", "text", "channel", "start", "end"}
+_KNOWN = {fold(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL, "label")}
+_HEAD_BYTES = 2**14
 
 
 class NoPaths(InputError):
@@ -51,6 +55,11 @@ class NoPaths(InputError):
 
 class NoSpeakers(InputError):
     """A table of files does not say who speaks in them."""
+
+
+def is_reserved(header: str) -> bool:
+    """Whether a column of this name may be read as a take's file, speaker, text or place in the file."""
+    return fold(header) in _KNOWN or places_audio(header)
 
 
 def read_named(source: CorpusFiles, files: list[str]) -> list[Corpus]:
@@ -62,123 +71,146 @@ def read_named(source: CorpusFiles, files: list[str]) -> list[Corpus]:
             )
         return [read(source, files[0])]
     first_in: dict[str, str] = {}
-    for file in named(files, r"manifest\.(csv|tsv|xlsx)"):
+    for file in named(files, r"manifest\.(csv|tsv|xlsx)") + named(files, r"manifest\.jsonl"):
         first_in.setdefault(folder_of(file), file)
     return [read(source, file) for file in first_in.values()]
+
+
+def head_of(file: str) -> str:
+    """The start of a text file, near enough to tell what it is."""
+    with locate(file).open("rb") as stream:
+        return str(stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
 
 
 def read(source: CorpusFiles, file: str) -> Corpus:
     if file.lower().endswith(".parquet"):
         return from_table(source, records.parquet_table(source, file), "Parquet")
     if named([file], f".*{records.JSON}"):
-        table = records.json_table(file, records.json_records(source, file))
-    elif not file.lower().endswith(".xlsx") and (listed := records.bar_table(file, source.text(file))):
-        return from_table(source, listed, "file list")
-    else:
-        source.listings.append(file)
-        table = read_table(locate(file), source.encoding, expect=PATH)
-    marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
-    layout = next((layout for header, layout in marks.items() if header in table.header), "manifest")
-    return from_table(source, table, layout)
+        return from_table(source, records.json_table(file, records.json_records(source, file)))
+    source.listings.append(file)
+    if not file.lower().endswith(".xlsx") and "|" in head_of(file).lstrip().partition("\n")[0]:
+        text = read_text(file, source.encoding)
+        if table := records.fleurs_table(file, text):
+            return from_table(source, table, "FLEURS")
+        if table := records.bar_table(file, text):
+            return from_table(source, table, "file list")
+    return from_table(source, read_sheet(locate(file), source.encoding, expect=PATH))
 
 
 def from_table(
-    source: CorpusFiles, table: TextTable, layout: str, *, prompt: Sequence[str] = PROMPT
+    source: CorpusFiles, table: Sheet, layout: str = "", *, prompt: Sequence[str] = PROMPT
 ) -> Corpus:
-    file = str(table.path).replace("\\", "/")
-    if (column := table.find(PATH)) is None:
-        raise NoPaths(f"{file}: no column is headed path. Its columns are {some(table.header, 12)}.")
-    if table.find(["rttm_filepath"]) is not None and any(table.require(["rttm_filepath"])):
-        raise InputError(
-            f"{file}: rttm_filepath places its speakers. List their turns by offset and duration."
-        )
-    listed = [row[column] for row in table.verbatim]
-    if table.find(["client_id"]) is not None:
-        # The first releases of Common Voice list their clips without an extension.
-        listed = [name if "." in name or not name else f"{name}.mp3" for name in listed]
-    paths = resolve(listed, folder_of(file), source.audio)
-    speakers, prompts = _speakers_and_prompts(source, table, paths, prompt)
-    # SpeechBrain's `ID` names the utterance, where other tables may only count their rows.
-    texts, names, channels = (
-        table.column(headers) or [""] * len(paths)
-        for headers in (TEXT, (*NAME, "id") if layout == "SpeechBrain" else NAME, CHANNEL)
+    """The layout is by default the tool whose headers the table has."""
+    file, headers = slashed(table.name), list(table.cells.columns)
+    table.exact = set(map(fold, headers)) >= _OWN_FIELDS
+    marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
+    layout = layout or next(
+        (marks[name] for name in marks if name in headers and not table.exact), "manifest"
     )
-    corpus = Corpus(layout, table.path.parent, attributes=_attributes(table, speakers))
-    for k, (line, times) in enumerate(zip(table.lines, spans(table, paths), strict=True)):
-        if not paths[k] or not speakers[k]:
-            entry = Utterance(speakers[k], paths[k] or f"{file}, line {line}", "")
-            corpus.rejected.append(
-                (entry, f"no {'speaker' if paths[k] else 'path'}: {name_of(file)}, line {line}")
+    if (column := table.find(PATH)) is None:
+        if any(map(is_audio, headers)):
+            raise NoPaths(
+                f"{file} has no header. Add a first row that names its columns, such as path and speaker."
             )
-            continue
-        channel = channel_of(channels[k], f"{file}, line {line}") if channels[k] else None
-        name = names[k] or tidy(stem(paths[k]))
-        corpus.utterances.append(
-            Utterance(speakers[k], paths[k], name, prompts[k], texts[k], channel, *times)
+        raise NoPaths(f"{file}: no column is headed path. Its columns are {some(headers, 12)}.")
+    if (turns := table.find(["rttm_filepath"])) and table.cells[turns].ne("").any():
+        raise NoSpeakers(
+            f"{file}: rttm_filepath places its speakers. Give the folder of the RTTM files and the audio."
         )
+    folder = folder_of(file) or source.prefix[:-1]
+    paths = resolve(_listed_paths(table, column), folder, source)
+    fields = source.pattern.columns(map(source.relative, each(paths))) if source.pattern else {}
+    fields = {name: tidied(cells) for name, cells in fields.items()}
+    speakers = (
+        fields.pop("speaker")
+        if "speaker" in fields
+        else _pop_speakers(table, is_nemo=fold(column) == "audiofilepath")
+    )
+    if speakers is None and source.need_speakers:
+        cause = (
+            "FLEURS names no speakers"
+            if layout == "FLEURS"
+            else f"no column is headed speaker. Its columns are {some(headers, 12)}"
+        )
+        raise NoSpeakers(
+            f"{file}: {cause}. Add a column of them, say how the paths tell them, as in "
+            "--pattern '{speaker}/*', or let `voicespace group` find them."
+        )
+    # SpeechBrain's `ID` names the utterance, where other tables may only count their rows.
+    names = table.pop((*NAME, "id") if layout == "SpeechBrain" else NAME)
+    if names is None or names.eq("").any():
+        stems = tidied(text_column(map(stem, each(paths))))
+        names = stems if names is None else names.where(names != "", stems)
+    start, end = pop_spans(table, paths, is_speechbrain="wav" in map(fold, headers))
+    said = {"prompt": table.pop(prompt), "text": table.pop(TEXT)}
+    said = {name: fields.pop(name, None) if cells is None else cells for name, cells in said.items()}
+    channels = pop_channels(table)
+    own = {header: tidied(table.cells.pop(header)) for header in list(table.cells.columns)} | fields
+    takes = take_frame(
+        own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said
+    )
+    corpus = Corpus(layout, locate(folder), takes, subset=subset_of_listing(source.relative(file)))
+
+    has_path = takes.path != ""
+    if (lacking := ~has_path | ((takes.speaker == "") & source.need_speakers)).any():
+        lines = ", line " + pd.Series(table.lines)[lacking].astype("str")
+        takes["path"] = takes.path.where(has_path, text_column([file])[0] + lines)
+        what = has_path[lacking].map({True: "no speaker: ", False: "no path: "})
+        corpus.leave_out(lacking, what + text_column([name_of(file)])[0] + lines)
     return corpus
 
 
-def _speakers_and_prompts(
-    source: CorpusFiles, table: TextTable, paths: list[str], prompt: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    speakers, prompts = table.column(SPEAKER_HEADERS), table.column(prompt)
+def _listed_paths(table: Sheet, column: str) -> pd.Series:
+    listed = table.cells.pop(column)
+    if table.find(["client_id"]) is None:
+        return listed
+    # The first releases of Common Voice list their clips without an extension.
+    return per_value(listed, lambda name: f"{name}.mp3", listed.str.fullmatch("[^.]+"))
+
+
+def _pop_speakers(table: Sheet, *, is_nemo: bool) -> pd.Series | None:
+    speakers = table.pop(SPEAKER_HEADERS)
     # NeMo keeps the speaker under `label`, as it does the class of a sound.
-    labels = table.column(["label"]) if table.find(["audio_filepath"]) is not None else None
-    if speakers is None and labels and not {"infer", "speech", "background"} & set(labels):
-        speakers = labels
-    if source.pattern:
-        fields = [source.pattern.fields(source.relative(path)) or ("", "") for path in paths]
-        speakers, prompts = [speaker for speaker, _ in fields], prompts or [name for _, name in fields]
-    if speakers is None:
-        raise NoSpeakers(
-            f"{table.path}: no column is headed speaker. Its columns are {some(table.header, 12)}. Add one, "
-            "or say how the paths tell the speaker, as in --pattern '{speaker}/*'."
-        )
-    return one_spelling(speakers), prompts or [""] * len(paths)
-
-
-def _attributes(table: TextTable, speakers: list[str]) -> Cells:
-    """The columns that describe the speakers and not their utterances."""
-    used = {fold(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL)}
-    attributes = {}
-    for k, header in enumerate(table.header):
-        if fold(header) in used or places_audio(header) or _TECHNICAL.fullmatch(fold(header)):
-            continue
-        cells = [row[k] for row in table.rows]
-        if header != "label" and (column := by_speaker(speakers, cells, vote=fold(header) in _PERSONAL)):
-            attributes[header] = column
-    return attributes
-
-
-def by_speaker(speakers: Sequence[str], cells: Sequence[str], *, vote: bool) -> dict[str, str]:
-    """Each speaker's value. If a speaker's cells disagree: the commonest with `vote`, else none at all."""
-    seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for (speaker, cell), count in Counter(zip(speakers, cells, strict=True)).items():
-        if speaker and cell:
-            seen[speaker][cell] = count
-    if not vote and any(len(counts) > 1 and len(set(map(key, counts))) > 1 for counts in seen.values()):
-        return {}
-    return {speaker: max(sorted(counts), key=counts.__getitem__) for speaker, counts in seen.items()}
+    if is_nemo and (label := table.find(["label"])):
+        labels = tidied(table.cells[label])
+        if speakers is None and not labels.isin(["infer", "speech", "background"]).any():
+            speakers = labels
+        if speakers is not None and speakers.equals(labels):
+            del table.cells[label]
+    return speakers
 
 
 def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     """A folder for each language, with its clips and several tables that overlap."""
     folders = defaultdict(list)
     for file in named(files, "|".join(_COMMON_VOICE)):
-        folders[folder_of(file)].append(file)
-    corpora = []
+        if name_of(file) == "validated.tsv" or "client_id" in head_of(file).partition("\n")[0].lower():
+            folders[folder_of(file)].append(file)
+    corpora: list[Corpus] = []
     for own in folders.values():
+        # Read first, so that their other columns are gone before the largest table comes.
+        parts = {
+            subset_of_listing(name_of(file)): _clip_names(source, file)
+            for file in named(own, _COMMON_VOICE[2]) * bool(named(own, _COMMON_VOICE[0]))
+        }
         for choice in _COMMON_VOICE:
-            if tables := [table for file in named(own, choice) if (table := _clip_table(source, file))]:
-                # In Spontaneous Speech a prompt is a question to answer, and no text to read.
-                corpora += [from_table(source, table, "Common Voice", prompt=()) for table in tables]
+            tables = [table for file in named(own, choice) if len((table := _clip_table(source, file)).lines)]
+            # In Spontaneous Speech a prompt is a question to answer, and no text to read.
+            corpora += [from_table(source, table, "Common Voice", prompt=()) for table in tables]
+            if tables and parts and choice == _COMMON_VOICE[0]:
+                inside = [among(corpora[-1].takes.name, names) for names in parts.values()]
+                which = np.select(inside, range(len(parts)), len(parts))
+                mark_subsets(corpora[-1], text_column([*parts, ""]).take(which).reset_index(drop=True))
+            if tables:
                 break
     return corpora
 
 
-def _clip_table(source: CorpusFiles, file: str) -> TextTable | None:
-    if "client_id" not in source.text(file).partition("\n")[0].lower() and name_of(file) != "validated.tsv":
-        return None
-    table = read_table(locate(file), source.encoding, expect=PATH, may_be_empty=True)
-    return table if table.rows else None
+def _clip_table(source: CorpusFiles, file: str) -> Sheet:
+    source.listings.append(file)
+    return read_sheet(locate(file), source.encoding, expect=PATH, may_be_empty=True)
+
+
+def _clip_names(source: CorpusFiles, file: str) -> pd.Series:
+    paths = _clip_table(source, file).pop(PATH)
+    return text_column([] if paths is None else map(stem, each(paths)))

@@ -4,55 +4,69 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
 from typing import Literal
+
+import pandas as pd
 
 from voicestore.files import locate, stamps
 from voicestore.inputs.audio import file_of, path_of
-from voicestore.inputs.corpus.source import folder_of, shared_start, slashed
+from voicestore.inputs.columns import each, per_value, sample
+from voicestore.inputs.corpus.source import CorpusFiles, shared_start, slashed
 
 _AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs", "wav")
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# A path that needs no mending: ASCII names with one slash between them, none of them `.`, `..` or `~`.
+_NAME = r"[\w+@#%=(-](?:[\w .,+@#%=()\[\]-]*[\w)\]])?"
+_PLAIN = rf"/?{_NAME}(?:/{_NAME})*".replace(r"\w", "0-9A-Za-z_")
 
 
-def resolve(listed: Sequence[str], folder: str, audio: Sequence[str] = ()) -> list[str]:
+def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -> pd.Series:
     """The full paths of a listing in `folder`. A blank stays blank.
 
     Tools write them relative to the listing, to a folder of audio beside it, or to where a recipe is
     run, which is a folder above. The first of these that holds most of a sample is taken for all.
-    Where none holds any, the corpus has moved, and its files are looked for by the ends of their paths.
+    Where none holds any, the corpus has moved or the names lack their extensions, and the files are looked
+    for by the ends of their paths.
     """
-    paths = [path.strip().replace("\\", "/") for path in listed]
-    given = sorted(set(paths) - {""})
-    sample = given[:: len(given) // 20 + 1]
+    paths = per_value(listed, lambda path: path.strip().replace("\\", "/"), ~listed.str.fullmatch(_PLAIN))
+    given = paths[paths != ""] if paths.eq("").any() else paths
+    examples = sorted(set(sample(given, 20)))
 
     def held(base: str, cut: int = 0) -> int:
-        return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in sample)))
+        return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in examples)))
 
     near = [folder, *(f"{folder}/{name}" for name in _AUDIO_FOLDERS)]
     above = [slashed(parent) for parent in list(locate(folder or "/").parents)[:3]]
     base, cut = max([*near, *above, *([] if "://" in folder else [slashed(os.getcwd())])], key=held), 0
-    if given and not held(base):
+    if examples and not held(base):
         # Only folders that all the paths share are dropped, so that no two become one.
-        shared = given[0][: shared_start([given[0], given[-1]])]
+        shared = given.min()[: shared_start([given.min(), given.max()])]
         cuts = [slash.end() for slash in re.finditer("/+", shared)]
-        moved = ((place, cut) for cut in cuts for place in near if 2 * held(place, cut) > len(sample))
+        moved = ((place, cut) for cut in cuts for place in near if 2 * held(place, cut) > len(examples))
         base, cut = next(moved, (base, 0))
-        if not cut and (found := _by_name(given, audio)):
-            return [found.get(path) or (path and _join(base, path)) for path in paths]
-    full = {path: _join(base, path[cut:]) for path in given}
-    return [full.get(path, "") for path in paths]
+        if not cut and source and (found := _by_ending(given, source.nearby_audio, path_of(f"{folder}/"))):
+            return per_value(paths, lambda path: found.get(path) or (path and _join(base, path)))
+    paths = paths.str.slice(cut) if cut else paths
+    is_plain, is_relative = paths.str.fullmatch(_PLAIN), ~paths.str.startswith("/")
+    if (is_plain & is_relative).any():
+        full = _join(base, "_")[:-1] + paths
+        paths = full if (is_plain & is_relative).all() else full.where(is_plain & is_relative, paths)
+    return per_value(paths, lambda path: path and _join(base, path), ~is_plain)
 
 
-def _by_name(names: Sequence[str], audio: Sequence[str]) -> dict[str, str]:
-    """Files listed by a bare name, with or without its extension, that only one in the corpus has."""
-    files: dict[str, str] = {}
-    for file in audio:
-        name = file[len(folder_of(file)) + 1 :]
-        for spelling in (name, name.rpartition(".")[0]):
-            files[spelling] = "" if spelling in files else path_of(file)
-    return {name: files[name] for name in names if files.get(name)}
+def _by_ending(names: pd.Series, audio: pd.Series, folder: str) -> dict[str, str]:
+    """The names, with or without an extension, that end the path of only one file; or one in `folder`."""
+    wanted = {name.removeprefix("./"): name for name in each(names)} if len(audio) else {}
+    depths = {name.count("/") + 1 for name in wanted}
+    bearers = defaultdict(list)
+    for file in each(audio):
+        for ending in {"/".join(file.split("/")[-depth:]) for depth in depths}:
+            for spelling in wanted.keys() & (ending, ending.rpartition(".")[0]):
+                bearers[wanted[spelling]].append(file)
+    nearest = {name: [f for f in own if f.startswith(folder)] or own for name, own in bearers.items()}
+    return {name: own[0] for name, own in nearest.items() if len(own) == 1}
 
 
 def _join(base: str, path: str) -> str:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from voicestore.files import locate
 from voicestore.ids import distinct, tidy
-from voicestore.inputs.audio import path_of
+from voicestore.inputs.audio import file_of
+from voicestore.inputs.columns import each, sample, text_column
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
-from voicestore.inputs.corpus.utterances import Corpus, Utterance
+from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, take_frame
 from voicestore.inputs.speakers import NobodyListed, read_speakers
+from voicestore.inputs.tables import fold
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Published:
         tables: The speaker tables' names. They are looked for in the corpus and the folders above it.
         not_speech: The end of the path of audio that is nobody's.
         text_names_prompt: Speakers' prompts have the same ids and other words, so a text, if any, decides.
+        ids: Whose ids its speakers have, where other corpora have them too. By default its own.
     """
 
     layout: str
@@ -34,6 +37,7 @@ class Published:
     tables: tuple[str, ...] = ()
     not_speech: str = r"(?!)"
     text_names_prompt: bool = False
+    ids: str = ""
 
 
 _WHOLE = r"(?s)(?P<text>.+)"
@@ -51,6 +55,7 @@ PUBLISHED = (
         r"(?P<speaker>\d+)/(?P<chapter>\d+)/(?P=speaker)-(?P=chapter)-\d+",
         texts=(("{speaker}-{chapter}.trans.txt", _NAME_AND_TEXT),),
         tables=("SPEAKERS.TXT",),
+        ids="LibriVox",
     ),
     Published(
         "LibriTTS",
@@ -61,11 +66,14 @@ PUBLISHED = (
             ("{name}.original.txt", _WHOLE),
         ),
         tables=("SPEAKERS.txt", "speakers.tsv"),
+        ids="LibriVox",
     ),
     Published(
         "Multilingual LibriSpeech",
         r"audio/(?P<speaker>\d+)/(?P<book>\d+)/(?P=speaker)_(?P=book)_\d+",
         texts=(("../../../transcripts.txt", _NAME_AND_TEXT),),
+        tables=("metainfo.txt",),
+        ids="LibriVox",
     ),
     Published(
         "VCTK",
@@ -97,13 +105,13 @@ PUBLISHED = (
 
 
 def read(source: CorpusFiles) -> Corpus | None:
-    """The first layout that fits most of the audio."""
+    """The layout that the user named, or else the first that fits most of the audio."""
+    examples = sample(source.audio, 100)
     for layout in PUBLISHED:
         expression = re.compile(rf"/(?:{layout.audio})$", re.IGNORECASE)
-        not_speech = re.compile(layout.not_speech).search
-        sample = source.audio[:: len(source.audio) // 100 + 1]
-        sample = [file.rpartition(".")[0] for file in sample if not not_speech(file)]
-        if 2 * sum(bool(expression.search(file)) for file in sample) > len(sample):
+        stems = [file.rpartition(".")[0] for file in examples if not re.search(layout.not_speech, file)]
+        fits = 2 * sum(bool(expression.search(stem)) for stem in stems) > len(stems)
+        if fold(source.layout) == fold(layout.layout) if source.layout else fits:
             return _read(source, layout, expression)
     return None
 
@@ -114,24 +122,29 @@ def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -
     takes: dict[object, tuple[str, dict[str, str]]] = {}
     # No layout looks further up than this, and starting there saves most of the search.
     start = len(source.prefix.rsplit("/", 5)[0])
-    for file in source.audio:
+    skipped = defaultdict(list)
+    for file, _ in map(file_of, each(source.audio)):
         stem = file.rpartition(".")[0]
         if not_speech(file, start):
-            corpus.skip("not the corpus's speech", [path_of(file)])
+            skipped["not the corpus's speech"].append(file)
         elif match := expression.search(stem, start):
             fields = {"name": name_of(stem), **match.groupdict("")}
             if takes.setdefault((folder_of(file), fields["name"]), (file, fields))[0] != file:
-                corpus.skip("a second microphone or copy of a take", [path_of(file)])
+                skipped["a second microphone or copy of a take"].append(file)
+    for reason, files in skipped.items():
+        corpus.skip(reason, text_column(files))
     names = sorted({fields["speaker"] for _, fields in takes.values()})
     ids = dict(zip(names, distinct(names, source.root), strict=True))
     texts = _texts(source, layout, dict(takes.values()))
+    rows = []
     for file, fields in takes.values():
         speaker, text = ids[fields["speaker"]], texts.get(file) or fields.get("text", "")
         prompt = "" if text and layout.text_names_prompt else fields.get("prompt", "")
         name = tidy(fields["name"].replace("/", "-"))
-        corpus.utterances.append(Utterance(speaker, path_of(file), name, prompt, text))
+        rows.append((speaker, file, name, prompt, text))
         for column in fields.keys() & {"sex", "dialect"}:
             corpus.attributes.setdefault(column, {})[speaker] = fields[column].upper()
+    corpus.takes = take_frame(**dict(zip(TAKE_COLUMNS, zip(*rows, strict=True), strict=False)))
     corpus.attributes = dict(sorted(corpus.attributes.items()))
     _add_tables(source, layout, corpus)
     return corpus
@@ -139,7 +152,7 @@ def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -
 
 def _texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[str, str]]) -> dict[str, str]:
     """The text of each recording that has one."""
-    inside = {file.lower(): file for file in source.files} if layout.texts else {}
+    inside = {file.lower(): file for file in source.others} if layout.texts else {}
     texts: dict[str, str] = {}
     for template, line in layout.texts:
         wanted = defaultdict(list)
@@ -172,7 +185,9 @@ def _exists(file: str) -> bool:
 
 def _add_tables(source: CorpusFiles, layout: Published, corpus: Corpus) -> None:
     """Each table that describes any of the speakers. A corpus's subsets lie below its table."""
-    inside = named(source.files, "|".join(re.escape(name) for name in layout.tables)) if layout.tables else []
+    inside = (
+        named(source.others, "|".join(re.escape(name) for name in layout.tables)) if layout.tables else []
+    )
     above = [
         f"{slashed(folder)}/{spelling}"
         for folder in list(source.root.parents)[:3]
@@ -180,7 +195,7 @@ def _add_tables(source: CorpusFiles, layout: Published, corpus: Corpus) -> None:
         for spelling in dict.fromkeys([name, name.lower()])
     ]
     speakers = corpus.speakers
-    for file in inside or filter(_exists, above):
+    for file in (inside or filter(_exists, above)) if speakers else []:
         source.listings.append(file)
         try:
             corpus.describe(read_speakers(locate(file), speakers, source.encoding)[0])

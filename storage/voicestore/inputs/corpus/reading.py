@@ -1,27 +1,47 @@
 """One corpus or several as one listing, with the tables applied and every file accounted for."""
 
-from collections import Counter, defaultdict
+import re
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 
+import numpy as np
+import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
-from voicestore.ids import CORPUS_MARK, Ids, key, one_spelling, tidy
+from voicestore.ids import Ids, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
-from voicestore.inputs.corpus.folders import AUDIO_FOLDER
+from voicestore.inputs.columns import among, each, one_spelling, per_value, text_column
+from voicestore.inputs.corpus import pooling
 from voicestore.inputs.corpus.layouts import needs_pattern, recognise
-from voicestore.inputs.corpus.manifest import PROMPT, TEXT
-from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, shared_start, slashed
-from voicestore.inputs.corpus.utterances import Corpus, Utterance, words
-from voicestore.inputs.speakers import read_speakers
-from voicestore.inputs.tables import read_table
+from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
+from voicestore.inputs.corpus.source import (
+    CorpusFiles,
+    ReadingOptions,
+    folder_of,
+    folders_of,
+    name_of,
+    slashed,
+)
+from voicestore.inputs.corpus.subsets import mark_subset_folders
+from voicestore.inputs.corpus.utterances import Corpus
+from voicestore.inputs.speakers import by_speaker, read_speakers, typed_column
+from voicestore.inputs.tables import fold, read_table
 
 IGNORED = "left out by --ignore"
 
+# What people and programs write where they do not know who speaks. `NA` and `Nan` may be somebody.
+_PLACEHOLDER = re.compile(
+    r"(?i:[_<\[(]*(?:(?:speaker|spk)[ _-]?)?(?:unknown|unk|unidentified|unlabell?ed|unassigned"
+    r"|anonymous|undefined|missing|none|null|n/a|#n/a|no[ _-]?speaker)"
+    r"(?:[ _-]?(?:speakers?|spk))?[_>\])]*)|nan|NaN|<NA>|-1|[-?–—]+"
+)
+# Columns that describe a file, and so no speaker, even where each has one take.
+_TECHNICAL = re.compile(
+    r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|"
+    r"(num)?(channels|samples|frames)|segment|unnamed:\d+"
+)
 _NO_SOUND = frozenset({
     "bak", "cfg", "csv", "ctm", "data", "doc", "docx", "eaf", "f0", "gz", "html", "ini", "jpeg", "jpg",
     "json", "jsonl", "lab", "log", "md", "mlf", "npy", "npz", "par", "parquet", "pdf", "phn", "png",
@@ -31,127 +51,169 @@ _NO_SOUND = frozenset({
 
 
 def read_corpora(
-    paths: Sequence[UPath],
+    corpora: Sequence[UPath | pd.DataFrame],
     *,
     pattern: str | None = None,
+    layout: str | None = None,
     encoding: str | None = None,
     ignore: Sequence[str] = (),
     speakers: UPath | None = None,
     prompts: UPath | None = None,
+    need_speakers: bool = True,
 ) -> Corpus:
-    """Recognise each corpus's layout and list the utterances, by speaker and then by file.
+    """Recognise each corpus's layout and list the takes, by speaker and then by file. No audio is decoded.
 
-    No audio is decoded. `speakers` and `prompts` are tables; by default, the corpus's own.
+    A corpus is a folder, a listing, or a DataFrame with the columns of a manifest. Of several, the pattern
+    is for those that it matches and that have no listing or published layout.
 
-    With several, each is named after its folder, its ids become `CORPUS:ID`, and the speakers get a
-    `corpus` column. Prompts are shared only where their texts are equal. The pattern is for the corpora
-    that it matches and that have no listing or published layout.
+    `speakers` and `prompts` are tables; by default, the corpus's own. Without `need_speakers`, a take whose
+    speaker is not stated is listed with "" for one, and folders are not taken for speakers.
     """
-    tables = {slashed(table) for table in (speakers, prompts) if table}
-    sources = [CorpusFiles(path, pattern, encoding, ignore, tables) for path in paths]
+    tables = [slashed(table) for table in (speakers, prompts) if table]
+    options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers)
+    sources = [CorpusFiles(corpus, options) for corpus in corpora]
     if len(sources) == 1:
         corpus = _listed(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
-        return _finished(corpus, sources, speakers, prompts)
-    for source in sources:
-        if source.pattern and not needs_pattern(source):
-            source.pattern = None
-    parts = {
-        name: _listed(source, own_speakers=True, own_prompts=True)
-        for name, source in zip(_names(sources), sources, strict=True)
-    }
-    _check_apart(parts)
-    corpus = Corpus(" + ".join(dict.fromkeys(part.layout for part in parts.values())), sources[0].root)
-    for name, part in parts.items():
-        _add(corpus, name, part)
-    corpus = _finished(corpus, sources, speakers, prompts)
-    corpus.describe({"corpus": {u.speaker: u.corpus for u in corpus.utterances}})
-    _share_prompts(corpus)
+    else:
+        for source in sources:
+            if source.pattern and not needs_pattern(source):
+                source.pattern = None
+        corpus = pooling.pooled(sources, [_listed(s, own_speakers=True, own_prompts=True) for s in sources])
+    used = {glob for source in sources for glob in source.used_globs}
+    if idle := [glob for glob in ignore if glob not in used and not glob.endswith("/")]:
+        corpus.notices.append(f"--ignore {some(idle)} matches no file.")
+    del sources
+    if speakers and len(corpus.takes):
+        _add_speakers(corpus, speakers, encoding, complete=True)
+    if prompts and len(corpus.takes):
+        _add_texts(corpus, prompts, encoding)
+    corpus.name_prompts()
+    if len(corpora) > 1:
+        pooling.share_prompts(corpus)
+    for name in corpus.columns:
+        corpus.takes[name] = typed_column(corpus.takes[name])
+    corpus.sort()
+    corpus.listings = list(dict.fromkeys(corpus.listings))
     return corpus
 
 
 def _listed(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Corpus:
     """What the corpus itself says."""
     corpus = recognise(source)
-    if not corpus.utterances and not corpus.rejected:
+    if corpus.takes.empty and corpus.left_out.empty:
         raise InputError(f"{source.path}: no audio is listed.")
-    _leave_out(corpus, source)
+    if source.is_folder:
+        mark_subset_folders(corpus, source)
+    _account_for_files(corpus, source)
     _spell_alike(corpus)
+    _describe_speakers(corpus)
+    _add_texts_beside(corpus, source)
     corpus.roots, corpus.listings = {"": corpus.root}, source.listings
+    if corpus.takes.empty or source.frame is not None:
+        return corpus
     # An export has a speaker table beside the listing of each of its parts.
     places = {
         folder_of(file) for file in source.listings if name_of(file).startswith(("wav.scp", "manifest"))
     }
-    for place in [*sorted(places - {source.prefix[:-1]}), source.prefix[:-1]] if corpus.utterances else []:
-        if own_speakers and (table := _own_table(source, place, "speakers")):
+    for place in [*sorted(places - {source.prefix[:-1]}), source.prefix[:-1]]:
+        if own_speakers and source.need_speakers and (table := _own_table(source, place, "speakers")):
             _add_speakers(corpus, table, source.encoding, complete=f"{place}/" == source.prefix)
-    if own_prompts and corpus.utterances and (table := _own_table(source, source.prefix[:-1], "prompts")):
+    if own_prompts and (table := _own_table(source, source.prefix[:-1], "prompts")):
         _add_texts(corpus, table, source.encoding)
-    return corpus
-
-
-def _finished(
-    corpus: Corpus, sources: Sequence[CorpusFiles], speakers: UPath | None, prompts: UPath | None
-) -> Corpus:
-    """With the user's tables, a prompt for every text, and in order."""
-    if speakers and corpus.utterances:
-        _add_speakers(corpus, speakers, sources[0].encoding, complete=True)
-    if prompts and corpus.utterances:
-        _add_texts(corpus, prompts, sources[0].encoding)
-    used = {glob for source in sources for glob in source.used_globs}
-    if idle := [glob for glob in sources[0].globs if glob not in used and not glob.endswith("/")]:
-        corpus.notices.append(f"--ignore {some(idle)} matches no file.")
-    prompt_of = cache(words)
-    named = (u if u.prompt or not u.text else u.saying(prompt_of(u.text), u.text) for u in corpus.utterances)
-    corpus.utterances = sorted(named, key=lambda u: (u.speaker, u.path, u.start, u.channel or 0, u.name))
-    corpus.listings = list(dict.fromkeys(corpus.listings))
     return corpus
 
 
 def _spell_alike(corpus: Corpus) -> None:
     """Give each speaker and each prompt one spelling, wherever the corpus names them."""
-    utterances = corpus.utterances
-    speakers, prompts = (
-        one_spelling([u.speaker for u in utterances]),
-        one_spelling([u.prompt for u in utterances]),
-    )
-    spelling = {u.speaker: speaker for u, speaker in zip(utterances, speakers, strict=True)}
-    corpus.utterances = [
-        u if (u.speaker, u.prompt) == (speaker, prompt) else replace(u, speaker=speaker, prompt=prompt)
-        for u, speaker, prompt in zip(utterances, speakers, prompts, strict=True)
-    ]
-    corpus.rejected = [(replace(u, path=path_of(u.path)), reason) for u, reason in corpus.rejected]
+    for name in ("speaker", "prompt"):
+        corpus.takes[name] = one_spelling(corpus.takes[name])
+    find = Ids(corpus.speakers if corpus.attributes else [])
     for header, column in corpus.attributes.items():
-        corpus.attributes[header] = {spelling.get(name, name): cell for name, cell in column.items()}
+        corpus.attributes[header] = {find(name) or name: cell for name, cell in column.items()}
 
 
-def _leave_out(corpus: Corpus, source: CorpusFiles) -> None:
-    """Apply --ignore to a listing's rows, and count the audio in the folder that is not used."""
+def _describe_speakers(corpus: Corpus) -> None:
+    """The takes' columns that have one value for each speaker join the speaker table, below what it has."""
+    names = [
+        name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(fold(name))
+    ]
+    stated, corpus.attributes = corpus.attributes, {}
+    found = by_speaker(corpus.takes.speaker, {name: corpus.takes[name] for name in names})
+    corpus.describe({name.removesuffix("_"): cells for name, cells in found.items()})
+    corpus.describe(stated)
+
+
+def _account_for_files(corpus: Corpus, source: CorpusFiles) -> None:
+    """Apply --ignore to a listing's rows, pass over unknown speakers, and count the unused audio."""
     ignored = {path_of(file) for file in source.ignored if is_audio(file)}
     if source.globs:
-        everything = [*corpus.utterances, *(u for u, _ in corpus.rejected)]
-        ignored |= {path for path in {u.path for u in everything} if source.ignores(path)}
-        corpus.utterances = [u for u in corpus.utterances if u.path not in ignored]
-        corpus.rejected = [(u, reason) for u, reason in corpus.rejected if u.path not in ignored]
-        if not corpus.utterances and not corpus.rejected:
+        ignored |= set(filter(source.ignores, each(pd.concat([corpus.takes.path, corpus.left_out.path]))))
+        corpus.keep(np.flatnonzero(~among(corpus.takes.path, text_column(ignored))))
+        corpus.left_out = corpus.left_out[~among(corpus.left_out.path, text_column(ignored))].reset_index(
+            drop=True
+        )
+        if corpus.takes.empty and corpus.left_out.empty:
             raise InputError(f"{source.path}: --ignore leaves none of its audio.")
-    known = {u.path for u in corpus.utterances} | {u.path for u, _ in corpus.rejected}
-    known |= {path for paths in corpus.skipped.values() for path in paths}
-    unused = "not matched by the pattern" if source.pattern else f"not part of the {corpus.layout} listing"
-    corpus.skip(unused, [path for path in map(path_of, source.audio) if path not in known])
+    if len(source.audio):
+        known = pd.concat([corpus.takes.path, corpus.left_out.path, *corpus.skipped.values()])
+        unused = (
+            "not matched by the pattern" if source.pattern else f"not part of the {corpus.layout} listing"
+        )
+        corpus.skip(unused, source.audio[~among(source.audio, known)])
+    _pass_over_unknown(corpus, source)
     if corpus.layout in ("folders", "pattern"):
-        with_audio = {folder_of(file) for file in source.audio}
+        with_audio = set(folders_of(source.audio))
         depths = {folder.count("/") for folder in with_audio}
-        others = (file for file in source.others if suffix_of(file) not in _NO_SOUND)
-        odd = [
+        others = (path_of(file) for file in source.others if suffix_of(file) not in _NO_SOUND)
+        odd = (
             f
             for f in others
             if (folder_of(f) in with_audio or "." in name_of(f)) and folder_of(f).count("/") in depths
-        ]
-        corpus.skip("not named as audio", list(map(path_of, odd)))
+        )
+        corpus.skip("not named as audio", text_column(odd))
     for reason, paths in corpus.skipped.items():
         count = f"{len(paths)} files are" if len(paths) > 1 else "1 file is"
-        corpus.notices.append(f"{count} skipped as {reason}: {some(map(source.relative, paths), 3)}.")
-    corpus.skip(IGNORED, sorted(ignored))
+        corpus.notices.append(f"{count} skipped as {reason}: {some(map(source.relative, each(paths)), 3)}.")
+    corpus.skip(IGNORED, text_column(sorted(ignored)))
+
+
+def _pass_over_unknown(corpus: Corpus, source: CorpusFiles) -> None:
+    """Takes under a placeholder may be anyone's, so as one speaker they would leak into every panel."""
+    placeholders = [speaker for speaker in corpus.speakers if _PLACEHOLDER.fullmatch(tidy(speaker))]
+    if not placeholders:
+        return
+    unknown = among(corpus.takes.speaker, text_column(placeholders))
+    if not source.need_speakers:
+        corpus.takes["speaker"] = corpus.takes.speaker.mask(unknown, "")
+    elif unknown.all():
+        raise InputError(
+            f"{source.path}: every take's speaker is {some(placeholders)}, which names nobody. Give "
+            "their ids, or let `voicespace group` find them."
+        )
+    else:
+        corpus.skip(f"by an unknown speaker ({some(placeholders, 3)})", corpus.takes.path[unknown])
+        corpus.keep(np.flatnonzero(~unknown))
+
+
+def _add_texts_beside(corpus: Corpus, source: CorpusFiles) -> None:
+    """A `.txt` of one line that is named after a recording, beside it or in a folder next to the audio's."""
+    if corpus.layout not in ("folders", "pattern"):
+        return
+    files = {path_of(file)[:-4]: file for file in source.others if file.lower().endswith(".txt")}
+
+    def file_for(path: str) -> str:
+        folder, name = folder_of(path), name_of(path).rpartition(".")[0]
+        places = [folder, *(f"{folder_of(folder)}/{other}" for other in ("transcript", "transcripts", "txt"))]
+        return next((files[stem] for place in places if (stem := f"{place}/{name}") in files), "")
+
+    if files:
+        own = [file_for(path) for path in each(corpus.takes.path)]
+        texts = {file: text.strip() for file, text in source.texts(sorted(set(own) - {""})).items()}
+        # A line that begins with two numbers is a label with its times.
+        lines = {
+            f: tidy(t) for f, t in texts.items() if "\n" not in t and not re.match(r"[\d.]+\s+[\d.]+\s", t)
+        }
+        corpus.add_texts(text_column(lines.get(file, "") for file in own))
 
 
 def _own_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
@@ -171,7 +233,9 @@ def _add_speakers(corpus: Corpus, table: UPath, encoding: str | None, *, complet
 
 def _add_texts(corpus: Corpus, path: UPath, encoding: str | None) -> None:
     """From a table with the columns `prompt` and `text`. It may name the utterances that have no prompt."""
-    prompts = sorted({u.prompt or u.name for u in corpus.utterances})
+    takes = corpus.takes
+    keys = takes.prompt.where(takes.prompt != "", takes.name)
+    prompts = sorted(keys.unique().tolist())
     table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
     find = Ids(prompts)
     texts: dict[str, str] = {}
@@ -185,65 +249,7 @@ def _add_texts(corpus: Corpus, path: UPath, encoding: str | None) -> None:
             f"{path}: its prompts ({some(names, 3)}) are not the corpus's ({some(prompts, 3)}). "
             "Ids are text: 007 is not 7."
         )
-    corpus.utterances = [u.saying(u.prompt, texts.get(u.prompt or u.name, u.text)) for u in corpus.utterances]
+    takes["text"] = takes.text.mask(
+        among(keys, text_column(texts)), per_value(keys, lambda k: texts.get(k, ""))
+    )
     corpus.listings.append(slashed(path))
-
-
-def _names(sources: Sequence[CorpusFiles]) -> list[str]:
-    """Each corpus's own name, or where two have the same, that of the nearest folder in which they differ."""
-    steps = []
-    for source in sources:
-        *above, last = slashed(source.path).rstrip("/").split("/")
-        last = last if source.is_folder else last.partition(".")[0]
-        # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
-        is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
-        steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
-    names = []
-    for own in steps:
-        depth = max(shared_start([own, other]) for other in steps if other is not own)
-        names.append(tidy("".join(own[depth : depth + 1])).replace(CORPUS_MARK, "_"))
-    for source, name in zip(sources, names, strict=True):
-        if not name or sum(key(other) == key(name) for other in names) > 1:
-            raise InputError(f"{source.path} is given twice, or is named as another corpus is. Rename one.")
-    return names
-
-
-def _check_apart(parts: dict[str, Corpus]) -> None:
-    owners: dict[tuple[object, ...], str] = {}
-    for name, part in parts.items():
-        for u in part.utterances:
-            if (owner := owners.setdefault((u.path, u.channel or 0, u.start), name)) != name:
-                raise InputError(f"{u.path} is in both {owner} and {name}. Give corpora that do not overlap.")
-
-
-def _add(corpus: Corpus, name: str, part: Corpus) -> None:
-    def full(own: str) -> str:
-        return own and f"{name}{CORPUS_MARK}{own}"
-
-    def moved(u: Utterance) -> Utterance:
-        return replace(u, speaker=full(u.speaker), prompt=full(u.prompt), corpus=name, filed_as=u.speaker)
-
-    corpus.roots[name] = part.root
-    corpus.utterances += map(moved, part.utterances)
-    corpus.rejected += [(moved(u), reason) for u, reason in part.rejected]
-    corpus.notices += [f"{name}: {notice}" for notice in part.notices]
-    corpus.listings += part.listings
-    for reason, paths in part.skipped.items():
-        corpus.skip(reason, paths)
-    for header, column in part.attributes.items():
-        corpus.describe({header: {full(speaker): cell for speaker, cell in column.items()}})
-
-
-def _share_prompts(corpus: Corpus) -> None:
-    """A text that several corpora have is one prompt, named by its words."""
-    texts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for u in corpus.utterances:
-        texts[u.prompt][u.text] += bool(u.text)
-    said = {prompt: words(counts.most_common(1)[0][0]) for prompt, counts in texts.items()}
-    readers = defaultdict(set)
-    for u in corpus.utterances:
-        readers[said[u.prompt]].add(u.corpus)
-    shared = {prompt: text for prompt, text in said.items() if text and len(readers[text]) > 1}
-    corpus.utterances = [
-        u.saying(shared[u.prompt], u.text) if u.prompt in shared else u for u in corpus.utterances
-    ]

@@ -1,28 +1,33 @@
-"""Listings that are not spreadsheets, as tables: JSON, JSON lines, Parquet and `path|speaker|text`."""
+"""Listings that are not spreadsheets, as tables: JSON, Parquet, DataFrames and lines with no header."""
 
 import csv
 import gzip
 import json
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from voicestore.errors import InputError
 from voicestore.files import locate, read_bytes
 from voicestore.ids import tidy
 from voicestore.inputs.audio import BadAudio, is_audio, path_of
 from voicestore.inputs.audio.places import opened
+from voicestore.inputs.columns import batches, each, repeated, text_column
 from voicestore.inputs.corpus.source import CorpusFiles, name_of
-from voicestore.inputs.corpus.utterances import stem
-from voicestore.inputs.tables import TextTable
+from voicestore.inputs.corpus.utterances import stacked, stem
+from voicestore.inputs.sheets import Sheet
 
 JSON = r"\.(jsonl?|ndjson)(\.gz)?"
 
 Record = dict[str, Any]
 
 
-def json_records(source: CorpusFiles, file: str) -> list[tuple[int, Record]]:
+def json_records(source: CorpusFiles, file: str) -> Iterator[tuple[int, Record]]:
     """The objects of JSON lines, an array, or an object that holds them by id; each with its number."""
     if file.lower().endswith(".gz"):
         source.listings.append(file)
@@ -32,38 +37,63 @@ def json_records(source: CorpusFiles, file: str) -> list[tuple[int, Record]]:
             raise InputError(f"{file}: not readable as gzipped JSON ({error}).") from error
     else:
         text = source.text(file)
-    lines = [(line, row) for line, row in enumerate(text.split("\n"), 1) if row.strip()]
-    by_line = len(lines) > 1 and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1])
-    records = []
-    for line, row in lines if by_line else [(0, text)] * bool(lines):
-        try:
-            records.append((line, json.loads(row)))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{file}, line {line or error.lineno}: not JSON ({error.msg}).") from error
-    if not by_line and records:
-        whole = records[0][1]
+    rows = enumerate((match[0] for match in re.finditer("(?m)^.*$", text)), 1)
+    lines = ((line, row) for line, row in rows if row.strip())
+    top = list(islice(lines, 2))
+    records: Iterable[tuple[int, Any]] = ((line, _parsed(file, line, row)) for line, row in chain(top, lines))
+    if top and not (len(top) > 1 and re.fullmatch(r"\s*\{.*\}\s*", top[0][1])):
+        whole = _parsed(file, 0, text)
         if isinstance(whole, dict) and all(isinstance(value, dict) for value in whole.values()):
             whole = [{"id": name, **value} for name, value in whole.items()]
-        records = list(enumerate(whole if isinstance(whole, list) else [whole], 1))
-    if odd := [line for line, record in records if not isinstance(record, dict)]:
-        raise InputError(f"{file}: entry {odd[0]} is not an object with named fields.")
-    return records
+        records = enumerate(whole if isinstance(whole, list) else [whole], 1)
+    for line, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f"{file}: entry {line} is not an object with named fields.")
+        yield line, record
 
 
-def json_table(file: str, records: Sequence[tuple[int, Record]]) -> TextTable:
-    flat = [_flat(record) for _, record in records]
-    header = list(dict.fromkeys(name for record in flat for name in record))
-    columns = {name: [record.get(name) for record in flat] for name in header}
-    return _table(file, columns, [line for line, _ in records])
+def _parsed(file: str, line: int, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file}, line {line or error.lineno}: not JSON ({error.msg}).") from error
+
+
+def json_table(file: str, records: Iterable[tuple[int, Record]]) -> Sheet:
+    frames, lines = [pd.DataFrame()], [np.zeros(0, int)]
+    for batch in batches(records):
+        frames.append(pd.DataFrame(field_columns([_flat(record) for _, record in batch]), range(len(batch))))
+        lines.append(np.array([line for line, _ in batch]))
+    return Sheet(file, stacked(frames), np.concatenate(lines))
+
+
+def field_columns(records: Sequence[Record]) -> dict[str, pd.Series]:
+    """A column of text for each field that any of the records has."""
+    names = dict.fromkeys(name for record in records for name in record)
+    return {tidy(name): text_column(cell_text(record.get(name)) for record in records) for name in names}
 
 
 def _flat(record: Record) -> Record:
     """Hugging Face has `{"audio": {"path": ...}}`, and SpeechBrain `{"wav": {"file": ..., "start": ...}}`."""
-    inner = [value for name in ("audio", "wav") if isinstance(value := record.get(name), dict)]
-    return {**inner[0], **record, "audio": None, "wav": None} if inner else record
+    for name in ("audio", "wav"):
+        if isinstance(record.get(name), dict):
+            inner = record.pop(name)
+            return {**{field: inner[field] for field in inner if field not in ("array", "bytes")}, **record}
+    return record
 
 
-def parquet_table(source: CorpusFiles, file: str) -> TextTable:
+def frame_table(frame: pd.DataFrame) -> Sheet:
+    """A named index counts as a column. Rows are counted from 1."""
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(named)
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"DataFrame: two columns are headed {twice[0]}. Rename one.")
+    if "audio" in frame and len(frame) and isinstance(frame["audio"].iloc[0], dict):
+        frame = frame.assign(audio=[cell.get("path") for cell in frame["audio"]])
+    return _table("DataFrame", dict(frame.items()), np.arange(len(frame)) + 1)
+
+
+def parquet_table(source: CorpusFiles, file: str) -> Sheet:
     """Every column of plain values. Audio that is stored in the file is named, and not read."""
     import pyarrow
     import pyarrow.parquet
@@ -76,30 +106,42 @@ def parquet_table(source: CorpusFiles, file: str) -> TextTable:
             sounds = [k for k, leaf in enumerate(leaves) if leaf.endswith(".bytes")]
             plain = [f.name for f in parquet.schema_arrow if f.name in leaves and "binary" not in str(f.type)]
             names = [leaf for leaf in leaves if leaf.endswith(".path")]
-            columns: Record = parquet.read([*plain, *names], use_threads=False).flatten().to_pydict()
+            stored = parquet.read([*plain, *names], use_threads=False).flatten()
     except (pyarrow.ArrowException, OSError, BadAudio) as error:
         raise InputError(f"{file}: not readable as Parquet ({error}).") from error
+    columns: dict[str, Any] = dict(stored.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True).items())
     rows = range(parquet.metadata.num_rows)
     described = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     for name, feature in described.get("info", {}).get("features", {}).items():
         if name in columns and isinstance(feature, dict) and (classes := feature.get("names")):
-            columns[name] = [classes[k] if k in range(len(classes)) else None for k in columns[name]]
+            columns[name] = columns[name].map(dict(enumerate(classes)))
     if sounds:
         leaf = next((k for k in sounds if leaves[k] == "audio.bytes"), sounds[0])
         column = leaves[leaf].removesuffix(".bytes")
-        paths = columns.pop(f"{column}.path", [None] * len(rows))
+        paths = _as_text(columns.pop(f"{column}.path", repeated("", len(rows))))
         groups = [parquet.metadata.row_group(k).column(leaf) for k in range(parquet.num_row_groups)]
         if all(group.statistics and group.statistics.null_count == group.num_values for group in groups):
             columns["path"] = paths
         else:
-            columns["path"] = [path_of(name_of(file), f"{column}[{row}]") for row in rows]
+            columns["path"] = (path_of(name_of(file), f"{column}[{row}]") for row in rows)
             columns.setdefault(
-                "utterance", [stem(path or "") or f"{stem(file)}-{row}" for row, path in enumerate(paths)]
+                "utterance", (stem(path) or f"{stem(file)}-{row}" for row, path in enumerate(each(paths)))
             )
-    return _table(file, columns, [row + 1 for row in rows])
+    return _table(file, columns, np.arange(len(rows)) + 1)
 
 
-def bar_table(file: str, text: str) -> TextTable | None:
+def fleurs_table(file: str, text: str) -> Sheet | None:
+    """FLEURS has no header: a text's id, the file, the text in three forms, the samples and the gender."""
+    if not re.match(r"\d+\t\d+\.wav\t(.*\t){3}\d+\t[A-Z]+\n", text[:8192] + "\n"):
+        return None
+    header = ["prompt", "path", "text", "normalized", "letters", "num_samples", "gender"]
+    rows = {line: row.split("\t") + [""] * 7 for line, row in enumerate(text.split("\n"), 1) if row.strip()}
+    return _table(
+        file, {name: [row[k] for row in rows.values()] for k, name in enumerate(header)}, list(rows)
+    )
+
+
+def bar_table(file: str, text: str) -> Sheet | None:
     """Lines of `path|speaker|text` without a header, as speech synthesis recipes keep them."""
     if "|" not in text[:4096]:
         return None
@@ -109,6 +151,7 @@ def bar_table(file: str, text: str) -> TextTable | None:
     if (
         not lines
         or len(lines[0][1]) < 2
+        or "\t" in lines[0][1][0].strip()
         or not (is_audio(lines[0][1][0].strip()) or re.search(r"[\d/]", lines[0][1][0]))
     ):
         return None
@@ -147,13 +190,26 @@ def _is_sentence(cell: str) -> bool:
     return len(cell.split()) > 3 or bool(re.search(r"\w\w[.!?,;\u3002\uff01\uff1f]\W*$", cell))
 
 
-def _table(file: str, columns: Mapping[str, Sequence[object]], lines: list[int]) -> TextTable:
-    used = {tidy(name): cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
-    verbatim = [list(map(cell_text, row)) for row in zip(*used.values(), strict=True)]
-    return TextTable(locate(file), list(used), [list(map(tidy, row)) for row in verbatim], lines, verbatim)
+def _table(name: str, columns: Mapping[Any, Iterable[object]], lines: Sequence[int] | np.ndarray) -> Sheet:
+    cells = {tidy(str(header)): _as_text(values) for header, values in columns.items()}
+    return Sheet(name, pd.DataFrame(cells, copy=False), np.asarray(lines))
+
+
+def _as_text(values: Iterable[object]) -> pd.Series:
+    if (
+        isinstance(values, pd.Series)
+        and values.dtype != object
+        and pd.api.types.is_string_dtype(values.dtype)
+    ):
+        return values.astype("str").fillna("").reset_index(drop=True)
+    return text_column(map(cell_text, values))
 
 
 def cell_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    return "" if value is None or value != value else str(value)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if pd.isna(value) is True else str(value)

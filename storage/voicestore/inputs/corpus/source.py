@@ -2,52 +2,104 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
+import numpy as np
+import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import read_text, walk
-from voicestore.inputs.audio import is_audio
+from voicestore.files import EXPORT_RECORD, files_under, locate, read_text, stamps
+from voicestore.inputs.audio import file_of, is_audio, path_of
+from voicestore.inputs.columns import Mask, among, batches, each, per_value, text_column
 from voicestore.inputs.corpus.patterns import Pattern, compile_glob
 
 _REQUESTS_AT_ONCE = 16
+# The chief file of each format that `export` writes.
+_EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    """How to read the corpora. `tables` are those of speakers and prompts, which list no takes."""
+
+    pattern: str | None = None
+    layout: str | None = None
+    encoding: str | None = None
+    ignore: Sequence[str] = ()
+    tables: Sequence[str] = ()
+    need_speakers: bool = True
 
 
 class CorpusFiles:
-    """A corpus's folder, or one listing in it. Files are named in full, with forward slashes."""
+    """A corpus's folder, one listing in it, or a DataFrame. Files are named in full, with forward slashes.
 
-    def __init__(
-        self, path: UPath, pattern: str | None, encoding: str | None, ignore: Sequence[str], tables: set[str]
-    ) -> None:
-        if not path.exists():
+    Attributes:
+        audio: The paths of the folder's audio files, in order.
+        others: Its other files, in order; or the one listing that was given.
+        ignored: The files that `--ignore` leaves out.
+        listings: Every file whose text was read.
+    """
+
+    def __init__(self, given: UPath | pd.DataFrame, options: ReadingOptions) -> None:
+        self.frame = given if isinstance(given, pd.DataFrame) else None
+        path = locate("DataFrame") if isinstance(given, pd.DataFrame) else given
+        if self.frame is None and not path.exists():
             raise InputError(f"{path}: no such file or folder.")
-        self.path, self.encoding = path, encoding
-        self.pattern = Pattern(pattern) if pattern is not None else None
-        self.is_folder = path.is_dir()
+        self.path, self.encoding, self.need_speakers = path, options.encoding, options.need_speakers
+        self.pattern = Pattern(options.pattern) if options.pattern is not None else None
+        self.layout = options.layout
+        self.is_folder = self.frame is None and path.is_dir()
         self.root = path if self.is_folder else path.parent
         self.prefix = slashed(self.root).rstrip("/") + "/"
-        self.globs = {glob: compile_glob(slashed(glob).removeprefix(self.prefix[:-1])) for glob in ignore}
+        self.globs = {g: compile_glob(slashed(g).removeprefix(self.prefix[:-1])) for g in options.ignore}
         self.used_globs: set[str] = set()
         self.listings: list[str] = []
-        found = [self.prefix + name for name in walk(path)] if self.is_folder else [slashed(path)]
-        self.ignored = [file for file in found if self.ignores(file)] if ignore and self.is_folder else []
-        # A table of speakers or prompts may name files too, and is no listing.
-        others = {*self.ignored, *tables} if self.is_folder else ()
-        self.files = [file for file in found if file not in others]
+        self.ignored: list[str] = []
+        self.others = [] if self.is_folder or self.frame is not None else [slashed(path)]
+        self.audio = text_column(self._walk(options.tables) if self.is_folder else []).sort_values(
+            ignore_index=True
+        )
+        self.others.sort()
+        if self.is_folder:
+            self._pass_over_exports()
+
+    def _walk(self, tables: Sequence[str]) -> Iterator[str]:
+        """Yield the audio, and put each other file in its list."""
+        for name in files_under(self.path):
+            file = self.prefix + name
+            if self.globs and self.ignores(file):
+                self.ignored.append(file)
+            elif is_audio(name):
+                yield file
+            elif file not in tables:
+                self.others.append(file)
+
+    def _pass_over_exports(self) -> None:
+        """What `export` wrote inside a corpus is no part of it. An export that stands alone is a corpus."""
+        places = {folder_of(file) for file in named(self.others, _EXPORTED)}
+        places |= {folder_of(place) for place in places if place.startswith(self.prefix)}
+        records = [f"{place}/{EXPORT_RECORD}" for place in sorted(places)]
+        records = [record for record, stamp in zip(records, stamps(records), strict=True) if stamp]
+        written = {f"{folder_of(r)}/{name}" for r in records for name in read_text(r, "utf_8").split("\n")}
+        if not written:
+            return
+        audio = self.audio[~among(self.audio, text_column(written))].reset_index(drop=True)
+        others = [file for file in self.others if file not in written]
+        if len(audio) or named(others, rf"{_EXPORTED}|.*\.parquet"):
+            self.audio, self.others = audio, others
 
     @cached_property
-    def audio(self) -> list[str]:
-        return [file for file in self.files if is_audio(file)]
-
-    @cached_property
-    def others(self) -> list[str]:
-        """The files that are not audio."""
-        audio = set(self.audio)
-        return [file for file in self.files if file not in audio]
+    def nearby_audio(self) -> pd.Series:
+        """Where a listing's files are looked for by name: in the corpus, or under the listing's folder."""
+        if self.is_folder or self.frame is not None:
+            return self.audio
+        return text_column(self.prefix + name for name in files_under(self.root) if is_audio(name))
 
     def ignores(self, path: str) -> bool:
         name = path.removeprefix(self.prefix)
@@ -56,7 +108,7 @@ class CorpusFiles:
         return bool(matching)
 
     def relative(self, file: str) -> str:
-        return file.removeprefix(self.prefix)
+        return file.removeprefix(self.prefix).removeprefix(path_of(self.prefix))
 
     def text(self, file: str) -> str:
         self.listings.append(file)
@@ -69,6 +121,37 @@ class CorpusFiles:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
             texts = requests.map(lambda file: read_text(file, self.encoding), files)
             return dict(zip(files, texts, strict=True))
+
+
+def existing(paths: pd.Series) -> Mask:
+    """Which paths lead to a file. Each folder is listed once, which is quicker than asking for each file."""
+    paths = per_value(paths, lambda path: path_of(file_of(path)[0]), paths.str.endswith("]"))
+    found = among(paths, text_column(file for folder in folders_of(paths) for file in files_in(folder)))
+    # Some disks take a name in any case, and some folders can be entered and not listed.
+    found[~found] = np.fromiter(
+        (
+            bool(stamp)
+            for batch in batches(each(paths[~found]))
+            for stamp in stamps(file_of(p)[0] for p in batch)
+        ),
+        bool,
+    )
+    return found
+
+
+def folders_of(paths: pd.Series) -> list[str]:
+    return sorted({path[: max(path.rfind("/"), 0)] for path in each(paths)})
+
+
+def files_in(folder: str) -> Iterator[str]:
+    """The files of one folder, in full; none if it cannot be listed."""
+    with suppress(OSError, ValueError):
+        if "://" in folder:
+            place = locate(folder)
+            yield from (f"{folder}/{name_of(entry)}" for entry in place.fs.ls(place.path, detail=False))
+        else:
+            with os.scandir(file_of(folder)[0]) as entries:
+                yield from (f"{folder}/{entry.name}" for entry in entries if entry.is_file())
 
 
 def slashed(path: UPath | str) -> str:

@@ -1,18 +1,74 @@
 """The one table that every corpus layout becomes."""
 
 import math
-import re
 import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
 from upath import UPath
 
 from voicestore.errors import InputError
+from voicestore.inputs.columns import Mask, per_value, repeated, text_column
 from voicestore.inputs.speakers import Cells
 from voicestore.inputs.tables import fold, number
 
-_NOT_A_WORD = re.compile(r"[^a-z0-9]+")
+# Each column that every listing has, and what stands in it where the corpus does not say.
+_DEFAULTS: dict[str, str | np.generic] = {
+    "speaker": "",
+    "path": "",
+    "name": "",
+    "prompt": "",
+    "text": "",
+    "channel": np.int16(-1),
+    "start": np.float64(0),
+    "end": np.float64("nan"),
+    # With several corpora, the name of this take's.
+    "corpus": "",
+    # The speaker's id in the corpus's own files, where `speaker` has since become another.
+    "filed_as": "",
+}
+TAKE_COLUMNS = tuple(_DEFAULTS)
+
+_Texts = pd.Series | Iterable[str]
+
+
+def take_frame(
+    own: Mapping[str, _Texts] | None = None, /, **columns: _Texts | ArrayLike | None
+) -> pd.DataFrame:
+    """A table of takes from some of `TAKE_COLUMNS`, followed by the user's `own` columns of text.
+
+    A take is one span of one channel by one speaker. See `Clip` for the path, the channel and the times.
+    """
+
+    def text(values: _Texts) -> pd.Series:
+        return values.reset_index(drop=True) if isinstance(values, pd.Series) else text_column(values)
+
+    frame = {"path": text(columns.get("path", []))}  # type: ignore[arg-type]
+    for name, default in _DEFAULTS.items():
+        values, count = columns.get(name), len(frame["path"])
+        if name in frame:
+            continue
+        if isinstance(default, str):
+            frame[name] = repeated(default, count) if values is None else text(values)  # type: ignore[arg-type]
+        else:
+            frame[name] = pd.Series(np.full(count, default if values is None else values, default.dtype))
+    frame = {name: frame[name] for name in TAKE_COLUMNS}
+    for header, cells in (own or {}).items():
+        frame[header + "_" * (header in frame or header == "reason")] = text(cells)
+    return pd.DataFrame(frame, copy=False)
+
+
+def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables of takes one below another. A column that one of them lacks is empty there."""
+    names = list(dict.fromkeys(name for frame in frames for name in frame.columns))
+    filled = [f.assign(**{name: repeated("", len(f)) for name in names if name not in f}) for f in frames]
+    return pd.concat(filled, ignore_index=True)[names]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,31 +88,83 @@ class Utterance:
     # The speaker's id in the corpus's own files, where `speaker` has since become another.
     filed_as: str = ""
 
-    def saying(self, prompt: str, text: str) -> "Utterance":
-        """With another prompt and text. `dataclasses.replace` takes twice as long."""
-        place = self.channel, self.start, self.end
-        return Utterance(self.speaker, self.path, self.name, prompt, text, *place, self.corpus, self.filed_as)
-
 
 @dataclass
 class Corpus:
+    """What a corpus's files say of it, before any audio is read.
+
+    Attributes:
+        takes: `TAKE_COLUMNS`, and then the user's own columns.
+        left_out: The takes that the listing alone rules out: `TAKE_COLUMNS` and the `reason`.
+        skipped: Files that are not meant to be used, by the reason. Unlike those left out, they are no loss.
+        attributes: The speaker table.
+        listings: Every listing, text and table that was read.
+        roots: The folder of each corpus, by its name in the column `corpus`.
+        subset: For one part of a corpus, its name, such as `train`.
+    """
+
     layout: str
     root: UPath
-    utterances: list[Utterance] = field(default_factory=list)
-    # Entries that the listing alone rules out, each with the reason.
-    rejected: list[tuple[Utterance, str]] = field(default_factory=list)
-    # Files that are not meant to be used, by the reason. Unlike the rejected, they are no loss.
-    skipped: dict[str, list[str]] = field(default_factory=dict)
+    takes: pd.DataFrame = field(default_factory=take_frame)
+    left_out: pd.DataFrame = field(default_factory=lambda: take_frame().assign(reason=text_column([])))
+    skipped: dict[str, pd.Series] = field(default_factory=dict)
     attributes: Cells = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
-    # Every listing, text and table that was read.
     listings: list[str] = field(default_factory=list)
-    # The folder of each corpus, by `Utterance.corpus`.
     roots: dict[str, UPath] = field(default_factory=dict)
+    subset: str = ""
+
+    @cached_property
+    def utterances(self) -> list[Utterance]:
+        return _objects(self.takes)
+
+    @cached_property
+    def rejected(self) -> list[tuple[Utterance, str]]:
+        return list(zip(_objects(self.left_out), self.left_out.reason, strict=True))
 
     @property
     def speakers(self) -> list[str]:
-        return sorted({utterance.speaker for utterance in self.utterances})
+        if "utterances" in vars(self):
+            return sorted({utterance.speaker for utterance in self.utterances})
+        return sorted(self.takes.speaker.unique().tolist())
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the user's own columns."""
+        return [name for name in self.takes.columns if name not in TAKE_COLUMNS]
+
+    def keep(self, rows: NDArray[np.intp]) -> None:
+        """Keep these takes, in this order. One column is copied at a time, so that memory does not double."""
+        before, self.takes = self.takes.copy(deep=False), take_frame()
+        self.takes = pd.DataFrame(
+            {n: before.pop(n).array.take(rows) for n in list(before.columns)}, copy=False
+        )
+
+    def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
+        """Move takes to `left_out`. A series of reasons has the index of `takes`."""
+        if (which := np.asarray(which)).any():
+            gone = self.takes.loc[which, list(TAKE_COLUMNS)].assign(reason=reason)
+            self.left_out = pd.concat([self.left_out, gone], ignore_index=True)
+            self.keep(np.flatnonzero(~which))
+
+    def sort(self) -> None:
+        """By speaker, and then by file."""
+        takes = self.takes
+        keys = {"speaker": takes.speaker.factorize(sort=True)[0], "path": takes.path, "start": takes.start}
+        keys |= {"channel": takes.channel.clip(0), "name": takes.name}
+        order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
+        del takes, keys
+        self.keep(order.to_numpy().astype(np.intp))
+
+    def add_texts(self, texts: pd.Series) -> None:
+        """Give these texts to the takes that have none."""
+        self.takes["text"] = self.takes.text.where(self.takes.text != "", texts)
+
+    def name_prompts(self) -> None:
+        """A take that has a text and no prompt gets the text's words for one."""
+        unnamed = self.takes.prompt == ""
+        named = per_value(self.takes.text, words, unnamed)
+        self.takes["prompt"] = named if unnamed.all() else named.where(unnamed, self.takes.prompt)
 
     def describe(self, cells: Cells) -> None:
         """Add to the speakers' attributes. A column that is there already, in any case, is filled in."""
@@ -65,9 +173,14 @@ class Corpus:
             known = self.attributes.pop(earlier, {})
             self.attributes[header] = column | known | {name: cell for name, cell in column.items() if cell}
 
-    def skip(self, reason: str, paths: list[str]) -> None:
-        if paths:
-            self.skipped.setdefault(reason, []).extend(paths)
+    def skip(self, reason: str, paths: pd.Series) -> None:
+        if len(paths):
+            self.skipped[reason] = pd.concat([self.skipped.get(reason), paths], ignore_index=True)
+
+
+def _objects(takes: pd.DataFrame) -> list[Utterance]:
+    rows = zip(*(takes[name].tolist() for name in TAKE_COLUMNS), strict=True)
+    return [Utterance(*row[:5], None if row[5] < 0 else row[5], *row[6:]) for row in rows]  # type: ignore[call-arg]
 
 
 def stem(path: str) -> str:
@@ -75,14 +188,20 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-# Many speakers read the same texts.
-@lru_cache(maxsize=4096)
+class _Spacing(dict[int, str]):
+    """For `str.translate`: letters and digits stay, an apostrophe goes, and anything else is a space."""
+
+    def __missing__(self, code: int) -> str:
+        kept = unicodedata.category(chr(code))[0] in "LMN"
+        return self.setdefault(code, chr(code) if kept else "" if chr(code) in "'’" else " ")
+
+
+_SPACING = _Spacing()
+
+
 def words(text: str) -> str:
     """A text without its case and punctuation, by which unnamed prompts are told apart."""
-    if text.isascii():
-        return _NOT_A_WORD.sub(" ", text.lower().replace("'", "")).strip()
-    text = unicodedata.normalize("NFKC", text).casefold().replace("'", "").replace("’", "")
-    return " ".join("".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split())
 
 
 def span(start: str, end: str, where: str) -> tuple[float, float]:

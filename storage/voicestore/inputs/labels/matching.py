@@ -1,22 +1,30 @@
 """Which label files belong to which utterance."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import is_litter, locate, walk
-from voicestore.ids import key
+from voicestore.files import is_litter, walk
+from voicestore.ids import key, tidy
 from voicestore.inputs import audio
-from voicestore.inputs.corpus.source import folder_of, name_of, shared_start, slashed
-from voicestore.inputs.corpus.utterances import Utterance, stem
-from voicestore.inputs.labels import COLLECTION_SUFFIXES, SINGLE_SUFFIXES, Tiers, read_collection
+from voicestore.inputs.columns import per_value, text_column
+from voicestore.inputs.corpus.source import files_in, folder_of, folders_of, name_of, shared_start, slashed
+from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, stem
+from voicestore.inputs.labels import (
+    COLLECTION_SUFFIXES,
+    SINGLE_SUFFIXES,
+    BadLabels,
+    Tiers,
+    read_collection,
+    read_labels,
+)
 
 # A corpus, and the key of a speaker's id in it.
 Owner = tuple[str, str]
@@ -45,12 +53,19 @@ class _Labels(NamedTuple):
     channel: int | None = None
 
 
+class _Take(NamedTuple):
+    speaker: str
+    path: str
+    name: str
+    channel: int
+    corpus: str
+    filed_as: str
+
+
 _ByName = dict[str, list[_Labels]]
 
 
-def label_files(
-    folder: UPath | None, roots: UPath | Iterable[UPath], utterances: Sequence[Utterance]
-) -> list[str]:
+def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: Any) -> list[str]:
     """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at a corpus's top."""
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
@@ -59,13 +74,14 @@ def label_files(
         if not (files := [audio.path_of(file) for file in files if file.lower().endswith(suffixes)]):
             raise InputError(f"--labels {folder}: no label files found ({', '.join(suffixes)}).")
         return files
-    beside = {folder_of(_forward(utterance.path)) for utterance in utterances}
+    paths = _frame(takes).path
+    beside = set(folders_of(per_value(paths, _forward, paths.str.contains("\\", regex=False))))
     tops = {slashed(root) for root in ([roots] if isinstance(roots, UPath | str) else roots)}
     return sorted(
-        audio.path_of(f"{place}/{name}")
+        audio.path_of(file)
         for place in beside | {_lab_folder(place) for place in beside} | tops
-        for name in _names_in(place)
-        if name.lower().endswith(suffixes) and not is_litter(name)
+        for file in files_in(place)
+        if file.lower().endswith(suffixes) and not is_litter(name_of(file))
     )
 
 
@@ -78,27 +94,55 @@ def _lab_folder(folder: str) -> str:
     return f"{folder_of(folder)}/lab"
 
 
-def _names_in(folder: str) -> list[str]:
-    try:
-        if "://" not in folder:
-            return os.listdir(audio.file_of(folder)[0])
-        place = locate(folder)
-        return [name_of(entry) for entry in place.fs.ls(place.path, detail=False)]
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return []
+def _frame(takes: Any) -> pd.DataFrame:
+    return (
+        takes
+        if isinstance(takes, pd.DataFrame)
+        else pd.DataFrame(takes, columns=TAKE_COLUMNS)
+        .fillna({"channel": -1})
+        .astype({"channel": int, "path": "str"})
+    )
 
 
-def match_labels(
-    files: Iterable[str], utterances: Sequence[Utterance], encoding: str | None
-) -> list[list[LabelSource]]:
+def add_transcripts(corpus: Corpus, files: Sequence[str], encoding: str | None) -> None:
+    """Give the takes that have no text the words of their label files without times, such as the MFA's."""
+
+    def transcript(source: LabelSource) -> str:
+        try:
+            return tidy((source.tiers or read_labels(source.path, encoding=encoding)).transcript)
+        except BadLabels:
+            return ""  # It is reported when the labels are read.
+
+    singles = [file for file in files if file.lower().endswith(".lab")]
+    # Where a sample all have times, the rest are not opened.
+    if not any(transcript(LabelSource(file)) for file in singles[:: len(singles) // 50 + 1]):
+        singles = []
+    if not (files := singles + [file for file in files if file.lower().endswith(".mlf")]):
+        return
+    takes, texts = corpus.takes, []
+    is_whole = (takes.start == 0) & takes.end.isna()
+    for sources, wanted, whole in zip(
+        match_labels(files, takes, encoding), takes.text == "", is_whole, strict=True
+    ):
+        own = [source for source in sources if wanted and (whole or not source.of_recording)]
+        texts.append(next(filter(None, map(transcript, own)), ""))
+        corpus.listings += [audio.file_of(source.path)[0] for source in own if texts[-1]]
+    corpus.listings = list(dict.fromkeys(corpus.listings))
+    corpus.add_texts(text_column(texts))
+    corpus.name_prompts()
+
+
+def match_labels(files: Sequence[str], takes: Any, encoding: str | None) -> list[list[LabelSource]]:
     """For each utterance, the labels named after it or its audio file.
 
     Labels beside a recording are its own. Any others must name the speaker, by a folder or as in
     `bdl_a0001`, unless only one recording has their name and they are not filed under someone else.
     """
+    takes = _frame(takes)
+    utterances = list(map(_Take._make, zip(*(takes[name].tolist() for name in _Take._fields), strict=True)))
     index = _Index(files, utterances, encoding)
 
-    def of(utterance: Utterance) -> list[LabelSource]:
+    def of(utterance: _Take) -> list[LabelSource]:
         folder, recording = _split(utterance.path)
         recording, name = key(recording), key(utterance.name)
         if name != recording and (own := index.named(name, folder, utterance)):
@@ -117,9 +161,9 @@ def _split(path: str) -> tuple[str, str]:
     return folder, name.rpartition(".")[0] or name
 
 
-def _on_channel(labels: list[_Labels], utterance: Utterance) -> list[_Labels]:
+def _on_channel(labels: list[_Labels], utterance: _Take) -> list[_Labels]:
     """A CTM's side must be the utterance's, unless the file holds that side alone."""
-    own = [found for found in labels if found.channel in (None, utterance.channel or 0)]
+    own = [found for found in labels if found.channel in (None, max(utterance.channel, 0))]
     if len(own) == len(labels) or len({found.channel for found in labels} - {None}) > 1:
         return own
     try:
@@ -131,7 +175,7 @@ def _on_channel(labels: list[_Labels], utterance: Utterance) -> list[_Labels]:
 class _Index:
     """Labels by folder and name. The rest is worked out only if some recording has none beside it."""
 
-    def __init__(self, files: Iterable[str], utterances: Sequence[Utterance], encoding: str | None) -> None:
+    def __init__(self, files: Iterable[str], utterances: Sequence[_Take], encoding: str | None) -> None:
         self._utterances, self.has_collections = utterances, False
         self._in_folder: defaultdict[str, _ByName] = defaultdict(dict)
         for file in files:
@@ -149,7 +193,7 @@ class _Index:
                     _Labels(file, folder, tiers, channel)
                 )
 
-    def named(self, name: str, folder: str, utterance: Utterance) -> list[_Labels]:
+    def named(self, name: str, folder: str, utterance: _Take) -> list[_Labels]:
         own = self._in_folder.get(folder, {}).get(name, [])
         if not own and folder.endswith("/wav"):
             own = self._in_folder.get(_lab_folder(folder), {}).get(name, [])
