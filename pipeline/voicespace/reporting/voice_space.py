@@ -5,6 +5,7 @@ import xarray as xr
 from scipy.sparse.linalg import eigsh
 
 from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.metrics.vectors import Vectors
 
 # A larger pool is drawn from a sample of this many speakers.
 _MOST_SPEAKERS = 1500
@@ -18,8 +19,6 @@ def square(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
     """One metric's symmetric matrix for these speakers, with the largest distance where there is none."""
     rows = distances.get_index("speaker").get_indexer(speakers)
     if distances.sizes["speaker"] > _MOST_SPEAKERS and f"{metric}_vector" in distances:
-        from voicespace.metrics.vectors import Vectors
-
         values, scale = (distances[f"{metric}_{name}"][rows].values for name in ("vector", "hub_scale"))
         numbers = (float(distances[f"{metric}_{name}"]) for name in ("stand_in", "vector_power"))
         matrix = Vectors(values, scale, *numbers).block(slice(None), slice(None)).astype(np.float64)

@@ -1,71 +1,117 @@
-import inspect
-import json
+import os
+import shutil
+import subprocess
 import sys
-import types
+from pathlib import Path
+
+import pytest
+
+import voicespace as vs
+import voicestore
+from voicespace import commands
+from voicespace.cli.flags import build_command, flags_of
+
+# A new command, in the files that docs/architecture.md names.
+TOY = {
+    "voicespace.stages.upkeep": """
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-import numpy as np
-import pytest
 import xarray as xr
 
-import voicespace as vs
-from voicespace import commands
-from voicespace.cli.flags import build_command, flags_of
 from voicespace.engine.building import Recipe, build
 from voicespace.engine.options import Count, Flag, Names, Options, WorkspaceFolder, command
-from voicespace.reporting.summaries.base import Summary
-from voicespace.study import files
+from voicestore.store import schema
 from voicestore.store.workspace import Workspace
 
 
-class Plain(Options):
+class ToyOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
     colours: Annotated[Names, Flag("Which.", "C...", name="--colour", choices=("red", "green"))] = ()
-
-
-class OneFieldMore(Plain):
-    _: KW_ONLY
     times: Annotated[Count, Flag("How often.", "N")] = 3
 
 
-@command(OneFieldMore)
-def toy(options) -> dict:
-    """Store nothing."""
-    recipe = Recipe("speakers", 1, options.key())
-    return build(Workspace.create(options.workspace), recipe, lambda job: xr.Dataset()).attrs
+@command(ToyOptions)
+def toy(options: ToyOptions) -> xr.Dataset:
+    workspace = Workspace.open(options.workspace)
+    ids = (features := workspace.require("features")).read("speaker")
+    teams = schema.dataset("teams", speaker=ids, team=[f"team{k % options.times}" for k in range(len(ids))])
+    return build(workspace, Recipe("teams", 1, options.key(), {"features": features}), lambda job: teams).open()
+""",
+    "voicestore.store.schema": """
+from voicestore.store.schema.variable import SPEAKER, text
+
+MADE_BY = {"teams": "toy"}
+KINDS = {"teams": {"team": text("speaker", "the speaker's team"), **SPEAKER}}
+""",
+    "voicespace.reporting.summaries": """
+from voicespace.reporting.kinds import Kind
+from voicespace.reporting.summaries.base import Summary
 
 
-@pytest.fixture
-def registered(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(commands.COMMANDS, "toy", commands.Command("toys", "A toy."))
-    monkeypatch.setattr(files, "STAGES", ["toy"])
-    monkeypatch.setitem(sys.modules, "voicespace.toys.toy", types.SimpleNamespace(toy=toy))
-    summaries = types.SimpleNamespace(toy=lambda attrs: Summary(["done"], data=attrs))
-    monkeypatch.setitem(sys.modules, "voicespace.reporting.summaries.toys", summaries)
+def toy(teams):
+    return Summary([f"There are {len(set(teams.team.values))} teams."], data={"key": teams.attrs["key"]})
 
 
-def test_one_field_is_a_keyword_a_flag_a_study_key_a_check_and_part_of_the_key(registered, tmp_path, capsys):
-    assert str(inspect.signature(toy).parameters["times"]) == "times: int = 3"
-    assert "times: How often." in toy.__doc__
-    usual, other = toy("w"), toy("w", times=np.int64(5), colours="RED")
-    assert (usual["options"]["times"], other["options"]) == (3, {"colours": ["red"], "times": 5})
-    assert toy("w", times=5)["key"] != usual["key"]
+KINDS = [Kind("teams", "Teams", members=lambda teams: teams.team.to_series())]
+""",
+}
 
-    build_command("toy").main(["w", "--times", "5", "--colour", "red", "--json"], standalone_mode=False)
-    assert json.loads(capsys.readouterr().out)["key"] == other["key"]
-    build_command("toy").main(["--help"], standalone_mode=False)
-    assert "How often. Default: 3." in capsys.readouterr().out
 
-    (tmp_path / "s.toml").write_text('workspace = "w"\n[toy]\ntimes = 5\ncolours = ["red"]')
-    assert vs.run("s.toml")[0][1]["key"] == other["key"]
-    (tmp_path / "s.toml").write_text('workspace = "w"\n[toy]\ntimes = 0')
-    with pytest.raises(vs.InputError, match=r"\[toy\]: times is 0. Input should be greater"):
-        vs.run("s.toml")
-    with pytest.raises(vs.InputError, match=r"--colour: gren is unknown\. Did you mean green"):
-        toy("w", colours=["red", "gren"])
+def test_a_new_command_and_kind_of_result_are_three_files_and_a_line(workspace, tmp_path):
+    copy = tmp_path / "source"
+    for package in (vs, voicestore):
+        shutil.copytree(Path(package.__file__).parent, copy / package.__name__)
+    for package, text in TOY.items():
+        (copy / package.replace(".", "/") / "toy.py").write_text(text)
+    table = copy / "voicespace/commands.py"
+    line = '"toy": Command("stages.upkeep", "A toy."),'
+    table.write_text(table.read_text().replace("COMMANDS = {", "COMMANDS = {" + line))
+    (tmp_path / "use.py").write_text(USE)
+    environment = os.environ | {"PYTHONPATH": str(copy)}
+    subprocess.run([sys.executable, "use.py"], cwd=tmp_path, env=environment, check=True)
+
+
+USE = """
+import contextlib, inspect, io, json, pathlib
+import numpy as np, pytest
+import voicespace as vs
+from voicespace.cli.flags import build_command
+
+def said(*words):
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        build_command("toy").main(words, standalone_mode=False)
+    return text.getvalue()
+
+# One field is a keyword, a flag, a study key, a check and a part of the result's key.
+assert str(inspect.signature(vs.toy).parameters["times"]) == "times: int = 3"
+assert "times: How often." in vs.toy.__doc__ and "How often. Default: 3." in said("--help")
+usual, other = vs.toy("workspace").attrs, vs.toy("workspace", times=np.int64(2), colours="RED").attrs
+assert (usual["options"]["times"], other["options"]) == (3, {"colours": ["red"], "times": 2})
+assert vs.toy("workspace", times=2).attrs["key"] != usual["key"]
+assert json.loads(said("workspace", "--times", "2", "--colour", "red", "--json"))["key"] == other["key"]
+with pytest.raises(vs.InputError, match="--colour: gren is unknown. Did you mean green"):
+    vs.toy("workspace", colours=["red", "gren"])
+study, head = pathlib.Path("s.toml"), 'workspace = "workspace"\\n[report]\\naudio = false\\n[toy]\\n'
+study.write_text(head + "times = 0")
+with pytest.raises(vs.InputError, match="toy.: times is 0. Input should be greater"):
+    vs.run(study)
+study.write_text(head + 'times = 2\\ncolours = ["red"]')
+assert dict(vs.run(study))["toy"].attrs["key"] == other["key"]
+
+# Its result is listed, opened, reported and exported.
+assert dict(vs.status("workspace")[["name", "state"]].values)["teams"] == "current"
+assert vs.open_result("workspace", "teams").to_dataframe().team["s0002"] == "team1"
+page = pathlib.Path("workspace/report.html").read_text()
+assert "<h2>Teams</h2>" in page and "There are 2 teams." in page
+vs.export("workspace", "teams", output="out")
+lines = pathlib.Path("out/team1/manifest.jsonl").read_text().splitlines()
+assert {json.loads(line)["speaker"] for line in lines} == {f"s{k:04}" for k in range(2, 37, 2)}
+vs.forget("workspace", "teams")
+with pytest.raises(vs.InputError, match="Run `voicespace toy` first"):
+    vs.open_result("workspace", "teams")
+"""
 
 
 @pytest.mark.parametrize("name", commands.COMMANDS)
