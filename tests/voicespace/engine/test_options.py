@@ -37,7 +37,8 @@ def toy(options: ToyOptions) -> xr.Dataset:
     workspace = Workspace.open(options.workspace)
     ids = (features := workspace.require("features")).read("speaker")
     teams = schema.dataset("teams", speaker=ids, team=[f"team{k % options.times}" for k in range(len(ids))])
-    return build(workspace, Recipe("teams", 1, options.key(), {"features": features}), lambda job: teams).open()
+    recipe = Recipe("teams", 1, options.key(), {"features": features})
+    return build(workspace, recipe, lambda job: teams).open()
 """,
     "voicestore.store.schema": """
 from voicestore.store.schema.variable import SPEAKER, text

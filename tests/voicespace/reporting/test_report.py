@@ -140,7 +140,7 @@ def test_wherever_a_speaker_is_named_they_have_a_card_and_their_own_voice(browse
         person.locator(".play").click()
         person.locator("a").click()
         assert page.locator("#card .name").inner_text() == speaker
-        assert f"{HOSTILE} {people.loc[speaker, HOSTILE]}" in page.locator("#card").inner_text()
+        assert people.filter(like="img").squeeze()[speaker] in page.locator("#card").inner_text()
         page.keyboard.press("Escape")
     page.locator("#selection b a").first.click()
     page.get_by_text("Their place on the call sheet").click()
@@ -185,7 +185,7 @@ def test_a_search_ignores_case_outlasts_the_pointer_and_keeps_nobody_on_a_miss(b
 
 def test_the_map_takes_its_colours_from_a_column_a_panel_or_a_trait(browser, full):
     page, people = opened(browser, full / "report.html"), vs.speakers(full)
-    for name in (HOSTILE, "panel", "snr"):
+    for name in (people.filter(like="img").columns[0], "panel", "snr"):
         page.locator(".map select").select_option(label=name)
         fills = dict(
             page.locator("[data-dot]").evaluate_all("all => all.map(d => [d.dataset.dot, d.style.fill])")
