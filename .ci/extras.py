@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.models import tiny_onnx
 from tests.support import ROOT
 from tests.voicespace.cluster import servers
 
@@ -58,6 +59,12 @@ with vs.connect(vs.Cluster(slurm=vs.Slurm(interface="lo"), worker_timeout=120)):
     vs.ingest("corpus", "study")
 assert any(name.startswith("slurm-") for name in os.listdir())
 """,
+    "speaker": """
+import importlib.util
+assert not importlib.util.find_spec("torch")
+vs.ingest("corpus", "study")
+assert vs.distances("study", metrics="voice", model="model.onnx").sizes["metric"] == 2
+""",
     "vocoder": """
 vs.ingest("corpus", "study")
 vs.train("study", source="s0001", target="s0002", pairing="dtw", components=2, output="model.zarr")
@@ -93,6 +100,8 @@ def test_an_extra_alone(extra, home, tmp_path):
         inside = []
         if extra == "s3":
             env |= stack.enter_context(servers.s3())
+        if extra == "speaker":
+            tiny_onnx(tmp_path / "model.onnx")
         if extra == "slurm":
             inside = stack.enter_context(servers.slurm(home))
         subprocess.run([*inside, python, "-c", START + USES[extra], ROOT], cwd=tmp_path, env=env, check=True)

@@ -1,4 +1,4 @@
-"""Small untrained networks in a folder, for the tests that need torch and no download."""
+"""Small untrained networks, for the tests that need no download."""
 
 import json
 import warnings
@@ -30,3 +30,22 @@ def tiny_model(folder, head="AudioXVector", seed=0):
             symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", "A", "B", "C"]
             (folder / "vocab.json").write_text(json.dumps({symbol: k for k, symbol in enumerate(symbols)}))
     return folder
+
+
+def tiny_onnx(file, name="feature", bins=80, **metadata):
+    """A speaker model whose vector is each filterbank energy's mean size, less 1. Returns the file."""
+    from onnx import TensorProto, helper, save
+
+    steps = [
+        helper.make_node("Abs", [name], ["size"]),
+        helper.make_node("Constant", [], ["one"], value_float=1.0),
+        helper.make_node("Sub", ["size", "one"], ["excess"]),
+        helper.make_node("ReduceMean", ["excess"], ["vector"], axes=[1], keepdims=0),
+    ]
+    shapes = {name: ["B", "T", bins], "vector": ["B", bins]}
+    ends = [[helper.make_tensor_value_info(each, TensorProto.FLOAT, shape)] for each, shape in shapes.items()]
+    graph = helper.make_graph(steps, "tiny", *ends)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
+    helper.set_model_props(model, metadata)
+    save(model, file)
+    return file

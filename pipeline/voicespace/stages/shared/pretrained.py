@@ -1,6 +1,7 @@
-"""Pretrained speech models, through `transformers`: speaker vectors, frame encodings and transcripts.
+"""Pretrained speech models: speaker vectors, frame encodings and transcripts.
 
-Only safetensors and JSON files are fetched or read, and no code of a model's own is run.
+Speaker models in ONNX files are run by `onnxruntime`, and all others by `transformers`. Only ONNX,
+safetensors and JSON files are fetched or read, and no code of a model's own is run.
 """
 
 import hashlib
@@ -19,15 +20,25 @@ import soxr
 from pydantic import BeforeValidator
 
 from voicespace.acoustics.arrays import Floats
+from voicespace.identity.filterbank import BINS, RATE, Family, filterbank
 from voicespace.stages.shared.recordings import read_again
-from voicestore.errors import InputError, require
+from voicestore.errors import InputError, require, some
 from voicestore.files import PathLike
 from voicestore.inputs.audio import Clip
 
 # An English recogniser, whose lower layers serve as an encoder too.
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
-# An option that names a model: on the hub, or as a folder.
+# The default speaker model: WeSpeaker's ResNet34 (CC BY 4.0), and the commit of its repository on the hub.
+WESPEAKER = "wespeaker"
+_PINNED = {
+    WESPEAKER: (
+        "Wespeaker/wespeaker-voxceleb-resnet34-LM/voxceleb_resnet34_LM.onnx",
+        "f0c48c298fd835726c27956a5d617bad7115627e",
+    )
+}
+
+# An option that names a model: on the hub, or as a folder or file.
 ModelName = Annotated[
     str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, os.PathLike) else name)
 ]
@@ -51,7 +62,7 @@ class Pretrained:
     """A handle on a model, cheap to send to a worker.
 
     Attributes:
-        name: The model's name on the Hugging Face hub, or its folder.
+        name: The model's name on the Hugging Face hub, or its folder or file.
         weights: A hash of its weights and settings. A result's key holds this, and not the name.
     """
 
@@ -60,11 +71,14 @@ class Pretrained:
 
     @classmethod
     def find(cls, name: PathLike) -> "Pretrained":
-        """The model in this folder, or else the one of this name on the hub, which is fetched once."""
-        require("transformers", extra="neural")
-        folder = os.path.expanduser(str(name))
-        name = os.path.abspath(folder) if os.path.isdir(folder) else str(name)
-        return cls(name, _hash(_folder(name)))
+        """The model in this folder or file, or else the one of this name on the hub, fetched once."""
+        path = os.path.expanduser(str(name))
+        name = os.path.abspath(path) if os.path.exists(path) and name not in _PINNED else str(name)
+        if (place := _place(name)).is_file():
+            require("onnxruntime", extra="speaker")
+        else:
+            require("transformers", extra="neural")
+        return cls(name, _hash(place))
 
 
 class Encoding(NamedTuple):
@@ -76,17 +90,17 @@ class Encoding(NamedTuple):
 
 def x_vectors(model: Pretrained, clips: Sequence[Clip]) -> Floats:
     """A speaker vector for each utterance of a corpus, not normalised. Shape (clips, dims)."""
-    rate = _load(model, "AutoModelForAudioXVector").rate
+    rate = _speaker_network(model)[1]
     return np.array([x_vector(model, read_again(clip, rate), rate) for clip in clips])
 
 
 def x_vector(model: Pretrained, samples: Floats, rate: int) -> Floats:
     """The speaker vector of some audio. For long audio it is the mean over equal pieces."""
-    loaded = _load(model, "AutoModelForAudioXVector")
-    samples = loaded.resampled(samples, rate)
-    samples = np.resize(samples, max(len(samples), round(_SHORTEST_SECONDS * loaded.rate)))
-    pieces = np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * loaded.rate)))
-    return np.asarray(np.mean([loaded.run(piece).embeddings[0].numpy() for piece in pieces], axis=0))
+    embed, own_rate = _speaker_network(model)
+    samples = _resampled(samples, rate, own_rate)
+    samples = np.resize(samples, max(len(samples), round(_SHORTEST_SECONDS * own_rate)))
+    pieces = np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * own_rate)))
+    return np.asarray(np.mean([embed(piece) for piece in pieces], axis=0))
 
 
 def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int]) -> Encoding:
@@ -125,10 +139,6 @@ class _Loaded:
     hop: int
     window: int
 
-    def resampled(self, samples: Floats, rate: int) -> Floats:
-        samples = np.asarray(samples, np.float32)
-        return samples if rate == self.rate else np.asarray(soxr.resample(samples, rate, self.rate))
-
     def run(self, samples: Floats, **options: bool) -> Any:
         """On one thread, so that the bits do not depend on the machine's cores."""
         import torch
@@ -144,7 +154,7 @@ class _Loaded:
 
     def by_frame(self, function: Callable[[Floats], Floats], samples: Floats, rate: int) -> Floats:
         """Join the frames that `function` gives for pieces of the audio, each heard in its context."""
-        samples = self.resampled(samples, rate)
+        samples = _resampled(samples, rate, self.rate)
         samples = np.pad(samples, (0, max(0, self.window + self.hop - len(samples))))
         piece, context = (seconds * self.rate // self.hop for seconds in (_PIECE_SECONDS, _CONTEXT_SECONDS))
         joined = []
@@ -155,6 +165,46 @@ class _Loaded:
         return np.concatenate(joined)
 
 
+def _resampled(samples: Floats, rate: int, to: int) -> Floats:
+    samples = np.asarray(samples, np.float32)
+    return samples if rate == to else np.asarray(soxr.resample(samples, rate, to))
+
+
+def _speaker_network(model: Pretrained) -> tuple[Callable[[Floats], Floats], int]:
+    """A function from samples to their speaker vector, and the sample rate that it takes."""
+    if _place(model.name).is_file():
+        with _LOADING:
+            return _read_onnx(model), RATE
+    loaded = _load(model, "AutoModelForAudioXVector")
+    return lambda samples: loaded.run(samples).embeddings[0].numpy(), loaded.rate
+
+
+@lru_cache(maxsize=2)
+def _read_onnx(model: Pretrained) -> Callable[[Floats], Floats]:
+    runtime, data = require("onnxruntime", extra="speaker"), _unchanged(model).read_bytes()
+    settings = runtime.SessionOptions()
+    # One thread, so that the bits do not depend on the machine's cores; and no log beside the exception.
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    try:
+        session = runtime.InferenceSession(data, settings, ["CPUExecutionProvider"])
+        first, *others = session.get_inputs()
+        if others or len(first.shape) != 3 or first.shape[2] != BINS or isinstance(first.shape[1], int):
+            raise ValueError(f"it does not take any number of frames of {BINS} filterbank energies")
+        # Files from sherpa-onnx state their family. In others, the names that WeSpeaker's exports use tell.
+        stated = session.get_modelmeta().custom_metadata_map.get("framework")
+        is_wespeaker = stated == "wespeaker" if stated else first.name in ("feats", "input_features")
+        family: Family = "wespeaker" if is_wespeaker else "3d-speaker"
+
+        def embed(samples: Floats) -> Floats:
+            return np.asarray(session.run(None, {first.name: filterbank(samples, family)[None]})[-1][0])
+
+        if embed(np.zeros(RATE)).ndim != 1:
+            raise ValueError("it gives no single vector for a recording")
+    except Exception as error:  # The runtime has no one type for a file that it cannot use.
+        raise _unusable(model, "WeSpeaker or 3D-Speaker model", error) from error
+    return embed
+
+
 def _load(model: Pretrained, kind: str, depth: int | None = None) -> _Loaded:
     """Each process loads a model once, however many threads ask. `depth` leaves out the layers above it."""
     with _LOADING:
@@ -163,13 +213,11 @@ def _load(model: Pretrained, kind: str, depth: int | None = None) -> _Loaded:
 
 @lru_cache(maxsize=3)
 def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
-    torch, library = require("torch", extra="neural"), require("transformers", extra="neural")
-    folder = _folder(model.name)
-    if _hash(folder) != model.weights:
+    if (folder := _unchanged(model)).is_file():
         raise InputError(
-            f"{model.name} no longer holds the weights that this work began with. "
-            "Restore them, or run the command that first used them again."
+            f"{model.name} is an ONNX file, and cannot be used as a {_USES[kind]}. Name another."
         )
+    torch, library = require("torch", extra="neural"), require("transformers", extra="neural")
     safe = {"local_files_only": True, "trust_remote_code": False}
     try:
         with _quiet(library):
@@ -189,8 +237,7 @@ def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
             spells = kind == "AutoModelForCTC"
             tokenizer = library.AutoTokenizer.from_pretrained(folder, **safe) if spells else None
     except Exception as error:  # The library has no one type for a file that it cannot use.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"{model.name} cannot be used as a {_USES[kind]}: {cause}. Name another.") from error
+        raise _unusable(model, _USES[kind], error) from error
     hops = np.cumprod([1, *settings.conv_stride])
     window = 1 + int(hops[:-1] @ (np.array(settings.conv_kernel) - 1))
     network = network.to(torch.float32).eval()
@@ -213,34 +260,68 @@ def _quiet(library: Any) -> Iterator[None]:
             logs.enable_progress_bar()
 
 
-def _folder(name: str) -> Path:
-    """Where a model's files are. Without a connection, the hub's client answers from its cache."""
-    folder = Path(name if os.path.isdir(name) else _fetch(name))
-    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+def _unusable(model: Pretrained, use: str, error: Exception) -> InputError:
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    return InputError(f"{model.name} cannot be used as a {use}: {cause}. Name another.")
+
+
+def _unchanged(model: Pretrained) -> Path:
+    if _hash(place := _place(model.name)) != model.weights:
         raise InputError(
-            f"{name} has no config.json with safetensors weights, and no other kind is loaded. If you trust "
-            "the model, load it with transformers, call save_pretrained on it and on its feature extractor, "
-            "and give that folder."
+            f"{model.name} no longer holds the weights that this work began with. "
+            "Restore them, or run the command that first used them again."
         )
-    return folder
+    return place
+
+
+def _place(name: str) -> Path:
+    """A model's folder of safetensors, or else its ONNX file."""
+    place = Path(name if os.path.isabs(name) and os.path.exists(name) else _fetch(name))
+    if place.is_file() or ((place / "config.json").is_file() and any(place.glob("*.safetensors"))):
+        return place
+    if len(files := sorted(place.glob("[!.]*.onnx"))) > 1:
+        raise InputError(f"{name} has several models: {some(file.name for file in files)}. Name one file.")
+    if not files:
+        raise InputError(
+            f"{name} has no .onnx file and no config.json with safetensors weights, and no other kind is "
+            "loaded. If you trust the model, load it with transformers, call save_pretrained on it and on "
+            "its feature extractor, and give that folder."
+        )
+    return files[0]
 
 
 @cache
 def _fetch(name: str) -> str:
-    hub = require("huggingface_hub", extra="neural")
+    """OWNER/MODEL or OWNER/MODEL/FILE.onnx from the hub. Without a connection, its cache answers."""
+    address, revision = _PINNED.get(name, (name, None))
+    *repository, file = address.split("/", 2)
+    is_onnx = file.endswith(".onnx")
+    if os.path.isabs(name) or (is_onnx and len(repository) < 2):
+        raise InputError(f"{name} is not a folder or a file. Check the model's path.")
+    hub = require("huggingface_hub", extra="speaker")
+    bars = not hub.utils.are_progress_bars_disabled()
+    hub.utils.disable_progress_bars()
     try:
-        with _quiet(require("transformers", extra="neural")):
-            return str(hub.snapshot_download(name, allow_patterns=list(_FILES), ignore_patterns="*/*"))
+        if is_onnx:
+            return str(hub.hf_hub_download("/".join(repository), file, revision=revision))
+        folder = hub.snapshot_download(name, allow_patterns=list(_FILES), ignore_patterns="*/*")
+        if not any(Path(folder).glob("*.safetensors")):
+            folder = hub.snapshot_download(name, allow_patterns="*.onnx", ignore_patterns="*/*")
+        return str(folder)
     except Exception as error:  # The client passes on the errors of its HTTP library.
         raise InputError(
-            f"{name} is not a folder, and the Hugging Face hub did not give a model of that name "
-            f"({type(error).__name__}). Check the name and the connection, or give the model's folder."
+            f"{name} is not a folder or a file, and the Hugging Face hub did not give {address} "
+            f"({type(error).__name__}). Check the name and the connection, or give the model's path."
         ) from error
+    finally:
+        if bars:
+            hub.utils.enable_progress_bars()
 
 
-def _hash(folder: Path) -> str:
+def _hash(place: Path) -> str:
     total = hashlib.sha256()
-    for path in sorted(path for pattern in _FILES for path in folder.glob(f"[!.]{pattern}")):
+    files = [place] if place.is_file() else [path for each in _FILES for path in place.glob(f"[!.]{each}")]
+    for path in sorted(files):
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()[:16]

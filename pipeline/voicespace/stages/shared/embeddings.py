@@ -1,0 +1,87 @@
+"""Each take's vector from a trained speaker model: computed once, and kept for all commands."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+
+from voicespace.acoustics.arrays import Floats, Integers, unit_length
+from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
+from voicespace.engine.options import Flag
+from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained, x_vector, x_vectors
+from voicestore.inputs.audio import Clip
+from voicestore.store import schema
+from voicestore.store.results import Result, rows_in
+from voicestore.store.utterances import stored_clips
+from voicestore.store.watching import Watched
+from voicestore.store.workspace import Workspace
+
+MODEL_HELP = (
+    f"A trained speaker model: `{WESPEAKER}`, an ONNX file, a folder, or a name on the Hugging Face hub."
+)
+
+# The option of a command that can use the workspace's earlier model.
+SpeakerModel = Annotated[
+    ModelName | None, Flag(f"{MODEL_HELP} Default: the one used last, if any.", "MODEL", keyed=False)
+]
+
+_FEWEST_A_CHUNK, _MOST_A_CHUNK, _CHUNKS = 8, 1024, 48
+
+
+def speaker_model(workspace: Workspace, name: str | None) -> Pretrained | None:
+    """The model of this name, or else the one that the workspace's vectors are from, if it has any."""
+    if name is not None:
+        return Pretrained.find(name)
+    if (stored := workspace.pointed("embeddings")) is None:
+        return None
+    watched = workspace.watched("embeddings")
+    place = watched.places.get("model") or [watched.settings.get("model") or stored.attrs["model"]]
+    return Pretrained(place[0], stored.attrs["options"]["model"])
+
+
+def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
+    """The `embeddings` result. Only the takes that the workspace has no vector for are heard."""
+    is_local = os.path.isabs(model.name)
+    watched = Watched({}, {"model": [model.name]}) if is_local else Watched({}, {}, {"model": model.name})
+    recipe = Recipe("embeddings", 1, {"model": model.weights}, {"features": features}, watched=watched)
+    return build(workspace, recipe, partial(_compute, features, model))
+
+
+def vectors_of(embeddings: Result, takes: Integers) -> Floats:
+    """The unit vectors of the takes at these positions in `features`."""
+    return np.asarray(embeddings.array("embedding").oindex[takes.astype(np.int64)])
+
+
+def _compute(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
+    keys, earlier = features.read("content_key"), earlier_result(job)
+    if earlier and earlier.attrs["options"] != job.recipe.options:
+        earlier = None
+    rows = rows_in(earlier, "content_key", keys.tolist())
+    dims = earlier.metadata("embedding")["shape"][1] if earlier else len(x_vector(model, np.zeros(1), 16000))
+    clips, size = (
+        stored_clips(features),
+        int(np.clip(len(keys) // _CHUNKS + 1, _FEWEST_A_CHUNK, _MOST_A_CHUNK)),
+    )
+    job.declare("embedding", (len(keys), dims), (size, dims))
+    tasks = []
+    for first in range(0, len(keys), size):
+        chunk, own = ("embedding", (first // size, 0)), rows[first : first + size]
+        new = [clips[first + k] for k in np.flatnonzero(own < 0)]
+        tasks.append(Task(partial(_chunk, chunk, model, new, earlier, own, dims), chunks=[chunk]))
+    job.run("running the speaker model", tasks)
+    return schema.dataset("embeddings", content_key=keys).assign_attrs(model=model.name)
+
+
+def _chunk(
+    chunk: Chunk, model: Pretrained, new: Sequence[Clip], earlier: Result | None, rows: Integers, dims: int
+) -> dict[Chunk, Floats]:
+    """`rows` are the takes' places in the `earlier` result, with -1 for each of the `new` ones."""
+    vectors = np.empty((len(rows), dims), np.float32)
+    if earlier and len(new) < len(rows):
+        vectors[rows >= 0] = vectors_of(earlier, rows[rows >= 0])
+    if new:
+        vectors[rows < 0] = unit_length(np.nan_to_num(x_vectors(model, new)))
+    return {chunk: vectors}
