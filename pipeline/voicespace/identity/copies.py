@@ -9,9 +9,8 @@ import scipy.fft
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, FRAME_RATE, cosines
+from voicespace.identity.tuned import LEAST_LIKENESS, LENGTH_RATIO
 
-# The least cosine between the sketches of a copy and its original, and the most that they differ in length.
-LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
 # Only the start of a longer take is compared.
 MOST_FRAMES = 3000
 
@@ -22,6 +21,8 @@ _PHASES = 2 * np.pi * np.outer(np.arange(MOST_FRAMES), np.linspace(3, 25, 17)) /
 _WAVES = np.exp(-1j * _PHASES).astype("complex64").view(np.float32)
 # In nepers of power under a band's peak. Lower down lies noise, which a codec replaces with its own.
 _DEPTH = 6.0
+# Sketches are compared in slices of so many, each with at most so many others.
+_SLICE, _MOST_OTHERS = 1024, 16384
 
 
 def sketch(mfcc: Floats) -> tuple[Floats, float]:
@@ -40,19 +41,30 @@ def sketch(mfcc: Floats) -> tuple[Floats, float]:
     return pattern.ravel(), float(loudness.sum() ** 2 / (loudness @ loudness))
 
 
-def nearest_later(a: Floats, rank_a: Integers, b: Floats, rank_b: Integers) -> tuple[Floats, Integers]:
-    """For each pattern of `a`, its highest cosine among those of `b` that rank after it, and their rank."""
-    alike = a @ b.T
-    # Only where the ranks overlap can one of `b` come first.
-    overlap = rank_b <= rank_a.max()
-    alike[:, overlap] *= rank_b[overlap] > rank_a[:, None]
-    nearest = alike.argmax(axis=1)
-    return alike[np.arange(len(a)), nearest], rank_b[nearest]
+def nearest_sketches(patterns: Floats, lengths: Floats, pivots: Integers) -> tuple[Floats, Integers]:
+    """For each take, the likest of the takes in its cell that are a little longer: the cosine, and which.
+
+    A cell holds the takes that are nearest to one of the takes at `pivots`. A copy usually falls in its
+    original's cell, so a few draws of pivots find it without a comparison of all pairs.
+    """
+    centres = patterns[pivots].astype(np.float32).T
+    slices = np.split(patterns, range(_SLICE, len(patterns), _SLICE))
+    cell = np.concatenate([(each.astype(np.float32) @ centres).argmax(axis=1) for each in slices])
+    order = np.lexsort((lengths, cell))
+    cosine, match = np.zeros(len(order), np.float32), np.zeros(len(order), np.int64)
+    for members in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
+        for first in range(0, len(members), _SLICE):
+            rows, others = members[first : first + _SLICE], members[first : first + _MOST_OTHERS]
+            others = others[lengths[others] <= LENGTH_RATIO * lengths[rows[-1]]]
+            later = patterns[others].astype(np.float32)
+            alike = np.triu(later[: len(rows)] @ later.T, 1)
+            cosine[rows], match[rows] = alike.max(axis=1), others[alike.argmax(axis=1)]
+    return cosine, match
 
 
 def least_likeness(speech_frames: Integers) -> Floats:
-    """The `likeness` from which two takes are one recording. One word can be said twice nearly alike."""
-    return np.asarray(np.interp(speech_frames, [60, 150], [0.88, 0.8]))
+    """The `likeness` from which two takes are one recording."""
+    return np.asarray(np.interp(speech_frames, list(LEAST_LIKENESS), list(LEAST_LIKENESS.values())))
 
 
 def likeness(a: Floats, is_speech: Mask, b: Floats) -> float:

@@ -1,20 +1,18 @@
 """Takes that are not their id's: single ones that are more like another speaker, and second voices."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length
-from voicespace.identity.thresholds import DEVIATIONS, centre_and_spread
-from voicespace.identity.vectors import Totals, agreement
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
+from voicespace.identity.thresholds import centre_and_spread
+from voicespace.identity.tuned import CLEAR_LEAD, DEVIATIONS, FEWEST_TAKES, LEAST_MIXED_SCORE
+from voicespace.identity.vectors import speaker_sums
 
-# In deviations of the scores. A voice from outside the corpus is about as like two speakers as one.
-_CLEAR_LEAD = 0.75
-# Of each voice. One or two takes of someone else are strays.
-FEWEST_TAKES = 3
-
-_LEAST_SCORE = 0.55
 _ROUNDS = 5
+# Below any cosine.
+_NOBODY = -2.0
 
 
 class Fit(NamedTuple):
@@ -22,7 +20,7 @@ class Fit(NamedTuple):
 
     Attributes:
         own: The cosine with their speaker's other takes. NaN if there are none.
-        best: The cosine with the other speaker whom they are most like. NaN if there is none.
+        best: The cosine with the other speaker whom they are most like. NaN if none was looked for or found.
         lead: How far that is above the next speaker's.
         like: That speaker.
     """
@@ -33,34 +31,74 @@ class Fit(NamedTuple):
     like: Integers
 
 
-def fit_takes(vectors: Floats, pulls: Floats, speaker: Integers, totals: Totals, person: Integers) -> Fit:
-    """Compare unit vectors with the speakers whose `totals` they are part of.
+def own_cosines(vectors: Floats, pulls: Floats, speaker: Integers) -> Floats:
+    """Each unit vector's cosine with the mean of its speaker's others. NaN if there are none.
 
     Args:
-        pulls: From `Spaces.pulls`, so that each take is judged in a space fitted without it.
+        pulls: From `Space.pulls`, so that each take is judged in a space fitted without it.
+    """
+    counts, sums = speaker_sums(vectors, speaker)
+    rest = unit_length(sums[speaker] - vectors)
+    a, b = (np.vecdot(each[:, : pulls.shape[1]], pulls) for each in (vectors, rest))
+    cosines = (np.vecdot(vectors, rest) + a * b) / np.sqrt((1 + a**2) * (1 + b**2))
+    return np.where(counts[speaker] > 1, cosines, np.nan)
+
+
+def as_with_many_takes(own: Floats, takes: Integers, alike: float) -> Floats:
+    """Correct `own_cosines` for the noise in the mean of few takes, which lowers any cosine with it.
+
+    Args:
+        takes: For each take, how many its speaker has.
+        alike: The corpus's mean cosine between two takes of one speaker.
+    """
+    others, alike = np.maximum(takes - 1, 1), max(alike, 0.1)
+    return np.asarray(own / np.sqrt(others * alike / (1 + (others - 1) * alike)))
+
+
+def likest_others(
+    vectors: Floats, pulls: Floats, speaker: Integers, directions: Iterable[Floats], person: Integers
+) -> tuple[Floats, Floats, Integers]:
+    """`best`, `lead` and `like` of a `Fit`.
+
+    Args:
+        directions: All speakers' unit mean vectors, in order, a block at a time.
         person: A number for each speaker, shared by twins. A twin is not another speaker.
     """
-    others = np.maximum(totals.counts[speaker] - 1, 1)
-    along = np.sum(vectors * pulls, axis=1, keepdims=True)
+    best, second = np.full((2, len(vectors)), _NOBODY)
+    like, first, dims = np.zeros(len(vectors), np.int64), 0, pulls.shape[1]
+    along = np.vecdot(vectors[:, :dims], pulls)
+    for block in directions:
+        products = vectors @ block.T, pulls @ block[:, :dims].T
+        _keep_best_two(*products, along, person[speaker], person, first, best, second, like)
+        first += len(block)
+    return np.where(best > _NOBODY, best, np.nan), best - second, like
 
-    def cosine(product: Floats, other_along: Floats) -> Floats:
-        return np.asarray((product + along * other_along) / np.sqrt((1 + along**2) * (1 + other_along**2)))
 
-    rest, means = unit_length(totals.sums[speaker] - vectors), unit_length(totals.sums).T.astype(np.float32)
-    own = cosine(*(np.sum(rest * each, axis=1, keepdims=True) for each in (vectors, pulls)))[:, 0]
-    # The mean of few takes is noisy, so that even their speaker's next take has a low cosine with it.
-    alike = max(agreement(totals), 0.1)
-    own /= np.sqrt(others * alike / (1 + (others - 1) * alike))
-    cosines = cosine(vectors @ means, pulls @ means)
-    cosines[(person[speaker][:, None] == person) | (totals.counts == 0)] = -2
-    like, best = cosines.argmax(axis=1), cosines.max(axis=1)
-    cosines[person[like][:, None] == person] = -2
-    return Fit(
-        np.where(totals.counts[speaker] > 1, own, np.nan),
-        np.where(best > -2, best, np.nan),
-        best - cosines.max(axis=1),
-        like,
-    )
+@kernel
+def _keep_best_two(
+    products: Floats,
+    pulled: Floats,
+    along: Floats,
+    own: Integers,
+    person: Integers,
+    first: int,
+    best: Floats,
+    second: Floats,
+    like: Integers,
+) -> None:
+    """Update each take's likest speaker, and the cosine of the likest who is another person again."""
+    cosines, one = np.empty(products.shape[1], np.float32), np.float32(1)
+    for k in range(len(products)):
+        a = np.float32(along[k])
+        for j in range(len(cosines)):
+            b = pulled[k, j]
+            cosines[j] = (products[k, j] + a * b) / np.sqrt((one + a * a) * (one + b * b))
+        for j in range(len(cosines)):
+            if cosines[j] > second[k] and person[first + j] != own[k]:
+                if person[first + j] != person[like[k]]:
+                    second[k] = min(cosines[j], best[k])
+                if cosines[j] > best[k]:
+                    best[k], like[k] = cosines[j], first + j
 
 
 class Strays(NamedTuple):
@@ -71,15 +109,15 @@ class Strays(NamedTuple):
     threshold: float
 
 
-def score_strays(fit: Fit) -> Strays:
-    """Scores are in robust deviations above the corpus's median of `best - own`.
+def score_strays(fit: Fit, sample: Mask) -> Strays:
+    """Scores are in robust deviations above the median of `best - own` in a fair `sample` of the takes.
 
     The threshold is never so low as to flag a take that is nearest to its own speaker.
     """
     margins = fit.best - fit.own
-    centre, spread = centre_and_spread(margins[np.isfinite(margins)])
+    centre, spread = centre_and_spread(margins[sample & np.isfinite(margins)])
     threshold = max(DEVIATIONS, -centre / spread)
-    return Strays((margins - centre) / spread, fit.lead > _CLEAR_LEAD * spread, threshold)
+    return Strays((margins - centre) / spread, fit.lead > CLEAR_LEAD * spread, threshold)
 
 
 class TwoVoices(NamedTuple):
@@ -119,4 +157,4 @@ def two_voices(vectors: Floats) -> TwoVoices | None:
 def mixed_threshold(scores: Floats) -> float:
     """Above the corpus's other ids, if it has enough of them to say what is usual."""
     centre, spread = centre_and_spread(scores)
-    return max(_LEAST_SCORE, centre + DEVIATIONS * spread if len(scores) >= 6 else 0)
+    return max(LEAST_MIXED_SCORE, centre + DEVIATIONS * spread if len(scores) >= 6 else 0)

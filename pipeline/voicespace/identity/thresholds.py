@@ -4,9 +4,6 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats
 
-# A take or an id is flagged when its score is this many robust deviations above the median.
-DEVIATIONS = 3.25
-
 _NORMAL_MAD = 1.4826
 
 
@@ -18,12 +15,14 @@ def centre_and_spread(scores: Floats) -> tuple[float, float]:
     return centre, max(_NORMAL_MAD * float(np.median(np.abs(scores - centre))), 1e-6)
 
 
-def beyond_the_tail(scores: Floats, skipped: int, expected: float) -> float:
+def beyond_the_tail(ranked: Floats, skipped: int, expected: float, count: int) -> float:
     """The score that `expected` innocent ones would pass, if the tail goes on falling exponentially.
 
     The tail is fitted below the `skipped` highest scores, so that the guilty do not raise it.
+
+    Args:
+        ranked: The highest of `count` scores, highest first: more than four times `skipped`, or all.
     """
-    near, far = skipped, min(4 * skipped, len(scores) // 2)
-    ranked = -np.partition(-scores, [near, far])
+    near, far = skipped, min(4 * skipped, count // 2, len(ranked) - 1)
     scale = (ranked[near] - ranked[far]) / np.log(far / near)
     return float(ranked[near] + scale * np.log(near / expected))

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from voicespace.acoustics.arrays import Integers
-
-# A recording under more ids than this is junk, and a group of more people would crowd a small panel.
-MOST_TIED = 4
+from voicespace.identity.tuned import MOST_TIED
 
 
 def mostly_copies(speaker: Integers, recording: Integers) -> Integers:

@@ -1,24 +1,19 @@
 """A vector for each take, and the space in which one person's takes point the same way."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
 from voicespace.acoustics.mfcc import COEFFICIENTS
+from voicespace.identity.tuned import LEAST_SHRINKAGE
 
-# With less speech than this, in frames, a take says nothing of its speaker.
-FEWEST_FRAMES = 15
 # The length of a `take_vector`.
 DIMS = 4 * COEFFICIENTS - 2 + COEFFICIENTS * (COEFFICIENTS - 1) // 2
 
-_LEAST_SHRINKAGE = 0.1
 _TINY = 1e-6
 _LITTLE, _UPPER = 0.05 * np.eye(COEFFICIENTS), ~np.tri(COEFFICIENTS, dtype=bool)
-
-# Gives, each time it is called, the takes a block at a time: their vectors and their speakers' numbers.
-Blocks = Callable[[], Iterable[tuple[Floats, Integers]]]
 
 
 def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
@@ -68,129 +63,136 @@ def _moments(mfcc: Floats, is_speech: Mask) -> tuple[Floats, Floats, Floats, Flo
     )
 
 
-class Space(NamedTuple):
-    """Where takes are compared, by cosine."""
+def speaker_sums(vectors: Floats, speaker: Integers) -> tuple[Integers, Floats]:
+    """The number of vectors that each speaker has, and their sum. Zeros stand for no vector.
 
-    mean: Floats
-    transform: Floats
-
-    def project(self, vectors: Floats) -> Floats:
-        """Unit vectors. A take without a vector, given as zeros, stays zeros."""
-        projected = (vectors - self.mean) @ self.transform * vectors.any(axis=1, keepdims=True)
-        return unit_length(projected).astype(np.float32)
-
-
-class Totals(NamedTuple):
-    """Each speaker's number of vectors and their sum, and the sum of all vectors' outer products."""
-
-    counts: Integers
-    sums: Floats
-    products: Floats
-
-    @classmethod
-    def of(cls, blocks: Iterable[tuple[Floats, Integers]], speakers: int, dims: int) -> "Totals":
-        totals = cls(np.zeros(speakers, np.int64), np.zeros((speakers, dims)), np.zeros((dims, dims)))
-        for vectors, speaker in blocks:
-            exact = vectors.astype(np.float64)
-            np.add.at(totals.counts, speaker, vectors.any(axis=1))
-            np.add.at(totals.sums, speaker, exact)
-            totals.products[:] += exact.T @ exact
-        return totals
-
-    def split(self, column: int) -> tuple["Totals", "Totals"]:
-        """The totals of the columns before this one, and of the rest."""
-        first, second = (
-            Totals(self.counts, self.sums[:, part], self.products[part, part])
-            for part in (slice(column), slice(column, None))
-        )
-        return first, second
-
-    @property
-    def mean(self) -> Floats:
-        """Of the speakers' means, so that one speaker with most of the takes is not the origin."""
-        heard = (self.counts > 0) & self.sums.any(axis=1)
-        return np.asarray((self.sums[heard] / self.counts[heard, None]).sum(axis=0) / max(heard.sum(), 1))
-
-
-def whitened_space(totals: Totals) -> Space:
-    """A space that discounts the ways in which one speaker's takes differ, such as by their words.
-
-    The covariance within speakers is drawn toward its diagonal, the more the fewer takes there are.
-    Otherwise it would learn the misfiled takes themselves, and hide them.
+    Args:
+        speaker: For each vector, a number from 0 up, in order and with none left out.
     """
-    counts, sums, products = totals
-    takes, dims = counts.sum(), len(products)
-    repeats = takes - np.count_nonzero(counts)
-    within = (products - sums.T @ (sums / np.maximum(counts, 1)[:, None])) / max(repeats, 1)
-    overall = products.diagonal() / takes - (sums.sum(axis=0) / takes) ** 2
-    shrinkage = _shrinkage(repeats, dims)
-    diagonal = np.maximum(within.diagonal(), 0.1 * overall) + _TINY
-    covariance = (1 - shrinkage) * within + shrinkage * np.diag(diagonal)
-    return Space(totals.mean, np.linalg.inv(np.linalg.cholesky(covariance)).T)
+    firsts = np.flatnonzero(np.diff(speaker, prepend=-1))
+    counts = np.add.reduceat(vectors.any(axis=1), firsts, dtype=np.int64)
+    return counts, np.add.reduceat(vectors, firsts, dtype=np.float64)
 
 
-def _shrinkage(repeats: int, dims: int) -> float:
-    return max(dims / (dims + repeats), _LEAST_SHRINKAGE)
+def agreement(counts: Integers, sums: Floats) -> Floats:
+    """For each speaker, the mean cosine between two of their unit vectors. NaN if they have only one."""
+    return np.asarray(
+        (np.square(sums).sum(axis=1) - counts) / np.where(counts > 1, counts**2 - counts, np.nan)
+    )
 
 
-def agreement(totals: Totals) -> float:
-    """The mean cosine between two takes of one speaker, from the totals of unit vectors."""
-    several = totals.counts > 1
-    counts, squares = totals.counts[several], np.square(totals.sums[several]).sum(axis=1)
-    return float(np.mean((squares - counts) / (counts * (counts - 1)))) if len(counts) else 0.0
-
-
-def separation(totals: Totals) -> float:
-    """`agreement`, in standard deviations of the cosine between any two takes: 0 for useless vectors."""
-    deviation = np.linalg.norm(totals.products) / max(totals.counts.sum(), 1)
-    return max(agreement(totals), 0.0) / max(float(deviation), _TINY)
-
-
-class Spaces(NamedTuple):
-    """For vectors that are a `take_vector` followed by a user's embedding, which may have no columns.
+class Scatter(NamedTuple):
+    """How `take_vector`s vary. Each field is a sum, so blocks of whole speakers can be added.
 
     Attributes:
+        repeats: The takes beyond each speaker's first.
+        within: The outer products of the vectors, each less its speaker's mean.
+    """
+
+    takes: int
+    repeats: int
+    within: Floats
+    total: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, vectors: Floats, speaker: Integers) -> "Scatter":
+        exact = vectors[:, :DIMS].astype(np.float64)
+        counts, sums = speaker_sums(exact, speaker)
+        residuals = exact - (sums / counts[:, None])[speaker]
+        repeats = len(exact) - len(counts)
+        return cls(len(exact), repeats, residuals.T @ residuals, exact.sum(axis=0), (exact**2).sum(axis=0))
+
+    def plus(self, other: "Scatter", sign: int = 1) -> "Scatter":
+        return Scatter._make(a + sign * b for a, b in zip(self, other, strict=True))  # type: ignore[operator]
+
+    @property
+    def shrinkage(self) -> float:
+        return float(max(DIMS / (DIMS + self.repeats), LEAST_SHRINKAGE))
+
+    def whitening(self) -> Floats:
+        """A matrix that discounts the ways in which one speaker's takes differ, such as by their words.
+
+        The covariance within speakers is drawn toward its diagonal, the more the fewer takes there are.
+        Otherwise it would learn the misfiled takes themselves, and hide them.
+        """
+        within = self.within / max(self.repeats, 1)
+        overall = self.squares / self.takes - (self.total / self.takes) ** 2
+        diagonal = np.maximum(within.diagonal(), 0.1 * overall) + _TINY
+        covariance = (1 - self.shrinkage) * within + self.shrinkage * np.diag(diagonal)
+        return np.linalg.inv(np.linalg.cholesky(covariance)).T
+
+
+class Space(NamedTuple):
+    """Where takes are compared by cosine. A vector is a `take_vector`, followed by any embedding.
+
+    Attributes:
+        mean: Of the speakers' means, so that one speaker with most of the takes is not the origin.
         share: Of the embedding, in the cosine between two projected takes.
     """
 
-    own: Space
-    embedded: Space
+    mean: Floats
+    whitening: Floats
     share: float
+    scatter: Scatter
 
     @classmethod
-    def fit(cls, totals: Totals, blocks: Blocks) -> "Spaces":
-        """Each kind of vector counts by the square of its `separation` on this corpus."""
-        own, embedded = totals.split(DIMS)
+    def fit(cls, blocks: Iterable[tuple[Floats, Integers]]) -> "Space":
+        """From blocks of whole speakers: their takes' vectors, and their numbers within the block."""
+        scatter, totals, heard = None, [], []
+        for vectors, speaker in blocks:
+            own = Scatter.of(vectors, speaker)
+            scatter = scatter.plus(own) if scatter else own
+            parts = [speaker_sums(part, speaker) for part in np.hsplit(vectors, [DIMS])]
+            totals.append(np.concatenate([(1 / counts.clip(1)) @ sums for counts, sums in parts]))
+            heard.append([np.count_nonzero(counts) for counts, _ in parts])
+        assert scatter
+        speakers = np.repeat(np.sum(heard, axis=0).clip(1), [DIMS, len(totals[0]) - DIMS])
+        return cls(np.sum(totals, axis=0) / speakers, scatter.whitening(), 0.0, scatter)
+
+    def weighed(self, vectors: Floats, speaker: Integers) -> "Space":
+        """With each kind of vector counting by the square of how well it tells these speakers apart."""
+        own, embedded = (_separation(part, speaker) ** 2 for part in self.parts(vectors))
+        return self._replace(share=embedded / (own + embedded) if own + embedded else 0.5)
+
+    def parts(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """The two kinds of vector, each of unit length. A take with no embedding keeps its zeros."""
+        own, embedded = np.hsplit(vectors - self.mean, [DIMS])
         # Trained embeddings are made to be compared by cosine, and are only centred.
-        spaces = cls(whitened_space(own), Space(embedded.mean, np.eye(len(embedded.mean))), 0.5)
-        if not len(embedded.mean):
-            return spaces._replace(share=0.0)
-        views = []
-        for space, columns in ((spaces.own, slice(DIMS)), (spaces.embedded, slice(DIMS, None))):
-            projected = ((space.project(vectors[:, columns]), speaker) for vectors, speaker in blocks())
-            views.append(separation(Totals.of(projected, len(totals.counts), len(space.mean))) ** 2)
-        return spaces._replace(share=views[1] / max(sum(views), _TINY))
+        embedded = embedded * vectors[:, DIMS:].any(axis=1, keepdims=True)
+        return unit_length(own @ self.whitening), unit_length(embedded)
 
     def project(self, vectors: Floats) -> Floats:
-        own, embedded = self.own.project(vectors[:, :DIMS]), self.embedded.project(vectors[:, DIMS:])
-        return unit_length(np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5]))
+        """Unit vectors."""
+        own, embedded = self.parts(vectors)
+        joined = np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5])
+        return unit_length(joined).astype(np.float32)
 
-    def pulls(self, totals: Totals, vectors: Floats, speaker: Integers) -> Floats:
-        """How each take bent the whitening, which so hides a misfiled take in a small corpus.
+    def pulls(self, vectors: Floats, speaker: Integers) -> Floats:
+        """How each take of some whole speakers bent the whitening, which hides a stray in a small corpus.
 
         Without a take, the product of two projected vectors would be a·b + (a·p)(b·p), where p is its
-        pull (Sherman and Morrison).
+        pull (Sherman and Morrison). It has `DIMS` numbers.
         """
-        counts, repeats = totals.counts[speaker], totals.counts.sum() - np.count_nonzero(totals.counts)
-        residuals = (vectors - totals.sums[speaker] / counts[:, None])[:, :DIMS] @ self.own.transform
-        weights = (1 - _shrinkage(repeats, DIMS)) / max(repeats, 1) * counts / np.maximum(counts - 1, 1)
+        counts, sums = (each[speaker] for each in speaker_sums(vectors[:, :DIMS], speaker))
+        residuals = (vectors[:, :DIMS] - sums / counts[:, None]) @ self.whitening
+        weights = (1 - self.scatter.shrinkage) / max(self.scatter.repeats, 1) * counts / (counts - 1).clip(1)
         weights /= np.maximum(1 - weights * np.square(residuals).sum(axis=1), 0.05)
-        pulls = (np.sqrt(weights)[:, None] * residuals).astype(np.float32)
-        return np.pad(pulls, [(0, 0), (0, len(self.embedded.mean))])
+        return np.asarray(np.sqrt(weights)[:, None] * residuals, np.float32)
 
-    def without(self, totals: Totals, vectors: Floats, speaker: int) -> "Spaces":
-        """The spaces as they would be fitted without these takes of one speaker."""
-        own = totals.split(DIMS)[0]
-        taken = Totals.of([(vectors[:, :DIMS], np.full(len(vectors), speaker))], len(own.counts), DIMS)
-        rest = Totals(own.counts - taken.counts, own.sums - taken.sums, own.products - taken.products)
-        return self._replace(own=whitened_space(rest)._replace(mean=self.own.mean))
+    def without(self, vectors: Floats) -> "Space":
+        """The space as it would be whitened without these takes of one speaker."""
+        # So few change nothing, and a large corpus has too many speakers to refit for each.
+        if len(vectors) < 0.001 * self.scatter.repeats:
+            return self
+        rest = self.scatter.plus(Scatter.of(vectors, np.zeros(len(vectors), int)), -1)
+        return self._replace(whitening=rest.whitening())
+
+
+def _separation(vectors: Floats, speaker: Integers) -> float:
+    """The mean `agreement`, in standard deviations of the cosine between any two takes: 0 if useless."""
+    counts, sums = speaker_sums(vectors, speaker)
+    if counts.max() < 2:
+        return 0.0
+    deviation = float(np.linalg.norm(vectors.T @ vectors) / counts.sum())
+    return max(float(np.nanmean(agreement(counts, sums))), 0.0) / deviation

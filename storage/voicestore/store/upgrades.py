@@ -25,7 +25,7 @@ def _fingerprints(old: "Result") -> list[str]:
 
 
 # By kind: the value of each attribute, and a function for the values of each variable.
-ATTRIBUTES: dict[str, dict[str, Any]] = {"model": {"backend": "mixture"}}
+ATTRIBUTES: dict[str, dict[str, Any]] = {"audit": {"unjudged": {}}, "model": {"backend": "mixture"}}
 VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
     "features": {
         "fingerprint": _fingerprints,
@@ -34,6 +34,7 @@ VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
         "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
         "utterance_text": lambda old: [""] * len(old.read("frame_start")),
     },
+    "audit": {"twin_contradiction": lambda old: [""] * len(old.read("twin_score"))},
     "labels": {"content_key": lambda old: _places(old, "phone_source")},
     "selection": {
         "metric_weight": lambda old: np.ones(len(old.read("metric"))),

@@ -8,6 +8,8 @@ import soxr
 
 import voicespace as vs
 from tests.support import assert_same_bits, cli, link_crema
+from voicespace.identity.twins import RankedPairs
+from voicespace.stages.identity.findings import twin_list
 from voicespace.stages.shared.together import together
 from voicestore.store.workspace import Workspace
 
@@ -76,6 +78,10 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     assert np.array_equal(speaker[audit.twin_other_utterance], audit.twin_other)
     assert np.array_equal(prompt[audit.twin_utterance], prompt[audit.twin_other_utterance])
 
+    table = pd.read_csv("corrections.csv", dtype=str)
+    assert set(table["apply"][table.action == "merge"]) == {"maybe"}
+    table.loc[0, "apply"] = "yes"
+    table.to_csv("corrections.csv", index=False)
     under = takes_under(vs.ingest("corpus", "work", corrections="corrections.csv", strict=True))
     assert {path: under[path] for path in STRAYS} == STRAYS
     assert under["again/DFA.flac"] == "1005"
@@ -138,6 +144,47 @@ def test_a_users_embeddings_find_what_the_spectra_cannot():
         vs.audit("work", embeddings="speakers.npz")
 
 
+@pytest.mark.usefixtures("project")
+def test_the_means_of_a_large_corpus_find_the_planted_faults_too(monkeypatch):
+    for name, value in {
+        "audit.SIDE": 16,
+        "describing._FEWEST_FRAMES_A_BLOCK": 4096,
+        "judging._MOST_PAIRS": 1,
+        "judging._FAIR_SAMPLE": 100,
+        "copying._MOST_IN_ONE_CELL": 16,
+    }.items():
+        monkeypatch.setattr(f"voicespace.stages.identity.{name}", value)
+    audit = vs.audit("work")
+    assert (audit.twin_speaker[0], audit.twin_other[0]) == ("again", "1005")
+    assert audit.sizes["stray"] < audit.attrs["judged_count"] / 2
+    assert set(STRAYS.items()) <= set(flagged(audit, "stray", "take", "sounds_like"))
+    assert flagged(audit, "copy", "take", "of_take") == [("1025/extra.mp3", "1007/TIE.flac")]
+
+
+@pytest.mark.usefixtures("project")
+def test_the_speaker_table_counts_against_a_pair_that_it_contradicts():
+    def audited(sexes, ages):
+        table = pd.DataFrame({"speaker": ["1005", "again"], "Sex": sexes, "Age": ages})
+        table.to_csv("speakers.csv", index=False)
+        vs.ingest("corpus", "work", speakers="speakers.csv")
+        twins = vs.audit("work", output="corrections.csv")
+        return twins.isel(twin=np.argmax(twins.twin_speaker.values == "again"))
+
+    agreeing, differing = audited(["M", "male"], [21, 22]), audited(["male", "other"], [21, 42])
+    assert (agreeing.twin_contradiction, differing.twin_contradiction) == ("", "Age is 21 and 42")
+    assert differing.twin_score == pytest.approx(0.75 * agreeing.twin_score.item())
+    assert pd.read_csv("corrections.csv").why.str.contains("although Age is 21 and 42").sum() == 1
+
+
+def test_a_contradiction_unflags_a_pair_that_only_just_passed_and_not_a_plain_one():
+    details = pd.DataFrame(
+        {"gender": ["male_masculine", "female", ""], "age": ["teens", "", "teens"]}, [*"abc"]
+    )
+    pairs = RankedPairs(np.array([0, 1, 0]), np.array([1, 0, 2]), np.array([9.0, 5, 4.5]), 3)
+    twins = twin_list(pairs, 4, details.index, details, ())
+    assert twins[["score", "flagged"]].values.tolist() == [[6.75, True], [4.5, True], [3.75, False]]
+
+
 def test_matrices_are_used_but_a_later_one_leaves_the_audit_current(workspace):
     audit = vs.audit(workspace)
     assert {"dtw", "gmm"} < set(audit.attrs["evidence"])
@@ -171,6 +218,12 @@ def test_a_tiny_corpus_is_audited_and_nothing_is_flagged(small, tmp_path, patter
     audit = vs.audit(tmp_path / "work", output=tmp_path / "corrections.csv")
     assert not any(audit[f"{name}_flagged"].any() for name in ("twin", "stray", "mixed", "copy"))
     assert "plainest twins" in audit.attrs["notices"][-1]
+    causes = {cause for cause, count in audit.attrs["unjudged"].items() if count}
+    expected = {
+        "s0001/*": {"has no other speaker to be compared with"},
+        "*/*1.*": {"is its speaker's only take"},
+    }
+    assert causes == expected.get(pattern, set())
     vs.ingest(
         small, tmp_path / "work", pattern="{speaker}/{prompt}", corrections=tmp_path / "corrections.csv"
     )
@@ -178,7 +231,7 @@ def test_a_tiny_corpus_is_audited_and_nothing_is_flagged(small, tmp_path, patter
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("project")
-def test_blocks_tiles_and_workers_do_not_change_the_findings(monkeypatch):
+def test_blocks_and_workers_do_not_change_the_findings(monkeypatch):
     whole = vs.audit("work")
     shutil.rmtree(whole.attrs["path"])
     vs.forget("work", "audit")
@@ -187,14 +240,7 @@ def test_blocks_tiles_and_workers_do_not_change_the_findings(monkeypatch):
     assert "again = 1005" in lines[1]
     assert_same_bits(vs.open_result("work", "audit"), whole)
 
-    for name, size in {
-        "describing._FEWEST_FRAMES_A_BLOCK": 4096,
-        "comparing._SPEAKERS_A_TILE": 8,
-        "comparing._PROMPTS_A_TASK": 5,
-        "describing._SPEAKERS_A_TASK": 7,
-        "copying._TAKES_A_TASK": 16,
-    }.items():
-        monkeypatch.setattr(f"voicespace.stages.identity.{name}", size)
+    monkeypatch.setattr("voicespace.stages.identity.describing._FEWEST_FRAMES_A_BLOCK", 4096)
     cut = vs.audit("work", seed=1)
     for name in ("twin_score", "stray_score", "mixed_score", "copy_score", "stray_utterance"):
         np.testing.assert_allclose(cut[name][:10], whole[name][:10], atol=0.02)

@@ -13,8 +13,12 @@ from voicestore.errors import some
 def audit(result: xr.Dataset) -> Summary:
     found = {name: likeliest(result, name) for name in LISTS}
     twins, strays, mixed, copies = found.values()
+    pairs = [
+        f"{t.speaker} = {t.other}" + f" (but {t.contradiction})" * bool(t.contradiction)
+        for t in twins.itertuples()
+    ]
     lines = [
-        ("One person under two ids", "pair", [f"{t.speaker} = {t.other}" for t in twins.itertuples()], 8),
+        ("One person under two ids", "pair", pairs, 8),
         ("Under the wrong id", "take", [f"{s.take} (like {s.sounds_like})" for s in strays.itertuples()], 2),
         ("Two people under one id", "id", list(mixed.speaker), 8),
         ("Copies of another recording", "take", list(copies["take"]), 2),
@@ -30,11 +34,11 @@ def audit(result: xr.Dataset) -> Summary:
             for title, noun, names, most in lines
         ),
     ]
-    attention = []
-    if unjudged := takes - result.attrs["judged_count"]:
-        attention.append(
-            f"{_counted(unjudged, 'take')} could not be checked, with too little speech to go on."
-        )
+    attention = [
+        f"{_counted(count, 'take')} could not be checked: {'each' if count > 1 else 'it'} {cause}."
+        for cause, count in result.attrs["unjudged"].items()
+        if count
+    ]
     if len(twins):
         attention.append(
             "Until twins are merged, split keeps them in one panel and select chooses at most one."

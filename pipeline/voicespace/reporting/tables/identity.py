@@ -8,7 +8,10 @@ from voicespace.reporting.tables.base import Table, marked
 
 # For each list: its title, and the headers of the variables that are shown.
 _SHOWN = {
-    "twin": ("Two ids that may be one person", {"speaker": "id", "other": "other id"}),
+    "twin": (
+        "Two ids that may be one person",
+        {"speaker": "id", "other": "other id", "contradiction": "but"},
+    ),
     "stray": (
         "Takes that may be under the wrong id",
         {"take": "take", "speaker": "filed under", "sounds_like": "sounds like"},

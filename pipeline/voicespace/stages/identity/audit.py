@@ -1,43 +1,40 @@
 """`audit`: find one person under two ids, takes under the wrong id, two people under one, and copies."""
 
 import hashlib
-import posixpath
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from upath import UPath
 
-from voicespace.acoustics.arrays import Floats, components, unit_length
+from voicespace.acoustics.arrays import Floats, components
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
-from voicespace.identity.strays import score_strays
-from voicespace.identity.twins import FEWEST_SPEAKERS, rank_few, rank_pairs
-from voicespace.identity.vectors import FEWEST_FRAMES
-from voicespace.stages.identity.comparing import choose_readings, twin_evidence
+from voicespace.identity.tuned import FEWEST_FRAMES
+from voicespace.identity.twins import FEWEST_SPEAKERS
+from voicespace.stages.identity.comparing import MOST_COMPARED, SIDE, WIDE_SIDE, choose_readings, find_twins
 from voicespace.stages.identity.copying import find_copies
-from voicespace.stages.identity.describing import Model, describe, divide_ids, fit_model, judge_takes
-from voicespace.stages.identity.findings import BEYOND, NamedTakes, SuspectLists, corrections_table
+from voicespace.stages.identity.describing import describe
+from voicespace.stages.identity.findings import BEYOND, SuspectLists, personal_details, twin_list
+from voicespace.stages.identity.judging import find_strays, judge_ids
+from voicespace.stages.identity.own_embeddings import take_embeddings
+from voicespace.stages.identity.suggestions import NamedTakes, corrections_table
 from voicespace.stages.shared.corrections import stored_corrections
-from voicespace.stages.shared.voices import is_not_speech
-from voicestore.errors import InputError, some
+from voicespace.stages.shared.crowds import crowd_notice
+from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
+from voicespace.stages.shared.speakers import speaker_table
+from voicespace.stages.shared.takes import is_not_speech
+from voicestore.errors import InputError
 from voicestore.files import locate
-from voicestore.ids import Ids, key
-from voicestore.inputs.corpus import Utterance
-from voicestore.inputs.embeddings import read_rows
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
-from voicestore.store.results import Result
+from voicestore.store.results import Result, quick_digest
 from voicestore.store.utterances import open_located, utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
-
-_MOST_DIMS = 4096
 
 
 class AuditOptions(Options):
@@ -47,6 +44,7 @@ class AuditOptions(Options):
         Location | None,
         Flag("Write the suggestions as a .csv or .xlsx table, for ingest --corrections.", "TABLE", path=True),
     ] = None
+    model: SpeakerModel = None
     embeddings: Annotated[
         Location | None,
         Flag("Your own vector for each utterance, named by its name or path.", "FILE", path=True),
@@ -54,8 +52,42 @@ class AuditOptions(Options):
     force: Force = False
     seed: Seed = 0
 
+    def check(self) -> None:
+        if self.model and self.embeddings:
+            raise InputError("Give --model or --embeddings, not both.")
+
     def results(self) -> list[str]:
         return ["audit"]
+
+
+@dataclass(frozen=True)
+class _Material:
+    """What the audit goes by.
+
+    Attributes:
+        embeddings: A vector for each take: a model's, the user's, or none.
+        metrics: The workspace's current distances, by their metric.
+        details: From `personal_details`.
+    """
+
+    features: Result
+    named: NamedTakes
+    embeddings: Result | Floats | None
+    metrics: Mapping[str, Result]
+    details: pd.DataFrame
+
+    def key(self) -> dict[str, object]:
+        """These decide the key, but are no inputs: when they change, what was found still holds."""
+        vectors = self.embeddings
+        if isinstance(vectors, np.ndarray):
+            hashed = hashlib.sha256(vectors.tobytes()).hexdigest()
+        else:
+            hashed = vectors.key if vectors else ""
+        return {
+            "matrices": {name: metric.key for name, metric in self.metrics.items()},
+            "embeddings": hashed,
+            "details": quick_digest(self.details.to_csv()),
+        }
 
 
 @command(AuditOptions)
@@ -65,135 +97,92 @@ def audit(options: AuditOptions) -> xr.Dataset:
     Returns:
         Four lists, likeliest first: `twin`, `stray`, `mixed` (an id that may hold two people) and `copy`.
         In each, `_flagged` marks the entries that pass a threshold set on this corpus.
+
+    Examples:
+        >>> found = vs.audit("study")
+        >>> int(found.copy_flagged.sum())
+        0
     """
     workspace = Workspace.open(options.workspace)
     features, corrections = workspace.require("features"), workspace.find("corrections")
     writer = Writer(workspace, [options.embeddings], options.force)
     if options.output:
         writer.check_table(options.output)
-    listing = NamedTakes(features, stored_corrections(corrections))
-    embeddings = np.empty((len(listing.takes), 0), np.float32)
+    named = NamedTakes(features, stored_corrections(corrections))
+    embeddings: Result | Floats | None = None
     if options.embeddings:
-        embeddings = take_embeddings(locate(options.embeddings), listing.takes)
+        embeddings = take_embeddings(locate(options.embeddings), named.takes)
+    elif model := speaker_model(workspace, options.model):
+        embeddings = take_vectors(workspace, features, model)
     states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
-    matrices = {
-        name: state.result for name, state in states.items() if state.word == "current" and state.result
-    }
-    # The matrices decide the key, but are no inputs: when they change, what was found still holds.
-    used = {name: matrix.key for name, matrix in matrices.items()}
-    recipe = Recipe(
-        "audit",
-        1,
-        options.key(matrices=used, embeddings=hashlib.sha256(embeddings.tobytes()).hexdigest()),
-        {"features": features, "corrections": corrections},
-        options.seed,
-        watched=Watched.of([options.embeddings]),
-    )
-    stored = build(workspace, recipe, partial(_audit, features, listing, embeddings, matrices))
-    result = open_located(stored, features)
+    metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
+    material = _Material(features, named, embeddings, metrics, personal_details(speaker_table(workspace)))
+    inputs = {"features": features, "corrections": corrections}
+    watched = Watched.of([options.embeddings])
+    recipe = Recipe("audit", 2, options.key(**material.key()), inputs, options.seed, watched=watched)
+    result = open_located(build(workspace, recipe, partial(_audit, material)), features)
     if not options.output:
         return result
-    writer.write_table(options.output, corrections_table(result, listing))
+    writer.write_table(options.output, corrections_table(result, named))
     return result.assign_attrs(output=str(options.output))
 
 
-def _audit(
-    features: Result, listing: NamedTakes, embeddings: Floats, matrices: Mapping[str, Result], job: Job
-) -> xr.Dataset:
-    ids = features.read("speaker").tolist()
-    takes = _takes(features, listing, ids)
-    readings = choose_readings(job, features, takes)
-    takes["share"] = readings.share.reindex(takes.index, fill_value=0)
-    described = describe(job, features, takes, embeddings[takes.utterance])
-    (fitted,) = job.parts("fitting", [partial(fit_model, described, len(ids))])
-    model = Model.load(fitted)
-
-    sources = ["the takes' spectra"]
-    if takes.number.nunique() < FEWEST_SPEAKERS:
+def _audit(material: _Material, job: Job) -> xr.Dataset:
+    features, named, embeddings = material.features, material.named, material.embeddings
+    takes, ids = _takes(features, named)
+    if notice := crowd_notice(features):
+        job.notice(notice)
+    if len(ids) < FEWEST_SPEAKERS:
         job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")
-        pairs = rank_few(model.projected, BEYOND)
-    else:
-        pairs = rank_pairs(twin_evidence(job, described, model, readings, [*matrices.values()], ids), BEYOND)
-        sources += [*["readings of shared prompts"] * bool(len(readings)), *matrices]
-    cleared = listing.cleared_pairs()
-    doubted = [{ids[a], ids[b]} not in cleared for a, b in zip(pairs.first, pairs.second, strict=True)]
-    flagged = (pairs.scores > pairs.threshold) & np.array(doubted, bool)
+    is_compared = FEWEST_SPEAKERS <= len(ids) <= MOST_COMPARED
+    metrics = material.metrics if is_compared else {}
+    readings = choose_readings(job, features, takes if is_compared else takes[:0])
+    takes[["share", "unit"]] = readings[["share", "unit"]].reindex(takes.index, fill_value=0)
 
-    fit = judge_takes(
-        job, described, fitted, components(len(ids), pairs.first[flagged], pairs.second[flagged])
+    blocks = describe(job, features, takes, embeddings)
+    judged = judge_ids(job, blocks, SIDE if len(readings) else WIDE_SIDE)
+    pairs, threshold = find_twins(
+        job, judged, blocks if len(readings) else [], [*metrics.values()], ids, BEYOND
     )
-    findings = SuspectLists(pd.Index(ids), takes, fit, score_strays(fit))
+    twins = twin_list(pairs, threshold, ids, material.details, named.cleared_pairs())
+    person = components(len(ids), *twins.loc[twins.flagged, ["first", "second"]].to_numpy().T)
+    lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, judged, person))
     variables = {
-        **findings.of_twins(pairs, flagged),
-        **findings.of_strays(),
-        **findings.of_mixed(divide_ids(job, described, fitted, takes)),
-        **findings.of_copies(find_copies(job, features, described, takes)),
+        **lists.of_twins(twins, threshold),
+        **lists.of_strays(),
+        **lists.of_mixed(judged.divided),
+        **lists.of_copies(find_copies(job, features, blocks, takes)),
     }
-    if embeddings.size:
-        sources.append(f"your embeddings ({model.spaces.share:.0%} of a take's score)")
-        if missing := np.count_nonzero(~embeddings[takes.utterance].any(axis=1)):
-            job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
+
+    sources = ["the takes' spectra", *["readings of shared prompts"] * bool(len(readings)), *metrics]
+    if embeddings is not None:
+        whose = "the speaker model" if isinstance(embeddings, Result) else "your embeddings"
+        sources.append(f"{whose} ({judged.space.share:.0%} of a take's score)")
+    if isinstance(embeddings, np.ndarray) and (missing := np.sum(~embeddings[takes.utterance].any(axis=1))):
+        job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
+    alone = int(np.sum(judged.counts == 1))
+    unjudged = {
+        "has too little speech": len(named.takes) - len(takes),
+        "is its speaker's only take": alone,
+        "has no other speaker to be compared with": 0 if person.any() else len(takes) - alone,
+    }
     return schema.dataset("audit", **variables).assign_attrs(
-        speaker_count=len(ids),
-        take_count=len(listing.takes),
-        judged_count=int(np.isfinite(findings.strays.scores).sum()),
-        evidence=sources,
+        speaker_count=len(features.read("speaker")),
+        take_count=len(named.takes),
+        judged_count=len(named.takes) - sum(unjudged.values()),
+        unjudged=unjudged,
+        evidence=[*sources, *(f"the speaker table's {name}" for name in material.details)],
     )
 
 
-def _takes(features: Result, listing: NamedTakes, ids: list[str]) -> pd.DataFrame:
-    """The takes that say something of their speaker, in the order of their frames."""
-    takes = utterance_table(features).assign(path=features.read("audio_path"))
+def _takes(features: Result, named: NamedTakes) -> tuple[pd.DataFrame, pd.Index]:
+    """The takes that say something of their speaker, by speaker; and the ids that `number` counts in."""
+    takes = utterance_table(features).drop(columns="key")
     takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
     if takes.empty:
         raise InputError(
             "No speech was found in the recordings, so there is nothing to audit. Listen to them."
         )
-    takes = takes.sort_values("start").reset_index(names="utterance")
-    return takes.assign(
-        number=pd.Index(ids).get_indexer(pd.Index(takes.speaker)),
-        label=list(map(listing.label, takes.utterance)),
-        cleared=takes.utterance.isin(listing.cleared_takes()),
-    )
-
-
-def take_embeddings(path: UPath, takes: Sequence[Utterance]) -> Floats:
-    """A unit vector for each take, and zeros for those that the file does not name.
-
-    A take may be named by its own name, after its speaker's id or not, or by the end of its path.
-    Several vectors of one take are averaged.
-    """
-    rows = read_rows(path, whole_names=True)
-    if rows.values.shape[1] > _MOST_DIMS:
-        raise InputError(
-            f"{path}: vectors of {rows.values.shape[1]} numbers are over the limit of {_MOST_DIMS}."
-        )
-    if not (finite := np.isfinite(rows.values).all(axis=1)).all():
-        broken = some(np.array(rows.ids)[~finite])
-        raise InputError(
-            f"{path}: the vectors of {broken} hold NaN or infinity. Mend them, or leave them out."
-        )
-    bearers: defaultdict[str, set[int]] = defaultdict(set)
-    for k, take in enumerate(takes):
-        for name in (take.name, *(f"{take.speaker}{joint}{take.name}" for joint in "/-_"), *_ends(take.path)):
-            bearers[key(name)].add(k)
-    vectors = np.zeros((len(takes), rows.values.shape[1]), np.float32)
-    for name, values in zip(rows.ids, rows.values, strict=True):
-        found = next((bearers[end] for end in map(key, _ends(name)) if end in bearers), set())
-        if len(found) == 1:
-            exact = values.astype(np.float64)
-            vectors[min(found)] += unit_length(exact / (np.abs(exact).max() or 1))
-    if 2 * np.count_nonzero(vectors.any(axis=1)) < len(takes):
-        of_speakers = all(map(Ids(take.speaker for take in takes), rows.ids))
-        raise InputError(
-            f"{path}: its ids ({some(rows.ids, 3)}) name {'speakers, and ' * of_speakers}fewer than half of "
-            f"the takes. Give a vector for each take, under a name such as {takes[0].path}."
-        )
-    return unit_length(vectors)
-
-
-def _ends(path: str) -> Iterator[str]:
-    """A path and its ever shorter ends, each with and without its extension."""
-    parts = path.replace("\\", "/").split("/")
-    for end in ("/".join(parts[k:]) for k in range(len(parts))):
-        yield from (end, posixpath.splitext(end)[0])
+    takes = takes.sort_values(["speaker", "start"]).reset_index(names="utterance")
+    number, ids = pd.factorize(takes.speaker)
+    return takes.assign(number=number, cleared=takes.utterance.isin(named.cleared_takes())), pd.Index(ids)

@@ -1,42 +1,42 @@
-"""The evidence on twins: the takes' vectors, the readings of shared prompts, and the workspace's matrices."""
+"""Find twins, a tile of speakers at a time: by their takes' vectors, their readings and their distances."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, unit_length
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, starts_of, unit_length
 from voicespace.acoustics.dtw import Takes
 from voicespace.engine.building import Job
-from voicespace.identity.twins import (
-    PairScores,
-    Readings,
-    against_neighbours,
-    combine,
-    compare_readings,
-    standardised,
-    unexplained,
-    usual_cost,
-)
+from voicespace.identity import tuned, twins
+from voicespace.identity.readings import Readings, compare_readings
+from voicespace.identity.twins import PairScores, RankedPairs
 from voicespace.identity.vectors import DIMS
-from voicespace.stages.identity.describing import Described, Model
-from voicespace.stages.shared.matrices import metric_weight
+from voicespace.stages.identity.describing import TakeBlock
+from voicespace.stages.identity.judging import Band, Judged
+from voicespace.stages.shared.matrices import StoredMetric, metric_weight
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each
 
-# So much of each speaker is aligned, whatever the corpus holds: prompts, and speech frames of each.
-_PROMPTS, _FRAMES = 12, 180
-# A single word is too short to tell the voice from the channel, and only adds noise.
-_FEWEST_FRAMES = 70
-_FEWEST_READERS, _EXEMPLARS, _PROMPTS_A_TASK = 5, 16, 256
-_SPEAKERS_A_TILE = 256
+# Readings and distances take a hundred times as long as the vectors, and are used up to this many speakers.
+MOST_COMPARED = 20_000
+# The most speakers on a side of a tile, with those sources and without.
+SIDE, WIDE_SIDE = 512, 2048
 
-# Readings count in full, as 1, once two speakers share this many frames of speech.
-_FULL_FRAMES = 800
-_VECTORS_WEIGHT, _MATRICES_WEIGHT, _EMBEDDINGS_WEIGHT = 0.5, 0.5, 2.0
+_FEWEST_READERS, _TASKS, _MOST_TILES_A_TASK = 5, 256, 16
+
+
+class _Side(NamedTuple):
+    """The speakers on one side of a tile, the blocks with their readings, and their rows in each metric."""
+
+    band: Band
+    blocks: Sequence[TakeBlock]
+    rows: Sequence[Integers]
 
 
 def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataFrame:
@@ -44,94 +44,111 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
     chosen = one_take_each(takes)
     chosen = chosen.assign(readers=chosen.groupby("prompt").speaker.transform("size"))
     lengths = chosen.groupby("prompt").speech.transform("median")
-    chosen = chosen[(chosen.readers >= _FEWEST_READERS) & (lengths >= _FEWEST_FRAMES)]
+    chosen = chosen[(chosen.readers >= _FEWEST_READERS) & (lengths >= tuned.FEWEST_READ_FRAMES)]
     if doubt := why_not_parallel(features, chosen, job.recipe.seed):
         job.notice(f"Readings are not compared, since {doubt}.")
         chosen = chosen[:0]
-    chosen = (
-        chosen.sort_values(["readers", "prompt"], ascending=[False, True]).groupby("speaker").head(_PROMPTS)
-    )
+    chosen = chosen.sort_values(["readers", "prompt"], ascending=[False, True])
+    chosen = chosen.groupby("speaker").head(tuned.READ_PROMPTS)
     chosen = chosen[chosen.duplicated("prompt", keep=False)].sort_index()
     # The same share of every reading, so that they end on the same word; but no one take without bound.
-    share = np.minimum(np.minimum(_FRAMES / lengths[chosen.index], 3 * _FRAMES / chosen.speech), 1)
-    return chosen.assign(unit=pd.factorize(chosen.prompt, sort=True)[0], share=share)
+    share = np.minimum(tuned.READ_FRAMES / lengths[chosen.index], 3 * tuned.READ_FRAMES / chosen.speech)
+    return chosen.assign(unit=pd.factorize(chosen.prompt, sort=True)[0], share=np.minimum(share, 1))
 
 
-def twin_evidence(
-    job: Job,
-    described: Described,
-    model: Model,
-    readings: pd.DataFrame,
-    matrices: Sequence[Result],
-    ids: list[str],
-) -> PairScores:
-    def sources() -> Iterator[PairScores]:
-        own, embedded = np.split(model.projected.sums.astype(np.float32), [DIMS], axis=1)
-        yield against_neighbours(_cosine_distances(own), _VECTORS_WEIGHT)
-        if model.spaces.share:
-            yield against_neighbours(_cosine_distances(embedded), _EMBEDDINGS_WEIGHT * model.spaces.share)
-        if len(readings):
-            yield unexplained(*_compare(job, described, readings, len(ids)))
-        if matrices:
-            yield _of_matrices(matrices, ids, model.projected.counts > 0)
+def find_twins(
+    job: Job, judged: Judged, read: Sequence[TakeBlock], metrics: Sequence[Result], ids: pd.Index, beyond: int
+) -> tuple[RankedPairs, float]:
+    """The pairs above the corpus's threshold and so many `beyond` them, and that threshold.
 
-    return combine(sources())
-
-
-def _cosine_distances(sums: Floats) -> Floats:
-    directions = np.where(sums.any(axis=1, keepdims=True), unit_length(sums), np.nan)
-    return np.asarray(1 - directions @ directions.T)
-
-
-def _of_matrices(matrices: Sequence[Result], ids: list[str], heard: Mask) -> PairScores:
-    """The matrices count as one source, since they mostly say the same."""
-
-    def each() -> Iterator[PairScores]:
-        for matrix in matrices:
-            rows = pd.Index(matrix.read("speaker")).get_indexer(pd.Index(ids))
-            known = (rows >= 0) & heard
-            distance = matrix.read("distance")[0][np.ix_(rows, rows)]
-            yield against_neighbours(
-                np.where(np.outer(known, known), distance, np.nan), metric_weight(matrix)
-            )
-
-    scores, weights = combine(each())
-    return standardised(scores, _MATRICES_WEIGHT * np.minimum(weights, 1))
-
-
-def _compare(job: Job, described: Described, readings: pd.DataFrame, speakers: int) -> tuple[Floats, Floats]:
-    """Each pair's cost, and the share of a full measurement that is behind it."""
-    exemplars = [
-        rows.to_numpy()[:: -(-len(rows) // _EXEMPLARS)] for rows in readings.groupby("unit").groups.values()
+    Args:
+        read: The blocks, if they hold readings.
+    """
+    if len(ids) < twins.FEWEST_SPEAKERS:
+        scores = twins.among_few(judged.counts, judged.bands[0].part.load()["sums"])
+        return twins.best_pairs(scores, 0, 0, beyond), tuned.AS_ALIKE
+    rows = [pd.Index(metric.read("speaker")).get_indexer(ids) for metric in metrics]
+    sides = [
+        _Side(
+            band, [b for b in read if _overlap(b.speakers, band.speakers)], [r[band.speakers] for r in rows]
+        )
+        for band in judged.bands
     ]
+    tiles = list(combinations_with_replacement(sides, 2))
+    # The threshold needs twice as many pairs as there are speakers. A tile keeps eight times its share of
+    # them, and has room besides for each of its speakers to be a twin.
+    needed = 2 * len(ids) + 1 + beyond
+    kept = min(needed, 8 * needed // len(tiles) + len(sides[0].band.speakers) + beyond)
+    size = min(math.ceil(len(tiles) / _TASKS), _MOST_TILES_A_TASK)
     calls = [
-        partial(_usual_costs, described, exemplars[first : first + _PROMPTS_A_TASK])
-        for first in range(0, len(exemplars), _PROMPTS_A_TASK)
+        partial(_best_pairs, tiles[first : first + size], metrics, judged.space.share, kept)
+        for first in range(0, len(tiles), size)
     ]
-    usual = np.concatenate([part.load()["usual"] for part in job.parts("sampling the prompts", calls)])
-    blocks = {
-        first: np.stack([block.index, block.number - first, block.unit])
-        for first, block in readings.groupby(readings.number // _SPEAKERS_A_TILE * _SPEAKERS_A_TILE)
-    }
-    tiles = list(combinations_with_replacement(blocks, 2))
-    calls = [partial(_tile, described, blocks[a], None if a == b else blocks[b], usual) for a, b in tiles]
-    cost, frames = np.zeros((2, speakers, speakers), np.float32)
-    for (a, b), part in zip(tiles, job.parts("comparing readings", calls), strict=True):
-        for whole, tile in zip((cost, frames), part.load().values(), strict=True):
-            rows, columns = slice(a, a + tile.shape[0]), slice(b, b + tile.shape[1])
-            whole[rows, columns], whole[columns, rows] = tile, tile.T
-    frames /= _FULL_FRAMES
-    return cost, np.minimum(frames, 1, out=frames)
+    found: list[RankedPairs] = []
+    for part in job.parts("comparing the speakers", calls):
+        found.append(RankedPairs._make(part.load().values()))
+        if sum(len(each.scores) for each in found) > 4 * needed:
+            found = [twins.merged(found, needed)]
+    pairs = twins.merged(found, needed)
+    threshold = twins.twin_threshold(pairs, len(ids))
+    return twins.merged([pairs], int(np.sum(pairs.scores > threshold)) + beyond), threshold
 
 
-def _usual_costs(described: Described, exemplars: Sequence[Integers]) -> Arrays:
-    outlines = iter(described.outlines(np.concatenate(exemplars)))
-    return {"usual": np.array([usual_cost(Takes.of([next(outlines) for _ in rows])) for rows in exemplars])}
+def _overlap(a: range, b: range) -> bool:
+    return a.start < b.stop and b.start < a.stop
 
 
-def _tile(described: Described, a: Integers, b: Integers | None, usual: Floats) -> Arrays:
-    """Each block is three rows: its takes' rows, their speakers within the block, and their prompts."""
-    first = Readings(Takes.of(described.outlines(a[0])), a[1], a[2])
-    second = first if b is None else Readings(Takes.of(described.outlines(b[0])), b[1], b[2])
-    cost, frames = compare_readings(first, second, usual)
-    return {"cost": cost, "frames": frames}
+def _best_pairs(
+    tiles: Sequence[tuple[_Side, _Side]], metrics: Sequence[Result], share: float, kept: int
+) -> Arrays:
+    found = [
+        twins.best_pairs(_scores(a, b, metrics, share), a.band.speakers.start, b.band.speakers.start, kept)
+        for a, b in tiles
+    ]
+    return twins.merged(found, kept * len(tiles))._asdict()
+
+
+def _scores(a: _Side, b: _Side, metrics: Sequence[Result], share: float) -> PairScores:
+    """`share` is that of the embeddings, as in `Space`."""
+    is_diagonal = a.band == b.band
+
+    def known(distance: Floats, rows: Mask | np.bool_, columns: Mask | np.bool_) -> Floats:
+        distance[~rows], distance[:, ~columns] = np.nan, np.nan
+        if is_diagonal:
+            np.fill_diagonal(distance, np.nan)
+        return distance
+
+    sources = []
+    ours, theirs = (np.hsplit(side.band.part.load()["sums"], [DIMS]) for side in (a, b))
+    for x, y, weight in zip(
+        ours, theirs, (tuned.VECTORS_WEIGHT, tuned.EMBEDDINGS_WEIGHT * share), strict=True
+    ):
+        if weight:
+            distance = known(unit_length(-x) @ unit_length(y).T, x.any(axis=1), y.any(axis=1))
+            sources.append(twins.against_neighbours(distance, weight))
+    if a.blocks:
+        first = _readings(a)
+        cost, frames = compare_readings(
+            first, first if is_diagonal else _readings(b), sources[0].scores.shape
+        )
+        distance = known(cost, frames.any(axis=1), frames.any(axis=0))
+        sources.append(twins.unexplained(distance, np.minimum(frames / tuned.FULL_FRAMES, 1)))
+    of_metrics = []
+    for metric, rows, columns in zip(metrics, a.rows, b.rows, strict=True):
+        distance = StoredMetric(metric).block(rows.clip(0), columns.clip(0))
+        of_metrics.append(
+            twins.against_neighbours(known(distance, rows >= 0, columns >= 0), metric_weight(metric))
+        )
+    if of_metrics:
+        # The metrics count as one source, since they mostly say the same.
+        scores, weights = twins.combine(of_metrics)
+        sources.append(twins.standardised(scores, np.asarray(tuned.MATRICES_WEIGHT * np.minimum(weights, 1))))
+    return twins.combine(sources)
+
+
+def _readings(side: _Side) -> Readings:
+    held = join([block.part.load(["outline", "steps", "speaker", "unit"]) for block in side.blocks])
+    speaker, steps = held["speaker"] - side.band.speakers.start, held["steps"]
+    inside = (steps > 0) & (speaker >= 0) & (speaker < len(side.band.speakers))
+    takes = Takes(held["outline"], starts_of(steps)[inside], steps[inside])
+    return Readings(takes, speaker[inside], held["unit"][inside])

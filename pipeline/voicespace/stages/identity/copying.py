@@ -1,30 +1,33 @@
 """Find copies of one recording: candidates by their sketches, then proof by their frames."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
+from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of, stream
 from voicespace.engine.building import Job
 from voicespace.identity import copies
-from voicespace.stages.identity.describing import Described
-from voicestore.store.drafts import Part
+from voicespace.identity.tuned import LEAST_SKETCH_COSINE
+from voicespace.stages.identity.describing import TakeBlock
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
 
-_TAKES_A_TASK, _FRAMES_A_TASK = 4096, 2**19
+# Up to so many takes are one cell. More are divided into cells, so many times over.
+_MOST_IN_ONE_CELL, _DRAWS = 16384, 12
+_FRAMES_A_TASK = 2**19
 _FIRST_ROUND, _FIRST_SHARE = 512, 0.01
 
 
-def find_copies(job: Job, features: Result, described: Described, takes: pd.DataFrame) -> pd.DataFrame:
+def find_copies(job: Job, features: Result, blocks: Sequence[TakeBlock], takes: pd.DataFrame) -> pd.DataFrame:
     """Pairs of rows of `takes`, `first` and `second`, that are one recording, with their `likeness`.
 
     Candidates are checked likeliest first, in rounds that double, until a round proves none. So the time
     follows the number of copies, even where many takes of one prompt resemble each other.
     """
-    candidates = _all_candidates(job, described)
+    candidates = _all_candidates(job, blocks)
     proven = [candidates[:0].assign(likeness=0.0)]
     done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(takes)))
     while len(pairs := candidates[done : done + size].sort_values(["first", "second"])):
@@ -41,34 +44,25 @@ def find_copies(job: Job, features: Result, described: Described, takes: pd.Data
     return pd.concat(proven)
 
 
-def _all_candidates(job: Job, described: Described) -> pd.DataFrame:
-    """Takes are ranked by length, and each is compared with those that are a little longer."""
-    lengths = np.concatenate([part.load(["length"])["length"] for part in described.parts])
-    order = np.argsort(lengths, kind="stable")
-    ranks = [job.draft.part(f"ranks-{k}") for k in range(len(described.parts))]
-    for part, rank in zip(ranks, np.split(np.argsort(order), described.firsts[1:]), strict=True):
-        part.save({"rank": rank})
-    calls = []
-    for first in range(0, len(order), _TAKES_A_TASK):
-        rows = order[first : first + _TAKES_A_TASK]
-        end = int(np.sum(lengths <= copies.LENGTH_RATIO * lengths[rows[-1]]))
-        calls.append(partial(_candidates, described, ranks, rows, first, end))
-    found = join([part.load() for part in job.parts("looking for copies", calls)])
-    likeliest = found["ranks"][np.argsort(-found["cosine"], kind="stable")]
-    return pd.DataFrame(np.sort(order[likeliest], axis=1), columns=["first", "second"])
+def _all_candidates(job: Job, blocks: Sequence[TakeBlock]) -> pd.DataFrame:
+    """Each take with the one whose sketch is most like its own, likeliest pair first."""
+    count = blocks[-1].rows.stop
+    draws = [np.zeros(1, np.int64)]
+    if count > _MOST_IN_ONE_CELL:
+        rng = stream(job.recipe.seed, "cells")
+        draws = [rng.choice(count, math.isqrt(count), replace=False) for _ in range(_DRAWS)]
+    best, match = np.full(count, LEAST_SKETCH_COSINE), np.full(count, -1)
+    for part in job.parts("looking for copies", [partial(_candidates, blocks, each) for each in draws]):
+        cosine, nearest = part.load().values()
+        best, match = np.maximum(cosine, best), np.where(cosine > best, nearest, match)
+    rows = np.argsort(-best, kind="stable")[: np.sum(match >= 0)]
+    return pd.DataFrame(np.sort(np.column_stack([rows, match[rows]])), columns=["first", "second"])
 
 
-def _candidates(described: Described, ranks: Sequence[Part], rows: Integers, first: int, end: int) -> Arrays:
-    """For the takes from rank `first` on, by length, the likeliest copy among the later ranks under `end`."""
-    patterns, own = described.gather("pattern", rows), first + np.arange(len(rows))
-    best, match = np.full(len(rows), copies.LEAST_SKETCH_COSINE), np.full(len(rows), -1)
-    for part, ranked in zip(described.parts, ranks, strict=True):
-        rank = ranked.load()["rank"]
-        if (near := (rank > first) & (rank < end)).any():
-            others = part.load(["pattern"])["pattern"][near]
-            cosine, nearest = copies.nearest_later(patterns, own, others, rank[near])
-            best, match = np.maximum(cosine, best), np.where(cosine > best, nearest, match)
-    return {"ranks": np.column_stack([own, match])[match >= 0], "cosine": best[match >= 0]}
+def _candidates(blocks: Sequence[TakeBlock], pivots: Integers) -> Arrays:
+    sketches = join([block.part.load(["pattern", "length"]) for block in blocks])
+    cosine, match = copies.nearest_sketches(sketches["pattern"], sketches["length"], pivots)
+    return {"cosine": cosine, "match": match}
 
 
 def _prove(features: Result, starts: Integers, counts: Integers) -> Arrays:

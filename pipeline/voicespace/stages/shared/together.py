@@ -11,12 +11,10 @@ from voicespace.identity.ties import mostly_copies, tied_by_copies
 from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.shared.takes import is_not_speech
 from voicestore.errors import StaleResult
+from voicestore.inputs.speakers import SAME_PERSON as SAME_PERSON
 from voicestore.store.results import Result
 from voicestore.store.utterances import column, utterance_table
 from voicestore.store.workspace import Workspace
-
-# Ids that have the same value in this column of the speaker table are one person.
-SAME_PERSON = "same_person"
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,8 @@ def joined(
         copies: Two rows of positions in `features`: the copies, and their originals.
     """
     features, table = workspace.find("features"), speaker_table(workspace) if table is None else table
-    owners, is_speech, original = np.empty(0, object), np.empty(0, bool), np.empty(0, np.int64)
+    owners, is_speech = np.empty(0, object), np.empty(0, bool)
+    original: Integers = np.empty(0, np.int64)
     if features:
         takes = utterance_table(features)
         owners, original = takes.speaker.to_numpy(), _originals(features, copies)

@@ -24,6 +24,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "twin_other": text("twin", "the other id"),
         "twin_score": real("twin", "how much nearer the two are than different people; likeliest first"),
         "twin_flagged": flag("twin", "whether the score passes the corpus's threshold"),
+        "twin_contradiction": text("twin", "how the speaker table says they differ; empty if it does not"),
         "twin_utterance": index("twin", "position in features of a take of the one id, to listen to"),
         "twin_other_utterance": index("twin", "position of a take of the other id"),
         "twin_threshold": real("", "score above which a pair is flagged"),

@@ -1,0 +1,54 @@
+"""The settings of this package that were chosen by trial, with what they were chosen on.
+
+"Plantings" are the faults that the `audit` benchmark plants in CREMA-D and Speech Commands, but among the
+speakers at even places. The benchmark reports on the others.
+"""
+
+# Takes, on plantings.
+# With less speech than this, in frames, a take says nothing of its speaker.
+FEWEST_FRAMES = 15
+# The covariance within speakers is drawn at least this far toward its diagonal.
+LEAST_SHRINKAGE = 0.1
+# A take or an id is flagged when its score is this many robust deviations above the median.
+DEVIATIONS = 3.25
+# In such deviations, how far a stray's match must lead the next speaker to be named as its owner.
+CLEAR_LEAD = 0.75
+# A second voice needs this many takes, and at least this score.
+FEWEST_TAKES, LEAST_MIXED_SCORE = 3, 0.55
+
+# Twins, on plantings.
+# How many pairs of different people may be expected to pass the threshold, by the number of speakers.
+FALSE_ALARMS = {30: 0.3, 100: 0.6}
+# The threshold where there are too few speakers for that.
+AS_ALIKE = 0.85
+# A pair's distance is set against each speaker's distance to this many neighbours.
+NEIGHBOURS = 4
+# The pool's broad structure: its number of factors, their share in each round, and how far a pair may pull.
+SPEAKERS_A_FACTOR, MOST_FACTORS = 12, 24
+SHARES_OF_FACTORS, MOST_PULL = (0.25, 0.25, 0.5, 0.75, 1, 1), 3.0
+# So much of each speaker is aligned: prompts, and speech frames of each. A single word only adds noise.
+READ_PROMPTS, READ_FRAMES, FEWEST_READ_FRAMES = 12, 180, 70
+# Readings count in full, as 1, once two speakers share this many frames of speech.
+FULL_FRAMES = 800
+# What the other sources count beside them. Embeddings count by this times their share.
+VECTORS_WEIGHT, MATRICES_WEIGHT, EMBEDDINGS_WEIGHT = 0.5, 0.5, 2.0
+
+# By judgement. A pair keeps this share of its score for each contradiction in the speaker table, in which
+# ages may differ by so many years. It keeps some, since a person who enrols twice may give false details.
+CONTRADICTED, AGE_GAP = 0.75, 5
+
+# Copies, on CREMA-D's takes at other gains, rates and codecs.
+# The least cosine between the sketches of a copy and its original, and the most that they differ in length.
+LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
+# The likeness from which two takes are one recording, by frames of speech. A word can be said twice alike.
+LEAST_LIKENESS = {60: 0.88, 150: 0.8}
+
+# By judgement. A recording under more ids than this is junk, and a larger group would crowd a small panel.
+MOST_TIED = 4
+
+# Crowds. `likeness_within` was 0.49 to 0.63 for the languages of the Speech Accent Archive, and at least 0.61
+# for each person of CREMA-D in two moods, Speech Commands and speechocean762, whose medians were over 0.8.
+# An id is a crowd under the first value. If the median is under the second, so is any id under the third.
+ONE_CROWD, ALL_CROWDS, ONE_PERSON = 0.56, 0.62, 0.7
+# With fewer pairs of takes, nothing is said.
+FEWEST_PAIRS = 40
