@@ -128,6 +128,15 @@ def _transcript(model: Pretrained, data: bytes, rate: int) -> str:
     return str(loaded.tokenizer.decode(symbols.tolist()))
 
 
+def hesitation(model: Pretrained, samples: Floats, rate: int) -> tuple[float, int]:
+    """A CTC recogniser's entropy in bits, summed over the frames, and the number of symbols that it emits."""
+    loaded = _load(model, "AutoModelForCTC")
+    logs = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].log_softmax(1).numpy(), samples, rate)
+    best = logs.argmax(axis=1)
+    emitted = (best != loaded.tokenizer.pad_token_id) & (np.diff(best, prepend=-1) != 0)
+    return float(-(np.exp(logs) * logs).sum(dtype=np.float64) / np.log(2)), int(emitted.sum())
+
+
 @dataclass(frozen=True)
 class _Loaded:
     """A network, and the samples between its frames (`hop`) and under each of them (`window`)."""
