@@ -17,6 +17,7 @@ _HOMES = {
     **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
     **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
     **dict.fromkeys(("takes", "speakers"), "voicespace.stages.upkeep.tables"),
+    "Folds": "voicespace.stages.choosing.folds",
     "open_result": "voicespace.stages.upkeep.open_result",
 }
 

@@ -1,151 +1,205 @@
-"""The energy distance between a list and the pool, and the swaps that lower it.
+"""The energy distance between a list and the pool.
 
 It is 2·mean D(list, pool) − mean D(list, list) − mean D(pool, pool). For Euclidean distances it is 0
-only where the two are distributed alike. Lists that minimise it are the support
-points of Mak and Joseph (2018).
+only where the two are distributed alike. Lists that minimise it are the support points of Mak and Joseph
+(2018). It is also the mean, over all pairs of members, of the Gram matrix
+K(i, j) = mean D(i, pool) + mean D(j, pool) − mean D(pool, pool) − D(i, j), which is how the search sees it.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
-from voicespace.selection.constraints import Constraints
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel
 from voicespace.selection.quality import SpeakerPool
 
-_MOST_SWEEPS = 30
+Run = Callable[[str, Sequence[Callable[[], Arrays]]], list[Arrays]]
+
+# No block of distances has more rows or columns than this.
+BLOCK = 4096
+LANDMARKS = 1536
+# Speakers who are placed by landmarks get at most this many coordinates.
+_MOST_DIMENSIONS = 512
+# Eigenvalues under this share of the largest may be the rounding of single precision.
+_LEAST_EIGENVALUE = 1e-5
+_ROWS = 256
 
 
-class Energy(NamedTuple):
-    """A symmetric matrix, each speaker's mean distance to the pool, and the mean of those."""
+@dataclass(frozen=True)
+class ExactEnergy:
+    """K under the scaled sum of the metrics, worked out from blocks of distances as they are needed.
 
-    distance: Floats
+    `to_pool` is each speaker's mean distance to the pool under each metric. In the methods, `inside` has a
+    row for each list, with 1 for its members.
+    """
+
+    pool: SpeakerPool
+    scale: Floats
     to_pool: Floats
-    within_pool: float
+    most_in_batch: ClassVar[int] = BLOCK
 
-    @classmethod
-    def under(cls, pool: SpeakerPool, scale: Floats) -> "Energy":
-        """Of the scaled sum of the metrics. A pair with no distance is taken to have the usual one."""
-        speakers = len(pool.weight)
-        distance, to_pool, within = np.zeros((speakers, speakers), np.float32), np.zeros(speakers), 0.0
-        for metric in np.flatnonzero(scale).tolist():
-            own = to_pool_under(pool, metric)
-            to_pool += scale[metric] * own
-            within += scale[metric] * np.average(own, weights=pool.weights[metric])
-            for rows in pool.bands():
-                distance[rows] += scale[metric] / 2 * pool.filled(metric, rows, pool.usual[metric])
-        for rows in pool.bands():
-            upper = np.s_[rows, rows.start :]
-            distance[upper] = distance[upper] + distance[rows.start :, rows].T
-            distance[rows.start :, rows] = distance[upper].T.copy()
-        return cls(distance, to_pool, within)
+    def sums(self, inside: sparse.csr_array) -> sparse.csr_array:
+        """What `pull` needs to know of the lists. It is linear in `inside`."""
+        return inside
 
-    def improve(self, panel: Integers, rules: Sequence[Constraints], fixed: Mask) -> float:
-        """Swap speakers between panels, in place, until no swap helps. The panels must meet their rules.
+    def gram(self, batch: Integers) -> Floats:
+        return self.between(batch, batch)
 
-        `panel` is each speaker's place among `rules`, or -1 for none. Those who are `fixed` stay. The
-        rules differ only in their sizes and in the bounds of their groups.
+    def pull(self, sums: sparse.csr_array, batch: Integers) -> Floats:
+        """The total of K between each list's members and each speaker of a batch."""
+        pieces = _pieces(np.unique(sums.indices), BLOCK)
+        return sum((sums[:, some] @ self.between(some, batch) for some in pieces), np.zeros((1, len(batch))))
 
-        Returns:
-            The sum over the panels of size times energy, which is what the swaps lower.
-        """
-        low, high = (np.array([each.groups[end] for each in rules]) for end in (1, 2))
-        movable, group = rules[0].allowed & ~fixed, rules[0].groups.group
-        counts = np.array([each.counts(np.flatnonzero(panel == p)) for p, each in enumerate(rules)])
-        total = _improve(panel, *self[:2], movable, group, counts, low, high, *rules[0].spending)
-        return total - np.count_nonzero(panel >= 0) * self.within_pool
+    def totals(self, inside: sparse.csr_array) -> Floats:
+        """The total of K over all pairs of each list's members."""
+        pieces = _pieces(np.unique(inside.indices), BLOCK)
+        return np.sum([(inside[:, some] * self.pull(inside, some)).sum(axis=1) for some in pieces], axis=0)
+
+    def between(self, rows: Integers, columns: Integers) -> Floats:
+        """A block of K."""
+        gram = _combined(self.pool, self.scale, rows, columns)
+        gram = gram + (gram if rows is columns else _combined(self.pool, self.scale, columns, rows)).T
+        gram *= -0.5
+        gram += self._halves[rows, None]
+        gram += self._halves[columns]
+        return gram
+
+    def diagonal(self) -> Floats:
+        return np.hstack(
+            [self.gram(some).diagonal() for some in _pieces(np.arange(len(self._halves)), _ROWS)]
+        )
+
+    @cached_property
+    def _halves(self) -> Floats:
+        within = np.average(self.to_pool, axis=1, weights=self.pool.weights, keepdims=True)
+        return np.asarray(self.scale @ (self.to_pool - within / 2))
 
 
-def to_pool_under(pool: SpeakerPool, metric: int) -> Floats:
-    """Each speaker's mean distance to the pool, over both directions."""
-    share = pool.weights[metric] / pool.weights[metric].sum()
-    total = np.zeros(len(share))
-    for rows in pool.bands():
-        block = pool.filled(metric, rows, pool.usual[metric]).astype(np.float64)
-        total[rows] += block @ share
-        total += share[rows] @ block
-    return total / 2
+@dataclass(frozen=True)
+class EmbeddedEnergy:
+    """K as the dot products of points whose mean over the pool is 0. The methods are `ExactEnergy`'s."""
+
+    points: Floats
+    most_in_batch: ClassVar[int] = LANDMARKS
+
+    def sums(self, inside: sparse.csr_array) -> Floats:
+        return np.asarray(inside.astype(self.points.dtype) @ self.points, np.float64)
+
+    def gram(self, batch: Integers) -> Floats:
+        own = self.points[batch]
+        return np.asarray(own @ own.T)
+
+    def pull(self, sums: Floats, batch: Integers) -> Floats:
+        return np.asarray(sums @ self.points[batch].T)
+
+    def totals(self, inside: sparse.csr_array) -> Floats:
+        return np.asarray(np.square(self.sums(inside)).sum(axis=1))
+
+
+Energy = ExactEnergy | EmbeddedEnergy
+
+
+def embedded(pool: SpeakerPool, metric_weight: Floats, run: Run) -> Floats:
+    """A point for each speaker, for `EmbeddedEnergy`, with each metric in units of its mean distance.
+
+    This is classical scaling of all the speakers or, in a large pool, of a sample of landmarks from whose
+    distances the others are placed. The part of the distances that no points can have is left out. A search
+    would take it for a gain without end, and every seed would lead it to the same odd speakers.
+    """
+    everyone, scale = np.arange(len(pool.weight)), metric_weight / metric_weight.sum() / pool.usual
+    landmarks = np.sort(np.random.default_rng(0).permutation(everyone)[:LANDMARKS])
+    among = _combined(pool, scale, landmarks, landmarks).astype(np.float64)
+    among = (among + among.T) / 2
+    values, axes = np.linalg.eigh(among.mean(axis=0) + among.mean(axis=1)[:, None] - among.mean() - among)
+    real = np.flatnonzero(values > _LEAST_EIGENVALUE * max(values[-1], 1e-9))
+    if len(landmarks) == len(everyone):
+        points = (axes[:, real] * np.sqrt(values[real])).astype(np.float32)
+    else:
+        real = real[-_MOST_DIMENSIONS:]
+        projection = (-axes[:, real] / np.sqrt(values[real])).astype(np.float32)
+        calls = [
+            partial(_placed, pool, scale, rows, landmarks, projection) for rows in _pieces(everyone, BLOCK)
+        ]
+        points = np.vstack([part["points"] for part in run("points", calls)])
+    points -= (pool.weight / pool.weight.sum()).astype(np.float32) @ points
+    return points
+
+
+def mean_distances(
+    pool: SpeakerPool, metric: int, shares: Floats, run: Run, *, both_ways: bool = False
+) -> Floats:
+    """D @ shares: each speaker's mean distance to lists that are given as columns of shares."""
+    bands = _pieces(np.arange(len(shares)), BLOCK)
+    calls = [partial(_to_shares, pool, metric, rows, shares, both_ways) for rows in bands]
+    return np.vstack([part["means"] for part in run(f"mean distances {metric}", calls)])
+
+
+def mismatches(pool: SpeakerPool, panel: Integers, run: Run) -> Floats:
+    """Each panel's energy distance to the pool, over the pool's mean distance. Shape (metrics, panels).
+
+    `panel` is each speaker's, or -1. For a random panel the mean of this is 1 ÷ its size − 1 ÷ the pool's.
+    """
+    inside, share = panel[:, None] == np.arange(panel.max() + 1), pool.weight / pool.weight.sum()
+    columns = np.column_stack([share[:, None] - inside / inside.sum(axis=0), share])
+    each = (mean_distances(pool, metric, columns, run) for metric in range(len(pool.distances)))
+    totals = np.array([(columns * means).sum(axis=0) for means in each])
+    spread = totals[:, -1:] / (1 - share @ share or 1)
+    return np.asarray(-totals[:, :-1] / np.where(spread > 0, spread, np.inf))
+
+
+def mean_within(pool: SpeakerPool, metric: int, lists: Integers) -> Floats:
+    """Each list's mean distance over all ordered pairs of its members."""
+    used, places = np.unique(lists, return_inverse=True)
+    if len(used) <= BLOCK:
+        return _mean_within(_block(pool, metric, used, used), np.sort(places.reshape(lists.shape), axis=1))
+    bands = (_pieces(np.sort(members), BLOCK) for members in lists)
+    totals = [sum(_block(pool, metric, a, b).sum(dtype=float) for a in each for b in each) for each in bands]
+    return np.array(totals) / lists.shape[1] ** 2
+
+
+def _pieces(speakers: Integers, most: int) -> list[Integers]:
+    return [speakers[first : first + most] for first in range(0, len(speakers), most)]
+
+
+def _block(pool: SpeakerPool, metric: int, rows: Integers, columns: Integers) -> Floats:
+    """A pair with no distance is taken to have the usual one."""
+    return pool.filled(metric, np.ix_(rows, columns), pool.usual[metric])
+
+
+def _combined(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers) -> Floats:
+    total = np.zeros((len(rows), len(columns)), np.float32)
+    for metric in np.flatnonzero(scale).tolist():
+        total += float(scale[metric]) * _block(pool, metric, rows, columns)
+    return total
+
+
+def _placed(pool: SpeakerPool, scale: Floats, rows: Integers, landmarks: Integers, axes: Floats) -> Arrays:
+    return {"points": _combined(pool, scale, rows, landmarks) @ axes}
+
+
+def _to_shares(pool: SpeakerPool, metric: int, rows: Integers, shares: Floats, both_ways: bool) -> Arrays:
+    means = np.zeros((len(rows), shares.shape[1]))
+    for columns in _pieces(np.arange(len(shares)), BLOCK):
+        for some in _pieces(np.arange(len(rows)), _ROWS):
+            block = _block(pool, metric, rows[some], columns)
+            block = (block + _block(pool, metric, columns, rows[some]).T) / 2 if both_ways else block
+            means[some] += block @ shares[columns].astype(block.dtype)
+    return {"means": means}
 
 
 @kernel
-def mean_within(distance: Floats, gap: float, lists: Integers) -> Floats:
-    """Each list's mean distance over all ordered pairs of members, with `gap` for a pair that has none."""
+def _mean_within(distance: Floats, lists: Integers) -> Floats:
     means = np.empty(len(lists))
     for k, members in enumerate(lists):
         total = 0.0
         for i in members:
             row, own = distance[i], 0.0
             for j in members:
-                value = row[np.uint32(j)]
-                own += value if value == value else gap
+                own += row[np.uint32(j)]
             total += own
         means[k] = total / len(members) ** 2
     return means
-
-
-@kernel
-def _improve(
-    panel: Integers,
-    distance: Floats,
-    to_pool: Floats,
-    movable: Mask,
-    group: Integers,
-    counts: Integers,
-    low: Integers,
-    high: Integers,
-    fee: Floats,
-    limit: float,
-) -> float:
-    """Give each member in turn their best swap. The last row of each table is for those in no panel."""
-    speakers, panels = len(panel), len(low)
-    size, spent = np.zeros(panels + 1), np.zeros(panels + 1)
-    for i in range(speakers):
-        size[panel[i]] += 1
-        spent[panel[i]] += fee[i]
-    # A panel's total is quadratic in who is in it: `pull[p, j]` is its slope, and `curve[p]` its bend.
-    pull, curve, own = np.zeros((panels + 1, speakers)), np.zeros(panels + 1), np.empty(speakers)
-    curve[:panels], pull[:panels] = 1 / size[:panels], 2 * to_pool
-    least_gain = 0.0
-    for i in range(speakers):
-        own[i], least_gain = distance[i, i], least_gain + 1e-10 * to_pool[i] / speakers
-        pull[panel[i]] -= 2 * curve[panel[i]] * distance[i]
-
-    for _ in range(_MOST_SWEEPS):
-        swapped = False
-        for i in range(speakers):
-            p = panel[i]
-            if p < 0 or not movable[i]:
-                continue
-            best, partner = -least_gain, -1
-            for j in range(speakers):
-                q = panel[j]
-                if q == p:
-                    continue
-                change = pull[p, j] - pull[p, i] + pull[q, i] - pull[q, j]
-                change += (curve[p] + curve[q]) * (2.0 * distance[i, j] - own[i] - own[j])
-                if change < best and movable[j] and spent[p] - fee[i] + fee[j] <= limit:
-                    fits = True
-                    for c in range(group.shape[1]):
-                        a, b = group[i, c], group[j, c]
-                        if a != b:
-                            fits &= counts[p, a] > low[p, a] and counts[p, b] < high[p, b]
-                            fits &= q < 0 or (counts[q, b] > low[q, b] and counts[q, a] < high[q, a])
-                    if fits:
-                        best, partner = change, j
-            if partner >= 0:
-                swapped, q = True, panel[partner]
-                panel[i], panel[partner] = q, p
-                for r, leaving, joining in ((p, i, partner), (q, partner, i)):
-                    if r >= 0:
-                        spent[r] += fee[joining] - fee[leaving]
-                        for c in range(group.shape[1]):
-                            counts[r, group[leaving, c]] -= 1
-                            counts[r, group[joining, c]] += 1
-                        pull[r] -= 2 * curve[r] * (distance[joining].astype(np.float64) - distance[leaving])
-        if not swapped:
-            break
-    total = 0.0
-    for i in range(speakers):
-        total += (to_pool[i] + pull[panel[i], i] / 2) * (panel[i] >= 0)
-    return total

@@ -1,165 +1,258 @@
-"""Panels that share no speaker, chosen together so that each mirrors the pool."""
+"""Panels that share no speaker, chosen together so that each mirrors the pool.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+A unit is one speaker, or several who must stay together. A way is each unit's panel, with one panel more
+for those who are in none. Arrays of `ways` have a row for each way.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
-from voicespace.selection.constraints import Constraints
-from voicespace.selection.energy import Energy
-from voicespace.selection.quality import SpeakerPool
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of, stream
+from voicespace.selection.constraints import Column
+from voicespace.selection.energy import EmbeddedEnergy, Energy, Run
+from voicespace.selection.exchanges import exchange
 
-# Times the squared relative error in a panel's speech per speaker, this is added to its energy distance.
-_HOURS_WEIGHT = 20.0
-_READS, _MOST_STARTS = 5e7, 30
+# The cost of a breach of bounds that must hold. It outweighs any breach of those that may give way.
+FIRM = 1e12
+
+# A large pool is searched in batches: so many units in turn, and a sample shared among the panels.
+_BATCH, _SAMPLE = 1024, 512
+_MOST_PASSES, _LEAST_GAIN_OF_A_PASS = 4, 0.002
+# Exchanges try to meet the bounds in so many batches, before an integer programme is asked.
+_MENDING_BATCHES = 3
+# The search starts afresh as often as this many pairs of units allow, within a limit.
+_PAIRS, _MOST_STARTS, _MOST_TASKS = 4e6, 40, 4
+
+
+class Tally(NamedTuple):
+    """Amounts that add up over a panel's speakers, with bounds on them.
+
+    Attributes:
+        adds: (speakers, amounts), sparse.
+        low: With `high`, of shape (panels, amounts), or one that broadcasts to it.
+        cost: Of a breach of 1.
+    """
+
+    adds: sparse.csr_array
+    low: ArrayLike
+    high: ArrayLike
+    cost: float = FIRM
+
+    @classmethod
+    def of_groups(cls, columns: Sequence[Column], cost: float = FIRM) -> "Tally":
+        """From each panel's bounds on the same groups of speakers."""
+        groups, low, high = zip(*columns, strict=True)
+        return cls(one_hot(groups[0], len(low[0])), np.array(low), np.array(high), cost)
+
+    @classmethod
+    def of_amount(cls, amount: ArrayLike, low: ArrayLike, high: ArrayLike, cost: float = FIRM) -> "Tally":
+        """From one amount for each speaker, and its bounds for each panel."""
+        amount, low, high = (np.reshape(each, (-1, 1)).astype(float) for each in (amount, low, high))
+        return cls(sparse.csr_array(amount), low, high, cost)
+
+
+def one_hot(group: Integers, groups: int) -> sparse.csr_array:
+    """Shape (items, groups). An item of group -1 is in none."""
+    inside = np.flatnonzero(group >= 0)
+    return sparse.csr_array((np.ones(len(inside)), (inside, group[inside])), shape=(len(group), groups))
+
+
+def apportion(shares: Floats | Integers, total: int) -> Integers:
+    """Whole numbers in proportion to the shares, which add up to the total: the largest remainders go up."""
+    exact = shares * total / (shares.sum() or 1)
+    counts = np.floor(exact + 1e-9).astype(int)
+    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    return counts
 
 
 @dataclass(frozen=True)
 class Division:
-    """Which ways of dividing the pool are allowed. A way is each speaker's panel, or -1 for none.
+    """Which ways of dividing the pool are allowed.
 
     Attributes:
-        panels: Each one's size, pinned speakers and bounds. All have the same groups, and allow the same.
-        together: Disjoint sets of speakers who share a panel, or are in none. None of them is pinned.
+        sizes: About how many speakers each panel gets. Only the tallies bound that.
+        unit: Each speaker's unit, numbered from 0, or -1 for one who is in no panel.
+        home: For each unit, the panel in which the search starts it, or -1 for any.
+        fixed: The units that must stay at home.
     """
 
-    panels: Sequence[Constraints]
-    together: Sequence[Integers] = ()
+    sizes: Integers
+    unit: Integers
+    home: Integers
+    fixed: Mask
+    tallies: Sequence[Tally]
 
     @cached_property
-    def can_be_met(self) -> bool:
-        return self.some_way(np.random.default_rng(0)) is not None
+    def members(self) -> sparse.csr_array:
+        """Shape (units, speakers)."""
+        return one_hot(self.unit, len(self.home)).T.tocsr()
 
     @cached_property
-    def fixed(self) -> Mask:
-        """Those whom a swap may not move."""
-        fixed = np.any([panel.required for panel in self.panels], axis=0)
-        fixed[np.concatenate([np.zeros(0, int), *self.together])] = True
-        return np.asarray(fixed)
+    def adds(self) -> sparse.csr_array:
+        """Shape (units, amounts)."""
+        return self.members @ sparse.hstack([tally.adds for tally in self.tallies], "csr")
 
-    def some_way(self, rng: np.random.Generator) -> Integers | None:
-        """An allowed way that differs little from a random one; None if there is none."""
-        from scipy.optimize import Bounds, LinearConstraint, milp
-        from scipy.sparse import coo_array, eye_array, hstack, kron
-
-        allowed, (group, low, _) = self.panels[0].allowed, self.panels[0].groups
-        way = np.full(len(allowed), -1)
-        for number, panel in enumerate(self.panels):
-            if (panel.required & ((way >= 0) | ~allowed)).any():
-                return None
-            way[panel.required] = number
-
-        # A kind is a cell of like speakers, who are placed one by one, or a set that is placed whole.
-        singles = np.flatnonzero(allowed & ~self.fixed)
-        _, first, cell = np.unique(group[singles], axis=0, return_index=True, return_inverse=True)
-        if not (samples := [*singles[first, None], *self.together]):
-            meets = (panel.met_by(np.flatnonzero(panel.required)) for panel in self.panels)
-            return way if all(meets) else None
-        kind = np.concatenate([cell.ravel(), len(first) + np.arange(len(self.together))])
-        available = np.bincount(kind)
-        # What one of each kind adds to a panel: its count of each group, and then its size.
-        rows = [np.append(group[sample], np.full(len(sample), len(low))) for sample in samples]
-        places = np.concatenate(rows), np.arange(len(rows)).repeat([len(row) for row in rows])
-        adds = coo_array((np.ones(len(places[0])), places), shape=(len(low) + 1, len(rows)))
-
-        wanted = np.array([panel.n - panel.required.sum() for panel in self.panels])
-        luck = rng.permutation(len(kind)) * (allowed & (way < 0)).sum() / len(kind)
-        random_panel = np.searchsorted(wanted.cumsum(), luck, side="right")
-        target = np.bincount(random_panel * len(rows) + kind, minlength=(len(wanted) + 1) * len(rows))
-        target = target[: -len(rows)]
-        left = np.array([p.groups[1:] - p.counts(np.flatnonzero(p.required)) for p in self.panels])
-        least, most = (np.column_stack([left[:, end], wanted]).ravel() for end in (0, 1))
-        # Each count is a part up to the random way's, which is rewarded, and a part beyond it.
-        by_panel = kron(eye_array(len(wanted)), adds)
-        by_kind = kron(np.ones((1, len(wanted))), eye_array(len(rows)))
-        solution = milp(
-            np.repeat([-1.0, 0.0], len(target)),
-            constraints=[
-                LinearConstraint(hstack([by_panel, by_panel]), least, most),
-                LinearConstraint(hstack([by_kind, by_kind]), 0, available),
-            ],
-            integrality=1,
-            bounds=Bounds(0, np.concatenate([target, np.tile(available, len(wanted))])),
-            options={"mip_rel_gap": 0.1},
+    @cached_property
+    def limits(self) -> Floats:
+        """Shape (panels, amounts, 3): the least, the most, and the cost of a breach."""
+        shapes = [(len(self.sizes), tally.adds.shape[1]) for tally in self.tallies]
+        each = zip(self.tallies, shapes, strict=True)
+        limits = np.hstack(
+            [np.dstack([np.full(shape, x, float) for x in tally[1:]]) for tally, shape in each]
         )
-        if not solution.success:
-            return None
-        counts = np.rint(solution.x).reshape(2, len(wanted), -1).sum(axis=0)
+        return np.vstack([limits, np.full(limits[:1].shape, [-np.inf, np.inf, 0])])
 
-        shuffled = np.lexsort((rng.random(len(kind)), kind))
-        place = np.empty(len(kind), int)
-        place[shuffled] = np.arange(len(kind)) - starts_of(available)[kind[shuffled]]
-        placed = (place >= counts.cumsum(axis=0)[:, kind]).sum(axis=0)
-        placed[placed == len(wanted)] = -1
-        way[singles] = placed[: len(singles)]
-        for speakers, number in zip(self.together, placed[len(singles) :], strict=True):
-            way[speakers] = number
+    @cached_property
+    def kinds(self) -> Integers:
+        """A number for each unit, which those share who count alike toward every firm bound."""
+        mixing = np.random.default_rng(0).random(self.adds.shape[1]) * (self.limits[0, :, 2] == FIRM)
+        return np.unique((self.adds @ mixing).round(12), return_inverse=True)[1]
+
+    @cached_property
+    def some_way(self) -> Integers | None:
+        """A way that keeps the firm bounds; None if there is none."""
+        firm = replace(self, tallies=[tally for tally in self.tallies if tally.cost == FIRM])
+        rng, nothing = np.random.default_rng(0), EmbeddedEnergy(np.zeros((len(self.home), 0), np.float32))
+        ways = firm.dealt(rng)[None]
+        for batch in islice(firm._batches(ways[0], nothing, rng), _MENDING_BATCHES):
+            if firm.breach(ways).any():
+                firm._improve(ways, nothing, [batch])
+        return _programmed(firm, ways[0], rng) if firm.breach(ways).any() else ways[0]
+
+    @property
+    def takes_everyone(self) -> bool:
+        return bool(self.sizes.sum() >= self.members.nnz)
+
+    def panel_of_speakers(self, way: Integers) -> Integers:
+        """Each speaker's panel, or -1 for none."""
+        return np.append(np.where(way < len(self.sizes), way, -1), -1)[self.unit]
+
+    def inside(self, ways: Integers) -> sparse.csr_array:
+        """Which units are in each panel of each way. Shape (ways × (panels + 1), units)."""
+        rows, (way, unit) = len(self.sizes) + 1, np.nonzero((ways >= 0) & (ways < len(self.sizes)))
+        places = way * rows + ways[way, unit], unit
+        return sparse.csr_array((np.ones(len(way)), places), shape=(len(ways) * rows, len(self.home)))
+
+    def held(self, ways: Integers) -> Floats:
+        """Shape (ways, panels + 1, amounts)."""
+        return np.reshape((self.inside(ways) @ self.adds).toarray(), (len(ways), *self.limits.shape[:2]))
+
+    def breach(self, ways: Integers) -> Floats:
+        """For each way, the cost of all that lies outside the bounds."""
+        held, (low, high, cost) = self.held(ways), np.moveaxis(self.limits, 2, 0)
+        return np.asarray((cost * np.maximum(low - held, held - high).clip(0)).sum(axis=(1, 2)).round(6))
+
+    def dealt(self, rng: np.random.Generator) -> Integers:
+        """A random way that gives each panel about its size, and its share of each kind."""
+        way, size = self.home.copy(), np.diff(self.members.indptr)
+        wanted = np.append(self.sizes, max(size.sum() - self.sizes.sum(), 0))
+        # Single speakers go last, to fill what the sets leave.
+        for units in (np.flatnonzero((way < 0) & among) for among in (size > 1, size == 1)):
+            lacking = (wanted - np.bincount(way[way >= 0], size[way >= 0], len(wanted))).clip(0)
+            counts = apportion(lacking, len(units))
+            panel = np.arange(len(counts)).repeat(counts)
+            turn = np.arange(len(panel)) - (starts_of(counts) - rng.random(len(counts)))[panel]
+            in_order = units[np.lexsort((rng.random(len(units)), self.kinds[units]))]
+            way[in_order] = panel[np.argsort(turn / counts[panel])]
         return way
 
+    def search(self, ways: Integers, energy: Energy, rng: np.random.Generator) -> Arrays:
+        """Improve some ways, in place, and give the best: its `way`, and as its `score` its breach and then
+        the sum over its panels of size × energy distance. A pool of several batches must have one way.
+        """
+        score = np.full(2, np.inf)
+        for _ in range(1 if np.count_nonzero(~self.fixed) <= energy.most_in_batch else _MOST_PASSES):
+            self._improve(ways, energy, self._batches(ways[0], energy, rng))
+            totals = energy.totals(self.inside(ways)).reshape(len(ways), -1)[:, :-1] @ (1 / self.sizes)
+            best = np.lexsort((totals, breach := self.breach(ways)))[0]
+            before, score = score, np.array([breach[best], totals[best]])
+            if score[0] == before[0] and before[1] - score[1] < _LEAST_GAIN_OF_A_PASS:
+                break
+        return {"way": ways[best], "score": score}
 
-def divide(
-    pool: SpeakerPool,
-    metric_weight: Floats,
-    division: Division,
-    speech: Floats | None,
-    rng: np.random.Generator,
-) -> Integers:
-    """Each speaker's panel, or -1, with the least sum over the panels of size times energy distance.
+    def _batches(self, way: Integers, energy: Energy, rng: np.random.Generator) -> Iterator[Integers]:
+        """One pass over the units that may move. Even a small panel has members in every batch."""
+        free = rng.permutation(np.flatnonzero(~self.fixed))
+        if len(free) <= energy.most_in_batch:
+            yield free
+            return
+        for batch in np.array_split(free, -(-len(free) // _BATCH)):
+            panels = [free[way[free] == p] for p in range(len(self.sizes) + 1)]
+            sample = [rng.choice(each, min(_SAMPLE // len(panels), len(each)), False) for each in panels]
+            yield np.union1d(batch, np.hstack(sample))
 
-    With each speaker's amount of `speech`, every panel's mean amount is drawn toward the pool's too.
-    """
-    energy = Energy.under(pool, metric_weight / metric_weight.sum() / pool.usual)
-    if speech is not None and (usual := np.average(speech, weights=pool.weight)) > 0:
-        # The energy distance under squared differences is twice the squared difference of the means.
-        excess = np.sqrt(_HOURS_WEIGHT / 2) * (speech / usual - 1)
-        variance = np.average(excess**2, weights=pool.weight)
-        single = excess.astype(np.float32)
-        for rows in pool.bands():
-            energy.distance[rows] += (single[rows, None] - single) ** 2
-        energy = Energy(
-            energy.distance, energy.to_pool + excess**2 + variance, energy.within_pool + 2 * variance
-        )
-    starts = int(np.clip(_READS / energy.distance.size, 1, _MOST_STARTS))
-    ways = [way for _ in range(starts) if (way := division.some_way(rng)) is not None]
-    return min(ways, key=lambda way: energy.improve(way, division.panels, division.fixed))
-
-
-def random_mismatch(pool: SpeakerPool, sizes: Integers) -> Floats:
-    """The expected energy distance of random panels of these sizes, in closed form: (metrics, panels).
-
-    It holds where those of the pool count alike.
-    """
-    inside = np.flatnonzero(pool.weight)
-    own = [pool.filled(m, (inside, inside), gap).mean(dtype=np.float64) for m, gap in enumerate(pool.usual)]
-    return np.outer(pool.usual - own, 1 / sizes - 1 / len(inside))
+    def _improve(self, ways: Integers, energy: Energy, batches: Iterable[Integers]) -> None:
+        """Exchange units within each batch, in place."""
+        # Where the panels take everyone, there is no empty place among those who are in none.
+        curve = np.append(1 / self.sizes, [0] * (not self.takes_everyone))
+        inside, held = self.inside(ways), self.held(ways)
+        sums, empty_places = energy.sums(inside), (0, len(curve))
+        for batch in filter(len, batches):
+            used = np.unique((adds := self.adds[batch]).indices)
+            adds, limits = np.pad(adds[:, used].toarray(), [empty_places, (0, 0)]), self.limits.take(used, 1)
+            gram = np.pad(energy.gram(batch), empty_places)
+            pulls = np.pad(energy.pull(sums, batch), [(0, 0), empty_places])  # type: ignore[arg-type]
+            least_gain = 1e-6 * float(np.abs(gram.diagonal()).mean() * curve.max())
+            for way, pull, all_held in zip(ways, np.split(pulls, len(ways)), held, strict=True):
+                panel, own = np.append(way[batch], np.arange(len(curve))), all_held[:, used].copy()
+                exchange(panel, gram, pull, curve, adds, own, limits, least_gain)
+                way[batch], all_held[:, used] = panel[: len(batch)], own
+            before, inside = inside, self.inside(ways)
+            sums = sums + energy.sums(inside - before)
 
 
-def share_prompts(speech: Floats, shares: Floats) -> Integers:
-    """Give each prompt to one panel, which alone keeps its takes of it.
+def divide(division: Division, points: Floats, seed: int, run: Run, step: str) -> Integers:
+    """Each speaker's panel, or -1. `points` are the speakers', for `EmbeddedEnergy`."""
+    assert division.some_way is not None
+    energy, rng = EmbeddedEnergy(division.members.astype(np.float32) @ points), stream(seed, "split")
+    starts = int(np.clip(_PAIRS / len(division.home) ** 2, 1, _MOST_STARTS))
+    ways = np.array([division.dealt(rng) for _ in range(starts)])
+    tasks = enumerate(np.array_split(ways, min(starts, _MOST_TASKS)))
+    calls = [partial(division.search, some, energy, stream(seed, "split", k)) for k, some in tasks]
+    # One start may be a large pool's, whose points are not worth sending anywhere.
+    best = min(run(step, calls) if starts > 1 else [calls[0]()], key=lambda each: tuple(each["score"]))
+    if best["score"][0] >= FIRM:
+        best = division.search(division.some_way[None].copy(), energy, rng)
+    return division.panel_of_speakers(best["way"])
 
-    `speech[t, p]` is panel p's amount of prompt t. The aim is the greatest sum of share times the log of
-    the speech kept. That leaves no panel empty if it can be helped, and drops nothing that one panel alone
-    has. Where everyone reads everything, the prompts are divided about as the speakers are.
-    """
-    floor = 1e-9 * speech.sum() or 1.0
-    owner = speech.argmax(axis=1)
-    contested = np.flatnonzero((speech > 0).sum(axis=1) > 1)
-    kept = np.bincount(owner, speech.max(axis=1), len(shares)) + floor
-    # Those that are worth most to another panel, for what their owner loses, are offered first.
-    runner_up = np.sort(speech[contested], axis=1)[:, -2:] if len(contested) else np.ones((0, 2))
-    contested = contested[np.argsort(-runner_up[:, 0] / runner_up[:, 1], kind="stable")]
-    moved = True
-    while moved:
-        moved = False
-        for prompt in contested:
-            own, now = speech[prompt], owner[prompt]
-            without = kept.copy()
-            without[now] = max(kept[now] - own[now], floor)
-            gain = shares * np.log1p(own / without)
-            if gain.max() > gain[now] * (1 + 1e-9):
-                owner[prompt], moved = gain.argmax(), True
-                kept = without
-                kept[owner[prompt]] += own[owner[prompt]]
-    return np.asarray(owner)
+
+def _programmed(division: Division, near: Integers, rng: np.random.Generator) -> Integers | None:
+    """A way within all bounds that is much like a given one, by an integer programme over kinds of units."""
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
+    free, panels = np.flatnonzero(~division.fixed), len(division.sizes)
+    if not len(free):
+        return None
+    _, first, kind, available = np.unique(division.kinds[free], True, True, True)
+    held = division.held(np.where(division.fixed, division.home, -1)[None])[0]
+    low, high = ((division.limits[..., end] - held)[:-1].ravel() for end in (0, 1))
+    target = np.bincount(near[free] * len(first) + kind, minlength=(panels + 1) * len(first))[: -len(first)]
+    by_panel = sparse.kron(sparse.eye_array(panels), division.adds[free[first]].T)
+    by_kind = sparse.kron(np.ones((1, panels)), sparse.eye_array(len(first)))
+    # Each count is a part up to the given way's, which is rewarded, and a part beyond it.
+    solution = milp(
+        np.repeat([-1.0, 0.0], len(target)),
+        constraints=[
+            LinearConstraint(sparse.hstack([by_panel, by_panel]), low, high),
+            LinearConstraint(
+                sparse.hstack([by_kind, by_kind]), available * division.takes_everyone, available
+            ),
+        ],
+        integrality=1,
+        bounds=Bounds(0, np.concatenate([target, np.tile(available, panels)])),
+        options={"mip_rel_gap": 0.1},
+    )
+    if not solution.success:
+        return None
+    counts = np.rint(solution.x).astype(int).reshape(2, panels, -1).sum(axis=0)
+    counts = np.vstack([counts, available - counts.sum(axis=0)]).T
+    way = division.home.copy()
+    way[free[np.lexsort((rng.random(len(kind)), kind))]] = np.indices(counts.shape)[1].repeat(counts.ravel())
+    return way

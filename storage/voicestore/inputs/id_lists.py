@@ -1,4 +1,4 @@
-"""A file that lists speakers: one id a line, a table with an id column, or a table that `select` wrote."""
+"""A file that lists speakers: one id a line, or a table with an id column, as `select` and `split` write."""
 
 import re
 
@@ -6,7 +6,7 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.files import read_text
-from voicestore.ids import Ids
+from voicestore.ids import Ids, key
 from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import read_table
 
@@ -16,10 +16,11 @@ _YES = {*_TRUE, "1", "1.0", "yes", "y", "x"}
 _NO = {"false", "0", "0.0", "no", "n", "", "falsch", "faux", "falso", "onwaar", "falskt"}
 
 
-def read_ids(path: UPath, find: Ids) -> tuple[list[str], list[str]]:
+def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[str]]:
     """The ids as the file spells them, known or not, and notices.
 
-    Of a table with a `selected` column, only the rows that are selected.
+    Of a table with a `selected` column, only the rows that are selected. Given a `panel`, of a table with
+    such a column only that panel's rows.
     """
     if path.suffix.lower() != ".xlsx":
         words = [word for word in re.split(r"[\s,;]+", read_text(path)) if word]
@@ -35,7 +36,15 @@ def read_ids(path: UPath, find: Ids) -> tuple[list[str], list[str]]:
             notices.append(
                 f"{path.name}: its first line, {first}, is no speaker's id, and is taken as a header."
             )
-    if (marks := table.column(["selected"])) is not None:
+    if panel and (panels := table.column(["panel"])) is not None:
+        own = [
+            cell for cell, name in zip(cells[-len(panels) :], panels, strict=True) if key(name) == key(panel)
+        ]
+        if not (cells := own):
+            raise InputError(
+                f"{path} has nobody in {panel}. Its panels are {some(sorted(set(panels) - {''}))}."
+            )
+    elif (marks := table.column(["selected"])) is not None:
         if len(sizes := sorted(set(table.column(["n"]) or []))) > 1:
             raise InputError(f"{path} holds lists of several sizes ({some(sizes)}). Keep the rows of one.")
         for line, mark in zip(table.lines, marks, strict=True):

@@ -8,8 +8,9 @@ from scipy.stats import energy_distance
 import voicespace as vs
 from tests.support import euclidean
 from voicespace.reporting.tables.split import random_equivalents
-from voicespace.selection.constraints import Constraints
-from voicespace.selection.panels import Division, divide, share_prompts
+from voicespace.selection.balance import amount_points, share_prompts
+from voicespace.selection.energy import embedded
+from voicespace.selection.panels import Division, Tally, divide
 from voicespace.selection.quality import SpeakerPool
 
 RNG = np.random.default_rng(0)
@@ -21,6 +22,10 @@ TABLE = pd.DataFrame(
     }
 )
 MATRIX = euclidean(60)
+
+
+def here(step, calls):
+    return [call() for call in calls]
 
 
 def split(panels=None, **options):
@@ -104,19 +109,18 @@ def test_quotas_pins_and_exclusions_hold(tmp_path):
 
 
 def test_panels_are_balanced_in_speech_where_speakers_have_very_different_amounts():
-    speech = np.random.default_rng(1).lognormal(size=60)
-    division = Division([Constraints.none(n, 60) for n in (40, 10, 10)])
-    for amounts, balanced in ((speech, True), (None, False)):
-        panel = divide(
-            SpeakerPool([MATRIX], np.ones(60)), np.ones(1), division, amounts, np.random.default_rng(0)
-        )
-        means = np.bincount(panel, speech) / [40, 10, 10]
+    speech, sizes = np.random.default_rng(1).lognormal(size=60), np.array([40, 10, 10])
+    bounds = [Tally.of_amount(np.ones(60), sizes, sizes)]
+    division = Division(sizes, np.arange(60), np.full(60, -1), np.zeros(60, bool), bounds)
+    voices = embedded(SpeakerPool([MATRIX], np.ones(60)), np.ones(1), here)
+    for points, balanced in ((np.hstack([voices, amount_points(speech)]), True), (voices, False)):
+        means = np.bincount(divide(division, points.astype(np.float32), 0, here, ""), speech) / sizes
         assert (np.abs(means / speech.mean() - 1).max() < 0.02) == balanced
 
 
 def test_a_prompt_goes_to_the_panel_that_needs_it():
     speech = np.array([[9, 0, 0], [9, 0, 0], [0, 0, 2], [5, 1, 1], [8, 0, 1.0]])
-    assert share_prompts(speech, np.array([0.8, 0.1, 0.1])).tolist() == [0, 0, 2, 1, 0]
+    assert share_prompts(speech, np.array([0.8, 0.1, 0.1]), np.full(5, -1)).tolist() == [0, 0, 2, 1, 0]
 
 
 def test_named_splits_stand_side_by_side(tmp_path):

@@ -4,7 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.tables import choosing, conversion, corpus, distances, split
+from voicespace.reporting.tables import choosing, conversion, corpus, distances
 from voicespace.reporting.tables.base import Table
 from voicestore.outputs.selections import selection_table
 
@@ -12,11 +12,6 @@ from voicestore.outputs.selections import selection_table
 def _selection_tables(selection: xr.Dataset) -> list[Table]:
     shown = choosing.call_sheet, choosing.scores, choosing.candidates, choosing.groups, choosing.worst_served
     return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
-
-
-def _panels(result: xr.Dataset) -> pd.Series:
-    panel = result.panel.to_series()
-    return panel[panel != ""]
 
 
 def _converts(model: xr.Dataset) -> str:
@@ -40,14 +35,6 @@ KINDS = [
         template="map.html",
         headline=lambda r: f"{r.sizes['speaker']:,} speakers are compared by {', '.join(r.metric.values)}.",
         tables=distances.diagnostics,
-    ),
-    Kind(
-        "split",
-        "Panels",
-        place=30,
-        template="panels.html",
-        tables=lambda r: [Table("", "", split.split_table(r)), split.panels(r), split.panel_groups(r)],
-        members=_panels,
     ),
     Kind("audit", "Audit", place=45),
     Kind(

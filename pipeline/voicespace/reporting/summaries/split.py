@@ -3,38 +3,53 @@
 import shlex
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
+from voicespace.reporting.kinds import Kind
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.summaries.choosing import counted, equated, ids_of, stored_at
 from voicespace.reporting.tables import split as tables
 from voicespace.reporting.tables.base import Table, marked
 from voicestore.errors import some
 
-_MOST_GROUPS = 8
+_MOST_GROUPS, _MOST_LABELS, _MOST_PANELS = 8, 12, 10
 
 
 def split(result: xr.Dataset) -> Summary:
     names, options = result.panel_name.values.tolist(), result.attrs["options"]
-    members = {name: result.speaker.values[result.panel.values == name].tolist() for name in names}
-    sizes = ", ".join(f"{name} {len(ids)}" for name, ids in members.items())
+    members = {name: ids_of(result, result.panel.values == name) for name in names}
+    sizes = some((f"{name} {len(ids)}" for name, ids in members.items()), _MOST_PANELS)
     placed = result.panel_size.sum().item()
     makeup = tables.panel_groups(result)
     matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
+    labels, are_few = (
+        _labels(result),
+        len(names) <= _MOST_PANELS,
+    )
     answer: list[str | Table] = [
         f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
+        *_arrivals(result),
         replace(tables.panels(result), title=""),
-        *([replace(makeup, title="", frame=matched)] if 0 < len(matched) <= _MOST_GROUPS else []),
+        *([replace(makeup, title="", frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
+        *(each for each in labels if len(each.frame) <= _MOST_LABELS and are_few),
+        *_balance(result),
         *_prompts_apart(result),
         *filter(None, [counted(result)]),
     ]
-    attention = _twins_together(result)
+    attention = [*_twins_together(result), *_absent_labels(result)]
     if silent := ids_of(result, result.not_speech & (result.panel == "")):
         attention.append(f"In no panel, since their takes are not speech: {some(silent)}.")
     if "speaker_speech" in result.data_vars and (
         empty := ids_of(result, (result.speaker_speech == 0) & (result.panel != ""))
     ):
         attention.append(f"Left with no speech, and so in no manifest: {some(empty)}.")
+    if "withheld_takes" in result.data_vars and (holders := ids_of(result, result.withheld_takes > 0)):
+        attention.append(
+            f"{result.withheld_takes.sum().item()} takes of {some(holders)} are left out, since the same "
+            "recording is in another panel, or was in an earlier split."
+        )
     if unprompted := int(result.data_vars.get("unprompted", 0)):
         attention.append(
             f"{unprompted} takes have no prompt or text. They are kept, and may share their words."
@@ -43,22 +58,55 @@ def split(result: xr.Dataset) -> Summary:
         answer,
         attention,
         f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output DIR",
-        [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *stored_at(result)],
+        [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *labels, *stored_at(result)],
         {
             "name": result.attrs["name"],
             "panels": members,
             "table": tables.panels(result).frame.to_dict("records"),
+            "labels": [row for each in labels for row in each.frame.to_dict("records")],
         },
     )
 
 
+def _arrivals(result: xr.Dataset) -> list[str]:
+    if not result.attrs["options"].get("continues"):
+        return []
+    new = ids_of(result, "is_arrival")
+    who = f"{len(new)} ({some(new)})" if new else "nobody"
+    return [f"It continues the earlier split, and places {who} for the first time. --afresh starts anew."]
+
+
+def _balance(result: xr.Dataset) -> list[str]:
+    if "label" not in result.dims:
+        return []
+    overall_share, by_panel = tables.label_shares(result)
+    off = abs(by_panel / overall_share - 1).fillna(0).max("panel_name").values
+    worst = off.argmax()
+    which = f"{result.label_column.values[worst]} {result.label_value.values[worst]}"
+    return [f"No class's share of a panel is off by more than {off[worst]:.1%} of that share ({which})."]
+
+
+def _absent_labels(result: xr.Dataset) -> list[str]:
+    if "label" not in result.dims:
+        return []
+    absent = [
+        f"{result.label_column.values[k]} {result.label_value.values[k]} in {result.panel_name.values[p]}"
+        for k, p in np.argwhere(result.label_takes.values.T == 0)
+    ]
+    return [f"Too few speakers have some classes. There are no takes of: {some(absent)}."] * bool(absent)
+
+
 def _twins_together(result: xr.Dataset) -> list[str]:
     twins = result.attrs["options"]["twins"]
-    parted = [ids for ids in twins if len(set(result.panel.sel(speaker=list(ids)).values) - {""}) > 1]
-    joined = [ids for ids in twins if ids not in parted]
+    panel = dict(zip(result.speaker.values, result.panel.values, strict=True))
+    panels = [(ids, {panel.get(each, "") for each in ids} - {""}) for ids in twins]
+    joined, parted = (
+        [ids for ids, own in panels if len(own) == 1],
+        [ids for ids, own in panels if len(own) > 1],
+    )
     return [
-        *([f"Kept together, since the audit holds them to be one person: {equated(joined)}."] * bool(joined)),
-        *([f"Pinned apart though the audit holds them to be one person: {equated(parted)}."] * bool(parted)),
+        *([f"Kept together, as they are one person: {equated(joined)}."] * bool(joined)),
+        *([f"Pinned apart though they are one person: {equated(parted)}."] * bool(parted)),
     ]
 
 
@@ -68,3 +116,20 @@ def _prompts_apart(result: xr.Dataset) -> list[str]:
     dropped, kept = result.dropped_speech.sum().item(), result.panel_speech.sum().item()
     share = dropped / (dropped + kept or 1)
     return [f"Keeping the prompts apart drops {dropped / 60:,.1f} minutes of speech, {share:.0%} of it."]
+
+
+def _labels(result: xr.Dataset) -> list[Table]:
+    return [tables.panel_labels(result)] if "label" in result.dims else []
+
+
+def _tables(result: xr.Dataset) -> list[Table]:
+    everyone = Table("", "", tables.split_table(result))
+    return [everyone, tables.panels(result), *_labels(result), tables.panel_groups(result)]
+
+
+def _members(result: xr.Dataset) -> pd.Series:
+    panel = result.panel.to_series()
+    return panel[panel != ""]
+
+
+KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables, members=_members)]

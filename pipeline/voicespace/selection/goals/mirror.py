@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers
-from voicespace.selection.constraints import Constraints
-from voicespace.selection.energy import Energy, mean_within, to_pool_under
+from voicespace.selection.constraints import Column, Constraints, proportional
+from voicespace.selection.energy import BLOCK, ExactEnergy, mean_distances, mean_within
 from voicespace.selection.goals.base import Goal
 from voicespace.selection.optimal import Solution
+from voicespace.selection.panels import Division, Tally
 from voicespace.selection.quality import SpeakerPool
 from voicespace.selection.sampling import Sampler
 
@@ -21,12 +22,10 @@ class Mirror(Goal):
     methods = ("swaps",)
 
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
-        lists, energies = np.sort(lists, axis=1).astype(np.int32), []
-        for metric, matrix in enumerate(pool.distances):
-            to_pool = to_pool_under(pool, metric)
-            within = mean_within(matrix, pool.usual[metric], lists)
+        lists, energies = np.sort(lists, axis=1), []
+        for metric, to_pool in enumerate(_to_pool(pool)):
             within_pool = np.average(to_pool, weights=pool.weights[metric])
-            energies.append(2 * to_pool[lists].mean(axis=1) - within - within_pool)
+            energies.append(2 * to_pool[lists].mean(axis=1) - mean_within(pool, metric, lists) - within_pool)
         return np.array(energies)
 
     def solve(
@@ -37,20 +36,43 @@ class Mirror(Goal):
         rng: np.random.Generator,
         effort: float = 1,
     ) -> Solution:
-        energy, speakers = Energy.under(pool, scale / (scale @ pool.usual)), len(pool.weight)
-        starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (constraints.n * speakers))))
-        found = []
-        for start in Sampler(constraints).lists(starts, rng):
-            panel = np.bincount(start, minlength=speakers) - 1
-            found.append((energy.improve(panel, [constraints], constraints.required), panel))
-        return Solution(np.flatnonzero(min(found, key=lambda each: each[0])[1] == 0), np.nan)
+        n, speakers = constraints.n, len(pool.weight)
+        starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (n * speakers))))
+        lists = Sampler(constraints).lists(starts if speakers <= BLOCK else 1, rng)
+        # The list is panel 0 of a division, and the others are in none.
+        ways = np.ones((len(lists), speakers), int)
+        np.put_along_axis(ways, lists, 0, axis=1)
+        columns: list[Column] = [proportional(np.zeros(speakers, int), n), *constraints.columns]
+        fee, limit = constraints.spending
+        tallies = [*(Tally.of_groups([column]) for column in columns), Tally.of_amount(fee, -np.inf, limit)]
+        fixed = constraints.required | ~constraints.allowed
+        division = Division(np.array([n]), np.arange(speakers), ways[0], fixed, tallies)
+        return Solution(np.flatnonzero(division.search(ways, _energy(pool, scale), rng)["way"] == 0), np.nan)
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """The energy after each swap, but for a factor and a constant."""
-        distance, to_pool, _ = Energy.under(pool, scale / (scale @ pool.usual))
-        to_list = sum(distance[member].astype(np.float64) for member in members)
-        for member in members:
-            yield 2 * to_pool - (2 * (to_list - distance[member]) + distance.diagonal()) / len(members)
+        energy, everyone = _energy(pool, scale), np.arange(len(pool.weight))
+        bands = np.array_split(members, -(-len(members) * len(everyone) // BLOCK**2))
+        to_list = sum(energy.between(some, everyone).sum(axis=0, dtype=np.float64) for some in bands)
+        to_list += energy.diagonal() / 2
+        for some in bands:
+            for row in energy.between(some, everyone):
+                yield to_list - row
 
     def most_draws(self, n: int) -> int:
         return int(np.clip(round(_READS_OF_RANDOM_LISTS / n**2, -2), 100, 100_000))
+
+
+def _to_pool(pool: SpeakerPool) -> Floats:
+    """Each speaker's mean distance to the pool, over both directions. Shape (metrics, speakers)."""
+    # It takes a pass over all pairs, so it is kept on the pool, and goes with it to the workers.
+    if "to_pool" not in vars(pool):
+        shares = enumerate(pool.weights / pool.weights.sum(axis=1, keepdims=True))
+        run = lambda step, calls: [call() for call in calls]  # noqa: E731
+        means = [mean_distances(pool, m, each[:, None], run, both_ways=True) for m, each in shares]
+        vars(pool)["to_pool"] = np.hstack(means).T
+    return np.asarray(vars(pool)["to_pool"])
+
+
+def _energy(pool: SpeakerPool, scale: Floats) -> ExactEnergy:
+    return ExactEnergy(pool, scale / (scale @ pool.usual), _to_pool(pool))

@@ -14,7 +14,8 @@ from upath import UPath
 from voicespace.engine import cluster
 from voicespace.engine.checks import suggestion
 from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
-from voicespace.stages.choosing.takes import take_table
+from voicespace.stages.shared.panels import take_panels
+from voicespace.stages.shared.takes import take_table
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.inputs.audio import BadAudio, Clip
@@ -60,7 +61,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
     writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
     writer.check_place(output / layout.names[0])
 
-    takes = take_table(features).assign(
+    takes = take_table(workspace, without=["columns"]).assign(
         name=features.read("utterance_name"), clip=pd.Series(stored_clips(features))
     )
     takes = _with_panels(_with_ids(takes), result)
@@ -83,8 +84,8 @@ def export(options: ExportOptions) -> pd.DataFrame:
                 "speakers": own.speaker[own.kept].nunique(),
                 "utterances": len(entries),
                 "seconds": sum(entry.duration for entry in entries),
-                "not_speech": int((~own.usable).sum()),
-                "other_prompts": int((own.usable & ~own.kept).sum()),
+                "not_speech": int((~own.used).sum()),
+                "other_prompts": int((own.used & ~own.kept).sum()),
             }
         )
     _write(writer, output, files, layout)
@@ -128,10 +129,9 @@ def _with_panels(takes: pd.DataFrame, result: xr.Dataset) -> pd.DataFrame:
     """The takes of the result's speakers, with their `panel` and whether they are `kept`."""
     if result.attrs["kind"] == "selection":
         chosen = takes[takes.speaker.isin(result.speaker.values[result.selected.values])]
-        return chosen.assign(panel="", kept=chosen.usable)
-    takes = takes.assign(panel=takes.speaker.map(result.panel.to_series())).query("panel != ''")
-    owner = takes.reading.map(result.prompt_panel.to_series()) if "prompt" in result.dims else takes.panel
-    return takes.assign(kept=takes.usable & (owner.isna() | (owner == takes.panel)))
+        return chosen.assign(panel="", kept=chosen.used)
+    takes = takes.assign(kept=take_panels(takes, result) != "")
+    return takes.assign(panel=takes.speaker.map(result.panel.to_series())).query("panel != ''")
 
 
 def _attributes(result: xr.Dataset) -> Attributes:

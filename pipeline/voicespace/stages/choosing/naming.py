@@ -24,14 +24,14 @@ class Naming:
         self._table, self.find = table, Ids(table.index)
         self.files: list[UPath] = []
 
-    def speakers(self, option: str, entries: Iterable[str]) -> list[str]:
-        """Sorted ids. An entry that is an id is never taken for anything else."""
+    def speakers(self, option: str, entries: Iterable[str], panel: str = "") -> list[str]:
+        """Sorted ids. An id is never taken for anything else. A split's table gives those of `panel`."""
         found: set[str] = set()
         for entry in entries:
             if speaker := self.find(entry):
                 found.add(speaker)
             elif is_file(entry):
-                found.update(known(f"{option} {entry}", self.read(entry), list(self._table.index)))
+                found.update(known(f"{option} {entry}", self.read(entry, panel), list(self._table.index)))
             elif "=" in entry:
                 found.update(self._table.index[meeting(option, [entry], self._table)])
             elif len(meanings := self.find.candidates(entry)) > 1:
@@ -40,9 +40,9 @@ class Naming:
                 found.update(known(option, filter(None, entry.split(",")), list(self._table.index)))
         return sorted(found)
 
-    def read(self, file: Any) -> list[str]:
+    def read(self, file: Any, panel: str = "") -> list[str]:
         self.files.append(locate(file))
-        ids, notices = read_ids(locate(file), self.find)
+        ids, notices = read_ids(locate(file), self.find, panel)
         for notice in notices:
             log.warning("%s", notice)
         return ids

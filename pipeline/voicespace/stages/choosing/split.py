@@ -1,49 +1,65 @@
 """`split`: panels that share no speaker, each of which mirrors the pool."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, replace
-from typing import Annotated, Any
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import BeforeValidator
+from pydantic import Field, PlainValidator
 
-from voicespace.acoustics.arrays import Integers, Mask, stream
-from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.engine.building import Recipe
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Names, command
 from voicespace.reporting.tables.split import split_table
-from voicespace.selection.goals import GOALS
-from voicespace.selection.panels import Division, divide, random_mismatch, share_prompts
+from voicespace.selection.appraisal import supported
+from voicespace.selection.energy import Run, embedded, mismatches
+from voicespace.selection.panels import divide, one_hot
 from voicespace.selection.quality import SpeakerPool
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.attributes import all_groups, with_columns
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import ChoosingOptions
-from voicespace.stages.choosing.panel_rules import checked_sizes, division, panel_counts, panel_quotas
+from voicespace.stages.choosing.panel_rules import LENGTH_TOLERANCE, PanelRules, followed, panel_quotas
+from voicespace.stages.choosing.panel_sizes import MOST_PANELS, REST, Sizes, checked_sizes, stored_sizes
+from voicespace.stages.choosing.panel_takes import PanelTakes
+from voicespace.stages.choosing.placements import Placements
 from voicespace.stages.choosing.rules import matched_columns
-from voicespace.stages.choosing.takes import take_table
-from voicestore.errors import InputError
+from voicestore.errors import DamagedResult, InputError, some
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.watching import Watched
 
+log = logging.getLogger("voicespace")
+
+# Takes that a panel loses shorten it. It is then given more, by this power of what it lacks, so many times.
+_DAMPING, _MOST_ATTEMPTS = 0.7, 8
+
 
 class SplitOptions(ChoosingOptions):
     panels: Annotated[
-        Mapping[str, Any] | None,
-        BeforeValidator(checked_sizes),
+        Sizes | None,
+        PlainValidator(checked_sizes),
         Flag(
-            "Each panel's count of speakers, its share, or `rest`: train=67, dev=0.1, test=10%.",
+            "Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.",
             "NAME=SIZE...",
             positional=True,
             parse=flags.pairs,
         ),
     ] = None
     _: KW_ONLY
+    folds: Annotated[
+        Annotated[int, Field(ge=2, le=MOST_PANELS)] | None,
+        Flag("Make this many equal panels, fold0, fold1 and so on, of those who are in no other.", "K"),
+    ] = None
+    balance: Annotated[
+        Names, Flag("Keep the distribution of these columns of the takes in every panel.", "COLUMN...")
+    ] = ()
     pin: Annotated[
         Mapping[str, Names] | None,
         Flag(
@@ -55,11 +71,27 @@ class SplitOptions(ChoosingOptions):
     disjoint_prompts: Annotated[
         bool, Flag("Give each text to one panel, and drop the other panels' takes of it.")
     ] = False
+    afresh: Annotated[
+        bool, Flag("Forget the earlier split of this name, and place everyone anew.", keyed=False)
+    ] = False
+    seed: Annotated[  # type: ignore[assignment]
+        int | None,
+        Flag("Another seed gives another split. Default: the earlier split's, or 0.", "N", keyed=False),
+    ] = None
+
+    @property
+    def sizes(self) -> Sizes:
+        return {**(self.panels or {}), **{f"fold{k}": REST for k in range(self.folds or 0)}}
 
     def check(self) -> None:
-        if not self.panels:
-            raise InputError('Name the panels and their sizes, as in {"train": 0.8, "test": 0.2}.')
-        known("--pin", self.pin or {}, list(self.panels))
+        if not self.sizes:
+            raise InputError("Name the panels and their sizes, as in train=0.8 test=0.2, or give --folds.")
+        named = self.panels or {}
+        if self.folds and (REST in named.values() or any(name.lower().startswith("fold") for name in named)):
+            raise InputError(
+                "--folds names the folds, and gives them the rest. Name only other panels, with sizes."
+            )
+        known("--pin", self.pin or {}, list(self.sizes))
 
     def results(self) -> list[str]:
         return [f"split/{self.name}" if self.name else "split"]
@@ -69,108 +101,243 @@ class SplitOptions(ChoosingOptions):
 def split(options: SplitOptions) -> xr.Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
 
+    When it is run again, everyone keeps their panel, and only the arrivals are placed.
+
     Returns:
         The split. Its `panel` names each speaker's panel, and is empty for those in none.
-    """
-    assert options.panels
-    evidence = options.evidence()
-    table, naming, names = evidence.table, Naming(evidence.table), list(options.panels)
-    pins: dict[str, list[str]] = {name: [] for name in names}
-    for name, entries in (options.pin or {}).items():
-        pins[known("--pin", [name], names)[0]] += naming.speakers("--pin", entries)
-    excluded = naming.speakers("--exclude", options.exclude)
-    pinned = np.array([evidence.mask(ids) for ids in pins.values()])
-    eligible = ~evidence.mask(excluded) & (~evidence.mask(evidence.not_speech) | pinned.any(axis=0))
-    counts = panel_counts(options.panels, int(eligible.sum()))
-    match, quotas = matched_columns(options.match, table), panel_quotas(options.quotas, names, table)
-    allowed = division(evidence, dict(zip(names, counts, strict=True)), eligible, pinned, match, quotas)
 
-    takes = take_table(evidence.features) if evidence.features else None
-    if options.disjoint_prompts and (takes is None or (takes.reading == "").all()):
-        raise InputError("--disjoint-prompts needs a corpus whose utterances have prompts or texts.")
-    writer = Writer(evidence.storing.workspace, [*evidence.storing.files, *naming.files], options.force)
+    Examples:
+        >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])
+        >>> result.to_dataframe().panel.value_counts().to_dict()
+        {'train': 30, 'test': 6}
+    """
+    evidence = options.evidence()
+    workspace, naming, name = evidence.storing.workspace, Naming(evidence.table), options.results()[0]
+    takes = PanelTakes.of(evidence, options.balance, options.disjoint_prompts)
+    before = None if options.afresh else _stored(evidence, name)
+    seed = options.seed if options.seed is not None else int(before.attrs["seed"]) if before else 0
+    earlier = None if before is None or _asks_for_another(options, evidence, takes, before) else before
+    placements = Placements.of(earlier, list(options.sizes))
+
+    ids, people = evidence.table.index, evidence.twins
+    pins = {panel: list[str]() for panel in options.sizes}
+    for panel, entries in (options.pin or {}).items():
+        panel = known("--pin", [panel], list(pins))[0]
+        pins[panel] += naming.speakers("--pin", entries, panel)
+    excluded = _excluded(naming.speakers("--exclude", options.exclude), people, pins, before)
+    pinned, person = _pinned(evidence, pins, excluded), _numbered(ids, people)
+    eligible = ~evidence.mask(excluded) & (~evidence.mask(evidence.not_speech) | (pinned >= 0))
+    rules = PanelRules(
+        table=evidence.table,
+        sizes=options.sizes,
+        eligible=eligible,
+        pinned=np.where(eligible, followed(pinned, person), -1),
+        home=placements.homes(ids, person, takes.frame),
+        group=_numbered(ids, evidence.groups),
+        duration=takes.amount("duration"),
+        match=matched_columns(options.match, evidence.table),
+        quotas=panel_quotas(options.quotas, list(pins), evidence.table),
+        aims=takes.every_class,
+        earlier={**earlier.attrs["options"], "population": int(earlier.in_population.sum())}
+        if earlier
+        else {},
+    )
+    # Rules that cannot be met are refused before any work.
+    rules.division(rules.lengths)
+    writer = Writer(workspace, [*evidence.storing.files, *naming.files], options.force)
     if options.output is not None:
         writer.check_table(options.output)
 
     key = options.key(
         metrics=list(evidence.layers),
         metric_weight=evidence.metric_weight.tolist(),
-        panels=list(zip(names, counts, strict=True)),
+        panels=stored_sizes(options.sizes, int(eligible.sum())),
+        balance=list(takes.labels),
         pin=pins,
         exclude=excluded,
-        match=match,
-        quotas=quotas,
-        twins=evidence.twins,
+        match=rules.match,
+        quotas=rules.quotas,
+        twins=people,
+        continues=earlier.attrs["key"] if earlier else None,
     )
-    recipe = Recipe(options.results()[0], 1, key, seed=options.seed, watched=Watched.of(naming.files))
-    (result,) = evidence.storing.results(
-        [(recipe, lambda gather: _split(options, evidence, allowed, eligible, match, takes))]
-    )
+    if earlier and workspace and workspace.state(name).word == "current":
+        # The same request of the same corpus is the earlier split itself.
+        asked = json.loads(json.dumps(key)) | {"continues": rules.earlier.get("continues")}
+        key = asked if asked.items() <= rules.earlier.items() else key
+    storing = replace(evidence.storing, inputs={**evidence.storing.inputs, **takes.inputs})
+    recipe = Recipe(name, 2, key, seed=seed, watched=Watched.of(naming.files))
+    (result,) = storing.results([(recipe, _Splitting(evidence, rules, takes, placements, seed).dataset)])
+
+    for caution in [*_moves(before, result, is_anew=earlier is None), *result.attrs["cautions"]]:
+        log.warning("%s", caution)
     if options.output is not None:
-        writer = replace(writer, workspace=evidence.storing.opened())
-        writer.write_table(options.output, split_table(result))
+        replace(writer, workspace=storing.opened()).write_table(options.output, split_table(result))
     return result
 
 
-def _split(
-    options: SplitOptions,
-    evidence: PoolEvidence,
-    allowed: Division,
-    eligible: Mask,
-    match: Mapping[str, list[float]],
-    takes: pd.DataFrame | None,
-) -> xr.Dataset:
-    ids, names = evidence.table.index, np.array([*(options.panels or {}), ""], object)
-    pool, speech = SpeakerPool(evidence.matrices, eligible.astype(np.float64), eligible), None
-    if takes is not None:
-        takes = takes[takes.usable].assign(seconds=takes.speech / FRAME_RATE)
-        speech = takes.groupby("speaker").seconds.sum().reindex(ids, fill_value=0).to_numpy()
-    panel = divide(pool, evidence.metric_weight, allowed, speech, stream(options.seed, "split"))
-
-    inside = panel == np.arange(len(allowed.panels))[:, None]
-    mismatch = np.hstack([GOALS["mirror"].measure(pool, np.flatnonzero(each)[None]) for each in inside])
-    groups = all_groups(evidence.table, match)
-    values = {
-        "speaker": ids,
-        "metric": list(evidence.layers),
-        "metric_weight": evidence.metric_weight,
-        "panel": names[panel],
-        "panel_name": names[:-1],
-        "panel_size": inside.sum(axis=1),
-        "in_population": eligible,
-        "not_speech": evidence.mask(evidence.not_speech),
-        "mismatch": 100 * mismatch / pool.usual[:, None],
-        "random_mismatch": 100 * random_mismatch(pool, inside.sum(axis=1)) / pool.usual[:, None],
-        "group_attribute": [group.attribute for group in groups],
-        "group_value": [group.value for group in groups],
-        "group_pool": [(group.inside & eligible).sum() for group in groups],
-        "group_panel": inside.astype(int) @ np.reshape([g.inside for g in groups], (-1, len(ids))).T,
-    }
-    if takes is not None:
-        takes = takes.assign(panel=panel[ids.get_indexer(pd.Index(takes.speaker))]).query("panel >= 0")
-        values |= _speech(takes, ids, names, inside.sum(axis=1), options.disjoint_prompts)
-    dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
-    return dataset.assign_attrs(not_counted=evidence.not_counted)
+def _stored(evidence: PoolEvidence, name: str) -> xr.Dataset | None:
+    """The split of this name, whether or not it is out of date."""
+    try:
+        if not (result := evidence.storing.workspace and evidence.storing.workspace.pointed(name)):
+            return None
+        result.check()
+        return result.open()
+    except DamagedResult as error:
+        raise InputError(
+            f"The earlier {name} is damaged ({error.cause}), so nobody's panel is known. Restore it, or "
+            "start anew with --afresh. `--pin test=panels.csv` holds a panel of a table that split wrote."
+        ) from error
 
 
-def _speech(
-    takes: pd.DataFrame, ids: pd.Index, names: Any, sizes: Integers, disjoint: bool
-) -> dict[str, Any]:
-    """What each panel and speaker keeps of the takes, which have a `panel`, and which prompts are whose."""
-    values: dict[str, Any] = {}
-    kept = np.ones(len(takes), bool)
-    if disjoint:
-        is_read = (takes.reading != "").to_numpy()
-        prompt, readings = pd.factorize(takes.reading[is_read], sort=True)
-        amount = np.zeros((len(readings), len(sizes)))
-        np.add.at(amount, (prompt, takes.panel[is_read]), takes.seconds[is_read])
-        owner = share_prompts(amount, sizes / sizes.sum())
-        kept[is_read] = owner[prompt] == takes.panel[is_read]
-        values = {"prompt": readings, "prompt_panel": names[owner], "unprompted": (~is_read).sum()}
-    return values | {
-        "panel_speech": np.bincount(takes.panel, takes.seconds * kept, len(sizes)),
-        "dropped_speech": np.bincount(takes.panel, takes.seconds * ~kept, len(sizes)),
-        "speaker_speech": np.bincount(
-            ids.get_indexer(pd.Index(takes.speaker)), takes.seconds * kept, len(ids)
-        ),
-    }
+def _asks_for_another(
+    options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, before: xr.Dataset
+) -> bool:
+    """Another seed, metric or label for the same corpus can only mean a new split."""
+    asked, features = before.attrs["options"], evidence.features and evidence.features.key
+    return (
+        before.attrs["inputs"].get("features") == features
+        and before.indexes["speaker"].equals(evidence.table.index)
+        and (
+            options.seed not in (None, before.attrs["seed"])
+            or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
+            or not set(takes.labels) <= set(asked.get("balance", ()))
+        )
+    )
+
+
+def _excluded(
+    named: list[str],
+    people: Sequence[Sequence[str]],
+    pins: Mapping[str, list[str]],
+    before: xr.Dataset | None,
+) -> list[str]:
+    """Every id of those who are named, and of those who were excluded before and are not pinned now."""
+    pinned = {each for ids in pins.values() for each in ids}
+
+    def persons(ids: set[str]) -> set[str]:
+        return ids.union(*(each for each in people if not ids.isdisjoint(each)))
+
+    now, earlier = persons(set(named)), set(before.attrs["options"]["exclude"] if before else ())
+    if still := persons(earlier) - now - persons(pinned):
+        log.warning(
+            "Still excluded, as in the earlier split: %s. --pin brings one back.", some(sorted(still))
+        )
+    return sorted(now | still)
+
+
+def _pinned(evidence: PoolEvidence, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
+    """The place of the panel that each speaker is pinned to, or -1."""
+    inside = np.array([evidence.mask(ids) for ids in pins.values()])
+    times = inside.sum(axis=0)
+    for fault, bad in {
+        "to two panels": times > 1,
+        "and excluded": (times > 0) & evidence.mask(excluded),
+    }.items():
+        if bad.any():
+            raise InputError(f"--pin: {some(evidence.table.index[bad])} cannot be pinned {fault}.")
+    return np.where(times > 0, inside.argmax(axis=0), -1)
+
+
+def _numbered(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
+    """A number for each id, which those of one set share."""
+    first = {each: members[0] for members in sets for each in members}
+    return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
+
+
+def _moves(before: xr.Dataset | None, result: xr.Dataset, *, is_anew: bool) -> list[str]:
+    """A warning that names those whom the options have put in another panel than the earlier split's."""
+    if before is None:
+        return []
+    was = before.panel.to_series().reindex(result.speaker.values, fill_value="")
+    now = result.panel.to_series()
+    moved = (was != now) & was.isin(result.panel_name.values) & (now != "")
+    who = some(f"{each} ({was[each]} to {now[each]})" for each in now.index[moved])
+    why = "Another seed, metric or label makes a new split. " if is_anew else ""
+    return [f"{why}Changed panel: {who}. Do not test an earlier model on this split."] * bool(moved.any())
+
+
+@dataclass(frozen=True)
+class _Splitting:
+    """The work of one split."""
+
+    evidence: PoolEvidence
+    rules: PanelRules
+    takes: PanelTakes
+    earlier: Placements
+    seed: int
+
+    def dataset(self, run: Run) -> xr.Dataset:
+        evidence, rules, eligible = self.evidence, self.rules, self.rules.eligible
+        pool = SpeakerPool(evidence.matrices, eligible.astype(np.float64), eligible)
+        voices = embedded(pool, evidence.metric_weight, run)
+        panel, earlier, placed = self._placed(voices, run)
+
+        ids, names = evidence.table.index, np.array([*rules.sizes, ""], object)
+        inside = one_hot(panel, len(rules.sizes)).T
+        sizes, groups = inside.sum(axis=1), all_groups(evidence.table, rules.match)
+        mismatch = mismatches(pool, panel, run)
+        random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
+        # Distances that no points can have may put a mismatch under 0. The points' own cannot be.
+        spread = np.einsum("ij,ij->i", voices, voices)[eligible].sum() / max(eligible.sum() - 1, 1)
+        least = np.square(inside.astype(np.float32) @ voices).sum(axis=1) / sizes**2 / (spread or 1)
+        values = {
+            "speaker": ids,
+            "metric": list(evidence.layers),
+            "metric_weight": evidence.metric_weight,
+            "panel": names[panel],
+            "panel_name": names[:-1],
+            "panel_size": sizes,
+            "is_arrival": (rules.home < 0) & (panel >= 0),
+            "in_population": eligible,
+            "not_speech": evidence.mask(evidence.not_speech),
+            "mismatch": 100 * mismatch,
+            "random_mismatch": 100 * random,
+            "supported_mismatch": 100
+            * supported(mismatch.clip(least), random, evidence.reliability[:, None]),
+            "group_attribute": [group.attribute for group in groups],
+            "group_value": [group.value for group in groups],
+            "group_pool": [(group.inside & eligible).sum() for group in groups],
+            "group_panel": inside @ np.reshape([group.inside for group in groups], (-1, len(ids))).T,
+            **self.takes.variables(placed, panel, names[:-1], earlier),
+            **earlier.variables(ids, panel, names, placed[placed.panel >= 0]),
+        }
+        dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
+        unmet = rules.unmet(panel, self._lengths(placed))
+        cure = " Everyone has kept their panel; --afresh would place them anew." * bool(
+            (rules.home >= 0).any()
+        )
+        cautions = [f"The split does not meet: {'; '.join(unmet)}.{cure}"] if unmet else []
+        return dataset.assign_attrs(not_counted=evidence.not_counted, cautions=cautions)
+
+    def _placed(self, voices: Floats, run: Run) -> tuple[Integers, Placements, pd.DataFrame]:
+        """Each speaker's panel, what still holds of the earlier splits, and the takes with their panels.
+
+        Where the panels miss the lengths that were asked for, it tries again, and keeps the nearest.
+        """
+        rules, takes, asked = self.rules, self.takes, self.rules.lengths
+        points = np.hstack(
+            [voices, takes.points(rules.eligible, "duration" if (asked > 0).any() else "speech")]
+        )
+        lengths, may_move, best, least_miss = asked, False, None, np.inf
+        for attempt in range(_MOST_ATTEMPTS):
+            panel = divide(
+                rules.division(lengths, may_move=may_move), points, self.seed, run, f"search {attempt}"
+            )
+            moved = rules.eligible & (rules.home >= 0) & (panel != rules.home)
+            earlier = self.earlier.without(rules.table.index, moved, takes.frame)
+            reached = self._lengths(placed := takes.placed(panel, earlier))
+            if (miss := np.nanmax(np.abs(reached / asked - 1), initial=0)) < least_miss:
+                best, least_miss = (panel, earlier, placed), miss
+            if miss <= LENGTH_TOLERANCE:
+                break
+            if not may_move and rules.sizes_are_new and (rules.home >= 0).any():
+                may_move = True
+            elif (placed.withheld | placed.other_words).any():
+                lengths = lengths * (asked / reached.clip(asked / 4)) ** _DAMPING
+            else:
+                break
+        assert best is not None
+        return best
+
+    def _lengths(self, placed: pd.DataFrame) -> Floats:
+        return np.bincount(placed.panel + 1, placed.duration, len(self.rules.sizes) + 1)[1:]

@@ -4,6 +4,7 @@ import logging
 
 import pandas as pd
 
+from voicespace.stages.shared.panels import take_panels
 from voicespace.stages.shared.speakers import speaker_table, speaker_traits
 from voicespace.stages.shared.takes import beside, take_table
 from voicestore.files import PathLike
@@ -20,7 +21,7 @@ def takes(workspace: PathLike) -> pd.DataFrame:
     Returns:
         `take` (an id that follows the audio), `path`, `speaker`, `prompt`, `text`, `duration`, `flag`, `used`
         and, if not, why under `unused`. Then the measures, your own columns, the speaker table's, and
-        `panel` once there is a split.
+        `panel` once there is a split: empty for a take that no panel keeps.
 
     Examples:
         >>> takes = vs.takes("study")
@@ -37,8 +38,11 @@ def takes(workspace: PathLike) -> pd.DataFrame:
         log.warning("%s is out of date, so its columns are left out. Run %s again.", kind, command_for(kind))
     table = take_table(store, without=stale)
     described = _described(store)
-    described = described[[name for name in described if name not in table]]
-    return table.join(described, on="speaker")
+    whole = table.join(described[[name for name in described if name not in table]], on="speaker")
+    if (state := store.state(store.latest("split"))).word != "current" or not state.result:
+        return whole
+    panel = take_panels(table, state.result.open())
+    return (whole.rename(columns={"panel": "panel_"}) if "panel" in table else whole).assign(panel=panel)
 
 
 def speakers(workspace: PathLike) -> pd.DataFrame:

@@ -1,0 +1,191 @@
+"""The takes of a split: what its panels must have in proportion, and which takes each of them keeps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.engine.checks import known
+from voicespace.selection.balance import amount_points, label_points, share_prompts
+from voicespace.selection.panels import Tally
+from voicespace.stages.choosing.attributes import column_named
+from voicespace.stages.choosing.evidence import PoolEvidence
+from voicespace.stages.choosing.panel_rules import ABSENT_LABEL
+from voicespace.stages.choosing.placements import Placements
+from voicespace.stages.shared.panels import classes, text_keys, wordings
+from voicespace.stages.shared.takes import joined_results, take_table, verdicts
+from voicespace.stages.shared.together import Together, together
+from voicestore.errors import InputError
+from voicestore.store.results import Result
+from voicestore.store.utterances import column
+
+MOST_CLASSES = 1000
+# A class that the smallest panel would have from this many speakers by chance needs no watching.
+_SURELY_PRESENT = 30
+
+_COLUMNS = {
+    "speaker": str,
+    "owner": int,
+    "recording": np.int64,
+    "used": bool,
+    "duration": float,
+    "speech": float,
+}
+
+
+class Label(NamedTuple):
+    """A column to balance: each take's class or -1, and the classes' names."""
+
+    code: Integers
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class PanelTakes:
+    """A pool without audio has no takes.
+
+    Attributes:
+        frame: A row for each take. `owner` is its speaker's place in the pool, and `recording` a hash of its
+            samples. If the texts are kept apart, it has `words` and their key, `reading`.
+        inputs: The results beside the features from which the takes' table was read.
+    """
+
+    frame: pd.DataFrame
+    speakers: int
+    labels: Mapping[str, Label]
+    together: Together | None
+    inputs: Mapping[str, Result | None]
+
+    @classmethod
+    def of(cls, evidence: PoolEvidence, balance: Sequence[str], disjoint: bool) -> "PanelTakes":
+        speakers, workspace = len(evidence.table), evidence.storing.workspace
+        if not (workspace and evidence.features):
+            if balance or disjoint:
+                flag = "--balance" if balance else "--disjoint-prompts"
+                raise InputError(f"{flag} needs a corpus. Run `voicespace ingest` first.")
+            return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, None, {})
+        takes = take_table(workspace, without=[] if balance else ["columns"])
+        owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
+        samples = pd.util.hash_array(
+            column(evidence.features, "fingerprint").to_numpy(object), categorize=False
+        )
+        frame = takes.assign(owner=owner, recording=samples.view(np.int64))[list(_COLUMNS)]
+        if disjoint:
+            frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
+            if (frame.reading == "").all():
+                raise InputError("--disjoint-prompts needs a corpus whose utterances have prompts or texts.")
+        labels = {}
+        for name in known("--balance", balance, list(dict.fromkeys([*takes, *evidence.table]))):
+            values = takes.get(name)
+            if values is None:
+                values = (
+                    evidence.table[column_named("--balance", name, evidence.table)]
+                    .take(owner)
+                    .set_axis(takes.index)
+                )
+            labels[name] = Label(*classes(values.where(takes.used)))
+            if not 0 < len(labels[name].names) <= MOST_CLASSES:
+                raise InputError(
+                    f"--balance {name}: the takes have {len(labels[name].names)} different values of it. "
+                    f"Give a column of numbers, or one of 1 to {MOST_CLASSES} classes."
+                )
+        return cls(
+            frame,
+            speakers,
+            labels,
+            together(workspace, evidence.speakers),
+            joined_results(workspace) if balance else verdicts(workspace),
+        )
+
+    def amount(self, name: str, among: Mask | bool = True) -> Floats:
+        """Each speaker's total of a column, over the takes that are used."""
+        return np.bincount(self.frame.owner, self.frame[name] * (self.frame.used & among), self.speakers)
+
+    @cached_property
+    def _counts(self) -> list[Floats]:
+        """For each label, each speaker's takes in each class."""
+        return [_crossed(self.frame.owner.to_numpy(), self.speakers, label) for label in self.labels.values()]
+
+    def points(self, eligible: Mask, amount: str) -> Floats:
+        """Further coordinates for each speaker, which draw panels toward the pool's amounts and labels."""
+        each = [
+            amount_points(self.amount(name)[eligible]) for name in [amount, *["used"] * bool(self.labels)]
+        ]
+        own = np.hstack([*each, *(label_points(counts[eligible]) for counts in self._counts)])
+        points = np.zeros((self.speakers, own.shape[1]), np.float32)
+        points[eligible] = own
+        return points
+
+    def every_class(self, smallest_share: float) -> list[Tally]:
+        """Bounds that ask for each class in every panel."""
+        holders = (counts > 0 for counts in self._counts)
+        rare = (each[:, each.sum(axis=0) * smallest_share < _SURELY_PRESENT] for each in holders)
+        return [Tally(sparse.csr_array(each, dtype=float), 1, np.inf, ABSENT_LABEL) for each in rare]
+
+    def placed(self, panel: Integers, earlier: Placements) -> pd.DataFrame:
+        """`frame` with each take's `panel`, or -1, given each speaker's.
+
+        Of the takes that a panel's speakers have, it leaves out those that are `withheld`, as their recording
+        is or was in another panel, and those with `other_words`, whose `text_panel` is another.
+        """
+        frame = self.frame
+        own = np.where(frame.used, panel[frame.owner], -1)
+        kept = own >= 0
+        if self.together:
+            before = earlier.recordings.panel.reindex(frame.recording, fill_value=-1).to_numpy()
+            before = earlier.most_reserved(before, self.together.original)
+            kept &= (before < 0) | (before == own)
+            kept &= ~self.together.repeated(np.where(kept, own, -1))
+        frame = frame.assign(withheld=(own >= 0) & ~kept, other_words=False)
+        if "reading" in frame:
+            is_read = kept & (frame.reading != "").to_numpy()
+            text, keys = pd.factorize(frame.reading[is_read], sort=True)
+            speech, sizes = np.zeros((len(keys), panel.max() + 1)), np.bincount(panel[panel >= 0])
+            np.add.at(speech, (text, own[is_read]), frame.speech[is_read])
+            settled = earlier.texts.panel.reindex(keys, fill_value=-1).to_numpy()
+            text_panel = np.full(len(frame), -1)
+            text_panel[is_read] = share_prompts(speech, sizes / sizes.sum(), settled)[text]
+            frame = frame.assign(text_panel=text_panel, other_words=is_read & (text_panel != own))
+        return frame.assign(panel=np.where(kept & ~frame.other_words, own, -1))
+
+    def variables(
+        self, placed: pd.DataFrame, panel: Integers, names: np.ndarray, earlier: Placements
+    ) -> dict[str, Any]:
+        """What a split stores of the takes that it has `placed`."""
+        if placed.empty:
+            return {}
+        inside, kept = panel == np.arange(len(names))[:, None], placed.panel.to_numpy() >= 0
+        values = {
+            "take_panel": placed.panel,
+            "speaker_speech": (speech := self.amount("speech", kept)),
+            "panel_speech": inside @ speech,
+            "panel_duration": inside @ self.amount("duration", kept),
+            "panel_takes": inside @ self.amount("used", kept),
+            "dropped_speech": inside @ self.amount("speech", placed.other_words.to_numpy()),
+            "withheld_takes": self.amount("used", placed.withheld.to_numpy()),
+        }
+        if "reading" in placed:
+            texts = placed[placed.text_panel >= 0].set_index("reading")[["text_panel", "words"]]
+            texts = pd.concat([texts.rename(columns={"text_panel": "panel"}), earlier.texts])
+            texts = texts[~texts.index.duplicated()].sort_index()
+            unprompted = (kept & (placed.reading == "")).sum()
+            values |= {"prompt": texts.words, "prompt_panel": names[texts.panel], "unprompted": unprompted}
+        if self.labels:
+            counts = [_crossed(placed.panel.to_numpy(), len(names), label) for label in self.labels.values()]
+            values |= {
+                "label_column": [name for name, label in self.labels.items() for _ in label.names],
+                "label_value": [value for label in self.labels.values() for value in label.names],
+                "label_takes": np.hstack(counts),
+            }
+        return values
+
+
+def _crossed(row: Integers, rows: int, label: Label) -> Floats:
+    """The number of takes in each row and class. A take whose row or class is -1 is not counted."""
+    cells = (row * len(label.names) + label.code)[(row >= 0) & (label.code >= 0)]
+    return np.bincount(cells, minlength=rows * len(label.names)).reshape(rows, -1).astype(np.float32)
