@@ -15,9 +15,25 @@ from voicespace.engine.cluster import ONE_THREAD, seldom_collecting
 from voicestore.errors import ClusterError, InputError, printable
 from voicestore.version import __version__
 
+# The headings of `--help`, with their commands. Any other command is listed after them.
+_JOBS = {
+    "Every job starts by reading a corpus": "ingest group distances",
+    "Run a recording campaign (script, ingest, check, export)": "script check audit select similar export",
+    "Split a corpus for training (ingest, distances, split, export)": "split diagnose",
+    "Convert voices (ingest, train, convert)": "train convert evaluate experiment",
+}
+
 
 class _OnDemand(TyperGroup):
-    """Lists the commands by name and purpose, and builds only the one that is asked for."""
+    """Lists the commands by job, and builds only the one that is asked for."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        jobs = {heading: names.split() for heading, names in _JOBS.items()}
+        others = [name for name in COMMANDS if not any(name in names for names in jobs.values())]
+        width = max(map(len, COMMANDS))
+        for heading, names in (jobs | {"Try it out, and look after a study": others}).items():
+            with formatter.section(heading):
+                formatter.write_dl([(n.ljust(width), COMMANDS[n].purpose) for n in names if n in COMMANDS])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[Any, Any, list[str]]:
         name, listed, rest = super().resolve_command(ctx, args)
@@ -46,7 +62,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Choose speakers, split corpora and convert voices. Start with `voicespace demo`."""
+    """Build speech corpora, split them without leaks, and convert voices. Try `voicespace demo`."""
 
 
 def main() -> None:
