@@ -1,6 +1,5 @@
 """Each take's vector from a trained speaker model: computed once, and kept for all commands."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
@@ -11,12 +10,12 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
 from voicespace.engine.options import Flag
+from voicespace.stages.shared.model_choice import chosen_model, watching
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained, x_vector, x_vectors
 from voicestore.inputs.audio import Clip
 from voicestore.store import schema
 from voicestore.store.results import Result, rows_in
 from voicestore.store.utterances import stored_clips
-from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 MODEL_HELP = (
@@ -33,20 +32,13 @@ _FEWEST_A_CHUNK, _MOST_A_CHUNK, _CHUNKS = 8, 1024, 48
 
 def speaker_model(workspace: Workspace, name: str | None) -> Pretrained | None:
     """The model of this name, or else the one that the workspace's vectors are from, if it has any."""
-    if name is not None:
-        return Pretrained.find(name)
-    if (stored := workspace.pointed("embeddings")) is None:
-        return None
-    watched = workspace.watched("embeddings")
-    place = watched.places.get("model") or [watched.settings.get("model") or stored.attrs["model"]]
-    return Pretrained(place[0], stored.attrs["options"]["model"])
+    return chosen_model(workspace, "embeddings", name)
 
 
 def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
     """The `embeddings` result. Only the takes that the workspace has no vector for are heard."""
-    is_local = os.path.isabs(model.name)
-    watched = Watched({}, {"model": [model.name]}) if is_local else Watched({}, {}, {"model": model.name})
-    recipe = Recipe("embeddings", 1, {"model": model.weights}, {"features": features}, watched=watched)
+    options = {"model": model.weights}
+    recipe = Recipe("embeddings", 1, options, {"features": features}, watched=watching(model))
     return build(workspace, recipe, partial(_compute, features, model))
 
 
