@@ -54,6 +54,9 @@ assert vs.distances("study", metrics="voice", model=model).sizes["metric"] == 2
 vs.ingest("corpus", "s3://bucket/study")
 assert vs.open_result("s3://bucket/study", "features").sizes["speaker"] == 3
 """,
+    "script": """
+assert vs.script(["See me at the door."]).phones.item().startswith("s iː m iː")
+""",
     "slurm": """
 with vs.connect(vs.Cluster(slurm=vs.Slurm(interface="lo"), worker_timeout=120)):
     vs.ingest("corpus", "study")

@@ -18,6 +18,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command("study", "Show the product on a built-in synthetic corpus.", in_studies=False),
+    "script": Command("stages.scripts", "Choose the sentences that speakers will read."),
     "synth": Command("stages.corpus", "Write the synthetic corpus, with labels and tables."),
     "ingest": Command("stages.corpus", "Read, check and analyse a corpus."),
     "distances": Command("stages.distances", "Compute the distance between every two speakers."),

@@ -1,9 +1,13 @@
 """Paths on a disk or in an object store, and the few things done with both."""
 
+import bz2
+import gzip
+import lzma
 import math
 import os
 import stat
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -23,6 +27,11 @@ MARKER = "voicespace.json"
 EXPORT_RECORD = ".voicespace-export"
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+_UNPACK: dict[str, Callable[[bytes], bytes]] = {
+    "gz": gzip.decompress,
+    "xz": lzma.decompress,
+    "bz2": bz2.decompress,
+}
 
 
 def locate(path: PathLike) -> UPath:
@@ -57,8 +66,14 @@ def is_litter(name: str) -> bool:
 
 
 def read_text(path: str | UPath, encoding: str | None = None) -> str:
-    """A user's text file, with plain line ends."""
+    """A user's text file, with plain line ends. One that ends in .gz, .xz or .bz2 is unpacked."""
     from charset_normalizer import from_bytes
+
+    data = read_bytes(path)
+    try:
+        data = _UNPACK.get(str(path).rpartition(".")[2].lower(), bytes)(data)
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be unpacked ({error}).") from error
 
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
     # The first that decodes it. Left to judge by the look of the text, the library takes IPA for cp1252.
@@ -68,7 +83,7 @@ def read_text(path: str | UPath, encoding: str | None = None) -> str:
         "threshold": math.inf,
         "preemptive_behaviour": False,
     }
-    best = from_bytes(read_bytes(path), cp_isolation=encodings, **unjudged).best()
+    best = from_bytes(data, cp_isolation=encodings, **unjudged).best()
     if best is None:
         raise InputError(f"{path}: not text in {' or '.join(encodings)}. Name its encoding with --encoding.")
     return str(best).replace("\r\n", "\n").replace("\r", "\n")

@@ -42,10 +42,14 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
         raise InputError(f"{path}: not valid TOML: {error}.{hint}") from error
     _refuse_unknown(f"{path}", tables, ["workspace", "seed", "cluster", *STAGES])
     workspace, seed = tables.get("workspace"), tables.get("seed", 0) if seed is None else seed
+    # A script comes before any recording, so it needs no workspace and has no report.
+    if tables.keys() & STAGES == {"script"}:
+        workspace = workspace or "."
+    else:
+        # The report goes with every study, so that a batch job leaves something to read.
+        tables.setdefault("report", {})
     if not (workspace and isinstance(workspace, str)) or not isinstance(seed, int):
         raise InputError(f'{path}: begin with workspace = "FOLDER", and if you like a whole number as seed.')
-    # The report goes with every study, so that a batch job leaves something to read.
-    tables.setdefault("report", {})
     steps = [
         _step(path, name, table, workspace, seed)
         for name in STAGES

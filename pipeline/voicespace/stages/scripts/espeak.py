@@ -1,0 +1,66 @@
+"""A program that asks eSpeak NG for phones. It is run by its path, and never imported.
+
+eSpeak NG is under the GPL and keeps global state, so it stays in a process of its own. With no argument,
+this prints its languages, each with the name of its voice. With a voice, it reads a list of sentences and
+prints each one's phones in the IPA, with spaces between them. All three are JSON.
+"""
+
+import ctypes
+import json
+import os
+import sys
+
+import espeakng_loader
+
+# From eSpeak NG's speak_lib.h.
+_SYNCHRONOUS, _DO_NOT_EXIT, _UTF8 = 2, 0x8000, 1
+_IPA_WITH_SPACES = 2 | ord(" ") << 8
+
+
+class _Voice(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_char_p) for name in ("name", "languages", "identifier")]
+
+
+def _languages(library: ctypes.CDLL) -> dict[str, str]:
+    """A voice goes by its first language and by its file's name, as `fr-fr` and `fr`."""
+    library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
+    voices, found = library.espeak_ListVoices(None), {}
+    for voice in voices:
+        if not voice:
+            break
+        file = voice.contents.identifier.decode()
+        # The first byte is the language's priority.
+        found.setdefault(voice.contents.languages[1:].decode().lower(), file)
+        found[os.path.basename(file).lower()] = file
+    return found
+
+
+def _phones(library: ctypes.CDLL, sentence: str) -> str:
+    """Each call gives one clause, and moves the pointer on."""
+    rest, clauses = ctypes.c_char_p(sentence.encode()), []
+    while rest:
+        clauses.append(library.espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, _IPA_WITH_SPACES) or b"")
+    return b" ".join(clauses).decode(errors="replace")
+
+
+def main() -> None:
+    library = ctypes.CDLL(espeakng_loader.get_library_path())
+    library.espeak_TextToPhonemes.restype = ctypes.c_char_p
+    # eSpeak NG has room for only a short path.
+    os.chdir(espeakng_loader.get_data_path())
+    library.espeak_Initialize(_SYNCHRONOUS, 0, b".", _DO_NOT_EXIT)
+    if len(sys.argv) == 1:
+        json.dump(_languages(library), sys.stdout)
+        return
+    if library.espeak_SetVoiceByName(sys.argv[1].encode()):
+        sys.exit(f"cannot load the voice {sys.argv[1]}")
+    spoken = []
+    for sentence in json.load(sys.stdin):
+        spoken.append(_phones(library, sentence))
+        # After a sentence that ends in two dots, the second would be read out at the start of the next.
+        _phones(library, " ")
+    json.dump(spoken, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The sentences that a script may be drawn from, with their phones, costs and faults."""
+
+import logging
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.selection.scripts import readable
+from voicespace.stages.scripts.phones import transcribe
+from voicestore.errors import InputError, some, tally
+
+log = logging.getLogger("voicespace")
+
+FOREIGN = "another language"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Each distinct sentence once, in sorted order, and then those that only the earlier script has."""
+
+    text: list[str]
+    phones: list[str]
+    length: Integers
+    # What a sentence is charged for rare words, in phones, and its whole cost with that.
+    charge: Integers
+    cost: Floats
+    # Why it may not be chosen; "" if it may.
+    fault: pd.Series
+    # Whether it counts as a sample of the language.
+    counted: Mask
+    # The rows of the earlier script's sentences that stay, by prompt id, in its order.
+    kept: pd.Series
+
+
+def gather(given: pd.DataFrame, earlier: pd.DataFrame, struck: list[str], language: str, raw: bool) -> Pool:
+    """Join the pool and the earlier script, transcribe what has no phones, and judge each sentence."""
+    # Of two rows with one text, the cheaper stays.
+    own = given.sort_values([name for name in ("text", "cost", "phones") if name in given])
+    rows = pd.concat([own, earlier[["text"]]]).drop_duplicates("text", ignore_index=True)
+    in_pool, kept = rows.text.isin(own.text).to_numpy(), pd.Index(rows.text).get_indexer(earlier.text)
+    phones = rows.reindex(columns=["phones"]).phones.to_numpy(object, copy=True)
+    if "phones" in earlier:
+        phones[kept] = np.where(earlier.phones != "", earlier.phones, phones[kept])
+    foreign, unknown = np.zeros(len(rows), bool), pd.isna(phones)
+    if "phones" in own and unknown.any():
+        raise InputError(f"--keep: '{rows.text[unknown].iloc[0]}' is not in the pool. Give its phones too.")
+    if unknown.any():
+        phones[unknown], foreign[unknown] = zip(
+            *transcribe(rows.text[unknown].tolist(), language, judged=not raw), strict=True
+        )
+
+    texts, length = rows.text.tolist(), np.array([len(each.split()) for each in phones])
+    words = readable.words_of(texts) if struck or not raw else []
+    faults = {"excluded": _excluded(texts, words, struck, dict(zip(earlier.prompt, kept, strict=True)))}
+    faults["no phones"] = length == 0
+    if not raw:
+        faults |= {FOREIGN: foreign} | readable.faults(texts, words, length)
+    fault = pd.Series(np.select(list(faults.values()), np.array(list(faults), object), ""))
+    staying = pd.Series(kept, earlier.prompt)[~faults["excluded"][kept]]
+    fault[staying] = ""
+    if (fault != "").all():
+        raise InputError(
+            f"None of the sentences is fit to read: {tally(fault)}."
+            + ("" if raw else " With --raw, they are taken as they are.")
+        )
+
+    charge = np.zeros(len(rows), int) if raw else readable.charges(words)
+    # A charge is in phones, and given costs may be in anything.
+    price = own.cost.sum() / len(own) / length[in_pool].mean() if "cost" in own else 1.0
+    cost = rows.reindex(columns=["cost"]).cost.fillna(pd.Series(price * length)).to_numpy() + price * charge
+    return Pool(texts, phones.tolist(), length, charge, cost, fault, in_pool & (raw | ~foreign), staying)
+
+
+def prompt_ids(earlier: list[str], count: int) -> list[str]:
+    """New ids, which go on from the earlier script's. A struck prompt's id is not used again."""
+    numbered = [match for name in earlier if (match := re.fullmatch(r"(.*?)(\d+)", name))]
+    last = max(numbered, key=lambda match: int(match[2]), default=None)
+    stem, digits = last.groups() if last else ("p", "0" * max(3, len(str(count))))
+    return [f"{stem}{int(digits) + k + 1:0{len(digits)}}" for k in range(count)]
+
+
+def _excluded(texts: list[str], words: list[list[str]], struck: list[str], prompts: dict[str, int]) -> Mask:
+    """A line strikes the earlier prompt with that id, the sentence that it is, or else all that hold it."""
+    excluded, idle = np.zeros(len(texts), bool), []
+    rows, phrases = {text: row for row, text in enumerate(texts)} if struck else {}, readable.words_of(struck)
+    for line, phrase, found in zip(struck, phrases, readable.containing(words, phrases), strict=True):
+        if line in prompts:
+            found = [prompts[line]]
+        elif line in rows and (len(phrase) != 1 or line != phrase[0]):
+            found = [rows[line], *(row for row in found if len(words[row]) == len(phrase))]
+        excluded[found] = True
+        idle += [] if found else [line]
+    if idle:
+        log.warning("--exclude: no sentence has %s.", some(f"'{line}'" for line in idle))
+    return excluded
