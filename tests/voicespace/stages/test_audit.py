@@ -9,8 +9,10 @@ import soxr
 import voicespace as vs
 from tests.support import assert_same_bits, cli, link_crema
 from voicespace.identity.twins import RankedPairs
+from voicespace.reporting.kinds import kinds
 from voicespace.stages.identity.findings import twin_list
 from voicespace.stages.shared.together import together
+from voicestore.outputs.tables import csv_bytes
 from voicestore.store.workspace import Workspace
 
 STRAYS = {"1010/ITS-late.flac": "1003", "1020/IEO-late.flac": "1015"}
@@ -268,3 +270,25 @@ def test_untouched_speech_is_hardly_flagged(crema, tmp_path):
     assert audit.stray_flagged.sum() <= 10
     assert not audit.mixed_flagged.any()
     assert not audit.sizes["copy"]
+
+
+@pytest.mark.usefixtures("project")
+def test_the_report_asks_about_every_row_of_the_table_with_the_right_takes():
+    audit = vs.audit("work", output="corrections.csv")
+    questions = kinds()["audit"].questions(vs.open_result("work", "audit"))
+    with open("corrections.csv", "rb") as written:
+        assert csv_bytes(questions.table.frame) == written.read()
+    table = questions.table.frame
+    assert sorted(row for each in questions.asked for row in each.rows) == list(table.index)
+    assert (table["apply"] == "maybe").sum() > audit.twin_flagged.sum()
+    paths = list(takes_under(vs.open_result("work", "features")))
+    asked = {each.action: (each, [paths[take] for _, take in each.takes]) for each in questions.asked}
+    for action, owners in {
+        "merge again into 1005": ["again", "1005"],
+        "move it to 1003": ["1010", "1010", "1003"],
+        "drop the copy": ["1025", "1007"],
+    }.items():
+        assert [path.split("/")[0] for path in asked[action][1]] == owners
+    second, heard = asked["drop the second voice, which has 6 of the 18 takes"]
+    assert table.path[second.rows].str.contains("guest").tolist() == [True] * 6
+    assert ["guest" in path for path in heard] == [False, True]

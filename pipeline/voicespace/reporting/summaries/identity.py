@@ -1,16 +1,89 @@
 """What `audit` says."""
 
 import shlex
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 
+from voicespace.reporting.kinds import Kind, Question, Questions
 from voicespace.reporting.summaries.base import Summary
-from voicespace.reporting.tables.base import marked
-from voicespace.reporting.tables.identity import LISTS, likeliest, suspects
+from voicespace.reporting.tables import identity as tables
+from voicespace.reporting.tables.base import Table, marked
+from voicespace.reporting.tables.identity import LISTS, likeliest, ranked, suspects
 from voicestore.errors import some
+
+# The exit status for a split that leaks. 1 and 2 are for errors.
+LEAKY = 3
+# A panel is called unlike the pool if no random split is as far, and it is this many times their mean.
+_SKEWED = 1.5
 
 
 def audit(result: xr.Dataset) -> Summary:
+    if "leak_kind" not in result:
+        return _suspects(result)
+    leaks = _leaks(result)
+    if "twin_score" not in result:
+        return leaks
+    found = _suspects(result)
+    return Summary(
+        [*leaks.answer, *found.answer],
+        [*leaks.attention, *found.attention],
+        leaks.next_step or found.next_step,
+        [*leaks.details, *found.details],
+        {**leaks.data, **found.data},
+        leaks.status,
+    )
+
+
+def _leaks(result: xr.Dataset) -> Summary:
+    """A shared text is listed, but fails nothing: many corpora are meant to repeat their words."""
+    listed, touched = tables.leak_table(result), result.touched.to_pandas()
+    items = listed.frame.groupby("kind")["item"].agg(list)
+    nouns = {"speaker": "speaker", "twin": "person", "copy": "recording", "text": "text"}
+    titles = {"twin": "Under two ids", "copy": "Copied"}
+    opening = marked(f"The split by {result.split_column.item()}", result)
+    is_leaky = bool(touched.loc["any"].max())
+    tested = [name for name in touched if name.casefold().startswith(("test", "eval"))] or list(touched)
+    worst = (
+        touched.loc["any", tested].idxmax()
+        if touched.loc["any", tested].max()
+        else touched.loc["any"].idxmax()
+    )
+    answer: list[str | Table] = [
+        f"{opening} leaks: {100 * touched.loc['any', worst]:.3g}% of the takes of {worst} share a person or "
+        "a recording with another panel."
+        if is_leaky
+        else f"{opening} is clean: no person or recording was found in two panels.",
+        *(
+            f"  {titles.get(kind, 'Shared')}, {_counted(len(items[kind]), noun)}: "
+            + some(items[kind], 2 if kind in ("copy", "text") else 8)
+            for kind, noun in nouns.items()
+            if kind in items
+        ),
+        tables.overlaps(result),
+    ]
+    is_skewed = ((result.skew_chance == 0) & (result["skew"] > _SKEWED * result.random_skew)).to_pandas()
+    times = (result["skew"] / result.random_skew).to_pandas()
+    attention = [
+        f"{panel} is further from the pool than in any random split: "
+        + some([f"{times[panel][name]:.1f} times their mean in {name}" for name in far.index[far]], 4)
+        + "."
+        for panel, far in is_skewed.items()
+        if far.any()
+    ]
+    return Summary(
+        answer,
+        attention,
+        "voicespace distances WORKSPACE, and then voicespace split WORKSPACE for panels that share nobody"
+        * is_leaky,
+        [listed, tables.skews(result)],
+        {"leaks": listed.frame.to_dict("records"), "touched": touched.to_dict()},
+        LEAKY * is_leaky,
+    )
+
+
+def _suspects(result: xr.Dataset) -> Summary:
     found = {name: likeliest(result, name) for name in LISTS}
     twins, strays, mixed, copies = found.values()
     pairs = [
@@ -70,3 +143,44 @@ def _next_step(output: str | None, suspected: bool) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _questions(result: xr.Dataset) -> Questions:
+    """One for each suspect that has rows in the table of corrections."""
+    then = "voicespace ingest CORPUS WORKSPACE --corrections corrections.csv"
+    if "row_list" not in result:
+        # An earlier release kept no such table.
+        return Questions(Table("corrections", "", pd.DataFrame()), "apply", [], then)
+    rows, lists = ranked(result, "row"), {name: ranked(result, name) for name in LISTS}
+    asked, places = [], rows[rows.list != ""].reset_index().groupby(["list", "entry"], sort=False)["index"]
+    key: Any
+    for key, own in places:
+        name, entry = key
+        asked.append(Question(own.tolist(), *_put(name, lists[name].iloc[entry], rows.action[own.iloc[0]])))
+    return Questions(tables.corrections_table(result), "apply", asked, then)
+
+
+def _put(name: str, one: pd.Series, action: str) -> tuple[str, str, list[tuple[str, int]]]:
+    """What is suspected of one entry of a list, what to do about it, and what to hear."""
+    may = "is probably" if one.flagged else "may be"
+    if name == "twin":
+        what = f"{one.speaker} {may} the same person as {one.other}"
+        what += f", although {one.contradiction}" * bool(one.contradiction)
+        action, heard = f"merge {one.speaker} into {one.other}", [one.speaker, one.other]
+        takes = [one.utterance, one.other_utterance]
+    elif name == "stray":
+        what = f"{one['take']} {may} not by {one.speaker}, and is most like {one.sounds_like}"
+        action = f"move it to {one.sounds_like}" if action == "move" else "drop it"
+        heard = ["This take", one.speaker, one.sounds_like]
+        takes = [one.utterance, one.own_utterance, one.match_utterance]
+    elif name == "mixed":
+        what = f"{one.speaker} {may} two people"
+        action = f"drop the second voice, which has {one.second_takes} of the {one.takes} takes"
+        heard, takes = ["First voice", "Second voice"], [one.utterance, one.second_utterance]
+    else:
+        what = f"{one['take']}, of {one.speaker}, is a copy of {one.of_take}, of {one.of_speaker}"
+        action, heard, takes = "drop the copy", ["Copy", "Original"], [one.utterance, one.of_utterance]
+    return what, action, list(zip(heard, map(int, takes), strict=True))
+
+
+KINDS = [Kind("leaks", "Leaks", place=44), Kind("audit", "Audit", place=45, questions=_questions)]

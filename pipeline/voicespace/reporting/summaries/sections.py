@@ -36,7 +36,6 @@ KINDS = [
         headline=lambda r: f"{r.sizes['speaker']:,} speakers are compared by {', '.join(r.metric.values)}.",
         tables=distances.diagnostics,
     ),
-    Kind("audit", "Audit", place=45),
     Kind(
         "features",
         "Recordings",

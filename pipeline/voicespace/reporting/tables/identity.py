@@ -1,10 +1,11 @@
-"""The audit's lists as tables."""
+"""The audit's lists, its corrections and a split's leaks, as tables."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.reporting.tables.base import Table, marked
+from voicespace.reporting.tables.base import Table, frame_of, marked
+from voicestore.inputs.corrections import Correction
 
 # For each list: its title, and the headers of the variables that are shown.
 _SHOWN = {
@@ -26,6 +27,7 @@ _SHOWN = {
     ),
 }
 LISTS = tuple(_SHOWN)
+_LEAKS = ("speaker", "twin", "copy", "text")
 
 
 def ranked(audit: xr.Dataset, name: str) -> pd.DataFrame:
@@ -48,3 +50,33 @@ def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
     if beyond:
         frame["flagged"] = np.where(rows.flagged, "yes", "no")
     return Table(f"audit-{name}", marked(title, audit), frame, digits=1 if name in ("twin", "stray") else 2)
+
+
+def corrections_table(audit: xr.Dataset) -> Table:
+    """The table that `ingest --corrections` reads."""
+    rows = ranked(audit, "row")[list(Correction.__annotations__)].astype({"channel": "Int64"})
+    return Table("corrections", "Corrections", rows.round({"score": 2}))
+
+
+def leak_table(leaks: xr.Dataset) -> Table:
+    rows = ranked(leaks, "leak")[["kind", "item", "panels", "takes"]]
+    return Table("leaks", marked("In more than one panel", leaks), rows)
+
+
+def overlaps(leaks: xr.Dataset) -> Table:
+    columns = {"panel": leaks.panel_name, "speakers": leaks.panel_speakers, "takes": leaks.panel_takes}
+    shares = {f"{kind} %": 100 * leaks.touched.sel(overlap=kind) for kind in _LEAKS}
+    title = marked("Takes whose speaker, twin, copy or text is in another panel", leaks)
+    return Table("overlaps", title, frame_of(columns | shares))
+
+
+def skews(leaks: xr.Dataset) -> Table:
+    rows = leaks[["skew", "random_skew", "skew_chance"]].to_dataframe(["panel_name", "aspect"]).reset_index()
+    columns = {
+        "panel": rows.panel_name,
+        "in": rows.aspect,
+        "distance": rows["skew"],
+        "of random splits": rows.random_skew,
+        "share of them as far": rows.skew_chance,
+    }
+    return Table("skews", marked("Each panel's distance from the pool", leaks), frame_of(columns), digits=3)

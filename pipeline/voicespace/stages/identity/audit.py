@@ -10,21 +10,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Floats, components
+from voicespace.acoustics.arrays import Floats, components, unit_length
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.twins import FEWEST_SPEAKERS
+from voicespace.reporting.tables.identity import corrections_table
 from voicespace.stages.identity.comparing import MOST_COMPARED, SIDE, WIDE_SIDE, choose_readings, find_twins
 from voicespace.stages.identity.copying import find_copies
 from voicespace.stages.identity.describing import describe
 from voicespace.stages.identity.findings import BEYOND, SuspectLists, personal_details, twin_list
 from voicespace.stages.identity.judging import find_strays, judge_ids
+from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
 from voicespace.stages.identity.own_embeddings import take_embeddings
-from voicespace.stages.identity.suggestions import NamedTakes, corrections_table
+from voicespace.stages.identity.suggestions import NamedTakes, suggested_rows
 from voicespace.stages.shared.corrections import stored_corrections
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
+from voicespace.stages.shared.matrices import metric_weight
 from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.shared.takes import is_not_speech
 from voicestore.errors import InputError
@@ -36,6 +39,8 @@ from voicestore.store.utterances import open_located, utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
+_VERSION = 3
+
 
 class AuditOptions(Options):
     workspace: WorkspaceFolder
@@ -43,6 +48,15 @@ class AuditOptions(Options):
     output: Annotated[
         Location | None,
         Flag("Write the suggestions as a .csv or .xlsx table, for ingest --corrections.", "TABLE", path=True),
+    ] = None
+    split: Annotated[
+        str | None,
+        Flag(
+            f"Check the split in this column for leaks, and exit with 3 if it has any. `{OWN_SPLIT}` is the "
+            "workspace's own. Default: the one checked last, or else `subset`; `none` checks none.",
+            "COLUMN",
+            keyed=False,
+        ),
     ] = None
     model: SpeakerModel = None
     embeddings: Annotated[
@@ -97,6 +111,7 @@ def audit(options: AuditOptions) -> xr.Dataset:
     Returns:
         Four lists, likeliest first: `twin`, `stray`, `mixed` (an id that may hold two people) and `copy`.
         In each, `_flagged` marks the entries that pass a threshold set on this corpus.
+        With a split, also `leak_kind` and `leak_item` for each thing that several panels have.
 
     Examples:
         >>> found = vs.audit("study")
@@ -109,6 +124,29 @@ def audit(options: AuditOptions) -> xr.Dataset:
     if options.output:
         writer.check_table(options.output)
     named = NamedTakes(features, stored_corrections(corrections))
+    split = GivenSplit.find(workspace, features, options.split)
+    stored = _behind_own_split(workspace, options) or _stored(workspace, options, features, named)
+    result = open_located(stored, features)
+    if split:
+        leaks = split.checked(workspace, stored, named, options.seed)
+        result = result.merge(leaks.open(), combine_attrs="override")
+    else:
+        workspace.forget("leaks")
+    if not options.output:
+        return result
+    writer.write_table(options.output, corrections_table(result).frame)
+    return result.assign_attrs(output=str(options.output))
+
+
+def _behind_own_split(workspace: Workspace, options: AuditOptions) -> Result | None:
+    """To check the workspace's own split, the current audit serves. A new one would outdate that split."""
+    word, _, result = workspace.state("audit")
+    if options.split != OWN_SPLIT or options.model or options.embeddings or word != "current" or not result:
+        return None
+    return result if result.attrs["algorithm_version"] == _VERSION else None
+
+
+def _stored(workspace: Workspace, options: AuditOptions, features: Result, named: NamedTakes) -> Result:
     embeddings: Result | Floats | None = None
     if options.embeddings:
         embeddings = take_embeddings(locate(options.embeddings), named.takes)
@@ -116,15 +154,13 @@ def audit(options: AuditOptions) -> xr.Dataset:
         embeddings = take_vectors(workspace, features, model)
     states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
     metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
+    # Such as `traits` have no weight, and say nothing of who a speaker is.
+    metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
     material = _Material(features, named, embeddings, metrics, personal_details(speaker_table(workspace)))
-    inputs = {"features": features, "corrections": corrections}
+    inputs = {"features": features, "corrections": workspace.find("corrections")}
     watched = Watched.of([options.embeddings])
-    recipe = Recipe("audit", 2, options.key(**material.key()), inputs, options.seed, watched=watched)
-    result = open_located(build(workspace, recipe, partial(_audit, material)), features)
-    if not options.output:
-        return result
-    writer.write_table(options.output, corrections_table(result, named))
-    return result.assign_attrs(output=str(options.output))
+    recipe = Recipe("audit", _VERSION, options.key(**material.key()), inputs, options.seed, watched=watched)
+    return build(workspace, recipe, partial(_audit, material))
 
 
 def _audit(material: _Material, job: Job) -> xr.Dataset:
@@ -152,7 +188,10 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
         **lists.of_strays(),
         **lists.of_mixed(judged.divided),
         **lists.of_copies(find_copies(job, features, blocks, takes)),
+        "voice_speaker": ids,
+        "voice_vector": np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
     }
+    variables |= suggested_rows(schema.dataset("audit", **variables), named)
 
     sources = ["the takes' spectra", *["readings of shared prompts"] * bool(len(readings)), *metrics]
     if embeddings is not None:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -18,6 +18,9 @@ from voicestore.store.utterances import column
 
 # Twins and strays that reach half their threshold are listed too, up to so many of each, as `maybe`.
 _MAYBE = 10
+
+# A take, the list that suspects it, its position there, and the cells of its row.
+_OfTake = tuple[int, str, int, dict[str, Any]]
 
 
 class NamedTakes:
@@ -76,39 +79,51 @@ class NamedTakes:
         return Ids(self.takes.speaker.unique())
 
 
-def corrections_table(audit: xr.Dataset, named: NamedTakes) -> pd.DataFrame:
-    """The rows answered before, then the flagged suggestions, then the next likeliest."""
-    cells: dict[int, dict[str, Any]] = {}
-    for utterance, own in _of_takes(audit, named):
-        cells.setdefault(utterance, own)
-    takes = [replace(row, **own) for row, own in zip(named.rows(cells), cells.values(), strict=True)]
-    suggested = [*_merges(audit, named), *((row.apply == "yes", row) for row in takes)]
-    rows = [*named.earlier, *(row for _, row in sorted(suggested, key=lambda each: not each[0]))]
-    table = pd.DataFrame(map(asdict, rows), columns=list(Correction.__annotations__))
-    table = table.astype({"start": float, "end": float, "channel": "Int64", "score": float})
-    return table.round({"score": 2})
+def suggested_rows(audit: xr.Dataset, named: NamedTakes) -> dict[str, Any]:
+    """The `row_` variables: the rows answered before, the flagged suggestions, then the next likeliest."""
+    of_takes: dict[int, tuple[str, int, dict[str, Any]]] = {}
+    for utterance, name, entry, cells in _of_takes(audit, named):
+        of_takes.setdefault(utterance, (name, entry, cells))
+    suggested = [
+        *_merges(audit, named),
+        *(
+            _Suggestion(replace(row, **cells), name, entry, cells["apply"] == "yes")
+            for row, (name, entry, cells) in zip(named.rows(of_takes), of_takes.values(), strict=True)
+        ),
+    ]
+    rows = [*map(_Suggestion, named.earlier), *sorted(suggested, key=lambda each: not each.flagged)]
+    columns = {name: [getattr(each.row, name) for each in rows] for name in Correction.__annotations__}
+    columns |= {"list": [each.name for each in rows], "entry": [each.entry for each in rows]}
+    return {f"row_{name}": values for name, values in columns.items()}
 
 
-def _merges(audit: xr.Dataset, named: NamedTakes) -> Iterator[tuple[bool, Correction]]:
-    """Each with whether it is flagged. A merge changes a whole speaker, so it waits for a person's yes."""
+class _Suggestion(NamedTuple):
+    """A row, with the name of the list that its suspect is in and the position there."""
+
+    row: Correction
+    name: str = ""
+    entry: int = -1
+    flagged: bool = False
+
+
+def _merges(audit: xr.Dataset, named: NamedTakes) -> Iterator[_Suggestion]:
+    """A merge changes a whole speaker, so it waits for a person's yes even when it is flagged."""
     cleared, twins = named.cleared_pairs(), _likeliest(audit, "twin")
     ours, theirs = named.labels(t.utterance for t in twins), named.labels(t.other_utterance for t in twins)
     for twin, a, b in zip(twins, ours, theirs, strict=True):
         if {twin.speaker, twin.other} not in cleared:
             doubt = f", although {twin.contradiction}" if twin.contradiction else ""
             why = f"{'probably' if twin.flagged else 'perhaps'} one person{doubt}: compare {a} and {b}"
-            yield (
-                twin.flagged,
-                Correction("maybe", "merge", twin.speaker, twin.other, score=twin.score, why=why),
-            )
+            row = Correction("maybe", "merge", twin.speaker, twin.other, score=twin.score, why=why)
+            yield _Suggestion(row, "twin", twin.Index, twin.flagged)
 
 
-def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Takes and their rows' cells. One suspected in several ways comes first with the surest remedy."""
+def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
+    """A take that is suspected in several ways comes first with the surest remedy."""
     cleared, strays = named.cleared_takes(), _likeliest(audit, "stray")
     matches = named.labels(stray.match_utterance for stray in strays)
 
-    def of_strays(flagged: bool, clear: Sequence[bool]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def of_strays(flagged: bool, clear: Sequence[bool]) -> Iterator[_OfTake]:
         for stray, match in zip(strays, matches, strict=True):
             if stray.flagged == flagged and stray.is_clear in clear and stray.utterance not in cleared:
                 like = "sounds like" if stray.is_clear else "unlike its id, and nearest to"
@@ -119,18 +134,21 @@ def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[tuple[int, dict[
                     "score": stray.score,
                     "why": f"{like} {stray.sounds_like}: compare {match}",
                 }
-                yield stray.utterance, cells
+                yield stray.utterance, "stray", stray.Index, cells
 
     copies: list[Any] = list(likeliest(audit, "copy").itertuples())
     for copy in copies:
-        yield copy.utterance, {"apply": "yes", "score": copy.score, "why": f"a copy of {copy.of_take}"}
+        cells = {"apply": "yes", "score": copy.score, "why": f"a copy of {copy.of_take}"}
+        yield copy.utterance, "copy", copy.Index, cells
     yield from of_strays(True, [True])
-    scores = dict(zip(audit.mixed_speaker.values, audit.mixed_score.values.tolist(), strict=True))
+    mixed, scores = audit.mixed_speaker.values.tolist(), audit.mixed_score.values.tolist()
     for utterance in audit.second_voice_utterance.values.tolist():
         speaker = named.takes.speaker[utterance]
         # Dropped and not moved: if it is one person in two rooms after all, a new id would be a twin.
         why = f"a second voice under {speaker}: write move to keep it as a new speaker"
-        yield utterance, {"apply": "yes", "to": named.new_id(speaker), "score": scores[speaker], "why": why}
+        entry = mixed.index(speaker)
+        cells = {"apply": "yes", "to": named.new_id(speaker), "score": scores[entry], "why": why}
+        yield utterance, "mixed", entry, cells
     yield from of_strays(True, [False])
     yield from of_strays(False, [True, False])
 

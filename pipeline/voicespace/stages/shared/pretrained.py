@@ -308,8 +308,9 @@ def _fetch(name: str) -> str:
     if os.path.isabs(name) or (is_onnx and len(repository) < 2):
         raise InputError(f"{name} is not a folder or a file. Check the model's path.")
     hub = require("huggingface_hub", extra="speaker")
-    bars = not hub.utils.are_progress_bars_disabled()
-    hub.utils.disable_progress_bars()
+    utils = require("huggingface_hub.utils", extra="speaker")
+    bars = not utils.are_progress_bars_disabled()
+    utils.disable_progress_bars()
     try:
         if is_onnx:
             return str(hub.hf_hub_download("/".join(repository), file, revision=revision))
@@ -324,7 +325,7 @@ def _fetch(name: str) -> str:
         ) from error
     finally:
         if bars:
-            hub.utils.enable_progress_bars()
+            utils.enable_progress_bars()
 
 
 def _hash(place: Path) -> str:

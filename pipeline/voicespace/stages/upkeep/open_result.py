@@ -28,6 +28,8 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
         return as_result(join_matrices(store, list(current_matrices(store).values())))
     result = store.require(name if "/" in name else store.latest(name))
     dataset = open_located(result, store.pointed("features"))
+    if name == "audit" and (leaks := store.state("leaks")).word == "current" and leaks.result:
+        dataset = dataset.merge(leaks.result.open(), combine_attrs="override")
     # A selection holds the table as it was, and is out of date once that changes.
     has_table = "speaker_columns" in dataset.attrs
     return as_result(dataset if has_table else join_speakers(dataset, speaker_table(store)))

@@ -1,9 +1,9 @@
-"""The result of `audit`, and the corrections that `ingest` applied."""
+"""The results of `audit`, and the corrections that `ingest` applied."""
 
-from voicestore.store.schema.variable import Variable, flag, index, real, text
+from voicestore.store.schema.variable import Variable, flag, index, real, single, text
 
 POSITION = 30
-MADE_BY = {"corrections": "ingest"}
+MADE_BY = {"corrections": "ingest", "leaks": "audit"}
 
 KINDS: dict[str, dict[str, Variable]] = {
     "corrections": {
@@ -56,5 +56,36 @@ KINDS: dict[str, dict[str, Variable]] = {
         "copy_flagged": flag("copy", "true unless a person has refused to drop it"),
         "copy_utterance": index("copy", "position of the copy in features"),
         "copy_of_utterance": index("copy", "position of the original"),
+        "row_apply": text("row", "in the table of corrections: the answer so far, or the one suggested"),
+        "row_action": text("row", "merge, move or drop"),
+        "row_speaker": text("row", "id to merge, or that the take is under"),
+        "row_to": text("row", "id that gets the takes"),
+        "row_path": text("row", "audio file of the take, relative to the corpus"),
+        "row_start": real("row", "start of the take within the file; NaN if it is the whole", "s"),
+        "row_end": real("row", "end of the take within the file; NaN if it is the whole", "s"),
+        "row_channel": real("row", "channel of the take; NaN if the file has one"),
+        "row_score": real("row", "score of the suspect"),
+        "row_why": text("row", "the audit's reason"),
+        "row_note": text("row", "the person's remark"),
+        "row_list": text("row", "twin, stray, mixed or copy; empty for a row that was answered before"),
+        "row_entry": index("row", "position of the suspect in that list"),
+        "voice_speaker": text("voice", "id that has speech"),
+        "voice_vector": single("voice voice_dimension", "mean direction of its takes"),
+    },
+    "leaks": {
+        "leak_kind": text("leak", "speaker, twin, copy or text"),
+        "leak_item": text("leak", "the id, ids, takes or text that several panels have"),
+        "leak_panels": text("leak", "those panels"),
+        "leak_takes": index("leak", "its takes in them"),
+        "split_column": text("", "column that names the panels"),
+        "panel_speakers": index("panel_name", "speakers in the panel"),
+        "panel_takes": index("panel_name", "takes in the panel"),
+        "touched": real("overlap panel_name", "share of the panel's takes with such a tie to another panel"),
+        "skew": real("aspect panel_name", "distance of the panel from the pool"),
+        "random_skew": real("aspect panel_name", "its mean over random splits"),
+        "skew_chance": real("aspect panel_name", "share of the random splits that are as far"),
+        "panel_name": text("panel_name", "name of the panel"),
+        "overlap": text("overlap", "a kind of leak, or `any` of them but text"),
+        "aspect": text("aspect", "voices, or a column of the speakers or takes"),
     },
 }
