@@ -149,13 +149,13 @@ def test_a_users_embeddings_find_what_the_spectra_cannot():
 @pytest.mark.usefixtures("project")
 def test_the_means_of_a_large_corpus_find_the_planted_faults_too(monkeypatch):
     for name, value in {
-        "audit.SIDE": 16,
-        "describing._FEWEST_FRAMES_A_BLOCK": 4096,
-        "judging._MOST_PAIRS": 1,
-        "judging._FAIR_SAMPLE": 100,
-        "copying._MOST_IN_ONE_CELL": 16,
+        "identity.audit.SIDE": 16,
+        "identity.describing._FEWEST_FRAMES_A_BLOCK": 4096,
+        "identity.judging._MOST_PAIRS": 1,
+        "identity.judging._FAIR_SAMPLE": 100,
+        "shared.copying._MOST_IN_ONE_CELL": 16,
     }.items():
-        monkeypatch.setattr(f"voicespace.stages.identity.{name}", value)
+        monkeypatch.setattr(f"voicespace.stages.{name}", value)
     audit = vs.audit("work")
     assert (audit.twin_speaker[0], audit.twin_other[0]) == ("again", "1005")
     assert audit.sizes["stray"] < audit.attrs["judged_count"] / 2

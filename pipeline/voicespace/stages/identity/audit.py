@@ -17,13 +17,13 @@ from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.twins import FEWEST_SPEAKERS
 from voicespace.reporting.tables.identity import corrections_table
 from voicespace.stages.identity.comparing import MOST_COMPARED, SIDE, WIDE_SIDE, choose_readings, find_twins
-from voicespace.stages.identity.copying import find_copies
 from voicespace.stages.identity.describing import describe
 from voicespace.stages.identity.findings import BEYOND, SuspectLists, personal_details, twin_list
 from voicespace.stages.identity.judging import find_strays, judge_ids
 from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
 from voicespace.stages.identity.own_embeddings import take_embeddings
 from voicespace.stages.identity.suggestions import NamedTakes, suggested_rows
+from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.corrections import stored_corrections
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
@@ -187,7 +187,7 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
         **lists.of_twins(twins, threshold),
         **lists.of_strays(),
         **lists.of_mixed(judged.divided),
-        **lists.of_copies(find_copies(job, features, blocks, takes)),
+        **lists.of_copies(find_copies(job, features, [block.part for block in blocks], takes)),
         "voice_speaker": ids,
         "voice_vector": np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
     }

@@ -11,7 +11,7 @@ from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of, strea
 from voicespace.engine.building import Job
 from voicespace.identity import copies
 from voicespace.identity.tuned import LEAST_SKETCH_COSINE
-from voicespace.stages.identity.describing import TakeBlock
+from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
 
@@ -21,13 +21,17 @@ _FRAMES_A_TASK = 2**19
 _FIRST_ROUND, _FIRST_SHARE = 512, 0.01
 
 
-def find_copies(job: Job, features: Result, blocks: Sequence[TakeBlock], takes: pd.DataFrame) -> pd.DataFrame:
+def find_copies(job: Job, features: Result, sketches: Sequence[Part], takes: pd.DataFrame) -> pd.DataFrame:
     """Pairs of rows of `takes`, `first` and `second`, that are one recording, with their `likeness`.
 
     Candidates are checked likeliest first, in rounds that double, until a round proves none. So the time
     follows the number of copies, even where many takes of one prompt resemble each other.
+
+    Args:
+        sketches: The takes' `pattern` and `length`, in order, as `copies.sketch` gives them.
+        takes: With their `start`, `frames` and `speech`, as in `utterance_table`.
     """
-    candidates = _all_candidates(job, blocks)
+    candidates = _all_candidates(job, sketches, len(takes))
     proven = [candidates[:0].assign(likeness=0.0)]
     done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(takes)))
     while len(pairs := candidates[done : done + size].sort_values(["first", "second"])):
@@ -44,23 +48,22 @@ def find_copies(job: Job, features: Result, blocks: Sequence[TakeBlock], takes: 
     return pd.concat(proven)
 
 
-def _all_candidates(job: Job, blocks: Sequence[TakeBlock]) -> pd.DataFrame:
+def _all_candidates(job: Job, sketches: Sequence[Part], count: int) -> pd.DataFrame:
     """Each take with the one whose sketch is most like its own, likeliest pair first."""
-    count = blocks[-1].rows.stop
     draws = [np.zeros(1, np.int64)]
     if count > _MOST_IN_ONE_CELL:
         rng = stream(job.recipe.seed, "cells")
         draws = [rng.choice(count, math.isqrt(count), replace=False) for _ in range(_DRAWS)]
     best, match = np.full(count, LEAST_SKETCH_COSINE), np.full(count, -1)
-    for part in job.parts("looking for copies", [partial(_candidates, blocks, each) for each in draws]):
+    for part in job.parts("looking for copies", [partial(_candidates, sketches, each) for each in draws]):
         cosine, nearest = part.load().values()
         best, match = np.maximum(cosine, best), np.where(cosine > best, nearest, match)
     rows = np.argsort(-best, kind="stable")[: np.sum(match >= 0)]
     return pd.DataFrame(np.sort(np.column_stack([rows, match[rows]])), columns=["first", "second"])
 
 
-def _candidates(blocks: Sequence[TakeBlock], pivots: Integers) -> Arrays:
-    sketches = join([block.part.load(["pattern", "length"]) for block in blocks])
+def _candidates(parts: Sequence[Part], pivots: Integers) -> Arrays:
+    sketches = join([part.load(["pattern", "length"]) for part in parts])
     cosine, match = copies.nearest_sketches(sketches["pattern"], sketches["length"], pivots)
     return {"cosine": cosine, "match": match}
 
