@@ -15,12 +15,15 @@ RATE = 16000
 MAX_SECONDS = 180
 
 _FRAME_SECONDS = 0.01
+# The default beams are set for recognition, and lose the right path through accented or narrow-band speech.
+# Looking ahead only serves to prune, so it is switched off.
+_SEARCH = {"beam": 1e-100, "pbeam": 1e-100, "wbeam": 1e-80, "pl_window": 0, "bestpath": False}
 
 
 class Aligner:
     def __init__(self) -> None:
         sphinx = require("pocketsphinx", extra="align")
-        self._decoder = sphinx.Decoder(samprate=RATE, lm=None, bestpath=False, loglevel="FATAL")
+        self._decoder = sphinx.Decoder(samprate=RATE, lm=None, loglevel="FATAL", **_SEARCH)
 
     def __call__(self, samples: Floats, text: str) -> Tiers:
         """Words and ARPAbet phones, for samples at `RATE`."""
