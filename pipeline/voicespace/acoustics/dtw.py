@@ -14,7 +14,7 @@ from voicespace.acoustics.arrays import Floats, Integers, starts_of
 from voicespace.acoustics.dtw_floats import Ragged, fill_in
 from voicespace.acoustics.dtw_integers import COEFFICIENTS, Rounded, quick_costs, rounded
 
-# Three minutes. Tracing one path back then takes 324 MB.
+# Three minutes. Tracing the best path between two such takes needs 324 MB.
 MAX_FRAMES = 18_000
 
 

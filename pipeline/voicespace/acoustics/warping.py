@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.acoustics.dtw import MAX_FRAMES
+
+_LONGEST_WINDOW = 4096
 
 
 class Path(NamedTuple):
@@ -20,19 +23,37 @@ class Path(NamedTuple):
         return self.columns[order[np.diff(self.rows[order], prepend=-1) > 0]]
 
 
-def warping_path(x: Floats, y: Floats) -> Path:
-    """Align takes of shapes (n, coefficients) and (m, coefficients)."""
+def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
+    """Align takes of shapes (n, coefficients) and (m, coefficients).
+
+    The path is the best one for takes of up to `whole` frames. Longer ones are aligned a window at a time,
+    in linear time and memory. That path is lost after a skip of over a third of a window or so.
+    """
     if not len(x) or not len(y) or x.shape[1] != y.shape[1]:
         raise ValueError("Takes need at least one frame each, and equally many coefficients.")
-    rows, columns = _trace(np.array(x, np.float64, order="C"), np.array(y.T, np.float64, order="C"))
+    window = whole if max(len(x), len(y)) <= whole else min(whole, _LONGEST_WINDOW)
+    steps, i, j, is_last = [], 0, 0, False
+    while not is_last:
+        # Once one take's end is in the window, the other's rest is taken whole.
+        is_last = min(len(x) - i, len(y) - j) <= window
+        a, b = (x[i:], y[j:]) if is_last else (x[i : i + window], y[j : j + window])
+        found = np.array(
+            _trace(np.array(a, np.float64, order="C"), np.array(b.T, np.float64, order="C"), is_last)
+        )
+        # The second half of a window's path is only there to steer the first.
+        found += [[i], [j]]
+        steps.append(found if is_last else found[:, : found.shape[1] // 2])
+        i, j = found[:, found.shape[1] // 2].tolist()
+    rows, columns = np.hstack(steps)
     return Path(rows, columns, np.linalg.norm(np.subtract(x[rows], y[columns], dtype=np.float64), axis=1))
 
 
 @kernel
-def _trace(x: Floats, y: Floats) -> tuple[Integers, Integers]:
+def _trace(x: Floats, y: Floats, to_corner: bool) -> tuple[Integers, Integers]:
+    """The path ends at the far corner, or else wherever on the far edges its mean cost is least."""
     n, m = len(x), y.shape[1]
     steps = np.empty((n, m), np.int8)
-    total, cost = np.full(m, np.inf), np.empty(m)
+    total, cost, at_edge = np.full(m, np.inf), np.empty(m), np.empty(n)
     for i in range(n):
         cost[:] = 0.0
         for k in range(len(y)):
@@ -48,8 +69,12 @@ def _trace(x: Floats, y: Floats) -> tuple[Integers, Integers]:
             steps[i, j] = 2 if left < best else 1 if above < diagonal else 0
             corner, left = above, min(best, left) + cost[j]
             total[j] = left
+        at_edge[i] = left
     rows, columns = np.empty(n + m, np.int64), np.empty(n + m, np.int64)
     i, j, k = n - 1, m - 1, n + m
+    if not to_corner:
+        end = np.concatenate((at_edge / (np.arange(n) + m + 1), total / (np.arange(m) + n + 1))).argmin()
+        i, j = (end, j) if end < n else (i, end - n)
     while i >= 0 and j >= 0:
         k -= 1
         rows[k], columns[k] = i, j

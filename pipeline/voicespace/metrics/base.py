@@ -1,7 +1,7 @@
 """What a metric is given, and what it must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -30,6 +30,8 @@ class Settings:
         vowels: For a, i or u, the phones that the user wants counted as it.
         phones: The names of the phones, in the order of `Speech.phone`.
         usual_units: How many units the median speaker has.
+        long_prompts: The prompts that have no breath groups, and are long enough to be cut into some.
+        half: 0 or 1, to use only that half of each take's units, for measuring reliability.
     """
 
     published: bool = False
@@ -37,6 +39,8 @@ class Settings:
     vowels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     phones: Sequence[str] = ()
     usual_units: int = 0
+    long_prompts: Collection[str] = ()
+    half: int | None = None
 
 
 class Notice(NamedTuple):

@@ -1,19 +1,20 @@
-"""The mean DTW cost over the units that two speakers share (Charlet et al., section 3.3)."""
+"""The mean DTW cost over the units that two speakers share (Charlet et al., section 3.3).
 
-from collections.abc import Iterable, Sequence
+A unit is a breath group or a short prompt. Long prompts that have no groups are cut into some.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
 from voicespace.acoustics.dtw import dtw_costs
+from voicespace.acoustics.templates import Outline, averaged, carry_groups, fit_template, group_edges
 from voicespace.metrics import hubs, screening
 from voicespace.metrics.base import Diagnostics, Metric, Notice
 from voicespace.metrics.speech import Speech, rows_of
-
-# Costs differ between pairs by a few per cent, and other metrics by tens. Raised to this power, they sway a
-# selection as much as their weight says.
-_POWER = 4
+from voicespace.metrics.tuning import DTW_POWER, DTW_STEP, TEMPLATE_TAKES
 
 
 class Dtw(Metric):
@@ -26,26 +27,27 @@ class Dtw(Metric):
     pair_counts = ("shared_units",)
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """The exemplars for screening."""
+        """A template of each long prompt, and the exemplars for screening."""
+        background = _templates(sample if self.settings.long_prompts else (), self.settings.long_prompts)
         chosen = sample[: screening.SAMPLE_SPEAKERS if self.settings.screen else 0]
-        blocks = (self._for_screening(self.model(speech, {}), speech) for speech in chosen)
-        return screening.exemplars(blocks, self._rule)
+        blocks = (self._for_screening(self.model(speech, background), speech) for speech in chosen)
+        return background | screening.exemplars(blocks, self._rule)
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        """Each take from its first speech frame to its last, before any is set aside."""
+        """Each unit from its first speech frame to its last, before any is screened."""
+        units = self._units(speech, background)
         spoken = np.flatnonzero(speech.is_speech)
-        first = spoken.searchsorted(speech.unit_start)
-        last = spoken.searchsorted(speech.unit_start + speech.unit_count) - 1
+        first, last = spoken.searchsorted(units["start"]), spoken.searchsorted(units["end"]) - 1
         heard = last >= first
         start = spoken[first[heard]]
-        count = spoken[last[heard]] + 1 - start
+        count, kept = spoken[last[heard]] + 1 - start, units["kept"][heard]
         return {
-            "unit": speech.unit[heard],
+            "unit": units["unit"][heard],
             "start": start,
             "count": count,
-            "kept": np.ones(len(count), bool),
+            "kept": kept,
             "takes": np.array([len(count)]),
-            "usable_frames": count.sum(keepdims=True),
+            "usable_frames": count[kept].sum(keepdims=True),
         }
 
     def models(self, speeches: Iterable[Speech], background: Arrays) -> list[Arrays]:
@@ -59,14 +61,17 @@ class Dtw(Metric):
         block = join(blocks)
         wrong = screening.wrong_takes(block, background, self._rule)
         for model, own in zip(models, np.split(wrong, starts_of(block["takes"])[1:]), strict=True):
-            model |= {"kept": ~own, "usable_frames": model["count"][~own].sum(keepdims=True)}
+            model["kept"] &= ~own
+            model["usable_frames"] = model["count"][model["kept"]].sum(keepdims=True)
         return models
 
     def block(self, models: Sequence[Arrays], speeches: Sequence[Speech]) -> Arrays:
         """The joined models, with all their takes' `frames` end to end."""
+        step = 1 if self.settings.published else DTW_STEP
         each = zip(models, speeches, strict=True)
-        frames = [speech.frames.take(rows_of(own["start"], own["count"]), axis=0) for own, speech in each]
-        return join(models) | {"frames": np.concatenate(frames)}
+        frames = [averaged(speech.frames, own["start"], own["count"], step) for own, speech in each]
+        block = join(models)
+        return block | {"frames": np.concatenate(frames), "count": -(-block["count"] // step)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
         total = np.zeros((len(a["takes"]), len(b["takes"])))
@@ -81,14 +86,14 @@ class Dtw(Metric):
             shared[pairs] += 1
         enough = shared >= max(1, self.settings.usual_units // 10)
         distance = np.where(enough, total / np.maximum(shared, 1), np.nan)
-        return {"distance": distance ** (1 if self.settings.published else _POWER), "shared_units": shared}
+        return {"distance": distance ** (1 if self.settings.published else DTW_POWER), "shared_units": shared}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         aside = ~everyone["kept"]
         whose, units = np.array(speakers)[_speakers(everyone)[aside]], everyone["unit"][aside]
-        takes = [f"{speaker} {unit}" for speaker, unit in zip(whose, units, strict=True)]
         notice = Notice(
-            f"dtw sets aside {len(units)} of {len(aside)} takes as unlike their unit: {{}}.", takes
+            f"dtw sets aside {len(units):,} of {len(aside):,} prompts or breath groups as unlike other "
+            "speakers'. To find the takes that need recording again, run `voicespace check`."
         )
         return Diagnostics(
             {"set_aside_speaker": whose, "set_aside_unit": units}, [notice] if len(units) else []
@@ -97,6 +102,22 @@ class Dtw(Metric):
     @property
     def _rule(self) -> screening.Rule:
         return screening.PUBLISHED if self.settings.published else screening.DEFAULT
+
+    def _units(self, speech: Speech, background: Arrays) -> Arrays:
+        """The speaker's units, with each take of a long prompt in groups: `unit`, `start`, `end`, `kept`."""
+        half, start, count = self.settings.half, speech.unit_start, speech.unit_count
+        is_cut = np.isin(speech.unit, background["template_prompt"])
+        if half is not None:
+            start, count = start + half * (count // 2), count // 2
+        whole = {"unit": speech.unit, "start": start, "end": start + count, "kept": ~is_cut}
+        tables = [{name: values[~is_cut] for name, values in whole.items()}]
+        for k in np.flatnonzero(is_cut).tolist():
+            groups = _groups(speech, k, background)
+            wanted = ~np.isin(groups["unit"], list(speech.wrong))
+            if half is not None:
+                wanted &= np.arange(len(wanted)) % 2 == half
+            tables.append({name: values[wanted] for name, values in groups.items()})
+        return join(tables)
 
     def _for_screening(self, model: Arrays, speech: Speech) -> Arrays:
         """One speaker's takes, as `screening` wants them."""
@@ -107,6 +128,39 @@ class Dtw(Metric):
         count = -(-model["count"] // step)
         rows = step * rows_of(np.zeros_like(count), count) + np.repeat(model["start"], count)
         return model | {"count": count, "frames": speech.frames.take(rows, axis=0)}
+
+
+def _outline(speech: Speech, unit: int) -> Outline:
+    rows = slice(speech.unit_start[unit], speech.unit_start[unit] + speech.unit_count[unit])
+    return Outline.of(speech.cepstra[rows], speech.is_speech[rows])
+
+
+def _templates(sample: Sequence[Speech], prompts: Collection[str]) -> Arrays:
+    """The templates of those prompts that the sample has, end to end."""
+    outlines: dict[str, list[Outline]] = {}
+    for speech in sample:
+        for k, unit in enumerate(speech.unit.tolist()):
+            if unit in prompts and len(own := outlines.setdefault(unit, [])) < TEMPLATE_TAKES:
+                own.append(_outline(speech, k))
+        if sum(map(len, outlines.values())) == TEMPLATE_TAKES * len(prompts):
+            break
+    templates = [fit_template(own) for own in outlines.values()]
+    return {
+        "template_prompt": np.array(list(outlines), str),
+        "template_ends": np.cumsum([0, *map(len, templates)]),
+        "templates": np.concatenate(templates) if templates else np.empty(0),
+    }
+
+
+def _groups(speech: Speech, unit: int, background: Arrays) -> Arrays:
+    """The groups in one take of a long prompt. Those of an unlikely length are not `kept`."""
+    k = background["template_prompt"].tolist().index(speech.unit[unit])
+    template = background["templates"][slice(*background["template_ends"][k : k + 2])]
+    outline = _outline(speech, unit)
+    start, count, likely = carry_groups(outline, outline.path_to(template), group_edges(template))
+    names = [f"{speech.unit[unit]}/{number}" for number in range(1, len(start) + 1)]
+    start += speech.unit_start[unit]
+    return {"unit": np.array(names), "start": start, "end": start + count, "kept": likely}
 
 
 def _speakers(block: Arrays) -> Integers:

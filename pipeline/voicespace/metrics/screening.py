@@ -1,7 +1,7 @@
 """Find the takes that probably hold the wrong words, by aligning each with exemplars of its unit.
 
-A block of takes has their `frames` end to end, each take's `unit` and `count` of frames, and each
-speaker's number of `takes`.
+A block of takes has their `frames` end to end, each take's `unit`, its `count` of frames and whether it is
+`kept` so far, and each speaker's number of `takes`.
 """
 
 from collections import defaultdict
@@ -48,8 +48,8 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
     held = 0
     for speaker, block in enumerate(speakers):
         each = np.split(block["frames"], starts_of(block["count"])[1:])
-        for unit, take in zip(block["unit"].tolist(), each, strict=False):
-            if len(takes[unit]) < _MOST_EXEMPLARS and held < _EXEMPLAR_FRAMES:
+        for unit, kept, take in zip(block["unit"].tolist(), block["kept"], each, strict=False):
+            if kept and len(takes[unit]) < _MOST_EXEMPLARS and held < _EXEMPLAR_FRAMES:
                 takes[unit].append((speaker, take.copy()))
                 held += len(take)
     units = sorted(unit for unit in takes if len(takes[unit]) >= _FEWEST_EXEMPLARS)
@@ -82,7 +82,7 @@ def wrong_takes(block: Arrays, exemplars: Arrays, rule: Rule) -> Mask:
     everyone. A shouted or whispered take is far too, but its sounds come in the exemplars' order: it
     aligns much better forwards than backwards, which other words do not.
     """
-    excess = _excess(block, exemplars, np.isin(block["unit"], exemplars["unit"]))
+    excess = _excess(block, exemplars, block["kept"] & np.isin(block["unit"], exemplars["unit"]))
     doubted = np.zeros(len(excess), bool)
     for own in np.split(np.arange(len(excess)), starts_of(block["takes"])[1:]):
         if len(judged := own[np.isfinite(excess[own])]) >= _FEWEST_TAKES:

@@ -1,5 +1,6 @@
 """One speaker's speech, as every metric is given it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -33,6 +34,7 @@ class Speech:
         unit: The names of the speaker's units: the prompts or breath groups that others have too.
         unit_start: The first frame of each unit.
         unit_count: The number of frames in each unit.
+        wrong: The names of the units that the user wants left out.
         embeddings: A pretrained model's vector for each utterance.
     """
 
@@ -47,6 +49,7 @@ class Speech:
     unit_start: Integers = field(default_factory=_no_integers)
     unit_count: Integers = field(default_factory=_no_integers)
     embeddings: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    wrong: Collection[str] = ()
 
     @cached_property
     def frames(self) -> Floats:

@@ -90,8 +90,8 @@ def test_listed_wrong_units_are_not_compared(workspace, tmp_path):
 def test_units_over_the_limit_are_left_out_before_any_is_aligned(small, tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "MAX_FRAMES", 100)
     vs.ingest(small, tmp_path / "w")
-    with pytest.raises(vs.InputError, match="over the limit of 1 s for a DTW unit"):
-        vs.distances(tmp_path / "w", metrics="dtw")
+    with pytest.raises(vs.InputError, match="over the limit of 1 s for a unit under --published"):
+        vs.distances(tmp_path / "w", metrics="dtw", published=True)
 
 
 def test_speakers_short_of_vowels(corpus, tmp_path, caplog):

@@ -9,7 +9,6 @@ import pandas as pd
 
 from voicespace.acoustics import carrying
 from voicespace.acoustics.arrays import Arrays, Integers, Mask
-from voicespace.acoustics.dtw import MAX_FRAMES
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader, Packing
 from voicestore.store.results import Result, rows_in
@@ -79,9 +78,7 @@ def group_table(found: Arrays) -> pd.DataFrame:
 
 def donors_for(utterances: pd.DataFrame, is_labelled: Mask) -> dict[int, list[int]]:
     """For each take that lacks labels, the first few takes of its prompt that have them, if any do."""
-    usable = utterances[
-        (utterances.prompt != "") & (utterances.speech > 0) & (utterances.frames <= MAX_FRAMES)
-    ]
+    usable = utterances[(utterances.prompt != "") & (utterances.speech > 0)]
     donors: defaultdict[str, list[int]] = defaultdict(list)
     for k, prompt in usable[is_labelled[usable.index]].groupby("prompt").head(_DONORS).prompt.items():
         donors[prompt].append(k)  # type: ignore[arg-type]

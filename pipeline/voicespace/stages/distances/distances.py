@@ -16,12 +16,13 @@ from voicespace.metrics.base import Settings, Unavailable, VectorMetric
 from voicespace.metrics.registry import METRICS, PUBLISHED
 from voicespace.metrics.speech import Treatment
 from voicespace.stages.distances.computing import compute_metric
-from voicespace.stages.distances.inputs import MetricInputs
+from voicespace.stages.distances.inputs import MetricInputs, long_prompts_of
 from voicespace.stages.distances.kept import KeptWork
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.shared.pretrained import Pretrained
-from voicespace.stages.shared.voices import is_not_speech, speakers_without_speech
+from voicespace.stages.shared.takes import is_not_speech, take_table
+from voicespace.stages.shared.voices import speakers_without_speech
 from voicestore.errors import DamagedResult, InputError, some
 from voicestore.files import PathLike, locate
 from voicestore.inputs.speakers import ID_HEADERS
@@ -33,7 +34,7 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 4
+_VERSION = 5
 # A matrix of so many speakers takes 1.6 GB.
 _LARGEST_MATRIX = 20_000
 
@@ -150,8 +151,12 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
             f"{options.workspace} has one speaker, {speakers[0]}. Distances need two; check --pattern."
         )
     not_speech, prompts = speakers_without_speech(utterances), sorted(set(utterances.prompt))
+    left_out = ""
     if not options.published:
-        utterances = utterances[~is_not_speech(utterances) & ~utterances.speaker.isin(not_speech)]
+        takes = take_table(store, without=["columns"])
+        if len(ruled_out := takes["take"][~takes.used & (takes.speech > 0) & ~is_not_speech(takes)]):
+            left_out = digest(ruled_out.tolist())
+        utterances = utterances[takes.used & ~utterances.speaker.isin(not_speech)]
     if chosen := known("--prompt", options.prompts, prompts):
         utterances = utterances[utterances.prompt.isin(chosen)]
     if not utterances.speech.any():
@@ -164,10 +169,11 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
         speakers,
         utterances,
         not_speech,
+        left_out,
         treatment if options.subtract_mean else "none",
         Settings(options.published, options.screen, options.vowels or {}),
         sorted(chosen),
-        _read_wrong(options.wrong, speakers, units) if options.wrong else [],
+        _read_wrong(options.wrong, speakers, units, long_prompts_of(utterances)) if options.wrong else [],
         Pretrained.find(options.model) if options.model else _last_model(store),
         insisted=bool(options.metrics),
         seed=options.seed,
@@ -180,11 +186,15 @@ def _result(store: Workspace, name: str, pool: MetricInputs, options: DistancesO
     key = options.key(prompts=pool.prompts, wrong=pool.wrong, model=pool.model and pool.model.weights)
     others = {option for other in METRICS.values() for option in other.own_options} - {*kind.own_options}
     key = {option: value for option, value in key.items() if option not in {"metrics", "refit", *others}}
+    key |= {"left_out": pool.left_out}
     watched = Watched.of([options.wrong]) if "wrong" in key else None
     recipe = Recipe(f"distances/{name}", _VERSION, key, pool.results(kind.needs), options.seed, watched)
     earlier, extends = None, None
     if not options.refit and (last := _last_alike(store, recipe)):
-        if last.attrs["inputs"] == recipe.attrs["inputs"]:
+        if (
+            last.attrs["inputs"] == recipe.attrs["inputs"]
+            and last.attrs["options"]["left_out"] == pool.left_out
+        ):
             extends = last.attrs["options"].get("extends")
         elif (work := KeptWork.of(last)).background.suits(pool.meeting(kind.needs)):
             earlier, extends = work, last.key
@@ -200,10 +210,16 @@ def _result(store: Workspace, name: str, pool: MetricInputs, options: DistancesO
 
 
 def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:
-    """The last result of this name, if it is whole and differs from the recipe's in its inputs at most."""
+    """The last result of this name, if it is whole and differs from the recipe's in its takes at most."""
 
     def method(attrs: Mapping[str, Any]) -> str:
-        return digest([attrs["algorithm_version"], attrs["seed"], attrs["options"] | {"extends": None}])
+        return digest(
+            [
+                attrs["algorithm_version"],
+                attrs["seed"],
+                attrs["options"] | {"extends": None, "left_out": None},
+            ]
+        )
 
     with suppress(DamagedResult):
         if (last := store.pointed(recipe.name)) and method(last.attrs) == method(recipe.attrs):
@@ -221,8 +237,13 @@ def _last_model(store: Workspace) -> Pretrained | None:
     return None
 
 
-def _read_wrong(path: PathLike, speakers: list[str], units: list[str]) -> list[tuple[str, str]]:
+def _read_wrong(
+    path: PathLike, speakers: list[str], units: list[str], long: frozenset[str]
+) -> list[tuple[str, str]]:
     table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
     whose = known(f"{path}, speaker", table.require(ID_HEADERS), speakers)
-    names = known(f"{path}, unit", table.require(("unit", "breath_group", "group", "prompt")), units)
+    given = table.require(("unit", "breath_group", "group", "prompt"))
+    # The groups that dtw finds in a long prompt are numbered.
+    found = [name for name in given if name.rpartition("/")[0] in long and name.rpartition("/")[2].isdigit()]
+    names = known(f"{path}, unit", given, [*units, *found])
     return sorted(set(zip(whose, names, strict=True)))

@@ -24,6 +24,8 @@ class Halves:
     first: Speeches
     second: Speeches
     parts: float
+    # Whether both hold all the speech, and the metric is to halve the units.
+    in_units: bool = False
 
     @classmethod
     def of(cls, inputs: MetricInputs, speakers: Sequence[str], reader: Speeches) -> "Halves":
@@ -40,7 +42,8 @@ class Halves:
             used = pd.concat(shares).groupby("speaker").frames.sum()
             parts = 2 * float((utterances.groupby("speaker").frames.sum() / used).median())
         elif units is not None:
-            tables, parts = [(utterances, half) for half in _cut(units)], 2
+            both = replace(reader, plans=plans(speakers, utterances, units))
+            return cls(both, both, 2, in_units=True)
         else:
             tables, parts = [(half, None) for half in _cut(utterances)], 2
         first, second = (replace(reader, plans=plans(speakers, *table)) for table in tables)
@@ -48,8 +51,15 @@ class Halves:
 
     def reliability(self, metric: Metric, background: Arrays) -> float:
         # Every take counts here, and so does every pair who share any.
-        lenient = replace(metric, settings=replace(metric.settings, screen=False, usual_units=0))
-        first, second = (_matrix(lenient, half, background) for half in (self.first, self.second))
+        lenient = replace(metric.settings, screen=False, usual_units=0)
+        first, second = (
+            _matrix(
+                replace(metric, settings=replace(lenient, half=k if self.in_units else None)),
+                half,
+                background,
+            )
+            for k, half in enumerate((self.first, self.second))
+        )
         return reliability(first, second, self.parts)
 
 

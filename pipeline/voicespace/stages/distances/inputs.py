@@ -14,11 +14,12 @@ from voicespace.acoustics.phones import canonical
 from voicespace.engine.checks import known
 from voicespace.metrics.base import Need, Settings, Unavailable
 from voicespace.metrics.speech import Treatment
+from voicespace.metrics.tuning import LONG_PROMPT
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import Speeches, plans, unit_table
 from voicestore.store.results import Result, digest
-from voicestore.store.utterances import one_take_each, speaker_keys, stored_clips
+from voicestore.store.utterances import one_take_each, stored_clips
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class MetricInputs:
     Attributes:
         utterances: The rows of `utterance_table` that may feed a metric.
         not_speech: The speakers whose takes mostly hold something else.
+        left_out: A hash of the takes that another command has ruled out; empty if there are none.
         treatment: That of every metric's frames, where the options overrule the metrics' own.
         prompts: The only prompts to use; empty for all.
         wrong: The (speaker, unit) pairs that the user wants left out.
@@ -41,6 +43,7 @@ class MetricInputs:
     speakers: list[str]
     utterances: pd.DataFrame
     not_speech: list[str]
+    left_out: str
     treatment: Treatment | None
     settings: Settings
     prompts: list[str]
@@ -67,10 +70,13 @@ class MetricInputs:
     @cached_property
     def speeches(self) -> Speeches:
         """Everyone's, in the pool's order."""
+        each = dict(zip(self.speakers, plans(self.speakers, self.utterances, self.units), strict=True))
+        for speaker, unit in self.wrong:
+            each[speaker] = each[speaker]._replace(wrong=[*each[speaker].wrong, unit])
         return Speeches(
             self.features,
             "none",
-            plans(self.speakers, self.utterances, self.units),
+            list(each.values()),
             self.labels if self.need == "phones" else None,
             self.model if self.need == "embeddings" else None,
         )
@@ -89,32 +95,54 @@ class MetricInputs:
         return np.array(sorted(having, key=lambda k: digest([self.seed, self.speakers[k]])))
 
     @cached_property
-    def keys(self) -> list[str]:
+    def keys(self) -> list[int]:
         """For each speaker, a hash of all that is theirs and decides their model."""
-        content = speaker_keys(self.features, self.results(self.need).get("labels"))
-        return [
-            digest([speaker, content[speaker], plan.utterances[:, 1].tolist(), plan.unit.tolist()])
-            for speaker, plan in zip(self.speakers, self.speeches.plans, strict=True)
+        takes = self.utterances[["speaker", "key"]]
+        if labels := self.results(self.need).get("labels"):
+            takes = takes.assign(labels=labels.read("content_key")[takes.index])
+        tables = [
+            pd.DataFrame({"speaker": self.speakers}),
+            takes.assign(at=takes.groupby("speaker").cumcount()),
         ]
+        if self.units is not None:
+            tables.append(self.units[["speaker", "unit"]].join(takes.key))
+        keys = np.zeros(len(self.speakers), np.uint64)
+        for table in tables:
+            hashes = pd.util.hash_pandas_object(table, index=False).to_numpy()
+            np.add.at(keys, pd.Index(self.speakers).get_indexer(pd.Index(table.speaker)), hashes)
+        return list(keys.view(np.int64).tolist())
+
+
+def long_prompts_of(utterances: pd.DataFrame) -> frozenset[str]:
+    """The prompts that are cut into breath groups, unless they have some."""
+    speech = utterances.groupby("prompt").speech.median()
+    return frozenset(speech.index[speech >= LONG_PROMPT])
 
 
 def _units(inputs: MetricInputs) -> MetricInputs:
     notices = []
     units = unit_table(inputs.utterances, inputs.labels, inputs.wrong)
-    too_long = units.frames > MAX_FRAMES
-    limit = (
-        f"over the limit of {MAX_FRAMES // FRAME_RATE} s for a DTW unit; mark breath groups, or list segments"
-    )
-    if too_long.all():
-        raise Unavailable(f"every take is {limit}" if len(units) else "no two speakers share a prompt")
-    if too_long.any():
+    if units.empty:
+        raise Unavailable("no two speakers share a prompt")
+    long_prompts: frozenset[str] = frozenset()
+    if not inputs.settings.published:
+        long_prompts = long_prompts_of(inputs.utterances.loc[units.index[units.unit == units.prompt]])
+    elif (too_long := units.frames.to_numpy() > MAX_FRAMES).any():
+        limit = (
+            f"over the limit of {MAX_FRAMES // FRAME_RATE} s for a unit under --published; mark breath groups"
+        )
+        if too_long.all():
+            raise Unavailable(f"every take is {limit}")
         notices.append(f"{{}} leaves out {too_long.sum()} takes that are {limit}.")
-    units = units[~too_long.to_numpy()]
+        units = units[~too_long]
     if doubt := why_not_parallel(inputs.features, one_take_each(inputs.utterances), inputs.seed):
         if not inputs.insisted:
             raise Unavailable(f"{doubt}. Check --pattern, or insist with --metric {{}}")
         notices.append(f"{{}} may mislead: {doubt}.")
-    settings = replace(inputs.settings, usual_units=int(units.groupby("speaker").size().median()))
+    # A long prompt gives about a group a second.
+    counts = (units.frames // FRAME_RATE).where(units.unit.isin(long_prompts), 1)
+    usual = int(counts.groupby(units.speaker.to_numpy()).sum().median())
+    settings = replace(inputs.settings, usual_units=usual, long_prompts=long_prompts)
     return replace(inputs, units=units, settings=settings, notices=notices)
 
 

@@ -29,7 +29,7 @@ class Background:
 
     arrays: Arrays
     reliability: float
-    fitted_on: list[str]
+    fitted_on: list[int]
     phones: list[str]
     usual_units: int
 
@@ -48,11 +48,11 @@ class KeptWork:
     """
 
     background: Background
-    keys: list[str]
+    keys: list[int]
     models: Sequence[Arrays]
     result: Result | None = None
 
-    def rows_for(self, keys: Sequence[str]) -> Integers:
+    def rows_for(self, keys: Sequence[int]) -> Integers:
         """Where the speakers with these keys are in the result; -1 for one who is new or has changed."""
         row = {key: k for k, key in enumerate(self.keys)}
         return np.array([row.get(key, -1) for key in keys])

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from voicespace.acoustics.arrays import Floats, starts_of, stream
-from voicespace.acoustics.dtw import MAX_FRAMES, Takes, dtw_costs
+from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.speech import speech_span
 from voicespace.engine import cluster
 from voicespace.stages.shared.voices import Speeches, plans
 from voicestore.store.results import ROOT, Result
 
-_SPEAKERS, _TRIALS, _CELLS = 24, 200, 2e9
+_SPEAKERS, _TRIALS = 24, 200
+# Of takes over 6 s, the first 12 s at a third of the frame rate tell the words apart.
+_LONG, _COMPARED, _STEP = 600, 1200, 3
 # By chance it is a half.
 _LEAST_SHARE = 0.8
 # One noisy word is often nearer to another word, so less is asked where there are enough trials to trust it.
@@ -22,7 +24,6 @@ _LEAST_SHARE_OF_WORDS, _WORD_FRAMES, _ENOUGH_TRIALS = 0.68, 100, 50
 
 def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
     """Compare, on a sample, the DTW cost between takes of one prompt with that between two prompts."""
-    takes = takes[takes.frames <= MAX_FRAMES]
     trials = _trials(takes, stream(seed, "parallel"))
     if not trials:
         return None
@@ -51,16 +52,14 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     for k in rng.integers(len(readers), size=_SPEAKERS // 2) if readers else []:
         sample.update(rng.choice(readers[k], 2, replace=False).tolist())
     takes = takes[takes.speaker.isin(sample)]
-    speaker, frames, index = takes.speaker.to_numpy(), takes.frames.to_numpy(), takes.index.tolist()
+    speaker, index = takes.speaker.to_numpy(), takes.index.tolist()
     prompts = [rows for rows in takes.groupby("prompt").indices.values() if len(rows) > 1]
     own = takes.groupby("speaker").indices
     trials: list[tuple[int, int, int]] = []
-    cells = 0
-    while prompts and len(trials) < _TRIALS and (cells < _CELLS or len(trials) < 10):
+    while prompts and len(trials) < _TRIALS:
         first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False)
         others = np.setdiff1d(own[str(speaker[second])], second, assume_unique=True)
         trials.append((index[first], index[second], index[rng.choice(others) if len(others) else second]))
-        cells += frames[first] * frames[second]
     return trials
 
 
@@ -76,5 +75,8 @@ def _costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tuple[int,
     for first, second, third in trials:
         # A speaker with one prompt has no other words to offer, but has these backwards.
         other = frames[third] if third != second else frames[second][::-1]
-        costs.append(dtw_costs(Takes.of([frames[first]]), Takes.of([frames[second], other]))[0])
+        three = [frames[first], frames[second], other]
+        if len(frames[first]) > _LONG:
+            three = [take[:_COMPARED:_STEP] for take in three]
+        costs.append(dtw_costs(Takes.of(three[:1]), Takes.of(three[1:]))[0])
     return np.array(costs)

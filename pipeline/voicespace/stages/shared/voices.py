@@ -27,12 +27,14 @@ class Plan(NamedTuple):
         unit: The names of their units.
         unit_spans: Rows of (first frame among the speaker's own, frames).
         clips: The utterances' audio, where a pretrained model needs it.
+        wrong: The units to leave out, for a metric that finds units of its own.
     """
 
     utterances: Integers
     unit: NDArray[np.str_] = np.empty(0, str)
     unit_spans: Integers = np.empty((0, 2), np.int64)
     clips: Sequence[Clip] = ()
+    wrong: Collection[str] = ()
 
 
 def not_speech_speakers(features: Result) -> list[str]:
@@ -138,4 +140,5 @@ class Speeches(Sequence[Speech]):
             plan.unit_spans[:, 0],
             plan.unit_spans[:, 1],
             x_vectors(self.model, plan.clips) if self.model else np.empty((0, 0)),
+            plan.wrong,
         )
