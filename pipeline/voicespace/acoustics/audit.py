@@ -1,11 +1,11 @@
 """What is doubtful about recordings that can be read."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Arrays, Floats, Mask, kernel
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import has_sound
 
@@ -83,42 +83,31 @@ def _shape(power: Floats) -> tuple[float, float]:
     return 1 - np.sum((roots / total) ** 2), outside / total
 
 
-def flags(measures: Arrays, paths: Sequence[str], speakers: Sequence[str]) -> list[str]:
+def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> NDArray[np.object_]:
     """The gravest doubt about each utterance, as `kind: detail`, or "" for none.
 
     `measures` has a column for each field of `Measures`, and `frame_count`, `speech_frames`, `snr`,
-    `share_at_peak` and `fingerprint`.
+    `share_at_peak` and `fingerprint`. `speaker` numbers the speakers from 0.
     """
+    speech, snr, at_peak = measures["speech_frames"], measures["snr"], measures["share_at_peak"]
     heard = measures["treble"][np.isfinite(measures["treble"])]
     shortfall = (np.median(heard) if len(heard) else 0) - measures["treble"]
-    sounds = _other_sounds(measures, speakers)
-    first_with: dict[str, int] = {}
-
-    def flag(k: int) -> str:
-        speech, snr = measures["speech_frames"][k], measures["snr"][k]
-        first = first_with.setdefault(measures["fingerprint"][k], k)
-        if sounds[k]:
-            return f"{NOT_SPEECH}: {sounds[k]}"
-        if first != k:
-            return f"duplicate: the same audio as {paths[first]}"
-        if measures["share_at_peak"][k] > CLIPPED_SHARE:
-            return f"clipping: {measures['share_at_peak'][k]:.1%} of the samples are at the peak"
-        if snr < LEAST_SNR_DB:
-            return f"low signal-to-noise ratio: {snr:.1f} dB"
-        if speech < max(LEAST_SPEECH_SECONDS * FRAME_RATE, LEAST_SPEECH_SHARE * measures["frame_count"][k]):
-            return f"little speech: {speech / FRAME_RATE:.2f} s"
-        if shortfall[k] > NARROWER_DB:
-            return f"narrow band: the top bands are {shortfall[k]:.0f} dB under the corpus's"
-        return ""
-
-    return [flag(k) for k in range(len(paths))]
-
-
-def _other_sounds(measures: Arrays, speakers: Sequence[str]) -> list[str]:
-    """What each utterance holds in place of speech, or ""."""
+    _, firsts, recording = np.unique(measures["fingerprint"], return_index=True, return_inverse=True)
+    first = firsts[recording]
     tone, steady = measures["breadth"] < _LEAST_BREADTH, measures["change"] < _LEAST_CHANGE
-    speaker = np.unique(np.asarray(speakers, str), return_inverse=True)[1]
     usually = (np.bincount(speaker, tone | steady) > np.maximum(_USUALLY * np.bincount(speaker), 1))[speaker]
-    sure = usually | (measures["speech_frames"] >= _SENTENCE_FRAMES) | (measures["change"] < _NO_CHANGE)
-    kinds = ["a tone", "a steady sound, such as noise or a buzz"]
-    return list(np.select([tone & sure, steady & sure], kinds, "").tolist())
+    sure = usually | (speech >= _SENTENCE_FRAMES) | (measures["change"] < _NO_CHANGE)
+    least_speech = np.maximum(LEAST_SPEECH_SECONDS * FRAME_RATE, LEAST_SPEECH_SHARE * measures["frame_count"])
+    doubts = [
+        (tone & sure, f"{NOT_SPEECH}: a tone", paths),
+        (steady & sure, f"{NOT_SPEECH}: a steady sound, such as noise or a buzz", paths),
+        (first != np.arange(len(first)), "duplicate: the same audio as {}", paths[first]),
+        (at_peak > CLIPPED_SHARE, "clipping: {:.1%} of the samples are at the peak", at_peak),
+        (snr < LEAST_SNR_DB, "low signal-to-noise ratio: {:.1f} dB", snr),
+        (speech < least_speech, "little speech: {:.2f} s", speech / FRAME_RATE),
+        (shortfall > NARROWER_DB, "narrow band: the top bands are {:.0f} dB under the corpus's", shortfall),
+    ]
+    found = np.full(len(paths), "", object)
+    for doubted, text, detail in reversed(doubts):
+        found[doubted] = [text.format(each) for each in detail[doubted]]
+    return found

@@ -1,12 +1,13 @@
 """Pitch by autocorrelation (Boersma, 1993): rougher than WORLD's, but not misled by hum or a room."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 import soxr
 
-from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.arrays import Floats, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import runs
 
@@ -21,6 +22,14 @@ _OCTAVE_COST = 0.05
 _BELOW, _ABOVE, _FEWEST_VOICED = 0.65, 2.0, 5
 # A voice's log pitch moves less than this from frame to frame, for at least so many frames.
 _LARGEST_STEP, _SHORTEST_RUN = 0.08, 3
+
+# For `voiced_pitch`. It looks in this range, at about so many samples a second, in every so many frames.
+_SPOKEN_HZ, _LOW_RATE, _STEP, _WINDOW, _CANDIDATES = (70, 600), 4000, 2, 96, 4
+# Near Boersma's costs, for steps of 20 ms: of a lower octave, of a jump of one, and of a change of voicing.
+_LOWER_COST, _JUMP_COST, _VOICING_COST = 0.015, 0.175, 0.07
+# Chosen on the speakers that benchmarks/traits.py sets aside for that. A voiced frame correlates so well,
+# and is at most so far under the loudest. Each sample moves the estimate of the rumble by this share.
+_LEAST_CORRELATION, _WEAKEST_DB, _RUMBLE = 0.45, 30.0, 0.06
 
 
 class PitchRange(NamedTuple):
@@ -48,6 +57,100 @@ def steady_pitch(samples: Floats, rate: int, within: PitchRange, frames: int) ->
         if end - start >= _SHORTEST_RUN:
             steady[start:end] = f0[start:end]
     return steady
+
+
+def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
+    """F0 in Hz of a sample of the voiced frames, sorted. It is cheap enough to find for every take."""
+    factor = max(rate // _LOW_RATE, 1)
+    low = _decimated(samples, _low_pass(factor), factor)
+    return _best_path(*_candidates(low, rate / factor, speech))
+
+
+@cache
+def _low_pass(factor: int) -> Floats:
+    """A windowed sinc that keeps the first 1000 Hz or so, where the harmonics are clearest."""
+    taps = np.arange(8 * factor) - (8 * factor - 1) / 2
+    return np.asarray(np.sinc(taps / (2 * factor)) * np.hamming(len(taps)), np.float32)
+
+
+@kernel
+def _decimated(samples: Floats, taps: Floats, factor: int) -> Floats:
+    """Every `factor`-th sample of the filtered signal, less its offset and rumble."""
+    low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
+    phase = np.empty(len(low) + len(taps) // factor, np.float32)
+    for first in range(factor if len(low) else 0):
+        for k in range(len(phase)):
+            phase[k] = samples[first + k * factor]
+        for shift in range(len(taps) // factor):
+            tap, shifted = taps[first + shift * factor], phase[shift:]
+            for k in range(len(low)):
+                low[k] += tap * shifted[k]
+    drift = np.float32(0)
+    for k in range(len(low)):
+        drift = np.float32(1 - _RUMBLE) * drift + np.float32(_RUMBLE) * low[k]
+        low[k] -= drift
+    return low
+
+
+@kernel
+def _candidates(low: Floats, rate: float, speech: Mask) -> tuple[Floats, Floats]:
+    """For each step, the best peaks of the normalised cross-correlation (Talkin, 1995).
+
+    Returns:
+        Their pitch in octaves, and their strength. The first candidate is that the step is unvoiced.
+    """
+    shortest, longest = int(rate / _SPOKEN_HZ[1]), int(rate / _SPOKEN_HZ[0])
+    steps, products = len(speech) // _STEP, np.empty((longest + 9) // 8 * 8, np.float32)
+    octaves, strength = np.zeros((steps, _CANDIDATES)), np.full((steps, _CANDIDATES), -np.inf)
+    power = np.zeros(steps)
+    for t in range(steps):
+        piece = low[int(t * _STEP * rate / FRAME_RATE) :]
+        if not speech[t * _STEP] or len(piece) < _WINDOW + len(products):
+            continue
+        products[:] = 0
+        for k in range(0, _WINDOW, 4):
+            a, b, c, d, later = piece[k], piece[k + 1], piece[k + 2], piece[k + 3], piece[k:]
+            for lag in range(len(products)):
+                products[lag] += a * later[lag] + b * later[lag + 1] + c * later[lag + 2] + d * later[lag + 3]
+        power[t] = shifted = products[0]
+        for lag in range(1, longest + 1):
+            shifted += piece[lag + _WINDOW - 1] ** 2 - piece[lag - 1] ** 2
+            before, at, after = products[lag - 1], products[lag], products[lag + 1]
+            if lag >= shortest and at > before and at >= after and at > 0.1 * power[t]:
+                # The top of the parabola through the three, since one lag is up to 15% of a period.
+                offset = (before - after) / (2 * (before - 2 * at + after))
+                octave = np.log2(rate / (lag + offset))
+                height = (at - (before - after) * offset / 4) / np.sqrt(power[t] * shifted)
+                height -= _LOWER_COST * (np.log2(_SPOKEN_HZ[1]) - octave)
+                weakest = 1
+                for k in range(2, _CANDIDATES):
+                    weakest = k if strength[t, k] < strength[t, weakest] else weakest
+                if height > strength[t, weakest]:
+                    octaves[t, weakest], strength[t, weakest] = octave, height
+    # Hum and echoes are periodic too, but weak.
+    strength[:, 0] = np.where(
+        power > (power.max() if steps else 0) / 10 ** (_WEAKEST_DB / 10), _LEAST_CORRELATION, 2.0
+    )
+    return octaves, strength
+
+
+@kernel
+def _best_path(octaves: Floats, strength: Floats) -> Floats:
+    """The sorted F0 of the voiced steps, on the strongest path through the candidates (Viterbi)."""
+    total, came_from = strength.copy(), np.zeros(strength.shape, np.int8)
+    for t in range(1, len(total)):
+        for k in range(_CANDIDATES):
+            best = -np.inf
+            for j in range(_CANDIDATES):
+                jump = _JUMP_COST * abs(octaves[t, k] - octaves[t - 1, j])
+                score = total[t - 1, j] - (jump if j and k else _VOICING_COST if j or k else 0.0)
+                if score > best:
+                    best, came_from[t, k] = score, j
+            total[t, k] += best
+    path, k = np.zeros(len(total)), total[-1].argmax() if len(total) else 0
+    for t in range(len(total) - 1, -1, -1):
+        path[t], k = octaves[t, k], came_from[t, k]
+    return np.exp2(np.sort(path[path > 0]))
 
 
 def _track(samples: Floats, rate: int, within: PitchRange) -> Floats:

@@ -5,17 +5,72 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
-from voicespace.acoustics.mfcc import POWER_FLOOR
+from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR
 
 _LEAST_POWER = np.float32(10 * POWER_FLOOR)
 _LEAST_RISE_DB, _SHARE_OF_RANGE, _DEEPEST_DB = np.float32(4), np.float32(0.2), np.float32(45)
 # In frames: a shorter gap is the closure of a stop, and a shorter run is a click.
 _LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
+# For `activity`. The noise is measured over this many frames, where the take is quietest. Speech is so many
+# times its power, and at most so far under the peak. Chosen on ARCTIC's bdl under white noise.
+_NOISE_FRAMES, _OVER_NOISE, _WEAKEST_DB = 6, 1.5, 40.0
+# Before the first sound within so far of the peak, and after the last, are breaths and clicks.
+_EDGE_DB = 27.0
 
 
 class Detected(NamedTuple):
     mask: Mask
     snr: float
+
+
+class Activity(NamedTuple):
+    """Where a take has speech, the frames from its first sound to its last, and the powers in dBFS."""
+
+    mask: Mask
+    span: int
+    level: float
+    noise: float
+
+
+def activity(samples: Floats, rate: int, power: Floats) -> Activity:
+    """Speech and noise by their plain power. The band powers will not do: pre-emphasis favours hiss."""
+    return Activity(*_activity(_variances(samples, rate, len(power)), has_sound(power)))
+
+
+@kernel
+def _variances(samples: Floats, rate: int, frames: int) -> Floats:
+    """The power of the middle 10 ms of each frame. Without its mean, so that rumble hardly counts."""
+    found = np.empty(frames)
+    for t in range(frames):
+        piece = samples[(t + 1) * rate // FRAME_RATE : (t + 2) * rate // FRAME_RATE]
+        total = squares = 0.0
+        for value in piece:
+            total, squares = total + value, squares + np.float64(value) * value
+        found[t] = max(squares - total * total / len(piece), 0) / (len(piece) - 1)
+    return found
+
+
+@kernel
+def _activity(power: Floats, live: Mask) -> tuple[Mask, int, float, float]:
+    smooth, whole = np.zeros(len(power)), live.copy()
+    for t in range(len(power)):
+        first, last = max(t - _NOISE_FRAMES // 2, 0), min(t + _NOISE_FRAMES // 2, len(power))
+        for k in range(first, last):
+            smooth[t] += power[k] / (last - first)
+            whole[t] &= live[k] and power[k] > 0
+    if not whole.any():
+        return whole, 0, np.nan, np.nan
+    ranked = np.sort(smooth[whole])
+    quiet = ranked[ranked <= _OVER_NOISE * ranked[len(ranked) // 30]]
+    noise, peak = quiet[len(quiet) // 2], ranked[-1 - len(ranked) // 100]
+    mask = _phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
+    loud = np.flatnonzero(mask & (smooth > peak / 10 ** (_EDGE_DB / 10)))
+    first, last = (loud[0], loud[-1] + 1) if len(loud) else (0, 0)
+    mask[:first] = mask[last:] = False
+    speech = power[mask].sum() / max(mask.sum(), 1) - noise
+    if speech <= 0:
+        return np.zeros_like(mask), 0, np.nan, 10 * np.log10(noise)
+    return mask, last - first, 10 * np.log10(speech), 10 * np.log10(noise)
 
 
 def detect_speech(power: Floats) -> Detected:
