@@ -4,33 +4,31 @@ import openpyxl
 import pytest
 from upath import UPath
 
+from voicespace.stages.corpus.correcting import DROPPED, apply_corrections
 from voicestore.errors import InputError
-from voicestore.inputs.corpus import Corpus, Utterance
-from voicestore.inputs.corrections import DROPPED, apply_corrections, read_corrections
+from voicestore.inputs.corpus import Corpus, take_frame
+from voicestore.inputs.corrections import read_corrections
 
 HEADER = "apply,action,speaker,to,path,start,end,channel,score,why,note\n"
 
 
-def corpus_of(root, takes):
-    corpus = Corpus("folders", UPath(root))
-    corpus.utterances = takes
-    return corpus
-
-
 def listing(speakers=("1001", "1002", "1003"), root="/data/corpus"):
-    takes = [Utterance(s, f"{root}/{s}/{p}.wav", p, p) for s in speakers for p in "ab"]
-    return corpus_of(root, takes)
+    speaker, path = zip(*((s, f"{root}/{s}/{p}.wav") for s in speakers for p in "ab"), strict=True)
+    return Corpus("folders", UPath(root), take_frame(speaker=speaker, path=path))
+
+
+def apply(corpus, table):
+    apply_corrections(corpus, read_corrections(UPath(table)), [], corpus.takes.path, f"{corpus.root}/")
 
 
 def corrected(tmp_path, text, corpus=None):
     (tmp_path / "c.csv").write_text(text)
-    corpus = corpus or listing()
-    notices = apply_corrections(corpus, read_corrections(UPath(tmp_path / "c.csv")))
-    return corpus, notices
+    apply(corpus := corpus or listing(), tmp_path / "c.csv")
+    return corpus, corpus.notices
 
 
 def owners(corpus):
-    return {take.path.split("/", 3)[3]: take.speaker for take in corpus.utterances}
+    return {take.path.split("/", 3)[3]: take.speaker for take in corpus.takes.itertuples()}
 
 
 def test_only_the_rows_marked_yes_apply(tmp_path):
@@ -40,8 +38,8 @@ def test_only_the_rows_marked_yes_apply(tmp_path):
         ("1001/b.wav", "1001"),
         *((path, "1002") for path in ("1001/a.wav", "1002/a.wav", "1003/a.wav", "1003/b.wav")),
     ]
-    assert [(take.path, why) for take, why in corpus.rejected] == [
-        ("/data/corpus/1002/b.wav", f"{DROPPED}: a copy")
+    assert corpus.left_out[["path", "reason"]].to_numpy().tolist() == [
+        ["/data/corpus/1002/b.wav", f"{DROPPED}: a copy"]
     ]
     assert notices == []
 
@@ -72,16 +70,16 @@ def test_the_table_survives_spreadsheets_and_a_moved_corpus(tmp_path):
     for row in (["apply", "action", "speaker", "to"], [True, "merge", 1003, 1002.0]):
         book.active.append(row)
     book.save(tmp_path / "c.xlsx")
-    apply_corrections(corpus := listing(), read_corrections(UPath(tmp_path / "c.xlsx")))
+    apply(corpus := listing(), tmp_path / "c.xlsx")
     assert set(owners(corpus).values()) == {"1001", "1002"}
 
 
 def test_a_span_and_a_channel_name_one_take_of_a_file(tmp_path):
-    spans = [("a", 0, 0.0, 1.234), ("a", 0, 1.234, math.nan), ("b", 1, 1.234, 3.0)]
-    takes = [Utterance(s, "/data/corpus/call.wav", "", "", "", *where) for s, *where in spans]
+    spans = {"channel": [0, 0, 1], "start": [0, 1.234, 1.234], "end": [1.234, math.nan, 3]}
+    takes = take_frame(speaker="aab", path=["/data/corpus/call.wav"] * 3, **spans)
     row = 'yes,move,a,b,call.wav,"1,23",,0\n'
-    corpus, _ = corrected(tmp_path, HEADER + row, corpus_of("/data/corpus", takes))
-    assert [(u.speaker, u.channel, u.start) for u in corpus.utterances] == [
+    corpus, _ = corrected(tmp_path, HEADER + row, Corpus("kaldi", UPath("/data/corpus"), takes))
+    assert [(u.speaker, u.channel, u.start) for u in corpus.takes.itertuples()] == [
         ("a", 0, 0.0),
         ("b", 0, 1.234),
         ("b", 1, 1.234),

@@ -1,21 +1,20 @@
-"""The table of corrections that `audit` suggests, a person edits, and `ingest` applies to a listing."""
+"""The table of corrections that `audit` suggests and a person edits, and how its rows name takes."""
 
 import math
 import re
-from collections import Counter, defaultdict
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from upath import UPath
 
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError
 from voicestore.ids import Ids, key, tidy
-from voicestore.inputs.corpus import Corpus, Utterance
 from voicestore.inputs.corpus.utterances import span
 from voicestore.inputs.tables import number, read_table
-
-# How the reason begins for which a dropped take is left out.
-DROPPED = "dropped by the corrections"
 
 _NEEDS = {"merge": ("speaker", "to"), "move": ("path", "to"), "drop": ("path",)}
 # A spreadsheet may turn the answers into booleans.
@@ -26,7 +25,6 @@ _ANSWERS = {
 }
 # A spreadsheet may round a time to two decimals.
 _SAME_TIME = 0.0051
-_EXPONENT = re.compile(r"\d([.,]\d+)?E[+-]\d+")
 
 
 @dataclass(frozen=True)
@@ -54,26 +52,19 @@ class Correction:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Corrections:
-    path: UPath
-    rows: list[Correction]
-    lines: list[int]
-
-
-def read_corrections(path: UPath, encoding: str | None = None) -> Corrections:
-    """Read the table. Without an `apply` column, every row applies."""
+def read_corrections(path: UPath, encoding: str | None = None) -> dict[str, Correction]:
+    """The table's rows, each under its file and line. Without an `apply` column, every row applies."""
     table = read_table(path, encoding, expect=("action",), may_be_empty=True)
     table.require(["action"])
     columns = {
         name: table.column([name]) or ["yes" if name == "apply" else ""] * len(table.rows)
         for name in Correction.__annotations__
     }
-    rows = [
-        _row({name: _unguarded(cells[k]) for name, cells in columns.items()}, f"{path}, line {line}")
-        for k, line in enumerate(table.lines)
-    ]
-    return Corrections(path, rows, table.lines)
+    places = [f"{path}, line {line}" for line in table.lines]
+    return {
+        where: _row({name: _unguarded(cells[k]) for name, cells in columns.items()}, where)
+        for k, where in enumerate(places)
+    }
 
 
 def _unguarded(cell: str) -> str:
@@ -109,138 +100,64 @@ def _row(cells: dict[str, str], where: str) -> Correction:
 
 
 class TakeFinder:
-    """Finds the takes that a row names. Paths are matched by their ends, so a corpus may move."""
+    """Finds the takes that a row names. Paths are matched by their ends, so a corpus may move.
 
-    def __init__(self, takes: Sequence[Utterance], root: str) -> None:
-        self._takes, self._root = takes, tidy(root)
-        self._by_name: defaultdict[str, list[int]] = defaultdict(list)
-        for k, take in enumerate(takes):
-            self._by_name[tidy(take.path).rpartition("/")[2]].append(k)
+    Args:
+        takes: With the columns `path`, `speaker`, `channel`, `start` and `end`.
+        root: A path that is whole from this folder on is preferred to any other with that end.
+    """
+
+    def __init__(self, takes: pd.DataFrame, root: str) -> None:
+        self._takes, self._root = takes, tidy(root).rstrip("/")
+        self._channel, start, self._end = (takes[name].to_numpy() for name in ("channel", "start", "end"))
+        # Written backwards and sorted, the paths that have one end stand together.
+        file, paths = takes.path.factorize()
+        rank, files = pd.Series(map(_backwards, paths)).factorize(sort=True)
+        self._files: list[str] = files.tolist()
+        self._order = np.lexsort((start, rank[file]))
+        self._bounds = np.searchsorted(rank[file][self._order], np.arange(len(files) + 1))
+        self._starts = start[self._order]
 
     def __call__(self, row: Correction) -> list[int]:
         """Positions among the takes. They are of several files only if the row's path is ambiguous."""
-        tail = "/" + re.sub(r"^(\.{0,2}/)+", "", row.path)
-        paths = {k: tidy(self._takes[k].path) for k in self._by_name.get(tail.rpartition("/")[2], [])}
-        found = [k for k, path in paths.items() if path.endswith(tail) and _is_at(self._takes[k], row)]
-        found = [k for k in found if paths[k] == self._root + tail] or found
+        tail = re.sub(r"^(\.{0,2}/)+", "", row.path)
+        at_root = bisect_left(self._files, whole := _backwards(f"{self._root}/{tail}"))
+        found = self._in_file(at_root, row) if self._files[at_root : at_root + 1] == [whole] else []
+        first, last = (bisect_left(self._files, _backwards(tail) + rest) for rest in ("", "\U0010ffff"))
+        found = found or [k for file in range(first, last) for k in self._in_file(file, row)]
         if len(found) > 1 and row.speaker:
-            speakers = Ids(self._takes[k].speaker for k in found).candidates(row.speaker)
-            found = [k for k in found if self._takes[k].speaker in speakers] or found
-        return found
+            speakers = self._takes.speaker.iloc[found].tolist()
+            meant = Ids(speakers).candidates(row.speaker)
+            found = [k for k, speaker in zip(found, speakers, strict=True) if speaker in meant] or found
+        return sorted(found)
+
+    def _in_file(self, file: int, row: Correction) -> list[int]:
+        first, last = self._bounds[file : file + 2]
+        if row.start is not None:
+            near = [row.start - _SAME_TIME, row.start + _SAME_TIME]
+            first, last = first + np.searchsorted(self._starts[first:last], near)
+        found: NDArray[np.intp] = self._order[first:last]
+        if row.end is not None:
+            found = found[np.abs(self._end[found] - row.end) < _SAME_TIME]
+        if row.channel is not None:
+            found = found[(self._channel[found] < 0) | (self._channel[found] == row.channel)]
+        return list(found.tolist())
 
 
-def _is_at(take: Utterance, row: Correction) -> bool:
-    return (
-        (row.start is None or abs(take.start - row.start) < _SAME_TIME)
-        and (row.end is None or abs(take.end - row.end) < _SAME_TIME)
-        and (row.channel is None or take.channel in (None, row.channel))
-    )
-
-
-def apply_corrections(corpus: Corpus, corrections: Corrections) -> list[str]:
-    """Change a listing, in place, as the rows marked `yes` say. Returns notices for the user.
-
-    Dropped takes join `corpus.rejected`, with a reason that begins with `DROPPED`. Of two moves of one
-    take the later holds, and a take moved to an id follows that id's merges.
-
-    Raises:
-        InputError: A row is ambiguous, or a row that a person added names nothing in the corpus.
-    """
-    takes = [*corpus.utterances, *(take for take, _ in corpus.rejected)]
-    accepted = [
-        (row, f"{corrections.path}, line {line}")
-        for row, line in zip(corrections.rows, corrections.lines, strict=True)
-        if row.apply == "yes"
-    ]
-    listed = {take.speaker for take in takes}
-    new = _new_ids(accepted, Ids(listed))
-    ids, find = Ids(listed | new), TakeFinder(takes, str(corpus.root))
-    moves: dict[int, str] = {}
-    drops: dict[int, str] = {}
-    merges: list[tuple[str, str]] = []
-    gone = []
-    for row, where in accepted:
-        if row.action == "merge":
-            speaker, to = _one_id(row.speaker, ids, where), _one_id(row.to, ids, where)
-            if speaker and to:
-                merges.append((speaker, to))
-            else:
-                gone.append((row, where, f"speaker {row.to if speaker else row.speaker}"))
-        elif not (found := _one_file(find(row), takes, where)):
-            gone.append((row, where, f"take {row.path}" + (f" at {row.start} s" if row.start else "")))
-        elif row.action == "move":
-            moves |= dict.fromkeys(found, ids(row.to) or row.to)
-        else:
-            drops |= dict.fromkeys(found, row.note or row.why)
-
-    # What `audit` suggested was once in the corpus, and may have left. What a person typed may be a slip.
-    for row, where, what in gone:
-        if row.score is None or len(gone) == len(accepted):
-            raise InputError(f"{where}: the corpus has no {what}. Mend the row, or write no under apply.")
-    _relist(corpus, merged_ids(merges), moves, drops)
-    notices = []
-    if gone:
-        notices.append(f"Some corrections name what has left the corpus: {some(what for *_, what in gone)}.")
-    if made := sorted(new & {take.speaker for take in corpus.utterances}):
-        notices.append(f"The corrections move takes to new speakers: {some(made)}.")
-    return notices
-
-
-def count_corrections(rows: Sequence[Correction]) -> str:
-    """What the rows marked `yes` do, in words: `2 merged, 5 moved, 0 dropped`."""
-    done = Counter(row.action for row in rows if row.apply == "yes")
-    return f"{done['merge']} merged, {done['move']} moved, {done['drop']} dropped"
-
-
-def _new_ids(rows: Sequence[tuple[Correction, str]], ids: Ids) -> set[str]:
-    """The speakers that only a move names."""
-    moves = [(row.to, where) for row, where in rows if row.action == "move"]
-    return set({key(to): to for to, where in reversed(moves) if not _one_id(to, ids, where)}.values())
-
-
-def _one_id(cell: str, ids: Ids, where: str) -> str | None:
-    if len(found := ids.candidates(cell)) > 1:
-        raise InputError(f"{where}: {cell} could be {some(found)}. Write the id in full.")
-    digits = re.sub(r"[ ,.']", "", cell)
-    is_mangled = digits.isdigit() and any(ids("0" * zeros + digits) for zeros in range(9))
-    if not found and (is_mangled or _EXPONENT.fullmatch(cell)):
-        raise InputError(
-            f"{where}: the corpus has no speaker {cell}; a spreadsheet seems to have read the id as a "
-            "number. Write it again as text. An .xlsx table from `voicespace audit` keeps ids as they are."
-        )
-    return found[0] if found else None
-
-
-def _one_file(found: list[int], takes: Sequence[Utterance], where: str) -> list[int]:
-    if len(files := sorted({takes[k].path for k in found})) > 1:
-        raise InputError(f"{where}: the path could be {some(files, 3)}. Add its folders.")
-    return found
+def _backwards(path: str) -> str:
+    return tidy(path).lstrip("/")[::-1] + "/"
 
 
 def merged_ids(merges: Sequence[tuple[str, str]]) -> dict[str, str]:
     """The id that each merged id ends under, through chains and whatever circles they make."""
-    final: dict[str, str] = {}
+    under: dict[str, str] = {}
+
+    def final(name: str) -> str:
+        while name in under:
+            name = under[name]
+        return name
+
     for speaker, to in merges:
-        old, new = final.get(speaker, speaker), final.get(to, to)
-        final = {name: new if under == old else under for name, under in (final | {old: old}).items()}
-    return final
-
-
-def _relist(corpus: Corpus, merged: dict[str, str], moves: dict[int, str], drops: dict[int, str]) -> None:
-    kept = []
-    for k, take in enumerate(corpus.utterances):
-        speaker = moves.get(k, take.speaker)
-        if (speaker := merged.get(speaker, speaker)) != take.speaker:
-            take = replace(take, speaker=speaker, filed_as=take.filed_as or take.speaker)
-        if k in drops:
-            corpus.rejected.append((take, f"{DROPPED}: {drops[k] or 'no reason given'}"))
-        else:
-            kept.append(take)
-    corpus.utterances = sorted(kept, key=lambda u: (u.speaker, u.path, u.start, u.channel or 0, u.name))
-    corpus.rejected = [
-        (replace(take, speaker=merged.get(take.speaker, take.speaker)), why) for take, why in corpus.rejected
-    ]
-    for cells in corpus.attributes.values():
-        for old, new in merged.items():
-            if old != new and old in cells:
-                cells.setdefault(new, cells.pop(old))
+        if (old := final(speaker)) != (new := final(to)):
+            under[old] = new
+    return {name: final(name) for name in under}

@@ -17,6 +17,11 @@ def _places(result: "Result", variable: str) -> list[str]:
     return [f"{result.key}/{k}" for k in range(len(result.read(variable)))]
 
 
+def _blanks(variable: str) -> Callable[["Result"], list[str]]:
+    """An empty text for each value of another variable."""
+    return lambda old: [""] * len(old.read(variable))
+
+
 def _fingerprints(old: "Result") -> list[str]:
     """Format 1 knew equal samples only by a flag, which names the file of the first take that has them."""
     paths, mark = old.read("audio_path").tolist(), "duplicate: the same audio as "
@@ -32,9 +37,16 @@ VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
         "content_key": lambda old: _places(old, "frame_start"),
         # To within 5 ms: a window of 30 ms starts every 10 ms.
         "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
-        "utterance_text": lambda old: [""] * len(old.read("frame_start")),
+        "utterance_text": _blanks("frame_start"),
+        "rejected_speaker": _blanks("rejected_path"),
+        "rejected_prompt": _blanks("rejected_path"),
     },
-    "audit": {"twin_contradiction": lambda old: [""] * len(old.read("twin_score"))},
+    "audit": {"twin_contradiction": _blanks("twin_score")},
+    # Without these, a row is found by its path and ids.
+    "corrections": {
+        **dict.fromkeys(("wordings", "audio", "speaker_takes", "to_takes"), _blanks("apply")),
+        "copies": lambda old: [0] * len(old.read("apply")),
+    },
     "labels": {"content_key": lambda old: _places(old, "phone_source")},
     "selection": {
         "metric_weight": lambda old: np.ones(len(old.read("metric"))),

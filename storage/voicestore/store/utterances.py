@@ -4,12 +4,17 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 import xarray as xr
 import xxhash
 
-from voicestore.inputs.audio import Clip, Raw
+from voicestore.inputs.audio import Clip, Raw, file_of, path_of
 from voicestore.store.results import Result, digest
 from voicestore.store.watching import load_watched
+
+# The columns that place a take's audio. A channel of -1 is left open.
+CLIP = ["path", "channel", "start", "end"]
 
 
 def column(result: Result, name: str) -> pd.Series:
@@ -33,6 +38,21 @@ def take_ids(features: Result) -> pd.Series:
 def audio_paths(features: Result) -> pd.Series:
     """The audio file of each take, where it is now."""
     return _located(column(features, "audio_path"), features)
+
+
+def files_of(paths: pd.Series) -> pd.Series:
+    """The paths without the cell that some name within their file."""
+    files = paths.copy()
+    in_cell = paths.str.endswith("]")
+    files[in_cell] = [path_of(file_of(path)[0]) for path in paths[in_cell]]
+    return files
+
+
+def table_digest(table: pd.DataFrame) -> str:
+    """A hash of a table's headers and values."""
+    as_csv = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.Table.from_pandas(table, preserve_index=False), as_csv)
+    return xxhash.xxh3_64_hexdigest(as_csv.getvalue())
 
 
 def utterance_table(features: Result) -> pd.DataFrame:
@@ -65,11 +85,24 @@ def one_take_each(utterances: pd.DataFrame) -> pd.DataFrame:
 
 def stored_clips(features: Result) -> list[Clip]:
     """The audio behind each utterance, where it is now."""
-    raw = features.attrs["options"]["raw"]
-    raw = raw and Raw(*raw)
-    columns = (features.read(f"audio_{name}").tolist() for name in ("channel", "start", "end"))
-    paths = audio_paths(features)
-    return [Clip(*clip, raw) for clip in zip(paths, *columns, strict=True)]  # type: ignore[call-arg]
+    return clips_of(clip_table(features), raw_of(features))
+
+
+def clip_table(features: Result) -> pd.DataFrame:
+    """The same as columns. Send a worker some rows of this, and let it call `clips_of`."""
+    return audio_paths(features).to_frame("path").assign(**{n: features.read(f"audio_{n}") for n in CLIP[1:]})
+
+
+def clips_of(takes: pd.DataFrame, raw: Raw | None) -> list[Clip]:
+    rows = zip(*(takes[name].tolist() for name in CLIP), strict=True)
+    return [
+        Clip(path, None if channel < 0 else channel, start, end, raw) for path, channel, start, end in rows
+    ]
+
+
+def raw_of(features: Result) -> Raw | None:
+    """How the files without a header were read."""
+    return Raw(*raw) if (raw := features.attrs["options"]["raw"]) else None
 
 
 def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
@@ -83,15 +116,6 @@ def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
 
 def _located(paths: pd.Series, features: Result) -> pd.Series:
     """Stored paths are relative to the corpus, except in format 1 and for files outside it."""
-    return paths.where(paths.str.contains(r"://|^[/\\]|^[A-Za-z]:[/\\]"), audio_folder(features) + paths)
-
-
-def audio_folder(features: Result) -> str:
-    """The folder that stored paths are relative to, with its final slash.
-
-    It is found from one file in it, since after a move a folder such as `..` would exist by chance.
-    """
-    watched = load_watched(features, with_files=False)
-    if not (found := watched.places.get("audio")):
-        return ""
-    return found[0][: -len(watched.settings["audio"])]
+    return paths.where(
+        paths.str.contains(r"://|^[/\\]|^[A-Za-z]:[/\\]"), load_watched(features).folder + paths
+    )

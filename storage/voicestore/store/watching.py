@@ -4,19 +4,28 @@ A file is known by its content. Its stamp only says when to hash it again, as in
 kept beside the result and not in it, so that a project can move without any result changing.
 """
 
+import io
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from upath import UPath
 
 from voicestore.files import PathLike, content_hash, fetch, locate, stamps, walk, write_atomically
+from voicestore.inputs.audio import file_of, is_audio, path_of
+from voicestore.inputs.columns import among
 from voicestore.store.results import Result
+
+# After a move, so many files are looked for to tell whether their folder came along.
+_WITNESSES = 2000
 
 
 class Seen(NamedTuple):
@@ -26,6 +35,37 @@ class Seen(NamedTuple):
     content: str
 
 
+class Files(Mapping[str, Seen]):
+    """Files as they were. `table` has the columns of `Seen`, and is indexed by each file's `path_of`."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table
+
+    @classmethod
+    def of(cls, seen: Mapping[str, Iterable[str]]) -> "Files":
+        paths = pd.Index(map(path_of, seen), dtype="str", name="path")
+        return cls(pd.DataFrame(list(seen.values()), paths, Seen._fields, "str"))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Seen]:
+        return dict(zip(self, map(Seen, self.table.stamp.tolist(), self.table.content.tolist()), strict=True))
+
+    def __getitem__(self, file: str) -> Seen:
+        return self._by_name[file]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(system_names(self.table.index))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __or__(self, later: "Files") -> "Files":
+        return Files(pd.concat([self.table[~among(self.table.index, later.table.index)], later.table]))
+
+
+_NO_FILES = Files.of({})
+
+
 @dataclass(frozen=True)
 class Watched:
     """Paths are absolute here, and are adjusted on loading if the workspace has moved.
@@ -33,11 +73,13 @@ class Watched:
     Attributes:
         places: Other paths to keep track of, such as the corpus's folder.
         settings: Whatever else it takes to look for new files.
+        folder: That of a corpus's audio, with its final slash. The files in it move as one.
     """
 
-    files: Mapping[str, Seen] = field(default_factory=dict)
+    files: Files = field(default_factory=lambda: _NO_FILES)
     places: Mapping[str, list[str]] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
+    folder: str = ""
 
     @classmethod
     def of(cls, paths: Iterable[PathLike | None]) -> "Watched":
@@ -48,74 +90,98 @@ class Watched:
 
     def look_at(
         self, paths: Iterable[str], hash_all: Callable[[list[str]], Iterable[str]] | None = None
-    ) -> dict[str, Seen]:
+    ) -> Files:
         """These files as they are now. Only those that are new here or have another stamp are hashed."""
-        paths = list(dict.fromkeys(paths))
-        now = {path: Seen(stamp, "") for path, stamp in zip(paths, stamps(paths), strict=True)}
-        unknown = []
-        for path, (stamp, _) in now.items():
-            if (then := self.files.get(path)) and then.stamp == stamp and then.content:
-                now[path] = then
-            elif stamp:
-                unknown.append(path)
-        hashes = (hash_all or _hash_all)(unknown)
-        return now | {
-            path: Seen(now[path].stamp, content) for path, content in zip(unknown, hashes, strict=True)
-        }
+        listed = paths if isinstance(paths, pd.Series | pd.Index) else map(path_of, paths)
+        index = pd.Index(listed, dtype="str", name="path").unique()
+        stamp = pd.Series(stamps(system_names(index)), index, "str")
+        then = self.files.table.reindex(index, fill_value="")
+        content = then.content.where(then.stamp == stamp, "")
+        if (unknown := (content == "") & (stamp != "")).any():
+            content[unknown] = list((hash_all or _hash_all)(system_names(index[unknown])))
+        return Files(pd.DataFrame({"stamp": stamp, "content": content}))
+
+
+def system_names(paths: pd.Series | pd.Index) -> list[str]:
+    """The files of these paths, as the system names them."""
+    return [file_of(path)[0] for path in paths.tolist()]
 
 
 def save_watched(result: Result, watched: Watched) -> None:
-    """As two lines of JSON, so that the first can be read without the long second."""
-    head = {"home": str(result.path.parent.parent), "places": watched.places, "settings": watched.settings}
-    write_atomically(
-        watch_file(result), f"{json.dumps(head)}\n{json.dumps(watched.files)}".encode(), durable=True
-    )
+    """As Parquet, with all but the files in its metadata."""
+    head = {
+        "home": _home(result),
+        **{name: getattr(watched, name) for name in ("places", "settings", "folder")},
+    }
+    table, buffer = pa.table(watched.files.table.reset_index()), io.BytesIO()
+    pq.write_table(table.replace_schema_metadata({"head": json.dumps(head)}), buffer, compression="zstd")
+    write_atomically(_watch_file(result), buffer.getvalue(), durable=True)
 
 
-def load_watched(result: Result, *, with_files: bool = True) -> Watched:
+def load_watched(result: Result) -> Watched:
     """What a result watches. One that was stored without a list, or has lost it, watches nothing."""
-    try:
-        head, files = fetch(watch_file(result)).split(b"\n")
-        record = json.loads(head)
-        move = _mover(record["home"], str(result.path.parent.parent))
-        return Watched(
-            {move(path): Seen(*seen) for path, seen in json.loads(files).items()} if with_files else {},
-            {name: list(map(move, paths)) for name, paths in record["places"].items()},
-            record["settings"],
-        )
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        if with_files and result.attrs["kind"] == "features" and result.attrs["format_version"] == 1:
-            listed = zip(result.read("audio_path"), result.read("audio_stamp"), strict=True)
-            return Watched({path: Seen(stamp, "") for path, stamp in listed})
-        return Watched()
+    for read in (_read, _read_format_2):
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            head, files = read(result)
+            watched = Watched(files, head["places"], head["settings"], head["folder"])
+            return _moved(watched, head["home"], _home(result))
+    if result.attrs["kind"] == "features" and result.attrs["format_version"] == 1:
+        listed = zip(result.read("audio_path"), result.read("audio_stamp"), strict=True)
+        return Watched(Files.of({path: Seen(stamp, "") for path, stamp in listed}))
+    return Watched()
+
+
+def remove_watched(result: Result) -> None:
+    for suffix in ("parquet", "jsonl"):
+        _watch_file(result, suffix).unlink(missing_ok=True)
 
 
 def changed_files(result: Result) -> list[str]:
     """The watched files that now hold something else. One that is out of reach has not changed."""
-    watched = load_watched(result)
-    hashed = [path for path, then in watched.files.items() if then.content]
-    others = [path for path, then in watched.files.items() if then.stamp and not then.content]
+    if not (watched := load_watched(result)).files:
+        return []
+    table = watched.files.table
+    then, unhashed = table[table.content != ""], table[(table.content == "") & (table.stamp != "")]
     try:
-        now, other_stamps = watched.look_at(hashed), stamps(others)
+        now, other_stamps = watched.look_at(then.index).table, stamps(system_names(unhashed.index))
     except PermissionError:
         return []
-    changed = [path for path in hashed if now[path].content not in ("", watched.files[path].content)]
+    changed = now.index[(now.content != "") & (now.content != then.content)].tolist()
     changed += [
         path
-        for path, stamp in zip(others, other_stamps, strict=True)
+        for path, before, stamp in zip(unhashed.index, unhashed.stamp, other_stamps, strict=True)
         # Size and time of last change, which is all that format 1 kept.
-        if stamp and stamp.split("@")[:2] != watched.files[path].stamp.split("@")[:2]
+        if stamp and stamp.split("@")[:2] != before.split("@")[:2]
     ]
-    restamped = {path: seen for path, seen in now.items() if seen.content and seen != watched.files[path]}
-    if restamped and not changed:
+    if len(restamped := now[(now.content != "") & (now.stamp != then.stamp)]) and not changed:
         # So that a copied corpus is hashed once. A workspace that is read-only goes without.
         with suppress(OSError):
-            save_watched(result, replace(watched, files={**watched.files, **restamped}))
+            save_watched(result, replace(watched, files=watched.files | Files(restamped)))
     return changed
 
 
-def watch_file(result: Result) -> UPath:
-    return result.path.parent.parent / "watched" / f"{result.path.stem}.jsonl"
+def _home(result: Result) -> str:
+    return str(result.path.parent.parent)
+
+
+def _watch_file(result: Result, suffix: str = "parquet") -> UPath:
+    return result.path.parent.parent / "watched" / f"{result.path.stem}.{suffix}"
+
+
+def _read(result: Result) -> tuple[dict[str, Any], Files]:
+    data = fetch(_watch_file(result))
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    except OSError as error:
+        raise ValueError("damaged") from error
+    return json.loads(table.schema.metadata[b"head"]), Files(table.to_pandas().set_index("path"))
+
+
+def _read_format_2(result: Result) -> tuple[dict[str, Any], Files]:
+    """Two lines of JSON. The audio's folder was known by the two names of one file in it."""
+    head, files = map(json.loads, fetch(_watch_file(result, "jsonl")).split(b"\n"))
+    first = "".join(head["places"].pop("audio", []))
+    return head | {"folder": first[: -len(head["settings"].pop("audio", ""))]}, Files.of(files)
 
 
 def _hash_all(paths: list[str]) -> list[str]:
@@ -123,22 +189,27 @@ def _hash_all(paths: list[str]) -> list[str]:
         return list(pool.map(content_hash, paths))
 
 
-def _mover(then: str, now: str) -> Callable[[str], str]:
-    """Finds a path after the workspace moved: in the same place relative to it, or else where it was."""
+def _moved(watched: Watched, then: str, now: str) -> Watched:
+    """After the workspace moved, a path is in the same place relative to it, or else where it was."""
     if then == now or "://" in then + now:
-        return lambda path: path
+        return watched
 
-    @cache
-    def moved_folder(folder: str) -> str:
-        return os.path.normpath(os.path.join(now, os.path.relpath(folder, then)))
-
-    def move(path: str) -> str:
-        if "://" in path:
-            return path
-        folder, name = os.path.split(path)
+    def beside(path: str) -> str:
         with suppress(ValueError):  # On Windows, another drive has no relative path.
-            if os.path.exists(moved := os.path.join(moved_folder(folder), name)):
-                return moved
+            return path if "://" in path else os.path.normpath(os.path.join(now, os.path.relpath(path, then)))
         return path
 
-    return move
+    def find(path: str) -> str:
+        return moved if os.path.exists(file_of(moved := beside(path))[0]) else path
+
+    paths, folder = watched.files.table.index.to_series(), watched.folder
+    inside = paths.str.startswith(folder) & bool(folder)
+    names = paths[inside].str.removeprefix(folder)
+    # By its recordings, since a folder such as `..` exists by chance, and a table may be sent on alone.
+    sample = names.iloc[:: len(names) // _WITNESSES + 1].tolist()
+    if any(find(folder + name) != folder + name for name in [*filter(is_audio, sample)] or sample):
+        folder = os.path.join(beside(folder), "")
+    paths[inside], paths[~inside] = folder + names, [find(path) for path in paths[~inside]]
+    table = watched.files.table.set_axis(pd.Index(paths, name="path"))
+    places = {name: list(map(find, each)) for name, each in watched.places.items()}
+    return Watched(Files(table[~table.index.duplicated()]), places, watched.settings, folder)

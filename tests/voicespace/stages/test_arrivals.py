@@ -27,7 +27,7 @@ def project(corpus, tmp_path):
 @pytest.fixture
 def work(monkeypatch):
     """Counts the utterances analysed, the label files read and the takes that labels are carried to."""
-    counts = dict.fromkeys(("mel_power", "read_labels", "correspond"), 0)
+    counts = dict.fromkeys(("cepstra", "read_labels", "correspond"), 0)
 
     def counted(name, real):
         def call(*args, **options):
@@ -191,3 +191,13 @@ def test_a_workspace_inside_its_corpus_is_no_part_of_it(small):
     (small / "study/clips").mkdir()
     shutil.copy(small / "s0001/p001.wav", small / "study/clips")
     assert vs.ingest(small, small / "study").attrs["key"] == before.attrs["key"]
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_copy_that_has_lost_its_first_speaker_points_at_its_own_audio(project, tmp_path, saved_again):
+    shutil.copytree(project, tmp_path / "copy")
+    shutil.rmtree(tmp_path / "copy/audio/s0002")
+    if saved_again:
+        vs.status(tmp_path / "copy/study")
+    assert vs.takes(tmp_path / "copy/study").path.str.startswith(str(tmp_path / "copy")).all()
+    assert "6 recordings gone" in states(tmp_path / "copy/study")["features"][1]

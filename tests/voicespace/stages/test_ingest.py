@@ -217,8 +217,8 @@ def test_a_file_that_changes_while_it_is_read_stops_the_run(small, tmp_path, mon
 
 
 def test_too_many_speakers_are_refused_before_any_audio_is_opened(tmp_path):
-    (tmp_path / "m.csv").write_text("path,speaker\n" + "".join(f"{k}.wav,{k}\n" for k in range(20_001)))
-    with pytest.raises(vs.InputError, match="20001 speakers, over the limit of 20000"):
+    (tmp_path / "m.csv").write_text("path,speaker\n" + "".join(f"{k}.wav,{k}\n" for k in range(200_001)))
+    with pytest.raises(vs.InputError, match="200001 speakers, over the limit of 200000"):
         vs.ingest(tmp_path / "m.csv", tmp_path / "w")
     assert not (tmp_path / "w").exists()
 

@@ -3,13 +3,16 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 
 import voicespace as vs
 from tests.support import ROOT
+from voicespace.acoustics import traits
 from voicespace.engine.building import Recipe, build
 from voicespace.stages.shared.takes import take_table, verdicts
+from voicestore.inputs import audio
 from voicestore.store import schema
 from voicestore.store.schema.corpus import TAKE
 from voicestore.store.schema.variable import real, text
@@ -81,3 +84,50 @@ def test_features_of_earlier_releases_give_a_table(tmp_path, release):
     assert takes.path.tolist() == features.audio_path.values.tolist()
     np.testing.assert_allclose(takes.duration, features.frame_count / 100, atol=0.03)
     assert vs.speakers(workspace).index.tolist() == features.speaker.values.tolist()
+
+
+def test_a_data_frame_keeps_its_columns_in_step_with_the_takes(small, tmp_path):
+    files = sorted(small.glob("*/*.wav"), reverse=True)
+    frame = pd.DataFrame({"path": list(map(str, files)), "speaker": [file.parent.name for file in files]})
+    frame["mood/now"], frame["level"], frame["used"] = [f.stem for f in files], range(len(files)), "twice"
+    frame["room"] = "room of " + frame.speaker
+    files[20].write_bytes(b"")
+    vs.ingest(frame, tmp_path / "w")
+    takes = vs.takes(tmp_path / "w").set_index("path")
+    given = frame.drop(20).set_index("path").loc[takes.index]
+    assert takes[["mood/now", "level"]].equals(given[["mood/now", "level"]])
+    assert takes.used.all()
+    assert set(takes.used_) == {"twice"}
+    assert takes.measured_level.between(-60, 0).all()
+    assert vs.speakers(tmp_path / "w").room["s0003"] == "room of s0003"
+    assert set(vs.status(tmp_path / "w").state) == {"current"}
+
+    key = vs.open_result(tmp_path / "w", "features").attrs["key"]
+    assert vs.ingest(frame.assign(level=frame.level * 2), tmp_path / "w").attrs["key"] == key
+    assert vs.takes(tmp_path / "w").level.tolist() == (2 * given.level).tolist()
+
+
+def test_a_measure_is_one_function_and_one_line_and_outdates_nothing(small, tmp_path, monkeypatch):
+    decoded, read = [], audio.read_channels
+    monkeypatch.setattr(
+        audio, "read_channels", lambda clips, *rest: decoded.extend(clips) or read(clips, *rest)
+    )
+    vs.ingest(small, tmp_path / "w")
+    assert sorted(clip.path for clip in decoded) == sorted(map(str, small.glob("*/*.wav")))
+    vs.distances(tmp_path / "w", metrics="voice")
+    before = vs.status(tmp_path / "w").set_index("name")
+
+    monkeypatch.setattr(traits, "peak", lambda signal: np.abs(signal.samples).max(), raising=False)
+    monkeypatch.setitem(schema.SCHEMA["measures"], "peak", real("take", "largest sample"))
+    vs.ingest(small, tmp_path / "w")
+    takes = vs.takes(tmp_path / "w")
+    assert takes.peak.tolist() == [np.abs(soundfile.read(path)[0]).max() for path in takes.path]
+    assert vs.speakers(tmp_path / "w").peak.equals(takes.groupby("speaker").peak.median())
+    after = vs.status(tmp_path / "w").query("state == 'current'").set_index("name")
+    assert after.drop("measures").equals(before.drop("measures"))
+
+    decoded.clear()
+    soundfile.write(small / "s0001/late.wav", soundfile.read(small / "s0002/p001.wav")[0] / 2, 8000)
+    vs.ingest(small, tmp_path / "w")
+    assert len(decoded) == 1
+    assert vs.takes(tmp_path / "w").set_index("path").loc[takes.path].peak.tolist() == takes.peak.tolist()

@@ -1,18 +1,24 @@
 """A corpus's audio files, known by their content and named by their place in the corpus."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics.arrays import Integers
 from voicespace.engine import cluster
 from voicestore.errors import StaleResult
 from voicestore.files import content_hash, locate, stamps
-from voicestore.inputs.audio import file_of
 from voicestore.inputs.corpus import Corpus
-from voicestore.store.watching import Seen, Watched
+from voicestore.store.utterances import files_of
+from voicestore.store.watching import Files, Watched, system_names
 
-_FILES_A_TASK = 1000
+_FILES_A_TASK = 5000
+# A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
+_MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 2000, 2**26, 16
 
 
 @dataclass(frozen=True)
@@ -20,45 +26,65 @@ class AudioFiles:
     """`folder` holds all the audio, and ends in a slash: the corpus's own folder, if that does."""
 
     folder: str
-    seen: dict[str, Seen]
+    seen: Files
 
     @classmethod
     def of(cls, corpus: Corpus, earlier: Watched) -> "AudioFiles":
         """Only the files that `earlier` does not have, or that were touched since, are read."""
-        paths = [utterance.path for utterance in corpus.utterances]
-        folder = _shared_folder([str(root / "_") for root in corpus.roots.values()])
-        if not all(path.startswith(folder) for path in paths):
-            folder = _shared_folder(paths)
-        return cls(folder, earlier.look_at((file_of(path)[0] for path in paths), hash_on_workers))
+        return cls(audio_folder(corpus), earlier.look_at(files_of(corpus.takes.path), hash_on_workers))
 
-    def relative(self, path: str) -> str:
-        if path.startswith(self.folder):
-            return path.removeprefix(self.folder).replace(os.sep, "/")
+    def relative(self, paths: pd.Series) -> pd.Series:
+        inside = paths.str.startswith(self.folder)
         # An entry that was left out may name its listing, which lies elsewhere.
-        return (
+        others = [
             os.path.relpath(path, self.folder) if os.path.isabs(path) and os.path.isabs(self.folder) else path
-        )
+            for path in paths[~inside]
+        ]
+        relative = paths.str.removeprefix(self.folder).str.replace(os.sep, "/")
+        relative[~inside] = others
+        return relative
 
-    def content(self, path: str) -> str:
-        """The hash of the file, with the name of the member if it holds several. "" if it is unreadable."""
-        file, member = file_of(path)
-        return self.seen[file].content and self.seen[file].content + member
+    def contents(self, paths: pd.Series) -> pd.Series:
+        """The hash of each file, with the name of the member if it holds several. "" if it is unreadable."""
+        files = files_of(paths)
+        content = self._seen(files).content
+        members = paths[(files != paths) & (content != "")].str.replace(r".*#", "", regex=True)
+        return content + members.reindex(paths.index, fill_value="")
 
-    def size(self, path: str) -> int:
-        return int(self.seen[file_of(path)[0]].stamp.partition("@")[0] or 0)
+    def batches(self, paths: pd.Series, *, by_size: bool = True) -> list[Integers]:
+        """The index of `paths` in tasks. The takes of one file stay together, so that it is read once."""
+        if paths.empty:
+            return []
+        files = files_of(paths).sort_values(key=lambda each: pd.Series(each.factorize()[0]), kind="stable")
+        may_cut = (files.groupby(files).cumcount() % _MOST_CLIPS == 0).to_numpy()
+        work = np.full(len(files), 1 / _MOST_CLIPS)
+        if by_size:
+            sizes = ("0" + self._seen(files).stamp.str.replace("@.*", "", regex=True)).astype(float) * may_cut
+            work = np.maximum(work, sizes / np.clip(sizes.sum() / _FEWEST_TASKS, 1, _MOST_BYTES))
+        task = np.maximum.accumulate(np.floor(np.cumsum(work) - work) * may_cut)
+        return [np.sort(rows) for rows in np.split(files.index.to_numpy(), np.flatnonzero(np.diff(task)) + 1)]
 
-    def first_changed(self, paths: Iterable[str]) -> StaleResult | None:
+    def first_changed(self, paths: pd.Series) -> StaleResult | None:
         """The error to raise if the file of one of these was touched after it was hashed."""
-        files = [file_of(path)[0] for path in paths]
-        for path, now in zip(files, stamps(files), strict=True):
-            if now != self.seen[path].stamp:
-                return StaleResult(f"{path} changed while it was being read. Run `voicespace ingest` again.")
+        files = files_of(paths).drop_duplicates()
+        if len(changed := files[self._seen(files).stamp != stamps(system_names(files))]):
+            return StaleResult(
+                f"{changed.iloc[0]} changed while it was being read. Run `voicespace ingest` again."
+            )
         return None
+
+    def _seen(self, files: pd.Series) -> pd.DataFrame:
+        return self.seen.table.reindex(files, fill_value="").set_axis(files.index)
+
+
+def audio_folder(corpus: Corpus) -> str:
+    folder, paths = _shared_folder([str(root / "_") for root in corpus.roots.values()]), corpus.takes.path
+    return folder if paths.str.startswith(folder).all() else _shared_folder([paths.min(), paths.max()])
 
 
 def hash_on_workers(paths: Sequence[str]) -> list[str]:
-    batches = [paths[k : k + _FILES_A_TASK] for k in range(0, len(paths), _FILES_A_TASK)]
-    calls = [partial(_hash_files, batch) for batch in batches]
+    size = min(len(paths) // _FEWEST_TASKS + 100, _FILES_A_TASK)
+    calls = [partial(_hash_files, paths[k : k + size]) for k in range(0, len(paths), size)]
     return [
         each for batch in cluster.run("hashing", calls, needs=list(map(locate, paths[:1]))) for each in batch
     ]

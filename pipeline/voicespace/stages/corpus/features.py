@@ -1,12 +1,11 @@
-"""Audio to the result `features`. Utterances that the workspace has analysed before are only copied."""
+"""Audio to the result `features`. Takes that the workspace has analysed before are only copied."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from voicespace.acoustics import audit
@@ -14,255 +13,249 @@ from voicespace.acoustics.arrays import Arrays, Integers, join
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.engine.framing import write_frames
-from voicespace.stages.corpus.analysis import Measured, analyse, read_headers
+from voicespace.stages.corpus.analysis import Analysed, analyse, read_headers
 from voicespace.stages.corpus.audio_files import AudioFiles
-from voicestore.errors import some
+from voicespace.stages.corpus.correcting import DROPPED
+from voicespace.stages.corpus.options import LOWEST_RATE, IngestOptions
+from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
+from voicespace.stages.shared.takes import measure_names
+from voicestore.errors import InputError, some, tally
 from voicestore.files import locate
-from voicestore.inputs.audio import Clip, Raw, file_of
+from voicestore.inputs.columns import among
 from voicestore.inputs.corpus import Corpus
 from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader, Packing
-from voicestore.store.results import Result, digest, quick_digest, rows_in
-from voicestore.store.watching import Watched
+from voicestore.store.results import Result, quick_digest
+from voicestore.store.utterances import CLIP, column, table_digest
+from voicestore.store.watching import Watched, system_names
 from voicestore.store.workspace import Workspace, remove_own_files
 
-LOWEST_RATE, HIGHEST_DEFAULT_RATE = 4000, 16000
-
 _VERSION = 3
+_HIGHEST_DEFAULT_RATE = 16000
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
-# A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
-_MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 2000, 2**25, 16
+# The options that leave the features alone, or change them only by changing the listing.
+_NOT_IN_KEY = ("align", "max_loss", "layout", "pattern", "ignore", "encoding")
+# As the `origin` of a take's frames, in place of the number of a task of this run.
+_EARLIER = -1
 
 
-class _Piece(NamedTuple):
-    """Where an utterance's frames are: in a run of this ingest's analysis, or in the earlier result."""
-
-    origin: Part | Result
-    run: int
-    start: int
-    frames: int
-
-
-@dataclass
 class Extraction:
-    """One corpus on its way to `features`.
+    """Makes the `features` of one corpus.
 
-    `check_loss` is given the paths left out, with their reasons, and raises if they are too many.
+    Attributes:
+        takes: The corpus's, with each one's `content`, its `stored` path, and the `reason` why it is left
+            out, once that is known.
+        measured: The measures of the takes that had to be decoded, by their `content_key`.
     """
 
-    corpus: Corpus
-    files: AudioFiles
-    sample_rate: int | None
-    channel: int | None
-    raw: Raw | None
-    synthetic: bool
-    check_loss: Callable[[list[tuple[str, str]]], None]
-
-    def __post_init__(self) -> None:
-        self.clips = [
-            Clip(u.path, self.channel if u.channel is None else u.channel, u.start, u.end, self.raw)
-            for u in self.corpus.utterances
-        ]
-        self.contents = [self.files.content(clip.path) for clip in self.clips]
-        self.paths = [self.files.relative(clip.path) for clip in self.clips]
-        self.needs = [locate(file) for file in [f for f, seen in self.files.seen.items() if seen.content][:1]]
-        # Why each utterance is left out, as that becomes known.
-        self.reasons = np.full(len(self.clips), "", object)
+    def __init__(self, corpus: Corpus, files: AudioFiles, options: IngestOptions) -> None:
+        self.corpus, self.files, self.options = corpus, files, options
+        takes = corpus.takes[["speaker", "prompt", "name", "text", *CLIP]]
+        self.takes = takes.assign(
+            content=files.contents(takes.path), stored=files.relative(takes.path), reason=""
+        )
+        if options.channel is not None:
+            self.takes["channel"] = takes.channel.where(takes.channel >= 0, options.channel)
+        self.measured = pd.DataFrame(columns=measure_names(), dtype=float)
+        self._needs = [locate(file) for file in system_names(takes.path[self.takes.content != ""].iloc[:1])]
+        folders = (folder for root in corpus.roots.values() for folder in (root, root.parent))
+        self._synthetic = any((folder / SYNTHETIC_MARKER).exists() for folder in folders)
 
     def result(self, workspace: Workspace, watched: Watched) -> Result:
-        listing = [
-            (u.speaker, u.prompt, u.name, u.text, u.channel, u.start, u.end, path, content)
-            for u, path, content in zip(self.corpus.utterances, self.paths, self.contents, strict=True)
-        ]
-        options = {
-            "listing": digest([listing, self._rejected(), self.synthetic]),
-            "sample_rate": self.sample_rate,
-            "channel": self.channel,
-            "raw": self.raw and astuple(self.raw),
-        }
+        key = self.options.key(
+            listing=[table_digest(self.takes.drop(columns="path")), table_digest(self._rejected())],
+            synthetic=self._synthetic,
+            raw=self.options.raw and astuple(self.options.raw),
+        )
+        options = {name: value for name, value in key.items() if name not in _NOT_IN_KEY}
 
         def accept(result: Result) -> None:
-            self.check_loss([*zip(result.read("rejected_path"), result.read("rejected_reason"), strict=True)])
+            rejected = pd.DataFrame({name: column(result, f"rejected_{name}") for name in ("path", "reason")})
+            check_loss(rejected, self.corpus, self.options)
 
         recipe = Recipe("features", _VERSION, options, watched=watched)
         return build(workspace, recipe, self._compute, accept=accept)
 
     def _compute(self, job: Job) -> xr.Dataset:
-        earlier = earlier_result(job)
-        keys_at = cache(self._keys)
-        before = (
-            rows_in(earlier, "content_key", keys_at(earlier.attrs["sample_rate"]))
-            if earlier
-            else np.full(len(self.clips), -1)
-        )
+        takes, earlier, keys_at = self.takes, earlier_result(job), cache(self._keys)
+        before = np.full(len(takes), -1)
+        if earlier:
+            known = column(earlier, "content_key").drop_duplicates()
+            before = np.append(known.index, -1)[
+                pd.Index(known).get_indexer(keys_at(earlier.attrs["sample_rate"]))
+            ]
         rates = self._rates(job, earlier, before)
-        rate = self.sample_rate or _analysis_rate(rates[self.reasons == ""])
-        for k in np.flatnonzero((self.reasons == "") & (rates < rate)):
-            self.reasons[k] = f"below the analysis rate: {rates[k]} Hz, not {rate}"
+        rate = self.options.sample_rate or _analysis_rate(rates[takes.reason == ""])
+        low = (takes.reason == "") & (rates < rate)
+        takes.loc[low, "reason"] = [f"below the analysis rate: {own} Hz, not {rate}" for own in rates[low]]
         # Checked now as well as at the end, so that a wrong option fails before the long part.
-        self.check_loss(self._rejected())
+        check_loss(self._rejected(), self.corpus, self.options)
         if not earlier or rate != earlier.attrs["sample_rate"]:
             before[:] = -1
-        pieces, measured = self._analyse(job, earlier, before, rate)
-        self.check_loss(self._rejected())
-        if error := self.files.first_changed(self.clips[k].path for k in np.flatnonzero(before < 0)):
+        origins, found = self._analyse(job, earlier, before, rate)
+        check_loss(self._rejected(), self.corpus, self.options)
+        if error := self.files.first_changed(takes.path[before < 0]):
             remove_own_files(job.draft.scratch)
             raise error
 
-        kept = np.array(sorted(pieces))
-        packing = Packing.of(measured["frame_count"])
-        keys = np.array(keys_at(rate), object)[kept]
+        kept, pieces = found.pop("row"), pd.DataFrame({n: found.pop(n) for n in ("origin", "run", "start")})
+        pieces["frames"], keys = found["frame_count"], keys_at(rate).iloc[kept]
+        measured = pd.DataFrame(found.pop("measures"), pd.Index(keys), self.measured.columns)
+        self.measured = measured[before[kept] < 0]
+        packing = Packing.of(found["frame_count"])
         same = _same_chunks(packing, keys, earlier)
 
         def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays] | Result:
-            return earlier if earlier and chunk in same else partial(_gather, [pieces[k] for k in kept[rows]])
+            if earlier and chunk in same:
+                return earlier
+            own = pieces.iloc[rows].reset_index(drop=True)
+            return partial(_gather, own, {origin: origins[origin] for origin in own.origin.unique()})
 
         write_frames(job, "packing", packing, _FRAME_SHAPES, call_for)
-        self._notices(job, kept, measured)
-        stored = {"frame_start": packing.starts, "content_key": keys, "audio_rate": rates[kept]}
-        dataset = self._dataset(kept, measured | stored)
-        return dataset.assign_attrs(sample_rate=rate, layout=self.corpus.layout, synthetic=self.synthetic)
+        self._notices(job, found["several_speak"].sum())
+        stored = {"frame_start": packing.starts, "content_key": keys.to_numpy(), "audio_rate": rates[kept]}
+        stored["listed_row"] = kept
+        dataset = self._dataset(takes.iloc[kept], found | stored)
+        return dataset.assign_attrs(sample_rate=rate, layout=self.corpus.layout, synthetic=self._synthetic)
 
-    def _keys(self, rate: int) -> list[str]:
-        """For each utterance, a hash of all that decides its frames."""
-        shared = str((_VERSION, rate, self.raw))
-        return [
-            quick_digest(f"{content} {clip.channel} {float(clip.start)} {float(clip.end)} {shared}")
-            for clip, content in zip(self.clips, self.contents, strict=True)
-        ]
+    def _keys(self, rate: int) -> pd.Series:
+        """For each take, a hash of all that decides its frames."""
+        line = f"{{}} {{}} {{}} {{}} {(_VERSION, rate, self.options.raw)}"
+        parts = (self.takes[name].to_numpy() for name in ("content", "channel", "start", "end"))
+        return pd.Series(map(quick_digest, map(line.format, *parts)), dtype="str")
 
     def _rates(self, job: Job, earlier: Result | None, before: Integers) -> Integers:
-        """Each file's own sample rate. Headers are read only for the utterances that are new."""
+        """Each file's own sample rate. Headers are read only for the takes that are new."""
         rates = earlier.read("audio_rate")[before] if earlier else np.zeros(len(before), np.int32)
-        if batches := self._batches(np.flatnonzero(before < 0), by_size=False):
-            calls = [partial(read_headers, [self.clips[k] for k in batch]) for batch in batches]
-            headers = join([part.load() for part in job.parts("headers", calls, needs=self.needs)])
-            rows = np.concatenate(batches)
-            rates[rows], self.reasons[rows] = headers["rate"], headers["reason"]
+        if batches := self.files.batches(self.takes.path[before < 0], by_size=False):
+            calls = [
+                partial(read_headers, self.takes[CLIP].iloc[batch], self.options.raw) for batch in batches
+            ]
+            loaded = [part.load() for part in job.parts("headers", calls, needs=self._needs)]
+            rates[np.concatenate(batches)] = np.concatenate([each["rate"] for each in loaded])
+            self._refuse(batches, [each["reason"] for each in loaded])
         return rates
 
     def _analyse(
         self, job: Job, earlier: Result | None, before: Integers, rate: int
-    ) -> tuple[dict[int, _Piece], Arrays]:
-        """The utterances that can be used, by position, and the columns of `Measured` in that order."""
-        pieces, tables = {}, []
+    ) -> tuple[dict[int, Part | Result], Arrays]:
+        """The origins of frames, and arrays along the takes that can be used.
+
+        Those are the columns of `Analysed`, the `measures`, each take's `row` in the corpus, and where its
+        frames are: in which `origin`, in which `run` of it, and from which `start`.
+        """
+        measures, tables = list(self.measured), []
+        origins: dict[int, Part | Result] = {}
         if earlier and len(old := np.flatnonzero(before >= 0)):
-            tables.append({name: earlier.read(name)[before[old]] for name in Measured._fields})
-            spans = zip(
-                earlier.read("frame_start")[before[old]].tolist(),
-                tables[0]["frame_count"].tolist(),
-                strict=True,
-            )
-            pieces = {k: _Piece(earlier, 0, *span) for k, span in zip(old.tolist(), spans, strict=True)}
-        batches = self._batches(np.flatnonzero((before < 0) & (self.reasons == "")), by_size=True)
-        # Utterances that follow one another in the corpus are one run.
+            origins[_EARLIER] = earlier
+            found = {name: earlier.read(name)[before[old]] for name in Analysed._fields}
+            place = {"origin": np.full_like(old, _EARLIER), "run": np.zeros_like(old), "row": old}
+            found |= {"start": earlier.read("frame_start")[before[old]]}
+            tables.append(found | place | {"measures": np.full((len(old), len(measures)), np.nan)})
+        batches = self.files.batches(self.takes.path[(before < 0) & (self.takes.reason == "")])
+        # Takes that follow one another in the corpus are one run.
         runs = [np.cumsum(np.diff(batch, prepend=batch[0]) > 1, dtype=np.int64) for batch in batches]
         calls = [
-            partial(analyse, [self.clips[k] for k in batch], run, rate)
+            partial(analyse, self.takes[CLIP].iloc[batch], self.options.raw, rate, measures, run)
             for batch, run in zip(batches, runs, strict=True)
         ]
-        for batch, run, part in zip(batches, runs, job.parts("MFCC", calls, needs=self.needs), strict=True):
-            found = part.load([*Measured._fields, "reason"])
-            self.reasons[batch] = reasons = found.pop("reason")
-            good = reasons == ""
-            tables.append({name: column[good] for name, column in found.items()})
-            filled: Counter[int] = Counter()
-            for k, own, count in zip(
-                *(x[good].tolist() for x in (batch, run, found["frame_count"])), strict=True
-            ):
-                pieces[k] = _Piece(part, own, filled[own], count)
-                filled[own] += count
-        order = np.argsort(list(pieces))
-        return pieces, {name: column[order] for name, column in join(tables).items()}
+        reasons = []
+        for origin, part in enumerate(job.parts("MFCC", calls, needs=self._needs)):
+            origins[origin], run = part, runs[origin]
+            found = part.load([*Analysed._fields, "measures", "reason"])
+            reasons.append(found.pop("reason"))
+            starts = np.cumsum(found["frame_count"]) - found["frame_count"]
+            found |= {"origin": np.full_like(run, origin), "run": run, "row": batches[origin]}
+            found |= {"start": starts - starts[np.searchsorted(run, run)]}
+            tables.append({name: each[reasons[-1] == ""] for name, each in found.items()})
+        self._refuse(batches, reasons)
+        found = join(tables)
+        order = np.argsort(found["row"])
+        return origins, {name: each[order] for name, each in found.items()}
 
-    def _batches(self, rows: Integers, *, by_size: bool) -> list[Integers]:
-        """These utterances in tasks. Those of one file stay together, so that it is read once."""
-        by_file = defaultdict(list)
-        for k in rows.tolist():
-            by_file[file_of(self.clips[k].path)[0]].append(k)
-        sizes = [self.files.size(self.clips[own[0]].path) * by_size for own in by_file.values()]
-        most_bytes = min(_MOST_BYTES, sum(sizes) / _FEWEST_TASKS)
-        batches: list[list[int]] = []
-        held = 0
-        for own, size in zip(by_file.values(), sizes, strict=True):
-            for first in range(0, len(own), _MOST_CLIPS):
-                if not batches or held > most_bytes or len(batches[-1]) >= _MOST_CLIPS:
-                    batches.append([])
-                    held = 0
-                batches[-1] += own[first : first + _MOST_CLIPS]
-                held += size
-        return [np.sort(batch) for batch in batches]
+    def _refuse(self, batches: list[Integers], reasons: list[np.ndarray]) -> None:
+        for batch, why in zip(batches, reasons, strict=True):
+            if (bad := why != "").any():
+                self.takes.loc[batch[bad], "reason"] = why[bad]
 
-    def _rejected(self) -> list[tuple[str, str]]:
-        unlisted = [(u.path, reason) for u, reason in self.corpus.rejected]
-        unusable = [(self.clips[k].path, self.reasons[k]) for k in np.flatnonzero(self.reasons != "")]
-        return [
-            (self.files.relative(path), why.replace(self.files.folder or "\0", ""))
-            for path, why in unlisted + unusable
-        ]
+    def _rejected(self) -> pd.DataFrame:
+        """All that is left out so far, as it is stored."""
+        both = pd.concat([self.corpus.left_out, self.takes[self.takes.reason != ""]], ignore_index=True)
+        reason = both.reason.str.replace(self.files.folder, "") if self.files.folder else both.reason
+        return both[["speaker", "prompt"]].assign(path=self.files.relative(both.path), reason=reason)
 
-    def _notices(self, job: Job, kept: Integers, measured: Arrays) -> None:
-        if several := measured["several_speak"].sum():
+    def _notices(self, job: Job, several: int) -> None:
+        if several:
             job.notice(f"{several} files have speech on several channels. The first is used: see --channel.")
-        utterances = self.corpus.utterances
-        everyone = {u.speaker for u in [*utterances, *(u for u, _ in self.corpus.rejected)]} - {""}
-        if silent := sorted(everyone - {utterances[k].speaker for k in kept}):
-            job.notice(f"No usable recording is left of {some(silent, 20)}.")
+        everyone = pd.concat([self.takes.speaker, self.corpus.left_out.speaker])
+        silent = everyone[~among(everyone, self.takes.speaker[self.takes.reason == ""]) & (everyone != "")]
+        if len(silent):
+            job.notice(f"No usable recording is left of {some(sorted(silent.unique()), 20)}.")
 
-    def _dataset(self, kept: Integers, columns: Arrays) -> xr.Dataset:
-        utterances, paths = [self.corpus.utterances[k] for k in kept], [self.paths[k] for k in kept]
-        speakers, rejected = [u.speaker for u in utterances], self._rejected()
+    def _dataset(self, takes: pd.DataFrame, columns: Arrays) -> xr.Dataset:
         spectrum = dict(zip(audit.Measures._fields, columns["spectrum"].T, strict=True))
+        speaker, speakers = takes.speaker.factorize(sort=True)
         return schema.dataset(
             "features",
             **columns,
-            speaker=sorted(set(speakers)),
+            speaker=speakers,
             coefficient=np.arange(COEFFICIENTS),
             spectrum_measure=audit.Measures._fields,
-            utterance_speaker=speakers,
-            **{
-                f"utterance_{name}": [getattr(u, name) for u in utterances]
-                for name in ("name", "prompt", "text")
-            },
-            **{f"audio_{name}": [getattr(u, name) for u in utterances] for name in ("start", "end")},
-            audio_path=paths,
-            audio_stamp=[self.contents[k] for k in kept],
-            flag=audit.flags(columns | spectrum, paths, speakers),
-            rejected_path=[path for path, _ in rejected],
-            rejected_reason=[reason for _, reason in rejected],
+            **{f"utterance_{name}": takes[name] for name in ("name", "speaker", "prompt", "text")},
+            **{f"audio_{name}": takes[name] for name in ("start", "end")},
+            audio_path=(paths := takes.stored.to_numpy()),
+            audio_stamp=takes.content,
+            flag=audit.flags(columns | spectrum, paths, speaker),
+            **{f"rejected_{name}": values for name, values in self._rejected().items()},
+        )
+
+
+def check_loss(rejected: pd.DataFrame, corpus: Corpus, options: IngestOptions) -> None:
+    """Losing many recordings points to a wrong option. Those that a person dropped do not count."""
+    lost = rejected[~rejected.reason.str.startswith(DROPPED)]
+    listed = len(corpus.takes) + len(corpus.left_out) - (len(rejected) - len(lost))
+    if len(lost) == listed or len(lost) > options.allowed_loss * listed:
+        shown = lost if len(lost) else rejected
+        examples = some(shown.path + " (" + shown.reason + ")", 3)
+        cure = (
+            "That points to a wrong path or option; if it is expected, raise --max-loss."
+            if options.allowed_loss
+            else "Mend them, or go on without --strict."
+        )
+        raise InputError(
+            f"{len(lost)} of {listed} recordings cannot be used: {tally(shown.reason)}. {examples}. {cure}"
         )
 
 
 def _analysis_rate(rates: Integers) -> int:
     """The highest that 95% of the files reach. Upsampled, the others would pass for unusual voices."""
-    reached = np.sort(rates)[len(rates) // 20] if len(rates) else HIGHEST_DEFAULT_RATE
-    return int(np.clip(reached, LOWEST_RATE, HIGHEST_DEFAULT_RATE))
+    reached = np.sort(rates)[len(rates) // 20] if len(rates) else _HIGHEST_DEFAULT_RATE
+    return int(np.clip(reached, LOWEST_RATE, _HIGHEST_DEFAULT_RATE))
 
 
-def _same_chunks(packing: Packing, keys: np.ndarray, earlier: Result | None) -> set[int]:
-    """The chunks that hold the same utterances as the earlier result's chunk of that number."""
+def _same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None) -> set[int]:
+    """The chunks that hold the same takes as the earlier result's chunk of that number."""
     if not earlier or (old := Packing.of(earlier.read("frame_count"))).size != packing.size:
         return set()
-    old_keys = earlier.read("content_key")
+    new_keys, old_keys = keys.array, column(earlier, "content_key").array
     pairs = enumerate(zip(packing.chunks(), old.chunks(), strict=False))
-    return {chunk for chunk, (rows, old_rows) in pairs if np.array_equal(keys[rows], old_keys[old_rows])}
+    return {chunk for chunk, (rows, old_rows) in pairs if new_keys[rows].equals(old_keys[old_rows])}
 
 
-def _gather(pieces: Sequence[_Piece]) -> Arrays:
-    """The frames of these utterances, end to end."""
+def _gather(pieces: pd.DataFrame, origins: Mapping[int, Part | Result]) -> Arrays:
+    """The frames of these takes, end to end."""
     frames: dict[str, list[np.ndarray]] = {name: [np.empty(0)] * len(pieces) for name in _FRAME_SHAPES}
-    by_origin = defaultdict(list)
-    for k, piece in enumerate(pieces):
-        by_origin[piece.origin].append((piece.start, piece.frames, piece.run, k))
-    for origin, own in by_origin.items():
+    for number, origin in origins.items():
+        own = pieces[pieces.origin == number].sort_values("start")
+        places = list(zip(own.index, own.run, own.start, own.frames, strict=True))
         for name, found in frames.items():
             if isinstance(origin, Result):
                 read = FrameReader(origin, name)
-                for start, count, _, k in sorted(own):
+                for k, _, start, count in places:
                     found[k] = read(start, count)
             else:
-                runs = origin.load({f"{name}-{run}" for _, _, run, _ in own})
-                for start, count, run, k in own:
+                runs = origin.load({f"{name}-{run}" for run in own.run})
+                for k, run, start, count in places:
                     found[k] = runs[f"{name}-{run}"][start : start + count]
     return {name: np.concatenate(found) for name, found in frames.items()}

@@ -5,7 +5,7 @@ An utterance whose audio, text and label files are as they were keeps its labels
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -127,27 +127,18 @@ class Labelling:
 
     def _sources(self) -> list[list[LabelSource]]:
         """The label files of each stored utterance."""
-        listed = list(self.corpus.utterances)
-        places: dict[tuple[object, ...], int] = {
-            (u.speaker, u.name, u.path, u.start, u.channel): k for k, u in enumerate(listed)
-        }
         self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
-        rows = []
-        for *identity, clip in zip(
-            self.table.speaker, self.features.read("utterance_name"), self.clips, strict=True
-        ):
-            where = (*identity, clip.path, clip.start)
-            rows.append(k := places[(*where, clip.channel if (*where, clip.channel) in places else None)])
-            # A CTM's sides are matched by the channel that was used, which the listing may have left open.
-            listed[k] = replace(listed[k], channel=clip.channel) if clip.channel else listed[k]
+        listed, rows = self.corpus.takes.copy(), self.features.read("listed_row")
+        # A CTM's sides are matched by the channel that was used, which the listing may have left open.
+        listed.loc[rows, "channel"] = self.features.read("audio_channel").astype(np.int16)
         matched = match_labels(self.files, listed, self.encoding)
         if self.folder and not any(matched):
             raise InputError(
                 f"--labels {self.folder}: no label file ({some(self.files, 1)}) is named after a "
-                f"recording ({listed[0].path}). Where speakers share file names, give each a folder."
+                f"recording ({listed.path[0]}). Where speakers share file names, give each a folder."
             )
         # A TextGrid may name its speaker, by the id that the corpus itself uses.
-        self.owners = [listed[k].filed_as or listed[k].speaker for k in rows]
+        self.owners = listed.filed_as.where(listed.filed_as != "", listed.speaker)[rows].tolist()
         return [matched[k] for k in rows]
 
     def _keys(self, sources: Sequence[Sequence[LabelSource]]) -> list[str]:

@@ -11,7 +11,6 @@ import xarray as xr
 
 from voicespace.reporting.tables.identity import likeliest
 from voicestore.ids import Ids
-from voicestore.inputs.corpus import Utterance
 from voicestore.inputs.corrections import Correction, TakeFinder, merged_ids
 from voicestore.store.results import Result
 from voicestore.store.utterances import column
@@ -56,12 +55,7 @@ class NamedTakes:
         """The utterances whose move or drop a person has refused."""
         if not (refused := [row for row in self.earlier if row.apply == "no" and row.action != "merge"]):
             return set()
-        rows: list[Any] = list(self.takes.itertuples())
-        takes = [
-            Utterance(t.speaker, f"/{t.path}", t.name, channel=t.channel, start=t.start, end=t.end)
-            for t in rows
-        ]
-        find = TakeFinder(takes, "")
+        find = TakeFinder(self.takes, "")
         return {k for row in refused for k in find(row)}
 
     def cleared_pairs(self) -> set[frozenset[str | None]]:

@@ -1,7 +1,7 @@
-"""The corrections that a workspace was ingested with. `audit` carries them into its next table."""
+"""The corrections that a workspace holds, each bound to the audio that it is about."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,17 +13,31 @@ from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 
-def store_corrections(
-    workspace: Workspace, rows: Sequence[Correction], watched: Watched | None = None
-) -> None:
-    """Keep the rows that a person has answered."""
-    answered = [asdict(row) for row in rows if row.apply != "maybe"]
-    columns = {name: [row[name] for row in answered] for name in Correction.__annotations__}
-    recipe = Recipe("corrections", 1, {"content": digest(answered)}, watched=watched)
+class Decision(NamedTuple):
+    """A row that a person has answered. The schema of `corrections` describes the other fields."""
+
+    row: Correction
+    wordings: str = ""
+    audio: str = ""
+    copies: int = 0
+    speaker_takes: str = ""
+    to_takes: str = ""
+
+
+def store_decisions(workspace: Workspace, decisions: Sequence[Decision], watched: Watched) -> None:
+    columns = {name: [getattr(each.row, name) for each in decisions] for name in Correction.__annotations__}
+    columns |= {name: [getattr(each, name) for each in decisions] for name in Decision._fields[1:]}
+    recipe = Recipe("corrections", 2, {"content": digest(columns)}, watched=watched)
     build(workspace, recipe, lambda job: schema.dataset("corrections", **columns))
 
 
+def stored_decisions(result: Result | None) -> list[Decision]:
+    bindings = (result.read(name).tolist() for name in Decision._fields[1:]) if result else ()
+    return [Decision(*fields) for fields in zip(stored_corrections(result), *bindings, strict=True)]
+
+
 def stored_corrections(result: Result | None) -> list[Correction]:
+    """The rows, with the paths and ids that their takes and speakers had at the last `ingest`."""
     if result is None:
         return []
     table = pd.DataFrame({name: result.read(name) for name in Correction.__annotations__})

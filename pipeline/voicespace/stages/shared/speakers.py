@@ -7,7 +7,7 @@ import xarray as xr
 
 from voicespace.engine.building import Recipe, build
 from voicespace.stages.shared.added_columns import content_of, with_added
-from voicespace.stages.shared.takes import analysed_takes
+from voicespace.stages.shared.takes import analysed_takes, measure_names
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -25,6 +25,11 @@ def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset
 
 
 def speaker_traits(workspace: Workspace) -> pd.DataFrame:
-    """For each speaker of `features`, in order, the median of each measure over their takes of speech."""
-    takes = analysed_takes(workspace.require("features"))
-    return takes[["snr"]].where(takes.used).groupby(takes.speaker).median()
+    """For each speaker of `features`, in order, the median of each measure over their takes of speech.
+
+    It follows from the results `features` and `measures`. A workspace of an earlier release has only `snr`.
+    """
+    takes, measures = analysed_takes(workspace.require("features")), workspace.find("measures")
+    names = [name for name in measure_names() if measures and measures.has(name)]
+    measured = pd.DataFrame({name: measures.read(name) for name in names}) if measures else takes[["snr"]]
+    return measured.where(takes.used).groupby(takes.speaker).median()

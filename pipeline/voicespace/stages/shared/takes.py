@@ -96,6 +96,10 @@ def verdicts(workspace: Workspace, *, without: Collection[str] = ()) -> dict[str
     return joined_results(workspace, without=[*without, *others])
 
 
+def measure_names() -> list[str]:
+    return [name for name, variable in SCHEMA["measures"].items() if variable.dtype is not object]
+
+
 def own_columns(workspace: Workspace) -> pd.DataFrame:
     """The columns that the user's listing had, under the user's names, in the order of `take_table`."""
     if (result := workspace.find("columns")) is None:
@@ -114,7 +118,8 @@ def _along_takes(result: Result) -> pd.DataFrame:
     variables = SCHEMA[result.attrs["kind"]]
     if not result.has("take"):
         return pd.DataFrame()
-    names = [n for n, each in variables.items() if each.dims == variables["take"].dims and result.has(n)]
+    along = (name for name, each in variables.items() if each.dims == variables["take"].dims)
+    names = [name for name in along if result.has(name) and name != "content_key"]
     return pd.DataFrame({name.removeprefix("take_"): column(result, name) for name in names}).set_index(
         "take"
     )

@@ -15,7 +15,7 @@ from voicespace.engine.options import (
 )
 from voicestore.store.locks import Busy
 from voicestore.store.results import Result
-from voicestore.store.watching import watch_file
+from voicestore.store.watching import remove_watched
 from voicestore.store.workspace import Workspace, own_files, remove_own_files
 
 log = logging.getLogger("voicespace")
@@ -55,7 +55,7 @@ def clean(options: CleanOptions) -> pd.DataFrame:
                     if not options.dry_run:
                         remove_own_files(folder)
                         if folder.parent.name == "results":
-                            watch_file(Result(folder)).unlink(missing_ok=True)
+                            remove_watched(Result(folder))
         except Busy:
             log.warning("%s is in use by another run, and is left.", folder)
     table = pd.DataFrame(rows, columns=["path", "state", "bytes"])

@@ -3,12 +3,13 @@
 import pandas as pd
 
 from voicespace.engine.options import Options, WorkspaceFolder, command
-from voicespace.stages.shared.listing import Sources, audio_of
+from voicespace.stages.shared.listing import Sources
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
-from voicestore.inputs.audio import file_of
+from voicestore.inputs.columns import among, text_column
 from voicestore.store.results import Result
-from voicestore.store.utterances import stored_clips
+from voicestore.store.utterances import audio_paths, column, files_of
+from voicestore.store.watching import system_names
 from voicestore.store.workspace import Workspace, command_for
 
 
@@ -24,6 +25,10 @@ def status(options: StatusOptions) -> pd.DataFrame:
         Each one's `name`, `state` and `path`, and a `note`. The state is current, waiting (still of use,
         but the corpus has gained or lost files), stale (an input has changed), damaged, superseded or
         unfinished.
+
+    Examples:
+        >>> vs.status("study").set_index("name").state["features"]
+        'current'
     """
     workspace = Workspace.open(options.workspace)
     rows: list[tuple[str, str, str, str]] = []
@@ -56,35 +61,48 @@ def status(options: StatusOptions) -> pd.DataFrame:
 
 def _arrivals(workspace: Workspace, features: Result) -> str:
     """What another `ingest` would take in or let go, in words; "" if nothing or out of reach."""
-    watched = workspace.watched("features")
-    stored = sorted({file_of(clip.path)[0] for clip in stored_clips(features)})
+    watched, stored = workspace.watched("features"), files_of(audio_paths(features)).drop_duplicates()
+    labels = workspace.watched("labels").files.table.index.to_series()
     try:
-        gone = [path for path, stamp in zip(stored, stamps(stored), strict=True) if not stamp]
+        gone, labels_gone = stored[~_are_there(stored)], labels[~_are_there(labels)]
     except PermissionError:
         return ""
-    if (sources := Sources.recorded(watched)) is None or len(gone) == len(stored):
+    if len(gone) == len(stored):
         return ""
-    try:
-        corpus = sources.read()
-        others = [*corpus.listings, *(file_of(file)[0] for file in sources.label_files(corpus))]
-    except (InputError, OSError) as error:
-        # A table or a listing may have stayed behind when the project was sent on.
-        places = [*sources.corpora, sources.speakers, sources.prompts, sources.labels]
-        within_reach = all(locate(path).exists() for path in places if path)
-        return f"the corpus can no longer be read: {error}" if within_reach else ""
-    audio, known = audio_of(corpus), {*workspace.input_files(), *watched.places.get("dropped", [])}
-    if not audio.keys() & known:
-        return ""
+    changes = {"recordings gone": gone, "label files gone": labels_gone}
+    if corpora := watched.places.get("corpora"):
+        sources = Sources(corpora, watched)
+        try:
+            changes = _new(workspace, features, sources) | changes
+        except (InputError, OSError) as error:
+            # A table or a listing may have stayed behind when the project was sent on.
+            places = [*corpora, *map(sources.place, ("speakers", "prompts", "labels"))]
+            within_reach = all(locate(path).exists() for path in places if path)
+            return f"the corpus can no longer be read: {error}" if within_reach else ""
+    return "; ".join(f"{len(each)} {what} ({some(each, 1)})" for what, each in changes.items() if len(each))
+
+
+def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
+    corpus, seen = sources.read(), sources.options.files.table
+    files = files_of(corpus.takes.path)
+    if not among(files, seen.index).any():
+        return {}
+    # Format 2 did not watch the files that corrections dropped.
+    dropped = text_column(sources.options.places.get("dropped", []))
     # A file that was listed but missing, and has come since, is new too.
-    awaited = [path for path in audio if path not in known or not watched.files.get(path, ("?",))[0]]
-    new = [path for path, stamp in zip(awaited, stamps(awaited), strict=True) if stamp]
-    speakers = sorted({audio[path] for path in new} - set(features.read("speaker")))
-    labels = list(workspace.watched("labels").files)
-    changes = {
-        "new speakers": speakers,
-        "new recordings": new,
-        "recordings gone": gone,
-        "new tables or label files": [path for path in others if path not in known],
-        "label files gone": [path for path, stamp in zip(labels, stamps(labels), strict=True) if not stamp],
+    awaited = files[~among(files, seen.index[seen.stamp != ""]) & ~among(files, dropped)]
+    new = awaited[_are_there(awaited)]
+    speakers = corpus.takes.speaker[new.index].drop_duplicates()
+    others = files_of(text_column([*corpus.listings, *sources.label_files(corpus)]))
+    others = others[~among(others, seen.index)].drop_duplicates()
+    for name in set(workspace.names()) - {"features"}:
+        others = others[~among(others, workspace.watched(name).files.table.index)]
+    return {
+        "new speakers": speakers[~among(speakers, column(features, "speaker"))],
+        "new recordings": new.drop_duplicates(),
+        "new tables or label files": others,
     }
-    return "; ".join(f"{len(each)} {what} ({some(each, 1)})" for what, each in changes.items() if each)
+
+
+def _are_there(files: pd.Series) -> pd.Series:
+    return pd.Series(stamps(system_names(files)), files.index, "str") != ""

@@ -14,7 +14,7 @@ from voicestore.store.schema.variable import (
 )
 
 POSITION = 10
-MADE_BY = dict.fromkeys(("features", "speakers", "columns", "labels"), "ingest")
+MADE_BY = dict.fromkeys(("features", "speakers", "measures", "columns", "corrections", "labels"), "ingest")
 ROWS = {"features": "utterance_name"}
 TAKE = {"take": text("take", "id of the take, from its audio's content and its span")}
 
@@ -26,7 +26,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "utterance_name": text("utterance", "name of the utterance in its corpus"),
         "utterance_speaker": text("utterance", "speaker of the utterance"),
         "speech_frames": index("utterance", "speech in the utterance", "frames"),
-        "snr": real("utterance", "level of the speech above the noise floor", "dB"),
+        "snr": real("utterance", "level of the speech above that of the noise", "dB"),
         "flag": text("utterance", "what the audit doubts; empty if nothing"),
         "audio_path": text(
             "utterance", "audio file, relative to the corpus; `open_result` makes it absolute"
@@ -44,11 +44,44 @@ KINDS: dict[str, dict[str, Variable]] = {
         "spectrum_measure": text("spectrum_measure", "name of that measure"),
         "fingerprint": text("utterance", "hash of the decoded samples"),
         "content_key": text("utterance", "hash of all that decides the utterance's frames"),
+        "listed_row": index("utterance", "position among the listed takes, before any proved unusable"),
         "rejected_path": text("rejected", "audio file left out"),
+        "rejected_speaker": text("rejected", "its speaker; empty if unknown"),
+        "rejected_prompt": text("rejected", "its prompt; empty if unknown"),
         "rejected_reason": text("rejected", "why it was left out"),
     },
     "speakers": SPEAKER,
+    # `ingest` fills each number that is declared here with the function of its name in acoustics/traits.py.
+    "measures": {
+        "pitch": real("take", "median pitch", "Hz"),
+        "pitch_range": real("take", "from the 10th to the 90th percentile of the pitch", "semitones"),
+        "rate": real("take", "speaking rate, pauses included", "syllables a second"),
+        "pause_share": real("take", "share of pauses, from the first sound of speech to the last"),
+        "snr": real("take", "level of the speech above that of the noise", "dB"),
+        "level": real("take", "level of the speech", "dBFS"),
+        "bandwidth": real("take", "highest frequency of the speech, up to half the analysis rate", "Hz"),
+        "content_key": text("take", "that of the take in `features`"),
+        **TAKE,
+    },
     "columns": TAKE,
+    "corrections": {
+        "apply": text("row", "the person's answer: yes, no or maybe"),
+        "action": text("row", "merge, move or drop"),
+        "speaker": text("row", "id that is merged, or that the take was filed under"),
+        "to": text("row", "id that gets the takes"),
+        "path": text("row", "audio file of the take, relative to the corpus"),
+        "start": real("row", "start of the take within the file; NaN if not given", "s"),
+        "end": real("row", "end of the take within the file; NaN if not given", "s"),
+        "channel": real("row", "channel of the take; NaN if not given"),
+        "score": real("row", "score in the audit that suggested the row; NaN if a person added it"),
+        "why": text("row", "the audit's reason"),
+        "note": text("row", "the person's remark"),
+        "wordings": text("row", "hashes of the row, as each table has worded it"),
+        "audio": text("row", "hash of the content of the take's file"),
+        "copies": count("row", "files of the corpus that have that content"),
+        "speaker_takes": text("row", "some takes of the merged id, by which it is known again"),
+        "to_takes": text("row", "likewise for the id that gets the takes"),
+    },
     "labels": {
         "phone": short("frame", "position in phone_name; -1 for silence or no label"),
         "phone_onset": flag("frame", "whether a phone starts at the frame"),

@@ -1,24 +1,11 @@
-"""The results of `audit`, and the corrections that `ingest` applied."""
+"""The results of `audit`."""
 
 from voicestore.store.schema.variable import Variable, flag, index, real, single, text
 
 POSITION = 30
-MADE_BY = {"corrections": "ingest", "leaks": "audit"}
+MADE_BY = {"leaks": "audit"}
 
 KINDS: dict[str, dict[str, Variable]] = {
-    "corrections": {
-        "apply": text("row", "the person's answer: yes, no or maybe"),
-        "action": text("row", "merge, move or drop"),
-        "speaker": text("row", "id that is merged, or that the take was filed under"),
-        "to": text("row", "id that gets the takes"),
-        "path": text("row", "audio file of the take, relative to the corpus"),
-        "start": real("row", "start of the take within the file; NaN if not given", "s"),
-        "end": real("row", "end of the take within the file; NaN if not given", "s"),
-        "channel": real("row", "channel of the take; NaN if not given"),
-        "score": real("row", "score in the audit that suggested the row; NaN if a person added it"),
-        "why": text("row", "the audit's reason"),
-        "note": text("row", "the person's remark"),
-    },
     "audit": {
         "twin_speaker": text("twin", "one of two ids that may be one person"),
         "twin_other": text("twin", "the other id"),
