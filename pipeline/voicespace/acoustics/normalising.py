@@ -13,6 +13,8 @@ _HIGHEST_HZ = 3600
 _ROOT = 0.1
 # Noise and reverberation disturb the first coefficients most, so the later ones count a little more.
 _LIFTER = 0.3
+# The rate at which these settings were chosen.
+_USUAL_RATE = 16_000
 
 
 def centred(cepstra: Floats, is_speech: Mask) -> Floats:
@@ -37,6 +39,17 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
         return np.zeros((len(cepstra), to_coefficients.shape[1]), np.float32)
     bands = _levelled(cepstra, is_speech, lengths) @ (_ROOT * to_bands)
     return _scaled(_less_mean(np.exp(bands, out=bands) @ to_coefficients, is_speech, 0), is_speech)
+
+
+def rebanded(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
+    """`normalised` frames, on the mel bands of a 16 kHz analysis even if the rate was lower.
+
+    A lower rate has narrower bands, and so finer cepstra. With these frames, telephone speech gives much the
+    same distances whether it is stored at 8 kHz or at 16.
+    """
+    if rate < _USUAL_RATE:
+        cepstra = cepstra @ _to_usual_bands(rate)
+    return normalised(cepstra, is_speech, lengths, max(rate, _USUAL_RATE))
 
 
 @kernel
@@ -89,6 +102,15 @@ def _less_mean(frames: Floats, is_speech: Mask, first: int) -> Floats:
         for k in range(len(mean)):
             result[t, k] = frames[t, first + k] - mean[k]
     return result
+
+
+@cache
+def _to_usual_bands(rate: int) -> Floats:
+    """From cepstra at this rate to those at 16 kHz. Bands above the highest one get its level."""
+    place = np.interp(band_centres(_USUAL_RATE), band_centres(rate), np.arange(BANDS))
+    order = np.arange(COEFFICIENTS)[:, None]
+    spectra = np.cos(np.pi * order * (place + 0.5) / BANDS) * np.sqrt(np.where(order, 2, 1) / BANDS)
+    return np.asarray(spectra @ cosines(BANDS)[:, :COEFFICIENTS], np.float32)
 
 
 @cache

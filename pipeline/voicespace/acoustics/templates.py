@@ -16,8 +16,8 @@ from voicespace.acoustics.warping import Path, warping_path
 
 # These were chosen on 96 readers of the Speech Accent Archive, with skips and repeats planted in 24.
 STEP, _COEFFICIENTS, _LIFTER, _LONGEST_PAUSE, _ROUNDS = 3, 10, -0.3, 8, 2
-# In frames of 10 ms. The breath groups of the Neologos corpus last 0.9 s on average.
-_SHORTEST_GROUP, _LONGEST_GROUP = 60, 130
+# In frames of 10 ms. Shorter groups cost less, but on 143 readers they agreed less with whole takes.
+SHORTEST_GROUP, LONGEST_GROUP = 100, 200
 # A group that is this much shorter or longer than its reader's pace predicts was skipped or stumbled over.
 _LEAST_LENGTH, _MOST_LENGTH = 0.45, 2.0
 # Outlines of up to a minute are aligned whole, and half a minute of each tells which is typical.
@@ -65,7 +65,7 @@ def fit_template(outlines: Sequence[Outline]) -> Floats:
 
 def group_edges(template: Floats) -> Integers:
     """The template's frames at which groups begin, and its last frame."""
-    shortest, longest, edges = _SHORTEST_GROUP // STEP, _LONGEST_GROUP // STEP, [0]
+    shortest, longest, edges = SHORTEST_GROUP // STEP, LONGEST_GROUP // STEP, [0]
     while len(template) - edges[-1] > longest:
         first, last = edges[-1] + shortest, min(edges[-1] + longest, len(template) - shortest)
         edges.append(first + int(template[first : last + 1, 0].argmin()))

@@ -21,6 +21,7 @@ class Dtw(Metric):
     """A model says only where a speaker's takes lie and which to use. The frames are read again."""
 
     needs = "units"
+    treatment = "rebanded"
     # How near a speaker's takes are to everyone's says more of their noise than of their voice.
     hub_exponent = hubs.FULL
     own_options = ("wrong", "screen")
@@ -74,7 +75,8 @@ class Dtw(Metric):
         return block | {"frames": np.concatenate(frames), "count": -(-block["count"] // step)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        total = np.zeros((len(a["takes"]), len(b["takes"])))
+        """In the paper each unit counts alike. By default it counts by its length."""
+        total, weights = np.zeros((2, len(a["takes"]), len(b["takes"])))
         shared = np.zeros(total.shape, np.int32)
         first, second = screening.by_unit(a, a["kept"]), screening.by_unit(b, b["kept"])
         ours, theirs = _speakers(a), _speakers(b)
@@ -82,10 +84,12 @@ class Dtw(Metric):
             # Popped, so that the copy which the kernel makes of each unit is freed for the next.
             (rows, x), (columns, y) = first.pop(unit), second.pop(unit)
             pairs = np.ix_(ours[rows], theirs[columns])
-            total[pairs] += dtw_costs(x, None if a is b else y)
+            weight = 1 if self.settings.published else x.count[:, None] + y.count
+            total[pairs] += weight * dtw_costs(x, None if a is b else y)
+            weights[pairs] += weight
             shared[pairs] += 1
         enough = shared >= max(1, self.settings.usual_units // 10)
-        distance = np.where(enough, total / np.maximum(shared, 1), np.nan)
+        distance = np.where(enough, total / np.maximum(weights, 1), np.nan)
         return {"distance": distance ** (1 if self.settings.published else DTW_POWER), "shared_units": shared}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
@@ -121,7 +125,7 @@ class Dtw(Metric):
 
     def _for_screening(self, model: Arrays, speech: Speech) -> Arrays:
         """One speaker's takes, as `screening` wants them."""
-        if speech.treatment == "normalised":
+        if speech.treatment == self.treatment:
             # That serves to tell voices apart. Words are told apart better on all the bands, unscaled.
             speech = replace(speech, treatment="centred")
         step = self._rule.step

@@ -30,6 +30,7 @@ _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 class Gmm(VectorMetric):
     """Σ w·(μᵢ − μⱼ)² / σ² over matched components, which bounds the symmetric KL from above."""
 
+    treatment = "rebanded"
     # Noisy speech gives a model near the background, and so near everyone.
     hub_exponent = hubs.FULL
 

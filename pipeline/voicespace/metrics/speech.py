@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
-from voicespace.acoustics.normalising import centred, narrowed, normalised
+from voicespace.acoustics.normalising import centred, narrowed, normalised, rebanded
 
-# The first three are the functions of `acoustics.normalising`.
-Treatment = Literal["normalised", "narrowed", "centred", "none"]
+# The first four are the functions of `acoustics.normalising`.
+Treatment = Literal["normalised", "rebanded", "narrowed", "centred", "none"]
 
 
 def _no_integers() -> Integers:
@@ -56,6 +56,8 @@ class Speech:
         """What the metrics compare. Shape (frames, coefficients)."""
         if self.treatment == "normalised":
             return normalised(self.cepstra, self.is_speech, self.lengths, self.rate)
+        if self.treatment == "rebanded":
+            return rebanded(self.cepstra, self.is_speech, self.lengths, self.rate)
         if self.treatment == "narrowed":
             return narrowed(self.cepstra, self.is_speech, self.rate)
         if self.treatment == "centred":

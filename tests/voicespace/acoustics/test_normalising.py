@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.signal
 import soundfile
 
 from voicespace.acoustics import audit
 from voicespace.acoustics.mfcc import cepstra, mel_power
-from voicespace.acoustics.normalising import narrowed, normalised
+from voicespace.acoustics.normalising import narrowed, normalised, rebanded
 from voicespace.acoustics.speech import detect_speech
 
 
@@ -42,6 +43,17 @@ def test_losing_the_treble_moves_normalised_frames_less_than_plain_ones(data):
     assert (
         np.std(robust[0] - robust[1]) / robust[0].std() < 0.6 * np.std(plain[0] - plain[1]) / plain[0].std()
     )
+
+
+def test_telephone_speech_has_like_frames_at_either_rate(data):
+    narrow, _ = soundfile.read(data / "accents/dutch1/stella.opus")
+    powers = {
+        8000: mel_power(narrow, 8000),
+        16_000: mel_power(scipy.signal.resample_poly(narrow, 2, 1), 16_000),
+    }
+    is_speech = detect_speech(powers[8000]).mask
+    low, high = (rebanded(cepstra(p), is_speech, np.array([len(p)]), rate) for rate, p in powers.items())
+    assert np.corrcoef(low.ravel(), high.ravel())[0, 1] > 0.95
 
 
 def test_a_loud_beep_does_not_make_a_sentence_look_steady(data):

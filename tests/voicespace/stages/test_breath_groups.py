@@ -31,7 +31,7 @@ def readers(data, tmp_path_factory):
 def test_a_reader_who_skips_repeats_or_stumbles_loses_a_group_and_not_the_take(readers):
     distances = vs.distances(readers.with_name("readers-workspace"), metrics="dtw")
     groups = distances.shared_units.max()
-    assert 15 <= groups <= 30
+    assert 10 <= groups <= 20
     # In the Neologos corpus, two readers shared 150 of 160 groups.
     assert distances.shared_units.median() >= 0.85 * groups
     for faulty, true in (("skip", "s00"), ("repeat", "s01"), ("stumble", "s02")):

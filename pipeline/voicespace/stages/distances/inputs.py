@@ -11,6 +11,7 @@ from voicespace.acoustics.arrays import Integers
 from voicespace.acoustics.dtw import MAX_FRAMES
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.phones import canonical
+from voicespace.acoustics.templates import LONGEST_GROUP, SHORTEST_GROUP
 from voicespace.engine.checks import known
 from voicespace.metrics.base import Need, Settings, Unavailable
 from voicespace.metrics.speech import Treatment
@@ -139,8 +140,7 @@ def _units(inputs: MetricInputs) -> MetricInputs:
         if not inputs.insisted:
             raise Unavailable(f"{doubt}. Check --pattern, or insist with --metric {{}}")
         notices.append(f"{{}} may mislead: {doubt}.")
-    # A long prompt gives about a group a second.
-    counts = (units.frames // FRAME_RATE).where(units.unit.isin(long_prompts), 1)
+    counts = (2 * units.frames // (SHORTEST_GROUP + LONGEST_GROUP)).where(units.unit.isin(long_prompts), 1)
     usual = int(counts.groupby(units.speaker.to_numpy()).sum().median())
     settings = replace(inputs.settings, usual_units=usual, long_prompts=long_prompts)
     return replace(inputs, units=units, settings=settings, notices=notices)
