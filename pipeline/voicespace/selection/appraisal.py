@@ -1,15 +1,16 @@
 """What a list is worth: whom it covers and how well, beside random lists, and who could stand in."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.goals import GOALS, Goal
-from voicespace.selection.quality import SpeakerPool
+from voicespace.selection.quality import SpeakerPool, serve
 from voicespace.selection.sampling import Sampler
 
 PERCENTILES = (2.5, 50, 97.5)
@@ -19,6 +20,10 @@ _DRAWS, _READS = 200, 2e7
 _RARE = 0.05
 # A metric with less than this share of the largest weight need not reach the least FOM.
 _VETO_WEIGHT = 0.5
+# A first reserve may be worse than the best by this share of the list's lead, and is among the best so many.
+_SMALL_COST, _OFFERS = 0.05, 64
+
+Estimator = Callable[[Integers], Floats]
 
 
 class CandidateScores(NamedTuple):
@@ -56,17 +61,21 @@ class OwnCoverage(NamedTuple):
     left_out: Mask
 
 
-def score(goal: Goal, pool: SpeakerPool, scale: Floats, lists: Integers, random: Floats) -> CandidateScores:
+def score(goal: Goal, scale: Floats, quality: Floats, ranked: Floats, random: Floats) -> CandidateScores:
     """The FOM is the percentage of random lists that are strictly worse (section 2.1.5).
 
-    `random` has shape (metrics, draws). The FOM and the z-score are NaN where all lists are alike.
+    The FOM and the z-score are NaN where all lists are alike.
+
+    Args:
+        quality: The candidates' measures, of shape (metrics, candidates).
+        ranked: The same, estimated as the random lists' were.
+        random: Those of the random lists, of shape (metrics, draws).
     """
-    quality = goal.measure(pool, lists).T
     varies = np.ptp(random, axis=1) > 0
-    fom = 100 * np.array([np.mean(random > own[:, None], axis=1) for own in quality])
-    fom[~varies & (quality == random[:, 0])] = np.nan
-    z_score = (random.mean(axis=1) - quality) / np.where(varies, random.std(axis=1), np.nan)
-    return CandidateScores(quality, fom, z_score, goal.objective(scale, quality.T))
+    fom = 100 * np.array([np.mean(random > own[:, None], axis=1) for own in ranked.T])
+    fom[~varies & (random[:, 0] == ranked.T)] = np.nan
+    z_score = (random.mean(axis=1) - ranked.T) / np.where(varies, random.std(axis=1), np.nan)
+    return CandidateScores(quality.T, fom, z_score, goal.objective(scale, quality))
 
 
 def falls_short(fom: Floats, metric_weight: Floats, floor: float) -> Mask:
@@ -84,19 +93,39 @@ def choose(fom: Floats, objective: Floats, metric_weight: Floats, floor: float) 
     return int(np.lexsort((objective, -mean, falls_short(fom, metric_weight, floor)))[0])
 
 
+def draw(
+    estimate: Estimator | None,
+    sample: SpeakerPool,
+    constraints: Constraints,
+    count: int,
+    rng: np.random.Generator,
+) -> Arrays:
+    """A task: the `Q` of some random lists and their `measure`, which without `estimate` is Q too."""
+    lists = Sampler(constraints).lists(count, rng)
+    quality = sample.quality(lists)
+    return {"measure": estimate(lists) if estimate else quality, "Q": quality}
+
+
 def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
-    served = (pool.service(metric, members) for metric in range(len(metric_weight)))
-    reference = np.array([np.where(each.has_distance, members[each.place], -1) for each in served])
-    scale = GOALS["cover"].scale(random_quality, metric_weight)
-    to_members = (
-        sum(each * pool.filled(metric, np.s_[rows, members]) for metric, each in enumerate(scale))
-        for rows in pool.bands()
-    )
-    overall = members[np.concatenate([np.argmin(band, axis=1) for band in to_members])]
+    """Those outside the population have no reference, unless they are chosen."""
+    place, everyone = pool.service(members).place, np.arange(len(pool))
+    reference = np.where((place >= 0) & (pool.population | np.isin(everyone, members)), members[place], -1)
+    overall = reference[0].copy()
+    if len(reference) > 1:
+        scale = GOALS["cover"].scale(random_quality, metric_weight)
+        overall = members[
+            pool.map("references", partial(_nearest_overall, scale, members), everyone)["place"]
+        ]
     overall[members] = members
     overall[(reference < 0).all(axis=0)] = -1
     sizes = np.array([np.bincount(row[row >= 0], minlength=len(overall)) for row in reference])
     return Clusters(reference, overall, sizes, (sizes[:, members] <= 1).sum(axis=1))
+
+
+def _nearest_overall(scale: Floats, members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
+    return {
+        "place": np.argmin(sum(each * pool.block(m, rows, members) for m, each in enumerate(scale)), axis=1)
+    }
 
 
 def coverage(
@@ -107,19 +136,23 @@ def coverage(
     rng: np.random.Generator,
 ) -> Coverage:
     """`random_quality` is the Q of random lists, of shape (metrics, draws)."""
-    draws = int(np.clip(_READS / (len(members) * len(pool.weight)), 3, _DRAWS))
-    each, total = _speaker_coverage(pool, members), pool.weights.sum(axis=1, keepdims=True)
-    random = [
-        _mean_of_unchosen(pool, _speaker_coverage(pool, drawn), drawn)
-        for drawn in Sampler(constraints).lists(draws, rng)
-    ]
+    each, total = _coverage(pool, pool.service(members).first), pool.weights.sum(axis=1, keepdims=True)
+    (random,) = pool.run("coverage", [partial(_random_unchosen, pool.sample, constraints, rng)])
     return Coverage(
-        np.where([survey.is_known for survey in pool.surveys], each, np.nan),
+        np.where(pool.is_known & (pool.population | np.isin(np.arange(len(pool)), members)), each, np.nan),
         (each * pool.weights / total).sum(axis=1),
-        np.percentile(100 * (1 - random_quality / total / pool.usual[:, None]), PERCENTILES, axis=1).T,
-        _mean_of_unchosen(pool, each, members),
-        np.mean(random, axis=0),
+        np.percentile(_coverage(pool, random_quality / total), PERCENTILES, axis=1).T,
+        _mean_of_unchosen(pool, each[:, pool.counted], members),
+        random["coverage"],
     )
+
+
+def _random_unchosen(sample: SpeakerPool, constraints: Constraints, rng: np.random.Generator) -> Arrays:
+    draws, means = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS)), []
+    for members in Sampler(constraints).lists(draws, rng):
+        first = sample.map("", partial(serve, members), sample.counted)["first"].T
+        means.append(_mean_of_unchosen(sample, _coverage(sample, first), members))
+    return {"coverage": np.mean(means, axis=0)}
 
 
 def supported(measure: Floats, random_mean: Floats, reliability: Floats) -> Floats:
@@ -133,45 +166,71 @@ def supported(measure: Floats, random_mean: Floats, reliability: Floats) -> Floa
 
 def random_equivalent(
     goal: Goal,
-    pool: SpeakerPool,
+    estimate: Estimator,
     scale: Floats,
     reached: float,
     constraints: Constraints,
+    draws: int,
     rng: np.random.Generator,
-) -> int:
-    """The least size at which random lists reach this objective on average; -1 if at none.
+) -> Arrays:
+    """A task: the least `size` at which random lists reach this objective on average; -1 if at none.
 
     They hold those who are required, are drawn from those allowed, and heed no other constraint.
     """
     required = np.flatnonzero(constraints.required)
     others = np.flatnonzero(constraints.allowed & ~constraints.required)
-    orders = np.array([np.concatenate([required, rng.permutation(others)]) for _ in range(_DRAWS)])
+    orders = np.array([np.concatenate([required, rng.permutation(others)]) for _ in range(draws)])
 
     def does_as_well(n: int) -> bool:
-        lists = orders[: max(10, goal.most_draws(n) // 10), :n]
-        return bool(goal.objective(scale, goal.measure(pool, lists)).mean() <= reached + 1e-9 * abs(reached))
+        return bool(goal.objective(scale, estimate(orders[:, :n])).mean() <= reached + 1e-9 * abs(reached))
 
-    sizes = range(max(1, len(required)), orders.shape[1] + 1)
-    found = bisect_left(sizes, True, key=does_as_well)
-    return sizes[found] if found < len(sizes) else -1
+    # Long lists are dear to measure, so the size is approached from below, and found to within 1%.
+    low, high = max(1, len(required)), constraints.n
+    while not does_as_well(high):
+        if high == orders.shape[1]:
+            return {"size": np.array(-1)}
+        low, high = high + 1, min(2 * high, orders.shape[1])
+    sizes = range(high, low - 1, -max(1, low // 100))[::-1]
+    return {"size": np.array(sizes[bisect_left(sizes[:-1], True, key=does_as_well)])}
 
 
 def reserves(
-    goal: Goal,
-    pool: SpeakerPool,
-    scale: Floats,
+    after_swaps: Iterable[Floats],
     members: Integers,
     constraints: Constraints,
     twins: Sequence[Integers],
     ranks: int,
+    lead: float,
 ) -> Integers:
-    """For each member, who would best take their place within the constraints, or -1: (speakers, ranks)."""
-    table, person = np.full((len(pool.weight), ranks), -1), np.arange(len(pool.weight))
+    """For each member, who would best take their place within the constraints, or -1: (speakers, ranks).
+
+    Places get different first reserves, where that costs little of the list's `lead` over random lists.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    speakers = len(constraints.allowed)
+    table, person = np.full((speakers, ranks), -1), np.arange(speakers)
     for each in twins:
         person[each] = each[0]
-    for member, values in zip(members, goal.after_swaps(pool, scale, members), strict=True):
+    ranked, offers, costs = [], [], []
+    for place, (member, values) in enumerate(zip(members, after_swaps, strict=True)):
         able = np.flatnonzero(constraints.stand_ins(members, member) & (person != person[member]))
-        best = able[np.argsort(values[able], kind="stable")[:ranks]]
+        if len(able) > (most := max(ranks, _OFFERS)):
+            able = able[values[able] <= np.partition(values[able], most - 1)[most - 1]]
+        ranked.append(best := able[np.argsort(values[able], kind="stable")[:most]])
+        cost = (values[best] - values[best[:1]]) / (_SMALL_COST * lead) if lead > 0 else np.arange(len(best))
+        # Each place may also keep its best reserve, though shared, at the cost that counts as small.
+        offers.append(np.append(best[cost < 1], speakers + place))
+        costs.append(np.append(cost[cost < 1], 1))
+    # Whole numbers above 0, since the matching may not end on floats, and takes 0 for no offer.
+    weights = 1 + np.rint(1e6 * np.concatenate(costs))
+    starts = np.cumsum([0, *map(len, offers)])
+    offered = csr_array((weights, np.concatenate(offers).astype(np.int32), starts.astype(np.int32)))
+    for member, best, first in zip(
+        members, ranked, min_weight_full_bipartite_matching(offered)[1], strict=True
+    ):
+        best = best[np.argsort(best != first, kind="stable")][:ranks]
         table[member, : len(best)] = best
     return table
 
@@ -186,34 +245,48 @@ def own_coverage(
     own = np.flatnonzero(population)
     n = min(len(members), len(own) - 1)
     among_own = Constraints(n, np.zeros_like(population), population)
-    best = GOALS["cover"].solve(pool, metric_weight / pool.usual, among_own, rng, effort=0.1).members
-    weights = pool.weights / pool.weights.sum(axis=1, keepdims=True)
+    best = (
+        GOALS["cover"]
+        .solve(pool.apart(population), metric_weight / pool.usual, among_own, rng, effort=0.1)
+        .members
+    )
+    weights, sample = pool.weights / pool.weights.sum(axis=1, keepdims=True), pool.sample
+    chosen = (_coverage(pool, pool.service(best).first) * weights).sum(axis=1)
 
     # The odds that a speaker's k-th neighbour is their nearest member, in a random list that lacks them.
     others = np.arange(len(own) - 1, 0, -1)
     odds = -np.diff(np.cumprod(np.append(1, np.maximum(others - n, 0) / others)))
-    typical_ranks = np.searchsorted(odds.cumsum(), (np.arange(40) + 0.5) / 40)
-    expected, remoteness = [], np.zeros(len(population))
-    for metric, weight in enumerate(weights):
-        mean, typical = 0.0, []
-        for place in np.flatnonzero(weight[own]):
-            row = np.sort(np.delete(pool.filled(metric, np.s_[own[place], own]), place))
-            mean += weight[own[place]] * (row @ odds)
-            typical.append(row[typical_ranks])
-        expected.append(100 * (1 - mean / pool.usual[metric]))
+    rows, stands_for = sample.counted, sample.stands_for[sample.counted]
+    found = pool.map("the population's own", partial(_to_random_lists, own, odds), rows)
+    expected = (weights[:, rows] * stands_for * found["mean"].T).sum(axis=1, keepdims=True)
+    remoteness = np.zeros(len(pool))
+    for metric, (weight, first) in enumerate(zip(weights, pool.service(members).first, strict=True)):
+        typical = found["typical"][:, metric].repeat(
+            (weight[rows] > 0) * np.rint(stands_for).astype(int), axis=0
+        )
         far = float(np.quantile(typical, 1 - _RARE)) or 1e-12 * pool.usual[metric]
-        remoteness += metric_weight[metric] * (weight > 0) * (pool.service(metric, members).first / far - 1)
-    chosen = (_speaker_coverage(pool, best) * weights).sum(axis=1)
-    return OwnCoverage(n, chosen, np.array(expected), remoteness > 0)
+        remoteness += metric_weight[metric] * (weight > 0) * (first / far - 1)
+    return OwnCoverage(n, chosen, _coverage(pool, expected)[:, 0], remoteness > 0)
 
 
-def _speaker_coverage(pool: SpeakerPool, members: Integers) -> Floats:
-    costs = [pool.service(metric, members).first for metric in range(len(pool.distances))]
-    return np.asarray(100 * (1 - np.array(costs) / pool.usual[:, None]))
+def _to_random_lists(own: Integers, odds: Floats, pool: SpeakerPool, rows: Integers) -> Arrays:
+    """Some speakers' mean distance to a random list of the others, and 40 typical values of it."""
+    ranks, means, typical = np.searchsorted(odds.cumsum(), (np.arange(40) + 0.5) / 40), [], []
+    for metric in range(len(pool.distances)):
+        block = pool.block(metric, rows, own)
+        block[np.arange(len(rows)), own.searchsorted(rows)] = np.inf
+        block.sort(axis=1)
+        means.append(np.einsum("ij,j->i", block[:, :-1], odds))
+        typical.append(block[:, ranks])
+    return {"mean": np.stack(means, axis=1), "typical": np.stack(typical, axis=1)}
+
+
+def _coverage(pool: SpeakerPool, distances: Floats) -> Floats:
+    return np.asarray(100 * (1 - distances / pool.usual[:, None]))
 
 
 def _mean_of_unchosen(pool: SpeakerPool, values: Floats, members: Integers) -> Floats:
-    weights = pool.weights.copy()
-    weights[:, members] = 0
+    """`values` are of the speakers who are `counted`."""
+    weights = (pool.weights * pool.stands_for)[:, pool.counted] * ~np.isin(pool.counted, members)
     total = weights.sum(axis=1)
     return np.asarray((values * weights).sum(axis=1) / np.where(total > 0, total, np.nan))

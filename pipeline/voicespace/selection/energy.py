@@ -6,7 +6,6 @@ only where the two are distributed alike. Lists that minimise it are the support
 K(i, j) = mean D(i, pool) + mean D(j, pool) − mean D(pool, pool) − D(i, j), which is how the search sees it.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import ClassVar
@@ -15,9 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel
-from voicespace.selection.quality import SpeakerPool
-
-Run = Callable[[str, Sequence[Callable[[], Arrays]]], list[Arrays]]
+from voicespace.selection.quality import Run, SpeakerPool
 
 # No block of distances has more rows or columns than this.
 BLOCK = 4096
@@ -122,7 +119,8 @@ def embedded(pool: SpeakerPool, metric_weight: Floats, run: Run) -> Floats:
         real = real[-_MOST_DIMENSIONS:]
         projection = (-axes[:, real] / np.sqrt(values[real])).astype(np.float32)
         calls = [
-            partial(_placed, pool, scale, rows, landmarks, projection) for rows in _pieces(everyone, BLOCK)
+            partial(_placed, pool.detached, scale, rows, landmarks, projection)
+            for rows in _pieces(everyone, BLOCK)
         ]
         points = np.vstack([part["points"] for part in run("points", calls)])
     points -= (pool.weight / pool.weight.sum()).astype(np.float32) @ points
@@ -134,7 +132,7 @@ def mean_distances(
 ) -> Floats:
     """D @ shares: each speaker's mean distance to lists that are given as columns of shares."""
     bands = _pieces(np.arange(len(shares)), BLOCK)
-    calls = [partial(_to_shares, pool, metric, rows, shares, both_ways) for rows in bands]
+    calls = [partial(_to_shares, pool.detached, metric, rows, shares, both_ways) for rows in bands]
     return np.vstack([part["means"] for part in run(f"mean distances {metric}", calls)])
 
 
@@ -167,7 +165,7 @@ def _pieces(speakers: Integers, most: int) -> list[Integers]:
 
 def _block(pool: SpeakerPool, metric: int, rows: Integers, columns: Integers) -> Floats:
     """A pair with no distance is taken to have the usual one."""
-    return pool.filled(metric, np.ix_(rows, columns), pool.usual[metric])
+    return pool.block(metric, rows, columns, pool.usual[metric])
 
 
 def _combined(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers) -> Floats:

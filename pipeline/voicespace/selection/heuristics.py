@@ -15,9 +15,9 @@ _KMEDIANS_STARTS = 20
 def propose(
     pool: SpeakerPool,
     constraints: Constraints,
-    scale: Floats,
     seed: int,
     methods: Collection[str],
+    scale: Floats,
     tree: Integers | None,
 ) -> dict[str, Integers]:
     """Lists by method, on the metrics that have a scale. `good` are the better half of K-medians' optima."""

@@ -3,101 +3,79 @@
 Each row is paid a price for being served, and then need not be served exactly once. Each quota
 becomes a toll on its group's speakers, and the budget a toll on fees. What is left is to take the n
 speakers of lowest net cost, and its value bounds Q from below at any prices. The volume algorithm
-(Barahona and Anbil, 2000), a subgradient method on averaged directions, raises it.
+raises it.
 """
-
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.constraints import Constraints
-from voicespace.selection.quality import Rows
-
-_AVERAGING = 0.08
-_PATIENCE = 10
-_SMALLEST_STEP = 2e-4
-# The bound is lowered by this share of its terms, which is more than their rounding can add.
-_ROUNDING = 1e-11
-
-
-class Point(NamedTuple):
-    """The relaxation at some multipliers: the rows' prices, the groups' tolls, and the toll on fees."""
-
-    multipliers: Floats
-    bound: float
-    net_cost: Floats
-    members: Integers
-    # How often each row is served short of once, how many members each group has, and their fees.
-    usage: Floats
+from voicespace.selection.neighbours import Graph
+from voicespace.selection.volume import ROUNDING, Point
 
 
 class Relaxation:
-    """The relaxed problem with some speakers fixed in the list and some out of it."""
+    """The relaxed problem with some speakers fixed in the list and some out of it.
+
+    The multipliers are the rows' prices, the groups' tolls, and the toll on fees. A point's `usage` is how
+    often each row is served short of once, how many members each group has, and their fees.
+    """
 
     def __init__(
-        self, rows: Rows, constraints: Constraints, required: Mask, allowed: Mask, start: Floats | None
+        self, graph: Graph, constraints: Constraints, required: Mask, allowed: Mask, start: Floats | None
     ) -> None:
-        self.rows, self.constraints, self.required, self.allowed = rows, constraints, required, allowed
+        self.graph, self.constraints, self.required, self.allowed = graph, constraints, required, allowed
         self._fixed = np.where(required, -np.inf, np.where(allowed, 0, np.inf))
         self._low = np.append(constraints.groups.low, 0.0)
         self._high = np.append(constraints.groups.high, constraints.spending.limit)
+        # Beyond a row's last distance lie speakers whom the graph does not show, so no price may pass it.
+        self._caps = graph.cost[:, -1].astype(np.float64)
         if start is None:
             # Each row's price starts at its distance to the edge of a cluster of the mean size.
-            edge = min(len(allowed) // constraints.n, len(allowed) - 1)
-            start = np.concatenate([rows.cost[:, edge], np.zeros(len(self._low))])
+            edge = min(constraints.allowed.sum() // constraints.n, graph.cost.shape[1] - 1)
+            start = np.concatenate([graph.cost[:, edge], np.zeros(len(self._low))])
         # How many distances have been read: the measure of work.
         self.reads = 0
-        self.best = self._at(start)
+        self.best = self.at(start)
         # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
         self.share = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
 
-    def ascend(self, target: Callable[[], float], step: float) -> Iterator[None]:
-        """Take a step toward `target` for each item drawn, until the steps have shrunk to nothing."""
-        usage, failures = self.best.usage.copy(), 0
-        while step > _SMALLEST_STEP:
-            length = step * (target() - self.best.bound)
-            multipliers = _step(self.best.multipliers, usage, self.rows.weight, self._low, self._high, length)
-            if not len(multipliers):
-                return
-            point = self._at(multipliers)
-            _blend(usage, point.usage, self.share, point.members)
-            if point.bound > self.best.bound:
-                self.best, failures, step = point, 0, min(2.0, 1.1 * step)
-            elif (failures := failures + 1) == _PATIENCE:
-                failures, step = 0, 0.66 * step
-            yield
+    def stepped(self, usage: Floats, length: float) -> Floats:
+        return _step(
+            self.best.multipliers, usage, self.graph.weight, self._caps, self._low, self._high, length
+        )
 
     def top(self, merit: Floats) -> Integers:
         """The n speakers of highest merit, as far as the fixed ones allow."""
         n = self.constraints.n
         return (self._fixed - merit).argpartition(n - 1)[:n]
 
-    def _at(self, multipliers: Floats) -> Point:
+    def at(self, multipliers: Floats) -> Point:
         group, fee = self.constraints.groups.group, self.constraints.spending.fee
-        net_cost, reach, reads = _net_costs(*self.rows, multipliers, group, fee)
+        net_cost, reach, reads = _net_costs(*self.graph[:3], multipliers, group, fee)
         self.reads += reads
         members = self.top(-net_cost)
         if fewest := self.constraints.fewest:
             # Where the size is free, a speaker beyond the fewest is taken only at a gain.
             merit = (self._fixed + net_cost)[members]
             members = members[merit.argsort()[: max(fewest, np.sum(merit < 0))]]
-        usage = _usage(self.rows.order, reach, members, group, fee, len(multipliers))
-        bound = _value(self.rows.weight, multipliers, net_cost, members, self._low, self._high)
+        usage = _usage(self.graph.order, reach, members, group, fee, len(multipliers))
+        bound = _value(self.graph.weight, multipliers, net_cost, members, self._low, self._high)
         return Point(multipliers, bound, net_cost, members, usage)
 
 
 @kernel
 def _step(
-    multipliers: Floats, usage: Floats, weight: Floats, low: Floats, high: Floats, length: float
+    multipliers: Floats, usage: Floats, weight: Floats, caps: Floats, low: Floats, high: Floats, length: float
 ) -> Floats:
     """The multipliers after a step along the averaged subgradient; none if that is zero."""
     rows, direction = len(weight), usage.copy()
     # A price is in units of distance, and a toll in units of weighted distance.
     norm = usual = 0.0
     for i in range(rows):
-        norm += weight[i] * usage[i] ** 2
+        if multipliers[i] >= caps[i] and usage[i] > 0:
+            direction[i] = 0
+        norm += weight[i] * direction[i] ** 2
         usual += weight[i] / rows
     for g in range(len(low)):
         toll, count = multipliers[rows + g], usage[rows + g]
@@ -108,22 +86,13 @@ def _step(
         return direction[:0]
     for k in range(len(direction)):
         direction[k] = multipliers[k] + length / norm * direction[k]
+    for i in range(rows):
+        direction[i] = min(direction[i], caps[i])
     for g in range(len(low)):
         # The bound has a kink where a toll changes sign, so stop there.
         if direction[rows + g] * multipliers[rows + g] < 0 and low[g] < high[g]:
             direction[rows + g] = 0
     return direction
-
-
-@kernel
-def _blend(usage: Floats, latest: Floats, share: Floats, members: Integers) -> None:
-    """Move the running averages toward the latest point."""
-    for k in range(len(usage)):
-        usage[k] += _AVERAGING * (latest[k] - usage[k])
-    for j in range(len(share)):
-        share[j] *= 1 - _AVERAGING
-    for member in members:
-        share[member] += _AVERAGING
 
 
 @kernel
@@ -138,8 +107,8 @@ def _net_costs(
             net_cost[j] += multipliers[len(order) + group[j, c]]
     for i in range(len(order)):
         k, price, own = 0, multipliers[i], weight[i]
-        while own and k < order.shape[1] and cost[i, k] < price:
-            net_cost[order[i, k]] += own * (cost[i, k] - price)
+        while own and cost[i, k] < price:
+            net_cost[np.uint32(order[i, k])] += own * (cost[i, k] - price)
             k += 1
         reach[i], reads = k, reads + k
     return net_cost, reach, reads
@@ -149,7 +118,7 @@ def _net_costs(
 def _usage(
     order: Integers, reach: Integers, members: Integers, group: Integers, fee: Floats, size: int
 ) -> Floats:
-    chosen, usage = np.zeros(len(fee), np.int32), np.zeros(size)
+    chosen, usage = np.zeros(len(fee), np.int8), np.zeros(size)
     for member in members:
         chosen[member] = 1
         usage[-1] += fee[member]
@@ -158,7 +127,7 @@ def _usage(
     for i in range(len(order)):
         served = 0
         for k in range(reach[i]):
-            served += chosen[order[i, k]]
+            served += chosen[np.uint32(order[i, k])]
         usage[i] = 1 - served
     return usage
 
@@ -175,4 +144,4 @@ def _value(
     for g in range(len(low)):
         toll = multipliers[len(weight) + g]
         value, size = value - max(toll * low[g], toll * high[g]), size + abs(toll * high[g])
-    return value - _ROUNDING * size
+    return value - ROUNDING * size

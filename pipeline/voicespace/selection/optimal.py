@@ -14,8 +14,9 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.lagrangian import Relaxation
-from voicespace.selection.quality import Rows
-from voicespace.selection.swaps import Swapper
+from voicespace.selection.neighbours import Graph
+from voicespace.selection.swaps import polished
+from voicespace.selection.volume import ascend
 
 _ROOT_STEPS, _BRANCH_STEPS, _TREE_STEPS = 1500, 100, 6000
 # A large problem gets fewer steps: at most so many distances are read, and in the tree so many rows.
@@ -23,7 +24,7 @@ _ROOT_READS, _TREE_READS, _TREE_ROWS = 4e8, 2e8, 6e6
 # However long its steps, the root has enough of them for a useful bound.
 _FEWEST_ROOT_STEPS = 120
 _STEPS_BETWEEN_LISTS = 40
-# A bound this near to the best list ends the search. It also covers distances sorted as float32.
+# A bound this near to the best list ends the search.
 TOLERANCE = 1e-7
 
 
@@ -42,7 +43,7 @@ class _Branch(NamedTuple):
 
 
 def optimal_list(
-    rows: Rows,
+    graph: Graph,
     constraints: Constraints,
     start: Integers,
     rng: np.random.Generator,
@@ -54,13 +55,13 @@ def optimal_list(
 
     With `under`, only lists of a smaller Q are sought, and the bound goes no higher than that.
     """
-    return _Search(rows, constraints, start, rng, under).run(effort)
+    return _Search(graph, constraints, start, rng, under).run(effort)
 
 
-def root_bound(rows: Rows, constraints: Constraints, target: float) -> float:
+def root_bound(graph: Graph, constraints: Constraints, target: float) -> float:
     """A bound with no branching, which also holds where the size is free. It stops rising at `target`."""
-    relaxation = Relaxation(rows, constraints, constraints.required, constraints.allowed, None)
-    for steps, _ in zip(range(_ROOT_STEPS), relaxation.ascend(lambda: target, 0.5), strict=False):
+    relaxation = Relaxation(graph, constraints, constraints.required, constraints.allowed, None)
+    for steps, _ in zip(range(_ROOT_STEPS), ascend(relaxation, lambda: target, 0.5), strict=False):
         if relaxation.best.bound >= target * (1 - TOLERANCE) or _is_spent(relaxation, steps):
             break
     return max(relaxation.best.bound * (1 - TOLERANCE), 0.0)
@@ -72,23 +73,23 @@ def _is_spent(relaxation: Relaxation, steps: int) -> bool:
 
 class _Search:
     def __init__(
-        self, rows: Rows, constraints: Constraints, start: Integers, rng: np.random.Generator, under: float
+        self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, under: float
     ) -> None:
-        self.rows, self.constraints, self.rng = rows, constraints, rng
-        self.polish = Swapper(rows, constraints)
-        cost, self.members = self.polish(start)
+        self.graph, self.constraints, self.rng = graph, constraints, rng
+        cost, self.members = polished(graph, constraints, start)
         self.upper = min(cost, under)
         self.steps = self.reads = 0
         # With whole distances Q is whole too, as long as a float can count that far.
         self.whole = self.upper < 1 / TOLERANCE and all(
-            np.array_equal(row, np.rint(row)) for row in itertools.chain([rows.weight], rows.cost)
+            np.array_equal(some, np.rint(some))
+            for some in (graph.weight, *np.array_split(graph.cost, len(graph.cost) // 256 + 1))
         )
 
     def run(self, effort: float) -> Solution:
         root = _Branch(0.0, self.constraints.required, self.constraints.allowed, None)
         ticket, root_steps = itertools.count(), int(_ROOT_STEPS * max(effort, 0.2))
         waiting = [(b.bound, next(ticket), b) for b in self._explore(root, root_steps, 0.5)]
-        steps = self.steps + effort * min(_TREE_STEPS, _TREE_ROWS / len(self.rows.order))
+        steps = self.steps + effort * min(_TREE_STEPS, _TREE_ROWS / len(self.graph.order))
         reads = effort * _TREE_READS + min(self.reads, _ROOT_READS / 2)
         while waiting and self.steps < steps and self.reads < reads and not self._closed(waiting[0][0]):
             for branch in self._explore(heapq.heappop(waiting)[2], _BRANCH_STEPS, 0.3):
@@ -104,9 +105,9 @@ class _Search:
         if self._closed(branch.bound) or not self._possible(branch.required, branch.allowed):
             return
         relaxation = Relaxation(
-            self.rows, self.constraints, branch.required, branch.allowed, branch.multipliers
+            self.graph, self.constraints, branch.required, branch.allowed, branch.multipliers
         )
-        for taken, _ in zip(range(steps), relaxation.ascend(lambda: self.upper, step), strict=False):
+        for taken, _ in zip(range(steps), ascend(relaxation, lambda: self.upper, step), strict=False):
             if self._closed(relaxation.best.bound) or _is_spent(relaxation, taken):
                 break
             self.steps += 1
@@ -153,7 +154,7 @@ class _Search:
         )
 
     def _try(self, members: Integers) -> None:
-        cost, members = self.polish(members)
+        cost, members = polished(self.graph, self.constraints, members)
         if cost < self.upper:
             self.upper, self.members = cost, members
 

@@ -16,8 +16,9 @@ from scipy import sparse
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of, stream
 from voicespace.selection.constraints import Column
-from voicespace.selection.energy import EmbeddedEnergy, Energy, Run
+from voicespace.selection.energy import EmbeddedEnergy, Energy
 from voicespace.selection.exchanges import exchange
+from voicespace.selection.quality import Run
 
 # The cost of a breach of bounds that must hold. It outweighs any breach of those that may give way.
 FIRM = 1e12

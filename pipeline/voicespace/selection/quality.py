@@ -1,201 +1,341 @@
-"""The pool's matrices, and how far its speakers are from their nearest member of a list."""
+"""The pool of speakers, and how far they are from their nearest member of a list.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+Nothing here holds a square matrix. Each figure is summed over blocks of distances, in tasks.
+"""
+
+import copy
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, kernel
+from voicespace.selection.neighbours import Distances, Graph, MatrixDistances, nearest, pieces
 
 # A pair with no distance costs this many times the largest distance there is.
 PENALTY = 2.0
+# Up to so many speakers, every pair is used for everything. A metric's whole graph is then 190 MB.
+WHOLE_POOL = 4000
 
-# Above this many speakers the sorted distances are float32, to halve their memory.
-_MOST_IN_DOUBLE = 4096
+# In a larger pool, mean distances are taken to so many speakers. They are then good to about 0.2%.
+_LANDMARKS = 2000
+# A row of the graph should reach past this many members of a random list. It has at least `_SHALLOW`
+# neighbours, and more as long as a metric's graph stays within `_MOST_ENTRIES`, of 12 bytes each.
+REACH, _SHALLOW, _MOST_ENTRIES = 4, 400, 4e7
 # Up to this many members, it is quicker to read their columns than to walk each speaker's neighbours.
 _MOST_BY_COLUMNS = 48
-_BAND = 64
+# The rows of a task, of a block, and of the kernel's vectors. They decide the order of sums, and so the bits.
+_TASK_ROWS, _BLOCK_ROWS, _BAND = 2048, 256, 64
+
+Call = Callable[[], Arrays]
 
 
-class Rows(NamedTuple):
-    """For each row, the speakers from nearest to farthest, their distances, and the row's weight."""
+class Run(Protocol):
+    """Runs the calls of a named step, and gives what each returned, in order.
 
-    order: Integers
-    cost: Floats
-    weight: Floats
+    With `keep`, which must name just these calls, their results outlast a run that is stopped.
+    """
+
+    def __call__(self, step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]: ...
+
+
+def inline(step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]:
+    return (call() for call in calls)
 
 
 class Service(NamedTuple):
-    """For each speaker: their nearest member's place on the list, and their distances to the two nearest."""
+    """Each speaker's nearest member's place on the list, and their distances to the two nearest.
+
+    Shape (metrics, speakers). The place is -1 where no member has a distance.
+    """
 
     place: Integers
     first: Floats
     second: Floats
-    has_distance: Mask
 
 
 class Survey(NamedTuple):
-    """What one pass over a matrix finds."""
+    """What each speaker's distances to the others say of them. Shape (metrics, speakers)."""
 
-    largest: float
-    least_above_zero: float
-    has_gaps: bool
-    # For each speaker: whether they have a distance to anyone else, and their mean one to the population.
+    # Whether they have a distance to anyone else.
     is_known: Mask
+    least: Floats
+    largest: Floats
+    # To those of the population.
     mean: Floats
 
 
-@dataclass(frozen=True)
 class SpeakerPool:
-    """`distances[m][i, j]` is how badly j stands for i under metric m, or NaN if j cannot.
+    """The speakers under one metric or several.
 
-    `weight` is how much each speaker counts. Those outside the `population` must have none.
+    Attributes:
+        distances: Each metric. Row i and column j is how badly j stands for i, or NaN if j cannot.
+        weight: How much each speaker counts. Those outside the `population` must have none.
+        run: Where the work is done.
+        candidates: Those who may be chosen, and so are the neighbours in `graph`.
+        stands_for: For how many speakers each one stands in a `sample`. Otherwise 1 for those who count.
     """
 
-    distances: Sequence[Floats]
-    weight: Floats
-    population: Mask | None = None
+    def __init__(
+        self,
+        distances: Sequence[Distances | Floats],
+        weight: Floats,
+        population: Mask | None = None,
+        run: Run = inline,
+    ) -> None:
+        self.distances = [
+            MatrixDistances(each) if isinstance(each, np.ndarray) else each for each in distances
+        ]
+        self.weight, self.run, self.candidates = weight, run, np.ones(len(weight), bool)
+        self.population = self.candidates if population is None else population
+        self.stands_for = (weight > 0).astype(np.float64)
+        self._graphs: dict[str, Graph] = {}
+        self._services: dict[bytes, Service] = {}
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def but(self, **changes: object) -> "SpeakerPool":
+        """The same pool with some other attributes. What has been computed is shared."""
+        _ = self.usual, self._penalty
+        vars(changed := copy.copy(self)).update(changes)
+        return changed
+
+    @property
+    def detached(self) -> "SpeakerPool":
+        """For a task: it is small to send, and does its work where it is."""
+        return self.but(run=inline, _graphs={}, _services={}, survey=None)
+
+    def apart(self, candidates: Mask) -> "SpeakerPool":
+        """The pool with other candidates, whose graph does not displace this one's."""
+        return self.but(candidates=candidates, _graphs={})
+
+    @property
+    def is_large(self) -> bool:
+        return len(self) > WHOLE_POOL
+
+    @property
+    def rounding(self) -> float:
+        """The share by which two blocks may disagree on a distance: vectors multiply in single precision."""
+        return 0.0 if all(getattr(each, "has_matrix", False) for each in self.distances) else 1e-5
 
     @cached_property
-    def surveys(self) -> list[Survey]:
-        return [self._survey(matrix) for matrix in self.distances]
+    def survey(self) -> Survey:
+        columns = everyone = np.arange(len(self))
+        if self.is_large:
+            shuffled = np.random.default_rng(0).permutation(everyone)
+            columns = np.union1d(shuffled[self.population[shuffled]][:_LANDMARKS], shuffled[:_BAND])
+        calls = [
+            partial(_survey, distances, rows, columns, self.population[columns])
+            for distances in self.distances
+            for rows in pieces(everyone, _TASK_ROWS)
+        ]
+        found = join(list(self.run("mean distances", calls)))
+        return Survey(**{name: each.reshape(-1, len(self)) for name, each in found.items()})
+
+    @cached_property
+    def is_known(self) -> Mask:
+        return self.survey.is_known
 
     @cached_property
     def weights(self) -> Floats:
         """Shape (metrics, speakers). A speaker of whom a metric knows nothing does not count under it."""
-        known = np.array([survey.is_known for survey in self.surveys]) * self.weight
+        known = self.is_known * self.weight
         return np.where(known.any(axis=1, keepdims=True), known, self.weight)
 
     @cached_property
     def usual(self) -> Floats:
         """Each metric's mean distance between two speakers of the population, or 1 if that is 0."""
-        means = (self.weights * [survey.mean for survey in self.surveys]).sum(axis=1) / self.weights.sum(
-            axis=1
-        )
+        means = (self.weights * self.survey.mean).sum(axis=1) / self.weights.sum(axis=1)
         return np.where(means > 0, means, 1.0)
 
-    @cached_property
-    def sorted(self) -> tuple[Integers, Floats]:
-        """Each row's speakers, the nearest first, and their distances: (metrics, speakers, speakers)."""
-        shape = (len(self.distances), len(self.weight), len(self.weight))
-        fits_single = all(s.least_above_zero > 1e-30 and s.largest < 1e30 for s in self.surveys)
-        order = np.empty(shape, np.uint16)
-        cost = np.empty(shape, np.float32 if shape[1] > _MOST_IN_DOUBLE and fits_single else np.float64)
-        for metric in range(shape[0]):
-            for rows in self.bands():
-                block = self.filled(metric, rows)
-                order[metric, rows] = nearest = block.argsort(axis=1)
-                cost[metric, rows] = np.take_along_axis(block, nearest, axis=1)
-        return order, cost
+    @property
+    def counted(self) -> Integers:
+        """The speakers whose distances to a list are summed."""
+        return np.flatnonzero(self.stands_for)
 
-    def bands(self) -> Iterator[slice]:
-        """A few rows at a time, so that no work needs a copy of a whole matrix."""
-        return (slice(first, first + _BAND) for first in range(0, len(self.weight), _BAND))
+    @property
+    def sample(self) -> "SpeakerPool":
+        """The `detached` pool on which many lists are measured. In a large one, some speakers stand for all.
 
-    def filled(self, metric: int, where: Any, gap: float | None = None) -> Floats:
-        """Part of a matrix, with `gap` or else the penalty where there is no distance. Do not write to it."""
-        block: Floats = self.distances[metric][where]
-        survey = self.surveys[metric]
-        if not survey.has_gaps:
-            return block
-        return np.where(np.isnan(block), gap or PENALTY * survey.largest or 1.0, block)
+        The most remote, who decide the largest distance, stand for themselves alone. The rest are taken at
+        even steps of remoteness, so that the sample is about as hard to serve as the pool.
+        """
+        if self.survey is None or len(self.counted) <= WHOLE_POOL:
+            return self.detached
+        remoteness = (self.weights * np.nan_to_num(self.survey.least) / self.usual[:, None]).max(axis=0)
+        order = self.counted[np.argsort(-remoteness[self.counted], kind="stable")]
+        remote, rest = np.split(order, [WHOLE_POOL // 4])
+        stands_for, step = np.zeros(len(self)), len(rest) / (WHOLE_POOL - len(remote))
+        stands_for[remote], stands_for[rest[np.arange(step / 2, len(rest), step).astype(int)]] = 1, step
+        return self.detached.but(stands_for=stands_for)
 
-    def stacked(self, scale: Floats) -> Rows:
-        """Several metrics as one problem: their rows one under another, each metric's times its scale."""
-        (order, cost), shape = self.sorted, (-1, len(self.weight))
-        return Rows(order.reshape(shape), cost.reshape(shape), (scale[:, None] * self.weights).ravel())
+    def block(self, metric: int, rows: Integers, columns: Integers, gap: float | None = None) -> Floats:
+        """Some distances, with `gap` or else the penalty where there is none."""
+        block = self.distances[metric].block(rows, columns)
+        if np.isnan(block.max(initial=0)):
+            block[np.isnan(block)] = gap or self._penalty[metric]
+        return block
+
+    def map(self, step: str, work: Callable[["SpeakerPool", Integers], Arrays], rows: Integers) -> Arrays:
+        """Call `work(pool, some_rows)` in tasks, and join what it returns along the first axis."""
+        pool = self if self.run is inline else self.detached
+        calls = [partial(_by_blocks, work, pool, some) for some in pieces(rows, _TASK_ROWS)]
+        return join(list(self.run(step, calls)))
 
     def combined(self, scale: Floats) -> Floats:
-        """A multiple of the scaled sum of the matrices, for the methods that need one. Do not write to it."""
-        metrics = np.flatnonzero(scale).tolist()
-        if len(metrics) == 1 and not self.surveys[metrics[0]].has_gaps:
-            return self.distances[metrics[0]]
-        total = np.zeros((len(self.weight),) * 2, np.float32)
-        largest = scale @ [survey.largest or 1.0 for survey in self.surveys]
+        """A multiple of the scaled sum of the whole matrices, for the paper's methods, which need one."""
+        metrics, everyone = np.flatnonzero(scale).tolist(), np.arange(len(self))
+        if len(metrics) == 1:
+            return self.block(metrics[0], everyone, everyone)
+        total = np.zeros((len(self),) * 2, np.float32)
         for metric in metrics:
-            for rows in self.bands():
-                total[rows] += scale[metric] / largest * self.filled(metric, rows)
+            for rows in pieces(everyone, _BLOCK_ROWS):
+                total[rows] += scale[metric] / (scale @ self._penalty) * self.block(metric, rows, everyone)
         return total
+
+    def graph(self, n: int) -> Graph:
+        """The nearest `candidates` of each speaker who counts, for lists of n, one metric under another."""
+        columns = np.flatnonzero(self.candidates)
+        most = max(_SHALLOW, int(_MOST_ENTRIES / len(self.counted)))
+        is_deep = not self.is_large or REACH * len(columns) > _SHALLOW * n
+        depth = min(len(columns), most if is_deep else _SHALLOW)
+        if (
+            name := f"neighbours-{depth}-{len(columns)}-{zlib.crc32(self.candidates.data):x}"
+        ) not in self._graphs:
+            self._graphs.clear()
+            calls = [
+                partial(nearest, distances, rows, columns, depth, penalty)
+                for distances, penalty in zip(self.distances, self._penalty, strict=True)
+                for rows in pieces(self.counted, _TASK_ROWS)
+            ]
+            dtype = np.result_type(*(each.block(columns[:0], columns[:0]) for each in self.distances))
+            rows = len(self.distances) * len(self.counted)
+            self._graphs[name] = Graph.of(self.run("neighbours", calls, name), rows, len(self), dtype)
+        return self._graphs[name]
+
+    def weighted(self, graph: Graph, scale: Floats) -> Graph:
+        """The metrics as one problem: a row counts by its speaker's weight times its metric's scale."""
+        return graph._replace(weight=(scale[:, None] * self.weights[:, self.counted]).ravel())
+
+    def service(self, members: Integers) -> Service:
+        """Who stands for whom under each metric (equation 1)."""
+        if (key := members.astype(np.int64).tobytes()) not in self._services:
+            self._services.clear()
+            found = self.map("references", partial(serve, members), np.arange(len(self)))
+            self._services[key] = Service(**{name: each.T for name, each in found.items()})
+        return self._services[key]
 
     def quality(self, lists: Integers) -> Floats:
         """Q (equations 2 and 6) of lists of shape (lists, members). Shape (metrics, lists)."""
-        return self._reduce(lists, largest=False)
+        return np.asarray(self._reduce(lists, largest=False).sum(axis=0))
 
     def farthest(self, lists: Integers) -> Floats:
         """The largest term of Q. Shape (metrics, lists)."""
-        return self._reduce(lists, largest=True)
+        return np.asarray(self._reduce(lists, largest=True).max(axis=0))
 
-    def service(self, metric: int, members: Integers) -> Service:
-        """Each speaker's nearest member (equation 1), and their distances to the two nearest."""
-        place, costs = np.empty(len(self.weight), np.int64), np.empty((2, len(self.weight)))
-        for rows in self.bands():
-            block = self.filled(metric, np.s_[rows, members])
-            place[rows] = block.argmin(axis=1)
-            block = np.column_stack([block, np.full(len(block), np.inf)])
-            costs[:, rows] = np.partition(block, 1, axis=1)[:, :2].T
-        # A member who ties with another still stands for themselves.
-        own = np.flatnonzero(self.filled(metric, (members, members)) == costs[0, members])
-        place[members[own]] = own
-        return Service(place, costs[0], costs[1], costs[0] <= self.surveys[metric].largest)
-
-    def _survey(self, matrix: Floats) -> Survey:
-        speakers = len(matrix)
-        population = np.ones(speakers, bool) if self.population is None else self.population
-        largest, least, has_gaps = 0.0, np.inf, False
-        is_known, mean = np.empty(speakers, bool), np.empty(speakers)
-        for rows in self.bands():
-            block = matrix[rows]
-            given = ~np.isnan(block)
-            has_gaps = has_gaps or not given.all()
-            largest = max(largest, float(block.max(where=given, initial=0)))
-            least = min(least, float(block.min(where=block > 0, initial=np.inf)))
-            np.fill_diagonal(given[:, rows], False)
-            is_known[rows] = given.any(axis=1)
-            given &= population
-            mean[rows] = block.sum(axis=1, where=given, dtype=np.float64) / np.maximum(given.sum(axis=1), 1)
-        return Survey(largest, least, has_gaps, is_known, mean)
+    @cached_property
+    def _penalty(self) -> Floats:
+        largest = self.survey.largest.max(axis=1)
+        return PENALTY * np.where(largest > 0, largest, 1 / PENALTY)
 
     def _reduce(self, lists: Integers, *, largest: bool) -> Floats:
+        """The figure for each block of rows: (blocks, metrics, lists). Other lists change no list's bits."""
         lists = np.ascontiguousarray(lists, np.int32)
-        if lists.shape[1] > _MOST_BY_COLUMNS:
-            each = zip(*self.sorted, self.weights, strict=True)
-            return np.array([_by_neighbours(*rows, lists, largest) for rows in each])
-        used = np.flatnonzero(np.bincount(lists.ravel()))
-        places = np.zeros(len(self.weight), np.int32)
-        places[used] = np.arange(len(used))
-        lists, totals = places[lists], np.zeros((len(self.distances), len(lists)))
-        for metric, weight in enumerate(self.weights):
-            for rows in self.bands():
-                columns = np.zeros((len(used), _BAND))
-                columns[:, : len(weight[rows])] = self.filled(metric, np.s_[rows, used]).T * weight[rows]
-                _by_columns(columns, lists, largest, totals[metric])
-        return totals
+        if self.is_large or lists.shape[1] <= _MOST_BY_COLUMNS:
+            used = np.flatnonzero(np.bincount(lists.ravel()))
+            used = np.arange(len(self)) if 2 * len(used) > len(self) else used
+            work = partial(_measure_by_columns, used, used.searchsorted(lists).astype(np.int32), largest)
+        else:
+            work = partial(_measure_by_neighbours, lists, largest)
+        return self.map("measuring lists", work, self.counted)["totals"]
+
+
+def serve(members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
+    """The fields of `Service` for some speakers, with the metrics last."""
+    found, speakers = [], np.arange(len(rows))
+    own, place_of_own = np.nonzero(rows[:, None] == members)
+    for metric, penalty in enumerate(pool._penalty):
+        block = pool.block(metric, rows, members)
+        place = block.argmin(axis=1)
+        first = block[speakers, place]
+        # A member who ties with another still stands for themselves.
+        place[own] = np.where(block[own, place_of_own] == first[own], place_of_own, place[own])
+        block[speakers, place] = np.inf
+        found.append((np.where(first == block.dtype.type(penalty), -1, place), first, block.min(axis=1)))
+    place, first, second = (np.stack(each, axis=1) for each in zip(*found, strict=True))
+    return {"place": place, "first": first.astype(np.float64), "second": second.astype(np.float64)}
+
+
+def _by_blocks(work: Callable[[SpeakerPool, Integers], Arrays], pool: SpeakerPool, rows: Integers) -> Arrays:
+    return join([work(pool, some) for some in pieces(rows, _BLOCK_ROWS)])
+
+
+def _survey(distances: Distances, rows: Integers, columns: Integers, in_population: Mask) -> Arrays:
+    found = []
+    for some in pieces(rows, _BLOCK_ROWS):
+        block = distances.block(some, columns)
+        largest = np.fmax.reduce(block, axis=1, initial=0)
+        _, own, own_column = np.intersect1d(some, columns, assume_unique=True, return_indices=True)
+        block[own, own_column] = np.nan
+        least, given = np.fmin.reduce(block, axis=1), (block == block) & in_population
+        mean = block.sum(axis=1, where=given, dtype=np.float64) / np.maximum(given.sum(axis=1), 1)
+        found.append(Survey(least == least, least.astype(float), largest.astype(float), mean)._asdict())
+    return join(found)
+
+
+def _terms(pool: SpeakerPool, rows: Integers, largest: bool) -> Floats:
+    return pool.weights[:, rows] * (1 if largest else pool.stands_for[rows])
+
+
+def _measure_by_columns(
+    used: Integers, lists: Integers, largest: bool, pool: SpeakerPool, rows: Integers
+) -> Arrays:
+    totals = np.zeros((len(pool.distances), len(lists)))
+    for metric, weight in enumerate(_terms(pool, rows, largest)):
+        _by_columns(pool.block(metric, rows, used), weight, lists, largest, totals[metric])
+    return {"totals": totals[None]}
+
+
+def _measure_by_neighbours(lists: Integers, largest: bool, pool: SpeakerPool, rows: Integers) -> Arrays:
+    totals = []
+    for metric, weight in enumerate(_terms(pool, rows, largest)):
+        block = pool.block(metric, rows, np.arange(len(pool)))
+        order = block.argsort(axis=1)
+        cost = np.take_along_axis(block, order, axis=1)
+        totals.append(_by_neighbours(order.astype(np.uint32), cost, weight, lists, largest))
+    return {"totals": np.array([totals])}
 
 
 @kernel
-def _by_columns(columns: Floats, lists: Integers, largest: bool, totals: Floats) -> None:
-    """Add one band of speakers to each list's total. `columns[j]` holds their distances to speaker j."""
-    nearest, half = np.empty(_BAND), _BAND // 2
-    for k in range(len(lists)):
-        nearest[:] = np.inf
-        for place in range(lists.shape[1]):
-            column = columns[np.uint32(lists[k, place])]
-            for i in range(len(column)):
-                nearest[i] = column[i] if column[i] < nearest[i] else nearest[i]
-        # Four partial results, so that each step need not wait for the one before.
-        a = b = c = d = 0.0
-        if largest:
-            for i in range(0, half, 2):
-                a, b = max(a, nearest[i]), max(b, nearest[i + 1])
-                c, d = max(c, nearest[half + i]), max(d, nearest[half + i + 1])
-            totals[k] = max(totals[k], a, b, c, d)
-        else:
-            for i in range(0, half, 2):
-                a, b = a + nearest[i], b + nearest[i + 1]
-                c, d = c + nearest[half + i], d + nearest[half + i + 1]
-            totals[k] += (a + b) + (c + d)
+def _by_columns(block: Floats, weight: Floats, lists: Integers, largest: bool, totals: Floats) -> None:
+    """Add some speakers to each list's total, a band at a time. The lists number the block's columns."""
+    columns, nearest = np.zeros((block.shape[1], _BAND), block.dtype), np.empty(_BAND, block.dtype)
+    for first in range(0, len(block), _BAND):
+        band, own = block[first : first + _BAND], np.zeros(_BAND)
+        for tile in range(0, len(columns), 16):
+            for i in range(len(band)):
+                own[i] = weight[first + i]
+                for j in range(tile, min(tile + 16, len(columns))):
+                    columns[j, i] = band[i, j]
+        for k in range(len(lists)):
+            nearest[:] = np.inf
+            for place in range(lists.shape[1]):
+                column = columns[np.uint32(lists[k, place])]
+                for i in range(len(column)):
+                    nearest[i] = column[i] if column[i] < nearest[i] else nearest[i]
+            # Four partial results, so that each step need not wait for the one before.
+            a = b = c = d = 0.0
+            for i in range(0, _BAND, 4):
+                w, x = own[i] * nearest[i], own[i + 1] * nearest[i + 1]
+                y, z = own[i + 2] * nearest[i + 2], own[i + 3] * nearest[i + 3]
+                if largest:
+                    a, b, c, d = max(a, w), max(b, x), max(c, y), max(d, z)
+                else:
+                    a, b, c, d = a + w, b + x, c + y, d + z
+            totals[k] = max(totals[k], a, b, c, d) if largest else totals[k] + ((a + b) + (c + d))
 
 
 @kernel

@@ -1,119 +1,94 @@
-"""Improve a list by swapping one member at a time (Resende and Werneck's fast interchange)."""
+"""Improve a list by swapping one member at a time (Resende and Werneck's fast interchange, made eager)."""
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.constraints import Constraints
-from voicespace.selection.quality import Rows
+from voicespace.selection.neighbours import Graph
+
+# A swap that mends a broken constraint is the best among so many places of the list.
+_MENDING_PLACES = 64
 
 
-class Swapper:
-    def __init__(self, rows: Rows, constraints: Constraints) -> None:
-        cell = np.unique(constraints.groups.group, axis=0, return_inverse=True)[1].ravel()
-        if constraints.budget:
-            cell = np.arange(len(cell))
-        allowed = constraints.required, constraints.allowed
-        self._problem = (*rows, *allowed, cell, *constraints.groups, *constraints.spending)
+def polished(graph: Graph, constraints: Constraints, members: Integers) -> tuple[float, Integers]:
+    """The cost and the members of a list that no swap improves.
 
-    def __call__(self, members: Integers) -> tuple[float, Integers]:
-        """The cost and the members of a list that no swap improves.
-
-        The cost is infinite if no swaps led to a list that meets the constraints.
-        """
-        members = members.astype(np.int64)
-        return _interchange(members, *self._problem), members
+    The cost is infinite if no swaps led to a list that meets the constraints.
+    """
+    members, rules = (
+        members.astype(np.int64),
+        (constraints.required, constraints.allowed, *constraints.groups),
+    )
+    return _interchange(members, graph, *rules, *constraints.spending), members
 
 
 @kernel
 def _interchange(
     members: Integers,
-    order: Integers,
-    cost: Floats,
-    weight: Floats,
+    graph: Graph,
     required: Mask,
     allowed: Mask,
-    cell: Integers,
     group: Integers,
     low: Integers,
     high: Integers,
     fee: Floats,
     limit: float,
 ) -> float:
-    """Make the best swap until none helps. While a constraint is broken, make the best swap that mends it.
+    """Give each member in turn their best swap, until none helps. Broken constraints are mended first.
 
-    Swapping j in for the member in slot s changes the cost by loss[s] − gain[j] − refund[j], where the
-    refund is only for the j that lie nearer than the second member to a row that s serves.
+    Swapping j in for a member changes the cost by loss − gain[j] − refund[j]. The loss is that of the rows
+    which the member serves, and the refund is for a j that is nearer to them than their second member.
     """
-    rows, speakers = order.shape
-    slot = np.full(speakers, -1)
-    counts = np.zeros(len(low), np.int64)
-    for s, member in enumerate(members):
-        slot[member] = s
+    order, cost, weight, entries, starts = graph
+    (rows, depth), speakers = order.shape, len(allowed)
+    chosen, counts = np.zeros(speakers, np.bool_), np.zeros(len(low), np.int64)
+    for member in members:
+        chosen[member] = True
         for g in group[member]:
             counts[g] += 1
-    first, second, next_row = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int64)
-    refund, tried = np.zeros(speakers), np.empty(2 * speakers, np.int64)
-    before, leaving, left = np.inf, -1, -1
+    # The ranks of each row's two nearest members, and what each speaker would save by joining the list.
+    first, second, gain = np.zeros(rows, np.int64), np.zeros(rows, np.int64), np.zeros(speakers)
+    refund, refunded = np.zeros(speakers), np.empty(speakers, np.int64)
+    total, peak, place = 0.0, np.inf, 0
     while True:
-        gain, loss, first_row = np.zeros(speakers), np.zeros(len(members)), np.full(len(members), -1)
-        total = 0.0
-        for i in range(rows):
-            if not weight[i]:
-                continue
-            a = 0
-            while slot[order[i, a]] < 0:
-                a += 1
-            b = min(a + 1, speakers - 1)
-            while b < speakers - 1 and slot[order[i, b]] < 0:
-                b += 1
-            for k in range(a):
-                gain[order[i, k]] += weight[i] * (cost[i, a] - cost[i, k])
-            s = slot[order[i, a]]
-            first[i], second[i], next_row[i], first_row[s] = a, b, first_row[s], i
-            loss[s] += weight[i] * (cost[i, b] - cost[i, a])
-            total += weight[i] * cost[i, a]
-        if leaving >= 0 and total >= before:
-            # Among distances of very different sizes, rounding made the last swap look like a gain.
-            members[leaving] = left
-            return before
-
-        # Among speakers with no refund, only the one who gains most in each cell can be best.
-        best_of_cell = np.full(cell.max() + 1, -1)
-        for j in range(speakers):
-            rival = best_of_cell[cell[j]]
-            if allowed[j] and slot[j] < 0 and (rival < 0 or gain[j] > gain[rival]):
-                best_of_cell[cell[j]] = j
-        always = 0
-        for j in best_of_cell:
-            tried[always] = j
-            always += j >= 0
-        spent, miscounted = 0.0, False
+        if total < 1e-3 * peak:
+            # At the start, and whenever the rounding of much larger sums could hide what is left.
+            first[:], gain[:] = 0, 0
+            for i in range(rows):
+                _update(graph, i, chosen, first, second, gain)
+            total = peak = _cost(graph, first)
+        spent, miscounted, top = 0.0, False, gain.max()
         for member in members:
             spent += fee[member]
         for g in range(len(low)):
             miscounted |= not low[g] <= counts[g] <= high[g]
-        broken = miscounted or spent > limit
+        broken, swapped, left, real = miscounted or spent > limit, False, -1, 0.0
 
         best, leaving, entering = np.inf if broken else -1e-9 * total, -1, -1
-        for s, member in enumerate(members):
-            if required[member]:
-                continue
-            i, count = first_row[s], always
-            while i >= 0:
-                for k in range(second[i]):
-                    j, amount = order[i, k], weight[i] * (cost[i, second[i]] - cost[i, max(k, first[i])])
-                    if amount > 0 and refund[j] == 0:
-                        tried[count] = j
-                        count += 1
-                    refund[j] += amount
-                i = next_row[i]
-            for j in tried[:count]:
-                change = loss[s] - gain[j] - refund[j]
+        for seen in range(1, len(members) + 1):
+            member, loss, count = members[place], 0.0, 0
+            for entry in entries[starts[member] : starts[member + 1 - required[member]]]:
+                i, rank = divmod(np.int64(entry), depth)
+                if rank == first[i] and weight[i]:
+                    next_best = np.float64(cost[i, second[i]])
+                    loss += weight[i] * (next_best - cost[i, rank])
+                    for k in range(second[i]):
+                        j, amount = np.uint32(order[i, k]), weight[i] * (next_best - cost[i, max(k, rank)])
+                        refunded[count] = j
+                        count += (amount > 0) & (refund[j] == 0) & (j != member)
+                        refund[j] += amount
+            # A speaker with no refund can help only if the largest gain outweighs the loss.
+            try_all = (broken or loss - top < best) and not required[member]
+            for t in range(speakers if try_all else count):
+                j = t if try_all else refunded[t]
+                change = loss - gain[j] - refund[j]
+                if not broken and change >= best:
+                    continue
                 saved = max(spent, limit) - max(spent - fee[member] + fee[j], limit)
                 if broken and not miscounted and saved > 0:
                     # Over budget, take the swap that loses least for each coin that it saves.
                     change /= saved
-                if change < best and allowed[j] and slot[j] < 0:
+                if change < best and allowed[j] and not chosen[j]:
                     harm = 0
                     for c in range(group.shape[1]):
                         old, new = group[member, c], group[j, c]
@@ -121,13 +96,67 @@ def _interchange(
                             harm += int(counts[old] <= low[old]) - int(counts[old] > high[old])
                             harm += int(counts[new] >= high[new]) - int(counts[new] < low[new])
                     if harm < 0 or (harm == 0 and not miscounted and (saved > 0 if broken else saved == 0)):
-                        best, leaving, entering = change, s, j
-            for j in tried[always:count]:
+                        best, leaving, entering = change, place, j
+            refund[member] = 0
+            for j in refunded[:count]:
                 refund[j] = 0
-        if leaving < 0:
-            return np.inf if broken else total
+            place = (place + 1) % len(members)
+            if leaving >= 0 and (not broken or seen >= min(_MENDING_PLACES, len(members))):
+                left = members[leaving]
+                real = _swap(graph, left, entering, chosen, first, second, gain)
+                if broken or real < -1e-12 * total:
+                    swapped = True
+                    break
+                # Among distances of very different sizes, rounding made this swap look like a gain.
+                _swap(graph, entering, left, chosen, first, second, gain)
+                best, leaving = -1e-9 * total, -1
+        if not swapped:
+            return np.inf if broken else _cost(graph, first)
         for c in range(group.shape[1]):
-            counts[group[members[leaving], c]] -= 1
+            counts[group[left, c]] -= 1
             counts[group[entering, c]] += 1
-        before, left = np.inf if broken else total, members[leaving]
-        slot[left], slot[entering], members[leaving] = -1, leaving, entering
+        members[leaving] = entering
+        total += real
+        if total > peak:
+            peak = total
+
+
+@kernel
+def _cost(graph: Graph, first: Integers) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += graph.weight[i] * graph.cost[i, first[i]]
+    return total
+
+
+@kernel
+def _swap(
+    graph: Graph, leaving: int, entering: int, chosen: Mask, first: Integers, second: Integers, gain: Floats
+) -> float:
+    """Update the rows that either speaker is near enough to, and return the change in the cost."""
+    chosen[leaving], chosen[entering], change = False, True, 0.0
+    for speaker in (leaving, entering):
+        for entry in graph.entries[graph.starts[speaker] : graph.starts[speaker + 1]]:
+            i, rank = divmod(np.int64(entry), graph.order.shape[1])
+            if rank <= second[i]:
+                change += _update(graph, i, chosen, first, second, gain)
+    return change
+
+
+@kernel
+def _update(graph: Graph, i: int, chosen: Mask, first: Integers, second: Integers, gain: Floats) -> float:
+    """Find a row's two nearest members, mend the gains, and return the change in its cost."""
+    order, cost, weight, last = graph.order, graph.cost, graph.weight[i], graph.order.shape[1] - 1
+    if not weight:
+        return 0.0
+    a = 0
+    while a < last and not chosen[np.uint32(order[i, a])]:
+        a += 1
+    b = min(a + 1, last)
+    while b < last and not chosen[np.uint32(order[i, b])]:
+        b += 1
+    before, after = np.float64(cost[i, first[i]]), np.float64(cost[i, a])
+    for k in range(max(a, first[i]) if after != before else 0):
+        gain[np.uint32(order[i, k])] += weight * (max(after, cost[i, k]) - max(before, cost[i, k]))
+    first[i], second[i] = a, b
+    return weight * (after - before)

@@ -18,6 +18,9 @@ from voicestore.ids import tidy
 from voicestore.inputs.speakers import ID_HEADERS, MAX_SPEAKERS
 from voicestore.inputs.tables import fold, number, read_table
 
+# A matrix of so many is 1.6 GB in single precision.
+MAX_MATRIX_SPEAKERS = 20_000
+
 _UTTERANCE_HEADERS = ("utterance", "utterance_id", "utt", "utt_id", "path", "file")
 _LONGEST_HEADER = 2**24
 
@@ -63,15 +66,15 @@ def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -
     return rows
 
 
-def check_count(speakers: int, where: object) -> None:
-    if speakers > MAX_SPEAKERS:
-        raise InputError(f"{where} has {speakers} speakers, over the limit of {MAX_SPEAKERS}. Give fewer.")
+def check_count(speakers: int, where: object, most: int = MAX_SPEAKERS) -> None:
+    if speakers > most:
+        raise InputError(f"{where} has {speakers} speakers, over the limit of {most}. Give fewer.")
 
 
 def check_square(shape: tuple[int, ...], where: object) -> None:
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         raise InputError(f"{where}: a distance matrix must be square, and this has shape {shape}.")
-    check_count(shape[0], where)
+    check_count(shape[0], where, MAX_MATRIX_SPEAKERS)
 
 
 def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
@@ -110,7 +113,7 @@ def _array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArray[Any
     is_first_version = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
     if square and len(shape) == 2:
-        check_count(max(shape), path)
+        check_count(max(shape), path, MAX_MATRIX_SPEAKERS)
     if not dtype.hasobject and math.prod(shape) * dtype.itemsize > size:
         raise InputError(f"{path} is cut short: it holds less than an array of shape {shape}. Save it again.")
     file.seek(0)
@@ -130,7 +133,7 @@ def _from_table(path: UPath, square: bool, id_headers: Sequence[str]) -> Labelle
     if square and path.suffix.lower() != ".xlsx":
         with path.open("rb") as file:
             header = file.readline(_LONGEST_HEADER).partition(b"\r")[0]
-        check_count(max(map(header.count, b",;\t")), path)
+        check_count(max(map(header.count, b",;\t")), path, MAX_MATRIX_SPEAKERS)
     table, headers = read_table(path), list(map(fold, id_headers))
     folded = list(map(fold, table.header))
     key = next((folded.index(name) for name in headers if name in folded), 0)

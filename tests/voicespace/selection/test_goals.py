@@ -9,6 +9,7 @@ import pytest
 
 import voicespace as vs
 from tests.support import euclidean
+from voicespace.selection.appraisal import reserves
 from voicespace.selection.constraints import Budget, Constraints, proportional
 from voicespace.selection.goals import GOALS
 from voicespace.selection.goals.cover import Cover
@@ -82,6 +83,12 @@ def random_problem(seed, budget=None):
     return Problem(matrices, None if budget == "free n" else n, options, list(filter(is_feasible, lists)))
 
 
+def lead_of(goal, chosen):
+    random = chosen.random_quality.values
+    scaled = random / random.mean(axis=1, keepdims=True) if len(random) > 1 else random
+    return (np.max if goal == "worst" else np.sum)(scaled, axis=0).mean() - chosen.objective.item()
+
+
 def members_of(chosen):
     return tuple(np.flatnonzero(chosen.selected))
 
@@ -89,7 +96,12 @@ def members_of(chosen):
 @pytest.mark.parametrize("problems", [5, pytest.param(40, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("budget", [None, "given n", "free n"])
 @pytest.mark.parametrize("goal", GOALS)
-def test_it_agrees_with_exhaustive_search_under_overlapping_constraints(goal, budget, problems):
+@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_it_agrees_with_exhaustive_search_under_overlapping_constraints(
+    goal, budget, problems, is_large, large_pools
+):
+    if is_large:
+        large_pools(whole=8, depth=8)
     optimal = []
     for seed in range(problems, 2 * problems):
         problem = random_problem(seed, budget)
@@ -123,7 +135,7 @@ def test_the_raw_bounds_hold_before_anything_has_closed_the_gap(seed):
     ]
     pool = SpeakerPool([matrix], weight)
     cover, worst = (min(measure(goal, matrix, weight, each) for each in lists) for goal in ("cover", "worst"))
-    assert 0.7 * cover < root_bound(pool.stacked(np.ones(1)), constraints, 2 * cover) <= cover
+    assert 0.7 * cover < root_bound(pool.weighted(pool.graph(4), np.ones(1)), constraints, 2 * cover) <= cover
     assert 0.6 * worst < GOALS["worst"].bound(pool, np.ones(1), constraints, 2 * worst) <= worst
 
 
@@ -149,7 +161,11 @@ def test_reserves_are_the_best_replacements_that_keep_the_constraints(goal):
                 if members - set(each) == {leaving}
             }
             reserves = [int(speaker) for speaker in chosen.reserve.values[leaving] if speaker]
-            assert [after[speaker] for speaker in reserves] == pytest.approx(sorted(after.values())[:3])
+            values, lead = [after[speaker] for speaker in reserves], lead_of(goal, chosen)
+            assert sorted(values[1:]) == pytest.approx(values[1:])
+            assert sorted(values)[:2] == pytest.approx(sorted(after.values())[:2])
+            assert len(values) == min(3, len(after))
+            assert not values or values[0] <= min(after.values()) + 0.0501 * max(lead, 0) + 1e-9
             compared += len(reserves)
     assert compared > 5
 
@@ -216,17 +232,6 @@ def test_a_huge_distance_between_groups_gives_each_its_medoid(apart):
     assert vs.select(matrix, 3, random_lists=200).objective == pytest.approx(6 * apart)
 
 
-@pytest.mark.parametrize("goal", ["cover", "worst"])
-@pytest.mark.slow
-def test_the_bound_is_for_the_given_matrix_where_it_is_sorted_in_single_precision(goal, monkeypatch):
-    monkeypatch.setattr("voicespace.selection.quality._MOST_IN_DOUBLE", 0)
-    for seed, unit in itertools.product(range(5), (1, 1e-50)):
-        matrix = unit * euclidean(10, seed)
-        least = min(measure(goal, matrix, 1, each) for each in itertools.combinations(range(10), 3))
-        chosen = vs.select(matrix, 3, goal=goal, method="optimal", random_lists=10)
-        assert 0.999 * least < chosen.lower_bound <= least
-
-
 def test_a_longer_mirror_list_is_ranked_against_fewer_random_ones(monkeypatch):
     monkeypatch.setattr("voicespace.selection.goals.mirror._READS_OF_RANDOM_LISTS", 20_000)
     chosen = vs.select(euclidean(20), [5, 10], goal="mirror")
@@ -264,4 +269,24 @@ def test_every_replacement_is_ranked_by_the_list_that_it_makes(goal):
         GOALS[goal].after_swaps(SpeakerPool([matrix], weight), np.ones(1), members)
     ):
         after = [measure(goal, matrix, weight, [*np.delete(members, leaving), new]) for new in range(4, 30)]
-        assert np.array(after)[values[4:].argsort()] == pytest.approx(sorted(after))
+        assert values[4:] - values[4] == pytest.approx(after - after[0], abs=1e-6)
+
+
+def test_places_get_different_first_reserves_where_that_costs_little():
+    """Among unrelated voices, the most typical one is the best reserve for many places."""
+    matrix = euclidean(120, dims=40)
+    members = np.arange(20)
+    best = [
+        20
+        + np.argmin(
+            [matrix[:, [*np.delete(members, place), new]].min(axis=1).sum() for new in range(20, 120)]
+        )
+        for place in members
+    ]
+    assert np.bincount(best).max() > 10
+    constraints, swaps = Constraints.none(20, 120), GOALS["cover"].after_swaps
+    pool = SpeakerPool([matrix], np.ones(120))
+    for lead, different in ((1e-9, len(set(best))), (1e3, 20)):
+        table = reserves(swaps(pool, np.ones(1), members), members, constraints, [], 3, lead)
+        assert len(set(table[members, 0])) == different
+        assert all(first in row[:2] for first, row in zip(best, table, strict=False))

@@ -1,7 +1,8 @@
 """What a goal of selection must give."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +38,11 @@ class Goal(ABC):
 
     @abstractmethod
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
-        """For each member, values that rank every speaker as their replacement, the best lowest."""
+        """For each member, the objective once each speaker has taken their place, but for a constant."""
+
+    def estimator(self, pool: SpeakerPool) -> Callable[[Integers], Floats]:
+        """`measure` for many lists, as a function that a task can take. In a large pool it may estimate."""
+        return partial(self.measure, pool.sample)
 
     def scale(self, random: Floats, metric_weight: Floats) -> Floats:
         """From the measures of some random lists, and weights of which the largest is 1."""

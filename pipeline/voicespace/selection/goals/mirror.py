@@ -1,6 +1,6 @@
 """`mirror`: the list's voices are distributed as the pool's are. Its measure is the energy distance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Mirror(Goal):
             energies.append(2 * to_pool[lists].mean(axis=1) - mean_within(pool, metric, lists) - within_pool)
         return np.array(energies)
 
+    def estimator(self, pool: SpeakerPool) -> Callable[[Integers], Floats]:
+        _to_pool(pool)
+        return super().estimator(pool)
+
     def solve(
         self,
         pool: SpeakerPool,
@@ -50,14 +54,14 @@ class Mirror(Goal):
         return Solution(np.flatnonzero(division.search(ways, _energy(pool, scale), rng)["way"] == 0), np.nan)
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
-        """The energy after each swap, but for a factor and a constant."""
+        """The energy after each swap, but for a constant."""
         energy, everyone = _energy(pool, scale), np.arange(len(pool.weight))
         bands = np.array_split(members, -(-len(members) * len(everyone) // BLOCK**2))
         to_list = sum(energy.between(some, everyone).sum(axis=0, dtype=np.float64) for some in bands)
         to_list += energy.diagonal() / 2
         for some in bands:
             for row in energy.between(some, everyone):
-                yield to_list - row
+                yield 2 * (scale @ pool.usual) / len(members) ** 2 * (to_list - row)
 
     def most_draws(self, n: int) -> int:
         return int(np.clip(round(_READS_OF_RANDOM_LISTS / n**2, -2), 100, 100_000))
@@ -68,8 +72,7 @@ def _to_pool(pool: SpeakerPool) -> Floats:
     # It takes a pass over all pairs, so it is kept on the pool, and goes with it to the workers.
     if "to_pool" not in vars(pool):
         shares = enumerate(pool.weights / pool.weights.sum(axis=1, keepdims=True))
-        run = lambda step, calls: [call() for call in calls]  # noqa: E731
-        means = [mean_distances(pool, m, each[:, None], run, both_ways=True) for m, each in shares]
+        means = [mean_distances(pool, m, each[:, None], pool.run, both_ways=True) for m, each in shares]
         vars(pool)["to_pool"] = np.hstack(means).T
     return np.asarray(vars(pool)["to_pool"])
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, kernel
 from voicespace.selection.constraints import Constraints
-from voicespace.selection.goals.base import Goal
-from voicespace.selection.goals.cover import swapped
+from voicespace.selection.goals.cover import Cover
+from voicespace.selection.neighbours import Graph
 from voicespace.selection.optimal import TOLERANCE, Solution, optimal_list, root_bound
-from voicespace.selection.quality import Rows, SpeakerPool
-from voicespace.selection.swaps import Swapper
+from voicespace.selection.quality import SpeakerPool
+from voicespace.selection.swaps import polished
 
 _MOST_RADII = 40
 # Bisection ends within this share of a radius that could be neither met nor ruled out.
@@ -24,7 +24,9 @@ _MOST_ROUNDS, _ROUND_READS = 400, 6e6
 _BRANCHING_EFFORT = 0.1
 
 
-class Worst(Goal):
+class Worst(Cover):
+    methods = ("optimal",)
+
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
         return pool.farthest(lists)
 
@@ -35,16 +37,14 @@ class Worst(Goal):
     def objective(self, scale: Floats, measures: Floats) -> Floats:
         return np.asarray((scale[:, None] * measures).max(axis=0))
 
-    def solve(
-        self,
-        pool: SpeakerPool,
-        scale: Floats,
-        constraints: Constraints,
-        rng: np.random.Generator,
-        effort: float = 1,
+    def of_terms(self, terms: Floats) -> float:
+        return float(terms.max())
+
+    def search(
+        self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, effort: float
     ) -> Solution:
-        radii = _Radii(pool.stacked(scale), constraints)
-        members = Swapper(radii.rows, constraints)(constraints.some_list(rng))[1]
+        radii = _Radii(graph, constraints)
+        members = polished(graph, constraints, start)[1]
         reached, proven = radii.of(members), radii.least
         # Under `given_up`, no list was found, though not every radius was ruled out.
         given_up = proven
@@ -61,22 +61,40 @@ class Worst(Goal):
         proven = radii.raise_bound(proven, min(given_up, reached))
         return Solution(np.sort(radii.least_total(reached, members)), proven * (1 - TOLERANCE))
 
-    def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
-        radii = _Radii(pool.stacked(scale), constraints)
+    def bound_on(self, graph: Graph, constraints: Constraints, reached: float) -> float:
+        radii = _Radii(graph, constraints)
         return radii.raise_bound(radii.least, reached) * (1 - TOLERANCE)
 
-    def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
-        """Ranks by the objective after each swap. Many tie, and Q settles that."""
-        both = (swapped(pool, scale, members, combine) for combine in (np.add, np.maximum))
-        return (np.lexsort(keys).argsort().astype(np.float64) for keys in zip(*both, strict=True))
+    def swapped(
+        self, graph: Graph, first: Floats, second: Floats, clusters: list[Integers]
+    ) -> Iterator[Floats]:
+        """Many swaps tie, so a trace of Q is added."""
+        added = _largest(graph, np.arange(len(first)), first)
+        trace = TOLERANCE * self.of_terms(graph.weight * first) / (graph.weight @ first or 1)
+        for rows, total in zip(clusters, super().swapped(graph, first, second, clusters), strict=True):
+            yield np.maximum(added, _largest(graph, rows, second)) + trace * total
+
+
+def _largest(graph: Graph, rows: Integers, now: Floats) -> Floats:
+    """For each speaker, the largest term of some rows once they join a list that is `now` from them."""
+    rows = rows[np.argsort(-graph.weight[rows] * now[rows], kind="stable")]
+    # A speaker helps so many of the worst rows. The first that they do not help outweighs all the later ones.
+    helped, largest = np.zeros(len(graph.starts) - 1, int), np.zeros(len(graph.starts) - 1)
+    for count, i in enumerate(rows):
+        helps = (graph.cost[i] < now[i]) & (helped[graph.order[i]] == count)
+        if not len(helpers := graph.order[i, helps]):
+            break
+        helped[helpers] += 1
+        largest[helpers] = np.maximum(largest[helpers], graph.weight[i] * graph.cost[i, helps])
+    return np.asarray(np.maximum(largest, np.append(graph.weight[rows] * now[rows], 0)[helped]))
 
 
 class _Radii:
     """The questions about one radius. A radius applies to a row's distance times its weight."""
 
-    def __init__(self, rows: Rows, constraints: Constraints) -> None:
-        self.rows, self.constraints = rows, constraints
-        self._cost = np.empty_like(rows.cost)
+    def __init__(self, graph: Graph, constraints: Constraints) -> None:
+        self.graph, self.constraints = graph, constraints
+        self._cost = np.empty_like(graph.cost)
         # No list does better than that of all who are allowed.
         self.least = self.of(np.flatnonzero(constraints.allowed))
 
@@ -85,17 +103,19 @@ class _Radii:
 
     def next_above(self, radius: float) -> float:
         """The least radius above this one that a list could have."""
-        return _next_above(self.rows.cost, self.rows.weight, radius)
+        return _next_above(self.graph.cost, self.graph.weight, radius)
 
     def serve_all(self, radius: float, start: Integers, rng: np.random.Generator, effort: float) -> Solution:
         """A list within the radius if one is found. A bound above 0 proves that there is none."""
         unserved = self._unserved(radius)
         # Swaps soon stall on distances of 0 and 1, so those who stay unserved count for more and more.
         urgency = unserved.weight.copy()
-        polish, members = Swapper(unserved._replace(weight=urgency), self.constraints), start
-        rounds = min(_MOST_ROUNDS, _ROUND_READS * self.constraints.n / unserved.cost.size)
+        urgent, members = unserved._replace(weight=urgency), start
+        rounds = min(
+            _MOST_ROUNDS, _ROUND_READS * self.constraints.n / (len(urgency) * self.constraints.allowed.sum())
+        )
         for _ in range(max(10, int(effort * rounds))):
-            left, members = polish(members)
+            left, members = polished(urgent, self.constraints, members)
             if left == 0:
                 return Solution(members, 0.0)
             urgency += self._terms(members) > radius
@@ -114,18 +134,18 @@ class _Radii:
 
     def least_total(self, radius: float, members: Integers) -> Integers:
         """Many lists share a radius. Swap toward the least Q among them."""
-        order, cost, weight = self.rows
-        _charge(cost, weight, radius, 1 / (radius or 1), len(order) / weight[weight > 0].min(), self._cost)
-        better = Swapper(Rows(order, self._cost, weight), self.constraints)(members)[1]
+        cost, weight = self.graph.cost, self.graph.weight
+        _charge(cost, weight, radius, 1 / (radius or 1), len(cost) / weight[weight > 0].min(), self._cost)
+        better = polished(self.graph._replace(cost=self._cost), self.constraints, members)[1]
         return better if self.of(better) <= radius else members
 
-    def _unserved(self, radius: float) -> Rows:
-        """The rows whose Q is the number that a list leaves beyond the radius. The next call reuses them."""
-        _charge(self.rows.cost, self.rows.weight, radius, 0.0, 1.0, self._cost)
-        return Rows(self.rows.order, self._cost, (self.rows.weight > 0).astype(np.float64))
+    def _unserved(self, radius: float) -> Graph:
+        """The graph whose Q is the number that a list leaves beyond the radius. The next call reuses it."""
+        _charge(self.graph.cost, self.graph.weight, radius, 0.0, 1.0, self._cost)
+        return self.graph._replace(cost=self._cost, weight=(self.graph.weight > 0).astype(np.float64))
 
     def _terms(self, members: Integers) -> Floats:
-        return _terms(*self.rows, np.bincount(members, minlength=self.rows.order.shape[1]))
+        return _terms(*self.graph[:3], np.bincount(members, minlength=len(self.constraints.allowed)))
 
 
 @kernel
@@ -134,7 +154,7 @@ def _terms(order: Integers, cost: Floats, weight: Floats, chosen: Integers) -> F
     terms = np.empty(len(order))
     for i in range(len(order)):
         k = 0
-        while not chosen[order[i, k]]:
+        while k < order.shape[1] - 1 and not chosen[order[i, k]]:
             k += 1
         terms[i] = weight[i] * cost[i, k]
     return terms

@@ -1,4 +1,4 @@
-"""What choosing works from: matrices over one pool of speakers, in a workspace or in memory."""
+"""What choosing works from: metrics over one pool of speakers, in a workspace or in memory."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,15 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.engine.options import is_path
+from voicespace.metrics.vectors import Vectors, exact_matrix
+from voicespace.selection.neighbours import Distances, MatrixDistances, Reordered
+from voicespace.selection.quality import Run, SpeakerPool
 from voicespace.stages.choosing.attributes import USED, given_table
 from voicespace.stages.choosing.own_matrices import Layer, from_matrix
 from voicespace.stages.choosing.storing import Storing, workspace_at
+from voicespace.stages.shared import matrices
 from voicespace.stages.shared.added_columns import overlaid
-from voicespace.stages.shared.matrices import BUILT_IN_METRICS, current_matrices
+from voicespace.stages.shared.matrices import BUILT_IN_METRICS, StoredMetric, current_matrices, vectors_in
 from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.shared.together import SAME_PERSON, together
 from voicespace.stages.shared.voices import not_speech_speakers
@@ -81,9 +85,16 @@ class PoolEvidence:
     def not_counted(self) -> list[str]:
         return [name for name in self.offered if name not in self.layers]
 
-    @cached_property
-    def matrices(self) -> list[Floats]:
-        return [np.ascontiguousarray(layer.values) for layer in self.layers.values()]
+    def pool(self, weight: Floats, population: Mask, run: Run) -> SpeakerPool:
+        """The metrics that count, read from the store wherever they are in it."""
+        metrics: list[Distances] = []
+        for name, layer in self.layers.items():
+            distances = StoredMetric(stored) if (stored := self.storing.stored.get(name)) else layer.distances
+            if isinstance(distances, Vectors) and len(distances) <= matrices.SMALL_POOL:
+                # As it would be stored, so that the list is the same with a workspace and without.
+                distances = MatrixDistances(exact_matrix(distances.values))
+            metrics.append(distances if layer.places is None else Reordered(distances, layer.places))
+        return SpeakerPool(metrics, weight, population, run)
 
     @cached_property
     def data(self) -> Floats:
@@ -123,7 +134,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
         stored = [name.partition("/")[2] for name in workspace.names("distances")] if workspace else []
         named = known("--metric", metrics, sorted({*stored, *own, *BUILT_IN_METRICS}))
         results = _stored_matrices(workspace, named, stored, own)
-        given = {name: result.open().isel(metric=0) for name, result in results.items()}
+        given = dict(results)
     if not (names := named or list({**given, **own})):
         raise InputError("Give a workspace, a distance matrix or embeddings to choose from.")
     layers = {
@@ -205,21 +216,33 @@ def _union(lists: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _layer(source: Any, name: str, where: str) -> Layer:
-    """From a matrix, or from one metric of what `distances` returned."""
-    if not isinstance(source, xr.Dataset):
+    """From a stored metric, one metric of what `distances` returned, or a matrix."""
+    if not isinstance(source, Result | xr.Dataset):
         return from_matrix(source, where)
-    # Only what `distances` returned may have pairs with no distance. A stored matrix is read once needed.
-    ids, tree = source.speaker.values.tolist() if "speaker" in source.coords else [], None
-    if "path" in source.attrs and source.indexes["other"].equals(source.indexes["speaker"]):
-        layer = Layer(ids, source.distance.transpose("speaker", "other").variable)
+
+    def read(variable: str, default: Any = None) -> Any:
+        if isinstance(source, Result):
+            return source.read(variable) if source.has(variable) else default
+        return source[variable].values if variable in source else default
+
+    if isinstance(source, Result):
+        layer = Layer(source.read("speaker").tolist(), StoredMetric(source))
+    elif source.distance.shape[0] > matrices.SMALL_POOL and (vectors := vectors_in(source, name)):
+        layer = Layer(source.speaker.values.tolist(), vectors)
     else:
+        # Only what `distances` returned may have pairs with no distance.
         layer = from_matrix(source.distance, where, gaps=True)
+    ids, tree, usable = layer.speakers, None, read("usable_frames")
     # The pools of hmm are numbered by the speakers' places, so they serve only if all are there, in order.
-    if name == "hmm" and source.sizes.get("merge") == len(ids) - 1 and ids == sorted(ids):
-        tree = np.c_[source.pool_children.values, pd.Index(ids).get_indexer(source.pool_reference.values)]
-    usable = source.usable_frames.values if "usable_frames" in source else None
-    weight, reliability = float(source.get("metric_weight", 1)), float(source.get("reliability", np.nan))
-    return replace(layer, weight=weight, reliability=reliability, usable_frames=usable, tree=tree)
+    if name == "hmm" and len(read("pool_children", [])) == len(ids) - 1 > 0 and ids == sorted(ids):
+        tree = np.c_[read("pool_children"), pd.Index(ids).get_indexer(read("pool_reference"))]
+    return replace(
+        layer,
+        weight=np.ravel(read("metric_weight", 1.0)).item(),
+        reliability=np.ravel(read("reliability", np.nan)).item(),
+        usable_frames=None if usable is None else usable.ravel(),
+        tree=tree,
+    )
 
 
 def _by_metric(source: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A user's own evidence, in files or in memory, as checked square matrices."""
+"""A user's own evidence, in files or in memory, as checked matrices and vectors."""
 
 import hashlib
 from collections.abc import Mapping
@@ -12,8 +12,9 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import is_path
-from voicespace.metrics.cosine import cosine_distances
-from voicespace.stages.shared.matrices import BUILT_IN_METRICS
+from voicespace.metrics.vectors import Vectors, mean_directions
+from voicespace.selection.neighbours import Distances, MatrixDistances
+from voicespace.stages.shared.matrices import BUILT_IN_METRICS, vector_dataset
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike, locate
 from voicestore.ids import Ids, distinct, one_spelling
@@ -29,20 +30,22 @@ _LARGEST, _LEAST_LARGEST = 1e100, 1e-100
 
 @dataclass(frozen=True)
 class Layer:
-    """One metric's matrix, and what is known of it.
+    """One metric's distances, and what is known of it.
 
     Attributes:
         file: The user's file that it was read from.
         tree: For `hmm`, a row for each merge of its pools: the two children, and the reference speaker.
+        places: Where each speaker stands in `distances`, if its order is another.
     """
 
     speakers: list[str]
-    values: Any
+    distances: Distances
     file: PathLike | None = None
     weight: float = 1.0
     reliability: float = np.nan
     usable_frames: Integers | None = None
     tree: Integers | None = None
+    places: Integers | None = None
 
     def among(self, pool: list[str], name: str) -> "Layer":
         """This metric over the speakers of a pool, in their order."""
@@ -57,9 +60,7 @@ class Layer:
             )
         rows = np.array([position[speaker] for speaker in pool])
         usable = None if self.usable_frames is None else self.usable_frames[rows]
-        return replace(
-            self, speakers=pool, values=self.values[rows][:, rows], usable_frames=usable, tree=None
-        )
+        return replace(self, speakers=pool, usable_frames=usable, tree=None, places=rows)
 
 
 def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Layer]:
@@ -105,7 +106,7 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Layer:
         )
     if np.all(values.diagonal() >= largest) and np.ptp(values) > 0:
         raise InputError(f"{where}: its diagonal is largest, so it holds similarities. Give distances.")
-    return Layer(ids, values)
+    return Layer(ids, MatrixDistances(values))
 
 
 def from_embeddings(source: Any, where: str) -> Layer:
@@ -120,32 +121,37 @@ def from_embeddings(source: Any, where: str) -> Layer:
         raise InputError(f"{where}: the embedding of {ids[bad[0]]} is zero or not finite. Compute it again.")
     speaker, speakers = pd.factorize(pd.Index(one_spelling(ids)), sort=True)
     check_count(len(speakers), where)
-    return Layer(distinct(speakers, where), cosine_distances(values, speaker).astype(np.float32))
+    return Layer(distinct(speakers, where), Vectors(mean_directions(values, speaker)))
 
 
-def store_matrix(workspace: Workspace, name: str, matrix: Layer) -> Result:
-    """In double precision where single would change a value, so that later lists are for this matrix."""
-    content = hashlib.sha256()
-    for row in matrix.values:
+def store_metric(workspace: Workspace, name: str, layer: Layer) -> Result:
+    """A matrix stays in double precision where single would change a value."""
+    assert isinstance(layer.distances, MatrixDistances | Vectors)
+    values, is_vectors, content = (
+        layer.distances.values,
+        isinstance(layer.distances, Vectors),
+        hashlib.sha256(),
+    )
+    for row in values:
         content.update(row.astype(np.float64).data)
-    options = {"content": digest([matrix.speakers, content.hexdigest()])}
+    options = {"content": digest([layer.speakers, content.hexdigest()])} | (
+        {"vectors": True} if is_vectors else {}
+    )
 
     def dataset(job: Job) -> xr.Dataset:
+        if is_vectors:
+            return vector_dataset(job, name, layer.speakers, values)
         with np.errstate(over="ignore", under="ignore"):
-            is_single = all(np.array_equal(row, row.astype(np.float32)) for row in matrix.values)
-        values = matrix.values.astype(np.float32 if is_single else np.float64, copy=False)
-        declared = schema.SCHEMA["distances"]["distance"]
-        return schema.dataset(
-            "distances",
-            metric=[name],
-            speaker=matrix.speakers,
-            other=matrix.speakers,
-            usable_frames=np.full((1, len(values)), -1),
-        ).assign(distance=(declared.dims, values[None], declared.attrs))
+            is_single = all(np.array_equal(row, row.astype(np.float32)) for row in values)
+        matrix = values.astype(np.float32 if is_single else np.float64, copy=False)
+        declared, ids = schema.SCHEMA["distances"]["distance"], layer.speakers
+        rest = schema.dataset(
+            "distances", metric=[name], speaker=ids, other=ids, usable_frames=[[-1] * len(ids)]
+        )
+        return rest.assign(distance=(declared.dims, matrix[None], declared.attrs))
 
-    return build(
-        workspace, Recipe(f"distances/{name}", 2, options, watched=Watched.of([matrix.file])), dataset
-    )
+    recipe = Recipe(f"distances/{name}", 2, options, watched=Watched.of([layer.file]))
+    return build(workspace, recipe, dataset)
 
 
 def _named(given: Any, default: str) -> list[tuple[str, Any]]:

@@ -1,32 +1,31 @@
 """The work of one selection: draw random lists, propose candidates, and choose the best."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, stream
+from voicespace.acoustics.arrays import Floats, Integers, Mask, stream
 from voicespace.selection import appraisal, heuristics
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.goals import GOALS, Goal
 from voicespace.selection.optimal import TOLERANCE
 from voicespace.selection.quality import SpeakerPool
-from voicespace.selection.sampling import Sampler
 from voicespace.selection.sizes import best_size
 from voicespace.stages.choosing.attributes import all_groups, with_columns
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.options import SelectOptions
 from voicespace.stages.choosing.rules import LITTLE_DATA, Rules
-from voicespace.stages.choosing.storing import Gather
 from voicestore.errors import InputError, some, tally
 from voicestore.store import schema
 
 # A task draws at most so many lists, and so many places on them.
 _LISTS_A_TASK, _PLACES_A_TASK = 25_000, 10_000_000
+# In a large pool, the random lists have so many places in all, unless the user asks for more.
+_PLACES_IN_A_LARGE_POOL = 2_000_000
 _PILOT_LISTS = 500
 # A size that the budget decides is checked against those so near it, at most so often.
 _NEAR, _MOST_RESCALINGS = 3, 4
@@ -38,6 +37,8 @@ class Choice(NamedTuple):
     lists: dict[str, Integers]
     scores: appraisal.CandidateScores
     best: int
+    # The best one's measures, estimated as the random lists' were.
+    ranked: Floats
     lower_bound: float
 
     @property
@@ -51,11 +52,11 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """`n` is None where the budget decides it. `pool` loads the matrices, once."""
+    """`n` is None where the budget decides it."""
 
     options: SelectOptions
     evidence: PoolEvidence
-    pool: Callable[[], SpeakerPool]
+    pool: SpeakerPool
     rules: Rules
     n: int | None
     fee: Floats | None
@@ -64,23 +65,18 @@ class Search:
     def goal(self) -> Goal:
         return GOALS[self.options.chosen_goal]
 
-    def selection(self, gather: Gather) -> xr.Dataset:
-        pool, goal, weight = self.pool(), self.goal, self.evidence.metric_weight
-        # Sorted here, since threads that first asked at once would each do it.
-        _ = pool.sorted
-        fresh_rules = replace(self.rules, least_kept=0)
-        n, random, random_quality = self._size_and_random_lists(gather, fresh_rules)
-        constraints, scale = fresh_rules.at(n), goal.scale(random, weight)
-        choice = self._choose(gather, "candidates", self.rules.at(n), scale, random)
-        members, bound = choice.members, self._bound(choice, scale)
+    def selection(self) -> xr.Dataset:
+        everyone, fresh_rules = np.arange(len(self.pool)), replace(self.rules, least_kept=0)
+        n, random, random_quality = self._size_and_random_lists(fresh_rules)
+        constraints, scale = fresh_rules.at(n), self.goal.scale(random, self.evidence.metric_weight)
+        choice = self._choose(self.rules.at(n), scale, random)
+        members, bound = choice.members, self._bound(choice, scale, random)
+        lead = float(self.goal.objective(scale, random).mean()) - choice.objective
 
-        selected = np.array([np.isin(np.arange(len(pool.weight)), each) for each in choice.lists.values()])
-        scores = choice.scores._asdict() | {"selected": selected}
+        scores = choice.scores._asdict() | {
+            "selected": np.array([np.isin(everyone, x) for x in choice.lists.values()])
+        }
         gap = 0.0 if bound == choice.objective else 100 * (choice.objective / bound - 1) if bound else np.inf
-        reliable = appraisal.supported(
-            choice.scores.quality[choice.best], random.mean(axis=1), self.evidence.reliability
-        )
-        worth = float(goal.objective(scale, reliable[:, None])[0])
         values = {
             **{name: each[choice.best] for name, each in scores.items()},
             **{f"candidate_{name}": each for name, each in scores.items()},
@@ -88,38 +84,50 @@ class Search:
             "random_quality": random,
             "lower_bound": bound,
             "gap": gap,
-            "random_equivalent": appraisal.random_equivalent(
-                goal, pool, scale, worth, constraints, self._rng("equivalent")
-            ),
-            **self._appraisal(members, constraints, scale, random_quality),
+            "random_equivalent": self._worth(choice, constraints, scale, random),
+            **self._appraisal(members, constraints, scale, random_quality, lead),
         }
+        if len(self.pool.counted) > len(self.pool.sample.counted):
+            exact = choice.scores.quality[choice.best]
+            values["ranking_error"] = 100 * (choice.ranked - exact) / np.where(exact, exact, 1)
         if self.fee is not None:
             values["total_cost"] = self.fee[members].sum()
-        if self.options.population and self.rules.population.sum() > 1:
-            own = appraisal.own_coverage(pool, weight, members, self.rules.population, self._rng("own"))
-            values |= own._asdict()
         if self.rules.kept is not None:
             size = self._best_size(fresh_rules, fresh_rules.sizes(self.n), scale)
-            fresh = self._choose(gather, "a fresh list", fresh_rules.at(size), scale, random)
-            values |= {
-                "fresh_objective": fresh.objective,
-                "fresh_selected": np.isin(np.arange(len(pool.weight)), fresh.members),
-            }
+            fresh = self._choose(fresh_rules.at(size), scale, random)
+            values |= {"fresh_objective": fresh.objective, "fresh_selected": np.isin(everyone, fresh.members)}
+        if self.options.population and self.rules.population.sum() > 1:
+            weight, population = self.evidence.metric_weight, self.rules.population
+            values |= appraisal.own_coverage(
+                self.pool, weight, members, population, self._rng("own")
+            )._asdict()
         dataset = with_columns(schema.dataset("selection", **values), self.evidence.speakers)
         return dataset.assign_attrs(
             method=list(choice.lists)[choice.best], not_counted=self.evidence.not_counted
         )
 
+    @cached_property
+    def _estimate(self) -> appraisal.Estimator:
+        return self.goal.estimator(self.pool)
+
+    def _worth(self, choice: Choice, constraints: Constraints, scale: Floats, random: Floats) -> int:
+        """How many random speakers would do as well, as far as the metrics can be relied on."""
+        reliable = appraisal.supported(choice.ranked, random.mean(axis=1), self.evidence.reliability)
+        reached = float(self.goal.objective(scale, reliable[:, None])[0])
+        draws = int(np.clip(self._most_draws(constraints.n) // 200, 10, 200))
+        arguments = self.goal, self._estimate, scale, reached, constraints, draws, self._rng("equivalent")
+        (found,) = self.pool.run("random equivalent", [partial(appraisal.random_equivalent, *arguments)])
+        return int(found["size"])
+
     def _appraisal(
-        self, members: Integers, constraints: Constraints, scale: Floats, random_quality: Floats
+        self, members: Integers, constraints: Constraints, scale: Floats, random_quality: Floats, lead: float
     ) -> dict[str, Any]:
         """The variables that say who stands for whom, how well, and who could take a member's place."""
-        pool, evidence, rules = self.pool(), self.evidence, self.rules
+        pool, evidence, rules = self.pool, self.evidence, self.rules
         clusters = appraisal.clusters(pool, evidence.metric_weight, members, random_quality)
         coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
-        reserves = appraisal.reserves(
-            self.goal, pool, scale, members, constraints, rules.twins, self.options.reserves
-        )
+        swaps = self.goal.after_swaps(pool.but(candidates=constraints.allowed), scale, members)
+        reserves = appraisal.reserves(swaps, members, constraints, rules.twins, self.options.reserves, lead)
         selected = np.isin(np.arange(len(pool.weight)), members)
         # The last id is for the place -1, which is nobody.
         ids = np.array([*evidence.table.index, ""], object)
@@ -154,7 +162,7 @@ class Search:
     def _rng(self, *name: object) -> np.random.Generator:
         return stream(self.options.seed, *name)
 
-    def _size_and_random_lists(self, gather: Gather, fresh_rules: Rules) -> tuple[int, Floats, Floats]:
+    def _size_and_random_lists(self, fresh_rules: Rules) -> tuple[int, Floats, Floats]:
         """The random lists obey `fresh_rules`, so that a kept list is ranked among all that could be chosen.
 
         They also give the metrics' scales, which can change which size is best. So a size that the budget
@@ -163,74 +171,72 @@ class Search:
         sizes, weight = self.rules.sizes(self.n), self.evidence.metric_weight
         n = sizes[-1]
         if len(sizes) > 1:
-            pilot = Sampler(fresh_rules.at(n)).lists(_PILOT_LISTS, self._rng("pilot"))
-            n = self._best_size(
-                self.rules, sizes, self.goal.scale(self.goal.measure(self.pool(), pilot), weight)
-            )
+            pilot = self._draw(fresh_rules.at(n), _PILOT_LISTS)[0]
+            n = self._best_size(self.rules, sizes, self.goal.scale(pilot, weight))
         drawn: dict[int, tuple[Floats, Floats]] = {}
         while n not in drawn:
-            drawn[n] = self._draw(gather, fresh_rules.at(n))
-            if len(weight) > 1 and len(drawn) < _MOST_RESCALINGS:
+            drawn[n] = self._draw(fresh_rules.at(n), self.options.random_lists or self._most_draws(n))
+            if len(weight) > 1 and len(drawn) < _MOST_RESCALINGS and not self.pool.is_large:
                 near = range(max(sizes.start, n - _NEAR), min(sizes.stop, n + _NEAR + 1))
                 n = self._best_size(self.rules, near, self.goal.scale(drawn[n][0], weight))
         return n, *drawn[n]
 
     def _best_size(self, rules: Rules, sizes: range, scale: Floats) -> int:
-        return best_size(self.goal, self.pool(), scale, rules.at, sizes, self.options.seed)
+        return best_size(self.goal, self.pool, scale, rules.at, sizes, self.options.seed)
 
-    def _draw(self, gather: Gather, constraints: Constraints) -> tuple[Floats, Floats]:
-        """The goal's measure of the random lists, and their Q. Shapes (metrics, draws)."""
-        pool, sampler = self.pool(), Sampler(constraints)
+    def _most_draws(self, n: int) -> int:
+        most = self.goal.most_draws(n)
+        return (
+            min(most, max(200, int(round(_PLACES_IN_A_LARGE_POOL / n, -2)))) if self.pool.is_large else most
+        )
 
-        def draw(first: int, count: int) -> Arrays:
-            lists = sampler.lists(count, self._rng("lists", first))
-            measure = self.goal.measure(pool, lists)
-            return {"measure": measure, "Q": measure if self.goal is GOALS["cover"] else pool.quality(lists)}
-
-        total = self.options.random_lists or self.goal.most_draws(constraints.n)
-        each = min(_LISTS_A_TASK, _PLACES_A_TASK // constraints.n)
-        drawn = gather(
-            f"random lists of {constraints.n}",
-            [partial(draw, k, min(each, total - k)) for k in range(0, total, each)],
+    def _draw(self, constraints: Constraints, total: int) -> tuple[Floats, Floats]:
+        """The goal's measure of some random lists, and their Q. Shapes (metrics, draws)."""
+        estimate = None if self.goal is GOALS["cover"] else self._estimate
+        each = min(
+            _LISTS_A_TASK, _PLACES_A_TASK // constraints.n, -(-total // 2) if self.pool.is_large else total
+        )
+        draw = partial(appraisal.draw, estimate, self.pool.sample, constraints)
+        calls = [partial(draw, min(each, total - k), self._rng("lists", k)) for k in range(0, total, each)]
+        drawn = list(
+            self.pool.run(f"random lists of {constraints.n}", calls, f"lists-{total}-{constraints.n}")
         )
         return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
 
-    def _choose(
-        self, gather: Gather, step: str, constraints: Constraints, scale: Floats, random: Floats
-    ) -> Choice:
-        pool, layers = self.pool(), self.evidence.layers
-        methods = [
-            name for name in self.goal.methods if name in self.options.method or not self.options.method
-        ]
-        solver = self.goal.methods[0]
-
-        def solve() -> Arrays:
-            solution = self.goal.solve(pool, scale, constraints, self._rng("optimal"))
-            return {solver: solution.members, "lower_bound": np.array(solution.lower_bound)}
-
-        calls: dict[str, Callable[[], Arrays]] = {"": solve} if solver in methods else {}
+    def _choose(self, constraints: Constraints, scale: Floats, random: Floats) -> Choice:
+        pool, layers, solver = self.pool, self.evidence.layers, self.goal.methods[0]
+        wanted = self.options.method or self.goal.methods[: 1 if pool.is_large else None]
+        methods, proposed, bound = [name for name in self.goal.methods if name in wanted], {}, np.nan
+        if solver in methods:
+            members, bound = self.goal.solve(pool, scale, constraints, self._rng("optimal"))
+            proposed[""] = {solver: members}
         if methods != [solver]:
             # The paper's methods work on each metric alone, and on all of them stacked.
-            propose = partial(heuristics.propose, pool, constraints)
-            for (name, layer), alone in zip(layers.items(), np.eye(len(layers)), strict=True):
-                calls[f"on {name}"] = partial(propose, alone, self.options.seed, methods, layer.tree)
-            if len(layers) > 1:
-                calls["stacked"] = partial(propose, scale, self.options.seed, methods, None)
-        proposed = dict(zip(calls, gather(step, list(calls.values())), strict=True))
+            propose = partial(heuristics.propose, pool.detached, constraints, self.options.seed, methods)
+            calls = {
+                f"on {name}": partial(propose, alone, layer.tree)
+                for (name, layer), alone in zip(layers.items(), np.eye(len(layers)), strict=True)
+            }
+            calls |= {"stacked": partial(propose, scale, None)} if len(layers) > 1 else {}
+            proposed |= zip(calls, pool.run("the paper's methods", list(calls.values())), strict=True)
         if not (lists := heuristics.named(methods, proposed, constraints)):
             raise InputError(f"No list from {some(methods)} meets the constraints. Use --method {solver}.")
-        scores = appraisal.score(self.goal, pool, scale, np.array(list(lists.values())), random)
+        stacked = np.array(list(lists.values()))
+        quality = self.goal.measure(pool, stacked)
+        ranked = self._estimate(stacked) if pool.is_large else quality
+        scores = appraisal.score(self.goal, scale, quality, ranked, random)
         best = appraisal.choose(
             scores.fom, scores.objective, self.evidence.metric_weight, self.options.min_fom
         )
-        return Choice(lists, scores, best, float(proposed.get("", {}).get("lower_bound", np.nan)))
+        return Choice(lists, scores, best, ranked[:, best], bound)
 
-    def _bound(self, choice: Choice, scale: Floats) -> float:
+    def _bound(self, choice: Choice, scale: Floats, random: Floats) -> float:
         """A bound on every allowed list. Where the size is free, that covers the other sizes too."""
         bound, sizes = choice.lower_bound, self.rules.sizes(self.n)
         if len(sizes) > 1 and np.isfinite(bound):
             any_size = self.rules.at(sizes[-1], sizes[0])
-            bound = min(bound, self.goal.bound(self.pool(), scale, any_size, choice.objective))
+            bound = min(bound, self.goal.bound(self.pool, scale, any_size, choice.objective))
+        bound = float(np.maximum(bound - self.pool.rounding * self.goal.objective(scale, random).mean(), 0))
         if bound > (least := choice.scores.objective.min()) * (1 + TOLERANCE):
             raise RuntimeError(f"A bug: the lower bound, {bound}, is above the objective of a list, {least}.")
         return bound

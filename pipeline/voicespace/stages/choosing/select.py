@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from voicespace.engine.options import command, listed
 from voicespace.selection.appraisal import falls_short
 from voicespace.selection.constraints import Budget
 from voicespace.selection.goals import GOALS
-from voicespace.selection.quality import SpeakerPool
+from voicespace.selection.quality import Run, SpeakerPool
 from voicespace.stages.choosing.attributes import amounts, meeting
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.keeping import VALUES, KeptList, inherited, kept_list
@@ -24,6 +24,7 @@ from voicespace.stages.choosing.options import DEFAULT_SIZE, SelectOptions
 from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
 from voicespace.stages.choosing.search import Search
 from voicestore.errors import InputError, some
+from voicestore.inputs.embeddings import MAX_MATRIX_SPEAKERS
 from voicestore.outputs.selections import selection_table
 from voicestore.outputs.writer import Writer
 from voicestore.store.results import digest
@@ -60,6 +61,11 @@ def select(options: SelectOptions) -> xr.Dataset:
     weight = _weight(options, evidence, rules.population)
     if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
+    if (square := set(options.method) & set(GOALS["cover"].methods[1:])) and len(table) > MAX_MATRIX_SPEAKERS:
+        raise InputError(
+            f"--method {min(square)} needs a whole matrix, and so at most {MAX_MATRIX_SPEAKERS:,} speakers. "
+            "Leave --method out."
+        )
     writer = Writer(workspace, [*evidence.storing.files, *naming.files], options.force)
     if options.output is not None:
         writer.check_table(options.output)
@@ -78,13 +84,21 @@ def select(options: SelectOptions) -> xr.Dataset:
         weight=_name_or_hash(options.weight, weight),
         cost=_name_or_hash(options.cost, fee),
     )
-    pool = cache(lambda: SpeakerPool(evidence.matrices, weight, rules.population))
+    # Lists of several sizes share one pool, and so its graph.
+    pools: dict[bool, SpeakerPool] = {}
+
+    def selection_of(n: int | None, own: Rules, run: Run) -> xr.Dataset:
+        if (is_stored := bool(evidence.storing.stored)) not in pools:
+            pools[is_stored] = evidence.pool(weight, rules.population, run)
+        pools[is_stored].run = run
+        return Search(options, evidence, pools[is_stored], own, n, fee).selection()
+
     work, watched = [], Watched.of(naming.files)
     for n in _sizes(options, rules, kept):
         rules.check(n)
         own = rules.keeping(n, len(kept.speakers + kept.gone), options.max_changes) if kept else rules
-        recipe = Recipe(options.stored_as(n), 2, key | {"n": n}, seed=options.seed, watched=watched)
-        work.append((recipe, Search(options, evidence, pool, own, n, fee).selection))
+        recipe = Recipe(options.stored_as(n), 3, key | {"n": n}, seed=options.seed, watched=watched)
+        work.append((recipe, partial(selection_of, n, own)))
     # The paper's methods ignore most constraints, so they may find no allowed list.
     may_fail = bool(options.method) and GOALS[options.chosen_goal].methods[0] not in options.method
     selections = evidence.storing.results(work, may_fail=may_fail)

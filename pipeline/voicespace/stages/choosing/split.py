@@ -17,9 +17,9 @@ from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Names, command
 from voicespace.reporting.tables.split import split_table
 from voicespace.selection.appraisal import supported
-from voicespace.selection.energy import Run, embedded, mismatches
+from voicespace.selection.energy import embedded, mismatches
 from voicespace.selection.panels import divide, one_hot
-from voicespace.selection.quality import SpeakerPool
+from voicespace.selection.quality import Run
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.attributes import all_groups, with_columns
 from voicespace.stages.choosing.evidence import PoolEvidence
@@ -268,7 +268,7 @@ class _Splitting:
 
     def dataset(self, run: Run) -> xr.Dataset:
         evidence, rules, eligible = self.evidence, self.rules, self.rules.eligible
-        pool = SpeakerPool(evidence.matrices, eligible.astype(np.float64), eligible)
+        pool = evidence.pool(eligible.astype(np.float64), eligible, run)
         voices = embedded(pool, evidence.metric_weight, run)
         panel, earlier, placed = self._placed(voices, run)
 

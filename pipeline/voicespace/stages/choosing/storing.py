@@ -1,31 +1,30 @@
 """Compute a result of choosing, and store it with the evidence that the user brought for it.
 
-The work runs on this process's threads: every task needs all the matrices, which no worker need hold.
+What the user brought is stored first, so that tasks on any cluster can read it. Evidence that is only in
+memory is worked on by this process's threads.
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import xarray as xr
 
 from voicespace.acoustics.arrays import Arrays
 from voicespace.engine import cluster
-from voicespace.engine.building import Job, Recipe, build
-from voicespace.stages.choosing.own_matrices import Layer, store_matrix
+from voicespace.engine.building import Job, Recipe, Task, build
+from voicespace.selection.quality import Call, Run
+from voicespace.stages.choosing.own_matrices import Layer, store_metric
 from voicespace.stages.shared.added_columns import add_columns, content_of
 from voicestore.files import PathLike, is_litter, locate
-from voicestore.store.drafts import Part
 from voicestore.store.results import Result
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import MARKER, Workspace
 
 log = logging.getLogger("voicespace")
 
-# Runs the calls of a named step, and returns what each returned.
-Gather = Callable[[str, Sequence[Callable[[], Arrays]]], list[Arrays]]
-Compute = Callable[[Gather], xr.Dataset]
+Compute = Callable[[Run], xr.Dataset]
 
 
 def workspace_at(path: PathLike) -> Workspace | None:
@@ -44,6 +43,7 @@ class Storing:
         own: The metrics that the user brought.
         speakers: The whole speaker table. Its `added` columns are new, and come from `table_file`.
         used_columns: Those that options have named so far. A result depends on no other added column.
+        stored: Those of the user's metrics that have been stored by now.
     """
 
     path: PathLike | None
@@ -54,6 +54,7 @@ class Storing:
     added: list[str]
     table_file: PathLike | None
     used_columns: set[str]
+    stored: dict[str, Result] = field(default_factory=dict)
 
     @property
     def files(self) -> list[PathLike | None]:
@@ -73,20 +74,22 @@ class Storing:
         work = [(replace(recipe, options={**recipe.options, **shown}), compute) for recipe, compute in work]
         if self.path is None or (may_fail and (self.own or self.added)):
             with cluster.one_blas_thread():
-                done = [(recipe, compute(partial(cluster.run, on_threads=True))) for recipe, compute in work]
+                done = [(recipe, compute(_on_threads)) for recipe, compute in work]
             if self.path is None:
                 return [dataset.assign_attrs(recipe.attrs | dataset.attrs) for recipe, dataset in done]
         workspace, inputs = self._store_evidence()
         return [
-            build(workspace, replace(recipe, inputs=inputs), partial(_resumably, compute)).open()
+            build(workspace, replace(recipe, inputs=inputs), partial(_on_cluster, compute)).open()
             for recipe, compute in work
         ]
 
     def _store_evidence(self) -> tuple[Workspace, dict[str, Result | None]]:
         assert self.path is not None
         workspace, inputs = self.workspace or Workspace.create(self.path), dict(self.inputs)
-        stored = {f"distances/{name}": store_matrix(workspace, name, each) for name, each in self.own.items()}
-        inputs |= {name: result for name, result in stored.items() if name in inputs}
+        self.stored.update({name: store_metric(workspace, name, each) for name, each in self.own.items()})
+        inputs |= {
+            key: result for name, result in self.stored.items() if (key := f"distances/{name}") in inputs
+        }
         add_columns(workspace, self.speakers, self.added, Watched.of([self.table_file]))
         for name in (f"speakers/{column}" for column in sorted(self.used_columns)):
             # What is left of an earlier version of the file gives way to the ingested column.
@@ -96,16 +99,18 @@ class Storing:
         return workspace, inputs
 
 
-def _resumably(compute: Compute, job: Job) -> xr.Dataset:
-    """Keep what each task returns, so that a run which was stopped goes on from there."""
+def _on_threads(step: str, calls: Sequence[Call], keep: str = "") -> Iterator[Arrays]:
+    results = cluster.run(step, calls, on_threads=True)[::-1]
+    # Each is let go of as it is given, so that the graph is not held twice.
+    return (results.pop() for _ in calls)
 
-    def keep(part: Part, call: Callable[[], Arrays]) -> Arrays:
-        if not part.is_done:
-            part.save(call())
-        return part.load()
 
-    def gather(step: str, calls: Sequence[Callable[[], Arrays]]) -> list[Arrays]:
-        tasks = [partial(keep, job.draft.part(f"{step}-{k}"), call) for k, call in enumerate(calls)]
-        return cluster.run(f"{job.recipe.name}: {step}", tasks, on_threads=True)
+def _on_cluster(compute: Compute, job: Job) -> xr.Dataset:
+    def run(step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]:
+        if not keep:
+            return cluster.run(f"{job.recipe.name}: {step}", calls, needs=[job.workspace.root / MARKER])
+        parts = [job.part(f"{keep}-{k}") for k in range(len(calls))]
+        job.run(step, list(map(Task, calls, parts)))
+        return (part.load() for part in parts)
 
-    return compute(gather)
+    return compute(run)

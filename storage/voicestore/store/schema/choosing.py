@@ -56,6 +56,9 @@ KINDS: dict[str, dict[str, Variable]] = {
         "dropped": flag("speaker", "whether the speaker was on the kept list, and is not chosen"),
         "fresh_selected": flag("speaker", "with keep: whether the speaker would be on a fresh list"),
         "fresh_objective": real("", "with keep: objective of that fresh list"),
+        "ranking_error": real(
+            "metric", "in a large pool: error of the estimate by which the list is ranked", "percent"
+        ),
         "total_cost": real("", "with cost: what the list costs"),
         "own_size": count("", "with population: how many of its own speakers the list is set beside"),
         "own_coverage": real("metric", "with population: coverage by the best of its own", "percent"),
