@@ -13,6 +13,7 @@ from voicespace.stages.shared.recordings import read_clip, read_clips
 from voicestore.files import locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Raw
+from voicestore.inputs.audio.formats import decoder_for
 
 TONE = 0.5 * np.sin(2 * np.pi * 440 * np.arange(32000) / 16000)
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 64000)
@@ -175,6 +176,16 @@ def test_opus_has_the_rate_that_it_was_encoded_from(tmp_path, voice, container, 
     recording = read_clip(Clip(str(record(tmp_path / "a", samples, container, "libopus", rate=rate))), rate)
     assert (recording.own_rate, recording.seconds) == (rate, pytest.approx(2, abs=0.02))
     assert np.corrcoef(recording.samples[: len(samples)], samples)[0, 1] > 0.95
+
+
+def test_opus_whose_clock_starts_late_has_no_gap_and_no_delay(data):
+    file = data / "learners/audio/0001/000010011.opus"
+    with open(file, "rb") as opened:
+        assert decoder_for(opened, file.name) is None
+    ours, theirs = read(file), decoded_by_ffmpeg(file)
+    assert len(ours) == len(theirs)
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.999
+    assert audio.describe_all([Clip(str(file))])[0].access == "ffmpeg"
 
 
 @pytest.fixture(scope="module")

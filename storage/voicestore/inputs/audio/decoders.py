@@ -26,6 +26,7 @@ from voicestore.inputs.audio.formats import (
 
 _BLOCK = 2**18
 _SHORT_DATA = re.compile(r"^ *(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_LATE_START = re.compile(r"Granule pos offset *: [1-9]")
 _LARGEST_HEADER = 128
 # The containers whose packets carry their own times, and so may have gaps.
 _TIMED = ("matroska", "asf", "ogg", "mov", "flv", "mpeg")
@@ -44,7 +45,7 @@ class Sound:
     length: int | None
     # Blocks of shape (samples, channels), from a first sample to a last or beyond, or to the end.
     blocks: Callable[[int, int], Iterator[Samples]]
-    # libsndfile's name for its samples, such as PCM_16. Empty if FFmpeg decodes it.
+    # libsndfile's name for its samples, such as PCM_16. Empty if other programs need FFmpeg to read it.
     encoding: str = ""
     # It is a mono 16-bit WAV whose header is right.
     is_plain_wav: bool = False
@@ -86,7 +87,7 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
     def blocks(first: int, last: int) -> Iterator[Samples]:
         # A lossy decoder remembers what it read last, so each span gets a new one and the same samples.
         with _explained(), unused.pop() if unused else open_sound() as reader:
-            if first:
+            if first or starts_late:
                 reader.seek(first)
             last = min(last, reader.frames)
             for position in range(first, last, _BLOCK):
@@ -105,7 +106,10 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
         is_wav = sound.format in ("WAV", "WAVEX") and (sound.subtype, sound.channels) == ("PCM_16", 1)
         is_plain = is_wav and sound.endian != "BIG" and not _SHORT_DATA.search(sound.extra_info)
         length = sound.frames if can_seek else None
-        yield Sound(sound.samplerate, sound.channels, length, blocks, sound.subtype, is_plain)
+        # Unless it is told to seek, libsndfile gives such an Opus stream late by the encoder's delay.
+        starts_late = sound.subtype == "OPUS" and bool(_LATE_START.search(sound.extra_info))
+        encoding = "" if starts_late else sound.subtype
+        yield Sound(sound.samplerate, sound.channels, length, blocks, encoding, is_plain)
 
 
 @contextmanager

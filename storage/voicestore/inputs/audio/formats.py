@@ -144,7 +144,9 @@ def _ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
             raise BadAudio(f"damaged: an Ogg page before byte {position} is missing or corrupt")
         numbers[stream], streams, ended = number, streams + bool(flags & 2), bool(flags & 4)
         if opus and granule:
-            samples += _opus_samples(lacing, body, continued=bool(flags & 1))
+            on_page = _opus_samples(lacing, body, continued=bool(flags & 1))
+            # A stream may start at any time, which is no gap (RFC 7845, section 4.5).
+            samples = samples + on_page if samples or ended else max(on_page, granule)
             continuous &= granule <= samples
     if not ended and position < size:
         raise BadAudio(f"damaged: no Ogg page starts at byte {position}")
