@@ -82,6 +82,7 @@ def test_each_take_is_heard_once_whatever_asks_and_however_the_project_grows_or_
     monkeypatch.setattr(
         embeddings, "x_vectors", lambda model, clips: heard.extend(clips) or x_vectors(model, clips)
     )
+    monkeypatch.setattr("voicespace.stages.shared.voices.x_vectors", None)
     project = tmp_path / "project"
     shutil.copytree(small, project / "corpus", ignore=shutil.ignore_patterns("s0001"))
     vs.ingest(project / "corpus", project / "work")
@@ -92,6 +93,8 @@ def test_each_take_is_heard_once_whatever_asks_and_however_the_project_grows_or_
     shutil.copytree(small / "s0001", project / "corpus/s0001")
     features = vs.ingest(project / "corpus", project / "work")
     assert any("speaker model" in source for source in vs.audit(project / "work").attrs["evidence"])
+    assert len(heard) == 24
+    vs.distances(project / "work", metrics="neural", model=project / "model.onnx")
     assert len(heard) == 24
     model = Pretrained.find(project / "model.onnx")
     expected = np.array([x_vector(model, *soundfile.read(path)) for path in features.audio_path.values])

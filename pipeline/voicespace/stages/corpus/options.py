@@ -43,7 +43,7 @@ def _corpora(value: object) -> list[object]:
     return [each for one in several for each in ([one] if isinstance(one, pd.DataFrame) else as_paths(one))]
 
 
-_Corpora = Annotated[PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame], PlainValidator(_corpora)]
+Corpora = Annotated[PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame], PlainValidator(_corpora)]
 _Table = Location | None
 _Channel = Annotated[int, Field(ge=0)]
 _Rate = Annotated[int, Field(ge=LOWEST_RATE, le=96000)]
@@ -52,7 +52,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 class IngestOptions(Options):
     corpus: Annotated[
-        _Corpora,
+        Corpora,
         Flag(
             "A folder or a listing, or in Python a DataFrame. Several make one pool.",
             "CORPUS...",

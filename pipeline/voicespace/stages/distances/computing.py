@@ -16,6 +16,7 @@ from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.distances.kept import Background, Fitted, KeptWork
 from voicespace.stages.distances.matrix import write_matrix
 from voicespace.stages.distances.vectors import write_vectors
+from voicespace.stages.shared.embeddings import take_vectors
 from voicespace.stages.shared.voices import Speeches
 from voicestore.store import schema
 from voicestore.store.drafts import Part
@@ -31,6 +32,8 @@ def compute_metric(
     metric, speakers = kind(inputs.settings), inputs.speakers
     metric.check()
     speeches = replace(inputs.speeches, treatment=inputs.treatment or metric.treatment)
+    if speeches.model:
+        speeches = replace(speeches, embeddings=take_vectors(job.workspace, inputs.features, speeches.model))
     for notice in inputs.notices:
         job.notice(notice.replace("{}", name))
     if earlier:

@@ -12,6 +12,7 @@ from voicespace.metrics.base import Metric
 from voicespace.metrics.reliability import reliability
 from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.shared.voices import Speeches, plans
+from voicestore.store.utterances import clip_table, clips_of, raw_of
 
 # Half a minute. More would cost time and tell little that cannot be extrapolated.
 _FRAMES_A_HALF = 3000
@@ -45,7 +46,7 @@ class Halves:
             both = replace(reader, plans=plans(speakers, utterances, units))
             return cls(both, both, 2, in_units=True)
         else:
-            tables, parts = [(half, None) for half in _cut(utterances)], 2
+            tables, parts = [(half, None) for half in cut_in_two(utterances, reader)], 2
         first, second = (replace(reader, plans=plans(speakers, *table)) for table in tables)
         return cls(first, second, parts)
 
@@ -69,15 +70,15 @@ def _capped(utterances: pd.DataFrame) -> pd.DataFrame:
     return ordered[ordered.groupby("speaker").frames.cumsum() - ordered.frames < _FRAMES_A_HALF].sort_index()
 
 
-def _cut(spans: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The first and second half of each span of frames, and of its audio where that is given."""
+def cut_in_two(spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The first and second half of each take's frames, and of its audio if the reader has a model."""
     half = spans.frames.to_numpy() // 2
     first, second = spans.assign(frames=half), spans.assign(start=spans.start.to_numpy() + half, frames=half)
-    if "clip" in spans:
-        starts = np.array([clip.start for clip in spans["clip"]])
-        edges = starts + np.outer([0, 1, 2], half) / FRAME_RATE
+    if reader.model:
+        clips = clips_of(clip_table(reader.features).loc[spans.index], raw_of(reader.features))
+        edges = np.array([clip.start for clip in clips]) + np.outer([0, 1, 2], half) / FRAME_RATE
         for piece, begins, ends in zip((first, second), edges, edges[1:], strict=False):
-            each = zip(spans["clip"], begins, ends, strict=True)
+            each = zip(clips, begins, ends, strict=True)
             piece["clip"] = [replace(clip, start=start, end=end) for clip, start, end in each]
     return first, second
 

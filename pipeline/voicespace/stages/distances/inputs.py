@@ -20,7 +20,7 @@ from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import Speeches, plans, unit_table
 from voicestore.store.results import Result, digest
-from voicestore.store.utterances import one_take_each, stored_clips
+from voicestore.store.utterances import one_take_each
 
 
 @dataclass(frozen=True)
@@ -162,5 +162,4 @@ def _phones(inputs: MetricInputs) -> MetricInputs:
 def _embeddings(inputs: MetricInputs) -> MetricInputs:
     if not inputs.model:
         raise Unavailable("it needs a speaker-verification model: give one with --model")
-    spoken = inputs.utterances[inputs.utterances.speech > 0]
-    return replace(inputs, utterances=spoken.assign(clip=pd.Series(stored_clips(inputs.features))))
+    return replace(inputs, utterances=inputs.utterances[inputs.utterances.speech > 0])

@@ -1,10 +1,10 @@
 """Each take's vector from a trained speaker model: computed once, and kept for all commands."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
@@ -12,10 +12,12 @@ from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_
 from voicespace.engine.options import Flag
 from voicespace.stages.shared.model_choice import chosen_model, watching
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained, x_vector, x_vectors
-from voicestore.inputs.audio import Clip
+from voicestore.inputs.audio import Raw
 from voicestore.store import schema
+from voicestore.store.chunks import chunk_shape
+from voicestore.store.frames import ChunkCache
 from voicestore.store.results import Result, rows_in
-from voicestore.store.utterances import stored_clips
+from voicestore.store.utterances import clip_table, clips_of, raw_of
 from voicestore.store.workspace import Workspace
 
 MODEL_HELP = (
@@ -35,6 +37,14 @@ def speaker_model(workspace: Workspace, name: str | None) -> Pretrained | None:
     return chosen_model(workspace, "embeddings", name)
 
 
+def model_behind(workspace: Workspace, metric: Result) -> Pretrained | None:
+    """The speaker model that a stored metric was computed with, if any, at the place where it is now."""
+    if "model" not in metric.attrs:
+        return None
+    used, last = Pretrained(**metric.attrs["model"]), speaker_model(workspace, None)
+    return last if last and last.weights == used.weights else used
+
+
 def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
     """The `embeddings` result. Only the takes that the workspace has no vector for are heard."""
     options = {"model": model.weights}
@@ -42,38 +52,47 @@ def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> R
     return build(workspace, recipe, partial(_compute, features, model))
 
 
-def vectors_of(embeddings: Result, takes: Integers) -> Floats:
+def vectors_of(embeddings: Result, takes: Integers, cache: ChunkCache | None = None) -> Floats:
     """The unit vectors of the takes at these positions in `features`."""
-    return np.asarray(embeddings.array("embedding").oindex[takes.astype(np.int64)])
+    size, dims = chunk_shape(embeddings.metadata("embedding"))
+    vectors, cache = np.empty((len(takes), dims), np.float32), cache or ChunkCache()
+    chunks, within = np.divmod(takes, size)
+    order = np.argsort(chunks, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(takes) else ():
+        vectors[rows] = cache.chunk(embeddings, "embedding", int(chunks[rows[0]]))[within[rows]]
+    return vectors
 
 
 def _compute(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
     keys, earlier = features.read("content_key"), earlier_result(job)
     if earlier and earlier.attrs["options"] != job.recipe.options:
         earlier = None
-    rows = rows_in(earlier, "content_key", keys.tolist())
+    rows, takes = rows_in(earlier, "content_key", keys.tolist()), clip_table(features)
     dims = earlier.metadata("embedding")["shape"][1] if earlier else len(x_vector(model, np.zeros(1), 16000))
-    clips, size = (
-        stored_clips(features),
-        int(np.clip(len(keys) // _CHUNKS + 1, _FEWEST_A_CHUNK, _MOST_A_CHUNK)),
-    )
+    size = int(np.clip(len(keys) // _CHUNKS + 1, _FEWEST_A_CHUNK, _MOST_A_CHUNK))
     job.declare("embedding", (len(keys), dims), (size, dims))
-    tasks = []
+    tasks, raw = [], raw_of(features)
     for first in range(0, len(keys), size):
         chunk, own = ("embedding", (first // size, 0)), rows[first : first + size]
-        new = [clips[first + k] for k in np.flatnonzero(own < 0)]
-        tasks.append(Task(partial(_chunk, chunk, model, new, earlier, own, dims), chunks=[chunk]))
+        new = takes.iloc[first + np.flatnonzero(own < 0)]
+        tasks.append(Task(partial(_chunk, chunk, model, new, raw, earlier, own, dims), chunks=[chunk]))
     job.run("running the speaker model", tasks)
     return schema.dataset("embeddings", content_key=keys).assign_attrs(model=model.name)
 
 
 def _chunk(
-    chunk: Chunk, model: Pretrained, new: Sequence[Clip], earlier: Result | None, rows: Integers, dims: int
+    chunk: Chunk,
+    model: Pretrained,
+    new: pd.DataFrame,
+    raw: Raw | None,
+    earlier: Result | None,
+    rows: Integers,
+    dims: int,
 ) -> dict[Chunk, Floats]:
     """`rows` are the takes' places in the `earlier` result, with -1 for each of the `new` ones."""
     vectors = np.empty((len(rows), dims), np.float32)
-    if earlier and len(new) < len(rows):
+    if earlier:
         vectors[rows >= 0] = vectors_of(earlier, rows[rows >= 0])
-    if new:
-        vectors[rows < 0] = unit_length(np.nan_to_num(x_vectors(model, new)))
+    if len(new):
+        vectors[rows < 0] = unit_length(np.nan_to_num(x_vectors(model, clips_of(new, raw))))
     return {chunk: vectors}

@@ -24,4 +24,4 @@ def chosen_model(workspace: Workspace, kind: str, name: str | None) -> Pretraine
 def watching(model: Pretrained) -> Watched:
     """Where the model is, so that it is found again after the project has moved."""
     is_local = os.path.isabs(model.name)
-    return Watched({}, {"model": [model.name]}) if is_local else Watched({}, {}, {"model": model.name})
+    return Watched(places={"model": [model.name]}) if is_local else Watched(settings={"model": model.name})

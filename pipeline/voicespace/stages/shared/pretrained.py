@@ -21,10 +21,10 @@ from pydantic import BeforeValidator
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.identity.filterbank import BINS, RATE, Family, filterbank
-from voicespace.stages.shared.recordings import read_again
+from voicespace.stages.shared.recordings import read_again, read_clips
 from voicestore.errors import InputError, require, some
 from voicestore.files import PathLike
-from voicestore.inputs.audio import Clip
+from voicestore.inputs.audio import BadAudio, Clip
 
 # An English recogniser, whose lower layers serve as an encoder too.
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
@@ -90,8 +90,12 @@ class Encoding(NamedTuple):
 
 def x_vectors(model: Pretrained, clips: Sequence[Clip]) -> Floats:
     """A speaker vector for each utterance of a corpus, not normalised. Shape (clips, dims)."""
-    rate = _speaker_network(model)[1]
-    return np.array([x_vector(model, read_again(clip, rate), rate) for clip in clips])
+    rate, vectors = _speaker_network(model)[1], {}
+    # A recording that holds many takes is decoded once. For a take that fails, `read_again` says why.
+    for k, heard in read_clips(clips, rate):
+        samples = read_again(clips[k], rate) if isinstance(heard, BadAudio) else heard.samples
+        vectors[k] = x_vector(model, samples, rate)
+    return np.array([vectors[k] for k in range(len(clips))])
 
 
 def x_vector(model: Pretrained, samples: Floats, rate: int) -> Floats:

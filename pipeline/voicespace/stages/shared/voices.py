@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Integers
+from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.speech import Speech, Treatment
+from voicespace.stages.shared.embeddings import vectors_of
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicespace.stages.shared.takes import is_not_speech
 from voicestore.inputs.audio import Clip
@@ -26,13 +27,15 @@ class Plan(NamedTuple):
         utterances: Rows of (first frame in the store, frames).
         unit: The names of their units.
         unit_spans: Rows of (first frame among the speaker's own, frames).
-        clips: The utterances' audio, where a pretrained model needs it.
+        takes: The utterances' positions in `features`.
+        clips: Their audio, where they are only parts of takes and a speaker model must hear them.
         wrong: The units to leave out, for a metric that finds units of its own.
     """
 
     utterances: Integers
     unit: NDArray[np.str_] = np.empty(0, str)
     unit_spans: Integers = np.empty((0, 2), np.int64)
+    takes: Integers = np.empty(0, np.int64)
     clips: Sequence[Clip] = ()
     wrong: Collection[str] = ()
 
@@ -85,7 +88,10 @@ def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame
     rows = [own_rows.get(speaker, np.empty(0, int)) for speaker in speakers]
     if units is None:
         clips = utterances["clip"].to_numpy() if "clip" in utterances else None
-        return [Plan(spans[own], clips=() if clips is None else list(clips[own])) for own in rows]
+        takes = utterances.index.to_numpy()
+        return [
+            Plan(spans[own], takes=takes[own], clips=() if clips is None else [*clips[own]]) for own in rows
+        ]
     shift = utterances.groupby("speaker").frames.cumsum() - utterances.frames - utterances.start
     unit_spans = np.column_stack([units.start.to_numpy() + shift[units.index].to_numpy(), units.frames])
     names, own_units = units.unit.to_numpy(str), units.groupby("speaker").indices
@@ -97,7 +103,7 @@ def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame
 class Speeches(Sequence[Speech]):
     """Speakers read one at a time, so that memory follows one speaker and not the corpus.
 
-    Phones are read if there are `labels`, and embeddings computed if there is a `model`.
+    Phones are read if there are `labels`, and the takes' vectors if there are `embeddings`, from `model`.
     """
 
     features: Result
@@ -105,6 +111,7 @@ class Speeches(Sequence[Speech]):
     plans: Sequence[Plan]
     labels: Result | None = None
     model: Pretrained | None = None
+    embeddings: Result | None = None
     # So that the passes over a small corpus share one reading of it.
     cache: ChunkCache = field(default_factory=lambda: ChunkCache(2**27))
 
@@ -139,6 +146,11 @@ class Speeches(Sequence[Speech]):
             plan.unit,
             plan.unit_spans[:, 0],
             plan.unit_spans[:, 1],
-            x_vectors(self.model, plan.clips) if self.model else np.empty((0, 0)),
+            self._vectors(plan),
             plan.wrong,
         )
+
+    def _vectors(self, plan: Plan) -> Floats:
+        if self.model and plan.clips:
+            return x_vectors(self.model, plan.clips)
+        return vectors_of(self.embeddings, plan.takes, self.cache) if self.embeddings else np.empty((0, 0))
