@@ -35,3 +35,15 @@ def weight(reliability: float, coverage: float) -> float:
     if coverage < LEAST_COVERAGE:
         return 0.0
     return float(1 if np.isnan(reliability) else max(reliability, _LEAST_RELIABILITY)) ** 2 * coverage**2
+
+
+def in_use(voices: Floats, manner: Floats, *, mirrors: bool) -> Floats:
+    """Each metric's weight for a goal, of which the largest is 1. Where none has any, all count alike.
+
+    A metric has a weight as one of `voices` or as one of `manner`. The latter counts only where the goal
+    `mirrors` the pool, and then beside all the former together, however many those are.
+    """
+    voices = voices if voices.any() else 1.0 * (manner == 0)
+    together = voices.sum() / voices.max() if voices.any() else 1
+    weights = voices + manner * together * (mirrors or not voices.any())
+    return np.asarray(weights / weights.max())

@@ -19,7 +19,7 @@ PROMPTS = ["DFA", "IEO", "IOM", "ITH", "ITS", "IWL", "IWW", "MTI", "TAI", "TIE",
 
 def test_every_matrix_is_exactly_symmetric_with_a_zero_diagonal(study):
     distances = vs.open_result(study, "distances")
-    assert distances.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm", "voice"]
+    assert distances.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm", "voice", "traits"]
     for matrix in distances.distance.values:
         assert np.array_equal(matrix, matrix.T)
         assert np.array_equal(matrix > 0, ~np.eye(36, dtype=bool))
@@ -52,7 +52,7 @@ def test_cv_tracks_the_planted_vocal_tract_length(study):
 
 def test_without_labels_it_says_what_cv_and_hmm_need(small, tmp_path, caplog):
     vs.ingest(small, tmp_path / "w")
-    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["dtw", "gmm", "voice"]
+    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["dtw", "gmm", "voice", "traits"]
     assert "hmm is left out: it needs phone labels" in caplog.text
     with pytest.raises(vs.InputError, match=r"cv cannot be computed.*--align en"):
         vs.distances(tmp_path / "w", metrics="cv")
@@ -72,7 +72,7 @@ def test_speakers_who_share_no_prompt_have_no_distance_and_do_not_stop_the_study
 
 def test_with_no_shared_prompts_gmm_and_voice_still_work(small, tmp_path, caplog):
     vs.ingest(small, tmp_path / "w", pattern="{speaker}/*")
-    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice"]
+    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice", "traits"]
     assert "no two speakers share a prompt" in caplog.text
     assert vs.select(tmp_path / "w", 2, random_lists=10).selected.sum() == 2
 
@@ -170,7 +170,7 @@ def test_shuffled_prompt_names_are_noticed(data, tmp_path, caplog):
         return speaker, np.random.default_rng(int(speaker)).permutation(PROMPTS)[PROMPTS.index(prompt)]
 
     vs.ingest(link_crema(data, tmp_path / "corpus", shuffled, speakers=20), tmp_path / "w")
-    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice"]
+    assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice", "traits"]
     assert "dtw is left out: takes with the same prompt name do not seem to say the same words" in caplog.text
     with pytest.raises(vs.InputError, match="do not seem to say the same words"):
         vs.experiment(tmp_path / "w", source="1001", target="1002")

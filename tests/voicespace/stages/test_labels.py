@@ -109,6 +109,6 @@ def test_aligning_gives_every_metric_from_audio_and_texts_alone(data, crema, tmp
     vs.ingest(root, tmp_path / "w", prompts=data / "crema-d/prompts.tsv", align="en")
     aligned = vs.distances(tmp_path / "w")
     full = vs.open_result(crema, "distances").isel(speaker=slice(20), other=slice(20))
-    assert aligned.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm", "voice"]
+    assert aligned.metric.values.tolist() == ["dtw", "gmm", "cv", "hmm", "voice", "traits"]
     for metric in ("cv", "hmm"):
         assert spearmanr(pairs(aligned, metric), pairs(full, metric)).statistic > 0.95

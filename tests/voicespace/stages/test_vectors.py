@@ -61,11 +61,11 @@ def test_a_large_pool_gets_the_same_distances_from_vectors_alone(study, workspac
         shutil.rmtree(store)
     distances = vs.distances(workspace)
     assert "only the vector metrics are computed" in caplog.text
-    assert vs.open_result(workspace, "distances").metric.values.tolist() == ["gmm", "voice"]
+    assert vs.open_result(workspace, "distances").metric.values.tolist() == ["gmm", "voice", "traits"]
     plain = xr.open_zarr(distances.attrs["stores"]["gmm"]["path"])
     assert "distance" not in plain
     assert plain.vector.chunks[0] == (10, 10, 10, 6)
-    expected = vs.open_result(study, "distances").distance.sel(metric=["gmm", "voice"]).values
+    expected = vs.open_result(study, "distances").distance.sel(metric=distances.metric).values
     np.testing.assert_allclose(distances.distance, expected, rtol=1e-4)
     sent, rows = pickle.dumps(stored(workspace, "gmm")), np.array([35, 0, 17, 0])
     assert len(sent) < 1000

@@ -41,8 +41,8 @@ def _attention(matrices: xr.Dataset) -> list[str]:
             f"Most takes of {some(others, 10)} are not speech. They are never chosen unless included."
         )
     counted = matrices.metric_weight.values > 0
-    if counted.any() and not counted.all():
-        notes.append(f"Too few pairs of speakers for a say: {some(matrices.metric.values[~counted])}.")
+    if counted.any() and (silent := ~counted & (matrices.manner_weight.values == 0)).any():
+        notes.append(f"Too few pairs of speakers for a say: {some(matrices.metric.values[silent])}.")
     measured = matrices.reliability.values[counted & np.isfinite(matrices.reliability.values)]
     if len(measured) and measured.max() < _WEAK:
         notes.append("No metric is reliable on so little speech, so a list will owe much to chance.")

@@ -1,8 +1,8 @@
 """Tables of the distance matrices."""
 
-import numpy as np
 import xarray as xr
 
+from voicespace.metrics.reliability import in_use
 from voicespace.reporting.tables.base import Table, frame_of, marked
 
 
@@ -12,14 +12,17 @@ def diagnostics(distances: xr.Dataset) -> list[Table]:
 
 
 def metrics(distances: xr.Dataset) -> Table:
-    weight = distances.metric_weight.values
-    weight = weight if weight.any() else np.ones(len(weight))
+    cover, mirror = (
+        in_use(distances.metric_weight.values, distances.manner_weight.values, mirrors=mirrors)
+        for mirrors in (False, True)
+    )
     frame = frame_of(
         {
             "metric": distances.metric,
             "reliability, %": 100 * distances.reliability,
             "pairs covered, %": 100 * distances.pair_coverage,
-            "say in a selection, %": 100 * weight / weight.sum(),
+            "say in a selection, %": 100 * cover / cover.sum(),
+            **({"in mirror and split, %": 100 * mirror / mirror.sum()} if (mirror != cover).any() else {}),
         }
     )
     return Table("metrics", marked("How far each metric can be trusted on this corpus", distances), frame, 0)

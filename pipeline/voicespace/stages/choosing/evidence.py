@@ -13,6 +13,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.engine.options import is_path
+from voicespace.metrics.reliability import in_use
 from voicespace.metrics.vectors import Vectors, exact_matrix
 from voicespace.selection.neighbours import Distances, MatrixDistances, Reordered
 from voicespace.selection.quality import Run, SpeakerPool
@@ -46,6 +47,7 @@ class PoolEvidence:
         offered: Every metric at hand, whether it counts or not.
         twins: Sets of ids that are one person's.
         groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
+        mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
     """
 
     speakers: xr.Dataset
@@ -55,6 +57,7 @@ class PoolEvidence:
     twins: Sequence[Sequence[str]] = ()
     groups: Sequence[Sequence[str]] = ()
     features: Result | None = field(default=None, repr=False)
+    mirrors: bool = False
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -66,12 +69,11 @@ class PoolEvidence:
     @cached_property
     def layers(self) -> dict[str, Layer]:
         """The metrics that count, the heaviest with weight 1. If none has any weight, all count alike."""
-        most = max(layer.weight for layer in self.offered.values())
-        return {
-            name: replace(layer, weight=layer.weight / most if most else 1.0)
-            for name, layer in self.offered.items()
-            if layer.weight or not most
-        }
+        voices, manner = np.array([(layer.weight, layer.manner_weight) for layer in self.offered.values()]).T
+        weights = zip(
+            self.offered.items(), in_use(voices, manner, mirrors=self.mirrors).tolist(), strict=True
+        )
+        return {name: replace(layer, weight=weight) for (name, layer), weight in weights if weight}
 
     @property
     def metric_weight(self) -> Floats:
@@ -83,7 +85,8 @@ class PoolEvidence:
 
     @property
     def not_counted(self) -> list[str]:
-        return [name for name in self.offered if name not in self.layers]
+        """The metrics that are too unreliable or too sparse to count."""
+        return [name for name, x in self.offered.items() if name not in self.layers and not x.manner_weight]
 
     def pool(self, weight: Floats, population: Mask, run: Run) -> SpeakerPool:
         """The metrics that count, read from the store wherever they are in it."""
@@ -144,7 +147,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
 
     pool = features.read("speaker").tolist() if features else _union([x.speakers for x in layers.values()])
     layers = {
-        name: replace(layer.among(pool, name), weight=1.0 if named else layer.weight)
+        name: (replace(layer, weight=1.0, manner_weight=0.0) if named else layer).among(pool, name)
         for name, layer in layers.items()
     }
     for name, layer in own.items() if features else ():
@@ -239,6 +242,7 @@ def _layer(source: Any, name: str, where: str) -> Layer:
     return replace(
         layer,
         weight=np.ravel(read("metric_weight", 1.0)).item(),
+        manner_weight=np.ravel(read("manner_weight", 0.0)).item(),
         reliability=np.ravel(read("reliability", np.nan)).item(),
         usable_frames=None if usable is None else usable.ravel(),
         tree=tree,

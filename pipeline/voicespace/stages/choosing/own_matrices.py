@@ -46,6 +46,7 @@ class Layer:
     usable_frames: Integers | None = None
     tree: Integers | None = None
     places: Integers | None = None
+    manner_weight: float = 0.0
 
     def among(self, pool: list[str], name: str) -> "Layer":
         """This metric over the speakers of a pool, in their order."""

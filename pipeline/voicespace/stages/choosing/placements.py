@@ -44,7 +44,7 @@ class Placements:
             none = {
                 f"recording_{each}": ("recording", np.zeros(0, int)) for each in ("key", "panel", "speaker")
             }
-            split = split.assign(none, known_speaker=split.speaker, known_panel=split.panel)
+            split = split.assign(none).assign(known_speaker=split.speaker, known_panel=split.panel)
         places = pd.Index(names).get_indexer
         size = split.panel_size.to_series()
         order = sorted(names, key=lambda name: (_purpose(name), -size.get(name, 0)))

@@ -57,6 +57,7 @@ def select(options: SelectOptions) -> xr.Dataset:
         if options.metrics != asked.metrics:
             evidence = options.evidence()
             table = evidence.table
+    evidence = replace(evidence, mirrors=options.chosen_goal == "mirror")
     rules, fee = _rules(options, evidence, naming, kept)
     weight = _weight(options, evidence, rules.population)
     if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):

@@ -111,7 +111,7 @@ def split(options: SplitOptions) -> xr.Dataset:
         >>> result.to_dataframe().panel.value_counts().to_dict()
         {'train': 30, 'test': 6}
     """
-    evidence = options.evidence()
+    evidence = replace(options.evidence(), mirrors=True)
     workspace, naming, name = evidence.storing.workspace, Naming(evidence.table), options.results()[0]
     takes = PanelTakes.of(evidence, options.balance, options.disjoint_prompts)
     before = None if options.afresh else _stored(evidence, name)

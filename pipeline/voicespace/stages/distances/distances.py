@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, replace
+from functools import partial
 from typing import Annotated, Any
 
 import xarray as xr
@@ -12,14 +13,16 @@ from voicespace.acoustics.phones import VOWELS
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Location, Names, Options, Seed, WorkspaceFolder, command
-from voicespace.metrics.base import Settings, Unavailable, VectorMetric
+from voicespace.metrics.base import Need, Settings, Unavailable, VectorMetric
+from voicespace.metrics.manner import MANNER
 from voicespace.metrics.registry import METRICS, PUBLISHED
 from voicespace.metrics.speech import Treatment
 from voicespace.stages.distances.computing import compute_metric
 from voicespace.stages.distances.inputs import MetricInputs, long_prompts_of
 from voicespace.stages.distances.kept import KeptWork
+from voicespace.stages.distances.manner import compute_manner
 from voicespace.stages.shared import matrices
-from voicespace.stages.shared.matrices import join_matrices
+from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.takes import is_not_speech, take_table
 from voicespace.stages.shared.voices import speakers_without_speech
@@ -30,7 +33,7 @@ from voicestore.inputs.tables import read_table
 from voicestore.store.results import Result, digest
 from voicestore.store.utterances import utterance_table
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import Workspace, command_for
 
 log = logging.getLogger("voicespace")
 
@@ -50,7 +53,7 @@ class DistancesOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
     metrics: Annotated[
-        Names, Flag("Default: all that the corpus allows.", "M...", name="--metric", choices=METRICS)
+        Names, Flag("Default: all that the corpus allows.", "M...", name="--metric", choices=BUILT_IN_METRICS)
     ] = ()
     published: Annotated[
         bool, Flag("Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability.")
@@ -104,7 +107,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
     results = []
     for name, asked in _wanted(store, pool, options).items():
         try:
-            results.append(_result(store, name, pool, options))
+            results.append((_manner_result if name in MANNER else _result)(store, name, pool, options))
         except Unavailable as error:
             reason = str(error).replace("{}", name)
             if asked:
@@ -137,7 +140,10 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
             f"{some(by_pairs)} would compare every pair of {speakers:,} speakers, and the limit for that is "
             f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics serve any pool."
         )
-    for name in METRICS if options.published else ():
+    for name, manner in MANNER.items() if not options.published else ():
+        if name in options.metrics or (not options.metrics and store.pointed(manner.kind)):
+            wanted[name] = name in options.metrics
+    for name in BUILT_IN_METRICS if options.published else ():
         if name not in PUBLISHED and store.forget(f"distances/{name}"):
             log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
     return wanted
@@ -189,24 +195,42 @@ def _result(store: Workspace, name: str, pool: MetricInputs, options: DistancesO
     key |= {"left_out": pool.left_out}
     watched = Watched.of([options.wrong]) if "wrong" in key else None
     recipe = Recipe(f"distances/{name}", _VERSION, key, pool.results(kind.needs), options.seed, watched)
-    earlier, extends = None, None
-    if not options.refit and (last := _last_alike(store, recipe)):
-        if (
-            last.attrs["inputs"] == recipe.attrs["inputs"]
-            and last.attrs["options"]["left_out"] == pool.left_out
-        ):
-            extends = last.attrs["options"].get("extends")
-        elif (work := KeptWork.of(last)).background.suits(pool.meeting(kind.needs)):
-            earlier, extends = work, last.key
-    if extends:
-        # A grown matrix differs from a new one, so its key says what it grew from.
-        recipe = replace(recipe, options=key | {"extends": extends})
+    recipe, earlier = _grown(store, recipe, pool, kind.needs, refit=options.refit)
 
     def compute(job: Job) -> xr.Dataset:
         dataset = compute_metric(name, kind, pool.meeting(kind.needs), earlier, job)
         return dataset.assign_attrs({"model": asdict(pool.model)} if pool.model and "model" in key else {})
 
     return build(store, recipe, compute)
+
+
+def _manner_result(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
+    """`_result`, for a metric of manner."""
+    kind = MANNER[name].kind
+    word, _, measures = store.state(kind)
+    if word != "current" or not measures:
+        raise Unavailable(f"its measures are missing or out of date: run {command_for(kind)}")
+    model = measures.attrs.get("model", {}).get("weights")
+    key = {"published": False, "prompts": pool.prompts, "left_out": pool.left_out, "model": model}
+    recipe = Recipe(f"distances/{name}", 1, key, {"features": pool.features, kind: measures})
+    recipe, earlier = _grown(store, recipe, pool, "speech", refit=options.refit)
+    return build(store, recipe, partial(compute_manner, name, pool.meeting("speech"), earlier))
+
+
+def _grown(
+    store: Workspace, recipe: Recipe, pool: MetricInputs, need: Need, *, refit: bool
+) -> tuple[Recipe, KeptWork | None]:
+    """The work to grow the result from, if any. A grown result differs from a new one, so its key says so."""
+    earlier, extends = None, None
+    if not refit and (last := _last_alike(store, recipe)):
+        if (
+            last.attrs["inputs"] == recipe.attrs["inputs"]
+            and last.attrs["options"]["left_out"] == pool.left_out
+        ):
+            extends = last.attrs["options"].get("extends")
+        elif (work := KeptWork.of(last)).background.suits(pool.meeting(need)):
+            earlier, extends = work, last.key
+    return replace(recipe, options={**recipe.options, "extends": extends}) if extends else recipe, earlier
 
 
 def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:

@@ -1,6 +1,7 @@
 """The stored metrics of a workspace: blocks of their distances, and datasets that join them."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import xarray as xr
 
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.engine.building import Job
+from voicespace.metrics.manner import MANNER
 from voicespace.metrics.registry import METRICS
 from voicespace.metrics.vectors import Places, Vectors, exact_matrix, places
 from voicespace.stages.shared.speakers import speaker_table
@@ -34,8 +36,8 @@ _CACHE = ChunkCache(600 * 10**6)
 # The variables that each vector metric has under a name of its own, once metrics are joined.
 _OF_VECTORS = ("vector", "dimension", "hub_scale", "stand_in", "vector_power")
 
-# A view, so that it follows the registry.
-BUILT_IN_METRICS = METRICS.keys()
+# A view, so that it follows the registries. The metrics of voices come first.
+BUILT_IN_METRICS = ChainMap[str, object](MANNER, METRICS).keys()  # type: ignore[arg-type]
 
 # Each metric has one of these, and this stands in where it stored none.
 _BY_METRIC = {
@@ -44,6 +46,7 @@ _BY_METRIC = {
     "reliability": np.nan,
     "pair_coverage": np.nan,
     "metric_weight": 1.0,
+    "manner_weight": 0.0,
 }
 
 
@@ -128,8 +131,10 @@ def declare_bands(job: Job, names: Sequence[str], speakers: int) -> list[Integer
     return np.split(np.arange(speakers), range(height, speakers, height))
 
 
-def vector_dataset(job: Job, name: str, speakers: Sequence[str], values: Floats) -> xr.Dataset:
-    """Store a user's vectors as a metric, with no correction, and return the rest of its variables."""
+def vector_dataset(
+    job: Job, name: str, speakers: Sequence[str], values: Floats, power: float = 1
+) -> xr.Dataset:
+    """Store ready vectors as a metric, with no correction, and return the rest of its variables."""
     declare_vectors(job, *values.shape)
     for k, first in enumerate(range(0, len(values), CHUNK_SPEAKERS)):
         job.draft.write_chunk("vector", (k, 0), values[first : first + CHUNK_SPEAKERS])
@@ -141,8 +146,8 @@ def vector_dataset(job: Job, name: str, speakers: Sequence[str], values: Floats)
         usable_frames=np.full((1, len(values)), -1),
         hub_scale=np.ones(len(values)),
         stand_in=0,
-        vector_power=1,
-        **({"distance": exact_matrix(values)[None]} if len(values) <= SMALL_POOL else {}),
+        vector_power=power,
+        **({"distance": exact_matrix(values, power)[None]} if len(values) <= SMALL_POOL else {}),
     )
 
 

@@ -20,6 +20,9 @@ KINDS: dict[str, dict[str, Variable]] = {
             "metric", "expected rank correlation with a matrix from other speech; NaN if unknown"
         ),
         "metric_weight": real("metric", "how much the metric counts in a selection by default, from 0 to 1"),
+        "manner_weight": real(
+            "metric", "traits, uncertainty: weight in `mirror` and `split`, beside the other metrics together"
+        ),
         "pair_coverage": real("metric", "share of the pairs of speakers for which the metric has evidence"),
         "not_speech": flag("speaker", "whether most of the speaker's takes hold something other than speech"),
         "kept_work": Variable(
