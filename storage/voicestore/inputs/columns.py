@@ -5,7 +5,7 @@ batch at a time, and only where Arrow has no function for the job.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
@@ -50,8 +50,8 @@ def repeated(text: str, count: int) -> pd.Series:
 
 
 def each(column: pd.Series) -> Iterator[str]:
-    for first in range(0, len(column), _BATCH):
-        yield from pa.array(column.iloc[first : first + _BATCH]).to_pylist()
+    parts = (column.iloc[first : first + _BATCH] for first in range(0, len(column), _BATCH))
+    return chain.from_iterable(pa.array(part).to_numpy(zero_copy_only=False) for part in parts)
 
 
 def sample(column: pd.Series, most: int) -> list[str]:
@@ -70,9 +70,13 @@ def per_value(column: pd.Series, function: Callable[[str], str], where: pd.Serie
     return text_column(map(function, each(pd.Series(distinct)))).take(codes).set_axis(column.index)
 
 
-def among(column: pd.Series, values: pd.Series) -> Mask:
-    """As `Series.isin`, which would make a Python object of each of the values."""
-    return np.asarray(pc.is_in(pa.array(column), pa.array(values)), bool)
+def among(column: pd.Series, values: pd.Series | Iterable[str]) -> Mask:
+    """As `Series.isin`. Millions of values are compared by their 64-bit hashes, to save memory."""
+    if isinstance(values, pd.Series) and len(values) <= _BATCH:
+        return np.asarray(pc.is_in(pa.array(column), pa.array(values)), bool)
+    cells = (each(texts) if isinstance(texts, pd.Series) else texts for texts in (column, values))
+    own, others = (np.fromiter(map(hash, texts), np.int64) for texts in cells)
+    return pd.Index(own).isin(others)
 
 
 def tidied(column: pd.Series) -> pd.Series:

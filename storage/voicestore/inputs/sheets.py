@@ -80,8 +80,8 @@ def _regular(path: UPath, expect: Collection[str]) -> Sheet | None:
                     column_names=header, skip_rows=1, block_size=2**23, use_threads=False
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter,
-                    '"' if delimiter in ",;" else False,
+                    delimiter=delimiter,
+                    quote_char='"' if delimiter in ",;" else False,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                 ),

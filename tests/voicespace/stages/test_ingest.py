@@ -4,6 +4,7 @@ import shutil
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import soxr
@@ -228,3 +229,11 @@ def test_speech_detection_finds_the_labelled_speech_in_room_noise(crema):
     labelled = vs.open_result(crema, "labels").phone.values >= 0
     assert detected[labelled].mean() > 0.9
     assert labelled[detected].mean() > 0.9
+
+
+def test_a_preview_counts_only_the_files_that_exist(small):
+    rows = [(str(file), file.parent.name) for file in sorted(small.glob("*/p001.*"))]
+    takes = pd.DataFrame([*rows, (str(small / "gone.wav"), "nobody else")], columns=["path", "speaker"])
+    listing = vs.ingest(takes, preview=True)
+    assert (listing.sizes["utterance"], listing.sizes["speaker"]) == (4, 4)
+    assert listing.rejected_path.values.tolist() == [str(small / "gone.wav")]

@@ -3,9 +3,11 @@
 import pandas as pd
 import xarray as xr
 
+from voicespace.reporting.kinds import Kind
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables import corpus as tables
 from voicestore.errors import some, tally
+from voicestore.inputs.corpus.reading import IGNORED
 
 _EXAMPLES = 3
 
@@ -26,7 +28,9 @@ def ingest(features: xr.Dataset) -> Summary:
         "skipped": features.attrs["skipped"],
         "rejected": tables.rejected(features).frame.to_dict("records"),
     }
-    skipped = [f"Passed over: {count:,} files ({why})." for why, count in features.attrs["skipped"].items()]
+    # The reader gives notice of the files that are skipped for any other reason.
+    ignored = features.attrs["skipped"].get(IGNORED)
+    skipped = [f"Passed over: {ignored:,} files ({IGNORED})."] if ignored else []
     attention = _problems("Left out", features.rejected_path, features.rejected_reason)
     if "mfcc" not in features:
         size = f"{features.sizes['utterance']:,} utterances from {features.sizes['speaker']:,} speakers."
@@ -57,8 +61,21 @@ def _problems(what: str, paths: xr.DataArray, reasons: xr.DataArray) -> list[str
 
 
 def _extras(listing: xr.Dataset) -> str:
-    texts, columns = (listing.utterance_text.values != "").sum(), listing.attrs.get("speaker_columns", [])
+    texts = (tables.texts(listing.utterance_text) != "").sum()
+    of_speakers, of_takes = (some(listing.attrs.get(f"{n}_columns", []), 8) for n in ("speaker", "take"))
     return (
         f"Texts for {texts:,} utterances; {listing.attrs['label_files']:,} label files; "
-        f"speaker table: {some(columns, 8) or 'none'}."
+        f"speaker table: {of_speakers or 'none'}; the takes' own columns: {of_takes or 'none'}."
     )
+
+
+KINDS = [
+    Kind(
+        "features",
+        "Recordings",
+        place=60,
+        template="recordings.html",
+        headline=tables.corpus_summary,
+        tables=tables.audit,
+    )
+]

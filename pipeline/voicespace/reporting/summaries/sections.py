@@ -4,7 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.tables import choosing, conversion, corpus, distances
+from voicespace.reporting.tables import choosing, conversion, distances
 from voicespace.reporting.tables.base import Table
 from voicestore.outputs.selections import selection_table
 
@@ -35,14 +35,6 @@ KINDS = [
         template="map.html",
         headline=lambda r: f"{r.sizes['speaker']:,} speakers are compared by {', '.join(r.metric.values)}.",
         tables=distances.diagnostics,
-    ),
-    Kind(
-        "features",
-        "Recordings",
-        place=60,
-        template="recordings.html",
-        headline=corpus.corpus_summary,
-        tables=corpus.audit,
     ),
     Kind(
         "evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", conversion.sentence_scores(r))]

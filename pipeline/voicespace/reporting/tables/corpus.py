@@ -29,38 +29,38 @@ def corpus_summary(features: xr.Dataset) -> str:
 
 def as_read(features: xr.Dataset) -> list[str]:
     """Who and what were taken for speakers and prompts, so that a misread layout shows at once."""
-    takes = _takes(features)
-    each, readers = (
-        takes.speaker.value_counts(),
-        takes[takes.prompt != ""].groupby("prompt").speaker.nunique(),
-    )
-    if each.empty:
+    if not features.sizes["utterance"]:
         return [f"Layout: {features.attrs['layout']}."]
-    spread = f"{each.min():,} to {each.max():,} takes each, median {each.median():,.0f}"
+    who, speakers = texts(features.utterance_speaker).factorize(sort=True)
+    what, prompts = texts(features.utterance_prompt).factorize()
+    each, is_named = np.bincount(who), prompts != ""
+    readers = np.bincount(pd.unique(what * len(speakers) + who) // len(speakers))[is_named]
+    spread = f"{each.min():,} to {each.max():,} takes each, median {np.median(each):,.0f}"
     spread = spread if each.min() < each.max() else f"{each.min():,} takes each"
-    prompts = f"{some(map(_short, readers.index), 3)}; {(readers > 1).sum():,} read by several speakers"
-    speakers = some(map(_short, features.speaker.values), 3)
+    shared = f"{_first(prompts[is_named])}; {(readers > 1).sum():,} read by several speakers"
     return [
-        f"Layout: {features.attrs['layout']}. Speakers: {speakers}; {spread}.",
-        f"Prompts: {prompts if len(readers) else 'none'}.",
+        f"Layout: {features.attrs['layout']}. Speakers: {_first(speakers)}; {spread}.",
+        f"Prompts: {shared if len(readers) else 'none'}.",
     ]
 
 
 def examples(listing: xr.Dataset) -> list[Table]:
-    """A few speakers and prompts, from first to last, each with one of their files."""
-    takes = _takes(listing).assign(
-        file=[path.removeprefix(listing.attrs["folder"]) for path in listing.audio_path.values]
-    )
+    """A few speakers and prompts, from all over the listing, each with one of their files."""
+    columns = {name: texts(listing[f"utterance_{name}"]) for name in ("speaker", "prompt")}
     found = []
-    for column, other in (("speaker", "prompt"), ("prompt", "speaker")):
-        table = (
-            takes[takes[column] != ""]
-            .groupby(column, as_index=False)
-            .agg(**{"takes": ("file", "size"), f"{other}s": (other, "nunique"), "such as": ("file", "first")})
+    for name, other in (("speaker", "prompt"), ("prompt", "speaker")):
+        column = columns[name]
+        named = np.flatnonzero(column != "")
+        candidates = column.iloc[named[:: len(named) // 1000 + 1]].drop_duplicates().sort_values()
+        spaced = np.linspace(0, len(candidates) - 1, min(len(candidates), _EXAMPLES)).astype(int)
+        rows = []
+        for value in candidates.iloc[spaced]:
+            own = np.flatnonzero(column == value)
+            file = texts(listing.audio_path).iloc[own[0]].removeprefix(listing.attrs["folder"])
+            rows.append((_short(value), len(own), columns[other].iloc[own].nunique(), file))
+        found.append(
+            Table(f"{name}s", "", pd.DataFrame(rows, columns=[name, "takes", f"{other}s", "such as"]))
         )
-        rows = np.unique(np.linspace(0, len(table) - 1, min(len(table), _EXAMPLES)).astype(int))
-        shown = table.iloc[rows]
-        found.append(Table(f"{column}s", "", shown.assign(**{column: shown[column].map(_short)})))
     return found
 
 
@@ -81,8 +81,14 @@ def audit(features: xr.Dataset) -> list[Table]:
     return [rejected(features), flagged(features)]
 
 
-def _takes(features: xr.Dataset) -> pd.DataFrame:
-    return frame_of({"speaker": features.utterance_speaker, "prompt": features.utterance_prompt})
+def texts(variable: xr.DataArray) -> pd.Series:
+    """A preview's text stays in Arrow's arrays, since it may have millions of rows."""
+    in_arrow = isinstance(variable.dtype, pd.ArrowDtype)
+    return pd.Series(variable.data if in_arrow else variable.values, copy=False)
+
+
+def _first(names: pd.Index) -> str:
+    return some(map(_short, names[:3])) + f" and {len(names) - 3:,} more" * (len(names) > 3)
 
 
 def _short(name: str) -> str:

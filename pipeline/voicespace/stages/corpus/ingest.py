@@ -15,6 +15,7 @@ from voicespace.stages.corpus.labels import Labelling
 from voicespace.stages.corpus.options import IngestOptions, remembering, to_remember
 from voicespace.stages.corpus.preview import preview, skipped
 from voicespace.stages.shared.corrections import store_decisions, stored_decisions
+from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.listing import Sources
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
 from voicestore.errors import InputError, require
@@ -112,6 +113,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         labelling.result(workspace, features)
     elif workspace.forget("labels"):
         log.warning("The corpus has no labels now, so the earlier ones are no longer used.")
+    if notice := crowd_notice(features):
+        log.warning("%s", notice)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(
         skipped=skipped(corpus), corrections=count_corrections(decisions) if decisions else ""

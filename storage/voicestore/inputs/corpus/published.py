@@ -10,6 +10,7 @@ from voicestore.ids import distinct, tidy
 from voicestore.inputs.audio import file_of
 from voicestore.inputs.columns import each, sample, text_column
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
+from voicestore.inputs.corpus.subsets import mark_subsets
 from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, take_frame
 from voicestore.inputs.speakers import NobodyListed, read_speakers
 from voicestore.inputs.tables import fold
@@ -28,6 +29,7 @@ class Published:
         tables: The speaker tables' names. They are looked for in the corpus and the folders above it.
         not_speech: The end of the path of audio that is nobody's.
         text_names_prompt: Speakers' prompts have the same ids and other words, so a text, if any, decides.
+        held_out: Each subset but `train`, with the file at the corpus's top that lists its recordings.
         ids: Whose ids its speakers have, where other corpora have them too. By default its own.
     """
 
@@ -37,6 +39,7 @@ class Published:
     tables: tuple[str, ...] = ()
     not_speech: str = r"(?!)"
     text_names_prompt: bool = False
+    held_out: tuple[tuple[str, str], ...] = ()
     ids: str = ""
 
 
@@ -100,6 +103,7 @@ PUBLISHED = (
         # The test set keeps its rarer words as `_unknown_/WORD_SPEAKER_nohash_0.wav.wav`.
         r"(?:_unknown_/|(?!_))(?:(?P<prompt>(?P<text>[^/_]+))[/_])?(?P<speaker>[0-9a-f]+)_nohash_\d+(?:\.wav)?",
         not_speech=r"/(_silence_|_background_noise_)/.+",
+        held_out=(("validation", "validation_list.txt"), ("test", "testing_list.txt")),
     ),
 )
 
@@ -147,6 +151,14 @@ def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -
     corpus.takes = take_frame(**dict(zip(TAKE_COLUMNS, zip(*rows, strict=True), strict=False)))
     corpus.attributes = dict(sorted(corpus.attributes.items()))
     _add_tables(source, layout, corpus)
+    lists = [
+        (subset, file) for subset, name in layout.held_out if (file := source.prefix + name) in source.others
+    ]
+    # By their stems, since the audio may have been given another format.
+    subsets = {n.rpartition(".")[0]: subset for subset, file in lists for n in source.text(file).split()}
+    if subsets:
+        stems = (source.relative(path).rpartition(".")[0] for path in each(corpus.takes.path))
+        mark_subsets(corpus, text_column(subsets.get(stem, "train") for stem in stems))
     return corpus
 
 

@@ -32,8 +32,9 @@ from voicestore.inputs.tables import fold, read_table
 IGNORED = "left out by --ignore"
 
 # What people and programs write where they do not know who speaks. `NA` and `Nan` may be somebody.
+# An id from RTTM begins with its recording.
 _PLACEHOLDER = re.compile(
-    r"(?i:[_<\[(]*(?:(?:speaker|spk)[ _-]?)?(?:unknown|unk|unidentified|unlabell?ed|unassigned"
+    r"(?i:(?:.*/)?[_<\[(]*(?:(?:speaker|spk)[ _-]?)?(?:unknown|unk|unidentified|unlabell?ed|unassigned"
     r"|anonymous|undefined|missing|none|null|n/a|#n/a|no[ _-]?speaker)"
     r"(?:[ _-]?(?:speakers?|spk))?[_>\])]*)|nan|NaN|<NA>|-1|[-?–—]+"
 )

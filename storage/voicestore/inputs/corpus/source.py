@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import numpy as np
 import pandas as pd
@@ -126,7 +126,7 @@ class CorpusFiles:
 def existing(paths: pd.Series) -> Mask:
     """Which paths lead to a file. Each folder is listed once, which is quicker than asking for each file."""
     paths = per_value(paths, lambda path: path_of(file_of(path)[0]), paths.str.endswith("]"))
-    found = among(paths, text_column(file for folder in folders_of(paths) for file in files_in(folder)))
+    found = among(paths, chain.from_iterable(map(files_in, folders_of(paths))))
     # Some disks take a name in any case, and some folders can be entered and not listed.
     found[~found] = np.fromiter(
         (
@@ -140,7 +140,7 @@ def existing(paths: pd.Series) -> Mask:
 
 
 def folders_of(paths: pd.Series) -> list[str]:
-    return sorted({path[: max(path.rfind("/"), 0)] for path in each(paths)})
+    return sorted({path.rpartition("/")[0] for path in each(paths)})
 
 
 def files_in(folder: str) -> Iterator[str]:

@@ -4,7 +4,6 @@ import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -71,24 +70,6 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(filled, ignore_index=True)[names]
 
 
-@dataclass(frozen=True, slots=True)
-class Utterance:
-    """One span of one channel by one speaker. See `Clip` for the path, the channel and the times."""
-
-    speaker: str
-    path: str
-    name: str
-    prompt: str = ""
-    text: str = ""
-    channel: int | None = None
-    start: float = 0.0
-    end: float = math.nan
-    # With several corpora, the name of this one.
-    corpus: str = ""
-    # The speaker's id in the corpus's own files, where `speaker` has since become another.
-    filed_as: str = ""
-
-
 @dataclass
 class Corpus:
     """What a corpus's files say of it, before any audio is read.
@@ -114,18 +95,8 @@ class Corpus:
     roots: dict[str, UPath] = field(default_factory=dict)
     subset: str = ""
 
-    @cached_property
-    def utterances(self) -> list[Utterance]:
-        return _objects(self.takes)
-
-    @cached_property
-    def rejected(self) -> list[tuple[Utterance, str]]:
-        return list(zip(_objects(self.left_out), self.left_out.reason, strict=True))
-
     @property
     def speakers(self) -> list[str]:
-        if "utterances" in vars(self):
-            return sorted({utterance.speaker for utterance in self.utterances})
         return sorted(self.takes.speaker.unique().tolist())
 
     @property
@@ -136,9 +107,11 @@ class Corpus:
     def keep(self, rows: NDArray[np.intp]) -> None:
         """Keep these takes, in this order. One column is copied at a time, so that memory does not double."""
         before, self.takes = self.takes.copy(deep=False), take_frame()
-        self.takes = pd.DataFrame(
-            {n: before.pop(n).array.take(rows) for n in list(before.columns)}, copy=False
-        )
+        kept = {}
+        for name in list(before.columns):
+            kept[name] = before.pop(name).array.take(rows)
+            pa.default_memory_pool().release_unused()
+        self.takes = pd.DataFrame(kept, copy=False)
 
     def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
         """Move takes to `left_out`. A series of reasons has the index of `takes`."""
@@ -178,13 +151,8 @@ class Corpus:
             self.skipped[reason] = pd.concat([self.skipped.get(reason), paths], ignore_index=True)
 
 
-def _objects(takes: pd.DataFrame) -> list[Utterance]:
-    rows = zip(*(takes[name].tolist() for name in TAKE_COLUMNS), strict=True)
-    return [Utterance(*row[:5], None if row[5] < 0 else row[5], *row[6:]) for row in rows]  # type: ignore[call-arg]
-
-
 def stem(path: str) -> str:
-    name = path[max(path.rfind("/"), path.rfind("\\")) + 1 :]
+    name = path.rpartition("/")[2].rpartition("\\")[2]
     return name.rpartition(".")[0] or name
 
 

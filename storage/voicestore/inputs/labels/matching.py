@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 from upath import UPath
@@ -16,7 +16,7 @@ from voicestore.ids import key, tidy
 from voicestore.inputs import audio
 from voicestore.inputs.columns import per_value, text_column
 from voicestore.inputs.corpus.source import files_in, folder_of, folders_of, name_of, shared_start, slashed
-from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, stem
+from voicestore.inputs.corpus.utterances import Corpus, stem
 from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
     SINGLE_SUFFIXES,
@@ -65,7 +65,7 @@ class _Take(NamedTuple):
 _ByName = dict[str, list[_Labels]]
 
 
-def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: Any) -> list[str]:
+def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.DataFrame) -> list[str]:
     """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at a corpus's top."""
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
@@ -74,7 +74,7 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: Any
         if not (files := [audio.path_of(file) for file in files if file.lower().endswith(suffixes)]):
             raise InputError(f"--labels {folder}: no label files found ({', '.join(suffixes)}).")
         return files
-    paths = _frame(takes).path
+    paths = takes.path
     beside = set(folders_of(per_value(paths, _forward, paths.str.contains("\\", regex=False))))
     tops = {slashed(root) for root in ([roots] if isinstance(roots, UPath | str) else roots)}
     return sorted(
@@ -92,16 +92,6 @@ def _forward(path: str) -> str:
 
 def _lab_folder(folder: str) -> str:
     return f"{folder_of(folder)}/lab"
-
-
-def _frame(takes: Any) -> pd.DataFrame:
-    return (
-        takes
-        if isinstance(takes, pd.DataFrame)
-        else pd.DataFrame(takes, columns=TAKE_COLUMNS)
-        .fillna({"channel": -1})
-        .astype({"channel": int, "path": "str"})
-    )
 
 
 def add_transcripts(corpus: Corpus, files: Sequence[str], encoding: str | None) -> None:
@@ -132,13 +122,12 @@ def add_transcripts(corpus: Corpus, files: Sequence[str], encoding: str | None) 
     corpus.name_prompts()
 
 
-def match_labels(files: Sequence[str], takes: Any, encoding: str | None) -> list[list[LabelSource]]:
+def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None) -> list[list[LabelSource]]:
     """For each utterance, the labels named after it or its audio file.
 
     Labels beside a recording are its own. Any others must name the speaker, by a folder or as in
     `bdl_a0001`, unless only one recording has their name and they are not filed under someone else.
     """
-    takes = _frame(takes)
     utterances = list(map(_Take._make, zip(*(takes[name].tolist() for name in _Take._fields), strict=True)))
     index = _Index(files, utterances, encoding)
 
