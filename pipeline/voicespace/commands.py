@@ -23,6 +23,7 @@ COMMANDS = {
     "ingest": Command("stages.corpus", "Read, check and analyse a corpus."),
     "distances": Command("stages.distances", "Compute the distance between every two speakers."),
     "audit": Command("stages.identity", "Find one person under two ids, and takes under the wrong id."),
+    "similar": Command("stages.identity", "List the speakers who sound most like a voice.", in_studies=False),
     "select": Command("stages.choosing", "Choose the speakers who stand best for all."),
     "split": Command("stages.choosing", "Divide the speakers into panels, such as train, dev and test."),
     "export": Command("stages.choosing", "Write a selection or split as manifests for a training run."),

@@ -94,7 +94,8 @@ def test_each_take_is_heard_once_whatever_asks_and_however_the_project_grows_or_
     features = vs.ingest(project / "corpus", project / "work")
     assert any("speaker model" in source for source in vs.audit(project / "work").attrs["evidence"])
     assert len(heard) == 24
-    vs.distances(project / "work", metrics="neural", model=project / "model.onnx")
+    vs.distances(project / "work", metrics="neural")
+    assert vs.similar(project / "work", "s0002").attrs["by_model"]
     assert len(heard) == 24
     model = Pretrained.find(project / "model.onnx")
     expected = np.array([x_vector(model, *soundfile.read(path)) for path in features.audio_path.values])

@@ -22,8 +22,9 @@ from voicespace.stages.distances.inputs import MetricInputs, long_prompts_of
 from voicespace.stages.distances.kept import KeptWork
 from voicespace.stages.distances.manner import compute_manner
 from voicespace.stages.shared import matrices
+from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
-from voicespace.stages.shared.pretrained import Pretrained
+from voicespace.stages.shared.pretrained import ModelName, Pretrained
 from voicespace.stages.shared.takes import is_not_speech, take_table
 from voicespace.stages.shared.voices import speakers_without_speech
 from voicestore.errors import DamagedResult, InputError, some
@@ -61,10 +62,7 @@ class DistancesOptions(Options):
     refit: Annotated[
         bool, Flag("Fit each metric to today's pool, and so get what a new workspace would.")
     ] = False
-    model: Annotated[
-        Location | None,
-        Flag("A speaker-verification model, by hub name or folder, as a further metric.", "NAME"),
-    ] = None
+    model: Annotated[ModelName | None, Flag(f"{MODEL_HELP} It adds the metric `neural`.", "MODEL")] = None
     prompts: Annotated[Names, Flag("Use only these prompts.", "P...", name="--prompt")] = ()
     wrong: Annotated[
         Location | None,
@@ -180,7 +178,7 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
         Settings(options.published, options.screen, options.vowels or {}),
         sorted(chosen),
         _read_wrong(options.wrong, speakers, units, long_prompts_of(utterances)) if options.wrong else [],
-        Pretrained.find(options.model) if options.model else _last_model(store),
+        _model(store, options),
         insisted=bool(options.metrics),
         seed=options.seed,
     )
@@ -252,13 +250,14 @@ def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:
     return None
 
 
-def _last_model(store: Workspace) -> Pretrained | None:
-    """A model that was given once goes on serving, so that its matrix grows with the others."""
-    for name in store.names("distances"):
-        with suppress(DamagedResult):
-            if (result := store.pointed(name)) and "model" in result.attrs:
-                return Pretrained(**result.attrs["model"])
-    return None
+def _model(store: Workspace, options: DistancesOptions) -> Pretrained | None:
+    """A model that was given once goes on serving, so that its metric grows with the others."""
+    with suppress(DamagedResult):
+        if not options.model and (result := store.pointed("distances/neural")) and "model" in result.attrs:
+            used, last = Pretrained(**result.attrs["model"]), speaker_model(store, None)
+            # The record of the last model follows a project that has moved.
+            return last if last and last.weights == used.weights else used
+    return speaker_model(store, options.model) if options.model or "neural" in options.metrics else None
 
 
 def _read_wrong(

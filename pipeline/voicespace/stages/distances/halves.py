@@ -46,7 +46,7 @@ class Halves:
             both = replace(reader, plans=plans(speakers, utterances, units))
             return cls(both, both, 2, in_units=True)
         else:
-            tables, parts = [(half, None) for half in cut_in_two(utterances, reader)], 2
+            tables, parts = [(half, None) for half in _cut(utterances, reader)], 2
         first, second = (replace(reader, plans=plans(speakers, *table)) for table in tables)
         return cls(first, second, parts)
 
@@ -70,7 +70,7 @@ def _capped(utterances: pd.DataFrame) -> pd.DataFrame:
     return ordered[ordered.groupby("speaker").frames.cumsum() - ordered.frames < _FRAMES_A_HALF].sort_index()
 
 
-def cut_in_two(spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _cut(spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The first and second half of each take's frames, and of its audio if the reader has a model."""
     half = spans.frames.to_numpy() // 2
     first, second = spans.assign(frames=half), spans.assign(start=spans.start.to_numpy() + half, frames=half)

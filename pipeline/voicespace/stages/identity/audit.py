@@ -13,11 +13,10 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, components, unit_length
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
-from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.twins import FEWEST_SPEAKERS
 from voicespace.reporting.tables.identity import corrections_table
 from voicespace.stages.identity.comparing import MOST_COMPARED, SIDE, WIDE_SIDE, choose_readings, find_twins
-from voicespace.stages.identity.describing import describe
+from voicespace.stages.identity.describing import describe, spoken_takes
 from voicespace.stages.identity.findings import BEYOND, SuspectLists, personal_details, twin_list
 from voicespace.stages.identity.judging import find_strays, judge_ids
 from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
@@ -29,13 +28,12 @@ from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
 from voicespace.stages.shared.matrices import metric_weight
 from voicespace.stages.shared.speakers import speaker_table
-from voicespace.stages.shared.takes import is_not_speech
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import Result, quick_digest
-from voicestore.store.utterances import open_located, utterance_table
+from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -165,7 +163,8 @@ def _stored(workspace: Workspace, options: AuditOptions, features: Result, named
 
 def _audit(material: _Material, job: Job) -> xr.Dataset:
     features, named, embeddings = material.features, material.named, material.embeddings
-    takes, ids = _takes(features, named)
+    takes, ids = spoken_takes(features)
+    takes["cleared"] = takes.utterance.isin(named.cleared_takes())
     if notice := crowd_notice(features):
         job.notice(notice)
     if len(ids) < FEWEST_SPEAKERS:
@@ -212,16 +211,3 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
         unjudged=unjudged,
         evidence=[*sources, *(f"the speaker table's {name}" for name in material.details)],
     )
-
-
-def _takes(features: Result, named: NamedTakes) -> tuple[pd.DataFrame, pd.Index]:
-    """The takes that say something of their speaker, by speaker; and the ids that `number` counts in."""
-    takes = utterance_table(features).drop(columns="key")
-    takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
-    if takes.empty:
-        raise InputError(
-            "No speech was found in the recordings, so there is nothing to audit. Listen to them."
-        )
-    takes = takes.sort_values(["speaker", "start"]).reset_index(names="utterance")
-    number, ids = pd.factorize(takes.speaker)
-    return takes.assign(number=number, cleared=takes.utterance.isin(named.cleared_takes())), pd.Index(ids)

@@ -12,11 +12,15 @@ from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.engine.building import Job
 from voicespace.identity.copies import sketch
 from voicespace.identity.readings import outline
+from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.vectors import take_vector
 from voicespace.stages.shared.embeddings import vectors_of
+from voicespace.stages.shared.takes import is_not_speech
+from voicestore.errors import InputError
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
+from voicestore.store.utterances import utterance_table
 
 _FEWEST_FRAMES_A_BLOCK, _MOST_FRAMES_A_BLOCK = 2**16, 2**20
 _MOST_TAKES_A_BLOCK = 4096
@@ -38,6 +42,19 @@ class TakeBlock(NamedTuple):
         """The takes' vectors, and their speakers' places in the block."""
         arrays = self.part.load(["vector", "speaker"])
         return arrays["vector"], arrays["speaker"] - self.speakers.start
+
+
+def spoken_takes(features: Result) -> tuple[pd.DataFrame, pd.Index]:
+    """The takes that say something of their speaker, by speaker; and the ids that `number` counts in."""
+    takes = utterance_table(features).drop(columns="key")
+    takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
+    if takes.empty:
+        raise InputError(
+            "No speech was found in the recordings, so no voices can be compared. Listen to them."
+        )
+    takes = takes.sort_values(["speaker", "start"]).reset_index(names="utterance")
+    number, ids = pd.factorize(takes.speaker)
+    return takes.assign(number=number), pd.Index(ids)
 
 
 def describe(

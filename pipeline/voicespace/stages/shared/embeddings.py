@@ -37,14 +37,6 @@ def speaker_model(workspace: Workspace, name: str | None) -> Pretrained | None:
     return chosen_model(workspace, "embeddings", name)
 
 
-def model_behind(workspace: Workspace, metric: Result) -> Pretrained | None:
-    """The speaker model that a stored metric was computed with, if any, at the place where it is now."""
-    if "model" not in metric.attrs:
-        return None
-    used, last = Pretrained(**metric.attrs["model"]), speaker_model(workspace, None)
-    return last if last and last.weights == used.weights else used
-
-
 def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
     """The `embeddings` result. Only the takes that the workspace has no vector for are heard."""
     options = {"model": model.weights}
