@@ -108,6 +108,11 @@ def character_error(heard: str, meant: str) -> float:
     return float(100 * edits[-1] / len(wanted))
 
 
+def is_spelt_out(text: str) -> bool:
+    """Whether a text has no digit and no sign, such as $ or %, that a reader says as words."""
+    return not any(c in "%&@§°" or unicodedata.category(c) in ("Nd", "Nl", "No", "Sc", "Sm") for c in text)
+
+
 def _speech(utterance: VoiceFrames) -> tuple[Floats, Floats]:
     """Audio in which no speech is found is compared whole, so that a failure cannot escape its score."""
     kept = utterance.is_speech if utterance.is_speech.any() else ~utterance.is_speech

@@ -10,7 +10,8 @@ import soxr
 import voicespace as vs
 from benchmarks.listening import listen, mcd
 from tests.models import tiny_model
-from tests.support import assert_same_bits, cli
+from tests.support import CREMA_PATTERN, assert_same_bits, cli
+from voicespace.reporting.summaries.conversion import evaluate as summary
 from voicespace.stages.conversion.written import files_by_prompt
 from voicespace.stages.shared.pretrained import Pretrained, x_vector
 from voicestore.files import locate
@@ -100,12 +101,75 @@ def test_files_are_matched_to_prompts_by_whole_words(tmp_path):
     for name in ("1.wav", "s_10_TAKE.flac", "x-A_1-converted.wav", "run_3/2.wav", "100.wav", "3.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    found, others = files_by_prompt(locate(tmp_path), names)
+    found, others, _ = files_by_prompt(locate(tmp_path), [names])
     expected = {"1": "1.wav", "10": "s_10_TAKE.flac", "a_1": "x-A_1-converted.wav", "2": "2.wav"}
     assert ({prompt: file.name for prompt, file in found.items()}, others) == (expected, ["100.wav"])
     (tmp_path / "again_1.wav").touch()
     with pytest.raises(vs.InputError, match="both seem to hold the prompt 1"):
-        files_by_prompt(locate(tmp_path), names)
+        files_by_prompt(locate(tmp_path), [names])
+
+
+@pytest.mark.parametrize(
+    ("files", "unsure"),
+    [
+        (["vc_a_p1_b_p3_1.0_30", "vc_a_p2_b_p3_1.0_30"], 0),
+        (["b_p2-says-a_p1", "b_p1-says-p2"], 0),
+        (["ref_p3_p1", "ref_p3_p2"], 0),
+        (["vc_p1_p3", "vc_p2_p4"], 2),
+    ],
+)
+def test_the_reference_clip_in_a_files_name_is_not_its_prompt(tmp_path, files, unsure):
+    for name in files:
+        (tmp_path / f"{name}.wav").touch()
+    names = [{f"p{k}": [f"{speaker}p{k}"] for k in (1, 2, 3, 4)} for speaker in ("a_", "", "b_")]
+    found, _, doubted = files_by_prompt(locate(tmp_path), names)
+    assert ([found["p1"].stem, found["p2"].stem], len(doubted)) == (files, unsure)
+
+
+def test_namesakes_are_kept_apart_and_compared_on_the_sentences_that_all_have(work, tmp_path, caplog):
+    folders = [tmp_path / name / "wavs" for name in "ab"]
+    for folder, speaker, prompts in zip(folders, ("s0002", "s0001"), ("123", "12"), strict=True):
+        folder.mkdir(parents=True)
+        for k in prompts:
+            shutil.copy(work.parent / f"c/{speaker}/p00{k}.wav", folder)
+    names = [vs.evaluate(work, folder, **PAIR, prompts="p001").attrs["name"] for folder in folders * 2]
+    assert names == 2 * ["evaluation/s0001-s0002-wavs", "evaluation/s0001-s0002-b-wavs"]
+    both = vs.evaluate(work, folders, **PAIR, name="both")
+    assert both.system.values.tolist() == ["a-wavs", "b-wavs", "source"]
+    assert "not every system has them: p003" in caplog.text
+    assert (vs.status(work).set_index("name").state[[*names, "evaluation/both"]] == "current").all()
+    # The first is the target itself and the second the source, so they differ by the source's distortion.
+    mcd, (difference,) = both.mcd.sel(system="source").values, summary(both).data["differences"]
+    margin = np.tan(0.475 * np.pi) * np.ptp(mcd) / 2
+    assert difference["mcd"] == pytest.approx({"mean": -mcd.mean(), "margin": margin})
+
+
+@pytest.mark.slow
+def test_a_stranger_of_the_targets_sex_is_no_success_and_the_target_is(data, tmp_path):
+    for folder, speakers in (("c", range(1001, 1019)), ("stranger", [1019]), ("own", [1001])):
+        (tmp_path / folder).mkdir()
+        for speaker in speakers:
+            for file in (data / "crema-d/audio").glob(f"{speaker}_*"):
+                (tmp_path / folder / file.name).symlink_to(file)
+    vs.ingest(tmp_path / "c", tmp_path / "w", pattern=CREMA_PATTERN)
+    prompts = ["DFA", "IEO", "IOM", "ITH"]
+    systems = [tmp_path / "stranger", tmp_path / "own"]
+    scores = vs.evaluate(
+        tmp_path / "w", systems, source="1002", target="1001", prompts=prompts, recogniser="none"
+    )
+    assert scores.similarity.sel(system="stranger").mean() > scores.similarity.sel(system="source").mean()
+    assert summary(scores).data["like_target"] == {"stranger": False, "own": True}
+
+
+@pytest.mark.slow
+def test_digits_and_signs_in_a_text_are_not_counted_as_errors(work, tmp_path):
+    texts = ["room eleven", "room 11", "ten %", "a", "b", "c"]
+    lines = [f"p00{k}\t{text}\n" for k, text in enumerate(texts, 1)]
+    (work.parent / "c/prompts.tsv").write_text("prompt\ttext\n" + "".join(lines))
+    vs.ingest(work.parent / "c", work)
+    options = {**PAIR, "prompts": ["p001", "p002", "p003"], "recogniser": tiny_model(tmp_path / "m", "CTC")}
+    scores = vs.evaluate(work, work.parent / "c/s0002", **options)
+    assert scores.character_error.isnull().values.tolist() == 2 * [[False, True, True]]
 
 
 def test_a_folder_at_another_rate_is_scored_and_its_faults_are_named(work, tmp_path):
@@ -148,7 +212,7 @@ def test_the_table_replaces_only_itself_unless_forced(work, tmp_path):
 def test_the_command_leads_with_its_answer(work):
     command = ["evaluate", work, work.parent / "model.zarr", "--source=s0001", "--target=s0002"]
     lines = cli(*command).stdout.splitlines()
-    assert lines[0].startswith("Conversion made 2 of 2 sentences more like s0002")
+    assert lines[0].startswith("Whether conversion comes nearer to s0002")
     assert len(lines) <= 25
     stored = vs.open_result(work, "evaluation").mcd.sel(system="converted").values
     # With two values, the t-interval has a closed form.
@@ -166,5 +230,7 @@ def test_pretrained_models_give_similarity_and_character_error(work, tmp_path):
     np.testing.assert_allclose(
         scores.similarity[:, 0], [1, a @ b / np.linalg.norm(a) / np.linalg.norm(b)], 1e-5
     )
+    c = x_vector(Pretrained.find(verifier), *soundfile.read(work.parent / "c/s0002/p002.wav"))
+    assert scores.own_similarity.item() == pytest.approx(b @ c / np.linalg.norm(b) / np.linalg.norm(c), 1e-5)
     assert scores.character_error.sel(system="converted") > 0
     assert str(tmp_path) not in json.dumps(scores.attrs["options"])

@@ -12,6 +12,8 @@ from voicespace.reporting.tables.base import Table, marked
 from voicestore.errors import some
 
 _LITTLE_SPEECH_SECONDS = 60
+# With fewer other speakers, a stranger is nearer than the nearest of them more often than one time in six.
+_FEW_OTHERS = 5
 # In percent of the characters.
 _MANY_ERRORS, _MANY_MORE_ERRORS = 30, 10
 
@@ -85,44 +87,82 @@ def convert(paths: list[str]) -> Summary:
 
 
 def evaluate(result: xr.Dataset) -> Summary:
-    target = result.attrs["options"]["target"]
-    converted, source = (result.sel(system=system) for system in ("converted", "source"))
-    closer = int((converted.similarity > source.similarity).sum())
-    answer = [
-        marked(
-            f"Conversion made {closer} of {result.sizes['prompt']} sentences more like {target}: similarity "
-            f"{converted.similarity.mean():.2f}, from {source.similarity.mean():.2f} unconverted",
-            result,
+    target, systems = result.attrs["options"]["target"], tables.systems_of(result)
+    verdicts = {system: _is_like_target(result, system) for system in systems}
+    means = {name: {str(row.system.item()): _mean(row) for row in result[name]} for name in tables.SCORES}
+    similarity, errors = (
+        {system: own["mean"] for system, own in means[name].items()}
+        for name in ("similarity", "character_error")
+    )
+    best, alone = max(systems, key=similarity.__getitem__), len(systems) == 1
+    nearer = f"nearer to {target} than other people do"
+    if not result.attrs["others"]:
+        claim = f"Whether conversion comes {nearer} is not known"
+    elif passed := [system for system in systems if verdicts[system]]:
+        claim = f"Conversion comes {nearer}" if alone else f"Conversion by {some(passed)} comes {nearer}"
+    else:
+        claim = f"Conversion is not shown to come {nearer}"
+    figure = f"{similarity[best]:.2f}" + ("" if alone else f" for {best}")
+    headline = f"{claim}: similarity {figure}, from {similarity['source']:.2f} unconverted"
+    answer = [marked(headline, result), *_marks(result)]
+    if alone and np.isfinite(wrong := errors[best]):
+        answer.append(
+            f"A recogniser gets {wrong:.1f}% of characters wrong, and {errors['source']:.1f}% unconverted."
+            if result.attrs["reference"] == "text"
+            else f"A recogniser hears {wrong:.1f}% of the characters differently than in the source."
         )
-    ]
-    errors, own = (tables.mean_and_margin(each.character_error.values)[0] for each in (converted, source))
-    if np.isfinite(errors) and result.attrs["reference"] == "text":
-        answer.append(f"A recogniser gets {errors:.1f}% of the characters wrong, and {own:.1f}% unconverted.")
-    elif np.isfinite(errors):
-        answer.append(f"A recogniser hears {errors:.1f}% of the characters differently than in the source.")
     attention = []
-    if unvoiced := converted.prompt.values[np.isnan(converted.f0_rmse.values)].tolist():
+    if result.attrs["others"] < _FEW_OTHERS:
+        attention.append(
+            f"Too few other people were heard to tell how near a stranger can be to {target}. "
+            "Ingest more speakers who read these prompts."
+        )
+    if unvoiced := result.prompt.values[result.f0_rmse.sel(system=systems).isnull().any("system")].tolist():
         attention.append(f"No frame is voiced in both readings of {some(unvoiced)}. Listen for a whisper.")
-    if own > _MANY_ERRORS:
+    if errors["source"] > _MANY_ERRORS:
         attention.append(
             "The recogniser fails on the source too. Name one for its language with --recogniser."
         )
-    elif errors > own + _MANY_MORE_ERRORS:
-        attention.append("Conversion damages the words. More speech, or cleaner recordings, would help.")
+    elif damaging := [system for system in systems if errors[system] > errors["source"] + _MANY_MORE_ERRORS]:
+        which = "" if alone else f" by {some(damaging)}"
+        attention.append(
+            f"Conversion{which} damages the words. More speech, or cleaner recordings, would help."
+        )
     return Summary(
         [*answer, tables.evaluation(result), *tables.evaluation_notes(result)],
         attention,
         next_step="voicespace report WORKSPACE",
         details=[Table("sentences", "Each sentence", tables.sentence_scores(result).iloc[:, :7], 2)],
         data={
-            name: {
-                str(system): dict(zip(("mean", "margin"), tables.mean_and_margin(values), strict=True))
-                for system, values in zip(result.system.values, result[name].values, strict=True)
-            }
-            for name in tables.SCORES
-        }
-        | {"prompts": result.prompt.values},
+            **means,
+            **{name: _mean(result[name]) for name in ("others_similarity", "own_similarity")},
+            "differences": [
+                {"system": a, "baseline": b, **{name: _mean(own[name]) for name in tables.SCORES}}
+                for (a, b), own in tables.differences(result).items()
+            ],
+            "like_target": verdicts,
+            "name": result.attrs["name"],
+            "prompts": result.prompt.values,
+        },
     )
+
+
+def _is_like_target(result: xr.Dataset, system: str) -> bool:
+    """Whether a system's similarity is above the nearest other person's, by more than its 95% interval."""
+    lead = _mean(result.similarity.sel(system=system) - result.others_similarity)
+    return bool(result.attrs["others"] and lead["mean"] > lead["margin"])
+
+
+def _marks(result: xr.Dataset) -> list[str]:
+    others, own = (_mean(result[name])["mean"] for name in ("others_similarity", "own_similarity"))
+    target, count = result.attrs["options"]["target"], result.attrs["others"] + 1
+    lower = f"{others:.2f} for {result.attrs['nearest_other']}, the nearest of {count} other people"
+    upper = f"{own:.2f} for {target}'s other takes" if np.isfinite(own) else f"1 for {target}'s own readings"
+    return [f"Set that between {lower}, and {upper}."] if count > 1 else []
+
+
+def _mean(values: xr.DataArray) -> dict[str, float]:
+    return dict(zip(("mean", "margin"), tables.mean_and_margin(values.values), strict=True))
 
 
 def _by(values: xr.DataArray, dim: str) -> dict[str, list[float]]:

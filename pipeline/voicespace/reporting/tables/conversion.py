@@ -1,6 +1,7 @@
 """Tables of conversion experiments, and of the scores of converted audio."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ INTERVALS = (
 
 # Each score's heading, digits, and whether more is better.
 SCORES = {
-    "similarity": ("Similarity to the target", 3, True),
+    "similarity": ("Similarity", 3, True),
     "mcd": ("MCD, dB", 2, False),
     "f0_rmse": ("F0 error, cents", 0, False),
     "voicing_error": ("Voicing error, %", 1, False),
@@ -26,20 +27,45 @@ SCORES = {
 }
 
 
+def systems_of(result: xr.Dataset) -> list[str]:
+    """The systems that were scored, without the unconverted source."""
+    return [str(system) for system in result.system.values[:-1]]
+
+
 def evaluation(result: xr.Dataset) -> Table:
-    """Each score's mean over the sentences, converted and not, and their paired difference."""
-    rows = []
-    for name, (heading, digits, more_is_better) in SCORES.items():
-        converted, source = (result[name].sel(system=system).values for system in ("converted", "source"))
-        if np.isfinite(converted).any():
-            cells = [_interval(values, digits) for values in (converted, source)]
-            change = _interval(converted - source, digits, "+")
-            rows.append([heading, *cells, change, "higher" if more_is_better else "lower"])
+    """Each score's mean over the sentences, with paired differences: from the source, or between systems."""
+    systems = systems_of(result)
+    scores = {name: own for name, own in SCORES.items() if np.isfinite(result[name].values).any()}
+
+    def row(label: str, values: xr.Dataset, sign: str = "") -> list[str]:
+        return [
+            label,
+            *(_interval(values[name].values, digits, sign) for name, (_, digits, _) in scores.items()),
+        ]
+
+    rows = [
+        *(row(system, result.sel(system=system)) for system in systems),
+        row("unconverted", result.sel(system="source")),
+        *(
+            row("change" if b == "source" else f"{a} − {b}", own, "+")
+            for (a, b), own in differences(result).items()
+        ),
+        ["better is", *("higher" if more else "lower" for _, _, more in scores.values())],
+    ]
+    frame = pd.DataFrame(rows, columns=["system", *(heading for heading, _, _ in scores.values())])
+    if len(systems) == 1:
+        frame = frame.set_index("system").T.rename_axis(index="score", columns=None).reset_index()
     asked, count = result.attrs["options"], result.sizes["prompt"]
     sentences = f"{count} sentence{'s' * (count > 1)}"
     title = f"{asked['source']} to {asked['target']} ({result.attrs['label']}), on {sentences}"
-    columns = ["score", "converted", "unconverted", "change", "better is"]
-    return Table("scores", marked(title, result), pd.DataFrame(rows, columns=columns))
+    return Table("scores", marked(title, result), frame)
+
+
+def differences(result: xr.Dataset) -> dict[tuple[str, str], xr.Dataset]:
+    """Each sentence's scores under one system less another's, for every pair; for one, less the source's."""
+    scores, systems = result[list(SCORES)], systems_of(result)
+    pairs = combinations(systems if len(systems) > 1 else [*systems, "source"], 2)
+    return {(a, b): scores.sel(system=a, drop=True) - scores.sel(system=b, drop=True) for a, b in pairs}
 
 
 def evaluation_notes(result: xr.Dataset) -> list[str]:

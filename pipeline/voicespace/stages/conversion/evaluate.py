@@ -9,40 +9,52 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import xarray as xr
+from pydantic import Field, PlainValidator
 
 from voicespace.acoustics.arrays import Arrays, join, unit_length
 from voicespace.acoustics.world import PASSBAND
 from voicespace.conversion import voice
-from voicespace.conversion.scores import SentenceScores, character_error, compare
+from voicespace.conversion.scores import SentenceScores, character_error, compare, is_spelt_out
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
-from voicespace.engine.options import Flag, Force, Location, Names, Options, WorkspaceFolder, command
+from voicespace.engine.options import Flag, Force, Location, Names, Options, WorkspaceFolder, command, is_path
 from voicespace.reporting.tables.conversion import sentence_scores
+from voicespace.stages.conversion.marks import marking_takes, with_marks
 from voicespace.stages.conversion.speaker_pair import SpeakerPair
-from voicespace.stages.conversion.systems import Hearing, system_at
+from voicespace.stages.conversion.systems import Hearing, System, system_at
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, transcribe, x_vector
 from voicespace.stages.shared.recordings import read_again
 from voicespace.stages.shared.vocoder import EncoderPlace, place_of, require_vocoder
-from voicestore.errors import InputError
+from voicestore.errors import InputError, some
+from voicestore.files import PathLike
 from voicestore.inputs.audio import Clip, Header, probe_all
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import ROOT, digest
 from voicestore.store.utterances import stored_clips
+from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
 
-_SYSTEMS = ("converted", "source")
 _SENTENCES_A_TASK = 4
+
+Scored = xr.Dataset | PathLike
+
+
+def _systems(given: object) -> list[Scored]:
+    systems = list(given) if isinstance(given, list | tuple) else [given]
+    if not systems or not all(is_path(each) or isinstance(each, xr.Dataset) for each in systems):
+        raise ValueError("Give a model or a folder, or a list of them")
+    return systems
 
 
 class EvaluateOptions(Options):
     workspace: WorkspaceFolder
     converted: Annotated[
-        xr.Dataset | Location,
+        Annotated[Scored | Sequence[Scored], PlainValidator(_systems)],
         Flag(
-            "A model, or a folder of audio from any system, with each file named after its prompt.",
-            "CONVERTED",
+            "Models, or folders of audio from any system, with each file named after its prompt.",
+            "SYSTEM...",
             positional=True,
             path=True,
         ),
@@ -54,6 +66,10 @@ class EvaluateOptions(Options):
         Names,
         Flag("Default: those that the model held out, or that the folder has.", "P...", name="--prompt"),
     ] = ()
+    name: Annotated[
+        Annotated[str, Field(pattern=r"^\w[\w.+-]*$")] | None,
+        Flag("Store the scores under this name. Default: the speakers' and the systems' names.", "NAME"),
+    ] = None
     output: Annotated[
         Location | None, Flag("A table of each sentence's scores.", "FILE", path=True, keyed=False)
     ] = None
@@ -71,13 +87,15 @@ class EvaluateOptions(Options):
     force: Force = False
 
     def results(self) -> list[str]:
-        return ["evaluation"]
+        return [f"evaluation/{self.name}" if self.name else "evaluation"]
 
 
 class _Sentence(NamedTuple):
     prompt: str
     source: Clip
     target: Clip
+    # What the marks are made from: another take of the target's, then one of each other speaker's.
+    marks: list[Clip | None]
 
 
 class _Judges(NamedTuple):
@@ -88,15 +106,22 @@ class _Judges(NamedTuple):
 
 @command(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> xr.Dataset:
-    """Score a model, or any system's audio, on sentences that both speakers read.
+    """Score models, or any systems' audio, on sentences that both speakers read.
 
     Returns:
-        `mcd`, `f0_rmse`, `voicing_error`, `similarity` and `character_error`, by system and prompt. The
-        systems are `converted`, and `source` for the same sentences unconverted.
+        `mcd`, `f0_rmse`, `voicing_error`, `similarity` and `character_error`, by system and prompt. One
+        system is called `converted`, and several go by their names; `source` is the same sentences
+        unconverted. `others_similarity` and `own_similarity` are two marks to set similarity between: the
+        nearest other person's speech, and the target's own.
+
+    Examples:
+        >>> scores = vs.evaluate("study", "corpus/s0002", source="s0001", target="s0002", prompts="p001")
+        >>> scores.mcd.sel(system="converted").item()
+        0.0
     """
     pair = SpeakerPair.of(options.workspace, options.source, options.target)
-    place = place_of(options.converted, pair.workspace)
-    writer = Writer(pair.workspace, [place / ROOT], options.force)
+    places = list(dict.fromkeys(place_of(each, pair.workspace) for each in _systems(options.converted)))
+    writer = Writer(pair.workspace, [place / ROOT for place in places], options.force)
     if options.output is not None:
         writer.check_table(options.output)
     if (shared := pair.shared()).empty:
@@ -105,55 +130,87 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
             "same sentence. Ingest some that both read, with a --pattern that names the prompt."
         )
     asked = sorted(set(known("--prompt", options.prompts, sorted(set(shared.prompt)))))
-    system = system_at(place, pair, asked, options.encoder)
-    rate = min(*system.rates, pair.features.attrs["sample_rate"])
+    systems = [system_at(place, pair, asked, options.encoder) for place in places]
+    if not (prompts := sorted(set.intersection(*(set(system.prompts) for system in systems)))):
+        raise InputError("The systems have no prompt in common. Convert the same sentences with each.")
+    rates = {rate for system in systems for rate in system.rates}
+    rate = min(*rates, pair.features.attrs["sample_rate"])
     require_vocoder(rate)
     judges = _Judges(rate, _recogniser(options, pair), _verifier(options, pair))
-    sources, targets = pair.sides(shared[shared.prompt.isin(system.prompts)])
-    texts = pair.texts(sources)
+    sources, targets = pair.sides(shared[shared.prompt.isin(prompts)])
+    texts, marks = pair.texts(sources), marking_takes(pair, targets, any_words=bool(judges.verifier))
+    origin = digest([system.origin for system in systems])
+    name, labels = _names(options.name, pair, systems, origin)
 
     def compute(job: Job) -> xr.Dataset:
-        for notice in system.notices:
-            job.notice(notice)
+        for label, system in zip(labels, systems, strict=True):
+            for notice in system.notices:
+                job.notice(f"{label}: {notice}" if len(systems) > 1 else notice)
+        if lacking := sorted({prompt for system in systems for prompt in system.prompts} - set(prompts)):
+            job.notice(f"Left out, as not every system has them: {some(lacking)}.")
         if doubt := pair.doubt(shared, 0):
             job.notice(
                 f"The scores need the same sentences from both speakers, but {doubt}. Check --pattern."
             )
         clips = stored_clips(pair.features)
-        rows = zip(sources.prompt, sources.index, targets.index, strict=True)
-        sentences = [_Sentence(prompt, clips[source], clips[target]) for prompt, source, target in rows]
-        headers = probe_all([clips[row] for row in (*sources.index, *targets.index)])
-        mixed_rates = (
-            len(system.rates | {header.rate for header in headers if isinstance(header, Header)}) > 1
+        rows = zip(sources.prompt, sources.index, targets.index, marks.to_numpy(), strict=True)
+        sentences = [
+            _Sentence(prompt, clips[source], clips[target], [clips[k] if k >= 0 else None for k in others])
+            for prompt, source, target, others in rows
+        ]
+        headers = probe_all(
+            [clips[row] for row in (*sources.index, *targets.index, *marks.values.flat) if row >= 0]
         )
-        task = partial(_score, system.prepare, judges, mixed_rates)
+        mixed_rates = len(rates | {header.rate for header in headers if isinstance(header, Header)}) > 1
+        task = partial(_score, [system.prepare for system in systems], judges, mixed_rates)
         calls = [
             partial(task, sentences[first : first + _SENTENCES_A_TASK])
             for first in range(0, len(sentences), _SENTENCES_A_TASK)
         ]
-        scores = join([part.load() for part in job.parts("scoring", calls, needs=[place])])
-        dataset = _dataset(scores, sources.prompt.tolist(), texts, judges)
-        return dataset.assign_attrs(
-            label=system.label,
+        scores = join([part.load() for part in job.parts("scoring", calls, needs=places)])
+        names = [*(labels if len(systems) > 1 else ["converted"]), "source"]
+        dataset = _dataset(job, scores, names, sources.prompt.tolist(), texts, judges)
+        return with_marks(dataset, pair, marks, scores["marks"]).assign_attrs(
+            label=", ".join(labels),
+            origin=origin,
             band=rate / 2 * (PASSBAND if mixed_rates else 1),
             synthetic=pair.features.attrs["synthetic"],
         )
 
+    audio = np.append(pair.features.read("content_key"), "")
     key = options.key(
         source=pair.source,
         target=pair.target,
-        prompts=system.prompts,
-        converted=system.content,
+        prompts=prompts,
+        converted=digest([labels, origin, [system.content for system in systems]]),
+        marks=digest([list(marks.columns), audio[marks.to_numpy()].tolist()]),
         texts=digest(texts),
         recogniser=judges.recogniser and judges.recogniser.weights,
         model=judges.verifier and judges.verifier.weights,
     )
-    name = f"evaluation/{pair.name}-{system.label}"
-    recipe = Recipe(name, 1, key, system.inputs, watched=system.watched, speakers=pair.keys)
+    inputs = {each: result for system in systems for each, result in system.inputs.items()}
+    watched = Watched.of([file for system in systems for file in system.files])
+    recipe = Recipe(name, 2, key, inputs, watched=watched, speakers=pair.keys)
     result = build(pair.workspace, recipe, compute).open()
     if options.output is not None:
         writer.write_table(options.output, sentence_scores(result))
     return result
+
+
+def _names(
+    given: str | None, pair: SpeakerPair, systems: Sequence[System], origin: str
+) -> tuple[str, list[str]]:
+    """The result's name and each system's: the shortest that replace no scores of other systems."""
+    choices = [list(labels) for labels in zip(*(system.labels for system in systems), strict=True)]
+    choices = [labels for labels in choices if len({*labels, "source"}) > len(labels)]
+    if given:
+        return f"evaluation/{given}", choices[0] if len(systems) > 1 else [given]
+    named = {f"evaluation/{pair.name}-{'+'.join(labels)}": labels for labels in choices}
+    earlier = {name: pair.workspace.state(name).result for name in named}
+    own = [name for name, result in earlier.items() if result and result.attrs["origin"] == origin]
+    free = [name for name, result in earlier.items() if not result]
+    name = (own or free or [*named][-1:])[0]
+    return name, named[name]
 
 
 def _recogniser(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | None:
@@ -184,37 +241,56 @@ def _verifier(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | None:
 
 
 def _score(
-    prepare: Callable[[], Hearing], judges: _Judges, mixed_rates: bool, sentences: Sequence[_Sentence]
+    systems: Sequence[Callable[[], Hearing]],
+    judges: _Judges,
+    mixed_rates: bool,
+    sentences: Sequence[_Sentence],
 ) -> Arrays:
-    """`scores` has the shape (sentences, systems, scores), and `transcripts` (sentences, systems)."""
-    hear, (rate, recogniser, verifier) = prepare(), judges
-    scores, transcripts = [], []
-    for prompt, source, target in sentences:
-        wanted = read_again(target, rate)
-        reading = voice.analyse(wanted, rate, level_top=mixed_rates)
-        vector = unit_length(x_vector(verifier, wanted, rate)) if verifier else None
-        for samples in (hear(prompt, source, rate), read_again(source, rate)):
-            score = compare(voice.analyse(samples, rate, level_top=mixed_rates), reading)
-            if verifier and vector is not None:
-                score = score._replace(similarity=unit_length(x_vector(verifier, samples, rate)) @ vector)
-            scores.append(score)
-            transcripts.append(transcribe(recogniser, samples, rate) if recogniser else "")
-    shape = len(sentences), len(_SYSTEMS)
-    return {"scores": np.reshape(scores, (*shape, -1)), "transcripts": np.reshape(transcripts, shape)}
+    """For each sentence, `scores` and `transcripts` of each system and the source, and the `marks`."""
+    hearings, (rate, recogniser, verifier) = [prepare() for prepare in systems], judges
+    analyse = partial(voice.analyse, rate=rate, level_top=mixed_rates)
+    scores, transcripts, marks = [], [], np.full((len(sentences), len(sentences[0].marks)), np.nan)
+    for (prompt, source, target, others), mark in zip(sentences, marks, strict=True):
+        reading = analyse(wanted := read_again(target, rate))
+        heard = [*(hear(prompt, source, rate) for hear in hearings), read_again(source, rate)]
+        marking = {k: read_again(clip, rate) for k, clip in enumerate(others) if clip}
+        own = [compare(analyse(each), reading) for each in heard]
+        if verifier:
+            sounds = wanted, *heard, *marking.values()
+            vectors = unit_length(np.array([x_vector(verifier, each, rate) for each in sounds], np.float64))
+            cosines, mark[list(marking)] = np.split(vectors[1:] @ vectors[0], [len(heard)])
+            own = [score._replace(similarity=cosine) for score, cosine in zip(own, cosines, strict=True)]
+        else:
+            mark[list(marking)] = [compare(analyse(each), reading).similarity for each in marking.values()]
+        scores.append(own)
+        transcripts.append([transcribe(recogniser, each, rate) if recogniser else "" for each in heard])
+    return {"scores": np.array(scores), "transcripts": np.array(transcripts), "marks": marks}
 
 
-def _dataset(measured: Arrays, prompts: list[str], texts: list[str], judges: _Judges) -> xr.Dataset:
+def _dataset(
+    job: Job, measured: Arrays, systems: list[str], prompts: list[str], texts: list[str], judges: _Judges
+) -> xr.Dataset:
     """Without a text for every prompt, what the recogniser hears in the source stands for it."""
     transcripts = measured["transcripts"].T
-    references = texts if all(texts) else transcripts[_SYSTEMS.index("source")].tolist()
+    references = texts if all(texts) else transcripts[-1].tolist()
     errors = np.array([list(map(character_error, heard, references)) for heard in transcripts])
+    unspelt = [
+        text != heard and not is_spelt_out(text) and not any(map(str.isdigit, heard))
+        for text, heard in zip(references, transcripts[-1], strict=True)
+    ]
+    if judges.recogniser and any(unspelt):
+        errors[:, unspelt] = np.nan
+        job.notice(
+            f"Character error leaves out {some(np.compress(unspelt, prompts))}: the recogniser writes words "
+            "for digits and signs. Spell them out in the texts to have those sentences counted."
+        )
     dataset = schema.dataset(
         "evaluation",
         **dict(zip(SentenceScores._fields, measured["scores"].T, strict=True)),
         character_error=errors if judges.recogniser else np.full_like(errors, np.nan),
         transcript=transcripts,
         reference_text=references,
-        system=_SYSTEMS,
+        system=systems,
         prompt=prompts,
     )
     return dataset.assign_attrs(

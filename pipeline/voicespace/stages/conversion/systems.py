@@ -1,6 +1,7 @@
 """What `evaluate` scores, a model or a folder of audio, and the sentences on which it may be scored."""
 
 import io
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,13 +19,12 @@ from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.recordings import read_again
 from voicespace.stages.shared.vocoder import Converter, encoder_of, read_for_vocoder
 from voicestore.errors import InputError, some
-from voicestore.files import PathLike
+from voicestore.files import PathLike, content_hash
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.store.models import is_model, open_model
 from voicestore.store.results import ROOT, Result, digest
 from voicestore.store.utterances import stored_clips
-from voicestore.store.watching import Watched
 
 # Gives the converted samples of a prompt at a rate, from the prompt and the source's take of it.
 Hearing = Callable[[str, Clip, int], Floats]
@@ -35,18 +35,21 @@ class System:
     """Converted speech for some prompts.
 
     Attributes:
-        label: What the result's name calls it.
+        labels: What to call it, from the shortest name to one that no other system has.
+        origin: A hash of where it is, seen from the workspace.
         content: A hash of the model or of the files.
         rates: The sample rates of its audio.
         prepare: Called once in each task.
+        files: The user's files that it is read from.
     """
 
-    label: str
+    labels: list[str]
+    origin: str
     content: str
     prompts: list[str]
     rates: set[int]
     prepare: Callable[[], Hearing]
-    watched: Watched
+    files: list[UPath]
     inputs: dict[str, Result] = field(default_factory=dict)
     notices: Sequence[str] = ()
 
@@ -57,6 +60,18 @@ def system_at(path: UPath, pair: SpeakerPair, asked: Sequence[str], encoder: Pat
     if (path / ROOT).exists():
         return _of_model(open_model(path), pair, asked, encoder)
     return _of_folder(path, pair, asked)
+
+
+def _seen_from(pair: SpeakerPair, path: UPath) -> str:
+    """A path that stays the same when the whole project moves."""
+    return os.path.relpath(str(path), str(pair.workspace.root)).replace(os.sep, "/")
+
+
+def _labels(place: str, shortest: str) -> list[str]:
+    """For `runs/a/wavs`: `wavs`, `a-wavs`, `runs-a-wavs`, and `wavs` with a hash."""
+    parts = [part for part in place.removesuffix(".zarr").split("/") if part != ".."]
+    longer = ("-".join(parts[-count:]) or shortest for count in (1, 2, 3))
+    return [shortest, *longer, f"{shortest}-{digest(place)[:6]}"]
 
 
 def _of_model(model: Result, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
@@ -76,13 +91,15 @@ def _of_model(model: Result, pair: SpeakerPair, asked: Sequence[str], encoder: P
         if trained[role] not in (None, speaker)
     ]
     is_stored = pair.workspace.pointed(model.attrs["name"]) == model
+    place = model.attrs["name"] if is_stored else _seen_from(pair, model.path)
     return System(
-        model.attrs["backend"],
+        _labels(place, model.attrs["backend"]),
+        digest(place),
         model.key,
         prompts,
         {model.attrs["sample_rate"]},
         partial(_converting, model, encoder_of(model, encoder)),
-        Watched.of([] if is_stored else [model.path / ROOT]),
+        [] if is_stored else [model.path / ROOT],
         {model.attrs["name"]: model} if is_stored else {},
         notices,
     )
@@ -111,11 +128,15 @@ def _converting(model: Result, encoder: Pretrained | None) -> Hearing:
 
 def _of_folder(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System:
     shared, clips = pair.shared(), stored_clips(pair.features)
-    names = {
-        str(prompt): [str(prompt), *(written.stem(clips[row].path) for row in takes.index)]
-        for prompt, takes in shared.groupby("prompt")
-    }
-    files, others = written.files_by_prompt(folder, names)
+    of_source, of_target = (
+        {
+            prompt: [written.stem(clips[row].path), f"{speaker} {prompt}"]
+            for row, prompt in zip(takes.index, takes.prompt, strict=True)
+        }
+        for speaker, takes in zip(pair.speakers, pair.sides(shared), strict=True)
+    )
+    names = {prompt: [prompt] for prompt in of_source}
+    files, others, unsure = written.files_by_prompt(folder, [of_source, names, of_target])
     wanted = asked or sorted(files) or list(names)
     if missing := [prompt for prompt in wanted if prompt not in files]:
         raise InputError(
@@ -123,6 +144,8 @@ def _of_folder(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System
         )
     files = {prompt: files[prompt] for prompt in wanted}
     notices = _flattered(pair, files)
+    if unsure:
+        notices.append(f"These name several prompts, and are scored on the first: {some(unsure)}.")
     if others and not asked:
         notices.append(f"Left out, as not named after a prompt that both speakers read: {some(others)}.")
     rates = set()
@@ -132,9 +155,19 @@ def _of_folder(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System
         if isinstance(header, BadAudio):
             raise _unusable(file, header)
         rates.add(header.rate)
-    watched = Watched.of(files.values())
-    content = digest({prompt: watched.files[str(file)].content for prompt, file in files.items()})
-    return System(folder.name, content, list(files), rates, partial(_reading, files), watched, {}, notices)
+    content = digest({prompt: content_hash(str(file)) for prompt, file in files.items()})
+    place = _seen_from(pair, folder)
+    return System(
+        _labels(place, folder.name),
+        digest(place),
+        content,
+        list(files),
+        rates,
+        partial(_reading, files),
+        [*files.values()],
+        {},
+        notices,
+    )
 
 
 def _flattered(pair: SpeakerPair, files: Mapping[str, UPath]) -> list[str]:

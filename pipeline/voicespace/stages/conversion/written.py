@@ -3,9 +3,10 @@
 import hashlib
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 from upath import UPath
 
 from voicespace.acoustics.arrays import Floats
@@ -44,33 +45,63 @@ def stem(path: str) -> str:
     return posixpath.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
 
 
-def files_by_prompt(folder: UPath, names: Mapping[str, Iterable[str]]) -> tuple[dict[str, UPath], list[str]]:
-    """Find each prompt's file, given the names that it may go by. Also returns the files of no prompt.
+def files_by_prompt(
+    folder: UPath, names: Sequence[Mapping[str, Iterable[str]]]
+) -> tuple[dict[str, UPath], list[str], list[str]]:
+    """Find each prompt's file. A name must stand in the file's as whole words, as `a01` does in `x_a01.wav`.
 
-    A name must stand in the file's as whole words, as `a01` does in `SF1-TM1_a01.wav`. The longest counts.
+    A file may name two prompts, since zero-shot systems add the name of their reference clip.
+
+    Args:
+        folder: Where the files are.
+        names: For each kind of name, the surest first, the names that each prompt may go by.
+
+    Returns:
+        The files by prompt; the files of no prompt; and those that were taken for the first of several.
     """
-    prompts_of = defaultdict(set)
-    for prompt, own in names.items():
-        for name in own:
-            prompts_of[_words(name)].add(prompt)
+    meanings: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
+    for kind, each in enumerate(names):
+        for prompt, own in each.items():
+            for name in own:
+                meanings[_words(name)].append((kind, prompt))
+    # A name that two prompts share tells nothing. One that both speakers' files have is as sure as a prompt.
+    meaning = {
+        name: (float(np.mean([kind for kind, _ in set(own)])), own[0][1])
+        for name, own in meanings.items()
+        if len({prompt for _, prompt in own}) == 1
+    }
+    named = {
+        file: _named(stem(file), meaning) or _named(posixpath.splitext(file)[0], meaning)
+        for file in filter(audio.is_audio, walk(folder))
+    }
+    # A prompt that every file names is the reference's.
+    counts = Counter(prompt for own in named.values() for prompt in own)
+    everywhere = {p for p, count in counts.items() if count == sum(map(bool, named.values())) > 1}
     found: dict[str, UPath] = {}
-    others = []
-    for file in filter(audio.is_audio, walk(folder)):
-        words = _words(posixpath.splitext(file)[0])
-        runs = (
-            (start, start + size)
-            for size in range(len(words), 0, -1)
-            for start in range(len(words) - size, -1, -1)
-        )
-        matches = (prompts_of.get(words[start:end], ()) for start, end in runs)
-        if not (prompt := next((min(match) for match in matches if len(match) == 1), "")):
-            others.append(file)
-        elif found.setdefault(prompt, folder / file) != folder / file:
+    unsure = []
+    for file, prompts in named.items():
+        prompts = [prompt for prompt in prompts if prompt not in everywhere] or prompts
+        unsure += [file] * (len(prompts) > 1)
+        if prompts and found.setdefault(prompts[0], folder / file) != folder / file:
             raise InputError(
-                f"{found[prompt]} and {folder / file} both seem to hold the prompt {prompt}. "
+                f"{found[prompts[0]]} and {folder / file} both seem to hold the prompt {prompts[0]}. "
                 "Give a folder with one system's file for each prompt."
             )
-    return found, others
+    return found, [file for file, prompts in named.items() if not prompts], unsure
+
+
+def _named(file: str, meaning: Mapping[tuple[str, ...], tuple[float, str]]) -> list[str]:
+    """The prompts that a file's name holds in the surest way, in order. No word counts in two names."""
+    words, taken, found = _words(file), set[int](), {}
+    for size in range(len(words), 0, -1):
+        for start in range(len(words) - size + 1):
+            if (name := words[start : start + size]) in meaning and taken.isdisjoint(
+                range(start, start + size)
+            ):
+                taken.update(range(start, start + size))
+                found[start] = meaning[name]
+    surest = min((kind for kind, _ in found.values()), default=0)
+    return list(dict.fromkeys(prompt for _, (kind, prompt) in sorted(found.items()) if kind == surest))
 
 
 def _words(name: str) -> tuple[str, ...]:

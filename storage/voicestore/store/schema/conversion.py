@@ -62,10 +62,12 @@ KINDS: dict[str, dict[str, Variable]] = {
         "f0_rmse": real("system prompt", "error of F0 where both are voiced; NaN if nowhere", "cents"),
         "voicing_error": real("system prompt", "frames voiced in only one of the two", "percent"),
         "similarity": real("system prompt", "likeness to the target's reading, by attrs' similarity_method"),
+        "others_similarity": real("prompt", "similarity of the nearest other person; NaN where not heard"),
+        "own_similarity": real("prompt", "similarity of another take of the target's; NaN if there is none"),
         "character_error": real("system prompt", "edits from transcript to reference_text", "percent"),
         "transcript": text("system prompt", "what the recogniser heard; empty without one"),
         "reference_text": text("prompt", "the prompt's text, or else the source's transcript"),
-        "system": text("system", "converted, or the source unconverted"),
+        "system": text("system", "converted, or each of several systems' names; then the source"),
         "prompt": text("prompt", "prompt id"),
     },
 }
