@@ -9,10 +9,14 @@ import pandas as pd
 from voicestore.errors import printable
 
 
+def is_formula(cell: object) -> bool:
+    """Whether a spreadsheet would take a cell for a formula."""
+    return isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+
+
 def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
     def as_text(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky else cell
+        return f"'{cell}" if is_formula(cell) else cell
 
     text = frame.map(as_text).rename(columns=as_text).to_csv(index=False, sep=separator, lineterminator="\n")
     # Excel takes a file without a byte-order mark for the system's code page.

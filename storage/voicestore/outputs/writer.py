@@ -50,7 +50,7 @@ class Writer:
             raise InputError(f"{output} is an input, and is never replaced. Give another name.")
         if is_local(path) and not (path.stat().st_mode & stat.S_IWUSR and os.access(str(path), os.W_OK)):
             raise InputError(f"{output} is read-only. Give another name, or allow writing to it.")
-        if not self.force and not self._is_ours(path):
+        if not self.force and not self.is_ours(path):
             raise InputError(
                 f"{output} exists, and voicespace did not write it or it was edited since. "
                 "Give another name, or --force to replace it."
@@ -83,7 +83,7 @@ class Writer:
         self.check_table(output)
         self.write(output, TABLE_FORMATS[locate(output).suffix.lower()](frame))
 
-    def _is_ours(self, path: UPath) -> bool:
+    def is_ours(self, path: UPath) -> bool:
         """An empty file, as `mktemp` leaves, holds nothing to lose."""
         return not (data := fetch(path)) or self._record(path, data).exists()
 

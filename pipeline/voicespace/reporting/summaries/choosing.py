@@ -4,12 +4,11 @@ import shlex
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables import choosing as tables
-from voicespace.reporting.tables.base import Table, marked
+from voicespace.reporting.tables.base import marked
 from voicespace.reporting.tables.choosing import overall
 from voicestore.errors import some
 
@@ -57,27 +56,6 @@ def select(selection: xr.Dataset) -> Summary:
         f"voicespace report WORKSPACE, or voicespace export WORKSPACE {shlex.quote(name)} --output DIR",
         [*(table(selection) for table in shown), *stored_at(selection)],
         data,
-    )
-
-
-def export(written: pd.DataFrame) -> Summary:
-    about = {str(name): value for name, value in written.attrs.items()}
-    frame = written[["folder", "speakers", "utterances"]].assign(minutes=written.seconds / 60)
-    notes = {
-        f"Left out, since they hold no speech: {written.not_speech.sum()} takes.": written.not_speech.any(),
-        f"Left out, since their prompts are another panel's: {written.other_prompts.sum()} takes.": (
-            written.other_prompts.any()
-        ),
-        f"The recordings' rates differ: {some(about['rates'])} Hz.": len(about["rates"]) > 1,
-        "Kaldi reads only mono 16-bit WAV, so wav.scp has ffmpeg decode the rest.": about["needs_ffmpeg"],
-    }
-    return Summary(
-        [
-            f"Wrote {about['name']} to {about['output']}, as {about['format']} manifests.",
-            Table("export", "", frame),
-        ],
-        [note for note, applies in notes.items() if applies],
-        data={**about, "folders": written.to_dict("records")},
     )
 
 

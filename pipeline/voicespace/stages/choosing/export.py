@@ -1,33 +1,43 @@
-"""`export`: a selection or a split, as manifests for a training run."""
+"""`export`: a selection or a split as manifests for a training run, or as a corpus that stands alone."""
 
 import logging
 import posixpath
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, fields
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, replace
 from typing import Annotated
 
+import numpy as np
 import pandas as pd
 import xarray as xr
-from upath import UPath
+from pydantic import Field
 
-from voicespace.engine import cluster
 from voicespace.engine.checks import suggestion
 from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
-from voicespace.stages.shared.panels import take_panels
-from voicespace.stages.shared.takes import take_table
+from voicespace.reporting.kinds import kinds
+from voicespace.stages.choosing import export_audio, export_takes
+from voicespace.stages.choosing.export_takes import REASONS
 from voicestore.errors import InputError, some
 from voicestore.files import locate
-from voicestore.inputs.audio import BadAudio, Clip
+from voicestore.outputs import datasheet
+from voicestore.outputs.exports import ExportFolder, name_in
 from voicestore.outputs.manifests import FORMATS
-from voicestore.outputs.manifests.entries import Attributes, AudioFile, Format, ManifestRow, unique
+from voicestore.outputs.manifests.base import Format, Manifest
 from voicestore.outputs.writer import Writer
-from voicestore.store.utterances import stored_clips
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import column
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_FILES_A_TASK = 2000
+# The options of a result that its datasheet states. The others hold ids or paths, or are of no interest.
+_STATED = {
+    "goal": "Goal",
+    "metrics": "Speakers were compared by",
+    "match": "Attributes matched to the pool",
+    "balance": "Columns of the takes kept in balance",
+    "quotas": "Quotas",
+    "disjoint_prompts": "No text is in two panels",
+}
 
 
 class ExportOptions(Options):
@@ -40,17 +50,44 @@ class ExportOptions(Options):
     output: Annotated[
         Location, Flag("The folder to write. A split gets a folder in it for each panel.", "DIR", path=True)
     ]
-    format: Annotated[str, Flag("The kind of manifest.", "FORMAT", choices=FORMATS)] = "csv"
+    format: Annotated[str, Flag("The kind of manifest.", "FORMAT", choices=FORMATS)] = "jsonl"
+    keep_flagged: Annotated[bool, Flag("Also write the takes that hold the wrong text or no speech.")] = False
+    copy: Annotated[
+        bool, Flag("Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.")
+    ] = False
+    audio_format: Annotated[
+        str | None,
+        Flag(
+            "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
+            "EXT",
+            choices=("flac", "wav"),
+        ),
+    ] = None
+    sample_rate: Annotated[
+        Annotated[int, Field(ge=4000, le=192000)] | None,
+        Flag("With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"),
+    ] = None
     force: Force = False
+
+    def check(self) -> None:
+        if not self.copy and (self.audio_format or self.sample_rate):
+            raise InputError("--audio-format and --sample-rate describe copied audio. Add --copy.")
 
 
 @command(ExportOptions)
 def export(options: ExportOptions) -> pd.DataFrame:
-    """Write the utterances of a selection or a split as manifests. The audio stays where it is.
+    """Write the takes of a selection or a split as manifests, and with `copy` their audio too.
 
     Returns:
-        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; and how many
-        takes were left out as `not_speech`, or as another panel's `other_prompts`.
+        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
+        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, or a recording
+        that is `repeated` in another panel; and how many were written though `flagged`.
+
+    Examples:
+        >>> written = vs.export("study", "selection", output="manifests")
+        >>> written[["speakers", "utterances"]]
+           speakers  utterances
+        0         8          48
     """
     workspace, output = Workspace.open(options.workspace), locate(options.output)
     result = workspace.require(_stored_name(workspace, options.result)).open()
@@ -61,120 +98,132 @@ def export(options: ExportOptions) -> pd.DataFrame:
     writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
     writer.check_place(output / layout.names[0])
 
-    takes = take_table(workspace, without=["columns"]).assign(
-        name=features.read("utterance_name"), clip=pd.Series(stored_clips(features))
-    )
-    takes = _with_panels(_with_ids(takes), result)
-    sounds, attributes = _sounds(takes["clip"][takes.kept].tolist()), _attributes(result)
-    takes = takes.assign(sound=takes["clip"].map(lambda clip: sounds.get(clip.path)))
-    files, rows = {}, []
-    for panel in result.panel_name.values if "panel_name" in result.dims else [""]:
-        own = takes[takes.panel == panel]
-        columns = own[own.kept][[field.name for field in fields(ManifestRow)]]
-        entries = [ManifestRow(*row) for row in columns.to_numpy().tolist()]
-        if not entries:
-            raise InputError(
-                f"{panel or result.attrs['name']} has no utterances to write. Give it more speakers."
-            )
-        files[output / panel] = layout.files(entries, attributes)
-        rows.append(
-            {
-                "panel": panel,
-                "folder": str(output / panel),
-                "speakers": own.speaker[own.kept].nunique(),
-                "utterances": len(entries),
-                "seconds": sum(entry.duration for entry in entries),
-                "not_speech": int((~own.used).sum()),
-                "other_prompts": int((own.used & ~own.kept).sum()),
-            }
-        )
-    _write(writer, output, files, layout)
-    written = pd.DataFrame(rows)
-    written.attrs = {
+    takes = export_takes.placed(workspace, result, keep_flagged=options.keep_flagged)
+    homes, lists = _folders(result, takes.panel)
+    kept = takes[takes.left_out == ""].assign(folder=lambda kept: kept.panel.map(homes).astype("str"))
+    if empty := [panel or result.attrs["name"] for panel in homes if not (kept.panel == panel).any()]:
+        raise InputError(f"{some(empty)} has no utterances to write. Give it more speakers.")
+    manifest = export_takes.manifest_of(workspace, kept, stands_alone=options.copy)
+
+    sound = export_audio.Encoding(options.audio_format or layout.audio, options.sample_rate)
+    if options.copy:
+        sound = export_audio.common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
+    folder = ExportFolder(output, writer, digest([manifest.digest(), list(lists), options.copy and sound]))
+    outdated = folder.outdated(lists, layout, datasheet.names(homes.values()) if options.copy else ())
+    if options.copy:
+        located, unused = export_audio.copied(kept, features, folder, sound)
+    else:
+        located, unused = export_audio.in_place(kept, features, folder, sound, layout.reads)
+    manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
+    notes = list(layout.notes(manifest))
+
+    files = _manifests(manifest, lists, layout, relative=options.copy)
+    if options.copy:
+        left_out = _left_out(takes, result, features)
+        files = datasheet.completed(files, manifest, folder, str(sound), _method(result), left_out)
+    written = folder.write(files, located.file[located.file != ""].tolist(), [*outdated, *unused])
+    if others := folder.strangers(written):
+        notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
+    for note in notes:
+        log.warning("%s", note)
+
+    rows = [
+        {"panel": name, "folder": str(output / name), **_counts(takes, located, panels)}
+        for name, panels in lists.items()
+    ]
+    table = pd.DataFrame(rows)
+    table.attrs = {
         "name": result.attrs["name"],
         "format": options.format,
         "output": str(output),
-        "rates": sorted({sound.rate for sound in sounds.values()}),
-        "needs_ffmpeg": any(b"|\n" in each.get("wav.scp", b"") for each in files.values()),
+        "copy": options.copy,
+        "rates": sorted(located.rate.unique().tolist()),
+        "left_out": _tally(takes.left_out),
+        "flagged": _tally(located.flag),
+        "checked": bool(workspace.names("check")),
     }
-    return written
+    return table
 
 
 def _stored_name(workspace: Workspace, name: str) -> str:
-    stored = [*workspace.names("selection"), *workspace.names("split")]
-    if name in ("selection", "split"):
-        return name if name in stored else workspace.latest(name)
+    exportable = [kind.name for kind in kinds().values() if kind.members]
+    if name in exportable:
+        return workspace.latest(name)
+    stored = [each for kind in exportable for each in workspace.names(kind)]
     found = [each for each in stored if name in (each, each.partition("/")[2])]
     if len(found) > 1:
         raise InputError(f"{name} could be {' or '.join(found)}. Give one of those.")
     if not found:
-        raise InputError(f"{workspace} has no selection or split called {name}.{suggestion(name, stored)}")
+        raise InputError(
+            f"{workspace} has no {' or '.join(exportable)} called {name}.{suggestion(name, stored)}"
+        )
     return found[0]
 
 
-def _with_ids(takes: pd.DataFrame) -> pd.DataFrame:
-    """Ids that are unique over the whole corpus, so that manifests of its parts can be joined."""
-    paths = list(dict.fromkeys(clip.path for clip in takes["clip"]))
-    parts = [posixpath.splitext(path)[0].split("/") if path[-1] != "]" else [path] for path in paths]
-    recordings = dict(
-        zip(paths, unique(*(["-".join(each[-k:]) for each in parts] for k in (1, 2))), strict=True)
-    )
-    return takes.assign(
-        id=unique(takes["name"].tolist(), (takes.speaker + "-" + takes["name"]).tolist()),
-        recording=[recordings[clip.path] for clip in takes["clip"]],
-    )
+def _folders(result: xr.Dataset, panel: pd.Series) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Each panel's own folder, and the panels that each folder's manifest lists.
+
+    A fold has two folders: `test` is its own, and `train` lists the other folds.
+    """
+    panels = result.panel_name.values.tolist() if "panel_name" in result.dims else sorted(panel.unique())
+    folds = [f"fold{k}" for k in range(result.attrs["options"].get("folds") or 0)]
+    homes = {name: f"{name}/test" if name in folds else name for name in panels or [""]}
+    lists = {}
+    for name, home in homes.items():
+        if name in folds:
+            lists[f"{name}/train"] = [other for other in folds if other != name]
+        lists[home] = [name]
+    return homes, lists
 
 
-def _with_panels(takes: pd.DataFrame, result: xr.Dataset) -> pd.DataFrame:
-    """The takes of the result's speakers, with their `panel` and whether they are `kept`."""
-    if result.attrs["kind"] == "selection":
-        chosen = takes[takes.speaker.isin(result.speaker.values[result.selected.values])]
-        return chosen.assign(panel="", kept=chosen.used)
-    takes = takes.assign(kept=take_panels(takes, result) != "")
-    return takes.assign(panel=takes.speaker.map(result.panel.to_series())).query("panel != ''")
+def _manifests(
+    manifest: Manifest, lists: Mapping[str, list[str]], layout: Format, *, relative: bool
+) -> Iterator[tuple[str, bytes]]:
+    """The files of one folder at a time, by their names within the export."""
+    for folder, panels in lists.items():
+        own = manifest.takes[manifest.takes.panel.isin(panels)]
+        if relative:
+            ways = {home: posixpath.relpath(f"/{home}/audio", f"/{folder}") for home in own.folder.unique()}
+            own = own.assign(path=own.folder.map(ways) + own.file.str.replace(".*/", "/", regex=True))
+        for name, data in layout.files(manifest.part(own)).items():
+            yield name_in(folder, name), data
 
 
-def _attributes(result: xr.Dataset) -> Attributes:
-    """Each speaker's known attributes, under the headers that they came with."""
-    columns = {
-        result[name].attrs["long_name"]: result[name].values.tolist()
-        for name in result.attrs["speaker_columns"]
-    }
+def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> dict[str, float]:
+    own, reasons = written[written.panel.isin(panels)], takes.left_out[takes.panel.isin(panels)]
+    counts = {name: int(reasons.isin(each).sum()) for name, each in REASONS.items()}
     return {
-        speaker: {name: each[k] for name, each in columns.items() if pd.notna(each[k]) and each[k] != ""}
-        for k, speaker in enumerate(result.speaker.values)
+        "speakers": own.speaker.nunique(),
+        "utterances": len(own),
+        "seconds": own.duration.sum(),
+        **counts,
+        "set_aside": int((reasons != "").sum()) - sum(counts.values()),
+        "flagged": int((own.flag != "").sum()),
     }
 
 
-def _sounds(clips: Sequence[Clip]) -> dict[str, AudioFile]:
-    each = list({clip.path: clip for clip in clips}.values())
-    calls = [partial(_measure, each[k : k + _FILES_A_TASK]) for k in range(0, len(each), _FILES_A_TASK)]
-    return {path: sound for part in cluster.run("export: headers", calls) for path, sound in part.items()}
+def _tally(reasons: pd.Series) -> dict[str, int]:
+    return {str(reason): int(count) for reason, count in reasons[reasons != ""].value_counts().items()}
 
 
-def _measure(clips: Sequence[Clip]) -> dict[str, AudioFile]:
-    sounds = {}
-    for clip in clips:
-        try:
-            sounds[clip.path] = AudioFile.of(clip)
-        except BadAudio as error:
-            raise InputError(
-                f"{clip.path}: {error}. If the corpus has moved, give `voicespace ingest` its new place."
-            ) from None
-    return sounds
+def _left_out(takes: pd.DataFrame, result: xr.Dataset, features: Result) -> dict[str, int]:
+    counts = {
+        f"speakers who are not in this {result.attrs['kind']}": np.setdiff1d(
+            features.read("speaker"), takes.speaker.unique()
+        ).size,
+        "files that could not be read": len(column(features, "rejected_path")),
+        **{f"takes ({reason})": count for reason, count in _tally(takes.left_out).items()},
+    }
+    return {what: count for what, count in counts.items() if count}
 
 
-def _write(writer: Writer, output: UPath, files: Mapping[UPath, Mapping[str, bytes]], layout: Format) -> None:
-    """Write all the files or none, and remove those of an earlier export that this one lacks."""
-    every = ((folder / name, own.get(name)) for folder, own in files.items() for name in layout.names)
-    paths = [(path, data) for path, data in every if data is not None or path.exists()]
-    for path, _ in paths:
-        writer.check(path)
-    for path, data in paths:
-        if data is None:
-            path.unlink()
-        else:
-            writer.write(path, data)
-    folders = [output, *(each for each in output.iterdir() if each.is_dir())]
-    if others := [each for each in folders if each not in files and (each / layout.names[0]).exists()]:
-        log.warning("Not of this export, and may share speakers with it: the manifests in %s.", some(others))
+def _method(result: xr.Dataset) -> dict[str, object]:
+    asked, kind = result.attrs["options"], result.attrs["kind"]
+    method = {
+        "Made by": f"voicespace's {kind} of {result.sizes.get('speaker', 0):,} speakers",
+        "Method": "Each panel mirrors the pool. No speaker or recording is in two." * (kind == "split"),
+        **{words: "yes" if asked.get(name) is True else asked.get(name) for name, words in _STATED.items()},
+        "People found under several ids, and kept together": len(asked.get("twins") or ()),
+        "Seed": str(result.attrs.get("seed", "")),
+    }
+    return {words: value for words, value in method.items() if value and value != "None"}

@@ -11,17 +11,19 @@ import numpy as np
 import xarray as xr
 from pydantic import Field, PlainValidator
 
-from voicespace.acoustics.arrays import Arrays, join, unit_length
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, unit_length
 from voicespace.acoustics.world import PASSBAND
 from voicespace.conversion import voice
 from voicespace.conversion.scores import SentenceScores, character_error, compare, is_spelt_out
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Force, Location, Names, Options, WorkspaceFolder, command, is_path
+from voicespace.identity.filterbank import RATE
 from voicespace.reporting.tables.conversion import sentence_scores
 from voicespace.stages.conversion.marks import marking_takes, with_marks
 from voicespace.stages.conversion.speaker_pair import SpeakerPair
 from voicespace.stages.conversion.systems import Hearing, System, system_at
+from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model, vectors_of
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, transcribe, x_vector
 from voicespace.stages.shared.recordings import read_again
 from voicespace.stages.shared.vocoder import EncoderPlace, place_of, require_vocoder
@@ -33,6 +35,7 @@ from voicestore.store import schema
 from voicestore.store.results import ROOT, digest
 from voicestore.store.utterances import stored_clips
 from voicestore.store.watching import Watched
+from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -81,7 +84,7 @@ class EvaluateOptions(Options):
     ] = None
     model: Annotated[
         ModelName | None,
-        Flag("A speaker-verification model for similarity, or none. Default: that of `distances`.", "NAME"),
+        Flag(f"{MODEL_HELP} It judges similarity. Default: the one used last, or none.", "MODEL"),
     ] = None
     encoder: EncoderPlace = None
     force: Force = False
@@ -96,6 +99,8 @@ class _Sentence(NamedTuple):
     target: Clip
     # What the marks are made from: another take of the target's, then one of each other speaker's.
     marks: list[Clip | None]
+    # Those of the target, the source and the marks, if they are stored.
+    vectors: Floats | None
 
 
 class _Judges(NamedTuple):
@@ -153,14 +158,16 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
                 f"The scores need the same sentences from both speakers, but {doubt}. Check --pattern."
             )
         clips = stored_clips(pair.features)
-        rows = zip(sources.prompt, sources.index, targets.index, marks.to_numpy(), strict=True)
+        takes = np.column_stack([targets.index, sources.index, marks])
         sentences = [
-            _Sentence(prompt, clips[source], clips[target], [clips[k] if k >= 0 else None for k in others])
-            for prompt, source, target, others in rows
+            _Sentence(
+                prompt, clips[source], clips[target], [clips[k] if k >= 0 else None for k in others], vectors
+            )
+            for prompt, (target, source, *others), vectors in zip(
+                sources.prompt, takes, _stored_vectors(pair, judges, takes), strict=True
+            )
         ]
-        headers = probe_all(
-            [clips[row] for row in (*sources.index, *targets.index, *marks.values.flat) if row >= 0]
-        )
+        headers = probe_all([clips[row] for row in takes[takes >= 0]])
         mixed_rates = len(rates | {header.rate for header in headers if isinstance(header, Header)}) > 1
         task = partial(_score, [system.prepare for system in systems], judges, mixed_rates)
         calls = [
@@ -230,14 +237,29 @@ def _recogniser(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | Non
 def _verifier(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | None:
     if options.model is not None:
         return None if options.model == "none" else Pretrained.find(options.model)
-    matrices = filter(None, map(pair.workspace.pointed, pair.workspace.names("distances")))
-    names = [matrix.attrs["model"]["name"] for matrix in matrices if matrix.attrs.get("model")]
     try:
-        return Pretrained.find(names[0]) if names else None
+        return speaker_model(pair.workspace, None) or _of_distances(pair.workspace)
     except InputError as error:
         raise InputError(
-            f"`distances` used a model. {error} Or score without it, by --model none."
+            f"The workspace used a model. {error} Or score without it, by --model none."
         ) from error
+
+
+def _of_distances(workspace: Workspace) -> Pretrained | None:
+    """Earlier releases kept the model's name with the distances alone."""
+    matrices = filter(None, map(workspace.pointed, workspace.names("distances")))
+    names = [matrix.attrs["model"]["name"] for matrix in matrices if matrix.attrs.get("model")]
+    return Pretrained.find(names[0]) if names else None
+
+
+def _stored_vectors(pair: SpeakerPair, judges: _Judges, takes: Integers) -> Sequence[Floats | None]:
+    """The vectors of each row of takes, if the workspace has them and they are of the band that is scored."""
+    word, _, stored = pair.workspace.state("embeddings")
+    weights = stored.attrs["options"]["model"] if stored and word == "current" else None
+    heard_at = min(RATE, pair.features.read("audio_rate")[takes[takes >= 0]].max())
+    if stored and judges.verifier and weights == judges.verifier.weights and judges.rate >= heard_at:
+        return np.split(vectors_of(stored, takes.clip(0).ravel()), len(takes))
+    return [None] * len(takes)
 
 
 def _score(
@@ -250,18 +272,22 @@ def _score(
     hearings, (rate, recogniser, verifier) = [prepare() for prepare in systems], judges
     analyse = partial(voice.analyse, rate=rate, level_top=mixed_rates)
     scores, transcripts, marks = [], [], np.full((len(sentences), len(sentences[0].marks)), np.nan)
-    for (prompt, source, target, others), mark in zip(sentences, marks, strict=True):
+    for (prompt, source, target, others, stored), mark in zip(sentences, marks, strict=True):
         reading = analyse(wanted := read_again(target, rate))
         heard = [*(hear(prompt, source, rate) for hear in hearings), read_again(source, rate)]
-        marking = {k: read_again(clip, rate) for k, clip in enumerate(others) if clip}
         own = [compare(analyse(each), reading) for each in heard]
+        present = [k for k, clip in enumerate(others) if clip]
+        marking = (read_again(clip, rate) for clip in others if clip)
         if verifier:
-            sounds = wanted, *heard, *marking.values()
-            vectors = unit_length(np.array([x_vector(verifier, each, rate) for each in sounds], np.float64))
-            cosines, mark[list(marking)] = np.split(vectors[1:] @ vectors[0], [len(heard)])
+            sounds = [*heard, *marking, wanted] if stored is None else heard[:-1]
+            rest = [] if stored is None else stored[[1, *(k + 2 for k in present), 0]]
+            vectors = unit_length(
+                np.array([*(x_vector(verifier, each, rate) for each in sounds), *rest], np.float64)
+            )
+            cosines, mark[present] = np.split(vectors[:-1] @ vectors[-1], [len(heard)])
             own = [score._replace(similarity=cosine) for score, cosine in zip(own, cosines, strict=True)]
         else:
-            mark[list(marking)] = [compare(analyse(each), reading).similarity for each in marking.values()]
+            mark[present] = [compare(analyse(each), reading).similarity for each in marking]
         scores.append(own)
         transcripts.append([transcribe(recogniser, each, rate) if recogniser else "" for each in heard])
     return {"scores": np.array(scores), "transcripts": np.array(transcripts), "marks": marks}

@@ -1,6 +1,5 @@
 """Converted audio as files: the tag that voicespace puts in its own, and which prompt a file holds."""
 
-import hashlib
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -17,22 +16,18 @@ from voicestore.inputs import audio
 from voicestore.store.results import Result
 
 _TAG = "Synthetic voice, converted by voicespace"
-_BLANK = "0" * 16
-_TAGGED = re.compile(rf"{_TAG} \(model (\w{{16}}), checksum (\w{{16}})\)")
+_TAGGED = re.compile(rf"{_TAG} \(model (\w{{16}}),.*")
 _WORD = re.compile(r"[^\W_]+")
 
 
 def wav_file(samples: Floats, model: Result) -> bytes:
-    """16-bit WAV, tagged as synthetic. The checksum is that of the file with zeros in its place."""
-    comment = f"{_TAG} (model {model.key}, checksum {_BLANK})"
-    data = audio.encode(samples, model.attrs["sample_rate"], comment=comment)
-    return data.replace(f"checksum {_BLANK}".encode(), f"checksum {_checksum(data)}".encode(), 1)
+    """16-bit WAV, tagged as synthetic."""
+    return audio.encode(samples, model.attrs["sample_rate"], seal=(_TAG, f"model {model.key}"))
 
 
 def is_conversion(file: UPath) -> bool:
     """Whether `convert` wrote this file, and nobody has edited it since."""
-    tag = _TAGGED.fullmatch(audio.comment_of(str(file))) if file.is_file() else None
-    return bool(tag and tag[2] == _checksum(fetch(file).replace(tag[2].encode(), _BLANK.encode(), 1)))
+    return file.is_file() and audio.is_sealed(fetch(file), _TAG)
 
 
 def model_key(file: UPath) -> str | None:
@@ -106,7 +101,3 @@ def _named(file: str, meaning: Mapping[tuple[str, ...], tuple[float, str]]) -> l
 
 def _words(name: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(ids.key(name)))
-
-
-def _checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

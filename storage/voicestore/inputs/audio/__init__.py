@@ -14,7 +14,7 @@ from voicestore.inputs.audio.clips import (
 from voicestore.inputs.audio.formats import is_audio
 from voicestore.inputs.audio.places import file_of, path_of
 from voicestore.inputs.audio.reading import describe_all, probe, probe_all, read_channels, stated_seconds
-from voicestore.inputs.audio.writing import comment_of, encode
+from voicestore.inputs.audio.writing import comment_of, encode, is_sealed
 
 __all__ = [
     "MAX_SECONDS",
@@ -31,6 +31,7 @@ __all__ = [
     "encode",
     "file_of",
     "is_audio",
+    "is_sealed",
     "path_of",
     "probe",
     "probe_all",

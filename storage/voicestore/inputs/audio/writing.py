@@ -1,7 +1,8 @@
-"""Samples as the bytes of an audio file, and the comment by which such a file is known again."""
+"""Samples as the bytes of an audio file, and the seal by which such a file is known again."""
 
+import hashlib
 import io
-from typing import Any
+import re
 
 import numpy as np
 import soundfile
@@ -10,15 +11,38 @@ from numpy.typing import NDArray
 from voicestore.inputs.audio.clips import BadAudio
 from voicestore.inputs.audio.places import opened
 
+_BLANK = b"0" * 16
+_SEAL = re.compile(rb"checksum ([0-9a-f]{16})\)")
 
-def encode(samples: NDArray[Any], rate: int, kind: str = "WAV", *, comment: str = "") -> bytes:
-    """A signal that would clip is turned down instead."""
+
+def encode(
+    samples: NDArray[np.number],
+    rate: int,
+    kind: str = "WAV",
+    *,
+    encoding: str | None = None,
+    seal: tuple[str, str] | None = None,
+) -> bytes:
+    """A mono file. Integers are written as they are, and floats that would clip are turned down.
+
+    A `seal` of two parts becomes the comment `FIRST (SECOND, checksum ...)`. The checksum is that of the
+    file with zeros in its place, so the file carries its own record of what was written.
+    """
+    if samples.dtype.kind == "f":
+        samples = samples / max(1.0, np.abs(samples).max(initial=0) / 0.95)
     buffer = io.BytesIO()
-    with soundfile.SoundFile(buffer, "w", rate, 1, format=kind) as sound:
-        if comment:
-            sound.comment = comment
-        sound.write(samples / max(1.0, np.abs(samples).max(initial=0) / 0.95))
-    return buffer.getvalue()
+    with soundfile.SoundFile(buffer, "w", rate, 1, encoding, format=kind) as sound:
+        if seal:
+            sound.comment = f"{seal[0]} ({seal[1]}, checksum {_BLANK.decode()})"
+        sound.write(samples)
+    data = buffer.getvalue()
+    return data.replace(b"checksum " + _BLANK, b"checksum " + _checksum(data), 1) if seal else data
+
+
+def is_sealed(data: bytes, first: str) -> bool:
+    """Whether `encode` sealed a file with this first part, and nobody has changed it since."""
+    found = _SEAL.search(data[:1024]) if first.encode() in data[:1024] else None
+    return bool(found and found[1] == _checksum(data.replace(found[1], _BLANK, 1)))
 
 
 def comment_of(path: str) -> str:
@@ -27,3 +51,7 @@ def comment_of(path: str) -> str:
             return str(sound.comment)
     except (BadAudio, soundfile.LibsndfileError, TypeError):
         return ""
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest()[:16].encode()

@@ -1,55 +1,56 @@
 """Lhotse's manifests of recordings and supervisions."""
 
 import gzip
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from voicestore.outputs.manifests.entries import (
-    Attributes,
-    Format,
-    ManifestRow,
-    beside,
-    gender_of,
-    json_lines,
-)
+import pandas as pd
+
+from voicestore.outputs.manifests.base import Format, Manifest, ffmpeg_command, json_lines, records
 
 _NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
 
 
-def _files(entries: Sequence[ManifestRow], attributes: Attributes) -> dict[str, bytes]:
-    recordings = map(_recording, {entry.recording: entry for entry in entries}.values())
-    supervisions = (_supervision(entry, attributes) for entry in entries)
+def _files(manifest: Manifest) -> dict[str, bytes]:
     # With no time in them, the same export has the same bytes.
-    packed = (gzip.compress(json_lines(records), mtime=0) for records in (recordings, supervisions))
+    packed = (gzip.compress(json_lines(rows(manifest)), 6, mtime=0) for rows in (_recordings, _supervisions))
     return dict(zip(_NAMES, packed, strict=True))
 
 
-def _recording(entry: ManifestRow) -> dict[str, Any]:
-    channels = list(range(entry.sound.channels))
-    source = {"type": "url" if "://" in entry.file else "file", "channels": channels, "source": entry.file}
-    return {
-        "id": entry.recording,
-        "sources": [source],
-        "sampling_rate": entry.sound.rate,
-        "num_samples": entry.sound.samples,
-        "duration": entry.sound.seconds,
-        "channel_ids": channels,
-    }
+def _recordings(manifest: Manifest) -> Iterator[dict[str, object]]:
+    """Lhotse reads a file through libsndfile, so FFmpeg decodes those that libsndfile cannot."""
+    files = manifest.takes.assign(path=manifest.files).drop_duplicates("recording")
+    columns = (
+        files[name].tolist() for name in ("recording", "path", "rate", "channels", "samples", "access")
+    )
+    for recording, source, rate, count, samples, access in zip(*columns, strict=True):
+        kind, channels = (
+            "url" if "://" in source else "command" if access == "ffmpeg" else "file",
+            [*range(count)],
+        )
+        if kind == "command":
+            source = ffmpeg_command(source, rate)
+        yield {
+            "id": recording,
+            "sources": [{"type": kind, "channels": channels, "source": source}],
+            "sampling_rate": rate,
+            "num_samples": samples,
+            "duration": samples / rate,
+            "channel_ids": channels,
+        }
 
 
-def _supervision(entry: ManifestRow, attributes: Attributes) -> dict[str, Any]:
-    own = attributes[entry.speaker]
-    optional = {"text": entry.text, "gender": gender_of(own)}
-    return {
-        "id": entry.id,
-        "recording_id": entry.recording,
-        "start": entry.clip.start,
-        "duration": entry.duration,
-        "channel": entry.channel,
-        "speaker": entry.speaker,
-        **{name: value for name, value in optional.items() if value},
-        "custom": {"utterance": entry.name, "prompt": entry.prompt, **beside(own, ("utterance", "prompt"))},
-    }
+def _supervisions(manifest: Manifest) -> Iterator[dict[str, object]]:
+    takes = manifest.takes
+    fields = takes[["id", "recording", "start", "duration", "channel", "speaker", "text"]]
+    fields = fields.rename(columns={"recording": "recording_id"}).assign(gender=manifest.genders)
+    custom = manifest.beside(pd.DataFrame({"utterance": takes["name"], "prompt": takes.prompt}))
+    for row, own in zip(records(fields, always=()), records(custom, always=["prompt"]), strict=True):
+        yield row | {"custom": own}
 
 
-FORMAT = Format(_files, _NAMES)
+def _notes(manifest: Manifest) -> Iterator[str]:
+    if count := int((manifest.takes.access == "ffmpeg").sum()):
+        yield f"Lhotse will need ffmpeg to decode {count:,} takes. With --copy it needs none."
+
+
+FORMAT = Format(_files, _NAMES, notes=_notes)

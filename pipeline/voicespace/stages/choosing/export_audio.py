@@ -1,0 +1,198 @@
+"""The audio of an export: what each file is, and copies of the takes that cannot stay where they are."""
+
+import hashlib
+import io
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import soundfile
+from upath import UPath
+
+from voicespace.engine import cluster
+from voicestore.errors import InputError
+from voicestore.files import fetch, is_local, locate
+from voicestore.inputs import audio
+from voicestore.inputs.audio import Access, BadAudio, Clip, Raw
+from voicestore.outputs.exports import ExportFolder
+from voicestore.outputs.manifests.base import plain, unique
+from voicestore.outputs.writer import put
+from voicestore.store.results import Result
+from voicestore.store.utterances import CLIP, clips_of, raw_of
+
+_SEAL = "Exported by voicespace"
+# A task's work: so many headers, or so many takes, or so much sound.
+_FILES_A_TASK, _TAKES_A_TASK, _SECONDS_A_TASK = 2000, 500, 1800
+# Copies get the highest rate that all but this share of the takes reach.
+_MOST_UPSAMPLED = 0.05
+# In characters. File systems allow 255 bytes, and a character takes up to four.
+_LONGEST_NAME = 60
+_FOUND = ["key", "checksum", "samples"]
+
+
+class Encoding(NamedTuple):
+    """How copies are written. Without a rate, each keeps its own."""
+
+    suffix: str
+    rate: int | None
+    bits: int = 16
+
+    def __str__(self) -> str:
+        return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz"
+
+
+def common_encoding(takes: pd.DataFrame, features: Result, asked: Encoding, *, is_kaldi: bool) -> Encoding:
+    """One rate and depth for all the takes, which loses little and invents little. Kaldi reads 16 bits."""
+    rate = asked.rate or int(takes.rate.quantile(_MOST_UPSAMPLED, "lower"))
+    headers = (_describe(raw_of(features), False, takes.iloc[[k]]) for k in range(len(takes)))
+    is_deep = not is_kaldi and all(
+        h.encoding.item() in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE") for h in headers
+    )
+    return Encoding(asked.suffix, rate, 24 if is_deep else 16)
+
+
+def in_place(
+    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: Encoding, reads: Collection[Access]
+) -> tuple[pd.DataFrame, list[str]]:
+    """As `copied`, but a take is copied only if its file is not of a kind that the format `reads`."""
+    files = takes[["path"]].drop_duplicates()
+    tasks = np.arange(len(files)) // min(_FILES_A_TASK, 1 + len(files) // 16)
+    found = _in_tasks("headers", partial(_describe, raw_of(features), True), files, tasks)
+    takes = takes.drop(columns="rate").join(found.set_axis(files.path), on="path")
+    # A listing may put an end a little past that of the file, which training tools refuse.
+    last = np.fmin((takes.end * takes.rate).round(), takes.samples)
+    takes = takes.assign(
+        end=np.minimum(takes.end, takes.samples / takes.rate),
+        duration=(last - (takes.start * takes.rate).round()) / takes.rate,
+        file="",
+    )
+    copies, unused = copied(takes[~takes.access.isin(reads)], features, folder, encoding)
+    return pd.concat([takes.drop(copies.index), copies]).sort_index(), unused
+
+
+def copied(
+    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: Encoding
+) -> tuple[pd.DataFrame, list[str]]:
+    """Write each take as a mono file in its `folder`, unless an earlier export has.
+
+    Returns:
+        The takes as a `Manifest` has them, with each copy's `file` within the export and its `checksum`;
+        and the copies of earlier exports that are now unused.
+    """
+    # Some file systems ignore case, and loaders pass over a name that starts with a dot.
+    stems = [plain(each).lstrip(".")[-_LONGEST_NAME:] for each in takes.id.tolist()]
+    folded = unique([stem.lower() for stem in stems])
+    stems = [stem + other[len(stem.lower()) :] for stem, other in zip(stems, folded, strict=True)]
+    names = "audio/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
+    takes = takes.assign(
+        file=(takes.folder + "/" + names).str.lstrip("/"),
+        rate=encoding.rate or takes.rate,
+        recording=takes.id,
+    )
+    found, unused = _write_missing(takes, raw_of(features), folder, encoding.bits)
+    return takes.assign(
+        path=f"{folder.root}/" + takes.file,
+        channel=0,
+        start=0.0,
+        end=np.nan,
+        duration=found.samples / takes.rate,
+        channels=1,
+        samples=found.samples,
+        access="wav" if (encoding.suffix, encoding.bits) == ("wav", 16) else "libsndfile",
+        checksum=found.checksum,
+    ), unused
+
+
+def _write_missing(
+    takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, bits: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """A file's seal says what it was made from. Nothing is written if a file in the way is not ours."""
+    root = folder.root
+    takes = takes.assign(key=takes.fingerprint + f"-{bits}-" + takes.rate.astype("str"))
+    others = sorted(set(filter(audio.is_audio, folder.earlier - folder.staying)) - set(takes.file))
+    files = pd.DataFrame({"file": [*takes.file, *others], "wanted": [*takes.key, *[""] * len(others)]})
+    found = _in_tasks("earlier audio", partial(_inspect, root), files, np.arange(len(files)) // _FILES_A_TASK)
+    going = files[found.key.notna() & ((found.key != files.wanted) | (files.wanted == ""))]
+    forced = replace(folder.writer, force=True)
+    for file, key in zip(going.file, found.key[going.index], strict=True):
+        (forced if key else folder.writer).check(root / file)
+
+    found = found.iloc[: len(takes)].set_axis(takes.index)
+    if len(todo := takes[found.key != takes.key].sort_values("path", kind="stable")):
+        folder.announce(todo.file)
+        # The takes of one file stay together, so that it is decoded once.
+        work = np.maximum(todo.duration / _SECONDS_A_TASK, 1 / _TAKES_A_TASK)
+        tasks = (work.cumsum() // min(1, work.sum() / 8)).groupby(todo.path).transform("first").to_numpy()
+        needs = [locate(audio.file_of(todo.path.iloc[0])[0]), *[root] * is_local(root)]
+        rows = todo[[*CLIP, "rate", "file", "key"]]
+        found.loc[todo.index] = _in_tasks("audio", partial(_copy, root, raw, bits), rows, tasks, needs)
+    return found.astype({"samples": np.int64}), going.file[going.wanted == ""].tolist()
+
+
+def _in_tasks(
+    step: str,
+    work: Callable[[pd.DataFrame], pd.DataFrame],
+    rows: pd.DataFrame,
+    tasks: np.ndarray,
+    needs: Collection[UPath] = (),
+) -> pd.DataFrame:
+    """Give `work` the rows of each task, and join the tables that come back."""
+    calls = [partial(work, own) for _, own in rows.groupby(tasks)]
+    done = cluster.run(f"export: {step}", calls, needs=list(needs))
+    return pd.concat(done).loc[rows.index] if done else pd.DataFrame(columns=_FOUND)
+
+
+def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame:
+    clips = [Clip(path, end=0.0, raw=raw) for path in files.path]
+    found = audio.describe_all(clips) if whole else audio.probe_all(clips)
+    for clip, each in zip(clips, found, strict=True):
+        if isinstance(each, BadAudio):
+            raise _unusable(clip, each)
+    return pd.DataFrame(found, files.index)
+
+
+def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
+    """The `key` of a file is None if there is no file, and empty if it is not an unedited copy of ours."""
+    paths = (root / file for file in files.file)
+    found = [_look_into(fetch(path)) if path.is_file() else (None, "", 0) for path in paths]
+    return pd.DataFrame(found, files.index, _FOUND, object)
+
+
+def _look_into(data: bytes) -> tuple[str, str, int]:
+    if not audio.is_sealed(data, _SEAL):
+        return "", "", 0
+    with soundfile.SoundFile(io.BytesIO(data)) as sound:
+        key = sound.comment.removeprefix(f"{_SEAL} (").partition(",")[0]
+        return key, hashlib.sha256(data).hexdigest(), sound.frames
+
+
+def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.DataFrame:
+    found = {}
+    for rate in takes.rate.unique().tolist():
+        own = takes[takes.rate == rate]
+        clips = clips_of(own, raw)
+        files, keys = own.file.tolist(), own.key.tolist()
+        for k, channels in audio.read_channels(clips, rate):
+            if isinstance(channels, BadAudio):
+                raise _unusable(clips[k], channels)
+            samples, kind = _integers(channels[0].samples, bits), files[k].rpartition(".")[2]
+            data = audio.encode(samples, rate, kind, encoding=f"PCM_{bits}", seal=(_SEAL, keys[k]))
+            put(root / files[k], data)
+            found[own.index[k]] = keys[k], hashlib.sha256(data).hexdigest(), len(samples)
+    return pd.DataFrame(list(found.values()), list(found), _FOUND, object)
+
+
+def _integers(samples: np.ndarray, bits: int) -> np.ndarray:
+    """Exact for samples that had this depth. A decoder's overshoot is clipped, as by any other reader."""
+    # Some files of floats are on the scale of integers.
+    scale = 2.0 ** (bits - 1) / (peak if (peak := np.abs(samples).max()) > 2 else 1)
+    return np.rint(samples * scale).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1).astype(np.int32) << (
+        32 - bits
+    )
+
+
+def _unusable(clip: Clip, error: BadAudio) -> InputError:
+    return InputError(f"{clip.path}: {error}. Run `voicespace ingest` again, with its place if it has moved.")
