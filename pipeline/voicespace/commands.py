@@ -27,6 +27,7 @@ COMMANDS = {
     "select": Command("stages.choosing", "Choose the speakers who stand best for all."),
     "split": Command("stages.choosing", "Divide the speakers into panels, such as train, dev and test."),
     "export": Command("stages.choosing", "Write a selection or split as manifests for a training run."),
+    "diagnose": Command("stages.choosing", "Find for whom a model does worse, and whom to collect."),
     "experiment": Command("stages.conversion", "Compare ways of pairing frames for voice conversion."),
     "train": Command("stages.conversion", "Train a voice conversion model."),
     "convert": Command("stages.conversion", "Convert recordings to the target's voice.", in_studies=False),

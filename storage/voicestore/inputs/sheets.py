@@ -49,14 +49,21 @@ class Sheet:
 
 
 def read_sheet(
-    path: UPath, encoding: str | None, *, expect: Collection[str], may_be_empty: bool = False
+    path: UPath,
+    encoding: str | None,
+    *,
+    expect: Collection[str],
+    may_be_empty: bool = False,
+    unheaded: str = "",
 ) -> Sheet:
-    """The cells that `read_table` finds, without the columns that have no header."""
+    """The cells that `read_table` finds, without a column that has no header, unless `unheaded` names it."""
     is_large = path.suffix.lower() != ".xlsx" and path.is_file() and path.stat().st_size > _LARGE_BYTES
     if not (sheet := _regular(path, expect) if is_large and not encoding else None):
         table = read_table(path, encoding, expect=expect, may_be_empty=may_be_empty)
         cells = {name: text_column(row[k] for row in table.verbatim) for k, name in enumerate(table.header)}
         sheet = Sheet(str(path), pd.DataFrame(cells), np.array(table.lines, int))
+    if unheaded not in sheet.cells:
+        sheet.cells = sheet.cells.rename(columns={"": unheaded})
     sheet.cells = sheet.cells.drop(columns="", errors="ignore")
     for name, column in sheet.cells.items():
         sheet.cells[name] = per_value(column, lambda cell: cell[1:], column.str.startswith(GUARDS))

@@ -1,0 +1,265 @@
+"""`diagnose`: for whom a model does worse, and how much of that their voices explain."""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import AfterValidator, PlainValidator
+
+from voicespace.acoustics.arrays import Floats
+from voicespace.diagnosis.means import Scores
+from voicespace.diagnosis.prediction import main_axes, predict, regions, standardised
+from voicespace.diagnosis.significance import LEVEL
+from voicespace.engine.building import Recipe
+from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command, is_path
+from voicespace.reporting.summaries.diagnose import unscored
+from voicespace.selection.energy import embedded
+from voicespace.selection.quality import Run
+from voicespace.stages.choosing import flags
+from voicespace.stages.choosing.evidence import PoolEvidence, gather
+from voicespace.stages.choosing.groups import FEWEST_SPEAKERS, REGION, compared, grouping, most_alike
+from voicespace.stages.choosing.storing import Storing
+from voicespace.stages.shared.speakers import speaker_table, speaker_traits
+from voicespace.stages.shared.takes import joined_results, own_columns, take_table
+from voicespace.stages.shared.together import together
+from voicestore.errors import InputError
+from voicestore.files import PathLike, locate
+from voicestore.inputs.scores import read_scores
+from voicestore.inputs.speakers import SAME_PERSON, join_speakers, speaker_dataset
+from voicestore.inputs.tables import fold
+from voicestore.outputs.writer import Writer
+from voicestore.store import schema
+from voicestore.store.utterances import table_digest
+from voicestore.store.watching import Watched
+from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
+
+# The words in a score's name that tell which way is better. The first kind wins, as in `error_score`.
+_BETTER = {
+    "lower": "[wcpdemst]er|eer|mcd|errors?|err|loss|wrong|incorrect|mistakes?|miss(ed|es)?|fail(ed|ures?)?|"
+    "r?mse|mae|distance|distortion|cost|nll|perplexity|entropy|latency|edits?|f[ar]r",
+    "higher": "acc(uracy)?|correct(ness)?|right|ok|hits?|success|f1|precision|recall|uar|auc|score|"
+    "[a-z]*mos|pesq|e?stoi|[sp]?s[dn]r|bleu|sim(ilarity)?|confidence|(log)?prob(ability)?|likelihood",
+}
+
+
+def _scores(value: object) -> object:
+    if isinstance(value, pd.Series):
+        return value.to_frame(value.name or "score")
+    if not (is_path(value) or isinstance(value, pd.DataFrame)):
+        raise ValueError("Give the path of a table, or a DataFrame")
+    return value
+
+
+class DiagnoseOptions(Options):
+    workspace: WorkspaceFolder
+    scores: Annotated[
+        PathLike | pd.DataFrame | pd.Series,
+        PlainValidator(_scores),
+        Flag("A table of a model's scores, by take or by speaker.", "SCORES", positional=True, path=True),
+    ]
+    _: KW_ONLY
+    score: Annotated[str | None, Flag("The column of scores. Default: the only one.", "COLUMN")] = None
+    better: Annotated[
+        str | None,
+        Flag("Which scores are better. Default: by the column's name.", "WAY", choices=tuple(_BETTER)),
+    ] = None
+    weight: Annotated[
+        str | None, Flag("Weigh each row by this column, such as its number of words.", "COLUMN")
+    ] = None
+    name: Annotated[
+        Annotated[str, AfterValidator(flags.plain_name)] | None,
+        Flag("Store the result under this name, beside others.", "NAME"),
+    ] = None
+    output: Annotated[
+        Location | None,
+        Flag("Write the speakers who have no score, the hardest first.", "TABLE", path=True, keyed=False),
+    ] = None
+    force: Force = False
+    seed: Seed = 0
+
+    def results(self) -> list[str]:
+        return [f"diagnosis/{self.name}" if self.name else "diagnosis"]
+
+
+@dataclass(frozen=True)
+class Described:
+    """What is known of the corpus, apart from the scores.
+
+    Attributes:
+        speakers: The speaker table, for everyone, and `traits` likewise.
+        takes: The takes' own columns and measures, in the order of `take_table`.
+        measures: For each of those columns that is a measure of ours, its usual name.
+        person: For each speaker, a number that the ids of one person share.
+        points: The speakers in the voice space. None without distances.
+    """
+
+    speakers: pd.DataFrame
+    traits: pd.DataFrame
+    takes: pd.DataFrame
+    measures: dict[str, str]
+    person: np.ndarray
+    points: Floats | None
+
+
+@command(DiagnoseOptions)
+def diagnose(options: DiagnoseOptions) -> xr.Dataset:
+    """Find the groups, traits and regions of the voice space where a model does worse, beyond chance.
+
+    Returns:
+        The diagnosis. `mean`, `low` and `high` are by `group`, of which the first is `all`, and `finding`
+        marks those where the model does worse. `explained` is the share of the speakers' variance that
+        voices account for, and `expected` the score that each speaker's voice predicts.
+
+    Examples:
+        >>> errors = vs.speakers("study").pitch.rank().rename("errors")
+        >>> result = vs.diagnose("study", errors)
+        >>> result["mean"].sel(group="all").item(), result.finding.sel(group="sex=Female").item()
+        (18.5, True)
+    """
+    workspace = Workspace.open(options.workspace)
+    file = None if isinstance(options.scores, pd.DataFrame | pd.Series) else locate(options.scores)
+    writer = Writer(workspace, [file], options.force)
+    if options.output:
+        writer.check_table(options.output)
+    features = workspace.find("features")
+    evidence = (
+        gather(options.workspace, (), {}, None) if workspace.names("distances") or not features else None
+    )
+    if evidence:
+        table, inputs = evidence.speakers, dict(evidence.storing.inputs)
+    else:
+        ids = workspace.require("features").read("speaker").tolist()
+        table = join_speakers(speaker_dataset(ids, {}), speaker_table(workspace))
+        inputs = {name: workspace.pointed(name) for name in ("features", "speakers", "audit")}
+    # A take that is not used for training still has its score.
+    verdicts = [kind for kind, variables in schema.SCHEMA.items() if "unused" in variables]
+    takes = take_table(workspace, without=[*verdicts, "columns"]) if features else pd.DataFrame()
+    inputs |= joined_results(workspace, without=verdicts)
+
+    header, rows, notices = read_scores(
+        file or pd.DataFrame(options.scores), options.score, options.weight, table.get_index("speaker"), takes
+    )
+    for notice in notices:
+        log.warning("%s", notice)
+    better = options.better or _better(header)
+
+    def compute(run: Run) -> xr.Dataset:
+        known = describe(workspace, table, takes, evidence, run)
+        return diagnosis(known, rows, header, better == "higher", options.seed)
+
+    key = options.key(score=header, better=better, scores=table_digest(rows))
+    recipe = Recipe(options.results()[0], 1, key, seed=options.seed, watched=Watched.of([file]))
+    storing = Storing(options.workspace, workspace, inputs, {}, table, [], None, set())
+    (result,) = storing.results([(recipe, compute)])
+    if options.output:
+        writer.write_table(options.output, unscored(result).frame)
+    return result
+
+
+def _better(header: str) -> str:
+    words = re.findall(r"[a-z]+\d*", re.sub("(?<=[a-z])(?=[A-Z])", " ", header).lower())
+    for way, names in _BETTER.items():
+        if any(re.fullmatch(names, word) for word in words):
+            return way
+    log.warning("A lower %s is taken to be better. If it is not, give --better higher.", header)
+    return "lower"
+
+
+def describe(
+    workspace: Workspace, table: xr.Dataset, takes: pd.DataFrame, evidence: PoolEvidence | None, run: Run
+) -> Described:
+    ids = table.get_index("speaker")
+    speakers = pd.DataFrame({name: table[name].values for name in table.attrs["speaker_columns"]}, ids)
+    traits, own, names = pd.DataFrame(index=ids), pd.DataFrame(), {}
+    if len(takes):
+        traits, own = speaker_traits(workspace).reindex(ids), own_columns(workspace)
+        measured = ["duration", *(name for name in traits if name in takes)]
+        # A user's column keeps its name.
+        names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
+        own = takes[["prompt", *measured]].rename(columns=names).join(own)
+    first = {each: people[0] for people in together(workspace, table).people for each in people}
+    points = None
+    if evidence:
+        pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
+        points = embedded(pool, evidence.metric_weight, run)
+    person = ids.map(lambda each: first.get(each, each)).factorize()[0]
+    measures = {column: measure for measure, column in names.items()}
+    return Described(speakers, traits.rename(columns=names), own, measures, person, points)
+
+
+def diagnosis(
+    known: Described, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
+) -> xr.Dataset:
+    """The result for the rows that `read_scores` gives."""
+    ids, rng = known.speakers.index, np.random.default_rng(seed)
+    owner = ids.get_indexer(pd.Index(rows.speaker))
+    people, first_row, person = np.unique(known.person[owner], return_index=True, return_inverse=True)
+    if len(people) < FEWEST_SPEAKERS:
+        raise InputError(
+            f"There are scores for {len(people)} speakers. It takes {FEWEST_SPEAKERS} or more to tell a "
+            "model's weakness from one person's."
+        )
+    # One id stands for each person.
+    scored, worse = owner[first_row], -1 if higher_is_better else 1
+    scores = Scores(rows.value.to_numpy(), (rows.weight / rows.weight.mean()).to_numpy(), person)
+
+    blocks = [block for block in [standardised(known.traits.to_numpy(float))] if block.size]
+    region = np.full(len(ids), "", object)
+    if known.points is not None and known.points.any():
+        blocks.append(main_axes(known.points, scored))
+        region = "near " + ids.to_numpy(object)[regions(blocks[-1], scored, seed)]
+    columns = _columns(known, region, owner, rows["take"].to_numpy())
+    groupings = (
+        grouping(name, column, person, known.measures.get(name, ""))
+        for name, column in columns
+        if fold(name) != fold(header)
+    )
+    groups, shares, overall = compared(
+        scores, worse, filter(None, groupings), [b[scored] for b in blocks], rng
+    )
+
+    expected, explained = np.full(len(ids), np.nan), 0.0
+    if blocks:
+        expected, explained = predict(blocks, scored, scores.means, scores.variances, rng)
+    found = groups[groups.finding]
+    voices_matter = explained > 0 and (
+        overall <= LEVEL or found.group_column.isin([REGION, *known.traits]).any()
+    )
+    wanted = most_alike(worse * expected[scored], shares, found) if voices_matter else []
+    return schema.dataset(
+        "diagnosis",
+        **{str(name): column for name, column in groups.items()},
+        collect=pd.Index(wanted).get_indexer(groups.index) + 1,
+        speaker=ids,
+        score=pd.Series(scores.means, people).reindex(known.person),
+        expected=np.where(voices_matter, expected, np.nan),
+        region=region,
+        explained=explained,
+        voices_matter=voices_matter,
+        chance_share=np.mean(scores.within / scores.totals / scores.variances),
+    ).assign_attrs(rows=len(rows), people=len(people))
+
+
+def _columns(
+    known: Described, region: np.ndarray, owner: np.ndarray, take: np.ndarray
+) -> Iterator[tuple[str, pd.Series]]:
+    """Each column that may define groups, for the rows: the take's own value, or else its speaker's."""
+    of_speakers = (
+        known.speakers.rename(columns={REGION: f"{REGION}_"}).join(known.traits).assign(**{REGION: region})
+    )
+    of_takes = known.takes if (take >= 0).any() else pd.DataFrame()
+    for name in dict.fromkeys([*of_speakers, *of_takes]):
+        if name == SAME_PERSON:
+            continue
+        column = of_speakers[name].iloc[owner].reset_index(drop=True) if name in of_speakers else None
+        if name in of_takes:
+            own = of_takes[name].reindex(take).reset_index(drop=True)
+            column = own if column is None else own.where(own.notna() & (own != ""), column).infer_objects()
+        yield name, column

@@ -1,0 +1,194 @@
+"""A table of a model's scores, with a row for each take or for each speaker."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from voicestore.errors import InputError, some
+from voicestore.ids import Ids
+from voicestore.inputs.columns import per_value, sample, tidied
+from voicestore.inputs.corpus import records
+from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, is_reserved
+from voicestore.inputs.corpus.source import CorpusFiles, ReadingOptions, named, slashed
+from voicestore.inputs.sheets import Sheet, read_sheet
+from voicestore.inputs.speakers import ID_HEADERS
+from voicestore.inputs.speakers import _doubtful as doubtful_comma
+from voicestore.inputs.tables import fold, number
+
+_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_WORDS |= dict.fromkeys(("", "nan", "na", "n/a", "#n/a", "<na>", "none", "null", "-", "–", "#div/0!"), np.nan)
+# What pandas and R leave without a header.
+_INDEX = "index"
+
+
+class ScoreTable(NamedTuple):
+    """The rows that have a score and belong to one of the speakers.
+
+    Attributes:
+        header: The score's column, as the table spells it.
+        rows: `speaker`, `take` (a position among the takes, or -1), `value` and `weight`, sorted.
+    """
+
+    header: str
+    rows: pd.DataFrame
+    notices: list[str]
+
+
+def read_scores(
+    source: UPath | pd.DataFrame,
+    score: str | None,
+    weight: str | None,
+    speakers: pd.Index,
+    takes: pd.DataFrame,
+) -> ScoreTable:
+    """Read the column `score`, or else the only one that names nothing, and find each row's take or speaker.
+
+    `takes` has the columns `take`, `path`, `name`, `speaker`, `prompt` and `start`.
+    """
+    table = _sheet(source, [score or "", *ID_HEADERS, *PATH, *NAME])
+    header = _header(table, score, "--score", weight)
+    values = _numbers(table, header)
+    weights = _numbers(table, _header(table, weight, "--weight", header)) if weight else np.ones(len(values))
+    for row in np.flatnonzero(~(weights >= 0) & ~np.isnan(values))[:1]:
+        raise InputError(f"{table.place(row)}: {weight} must be a number, 0 or more.")
+    owners = _speakers(table, speakers)
+    take = _takes(table, owners, takes)
+    if (take >= 0).any():
+        owners = owners.mask(take >= 0, takes.speaker.take(take).set_axis(owners.index))
+    if owners.eq("").all():
+        raise InputError(
+            f"{table.name}: no column holds the corpus's speakers ({some(speakers, 3)}), or tells its takes "
+            f"apart. Its other columns: {some(table.cells.columns, 12) or 'none'}. Add speaker or path."
+        )
+    notices = []
+    for which, what in (
+        (owners == "", "are of no take or speaker of the corpus, and are left out"),
+        (np.isnan(values), f"have no {header}, and are left out"),
+        (pd.Series(take).duplicated() & (take >= 0), "repeat a take, and count as one model's further tries"),
+    ):
+        if len(lines := table.lines[np.asarray(which)]):
+            notices.append(
+                f"{table.name}: {len(lines):,} of {len(take):,} rows {what} (line {some(lines, 3)})."
+            )
+    rows = pd.DataFrame({"speaker": owners, "take": take, "value": values, "weight": weights})
+    rows = rows[(owners != "") & ~np.isnan(values) & (weights > 0)]
+    return ScoreTable(header, rows.sort_values(list(rows.columns), ignore_index=True), notices)
+
+
+def _sheet(source: UPath | pd.DataFrame, expect: list[str]) -> Sheet:
+    if isinstance(source, pd.DataFrame):
+        # Unnamed, an index of numbers only counts the rows, unless nothing else could name them.
+        tells = not pd.api.types.is_integer_dtype(source.index) or source.shape[1] == 1
+        is_unnamed = source.index.names == [None] and not isinstance(source.index, pd.RangeIndex)
+        return records.frame_table(source.rename_axis(_INDEX) if tells and is_unnamed else source)
+    if not source.is_file():
+        raise InputError(f"{source}: no such file.")
+    files, file = CorpusFiles(source, ReadingOptions()), slashed(source)
+    if source.suffix.lower() == ".parquet":
+        return records.parquet_table(files, file)
+    if named([file], f".*{records.JSON}"):
+        return records.json_table(file, records.json_records(files, file))
+    return read_sheet(source, None, expect=list(filter(None, expect)), unheaded=_INDEX)
+
+
+def _header(table: Sheet, name: str | None, option: str, but: str | None) -> str:
+    naming = {*map(fold, (*ID_HEADERS, _INDEX, "take", but or ""))}
+    others = [each for each in table.cells.columns if not is_reserved(each) and fold(each) not in naming]
+    if header := table.find([name]) if name else others[0] if len(others) == 1 else None:
+        return header
+    lack = f"no column is headed {name}" if name else "which column is the score?"
+    raise InputError(
+        f"{table.name}: {lack.rstrip('?')}{'?' if name is None else '.'} Give {option} one of "
+        f"{some(others or table.cells.columns, 12)}."
+    )
+
+
+def _numbers(table: Sheet, header: str) -> np.ndarray:
+    """Take a column out of the table. True and false are 1 and 0, and a missing value is NaN."""
+    codes, distinct = tidied(table.cells.pop(header)).factorize()
+    cells = [cell.lower() for cell in distinct.tolist()]
+    given = [cell for cell in cells if cell not in _WORDS]
+    plain = [cell for cell in given if not cell.endswith("%")]
+    if cell := doubtful_comma(given):
+        raise InputError(f"{table.name}: in {cell}, the comma may mark decimals or thousands. Use a point.")
+    if 0 < len(plain) < len(given):
+        raise InputError(
+            f"{table.name}: {header} has a % sign in some cells, but not in {plain[0]}. Use one unit."
+        )
+    values = [_WORDS[cell] if cell in _WORDS else number(cell.rstrip("% ")) for cell in cells]
+    for code, value in enumerate(values):
+        if value is None or abs(value) > 1e30:
+            where = table.place(int(np.argmax(codes == code)))
+            raise InputError(
+                f"{where}: {header} is {distinct[code]}. Give a finite number, or leave it blank."
+            )
+    return np.array(values, float)[codes]
+
+
+def _speakers(table: Sheet, speakers: pd.Index) -> pd.Series:
+    """Each row's speaker, or "". Without a usual header, the column is one that holds mostly their ids."""
+    find = Ids(speakers)
+    header = table.find(ID_HEADERS[:-1])
+    # Row numbers may pass for ids such as 1, 2 and 3.
+    for name in (
+        [] if header else sorted(table.cells.columns, key=lambda name: (fold(name) != "id", name == _INDEX))
+    ):
+        cells = sample(table.cells[name], 50)
+        counts_rows = table.cells[name].iloc[:3].tolist() == ["0", "1", "2"]
+        if not counts_rows and 2 * sum(map(bool, map(find, cells))) > len(cells):
+            header = name
+            break
+    if header is None:
+        return pd.Series("", table.cells.index, dtype="str")
+    return per_value(table.cells[header], lambda cell: find(cell) or "")
+
+
+def _takes(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
+    """Each row's position among the takes, or -1: by the first key that finds nearly as many as any."""
+    found = [np.full(len(owners), -1)]
+    for theirs, ours in _keys(table, owners, takes) if len(takes) else ():
+        alone = np.flatnonzero(~ours.duplicated(keep=False))
+        places = pd.Index(ours.iloc[alone]).get_indexer(pd.Index(theirs))
+        found.append(np.append(alone, -1)[places])
+        if (places >= 0).all():
+            break
+    counts = np.array([(each >= 0).sum() for each in found])
+    return found[np.argmax(counts >= 0.9 * counts.max())]
+
+
+def _keys(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
+    """Pairs of columns that may name the same takes: one of the table's, and one of the corpus's."""
+
+    def columns(*names: str) -> list[pd.Series]:
+        return [tidied(table.cells[header]) for name in names if (header := table.find([name]))]
+
+    for cells in columns("take", _INDEX):
+        yield cells, takes["take"]
+    starts = [per_value(cells, _milliseconds) for cells in columns("start", "offset")]
+    for cells in columns(*PATH, *NAME, "name", "id", "key", _INDEX):
+        # The model may have been run on a copy of the corpus, elsewhere and in another format.
+        for depth in (4, 3, 2, 1):
+            theirs, ours = _ending(cells, depth), _ending(takes.path, depth)
+            for start in starts:
+                yield theirs + "@" + start, ours + "@" + per_value(takes.start.astype("str"), _milliseconds)
+            yield theirs, ours
+        # An export to Kaldi or Lhotse puts the speaker before the name.
+        for name in (takes["name"], takes.speaker + "-" + takes["name"]):
+            for theirs in (cells, _ending(cells, 1)):
+                yield theirs.str.lower(), name.str.lower()
+                yield owners + "/" + theirs.str.lower(), takes.speaker + "/" + name.str.lower()
+    for cells in columns(*PROMPT):
+        yield owners + "/" + cells.str.lower(), takes.speaker + "/" + takes.prompt.str.lower()
+
+
+def _ending(paths: pd.Series, depth: int) -> pd.Series:
+    """The last names of each path, without the extension."""
+    stems = tidied(paths).str.replace("\\", "/").str.replace(r"\.[A-Za-z]\w{1,3}$", "", regex=True)
+    return stems.str.replace(rf"^.*/((?:[^/]*/){{{depth - 1}}}[^/]*)$", r"\1", regex=True)
+
+
+def _milliseconds(cell: str) -> str:
+    return f"{1000 * (number(cell) or 0):.0f}"
