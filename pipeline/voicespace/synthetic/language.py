@@ -65,6 +65,12 @@ def prompt(seed: int, number: int) -> Prompt:
     return groups
 
 
+def phrased(phones: list[str]) -> Prompt:
+    """Any phones of the language as a prompt: words of four phones, and breath groups of three words."""
+    words = [phones[first : first + 4] for first in range(0, len(phones), 4)]
+    return [words[first : first + 3] for first in range(0, len(words), 3)]
+
+
 def spell(word: list[str]) -> str:
     return "".join(word).lower()
 

@@ -32,3 +32,14 @@ def test_it_writes_into_no_folder_of_other_files(small):
     with pytest.raises(vs.InputError, match="holds other files"):
         vs.synth(small)
     assert snapshot(small) == before
+
+
+def test_speakers_read_a_given_script_and_refuse_phones_that_they_lack(tmp_path):
+    (script := tmp_path / "script.tsv").write_text("prompt\ttext\tphones\na\tSee me\tS IY M IY\n")
+    vs.synth(tmp_path / "corpus", speakers=1, script=script)
+    vs.ingest(tmp_path / "corpus", tmp_path / "study")
+    assert vs.takes(tmp_path / "study")[["prompt", "text"]].values.tolist() == [["a", "See me"]]
+    assert {"S", "IY", "M"} == set(vs.open_result(tmp_path / "study", "labels").phone_name.values)
+    script.write_text("prompt\ttext\tphones\na\tBee\tB IY\n")
+    with pytest.raises(vs.InputError, match="cannot say B"):
+        vs.synth(tmp_path / "other", script=script)
