@@ -20,6 +20,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import voicespace as vs
 from tests.support import euclidean, snapshot
+from tests.voicespace.stages.test_audit import planted, project, takes_under  # noqa: F401
 
 HOSTILE = "<img src=x onerror=alert(1)>$^{$"
 
@@ -192,6 +193,42 @@ def test_the_map_takes_its_colours_from_a_column_a_panel_or_a_trait(browser, ful
         )
         assert pd.factorize(people.index.map(fills))[0].tolist() == pd.factorize(people[name])[0].tolist()
     assert f"{people.snr.max():.4g}" in page.locator("#legend").inner_text()
+
+
+def saved(page, form, folder):
+    with page.expect_download() as download:
+        form.locator(".save").click()
+    download.value.save_as(file := folder / download.value.suggested_filename)
+    return file
+
+
+@pytest.mark.usefixtures("project")
+def test_suspects_are_answered_by_keyboard_kept_over_a_reload_and_applied_by_ingest(browser):
+    vs.audit("work", output="suggested.csv")
+    page = opened(browser, vs.report("work"))
+    form, cards = page.locator("#audit form"), page.locator("#audit form li")
+    # Saved untouched, it is the table that the command wrote. The doubtful rows can be heard too.
+    assert saved(page, form, Path("untouched")).read_bytes() == Path("suggested.csv").read_bytes()
+    assert all(card.locator(".pair .play:enabled").count() >= 2 for card in cards.all())
+    assert form.locator("[value=maybe]:checked").count()
+
+    twin = cards.filter(has_text="merge again into 1005")
+    twin.focus()
+    page.keyboard.press("2")
+    assert speaker_heard(playing(page), "work") == "1005"
+    accepted = ("merge again into 1005", "move it to 1003")
+    answers = ["yes" if any(each in text for each in accepted) else "no" for text in cards.all_inner_texts()]
+    cards.first.focus()
+    for answer in answers:
+        page.keyboard.press(answer[0])
+    page.reload()
+    assert form.locator(":checked").evaluate_all("all => all.map(each => each.value)") == answers
+
+    before = takes_under(vs.open_result("work", "features"))
+    after = takes_under(vs.ingest("corpus", "work", corrections=saved(page, form, Path())))
+    merged = {path: "1005" for path in before if path.startswith("again/")}
+    assert after == before | merged | {"1010/ITS-late.flac": "1003"}
+    assert not page.complaints
 
 
 @pytest.fixture(scope="module")
