@@ -1,5 +1,6 @@
 """Whisper's word errors on real speakers: a judge that shares nothing with voicespace."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from benchmarks.measuring import DATA
 
 MODEL, RATE, WINDOW_SECONDS = "openai/whisper-tiny", 16_000, 30
 # A random part of the 1000, since a recogniser takes seconds for each.
-ACCENTS = 400
+ACCENTS = 300
 _BATCH, _MOST_TOKENS = 16, 160
 
 
@@ -43,11 +44,16 @@ def word_errors(corpus: str, cache_folder: Path) -> pd.Series:
         heard = pd.Series([text for batch in batches for text in _transcribed(batch)], pieces.index)
         windows["heard"] = heard.groupby(level=0).agg(" ".join)
         windows.drop(columns="samples").to_csv(file, index=False)
-    windows, normal = pd.read_csv(file, keep_default_na=False), _whisper()[0].tokenizer.normalize
-    said, heard = windows.text.map(normal), windows.heard.map(normal)
+    windows = pd.read_csv(file, keep_default_na=False)
+    said, heard = windows.text.map(_normal), windows.heard.map(_normal)
     words = said.str.split().str.len()
     errors = words * np.minimum([jiwer.wer(*pair) for pair in zip(said, heard, strict=True)], 1)
     return (100 * errors.groupby(windows.speaker).sum() / words.groupby(windows.speaker).sum()).rename("wer")
+
+
+def _normal(text: str) -> str:
+    """As Whisper's authors normalise English, but with each digit a word: the texts read them one by one."""
+    return re.sub(r"\d", r" \g<0> ", re.sub(r"\bone\b", "1", _processor().tokenizer.normalize(text)))
 
 
 def _windows(takes: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -68,16 +74,22 @@ def _pieces(samples: np.ndarray) -> list[np.ndarray]:
 
 
 def _transcribed(batch: list[np.ndarray]) -> list[str]:
-    processor, model = _whisper()
+    processor, model = _processor(), _model()
     heard = processor(batch, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
     tokens = model.generate(**heard, language="en", task="transcribe", max_new_tokens=_MOST_TOKENS)
     return processor.batch_decode(tokens, skip_special_tokens=True)
 
 
 @cache
-def _whisper():
+def _processor():
     import transformers
 
     transformers.logging.set_verbosity_error()
-    processor = transformers.WhisperProcessor.from_pretrained(MODEL)
-    return processor, transformers.WhisperForConditionalGeneration.from_pretrained(MODEL)
+    return transformers.WhisperProcessor.from_pretrained(MODEL)
+
+
+@cache
+def _model():
+    import transformers
+
+    return transformers.WhisperForConditionalGeneration.from_pretrained(MODEL)

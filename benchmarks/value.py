@@ -1,151 +1,93 @@
-"""What a list is worth on CREMA-D: as the speakers to train on, and as a test panel."""
+"""What a test panel is worth: how well a few speakers tell Whisper's word error over their whole pool."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import kmedoids
 import numpy as np
 import pandas as pd
 import splitutils
 import xarray as xr
 
 import voicespace as vs
-from benchmarks.measuring import DATA, Row
-from voicespace.acoustics.arrays import Floats, Integers
+from benchmarks.measuring import Row
+from benchmarks.recognition import takes_of, word_errors
+from voicespace.acoustics.arrays import Integers
+from voicespace.stages.shared.pretrained import WAV2VEC2
 
-DRAWS, POOL, CHOSEN = 60, 66, 13
-# A method that is a lottery gives this many lists in each draw, and this many of them train a model.
-_LOTS, _TRAINED = 100, 4
-_FEATURES, _CONTEXT, _RIDGE = 500, (-4, -2, 0, 2, 4), 1e-3
-
-
-class PhoneModels:
-    """Ridge classifiers of phones, on random features of stacked MFCCs. Each speaker counts alike."""
-
-    def __init__(self, features: xr.Dataset, labels: xr.Dataset) -> None:
-        mfcc, phone = features.mfcc.values, labels.phone.values
-        frames = defaultdict(list)
-        spans = features.utterance_speaker.values, features.frame_start.values, features.frame_count.values
-        for speaker, start, count in zip(*spans, strict=True):
-            own = start + np.flatnonzero(phone[start : start + count] >= 0)
-            frames[speaker].append(np.clip(own[:, None] + _CONTEXT, start, start + count - 1))
-        rng = np.random.default_rng(0)
-        width = len(_CONTEXT) * mfcc.shape[1]
-        mixing, offset = rng.normal(size=(width, _FEATURES)) / np.sqrt(width), rng.normal(size=_FEATURES) / 2
-        spread = np.nanstd(mfcc, axis=0)
-        self._speech, self._grams, self._targets = [], [], []
-        for speaker in features.speaker.values:
-            rows = np.concatenate(frames[speaker])
-            stacked = (mfcc[rows] - mfcc[rows].mean(axis=(0, 1))) / spread
-            x = np.maximum(stacked.reshape(len(rows), -1) @ mixing + offset, 0).astype(np.float32)
-            y = phone[rows[:, len(_CONTEXT) // 2]]
-            self._speech.append((x, y))
-            self._grams.append(x.T @ x / len(x))
-            self._targets.append(x.T @ np.eye(phone.max() + 1, dtype=np.float32)[y] / len(x))
-
-    def accuracies(self, trained_on: Integers, tested_on: Integers) -> Floats:
-        """The percentage of frames right, for each speaker tested."""
-        gram, target = (sum(each[k] for k in trained_on) for each in (self._grams, self._targets))
-        weights = np.linalg.solve(gram + _RIDGE * len(trained_on) * np.eye(_FEATURES), target).astype(
-            np.float32
-        )
-        speech = (self._speech[k] for k in tested_on)
-        return np.array([100 * np.mean((x @ weights).argmax(axis=1) == y) for x, y in speech])
+DRAWS = 200
+# For each corpus: the size of a pool, those of its panels, and the column to stratify on beside sex.
+DESIGNS = {"learners": (100, (10, 20), "age"), "accents": (150, (15, 30), "native_language")}
+_TARGETS = {("learners", "mirror"): 0.7} | {(corpus, "mirror, with a recogniser"): 0.7 for corpus in DESIGNS}
+_LOTS = 20
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    features = vs.ingest(
-        DATA / "crema-d/audio",
-        scratch,
-        pattern="{speaker}_{prompt}_*",
-        speakers=DATA / "crema-d/VideoDemographics.csv",
-        labels=DATA / "crema-d-labels",
-    )
-    models, distances = PhoneModels(features, vs.open_result(scratch, "labels")), vs.distances(scratch).load()
-    scores = pd.DataFrame([row for draw in range(DRAWS) for row in _draw(draw, models, distances)])
-    by_method = {name: own.set_index("draw") for name, own in scores.groupby("method", sort=False)}
-    random = by_method["random"]
-    resamples = np.random.default_rng(0).integers(DRAWS, size=(2000, DRAWS))
-    for name, own in by_method.items():
-        yield Row(f"{name}: accuracy on unseen speakers", own.accuracy.mean(), "%")
-        yield Row("  on the five worst served", own.worst.mean(), "%")
-        yield Row("  error as a test panel (RMS)", np.sqrt(own.squared_error.mean()), "points")
-        yield Row("  error in the share of men", own.men.mean(), "points")
-        if name == "random":
-            continue
-        gain = (own.accuracy - random.accuracy).to_numpy()
-        low, high = np.percentile(gain[resamples].mean(axis=1), [2.5, 97.5])
-        yield Row("  accuracy above random lists", gain.mean(), "points")
-        yield Row("    95% interval, from", low, "points", least=0 if name == "mirror" else None)
-        yield Row("    to", high, "points")
-        ours, theirs = own.squared_error.to_numpy(), random.squared_error.to_numpy()
-        low, high = np.percentile(np.sqrt(ours[resamples].mean(1) / theirs[resamples].mean(1)), [2.5, 97.5])
-        ratio = np.sqrt(ours.mean() / theirs.mean())
-        yield Row(
-            "  test panel's error over random lists'", ratio, "×", most=0.65 if name == "mirror" else None
-        )
-        yield Row("    95% interval, from", low, "×")
-        yield Row("    to", high, "×")
+    for corpus, (pool_size, sizes, column) in DESIGNS.items():
+        errors, study = word_errors(corpus, corpora), corpora / f"value-{corpus}"
+        vs.ingest(takes_of(corpus), study)
+        heard = vs.distances(study, recogniser=WAV2VEC2).load()
+        people = vs.speakers(study).loc[heard.speaker.values]
+        errors = errors[people.index]
+        second = pd.qcut(people.age, 3, labels=False) if column == "age" else people[column]
+        strata = pd.DataFrame({"sex": people.sex, column: second}).astype(str)
+        yield Row(f"{corpus}: word error of {len(errors)} speakers, mean", errors.mean(), "%")
+        yield Row("  standard deviation", errors.std(), "%")
+        for trait in ("rate", "uncertainty"):
+            yield Row(f"  rank correlation with {trait}", errors.corr(people[trait], method="spearman"))
+
+        rows = [
+            row
+            for draw in range(DRAWS)
+            for row in _draw(draw, pool_size, sizes, heard, strata, errors.to_numpy())
+        ]
+        scores = pd.DataFrame(rows, columns=["draw", "method", "size", "squared", "bias"])
+        resamples = np.random.default_rng(0).integers(DRAWS, size=(2000, DRAWS))
+        for method, own in scores.groupby("method", sort=False):
+            squared, most = own.groupby("draw").squared.mean().to_numpy(), _TARGETS.get((corpus, str(method)))
+            yield Row(f"  {method}: error over a random panel's", np.sqrt(squared.mean()), "×", most=most)
+            low, high = np.percentile(np.sqrt(squared[resamples].mean(axis=1)), [2.5, 97.5])
+            yield Row("    95% interval over the draws, from", low, "×")
+            yield Row("    to", high, "×")
+            for size, each in own.groupby("size").squared:
+                yield Row(f"    panels of {size} from {pool_size}", np.sqrt(each.mean()), "×")
+            yield Row("    mean signed error, over a random panel's error", own.bias.mean(), "×")
 
 
-def _draw(draw: int, models: PhoneModels, distances: xr.Dataset) -> Iterator[dict[str, object]]:
-    """Divide the speakers into a pool and the unseen, and score each method's lists from that pool."""
-    rng = np.random.default_rng([1, draw])
-    pool, unseen = map(np.sort, np.split(rng.permutation(distances.sizes["speaker"]), [POOL]))
-    # A test panel should tell how well this model, which has heard none of the pool, does on all of it.
-    truth = models.accuracies(unseen, pool)
-    is_man = distances.Sex.values[pool] == "Male"
-    for method, lists in _lists(distances.isel(speaker=pool, other=pool), draw, rng).items():
-        trained = np.array([models.accuracies(pool[each], unseen) for each in lists[:_TRAINED]])
-        yield {
-            "draw": draw,
-            "method": method,
-            "accuracy": trained.mean(),
-            "worst": np.sort(trained)[:, :5].mean(),
-            "squared_error": np.mean([(truth[each].mean() - truth.mean()) ** 2 for each in lists]),
-            "men": 100 * np.mean([abs(is_man[each].mean() - is_man.mean()) for each in lists]),
+def _draw(
+    draw: int, size: int, sizes: tuple[int, ...], heard: xr.Dataset, strata: pd.DataFrame, errors: np.ndarray
+) -> Iterator[tuple[int, str, int, float, float]]:
+    """Draw a pool, and score each method's panels in units of a random panel's RMS error, which is exact."""
+    rng = np.random.default_rng([2, draw])
+    pool = np.sort(rng.permutation(len(errors))[:size])
+    heard, strata, errors = heard.isel(speaker=pool, other=pool), strata.iloc[pool], errors[pool]
+    by = " and ".join(strata)
+    for n in sizes:
+        panels = {
+            f"stratified by {by}": [stratified(strata, n, rng) for _ in range(_LOTS)],
+            f"splitutils, on {by}": [by_splitutils(strata, n, draw)],
+            "mirror": [_mirror(heard.drop_sel(metric="uncertainty"), n)],
+            "mirror, with a recogniser": [_mirror(heard, n)],
         }
+        by_chance = errors.std(ddof=1) * np.sqrt(1 / n - 1 / size)
+        for method, lists in panels.items():
+            misses = np.array([errors[each].mean() - errors.mean() for each in lists]) / by_chance
+            yield draw, method, n, np.mean(misses**2), misses.mean()
 
 
-def _lists(pool: xr.Dataset, seed: int, rng: np.random.Generator) -> dict[str, list[Integers]]:
-    sex, age = pool.Sex.values, pd.qcut(pool.Age.values, 3, labels=False)
-    ours = {
-        goal: vs.select(pool, CHOSEN, goal=goal, min_fom=0, random_lists=2000)
-        for goal in ("cover", "mirror", "worst")
-    }
-    matched = vs.select(pool, CHOSEN, goal="mirror", match="Sex", min_fom=0, random_lists=2000)
-    counted = pool.distance.sel(metric=ours["cover"].metric)
-    same_distances = (
-        ours["cover"].metric_weight.values[:, None, None]
-        * (counted / counted.mean(["speaker", "other"])).values
-    ).sum(axis=0)
-    same_distances = np.nan_to_num(same_distances, nan=np.nanmax(same_distances))
-    starts = [kmedoids.fasterpam(same_distances, CHOSEN, random_state=k, n_cpu=1) for k in range(10)]
-    return {
-        "random": [rng.permutation(POOL)[:CHOSEN] for _ in range(_LOTS)],
-        "stratified by sex and age": [_stratified(sex, age, rng) for _ in range(_LOTS)],
-        "splitutils, on sex and age": [_splitutils(sex, age, _TRAINED * seed + k) for k in range(_TRAINED)],
-        "FasterPAM, best of ten starts": [min(starts, key=lambda start: start.loss).medoids.astype(int)],
-        **{goal: [np.flatnonzero(chosen.selected)] for goal, chosen in ours.items()},
-        "mirror, matching sex": [np.flatnonzero(matched.selected)],
-    }
+def _mirror(distances: xr.Dataset, n: int) -> Integers:
+    return np.flatnonzero(vs.select(distances, n, goal="mirror", min_fom=0, random_lists=100).selected)
 
 
-def _stratified(sex: np.ndarray, age: Integers, rng: np.random.Generator) -> Integers:
-    """Equal steps, from a random start, through the speakers in order of sex and third of age."""
-    order = np.lexsort((rng.random(POOL), age, sex))
-    return order[((rng.random() + np.arange(CHOSEN)) * POOL / CHOSEN).astype(int)]
+def stratified(strata: pd.DataFrame, n: int, rng: np.random.Generator) -> Integers:
+    """Equal steps, from a random start, through the speakers in the order of the columns."""
+    order = np.lexsort((rng.random(len(strata)), *strata.to_numpy(str).T[::-1]))
+    return order[((rng.random() + np.arange(n)) * len(strata) / n).astype(int)]
 
 
-def _splitutils(sex: np.ndarray, age: Integers, seed: int) -> Integers:
+def by_splitutils(strata: pd.DataFrame, n: int, seed: int) -> Integers:
+    size, columns = len(strata), {name: values.to_numpy(str) for name, values in strata.items()}
     _, test, _ = splitutils.optimize_traintest_split(
-        np.zeros((POOL, 1)),
-        np.zeros(POOL),
-        np.arange(POOL),
-        {"sex": sex.astype(str), "age": age},
-        test_size=(CHOSEN - 0.5) / POOL,
-        seed=seed,
+        np.zeros((size, 1)), np.zeros(size), np.arange(size), columns, test_size=(n - 0.5) / size, seed=seed
     )
-    assert len(test) == CHOSEN
+    assert len(test) == n
     return np.asarray(test)

@@ -21,6 +21,7 @@ class Manner(NamedTuple):
 
     Attributes:
         kind: The result that adds the measures to the table of takes.
+        made_by: What a user runs to get that result.
         least_spread: For each measure, a difference too small to matter. One that hardly varies, as the level
             of a normalised corpus does, is divided by this, so that its noise is not blown up.
         share: Its weight beside all the metrics of voices together, if they are equally reliable.
@@ -28,6 +29,7 @@ class Manner(NamedTuple):
     """
 
     kind: str
+    made_by: str
     least_spread: Mapping[str, float]
     share: float
     octaves: tuple[str, ...] = ()
@@ -53,8 +55,11 @@ class Manner(NamedTuple):
 MANNER = {
     "traits": Manner(
         "measures",
+        "`voicespace ingest`",
         {"pitch": 0.04, "pitch_range": 0.5, "rate": 0.15, "pause_share": 0.02, "level": 1.0, "snr": 2.0},
         share=1.0,
         octaves=("pitch",),
     ),
+    # It weighs as much as the voices and traits together. That share is not fitted either.
+    "uncertainty": Manner("uncertainty", "`distances --recogniser NAME`", {"uncertainty": 0.02}, share=2.0),
 }

@@ -21,10 +21,12 @@ from voicespace.stages.distances.computing import compute_metric
 from voicespace.stages.distances.inputs import MetricInputs, long_prompts_of
 from voicespace.stages.distances.kept import KeptWork
 from voicespace.stages.distances.manner import compute_manner
+from voicespace.stages.distances.uncertainty import store_uncertainty
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
-from voicespace.stages.shared.pretrained import ModelName, Pretrained
+from voicespace.stages.shared.model_choice import chosen_model
+from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained
 from voicespace.stages.shared.takes import is_not_speech, take_table
 from voicespace.stages.shared.voices import speakers_without_speech
 from voicestore.errors import DamagedResult, InputError, some
@@ -34,7 +36,7 @@ from voicestore.inputs.tables import read_table
 from voicestore.store.results import Result, digest
 from voicestore.store.utterances import utterance_table
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import Workspace, command_for
+from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -63,6 +65,14 @@ class DistancesOptions(Options):
         bool, Flag("Fit each metric to today's pool, and so get what a new workspace would.")
     ] = False
     model: Annotated[ModelName | None, Flag(f"{MODEL_HELP} It adds the metric `neural`.", "MODEL")] = None
+    recogniser: Annotated[
+        ModelName | None,
+        Flag(
+            f"A CTC speech recogniser, such as {WAV2VEC2}. It adds the metric `uncertainty`.",
+            "MODEL",
+            keyed=False,
+        ),
+    ] = None
     prompts: Annotated[Names, Flag("Use only these prompts.", "P...", name="--prompt")] = ()
     wrong: Annotated[
         Location | None,
@@ -83,6 +93,7 @@ class DistancesOptions(Options):
     def check(self) -> None:
         known("--vowel", list(self.vowels or {}), VOWELS)
         others = [name for name in self.metrics if name not in PUBLISHED] + ["--model"] * bool(self.model)
+        others += ["--recogniser"] * bool(self.recogniser)
         if self.published and others:
             raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
@@ -101,6 +112,8 @@ def distances(options: DistancesOptions) -> xr.Dataset:
         A vector metric also has `NAME_vector(speaker, NAME_dimension)`. Large arrays are lazy.
     """
     store = Workspace.open(options.workspace)
+    if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):
+        store_uncertainty(store, store.require("features"), recogniser)
     pool = _pool(store, options)
     results = []
     for name, asked in _wanted(store, pool, options).items():
@@ -139,8 +152,11 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
             f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics serve any pool."
         )
     for name, manner in MANNER.items() if not options.published else ():
-        if name in options.metrics or (not options.metrics and store.pointed(manner.kind)):
-            wanted[name] = name in options.metrics
+        asked = name in options.metrics or (name == "uncertainty" and options.recogniser is not None)
+        if asked or (not options.metrics and store.pointed(manner.kind)):
+            wanted[name] = asked
+        elif not store.pointed(manner.kind):
+            store.forget(f"distances/{name}")
     for name in BUILT_IN_METRICS if options.published else ():
         if name not in PUBLISHED and store.forget(f"distances/{name}"):
             log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
@@ -207,8 +223,8 @@ def _manner_result(store: Workspace, name: str, pool: MetricInputs, options: Dis
     kind = MANNER[name].kind
     word, _, measures = store.state(kind)
     if word != "current" or not measures:
-        raise Unavailable(f"its measures are missing or out of date: run {command_for(kind)}")
-    model = measures.attrs.get("model", {}).get("weights")
+        raise Unavailable(f"its measures are missing or out of date: run {MANNER[name].made_by}")
+    model = measures.attrs["options"].get("model")
     key = {"published": False, "prompts": pool.prompts, "left_out": pool.left_out, "model": model}
     recipe = Recipe(f"distances/{name}", 1, key, {"features": pool.features, kind: measures})
     recipe, earlier = _grown(store, recipe, pool, "speech", refit=options.refit)
