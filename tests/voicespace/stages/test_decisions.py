@@ -98,3 +98,9 @@ def test_deleting_a_dropped_copy_neither_blocks_nor_drops_the_original(ingest, s
     (small / "s0003/p001.wav").unlink()
     assert ingest() == ingest() == before
     assert "small/s0002/p001.wav" in before
+
+
+def test_a_layout_and_a_pattern_replace_each_other(ingest):
+    assert len(set(ingest(pattern="{prompt}/{speaker}.*").values())) == 6
+    assert len(set(ingest().values())) == 6
+    assert len(set(ingest(layout="folders").values())) == 4

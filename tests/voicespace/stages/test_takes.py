@@ -11,6 +11,8 @@ import voicespace as vs
 from tests.support import ROOT
 from voicespace.acoustics import traits
 from voicespace.engine.building import Recipe, build
+from voicespace.stages.corpus.features import NOT_IN_KEY
+from voicespace.stages.corpus.options import IngestOptions
 from voicespace.stages.shared.takes import take_table, verdicts
 from voicestore.inputs import audio
 from voicestore.store import schema
@@ -131,3 +133,38 @@ def test_a_measure_is_one_function_and_one_line_and_outdates_nothing(small, tmp_
     vs.ingest(small, tmp_path / "w")
     assert len(decoded) == 1
     assert vs.takes(tmp_path / "w").set_index("path").loc[takes.path].peak.tolist() == takes.peak.tolist()
+
+
+def test_traits_are_columns_for_match_and_quota_and_show_only_when_named(workspace):
+    speakers = vs.speakers(workspace)
+    # The synthetic speaker table has a `pitch` of its own.
+    snr, pitch = speakers.snr, speakers.measured_pitch
+    assert "snr" not in vs.open_result(workspace, "selection").variables
+    least = pitch.nlargest(6).min()
+    chosen = vs.select(
+        workspace, 8, match="SNR", quotas={"measured_pitch": {(least, None): 5}}, random_lists=10
+    )
+    table = chosen.to_dataframe()
+    assert table.snr.tolist() == snr.tolist()
+    assert "level" not in table
+    assert pd.qcut(snr, 4)[table.selected].value_counts().tolist() == [2] * 4
+    assert (pitch[table.selected] >= least).sum() == 5
+    panel = vs.split(workspace, {"train": 28, "test": 8}, match="level").panel.to_series()
+    assert pd.qcut(speakers.level, 4)[panel == "test"].value_counts().tolist() == [2] * 4
+    vs.forget(workspace, "measures")
+    with pytest.raises(vs.InputError, match=r"--match level needs the traits.*ingest"):
+        vs.select(workspace, 8, match="level")
+
+
+_OTHER_VALUE = {"channel": 0, "sample_rate": 6000, "raw_encoding": "alaw", "raw_rate": 16000}
+
+
+def test_each_option_that_decides_the_frames_changes_the_key(small, tmp_path):
+    """An option that is added fails here, until it is given a value or is said to leave the frames alone."""
+    usual = {"raw_encoding": "ulaw", "raw_rate": 8000}
+    assert set(IngestOptions(small, tmp_path).key()) == {*_OTHER_VALUE, *NOT_IN_KEY}
+    keys = [
+        vs.ingest(small, tmp_path / "w", reset=True, **usual | changed).attrs["key"]
+        for changed in ({}, *({name: value} for name, value in _OTHER_VALUE.items()), {"ignore": "s0001"})
+    ]
+    assert len(set(keys)) == len(keys)

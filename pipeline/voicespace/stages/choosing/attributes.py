@@ -12,6 +12,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.engine.options import is_path
+from voicespace.stages.shared.takes import measure_names
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.ids import Ids
@@ -23,6 +24,8 @@ log = logging.getLogger("voicespace")
 UNKNOWN = "(unknown)"
 # Under this attribute a table may have a set, which collects the columns that options name.
 USED = "used_columns"
+# Under this one it may list the columns that `ingest` measured. A result shows only those that options name.
+TRAITS = "traits"
 
 _BANDS, _MOST_CODES, _MOST_GROUPS = 4, 20, 40
 _LARGEST_AMOUNT = 1e30
@@ -34,11 +37,30 @@ class Group(NamedTuple):
     inside: Mask
 
 
+def with_traits(table: pd.DataFrame, traits: pd.DataFrame) -> pd.DataFrame:
+    """The user's columns and then the traits. A trait whose name the user has taken is `measured_NAME`."""
+    own = Ids(table.columns)
+    traits = traits.rename(columns=lambda name: f"measured_{name}" if own(name) or own(f"{name}_") else name)
+    table = table.join(traits)
+    table.attrs[TRAITS] = list(traits)
+    return table
+
+
+def shown_columns(table: pd.DataFrame) -> list[str]:
+    hidden = set(table.attrs.get(TRAITS, ())) - table.attrs.get(USED, set())
+    return [name for name in table.columns if name not in hidden]
+
+
 def column_named(option: str, name: str, table: pd.DataFrame) -> str:
-    if table.columns.empty:
-        raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.")
+    find = Ids(table.columns)
     # A column that has the name of a stored variable was given an underscore.
-    name = Ids(table.columns)(f"{name}_") or known(option, [name], list(table.columns))[0]
+    found = find(f"{name}_") or find(name)
+    if not found and name in measure_names():
+        raise InputError(f"{option} {name} needs the traits of the speakers. Run `voicespace ingest` first.")
+    if not found and set(table.columns) <= set(traits := table.attrs.get(TRAITS, [])):
+        instead = f" Without one, there are the traits: {', '.join(traits)}." if traits else ""
+        raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.{instead}")
+    name = found or known(option, [name], list(table.columns))[0]
     table.attrs.get(USED, set()).add(name)
     return name
 
@@ -57,14 +79,14 @@ def grouped(column: "pd.Series[Any]", edges: Sequence[float] | None = None) -> t
         bands = column.where(column.isna(), np.digitize(column, sorted(edges))) if edges else column
         codes, _ = pd.factorize(bands, sort=True)
         extent = column[codes >= 0].groupby(codes[codes >= 0]).agg(["min", "max"]).to_numpy()
-        names = [f"{low:g}" if low == high else f"{low:g}..{high:g}" for low, high in extent]
+        names = [f"{low:g}" if low == high else f"{_brief(low)}..{_brief(high)}" for low, high in extent]
     return np.where(codes < 0, len(names), codes), names + [UNKNOWN] * bool((codes < 0).any())
 
 
 def all_groups(table: pd.DataFrame, edges: Mapping[str, Sequence[float]]) -> list[Group]:
     """The groups of every column that has few enough to show."""
     groups = []
-    for name, column in table.items():
+    for name, column in table[shown_columns(table)].items():
         codes, values = grouped(column, edges.get(str(name)))
         if len(values) <= _MOST_GROUPS:
             groups += [Group(str(name), value, codes == code) for code, value in enumerate(values)]
@@ -115,6 +137,11 @@ def amounts(option: str, source: Any, table: pd.DataFrame, needed: Mask) -> Floa
             "Give each a plain number, 0 or more."
         )
     return np.where(needed, values, 0.0)
+
+
+def _brief(value: float) -> str:
+    """A measured value has more digits than mean anything."""
+    return f"{value:g}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _holds_numbers(column: "pd.Series[Any]") -> bool:

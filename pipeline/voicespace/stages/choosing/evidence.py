@@ -17,19 +17,20 @@ from voicespace.metrics.reliability import in_use
 from voicespace.metrics.vectors import Vectors, exact_matrix
 from voicespace.selection.neighbours import Distances, MatrixDistances, Reordered
 from voicespace.selection.quality import Run, SpeakerPool
-from voicespace.stages.choosing.attributes import USED, given_table
+from voicespace.stages.choosing.attributes import TRAITS, USED, given_table, shown_columns, with_traits
 from voicespace.stages.choosing.own_matrices import Layer, from_matrix
 from voicespace.stages.choosing.storing import Storing, workspace_at
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.added_columns import overlaid
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, StoredMetric, current_matrices, vectors_in
-from voicespace.stages.shared.speakers import speaker_table
+from voicespace.stages.shared.speakers import speaker_table, speaker_traits
 from voicespace.stages.shared.together import SAME_PERSON, together
 from voicespace.stages.shared.voices import not_speech_speakers
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
 from voicestore.store.results import Result
+from voicestore.store.schema import SCHEMA
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -43,28 +44,43 @@ class PoolEvidence:
     """All that is known of the pool.
 
     Attributes:
-        speakers: `speaker`, with the speaker table's columns.
+        described: `speaker`, with the speaker table's columns.
         offered: Every metric at hand, whether it counts or not.
         twins: Sets of ids that are one person's.
         groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
+        traits: What `ingest` measured of each speaker. Options may name these as they do columns.
         mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
     """
 
-    speakers: xr.Dataset
+    described: xr.Dataset
     offered: Mapping[str, Layer]
     storing: Storing
     not_speech: Sequence[str] = ()
     twins: Sequence[Sequence[str]] = ()
     groups: Sequence[Sequence[str]] = ()
     features: Result | None = field(default=None, repr=False)
+    traits: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     mirrors: bool = False
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        columns = {name: self.speakers[name].values for name in self.speakers.attrs["speaker_columns"]}
-        table = pd.DataFrame(columns, index=self.speakers.get_index("speaker"))
+        columns = {name: self.described[name].values for name in self.described.attrs["speaker_columns"]}
+        table = with_traits(pd.DataFrame(columns, index=self.described.get_index("speaker")), self.traits)
         table.attrs[USED] = self.storing.used_columns
         return table
+
+    @property
+    def speakers(self) -> xr.Dataset:
+        """The speaker table as a result shows it: with those traits that options have named."""
+        shown, speakers = shown_columns(self.table), self.described.copy()
+        for name in set(shown).intersection(self.table.attrs[TRAITS]):
+            declared = SCHEMA["measures"][name.removeprefix("measured_")]
+            speakers.coords[name] = (
+                "speaker",
+                self.table[name].to_numpy(),
+                declared.attrs | {"long_name": name},
+            )
+        return speakers.assign_attrs(speaker_columns=shown)
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -183,6 +199,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
         tied.people if tied else (),
         tied.groups if tied else (),
         features,
+        speaker_traits(workspace) if workspace and features else pd.DataFrame(),
     )
 
 

@@ -35,7 +35,7 @@ _VERSION = 3
 _HIGHEST_DEFAULT_RATE = 16000
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 # The options that leave the features alone, or change them only by changing the listing.
-_NOT_IN_KEY = ("align", "max_loss", "layout", "pattern", "ignore", "encoding")
+NOT_IN_KEY = ("align", "max_loss", "layout", "pattern", "ignore", "encoding")
 # As the `origin` of a take's frames, in place of the number of a task of this run.
 _EARLIER = -1
 
@@ -68,7 +68,7 @@ class Extraction:
             synthetic=self._synthetic,
             raw=self.options.raw and astuple(self.options.raw),
         )
-        options = {name: value for name, value in key.items() if name not in _NOT_IN_KEY}
+        options = {name: value for name, value in key.items() if name not in NOT_IN_KEY}
 
         def accept(result: Result) -> None:
             rejected = pd.DataFrame({name: column(result, f"rejected_{name}") for name in ("path", "reason")})
