@@ -9,6 +9,9 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
 
+# A list of a given length is sought among about so many speakers, beside the extremes, and in so many branches.
+_SPREAD, _MOST_NODES = 2000, 2000
+
 
 class Column(NamedTuple):
     """Speaker i is in group `group[i]`, and a list has from `low[g]` to `high[g]` members of group g."""
@@ -60,16 +63,17 @@ def merged(columns: Sequence[Column]) -> tuple[Column, ...]:
 
 
 class Budget(NamedTuple):
-    """What each speaker costs, and the most that a list may cost."""
+    """What each speaker costs, and the most and the least that a list may cost. A fee may be a length of audio."""
 
     fee: Floats
     limit: float
+    least: float = 0.0
 
 
 class Cells(NamedTuple):
     """The speakers who are neither required nor ruled out, in cells that share every group and a fee.
 
-    `wanted`, `low`, `high` and `limit` are what is left once the required speakers are counted.
+    `wanted`, `low`, `high`, `limit` and `least` are what is left once the required speakers are counted.
     """
 
     speakers: Integers
@@ -80,6 +84,7 @@ class Cells(NamedTuple):
     low: Integers
     high: Integers
     limit: float
+    least: float
 
 
 @dataclass(frozen=True)
@@ -119,11 +124,12 @@ class Constraints:
             return Budget(np.zeros(len(self.allowed)), 0.0)
         unit = self.budget.limit / self.n or self.budget.fee.max() or 1.0
         # The margin lets 0.1 + 0.2 fit a budget of 0.3.
-        return Budget(self.budget.fee / unit, self.budget.limit / unit * (1 + 1e-11))
+        fee, limit, least = self.budget
+        return Budget(fee / unit, limit / unit * (1 + 1e-11), least / unit)
 
     @cached_property
     def cells(self) -> Cells:
-        free, (fee, limit) = np.flatnonzero(self.allowed & ~self.required), self.spending
+        free, (fee, limit, least) = np.flatnonzero(self.allowed & ~self.required), self.spending
         traits = np.column_stack([self.groups.group, fee])[free]
         kinds, cell, size = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
         taken = self.counts(np.flatnonzero(self.required))
@@ -136,6 +142,7 @@ class Constraints:
             np.maximum(self.groups.low - taken, 0),
             self.groups.high - taken,
             float(limit - fee[self.required].sum()),
+            float(least - fee[self.required].sum()),
         )
 
     def counts(self, members: Integers) -> Integers:
@@ -148,34 +155,35 @@ class Constraints:
             and self.allowed[members].all()
             and self.required[members].sum() == self.required.sum()
             and np.all((self.groups.low <= counts) & (counts <= self.groups.high))
-            and self.spending.fee[members].sum() <= self.spending.limit
+            and self.spending.least <= self.spending.fee[members].sum() <= self.spending.limit
         )
 
     def stand_ins(self, members: Integers, leaving: int) -> Mask:
         """Who could take one member's place and keep the groups and the budget."""
-        (group, low, high), (fee, limit) = self.groups, self.spending
+        (group, low, high), (fee, limit, least) = self.groups, self.spending
         staying = members[members != leaving]
         counts = self.counts(staying)
         short = counts < low
         fits = (counts < high)[group].all(axis=1) & (short[group].sum(axis=1) == short.sum())
         fits[members] = False
-        return np.asarray(fits & self.allowed & (fee <= limit - fee[staying].sum()))
+        spent = fee + fee[staying].sum()
+        return np.asarray(fits & self.allowed & (least <= spent) & (spent <= limit))
 
     @property
     def can_be_met(self) -> bool:
-        return self._cheapest_counts is not None
+        return self._some_counts is not None
 
     def some_list(self, rng: np.random.Generator) -> Integers:
-        """One of the cheapest lists."""
-        assert self._cheapest_counts is not None
+        """An allowed list."""
+        assert self._some_counts is not None
         cell = np.arange(len(self.cells.size)).repeat(self.cells.size)
         shuffled = self.cells.speakers[np.lexsort((rng.random(len(cell)), cell))]
         place = np.arange(len(cell)) - starts_of(self.cells.size)[cell]
-        return np.concatenate([np.flatnonzero(self.required), shuffled[place < self._cheapest_counts[cell]]])
+        return np.concatenate([np.flatnonzero(self.required), shuffled[place < self._some_counts[cell]]])
 
     @cached_property
-    def _cheapest_counts(self) -> Integers | None:
-        """How many the cheapest list takes from each cell; None if no list is allowed."""
+    def _some_counts(self) -> Integers | None:
+        """How many an allowed list takes from each cell; None if no list is allowed."""
         cells = self.cells
         fewest = max(0, cells.wanted - (self.n - (self.fewest or self.n)))
         if (self.required & ~self.allowed).any() or cells.wanted < 0 or fewest > len(cells.speakers):
@@ -186,25 +194,51 @@ class Constraints:
             return None
         # With no columns, the cells are in the order of their fees.
         counts = (
-            _cheapest(cells, fewest)
-            if self.columns
+            _solved(cells, fewest)
+            if self.columns or cells.least > 0
             else np.clip(fewest - starts_of(cells.size), 0, cells.size)
         )
-        return counts if counts is not None and counts @ cells.fee <= cells.limit else None
+        return counts if counts is not None and cells.least <= counts @ cells.fee <= cells.limit else None
 
 
-def _cheapest(cells: Cells, fewest: int) -> Integers | None:
+def _solved(cells: Cells, fewest: int) -> Integers | None:
+    """The counts of the cheapest list or, where a list has a least cost, of any that is allowed."""
     from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse import csr_array
 
-    places = cells.group.ravel(), np.arange(len(cells.size)).repeat(cells.group.shape[1])
-    membership = csr_array((np.ones(cells.group.size), places), shape=(len(cells.low), len(cells.size)))
-    total = LinearConstraint(np.ones(len(cells.size)), fewest, cells.wanted)
-    solution = milp(
-        cells.fee,
-        constraints=[LinearConstraint(membership, cells.low, cells.high), total],
-        integrality=1,
-        bounds=Bounds(0, cells.size),
-        options={"mip_rel_gap": 0},
+    tried, has_least = _worth_trying(cells), cells.least > 0
+    size, group, fee = cells.size[tried], cells.group[tried], cells.fee[tried]
+    if not len(tried):
+        return np.zeros_like(cells.size) if fewest == 0 and not cells.low.any() else None
+    places = group.ravel(), np.arange(len(size)).repeat(group.shape[1])
+    membership = csr_array((np.ones(group.size), places), shape=(len(cells.low), len(size)))
+    rules = [LinearConstraint(membership, cells.low, cells.high)]
+    rules += [LinearConstraint(np.ones(len(size)), fewest, cells.wanted)]
+    # Inside the limits by more than the solver's tolerance.
+    rules += [LinearConstraint(fee, cells.least + 1e-5, cells.limit - 1e-5)] * has_least
+    # The solver's presolving takes minutes on 20,000 different fees.
+    options = {"mip_rel_gap": 0, "presolve": False} | ({"node_limit": _MOST_NODES} if has_least else {})
+    found = milp(
+        fee * (not has_least), constraints=rules, integrality=1, bounds=Bounds(0, size), options=options
     )
-    return np.rint(solution.x).astype(np.int64) if solution.success else None
+    if not found.success:
+        return None
+    counts = np.zeros_like(cells.size)
+    counts[tried] = np.rint(found.x)
+    return counts
+
+
+def _worth_trying(cells: Cells) -> Integers:
+    """Of the cells that share every group, as many of the cheapest as a list has room for.
+
+    Where a list has a least cost, as many of the dearest too, and some in between.
+    """
+    # Such cells stand together, in the order of their fees.
+    kind = np.append(0, np.cumsum((cells.group[1:] != cells.group[:-1]).any(axis=1)))
+    total, room = np.bincount(kind, cells.size), np.minimum(cells.high[cells.group].min(axis=1), cells.wanted)
+    cheaper = starts_of(cells.size) - (total.cumsum() - total)[kind]
+    is_worth = cheaper < room
+    if cells.least > 0:
+        is_worth |= total[kind] - cheaper - cells.size < room
+        is_worth[:: len(kind) // _SPREAD + 1] = True
+    return np.flatnonzero(is_worth)

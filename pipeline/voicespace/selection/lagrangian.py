@@ -26,7 +26,7 @@ class Relaxation:
     ) -> None:
         self.graph, self.constraints, self.required, self.allowed = graph, constraints, required, allowed
         self._fixed = np.where(required, -np.inf, np.where(allowed, 0, np.inf))
-        self._low = np.append(constraints.groups.low, 0.0)
+        self._low = np.append(constraints.groups.low, constraints.spending.least)
         self._high = np.append(constraints.groups.high, constraints.spending.limit)
         # Beyond a row's last distance lie speakers whom the graph does not show, so no price may pass it.
         self._caps = graph.cost[:, -1].astype(np.float64)

@@ -143,14 +143,15 @@ class _Search:
         return required | stays, allowed & ~barred
 
     def _possible(self, required: Mask, allowed: Mask) -> bool:
-        constraints, (fee, limit) = self.constraints, self.constraints.spending
+        constraints, (fee, limit, least) = self.constraints, self.constraints.spending
         fewest, most = (constraints.counts(np.flatnonzero(mask)) for mask in (required, allowed))
-        cheapest = np.sort(fee[allowed & ~required])[: constraints.n - required.sum()]
+        fees, places = np.sort(fee[allowed & ~required]), constraints.n - required.sum()
         return bool(
             (fewest <= constraints.groups.high).all()
             and (most >= constraints.groups.low).all()
             and required.sum() <= constraints.n <= allowed.sum()
-            and fee[required].sum() + cheapest.sum() <= limit
+            and fee[required].sum() + fees[:places].sum() <= limit
+            and fee[required].sum() + fees[::-1][:places].sum() >= least
         )
 
     def _try(self, members: Integers) -> None:

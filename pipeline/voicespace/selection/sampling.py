@@ -81,11 +81,13 @@ class Census(NamedTuple):
 
 
 def census(cells: Cells) -> Census | None:
-    """Count the allowed lists, one cell after another. None if there are too many states.
+    """Count the allowed lists, one cell after another. None if there are too many states, or a least cost.
 
     A state is all that the later cells need to know of the earlier ones: how many were taken, what they
     cost, and the counts of the groups that are not yet complete.
     """
+    if cells.least > 0:
+        return None
     # The last column counts everyone. Cells of one group of the finest column come together.
     everyone = len(cells.low)
     group = np.column_stack([cells.group, np.full(len(cells.size), everyone)])
@@ -172,6 +174,7 @@ def _by_chain(cells: Cells, start: Integers, count: int, rng: np.random.Generato
         cells.high,
         cells.fee[cell] / (cells.fee.std() or 1),
         cells.limit / (cells.fee.std() or 1),
+        cells.least / (cells.fee.std() or 1) if cells.least > 0 else -np.inf,
         np.argsort(kin, axis=1, kind="stable"),
         np.array([starts_of(size)[row] for size, row in zip(sizes, kin, strict=True)]),
         np.array([size[row] for size, row in zip(sizes, kin, strict=True)]),
@@ -189,6 +192,7 @@ def _walk(
     high: Integers,
     fee: Floats,
     limit: float,
+    least: float,
     by_kin: Integers,
     first_kin: Integers,
     kin_count: Integers,
@@ -200,7 +204,7 @@ def _walk(
         chosen[member], spent = True, spent + fee[member]
         for g in group[member]:
             counts[g] += 1
-    limit = max(limit, spent)
+    limit, least = max(limit, spent), min(least, spent)
     places, replaced = np.empty(_MOST_PROPOSALS, np.int64), np.empty(_MOST_PROPOSALS, np.int64)
     penalty, excursions = 4.0, max(_FEWEST_EXCURSIONS_A_DRAW, len(members) // 4)
     for draw in range(-_BURN_IN_DRAWS, len(drawn)):
@@ -222,14 +226,14 @@ def _walk(
                         if a != b:
                             harm += int(counts[a] <= low[a]) - int(counts[a] > high[a])
                             harm += int(counts[b] >= high[b]) - int(counts[b] < low[b])
-                    worse = harm + max(cost, limit) - max(spent, limit)
+                    worse = harm + max(cost - limit, least - cost, 0) - max(spent - limit, least - spent, 0)
                     if worse <= 0 or rng.standard_exponential() > penalty * worse:
                         places[swaps], replaced[swaps] = place, old
                         swaps, broken, spent = swaps + 1, broken + harm, cost
                         _swap(members, chosen, counts, group, place, new)
-                if not broken and spent <= limit:
+                if not broken and least <= spent <= limit:
                     break
-            if broken or spent > limit:
+            if broken or not least <= spent <= limit:
                 spent = spent_before
                 for k in range(swaps - 1, -1, -1):
                     _swap(members, chosen, counts, group, places[k], replaced[k])

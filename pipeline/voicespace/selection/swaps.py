@@ -33,6 +33,7 @@ def _interchange(
     high: Integers,
     fee: Floats,
     limit: float,
+    least: float,
 ) -> float:
     """Give each member in turn their best swap, until none helps. Broken constraints are mended first.
 
@@ -62,7 +63,8 @@ def _interchange(
             spent += fee[member]
         for g in range(len(low)):
             miscounted |= not low[g] <= counts[g] <= high[g]
-        broken, swapped, left, real = miscounted or spent > limit, False, -1, 0.0
+        excess = max(spent - limit, least - spent, 0.0)
+        broken, swapped, left, real = miscounted or excess > 0, False, -1, 0.0
 
         best, leaving, entering = np.inf if broken else -1e-9 * total, -1, -1
         for seen in range(1, len(members) + 1):
@@ -84,9 +86,10 @@ def _interchange(
                 change = loss - gain[j] - refund[j]
                 if not broken and change >= best:
                     continue
-                saved = max(spent, limit) - max(spent - fee[member] + fee[j], limit)
+                after = spent - fee[member] + fee[j]
+                saved = excess - max(after - limit, least - after if least > 0 else 0.0, 0.0)
                 if broken and not miscounted and saved > 0:
-                    # Over budget, take the swap that loses least for each coin that it saves.
+                    # Outside the budget, take the swap that loses least for each coin that it saves.
                     change /= saved
                 if change < best and allowed[j] and not chosen[j]:
                     harm = 0

@@ -19,7 +19,7 @@ from voicestore.inputs.tables import TextTable, fold, number, read_table
 from voicestore.store import schema
 
 # A matrix of this size takes 1.6 GB.
-MAX_SPEAKERS = 20_000
+MAX_SPEAKERS = 200_000
 
 # What a column of speakers is called, wherever it stands. In a table of speakers, `id` is one too.
 SPEAKER_HEADERS = (

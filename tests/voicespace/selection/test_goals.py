@@ -1,7 +1,7 @@
 """Every goal against exhaustive search. Measures and constraints are worked out here from definitions."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -230,6 +230,37 @@ def test_a_huge_distance_between_groups_gives_each_its_medoid(apart):
     chosen = vs.select(matrix, 4, random_lists=200)
     assert set(members_of(chosen)) == {4 * within[k::4].argmin() + k for k in range(4)}
     assert vs.select(matrix, 3, random_lists=200).objective == pytest.approx(6 * apart)
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_a_cost_between_two_limits_agrees_with_exhaustive_search(goal):
+    optimal = []
+    for seed in range(12):
+        rng, matrix, weight = np.random.default_rng(seed), euclidean(12, seed), np.ones(12)
+        fee, column = rng.lognormal(0, 0.5, 12), proportional(rng.integers(2, size=12), 4)
+        budget = Budget(fee, 4.2 * fee.mean(), 3.8 * fee.mean())
+        constraints = Constraints(4, np.zeros(12, bool), np.ones(12, bool), (column,), budget)
+        objectives = {
+            each: measure(goal, matrix, weight, each)
+            for each in itertools.combinations(range(12), 4)
+            if budget.least <= fee[list(each)].sum() <= budget.limit
+            and column.low[1] <= column.group[list(each)].sum() <= column.high[1]
+        }
+        members, bound = GOALS[goal].solve(SpeakerPool([matrix], weight), np.ones(1), constraints, rng)
+        assert not bound > min(objectives.values())
+        optimal.append(objectives[tuple(members)] == min(objectives.values()))
+    assert sum(optimal) >= 11
+
+
+def test_an_allowed_list_is_found_among_twenty_thousand_different_fees():
+    rng = np.random.default_rng(0)
+    fee, group = rng.lognormal(size=20_000), np.arange(20_000) % 4
+    cheapest = sum(np.sort(fee[group == each])[:50].sum() for each in range(4))
+    for limits, exists in (((cheapest,), True), ((0.999 * cheapest,), False), ((340, 330), True)):
+        free = Constraints.none(200, 20_000)
+        constraints = replace(free, columns=(proportional(group, 200),), budget=Budget(fee, *limits))
+        assert constraints.can_be_met == exists
+        assert not exists or constraints.met_by(constraints.some_list(rng))
 
 
 def test_a_longer_mirror_list_is_ranked_against_fewer_random_ones(monkeypatch):

@@ -13,6 +13,7 @@ SEX = proportional(np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1]), 4)
 REGION = proportional(np.array([0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0]), 4)
 OLD = quota(np.isin(np.arange(11), [0, 4, 7, 9]), 1, 2)
 FEES = Budget(np.array([3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5]) / 10, 1.4)
+WINDOW = Budget(FEES.fee, 1.65, 1.45)
 
 
 def allowed_lists(constraints):
@@ -25,7 +26,7 @@ def allowed_lists(constraints):
             )
             and set(np.flatnonzero(constraints.required)) <= set(members)
             and constraints.allowed[members].all()
-            and (not budget or budget.fee[members].sum() <= budget.limit + 1e-9)
+            and (not budget or budget.least <= budget.fee[members].sum() <= budget.limit + 1e-9)
         )
 
     return set(filter(is_allowed, itertools.combinations(range(len(constraints.allowed)), constraints.n)))
@@ -47,7 +48,8 @@ def draw(request, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("columns", "budget"), [((), None), ((REGION,), None), ((SEX, REGION, OLD), None), ((SEX,), FEES)]
+    ("columns", "budget"),
+    [((), None), ((REGION,), None), ((SEX, REGION, OLD), None), ((SEX,), FEES), ((SEX,), WINDOW)],
 )
 @pytest.mark.parametrize("fixed", [False, True])
 def test_random_lists_are_uniform_over_the_allowed_ones(columns, budget, fixed, draw):

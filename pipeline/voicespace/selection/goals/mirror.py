@@ -47,8 +47,11 @@ class Mirror(Goal):
         ways = np.ones((len(lists), speakers), int)
         np.put_along_axis(ways, lists, 0, axis=1)
         columns: list[Column] = [proportional(np.zeros(speakers, int), n), *constraints.columns]
-        fee, limit = constraints.spending
-        tallies = [*(Tally.of_groups([column]) for column in columns), Tally.of_amount(fee, -np.inf, limit)]
+        fee, limit, least = constraints.spending
+        tallies = [
+            *(Tally.of_groups([column]) for column in columns),
+            Tally.of_amount(fee, least or -np.inf, limit),
+        ]
         fixed = constraints.required | ~constraints.allowed
         division = Division(np.array([n]), np.arange(speakers), ways[0], fixed, tallies)
         return Solution(np.flatnonzero(division.search(ways, _energy(pool, scale), rng)["way"] == 0), np.nan)

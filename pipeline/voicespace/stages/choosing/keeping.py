@@ -89,6 +89,8 @@ def inherited(
 
     labels = {option.name: option.label for option in declared(SelectOptions)}
     said = [f"{labels[name]} {' '.join(several(value))}" for name, value in old.items() if value != "cover"]
+    length = before.get("length") if options.n is None and options.budget is None else None
+    said += [f"-n {length}"] if length else []
     said += [f"--match {name}" for name in old_match]
     said += [
         f"--quota {name}={value}:{low}-{'' if high is None else high}"
@@ -108,7 +110,7 @@ def inherited(
     return replace(
         options,
         **old,
-        n=len(kept.speakers + kept.gone) if is_sized else options.n,
+        n=len(kept.speakers + kept.gone) if is_sized else length or options.n,
         match=old_match | match,
         quotas=amounts,
         include=[*include, *table.index[still_in]],

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 from voicespace.engine.options import (
     Count,
@@ -25,6 +25,7 @@ from voicespace.selection.goals import GOALS
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.evidence import PoolEvidence, gather
 from voicespace.stages.choosing.own_matrices import own_matrices
+from voicespace.stages.choosing.panel_sizes import seconds_in
 from voicestore.errors import InputError
 from voicestore.files import PathLike
 
@@ -118,12 +119,23 @@ class ChoosingOptions(Options):
         return gather(self.source, self.metrics, own_matrices(self.embeddings, self.matrices), self.speakers)
 
 
+def _size(value: object) -> object:
+    if isinstance(value, str) and seconds_in(value):
+        return value.replace(" ", "").casefold()
+    try:
+        return TypeAdapter(Counts).validate_python(value)
+    except ValidationError:
+        raise ValueError("Give one count above 0 or several, or one length such as 10h or 30min") from None
+
+
 class SelectOptions(ChoosingOptions):
     n: Annotated[
-        Counts | None,
+        int | Sequence[int] | str | None,
+        PlainValidator(_size),
         Flag(
-            "How many to choose. Several give a curve. Default: as many as the kept list has or the budget "
-            f"serves best; with --population and --candidates, all the candidates; else {DEFAULT_SIZE}.",
+            "How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. "
+            "Default: the kept list's size, or what serves the budget best; with --population and "
+            f"--candidates, all the candidates; else {DEFAULT_SIZE}.",
             "N...",
             name="-n",
             parse=whole_numbers,
@@ -168,10 +180,15 @@ class SelectOptions(ChoosingOptions):
     weight: Annotated[
         Amounts | None, _CHECKED_LATER, Flag("The column that says how much each speaker counts.", "COLUMN")
     ] = None
-    method: Annotated[Names, Flag("Default: all that serve the goal.", "M...", choices=METHODS)] = ()
+    method: Annotated[
+        Names, Flag("Default: all that serve the goal; in a large pool, the first.", "M...", choices=METHODS)
+    ] = ()
     random_lists: Annotated[
         Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
-        Flag("How many to rank the list against. Default: 100,000, or fewer for a long mirror list.", "K"),
+        Flag(
+            "How many to rank the list against. Default: 100,000, or fewer in a large pool or for mirror.",
+            "K",
+        ),
     ] = None
     min_fom: Annotated[
         float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
@@ -181,7 +198,14 @@ class SelectOptions(ChoosingOptions):
     def chosen_goal(self) -> str:
         return self.goal or "cover"
 
+    @property
+    def length(self) -> str | None:
+        """The size, if it was given as a length of audio."""
+        return self.n if isinstance(self.n, str) else None
+
     def check(self) -> None:
+        if self.length and self.budget is not None:
+            raise InputError("A list has a length of audio or a --budget, not both. Give -n a count.")
         if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
             raise InputError("--budget needs --cost, the column that says what each speaker costs.")
         if self.max_changes is not None and self.keep is None:
@@ -196,7 +220,7 @@ class SelectOptions(ChoosingOptions):
             return ["selection"]
         return [self.stored_as(n) for n in listed(self.n)]
 
-    def stored_as(self, n: int | None) -> str:
+    def stored_as(self, n: int | str | None) -> str:
         if not self.name:
-            return f"selection/{n or 'budget'}"
+            return f"selection/{self.length or n or 'budget'}"
         return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")

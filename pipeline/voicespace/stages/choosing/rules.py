@@ -126,7 +126,8 @@ class Rules:
         columns |= self._fixed_columns
         rules |= {words: replace(free, columns=(column,)) for words, column in columns.items()}
         if self.budget:
-            rules[f"a budget of {self.budget.limit:g}"] = replace(free, budget=self.budget)
+            words = "the length asked for" if self.budget.least else f"a budget of {self.budget.limit:g}"
+            rules[words] = replace(free, budget=self.budget)
         if self.kept is not None and self.least_kept:
             staying = self.kept & open_to
             rules[f"keeping {self.least_kept} of the earlier list"] = (

@@ -92,6 +92,8 @@ class Search:
             values["ranking_error"] = 100 * (choice.ranked - exact) / np.where(exact, exact, 1)
         if self.fee is not None:
             values["total_cost"] = self.fee[members].sum()
+        if self.options.length and self.rules.budget:
+            values["total_duration"] = self.rules.budget.fee[members].sum()
         if self.rules.kept is not None:
             size = self._best_size(fresh_rules, fresh_rules.sizes(self.n), scale)
             fresh = self._choose(fresh_rules.at(size), scale, random)

@@ -19,8 +19,10 @@ from voicespace.selection.quality import Run, SpeakerPool
 from voicespace.stages.choosing.attributes import amounts, meeting
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.keeping import VALUES, KeptList, inherited, kept_list
+from voicespace.stages.choosing.lengths import of_length
 from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import DEFAULT_SIZE, SelectOptions
+from voicespace.stages.choosing.panel_takes import PanelTakes
 from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
 from voicespace.stages.choosing.search import Search
 from voicestore.errors import InputError, some
@@ -59,6 +61,14 @@ def select(options: SelectOptions) -> xr.Dataset:
             table = evidence.table
     evidence = replace(evidence, mirrors=options.chosen_goal == "mirror")
     rules, fee = _rules(options, evidence, naming, kept)
+    storing = evidence.storing
+    if options.length:
+        if not evidence.features:
+            raise InputError(f"-n {options.length} needs a corpus. Run `voicespace ingest`, or give a count.")
+        takes = PanelTakes.of(evidence, (), disjoint=False)
+        storing = replace(storing, inputs={**storing.inputs, **takes.inputs})
+        rules, size = of_length(rules, options.length, takes.amount("duration"))
+    sizes = [size] if options.length else _sizes(options, rules, kept)
     weight = _weight(options, evidence, rules.population)
     if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
@@ -73,6 +83,7 @@ def select(options: SelectOptions) -> xr.Dataset:
 
     key = options.key(
         goal=options.chosen_goal,
+        length=options.length,
         named_metrics=list(options.metrics),
         metrics=list(evidence.layers),
         metric_weight=evidence.metric_weight.tolist(),
@@ -95,20 +106,22 @@ def select(options: SelectOptions) -> xr.Dataset:
         return Search(options, evidence, pools[is_stored], own, n, fee).selection()
 
     work, watched = [], Watched.of(naming.files)
-    for n in _sizes(options, rules, kept):
+    for n in sizes:
         rules.check(n)
         own = rules.keeping(n, len(kept.speakers + kept.gone), options.max_changes) if kept else rules
         recipe = Recipe(options.stored_as(n), 3, key | {"n": n}, seed=options.seed, watched=watched)
         work.append((recipe, partial(selection_of, n, own)))
     # The paper's methods ignore most constraints, so they may find no allowed list.
     may_fail = bool(options.method) and GOALS[options.chosen_goal].methods[0] not in options.method
-    selections = evidence.storing.results(work, may_fail=may_fail)
+    selections = storing.results(work, may_fail=may_fail)
 
     for each in selections:
         if falls_short(each.fom.values, evidence.metric_weight, options.min_fom):
             message = "No list of %d reaches a FOM of %g under every metric, among those found."
             log.warning(message, each.selected.sum(), options.min_fom)
-    selection = along_n(selections) if isinstance(options.n, Sequence) else selections[0]
+    selection = (
+        along_n(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
+    )
     if options.output is not None:
         writer = replace(writer, workspace=evidence.storing.opened())
         writer.write_table(options.output, selection_table(selection))
@@ -159,7 +172,7 @@ def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) ->
 def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[int | None]:
     """None is a size that the budget decides."""
     if options.n is not None:
-        return [*sorted(set(listed(options.n)))]
+        return [*sorted(set(map(int, listed(options.n))))]
     if options.budget is not None:
         return [None]
     if kept:

@@ -23,14 +23,12 @@ from voicestore.files import locate
 from voicestore.inputs.corpus import Corpus
 from voicestore.inputs.corrections import read_corrections
 from voicestore.inputs.labels.matching import add_transcripts
-from voicestore.inputs.speakers import join_speakers, speaker_dataset
+from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
 from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
 log = logging.getLogger("voicespace")
-
-MOST_SPEAKERS = 200_000
 
 
 @command(IngestOptions)
@@ -134,7 +132,7 @@ def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFr
 
 
 def _check_before_reading_audio(corpus: Corpus, options: IngestOptions) -> None:
-    if (count := corpus.takes.speaker.nunique()) > MOST_SPEAKERS:
-        raise InputError(f"The corpus has {count} speakers, over the limit of {MOST_SPEAKERS}. List fewer.")
+    if (count := corpus.takes.speaker.nunique()) > MAX_SPEAKERS:
+        raise InputError(f"The corpus has {count} speakers, over the limit of {MAX_SPEAKERS}. List fewer.")
     if options.align:
         require("pocketsphinx", extra="align")

@@ -60,6 +60,7 @@ KINDS: dict[str, dict[str, Variable]] = {
             "metric", "in a large pool: error of the estimate by which the list is ranked", "percent"
         ),
         "total_cost": real("", "with cost: what the list costs"),
+        "total_duration": real("", "with a length as n: audio of the chosen speakers", "s"),
         "own_size": count("", "with population: how many of its own speakers the list is set beside"),
         "own_coverage": real("metric", "with population: coverage by the best of its own", "percent"),
         "own_random_coverage": real(
