@@ -1,23 +1,211 @@
-"""10,000 synthetic speakers with three prompts each, from audio to a list of 500, on `voice` alone."""
+"""100,000 synthetic speakers from audio to the report, and `select` beside its peers on their scale."""
 
+import argparse
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix
+from sklearn.cluster import MiniBatchKMeans
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.neighbors import kneighbors_graph
+from threadpoolctl import threadpool_limits
+
 import voicespace as vs
-from benchmarks.measuring import Row, watched
+from benchmarks.measuring import ROOT, Row, Watched, importing, source_at, watched
+from voicespace.acoustics.arrays import Floats, Integers, stream, unit_length
+from voicespace.engine import cluster
+from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
+from voicespace.synthetic import language
+from voicespace.synthetic.speakers import speaker
+from voicespace.synthetic.voicing import read_aloud
+from voicestore.inputs.audio import encode
+
+# The last release that held square matrices.
+_RELEASE = "3a49021"
+_RATE, _SPEAKERS_A_TASK = 8000, 1000
+_DIMENSIONS, _GROUPS = 192, 40
+# As many as a row of `select`'s own graph has.
+_APRICOT_NEIGHBOURS = 400
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    with vs.connect():
-        vs.synth(corpus := corpora / "crowd", speakers=10_000, prompts=3)
-    work = scratch / "work"
-    for name, *rest in (
-        ("ingest", corpus, work),
-        ("distances", work, "--metric=voice"),
-        ("select", work, "-n", 500),
-    ):
-        run = watched("-m", "voicespace", name, *rest, "--workers=2", "--quiet")
-        yield Row(f"voicespace {name}", run.seconds, "s")
-        yield Row("  peak memory of a worker", run.worker, "GB", most=1)
-        yield Row("  peak memory of the client", run.client, "GB", most=3)
-    yield Row("Certified gap of the list", vs.open_result(work, "selection").gap.item(), "%")
+    for part in PARTS.values():
+        yield from part(Crowd(scratch, corpora, 100_000))
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """A list has a hundredth of the `speakers`, and the smaller pool a tenth."""
+
+    scratch: Path
+    corpora: Path
+    speakers: int
+
+    def prepare(self) -> Iterator[Row]:
+        """Write the corpora and compile both versions' kernels, so that no other part has to."""
+        for speakers in (self.speakers // 10, self.speakers):
+            self._corpus(speakers)
+        for source in (ROOT, source_at(_RELEASE, self.corpora)):
+            self._select(4200, 200, "--random-lists=10", "--method=optimal", source=source)
+        yield from ()
+
+    def study(self) -> Iterator[Row]:
+        """Every command with its default options, and two workers."""
+        few, work, n = self.scratch / "few", self.scratch / "work", self.speakers // 100
+        tenth = (
+            _run("ingest", self._corpus(self.speakers // 10), few).seconds + _run("distances", few).seconds
+        )
+        seconds = {}
+        for name, *rest in (
+            ("ingest", self._corpus(self.speakers), work),
+            ("distances", work),
+            ("audit", work),
+            ("select", work, "-n", n),
+            ("split", work, "train=rest", "dev=10%", "test=10%"),
+            ("export", work, "split", "--output", self.scratch / "export"),
+            ("report", work),
+            ("status", work),
+        ):
+            run = _run(name, *rest)
+            seconds[name] = run.seconds
+            what = f"voicespace {name}, {self.speakers:,} speakers"
+            yield Row(what, run.seconds, "s", most=120 if name == "split" else None)
+            yield from _memory(run)
+        ratio = (seconds["ingest"] + seconds["distances"]) / tenth
+        yield Row("ingest and distances, over the same for a tenth of the speakers", ratio, "×", most=12)
+        yield Row(f"Certified gap of the list of {n:,}", vs.open_result(work, "selection").gap.item(), "%")
+
+    def peers(self) -> Iterator[Row]:
+        """Every list's Q is computed here, in the same way."""
+        vectors, n = _vectors(self.speakers), self.speakers // 100
+        run, work = self._select(self.speakers, n, "--workers=2")
+        chosen = vs.open_result(work, "selection")
+        ours = _quality(vectors, np.flatnonzero(chosen.selected))
+        yield Row(f"select {n:,} of {self.speakers:,} vectors", run.seconds, "s", most=600)
+        yield from _memory(run)
+        yield Row("  certified gap", chosen.gap.item(), "%", most=2)
+        for name, peer in (
+            ("Mini-batch k-means", _k_means),
+            ("apricot's sparse facility location", _apricot),
+        ):
+            with threadpool_limits(2):
+                start, members = time.perf_counter(), peer(vectors, n)
+            yield Row(name, time.perf_counter() - start, "s")
+            yield Row("  its Q, above ours", 100 * (_quality(vectors, members) / ours - 1), "%", least=0)
+
+    def release(self) -> Iterator[Row]:
+        """Both run with default options, and so in one process, on all its cores."""
+        speakers, n, runs = self.speakers // 10, self.speakers // 200, []
+        for source in (ROOT, source_at(_RELEASE, self.corpora)):
+            run, work = self._select(speakers, n, source=source)
+            members = np.flatnonzero(vs.open_result(work, "selection").selected)
+            runs.append((run.seconds, run.client, _quality(_vectors(speakers), members)))
+        (seconds, memory, _), ratios = runs[0], np.divide(*runs)
+        yield Row(f"select {n:,} of {speakers:,} vectors", seconds, "s")
+        yield Row("  peak memory", memory, "GB")
+        yield Row(f"  time, over {_RELEASE}'s", ratios[0], "×", most=1 / 2)
+        yield Row(f"  memory, over {_RELEASE}'s", ratios[1], "×", most=1 / 3)
+        yield Row(f"  Q, above {_RELEASE}'s", 100 * (ratios[2] - 1), "%", most=0.5)
+
+    def _select(self, speakers: int, n: int, *more: str, source: Path = ROOT) -> tuple[Watched, Path]:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        np.savez(folder / "voices.npz", ids=[f"s{k:07}" for k in range(speakers)], vectors=_vectors(speakers))
+        words = ["select", folder / "work", "-n", n, "--embeddings", folder / "voices.npz", "--quiet", *more]
+        return watched("-m", "voicespace", *words, env=importing(source)), folder / "work"
+
+    def _corpus(self, speakers: int) -> Path:
+        folder = self.corpora / f"crowd-{speakers}"
+        if not (folder / "speakers.csv").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / SYNTHETIC_MARKER).write_text("{}")
+            batches = [
+                range(speakers)[k : k + _SPEAKERS_A_TASK] for k in range(0, speakers, _SPEAKERS_A_TASK)
+            ]
+            with vs.connect(vs.Cluster(workers=2)):
+                tables = cluster.run("synthesising", [partial(_write, folder, each) for each in batches])
+            pd.concat(tables).to_csv(folder / "speakers.csv", index=False)
+        return folder
+
+
+PARTS = {each.__name__: each for each in (Crowd.prepare, Crowd.study, Crowd.peers, Crowd.release)}
+
+
+def _run(name: str, *words: object) -> Watched:
+    where = [] if name in ("export", "status") else ["--workers=2"]
+    return watched("-m", "voicespace", name, *words, *where, "--quiet")
+
+
+def _memory(run: Watched) -> Iterator[Row]:
+    yield Row("  peak memory of the client", run.client, "GB", most=3)
+    if run.worker:
+        yield Row("  peak memory of a worker", run.worker, "GB", most=1.5)
+
+
+def _write(folder: Path, numbers: range) -> pd.DataFrame:
+    """Each speaker reads one sentence, and each of its three breath groups is a take of about a second."""
+    sentence, rows = language.prompt(0, 0)[:3], []
+    for number in numbers:
+        voice, name = speaker(0, number), f"s{number:07}"
+        reading = read_aloud(voice, sentence, _RATE, stream(0, "take", number))
+        (folder / name).mkdir(exist_ok=True)
+        for start, end, group in reading.groups:
+            samples = reading.samples[int((start - 0.07) * _RATE) : int((end + 0.07) * _RATE)]
+            (folder / name / f"p{group}.wav").write_bytes(encode(samples, _RATE))
+        rows.append((name, voice.sex, voice.age, voice.region))
+    return pd.DataFrame(rows, columns=["speaker", "sex", "age", "region"])
+
+
+def _vectors(speakers: int) -> Floats:
+    """Shaped like a speaker model's embeddings: groups of uneven size, and a spectrum that falls as 1/k."""
+    rng, spread = np.random.default_rng(0), np.arange(1, _DIMENSIONS + 1, dtype=np.float32) ** -0.5
+    centres = rng.standard_normal((_GROUPS, _DIMENSIONS), np.float32)
+    group = rng.choice(_GROUPS, speakers, p=rng.dirichlet(np.ones(_GROUPS)))
+    own = rng.standard_normal((speakers, _DIMENSIONS), np.float32)
+    return unit_length((0.7 * centres[group] + own) * spread)
+
+
+def _quality(vectors: Floats, members: Integers) -> float:
+    chosen = vectors[members].T.astype(np.float64)
+    return float(sum((1 - (some @ chosen).max(axis=1)).sum() for some in np.array_split(vectors, 100)))
+
+
+def _k_means(vectors: Floats, n: int) -> Integers:
+    centres = MiniBatchKMeans(n, batch_size=4096, random_state=0).fit(vectors).cluster_centers_
+    return np.asarray(pairwise_distances_argmin(unit_length(centres), vectors))
+
+
+def _apricot(vectors: Floats, n: int) -> Integers:
+    """It is given the graph, since its own cosine graph takes a square matrix, and squares the cosines."""
+    from apricot import FacilityLocationSelection
+
+    graph = kneighbors_graph(vectors, _APRICOT_NEIGHBOURS, mode="distance", include_self=True)
+    graph.data = 1 - graph.data**2 / 2
+    # apricot reads a candidate's row for those whom it would serve.
+    selector = FacilityLocationSelection(n, metric="precomputed").fit(csr_matrix(graph.T, dtype=np.float64))
+    return np.asarray(selector.ranking)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run some parts of the crowd benchmark, or at another size.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}. Default: all.")
+    parser.add_argument("--speakers", type=int, default=100_000)
+    parser.add_argument("--corpora", type=Path, help="Keep the synthetic corpora here, for the next run.")
+    options = parser.parse_args()
+    met = True
+    with tempfile.TemporaryDirectory() as scratch:
+        crowd = Crowd(Path(scratch), options.corpora or Path(scratch), options.speakers)
+        for row in (row for name in options.parts or PARTS for row in PARTS[name](crowd)):
+            print(row, flush=True)
+            met &= row.is_met
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()

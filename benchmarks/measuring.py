@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("VOICESPACE_TEST_DATA", Path(__file__).parents[2] / "shared/data")).resolve()
 
 
@@ -48,6 +49,20 @@ def race(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
     ]
 
 
+def source_at(commit: str, parent: Path) -> Path:
+    """A folder with the source of an earlier release, from this clone's history."""
+    if not (folder := parent / commit).exists():
+        archive = subprocess.check_output(["git", "archive", commit, "pipeline", "storage"], cwd=ROOT)
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "--extract"], input=archive, cwd=folder, check=True)
+    return folder
+
+
+def importing(source: Path) -> dict[str, str]:
+    """The environment in which Python imports voicespace from this folder."""
+    return os.environ | {"PYTHONPATH": f"{source}/pipeline:{source}/storage"}
+
+
 class Watched(NamedTuple):
     """Peak resident memory is in GB."""
 
@@ -57,10 +72,12 @@ class Watched(NamedTuple):
     output: str
 
 
-def watched(*arguments: object) -> Watched:
+def watched(*arguments: object, env: dict[str, str] | None = None) -> Watched:
     """Run Python with these arguments, and follow its memory and its children's. Linux only."""
     start, peaks = time.perf_counter(), {}
-    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as client:
+    with psutil.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=env
+    ) as client:
         while True:
             with suppress(psutil.Error, OSError, IndexError):
                 for process in (client, *client.children()):
