@@ -9,7 +9,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
 
-# A list of a given length is sought among about so many speakers, beside the extremes, and in so many branches.
+# A list with a least cost is sought among so many speakers and the extremes, and in so many branches.
 _SPREAD, _MOST_NODES = 2000, 2000
 
 
@@ -63,7 +63,7 @@ def merged(columns: Sequence[Column]) -> tuple[Column, ...]:
 
 
 class Budget(NamedTuple):
-    """What each speaker costs, and the most and the least that a list may cost. A fee may be a length of audio."""
+    """What each speaker costs, in money or in audio, and the most and the least that a list may cost."""
 
     fee: Floats
     limit: float

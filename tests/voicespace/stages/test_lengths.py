@@ -4,6 +4,7 @@ import pytest
 
 import voicespace as vs
 from tests.support import euclidean
+from voicespace.reporting.summaries import choosing as summaries
 
 
 def select(workspace, n=None, **options):
@@ -19,6 +20,7 @@ def test_the_audio_is_within_two_percent_and_so_it_is_with_any_reserve(workspace
     chosen, members, seconds = select(workspace, "4 min", goal=goal, match="sex", exclude="s0001")
     assert seconds == pytest.approx(240, rel=0.02)
     assert (chosen.attrs["name"], "s0001" in members) == ("selection/4min", False)
+    assert f"They have {seconds / 60:.1f} minutes of audio." in summaries.select(chosen).answer
     own = vs.takes(workspace).query("used").groupby("speaker").duration.sum()
     reserves = chosen.reserve.to_series().loc[lambda each: each != ""]
     after = seconds - own[reserves.index.get_level_values(0)].values + own[reserves].values
@@ -39,8 +41,9 @@ def test_a_kept_list_keeps_its_length_and_all_who_can_stay(workspace):
 
 def test_a_length_that_whole_speakers_cannot_make_is_neared_and_said(workspace):
     own = vs.takes(workspace).groupby("speaker").duration.sum()
-    _, members, _ = select(workspace, f"{0.9 * own.min() / 60:.3f}min")
+    chosen, members, _ = select(workspace, f"{0.9 * own.min() / 60:.3f}min")
     assert own[list(members)].item() <= 1.05 * own.min()
+    assert "Whole speakers cannot make" in summaries.select(chosen).answer[2]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 import voicespace as vs
 from tests.support import assert_same_bits, euclidean, snapshot
 from voicespace.reporting.summaries import choosing as summaries
+from voicespace.reporting.tables import choosing as tables
 
 IDS = [f"{k:03}" for k in range(40)]
 MATRIX = pd.DataFrame(euclidean(40), IDS, IDS)
@@ -70,6 +71,13 @@ def test_quotas_include_and_exclude():
     assert table.Age.max() < 50
     assert needed in table.index
     assert set(chosen.overall_reference.sel(speaker=barred).values) <= set(table.index) - set(barred)
+
+
+def test_the_call_sheet_marks_a_first_reserve_that_places_must_share():
+    sheet = tables.call_sheet(select(38)).frame
+    first = sheet.reserves.str[:3]
+    assert sheet["first reserve is shared"].tolist() == [f"by {sum(first == each)} places" for each in first]
+    assert "first reserve is shared" not in tables.call_sheet(select(2)).frame
 
 
 def test_a_heavy_speaker_is_chosen():

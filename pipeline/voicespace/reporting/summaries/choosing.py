@@ -1,19 +1,30 @@
-"""What `select` and `export` say."""
+"""What `select` says, and its section of the report."""
 
 import shlex
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from voicespace.reporting.kinds import Kind
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables import choosing as tables
-from voicespace.reporting.tables.base import marked
+from voicespace.reporting.tables.base import Table, marked
 from voicespace.reporting.tables.choosing import overall
 from voicestore.errors import some
+from voicestore.outputs.selections import selection_table
 
 _MOST_IDS = 40
-_FIGURES = ("objective", "lower_bound", "gap", "random_equivalent", "total_cost", "fresh_objective")
+_FIGURES = (
+    "objective",
+    "lower_bound",
+    "gap",
+    "random_equivalent",
+    "total_cost",
+    "total_duration",
+    "fresh_objective",
+)
 _BY_METRIC = ("fom", "coverage", "unchosen_coverage", "metric_weight")
 _AIMS = {
     "cover": "cover the pool as well",
@@ -32,6 +43,7 @@ def select(selection: xr.Dataset) -> Summary:
         *_changes(selection),
         *_population(selection),
         gain(selection),
+        _length(selection),
         _cost(selection),
         tables.ranking(selection),
         counted(selection),
@@ -143,6 +155,15 @@ def _population(selection: xr.Dataset) -> list[str]:
     ]
 
 
+def _length(selection: xr.Dataset) -> str:
+    if "total_duration" not in selection.data_vars:
+        return ""
+    seconds = selection.total_duration.item()
+    text = f"{seconds / 3600:,.2f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
+    missed = f" Whole speakers cannot make {selection.attrs['options']['length']} to within 2%."
+    return f"They have {text} of audio." + missed * selection.attrs["misses_length"]
+
+
 def _cost(selection: xr.Dataset) -> str:
     if "total_cost" not in selection.data_vars:
         return ""
@@ -198,3 +219,20 @@ def equated(sets: Sequence[Sequence[str]]) -> str:
 
 def stored_at(result: xr.Dataset) -> list[str]:
     return [f"{result.attrs['name']}: {result.attrs['path']}"] if "path" in result.attrs else []
+
+
+def _tables(selection: xr.Dataset) -> list[Table]:
+    shown = tables.call_sheet, tables.scores, tables.candidates, tables.groups, tables.worst_served
+    return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
+
+
+KINDS = [
+    Kind(
+        "selection",
+        "Call sheet",
+        place=10,
+        template="list.html",
+        tables=_tables,
+        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
+    )
+]

@@ -1,17 +1,10 @@
 """Kinds whose sections have templates of their own."""
 
-import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.tables import choosing, conversion, distances
+from voicespace.reporting.tables import conversion, distances
 from voicespace.reporting.tables.base import Table
-from voicestore.outputs.selections import selection_table
-
-
-def _selection_tables(selection: xr.Dataset) -> list[Table]:
-    shown = choosing.call_sheet, choosing.scores, choosing.candidates, choosing.groups, choosing.worst_served
-    return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
 
 
 def _converts(model: xr.Dataset) -> str:
@@ -20,14 +13,6 @@ def _converts(model: xr.Dataset) -> str:
 
 
 KINDS = [
-    Kind(
-        "selection",
-        "Call sheet",
-        place=10,
-        template="list.html",
-        tables=_selection_tables,
-        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
-    ),
     Kind(
         "distances",
         "Map of the voices",

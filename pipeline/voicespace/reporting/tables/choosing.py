@@ -45,6 +45,9 @@ def ranking(selection: xr.Dataset) -> str:
         each = " under every metric" if len(fom) > 1 else ""
         least = "at least " if len(fom) > 1 and share < 100 else ""
         sentences.append(f"The list beats {least}{share:g}% of {draws:,} random lists{each}.")
+        if "ranking_error" in selection.data_vars:
+            error = np.abs(selection.ranking_error.values).max()
+            sentences.append(f"They were compared on a sample of the pool, which is {error:.1f}% off for it.")
     if sentences and np.isfinite(gap := selection.gap.item()):
         place = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
         sentences.append(f"It {place} the best possible list under the given constraints.")
@@ -58,6 +61,9 @@ def call_sheet(selection: xr.Dataset) -> Table:
     columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
     columns |= {name: chosen[name] for name in selection.attrs["speaker_columns"][:3]}
     columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
+    first = pd.Series(chosen.reserve.values[:, 0])
+    if (places := first.map(first.value_counts()).where(first != "", 0)).max() > 1:
+        columns["first reserve is shared"] = [f"by {k} places" if k > 1 else "" for k in places]
     return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))
 
 

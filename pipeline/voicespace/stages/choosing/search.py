@@ -18,6 +18,8 @@ from voicespace.selection.sizes import best_size
 from voicespace.stages.choosing.attributes import all_groups, with_columns
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.options import SelectOptions
+from voicespace.stages.choosing.panel_rules import LENGTH_TOLERANCE
+from voicespace.stages.choosing.panel_sizes import seconds_in
 from voicespace.stages.choosing.rules import LITTLE_DATA, Rules
 from voicestore.errors import InputError, some, tally
 from voicestore.store import schema
@@ -92,8 +94,10 @@ class Search:
             values["ranking_error"] = 100 * (choice.ranked - exact) / np.where(exact, exact, 1)
         if self.fee is not None:
             values["total_cost"] = self.fee[members].sum()
-        if self.options.length and self.rules.budget:
-            values["total_duration"] = self.rules.budget.fee[members].sum()
+        attrs: dict[str, object] = {"method": list(choice.lists)[choice.best]}
+        if (asked := seconds_in(self.options.length)) and self.rules.budget:
+            values["total_duration"] = seconds = self.rules.budget.fee[members].sum()
+            attrs["misses_length"] = bool(abs(seconds / asked - 1) > LENGTH_TOLERANCE + 1e-9)
         if self.rules.kept is not None:
             size = self._best_size(fresh_rules, fresh_rules.sizes(self.n), scale)
             fresh = self._choose(fresh_rules.at(size), scale, random)
@@ -104,9 +108,7 @@ class Search:
                 self.pool, weight, members, population, self._rng("own")
             )._asdict()
         dataset = with_columns(schema.dataset("selection", **values), self.evidence.speakers)
-        return dataset.assign_attrs(
-            method=list(choice.lists)[choice.best], not_counted=self.evidence.not_counted
-        )
+        return dataset.assign_attrs(attrs, not_counted=self.evidence.not_counted)
 
     @cached_property
     def _estimate(self) -> appraisal.Estimator:
