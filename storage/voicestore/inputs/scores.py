@@ -14,8 +14,7 @@ from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, is_reserved
 from voicestore.inputs.corpus.source import CorpusFiles, ReadingOptions, named, slashed
 from voicestore.inputs.sheets import Sheet, read_sheet
-from voicestore.inputs.speakers import ID_HEADERS
-from voicestore.inputs.speakers import _doubtful as doubtful_comma
+from voicestore.inputs.speakers import ID_HEADERS, doubtful_comma
 from voicestore.inputs.tables import fold, number
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}

@@ -12,7 +12,7 @@ from upath import UPath
 from voicestore.errors import InputError
 from voicestore.ids import tidy
 from voicestore.inputs.columns import from_arrow, per_value, text_column, tidied
-from voicestore.inputs.tables import GUARDS, QUOTED_CELL, delimiter_of, fold, read_table
+from voicestore.inputs.tables import QUOTED_CELL, delimiter_of, fold, read_table, unguarded
 
 # A smaller table is read row by row, which forgives more and is quick enough.
 _LARGE_BYTES = 2**20
@@ -66,7 +66,7 @@ def read_sheet(
         sheet.cells = sheet.cells.rename(columns={"": unheaded})
     sheet.cells = sheet.cells.drop(columns="", errors="ignore")
     for name, column in sheet.cells.items():
-        sheet.cells[name] = per_value(column, lambda cell: cell[1:], column.str.startswith(GUARDS))
+        sheet.cells[name] = per_value(column, unguarded, column.str.startswith("'"))
     return sheet
 
 
@@ -109,8 +109,11 @@ def _regular(path: UPath, expect: Collection[str]) -> Sheet | None:
                 cells[name] = per_value(
                     cells[name], lambda cell: cell.strip()[1:-1].replace('""', '"'), marked
                 )
-    is_blank = np.logical_and.reduce([cells[name].eq("") | cells[name].str.isspace() for name in header])
-    is_row = ~is_blank & ~np.logical_and.reduce([cells[name].eq(name) for name in header])
+    # Blank rows and repeats of the header are passed over. The first cell rules out nearly all others.
+    first = cells[header[0]]
+    odd = cells[first.eq("") | first.str.isspace() | first.eq(header[0])]
+    is_blank = np.logical_and.reduce([odd[name].str.strip().eq("") for name in header])
+    is_row = ~cells.index.isin(odd.index[is_blank | odd.eq(header).all(axis=1)])
     return Sheet(
         str(path), cells if is_row.all() else cells[is_row].reset_index(drop=True), np.flatnonzero(is_row) + 2
     )

@@ -192,7 +192,7 @@ def typed_column(column: pd.Series) -> pd.Series:
         return column
     codes, distinct = column.factorize()
     values = _numbers(cells := list(each(pd.Series(distinct))))
-    return column if values is None or _doubtful(cells) else pd.Series(values[codes], column.index)
+    return column if values is None or doubtful_comma(cells) else pd.Series(values[codes], column.index)
 
 
 def _is_quantity(cell: str) -> bool:
@@ -208,7 +208,7 @@ def _numbers(cells: list[str]) -> NDArray[Any] | None:
     return values.astype(np.int64) if whole else values
 
 
-def _doubtful(cells: list[str]) -> str:
+def doubtful_comma(cells: list[str]) -> str:
     """A cell in which the comma may mark decimals or thousands, if no other cell tells which."""
     marked = [cell for cell in cells if "," in cell]
     return marked[0] if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", c) for c in marked) else ""
@@ -216,7 +216,7 @@ def _doubtful(cells: list[str]) -> str:
 
 def _typed(header: str, cells: list[str]) -> NDArray[Any]:
     if (values := _numbers(cells)) is not None:
-        if cell := _doubtful(cells):
+        if cell := doubtful_comma(cells):
             raise InputError(
                 f"The speaker table's column {header} holds {cell}, where the comma may mark decimals "
                 "or thousands. Write it with a decimal point, or with no mark."

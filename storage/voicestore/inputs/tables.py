@@ -17,8 +17,6 @@ from voicestore.errors import InputError, some
 from voicestore.files import read_bytes, read_text
 from voicestore.ids import tidy
 
-# How a cell begins that is kept from a spreadsheet's taking it for a formula.
-GUARDS = ("'=", "'+", "'-", "'@")
 QUOTED_CELL = r' *"(?:[^"\t]|"")*" *'
 
 Rows = list[tuple[int, list[str]]]
@@ -117,9 +115,13 @@ def read_table(
     )
 
 
-def _cell(raw: str) -> str:
+def unguarded(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
-    return tidy(raw[1:] if raw.startswith(GUARDS) else raw)
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+
+
+def _cell(raw: str) -> str:
+    return tidy(unguarded(raw))
 
 
 def _header_row(rows: list[list[str]], expect: set[str]) -> int:

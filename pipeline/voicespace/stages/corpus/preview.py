@@ -4,7 +4,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corpus import TAKE_COLUMNS, Corpus
 from voicestore.inputs.corpus.source import existing
 from voicestore.store import schema
 
@@ -14,6 +14,7 @@ def preview(corpus: Corpus, label_files: int) -> xr.Dataset:
 
     Its text stays in Arrow's arrays until a variable's `values` are asked for.
     """
+    own_columns, corpus.takes = corpus.columns, corpus.takes[list(TAKE_COLUMNS)]
     corpus.leave_out(~existing(corpus.takes.path), "unreadable: no such file")
     takes, left_out = corpus.takes, corpus.left_out
     texts = {f"utterance_{name}": takes[name] for name in ("name", "speaker", "prompt", "text")}
@@ -29,7 +30,7 @@ def preview(corpus: Corpus, label_files: int) -> xr.Dataset:
         label_files=label_files,
         skipped=skipped(corpus),
         folder=f"{corpus.root}/",
-        take_columns=corpus.columns,
+        take_columns=own_columns,
     )
 
 

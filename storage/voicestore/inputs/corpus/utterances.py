@@ -109,8 +109,12 @@ class Corpus:
         before, self.takes = self.takes.copy(deep=False), take_frame()
         kept = {}
         for name in list(before.columns):
-            kept[name] = before.pop(name).array.take(rows)
+            column = before.pop(name).array
+            if column.dtype == "str":
+                # Arrow would join the chunks itself, but then hold three copies at once.
+                column = pd.array(pa.chunked_array(pa.array(column)).combine_chunks(), "str")
             pa.default_memory_pool().release_unused()
+            kept[name] = column.take(rows)
         self.takes = pd.DataFrame(kept, copy=False)
 
     def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
