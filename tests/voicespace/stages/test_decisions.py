@@ -38,6 +38,7 @@ def test_options_are_remembered_until_reset(ingest, corpus, tmp_path):
     assert set(ingest(ignore="s0003").values()) == {"s0001"}
     assert (vs.takes(tmp_path / "w").text != "").all()
     assert vs.open_result(tmp_path / "w", "features").attrs["sample_rate"] == 6000
+    assert set(ingest(ignore=["", "s0004"]).values()) == set(ingest().values()) == {"s0001", "s0003"}
     prompts.unlink()
     with pytest.raises(vs.InputError, match=r"texts.tsv was given as --prompts before.*--reset"):
         ingest()

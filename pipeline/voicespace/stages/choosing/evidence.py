@@ -74,7 +74,7 @@ class PoolEvidence:
         """The speaker table as a result shows it: with those traits that options have named."""
         shown, speakers = shown_columns(self.table), self.described.copy()
         for name in set(shown).intersection(self.table.attrs[TRAITS]):
-            declared = SCHEMA["measures"][name.removeprefix("measured_")]
+            declared = (SCHEMA["measures"] | SCHEMA["uncertainty"])[name.removeprefix("measured_")]
             speakers.coords[name] = (
                 "speaker",
                 self.table[name].to_numpy(),

@@ -96,6 +96,9 @@ class Storing:
             if workspace.state(name).word == "stale":
                 workspace.forget(name)
             inputs[name] = workspace.pointed(name)
+        # The other traits follow from the features alone.
+        if self.used_columns & {"uncertainty", "measured_uncertainty"}:
+            inputs["uncertainty"] = workspace.pointed("uncertainty")
         return workspace, inputs
 
 

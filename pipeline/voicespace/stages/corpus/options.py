@@ -131,7 +131,10 @@ class IngestOptions(Options):
 
 
 def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) -> IngestOptions:
-    """The options, with those of the last `ingest` where none is given. What is to be ignored adds up."""
+    """The options, with those of the last `ingest` where none is given.
+
+    What is to be ignored adds up, until an empty glob starts it anew.
+    """
     last = {name: paths[0] for name, paths in earlier.places.items() if paths} | dict(earlier.settings)
     # Earlier releases kept these in the results alone.
     for name in ("features", "labels"):
@@ -147,6 +150,8 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
     # These say the same thing in two ways, so either replaces both.
     if options.layout is not None or options.pattern is not None:
         last |= {"layout": None, "pattern": None}
+    if "" in options.ignore:
+        options, last = replace(options, ignore=list(filter(None, options.ignore))), last | {"ignore": ()}
     held, words = {}, []
     for option in _remembered():
         name, given = option.name, getattr(options, option.name)
