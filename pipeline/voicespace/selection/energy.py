@@ -14,16 +14,17 @@ import numpy as np
 from scipy import sparse
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel
-from voicespace.selection.quality import Run, SpeakerPool
+from voicespace.selection.neighbours import pieces
+from voicespace.selection.quality import SpeakerPool
 
-# No block of distances has more rows or columns than this.
-BLOCK = 4096
-LANDMARKS = 1536
+# These bound the work, and each was chosen for its cost. No block has more rows or columns than the first.
+BLOCK, _ROWS = 5000, 256
+# Up to so many speakers, mean distances come from every pair. In a larger pool they come from landmarks.
+EXACT_POOL, LANDMARKS = 20_000, 1536
 # Speakers who are placed by landmarks get at most this many coordinates.
 _MOST_DIMENSIONS = 512
 # Eigenvalues under this share of the largest may be the rounding of single precision.
-_LEAST_EIGENVALUE = 1e-5
-_ROWS = 256
+_LEAST_EIGENVALUE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,23 @@ class ExactEnergy:
 
     def pull(self, sums: sparse.csr_array, batch: Integers) -> Floats:
         """The total of K between each list's members and each speaker of a batch."""
-        pieces = _pieces(np.unique(sums.indices), BLOCK)
-        return sum((sums[:, some] @ self.between(some, batch) for some in pieces), np.zeros((1, len(batch))))
+        bands = pieces(np.unique(sums.indices), BLOCK)
+        return sum((sums[:, some] @ self.between(some, batch) for some in bands), np.zeros((1, len(batch))))
 
     def totals(self, inside: sparse.csr_array) -> Floats:
         """The total of K over all pairs of each list's members."""
-        pieces = _pieces(np.unique(inside.indices), BLOCK)
-        return np.sum([(inside[:, some] * self.pull(inside, some)).sum(axis=1) for some in pieces], axis=0)
+        bands = pieces(np.unique(inside.indices), BLOCK)
+        return np.sum([(inside[:, some] * self.pull(inside, some)).sum(axis=1) for some in bands], axis=0)
 
     def between(self, rows: Integers, columns: Integers) -> Floats:
         """A block of K."""
-        gram = _combined(self.pool, self.scale, rows, columns)
-        gram = gram + (gram if rows is columns else _combined(self.pool, self.scale, columns, rows)).T
-        gram *= -0.5
+        gram = _combined(self.pool, -self.scale, rows, columns)
         gram += self._halves[rows, None]
         gram += self._halves[columns]
         return gram
 
     def diagonal(self) -> Floats:
-        return np.hstack(
-            [self.gram(some).diagonal() for some in _pieces(np.arange(len(self._halves)), _ROWS)]
-        )
+        return np.hstack([self.gram(some).diagonal() for some in pieces(np.arange(len(self.pool)), _ROWS)])
 
     @cached_property
     def _halves(self) -> Floats:
@@ -100,93 +97,110 @@ class EmbeddedEnergy:
 Energy = ExactEnergy | EmbeddedEnergy
 
 
-def embedded(pool: SpeakerPool, metric_weight: Floats, run: Run) -> Floats:
+def embedded(pool: SpeakerPool, metric_weight: Floats) -> Floats:
     """A point for each speaker, for `EmbeddedEnergy`, with each metric in units of its mean distance.
 
     This is classical scaling of all the speakers or, in a large pool, of a sample of landmarks from whose
     distances the others are placed. The part of the distances that no points can have is left out. A search
     would take it for a gain without end, and every seed would lead it to the same odd speakers.
     """
-    everyone, scale = np.arange(len(pool.weight)), metric_weight / metric_weight.sum() / pool.usual
-    landmarks = np.sort(np.random.default_rng(0).permutation(everyone)[:LANDMARKS])
+    scale, landmarks = metric_weight / metric_weight.sum() / pool.usual, _landmarks(pool)
     among = _combined(pool, scale, landmarks, landmarks).astype(np.float64)
-    among = (among + among.T) / 2
     values, axes = np.linalg.eigh(among.mean(axis=0) + among.mean(axis=1)[:, None] - among.mean() - among)
-    real = np.flatnonzero(values > _LEAST_EIGENVALUE * max(values[-1], 1e-9))
-    if len(landmarks) == len(everyone):
+    real = np.flatnonzero(values > 10 * _LEAST_EIGENVALUE * max(values[-1], 1e-9))
+    if len(landmarks) == len(pool):
         points = (axes[:, real] * np.sqrt(values[real])).astype(np.float32)
     else:
         real = real[-_MOST_DIMENSIONS:]
         projection = (-axes[:, real] / np.sqrt(values[real])).astype(np.float32)
-        calls = [
-            partial(_placed, pool.detached, scale, rows, landmarks, projection)
-            for rows in _pieces(everyone, BLOCK)
-        ]
-        points = np.vstack([part["points"] for part in run("points", calls)])
+        points = _product(pool, scale, np.arange(len(pool)), landmarks, projection)
     points -= (pool.weight / pool.weight.sum()).astype(np.float32) @ points
     return points
 
 
-def mean_distances(
-    pool: SpeakerPool, metric: int, shares: Floats, run: Run, *, both_ways: bool = False
-) -> Floats:
-    """D @ shares: each speaker's mean distance to lists that are given as columns of shares."""
-    bands = _pieces(np.arange(len(shares)), BLOCK)
-    calls = [partial(_to_shares, pool.detached, metric, rows, shares, both_ways) for rows in bands]
-    return np.vstack([part["means"] for part in run(f"mean distances {metric}", calls)])
+def mean_distances(pool: SpeakerPool, metric: int, shares: Floats) -> Floats:
+    """D @ shares: each speaker's mean distance to lists that are given as columns of shares.
+
+    Above `EXACT_POOL` it is Nyström's estimate, in which weighted landmarks stand for each list. That is
+    exact for cosines and squared distances in fewer dimensions than there are landmarks.
+    """
+    everyone, alone = np.arange(len(pool)), np.eye(len(pool.distances))[metric]
+    if len(pool) <= EXACT_POOL:
+        return _product(pool, alone, everyone, everyone, shares)
+    landmarks = _landmarks(pool)
+    calls = [
+        partial(_times, pool.detached, alone, landmarks, some, shares[some])
+        for some in pieces(everyone, BLOCK)
+    ]
+    of_landmarks = sum(part["product"] for part in pool.run("distances of landmarks", calls))
+    values, axes = np.linalg.eigh(_combined(pool, alone, landmarks, landmarks).astype(np.float64))
+    real = np.abs(values) > _LEAST_EIGENVALUE * np.abs(values).max()
+    inverse = axes[:, real] / values[real] @ axes[:, real].T
+    # The estimate puts each speaker at some distance from themselves: the part that the landmarks miss.
+    sample = _combined(pool, alone, everyone[:: len(pool) // _ROWS + 1], landmarks)
+    missed = (sample @ inverse * sample).sum(axis=1).mean()
+    return _product(pool, alone, everyone, landmarks, inverse @ of_landmarks) - missed * shares
 
 
-def mismatches(pool: SpeakerPool, panel: Integers, run: Run) -> Floats:
+def mismatches(pool: SpeakerPool, panel: Integers) -> Floats:
     """Each panel's energy distance to the pool, over the pool's mean distance. Shape (metrics, panels).
 
     `panel` is each speaker's, or -1. For a random panel the mean of this is 1 ÷ its size − 1 ÷ the pool's.
     """
     inside, share = panel[:, None] == np.arange(panel.max() + 1), pool.weight / pool.weight.sum()
     columns = np.column_stack([share[:, None] - inside / inside.sum(axis=0), share])
-    each = (mean_distances(pool, metric, columns, run) for metric in range(len(pool.distances)))
+    each = (mean_distances(pool, metric, columns) for metric in range(len(pool.distances)))
     totals = np.array([(columns * means).sum(axis=0) for means in each])
     spread = totals[:, -1:] / (1 - share @ share or 1)
     return np.asarray(-totals[:, :-1] / np.where(spread > 0, spread, np.inf))
 
 
 def mean_within(pool: SpeakerPool, metric: int, lists: Integers) -> Floats:
-    """Each list's mean distance over all ordered pairs of its members."""
-    used, places = np.unique(lists, return_inverse=True)
-    if len(used) <= BLOCK:
-        return _mean_within(_block(pool, metric, used, used), np.sort(places.reshape(lists.shape), axis=1))
-    bands = (_pieces(np.sort(members), BLOCK) for members in lists)
-    totals = [sum(_block(pool, metric, a, b).sum(dtype=float) for a in each for b in each) for each in bands]
-    return np.array(totals) / lists.shape[1] ** 2
+    """Each list's mean distance over all ordered pairs of its members, who must be in ascending order."""
+    n, gap = lists.shape[1], pool.usual[metric]
+    if n > BLOCK:
+        bands = (pieces(members, BLOCK) for members in lists)
+        totals = [sum(pool.block(metric, a, b, gap).sum(dtype=float) for a in x for b in x) for x in bands]
+        return np.array(totals) / n**2
+    means = []
+    # One block serves all the lists of a small pool, and a few at a time of a large one.
+    for some in pieces(lists, len(lists) if len(pool) <= BLOCK else max(1, _ROWS // 2 // n)):
+        used, places = (np.arange(len(pool)), some) if some.size > len(pool) else np.unique(some, False, True)
+        means.append(_mean_within(pool.block(metric, used, used, gap), places.reshape(some.shape)))
+    return np.concatenate(means)
 
 
-def _pieces(speakers: Integers, most: int) -> list[Integers]:
-    return [speakers[first : first + most] for first in range(0, len(speakers), most)]
-
-
-def _block(pool: SpeakerPool, metric: int, rows: Integers, columns: Integers) -> Floats:
-    """A pair with no distance is taken to have the usual one."""
-    return pool.block(metric, rows, columns, pool.usual[metric])
+def _landmarks(pool: SpeakerPool) -> Integers:
+    return np.sort(np.random.default_rng(0).permutation(len(pool))[:LANDMARKS])
 
 
 def _combined(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers) -> Floats:
-    total = np.zeros((len(rows), len(columns)), np.float32)
+    """The scaled sum of the metrics, as the mean of both directions. A missing distance is the usual one."""
+    total = None
     for metric in np.flatnonzero(scale).tolist():
-        total += float(scale[metric]) * _block(pool, metric, rows, columns)
+        block = pool.block(metric, rows, columns, pool.usual[metric])
+        # Only a matrix can differ from its transpose.
+        if is_matrix := getattr(pool.distances[metric], "has_matrix", False):
+            block += (block if rows is columns else pool.block(metric, columns, rows, pool.usual[metric])).T
+        block *= float(scale[metric]) / (1 + is_matrix)
+        total = block if total is None else np.add(total, block, out=total)
+    assert total is not None
     return total
 
 
-def _placed(pool: SpeakerPool, scale: Floats, rows: Integers, landmarks: Integers, axes: Floats) -> Arrays:
-    return {"points": _combined(pool, scale, rows, landmarks) @ axes}
+def _product(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers, right: Floats) -> Floats:
+    """`_combined` @ `right`, in tasks."""
+    bands = pieces(rows, BLOCK * LANDMARKS // max(LANDMARKS, len(columns) // 4))
+    calls = [partial(_times, pool.detached, scale, some, columns, right) for some in bands]
+    return np.vstack([part["product"] for part in pool.run("mean distances", calls)])
 
 
-def _to_shares(pool: SpeakerPool, metric: int, rows: Integers, shares: Floats, both_ways: bool) -> Arrays:
-    means = np.zeros((len(rows), shares.shape[1]))
-    for columns in _pieces(np.arange(len(shares)), BLOCK):
-        for some in _pieces(np.arange(len(rows)), _ROWS):
-            block = _block(pool, metric, rows[some], columns)
-            block = (block + _block(pool, metric, columns, rows[some]).T) / 2 if both_ways else block
-            means[some] += block @ shares[columns].astype(block.dtype)
-    return {"means": means}
+def _times(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers, right: Floats) -> Arrays:
+    product = np.zeros((len(rows), right.shape[1]), right.dtype)
+    for down in pieces(np.arange(len(rows)), LANDMARKS):
+        for across in pieces(np.arange(len(columns)), LANDMARKS):
+            product[down] += _combined(pool, scale, rows[down], columns[across]) @ right[across]
+    return {"product": product}
 
 
 @kernel

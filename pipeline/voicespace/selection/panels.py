@@ -25,7 +25,8 @@ FIRM = 1e12
 
 # A large pool is searched in batches: so many units in turn, and a sample shared among the panels.
 _BATCH, _SAMPLE = 1024, 512
-_MOST_PASSES, _LEAST_GAIN_OF_A_PASS = 4, 0.002
+# A round has so many batches. Rounds end once one gains less than this share of a random panel's score.
+_ROUND, _MOST_ROUNDS, _LEAST_GAIN_OF_A_ROUND = 6, 40, 0.002
 # Exchanges try to meet the bounds in so many batches, before an integer programme is asked.
 _MENDING_BATCHES = 3
 # The search starts afresh as often as this many pairs of units allow, within a limit.
@@ -168,26 +169,27 @@ class Division:
         """Improve some ways, in place, and give the best: its `way`, and as its `score` its breach and then
         the sum over its panels of size × energy distance. A pool of several batches must have one way.
         """
-        score = np.full(2, np.inf)
-        for _ in range(1 if np.count_nonzero(~self.fixed) <= energy.most_in_batch else _MOST_PASSES):
-            self._improve(ways, energy, self._batches(ways[0], energy, rng))
+        score, batches = np.full(2, np.inf), self._batches(ways[0], energy, rng)
+        for _ in range(1 if np.count_nonzero(~self.fixed) <= energy.most_in_batch else _MOST_ROUNDS):
+            self._improve(ways, energy, islice(batches, _ROUND))
             totals = energy.totals(self.inside(ways)).reshape(len(ways), -1)[:, :-1] @ (1 / self.sizes)
             best = np.lexsort((totals, breach := self.breach(ways)))[0]
             before, score = score, np.array([breach[best], totals[best]])
-            if score[0] == before[0] and before[1] - score[1] < _LEAST_GAIN_OF_A_PASS:
+            if score[0] == before[0] and before[1] - score[1] < _LEAST_GAIN_OF_A_ROUND:
                 break
         return {"way": ways[best], "score": score}
 
     def _batches(self, way: Integers, energy: Energy, rng: np.random.Generator) -> Iterator[Integers]:
-        """One pass over the units that may move. Even a small panel has members in every batch."""
+        """The units that may move: all at once, or in endless batches in which each panel has members."""
         free = rng.permutation(np.flatnonzero(~self.fixed))
         if len(free) <= energy.most_in_batch:
             yield free
             return
-        for batch in np.array_split(free, -(-len(free) // _BATCH)):
-            panels = [free[way[free] == p] for p in range(len(self.sizes) + 1)]
-            sample = [rng.choice(each, min(_SAMPLE // len(panels), len(each)), False) for each in panels]
-            yield np.union1d(batch, np.hstack(sample))
+        while True:
+            for batch in np.array_split(rng.permutation(free), -(-len(free) // _BATCH)):
+                panels = [free[way[free] == p] for p in range(len(self.sizes) + 1)]
+                sample = [rng.choice(x, min(_SAMPLE // len(panels), len(x)), False) for x in panels]
+                yield np.union1d(batch, np.hstack(sample))
 
     def _improve(self, ways: Integers, energy: Energy, batches: Iterable[Integers]) -> None:
         """Exchange units within each batch, in place."""

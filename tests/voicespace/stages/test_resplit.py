@@ -99,3 +99,11 @@ def test_a_damaged_split_is_not_silently_replaced(split, tmp_path):
     with pytest.raises(vs.InputError, match=r"damaged.*--afresh"):
         split(IDS)
     assert (split(IDS, afresh=True) != "").all()
+
+
+def test_other_panels_under_the_same_name_are_said_to_replace_the_split(split, caplog):
+    split()
+    split(sizes=None, folds=2, name="beside")
+    assert "replaces" not in caplog.text
+    split(sizes=None, folds=2)
+    assert "replaces a split that had train, dev" in caplog.text

@@ -3,15 +3,17 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist, squareform
 from scipy.stats import energy_distance
 
 import voicespace as vs
 from tests.support import euclidean
 from voicespace.reporting.tables.split import random_equivalents
+from voicespace.selection import energy
 from voicespace.selection.balance import amount_points, share_prompts
 from voicespace.selection.energy import embedded
 from voicespace.selection.panels import Division, Tally, divide
-from voicespace.selection.quality import SpeakerPool
+from voicespace.selection.quality import SpeakerPool, inline
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -22,10 +24,6 @@ TABLE = pd.DataFrame(
     }
 )
 MATRIX = euclidean(60)
-
-
-def here(step, calls):
-    return [call() for call in calls]
 
 
 def split(panels=None, **options):
@@ -112,9 +110,9 @@ def test_panels_are_balanced_in_speech_where_speakers_have_very_different_amount
     speech, sizes = np.random.default_rng(1).lognormal(size=60), np.array([40, 10, 10])
     bounds = [Tally.of_amount(np.ones(60), sizes, sizes)]
     division = Division(sizes, np.arange(60), np.full(60, -1), np.zeros(60, bool), bounds)
-    voices = embedded(SpeakerPool([MATRIX], np.ones(60)), np.ones(1), here)
+    voices = embedded(SpeakerPool([MATRIX], np.ones(60)), np.ones(1))
     for points, balanced in ((np.hstack([voices, amount_points(speech)]), True), (voices, False)):
-        means = np.bincount(divide(division, points.astype(np.float32), 0, here, ""), speech) / sizes
+        means = np.bincount(divide(division, points.astype(np.float32), 0, inline, ""), speech) / sizes
         assert (np.abs(means / speech.mean() - 1).max() < 0.02) == balanced
 
 
@@ -151,3 +149,49 @@ def test_named_splits_stand_side_by_side(tmp_path):
 def test_bad_input_is_named(panels, options, message):
     with pytest.raises(vs.InputError, match=message):
         split(panels, **options)
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """A pool of several hundred is then placed by landmarks, and searched in batches."""
+    monkeypatch.setattr(energy, "LANDMARKS", 100)
+    monkeypatch.setattr(energy, "EXACT_POOL", 100)
+    monkeypatch.setattr(energy.EmbeddedEnergy, "most_in_batch", 100)
+    monkeypatch.setattr("voicespace.selection.panels._BATCH", 64)
+    monkeypatch.setattr("voicespace.selection.panels._SAMPLE", 64)
+
+
+@pytest.mark.parametrize(("kind", "caution"), [("cosine", 1e-4), ("euclidean", 0.1)])
+def test_landmarks_give_a_large_pool_close_panels_and_their_true_mismatch(batches, kind, caution):
+    points, sizes = np.random.default_rng(0).normal(size=(900, 5)), np.array([700, 120, 80])
+    matrix, sex = squareform(pdist(points, kind)), np.arange(900) % 4 == 0
+    table = pd.DataFrame({"sex": sex})
+    result = vs.split(matrix, dict(zip("abc", sizes, strict=True)), speakers=table, match="sex")
+    inside = np.array([result.panel.values == name for name in "abc"])
+    assert (inside @ np.c_[np.ones(900), 4 * sex] == sizes[:, None]).all()
+    excess = inside / sizes[:, None] - 1 / 900
+    true = -100 * np.einsum("ki,ij,kj->k", excess, matrix, excess) / matrix.sum() * 900 * 899
+    random = result.random_mismatch.values[0]
+    assert (true < random / 3).all()
+    # What the landmarks miss is counted as left to chance, so the estimate may err, but only upward.
+    error = (result.mismatch.values[0] - true) / random
+    assert -1e-4 < error.min() <= error.max() < caution
+
+
+def test_seeds_give_other_panels_that_are_about_as_good():
+    """Rescaled speakers, as after the correction of hubs, can lure every search to the same few."""
+    rng = np.random.default_rng(0)
+    true, scale = squareform(pdist(rng.normal(size=(240, 40)), "cosine")), rng.lognormal(0, 0.3, 240)
+    splits = [vs.split(true * np.outer(scale, scale), {"a": "rest", "b": 48}, seed=k) for k in range(3)]
+    inside = np.array([each.panel.values == "b" for each in splits], float)
+    assert np.triu(inside @ inside.T, 1).max() < 20
+    for excess in inside / 48 - 1 / 240:
+        assert -excess @ true @ excess < (1 / 48 - 1 / 240) / 3
+
+
+def test_a_panel_is_worth_no_more_than_its_metrics_reliability_supports(study):
+    distances = vs.open_result(study, "distances").sel(metric=["voice"])
+    results = [vs.split(distances.assign(reliability=("metric", [r])), folds=4) for r in (1, 0.5, 0)]
+    full, half, none = (random_equivalents(each).max() for each in results)
+    # At half a random panel's mismatch, 9 of 36 are worth 14.4.
+    assert none == 9 < half <= 14 < full

@@ -24,10 +24,7 @@ def split(result: xr.Dataset) -> Summary:
     placed = result.panel_size.sum().item()
     makeup = tables.panel_groups(result)
     matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
-    labels, are_few = (
-        _labels(result),
-        len(names) <= _MOST_PANELS,
-    )
+    labels, are_few = _labels(result), len(names) <= _MOST_PANELS
     answer: list[str | Table] = [
         f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
         *_arrivals(result),

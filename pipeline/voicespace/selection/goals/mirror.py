@@ -1,6 +1,7 @@
 """`mirror`: the list's voices are distributed as the pool's are. Its measure is the energy distance."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Mirror(Goal):
     methods = ("swaps",)
 
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
-        lists, energies = np.sort(lists, axis=1), []
+        lists, energies = np.sort(lists, axis=1).astype(np.int32), []
         for metric, to_pool in enumerate(_to_pool(pool)):
             within_pool = np.average(to_pool, weights=pool.weights[metric])
             energies.append(2 * to_pool[lists].mean(axis=1) - mean_within(pool, metric, lists) - within_pool)
@@ -30,7 +31,7 @@ class Mirror(Goal):
 
     def estimator(self, pool: SpeakerPool) -> Callable[[Integers], Floats]:
         _to_pool(pool)
-        return super().estimator(pool)
+        return partial(self.measure, pool.detached)
 
     def solve(
         self,
@@ -54,7 +55,8 @@ class Mirror(Goal):
         ]
         fixed = constraints.required | ~constraints.allowed
         division = Division(np.array([n]), np.arange(speakers), ways[0], fixed, tallies)
-        return Solution(np.flatnonzero(division.search(ways, _energy(pool, scale), rng)["way"] == 0), np.nan)
+        (best,) = pool.run("swaps", [partial(division.search, ways, _energy(pool, scale), rng)])
+        return Solution(np.flatnonzero(best["way"] == 0), np.nan)
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """The energy after each swap, but for a constant."""
@@ -71,14 +73,14 @@ class Mirror(Goal):
 
 
 def _to_pool(pool: SpeakerPool) -> Floats:
-    """Each speaker's mean distance to the pool, over both directions. Shape (metrics, speakers)."""
-    # It takes a pass over all pairs, so it is kept on the pool, and goes with it to the workers.
+    """Each speaker's mean distance to the pool. Shape (metrics, speakers)."""
+    # It is dear, so it is kept on the pool, and goes with it to the workers.
     if "to_pool" not in vars(pool):
         shares = enumerate(pool.weights / pool.weights.sum(axis=1, keepdims=True))
-        means = [mean_distances(pool, m, each[:, None], pool.run, both_ways=True) for m, each in shares]
-        vars(pool)["to_pool"] = np.hstack(means).T
+        vars(pool)["to_pool"] = np.hstack([mean_distances(pool, m, each[:, None]) for m, each in shares]).T
     return np.asarray(vars(pool)["to_pool"])
 
 
 def _energy(pool: SpeakerPool, scale: Floats) -> ExactEnergy:
-    return ExactEnergy(pool, scale / (scale @ pool.usual), _to_pool(pool))
+    to_pool = _to_pool(pool)
+    return ExactEnergy(pool.detached, scale / (scale @ pool.usual), to_pool)

@@ -168,7 +168,7 @@ def split(options: SplitOptions) -> xr.Dataset:
     recipe = Recipe(name, 2, key, seed=seed, watched=Watched.of(naming.files))
     (result,) = storing.results([(recipe, _Splitting(evidence, rules, takes, placements, seed).dataset)])
 
-    for caution in [*_moves(before, result, is_anew=earlier is None), *result.attrs["cautions"]]:
+    for caution in [*_changes(before, result, is_anew=earlier is None), *result.attrs["cautions"]]:
         log.warning("%s", caution)
     if options.output is not None:
         replace(writer, workspace=storing.opened()).write_table(options.output, split_table(result))
@@ -244,8 +244,8 @@ def _numbered(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
     return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
 
 
-def _moves(before: xr.Dataset | None, result: xr.Dataset, *, is_anew: bool) -> list[str]:
-    """A warning that names those whom the options have put in another panel than the earlier split's."""
+def _changes(before: xr.Dataset | None, result: xr.Dataset, *, is_anew: bool) -> list[str]:
+    """Warnings of what the options have undone of the earlier split."""
     if before is None:
         return []
     was = before.panel.to_series().reindex(result.speaker.values, fill_value="")
@@ -253,7 +253,15 @@ def _moves(before: xr.Dataset | None, result: xr.Dataset, *, is_anew: bool) -> l
     moved = (was != now) & was.isin(result.panel_name.values) & (now != "")
     who = some(f"{each} ({was[each]} to {now[each]})" for each in now.index[moved])
     why = "Another seed, metric or label makes a new split. " if is_anew else ""
-    return [f"{why}Changed panel: {who}. Do not test an earlier model on this split."] * bool(moved.any())
+    gone = [name for name in before.panel_name.values if name not in result.panel_name.values]
+    undone = {
+        f"{why}Changed panel: {who}. Do not test an earlier model on this split.": moved.any(),
+        f"This replaces a split that had {some(gone)}. --name keeps several side by side.": bool(gone),
+        "The earlier split kept the texts apart, and without --disjoint-prompts this one does not.": (
+            "prompt_panel" in before and "prompt_panel" not in result
+        ),
+    }
+    return [warning for warning, applies in undone.items() if applies]
 
 
 @dataclass(frozen=True)
@@ -269,13 +277,13 @@ class _Splitting:
     def dataset(self, run: Run) -> xr.Dataset:
         evidence, rules, eligible = self.evidence, self.rules, self.rules.eligible
         pool = evidence.pool(eligible.astype(np.float64), eligible, run)
-        voices = embedded(pool, evidence.metric_weight, run)
+        voices = embedded(pool, evidence.metric_weight)
         panel, earlier, placed = self._placed(voices, run)
 
         ids, names = evidence.table.index, np.array([*rules.sizes, ""], object)
         inside = one_hot(panel, len(rules.sizes)).T
         sizes, groups = inside.sum(axis=1), all_groups(evidence.table, rules.match)
-        mismatch = mismatches(pool, panel, run)
+        mismatch = mismatches(pool, panel)
         random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
         # Distances that no points can have may put a mismatch under 0. The points' own cannot be.
         spread = np.einsum("ij,ij->i", voices, voices)[eligible].sum() / max(eligible.sum() - 1, 1)
