@@ -21,7 +21,7 @@ from voicespace.acoustics.lanes import (
 
 RELEVANCE = 16.0
 
-_BLOCK = 4096
+_BLOCK = 2048
 _FRAMES_A_COMPONENT = 200
 # The mean of one half of a Gaussian, in deviations.
 _HALF_MEAN = 0.8
@@ -44,11 +44,22 @@ class Mixture(NamedTuple):
 
 def log_densities(frames: Floats, means: Floats, variances: Floats) -> Floats:
     """Of each frame under each diagonal Gaussian. Shape (frames, Gaussians), in the frames' precision."""
+    return np.asarray(_powers(frames).T @ _density_weights(means, variances).astype(frames.dtype).T)
+
+
+def _density_weights(means: Floats, variances: Floats) -> Floats:
+    """A Gaussian's log density is its row of these times a frame's `_powers`."""
     constant = -0.5 * np.sum(np.log(2 * np.pi * variances) + means**2 / variances, axis=1)
-    weights = np.hstack([means / variances, -0.5 / variances]).astype(frames.dtype)
-    densities: Floats = np.hstack([frames, frames**2]) @ weights.T
-    densities += constant.astype(frames.dtype)
-    return densities
+    return np.column_stack([constant, means / variances, -0.5 / variances])
+
+
+def _powers(frames: Floats) -> Floats:
+    """A column for each frame: 1, the frame, and its square."""
+    dims = frames.shape[1]
+    powers = np.empty((1 + 2 * dims, len(frames)), frames.dtype)
+    powers[0], powers[1 : 1 + dims] = 1, frames.T
+    np.square(powers[1 : 1 + dims], out=powers[1 + dims :])
+    return powers
 
 
 def statistics(
@@ -59,20 +70,20 @@ def statistics(
     The frames decide the shares, and the rows `of`, if given, are summed in their place. A `softness` over 1
     spreads each frame over more components.
     """
-    values = frames if of is None else of
-    dims = values.shape[1]
+    dims = (frames if of is None else of).shape[1]
+    weights = _density_weights(mixture.means, mixture.variances)
+    weights[:, 0] += np.log(mixture.weights)
+    weights = (weights / softness).astype(frames.dtype)
     totals = np.zeros((len(mixture.weights), 1 + 2 * dims))
     for first in range(0, len(frames), _BLOCK):
-        block = values[first : first + _BLOCK]
-        scores = log_densities(frames[first : first + _BLOCK], mixture.means, mixture.variances)
-        scores += np.log(mixture.weights).astype(block.dtype)
-        scores -= scores.max(axis=1, keepdims=True)
-        scores /= softness
+        # Frames run along the rows, since NumPy reduces across rows several times faster than within them.
+        powers = _powers(frames[first : first + _BLOCK])
+        scores = weights @ powers
+        scores -= scores.max(axis=0)
         # Clipped, since denormal numbers would slow the product below a hundredfold.
         shares = np.exp(np.maximum(scores, -50, out=scores), out=scores)
-        totals += shares.T @ (
-            np.hstack([np.ones_like(block[:, :1]), block, block**2]) / shares.sum(axis=1)[:, None]
-        )
+        summed = powers if of is None else _powers(of[first : first + _BLOCK])
+        totals += shares @ (summed / shares.sum(axis=0)).T
     return totals[:, 0], totals[:, 1 : 1 + dims], totals[:, 1 + dims :]
 
 

@@ -88,3 +88,10 @@ class FrameReader:
 
     def each(self, starts: Sequence[int] | Integers, counts: Sequence[int] | Integers) -> list[NDArray[Any]]:
         return [self(start, count) for start, count in zip(starts, counts, strict=True)]
+
+    def joined(self, starts: Integers, counts: Integers) -> NDArray[Any]:
+        """One or more utterances end to end. Those that lie so in a chunk are read as one."""
+        breaks = (starts[1:] != (starts + counts)[:-1]) | (starts[1:] % self.chunk_size == 0)
+        firsts = np.flatnonzero(np.concatenate([[True], breaks]))
+        runs = self.each(starts[firsts], np.add.reduceat(counts, firsts))
+        return runs[0] if len(runs) == 1 else np.concatenate(runs)

@@ -3,11 +3,12 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
+from voicespace.acoustics.arrays import Arrays, Integers, join
 from voicespace.engine.building import Job
 from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.shared.voices import Speeches
@@ -120,5 +121,6 @@ def pack(models: Sequence[Arrays]) -> Arrays:
 
 def unpack(packed: Arrays) -> list[Arrays]:
     names = [name for name in packed if not name.startswith(_ROWS)]
-    columns = (np.split(packed[name], starts_of(packed[_ROWS + name])[1:]) for name in names)
+    edges = {name: [0, *np.cumsum(packed[_ROWS + name]).tolist()] for name in names}
+    columns = ([packed[name][start:end] for start, end in pairwise(edges[name])] for name in names)
     return [dict(zip(names, arrays, strict=True)) for arrays in zip(*columns, strict=True)]

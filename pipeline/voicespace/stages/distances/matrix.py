@@ -37,6 +37,9 @@ def write_matrix(job: Job, metric: Metric, fitted: Fitted) -> Written:
     sides = new_sides + _sides(metric, blocks, parts)
 
     reader = replace(speeches, plans=[], labels=None, model=None)
+    if len(new_sides) > 1:
+        blocks_ready = job.parts("blocks", [partial(tiles.block_of, metric, reader, side) for side in sides])
+        sides = [side._replace(prepared=part) for side, part in zip(sides, blocks_ready, strict=True)]
     # The half tiles on the diagonal come last, to even out the workers' loads.
     pairs = sorted(((i, j) for i in range(len(new_sides)) for j in range(i, len(sides))), key=_on_diagonal)
     diagnostics = partial(_diagnostics, metric, shared, sides, inputs.speakers)
@@ -77,7 +80,7 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
     """
     matrices = ["distance"] if metric.settings.published else ["distance", "uncorrected"]
     bands = declare_bands(job, [*matrices, *metric.pair_counts], len(has_data))
-    parts = job.parts("neighbours", [partial(_survey, pieces, rows, has_data) for rows in bands])
+    parts = job.parts("neighbours", [partial(_survey, pieces.around(rows), rows, has_data) for rows in bands])
     surveyed = join([part.load() for part in parts])
     correction = hubs.Correction.of(surveyed["neighbourhoods"].T, has_data, metric.hub_exponent)
     correct = None if metric.settings.published else correction
@@ -85,7 +88,7 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
     for k, rows in enumerate(bands):
         chunks: list[Chunk] = [(name, (0, k, 0)) for name in matrices]
         chunks += [(name, (k, 0)) for name in metric.pair_counts]
-        tasks.append(Task(partial(_rows, pieces, rows, correct, chunks), chunks=chunks))
+        tasks.append(Task(partial(_rows, pieces.around(rows), rows, correct, chunks), chunks=chunks))
     job.run("rows", tasks)
     return int(surveyed["known"].sum())
 

@@ -21,10 +21,17 @@ _BLOCK_FRAMES = 3_000_000
 
 
 class TileSide(NamedTuple):
-    """The speakers along one side of a tile: their places in the pool, and the parts with their models."""
+    """The speakers along one side of a tile.
+
+    Attributes:
+        speakers: Their places in the pool.
+        parts: These hold their models.
+        prepared: This holds the metric's `block` of them, where several tiles need it.
+    """
 
     speakers: Integers
     parts: Sequence[Part]
+    prepared: Part | None = None
 
 
 def blocks_of(speakers: Integers, frames: Integers) -> list[Integers]:
@@ -51,15 +58,18 @@ def load_block(parts: Sequence[Part]) -> tuple[list[Arrays], list[Plan]]:
     return models, [Plan(model.pop("utterances")) for model in models]
 
 
+def block_of(metric: Metric, reader: Speeches, side: TileSide) -> Arrays:
+    """A side's speakers as the metric compares them."""
+    if side.prepared:
+        return side.prepared.load()
+    models, plans = load_block(side.parts)
+    return metric.block(models, replace(reader, plans=plans))
+
+
 def compare(metric: Metric, background: Part, reader: Speeches, rows: TileSide, columns: TileSide) -> Arrays:
     """One tile. One on the diagonal is exactly symmetric, with zeros for each speaker and themselves."""
-
-    def block(side: TileSide) -> Arrays:
-        models, plans = load_block(side.parts)
-        return metric.block(models, replace(reader, plans=plans))
-
-    a, same = block(rows), rows.parts == columns.parts
-    tile = metric.compare(a, a if same else block(columns), background.load())
+    a, same = block_of(metric, reader, rows), rows.parts == columns.parts
+    tile = metric.compare(a, a if same else block_of(metric, reader, columns), background.load())
     distance = tile["distance"].astype(np.float32)
     if same:
         distance = np.triu(distance, 1)
@@ -83,6 +93,14 @@ class Pieces:
     earlier: Result | None
     earlier_rows: Integers
 
+    def around(self, rows: Integers) -> "Pieces":
+        """With only the tiles that these consecutive rows pass through, which is all that a task needs."""
+        met = [len(inside) > 0 for inside in self._inside(rows)]
+        return replace(self, tiles={(i, j): part for (i, j), part in self.tiles.items() if met[i] or met[j]})
+
+    def _inside(self, rows: Integers) -> list[Integers]:
+        return [np.flatnonzero((side >= rows[0]) & (side <= rows[-1])) for side in self.sides]
+
     def band(self, rows: Integers, name: str) -> NDArray[Any]:
         """Consecutive whole rows of `distance`, or of one of the metric's counts."""
         band = np.zeros((len(rows), len(self.earlier_rows)), SCHEMA["distances"][name].dtype)
@@ -94,11 +112,10 @@ class Pieces:
             selection: Any = (0, wanted) if array.ndim == 3 else wanted
             values = np.asarray(array.oindex[selection])
             band[np.ix_(old[rows], old)] = values[:, self.earlier_rows[old]]
-        inside = [np.flatnonzero((side >= rows[0]) & (side <= rows[-1])) for side in self.sides]
+        inside = self._inside(rows)
         for (i, j), part in self.tiles.items():
-            if len(inside[i]) or len(inside[j]):
-                tile = part.load([name])[name]
-                for here, there, values in [(i, j, tile), (j, i, tile.T)]:
-                    own = self.sides[here][inside[here]] - rows[0]
-                    band[np.ix_(own, self.sides[there])] = values[inside[here]]
+            tile = part.load([name])[name]
+            for here, there, values in [(i, j, tile), (j, i, tile.T)]:
+                own = self.sides[here][inside[here]] - rows[0]
+                band[np.ix_(own, self.sides[there])] = values[inside[here]]
         return band

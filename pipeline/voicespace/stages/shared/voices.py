@@ -132,8 +132,9 @@ class Speeches(Sequence[Speech]):
         plan = self.plans[index]
 
         def read(result: Result | None, name: str, nothing: NDArray[Any]) -> NDArray[Any]:
-            takes = FrameReader(result, name, self.cache).each(*plan.utterances.T) if result else []
-            return np.concatenate(takes) if takes else nothing
+            if result is None or not len(plan.utterances):
+                return nothing
+            return FrameReader(result, name, self.cache).joined(*plan.utterances.T)
 
         return Speech(
             read(self.features, "mfcc", np.empty((0, COEFFICIENTS), np.float32)),
