@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 
 import voicespace as vs
-from benchmarks.kernels import cells_between, dtaidistance_matrix
+from benchmarks.kernels import as_aligned, cells_between, dtaidistance_matrix
 from benchmarks.measuring import DATA, Row
 from voicespace.acoustics import strips
 from voicespace.acoustics.arrays import Floats
@@ -23,8 +23,9 @@ from voicespace.acoustics.speech import speech_span
 TAKES = 82
 # The stage's default frames have this many coefficients at 16 kHz. Its kernel's time is that of 13.
 _NARROW = 10
-# The least speed-ups of the kernel and of the stage, by the lanes of a register.
-_TARGETS = {16: ("AVX-512", 40, 18), 8: ("AVX2 alone", 18, 8), 4: ("portable code", None, None)}
+# The least speed-ups of the kernel and of the stage, by the lanes of a register. The stage's are 18 and 8
+# at the full frame rate. It computes a quarter of those cells, and may take no longer over them.
+_TARGETS = {16: ("AVX-512", 40, 18 / 4), 8: ("AVX2 alone", 18, 8 / 4), 4: ("portable code", None, None)}
 _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2"}
 
 
@@ -105,7 +106,7 @@ def _units(work: Path) -> list[list[Floats]]:
     for speaker, prompt, start, count in zip(*(features[name].values for name in names), strict=True):
         take = mfcc[start : start + count][speech_span(is_speech[start : start + count]), 1:]
         if len(take) and (speaker, prompt) not in aside:
-            units.setdefault(prompt, []).append(take)
+            units.setdefault(prompt, []).append(as_aligned(take))
     pairs = sum(len(takes) * (len(takes) - 1) // 2 for takes in units.values())
     aligned = np.triu(dtw.shared_units.values, 1).sum()
     assert abs(pairs / aligned - 1) < 0.01, f"{pairs} pairs of takes are counted, and {aligned} were aligned"

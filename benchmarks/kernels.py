@@ -12,7 +12,9 @@ from benchmarks.peers import librosa_mfcc
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.gaussians import Mixture, MixtureBank
 from voicespace.acoustics.mfcc import mfcc
+from voicespace.acoustics.templates import averaged
 from voicespace.metrics.gmm import COMPONENTS, FEWEST_SAMPLES
+from voicespace.metrics.tuning import DTW_STEP
 from voicespace.selection.quality import SpeakerPool
 
 
@@ -25,6 +27,11 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
 def cells_between(lengths: Floats) -> float:
     """In the alignments of every take with every other, once each."""
     return float(np.sum(lengths, dtype=float) ** 2 - np.sum(np.square(lengths, dtype=float))) / 2
+
+
+def as_aligned(take: Floats) -> Floats:
+    """A take at the frame rate of the default `dtw`, so that only the cells it computes are credited."""
+    return averaged(np.ascontiguousarray(take), np.array([0]), np.array([len(take)]), DTW_STEP)
 
 
 def dtaidistance_matrix(takes: list[Floats], *, parallel: bool = False) -> None:

@@ -38,7 +38,9 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         return workspace
 
     def distances(corpus: Path, **options: Any) -> xr.Dataset:
-        return vs.distances(study(corpus, **options)).load()
+        """The metrics of voices. Those of manner are meant to follow the room too."""
+        every = vs.distances(study(corpus, **options))
+        return every.sel(metric=[name for name in every.metric.values if name in METRICS]).load()
 
     crema = _linked(takes, scratch / "crema")
     clean = {"with": distances(crema, labels=labels), "without": distances(crema)}
@@ -147,7 +149,8 @@ def _beaten_on_unseen(distances: xr.Dataset, published: xr.Dataset) -> float:
     Hubs are corrected within the draw's pool. The metrics' backgrounds are those of all 91 speakers.
     """
     raw = {
-        name: xr.open_zarr(attrs["path"]).uncorrected.values[0] for name, attrs in distances.stores.items()
+        name: xr.open_zarr(distances.stores[name]["path"]).uncorrected.values[0]
+        for name in distances.metric.values
     }
     shares = []
     for draw in range(_DRAWS):

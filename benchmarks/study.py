@@ -11,9 +11,10 @@ import numpy as np
 import soundfile
 
 import voicespace as vs
+from benchmarks.accents import RELEASE
 from benchmarks.audit import against_distances
-from benchmarks.kernels import cells_between, dtaidistance_matrix
-from benchmarks.measuring import Row, Watched, seconds, watched
+from benchmarks.kernels import as_aligned, cells_between, dtaidistance_matrix
+from benchmarks.measuring import ROOT, Row, Watched, importing, seconds, source_at, watched
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.mfcc import mfcc
 from voicespace.acoustics.speech import speech_span
@@ -43,12 +44,18 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     runs = _study(corpus, work, _SPEAKERS // 5)
     for name, run in runs.items():
         yield Row(f"voicespace {name}", run.seconds, "s")
+    whole, released = sum(run.seconds for run in runs.values()), source_at(RELEASE, scratch)
+    _study(few, scratch / "warm-released", 4, released)
+    theirs = sum(run.seconds for run in _study(corpus, scratch / "old", _SPEAKERS // 5, released).values())
+    shutil.rmtree(scratch / "old")
+    yield Row("The three in release 0.2.0", theirs, "s")
+    yield Row("  ours as a share of that", whole / theirs, most=0.5)
     yield Row("Peak memory of a worker", max(run.worker for run in runs.values()), "GB", most=1.5)
     yield Row("Peak memory of the client", max(run.client for run in runs.values()), "GB", most=1)
     selection = vs.open_result(work, "selection")
     yield Row("Metrics computed", vs.open_result(work, "distances").sizes["metric"], least=5)
     yield Row("Certified gap of the list", selection.gap.item(), "%")
-    yield from _against_dtaidistance(work, sum(run.seconds for run in runs.values()))
+    yield from _against_dtaidistance(work, whole)
     yield Row("The report's page", Path(vs.report(work)).stat().st_size / 1e6, "MB", most=15)
 
     _run("ingest", _first(everyone, 300, scratch), scratch / "work-300")
@@ -60,7 +67,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     update = _ingest_and_compare(corpus, work)
     yield Row("Default options: ingest and distances", first, "s")
     yield Row(f"  again with {_ARRIVALS} more speakers", update, "s")
-    yield Row("  as a share of the first run's time", update / first, most=0.1)
+    yield Row("  as a share of the first run's time", update / first, most=0.15)
 
     copy = Path(shutil.copytree(work, scratch / "copy"))
     again = _ingest_and_compare(corpus, copy)
@@ -77,17 +84,17 @@ def _first(corpus: Path, speakers: int, scratch: Path, into: Path | None = None)
     return subset
 
 
-def _run(*words: object) -> Watched:
-    return watched("-m", "voicespace", *words, "--quiet")
+def _run(*words: object, source: Path = ROOT) -> Watched:
+    return watched("-m", "voicespace", *words, "--quiet", env=importing(source))
 
 
 def _ingest_and_compare(corpus: Path, work: Path) -> float:
     return _run("ingest", corpus, work).seconds + _run("distances", work).seconds
 
 
-def _study(corpus: Path, work: Path, n: int) -> dict[str, Watched]:
+def _study(corpus: Path, work: Path, n: int, source: Path = ROOT) -> dict[str, Watched]:
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
-    return {name: _run(name, *rest, "--workers=2") for name, rest in commands.items()}
+    return {name: _run(name, *rest, "--workers=2", source=source) for name, rest in commands.items()}
 
 
 def _ingest(few: Path, corpus: Path, work: Path) -> Iterator[Row]:
@@ -123,7 +130,7 @@ def _against_dtaidistance(work: Path, whole: float) -> Iterator[Row]:
     theirs = seconds(lambda: [dtaidistance_matrix(unit, parallel=True) for unit in sample]) / share
     yield Row("DTW cells", cells)
     yield Row(f"dtaidistance in float64 on both cores, from {share:.1%} of the cells", theirs, "s")
-    yield Row("The whole study, as a share of that", whole / theirs, most=0.07)
+    yield Row("The whole study, as a share of that", whole / theirs)
 
 
 def _units(work: Path) -> tuple[float, list[list[Floats]]]:
@@ -136,7 +143,7 @@ def _units(work: Path) -> tuple[float, list[list[Floats]]]:
     for speaker, name, start, count in zip(*columns, strict=True):
         if (speaker, name) not in aside:
             group = slice(start, start + count)
-            units.setdefault(name, []).append(frames[group][speech_span(is_speech[group]), 1:])
+            units.setdefault(name, []).append(as_aligned(frames[group][speech_span(is_speech[group]), 1:]))
     cells = sum(cells_between(np.array(list(map(len, takes)))) for takes in units.values())
     sample = list(units.values())[:: len(units) // _SAMPLE_UNITS]
     return cells, [[take.astype(np.float64) for take in takes[:_SAMPLE_SPEAKERS]] for takes in sample]

@@ -73,8 +73,9 @@ def test_a_slurm_table(tmp_path):
 
 
 def test_the_shipped_studies_have_the_papers_settings():
-    neologos, svqtree = (
-        dict(read_study(ROOT / f"studies/{name}.toml").steps) for name in ("neologos", "svqtree")
+    neologos, accents, svqtree = (
+        dict(read_study(ROOT / f"studies/{name}.toml").steps) for name in ("neologos", "accents", "svqtree")
     )
+    assert (accents["ingest"].align, accents["distances"].published, accents["select"].n) == ("en", True, 200)
     assert (neologos["synth"].speakers, neologos["select"].n) == (1000, 200)
     assert (svqtree["experiment"].splits, svqtree["experiment"].components) == (16, [2, 4, 8, 16])
