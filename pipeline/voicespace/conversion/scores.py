@@ -110,7 +110,8 @@ def character_error(heard: str, meant: str) -> float:
 
 def is_spelt_out(text: str) -> bool:
     """Whether a text has no digit and no sign, such as $ or %, that a reader says as words."""
-    return not any(c in "%&@§°" or unicodedata.category(c) in ("Nd", "Nl", "No", "Sc", "Sm") for c in text)
+    signs = set(text) - set("|~")
+    return not any(c in "%&@§°" or unicodedata.category(c) in ("Nd", "Nl", "No", "Sc", "Sm") for c in signs)
 
 
 def _speech(utterance: VoiceFrames) -> tuple[Floats, Floats]:

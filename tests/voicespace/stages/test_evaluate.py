@@ -152,7 +152,7 @@ def test_a_stranger_of_the_targets_sex_is_no_success_and_the_target_is(data, tmp
             for file in (data / "crema-d/audio").glob(f"{speaker}_*"):
                 (tmp_path / folder / file.name).symlink_to(file)
     vs.ingest(tmp_path / "c", tmp_path / "w", pattern=CREMA_PATTERN)
-    prompts = ["DFA", "IEO", "IOM", "ITH"]
+    prompts = ["DFA", "IEO", "IOM", "IWL"]
     systems = [tmp_path / "stranger", tmp_path / "own"]
     scores = vs.evaluate(
         tmp_path / "w", systems, source="1002", target="1001", prompts=prompts, recogniser="none"

@@ -479,12 +479,11 @@ def heard_by_kaldi(folder):
         with wave.open(io.BytesIO(data)) as file:
             assert file.getparams()[:3] == (1, 2, 16000)
             sounds[name] = np.frombuffer(file.readframes(10**6), "<i2") / 2**15
-    for name, recording, start, end in map(str.split, Path(folder, "segments").read_text().splitlines()):
-        yield (
-            names[speaker[name]],
-            text[name],
-            sounds[recording][round(16000 * float(start)) : round(16000 * float(end))],
-        )
+    spans = {name: sounds.get(name) for name in text}
+    if (segments := Path(folder, "segments")).exists():
+        for name, recording, *times in map(str.split, segments.read_text().splitlines()):
+            spans[name] = sounds[recording][slice(*(round(16000 * float(time)) for time in times))]
+    return [(names[speaker[name]], text[name], samples) for name, samples in spans.items()]
 
 
 def heard_by_nemo(folder):
