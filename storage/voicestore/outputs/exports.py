@@ -1,13 +1,15 @@
 """The folder of an export, in which each export replaces the one before.
 
-A hidden file lists what was written, so that a later export in another format or with other panels leaves
-nothing of it behind, and so that `ingest` passes over an export that lies inside a corpus.
+Hidden records list what was written, so that a later export in another format or with other panels leaves
+nothing of it behind, and so that `ingest` passes over an export that lies inside a corpus. Each panel's
+folder has its own, since programs take whatever lies beside those folders for another panel.
 """
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from upath import UPath
 
@@ -17,8 +19,18 @@ from voicestore.outputs.manifests import FORMATS
 from voicestore.outputs.manifests.base import Format
 from voicestore.outputs.writer import Writer, put
 
+# The first line of a record starts with this if the export's folder is the one above.
+_PART = "# part of "
 
-@dataclass(frozen=True)
+
+class Copy(NamedTuple):
+    """What an audio file was made from, and its SHA-256, which is empty until it has been written."""
+
+    key: str = ""
+    checksum: str = ""
+
+
+@dataclass
 class ExportFolder:
     """Files go by their names within `root`.
 
@@ -31,20 +43,26 @@ class ExportFolder:
     writer: Writer
     contents: str
 
-    @cached_property
-    def _record(self) -> list[str]:
-        file = self.root / EXPORT_RECORD
-        return fetch(file).decode().splitlines() if file.is_file() else []
+    # The files that earlier exports wrote here, and those of them that are `staying`.
+    earlier: set[str] = field(init=False)
+    staying: set[str] = field(init=False)
+    # What the records say now, and the folders that have one.
+    listed: dict[str, Copy] = field(default_factory=dict)
+    _recorded: set[str] = field(default_factory=set)
 
-    @cached_property
-    def earlier(self) -> set[str]:
-        """The files that earlier exports wrote here."""
-        return {name for name in self._record[1:] if not {"", ".."} & set(name.split("/"))}
-
-    @property
-    def staying(self) -> set[str]:
-        """Those of `earlier` that say what this export says, in another format."""
-        return self.earlier if self._record[:1] == [f"# {self.contents}"] else set()
+    def __post_init__(self) -> None:
+        said = set()
+        for folder in self._folders():
+            file = self.root / name_in(folder, EXPORT_RECORD)
+            first, *lines = (file.is_file() and fetch(file).decode().splitlines()) or [""]
+            if first.startswith(_PART if folder else "#"):
+                self._recorded.add(folder)
+                said.add(first.rpartition(" ")[2])
+                for name, *copy in (line.split("\t") for line in lines):
+                    if not {"", ".."} & set(name.split("/")):
+                        self.listed[name_in(folder, name)] = Copy(*copy[:2])
+        self.earlier = set(self.listed)
+        self.staying = self.earlier if said == {self.contents} else set()
 
     def outdated(self, folders: Collection[str], layout: Format, others: Iterable[str] = ()) -> list[str]:
         """The files, audio aside, that this export is to replace or remove. Raises if one was edited.
@@ -66,9 +84,10 @@ class ExportFolder:
                 found.append(name)
         return found
 
-    def announce(self, names: Iterable[str]) -> None:
+    def announce(self, files: Mapping[str, Copy]) -> None:
         """List files before they are written, so that none is unknown after an interruption."""
-        self._save(self._record[0] if self.staying else "# unfinished", self.earlier.union(names))
+        self.listed |= files
+        self._save(self.contents if self.staying else "unfinished")
 
     def write(
         self, files: Iterable[tuple[str, bytes]], audio: Collection[str], outdated: Collection[str]
@@ -77,7 +96,7 @@ class ExportFolder:
 
         The old manifests are emptied first, so that an interruption leaves none beside the new ones.
         """
-        self.announce([*audio, *outdated])
+        self.announce({})
         for name in outdated:
             if not is_audio(name):
                 put(self.root / name, b"")
@@ -87,12 +106,13 @@ class ExportFolder:
                 self.writer.write(self.root / name, data)
                 written.add(name)
         except BaseException:
-            self.announce([*audio, *outdated, *written])
+            self.announce(dict.fromkeys(written, Copy()))
             raise
         gone = [self.root / name for name in outdated if name not in written]
         for file in gone:
             file.unlink()
-        self._save(f"# {self.contents}", {*written, *audio, *self.staying})
+        self.listed = {name: self.listed.get(name, Copy()) for name in {*written, *audio, *self.staying}}
+        self._save(self.contents)
         emptied = {folder for file in gone for folder in file.parents if self.root in folder.parents}
         for folder in sorted(emptied, reverse=True) if is_local(self.root) else ():
             with suppress(OSError):
@@ -101,14 +121,29 @@ class ExportFolder:
 
     def strangers(self, own: Collection[str]) -> list[UPath]:
         """The manifests here and one folder down that are not among these files, nor `staying`."""
-        folders = ["", *(each.name for each in self.root.iterdir() if each.is_dir())]
-        names = {name_in(folder, each.names[0]) for folder in folders for each in FORMATS.values()}
+        names = {name_in(folder, each.names[0]) for folder in self._folders() for each in FORMATS.values()}
         return [
             self.root / name for name in sorted(names - {*own} - self.staying) if (self.root / name).exists()
         ]
 
-    def _save(self, first_line: str, names: Iterable[str]) -> None:
-        write_atomically(self.root / EXPORT_RECORD, "\n".join([first_line, *sorted(names), ""]).encode())
+    def _folders(self) -> list[str]:
+        return (
+            ["", *(each.name for each in self.root.iterdir() if each.is_dir())] if self.root.is_dir() else []
+        )
+
+    def _save(self, contents: str) -> None:
+        lines = defaultdict(list)
+        for name, copy in sorted(self.listed.items()):
+            folder, inner = (
+                name.split("/", 1) if "/" in name and not name.startswith("audio/") else ("", name)
+            )
+            lines[folder].append("\t".join([inner, *copy]).rstrip("\t") + "\n")
+        for folder, own in lines.items():
+            text = f"{_PART if folder else '# '}{contents}\n{''.join(own)}"
+            write_atomically(self.root / name_in(folder, EXPORT_RECORD), text.encode())
+        for folder in self._recorded - set(lines):
+            (self.root / name_in(folder, EXPORT_RECORD)).unlink(missing_ok=True)
+        self._recorded = set(lines)
 
 
 def name_in(folder: str, name: str) -> str:

@@ -102,7 +102,7 @@ study.write_text(head + 'times = 2\\ncolours = ["red"]')
 assert dict(vs.run(study))["toy"].attrs["key"] == other["key"]
 
 # Its result is listed, opened, reported and exported.
-assert dict(vs.status("workspace")[["name", "state"]].values)["teams"] == "current"
+assert ["teams", "current"] in vs.status("workspace")[["name", "state"]].values.tolist()
 assert vs.open_result("workspace", "teams").to_dataframe().team["s0002"] == "team1"
 page = pathlib.Path("workspace/report.html").read_text()
 assert "<h2>Teams</h2>" in page and "There are 2 teams." in page

@@ -17,6 +17,7 @@ import soxr
 import voicespace as vs
 from tests.recorders import record
 from tests.support import snapshot
+from voicespace.stages.choosing import export_audio
 from voicespace.stages.shared.recordings import read_clip
 from voicestore.inputs.audio import Clip, Raw
 
@@ -243,10 +244,12 @@ def test_another_split_in_another_format_removes_the_old_manifests_and_no_others
     vs.export(work, "split", format="csv", output=(out := tmp_path / "out"))
     (out / "train/text").write_text("mine")
     if not has_record:
-        (out / ".voicespace-export").unlink()
+        for file in out.glob("*/.voicespace-export"):
+            file.unlink()
     split_in_two(work, ["s2"])
     vs.export(work, "split", format="nemo", output=out, force=True)
-    names = {str(file.relative_to(out)) for file in out.glob("*/*")}
+    names = {str(file.relative_to(out)) for file in out.glob("*/[!.]*")}
+    assert sorted(each.name for each in out.iterdir()) == ["test", "train"]
     assert names == {"test/manifest.json", "train/manifest.json", "train/text"}
 
 
@@ -286,7 +289,7 @@ def test_a_copy_stands_alone_after_a_move_and_reads_back_to_the_same_takes(awkwa
     assert not [name for name, data in files.items() if b"/my audio" in data or bytes(tmp_path) in data]
     listed = dict(line.split("  ")[::-1] for line in files.pop("SHA256SUMS").decode().splitlines())
     assert listed == {
-        name: hashlib.sha256(data).hexdigest() for name, data in files.items() if name[0] != "."
+        name: hashlib.sha256(data).hexdigest() for name, data in files.items() if ".voicespace" not in name
     }
     for line in (
         "| train | 4 | 12 |",
@@ -321,6 +324,39 @@ def test_a_copy_writes_only_what_is_missing_and_spares_an_edited_file(four, tmp_
     vs.export(work, "split", copy=True, sample_rate=16000, output=out, force=True)
     assert [file.name for file in sorted(out.glob("test/audio/*"))] == ["s2-p001.flac", "s2-p002.flac"]
     assert [soundfile.info(file).samplerate for file in out.glob("*/audio/*")] == [16000] * 8
+
+
+def test_an_interrupted_copy_goes_on_where_it_stopped_and_its_wav_has_a_bare_header(
+    four, tmp_path, monkeypatch
+):
+    vs.ingest(four, work := tmp_path / "w")
+    split_in_two(work, ["s1"])
+    put, done = export_audio.put, []
+
+    def until_full(path, data):
+        if path.name.startswith("s4") and not (tmp_path / "room").exists():
+            raise OSError("No space left on device")
+        put(path, data)
+        done.append(path.name)
+
+    monkeypatch.setattr(export_audio, "put", until_full)
+    with pytest.raises(OSError, match="No space"):
+        vs.export(work, "split", format="kaldi", copy=True, output=(out := tmp_path / "out"))
+    assert done
+    (tmp_path / "room").touch()
+    vs.export(work, "split", format="kaldi", copy=True, output=out)
+    assert len(done) == len(set(done)) == 8
+    assert (out / "test/audio/s1-p001.wav").read_bytes()[36:] == (four / "s1/p001.wav").read_bytes()[36:]
+
+
+def test_an_export_spares_another_one_in_a_folder_below(four, tmp_path):
+    vs.ingest(four, work := tmp_path / "w")
+    split_in_two(work, ["s1"])
+    vs.select(work, 2, embeddings={f"s{k}": [1, k] for k in range(1, 5)}, random_lists=10)
+    vs.export(work, "selection", output=tmp_path / "out/wave")
+    split_in_two(work, ["s2"])
+    vs.export(work, "split", output=tmp_path / "out")
+    assert len(rows_of(tmp_path / "out/wave")) == 4
 
 
 def test_a_copy_keeps_24_bits_and_no_path_of_this_machine(four, tmp_path):

@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import xarray as xr
 
+from voicespace.reporting.kinds import Kind
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables import conversion as tables
 from voicespace.reporting.tables.base import Table, marked
@@ -117,6 +118,12 @@ def evaluate(result: xr.Dataset) -> Summary:
             f"Too few other people were heard to tell how near a stranger can be to {target}. "
             "Ingest more speakers who read these prompts."
         )
+    lead = _lead(result, best)
+    if result.attrs["others"] and not verdicts[best] and 0 < lead["mean"] <= lead["margin"]:
+        attention.append(
+            f"The lead over the nearest other person is {lead['mean']:.2f} ± {lead['margin']:.2f}. "
+            "More sentences would tell whether it is real."
+        )
     if unvoiced := result.prompt.values[result.f0_rmse.sel(system=systems).isnull().any("system")].tolist():
         attention.append(f"No frame is voiced in both readings of {some(unvoiced)}. Listen for a whisper.")
     if errors["source"] > _MANY_ERRORS:
@@ -149,8 +156,12 @@ def evaluate(result: xr.Dataset) -> Summary:
 
 def _is_like_target(result: xr.Dataset, system: str) -> bool:
     """Whether a system's similarity is above the nearest other person's, by more than its 95% interval."""
-    lead = _mean(result.similarity.sel(system=system) - result.others_similarity)
+    lead = _lead(result, system)
     return bool(result.attrs["others"] and lead["mean"] > lead["margin"])
+
+
+def _lead(result: xr.Dataset, system: str) -> dict[str, float]:
+    return _mean(result.similarity.sel(system=system) - result.others_similarity)
 
 
 def _marks(result: xr.Dataset) -> list[str]:
@@ -175,3 +186,22 @@ def _command(start: str, *words: str) -> str:
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+
+
+def _converts(model: xr.Dataset) -> str:
+    asked = model.attrs["options"]
+    return f"A model turns {asked['source'] or 'any voice'} into {asked['target']}."
+
+
+KINDS = [
+    Kind("evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", tables.sentence_scores(r))]),
+    Kind(
+        "model",
+        "Conversion models",
+        place=71,
+        template="models.html",
+        headline=_converts,
+        tables=lambda model: [],
+    ),
+    Kind("experiment", "Experiments", place=72, template="experiments.html", tables=tables.experiment),
+]

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,23 +15,22 @@ from upath import UPath
 
 from voicespace.engine import cluster
 from voicestore.errors import InputError
-from voicestore.files import fetch, is_local, locate
+from voicestore.files import fetch, is_local, locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Access, BadAudio, Clip, Raw
-from voicestore.outputs.exports import ExportFolder
+from voicestore.outputs.exports import Copy, ExportFolder
 from voicestore.outputs.manifests.base import plain, unique
 from voicestore.outputs.writer import put
 from voicestore.store.results import Result
 from voicestore.store.utterances import CLIP, clips_of, raw_of
 
-_SEAL = "Exported by voicespace"
 # A task's work: so many headers, or so many takes, or so much sound.
 _FILES_A_TASK, _TAKES_A_TASK, _SECONDS_A_TASK = 2000, 500, 1800
 # Copies get the highest rate that all but this share of the takes reach.
 _MOST_UPSAMPLED = 0.05
 # In characters. File systems allow 255 bytes, and a character takes up to four.
 _LONGEST_NAME = 60
-_FOUND = ["key", "checksum", "samples"]
+_FOUND = ["checksum", "samples"]
 
 
 class Encoding(NamedTuple):
@@ -83,7 +83,7 @@ def copied(
         and the copies of earlier exports that are now unused.
     """
     # Some file systems ignore case, and loaders pass over a name that starts with a dot.
-    stems = [plain(each).lstrip(".")[-_LONGEST_NAME:] for each in takes.id.tolist()]
+    stems = [plain(each)[-_LONGEST_NAME:].lstrip(".") for each in takes.id.tolist()]
     folded = unique([stem.lower() for stem in stems])
     stems = [stem + other[len(stem.lower()) :] for stem, other in zip(stems, folded, strict=True)]
     names = "audio/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
@@ -109,27 +109,37 @@ def copied(
 def _write_missing(
     takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, bits: int
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A file's seal says what it was made from. Nothing is written if a file in the way is not ours."""
+    """Nothing is written if a file that is in the way is not an unedited copy of ours."""
     root = folder.root
-    takes = takes.assign(key=takes.fingerprint + f"-{bits}-" + takes.rate.astype("str"))
+    wanted = (takes.fingerprint + f"-{bits}-" + takes.rate.astype("str")).set_axis(takes.file)
     others = sorted(set(filter(audio.is_audio, folder.earlier - folder.staying)) - set(takes.file))
-    files = pd.DataFrame({"file": [*takes.file, *others], "wanted": [*takes.key, *[""] * len(others)]})
-    found = _in_tasks("earlier audio", partial(_inspect, root), files, np.arange(len(files)) // _FILES_A_TASK)
-    going = files[found.key.notna() & ((found.key != files.wanted) | (files.wanted == ""))]
-    forced = replace(folder.writer, force=True)
-    for file, key in zip(going.file, found.key[going.index], strict=True):
-        (forced if key else folder.writer).check(root / file)
+    # The audio of a first export is not looked for file by file.
+    there = set(walk(root)) if len(wanted) or others else set()
+    files = pd.DataFrame({"file": [file for file in (*takes.file, *others) if file in there]})
+    found = _in_tasks("earlier audio", partial(_inspect, root), files, np.arange(len(files)) // _TAKES_A_TASK)
+    found = found.set_axis(files.file)
+    forced, going = replace(folder.writer, force=True), []
+    for file, checksum in found.checksum.items():
+        listed = folder.listed.get(str(file), Copy())
+        is_ours = bool(listed.key) and listed.checksum in ("", checksum)
+        if not is_ours or listed.key != wanted.get(file):
+            (forced if is_ours else folder.writer).check(root / str(file))
+            going.append(str(file))
 
-    found = found.iloc[: len(takes)].set_axis(takes.index)
-    if len(todo := takes[found.key != takes.key].sort_values("path", kind="stable")):
-        folder.announce(todo.file)
+    found = found.drop(going).reindex(takes.file).set_axis(takes.index)
+    if len(todo := takes[found.checksum.isna()].sort_values("path", kind="stable")):
+        for file in set(going) - set(others):
+            (root / file).unlink()
+        folder.announce({file: Copy(key) for file, key in zip(todo.file, wanted[todo.file], strict=True)})
         # The takes of one file stay together, so that it is decoded once.
         work = np.maximum(todo.duration / _SECONDS_A_TASK, 1 / _TAKES_A_TASK)
         tasks = (work.cumsum() // min(1, work.sum() / 8)).groupby(todo.path).transform("first").to_numpy()
         needs = [locate(audio.file_of(todo.path.iloc[0])[0]), *[root] * is_local(root)]
-        rows = todo[[*CLIP, "rate", "file", "key"]]
+        rows = todo[[*CLIP, "rate", "file"]]
         found.loc[todo.index] = _in_tasks("audio", partial(_copy, root, raw, bits), rows, tasks, needs)
-    return found.astype({"samples": np.int64}), going.file[going.wanted == ""].tolist()
+    if len(takes):
+        folder.announce(dict(zip(takes.file, map(Copy, wanted, found.checksum), strict=True)))
+    return found.astype({"samples": np.int64}), sorted(set(going) & set(others))
 
 
 def _in_tasks(
@@ -155,18 +165,13 @@ def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame
 
 
 def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
-    """The `key` of a file is None if there is no file, and empty if it is not an unedited copy of ours."""
-    paths = (root / file for file in files.file)
-    found = [_look_into(fetch(path)) if path.is_file() else (None, "", 0) for path in paths]
+    found = []
+    for file in files.file:
+        data, samples = fetch(root / file), 0
+        with suppress(soundfile.LibsndfileError):
+            samples = soundfile.info(io.BytesIO(data)).frames
+        found.append((hashlib.sha256(data).hexdigest(), samples))
     return pd.DataFrame(found, files.index, _FOUND, object)
-
-
-def _look_into(data: bytes) -> tuple[str, str, int]:
-    if not audio.is_sealed(data, _SEAL):
-        return "", "", 0
-    with soundfile.SoundFile(io.BytesIO(data)) as sound:
-        key = sound.comment.removeprefix(f"{_SEAL} (").partition(",")[0]
-        return key, hashlib.sha256(data).hexdigest(), sound.frames
 
 
 def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.DataFrame:
@@ -174,14 +179,14 @@ def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.Da
     for rate in takes.rate.unique().tolist():
         own = takes[takes.rate == rate]
         clips = clips_of(own, raw)
-        files, keys = own.file.tolist(), own.key.tolist()
+        files = own.file.tolist()
         for k, channels in audio.read_channels(clips, rate):
             if isinstance(channels, BadAudio):
                 raise _unusable(clips[k], channels)
             samples, kind = _integers(channels[0].samples, bits), files[k].rpartition(".")[2]
-            data = audio.encode(samples, rate, kind, encoding=f"PCM_{bits}", seal=(_SEAL, keys[k]))
+            data = audio.encode(samples, rate, kind, encoding=f"PCM_{bits}")
             put(root / files[k], data)
-            found[own.index[k]] = keys[k], hashlib.sha256(data).hexdigest(), len(samples)
+            found[own.index[k]] = hashlib.sha256(data).hexdigest(), len(samples)
     return pd.DataFrame(list(found.values()), list(found), _FOUND, object)
 
 

@@ -86,7 +86,8 @@ class CorpusFiles:
         places |= {folder_of(place) for place in places if place.startswith(self.prefix)}
         records = [f"{place}/{EXPORT_RECORD}" for place in sorted(places)]
         records = [record for record, stamp in zip(records, stamps(records), strict=True) if stamp]
-        written = {f"{folder_of(r)}/{name}" for r in records for name in read_text(r, "utf_8").split("\n")}
+        lines = ((record, line) for record in records for line in read_text(record, "utf_8").split("\n"))
+        written = {folder_of(record) + "/" + line.partition("\t")[0] for record, line in lines}
         if not written:
             return
         audio = self.audio[~among(self.audio, text_column(written))].reset_index(drop=True)
