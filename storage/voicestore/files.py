@@ -145,24 +145,26 @@ def walk(root: UPath) -> list[str]:
 def files_under(root: UPath) -> Iterator[str]:
     """As `walk`, one at a time and in no order."""
     if is_local(root):
-        return _walk_disk(str(root), "", frozenset())
+        real = os.path.realpath(str(root))
+        return _walk_disk(real, "", frozenset()) if os.path.isdir(real) else iter(())
     prefix = root.path.rstrip("/") + "/"
     names = (name.removeprefix(prefix) for name in root.fs.find(root.path) if name.startswith(prefix))
     return (name for name in names if name and not any(map(is_litter, name.split("/"))))
 
 
 def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in ancestors or not os.path.isdir(real):
+    """`folder` and its `ancestors` are real paths, so that a link to one of them ends the descent."""
+    if folder in ancestors:
         return
     # A workspace may lie inside its corpus, and the clips of its report are no part of that.
-    if prefix and os.path.exists(os.path.join(folder, MARKER)):
+    if prefix and os.access(os.path.join(folder, MARKER), os.F_OK):
         return
     for entry in os.scandir(folder):
         if is_litter(entry.name):
             continue
         if entry.is_dir():
-            yield from _walk_disk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+            real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+            yield from _walk_disk(real, f"{prefix}{entry.name}/", ancestors | {folder})
         else:
             yield prefix + entry.name
 

@@ -1,19 +1,21 @@
 """What a worker does with a batch of takes: read their headers, or find their MFCCs and measures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from voicespace.acoustics import audit, traits
-from voicespace.acoustics.arrays import Arrays, Integers
-from voicespace.acoustics.mfcc import cepstra
+from voicespace.acoustics.arrays import Arrays, Floats, Integers
+from voicespace.acoustics.mfcc import cepstra, frame_count
 from voicespace.acoustics.speech import detect_speech
 from voicespace.stages.shared.recordings import read_again, read_clips
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Raw, Recording
 from voicestore.store.utterances import clips_of
+
+_GROUP_SAMPLES = 2**18
 
 
 class Analysed(NamedTuple):
@@ -50,14 +52,19 @@ def analyse(
     analysed, reasons = [Analysed()] * len(takes), [""] * len(takes)
     values = np.full((len(takes), len(measures)), np.nan)
     frames: dict[int, Arrays] = {}
-    for k, recording in read_clips(clips_of(takes, raw), rate):
-        if isinstance(recording, BadAudio):
-            reasons[k] = str(recording)
-        elif not len((signal := traits.Signal(recording.samples, rate)).power):
-            reasons[k] = "shorter than a frame"
-        else:
+    for group in _groups(read_clips(clips_of(takes, raw), rate)):
+        heard = {}
+        for k, recording in group.items():
+            if isinstance(recording, BadAudio):
+                reasons[k] = str(recording)
+            elif not frame_count(len(recording.samples), rate):
+                reasons[k] = "shorter than a frame"
+            else:
+                heard[k] = recording
+        signals = [traits.Signal(recording.samples, rate) for recording in heard.values()]
+        for (k, recording), signal in zip(heard.items(), signals, strict=True):
             analysed[k], frames[k] = _analyse_one(recording, signal)
-            values[k] = _measured(signal, measures)
+        values[list(heard)] = _measured(signals, measures)
     pieces: dict[str, list[np.ndarray]] = {}
     for k in sorted(frames):
         for name, each in frames[k].items():
@@ -76,12 +83,26 @@ def measure(takes: pd.DataFrame, raw: Raw | None, rate: int, measures: Sequence[
     clips, values = clips_of(takes, raw), np.empty((len(takes), len(measures)))
     for k, recording in read_clips(clips, rate):
         samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
-        values[k] = _measured(traits.Signal(samples, rate), measures)
+        values[[k]] = _measured([traits.Signal(samples, rate)], measures)
     return {"measures": values}
 
 
-def _measured(signal: traits.Signal, measures: Sequence[str]) -> list[float]:
-    return [getattr(traits, name)(signal) for name in measures]
+def _groups(read: Iterable[tuple[int, Recording | BadAudio]]) -> Iterator[dict[int, Recording | BadAudio]]:
+    """Short takes go through each step together, so that its code stays in the processor's cache."""
+    group, samples = {}, 0
+    for k, recording in read:
+        group[k] = recording
+        samples += 0 if isinstance(recording, BadAudio) else len(recording.samples)
+        if samples >= _GROUP_SAMPLES:
+            yield group
+            group, samples = {}, 0
+    yield group
+
+
+def _measured(signals: Sequence[traits.Signal], measures: Sequence[str]) -> Floats:
+    """Shape (signals, measures)."""
+    values = [list(map(getattr(traits, name), signals)) for name in measures]
+    return np.reshape(values, (len(measures), len(signals))).T
 
 
 def _analyse_one(recording: Recording, signal: traits.Signal) -> tuple[Analysed, Arrays]:
