@@ -21,6 +21,7 @@ COMMANDS = {
     "script": Command("stages.scripts", "Choose the sentences that speakers will read."),
     "synth": Command("stages.corpus", "Write the synthetic corpus, with labels and tables."),
     "ingest": Command("stages.corpus", "Read, check and analyse a corpus."),
+    "check": Command("stages.checking", "List the takes to record again, and those that are missing."),
     "distances": Command("stages.distances", "Compute the distance between every two speakers."),
     "audit": Command("stages.identity", "Find one person under two ids, and takes under the wrong id."),
     "similar": Command("stages.identity", "List the speakers who sound most like a voice.", in_studies=False),

@@ -54,13 +54,15 @@ def fit_template(outlines: Sequence[Outline]) -> Floats:
     costs = dtw_costs(*(Takes.of([each.frames[:_COMPARED] for each in side]) for side in (usual, outlines)))
     template = usual[np.median(costs, axis=1).argmin()].frames
     for _ in range(_ROUNDS):
-        total = np.zeros_like(template)
-        for outline in outlines:
-            rows, columns, _ = outline.path_to(template)
-            counts = np.bincount(columns)
-            total += np.add.reduceat(outline.frames[rows], starts_of(counts)) / counts[:, None]
-        template = total / len(outlines)
+        template = np.mean([along_template(outline, template) for outline in outlines], 0, np.float32)
     return template
+
+
+def along_template(outline: Outline, template: Floats) -> Floats:
+    """A take in the template's time: for each of its frames, the mean of those that are aligned with it."""
+    rows, columns, _ = outline.path_to(template)
+    counts = np.bincount(columns)
+    return np.asarray(np.add.reduceat(outline.frames[rows], starts_of(counts)) / counts[:, None])
 
 
 def group_edges(template: Floats) -> Integers:

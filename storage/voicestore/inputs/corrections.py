@@ -18,7 +18,7 @@ from voicestore.inputs.tables import number, read_table
 
 _NEEDS = {"merge": ("speaker", "to"), "move": ("path", "to"), "drop": ("path",)}
 # A spreadsheet may turn the answers into booleans.
-_ANSWERS = {
+ANSWERS = {
     **dict.fromkeys(("yes", "y", "x", "true", "1"), "yes"),
     **dict.fromkeys(("no", "n", "false", "0"), "no"),
     **dict.fromkeys(("maybe", "?"), "maybe"),
@@ -73,7 +73,7 @@ def _unguarded(cell: str) -> str:
 
 
 def _row(cells: dict[str, str], where: str) -> Correction:
-    answer, action = _ANSWERS.get(key(cells["apply"])), cells["action"].casefold()
+    answer, action = ANSWERS.get(key(cells["apply"])), cells["action"].casefold()
     if answer is None:
         raise InputError(f"{where}: apply is {cells['apply'] or 'blank'}. Write yes, no or maybe.")
     if action not in _NEEDS:

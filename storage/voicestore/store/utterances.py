@@ -108,7 +108,7 @@ def raw_of(features: Result) -> Raw | None:
 def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
     """A result's dataset, with the paths of audio made absolute. Other results need `features` for that."""
     dataset = result.open()
-    for name in {"audio_path", "rejected_path", "problem_path", "stray_path"} & set(dataset):
+    for name in {"audio_path", "rejected_path", "problem_path", "stray_path", "retake_path"} & set(dataset):
         paths = _located(pd.Series(dataset[name].values, dtype="str"), features or result)
         dataset[name] = dataset[name].copy(data=paths.to_numpy(object))
     return dataset
@@ -117,5 +117,5 @@ def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
 def _located(paths: pd.Series, features: Result) -> pd.Series:
     """Stored paths are relative to the corpus, except in format 1 and for files outside it."""
     return paths.where(
-        paths.str.contains(r"://|^[/\\]|^[A-Za-z]:[/\\]"), load_watched(features).folder + paths
+        paths.str.contains(r"^$|://|^[/\\]|^[A-Za-z]:[/\\]"), load_watched(features).folder + paths
     )

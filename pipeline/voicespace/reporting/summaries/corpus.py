@@ -31,7 +31,7 @@ def ingest(features: xr.Dataset) -> Summary:
     # The reader gives notice of the files that are skipped for any other reason.
     ignored = features.attrs["skipped"].get(IGNORED)
     skipped = [f"Passed over: {ignored:,} files ({IGNORED})."] if ignored else []
-    attention = _problems("Left out", features.rejected_path, features.rejected_reason)
+    attention = _left_out(features.rejected_path, features.rejected_reason)
     if "mfcc" not in features:
         size = f"{features.sizes['utterance']:,} utterances from {features.sizes['speaker']:,} speakers."
         return Summary(
@@ -42,22 +42,24 @@ def ingest(features: xr.Dataset) -> Summary:
             data,
         )
     corrected = [f"Corrections: {done}."] if (done := features.attrs["corrections"]) else []
+    if doubts := tally(filter(None, features.flag.values)):
+        attention.append(f"Kept and flagged: {doubts}. `voicespace check` lists the takes to record again.")
     return Summary(
         [tables.size(features), *tables.as_read(features), *skipped, *corrected],
-        attention + _problems("Kept and flagged", features.audio_path, features.flag),
+        attention,
         "voicespace distances WORKSPACE",
-        [*tables.audit(features), f"features: {features.attrs['path']}"],
+        [tables.rejected(features), f"features: {features.attrs['path']}"],
         data | {"flagged": tables.flagged(features).frame.to_dict("records"), "path": features.attrs["path"]},
     )
 
 
-def _problems(what: str, paths: xr.DataArray, reasons: xr.DataArray) -> list[str]:
+def _left_out(paths: xr.DataArray, reasons: xr.DataArray) -> list[str]:
     found = [(path, reason) for path, reason in zip(paths.values, reasons.values, strict=True) if reason]
     if not found:
         return []
     more = " --verbose lists all." if len(found) > _EXAMPLES else ""
     examples = some((f"{path} ({reason})" for path, reason in found), _EXAMPLES)
-    return [f"{what}: {tally(reason for _, reason in found)}. {examples}.{more}"]
+    return [f"Left out: {tally(reason for _, reason in found)}. {examples}.{more}"]
 
 
 def _extras(listing: xr.Dataset) -> str:

@@ -21,7 +21,7 @@ def distances(matrices: xr.Dataset) -> Summary:
     if grown := [attrs for attrs in stores.values() if attrs["options"].get("extends")]:
         computed = max(attrs["computed_speakers"] for attrs in grown)
         answer.append(f"The last update computed {computed} new or changed speakers; --refit starts afresh.")
-    metrics, *others = tables.diagnostics(matrices)
+    metrics = tables.metrics(matrices)
     answer += [metrics, "Reliability is how well a metric would repeat on other speech from the same people."]
     paths = {metric: attrs["path"] for metric, attrs in stores.items()}
     by_metric = ("reliability", "pair_coverage", "metric_weight")
@@ -29,7 +29,7 @@ def distances(matrices: xr.Dataset) -> Summary:
         answer,
         _attention(matrices),
         next_step=f"voicespace select WORKSPACE -n {max(1, speakers // 5)}",
-        details=[*others, *(f"distances/{metric}: {path}" for metric, path in paths.items())],
+        details=[f"distances/{metric}: {path}" for metric, path in paths.items()],
         data={"paths": paths, "metrics": list(stores)} | {name: matrices[name].values for name in by_metric},
     )
 

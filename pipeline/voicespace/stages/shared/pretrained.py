@@ -5,11 +5,12 @@ safetensors and JSON files are fetched or read, and no code of a model's own is 
 """
 
 import hashlib
+import json
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -44,7 +45,9 @@ ModelName = Annotated[
 ]
 
 _FILES = ("*.json", "*.safetensors")
+_WHISPER = "WhisperForConditionalGeneration"
 _USES = {
+    _WHISPER: "Whisper recogniser",
     "AutoModel": "speech encoder",
     "AutoModelForAudioXVector": "speaker-verification model",
     "AutoModelForCTC": "speech recogniser with a CTC head",
@@ -53,6 +56,8 @@ _USES = {
 _PIECE_SECONDS, _CONTEXT_SECONDS = 20, 1
 # The layers of an x-vector model span a third of a second.
 _SHORTEST_SECONDS = 0.5
+# Whisper hears so many seconds at a time. It can repeat itself without end, so its tokens are limited.
+_WHISPER_SECONDS, _TOKENS_A_SECOND = 30, 12
 
 _LOADING = threading.Lock()
 
@@ -119,9 +124,102 @@ def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int])
     return Encoding(frames, (np.arange(len(frames)) * loaded.hop + loaded.window / 2) / loaded.rate)
 
 
-def transcribe(model: Pretrained, samples: Floats, rate: int) -> str:
-    """What a recogniser hears: the likeliest symbol of each frame, with no language model."""
-    return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
+def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = "") -> str:
+    """What a CTC or Whisper recogniser hears, by the likeliest symbol at each step.
+
+    A Whisper model that knows several languages finds the `language` itself if none is given.
+    """
+    if not _is_whisper(model):
+        return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
+    loaded, heard = _load(model, _WHISPER), []
+    samples = _resampled(samples, rate, loaded.rate)
+    how = {"language": language or None, "task": "transcribe"} if _languages(loaded) else {}
+    for piece in np.array_split(samples, -(-len(samples) // (_WHISPER_SECONDS * loaded.rate))):
+        with _alone():
+            most = _TOKENS_A_SECOND * (2 + len(piece) // loaded.rate)
+            tokens = loaded.network.generate(loaded.prepared(piece), max_length=most, **how)[0]
+        heard.append(
+            loaded.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        )
+    return " ".join(map(str.strip, heard))
+
+
+def support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
+    """How much likelier the audio makes a text than chance would, in nats a token. Other words give about 0.
+
+    For Whisper, chance is the same text after silence. For a CTC model it is the text backwards. It is NaN if
+    the model can spell none of the text.
+    """
+    import torch
+
+    if _is_whisper(model):
+        return _whisper_support(model, samples, rate, text, language)
+    loaded = _load(model, "AutoModelForCTC")
+    spelt = (
+        loaded.tokenizer(each, add_special_tokens=False).input_ids for each in (text.upper(), text.lower())
+    )
+    ids = max(([k for k in each if k != loaded.tokenizer.unk_token_id] for each in spelt), key=len)
+    if len(set(ids)) < 2:
+        return np.nan
+    logs = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].log_softmax(1).numpy(), samples, rate)
+    both = torch.from_numpy(logs)[:, None].expand(-1, 2, -1), torch.tensor([ids, ids[::-1]])
+    # A text that is too long for the audio has no loss either way.
+    own, backwards = torch.nn.functional.ctc_loss(
+        *both, [len(logs)] * 2, [len(ids)] * 2, loaded.tokenizer.pad_token_id, "none", zero_infinity=True
+    )
+    return float(backwards - own) / len(ids)
+
+
+def _whisper_support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
+    import torch
+
+    loaded = _load(model, _WHISPER)
+    settings, known = loaded.network.generation_config, _languages(loaded)
+    if known and language not in known:
+        raise InputError(f"{model.name} does not know the language {language}. It has {some(known, 100)}.")
+    task = [known[language], settings.task_to_id["transcribe"]] if known else []
+    opening = [settings.decoder_start_token_id, *task, settings.no_timestamps_token_id]
+    ids = loaded.tokenizer.encode(
+        f" {text.capitalize() if text.isupper() else text}", add_special_tokens=False
+    )
+    # Of a long take, only the words that surely lie in the part that is heard.
+    share = _WHISPER_SECONDS * rate / len(samples)
+    ids = ids[: int(len(ids) * (1 if share >= 1 else 0.8 * share)) + 1][: _WHISPER_SECONDS * _TOKENS_A_SECOND]
+    with _alone():
+        heard = loaded.network.get_encoder()(loaded.prepared(_resampled(samples, rate, loaded.rate)))
+        given = {"decoder_input_ids": torch.tensor([opening + ids[:-1]]), "use_cache": False}
+        logits = (loaded.network(encoder_outputs=each, **given).logits for each in (heard, _silence(model)))
+        own, chance = (each[0, -len(ids) :].log_softmax(1)[range(len(ids)), ids].mean() for each in logits)
+    return float(own - chance)
+
+
+@lru_cache(maxsize=1)
+def _silence(whisper: Pretrained) -> Any:
+    loaded = _load(whisper, _WHISPER)
+    return loaded.network.get_encoder()(loaded.prepared(np.zeros(loaded.rate, np.float32)))
+
+
+def spoken_language(model: Pretrained, samples: Floats, rate: int) -> str:
+    """The code of the language that a recogniser hears; "" if it knows only one."""
+    if not _is_whisper(model) or not (known := _languages(loaded := _load(model, _WHISPER))):
+        return ""
+    with _alone():
+        token = loaded.network.detect_language(loaded.prepared(_resampled(samples, rate, loaded.rate))).item()
+    return next(code for code, own in known.items() if own == token)
+
+
+@lru_cache(maxsize=3)
+def _is_whisper(model: Pretrained) -> bool:
+    with suppress(OSError, ValueError, KeyError):
+        return bool(json.loads((_place(model.name) / "config.json").read_bytes())["model_type"] == "whisper")
+    return False
+
+
+def _languages(whisper: "_Loaded") -> dict[str, int]:
+    """The token of each language's code. A model for English alone has none."""
+    settings = whisper.network.generation_config
+    tokens = settings.lang_to_id if getattr(settings, "is_multilingual", False) else {}
+    return {name.strip("<|>"): token for name, token in tokens.items()}
 
 
 # Each system that is scored is set beside the same sentences of the source.
@@ -152,18 +250,14 @@ class _Loaded:
     hop: int
     window: int
 
-    def run(self, samples: Floats, **options: bool) -> Any:
-        """On one thread, so that the bits do not depend on the machine's cores."""
-        import torch
+    def prepared(self, samples: Floats) -> Any:
+        """The network's input, as a batch of one."""
+        inputs = self.extractor(samples, sampling_rate=self.rate, return_tensors="pt")
+        return inputs[self.network.main_input_name]
 
-        values = self.extractor(samples, sampling_rate=self.rate, return_tensors="pt").input_values
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with torch.inference_mode():
-                return self.network(values, **options)
-        finally:
-            torch.set_num_threads(threads)
+    def run(self, samples: Floats, **options: bool) -> Any:
+        with _alone():
+            return self.network(self.prepared(samples), **options)
 
     def by_frame(self, function: Callable[[Floats], Floats], samples: Floats, rate: int) -> Floats:
         """Join the frames that `function` gives for pieces of the audio, each heard in its context."""
@@ -176,6 +270,20 @@ class _Loaded:
             heard = samples[(first - before) * self.hop : (first + piece + context) * self.hop]
             joined.append(function(heard)[before : before + piece])
         return np.concatenate(joined)
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Inference on one thread, so that the bits do not depend on the machine's cores."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _resampled(samples: Floats, rate: int, to: int) -> Floats:
@@ -235,7 +343,7 @@ def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
     try:
         with _quiet(library):
             settings = library.AutoConfig.from_pretrained(folder, **safe)
-            if not hasattr(settings, "conv_stride"):
+            if kind != _WHISPER and not hasattr(settings, "conv_stride"):
                 raise ValueError(f"it is a {settings.model_type} model, not one like wav2vec 2.0 or WavLM")
             if depth and depth > settings.num_hidden_layers:
                 raise ValueError(f"it has {settings.num_hidden_layers} layers, and {depth} are needed")
@@ -247,14 +355,27 @@ def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
             if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
                 raise ValueError(f"it has no weights for {missing[0]}")
             extractor = library.AutoFeatureExtractor.from_pretrained(folder, **safe)
-            spells = kind == "AutoModelForCTC"
+            spells = kind in ("AutoModelForCTC", _WHISPER)
             tokenizer = library.AutoTokenizer.from_pretrained(folder, **safe) if spells else None
     except Exception as error:  # The library has no one type for a file that it cannot use.
         raise _unusable(model, _USES[kind], error) from error
+    network = _on_onednn(network.to(torch.float32).eval(), torch)
+    if kind == _WHISPER:
+        return _Loaded(
+            network, extractor, tokenizer, extractor.sampling_rate, extractor.hop_length, extractor.n_fft
+        )
     hops = np.cumprod([1, *settings.conv_stride])
     window = 1 + int(hops[:-1] @ (np.array(settings.conv_kernel) - 1))
-    network = network.to(torch.float32).eval()
     return _Loaded(network, extractor, tokenizer, extractor.sampling_rate, int(hops[-1]), window)
+
+
+def _on_onednn(network: Any, torch: Any) -> Any:
+    """Send the linear layers to oneDNN, which on AMD processors is twice as fast as torch's usual BLAS."""
+    for layer in network.modules() if torch.backends.mkldnn.is_available() else ():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_pre_hook(lambda _, given: (given[0].to_mkldnn(),))
+            layer.register_forward_hook(lambda _, given, made: made.to_dense())
+    return network
 
 
 @contextmanager

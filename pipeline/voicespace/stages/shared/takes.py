@@ -1,7 +1,7 @@
 """The table of takes: all that a workspace knows of each, and the one place that says which are used.
 
 A result joins the table by storing `take`, the takes' ids, and variables along it. With `unused` among
-them, it can also say why a take is not to be used.
+them, it can also say why a take is not to be used. With `flag` too, both replace what `ingest` doubted.
 """
 
 from collections.abc import Collection
@@ -45,7 +45,9 @@ def take_table(workspace: Workspace, *, without: Collection[str] = ()) -> pd.Dat
             continue
         added = _along_takes(result).reindex(takes["take"]).reset_index(drop=True)
         added = added.fillna(dict.fromkeys(added.select_dtypes("str"), ""))
-        if "unused" in added:
+        if "flag" in added:
+            takes["flag"], takes["unused"] = added.pop("flag"), added.pop("unused")
+        elif "unused" in added:
             takes["unused"] = takes.unused.where(takes.unused != "", added.pop("unused"))
         takes[[f"{kind}_{name}" if name in _FIXED else name for name in added]] = added
     takes["used"] = takes.unused == ""

@@ -1,0 +1,85 @@
+"""What `check` says."""
+
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+
+from voicespace.reporting.kinds import Kind, Question, Questions
+from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.tables import check as tables
+from voicespace.reporting.tables.base import Table, marked
+from voicestore.errors import some, tally
+
+_EXAMPLES = 6
+
+
+def check(result: xr.Dataset) -> Summary:
+    table, speakers = tables.retake_table(result), tables.completeness(result)
+    rows, short = table.frame.head(result.sizes["retake"]), speakers.frame.query("faulty + missing > 0")
+    opening = marked(
+        f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker']:,} speakers", result
+    )
+    answer: list[str | Table] = [
+        f"{opening}: {len(rows):,} to record ({tally(rows.reason)})."
+        if len(rows)
+        else f"{opening}: all are good."
+    ]
+    if result.attrs.get("unchanged"):
+        answer.append("Nothing has changed since the last check.")
+    elif since := result.attrs["since"]:
+        answer.append(
+            f"Since the last check: {since['more_takes']:+,} takes, {int(result.retake_new.sum()):,} new on "
+            f"the list, and {since['settled']:,} off it."
+        )
+    if len(short):
+        shares = (f"{name} ({share:.0f}%)" for name, share in short[["speaker", "complete (%)"]].to_numpy())
+        answer.append(
+            f"{len(speakers.frame) - len(short):,} speakers are complete. Least so: {some(shares)}."
+        )
+        first = rows.sort_values("new", ascending=False, kind="stable").head(_EXAMPLES)
+        answer.append(
+            Table("retakes", "", first[["speaker", "prompt" if first.prompt.any() else "file", "reason"]])
+        )
+    unused = [why for why in result.unused.values if why]
+    if unused or result.sizes["overruled"]:
+        answer.append(f"Not used: {tally(unused) or 'none'}. Overruled: {result.sizes['overruled']:,}.")
+    attention = []
+    if unread := result.attrs["unread"]:
+        cure = (
+            "give --recogniser" if result.attrs["has_texts"] else "ingest their texts, and give --recogniser"
+        )
+        attention.append(
+            f"The words of {unread:,} takes were not checked, as too few others read them: {cure}."
+        )
+    next_step = "voicespace distances WORKSPACE"
+    if len(rows):
+        output = result.attrs.get("output")
+        next_step = (
+            f"send {output}. To overrule a row, write no under `retake`, and check again"
+            if output
+            else "voicespace check WORKSPACE --output retakes.xlsx"
+        )
+    usual = "The median take has speech at {level:.0f} dBFS, {snr:.0f} dB over its noise."
+    return Summary(
+        answer,
+        attention,
+        next_step,
+        [usual.format_map(result.attrs["usual"]), table, speakers],
+        {"retakes": rows.to_dict("records"), "speakers": speakers.frame.to_dict("records")},
+    )
+
+
+def _questions(result: xr.Dataset) -> Questions:
+    """One for each row that has a take to hear, the new ones first."""
+    rows, asked = tables.rows_of(result), []
+    row: Any
+    for row in rows[rows.utterance >= 0].sort_values("new", ascending=False, kind="stable").itertuples():
+        takes = [("This take", row.utterance), *[("A good take", row.model)] * (row.model >= 0)]
+        what = f"{row.file}, of {row.speaker}" + f', should say "{row.text}"' * bool(row.text)
+        asked.append(Question([row.Index], f"{what}. Found: {row.reason}", "record it again", takes))
+    table = replace(tables.retake_table(result), title="")
+    return Questions(table, tables.ANSWER, asked, "voicespace check WORKSPACE --output retakes.csv")
+
+
+KINDS = [Kind("check", "Retakes", place=42, questions=_questions)]

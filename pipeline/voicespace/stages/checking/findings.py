@@ -1,0 +1,194 @@
+"""The rules that turn the evidence on a take into its gravest fault, in words that a vendor can verify."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics import audit
+from voicespace.acoustics.arrays import Integers, components
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.templates import STEP
+from voicespace.checking import tuning
+from voicespace.stages.checking.inspecting import TIMBRE
+
+ANOTHER_TEXT, NO_SPEECH = "another text", "no speech"
+# A take with one of these is not used.
+GRAVE = (ANOTHER_TEXT, NO_SPEECH)
+
+
+class Limits(NamedTuple):
+    """A contract's. Without one for level, noise or band, a take is judged against the rest of the corpus."""
+
+    min_snr: float | None = None
+    min_level: float | None = None
+    max_level: float | None = None
+    min_duration: float | None = None
+    max_duration: float | None = None
+    min_bandwidth: float | None = None
+
+
+# The takes that break a rule, and the reason, with their columns in braces.
+Rule = tuple[pd.Series, str]
+
+
+def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.Series:
+    """Each take's fault as `kind: detail`, or "".
+
+    `takes` has the columns of `delivered` and `evidence_of`, whether it `is_compared` with other readers,
+    and `heard` and `support` from a recogniser.
+    """
+    takes = takes.assign(excess=takes.cost - takes.groupby("words").cost.transform("median"))
+    takes["excess"] = takes.excess.where(takes.is_compared)
+    takes["is_poor"] = takes.excess > _limit(tuning.EXCESS_COST, takes.excess)
+    names = (
+        takes.text.where(takes.text == "", '"' + takes.text + '"').replace("", np.nan).fillna(takes.prompt)
+    )
+    takes["sounds_like"] = takes.rival.map(names.groupby(takes.words).first()).fillna(takes.rival)
+    takes["is_rivals"] = takes.is_poor & (takes.rival_lead > _limit(tuning.RIVAL_LEAD, takes.excess))
+    takes["copy_of"] = _originals(takes, copy_pairs)
+    has_more_noise = takes.noise > takes.noise.median() + _limit(tuning.MORE_NOISE, takes.noise)
+    takes["is_noisy"] = has_more_noise & (takes.snr < tuning.POOR_SNR)
+    # `bandwidth` tells a cliff from a formant's slope, and sees a gentle filter, but ends at 8 kHz.
+    is_cliff = ~(takes.bandwidth > takes.cliff / tuning.NARROW)
+    takes["cliff"] = takes.cliff.where(is_cliff, takes.rate / 2)
+    is_dull = takes.flag.str.startswith("narrow band")
+    takes["band"] = takes.cliff.mask(is_dull, np.fmin(takes.cliff, takes.bandwidth))
+    found = pd.Series("", takes.index, object)
+    for broken, reason in _rules(takes, limits):
+        rows = takes[broken & (found == "")]
+        found[rows.index] = [reason.format_map(row) for row in rows.to_dict("records")]
+    return found.astype("str")
+
+
+def readers_differ(takes: pd.DataFrame) -> pd.Series:
+    """Whether most takes of a take's prompt are unlike each other, as where files are only numbered alike."""
+    read = takes[takes.order.notna()]
+    is_unlike = (read.order < tuning.SHARED_ORDER) | (read.rival_lead > 0)
+    return takes.words.map(is_unlike.groupby(read.words).mean()) >= 0.5
+
+
+def _rules(t: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
+    """In the order in which they are asked. Bad sound spoils the evidence on the words, so it comes first."""
+    # Loud noise can hide speech from the detector, but its level still rises and falls.
+    is_faint = ~t.used | (t.speech < min(audit.LEAST_SPEECH_SECONDS * FRAME_RATE, t.speech.median() / 4))
+    yield is_faint & t.is_noisy & (t.snr > 1), "noise: it drowns the speech, at an SNR of {snr:.1f} dB"
+    yield t.speech == 0, f"{NO_SPEECH}: nothing rises above the background"
+    yield ~t.used, f"{NO_SPEECH}: only a tone, a hum or noise"
+    yield is_faint, f"{NO_SPEECH}: only a brief sound"
+    copy = "the same recording as {copy_of}"
+    yield t.is_rivals & (t.copy_of != ""), f"{ANOTHER_TEXT}: a copy, {copy}"
+    yield t.is_rivals, f"{ANOTHER_TEXT}: it sounds like {{sounds_like}}"
+    least = np.minimum(tuning.SUPPORT_SHARE * t.support.quantile(0.75), tuning.AMPLE_SUPPORT)
+    yield t.support < least, f'{ANOTHER_TEXT}: the recogniser heard "{{heard}}"'
+    yield t.copy_of != "", f"copy: {copy}"
+    yield from _of_sound(t, limits)
+    yield from _of_words(t)
+    for limit, name, sign, reason in (
+        (limits.min_duration, "duration", -1, "too short: {duration:.2f} s, under the limit of %g"),
+        (limits.max_duration, "duration", 1, "too long: {duration:.2f} s, over the limit of %g"),
+        (limits.max_level, "level", 1, "high level: the speech is at {level:.1f} dBFS, over the limit of %g"),
+    ):
+        if limit is not None:
+            yield sign * t[name] > sign * limit, reason % limit
+
+
+def _of_sound(t: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
+    def under(name: str, limit: float | None, outlying: pd.Series, reason: str) -> Rule:
+        if limit is None:
+            return outlying, f"{reason}, where {t[name].median():.0f} is usual"
+        return t[name] < limit, f"{reason}, under the limit of {limit:g}"
+
+    narrow = t.band < tuning.NARROW * t.band.median()
+    yield under("band", limits.min_bandwidth, narrow, "narrow band: the sound ends at {band:.0f} Hz")
+    quiet = _far_under(t.level, tuning.LEVEL_DB) | (t.level < tuning.LOWEST_LEVEL)
+    yield under("level", limits.min_level, quiet, "low level: the speech is at {level:.1f} dBFS")
+    yield t.at_peak > audit.CLIPPED_SHARE, "clipping: {at_peak:.1%} of the samples are at the peak"
+    yield t.crest < tuning.CREST, "clipping: the waveform's peaks are flat"
+
+    noisy = t.is_noisy | _far_under(t.snr, tuning.SNR_DB) & (t.snr < tuning.GOOD_SNR)
+    yield under("snr", limits.min_snr, noisy, "noise: the SNR is {snr:.1f} dB")
+    yield (
+        t.gaps > 0,
+        "dropouts: {gaps:.0f} in the speech, the longest for {gap_seconds:.2f} s at {gap_at:.2f} s",
+    )
+
+
+def _of_words(t: pd.DataFrame) -> Iterator[Rule]:
+    yield t.echo > tuning.ECHO, "repeat: what is said at {echo_from:.1f} s comes again at {echo_at:.1f} s"
+    unlike = t.excess + tuning.ORDER_WEIGHT * (1 - t.order / t.groupby("words").order.transform("median"))
+    yield (
+        unlike > _limit(tuning.UNLIKE, unlike),
+        f"{ANOTHER_TEXT}: it is unlike the other speakers' takes of it",
+    )
+
+    edits = {
+        "lost start": (t.start_gain, "about the first {start_share:.0%} of the text is not there"),
+        "lost end": (t.end_gain, "about the last {end_share:.0%} of the text is not there"),
+        "repeat": (t.repeat_gain, "at {repeat_at:.1f} s, about {repeat_share:.0%} of the text starts again"),
+        "skipped words": (t.skip_gain, "at {skip_at:.1f} s, about {skip_share:.0%} of the text is left out"),
+    }
+    ends = {"lost start": (t["head"], t.before, t.start_share), "lost end": (t["tail"], t.after, t.end_share)}
+    best, alone = np.fmax.reduce([gain for gain, _ in edits.values()]), []
+    for kind, (gain, detail) in edits.items():
+        least = tuning.EDIT_GAIN[kind][0] * t.text_frames ** tuning.EDIT_GAIN[kind][1]
+        if kind in ends:
+            end, margin, share = ends[kind]
+            is_cut = (end > t.level - tuning.CUT_DB) & (end > t.noise + tuning.MORE_NOISE[0])
+            # Where many files begin or end in speech, they were trimmed on purpose.
+            is_cut &= is_cut.mean() < 0.2
+            may_hide = (t.snr < tuning.GOOD_SNR) & (margin > STEP * share * t.text_frames)
+            least *= np.select(
+                [may_hide & (end > tuning.DITHER_DBFS), is_cut], [tuning.HIDDEN, tuning.CUT], 1
+            )
+            is_sure = (end > t.level - tuning.SURELY_CUT_DB) | (end > t.noise + tuning.CUT_OVER_NOISE_DB)
+            alone.append(
+                (is_cut & is_sure & ~(gain < 0), f"{kind}: the file is cut in the middle of a sound")
+            )
+        # A template may hold a breath or a click that half of its readers lack.
+        least += gain.groupby(t.words).transform("median").clip(lower=0)
+        # A jump near an end of the text is much the same as losing that end.
+        yield t.is_compared & (gain > least) & (gain > 0.8 * best), f"{kind}: {detail}"
+    yield from alone
+
+
+def _deviation(values: pd.Series) -> float:
+    """The standard deviation, whatever a few outliers do; 0 if there are no values."""
+    known = values.dropna().to_numpy()
+    return float(1.4826 * np.median(np.abs(known - np.median(known)))) if len(known) else 0.0
+
+
+def _limit(rule: tuple[float, float], values: pd.Series) -> float:
+    return max(rule[0], rule[1] * _deviation(values))
+
+
+def _far_under(values: pd.Series, within: tuple[float, float]) -> pd.Series:
+    return values < values.median() - float(np.clip(tuning.DEVIATIONS * _deviation(values), *within))
+
+
+def _originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:
+    """For each copy, the file that it is a copy of; else "".
+
+    The original says its own words, came first, and sounds like its speaker's other takes. Where that does
+    not tell two apart, each is listed as a copy of the other, unless both are one speaker's, of one item.
+    """
+    rows = np.arange(len(takes))
+    first = pd.Series(rows).groupby(takes.fingerprint.to_numpy()).transform("min").to_numpy()
+    links = np.concatenate([pairs, np.column_stack([rows, first])])
+    takes = takes.assign(group=components(len(takes), *links.T))
+    is_copied = takes.duplicated("group", keep=False)
+    # What the words do to the timbre is taken off, where enough speakers read them.
+    timbre = takes[TIMBRE] - takes[TIMBRE].groupby(takes.words.where(takes.is_compared, "")).transform(
+        "median"
+    )
+    voices = timbre[~is_copied].groupby(takes.speaker).mean().reindex(takes.speaker).to_numpy()
+    takes["apart"] = np.linalg.norm((timbre - voices) / timbre.std(), axis=1)
+    found = pd.Series("", takes.index, object)
+    for _, own in takes[is_copied].groupby("group"):
+        likely = own[own.is_poor == own.is_poor.min()]
+        likely = likely[likely.arrival == likely.arrival.min()].drop_duplicates(["speaker", "item"])
+        likely = likely[~(tuning.OWNER * likely.apart > likely.apart.min())]
+        found[own.index] = likely.stored.iloc[0]
+        found[likely.index[0]] = likely.stored.iloc[1] if len(likely) > 1 else ""
+    return found

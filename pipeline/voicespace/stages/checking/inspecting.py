@@ -1,0 +1,218 @@
+"""The result `inspection`: the evidence on each take. It is gathered once, and kept as the corpus grows."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.acoustics.arrays import Arrays, Floats, starts_of
+from voicespace.acoustics.mfcc import COEFFICIENTS
+from voicespace.acoustics.speech import speech_span
+from voicespace.acoustics.templates import STEP, Outline, fit_template
+from voicespace.checking import readings, tuning
+from voicespace.checking.readings import Echo, Reading
+from voicespace.checking.sounds import Sound, examine
+from voicespace.engine.building import Job, Recipe, build, earlier_result
+from voicespace.identity.copies import sketch
+from voicespace.identity.tuned import FEWEST_FRAMES
+from voicespace.stages.shared.copying import find_copies
+from voicespace.stages.shared.recordings import read_again, read_clips
+from voicestore.files import locate
+from voicestore.inputs.audio import BadAudio, Raw
+from voicestore.store import schema
+from voicestore.store.frames import FrameReader
+from voicestore.store.results import Result, quick_digest
+from voicestore.store.utterances import CLIP, clips_of, column, files_of, raw_of
+from voicestore.store.watching import system_names
+from voicestore.store.workspace import Workspace
+
+_VERSION = 1
+# The mean cepstrum of the speech, without its level.
+TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
+# The length is the sketch's. The others are the frames before the speech, and after it.
+_OWN = [*Sound._fields, *Echo._fields, "length", "before", "after", *TIMBRE]
+_CLUES = [*_OWN, *Reading._fields]
+_FRAMES_A_TASK, _FEWEST_TASKS, _FEWEST_FRAMES_A_TASK = 2**18, 16, 2**14
+# The prompts with most readers are tried on every doubtful take, beside those of its own task.
+_COMMON_RIVALS = 500
+_SKETCH = 128
+
+
+class Template(NamedTuple):
+    frames: Floats
+    # The content keys of the takes that it is the mean of.
+    takes: list[str]
+
+
+def inspect(workspace: Workspace, features: Result, takes: pd.DataFrame) -> Result:
+    """`takes` has a row for each of `features`, as `delivered` gives them."""
+    inputs = {"features": features, "measures": workspace.require("measures")}
+    return build(workspace, Recipe("inspection", _VERSION, {}, inputs), partial(_inspect, features, takes))
+
+
+def evidence_of(inspection: Result) -> pd.DataFrame:
+    evidence = pd.DataFrame(inspection.read("evidence"), columns=inspection.read("clue"))
+    return evidence.assign(**{name: column(inspection, name) for name in ("arrival", "rival")})
+
+
+def batches(takes: pd.DataFrame, most_frames: int = _FRAMES_A_TASK) -> list[pd.DataFrame]:
+    """Takes that follow one another, in tasks. Those of one file stay together, so that it is read once."""
+    size = np.clip(takes.frames.sum() // _FEWEST_TASKS, min(_FEWEST_FRAMES_A_TASK, most_frames), most_frames)
+    task = pd.Series(starts_of(takes.frames.to_numpy()) // size, takes.index)
+    return [batch for _, batch in takes.groupby(task.groupby(files_of(takes.path)).transform("min"))]
+
+
+def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
+    evidence = pd.DataFrame(np.nan, takes.index, _CLUES, np.float32)
+    pattern, rival = np.zeros((len(takes), _SKETCH), np.float32), np.full(len(takes), "", object)
+    arrival, is_old, is_read = np.zeros(len(takes), int), *np.zeros((2, len(takes)), bool)
+    old_templates: dict[str, Template] = {}
+    if earlier := earlier_result(job):
+        # Copies share a key, so each is matched with the one of the same words first.
+        keys, words = column(earlier, "content_key"), column(earlier, "words")
+        same, before = _places(keys + words, takes.key + takes.words), _places(keys, takes.key)
+        is_old, is_read, before = before >= 0, same >= 0, np.where(same >= 0, same, before)
+        evidence.loc[is_old] = earlier.read("evidence")[before[is_old]]
+        pattern[is_old], rival[is_read] = (
+            earlier.read("pattern")[before[is_old]],
+            earlier.read("rival")[same[is_read]],
+        )
+        arrival = np.where(is_read, (arrivals := earlier.read("arrival"))[same], arrivals.max() + 1)
+        old_templates = _templates_of(earlier)
+
+    tasks = batches(takes[~is_old])
+    columns = [*CLIP, "rate", "level", "noise", "first", "frames", "speech"]
+    calls = [partial(_examine, features, raw_of(features), batch[columns]) for batch in tasks]
+    needs = [locate(name) for batch in tasks[:1] for name in system_names(batch.path.iloc[:1])]
+    for batch, part in zip(tasks, job.parts("listening", calls, needs=needs), strict=True):
+        evidence.loc[batch.index, _OWN], pattern[batch.index] = part.load().values()
+
+    spoken = takes[takes.speech >= FEWEST_FRAMES]
+    templates = _templates(job, features, spoken, old_templates)
+    unchanged = [words for words, each in templates.items() if each is old_templates.get(words)]
+    is_read &= takes.words.isin(unchanged).to_numpy()
+    evidence.loc[~is_read, list(Reading._fields)], rival[~is_read] = np.nan, ""
+    tasks, common = batches(spoken[~is_read[spoken.index] & spoken.words.isin(templates)]), list(templates)
+    sent = [{w: templates[w] for w in (*common[:_COMMON_RIVALS], *batch.words)} for batch in tasks]
+    columns = ["key", "words", "first", "frames"]
+    calls = [partial(_read, features, batch[columns], own) for batch, own in zip(tasks, sent, strict=True)]
+    for batch, part in zip(tasks, job.parts("comparing", calls), strict=True):
+        evidence.loc[batch.index, list(Reading._fields)], rival[batch.index] = part.load().values()
+
+    sketches = job.part("sketches")
+    sketches.save({"pattern": pattern[spoken.index], "length": evidence.length.to_numpy()[spoken.index]})
+    pairs = np.empty((0, 2), int)
+    if len(spoken) > 1:
+        found = find_copies(job, features, [sketches], spoken.assign(start=spoken["first"]))
+        pairs = spoken.index.to_numpy()[found[["first", "second"]].to_numpy()]
+    frames = [each.frames for each in templates.values()]
+    return schema.dataset(
+        "inspection",
+        content_key=takes.key,
+        words=takes.words,
+        arrival=arrival,
+        evidence=evidence,
+        clue=_CLUES,
+        rival=rival,
+        pattern=pattern,
+        copy_pair=pairs,
+        template_words=list(templates),
+        template_takes=[" ".join(each.takes) for each in templates.values()],
+        template_count=list(map(len, frames)),
+        template_frames=np.concatenate(frames) if frames else np.empty((0, 1)),
+    )
+
+
+def _places(known: pd.Series, wanted: pd.Series) -> Any:
+    """Where each of `wanted` first is among the `known`, or -1."""
+    known = known.drop_duplicates()
+    return np.append(known.index, -1)[pd.Index(known).get_indexer(pd.Index(wanted))]
+
+
+def _templates_of(inspection: Result) -> dict[str, Template]:
+    frames = np.split(inspection.read("template_frames"), np.cumsum(inspection.read("template_count")))
+    each = zip(inspection.read("template_words"), frames, inspection.read("template_takes"), strict=False)
+    return {words: Template(own, takes.split()) for words, own, takes in each}
+
+
+def _templates(
+    job: Job, features: Result, takes: pd.DataFrame, old: Mapping[str, Template]
+) -> dict[str, Template]:
+    """One for all words with enough readers, the most read first.
+
+    An earlier one stays until half as many readers again could be in it, or half of its own have gone.
+    """
+    takes = takes[(takes.words != "") & (takes.speech <= STEP * readings.MOST_FRAMES)]
+    readers = takes.groupby("words").speaker.nunique().sort_values(ascending=False, kind="stable")
+    readers = readers[readers >= tuning.FEWEST_READERS]
+    takes = takes[takes.words.isin(readers.index)]
+    # The same speakers serve every prompt, so that few chunks are read.
+    rank = takes.speaker.map({speaker: quick_digest(speaker) for speaker in takes.speaker.unique()})
+    takes = takes.assign(rank=rank, doubted=takes.flag != "").sort_values(["doubted", "rank", "key"])
+    present = set(takes.key + takes.words) if old else set()
+    kept = {
+        words: each
+        for words, each in old.items()
+        if words in readers
+        and 1.5 * len(each.takes) > min(readers[words], tuning.MOST_READERS)
+        and 2 * sum(key + words in present for key in each.takes) > len(each.takes)
+    }
+    chosen = takes[~takes.words.isin(kept)].drop_duplicates(["words", "speaker"])
+    chosen = chosen.groupby("words").head(tuning.MOST_READERS).sort_index()
+    task = chosen.groupby("words").frames.sum().cumsum() // (_FRAMES_A_TASK // 4)
+    tasks = [
+        batch[["key", "words", "first", "frames"]] for _, batch in chosen.groupby(chosen.words.map(task))
+    ]
+    parts = job.parts("templates", [partial(_fit, features, batch) for batch in tasks])
+    for batch, part in zip(tasks, parts, strict=True):
+        for (words, own), frames in zip(batch.groupby("words"), part.load().values(), strict=True):
+            kept[str(words)] = Template(frames, own.key.tolist())
+    return {words: kept[words] for words in readers.index}
+
+
+def _outlines(features: Result, takes: pd.DataFrame) -> list[Outline]:
+    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    spans = zip(takes["first"], takes.frames, strict=True)
+    return [Outline.of(mfcc(*span), is_speech(*span)) for span in spans]
+
+
+def _fit(features: Result, takes: pd.DataFrame) -> Arrays:
+    outlines, groups = _outlines(features, takes), sorted(takes.groupby("words").indices.items())
+    return {str(k): fit_template([outlines[row] for row in rows]) for k, (_, rows) in enumerate(groups)}
+
+
+def _read(features: Result, takes: pd.DataFrame, templates: Mapping[str, Template]) -> Arrays:
+    names, found, rivals = list(templates), [], []
+    others = [readings.directions(each.frames) for each in templates.values()]
+    for key, words, outline in zip(takes.key, takes.words, _outlines(features, takes), strict=True):
+        (frames, members), own = templates[words], names.index(words)
+        frames = readings.without(outline, frames, len(members)) if key in members else frames
+        too_long = len(outline.frames) > readings.MOST_FRAMES
+        tried = [*others[:own], others[own][:0], *others[own + 1 :]]
+        found.append(Reading() if too_long else readings.read_against(outline, frames, tried))
+        rivals.append("" if np.isnan(found[-1].rival) else names[int(found[-1].rival)])
+    return {"evidence": np.array(found, np.float32), "rival": np.array(rivals)}
+
+
+def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
+    """What needs no other take. The audio is read at its own rate, since a cut band may lie above 8 kHz."""
+    sounds, levels = [Sound()] * len(takes), takes[["level", "noise"]].to_numpy()
+    for rate in takes.rate.unique().tolist():
+        rows = np.flatnonzero(takes.rate == rate)
+        clips = clips_of(takes.iloc[rows], raw)
+        for k, recording in read_clips(clips, rate):
+            samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
+            sounds[rows[k]] = examine(samples, rate, *levels[rows[k]])
+    evidence, patterns = np.full((len(takes), len(_OWN)), np.nan), np.zeros((len(takes), _SKETCH), np.float32)
+    evidence[:, : len(Sound._fields)] = sounds
+    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    for k, (first, count, speech) in enumerate(takes[["first", "frames", "speech"]].to_numpy()):
+        if speech >= FEWEST_FRAMES:
+            frames, spoken = mfcc(first, count), is_speech(first, count)
+            (patterns[k], length), span = sketch(frames), speech_span(spoken)
+            echo, timbre = readings.find_echo(Outline.of(frames, spoken)), frames[spoken, 1:].mean(axis=0)
+            evidence[k] = [*sounds[k], *echo, length, span.start, count - span.stop, *timbre]
+    return {"evidence": evidence.astype(np.float32), "pattern": patterns}
