@@ -1,8 +1,7 @@
 """What a list is worth: whom it covers and how well, beside random lists, and who could stand in."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from voicespace.selection.sampling import Sampler
 PERCENTILES = (2.5, 50, 97.5)
 
 _DRAWS, _READS = 200, 2e7
+# Up to this size, a list's worth in random speakers is found exactly. Above it, to about 1%.
+_EXACT_SIZE = 100
 # A speaker is left out if the population's own speakers would leave only this share of it so far away.
 _RARE = 0.05
 # A metric with less than this share of the largest weight need not reach the least FOM.
@@ -181,17 +182,23 @@ def random_equivalent(
     others = np.flatnonzero(constraints.allowed & ~constraints.required)
     orders = np.array([np.concatenate([required, rng.permutation(others)]) for _ in range(draws)])
 
-    def does_as_well(n: int) -> bool:
-        return bool(goal.objective(scale, estimate(orders[:, :n])).mean() <= reached + 1e-9 * abs(reached))
+    @cache
+    def shortfall(n: int) -> float:
+        return float(goal.objective(scale, estimate(orders[:, :n])).mean() - reached - 1e-9 * abs(reached))
 
-    # Long lists are dear to measure, so the size is approached from below, and found to within 1%.
-    low, high = max(1, len(required)), constraints.n
-    while not does_as_well(high):
+    # Long lists are dear to measure, so the size is approached from below, and a large one is interpolated.
+    low, high = max(1, len(required)) - 1, constraints.n
+    while shortfall(high) > 0:
         if high == orders.shape[1]:
             return {"size": np.array(-1)}
-        low, high = high + 1, min(2 * high, orders.shape[1])
-    sizes = range(high, low - 1, -max(1, low // 100))[::-1]
-    return {"size": np.array(sizes[bisect_left(sizes[:-1], True, key=does_as_well)])}
+        low, high = high, min(2 * high, orders.shape[1])
+    while high - low > 1:
+        if high > _EXACT_SIZE and high <= 1.25 * low and low >= len(required):
+            share = shortfall(low) / (shortfall(low) - shortfall(high))
+            return {"size": np.ceil(low + share * (high - low))}
+        middle = (low + high) // 2
+        low, high = (middle, high) if shortfall(middle) > 0 else (low, middle)
+    return {"size": np.array(high)}
 
 
 def reserves(

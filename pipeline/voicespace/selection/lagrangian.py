@@ -30,15 +30,23 @@ class Relaxation:
         self._high = np.append(constraints.groups.high, constraints.spending.limit)
         # Beyond a row's last distance lie speakers whom the graph does not show, so no price may pass it.
         self._caps = graph.cost[:, -1].astype(np.float64)
-        if start is None:
-            # Each row's price starts at its distance to the edge of a cluster of the mean size.
-            edge = min(constraints.allowed.sum() // constraints.n, graph.cost.shape[1] - 1)
-            start = np.concatenate([graph.cost[:, edge], np.zeros(len(self._low))])
         # How many distances have been read: the measure of work.
         self.reads = 0
-        self.best = self.at(start)
+        self.best = self._first() if start is None else self.at(start)
         # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
         self.share = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
+
+    def _first(self) -> Point:
+        """Each row's price starts at its distance to the edge of a cluster of the mean size, or of less.
+
+        In many dimensions a few speakers are near to very many, and far lower prices give the better bound.
+        """
+        cost, tolls = self.graph.cost, np.zeros(len(self._low))
+        rank = min(self.constraints.allowed.sum() // self.constraints.n, cost.shape[1] - 1)
+        best = self.at(np.concatenate([cost[:, rank], tolls]))
+        while (rank := rank // 2) and (nearer := self.at(np.append(cost[:, rank], tolls))).bound > best.bound:
+            best = nearer
+        return best
 
     def stepped(self, usage: Floats, length: float) -> Floats:
         return _step(

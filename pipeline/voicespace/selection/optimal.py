@@ -21,6 +21,8 @@ from voicespace.selection.volume import ascend
 _ROOT_STEPS, _BRANCH_STEPS, _TREE_STEPS = 1500, 100, 6000
 # A large problem gets fewer steps: at most so many distances are read, and in the tree so many rows.
 _ROOT_READS, _TREE_READS, _TREE_ROWS = 4e8, 2e8, 6e6
+# Above so many rows, the root's reads grow with the rows, since it needs as many steps as before.
+_ROWS = 10_000
 # However long its steps, the root has enough of them for a useful bound.
 _FEWEST_ROOT_STEPS = 120
 _STEPS_BETWEEN_LISTS = 40
@@ -68,7 +70,8 @@ def root_bound(graph: Graph, constraints: Constraints, target: float) -> float:
 
 
 def _is_spent(relaxation: Relaxation, steps: int) -> bool:
-    return steps >= _FEWEST_ROOT_STEPS and relaxation.reads > _ROOT_READS
+    most = _ROOT_READS * max(1, len(relaxation.graph.order) / _ROWS)
+    return steps >= _FEWEST_ROOT_STEPS and relaxation.reads > most
 
 
 class _Search:

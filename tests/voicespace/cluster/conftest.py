@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import voicespace as vs
@@ -59,6 +60,32 @@ def assert_as_on_threads(small, tmp_path):
         vs.ingest(small, tmp_path / "reference")
         expected = vs.distances(tmp_path / "reference", metrics="dtw")
         assert_same_bits(vs.open_result(study.parent / "work", "distances"), expected)
+
+    return check
+
+
+@pytest.fixture
+def crowd_file(tmp_path):
+    """A study that chooses among too many speakers to have a matrix."""
+    vectors = np.random.default_rng(0).normal(size=(5100, 48)) / np.sqrt(np.arange(1, 49))
+    np.savez(tmp_path / "voices.npz", ids=[f"s{k:04}" for k in range(5100)], vectors=vectors)
+    (tmp_path / "crowd.toml").write_text(
+        'workspace = "work"\nselect = {n = 100, embeddings = "voices.npz", random_lists = 500}\n'
+    )
+    return tmp_path / "crowd.toml"
+
+
+@pytest.fixture
+def assert_chosen_as_on_threads(once, crowd_file):
+    """Checks the workspace of `crowd_file`."""
+    embeddings = crowd_file.with_name("voices.npz")
+    reference = once("crowd", lambda folder: vs.select(folder, 100, embeddings=embeddings, random_lists=500))
+
+    def check():
+        chosen = vs.open_result(crowd_file.with_name("work"), "selection")
+        assert_same_bits(chosen, vs.open_result(reference, "selection"))
+        assert chosen.gap < 2
+        assert not list(crowd_file.parent.glob("work/results/distances-*/distance"))
 
     return check
 

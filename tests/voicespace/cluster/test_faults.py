@@ -108,6 +108,17 @@ def test_a_worker_killed(study_file, assert_undisturbed):
 
 
 @slow
+def test_a_worker_killed_during_select(crowd_file, assert_chosen_as_on_threads):
+    words = ["select", "work", "-n", 100, "--embeddings=voices.npz", "--random-lists=500", "--workers=2"]
+    with started(*VOICESPACE, *words, cwd=crowd_file.parent, **PIPES) as run:
+        until_begun(run, crowd_file.with_name("work"), "scratch/selection-*/neighbours-*.part")
+        next(child for child in run.children() if "spawn_main" in " ".join(child.cmdline())).kill()
+        os.killpg(run.pid, signal.SIGCONT)
+        assert run.wait(240) == 0, run.stderr.read()
+    assert_chosen_as_on_threads()
+
+
+@slow
 def test_ctrl_c_stops_everything_quietly(study_file, assert_undisturbed):
     work = study_file.parent / "work"
     with started(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import voicespace as vs
-from tests.support import ROOT, started, wait_for
+from tests.support import ROOT, VOICESPACE, started, wait_for
 from tests.voicespace.cluster import servers
 
 pytestmark = [
@@ -107,6 +107,14 @@ def test_a_study_and_a_python_whose_paths_a_shell_would_split(inside, short_stud
     subprocess.run([*inside, python, "-m", "voicespace", "run", short_study], cwd=folder, check=True)
     assert sorted(log.suffix for log in (folder / "my logs").iterdir()) == [".err", ".out"]
     assert_as_on_threads(short_study)
+
+
+def test_select_runs_in_a_job(inside, crowd_file, assert_chosen_as_on_threads):
+    table = '[cluster]\nkind = "slurm"\ninterface = "lo"\nworker_timeout = 90\n'
+    crowd_file.write_text(crowd_file.read_text() + table)
+    subprocess.run([*inside, *VOICESPACE, "run", crowd_file], cwd=crowd_file.parent, check=True)
+    assert list(crowd_file.parent.glob("slurm-*.out"))
+    assert_chosen_as_on_threads()
 
 
 def test_the_sbatch_script_runs_a_study(inside, short_study, assert_as_on_threads):
