@@ -1,6 +1,7 @@
 """100,000 synthetic speakers from audio to the report, and `select` beside its peers on their scale."""
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
@@ -13,13 +14,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 from sklearn.cluster import MiniBatchKMeans
-from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import kneighbors_graph
 from threadpoolctl import threadpool_limits
 
 import voicespace as vs
 from benchmarks.measuring import ROOT, Row, Watched, importing, source_at, watched
 from voicespace.acoustics.arrays import Floats, Integers, stream, unit_length
+from voicespace.commands import COMMANDS
 from voicespace.engine import cluster
 from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
 from voicespace.synthetic import language
@@ -56,31 +57,35 @@ class Crowd:
             self._select(4200, 200, "--random-lists=10", "--method=optimal", source=source)
         yield from ()
 
-    def study(self) -> Iterator[Row]:
-        """Every command with its default options, and two workers."""
-        few, work, n = self.scratch / "few", self.scratch / "work", self.speakers // 100
-        tenth = (
-            _run("ingest", self._corpus(self.speakers // 10), few).seconds + _run("distances", few).seconds
-        )
-        seconds = {}
-        for name, *rest in (
-            ("ingest", self._corpus(self.speakers), work),
-            ("distances", work),
-            ("audit", work),
-            ("select", work, "-n", n),
-            ("split", work, "train=rest", "dev=10%", "test=10%"),
-            ("export", work, "split", "--output", self.scratch / "export"),
-            ("report", work),
-            ("status", work),
-        ):
-            run = _run(name, *rest)
-            seconds[name] = run.seconds
-            what = f"voicespace {name}, {self.speakers:,} speakers"
-            yield Row(what, run.seconds, "s", most=120 if name == "split" else None)
+    def ingest(self) -> Iterator[Row]:
+        """From audio to distances. Here and in `study`, each command has default options and two workers."""
+        few, tenth, whole = self.scratch / "few", 0.0, 0.0
+        for words in (("ingest", self._corpus(self.speakers // 10), few), ("distances", few)):
+            tenth += _run(*words).seconds
+        shutil.rmtree(self._work, ignore_errors=True)
+        for name, *rest in (("ingest", self._corpus(self.speakers), self._work), ("distances", self._work)):
+            whole += (run := _run(name, *rest)).seconds
+            yield Row(f"voicespace {name}, {self.speakers:,} speakers", run.seconds, "s")
             yield from _memory(run)
-        ratio = (seconds["ingest"] + seconds["distances"]) / tenth
-        yield Row("ingest and distances, over the same for a tenth of the speakers", ratio, "×", most=12)
-        yield Row(f"Certified gap of the list of {n:,}", vs.open_result(work, "selection").gap.item(), "%")
+        yield Row("Both, over the same for a tenth of the speakers", whole / tenth, "×", most=12)
+
+    def study(self) -> Iterator[Row]:
+        """From the workspace that `ingest` left to the report. It is then removed, so none is timed twice."""
+        if not self._work.exists():
+            yield from self.ingest()
+        for name, *rest in (
+            ("audit",),
+            ("select", "-n", self.speakers // 100),
+            ("split", "train=rest", "dev=10%", "test=10%"),
+            ("export", "split", "--output", self.scratch / "export"),
+            ("report",),
+            ("status",),
+        ):
+            run = _run(name, self._work, *rest)
+            yield Row(f"voicespace {name}", run.seconds, "s", most=120 if name == "split" else None)
+            yield from _memory(run)
+        yield Row("Certified gap of the list", vs.open_result(self._work, "selection").gap.item(), "%")
+        shutil.rmtree(self._work)
 
     def peers(self) -> Iterator[Row]:
         """Every list's Q is computed here, in the same way."""
@@ -114,6 +119,10 @@ class Crowd:
         yield Row(f"  memory, over {_RELEASE}'s", ratios[1], "×", most=1 / 3)
         yield Row(f"  Q, above {_RELEASE}'s", 100 * (ratios[2] - 1), "%", most=0.5)
 
+    @property
+    def _work(self) -> Path:
+        return self.corpora / f"crowd-{self.speakers}-workspace"
+
     def _select(self, speakers: int, n: int, *more: str, source: Path = ROOT) -> tuple[Watched, Path]:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         np.savez(folder / "voices.npz", ids=[f"s{k:07}" for k in range(speakers)], vectors=_vectors(speakers))
@@ -134,11 +143,13 @@ class Crowd:
         return folder
 
 
-PARTS = {each.__name__: each for each in (Crowd.prepare, Crowd.study, Crowd.peers, Crowd.release)}
+PARTS = {
+    each.__name__: each for each in (Crowd.prepare, Crowd.ingest, Crowd.study, Crowd.peers, Crowd.release)
+}
 
 
 def _run(name: str, *words: object) -> Watched:
-    where = [] if name in ("export", "status") else ["--workers=2"]
+    where = ["--workers=2"] if COMMANDS[name].computes else []
     return watched("-m", "voicespace", name, *words, *where, "--quiet")
 
 
@@ -178,7 +189,12 @@ def _quality(vectors: Floats, members: Integers) -> float:
 
 def _k_means(vectors: Floats, n: int) -> Integers:
     centres = MiniBatchKMeans(n, batch_size=4096, random_state=0).fit(vectors).cluster_centers_
-    return np.asarray(pairwise_distances_argmin(unit_length(centres), vectors))
+    members: list[int] = []
+    for cosines in centres @ vectors.T:
+        # Two centres may have the same nearest speaker, and the list must be of full size.
+        cosines[members] = -np.inf
+        members.append(int(cosines.argmax()))
+    return np.array(members)
 
 
 def _apricot(vectors: Floats, n: int) -> Integers:

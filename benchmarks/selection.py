@@ -1,4 +1,4 @@
-"""`select` beside FasterPAM, on proven instances and synthetic pools; and its speed, and that of `split`."""
+"""`select` beside FasterPAM, on proven instances and synthetic pools, and its speed."""
 
 import os
 import time
@@ -13,23 +13,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import voicespace as vs
-from benchmarks.measuring import DATA, Row, race, seconds, watched
+from benchmarks.measuring import DATA, Row, race, seconds
 from benchmarks.pmed import instances
 from voicespace.acoustics.arrays import Floats
 from voicespace.selection.constraints import Constraints, proportional
 from voicespace.selection.quality import SpeakerPool
 from voicespace.selection.sampling import Sampler
-
-# Prints the seconds that the call took, and the gap if there is one.
-_LARGE = """
-import time, numpy as np, voicespace as vs
-from scipy.spatial.distance import cdist
-points = np.random.default_rng(0).normal(size=(10_000, 16))
-matrix = cdist(points, points)
-start = time.perf_counter()
-result = vs.{}
-print(time.perf_counter() - start, float(result.get("gap", "nan")))
-"""
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
@@ -40,7 +29,6 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         yield from against_fasterpam(f"Gaussian in {dims} dimensions", cdist(points, points))
     yield from _constrained(cdist(points, points), rng)
     yield from _short_lists(rng)
-    yield from _large()
 
 
 def against_fasterpam(name: str, matrix: Floats) -> Iterator[Row]:
@@ -74,7 +62,7 @@ def _proven() -> Iterator[Row]:
         chosen, peer = vs.select(matrix, p), _fasterpam(matrix, p, range(10))
         rows.append(np.array([chosen.objective, chosen.lower_bound, peer[0], min(peer)]) / optimum)
     ours, bound, once, tenfold = np.array(rows).T
-    yield Row("OR-Library instances, of 20, solved to their proven optimum", np.sum(ours == 1), least=19)
+    yield Row("OR-Library instances, of 20, solved to their proven optimum", np.sum(ours == 1), least=20)
     yield Row("  by one FasterPAM start", np.sum(once == 1))
     yield Row("  by the best of ten", np.sum(tenfold == 1))
     yield Row("  the bound, at its farthest under the optimum", 100 * (1 - bound.min()), "%", most=1.5)
@@ -105,19 +93,3 @@ def _short_lists(rng: np.random.Generator) -> Iterator[Row]:
     views = {f"view {k}": points[:91] + rng.normal(size=(91, 16)) for k in range(5)}
     matrices = {name: cdist(view, view) for name, view in views.items()}
     yield Row("18 of 91 on five metrics: time", race(lambda: vs.select(matrices, 18), rounds=3)[0], "s")
-
-
-def _large() -> Iterator[Row]:
-    times = {}
-    for name, call in {
-        "500 of 10,000": "select(matrix, 500)",
-        "2000 of 10,000": "select(matrix, 2000)",
-        "10,000 into three panels": "split(matrix, dict(train=0.8, dev=0.1, test=0.1))",
-    }.items():
-        run = watched("-c", _LARGE.format(call))
-        times[name], gap = map(float, run.output.split())
-        yield Row(f"{name}, with the caller's float64 matrix: memory", run.client, "GB", most=3)
-        yield Row("  time", times[name], "s")
-        if np.isfinite(gap):
-            yield Row("  certified gap", gap, "%")
-    yield Row("  against 2000 of 10,000", times[name] / times["2000 of 10,000"], "×", most=2)
