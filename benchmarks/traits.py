@@ -28,6 +28,8 @@ CORPORA = {
     },
     "accents": {"corpus": DATA / "accents"},
 }
+# Speakers of one corpus, since Praat is slow.
+_MOST_JUDGED = 200
 
 
 def set_aside(speakers: pd.Series) -> pd.Series:
@@ -69,6 +71,8 @@ def quality(scratch: Path) -> Iterator[Row]:
         vs.ingest(workspace=scratch / name, **options)
         takes, speakers = vs.takes(scratch / name), vs.speakers(scratch / name)
         takes = takes[~set_aside(takes.speaker)]
+        ids = sorted(set(takes.speaker))
+        takes = takes[takes.speaker.isin(ids[:: len(ids) // _MOST_JUDGED + 1])]
         f0, seconds = zip(*map(praat, takes.path), strict=True)
         truth = takes.assign(f0=f0, spoken=takes.text.map(syllables) / np.array(seconds))
         theirs = truth.groupby("speaker").f0.agg(lambda own: np.median(np.concatenate(list(own))))
@@ -89,13 +93,14 @@ def quality(scratch: Path) -> Iterator[Row]:
         yield Row(f"  of {len(errors)} takes, within 2 dB", np.mean(np.abs(errors) <= 2))
 
 
-def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    yield from quality(scratch)
+def speed(scratch: Path, corpora: Path) -> Iterator[Row]:
     vs.synth(corpora / "short", speakers=200, prompts=20)
     fresh = (scratch / f"timed-{k}" for k in count())
 
     def ingest(corpus: Path, measures: bool) -> None:
-        declared = {name: each for name, each in SCHEMA["measures"].items() if measures or name == "take"}
+        declared = {
+            name: each for name, each in SCHEMA["measures"].items() if measures or each.dtype is object
+        }
         with mock.patch.dict(SCHEMA["measures"], declared, clear=True):
             vs.ingest(corpus, next(fresh), ignore="*.TextGrid")
 
@@ -103,3 +108,8 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         whole, bare = race(lambda: ingest(corpus, True), lambda: ingest(corpus, False), rounds=2)  # noqa: B023
         yield Row(f"{name}: ingest, on {os.cpu_count()} cores", whole, "s")
         yield Row("  over its time without the traits", whole / bare, most=1.5)
+
+
+def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
+    yield from quality(scratch)
+    yield from speed(scratch, corpora)

@@ -48,3 +48,16 @@ def test_work_can_go_on_from_format_2_and_its_decisions_hold(tmp_path):
     vs.distances(stored)
     vs.audit(stored)
     assert vs.split(stored, {"train": 4, "test": 2}).panel.values.tolist() == panels.values.tolist()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_workspace_takes_arrivals(version, corpus, tmp_path):
+    stored, recordings = unpacked(version, tmp_path), tmp_path / "corpus"
+    before = vs.open_result(stored, "features").speaker.values.tolist()
+    # The first archive has no audio.
+    for speaker in [*(before if version == 1 else []), "s0030"]:
+        shutil.copytree(corpus / speaker, recordings / speaker, ignore=shutil.ignore_patterns("*.TextGrid"))
+    vs.ingest(recordings, stored)
+    speakers = vs.speakers(stored)
+    assert speakers.index.tolist() == [*before, "s0030"]
+    assert speakers.bandwidth.notna().all()

@@ -168,3 +168,14 @@ def test_each_option_that_decides_the_frames_changes_the_key(small, tmp_path):
         for changed in ({}, *({name: value} for name, value in _OTHER_VALUE.items()), {"ignore": "s0001"})
     ]
     assert len(set(keys)) == len(keys)
+
+
+def test_a_speaker_table_may_have_a_column_named_as_a_trait(small, tmp_path):
+    (small / "speakers.csv").write_text("speaker,level\ns0001,A1\ns0002,A1\ns0003,B2\ns0004,B2\n")
+    vs.ingest(small, tmp_path / "w")
+    takes = vs.takes(tmp_path / "w")
+    assert set(takes.speaker_level) == set(vs.speakers(tmp_path / "w").level) == {"A1", "B2"}
+    assert takes.level.between(-60, 0).all()
+    vectors = pd.DataFrame(np.eye(4), vs.speakers(tmp_path / "w").index)
+    split = vs.split(tmp_path / "w", {"train": 2, "test": 2}, embeddings=vectors, balance="level")
+    assert split.label_value.values.tolist() == ["A1", "B2"]

@@ -18,7 +18,7 @@ from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.panel_rules import ABSENT_LABEL
 from voicespace.stages.choosing.placements import Placements
 from voicespace.stages.shared.panels import classes, text_keys, wordings
-from voicespace.stages.shared.takes import joined_results, take_table, verdicts
+from voicespace.stages.shared.takes import joined_results, measure_names, take_table, verdicts
 from voicespace.stages.shared.together import Together, together
 from voicestore.errors import InputError
 from voicestore.store.results import Result
@@ -79,7 +79,9 @@ class PanelTakes:
             frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
             if (frame.reading == "").all():
                 raise InputError("--disjoint-prompts needs a corpus whose utterances have prompts or texts.")
-        labels = {}
+        # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
+        taken = [n for n in measure_names() if n in evidence.described and f"measured_{n}" not in takes]
+        labels, takes = {}, takes.rename(columns={name: f"measured_{name}" for name in taken})
         for name in known("--balance", balance, list(dict.fromkeys([*takes, *evidence.table]))):
             values = takes.get(name)
             if values is None:

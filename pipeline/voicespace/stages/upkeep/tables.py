@@ -6,7 +6,7 @@ import pandas as pd
 
 from voicespace.stages.shared.panels import take_panels
 from voicespace.stages.shared.speakers import speaker_table, speaker_traits
-from voicespace.stages.shared.takes import beside, take_table
+from voicespace.stages.shared.takes import beside, measure_names, take_table
 from voicestore.files import PathLike
 from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import column
@@ -37,7 +37,8 @@ def takes(workspace: PathLike) -> pd.DataFrame:
     for kind in stale:
         log.warning("%s is out of date, so its columns are left out. Run %s again.", kind, command_for(kind))
     table = take_table(store, without=stale)
-    described = _described(store)
+    traits = [name for name in measure_names() if f"measured_{name}" not in table]
+    described = _described(store).rename(columns={name: f"speaker_{name}" for name in traits})
     whole = table.join(described[[name for name in described if name not in table]], on="speaker")
     if (state := store.state(store.latest("split"))).word != "current" or not state.result:
         return whole
