@@ -56,18 +56,21 @@ def each(column: pd.Series) -> Iterator[str]:
 
 def sample(column: pd.Series, most: int) -> list[str]:
     """Cells from the first to the last, evenly spaced."""
-    return list(column.iloc[:: len(column) // most + 1])
+    return [column.iloc[k] for k in range(0, len(column), len(column) // most + 1)]
 
 
 def per_value(column: pd.Series, function: Callable[[str], str], where: pd.Series | None = None) -> pd.Series:
-    """The function of each cell, or only of those that `where` marks. It is called once for equal cells."""
+    """The function of each cell, or only of those that `where` marks. Equal cells nearby share a call."""
     if where is not None and not where.all():
         if not where.any():
             return column
         changed = pa.chunked_array(pa.array(per_value(column[where], function))).combine_chunks()
         return from_arrow(pc.replace_with_mask(pa.array(column), pa.array(where), changed), column.index)
-    codes, distinct = column.factorize()
-    return text_column(map(function, each(pd.Series(distinct)))).take(codes).set_axis(column.index)
+    parts = []
+    for first in range(0, len(column), _BATCH):
+        codes, distinct = column.iloc[first : first + _BATCH].factorize()
+        parts.append(_stored(list(map(function, each(pd.Series(distinct))))).take(codes))
+    return from_arrow(pa.chunked_array(parts, pa.large_string()), column.index)
 
 
 def among(column: pd.Series, values: pd.Series | Iterable[str]) -> Mask:
@@ -77,6 +80,11 @@ def among(column: pd.Series, values: pd.Series | Iterable[str]) -> Mask:
     cells = (each(texts) if isinstance(texts, pd.Series) else texts for texts in (column, values))
     own, others = (np.fromiter(map(hash, texts), np.int64) for texts in cells)
     return pd.Index(own).isin(others)
+
+
+def release_memory() -> None:
+    """Give back what dropped columns held. Arrow keeps it, and seldom finds a use for it."""
+    pa.default_memory_pool().release_unused()
 
 
 def tidied(column: pd.Series) -> pd.Series:

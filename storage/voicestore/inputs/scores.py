@@ -1,5 +1,6 @@
 """A table of a model's scores, with a row for each take or for each speaker."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,9 +49,17 @@ def read_scores(
     `takes` has the columns `take`, `path`, `name`, `speaker`, `prompt` and `start`.
     """
     table = _sheet(source, [score or "", *ID_HEADERS, *PATH, *NAME])
+    if table.cells.empty:
+        raise InputError(f"{table.name}: the table is empty.")
     header = _header(table, score, "--score", weight)
+    has_commas = table.cells[header].str.contains(",", regex=False).any()
     values = _numbers(table, header)
-    weights = _numbers(table, _header(table, weight, "--weight", header)) if weight else np.ones(len(values))
+    weights = np.ones(len(values))
+    if weight:
+        weight = _header(table, weight, "--weight", header)
+        if has_commas and table.cells[weight].str.contains(".", regex=False).any():
+            raise InputError(f"{table.name}: beside decimal commas, a point in {weight} may mark thousands.")
+        weights = _numbers(table, weight)
     for row in np.flatnonzero(~(weights >= 0) & ~np.isnan(values))[:1]:
         raise InputError(f"{table.place(row)}: {weight} must be a number, 0 or more.")
     owners = _speakers(table, speakers)
@@ -151,8 +160,11 @@ def _takes(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
     for theirs, ours in _keys(table, owners, takes) if len(takes) else ():
         alone = np.flatnonzero(~ours.duplicated(keep=False))
         places = pd.Index(ours.iloc[alone]).get_indexer(pd.Index(theirs))
-        found.append(np.append(alone, -1)[places])
-        if (places >= 0).all():
+        places = np.append(alone, -1)[places]
+        # Where the table names the speaker, another's take is a mere namesake.
+        agrees = owners.eq("") | owners.eq(takes.speaker.take(places).set_axis(owners.index))
+        found.append(np.where(agrees, places, -1))
+        if (found[-1] >= 0).all():
             break
     counts = np.array([(each >= 0).sum() for each in found])
     return found[np.argmax(counts >= 0.9 * counts.max())]
@@ -175,10 +187,10 @@ def _keys(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tupl
                 yield theirs + "@" + start, ours + "@" + per_value(takes.start.astype("str"), _milliseconds)
             yield theirs, ours
         # An export to Kaldi or Lhotse puts the speaker before the name.
-        for name in (takes["name"], takes.speaker + "-" + takes["name"]):
-            for theirs in (cells, _ending(cells, 1)):
-                yield theirs.str.lower(), name.str.lower()
-                yield owners + "/" + theirs.str.lower(), takes.speaker + "/" + name.str.lower()
+        for name in map(_plain, (takes["name"], takes.speaker + "-" + takes["name"])):
+            for theirs in map(_plain, (cells, _ending(cells, 1))):
+                yield theirs, name
+                yield owners + "/" + theirs, takes.speaker + "/" + name
     for cells in columns(*PROMPT):
         yield owners + "/" + cells.str.lower(), takes.speaker + "/" + takes.prompt.str.lower()
 
@@ -187,6 +199,10 @@ def _ending(paths: pd.Series, depth: int) -> pd.Series:
     """The last names of each path, without the extension."""
     stems = tidied(paths).str.replace("\\", "/").str.replace(r"\.[A-Za-z]\w{1,3}$", "", regex=True)
     return stems.str.replace(rf"^.*/((?:[^/]*/){{{depth - 1}}}[^/]*)$", r"\1", regex=True)
+
+
+def _plain(names: pd.Series) -> pd.Series:
+    return per_value(names, lambda name: re.sub(r"\W", "_", name.casefold()))
 
 
 def _milliseconds(cell: str) -> str:

@@ -84,7 +84,7 @@ def _regular(path: UPath, expect: Collection[str]) -> Sheet | None:
             table = pyarrow.csv.open_csv(
                 file,
                 pyarrow.csv.ReadOptions(
-                    column_names=header, skip_rows=1, block_size=2**23, use_threads=False
+                    column_names=header, skip_rows=1, block_size=2**20, use_threads=False
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=delimiter,
@@ -111,7 +111,8 @@ def _regular(path: UPath, expect: Collection[str]) -> Sheet | None:
                 )
     # Blank rows and repeats of the header are passed over. The first cell rules out nearly all others.
     first = cells[header[0]]
-    odd = cells[first.eq("") | first.str.isspace() | first.eq(header[0])]
+    is_odd = first.eq("") | first.str.isspace() | first.eq(header[0])
+    odd = pd.DataFrame({name: cells[name][is_odd] for name in header})
     is_blank = np.logical_and.reduce([odd[name].str.strip().eq("") for name in header])
     is_row = ~cells.index.isin(odd.index[is_blank | odd.eq(header).all(axis=1)])
     return Sheet(

@@ -11,6 +11,9 @@ from voicespace.cli.flags import build_command
 from voicespace.diagnosis.means import Scores, intervals
 from voicespace.diagnosis.prediction import predict
 from voicespace.diagnosis.significance import LEVEL, contrasts, corrected_p
+from voicestore.files import locate
+from voicestore.inputs.corpus import take_frame
+from voicestore.inputs.scores import read_scores
 
 
 def whole(scores):
@@ -143,3 +146,26 @@ def test_a_table_that_cannot_be_used_is_refused_with_the_cause(workspace, tmp_pa
     (tmp_path / "scores.csv").write_text(text)
     with pytest.raises(vs.InputError, match=message):
         vs.diagnose(workspace, tmp_path / "scores.csv", score="wer")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        # Row numbers are no takes' names, and segments of one file go by their starts.
+        (",speaker,wer\n0,bo,1\n1,bo,2\n2,ann,3\n", [("ann", -1, 3), ("bo", -1, 1), ("bo", -1, 2)]),
+        ("path,offset,wer\nx/2.flac,1.5,TRUE\nx/2.flac,,FALSE\n", [("bo", 2, 0), ("bo", 3, 1)]),
+        (",wer\nann,12.5 %\n", [("ann", -1, 12.5)]),
+    ],
+)
+def test_rows_find_their_takes_and_speakers(tmp_path, text, expected):
+    takes = take_frame(
+        speaker=["ann", "ann", "bo", "bo"],
+        name="0122",
+        start=[0, 0, 0, 1.5],
+        path=[f"/{k}.wav" for k in "0122"],
+    )
+    (tmp_path / "s.csv").write_text(text)
+    rows = read_scores(
+        locate(tmp_path / "s.csv"), None, None, pd.Index(["ann", "bo"]), takes.assign(take=list("abcd"))
+    ).rows
+    assert list(zip(rows.speaker, rows["take"], rows.value, strict=True)) == expected

@@ -164,4 +164,5 @@ def _audio_files(source: CorpusFiles) -> list[str]:
             else "It is empty"
         )
         raise InputError(f"{source.root}: no audio found. {held}. Give a folder of WAV, FLAC or like files.")
+    source.sort_audio()
     return list(map(source.relative, each(source.audio)))

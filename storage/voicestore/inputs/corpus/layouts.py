@@ -86,7 +86,7 @@ def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[st
     else:
         parts = [corpus] if (corpus := published.read(source)) and len(corpus.takes) else []
     if not parts:
-        held = some(map(source.relative, [*source.others[:2], *source.audio[:2]])) or "nothing"
+        held = some(map(source.relative, [*source.others[:2], *source.audio.sort_values()[:2]])) or "nothing"
         raise InputError(f"{source.path}: no takes are found in the layout {name}. It holds such as {held}.")
     return joined(source, parts)
 

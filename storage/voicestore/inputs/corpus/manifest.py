@@ -9,7 +9,7 @@ import pandas as pd
 from voicestore.errors import InputError, some
 from voicestore.files import locate, read_text
 from voicestore.inputs.audio import is_audio
-from voicestore.inputs.columns import among, each, per_value, text_column, tidied
+from voicestore.inputs.columns import among, each, per_value, release_memory, text_column, tidied
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.placing import CHANNEL, places_audio, pop_channels, pop_spans
@@ -145,6 +145,7 @@ def from_table(
     said = {"prompt": table.pop(prompt), "text": table.pop(TEXT)}
     said = {name: fields.pop(name, None) if cells is None else cells for name, cells in said.items()}
     channels = pop_channels(table)
+    release_memory()
     own = {header: tidied(table.cells.pop(header)) for header in list(table.cells.columns)} | fields
     takes = take_frame(
         own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said

@@ -110,6 +110,7 @@ PUBLISHED = (
 
 def read(source: CorpusFiles) -> Corpus | None:
     """The layout that the user named, or else the first that fits most of the audio."""
+    source.sort_audio()
     examples = sample(source.audio, 100)
     for layout in PUBLISHED:
         expression = re.compile(rf"/(?:{layout.audio})$", re.IGNORECASE)

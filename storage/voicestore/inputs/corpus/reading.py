@@ -12,7 +12,7 @@ from voicestore.files import locate, stamps
 from voicestore.ids import Ids, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
-from voicestore.inputs.columns import among, each, one_spelling, per_value, text_column
+from voicestore.inputs.columns import among, each, one_spelling, per_value, release_memory, text_column
 from voicestore.inputs.corpus import pooling
 from voicestore.inputs.corpus.layouts import needs_pattern, recognise
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
@@ -84,6 +84,7 @@ def read_corpora(
     if idle := [glob for glob in ignore if glob not in used and not glob.endswith("/")]:
         corpus.notices.append(f"--ignore {some(idle)} matches no file.")
     del sources
+    release_memory()
     if speakers and len(corpus.takes):
         _add_speakers(corpus, speakers, encoding, complete=True)
     if prompts and len(corpus.takes):
@@ -160,7 +161,7 @@ def _account_for_files(corpus: Corpus, source: CorpusFiles) -> None:
         unused = (
             "not matched by the pattern" if source.pattern else f"not part of the {corpus.layout} listing"
         )
-        corpus.skip(unused, source.audio[~among(source.audio, known)])
+        corpus.skip(unused, source.audio[~among(source.audio, known)].sort_values())
     _pass_over_unknown(corpus, source)
     if corpus.layout in ("folders", "pattern"):
         with_audio = set(folders_of(source.audio))

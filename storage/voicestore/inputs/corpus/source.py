@@ -40,7 +40,7 @@ class CorpusFiles:
     """A corpus's folder, one listing in it, or a DataFrame. Files are named in full, with forward slashes.
 
     Attributes:
-        audio: The paths of the folder's audio files, in order.
+        audio: The paths of the folder's audio files, in no order until `sort_audio` is called.
         others: Its other files, in order; or the one listing that was given.
         ignored: The files that `--ignore` leaves out.
         listings: Every file whose text was read.
@@ -62,9 +62,7 @@ class CorpusFiles:
         self.listings: list[str] = []
         self.ignored: list[str] = []
         self.others = [] if self.is_folder or self.frame is not None else [slashed(path)]
-        self.audio = text_column(self._walk(options.tables) if self.is_folder else []).sort_values(
-            ignore_index=True
-        )
+        self.audio = text_column(self._walk(options.tables) if self.is_folder else [])
         self.others.sort()
         if self.is_folder:
             self._pass_over_exports()
@@ -94,6 +92,10 @@ class CorpusFiles:
         others = [file for file in self.others if file not in written]
         if len(audio) or named(others, rf"{_EXPORTED}|.*\.parquet"):
             self.audio, self.others = audio, others
+
+    def sort_audio(self) -> None:
+        """For the layouts that go by the files' names. With a listing, it would only cost time and memory."""
+        self.audio = self.audio.sort_values(ignore_index=True)
 
     @cached_property
     def nearby_audio(self) -> pd.Series:
@@ -144,15 +146,17 @@ def folders_of(paths: pd.Series) -> list[str]:
     return sorted({path.rpartition("/")[0] for path in each(paths)})
 
 
-def files_in(folder: str) -> Iterator[str]:
-    """The files of one folder, in full; none if it cannot be listed."""
+def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files of one folder, in full; none if it cannot be listed. `suffixes` are in lower case."""
     with suppress(OSError, ValueError):
         if "://" in folder:
             place = locate(folder)
-            yield from (f"{folder}/{name_of(entry)}" for entry in place.fs.ls(place.path, detail=False))
+            names = map(name_of, place.fs.ls(place.path, detail=False))
+            yield from (f"{folder}/{name}" for name in names if name.lower().endswith(suffixes or ""))
         else:
             with os.scandir(file_of(folder)[0]) as entries:
-                yield from (f"{folder}/{entry.name}" for entry in entries if entry.is_file())
+                wanted = (e for e in entries if e.name.lower().endswith(suffixes)) if suffixes else entries
+                yield from (f"{folder}/{entry.name}" for entry in wanted if entry.is_file())
 
 
 def slashed(path: UPath | str) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.inputs.columns import Mask, per_value, repeated, text_column
+from voicestore.inputs.columns import Mask, per_value, release_memory, repeated, text_column
 from voicestore.inputs.speakers import Cells
 from voicestore.inputs.tables import fold, number
 
@@ -113,7 +113,7 @@ class Corpus:
             if column.dtype == "str":
                 # Arrow would join the chunks itself, but then hold three copies at once.
                 column = pd.array(pa.chunked_array(pa.array(column)).combine_chunks(), "str")
-            pa.default_memory_pool().release_unused()
+            release_memory()
             kept[name] = column.take(rows)
         self.takes = pd.DataFrame(kept, copy=False)
 

@@ -80,8 +80,8 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
     return sorted(
         audio.path_of(file)
         for place in beside | {_lab_folder(place) for place in beside} | tops
-        for file in files_in(place)
-        if file.lower().endswith(suffixes) and not is_litter(name_of(file))
+        for file in files_in(place, suffixes)
+        if not is_litter(name_of(file))
     )
 
 
