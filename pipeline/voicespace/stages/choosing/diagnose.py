@@ -188,7 +188,7 @@ def describe(
     points = None
     if evidence:
         pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
-        points = embedded(pool, evidence.metric_weight, run)
+        points = embedded(pool, evidence.metric_weight)
     person = ids.map(lambda each: first.get(each, each)).factorize()[0]
     measures = {column: measure for measure, column in names.items()}
     return Described(speakers, traits.rename(columns=names), own, measures, person, points)
