@@ -160,15 +160,15 @@ def _memory(run: Watched) -> Iterator[Row]:
 
 
 def _write(folder: Path, numbers: range) -> pd.DataFrame:
-    """Each speaker reads one sentence, and each of its three breath groups is a take of about a second."""
-    sentence, rows = language.prompt(0, 0)[:3], []
+    """Each speaker reads a sentence of their own. Each of its breath groups is a take of about a second."""
+    rows = []
     for number in numbers:
         voice, name = speaker(0, number), f"s{number:07}"
-        reading = read_aloud(voice, sentence, _RATE, stream(0, "take", number))
+        reading = read_aloud(voice, language.prompt(0, number)[:3], _RATE, stream(0, "take", number))
         (folder / name).mkdir(exist_ok=True)
         for start, end, group in reading.groups:
             samples = reading.samples[int((start - 0.07) * _RATE) : int((end + 0.07) * _RATE)]
-            (folder / name / f"p{group}.wav").write_bytes(encode(samples, _RATE))
+            (folder / name / f"p{number}-{group}.wav").write_bytes(encode(samples, _RATE))
         rows.append((name, voice.sex, voice.age, voice.region))
     return pd.DataFrame(rows, columns=["speaker", "sex", "age", "region"])
 
