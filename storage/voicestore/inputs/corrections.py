@@ -113,7 +113,7 @@ class TakeFinder:
         # Written backwards and sorted, the paths that have one end stand together.
         file, paths = takes.path.factorize()
         rank, files = pd.Series(map(_backwards, paths)).factorize(sort=True)
-        self._files: list[str] = files.tolist()
+        self._files = list(map(str, files.tolist()))
         self._order = np.lexsort((start, rank[file]))
         self._bounds = np.searchsorted(rank[file][self._order], np.arange(len(files) + 1))
         self._starts = start[self._order]

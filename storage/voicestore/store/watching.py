@@ -43,7 +43,7 @@ class Files(Mapping[str, Seen]):
 
     @classmethod
     def of(cls, seen: Mapping[str, Iterable[str]]) -> "Files":
-        paths = pd.Index(map(path_of, seen), dtype="str", name="path")
+        paths = pd.Index([path_of(file) for file in seen], dtype="str", name="path")
         return cls(pd.DataFrame(list(seen.values()), paths, Seen._fields, "str"))
 
     @cached_property
@@ -60,7 +60,8 @@ class Files(Mapping[str, Seen]):
         return len(self.table)
 
     def __or__(self, later: "Files") -> "Files":
-        return Files(pd.concat([self.table[~among(self.table.index, later.table.index)], later.table]))
+        replaced = among(self.table.index.to_series(), later.table.index)
+        return Files(pd.concat([self.table.loc[~replaced], later.table]))
 
 
 _NO_FILES = Files.of({})
@@ -92,7 +93,7 @@ class Watched:
         self, paths: Iterable[str], hash_all: Callable[[list[str]], Iterable[str]] | None = None
     ) -> Files:
         """These files as they are now. Only those that are new here or have another stamp are hashed."""
-        listed = paths if isinstance(paths, pd.Series | pd.Index) else map(path_of, paths)
+        listed = paths if isinstance(paths, pd.Series | pd.Index) else [path_of(path) for path in paths]
         index = pd.Index(listed, dtype="str", name="path").unique()
         stamp = pd.Series(stamps(system_names(index)), index, "str")
         then = self.files.table.reindex(index, fill_value="")

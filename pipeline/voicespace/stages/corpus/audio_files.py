@@ -41,7 +41,7 @@ class AudioFiles:
             for path in paths[~inside]
         ]
         relative = paths.str.removeprefix(self.folder).str.replace(os.sep, "/")
-        relative[~inside] = others
+        relative[~inside] = np.array(others, object)
         return relative
 
     def contents(self, paths: pd.Series) -> pd.Series:

@@ -189,8 +189,8 @@ class _Finder:
             speaker, to = speaker or (to and self._ids(row.speaker)), to or (speaker and self._ids(row.to))
         if not (speaker and to):
             return _Found(decision, missing=f"speaker {row.to if speaker else row.speaker}")
-        bound = {"speaker_takes": self._some_takes(speaker), "to_takes": self._some_takes(to)}
-        return _Found(decision._replace(row=replace(row, speaker=speaker, to=to), **bound))
+        bound = decision._replace(speaker_takes=self._some_takes(speaker), to_takes=self._some_takes(to))
+        return _Found(bound._replace(row=replace(row, speaker=speaker, to=to)))
 
     def _take(self, decision: Decision, where: str) -> _Found:
         row = decision.row

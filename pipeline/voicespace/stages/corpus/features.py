@@ -145,7 +145,7 @@ class Extraction:
         Those are the columns of `Analysed`, the `measures`, each take's `row` in the corpus, and where its
         frames are: in which `origin`, in which `run` of it, and from which `start`.
         """
-        measures, tables = list(self.measured), []
+        measures, tables = list(self.measured.columns), []
         origins: dict[int, Part | Result] = {}
         if earlier and len(old := np.flatnonzero(before >= 0)):
             origins[_EARLIER] = earlier

@@ -111,8 +111,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         labelling.result(workspace, features)
     elif workspace.forget("labels"):
         log.warning("The corpus has no labels now, so the earlier ones are no longer used.")
-    if notice := crowd_notice(features):
-        log.warning("%s", notice)
+    if doubt := crowd_notice(features):
+        log.warning("%s", doubt)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(
         skipped=skipped(corpus), corrections=count_corrections(decisions) if decisions else ""

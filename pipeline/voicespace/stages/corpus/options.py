@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 from pydantic import Field, PlainValidator, TypeAdapter
@@ -39,7 +39,7 @@ _RESULT_OF = {"speakers": "speakers", "labels": "labels", "align": "labels", "co
 
 def _corpora(value: object) -> list[object]:
     several = value if isinstance(value, list | tuple) and value else [value]
-    as_paths = TypeAdapter(Locations, config={"arbitrary_types_allowed": True}).validate_python
+    as_paths: Any = TypeAdapter(Locations, config={"arbitrary_types_allowed": True}).validate_python
     return [each for one in several for each in ([one] if isinstance(one, pd.DataFrame) else as_paths(one))]
 
 
@@ -152,7 +152,9 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
         last |= {"layout": None, "pattern": None}
     if "" in options.ignore:
         options, last = replace(options, ignore=list(filter(None, options.ignore))), last | {"ignore": ()}
-    held, words = {}, []
+    held: dict[str, Any] = {}
+    words: list[str] = []
+    value: Any
     for option in _remembered():
         name, given = option.name, getattr(options, option.name)
         if name == "ignore":

@@ -25,7 +25,9 @@ class Sources:
         speakers, prompts, settings = self.place("speakers"), self.place("prompts"), self.options.settings
         return read_corpora(
             [locate(corpus) if isinstance(corpus, str) else corpus for corpus in self.corpora],
-            **{name: settings.get(name) for name in ("layout", "pattern", "encoding")},
+            layout=settings.get("layout"),
+            pattern=settings.get("pattern"),
+            encoding=settings.get("encoding"),
             ignore=settings["ignore"],
             speakers=locate(speakers) if speakers else None,
             prompts=locate(prompts) if prompts else None,
