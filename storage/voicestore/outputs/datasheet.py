@@ -123,7 +123,11 @@ def _described(columns: pd.DataFrame, panel: pd.Series) -> Iterator[str]:
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    rows = [[table.index.name, *table.columns], ["---"] * (table.shape[1] + 1), *table.itertuples()]
+    rows: list[Iterable[object]] = [
+        [table.index.name, *table.columns],
+        ["---"] * (table.shape[1] + 1),
+        *table.itertuples(),
+    ]
     return "\n".join(f"| {' | '.join(map(_text, row))} |" for row in rows)
 
 

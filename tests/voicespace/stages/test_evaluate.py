@@ -9,12 +9,14 @@ import soxr
 
 import voicespace as vs
 from benchmarks.listening import listen, mcd
-from tests.models import tiny_model
+from tests.models import tiny_model, tiny_onnx
 from tests.support import CREMA_PATTERN, assert_same_bits, cli
 from voicespace.reporting.summaries.conversion import evaluate as summary
 from voicespace.stages.conversion.written import files_by_prompt
+from voicespace.stages.shared.embeddings import take_vectors
 from voicespace.stages.shared.pretrained import Pretrained, x_vector
 from voicestore.files import locate
+from voicestore.store.workspace import Workspace
 
 PAIR = {"source": "s0001", "target": "s0002"}
 HELD_OUT = ["p002", "p005"]
@@ -170,6 +172,24 @@ def test_digits_and_signs_in_a_text_are_not_counted_as_errors(work, tmp_path):
     options = {**PAIR, "prompts": ["p001", "p002", "p003"], "recogniser": tiny_model(tmp_path / "m", "CTC")}
     scores = vs.evaluate(work, work.parent / "c/s0002", **options)
     assert scores.character_error.isnull().values.tolist() == 2 * [[False, True, True]]
+
+
+def test_the_workspaces_speaker_model_judges_and_its_stored_vectors_give_the_same_scores(
+    small, tmp_path, monkeypatch
+):
+    vs.ingest(small, work := tmp_path / "w")
+    other = shutil.copytree(work, tmp_path / "other")
+    model, options = tiny_onnx(tmp_path / "model.onnx"), {**PAIR, "prompts": ["p001", "p002"]}
+    heard = vs.evaluate(other, small / "s0003", **options, model=model)
+    store = Workspace.open(work)
+    take_vectors(store, store.require("features"), Pretrained.find(model))
+    calls = []
+    counting = lambda *given: calls.append(1) or x_vector(*given)  # noqa: E731
+    monkeypatch.setattr("voicespace.stages.conversion.evaluate.x_vector", counting)
+    stored = vs.evaluate(work, small / "s0003", **options)
+    assert len(calls) == 2
+    for name in ("similarity", "others_similarity", "own_similarity"):
+        np.testing.assert_allclose(stored[name], heard[name], atol=1e-5)
 
 
 def test_a_folder_at_another_rate_is_scored_and_its_faults_are_named(work, tmp_path):

@@ -276,10 +276,24 @@ def test_each_fold_is_tested_against_the_others(workspace, tmp_path):
     panel = vs.split(workspace, {"held": 6}, folds=3).panel.to_series()
     written = vs.export(workspace, "split", output=tmp_path / "out").set_index("panel")
     speakers = {name: {row["speaker"] for row in rows_of(folder)} for name, folder in written.folder.items()}
+    assert len(speakers) == 7
     assert speakers["held"] == set(panel.index[panel == "held"])
     for fold in ("fold0", "fold1", "fold2"):
         assert speakers[f"{fold}/test"] == set(panel.index[panel == fold])
         assert speakers[f"{fold}/train"] == set(panel.index[~panel.isin([fold, "held"])])
+
+
+def test_a_copy_of_folds_holds_each_take_once_and_reads_back_so(four, tmp_path):
+    vs.ingest(four, work := tmp_path / "w")
+    vs.split(work, folds=2, embeddings={f"s{k}": [1, k] for k in range(1, 5)})
+    vs.export(work, "split", copy=True, output=tmp_path / "out")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    train, test = (
+        {(moved / each / row["path"]).resolve() for row in rows_of(moved / each)}
+        for each in ("fold0/train", "fold0/test")
+    )
+    assert (len(train), len(test), train | test) == (4, 4, set(moved.rglob("*.flac")))
+    assert vs.ingest(moved, tmp_path / "back").sizes["utterance"] == 8
 
 
 def test_a_copy_stands_alone_after_a_move_and_reads_back_to_the_same_takes(awkward, tmp_path):
@@ -357,6 +371,26 @@ def test_an_export_spares_another_one_in_a_folder_below(four, tmp_path):
     split_in_two(work, ["s2"])
     vs.export(work, "split", output=tmp_path / "out")
     assert len(rows_of(tmp_path / "out/wave")) == 4
+
+
+def test_a_whole_mp3_that_states_no_length_is_not_decoded_again(four, tmp_path, monkeypatch):
+    for file in sorted(four.glob("*/*.wav")):
+        record(
+            file.with_suffix(".mp3"),
+            soundfile.read(file, dtype="f4")[0],
+            "mp3",
+            "libmp3lame",
+            piped=True,
+            rate=8000,
+        )
+        file.unlink()
+    vs.ingest(four, work := tmp_path / "w")
+    split_in_two(work, ["s1"])
+    lengths = [len(read_clip(Clip(str(file)), 8000).samples) / 8000 for file in sorted(four.glob("s1/*"))]
+    monkeypatch.setattr(export_audio, "copied", lambda takes, *_: (takes.iloc[:0], []))
+    monkeypatch.setattr("av.AudioFifo", None)
+    vs.export(work, "split", output=tmp_path / "out")
+    assert [row["duration"] for row in rows_of(tmp_path / "out/test")] == lengths
 
 
 def test_a_copy_keeps_24_bits_and_no_path_of_this_machine(four, tmp_path):

@@ -15,9 +15,11 @@ def export(written: pd.DataFrame) -> Summary:
     audio = " with their audio, checksums and a datasheet" if about["copy"] else ""
     cure = " --keep-flagged keeps the flagged ones." * bool((written.not_speech + written.set_aside).any())
     left_out, flagged, rates = about["left_out"], about["flagged"], about["rates"]
+    copied = 0 if about["copy"] else about["copied"]
     notes = {
         f"Takes left out: {_counted(left_out)}.{cure}": left_out,
         f"Takes written, and marked under `flag`: {_counted(flagged)}.": flagged,
+        f"{copied:,} takes were copied into `audio`, as other programs would misread their files.": copied,
         f"The recordings' rates differ: {some(rates)} Hz. --copy gives them one.": len(rates) > 1,
     }
     unchecked = ["To leave out takes that hold the wrong text, run `voicespace check` first."]

@@ -137,6 +137,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
         "format": options.format,
         "output": str(output),
         "copy": options.copy,
+        "copied": int((located.file != "").sum()),
         "rates": sorted(located.rate.unique().tolist()),
         "left_out": _tally(takes.left_out),
         "flagged": _tally(located.flag),
@@ -221,7 +222,8 @@ def _method(result: xr.Dataset) -> dict[str, object]:
     asked, kind = result.attrs["options"], result.attrs["kind"]
     method = {
         "Made by": f"voicespace's {kind} of {result.sizes.get('speaker', 0):,} speakers",
-        "Method": "Each panel mirrors the pool. No speaker or recording is in two." * (kind == "split"),
+        "Method": "Panels are chosen to mirror the pool, and share no speaker or recording."
+        * (kind == "split"),
         **{words: "yes" if asked.get(name) is True else asked.get(name) for name, words in _STATED.items()},
         "People found under several ids, and kept together": len(asked.get("twins") or ()),
         "Seed": str(result.attrs.get("seed", "")),

@@ -58,7 +58,8 @@ def in_place(
     takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: Encoding, reads: Collection[Access]
 ) -> tuple[pd.DataFrame, list[str]]:
     """As `copied`, but a take is copied only if its file is not of a kind that the format `reads`."""
-    files = takes[["path"]].drop_duplicates()
+    files = takes[["path"]].assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
+    files = files.drop_duplicates("path")
     tasks = np.arange(len(files)) // min(_FILES_A_TASK, 1 + len(files) // 16)
     found = _in_tasks("headers", partial(_describe, raw_of(features), True), files, tasks)
     takes = takes.drop(columns="rate").join(found.set_axis(files.path), on="path")
@@ -156,8 +157,9 @@ def _in_tasks(
 
 
 def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame:
+    """Each file's `AudioFile` or, unless `whole`, only its `Header`."""
     clips = [Clip(path, end=0.0, raw=raw) for path in files.path]
-    found = audio.describe_all(clips) if whole else audio.probe_all(clips)
+    found = audio.describe_all(clips, files.seconds.tolist()) if whole else audio.probe_all(clips)
     for clip, each in zip(clips, found, strict=True):
         if isinstance(each, BadAudio):
             raise _unusable(clip, each)
@@ -194,9 +196,8 @@ def _integers(samples: np.ndarray, bits: int) -> np.ndarray:
     """Exact for samples that had this depth. A decoder's overshoot is clipped, as by any other reader."""
     # Some files of floats are on the scale of integers.
     scale = 2.0 ** (bits - 1) / (peak if (peak := np.abs(samples).max()) > 2 else 1)
-    return np.rint(samples * scale).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1).astype(np.int32) << (
-        32 - bits
-    )
+    rounded = np.rint(samples * scale).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    return np.asarray(rounded.astype(np.int32) << (32 - bits))
 
 
 def _unusable(clip: Clip, error: BadAudio) -> InputError:

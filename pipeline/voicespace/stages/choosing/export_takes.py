@@ -78,9 +78,10 @@ def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
 
 def manifest_of(workspace: Workspace, takes: pd.DataFrame, *, stands_alone: bool) -> Manifest:
     """Some of the `placed` takes, with the user's columns of the takes and of the speakers."""
-    table, own = speaker_table(workspace), own_columns(workspace).loc[takes.index]
-    names = [] if table is None else table.attrs["speaker_columns"]
-    speakers = pd.DataFrame({table[n].attrs["long_name"]: table[n].to_series() for n in names})
+    own, speakers = own_columns(workspace).loc[takes.index], pd.DataFrame()
+    if (table := speaker_table(workspace)) is not None:
+        names = table.attrs["speaker_columns"]
+        speakers = pd.DataFrame({table[name].attrs["long_name"]: table[name].to_series() for name in names})
     speakers = speakers.reindex(takes.speaker).set_axis(takes.index)
     # A column of the listing that has one value for each speaker is in the speaker table too.
     twice = [

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -44,8 +44,8 @@ _SENTENCES_A_TASK = 4
 Scored = xr.Dataset | PathLike
 
 
-def _systems(given: object) -> list[Scored]:
-    systems = list(given) if isinstance(given, list | tuple) else [given]
+def _systems(given: Scored | Sequence[Scored]) -> list[Scored]:
+    systems = cast(list[Scored], list(given) if isinstance(given, list | tuple) else [given])
     if not systems or not all(is_path(each) or isinstance(each, xr.Dataset) for each in systems):
         raise ValueError("Give a model or a folder, or a list of them")
     return systems
@@ -280,7 +280,7 @@ def _score(
         marking = (read_again(clip, rate) for clip in others if clip)
         if verifier:
             sounds = [*heard, *marking, wanted] if stored is None else heard[:-1]
-            rest = [] if stored is None else stored[[1, *(k + 2 for k in present), 0]]
+            rest = [] if stored is None else list(stored[[1, *(k + 2 for k in present), 0]])
             vectors = unit_length(
                 np.array([*(x_vector(verifier, each, rate) for each in sounds), *rest], np.float64)
             )

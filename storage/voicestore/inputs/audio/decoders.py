@@ -51,6 +51,8 @@ class Sound:
     is_plain_wav: bool = False
     # A false length is ignored, or a gap was filled in the blocks that have been read so far.
     is_repaired: bool = False
+    # Its packets carry times, so only reading them all shows that it has no gap.
+    is_timed: bool = False
 
 
 def is_headerless(clip: Clip) -> bool:
@@ -203,12 +205,15 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
                 raise BadAudio("empty: it has no sound track")
             rest = frames(container, stream)
             # Some codecs tell their true rate only as they decode.
-            if not (opening := next(rest, None)):
+            opening: Any = next(rest, None)
+            if not opening:
                 raise BadAudio("empty")
             rate, channels = opening.rate, opening.layout.nb_channels
             codec = stream.codec_context
             own_rate = opus_rate(codec.extradata or b"") if codec.name == "opus" else rate
-            yield (sound := Sound(own_rate, channels, None, blocks, is_repaired=bool(choice.options)))
+            sound = Sound(own_rate, channels, None, blocks)
+            sound.is_repaired, sound.is_timed = bool(choice.options), choice.demuxer in _TIMED
+            yield sound
     except (av.FFmpegError, ValueError) as error:
         raise BadAudio(f"unreadable: {getattr(error, 'strerror', error)}") from None
 

@@ -57,11 +57,17 @@ def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
     return [found[k] for k in range(len(clips))]
 
 
-def describe_all(clips: Sequence[Clip]) -> list[AudioFile | BadAudio]:
-    """Each clip's whole file. One that states no length is decoded to learn it, a block at a time."""
+def describe_all(clips: Sequence[Clip], seconds: Sequence[float]) -> list[AudioFile | BadAudio]:
+    """Each clip's whole file.
+
+    Args:
+        seconds: Each file's length where it is known, or NaN. A file is decoded, a block at a time, only
+            if its length cannot be had otherwise, or if it may have gaps.
+    """
 
     def files(sound: Sound, indices: list[int]) -> _Results[AudioFile]:
-        samples = sound.length or sum(map(len, sound.blocks(0, sys.maxsize)))
+        known = 0 if sound.is_timed or math.isnan(own := seconds[indices[0]]) else round(own * sound.rate)
+        samples = sound.length or known or sum(map(len, sound.blocks(0, sys.maxsize)))
         access: Access
         if is_headerless(clip := clips[indices[0]]) or file_of(clip.path)[1]:
             access = "embedded"

@@ -92,6 +92,10 @@ class CorpusFiles:
         others = [file for file in self.others if file not in written]
         if len(audio) or named(others, rf"{_EXPORTED}|.*\.parquet"):
             self.audio, self.others = audio, others
+        else:
+            # A fold's `train` lists the other folds' takes again.
+            again = {file for file in written if re.match(r"(.*/)?fold\d+/train/", self.relative(file))}
+            self.others = [file for file in self.others if file not in again]
 
     def sort_audio(self) -> None:
         """For the layouts that go by the files' names. With a listing, it would only cost time and memory."""

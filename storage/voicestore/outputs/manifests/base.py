@@ -127,7 +127,7 @@ def ffmpeg_command(file: str, rate: int, channel: int | None = None) -> str:
 
 def records(table: pd.DataFrame, *, always: Collection[str] | None = None) -> Iterator[dict[str, object]]:
     """Rows as plain values. If `always` is given, an empty cell of any other column is left out."""
-    names = list(table)
+    names = list(map(str, table))
     for first in range(0, len(table), _ROWS_AT_ONCE):
         part = table.iloc[first : first + _ROWS_AT_ONCE]
         columns = [values.astype(object).where(values.notna(), None).tolist() for _, values in part.items()]
