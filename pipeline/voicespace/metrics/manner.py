@@ -42,8 +42,8 @@ class Manner(NamedTuple):
 
     def vectors(self, speakers: pd.DataFrame, background: Arrays) -> Floats:
         """Each speaker's standard scores. A missing value is taken to be the mean."""
-        scores = (self._values(speakers) - background["mean"]) / background["spread"]
-        return np.ascontiguousarray(scores.clip(-_FARTHEST, _FARTHEST).fillna(0), np.float32)
+        scores = (self._values(speakers).to_numpy() - background["mean"]) / background["spread"]
+        return np.ascontiguousarray(np.nan_to_num(scores.clip(-_FARTHEST, _FARTHEST)), np.float32)
 
     def _values(self, speakers: pd.DataFrame) -> pd.DataFrame:
         values = speakers[list(self.least_spread)].astype(float)

@@ -16,7 +16,7 @@ _RARE = 0.25
 
 def amount_points(amount: Floats) -> Floats:
     """From each speaker's amount of something. Shape (speakers, 1)."""
-    return np.sqrt(_AMOUNT_WEIGHT) * (amount - amount.mean())[:, None] / (amount.mean() or 1)
+    return np.asarray(np.sqrt(_AMOUNT_WEIGHT) * (amount - amount.mean())[:, None] / (amount.mean() or 1))
 
 
 def label_points(counts: Floats) -> Floats:

@@ -55,7 +55,9 @@ class ExactEnergy:
     def totals(self, inside: sparse.csr_array) -> Floats:
         """The total of K over all pairs of each list's members."""
         bands = pieces(np.unique(inside.indices), BLOCK)
-        return np.sum([(inside[:, some] * self.pull(inside, some)).sum(axis=1) for some in bands], axis=0)
+        return np.asarray(
+            np.sum([(inside[:, some] * self.pull(inside, some)).sum(axis=1) for some in bands], axis=0)
+        )
 
     def between(self, rows: Integers, columns: Integers) -> Floats:
         """A block of K."""
@@ -115,7 +117,7 @@ def embedded(pool: SpeakerPool, metric_weight: Floats) -> Floats:
         projection = (-axes[:, real] / np.sqrt(values[real])).astype(np.float32)
         points = _product(pool, scale, np.arange(len(pool)), landmarks, projection)
     points -= (pool.weight / pool.weight.sum()).astype(np.float32) @ points
-    return points
+    return np.asarray(points)
 
 
 def mean_distances(pool: SpeakerPool, metric: int, shares: Floats) -> Floats:
@@ -139,7 +141,7 @@ def mean_distances(pool: SpeakerPool, metric: int, shares: Floats) -> Floats:
     # The estimate puts each speaker at some distance from themselves: the part that the landmarks miss.
     sample = _combined(pool, alone, everyone[:: len(pool) // _ROWS + 1], landmarks)
     missed = (sample @ inverse * sample).sum(axis=1).mean()
-    return _product(pool, alone, everyone, landmarks, inverse @ of_landmarks) - missed * shares
+    return np.asarray(_product(pool, alone, everyone, landmarks, inverse @ of_landmarks) - missed * shares)
 
 
 def mismatches(pool: SpeakerPool, panel: Integers) -> Floats:
@@ -161,7 +163,7 @@ def mean_within(pool: SpeakerPool, metric: int, lists: Integers) -> Floats:
     if n > BLOCK:
         bands = (pieces(members, BLOCK) for members in lists)
         totals = [sum(pool.block(metric, a, b, gap).sum(dtype=float) for a in x for b in x) for x in bands]
-        return np.array(totals) / n**2
+        return np.asarray(np.array(totals) / n**2)
     means = []
     # One block serves all the lists of a small pool, and a few at a time of a large one.
     for some in pieces(lists, len(lists) if len(pool) <= BLOCK else max(1, _ROWS // 2 // n)):

@@ -201,7 +201,7 @@ class Division:
             used = np.unique((adds := self.adds[batch]).indices)
             adds, limits = np.pad(adds[:, used].toarray(), [empty_places, (0, 0)]), self.limits.take(used, 1)
             gram = np.pad(energy.gram(batch), empty_places)
-            pulls = np.pad(energy.pull(sums, batch), [(0, 0), empty_places])  # type: ignore[arg-type]
+            pulls = np.pad(energy.pull(sums, batch), [(0, 0), empty_places])
             least_gain = 1e-6 * float(np.abs(gram.diagonal()).mean() * curve.max())
             for way, pull, all_held in zip(ways, np.split(pulls, len(ways)), held, strict=True):
                 panel, own = np.append(way[batch], np.arange(len(curve))), all_held[:, used].copy()

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import zscore
 
 import voicespace as vs
-from voicespace.metrics.manner import Manner
+from voicespace.metrics.manner import MANNER
 from voicespace.metrics.reliability import in_use
 
 
@@ -24,7 +24,7 @@ def test_a_constant_a_missing_or_a_wild_measure_does_not_drown_the_others():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"level": rng.normal(-26, 0.01, 100), "rate": rng.normal(4, 1, 100), "snr": np.nan})
     table.loc[[0, 1], "rate"] = [500, np.nan]
-    manner = Manner("", dict.fromkeys(table, 1.0), 1)
+    manner = MANNER["traits"]._replace(least_spread=dict.fromkeys(table, 1.0), octaves=())
     vectors = manner.vectors(table, manner.background(table))
     assert np.abs(vectors[:, [0, 2]]).max() < 0.05
     assert vectors[:2, 1].tolist() == [4, 0]

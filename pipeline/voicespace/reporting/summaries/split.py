@@ -125,7 +125,7 @@ def _tables(result: xr.Dataset) -> list[Table]:
 
 
 def _members(result: xr.Dataset) -> pd.Series:
-    panel = result.panel.to_series()
+    panel: pd.Series = result.panel.to_series()
     return panel[panel != ""]
 
 

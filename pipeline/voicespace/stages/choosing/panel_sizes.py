@@ -57,7 +57,7 @@ def panel_counts(sizes: Sizes, speakers: int) -> Integers:
     exact = np.array([size * speakers if isinstance(size, float) else 0.0 for size in sizes.values()])
     counts = apportion(exact, round(exact.sum())) + [s if isinstance(s, int) else 0 for s in sizes.values()]
     has_rest = np.array([size == REST for size in sizes.values()], int)
-    return counts + apportion(has_rest, max(speakers - counts.sum(), 0) * has_rest.any())
+    return np.asarray(counts + apportion(has_rest, int(max(speakers - counts.sum(), 0) * has_rest.any())))
 
 
 def stored_sizes(sizes: Sizes, speakers: int) -> list[tuple[str, int | float | str]]:

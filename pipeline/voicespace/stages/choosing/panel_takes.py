@@ -106,7 +106,8 @@ class PanelTakes:
 
     def amount(self, name: str, among: Mask | bool = True) -> Floats:
         """Each speaker's total of a column, over the takes that are used."""
-        return np.bincount(self.frame.owner, self.frame[name] * (self.frame.used & among), self.speakers)
+        values = self.frame[name] * (self.frame.used & among)
+        return np.bincount(self.frame.owner, values, self.speakers).astype(float)
 
     @cached_property
     def _counts(self) -> list[Floats]:

@@ -74,10 +74,10 @@ class SplitOptions(ChoosingOptions):
     afresh: Annotated[
         bool, Flag("Forget the earlier split of this name, and place everyone anew.", keyed=False)
     ] = False
-    seed: Annotated[  # type: ignore[assignment]
+    seed: Annotated[
         int | None,
         Flag("Another seed gives another split. Default: the earlier split's, or 0.", "N", keyed=False),
-    ] = None
+    ] = None  # type: ignore[assignment]
 
     @property
     def sizes(self) -> Sizes:
@@ -348,4 +348,4 @@ class _Splitting:
         return best
 
     def _lengths(self, placed: pd.DataFrame) -> Floats:
-        return np.bincount(placed.panel + 1, placed.duration, len(self.rules.sizes) + 1)[1:]
+        return np.bincount(placed.panel + 1, placed.duration, len(self.rules.sizes) + 1)[1:].astype(float)

@@ -53,8 +53,8 @@ def classes(column: "pd.Series[str | float]") -> tuple[Integers, list[str]]:
     """Each row's class, or -1 for an empty cell, and the classes' names."""
     is_number = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
     if not is_number:
-        codes, values = pd.factorize(column.mask(column == ""), sort=True)
-        return codes, list(map(str, values))
+        codes, distinct = pd.factorize(column.mask(column == ""), sort=True)
+        return codes, list(map(str, distinct))
     numbers = column.to_numpy(np.float64, na_value=np.nan)
     values = np.unique(given := numbers[np.isfinite(numbers)])
     starts = values
