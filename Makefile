@@ -50,7 +50,7 @@ $(VENV)/core: pyproject.toml requirements.lock | $(BIN)/uv
 	touch $@
 
 $(VENV)/dev: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --editable ".[align,dashboard,s3,script,slurm,vocoder]" --group dev
+	$(INSTALL) --editable ".[align,dashboard,s3,script,slurm,speaker,vocoder]" --group dev
 	touch $@
 
 # pip installs torch, since it honours a machine's own setting for a CPU build, and uv does not.

@@ -38,23 +38,27 @@ class Planting(NamedTuple):
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    crema, again = (_listed(DATA / folder) for folder in ("crema-d/audio", "crema-d-again"))
-    commands = _listed(DATA / "speech-commands")
+    crema, again = (listed_takes(DATA / folder) for folder in ("crema-d/audio", "crema-d-again"))
+    commands = listed_takes(DATA / "speech-commands")
 
     yield from _untouched("CREMA-D", crema, scratch, most_pairs=2, most_takes=1)
     plantings = [plant(crema, again, seed) for seed in range(PLANTINGS)]
-    yield from _found("CREMA-D", plantings, scratch, least_twins=80, least_strays=85)
-    yield from _found("CREMA-D, after distances", plantings, scratch, distances=True, least_twins=80)
+    yield from faults_found("CREMA-D", plantings, scratch, least_twins=80, least_strays=85)
+    yield from faults_found("CREMA-D, after distances", plantings, scratch, distances=True, least_twins=80)
     unprompted = [each._replace(takes=each.takes.assign(prompt="")) for each in plantings]
-    yield from _found("CREMA-D, with the prompts unknown", unprompted, scratch)
+    yield from faults_found("CREMA-D, with the prompts unknown", unprompted, scratch)
     yield from _mixed_and_copied(crema, scratch)
 
     roomy, roomy_again = (_in_rooms(t, scratch / name) for t, name in ((crema, "first"), (again, "second")))
     yield from _untouched("Own rooms", roomy, scratch)
-    yield from _found("Own rooms", [plant(roomy, roomy_again, seed) for seed in range(PLANTINGS)], scratch)
+    yield from faults_found(
+        "Own rooms", [plant(roomy, roomy_again, seed) for seed in range(PLANTINGS)], scratch
+    )
 
     yield from _untouched("Speech Commands", commands, scratch)
-    yield from _found("Speech Commands", [plant(commands, None, seed) for seed in range(PLANTINGS)], scratch)
+    yield from faults_found(
+        "Speech Commands", [plant(commands, None, seed) for seed in range(PLANTINGS)], scratch
+    )
 
 
 def against_distances(workspaces: Mapping[int, Path], distances_seconds: float) -> Iterator[Row]:
@@ -91,7 +95,7 @@ def plant(takes: pd.DataFrame, again: pd.DataFrame | None, seed: int) -> Plantin
     )
 
 
-def _listed(folder: Path) -> pd.DataFrame:
+def listed_takes(folder: Path) -> pd.DataFrame:
     """CREMA-D's files are SPEAKER_PROMPT_…, and Speech Commands' are PROMPT/SPEAKER_…"""
     rows = [
         (
@@ -139,7 +143,7 @@ def _untouched(
     yield Row("  takes flagged as copies", audit.copy_flagged.sum().item())
 
 
-def _found(
+def faults_found(
     name: str,
     plantings: list[Planting],
     scratch: Path,

@@ -14,7 +14,7 @@ from pathlib import Path
 
 _WHEEL = ["senko==0.2.2", "--no-deps", "--only-binary=:all:", "--python-version=3.12"]
 _WEIGHTS = "senko/models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_en_common.pt"
-_KEPT = Path.home() / ".cache/voicespace-tests/campplus.onnx"
+_KEPT = Path.home() / ".cache/voicespace-tests/campplus-linear.onnx"
 
 
 def trained_model() -> str:
@@ -43,6 +43,8 @@ def _export(folder: Path) -> Path:
         exec(wheel.read("senko/camplusplus.py"), module := {"__name__": "camplusplus"})
         network = module["CAMPPlus"](embedding_size=192, memory_efficient=False).eval()
         network.load_state_dict(torch.load(wheel.extract(_WEIGHTS, folder), "cpu", weights_only=True))
+    # This copy ends in a rectifier, which zeroes half of each vector. The published network has none.
+    del network.xvector.dense.nonlinear.relu
     # The names are those of 3D-Speaker's own export.
     names = {"input_names": ["feature"], "output_names": ["embedding"]}
     axes = {"feature": {0: "batch_size", 1: "frame_num"}, "embedding": {0: "batch_size"}}

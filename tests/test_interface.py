@@ -10,6 +10,7 @@ import pytest
 
 import voicespace as vs
 from docs import signatures
+from tests.models import tiny_onnx
 from tests.support import ROOT
 
 PUBLIC = [name for name in vs.__all__ if inspect.isfunction(getattr(vs, name))]
@@ -53,6 +54,7 @@ def test_the_examples_run(name, corpus, study, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(corpus, "corpus")
     shutil.copytree(study, "study")
+    tiny_onnx(tmp_path / "model.onnx")
     test = doctest.DocTestParser().get_doctest(getattr(vs, name).__doc__, {"vs": vs}, name, None, None)
     outcome = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(test)
     assert outcome.attempted

@@ -20,6 +20,7 @@ COMMANDS = {
     "demo": Command("study", "Show the product on a built-in synthetic corpus.", in_studies=False),
     "script": Command("stages.scripts", "Choose the sentences that speakers will read."),
     "synth": Command("stages.corpus", "Write the synthetic corpus, with labels and tables."),
+    "group": Command("stages.corpus", "Give speakers' ids to takes that have none.", in_studies=False),
     "ingest": Command("stages.corpus", "Read, check and analyse a corpus."),
     "check": Command("stages.checking", "List the takes to record again, and those that are missing."),
     "distances": Command("stages.distances", "Compute the distance between every two speakers."),

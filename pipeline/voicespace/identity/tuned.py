@@ -46,9 +46,25 @@ LEAST_LIKENESS = {60: 0.88, 150: 0.8}
 # By judgement. A recording under more ids than this is junk, and a larger group would crowd a small panel.
 MOST_TIED = 4
 
-# Crowds. `likeness_within` was 0.49 to 0.63 for the languages of the Speech Accent Archive, and at least 0.61
-# for each person of CREMA-D in two moods, Speech Commands and speechocean762, whose medians were over 0.8.
-# An id is a crowd under the first value. If the median is under the second, so is any id under the third.
-ONE_CROWD, ALL_CROWDS, ONE_PERSON = 0.56, 0.62, 0.7
+# Crowds. `likeness_within` was 0.5 to 0.73 for the languages of the Speech Accent Archive, and at most 0.67
+# for crowds drawn from CREMA-D and Speech Commands. For their people, in two moods too, it was at least 0.68,
+# with medians of 0.9 or more.
+# An id is a crowd under the first value. If the median id is one, so is any id under the second.
+CROWD, ONE_PERSON = 0.66, 0.8
 # With fewer pairs of takes, nothing is said.
 FEWEST_PAIRS = 40
+
+# Grouping, with CAM++, on the speakers at even places of speechocean762 and CREMA-D, and on half of
+# Speech Commands.
+# The rounds, and how far the covariance within groups is at least drawn toward a sphere.
+GROUPING_ROUNDS, GROUPING_SHRINKAGE = 3, 0.25
+# A cut scores its silhouette, less the first value times its groups for each take. Of those within the second
+# value of the best, the one with the fewest groups is taken.
+GROUP_COST, RATHER_JOIN = 0.4, 0.002
+# A cut is not taken if its silhouette is under this, and another's is higher.
+FAIR_CUT = 0.125
+# A prompt's mean is subtracted if it has so many takes, and they have this share of all the takes' variance.
+FEWEST_READINGS, MANY_READERS = 10, 0.7
+# Takes are all one person's if their mean cosine is above the first value, and the silhouette of their groups
+# under the second. One person had 0.41 to 0.81 and up to 0.14, and strangers had cosines of 0.16 to 0.45.
+ONE_VOICE, DISTINCT = 0.5, 0.17

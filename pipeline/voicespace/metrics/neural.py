@@ -14,9 +14,20 @@ class Neural(VectorMetric):
     own_options = ("model",)
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """The length of the model's vectors, for the speakers who have none."""
-        return {"dims": np.array(sample[0].embeddings.shape[1])}
+        """The speakers' mean vector, and a whitening that discounts what many share, such as a room or mood.
+
+        It is the milder the fewer speakers there are, since it would leave a few all equally far apart.
+        """
+        means = [_direction(speech, sample[0].embeddings.shape[1]) for speech in sample]
+        centre = np.sum(means, axis=0) / (len(means) + 1)
+        scatter = (means - centre).T @ (means - centre)
+        covariance = np.eye(len(centre)) + len(means) * scatter / max(scatter.trace(), 1e-12)
+        return {"centre": centre, "whitening": np.linalg.inv(np.linalg.cholesky(covariance)).T}
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
-        each = unit_length(speech.embeddings.reshape(-1, int(background["dims"])).astype(np.float64))
-        return unit_length(each.sum(axis=0))
+        centre = background["centre"]
+        return unit_length((_direction(speech, len(centre)) - centre) @ background["whitening"])
+
+
+def _direction(speech: Speech, dims: int) -> Floats:
+    return unit_length(unit_length(speech.embeddings.reshape(-1, dims).astype(np.float64)).sum(axis=0))

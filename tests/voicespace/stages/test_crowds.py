@@ -25,8 +25,12 @@ def test_folders_named_for_languages_are_doubted_and_the_offered_pattern_mends_t
 
 def test_a_placeholder_is_doubted_and_the_people_beside_it_are_not(data, tmp_path, caplog):
     files = sorted((data / "crema-d/audio").glob("*.flac"))
-    takes = pd.DataFrame({"path": files[:96] + files[96::61], "speaker": "misc"})
-    takes.loc[:95, "speaker"] = [file.name[:4] for file in files[:96]]
+    people = sorted({file.name[:4] for file in files})[::12]
+    named = [file for file in files if file.name[:4] in people]
+    takes = pd.DataFrame(
+        {"path": named + [file for file in files if file not in named][::61], "speaker": "misc"}
+    )
+    takes.loc[: len(named) - 1, "speaker"] = [file.name[:4] for file in named]
     takes.to_csv(tmp_path / "manifest.csv", index=False)
     vs.ingest(tmp_path / "manifest.csv", tmp_path / "work")
     assert notice(caplog).startswith("misc may not be one speaker")

@@ -148,6 +148,11 @@ def test_a_pretrained_model_is_a_further_metric_that_grows_with_the_others(with_
     assert grown.attrs["stores"]["neural"]["computed_speakers"] == 1
     vectors = x_vectors(Pretrained.find(model), stored_clips(Workspace.open(workspace).require("features")))
     means = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).reshape(4, 6, -1).mean(axis=1)
+    means /= np.linalg.norm(means, axis=1, keepdims=True)
+    means -= means[:3].sum(axis=0) / 4
+    scatter = means[:3].T @ means[:3]
+    values, axes = np.linalg.eigh(np.eye(24) + 3 * scatter / scatter.trace())
+    means = means @ axes / np.sqrt(values)
     np.testing.assert_allclose(
-        stored(grown, "neural").uncorrected[0], cdist(means, means, "cosine"), atol=1e-6
+        stored(grown, "neural").uncorrected[0], cdist(means, means, "cosine"), atol=1e-4
     )

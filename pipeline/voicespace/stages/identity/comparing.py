@@ -18,13 +18,13 @@ from voicespace.identity.twins import PairScores, RankedPairs
 from voicespace.identity.vectors import DIMS
 from voicespace.stages.identity.describing import TakeBlock
 from voicespace.stages.identity.judging import Band, Judged
-from voicespace.stages.shared.matrices import StoredMetric, metric_weight
+from voicespace.stages.shared.matrices import SMALL_POOL, StoredMetric, metric_weight
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.store.results import Result
 from voicestore.store.utterances import one_take_each
 
 # Readings and distances take a hundred times as long as the vectors, and are used up to this many speakers.
-MOST_COMPARED = 20_000
+MOST_COMPARED = SMALL_POOL
 # The most speakers on a side of a tile, with those sources and without.
 SIDE, WIDE_SIDE = 512, 2048
 
