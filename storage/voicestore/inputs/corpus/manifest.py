@@ -118,7 +118,9 @@ def from_table(
             f"{file}: rttm_filepath places its speakers. Give the folder of the RTTM files and the audio."
         )
     folder = folder_of(file) or source.prefix[:-1]
+    release_memory()
     paths = resolve(_listed_paths(table, column), folder, source)
+    release_memory()
     fields = source.pattern.columns(map(source.relative, each(paths))) if source.pattern else {}
     fields = {name: tidied(cells) for name, cells in fields.items()}
     speakers = (

@@ -108,14 +108,15 @@ class Corpus:
         """Keep these takes, in this order. One column is copied at a time, so that memory does not double."""
         before, self.takes = self.takes.copy(deep=False), take_frame()
         kept = {}
-        for name in list(before.columns):
+        # The paths and speakers, which are the largest, come last.
+        for name in before.columns[::-1]:
             column = before.pop(name).array
             if column.dtype == "str":
                 # Arrow would join the chunks itself, but then hold three copies at once.
                 column = pd.array(pa.chunked_array(pa.array(column)).combine_chunks(), "str")
             release_memory()
             kept[name] = column.take(rows)
-        self.takes = pd.DataFrame(kept, copy=False)
+        self.takes = pd.DataFrame(dict(reversed(kept.items())), copy=False)
 
     def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
         """Move takes to `left_out`. A series of reasons has the index of `takes`."""
@@ -169,10 +170,13 @@ class _Spacing(dict[int, str]):
 
 
 _SPACING = _Spacing()
+_ASCII_SPACING = bytes(ord(_SPACING[code].lower() or " ") for code in range(128)) * 2
 
 
 def words(text: str) -> str:
     """A text without its case and punctuation, by which unnamed prompts are told apart."""
+    if text.isascii():
+        return " ".join(text.encode().translate(_ASCII_SPACING, b"'").decode().split())
     return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split())
 
 
