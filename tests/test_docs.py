@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -26,17 +27,19 @@ def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":
         Path("recordings").symlink_to(request.getfixturevalue("corpus"))
-    command = typer.main.get_command(app)
+    command, names = typer.main.get_command(app), {}
     for kind, text in blocks(page):
         if kind == "python":
-            exec(text, {})
+            exec(text, names)
         elif kind == "toml":
             Path("study.toml").write_text(text)
             assert read_study("study.toml").steps
         for program, *words in (
             shlex.split(line, True) for line in text.splitlines() if kind in ("sh", "console")
         ):
-            if kind == "sh":
+            if kind == "sh" and program in ("cp", "mv"):
+                subprocess.check_call([program, *words])
+            elif kind == "sh":
                 assert program == "voicespace"
                 assert not command.main(words, standalone_mode=False)
             elif program == "voicespace":
