@@ -12,15 +12,19 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
-from pandas import DataFrame
+from numpy import ndarray
+from pandas import DataFrame, Series
 from upath import UPath
-from xarray import Dataset
+from xarray import DataArray, Dataset
 
 from voicespace.engine.cluster.connection import connect as connect
 from voicespace.engine.cluster.settings import Cluster as Cluster
 from voicespace.engine.cluster.settings import Slurm as Slurm
 from voicespace.reporting import figures as figures
+from voicespace.stages.choosing.folds import Folds as Folds
 from voicespace.stages.upkeep.open_result import open_result as open_result
+from voicespace.stages.upkeep.tables import speakers as speakers
+from voicespace.stages.upkeep.tables import takes as takes
 from voicestore.errors import ClusterError as ClusterError
 from voicestore.errors import DamagedResult as DamagedResult
 from voicestore.errors import InputError as InputError
@@ -31,6 +35,8 @@ def audit(
     workspace: str | PathLike[str] | UPath,
     *,
     output: str | PathLike[str] | UPath | None = None,
+    split: str | None = None,
+    model: str | None = None,
     embeddings: str | PathLike[str] | UPath | None = None,
     force: bool = False,
     seed: int = 0,
@@ -40,6 +46,10 @@ def audit(
     Args:
         workspace: The study's folder, or an s3:// address.
         output: Write the suggestions as a .csv or .xlsx table, for ingest --corrections.
+        split: Check the split in this column for leaks, and exit with 3 if it has any. `panel` is the
+            workspace's own. Default: the one checked last, or else `subset`; `none` checks none.
+        model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
+            hub. Default: the one used last, if any.
         embeddings: Your own vector for each utterance, named by its name or path.
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Seed of all random choices.
@@ -47,6 +57,52 @@ def audit(
     Returns:
         Four lists, likeliest first: `twin`, `stray`, `mixed` (an id that may hold two people) and `copy`.
         In each, `_flagged` marks the entries that pass a threshold set on this corpus.
+        With a split, also `leak_kind` and `leak_item` for each thing that several panels have.
+
+    Examples:
+        >>> found = vs.audit("study")
+        >>> int(found.copy_flagged.sum())
+        0
+    """
+
+def check(
+    workspace: str | PathLike[str] | UPath,
+    *,
+    min_snr: float | None = None,
+    min_level: float | None = None,
+    max_level: float | None = None,
+    min_duration: float | None = None,
+    max_duration: float | None = None,
+    min_bandwidth: float | None = None,
+    recogniser: str | None = None,
+    language: str | None = None,
+    output: str | PathLike[str] | UPath | None = None,
+    force: bool = False,
+) -> Dataset:
+    """List the takes to record again, and those that are missing. Only new takes are listened to.
+
+    Args:
+        workspace: The study's folder, or an s3:// address.
+        min_snr: The lowest signal-to-noise ratio. Default: judged by the corpus.
+        min_level: The lowest level of speech, such as -35. Default: judged by the corpus.
+        max_level: The highest level of speech.
+        min_duration: The shortest take.
+        max_duration: The longest take.
+        min_bandwidth: The narrowest band. Default: judged by the corpus.
+        recogniser: A Whisper or CTC model, on the hub or in a folder, for texts that have under three
+            readers. Default: the one given last; `none` uses none.
+        language: For Whisper, such as fr. Default: the one that it hears most.
+        output: Write the list as a .csv or .xlsx table. Rows overruled in it are read first.
+        force: Replace a file that voicespace did not write, unless it is an input.
+
+    Returns:
+        `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason` and `retake_new` for
+        each take to record, and each speaker's `completeness`.
+
+    Examples:
+        >>> found = vs.check("study")
+        >>> found.sizes["speaker"], "retake_reason" in found
+        (36, True)
     """
 
 def clean(
@@ -62,6 +118,11 @@ def clean(
 
     Returns:
         The `path`, `state` and `bytes` of each.
+
+    Examples:
+        >>> _ = vs.forget("study", "selection")
+        >>> vs.clean("study").state.tolist()
+        ['superseded']
     """
 
 def convert(
@@ -93,16 +154,58 @@ def demo(
 
     Returns:
         Each stage's name and result.
+
+    Examples:
+        >>> int(dict(vs.demo("demo"))["select"].selected.sum())
+        8
+    """
+
+def diagnose(
+    workspace: str | PathLike[str] | UPath,
+    scores: str | PathLike[str] | UPath | DataFrame | Series,
+    *,
+    score: str | None = None,
+    better: Literal["lower", "higher"] | None = None,
+    weight: str | None = None,
+    name: str | None = None,
+    output: str | PathLike[str] | UPath | None = None,
+    force: bool = False,
+    seed: int = 0,
+) -> Dataset:
+    """Find the groups, traits and regions of the voice space where a model does worse, beyond chance.
+
+    Args:
+        workspace: The study's folder, or an s3:// address.
+        scores: A table of a model's scores, by take or by speaker.
+        score: The column of scores. Default: the only one.
+        better: Which scores are better. Default: by the column's name. Choose from lower, higher.
+        weight: Weigh each row by this column, such as its number of words.
+        name: Store the result under this name, beside others.
+        output: Write the speakers who have no score, the hardest first.
+        force: Replace a file that voicespace did not write, unless it is an input.
+        seed: Seed of all random choices.
+
+    Returns:
+        The diagnosis. `mean`, `low` and `high` are by `group`, of which the first is `all`, and `finding`
+        marks those where the model does worse. `explained` is the share of the speakers' variance that
+        voices account for, and `expected` the score that each speaker's voice predicts.
+
+    Examples:
+        >>> errors = vs.speakers("study").pitch.rank().rename("errors")
+        >>> result = vs.diagnose("study", errors)
+        >>> result["mean"].sel(group="all").item(), result.finding.sel(group="sex=Female").item()
+        (18.5, True)
     """
 
 def distances(
     workspace: str | PathLike[str] | UPath,
     *,
-    metrics: Literal["dtw", "gmm", "cv", "hmm", "voice", "neural"]
-    | Sequence[Literal["dtw", "gmm", "cv", "hmm", "voice", "neural"]] = (),
+    metrics: Literal["dtw", "gmm", "cv", "hmm", "voice", "neural", "traits", "uncertainty"]
+    | Sequence[Literal["dtw", "gmm", "cv", "hmm", "voice", "neural", "traits", "uncertainty"]] = (),
     published: bool = False,
     refit: bool = False,
-    model: str | PathLike[str] | UPath | None = None,
+    model: str | None = None,
+    recogniser: str | None = None,
     prompts: Sequence[str] = (),
     wrong: str | PathLike[str] | UPath | None = None,
     screen: bool = True,
@@ -116,10 +219,14 @@ def distances(
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        metrics: Default: all that the corpus allows. Choose from dtw, gmm, cv, hmm, voice, neural.
+        metrics: Default: all that the corpus allows. Choose from dtw, gmm, cv, hmm, voice, neural, traits,
+            uncertainty.
         published: Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability.
         refit: Fit each metric to today's pool, and so get what a new workspace would.
-        model: A speaker-verification model, by hub name or folder, as a further metric.
+        model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
+            hub. It adds the metric `neural`.
+        recogniser: A CTC speech recogniser, such as facebook/wav2vec2-base-960h. It adds the metric
+            `uncertainty`.
         prompts: Use only these prompts.
         wrong: A table of `speaker` and `unit`: takes that dtw must leave out.
         screen: Set aside takes that are unlike other speakers' takes of their unit.
@@ -129,39 +236,50 @@ def distances(
 
     Returns:
         `distance(metric, speaker, other)`, with each metric's `reliability` and `metric_weight`.
+        A vector metric also has `NAME_vector(speaker, NAME_dimension)`. Large arrays are lazy.
     """
 
 def evaluate(
     workspace: str | PathLike[str] | UPath,
-    converted: Dataset | str | PathLike[str] | UPath,
+    converted: Dataset | str | PathLike[str] | UPath | Sequence[Dataset | str | PathLike[str] | UPath],
     *,
     source: str,
     target: str,
     prompts: Sequence[str] = (),
+    name: str | None = None,
     output: str | PathLike[str] | UPath | None = None,
     recogniser: str | None = None,
     model: str | None = None,
     encoder: str | None = None,
     force: bool = False,
 ) -> Dataset:
-    """Score a model, or any system's audio, on sentences that both speakers read.
+    """Score models, or any systems' audio, on sentences that both speakers read.
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        converted: A model, or a folder of audio from any system, with each file named after its prompt.
+        converted: Models, or folders of audio from any system, with each file named after its prompt.
         source: Whose voice was converted.
         target: Whose voice it should have become.
         prompts: Default: those that the model held out, or that the folder has.
+        name: Store the scores under this name. Default: the speakers' and the systems' names.
         output: A table of each sentence's scores.
         recogniser: A CTC model for character error, or none. With the neural extra, default:
             facebook/wav2vec2-base-960h.
-        model: A speaker-verification model for similarity, or none. Default: that of `distances`.
+        model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
+            hub. It judges similarity. Default: the one used last, or none.
         encoder: Where the model's encoder is, if it has moved since training.
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
-        `mcd`, `f0_rmse`, `voicing_error`, `similarity` and `character_error`, by system and prompt. The
-        systems are `converted`, and `source` for the same sentences unconverted.
+        `mcd`, `f0_rmse`, `voicing_error`, `similarity` and `character_error`, by system and prompt. One
+        system is called `converted`, and several go by their names; `source` is the same sentences
+        unconverted. `others_similarity` and `own_similarity` are two marks to set similarity between: the
+        nearest other person's speech, and the target's own.
+
+    Examples:
+        >>> scores = vs.evaluate("study", "corpus/s0002", source="s0001", target="s0002", prompts="p001")
+        >>> scores.mcd.sel(system="converted").item()
+        0.0
     """
 
 def experiment(
@@ -201,21 +319,36 @@ def export(
     result: str,
     *,
     output: str | PathLike[str] | UPath,
-    format: Literal["kaldi", "lhotse", "nemo", "csv"] = "csv",
+    format: Literal["jsonl", "csv", "kaldi", "lhotse", "nemo"] = "jsonl",
+    keep_flagged: bool = False,
+    copy: bool = False,
+    audio_format: Literal["flac", "wav"] | None = None,
+    sample_rate: int | None = None,
     force: bool = False,
 ) -> DataFrame:
-    """Write the utterances of a selection or a split as manifests. The audio stays where it is.
+    """Write the takes of a selection or a split as manifests, and with `copy` their audio too.
 
     Args:
         workspace: The study's folder, or an s3:// address.
         result: `split` or `selection`, or the name of one, such as wave-1.
         output: The folder to write. A split gets a folder in it for each panel.
-        format: The kind of manifest. Choose from kaldi, lhotse, nemo, csv.
+        format: The kind of manifest. Choose from jsonl, csv, kaldi, lhotse, nemo.
+        keep_flagged: Also write the takes that hold the wrong text or no speech.
+        copy: Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.
+        audio_format: With --copy: the audio's format. Default: flac, or wav for Kaldi. Choose from flac, wav.
+        sample_rate: With --copy: the audio's rate. Default: the highest that nearly all takes have.
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
-        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; and how many
-        takes were left out as `not_speech`, or as another panel's `other_prompts`.
+        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
+        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, or a recording
+        that is `repeated` in another panel; and how many were written though `flagged`.
+
+    Examples:
+        >>> written = vs.export("study", "selection", output="manifests")
+        >>> written[["speakers", "utterances"]]
+           speakers  utterances
+        0         8          48
     """
 
 def forget(workspace: str | PathLike[str] | UPath, result: str) -> list[str]:
@@ -227,13 +360,97 @@ def forget(workspace: str | PathLike[str] | UPath, result: str) -> list[str]:
 
     Returns:
         The names that were forgotten.
+
+    Examples:
+        >>> vs.forget("study", "gmm")
+        ['distances/gmm']
+    """
+
+def group(
+    corpus: str | PathLike[str] | UPath | DataFrame | Sequence[str | PathLike[str] | UPath | DataFrame],
+    *,
+    model: str = "wespeaker",
+    output: str | PathLike[str] | UPath | None = None,
+    workspace: str | PathLike[str] | UPath | None = None,
+    layout: Literal[
+        "folders",
+        "kaldi",
+        "lhotse",
+        "commonvoice",
+        "manifest",
+        "nemo",
+        "huggingface",
+        "speechbrain",
+        "fleurs",
+        "rttm",
+        "arctic",
+        "librispeech",
+        "libritts",
+        "multilinguallibrispeech",
+        "vctk",
+        "timit",
+        "voxceleb",
+        "speechcommands",
+    ]
+    | None = None,
+    pattern: str | None = None,
+    ignore: Sequence[str] = (),
+    force: bool = False,
+) -> Dataset:
+    """Find who speaks in each take, and how many people there are. In doubt, two people share an id.
+
+    An RTTM file's ids are joined across recordings. Where only some takes have ids, those ids stay. Where
+    all have, they are taken to be wrong, and replaced.
+
+    Args:
+        corpus: A folder of audio, a listing or RTTM files.
+        model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
+            hub.
+        output: Write the takes with their ids, as a manifest for ingest.
+        workspace: Also ingest them here. It keeps the model's vectors, and lets a stopped run go on.
+        layout: The corpus's layout. Default: recognised. Choose from folders, kaldi, lhotse, commonvoice,
+            manifest, nemo, huggingface, speechbrain, fleurs, rttm, arctic, librispeech, libritts,
+            multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
+        pattern: How paths name things, as in '{prompt}/*'.
+        ignore: Leave out the files and folders that match.
+        force: Replace a file that voicespace did not write, unless it is an input.
+
+    Returns:
+        `path(take)` and `speaker(take)`.
+
+    Examples:
+        >>> takes = vs.group("corpus", model="model.onnx", output="manifest.csv")
+        >>> takes.sizes["take"], str(takes.speaker.values[0])
+        (216, 'speaker001')
     """
 
 def ingest(
-    corpus: str | PathLike[str] | UPath | Sequence[str | PathLike[str] | UPath] = (),
+    corpus: str | PathLike[str] | UPath | DataFrame | Sequence[str | PathLike[str] | UPath | DataFrame] = (),
     workspace: str | PathLike[str] | UPath | None = None,
     *,
     preview: bool = False,
+    reset: bool = False,
+    layout: Literal[
+        "folders",
+        "kaldi",
+        "lhotse",
+        "commonvoice",
+        "manifest",
+        "nemo",
+        "huggingface",
+        "speechbrain",
+        "fleurs",
+        "rttm",
+        "arctic",
+        "librispeech",
+        "libritts",
+        "multilinguallibrispeech",
+        "vctk",
+        "timit",
+        "voxceleb",
+        "speechcommands",
+    ]
+    | None = None,
     pattern: str | None = None,
     ignore: Sequence[str] = (),
     speakers: str | PathLike[str] | UPath | None = None,
@@ -247,14 +464,20 @@ def ingest(
     raw_rate: int | None = None,
     encoding: str | None = None,
     strict: bool = False,
-    max_loss: float = 0.1,
+    max_loss: float | None = None,
 ) -> Dataset:
-    """Read a corpus, check its recordings and store their MFCCs. Only new audio is analysed.
+    """Read a corpus, check and measure its recordings, and store their MFCCs. Only new audio is analysed.
+
+    A workspace remembers its options and corrections, until others are given or `reset` forgets them.
 
     Args:
-        corpus: A folder or a sources. Several make one pool.
+        corpus: A folder or a listing, or in Python a DataFrame. Several make one pool.
         workspace: A new or empty folder, or a workspace. A preview needs none.
         preview: Show how the corpus would be read, and compute nothing.
+        reset: Forget the options and corrections given before.
+        layout: The corpus's layout. Default: recognised. Choose from folders, kaldi, lhotse, commonvoice,
+            manifest, nemo, huggingface, speechbrain, fleurs, rttm, arctic, librispeech, libritts,
+            multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
         pattern: How paths name things, as in '{speaker}_{prompt}_*'.
         ignore: Leave out the files and folders that match.
         speakers: A row for each speaker. Default: the corpus's own.
@@ -268,10 +491,15 @@ def ingest(
         raw_rate: The rate of those files.
         encoding: Of text files. Default: UTF-8, UTF-16 or cp1252.
         strict: Fail if any file has to be left out.
-        max_loss: Fail if more than this share has.
+        max_loss: Fail if more than this share has. Default: 0.1.
 
     Returns:
         `features`, with the speaker table's columns. For a preview, only the listing's variables.
+
+    Examples:
+        >>> features = vs.ingest("corpus", "smaller", ignore=["s00[123]*"])
+        >>> features.sizes["speaker"], vs.ingest("corpus", "smaller").sizes["speaker"]
+        (9, 9)
     """
 
 def report(
@@ -295,6 +523,10 @@ def report(
 
     Returns:
         The page's path.
+
+    Examples:
+        >>> vs.report("study", output="report.html", audio=False)
+        '.../report.html'
     """
 
 def run(
@@ -313,33 +545,113 @@ def run(
 
     Returns:
         Each stage's name and result. For a dry run, each result's `name` and `state`: done or to compute.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("study.toml").write_text('workspace = "study"\\n[select]\\nn = 5')
+        >>> [stage for stage, result in vs.run("study.toml")]
+        ['select', 'report']
+    """
+
+def script(
+    sentences: str | PathLike[str] | UPath | DataFrame | Sequence[str],
+    *,
+    language: str = "en-us",
+    n: int | None = None,
+    length: int | None = None,
+    unit: Literal["phone", "diphone", "triphone"] = "diphone",
+    times: int = 1,
+    balance: bool = False,
+    keep: Dataset | str | PathLike[str] | UPath | DataFrame | Sequence[str] | None = None,
+    exclude: str | PathLike[str] | UPath | DataFrame | Sequence[str] | None = None,
+    raw: bool = False,
+    output: str | PathLike[str] | UPath | None = None,
+    encoding: str | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Dataset:
+    """Choose sentences to record: the shortest script that holds every unit, or the most in a given size.
+
+    Args:
+        sentences: A file with one sentence a line, or a table with `text`, and `phones` or `cost` if known.
+        language: As eSpeak NG names it, such as fr-fr, de or pt-br.
+        n: How many sentences. Default: the shortest script with every unit.
+        length: At most this many phones, in place of -n.
+        unit: What to cover. Choose from phone, diphone, triphone.
+        times: How often each unit should occur.
+        balance: Also follow the pool's distribution of phones.
+        keep: An earlier script to extend. Its prompts keep their ids.
+        exclude: Sentences, words or prompt ids to strike, one a line.
+        raw: Take any sentence, however hard to read, and require every unit.
+        output: The table for `ingest`, such as prompts.tsv.
+        encoding: That of the sentences, such as cp1251.
+        seed: Seed of all random choices.
+        force: Replace a file that voicespace did not write, unless it is an input.
+
+    Returns:
+        Each prompt's `text` and `phones`; each unit's `count` in the script and `pool_count`; the script's
+        `cost`, and for a full cover the `bound` under which none can go.
+
+    Examples:
+        >>> import pandas as pd
+        >>> pool = pd.DataFrame({"text": ["tea", "eat", "teat"], "phones": ["t i", "i t", "t i t"]})
+        >>> chosen = vs.script(pool)
+        >>> chosen.text.item(), chosen.cost.item(), chosen.bound.item()
+        ('teat', 3.0, 3.0)
     """
 
 def select(
-    source: Any = None,
-    n: int | Sequence[int] | None = None,
+    source: str
+    | PathLike[str]
+    | UPath
+    | ndarray
+    | DataFrame
+    | DataArray
+    | Mapping[str, str | PathLike[str] | UPath | ndarray | DataFrame | DataArray]
+    | Dataset
+    | None = None,
+    n: int | Sequence[int] | str | None = None,
     *,
     name: str | None = None,
     metrics: Sequence[str] = (),
-    match: Any = None,
+    match: str | Sequence[str] | Mapping[str, Sequence[float] | None] | None = None,
     quotas: Mapping[str, Mapping[Any, Any]] | None = None,
     exclude: Sequence[str] = (),
-    embeddings: Any = None,
-    matrices: Any = None,
-    speakers: Any = None,
+    embeddings: str
+    | PathLike[str]
+    | UPath
+    | DataFrame
+    | DataArray
+    | Mapping[str, ndarray | Sequence[float]]
+    | Sequence[str | PathLike[str] | UPath]
+    | Mapping[
+        str, str | PathLike[str] | UPath | DataFrame | DataArray | Mapping[str, ndarray | Sequence[float]]
+    ]
+    | None = None,
+    matrices: str
+    | PathLike[str]
+    | UPath
+    | ndarray
+    | DataFrame
+    | DataArray
+    | Sequence[str | PathLike[str] | UPath]
+    | Mapping[str, str | PathLike[str] | UPath | ndarray | DataFrame | DataArray]
+    | None = None,
+    speakers: str | PathLike[str] | UPath | DataFrame | None = None,
     output: str | PathLike[str] | UPath | None = None,
     force: bool = False,
     seed: int = 0,
-    goal: Literal["cover", "mirror", "worst"] = "cover",
+    goal: Literal["cover", "mirror", "worst"] | None = None,
     include: Sequence[str] = (),
-    keep: Any = None,
+    keep: str | PathLike[str] | UPath | Sequence[str] | Dataset | None = None,
+    reset: bool = False,
     max_changes: int | None = None,
     reserves: int = 3,
-    cost: Any = None,
+    cost: str | Sequence[float] | ndarray | Series | Mapping[str, float] | None = None,
     budget: float | None = None,
-    population: Sequence[str] | Mapping[str, Any] = (),
-    candidates: Sequence[str] | Mapping[str, Any] = (),
-    weight: Any = None,
+    population: Sequence[str] | Mapping[str, object] = (),
+    candidates: Sequence[str] | Mapping[str, object] = (),
+    weight: str | Sequence[float] | ndarray | Series | Mapping[str, float] | None = None,
     method: Literal["optimal", "kmedians", "agglomerative", "divisive", "focal", "hmm-pools", "swaps"]
     | Sequence[
         Literal["optimal", "kmedians", "agglomerative", "divisive", "focal", "hmm-pools", "swaps"]
@@ -356,19 +668,22 @@ def select(
         metrics: Use these, and count them alike. Default: every current matrix, as far as it is reliable.
         match: Keep these columns' proportions. Age=30,45,60 sets bands.
         quotas: As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.
-        exclude: Leave these out: ids, a file of ids, or COLUMN=VALUE.
+        exclude: Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.
         embeddings: Speaker embeddings, as a further metric.
         matrices: A ready matrix, as a further metric.
-        speakers: A speaker table, in place of the one ingested.
+        speakers: Add this table's columns to the speaker table.
         output: Write a row for every speaker to this table.
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Seed of all random choices.
-        n: How many to choose. Several give a curve. Default: as many as the kept list has or the budget
-            serves best; with --population and --candidates, all the candidates; else 200.
-        goal: Be near everyone on average, be distributed as the pool is, or leave nobody far away. Choose
-            from cover, mirror, worst.
+        n: How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. Default:
+            the kept list's size, or what serves the budget best; with --population and --candidates, all the
+            candidates; else 200.
+        goal: Be near everyone on average, be distributed as the pool is, or leave nobody far away. Default:
+            cover, or the kept list's. Choose from cover, mirror, worst.
         include: Must be on the list: ids, a file of ids, or COLUMN=VALUE.
-        keep: An earlier list, of which only what must change does: its name, its table, or ids.
+        keep: Start from an earlier list, with its goal and rules, and change as few places as possible. Give
+            its name, its table, or ids.
+        reset: With --keep: forget that list's goal and rules.
         max_changes: Let this many places of the kept list change.
         reserves: Stand-ins to rank for each chosen speaker.
         cost: The column that says what each speaker costs.
@@ -376,34 +691,100 @@ def select(
         population: Who is to be represented.
         candidates: Who may be chosen.
         weight: The column that says how much each speaker counts.
-        method: Default: all that serve the goal. Choose from optimal, kmedians, agglomerative, divisive,
-            focal, hmm-pools, swaps.
-        random_lists: How many to rank the list against. Default: 100,000, or fewer for a long mirror list.
+        method: Default: all that serve the goal; in a large pool, the first. Choose from optimal, kmedians,
+            agglomerative, divisive, focal, hmm-pools, swaps.
+        random_lists: How many to rank the list against. Default: 100,000, or fewer in a large pool or for
+            mirror.
         min_fom: The Figure of Merit to reach under every main metric.
 
     Returns:
         The selection. With several sizes it has an `n` dimension.
+
+    Examples:
+        >>> chosen = vs.select("study", 6, match="sex", name="wave-1")
+        >>> table = chosen.to_dataframe()
+        >>> first = table.index[table.selected][0]
+        >>> later = vs.select("study", keep="wave-1", exclude=[first])
+        >>> int(later.selected.sum()), int(later.added.sum())
+        (6, 1)
+    """
+
+def similar(
+    workspace: str | PathLike[str] | UPath,
+    voice: str | PathLike[str] | UPath,
+    n: int = 10,
+    *,
+    model: str | None = None,
+) -> Dataset:
+    """List the speakers who sound most like one of them, or like a recording.
+
+    Args:
+        workspace: The study's folder, or an s3:// address.
+        voice: A speaker's id, or an audio file.
+        n: How many speakers to list.
+        model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
+            hub. Default: the one used last, if any.
+
+    Returns:
+        `distance(speaker)`, nearest first, with each one's traits and the speaker table's columns.
+        `own_as_far` and `strangers_as_near` say how near that is, beside one person's takes and strangers'.
+
+    Examples:
+        >>> near = vs.similar("study", "corpus/s0007/p001.wav", 3)
+        >>> near.sizes["speaker"], str(near.speaker.values[0])
+        (3, 's0007')
     """
 
 def split(
-    source: Any = None,
-    panels: Mapping[str, Any] | None = None,
+    source: str
+    | PathLike[str]
+    | UPath
+    | ndarray
+    | DataFrame
+    | DataArray
+    | Mapping[str, str | PathLike[str] | UPath | ndarray | DataFrame | DataArray]
+    | Dataset
+    | None = None,
+    panels: Mapping[str, int | float | str] | None = None,
     *,
     name: str | None = None,
     metrics: Sequence[str] = (),
-    match: Any = None,
+    match: str | Sequence[str] | Mapping[str, Sequence[float] | None] | None = None,
     quotas: Mapping[str, Mapping[Any, Any]] | None = None,
     exclude: Sequence[str] = (),
-    embeddings: Any = None,
-    matrices: Any = None,
-    speakers: Any = None,
+    embeddings: str
+    | PathLike[str]
+    | UPath
+    | DataFrame
+    | DataArray
+    | Mapping[str, ndarray | Sequence[float]]
+    | Sequence[str | PathLike[str] | UPath]
+    | Mapping[
+        str, str | PathLike[str] | UPath | DataFrame | DataArray | Mapping[str, ndarray | Sequence[float]]
+    ]
+    | None = None,
+    matrices: str
+    | PathLike[str]
+    | UPath
+    | ndarray
+    | DataFrame
+    | DataArray
+    | Sequence[str | PathLike[str] | UPath]
+    | Mapping[str, str | PathLike[str] | UPath | ndarray | DataFrame | DataArray]
+    | None = None,
+    speakers: str | PathLike[str] | UPath | DataFrame | None = None,
     output: str | PathLike[str] | UPath | None = None,
     force: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
+    folds: int | None = None,
+    balance: Sequence[str] = (),
     pin: Mapping[str, Sequence[str]] | None = None,
     disjoint_prompts: bool = False,
+    afresh: bool = False,
 ) -> Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
+
+    When it is run again, everyone keeps their panel, and only the arrivals are placed.
 
     Args:
         source: The study's folder. In Python also a square array, DataFrame or DataArray, a dict of them, or
@@ -412,19 +793,27 @@ def split(
         metrics: Use these, and count them alike. Default: every current matrix, as far as it is reliable.
         match: Keep these columns' proportions. Age=30,45,60 sets bands.
         quotas: As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.
-        exclude: Leave these out: ids, a file of ids, or COLUMN=VALUE.
+        exclude: Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.
         embeddings: Speaker embeddings, as a further metric.
         matrices: A ready matrix, as a further metric.
-        speakers: A speaker table, in place of the one ingested.
+        speakers: Add this table's columns to the speaker table.
         output: Write a row for every speaker to this table.
         force: Replace a file that voicespace did not write, unless it is an input.
-        seed: Seed of all random choices.
-        panels: Each panel's count of speakers, its share, or `rest`: train=67, dev=0.1, test=10%.
+        seed: Another seed gives another split. Default: the earlier split's, or 0.
+        panels: Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.
+        folds: Make this many equal panels, fold0, fold1 and so on, of those who are in no other.
+        balance: Keep the distribution of these columns of the takes in every panel.
         pin: Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.
         disjoint_prompts: Give each text to one panel, and drop the other panels' takes of it.
+        afresh: Forget the earlier split of this name, and place everyone anew.
 
     Returns:
         The split. Its `panel` names each speaker's panel, and is empty for those in none.
+
+    Examples:
+        >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])
+        >>> result.to_dataframe().panel.value_counts().to_dict()
+        {'train': 30, 'test': 6}
     """
 
 def status(workspace: str | PathLike[str] | UPath) -> DataFrame:
@@ -437,6 +826,10 @@ def status(workspace: str | PathLike[str] | UPath) -> DataFrame:
         Each one's `name`, `state` and `path`, and a `note`. The state is current, waiting (still of use,
         but the corpus has gained or lost files), stale (an input has changed), damaged, superseded or
         unfinished.
+
+    Examples:
+        >>> vs.status("study").set_index("name").state["features"]
+        'current'
     """
 
 def synth(
@@ -444,6 +837,7 @@ def synth(
     *,
     speakers: int = 40,
     prompts: int = 12,
+    script: str | PathLike[str] | UPath | None = None,
     sample_rate: int = 8000,
     seed: int = 0,
 ) -> DataFrame:
@@ -456,8 +850,13 @@ def synth(
         folder: A new or empty folder.
         speakers: How many speakers. The Neologos corpus has 1000.
         prompts: How many sentences each reads. The Neologos corpus has 45.
+        script: Read these prompts instead: a table from `script`, in the invented phones.
         sample_rate: That of the audio.
         seed: Seed of all random choices.
+
+    Examples:
+        >>> vs.synth("two", speakers=2, prompts=1).index.tolist()
+        ['s0001', 's0002']
     """
 
 def train(

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from voicespace.reporting.kinds import Kind
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables import distances as tables
 from voicespace.reporting.tables.base import Table, marked
@@ -47,3 +48,15 @@ def _attention(matrices: xr.Dataset) -> list[str]:
     if len(measured) and measured.max() < _WEAK:
         notes.append("No metric is reliable on so little speech, so a list will owe much to chance.")
     return notes
+
+
+KINDS = [
+    Kind(
+        "distances",
+        "Map of the voices",
+        place=20,
+        template="map.html",
+        headline=lambda r: f"{r.sizes['speaker']:,} speakers are compared by {', '.join(r.metric.values)}.",
+        tables=tables.diagnostics,
+    ),
+]
