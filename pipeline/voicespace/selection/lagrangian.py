@@ -34,7 +34,7 @@ class Relaxation:
         self.reads = 0
         self.best = self._first() if start is None else self.at(start)
         # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
-        self.share = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
+        self.share: Floats = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
 
     def _first(self) -> Point:
         """Each row's price starts at its distance to the edge of a cluster of the mean size, or of less.

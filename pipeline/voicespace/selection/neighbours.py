@@ -30,7 +30,7 @@ class MatrixDistances:
         return len(self.values)
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
-        return self.values[np.ix_(rows, columns)]
+        return np.asarray(self.values[np.ix_(rows, columns)])
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Graph(NamedTuple):
                 order, cost = (np.empty((rows, part["order"].shape[1]), each) for each in (np.int32, dtype))
             here = slice(filled, filled := filled + len(part["order"]))
             order[here], cost[here] = part["order"], part["cost"]
-        entries = np.empty(order.size, np.uint32 if order.size < 2**32 else np.int64)
+        entries: Integers = np.empty(order.size, "uint32" if order.size < 2**32 else "int64")
         return cls(order, cost, np.ones(rows), entries, _by_speaker(order.ravel(), speakers, entries))
 
     @property
@@ -102,7 +102,9 @@ def nearest(distances: Distances, rows: Integers, columns: Integers, k: int, gap
             if not number:
                 order = np.empty((len(band), min(2 * k + 64, len(columns) + 1)), np.int32)
                 cost = np.full(order.shape, np.inf, block.dtype)
-            _collect(block, some, min(gap, np.finfo(block.dtype).max), k, order, cost, held, limit)
+            _collect(
+                block, some, min(float(gap), float(np.finfo(block.dtype).max)), k, order, cost, held, limit
+            )
         best = cost.argsort(axis=1, kind="stable")[:, :k]
         found.append([np.take_along_axis(each, best, axis=1) for each in (order, cost)])
     order, cost = map(np.concatenate, zip(*found, strict=True))
@@ -156,7 +158,7 @@ def _kth(values: Floats, k: int) -> float:
             values[c], values[under] = values[under], value
             under, equal = under + (value < pivot), equal + (value == pivot)
         if under <= k < under + equal:
-            return pivot
+            return float(pivot)
         if k < under:
             high = under
             continue

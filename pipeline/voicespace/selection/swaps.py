@@ -75,10 +75,10 @@ def _interchange(
                     next_best = np.float64(cost[i, second[i]])
                     loss += weight[i] * (next_best - cost[i, rank])
                     for k in range(second[i]):
-                        j, amount = np.uint32(order[i, k]), weight[i] * (next_best - cost[i, max(k, rank)])
-                        refunded[count] = j
-                        count += (amount > 0) & (refund[j] == 0) & (j != member)
-                        refund[j] += amount
+                        near, amount = np.uint32(order[i, k]), weight[i] * (next_best - cost[i, max(k, rank)])
+                        refunded[count] = near
+                        count += (amount > 0) & (refund[near] == 0) & (near != member)
+                        refund[near] += amount
             # A speaker with no refund can help only if the largest gain outweighs the loss.
             try_all = (broken or loss - top < best) and not required[member]
             for t in range(speakers if try_all else count):
@@ -162,4 +162,4 @@ def _update(graph: Graph, i: int, chosen: Mask, first: Integers, second: Integer
     for k in range(max(a, first[i]) if after != before else 0):
         gain[np.uint32(order[i, k])] += weight * (max(after, cost[i, k]) - max(before, cost[i, k]))
     first[i], second[i] = a, b
-    return weight * (after - before)
+    return float(weight * (after - before))

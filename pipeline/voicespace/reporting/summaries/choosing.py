@@ -161,7 +161,7 @@ def _length(selection: xr.Dataset) -> str:
     seconds = selection.total_duration.item()
     text = f"{seconds / 3600:,.2f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
     missed = f" Whole speakers cannot make {selection.attrs['options']['length']} to within 2%."
-    return f"They have {text} of audio." + missed * selection.attrs["misses_length"]
+    return f"They have {text} of audio." + missed * bool(selection.attrs["misses_length"])
 
 
 def _cost(selection: xr.Dataset) -> str:

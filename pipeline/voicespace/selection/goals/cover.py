@@ -1,6 +1,6 @@
 """`cover`: everyone is near a member, on average. This is the paper's Q, and the p-median problem."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -74,7 +74,9 @@ class Cover(Goal):
         graph = pool.weighted(pool.graph(len(members)), scale)
         while fewer := Cover()._narrowed(pool, graph, members, members):
             pool, graph = fewer, fewer.weighted(fewer.graph(len(members)), scale)
-        place, first, second = (each[:, pool.counted].ravel() for each in pool.service(members))
+        service = pool.service(members)
+        place = service.place[:, pool.counted].ravel()
+        first, second = (each[:, pool.counted].ravel() for each in (service.first, service.second))
         # A list of one has no second member.
         second = np.where(np.isinf(second), np.maximum(graph.cost[:, -1], first), second)
         by_place = np.argsort(place, kind="stable")
@@ -82,7 +84,7 @@ class Cover(Goal):
         return self.swapped(graph, first, second, clusters)
 
     def swapped(
-        self, graph: Graph, first: Floats, second: Floats, clusters: list[Integers]
+        self, graph: Graph, first: Floats, second: Floats, clusters: Sequence[Integers]
     ) -> Iterator[Floats]:
         """`after_swaps`, from each row's distances to its two nearest members, and each member's rows."""
         # Add each speaker to the list, and then take away one member, which only their cluster notices.

@@ -4,7 +4,7 @@ Within a given radius, each speaker is either served or not. That is `cover` wit
 so the same search finds a list that serves everyone, or proves that none does. Bisection finds the radius.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class Worst(Cover):
         return radii.raise_bound(radii.least, reached) * (1 - TOLERANCE)
 
     def swapped(
-        self, graph: Graph, first: Floats, second: Floats, clusters: list[Integers]
+        self, graph: Graph, first: Floats, second: Floats, clusters: Sequence[Integers]
     ) -> Iterator[Floats]:
         """Many swaps tie, so a trace of Q is added."""
         added = _largest(graph, np.arange(len(first)), first)

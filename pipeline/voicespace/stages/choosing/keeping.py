@@ -66,7 +66,7 @@ def inherited(
         naming.speakers("--include", options.include),
         naming.speakers("--exclude", options.exclude),
     )
-    old = {
+    old: dict[str, Any] = {
         name: before.get(name) for name in ("goal", "cost", "budget", "weight", "population", "candidates")
     }
     old |= {"metrics": before.get("named_metrics")}

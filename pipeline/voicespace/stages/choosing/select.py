@@ -171,8 +171,8 @@ def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) ->
 
 def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[int | None]:
     """None is a size that the budget decides."""
-    if options.n is not None:
-        return [*sorted(set(map(int, listed(options.n))))]
+    if options.n is not None and not isinstance(options.n, str):
+        return [*sorted(set(listed(options.n)))]
     if options.budget is not None:
         return [None]
     if kept:
@@ -185,5 +185,5 @@ def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[
 
 def _name_or_hash(source: Any, values: Floats | None) -> str | None:
     if values is None or source is None or isinstance(source, str):
-        return source
+        return None if source is None else str(source)
     return VALUES + digest(values.tolist())
