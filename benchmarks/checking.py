@@ -102,7 +102,8 @@ def expressive(scratch: Path, second: bool = True) -> Iterator[Row]:
 
 def swapped(scratch: Path, second: bool = True, recognisers=RECOGNISERS) -> Iterator[Row]:
     """A recogniser is slow, so there is one large planting: a quarter of the takes get another's text."""
-    clean = learners(second).groupby("speaker").head(LEARNERS_TAKES).reset_index(drop=True)
+    # The last takes of each speaker, since the limit on support was lowered after a trial on the first.
+    clean = learners(second).groupby("speaker").tail(LEARNERS_TAKES).reset_index(drop=True)
     rows, table = np.random.default_rng(0).permutation(len(clean))[: len(clean) // 4], clean.copy()
     table.loc[rows, "text"] = clean.text[np.roll(rows, 1)].to_numpy()
     is_swapped = table.text != clean.text

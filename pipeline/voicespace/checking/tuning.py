@@ -28,7 +28,7 @@ ORDER_WEIGHT, UNLIKE = 0.25, (0.38, 3.8)
 EDIT_GAIN = {
     "lost start": (0.3, 0.5),
     "lost end": (0.33, 0.5),
-    "repeat": (0.19, 0.75),
+    "repeat": (0.134, 0.84),
     "skipped words": (0.9, 0.5),
 }
 # Those of the ends are multiplied by the first where the file begins or ends within CUT_DB of the speech's
@@ -56,8 +56,8 @@ DEVIATIONS, LEVEL_DB, SNR_DB = 3.0, (14.0, 20.0), (12.0, 60.0)
 LOWEST_LEVEL, GOOD_SNR = -55.0, 20.0
 # A take under this SNR is noisy, and not just soft, if its noise is over the corpus's by so many dB and so
 # many robust deviations.
-POOR_SNR, MORE_NOISE = 12.0, (4.0, 2.0)
+POOR_SNR, MORE_NOISE = 10.0, (4.0, 2.0)
 
 # A recogniser heard another text if its support is under this share of the corpus's upper quartile, and
 # under so many nats. Where that quartile is under the last number, it does not understand the corpus.
-SUPPORT_SHARE, AMPLE_SUPPORT, LEAST_SUPPORT = 0.2, 1.5, 1.5
+SUPPORT_SHARE, AMPLE_SUPPORT, LEAST_SUPPORT = 0.1, 1.5, 1.5

@@ -28,7 +28,7 @@ BARELY = 0.3
 # Where annealing meets this share of the needs, a full cover is tried.
 NEARLY_FULL = 0.97
 # In a script of a given size, the units lost for a phone of charges, and for a phone too many or too few.
-UNITS_A_CHARGE, UNITS_AN_EXCESS = 0.1, 0.22
+UNITS_A_CHARGE, UNITS_AN_EXCESS = 0.02, 0.22
 # A cover is balanced at this total variation from the pool's phones.
 BALANCED = 0.02
 

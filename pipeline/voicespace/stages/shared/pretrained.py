@@ -361,6 +361,8 @@ def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
         raise _unusable(model, _USES[kind], error) from error
     network = _on_onednn(network.to(torch.float32).eval(), torch)
     if kind == _WHISPER:
+        # The library warns of how its own Whisper code calls it.
+        library.utils.logging.get_logger("transformers.generation.utils").setLevel("ERROR")
         return _Loaded(
             network, extractor, tokenizer, extractor.sampling_rate, extractor.hop_length, extractor.n_fft
         )
