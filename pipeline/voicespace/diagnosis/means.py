@@ -24,7 +24,7 @@ class Scores:
     @cached_property
     def totals(self) -> Floats:
         """Each speaker's weight."""
-        return np.bincount(self.speaker, self.weight)
+        return np.asarray(np.bincount(self.speaker, self.weight), np.float64)
 
     @cached_property
     def means(self) -> Floats:
@@ -86,10 +86,10 @@ def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
         shifts.min(axis=0).clip(max=0) / 2 - t,
         shifts.max(axis=0).clip(0) / 2 + t,
     ]
-    least, most = scores.value.min(), scores.value.max()
-    return np.array([mean, low, high]).clip(
-        0 if least >= 0 else None, 1 if least >= 0 and most == 1 else None
-    )
+    # Scores that are never negative, or are shares, keep their intervals within that range.
+    least = 0 if scores.value.min() >= 0 else -np.inf
+    most = 1 if least == 0 and scores.value.max() == 1 else np.inf
+    return np.asarray(np.array([mean, low, high]).clip(least, most))
 
 
 def _skew(deviations: Floats) -> Floats:

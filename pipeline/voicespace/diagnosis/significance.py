@@ -41,8 +41,8 @@ def contrasts(scores: Scores, columns: sparse.csc_array) -> Contrasts:
     among = totals @ (shares - totals @ shares / totals.sum()) ** 2
     varies = own.sum(axis=0) > 1e-9 * totals.sum()
     gains = scores.sums(columns, scores.residuals)
-    spreads = np.bincount(scores.speaker, scores.weight * scores.residuals**2)
-    spreads /= (np.bincount(scores.speaker) - 1).clip(1)
+    squares = np.bincount(scores.speaker, scores.weight * scores.residuals**2)
+    spreads = squares / (np.bincount(scores.speaker) - 1).clip(1)
     # The first holds where speakers differ in their gains, and the second where errors are rare.
     variance = np.maximum(np.square(gains).sum(axis=0), spreads @ own)
     z = gains.sum(axis=0) / np.sqrt(variance + 1e-12 * scores.weight @ scores.value**2 + 1e-300)

@@ -5,6 +5,7 @@ batch at a time, and only where Arrow has no function for the job.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -82,8 +83,19 @@ def among(column: pd.Series, values: pd.Series | Iterable[str]) -> Mask:
     return pd.Index(own).isin(others)
 
 
+@contextmanager
+def system_allocator() -> Iterator[None]:
+    """Arrow's own allocator holds a tenth more memory for a large listing, and is no quicker at it."""
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(usual)
+
+
 def release_memory() -> None:
-    """Give back what dropped columns held. Arrow keeps it, and seldom finds a use for it."""
+    """Give back what dropped columns held. The allocator keeps it, and seldom finds a use for it."""
     pa.default_memory_pool().release_unused()
 
 

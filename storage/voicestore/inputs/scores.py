@@ -117,7 +117,7 @@ def _header(table: Sheet, name: str | None, option: str, but: str | None) -> str
 def _numbers(table: Sheet, header: str) -> np.ndarray:
     """Take a column out of the table. True and false are 1 and 0, and a missing value is NaN."""
     codes, distinct = tidied(table.cells.pop(header)).factorize()
-    cells = [cell.lower() for cell in distinct.tolist()]
+    cells = [str(cell).lower() for cell in distinct.tolist()]
     given = [cell for cell in cells if cell not in _WORDS]
     plain = [cell for cell in given if not cell.endswith("%")]
     if cell := doubtful_comma(given):
@@ -133,7 +133,7 @@ def _numbers(table: Sheet, header: str) -> np.ndarray:
             raise InputError(
                 f"{where}: {header} is {distinct[code]}. Give a finite number, or leave it blank."
             )
-    return np.array(values, float)[codes]
+    return np.asarray(np.array(values, float)[codes])
 
 
 def _speakers(table: Sheet, speakers: pd.Index) -> pd.Series:

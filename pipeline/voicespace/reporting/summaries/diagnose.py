@@ -65,7 +65,10 @@ def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[st
         f"on speakers held out.{noise}"
     ]
     wanted = groups[groups.collect > 0].sort_values("collect")
-    kinds = [f"{g.group_about} ({g.group})" if g.group_about else g.group for g in wanted.itertuples()]
+    kinds = [
+        f"{about} ({name})" if about else name
+        for name, about in zip(wanted.group, wanted.group_about, strict=True)
+    ]
     like = some(_hardest_first(result).dropna().index[:_MOST_NAMED])
     said.append(f"Collect more speakers{' with ' * bool(kinds)}{'; '.join(kinds)}. They sound like: {like}.")
     if len(waiting.frame):

@@ -37,9 +37,9 @@ def as_read(features: xr.Dataset) -> list[str]:
     readers = np.bincount(pd.unique(what * len(speakers) + who) // len(speakers))[is_named]
     spread = f"{each.min():,} to {each.max():,} takes each, median {np.median(each):,.0f}"
     spread = spread if each.min() < each.max() else f"{each.min():,} takes each"
-    shared = f"{_first(prompts[is_named])}; {(readers > 1).sum():,} read by several speakers"
+    shared = f"{_first(pd.Index(prompts[is_named]))}; {(readers > 1).sum():,} read by several speakers"
     return [
-        f"Layout: {features.attrs['layout']}. Speakers: {_first(speakers)}; {spread}.",
+        f"Layout: {features.attrs['layout']}. Speakers: {_first(pd.Index(speakers))}; {spread}.",
         f"Prompts: {shared if len(readers) else 'none'}.",
     ]
 

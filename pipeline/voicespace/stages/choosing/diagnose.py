@@ -124,7 +124,9 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
         (18.5, True)
     """
     workspace = Workspace.open(options.workspace)
-    file = None if isinstance(options.scores, pd.DataFrame | pd.Series) else locate(options.scores)
+    given = options.scores
+    source = pd.DataFrame(given) if isinstance(given, pd.DataFrame | pd.Series) else locate(given)
+    file = None if isinstance(source, pd.DataFrame) else source
     writer = Writer(workspace, [file], options.force)
     if options.output:
         writer.check_table(options.output)
@@ -144,7 +146,7 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     inputs |= joined_results(workspace, without=verdicts)
 
     header, rows, notices = read_scores(
-        file or pd.DataFrame(options.scores), options.score, options.weight, table.get_index("speaker"), takes
+        source, options.score, options.weight, table.get_index("speaker"), takes
     )
     for notice in notices:
         log.warning("%s", notice)
@@ -258,8 +260,7 @@ def _columns(
     for name in dict.fromkeys([*of_speakers, *of_takes]):
         if name == SAME_PERSON:
             continue
-        column = of_speakers[name].iloc[owner].reset_index(drop=True) if name in of_speakers else None
-        if name in of_takes:
-            own = of_takes[name].reindex(take).reset_index(drop=True)
-            column = own if column is None else own.where(own.notna() & (own != ""), column).infer_objects()
-        yield name, column
+        known_of = [of_takes[name].reindex(take)] if name in of_takes else []
+        known_of += [of_speakers[name].iloc[owner]] if name in of_speakers else []
+        own, *others = (column.reset_index(drop=True) for column in known_of)
+        yield name, own.where(own.notna() & (own != ""), others[0]).infer_objects() if others else own

@@ -112,7 +112,8 @@ def compared(
         sparse.csc_array(np.ones((len(scores.value), 1))),
     )
     names = {"group": ["all"], "group_column": "", "group_about": "", "group_speakers": len(scores.totals)}
-    tables, parts, speaks_for = [], [], []
+    tables: list[pd.DataFrame] = []
+    parts, speaks_for = [], []
     for each in chain([Grouping(pd.DataFrame(names), ones, ones, np.zeros(1, int))], groupings):
         mean, low, high = intervals(scores, each.inside)
         sizes = scores.weight @ each.inside

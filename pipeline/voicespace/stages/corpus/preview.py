@@ -4,11 +4,13 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from voicestore.inputs.columns import system_allocator
 from voicestore.inputs.corpus import TAKE_COLUMNS, Corpus
 from voicestore.inputs.corpus.source import existing
 from voicestore.store import schema
 
 
+@system_allocator()
 def preview(corpus: Corpus, label_files: int) -> xr.Dataset:
     """The variables of `features` that the listing alone decides. Takes whose files are missing are left out.
 

@@ -12,7 +12,15 @@ from voicestore.files import locate, stamps
 from voicestore.ids import Ids, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
-from voicestore.inputs.columns import among, each, one_spelling, per_value, release_memory, text_column
+from voicestore.inputs.columns import (
+    among,
+    each,
+    one_spelling,
+    per_value,
+    release_memory,
+    system_allocator,
+    text_column,
+)
 from voicestore.inputs.corpus import pooling
 from voicestore.inputs.corpus.layouts import needs_pattern, recognise
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
@@ -51,6 +59,7 @@ _NO_SOUND = frozenset({
 })  # fmt: skip
 
 
+@system_allocator()
 def read_corpora(
     corpora: Sequence[UPath | pd.DataFrame],
     *,

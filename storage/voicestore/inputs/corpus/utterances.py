@@ -110,12 +110,16 @@ class Corpus:
         kept = {}
         # The paths and speakers, which are the largest, come last.
         for name in before.columns[::-1]:
-            column = before.pop(name).array
-            if column.dtype == "str":
+            column, places = before.pop(name).array, rows
+            if name == "speaker":
+                # An id may be a hash of 128 letters, so they are copied from the few distinct ones.
+                codes, column = column.factorize()
+                places = codes[rows]
+            elif column.dtype == "str":
                 # Arrow would join the chunks itself, but then hold three copies at once.
                 column = pd.array(pa.chunked_array(pa.array(column)).combine_chunks(), "str")
             release_memory()
-            kept[name] = column.take(rows)
+            kept[name] = column.take(places)
         self.takes = pd.DataFrame(dict(reversed(kept.items())), copy=False)
 
     def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
