@@ -74,7 +74,7 @@ def _trace(x: Floats, y: Floats, to_corner: bool) -> tuple[Integers, Integers]:
     i, j, k = n - 1, m - 1, n + m
     if not to_corner:
         end = np.concatenate((at_edge / (np.arange(n) + m + 1), total / (np.arange(m) + n + 1))).argmin()
-        i, j = (end, j) if end < n else (i, end - n)
+        i, j = (int(end), j) if end < n else (i, int(end) - n)
     while i >= 0 and j >= 0:
         k -= 1
         rows[k], columns[k] = i, j

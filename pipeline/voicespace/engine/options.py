@@ -30,6 +30,7 @@ from typing import (
     Any,
     Literal,
     ParamSpec,
+    TypeGuard,
     TypeVar,
     Union,
     cast,
@@ -223,7 +224,7 @@ def options_of(function: Callable[..., Any]) -> type[Options]:
     return options
 
 
-def is_path(value: object) -> bool:
+def is_path(value: object) -> TypeGuard[PathLike]:
     return isinstance(value, str | os.PathLike | UPath)
 
 

@@ -83,7 +83,7 @@ def nearest_named(vectors: Floats, person: Integers, named: Integers) -> Integer
         ids, blank = np.unique(named[rows[has_id[rows]]]), rows[~has_id[rows]]
         if len(ids) and len(blank):
             divided[blank] = ids[(vectors[blank] @ centres[ids].T).argmax(axis=1)]
-    return divided
+    return np.asarray(divided)
 
 
 def _sums(vectors: Floats, group: Integers) -> Floats:

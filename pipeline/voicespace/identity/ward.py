@@ -37,14 +37,15 @@ def ward(points: Floats, weights: Floats | Integers) -> Merges:
         nearest[looking], cost[looking] = _nearest(centres, sizes, looking)
         a = np.flatnonzero((nearest[nearest] == places) & (places < nearest))
         # Rounding can leave a circle of three, each nearest to the next.
-        a = a if len(a) else cost.argmin(keepdims=True)
+        a = a if len(a) else np.array([cost.argmin()])
         b = nearest[a]
         joins.append((names[a], names[b], cost[a]))
         sizes[a] += sizes[b]
         centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
         kept, changed = ~np.isin(places, b), np.isin(places, [a, b])
         nearest = np.where(changed | changed[nearest], -1, (np.cumsum(kept) - 1)[nearest])
-        centres, sizes, names, nearest, cost = (each[kept] for each in (centres, sizes, names, nearest, cost))
+        centres, sizes, names = centres[kept], sizes[kept], names[kept]
+        nearest, cost = nearest[kept], cost[kept]
     first, second, cost = map(np.concatenate, zip(*joins, strict=True))
     order = np.argsort(cost, kind="stable")
     return Merges(first[order], second[order], cost[order])

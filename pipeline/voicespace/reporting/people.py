@@ -100,7 +100,7 @@ class People:
     @cached_property
     def colours(self) -> dict[str, list[Any]]:
         """By the name of a column, trait or score: its number or word for each of the `points`, or None."""
-        columns = dict(self._contents.speakers.items())
+        columns = {str(name): column for name, column in self._contents.speakers.items()}
         for kind in kinds().values():
             for result in self._contents.results.get(kind.name, ()) if kind.colours else ():
                 columns |= kind.colours(result) if kind.colours else {}
@@ -110,7 +110,7 @@ class People:
             is_number = pd.api.types.is_any_real_numeric_dtype(values)
             cells = [float(f"{v:.4g}") if is_number and _text(v) else _text(v) or None for v in values]
             if 1 < len(set(cells)) <= (len(cells) if is_number else _MOST_COLOURS):
-                found[str(name)] = cells
+                found[name] = cells
         return found
 
     @cached_property
@@ -133,7 +133,7 @@ class People:
     def _place_in_list(self, speaker: str) -> dict[str, Any]:
         if self._selection is None or speaker not in self._list.index:
             return {}
-        row = self._list.loc[speaker]
+        row: Any = self._list.loc[speaker]
         reference = row.overall_reference if row.in_population or row.selected else ""
         others = (
             "Nobody on the list stands for them." if row.in_population else "Not among those to represent."

@@ -1,6 +1,7 @@
 """Speakers as points on a plane, for the map in the report and the one that Matplotlib draws."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.sparse.linalg import eigsh
 
@@ -17,7 +18,7 @@ def sample(speakers: int, most: int = _MOST_SPEAKERS) -> Integers:
 
 def square(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
     """One metric's symmetric matrix for these speakers, with the largest distance where there is none."""
-    rows = distances.get_index("speaker").get_indexer(speakers)
+    rows = distances.get_index("speaker").get_indexer(pd.Index(speakers))
     if distances.sizes["speaker"] > _MOST_SPEAKERS and f"{metric}_vector" in distances:
         values, scale = (distances[f"{metric}_{name}"][rows].values for name in ("vector", "hub_scale"))
         numbers = (float(distances[f"{metric}_{name}"]) for name in ("stand_in", "vector_power"))

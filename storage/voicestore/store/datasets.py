@@ -8,7 +8,7 @@ import xarray as xr
 from voicestore.store.schema import ROWS, SCHEMA
 
 
-class ResultDataset(xr.Dataset):
+class ResultDataset(xr.Dataset):  # type: ignore[no-untyped-call]
     """A dataset whose `to_dataframe` gives the result's main table.
 
     A result holds several unrelated tables, such as one of speakers and one of random lists. xarray would

@@ -44,6 +44,6 @@ def group(result: xr.Dataset) -> Summary:
         answer,
         attention,
         next_step,
-        [Table("speakers", "Speakers", people.sort_values("takes", ascending=False).reset_index())],
+        [Table("speakers", "Speakers", people.reset_index().sort_values("takes", ascending=False))],
         {"speakers": len(people), "takes": takes[["path", "start", "speaker"]].to_dict("records")},
     )

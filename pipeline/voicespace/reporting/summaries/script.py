@@ -61,7 +61,7 @@ def script(result: xr.Dataset) -> Summary:
         ],
         data={
             "prompts": result[["text", "phones"]].to_dataframe().reset_index().to_dict("records"),
-            **{name: each.item() for name, each in result.data_vars.items() if not each.dims},
+            **{str(name): each.item() for name, each in result.data_vars.items() if not each.dims},
             "units": held.sum(),
             "running": running,
             "missing": missing.index.tolist(),

@@ -44,13 +44,13 @@ def _flip(search: Search, sentence: int) -> int:
     for k in range(units.start[sentence], units.start[sentence + 1]):
         unit = units.column[k]
         before = search.lacking[unit]
-        after = search.lacking[unit] = before + (units.count[k] if chosen[sentence] else -units.count[k])
+        after = search.lacking[unit] = before + (units.times[k] if chosen[sentence] else -units.times[k])
         work += 1
         if max(before, after) > -search.most[unit]:
             weight = search.weight[unit]
             work += holders.start[unit + 1] - holders.start[unit]
             for h in range(holders.start[unit], holders.start[unit + 1]):
-                other, count = holders.column[h], holders.count[h]
+                other, count = holders.column[h], holders.times[h]
                 given = count * chosen[other]
                 worth[other] += weight * (
                     min(count, max(0, after + given)) - min(count, max(0, before + given))
@@ -124,7 +124,7 @@ def swap(
             search.weight[unit] += 1
             work += holders.start[unit + 1] - holders.start[unit]
             for h in range(holders.start[unit], holders.start[unit + 1]):
-                other, count = holders.column[h], holders.count[h]
+                other, count = holders.column[h], holders.times[h]
                 worth[other] += count if chosen[other] else min(count, lacking[unit])
         if not wanted:
             best, lowest = chosen.copy(), total
@@ -160,7 +160,7 @@ def anneal(
     chosen, excess, gained = search.chosen, excess.copy(), 0.0
     barred, tally = -1, np.array([room, 0])
     for sentence in np.flatnonzero(start):
-        gained += _move(search, terms, sentence, excess, tally)
+        gained += _move(search, terms, int(sentence), excess, tally)
     best, accepted, value, highest = start.copy(), start.copy(), -np.inf, -np.inf
     while True:
         pick = _best_addition(search, terms, tally[0], excess, barred)
@@ -173,7 +173,7 @@ def anneal(
             accepted, value = chosen.copy(), proposed
         else:
             for sentence in np.flatnonzero(chosen != accepted):
-                gained += _move(search, terms, sentence, excess, tally)
+                gained += _move(search, terms, int(sentence), excess, tally)
         if value > highest:
             best, highest = chosen.copy(), value
         members = np.flatnonzero(chosen)

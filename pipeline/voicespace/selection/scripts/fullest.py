@@ -59,7 +59,7 @@ def _annealed(
         ) / terms.size
         core = chosen.copy()
         core[(-merit).argsort(kind="stable")[: tuning.ANNEALING_CORE + 3 * chosen.sum()]] = True
-        search, own = Search.of(holds[core], need, ones), Terms(*(term[core] for term in terms))
+        search, own = Search.of(holds[core], need, ones), Terms._make(term[core] for term in terms)
         work = min(tuning.ANNEALING_WORK, tuning.ANNEALING_WORK_AN_ENTRY * holds[core].nnz)
         chosen[core] = anneal(search, chosen[core], own, room, excess, heat, work, rng)
     return chosen

@@ -63,19 +63,19 @@ def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -
     size = np.array([sum(token not in ":;!?«»—–-" for token in text.split()) for text in texts])
     size = length / _PHONES_A_WORD if usual & _UNSPACED else size
     first: dict[str, int] = {}
-    found = {
+    found: dict[str, Mask | list[bool]] = {
         "another alphabet": [not foreign.isdisjoint(text) for text in texts],
         "digits or symbols": [not signs.isdisjoint(text) for text in texts],
         "too long": size > tuning.MOST_WORDS,
     }
-    styles = {
+    styles: dict[str, Mask | list[bool]] = {
         "too short": size < tuning.FEWEST_WORDS,
         "abbreviation": [any(word[1:] != word[1:].lower() for word in own) for own in words],
         "not one whole sentence": list(map(_is_broken, texts)),
         "name": _has_name(words),
     }
     found |= {reason: has for reason, has in styles.items() if np.mean(has) < tuning.STYLE}
-    at_fault = np.any(list(found.values()), axis=0)
+    at_fault = np.array(list(found.values())).any(axis=0)
     found["same words as another"] = [
         not bad and first.setdefault(" ".join(own).casefold(), row) != row
         for row, (own, bad) in enumerate(zip(words, at_fault, strict=True))

@@ -70,7 +70,8 @@ class _Prices:
 
     def __init__(self, holds: csr_array, need: Integers, cost: Floats, prices: Floats) -> None:
         self.holds, self.need, self.cost = Sparse.of(holds), need.astype(np.float64), cost
-        self.best, self.share = self.at(prices), np.zeros(len(cost))
+        self.best = self.at(prices)
+        self.share: Floats = np.zeros(len(cost))
 
     def at(self, multipliers: Floats) -> Point:
         net_cost, shortfall = _net_costs(self.holds, self.need, self.cost, multipliers)
@@ -115,11 +116,11 @@ def _net_costs(holds: Sparse, need: Floats, cost: Floats, prices: Floats) -> tup
     for sentence in range(len(cost)):
         net, entries = cost[sentence], range(holds.start[sentence], holds.start[sentence + 1])
         for k in entries:
-            net -= holds.count[k] * prices[holds.column[k]]
+            net -= holds.times[k] * prices[holds.column[k]]
         net_cost[sentence] = net
         if net < 0:
             for k in entries:
-                shortfall[holds.column[k]] -= holds.count[k]
+                shortfall[holds.column[k]] -= holds.times[k]
     return net_cost, shortfall
 
 
@@ -130,7 +131,7 @@ def _core(holds: Sparse, depth: Integers, order: Integers) -> Mask:
     for sentence in order:
         for k in range(holds.start[sentence], holds.start[sentence + 1]):
             taken[sentence] |= left[holds.column[k]] > 0
-            left[holds.column[k]] -= holds.count[k]
+            left[holds.column[k]] -= holds.times[k]
     return taken
 
 

@@ -19,7 +19,7 @@ class Sparse(NamedTuple):
 
     start: Integers
     column: Integers
-    count: Integers
+    times: Integers
 
     @classmethod
     def of(cls, matrix: csr_array) -> "Sparse":

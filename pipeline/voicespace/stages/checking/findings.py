@@ -58,7 +58,9 @@ def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.Seri
     found = pd.Series("", takes.index, object)
     for broken, reason in _rules(takes, limits):
         rows = takes[broken & (found == "")]
-        found[rows.index] = [reason.format_map(row) for row in rows.to_dict("records")]
+        found.update(
+            pd.Series([reason.format_map(row) for row in rows.to_dict("records")], rows.index, object)
+        )
     return found.astype("str")
 
 
@@ -164,7 +166,7 @@ def _limit(rule: tuple[float, float], values: pd.Series) -> float:
 
 
 def _far_under(values: pd.Series, within: tuple[float, float]) -> pd.Series:
-    return values < values.median() - float(np.clip(tuning.DEVIATIONS * _deviation(values), *within))
+    return values.lt(values.median() - float(np.clip(tuning.DEVIATIONS * _deviation(values), *within)))
 
 
 def _originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:

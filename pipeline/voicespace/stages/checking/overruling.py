@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 from upath import UPath
 
@@ -87,4 +88,4 @@ def _read(path: UPath) -> pd.DataFrame | None:
             raise InputError(
                 f"{path}, line {line}: the row has no id. Restore it, or move the row elsewhere."
             )
-    return rows.assign(**{ANSWER: answers})
+    return rows.assign(**{ANSWER: np.array(answers, object)})

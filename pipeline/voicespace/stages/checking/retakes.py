@@ -37,7 +37,7 @@ def listed(
     wanted = slots[1].map(counts.groupby(level=1).quantile(0.5, interpolation="lower"))
     # Of one reader's takes nothing is usual, so the corpus decides.
     readers = slots[1].map(counts.groupby(level=1).size())
-    wanted = wanted.where(readers >= tuning.FEWEST_READERS, counts.quantile(0.5, interpolation="lower"))
+    wanted = wanted.where(readers >= tuning.FEWEST_READERS, int(counts.quantile(0.5, interpolation="lower")))
     lacking = wanted - is_good.groupby(slots).transform("sum")
     better = takes.stored.where(is_good).groupby(slots).transform("last")
     takes["unused"] = takes.flag.where(is_grave | ~takes.used, "").mask(

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from itertools import count, islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -82,13 +82,14 @@ def group(options: GroupOptions) -> xr.Dataset:
         >>> takes.sizes["take"], str(takes.speaker.values[0])
         (216, 'speaker001')
     """
-    sources = [each if isinstance(each, pd.DataFrame) else locate(each) for each in listed(options.corpus)]
+    given: list[Any] = listed(options.corpus)
+    sources = [each if isinstance(each, pd.DataFrame) else locate(each) for each in given]
     writer = Writer(None, [each for each in sources if not isinstance(each, pd.DataFrame)], options.force)
     if options.output:
         writer.check_table(options.output)
     elif not options.workspace:
         logging.getLogger("voicespace.progress").info("Without --output or --workspace, no file is written.")
-    how = {"pattern": options.pattern, "layout": options.layout}
+    how: dict[str, Any] = {"pattern": options.pattern, "layout": options.layout}
     corpus = read_corpora(sources, **how, ignore=options.ignore, need_speakers=False)
     if len(corpus.takes) > MOST_TAKES:
         raise InputError(f"The corpus has {len(corpus.takes):,} takes, over the limit of {MOST_TAKES:,}.")
@@ -96,7 +97,7 @@ def group(options: GroupOptions) -> xr.Dataset:
         log.warning("%s", notice)
     listed_ids = corpus.takes.speaker
     is_diarised = "RTTM" in corpus.layout
-    keeps_ids = not is_diarised and (listed_ids == "").any() and (listed_ids != "").any()
+    keeps_ids = not is_diarised and (listed_ids == "").nunique() == 2
     if not keeps_ids and not is_diarised and (listed_ids != "").any():
         log.warning("Every take has an id already. They are replaced, and kept under listed_speaker.")
     if options.workspace and not keeps_ids:
@@ -182,7 +183,7 @@ def _speakers(
     # A take with no speech follows the others of its id.
     rest = known[~has_speech & (known != "")]
     rest = rest if keeps_ids else rest.map(speaker.groupby(heard).first()).dropna()
-    return pd.concat([speaker, rest]).astype("str").sort_index()
+    return pd.Series(pd.concat([speaker, rest]), dtype="str").sort_index()
 
 
 def _numbered(names: "pd.Series[str]") -> Integers:

@@ -79,7 +79,7 @@ def _cut(spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFr
         edges = np.array([clip.start for clip in clips]) + np.outer([0, 1, 2], half) / FRAME_RATE
         for piece, begins, ends in zip((first, second), edges, edges[1:], strict=False):
             each = zip(clips, begins, ends, strict=True)
-            piece["clip"] = [replace(clip, start=start, end=end) for clip, start, end in each]
+            piece["clip"] = np.array([replace(clip, start=start, end=end) for clip, start, end in each])
     return first, second
 
 

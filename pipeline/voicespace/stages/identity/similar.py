@@ -61,16 +61,16 @@ def similar(options: SimilarOptions) -> xr.Dataset:
     if heard:
         clip, signal, is_speech = heard
         vector, speech = placed(prints, model, cepstra(signal.power), is_speech, clip), is_speech.sum()
-        own = pd.Series({name: getattr(traits, name)(signal) for name in measured})
+        own: pd.Series = pd.Series({name: getattr(traits, name)(signal) for name in measured.columns})
     elif speaker and speaker in ids:
         vector, speech = vectors[row := ids.get_loc(speaker)], prints.read("speech")[row]
-        own = measured.loc[speaker]
+        own = measured.loc[[speaker]].iloc[0]
     else:
         raise InputError(f"No speech was found in the takes of {speaker}. Listen to them.")
 
     distance = pd.Series(np.maximum(1 - vectors @ vector, 0), ids)[ids != speaker].nsmallest(options.n)
-    sample = (prints.read(f"sample_{name}") for name in ("vector", "speaker", "speech"))
-    within, across = own_and_strangers(*sample, wanted=speech)
+    sample, whose, frames = (prints.read(f"sample_{name}") for name in ("vector", "speaker", "speech"))
+    within, across = own_and_strangers(sample, whose, frames, speech)
     near, shown = distance.to_numpy()[:, None], measured.loc[distance.index]
     # A workspace of an earlier release has neither trait.
     theirs, own = shown.reindex(columns=["pitch", "rate"]), own.reindex(["pitch", "rate"])

@@ -28,7 +28,7 @@ _SAMPLE_SPEAKERS, _SAMPLE_TAKES = 100, 40
 
 def voiceprints(workspace: Workspace, features: Result, model: Pretrained | None) -> Result:
     """By the model if there is one, and otherwise by the takes' spectra."""
-    embeddings = model and take_vectors(workspace, features, model)
+    embeddings = take_vectors(workspace, features, model) if model else None
     recipe = Recipe("voiceprints", 1, inputs={"features": features, "embeddings": embeddings})
     result = build(workspace, recipe, partial(_compute, features, model, embeddings))
     # Only a cache, found again by its key. With no name, it is never reported to be out of date.

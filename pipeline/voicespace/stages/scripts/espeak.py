@@ -24,8 +24,8 @@ class _Voice(ctypes.Structure):
 def _languages(library: ctypes.CDLL) -> dict[str, str]:
     """A voice goes by its first language and by its file's name, as `fr-fr` and `fr`."""
     library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
-    voices, found = library.espeak_ListVoices(None), {}
-    for voice in voices:
+    found: dict[str, str] = {}
+    for voice in library.espeak_ListVoices(None):
         if not voice:
             break
         file = voice.contents.identifier.decode()

@@ -106,8 +106,8 @@ def _gather(workspace: Workspace) -> tuple[Contents, dict[str, Result]]:
     with suppress(InputError):  # What is out of date is among the omissions.
         contents.speakers = speakers(workspace)
     ids = contents.speakers.index
-    for result in (each for kind in contents.results.values() for each in kind if "speaker" in each.indexes):
-        ids = ids.union(result.indexes["speaker"])
+    for shown in (each for kind in contents.results.values() for each in kind if "speaker" in each.indexes):
+        ids = ids.union(shown.indexes["speaker"])
     contents.speakers = contents.speakers.reindex(ids)
     lists = contents.results.get("selection", [])
     by_size = {int(s.selected.sum()): s for s in lists[::-1] if _but_size(s) == _but_size(lists[0])}
