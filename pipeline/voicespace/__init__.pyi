@@ -141,6 +141,11 @@ def convert(
         output: The folder for the WAV files.
         encoder: Where the model's encoder is, if it has moved since training.
         force: Replace a file that voicespace did not write, unless it is an input.
+
+    Examples:
+        >>> model = vs.train("study", source="s0001", target="s0002", components=2, output="model.zarr")
+        >>> vs.convert("model.zarr", "corpus/s0001/p001.wav", output="converted")
+        ['...converted/p001.wav']
     """
 
 def demo(
@@ -237,6 +242,10 @@ def distances(
     Returns:
         `distance(metric, speaker, other)`, with each metric's `reliability` and `metric_weight`.
         A vector metric also has `NAME_vector(speaker, NAME_dimension)`. Large arrays are lazy.
+
+    Examples:
+        >>> vs.distances("study", metrics="voice").distance.shape
+        (1, 36, 36)
     """
 
 def evaluate(
@@ -312,6 +321,11 @@ def experiment(
         components: The sizes of the joint mixture.
         features: With world, distortion is MCD in dB. Choose from mfcc, world.
         seed: Seed of all random choices.
+
+    Examples:
+        >>> result = vs.experiment("study", source="s0001", target="s0002", splits=2, components=2)
+        >>> result.sizes["split"]
+        2
     """
 
 def export(
@@ -888,4 +902,8 @@ def train(
         model: A speech encoder, on the hub or in a folder. Default: facebook/wav2vec2-base-960h.
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Seed of all random choices.
+
+    Examples:
+        >>> vs.train("study", source="s0001", target="s0002", components=2).attrs["backend"]
+        'mixture'
     """

@@ -185,7 +185,7 @@ def test_opus_whose_clock_starts_late_has_no_gap_and_no_delay(data):
     ours, theirs = read(file), decoded_by_ffmpeg(file)
     assert len(ours) == len(theirs)
     assert np.corrcoef(ours, theirs)[0, 1] > 0.999
-    assert audio.describe_all([Clip(str(file))])[0].access == "ffmpeg"
+    assert audio.describe_all([Clip(str(file))], [np.nan])[0].access == "ffmpeg"
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +207,7 @@ def test_a_gap_between_packets_keeps_its_time(tmp_path, bursts, kind, lost):
     file = record(tmp_path / "a", bursts, *kind, lost=lost)
     assert [second_heard(file, k) for k in (1, 7, 10)] == [1, 7, 10]
     assert len(read(file)) == pytest.approx(len(read(whole)), abs=600)
-    intact, repaired = audio.describe_all([Clip(str(whole)), Clip(str(file))])
+    intact, repaired = audio.describe_all([Clip(str(whole)), Clip(str(file))], [np.nan] * 2)
     assert intact.access != repaired.access == "repaired"
 
 

@@ -74,7 +74,7 @@ def test_asking_again_computes_and_changes_nothing(workspace, corpus, caplog):
         vs.distances(workspace)
         vs.select(workspace, 8, random_lists=2000)
     assert "task" not in caplog.text
-    assert caplog.text.count("already computed") == 3 + 5 + 1
+    assert caplog.text.count("already computed") == 4 + 6 + 1
     assert snapshot(workspace / "results") == before
 
 

@@ -30,7 +30,11 @@ def _fingerprints(old: "Result") -> list[str]:
 
 
 # By kind: the value of each attribute, and a function for the values of each variable.
-ATTRIBUTES: dict[str, dict[str, Any]] = {"audit": {"unjudged": {}}, "model": {"backend": "mixture"}}
+ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "audit": {"unjudged": {}},
+    "evaluation": {"others": 0, "nearest_other": ""},
+    "model": {"backend": "mixture"},
+}
 VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
     "features": {
         "fingerprint": _fingerprints,
@@ -47,6 +51,9 @@ VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
         **dict.fromkeys(("wordings", "audio", "speaker_takes", "to_takes"), _blanks("apply")),
         "copies": lambda old: [0] * len(old.read("apply")),
     },
+    "evaluation": dict.fromkeys(
+        ("others_similarity", "own_similarity"), lambda old: [np.nan] * len(old.read("prompt"))
+    ),
     "labels": {"content_key": lambda old: _places(old, "phone_source")},
     "selection": {
         "metric_weight": lambda old: np.ones(len(old.read("metric"))),

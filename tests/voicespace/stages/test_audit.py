@@ -137,9 +137,9 @@ def test_a_users_embeddings_find_what_the_spectra_cannot():
     audit = vs.audit("work", embeddings="mine.npz")
     assert set(flagged(audit, "twin", "speaker", "other")[0]) == {"1001", "1002"}
     assert ("1004/DFA.flac", "1009") in flagged(audit, "stray", "take", "sounds_like")
-    assert audit.attrs["notices"] == [
-        "No embedding was found for 1 of the takes, which are judged without one."
-    ]
+    crowd, missing = audit.attrs["notices"]
+    assert crowd.startswith("1012 may not be one speaker")
+    assert missing == "No embedding was found for 1 of the takes, which are judged without one."
 
     np.savez("speakers.npz", **voices)
     with pytest.raises(vs.InputError, match="name speakers"):

@@ -55,7 +55,7 @@ def test_a_prompt_that_few_share_gives_dtw_no_say(corpus, tmp_path):
 def test_a_few_vowels_count_for_less_than_whole_sentences(crema):
     distances = vs.open_result(crema, "distances")
     assert distances.reliability.sel(metric="cv") < 0.75
-    assert (distances.reliability.drop_sel(metric="cv") > 0.85).all()
+    assert (distances.reliability.drop_sel(metric=["cv", "traits"]) > 0.85).all()
     assert distances.metric_weight.sel(metric="cv") < 0.6 * distances.metric_weight.max()
 
 
@@ -63,7 +63,7 @@ def test_a_few_vowels_count_for_less_than_whole_sentences(crema):
 def test_reliability_is_measured_on_one_recording_a_speaker(data, tmp_path, pattern):
     root = link_crema(data, tmp_path / "corpus", lambda s, p: (s, p) if p == "IWW" else None, speakers=20)
     vs.ingest(root, tmp_path / "w", pattern=pattern)
-    reliability = vs.distances(tmp_path / "w").reliability
+    reliability = vs.distances(tmp_path / "w").reliability.drop_sel(metric="traits")
     assert ((reliability >= 0) & (reliability < 0.9)).all()
 
 

@@ -51,7 +51,7 @@ def test_a_dry_run_lists_what_a_run_then_computes(small, tmp_path):
     [
         ("random_lists", "randomlists", r"\[select\]: randomlists is not a key. Did you mean random_lists\?"),
         ("[distances]", "[distance]", "Did you mean distances"),
-        ("n = 2", 'n = "two"', "n is 'two'. Input should be a valid integer"),
+        ("n = 2", 'n = "two"', "n is 'two'. Give one count above 0"),
         ('target = "s0002"', "", "needs target"),
         ('"small"', '"C:\\data"', "In a Windows path"),
         ("seed = 3", "[cluster]\njobs = 2", 'jobs need kind = "slurm"'),

@@ -61,7 +61,7 @@ def call_sheet(selection: xr.Dataset) -> Table:
     columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
     columns |= {name: chosen[name] for name in selection.attrs["speaker_columns"][:3]}
     columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
-    first = pd.Series(chosen.reserve.values[:, 0])
+    first = pd.Series([next(iter(row), "") for row in chosen.reserve.values])
     if (places := first.map(first.value_counts()).where(first != "", 0)).max() > 1:
         columns["first reserve is shared"] = [f"by {k} places" if k > 1 else "" for k in places]
     return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))

@@ -52,7 +52,13 @@ class ConvertOptions(Options):
 
 @command(ConvertOptions)
 def convert(options: ConvertOptions) -> list[str]:
-    """Convert audio, and return the paths written: 16-bit WAV at the model's rate."""
+    """Convert audio, and return the paths written: 16-bit WAV at the model's rate.
+
+    Examples:
+        >>> model = vs.train("study", source="s0001", target="s0002", components=2, output="model.zarr")
+        >>> vs.convert("model.zarr", "corpus/s0001/p001.wav", output="converted")
+        ['...converted/p001.wav']
+    """
     model, output = open_model(place_of(options.model)), locate(options.output)
     require_vocoder(model.attrs["sample_rate"])
     inputs: list[PathLike] = listed(options.inputs)

@@ -79,7 +79,13 @@ class ExperimentOptions(Options):
 
 @command(ExperimentOptions)
 def experiment(options: ExperimentOptions) -> xr.Dataset:
-    """Train a conversion on each pairing's pairs, and score it on held-out sentences."""
+    """Train a conversion on each pairing's pairs, and score it on held-out sentences.
+
+    Examples:
+        >>> result = vs.experiment("study", source="s0001", target="s0002", splits=2, components=2)
+        >>> result.sizes["split"]
+        2
+    """
     source, target, protocol, features = options.source, options.target, options.protocol, options.features
     splits, sizes, seed = options.splits, sorted(set(listed(options.components))), options.seed
     disjoint = protocol == "disjoint"

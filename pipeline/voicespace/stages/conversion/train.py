@@ -113,7 +113,12 @@ class TrainOptions(Options):
 
 @command(TrainOptions)
 def train(options: TrainOptions) -> xr.Dataset:
-    """Train a model that turns the source's voice, or any voice, into the target's."""
+    """Train a model that turns the source's voice, or any voice, into the target's.
+
+    Examples:
+        >>> vs.train("study", source="s0001", target="s0002", components=2).attrs["backend"]
+        'mixture'
+    """
     backend = BACKENDS[options.backend_name]
     pair = SpeakerPair.of(options.workspace, options.learned_source, options.target)
     writer = Writer(pair.workspace, force=options.force)

@@ -110,6 +110,10 @@ def distances(options: DistancesOptions) -> xr.Dataset:
     Returns:
         `distance(metric, speaker, other)`, with each metric's `reliability` and `metric_weight`.
         A vector metric also has `NAME_vector(speaker, NAME_dimension)`. Large arrays are lazy.
+
+    Examples:
+        >>> vs.distances("study", metrics="voice").distance.shape
+        (1, 36, 36)
     """
     store = Workspace.open(options.workspace)
     if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):

@@ -56,7 +56,7 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
     Examples:
         >>> speakers = vs.speakers("study")
         >>> len(speakers), sorted(set(speakers.sex))
-        (36, ['female', 'male'])
+        (36, ['Female', 'Male'])
     """
     store = Workspace.open(workspace)
     if store.pointed("features") is None and store.pointed("speakers"):
