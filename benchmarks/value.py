@@ -85,7 +85,9 @@ def stratified(strata: pd.DataFrame, n: int, rng: np.random.Generator) -> Intege
 
 
 def by_splitutils(strata: pd.DataFrame, n: int, seed: int) -> Integers:
-    size, columns = len(strata), {name: values.to_numpy(str) for name, values in strata.items()}
+    """It finds no split unless every class is in the panel, so rare classes are joined, as it advises."""
+    size, shares = len(strata), strata.apply(lambda values: values.map(values.value_counts(normalize=True)))
+    columns = {name: np.where(shares[name] < 1.5 / n, "rare", strata[name].astype(str)) for name in strata}
     _, test, _ = splitutils.optimize_traintest_split(
         np.zeros((size, 1)), np.zeros(size), np.arange(size), columns, test_size=(n - 0.5) / size, seed=seed
     )
