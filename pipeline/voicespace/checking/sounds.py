@@ -14,7 +14,7 @@ _BLOCKS_A_SECOND, _GAP, _SIDE, _END = 500, (4, 500), 4, 15
 _WINDOWS, _BINS = 96, 128
 
 
-class Sound(NamedTuple):
+class SoundFaults(NamedTuple):
     # Gaps within the speech: how many, and where the longest starts and how long it is, in seconds.
     gaps: float = 0
     gap_at: float = np.nan
@@ -28,11 +28,11 @@ class Sound(NamedTuple):
     tail: float = np.nan
 
 
-def examine(samples: Floats, rate: int, level: float, noise: float) -> Sound:
+def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaults:
     """`level` and `noise` are those of the speech and its background, in dBFS."""
     size = max(rate // _BLOCKS_A_SECOND, 2)
     if len(samples) < max(2 * _END * size, 2 * _BINS):
-        return Sound()
+        return SoundFaults()
     power = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1) + 1e-20
     floor = min(
         level - tuning.GAP_UNDER_SPEECH_DB, max(noise - tuning.GAP_UNDER_NOISE_DB, tuning.DITHER_DBFS)
@@ -40,7 +40,7 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> Sound:
     starts, lengths = (each * size / rate for each in _gaps(power / 10 ** (level / 10), floor - level))
     places = [int(share * len(samples)) for share in (0.985, 0.999)]
     high, highest = np.partition(np.abs(samples), places)[places]
-    return Sound(
+    return SoundFaults(
         len(starts),
         starts[lengths.argmax()] if len(starts) else np.nan,
         lengths.max(initial=0),

@@ -25,7 +25,7 @@ def neighbourhoods(rows: Floats) -> Floats:
     return np.array([_finite_mean(nearest), _finite_mean(others)])
 
 
-class Correction(NamedTuple):
+class HubCorrection(NamedTuple):
     """A corrected distance is the uncorrected one times its two speakers' `scale`.
 
     A speaker with no data has only the prior for a model, and a scale of NaN. They are put at the
@@ -36,7 +36,7 @@ class Correction(NamedTuple):
     stand_in: float
 
     @classmethod
-    def of(cls, everyones: Floats, has_data: Mask, exponent: float) -> "Correction":
+    def of(cls, everyones: Floats, has_data: Mask, exponent: float) -> "HubCorrection":
         """From everyone's `neighbourhoods` among the speakers who have data."""
         radius, mean = everyones
         if not (known := np.isfinite(radius) & has_data).any():
@@ -54,7 +54,7 @@ class Correction(NamedTuple):
 
 def without_hubs(matrix: Floats, exponent: float = PARTIAL) -> Floats:
     """Both steps at once, for a matrix that is whole and in which everyone has data."""
-    correction = Correction.of(neighbourhoods(matrix), np.ones(len(matrix), bool), exponent)
+    correction = HubCorrection.of(neighbourhoods(matrix), np.ones(len(matrix), bool), exponent)
     return correction.applied(matrix, np.arange(len(matrix)))
 
 

@@ -17,14 +17,14 @@ _ROW = {name: row for row, name in enumerate(PHONES)}
 _TARGETS = np.array([[*phone.formants, phone.hiss, phone.voicing, phone.noise] for phone in PHONES.values()])
 
 
-class Reading(NamedTuple):
+class Recital(NamedTuple):
     samples: Floats
     phones: list[Label]
     words: list[Label]
     groups: list[Label]
 
 
-def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Generator) -> Reading:
+def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Generator) -> Recital:
     phones, words, groups = _timing(speaker, prompt, rng)
     times = np.arange(round((groups[-1][1] + 0.2) * _CONTROL_RATE)) / _CONTROL_RATE
     starts, ends = np.array([phone[:2] for phone in phones]).T
@@ -47,7 +47,7 @@ def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Gener
         resonances / rate, pitch / rate, tracks[:, 4], tracks[:, 5], speaker.breath, noise[0], rate
     )
     samples *= rng.uniform(0.3, 0.6) / np.abs(samples).max()
-    return Reading(samples + 3e-4 * noise[1], phones, words, groups)
+    return Recital(samples + 3e-4 * noise[1], phones, words, groups)
 
 
 def _timing(

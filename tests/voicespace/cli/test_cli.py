@@ -145,6 +145,6 @@ def test_crema_d_through_a_local_cluster_gives_the_bits_of_a_script(data, crema,
     cli("ingest", data / "crema-d/audio", tmp_path, "--pattern", CREMA_PATTERN, "--workers=2")
     cli("distances", tmp_path, "--workers=2")
     assert "Chosen, 18 of 91" in cli("select", tmp_path, "-n", 18).stdout
-    expected = vs.open_result(crema, "distances").distance.sel(metric=["dtw", "gmm", "voice"])
+    expected = vs.open_result(crema, "distances").distance.sel(metric=["dtw", "gmm", "voice", "traits"])
     found = vs.open_result(tmp_path, "distances").distance
     assert_same_bits(*(matrices.reset_coords(drop=True).to_dataset() for matrices in (found, expected)))

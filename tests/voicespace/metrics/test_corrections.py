@@ -24,7 +24,7 @@ def test_a_speaker_without_data_is_nobodys_neighbour():
     points = np.random.default_rng(0).normal(size=(30, 40))
     points[0] = 0
     matrix, everyone = cdist(points, points), np.arange(30)
-    correction = hubs.Correction.of(hubs.neighbourhoods(matrix[:, 1:]), everyone > 0, hubs.PARTIAL)
+    correction = hubs.HubCorrection.of(hubs.neighbourhoods(matrix[:, 1:]), everyone > 0, hubs.PARTIAL)
     found = correction.applied(matrix, everyone)
     np.testing.assert_allclose(found[1:, 1:], hubs.without_hubs(matrix[1:, 1:]))
     np.testing.assert_allclose(found[0, 1:], matrix[1:, 1:].sum() / (29 * 28))

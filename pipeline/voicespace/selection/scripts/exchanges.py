@@ -12,7 +12,7 @@ from voicespace.selection.scripts.units import Sparse
 _MOST_BALANCE = 2.0
 
 
-class Search(NamedTuple):
+class ScriptState(NamedTuple):
     """A script, and what each sentence is worth to it. Kernels change it in place."""
 
     units_of: Sparse
@@ -27,7 +27,7 @@ class Search(NamedTuple):
     worth: Integers
 
     @classmethod
-    def of(cls, holds: csr_array, need: Integers, weight: Floats) -> "Search":
+    def of(cls, holds: csr_array, need: Integers, weight: Floats) -> "ScriptState":
         """An empty script. `holds` and `need` are as `toward` gives them."""
         whole, most = weight.astype(np.int64), holds.max(axis=0).toarray().ravel().astype(np.int64)
         chosen = np.zeros(holds.shape[0], bool)
@@ -37,7 +37,7 @@ class Search(NamedTuple):
 
 
 @kernel
-def _flip(search: Search, sentence: int) -> int:
+def _flip(search: ScriptState, sentence: int) -> int:
     """Take a sentence in or out, and return the work done. Its own worth stays as it is."""
     units, holders, chosen, worth = search.units_of, search.sentences_of, search.chosen, search.worth
     own, work = worth[sentence], 0
@@ -61,7 +61,7 @@ def _flip(search: Search, sentence: int) -> int:
 
 @kernel
 def swap(
-    search: Search, start: Mask, cost: Floats, bound: float, budget: float, rng: np.random.Generator
+    search: ScriptState, start: Mask, cost: Floats, bound: float, budget: float, rng: np.random.Generator
 ) -> Mask:
     """The cheapest cover found from `start`, which is one.
 
@@ -143,7 +143,7 @@ class Terms(NamedTuple):
 
 @kernel
 def anneal(
-    search: Search,
+    search: ScriptState,
     start: Mask,
     terms: Terms,
     room: int,
@@ -187,7 +187,7 @@ def anneal(
 
 
 @kernel
-def _move(search: Search, terms: Terms, sentence: int, excess: Floats, tally: Integers) -> float:
+def _move(search: ScriptState, terms: Terms, sentence: int, excess: Floats, tally: Integers) -> float:
     """Take a sentence in or out, and return the gain. `tally` holds the room left and the work done."""
     sign = -1 if search.chosen[sentence] else 1
     excess += sign * terms.excess[sentence]
@@ -197,7 +197,7 @@ def _move(search: Search, terms: Terms, sentence: int, excess: Floats, tally: In
 
 
 @kernel
-def _best_addition(search: Search, terms: Terms, room: int, excess: Floats, barred: int) -> int:
+def _best_addition(search: ScriptState, terms: Terms, room: int, excess: Floats, barred: int) -> int:
     """The sentence that adds most for its size, of those that fit and add a unit; -1 if there is none."""
     pick, top, before = -1, -np.inf, np.abs(excess).sum()
     for sentence in range(len(terms.size) if room else 0):

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.selection.scripts import tuning
-from voicespace.selection.scripts.exchanges import Search, Terms, anneal
+from voicespace.selection.scripts.exchanges import ScriptState, Terms, anneal
 from voicespace.selection.scripts.shortest import shortest_cover
 from voicespace.selection.scripts.units import toward
 
@@ -47,7 +47,7 @@ def _annealed(
     """A greedy script, improved in rounds. Each keeps to the sentences that would add most as it starts."""
     ones = np.ones(len(need))
     chosen = anneal(
-        Search.of(holds, need, ones), np.zeros(holds.shape[0], bool), terms, room, excess, 0.0, 0.0, rng
+        ScriptState.of(holds, need, ones), np.zeros(holds.shape[0], bool), terms, room, excess, 0.0, 0.0, rng
     )
     for heat in tuning.HEATS:
         lacking = np.minimum(need, holds.sum(axis=0)) - holds[chosen].sum(axis=0)
@@ -59,7 +59,7 @@ def _annealed(
         ) / terms.size
         core = chosen.copy()
         core[(-merit).argsort(kind="stable")[: tuning.ANNEALING_CORE + 3 * chosen.sum()]] = True
-        search, own = Search.of(holds[core], need, ones), Terms._make(term[core] for term in terms)
+        search, own = ScriptState.of(holds[core], need, ones), Terms._make(term[core] for term in terms)
         work = min(tuning.ANNEALING_WORK, tuning.ANNEALING_WORK_AN_ENTRY * holds[core].nnz)
         chosen[core] = anneal(search, chosen[core], own, room, excess, heat, work, rng)
     return chosen

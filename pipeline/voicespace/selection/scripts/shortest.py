@@ -13,18 +13,18 @@ from scipy.sparse import csr_array
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.scripts import tuning
-from voicespace.selection.scripts.exchanges import Search, swap
+from voicespace.selection.scripts.exchanges import ScriptState, swap
 from voicespace.selection.scripts.units import Sparse, toward
 from voicespace.selection.volume import ROUNDING, Point, ascend
 
 
-class Cover(NamedTuple):
+class SetCover(NamedTuple):
     chosen: Mask
     # No cover costs less.
     bound: float
 
 
-def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> Cover:
+def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
     """Cover each unit's need, or take all that the sentences hold of it.
 
     Args:
@@ -43,10 +43,10 @@ def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.rando
         cover = _search(holds[useful], need, cost[rest[useful]], rng)
         chosen[rest[useful][cover.chosen]] = True
         bound += cover.bound
-    return Cover(chosen, float(min(bound, cost[chosen].sum())))
+    return SetCover(chosen, float(min(bound, cost[chosen].sum())))
 
 
-def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> Cover:
+def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
     point, share = _priced(holds, need, cost)
     # Where costs are whole, so is the cheapest cover's.
     grain = float((cost == cost.round()).all())
@@ -60,9 +60,9 @@ def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Gener
         core = chosen | (_core(rows, need + depth, order) & (point.net_cost <= gap))
         weight = np.ceil(scale * (point.multipliers / point.multipliers.mean() + tuning.LEAST_WEIGHT))
         work = min(tuning.SWAP_WORK, tuning.SWAP_WORK_AN_ENTRY * holds[core].nnz)
-        search = Search.of(holds[core], need, weight)
+        search = ScriptState.of(holds[core], need, weight)
         chosen[core] = swap(search, chosen[core], cost[core], bound, work, rng)
-    return Cover(chosen, bound)
+    return SetCover(chosen, bound)
 
 
 class _Prices:

@@ -14,7 +14,7 @@ from voicespace.acoustics.speech import speech_span
 from voicespace.acoustics.templates import STEP, Outline, fit_template
 from voicespace.checking import readings, tuning
 from voicespace.checking.readings import Echo, Reading
-from voicespace.checking.sounds import Sound, examine
+from voicespace.checking.sounds import SoundFaults, examine
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.identity.copies import sketch
 from voicespace.identity.tuned import FEWEST_FRAMES
@@ -33,7 +33,7 @@ _VERSION = 1
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # The length is the sketch's. The others are the frames before the speech, and after it.
-_OWN = [*Sound._fields, *Echo._fields, "length", "before", "after", *TIMBRE]
+_OWN = [*SoundFaults._fields, *Echo._fields, "length", "before", "after", *TIMBRE]
 _CLUES = [*_OWN, *Reading._fields]
 _FRAMES_A_TASK, _FEWEST_TASKS, _FEWEST_FRAMES_A_TASK = 2**18, 16, 2**14
 # The prompts with most readers are tried on every doubtful take, beside those of its own task.
@@ -199,7 +199,7 @@ def _read(features: Result, takes: pd.DataFrame, templates: Mapping[str, Templat
 
 def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
     """What needs no other take. The audio is read at its own rate, since a cut band may lie above 8 kHz."""
-    sounds, levels = [Sound()] * len(takes), takes[["level", "noise"]].to_numpy()
+    sounds, levels = [SoundFaults()] * len(takes), takes[["level", "noise"]].to_numpy()
     for rate in takes.rate.unique().tolist():
         rows = np.flatnonzero(takes.rate == rate)
         clips = clips_of(takes.iloc[rows], raw)
@@ -207,7 +207,7 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
             samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
             sounds[rows[k]] = examine(samples, rate, *levels[rows[k]])
     evidence, patterns = np.full((len(takes), len(_OWN)), np.nan), np.zeros((len(takes), _SKETCH), np.float32)
-    evidence[:, : len(Sound._fields)] = sounds
+    evidence[:, : len(SoundFaults._fields)] = sounds
     mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
     for k, (first, count, speech) in enumerate(takes[["first", "frames", "speech"]].to_numpy()):
         if speech >= FEWEST_FRAMES:

@@ -105,7 +105,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
         raise InputError(f"{some(empty)} has no utterances to write. Give it more speakers.")
     manifest = export_takes.manifest_of(workspace, kept, stands_alone=options.copy)
 
-    sound = export_audio.Encoding(options.audio_format or layout.audio, options.sample_rate)
+    sound = export_audio.AudioFormat(options.audio_format or layout.audio, options.sample_rate)
     if options.copy:
         sound = export_audio.common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
     folder = ExportFolder(output, writer, digest([manifest.digest(), list(lists), options.copy and sound]))

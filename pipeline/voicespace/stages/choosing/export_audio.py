@@ -33,7 +33,7 @@ _LONGEST_NAME = 60
 _FOUND = ["checksum", "samples"]
 
 
-class Encoding(NamedTuple):
+class AudioFormat(NamedTuple):
     """How copies are written. Without a rate, each keeps its own."""
 
     suffix: str
@@ -44,18 +44,24 @@ class Encoding(NamedTuple):
         return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz"
 
 
-def common_encoding(takes: pd.DataFrame, features: Result, asked: Encoding, *, is_kaldi: bool) -> Encoding:
+def common_encoding(
+    takes: pd.DataFrame, features: Result, asked: AudioFormat, *, is_kaldi: bool
+) -> AudioFormat:
     """One rate and depth for all the takes, which loses little and invents little. Kaldi reads 16 bits."""
     rate = asked.rate or int(takes.rate.quantile(_MOST_UPSAMPLED, "lower"))
     headers = (_describe(raw_of(features), False, takes.iloc[[k]]) for k in range(len(takes)))
     is_deep = not is_kaldi and all(
         h.encoding.item() in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE") for h in headers
     )
-    return Encoding(asked.suffix, rate, 24 if is_deep else 16)
+    return AudioFormat(asked.suffix, rate, 24 if is_deep else 16)
 
 
 def in_place(
-    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: Encoding, reads: Collection[Access]
+    takes: pd.DataFrame,
+    features: Result,
+    folder: ExportFolder,
+    encoding: AudioFormat,
+    reads: Collection[Access],
 ) -> tuple[pd.DataFrame, list[str]]:
     """As `copied`, but a take is copied only if its file is not of a kind that the format `reads`."""
     files = takes[["path"]].assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
@@ -75,7 +81,7 @@ def in_place(
 
 
 def copied(
-    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: Encoding
+    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: AudioFormat
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write each take as a mono file in its `folder`, unless an earlier export has.
 

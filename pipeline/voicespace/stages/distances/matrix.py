@@ -82,7 +82,7 @@ def _write_rows(job: Job, metric: Metric, pieces: Pieces, has_data: Mask) -> int
     bands = declare_bands(job, [*matrices, *metric.pair_counts], len(has_data))
     parts = job.parts("neighbours", [partial(_survey, pieces.around(rows), rows, has_data) for rows in bands])
     surveyed = join([part.load() for part in parts])
-    correction = hubs.Correction.of(surveyed["neighbourhoods"].T, has_data, metric.hub_exponent)
+    correction = hubs.HubCorrection.of(surveyed["neighbourhoods"].T, has_data, metric.hub_exponent)
     correct = None if metric.settings.published else correction
     tasks = []
     for k, rows in enumerate(bands):
@@ -119,7 +119,7 @@ def _survey(pieces: Pieces, rows: Integers, has_data: Mask) -> Arrays:
 def _rows(
     pieces: Pieces,
     rows: Integers,
-    correct: hubs.Correction | None,
+    correct: hubs.HubCorrection | None,
     chunks: Sequence[Chunk],
 ) -> dict[Chunk, Any]:
     band = pieces.band(rows, "distance")

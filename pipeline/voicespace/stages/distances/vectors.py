@@ -70,12 +70,12 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> Written:
         for k, rows in enumerate(by_chunk)
     ]
     job.run("vectors", tasks)
-    correction = hubs.Correction(np.ones(len(new)), 0.0)
+    correction = hubs.HubCorrection(np.ones(len(new)), 0.0)
     if metric.hub_exponent or not has_data.all():
         (landmarks := job.part("landmarks")).save(join([task.part.load() for task in tasks if task.part]))
         surveys = job.parts("hubs", [partial(_survey, each, landmarks, metric.power) for each in chunks])
         near = join([part.load() for part in surveys])["neighbourhoods"].T
-        correction = hubs.Correction.of(near, has_data, metric.hub_exponent)
+        correction = hubs.HubCorrection.of(near, has_data, metric.hub_exponent)
 
     if is_small:
         bands = declare_bands(job, ["distance", "uncorrected"], len(new))
@@ -108,7 +108,7 @@ def _survey(chunk: _ChunkOfVectors, landmarks: Part, power: float) -> Arrays:
 
 
 def _matrices(
-    chunks: Sequence[_ChunkOfVectors], power: float, correction: hubs.Correction, bands: Sequence[Integers]
+    chunks: Sequence[_ChunkOfVectors], power: float, correction: hubs.HubCorrection, bands: Sequence[Integers]
 ) -> dict[Chunk, Floats]:
     matrix = exact_matrix(np.concatenate([chunk.values() for chunk in chunks]), power)
     arrays: dict[Chunk, Floats] = {}
