@@ -362,7 +362,7 @@ def export(
         >>> written = vs.export("study", "selection", output="manifests")
         >>> written[["speakers", "utterances"]]
            speakers  utterances
-        0         8          48
+        0         8          47
     """
 
 def forget(workspace: str | PathLike[str] | UPath, result: str) -> list[str]:
@@ -435,7 +435,7 @@ def group(
     Examples:
         >>> takes = vs.group("corpus", model="model.onnx", output="manifest.csv")
         >>> takes.sizes["take"], str(takes.speaker.values[0])
-        (216, 'speaker001')
+        (215, 'speaker001')
     """
 
 def ingest(

@@ -86,7 +86,9 @@ def _parameter(option: Option) -> inspect.Parameter:
     is_switch = isinstance(option.default, bool)
     kind: Any = bool if is_switch else list[str] if metavar.endswith("...") else str
     # In Python some stages also work without a workspace, but here they need one.
-    required = option.default is REQUIRED or (option.flag.positional and metavar == "WORKSPACE")
+    required = option.default is REQUIRED or (
+        option.flag.positional and metavar == "WORKSPACE" and option.default is None
+    )
     shown: dict[str, Any] = {"help": help_of(option), "metavar": metavar or None, "show_default": False}
     info = typer.Argument(**shown) if option.flag.positional else typer.Option(*spellings(option), **shown)
     return inspect.Parameter(

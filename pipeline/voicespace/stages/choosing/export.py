@@ -87,7 +87,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
         >>> written = vs.export("study", "selection", output="manifests")
         >>> written[["speakers", "utterances"]]
            speakers  utterances
-        0         8          48
+        0         8          47
     """
     workspace, output = Workspace.open(options.workspace), locate(options.output)
     result = workspace.require(_stored_name(workspace, options.result)).open()

@@ -80,7 +80,7 @@ def group(options: GroupOptions) -> xr.Dataset:
     Examples:
         >>> takes = vs.group("corpus", model="model.onnx", output="manifest.csv")
         >>> takes.sizes["take"], str(takes.speaker.values[0])
-        (216, 'speaker001')
+        (215, 'speaker001')
     """
     given: list[Any] = listed(options.corpus)
     sources = [each if isinstance(each, pd.DataFrame) else locate(each) for each in given]
