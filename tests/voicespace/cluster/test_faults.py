@@ -40,7 +40,9 @@ def test_the_client_killed_in_each_stage(study_file, assert_undisturbed):
             until_begun(run, work, pattern)
         states = vs.status(work)
         # Until the labels are in, the corpus holds files that have not been ingested.
-        expected = [["features", "waiting"]] * (kind == "labels") + [[kind, "unfinished"]]
+        expected = [["features", "waiting"], ["measures", "waiting"]] * (kind == "labels") + [
+            [kind, "unfinished"]
+        ]
         assert states[states.state != "current"][["name", "state"]].values.tolist() == expected
     cli("run", study_file)
     assert_undisturbed(work)

@@ -45,6 +45,11 @@ class Campaign:
     def pick(self, among):
         return among[self.rng.integers(len(among))]
 
+    def unmoved(self):
+        """A row whose listed id is still its person's."""
+        moved = {each.get("path") for each in self.corrections}
+        return self.pick([row for row in self.rows if row["path"] not in moved])
+
     def arrival(self):
         files = self.waiting.pop()
         speaker = files[0].parent.name
@@ -53,7 +58,7 @@ class Campaign:
         self.spare[speaker] = files[3:]
 
     def copy(self):
-        row, other = self.pick(self.rows), self.pick(self.rows)
+        row, other = self.pick(self.rows), self.unmoved()
         self.add(row["file"], other["speaker"], row["recording"], row["sentence"])["person"] = other["person"]
 
     def second_id(self):
@@ -75,7 +80,7 @@ class Campaign:
             row["person"] = ids[1] if row["person"] == ids[0] else row["person"]
 
     def move(self):
-        row, other = self.pick(self.rows), self.pick(self.rows)
+        row, other = self.pick(self.rows), self.unmoved()
         if sum(each["recording"] == row["recording"] for each in self.rows) == 1:
             self.corrections.append({"action": "move", "path": row["path"], "to": other["speaker"]})
             row["person"] = other["person"]

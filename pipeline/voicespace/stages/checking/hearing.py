@@ -35,7 +35,7 @@ def hear(
     last = workspace.pointed("transcripts")
     if last and last.attrs["options"]["model"] == model.weights:
         language = language or last.attrs["options"]["language"]
-    if not language:
+    if language is None:
         voters = clips_of(takes.iloc[:: len(takes) // _VOTERS + 1], raw)
         language = cluster.run("finding the language", [partial(_language, model, voters, rate)])[0]
     how = {"model": model.weights, "language": language}
