@@ -6,12 +6,14 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.identity.thresholds import centre_and_spread
 
 # An outline averages this many frames, which costs a ninth of the time and no accuracy.
 STEP = 3
 
 # Under the usual log cost. A copy costs nothing, and one copy must not outweigh all the other prompts.
-_DEEPEST = 0.5
+# Where a prompt's costs vary widely, the limit is so many standard deviations, or it would hide a twin.
+_DEEPEST, _DEEPEST_DEVIATIONS = 0.5, 4.0
 # With fewer pairs of readers, a prompt's usual cost is taken from all prompts.
 _FEWEST_PAIRS = 10
 
@@ -52,6 +54,7 @@ def compare_readings(a: Readings, b: Readings, shape: tuple[int, int]) -> tuple[
     overall = np.median([np.median(pairs) for _, _, pairs, _ in compared] or 0)
     for places, costs, pairs, length in compared:
         usual = np.median(pairs) if len(pairs) >= _FEWEST_PAIRS else overall
-        total[places] += length * np.maximum(costs - usual, -_DEEPEST)
+        deepest = max(_DEEPEST, _DEEPEST_DEVIATIONS * centre_and_spread(pairs)[1])
+        total[places] += length * np.maximum(costs - usual, -deepest)
         frames[places] += length
     return total / np.maximum(frames, 1), frames

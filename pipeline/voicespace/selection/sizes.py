@@ -27,9 +27,15 @@ def possible_sizes(constraints_at: Sized, most: int) -> range:
 
 
 def best_size(
-    goal: Goal, pool: SpeakerPool, scale: Floats, constraints_at: Sized, sizes: range, seed: int
+    goal: Goal,
+    pool: SpeakerPool,
+    scale: Floats,
+    constraints_at: Sized,
+    sizes: range,
+    seed: int,
+    held: int = 0,
 ) -> int:
-    """The size with the best list, and the smaller of two that tie.
+    """The size with the best list, and of two that tie the one `held` so far, or else the smaller.
 
     More speakers means cheaper ones, so the largest list need not be the best. Where the sizes are many,
     a grid of them closes in on the best.
@@ -41,7 +47,7 @@ def best_size(
             if n not in reached and (constraints := constraints_at(n, None)).can_be_met:
                 members = goal.solve(pool, scale, constraints, stream(seed, "size", n), _EFFORT).members
                 reached[n] = float(goal.objective(scale, goal.measure(pool, np.array([members])))[0])
-        best = min(sorted(reached), key=reached.__getitem__)
+        best = min(sorted(reached), key=lambda n: (reached[n], n != held))
         if step <= max(1, best // 100):
             return best
         sizes = range(max(sizes.start, best - step + 1), min(sizes.stop, best + step))

@@ -88,6 +88,9 @@ def _interchange(
                     continue
                 after = spent - fee[member] + fee[j]
                 saved = excess - max(after - limit, least - after if least > 0 else 0.0, 0.0)
+                if broken and saved < 1e-12 * spent:
+                    # Rounding can make a swap of equal fees seem to save, and so be made over and over.
+                    saved = 0.0
                 if broken and not miscounted and saved > 0:
                     # Outside the budget, take the swap that loses least for each coin that it saves.
                     change /= saved

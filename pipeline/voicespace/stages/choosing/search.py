@@ -31,6 +31,7 @@ _PLACES_IN_A_LARGE_POOL = 2_000_000
 _PILOT_LISTS = 500
 # A size that the budget decides is checked against those so near it, at most so often.
 _NEAR, _MOST_RESCALINGS = 3, 4
+_SHORT_LIST = 20
 
 
 class Choice(NamedTuple):
@@ -180,13 +181,15 @@ class Search:
         drawn: dict[int, tuple[Floats, Floats]] = {}
         while n not in drawn:
             drawn[n] = self._draw(fresh_rules.at(n), self.options.random_lists or self._most_draws(n))
-            if len(weight) > 1 and len(drawn) < _MOST_RESCALINGS and not self.pool.is_large:
+            # A long list's scales hardly change with its size, and in a large pool each search is costly.
+            is_settled = len(drawn) >= _MOST_RESCALINGS or (self.pool.is_large and n > _SHORT_LIST)
+            if len(weight) > 1 and not is_settled:
                 near = range(max(sizes.start, n - _NEAR), min(sizes.stop, n + _NEAR + 1))
-                n = self._best_size(self.rules, near, self.goal.scale(drawn[n][0], weight))
+                n = self._best_size(self.rules, near, self.goal.scale(drawn[n][0], weight), n)
         return n, *drawn[n]
 
-    def _best_size(self, rules: Rules, sizes: range, scale: Floats) -> int:
-        return best_size(self.goal, self.pool, scale, rules.at, sizes, self.options.seed)
+    def _best_size(self, rules: Rules, sizes: range, scale: Floats, held: int = 0) -> int:
+        return best_size(self.goal, self.pool, scale, rules.at, sizes, self.options.seed, held)
 
     def _most_draws(self, n: int) -> int:
         most = self.goal.most_draws(n)
