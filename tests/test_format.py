@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+import soundfile
 
 import voicespace as vs
 from tests.support import ROOT
@@ -42,12 +43,17 @@ def test_work_can_go_on_from_format_2_and_its_decisions_hold(tmp_path):
     assert vs.report(stored) == str(stored / "report.html")
     vs.export(stored, "split", output=tmp_path / "manifests")
     assert vs.select(stored, keep="wave", random_lists=10).selected.values.tolist() == wave.values.tolist()
-    vs.convert(vs.open_result(stored, "model"), tmp_path / "corpus/s0001/p004.flac", output=tmp_path / "said")
 
     assert vs.ingest(tmp_path / "corpus", stored).sizes["utterance"] == 23
     vs.distances(stored)
     vs.audit(stored)
     assert vs.split(stored, {"train": 4, "test": 2}).panel.values.tolist() == panels.values.tolist()
+
+
+def test_a_model_of_format_2_converts_with_the_vocoder(tmp_path):
+    model = vs.open_result(unpacked(2, tmp_path), "model")
+    (said,) = vs.convert(model, tmp_path / "corpus/s0001/p004.flac", output=tmp_path / "said")
+    assert soundfile.read(said)[0].std() > 0.001
 
 
 @pytest.mark.parametrize("version", [1, 2])
