@@ -1,4 +1,4 @@
-"""Draw the README's picture from the demo's workspace: python docs/picture.py voicespace-demo"""
+"""Draw the README's picture from a study of the 1000 accents: python docs/picture.py WORKSPACE"""
 
 import sys
 from pathlib import Path
