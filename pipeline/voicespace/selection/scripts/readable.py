@@ -75,7 +75,7 @@ def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -
         "name": _has_name(words),
     }
     found |= {reason: has for reason, has in styles.items() if np.mean(has) < tuning.STYLE}
-    at_fault = np.array(list(found.values())).any(axis=0)
+    at_fault = np.array(list(found.values())).sum(axis=0) > 0
     found["same words as another"] = [
         not bad and first.setdefault(" ".join(own).casefold(), row) != row
         for row, (own, bad) in enumerate(zip(words, at_fault, strict=True))
