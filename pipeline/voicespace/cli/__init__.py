@@ -33,7 +33,7 @@ class _OnDemand(TyperGroup):
         width = max(map(len, COMMANDS))
         for heading, names in (jobs | {"Try it out, and look after a study": others}).items():
             with formatter.section(heading):
-                formatter.write_dl([(n.ljust(width), COMMANDS[n].purpose) for n in names if n in COMMANDS])
+                formatter.write_dl([(n.ljust(width), COMMANDS[n].purpose) for n in names])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[Any, Any, list[str]]:
         name, listed, rest = super().resolve_command(ctx, args)
