@@ -8,7 +8,6 @@ import os
 import stat
 import uuid
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -183,23 +182,19 @@ def content_hash(path: str) -> str:
 
 def stamps(paths: Iterable[str]) -> list[str]:
     """Each file's size and times of change, as text that changes when the file does; "" if it is missing."""
-    paths = list(paths)
-    found: dict[str, str] = {}
-    remote: defaultdict[str, list[str]] = defaultdict(list)
-    for path in set(paths):
-        if "://" in path:
-            remote[path.rpartition("/")[0]].append(path)
-            continue
-        try:
-            status = os.stat(path)
-        except (OSError, ValueError):
-            continue
-        if stat.S_ISREG(status.st_mode):
-            # A program can set the first time back, but not the second.
-            found[path] = f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}"
+    paths, remote = list(paths), dict[str, str]()
     # One listing a folder, since one request a file would take minutes.
-    for parent in remote:
+    for parent in {path.rpartition("/")[0] for path in paths if "://" in path}:
         folder = locate(parent)
         for name, info in folder.fs.find(folder.path, maxdepth=1, detail=True).items():
-            found[f"{parent}/{name.rpartition('/')[2]}"] = f"{info['size']}@{info.get('ETag', '')}"
-    return [found.get(path, "") for path in paths]
+            remote[f"{parent}/{name.rpartition('/')[2]}"] = f"{info['size']}@{info.get('ETag', '')}"
+    return [remote.get(path, "") if "://" in path else _stamp(path) for path in paths]
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    # A program can set the first time back, but not the second.
+    return f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}" * stat.S_ISREG(status.st_mode)

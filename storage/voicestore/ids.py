@@ -73,8 +73,8 @@ def one_spelling(cells: Sequence[str]) -> list[str]:
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """For each spelling, the commonest one of its id."""
     usual: dict[str, str] = {}
-    by_count = sorted(counts, key=lambda cell: (-counts[cell], cell))
-    return {cell: usual.setdefault(key(cell), _whole(tidy(cell))) for cell in by_count}
+    by_count = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+    return {cell: usual.setdefault((clean := _whole(tidy(cell))).casefold(), clean) for cell in by_count}
 
 
 def distinct(names: Iterable[str], where: object) -> list[str]:
@@ -100,5 +100,5 @@ def distinct(names: Iterable[str], where: object) -> list[str]:
 
 
 def _whole(name: str) -> str:
-    match = _WHOLE_NUMBER.fullmatch(name)
+    match = name.endswith(".0") and _WHOLE_NUMBER.fullmatch(name)
     return match[1] if match else name

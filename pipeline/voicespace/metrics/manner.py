@@ -26,6 +26,7 @@ class Manner(NamedTuple):
             of a normalised corpus does, is divided by this, so that its noise is not blown up.
         share: Its weight beside all the metrics of voices together, if they are equally reliable.
         octaves: The measures that are compared by their ratio, with `least_spread` in octaves.
+        option: The option of `distances` that asks for it, if one does.
     """
 
     kind: str
@@ -33,6 +34,7 @@ class Manner(NamedTuple):
     least_spread: Mapping[str, float]
     share: float
     octaves: tuple[str, ...] = ()
+    option: str = ""
 
     def background(self, speakers: pd.DataFrame) -> Arrays:
         """The `mean` and `spread` of each measure, from a row of measures for each speaker."""
@@ -61,5 +63,7 @@ MANNER = {
         octaves=("pitch",),
     ),
     # It weighs as much as the voices and traits together. That share is not fitted either.
-    "uncertainty": Manner("uncertainty", "`distances --recogniser NAME`", {"uncertainty": 0.02}, share=2.0),
+    "uncertainty": Manner(
+        "uncertainty", "`distances --recogniser NAME`", {"uncertainty": 0.02}, share=2.0, option="recogniser"
+    ),
 }

@@ -73,7 +73,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
         if (speaker := _speaker_of(table, row, ids, find)) is None:
             continue
         first_line, first = rows.setdefault(speaker, (line, row))
-        if list(map(fold, first)) != list(map(fold, row)):
+        if first != row and list(map(fold, first)) != list(map(fold, row)):
             raise InputError(
                 f"{path}: speaker {speaker} is listed twice, with other values, on lines {first_line} and "
                 f"{line}. Keep one."

@@ -82,10 +82,11 @@ class Result:
 
     @cached_property
     def _supplied(self) -> dict[str, Callable[["Result"], Any]]:
-        """The variables that this result lacks because it is of an earlier format."""
-        later = (
-            upgrades.VARIABLES.get(self.attrs["kind"], {}) if self.attrs["format_version"] < FORMAT else {}
-        )
+        """The variables that this result lacks because an earlier release wrote it."""
+        kind = self.attrs["kind"]
+        # Of the other kinds, a result may lack a variable because it does not apply.
+        is_upgraded = kind == "features" or self.attrs["format_version"] < FORMAT
+        later = upgrades.VARIABLES.get(kind, {}) if is_upgraded else {}
         return {name: values for name, values in later.items() if name not in self._arrays}
 
     @property

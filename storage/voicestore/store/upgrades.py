@@ -41,6 +41,7 @@ VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
         "content_key": lambda old: _places(old, "frame_start"),
         # To within 5 ms: a window of 30 ms starts every 10 ms.
         "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
+        "audio_access": _blanks("frame_start"),
         "utterance_text": _blanks("frame_start"),
         "rejected_speaker": _blanks("rejected_path"),
         "rejected_prompt": _blanks("rejected_path"),

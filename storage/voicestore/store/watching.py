@@ -7,7 +7,7 @@ kept beside the result and not in it, so that a project can move without any res
 import io
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -105,7 +105,7 @@ class Watched:
 
 def system_names(paths: pd.Series | pd.Index) -> list[str]:
     """The files of these paths, as the system names them."""
-    return [file_of(path)[0] for path in paths.tolist()]
+    return [path if path.isascii() and path[-1:] != "]" else file_of(path)[0] for path in paths.tolist()]
 
 
 def save_watched(result: Result, watched: Watched) -> None:
@@ -137,16 +137,23 @@ def remove_watched(result: Result) -> None:
         _watch_file(result, suffix).unlink(missing_ok=True)
 
 
-def changed_files(result: Result) -> list[str]:
-    """The watched files that now hold something else. One that is out of reach has not changed."""
+class Changes(NamedTuple):
+    """The watched files that now hold something else, and those that are no longer there."""
+
+    changed: Sequence[str] = ()
+    gone: Sequence[str] = ()
+
+
+def changes(result: Result) -> Changes:
+    """A file that is out of reach has not changed."""
     if not (watched := load_watched(result)).files:
-        return []
+        return Changes()
     table = watched.files.table
     then, unhashed = table[table.content != ""], table[(table.content == "") & (table.stamp != "")]
     try:
         now, other_stamps = watched.look_at(then.index).table, stamps(system_names(unhashed.index))
     except PermissionError:
-        return []
+        return Changes()
     changed = now.index[(now.content != "") & (now.content != then.content)].tolist()
     changed += [
         path
@@ -158,7 +165,7 @@ def changed_files(result: Result) -> list[str]:
         # So that a copied corpus is hashed once. A workspace that is read-only goes without.
         with suppress(OSError):
             save_watched(result, replace(watched, files=watched.files | Files(restamped)))
-    return changed
+    return Changes(changed, [*now.index[now.stamp == ""], *unhashed.index[[not s for s in other_stamps]]])
 
 
 def _home(result: Result) -> str:

@@ -21,7 +21,7 @@ from voicestore.store.drafts import Draft
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import MADE_BY, SCHEMA
 from voicestore.store.utterances import speaker_keys
-from voicestore.store.watching import Watched, changed_files, load_watched
+from voicestore.store.watching import Changes, Watched, changes, load_watched
 from voicestore.version import FORMAT
 
 # The folders that voicespace keeps in a workspace.
@@ -64,7 +64,7 @@ class _Pointer(NamedTuple):
 @dataclass(frozen=True)
 class Workspace:
     root: UPath
-    _changed_files: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    _changes: dict[str, Changes] = field(default_factory=dict, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return str(self.root)
@@ -116,7 +116,7 @@ class Workspace:
         """Make a result the current one of its name. `request` stands for the options that asked for it."""
         pointer = _Pointer(result.path.name, time.time_ns(), name, request)
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
-        self._changed_files.pop(result.path.name, None)
+        self._changes.pop(result.path.name, None)
 
     def request(self, name: str) -> str:
         return _read_pointer(self._pointer(name)).request
@@ -195,12 +195,16 @@ class Workspace:
                 return f"the speech of {some(others)} has changed"
             if features and (cause := self.staleness(features)):
                 return cause
-        if (store := result.path.name) not in self._changed_files:
-            self._changed_files[store] = changed_files(result)
-        if changed := self._changed_files[store]:
+        if changed := self.changes(result).changed:
             reader = command_for(result.attrs["name"], result)
             return f"a file has changed since it was read by {reader} ({some(changed, 1)})"
         return None
+
+    def changes(self, result: Result) -> Changes:
+        """What has become of the user's files behind a result. They are looked at once."""
+        if (store := result.path.name) not in self._changes:
+            self._changes[store] = changes(result)
+        return self._changes[store]
 
     def comes_from(self, name: str, others: set[str]) -> bool:
         """Whether a result was made, directly or not, from a result of any of these names or kinds."""

@@ -12,6 +12,7 @@ import voicespace as vs
 from tests.support import assert_same_bits, flip_a_bit, snapshot
 from voicespace.acoustics import carrying
 from voicespace.stages.corpus import analysis, given_labels
+from voicespace.stages.shared.listing import Sources
 
 
 @pytest.fixture
@@ -201,3 +202,13 @@ def test_a_copy_that_has_lost_its_first_speaker_points_at_its_own_audio(project,
         vs.status(tmp_path / "copy/study")
     assert vs.takes(tmp_path / "copy/study").path.str.startswith(str(tmp_path / "copy")).all()
     assert "6 recordings gone" in states(tmp_path / "copy/study")["features"][1]
+
+
+def test_status_lists_the_corpus_again_only_once_a_file_has_come(project, monkeypatch):
+    listings, read = [], Sources.read
+    monkeypatch.setattr(Sources, "read", lambda sources: listings.append(1) or read(sources))
+    (project / "audio/later").mkdir()
+    assert {state for state, _ in states(project / "study").values()} == {"current"}
+    assert not listings
+    shutil.copy(project / "audio/s0002/p001.wav", project / "audio/later")
+    assert states(project / "study")["features"][1].startswith("1 new speakers (later)")

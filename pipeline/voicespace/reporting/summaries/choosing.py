@@ -62,10 +62,11 @@ def select(selection: xr.Dataset) -> Summary:
         **{each: selection[each].item() for each in _FIGURES if each in selection.data_vars},
         "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
     }
+    export = f", or voicespace export WORKSPACE {shlex.quote(name)} --output DIR"
     return Summary(
         list(filter(None, answer)),
         [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
-        f"voicespace report WORKSPACE, or voicespace export WORKSPACE {shlex.quote(name)} --output DIR",
+        f"voicespace report WORKSPACE{export if selection.attrs['inputs'].get('features') else ''}",
         [*(table(selection) for table in shown), *stored_at(selection)],
         data,
     )

@@ -54,7 +54,9 @@ def split(result: xr.Dataset) -> Summary:
     return Summary(
         answer,
         attention,
-        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output DIR",
+        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output DIR"
+        if result.attrs["inputs"].get("features")
+        else "voicespace report WORKSPACE",
         [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *labels, *stored_at(result)],
         {
             "name": result.attrs["name"],

@@ -17,7 +17,7 @@ from voicespace.engine import cluster
 from voicestore.errors import InputError
 from voicestore.files import fetch, is_local, locate, walk
 from voicestore.inputs import audio
-from voicestore.inputs.audio import Access, BadAudio, Clip, Raw
+from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
 from voicestore.outputs.exports import Copy, ExportFolder
 from voicestore.outputs.manifests.base import plain, unique
 from voicestore.outputs.writer import put
@@ -64,11 +64,16 @@ def in_place(
     reads: Collection[Access],
 ) -> tuple[pd.DataFrame, list[str]]:
     """As `copied`, but a take is copied only if its file is not of a kind that the format `reads`."""
-    files = takes[["path"]].assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
-    files = files.drop_duplicates("path")
-    tasks = np.arange(len(files)) // min(_FILES_A_TASK, 1 + len(files) // 16)
-    found = _in_tasks("headers", partial(_describe, raw_of(features), True), files, tasks)
-    takes = takes.drop(columns="rate").join(found.set_axis(files.path), on="path")
+    files = takes.assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
+    files = files[["path", "seconds", "rate", "access"]].drop_duplicates("path")
+    # Of a mono file that is one take, `ingest` has recorded all there is to know.
+    is_known = files.seconds.notna() & (files.access != "")
+    known, others = files[is_known], files.loc[~is_known, ["path", "seconds"]]
+    known = known.assign(channels=1, samples=(known.seconds * known.rate).round().astype(int))
+    tasks = np.arange(len(others)) // min(_FILES_A_TASK, 1 + len(others) // 16)
+    read = _in_tasks("headers", partial(_describe, raw_of(features), True), others, tasks)
+    found = pd.concat([each[list(AudioFile._fields)] for each in (known, read) if len(each)])
+    takes = takes.drop(columns=["rate", "access"]).join(found.set_index(files.path[found.index]), on="path")
     # A listing may put an end a little past that of the file, which training tools refuse.
     last = np.fmin((takes.end * takes.rate).round(), takes.samples)
     takes = takes.assign(

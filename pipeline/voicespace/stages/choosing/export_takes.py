@@ -13,8 +13,9 @@ from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.shared.takes import own_columns, take_table
 from voicespace.stages.shared.together import together
 from voicestore.errors import some
+from voicestore.inputs.columns import among
 from voicestore.outputs.manifests.base import Manifest, unique
-from voicestore.store.utterances import column
+from voicestore.store.utterances import column, files_of
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -53,6 +54,10 @@ def placed(workspace: Workspace, result: xr.Dataset, *, keep_flagged: bool) -> p
     own = takes[["speaker", "name", "prompt", "text", "path", "channel", "start", "end", "duration"]].assign(
         flag=unused.where(unused != "", flag),
         rate=features.read("audio_rate"),
+        # A file that has gone must be looked for, so that the export fails and names it.
+        access=column(features, "audio_access").mask(
+            among(files_of(takes.path), workspace.changes(features).gone), ""
+        ),
         fingerprint=column(features, "fingerprint"),
         panel=panel,
         left_out=reason,

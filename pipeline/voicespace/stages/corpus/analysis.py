@@ -33,10 +33,12 @@ class Analysed(NamedTuple):
 
 
 def read_headers(takes: pd.DataFrame, raw: Raw | None) -> Arrays:
-    """Each take's `rate`, or the `reason` why it cannot be used."""
+    """Each take's `audio_rate` and `audio_access`, or the `reason` why it cannot be used."""
     headers = audio.probe_all(clips_of(takes, raw))
+    read = [audio.Header(0, 0) if isinstance(header, BadAudio) else header for header in headers]
     return {
-        "rate": np.array([0 if isinstance(header, BadAudio) else header.rate for header in headers]),
+        "audio_rate": np.array([header.rate for header in read]),
+        "audio_access": np.array([header.access if header.channels == 1 else "" for header in read]),
         "reason": np.array([str(header) if isinstance(header, BadAudio) else "" for header in headers]),
     }
 

@@ -85,7 +85,8 @@ class Extraction:
             before = np.append(known.index, -1)[
                 pd.Index(known).get_indexer(keys_at(earlier.attrs["sample_rate"]))
             ]
-        rates = self._rates(job, earlier, before)
+        headers = self._headers(job, earlier, before)
+        rates = headers["audio_rate"]
         rate = self.options.sample_rate or _analysis_rate(rates[takes.reason == ""])
         low = (takes.reason == "") & (rates < rate)
         takes.loc[low, "reason"] = [f"below the analysis rate: {own} Hz, not {rate}" for own in rates[low]]
@@ -114,8 +115,8 @@ class Extraction:
 
         write_frames(job, "packing", packing, _FRAME_SHAPES, call_for)
         self._notices(job, found["several_speak"].sum())
-        stored = {"frame_start": packing.starts, "content_key": keys.to_numpy(), "audio_rate": rates[kept]}
-        stored["listed_row"] = kept
+        stored = {"frame_start": packing.starts, "content_key": keys.to_numpy(), "listed_row": kept}
+        stored |= {name: each[kept] for name, each in headers.items()}
         dataset = self._dataset(takes.iloc[kept], found | stored)
         return dataset.assign_attrs(sample_rate=rate, layout=self.corpus.layout, synthetic=self._synthetic)
 
@@ -125,17 +126,21 @@ class Extraction:
         parts = (self.takes[name].to_numpy() for name in ("content", "channel", "start", "end"))
         return pd.Series(map(quick_digest, map(line.format, *parts)), dtype="str")
 
-    def _rates(self, job: Job, earlier: Result | None, before: Integers) -> Integers:
-        """Each file's own sample rate. Headers are read only for the takes that are new."""
-        rates = earlier.read("audio_rate")[before] if earlier else np.zeros(len(before), np.int32)
+    def _headers(self, job: Job, earlier: Result | None, before: Integers) -> Arrays:
+        """What each take's file says of itself. Headers are read only for the takes that are new."""
+        headers: Arrays = {
+            name: earlier.read(name)[before] if earlier else np.zeros(len(before), dtype)
+            for name, dtype in (("audio_rate", "int32"), ("audio_access", "object"))
+        }
         if batches := self.files.batches(self.takes.path[before < 0], by_size=False):
             calls = [
                 partial(read_headers, self.takes[CLIP].iloc[batch], self.options.raw) for batch in batches
             ]
             loaded = [part.load() for part in job.parts("headers", calls, needs=self._needs)]
-            rates[np.concatenate(batches)] = np.concatenate([each["rate"] for each in loaded])
+            for name, values in headers.items():
+                values[np.concatenate(batches)] = np.concatenate([each[name] for each in loaded])
             self._refuse(batches, [each["reason"] for each in loaded])
-        return rates
+        return headers
 
     def _analyse(
         self, job: Job, earlier: Result | None, before: Integers, rate: int

@@ -52,6 +52,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         options = remembering(options, existing, earlier)
     # Everything that a user wrote is read before anything is computed or written.
     sources = Sources(corpora, to_remember(options))
+    census = "" if options.preview else sources.census()
     corpus = sources.read()
     label_files = sources.label_files(corpus)
     if (corpus.takes.text == "").any():
@@ -92,6 +93,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         sources.options,
         files=earlier.look_at(path for path in corpus.listings if path not in tables) | files.seen,
         places={**sources.options.places, "corpora": again if len(again) == len(corpora) else []},
+        settings={**sources.options.settings, "census": census if _lies_in_roots(corpus, files) else ""},
         folder=files.folder,
     )
     extraction = Extraction(corpus, files, options)
@@ -129,6 +131,12 @@ def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFr
     if options.preview and not (corpora and can_be_workspace(root)):
         return [*corpora, str(root)], None
     return corpora, Workspace(root)
+
+
+def _lies_in_roots(corpus: Corpus, files: AudioFiles) -> bool:
+    """Whether every file that was listed is there, within the corpora's own folders."""
+    seen, roots = files.seen.table, tuple(f"{root}/" for root in corpus.roots.values())
+    return bool(seen.index.str.startswith(roots).all() and (seen.stamp != "").all())
 
 
 def _check_before_reading_audio(corpus: Corpus, options: IngestOptions) -> None:

@@ -116,9 +116,9 @@ def distances(options: DistancesOptions) -> xr.Dataset:
         (1, 36, 36)
     """
     store = Workspace.open(options.workspace)
-    if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):
-        store_uncertainty(store, store.require("features"), recogniser)
     pool = _pool(store, options)
+    if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):
+        store_uncertainty(store, pool.features, recogniser)
     results = []
     for name, asked in _wanted(store, pool, options).items():
         try:
@@ -156,7 +156,7 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
             f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics serve any pool."
         )
     for name, manner in MANNER.items() if not options.published else ():
-        asked = name in options.metrics or (name == "uncertainty" and options.recogniser is not None)
+        asked = name in options.metrics or getattr(options, manner.option, None) is not None
         if asked or (not options.metrics and store.pointed(manner.kind)):
             wanted[name] = asked
         elif not store.pointed(manner.kind):
@@ -177,7 +177,7 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
     not_speech, prompts = speakers_without_speech(utterances), sorted(set(utterances.prompt))
     left_out = ""
     if not options.published:
-        takes = take_table(store, without=["columns"])
+        takes = take_table(store, without=["columns", "uncertainty"])
         if len(ruled_out := takes["take"][~takes.used & (takes.speech > 0) & ~is_not_speech(takes)]):
             left_out = digest(ruled_out.tolist())
         utterances = utterances[takes.used & ~utterances.speaker.isin(not_speech)]

@@ -1,13 +1,16 @@
 """How a corpus is listed: by `ingest`, and again by `status` to see what is new."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+from xxhash import xxh3_64_intdigest
 
-from voicestore.files import locate
+from voicestore.files import files_under, locate
 from voicestore.inputs.corpus import Corpus, read_corpora
 from voicestore.inputs.labels.matching import label_files
+from voicestore.store.results import digest
 from voicestore.store.watching import Watched
 
 
@@ -32,6 +35,18 @@ class Sources:
             speakers=locate(speakers) if speakers else None,
             prompts=locate(prompts) if prompts else None,
         )
+
+    def census(self) -> str:
+        """A hash of the names of all files in the corpora and among the labels; "" unless all are folders.
+
+        While it stays the same, no file has come there, and `status` need not list the corpus again.
+        """
+        given = [*self.corpora, *filter(None, [self.place("labels")])]
+        folders = [locate(each) for each in given if isinstance(each, str)]
+        if len(folders) < len(given) or not all(folder.is_dir() for folder in folders):
+            return ""
+        names = (map(os.fsencode, files_under(folder)) for folder in folders)
+        return digest([sum(map(xxh3_64_intdigest, each)) for each in names])
 
     def label_files(self, corpus: Corpus) -> list[str]:
         folder = self.place("labels")

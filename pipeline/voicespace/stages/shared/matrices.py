@@ -4,7 +4,7 @@ import logging
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import xarray as xr
@@ -32,7 +32,7 @@ CHUNK_SPEAKERS = 4096
 # 16 MB in a chunk of whole rows.
 _BAND_CELLS = 2**22
 # Shared by a process's tasks. It holds `voice` and `gmm` for 100,000 speakers.
-_CACHE = ChunkCache(600 * 10**6)
+_CACHE = ChunkCache(640 * 10**6)
 # The variables that each vector metric has under a name of its own, once metrics are joined.
 _OF_VECTORS = ("vector", "dimension", "hub_scale", "stand_in", "vector_power")
 
@@ -85,7 +85,7 @@ class StoredMetric:
             return np.asarray(self._matrix[np.ix_(rows, columns)])
         ours = self.vectors(rows)
         if len(columns) <= self.chunk:
-            return ours.to(self.vectors(columns), rows, columns)
+            return ours.to(_columns(self, columns.tobytes()), rows, columns)
         block = np.empty((len(rows), len(columns)), np.float32)
         for first in range(0, len(columns), self.chunk):
             some = columns[first : first + self.chunk]
@@ -108,6 +108,12 @@ class StoredMetric:
     @cached_property
     def _matrix(self) -> Floats:
         return np.asarray(_CACHE.whole(self.result, "distance")[0])
+
+
+@lru_cache(maxsize=6)
+def _columns(metric: StoredMetric, places: bytes) -> Vectors:
+    """A list's members lie in every chunk, and are set against one block of rows after another."""
+    return metric.vectors(np.frombuffer(places, np.int64))
 
 
 def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
@@ -207,7 +213,10 @@ def _opened(result: Result) -> xr.Dataset:
         everyone = dask.array.arange(len(metric), chunks=metric.chunk)
         rows = dask.array.arange(len(metric), chunks=metric.chunk // 4 + 1)
         name, meta = f"distance-{digest(str(result.path))}", np.empty((0, 0), np.float32)
-        matrix = dask.array.blockwise(metric.block, "ij", rows, "i", everyone, "j", name=name, meta=meta)
+        # Aligning would warn that a matrix has more chunks than its sides.
+        matrix = dask.array.blockwise(
+            metric.block, "ij", rows, "i", everyone, "j", name=name, meta=meta, align_arrays=False
+        )
         declared = schema.SCHEMA["distances"]["distance"]
         dataset["distance"] = declared.dims, matrix[None], declared.attrs
     return dataset.rename({name: f"{dataset.metric.item()}_{name}" for name in _OF_VECTORS})

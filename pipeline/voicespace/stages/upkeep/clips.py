@@ -1,6 +1,6 @@
 """The few seconds of speech that the report plays: of speakers, of suspects, and of conversions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,10 +17,10 @@ from voicespace.reporting.voice_space import sample
 from voicespace.stages.shared.recordings import read_clip, read_clips
 from voicespace.stages.shared.vocoder import converted, require_vocoder
 from voicestore.errors import InputError, tally
-from voicestore.inputs.audio import BadAudio, Clip, encode
+from voicestore.inputs.audio import BadAudio, Clip, small_mp3
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import one_take_each, stored_clips, utterance_table
+from voicestore.store.utterances import clip_table, clips_of, one_take_each, raw_of, utterance_table
 
 _CLIP_SECONDS, _EXAMPLE_SECONDS = 3, 10
 # So many speakers have a clip, or up to the second number if the chosen and their reserves need that.
@@ -32,12 +32,16 @@ _RATE = 16000
 def add_clips(contents: Contents, results: Mapping[str, Result]) -> None:
     """Audio that is out of reach is an omission, and no error."""
     features = results["features"]
-    table, clips = utterance_table(features), stored_clips(features)
+    table, places = utterance_table(features), clip_table(features)
+
+    def clips(rows: list[int]) -> list[Clip]:
+        return clips_of(places.loc[rows], raw_of(features))
+
     contents.voices = _one_for_each(table, contents)
     asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
     wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
     batches = (wanted[first : first + _CLIPS_IN_A_TASK] for first in range(0, len(wanted), _CLIPS_IN_A_TASK))
-    calls = [partial(_excerpts, features, table.loc[rows], [clips[k] for k in rows]) for rows in batches]
+    calls = [partial(_excerpts, features, table.loc[rows], clips(rows)) for rows in batches]
     # On threads, since a report is also written where the cluster has gone.
     made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
     contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
@@ -61,7 +65,7 @@ def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[
         for clip, start, frames in zip(clips, takes.start, takes.frames, strict=True)
     ]
     return {
-        int(takes.index[k]): heard if isinstance(heard, BadAudio) else encode(heard.samples, _RATE, "MP3")
+        int(takes.index[k]): heard if isinstance(heard, BadAudio) else small_mp3(heard.samples, _RATE)
         for k, heard in read_clips(cuts, _RATE)
     }
 
@@ -87,7 +91,9 @@ def _one_for_each(utterances: pd.DataFrame, contents: Contents) -> dict[str, int
     return dict(zip(takes.speaker, takes.index.tolist(), strict=True))
 
 
-def _example(model: Result, utterances: pd.DataFrame, clips: list[Clip]) -> dict[str, bytes]:
+def _example(
+    model: Result, utterances: pd.DataFrame, clips: Callable[[list[int]], list[Clip]]
+) -> dict[str, bytes]:
     """One sentence, converted and by both speakers: if possible, one that the model did not learn from."""
     require_vocoder(rate := model.attrs["sample_rate"])
     options, spoken = model.attrs["options"], utterances[utterances.speech > 0]
@@ -98,8 +104,9 @@ def _example(model: Result, utterances: pd.DataFrame, clips: list[Clip]) -> dict
     shared = shared[shared.duplicated("prompt", keep=False)]
     unseen = shared[shared.prompt.isin(options.get("hold_out", []))]
     takes = next(each for each in (unseen, shared, spoken) if len(each))
-    rows = (takes.index[takes.speaker == speaker][0] for speaker in (source, target))
-    cuts = [_cut(clips[k], utterances.frames[k], 0, _EXAMPLE_SECONDS) for k in rows]
+    rows = [takes.index[takes.speaker == speaker][0] for speaker in (source, target)]
+    each = zip(clips(rows), utterances.frames[rows], strict=True)
+    cuts = [_cut(clip, frames, 0, _EXAMPLE_SECONDS) for clip, frames in each]
     made = soxr.resample(converted(model, cuts[0]), rate, _RATE)
     caption = (
         "Converted (held out)" if len(unseen) else "Converted (the model may have learnt from this sentence)"
@@ -109,7 +116,7 @@ def _example(model: Result, utterances: pd.DataFrame, clips: list[Clip]) -> dict
         caption: made,
         f"Target: {target}": read_clip(cuts[1], _RATE).samples,
     }
-    return {caption: encode(samples, _RATE, "MP3") for caption, samples in sounds.items()}
+    return {caption: small_mp3(samples, _RATE) for caption, samples in sounds.items()}
 
 
 def _cut(clip: Clip, frames: int, first_frame: int, seconds: float) -> Clip:

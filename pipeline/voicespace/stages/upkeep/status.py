@@ -62,13 +62,10 @@ def status(options: StatusOptions) -> pd.DataFrame:
 def _arrivals(workspace: Workspace, features: Result) -> str:
     """What another `ingest` would take in or let go, in words; "" if nothing or out of reach."""
     watched, stored = workspace.watched("features"), files_of(audio_paths(features)).drop_duplicates()
-    labels = workspace.watched("labels").files.table.index.to_series()
-    try:
-        gone, labels_gone = stored[~_are_there(stored)], labels[~_are_there(labels)]
-    except PermissionError:
-        return ""
+    gone, labels = stored[among(stored, workspace.changes(features).gone)], workspace.state("labels").result
     if len(gone) == len(stored):
         return ""
+    labels_gone = text_column(workspace.changes(labels).gone if labels else [])
     changes = {"recordings gone": gone, "label files gone": labels_gone}
     if corpora := watched.places.get("corpora"):
         sources = Sources(corpora, watched)
@@ -83,6 +80,8 @@ def _arrivals(workspace: Workspace, features: Result) -> str:
 
 
 def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
+    if (census := sources.options.settings.get("census")) and census == sources.census():
+        return {}
     corpus, seen = sources.read(), sources.options.files.table
     files = files_of(corpus.takes.path)
     if not among(files, seen.index).any():
@@ -91,7 +90,7 @@ def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, 
     dropped = text_column(sources.options.places.get("dropped", []))
     # A file that was listed but missing, and has come since, is new too.
     awaited = files[~among(files, seen.index[seen.stamp != ""]) & ~among(files, dropped)]
-    new = awaited[_are_there(awaited)]
+    new = awaited[pd.Series(stamps(system_names(awaited)), awaited.index, "str") != ""]
     speakers = corpus.takes.speaker[new.index].drop_duplicates()
     others = files_of(text_column([*corpus.listings, *sources.label_files(corpus)]))
     others = others[~among(others, seen.index)].drop_duplicates()
@@ -102,7 +101,3 @@ def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, 
         "new recordings": new.drop_duplicates(),
         "new tables or label files": others,
     }
-
-
-def _are_there(files: pd.Series) -> pd.Series:
-    return pd.Series(stamps(system_names(files)), files.index, "str") != ""

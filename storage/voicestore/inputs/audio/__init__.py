@@ -14,7 +14,7 @@ from voicestore.inputs.audio.clips import (
 from voicestore.inputs.audio.formats import is_audio
 from voicestore.inputs.audio.places import file_of, path_of
 from voicestore.inputs.audio.reading import describe_all, probe, probe_all, read_channels, stated_seconds
-from voicestore.inputs.audio.writing import comment_of, encode, is_sealed
+from voicestore.inputs.audio.writing import comment_of, encode, is_sealed, small_mp3
 
 __all__ = [
     "MAX_SECONDS",
@@ -36,5 +36,6 @@ __all__ = [
     "probe",
     "probe_all",
     "read_channels",
+    "small_mp3",
     "stated_seconds",
 ]

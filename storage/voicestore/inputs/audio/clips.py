@@ -52,17 +52,19 @@ class Clip:
         return Clip, (self.path, self.channel, self.start, self.end, self.raw)
 
 
+# What another program needs in order to get the samples that voicespace got: any reader of WAV, libsndfile,
+# or FFmpeg. No other program gets those of a `repaired` file, or finds those that are `embedded` in Parquet
+# or have no header.
+Access = Literal["wav", "libsndfile", "ffmpeg", "repaired", "embedded"]
+
+
 class Header(NamedTuple):
     rate: int
     channels: int
     # libsndfile's name for the samples, such as PCM_24. Empty if FFmpeg decodes them.
     encoding: str = ""
-
-
-# What another program needs in order to get the samples that voicespace got: any reader of WAV, libsndfile,
-# or FFmpeg. No other program gets those of a `repaired` file, or finds those that are `embedded` in Parquet
-# or have no header.
-Access = Literal["wav", "libsndfile", "ffmpeg", "repaired", "embedded"]
+    # Empty if only decoding can tell.
+    access: Access | Literal[""] = ""
 
 
 class AudioFile(NamedTuple):

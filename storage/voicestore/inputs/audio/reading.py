@@ -4,7 +4,7 @@ import math
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import soundfile
@@ -51,7 +51,7 @@ def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
             if (sound.length or 0) / sound.rate - clips[k].start > MAX_SECONDS and math.isnan(clips[k].end):
                 yield k, _too_long(MAX_SECONDS, _CUT)
             else:
-                yield k, Header(sound.rate, sound.channels, sound.encoding)
+                yield k, Header(sound.rate, sound.channels, sound.encoding, _access(clips[k], sound))
 
     found = dict(_by_file(clips, headers, decoding=False))
     return [found[k] for k in range(len(clips))]
@@ -68,17 +68,20 @@ def describe_all(clips: Sequence[Clip], seconds: Sequence[float]) -> list[AudioF
     def files(sound: Sound, indices: list[int]) -> _Results[AudioFile]:
         known = 0 if sound.is_timed or math.isnan(own := seconds[indices[0]]) else round(own * sound.rate)
         samples = sound.length or known or sum(map(len, sound.blocks(0, sys.maxsize)))
-        access: Access
-        if is_headerless(clip := clips[indices[0]]) or file_of(clip.path)[1]:
-            access = "embedded"
-        elif sound.encoding:
-            access = "wav" if sound.is_plain_wav else "libsndfile"
-        else:
-            access = "repaired" if sound.is_repaired or _misread(clip, samples / sound.rate) else "ffmpeg"
+        access = _access(clip := clips[indices[0]], sound) or (
+            "repaired" if sound.is_repaired or _misread(clip, samples / sound.rate) else "ffmpeg"
+        )
         yield from ((k, AudioFile(sound.rate, sound.channels, samples, access)) for k in indices)
 
     found = dict(_by_file(clips, files, decoding=False))
     return [found[k] for k in range(len(clips))]
+
+
+def _access(clip: Clip, sound: Sound) -> Access | Literal[""]:
+    """Empty for a file that FFmpeg decodes, since it may yet prove to need repair."""
+    if is_headerless(clip) or file_of(clip.path)[1]:
+        return "embedded"
+    return "wav" if sound.is_plain_wav else "libsndfile" if sound.encoding else ""
 
 
 def _misread(clip: Clip, seconds: float) -> bool:

@@ -29,7 +29,7 @@ def encode(
     file with zeros in its place, so the file carries its own record of what was written.
     """
     if samples.dtype.kind == "f":
-        samples = samples / max(1.0, np.abs(samples).max(initial=0) / 0.95)
+        samples = _unclipped(samples)
     buffer = io.BytesIO()
     with soundfile.SoundFile(buffer, "w", rate, 1, encoding, format=kind) as sound:
         if seal:
@@ -37,6 +37,18 @@ def encode(
         sound.write(samples)
     data = buffer.getvalue()
     return data.replace(b"checksum " + _BLANK, b"checksum " + _checksum(data), 1) if seal else data
+
+
+def small_mp3(samples: NDArray[np.floating], rate: int) -> bytes:
+    """A small MP3 to listen to. FFmpeg can ask LAME to hurry, which makes it 3.5 times as fast."""
+    import av
+
+    frame = av.AudioFrame.from_ndarray(_unclipped(samples).astype(np.float32)[None], "fltp", "mono")
+    frame.sample_rate, buffer = rate, io.BytesIO()
+    with av.open(buffer, "w", "mp3", options={"id3v2_version": "0"}) as file:
+        stream = file.add_stream("mp3", rate, {"compression_level": "7"}, layout="mono", bit_rate=32_000)
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return buffer.getvalue()
 
 
 def is_sealed(data: bytes, first: str) -> bool:
@@ -51,6 +63,10 @@ def comment_of(path: str) -> str:
             return str(sound.comment)
     except (BadAudio, soundfile.LibsndfileError, TypeError):
         return ""
+
+
+def _unclipped(samples: NDArray[np.number]) -> NDArray[np.floating]:
+    return np.asarray(samples / max(1.0, np.abs(samples).max(initial=0) / 0.95))
 
 
 def _checksum(data: bytes) -> bytes:

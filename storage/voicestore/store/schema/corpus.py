@@ -37,6 +37,7 @@ KINDS: dict[str, dict[str, Variable]] = {
         "audio_seconds": real("utterance", "length of the utterance's audio", "s"),
         "audio_stamp": text("utterance", "hash of the file's content"),
         "audio_rate": count("utterance", "sample rate of the file", "Hz"),
+        "audio_access": text("utterance", "what can read the file, if it is mono and its header tells"),
         "utterance_text": text("utterance", "what is said; empty if unknown"),
         "several_speak": flag("utterance", "whether other channels of the file hold other speech"),
         "share_at_peak": real("utterance", "share of the samples that are at the peak"),
