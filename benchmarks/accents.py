@@ -11,13 +11,21 @@ import voicespace as vs
 from benchmarks.measuring import DATA, ROOT, Row, importing, source_at, watched
 
 RELEASE = "3a49021"
+# Each version measures reliability on 48 speakers, which is good to about 0.01. This has it use everyone.
+_ON_EVERYONE = """
+import sys, voicespace as vs
+from voicespace.stages.distances import computing, halves
+computing.RELIABILITY_SPEAKERS = halves.SPEAKERS = 1000
+vs.ingest(*sys.argv[1:])
+print(*vs.distances(sys.argv[2], metrics=["dtw", "gmm"]).reliability.sel(metric=["dtw", "gmm"]).values)
+"""
 
 
 def measure(scratch: Path, corpora: Path, every: int = 1) -> Iterator[Row]:
     """`every` thins the speakers, for a quick trial."""
     few, corpus = readers(scratch / "few", 50), readers(scratch / "corpus", every)
-    times = {}
-    for name, source in (("released", source_at(RELEASE, scratch)), ("ours", ROOT)):
+    times, sources = {}, {"released": source_at(RELEASE, corpora), "ours": ROOT}
+    for name, source in sources.items():
         # A small study first, so that the kernels are compiled, as they are in every run but a user's first.
         _study(source, few, scratch / f"warm-{name}")
         times[name] = _study(source, corpus, scratch / name)
@@ -33,14 +41,24 @@ def measure(scratch: Path, corpora: Path, every: int = 1) -> Iterator[Row]:
         yield Row(f"{metric}: Spearman with the matrix of release 0.2.0", _spearman(new, old), least=0.97)
         yield Row("  reliability in release 0.2.0", before := old.reliability.item())
         yield Row("  reliability", new.reliability.item(), least=before)
+    # The settings were chosen on every seventh speaker from the second. These are others.
+    others = readers(scratch / "others", 7, firsts=(2, 4))
+    then, now = (
+        watched("-c", _ON_EVERYONE, others, scratch / f"others-{name}", env=importing(source)).output.split()
+        for name, source in sources.items()
+    )
+    for metric, theirs, ours in zip(("dtw", "gmm"), map(float, then), map(float, now), strict=True):
+        yield Row(f"{metric}: reliability measured on 286 speakers, in release 0.2.0", theirs)
+        yield Row("  today", ours, least=theirs)
     yield from worth(vs.open_result(scratch / "ours", "selection"))
 
 
-def readers(folder: Path, every: int) -> Path:
-    """Every so many of the speakers, with the tables."""
+def readers(folder: Path, every: int, firsts: tuple[int, ...] = (0,)) -> Path:
+    """Every so many of the speakers, counted from each of the `firsts`, with the tables."""
     folder.mkdir()
     accents = DATA / "accents"
-    for entry in [*sorted(accents.glob("*/"))[::every], accents / "speakers.csv", accents / "prompts.tsv"]:
+    some = [each for k, each in enumerate(sorted(accents.glob("*/"))) if k % every in firsts]
+    for entry in [*some, accents / "speakers.csv", accents / "prompts.tsv"]:
         (folder / entry.name).symlink_to(entry)
     return folder
 

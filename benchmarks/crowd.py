@@ -53,6 +53,9 @@ class Crowd:
         """Write the corpora and compile both versions' kernels, so that no other part has to."""
         for speakers in (self.speakers // 10, self.speakers):
             self._corpus(speakers)
+        _run("ingest", self._corpus(100), warm := self.scratch / "warm")
+        for name, *rest in (("distances",), ("audit",), ("split", "--folds=2")):
+            _run(name, warm, *rest)
         for source in (ROOT, source_at(_RELEASE, self.corpora)):
             self._select(4200, 200, "--random-lists=10", "--method=optimal", source=source)
         yield from ()

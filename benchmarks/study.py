@@ -44,7 +44,7 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     runs = _study(corpus, work, _SPEAKERS // 5)
     for name, run in runs.items():
         yield Row(f"voicespace {name}", run.seconds, "s")
-    whole, released = sum(run.seconds for run in runs.values()), source_at(RELEASE, scratch)
+    whole, released = sum(run.seconds for run in runs.values()), source_at(RELEASE, corpora)
     _study(few, scratch / "warm-released", 4, released)
     theirs = sum(run.seconds for run in _study(corpus, scratch / "old", _SPEAKERS // 5, released).values())
     shutil.rmtree(scratch / "old")

@@ -16,15 +16,17 @@ Arrays = dict[str, NDArray[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, *, any_order: bool = False) -> F:
     """Compile a function on first use, and cache it where a folder is writable.
 
     The cache does not notice an edit in another file, so kernels that call each other share one.
+    With `any_order`, a sum may be taken several terms at a time.
     """
+    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": any_order and {"reassoc", "contract"}}
     try:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True))
+        return cast(F, numba.njit(function, cache=True, **options))
     except RuntimeError:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+        return cast(F, numba.njit(function, **options))
 
 
 def stream(seed: int, *name: object) -> np.random.Generator:

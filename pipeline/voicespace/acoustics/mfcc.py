@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
-import scipy.fft
 
-from voicespace.acoustics.arrays import Floats, kernel
+from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.spectra import Bank, band_powers
 
 FRAME_RATE = 100
 WINDOW_SECONDS = 0.03
@@ -15,12 +15,12 @@ PRE_EMPHASIS = 0.97
 # Far under the quantisation noise of 16 bits, so that gain changes c0 alone.
 POWER_FLOOR = 1e-16
 
-_BLOCK = 256
-
 
 def cosines(bands: int) -> Floats:
     """The orthonormal DCT, as a matrix of shape (bands, coefficients)."""
-    return np.asarray(scipy.fft.dct(np.eye(bands), norm="ortho"), np.float32)
+    order = np.arange(bands)
+    waves = np.cos(np.pi * np.outer(order + 0.5, order) / bands)
+    return np.asarray(waves * np.sqrt(np.where(order, 2, 1) / bands), np.float32)
 
 
 _DCT = cosines(BANDS)[:, :COEFFICIENTS].copy()
@@ -33,15 +33,8 @@ def frame_count(samples: int, rate: int) -> int:
 
 def mel_power(samples: Floats, rate: int) -> Floats:
     """Power in each mel band. Shape (frames, bands)."""
-    window, filters = _tables(rate)
-    samples = np.ascontiguousarray(samples, np.float32)
-    power = np.empty((frame_count(len(samples), rate), BANDS), np.float32)
-    frames = np.zeros((min(_BLOCK, len(power)), len(filters) - 2), np.float32)
-    for first in range(0, len(power), _BLOCK):
-        block = power[first : first + _BLOCK]
-        _cut(samples, rate, first, window, frames[: len(block)])
-        parts = scipy.fft.rfft(frames[: len(block)]).view(np.float32)
-        np.matmul(np.square(parts, out=parts), filters, out=block)
+    starts = np.arange(frame_count(len(samples), rate)) * rate // FRAME_RATE
+    power = band_powers(np.ascontiguousarray(samples, np.float32), starts, PRE_EMPHASIS, _bank(rate))
     return np.maximum(power, POWER_FLOOR, out=power)
 
 
@@ -69,22 +62,10 @@ def _edges(rate: int) -> Floats:
 
 
 @cache
-def _tables(rate: int) -> tuple[Floats, Floats]:
-    """The window, and HTK's triangular filters with each row twice: for a real and an imaginary part."""
-    window = np.hamming(round(WINDOW_SECONDS * rate))
+def _bank(rate: int) -> Bank:
+    """The window, and HTK's triangular filters."""
+    window, edges = np.hamming(round(WINDOW_SECONDS * rate)), _edges(rate)
     frequencies = np.fft.rfftfreq(1 << (len(window) - 1).bit_length(), 1 / rate)
-    edges = _edges(rate)
-    filters = np.stack([np.interp(frequencies, edges[k : k + 3], [0, 1, 0]) for k in range(BANDS)], axis=1)
-    return window.astype(np.float32), filters.repeat(2, axis=0).astype(np.float32)
-
-
-@kernel
-def _cut(samples: Floats, rate: int, first: int, window: Floats, frames: Floats) -> None:
-    """Pre-emphasise and window in one pass."""
-    emphasis = np.float32(PRE_EMPHASIS)
-    for t in range(len(frames)):
-        start = (first + t) * rate // FRAME_RATE
-        frame, piece = frames[t], samples[start : start + len(window)]
-        frame[0] = window[0] * (piece[0] - emphasis * samples[max(start - 1, 0)])
-        for k in range(1, len(window)):
-            frame[k] = window[k] * (piece[k] - emphasis * piece[k - 1])
+    return Bank.of(
+        window, np.array([np.interp(frequencies, edges[k : k + 3], [0, 1, 0]) for k in range(BANDS)])
+    )

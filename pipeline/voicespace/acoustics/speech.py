@@ -1,5 +1,6 @@
 """Which frames are speech, judged against the recording's own noise floor."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,10 @@ class Activity(NamedTuple):
 
 def activity(samples: Floats, rate: int, power: Floats) -> Activity:
     """Speech and noise by their plain power. The band powers will not do: pre-emphasis favours hiss."""
-    return Activity(*_activity(_variances(samples, rate, len(power)), has_sound(power)))
+    live, plain = has_sound(power), _variances(samples, rate, len(power))
+    smooth, whole = _smoothed(plain, live)
+    # NumPy sorts ten times as fast as Numba.
+    return Activity(*_activity(plain, live, smooth, np.sort(smooth[whole])))
 
 
 @kernel
@@ -43,24 +47,35 @@ def _variances(samples: Floats, rate: int, frames: int) -> Floats:
     found = np.empty(frames)
     for t in range(frames):
         piece = samples[(t + 1) * rate // FRAME_RATE : (t + 2) * rate // FRAME_RATE]
-        total = squares = 0.0
-        for value in piece:
-            total, squares = total + value, squares + np.float64(value) * value
+        total, squares = _sums(piece)
         found[t] = max(squares - total * total / len(piece), 0) / (len(piece) - 1)
     return found
 
 
+@partial(kernel, any_order=True)
+def _sums(values: Floats) -> tuple[float, float]:
+    total = squares = 0.0
+    for k in range(len(values)):
+        total, squares = total + values[k], squares + np.float64(values[k]) * values[k]
+    return total, squares
+
+
 @kernel
-def _activity(power: Floats, live: Mask) -> tuple[Mask, int, float, float]:
+def _smoothed(power: Floats, live: Mask) -> tuple[Floats, Mask]:
+    """A running mean, and where it takes in no digital silence."""
     smooth, whole = np.zeros(len(power)), live.copy()
     for t in range(len(power)):
         first, last = max(t - _NOISE_FRAMES // 2, 0), min(t + _NOISE_FRAMES // 2, len(power))
         for k in range(first, last):
             smooth[t] += power[k] / (last - first)
             whole[t] &= live[k] and power[k] > 0
-    if not whole.any():
-        return whole, 0, np.nan, np.nan
-    ranked = np.sort(smooth[whole])
+    return smooth, whole
+
+
+@kernel
+def _activity(power: Floats, live: Mask, smooth: Floats, ranked: Floats) -> tuple[Mask, int, float, float]:
+    if not len(ranked):
+        return np.zeros_like(live), 0, np.nan, np.nan
     quiet = ranked[ranked <= _OVER_NOISE * ranked[len(ranked) // 30]]
     noise, peak = quiet[len(quiet) // 2], ranked[-1 - len(ranked) // 100]
     mask = _phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
@@ -75,20 +90,26 @@ def _activity(power: Floats, live: Mask) -> tuple[Mask, int, float, float]:
 
 def detect_speech(power: Floats) -> Detected:
     """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
-    return Detected(*_detect(has_sound(power), 10 * np.log10(power.sum(axis=1))))
+    live, level = has_sound(power), 10 * np.log10(np.einsum("ij->i", power))
+    return Detected(*_detect(live, level, np.sort(level[live])))
 
 
 @kernel
 def has_sound(power: Floats) -> Mask:
     """The frames that are not digital silence, which is padding or a gate and says nothing of the noise."""
-    return np.array([frame.max() > _LEAST_POWER for frame in power], np.bool_)
+    live = np.zeros(len(power), np.bool_)
+    for t in range(len(power)):
+        for band in range(power.shape[1]):
+            if power[t, band] > _LEAST_POWER:
+                live[t] = True
+                break
+    return live
 
 
 @kernel
-def _detect(live: Mask, level: Floats) -> tuple[Mask, float]:
+def _detect(live: Mask, level: Floats, ranked: Floats) -> tuple[Mask, float]:
     if not live.any():
         return live, 0.0
-    ranked = np.sort(level[live])
     floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
     threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
     mask = _phrases(level > threshold) & live

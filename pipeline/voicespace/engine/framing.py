@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from upath import UPath
 
 from voicespace.acoustics.arrays import Arrays, Integers
@@ -48,6 +49,18 @@ def write_frames(
         tasks.append(Task(padded, parts[-1], list(indices.items())))
     job.run(step, tasks, needs=needs)
     return parts
+
+
+def same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None, counts: str) -> set[int]:
+    """The chunks that hold the same takes as the earlier result's chunk of that number.
+
+    Takes are known by their `content_key`, and the variable `counts` has their numbers of frames.
+    """
+    if not earlier or (old := Packing.of(earlier.read(counts))).size != packing.size:
+        return set()
+    new_keys, old_keys = keys.to_numpy(), earlier.read("content_key")
+    pairs = enumerate(zip(packing.chunks(), old.chunks(), strict=False))
+    return {chunk for chunk, (rows, before) in pairs if np.array_equal(new_keys[rows], old_keys[before])}
 
 
 def _padded(

@@ -212,3 +212,16 @@ def test_status_lists_the_corpus_again_only_once_a_file_has_come(project, monkey
     assert not listings
     shutil.copy(project / "audio/s0002/p001.wav", project / "audio/later")
     assert states(project / "study")["features"][1].startswith("1 new speakers (later)")
+
+
+def test_an_arrival_at_the_end_leaves_the_earlier_chunks_of_labels_as_they_are(project, corpus):
+    def first_chunk():
+        return (Path(vs.open_result(project / "study", "labels").attrs["path"]) / "phone/c/0").stat().st_ino
+
+    shutil.copytree(corpus / "s0009", project / "audio/s0009")
+    vs.ingest(project / "audio", project / "study")
+    before = first_chunk()
+    shutil.copytree(corpus / "s0010", project / "audio/s0010", ignore=shutil.ignore_patterns("*.TextGrid"))
+    vs.ingest(project / "audio", project / "study")
+    assert first_chunk() == before
+    assert_as_if_new(project)

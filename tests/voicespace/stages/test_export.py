@@ -591,3 +591,18 @@ def test_each_kind_of_file_gives_its_tool_the_samples_that_ingest_read(container
         if error > 0.05 or missing > 1024:
             wrong.append((name, text, error, missing))
     assert not wrong
+
+
+def test_whole_mono_files_are_described_without_being_opened_unless_one_has_gone(four, tmp_path, monkeypatch):
+    vs.ingest(four, work := tmp_path / "w")
+    split_in_two(work, ["s1"])
+    opened, describe = [], export_audio._describe
+    monkeypatch.setattr(export_audio, "_describe", lambda *given: opened.append(given) or describe(*given))
+    vs.export(work, "split", format="lhotse", output=tmp_path / "out")
+    recordings = pd.read_json(tmp_path / "out/test/recordings.jsonl.gz", lines=True)
+    files = sorted(four.glob("s1/*"))
+    assert recordings.num_samples.tolist() == [soundfile.info(file).frames for file in files]
+    assert not opened
+    files[0].unlink()
+    with pytest.raises(vs.InputError, match=f"{files[0].name}: unreadable: no such file"):
+        vs.export(work, "split", output=tmp_path / "again")

@@ -20,6 +20,12 @@ from voicestore.errors import ClusterError, require
 
 # Dask's default makes glibc return every large array to the system, and fault it in again.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_MAX_": 0}
+# Dask's checks of its own health would take a tenth of a core, which the workers of a laptop need.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 _LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 # Even with no dashboard, each scheduler and worker serves its logs and state over HTTP to anyone.
 _CLOSE_HTTP = "def dask_setup(server): server.http_server.stop()"
@@ -56,7 +62,7 @@ def _local(workers: int | None, scheduler: dict[str, Any]) -> Iterator[Any]:
         f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in (_ALLOCATOR | ONE_THREAD).items()
     }
     with (
-        dask.config.set({**environment, "distributed.worker.profile.enabled": False}),
+        dask.config.set(environment | _QUIET),
         LocalCluster(
             n_workers=workers or cores(),
             threads_per_worker=1,

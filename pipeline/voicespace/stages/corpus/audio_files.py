@@ -18,7 +18,8 @@ from voicestore.store.watching import Files, Watched, system_names
 
 _FILES_A_TASK = 5000
 # A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
-_MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 2000, 2**26, 16
+_MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 500, 2**26, 16
+_HEADERS_A_TASK = 2000
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class AudioFiles:
             return []
         files = files_of(paths).sort_values(key=lambda each: pd.Series(each.factorize()[0]), kind="stable")
         may_cut = (files.groupby(files).cumcount() % _MOST_CLIPS == 0).to_numpy()
-        work = np.full(len(files), 1 / _MOST_CLIPS)
+        work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else _HEADERS_A_TASK))
         if by_size:
             sizes = ("0" + self._seen(files).stamp.str.replace("@.*", "", regex=True)).astype(float) * may_cut
             work = np.maximum(work, sizes / np.clip(sizes.sum() / _FEWEST_TASKS, 1, _MOST_BYTES))

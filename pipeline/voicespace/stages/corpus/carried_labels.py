@@ -37,12 +37,18 @@ class EarlierLabels:
     """What the earlier result holds for the utterances whose keys it has. `rows` is -1 for the others."""
 
     def __init__(self, result: Result | None, keys: Sequence[str], variable: str = "source_key") -> None:
-        self.result = result
+        self.result, self._keys, self._variable = result, keys, variable
         self.rows = rows_in(result, variable, keys)
         self._starts = Packing.of(result.read("label_frames")).starts if result else np.empty(0, np.int64)
 
     def start(self, utterance: int) -> int:
         return int(self._starts[self.rows[utterance]])
+
+    def phones_still_used(self) -> list[str]:
+        """All the earlier phones, if all the earlier utterances are still there. Otherwise none."""
+        if not self.result or not set(self._keys).issuperset(self.result.read(self._variable)):
+            return []
+        return list(self.result.read("phone_name"))
 
     def own_origin(self, tier: str) -> np.ndarray:
         origin = self.result.read(f"{tier}_source")[self.rows] if self.result else np.full(len(self.rows), "")

@@ -12,7 +12,7 @@ from voicespace.acoustics import audit
 from voicespace.acoustics.arrays import Arrays, Integers, join
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.engine.building import Job, Recipe, build, earlier_result
-from voicespace.engine.framing import write_frames
+from voicespace.engine.framing import same_chunks, write_frames
 from voicespace.stages.corpus.analysis import Analysed, analyse, read_headers
 from voicespace.stages.corpus.audio_files import AudioFiles
 from voicespace.stages.corpus.correcting import DROPPED
@@ -38,6 +38,7 @@ _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 NOT_IN_KEY = ("align", "max_loss", "layout", "pattern", "ignore", "encoding")
 # As the `origin` of a take's frames, in place of the number of a task of this run.
 _EARLIER = -1
+_LONGEST_RUN = 64
 
 
 class Extraction:
@@ -105,7 +106,7 @@ class Extraction:
         measured = pd.DataFrame(found.pop("measures"), pd.Index(keys), self.measured.columns)
         self.measured = measured[before[kept] < 0]
         packing = Packing.of(found["frame_count"])
-        same = _same_chunks(packing, keys, earlier)
+        same = same_chunks(packing, keys, earlier, "frame_count")
 
         def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays] | Result:
             if earlier and chunk in same:
@@ -159,8 +160,9 @@ class Extraction:
             found |= {"start": earlier.read("frame_start")[before[old]]}
             tables.append(found | place | {"measures": np.full((len(old), len(measures)), np.nan)})
         batches = self.files.batches(self.takes.path[(before < 0) & (self.takes.reason == "")])
-        # Takes that follow one another in the corpus are one run.
-        runs = [np.cumsum(np.diff(batch, prepend=batch[0]) > 1, dtype=np.int64) for batch in batches]
+        # Takes that follow one another in the corpus are one run, up to a length that is quick to load.
+        breaks = ((np.diff(batch, prepend=batch[0]) > 1) | (batch % _LONGEST_RUN == 0) for batch in batches)
+        runs = [np.cumsum(each, dtype=np.int64) for each in breaks]
         calls = [
             partial(analyse, self.takes[CLIP].iloc[batch], self.options.raw, rate, measures, run)
             for batch, run in zip(batches, runs, strict=True)
@@ -237,15 +239,6 @@ def _analysis_rate(rates: Integers) -> int:
     """The highest that 95% of the files reach. Upsampled, the others would pass for unusual voices."""
     reached = np.sort(rates)[len(rates) // 20] if len(rates) else _HIGHEST_DEFAULT_RATE
     return int(np.clip(reached, LOWEST_RATE, _HIGHEST_DEFAULT_RATE))
-
-
-def _same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None) -> set[int]:
-    """The chunks that hold the same takes as the earlier result's chunk of that number."""
-    if not earlier or (old := Packing.of(earlier.read("frame_count"))).size != packing.size:
-        return set()
-    new_keys, old_keys = keys.array, column(earlier, "content_key").array
-    pairs = enumerate(zip(packing.chunks(), old.chunks(), strict=False))
-    return {chunk for chunk, (rows, old_rows) in pairs if new_keys[rows].equals(old_keys[old_rows])}
 
 
 def _gather(pieces: pd.DataFrame, origins: Mapping[int, Part | Result]) -> Arrays:

@@ -4,7 +4,7 @@ An utterance whose audio, text and label files are as they were keeps its labels
 """
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Arrays, Integers, join
 from voicespace.acoustics.phones import canonical, is_arpabet
 from voicespace.engine.building import Job, Recipe, build, earlier_result
-from voicespace.engine.framing import write_frames
+from voicespace.engine.framing import same_chunks, write_frames
 from voicespace.stages.corpus.audio_files import hash_on_workers
 from voicespace.stages.corpus.carried_labels import (
     EarlierLabels,
@@ -92,13 +92,19 @@ class Labelling:
         before = EarlierLabels(earlier, final_keys, "content_key")
         carries, kept = plan_carrying(table, packing.size, donors, own.groups, before)
         numbering = dict(zip(own.spellings, ids.tolist(), strict=True))
+        is_alike = earlier and earlier.read("phone_name").tolist() == names.tolist()
+        same = same_chunks(packing, pd.Series(final_keys), earlier if is_alike else None, "label_frames")
+        used = {
+            chunk: {chunk, *(each.start // packing.size for carry in carries[chunk] for each in carry.donors)}
+            for chunk in range(len(packing.chunks()))
+            if chunk not in same or chunk in own.parts
+        }
+        read = own.parts | own.read("keeping", set().union(*used.values()) - set(own.parts))
 
-        def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays]:
-            used = {
-                chunk,
-                *(donor.start // packing.size for carry in carries[chunk] for donor in carry.donors),
-            }
-            parts = {k: own.parts[k] for k in used}
+        def call_for(chunk: int, rows: Integers) -> Callable[[], Arrays] | Result:
+            if earlier and chunk not in used:
+                return earlier
+            parts = {k: read[k] for k in used[chunk]}
             return partial(
                 finish_chunk, self.features, chunk, parts, numbering, carries[chunk], earlier, kept[chunk]
             )
@@ -166,24 +172,29 @@ class Labelling:
                 return UnchangedTake(before.start(k) if origin["phone"][k] != "none" else None, frames[k])
             return Take(k, frames[k], self.owners[k], prompts[k], self.texts[k], self.clips[k], sources[k])
 
-        calls = [
-            partial(
-                label_chunk, list(map(take, rows.tolist())), before.result, bool(self.align), self.encoding
-            )
-            for rows in packing.chunks()
-        ]
-        needs = [*self.files[:1], *([self.clips[0].path] if self.align else [])]
-        parts = job.parts(
-            "aligning" if self.align else "reading", calls, needs=[locate(file_of(path)[0]) for path in needs]
-        )
-        found = join([part.load(["used", "origin", "groups", "group_names", "problems"]) for part in parts])
+        def read(step: str, numbers: Collection[int]) -> dict[int, Part]:
+            takes = (list(map(take, chunks[k].tolist())) for k in sorted(numbers))
+            calls = [
+                partial(label_chunk, own, before.result, bool(self.align), self.encoding) for own in takes
+            ]
+            needs = [*self.files[:1], *([self.clips[0].path] if self.align else [])]
+            parts = job.parts(step, calls, needs=[locate(file_of(path)[0]) for path in needs])
+            return dict(zip(sorted(numbers), parts, strict=True))
+
+        # Where no take has left or changed, every earlier phone is still in use, and only arrivals are read.
+        chunks, known = packing.chunks(), before.phones_still_used()
+        changed = [k for k, rows in enumerate(chunks) if not known or (before.rows[rows] < 0).any()]
+        parts = read("aligning" if self.align else "reading", changed or [0])
+        wanted = ["used", "origin", "groups", "group_names", "problems"]
+        found = join([part.load(wanted) for part in parts.values()])
         origin["phone"][before.rows < 0], origin["group"][before.rows < 0] = found["origin"].T
         problems = pd.DataFrame(
             {"utterance": found["problems"][:, 0].astype(int), "reason": found["problems"][:, 1]}
         )
         return _OwnLabels(
             parts,
-            sorted(set(found["used"].tolist())),
+            read,
+            sorted({*known, *found["used"].tolist()}),
             origin,
             pd.concat([group_table(found), before.groups((before.rows >= 0) & (origin["group"] != "none"))]),
             pd.concat([problems, before.problems()]).sort_values("utterance", kind="stable"),
@@ -209,9 +220,15 @@ class Labelling:
 
 @dataclass(frozen=True)
 class _OwnLabels:
-    """The labels that were given or aligned. `parts` hold each chunk's phones, under their `spellings`."""
+    """The labels that were given or aligned.
 
-    parts: Sequence[Part]
+    Attributes:
+        parts: Some chunks' phones, under their `spellings`.
+        read: Makes the parts of more chunks, in a step of the given name.
+    """
+
+    parts: dict[int, Part]
+    read: Callable[[str, Collection[int]], dict[int, Part]]
     spellings: list[str]
     origin: Mapping[str, np.ndarray]
     groups: pd.DataFrame

@@ -93,25 +93,32 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
                 reader.seek(first)
             last = min(last, reader.frames)
             for position in range(first, last, _BLOCK):
-                block = reader.read(wanted := min(_BLOCK, last - position), "float32", always_2d=True)
+                block = _floats(reader, subtype, wanted := min(_BLOCK, last - position))
                 if len(block) < wanted:
                     raise cut_short(position + len(block), reader.frames, "samples")
                 yield block
 
     with _explained(), open_sound() as sound:
-        unused = [sound]
-        if sound.format == "NIST" and sound.frames < (declared := _sphere_length(file)):
+        unused, kind, subtype, is_big = [sound], sound.format, sound.subtype, sound.endian == "BIG"
+        if kind == "NIST" and sound.frames < (declared := _sphere_length(file)):
             raise cut_short(sound.frames, declared, "samples")
-        if sound.format not in ("WAV", "WAVEX", "FLAC") or sound.endian == "BIG":
+        if kind not in ("WAV", "WAVEX", "FLAC") or is_big:
             _check_log(sound.extra_info)
         can_seek = soundfile.SoundFile.seekable(sound)
-        is_wav = sound.format in ("WAV", "WAVEX") and (sound.subtype, sound.channels) == ("PCM_16", 1)
-        is_plain = is_wav and sound.endian != "BIG" and not _SHORT_DATA.search(sound.extra_info)
+        is_wav = kind in ("WAV", "WAVEX") and (subtype, sound.channels) == ("PCM_16", 1)
+        is_plain = is_wav and not is_big and not _SHORT_DATA.search(sound.extra_info)
         length = sound.frames if can_seek else None
         # Unless it is told to seek, libsndfile gives such an Opus stream late by the encoder's delay.
-        starts_late = sound.subtype == "OPUS" and bool(_LATE_START.search(sound.extra_info))
-        encoding = "" if starts_late else sound.subtype
+        starts_late = subtype == "OPUS" and bool(_LATE_START.search(sound.extra_info))
+        encoding = "" if starts_late else subtype
         yield Sound(sound.samplerate, sound.channels, length, blocks, encoding, is_plain)
+
+
+def _floats(reader: Any, subtype: str, count: int) -> Samples:
+    """libsndfile would convert 16-bit samples a few at a time, with a call to the system for each piece."""
+    if subtype != "PCM_16":
+        return np.asarray(reader.read(count, "float32", always_2d=True))
+    return np.asarray(np.multiply(reader.read(count, "int16", always_2d=True), 2**-15, dtype=np.float32))
 
 
 @contextmanager

@@ -41,7 +41,11 @@ def parse(text: str, speaker: str = "") -> Tiers:
         if len(rows) < int(head[3]):
             raise BadLabels(f"the tier {head[2]} has {len(rows)} of the {head[3]} intervals that it declares")
         try:
-            tier = [Interval(float(a), float(b), label.strip().replace('""', '"')) for a, b, label in rows]
+            tier = [
+                Interval(float(start), float(stop), label.strip().replace('""', '"'))
+                for start, stop, label in rows
+                if label
+            ]
         except ValueError as error:
             raise BadLabels(f"a time is not a number ({error})") from None
         found[kind] = said(tier) if kind == "words" else spoken(tier)

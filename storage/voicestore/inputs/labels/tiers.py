@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import NamedTuple
 
 from voicestore.inputs.corpus.utterances import words
@@ -45,6 +46,7 @@ def is_marked(label: str) -> bool:
     return len(label) > 2 and (label[0] + label[-1] in ("<>", "{}", "[]", "++") or label[0] == "!")
 
 
+@lru_cache(maxsize=4096)
 def is_silence(label: str) -> bool:
     return label.lower() in _SILENCE or is_marked(label)
 
