@@ -22,10 +22,10 @@ from benchmarks.measuring import ROOT, Row, Watched, importing, source_at, watch
 from voicespace.acoustics.arrays import Floats, Integers, stream, unit_length
 from voicespace.commands import COMMANDS
 from voicespace.engine import cluster
-from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
 from voicespace.synthetic import language
 from voicespace.synthetic.speakers import speaker
 from voicespace.synthetic.voicing import read_aloud
+from voicestore.files import SYNTHETIC_MARKER
 from voicestore.inputs.audio import encode
 
 # The last release that held square matrices.

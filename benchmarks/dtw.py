@@ -32,12 +32,9 @@ _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bm
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     vs.ingest(full_size_crema(corpora / f"crema-{TAKES}"), scratch / "work")
     shutil.copytree(scratch / "work", scratch / "ingested")
-    # These would hold the peer's BLAS to an older processor's code.
-    own = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    narrower = own | _AVX2 | {"NUMBA_CACHE_DIR": str(scratch / "avx2")}
-    for env in [own, narrower] if strips.WIDTH == 16 else [own]:
+    for settings in processors(corpora).values():
         command = [sys.executable, "-m", "benchmarks.dtw", scratch]
-        width, *rates = subprocess.check_output(command, env=env, text=True).split()
+        width, *rates = subprocess.check_output(command, env=os.environ | settings, text=True).split()
         kernel, kernel_peer, stage, stage_peer, narrow_peer = map(float, rates)
         name, least_kernel, least_stage = _TARGETS[int(width)]
         yield Row(f"{name}: the kernel, on 256 takes of about 90 frames", kernel / 1e9, "Gcell/s")
@@ -45,6 +42,14 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
         yield Row(f"{name}: the whole stage, on 91 speakers × {TAKES} takes", stage / 1e9, "Gcell/s")
         yield Row("  against dtaidistance", stage / stage_peer, "×", least=least_stage)
         yield Row(f"  against dtaidistance on only {_NARROW} coefficients", stage / narrow_peer, "×")
+
+
+def processors(corpora: Path) -> dict[str, dict[str, str]]:
+    """Environment variables for this processor and, if it has AVX-512, for one with AVX2 alone."""
+    narrower = (
+        {"AVX2 alone": _AVX2 | {"NUMBA_CACHE_DIR": str(corpora / "avx2")}} if strips.WIDTH == 16 else {}
+    )
+    return {_TARGETS[strips.WIDTH][0]: {}, **narrower}
 
 
 def full_size_crema(folder: Path) -> Path:

@@ -13,6 +13,7 @@ import soundfile
 import voicespace as vs
 from benchmarks.accents import RELEASE
 from benchmarks.audit import against_distances
+from benchmarks.dtw import processors
 from benchmarks.kernels import as_aligned, cells_between, dtaidistance_matrix
 from benchmarks.measuring import ROOT, Row, Watched, importing, seconds, source_at, watched
 from voicespace.acoustics.arrays import Floats
@@ -36,20 +37,24 @@ with vs.connect(vs.Cluster(workers=2)):
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     with vs.connect():
         vs.synth(everyone := corpora / "neologos", speakers=_SPEAKERS + _ARRIVALS, prompts=45)
-    # A small study first, so that the kernels are compiled, as they are in every run but a user's first.
-    _study(few := _first(everyone, 20, scratch), scratch / "warm", 4)
+    # A small study comes before each large one, so that the kernels are compiled.
+    few = _first(everyone, 20, scratch)
     corpus, work = _first(everyone, _SPEAKERS, scratch), scratch / "work"
     yield from _ingest(few, corpus, scratch / "ingested")
 
-    runs = _study(corpus, work, _SPEAKERS // 5)
-    for name, run in runs.items():
-        yield Row(f"voicespace {name}", run.seconds, "s")
-    whole, released = sum(run.seconds for run in runs.values()), source_at(RELEASE, corpora)
-    _study(few, scratch / "warm-released", 4, released)
-    theirs = sum(run.seconds for run in _study(corpus, scratch / "old", _SPEAKERS // 5, released).values())
-    shutil.rmtree(scratch / "old")
-    yield Row("The three in release 0.2.0", theirs, "s")
-    yield Row("  ours as a share of that", whole / theirs, most=0.5)
+    # This processor comes last, so that its workspace stays.
+    for processor, settings in reversed(processors(corpora).items()):
+        seconds_of = {}
+        for version, source in (("release 0.2.0", source_at(RELEASE, corpora)), ("today", ROOT)):
+            _study(few, work, 4, importing(source) | settings)
+            runs = _study(corpus, work, _SPEAKERS // 5, importing(source) | settings)
+            yield from (
+                Row(f"{processor}, {version}: {name}", run.seconds, "s") for name, run in runs.items()
+            )
+            seconds_of[version] = whole = sum(run.seconds for run in runs.values())
+        yield Row(
+            "  the three, as a share of the release's time", whole / seconds_of["release 0.2.0"], most=0.5
+        )
     yield Row("Peak memory of a worker", max(run.worker for run in runs.values()), "GB", most=1.5)
     yield Row("Peak memory of the client", max(run.client for run in runs.values()), "GB", most=1)
     selection = vs.open_result(work, "selection")
@@ -84,17 +89,18 @@ def _first(corpus: Path, speakers: int, scratch: Path, into: Path | None = None)
     return subset
 
 
-def _run(*words: object, source: Path = ROOT) -> Watched:
-    return watched("-m", "voicespace", *words, "--quiet", env=importing(source))
+def _run(*words: object, env: dict[str, str] | None = None) -> Watched:
+    return watched("-m", "voicespace", *words, "--quiet", env=env)
 
 
 def _ingest_and_compare(corpus: Path, work: Path) -> float:
     return _run("ingest", corpus, work).seconds + _run("distances", work).seconds
 
 
-def _study(corpus: Path, work: Path, n: int, source: Path = ROOT) -> dict[str, Watched]:
+def _study(corpus: Path, work: Path, n: int, env: dict[str, str]) -> dict[str, Watched]:
+    shutil.rmtree(work, ignore_errors=True)
     commands = {"ingest": [corpus, work], "distances": [work], "select": [work, "-n", n]}
-    return {name: _run(name, *rest, "--workers=2", source=source) for name, rest in commands.items()}
+    return {name: _run(name, *rest, "--workers=2", env=env) for name, rest in commands.items()}
 
 
 def _ingest(few: Path, corpus: Path, work: Path) -> Iterator[Row]:

@@ -22,6 +22,8 @@ PathLike = str | os.PathLike[str] | UPath
 
 # The file that makes a folder a workspace.
 MARKER = "voicespace.json"
+# The file that marks a corpus, and all that is computed from it, as synthetic.
+SYNTHETIC_MARKER = "synthetic.json"
 # In the folder of an export: the files that were written there, one on each line.
 EXPORT_RECORD = ".voicespace-export"
 

@@ -17,10 +17,9 @@ from voicespace.stages.corpus.analysis import Analysed, analyse, read_headers
 from voicespace.stages.corpus.audio_files import AudioFiles
 from voicespace.stages.corpus.correcting import DROPPED
 from voicespace.stages.corpus.options import LOWEST_RATE, IngestOptions
-from voicespace.stages.corpus.synth import SYNTHETIC_MARKER
 from voicespace.stages.shared.takes import measure_names
 from voicestore.errors import InputError, some, tally
-from voicestore.files import locate
+from voicestore.files import SYNTHETIC_MARKER, locate
 from voicestore.inputs.columns import among
 from voicestore.inputs.corpus import Corpus
 from voicestore.store import schema

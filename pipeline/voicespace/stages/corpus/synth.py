@@ -17,13 +17,11 @@ from voicespace.synthetic import language
 from voicespace.synthetic.speakers import speaker
 from voicespace.synthetic.voicing import read_aloud
 from voicestore.errors import InputError, some
-from voicestore.files import locate, walk, write_atomically
+from voicestore.files import SYNTHETIC_MARKER, locate, walk, write_atomically
 from voicestore.inputs.audio import encode
 from voicestore.inputs.labels.textgrid import textgrid_text
 from voicestore.inputs.sentences import read_sentences
 from voicestore.store.results import digest
-
-SYNTHETIC_MARKER = "synthetic.json"
 
 _MISSING_SHARE = 0.01
 _TAKES_A_TASK = 200
