@@ -13,12 +13,12 @@ from benchmarks.measuring import DATA, ROOT, Row, importing, source_at, watched
 RELEASE = "3a49021"
 # Each version measures reliability on 48 speakers, which is good to about 0.01. This has it use everyone.
 _ON_EVERYONE = """
-import sys, voicespace as vs
-from voicespace.stages.distances import computing, halves
-computing.RELIABILITY_SPEAKERS = halves.SPEAKERS = 1000
-vs.ingest(*sys.argv[1:])
+import sys, unittest.mock, voicespace as vs
+unittest.mock.patch(f"voicespace.stages.distances.{sys.argv[3]}", 1000).start()
+vs.ingest(*sys.argv[1:3])
 print(*vs.distances(sys.argv[2], metrics=["dtw", "gmm"]).reliability.sel(metric=["dtw", "gmm"]).values)
 """
+_SAMPLE_SIZE = {"released": "halves.SPEAKERS", "ours": "computing.RELIABILITY_SPEAKERS"}
 
 
 def measure(scratch: Path, corpora: Path, every: int = 1) -> Iterator[Row]:
@@ -41,16 +41,19 @@ def measure(scratch: Path, corpora: Path, every: int = 1) -> Iterator[Row]:
         yield Row(f"{metric}: Spearman with the matrix of release 0.2.0", _spearman(new, old), least=0.97)
         yield Row("  reliability in release 0.2.0", before := old.reliability.item())
         yield Row("  reliability", new.reliability.item(), least=before)
-    # The settings were chosen on every seventh speaker from the second. These are others.
-    others = readers(scratch / "others", 7, firsts=(2, 4))
-    then, now = (
-        watched("-c", _ON_EVERYONE, others, scratch / f"others-{name}", env=importing(source)).output.split()
-        for name, source in sources.items()
-    )
-    for metric, theirs, ours in zip(("dtw", "gmm"), map(float, then), map(float, now), strict=True):
+    yield from reliability_on_many(scratch, sources)
+    yield from worth(vs.open_result(scratch / "ours", "selection"))
+
+
+def reliability_on_many(scratch: Path, sources: dict[str, Path]) -> Iterator[Row]:
+    """The settings were chosen on every seventh speaker from the second. These are 286 others."""
+    others, found = readers(scratch / "others", 7, firsts=(2, 4)), {}
+    for name, source in sources.items():
+        words = others, scratch / f"others-{name}", _SAMPLE_SIZE[name]
+        found[name] = map(float, watched("-c", _ON_EVERYONE, *words, env=importing(source)).output.split())
+    for metric, theirs, ours in zip(("dtw", "gmm"), found["released"], found["ours"], strict=True):
         yield Row(f"{metric}: reliability measured on 286 speakers, in release 0.2.0", theirs)
         yield Row("  today", ours, least=theirs)
-    yield from worth(vs.open_result(scratch / "ours", "selection"))
 
 
 def readers(folder: Path, every: int, firsts: tuple[int, ...] = (0,)) -> Path:
