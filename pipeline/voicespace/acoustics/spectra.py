@@ -51,7 +51,8 @@ class Bank(NamedTuple):
         reach = np.column_stack([(filters > 0).argmax(axis=1), ((filters > 0) * (bins + 1)).max(axis=1)])
         # The kernel's bins are twice too large.
         weights = (filters / 4).astype(np.float32)
-        return cls(window.astype(np.float32), (2 * pairs[:, None] + [0, 1]).ravel(), turns, weights, reach)
+        place = np.column_stack([2 * pairs, 2 * pairs + 1]).ravel()
+        return cls(window.astype(np.float32), place, turns, weights, reach)
 
 
 def band_powers(samples: Floats, starts: Integers, emphasis: float, bank: Bank) -> Floats:
@@ -66,7 +67,7 @@ def band_powers(samples: Floats, starts: Integers, emphasis: float, bank: Bank) 
 def _band_powers(
     samples: Floats,
     starts: Integers,
-    emphasis: float,
+    emphasis: np.float32,
     window: Floats,
     place: Integers,
     turns: Floats,
