@@ -11,7 +11,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, kernel
 from voicespace.acoustics.lanes import aligned
-from voicespace.acoustics.strips import NORM, ODD_ONE, PAIRS, ROWS, WIDTH, WORDS, sweep
+from voicespace.acoustics.strips import FEW_PAIRS, NORM, ODD_ONE, PAIRS, ROWS, WIDTH, WORDS, sweep
 
 COEFFICIENTS = 2 * PAIRS + 1
 TOLERANCE = 1e-4
@@ -33,6 +33,7 @@ class Rounded(NamedTuple):
     step: Floats
     # The standard deviation that rounding the take adds to a cost.
     noise: Floats
+    coefficients: int
 
 
 def rounded(frames: Floats, start: Integers, count: Integers) -> Rounded:
@@ -41,7 +42,7 @@ def rounded(frames: Floats, start: Integers, count: Integers) -> Rounded:
     words, step, noise = np.zeros((end[-1], WORDS), np.int32), np.empty(len(end)), np.empty(len(end))
     words[:, NORM] = _INFINITY
     _round(frames, start, count, end, words.view(np.int16), words.view(np.float32), step, noise)
-    return Rounded(words, end, count, step, noise)
+    return Rounded(words, end, count, step, noise, frames.shape[1])
 
 
 def quick_costs(a: Rounded, b: Rounded | None) -> Floats:
@@ -121,6 +122,7 @@ def _all_pairs(
     costs: Floats,
 ) -> None:
     scale, nearest = np.zeros(WIDTH, np.float32), np.empty(WIDTH, np.float32)
+    has_few = x.coefficients <= 2 * FEW_PAIRS
     # Spare lanes go where they cost least: with the shortest takes, or in a triangle with the fewest rows.
     for stop in range(WIDTH if triangle else (len(order) - 1) % WIDTH + 1, len(order) + WIDTH, WIDTH):
         first = max(stop - WIDTH, 0)
@@ -136,7 +138,7 @@ def _all_pairs(
                 totals[cell] = np.inf
             nearest[:] = np.inf
             for top in range(end - n - -n % ROWS, end, ROWS):
-                sweep(x.words, top, end - n - top, packed, columns, scale, totals, nearest, room)
+                sweep(has_few, x.words, top, end - n - top, packed, columns, scale, totals, nearest, room)
             for lane, take in enumerate(group):
                 cost = totals[(y.length[take] - 1) * WIDTH + lane] / np.float32(n + y.length[take])
                 noise = x.noise[row] ** 2 + y.noise[take] ** 2

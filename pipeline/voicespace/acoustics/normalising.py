@@ -1,6 +1,6 @@
 """Take a speaker's room and microphone out of their cepstra, as far as the speech itself allows."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -37,8 +37,8 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
     to_bands, to_coefficients = _bases(rate)
     if not is_speech.any():
         return np.zeros((len(cepstra), to_coefficients.shape[1]), np.float32)
-    bands = _levelled(cepstra, is_speech, lengths) @ (_ROOT * to_bands)
-    return _scaled(_less_mean(np.exp(bands, out=bands) @ to_coefficients, is_speech, 0), is_speech)
+    bands = (_ROOT * to_bands).T @ _levelled(cepstra, is_speech, lengths).T
+    return _standardised(to_coefficients.T @ np.exp(bands, out=bands), is_speech)
 
 
 def rebanded(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
@@ -66,25 +66,30 @@ def _levelled(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
     return frames
 
 
-@kernel
-def _scaled(frames: Floats, is_speech: Mask) -> Floats:
-    """Give centred frames their standard spread, in place."""
-    dims = frames.shape[1]
-    squares = np.zeros(dims)
-    for t in range(len(frames)):
-        if is_speech[t]:
-            for k in range(dims):
-                squares[k] += frames[t, k] ** 2
-    lifter = np.arange(1, dims + 1) ** _LIFTER
-    scale = (lifter / np.sqrt(np.mean(lifter**2) * (squares / is_speech.sum() + 1e-8))).astype(np.float32)
-    for t in range(len(frames)):
-        square = np.float32(0)
+@partial(kernel, any_order=True)
+def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
+    """Frames of zero mean and a standard spread, from a row for each coefficient, which is overwritten."""
+    dims, count = tracks.shape
+    lifter, spoken = np.arange(1, dims + 1) ** _LIFTER, is_speech.astype(np.float32)
+    lifter, squares = lifter / np.sqrt(np.mean(lifter**2)), np.zeros(count, np.float32)
+    frames_spoken = is_speech.sum()
+    for k in range(dims):
+        track, total, spread = tracks[k], 0.0, 0.0
+        for t in range(count):
+            total += track[t] * spoken[t]
+        mean = np.float32(total / frames_spoken)
+        for t in range(count):
+            spread += (track[t] - mean) ** 2 * spoken[t]
+        scale = np.float32(lifter[k] / np.sqrt(spread / frames_spoken + 1e-8))
+        for t in range(count):
+            track[t] = (track[t] - mean) * scale
+            squares[t] += track[t] ** 2
+    # Noise draws weak sounds toward the mean. Bringing each frame halfway to one length offsets that.
+    shrink = np.float32(1) / np.sqrt(np.sqrt(squares / np.float32(dims) + np.float32(1e-6)))
+    frames = np.empty((count, dims), np.float32)
+    for t in range(count):
         for k in range(dims):
-            square += (frames[t, k] * scale[k]) ** 2
-        # Noise draws weak sounds toward the mean. Bringing each frame halfway to one length offsets that.
-        shrink = np.float32(1 / np.sqrt(np.sqrt(square / dims + 1e-6)))
-        for k in range(dims):
-            frames[t, k] *= scale[k] * shrink
+            frames[t, k] = tracks[k, t] * shrink[t]
     return frames
 
 

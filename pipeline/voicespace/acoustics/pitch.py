@@ -1,6 +1,6 @@
 """Pitch by autocorrelation (Boersma, 1993): rougher than WORLD's, but not misled by hum or a room."""
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -73,14 +73,15 @@ def _low_pass(factor: int) -> Floats:
     return np.asarray(np.sinc(taps / (2 * factor)) * np.hamming(len(taps)), np.float32)
 
 
-@kernel
+@partial(kernel, any_order=True)
 def _decimated(samples: Floats, taps: Floats, factor: int) -> Floats:
     """Every `factor`-th sample of the filtered signal, less its offset and rumble."""
     low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
     phase = np.empty(len(low) + len(taps) // factor, np.float32)
     for first in range(factor if len(low) else 0):
+        own = samples[first::factor]
         for k in range(len(phase)):
-            phase[k] = samples[first + k * factor]
+            phase[k] = own[k]
         for shift in range(len(taps) // factor):
             tap, shifted = taps[first + shift * factor], phase[shift:]
             for k in range(len(low)):
@@ -92,7 +93,7 @@ def _decimated(samples: Floats, taps: Floats, factor: int) -> Floats:
     return low
 
 
-@kernel
+@partial(kernel, any_order=True)
 def _candidates(low: Floats, rate: float, speech: Mask) -> tuple[Floats, Floats]:
     """For each step, the best peaks of the normalised cross-correlation (Talkin, 1995).
 

@@ -18,6 +18,8 @@ from voicespace.acoustics.lanes import intrinsic
 # A frame is eight words of 32 bits: twelve int16 coefficients in pairs, then as float32 the thirteenth
 # times √2 and the squared norm.
 PAIRS, ODD_ONE, NORM, WORDS = 6, 6, 7, 8
+# The default distances have no more coefficients than fit so many pairs. The loop has a version for them.
+FEW_PAIRS = 5
 
 # Numba compiles for the features that its settings name, or else for this processor's.
 _NAMED = config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -26,7 +28,7 @@ _FEATURES = (get_host_cpu_features() if _NAMED is None else _NAMED).split(",")
 if "+avx512bw" in _FEATURES:
     WIDTH, ROWS, _PAIRED_PRODUCTS = 16, 4, "llvm.x86.avx512.pmaddw.d.512"
 elif "+avx2" in _FEATURES:
-    WIDTH, ROWS, _PAIRED_PRODUCTS = 8, 2, "llvm.x86.avx2.pmadd.wd"
+    WIDTH, ROWS, _PAIRED_PRODUCTS = 8, 3, "llvm.x86.avx2.pmadd.wd"
 else:
     WIDTH, ROWS, _PAIRED_PRODUCTS = 4, 4, ""
 
@@ -38,6 +40,7 @@ _SHORTS = ir.VectorType(ir.IntType(16), 2 * WIDTH)
 @intrinsic
 def sweep(
     _: Any,
+    has_few: Any,
     x: Any,
     top: Any,
     start: Any,
@@ -51,6 +54,7 @@ def sweep(
     """Advance the alignments by one strip. All arrays are contiguous, and bounds are not checked.
 
     Args:
+        has_few: Whether the coefficients after `FEW_PAIRS` are 0. That saves work, and changes no bit.
         x: Frames, of which the strip is those from `top`. Shape (frames, WORDS).
         start: The row of the strip in which paths begin. Negative for all but a take's first strip.
         y: The other takes, and one column of padding. Shape (columns + 1, WORDS, WIDTH).
@@ -62,17 +66,22 @@ def sweep(
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        plain = [
+        is_few, *plain = [
             context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
             for kind, value in zip(signature.args, args, strict=True)
         ]
-        emit_sweep(builder, *plain)
+        with builder.if_else(is_few) as branches:
+            for branch, pairs in zip(branches, (FEW_PAIRS, PAIRS), strict=True):
+                with branch:
+                    emit_sweep(builder, pairs, *plain)
 
-    return types.void(x, types.intp, types.intp, y, types.intp, scale, totals, nearest, room), emit
+    index = types.intp
+    return types.void(types.boolean, x, index, index, y, index, scale, totals, nearest, room), emit
 
 
 def emit_sweep(
     b: Any,
+    pairs: int,
     x: Any,
     top: Any,
     start: Any,
@@ -93,7 +102,7 @@ def emit_sweep(
     def squares_at(column: Any) -> list[Any]:
         other = [v.load(v.advance(y, column, WORDS * WIDTH), _WORDS, word) for word in range(WORDS)]
         strip = [[v.load(room, _WORDS, row * WORDS + word) for word in range(WORDS)] for row in range(ROWS)]
-        return [_squared_distance(v, own, other, scale) for own in strip]
+        return [_squared_distance(v, pairs, own, other, scale) for own in strip]
 
     # The column to the left, from the row above the strip down. A path enters by a diagonal step from 0.
     entries = [b.icmp_signed("==", start, start.type(row)) for row in range(ROWS + 1)]
@@ -115,12 +124,14 @@ def emit_sweep(
     v.store(b.load(least), nearest)
 
 
-def _squared_distance(v: "_Vectors", x: list[Any], y: list[Any], scale: Any) -> Any:
+def _squared_distance(v: "_Vectors", pairs: int, x: list[Any], y: list[Any], scale: Any) -> Any:
     """‖x‖² + ‖y‖² − 2 x·y, in an order that gives the same bits when x and y change places."""
     b = v.builder
-    product = reduce(b.add, map(v.paired_products, x[:PAIRS], y[:PAIRS]))
+    product = reduce(b.add, map(v.paired_products, x[:pairs], y[:pairs]))
     x_odd, y_odd, x_norm, y_norm = (b.bitcast(z[word], _FLOATS) for word in (ODD_ONE, NORM) for z in (x, y))
-    rest = v.multiply_add(b.fneg(x_odd), y_odd, b.fadd(x_norm, y_norm))
+    rest = b.fadd(x_norm, y_norm)
+    if pairs == PAIRS:
+        rest = v.multiply_add(b.fneg(x_odd), y_odd, rest)
     return v.multiply_add(b.sitofp(product, _FLOATS), scale, rest)
 
 

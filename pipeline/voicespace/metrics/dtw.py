@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, kernel, starts_of
 from voicespace.acoustics.dtw import dtw_costs
 from voicespace.acoustics.templates import Outline, averaged, carry_groups, fit_template, group_edges
 from voicespace.metrics import hubs, screening
@@ -83,11 +83,9 @@ class Dtw(Metric):
         for unit in sorted(first.keys() & second.keys()):
             # Popped, so that the copy which the kernel makes of each unit is freed for the next.
             (rows, x), (columns, y) = first.pop(unit), second.pop(unit)
-            pairs = np.ix_(ours[rows], theirs[columns])
-            weight = 1 if self.settings.published else x.count[:, None] + y.count
-            total[pairs] += weight * dtw_costs(x, None if a is b else y)
-            weights[pairs] += weight
-            shared[pairs] += 1
+            costs = dtw_costs(x, None if a is b else y)
+            weight = np.ones(costs.shape, np.int64) if self.settings.published else x.count[:, None] + y.count
+            _add(costs, weight, ours[rows], theirs[columns], total, weights, shared)
         enough = shared >= max(1, self.settings.usual_units // 10)
         distance = np.where(enough, total / np.maximum(weights, 1), np.nan)
         return {"distance": distance ** (1 if self.settings.published else DTW_POWER), "shared_units": shared}
@@ -132,6 +130,24 @@ class Dtw(Metric):
         count = -(-model["count"] // step)
         rows = step * rows_of(np.zeros_like(count), count) + np.repeat(model["start"], count)
         return model | {"count": count, "frames": speech.frames.take(rows, axis=0)}
+
+
+@kernel
+def _add(
+    costs: Floats,
+    weight: Integers,
+    rows: Integers,
+    columns: Integers,
+    total: Floats,
+    weights: Floats,
+    shared: Integers,
+) -> None:
+    """Add one unit's costs to the sums of the speakers in these `rows` and `columns`."""
+    for i, row in enumerate(rows):
+        for j, column in enumerate(columns):
+            total[row, column] += weight[i, j] * np.float64(costs[i, j])
+            weights[row, column] += weight[i, j]
+            shared[row, column] += 1
 
 
 def _outline(speech: Speech, unit: int) -> Outline:

@@ -36,11 +36,17 @@ def takes(count, dims, seed=0, longest=24):
     return [rng.normal(size=(n, dims)).astype(np.float32) for n in rng.integers(1, longest, count)]
 
 
-@pytest.mark.parametrize("dims", [1, 2, 13, 40])
+@pytest.mark.parametrize("dims", [1, 2, 10, 11, 13, 40])
 def test_kernel_follows_the_definition(dims):
     a, b = takes(5, dims), takes(19, dims, seed=1)
     expected = [[by_definition(x, y) for y in b] for x in a]
     np.testing.assert_allclose(dtw_costs(Takes.of(a), Takes.of(b)), expected, rtol=1e-4)
+
+
+def test_kernel_gives_the_same_bits_with_further_coefficients_of_zero():
+    few = takes(19, 10)
+    padded = [np.pad(take, [(0, 0), (0, 3)]) for take in few]
+    np.testing.assert_array_equal(dtw_costs(Takes.of(few)), dtw_costs(Takes.of(padded)))
 
 
 def awkward_takes():
