@@ -66,7 +66,12 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     _run("ingest", _first(everyone, 300, scratch), scratch / "work-300")
     yield from against_distances({300: scratch / "work-300", _SPEAKERS: work}, runs["distances"].seconds)
 
-    # With default options, which start workers only where they save time.
+    yield from arrivals(everyone, scratch)
+
+
+def arrivals(everyone: Path, scratch: Path) -> Iterator[Row]:
+    """With default options, which start workers only where they save time."""
+    corpus = _first(everyone, _SPEAKERS, scratch)
     first = _ingest_and_compare(corpus, work := scratch / "growing")
     _first(everyone, _SPEAKERS + _ARRIVALS, scratch, into=corpus)
     update = _ingest_and_compare(corpus, work)

@@ -28,9 +28,11 @@ def take_ids(features: Result) -> pd.Series:
 
     It outlasts a new name, folder or speaker. The second of two identical takes has `-2` added, and so on.
     """
-    parts = (features.read(f"audio_{name}") for name in ("stamp", "channel", "start", "end"))
+    parts = (features.read(f"audio_{name}").tolist() for name in ("stamp", "channel", "start", "end"))
     places = map("{} {:d} {:.6f} {:.6f}".format, *parts)
     ids = pd.Series(map(xxhash.xxh3_64_hexdigest, map(str.encode, places)), dtype="str")
+    if ids.is_unique:
+        return ids
     copy = ids.groupby(ids).cumcount() + 1
     return ids.where(copy == 1, ids + "-" + copy.astype("str"))
 

@@ -123,7 +123,7 @@ class Extraction:
     def _keys(self, rate: int) -> pd.Series:
         """For each take, a hash of all that decides its frames."""
         line = f"{{}} {{}} {{}} {{}} {(_VERSION, rate, self.options.raw)}"
-        parts = (self.takes[name].to_numpy() for name in ("content", "channel", "start", "end"))
+        parts = (self.takes[name].tolist() for name in ("content", "channel", "start", "end"))
         return pd.Series(map(quick_digest, map(line.format, *parts)), dtype="str")
 
     def _headers(self, job: Job, earlier: Result | None, before: Integers) -> Arrays:

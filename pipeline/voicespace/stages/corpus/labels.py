@@ -3,7 +3,6 @@
 An utterance whose audio, text and label files are as they were keeps its labels from the earlier result.
 """
 
-import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -54,20 +53,19 @@ class Labelling:
 
     def result(self, workspace: Workspace, features: Result) -> Result:
         self.features, self.table = features, utterance_table(features)
-        self.seen = workspace.watched("labels").look_at(
-            (file_of(file)[0] for file in self.files), hash_on_workers
-        )
+        seen = workspace.watched("labels").look_at((file_of(file)[0] for file in self.files), hash_on_workers)
+        self.contents = dict(zip(seen, seen.table.content.tolist(), strict=True))
         base = f"{self.folder or self.corpus.root}/"
         content = digest(
             [
-                (file.removeprefix(base) if file != self.folder else "", seen.content)
-                for file, seen in self.seen.items()
+                (file.removeprefix(base) if file != self.folder else "", held)
+                for file, held in self.contents.items()
             ]
         )
         options = {"align": self.align, "encoding": self.encoding, "content": content}
         return build(
             workspace,
-            Recipe("labels", 2, options, {"features": features}, watched=Watched(self.seen)),
+            Recipe("labels", 2, options, {"features": features}, watched=Watched(seen)),
             self._compute,
         )
 
@@ -152,8 +150,8 @@ class Labelling:
 
         def held(source: LabelSource) -> object:
             # An entry of a collection counts alone, so that adding to the collection changes no other.
-            content = source.tiers or self.seen[file_of(source.path)[0]].content
-            return posixpath.basename(source.path), source.of_recording, content
+            content = source.tiers or self.contents[file_of(source.path)[0]]
+            return source.path.rpartition("/")[2], source.of_recording, content
 
         columns = (self.table[name].tolist() for name in ("key", "prompt"))
         return [

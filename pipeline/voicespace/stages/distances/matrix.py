@@ -37,9 +37,10 @@ def write_matrix(job: Job, metric: Metric, fitted: Fitted) -> Written:
     sides = new_sides + _sides(metric, blocks, parts)
 
     reader = replace(speeches, plans=[], labels=None, model=None)
-    if len(new_sides) > 1:
-        blocks_ready = job.parts("blocks", [partial(tiles.block_of, metric, reader, side) for side in sides])
-        sides = [side._replace(prepared=part) for side, part in zip(sides, blocks_ready, strict=True)]
+    # A side that is in several tiles is prepared once. The new ones come first.
+    reused = sides if len(new_sides) > 1 else new_sides if len(sides) > 1 else []
+    ready = job.parts("blocks", [partial(tiles.block_of, metric, reader, side) for side in reused])
+    sides[: len(ready)] = [side._replace(prepared=part) for side, part in zip(reused, ready, strict=True)]
     # The half tiles on the diagonal come last, to even out the workers' loads.
     pairs = sorted(((i, j) for i in range(len(new_sides)) for j in range(i, len(sides))), key=_on_diagonal)
     diagnostics = partial(_diagnostics, metric, shared, sides, inputs.speakers)
