@@ -20,7 +20,8 @@ def kernel(function: F, *, any_order: bool = False) -> F:
     """Compile a function on first use, and cache it where a folder is writable.
 
     The cache does not notice an edit in another file, so kernels that call each other share one.
-    With `any_order`, a sum may be taken several terms at a time.
+    With `any_order`, a sum may be taken several terms at a time. Keep that to plain loops of + and *: Numba
+    compiles its other functions once for all kernels, so their last bits would depend on which came first.
     """
     options: Any = {"nogil": True, "error_model": "numpy", "fastmath": any_order and {"reassoc", "contract"}}
     try:

@@ -66,7 +66,7 @@ def _levelled(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
     return frames
 
 
-@partial(kernel, any_order=True)
+@kernel
 def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
     """Frames of zero mean and a standard spread, from a row for each coefficient, which is overwritten."""
     dims, count = tracks.shape
@@ -74,13 +74,11 @@ def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
     lifter, squares = lifter / np.sqrt(np.mean(lifter**2)), np.zeros(count, np.float32)
     frames_spoken = is_speech.sum()
     for k in range(dims):
-        track, total, spread = tracks[k], 0.0, 0.0
-        for t in range(count):
-            total += track[t] * spoken[t]
-        mean = np.float32(total / frames_spoken)
-        for t in range(count):
-            spread += (track[t] - mean) ** 2 * spoken[t]
-        scale = np.float32(lifter[k] / np.sqrt(spread / frames_spoken + 1e-8))
+        track = tracks[k]
+        mean = np.float32(_sums_about(0.0, track, spoken)[0] / frames_spoken)
+        scale = np.float32(
+            lifter[k] / np.sqrt(_sums_about(float(mean), track, spoken)[1] / frames_spoken + 1e-8)
+        )
         for t in range(count):
             track[t] = (track[t] - mean) * scale
             squares[t] += track[t] ** 2
@@ -91,6 +89,16 @@ def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
         for k in range(dims):
             frames[t, k] = tracks[k, t] * shrink[t]
     return frames
+
+
+@partial(kernel, any_order=True)
+def _sums_about(centre: float, values: Floats, weights: Floats) -> tuple[float, float]:
+    """The weighted sums of the values' offsets from `centre`, and of their squares."""
+    total = squares = 0.0
+    for t in range(len(values)):
+        offset = np.float64(values[t]) - centre
+        total, squares = total + weights[t] * offset, squares + weights[t] * offset * offset
+    return total, squares
 
 
 @kernel

@@ -93,7 +93,7 @@ def _decimated(samples: Floats, taps: Floats, factor: int) -> Floats:
     return low
 
 
-@partial(kernel, any_order=True)
+@kernel
 def _candidates(low: Floats, rate: float, speech: Mask) -> tuple[Floats, Floats]:
     """For each step, the best peaks of the normalised cross-correlation (Talkin, 1995).
 

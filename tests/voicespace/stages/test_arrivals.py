@@ -214,6 +214,22 @@ def test_status_lists_the_corpus_again_only_once_a_file_has_come(project, monkey
     assert states(project / "study")["features"][1].startswith("1 new speakers (later)")
 
 
+@pytest.mark.parametrize("how", ["forgotten", "interrupted"])
+def test_status_sees_label_files_that_the_workspace_does_not_hold(project, monkeypatch, how):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    if how == "forgotten":
+        vs.forget(study := project / "study", "labels")
+    else:
+        monkeypatch.setattr("voicespace.stages.corpus.labels.Labelling.result", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            vs.ingest(project / "audio", study := project / "other")
+    state, note = states(study)["features"]
+    assert state == "waiting"
+    assert "new tables or label files" in note
+
+
 def test_an_arrival_at_the_end_leaves_the_earlier_chunks_of_labels_as_they_are(project, corpus):
     def first_chunk():
         return (Path(vs.open_result(project / "study", "labels").attrs["path"]) / "phone/c/0").stat().st_ino

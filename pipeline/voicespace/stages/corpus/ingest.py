@@ -16,7 +16,7 @@ from voicespace.stages.corpus.options import IngestOptions, remembering, to_reme
 from voicespace.stages.corpus.preview import preview, skipped
 from voicespace.stages.shared.corrections import store_decisions, stored_decisions
 from voicespace.stages.shared.crowds import crowd_notice
-from voicespace.stages.shared.listing import Sources
+from voicespace.stages.shared.listing import Sources, taken_in
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
 from voicestore.errors import InputError, require
 from voicestore.files import locate
@@ -25,7 +25,7 @@ from voicestore.inputs.corrections import read_corrections
 from voicestore.inputs.labels.matching import add_transcripts
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
 from voicestore.store.utterances import open_located
-from voicestore.store.watching import Watched
+from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
 log = logging.getLogger("voicespace")
@@ -93,7 +93,6 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         sources.options,
         files=earlier.look_at(path for path in corpus.listings if path not in tables) | files.seen,
         places={**sources.options.places, "corpora": again if len(again) == len(corpora) else []},
-        settings={**sources.options.settings, "census": census if _lies_in_roots(corpus, files) else ""},
         folder=files.folder,
     )
     extraction = Extraction(corpus, files, options)
@@ -113,6 +112,10 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         labelling.result(workspace, features)
     elif workspace.forget("labels"):
         log.warning("The corpus has no labels now, so the earlier ones are no longer used.")
+    # Only now has every file been taken in.
+    if census and _lies_in_roots(corpus, files):
+        settings = {**watched.settings, "census": taken_in(workspace, census)}
+        save_watched(features, replace(watched, settings=settings))
     if doubt := crowd_notice(features):
         log.warning("%s", doubt)
     dataset = join_speakers(open_located(features), speaker_table(workspace))

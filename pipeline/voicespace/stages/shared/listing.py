@@ -12,6 +12,7 @@ from voicestore.inputs.corpus import Corpus, read_corpora
 from voicestore.inputs.labels.matching import label_files
 from voicestore.store.results import digest
 from voicestore.store.watching import Watched
+from voicestore.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,8 @@ class Sources:
     def label_files(self, corpus: Corpus) -> list[str]:
         folder = self.place("labels")
         return label_files(locate(folder) if folder else None, list(corpus.roots.values()), corpus.takes)
+
+
+def taken_in(workspace: Workspace, census: str) -> str:
+    """The mark that a workspace has read the files of a census. Forgetting labels or speakers changes it."""
+    return digest([census, sorted({"labels", "speakers"} & set(workspace.names()))])

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from voicespace.engine.options import Options, WorkspaceFolder, command
-from voicespace.stages.shared.listing import Sources
+from voicespace.stages.shared.listing import Sources, taken_in
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
 from voicestore.inputs.columns import among, text_column
@@ -80,7 +80,7 @@ def _arrivals(workspace: Workspace, features: Result) -> str:
 
 
 def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
-    if (census := sources.options.settings.get("census")) and census == sources.census():
+    if (mark := sources.options.settings.get("census")) and mark == taken_in(workspace, sources.census()):
         return {}
     corpus, seen = sources.read(), sources.options.files.table
     files = files_of(corpus.takes.path)
