@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -35,7 +34,7 @@ class Seen(NamedTuple):
     content: str
 
 
-class Files(Mapping[str, Seen]):
+class Files:
     """Files as they were. `table` has the columns of `Seen`, and is indexed by each file's `path_of`."""
 
     def __init__(self, table: pd.DataFrame) -> None:
@@ -45,13 +44,6 @@ class Files(Mapping[str, Seen]):
     def of(cls, seen: Mapping[str, Iterable[str]]) -> "Files":
         paths = pd.Index([path_of(file) for file in seen], dtype="str", name="path")
         return cls(pd.DataFrame(list(seen.values()), paths, Seen._fields, "str"))
-
-    @cached_property
-    def _by_name(self) -> dict[str, Seen]:
-        return dict(zip(self, map(Seen, self.table.stamp.tolist(), self.table.content.tolist()), strict=True))
-
-    def __getitem__(self, file: str) -> Seen:
-        return self._by_name[file]
 
     def __iter__(self) -> Iterator[str]:
         return iter(system_names(self.table.index))

@@ -3,6 +3,7 @@
 An utterance whose audio, text and label files are as they were keeps its labels from the earlier result.
 """
 
+import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -151,7 +152,7 @@ class Labelling:
         def held(source: LabelSource) -> object:
             # An entry of a collection counts alone, so that adding to the collection changes no other.
             content = source.tiers or self.contents[file_of(source.path)[0]]
-            return source.path.rpartition("/")[2], source.of_recording, content
+            return posixpath.basename(source.path), source.of_recording, content
 
         columns = (self.table[name].tolist() for name in ("key", "prompt"))
         return [
