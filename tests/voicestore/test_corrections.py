@@ -6,7 +6,7 @@ from upath import UPath
 
 from voicespace.stages.corpus.correcting import DROPPED, apply_corrections
 from voicestore.errors import InputError
-from voicestore.inputs.corpus import Corpus, take_frame
+from voicestore.inputs.corpus import Listing, take_frame
 from voicestore.inputs.corrections import read_corrections
 
 HEADER = "apply,action,speaker,to,path,start,end,channel,score,why,note\n"
@@ -14,7 +14,7 @@ HEADER = "apply,action,speaker,to,path,start,end,channel,score,why,note\n"
 
 def listing(speakers=("1001", "1002", "1003"), root="/data/corpus"):
     speaker, path = zip(*((s, f"{root}/{s}/{p}.wav") for s in speakers for p in "ab"), strict=True)
-    return Corpus("folders", UPath(root), take_frame(speaker=speaker, path=path))
+    return Listing("folders", UPath(root), take_frame(speaker=speaker, path=path))
 
 
 def apply(corpus, table):
@@ -78,7 +78,7 @@ def test_a_span_and_a_channel_name_one_take_of_a_file(tmp_path):
     spans = {"channel": [0, 0, 1], "start": [0, 1.234, 1.234], "end": [1.234, math.nan, 3]}
     takes = take_frame(speaker="aab", path=["/data/corpus/call.wav"] * 3, **spans)
     row = 'yes,move,a,b,call.wav,"1,23",,0\n'
-    corpus, _ = corrected(tmp_path, HEADER + row, Corpus("kaldi", UPath("/data/corpus"), takes))
+    corpus, _ = corrected(tmp_path, HEADER + row, Listing("kaldi", UPath("/data/corpus"), takes))
     assert [(u.speaker, u.channel, u.start) for u in corpus.takes.itertuples()] == [
         ("a", 0, 0.0),
         ("b", 0, 1.234),

@@ -12,7 +12,7 @@ import soundfile
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs import audio
-from voicestore.inputs.corpus import Corpus, layouts, published, read_corpora, take_frame
+from voicestore.inputs.corpus import Listing, layouts, published, read_corpora, take_frame
 from voicestore.inputs.corpus.source import named
 
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 8000 * 10)
@@ -534,7 +534,7 @@ def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
     def read(source, files):
         ids = [source.text(file) for file in named(files, "who")]
         takes = take_frame(speaker=ids, path=[f"{root}/p1-by-ann.wav"] * len(ids))
-        return [Corpus("toy listing", source.root, takes)] if ids else []
+        return [Listing("toy listing", source.root, takes)] if ids else []
 
     monkeypatch.setitem(layouts.LISTINGS, "toy", read)
     corpus = read_corpus(make(tmp_path, who="bo"))

@@ -12,7 +12,7 @@ from voicespace.acoustics.arrays import Integers
 from voicespace.engine import cluster
 from voicestore.errors import StaleResult
 from voicestore.files import content_hash, locate, stamps
-from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corpus import Listing
 from voicestore.store.utterances import files_of
 from voicestore.store.watching import Files, Watched, system_names
 
@@ -30,7 +30,7 @@ class AudioFiles:
     seen: Files
 
     @classmethod
-    def of(cls, corpus: Corpus, earlier: Watched) -> "AudioFiles":
+    def of(cls, corpus: Listing, earlier: Watched) -> "AudioFiles":
         """Only the files that `earlier` does not have, or that were touched since, are read."""
         return cls(audio_folder(corpus), earlier.look_at(files_of(corpus.takes.path), hash_on_workers))
 
@@ -78,7 +78,7 @@ class AudioFiles:
         return self.seen.table.reindex(files, fill_value="").set_axis(files.index)
 
 
-def audio_folder(corpus: Corpus) -> str:
+def audio_folder(corpus: Listing) -> str:
     folder, paths = _shared_folder([str(root / "_") for root in corpus.roots.values()]), corpus.takes.path
     return folder if paths.str.startswith(folder).all() else _shared_folder([paths.min(), paths.max()])
 

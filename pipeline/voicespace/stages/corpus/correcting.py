@@ -16,7 +16,7 @@ import pandas as pd
 from voicespace.stages.shared.corrections import Decision
 from voicestore.errors import InputError, some
 from voicestore.ids import CORPUS_MARK, Ids, key, tidy
-from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corpus import Listing
 from voicestore.inputs.corrections import Correction, TakeFinder, merged_ids
 from voicestore.store.results import digest
 
@@ -46,7 +46,7 @@ class _Found(NamedTuple):
 
 
 def apply_corrections(
-    corpus: Corpus,
+    corpus: Listing,
     table: Mapping[str, Correction],
     earlier: Sequence[Decision],
     contents: pd.Series,
@@ -144,7 +144,7 @@ class _Finder:
     """Finds what decisions are about, among a corpus's takes and then those that its listing left out."""
 
     def __init__(
-        self, corpus: Corpus, contents: pd.Series, folder: str, decisions: Sequence[tuple[str, Decision]]
+        self, corpus: Listing, contents: pd.Series, folder: str, decisions: Sequence[tuple[str, Decision]]
     ) -> None:
         takes = pd.concat(
             [corpus.takes[corpus.left_out.columns.drop("reason")], corpus.left_out], ignore_index=True
@@ -254,7 +254,7 @@ def _lookup(keys: pd.Series, values: pd.Series) -> Callable[[str], list[str]]:
     return lambda wanted: list(found[bisect_left(ordered, wanted) : bisect_right(ordered, wanted)])
 
 
-def _relist(corpus: Corpus, accepted: Sequence[_Found]) -> None:
+def _relist(corpus: Listing, accepted: Sequence[_Found]) -> None:
     """Dropped takes are left out with a reason that begins with `DROPPED`. A move follows its id's merges."""
     rows = [(each.decision.row, [k for k in each.takes if k < len(corpus.takes)]) for each in accepted]
     merged = merged_ids([(row.speaker, row.to) for row, _ in rows if row.action == "merge"])

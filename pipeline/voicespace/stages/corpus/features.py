@@ -21,7 +21,7 @@ from voicespace.stages.shared.takes import measure_names
 from voicestore.errors import InputError, some, tally
 from voicestore.files import SYNTHETIC_MARKER, locate
 from voicestore.inputs.columns import among
-from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corpus import Listing
 from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader, Packing
@@ -49,7 +49,7 @@ class Extraction:
         measured: The measures of the takes that had to be decoded, by their `content_key`.
     """
 
-    def __init__(self, corpus: Corpus, files: AudioFiles, options: IngestOptions) -> None:
+    def __init__(self, corpus: Listing, files: AudioFiles, options: IngestOptions) -> None:
         self.corpus, self.files, self.options = corpus, files, options
         takes = corpus.takes[["speaker", "prompt", "name", "text", *CLIP]]
         self.takes = takes.assign(
@@ -217,7 +217,7 @@ class Extraction:
         )
 
 
-def check_loss(rejected: pd.DataFrame, corpus: Corpus, options: IngestOptions) -> None:
+def check_loss(rejected: pd.DataFrame, corpus: Listing, options: IngestOptions) -> None:
     """Losing many recordings points to a wrong option. Those that a person dropped do not count."""
     lost = rejected[~rejected.reason.str.startswith(DROPPED)]
     listed = len(corpus.takes) + len(corpus.left_out) - (len(rejected) - len(lost))

@@ -27,7 +27,7 @@ from voicespace.stages.shared.takes import analysed_takes
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.ids import Ids
-from voicestore.inputs.corpus import LAYOUTS, TAKE_COLUMNS, Corpus, read_corpora
+from voicestore.inputs.corpus import LAYOUTS, TAKE_COLUMNS, Listing, read_corpora
 from voicestore.inputs.corpus.source import slashed
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
@@ -143,7 +143,7 @@ def _check_no_decisions(workspace: Workspace) -> None:
         )
 
 
-def _heard(corpus: Corpus, workspace: Workspace, model: Pretrained) -> tuple[Result, Result]:
+def _heard(corpus: Listing, workspace: Workspace, model: Pretrained) -> tuple[Result, Result]:
     """The takes' features and vectors, stored so that `ingest` and `distances` can use them too."""
     options = IngestOptions(corpus.root, workspace.root)
     files = AudioFiles.of(corpus, workspace.watched("features"))

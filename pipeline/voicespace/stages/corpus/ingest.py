@@ -20,7 +20,7 @@ from voicespace.stages.shared.listing import Sources, taken_in
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
 from voicestore.errors import InputError, require
 from voicestore.files import locate
-from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corpus import Listing
 from voicestore.inputs.corrections import read_corrections
 from voicestore.inputs.labels.matching import add_transcripts
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
@@ -136,13 +136,13 @@ def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFr
     return corpora, Workspace(root)
 
 
-def _lies_in_roots(corpus: Corpus, files: AudioFiles) -> bool:
+def _lies_in_roots(corpus: Listing, files: AudioFiles) -> bool:
     """Whether every file that was listed is there, within the corpora's own folders."""
     seen, roots = files.seen.table, tuple(f"{root}/" for root in corpus.roots.values())
     return bool(seen.index.str.startswith(roots).all() and (seen.stamp != "").all())
 
 
-def _check_before_reading_audio(corpus: Corpus, options: IngestOptions) -> None:
+def _check_before_reading_audio(corpus: Listing, options: IngestOptions) -> None:
     if (count := corpus.takes.speaker.nunique()) > MAX_SPEAKERS:
         raise InputError(f"The corpus has {count} speakers, over the limit of {MAX_SPEAKERS}. List fewer.")
     if options.align:

@@ -29,7 +29,7 @@ from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.errors import InputError, some, tally
 from voicestore.files import locate
 from voicestore.inputs.audio import file_of
-from voicestore.inputs.corpus import Corpus
+from voicestore.inputs.corpus import Listing
 from voicestore.inputs.labels.matching import LabelSource, match_labels
 from voicestore.store import schema
 from voicestore.store.drafts import Part
@@ -46,7 +46,7 @@ _TIERS = ("phone", "group")
 class Labelling:
     """One corpus on its way to `labels`. `folder` is where the user said that the label `files` are."""
 
-    corpus: Corpus
+    corpus: Listing
     files: Sequence[str]
     folder: str | None
     align: str | None

@@ -5,13 +5,13 @@ import pyarrow as pa
 import xarray as xr
 
 from voicestore.inputs.columns import system_allocator
-from voicestore.inputs.corpus import TAKE_COLUMNS, Corpus
+from voicestore.inputs.corpus import TAKE_COLUMNS, Listing
 from voicestore.inputs.corpus.source import existing
 from voicestore.store import schema
 
 
 @system_allocator()
-def preview(corpus: Corpus, label_files: int) -> xr.Dataset:
+def preview(corpus: Listing, label_files: int) -> xr.Dataset:
     """The variables of `features` that the listing alone decides. Takes whose files are missing are left out.
 
     Its text stays in Arrow's arrays until a variable's `values` are asked for.
@@ -36,6 +36,6 @@ def preview(corpus: Corpus, label_files: int) -> xr.Dataset:
     )
 
 
-def skipped(corpus: Corpus) -> dict[str, int]:
+def skipped(corpus: Listing) -> dict[str, int]:
     """How many audio files were passed over on purpose, by reason."""
     return {reason: len(paths) for reason, paths in corpus.skipped.items()}

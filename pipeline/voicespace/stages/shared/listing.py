@@ -8,7 +8,7 @@ import pandas as pd
 from xxhash import xxh3_64_intdigest
 
 from voicestore.files import files_under, locate
-from voicestore.inputs.corpus import Corpus, read_corpora
+from voicestore.inputs.corpus import Listing, read_corpora
 from voicestore.inputs.labels.matching import label_files
 from voicestore.store.results import digest
 from voicestore.store.watching import Watched
@@ -25,7 +25,7 @@ class Sources:
     def place(self, option: str) -> str | None:
         return next(iter(self.options.places.get(option, [])), None)
 
-    def read(self) -> Corpus:
+    def read(self) -> Listing:
         speakers, prompts, settings = self.place("speakers"), self.place("prompts"), self.options.settings
         return read_corpora(
             [locate(corpus) if isinstance(corpus, str) else corpus for corpus in self.corpora],
@@ -49,7 +49,7 @@ class Sources:
         names = (map(os.fsencode, files_under(folder)) for folder in folders)
         return digest([sum(map(xxh3_64_intdigest, each)) for each in names])
 
-    def label_files(self, corpus: Corpus) -> list[str]:
+    def label_files(self, corpus: Listing) -> list[str]:
         folder = self.place("labels")
         return label_files(locate(folder) if folder else None, list(corpus.roots.values()), corpus.takes)
 

@@ -10,7 +10,7 @@ from voicestore.inputs.columns import each, text_column, tidied
 from voicestore.inputs.corpus.patterns import Pattern, other_patterns
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, shared_start
 from voicestore.inputs.corpus.subsets import is_subset
-from voicestore.inputs.corpus.utterances import Corpus, stem, take_frame
+from voicestore.inputs.corpus.utterances import Listing, stem, take_frame
 
 AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
 # What corpora call the folders that are not speakers: parts, formats, sessions, sexes, emotions and words.
@@ -24,15 +24,15 @@ _NOBODY = re.compile(
 )
 
 
-def read(source: CorpusFiles) -> Corpus:
+def read(source: CorpusFiles) -> Listing:
     """A folder for each speaker. A file's name, less the speaker's id at its start or end, is its prompt."""
     files = _audio_files(source)
     names = [tidy(stem(file)) for file in files]
     if not source.need_speakers:
-        return Corpus("folders", source.root, take_frame(path=source.audio, name=names))
+        return Listing("folders", source.root, take_frame(path=source.audio, name=names))
     owners = _owners(source, files)
     speakers = [owners.get(folder_of(file), "") for file in files]
-    corpus = Corpus("folders", source.root)
+    corpus = Listing("folders", source.root)
     prompts = [
         _affix(speaker).sub("", name, count=1) if speaker and speaker.lower() in name.lower() else name
         for speaker, name in zip(speakers, names, strict=True)
@@ -101,7 +101,7 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
     return shared if 2 * len(shared) < len(named) else {}
 
 
-def read_pattern(source: CorpusFiles, pattern: Pattern) -> Corpus:
+def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
     files = _audio_files(source)
     if "speaker" not in pattern.names and source.need_speakers:
         raise InputError(
@@ -117,7 +117,7 @@ def read_pattern(source: CorpusFiles, pattern: Pattern) -> Corpus:
     own = {name: tidied(cells[matched]) for name, cells in fields.items()}
     known = {name: own.pop(name, None) for name in ("speaker", "prompt", "text")}
     names = tidied(text_column(map(stem, each(source.audio[matched]))))
-    return Corpus("pattern", source.root, take_frame(own, path=source.audio[matched], name=names, **known))
+    return Listing("pattern", source.root, take_frame(own, path=source.audio[matched], name=names, **known))
 
 
 @lru_cache(maxsize=1)

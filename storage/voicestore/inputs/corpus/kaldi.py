@@ -12,12 +12,12 @@ from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.placing import channel_of
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
 from voicestore.inputs.corpus.subsets import subset_of_listing
-from voicestore.inputs.corpus.utterances import Corpus, span, take_frame
+from voicestore.inputs.corpus.utterances import Listing, span, take_frame
 
 _FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
 
 
-def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def read(source: CorpusFiles, files: list[str]) -> list[Listing]:
     # `split4/1` and the like repeat the directory above them.
     return [
         _read(source, folder_of(file))
@@ -26,7 +26,7 @@ def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
     ]
 
 
-def _read(source: CorpusFiles, folder: str) -> Corpus:
+def _read(source: CorpusFiles, folder: str) -> Listing:
     """Any further `spk2NAME` is a column of the speaker table, and any `utt2NAME` one of the takes."""
     names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
     lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
@@ -39,7 +39,7 @@ def _read(source: CorpusFiles, folder: str) -> Corpus:
     # An id cannot hold a space, so an export gives the true ones in `spk2name`.
     if len(set(speaker_names.values())) < len(speaker_names):
         speaker_names = {}
-    corpus = Corpus("Kaldi", locate(folder), subset=subset_of_listing(source.relative(f"{folder}/")))
+    corpus = Listing("Kaldi", locate(folder), subset=subset_of_listing(source.relative(f"{folder}/")))
     for name, column in values.items():
         if name.startswith("spk2"):
             corpus.describe(

@@ -14,11 +14,11 @@ from voicestore.inputs.columns import among, each, per_value
 from voicestore.inputs.corpus import folders, kaldi, lhotse, manifest, published, records, rttm
 from voicestore.inputs.corpus.source import CorpusFiles, folders_of, name_of, named, slashed
 from voicestore.inputs.corpus.subsets import joined
-from voicestore.inputs.corpus.utterances import Corpus, stem
+from voicestore.inputs.corpus.utterances import Listing, stem
 from voicestore.inputs.tables import fold
 
 # Each is handed some of the corpus's files, and gives a corpus for every listing of its kind among them.
-LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Corpus]]] = {
+LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Listing]]] = {
     "kaldi": kaldi.read,
     "lhotse": lhotse.read,
     "commonvoice": manifest.read_common_voice,
@@ -36,7 +36,7 @@ _NO_LISTING = r"(speakers|prompts|corrections|zarr)\..*|.*(readme|licen[cs]e|md5
 _MOST_LOOKED_INTO = 200
 
 
-def recognise(source: CorpusFiles) -> Corpus:
+def recognise(source: CorpusFiles) -> Listing:
     """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
     if source.frame is not None:
         return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
@@ -71,7 +71,7 @@ def _not_of_one_recording(source: CorpusFiles) -> list[str]:
     return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
 
 
-def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Corpus:
+def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
     """Read the corpus in the layout that the user named, or say that it is not in it."""
     layout = "manifest" if fold(name) in _MANIFESTS else fold(name)
     if layout not in (*LAYOUTS, *LISTINGS):
@@ -91,7 +91,7 @@ def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[st
     return joined(source, parts)
 
 
-def _diarised(source: CorpusFiles) -> list[Corpus]:
+def _diarised(source: CorpusFiles) -> list[Listing]:
     """The turns of any RTTM files, unless they only mark the speech in each speaker's own folder."""
     parts = rttm.read(source, source.others)
     several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
@@ -112,11 +112,11 @@ def needs_pattern(source: CorpusFiles) -> bool:
     return 2 * fitting > len(source.audio)
 
 
-def _listed(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def _listed(source: CorpusFiles, files: list[str]) -> list[Listing]:
     return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
 
 
-def _other_listings(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
     tables = named(files, manifest.FILES)
     tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
@@ -154,7 +154,7 @@ def _names_audio(file: str, stems: Counter[str]) -> bool:
     return naming > 0 and (2 * naming >= len(lines) - 1 or file.lower().endswith(".json"))
 
 
-def _check_covered(source: CorpusFiles, corpus: Corpus, parts: Sequence[Corpus]) -> None:
+def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing]) -> None:
     """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
     homes = tuple(path_of(f"{slashed(part.root)}/") for part in parts)
     elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
@@ -166,7 +166,7 @@ def _check_covered(source: CorpusFiles, corpus: Corpus, parts: Sequence[Corpus])
         )
 
 
-def _folders_instead(source: CorpusFiles, listed: Corpus) -> Corpus | None:
+def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
     """The folders, where a listing among them is only of a few of their files and agrees on the speakers."""
     paths = listed.takes.path
     if 2 * paths.nunique() > len(source.audio):

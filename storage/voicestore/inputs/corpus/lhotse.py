@@ -14,7 +14,7 @@ from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.records import JSON, Record, cell_text, field_columns, json_records
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
 from voicestore.inputs.corpus.subsets import subset_of_listing
-from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, take_frame
+from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Listing, take_frame
 
 _SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
 _ROUNDING_SECONDS = 1e-3
@@ -23,7 +23,7 @@ _ROUNDING_SECONDS = 1e-3
 _Pair = tuple[Record, Record | str]
 
 
-def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def read(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Folders of manifests, or one manifest: the other of its pair is found beside it."""
     folders = defaultdict(list)
     for file in named(files, f".*{JSON}"):
@@ -114,7 +114,7 @@ def _of_cut(cut: Record) -> Iterator[_Pair]:
         yield placed, recording
 
 
-def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Corpus:
+def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
     folder = folder_of(file)
     records, rows = [], []
     for entry, recording in pairs:
@@ -154,7 +154,7 @@ def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Corpus:
     own = {name: tidied(cells) for name, cells in field_columns(records).items()}
     takes, why = take_frame(own, **dict(zip(TAKE_COLUMNS, columns, strict=False))), text_column(reasons)
     takes["path"] = resolve(takes.path, folder).where(why == "", path_of(f"{folder}: ") + takes.name)
-    corpus = Corpus("Lhotse", locate(folder), takes, subset=subset_of_listing(source.relative(file)))
+    corpus = Listing("Lhotse", locate(folder), takes, subset=subset_of_listing(source.relative(file)))
     corpus.leave_out(why != "", why)
     return corpus
 

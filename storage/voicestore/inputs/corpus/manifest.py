@@ -15,7 +15,7 @@ from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.placing import CHANNEL, places_audio, pop_channels, pop_spans
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
 from voicestore.inputs.corpus.subsets import mark_subsets, subset_of_listing
-from voicestore.inputs.corpus.utterances import Corpus, stem, take_frame
+from voicestore.inputs.corpus.utterances import Listing, stem, take_frame
 from voicestore.inputs.sheets import Sheet, read_sheet
 from voicestore.inputs.speakers import SPEAKER_HEADERS
 from voicestore.inputs.tables import fold
@@ -62,7 +62,7 @@ def is_reserved(header: str) -> bool:
     return fold(header) in _KNOWN or places_audio(header)
 
 
-def read_named(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """The file that was given, or the one called `manifest` in each folder."""
     if not source.is_folder:
         if not named(files, FILES):
@@ -82,7 +82,7 @@ def head_of(file: str) -> str:
         return str(stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
 
 
-def read(source: CorpusFiles, file: str) -> Corpus:
+def read(source: CorpusFiles, file: str) -> Listing:
     if file.lower().endswith(".parquet"):
         return from_table(source, records.parquet_table(source, file), "Parquet")
     if named([file], f".*{records.JSON}"):
@@ -99,7 +99,7 @@ def read(source: CorpusFiles, file: str) -> Corpus:
 
 def from_table(
     source: CorpusFiles, table: Sheet, layout: str = "", *, prompt: Sequence[str] = PROMPT
-) -> Corpus:
+) -> Listing:
     """The layout is by default the tool whose headers the table has."""
     file, headers = slashed(table.name), list(table.cells.columns)
     table.exact = set(map(fold, headers)) >= _OWN_FIELDS
@@ -152,7 +152,7 @@ def from_table(
     takes = take_frame(
         own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said
     )
-    corpus = Corpus(layout, locate(folder), takes, subset=subset_of_listing(source.relative(file)))
+    corpus = Listing(layout, locate(folder), takes, subset=subset_of_listing(source.relative(file)))
 
     has_path = takes.path != ""
     if (lacking := ~has_path | ((takes.speaker == "") & source.need_speakers)).any():
@@ -183,13 +183,13 @@ def _pop_speakers(table: Sheet, *, is_nemo: bool) -> pd.Series | None:
     return speakers
 
 
-def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """A folder for each language, with its clips and several tables that overlap."""
     folders = defaultdict(list)
     for file in named(files, "|".join(_COMMON_VOICE)):
         if name_of(file) == "validated.tsv" or "client_id" in head_of(file).partition("\n")[0].lower():
             folders[folder_of(file)].append(file)
-    corpora: list[Corpus] = []
+    corpora: list[Listing] = []
     for own in folders.values():
         # Read first, so that their other columns are gone before the largest table comes.
         parts = {

@@ -13,17 +13,17 @@ from voicestore.inputs.corpus.folders import AUDIO_FOLDER
 from voicestore.inputs.corpus.published import PUBLISHED
 from voicestore.inputs.corpus.source import CorpusFiles, shared_start, slashed
 from voicestore.inputs.corpus.subsets import SUBSET, is_subset, mark_subsets
-from voicestore.inputs.corpus.utterances import Corpus, stacked, words
+from voicestore.inputs.corpus.utterances import Listing, stacked, words
 from voicestore.inputs.speakers import SAME_PERSON
 
 # A hash or a UUID, such as Common Voice's client_id, which two people do not get by chance.
 _UNIQUE_ID = re.compile(r"(?=.*[a-f])[0-9a-f-]{16,}")
 
 
-def pooled(sources: Sequence[CorpusFiles], corpora: Sequence[Corpus]) -> Corpus:
+def pooled(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
     """Each is named after its folder. Its ids become `CORPUS:ID`, and its speakers get a column `corpus`."""
     parts = dict(zip(_names(sources), corpora, strict=True))
-    pool = Corpus(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
+    pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
     people = _same_people(parts)
     for name, part in parts.items():
         mark = name + CORPUS_MARK
@@ -74,7 +74,7 @@ def _names(sources: Sequence[CorpusFiles]) -> list[str]:
     return names
 
 
-def _same_people(parts: dict[str, Corpus]) -> dict[str, str]:
+def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
     """The speakers whose id is one person's in several corpora, each with that id.
 
     That is so where the id is a hash, or the corpora are of one published family, or are the train and test
@@ -99,7 +99,7 @@ def _check_apart(takes: pd.DataFrame) -> None:
         )
 
 
-def share_prompts(pool: Corpus) -> None:
+def share_prompts(pool: Listing) -> None:
     """A text that several corpora have is one prompt, named by its words."""
     takes = pool.takes
     counts = takes[takes.text != ""].groupby(["prompt", "text"], sort=False).size()

@@ -11,7 +11,7 @@ from voicestore.inputs.audio import file_of
 from voicestore.inputs.columns import each, sample, text_column
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
 from voicestore.inputs.corpus.subsets import mark_subsets
-from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Corpus, take_frame
+from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Listing, take_frame
 from voicestore.inputs.speakers import NobodyListed, read_speakers
 from voicestore.inputs.tables import fold
 
@@ -108,7 +108,7 @@ PUBLISHED = (
 )
 
 
-def read(source: CorpusFiles) -> Corpus | None:
+def read(source: CorpusFiles) -> Listing | None:
     """The layout that the user named, or else the first that fits most of the audio."""
     source.sort_audio()
     examples = sample(source.audio, 100)
@@ -121,8 +121,8 @@ def read(source: CorpusFiles) -> Corpus | None:
     return None
 
 
-def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Corpus:
-    corpus = Corpus(layout.layout, source.root)
+def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Listing:
+    corpus = Listing(layout.layout, source.root)
     not_speech = re.compile(layout.not_speech).search
     takes: dict[object, tuple[str, dict[str, str]]] = {}
     # No layout looks further up than this, and starting there saves most of the search.
@@ -196,7 +196,7 @@ def _exists(file: str) -> bool:
     return locate(file).is_file() if "://" in file else posixpath.isfile(file)
 
 
-def _add_tables(source: CorpusFiles, layout: Published, corpus: Corpus) -> None:
+def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None:
     """Each table that describes any of the speakers. A corpus's subsets lie below its table."""
     inside = (
         named(source.others, "|".join(re.escape(name) for name in layout.tables)) if layout.tables else []

@@ -33,7 +33,7 @@ from voicestore.inputs.corpus.source import (
     slashed,
 )
 from voicestore.inputs.corpus.subsets import mark_subset_folders
-from voicestore.inputs.corpus.utterances import Corpus
+from voicestore.inputs.corpus.utterances import Listing
 from voicestore.inputs.speakers import by_speaker, read_speakers, typed_column
 from voicestore.inputs.tables import fold, read_table
 
@@ -70,7 +70,7 @@ def read_corpora(
     speakers: UPath | None = None,
     prompts: UPath | None = None,
     need_speakers: bool = True,
-) -> Corpus:
+) -> Listing:
     """Recognise each corpus's layout and list the takes, by speaker and then by file. No audio is decoded.
 
     A corpus is a folder, a listing, or a DataFrame with the columns of a manifest. Of several, the pattern
@@ -108,7 +108,7 @@ def read_corpora(
     return corpus
 
 
-def _listed(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Corpus:
+def _listed(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Listing:
     """What the corpus itself says."""
     corpus = recognise(source)
     if corpus.takes.empty and corpus.left_out.empty:
@@ -134,7 +134,7 @@ def _listed(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Co
     return corpus
 
 
-def _spell_alike(corpus: Corpus) -> None:
+def _spell_alike(corpus: Listing) -> None:
     """Give each speaker and each prompt one spelling, wherever the corpus names them."""
     for name in ("speaker", "prompt"):
         corpus.takes[name] = one_spelling(corpus.takes[name])
@@ -143,7 +143,7 @@ def _spell_alike(corpus: Corpus) -> None:
         corpus.attributes[header] = {find(name) or name: cell for name, cell in column.items()}
 
 
-def _describe_speakers(corpus: Corpus) -> None:
+def _describe_speakers(corpus: Listing) -> None:
     """The takes' columns that have one value for each speaker join the speaker table, below what it has."""
     names = [
         name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(fold(name))
@@ -154,7 +154,7 @@ def _describe_speakers(corpus: Corpus) -> None:
     corpus.describe(stated)
 
 
-def _account_for_files(corpus: Corpus, source: CorpusFiles) -> None:
+def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
     """Apply --ignore to a listing's rows, pass over unknown speakers, and count the unused audio."""
     ignored = {path_of(file) for file in source.ignored if is_audio(file)}
     if source.globs:
@@ -188,7 +188,7 @@ def _account_for_files(corpus: Corpus, source: CorpusFiles) -> None:
     corpus.skip(IGNORED, text_column(sorted(ignored)))
 
 
-def _pass_over_unknown(corpus: Corpus, source: CorpusFiles) -> None:
+def _pass_over_unknown(corpus: Listing, source: CorpusFiles) -> None:
     """Takes under a placeholder may be anyone's, so as one speaker they would leak into every panel."""
     placeholders = [speaker for speaker in corpus.speakers if _PLACEHOLDER.fullmatch(tidy(speaker))]
     if not placeholders:
@@ -206,7 +206,7 @@ def _pass_over_unknown(corpus: Corpus, source: CorpusFiles) -> None:
         corpus.keep(np.flatnonzero(~unknown))
 
 
-def _add_texts_beside(corpus: Corpus, source: CorpusFiles) -> None:
+def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
     """A `.txt` of one line that is named after a recording, beside it or in a folder next to the audio's."""
     if corpus.layout not in ("folders", "pattern"):
         return
@@ -235,14 +235,14 @@ def _own_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
     )
 
 
-def _add_speakers(corpus: Corpus, table: UPath, encoding: str | None, *, complete: bool) -> None:
+def _add_speakers(corpus: Listing, table: UPath, encoding: str | None, *, complete: bool) -> None:
     cells, notices = read_speakers(table, corpus.speakers, encoding)
     corpus.describe(cells)
     corpus.notices += notices if complete else []
     corpus.listings.append(slashed(table))
 
 
-def _add_texts(corpus: Corpus, path: UPath, encoding: str | None) -> None:
+def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
     """From a table with the columns `prompt` and `text`. It may name the utterances that have no prompt."""
     takes = corpus.takes
     keys = takes.prompt.where(takes.prompt != "", takes.name)

@@ -9,10 +9,10 @@ from voicestore.inputs.columns import text_column
 from voicestore.inputs.corpus.paths import resolve
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, named
 from voicestore.inputs.corpus.subsets import subset_of_listing
-from voicestore.inputs.corpus.utterances import Corpus, take_frame, time_of
+from voicestore.inputs.corpus.utterances import Listing, take_frame, time_of
 
 
-def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
+def read(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """The turns of all the files. A speaker is `RECORDING/ID`, and `group` finds who is in several."""
     turns = pd.DataFrame(
         [turn for file in named(files, r".*\.rttm") for turn in _turns(source, file)],
@@ -33,7 +33,7 @@ def read(source: CorpusFiles, files: list[str]) -> list[Corpus]:
             start=own.start,
             end=own.end,
         )
-        corpora.append(Corpus("RTTM", source.root, takes, subset=str(subset)))
+        corpora.append(Listing("RTTM", source.root, takes, subset=str(subset)))
     return corpora
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from voicestore.errors import some
 from voicestore.inputs.columns import each, text_column
 from voicestore.inputs.corpus.source import CorpusFiles
-from voicestore.inputs.corpus.utterances import Corpus, stacked
+from voicestore.inputs.corpus.utterances import Listing, stacked
 from voicestore.inputs.tables import fold
 
 SUBSET = "subset"
@@ -32,13 +32,13 @@ def subset_of_listing(relative: str) -> str:
     return next(filter(is_subset, reversed(folders)), "").lower()
 
 
-def mark_subsets(corpus: Corpus, subsets: pd.Series) -> None:
+def mark_subsets(corpus: Listing, subsets: pd.Series) -> None:
     """Add the column, if there are several parts and the listing has no such column of its own."""
     if len(set(subsets.unique()) - {""}) > 1 and SUBSET not in map(fold, corpus.columns):
         corpus.takes[SUBSET] = subsets
 
 
-def mark_subset_folders(corpus: Corpus, source: CorpusFiles) -> None:
+def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
     """Where all the audio lies under folders that are named for parts, and not for its speakers."""
     found = []
     for path, speaker in zip(each(corpus.takes.path), each(corpus.takes.speaker), strict=True):
@@ -49,7 +49,7 @@ def mark_subset_folders(corpus: Corpus, source: CorpusFiles) -> None:
     mark_subsets(corpus, text_column(found))
 
 
-def joined(source: CorpusFiles, parts: Sequence[Corpus]) -> Corpus:
+def joined(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
     """The parts as one corpus. A take that several list is kept once, unless they are such as train and test.
 
     That is a leak, which `audit` can report only if it sees both.
@@ -58,7 +58,7 @@ def joined(source: CorpusFiles, parts: Sequence[Corpus]) -> Corpus:
         return replace(parts[0], root=source.root)
     # `all.csv` beside `train.csv` and `test.csv` adds only what they lack.
     parts = sorted(parts, key=lambda part: not part.subset)
-    corpus = Corpus(" + ".join(dict.fromkeys(part.layout for part in parts)), source.root)
+    corpus = Listing(" + ".join(dict.fromkeys(part.layout for part in parts)), source.root)
     corpus.takes = stacked([part.takes for part in parts])
     corpus.left_out = stacked([part.left_out for part in parts])
     for part in parts:

@@ -71,7 +71,7 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 @dataclass
-class Corpus:
+class Listing:
     """What a corpus's files say of it, before any audio is read.
 
     Attributes:

@@ -16,7 +16,7 @@ from voicestore.ids import key, tidy
 from voicestore.inputs import audio
 from voicestore.inputs.columns import per_value, text_column
 from voicestore.inputs.corpus.source import files_in, folder_of, folders_of, name_of, shared_start, slashed
-from voicestore.inputs.corpus.utterances import Corpus, stem
+from voicestore.inputs.corpus.utterances import Listing, stem
 from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
     SINGLE_SUFFIXES,
@@ -94,7 +94,7 @@ def _lab_folder(folder: str) -> str:
     return f"{folder_of(folder)}/lab"
 
 
-def add_transcripts(corpus: Corpus, files: Sequence[str], encoding: str | None) -> None:
+def add_transcripts(corpus: Listing, files: Sequence[str], encoding: str | None) -> None:
     """Give the takes that have no text the words of their label files without times, such as the MFA's."""
 
     def transcript(source: LabelSource) -> str:
