@@ -12,7 +12,9 @@ from benchmarks.recognition import word_errors
 from voicespace.selection.quality import inline
 from voicespace.stages.choosing.diagnose import Described, describe, diagnosis
 from voicespace.stages.choosing.evidence import gather
-from voicespace.stages.shared.takes import take_table
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicestore.store.workspace import Workspace
 
 TRIALS = 300
@@ -33,8 +35,9 @@ def measure(scratch: Path, corpora: Path, trials: int = TRIALS) -> Iterator[Row]
     )
 
     workspace, evidence = Workspace.open(folder), gather(folder, (), {}, None)
-    takes = take_table(workspace, without=["columns"])
-    known, rng = describe(workspace, evidence.speakers, takes, evidence, inline), np.random.default_rng(1)
+    corpus = Corpus.open(workspace)
+    takes = corpus.takes
+    known, rng = describe(workspace, evidence.speakers, corpus, evidence, inline), np.random.default_rng(1)
     by_speaker = pd.DataFrame({"speaker": errors.index, "take": -1, "weight": 1.0})
     by_take = pd.DataFrame({"speaker": takes.speaker, "take": takes.index, "weight": 1.0})
     owner = errors.index.get_indexer(takes.speaker)

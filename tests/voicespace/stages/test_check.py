@@ -13,7 +13,9 @@ from benchmarks import faults
 from voicespace.checking.owed import missing_takes
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.checking import hearing, inspecting
-from voicespace.stages.shared.takes import take_table
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicestore.store.workspace import Workspace
 
 PROMPTS = ("DFA", "IOM", "ITS", "IWW", "TAI")
@@ -106,7 +108,7 @@ def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name):
     old = shutil.copy(table, tmp_path / f"old-{name}")
     answer("No ")
     with pytest.raises(vs.StaleResult, match="voicespace check"):
-        take_table(Workspace.open(study))
+        Corpus.open(Workspace.open(study))
     left = {"DFA": "clipping", "ITS": "another text"}
     assert of(speaker, vs.check(study)) == of(speaker, vs.check(study, output=table)) == left
     assert read().query("retake == 'no'").note.tolist() == ["heard"] * 2
@@ -133,7 +135,7 @@ def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, cle
     )
     vs.ingest(listing.merge(texts), study)
     with pytest.raises(vs.StaleResult, match="voicespace check"):
-        take_table(Workspace.open(study))
+        Corpus.open(Workspace.open(study))
     seen = []
     for module, name in ((inspecting, "examine"), (inspecting.readings, "read_against")):
         real = getattr(module, name)

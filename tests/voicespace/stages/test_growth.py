@@ -14,8 +14,10 @@ from voicespace.metrics.hubs import without_hubs
 from voicespace.metrics.registry import METRICS
 from voicespace.stages.distances import matrix, tiles
 from voicespace.stages.shared import matrices
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.voices import Speeches, plans
-from voicestore.store.utterances import utterance_table
 from voicestore.store.workspace import Workspace
 
 
@@ -58,8 +60,9 @@ def computed(distances):
 
 
 def toy_oracle(workspace):
-    features = Workspace.open(workspace).require("features")
-    everyone = Speeches(features, "none", plans(features.read("speaker"), utterance_table(features)))
+    corpus = Corpus.open(Workspace.open(workspace))
+    features = corpus.features
+    everyone = Speeches(features, "none", plans(features.read("speaker"), corpus.takes))
     means = [speech.cepstra[speech.is_speech].mean(axis=0) for speech in everyone]
     return cdist(means, means)
 
@@ -138,7 +141,6 @@ def test_an_update_that_is_cut_short_keeps_its_models_and_tiles(toy, with_speake
 def test_a_pretrained_model_is_a_further_metric_that_grows_with_the_others(with_speakers, tmp_path):
     from tests.models import tiny_model
     from voicespace.stages.shared.pretrained import Pretrained, x_vectors
-    from voicestore.store.utterances import stored_clips
 
     model = tiny_model(tmp_path / "model")
     first = vs.distances(with_speakers([1, 2, 3]), metrics="voice", model=model)
@@ -146,7 +148,8 @@ def test_a_pretrained_model_is_a_further_metric_that_grows_with_the_others(with_
     assert str(tmp_path) not in str(first.attrs["stores"]["neural"]["options"])
     grown = vs.distances(workspace := with_speakers([1, 2, 3, 4]))
     assert grown.attrs["stores"]["neural"]["computed_speakers"] == 1
-    vectors = x_vectors(Pretrained.find(model), stored_clips(Workspace.open(workspace).require("features")))
+    ingested = Corpus.open(Workspace.open(workspace))
+    vectors = x_vectors(Pretrained.find(model), ingested.clips(ingested.takes))
     means = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).reshape(4, 6, -1).mean(axis=1)
     means /= np.linalg.norm(means, axis=1, keepdims=True)
     means -= means[:3].sum(axis=0) / 4

@@ -13,7 +13,9 @@ from voicespace.acoustics import traits
 from voicespace.engine.building import Recipe, build
 from voicespace.stages.corpus.features import NOT_IN_KEY
 from voicespace.stages.corpus.options import IngestOptions
-from voicespace.stages.shared.takes import take_table, verdicts
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicestore.inputs import audio
 from voicestore.store import schema
 from voicestore.store.schema.corpus import TAKE
@@ -53,8 +55,8 @@ def test_a_result_adds_columns_and_can_set_takes_aside(small, tmp_path, monkeypa
     monkeypatch.setitem(schema.SCHEMA, "toy", variables)
     vs.ingest(small, tmp_path / "w")
     workspace = Workspace.open(tmp_path / "w")
-    assert verdicts(workspace)["toy"] is None
-    ids = take_table(workspace)["take"]
+    assert Corpus.open(workspace).inputs["toy"] is None
+    ids = Corpus.open(workspace).takes["take"]
     found = schema.dataset("toy", take=ids[[5, 2]], take_beauty=[0.5, 0.2], unused=["", "too ugly"])
     build(workspace, Recipe("toy", 1, inputs={"features": workspace.require("features")}), lambda job: found)
     takes = vs.takes(workspace)
@@ -64,7 +66,7 @@ def test_a_result_adds_columns_and_can_set_takes_aside(small, tmp_path, monkeypa
     (small / "s0004/p001.wav").unlink()
     vs.ingest(small, workspace)
     with pytest.raises(vs.StaleResult, match=r"not to be used.*forget"):
-        take_table(workspace)
+        Corpus.open(workspace)
     assert "beauty" not in vs.takes(workspace)
     assert "toy is out of date" in caplog.text
 

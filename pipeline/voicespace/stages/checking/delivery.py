@@ -4,30 +4,29 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voicespace.stages.shared.takes import analysed_takes
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicestore.store.results import Result
 from voicestore.store.utterances import column
 
 _STORED = {
-    "key": "content_key",
     "stored": "audio_path",
-    "first": "frame_start",
-    "frames": "frame_count",
-    "speech": "speech_frames",
     "rate": "audio_rate",
     "at_peak": "share_at_peak",
-    "fingerprint": "fingerprint",
 }
 
 
-def delivered(features: Result, measures: Result) -> pd.DataFrame:
-    """A row for each take of `features`.
+def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
+    """Return `corpus.takes` with the further columns that `check` needs.
 
     Takes with the same `words` should sound alike: those are its text, or else its prompt. Takes with the
     same `item` answer one line of the script: that is its prompt, unless that name stands for many texts.
     """
-    takes = analysed_takes(features).assign(
-        **{name: column(features, stored) for name, stored in _STORED.items()},
+    takes = corpus.takes.assign(
+        key=corpus.content_keys,
+        fingerprint=corpus.fingerprints,
+        **{name: column(corpus.features, stored) for name, stored in _STORED.items()},
         **{name: column(measures, name) for name in ("level", "snr", "bandwidth")},
     )
     lower = pc.utf8_lower(pa.array(takes.text))

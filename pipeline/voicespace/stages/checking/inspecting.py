@@ -48,7 +48,7 @@ class Template(NamedTuple):
 
 
 def inspect(workspace: Workspace, features: Result, takes: pd.DataFrame) -> Result:
-    """`takes` has a row for each of `features`, as `delivered` gives them."""
+    """`takes` has a row for each of `features`, as `takes_to_check` gives them."""
     inputs = {"features": features, "measures": workspace.require("measures")}
     return build(workspace, Recipe("inspection", _VERSION, {}, inputs), partial(_inspect, features, takes))
 
@@ -84,20 +84,20 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
         old_templates = _templates_of(earlier)
 
     tasks = batches(takes[~is_old])
-    columns = [*CLIP, "rate", "level", "noise", "first", "frames", "speech"]
+    columns = [*CLIP, "rate", "level", "noise", "first_frame", "frames", "speech_frames"]
     calls = [partial(_examine, features, raw_of(features), batch[columns]) for batch in tasks]
     needs = [locate(name) for batch in tasks[:1] for name in system_names(batch.path.iloc[:1])]
     for batch, part in zip(tasks, job.parts("listening", calls, needs=needs), strict=True):
         evidence.loc[batch.index, _OWN], pattern[batch.index] = part.load().values()
 
-    spoken = takes[takes.speech >= FEWEST_FRAMES]
+    spoken = takes[takes.speech_frames >= FEWEST_FRAMES]
     templates = _templates(job, features, spoken, old_templates)
     unchanged = [words for words, each in templates.items() if each is old_templates.get(words)]
     is_read &= takes.words.isin(unchanged).to_numpy()
     evidence.loc[~is_read, list(Reading._fields)], rival[~is_read] = np.nan, ""
     tasks, common = batches(spoken[~is_read[spoken.index] & spoken.words.isin(templates)]), list(templates)
     sent = [{w: templates[w] for w in (*common[:_COMMON_RIVALS], *batch.words)} for batch in tasks]
-    columns = ["key", "words", "first", "frames"]
+    columns = ["key", "words", "first_frame", "frames"]
     calls = [partial(_read, features, batch[columns], own) for batch, own in zip(tasks, sent, strict=True)]
     for batch, part in zip(tasks, job.parts("comparing", calls), strict=True):
         evidence.loc[batch.index, list(Reading._fields)], rival[batch.index] = part.load().values()
@@ -106,7 +106,7 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     sketches.save({"pattern": pattern[spoken.index], "length": evidence.length.to_numpy()[spoken.index]})
     pairs = np.empty((0, 2), int)
     if len(spoken) > 1:
-        found = find_copies(job, features, [sketches], spoken.assign(start=spoken["first"]))
+        found = find_copies(job, features, [sketches], spoken)
         pairs = spoken.index.to_numpy()[found[["first", "second"]].to_numpy()]
     frames = [each.frames for each in templates.values()]
     return schema.dataset(
@@ -145,7 +145,7 @@ def _templates(
 
     An earlier one stays until half as many readers again could be in it, or half of its own have gone.
     """
-    takes = takes[(takes.words != "") & (takes.speech <= STEP * readings.MOST_FRAMES)]
+    takes = takes[(takes.words != "") & (takes.speech_frames <= STEP * readings.MOST_FRAMES)]
     readers = takes.groupby("words").speaker.nunique().sort_values(ascending=False, kind="stable")
     readers = readers[readers >= tuning.FEWEST_READERS]
     takes = takes[takes.words.isin(readers.index)]
@@ -164,7 +164,8 @@ def _templates(
     chosen = chosen.groupby("words").head(tuning.MOST_READERS).sort_index()
     task = chosen.groupby("words").frames.sum().cumsum() // (_FRAMES_A_TASK // 4)
     tasks = [
-        batch[["key", "words", "first", "frames"]] for _, batch in chosen.groupby(chosen.words.map(task))
+        batch[["key", "words", "first_frame", "frames"]]
+        for _, batch in chosen.groupby(chosen.words.map(task))
     ]
     parts = job.parts("templates", [partial(_fit, features, batch) for batch in tasks])
     for batch, part in zip(tasks, parts, strict=True):
@@ -175,7 +176,7 @@ def _templates(
 
 def _outlines(features: Result, takes: pd.DataFrame) -> list[Outline]:
     mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    spans = zip(takes["first"], takes.frames, strict=True)
+    spans = zip(takes.first_frame, takes.frames, strict=True)
     return [Outline.of(mfcc(*span), is_speech(*span)) for span in spans]
 
 
@@ -209,7 +210,7 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
     evidence, patterns = np.full((len(takes), len(_OWN)), np.nan), np.zeros((len(takes), _SKETCH), np.float32)
     evidence[:, : len(SoundFaults._fields)] = sounds
     mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    for k, (first, count, speech) in enumerate(takes[["first", "frames", "speech"]].to_numpy()):
+    for k, (first, count, speech) in enumerate(takes[["first_frame", "frames", "speech_frames"]].to_numpy()):
         if speech >= FEWEST_FRAMES:
             frames, spoken = mfcc(first, count), is_speech(first, count)
             (patterns[k], length), span = sketch(frames), speech_span(spoken)

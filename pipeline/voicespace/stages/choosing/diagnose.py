@@ -24,8 +24,10 @@ from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.evidence import PoolEvidence, gather
 from voicespace.stages.choosing.groups import FEWEST_SPEAKERS, REGION, compared, grouping, most_alike
 from voicespace.stages.choosing.storing import Storing
-from voicespace.stages.shared.speakers import speaker_table, speaker_traits
-from voicespace.stages.shared.takes import joined_results, own_columns, take_table
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
+from voicespace.stages.shared.speakers import speaker_frame
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError
 from voicestore.files import PathLike, locate
@@ -94,7 +96,7 @@ class Described:
 
     Attributes:
         speakers: The speaker table, for everyone, and `traits` likewise.
-        takes: The takes' own columns and measures, in the order of `take_table`.
+        takes: The takes' own columns and measures, in the order of `Corpus.takes`.
         measures: For each of those columns that is a measure of ours, its usual name.
         person: For each speaker, a number that the ids of one person share.
         points: The speakers in the voice space. None without distances.
@@ -130,20 +132,21 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     writer = Writer(workspace, [file], options.force)
     if options.output:
         writer.check_table(options.output)
-    features = workspace.find("features")
+    has_audio = bool(workspace.pointed("features"))
     evidence = (
-        gather(options.workspace, (), {}, None) if workspace.names("distances") or not features else None
+        gather(options.workspace, (), {}, None) if workspace.names("distances") or not has_audio else None
     )
     if evidence:
+        corpus = evidence.corpus
         table, inputs = evidence.speakers, dict(evidence.storing.inputs)
     else:
-        ids = workspace.require("features").read("speaker").tolist()
-        table = join_speakers(speaker_dataset(ids, {}), speaker_table(workspace))
+        corpus = Corpus.open(workspace, if_stale="ignore")
+        ids = corpus.features.read("speaker").tolist()
+        table = join_speakers(speaker_dataset(ids, {}), corpus.speaker_table)
         inputs = {name: workspace.pointed(name) for name in ("features", "speakers", "audit")}
     # A take that is not used for training still has its score.
-    verdicts = [kind for kind, variables in schema.SCHEMA.items() if "unused" in variables]
-    takes = take_table(workspace, without=[*verdicts, "columns"]) if features else pd.DataFrame()
-    inputs |= joined_results(workspace, without=verdicts)
+    takes = corpus.takes if corpus else pd.DataFrame()
+    inputs |= corpus.measured_by if corpus else {}
 
     header, rows, notices = read_scores(
         source, options.score, options.weight, table.get_index("speaker"), takes
@@ -153,10 +156,12 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     better = options.better or _better(header)
 
     def compute(run: Run) -> xr.Dataset:
-        known = describe(workspace, table, takes, evidence, run)
+        known = describe(workspace, table, corpus, evidence, run)
         return diagnosis(known, rows, header, better == "higher", options.seed)
 
-    key = options.key(score=header, better=better, scores=table_digest(rows))
+    key = options.key(
+        score=header, better=better, scores=table_digest(rows), **(corpus.verdict_key if corpus else {})
+    )
     recipe = Recipe(options.results()[0], 1, key, seed=options.seed, watched=Watched.of([file]))
     storing = Storing(options.workspace, workspace, inputs, {}, table, [], None, set())
     (result,) = storing.results([(recipe, compute)])
@@ -175,18 +180,19 @@ def _better(header: str) -> str:
 
 
 def describe(
-    workspace: Workspace, table: xr.Dataset, takes: pd.DataFrame, evidence: PoolEvidence | None, run: Run
+    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolEvidence | None, run: Run
 ) -> Described:
     ids = table.get_index("speaker")
-    speakers = pd.DataFrame({name: table[name].values for name in table.attrs["speaker_columns"]}, ids)
+    speakers = speaker_frame(table)
     traits, own, names = pd.DataFrame(index=ids), pd.DataFrame(), {}
-    if len(takes):
-        traits, own = speaker_traits(workspace).reindex(ids), own_columns(workspace)
+    if corpus:
+        traits, own = corpus.traits.reindex(ids), corpus.own_columns
+        takes = corpus.takes.join(corpus.measures)
         measured = ["duration", *(name for name in traits if name in takes)]
         # A user's column keeps its name.
         names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
         own = takes[["prompt", *measured]].rename(columns=names).join(own)
-    first = {each: people[0] for people in together(workspace, table).people for each in people}
+    first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
     points = None
     if evidence:
         pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)

@@ -22,10 +22,12 @@ from voicespace.stages.choosing.own_matrices import Layer, from_matrix
 from voicespace.stages.choosing.storing import Storing, workspace_at
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.added_columns import overlaid
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, StoredMetric, current_matrices, vectors_in
-from voicespace.stages.shared.speakers import speaker_table, speaker_traits
+from voicespace.stages.shared.speakers import speaker_frame, speaker_table
 from voicespace.stages.shared.together import SAME_PERSON, together
-from voicespace.stages.shared.voices import not_speech_speakers
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
@@ -48,7 +50,7 @@ class PoolEvidence:
         offered: Every metric at hand, whether it counts or not.
         twins: Sets of ids that are one person's.
         groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
-        traits: What `ingest` measured of each speaker. Options may name these as they do columns.
+        corpus: The takes, unless the pool has no audio. It lacks any verdicts that are out of date.
         mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
     """
 
@@ -58,14 +60,21 @@ class PoolEvidence:
     not_speech: Sequence[str] = ()
     twins: Sequence[Sequence[str]] = ()
     groups: Sequence[Sequence[str]] = ()
-    features: Result | None = field(default=None, repr=False)
-    traits: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    corpus: Corpus | None = field(default=None, repr=False)
     mirrors: bool = False
+
+    @property
+    def features(self) -> Result | None:
+        return self.corpus.features if self.corpus else None
+
+    @property
+    def traits(self) -> pd.DataFrame:
+        """What `ingest` measured of each speaker. Options may name these as they do columns."""
+        return self.corpus.traits if self.corpus else pd.DataFrame()
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        columns = {name: self.described[name].values for name in self.described.attrs["speaker_columns"]}
-        table = with_traits(pd.DataFrame(columns, index=self.described.get_index("speaker")), self.traits)
+        table = with_traits(speaker_frame(self.described), self.traits)
         table.attrs[USED] = self.storing.used_columns
         return table
 
@@ -145,7 +154,10 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     """
     path = source if is_path(source) else None
     workspace = None if path is None else workspace_at(path) if own else Workspace.open(path)
-    features = workspace.find("features") if workspace else None
+    corpus = (
+        Corpus.open(workspace, if_stale="ignore") if workspace and workspace.pointed("features") else None
+    )
+    features = corpus.features if corpus else None
     if path is None:
         results, given = {}, _by_metric(source)
         named = known("metrics", metrics, [*given, *own])
@@ -182,11 +194,11 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     if brought is not None:
         columns, added = overlaid(columns, brought)
     speakers = join_speakers(speaker_dataset(pool, {}), columns)
-    tied = together(workspace, speakers) if workspace else None
+    tied = together(workspace, speakers, corpus) if workspace else None
     inputs = {f"distances/{name}": results.get(name) for name in layers}
     inputs |= {"features": features, "audit": tied.audit if tied else None}
     inputs["speakers"] = workspace.pointed("speakers") if workspace else None
-    not_speech = not_speech_speakers(features) if features else []
+    not_speech = corpus.speakers_without_speech if corpus else []
     if isinstance(source, xr.Dataset) and "not_speech" in source:
         not_speech = source.speaker.values[source.not_speech.values].tolist()
     return PoolEvidence(
@@ -198,8 +210,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
         not_speech,
         tied.people if tied else (),
         tied.groups if tied else (),
-        features,
-        speaker_traits(workspace) if workspace and features else pd.DataFrame(),
+        corpus,
     )
 
 

@@ -16,6 +16,9 @@ from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceF
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.choosing import export_audio, export_takes
 from voicespace.stages.choosing.export_takes import REASONS
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.outputs import datasheet
@@ -91,19 +94,21 @@ def export(options: ExportOptions) -> pd.DataFrame:
     """
     workspace, output = Workspace.open(options.workspace), locate(options.output)
     result = workspace.require(_stored_name(workspace, options.result)).open()
-    if not (features := workspace.find("features")):
+    if not workspace.pointed("features"):
         raise InputError(
             f"{workspace} has no audio to list. `--output` of select or split writes the speakers."
         )
+    corpus = Corpus.open(workspace)
+    features = corpus.features
     writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
     writer.check_place(output / layout.names[0])
 
-    takes = export_takes.placed(workspace, result, keep_flagged=options.keep_flagged)
+    takes = export_takes.placed(corpus, result, keep_flagged=options.keep_flagged)
     homes, lists = _folders(result, takes.panel)
     kept = takes[takes.left_out == ""].assign(folder=lambda kept: kept.panel.map(homes).astype("str"))
     if empty := [panel or result.attrs["name"] for panel in homes if not (kept.panel == panel).any()]:
         raise InputError(f"{some(empty)} has no utterances to write. Give it more speakers.")
-    manifest = export_takes.manifest_of(workspace, kept, stands_alone=options.copy)
+    manifest = export_takes.manifest_of(corpus, kept, stands_alone=options.copy)
 
     sound = export_audio.AudioFormat(options.audio_format or layout.audio, options.sample_rate)
     if options.copy:

@@ -8,15 +8,15 @@ import xarray as xr
 
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.reporting.kinds import kinds
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.panels import take_panels
-from voicespace.stages.shared.speakers import speaker_table
-from voicespace.stages.shared.takes import own_columns, take_table
 from voicespace.stages.shared.together import together
 from voicestore.errors import some
 from voicestore.inputs.columns import among
 from voicestore.outputs.manifests.base import Manifest, unique
 from voicestore.store.utterances import column, files_of
-from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -32,12 +32,12 @@ REASONS = {
 _PATH = r"^(?:/[^/]+/.*[^/]$|~/|[A-Za-z]:[/\\]|\\\\\w|file://|s3://)"
 
 
-def placed(workspace: Workspace, result: xr.Dataset, *, keep_flagged: bool) -> pd.DataFrame:
+def placed(corpus: Corpus, result: xr.Dataset, *, keep_flagged: bool) -> pd.DataFrame:
     """The takes of a result's speakers, each with its speaker's `panel`, and why it is `left_out` if it is.
 
     `flag` is the fault's name alone, since its details may hold a path.
     """
-    features, takes = workspace.require("features"), take_table(workspace, without=["columns"])
+    features, takes = corpus.features, corpus.takes
     members = kinds()[result.attrs["kind"]].members
     assert members
     panel = takes.speaker.map(members(result)).astype("str")
@@ -49,16 +49,17 @@ def placed(workspace: Workspace, result: xr.Dataset, *, keep_flagged: bool) -> p
         reason = reason.mask((reason == "") & takes.used & (take_panels(takes, result) == ""), _REPEATED)
     if panel.nunique() > 1:
         reason = reason.mask(
-            together(workspace).repeated(pd.factorize(panel.where(reason == ""))[0]), _REPEATED
+            together(corpus.workspace, corpus=corpus).repeated(pd.factorize(panel.where(reason == ""))[0]),
+            _REPEATED,
         )
     own = takes[["speaker", "name", "prompt", "text", "path", "channel", "start", "end", "duration"]].assign(
         flag=unused.where(unused != "", flag),
         rate=features.read("audio_rate"),
         # A file that has gone must be looked for, so that the export fails and names it.
         access=column(features, "audio_access").mask(
-            among(files_of(takes.path), workspace.changes(features).gone), ""
+            among(files_of(takes.path), corpus.workspace.changes(features).gone), ""
         ),
-        fingerprint=column(features, "fingerprint"),
+        fingerprint=corpus.fingerprints,
         panel=panel,
         left_out=reason,
         **_ids(takes),
@@ -81,10 +82,10 @@ def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
     }
 
 
-def manifest_of(workspace: Workspace, takes: pd.DataFrame, *, stands_alone: bool) -> Manifest:
+def manifest_of(corpus: Corpus, takes: pd.DataFrame, *, stands_alone: bool) -> Manifest:
     """Some of the `placed` takes, with the user's columns of the takes and of the speakers."""
-    own, speakers = own_columns(workspace).loc[takes.index], pd.DataFrame()
-    if (table := speaker_table(workspace)) is not None:
+    own, speakers = corpus.own_columns.loc[takes.index], pd.DataFrame()
+    if (table := corpus.speaker_table) is not None:
         names = table.attrs["speaker_columns"]
         speakers = pd.DataFrame({table[name].attrs["long_name"]: table[name].to_series() for name in names})
     speakers = speakers.reindex(takes.speaker).set_axis(takes.index)

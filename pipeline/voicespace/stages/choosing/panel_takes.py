@@ -17,12 +17,13 @@ from voicespace.stages.choosing.attributes import column_named
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.panel_rules import ABSENT_LABEL
 from voicespace.stages.choosing.placements import Placements
+from voicespace.stages.shared.corpus import (
+    measure_names,
+)
 from voicespace.stages.shared.panels import classes, text_keys, wordings
-from voicespace.stages.shared.takes import joined_results, measure_names, take_table, verdicts
 from voicespace.stages.shared.together import Together, together
 from voicestore.errors import InputError
 from voicestore.store.results import Result
-from voicestore.store.utterances import column
 
 MOST_CLASSES = 1000
 # A class that the smallest panel would have from this many speakers by chance needs no watching.
@@ -63,17 +64,16 @@ class PanelTakes:
 
     @classmethod
     def of(cls, evidence: PoolEvidence, balance: Sequence[str], disjoint: bool) -> "PanelTakes":
-        speakers, workspace = len(evidence.table), evidence.storing.workspace
-        if not (workspace and evidence.features):
+        speakers, corpus = len(evidence.table), evidence.corpus
+        if corpus is None:
             if balance or disjoint:
                 flag = "--balance" if balance else "--disjoint-prompts"
                 raise InputError(f"{flag} needs a corpus. Run `voicespace ingest` first.")
             return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, None, {})
-        takes = take_table(workspace, without=[] if balance else ["columns"])
+        corpus.require_verdicts()
+        takes = corpus.public_takes() if balance else corpus.takes
         owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
-        samples = pd.util.hash_array(
-            column(evidence.features, "fingerprint").to_numpy(object), categorize=False
-        )
+        samples = pd.util.hash_array(corpus.fingerprints.to_numpy(object), categorize=False)
         frame = takes.assign(owner=owner, recording=samples.view(np.int64))[list(_COLUMNS)]
         if disjoint:
             frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
@@ -100,8 +100,8 @@ class PanelTakes:
             frame,
             speakers,
             labels,
-            together(workspace, evidence.speakers),
-            joined_results(workspace) if balance else verdicts(workspace),
+            together(corpus.workspace, evidence.speakers, corpus),
+            {**corpus.measured_by, **corpus.inputs} if balance else corpus.inputs,
         )
 
     def amount(self, name: str, among: Mask | bool = True) -> Floats:

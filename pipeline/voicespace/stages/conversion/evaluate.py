@@ -33,7 +33,6 @@ from voicestore.inputs.audio import Clip, Header, probe_all
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import ROOT, digest
-from voicestore.store.utterances import stored_clips
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -143,7 +142,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     require_vocoder(rate)
     judges = _Judges(rate, _recogniser(options, pair), _verifier(options, pair))
     sources, targets = pair.sides(shared[shared.prompt.isin(prompts)])
-    texts, marks = pair.texts(sources), marking_takes(pair, targets, any_words=bool(judges.verifier))
+    texts, marks = sources.text.tolist(), marking_takes(pair, targets, any_words=bool(judges.verifier))
     origin = digest([system.origin for system in systems])
     name, labels = _names(options.name, pair, systems, origin)
 
@@ -157,12 +156,11 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
             job.notice(
                 f"The scores need the same sentences from both speakers, but {doubt}. Check --pattern."
             )
-        clips = stored_clips(pair.features)
         takes = np.column_stack([targets.index, sources.index, marks])
+        rows = np.unique(takes[takes >= 0])
+        clips = dict(zip(rows, pair.corpus.clips(pair.corpus.takes.loc[rows]), strict=True))
         sentences = [
-            _Sentence(
-                prompt, clips[source], clips[target], [clips[k] if k >= 0 else None for k in others], vectors
-            )
+            _Sentence(prompt, clips[source], clips[target], [clips.get(k) for k in others], vectors)
             for prompt, (target, source, *others), vectors in zip(
                 sources.prompt, takes, _stored_vectors(pair, judges, takes), strict=True
             )
@@ -184,7 +182,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
             synthetic=pair.features.attrs["synthetic"],
         )
 
-    audio = np.append(pair.features.read("content_key"), "")
+    audio = np.append(pair.corpus.content_keys, "")
     key = options.key(
         source=pair.source,
         target=pair.target,
@@ -194,6 +192,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         texts=digest(texts),
         recogniser=judges.recogniser and judges.recogniser.weights,
         model=judges.verifier and judges.verifier.weights,
+        **pair.verdict_key,
     )
     inputs = {each: result for system in systems for each, result in system.inputs.items()}
     watched = Watched.of([file for system in systems for file in system.files])

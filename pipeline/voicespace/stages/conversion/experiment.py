@@ -101,7 +101,7 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
             "to learn and score on. `voicespace train` needs none."
         )
     divisions = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
-    frames = min(takes[0].speech.iloc[split.source].sum() for split in divisions)
+    frames = min(takes[0].speech_frames.iloc[split.source].sum() for split in divisions)
     if frames < _FEWEST_FRAMES_A_COMPONENT * sizes[-1]:
         raise InputError(f"--components {sizes[-1]} is too many for {frames} learning frames. Ask for fewer.")
     inputs = pair.world() if features == "world" else {}
@@ -126,7 +126,9 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
     recipe = Recipe(
         f"experiment/{pair.name}-{protocol}-{features}",
         1,
-        options.key(source=pair.source, target=pair.target, pairings=names, components=sizes),
+        options.key(
+            source=pair.source, target=pair.target, pairings=names, components=sizes, **pair.verdict_key
+        ),
         inputs,
         seed,
         speakers=pair.keys,

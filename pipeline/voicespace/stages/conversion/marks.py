@@ -7,9 +7,12 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.dtw import MAX_FRAMES
 from voicespace.stages.conversion.speaker_pair import SpeakerPair
+from voicespace.stages.shared.corpus import (
+    FRAME_COLUMNS,
+    one_take_each,
+)
 from voicestore.store import schema
 from voicestore.store.results import digest
-from voicestore.store.utterances import one_take_each, utterance_table
 
 # A stranger is nearer to the target than the nearest of 19 others one time in 20.
 _MOST_OTHERS = 19
@@ -23,8 +26,9 @@ def marking_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words: bool) 
     There is a column for the target's own other takes, and then one for each other speaker. They are takes
     of the same prompt, unless there are none and the measure of similarity allows `any_words`.
     """
-    takes = utterance_table(pair.features).rename_axis("row")
-    takes = takes[(takes.speech > 0) & (takes.flag == "") & (takes.frames <= MAX_FRAMES)]
+    takes = pair.corpus.takes.rename_axis("row")
+    takes = takes.loc[takes.used & (takes.speech_frames > 0), FRAME_COLUMNS]
+    takes = takes[(takes.ingest_flag == "") & (takes.frames <= MAX_FRAMES)]
     own = takes[takes.speaker == pair.target]
     again = own.drop(targets.index, errors="ignore").reset_index().groupby("prompt").row.first()
     marks = pd.DataFrame({pair.target: again.reindex(targets.prompt)})

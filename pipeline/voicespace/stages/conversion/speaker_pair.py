@@ -15,6 +15,10 @@ from voicespace.acoustics.mfcc import WINDOW_SECONDS
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.framing import write_frames
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    one_take_each,
+)
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.recordings import read_again
 from voicespace.stages.shared.vocoder import require_vocoder
@@ -23,34 +27,54 @@ from voicestore.files import PathLike, locate
 from voicestore.inputs.audio import Clip, file_of
 from voicestore.store import schema
 from voicestore.store.frames import FrameReader, Packing
-from voicestore.store.results import Result
-from voicestore.store.utterances import one_take_each, speaker_keys, stored_clips, utterance_table
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import speaker_keys
 from voicestore.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class SpeakerPair:
-    workspace: Workspace
-    features: Result
+    corpus: Corpus
     # The source and the target, or for a model of any source the target alone.
     speakers: tuple[str, ...]
-    # Both speakers' utterances. `position` is an utterance's place among its speaker's.
-    utterances: pd.DataFrame
+    # Both speakers' takes, used or not. `position` is a take's index in its speaker's WORLD features.
+    takes: pd.DataFrame
 
     @classmethod
     def of(cls, path: PathLike, source: str | None, target: str) -> "SpeakerPair":
-        workspace = Workspace.open(path)
-        features = workspace.require("features")
-        ids = features.read("speaker").tolist()
+        corpus = Corpus.open(Workspace.open(path))
+        ids = corpus.features.read("speaker").tolist()
         speakers = (
             *known("--source", [] if source is None else [source], ids),
             *known("--target", [target], ids),
         )
         if len(set(speakers)) < len(speakers):
             raise InputError(f"--source and --target are both {speakers[0]}. Name two different speakers.")
-        table = utterance_table(features)
-        table = table[table.speaker.isin(speakers)]
-        return cls(workspace, features, speakers, table.assign(position=table.groupby("speaker").cumcount()))
+        takes = corpus.takes[corpus.takes.speaker.isin(speakers)]
+        takes = takes.assign(
+            key=corpus.content_keys[takes.index], position=takes.groupby("speaker").cumcount()
+        )
+        return cls(corpus, speakers, takes)
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.corpus.workspace
+
+    @property
+    def features(self) -> Result:
+        return self.corpus.features
+
+    @property
+    def used(self) -> pd.DataFrame:
+        """The takes that may be learned from or scored on."""
+        return self.takes[self.takes.used & (self.takes.speech_frames > 0)]
+
+    @property
+    def verdict_key(self) -> dict[str, str]:
+        """Like `Corpus.verdict_key`, but for these speakers only, so that other speakers do not change it."""
+        unused = self.takes[~self.takes.used & (self.takes.speech_frames > 0)]
+        positions = [takes.position.tolist() for takes in self.sides(unused)]
+        return {"left_out": digest(positions)} if len(unused) else {}
 
     @property
     def source(self) -> str | None:
@@ -75,7 +99,7 @@ class SpeakerPair:
 
     def shared(self, among: pd.DataFrame | None = None) -> pd.DataFrame:
         """One take from each of every prompt that both read, by prompt."""
-        takes = self.utterances if among is None else among
+        takes = self.used if among is None else among
         takes = one_take_each(takes[takes.frames <= MAX_FRAMES])
         return takes[takes.duplicated("prompt", keep=False)].sort_values("prompt", kind="stable")
 
@@ -83,14 +107,10 @@ class SpeakerPair:
         """Why takes that share a prompt's name do not seem to share its words, if they do not."""
         return why_not_parallel(self.features, shared, seed)
 
-    def texts(self, takes: pd.DataFrame) -> list[str]:
-        """What each take should say; empty where the corpus does not tell."""
-        return list(self.features.read("utterance_text")[takes.index])
-
     def world(self) -> dict[str, Result]:
         """Both speakers' WORLD features, computed if need be, by name."""
         return {
-            f"world/{speaker}": analyse_speaker(self.workspace, self.features, speaker, key)
+            f"world/{speaker}": analyse_speaker(self.corpus, speaker, key)
             for speaker, key in self.keys.items()
         }
 
@@ -105,26 +125,29 @@ def spans_in(result: Result, takes: pd.DataFrame) -> Integers:
     return np.column_stack([result.read("frame_start"), result.read("frame_count")])[rows.to_numpy()]
 
 
-def analyse_speaker(workspace: Workspace, features: Result, speaker: str, key: str) -> Result:
-    """The result's utterances are the speaker's, in the order of `features`. `key` stands for them."""
+def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
+    """Return the WORLD features of a speaker's takes, in the order of `features`. `key` stands for the takes.
+
+    Unused takes are analysed too, so that the result stays valid when a verdict changes.
+    """
+    features = corpus.features
     rate = features.attrs["sample_rate"]
 
     def compute(job: Job) -> xr.Dataset:
         require_vocoder(rate)
-        table, clips = utterance_table(features), stored_clips(features)
-        own = table[table.speaker == speaker]
-        if not (first := locate(file_of(clips[own.index[0]].path)[0])).exists():
+        own = corpus.takes[corpus.takes.speaker == speaker]
+        if not (first := locate(file_of(own.path.iloc[0])[0])).exists():
             raise InputError(
                 f"{first} is gone, and WORLD features need the audio. Restore it, or ingest again."
             )
         packing = Packing.of(own.frames.to_numpy())
-        spans = own[["start", "frames"]].to_numpy()
+        spans = own[["first_frame", "frames"]].to_numpy()
         write_frames(
             job,
             "analysis",
             packing,
             {"mcep": (world.COEFFICIENTS,), "f0": (), "is_speech": ()},
-            lambda _, rows: partial(_analyse, features, [clips[k] for k in own.index[rows]], spans[rows]),
+            lambda _, rows: partial(_analyse, features, corpus.clips(own.iloc[rows]), spans[rows]),
             needs=[first],
         )
         return schema.dataset(
@@ -135,7 +158,7 @@ def analyse_speaker(workspace: Workspace, features: Result, speaker: str, key: s
             coefficient=np.arange(world.COEFFICIENTS),
         ).assign_attrs(synthetic=features.attrs["synthetic"])
 
-    return build(workspace, Recipe(f"world/{speaker}", 2, speakers={speaker: key}), compute)
+    return build(corpus.workspace, Recipe(f"world/{speaker}", 2, speakers={speaker: key}), compute)
 
 
 def read_aligned(clip: Clip, rate: int) -> Floats:

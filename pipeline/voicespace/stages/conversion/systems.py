@@ -24,7 +24,6 @@ from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.store.models import is_model, open_model
 from voicestore.store.results import ROOT, Result, digest
-from voicestore.store.utterances import stored_clips
 
 # Gives the converted samples of a prompt at a rate, from the prompt and the source's take of it.
 Hearing = Callable[[str, Clip, int], Floats]
@@ -127,11 +126,11 @@ def _converting(model: Result, encoder: Pretrained | None) -> Hearing:
 
 
 def _of_folder(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System:
-    shared, clips = pair.shared(), stored_clips(pair.features)
+    shared = pair.shared()
     of_source, of_target = (
         {
-            prompt: [written.stem(clips[row].path), f"{speaker} {prompt}"]
-            for row, prompt in zip(takes.index, takes.prompt, strict=True)
+            prompt: [written.stem(path), f"{speaker} {prompt}"]
+            for path, prompt in zip(takes.path, takes.prompt, strict=True)
         }
         for speaker, takes in zip(pair.speakers, pair.sides(shared), strict=True)
     )

@@ -31,6 +31,9 @@ from voicespace.engine.options import (
     command,
 )
 from voicespace.stages.conversion.speaker_pair import SpeakerPair, pair_name, read_aligned, spans_in
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, encode
 from voicestore.errors import InputError
 from voicestore.files import locate
@@ -41,7 +44,6 @@ from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import stored_clips
 
 MOST_COMPONENTS = 256
 
@@ -124,10 +126,10 @@ def train(options: TrainOptions) -> xr.Dataset:
     writer = Writer(pair.workspace, force=options.force)
     if options.output is not None:
         check_destination(writer, locate(options.output))
-    held_out = _prompts(options.hold_out, pair.utterances)
-    takes = _without(pair.utterances[pair.utterances.speech > 0], held_out)
+    held_out = _prompts(options.hold_out, pair.takes)
+    takes = _without(pair.used, held_out)
     for speaker, own in zip(pair.speakers, pair.sides(takes), strict=True):
-        if (seconds := own.speech.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
+        if (seconds := own.speech_frames.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
             cure = "Hold out fewer prompts." if held_out else "Record a few minutes."
             raise InputError(f"{speaker} has {seconds:.1f} s of speech, too little to train on. {cure}")
     encoder = Pretrained.find(options.model or WAV2VEC2) if backend.layers else None
@@ -141,7 +143,7 @@ def train(options: TrainOptions) -> xr.Dataset:
             TrainingTakes(
                 store,
                 spans_in(store, own),
-                encode_takes(job, role, pair.features, own, encoder, backend.layers),
+                encode_takes(job, role, pair.corpus, own, encoder, backend.layers),
             )
             for role, store, own in zip(roles, inputs.values(), sides, strict=True)
         ]
@@ -160,7 +162,7 @@ def train(options: TrainOptions) -> xr.Dataset:
             pairing=pairing,
             encoder=encoder and vars(encoder),
             sample_rate=pair.features.attrs["sample_rate"],
-            target_seconds=float(sides[-1].speech.sum() / FRAME_RATE),
+            target_seconds=float(sides[-1].speech_frames.sum() / FRAME_RATE),
         )
 
     key = options.key(
@@ -169,6 +171,7 @@ def train(options: TrainOptions) -> xr.Dataset:
         backend=options.backend_name,
         hold_out=held_out,
         model=encoder and encoder.weights,
+        **pair.verdict_key,
     )
     recipe = Recipe(f"model/{pair.name}", backend.version, key, inputs, options.seed)
     model = build(pair.workspace, recipe, compute)
@@ -213,7 +216,7 @@ def _paired(
             )
         if doubt and len(shared):
             job.notice(f"The recordings are treated as not parallel, because {doubt}.")
-        enough = shared.speech.sum() >= min(own.speech.sum() for own in pair.sides(takes))
+        enough = shared.speech_frames.sum() >= min(own.speech_frames.sum() for own in pair.sides(takes))
         pairing = pairing or ("dtw_iterated" if enough and not doubt else "context")
     return pairing, pair.sides(shared if pairing in PARALLEL else takes)
 
@@ -229,15 +232,15 @@ class TrainingTakes(NamedTuple):
 def encode_takes(
     job: Job,
     role: str,
-    features: Result,
+    corpus: Corpus,
     takes: pd.DataFrame,
     encoder: Pretrained | None,
     layers: Sequence[int],
 ) -> list[Part]:
     if encoder is None:
         return []
-    clips, rate = stored_clips(features), features.attrs["sample_rate"]
-    numbered = [(number, clips[row]) for number, row in enumerate(takes.index)]
+    rate = corpus.features.attrs["sample_rate"]
+    numbered = list(enumerate(corpus.clips(takes)))
     calls = [
         partial(_encode, encoder, layers, numbered[first : first + _TAKES_A_TASK], rate)
         for first in range(0, len(numbered), _TAKES_A_TASK)

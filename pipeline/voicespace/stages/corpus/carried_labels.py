@@ -84,7 +84,7 @@ def group_table(found: Arrays) -> pd.DataFrame:
 
 def donors_for(utterances: pd.DataFrame, is_labelled: Mask) -> dict[int, list[int]]:
     """For each take that lacks labels, the first few takes of its prompt that have them, if any do."""
-    usable = utterances[(utterances.prompt != "") & (utterances.speech > 0)]
+    usable = utterances[(utterances.prompt != "") & (utterances.speech_frames > 0)]
     donors: defaultdict[str, list[int]] = defaultdict(list)
     for k, prompt in usable[is_labelled[usable.index]].groupby("prompt").head(_DONORS).prompt.items():
         donors[prompt].append(k)  # type: ignore[arg-type]
@@ -100,7 +100,7 @@ def plan_carrying(
     earlier: EarlierLabels,
 ) -> tuple[defaultdict[int, list[Carry]], defaultdict[int, dict[Place, int]]]:
     """For each chunk, what is to be carried, and what the earlier result has carried already."""
-    starts, frames = utterances.start.tolist(), utterances.frames.tolist()
+    starts, frames = utterances.first_frame.tolist(), utterances.frames.tolist()
     of_donors = groups[groups.utterance.isin({k for each in donors["group"].values() for k in each})]
     own_groups = {k: rows.to_numpy().tolist() for k, rows in of_donors.groupby("utterance")}
     carries: defaultdict[int, list[Carry]] = defaultdict(list)

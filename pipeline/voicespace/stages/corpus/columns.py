@@ -10,12 +10,15 @@ import xarray as xr
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.stages.corpus.analysis import measure
 from voicespace.stages.corpus.audio_files import AudioFiles
-from voicespace.stages.shared.takes import measure_names
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    measure_names,
+)
 from voicestore.files import locate
 from voicestore.inputs.columns import among
 from voicestore.store import schema
 from voicestore.store.results import Result
-from voicestore.store.utterances import clip_table, column, raw_of, table_digest, take_ids
+from voicestore.store.utterances import CLIP, column, raw_of, table_digest, take_ids
 from voicestore.store.watching import system_names
 from voicestore.store.workspace import Workspace
 
@@ -35,7 +38,8 @@ def store_measures(workspace: Workspace, features: Result, files: AudioFiles, fr
             known = pd.concat([known, pd.DataFrame({name: earlier.read(name) for name in names}, index)])
         values = known[~known.index.duplicated()].reindex(keys).to_numpy(float, copy=True)
         if not (is_known := among(keys, known.index.astype("str"))).all():
-            clips, how = clip_table(features), (raw_of(features), features.attrs["sample_rate"], names)
+            clips = Corpus.as_ingested(workspace, features).takes[CLIP]
+            how = (raw_of(features), features.attrs["sample_rate"], names)
             batches = files.batches(clips.path[~is_known])
             calls = [partial(measure, clips.iloc[batch], *how) for batch in batches]
             parts = job.parts("measuring", calls, needs=list(map(locate, system_names(clips.path.iloc[:1]))))

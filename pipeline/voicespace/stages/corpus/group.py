@@ -21,9 +21,11 @@ from voicespace.stages.corpus.columns import store_measures
 from voicespace.stages.corpus.features import Extraction
 from voicespace.stages.corpus.ingest import ingest
 from voicespace.stages.corpus.options import Corpora, IngestOptions
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.embeddings import MODEL_HELP, take_vectors, vectors_of
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained
-from voicespace.stages.shared.takes import analysed_takes
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.ids import Ids
@@ -106,8 +108,9 @@ def group(options: GroupOptions) -> xr.Dataset:
     model = Pretrained.find(options.model)
     with ExitStack() as stack:
         place = options.workspace or stack.enter_context(tempfile.TemporaryDirectory(prefix="voicespace-"))
-        features, vectors = _heard(corpus, Workspace.create(place), model)
-        analysed = analysed_takes(features).set_axis(features.read("listed_row"))
+        workspace = Workspace.create(place)
+        features, vectors = _heard(corpus, workspace, model)
+        analysed = Corpus.as_ingested(workspace, features).takes.set_axis(features.read("listed_row"))
         known = listed_ids[analysed.index]
         speaker = _speakers(
             vectors, analysed, known if is_diarised or keeps_ids else known.str[:0], keeps_ids

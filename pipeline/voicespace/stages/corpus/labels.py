@@ -25,6 +25,10 @@ from voicespace.stages.corpus.carried_labels import (
     plan_carrying,
 )
 from voicespace.stages.corpus.given_labels import Take, UnchangedTake, label_chunk
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    one_take_each,
+)
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.errors import InputError, some, tally
 from voicestore.files import locate
@@ -35,7 +39,6 @@ from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import Packing
 from voicestore.store.results import Result, digest, quick_digest
-from voicestore.store.utterances import one_take_each, stored_clips, utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -53,7 +56,7 @@ class Labelling:
     encoding: str | None
 
     def result(self, workspace: Workspace, features: Result) -> Result:
-        self.features, self.table = features, utterance_table(features)
+        self.features = features
         seen = workspace.watched("labels").look_at((file_of(file)[0] for file in self.files), hash_on_workers)
         self.contents = dict(zip(seen, seen.table.content.tolist(), strict=True))
         base = f"{self.folder or self.corpus.root}/"
@@ -71,6 +74,10 @@ class Labelling:
         )
 
     def _compute(self, job: Job) -> xr.Dataset:
+        corpus = Corpus.as_ingested(job.workspace, self.features)
+        self.table = corpus.takes.assign(key=corpus.content_keys)
+        self.clips = corpus.clips(self.table)
+        self.texts = self.table.text.tolist()
         table, packing = self.table, Packing.of(self.table.frames.to_numpy())
         sources = self._sources()
         keys = self._keys(sources)
@@ -132,7 +139,6 @@ class Labelling:
 
     def _sources(self) -> list[list[LabelSource]]:
         """The label files of each stored utterance."""
-        self.clips, self.texts = stored_clips(self.features), self.features.read("utterance_text").tolist()
         listed, rows = self.corpus.takes.copy(), self.features.read("listed_row")
         # A CTM's sides are matched by the channel that was used, which the listing may have left open.
         listed.loc[rows, "channel"] = self.features.read("audio_channel").astype(np.int16)

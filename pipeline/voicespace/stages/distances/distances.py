@@ -23,18 +23,19 @@ from voicespace.stages.distances.kept import KeptWork
 from voicespace.stages.distances.manner import compute_manner
 from voicespace.stages.distances.uncertainty import store_uncertainty
 from voicespace.stages.shared import matrices
+from voicespace.stages.shared.corpus import (
+    FRAME_COLUMNS,
+    Corpus,
+)
 from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
 from voicespace.stages.shared.model_choice import chosen_model
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained
-from voicespace.stages.shared.takes import is_not_speech, take_table
-from voicespace.stages.shared.voices import speakers_without_speech
 from voicestore.errors import DamagedResult, InputError, some
 from voicestore.files import PathLike, locate
 from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import read_table
 from voicestore.store.results import Result, digest
-from voicestore.store.utterances import utterance_table
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -118,7 +119,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
     store = Workspace.open(options.workspace)
     pool = _pool(store, options)
     if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):
-        store_uncertainty(store, pool.features, recogniser)
+        store_uncertainty(pool.corpus, recogniser)
     results = []
     for name, asked in _wanted(store, pool, options).items():
         try:
@@ -168,32 +169,31 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
 
 
 def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
-    features, labels = store.require("features"), store.find("labels")
-    speakers, utterances = features.read("speaker").tolist(), utterance_table(features)
+    # The published method uses every take.
+    corpus = Corpus.as_ingested(store) if options.published else Corpus.open(store)
+    labels = store.find("labels")
+    speakers = corpus.features.read("speaker").tolist()
     if len(speakers) < 2:
         raise InputError(
             f"{options.workspace} has one speaker, {speakers[0]}. Distances need two; check --pattern."
         )
-    not_speech, prompts = speakers_without_speech(utterances), sorted(set(utterances.prompt))
-    left_out = ""
+    utterances = corpus.takes[FRAME_COLUMNS].assign(key=corpus.content_keys)
+    prompts = sorted(utterances.prompt.unique())
     if not options.published:
-        takes = take_table(store, without=["columns", "uncertainty"])
-        if len(ruled_out := takes["take"][~takes.used & (takes.speech > 0) & ~is_not_speech(takes)]):
-            left_out = digest(ruled_out.tolist())
-        utterances = utterances[takes.used & ~utterances.speaker.isin(not_speech)]
+        utterances = utterances[corpus.takes.used & ~utterances.speaker.isin(corpus.speakers_without_speech)]
     if chosen := known("--prompt", options.prompts, prompts):
         utterances = utterances[utterances.prompt.isin(chosen)]
-    if not utterances.speech.any():
+    if not utterances.speech_frames.any():
         raise InputError(f"No speech was found in the recordings of {options.workspace}. Listen to them.")
     treatment: Treatment | None = "centred" if options.published else None
     units = sorted({*prompts, *(labels.read("group_name") if labels and options.wrong else [])})
     return MetricInputs(
-        features,
+        corpus,
         labels,
         speakers,
         utterances,
-        not_speech,
-        left_out,
+        corpus.speakers_without_speech,
+        corpus.verdict_key.get("left_out", ""),
         treatment if options.subtract_mean else "none",
         Settings(options.published, options.screen, options.vowels or {}),
         sorted(chosen),

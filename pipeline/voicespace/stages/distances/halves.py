@@ -11,8 +11,10 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.metrics.base import Metric
 from voicespace.metrics.reliability import reliability
 from voicespace.stages.distances.inputs import MetricInputs
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.voices import Speeches, plans
-from voicestore.store.utterances import clip_table, clips_of, raw_of
 
 # Half a minute. More would cost time and tell little that cannot be extrapolated.
 _FRAMES_A_HALF = 3000
@@ -46,7 +48,7 @@ class Halves:
             both = replace(reader, plans=plans(speakers, utterances, units))
             return cls(both, both, 2, in_units=True)
         else:
-            tables, parts = [(half, None) for half in _cut(utterances, reader)], 2
+            tables, parts = [(half, None) for half in _cut(inputs.corpus, utterances, reader)], 2
         first, second = (replace(reader, plans=plans(speakers, *table)) for table in tables)
         return cls(first, second, parts)
 
@@ -70,12 +72,13 @@ def _capped(utterances: pd.DataFrame) -> pd.DataFrame:
     return ordered[ordered.groupby("speaker").frames.cumsum() - ordered.frames < _FRAMES_A_HALF].sort_index()
 
 
-def _cut(spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _cut(corpus: Corpus, spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The first and second half of each take's frames, and of its audio if the reader has a model."""
     half = spans.frames.to_numpy() // 2
-    first, second = spans.assign(frames=half), spans.assign(start=spans.start.to_numpy() + half, frames=half)
+    first = spans.assign(frames=half)
+    second = first.assign(first_frame=spans.first_frame.to_numpy() + half)
     if reader.model:
-        clips = clips_of(clip_table(reader.features).loc[spans.index], raw_of(reader.features))
+        clips = corpus.clips(corpus.takes.loc[spans.index])
         edges = np.array([clip.start for clip in clips]) + np.outer([0, 1, 2], half) / FRAME_RATE
         for piece, begins, ends in zip((first, second), edges, edges[1:], strict=False):
             each = zip(clips, begins, ends, strict=True)

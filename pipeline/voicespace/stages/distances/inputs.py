@@ -16,11 +16,14 @@ from voicespace.engine.checks import known
 from voicespace.metrics.base import Need, Settings, Unavailable
 from voicespace.metrics.speech import Treatment
 from voicespace.metrics.tuning import LONG_PROMPT
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    one_take_each,
+)
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import Speeches, plans, unit_table
 from voicestore.store.results import Result, digest
-from voicestore.store.utterances import one_take_each
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class MetricInputs:
     """All the speakers, and what the user asked of them.
 
     Attributes:
-        utterances: The rows of `utterance_table` that may feed a metric.
+        utterances: The rows of `Corpus.takes` that may feed a metric.
         not_speech: The speakers whose takes mostly hold something else.
         left_out: A hash of the takes that another command has ruled out; empty if there are none.
         treatment: That of every metric's frames, where the options overrule the metrics' own.
@@ -39,7 +42,7 @@ class MetricInputs:
         notices: For the user. They may have `{}` where the metric's name belongs.
     """
 
-    features: Result
+    corpus: Corpus
     labels: Result | None
     speakers: list[str]
     utterances: pd.DataFrame
@@ -56,6 +59,10 @@ class MetricInputs:
     units: pd.DataFrame | None = None
     notices: Sequence[str] = ()
     _by_need: dict[Need, "MetricInputs"] = field(default_factory=dict)
+
+    @property
+    def features(self) -> Result:
+        return self.corpus.features
 
     def results(self, need: Need) -> Mapping[str, Result | None]:
         """The results that a metric with this need depends on."""
@@ -85,7 +92,7 @@ class MetricInputs:
     @cached_property
     def frames(self) -> Integers:
         """How many frames each speaker has for such a metric."""
-        rows, column = (self.utterances, "speech") if self.units is None else (self.units, "frames")
+        rows, column = (self.utterances, "speech_frames") if self.units is None else (self.units, "frames")
         counts = rows[column] * rows.get("labelled", 1)
         return counts.groupby(rows.speaker.to_numpy()).sum().reindex(self.speakers, fill_value=0).to_numpy()
 
@@ -116,7 +123,7 @@ class MetricInputs:
 
 def long_prompts_of(utterances: pd.DataFrame) -> frozenset[str]:
     """The prompts that are cut into breath groups, unless they have some."""
-    speech = utterances.groupby("prompt").speech.median()
+    speech = utterances.groupby("prompt").speech_frames.median()
     return frozenset(speech.index[speech >= LONG_PROMPT])
 
 
@@ -162,4 +169,4 @@ def _phones(inputs: MetricInputs) -> MetricInputs:
 def _embeddings(inputs: MetricInputs) -> MetricInputs:
     if not inputs.model:
         raise Unavailable("it needs a speaker-verification model: give one with --model")
-    return replace(inputs, utterances=inputs.utterances[inputs.utterances.speech > 0])
+    return replace(inputs, utterances=inputs.utterances[inputs.utterances.speech_frames > 0])

@@ -13,7 +13,6 @@ from voicespace.metrics.vectors import exact_matrix
 from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.distances.kept import Background, KeptWork
 from voicespace.stages.shared.matrices import vector_dataset
-from voicespace.stages.shared.takes import take_table
 from voicestore.store import schema
 
 _EUCLIDEAN = 0.5
@@ -24,7 +23,7 @@ def compute_manner(name: str, pool: MetricInputs, earlier: KeptWork | None, job:
     """The variables of its `distances` result. An earlier result's background is kept."""
     manner = MANNER[name]
     measures = list(manner.least_spread)
-    takes = take_table(job.workspace, without=["columns"]).loc[pool.utterances.index, ["speaker", *measures]]
+    takes = pool.utterances[["speaker"]].join(pool.corpus.measures[measures])
     takes = takes.dropna(how="all", subset=measures)
     if takes.empty:
         raise Unavailable("no take could be measured")

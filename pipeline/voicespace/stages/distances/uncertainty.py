@@ -12,16 +12,17 @@ from voicespace.acoustics.arrays import Arrays, join
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import speech_span
 from voicespace.engine.building import Job, Recipe, build, earlier_result
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.model_choice import watching
 from voicespace.stages.shared.pretrained import Pretrained, hesitation
 from voicespace.stages.shared.recordings import read_again
-from voicespace.stages.shared.takes import analysed_takes
 from voicestore.inputs.audio import Clip
 from voicestore.store import schema
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import column, stored_clips, utterance_table
-from voicestore.store.workspace import Workspace
+from voicestore.store.utterances import column
 
 SECONDS_A_SPEAKER = 15
 # Of the silence around the speech, so much is heard.
@@ -29,23 +30,29 @@ _MARGIN_SECONDS = 0.25
 _TAKES_IN_A_TASK, _RATE = 8, 16000
 
 
-def store_uncertainty(workspace: Workspace, features: Result, model: Pretrained) -> Result:
+def store_uncertainty(corpus: Corpus, model: Pretrained) -> Result:
     """The `uncertainty` result. A take that this model has heard before is not heard again."""
-    options = {"model": model.weights}
-    recipe = Recipe("uncertainty", 1, options, {"features": features}, watched=watching(model))
-    return build(workspace, recipe, partial(_compute, features, model))
+    options = {"model": model.weights, **corpus.verdict_key}
+    recipe = Recipe("uncertainty", 1, options, {"features": corpus.features}, watched=watching(model))
+    return build(corpus.workspace, recipe, partial(_compute, corpus, model))
 
 
-def _compute(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
-    takes = analysed_takes(features)
+def _compute(corpus: Corpus, model: Pretrained, job: Job) -> xr.Dataset:
+    takes = corpus.takes
     wanted, values = _to_hear(takes), pd.Series(np.nan, takes.index)
-    if (earlier := earlier_result(job)) and earlier.attrs["options"] == job.recipe.options:
+    if (earlier := earlier_result(job)) and earlier.attrs["options"]["model"] == model.weights:
         known = column(earlier, "uncertainty").set_axis(column(earlier, "take"))
         values[wanted] = known.reindex(takes["take"][wanted]).to_numpy()
     new = wanted[values[wanted].isna()]
-    clips, frames = stored_clips(features), utterance_table(features)[["start", "frames"]].to_numpy()
-    batches = [new[first : first + _TAKES_IN_A_TASK] for first in range(0, len(new), _TAKES_IN_A_TASK)]
-    calls = [partial(_hear, model, features, [clips[k] for k in rows], frames[rows]) for rows in batches]
+    batches = [
+        takes.loc[new[first : first + _TAKES_IN_A_TASK]] for first in range(0, len(new), _TAKES_IN_A_TASK)
+    ]
+    calls = [
+        partial(
+            _hear, model, corpus.features, corpus.clips(batch), batch[["first_frame", "frames"]].to_numpy()
+        )
+        for batch in batches
+    ]
     if parts := job.parts("running the recogniser", calls):
         values[new] = join([part.load() for part in parts])["uncertainty"]
     return schema.dataset("uncertainty", take=takes["take"], uncertainty=values).assign_attrs(

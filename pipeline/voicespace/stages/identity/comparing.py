@@ -18,10 +18,12 @@ from voicespace.identity.twins import PairScores, RankedPairs
 from voicespace.identity.vectors import DIMS
 from voicespace.stages.identity.describing import TakeBlock
 from voicespace.stages.identity.judging import Band, Judged
+from voicespace.stages.shared.corpus import (
+    one_take_each,
+)
 from voicespace.stages.shared.matrices import SMALL_POOL, StoredMetric, metric_weight
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.store.results import Result
-from voicestore.store.utterances import one_take_each
 
 # Readings and distances take a hundred times as long as the vectors, and are used up to this many speakers.
 MOST_COMPARED = SMALL_POOL
@@ -43,7 +45,7 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
     """Each speaker's takes of their most widely read prompts, with a `unit` number and a `share` to align."""
     chosen = one_take_each(takes)
     chosen = chosen.assign(readers=chosen.groupby("prompt").speaker.transform("size"))
-    lengths = chosen.groupby("prompt").speech.transform("median")
+    lengths = chosen.groupby("prompt").speech_frames.transform("median")
     chosen = chosen[(chosen.readers >= _FEWEST_READERS) & (lengths >= tuned.FEWEST_READ_FRAMES)]
     if doubt := why_not_parallel(features, chosen, job.recipe.seed):
         job.notice(f"Readings are not compared, since {doubt}.")
@@ -52,7 +54,9 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
     chosen = chosen.groupby("speaker").head(tuned.READ_PROMPTS)
     chosen = chosen[chosen.duplicated("prompt", keep=False)].sort_index()
     # The same share of every reading, so that they end on the same word; but no one take without bound.
-    share = np.minimum(tuned.READ_FRAMES / lengths[chosen.index], 3 * tuned.READ_FRAMES / chosen.speech)
+    share = np.minimum(
+        tuned.READ_FRAMES / lengths[chosen.index], 3 * tuned.READ_FRAMES / chosen.speech_frames
+    )
     return chosen.assign(unit=pd.factorize(chosen.prompt, sort=True)[0], share=np.minimum(share, 1))
 
 

@@ -14,13 +14,16 @@ from voicespace.identity.copies import sketch
 from voicespace.identity.readings import outline
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.vectors import take_vector
+from voicespace.stages.shared.corpus import (
+    FRAME_COLUMNS,
+    Corpus,
+    has_speech,
+)
 from voicespace.stages.shared.embeddings import vectors_of
-from voicespace.stages.shared.takes import is_not_speech
 from voicestore.errors import InputError
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import utterance_table
 
 _FEWEST_FRAMES_A_BLOCK, _MOST_FRAMES_A_BLOCK = 2**16, 2**20
 _MOST_TAKES_A_BLOCK = 4096
@@ -44,17 +47,40 @@ class TakeBlock(NamedTuple):
         return arrays["vector"], arrays["speaker"] - self.speakers.start
 
 
-def spoken_takes(features: Result) -> tuple[pd.DataFrame, pd.Index]:
-    """The takes that say something of their speaker, by speaker; and the ids that `number` counts in."""
-    takes = utterance_table(features).drop(columns="key")
-    takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
+def spoken_takes(corpus: Corpus) -> tuple[pd.DataFrame, pd.Index]:
+    """Return the used takes that are long enough to show a voice, sorted by speaker, and the speakers' ids.
+
+    `utterance` is a take's position in `features`, and `number` is its speaker's index among the ids.
+    """
+    takes = _long_enough(corpus, corpus.takes.used)
     if takes.empty:
         raise InputError(
             "No speech was found in the recordings, so no voices can be compared. Listen to them."
         )
-    takes = takes.sort_values(["speaker", "start"]).reset_index(names="utterance")
+    takes = takes.sort_values("speaker", kind="stable").reset_index(names="utterance")
     number, ids = pd.factorize(takes.speaker)
     return takes.assign(number=number), pd.Index(ids)
+
+
+def with_unused_takes(
+    job: Job, corpus: Corpus, takes: pd.DataFrame, blocks: Sequence[TakeBlock]
+) -> tuple[pd.DataFrame, list[Part]]:
+    """Return the described takes followed by the unused takes with speech, and the sketches of all of them.
+
+    The search for copies needs the unused takes, since an export or a user's own split can include them. An
+    unused take has the `number` -1.
+    """
+    unused = _long_enough(corpus, ~corpus.takes.used).reset_index(names="utterance")
+    unused = unused.assign(number=-1, share=0, unit=0)
+    batches = unused.groupby(starts_of(unused.frames.to_numpy()) // _MOST_FRAMES_A_BLOCK)
+    calls = [partial(_describe, corpus.features, batch, None) for _, batch in batches]
+    parts = job.parts("describing the unused takes", calls) if calls else []
+    return pd.concat([takes, unused], ignore_index=True), [*(block.part for block in blocks), *parts]
+
+
+def _long_enough(corpus: Corpus, among: "pd.Series[bool]") -> pd.DataFrame:
+    takes = corpus.takes
+    return takes.loc[among & has_speech(takes) & (takes.speech_frames >= FEWEST_FRAMES), FRAME_COLUMNS]
 
 
 def describe(
@@ -75,7 +101,9 @@ def describe(
     spans = list(map(range, firsts, [*firsts[1:], len(takes)]))
     calls = []
     for rows in spans:
-        block = takes[rows.start : rows.stop][["utterance", "start", "frames", "number", "share", "unit"]]
+        block = takes[rows.start : rows.stop][
+            ["utterance", "first_frame", "frames", "number", "share", "unit"]
+        ]
         source: Result | Part | None = None if isinstance(embeddings, np.ndarray) else embeddings
         if isinstance(embeddings, np.ndarray):
             # The user's go through the scratch folder, since they would swell the scheduler's graph.
@@ -92,7 +120,7 @@ def _describe(features: Result, block: pd.DataFrame, embeddings: Result | Part |
     read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
     vectors, sketches, outlines = [], [], []
     nothing = np.empty((0, COEFFICIENTS - 1), np.float32)
-    for start, count, share in zip(block.start, block.frames, block.share, strict=True):
+    for start, count, share in zip(block.first_frame, block.frames, block.share, strict=True):
         mfcc, is_speech = read_mfcc(start, count), read_speech(start, count)
         vectors.append(take_vector(mfcc, is_speech))
         sketches.append(sketch(mfcc))

@@ -16,10 +16,12 @@ from voicespace.engine.options import Count, Flag, Options, WorkspaceFolder, com
 from voicespace.identity.marks import own_and_strangers
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.stages.identity.voiceprints import placed, voiceprints
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    measure_names,
+)
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model
 from voicespace.stages.shared.recordings import read_clip
-from voicespace.stages.shared.speakers import speaker_table, speaker_traits
-from voicespace.stages.shared.takes import beside
 from voicestore.errors import InputError
 from voicestore.files import PathLike, locate
 from voicestore.ids import Ids
@@ -52,28 +54,31 @@ def similar(options: SimilarOptions) -> xr.Dataset:
         (3, 's0007')
     """
     workspace = Workspace.open(options.workspace)
-    features, measured = workspace.require("features"), speaker_traits(workspace)
+    corpus = Corpus.open(workspace, if_stale="warn")
+    features, measured = corpus.features, corpus.traits
     speaker = Ids(measured.index)(options.voice) if isinstance(options.voice, str) else None
     heard = None if speaker else _read(options.voice, features, list(measured.index))
     model = speaker_model(workspace, options.model)
-    prints = voiceprints(workspace, features, model)
+    prints = voiceprints(corpus, model)
     ids, vectors = pd.Index(prints.read("speaker")), prints.read("vector")
     if heard:
         clip, signal, is_speech = heard
         vector, speech = placed(prints, model, cepstra(signal.power), is_speech, clip), is_speech.sum()
-        own: pd.Series = pd.Series({name: getattr(traits, name)(signal) for name in measured.columns})
+        names = [name for name in measured.columns if name in measure_names()]
+        own: pd.Series = pd.Series({name: getattr(traits, name)(signal) for name in names})
     elif speaker and speaker in ids:
         vector, speech = vectors[row := ids.get_loc(speaker)], prints.read("speech")[row]
         own = measured.loc[[speaker]].iloc[0]
     else:
-        raise InputError(f"No speech was found in the takes of {speaker}. Listen to them.")
+        raise InputError(f"No speech was found in the takes of {speaker} that are in use. Listen to them.")
 
     distance = pd.Series(np.maximum(1 - vectors @ vector, 0), ids)[ids != speaker].nsmallest(options.n)
     sample, whose, frames = (prints.read(f"sample_{name}") for name in ("vector", "speaker", "speech"))
     within, across = own_and_strangers(sample, whose, frames, speech)
-    near, shown = distance.to_numpy()[:, None], measured.loc[distance.index]
+    near = distance.to_numpy()[:, None]
     # A workspace of an earlier release has neither trait.
-    theirs, own = shown.reindex(columns=["pitch", "rate"]), own.reindex(["pitch", "rate"])
+    theirs = measured.reindex(distance.index, columns=["pitch", "rate"])
+    own = own.reindex(["pitch", "rate"])
     dataset = schema.dataset(
         "similar",
         speaker=distance.index,
@@ -86,9 +91,7 @@ def similar(options: SimilarOptions) -> xr.Dataset:
         stranger_distance=np.median(across),
         voice=speaker or options.voice,
     )
-    if (table := speaker_table(workspace)) is not None:
-        described = {name: table[name].to_series() for name in table.attrs["speaker_columns"]}
-        shown = beside(shown, pd.DataFrame(described))
+    shown = corpus.speakers.loc[distance.index]
     columns = {f"{name}_" if name in dataset.variables else name: cells for name, cells in shown.items()}
     return dataset.assign(
         {name: ("speaker", cells.to_numpy()) for name, cells in columns.items()}

@@ -13,24 +13,26 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.identity.vectors import Scatter, Space, speaker_sums, take_vector
 from voicespace.stages.identity.describing import TakeBlock, describe, spoken_takes
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.embeddings import take_vectors
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicestore.inputs.audio import Clip
 from voicestore.store import schema
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import clip_table, clips_of, raw_of
-from voicestore.store.workspace import Workspace
 
 # How near one person's takes are is measured on so many speakers, and on so many takes of each.
 _SAMPLE_SPEAKERS, _SAMPLE_TAKES = 100, 40
 
 
-def voiceprints(workspace: Workspace, features: Result, model: Pretrained | None) -> Result:
+def voiceprints(corpus: Corpus, model: Pretrained | None) -> Result:
     """By the model if there is one, and otherwise by the takes' spectra."""
+    workspace, features = corpus.workspace, corpus.features
     embeddings = take_vectors(workspace, features, model) if model else None
-    recipe = Recipe("voiceprints", 1, inputs={"features": features, "embeddings": embeddings})
-    result = build(workspace, recipe, partial(_compute, features, model, embeddings))
+    recipe = Recipe("voiceprints", 1, corpus.verdict_key, {"features": features, "embeddings": embeddings})
+    result = build(workspace, recipe, partial(_compute, corpus, model, embeddings))
     # Only a cache, found again by its key. With no name, it is never reported to be out of date.
     workspace.forget(recipe.name)
     return result
@@ -53,8 +55,9 @@ def _described(model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Cl
     )
 
 
-def _compute(features: Result, model: Pretrained | None, embeddings: Result | None, job: Job) -> xr.Dataset:
-    takes, ids = spoken_takes(features)
+def _compute(corpus: Corpus, model: Pretrained | None, embeddings: Result | None, job: Job) -> xr.Dataset:
+    features = corpus.features
+    takes, ids = spoken_takes(corpus)
     blocks = describe(job, features, takes.assign(share=0, unit=0), embeddings)
     fitted = job.parts("fitting", [partial(_fit, blocks)])[0].load()
     space = _space(fitted["centre"], fitted["whitening"], model)
@@ -67,7 +70,7 @@ def _compute(features: Result, model: Pretrained | None, embeddings: Result | No
     calls = [partial(_project, block, space, is_drawn[block.rows]) for block in blocks]
     found = join([part.load() for part in job.parts("placing the speakers", calls)])
     if not has_several:
-        clips = clips_of(clip_table(features).iloc[sample.utterance], raw_of(features))
+        clips = corpus.clips(corpus.takes.iloc[sample.utterance])
         found |= job.parts("halving takes", [partial(_halves, features, model, space, sample, clips)])[
             0
         ].load()
@@ -75,9 +78,9 @@ def _compute(features: Result, model: Pretrained | None, embeddings: Result | No
     return schema.dataset(
         "voiceprints",
         speaker=ids,
-        speech=takes.groupby("number").speech.sum(),
+        speech=takes.groupby("number").speech_frames.sum(),
         sample_speaker=sample.number,
-        sample_speech=sample.speech,
+        sample_speech=sample.speech_frames,
         **fitted,
         **found,
     )
@@ -99,7 +102,7 @@ def _halves(
 ) -> Arrays:
     """Where speakers have one take each, its two halves stand for two."""
     read_mfcc, read_speech, vectors = FrameReader(features, "mfcc"), FrameReader(features, "is_speech"), []
-    for start, count, clip in zip(takes.start, takes.frames, clips, strict=True):
+    for start, count, clip in zip(takes.first_frame, takes.frames, clips, strict=True):
         mfcc, is_speech = read_mfcc(start, count), read_speech(start, count)
         middle = int(np.median(np.flatnonzero(is_speech)))
         time = clip.start + middle / FRAME_RATE

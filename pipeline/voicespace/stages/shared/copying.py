@@ -29,19 +29,20 @@ def find_copies(job: Job, features: Result, sketches: Sequence[Part], takes: pd.
 
     Args:
         sketches: The takes' `pattern` and `length`, in order, as `copies.sketch` gives them.
-        takes: With their `start`, `frames` and `speech`, as in `utterance_table`.
+        takes: With their `first_frame`, `frames` and `speech_frames`, as in `Corpus.takes`.
     """
     candidates = _all_candidates(job, sketches, len(takes))
     proven = [candidates[:0].assign(likeness=0.0)]
     done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(takes)))
     while len(pairs := candidates[done : done + size].sort_values(["first", "second"])):
-        starts = takes.start.to_numpy()[pairs.to_numpy()]
+        starts = takes.first_frame.to_numpy()[pairs.to_numpy()]
         counts = np.minimum(takes.frames.to_numpy()[pairs.to_numpy()], copies.MOST_FRAMES)
         batches = pairs.groupby(starts_of(counts.sum(axis=1)) // _FRAMES_A_TASK).indices.values()
         calls = [partial(_prove, features, starts[batch], counts[batch]) for batch in batches]
         parts = job.parts(f"checking for copies, round {len(proven)}", calls)
         pairs["likeness"] = np.concatenate([part.load()["likeness"] for part in parts])
-        proven.append(pairs[pairs.likeness >= copies.least_likeness(takes.speech.to_numpy()[pairs["first"]])])
+        speech_frames = takes.speech_frames.to_numpy()[pairs["first"]]
+        proven.append(pairs[pairs.likeness >= copies.least_likeness(speech_frames)])
         if proven[-1].empty:
             break
         done, size = done + size, done + size

@@ -10,6 +10,9 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
 from voicespace.engine.options import Flag
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.model_choice import chosen_model, watching
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained, x_vector, x_vectors
 from voicestore.inputs.audio import Raw
@@ -17,7 +20,7 @@ from voicestore.store import schema
 from voicestore.store.chunks import chunk_shape
 from voicestore.store.frames import ChunkCache
 from voicestore.store.results import Result, rows_in
-from voicestore.store.utterances import clip_table, clips_of, raw_of
+from voicestore.store.utterances import CLIP, clips_of, raw_of
 from voicestore.store.workspace import Workspace
 
 MODEL_HELP = (
@@ -56,10 +59,11 @@ def vectors_of(embeddings: Result, takes: Integers, cache: ChunkCache | None = N
 
 
 def _compute(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
-    keys, earlier = features.read("content_key"), earlier_result(job)
+    corpus = Corpus.as_ingested(job.workspace, features)
+    keys, earlier = corpus.content_keys, earlier_result(job)
     if earlier and earlier.attrs["options"] != job.recipe.options:
         earlier = None
-    rows, takes = rows_in(earlier, "content_key", keys.tolist()), clip_table(features)
+    rows, takes = rows_in(earlier, "content_key", keys.tolist()), corpus.takes[CLIP]
     dims = earlier.metadata("embedding")["shape"][1] if earlier else len(x_vector(model, np.zeros(1), 16000))
     size = int(np.clip(len(keys) // _CHUNKS + 1, _FEWEST_A_CHUNK, _MOST_A_CHUNK))
     job.declare("embedding", (len(keys), dims), (size, dims))

@@ -38,7 +38,7 @@ def readings(takes: pd.DataFrame) -> "pd.Series[str]":
 
 
 def take_panels(takes: pd.DataFrame, split: xr.Dataset) -> "pd.Series[str]":
-    """The panel of each row of `take_table` under a current split. It is empty for a take that is in none."""
+    """Return the panel of each row of `Corpus.takes` under a current split, or "" for a take in none."""
     if "take_panel" in split:
         return pd.Series(np.append(split.panel_name.values, "")[split.take_panel.values], takes.index, "str")
     # An earlier release stored only the panels of the speakers and of the texts.

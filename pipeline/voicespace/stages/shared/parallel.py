@@ -32,7 +32,7 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
     speeches = Speeches(features, "centred", plans(sorted(set(used.speaker)), used))
     call = partial(_costs, speeches, used.sort_values("speaker", kind="stable").index.tolist(), trials)
     same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
-    words = used.speech.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
+    words = used.speech_frames.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
     if (share := np.mean(same < different)) >= (_LEAST_SHARE_OF_WORDS if words else _LEAST_SHARE):
         return None
     return (

@@ -8,12 +8,14 @@ import xarray as xr
 
 from voicespace.acoustics.arrays import Integers, Mask, components
 from voicespace.identity.ties import mostly_copies, tied_by_copies
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    has_speech,
+)
 from voicespace.stages.shared.speakers import speaker_table
-from voicespace.stages.shared.takes import is_not_speech
 from voicestore.errors import StaleResult
 from voicestore.inputs.speakers import SAME_PERSON as SAME_PERSON
 from voicestore.store.results import Result
-from voicestore.store.utterances import column, utterance_table
 from voicestore.store.workspace import Workspace
 
 
@@ -49,10 +51,14 @@ class Together:
         return np.asarray((panel >= 0) & (panel != home[self.original]))
 
 
-def together(workspace: Workspace, table: xr.Dataset | None = None) -> Together:
+def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corpus | None = None) -> Together:
     """What the ingest, the speaker table and any audit say must stay together.
 
-    `table` stands in for the stored speaker table.
+    Takes that are set aside count too, since an export can include them.
+
+    Args:
+        table: Replaces the stored speaker table.
+        corpus: The workspace's corpus, if the caller has opened it.
 
     Raises:
         StaleResult: The audit is out of date. To go on without it could let one person into two panels.
@@ -72,11 +78,15 @@ def together(workspace: Workspace, table: xr.Dataset | None = None) -> Together:
         ]
         copies = np.stack([audit.read("copy_utterance"), audit.read("copy_of_utterance")])
         copies = copies[:, audit.read("copy_flagged")]
-    return Together(audit, *joined(workspace, twins, copies, table))
+    if corpus is None and (features := workspace.find("features")):
+        corpus = Corpus.as_ingested(workspace, features)
+    if table is None:
+        table = corpus.speaker_table if corpus else speaker_table(workspace)
+    return Together(audit, *_joined(corpus, twins, copies, table))
 
 
-def joined(
-    workspace: Workspace, twins: np.ndarray, copies: Integers, table: xr.Dataset | None = None
+def _joined(
+    corpus: Corpus | None, twins: np.ndarray, copies: Integers, table: xr.Dataset | None
 ) -> tuple[list[list[str]], list[list[str]], Integers]:
     """The last three fields of `Together`, given an audit's flagged pairs.
 
@@ -84,13 +94,11 @@ def joined(
         twins: Two rows of ids.
         copies: Two rows of positions in `features`: the copies, and their originals.
     """
-    features, table = workspace.find("features"), speaker_table(workspace) if table is None else table
     owners, is_speech = np.empty(0, object), np.empty(0, bool)
     original: Integers = np.empty(0, np.int64)
-    if features:
-        takes = utterance_table(features)
-        owners, original = takes.speaker.to_numpy(), _originals(features, copies)
-        is_speech = ((takes.speech > 0) & ~is_not_speech(takes)).to_numpy()
+    if corpus:
+        owners, original = corpus.takes.speaker.to_numpy(), _originals(corpus, copies)
+        is_speech = has_speech(corpus.takes).to_numpy()
     if table is not None and SAME_PERSON in table.coords:
         names = table[SAME_PERSON].to_series().replace("", np.nan).dropna()
         firsts = names.index.to_series().groupby(names).transform("first")
@@ -102,9 +110,9 @@ def joined(
     return _sets(ids, person), _sets(ids, group), original
 
 
-def _originals(features: Result, copies: Integers) -> Integers:
+def _originals(corpus: Corpus, copies: Integers) -> Integers:
     """Takes with equal samples are one recording too. The audit's choice of the original comes first."""
-    samples = pd.factorize(column(features, "fingerprint"))[0]
+    samples = pd.factorize(corpus.fingerprints)[0]
     recording = components(len(samples), *samples[copies])[samples]
     order = np.argsort(~np.isin(np.arange(len(samples)), copies[1]), kind="stable")
     first = np.unique(recording[order], return_index=True)[1]

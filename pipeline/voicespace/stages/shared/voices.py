@@ -1,4 +1,4 @@
-"""Which utterances are speech, where each speaker's frames and units lie, and reading them on a worker."""
+"""Where each speaker's frames and units lie, and reading them on a worker."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.speech import Speech, Treatment
+from voicespace.stages.shared.corpus import (
+    one_take_each,
+)
 from voicespace.stages.shared.embeddings import vectors_of
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
-from voicespace.stages.shared.takes import is_not_speech
 from voicestore.inputs.audio import Clip
 from voicestore.store.frames import ChunkCache, FrameReader
 from voicestore.store.results import Result
-from voicestore.store.utterances import one_take_each, utterance_table
 
 
 class Plan(NamedTuple):
@@ -40,18 +41,6 @@ class Plan(NamedTuple):
     wrong: Collection[str] = ()
 
 
-def not_speech_speakers(features: Result) -> list[str]:
-    """The speakers with no speech, or with something else in most of their takes."""
-    return speakers_without_speech(utterance_table(features))
-
-
-def speakers_without_speech(utterances: pd.DataFrame) -> list[str]:
-    """`not_speech_speakers`, for a caller who has the `utterance_table`."""
-    takes = utterances.assign(other=is_not_speech(utterances)).groupby("speaker")
-    doubted = (takes.other.mean() > 0.5) | (takes.speech.sum() == 0)
-    return list(doubted.index[doubted])
-
-
 def unit_table(
     utterances: pd.DataFrame, labels: Result | None, wrong: Collection[tuple[str, str]]
 ) -> pd.DataFrame:
@@ -60,12 +49,12 @@ def unit_table(
     The index is the utterance that holds the unit.
     """
     takes = one_take_each(utterances)
-    units = takes[["speaker", "prompt", "start", "frames"]].assign(unit=takes.prompt)
+    units = takes[["speaker", "prompt", "first_frame", "frames"]].assign(unit=takes.prompt)
     if labels:
         groups = pd.DataFrame(
             {
                 column: labels.read(f"group_{name}")
-                for column, name in [("unit", "name"), ("start", "start"), ("frames", "count")]
+                for column, name in [("unit", "name"), ("first_frame", "start"), ("frames", "count")]
             },
             index=labels.read("group_utterance"),
         ).join(takes[["speaker", "prompt"]], how="inner")
@@ -76,7 +65,7 @@ def unit_table(
             pd.MultiIndex.from_frame(units[["speaker", name]]).isin(wrong) for name in ("unit", "prompt")
         )
         units = units[~np.logical_or(*listed)]
-    units = units.iloc[np.lexsort((units.start, units.index))].drop_duplicates(
+    units = units.iloc[np.lexsort((units.first_frame, units.index))].drop_duplicates(
         ["speaker", "unit"], keep="last"
     )
     return units[units.duplicated("unit", keep=False)]
@@ -84,7 +73,7 @@ def unit_table(
 
 def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame | None = None) -> list[Plan]:
     """A plan for each speaker. The utterances' `clip` column is used if they have one."""
-    spans, own_rows = utterances[["start", "frames"]].to_numpy(), utterances.groupby("speaker").indices
+    spans, own_rows = utterances[["first_frame", "frames"]].to_numpy(), utterances.groupby("speaker").indices
     rows = [own_rows.get(speaker, np.empty(0, int)) for speaker in speakers]
     if units is None:
         clips = utterances["clip"].to_numpy() if "clip" in utterances else None
@@ -92,8 +81,8 @@ def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame
         return [
             Plan(spans[own], takes=takes[own], clips=() if clips is None else [*clips[own]]) for own in rows
         ]
-    shift = utterances.groupby("speaker").frames.cumsum() - utterances.frames - utterances.start
-    unit_spans = np.column_stack([units.start.to_numpy() + shift[units.index].to_numpy(), units.frames])
+    shift = utterances.groupby("speaker").frames.cumsum() - utterances.frames - utterances.first_frame
+    unit_spans = np.column_stack([units.first_frame.to_numpy() + shift[units.index].to_numpy(), units.frames])
     names, own_units = units.unit.to_numpy(str), units.groupby("speaker").indices
     places = [own_units.get(speaker, np.empty(0, int)) for speaker in speakers]
     return [Plan(spans[own], names[at], unit_spans[at]) for own, at in zip(rows, places, strict=True)]

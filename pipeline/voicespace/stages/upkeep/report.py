@@ -12,9 +12,12 @@ from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceF
 from voicespace.reporting.contents import Contents, clip_name
 from voicespace.reporting.kinds import kinds
 from voicespace.reporting.page import render
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.upkeep.clips import add_clips
-from voicespace.stages.upkeep.tables import speakers
+from voicespace.stages.upkeep.tables import speakers_with_panels
 from voicestore.errors import InputError
 from voicestore.files import fetch, is_local, locate, walk, write_atomically
 from voicestore.outputs.writer import Writer
@@ -62,12 +65,15 @@ def report(options: ReportOptions) -> str:
     page = workspace.root / "report.html" if options.output is None else locate(options.output)
     writer = Writer(workspace, force=options.force)
     writer.check(page)
-    contents, results = _gather(workspace)
+    is_ingested = workspace.state("features").word == "current"
+    # The page lists what is out of date among its omissions.
+    corpus = Corpus.open(workspace, if_stale="ignore") if is_ingested else None
+    contents, results = _gather(workspace, corpus)
     tables = {locate(options.tables) / n: frame for n, frame in contents.exports()} if options.tables else {}
     for file in tables:
         writer.check_table(file)
-    if options.audio and "features" in results:
-        add_clips(contents, results)
+    if options.audio and corpus:
+        add_clips(contents, corpus, results)
     for omission in contents.omissions:
         log.warning("%s", omission)
 
@@ -79,7 +85,7 @@ def report(options: ReportOptions) -> str:
     return str(page)
 
 
-def _gather(workspace: Workspace) -> tuple[Contents, dict[str, Result]]:
+def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict[str, Result]]:
     """The current results. The page says which others it leaves out, and holds no path of this machine."""
     contents, results = Contents(workspace.root.name), {}
     for name in workspace.names():
@@ -104,7 +110,8 @@ def _gather(workspace: Workspace) -> tuple[Contents, dict[str, Result]]:
         elif names and has_speakers:
             contents.results[kind] = [join_matrices(workspace, [results[name] for name in names])]
     with suppress(InputError):  # What is out of date is among the omissions.
-        contents.speakers = speakers(workspace)
+        if corpus or not workspace.pointed("features"):
+            contents.speakers = speakers_with_panels(workspace, corpus)
     ids = contents.speakers.index
     for shown in (each for kind in contents.results.values() for each in kind if "speaker" in each.indexes):
         ids = ids.union(shown.indexes["speaker"])

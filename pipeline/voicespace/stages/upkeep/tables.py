@@ -1,14 +1,17 @@
 """`takes` and `speakers`: what a workspace knows, as DataFrames."""
 
 import logging
+from typing import Literal
 
 import pandas as pd
 
+from voicespace.stages.shared.corpus import (
+    Corpus,
+    measure_names,
+)
 from voicespace.stages.shared.panels import take_panels
-from voicespace.stages.shared.speakers import speaker_table, speaker_traits
-from voicespace.stages.shared.takes import beside, measure_names, take_table
+from voicespace.stages.shared.speakers import speaker_frame, speaker_table
 from voicestore.files import PathLike
-from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import column
 from voicestore.store.workspace import Workspace, command_for
 
@@ -31,14 +34,16 @@ def takes(workspace: PathLike) -> pd.DataFrame:
         1   s0001   p002  True
     """
     store = Workspace.open(workspace)
-    store.require("features")
-    joined = (kind for kind, variables in SCHEMA.items() if "take" in variables)
-    stale = [kind for kind in joined if store.state(store.latest(kind)).word == "stale"]
-    for kind in stale:
-        log.warning("%s is out of date, so its columns are left out. Run %s again.", kind, command_for(kind))
-    table = take_table(store, without=stale)
+    corpus = Corpus.open(store, if_stale="warn")
+    for kind, result in corpus.measured_by.items():
+        if result is None and store.pointed(kind):
+            log.warning(
+                "%s is out of date, so its columns are left out. Run %s again.", kind, command_for(kind)
+            )
+    table = corpus.public_takes()
     traits = [name for name in measure_names() if f"measured_{name}" not in table]
-    described = _described(store).rename(columns={name: f"speaker_{name}" for name in traits})
+    described = _with_panels(store, speaker_frame(corpus.speaker_table), "outer")
+    described = described.rename(columns={name: f"speaker_{name}" for name in traits})
     whole = table.join(described[[name for name in described if name not in table]], on="speaker")
     if (state := store.state(store.latest("split"))).word != "current" or not state.result:
         return whole
@@ -59,19 +64,21 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
         (36, ['Female', 'Male'])
     """
     store = Workspace.open(workspace)
-    if store.pointed("features") is None and store.pointed("speakers"):
-        return _described(store)
-    return beside(speaker_traits(store), _described(store))
+    is_ingested = store.pointed("features") or not store.pointed("speakers")
+    return speakers_with_panels(store, Corpus.open(store, if_stale="warn") if is_ingested else None)
 
 
-def _described(workspace: Workspace) -> pd.DataFrame:
-    """The speaker table, with the panels of the latest split if that is current."""
-    table = speaker_table(workspace)
-    described = pd.DataFrame() if table is None else table.reset_coords().to_dataframe()
-    if table is not None:
-        described = described[table.attrs["speaker_columns"]]
+def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.DataFrame:
+    """Return the table of `vs.speakers`. A workspace without audio has no corpus, only a speaker table."""
+    if corpus:
+        return _with_panels(workspace, corpus.speakers, "left")
+    return _with_panels(workspace, speaker_frame(speaker_table(workspace)), "outer")
+
+
+def _with_panels(workspace: Workspace, table: pd.DataFrame, how: Literal["left", "outer"]) -> pd.DataFrame:
+    """Join each speaker's `panel` to a table of speakers, if the latest split is current."""
     state = workspace.state(workspace.latest("split"))
-    if state.word == "current" and state.result:
-        panel = column(state.result, "panel").set_axis(column(state.result, "speaker").rename("speaker"))
-        described = described.rename(columns={"panel": "panel_"}).join(panel.rename("panel"), how="outer")
-    return described
+    if state.word != "current" or not state.result:
+        return table
+    panel = column(state.result, "panel").set_axis(column(state.result, "speaker").rename("speaker"))
+    return table.rename(columns={"panel": "panel_"}).join(panel.rename("panel"), how=how)
