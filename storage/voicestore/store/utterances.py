@@ -1,8 +1,7 @@
-"""The utterances of stored features: as a table, and as the audio that they came from."""
+"""Columns of stored features, and the audio that the takes came from."""
 
 from collections import defaultdict
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -57,13 +56,6 @@ def table_digest(table: pd.DataFrame) -> str:
     return xxhash.xxh3_64_hexdigest(as_csv.getvalue())
 
 
-def utterance_table(features: Result) -> pd.DataFrame:
-    names = ("utterance_speaker", "utterance_prompt", "frame_start", "frame_count", "speech_frames", "flag")
-    table = pd.DataFrame({name: features.read(name) for name in names})
-    table = table.set_axis(["speaker", "prompt", "start", "frames", "speech", "flag"], axis=1)
-    return table.assign(key=features.read("content_key"))
-
-
 def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, str]:
     """For each speaker, a hash that changes when their utterances do, or with `labels` their labels.
 
@@ -78,24 +70,8 @@ def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, st
     return {speaker: digest(own) for speaker, own in lines.items()}
 
 
-def one_take_each(utterances: pd.DataFrame) -> pd.DataFrame:
-    """Of a speaker's takes of a prompt, the first by path that has speech and no flag, else the first."""
-    takes = utterances[(utterances.prompt != "") & (utterances.speech > 0)]
-    takes = takes.iloc[np.argsort(takes.flag.to_numpy() != "", kind="stable")]
-    return takes.drop_duplicates(["speaker", "prompt"]).sort_index()
-
-
-def stored_clips(features: Result) -> list[Clip]:
-    """The audio behind each utterance, where it is now."""
-    return clips_of(clip_table(features), raw_of(features))
-
-
-def clip_table(features: Result) -> pd.DataFrame:
-    """The same as columns. Send a worker some rows of this, and let it call `clips_of`."""
-    return audio_paths(features).to_frame("path").assign(**{n: features.read(f"audio_{n}") for n in CLIP[1:]})
-
-
 def clips_of(takes: pd.DataFrame, raw: Raw | None) -> list[Clip]:
+    """Return the audio of takes that have the columns `CLIP`. A worker can be sent just those columns."""
     rows = zip(*(takes[name].tolist() for name in CLIP), strict=True)
     return [
         Clip(path, None if channel < 0 else channel, start, end, raw) for path, channel, start, end in rows

@@ -14,12 +14,15 @@ from voicespace.checking import tuning
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
 from voicespace.reporting.tables.check import retake_table
-from voicespace.stages.checking.delivery import delivered
+from voicespace.stages.checking.delivery import takes_to_check
 from voicespace.stages.checking.findings import Limits, faults, readers_differ
 from voicespace.stages.checking.hearing import hear, heard_in
 from voicespace.stages.checking.inspecting import evidence_of, inspect
 from voicespace.stages.checking.overruling import Overruling
 from voicespace.stages.checking.retakes import COLUMNS, MISSING, listed
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.model_choice import chosen_model
 from voicespace.stages.shared.pretrained import ModelName
 from voicestore.errors import InputError
@@ -107,7 +110,7 @@ def check(options: CheckOptions) -> xr.Dataset:
         raise InputError("--language is for a recogniser. Give --recogniser too.")
     overruling = Overruling(workspace, options.output, options.force)
 
-    takes = delivered(features, measures)
+    takes = takes_to_check(Corpus.as_ingested(workspace, features), measures)
     inspection = inspect(workspace, features, takes)
     takes = takes.join(evidence_of(inspection))
     takes["is_compared"] = takes.order.notna() & ~readers_differ(takes)

@@ -74,7 +74,9 @@ def readers_differ(takes: pd.DataFrame) -> pd.Series:
 def _rules(t: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
     """In the order in which they are asked. Bad sound spoils the evidence on the words, so it comes first."""
     # Loud noise can hide speech from the detector, but its level still rises and falls.
-    is_faint = ~t.used | (t.speech < min(audit.LEAST_SPEECH_SECONDS * FRAME_RATE, t.speech.median() / 4))
+    is_faint = ~t.used | (
+        t.speech_frames < min(audit.LEAST_SPEECH_SECONDS * FRAME_RATE, t.speech_frames.median() / 4)
+    )
     yield is_faint & t.is_noisy & (t.snr > 1), "noise: it drowns the speech, at an SNR of {snr:.1f} dB"
     yield t.speech == 0, f"{NO_SPEECH}: nothing rises above the background"
     yield ~t.used, f"{NO_SPEECH}: only a tone, a hum or noise"

@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 
 from voicespace.acoustics.arrays import Integers
 from voicespace.stages.choosing.split import split
-from voicespace.stages.shared.takes import take_table
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicestore.errors import InputError
 from voicestore.files import PathLike
 from voicestore.store.workspace import Workspace
@@ -49,7 +51,7 @@ class Folds:
         seed: int | None = None,
         afresh: bool = False,
     ) -> None:
-        self._used = take_table(Workspace.open(workspace), without=["columns"]).used.to_numpy()
+        self._used = Corpus.open(Workspace.open(workspace)).takes.used.to_numpy()
         self.n_splits = n_splits
         self.result = split(
             workspace,

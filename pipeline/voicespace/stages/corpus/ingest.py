@@ -14,6 +14,9 @@ from voicespace.stages.corpus.features import Extraction, check_loss
 from voicespace.stages.corpus.labels import Labelling
 from voicespace.stages.corpus.options import IngestOptions, remembering, to_remember
 from voicespace.stages.corpus.preview import preview, skipped
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.corrections import store_decisions, stored_decisions
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.listing import Sources, taken_in
@@ -116,7 +119,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     if census and _lies_in_roots(corpus, files):
         settings = {**watched.settings, "census": taken_in(workspace, census)}
         save_watched(features, replace(watched, settings=settings))
-    if doubt := crowd_notice(features):
+    if doubt := crowd_notice(Corpus.as_ingested(workspace, features)):
         log.warning("%s", doubt)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(

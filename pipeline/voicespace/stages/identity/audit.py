@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated
 
@@ -16,13 +16,16 @@ from voicespace.engine.options import Flag, Force, Location, Options, Seed, Work
 from voicespace.identity.twins import FEWEST_SPEAKERS
 from voicespace.reporting.tables.identity import corrections_table
 from voicespace.stages.identity.comparing import MOST_COMPARED, SIDE, WIDE_SIDE, choose_readings, find_twins
-from voicespace.stages.identity.describing import describe, spoken_takes
+from voicespace.stages.identity.describing import describe, spoken_takes, with_unused_takes
 from voicespace.stages.identity.findings import BEYOND, SuspectLists, personal_details, twin_list
 from voicespace.stages.identity.judging import find_strays, judge_ids
 from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
 from voicespace.stages.identity.own_embeddings import take_embeddings
 from voicespace.stages.identity.suggestions import NamedTakes, suggested_rows
 from voicespace.stages.shared.copying import find_copies
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.corrections import stored_corrections
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
@@ -82,7 +85,7 @@ class _Material:
         details: From `personal_details`.
     """
 
-    features: Result
+    corpus: Corpus
     named: NamedTakes
     embeddings: Result | Floats | None
     metrics: Mapping[str, Result]
@@ -99,6 +102,7 @@ class _Material:
             "matrices": {name: metric.key for name, metric in self.metrics.items()},
             "embeddings": hashed,
             "details": quick_digest(self.details.to_csv()),
+            **self.corpus.verdict_key,
         }
 
 
@@ -117,13 +121,14 @@ def audit(options: AuditOptions) -> xr.Dataset:
         0
     """
     workspace = Workspace.open(options.workspace)
-    features, corrections = workspace.require("features"), workspace.find("corrections")
+    corpus = Corpus.open(workspace, if_stale="warn")
+    features, corrections = corpus.features, workspace.find("corrections")
     writer = Writer(workspace, [options.embeddings], options.force)
     if options.output:
         writer.check_table(options.output)
     named = NamedTakes(features, stored_corrections(corrections))
-    split = GivenSplit.find(workspace, features, options.split)
-    stored = _behind_own_split(workspace, options) or _stored(workspace, options, features, named)
+    split = GivenSplit.find(workspace, corpus, options.split)
+    stored = _behind_own_split(workspace, options) or _stored(workspace, options, corpus, named)
     result = open_located(stored, features)
     if split:
         leaks = split.checked(workspace, stored, named, options.seed)
@@ -144,7 +149,8 @@ def _behind_own_split(workspace: Workspace, options: AuditOptions) -> Result | N
     return result if result.attrs["algorithm_version"] == _VERSION else None
 
 
-def _stored(workspace: Workspace, options: AuditOptions, features: Result, named: NamedTakes) -> Result:
+def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: NamedTakes) -> Result:
+    features = corpus.features
     embeddings: Result | Floats | None = None
     if options.embeddings:
         embeddings = take_embeddings(locate(options.embeddings), named.takes)
@@ -154,7 +160,7 @@ def _stored(workspace: Workspace, options: AuditOptions, features: Result, named
     metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
     # Such as `traits` have no weight, and say nothing of who a speaker is.
     metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
-    material = _Material(features, named, embeddings, metrics, personal_details(speaker_table(workspace)))
+    material = _Material(corpus, named, embeddings, metrics, personal_details(speaker_table(workspace)))
     inputs = {"features": features, "corrections": workspace.find("corrections")}
     watched = Watched.of([options.embeddings])
     recipe = Recipe("audit", _VERSION, options.key(**material.key()), inputs, options.seed, watched=watched)
@@ -162,10 +168,10 @@ def _stored(workspace: Workspace, options: AuditOptions, features: Result, named
 
 
 def _audit(material: _Material, job: Job) -> xr.Dataset:
-    features, named, embeddings = material.features, material.named, material.embeddings
-    takes, ids = spoken_takes(features)
+    features, named, embeddings = material.corpus.features, material.named, material.embeddings
+    takes, ids = spoken_takes(material.corpus)
     takes["cleared"] = takes.utterance.isin(named.cleared_takes())
-    if notice := crowd_notice(features):
+    if notice := crowd_notice(material.corpus):
         job.notice(notice)
     if len(ids) < FEWEST_SPEAKERS:
         job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")
@@ -182,11 +188,16 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
     twins = twin_list(pairs, threshold, ids, material.details, named.cleared_pairs())
     person = components(len(ids), *twins.loc[twins.flagged, ["first", "second"]].to_numpy().T)
     lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, judged, person))
+    spoken, sketches = with_unused_takes(job, material.corpus, takes, blocks)
+    spoken["cleared"] = spoken.utterance.isin(named.cleared_takes())
+    # An unused take gets the worst fit, so that a used copy of it counts as the original.
+    own = np.pad(lists.fit.own, (0, unused := len(spoken) - len(takes)), constant_values=-np.inf)
+    copy_lists = replace(lists, takes=spoken, fit=lists.fit._replace(own=own))
     variables = {
         **lists.of_twins(twins, threshold),
         **lists.of_strays(),
         **lists.of_mixed(judged.divided),
-        **lists.of_copies(find_copies(job, features, [block.part for block in blocks], takes)),
+        **copy_lists.of_copies(find_copies(job, features, sketches, spoken)),
         "voice_speaker": ids,
         "voice_vector": np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
     }
@@ -200,7 +211,8 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
         job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
     alone = int(np.sum(judged.counts == 1))
     unjudged = {
-        "has too little speech": len(named.takes) - len(takes),
+        "has too little speech": len(named.takes) - len(spoken),
+        **({"is not in use": unused} if unused else {}),
         "is its speaker's only take": alone,
         "has no other speaker to be compared with": 0 if person.any() else len(takes) - alone,
     }

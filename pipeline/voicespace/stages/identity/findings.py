@@ -154,7 +154,7 @@ class SuspectLists:
             group=group[ends.index], likeness=ends, own=np.nan_to_num(self.fit.own[ends.index])
         )
         members["misfit"] = -members.groupby(["group", "number"]).own.transform("max")
-        members["doubted"] = members.flag != ""
+        members["doubted"] = members.ingest_flag != ""
         members = members.sort_values(["group", "misfit", "doubted", "utterance"]).reset_index(names="row")
         members["original"] = members.groupby("group").row.transform("first")
         found = members[members.row != members.original].sort_values(

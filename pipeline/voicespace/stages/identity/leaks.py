@@ -15,9 +15,10 @@ from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.identity.skews import SplitUnits
 from voicespace.stages.identity.suggestions import NamedTakes
+from voicespace.stages.shared.corpus import (
+    Corpus,
+)
 from voicespace.stages.shared.panels import classes, readings, take_panels, wordings
-from voicespace.stages.shared.speakers import speaker_table
-from voicespace.stages.shared.takes import analysed_takes, own_columns
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, one_spelling
@@ -40,7 +41,7 @@ class GivenSplit:
     """A split to check.
 
     Attributes:
-        takes: `analysed_takes`, with each one's `panel`. That is empty for a take in none.
+        takes: `Corpus.takes`, with each one's `panel`. That is empty for a take in none.
         labels: The user's other columns of the takes.
         attributes: The speaker table's other columns, with a row for each take.
         texts_apart: Whether a shared text is listed. Our own split says if it meant to keep them apart.
@@ -55,11 +56,11 @@ class GivenSplit:
     inputs: Mapping[str, Result | None]
 
     @classmethod
-    def find(cls, workspace: Workspace, features: Result, column: str | None) -> "GivenSplit | None":
+    def find(cls, workspace: Workspace, corpus: Corpus, column: str | None) -> "GivenSplit | None":
         """The split under this column. By default: the one checked last, or else any `subset`."""
         last = workspace.state("leaks").result
         usual = [*([last.attrs["options"]["column"]] if last else []), SUBSET]
-        labels, table = own_columns(workspace), speaker_table(workspace)
+        features, labels, table = corpus.features, corpus.own_columns, corpus.speaker_table
         described = [] if table is None else table.attrs["speaker_columns"]
         name, columns = workspace.latest("split"), list(dict.fromkeys([*labels, *described]))
         # A split that is out of date only by a new audit still says where each take is.
@@ -75,7 +76,7 @@ class GivenSplit:
         (chosen,) = [find(column)] if find(column) else known("--split", [column], columns)
         assert chosen
 
-        takes = analysed_takes(features)
+        takes = corpus.takes
         attributes = pd.DataFrame(index=takes.index)
         if table is not None:
             attributes = attributes.assign(**{n: takes.speaker.map(table[n].to_series()) for n in described})

@@ -11,29 +11,32 @@ from voicespace.engine import cluster
 from voicespace.identity.crowds import crowds, likeness_within
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.vectors import take_vector
-from voicespace.stages.shared.takes import is_not_speech
+from voicespace.stages.shared.corpus import (
+    FRAME_COLUMNS,
+    Corpus,
+    has_speech,
+)
 from voicestore.errors import some
 from voicestore.inputs.corpus.patterns import other_patterns
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import ROOT, Result
-from voicestore.store.utterances import utterance_table
 
 # The largest ids are heard, and as many others: so many takes of each, and so many frames of a take.
 _IDS, _TAKES, _FRAMES = 24, 16, 3000
 
 
-def crowd_notice(features: Result) -> str | None:
+def crowd_notice(corpus: Corpus) -> str | None:
     """A sentence on the ids whose takes differ as much as different ids' do, if a sample shows any."""
-    takes = utterance_table(features)
-    takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
+    features, takes = corpus.features, corpus.takes
+    takes = takes.loc[takes.used & has_speech(takes) & (takes.speech_frames >= FEWEST_FRAMES), FRAME_COLUMNS]
     sizes = takes.speaker.value_counts()
     if len(sizes) < 2 or sizes.max() < 2:
         return None
     heard = {*sizes.index[:_IDS], *sizes.index[:: math.ceil(len(sizes) / _IDS)]}
     takes = takes[takes.speaker.isin(heard)]
     by_id = takes.groupby("speaker").speaker
-    takes = takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values("start")
-    call = partial(_vectors, features, takes[["start", "frames"]].to_numpy())
+    takes = takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values("first_frame")
+    call = partial(_vectors, features, takes[["first_frame", "frames"]].to_numpy())
     (vectors,) = cluster.run("checking the ids", [call], needs=[features.path / ROOT])
     number, ids = pd.factorize(takes.speaker)
     if not (doubted := sorted(ids[crowds(*likeness_within(vectors, number))])):
