@@ -16,7 +16,7 @@ from voicestore.version import __version__ as __version__
 _HOMES = {
     **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
     **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
-    **dict.fromkeys(("takes", "speakers"), "voicespace.stages.upkeep.tables"),
+    **dict.fromkeys(("takes", "speakers", "decisions"), "voicespace.stages.upkeep.tables"),
     "Folds": "voicespace.stages.choosing.folds",
     "open_result": "voicespace.stages.upkeep.open_result",
 }

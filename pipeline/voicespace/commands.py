@@ -25,6 +25,7 @@ COMMANDS = {
     "check": Command("stages.checking", "List the takes to record again, and those that are missing."),
     "distances": Command("stages.distances", "Compute the distance between every two speakers."),
     "audit": Command("stages.identity", "Find one person under two ids, and takes under the wrong id."),
+    "decide": Command("stages.upkeep", "Apply answers: merge, move, drop, keep or retake.", False, False),
     "similar": Command("stages.identity", "List the speakers who sound most like a voice.", in_studies=False),
     "select": Command("stages.choosing", "Choose the speakers who stand best for all."),
     "split": Command("stages.choosing", "Divide the speakers into panels, such as train, dev and test."),

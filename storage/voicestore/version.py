@@ -1,5 +1,5 @@
 """The version of the distribution, and of what it stores."""
 
-__version__ = "0.3.1"
+__version__ = "0.4.0"
 
-FORMAT = 3
+FORMAT = 4

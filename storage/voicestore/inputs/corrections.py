@@ -1,5 +1,7 @@
-"""The table of corrections that `audit` suggests and a person edits, and how its rows name takes."""
+"""Tables of answers, as `check` and `audit` write them or a person types them, and how rows name takes."""
 
+import hashlib
+import json
 import math
 import re
 from bisect import bisect_left
@@ -11,32 +13,43 @@ import pandas as pd
 from numpy.typing import NDArray
 from upath import UPath
 
-from voicestore.errors import InputError
+from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key, tidy
 from voicestore.inputs.corpus.utterances import span
-from voicestore.inputs.tables import number, read_table
+from voicestore.inputs.tables import TextTable, number, read_table
 
-_NEEDS = {"merge": ("speaker", "to"), "move": ("path", "to"), "drop": ("path",)}
+# For each action, the cells that it needs: at least one of each group.
+_NEEDS = {
+    "merge": [("speaker",), ("to",)],
+    "move": [("path",), ("to",)],
+    **{action: [("path", "speaker", "id")] for action in ("drop", "keep", "retake")},
+}
 # A spreadsheet may turn the answers into booleans.
-ANSWERS = {
+_ANSWERS = {
     **dict.fromkeys(("yes", "y", "x", "true", "1"), "yes"),
     **dict.fromkeys(("no", "n", "false", "0"), "no"),
-    **dict.fromkeys(("maybe", "?"), "maybe"),
+    **dict.fromkeys(("maybe", "?", ""), ""),
 }
 # A spreadsheet may round a time to two decimals.
-_SAME_TIME = 0.0051
+SAME_TIME = 0.0051
+# Release 0.3 wrote this after the id of a row that had been overruled.
+OVERRULED_MARK = "-no"
 
 
 @dataclass(frozen=True)
 class Correction:
-    """One row of the table. The fields are its columns, in order.
+    """One row of a table of answers.
 
     Attributes:
-        apply: `yes`; `no`, which `audit` remembers; or `maybe`, which does nothing.
-        action: `merge` gives all takes of `speaker` to `to`, `move` gives it one take, `drop` leaves one out.
-        path: The take's audio file, relative to the corpus.
+        apply: `yes`, `no`, or "" while the row is unanswered.
+        action: `merge` gives all takes of `speaker` to `to`, and `move` gives it one take. `drop` leaves a
+            take out, `retake` asks for it to be recorded again, and `keep` accepts it.
+        path: The take's audio file, or the end of its path.
         start: With `end` and `channel`, which take of the file. None stands for all.
-        score: That of the audit which suggested the row. A row that a person added has none.
+        score: The score of the audit that suggested the row. A row that a person added has none.
+        prompt: With `speaker` and no `path`, the prompt that the row is about.
+        decided: The answer that stood when voicespace wrote the table.
+        id: Ties a row that voicespace wrote to its audio, whatever that is called later.
     """
 
     apply: str
@@ -50,35 +63,108 @@ class Correction:
     score: float | None = None
     why: str = ""
     note: str = ""
+    prompt: str = ""
+    decided: str = ""
+    id: str = ""
+
+    @property
+    def wording(self) -> str:
+        """A hash by which the row is recognised in a later table, whatever its answer."""
+        times = [None if time is None else round(time, 2) for time in (self.start, self.end)]
+        cells = [self.action, self.speaker, self.to, self.path, *times, self.channel, self.note]
+        return _hash(json.dumps(cells + [self.prompt] * bool(self.prompt)))[:16]
 
 
-def read_corrections(path: UPath, encoding: str | None = None) -> dict[str, Correction]:
-    """The table's rows, each under its file and line. Without an `apply` column, every row applies."""
-    table = read_table(path, encoding, expect=("action",), may_be_empty=True)
-    table.require(["action"])
-    columns = {
-        name: table.column([name]) or ["yes" if name == "apply" else ""] * len(table.rows)
-        for name in Correction.__annotations__
+def finding_id(*parts: str) -> str:
+    """Return the id of a row of `check`. It begins with a letter, so no spreadsheet takes it for a number."""
+    return f"r{_hash(' '.join(parts))[:12]}"
+
+
+def anchor(cell: str, take: str) -> str:
+    """Return the part of an `audit` row's id that ties one cell, a path or a speaker, to a take's id."""
+    return f"a{_hash(key(cell))[:4]}{take}" if take else ""
+
+
+def anchored_take(row: Correction, cell: str) -> str:
+    """Return the take id that a row's id ties to this cell, or "" if the cell has been edited."""
+    prefix = anchor(cell, " ").strip()
+    return next((part.removeprefix(prefix) for part in row.id.split() if part.startswith(prefix)), "")
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+@dataclass(frozen=True)
+class AnswerTable:
+    """A file of answers. `rows` are under their file and line, and `saved` is in nanoseconds since 1970."""
+
+    path: UPath
+    saved: int
+    rows: dict[str, Correction]
+
+
+def read_answers(path: UPath, encoding: str | None = None) -> AnswerTable:
+    """Read a table of corrections, a table of retakes, or rows typed by hand.
+
+    A table with `action` and no `apply` column is answered with yes throughout.
+    """
+    table = read_table(path, encoding, expect=("action", "retake"), may_be_empty=True)
+    if table.find(["action", "retake"]) is None:
+        raise InputError(
+            f"{path}: no column is headed action or retake. Its columns are {some(table.header, 12)}."
+        )
+    is_retakes = table.find(["action"]) is None
+    answer_column = "retake" if is_retakes else "apply"
+    if table.find(["suggestion"]) is not None:
+        table.require([answer_column])
+    blank = [""] * len(table.rows)
+    columns = {name: table.column([name]) or blank for name in Correction.__annotations__}
+    columns["path"] = table.column(["path", "file"]) or blank
+    columns["apply"] = table.column([answer_column]) or ["yes"] * len(table.rows)
+    if is_retakes:
+        columns |= _retake_columns(table, columns)
+    rows = {}
+    for k, line in enumerate(table.lines):
+        where = f"{path}, line {line}"
+        rows[where] = _row({name: _unguarded(cells[k]) for name, cells in columns.items()}, answer_column, where)
+    return AnswerTable(path, round(path.stat().st_mtime * 1e6) * 1000, rows)
+
+
+def _retake_columns(table: TextTable, columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return the columns in which a table of retakes differs from a table of corrections."""
+    blank = [""] * len(table.rows)
+    texts = table.column(["text"]) or blank
+    changed = {
+        "action": ["retake"] * len(table.rows),
+        "why": table.column(["reason"]) or blank,
+        "prompt": [prompt or text for prompt, text in zip(columns["prompt"], texts, strict=True)],
+        "id": [cell.removesuffix(OVERRULED_MARK) for cell in columns["id"]],
     }
-    places = [f"{path}, line {line}" for line in table.lines]
-    return {
-        where: _row({name: _unguarded(cells[k]) for name, cells in columns.items()}, where)
-        for k, where in enumerate(places)
-    }
+    if table.find(["new"]) is not None and table.find(["suggestion", "decided"]) is None:
+        # Release 0.3 wrote yes in every row, so that is nobody's answer.
+        changed["decided"] = ["no" if cell.endswith(OVERRULED_MARK) else "yes" for cell in columns["id"]]
+    return changed
 
 
 def _unguarded(cell: str) -> str:
-    """A cell without the apostrophe that keeps a spreadsheet from reading it as a formula or a number."""
+    """Return a cell without the apostrophe that keeps a spreadsheet from reading a formula or a number."""
     return re.sub(r"^'(?=[-=+@\d])", "", cell)
 
 
-def _row(cells: dict[str, str], where: str) -> Correction:
-    answer, action = ANSWERS.get(key(cells["apply"])), cells["action"].casefold()
+def _row(cells: dict[str, str], answer_column: str, where: str) -> Correction:
+    answer = _ANSWERS.get(key(cells["apply"]))
+    action = cells["action"].casefold()
     if answer is None:
-        raise InputError(f"{where}: apply is {cells['apply'] or 'blank'}. Write yes, no or maybe.")
+        raise InputError(f"{where}: {answer_column} is {cells['apply']}. Write yes or no, or leave it blank.")
+    if not answer or not (action or cells["id"] or cells["path"] or cells["speaker"]):
+        return Correction("", action, id=cells["id"], decided=cells["decided"])
     if action not in _NEEDS:
-        raise InputError(f"{where}: the action is {cells['action'] or 'blank'}. Write merge, move or drop.")
-    if answer == "yes" and (blank := [name for name in _NEEDS[action] if not cells[name]]):
+        raise InputError(
+            f"{where}: the action is {cells['action'] or 'blank'}. Write merge, move, drop, keep or retake."
+        )
+    blank = [" or ".join(names[:2]) for names in _NEEDS[action] if not any(cells[name] for name in names)]
+    if answer == "yes" and blank:
         raise InputError(f"{where}: a {action} needs a cell under {' and one under '.join(blank)}.")
     start, end = span(cells["start"], cells["end"], where)
     channel = number(cells["channel"])
@@ -87,15 +173,13 @@ def _row(cells: dict[str, str], where: str) -> Correction:
     return Correction(
         answer,
         action,
-        cells["speaker"],
-        cells["to"],
-        cells["path"].replace("\\", "/"),
-        start if cells["start"] else None,
-        None if math.isnan(end) else end,
-        None if channel is None else int(channel),
-        number(cells["score"]),
-        cells["why"],
-        cells["note"],
+        path=cells["path"].replace("\\", "/"),
+        start=start if cells["start"] else None,
+        end=None if math.isnan(end) else end,
+        channel=None if channel is None else int(channel),
+        score=number(cells["score"]),
+        decided=_ANSWERS.get(key(cells["decided"]), ""),
+        **{name: cells[name] for name in ("speaker", "to", "why", "note", "prompt", "id")},
     )
 
 
@@ -134,11 +218,11 @@ class TakeFinder:
     def _in_file(self, file: int, row: Correction) -> list[int]:
         first, last = self._bounds[file : file + 2]
         if row.start is not None:
-            near = [row.start - _SAME_TIME, row.start + _SAME_TIME]
+            near = [row.start - SAME_TIME, row.start + SAME_TIME]
             first, last = first + np.searchsorted(self._starts[first:last], near)
         found: NDArray[np.intp] = self._order[first:last]
         if row.end is not None:
-            found = found[np.abs(self._end[found] - row.end) < _SAME_TIME]
+            found = found[np.abs(self._end[found] - row.end) < SAME_TIME]
         if row.channel is not None:
             found = found[(self._channel[found] < 0) | (self._channel[found] == row.channel)]
         return list(found.tolist())

@@ -85,7 +85,7 @@ class Result:
         """The variables that this result lacks because an earlier release wrote it."""
         kind = self.attrs["kind"]
         # Of the other kinds, a result may lack a variable because it does not apply.
-        is_upgraded = kind == "features" or self.attrs["format_version"] < FORMAT
+        is_upgraded = kind == "features" or self.attrs["format_version"] < upgrades.COMPLETE_SINCE
         later = upgrades.VARIABLES.get(kind, {}) if is_upgraded else {}
         return {name: values for name, values in later.items() if name not in self._arrays}
 
@@ -128,6 +128,12 @@ class Result:
     def metadata(self, name: str) -> dict[str, Any]:
         """A variable's Zarr metadata."""
         return self._arrays[name]
+
+    def dims(self, name: str) -> tuple[str, ...]:
+        """Return a variable's dimensions."""
+        if name in self._supplied:
+            return schema.SCHEMA[self.attrs["kind"]][name].dims
+        return tuple(self.metadata(name).get("dimension_names", ()))
 
     def chunk(self, name: str, number: int = 0) -> NDArray[Any]:
         """One whole chunk of a variable that is chunked along its first dimension. Do not alter it."""

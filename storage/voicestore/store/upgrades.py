@@ -29,6 +29,8 @@ def _fingerprints(old: "Result") -> list[str]:
     return [f"{old.key}/{first.get(flag, k)}" for k, flag in enumerate(old.read("flag"))]
 
 
+# From this format on, only `features` can lack any of the variables below.
+COMPLETE_SINCE = 3
 # By kind: the value of each attribute, and a function for the values of each variable.
 ATTRIBUTES: dict[str, dict[str, Any]] = {
     "audit": {"unjudged": {}},

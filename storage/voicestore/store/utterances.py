@@ -27,7 +27,14 @@ def take_ids(features: Result) -> pd.Series:
 
     It outlasts a new name, folder or speaker. The second of two identical takes has `-2` added, and so on.
     """
-    parts = (features.read(f"audio_{name}").tolist() for name in ("stamp", "channel", "start", "end"))
+    if features.has("take"):
+        return column(features, "take")
+    return ids_of(*(features.read(f"audio_{name}") for name in ("stamp", "channel", "start", "end")))
+
+
+def ids_of(*columns: np.ndarray | pd.Series) -> pd.Series:
+    """Return the take ids for columns of file hashes, channels, starts and ends."""
+    parts = (each.tolist() for each in columns)
     places = map("{} {:d} {:.6f} {:.6f}".format, *parts)
     ids = pd.Series(map(xxhash.xxh3_64_hexdigest, map(str.encode, places)), dtype="str")
     if ids.is_unique:

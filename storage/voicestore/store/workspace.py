@@ -3,30 +3,43 @@
 import json
 import re
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
+import pandas as pd
 from upath import UPath
 
 from voicestore.errors import DamagedResult, InputError, StaleResult, some
 from voicestore.files import MARKER as MARKER
 from voicestore.files import PathLike, fetch, is_litter, is_local, locate, walk, write_atomically
+from voicestore.store import decisions as log
 from voicestore.store import locks
+from voicestore.store.arrivals import read_arrivals, record_arrivals
+from voicestore.store.decisions import Decisions
+from voicestore.store.filing import Correcting, Refiled, subjects_of
+from voicestore.store.migration import earlier_decisions
+from voicestore.store.subjects import Subjects
 from voicestore.store.chunks import damaged
 from voicestore.store.drafts import Draft
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import MADE_BY, SCHEMA
-from voicestore.store.utterances import speaker_keys
+from voicestore.store.utterances import column, speaker_keys, take_ids
 from voicestore.store.watching import Changes, Watched, changes, load_watched
 from voicestore.version import FORMAT
 
 # The folders that voicespace keeps in a workspace.
-AREAS = ("results", "current", "watched", "written", "scratch", "locks", "damaged")
+AREAS = ("decisions", "results", "current", "watched", "written", "scratch", "locks", "damaged")
 
+# The results that `ingest` stores as the takes were filed, and that are read with the corrections applied.
+_INGESTED = ("features", "measures", "columns", "labels", "speakers")
+# The results that follow people's answers, with the questions. Their option `answers` is the log's last row.
+ANSWERED = {"check": (log.QUALITY,), "audit": (log.MERGE, log.FILING)}
+# The first format that has a log of decisions.
+_FORMAT_OF_THE_LOG = 4
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
 _OWN_FILE = re.compile(r"(.*/)?zarr\.json|.+/c(/\d+)*|.+\.(part|partial)")
 # File systems allow 255 bytes.
@@ -64,7 +77,13 @@ class _Pointer(NamedTuple):
 @dataclass(frozen=True)
 class Workspace:
     root: UPath
+    is_corrected: bool = True
     _changes: dict[str, Changes] = field(default_factory=dict, repr=False, compare=False)
+    # What follows from the log, until a decision is added.
+    _remembered: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[type, tuple[UPath, bool]]:
+        return Workspace, (self.root, self.is_corrected)
 
     def __fspath__(self) -> str:
         return str(self.root)
@@ -90,8 +109,74 @@ class Workspace:
                 "Give a new or empty folder."
             )
         if not (root / MARKER).is_file():
-            write_atomically(root / MARKER, json.dumps({"format_version": FORMAT}).encode(), durable=True)
+            _write_marker(root)
         return cls(root)
+
+    @property
+    def as_filed(self) -> "Workspace":
+        """The same workspace, with the results of `ingest` as they are stored: without the corrections."""
+        return replace(self, is_corrected=False)
+
+    @property
+    def decisions(self) -> Decisions:
+        """The log. A workspace of an earlier release gives the decisions that its results hold."""
+        if "log" not in self._remembered:
+            files = log.log_files(self.root / "decisions")
+            if files or self._has_log():
+                self._remembered["log"] = log.read_log(files)
+            else:
+                self._remembered["log"] = Decisions(earlier_decisions(self.root, self.names(), self._stored))
+        decisions: Decisions = self._remembered["log"]
+        return decisions
+
+    @contextmanager
+    def deciding(self, command: str) -> Iterator[Callable[[pd.DataFrame], None]]:
+        """Lock the log, and yield a function that adds rows to it. They are stored at the end, all or none."""
+        self.upgrade()
+        with self.lock("decisions"):
+            self._remembered.clear()
+            before = len(self.decisions.rows)
+
+            def add(rows: pd.DataFrame) -> None:
+                if len(rows):
+                    longer = self.decisions.adding(rows, command)
+                    self._remembered.clear()
+                    self._remembered["log"] = longer
+
+            try:
+                yield add
+                if len(added := self.decisions.rows[before:]):
+                    log.append(self.root / "decisions", added)
+            except BaseException:
+                self._remembered.clear()
+                raise
+
+    def upgrade(self) -> None:
+        """Store an earlier release's decisions in the log, before any result that holds them is replaced."""
+        if self._has_log():
+            return
+        with self.lock("decisions"):
+            self._remembered.clear()
+            if not log.log_files(self.root / "decisions"):
+                rows = self.decisions.rows
+                if features := self._stored("features"):
+                    record_arrivals(self.root, take_ids(features), column(features, "utterance_speaker"))
+                log.append(self.root / "decisions", rows)
+            _write_marker(self.root)
+
+    def _has_log(self) -> bool:
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            return bool(json.loads(fetch(self.root / MARKER))["format_version"] >= _FORMAT_OF_THE_LOG)
+        return False
+
+    def subjects(self, pool: Iterable[str] = ()) -> Subjects:
+        """Return the takes and speakers in which decisions are looked up. Without audio, there is the `pool`."""
+        if features := self.pointed("features"):
+            if (key := ("subjects", features.key)) not in self._remembered:
+                self._remembered[key] = subjects_of(features)
+            subjects: Subjects = self._remembered[key]
+            return subjects
+        return Subjects.without_audio(pool, read_arrivals(self.root))
 
     def draft(self, store: str) -> Draft:
         return Draft(self.root / "results" / f"{store}.zarr", self.root / "scratch" / store)
@@ -114,6 +199,7 @@ class Workspace:
 
     def point(self, name: str, result: Result, request: str = "") -> None:
         """Make a result the current one of its name. `request` stands for the options that asked for it."""
+        self.upgrade()
         pointer = _Pointer(result.path.name, time.time_ns(), name, request)
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
         self._changes.pop(result.path.name, None)
@@ -123,8 +209,9 @@ class Workspace:
 
     def forget(self, name: str) -> bool:
         """Let no result of this name be current, and say whether one was."""
-        existed = self._pointer(name).exists()
-        self._pointer(name).unlink(missing_ok=True)
+        if existed := self._pointer(name).exists():
+            self.upgrade()
+            self._pointer(name).unlink(missing_ok=True)
         return existed
 
     def names(self, kind: str = "") -> list[str]:
@@ -147,6 +234,19 @@ class Workspace:
 
     def pointed(self, name: str) -> Result | None:
         """The result that a name points to, whatever its state."""
+        result = self._stored(name)
+        if not (result and self.is_corrected and name in _INGESTED):
+            return result
+        features = result if name == "features" else self._stored("features")
+        with suppress(DamagedResult):
+            if features and result.attrs["inputs"].get("features", features.key) == features.key:
+                if (key := ("correcting", features.key)) not in self._remembered:
+                    self._remembered[key] = Correcting.of(features, self.decisions)
+                if correcting := self._remembered[key]:
+                    return Refiled(result.path, correcting)
+        return result
+
+    def _stored(self, name: str) -> Result | None:
         if not self._pointer(name).exists():
             return None
         return Result(self.root / "results" / _read_pointer(self._pointer(name)).store)
@@ -183,11 +283,14 @@ class Workspace:
     def staleness(self, result: Result) -> str | None:
         """What has changed since a result was computed, if anything."""
         for name, key in result.attrs["inputs"].items():
-            now = self.pointed(name)
+            now = self._stored(name) if result.attrs["name"] in _INGESTED else self.pointed(name)
             if (now and now.key) != key:
                 return f"its input {name} has changed"
             if now and (cause := self.staleness(now)):
                 return cause
+        questions = ANSWERED.get(result.attrs["kind"])
+        if questions and result.attrs["options"].get("answers", -1) != self.decisions.last_row(questions):
+            return "there are new answers"
         if speakers := result.attrs.get("speakers"):
             features = self.pointed("features")
             keys = _speaker_keys(features) if features else {}
@@ -248,6 +351,10 @@ class Workspace:
 
 # A committed result never changes, so its keys may be remembered.
 _speaker_keys = lru_cache(maxsize=2)(speaker_keys)
+
+
+def _write_marker(root: UPath) -> None:
+    write_atomically(root / MARKER, json.dumps({"format_version": FORMAT}).encode(), durable=True)
 
 
 def _read_pointer(file: UPath) -> _Pointer:

@@ -1,0 +1,159 @@
+"""Turn the decisions that formats 1 to 3 kept inside results into rows of the log."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from voicestore.errors import DamagedResult, InputError
+from voicestore.files import content_hash
+from voicestore.inputs.corrections import Correction, finding_id
+from voicestore.store import decisions as log
+from voicestore.store.filing import subjects_of
+from voicestore.store.results import Result
+from voicestore.store.subjects import Subjects, join_by
+from voicestore.store.utterances import column
+
+# The options that hold ids or keys. The log has rows of its own for the people whom they name.
+_NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "columns", "corpus")
+
+
+def request_row(name: str, options: Mapping[str, Any], **more: Any) -> dict[str, str]:
+    """Return the log's row for the options that a split or selection was asked for with."""
+    request = {option: value for option, value in options.items() if option not in _NOT_REQUESTS} | more
+    return {"question": log.REQUEST, "name": name, "verdict": "asked", "text": json.dumps(request, sort_keys=True)}
+
+
+def earlier_decisions(root: UPath, names: Iterable[str], stored: Callable[[str], Result | None]) -> pd.DataFrame:
+    """Return the rows for a workspace's named results, stamped as the first rows of its log.
+
+    Raises:
+        InputError: A result that holds decisions is damaged.
+    """
+    features = stored("features")
+    parts: list[Any] = []
+    for name in names:
+        kind = name.partition("/")[0]
+        if kind not in ("corrections", "overruled", "selection", "split") or not (result := stored(name)):
+            continue
+        try:
+            result.check()
+        except DamagedResult as error:
+            raise InputError(
+                f"{name} in {root} is damaged ({error.cause}), and holds decisions that an upgrade must keep. "
+                f"Restore {result.path} from a backup, or delete its file in {root / 'current'} to give them up."
+            ) from error
+        if kind == "corrections" and features:
+            parts.append(list(_corrections(result, features)))
+        elif kind == "overruled" and features:
+            parts.append(list(_overrulings(result, stored("check"), subjects_of(features))))
+        elif kind in ("selection", "split"):
+            parts.extend(_choices(name, result, _subjects_then(root, result, features)))
+    rows = pd.concat([log.as_rows(), *map(log.as_rows, parts)], ignore_index=True)
+    return log.stamped(rows, log.UPGRADE, 0)
+
+
+def _subjects_then(root: UPath, result: Result, features: Result | None) -> Subjects | None:
+    """Return the corpus that a result was made from, if it is still stored, or else the present one."""
+    with suppress(DamagedResult):
+        return subjects_of(Result(root / "results" / f"features-{result.attrs['inputs'].get('features')}.zarr"))
+    return subjects_of(features) if features else None
+
+
+def _corrections(result: Result, features: Result) -> Iterator[dict[str, Any]]:
+    subjects = subjects_of(features)
+    takes = subjects.takes
+    takes_by_file = takes[takes["take"] != ""].groupby(["audio", "start"])["take"].first()
+
+    def take_ids(marks: str) -> str:
+        """Format 3 knew a speaker by some lines of a file's hash, a channel and a start."""
+        places = ((audio, float(start)) for audio, _, start in map(str.split, marks.splitlines()))
+        return " ".join(takes_by_file[place] for place in places if place in takes_by_file.index)
+
+    names = ["apply", "action", "speaker", "to", "path", "start", "end", "channel", "note", "why"]
+    names += ["wordings", "audio", "copies", "speaker_takes", "to_takes"]
+    for row in pd.DataFrame({name: result.read(name) for name in names}).to_dict("records"):
+        span = {name: row[name] for name in ("start", "end", "channel") if not np.isnan(row[name])}
+        span |= {"channel": int(span["channel"])} if "channel" in span else {}
+        written = Correction("", row["action"], row["speaker"], row["to"], row["path"], **span, note=row["note"])
+        is_merge = row["action"] == "merge"
+        yield {
+            "question": log.MERGE if is_merge else log.FILING,
+            "verdict": row["action"] if row["apply"] == "yes" else "keep",
+            "speaker": row["speaker"],
+            "other": row["to"] if is_merge or (row["apply"], row["action"]) == ("yes", "move") else "",
+            "path": "" if is_merge else row["path"],
+            **span,
+            "note": row["note"] or row["why"],
+            "speaker_takes": take_ids(row["speaker_takes"]),
+            "other_takes": take_ids(row["to_takes"]),
+            # Format 2 kept no hash, so the decision is bound to the file as it is now.
+            "audio": "" if is_merge else row["audio"] or _hash_of(subjects.folder + row["path"]),
+            "copies": row["copies"],
+            "wording": f"{row['wordings']} {written.wording}".strip(),
+            # A take that was dropped is not in these features, and will seem to arrive later.
+            "known_until": 0 if is_merge else np.iinfo(np.int64).max,
+        }
+
+
+def _hash_of(path: str) -> str:
+    with suppress(OSError):
+        return content_hash(path)
+    return ""
+
+
+def _overrulings(result: Result, check: Result | None, subjects: Subjects) -> Iterator[dict[str, Any]]:
+    """Format 3 kept only the ids of the rows. One that no take or row has now is kept as its id alone."""
+    known = {finding_id(take["take"]): take for take in subjects.takes.to_dict("records") if take["take"]}
+    if check:
+        names = {"speaker": "speaker", "text": "prompt", "path": "file", "id": "id", "position": "utterance"}
+        listed = pd.DataFrame({name: check.read(f"overruled_{stored}") for name, stored in names.items()})
+        known |= {row["id"]: row for row in listed[listed.position < 0].to_dict("records")}
+    for row_id in result.read("id"):
+        subject = known.get(row_id.removesuffix("s"), {})
+        row = {name: subject.get(name, "") for name in ("speaker", "take", "path", "text")}
+        yield row | {
+            "question": log.QUALITY,
+            "verdict": "keep",
+            # The id ends in `s` where only the take's sound was accepted.
+            "text": "sound" if row_id.endswith("s") else row["text"],
+            "speaker_takes": subjects.takes_of([row["speaker"]]).item(),
+            "wording": row_id,
+        }
+
+
+def _choices(name: str, result: Result, subjects: Subjects | None) -> Iterator[Any]:
+    """Yield the rows of one split or selection, a table at a time."""
+    options = result.attrs["options"]
+
+    def people(question: str, speakers: Any, verdict: Any) -> pd.DataFrame:
+        rows = pd.DataFrame({"speaker": pd.Series(speakers, dtype="str"), "verdict": verdict})
+        takes = subjects.takes_of(rows.speaker).to_numpy() if subjects else ""
+        return rows.assign(question=question, name=name, speaker_takes=takes)
+
+    population = int(result.read("in_population").sum())
+    corpus = result.attrs["inputs"].get("features")
+    yield [request_row(name, options, seed=result.attrs["seed"], speakers=population, corpus=corpus)]
+    yield people(log.EXCLUSION, options.get("exclude", []), "excluded")
+    if result.attrs["kind"] == "selection":
+        yield people(log.EXCLUSION, options.get("include", []), "required")
+        yield people(log.SELECTION, result.read("speaker")[result.read("selected")], "selected")
+        return
+    # Format 3 also knew the speakers who had left, and the recordings that each panel had.
+    prefix = "known_" if result.has("known_speaker") else ""
+    rows = people(log.PANEL, result.read(f"{prefix}speaker"), result.read(f"{prefix}panel"))
+    if prefix:
+        owners = rows.speaker[result.read("recording_speaker")].reset_index(drop=True)
+        recordings = pd.DataFrame({"speaker": owners, "key": column(result, "recording_key").astype("str")})
+        recordings["verdict"] = result.read("panel_name")[result.read("recording_panel")]
+        is_own = recordings.verdict == owners.map(rows.set_index("speaker").verdict)
+        rows["recordings"] = rows.speaker.map(join_by(recordings.key[is_own], owners[is_own]))
+        elsewhere = join_by(recordings.key[~is_own], recordings.verdict[~is_own])
+        yield {"question": log.PANEL, "name": name, "verdict": elsewhere.index, "recordings": elsewhere.array}
+    yield rows[rows.verdict != ""]
+    if result.has("prompt_panel"):
+        yield {"question": log.TEXT, "name": name, "text": result.read("prompt"), "verdict": result.read("prompt_panel")}

@@ -1,0 +1,180 @@
+"""Find the people and takes that decisions are about, whatever they are called now."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voicestore.ids import CORPUS_MARK, Ids
+from voicestore.inputs.corrections import SAME_TIME, Correction, TakeFinder
+from voicestore.store.arrivals import audio_ids
+
+
+def join_by(values: pd.Series, owners: pd.Series) -> pd.Series:
+    """Return each owner's values as one text, with spaces between, as the log stores a list."""
+    table = pa.table({"owner": pa.array(owners, pa.string()), "value": pa.array(values, pa.string())})
+    lists = table.group_by("owner", use_threads=False).aggregate([("value", "list")])
+    joined = pc.binary_join(lists["value_list"], " ")
+    return pd.Series(joined, pd.Index(lists["owner"].to_pandas(), dtype="str"), "str")
+
+
+def split_lists(lists: pd.Series) -> pd.Series:
+    """Return the values in the log's lists, each under the index of its row."""
+    lists = lists[lists != ""]
+    split = pc.split_pattern(pa.array(lists.to_numpy(object), pa.string()), " ")
+    return pd.Series(pc.list_flatten(split), lists.index[pc.list_parent_indices(split).to_numpy()], "str")
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """The takes and speakers that a corpus has now.
+
+    Attributes:
+        takes: With the columns `take`, `speaker`, `audio` (the hash of the file), `path`, `start`, `end`,
+            `channel` and `refiled_by` (merge, move or nothing). A file that was left out has no `take`.
+        arrivals: What `read_arrivals` returns.
+        others: Further ids, which have no audio.
+        folder: The folder that the takes' paths are relative to, with its final slash.
+    """
+
+    takes: pd.DataFrame
+    arrivals: pd.DataFrame
+    others: Iterable[str] = ()
+    folder: str = ""
+
+    @classmethod
+    def without_audio(cls, speakers: Iterable[str], arrivals: pd.DataFrame) -> "Subjects":
+        """Return the subjects of a pool that has only ids."""
+        texts = dict.fromkeys(("take", "speaker", "audio", "path", "refiled_by"), "str")
+        types = texts | dict.fromkeys(("start", "end", "channel"), "float")
+        return cls(pd.DataFrame(columns=list(types)).astype(types), arrivals[:0], speakers)
+
+    @cached_property
+    def ids(self) -> Ids:
+        return Ids({*self.takes.speaker.unique(), *self.others} - {""})
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The takes with their `audio_id`, their `arrival` and the `person` whom they came as."""
+        audio_id = audio_ids(self.takes["take"])
+        row = self.arrivals.index.get_indexer(pd.Index(audio_id))
+        return self.takes.assign(
+            audio_id=audio_id,
+            arrival=np.append(self.arrivals.arrival, 0)[row],
+            person=np.append(self.arrivals.person, -1)[row],
+        )
+
+    def takes_of(self, speakers: Iterable[str]) -> pd.Series:
+        """Return the list of take ids by which a decision knows each of these speakers again."""
+        wanted = pd.Index(speakers, dtype="str")
+        own = self.takes[self.takes.speaker.isin(wanted) & (self.takes["take"] != "")]
+        return join_by(own["take"], own.speaker).reindex(wanted, fill_value="")
+
+    def find_people(self, rows: pd.DataFrame, role: str = "speaker") -> pd.DataFrame:
+        """Return the ids that the person in each row has now, indexed by row and with the best match first.
+
+        The result has the columns `speaker` and `by_audio`. A person may have no id now, or several.
+        They are whoever has their takes. Failing that, they are whoever has the takes that replaced
+        theirs. Where no audio is known, the name decides.
+
+        Args:
+            rows: Rows of the log.
+            role: The column that names the person: `speaker` or `other`.
+        """
+        rows = rows[rows[role] != ""]
+        listed = audio_ids(split_lists(rows[f"{role}_takes"])).rename_axis("row").reset_index(name="audio_id")
+        listed = listed.drop_duplicates()
+        found = self._holders(listed, rows[role], rows.known_until).to_frame().assign(by_audio=True)
+        if len(lost := rows.drop(found.index)):
+            listed = listed[listed.row.isin(lost.index)].join(self.arrivals.person, on="audio_id", how="inner")
+            successors = self._successors(listed, lost.known_until)
+            by_name = lost[role].drop(listed.row).map(self.ids).dropna().astype("str").rename("speaker")
+            by_name = by_name[~by_name.isin(found.speaker) | (lost[f"{role}_takes"][by_name.index] == "")]
+            found = pd.concat([found, pd.concat([successors, by_name]).to_frame().assign(by_audio=False)])
+        return found.sort_index(kind="stable")
+
+    def find_person(self, rows: pd.DataFrame, role: str = "speaker") -> pd.Series:
+        """Return the one id that best matches the person in each row, or "" if there is none."""
+        found = self.find_people(rows, role).speaker
+        return found[~found.index.duplicated()].reindex(rows.index, fill_value="")
+
+    def find_takes(self, rows: pd.DataFrame) -> pd.Series:
+        """Return the position in `takes` of what each row is about, indexed by row.
+
+        A take that has left the corpus, or whose file now holds other audio, is not found.
+        """
+        takes = self.history.reset_index(names="position")
+        wanted = rows.assign(audio_id=audio_ids(rows["take"])).reset_index(names="row")
+        has_id = wanted["take"] != ""
+        by_id = wanted[has_id].merge(takes, on="audio_id", suffixes=("", "_now"))
+        by_file = wanted[~has_id & (wanted.audio != "")].merge(takes, on="audio", suffixes=("", "_now"))
+        for name in ("start", "end", "channel"):
+            by_file = by_file[by_file[name].isna() | ((by_file[name] - by_file[f"{name}_now"]).abs() < SAME_TIME)]
+        pairs = self._among_copies(pd.concat([by_id, by_file], ignore_index=True), rows)
+        found = list(zip(pairs.row, pairs.position, strict=True))
+        for row in wanted[~has_id & (wanted.audio == "") & (wanted.path != "")].to_dict("records"):
+            span = {name: row[name] for name in ("start", "end", "channel") if not np.isnan(row[name])}
+            positions = self.by_path(Correction("yes", "drop", row["speaker"], path=row["path"], **span))
+            found += [(row["row"], k) for k in positions if takes.arrival[k] <= row["known_until"]]
+        return pd.Series([k for _, k in found], [row for row, _ in found], int).sort_index(kind="stable")
+
+    @cached_property
+    def by_path(self) -> TakeFinder:
+        return TakeFinder(self.takes.assign(path=self.folder + self.takes.path), self.folder)
+
+    def _holders(self, listed: pd.DataFrame, names: pd.Series, known_until: pd.Series) -> pd.Series:
+        """Return the ids that have a row's listed takes, other than a stray few, by row."""
+        takes = self.history[["audio_id", "speaker", "refiled_by", "arrival"]]
+        held = listed.merge(takes.drop_duplicates(["audio_id", "speaker"]), on="audio_id")
+        if held.duplicated(["row", "audio_id"]).any():
+            # Identical takes under several ids count for the id with most of the others, or the same name.
+            held["shared"] = held.groupby(["row", "speaker"]).row.transform("size")
+            held["same_name"] = _own_names(held.speaker) == _own_names(held.row.map(names))
+            held = held.sort_values(["shared", "same_name"], ascending=False, kind="stable")
+            held = held.drop_duplicates(["row", "audio_id"])
+        # One take among another speaker's may be a stray. One that a person moved there certainly is.
+        held["weight"] = np.select([held.refiled_by == "move", held.refiled_by == "merge"], [0, 2], 1)
+        claims = held.groupby(["row", "speaker"]).weight.agg(shared="size", weight="sum").reset_index()
+        present = claims.groupby("row").shared.transform("sum")
+        has_most = 2 * claims.shared > claims.row.map(listed.row.value_counts())
+        has_most |= (2 * claims.shared > present) & (claims.weight >= 2)
+        # An id also continues the person if most of what it had at the time was theirs.
+        doubtful = claims[~has_most].reset_index().merge(takes, on="speaker")
+        had = (doubtful.arrival <= doubtful.row.map(known_until)).groupby(doubtful["index"]).sum()
+        claims = claims[has_most | (2 * claims.shared > had.reindex(claims.index))]
+        return claims.sort_values("shared", ascending=False, kind="stable").set_index("row").speaker
+
+    def _successors(self, listed: pd.DataFrame, known_until: pd.Series) -> pd.Series:
+        """Return the id that has most of the takes that a row's person has sent since, by row."""
+        people = listed.value_counts(["row", "person"]).reset_index().drop_duplicates("row")
+        later = people.merge(self.history[["person", "speaker", "arrival"]], on="person")
+        later = later[later.arrival > later.row.map(known_until)]
+        commonest = later.value_counts(["row", "speaker"]).reset_index().drop_duplicates("row")
+        return commonest.set_index("row").speaker
+
+    def _among_copies(self, pairs: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+        """Tell identical takes apart by their speaker and path, so that one never stands for another."""
+        files = pairs.groupby("row").path_now.transform("nunique")
+        if not (is_copied := (files > 1) | (pairs.copies > 1)).any():
+            return pairs
+        owners = self.find_person(rows.loc[pairs.row[is_copied].unique()])
+        same_path = [f"/{now}".endswith(f"/{then}") for then, now in zip(pairs.path, pairs.path_now, strict=True)]
+        same_owner = pairs.speaker_now == pairs.row.map(owners)
+        same_file_name = _file_names(pairs.path) == _file_names(pairs.path_now)
+        is_meant = same_owner & (same_file_name | (pairs.copies == 1))
+        is_meant |= np.array(same_path) & (pairs.row.map(owners) == "")
+        closeness = is_meant * (1 + same_file_name + np.array(same_path))
+        return pairs[~is_copied | (is_meant & (closeness == closeness.groupby(pairs.row).transform("max")))]
+
+
+def _own_names(speakers: pd.Series) -> pd.Series:
+    """Return ids without the name of their corpus."""
+    return speakers.str.replace(f".*{CORPUS_MARK}", "", regex=True)
+
+
+def _file_names(paths: pd.Series) -> pd.Series:
+    return paths.str.replace(".*/", "", regex=True)
