@@ -14,17 +14,17 @@ from voicestore.files import content_hash
 from voicestore.inputs.corrections import Correction, finding_id
 from voicestore.store import decisions as log
 from voicestore.store.filing import subjects_of
-from voicestore.store.results import Result
+from voicestore.store.results import Result, digest
 from voicestore.store.subjects import Subjects, join_by
 from voicestore.store.utterances import column
 
 # The options that hold ids or keys. The log has rows of its own for the people whom they name.
-_NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "columns", "corpus")
+_NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "columns")
 
 
-def request_row(name: str, options: Mapping[str, Any], **more: Any) -> dict[str, str]:
+def request_row(name: str, options: Mapping[str, Any]) -> dict[str, str]:
     """Return the log's row for the options that a split or selection was asked for with."""
-    request = {option: value for option, value in options.items() if option not in _NOT_REQUESTS} | more
+    request = {option: value for option, value in options.items() if option not in _NOT_REQUESTS}
     return {"question": log.REQUEST, "name": name, "verdict": "asked", "text": json.dumps(request, sort_keys=True)}
 
 
@@ -136,8 +136,8 @@ def _choices(name: str, result: Result, subjects: Subjects | None) -> Iterator[A
         return rows.assign(question=question, name=name, speaker_takes=takes)
 
     population = int(result.read("in_population").sum())
-    corpus = result.attrs["inputs"].get("features")
-    yield [request_row(name, options, seed=result.attrs["seed"], speakers=population, corpus=corpus)]
+    corpus = result.attrs["inputs"].get("features") or digest(result.read("speaker").tolist())
+    yield [request_row(name, options | {"seed": result.attrs["seed"], "speakers": population, "corpus": corpus})]
     yield people(log.EXCLUSION, options.get("exclude", []), "excluded")
     if result.attrs["kind"] == "selection":
         yield people(log.EXCLUSION, options.get("include", []), "required")

@@ -139,13 +139,16 @@ class Subjects:
         # One take among another speaker's may be a stray. One that a person moved there certainly is.
         held["weight"] = np.select([held.refiled_by == "move", held.refiled_by == "merge"], [0, 2], 1)
         claims = held.groupby(["row", "speaker"]).weight.agg(shared="size", weight="sum").reset_index()
-        present = claims.groupby("row").shared.transform("sum")
-        has_most = 2 * claims.shared > claims.row.map(listed.row.value_counts())
-        has_most |= (2 * claims.shared > present) & (claims.weight >= 2)
-        # An id also continues the person if most of what it had at the time was theirs.
-        doubtful = claims[~has_most].reset_index().merge(takes, on="speaker")
+        # An id continues the person if most of the takes that it had at the time were theirs.
+        continues = 2 * claims.shared > claims.speaker.map(takes.speaker.value_counts())
+        doubtful = claims[~continues].reset_index().merge(takes, on="speaker")
         had = (doubtful.arrival <= doubtful.row.map(known_until)).groupby(doubtful["index"]).sum()
-        claims = claims[has_most | (2 * claims.shared > had.reindex(claims.index))]
+        continues |= 2 * claims.shared > had.reindex(claims.index)
+        # If no id does, the person may have been merged into a larger one.
+        has_most = 2 * claims.shared > claims.groupby("row").shared.transform("sum")
+        is_enough = (claims.weight >= 2) | (claims.weight == claims.row.map(listed.row.value_counts()))
+        is_continued = (continues & (claims.weight > 0)).groupby(claims.row).transform("any")
+        claims = claims[continues | (has_most & is_enough & ~is_continued)]
         return claims.sort_values("shared", ascending=False, kind="stable").set_index("row").speaker
 
     def _successors(self, listed: pd.DataFrame, known_until: pd.Series) -> pd.Series:

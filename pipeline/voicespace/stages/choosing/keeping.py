@@ -1,10 +1,12 @@
-"""`--keep`: find the earlier list, and go on with the goal and the rules that it was chosen under."""
+"""Continue an earlier selection: find its speakers, and the goal and rules that it was chosen under."""
 
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pandas as pd
 import xarray as xr
 
 from voicespace.engine.checks import several
@@ -15,6 +17,9 @@ from voicespace.stages.choosing.options import SelectOptions
 from voicespace.stages.choosing.rules import matched_columns, quota_list
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key
+from voicespace.stages.shared.choices import Choices
+from voicestore.store.decisions import REQUEST, SELECTION, as_rows
+from voicestore.store.results import Result, digest
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -23,29 +28,65 @@ log = logging.getLogger("voicespace")
 VALUES = "values:"
 
 
+# The options that define which selection is best, with the values that they have when they are not given.
+_DEFINING = {
+    "goal": "cover",
+    "seed": 0,
+    **dict.fromkeys(("method", "named_metrics", "population", "candidates", "quotas"), ()),
+    **dict.fromkeys(("match", "cost", "budget", "weight")),
+}
+
+
 class KeptList(NamedTuple):
-    """An earlier list. `gone` are no longer in the pool, and `options` are known only of a stored list."""
+    """An earlier selection.
+
+    Attributes:
+        gone: Its speakers who are no longer in the pool.
+        options: What it was asked for with, if that is known. `include` and `exclude` have today's ids.
+    """
 
     speakers: list[str]
     gone: list[str]
     options: dict[str, Any]
 
+    @classmethod
+    def of(cls, choices: Choices) -> "KeptList":
+        """Return a stored selection as the log has it, under the ids that its speakers have now."""
+        places = places_of(choices)
+        options = choices.request | {"include": choices.marked("required"), "exclude": choices.marked("excluded")}
+        return cls(sorted(places.now[places.now != ""]), sorted(places.speaker[places.now == ""]), options)
 
-def kept_list(source: Any, naming: Naming, workspace: Workspace | None) -> KeptList:
-    """From a selection, a stored one's name, a file, or ids. A stored one may be out of date."""
+
+def places_of(choices: Choices) -> pd.DataFrame:
+    """Return the log's row for each selected speaker, with the id that holds the place `now`, or ""."""
+    rows = choices.rows(SELECTION).query("verdict == 'selected'")
+    now = choices.subjects.find_person(rows) if len(rows) else rows.speaker
+    return rows.assign(now=now.mask(now.duplicated(), ""))
+
+
+def kept_list(source: Any, naming: Naming, evidence: PoolEvidence) -> KeptList:
+    """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
+    workspace = evidence.storing.workspace
+    names = workspace.decisions.names(REQUEST) if workspace else []
+    stored = [Choices(workspace, name, evidence.table.index) for name in names if name.startswith("selection/")]
     if not isinstance(source, xr.Dataset) and len(entries := several(source)) == 1:
-        source = _stored_or_file(entries[0], naming, workspace)
+        source = _stored_or_file(entries[0], naming, stored)
+    if isinstance(source, Choices):
+        return KeptList.of(source)
     options = {}
     if isinstance(source, xr.Dataset):
         if "selected" not in source or source.selected.ndim != 1:
             raise InputError("--keep: give one selection, of one size.")
         options, ids = source.attrs.get("options", {}), source.speaker.values[source.selected.values]
-    elif is_path(source):
-        ids = naming.read(source)
-        # The table of a stored list stands for that list.
-        options = next(_options_of(ids, workspace), {}) if workspace else {}
     else:
-        ids = naming.speakers("--keep", several(source))
+        ids = naming.read(source) if is_path(source) else naming.speakers("--keep", several(source))
+    for choices in stored if isinstance(source, xr.Dataset) or is_path(source) else ():
+        # The table or dataset of a stored selection stands for it, even if its speakers have other ids now.
+        places = places_of(choices)
+        for members in (places.speaker, places.now):
+            if set(map(Ids(members), ids)) == set(members):
+                kept = KeptList.of(choices)
+                return kept._replace(options=options) if options.get("name") != kept.options["name"] else kept
     found = {name: naming.find(name) for name in ids}
     speakers = sorted({speaker for speaker in found.values() if speaker})
     if not speakers:
@@ -53,19 +94,42 @@ def kept_list(source: Any, naming: Naming, workspace: Workspace | None) -> KeptL
     return KeptList(speakers, sorted(name for name, speaker in found.items() if not speaker), options)
 
 
-def inherited(
-    options: SelectOptions, kept: KeptList, evidence: PoolEvidence, naming: Naming
-) -> SelectOptions:
-    """The options, and where they are silent, those of the kept list.
+def given_options(options: SelectOptions, evidence: PoolEvidence) -> dict[str, Any]:
+    """Return the defining options that the user gave, in the form in which the log stores them."""
+    given = {name: getattr(options, name, None) for name in _DEFINING} | {
+        "named_metrics": options.metrics,
+        "match": matched_columns(options.match, evidence.table),
+        "quotas": quota_list(options.quotas, evidence.table),
+    }
+    for name in ("cost", "weight"):
+        if not isinstance(given[name], str | None):
+            given[name] = VALUES + digest(pd.Series(given[name]).to_json())
+    return {name: value for name, value in json.loads(json.dumps(given)).items() if value}
+
+
+def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], evidence: PoolEvidence) -> bool:
+    """Say whether the options ask for another selection than the `earlier` request did.
+
+    They do if one of them has another value. For the same corpus, they also do if one is left out now.
+    """
+    is_same_corpus = earlier["corpus"] == evidence.corpus_key
+    usual = {name: earlier[name] for name, value in _DEFINING.items() if (earlier.get(name) or value) != value}
+    before = earlier.get("given", usual)
+    for name, value in given.items():
+        # Values for each speaker cannot stay the same when speakers come or go.
+        may_differ = str(value).startswith(VALUES) and not is_same_corpus
+        if value not in (before.get(name), earlier.get(name)) and not may_differ:
+            return True
+    has_new_metric = not evidence.storing.own.keys() <= set(earlier["metrics"]) and not given.get("named_metrics")
+    return has_new_metric or (is_same_corpus and bool(usual.keys() & before.keys() - given.keys()))
+
+
+def inherited(options: SelectOptions, kept: KeptList, evidence: PoolEvidence) -> SelectOptions:
+    """Return the options, and where they are silent, those of the kept list.
 
     A new `--match` or `--quota` joins the earlier ones, and replaces only one on the same column or value.
-    Those who dropped out stay out, even with `--reset`: they would be the first to be asked again.
     """
     table, before = evidence.table, {} if options.reset else kept.options
-    include, exclude = (
-        naming.speakers("--include", options.include),
-        naming.speakers("--exclude", options.exclude),
-    )
     old: dict[str, Any] = {
         name: before.get(name) for name in ("goal", "cost", "budget", "weight", "population", "candidates")
     }
@@ -82,11 +146,6 @@ def inherited(
     old_match = {name: edges for name, edges in before.get("match", {}).items() if name not in match}
     given = {(each.column, key(each.value)) for each in quotas}
     old_quotas = [each for each in before.get("quotas", []) if (each[0], key(each[1])) not in given]
-    still_out = evidence.mask(kept.options.get("exclude", [])) & ~evidence.mask([*include, *exclude])
-    still_in = evidence.mask(before.get("include", [])) & ~evidence.persons(
-        evidence.mask([*include, *exclude])
-    )
-
     labels = {option.name: option.label for option in declared(SelectOptions)}
     said = [f"{labels[name]} {' '.join(several(value))}" for name, value in old.items() if value != "cover"]
     length = before.get("length") if options.n is None and options.budget is None else None
@@ -96,12 +155,8 @@ def inherited(
         f"--quota {name}={value}:{low}-{'' if high is None else high}"
         for name, value, low, high in old_quotas
     ]
-    said += [f"--include {some(table.index[still_in])}"] if still_in.any() else []
     if said:
         log.warning("As for the kept list: %s. --reset forgets these.", "; ".join(said))
-    if still_out.any():
-        who = some(table.index[still_out])
-        log.warning("Still excluded, as for the kept list: %s. --include brings one back.", who)
     amounts: dict[str, dict[str, tuple[int, int | None]]] = {}
     for column, value, least, most in (*old_quotas, *quotas):
         amounts.setdefault(column, {})[value] = least, most
@@ -113,8 +168,6 @@ def inherited(
         n=len(kept.speakers + kept.gone) if is_sized else length or options.n,
         match=old_match | match,
         quotas=amounts,
-        include=[*include, *table.index[still_in]],
-        exclude=[*exclude, *table.index[still_out]],
         # Nothing is left to inherit, so the options must now be complete.
         reset=True,
     )
@@ -125,25 +178,53 @@ def _is_silent(options: SelectOptions, name: str) -> bool:
     return value is None or (isinstance(value, list | tuple) and not value)
 
 
-def _stored_or_file(entry: str, naming: Naming, workspace: Workspace | None) -> xr.Dataset | str | list[str]:
-    stored = workspace.names("selection") if workspace else []
+def with_standing_people(
+    options: SelectOptions, evidence: PoolEvidence, naming: Naming, kept: KeptList | None, choices: Choices
+) -> SelectOptions:
+    """Return the options with `include` and `exclude` as ids, and with those who were named before.
+
+    Whoever dropped out stays out until `--include` names them, even with `--reset` or `--afresh`. They would
+    otherwise be the first to be asked again.
+    """
+    ids, before = evidence.table.index, kept.options if kept else {}
+    include = naming.speakers("--include", options.include)
+    exclude = naming.speakers("--exclude", options.exclude)
+    named = evidence.mask([*include, *exclude])
+    still_out = evidence.mask([*before.get("exclude", []), *choices.marked("excluded")]) & ~named
+    still_in = evidence.mask(before.get("include", [])) & ~evidence.persons(named | still_out)
+    if still_in.any():
+        log.warning("As for the kept list: --include %s. --reset forgets this.", some(ids[still_in]))
+    if still_out.any():
+        log.warning("Still excluded, as before: %s. --include brings one back.", some(ids[still_out]))
+    return replace(options, include=[*include, *ids[still_in]], exclude=[*exclude, *ids[still_out]])
+
+
+def selection_rows(
+    request: Mapping[str, Any], pool: pd.Index, workspace: Workspace, result: Result
+) -> list[pd.DataFrame]:
+    """Return the log's rows for what a computed selection has changed."""
+    choices = Choices(workspace, result.attrs["name"], pool)
+    selected, places = pool[result.read("selected")], places_of(choices)
+    left = places[~places.now.isin(selected)]
+    verdicts = dict.fromkeys([*choices.marked("required"), *selected], "allowed")
+    verdicts |= dict.fromkeys(request["include"], "required") | dict.fromkeys(request["exclude"], "excluded")
+    return [
+        choices.request_rows(request),
+        choices.exclusion_rows(verdicts),
+        as_rows(left.assign(verdict="left", known_until=0)),
+        choices.new_rows(SELECTION, selected[~selected.isin(places.now)], "selected"),
+    ]
+
+
+def _stored_or_file(entry: str, naming: Naming, stored: Sequence[Choices]) -> Choices | str | list[str]:
+    workspace = stored[0].workspace if stored else None
     name = workspace.latest(entry) if workspace and entry == "selection" else entry
-    for each in (name, f"selection/{name}"):
-        if workspace and each in stored and (result := workspace.pointed(each)):
-            result.check()
-            return result.open()
+    for choices in stored:
+        if choices.name in (name, f"selection/{name}") or name == "selection":
+            return choices
     if is_file(entry):
         return entry
     if naming.find(entry) or "," in entry or "=" in entry:
         return [entry]
-    names = some((name.partition("/")[2] for name in stored), 12) or "none"
+    names = some((each.name.partition("/")[2] for each in stored), 12) or "none"
     raise InputError(f"--keep: {entry} is no stored list, file or speaker. The stored lists are: {names}.")
-
-
-def _options_of(ids: list[str], workspace: Workspace) -> Iterator[dict[str, Any]]:
-    """The options of each stored list that has just these speakers, the latest list first."""
-    for name in sorted(workspace.names("selection"), key=workspace.latest("selection").__ne__):
-        if (state := workspace.state(name)).result and state.word != "damaged":
-            members = state.result.read("speaker")[state.result.read("selected")]
-            if set(map(Ids(members), ids)) == set(members):
-                yield state.result.attrs["options"]

@@ -163,7 +163,10 @@ class SelectOptions(ChoosingOptions):
             "LIST...",
         ),
     ] = None
-    reset: Annotated[bool, Flag("With --keep: forget that list's goal and rules.", keyed=False)] = False
+    reset: Annotated[bool, Flag("Forget the goal and rules of the list that is kept.", keyed=False)] = False
+    afresh: Annotated[
+        bool, Flag("Choose anew. By default, the earlier selection of this name is continued.", keyed=False)
+    ] = False
     max_changes: Annotated[
         Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
     ] = None
@@ -208,6 +211,8 @@ class SelectOptions(ChoosingOptions):
             raise InputError("A list has a length of audio or a --budget, not both. Give -n a count.")
         if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
             raise InputError("--budget needs --cost, the column that says what each speaker costs.")
+        if self.afresh and self.keep is not None:
+            raise InputError("--afresh and --keep contradict each other. Give one.")
         if self.max_changes is not None and self.keep is None:
             raise InputError("--max-changes needs --keep, the list that may change.")
         goal = self.chosen_goal

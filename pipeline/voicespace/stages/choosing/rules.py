@@ -105,6 +105,20 @@ class Rules:
             )
         return replace(self, least_kept=most if max_changes is None else max(0, places - max_changes))
 
+    def continuing(self, n: int | None, size_before: int) -> tuple["Rules", list[str]]:
+        """Return rules under which everyone who may stay does, and the names of the rules that gave way.
+
+        The pool's proportions shift as it changes. That alone must not remove anyone from a selection.
+        """
+        assert self.kept is not None
+        may_stay = self.kept & ~np.any([self.excluded, *self.barred.values()], axis=0) | self.kept & self.required
+        staying = min(int(may_stay.sum()), n or size_before)
+        relaxed = {"": self, "--match": replace(self, match={}), "--quota": replace(self, match={}, quotas=())}
+        for k, rules in enumerate(relaxed.values()):
+            if (held := replace(rules, least_kept=staying)).sizes(n):
+                return held, [name for name in list(relaxed)[1 : k + 1] if name != "--match" or self.match]
+        return self.keeping(n, size_before, None), []
+
     def _none(self, n: int, fewest: int | None) -> Constraints:
         return replace(Constraints.none(n, len(self.table)), fewest=fewest)
 

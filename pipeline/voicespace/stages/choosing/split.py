@@ -1,10 +1,10 @@
 """`split`: panels that share no speaker, each of which mirrors the pool."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,19 @@ from voicespace.stages.choosing.options import ChoosingOptions
 from voicespace.stages.choosing.panel_rules import LENGTH_TOLERANCE, PanelRules, followed, panel_quotas
 from voicespace.stages.choosing.panel_sizes import MOST_PANELS, REST, Sizes, checked_sizes, stored_sizes
 from voicespace.stages.choosing.panel_takes import PanelTakes
-from voicespace.stages.choosing.placements import Placements
+from voicespace.stages.choosing.storing import Work
+from voicespace.stages.shared.choices import Choices
+from voicespace.stages.shared.crowds import require_people
+from voicespace.stages.shared.panels import text_keys
+from voicespace.stages.shared.placements import Placements, panel_names
+from voicestore.store.decisions import IDS, PANEL, TEXT, as_rows
+from voicestore.store.results import Result
+from voicestore.store.workspace import Workspace
 from voicespace.stages.choosing.rules import matched_columns
 from voicestore.errors import DamagedResult, InputError, some
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
+from voicestore.store.utterances import column
 from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
@@ -72,7 +80,10 @@ class SplitOptions(ChoosingOptions):
         bool, Flag("Give each text to one panel, and drop the other panels' takes of it.")
     ] = False
     afresh: Annotated[
-        bool, Flag("Forget the earlier split of this name, and place everyone anew.", keyed=False)
+        bool, Flag("Forget the earlier panels of this name, and place everyone anew.", keyed=False)
+    ] = False
+    trust_ids: Annotated[
+        bool, Flag("Confirm that each id is one person, although the audio suggests otherwise.", keyed=False)
     ] = False
     seed: Annotated[
         int | None,
@@ -111,20 +122,27 @@ def split(options: SplitOptions) -> xr.Dataset:
         >>> result.to_dataframe().panel.value_counts().to_dict()
         {'train': 30, 'test': 6}
     """
+    return make_split(options)
+
+
+def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
+    """Return the split. Unless `store` is false, store it and record its decisions."""
     evidence = replace(options.evidence(), mirrors=True)
     workspace, naming, name = evidence.storing.workspace, Naming(evidence.table), options.results()[0]
     takes = PanelTakes.of(evidence, options.balance, options.disjoint_prompts)
-    before = None if options.afresh else _stored(evidence, name)
-    seed = options.seed if options.seed is not None else int(before.attrs["seed"]) if before else 0
-    earlier = None if before is None or _asks_for_another(options, evidence, takes, before) else before
-    placements = Placements.of(earlier, list(options.sizes))
-
+    choices = Choices(workspace, name, evidence.table.index)
+    _check_request(options, evidence, choices)
+    asked = {} if options.afresh else choices.request
+    seed = options.seed if options.seed is not None else asked.get("seed", 0)
+    continues = bool(asked) and not _asks_for_another(options, evidence, takes, asked)
+    before = Placements.of(choices if asked else Choices(None, name), list(options.sizes))
+    placements = before if continues else Placements.of(Choices(None, name), list(options.sizes))
     ids, people = evidence.table.index, evidence.twins
     pins = {panel: list[str]() for panel in options.sizes}
     for panel, entries in (options.pin or {}).items():
         panel = known("--pin", [panel], list(pins))[0]
         pins[panel] += naming.speakers("--pin", entries, panel)
-    excluded = _excluded(naming.speakers("--exclude", options.exclude), people, pins, before)
+    excluded, exclusions = _excluded(naming.speakers("--exclude", options.exclude), evidence, pins, choices)
     pinned, person = _pinned(evidence, pins, excluded), _numbered(ids, people)
     eligible = ~evidence.mask(excluded) & (~evidence.mask(evidence.not_speech) | (pinned >= 0))
     rules = PanelRules(
@@ -132,15 +150,13 @@ def split(options: SplitOptions) -> xr.Dataset:
         sizes=options.sizes,
         eligible=eligible,
         pinned=np.where(eligible, followed(pinned, person), -1),
-        home=placements.homes(ids, person, takes.frame),
+        home=placements.previous_panels(ids, person, takes.frame),
         group=_numbered(ids, evidence.groups),
         duration=takes.amount("duration"),
         match=matched_columns(options.match, evidence.table),
         quotas=panel_quotas(options.quotas, list(pins), evidence.table),
         aims=takes.every_class,
-        earlier={**earlier.attrs["options"], "population": int(earlier.in_population.sum())}
-        if earlier
-        else {},
+        earlier={**asked, "population": asked["speakers"]} if continues else {},
     )
     # Rules that cannot be met are refused before any work.
     rules.division(rules.lengths)
@@ -158,71 +174,71 @@ def split(options: SplitOptions) -> xr.Dataset:
         match=rules.match,
         quotas=rules.quotas,
         twins=people,
-        continues=earlier.attrs["key"] if earlier else None,
+        continues=workspace.decisions.last_row([PANEL, TEXT], name) if workspace and continues else None,
     )
-    if earlier and workspace and workspace.state(name).word == "current":
-        # The same request of the same corpus is the earlier split itself.
-        asked = json.loads(json.dumps(key)) | {"continues": rules.earlier.get("continues")}
-        key = asked if asked.items() <= rules.earlier.items() else key
     storing = replace(evidence.storing, inputs={**evidence.storing.inputs, **takes.inputs})
-    recipe = Recipe(name, 2, key, seed=seed, watched=Watched.of(naming.files))
-    (result,) = storing.results([(recipe, _Splitting(evidence, rules, takes, placements, seed).dataset)])
-
-    for caution in [*_changes(before, result, is_anew=earlier is None), *result.attrs["cautions"]]:
+    storing = storing if store else replace(storing, path=None)
+    splitting = _Splitting(evidence, rules, takes, placements, seed)
+    request = key | {"seed": seed, "speakers": int(eligible.sum()), "corpus": evidence.corpus_key}
+    work = Work(
+        Recipe(name, 2, key, seed=seed, watched=Watched.of(naming.files)),
+        splitting.dataset,
+        partial(splitting.decisions, request, exclusions, continues),
+        ["continues"] * continues,
+    )
+    (result,) = storing.results([work], "split")
+    was = before.previous_panels(ids, np.arange(len(ids)), takes.frame)
+    for caution in [*_changes(asked, was, result, is_anew=not continues), *result.attrs["cautions"]]:
         log.warning("%s", caution)
     if options.output is not None:
         replace(writer, workspace=storing.opened()).write_table(options.output, split_table(result))
     return result
 
 
-def _stored(evidence: PoolEvidence, name: str) -> xr.Dataset | None:
-    """The split of this name, whether or not it is out of date."""
-    try:
-        if not (result := evidence.storing.workspace and evidence.storing.workspace.pointed(name)):
-            return None
-        result.check()
-        return result.open()
-    except DamagedResult as error:
+def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choices) -> None:
+    """Refuse to replace a whole split unasked, or to split ids that are evidently not people."""
+    earlier = panel_names(choices)
+    if earlier and not options.afresh and options.sizes.keys().isdisjoint(earlier):
         raise InputError(
-            f"The earlier {name} is damaged ({error.cause}), so nobody's panel is known. Restore it, or "
-            "start anew with --afresh. `--pin test=panels.csv` holds a panel of a table that split wrote."
-        ) from error
+            f"The stored {choices.name} has the panels {some(earlier)}, and this one has none of them. Give "
+            "--name to keep both, or --afresh to replace it."
+        )
+    if evidence.corpus is None:
+        return
+    workspace = evidence.corpus.workspace
+    confirmed = Choices(workspace, "")
+    try:
+        require_people(workspace, set(confirmed.people(IDS).speaker))
+    except InputError:
+        if not options.trust_ids:
+            raise
+        with workspace.deciding("split") as add:
+            add(confirmed.new_rows(IDS, evidence.table.index, "keep"))
 
 
 def _asks_for_another(
-    options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, before: xr.Dataset
+    options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, asked: Mapping[str, Any]
 ) -> bool:
-    """Another seed, metric or label for the same corpus can only mean a new split."""
-    asked, features = before.attrs["options"], evidence.features and evidence.features.key
-    return (
-        before.attrs["inputs"].get("features") == features
-        and before.indexes["speaker"].equals(evidence.table.index)
-        and (
-            options.seed not in (None, before.attrs["seed"])
-            or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
-            or not set(takes.labels) <= set(asked.get("balance", ()))
-        )
+    """Say whether the options differ in seed, metric or label, for the same corpus. That means a new split."""
+    return asked["corpus"] == evidence.corpus_key and (
+        options.seed not in (None, asked["seed"])
+        or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
+        or not set(takes.labels) <= set(asked.get("balance", ()))
     )
 
 
 def _excluded(
-    named: list[str],
-    people: Sequence[Sequence[str]],
-    pins: Mapping[str, list[str]],
-    before: xr.Dataset | None,
-) -> list[str]:
-    """Every id of those who are named, and of those who were excluded before and are not pinned now."""
-    pinned = {each for ids in pins.values() for each in ids}
-
-    def persons(ids: set[str]) -> set[str]:
-        return ids.union(*(each for each in people if not ids.isdisjoint(each)))
-
-    now, earlier = persons(set(named)), set(before.attrs["options"]["exclude"] if before else ())
-    if still := persons(earlier) - now - persons(pinned):
-        log.warning(
-            "Still excluded, as in the earlier split: %s. --pin brings one back.", some(sorted(still))
-        )
-    return sorted(now | still)
+    named: list[str], evidence: PoolEvidence, pins: Mapping[str, list[str]], choices: Choices
+) -> tuple[list[str], dict[str, str]]:
+    """Return every id to leave out, and the verdicts to record. An earlier exclusion holds until a pin."""
+    ids = evidence.table.index
+    pinned = evidence.persons(evidence.mask([each for speakers in pins.values() for each in speakers]))
+    now = evidence.persons(evidence.mask(named))
+    still = evidence.persons(evidence.mask(choices.marked("excluded"))) & ~now & ~pinned
+    if still.any():
+        log.warning("Still excluded, as in the earlier split: %s. --pin brings one back.", some(ids[still]))
+    verdicts = dict.fromkeys(ids[pinned], "allowed") | dict.fromkeys(named, "excluded")
+    return sorted(ids[now | still]), verdicts
 
 
 def _pinned(evidence: PoolEvidence, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
@@ -244,21 +260,19 @@ def _numbered(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
     return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
 
 
-def _changes(before: xr.Dataset | None, result: xr.Dataset, *, is_anew: bool) -> list[str]:
-    """Warnings of what the options have undone of the earlier split."""
-    if before is None:
-        return []
-    was = before.panel.to_series().reindex(result.speaker.values, fill_value="")
+def _changes(asked: Mapping[str, Any], previous: Integers, result: xr.Dataset, *, is_anew: bool) -> list[str]:
+    """Return warnings of what the options have undone of the earlier split, which was `asked` for so."""
     now = result.panel.to_series()
-    moved = (was != now) & was.isin(result.panel_name.values) & (now != "")
+    was = pd.Series(np.append(result.panel_name.values, "")[previous], now.index)
+    moved = (was != now) & (was != "") & (now != "")
     who = some(f"{each} ({was[each]} to {now[each]})" for each in now.index[moved])
     why = "Another seed, metric or label makes a new split. " if is_anew else ""
-    gone = [name for name in before.panel_name.values if name not in result.panel_name.values]
+    gone = [name for name, _ in asked.get("panels", ()) if name not in result.panel_name.values]
     undone = {
         f"{why}Changed panel: {who}. Do not test an earlier model on this split.": moved.any(),
         f"This replaces a split that had {some(gone)}. --name keeps several side by side.": bool(gone),
         "The earlier split kept the texts apart, and without --disjoint-prompts this one does not.": (
-            "prompt_panel" in before and "prompt_panel" not in result
+            asked.get("disjoint_prompts") and "prompt_panel" not in result
         ),
     }
     return [warning for warning, applies in undone.items() if applies]
@@ -307,7 +321,6 @@ class _Splitting:
             "group_pool": [(group.inside & eligible).sum() for group in groups],
             "group_panel": inside @ np.reshape([group.inside for group in groups], (-1, len(ids))).T,
             **self.takes.variables(placed, panel, names[:-1], earlier),
-            **earlier.variables(ids, panel, names, placed[placed.panel >= 0]),
         }
         dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
         unmet = rules.unmet(panel, self._lengths(placed))
@@ -316,6 +329,34 @@ class _Splitting:
         )
         cautions = [f"The split does not meet: {'; '.join(unmet)}.{cure}"] if unmet else []
         return dataset.assign_attrs(not_counted=evidence.not_counted, cautions=cautions)
+
+    def decisions(
+        self,
+        request: Mapping[str, Any],
+        exclusions: Mapping[str, str],
+        continues: bool,
+        workspace: Workspace,
+        result: Result,
+    ) -> list[pd.DataFrame]:
+        """Return the log's rows for what a computed split has changed."""
+        ids, name = self.evidence.table.index, result.attrs["name"]
+        choices = Choices(workspace, name, ids)
+        panels = pd.Series(result.read("panel"), ids, "str")
+        panel = pd.Index(result.read("panel_name")).get_indexer(pd.Index(panels))
+        moved = (self.rules.home >= 0) & (panel >= 0) & (panel != self.rules.home)
+        kept = self.takes.frame[result.read("take_panel") >= 0] if result.has("take_panel") else self.takes.frame
+        keeps_texts = continues and not moved.any() and result.has("prompt_panel")
+        texts = pd.DataFrame({"text": [], "verdict": []}, dtype="str")
+        if result.has("prompt_panel"):
+            texts = pd.DataFrame({"text": column(result, "prompt"), "verdict": column(result, "prompt_panel")})
+            texts = texts[~text_keys(texts.text).isin(self.earlier.texts.index if keeps_texts else [])]
+        return [
+            choices.reset_rows(*[PANEL] * (not continues), *[TEXT] * (not keeps_texts)),
+            choices.request_rows(request),
+            choices.exclusion_rows(exclusions),
+            self.earlier.new_rows(choices, panels, moved, kept),
+            as_rows(texts.assign(question=TEXT, name=name)),
+        ]
 
     def _placed(self, voices: Floats, run: Run) -> tuple[Integers, Placements, pd.DataFrame]:
         """Each speaker's panel, what still holds of the earlier splits, and the takes with their panels.
@@ -332,7 +373,7 @@ class _Splitting:
                 rules.division(lengths, may_move=may_move), points, self.seed, run, f"search {attempt}"
             )
             moved = rules.eligible & (rules.home >= 0) & (panel != rules.home)
-            earlier = self.earlier.without(rules.table.index, moved, takes.frame)
+            earlier = self.earlier.without(moved, takes.frame)
             reached = self._lengths(placed := takes.placed(panel, earlier))
             if (miss := np.nanmax(np.abs(reached / asked - 1), initial=0)) < least_miss:
                 best, least_miss = (panel, earlier, placed), miss

@@ -5,10 +5,13 @@ memory is worked on by this process's threads.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from typing import NamedTuple
+
+import pandas as pd
 import xarray as xr
 
 from voicespace.acoustics.arrays import Arrays
@@ -25,6 +28,21 @@ from voicestore.store.workspace import MARKER, Workspace
 log = logging.getLogger("voicespace")
 
 Compute = Callable[[Run], xr.Dataset]
+
+
+class Work(NamedTuple):
+    """One result to compute.
+
+    Attributes:
+        decisions: Returns the log's rows for the result. They are stored before it becomes current.
+        history: The options that say only which earlier result this one continues. If the current result
+            differs in nothing else, it is the answer.
+    """
+
+    recipe: Recipe
+    compute: Compute
+    decisions: Callable[[Workspace, Result], list[pd.DataFrame]]
+    history: Collection[str] = ()
 
 
 def workspace_at(path: PathLike) -> Workspace | None:
@@ -64,24 +82,26 @@ class Storing:
         """The workspace, once a result is stored."""
         return None if self.path is None else self.workspace or Workspace.open(self.path)
 
-    def results(self, work: Sequence[tuple[Recipe, Compute]], *, may_fail: bool = False) -> list[xr.Dataset]:
-        """Each recipe's result, given `inputs`.
+    def results(self, work: Sequence[Work], command: str, *, may_fail: bool = False) -> list[xr.Dataset]:
+        """Return each recipe's result, given `inputs`, and record its decisions under the command's name.
 
         Work that `may_fail` on the user's options is first tried in memory, so that a failure stores nothing.
         """
         # A result shows every column, so a later run with more of them makes a new one.
         shown = {"columns": content_of(self.speakers)}
-        work = [(replace(recipe, options={**recipe.options, **shown}), compute) for recipe, compute in work]
+        recipes = [replace(each.recipe, options={**each.recipe.options, **shown}) for each in work]
         if self.path is None or (may_fail and (self.own or self.added)):
             with cluster.one_blas_thread():
-                done = [(recipe, compute(_on_threads)) for recipe, compute in work]
+                done = [each.compute(_on_threads) for each in work]
             if self.path is None:
-                return [dataset.assign_attrs(recipe.attrs | dataset.attrs) for recipe, dataset in done]
+                return [each.assign_attrs(r.attrs | each.attrs) for r, each in zip(recipes, done, strict=True)]
         workspace, inputs = self._store_evidence()
-        return [
-            build(workspace, replace(recipe, inputs=inputs), partial(_on_cluster, compute)).open()
-            for recipe, compute in work
-        ]
+        results = []
+        for recipe, each in zip(recipes, work, strict=True):
+            recipe = _unless_current(workspace, replace(recipe, inputs=inputs), each.history)
+            record = partial(_record, workspace, command, each.decisions)
+            results.append(build(workspace, recipe, partial(_on_cluster, each.compute), accept=record).open())
+        return results
 
     def _store_evidence(self) -> tuple[Workspace, dict[str, Result | None]]:
         assert self.path is not None
@@ -100,6 +120,23 @@ class Storing:
         if self.used_columns & {"uncertainty", "measured_uncertainty"}:
             inputs["uncertainty"] = workspace.pointed("uncertainty")
         return workspace, inputs
+
+
+def _unless_current(workspace: Workspace, recipe: Recipe, history: Collection[str]) -> Recipe:
+    """Return the current result's recipe if it differs only in the `history` options, or else this one."""
+    word, _, current = workspace.state(recipe.name)
+    if word != "current" or not current:
+        return recipe
+    earlier = {name: current.attrs["options"].get(name) for name in history}
+    same = replace(recipe, options={**recipe.options, **earlier})
+    return same if same.attrs["key"] == current.key else recipe
+
+
+def _record(
+    workspace: Workspace, command: str, decisions: Callable[[Workspace, Result], list[pd.DataFrame]], result: Result
+) -> None:
+    with workspace.deciding(command) as add:
+        add(pd.concat(decisions(workspace, result), ignore_index=True))
 
 
 def _on_threads(step: str, calls: Sequence[Call], keep: str = "") -> Iterator[Arrays]:

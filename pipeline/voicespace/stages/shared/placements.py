@@ -1,0 +1,148 @@
+"""The panel that each speaker, recording and text was given, so that a later split leaves them there."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics.arrays import Integers, Mask
+from voicespace.stages.shared.choices import Choices
+from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.panels import readings, text_keys
+from voicestore.store.decisions import PANEL, TEXT, as_rows
+from voicestore.store.subjects import join_by, split_lists
+
+
+def recording_keys(corpus: Corpus) -> Integers:
+    """Return a hash of each take's samples, which a copy in another file format shares."""
+    return pd.util.hash_array(corpus.fingerprints.to_numpy(object), categorize=False).view(np.int64)
+
+
+def purpose(panel: str) -> int:
+    """Return 2 for a panel to test on, 0 for one to train on, and 1 for any other, as its name tells."""
+    return 2 if re.search("test|eval", panel, re.I) else 0 if re.search("train", panel, re.I) else 1
+
+
+def panel_names(choices: Choices) -> list[str]:
+    """Return the panels of a stored split, in the order in which they were asked for."""
+    return [name for name, _ in choices.request.get("panels", ())]
+
+
+@dataclass(frozen=True)
+class Placements:
+    """A panel is given by its index among the next split's panels, or as -1.
+
+    Attributes:
+        rank: For each panel, how far it is held out from training. `test` has the highest rank.
+        people: A line for each earlier decision that applies to an id: its `speaker` and `panel`.
+        recordings: The panel of each recording, by its key. Those that have left the corpus are here too.
+        texts: By `text_keys`, each text's `panel` and its `words`.
+    """
+
+    rank: Integers
+    people: pd.DataFrame
+    recordings: "pd.Series[int]"
+    texts: pd.DataFrame
+
+    @classmethod
+    def of(cls, choices: Choices, names: Sequence[str]) -> "Placements":
+        """Return what the log says about the panels of these names."""
+        index_of = pd.Index(names).get_indexer
+        rows, people, text_rows = choices.rows(PANEL), choices.people(PANEL), choices.rows(TEXT)
+        sizes = people.verdict.value_counts()
+        order = sorted(names, key=lambda name: (purpose(name), -sizes.get(name, 0)))
+        people = people.assign(panel=index_of(people.verdict))
+        keys = split_lists(rows.recordings)
+        recordings = pd.Series(index_of(rows.verdict[keys.index]), keys.astype("int64[pyarrow]").to_numpy())
+        recordings = recordings[~recordings.index.duplicated(keep="last") & (recordings >= 0)]
+        texts = pd.DataFrame({"panel": index_of(text_rows.verdict), "words": text_rows.text.array})
+        found = cls(pd.Index(order).get_indexer(pd.Index(names)), people, recordings, texts)
+        keys = text_keys(texts.words)
+        texts = texts.assign(panel=found.most_held_out(texts.panel.to_numpy(), keys.to_numpy())).set_index(keys)
+        return replace(found, texts=texts[~texts.index.duplicated() & (texts.panel >= 0)])
+
+    def most_held_out(self, panel: Integers, sets: np.ndarray) -> Integers:
+        """Return for each item the most held-out panel among those of its set, or -1 if they have none."""
+        rank = pd.Series(np.append(self.rank, -1)[panel]).groupby(sets).transform("max")
+        return np.asarray(np.append(np.argsort(self.rank), -1)[rank.to_numpy(int)])
+
+    def previous_panels(self, ids: pd.Index, person: Integers, takes: pd.DataFrame) -> Integers:
+        """Return each speaker's panel, or -1 for one who has yet to be placed.
+
+        An id that no decision applies to has the panels of its recordings. So has one whose files were all
+        replaced by others of the same samples. A person with several panels gets the most held out.
+
+        Args:
+            person: A number for each id, which the ids of one person share.
+            takes: Each take's `owner`, as an index into `ids`, its `recording`, and whether it is `used`.
+        """
+        claims = self.people.assign(owner=ids.get_indexer(pd.Index(self.people.speaker))).query("owner >= 0")
+        unsure = takes[takes.used & ~takes.owner.isin(claims.owner[claims.by_audio])]
+        held = unsure.assign(panel=self.recordings.reindex(unsure.recording, fill_value=-1).to_numpy())
+        is_mostly_known = (held.panel >= 0).groupby(held.owner).transform("mean") > 0.5
+        held = held[is_mostly_known | ~held.owner.isin(claims.owner)]
+        claims = pd.concat([claims[~claims.owner.isin(held.owner)], held])
+        panels = np.append(np.full(len(ids), -1), claims.panel.to_numpy(int))
+        return self.most_held_out(panels, np.append(person, person[claims.owner.to_numpy(int)]))[: len(ids)]
+
+    def without(self, moved: Mask, takes: pd.DataFrame) -> "Placements":
+        """Return the placements without the recordings of the speakers who have `moved`, or any text."""
+        if not moved.any():
+            return self
+        recordings = self.recordings.drop(takes.recording[moved[takes.owner]], errors="ignore")
+        return replace(self, recordings=recordings, texts=self.texts[:0])
+
+    def new_rows(self, choices: Choices, panels: pd.Series, moved: Mask, kept: pd.DataFrame) -> pd.DataFrame:
+        """Return the log's rows for a split that continues these placements.
+
+        A speaker gets a row if they are new, have moved, or have new recordings.
+
+        Args:
+            panels: The name of each speaker's panel, by id. It is empty for those in none.
+            moved: Whether each speaker was put in another panel than their previous one.
+            kept: The takes that the panels keep, with their `take`, `speaker` and `recording`.
+        """
+        people, standing = self.people, choices.rows(PANEL)
+        has_moved = people.speaker.isin(panels.index[moved]) | (people.panel < 0)
+        is_same = people.verdict == people.speaker.map(panels)
+        has_more = people.speaker.isin(kept.speaker[~kept.recording.isin(self.recordings.index)])
+        overridden = people[(has_moved | (is_same & has_more)) & people.speaker.isin(panels.index[panels != ""])]
+        # Where one earlier id has become two, only one of them can take over its row.
+        overridden = overridden[~overridden.key.duplicated()]
+        unchanged = people.speaker[is_same & ~people.key.isin(overridden.key)]
+        first = panels.index[(panels != "") & ~panels.index.isin([*overridden.speaker, *unchanged])]
+        speakers = pd.Index(overridden.speaker, dtype="str").append(first)
+        rows = choices.new_rows(PANEL, speakers, panels[speakers].array, [*overridden.key, *[-1] * len(first)])
+        # A take that is withheld stays with the row of the panel that had it.
+        own = kept[kept.speaker.isin(speakers)]
+        rows["speaker_takes"] = rows.speaker.map(join_by(own["take"], own.speaker)).fillna(rows.speaker_takes)
+        earlier = split_lists(standing.recordings[overridden.index].set_axis(overridden.speaker))
+        recordings = pd.concat([earlier, own.recording.astype("str").set_axis(own.speaker)]).reset_index(name="key")
+        recordings = recordings.drop_duplicates()
+        return as_rows(rows.assign(recordings=rows.speaker.map(join_by(recordings.key, recordings.speaker))))
+
+
+def standing_panels(choices: Choices, corpus: Corpus | None) -> tuple[pd.Series, pd.Series]:
+    """Return the panel of each speaker and of each take, from the log alone. It is "" where there is none.
+
+    Speakers who have arrived since the split are in no panel.
+    """
+    names = panel_names(choices)
+    placements, labels = Placements.of(choices, names), np.array([*names, ""], object)
+    takes = pd.DataFrame({"speaker": [], "used": np.zeros(0, bool), "recording": np.zeros(0, int)})
+    if corpus:
+        takes = corpus.takes.assign(recording=recording_keys(corpus))
+    ids = pd.Index(corpus.features.read("speaker") if corpus else choices.pool, name="speaker", dtype="str")
+    takes = takes.assign(owner=ids.get_indexer(pd.Index(takes.speaker)))
+    panel = placements.previous_panels(ids, np.arange(len(ids)), takes)
+    panel[ids.isin(choices.marked("excluded"))] = -1
+    own = np.where(takes.used, panel[takes.owner], -1)
+    before = placements.recordings.reindex(takes.recording, fill_value=-1).to_numpy()
+    own[(before >= 0) & (before != own)] = -1
+    own[own != placements.most_held_out(own, takes.recording.to_numpy())] = -1
+    if corpus and choices.request.get("disjoint_prompts"):
+        texts = readings(takes)
+        own[(texts != "") & (texts.map(placements.texts.panel) != own)] = -1
+    return pd.Series(labels[panel], ids, "str"), pd.Series(labels[own], takes.index, "str")
