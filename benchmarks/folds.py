@@ -69,7 +69,7 @@ def _trials(listing: pd.DataFrame, folder: Path) -> Iterator[dict[str, object]]:
         kept = rng.random(len(listing)) < rng.beta(1, 0.6, cell.max() + 1)[cell]
         vs.ingest(listing[kept], shutil.copytree(folder / "all", study))
         distances, takes = vs.distances(study), vs.takes(study)
-        folds = (vs.Folds(study, FOLDS, balance=["label"], seed=seed, afresh=True) for seed in range(SEEDS))
+        folds = (vs.Folds(study, FOLDS, balance=["label"], seed=seed) for seed in range(SEEDS))
         ours = np.array([_numbered(each.split(takes), len(takes)) for each in folds])
         # Every method divides the same takes: not those of a speaker whose takes are mostly not speech.
         takes, ours = takes[(placed := (ours >= 0).all(axis=0))], ours[:, placed]

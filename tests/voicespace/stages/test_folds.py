@@ -1,10 +1,16 @@
 """Splits that look at the takes: labels, folds and lengths."""
 
+import copy
+import pickle
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+import soundfile as sf
 from sklearn.dummy import DummyClassifier
-from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, cross_val_predict, cross_validate
 
 import voicespace as vs
 from voicespace.commands import summariser
@@ -35,11 +41,13 @@ def worst_share(labels, tests):
     return (shares / labels.value_counts(normalize=True) - 1).abs().max(axis=None)
 
 
-def test_folds_serve_scikit_learn_and_are_better_balanced_than_its_own(uneven):
-    takes, folds = vs.takes(uneven), vs.Folds(uneven, 4, balance=["prompt"])
-    assert len(cross_val_predict(DummyClassifier(), takes[["duration"]], takes.prompt, cv=folds)) == len(
-        takes
-    )
+def test_folds_serve_scikit_learn_and_are_better_balanced_than_its_own(uneven, tmp_path):
+    # Other tests store splits in `uneven`, whose held-out panels Folds would leave out.
+    study = shutil.copytree(uneven, tmp_path / "study", ignore=shutil.ignore_patterns("split*"))
+    takes, folds = vs.takes(study), vs.Folds(study, 4, balance=["prompt"])
+    x = takes[["duration"]]
+    predicted = cross_val_predict(DummyClassifier(), x, takes.prompt, groups=takes.speaker, cv=folds)
+    assert len(predicted) == len(takes)
     for train, test in folds.split(takes):
         assert set(takes.speaker[train]).isdisjoint(takes.speaker[test])
         assert (takes.speaker[test].nunique(), takes.prompt[test].nunique()) == (9, 6)
@@ -49,8 +57,6 @@ def test_folds_serve_scikit_learn_and_are_better_balanced_than_its_own(uneven):
     )
     assert ours < theirs
     assert any(f"more than {ours:.1%}" in str(line) for line in summariser("split")(folds.result).answer)
-    with pytest.raises(vs.InputError, match="X has 3 rows"):
-        next(folds.split(np.zeros((3, 2))))
 
 
 def test_a_rare_class_is_in_every_panel_though_that_unbalances_a_small_one(uneven):
@@ -110,3 +116,221 @@ def test_numbers_go_in_bands_and_a_common_value_has_its_own():
     codes, names = classes(pd.Series([*range(60), np.nan]))
     assert (np.bincount(codes + 1).tolist(), names[0]) == ([1] + [10] * 6, "0..9")
     assert classes(pd.Series([0.0] * 200 + list(range(1, 21))))[1] == ["0", "1..20"]
+
+
+SPEAKERS = [f"s{k:04}" for k in range(1, 17)]
+TWINS = {"s0001", "s0002"}
+
+
+def ingest(study, listing):
+    people = study.with_name(f"{study.name}-speakers.csv")
+    pd.DataFrame({"speaker": SPEAKERS, "same_person": ["a", "a", *[""] * 14]}).to_csv(people, index=False)
+    vs.ingest(listing, study, speakers=people)
+    vs.distances(study, metrics=["voice"])
+
+
+@pytest.fixture(scope="module")
+def listing(corpus):
+    rows = [(str(corpus / f"{s}/p00{p}.wav"), s, f"p00{p}") for s in SPEAKERS for p in range(1, 7)]
+    return pd.DataFrame(rows, columns=["path", "speaker", "prompt"])
+
+
+@pytest.fixture(scope="module")
+def twins(once, listing):
+    """16 speakers, of whom the first two are one person. It has no stored split."""
+    return once("folds-twins", lambda folder: ingest(folder, listing))
+
+
+@pytest.fixture
+def own(twins, tmp_path):
+    """A copy of `twins` that a test may change."""
+    return shutil.copytree(twins, tmp_path / "study")
+
+
+@pytest.fixture(scope="module")
+def folds(twins):
+    return vs.Folds(twins, 3)
+
+
+def files_in(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def speaker_folds(folds, takes):
+    """Return the fold name of each speaker who is on either side of any fold."""
+    splits = list(folds.split(takes))
+    found = {s: f"fold{k}" for k, (_, test) in enumerate(splits) for s in takes.speaker.iloc[test]}
+    assert all(set(takes.speaker.iloc[train]) <= set(found) for train, _ in splits)
+    return found
+
+
+def stored_folds(result):
+    return {s: panel for s, panel in result.panel.to_series().items() if panel.startswith("fold")}
+
+
+def test_computed_folds_store_nothing_and_equal_those_of_split(own, folds):
+    before = files_in(own)
+    assert vs.Folds(own, 3).take_fold.equals(folds.take_fold)
+    assert files_in(own) == before
+    assert speaker_folds(folds, vs.takes(own)) == stored_folds(vs.split(own, folds=3))
+
+
+def test_another_seed_gives_other_folds(study):
+    assert not vs.Folds(study, 5, seed=1).take_fold.equals(vs.Folds(study, 5).take_fold)
+
+
+@pytest.mark.parametrize(("stored", "asked"), [("cv", "cv"), ("3-folds", None), (None, None)])
+def test_stored_folds_are_used_as_they_are(own, stored, asked, caplog):
+    result = vs.split(own, {"test": 3}, folds=3, name=stored, pin={"test": ["s0009"]}, seed=5)
+    before = files_in(own)
+    assert speaker_folds(vs.Folds(own, 3, name=asked, seed=1), vs.takes(own)) == stored_folds(result)
+    assert "s0009" in caplog.text
+    assert "seed have no effect" in caplog.text
+    afresh = speaker_folds(vs.Folds(own, 3, name=asked, afresh=True), vs.takes(own))
+    assert afresh.keys() == stored_folds(result).keys()
+    assert afresh != stored_folds(result)
+    assert files_in(own) == before
+
+
+def test_a_stored_split_that_does_not_fit_is_refused(own):
+    vs.split(own, folds=3, name="cv")
+    with pytest.raises(vs.InputError, match="cv has 3 folds, not 4"):
+        vs.Folds(own, 4, name="cv")
+    with pytest.raises(vs.InputError, match="share texts"):
+        vs.Folds(own, 3, name="cv", disjoint_prompts=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "held_out"),
+    [
+        ({"panels": {"train": 4, "dev": 2, "test": 7}}, ["dev", "test"]),
+        ({"panels": {"a": 3, "b": "rest"}}, ["a"]),
+        ({"panels": {"fit": 6, "Eval": "rest"}}, ["Eval"]),
+        ({"panels": {"later": 7}, "folds": 2}, ["later"]),
+        ({"folds": 2}, []),
+    ],
+)
+def test_computed_folds_leave_out_held_out_and_excluded_speakers(own, options, held_out, caplog):
+    panel = vs.split(own, name="other", exclude=["s0016"], **options).panel.to_series()
+    expected = set(panel.index[~panel.isin(held_out)]) - {"s0016"}
+    assert speaker_folds(vs.Folds(own, 3), vs.takes(own)).keys() == expected
+    assert "excluded from the stored split other: s0016" in caplog.text
+
+
+def test_the_twin_of_a_held_out_speaker_is_left_out(own):
+    vs.split(own, {"train": "rest", "test": 1}, pin={"test": ["s0001"], "train": ["s0002"]})
+    assert speaker_folds(vs.Folds(own, 3), vs.takes(own)).keys() == set(SPEAKERS) - TWINS
+
+
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_stored_folds_outlast_arrivals(tmp_path, listing, disjoint):
+    study = tmp_path / "study"
+    ingest(study, listing[listing.speaker != "s0016"])
+    result = vs.split(study, {"test": 3}, folds=3, disjoint_prompts=disjoint)
+    before = vs.Folds(study, 3).take_fold
+    ingest(study, listing)
+    folds = vs.Folds(study, 3)
+    assert speaker_folds(folds, vs.takes(study)) == stored_folds(result)
+    assert folds.take_fold[before.index].equals(before)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda rows: (rows[["take", "duration"]],),
+        lambda rows: (rows.set_index("take")[["duration"]],),
+        lambda rows: (rows.duration.set_axis(rows["take"].tolist()),),
+        lambda rows: (rows[["speaker", "duration"]],),
+        lambda rows: (np.zeros((len(rows), 1)), None, rows.speaker.astype("category")),
+        lambda rows: (np.zeros((len(rows), 1)), None, rows["take"].tolist()),
+        lambda rows: (rows, None, pd.factorize(rows.speaker)[0]),
+    ],
+)
+def test_folds_follow_shuffled_filtered_and_repeated_rows(twins, folds, arguments):
+    rows = vs.takes(twins).sample(frac=1, replace=True, random_state=0).reset_index(drop=True)
+    expected = rows.speaker.map(folds.result.panel.to_series())
+    for k, (train, test) in enumerate(folds.split(*arguments(rows))):
+        assert test.tolist() == rows.index[expected == f"fold{k}"].tolist()
+        assert train.tolist() == rows.index[expected != f"fold{k}"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (lambda t: (t[["duration"]],), "cannot tell"),
+        (lambda t: (t[["duration"]], None, pd.factorize(t.speaker)[0]), "No id of the corpus is in groups"),
+        (lambda t: (t[["duration"]], None, t.speaker.replace("s0003", "x")), "has no speaker x"),
+        (lambda t: (t[["duration"]], None, t.take), "one id for each row"),
+        (lambda t: (t, None, t.speaker[:3]), "groups has 3"),
+        (lambda t: (t, None, t.speaker[::-1]), "disagree"),
+        (lambda t: (t, None, np.where(t.speaker < "s0009", "north", "south")), "in several folds"),
+    ],
+)
+def test_rows_are_never_guessed(twins, folds, arguments, message):
+    with pytest.raises(vs.InputError, match=f"{message}.*groups=takes.speaker"):
+        list(folds.split(*arguments(vs.takes(twins))))
+
+
+def test_an_unused_take_is_on_neither_side(tmp_path, listing):
+    sf.write(tmp_path / "tone.wav", 0.3 * np.sin(np.arange(32000) / 5), 16000)
+    listing = listing.copy()
+    listing.loc[20, "path"] = str(tmp_path / "tone.wav")
+    ingest(tmp_path / "study", listing)
+    takes, folds = vs.takes(tmp_path / "study"), vs.Folds(tmp_path / "study", 3)
+    used = takes[takes.used]
+    assert len(used) == len(takes) - 1
+    assert all(sorted([*train, *test]) == used.index.tolist() for train, test in folds.split(takes))
+    assert sum(len(test) for _, test in folds.split(groups=used.speaker)) == len(used)
+    for rows in (takes, takes[takes.prompt != "p001"]):
+        with pytest.raises(vs.InputError, match="s0004 are unused or withheld"):
+            list(folds.split(groups=rows.speaker))
+
+
+def test_texts_stay_apart_in_outer_and_inner_folds(twins):
+    takes, folds = vs.takes(twins), vs.Folds(twins, 3, disjoint_prompts=True)
+    with pytest.raises(vs.InputError, match="unused or withheld"):
+        list(folds.split(groups=takes.speaker))
+    outer = takes.iloc[next(folds.split(takes))[0]]
+    for rows in (takes, outer):
+        for train, test in folds.split(rows):
+            assert len(test)
+            assert set(rows.prompt.iloc[train]).isdisjoint(rows.prompt.iloc[test])
+
+
+def test_inner_folds_are_full_and_keep_twins_together(twins, folds):
+    takes = vs.takes(twins)
+    for outer, _ in folds.split(takes):
+        rows = takes.iloc[outer]
+        inner = speaker_folds(folds, rows)
+        assert inner == speaker_folds(folds, rows[::-1])
+        assert sum(len(test) for _, test in folds.split(rows)) == len(rows)
+        assert sorted(pd.Series(inner).value_counts()) in ([3, 3, 4], [3, 4, 4])
+        assert inner.get("s0001") == inner.get("s0002")
+    with pytest.raises(vs.InputError, match="too few people"):
+        list(folds.split(takes[takes.speaker <= "s0003"]))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_nested_cross_validation_with_and_without_routing(twins, folds, routing):
+    takes = vs.takes(twins).sample(frac=1, random_state=0)
+    search = GridSearchCV(DummyClassifier(), {"strategy": ["prior"]}, cv=folds, error_score="raise")
+    with sklearn.config_context(enable_metadata_routing=routing):
+        scores = cross_validate(
+            search,
+            takes[["duration"]].to_numpy(),
+            takes.prompt,
+            groups=None if routing else takes.speaker,
+            params={"groups": takes.speaker},
+            cv=folds,
+            return_estimator=True,
+            error_score="raise",
+        )
+    # Whole speakers have each of the six prompts equally often.
+    assert [fitted.best_score_ for fitted in scores["estimator"]] == pytest.approx([1 / 6] * 3)
+    assert scores["test_score"] == pytest.approx([1 / 6] * 3)
+
+
+@pytest.mark.parametrize("duplicate", [sklearn.clone, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_the_same_folds(twins, folds, duplicate):
+    takes = vs.takes(twins)
+    assert speaker_folds(duplicate(folds), takes) == speaker_folds(folds, takes)

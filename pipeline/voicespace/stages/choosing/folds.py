@@ -1,37 +1,63 @@
-"""`Folds`: the folds of a split, as scikit-learn's cross-validation takes them."""
+"""`Folds`: speaker-independent cross-validation for scikit-learn."""
 
-from collections.abc import Iterator, Sequence
+import copy
+import inspect
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupKFold
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from voicespace.acoustics.arrays import Integers
-from voicespace.stages.choosing.split import split
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
-from voicestore.errors import InputError
+from voicespace.acoustics.arrays import Integers, components
+from voicespace.selection.balance import share_prompts
+from voicespace.stages.choosing.evidence import PoolEvidence
+from voicespace.stages.choosing.split import SplitOptions, split
+from voicespace.stages.shared.panels import readings, take_panels
+from voicespace.stages.shared.takes import take_table
+from voicespace.stages.shared.together import together
+from voicestore.errors import InputError, some
 from voicestore.files import PathLike
+from voicestore.store.datasets import as_result
 from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
+
+_EXCLUDED = "(excluded)"
+_FOLD_NAME = re.compile(r"fold\d+")
+_HELD_OUT_NAME = re.compile("test|eval|dev|valid", re.IGNORECASE)
+_PASS_TAKES = 'Pass groups=takes["take"], or give X a `take` column or index.'
+_PASS_IDS = (
+    'Pass groups=takes.speaker or groups=takes["take"], as strings and in the order of the rows, or give X '
+    "a `take` column or index. Without metadata routing, an inner search needs params={'groups': ...} too."
+)
 
 
 class Folds:
-    """Folds that share no speaker and that each mirror the pool, to give scikit-learn as `cv`.
+    """Divide the takes into folds that share no speaker, to give scikit-learn as `cv`.
 
-    They are stored as a split, so that everyone keeps their fold when the corpus grows.
+    A stored split with these folds is used as it is, without its other panels. Otherwise the folds are
+    computed, without the speakers whom any stored split holds out or excludes. Nothing is stored.
 
     Args:
         workspace: The study's folder, which has distances.
         n_splits: The number of folds.
-        balance: Columns of the takes whose distribution every fold keeps.
-        match: Columns of the speaker table whose proportions every fold keeps.
+        balance: Columns of the takes whose distribution every computed fold keeps.
+        match: Columns of the speaker table whose proportions every computed fold keeps.
         disjoint_prompts: Give each text to one fold.
-        name: Of the stored split. Default: `5-folds` for five.
-        seed: Another seed gives other folds.
-        afresh: Forget the earlier folds of this name.
+        name: The stored split to use. Default: `5-folds` for five, or the unnamed split if it has five folds.
+        seed: Another seed gives other computed folds.
+        afresh: Compute the folds even if a stored split has them. The stored split does not change.
 
     Attributes:
-        result: What `split` returned.
+        take_fold: The number of each take's fold, indexed by take id. It is -1 for a take in no fold.
+        result: The split's dataset, as `split` returns it.
 
     Examples:
         >>> takes, folds = vs.takes("study"), vs.Folds("study", 3, balance=["prompt"])
@@ -51,38 +77,315 @@ class Folds:
         seed: int | None = None,
         afresh: bool = False,
     ) -> None:
-        self._used = Corpus.open(Workspace.open(workspace)).takes.used.to_numpy()
+        store = Workspace.open(workspace)
+        takes = _takes_with_ties(store)
+        splits = _stored_panels(store)
+        stored_name = None if afresh else _split_to_use(splits, name, n_splits)
+        if stored_name is None:
+            held_out = _held_out_takes(takes, splits)
+            self.result = _unstored_split(
+                store,
+                folds=n_splits,
+                balance=balance,
+                match=match,
+                disjoint_prompts=disjoint_prompts,
+                exclude=sorted(set(takes.speaker[held_out])),
+                seed=seed,
+                afresh=True,
+            )
+            is_copy = takes.recording.isin(takes.recording[held_out])
+            panel = take_panels(takes, self.result).mask(is_copy, "")
+            fold_names = [f"fold{k}" for k in range(n_splits)]
+        else:
+            self.result, is_current = _stored_result(store, stored_name)
+            if disjoint_prompts and "prompt_panel" not in self.result:
+                raise InputError(
+                    f"disjoint_prompts: the folds of {_title(stored_name)} share texts. "
+                    "Pass afresh=True to compute other folds."
+                )
+            if len(balance) or len(match) or seed is not None:
+                log.warning(
+                    "Folds uses %s as it is, so balance, match and seed have no effect. "
+                    "Pass afresh=True to compute other folds.",
+                    _title(stored_name),
+                )
+            panels = splits[stored_name]
+            panel = (
+                take_panels(takes, self.result) if is_current else _update_panels(takes, panels, self.result)
+            )
+            fold_names = _fold_names(panels)
+            is_outside = ~panel.isin(fold_names).groupby(takes.speaker).any()
+            _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(stored_name)}")
+
+        fold = pd.Index(fold_names).get_indexer(pd.Index(panel))
+        takes = takes.assign(fold=fold, text=readings(takes) if "prompt_panel" in self.result else "")
+        self._takes = takes.set_index("take")[["speaker", "used", "person", "recording", "text", "fold"]]
+        self.take_fold = self._takes.fold
         self.n_splits = n_splits
-        self.result = split(
-            workspace,
-            folds=n_splits,
-            balance=balance,
-            match=match,
-            disjoint_prompts=disjoint_prompts,
-            name=name or f"{n_splits}-folds",
-            seed=seed,
-            afresh=afresh,
-        )
 
     def split(
         self, X: ArrayLike | None = None, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Iterator[tuple[Integers, Integers]]:
-        """For each fold, the rows to train on and the rows to test on. A take that is not used is in neither.
+        """Return, for each fold, the positions of the rows to train on and of the rows to test on.
 
-        `X` has a row for each row of `vs.takes`, or for each that is `used`, in that order.
+        Rows are identified by the take ids or speaker ids in `groups`, or in the `take` or `speaker` column
+        or index of a DataFrame `X`. They may be in any order, filtered or repeated. A row whose take is in no
+        fold is on neither side. If a whole fold has no rows, as in the inner loop of nested
+        cross-validation, the people who are present are divided into `n_splits` new folds.
+
+        Raises:
+            InputError: The rows cannot be identified, or the folds would divide one of the `groups`.
         """
-        fold = self.result.take_panel.values
-        rows = len(fold) if X is None else X.shape[0] if hasattr(X, "shape") else len(X)  # type: ignore[arg-type]
-        if rows not in (len(fold), self._used.sum()):
-            raise InputError(
-                f"X has {rows} rows. Give one for each of the {len(fold)} rows of `vs.takes`, or for each of "
-                f"the {self._used.sum()} that are used, in that order."
-            )
-        fold = fold if rows == len(fold) else fold[self._used]
-        for k in range(self.n_splits):
-            yield np.flatnonzero((fold >= 0) & (fold != k)), np.flatnonzero(fold == k)
+        labels = _row_labels(X, groups)
+        rows = _identify_rows(self._takes, labels)
+        fold = rows.fold.to_numpy(copy=True)
+        in_folds = fold >= 0
+        if len(np.unique(fold[in_folds])) < self.n_splits:
+            fold[in_folds] = _divide_again(rows[in_folds], self.n_splits)
+        if "groups" in labels:
+            spans = pd.Series(fold[in_folds]).groupby(labels["groups"][in_folds].to_numpy()).nunique()
+            if (spans > 1).any():
+                raise InputError(
+                    f"groups: {some(spans.index[spans > 1])} would be in several folds. Folds keeps only "
+                    "people together. Pass groups=takes.speaker, or use GroupKFold for these groups."
+                )
+        return (
+            (np.flatnonzero((fold >= 0) & (fold != k)), np.flatnonzero(fold == k))
+            for k in range(self.n_splits)
+        )
 
     def get_n_splits(
         self, X: ArrayLike | None = None, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> int:
+        """Return the number of folds."""
         return self.n_splits
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return a request for `groups`, so that scikit-learn's metadata routing passes them to `split`."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.split.add_request(param="groups", alias=True)
+        return request
+
+    def __sklearn_clone__(self) -> Self:
+        # The folds never change, so a clone shares them and does not read the workspace again.
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return f"Folds(n_splits={self.n_splits})"
+
+
+def _takes_with_ties(workspace: Workspace) -> pd.DataFrame:
+    """Return the takes with a `person` that twins share, and a `recording` that copies share."""
+    takes = take_table(workspace, without=["columns"])
+    ties = together(workspace)
+    first_id = {speaker: ids[0] for ids in ties.people for speaker in ids}
+    person = takes.speaker.map(lambda speaker: first_id.get(speaker, speaker))
+    return takes.assign(person=person, recording=ties.original)
+
+
+def _title(name: str) -> str:
+    return f"the stored split {name}" if name else "the stored split"
+
+
+def _fold_names(panels: "pd.Series[str]") -> list[str]:
+    """Return the names of the panels that are folds, in numerical order."""
+    return sorted(filter(_FOLD_NAME.fullmatch, panels.unique()), key=lambda name: int(name[4:]))
+
+
+def _split_to_use(splits: Mapping[str, "pd.Series[str]"], name: str | None, n_splits: int) -> str | None:
+    """Return the name of the stored split that has the folds, or None if they must be computed."""
+    wanted = name or f"{n_splits}-folds"
+    if wanted in splits:
+        if (count := len(_fold_names(splits[wanted]))) != n_splits:
+            raise InputError(
+                f"The stored split {wanted} has {count or 'no'} folds, not {n_splits}. "
+                "Give another n_splits or name, or pass afresh=True to compute other folds."
+            )
+        return wanted
+    if name:
+        log.warning("There is no stored split %s, so Folds computes folds and does not store them.", name)
+    elif "" in splits and len(_fold_names(splits[""])) == n_splits:
+        return ""
+    return None
+
+
+def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
+    """Return the names of a split's panels that are neither folds nor for training.
+
+    If no panel is a fold or is named for training, the largest panel without a held-out name is for training.
+    """
+    names = sorted(set(panels.unique()) - {"", _EXCLUDED})
+    candidates = [name for name in names if not _HELD_OUT_NAME.search(name)]
+    training = [name for name in candidates if _FOLD_NAME.fullmatch(name) or "train" in name.lower()]
+    if candidates and not training:
+        training = [str(panels.value_counts()[candidates].idxmax())]
+    return [name for name in names if name not in training]
+
+
+def _held_out_takes(takes: pd.DataFrame, splits: Mapping[str, "pd.Series[str]"]) -> "pd.Series[bool]":
+    """Return which takes are of a person whom a stored split holds out or excludes, and name these people."""
+    held_out = pd.Series(False, takes.index)
+    for name, panels in splits.items():
+        reasons = {panel: f"in {panel} of" for panel in _held_out_panels(panels)}
+        for panel, reason in (reasons | {_EXCLUDED: "excluded from"}).items():
+            people = takes.person[takes.speaker.isin(panels.index[panels == panel])]
+            is_theirs = takes.person.isin(people)
+            _warn_left_out(pd.Index(takes.speaker[is_theirs].unique()), f"{reason} {_title(name)}")
+            held_out |= is_theirs
+    return held_out
+
+
+def _warn_left_out(speakers: pd.Index, reason: str) -> None:
+    if len(speakers):
+        log.warning("Folds leaves out the people who are %s: %s.", reason, some(speakers))
+
+
+def _update_panels(takes: pd.DataFrame, panels: "pd.Series[str]", result: xr.Dataset) -> "pd.Series[str]":
+    """Return each take's panel under a split that was made before the corpus changed.
+
+    Nobody is placed or moved. A person or recording that is now in two panels is left out. So is such a
+    text, if the split keeps the texts apart.
+    """
+    panel = takes.speaker.map(panels).fillna("")
+    for key in (takes.person, takes.recording):
+        panel = panel.mask(panel.mask(panel == "").groupby(key).transform("nunique") > 1, "")
+    texts = result[["prompt_panel"]] if "prompt_panel" in result else xr.Dataset()
+    kept = take_panels(takes, texts.assign(panel=panels.rename_axis("speaker").astype(object).to_xarray()))
+    panel = panel.where(panel == kept, "")
+    if "prompt_panel" in result:
+        text = readings(takes)
+        is_shared = panel.mask(panel == "").groupby(text).transform("nunique") > 1
+        panel = panel.mask(is_shared & (text != ""), "")
+    return panel
+
+
+def _row_labels(X: Any, groups: Any) -> dict[str, pd.Index]:
+    """Return all the labels that may identify the rows, by where they were found."""
+    labels = {}
+    if isinstance(X, pd.DataFrame | pd.Series):
+        for name in ("take", "speaker"):
+            if isinstance(X, pd.DataFrame) and name in X.columns:
+                labels[f"X's {name} column"] = pd.Index(X[name])
+            elif name in X.index.names:
+                labels[f"X's {name} index"] = X.index.get_level_values(name)
+        if X.index.names == [None] and pd.api.types.is_string_dtype(X.index):
+            labels["X's index"] = X.index
+    if groups is not None:
+        if np.ndim(groups) != 1:
+            raise InputError(f"groups must have one id for each row. {_PASS_IDS}")
+        if X is not None and (count := X.shape[0] if hasattr(X, "shape") else len(X)) != len(groups):
+            raise InputError(f"X has {count} rows, and groups has {len(groups)}. {_PASS_IDS}")
+        labels["groups"] = pd.Index(np.asarray(groups))
+    return labels
+
+
+def _identify_rows(takes: pd.DataFrame, labels: Mapping[str, pd.Index]) -> pd.DataFrame:
+    """Return the row of `takes` for each row of X. Given only a speaker, return one of the speaker's takes.
+
+    Numbers never match an id, because integer codes could equal the ids of other speakers.
+    """
+    speakers = takes.sort_values("fold").drop_duplicates("speaker", keep="last")
+    found = {}
+    for kind, table in {"take": takes, "speaker": speakers.set_index("speaker", drop=False)}.items():
+        for source, ids in labels.items():
+            positions = table.index.get_indexer(ids)
+            if (positions >= 0).all():
+                found[kind, source] = table.iloc[positions]
+            elif (positions >= 0).any():
+                unknown = some(ids[positions < 0].unique())
+                raise InputError(f"{source}: the corpus has no {kind} {unknown}. {_PASS_IDS}")
+    if not found:
+        cause = f"No id of the corpus is in {' or '.join(labels)}. " if labels else ""
+        raise InputError(f"Folds cannot tell whose takes the rows are. {cause}{_PASS_IDS}")
+
+    # Take ids come first, because they are exact.
+    (kind, source), rows = next(iter(found.items()))
+    for (other_kind, other_source), other in found.items():
+        ours = rows.index if other_kind == "take" else pd.Index(rows.speaker)
+        if not ours.equals(other.index):
+            raise InputError(f"{other_source} and {source} disagree about the rows. {_PASS_IDS}")
+    if kind == "speaker":
+        _check_speakers_suffice(takes, rows.speaker[rows.fold >= 0])
+    return rows.reset_index(drop=True)
+
+
+def _check_speakers_suffice(takes: pd.DataFrame, row_speakers: "pd.Series[str]") -> None:
+    """Raise an error if rows that are known only by their speakers could be takes that are in no fold."""
+    theirs = takes[takes.speaker.isin(row_speakers)]
+    left_out = theirs[theirs.fold < 0]
+    if left_out.empty:
+        return
+    speakers = some(left_out.speaker.unique())
+    used_counts = theirs.speaker[theirs.used].value_counts()
+    # A withheld take could leak a recording or a text, so only unused takes are ruled out by counting.
+    if left_out.used.any() or row_speakers.value_counts().to_dict() != used_counts.to_dict():
+        raise InputError(
+            f"Some takes of {speakers} are unused or withheld, and speaker ids do not tell which rows "
+            f"these are. {_PASS_TAKES}"
+        )
+    log.warning(
+        "Some takes of %s are unused. Every speaker has as many rows as used takes, so Folds uses all the "
+        "rows. It can check the rows only by their take ids. %s",
+        speakers,
+        _PASS_TAKES,
+    )
+
+
+def _divide_again(rows: pd.DataFrame, n_splits: int) -> Integers:
+    """Return new folds with about equally many rows, which share no person, recording or `text`.
+
+    A row whose text goes to another fold gets -1.
+    """
+    person, people = pd.factorize(rows.person, sort=True)
+    first_owner = pd.Series(person).groupby(rows.recording.to_numpy()).transform("first").to_numpy()
+    group = components(len(people), person, first_owner)[person]
+    fold = np.full(len(rows), -1)
+    if len(np.unique(group)) >= n_splits:
+        for k, (_, test) in enumerate(GroupKFold(n_splits).split(group, groups=group)):
+            fold[test] = k
+        if (has_text := (rows.text != "").to_numpy()).any():
+            text, texts = pd.factorize(rows.text[has_text], sort=True)
+            counts = np.zeros((len(texts), n_splits))
+            np.add.at(counts, (text, fold[has_text]), 1)
+            text_fold = share_prompts(counts, np.full(n_splits, 1 / n_splits), np.full(len(texts), -1))
+            fold[has_text] = np.where(text_fold[text] == fold[has_text], fold[has_text], -1)
+    if len(np.unique(fold[fold >= 0])) < n_splits:
+        raise InputError(
+            f"The rows have too few people or texts for {n_splits} folds: {len(people)} people are neither "
+            "held out nor excluded. Give more rows, or use fewer folds."
+        )
+    return fold
+
+
+def _stored_panels(workspace: Workspace) -> dict[str, "pd.Series[str]"]:
+    """Return each current speaker's panel in each stored split, by the split's name ("" if it has none).
+
+    The panel is "" for a speaker in no panel, and "(excluded)" for an excluded speaker.
+    """
+    speakers = workspace.require("features").read("speaker")
+    splits = {}
+    for name in (name.partition("/")[2] for name in workspace.names("split")):
+        result, _ = _stored_result(workspace, name)
+        known = result.get("known_panel", result.panel).to_series()
+        panels = result.panel.to_series().combine_first(known).reindex(speakers, fill_value="")
+        splits[name] = panels.mask(panels.index.isin(result.attrs["options"]["exclude"]), _EXCLUDED)
+    return splits
+
+
+def _stored_result(workspace: Workspace, name: str) -> tuple[xr.Dataset, bool]:
+    """Return a stored split's dataset, and whether it is up to date with the corpus."""
+    result_name = f"split/{name}" if name else "split"
+    state = workspace.state(result_name)
+    result = state.result if state.word == "stale" and state.result else workspace.require(result_name)
+    return as_result(result.open()), state.word == "current"
+
+
+def _unstored_split(workspace: Workspace, **split_options: Any) -> xr.Dataset:
+    """Return the dataset that `split` would give, and store nothing."""
+
+    class UnstoredOptions(SplitOptions):
+        def evidence(self) -> PoolEvidence:
+            evidence = super().evidence()
+            return replace(evidence, storing=replace(evidence.storing, path=None))
+
+    return as_result(inspect.unwrap(split)(UnstoredOptions(workspace.root, **split_options)))
