@@ -10,15 +10,22 @@ from voicestore.errors import InputError, some
 from voicestore.files import PathLike, locate, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT
+from voicestore.inputs.script_history import HISTORY
 from voicestore.inputs.tables import fold, number, read_table
 
 Sentences = PathLike | pd.DataFrame | Sequence[str]
 
-_HEADERS = {"text": TEXT, "phones": ("phones", "phonemes"), "cost": ("cost",), "prompt": PROMPT}
+_HEADERS = {
+    "text": TEXT,
+    "phones": ("phones", "phonemes"),
+    "cost": ("cost",),
+    "prompt": PROMPT,
+    HISTORY: (HISTORY,),
+}
 
 
 def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFrame:
-    """The rows that have a `text`, with whichever of `phones`, `cost` and `prompt` the source has."""
+    """The rows that have a `text`, with whichever of `phones`, `cost`, `prompt` and `history` exist."""
     if not isinstance(source, str | os.PathLike | UPath):
         where, given = (
             "The table",

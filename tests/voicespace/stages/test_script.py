@@ -141,3 +141,48 @@ def test_real_sentences_with_some_in_another_language(data, tmp_path):
     plain, even = (vs.script(english, n=45, balance=balance) for balance in (False, True))
     assert (even["count"] > 0).sum() > 0.95 * (plain["count"] > 0).sum() > 1.2 * plain.random_units
     assert even.imbalance < 0.7 * plain.imbalance
+
+
+def test_struck_prompts_and_their_ids_stay_out_without_exclude(table, tmp_path, caplog):
+    output = tmp_path / "prompts.tsv"
+    first = vs.script(table[:20], n=6, output=output).text.to_series()
+    struck = first.iloc[[0, -1]]
+    second = vs.script(table[:20], n=4, keep=output, exclude=list(struck.index), output=output)
+    assert pd.read_csv(output, sep="\t").text.tolist() == first.iloc[1:-1].tolist()
+    assert not any(text in output.read_text() for text in struck)
+    for keep, exclude in [(output, None), (second, None), (output, list(struck.index))]:
+        third = vs.script(table[:20], n=18, keep=keep, exclude=exclude)
+        assert set(third.text.values) == set(table.text[:20]) - set(struck)
+        assert third.prompt.values[4:].tolist() == [f"p{k:03}" for k in range(7, 21)]
+    assert not caplog.messages
+    variants = pd.concat([table, table.assign(text=table.text.str.upper() + "!")])
+    fourth = vs.script(variants, n=2 * len(table) - 4, keep=third, raw=True)
+    assert {text.lower().strip("!") for text in fourth.text.values}.isdisjoint(struck)
+
+
+@pytest.mark.parametrize("deleted", [[0], [11], [3, 4, 5, 6], list(range(6, 12))])
+def test_a_row_deleted_by_hand_is_struck(table, deleted, caplog):
+    first = vs.script(table[:20], n=12)[["text", "phones", "history"]].to_dataframe()
+    gone = first.iloc[deleted]
+    second = vs.script(table[:20], n=20 - len(gone), keep=first.drop(gone.index))
+    assert set(second.text.values) == set(table.text[:20]) - set(gone.text)
+    assert second.prompt.values[~second.kept.values].min() == "p013"
+    assert f"the rows of {gone.index[0]}" in caplog.text
+
+
+def test_a_struck_prompt_can_be_typed_back(table):
+    first = vs.script(table, n=6)
+    second = vs.script(table, n=6, keep=first, exclude=["p002"])[["text", "history"]].to_dataframe()
+    second.loc["p002", "text"] = first.text.values[1]
+    assert vs.script(table, n=7, keep=second).text.sel(prompt="p002") == first.text.values[1]
+
+
+def test_takes_of_a_struck_prompt_keep_their_text_and_are_marked(table, small):
+    output = small / "prompts.tsv"
+    first = vs.script(table, n=6, output=output)
+    vs.script(table, n=6, keep=output, exclude=["p006"], output=output)
+    vs.script(table, n=8, keep=output, output=output)
+    vs.ingest(small, small.parent / "study")
+    takes = vs.takes(small.parent / "study")
+    assert dict(zip(takes.prompt, takes.text, strict=True)) == first.text.to_series().to_dict()
+    assert takes.prompt[takes.struck_prompt == "yes"].tolist() == ["p006"] * 4

@@ -2,15 +2,18 @@
 
 import logging
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import xxhash
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.selection.scripts import readable
 from voicespace.stages.scripts.phones import transcribe
 from voicestore.errors import InputError, some, tally
+from voicestore.inputs.script_history import UsedPrompt
 
 log = logging.getLogger("voicespace")
 
@@ -33,10 +36,22 @@ class Pool:
     counted: Mask
     # The rows of the earlier script's sentences that stay, by prompt id, in its order.
     kept: pd.Series
+    # The prompts that were struck, in this run or before, by id.
+    struck: dict[str, UsedPrompt]
 
 
-def gather(given: pd.DataFrame, earlier: pd.DataFrame, struck: list[str], language: str, raw: bool) -> Pool:
-    """Join the pool and the earlier script, transcribe what has no phones, and judge each sentence."""
+def gather(
+    given: pd.DataFrame,
+    earlier: pd.DataFrame,
+    history: Mapping[str, UsedPrompt],
+    exclude: list[str],
+    language: str,
+    raw: bool,
+) -> Pool:
+    """Join the pool and the earlier script, transcribe what has no phones, and judge each sentence.
+
+    A prompt that is in the earlier script's `history` and has no row there is struck.
+    """
     # Of two rows with one text, the cheaper stays.
     own = given.sort_values([name for name in ("text", "cost", "phones") if name in given])
     rows = pd.concat([own, earlier[["text"]]]).drop_duplicates("text", ignore_index=True)
@@ -53,8 +68,14 @@ def gather(given: pd.DataFrame, earlier: pd.DataFrame, struck: list[str], langua
         )
 
     texts, length = rows.text.tolist(), np.array([len(each.split()) for each in phones])
-    words = readable.words_of(texts) if struck or not raw else []
-    faults = {"excluded": _excluded(texts, words, struck, dict(zip(earlier.prompt, kept, strict=True)))}
+    prompts = dict(zip(earlier.prompt, kept, strict=True))
+    struck, was_struck = _struck_before(history, prompts, texts)
+    exclude = [line for line in exclude if line not in struck]
+    words = readable.words_of(texts) if exclude or not raw else []
+    faults = {"excluded": was_struck | _excluded(texts, words, exclude, prompts)}
+    leaving = earlier[faults["excluded"][kept]]
+    entries = map(UsedPrompt, fingerprints(leaving.text.tolist()), leaving.text)
+    struck |= dict(zip(leaving.prompt, entries, strict=True))
     faults["no phones"] = length == 0
     if not raw:
         faults |= {FOREIGN: foreign} | readable.faults(texts, words, length)
@@ -71,7 +92,38 @@ def gather(given: pd.DataFrame, earlier: pd.DataFrame, struck: list[str], langua
     # A charge is in phones, and given costs may be in anything.
     price = own.cost.sum() / len(own) / length[in_pool].mean() if "cost" in own else 1.0
     cost = rows.reindex(columns=["cost"]).cost.fillna(pd.Series(price * length)).to_numpy() + price * charge
-    return Pool(texts, phones.tolist(), length, charge, cost, fault, in_pool & (raw | ~foreign), staying)
+    return Pool(
+        texts, phones.tolist(), length, charge, cost, fault, in_pool & (raw | ~foreign), staying, struck
+    )
+
+
+def fingerprints(texts: Sequence[str]) -> list[str]:
+    """Return a short hash of each text's words, which ignores case and punctuation."""
+    return [
+        xxhash.xxh3_64_hexdigest(" ".join(own).casefold().encode())[:10] for own in readable.words_of(texts)
+    ]
+
+
+def _struck_before(
+    history: Mapping[str, UsedPrompt], prompts: Mapping[str, int], texts: list[str]
+) -> tuple[dict[str, UsedPrompt], Mask]:
+    """Return the prompts of the history that have no row, and which texts have the words of such a prompt.
+
+    `prompts` has the index among the texts of each prompt that has a row.
+    """
+    struck = {prompt: used for prompt, used in history.items() if prompt not in prompts}
+    if not struck:
+        return {}, np.zeros(len(texts), bool)
+    hashes = fingerprints(texts)
+    text_of = dict(zip(hashes, texts, strict=True))
+    found = {name: text_of.get(used.fingerprint, "") for name, used in struck.items() if not used.text}
+    if deleted := [name for name, text in found.items() if text]:
+        log.warning("--keep: the rows of %s were deleted, so these prompts are struck.", some(deleted))
+    struck |= {name: struck[name]._replace(text=found[name]) for name in deleted}
+    is_struck = pd.Index(hashes).isin([used.fingerprint for used in struck.values()])
+    # A sentence that the user has put back in the table stays.
+    is_struck[list(prompts.values())] = False
+    return struck, is_struck
 
 
 def prompt_ids(earlier: list[str], count: int) -> list[str]:

@@ -19,15 +19,17 @@ from voicespace.selection.scripts.fullest import balanced, excess_of, fullest_sc
 from voicespace.selection.scripts.readable import trusted
 from voicespace.selection.scripts.shortest import shortest_cover
 from voicespace.selection.scripts.units import UNITS, count_units
-from voicespace.stages.scripts.pool import Pool, gather, prompt_ids
+from voicespace.stages.scripts.pool import Pool, fingerprints, gather, prompt_ids
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs.audio import is_audio
+from voicestore.inputs.script_history import HISTORY, UsedPrompt, history_cells, read_history
 from voicestore.inputs.sentences import read_sentences
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 
 _RANDOM_SCRIPTS = 30
+_COLUMNS = ["prompt", "text", "phones", HISTORY]
 
 Sentences = Location | pd.DataFrame | Sequence[str]
 
@@ -94,37 +96,40 @@ def script(options: ScriptOptions) -> xr.Dataset:
     writer = Writer(None, [p for p in (options.sentences, options.exclude) if is_path(p)], options.force)
     if options.output is not None:
         writer.check_table(options.output)
-    given, earlier = read_sentences(options.sentences, options.encoding), _earlier(options)
+    given = read_sentences(options.sentences, options.encoding)
+    earlier, history = _earlier(options)
     if given.empty:
         raise InputError(
             f"{options.sentences if is_path(options.sentences) else 'The pool'} has no sentences."
         )
-    struck = [] if options.exclude is None else read_sentences(options.exclude).text.tolist()
-    pool = gather(given, earlier, struck, options.language, options.raw)
+    exclude = [] if options.exclude is None else read_sentences(options.exclude).text.tolist()
+    pool = gather(given, earlier, history, exclude, options.language, options.raw)
     with one_blas_thread():
         result = _design(pool, earlier.prompt.tolist(), options)
     if options.output is not None:
-        table = pd.DataFrame({name: result[name].to_numpy() for name in ("prompt", "text", "phones")})
+        table = pd.DataFrame({name: result[name].to_numpy() for name in _COLUMNS})
         if not options.force:
             _spare_recordings(locate(options.output), table)
         writer.write_table(options.output, table)
     return result
 
 
-def _earlier(options: ScriptOptions) -> pd.DataFrame:
+def _earlier(options: ScriptOptions) -> tuple[pd.DataFrame, dict[str, UsedPrompt]]:
+    """Return the rows of the script to keep, each with a prompt id, and that script's history."""
     keep = options.keep
     if isinstance(keep, xr.Dataset):
-        keep = keep[["text", "phones"]].to_dataframe()
+        keep = keep[[name for name in _COLUMNS if name in keep.data_vars]].to_dataframe()
     if isinstance(keep, pd.DataFrame) and keep.index.name == "prompt":
         keep = keep.reset_index()
     rows = read_sentences([] if keep is None else keep)
     named = rows.prompt.to_numpy(copy=True) if "prompt" in rows else np.full(len(rows), "", object)
-    named[named == ""] = prompt_ids(named.tolist(), (named == "").sum())
+    history = read_history(rows.get(HISTORY, []), "--keep")
+    named[named == ""] = prompt_ids([*named, *history], (named == "").sum())
     rows = rows.assign(prompt=named).drop_duplicates(["prompt", "text"])
     for column in ("prompt", "text"):
         for twice in rows[column][rows[column].duplicated()]:
             raise InputError(f"--keep: two rows have the {column} '{twice}'. Keep one.")
-    return rows
+    return rows, history
 
 
 def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Dataset:
@@ -163,10 +168,14 @@ def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Da
     random = np.mean(
         [appraised(o[: 1 + pool.length[o].cumsum().searchsorted(length)]) for o in orders], axis=0
     )
+    prompts = [*pool.kept.index, *prompt_ids([*earlier_ids, *pool.struck], len(new))]
+    texts = [pool.text[row] for row in rows]
+    history = dict(zip(prompts, map(UsedPrompt, fingerprints(texts)), strict=True)) | pool.struck
     result = schema.dataset(
         "script",
-        prompt=[*pool.kept.index, *prompt_ids(earlier_ids, len(new))],
-        text=[pool.text[row] for row in rows],
+        prompt=prompts,
+        text=texts,
+        history=history_cells(history, len(rows)),
         phones=[pool.phones[row] for row in rows],
         kept=kept[rows],
         unit=units,
@@ -224,8 +233,13 @@ def _spare_recordings(output: UPath, table: pd.DataFrame) -> None:
     """Refuse to give another text to a prompt that has been recorded beside the file."""
     if not (output.is_file() and output.stat().st_size and output.suffix.lower() != ".txt"):
         return
-    both = read_sentences(output).reindex(columns=["prompt", "text"]).astype(object).merge(table, on="prompt")
-    for prompt in both.prompt[both.text_x != both.text_y].head(3):
+    rows = read_sentences(output)
+    before = {prompt: used.text for prompt, used in read_history(rows.get(HISTORY, []), output).items()}
+    before |= dict(zip(rows.get("prompt", []), rows.text, strict=False))
+    changed = [
+        name for name, text in zip(table.prompt, table.text, strict=True) if before.get(name, text) != text
+    ]
+    for prompt in changed[:3]:
         for recording in filter(is_audio, map(str, output.parent.rglob(f"*{prompt}*"))):
             raise InputError(
                 f"{output} gives the text of {recording}, and the new script has another for {prompt}. "

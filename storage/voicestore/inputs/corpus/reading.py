@@ -34,6 +34,7 @@ from voicestore.inputs.corpus.source import (
 )
 from voicestore.inputs.corpus.subsets import mark_subset_folders
 from voicestore.inputs.corpus.utterances import Listing
+from voicestore.inputs.script_history import HISTORY, STRUCK, read_history
 from voicestore.inputs.speakers import by_speaker, read_speakers, typed_column
 from voicestore.inputs.tables import fold, read_table
 
@@ -255,7 +256,18 @@ def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
         for prompt in find.candidates(name):
             if texts.setdefault(prompt, text) != text:
                 raise InputError(f"{path}, line {line}: prompt {prompt} already has another text. Keep one.")
-    if not texts:
+    # A prompt that `script` has struck has no row, but may have been recorded before it was struck.
+    history = read_history(table.column([HISTORY]) or [], path)
+    struck = {
+        prompt: used.text
+        for name, used in history.items()
+        for prompt in find.candidates(name)
+        if not texts.get(prompt)
+    }
+    if struck:
+        takes[STRUCK] = per_value(keys, lambda prompt: "yes" if prompt in struck else "")
+        texts |= {prompt: text for prompt, text in struck.items() if text}
+    if not texts and not struck:
         raise InputError(
             f"{path}: its prompts ({some(names, 3)}) are not the corpus's ({some(prompts, 3)}). "
             "Ids are text: 007 is not 7."

@@ -7,6 +7,7 @@ KINDS: dict[str, dict[str, Variable]] = {
     "script": {
         "text": text("prompt", "sentence to read"),
         "phones": text("prompt", "its phones, with spaces between them"),
+        "history": text("prompt", "part of the encoded record of used ids and struck prompts, for `keep`"),
         "kept": flag("prompt", "whether it comes from the earlier script"),
         "prompt": text("prompt", "prompt id"),
         "count": index("unit", "occurrences in the script"),
