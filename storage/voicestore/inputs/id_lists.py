@@ -23,9 +23,13 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
     such a column only that panel's rows.
     """
     if path.suffix.lower() != ".xlsx":
-        words = [word for word in re.split(r"[\s,;]+", read_text(path)) if word]
-        if all(map(find, words)):
-            return words, []
+        entries = _split_ids(read_text(path), find, [r"[\r\n]", r"[\t;]", ","])
+        words = [word for entry in entries for word in _split_ids(entry, find, [r"\s"])]
+        if all(map(find.candidates, words)):
+            # A name with a space may be the id of somebody who has left, so it is not split silently.
+            spaced = [f"'{entry}'" for entry in entries if not find.candidates(entry)]
+            notice = f"{path.name}: no speaker has the id {some(spaced, 3)}, so each word is read as an id."
+            return words, [notice] if spaced else []
     table, notices = read_table(path, expect=ID_HEADERS, may_be_empty=True), []
     if (cells := table.column(ID_HEADERS)) is None:
         columns = list(zip(table.header, *table.rows, strict=True))
@@ -55,3 +59,15 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
         ]
     # A table of ours puts an apostrophe before an id that could pass for a formula.
     return [cell if find(cell) else cell.removeprefix("'") for cell in cells if cell], notices
+
+
+def _split_ids(text: str, find: Ids, separators: list[str]) -> list[str]:
+    """Split the text at each separator in turn. A piece that is a known id is not split further."""
+    pieces = [text]
+    for separator in separators:
+        parts = (
+            [piece] if "\n" not in piece and find.candidates(piece) else re.split(separator, piece)
+            for piece in pieces
+        )
+        pieces = [part.strip() for own in parts for part in own if part.strip()]
+    return pieces

@@ -281,3 +281,21 @@ def test_a_further_table_adds_its_columns_and_outdates_only_what_used_them(wave,
     mended = select(work, 4, speakers=pd.DataFrame({"sex": ["Male"]}, ["000"]))
     assert mended.Sex.values.tolist() == ["Male", *TABLE.Sex[1:]]
     assert stale() == {"speakers/error", "selection/hard", "split"}
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("Anna Maria\n", ["Anna Maria"]),
+        ("anna  maria, Bert", ["Anna Maria", "Bert"]),
+        ("Anna\nMaria\n", ["Anna", "Maria"]),
+        ("Maria, Anna\r\nBert\r\n", ["Bert", "Maria, Anna"]),
+        ("Anna Bert", ["Anna", "Bert"]),
+    ],
+)
+def test_an_id_in_a_file_may_hold_a_space_or_a_comma(text, meant, tmp_path, caplog):
+    names = ["Anna", "Anna Maria", "Bert", "Maria", "Maria, Anna"]
+    (tmp_path / "ids.txt").write_text(text)
+    chosen = select(pd.DataFrame(euclidean(5), names, names), len(meant), include=tmp_path / "ids.txt")
+    assert ids(chosen) == meant
+    assert ("each word is read as an id" in caplog.text) == (text == "Anna Bert")
