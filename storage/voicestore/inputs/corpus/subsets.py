@@ -15,8 +15,12 @@ from voicestore.inputs.tables import fold
 
 SUBSET = "subset"
 
-_ROLE = r"(train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?|fold\d+)"
-_IN_NAME = re.compile(rf"(?<![a-z]){_ROLE}(?:[_-](?:clean|other)(?:-\d+)?)?(?![a-z])", re.IGNORECASE)
+# Each group captures what the spellings of one role have in common.
+_ROLE = (
+    r"(train)(?:ing)?|(test)(?:ing)?|(dev)(?:el(?:opment)?)?|(val)(?:id(?:ation)?)?|(eval)(?:uation)?"
+    r"|fold[_ -]?(\d+)"
+)
+_IN_NAME = re.compile(rf"(?<![a-z])(?:{_ROLE})(?:[_-](?:clean|other)(?:-\d+)?)?(?![a-z])", re.IGNORECASE)
 
 
 def is_subset(folder: str) -> bool:
@@ -27,8 +31,8 @@ def is_subset(folder: str) -> bool:
 def subset_of_listing(relative: str) -> str:
     """The part that a listing is of, by its own name or else by its nearest folder; "" if neither tells."""
     *folders, name = relative.split("/")
-    if match := _IN_NAME.search(name):
-        return match[0].lower()
+    if matches := list(_IN_NAME.finditer(name)):
+        return name[matches[0].start() : matches[-1].end()].lower()
     return next(filter(is_subset, reversed(folders)), "").lower()
 
 
@@ -65,7 +69,7 @@ def joined(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
         corpus.describe(part.attributes)
 
     takes, sizes = corpus.takes, [len(part.takes) for part in parts]
-    roles = [match[1][:5].lower() if (match := _IN_NAME.search(part.subset)) else "" for part in parts]
+    roles = [_role(part.subset) for part in parts]
     rows = takes[["speaker", "path", "start", "end"]].assign(
         channel=takes.channel.clip(0), part=np.repeat(range(len(parts)), sizes), role=np.repeat(roles, sizes)
     )[takes.path.duplicated(keep=False)]
@@ -84,3 +88,8 @@ def joined(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
     subsets = text_column(part.subset for part in parts).take(np.repeat(range(len(parts)), sizes)[kept])
     mark_subsets(corpus, subsets.reset_index(drop=True))
     return corpus
+
+
+def _role(subset: str) -> str:
+    """Return what a subset is for: `train` for both `training` and `train-clean-100`, or "" if unknown."""
+    return " ".join("".join(groups) for groups in _IN_NAME.findall(subset.lower()))
