@@ -1,10 +1,77 @@
-"""Ids that hold a crowd: their takes are no more alike than the takes of different ids are."""
+"""Find ids that hold many people: their takes are no more alike than other takes, or only in their words."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length
 from voicespace.identity import tuned
 from voicespace.identity.vectors import Scatter
+
+# The low cepstral coefficients follow the phones. The high coefficients say more about the speaker.
+_PHONETIC, _PERSONAL = slice(8), slice(5, None)
+_SEGMENTS, _QUIETEST = 6, 0.1
+
+
+class Cues(NamedTuple):
+    """Three aspects of takes, each an array with a row for each take or for each id.
+
+    Attributes:
+        wording: How the spectrum changes from the start of the speech to its end.
+        voice: The fine structure of the mean spectrum of the speech.
+        background: The mean spectrum of the quietest frames, which is mostly the room and the microphone.
+    """
+
+    wording: Floats
+    voice: Floats
+    background: Floats
+
+
+def take_cues(mfcc: Floats, is_speech: Mask) -> Cues:
+    """Return a vector for each cue of one take. `mfcc` has the shape (frame, coefficient)."""
+    speech = mfcc[is_speech]
+    mean = speech.mean(axis=0)
+    segments = [frames.mean(axis=0)[_PHONETIC] for frames in np.array_split(speech - mean, _SEGMENTS)]
+    is_quiet = mfcc[:, 0] <= np.quantile(mfcc[:, 0], _QUIETEST)
+    return Cues(np.concatenate(segments), mean[_PERSONAL], mfcc[is_quiet].mean(axis=0))
+
+
+def cue_agreement(cues: Cues, speaker: Integers) -> Cues:
+    """For each cue and id, return the chance that two of its takes are closer than takes of two ids.
+
+    The chance is a half if the cue says nothing about the id, and NaN for an id with one take.
+    """
+    counts = np.bincount(speaker)
+    chances = np.full((len(cues), len(counts)), np.nan)
+    for row, vectors in enumerate(cues):
+        directions = unit_length((vectors - vectors.mean(axis=0)) / (vectors.std(axis=0) + 1e-6))
+        for number in np.flatnonzero((counts > 1) & (counts < len(speaker))):
+            chances[row, number] = _chance_closer(directions, speaker == number)
+    return Cues(*chances)
+
+
+def texts(own: Cues, rival: Cues | None = None) -> Mask:
+    """Return which ids stand for a text that many people say, given the ids' `cue_agreement`.
+
+    The takes of the median id must agree in wording, and in neither voice nor background. Closely trimmed
+    takes have no background, so a `rival` grouping of the takes also counts as evidence, if it agrees more
+    in voice and less in wording.
+    """
+    wording, voice, background = np.nanmedian(own, axis=1)
+    is_mixed = voice < min(wording, tuned.OTHER_VOICES) and background < tuned.OTHER_BACKGROUNDS
+    if rival is not None:
+        gain = Cues(*(np.nanmedian(rival, axis=1) - (wording, voice, background)))
+        is_mixed = min(gain.voice, -gain.wording) > tuned.CUE_MARGIN
+    is_usual = wording > tuned.SAME_WORDING and is_mixed
+    return np.asarray(is_usual & (own.voice < np.maximum(own.wording, tuned.ONE_PERSON)))
+
+
+def _chance_closer(directions: Floats, own: Mask) -> float:
+    """Return the chance that two `own` unit vectors are closer than an `own` vector and another vector."""
+    cosines = directions[own] @ directions.T
+    within = cosines[:, own][np.triu_indices(own.sum(), 1)]
+    across = np.sort(cosines[:, ~own], axis=None)
+    return float(across.searchsorted(within).mean() / len(across))
 
 
 def likeness_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integers]:
@@ -23,10 +90,7 @@ def likeness_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integer
         own = speaker == number
         # Whitened by the other ids alone, since its own takes would be taken on trust.
         others = scatter.plus(Scatter.of(vectors[own], np.zeros(counts[number], int)), -1)
-        directions = unit_length(centred @ others.whitening())
-        cosines = directions[own] @ directions.T
-        within, across = cosines[:, own], np.sort(cosines[:, ~own], axis=None)
-        chances[number] = across.searchsorted(within[np.triu_indices_from(within, 1)]).mean() / len(across)
+        chances[number] = _chance_closer(unit_length(centred @ others.whitening()), own)
     return chances, counts * (counts - 1) // 2
 
 

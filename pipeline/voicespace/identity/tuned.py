@@ -53,6 +53,12 @@ MOST_TIED = 4
 CROWD, ONE_PERSON = 0.66, 0.8
 # With fewer pairs of takes, nothing is said.
 FEWEST_PAIRS = 40
+# Ids that are texts, by the medians of `cue_agreement`. For the words of Speech Commands and the sentences of
+# CREMA-D, `wording` was at least 0.66, `voice` at most 0.65 and `background` at most 0.5. For the people of
+# six corpora, `wording` was at most 0.6 unless each repeated one word, and `voice` was at least 0.74.
+SAME_WORDING, OTHER_VOICES, OTHER_BACKGROUNDS = 0.62, 0.7, 0.56
+# A field of the file names replaces the ids if it is this much better in `voice`, and worse in `wording`.
+CUE_MARGIN = 0.05
 
 # Grouping, with CAM++, on the speakers at even places of speechocean762 and CREMA-D, and on half of
 # Speech Commands.
