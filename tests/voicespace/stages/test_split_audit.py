@@ -105,3 +105,41 @@ def test_a_random_split_is_as_far_as_sampling_without_replacement_predicts():
     squares = SplitUnits(panel, np.arange(60), voices, []).random_distances(1500, rng)[:, 0] ** 2
     expected = voices.var(axis=0, ddof=1).sum() * (1 / np.array([45, 15]) - 1 / 60)
     assert squares.mean(axis=0) == pytest.approx(expected, rel=0.06)
+
+
+@pytest.mark.parametrize("renamed", ["part", "subset"])
+def test_a_checked_column_that_is_gone_is_an_error_until_split_none(small, tmp_path, renamed):
+    files = sorted(small.glob("*/*.wav"))
+    takes = pd.DataFrame({"path": map(str, files), "speaker": [file.parent.name for file in files]})
+    takes["fold"] = np.resize(["train", "test"], len(takes))
+    vs.ingest(takes, tmp_path / "work")
+    vs.audit(tmp_path / "work", split="fold")
+    vs.ingest(takes.rename(columns={"fold": renamed}), tmp_path / "work")
+    for _ in range(2):
+        with pytest.raises(vs.InputError, match=r"split by fold, but .* --split none"):
+            vs.audit(tmp_path / "work")
+    assert "leak_kind" not in vs.audit(tmp_path / "work", split="none")
+    assert ("leak_kind" in vs.audit(tmp_path / "work")) == (renamed == "subset")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_leak"),
+    [
+        ("fold1", "fold10", True),
+        ("fold01", "fold02", True),
+        ("fold_1", "fold_2", True),
+        ("fold1_train", "fold1_test", True),
+        ("cv-valid-train", "cv-valid-test", True),
+        ("dev", "development", False),
+        ("train-clean-100", "training", False),
+    ],
+)
+def test_a_recording_in_two_listings_is_kept_twice_if_their_roles_differ(
+    small, first, second, is_leak, caplog
+):
+    for unlisted in [*small.glob("*/p00[2-9].wav"), *small.glob("s0004/*")]:
+        unlisted.unlink()
+    for name, other in ((first, "s0001"), (second, "s0003")):
+        (small / f"{name}.csv").write_text(f"path,speaker\n{other}/p001.wav,{other}\ns0002/p001.wav,s0002\n")
+    assert vs.ingest(small, preview=True).sizes["utterance"] == 3 + is_leak
+    assert ("more than one subset" in caplog.text) == is_leak

@@ -50,11 +50,23 @@ def _leaks(result: xr.Dataset) -> Summary:
         if touched.loc["any", tested].max()
         else touched.loc["any"].idxmax()
     )
+    # The results of earlier releases lack this variable.
+    not_people = result.not_people.item() if "not_people" in result else ""
+    verdict = "is clean: no person or recording was found in two panels."
+    next_step = ""
+    if not_people:
+        verdict = f"cannot be trusted, because its ids are not people. {not_people}"
+        next_step = "ingest the corpus again with an id for each person"
+    elif is_leaky:
+        verdict = (
+            f"leaks: {100 * touched.loc['any', worst]:.3g}% of the takes of {worst} share a person or "
+            "a recording with another panel."
+        )
+        next_step = (
+            "voicespace distances WORKSPACE, and then voicespace split WORKSPACE for panels that share nobody"
+        )
     answer: list[str | Table] = [
-        f"{opening} leaks: {100 * touched.loc['any', worst]:.3g}% of the takes of {worst} share a person or "
-        "a recording with another panel."
-        if is_leaky
-        else f"{opening} is clean: no person or recording was found in two panels.",
+        f"{opening} {verdict}",
         *(
             f"  {titles.get(kind, 'Shared')}, {_counted(len(items[kind]), noun)}: "
             + some(items[kind], 2 if kind in ("copy", "text") else 8)
@@ -75,11 +87,10 @@ def _leaks(result: xr.Dataset) -> Summary:
     return Summary(
         answer,
         attention,
-        "voicespace distances WORKSPACE, and then voicespace split WORKSPACE for panels that share nobody"
-        * is_leaky,
+        next_step,
         [listed, tables.skews(result)],
         {"leaks": listed.frame.to_dict("records"), "touched": touched.to_dict()},
-        LEAKY * is_leaky,
+        LEAKY if is_leaky or not_people else 0,
     )
 
 

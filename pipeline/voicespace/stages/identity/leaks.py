@@ -1,7 +1,7 @@
 """Check a split: what is on both sides of it, and how far each panel is from the pool."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,9 +15,8 @@ from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.identity.skews import SplitUnits
 from voicespace.stages.identity.suggestions import NamedTakes
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.crowds import doubt_ids
 from voicespace.stages.shared.panels import classes, readings, take_panels, wordings
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
@@ -25,7 +24,7 @@ from voicestore.ids import Ids, one_spelling
 from voicestore.inputs.corpus.subsets import SUBSET
 from voicestore.store import schema
 from voicestore.store.drafts import Part
-from voicestore.store.results import Result
+from voicestore.store.results import Result, digest
 from voicestore.store.workspace import Workspace
 
 # The column that stands for the workspace's own split, as in `vs.takes`.
@@ -59,7 +58,7 @@ class GivenSplit:
     def find(cls, workspace: Workspace, corpus: Corpus, column: str | None) -> "GivenSplit | None":
         """The split under this column. By default: the one checked last, or else any `subset`."""
         last = workspace.state("leaks").result
-        usual = [*([last.attrs["options"]["column"]] if last else []), SUBSET]
+        usual = last.attrs["options"]["column"] if last else SUBSET
         features, labels, table = corpus.features, corpus.own_columns, corpus.speaker_table
         described = [] if table is None else table.attrs["speaker_columns"]
         name, columns = workspace.latest("split"), list(dict.fromkeys([*labels, *described]))
@@ -67,8 +66,16 @@ class GivenSplit:
         own = workspace.state(name).result
         own = own if own and own.attrs["inputs"].get("features") == features.key else None
         find = Ids([*columns, *[OWN_SPLIT] * bool(own)])
-        if column is None and (column := next(filter(None, map(find, usual)), None)) is None:
-            return None
+        if column is None and (column := find(usual)) is None:
+            if not last:
+                return None
+            cause = f"the corpus no longer has that column (it has {some(columns, 12) or 'none'})"
+            if usual == OWN_SPLIT:
+                cause = "the workspace has no split of the present corpus (`voicespace split` makes one)"
+            raise InputError(
+                f"The last audit checked the split by {usual}, but {cause}. "
+                "Name another column with --split COLUMN, or stop checking with --split none."
+            )
         if column == "none" and not find(column):
             return None
         if column == OWN_SPLIT and not find(column):
@@ -96,12 +103,22 @@ class GivenSplit:
         attributes = attributes.drop(columns=chosen, errors="ignore")
         return cls(chosen, takes.assign(panel=panel), labels, attributes, apart, inputs)
 
-    def checked(self, workspace: Workspace, audit: Result, named: NamedTakes, seed: int) -> Result:
-        """The `leaks` result. It stands apart from the audit, so that checking a split outdates nothing."""
+    def checked(
+        self,
+        workspace: Workspace,
+        audit: Result,
+        named: NamedTakes,
+        seed: int,
+        confirmed: Collection[str] = (),
+    ) -> Result:
+        """The `leaks` result. It stands apart from the audit, so that checking a split outdates nothing.
+
+        `confirmed` has the ids that the user has confirmed to be people.
+        """
         columns = pd.util.hash_pandas_object(self.attributes.assign(panel=self.takes.panel)).sum()
-        key = {"column": self.column, "values": int(columns)}
-        recipe = Recipe("leaks", 1, key, {**self.inputs, "audit": audit}, seed)
-        return build(workspace, recipe, partial(_check, self, audit, named))
+        key = {"column": self.column, "values": int(columns), "confirmed": digest(sorted(confirmed))}
+        recipe = Recipe("leaks", 2, key, {**self.inputs, "audit": audit}, seed)
+        return build(workspace, recipe, partial(_check, self, audit, named, confirmed))
 
 
 def _names(cells: "pd.Series[str | float]") -> "pd.Series[str]":
@@ -109,7 +126,9 @@ def _names(cells: "pd.Series[str | float]") -> "pd.Series[str]":
     return pd.Series(one_spelling(cells.astype("str").fillna("").tolist()), cells.index, "str")
 
 
-def _check(split: GivenSplit, audit: Result, named: NamedTakes, job: Job) -> xr.Dataset:
+def _check(
+    split: GivenSplit, audit: Result, named: NamedTakes, confirmed: Collection[str], job: Job
+) -> xr.Dataset:
     tied = together(job.workspace)
     person = {speaker: " = ".join(ids) for ids in tied.people for speaker in ids}
     takes = split.takes.assign(
@@ -129,6 +148,10 @@ def _check(split: GivenSplit, audit: Result, named: NamedTakes, job: Job) -> xr.
     shared["twin"] &= takes.groupby("twin").speaker.transform("nunique") > 1
     listed = [kind for kind in shared if kind != "text" or split.texts_apart]
     leaks = pd.concat([_listed(kind, takes[shared[kind]], named) for kind in listed])
+    doubt = doubt_ids(job.workspace.require("features"), confirmed)
+    if doubt.is_most:
+        crowded = takes[takes.speaker.isin(doubt.ids)]
+        leaks = pd.concat([_listed("crowd", crowded.assign(crowd=crowded.speaker), named), leaks])
     shared["any"] = shared["speaker"] | shared["twin"] | shared["copy"]
 
     # Prompts are labels where they recur, as the words of a keyword corpus do.
@@ -143,6 +166,7 @@ def _check(split: GivenSplit, audit: Result, named: NamedTakes, job: Job) -> xr.
         "leaks",
         **{f"leak_{name}": leaks[name] for name in leaks},
         split_column=split.column,
+        not_people=doubt.message if doubt.is_most else "",
         panel_name=panels,
         panel_speakers=takes.groupby("number").speaker.nunique(),
         panel_takes=np.bincount(takes.number),

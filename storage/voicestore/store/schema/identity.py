@@ -60,11 +60,12 @@ KINDS: dict[str, dict[str, Variable]] = {
         "voice_vector": single("voice voice_dimension", "mean direction of its takes"),
     },
     "leaks": {
-        "leak_kind": text("leak", "speaker, twin, copy or text"),
+        "leak_kind": text("leak", "speaker, twin, copy, text, or crowd for an id that is not a person"),
         "leak_item": text("leak", "the id, ids, takes or text that several panels have"),
         "leak_panels": text("leak", "those panels"),
         "leak_takes": index("leak", "its takes in them"),
         "split_column": text("", "column that names the panels"),
+        "not_people": text("", "why most ids are not people, and the cure; empty if they are people"),
         "panel_speakers": index("panel_name", "speakers in the panel"),
         "panel_takes": index("panel_name", "takes in the panel"),
         "touched": real("overlap panel_name", "share of the panel's takes with such a tie to another panel"),
