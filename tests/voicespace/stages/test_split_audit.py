@@ -137,7 +137,7 @@ def test_a_checked_column_that_is_gone_is_an_error_until_split_none(small, tmp_p
 def test_a_recording_in_two_listings_is_kept_twice_if_their_roles_differ(
     small, first, second, is_leak, caplog
 ):
-    for unlisted in [*small.glob("*/p00[2-9].wav"), *small.glob("s0004/*")]:
+    for unlisted in {*small.glob("*/p00[2-9].wav"), *small.glob("s0004/*")}:
         unlisted.unlink()
     for name, other in ((first, "s0001"), (second, "s0003")):
         (small / f"{name}.csv").write_text(f"path,speaker\n{other}/p001.wav,{other}\ns0002/p001.wav,s0002\n")
