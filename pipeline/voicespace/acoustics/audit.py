@@ -19,6 +19,8 @@ NOT_SPEECH = "not speech"
 _LEAST_CHANGE, _NO_CHANGE = 0.03, 0.002
 # One word in fifty is as steady as that, so a shorter take is judged with its speaker's others.
 _SENTENCE_FRAMES, _USUALLY = 100, 2 / 3
+# Fewer steady takes than this may be one word that the speaker repeated.
+_FEWEST_STEADY_TAKES = 5
 _LEAST_BREADTH = 0.03
 _STEP_FRAMES, _FEWEST_STEPS = 5, 3
 
@@ -95,8 +97,11 @@ def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> ND
     _, firsts, recording = np.unique(measures["fingerprint"], return_index=True, return_inverse=True)
     first = firsts[recording]
     tone, steady = measures["breadth"] < _LEAST_BREADTH, measures["change"] < _LEAST_CHANGE
-    usually = (np.bincount(speaker, tone | steady) > np.maximum(_USUALLY * np.bincount(speaker), 1))[speaker]
-    sure = usually | (speech >= _SENTENCE_FRAMES) | (measures["change"] < _NO_CHANGE)
+    # Loud noise makes the spectrum of real speech steady too.
+    steady &= (speech == 0) | (snr >= LEAST_SNR_DB) | (measures["change"] < _NO_CHANGE)
+    count = np.bincount(speaker, tone | steady)
+    usually = (count > _USUALLY * np.bincount(speaker)) & (count >= _FEWEST_STEADY_TAKES)
+    sure = usually[speaker] | (speech >= _SENTENCE_FRAMES) | (measures["change"] < _NO_CHANGE)
     least_speech = np.maximum(LEAST_SPEECH_SECONDS * FRAME_RATE, LEAST_SPEECH_SHARE * measures["frame_count"])
     doubts = [
         (tone & sure, f"{NOT_SPEECH}: a tone", paths),

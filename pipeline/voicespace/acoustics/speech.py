@@ -12,6 +12,8 @@ _LEAST_POWER = np.float32(10 * POWER_FLOOR)
 _LEAST_RISE_DB, _SHARE_OF_RANGE, _DEEPEST_DB = np.float32(4), np.float32(0.2), np.float32(45)
 # In frames: a shorter gap is the closure of a stop, and a shorter run is a click.
 _LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
+# Under hiss, speech is sought in this many of the lowest bands, and must last this many frames.
+_LOW_BANDS, _SHORTEST_UNDER_HISS = 16, 12
 # For `activity`. The noise is measured over this many frames, where the take is quietest. Speech is so many
 # times its power, and at most so far under the peak. Chosen on ARCTIC's bdl under white noise.
 _NOISE_FRAMES, _OVER_NOISE, _WEAKEST_DB = 6, 1.5, 40.0
@@ -89,9 +91,22 @@ def _activity(power: Floats, live: Mask, smooth: Floats, ranked: Floats) -> tupl
 
 
 def detect_speech(power: Floats) -> Detected:
-    """Speech frames, and their level in dB over the floor, from band powers of shape (frames, bands)."""
-    live, level = has_sound(power), 10 * np.log10(np.einsum("ij->i", power))
-    return Detected(*_detect(live, level, np.sort(level[live])))
+    """Return the speech frames and their level in dB over the floor, from band powers (frames, bands).
+
+    Pre-emphasis favours hiss, which can hide audible speech. So if no speech is found in all bands
+    together, the low bands are tried alone.
+    """
+    live = has_sound(power)
+
+    def detect_in(bands: Floats) -> Detected:
+        level = 10 * np.log10(np.einsum("ij->i", bands))
+        return Detected(*_detect(live, level, np.sort(level[live])))
+
+    found = detect_in(power)
+    if found.mask.any():
+        return found
+    under_hiss = detect_in(power[:, :_LOW_BANDS])
+    return under_hiss if under_hiss.mask.sum() >= _SHORTEST_UNDER_HISS else found
 
 
 @kernel
