@@ -14,6 +14,7 @@ from voicespace.identity.strays import Fit, Strays, mixed_threshold
 from voicespace.identity.tuned import AGE_GAP, CONTRADICTED
 from voicespace.identity.twins import RankedPairs
 from voicespace.stages.identity.suggestions import NamedTakes
+from voicespace.stages.shared.copying import is_cut_short
 
 # A ranked list goes on past its flagged entries, by so many or by this share of the takes.
 BEYOND, _BEYOND_SHARE = 200, 0.02
@@ -119,7 +120,10 @@ class SuspectLists:
         }
 
     def of_mixed(self, divided: pd.DataFrame) -> Variables:
-        """Of an id's two voices, the one that fits it less is the second."""
+        """List the ids that may hold two people.
+
+        The second voice is the one with fewer takes. Of two equal parts, it is the one that fits the id less.
+        """
         divided = divided.join(self.takes[["number", "cleared"]])
         divided["misfit"] = np.nan_to_num(self.strays.scores[divided.index])
         by_id = divided.groupby("number")
@@ -129,8 +133,10 @@ class SuspectLists:
         voices = []
         for number in scores.index:
             parts = [part.sort_values("misfit") for _, part in by_id.get_group(number).groupby("second")]
-            voices.append(sorted(parts, key=lambda part: part.misfit.mean()))
-        flagged = (scores.to_numpy() > threshold) & ~np.array([b.cleared.any() for _, b in voices], bool)
+            voices.append(sorted(parts, key=lambda part: (-len(part), part.misfit.mean())))
+        # A person may have cleared the other part, when that was the second voice.
+        is_cleared = np.array([b.cleared.any() or a.cleared.all() for a, b in voices], bool)
+        flagged = (scores.to_numpy() > threshold) & ~is_cleared
         seconds = [
             row for (_, b), flag in zip(voices, flagged, strict=True) if flag for row in sorted(b.index)
         ]
@@ -147,7 +153,11 @@ class SuspectLists:
         }
 
     def of_copies(self, pairs: pd.DataFrame) -> Variables:
-        """The original is the copy under the id that the recording fits best, and there one with no flag."""
+        """List the copies, each with its original.
+
+        The original is under the id that the recording fits best. Of that id's versions it is the complete
+        one, then one with no flag, then one that is not clipped.
+        """
         group = components(len(self.takes), pairs["first"].to_numpy(), pairs["second"].to_numpy())
         ends = pairs.melt("likeness", value_name="row").groupby("row").likeness.max()
         members = self.takes.loc[ends.index].assign(
@@ -155,7 +165,11 @@ class SuspectLists:
         )
         members["misfit"] = -members.groupby(["group", "number"]).own.transform("max")
         members["doubted"] = members.ingest_flag != ""
-        members = members.sort_values(["group", "misfit", "doubted", "utterance"]).reset_index(names="row")
+        members["is_cut"] = is_cut_short(members, ["group", "number"])
+        # The flag of an exact duplicate hides its clipping.
+        members["may_clip"] = members.ingest_flag.str.startswith(("clipping", "duplicate"))
+        best_first = ["group", "misfit", "is_cut", "doubted", "may_clip", "utterance"]
+        members = members.sort_values(best_first).reset_index(names="row")
         members["original"] = members.groupby("group").row.transform("first")
         found = members[members.row != members.original].sort_values(
             "likeness", ascending=False, kind="stable"

@@ -19,6 +19,9 @@ from voicestore.store.results import Result
 _MOST_IN_ONE_CELL, _DRAWS = 16384, 12
 _FRAMES_A_TASK = 2**19
 _FIRST_ROUND, _FIRST_SHARE = 512, 0.01
+# A codec's delay, or another gain, changes a take's length or its speech by up to this many frames.
+_SAME_LENGTH = 5
+_PAUSE_WEIGHT = 0.25
 
 
 def find_copies(job: Job, features: Result, sketches: Sequence[Part], takes: pd.DataFrame) -> pd.DataFrame:
@@ -47,6 +50,19 @@ def find_copies(job: Job, features: Result, sketches: Sequence[Part], takes: pd.
             break
         done, size = done + size, done + size
     return pd.concat(proven)
+
+
+def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
+    """Return which copies hold less of their recording than another copy with the same values of `by`.
+
+    `copies` has the counts of `frames` and of `speech` frames. Pauses count a little, because a cut moves
+    the noise floor, and with it the amount of speech that is detected.
+    """
+    content = copies.speech + _PAUSE_WEIGHT * (copies.frames - copies.speech)
+    fullest = content.groupby([copies[name] for name in by]).transform("idxmax")
+    has_less = content[fullest].to_numpy() - content > _SAME_LENGTH
+    has_other_length = (copies.frames - copies.frames[fullest].to_numpy()).abs() > _SAME_LENGTH
+    return has_less & has_other_length
 
 
 def _all_candidates(job: Job, sketches: Sequence[Part], count: int) -> pd.DataFrame:
