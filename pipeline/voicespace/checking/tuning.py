@@ -21,7 +21,11 @@ DOUBTFUL_ORDER, DOUBTFUL_COST = 0.2, 0.42
 # These limits are each the larger of a value and of so many robust deviations in the corpus. A take holds
 # another prompt if its cost is so far over its own prompt's median, and the other fits so much better.
 EXCESS_COST, RIVAL_LEAD = (0.1, 2.0), (0.05, 1.0)
-# It holds some other text by that excess, plus this weight times the share of order that it lacks.
+# That is certain for a sentence if the other prompt fits better by this much.
+CERTAIN_LEAD = 0.1
+# A text without spaces is taken for one word, unless its template has this many frames.
+LONGEST_WORD = 50
+# A take holds some other text by that excess, plus this weight times the share of order that it lacks.
 ORDER_WEIGHT, UNLIKE = 0.25, (0.38, 3.8)
 # What an edit must save: a factor, times a power of the template's length. Whoever reads a paragraph at sight
 # says a word or two again, so a repeat's limit grows faster.

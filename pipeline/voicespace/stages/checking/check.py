@@ -33,7 +33,7 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 1
+_VERSION = 2
 
 Level = Annotated[FiniteFloat, Field(le=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -164,7 +164,7 @@ def _check(
             f"Most takes end at about {takes.cliff.median():.0f} Hz, and seem to be upsampled. "
             "To list them, give --min-bandwidth."
         )
-    takes["reason"] = faults(takes, inspection.read("copy_pair"), Limits(**job.recipe.options))
+    takes = takes.join(faults(takes, inspection.read("copy_pair"), Limits(**job.recipe.options)))
     takes, rows = listed(takes, features, set(overruled.read("id")))
     rows["new"] = ~rows.id.isin(last.read("retake_id") if last else []) & ~rows.is_overruled
     asked = rows[~rows.is_overruled]

@@ -12,9 +12,10 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.templates import STEP
 from voicespace.checking import tuning
 from voicespace.stages.checking.inspecting import TIMBRE
+from voicespace.stages.shared.copying import is_cut_short
 
 ANOTHER_TEXT, NO_SPEECH = "another text", "no speech"
-# A take with one of these is not used.
+# These faults concern what was said. The others concern how it was recorded.
 GRAVE = (ANOTHER_TEXT, NO_SPEECH)
 
 
@@ -33,8 +34,11 @@ class Limits(NamedTuple):
 Rule = tuple[pd.Series, str]
 
 
-def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.Series:
-    """Each take's fault as `kind: detail`, or "".
+def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.DataFrame:
+    """Return each take's gravest fault: its `reason`, as `kind: detail` or "", and whether it `is_certain`.
+
+    Two faults are certain: a take holds no speech, or a sentence is clearly another prompt. Any other
+    finding marks the take for a person to judge.
 
     `takes` has the columns of `delivered` and `evidence_of`, whether it `is_compared` with other readers,
     and `heard` and `support` from a recogniser.
@@ -47,7 +51,6 @@ def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.Seri
     )
     takes["sounds_like"] = takes.rival.map(names.groupby(takes.words).first()).fillna(takes.rival)
     takes["is_rivals"] = takes.is_poor & (takes.rival_lead > _limit(tuning.RIVAL_LEAD, takes.excess))
-    takes["copy_of"] = _originals(takes, copy_pairs)
     has_more_noise = takes.noise > takes.noise.median() + _limit(tuning.MORE_NOISE, takes.noise)
     takes["is_noisy"] = has_more_noise & (takes.snr < tuning.POOR_SNR)
     # `bandwidth` tells a cliff from a formant's slope, and sees a gentle filter, but ends at 8 kHz.
@@ -55,13 +58,31 @@ def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.Seri
     takes["cliff"] = takes.cliff.where(is_cliff, takes.rate / 2)
     is_dull = takes.flag.str.startswith("narrow band")
     takes["band"] = takes.cliff.mask(is_dull, np.fmin(takes.cliff, takes.bandwidth))
+    takes["sounds_bad"] = np.any([broken for broken, _ in _of_sound(takes, limits)], axis=0)
+    takes["copy_of"] = _originals(takes, copy_pairs)
     found = pd.Series("", takes.index, object)
     for broken, reason in _rules(takes, limits):
         rows = takes[broken & (found == "")]
         found.update(
             pd.Series([reason.format_map(row) for row in rows.to_dict("records")], rows.index, object)
         )
-    return found.astype("str")
+    reasons = found.astype("str")
+    is_silent = reasons.str.startswith(NO_SPEECH) & ~takes.used
+    is_swapped = reasons.str.startswith(ANOTHER_TEXT) & _is_another_sentence(takes)
+    return pd.DataFrame({"reason": reasons, "is_certain": is_silent | is_swapped})
+
+
+def _is_another_sentence(takes: pd.DataFrame) -> pd.Series:
+    """Return which takes are sentences that clearly match another prompt's template.
+
+    A single word or a noisy take often matches another template by chance.
+    """
+    is_one_word = (
+        (takes.text != "") & ~takes.words.str.contains(" ") & (takes.text_frames < tuning.LONGEST_WORD)
+    )
+    is_long = (takes.text_frames >= tuning.SENTENCE) & (takes.speech >= STEP * tuning.SENTENCE)
+    is_clear = takes.is_rivals & (takes.rival_lead > tuning.CERTAIN_LEAD) & ~takes.is_noisy
+    return is_clear & is_long & ~is_one_word
 
 
 def readers_differ(takes: pd.DataFrame) -> pd.Series:
@@ -172,10 +193,12 @@ def _far_under(values: pd.Series, within: tuple[float, float]) -> pd.Series:
 
 
 def _originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:
-    """For each copy, the file that it is a copy of; else "".
+    """Return for each copy the file that it is a copy of, and "" for the other takes.
 
-    The original says its own words, came first, and sounds like its speaker's other takes. Where that does
-    not tell two apart, each is listed as a copy of the other, unless both are one speaker's, of one item.
+    Of one speaker's versions of one item, the best stands for all: the complete one, then one with no fault
+    of sound, then the first to arrive. Between speakers or items, the original says its own words, came
+    first, and sounds like its speaker's other takes. Where that does not tell two takes apart, each is
+    listed as a copy of the other.
     """
     rows = np.arange(len(takes))
     first = pd.Series(rows).groupby(takes.fingerprint.to_numpy()).transform("min").to_numpy()
@@ -189,9 +212,16 @@ def _originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:
     voices = timbre[~is_copied].groupby(takes.speaker).mean().reindex(takes.speaker).to_numpy()
     takes["apart"] = np.linalg.norm((timbre - voices) / timbre.std(), axis=1)
     found = pd.Series("", takes.index, object)
-    for _, own in takes[is_copied].groupby("group"):
-        likely = own[own.is_poor == own.is_poor.min()]
-        likely = likely[likely.arrival == likely.arrival.min()].drop_duplicates(["speaker", "item"])
+    copies = takes[is_copied]
+    versions = ["group", "speaker", "item"]
+    copies = copies.assign(
+        is_cut=is_cut_short(copies, versions),
+        first_arrival=copies.groupby(versions).arrival.transform("min"),
+    )
+    for _, own in copies.groupby("group"):
+        likely = own.sort_values(["is_cut", "sounds_bad", "arrival"]).drop_duplicates(versions).sort_index()
+        likely = likely[likely.is_poor == likely.is_poor.min()]
+        likely = likely[likely.first_arrival == likely.first_arrival.min()]
         likely = likely[~(tuning.OWNER * likely.apart > likely.apart.min())]
         found[own.index] = likely.stored.iloc[0]
         found[likely.index[0]] = likely.stored.iloc[1] if len(likely) > 1 else ""

@@ -21,7 +21,7 @@ def listed(
     """The takes with their final `flag` and `unused`, and the rows to list, some of them `is_overruled`.
 
     A prompt that most speakers read once needs one good take, and one that they read twice needs two. Faulty
-    takes beyond that have been replaced. `takes` has each one's `reason`.
+    takes beyond that have been replaced. `takes` has the columns of `faults`.
     """
     faulty = takes[takes.reason != ""]
     is_grave = takes.reason.str.startswith(GRAVE)
@@ -40,7 +40,7 @@ def listed(
     wanted = wanted.where(readers >= tuning.FEWEST_READERS, int(counts.quantile(0.5, interpolation="lower")))
     lacking = wanted - is_good.groupby(slots).transform("sum")
     better = takes.stored.where(is_good).groupby(slots).transform("last")
-    takes["unused"] = takes.flag.where(is_grave | ~takes.used, "").mask(
+    takes["unused"] = takes.flag.where(takes.is_certain, "").mask(
         ~is_good & (lacking <= 0), "replaced: by " + better
     )
     newest = takes[~is_good].sort_values("arrival", kind="stable")[::-1]
