@@ -47,6 +47,11 @@ def function(name: str) -> Callable[..., Any]:
     return _find(f"voicespace.{COMMANDS[name].package}.{name}", name)
 
 
+def refresher(name: str) -> Callable[..., Any]:
+    """Return the function that computes a command's result again, with the options that it last had."""
+    return _find(f"voicespace.{COMMANDS[name].package}.{name}", "refresh")
+
+
 def summariser(name: str) -> Callable[..., Any]:
     """The function that makes a `Summary` of the command's result, in its own file or its package's."""
     files = (

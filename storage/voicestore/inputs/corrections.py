@@ -143,7 +143,9 @@ def _retake_columns(table: TextTable, columns: dict[str, list[str]]) -> dict[str
     }
     if table.find(["new"]) is not None and table.find(["suggestion", "decided"]) is None:
         # Release 0.3 wrote yes in every row, so that is nobody's answer.
-        changed["decided"] = ["no" if cell.endswith(OVERRULED_MARK) else "yes" for cell in columns["id"]]
+        changed["decided"] = ["no" * cell.endswith(OVERRULED_MARK) for cell in columns["id"]]
+        rows = zip(columns["apply"], columns["id"], changed["decided"], strict=True)
+        changed["apply"] = ["" if cell == "yes" and row_id and not was else cell for cell, row_id, was in rows]
     return changed
 
 

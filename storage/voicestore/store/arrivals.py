@@ -21,14 +21,15 @@ def audio_ids(takes: pd.Series) -> pd.Series:
     return takes.str.slice(0, 16)
 
 
-def read_arrivals(root: UPath) -> pd.DataFrame:
+def read_arrivals(root: UPath | None) -> pd.DataFrame:
     """Return a workspace's table of arrivals, indexed by audio id. It is empty if there is none.
 
     `arrival` is in nanoseconds since 1970, and is 0 for the first delivery. `person` is a number that a
     speaker keeps under any id. `speaker` is the id that the take was last filed under.
     """
     with suppress(FileNotFoundError, ValueError):
-        return from_parquet(fetch(_file(root))).set_index("audio")
+        if root is not None:
+            return from_parquet(fetch(_file(root))).set_index("audio")
     table = pd.DataFrame({"audio": [], "arrival": [], "person": [], "speaker": []})
     return table.astype({"audio": "str", "arrival": int, "person": int, "speaker": "str"}).set_index("audio")
 

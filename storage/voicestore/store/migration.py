@@ -19,7 +19,7 @@ from voicestore.store.subjects import Subjects, join_by
 from voicestore.store.utterances import column
 
 # The options that hold ids or keys. The log has rows of its own for the people whom they name.
-_NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "columns")
+_NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "columns", "answers")
 
 
 def request_row(name: str, options: Mapping[str, Any]) -> dict[str, str]:

@@ -37,7 +37,7 @@ AREAS = ("decisions", "results", "current", "watched", "written", "scratch", "lo
 # The results that `ingest` stores as the takes were filed, and that are read with the corrections applied.
 _INGESTED = ("features", "measures", "columns", "labels", "speakers")
 # The results that follow people's answers, with the questions. Their option `answers` is the log's last row.
-ANSWERED = {"check": (log.QUALITY,), "audit": (log.MERGE, log.FILING)}
+ANSWERED = {"check": (log.QUALITY,), "split": (log.QUALITY,), "audit": (log.MERGE, log.FILING)}
 # The first format that has a log of decisions.
 _FORMAT_OF_THE_LOG = 4
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")

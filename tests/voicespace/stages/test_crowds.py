@@ -5,6 +5,7 @@ import pytest
 import voicespace as vs
 from voicespace import commands
 from voicespace.identity.crowds import Cues, texts
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.crowds import require_people
 from voicestore.store.workspace import Workspace
 
@@ -40,7 +41,7 @@ def test_a_placeholder_is_doubted_and_the_people_beside_it_are_not(data, tmp_pat
     takes.to_csv(tmp_path / "manifest.csv", index=False)
     vs.ingest(tmp_path / "manifest.csv", tmp_path / "work")
     assert notice(caplog).startswith("misc may not be one speaker")
-    require_people(Workspace.open(tmp_path / "work"), [])
+    require_people(Corpus.open(Workspace.open(tmp_path / "work")), [])
 
 
 def keyword_corpus(data, folder, name):
@@ -62,8 +63,8 @@ def test_word_folders_are_refused_and_the_offered_pattern_finds_the_people(data,
     words = vs.ingest(corpus, work).speaker.values.tolist()
     assert "same words in different voices" in notice(caplog)
     with pytest.raises(vs.InputError, match=r"gives 10 speakers.*split --trust-ids") as refusal:
-        require_people(Workspace.open(work), words[:2])
-    require_people(Workspace.open(work), words)
+        require_people(Corpus.open(Workspace.open(work)), words[:2])
+    require_people(Corpus.open(Workspace.open(work)), words)
 
     pattern = str(refusal.value).partition("--pattern '")[2].partition("'")[0]
     features = vs.ingest(corpus, work, pattern=pattern)
@@ -71,7 +72,7 @@ def test_word_folders_are_refused_and_the_offered_pattern_finds_the_people(data,
     assert set(features.utterance_prompt.values) == set(words)
     assert notice(caplog) is None
     vs.ingest(corpus, work, pattern="{speaker}/{prompt}")
-    require_people(Workspace.open(work), [])
+    require_people(Corpus.open(Workspace.open(work)), [])
 
 
 def test_audit_fails_a_split_of_words_even_if_the_names_tell_nothing(data, tmp_path):

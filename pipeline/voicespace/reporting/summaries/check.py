@@ -1,5 +1,6 @@
 """What `check` says."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -52,11 +53,16 @@ def check(result: xr.Dataset) -> Summary:
         attention.append(
             f"The words of {unread:,} takes were not checked, as too few others read them: {cure}."
         )
+    if spare := result.sizes.get("spare", 0):
+        attention.append(
+            f"{spare:,} faulty takes are still used beside a later good take, because nobody asked for a retake. "
+            "To replace one, answer its row with yes."
+        )
     next_step = "voicespace distances WORKSPACE"
-    if len(rows):
+    if len(rows) or spare:
         output = result.attrs.get("output")
         next_step = (
-            f"send {output}. To overrule a row, write no under `retake`, and check again"
+            f"write yes or no under `retake` in {output}, and run voicespace decide WORKSPACE {shlex.quote(output)}"
             if output
             else "voicespace check WORKSPACE --output retakes.xlsx"
         )
@@ -79,7 +85,7 @@ def _questions(result: xr.Dataset) -> Questions:
         what = f"{row.file}, of {row.speaker}" + f', should say "{row.text}"' * bool(row.text)
         asked.append(Question([row.Index], f"{what}. Found: {row.reason}", "record it again", takes))
     table = replace(tables.retake_table(result), title="")
-    return Questions(table, tables.ANSWER, asked, "voicespace check WORKSPACE --output retakes.csv")
+    return Questions(table, tables.ANSWER, asked, "voicespace decide WORKSPACE retakes.csv")
 
 
 KINDS = [Kind("check", "Retakes", place=42, questions=_questions)]

@@ -147,8 +147,8 @@ def _next_step(output: str | None, suspected: bool) -> str:
     if not output:
         return "voicespace audit WORKSPACE --output corrections.csv"
     return (
-        "listen in `voicespace report WORKSPACE`, answer yes or no under apply, and ingest again with "
-        f"--corrections {shlex.quote(output)}"
+        "listen in `voicespace report WORKSPACE`, answer yes or no under apply, and run "
+        f"voicespace decide WORKSPACE {shlex.quote(output)}"
     )
 
 
@@ -158,7 +158,7 @@ def _counted(count: int, noun: str) -> str:
 
 def _questions(result: xr.Dataset) -> Questions:
     """One for each suspect that has rows in the table of corrections."""
-    then = "voicespace ingest CORPUS WORKSPACE --corrections corrections.csv"
+    then = "voicespace decide WORKSPACE corrections.csv"
     if "row_list" not in result:
         # An earlier release kept no such table.
         return Questions(Table("corrections", "", pd.DataFrame()), "apply", [], then)

@@ -5,7 +5,6 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.tables.base import Table, frame_of, marked
-from voicestore.inputs.corrections import Correction
 
 # For each list: its title, and the headers of the variables that are shown.
 _SHOWN = {
@@ -26,6 +25,11 @@ _SHOWN = {
         {"take": "take", "speaker": "filed under", "of_take": "copy of", "of_speaker": "which is under"},
     ),
 }
+# The columns of the table of corrections.
+COLUMNS = (
+    *("apply", "suggestion", "action", "speaker", "to", "path", "start", "end", "channel"),
+    *("score", "why", "note", "decided", "id"),
+)
 LISTS = tuple(_SHOWN)
 _LEAKS = ("speaker", "twin", "copy", "text")
 
@@ -53,8 +57,13 @@ def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
 
 
 def corrections_table(audit: xr.Dataset) -> Table:
-    """The table that `ingest --corrections` reads."""
-    rows = ranked(audit, "row")[list(Correction.__annotations__)].astype({"channel": "Int64"})
+    """Return the table that `decide` reads."""
+    rows = ranked(audit, "row")
+    if "suggestion" not in rows:
+        # Up to format 3, the suggestion stood in place of the answer.
+        decided = rows["apply"].where(rows["list"] == "", "")
+        rows = rows.assign(suggestion=rows["apply"].where(decided == "", ""), apply=decided, decided=decided, id="")
+    rows = rows[list(COLUMNS)].astype({"channel": "Int64"})
     return Table("corrections", "Corrections", rows.round({"score": 2}))
 
 

@@ -1,9 +1,10 @@
 """`check`: one list of the takes to record again."""
 
 import logging
-from dataclasses import KW_ONLY
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,11 @@ from voicespace.stages.checking.delivery import takes_to_check
 from voicespace.stages.checking.findings import Limits, faults, readers_differ
 from voicespace.stages.checking.hearing import hear, heard_in
 from voicespace.stages.checking.inspecting import evidence_of, inspect
-from voicespace.stages.checking.overruling import Overruling
+from voicespace.stages.checking.table import RetakeFile, own_table, remember_cells
+from voicespace.stages.shared.answers import record_answers
+from voicestore.files import locate
+from voicestore.inputs.corrections import read_answers
+from voicestore.store.watching import Watched, save_watched
 from voicespace.stages.checking.retakes import COLUMNS, MISSING, listed
 from voicespace.stages.shared.corpus import (
     Corpus,
@@ -29,7 +34,7 @@ from voicestore.errors import InputError
 from voicestore.store import schema
 from voicestore.store.results import Result
 from voicestore.store.utterances import open_located
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -69,7 +74,7 @@ class CheckOptions(Options):
     output: Annotated[
         Location | None,
         Flag(
-            "Write the list as a .csv or .xlsx table. Rows overruled in it are read first.",
+            "Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.",
             "TABLE",
             path=True,
         ),
@@ -100,16 +105,68 @@ def check(options: CheckOptions) -> xr.Dataset:
         (36, True)
     """
     workspace = Workspace.open(options.workspace)
-    features, measures = workspace.require("features"), workspace.require("measures")
-    state = workspace.state("check")
-    last = None if state.word == "damaged" else state.result
-    model = (
-        None if options.recogniser == "none" else chosen_model(workspace, "transcripts", options.recogniser)
+    workspace.require("features")
+    word, _, last = workspace.state("check")
+    if last and word != "damaged":
+        remember_cells(workspace, retake_table(last.open()).frame)
+    watched = _memory(workspace)
+    output = RetakeFile(workspace, options.output, options.force) if options.output else None
+    _apply_tables(workspace, watched, output)
+    stored = _stored(workspace, options, watched)
+
+    result = open_located(stored, workspace.pointed("features"))
+    shown = watched.settings.get("shown")
+    # The same result may have been made before, after another check than the last.
+    result["retake_new"] = result.retake_new.copy(data=~np.isin(result.retake_id, shown["ids"] if shown else []))
+    result.attrs |= _since(shown, result.retake_id.values, result.sizes["take"])
+    for name, limit in last.attrs["options"].items() if last and word != "damaged" else ():
+        if name in Limits._fields and limit is not None and getattr(options, name) is None:
+            log.warning("The last check had --%s %g, and this one has not.", name.replace("_", "-"), limit)
+    if output:
+        output.write(retake_table(result).frame)
+        watched = replace(watched, places={"table": [str(output.path)]})
+    save_watched(stored, replace(watched, settings={"shown": _shown(stored)}))
+    return result.assign_attrs(
+        output=str(options.output or ""), unchanged=bool(shown and shown["key"] == stored.key)
     )
+
+
+def refresh(workspace: Workspace, earlier: Result) -> Result:
+    """Check the corpus again with the earlier check's limits. No table is read or written."""
+    limits = {name: earlier.attrs["options"][name] for name in Limits._fields}
+    return _stored(workspace, CheckOptions(workspace.root, **limits), _memory(workspace))
+
+
+def _memory(workspace: Workspace) -> Watched:
+    """Return the path of the table that `check` last wrote, and the list that it last showed to the user."""
+    watched = workspace.watched("check")
+    word, _, last = workspace.state("check")
+    if last and word != "damaged" and not watched.settings:
+        return Watched(places=workspace.watched("overruled").places, settings={"shown": _shown(last)})
+    return watched
+
+
+def _shown(check: Result) -> dict[str, Any]:
+    return {"key": check.key, "ids": check.read("retake_id").tolist(), "takes": len(check.read("take"))}
+
+
+def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | None) -> None:
+    """Record the answers in the table that was last written, and in the one that is about to be replaced."""
+    last = [path for path in map(locate, watched.places.get("table", [])) if not output or path != output.path]
+    # The last table's name may have been given to another file since.
+    tables = [read_answers(path) for path in last if own_table(workspace, path) is not None]
+    if output and output.earlier is not None:
+        tables.append(read_answers(output.path))
+    if tables:
+        record_answers(workspace, tables, "check")
+
+
+def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
+    """Return the current check for these options, computing what is missing."""
+    features, measures = workspace.require("features"), workspace.require("measures")
+    model = None if options.recogniser == "none" else chosen_model(workspace, "transcripts", options.recogniser)
     if options.language and not model:
         raise InputError("--language is for a recogniser. Give --recogniser too.")
-    overruling = Overruling(workspace, options.output, options.force)
-
     takes = takes_to_check(Corpus.as_ingested(workspace, features), measures)
     inspection = inspect(workspace, features, takes)
     takes = takes.join(evidence_of(inspection))
@@ -125,33 +182,19 @@ def check(options: CheckOptions) -> xr.Dataset:
         alone = takes[~takes.is_compared & (takes.text != "") & takes.used]
         transcripts = hear(workspace, features, alone, model, options.language)
 
-    inputs = {"inspection": inspection, "transcripts": transcripts, "overruled": overruling.result}
-    recipe = Recipe("check", _VERSION, options.key(), {"features": features, **inputs})
     takes = takes.join(heard_in(takes, transcripts))
-    stored = build(workspace, recipe, partial(_check, features, inspection, overruling.result, takes, last))
-    result = open_located(stored, features)
-    if last and last.key != stored.key:
-        # The same result may have been made before, after another check than the last.
-        result["retake_new"] = result.retake_new.copy(data=~np.isin(result.retake_id, last.read("retake_id")))
-        result.attrs |= _since(last, result.retake_id.values, result.sizes["take"])
-        for name, limit in last.attrs["options"].items():
-            if limit is not None and getattr(options, name) is None:
-                log.warning(
-                    "The last check had --%s %g, and this one has not.", name.replace("_", "-"), limit
-                )
-    overruling.finish(retake_table(result).frame)
-    return result.assign_attrs(
-        output=str(options.output or ""), unchanged=bool(last and last.key == stored.key)
-    )
+    inputs = {"features": features, "inspection": inspection, "transcripts": transcripts}
+    key = options.key(answers=workspace.decisions.last_row(ANSWERED["check"]))
+    compute = partial(_check, features, inspection, takes, watched.settings.get("shown"))
+    stored = build(workspace, Recipe("check", _VERSION, key, inputs, watched=watched), compute)
+    # The log now holds what an earlier release kept in this result.
+    workspace.forget("overruled")
+    remember_cells(workspace, retake_table(stored.open()).frame)
+    return stored
 
 
 def _check(
-    features: Result,
-    inspection: Result,
-    overruled: Result,
-    takes: pd.DataFrame,
-    last: Result | None,
-    job: Job,
+    features: Result, inspection: Result, takes: pd.DataFrame, shown: Mapping[str, Any] | None, job: Job
 ) -> xr.Dataset:
     if takes.support.quantile(0.75) < tuning.LEAST_SUPPORT:
         job.notice(
@@ -164,10 +207,11 @@ def _check(
             f"Most takes end at about {takes.cliff.median():.0f} Hz, and seem to be upsampled. "
             "To list them, give --min-bandwidth."
         )
-    takes = takes.join(faults(takes, inspection.read("copy_pair"), Limits(**job.recipe.options)))
-    takes, rows = listed(takes, features, set(overruled.read("id")))
-    rows["new"] = ~rows.id.isin(last.read("retake_id") if last else []) & ~rows.is_overruled
-    asked = rows[~rows.is_overruled]
+    limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
+    takes = takes.join(faults(takes, inspection.read("copy_pair"), limits))
+    takes, rows = listed(takes, features, job.workspace)
+    rows["new"] = ~rows.id.isin(shown["ids"] if shown else []) & (rows.list == "retake")
+    asked = rows[rows.list == "retake"]
     is_missing = asked.reason.str.startswith(MISSING)
     counted = {"good": takes[takes.flag == ""], "faulty": asked[~is_missing], "missing": asked[is_missing]}
     speakers = pd.Index(pd.concat([takes.speaker, rows.speaker]).unique()).sort_values()
@@ -176,8 +220,11 @@ def _check(
     }
     return schema.dataset(
         "check",
-        **{f"retake_{name}": asked[name] for name in (*COLUMNS, "new")},
-        **{f"overruled_{name}": rows[name][rows.is_overruled] for name in (*COLUMNS, "new")},
+        **{
+            f"{dimension}_{name}": rows[name][rows.list == dimension]
+            for dimension in ("retake", "spare", "overruled")
+            for name in (*COLUMNS, "new")
+        },
         retake_path=asked.file,
         speaker=speakers,
         **counts,
@@ -189,12 +236,11 @@ def _check(
         unread=int((~takes.is_compared & takes.support.isna() & takes.used).sum()),
         has_texts=bool((takes.text != "").any()),
         usual={name: float(np.nan_to_num(takes[name].median())) for name in ("level", "snr")},
-        **_since(last, asked.id.to_numpy(), len(takes)),
+        **_since(shown, asked.id.to_numpy(), len(takes)),
     )
 
 
-def _since(last: Result | None, ids: np.ndarray, takes: int) -> dict[str, object]:
-    if last is None:
+def _since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int) -> dict[str, object]:
+    if shown is None:
         return {"since": None}
-    gone = int((~np.isin(last.read("retake_id"), ids)).sum())
-    return {"since": {"settled": gone, "more_takes": takes - len(last.read("take"))}}
+    return {"since": {"settled": len(set(shown["ids"]) - set(ids)), "more_takes": takes - shown["takes"]}}

@@ -13,10 +13,7 @@ from voicespace.acoustics.templates import STEP
 from voicespace.checking import tuning
 from voicespace.stages.checking.inspecting import TIMBRE
 from voicespace.stages.shared.copying import is_cut_short
-
-ANOTHER_TEXT, NO_SPEECH = "another text", "no speech"
-# These faults concern what was said. The others concern how it was recorded.
-GRAVE = (ANOTHER_TEXT, NO_SPEECH)
+from voicespace.stages.shared.retaking import ANOTHER_TEXT, NO_SPEECH
 
 
 class Limits(NamedTuple):
@@ -80,7 +77,7 @@ def _is_another_sentence(takes: pd.DataFrame) -> pd.Series:
     is_one_word = (
         (takes.text != "") & ~takes.words.str.contains(" ") & (takes.text_frames < tuning.LONGEST_WORD)
     )
-    is_long = (takes.text_frames >= tuning.SENTENCE) & (takes.speech >= STEP * tuning.SENTENCE)
+    is_long = (takes.text_frames >= tuning.SENTENCE) & (takes.speech_frames >= STEP * tuning.SENTENCE)
     is_clear = takes.is_rivals & (takes.rival_lead > tuning.CERTAIN_LEAD) & ~takes.is_noisy
     return is_clear & is_long & ~is_one_word
 

@@ -55,7 +55,7 @@ def inspect(workspace: Workspace, features: Result, takes: pd.DataFrame) -> Resu
 
 def evidence_of(inspection: Result) -> pd.DataFrame:
     evidence = pd.DataFrame(inspection.read("evidence"), columns=inspection.read("clue"))
-    return evidence.assign(**{name: column(inspection, name) for name in ("arrival", "rival")})
+    return evidence.assign(rival=column(inspection, "rival"))
 
 
 def batches(takes: pd.DataFrame, most_frames: int = _FRAMES_A_TASK) -> list[pd.DataFrame]:
@@ -68,7 +68,7 @@ def batches(takes: pd.DataFrame, most_frames: int = _FRAMES_A_TASK) -> list[pd.D
 def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     evidence = pd.DataFrame(np.nan, takes.index, _CLUES, np.float32)
     pattern, rival = np.zeros((len(takes), _SKETCH), np.float32), np.full(len(takes), "", object)
-    arrival, is_old, is_read = np.zeros(len(takes), int), *np.zeros((2, len(takes)), bool)
+    is_old, is_read = np.zeros((2, len(takes)), bool)
     old_templates: dict[str, Template] = {}
     if earlier := earlier_result(job):
         # Copies share a key, so each is matched with the one of the same words first.
@@ -80,7 +80,6 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
             earlier.read("pattern")[before[is_old]],
             earlier.read("rival")[same[is_read]],
         )
-        arrival = np.where(is_read, (arrivals := earlier.read("arrival"))[same], arrivals.max() + 1)
         old_templates = _templates_of(earlier)
 
     tasks = batches(takes[~is_old])
@@ -113,7 +112,6 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
         "inspection",
         content_key=takes.key,
         words=takes.words,
-        arrival=arrival,
         evidence=evidence,
         clue=_CLUES,
         rival=rival,

@@ -1,60 +1,81 @@
 """From the takes' faults to the list of what to record: less what was replaced, and with what never came."""
 
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from voicespace.checking import tuning
 from voicespace.checking.owed import missing_takes
-from voicespace.stages.checking.findings import GRAVE, NO_SPEECH, readers_differ
-from voicestore.store.results import Result, quick_digest
+from voicespace.stages.checking.findings import readers_differ
+from voicespace.stages.shared.retaking import GRAVE, NO_SPEECH, REQUESTED, apply_answers, wanted_readings
+from voicestore.inputs.corrections import finding_id
+from voicestore.store.decisions import QUALITY
+from voicestore.store.results import Result
 from voicestore.store.utterances import column
+from voicestore.store.workspace import Workspace
 
 MISSING = "missing"
-COLUMNS = ["speaker", "prompt", "text", "file", "start", "reason", "id", "utterance", "model"]
+COLUMNS = ["speaker", "prompt", "text", "file", "start", "reason", "id", "utterance", "model", "decided"]
 
 
-def listed(
-    takes: pd.DataFrame, features: Result, overruled: Collection[str]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The takes with their final `flag` and `unused`, and the rows to list, some of them `is_overruled`.
+def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the takes with their final `flag` and `unused`, and the rows of the table.
 
-    A prompt that most speakers read once needs one good take, and one that they read twice needs two. Faulty
-    takes beyond that have been replaced. `takes` has the columns of `faults`.
+    Each row is in one `list`. `retake` has what is to be recorded: the retakes that a person asked for,
+    the faulty takes of a line that still lacks good ones, and what never came. `spare` has the faulty takes
+    for which a good one has come unasked. `overruled` has the findings that a person has refused.
+
+    Args:
+        takes: With the columns that `faults` returns.
     """
-    faulty = takes[takes.reason != ""]
-    is_grave = takes.reason.str.startswith(GRAVE)
-    ids = pd.Series([_id(take) for take in faulty["take"]], faulty.index, "str")
-    # To accept a take's sound says nothing of its words, but to accept its words is to have heard it all.
-    takes = takes.assign(id=ids.where(is_grave[ids.index] | ids.isin(overruled), ids + "s"))
-    takes["is_overruled"] = takes.id.isin(overruled)
-    takes["flag"] = takes.reason.mask(takes.is_overruled, "")
+    takes = takes.assign(flag=takes.reason, unused=takes.reason.where(takes.is_certain, ""))
+    takes = apply_answers(takes, workspace)
+    takes["reason"] = takes.reason.where(takes.reason != "", takes.flag)
     is_good = takes.flag == ""
-
-    slots = [takes.speaker, takes["item"].where(takes["item"] != "", takes["take"])]
-    counts = takes.groupby(slots).size()
-    wanted = slots[1].map(counts.groupby(level=1).quantile(0.5, interpolation="lower"))
-    # Of one reader's takes nothing is usual, so the corpus decides.
-    readers = slots[1].map(counts.groupby(level=1).size())
-    wanted = wanted.where(readers >= tuning.FEWEST_READERS, int(counts.quantile(0.5, interpolation="lower")))
+    is_open = ~is_good & ~takes.unused.str.startswith("replaced")
+    slots, wanted = wanted_readings(takes, takes["item"])
     lacking = wanted - is_good.groupby(slots).transform("sum")
-    better = takes.stored.where(is_good).groupby(slots).transform("last")
-    takes["unused"] = takes.flag.where(takes.is_certain, "").mask(
-        ~is_good & (lacking <= 0), "replaced: by " + better
-    )
-    newest = takes[~is_good].sort_values("arrival", kind="stable")[::-1]
-    is_asked = newest.groupby(slots).cumcount().reindex(takes.index) < lacking
-
-    rows = takes.assign(utterance=takes.index, path=takes.stored)[is_asked | takes.is_overruled]
-    absent = _absent(takes, features)
-    rows = pd.concat([rows, absent.assign(is_overruled=absent.id.isin(overruled))], ignore_index=True)
-    typical = (
-        takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
-    )
+    newest_first = takes[is_open].sort_values("arrival", kind="stable")[::-1]
+    is_needed = newest_first.groupby(slots).cumcount().reindex(takes.index) < lacking
+    has_later_take = takes.arrival.where(is_good, -1).groupby(slots).transform("max") > takes.arrival
+    lists = {
+        "retake": is_needed | (is_open & (takes.answer == "retake")),
+        "spare": is_open & takes.used & (takes.unused == "") & has_later_take,
+        "overruled": (takes.answer == "keep") & (takes.reason != ""),
+    }
+    rows = takes.assign(list=np.select(list(lists.values()), list(lists), ""), utterance=takes.index)
+    rows = rows[rows.list != ""].assign(path=takes.stored)
+    # An id that ends in `s` is about the sound alone, so its answer says nothing of the take's words.
+    rows["id"] = rows["take"].map(finding_id).astype("str") + np.where(rows.reason.str.startswith(GRAVE), "", "s")
+    rows = pd.concat([rows, _with_answers(_absent(takes, features), takes, workspace)], ignore_index=True)
+    rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
+    typical = takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
     rows["model"] = rows["item"].map(pd.Series(typical.index, typical["item"])).fillna(-1)
     rows = rows.rename(columns={"path": "file"}).sort_values(["speaker", "prompt", "file", "start"])
-    return takes, rows[[*COLUMNS, "is_overruled"]]
+    return takes, rows[[*COLUMNS, "list"]]
+
+
+def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+    """Return the rows of `_absent` with their `answer` and `list`, and any prompt that a person has ordered."""
+    subjects = workspace.subjects()
+    answers = workspace.decisions.standing(QUALITY).query("take == ''")
+    files = subjects.find_takes(answers).map(subjects.takes.path)
+    owed = answers[answers.path == ""].assign(speaker=subjects.find_person(answers)).query("speaker != '' and text != ''")
+    line = absent.prompt.where(absent.prompt != "", absent.text)
+    listed_or_read = {*zip(absent.speaker, line, strict=True), *zip(takes.speaker, takes.prompt, strict=True)}
+    verdicts = dict(zip(zip(owed.speaker, owed.text, strict=True), owed.verdict, strict=True))
+    verdicts |= dict(zip(files, answers.verdict[files.index], strict=True))
+    # An earlier release kept only the ids of the rows.
+    by_id = dict(zip(answers.wording, answers.verdict, strict=True))
+    rows = zip(absent.speaker, line, absent.path, absent.id, strict=True)
+    answer = [verdicts.get(path or (who, what), by_id.get(row, "")) for who, what, path, row in rows]
+    ordered = [
+        {"speaker": who, "prompt": what, "item": what, "id": finding_id(who, what, ""), "answer": "retake"}
+        | {"text": "", "path": "", "start": 0.0, "utterance": -1, "reason": f"{MISSING}: {REQUESTED}"}
+        for who, what, verdict in zip(owed.speaker, owed.text, owed.verdict, strict=True)
+        if verdict == "retake" and (who, what) not in listed_or_read and what not in set(takes.text[takes.speaker == who])
+    ]
+    absent = pd.concat([absent.assign(answer=pd.Series(answer, absent.index, "str")), pd.DataFrame(ordered)])
+    return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))
 
 
 def _absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
@@ -86,11 +107,6 @@ def _absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
     prompts = lines.prompt.where(lines.prompt == lines.index, "")
     rows = pd.concat([left, missing.assign(prompt=missing["item"].map(prompts))], ignore_index=True)
     rows = rows.drop_duplicates(["speaker", "item", "path"])
-    ids = [_id(*each) for each in zip(rows.speaker, rows["item"], rows.path, strict=True)]
+    ids = [finding_id(*each) for each in zip(rows.speaker, rows["item"], rows.path, strict=True)]
     text = rows["item"].map(lines.text.drop("", errors="ignore")).fillna("")
     return rows.assign(text=text, start=0.0, id=pd.Series(ids, rows.index, "str"), utterance=-1)
-
-
-def _id(*parts: str) -> str:
-    """It begins with a letter, so that no spreadsheet takes it for a number."""
-    return f"r{quick_digest(' '.join(parts))[:12]}"

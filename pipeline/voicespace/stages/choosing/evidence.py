@@ -31,7 +31,7 @@ from voicespace.stages.shared.together import SAME_PERSON, together
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
-from voicestore.store.results import Result
+from voicestore.store.results import Result, digest
 from voicestore.store.schema import SCHEMA
 from voicestore.store.workspace import Workspace
 
@@ -66,6 +66,11 @@ class PoolEvidence:
     @property
     def features(self) -> Result | None:
         return self.corpus.features if self.corpus else None
+
+    @property
+    def corpus_key(self) -> str:
+        """A hash that changes when the takes do or, in a pool without audio, when the speakers do."""
+        return self.features.key if self.features else digest(self.table.index.tolist())
 
     @property
     def traits(self) -> pd.DataFrame:

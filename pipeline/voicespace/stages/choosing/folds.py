@@ -18,9 +18,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from voicespace.acoustics.arrays import Integers, components
 from voicespace.selection.balance import share_prompts
 from voicespace.stages.choosing.evidence import PoolEvidence
-from voicespace.stages.choosing.split import SplitOptions, split
+from voicespace.stages.choosing.split import SplitOptions, make_split
 from voicespace.stages.shared.panels import readings, take_panels
-from voicespace.stages.shared.takes import take_table
+from voicespace.stages.shared.choices import Choices
+from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.placements import panel_names, standing_panels
+from voicestore.store.decisions import REQUEST
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
@@ -32,6 +35,7 @@ log = logging.getLogger("voicespace")
 _EXCLUDED = "(excluded)"
 _FOLD_NAME = re.compile(r"fold\d+")
 _HELD_OUT_NAME = re.compile("test|eval|dev|valid", re.IGNORECASE)
+_AFRESH = "Pass afresh=True to compute other folds."
 _PASS_TAKES = 'Pass groups=takes["take"], or give X a `take` column or index.'
 _PASS_IDS = (
     'Pass groups=takes.speaker or groups=takes["take"], as strings and in the order of the rows, or give X '
@@ -78,13 +82,15 @@ class Folds:
         afresh: bool = False,
     ) -> None:
         store = Workspace.open(workspace)
-        takes = _takes_with_ties(store)
-        splits = _stored_panels(store)
+        corpus = Corpus.open(store)
+        takes = _takes_with_ties(corpus)
+        names = [name for name in store.decisions.names(REQUEST) if name.partition("/")[0] == "split"]
+        splits = {name.partition("/")[2]: Choices(store, name) for name in names}
         stored_name = None if afresh else _split_to_use(splits, name, n_splits)
         if stored_name is None:
-            held_out = _held_out_takes(takes, splits)
-            self.result = _unstored_split(
-                store,
+            held_out = _held_out_takes(corpus, takes, splits)
+            options = SplitOptions(
+                store.root,
                 folds=n_splits,
                 balance=balance,
                 match=match,
@@ -93,32 +99,30 @@ class Folds:
                 seed=seed,
                 afresh=True,
             )
-            is_copy = takes.recording.isin(takes.recording[held_out])
-            panel = take_panels(takes, self.result).mask(is_copy, "")
-            fold_names = [f"fold{k}" for k in range(n_splits)]
+            self.result = as_result(make_split(options, store=False))
+            panel = take_panels(takes, self.result).mask(takes.recording.isin(takes.recording[held_out]), "")
+            fold_names = list(options.sizes)
         else:
-            self.result, is_current = _stored_result(store, stored_name)
-            if disjoint_prompts and "prompt_panel" not in self.result:
-                raise InputError(
-                    f"disjoint_prompts: the folds of {_title(stored_name)} share texts. "
-                    "Pass afresh=True to compute other folds."
-                )
+            choices = splits[stored_name]
+            if disjoint_prompts and not choices.request["disjoint_prompts"]:
+                raise InputError(f"disjoint_prompts: the folds of {_title(stored_name)} share texts. {_AFRESH}")
             if len(balance) or len(match) or seed is not None:
                 log.warning(
-                    "Folds uses %s as it is, so balance, match and seed have no effect. "
-                    "Pass afresh=True to compute other folds.",
-                    _title(stored_name),
+                    "Folds uses %s as it is, so balance, match and seed have no effect. %s", _title(stored_name), _AFRESH
                 )
-            panels = splits[stored_name]
-            panel = (
-                take_panels(takes, self.result) if is_current else _update_panels(takes, panels, self.result)
-            )
-            fold_names = _fold_names(panels)
+            word, _, stored = store.state(choices.name)
+            self.result = as_result(stored.open()) if stored and word != "damaged" else xr.Dataset()
+            disjoint_prompts = choices.request["disjoint_prompts"]
+            panel = standing_panels(choices, corpus)[1]
+            # Twins or copies that were found after the split may be in two panels.
+            for tie in (takes.person, takes.recording):
+                panel = panel.mask(panel.mask(panel == "").groupby(tie).transform("nunique") > 1, "")
+            fold_names = _fold_names(choices)
             is_outside = ~panel.isin(fold_names).groupby(takes.speaker).any()
             _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(stored_name)}")
 
         fold = pd.Index(fold_names).get_indexer(pd.Index(panel))
-        takes = takes.assign(fold=fold, text=readings(takes) if "prompt_panel" in self.result else "")
+        takes = takes.assign(fold=fold, text=readings(takes) if disjoint_prompts else "")
         self._takes = takes.set_index("take")[["speaker", "used", "person", "recording", "text", "fold"]]
         self.take_fold = self._takes.fold
         self.n_splits = n_splits
@@ -174,10 +178,10 @@ class Folds:
         return f"Folds(n_splits={self.n_splits})"
 
 
-def _takes_with_ties(workspace: Workspace) -> pd.DataFrame:
+def _takes_with_ties(corpus: Corpus) -> pd.DataFrame:
     """Return the takes with a `person` that twins share, and a `recording` that copies share."""
-    takes = take_table(workspace, without=["columns"])
-    ties = together(workspace)
+    takes = corpus.takes
+    ties = together(corpus.workspace, corpus=corpus)
     first_id = {speaker: ids[0] for ids in ties.people for speaker in ids}
     person = takes.speaker.map(lambda speaker: first_id.get(speaker, speaker))
     return takes.assign(person=person, recording=ties.original)
@@ -187,12 +191,12 @@ def _title(name: str) -> str:
     return f"the stored split {name}" if name else "the stored split"
 
 
-def _fold_names(panels: "pd.Series[str]") -> list[str]:
+def _fold_names(choices: Choices) -> list[str]:
     """Return the names of the panels that are folds, in numerical order."""
-    return sorted(filter(_FOLD_NAME.fullmatch, panels.unique()), key=lambda name: int(name[4:]))
+    return sorted(filter(_FOLD_NAME.fullmatch, panel_names(choices)), key=lambda name: int(name[4:]))
 
 
-def _split_to_use(splits: Mapping[str, "pd.Series[str]"], name: str | None, n_splits: int) -> str | None:
+def _split_to_use(splits: Mapping[str, Choices], name: str | None, n_splits: int) -> str | None:
     """Return the name of the stored split that has the folds, or None if they must be computed."""
     wanted = name or f"{n_splits}-folds"
     if wanted in splits:
@@ -222,10 +226,12 @@ def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
     return [name for name in names if name not in training]
 
 
-def _held_out_takes(takes: pd.DataFrame, splits: Mapping[str, "pd.Series[str]"]) -> "pd.Series[bool]":
+def _held_out_takes(corpus: Corpus, takes: pd.DataFrame, splits: Mapping[str, Choices]) -> "pd.Series[bool]":
     """Return which takes are of a person whom a stored split holds out or excludes, and name these people."""
     held_out = pd.Series(False, takes.index)
-    for name, panels in splits.items():
+    for name, choices in splits.items():
+        panels = standing_panels(choices, corpus)[0]
+        panels = panels.mask(panels.index.isin(choices.marked("excluded")), _EXCLUDED)
         reasons = {panel: f"in {panel} of" for panel in _held_out_panels(panels)}
         for panel, reason in (reasons | {_EXCLUDED: "excluded from"}).items():
             people = takes.person[takes.speaker.isin(panels.index[panels == panel])]
@@ -238,25 +244,6 @@ def _held_out_takes(takes: pd.DataFrame, splits: Mapping[str, "pd.Series[str]"])
 def _warn_left_out(speakers: pd.Index, reason: str) -> None:
     if len(speakers):
         log.warning("Folds leaves out the people who are %s: %s.", reason, some(speakers))
-
-
-def _update_panels(takes: pd.DataFrame, panels: "pd.Series[str]", result: xr.Dataset) -> "pd.Series[str]":
-    """Return each take's panel under a split that was made before the corpus changed.
-
-    Nobody is placed or moved. A person or recording that is now in two panels is left out. So is such a
-    text, if the split keeps the texts apart.
-    """
-    panel = takes.speaker.map(panels).fillna("")
-    for key in (takes.person, takes.recording):
-        panel = panel.mask(panel.mask(panel == "").groupby(key).transform("nunique") > 1, "")
-    texts = result[["prompt_panel"]] if "prompt_panel" in result else xr.Dataset()
-    kept = take_panels(takes, texts.assign(panel=panels.rename_axis("speaker").astype(object).to_xarray()))
-    panel = panel.where(panel == kept, "")
-    if "prompt_panel" in result:
-        text = readings(takes)
-        is_shared = panel.mask(panel == "").groupby(text).transform("nunique") > 1
-        panel = panel.mask(is_shared & (text != ""), "")
-    return panel
 
 
 def _row_labels(X: Any, groups: Any) -> dict[str, pd.Index]:
@@ -355,37 +342,3 @@ def _divide_again(rows: pd.DataFrame, n_splits: int) -> Integers:
             "held out nor excluded. Give more rows, or use fewer folds."
         )
     return fold
-
-
-def _stored_panels(workspace: Workspace) -> dict[str, "pd.Series[str]"]:
-    """Return each current speaker's panel in each stored split, by the split's name ("" if it has none).
-
-    The panel is "" for a speaker in no panel, and "(excluded)" for an excluded speaker.
-    """
-    speakers = workspace.require("features").read("speaker")
-    splits = {}
-    for name in (name.partition("/")[2] for name in workspace.names("split")):
-        result, _ = _stored_result(workspace, name)
-        known = result.get("known_panel", result.panel).to_series()
-        panels = result.panel.to_series().combine_first(known).reindex(speakers, fill_value="")
-        splits[name] = panels.mask(panels.index.isin(result.attrs["options"]["exclude"]), _EXCLUDED)
-    return splits
-
-
-def _stored_result(workspace: Workspace, name: str) -> tuple[xr.Dataset, bool]:
-    """Return a stored split's dataset, and whether it is up to date with the corpus."""
-    result_name = f"split/{name}" if name else "split"
-    state = workspace.state(result_name)
-    result = state.result if state.word == "stale" and state.result else workspace.require(result_name)
-    return as_result(result.open()), state.word == "current"
-
-
-def _unstored_split(workspace: Workspace, **split_options: Any) -> xr.Dataset:
-    """Return the dataset that `split` would give, and store nothing."""
-
-    class UnstoredOptions(SplitOptions):
-        def evidence(self) -> PoolEvidence:
-            evidence = super().evidence()
-            return replace(evidence, storing=replace(evidence.storing, path=None))
-
-    return as_result(inspect.unwrap(split)(UnstoredOptions(workspace.root, **split_options)))

@@ -16,7 +16,7 @@ from voicespace.selection.panels import Tally
 from voicespace.stages.choosing.attributes import column_named
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.panel_rules import ABSENT_LABEL
-from voicespace.stages.choosing.placements import Placements
+from voicespace.stages.shared.placements import Placements, recording_keys
 from voicespace.stages.shared.corpus import (
     measure_names,
 )
@@ -30,6 +30,7 @@ MOST_CLASSES = 1000
 _SURELY_PRESENT = 30
 
 _COLUMNS = {
+    "take": str,
     "speaker": str,
     "owner": int,
     "recording": np.int64,
@@ -73,8 +74,7 @@ class PanelTakes:
         corpus.require_verdicts()
         takes = corpus.public_takes() if balance else corpus.takes
         owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
-        samples = pd.util.hash_array(corpus.fingerprints.to_numpy(object), categorize=False)
-        frame = takes.assign(owner=owner, recording=samples.view(np.int64))[list(_COLUMNS)]
+        frame = takes.assign(owner=owner, recording=recording_keys(corpus))[list(_COLUMNS)]
         if disjoint:
             frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
             if (frame.reading == "").all():
@@ -140,8 +140,8 @@ class PanelTakes:
         own = np.where(frame.used, panel[frame.owner], -1)
         kept = own >= 0
         if self.together:
-            before = earlier.recordings.panel.reindex(frame.recording, fill_value=-1).to_numpy()
-            before = earlier.most_reserved(before, self.together.original)
+            before = earlier.recordings.reindex(frame.recording, fill_value=-1).to_numpy()
+            before = earlier.most_held_out(before, self.together.original)
             kept &= (before < 0) | (before == own)
             kept &= ~self.together.repeated(np.where(kept, own, -1))
         frame = frame.assign(withheld=(own >= 0) & ~kept, other_words=False)

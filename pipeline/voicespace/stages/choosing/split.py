@@ -35,7 +35,7 @@ from voicespace.stages.shared.panels import text_keys
 from voicespace.stages.shared.placements import Placements, panel_names
 from voicestore.store.decisions import IDS, PANEL, TEXT, as_rows
 from voicestore.store.results import Result
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import ANSWERED, Workspace
 from voicespace.stages.choosing.rules import matched_columns
 from voicestore.errors import DamagedResult, InputError, some
 from voicestore.outputs.writer import Writer
@@ -130,7 +130,7 @@ def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
     evidence = replace(options.evidence(), mirrors=True)
     workspace, naming, name = evidence.storing.workspace, Naming(evidence.table), options.results()[0]
     takes = PanelTakes.of(evidence, options.balance, options.disjoint_prompts)
-    choices = Choices(workspace, name, evidence.table.index)
+    choices = Choices(workspace if store else None, name, evidence.table.index)
     _check_request(options, evidence, choices)
     asked = {} if options.afresh else choices.request
     seed = options.seed if options.seed is not None else asked.get("seed", 0)
@@ -174,6 +174,7 @@ def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
         match=rules.match,
         quotas=rules.quotas,
         twins=people,
+        answers=workspace.decisions.last_row(ANSWERED["split"]) if workspace else -1,
         continues=workspace.decisions.last_row([PANEL, TEXT], name) if workspace and continues else None,
     )
     storing = replace(evidence.storing, inputs={**evidence.storing.inputs, **takes.inputs})
@@ -208,7 +209,7 @@ def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choic
     workspace = evidence.corpus.workspace
     confirmed = Choices(workspace, "")
     try:
-        require_people(workspace, set(confirmed.people(IDS).speaker))
+        require_people(evidence.corpus, set(confirmed.people(IDS).speaker))
     except InputError:
         if not options.trust_ids:
             raise

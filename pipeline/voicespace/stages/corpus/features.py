@@ -15,7 +15,6 @@ from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.engine.framing import same_chunks, write_frames
 from voicespace.stages.corpus.analysis import Analysed, analyse, read_headers
 from voicespace.stages.corpus.audio_files import AudioFiles
-from voicespace.stages.corpus.correcting import DROPPED
 from voicespace.stages.corpus.options import LOWEST_RATE, IngestOptions
 from voicespace.stages.shared.corpus import (
     measure_names,
@@ -32,7 +31,7 @@ from voicestore.store.utterances import CLIP, column, table_digest
 from voicestore.store.watching import Watched, system_names
 from voicestore.store.workspace import Workspace, remove_own_files
 
-_VERSION = 3
+_VERSION = 4
 _HIGHEST_DEFAULT_RATE = 16000
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 # The options that leave the features alone, or change them only by changing the listing.
@@ -74,7 +73,7 @@ class Extraction:
 
         def accept(result: Result) -> None:
             rejected = pd.DataFrame({name: column(result, f"rejected_{name}") for name in ("path", "reason")})
-            check_loss(rejected, self.corpus, self.options)
+            check_loss(rejected, self.corpus, self.options, self.files.folder)
 
         recipe = Recipe("features", _VERSION, options, watched=watched)
         return build(workspace, recipe, self._compute, accept=accept)
@@ -93,11 +92,11 @@ class Extraction:
         low = (takes.reason == "") & (rates < rate)
         takes.loc[low, "reason"] = [f"below the analysis rate: {own} Hz, not {rate}" for own in rates[low]]
         # Checked now as well as at the end, so that a wrong option fails before the long part.
-        check_loss(self._rejected(), self.corpus, self.options)
+        check_loss(self._rejected(), self.corpus, self.options, self.files.folder)
         if not earlier or rate != earlier.attrs["sample_rate"]:
             before[:] = -1
         origins, found = self._analyse(job, earlier, before, rate)
-        check_loss(self._rejected(), self.corpus, self.options)
+        check_loss(self._rejected(), self.corpus, self.options, self.files.folder)
         if error := self.files.first_changed(takes.path[before < 0]):
             remove_own_files(job.draft.scratch)
             raise error
@@ -219,9 +218,12 @@ class Extraction:
         )
 
 
-def check_loss(rejected: pd.DataFrame, corpus: Listing, options: IngestOptions) -> None:
-    """Losing many recordings points to a wrong option. Those that a person dropped do not count."""
-    lost = rejected[~rejected.reason.str.startswith(DROPPED)]
+def check_loss(rejected: pd.DataFrame, corpus: Listing, options: IngestOptions, folder: str) -> None:
+    """Raise `InputError` if so many recordings are lost that an option is probably wrong.
+
+    Recordings that a person has dropped do not count. The paths in `rejected` are relative to `folder`.
+    """
+    lost = rejected[~rejected.path.isin(corpus.dropped.str.removeprefix(folder))]
     listed = len(corpus.takes) + len(corpus.left_out) - (len(rejected) - len(lost))
     if len(lost) == listed or len(lost) > options.allowed_loss * listed:
         shown = lost if len(lost) else rejected

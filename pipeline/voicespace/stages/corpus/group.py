@@ -102,13 +102,11 @@ def group(options: GroupOptions) -> xr.Dataset:
     keeps_ids = not is_diarised and (listed_ids == "").nunique() == 2
     if not keeps_ids and not is_diarised and (listed_ids != "").any():
         log.warning("Every take has an id already. They are replaced, and kept under listed_speaker.")
-    if options.workspace and not keeps_ids:
-        _check_no_decisions(Workspace(locate(options.workspace)))
 
     model = Pretrained.find(options.model)
     with ExitStack() as stack:
         place = options.workspace or stack.enter_context(tempfile.TemporaryDirectory(prefix="voicespace-"))
-        workspace = Workspace.create(place)
+        workspace = Workspace.create(place).as_filed
         features, vectors = _heard(corpus, workspace, model)
         analysed = Corpus.as_ingested(workspace, features).takes.set_axis(features.read("listed_row"))
         known = listed_ids[analysed.index]
@@ -136,14 +134,6 @@ def group(options: GroupOptions) -> xr.Dataset:
     ).assign_attrs(
         kind="group", layout=corpus.layout, output=str(options.output or ""), ingested=bool(options.workspace)
     )
-
-
-def _check_no_decisions(workspace: Workspace) -> None:
-    if held := [name for kind in ("corrections", "selection", "split") for name in workspace.names(kind)]:
-        raise InputError(
-            f"{workspace} has {some(held)}, and new ids would make those mean other people. Give a new "
-            "workspace, or a manifest in which the earlier takes have their ids."
-        )
 
 
 def _heard(corpus: Listing, workspace: Workspace, model: Pretrained) -> tuple[Result, Result]:

@@ -7,9 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.engine.options import command
-from voicespace.stages.corpus.audio_files import AudioFiles, audio_folder
+from voicespace.stages.corpus.audio_files import AudioFiles
 from voicespace.stages.corpus.columns import store_measures, store_own_columns
-from voicespace.stages.corpus.correcting import apply_corrections, count_corrections
+from voicespace.stages.corpus.correcting import apply_to_listing, record_corrections, try_corrections
 from voicespace.stages.corpus.features import Extraction, check_loss
 from voicespace.stages.corpus.labels import Labelling
 from voicespace.stages.corpus.options import IngestOptions, remembering, to_remember
@@ -17,17 +17,18 @@ from voicespace.stages.corpus.preview import preview, skipped
 from voicespace.stages.shared.corpus import (
     Corpus,
 )
-from voicespace.stages.shared.corrections import store_decisions, stored_decisions
+from voicestore.store.arrivals import record_arrivals
+from voicestore.store.decisions import FILING, MERGE, Decisions, as_rows
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.listing import Sources, taken_in
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
 from voicestore.errors import InputError, require
 from voicestore.files import locate
 from voicestore.inputs.corpus import Listing
-from voicestore.inputs.corrections import read_corrections
+from voicestore.inputs.corrections import read_answers
 from voicestore.inputs.labels.matching import add_transcripts
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
-from voicestore.store.utterances import open_located
+from voicestore.store.utterances import column, open_located, take_ids
 from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
@@ -60,23 +61,19 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     label_files = sources.label_files(corpus)
     if (corpus.takes.text == "").any():
         add_transcripts(corpus, label_files, options.encoding)
-    rows = read_corrections(locate(options.corrections), options.encoding) if options.corrections else {}
-    decisions = stored_decisions(existing.pointed("corrections") if existing and not options.reset else None)
+    answers = read_answers(locate(options.corrections), options.encoding) if options.corrections else None
+    decisions = existing.decisions if existing and not options.reset else Decisions(as_rows())
+    is_corrected = not decisions.standing(MERGE, FILING).empty
     if not options.preview:
         _check_before_reading_audio(corpus, options)
     # A preview hashes the audio only to find what earlier corrections were about.
-    files = AudioFiles.of(corpus, earlier) if decisions or not options.preview else None
-    if rows or decisions:
-        contents = files.contents(corpus.takes.path) if files else pd.Series(dtype="str")
-        audited = bool(existing and existing.names("audit"))
-        decisions = apply_corrections(
-            corpus,
-            rows,
-            decisions,
-            contents,
-            files.folder if files else audio_folder(corpus),
-            audited=audited,
-        )
+    files = AudioFiles.of(corpus, earlier) if is_corrected or answers or not options.preview else None
+    if answers or is_corrected:
+        filing = try_corrections(corpus, answers, decisions, files, existing)
+        paths = pd.concat([corpus.takes.path, corpus.left_out.path], ignore_index=True)
+        corpus.dropped = paths[filing.takes.dropped != ""]
+        if options.preview:
+            apply_to_listing(corpus, filing)
     table = speaker_dataset(corpus.speakers, corpus.attributes)
     for notice in corpus.notices:
         log.warning("%s", notice)
@@ -84,9 +81,9 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         return join_speakers(preview(corpus, len(label_files)), table)
     if options.align and not label_files and (corpus.takes.text == "").all():
         raise InputError("--align needs the prompts' texts. Give them with --prompts TABLE.")
-    check_loss(corpus.left_out, corpus, options)
+    check_loss(corpus.left_out, corpus, options, "")
 
-    workspace = Workspace.create(place.root)
+    workspace = Workspace.create(place.root).as_filed
     tables = [
         f for f in corpus.listings if f == sources.place("speakers") or locate(f).stem.lower() == "speakers"
     ]
@@ -100,12 +97,9 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     )
     extraction = Extraction(corpus, files, options)
     features = extraction.result(workspace, watched)
+    record_arrivals(workspace.root, take_ids(features), column(features, "utterance_speaker"))
     store_measures(workspace, features, files, extraction.measured)
     store_own_columns(workspace, features, corpus.takes[corpus.columns].iloc[features.read("listed_row")])
-    if decisions or options.corrections:
-        store_decisions(workspace, decisions, Watched.of([options.corrections]))
-    elif workspace.forget("corrections"):
-        log.warning("The earlier corrections no longer apply.")
     if corpus.attributes:
         store_speakers(workspace, table, Watched.of(tables))
     elif workspace.forget("speakers"):
@@ -119,12 +113,13 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     if census and _lies_in_roots(corpus, files):
         settings = {**watched.settings, "census": taken_in(workspace, census)}
         save_watched(features, replace(watched, settings=settings))
+    workspace = Workspace(workspace.root)
+    corrections = record_corrections(workspace, answers, reset=options.reset)
+    features = workspace.pointed("features") or features
     if doubt := crowd_notice(Corpus.as_ingested(workspace, features)):
         log.warning("%s", doubt)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
-    return dataset.assign_attrs(
-        skipped=skipped(corpus), corrections=count_corrections(decisions) if decisions else ""
-    )
+    return dataset.assign_attrs(skipped=skipped(corpus), corrections=corrections)
 
 
 def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFrame], Workspace | None]:

@@ -25,6 +25,7 @@ from voicestore.errors import DamagedResult, InputError
 from voicestore.files import PathLike, locate
 from voicestore.inputs.audio import Raw
 from voicestore.inputs.corpus import LAYOUTS
+from voicestore.store.decisions import FILING, MERGE, RESET
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -34,7 +35,7 @@ LOWEST_RATE = 4000
 
 _USUAL_LOSS = 0.1
 # Forgetting the result ends the option too.
-_RESULT_OF = {"speakers": "speakers", "labels": "labels", "align": "labels", "corrections": "corrections"}
+_RESULT_OF = {"speakers": "speakers", "labels": "labels", "align": "labels"}
 
 
 def _corpora(value: object) -> list[object]:
@@ -88,7 +89,7 @@ class IngestOptions(Options):
         _Table, Flag("Columns `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True)
     ] = None
     corrections: Annotated[
-        _Table, Flag("Merges, moves and drops, as `audit` writes them.", "TABLE", path=True)
+        _Table, Flag("A table of answers, to apply as `decide` does.", "TABLE", path=True)
     ] = None
     labels: Annotated[_Table, Flag("Label files. Default: those beside the audio.", "DIR", path=True)] = None
     align: Annotated[str | None, Flag("Align the English takes that have a text and no labels.", "en")] = None
@@ -147,6 +148,9 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
                     if option in stored
                 }
                 last |= dict(zip(("raw_encoding", "raw_rate"), stored.get("raw") or (), strict=False))
+    rows = workspace.decisions.rows
+    if rows.verdict[rows.question.isin([MERGE, FILING])][-1:].eq(RESET).any():
+        last |= {"corrections": None}
     # These say the same thing in two ways, so either replaces both.
     if options.layout is not None or options.pattern is not None:
         last |= {"layout": None, "pattern": None}
@@ -164,7 +168,7 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
         if value in (None, "") or (name in _RESULT_OF and _RESULT_OF[name] not in workspace.names()):
             continue
         if _is_path(option) and not locate(value).exists():
-            # The workspace has a copy of the corrections.
+            # The workspace has its answers in the log.
             if name == "corrections":
                 continue
             raise InputError(

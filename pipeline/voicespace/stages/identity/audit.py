@@ -26,7 +26,8 @@ from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.corpus import (
     Corpus,
 )
-from voicespace.stages.shared.corrections import stored_corrections
+from voicespace.stages.shared.choices import Choices
+from voicestore.store.decisions import IDS
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
 from voicespace.stages.shared.matrices import metric_weight
@@ -38,9 +39,9 @@ from voicestore.store import schema
 from voicestore.store.results import Result, quick_digest
 from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import Workspace
+from voicestore.store.workspace import ANSWERED, Workspace
 
-_VERSION = 3
+_VERSION = 4
 
 
 class AuditOptions(Options):
@@ -48,7 +49,7 @@ class AuditOptions(Options):
     _: KW_ONLY
     output: Annotated[
         Location | None,
-        Flag("Write the suggestions as a .csv or .xlsx table, for ingest --corrections.", "TABLE", path=True),
+        Flag("Write the suggestions as a .csv or .xlsx table, for `decide`.", "TABLE", path=True),
     ] = None
     split: Annotated[
         str | None,
@@ -122,16 +123,16 @@ def audit(options: AuditOptions) -> xr.Dataset:
     """
     workspace = Workspace.open(options.workspace)
     corpus = Corpus.open(workspace, if_stale="warn")
-    features, corrections = corpus.features, workspace.find("corrections")
+    features = corpus.features
     writer = Writer(workspace, [options.embeddings], options.force)
     if options.output:
         writer.check_table(options.output)
-    named = NamedTakes(features, stored_corrections(corrections))
+    named = NamedTakes(workspace)
     split = GivenSplit.find(workspace, corpus, options.split)
     stored = _behind_own_split(workspace, options) or _stored(workspace, options, corpus, named)
     result = open_located(stored, features)
     if split:
-        leaks = split.checked(workspace, stored, named, options.seed)
+        leaks = split.checked(workspace, stored, named, options.seed, set(Choices(workspace, "").people(IDS).speaker))
         result = result.merge(leaks.open(), combine_attrs="override")
     else:
         workspace.forget("leaks")
@@ -161,9 +162,9 @@ def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: 
     # Such as `traits` have no weight, and say nothing of who a speaker is.
     metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
     material = _Material(corpus, named, embeddings, metrics, personal_details(speaker_table(workspace)))
-    inputs = {"features": features, "corrections": workspace.find("corrections")}
+    key = options.key(**material.key(), answers=workspace.decisions.last_row(ANSWERED["audit"]))
     watched = Watched.of([options.embeddings])
-    recipe = Recipe("audit", _VERSION, options.key(**material.key()), inputs, options.seed, watched=watched)
+    recipe = Recipe("audit", _VERSION, key, {"features": features}, options.seed, watched=watched)
     return build(workspace, recipe, partial(_audit, material))
 
 

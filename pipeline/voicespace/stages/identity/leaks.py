@@ -58,6 +58,7 @@ class GivenSplit:
     def find(cls, workspace: Workspace, corpus: Corpus, column: str | None) -> "GivenSplit | None":
         """The split under this column. By default: the one checked last, or else any `subset`."""
         last = workspace.state("leaks").result
+        is_asked = column is not None or last is not None
         usual = last.attrs["options"]["column"] if last else SUBSET
         features, labels, table = corpus.features, corpus.own_columns, corpus.speaker_table
         described = [] if table is None else table.attrs["speaker_columns"]
@@ -95,6 +96,8 @@ class GivenSplit:
             panel, apart = take_panels(takes, own.open()), own.has("prompt_panel")
             inputs[name] = own
         if not 2 <= len(panels := sorted(set(panel.unique()) - {""})) <= _MOST_PANELS:
+            if not is_asked:
+                return None
             raise InputError(
                 f"--split {chosen}: a split needs 2 to {_MOST_PANELS} panels, and this column has "
                 f"{len(panels)} values ({some(panels, 3) or 'all blank'}). Name another, or --split none."
@@ -148,7 +151,7 @@ def _check(
     shared["twin"] &= takes.groupby("twin").speaker.transform("nunique") > 1
     listed = [kind for kind in shared if kind != "text" or split.texts_apart]
     leaks = pd.concat([_listed(kind, takes[shared[kind]], named) for kind in listed])
-    doubt = doubt_ids(job.workspace.require("features"), confirmed)
+    doubt = doubt_ids(Corpus.open(job.workspace), confirmed)
     if doubt.is_most:
         crowded = takes[takes.speaker.isin(doubt.ids)]
         leaks = pd.concat([_listed("crowd", crowded.assign(crowd=crowded.speaker), named), leaks])

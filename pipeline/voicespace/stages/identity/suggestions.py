@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
-from voicespace.reporting.tables.identity import likeliest
+from voicespace.reporting.tables.identity import COLUMNS, likeliest
 from voicestore.ids import Ids
-from voicestore.inputs.corrections import Correction, TakeFinder, merged_ids
-from voicestore.store.results import Result
+from voicestore.inputs.corrections import Correction, anchor
+from voicestore.store.decisions import FILING, MERGE
+from voicestore.store.workspace import Workspace
 from voicestore.store.utterances import column
 
 # Twins and strays that reach half their threshold are listed too, up to so many of each, as `maybe`.
@@ -23,13 +24,14 @@ _OfTake = tuple[int, str, int, dict[str, Any]]
 
 
 class NamedTakes:
-    """The takes of stored features, named as a table of corrections names them."""
+    """The corpus's takes, named as a table of corrections names them, and the answers that stand."""
 
-    def __init__(self, features: Result, earlier: Sequence[Correction]) -> None:
-        self.earlier = earlier
-        self.takes = pd.DataFrame(
-            {name: column(features, f"utterance_{name}") for name in ("speaker", "name")}
-            | {name: column(features, f"audio_{name}") for name in ("path", "channel", "start", "end")}
+    def __init__(self, workspace: Workspace) -> None:
+        features = workspace.require("features")
+        self._subjects, self._as_filed = workspace.subjects(), workspace.as_filed.subjects()
+        self._answers = workspace.decisions.standing(MERGE, FILING)
+        self.takes = self._subjects.takes[: len(features.read("frame_count"))].assign(
+            name=column(features, "utterance_name")
         )
         self.takes["path"] = self.takes.path.str.removeprefix(f"{features.attrs['options'].get('corpus')}/")
         self.takes["several_channels"] = self.takes.groupby("path").channel.transform("max") > 0
@@ -41,7 +43,7 @@ class NamedTakes:
             end = None if math.isnan(take.end) else round(take.end, 4)
             start = round(take.start, 4) if take.start or end else None
             channel = take.channel if take.several_channels else None
-            yield Correction("maybe", "drop", take.speaker, "", take.path, start, end, channel)
+            yield Correction("", "drop", take.speaker, "", take.path, start, end, channel, id=take.take)
 
     def labels(self, utterances: Iterable[int]) -> list[str]:
         return [
@@ -52,18 +54,51 @@ class NamedTakes:
         ]
 
     def cleared_takes(self) -> set[int]:
-        """The utterances whose move or drop a person has refused."""
-        if not (refused := [row for row in self.earlier if row.apply == "no" and row.action != "merge"]):
-            return set()
-        find = TakeFinder(self.takes, "")
-        return {k for row in refused for k in find(row)}
+        """Return the utterances that a person has said are under the right id."""
+        return set(self._subjects.find_takes(self._answers[self._answers.verdict.isin(["keep", "move"])]))
 
     def cleared_pairs(self) -> set[frozenset[str | None]]:
-        """The pairs of ids whose merging a person has refused, under the ids that they have now."""
-        rows = [row for row in self.earlier if row.action == "merge"]
-        now = merged_ids([(row.speaker, row.to) for row in rows if row.apply == "yes"])
-        refused = ((row.speaker, row.to) for row in rows if row.apply == "no")
-        return {frozenset(self._ids(now.get(name, name)) for name in pair) for pair in refused}
+        """Return the pairs of ids that a person has said are two people, under the ids that they have now."""
+        rows = self._answers.query("question == @MERGE and verdict == 'keep'")
+        speakers, others = (self._subjects.find_person(rows, role) for role in ("speaker", "other"))
+        return set(map(frozenset, zip(speakers, others, strict=True)))
+
+    def answered(self) -> Iterator[Correction]:
+        """Yield a row for each standing answer about something that is in the corpus, by its present name."""
+        subjects, rows = self._as_filed, self._answers
+        speakers, others = (subjects.find_person(rows, role) for role in ("speaker", "other"))
+        positions = subjects.find_takes(rows).groupby(level=0).agg(list)
+        row: Any
+        for row in rows.itertuples():
+            answer = "no" if row.verdict == "keep" else "yes"
+            action = "merge" if row.question == MERGE else "move" if row.verdict == "move" else "drop"
+            to = others[row.Index] or row.other
+            answered = Correction(answer, action, speakers[row.Index], to, note=row.note, decided=answer)
+            if not row.path and answered.speaker:
+                yield answered
+            for take in subjects.takes.iloc[positions.get(row.Index, [])].itertuples():
+                is_span = take.start or not math.isnan(take.end)
+                start = round(take.start, 4) if is_span else None
+                yield replace(answered, speaker=take.speaker, path=take.path, start=start, channel=take.channel if take.channel > 0 else None, id=take.take)
+
+    def anchored(self, row: Correction) -> Correction:
+        """Return a row with an id that ties its path and speakers to their audio. `row.id` is its take's."""
+        # The id of one of several identical takes does not say which, so its path must agree too.
+        take = row.id and row.id[:16] + "c" * (row.id[:16] in self._copied)
+        subject = anchor(row.path, take) if row.path else anchor(row.speaker, self._own_take.get(row.speaker, ""))
+        return replace(row, id=f"{subject} {anchor(row.to, self._own_take.get(row.to, ''))}".strip())
+
+    @cached_property
+    def _copied(self) -> set[str]:
+        audio = self._as_filed.history.audio_id
+        return set(audio[audio.duplicated()])
+
+    @cached_property
+    def _own_take(self) -> dict[str, str]:
+        """For each id, a take that was filed under it and under no other."""
+        takes = self._as_filed.history
+        takes = takes[~takes.audio_id.isin({*self._copied, ""})].drop_duplicates("speaker")
+        return dict(zip(takes.speaker, takes.audio_id, strict=True))
 
     def new_id(self, speaker: str) -> str:
         return next(name for n in range(2, 2**31) if not self._ids.candidates(name := f"{speaker}-voice{n}"))
@@ -78,38 +113,36 @@ def suggested_rows(audit: xr.Dataset, named: NamedTakes) -> dict[str, Any]:
     of_takes: dict[int, tuple[str, int, dict[str, Any]]] = {}
     for utterance, name, entry, cells in _of_takes(audit, named):
         of_takes.setdefault(utterance, (name, entry, cells))
-    suggested = [
-        *_merges(audit, named),
-        *(
-            _Suggestion(replace(row, **cells), name, entry, cells["apply"] == "yes")
-            for row, (name, entry, cells) in zip(named.rows(of_takes), of_takes.values(), strict=True)
-        ),
-    ]
-    rows = [*map(_Suggestion, named.earlier), *sorted(suggested, key=lambda each: not each.flagged)]
-    columns = {name: [getattr(each.row, name) for each in rows] for name in Correction.__annotations__}
-    columns |= {"list": [each.name for each in rows], "entry": [each.entry for each in rows]}
+    suggested = list(_merges(audit, named))
+    for row, (name, entry, cells) in zip(named.rows(of_takes), of_takes.values(), strict=True):
+        suggestion = cells.pop("suggestion")
+        suggested.append(_Suggestion(replace(row, **cells), name, entry, suggestion))
+    rows = [*map(_Suggestion, named.answered()), *sorted(suggested, key=lambda each: each.suggestion != "yes")]
+    anchored = [named.anchored(each.row) for each in rows]
+    columns = {name: [getattr(row, name) for row in anchored] for name in COLUMNS if name != "suggestion"}
+    columns |= {name: [getattr(each, name) for each in rows] for name in ("list", "entry", "suggestion")}
     return {f"row_{name}": values for name, values in columns.items()}
 
 
 class _Suggestion(NamedTuple):
-    """A row, with the name of the list that its suspect is in and the position there."""
+    """A row, with the list that its suspect is in, the position there, and the suggested answer."""
 
     row: Correction
-    name: str = ""
+    list: str = ""
     entry: int = -1
-    flagged: bool = False
+    suggestion: str = ""
 
 
 def _merges(audit: xr.Dataset, named: NamedTakes) -> Iterator[_Suggestion]:
-    """A merge changes a whole speaker, so it waits for a person's yes even when it is flagged."""
+    """Yield a row for each of the likeliest twins that no person has cleared."""
     cleared, twins = named.cleared_pairs(), _likeliest(audit, "twin")
     ours, theirs = named.labels(t.utterance for t in twins), named.labels(t.other_utterance for t in twins)
     for twin, a, b in zip(twins, ours, theirs, strict=True):
         if {twin.speaker, twin.other} not in cleared:
             doubt = f", although {twin.contradiction}" if twin.contradiction else ""
             why = f"{'probably' if twin.flagged else 'perhaps'} one person{doubt}: compare {a} and {b}"
-            row = Correction("maybe", "merge", twin.speaker, twin.other, score=twin.score, why=why)
-            yield _Suggestion(row, "twin", twin.Index, twin.flagged)
+            row = Correction("", "merge", twin.speaker, twin.other, score=twin.score, why=why)
+            yield _Suggestion(row, "twin", twin.Index, "yes" if twin.flagged else "maybe")
 
 
 def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
@@ -122,7 +155,7 @@ def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
             if stray.flagged == flagged and stray.is_clear in clear and stray.utterance not in cleared:
                 like = "sounds like" if stray.is_clear else "unlike its id, and nearest to"
                 cells = {
-                    "apply": "yes" if flagged else "maybe",
+                    "suggestion": "yes" if flagged else "maybe",
                     "action": "move" if stray.is_clear else "drop",
                     "to": stray.sounds_like,
                     "score": stray.score,
@@ -132,7 +165,7 @@ def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
 
     copies: list[Any] = list(likeliest(audit, "copy").itertuples())
     for copy in copies:
-        cells = {"apply": "yes", "score": copy.score, "why": f"a copy of {copy.of_take}"}
+        cells = {"suggestion": "yes", "score": copy.score, "why": f"a copy of {copy.of_take}"}
         yield copy.utterance, "copy", copy.Index, cells
     yield from of_strays(True, [True])
     mixed, scores = audit.mixed_speaker.values.tolist(), audit.mixed_score.values.tolist()
@@ -141,7 +174,7 @@ def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
         # Dropped and not moved: if it is one person in two rooms after all, a new id would be a twin.
         why = f"a second voice under {speaker}: write move to keep it as a new speaker"
         entry = mixed.index(speaker)
-        cells = {"apply": "yes", "to": named.new_id(speaker), "score": scores[entry], "why": why}
+        cells = {"suggestion": "yes", "to": named.new_id(speaker), "score": scores[entry], "why": why}
         yield utterance, "mixed", entry, cells
     yield from of_strays(True, [False])
     yield from of_strays(False, [True, False])

@@ -167,12 +167,9 @@ class Loading:
         stands = self._standing.get(subject.under(question))
         if stands is None and verdict == "merge":
             stands = self._merges_by_source.get(subject.speaker)
-        if stands is None:
-            if row.apply == row.decided:
-                return None
-        elif _says_the_same(entry, stands):
+        if stands and _says_the_same(entry, stands):
             return None
-        elif not self._may_override(row, entry, stands):
+        if stands and not self._may_override(row, entry, stands):
             if row.apply != row.decided:
                 remark = "A later decision stands, and was not undone by {}. To change it, answer in a new table."
                 self._remarks[remark].append(where)

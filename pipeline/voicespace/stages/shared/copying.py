@@ -55,10 +55,10 @@ def find_copies(job: Job, features: Result, sketches: Sequence[Part], takes: pd.
 def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
     """Return which copies hold less of their recording than another copy with the same values of `by`.
 
-    `copies` has the counts of `frames` and of `speech` frames. Pauses count a little, because a cut moves
+    `copies` has the counts of `frames` and of `speech_frames`. Pauses count a little, because a cut moves
     the noise floor, and with it the amount of speech that is detected.
     """
-    content = copies.speech + _PAUSE_WEIGHT * (copies.frames - copies.speech)
+    content = copies.speech_frames + _PAUSE_WEIGHT * (copies.frames - copies.speech_frames)
     fullest = content.groupby([copies[name] for name in by]).transform("idxmax")
     has_less = content[fullest].to_numpy() - content > _SAME_LENGTH
     has_other_length = (copies.frames - copies.frames[fullest].to_numpy()).abs() > _SAME_LENGTH

@@ -17,8 +17,10 @@ import xarray as xr
 
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.stages.shared.refreshing import refresh
+from voicespace.stages.shared.retaking import apply_answers
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
-from voicestore.errors import StaleResult
+from voicestore.errors import InputError, StaleResult
 from voicestore.inputs.audio import Clip
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import SCHEMA
@@ -59,15 +61,23 @@ class Corpus:
 
     @classmethod
     def open(cls, workspace: Workspace, if_stale: Literal["raise", "warn", "ignore"] = "raise") -> "Corpus":
-        """Return the corpus with the verdicts of `check` applied.
+        """Return the corpus with people's answers and the verdicts of `check` applied.
+
+        A check that is out of date is run again first.
 
         Args:
-            if_stale: What to do if the verdicts are out of date. "warn" and "ignore" go on without them.
+            if_stale: What to do if the verdicts cannot be updated. "warn" and "ignore" go on without them.
 
         Raises:
             StaleResult: The features are out of date, or the verdicts are.
         """
         features = workspace.require("features")
+        try:
+            refresh(workspace, "check")
+        except (InputError, OSError) as error:
+            if if_stale == "raise":
+                raise
+            log.warning("The check could not be updated: %s", error)
         verdicts = {kind: _current(workspace, kind, if_stale) for kind in _joined_kinds(verdicts=True)}
         return cls(workspace, features, verdicts)
 
@@ -124,7 +134,11 @@ class Corpus:
                 flag, unused = found.flag, found.unused
             elif "unused" in found:
                 unused = unused.where(unused != "", found.unused)
-        return takes.assign(flag=flag, unused=unused, used=unused == "")
+        takes = takes.assign(flag=flag, unused=unused)
+        # A check has applied the answers to its own findings.
+        if "check" in self.inputs and self.inputs["check"] is None:
+            takes = apply_answers(takes, self.workspace).drop(columns="answer")
+        return takes.assign(used=takes.unused == "")
 
     @cached_property
     def verdict_key(self) -> dict[str, str]:

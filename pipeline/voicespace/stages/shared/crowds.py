@@ -13,7 +13,7 @@ from voicespace.engine import cluster
 from voicespace.identity.crowds import Cues, crowds, cue_agreement, likeness_within, take_cues, texts
 from voicespace.identity.tuned import FEWEST_FRAMES, FEWEST_PAIRS, SAME_WORDING
 from voicespace.identity.vectors import take_vector
-from voicespace.stages.shared.takes import is_not_speech
+from voicespace.stages.shared.corpus import FRAME_COLUMNS, Corpus, has_speech
 from voicestore.errors import InputError, some
 from voicestore.inputs.corpus.patterns import Pattern, other_patterns
 from voicestore.store.frames import FrameReader
@@ -23,13 +23,6 @@ from voicestore.store.workspace import Workspace
 
 # The sample has the largest ids and as many others, this many takes of an id, and this many frames of a take.
 _IDS, _TAKES, _FRAMES = 24, 16, 3000
-_COLUMNS = {
-    "speaker": "utterance_speaker",
-    "start": "frame_start",
-    "frames": "frame_count",
-    "speech": "speech_frames",
-    "flag": "flag",
-}
 
 
 class Doubt(NamedTuple):
@@ -45,30 +38,30 @@ class Doubt(NamedTuple):
     message: str = ""
 
 
-def require_people(workspace: Workspace, confirmed: Collection[str]) -> None:
+def require_people(corpus: Corpus, confirmed: Collection[str]) -> None:
     """Raise `InputError` if most of the ids that are not `confirmed` are evidently not people.
 
-    Ids that come from the user's `--pattern` are accepted, and so is a workspace without audio.
+    Ids that come from the user's `--pattern` are accepted.
     """
-    features = workspace.find("features")
-    if features is None or workspace.watched("features").settings.get("pattern"):
+    if corpus.workspace.watched("features").settings.get("pattern"):
         return
-    if (doubt := doubt_ids(features, confirmed)).is_most:
+    if (doubt := doubt_ids(corpus, confirmed)).is_most:
         raise InputError(f"{doubt.message} If the ids are people, confirm them with `split --trust-ids`.")
 
 
-def crowd_notice(features: Result) -> str | None:
+def crowd_notice(corpus: Corpus) -> str | None:
     """Return a warning about the ids that do not seem to be people, if a sample shows any."""
-    return doubt_ids(features).message or None
+    return doubt_ids(corpus).message or None
 
 
-def doubt_ids(features: Result, confirmed: Collection[str] = ()) -> Doubt:
+def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
     """Compare a sample of the takes of the ids that are not `confirmed`, and return the ids in doubt."""
-    takes, typical = _sample(features, confirmed)
+    features = corpus.features
+    takes, typical = _sample(corpus.takes, confirmed)
     number, ids = pd.factorize(takes.speaker)
     if len(ids) < 2 or _pairs(number) < FEWEST_PAIRS:
         return Doubt()
-    call = partial(_describe, features, takes[["start", "frames"]].to_numpy())
+    call = partial(_describe, features, takes[["first_frame", "frames"]].to_numpy())
     ((vectors, cues),) = cluster.run("checking the ids", [call], needs=[features.path / ROOT])
     agreement = cue_agreement(cues, number)
     is_text = texts(agreement)
@@ -110,16 +103,15 @@ def doubt_ids(features: Result, confirmed: Collection[str] = ()) -> Doubt:
     return Doubt(doubted, is_most, message)
 
 
-def _sample(features: Result, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:
+def _sample(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:
     """Return takes of the largest ids and of typical ids, and the typical ids, which are of every size."""
-    takes = pd.DataFrame({name: column(features, stored) for name, stored in _COLUMNS.items()})
-    takes = takes[(takes.speech >= FEWEST_FRAMES) & ~is_not_speech(takes)]
+    takes = takes.loc[takes.used & has_speech(takes) & (takes.speech_frames >= FEWEST_FRAMES), FRAME_COLUMNS]
     by_size = takes.speaker.value_counts().index
     by_size = by_size[~by_size.astype(object).isin(set(confirmed))]
     typical = by_size[:: max(1, math.ceil(len(by_size) / _IDS))]
     takes = takes[takes.speaker.isin({*by_size[:_IDS], *typical})]
     by_id = takes.groupby("speaker").speaker
-    return takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values("start"), typical
+    return takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values("first_frame"), typical
 
 
 def _rivals(features: Result, takes: pd.DataFrame) -> dict[str, Integers]:

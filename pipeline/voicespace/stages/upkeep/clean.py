@@ -43,6 +43,9 @@ def clean(options: CleanOptions) -> pd.DataFrame:
         ['superseded']
     """
     store = Workspace.open(options.workspace)
+    if not options.dry_run:
+        # Superseded features say whom an earlier release's split or selection meant.
+        store.upgrade()
     rows = []
     for key, folder in store.stores():
         if _is_current(store, folder) or (options.only is not None and str(folder) not in options.only):
@@ -64,7 +67,7 @@ def clean(options: CleanOptions) -> pd.DataFrame:
 
 
 def _is_current(workspace: Workspace, folder: UPath) -> bool:
-    return any(workspace.pointed(name) == Result(folder) for name in workspace.names())
+    return any(workspace.as_filed.pointed(name) == Result(folder) for name in workspace.names())
 
 
 def _state(folder: UPath) -> str:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Options, WorkspaceFolder, command
+from voicespace.stages.shared.choices import Choices
+from voicestore.store.decisions import FILING, MERGE, OF_A_RESULT, QUALITY, REQUEST
 from voicestore.store.workspace import Workspace
 
 
@@ -23,6 +25,8 @@ class ForgetOptions(Options):
 def forget(options: ForgetOptions) -> list[str]:
     """Stop using a result. What was made from it goes out of date. Its files stay until `clean`.
 
+    To forget a split, a selection, `corrections` or `overruled` also withdraws the decisions in it.
+
     Returns:
         The names that were forgotten.
 
@@ -31,15 +35,24 @@ def forget(options: ForgetOptions) -> list[str]:
         ['distances/gmm']
     """
     workspace = Workspace.open(options.workspace)
-    names = workspace.names()
+    # For each name that stands for decisions: their own name in the log, and their questions.
+    decided = {name: (name, OF_A_RESULT) for name in workspace.decisions.names(REQUEST)}
+    for name, questions in {"corrections": (MERGE, FILING), "overruled": (QUALITY,)}.items():
+        if len(workspace.decisions.standing(*questions)):
+            decided[name] = "", questions
+    names = list(dict.fromkeys([*workspace.names(), *decided]))
     meanings = {name: [name] for name in names}
     for name in names:
         kind, _, own = name.partition("/")
-        meanings.setdefault(kind, workspace.names(kind))
+        meanings.setdefault(kind, [other for other in names if other.partition("/")[0] == kind])
         # A metric or a list may go by its own name, so long as no other result has it.
         if own and sum(other.partition("/")[2] == own for other in names) == 1:
             meanings.setdefault(own, [name])
     forgotten = meanings[known("The result", [options.result], list(meanings))[0]]
     for name in forgotten:
+        if name in decided:
+            scope, questions = decided[name]
+            with workspace.deciding("forget") as add:
+                add(Choices(workspace, scope).reset_rows(*questions))
         workspace.forget(name)
     return forgotten

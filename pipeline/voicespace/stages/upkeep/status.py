@@ -36,7 +36,7 @@ def status(options: StatusOptions) -> pd.DataFrame:
         state = workspace.state(name)
         note = state.cause or ("synthetic" if state.result and state.result.attrs["synthetic"] else "")
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
-    word, _, features = workspace.state("features")
+    word, _, features = workspace.as_filed.state("features")
     if word == "current" and features and (news := _arrivals(workspace, features)):
         rows = [
             (name, "waiting", path, news if name == "features" else "for `voicespace ingest`")

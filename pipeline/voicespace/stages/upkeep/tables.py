@@ -1,4 +1,4 @@
-"""`takes` and `speakers`: what a workspace knows, as DataFrames."""
+"""`takes`, `speakers` and `decisions`: what a workspace knows, as DataFrames."""
 
 import logging
 from typing import Literal
@@ -9,7 +9,9 @@ from voicespace.stages.shared.corpus import (
     Corpus,
     measure_names,
 )
-from voicespace.stages.shared.panels import take_panels
+from voicespace.stages.shared.choices import Choices
+from voicespace.stages.shared.placements import standing_panels
+from voicestore.store.decisions import REQUEST
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
 from voicestore.files import PathLike
 from voicestore.store.utterances import column
@@ -42,13 +44,11 @@ def takes(workspace: PathLike) -> pd.DataFrame:
             )
     table = corpus.public_takes()
     traits = [name for name in measure_names() if f"measured_{name}" not in table]
-    described = _with_panels(store, speaker_frame(corpus.speaker_table), "outer")
-    described = described.rename(columns={name: f"speaker_{name}" for name in traits})
+    described = speaker_frame(corpus.speaker_table).rename(columns={name: f"speaker_{name}" for name in traits})
     whole = table.join(described[[name for name in described if name not in table]], on="speaker")
-    if (state := store.state(store.latest("split"))).word != "current" or not state.result:
+    if (panels := _panels(store, corpus)) is None:
         return whole
-    panel = take_panels(table, state.result.open())
-    return (whole.rename(columns={"panel": "panel_"}) if "panel" in table else whole).assign(panel=panel)
+    return whole.rename(columns={"panel": "panel_"}).assign(panel=panels[1])
 
 
 def speakers(workspace: PathLike) -> pd.DataFrame:
@@ -70,15 +70,41 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
 
 def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.DataFrame:
     """Return the table of `vs.speakers`. A workspace without audio has no corpus, only a speaker table."""
-    if corpus:
-        return _with_panels(workspace, corpus.speakers, "left")
-    return _with_panels(workspace, speaker_frame(speaker_table(workspace)), "outer")
-
-
-def _with_panels(workspace: Workspace, table: pd.DataFrame, how: Literal["left", "outer"]) -> pd.DataFrame:
-    """Join each speaker's `panel` to a table of speakers, if the latest split is current."""
-    state = workspace.state(workspace.latest("split"))
-    if state.word != "current" or not state.result:
+    table = corpus.speakers if corpus else speaker_frame(speaker_table(workspace))
+    if (panels := _panels(workspace, corpus)) is None:
         return table
-    panel = column(state.result, "panel").set_axis(column(state.result, "speaker").rename("speaker"))
-    return table.rename(columns={"panel": "panel_"}).join(panel.rename("panel"), how=how)
+    how: Literal["left", "outer"] = "left" if corpus else "outer"
+    return table.rename(columns={"panel": "panel_"}).join(panels[0].rename("panel"), how=how)
+
+
+def _panels(workspace: Workspace, corpus: Corpus | None) -> tuple[pd.Series, pd.Series] | None:
+    """Return the panels of the speakers and of the takes in the latest split, or None if there is none."""
+    names = [name for name in workspace.decisions.names(REQUEST) if name.partition("/")[0] == "split"]
+    if not names:
+        return None
+    name = latest if (latest := workspace.latest("split")) in names else names[0]
+    return standing_panels(Choices(workspace, name), corpus)
+
+
+def decisions(workspace: PathLike) -> pd.DataFrame:
+    """Return the log of all that people have decided, oldest first. Names are as they were at the time.
+
+    Returns:
+        The `time` and `command`; the `question`, with the `name` of its split or selection; the subject,
+        which is a `take` with its `path`, a `speaker`, a pair of `speaker` and `other`, or a `text`; the
+        `verdict` and a `note`; the `table` that held the answer; and whether the row still `stands`.
+
+    Examples:
+        >>> log = vs.decisions("study")
+        >>> int((log.verdict == "selected").sum())
+        8
+    """
+    return shown_decisions(Workspace.open(workspace))
+
+
+def shown_decisions(workspace: Workspace) -> pd.DataFrame:
+    """Return the table of `vs.decisions`."""
+    rows = workspace.decisions.rows
+    shown = rows[["time", "command", "question", "name", "verdict", "speaker", "other", "take", "path", "start"]]
+    stands = rows.index.isin(workspace.decisions.standing_rows.index)
+    return shown.join(rows[["text", "note", "table"]]).assign(time=pd.to_datetime(rows.time, utc=True), stands=stands)

@@ -77,6 +77,7 @@ class Listing:
     Attributes:
         takes: `TAKE_COLUMNS`, and then the user's own columns.
         left_out: The takes that the listing alone rules out: `TAKE_COLUMNS` and the `reason`.
+        dropped: The paths of the takes that a person has dropped. If they cannot be read, they are no loss.
         skipped: Files that are not meant to be used, by the reason. Unlike those left out, they are no loss.
         attributes: The speaker table.
         listings: Every listing, text and table that was read.
@@ -88,6 +89,7 @@ class Listing:
     root: UPath
     takes: pd.DataFrame = field(default_factory=take_frame)
     left_out: pd.DataFrame = field(default_factory=lambda: take_frame().assign(reason=text_column([])))
+    dropped: pd.Series = field(default_factory=lambda: text_column([]))
     skipped: dict[str, pd.Series] = field(default_factory=dict)
     attributes: Cells = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)

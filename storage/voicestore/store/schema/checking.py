@@ -16,7 +16,8 @@ def _rows(dimension: str) -> dict[str, Variable]:
         f"{dimension}_start": real(dimension, "start of the take within the file", "s"),
         f"{dimension}_reason": text(dimension, "the kind of fault, a colon, and what to listen for"),
         f"{dimension}_new": flag(dimension, "whether the check before did not list it"),
-        f"{dimension}_id": text(dimension, "id of the row, by which a table overrules it"),
+        f"{dimension}_id": text(dimension, "id of the row, by which an answer finds its take"),
+        f"{dimension}_decided": text(dimension, "the answer that stands: yes, no, or empty"),
         f"{dimension}_utterance": index(dimension, "position in `features`; -1 if the take is not there"),
         f"{dimension}_model": index(dimension, "that of a good take to hear beside it; -1 if there is none"),
     }
@@ -26,7 +27,6 @@ KINDS: dict[str, dict[str, Variable]] = {
     "inspection": {
         "content_key": text("inspected", "that of the take in `features`"),
         "words": text("inspected", "its text in plain form, or else its prompt"),
-        "arrival": count("inspected", "number of the inspection that first saw it"),
         "evidence": single("inspected clue", "what was measured, for the rules of `check`"),
         "clue": text("clue", "name of that measure"),
         "rival": text("inspected", "the other words that the take fits best; empty if none were tried"),
@@ -42,10 +42,11 @@ KINDS: dict[str, dict[str, Variable]] = {
         "support": real("transcript", "how much likelier the audio makes them than chance", "nats a token"),
         "heard": text("transcript", "what the recogniser heard, where the support is weak"),
     },
-    "overruled": {"id": text("row", "id of a row that a person has overruled")},
+    "overruled": {"id": text("row", "up to format 3: id of a row that a person has overruled")},
     "check": {
         **_rows("retake"),
         "retake_path": text("retake", "the same file where it is now; empty for a missing take"),
+        **_rows("spare"),
         **_rows("overruled"),
         "speaker": text("speaker", "speaker id"),
         "good": count("speaker", "takes that need no retake"),
@@ -54,6 +55,6 @@ KINDS: dict[str, dict[str, Variable]] = {
         "completeness": real("speaker", "the good takes' share of those three"),
         "take": text("take", "id of the take"),
         "take_flag": text("take", "its fault; empty if it has none, or was overruled"),
-        "unused": text("take", "why it is not used: another text, no speech, or replaced by a retake"),
+        "unused": text("take", "why it is not used: another text, no speech, or replaced by a requested retake"),
     },
 }
