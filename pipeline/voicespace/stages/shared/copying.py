@@ -62,7 +62,7 @@ def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
     fullest = content.groupby([copies[name] for name in by]).transform("idxmax")
     has_less = content[fullest].to_numpy() - content > _SAME_LENGTH
     has_other_length = (copies.frames - copies.frames[fullest].to_numpy()).abs() > _SAME_LENGTH
-    return has_less & has_other_length
+    return pd.Series(has_less & has_other_length)
 
 
 def _all_candidates(job: Job, sketches: Sequence[Part], count: int) -> pd.DataFrame:
