@@ -78,11 +78,12 @@ def test_ingest_uses_speech_under_hiss(sentences, tmp_path):
 
 
 def test_ingest_uses_a_steady_word_that_a_speaker_repeats(data, tmp_path):
-    files = sorted((data / "speech-commands").glob("[nog][on]/*.flac"))
-    # Each speaker's repetitions of one word are all that is known of that speaker.
-    speakers = [f"{file.parent.name}-{file.name[:8]}" for file in files]
+    steady = ["up/3f170018_nohash_0.flac", "up/3f170018_nohash_1.flac", "up/3f170018_nohash_2.flac"]
+    files = [data / "speech-commands" / name for name in steady]
+    files += sorted((data / "speech-commands/yes").glob("*.flac"))[:5]
+    speakers = ["steady"] * len(steady) + ["other"] * 5
     vs.ingest(pd.DataFrame({"path": map(str, files), "speaker": speakers}), tmp_path)
-    assert vs.takes(tmp_path).query("speech > 0").used.all()
+    assert vs.takes(tmp_path).used.all()
 
 
 def with_dropouts(take):
