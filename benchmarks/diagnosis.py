@@ -12,9 +12,7 @@ from benchmarks.recognition import word_errors
 from voicespace.selection.quality import inline
 from voicespace.stages.choosing.diagnose import Described, describe, diagnosis
 from voicespace.stages.choosing.evidence import gather
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicestore.store.workspace import Workspace
 
 TRIALS = 300

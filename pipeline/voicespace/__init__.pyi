@@ -23,6 +23,7 @@ from voicespace.engine.cluster.settings import Slurm as Slurm
 from voicespace.reporting import figures as figures
 from voicespace.stages.choosing.folds import Folds as Folds
 from voicespace.stages.upkeep.open_result import open_result as open_result
+from voicespace.stages.upkeep.tables import decisions as decisions
 from voicespace.stages.upkeep.tables import speakers as speakers
 from voicespace.stages.upkeep.tables import takes as takes
 from voicestore.errors import ClusterError as ClusterError
@@ -45,7 +46,7 @@ def audit(
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        output: Write the suggestions as a .csv or .xlsx table, for ingest --corrections.
+        output: Write the suggestions as a .csv or .xlsx table, for `decide`.
         split: Check the split in this column for leaks, and exit with 3 if it has any. `panel` is the
             workspace's own. Default: the one checked last, or else `subset`; `none` checks none.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
@@ -92,7 +93,7 @@ def check(
         recogniser: A Whisper or CTC model, on the hub or in a folder, for texts that have under three
             readers. Default: the one given last; `none` uses none.
         language: For Whisper, such as fr. Default: the one that it hears most.
-        output: Write the list as a .csv or .xlsx table. Rows overruled in it are read first.
+        output: Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
@@ -146,6 +147,30 @@ def convert(
         >>> model = vs.train("study", source="s0001", target="s0002", components=2, output="model.zarr")
         >>> vs.convert("model.zarr", "corpus/s0001/p001.wav", output="converted")
         ['...converted/p001.wav']
+    """
+
+def decide(
+    workspace: str | PathLike[str] | UPath,
+    tables: str | PathLike[str] | UPath | Sequence[str | PathLike[str] | UPath],
+    *,
+    encoding: str | None = None,
+) -> DataFrame:
+    """Record the answers in these tables. They take effect at once, and hold until they are changed.
+
+    Args:
+        workspace: The study's folder, or an s3:// address.
+        tables: Tables from `check`, `audit` or the report, or your own rows with the columns `action` (merge,
+            move, drop, keep or retake) and `path` or `speaker`.
+        encoding: Of the tables. Default: UTF-8, UTF-16 or cp1252.
+
+    Returns:
+        The new rows of `vs.decisions`. An unanswered row, or an answer that already stands, adds none.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("answers.csv").write_text("action,path,note\\nretake,s0001/p002.wav,a cough")
+        >>> vs.decide("study", "answers.csv")[["verdict", "path", "note"]].to_numpy().tolist()
+        [['retake', 's0001/p002.wav', 'a cough']]
     """
 
 def demo(
@@ -368,6 +393,8 @@ def export(
 def forget(workspace: str | PathLike[str] | UPath, result: str) -> list[str]:
     """Stop using a result. What was made from it goes out of date. Its files stay until `clean`.
 
+    To forget a split, a selection, `corrections` or `overruled` also withdraws the decisions in it.
+
     Args:
         workspace: The study's folder, or an s3:// address.
         result: A name that `status` lists, such as distances/ecapa, or a whole kind, such as selection.
@@ -496,7 +523,7 @@ def ingest(
         ignore: Leave out the files and folders that match.
         speakers: A row for each speaker. Default: the corpus's own.
         prompts: Columns `prompt` and `text`. Default: the corpus's own.
-        corrections: Merges, moves and drops, as `audit` writes them.
+        corrections: A table of answers, to apply as `decide` does.
         labels: Label files. Default: those beside the audio.
         align: Align the English takes that have a text and no labels.
         channel: Counted from 0. Default: the listing's, or the one with speech.
@@ -659,6 +686,7 @@ def select(
     include: Sequence[str] = (),
     keep: str | PathLike[str] | UPath | Sequence[str] | Dataset | None = None,
     reset: bool = False,
+    afresh: bool = False,
     max_changes: int | None = None,
     reserves: int = 3,
     cost: str | Sequence[float] | ndarray | Series | Mapping[str, float] | None = None,
@@ -674,6 +702,8 @@ def select(
     min_fom: float = 95.0,
 ) -> Dataset:
     """Choose the speakers who stand best for all.
+
+    When it is run again after the corpus has changed, those who were selected stay selected.
 
     Args:
         source: The study's folder. In Python also a square array, DataFrame or DataArray, a dict of them, or
@@ -697,7 +727,8 @@ def select(
         include: Must be on the list: ids, a file of ids, or COLUMN=VALUE.
         keep: Start from an earlier list, with its goal and rules, and change as few places as possible. Give
             its name, its table, or ids.
-        reset: With --keep: forget that list's goal and rules.
+        reset: Forget the goal and rules of the list that is kept.
+        afresh: Choose anew. By default, the earlier selection of this name is continued.
         max_changes: Let this many places of the kept list change.
         reserves: Stand-ins to rank for each chosen speaker.
         cost: The column that says what each speaker costs.
@@ -795,6 +826,7 @@ def split(
     pin: Mapping[str, Sequence[str]] | None = None,
     disjoint_prompts: bool = False,
     afresh: bool = False,
+    trust_ids: bool = False,
 ) -> Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
 
@@ -819,7 +851,8 @@ def split(
         balance: Keep the distribution of these columns of the takes in every panel.
         pin: Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.
         disjoint_prompts: Give each text to one panel, and drop the other panels' takes of it.
-        afresh: Forget the earlier split of this name, and place everyone anew.
+        afresh: Forget the earlier panels of this name, and place everyone anew.
+        trust_ids: Confirm that each id is one person, although the audio suggests otherwise.
 
     Returns:
         The split. Its `panel` names each speaker's panel, and is empty for those in none.

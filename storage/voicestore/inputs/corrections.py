@@ -19,7 +19,7 @@ from voicestore.inputs.corpus.utterances import span
 from voicestore.inputs.tables import TextTable, number, read_table
 
 # For each action, the cells that it needs: at least one of each group.
-_NEEDS = {
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
     "merge": [("speaker",), ("to",)],
     "move": [("path",), ("to",)],
     **{action: [("path", "speaker", "id")] for action in ("drop", "keep", "retake")},
@@ -127,7 +127,9 @@ def read_answers(path: UPath, encoding: str | None = None) -> AnswerTable:
     rows = {}
     for k, line in enumerate(table.lines):
         where = f"{path}, line {line}"
-        rows[where] = _row({name: _unguarded(cells[k]) for name, cells in columns.items()}, answer_column, where)
+        rows[where] = _row(
+            {name: _unguarded(cells[k]) for name, cells in columns.items()}, answer_column, where
+        )
     return AnswerTable(path, round(path.stat().st_mtime * 1e6) * 1000, rows)
 
 
@@ -145,7 +147,9 @@ def _retake_columns(table: TextTable, columns: dict[str, list[str]]) -> dict[str
         # Release 0.3 wrote yes in every row, so that is nobody's answer.
         changed["decided"] = ["no" * cell.endswith(OVERRULED_MARK) for cell in columns["id"]]
         rows = zip(columns["apply"], columns["id"], changed["decided"], strict=True)
-        changed["apply"] = ["" if cell == "yes" and row_id and not was else cell for cell, row_id, was in rows]
+        changed["apply"] = [
+            "" if cell == "yes" and row_id and not was else cell for cell, row_id, was in rows
+        ]
     return changed
 
 

@@ -35,7 +35,9 @@ def subjects_of(features: Result) -> Subjects:
     takes = pd.DataFrame({name: column(features, variable) for name, variable in stored.items()})
     takes["take"] = take_ids(features)
     takes["refiled_by"] = features.read("refiled_by") if isinstance(features, Refiled) else ""
-    left_out = pd.DataFrame({name: column(features, f"rejected_{name}") for name in ("speaker", "prompt", "path")})
+    left_out = pd.DataFrame(
+        {name: column(features, f"rejected_{name}") for name in ("speaker", "prompt", "path")}
+    )
     left_out = left_out.assign(take="", audio="", refiled_by="", start=0.0, end=np.nan, channel=-1)
     both = pd.concat([takes, left_out.astype(takes.dtypes)], ignore_index=True)
     return Subjects(both, read_arrivals(features.path.parent.parent), folder=load_watched(features).folder)
@@ -65,7 +67,7 @@ def refile(subjects: Subjects, decisions: Decisions) -> Filing:
     move_targets = targets.where(targets != "", rows.other.mask(is_taken, rows.other + "-earlier"))
     moves = positions[rows.verdict[positions.index].to_numpy() == "move"]
     speaker = takes.speaker.copy()
-    speaker.iloc[moves.to_numpy()] = move_targets[moves.index].to_numpy()
+    speaker.loc[moves.tolist()] = move_targets[moves.index].tolist()
     is_moved = speaker != takes.speaker
 
     with_new_ids = replace(subjects, others=speaker[is_moved].unique())
@@ -106,7 +108,7 @@ class Correcting:
         changes, merged = refile(subjects, decisions)
         if (changes.refiled_by == "").all() and (changes.dropped == "").all():
             return None
-        takes = subjects.takes.assign(**{name: changes[name] for name in changes})
+        takes = subjects.takes.assign(**{str(name): changes[name] for name in changes})
         is_analysed = takes["take"] != ""
         kept = takes[is_analysed & (takes.dropped == "")].sort_values(["speaker", "path", "start", "channel"])
         rejected = pd.concat([takes[~is_analysed], takes[is_analysed & (takes.dropped != "")]])
@@ -173,7 +175,9 @@ class Refiled(Result):
             return values if name == "speaker" else self._filled(values, correcting.merged)
         if dimension not in _OWNED_BY_A_TAKE:
             return values[correcting.order]
-        owners = pd.Index(correcting.order).get_indexer(self._as_filed.read(_OWNED_BY_A_TAKE[dimension]))
+        owners = pd.Index(correcting.order).get_indexer(
+            pd.Index(self._as_filed.read(_OWNED_BY_A_TAKE[dimension]))
+        )
         rows = np.argsort(owners, kind="stable")[np.sum(owners < 0) :]
         if name == "group_speaker":
             return correcting.variables["utterance_speaker"][owners[rows]]
@@ -182,6 +186,6 @@ class Refiled(Result):
     def _filled(self, values: NDArray[Any], merged: Mapping[str, str]) -> NDArray[Any]:
         """Return a column of the speaker table, with each blank filled from the ids merged into its own."""
         speakers = column(self._as_filed, "speaker")
-        given = pd.Series(values).mask(values == "" if values.dtype == object else False)
+        given = pd.Series(values).replace("", None)
         filled = given.fillna(given.groupby(speakers.replace(dict(merged))).transform("first"))
         return np.where(filled.isna(), values, filled).astype(values.dtype)

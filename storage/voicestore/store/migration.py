@@ -25,10 +25,17 @@ _NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "col
 def request_row(name: str, options: Mapping[str, Any]) -> dict[str, str]:
     """Return the log's row for the options that a split or selection was asked for with."""
     request = {option: value for option, value in options.items() if option not in _NOT_REQUESTS}
-    return {"question": log.REQUEST, "name": name, "verdict": "asked", "text": json.dumps(request, sort_keys=True)}
+    return {
+        "question": log.REQUEST,
+        "name": name,
+        "verdict": "asked",
+        "text": json.dumps(request, sort_keys=True),
+    }
 
 
-def earlier_decisions(root: UPath, names: Iterable[str], stored: Callable[[str], Result | None]) -> pd.DataFrame:
+def earlier_decisions(
+    root: UPath, names: Iterable[str], stored: Callable[[str], Result | None]
+) -> pd.DataFrame:
     """Return the rows for a workspace's named results, stamped as the first rows of its log.
 
     Raises:
@@ -44,8 +51,9 @@ def earlier_decisions(root: UPath, names: Iterable[str], stored: Callable[[str],
             result.check()
         except DamagedResult as error:
             raise InputError(
-                f"{name} in {root} is damaged ({error.cause}), and holds decisions that an upgrade must keep. "
-                f"Restore {result.path} from a backup, or delete its file in {root / 'current'} to give them up."
+                f"{name} in {root} is damaged ({error.cause}), and holds decisions that an upgrade must "
+                f"keep. Restore {result.path} from a backup. To give them up, delete its file in "
+                f"{root / 'current'}."
             ) from error
         if kind == "corrections" and features:
             parts.append(list(_corrections(result, features)))
@@ -60,7 +68,9 @@ def earlier_decisions(root: UPath, names: Iterable[str], stored: Callable[[str],
 def _subjects_then(root: UPath, result: Result, features: Result | None) -> Subjects | None:
     """Return the corpus that a result was made from, if it is still stored, or else the present one."""
     with suppress(DamagedResult):
-        return subjects_of(Result(root / "results" / f"features-{result.attrs['inputs'].get('features')}.zarr"))
+        return subjects_of(
+            Result(root / "results" / f"features-{result.attrs['inputs'].get('features')}.zarr")
+        )
     return subjects_of(features) if features else None
 
 
@@ -79,7 +89,9 @@ def _corrections(result: Result, features: Result) -> Iterator[dict[str, Any]]:
     for row in pd.DataFrame({name: result.read(name) for name in names}).to_dict("records"):
         span = {name: row[name] for name in ("start", "end", "channel") if not np.isnan(row[name])}
         span |= {"channel": int(span["channel"])} if "channel" in span else {}
-        written = Correction("", row["action"], row["speaker"], row["to"], row["path"], **span, note=row["note"])
+        written = Correction(
+            "", row["action"], row["speaker"], row["to"], row["path"], **span, note=row["note"]
+        )
         is_merge = row["action"] == "merge"
         yield {
             "question": log.MERGE if is_merge else log.FILING,
@@ -137,7 +149,9 @@ def _choices(name: str, result: Result, subjects: Subjects | None) -> Iterator[A
 
     population = int(result.read("in_population").sum())
     corpus = result.attrs["inputs"].get("features") or digest(result.read("speaker").tolist())
-    yield [request_row(name, options | {"seed": result.attrs["seed"], "speakers": population, "corpus": corpus})]
+    yield [
+        request_row(name, options | {"seed": result.attrs["seed"], "speakers": population, "corpus": corpus})
+    ]
     yield people(log.EXCLUSION, options.get("exclude", []), "excluded")
     if result.attrs["kind"] == "selection":
         yield people(log.EXCLUSION, options.get("include", []), "required")
@@ -156,4 +170,9 @@ def _choices(name: str, result: Result, subjects: Subjects | None) -> Iterator[A
         yield {"question": log.PANEL, "name": name, "verdict": elsewhere.index, "recordings": elsewhere.array}
     yield rows[rows.verdict != ""]
     if result.has("prompt_panel"):
-        yield {"question": log.TEXT, "name": name, "text": result.read("prompt"), "verdict": result.read("prompt_panel")}
+        yield {
+            "question": log.TEXT,
+            "name": name,
+            "text": result.read("prompt"),
+            "verdict": result.read("prompt_panel"),
+        }

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ class Subjects:
             person=np.append(self.arrivals.person, -1)[row],
         )
 
-    def takes_of(self, speakers: Iterable[str]) -> pd.Series:
+    def takes_of(self, speakers: Any) -> pd.Series:
         """Return the list of take ids by which a decision knows each of these speakers again."""
         wanted = pd.Index(speakers, dtype="str")
         own = self.takes[self.takes.speaker.isin(wanted) & (self.takes["take"] != "")]
@@ -90,7 +91,9 @@ class Subjects:
         listed = listed.drop_duplicates()
         found = self._holders(listed, rows[role], rows.known_until).to_frame().assign(by_audio=True)
         if len(lost := rows.drop(found.index)):
-            listed = listed[listed.row.isin(lost.index)].join(self.arrivals.person, on="audio_id", how="inner")
+            listed = listed[listed.row.isin(lost.index)].join(
+                self.arrivals.person, on="audio_id", how="inner"
+            )
             successors = self._successors(listed, lost.known_until)
             by_name = lost[role].drop(listed.row).map(self.ids).dropna().astype("str").rename("speaker")
             by_name = by_name[~by_name.isin(found.speaker) | (lost[f"{role}_takes"][by_name.index] == "")]
@@ -113,7 +116,9 @@ class Subjects:
         by_id = wanted[has_id].merge(takes, on="audio_id", suffixes=("", "_now"))
         by_file = wanted[~has_id & (wanted.audio != "")].merge(takes, on="audio", suffixes=("", "_now"))
         for name in ("start", "end", "channel"):
-            by_file = by_file[by_file[name].isna() | ((by_file[name] - by_file[f"{name}_now"]).abs() < SAME_TIME)]
+            by_file = by_file[
+                by_file[name].isna() | ((by_file[name] - by_file[f"{name}_now"]).abs() < SAME_TIME)
+            ]
         pairs = self._among_copies(pd.concat([by_id, by_file], ignore_index=True), rows)
         found = list(zip(pairs.row, pairs.position, strict=True))
         for row in wanted[~has_id & (wanted.audio == "") & (wanted.path != "")].to_dict("records"):
@@ -165,13 +170,16 @@ class Subjects:
         if not (is_copied := (files > 1) | (pairs.copies > 1)).any():
             return pairs
         owners = self.find_person(rows.loc[pairs.row[is_copied].unique()])
-        same_path = [f"/{now}".endswith(f"/{then}") for then, now in zip(pairs.path, pairs.path_now, strict=True)]
+        same_path = [
+            f"/{now}".endswith(f"/{then}") for then, now in zip(pairs.path, pairs.path_now, strict=True)
+        ]
         same_owner = pairs.speaker_now == pairs.row.map(owners)
         same_file_name = _file_names(pairs.path) == _file_names(pairs.path_now)
         is_meant = same_owner & (same_file_name | (pairs.copies == 1))
         is_meant |= np.array(same_path) & (pairs.row.map(owners) == "")
         closeness = is_meant * (1 + same_file_name + np.array(same_path))
-        return pairs[~is_copied | (is_meant & (closeness == closeness.groupby(pairs.row).transform("max")))]
+        is_closest = closeness == closeness.groupby(pairs.row).transform("max")
+        return pd.DataFrame(pairs[~is_copied | (is_meant & is_closest)])
 
 
 def _own_names(speakers: pd.Series) -> pd.Series:

@@ -19,14 +19,14 @@ from voicestore.files import PathLike, fetch, is_litter, is_local, locate, walk,
 from voicestore.store import decisions as log
 from voicestore.store import locks
 from voicestore.store.arrivals import read_arrivals, record_arrivals
+from voicestore.store.chunks import damaged
 from voicestore.store.decisions import Decisions
+from voicestore.store.drafts import Draft
 from voicestore.store.filing import Correcting, Refiled, subjects_of
 from voicestore.store.migration import earlier_decisions
-from voicestore.store.subjects import Subjects
-from voicestore.store.chunks import damaged
-from voicestore.store.drafts import Draft
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import MADE_BY, SCHEMA
+from voicestore.store.subjects import Subjects
 from voicestore.store.utterances import column, speaker_keys, take_ids
 from voicestore.store.watching import Changes, Watched, changes, load_watched
 from voicestore.version import FORMAT
@@ -131,7 +131,7 @@ class Workspace:
 
     @contextmanager
     def deciding(self, command: str) -> Iterator[Callable[[pd.DataFrame], None]]:
-        """Lock the log, and yield a function that adds rows to it. They are stored at the end, all or none."""
+        """Lock the log, and yield a function that adds rows to it. All are stored at the end, or none."""
         self.upgrade()
         with self.lock("decisions"):
             self._remembered.clear()
@@ -170,7 +170,7 @@ class Workspace:
         return False
 
     def subjects(self, pool: Iterable[str] = ()) -> Subjects:
-        """Return the takes and speakers in which decisions are looked up. Without audio, there is the `pool`."""
+        """Return the takes and speakers that decisions can be about. Without audio, that is the `pool`."""
         if features := self.pointed("features"):
             if (key := ("subjects", features.key)) not in self._remembered:
                 self._remembered[key] = subjects_of(features)

@@ -13,9 +13,7 @@ from benchmarks import faults
 from voicespace.checking.owed import missing_takes
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.checking import hearing, inspecting
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicestore.store.workspace import Workspace
 
 PROMPTS = ("DFA", "IOM", "ITS", "IWW", "TAI")

@@ -14,9 +14,7 @@ from voicespace.metrics.hubs import without_hubs
 from voicespace.metrics.registry import METRICS
 from voicespace.stages.distances import matrix, tiles
 from voicespace.stages.shared import matrices
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.voices import Speeches, plans
 from voicestore.store.workspace import Workspace
 

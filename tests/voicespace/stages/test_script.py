@@ -1,6 +1,7 @@
 """`script`, from files of sentences to the prompts that `ingest` reads."""
 
 import lzma
+import shutil
 import sys
 from collections import Counter
 from itertools import pairwise
@@ -186,3 +187,23 @@ def test_takes_of_a_struck_prompt_keep_their_text_and_are_marked(table, small):
     takes = vs.takes(small.parent / "study")
     assert dict(zip(takes.prompt, takes.text, strict=True)) == first.text.to_series().to_dict()
     assert takes.prompt[takes.struck_prompt == "yes"].tolist() == ["p006"] * 4
+
+
+def test_a_struck_prompt_is_not_owed(table, corpus, tmp_path):
+    for folder in sorted(corpus.glob("s0*"))[:8]:
+        shutil.copytree(
+            folder, tmp_path / "corpus" / folder.name, ignore=shutil.ignore_patterns("*.TextGrid")
+        )
+    for name in ("s0001/p005.wav", "s0001/p006.wav"):
+        (tmp_path / "corpus" / name).unlink()
+    output = tmp_path / "corpus/prompts.tsv"
+
+    def owed():
+        vs.ingest(tmp_path / "corpus", tmp_path / "study")
+        found = vs.check(tmp_path / "study")
+        return found.retake_prompt.values[found.retake_file.values == ""].tolist()
+
+    vs.script(table, n=6, output=output)
+    assert owed() == ["p005", "p006"]
+    vs.script(table, n=6, keep=output, exclude=["p006"], output=output)
+    assert owed() == ["p005"]

@@ -13,9 +13,7 @@ from voicespace.acoustics import traits
 from voicespace.engine.building import Recipe, build
 from voicespace.stages.corpus.features import NOT_IN_KEY
 from voicespace.stages.corpus.options import IngestOptions
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicestore.inputs import audio
 from voicestore.store import schema
 from voicestore.store.schema.corpus import TAKE

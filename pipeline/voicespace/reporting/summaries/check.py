@@ -55,14 +55,14 @@ def check(result: xr.Dataset) -> Summary:
         )
     if spare := result.sizes.get("spare", 0):
         attention.append(
-            f"{spare:,} faulty takes are still used beside a later good take, because nobody asked for a retake. "
-            "To replace one, answer its row with yes."
+            f"{spare:,} faulty takes are still used beside a later good take, because nobody asked for a "
+            "retake. To replace one, answer its row with yes."
         )
     next_step = "voicespace distances WORKSPACE"
     if len(rows) or spare:
         output = result.attrs.get("output")
         next_step = (
-            f"write yes or no under `retake` in {output}, and run voicespace decide WORKSPACE {shlex.quote(output)}"
+            f"answer under `retake` in {output}, and run voicespace decide WORKSPACE {shlex.quote(output)}"
             if output
             else "voicespace check WORKSPACE --output retakes.xlsx"
         )

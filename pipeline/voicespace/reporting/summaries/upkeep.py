@@ -32,11 +32,15 @@ def status(rows: pd.DataFrame) -> Summary:
 
 def decide(added: pd.DataFrame) -> Summary:
     verdicts = added.drop_duplicates(["verdict", "speaker", "other", "take", "path", "text"]).verdict
-    answer = [f"Recorded: {tally(verdicts)}." if len(added) else "There is no new answer, so nothing has changed."]
+    answer = [
+        f"Recorded: {tally(verdicts)}." if len(added) else "There is no new answer, so nothing has changed."
+    ]
     if unanswered := added.attrs["unanswered"]:
         answer.append(f"{unanswered:,} of {added.attrs['rows']:,} rows are unanswered, and decide nothing.")
     shown = added[["verdict", "speaker", "other", "path", "text", "note"]]
-    return Summary(answer, details=[Table("decisions", "Decisions", shown)], data={"decisions": shown.to_dict("records")})
+    return Summary(
+        answer, details=[Table("decisions", "Decisions", shown)], data={"decisions": shown.to_dict("records")}
+    )
 
 
 def forget(names: list[str]) -> Summary:

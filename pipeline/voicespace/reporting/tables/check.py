@@ -20,7 +20,9 @@ def rows_of(result: xr.Dataset) -> pd.DataFrame:
         if "decided" not in rows:
             rows["decided"] = "no" * (name == "overruled")
         if name == "spare":
-            rows["reason"] = rows.reason.astype("str") + ". A good take has come since: yes lets it replace this one"
+            rows["reason"] = (
+                rows.reason.astype("str") + ". A good take has come since: yes lets it replace this one"
+            )
         parts.append(rows.assign(**{ANSWER: rows.decided}, suggestion="yes"))
     return pd.concat(parts, ignore_index=True)
 

@@ -62,7 +62,9 @@ def corrections_table(audit: xr.Dataset) -> Table:
     if "suggestion" not in rows:
         # Up to format 3, the suggestion stood in place of the answer.
         decided = rows["apply"].where(rows["list"] == "", "")
-        rows = rows.assign(suggestion=rows["apply"].where(decided == "", ""), apply=decided, decided=decided, id="")
+        rows = rows.assign(
+            suggestion=rows["apply"].where(decided == "", ""), apply=decided, decided=decided, id=""
+        )
     rows = rows[list(COLUMNS)].astype({"channel": "Int64"})
     return Table("corrections", "Corrections", rows.round({"score": 2}))
 

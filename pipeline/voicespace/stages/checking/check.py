@@ -19,21 +19,19 @@ from voicespace.stages.checking.delivery import takes_to_check
 from voicespace.stages.checking.findings import Limits, faults, readers_differ
 from voicespace.stages.checking.hearing import hear, heard_in
 from voicespace.stages.checking.inspecting import evidence_of, inspect
+from voicespace.stages.checking.retakes import COLUMNS, MISSING, listed
 from voicespace.stages.checking.table import RetakeFile, own_table, remember_cells
 from voicespace.stages.shared.answers import record_answers
-from voicestore.files import locate
-from voicestore.inputs.corrections import read_answers
-from voicestore.store.watching import Watched, save_watched
-from voicespace.stages.checking.retakes import COLUMNS, MISSING, listed
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.model_choice import chosen_model
 from voicespace.stages.shared.pretrained import ModelName
 from voicestore.errors import InputError
+from voicestore.files import locate
+from voicestore.inputs.corrections import read_answers
 from voicestore.store import schema
 from voicestore.store.results import Result
 from voicestore.store.utterances import open_located
+from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
@@ -117,7 +115,9 @@ def check(options: CheckOptions) -> xr.Dataset:
     result = open_located(stored, workspace.pointed("features"))
     shown = watched.settings.get("shown")
     # The same result may have been made before, after another check than the last.
-    result["retake_new"] = result.retake_new.copy(data=~np.isin(result.retake_id, shown["ids"] if shown else []))
+    result["retake_new"] = result.retake_new.copy(
+        data=~np.isin(result.retake_id, shown["ids"] if shown else [])
+    )
     result.attrs |= _since(shown, result.retake_id.values, result.sizes["take"])
     for name, limit in last.attrs["options"].items() if last and word != "damaged" else ():
         if name in Limits._fields and limit is not None and getattr(options, name) is None:
@@ -152,7 +152,9 @@ def _shown(check: Result) -> dict[str, Any]:
 
 def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | None) -> None:
     """Record the answers in the table that was last written, and in the one that is about to be replaced."""
-    last = [path for path in map(locate, watched.places.get("table", [])) if not output or path != output.path]
+    last = [
+        path for path in map(locate, watched.places.get("table", [])) if not output or path != output.path
+    ]
     # The last table's name may have been given to another file since.
     tables = [read_answers(path) for path in last if own_table(workspace, path) is not None]
     if output and output.earlier is not None:
@@ -164,7 +166,9 @@ def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | N
 def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
     """Return the current check for these options, computing what is missing."""
     features, measures = workspace.require("features"), workspace.require("measures")
-    model = None if options.recogniser == "none" else chosen_model(workspace, "transcripts", options.recogniser)
+    model = (
+        None if options.recogniser == "none" else chosen_model(workspace, "transcripts", options.recogniser)
+    )
     if options.language and not model:
         raise InputError("--language is for a recogniser. Give --recogniser too.")
     takes = takes_to_check(Corpus.as_ingested(workspace, features), measures)
@@ -184,6 +188,8 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
 
     takes = takes.join(heard_in(takes, transcripts))
     inputs = {"features": features, "inspection": inspection, "transcripts": transcripts}
+    if takes.is_struck.any():
+        inputs["columns"] = workspace.find("columns")
     key = options.key(answers=workspace.decisions.last_row(ANSWERED["check"]))
     compute = partial(_check, features, inspection, takes, watched.settings.get("shown"))
     stored = build(workspace, Recipe("check", _VERSION, key, inputs, watched=watched), compute)

@@ -1,13 +1,10 @@
 """The takes as `check` sees them: what each should say, and what `ingest` measured."""
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.retaking import script_lines
+from voicestore.inputs.script_history import STRUCK
 from voicestore.store.results import Result
 from voicestore.store.utterances import column
 
@@ -22,6 +19,7 @@ def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
     """Return `corpus.takes` with the further columns that `check` needs."""
     takes = corpus.takes.assign(
         arrival=corpus.workspace.subjects().history.arrival,
+        is_struck=corpus.own_columns.get(STRUCK, "") == "yes",
         key=corpus.content_keys,
         fingerprint=corpus.fingerprints,
         **{name: column(corpus.features, stored) for name, stored in _STORED.items()},

@@ -1,6 +1,5 @@
 """From the takes' faults to the list of what to record: less what was replaced, and with what never came."""
 
-
 import numpy as np
 import pandas as pd
 
@@ -45,21 +44,30 @@ def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple
     rows = takes.assign(list=np.select(list(lists.values()), list(lists), ""), utterance=takes.index)
     rows = rows[rows.list != ""].assign(path=takes.stored)
     # An id that ends in `s` is about the sound alone, so its answer says nothing of the take's words.
-    rows["id"] = rows["take"].map(finding_id).astype("str") + np.where(rows.reason.str.startswith(GRAVE), "", "s")
+    rows["id"] = rows["take"].map(finding_id).astype("str") + np.where(
+        rows.reason.str.startswith(GRAVE), "", "s"
+    )
     rows = pd.concat([rows, _with_answers(_absent(takes, features), takes, workspace)], ignore_index=True)
+    rows = rows[~rows["item"].isin(takes["item"][takes.is_struck]) | (rows.answer != "")]
     rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
-    typical = takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
+    typical = (
+        takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
+    )
     rows["model"] = rows["item"].map(pd.Series(typical.index, typical["item"])).fillna(-1)
     rows = rows.rename(columns={"path": "file"}).sort_values(["speaker", "prompt", "file", "start"])
     return takes, rows[[*COLUMNS, "list"]]
 
 
 def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
-    """Return the rows of `_absent` with their `answer` and `list`, and any prompt that a person has ordered."""
+    """Return the rows of `_absent` with their `answer` and `list`, and the prompts that were ordered."""
     subjects = workspace.subjects()
     answers = workspace.decisions.standing(QUALITY).query("take == ''")
     files = subjects.find_takes(answers).map(subjects.takes.path)
-    owed = answers[answers.path == ""].assign(speaker=subjects.find_person(answers)).query("speaker != '' and text != ''")
+    owed = (
+        answers[answers.path == ""]
+        .assign(speaker=subjects.find_person(answers))
+        .query("speaker != '' and text != ''")
+    )
     line = absent.prompt.where(absent.prompt != "", absent.text)
     listed_or_read = {*zip(absent.speaker, line, strict=True), *zip(takes.speaker, takes.prompt, strict=True)}
     verdicts = dict(zip(zip(owed.speaker, owed.text, strict=True), owed.verdict, strict=True))
@@ -72,7 +80,9 @@ def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspac
         {"speaker": who, "prompt": what, "item": what, "id": finding_id(who, what, ""), "answer": "retake"}
         | {"text": "", "path": "", "start": 0.0, "utterance": -1, "reason": f"{MISSING}: {REQUESTED}"}
         for who, what, verdict in zip(owed.speaker, owed.text, owed.verdict, strict=True)
-        if verdict == "retake" and (who, what) not in listed_or_read and what not in set(takes.text[takes.speaker == who])
+        if verdict == "retake"
+        and (who, what) not in listed_or_read
+        and what not in set(takes.text[takes.speaker == who])
     ]
     absent = pd.concat([absent.assign(answer=pd.Series(answer, absent.index, "str")), pd.DataFrame(ordered)])
     return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))

@@ -24,7 +24,7 @@ _WORDS = {"suggestion": ("", "yes", "done"), "new": ("", "new"), "decided": ("",
 def remember_cells(workspace: Workspace, table: pd.DataFrame) -> None:
     """Keep a hash of each cell, by which a table of this workspace is recognised after it was answered."""
     known = _known_cells(workspace)
-    if not (cells := set(_cell_hashes(table).stack())) <= known:
+    if not (cells := set(_cell_hashes(table).to_numpy().flat)) <= known:
         write_atomically(_record(workspace), "\n".join(sorted(known | cells)).encode())
 
 
@@ -43,7 +43,9 @@ class RetakeFile:
         self.earlier = own_table(workspace, self.path)
         loss = None
         if self.earlier is not None:
-            loss = _edited_cell(self.earlier, _known_cells(workspace)) or _beyond_the_cells(self.path, self.earlier)
+            loss = _edited_cell(self.earlier, _known_cells(workspace)) or _beyond_the_cells(
+                self.path, self.earlier
+            )
         if loss and not force:
             raise InputError(
                 f"{output} has {loss}, which a new table would lose. Apply its answers with `voicespace "
@@ -83,13 +85,20 @@ def own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
 def _edited_cell(table: pd.DataFrame, known: set[str]) -> str | None:
     """Describe the first cell that `check` did not write, other than answers and added columns."""
     is_known = _cell_hashes(table).isin(known | {""})
-    is_known = is_known.assign(**{name: table[name].isin(words) for name, words in _WORDS.items() if name in table})
+    is_known = is_known.assign(
+        **{name: table[name].isin(words) for name, words in _WORDS.items() if name in table}
+    )
     # A row that a person added for a take, and answered, comes back from the log with its reason.
-    is_order = (table.id == "") & (table[ANSWER] != "") & (table.drop(columns=list(HEADERS), errors="ignore") == "").all(axis=1)
+    is_order = (
+        (table.id == "")
+        & (table[ANSWER] != "")
+        & (table.drop(columns=list(HEADERS), errors="ignore") == "").all(axis=1)
+    )
     if (is_added := ((table.id == "") | table.id.duplicated()) & ~is_order).any():
         return f"an added row in line {is_added.idxmax()}"
-    is_edited = ~is_known[~is_order].stack()
-    return "an edited cell in line {}, under {}".format(*is_edited.idxmax()) if is_edited.any() else None
+    for line, row in is_known[~is_order & ~is_known.all(axis=1)].iterrows():
+        return f"an edited cell in line {line}, under {row.idxmin()}"
+    return None
 
 
 def _beyond_the_cells(path: UPath, table: pd.DataFrame) -> str | None:
@@ -106,7 +115,11 @@ def _beyond_the_cells(path: UPath, table: pd.DataFrame) -> str | None:
     if len(rows) > len(table) + 1:
         return "a title above its header"
     for cell in (cell for row in rows[1:] for cell in row):
-        for what, is_there in {"a comment": cell.comment, "a formula": cell.data_type == "f", "a colour": cell.fill.fill_type}.items():
+        for what, is_there in {
+            "a comment": cell.comment,
+            "a formula": cell.data_type == "f",
+            "a colour": cell.fill.fill_type,
+        }.items():
             if is_there:
                 return f"{what} in {cell.coordinate}"
     return None

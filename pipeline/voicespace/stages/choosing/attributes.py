@@ -12,9 +12,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.engine.options import is_path
-from voicespace.stages.shared.corpus import (
-    measure_names,
-)
+from voicespace.stages.shared.corpus import measure_names
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.ids import Ids

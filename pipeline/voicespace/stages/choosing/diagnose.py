@@ -23,10 +23,8 @@ from voicespace.selection.quality import Run
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.evidence import PoolEvidence, gather
 from voicespace.stages.choosing.groups import FEWEST_SPEAKERS, REGION, compared, grouping, most_alike
-from voicespace.stages.choosing.storing import Storing
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.choosing.storing import Storing, Work
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.speakers import speaker_frame
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError
@@ -164,7 +162,7 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     )
     recipe = Recipe(options.results()[0], 1, key, seed=options.seed, watched=Watched.of([file]))
     storing = Storing(options.workspace, workspace, inputs, {}, table, [], None, set())
-    (result,) = storing.results([(recipe, compute)])
+    (result,) = storing.results([Work(recipe, compute)], "diagnose")
     if options.output:
         writer.write_table(options.output, unscored(result).frame)
     return result

@@ -22,9 +22,7 @@ from voicespace.stages.choosing.own_matrices import Layer, from_matrix
 from voicespace.stages.choosing.storing import Storing, workspace_at
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.added_columns import overlaid
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, StoredMetric, current_matrices, vectors_in
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
 from voicespace.stages.shared.together import SAME_PERSON, together

@@ -16,9 +16,7 @@ from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceF
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.choosing import export_audio, export_takes
 from voicespace.stages.choosing.export_takes import REASONS
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.outputs import datasheet

@@ -8,9 +8,7 @@ import xarray as xr
 
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.reporting.kinds import kinds
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.panels import take_panels
 from voicespace.stages.shared.together import together
 from voicestore.errors import some

@@ -1,11 +1,9 @@
 """`Folds`: speaker-independent cross-validation for scikit-learn."""
 
 import copy
-import inspect
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,17 +15,16 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from voicespace.acoustics.arrays import Integers, components
 from voicespace.selection.balance import share_prompts
-from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.split import SplitOptions, make_split
-from voicespace.stages.shared.panels import readings, take_panels
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.panels import readings, take_panels
 from voicespace.stages.shared.placements import panel_names, standing_panels
-from voicestore.store.decisions import REQUEST
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
 from voicestore.store.datasets import as_result
+from voicestore.store.decisions import REQUEST
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -105,10 +102,14 @@ class Folds:
         else:
             choices = splits[stored_name]
             if disjoint_prompts and not choices.request["disjoint_prompts"]:
-                raise InputError(f"disjoint_prompts: the folds of {_title(stored_name)} share texts. {_AFRESH}")
+                raise InputError(
+                    f"disjoint_prompts: the folds of {_title(stored_name)} share texts. {_AFRESH}"
+                )
             if len(balance) or len(match) or seed is not None:
                 log.warning(
-                    "Folds uses %s as it is, so balance, match and seed have no effect. %s", _title(stored_name), _AFRESH
+                    "Folds uses %s as it is, so balance, match and seed have no effect. %s",
+                    _title(stored_name),
+                    _AFRESH,
                 )
             word, _, stored = store.state(choices.name)
             self.result = as_result(stored.open()) if stored and word != "damaged" else xr.Dataset()

@@ -15,9 +15,9 @@ from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.naming import Naming, is_file
 from voicespace.stages.choosing.options import SelectOptions
 from voicespace.stages.choosing.rules import matched_columns, quota_list
+from voicespace.stages.shared.choices import Choices
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key
-from voicespace.stages.shared.choices import Choices
 from voicestore.store.decisions import REQUEST, SELECTION, as_rows
 from voicestore.store.results import Result, digest
 from voicestore.store.workspace import Workspace
@@ -53,7 +53,10 @@ class KeptList(NamedTuple):
     def of(cls, choices: Choices) -> "KeptList":
         """Return a stored selection as the log has it, under the ids that its speakers have now."""
         places = places_of(choices)
-        options = choices.request | {"include": choices.marked("required"), "exclude": choices.marked("excluded")}
+        options = choices.request | {
+            "include": choices.marked("required"),
+            "exclude": choices.marked("excluded"),
+        }
         return cls(sorted(places.now[places.now != ""]), sorted(places.speaker[places.now == ""]), options)
 
 
@@ -68,7 +71,9 @@ def kept_list(source: Any, naming: Naming, evidence: PoolEvidence) -> KeptList:
     """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
     workspace = evidence.storing.workspace
     names = workspace.decisions.names(REQUEST) if workspace else []
-    stored = [Choices(workspace, name, evidence.table.index) for name in names if name.startswith("selection/")]
+    stored = [
+        Choices(workspace, name, evidence.table.index) for name in names if name.startswith("selection/")
+    ]
     if not isinstance(source, xr.Dataset) and len(entries := several(source)) == 1:
         source = _stored_or_file(entries[0], naming, stored)
     if isinstance(source, Choices):
@@ -113,14 +118,18 @@ def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], evide
     They do if one of them has another value. For the same corpus, they also do if one is left out now.
     """
     is_same_corpus = earlier["corpus"] == evidence.corpus_key
-    usual = {name: earlier[name] for name, value in _DEFINING.items() if (earlier.get(name) or value) != value}
+    usual = {
+        name: earlier[name] for name, value in _DEFINING.items() if (earlier.get(name) or value) != value
+    }
     before = earlier.get("given", usual)
     for name, value in given.items():
         # Values for each speaker cannot stay the same when speakers come or go.
         may_differ = str(value).startswith(VALUES) and not is_same_corpus
         if value not in (before.get(name), earlier.get(name)) and not may_differ:
             return True
-    has_new_metric = not evidence.storing.own.keys() <= set(earlier["metrics"]) and not given.get("named_metrics")
+    has_new_metric = not evidence.storing.own.keys() <= set(earlier["metrics"]) and not given.get(
+        "named_metrics"
+    )
     return has_new_metric or (is_same_corpus and bool(usual.keys() & before.keys() - given.keys()))
 
 

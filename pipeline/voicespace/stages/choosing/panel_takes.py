@@ -16,11 +16,9 @@ from voicespace.selection.panels import Tally
 from voicespace.stages.choosing.attributes import column_named
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.panel_rules import ABSENT_LABEL
-from voicespace.stages.shared.placements import Placements, recording_keys
-from voicespace.stages.shared.corpus import (
-    measure_names,
-)
+from voicespace.stages.shared.corpus import measure_names
 from voicespace.stages.shared.panels import classes, text_keys, wordings
+from voicespace.stages.shared.placements import Placements, recording_keys
 from voicespace.stages.shared.together import Together, together
 from voicestore.errors import InputError
 from voicestore.store.results import Result

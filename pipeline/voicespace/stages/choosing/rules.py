@@ -111,9 +111,15 @@ class Rules:
         The pool's proportions shift as it changes. That alone must not remove anyone from a selection.
         """
         assert self.kept is not None
-        may_stay = self.kept & ~np.any([self.excluded, *self.barred.values()], axis=0) | self.kept & self.required
+        may_stay = (
+            self.kept & ~np.any([self.excluded, *self.barred.values()], axis=0) | self.kept & self.required
+        )
         staying = min(int(may_stay.sum()), n or size_before)
-        relaxed = {"": self, "--match": replace(self, match={}), "--quota": replace(self, match={}, quotas=())}
+        relaxed = {
+            "": self,
+            "--match": replace(self, match={}),
+            "--quota": replace(self, match={}, quotas=()),
+        }
         for k, rules in enumerate(relaxed.values()):
             if (held := replace(rules, least_kept=staying)).sizes(n):
                 return held, [name for name in list(relaxed)[1 : k + 1] if name != "--match" or self.match]

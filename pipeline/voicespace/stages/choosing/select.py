@@ -18,7 +18,16 @@ from voicespace.selection.goals import GOALS
 from voicespace.selection.quality import Run, SpeakerPool
 from voicespace.stages.choosing.attributes import amounts, meeting
 from voicespace.stages.choosing.evidence import PoolEvidence
-from voicespace.stages.choosing.keeping import VALUES, KeptList, asks_for_another, given_options, inherited, kept_list, selection_rows, with_standing_people
+from voicespace.stages.choosing.keeping import (
+    VALUES,
+    KeptList,
+    asks_for_another,
+    given_options,
+    inherited,
+    kept_list,
+    selection_rows,
+    with_standing_people,
+)
 from voicespace.stages.choosing.lengths import of_length
 from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import DEFAULT_SIZE, SelectOptions
@@ -177,7 +186,9 @@ def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: 
     now = selection.speaker.values[selection.selected.values]
     left = sorted({*before.speakers} - {*now}) + before.gone
     if continues and "fresh_objective" in selection:
-        changes = f" {some(left)} left it, and {some(sorted({*now} - {*before.speakers})) or 'nobody'} joined."
+        changes = (
+            f" {some(left)} left it, and {some(sorted({*now} - {*before.speakers})) or 'nobody'} joined."
+        )
         log.warning("The earlier selection is kept.%s --afresh chooses anew.", changes * bool(left))
     elif left:
         log.warning(
@@ -188,7 +199,11 @@ def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: 
 
 
 def _rules(
-    options: SelectOptions, evidence: PoolEvidence, naming: Naming, kept: KeptList | None, continues: bool = False
+    options: SelectOptions,
+    evidence: PoolEvidence,
+    naming: Naming,
+    kept: KeptList | None,
+    continues: bool = False,
 ) -> tuple[Rules, Floats | None]:
     """Return the rules, with no place yet reserved for the kept list, and each speaker's cost.
 
@@ -203,7 +218,9 @@ def _rules(
     not_speech = evidence.mask(evidence.not_speech) & ~required & ~settled
     twins = [evidence.places(ids) for ids in evidence.twins]
     for pair in (table.index[each[settled[each]]] for each in twins if settled[each].sum() > 1):
-        log.warning("%s are selected, and may be one person. If so, merge them or --exclude one.", " and ".join(pair))
+        log.warning(
+            "%s are selected, and may be one person. If so, merge them or --exclude one.", " and ".join(pair)
+        )
     # Each set keeps one of its selected ids, so that no further id of that person can join.
     twins = [np.setdiff1d(each, each[settled[each]][1:]) for each in twins]
     open_to = required | (candidates & ~excluded & ~same_person & ~not_speech)

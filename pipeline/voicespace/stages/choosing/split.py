@@ -28,20 +28,20 @@ from voicespace.stages.choosing.options import ChoosingOptions
 from voicespace.stages.choosing.panel_rules import LENGTH_TOLERANCE, PanelRules, followed, panel_quotas
 from voicespace.stages.choosing.panel_sizes import MOST_PANELS, REST, Sizes, checked_sizes, stored_sizes
 from voicespace.stages.choosing.panel_takes import PanelTakes
+from voicespace.stages.choosing.rules import matched_columns
 from voicespace.stages.choosing.storing import Work
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.crowds import require_people
 from voicespace.stages.shared.panels import text_keys
 from voicespace.stages.shared.placements import Placements, panel_names
-from voicestore.store.decisions import IDS, PANEL, TEXT, as_rows
-from voicestore.store.results import Result
-from voicestore.store.workspace import ANSWERED, Workspace
-from voicespace.stages.choosing.rules import matched_columns
-from voicestore.errors import DamagedResult, InputError, some
+from voicestore.errors import InputError, some
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
+from voicestore.store.decisions import IDS, PANEL, TEXT, as_rows
+from voicestore.store.results import Result
 from voicestore.store.utterances import column
 from voicestore.store.watching import Watched
+from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -220,7 +220,7 @@ def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choic
 def _asks_for_another(
     options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, asked: Mapping[str, Any]
 ) -> bool:
-    """Say whether the options differ in seed, metric or label, for the same corpus. That means a new split."""
+    """Say whether another seed, metric or label is given for the same corpus. That means a new split."""
     return asked["corpus"] == evidence.corpus_key and (
         options.seed not in (None, asked["seed"])
         or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
@@ -345,11 +345,15 @@ class _Splitting:
         panels = pd.Series(result.read("panel"), ids, "str")
         panel = pd.Index(result.read("panel_name")).get_indexer(pd.Index(panels))
         moved = (self.rules.home >= 0) & (panel >= 0) & (panel != self.rules.home)
-        kept = self.takes.frame[result.read("take_panel") >= 0] if result.has("take_panel") else self.takes.frame
+        kept = (
+            self.takes.frame[result.read("take_panel") >= 0] if result.has("take_panel") else self.takes.frame
+        )
         keeps_texts = continues and not moved.any() and result.has("prompt_panel")
         texts = pd.DataFrame({"text": [], "verdict": []}, dtype="str")
         if result.has("prompt_panel"):
-            texts = pd.DataFrame({"text": column(result, "prompt"), "verdict": column(result, "prompt_panel")})
+            texts = pd.DataFrame(
+                {"text": column(result, "prompt"), "verdict": column(result, "prompt_panel")}
+            )
             texts = texts[~text_keys(texts.text).isin(self.earlier.texts.index if keeps_texts else [])]
         return [
             choices.reset_rows(*[PANEL] * (not continues), *[TEXT] * (not keeps_texts)),

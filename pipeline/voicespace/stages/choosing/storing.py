@@ -8,7 +8,6 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-
 from typing import NamedTuple
 
 import pandas as pd
@@ -41,7 +40,7 @@ class Work(NamedTuple):
 
     recipe: Recipe
     compute: Compute
-    decisions: Callable[[Workspace, Result], list[pd.DataFrame]]
+    decisions: Callable[[Workspace, Result], list[pd.DataFrame]] | None = None
     history: Collection[str] = ()
 
 
@@ -94,12 +93,14 @@ class Storing:
             with cluster.one_blas_thread():
                 done = [each.compute(_on_threads) for each in work]
             if self.path is None:
-                return [each.assign_attrs(r.attrs | each.attrs) for r, each in zip(recipes, done, strict=True)]
+                return [
+                    each.assign_attrs(r.attrs | each.attrs) for r, each in zip(recipes, done, strict=True)
+                ]
         workspace, inputs = self._store_evidence()
         results = []
         for recipe, each in zip(recipes, work, strict=True):
             recipe = _unless_current(workspace, replace(recipe, inputs=inputs), each.history)
-            record = partial(_record, workspace, command, each.decisions)
+            record = partial(_record, workspace, command, each.decisions) if each.decisions else None
             results.append(build(workspace, recipe, partial(_on_cluster, each.compute), accept=record).open())
         return results
 
@@ -133,7 +134,10 @@ def _unless_current(workspace: Workspace, recipe: Recipe, history: Collection[st
 
 
 def _record(
-    workspace: Workspace, command: str, decisions: Callable[[Workspace, Result], list[pd.DataFrame]], result: Result
+    workspace: Workspace,
+    command: str,
+    decisions: Callable[[Workspace, Result], list[pd.DataFrame]],
+    result: Result,
 ) -> None:
     with workspace.deciding(command) as add:
         add(pd.concat(decisions(workspace, result), ignore_index=True))

@@ -7,10 +7,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.dtw import MAX_FRAMES
 from voicespace.stages.conversion.speaker_pair import SpeakerPair
-from voicespace.stages.shared.corpus import (
-    FRAME_COLUMNS,
-    one_take_each,
-)
+from voicespace.stages.shared.corpus import FRAME_COLUMNS, one_take_each
 from voicestore.store import schema
 from voicestore.store.results import digest
 

@@ -15,10 +15,7 @@ from voicespace.acoustics.mfcc import WINDOW_SECONDS
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.framing import write_frames
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    one_take_each,
-)
+from voicespace.stages.shared.corpus import Corpus, one_take_each
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.recordings import read_again
 from voicespace.stages.shared.vocoder import require_vocoder

@@ -31,9 +31,7 @@ from voicespace.engine.options import (
     command,
 )
 from voicespace.stages.conversion.speaker_pair import SpeakerPair, pair_name, read_aligned, spans_in
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, encode
 from voicestore.errors import InputError
 from voicestore.files import locate

@@ -10,10 +10,7 @@ import xarray as xr
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.stages.corpus.analysis import measure
 from voicespace.stages.corpus.audio_files import AudioFiles
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    measure_names,
-)
+from voicespace.stages.shared.corpus import Corpus, measure_names
 from voicestore.files import locate
 from voicestore.inputs.columns import among
 from voicestore.store import schema

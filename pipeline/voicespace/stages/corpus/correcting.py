@@ -1,4 +1,4 @@
-"""The part of `ingest` that concerns corrections: it tries a table on the listing, and records its answers."""
+"""The corrections of `ingest`: try a table on the listing, and record its answers."""
 
 import logging
 
@@ -42,7 +42,7 @@ def try_corrections(
         path=takes.path.str.removeprefix(folder),
         refiled_by="",
     )
-    subjects = Subjects(takes, read_arrivals(workspace and workspace.root), folder=folder)
+    subjects = Subjects(takes, read_arrivals(workspace.root if workspace else None), folder=folder)
     if table:
         decisions = decisions.adding(Loading(table, workspace, subjects, decisions).new_rows(), "ingest")
     return refile(subjects, decisions)
@@ -64,9 +64,14 @@ def record_corrections(workspace: Workspace, table: AnswerTable | None, *, reset
         with workspace.deciding("ingest") as add:
             add(rows)
         log.warning("The earlier corrections no longer apply.")
-    added = record_answers(workspace, [table], "ingest", may_be_retyped=False).index if table else []
+    added = (
+        record_answers(workspace, [table], "ingest", may_be_retyped=False).index if table else pd.Index([])
+    )
     standing = workspace.decisions.standing(MERGE, FILING).query("verdict != 'keep'")
     if earlier := len(standing.index.difference(added)):
-        log.warning("%d earlier corrections still apply. To undo one, give its row again with no under apply.", earlier)
+        log.warning(
+            "%d earlier corrections still apply. To undo one, give its row again with no under apply.",
+            earlier,
+        )
     done = standing.verdict.value_counts().reindex(["merge", "move", "drop"], fill_value=0)
     return "{merge} merged, {move} moved, {drop} dropped".format_map(done) if table or len(standing) else ""

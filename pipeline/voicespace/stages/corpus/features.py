@@ -16,9 +16,7 @@ from voicespace.engine.framing import same_chunks, write_frames
 from voicespace.stages.corpus.analysis import Analysed, analyse, read_headers
 from voicespace.stages.corpus.audio_files import AudioFiles
 from voicespace.stages.corpus.options import LOWEST_RATE, IngestOptions
-from voicespace.stages.shared.corpus import (
-    measure_names,
-)
+from voicespace.stages.shared.corpus import measure_names
 from voicestore.errors import InputError, some, tally
 from voicestore.files import SYNTHETIC_MARKER, locate
 from voicestore.inputs.columns import among

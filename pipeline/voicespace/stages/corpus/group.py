@@ -21,12 +21,10 @@ from voicespace.stages.corpus.columns import store_measures
 from voicespace.stages.corpus.features import Extraction
 from voicespace.stages.corpus.ingest import ingest
 from voicespace.stages.corpus.options import Corpora, IngestOptions
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.embeddings import MODEL_HELP, take_vectors, vectors_of
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.ids import Ids
 from voicestore.inputs.corpus import LAYOUTS, TAKE_COLUMNS, Listing, read_corpora

@@ -14,11 +14,7 @@ from voicespace.stages.corpus.features import Extraction, check_loss
 from voicespace.stages.corpus.labels import Labelling
 from voicespace.stages.corpus.options import IngestOptions, remembering, to_remember
 from voicespace.stages.corpus.preview import preview, skipped
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
-from voicestore.store.arrivals import record_arrivals
-from voicestore.store.decisions import FILING, MERGE, Decisions, as_rows
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.listing import Sources, taken_in
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
@@ -28,6 +24,8 @@ from voicestore.inputs.corpus import Listing
 from voicestore.inputs.corrections import read_answers
 from voicestore.inputs.labels.matching import add_transcripts
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
+from voicestore.store.arrivals import record_arrivals
+from voicestore.store.decisions import FILING, MERGE, Decisions, as_rows
 from voicestore.store.utterances import column, open_located, take_ids
 from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace

@@ -25,10 +25,7 @@ from voicespace.stages.corpus.carried_labels import (
     plan_carrying,
 )
 from voicespace.stages.corpus.given_labels import Take, UnchangedTake, label_chunk
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    one_take_each,
-)
+from voicespace.stages.shared.corpus import Corpus, one_take_each
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.errors import InputError, some, tally
 from voicestore.files import locate

@@ -23,10 +23,7 @@ from voicespace.stages.distances.kept import KeptWork
 from voicespace.stages.distances.manner import compute_manner
 from voicespace.stages.distances.uncertainty import store_uncertainty
 from voicespace.stages.shared import matrices
-from voicespace.stages.shared.corpus import (
-    FRAME_COLUMNS,
-    Corpus,
-)
+from voicespace.stages.shared.corpus import FRAME_COLUMNS, Corpus
 from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
 from voicespace.stages.shared.model_choice import chosen_model

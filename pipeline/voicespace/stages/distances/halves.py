@@ -11,9 +11,7 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.metrics.base import Metric
 from voicespace.metrics.reliability import reliability
 from voicespace.stages.distances.inputs import MetricInputs
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.voices import Speeches, plans
 
 # Half a minute. More would cost time and tell little that cannot be extrapolated.

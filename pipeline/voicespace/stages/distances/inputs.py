@@ -16,10 +16,7 @@ from voicespace.engine.checks import known
 from voicespace.metrics.base import Need, Settings, Unavailable
 from voicespace.metrics.speech import Treatment
 from voicespace.metrics.tuning import LONG_PROMPT
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    one_take_each,
-)
+from voicespace.stages.shared.corpus import Corpus, one_take_each
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicespace.stages.shared.pretrained import Pretrained
 from voicespace.stages.shared.voices import Speeches, plans, unit_table

@@ -12,9 +12,7 @@ from voicespace.acoustics.arrays import Arrays, join
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import speech_span
 from voicespace.engine.building import Job, Recipe, build, earlier_result
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.model_choice import watching
 from voicespace.stages.shared.pretrained import Pretrained, hesitation
 from voicespace.stages.shared.recordings import read_again

@@ -22,12 +22,9 @@ from voicespace.stages.identity.judging import find_strays, judge_ids
 from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
 from voicespace.stages.identity.own_embeddings import take_embeddings
 from voicespace.stages.identity.suggestions import NamedTakes, suggested_rows
-from voicespace.stages.shared.copying import find_copies
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
 from voicespace.stages.shared.choices import Choices
-from voicestore.store.decisions import IDS
+from voicespace.stages.shared.copying import find_copies
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.crowds import crowd_notice
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
 from voicespace.stages.shared.matrices import metric_weight
@@ -36,6 +33,7 @@ from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
+from voicestore.store.decisions import IDS
 from voicestore.store.results import Result, quick_digest
 from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
@@ -132,7 +130,9 @@ def audit(options: AuditOptions) -> xr.Dataset:
     stored = _behind_own_split(workspace, options) or _stored(workspace, options, corpus, named)
     result = open_located(stored, features)
     if split:
-        leaks = split.checked(workspace, stored, named, options.seed, set(Choices(workspace, "").people(IDS).speaker))
+        leaks = split.checked(
+            workspace, stored, named, options.seed, set(Choices(workspace, "").people(IDS).speaker)
+        )
         result = result.merge(leaks.open(), combine_attrs="override")
     else:
         workspace.forget("leaks")

@@ -18,9 +18,7 @@ from voicespace.identity.twins import PairScores, RankedPairs
 from voicespace.identity.vectors import DIMS
 from voicespace.stages.identity.describing import TakeBlock
 from voicespace.stages.identity.judging import Band, Judged
-from voicespace.stages.shared.corpus import (
-    one_take_each,
-)
+from voicespace.stages.shared.corpus import one_take_each
 from voicespace.stages.shared.matrices import SMALL_POOL, StoredMetric, metric_weight
 from voicespace.stages.shared.parallel import why_not_parallel
 from voicestore.store.results import Result

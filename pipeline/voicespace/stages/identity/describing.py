@@ -14,11 +14,7 @@ from voicespace.identity.copies import sketch
 from voicespace.identity.readings import outline
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.identity.vectors import take_vector
-from voicespace.stages.shared.corpus import (
-    FRAME_COLUMNS,
-    Corpus,
-    has_speech,
-)
+from voicespace.stages.shared.corpus import FRAME_COLUMNS, Corpus, has_speech
 from voicespace.stages.shared.embeddings import vectors_of
 from voicestore.errors import InputError
 from voicestore.store.drafts import Part

@@ -16,10 +16,7 @@ from voicespace.engine.options import Count, Flag, Options, WorkspaceFolder, com
 from voicespace.identity.marks import own_and_strangers
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.stages.identity.voiceprints import placed, voiceprints
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    measure_names,
-)
+from voicespace.stages.shared.corpus import Corpus, measure_names
 from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model
 from voicespace.stages.shared.recordings import read_clip
 from voicestore.errors import InputError

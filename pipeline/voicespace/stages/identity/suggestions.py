@@ -6,15 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.tables.identity import COLUMNS, likeliest
 from voicestore.ids import Ids
 from voicestore.inputs.corrections import Correction, anchor
 from voicestore.store.decisions import FILING, MERGE
-from voicestore.store.workspace import Workspace
 from voicestore.store.utterances import column
+from voicestore.store.workspace import Workspace
 
 # Twins and strays that reach half their threshold are listed too, up to so many of each, as `maybe`.
 _MAYBE = 10
@@ -69,6 +68,7 @@ class NamedTakes:
         speakers, others = (subjects.find_person(rows, role) for role in ("speaker", "other"))
         positions = subjects.find_takes(rows).groupby(level=0).agg(list)
         row: Any
+        take: Any
         for row in rows.itertuples():
             answer = "no" if row.verdict == "keep" else "yes"
             action = "merge" if row.question == MERGE else "move" if row.verdict == "move" else "drop"
@@ -79,13 +79,22 @@ class NamedTakes:
             for take in subjects.takes.iloc[positions.get(row.Index, [])].itertuples():
                 is_span = take.start or not math.isnan(take.end)
                 start = round(take.start, 4) if is_span else None
-                yield replace(answered, speaker=take.speaker, path=take.path, start=start, channel=take.channel if take.channel > 0 else None, id=take.take)
+                yield replace(
+                    answered,
+                    speaker=take.speaker,
+                    path=take.path,
+                    start=start,
+                    channel=take.channel if take.channel > 0 else None,
+                    id=take.take,
+                )
 
     def anchored(self, row: Correction) -> Correction:
         """Return a row with an id that ties its path and speakers to their audio. `row.id` is its take's."""
         # The id of one of several identical takes does not say which, so its path must agree too.
         take = row.id and row.id[:16] + "c" * (row.id[:16] in self._copied)
-        subject = anchor(row.path, take) if row.path else anchor(row.speaker, self._own_take.get(row.speaker, ""))
+        subject = (
+            anchor(row.path, take) if row.path else anchor(row.speaker, self._own_take.get(row.speaker, ""))
+        )
         return replace(row, id=f"{subject} {anchor(row.to, self._own_take.get(row.to, ''))}".strip())
 
     @cached_property
@@ -117,7 +126,10 @@ def suggested_rows(audit: xr.Dataset, named: NamedTakes) -> dict[str, Any]:
     for row, (name, entry, cells) in zip(named.rows(of_takes), of_takes.values(), strict=True):
         suggestion = cells.pop("suggestion")
         suggested.append(_Suggestion(replace(row, **cells), name, entry, suggestion))
-    rows = [*map(_Suggestion, named.answered()), *sorted(suggested, key=lambda each: each.suggestion != "yes")]
+    rows = [
+        *map(_Suggestion, named.answered()),
+        *sorted(suggested, key=lambda each: each.suggestion != "yes"),
+    ]
     anchored = [named.anchored(each.row) for each in rows]
     columns = {name: [getattr(row, name) for row in anchored] for name in COLUMNS if name != "suggestion"}
     columns |= {name: [getattr(each, name) for each in rows] for name in ("list", "entry", "suggestion")}

@@ -13,9 +13,7 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.identity.vectors import Scatter, Space, speaker_sums, take_vector
 from voicespace.stages.identity.describing import TakeBlock, describe, spoken_takes
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.embeddings import take_vectors
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicestore.inputs.audio import Clip

@@ -54,7 +54,9 @@ def record_answers(
     with workspace.deciding(command) as add:
         before = len(workspace.decisions.rows)
         for table in tables:
-            loading = Loading(table, workspace, workspace.as_filed.subjects(), workspace.decisions, may_be_retyped)
+            loading = Loading(
+                table, workspace, workspace.as_filed.subjects(), workspace.decisions, may_be_retyped
+            )
             add(loading.new_rows())
             for notice in loading.notices():
                 log.warning("%s", notice)
@@ -117,7 +119,9 @@ class Loading:
         if self.may_be_retyped and is_saved_again and len(shifted) == len(rows):
             earlier, shifted = {}, []
         for where in shifted:
-            remark = "A row still means the audio that it first named: {}. For the new audio, change its note."
+            remark = (
+                "A row still means the audio that it first named: {}. For the new audio, change its note."
+            )
             self._remarks[remark].append(where)
         named |= {where: then for where, (_, then) in earlier.items()}
         is_foreign = not any(named.values()) and not earlier and not self._knows_table()
@@ -127,7 +131,9 @@ class Loading:
             missing = f"take {row.path}" if row.path else f"speaker {self._unknown_id(row)}"
             if is_foreign or not (row.id or row.score is not None or where in earlier):
                 raise InputError(f"{where}: the corpus has no {missing}. Mend the row, or clear its answer.")
-            self._remarks["Some answers are about what has left the corpus or been replaced: {}."].append(missing)
+            self._remarks["Some answers are about what has left the corpus or been replaced: {}."].append(
+                missing
+            )
         return {where: (row, named[where]) for where, row in rows.items()}
 
     def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
@@ -143,15 +149,17 @@ class Loading:
                 yield question, row.action if row.apply == "yes" else "keep"
         elif row.apply == "yes":
             if stands == "move":
-                self._remarks["A kept take stays where it was moved: {}. To undo a move, answer it with no."].append(
-                    row.path or row.speaker
-                )
+                self._remarks[
+                    "A kept take stays where it was moved: {}. To undo a move, answer it with no."
+                ].append(row.path or row.speaker)
             else:
                 yield question, "keep"
             if subject.position >= 0:
                 yield QUALITY, "keep"
 
-    def _entry(self, where: str, row: Correction, subject: Subject, question: str, verdict: str) -> Row | None:
+    def _entry(
+        self, where: str, row: Correction, subject: Subject, question: str, verdict: str
+    ) -> Row | None:
         """Return the log's row for one verdict, or None if the verdict is not new."""
         entry: Row = {
             "question": question,
@@ -171,7 +179,9 @@ class Loading:
             return None
         if stands and not self._may_override(row, entry, stands):
             if row.apply != row.decided:
-                remark = "A later decision stands, and was not undone by {}. To change it, answer in a new table."
+                remark = (
+                    "A later decision stands, and was not undone by {}. To change it, answer in a new table."
+                )
                 self._remarks[remark].append(where)
             return None
         if subject.position >= 0:
@@ -281,7 +291,7 @@ class Loading:
 
     @cached_property
     def _source(self) -> str:
-        """The table's path. It is relative to the workspace, so that it stays the same if the project moves."""
+        """The table's path, relative to the workspace so that it stays the same if the project moves."""
         path = str(self.table.path)
         if self.workspace is None or "://" in path + str(self.workspace):
             return path
@@ -322,7 +332,9 @@ class Loading:
         rows = self.decisions.rows
         rows = rows[rows.question.isin([MERGE, FILING, QUALITY]) & (rows.verdict != RESET)]
         subjects = replace(self.subjects, others=self._refiled_speakers.unique())
-        rows = rows.assign(speaker_now=subjects.find_person(rows), other_now=subjects.find_person(rows, "other"))
+        rows = rows.assign(
+            speaker_now=subjects.find_person(rows), other_now=subjects.find_person(rows, "other")
+        )
         positions = subjects.find_takes(rows)
         by_row = positions.groupby(level=0).agg(list)
         found = []
@@ -375,5 +387,5 @@ def _says_the_same(entry: Row, earlier: Row) -> bool:
     if entry["verdict"] != earlier["verdict"]:
         return False
     if entry["verdict"] == "keep":
-        return earlier["text"] != SOUND_ONLY or entry["text"] == SOUND_ONLY
+        return bool(earlier["text"] != SOUND_ONLY or entry["text"] == SOUND_ONLY)
     return bool(entry["other"] == earlier["other"])

@@ -1,7 +1,7 @@
 """What the log says of one split or selection: who is in it, who is excluded, and how it was asked for."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,9 +55,11 @@ class Choices:
         """Return the ids that are `excluded`, or those that are `required`. An exclusion comes first."""
         people = self.exclusions
         barred = set(people.speaker[people.verdict == "excluded"])
-        return sorted(barred if verdict == "excluded" else set(people.speaker[people.verdict == verdict]) - barred)
+        return sorted(
+            barred if verdict == "excluded" else set(people.speaker[people.verdict == verdict]) - barred
+        )
 
-    def new_rows(self, question: str, speakers: Iterable[str], verdict: Any, key: Any = -1) -> pd.DataFrame:
+    def new_rows(self, question: str, speakers: Any, verdict: Any, key: Any = -1) -> pd.DataFrame:
         """Return rows that give these speakers a verdict. A `key` names the row that each overrides."""
         ids = pd.Index(speakers, dtype="str")
         rows = pd.DataFrame({"speaker": ids, "speaker_takes": self.subjects.takes_of(ids).array})
@@ -68,7 +70,9 @@ class Choices:
         people = self.exclusions[self.exclusions.speaker.isin(list(verdicts))]
         changed = people[people.verdict != people.speaker.map(verdicts)]
         known = set(people.speaker)
-        first = [speaker for speaker, verdict in verdicts.items() if verdict != "allowed" and speaker not in known]
+        first = [
+            speaker for speaker, verdict in verdicts.items() if verdict != "allowed" and speaker not in known
+        ]
         speakers = [*changed.speaker, *first]
         keys = [*changed.key, *[-1] * len(first)]
         return self.new_rows(EXCLUSION, speakers, [verdicts[speaker] for speaker in speakers], keys)

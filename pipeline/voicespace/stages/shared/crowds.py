@@ -19,7 +19,6 @@ from voicestore.inputs.corpus.patterns import Pattern, other_patterns
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import ROOT, Result
 from voicestore.store.utterances import column
-from voicestore.store.workspace import Workspace
 
 # The sample has the largest ids and as many others, this many takes of an id, and this many frames of a take.
 _IDS, _TAKES, _FRAMES = 24, 16, 3000
@@ -111,7 +110,9 @@ def _sample(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFra
     typical = by_size[:: max(1, math.ceil(len(by_size) / _IDS))]
     takes = takes[takes.speaker.isin({*by_size[:_IDS], *typical})]
     by_id = takes.groupby("speaker").speaker
-    return takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values("first_frame"), typical
+    return takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values(
+        "first_frame"
+    ), typical
 
 
 def _rivals(features: Result, takes: pd.DataFrame) -> dict[str, Integers]:

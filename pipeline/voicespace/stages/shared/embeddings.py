@@ -10,9 +10,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
 from voicespace.engine.options import Flag
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.model_choice import chosen_model, watching
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained, x_vector, x_vectors
 from voicestore.inputs.audio import Raw

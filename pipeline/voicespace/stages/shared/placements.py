@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,10 @@ from voicespace.acoustics.arrays import Integers, Mask
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.panels import readings, take_panels, text_keys
-from voicestore.store.utterances import column
+from voicestore.errors import some
 from voicestore.store.decisions import PANEL, TEXT, as_rows
 from voicestore.store.subjects import join_by, split_lists
-from voicestore.errors import some
+from voicestore.store.utterances import column
 
 log = logging.getLogger("voicespace")
 
@@ -48,13 +49,13 @@ class Placements:
 
     rank: Integers
     people: pd.DataFrame
-    recordings: "pd.Series[int]"
+    recordings: pd.Series
     texts: pd.DataFrame
 
     @classmethod
     def of(cls, choices: Choices, names: Sequence[str]) -> "Placements":
         """Return what the log says about the panels of these names."""
-        index_of = pd.Index(names).get_indexer
+        index_of: Any = pd.Index(names).get_indexer
         rows, people, text_rows = choices.rows(PANEL), choices.people(PANEL), choices.rows(TEXT)
         sizes = people.verdict.value_counts()
         order = sorted(names, key=lambda name: (purpose(name), -sizes.get(name, 0)))
@@ -65,7 +66,9 @@ class Placements:
         texts = pd.DataFrame({"panel": index_of(text_rows.verdict), "words": text_rows.text.array})
         found = cls(pd.Index(order).get_indexer(pd.Index(names)), people, recordings, texts)
         keys = text_keys(texts.words)
-        texts = texts.assign(panel=found.most_held_out(texts.panel.to_numpy(), keys.to_numpy())).set_index(keys)
+        texts = texts.assign(panel=found.most_held_out(texts.panel.to_numpy(), keys.to_numpy())).set_index(
+            keys
+        )
         return replace(found, texts=texts[~texts.index.duplicated() & (texts.panel >= 0)])
 
     def most_held_out(self, panel: Integers, sets: np.ndarray) -> Integers:
@@ -113,18 +116,24 @@ class Placements:
         has_moved = people.speaker.isin(panels.index[moved]) | (people.panel < 0)
         is_same = people.verdict == people.speaker.map(panels)
         has_more = people.speaker.isin(kept.speaker[~kept.recording.isin(self.recordings.index)])
-        overridden = people[(has_moved | (is_same & has_more)) & people.speaker.isin(panels.index[panels != ""])]
+        overridden = people[
+            (has_moved | (is_same & has_more)) & people.speaker.isin(panels.index[panels != ""])
+        ]
         # Where one earlier id has become two, only one of them can take over its row.
         overridden = overridden[~overridden.key.duplicated()]
         unchanged = people.speaker[is_same & ~people.key.isin(overridden.key)]
         first = panels.index[(panels != "") & ~panels.index.isin([*overridden.speaker, *unchanged])]
         speakers = pd.Index(overridden.speaker, dtype="str").append(first)
-        rows = choices.new_rows(PANEL, speakers, panels[speakers].array, [*overridden.key, *[-1] * len(first)])
+        rows = choices.new_rows(
+            PANEL, speakers, panels[speakers].array, [*overridden.key, *[-1] * len(first)]
+        )
         # A take that is withheld stays with the row of the panel that had it.
         own = kept[kept.speaker.isin(speakers)]
         rows["speaker_takes"] = rows.speaker.map(join_by(own["take"], own.speaker)).fillna(rows.speaker_takes)
         earlier = split_lists(standing.recordings[overridden.index].set_axis(overridden.speaker))
-        recordings = pd.concat([earlier, own.recording.astype("str").set_axis(own.speaker)]).reset_index(name="key")
+        recordings = pd.concat([earlier, own.recording.astype("str").set_axis(own.speaker)]).reset_index(
+            name="key"
+        )
         recordings = recordings.drop_duplicates()
         return as_rows(rows.assign(recordings=rows.speaker.map(join_by(recordings.key, recordings.speaker))))
 
@@ -146,12 +155,16 @@ def standing_panels(choices: Choices, corpus: Corpus | None) -> tuple[pd.Series,
     takes = pd.DataFrame({"speaker": [], "used": np.zeros(0, bool), "recording": np.zeros(0, int)})
     if corpus:
         takes = corpus.takes.assign(recording=recording_keys(corpus))
-    ids = pd.Index(corpus.features.read("speaker") if corpus else choices.pool, name="speaker", dtype="str")
+    ids = pd.Index(
+        list(corpus.features.read("speaker") if corpus else choices.pool), name="speaker", dtype="str"
+    )
     takes = takes.assign(owner=ids.get_indexer(pd.Index(takes.speaker)))
     panel = placements.previous_panels(ids, np.arange(len(ids)), takes)
     panel[ids.isin(choices.marked("excluded"))] = -1
     if corpus and len(unplaced := ids[(panel < 0) & ~ids.isin(choices.marked("excluded"))]):
-        log.warning("In no panel of %s, until `voicespace split` is run again: %s.", choices.name, some(unplaced))
+        log.warning(
+            "In no panel of %s, until `voicespace split` is run again: %s.", choices.name, some(unplaced)
+        )
     own = np.where(takes.used, panel[takes.owner], -1)
     before = placements.recordings.reindex(takes.recording, fill_value=-1).to_numpy()
     own[(before >= 0) & (before != own)] = -1

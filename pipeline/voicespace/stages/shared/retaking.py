@@ -23,7 +23,9 @@ def script_lines(takes: pd.DataFrame) -> pd.DataFrame:
     many texts.
     """
     lower = pc.utf8_lower(pa.array(takes.text))
-    plain = pd.Series(pc.replace_substring_regex(lower, r"[^\pL\pM\pN]+", " "), takes.index, "str").str.strip()
+    plain = pd.Series(
+        pc.replace_substring_regex(lower, r"[^\pL\pM\pN]+", " "), takes.index, "str"
+    ).str.strip()
     words = plain.where(plain != "", takes.prompt)
     commonest = words.groupby([takes.prompt, words]).transform("size").groupby(takes.prompt).transform("max")
     is_one_text = (takes.prompt != "") & (2 * commonest > words.groupby(takes.prompt).transform("size"))
@@ -59,7 +61,9 @@ def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
     if len(unbound := rows[(rows.speaker == "") & (rows.wording != "")]):
         # An earlier release kept only the id of a row whose take had left the corpus.
         by_id = pd.Series(takes.index, takes["take"].map(finding_id))
-        positions = pd.concat([unbound.wording.str.removesuffix("s").map(by_id).dropna().astype(int), positions])
+        positions = pd.concat(
+            [unbound.wording.str.removesuffix("s").map(by_id).dropna().astype(int), positions]
+        )
     answers = rows.loc[positions.index].set_axis(positions.array)
     answers = answers[~answers.index.duplicated(keep="last")].reindex(takes.index)
     is_kept = (answers.verdict == "keep") & ~((answers.text == SOUND_ONLY) & takes.flag.str.startswith(GRAVE))
@@ -80,9 +84,11 @@ def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
 def _replacements(takes: pd.DataFrame, requested_at: pd.Series, arrival: pd.Series) -> pd.Series:
     """Return the position of the take that replaces each take that is replaced."""
     slots, wanted = wanted_readings(takes, script_lines(takes)["item"])
-    table = takes[["flag", "answer", "path"]].assign(requested_at=requested_at, arrival=arrival, wanted=wanted)
+    table = takes[["flag", "answer", "path"]].assign(
+        requested_at=requested_at, arrival=arrival, wanted=wanted
+    )
     table = table[requested_at.notna().groupby(slots).transform("any")]
-    replaced = {}
+    replaced: dict[int, int] = {}
     # Of the takes that arrived together, `_v10` is newer than `_v9`.
     table["path"] = table.path.str.replace(r"\d+", lambda number: number[0].zfill(12), regex=True)
     for _, own in table.sort_values(["arrival", "path"], ascending=False).groupby(slots):

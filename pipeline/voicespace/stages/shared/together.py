@@ -8,10 +8,7 @@ import xarray as xr
 
 from voicespace.acoustics.arrays import Integers, Mask, components
 from voicespace.identity.ties import mostly_copies, tied_by_copies
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    has_speech,
-)
+from voicespace.stages.shared.corpus import Corpus, has_speech
 from voicespace.stages.shared.speakers import speaker_table
 from voicestore.errors import StaleResult
 from voicestore.inputs.speakers import SAME_PERSON as SAME_PERSON

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.metrics.speech import Speech, Treatment
-from voicespace.stages.shared.corpus import (
-    one_take_each,
-)
+from voicespace.stages.shared.corpus import one_take_each
 from voicespace.stages.shared.embeddings import vectors_of
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicestore.inputs.audio import Clip

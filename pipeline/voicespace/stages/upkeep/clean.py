@@ -7,12 +7,7 @@ from typing import Annotated
 import pandas as pd
 from upath import UPath
 
-from voicespace.engine.options import (
-    Flag,
-    Options,
-    WorkspaceFolder,
-    command,
-)
+from voicespace.engine.options import Flag, Options, WorkspaceFolder, command
 from voicestore.store.locks import Busy
 from voicestore.store.results import Result
 from voicestore.store.watching import remove_watched

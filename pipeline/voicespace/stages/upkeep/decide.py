@@ -1,7 +1,7 @@
 """`decide`: apply a person's answers."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 
@@ -44,7 +44,8 @@ def decide(options: DecideOptions) -> pd.DataFrame:
     """
     workspace = Workspace.open(options.workspace)
     workspace.require("features")
-    tables = [read_answers(locate(table), options.encoding) for table in listed(options.tables)]
+    paths: list[Any] = listed(options.tables)
+    tables = [read_answers(locate(path), options.encoding) for path in paths]
     added = record_answers(workspace, tables, "decide")
     shown = shown_decisions(workspace).loc[added.index]
     rows = [row for table in tables for row in table.rows.values()]

@@ -36,7 +36,9 @@ def forget(options: ForgetOptions) -> list[str]:
     """
     workspace = Workspace.open(options.workspace)
     # For each name that stands for decisions: their own name in the log, and their questions.
-    decided = {name: (name, OF_A_RESULT) for name in workspace.decisions.names(REQUEST)}
+    decided: dict[str, tuple[str, tuple[str, ...]]] = {
+        name: (name, OF_A_RESULT) for name in workspace.decisions.names(REQUEST)
+    }
     for name, questions in {"corrections": (MERGE, FILING), "overruled": (QUALITY,)}.items():
         if len(workspace.decisions.standing(*questions)):
             decided[name] = "", questions

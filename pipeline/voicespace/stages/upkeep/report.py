@@ -12,9 +12,7 @@ from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceF
 from voicespace.reporting.contents import Contents, clip_name
 from voicespace.reporting.kinds import kinds
 from voicespace.reporting.page import render
-from voicespace.stages.shared.corpus import (
-    Corpus,
-)
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.upkeep.clips import add_clips
 from voicespace.stages.upkeep.tables import speakers_with_panels

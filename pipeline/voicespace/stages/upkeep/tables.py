@@ -5,16 +5,12 @@ from typing import Literal
 
 import pandas as pd
 
-from voicespace.stages.shared.corpus import (
-    Corpus,
-    measure_names,
-)
 from voicespace.stages.shared.choices import Choices
+from voicespace.stages.shared.corpus import Corpus, measure_names
 from voicespace.stages.shared.placements import standing_panels
-from voicestore.store.decisions import REQUEST
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
 from voicestore.files import PathLike
-from voicestore.store.utterances import column
+from voicestore.store.decisions import REQUEST
 from voicestore.store.workspace import Workspace, command_for
 
 log = logging.getLogger("voicespace")
@@ -44,7 +40,9 @@ def takes(workspace: PathLike) -> pd.DataFrame:
             )
     table = corpus.public_takes()
     traits = [name for name in measure_names() if f"measured_{name}" not in table]
-    described = speaker_frame(corpus.speaker_table).rename(columns={name: f"speaker_{name}" for name in traits})
+    described = speaker_frame(corpus.speaker_table).rename(
+        columns={name: f"speaker_{name}" for name in traits}
+    )
     whole = table.join(described[[name for name in described if name not in table]], on="speaker")
     if (panels := _panels(store, corpus)) is None:
         return whole
@@ -105,6 +103,10 @@ def decisions(workspace: PathLike) -> pd.DataFrame:
 def shown_decisions(workspace: Workspace) -> pd.DataFrame:
     """Return the table of `vs.decisions`."""
     rows = workspace.decisions.rows
-    shown = rows[["time", "command", "question", "name", "verdict", "speaker", "other", "take", "path", "start"]]
+    shown = rows[
+        ["time", "command", "question", "name", "verdict", "speaker", "other", "take", "path", "start"]
+    ]
     stands = rows.index.isin(workspace.decisions.standing_rows.index)
-    return shown.join(rows[["text", "note", "table"]]).assign(time=pd.to_datetime(rows.time, utc=True), stands=stands)
+    return shown.join(rows[["text", "note", "table"]]).assign(
+        time=pd.to_datetime(rows.time, utc=True), stands=stands
+    )

@@ -55,6 +55,8 @@ KINDS: dict[str, dict[str, Variable]] = {
         "completeness": real("speaker", "the good takes' share of those three"),
         "take": text("take", "id of the take"),
         "take_flag": text("take", "its fault; empty if it has none, or was overruled"),
-        "unused": text("take", "why it is not used: another text, no speech, or replaced by a requested retake"),
+        "unused": text(
+            "take", "why it is not used: another text, no speech, or replaced by a requested retake"
+        ),
     },
 }

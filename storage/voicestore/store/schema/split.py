@@ -1,7 +1,7 @@
 """The result of `split`."""
 
 from voicestore.store.schema.choosing import COUNTED
-from voicestore.store.schema.variable import count, flag, index, real, short, text
+from voicestore.store.schema.variable import count, flag, real, short, text
 
 POSITION = 41
 
