@@ -20,7 +20,7 @@ def unpacked(version, folder):
     return folder / "workspace"
 
 
-@pytest.mark.parametrize(("version", "kinds"), [(1, 8), (2, 11)])
+@pytest.mark.parametrize(("version", "kinds"), [(1, 8), (2, 11), (3, 10)])
 def test_every_variable_of_every_result_opens_as_it_was_written(version, kinds, tmp_path):
     stored = unpacked(version, tmp_path)
     expected = json.loads((stored.parent / "fingerprints.json").read_text())
@@ -48,6 +48,52 @@ def test_work_can_go_on_from_format_2_and_its_decisions_hold(tmp_path):
     vs.distances(stored)
     vs.audit(stored)
     assert vs.split(stored, {"train": 4, "test": 2}).panel.values.tolist() == panels.values.tolist()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_reading_an_earlier_workspace_shows_its_decisions_and_writes_none(version, tmp_path):
+    stored = unpacked(version, tmp_path)
+    log = vs.decisions(stored)
+    selection = vs.open_result(stored, "selection")
+    chosen = log.speaker[(log["name"] == selection.attrs["name"]) & (log.verdict == "selected")]
+    assert chosen.tolist() == selection.speaker.values[selection.selected.values].tolist()
+    assert not (stored / "decisions").exists()
+
+
+def test_the_decisions_of_format_3_enter_the_log_and_follow_their_audio(tmp_path):
+    stored, corpus = unpacked(3, tmp_path), tmp_path / "corpus"
+    before = vs.takes(stored).set_index("take")
+    wave = vs.open_result(stored, "selection/wave").selected.to_series()
+    chosen = set(before.index[before.speaker.map(wave)])
+    # Every folder gets the next one's name, and a test speaker who had left returns under the first.
+    for number in range(9, 0, -1):
+        (corpus / f"s{number:04}").rename(corpus / f"s{number + 1:04}")
+    (tmp_path / "departed").rename(corpus / "s0001")
+    vs.ingest(corpus, stored)
+    assert not (stored / "current/corrections.json").exists()
+    vs.clean(stored)
+
+    # The merge, the move, the drop and the panels, with one speaker excluded.
+    after = vs.takes(stored).set_index("take")
+    assert set(after.index) - set(before.index) == set(after.index[after.speaker == "s0001"])
+    assert after.speaker[before.index].tolist() == [f"s{int(each[1:]) + 1:04}" for each in before.speaker]
+    assert after.panel[before.index].equals(before.panel)
+    # The overruled clipping and the overruled missing take, and a clipped take that was not overruled.
+    found = vs.check(stored, output=tmp_path / "retakes.csv")
+    assert found.overruled_speaker.values.tolist() == ["s0005", "s0007"]
+    assert "s0006/p002.flac" in found.retake_file.values
+    assert "retake" not in set(vs.decisions(stored).verdict)
+
+    vs.distances(stored, metrics="voice")
+    audit = vs.audit(stored)
+    assert ("no", "merge", "s0009", "s0010") in zip(
+        *(audit[f"row_{name}"].values for name in ("apply", "action", "speaker", "to")), strict=True
+    )
+    panels = vs.split(stored, {"train": "rest", "test": 3}).panel.to_series()
+    assert (panels["s0001"], panels["s0006"]) == ("test", "")
+    again = vs.select(stored, 3, name="wave", random_lists=10)
+    assert set(after.index[after.speaker.map(again.selected.to_series())]) == chosen
+    assert again.attrs["options"]["exclude"] == ["s0010"]
 
 
 def test_a_model_of_format_2_converts_with_the_vocoder(tmp_path):

@@ -4,10 +4,12 @@ import openpyxl
 import pytest
 from upath import UPath
 
-from voicespace.stages.corpus.correcting import DROPPED, apply_corrections
+from voicespace.stages.corpus.correcting import apply_to_listing, try_corrections
 from voicestore.errors import InputError
 from voicestore.inputs.corpus import Listing, take_frame
-from voicestore.inputs.corrections import read_corrections
+from voicestore.inputs.corrections import read_answers
+from voicestore.store.decisions import Decisions, as_rows
+from voicestore.store.filing import DROPPED
 
 HEADER = "apply,action,speaker,to,path,start,end,channel,score,why,note\n"
 
@@ -18,7 +20,9 @@ def listing(speakers=("1001", "1002", "1003"), root="/data/corpus"):
 
 
 def apply(corpus, table):
-    apply_corrections(corpus, read_corrections(UPath(table)), [], corpus.takes.path, f"{corpus.root}/")
+    apply_to_listing(
+        corpus, try_corrections(corpus, read_answers(UPath(table)), Decisions(as_rows()), None, None)
+    )
 
 
 def corrected(tmp_path, text, corpus=None):
@@ -96,8 +100,8 @@ def test_a_suggestion_about_someone_who_left_is_passed_over(tmp_path):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        (",merge,1001,1002", "line 2: apply is blank"),
-        ("yes,join,1001,1002", "Write merge, move or drop"),
+        ("perhaps,merge,1001,1002", "line 2: apply is perhaps"),
+        ("yes,join,1001,1002", "Write merge, move, drop, keep or retake"),
         ("yes,move,1001,1002", "a move needs a cell under path"),
         ("yes,merge,1001,10O2", "has no speaker 10O2"),
         ("yes,drop,,,1001/c.wav", "has no take 1001/c.wav"),

@@ -54,6 +54,9 @@ COLUMNS: dict[str, Any] = {
     "channel": np.nan,
     "text": "",
     "note": "",
+    # The action that the person answered, and the finding for which it was suggested.
+    "action": "",
+    "why": "",
     # The table that held the answer, relative to the workspace, and when that file was saved.
     "table": "",
     "saved": 0,
@@ -76,11 +79,17 @@ COLUMNS: dict[str, Any] = {
 
 def as_rows(values: Any = None) -> pd.DataFrame:
     """Return rows with every column of the log, from a DataFrame, a dict of columns or a list of dicts."""
+    if isinstance(values, list):
+        # A time in nanoseconds has too many digits to pass through a float column with gaps.
+        values = [COLUMNS | row for row in values]
     given = pd.DataFrame(values)
     columns = {}
     for name, blank in COLUMNS.items():
-        column = given[name].fillna(blank) if name in given else pd.Series(blank, given.index)
-        columns[name] = column.astype("str" if blank == "" else type(blank))
+        column = given[name] if name in given else pd.Series(blank, given.index)
+        is_text = isinstance(blank, str)
+        columns[name] = (
+            column.astype("str").fillna("") if is_text else column.fillna(blank).astype(type(blank))
+        )
     return pd.DataFrame(columns)
 
 

@@ -79,12 +79,12 @@ def refile(subjects: Subjects, decisions: Decisions) -> Filing:
     speaker = speaker.mask(is_merged, speaker.map(merged))
 
     drops = rows[rows.verdict == "drop"]
-    reasons = f"{DROPPED}: " + drops.note.replace("", "no reason given")
+    reasons = f"{DROPPED}: " + drops.note.where(drops.note != "", drops.why).replace("", "no reason given")
     people = with_new_ids.find_people(drops[drops.path == ""]).speaker
     dropped = speaker.map({merged.get(name, name): reasons[row] for row, name in people.items()})  # type: ignore[call-overload]
     dropped = dropped.astype("str").fillna("")
     single = positions[positions.index.isin(drops.index)]
-    dropped.iloc[single.to_numpy()] = reasons[single.index].to_numpy()
+    dropped.loc[single.tolist()] = reasons[single.index].tolist()
     refiled_by = np.select([is_moved, is_merged], ["move", "merge"], "")
     return Filing(pd.DataFrame({"speaker": speaker, "refiled_by": refiled_by, "dropped": dropped}), merged)
 

@@ -97,10 +97,10 @@ def _corrections(result: Result, features: Result) -> Iterator[dict[str, Any]]:
             "question": log.MERGE if is_merge else log.FILING,
             "verdict": row["action"] if row["apply"] == "yes" else "keep",
             "speaker": row["speaker"],
-            "other": row["to"] if is_merge or (row["apply"], row["action"]) == ("yes", "move") else "",
+            "other": row["to"],
             "path": "" if is_merge else row["path"],
             **span,
-            "note": row["note"] or row["why"],
+            **{name: row[name] for name in ("note", "action", "why")},
             "speaker_takes": take_ids(row["speaker_takes"]),
             "other_takes": take_ids(row["to_takes"]),
             # Format 2 kept no hash, so the decision is bound to the file as it is now.

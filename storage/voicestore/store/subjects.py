@@ -96,7 +96,8 @@ class Subjects:
             )
             successors = self._successors(listed, lost.known_until)
             by_name = lost[role].drop(listed.row).map(self.ids).dropna().astype("str").rename("speaker")
-            by_name = by_name[~by_name.isin(found.speaker) | (lost[f"{role}_takes"][by_name.index] == "")]
+            has_only_a_name = (lost[f"{role}_takes"] == "") & (lost.recordings == "")
+            by_name = by_name[~by_name.isin(found.speaker) | has_only_a_name[by_name.index]]
             found = pd.concat([found, pd.concat([successors, by_name]).to_frame().assign(by_audio=False)])
         return found.sort_index(kind="stable")
 
@@ -145,7 +146,7 @@ class Subjects:
         held["weight"] = np.select([held.refiled_by == "move", held.refiled_by == "merge"], [0, 2], 1)
         claims = held.groupby(["row", "speaker"]).weight.agg(shared="size", weight="sum").reset_index()
         # An id continues the person if most of the takes that it had at the time were theirs.
-        continues = 2 * claims.shared > claims.speaker.map(takes.speaker.value_counts())
+        continues = 2 * claims.shared > takes.speaker.value_counts()[claims.speaker].to_numpy()
         doubtful = claims[~continues].reset_index().merge(takes, on="speaker")
         had = (doubtful.arrival <= doubtful.row.map(known_until)).groupby(doubtful["index"]).sum()
         continues |= 2 * claims.shared > had.reindex(claims.index)

@@ -81,8 +81,8 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     assert np.array_equal(prompt[audit.twin_utterance], prompt[audit.twin_other_utterance])
 
     table = pd.read_csv("corrections.csv", dtype=str)
-    assert set(table["apply"][table.action == "merge"]) == {"maybe"}
-    table.loc[0, "apply"] = "yes"
+    assert table["apply"].isna().all()
+    table["apply"] = table.suggestion
     table.to_csv("corrections.csv", index=False)
     under = takes_under(vs.ingest("corpus", "work", corrections="corrections.csv", strict=True))
     assert {path: under[path] for path in STRAYS} == STRAYS
@@ -100,6 +100,7 @@ def test_a_second_round_keeps_the_answers_and_does_not_ask_again():
     vs.audit("work", output="first.xlsx")
     table = pd.read_excel("first.xlsx", dtype=str)
     refused = (table.speaker == "again") | table.path.isin(["1010/ITS-late.flac", "1025/extra.mp3"])
+    table["apply"] = table.suggestion.mask(table.action == "merge", "maybe")
     table.loc[refused, ["apply", "note"]] = "no", "listened"
     table.to_excel("first.xlsx", index=False)
     with pytest.raises(vs.InputError, match="edited"):
@@ -206,6 +207,8 @@ def test_segments_of_one_file_are_moved_one_by_one(data, tmp_path):
     table.to_csv(tmp_path / "manifest.csv", index=False)
     vs.ingest(tmp_path / "manifest.csv", tmp_path / "work")
     vs.audit(tmp_path / "work", output=tmp_path / "corrections.csv")
+    table = pd.read_csv(tmp_path / "corrections.csv", dtype=str)
+    table.assign(apply=table.suggestion).to_csv(tmp_path / "corrections.csv", index=False)
     features = vs.ingest(
         tmp_path / "manifest.csv", tmp_path / "work", corrections=tmp_path / "corrections.csv"
     )
@@ -280,7 +283,7 @@ def test_the_report_asks_about_every_row_of_the_table_with_the_right_takes():
         assert csv_bytes(questions.table.frame) == written.read()
     table = questions.table.frame
     assert sorted(row for each in questions.asked for row in each.rows) == list(table.index)
-    assert (table["apply"] == "maybe").sum() > audit.twin_flagged.sum()
+    assert set(table.suggestion) == {"yes", "maybe"}
     paths = list(takes_under(vs.open_result("work", "features")))
     asked = {each.action: (each, [paths[take] for _, take in each.takes]) for each in questions.asked}
     for action, owners in {

@@ -13,8 +13,6 @@ from benchmarks import faults
 from voicespace.checking.owed import missing_takes
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.checking import hearing, inspecting
-from voicespace.stages.shared.corpus import Corpus
-from voicestore.store.workspace import Workspace
 
 PROMPTS = ("DFA", "IOM", "ITS", "IWW", "TAI")
 
@@ -83,7 +81,7 @@ def test_findings_reach_the_takes_the_export_and_the_report(campaign, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["retakes.csv", "retakes.xlsx"])
-def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name):
+def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name, caplog):
     corpus, study, speaker = campaign
     table, is_csv = tmp_path / name, name.endswith("csv")
 
@@ -105,8 +103,8 @@ def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name):
     vs.check(study, output=table)
     old = shutil.copy(table, tmp_path / f"old-{name}")
     answer("No ")
-    with pytest.raises(vs.StaleResult, match="voicespace check"):
-        Corpus.open(Workspace.open(study))
+    assert not vs.takes(study).query("speaker == @speaker and prompt == 'IOM'").used.item()
+    assert f"{name} has answers that do not apply yet" in caplog.text
     left = {"DFA": "clipping", "ITS": "another text"}
     assert of(speaker, vs.check(study)) == of(speaker, vs.check(study, output=table)) == left
     assert read().query("retake == 'no'").note.tolist() == ["heard"] * 2
@@ -120,9 +118,11 @@ def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name):
     assert of(speaker, vs.check(study)) == left
 
 
-def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, clean, monkeypatch):
+def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, clean, monkeypatch, tmp_path):
     corpus, study, speaker = campaign
-    assert vs.check(study).retake_new.all()
+    assert vs.check(study, output=tmp_path / "retakes.csv").retake_new.all()
+    pd.read_csv(tmp_path / "retakes.csv").assign(retake="yes").to_csv(tmp_path / "retakes.csv", index=False)
+    vs.decide(study, tmp_path / "retakes.csv")
     faults.write({(speaker, p): clean[speaker, p] for p in ("IOM", "ITS")}, 16000, corpus)
     faults.write({(speaker, "IWW"): clean[speaker, "IWW"] / 50}, 16000, corpus)
     soundfile.write(corpus / speaker / "DFA.flac", clean[speaker, "DFA"], 16000)
@@ -132,8 +132,6 @@ def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, cle
         [(str(f), f.parent.name, f.stem) for f in files], columns=["path", "speaker", "prompt"]
     )
     vs.ingest(listing.merge(texts), study)
-    with pytest.raises(vs.StaleResult, match="voicespace check"):
-        Corpus.open(Workspace.open(study))
     seen = []
     for module, name in ((inspecting, "examine"), (inspecting.readings, "read_against")):
         real = getattr(module, name)
@@ -169,7 +167,7 @@ def test_a_file_that_is_not_a_table_of_retakes_is_spared(campaign, tmp_path):
         vs.check(campaign[1], output=table)
     table.write_text("retake,reason,id\nperhaps,noise,r1\n")
     with pytest.raises(vs.InputError, match="line 2: retake is perhaps"):
-        vs.check(campaign[1], output=table)
+        vs.decide(campaign[1], table)
 
 
 def test_upsampling_above_the_analysis_rate_and_files_that_ingest_left_out(tmp_path, small):

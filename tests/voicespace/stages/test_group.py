@@ -62,8 +62,13 @@ def test_loose_files_become_a_workspace_and_no_take_is_heard_twice(loose, model,
     assert len(heard) == 24
 
     vs.split(tmp_path / "work", {"train": 3, "test": 1})
-    with pytest.raises(vs.InputError, match="other people"):
-        vs.group(loose, model=model, workspace=tmp_path / "work")
+    before = vs.takes(tmp_path / "work").set_index("take")
+    for file in loose.glob("1-*"):
+        file.rename(file.with_name(f"9{file.name}"))
+    vs.group(loose, model=model, workspace=tmp_path / "work")
+    after = vs.takes(tmp_path / "work").set_index("take").loc[before.index]
+    assert (after.speaker != before.speaker).any()
+    assert after.panel.equals(before.panel)
     (tmp_path / "takes.csv").write_text("my own notes")
     with pytest.raises(vs.InputError, match="edited"):
         vs.group(loose, model=model, output=tmp_path / "takes.csv")

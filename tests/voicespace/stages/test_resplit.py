@@ -1,11 +1,12 @@
 """A split that is run again, after the pool or the options have changed."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import voicespace as vs
-from tests.support import flip_a_bit
 
 RNG = np.random.default_rng(0)
 IDS = [f"s{k:02}" for k in range(60)]
@@ -93,17 +94,30 @@ def test_a_pin_takes_its_own_panel_from_a_splits_table(split, tmp_path):
         split(sizes={"eval": 20}, pin={"eval": str(tmp_path / "panels.csv")})
 
 
-def test_a_damaged_split_is_not_silently_replaced(split, tmp_path):
+def test_the_panels_outlast_the_loss_of_every_result(split, tmp_path):
+    before = split(sizes={"train": 30, "test": 10})
+    for folder in ("results", "current"):
+        shutil.rmtree(tmp_path / "work" / folder)
+    staying = before.index.drop(before.index[before == "test"][:3])
+    assert split(staying, {"train": 30, "test": 10}).equals(before[staying])
+
+
+def test_a_damaged_log_is_refused_and_left_alone(split, tmp_path):
     split()
-    flip_a_bit(next(tmp_path.glob("work/results/split-*/known_panel/c/0")))
-    with pytest.raises(vs.InputError, match=r"damaged.*--afresh"):
+    split(IDS[:50])
+    first = tmp_path / "work/decisions/000000.parquet"
+    first.write_bytes(first.read_bytes()[:-40])
+    with pytest.raises(vs.InputError, match=r"000000.parquet is damaged.*backup"):
         split(IDS)
-    assert (split(IDS, afresh=True) != "").all()
+    first.unlink()
+    with pytest.raises(vs.InputError, match=r"000000.parquet is missing"):
+        split(IDS, afresh=True)
 
 
-def test_other_panels_under_the_same_name_are_said_to_replace_the_split(split, caplog):
-    split()
+def test_all_new_panel_names_need_a_name_or_afresh(split):
+    before = split()
     split(sizes=None, folds=2, name="beside")
-    assert "replaces" not in caplog.text
-    split(sizes=None, folds=2)
-    assert "replaces a split that had train, dev" in caplog.text
+    with pytest.raises(vs.InputError, match=r"train, dev, test.*--name.*--afresh"):
+        split(sizes=None, folds=2)
+    assert split().equals(before)
+    assert set(split(sizes=None, folds=2, afresh=True)) == {"fold0", "fold1"}

@@ -42,7 +42,7 @@ def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple
         "overruled": (takes.answer == "keep") & (takes.reason != ""),
     }
     rows = takes.assign(list=np.select(list(lists.values()), list(lists), ""), utterance=takes.index)
-    rows = rows[rows.list != ""].assign(path=takes.stored)
+    rows = rows.assign(path=takes.stored)[rows.list != ""]
     # An id that ends in `s` is about the sound alone, so its answer says nothing of the take's words.
     rows["id"] = rows["take"].map(finding_id).astype("str") + np.where(
         rows.reason.str.startswith(GRAVE), "", "s"

@@ -91,7 +91,9 @@ def kept_list(source: Any, naming: Naming, evidence: PoolEvidence) -> KeptList:
         for members in (places.speaker, places.now):
             if set(map(Ids(members), ids)) == set(members):
                 kept = KeptList.of(choices)
-                return kept._replace(options=options) if options.get("name") != kept.options["name"] else kept
+                # A dataset may have the same speakers as a selection of another name, and its own options.
+                is_another = options and options.get("name") != kept.options.get("name")
+                return kept._replace(options=options) if is_another else kept
     found = {name: naming.find(name) for name in ids}
     speakers = sorted({speaker for speaker in found.values() if speaker})
     if not speakers:

@@ -25,6 +25,8 @@ def try_corrections(
     decisions: Decisions,
     files: AudioFiles | None,
     workspace: Workspace | None,
+    *,
+    is_preview: bool = True,
 ) -> Filing:
     """Return what the corrections would do to a listing's takes, and then to the files that it left out.
 
@@ -44,7 +46,9 @@ def try_corrections(
     )
     subjects = Subjects(takes, read_arrivals(workspace.root if workspace else None), folder=folder)
     if table:
-        decisions = decisions.adding(Loading(table, workspace, subjects, decisions).new_rows(), "ingest")
+        loading = Loading(table, workspace, subjects, decisions)
+        decisions = decisions.adding(loading.new_rows(), "ingest")
+        corpus.notices += loading.notices() * is_preview
     return refile(subjects, decisions)
 
 
@@ -54,6 +58,10 @@ def apply_to_listing(corpus: Listing, filing: Filing) -> None:
     corpus.takes["speaker"] = takes.speaker
     corpus.leave_out(takes.dropped != "", takes.dropped)
     corpus.sort()
+    for cells in corpus.attributes.values():
+        for old, new in filing.merged.items():
+            if old in cells and not cells.setdefault(new, cell := cells.pop(old)):
+                cells[new] = cell
 
 
 def record_corrections(workspace: Workspace, table: AnswerTable | None, *, reset: bool) -> str:

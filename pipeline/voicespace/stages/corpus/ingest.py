@@ -67,7 +67,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     # A preview hashes the audio only to find what earlier corrections were about.
     files = AudioFiles.of(corpus, earlier) if is_corrected or answers or not options.preview else None
     if answers or is_corrected:
-        filing = try_corrections(corpus, answers, decisions, files, existing)
+        filing = try_corrections(corpus, answers, decisions, files, existing, is_preview=options.preview)
         paths = pd.concat([corpus.takes.path, corpus.left_out.path], ignore_index=True)
         corpus.dropped = paths[filing.takes.dropped != ""]
         if options.preview:

@@ -71,9 +71,11 @@ class NamedTakes:
         take: Any
         for row in rows.itertuples():
             answer = "no" if row.verdict == "keep" else "yes"
-            action = "merge" if row.question == MERGE else "move" if row.verdict == "move" else "drop"
+            action = row.action if row.action != "keep" else "merge" if row.question == MERGE else "drop"
             to = others[row.Index] or row.other
-            answered = Correction(answer, action, speakers[row.Index], to, note=row.note, decided=answer)
+            answered = Correction(
+                answer, action, speakers[row.Index], to, why=row.why, note=row.note, decided=answer
+            )
             if not row.path and answered.speaker:
                 yield answered
             for take in subjects.takes.iloc[positions.get(row.Index, [])].itertuples():

@@ -9,6 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,8 +18,10 @@ import numpy as np
 import pandas as pd
 
 from voicestore.errors import InputError, some
+from voicestore.files import locate
 from voicestore.ids import Ids, key
-from voicestore.inputs.corrections import AnswerTable, Correction, anchored_take, finding_id
+from voicestore.inputs.corrections import AnswerTable, Correction, anchored_take, finding_id, read_answers
+from voicestore.outputs.writer import Writer
 from voicestore.store.decisions import FILING, MERGE, QUALITY, RESET, Decisions, as_rows
 from voicestore.store.filing import refile
 from voicestore.store.subjects import Subjects
@@ -65,6 +68,19 @@ def record_answers(
         return workspace.decisions.rows[before:]
 
 
+def warn_of_unread_answers(workspace: Workspace) -> None:
+    """Warn if the table that `check` last wrote has answers that nobody has applied yet."""
+    for path in map(locate, workspace.watched("check").places.get("table", [])):
+        with suppress(InputError):
+            if not path.is_file() or Writer(workspace).is_ours(path):
+                continue
+            loading = Loading(
+                read_answers(path), workspace, workspace.as_filed.subjects(), workspace.decisions
+            )
+            if len(loading.new_rows()):
+                log.warning("%s has answers that do not apply yet. Run `voicespace decide` on it.", path.name)
+
+
 @dataclass
 class Loading:
     """One table on its way into the log.
@@ -92,7 +108,8 @@ class Loading:
         for where, (row, subjects) in self._answers().items():
             for subject in subjects:
                 for question, verdict in self._verdicts(row, subject):
-                    if entry := self._entry(where, row, subject, question, verdict):
+                    is_merged = new.get(subject.under(question), {}).get("verdict") == verdict == "merge"
+                    if not is_merged and (entry := self._entry(where, row, subject, question, verdict)):
                         new[subject.under(question)] = entry
         rows = as_rows(list(new.values()))
         # Two merges of one id in one table make a chain, so only the first replaces an earlier merge.
@@ -165,9 +182,11 @@ class Loading:
             "question": question,
             "verdict": verdict,
             "speaker": subject.speaker,
-            "other": subject.other if question == MERGE or verdict == "move" else "",
+            "other": subject.other or row.to,
             "text": SOUND_ONLY if verdict == "keep" and re.fullmatch("r.*s", row.id) else subject.prompt,
-            "note": row.note or row.why,
+            "note": row.note,
+            "action": row.action,
+            "why": row.why,
             "table": self._source,
             "saved": self.table.saved,
             "wording": "" if row.id else row.wording,
@@ -189,6 +208,7 @@ class Loading:
             entry |= {name: take[name] for name in ("speaker", "take", "path", "audio", "end")}
             entry |= {"start": take.start, "copies": self._copies.get(take.audio_id, 0) * bool(take["take"])}
             if verdict == "retake" and row.id:
+                entry["text"] = take.prompt
                 # The table may have gone to the vendor, and its retake come, before its answers are loaded.
                 entry["known_until"] = take.arrival + 1
         if verdict == "move" and not self.subjects.ids(subject.other):
@@ -332,10 +352,10 @@ class Loading:
         rows = self.decisions.rows
         rows = rows[rows.question.isin([MERGE, FILING, QUALITY]) & (rows.verdict != RESET)]
         subjects = replace(self.subjects, others=self._refiled_speakers.unique())
+        positions = subjects.find_takes(rows)
         rows = rows.assign(
             speaker_now=subjects.find_person(rows), other_now=subjects.find_person(rows, "other")
         )
-        positions = subjects.find_takes(rows)
         by_row = positions.groupby(level=0).agg(list)
         found = []
         for number, row in zip(rows.index, rows.to_dict("records"), strict=True):
@@ -388,4 +408,4 @@ def _says_the_same(entry: Row, earlier: Row) -> bool:
         return False
     if entry["verdict"] == "keep":
         return bool(earlier["text"] != SOUND_ONLY or entry["text"] == SOUND_ONLY)
-    return bool(entry["other"] == earlier["other"])
+    return bool(entry["verdict"] not in ("merge", "move") or entry["other"] == earlier["other"])

@@ -17,6 +17,7 @@ import xarray as xr
 
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.stages.shared.answers import warn_of_unread_answers
 from voicespace.stages.shared.refreshing import refresh
 from voicespace.stages.shared.retaking import apply_answers
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
@@ -78,6 +79,7 @@ class Corpus:
             if if_stale == "raise":
                 raise
             log.warning("The check could not be updated: %s", error)
+        warn_of_unread_answers(workspace)
         verdicts = {kind: _current(workspace, kind, if_stale) for kind in _joined_kinds(verdicts=True)}
         return cls(workspace, features, verdicts)
 

@@ -129,7 +129,9 @@ class Placements:
         )
         # A take that is withheld stays with the row of the panel that had it.
         own = kept[kept.speaker.isin(speakers)]
-        rows["speaker_takes"] = rows.speaker.map(join_by(own["take"], own.speaker)).fillna(rows.speaker_takes)
+        rows["speaker_takes"] = (
+            rows.speaker.map(join_by(own["take"], own.speaker)).astype("str").fillna(rows.speaker_takes)
+        )
         earlier = split_lists(standing.recordings[overridden.index].set_axis(overridden.speaker))
         recordings = pd.concat([earlier, own.recording.astype("str").set_axis(own.speaker)]).reset_index(
             name="key"

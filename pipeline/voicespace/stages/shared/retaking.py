@@ -67,8 +67,12 @@ def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
     answers = rows.loc[positions.index].set_axis(positions.array)
     answers = answers[~answers.index.duplicated(keep="last")].reindex(takes.index)
     is_kept = (answers.verdict == "keep") & ~((answers.text == SOUND_ONLY) & takes.flag.str.startswith(GRAVE))
-    is_requested = answers.verdict == "retake"
-    request = (f"{REQUESTED}: " + answers.note).str.removesuffix(": ")
+    # A take that held another prompt's words needs no retake once it is filed under that prompt.
+    is_refiled = answers.why.str.startswith(f"{ANOTHER_TEXT}: it sounds like") & (
+        answers.text != takes.prompt
+    )
+    is_requested = (answers.verdict == "retake") & ~is_refiled
+    request = (f"{REQUESTED}: " + answers.note.where(answers.note != "", answers.why)).str.removesuffix(": ")
     takes = takes.assign(
         answer=answers.verdict.where(is_kept | is_requested, ""),
         flag=takes.flag.mask(is_kept, "").mask(is_requested & (takes.flag == ""), request),
