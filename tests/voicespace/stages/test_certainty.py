@@ -40,7 +40,7 @@ def test_a_published_corpus_stays_in_use(data, tmp_path, name):
     vs.check(tmp_path)
     vs.audit(tmp_path, split="none")
     takes = vs.takes(tmp_path)
-    removed = takes[~takes.used & ~takes.unused.str.startswith("replaced")]
+    removed = takes[~takes.used]
     assert len(removed) <= 0.01 * len(takes)
     assert (removed.speech == 0).all()
 
