@@ -210,7 +210,8 @@ def test_suspects_are_answered_by_keyboard_kept_over_a_reload_and_applied_by_ing
     # Saved untouched, it is the table that the command wrote. The doubtful rows can be heard too.
     assert saved(page, form, Path("untouched")).read_bytes() == Path("suggested.csv").read_bytes()
     assert all(card.locator(".pair .play:enabled").count() >= 2 for card in cards.all())
-    assert form.locator("[value=maybe]:checked").count()
+    assert not form.locator(":checked").count()
+    assert "may be" in form.inner_text()
 
     twin = cards.filter(has_text="merge again into 1005")
     twin.focus()

@@ -192,6 +192,9 @@ def test_training_on_too_little_or_unvoiced_speech(small, tmp_path):
         (small / speaker).mkdir()
         soundfile.write(small / speaker / "x.wav", audio, 8000)
     vs.ingest(small, tmp_path / "w")
+    # The bursts of noise are not speech, and are used only because a person keeps them.
+    (tmp_path / "kept.csv").write_text("action,speaker\nkeep,whisper")
+    vs.decide(tmp_path / "w", tmp_path / "kept.csv")
     for speaker, message in (
         ("brief", "too little to train on"),
         ("whisper", "whisper has no voiced speech"),

@@ -126,21 +126,24 @@ def test_an_older_copy_undoes_nothing_and_the_same_file_may_change_its_mind(stud
     assert is_kept()
 
 
-def test_an_answer_finds_its_audio_after_the_ids_were_swapped(study):
-    (study.corpus / "s0009").mkdir()
+def test_answers_find_their_audio_after_the_ids_were_swapped(study):
     for number in (1, 2, 3):
-        shutil.copy(study.voices / f"s0002/p00{number + 3}.wav", study.corpus / f"s0009/p00{number}_a.wav")
+        study.record(f"s0002/p00{number}_b.wav", 0.95)
+        (study.corpus / f"s0002/p00{number}_b.wav").replace(study.corpus / f"s0008/p00{number}_a.wav")
     study.ingest()
+    vs.check(study.work, output=study.root / "r.csv")
     vs.audit(study.work, output=study.root / "a.csv")
     table = pd.read_csv(study.root / "a.csv", dtype=str).query("action == 'merge'")[:1]
-    assert {*table.speaker, *table.to} == {"s0002", "s0009"}
     table.assign(apply="yes").to_csv(study.root / "a.csv", index=False)
-    for old, new in (("s0009", "x"), ("s0003", "s0009"), ("x", "s0003")):
-        (study.corpus / old).rename(study.corpus / new)
+    before = vs.takes(study.work).set_index("take")
+    for number in range(8, 0, -1):
+        (study.corpus / f"s000{number}").rename(study.corpus / f"s000{number + 1}")
     study.ingest()
-    vs.decide(study.work, study.root / "a.csv")
-    speakers = study.takes().speaker
-    assert speakers["s0003/p001_a.wav"] == speakers["s0002/p001_a.wav"] != speakers["s0009/p001_a.wav"]
+    vs.decide(study.work, [study.root / "a.csv", study.answer("r.csv", "no")])
+    after = vs.takes(study.work).set_index("take").loc[before.index]
+    merged = before.speaker.replace(table.speaker.item(), table.to.item())
+    assert after.speaker.tolist() == [f"s000{int(each[1:]) + 1}" for each in merged]
+    assert after.flag[before.flag.str.startswith("clipping")].tolist() == [""]
 
 
 @pytest.mark.parametrize("is_checked", [True, False])

@@ -91,7 +91,7 @@ def test_a_pin_takes_its_own_panel_from_a_splits_table(split, tmp_path):
     assert split.result.attrs["options"]["pin"]["test"] == before.index[before == "test"].tolist()
     assert set(after[before.index[before == "test"]]) == {"test"}
     with pytest.raises(vs.InputError, match=r"nobody in eval. Its panels are dev, test"):
-        split(sizes={"eval": 20}, pin={"eval": str(tmp_path / "panels.csv")})
+        split(sizes={"eval": 20}, pin={"eval": str(tmp_path / "panels.csv")}, afresh=True)
 
 
 def test_the_panels_outlast_the_loss_of_every_result(split, tmp_path):

@@ -102,11 +102,10 @@ def test_the_report_does_not_play_the_take_as_a_speakers_voice(unchecked, tmp_pa
     assert "s0002" not in voices
 
 
-def test_a_stale_check_stops_conversion_but_not_the_commands_that_describe(unchecked, tmp_path, caplog):
+def test_a_check_that_is_out_of_date_is_run_again_by_the_command_that_needs_it(unchecked, tmp_path, caplog):
     set_aside(unchecked)
+    unused = vs.takes(unchecked).query("not used")["take"].tolist()
     shutil.rmtree(tmp_path / "corpus/s0008")
     ingest(tmp_path)
-    with pytest.raises(vs.StaleResult, match="voicespace check"):
-        vs.train(unchecked, **PAIR)
-    assert len(vs.speakers(unchecked)) == vs.audit(unchecked).attrs["speaker_count"] == 7
-    assert "check is out of date" in caplog.text
+    assert vs.takes(unchecked).query("not used")["take"].tolist() == unused != []
+    assert "Updating check" in caplog.text
