@@ -277,7 +277,7 @@ def test_untouched_speech_is_hardly_flagged(crema, tmp_path):
 
 @pytest.mark.usefixtures("project")
 def test_the_report_asks_about_every_row_of_the_table_with_the_right_takes():
-    audit = vs.audit("work", output="corrections.csv")
+    vs.audit("work", output="corrections.csv")
     questions = kinds()["audit"].questions(vs.open_result("work", "audit"))
     with open("corrections.csv", "rb") as written:
         assert csv_bytes(questions.table.frame) == written.read()

@@ -24,7 +24,7 @@ class Study:
         self.ingest()
 
     def record(self, path, gain=0.9):
-        """Another gain makes other samples. A gain under 1 also changes the tempo, so the take is no copy of the earlier one."""
+        """A gain under 1 also changes the tempo, so that the take is no copy of the earlier one."""
         samples, rate = soundfile.read(self.voices / f"{path.partition('_')[0]}.wav")
         if gain < 1:
             samples = np.interp(

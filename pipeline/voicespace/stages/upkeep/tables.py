@@ -90,7 +90,8 @@ def decisions(workspace: PathLike) -> pd.DataFrame:
     Returns:
         The `time` and `command`; the `question`, with the `name` of its split or selection; the subject,
         which is a `take` with its `path`, a `speaker`, a pair of `speaker` and `other`, or a `text`; the
-        `verdict` with its `note`, and `why` it was suggested; the `table` that held the answer; and whether the row still `stands`.
+        `verdict` with its `note`, and `why` it was suggested; the `table` that held the answer; and
+        whether the row still `stands`.
 
     Examples:
         >>> log = vs.decisions("study")
