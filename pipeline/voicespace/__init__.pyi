@@ -498,6 +498,7 @@ def ingest(
     prompts: str | PathLike[str] | UPath | None = None,
     corrections: str | PathLike[str] | UPath | None = None,
     labels: str | PathLike[str] | UPath | None = None,
+    language: str | None = None,
     align: str | None = None,
     channel: int | None = None,
     sample_rate: int | None = None,
@@ -525,6 +526,7 @@ def ingest(
         prompts: Columns `prompt` and `text`. Default: the corpus's own.
         corrections: A table of answers, to apply as `decide` does.
         labels: Label files. Default: those beside the audio.
+        language: The language of takes whose listing names none, such as fr or French.
         align: Align the English takes that have a text and no labels.
         channel: Counted from 0. Default: the listing's, or the one with speech.
         sample_rate: Default: the highest, up to 16000, that 95% of files reach.
@@ -615,7 +617,7 @@ def script(
 
     Args:
         sentences: A file with one sentence a line, or a table with `text`, and `phones` or `cost` if known.
-        language: As eSpeak NG names it, such as fr-fr, de or pt-br.
+        language: A code or a name, such as fr, pt-BR or German.
         n: How many sentences. Default: the shortest script with every unit.
         length: At most this many phones, in place of -n.
         unit: What to cover. Choose from phone, diphone, triphone.

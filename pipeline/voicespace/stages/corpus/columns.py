@@ -47,9 +47,15 @@ def store_measures(workspace: Workspace, features: Result, files: AudioFiles, fr
     build(workspace, Recipe("measures", 1, {"measures": names}, {"features": features}), compute)
 
 
-def store_own_columns(workspace: Workspace, features: Result, own: pd.DataFrame) -> None:
-    """Store the user's columns, a row for each take of `features`. Their headers are the `long_name`s."""
-    if own.columns.empty:
+def store_own_columns(
+    workspace: Workspace, features: Result, own: pd.DataFrame, language: str | None
+) -> None:
+    """Store the user's columns, a row for each take of `features`. Their headers are the `long_name`s.
+
+    Args:
+        language: The language of the takes for which no column names one.
+    """
+    if own.columns.empty and not language:
         workspace.forget("columns")
         return
 
@@ -64,4 +70,5 @@ def store_own_columns(workspace: Workspace, features: Result, own: pd.DataFrame)
             dataset[name] = ("take", values.to_numpy(), {"long_name": header, "units": "1"})
         return dataset.assign_attrs(take_columns=names[1:])
 
-    build(workspace, Recipe("columns", 1, {"content": table_digest(own)}, {"features": features}), compute)
+    options = {"content": table_digest(own)} | ({"language": language} if language else {})
+    build(workspace, Recipe("columns", 1, options, {"features": features}), compute)

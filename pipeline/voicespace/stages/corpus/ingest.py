@@ -97,7 +97,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     features = extraction.result(workspace, watched)
     record_arrivals(workspace.root, take_ids(features), column(features, "utterance_speaker"))
     store_measures(workspace, features, files, extraction.measured)
-    store_own_columns(workspace, features, corpus.takes[corpus.columns].iloc[features.read("listed_row")])
+    own_columns = corpus.takes[corpus.columns].iloc[features.read("listed_row")]
+    store_own_columns(workspace, features, own_columns, options.language)
     if corpus.attributes:
         store_speakers(workspace, table, Watched.of(tables))
     elif workspace.forget("speakers"):

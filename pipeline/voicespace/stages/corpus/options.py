@@ -21,6 +21,7 @@ from voicespace.engine.options import (
     declared,
     listed,
 )
+from voicespace.stages.shared.languages import Language, closest_language
 from voicestore.errors import DamagedResult, InputError
 from voicestore.files import PathLike, locate
 from voicestore.inputs.audio import Raw
@@ -92,7 +93,12 @@ class IngestOptions(Options):
         _Table, Flag("A table of answers, to apply as `decide` does.", "TABLE", path=True)
     ] = None
     labels: Annotated[_Table, Flag("Label files. Default: those beside the audio.", "DIR", path=True)] = None
-    align: Annotated[str | None, Flag("Align the English takes that have a text and no labels.", "en")] = None
+    language: Annotated[
+        Language | None, Flag("The language of takes whose listing names none, such as fr or French.", "L")
+    ] = None
+    align: Annotated[
+        Language | None, Flag("Align the English takes that have a text and no labels.", "en")
+    ] = None
     channel: Annotated[
         _Channel | None, Flag("Counted from 0. Default: the listing's, or the one with speech.", "K")
     ] = None
@@ -121,7 +127,7 @@ class IngestOptions(Options):
         given = [bool(self.corpus), self.workspace is not None]
         if not (any(given) if self.preview else all(given)):
             raise InputError("`ingest` needs a corpus, and then a workspace.")
-        if self.align not in (None, "en"):
+        if self.align and not closest_language(self.align, ["en"]):
             raise InputError(
                 f"--align {self.align}: only en is built in. For others, label one take of each prompt."
             )

@@ -15,6 +15,7 @@ from typing import Any
 from voicespace.engine import cluster
 from voicespace.engine.checks import known
 from voicespace.selection.scripts import tuning
+from voicespace.stages.shared.languages import closest_language
 from voicestore.errors import InputError, require
 
 _SENTENCES_A_TASK, _SAMPLE = 10_000, 200
@@ -35,7 +36,8 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
         InputError: The language is unknown, or most of the texts are in another.
     """
     voices = _espeak()
-    (language,) = known("--language", [language.replace("_", "-")], sorted(voices))
+    if language not in voices:
+        (language,) = known("--language", [closest_language(language, voices) or language], sorted(voices))
     code = _CODES.get(base := language.partition("-")[0], base)
     sample = texts[:: 1 + len(texts) // _SAMPLE]
     if 2 * sum(foreign for _, foreign in _transcribed(sample, voices[language], code)) > len(sample):

@@ -45,7 +45,7 @@ class ScriptOptions(Options):
         ),
     ]
     _: KW_ONLY
-    language: Annotated[str, Flag("As eSpeak NG names it, such as fr-fr, de or pt-br.", "L")] = "en-us"
+    language: Annotated[str, Flag("A code or a name, such as fr, pt-BR or German.", "L")] = "en-us"
     n: Annotated[
         Count | None,
         Flag("How many sentences. Default: the shortest script with every unit.", "N", name="-n"),

@@ -18,6 +18,7 @@ import xarray as xr
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.stages.shared.answers import warn_of_unread_answers
+from voicespace.stages.shared.languages import language_code
 from voicespace.stages.shared.refreshing import refresh
 from voicespace.stages.shared.retaking import apply_answers
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
@@ -40,6 +41,9 @@ _FROM_FEATURES = {
 }
 # The columns of `Corpus.takes` that users see. No other column may have one of these names.
 _PUBLIC = ("take", "path", *_FROM_FEATURES, "speech", "flag", "used", "unused")
+_LANGUAGE_HEADERS = ("language", "lang", "locale")
+# Multilingual LibriSpeech names the language only in its folder.
+_MLS_FOLDER = r"/mls_(dutch|english|french|german|italian|polish|portuguese|spanish)(?:_opus)?/"
 # The columns that suffice to choose takes and to read their frames.
 FRAME_COLUMNS = ["speaker", "prompt", "first_frame", "frames", "speech_frames", "ingest_flag"]
 
@@ -194,10 +198,31 @@ class Corpus:
             {result.metadata(name)["attributes"]["long_name"]: column(result, name) for name in names}
         )
 
+    @cached_property
+    def languages(self) -> pd.Series:
+        """For each take, the code of its language, or "" if it is unknown.
+
+        The first of these that names a language decides: a column of the takes, a column of the speakers,
+        the corpus's folder, and `ingest --language`.
+        """
+        takes, speakers = self.takes, speaker_frame(self.speaker_table)
+        sources = [self.own_columns[name] for name in _language_columns(self.own_columns)]
+        sources += [takes.speaker.map(speakers[name]) for name in _language_columns(speakers)]
+        if takes.path.str.contains("/mls_", regex=False).any():
+            sources.append(takes.path.str.extract(_MLS_FOLDER, expand=False))
+        columns = self.workspace.find("columns")
+        default = columns.attrs["options"].get("language", "") if columns else ""
+        languages = pd.Series(default, takes.index, "str", "language")
+        for source in reversed(sources):
+            codes = source.astype("str").fillna("").map(language_code)
+            languages = languages.mask(codes != "", codes)
+        return languages
+
     def public_takes(self) -> pd.DataFrame:
         """Return the takes as users see them: the public columns, the measures, and the user's columns."""
-        own = self.own_columns.rename(columns=lambda name: f"{name}_" if name in _PUBLIC else name)
-        return beside(self.takes[list(_PUBLIC)].join(self.measures), own)
+        public = self.takes[list(_PUBLIC)].assign(language=self.languages)
+        own = self.own_columns.rename(columns=lambda name: f"{name}_" if name in public else name)
+        return beside(public.join(self.measures), own)
 
     @cached_property
     def traits(self) -> pd.DataFrame:
@@ -247,6 +272,10 @@ def measure_names() -> list[str]:
 def beside(measured: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
     """Join the user's columns to ours. If both have a name, our column becomes `measured_NAME`."""
     return measured.rename(columns=lambda name: f"measured_{name}" if name in own else name).join(own)
+
+
+def _language_columns(table: pd.DataFrame) -> list[str]:
+    return [name for header in _LANGUAGE_HEADERS for name in table.columns if name.lower() == header]
 
 
 def _joined_kinds(*, verdicts: bool) -> list[str]:
