@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from voicestore.errors import printable, some
 from voicestore.files import fetch
 from voicestore.outputs.exports import ExportFolder, name_in
-from voicestore.outputs.manifests.base import Manifest
+from voicestore.outputs.manifests.base import Manifest, portable
 from voicestore.version import __version__
 
 _README, _SUMS, _METADATA = "README.md", "SHA256SUMS", "metadata.parquet"
@@ -47,9 +49,12 @@ def completed(
         for home, own in takes.groupby("folder")
     )
     sums = dict(zip(takes.file.tolist(), takes.checksum.tolist(), strict=True))
-    for name, data in chain(manifests, tables, [(_README, _datasheet(manifest, audio, method, left_out))]):
+    for name, data in chain(manifests, tables):
         sums[name] = hashlib.sha256(data).hexdigest()
         yield name, data
+    readme = _header(takes, sums) + _datasheet(manifest, audio, method, left_out)
+    sums[_README] = hashlib.sha256(readme).hexdigest()
+    yield _README, readme
     for name in folder.staying - {*sums, _SUMS}:
         if (file := folder.root / name).is_file():
             sums[name] = hashlib.sha256(fetch(file)).hexdigest()
@@ -64,23 +69,35 @@ def _metadata(manifest: Manifest) -> bytes:
     table = manifest.beside(fields, lambda name: name == "audio")
     # It would take these for the names of further audio files.
     table = table.rename(columns=lambda name: re.sub(r"(_file_names?|^file_names)$", r"\1_", name))
-    table.to_parquet(buffer := io.BytesIO(), index=False)
+    arrow = pa.Table.from_pandas(table, preserve_index=False)
+    # Version 3 of `datasets` refuses a `file_name` of the type large_string.
+    types = [each.with_type(pa.string()) if each.type == pa.large_string() else each for each in arrow.schema]
+    pq.write_table(arrow.cast(pa.schema(types)), buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def _header(takes: pd.DataFrame, sums: Mapping[str, str]) -> bytes:
+    """Return the README's header, which tells Hugging Face where each panel is.
+
+    `datasets` keys its cache on this header and not on the files, so the header holds their digest.
+    """
+    panels = takes.drop_duplicates("panel")
+    titles = portable(re.sub(r"\W|(?<=^all)$", "_", name or "train") for name in panels.panel)
+    splits = [
+        {"split": title, "path": [name_in(folder, pattern) for pattern in (_METADATA, "audio/*")]}
+        for title, folder in zip(titles, panels.folder, strict=True)
+    ]
+    contents = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
+    config = {"config_name": "default", "description": f"Contents {contents}", "data_files": splits}
+    return f"---\nconfigs: {json.dumps([config])}\n---\n\n".encode()
 
 
 def _datasheet(
     manifest: Manifest, audio: str, method: Mapping[str, object], left_out: Mapping[str, int]
 ) -> bytes:
-    """A README, whose header tells Hugging Face where each panel is."""
+    """Return the text of the README."""
     takes = manifest.takes
     panel = takes.panel.replace("", "all")
-    splits = [
-        {
-            "split": re.sub(r"\W|(?<=^all)$", "_", name or "train"),
-            "path": [name_in(folder, pattern) for pattern in (_METADATA, "audio/*")],
-        }
-        for name, folder in takes[["panel", "folder"]].drop_duplicates().to_numpy()
-    ]
     sizes = takes.groupby(panel, sort=False).agg(
         speakers=("speaker", "nunique"), takes=("speaker", "size"), hours=("duration", "sum")
     )
@@ -95,7 +112,6 @@ def _datasheet(
         "What was left out": [_list(left_out) or "Nothing."],
     }
     parts = [
-        f"---\nconfigs: {json.dumps([{'config_name': 'default', 'data_files': splits}])}\n---",
         "# Datasheet",
         f"{takes.duration.sum() / 3600:,.2f} hours in {len(takes):,} takes by {first.sum():,} speakers.\n"
         f"The audio is {audio}. Paths in a manifest start from its own folder.\n"

@@ -5,22 +5,46 @@ nothing of it behind, and so that `ingest` passes over an export that lies insid
 folder has its own, since programs take whatever lies beside those folders for another panel.
 """
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from platformdirs import user_cache_dir
 from upath import UPath
 
-from voicestore.files import EXPORT_RECORD, fetch, is_local, write_atomically
+from voicestore.files import EXPORT_RECORD, fetch, is_local, locate, write_atomically
 from voicestore.inputs.audio import is_audio
 from voicestore.outputs.manifests import FORMATS
 from voicestore.outputs.manifests.base import Format
 from voicestore.outputs.writer import Writer, put
+from voicestore.store import locks
+from voicestore.store.results import digest
+from voicestore.store.workspace import Workspace
 
 # The first line of a record starts with this if the export's folder is the one above.
 _PART = "# part of "
+# The name of a file while it is being written.
+_PARTIAL = re.compile(r"(.+)\.[0-9a-f]{32}\.partial")
+
+
+@contextmanager
+def locked(root: UPath, workspace: Workspace) -> Iterator[None]:
+    """Keep other exports out of a folder. Hold this from before its `ExportFolder` is made.
+
+    The delivered folder gets no lock file. One lock is in the workspace, for its other users and machines.
+    The other is in the user's cache, for their other workspaces.
+    """
+    name = f"export-{digest(os.path.realpath(str(root)) if is_local(root) else str(root))}"
+    with ExitStack() as stack:
+        for home in (locate(user_cache_dir("voicespace")), workspace.root):
+            # Either place may be read-only.
+            with suppress(OSError):
+                stack.enter_context(locks.hold(home / "locks" / name))
+        yield
 
 
 class Copy(NamedTuple):
@@ -49,6 +73,8 @@ class ExportFolder:
     # What the records say now, and the folders that have one.
     listed: dict[str, Copy] = field(default_factory=dict)
     _recorded: set[str] = field(default_factory=set)
+    # The names that this export may write, which are listed at once to save rewriting the records.
+    _expected: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         said = set()
@@ -71,8 +97,8 @@ class ExportFolder:
             folders: Those that get a manifest.
             others: What else will be written.
         """
-        listed = {name for name in self.earlier - self.staying if not is_audio(name)}
-        listed |= {*others, *(name_in(folder, name) for folder in folders for name in layout.names)}
+        self._expected = {*others, *(name_in(folder, name) for folder in folders for name in layout.names)}
+        listed = self._expected | {name for name in self.earlier - self.staying if not is_audio(name)}
         found = [name for name in sorted(listed) if (self.root / name).exists()]
         for name in found:
             self.writer.check(self.root / name)
@@ -96,24 +122,25 @@ class ExportFolder:
 
         The old manifests are emptied first, so that an interruption leaves none beside the new ones.
         """
-        self.announce({})
+        self._remove_partial_files()
+        self.announce(dict.fromkeys({*outdated, *self._expected} - set(self.listed), Copy()))
         for name in outdated:
             if not is_audio(name):
                 put(self.root / name, b"")
         written = set()
-        try:
-            for name, data in files:
-                self.writer.write(self.root / name, data)
-                written.add(name)
-        except BaseException:
-            self.announce(dict.fromkeys(written, Copy()))
-            raise
-        gone = [self.root / name for name in outdated if name not in written]
-        for file in gone:
-            file.unlink()
-        self.listed = {name: self.listed.get(name, Copy()) for name in {*written, *audio, *self.staying}}
+        for name, data in files:
+            if name not in self.listed:
+                self.writer.check(self.root / name)
+                self.announce({name: Copy()})
+            self.writer.write(self.root / name, data)
+            written.add(name)
+        for name in set(outdated) - written:
+            (self.root / name).unlink()
+        kept = {*written, *audio, *self.staying}
+        left = [self.root / name for name in set(self.listed) - kept]
+        self.listed = {name: self.listed.get(name, Copy()) for name in kept}
         self._save(self.contents)
-        emptied = {folder for file in gone for folder in file.parents if self.root in folder.parents}
+        emptied = {folder for file in left for folder in file.parents if self.root in folder.parents}
         for folder in sorted(emptied, reverse=True) if is_local(self.root) else ():
             with suppress(OSError):
                 folder.rmdir()
@@ -125,6 +152,17 @@ class ExportFolder:
         return [
             self.root / name for name in sorted(names - {*own} - self.staying) if (self.root / name).exists()
         ]
+
+    def _remove_partial_files(self) -> None:
+        """Remove the files that a killed export was writing."""
+        names = defaultdict(set)
+        for name in [*self.earlier, *(name_in(folder, EXPORT_RECORD) for folder in self._folders())]:
+            folder, _, inner = name.rpartition("/")
+            names[folder].add(inner[:40])
+        for folder, own in names.items() if is_local(self.root) else ():
+            for file in (self.root / folder).glob("*.partial"):
+                if (found := _PARTIAL.fullmatch(file.name)) and found[1] in own:
+                    file.unlink()
 
     def _folders(self) -> list[str]:
         return (

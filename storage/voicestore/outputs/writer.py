@@ -68,10 +68,11 @@ class Writer:
 
     def write(self, output: PathLike, data: bytes) -> None:
         path = self.check(output)
-        put(path, data)
+        # The record comes first, so that a killed run leaves no file that passes for the user's.
         # An output is no less written for a workspace that is read-only.
         with suppress(OSError):
             write_atomically(self._record(path, data), b"")
+        put(path, data)
 
     def check_table(self, output: PathLike) -> None:
         if locate(output).suffix.lower() not in TABLE_FORMATS:

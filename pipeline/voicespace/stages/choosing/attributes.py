@@ -105,7 +105,7 @@ def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
     return np.asarray(codes == names.index(known(f"{option} {column.name}", [value], names)[0]))
 
 
-def meeting(option: str, conditions: Sequence[str], table: pd.DataFrame) -> Mask:
+def meeting(option: str, conditions: Sequence[str], table: pd.DataFrame, row: str = "speaker") -> Mask:
     """Who meets conditions written as COLUMN=VALUE: one for each column that they name."""
     by_column: dict[str, Mask] = {}
     for condition in conditions:
@@ -114,7 +114,7 @@ def meeting(option: str, conditions: Sequence[str], table: pd.DataFrame) -> Mask
         by_column[name] = by_column.get(name, False) | holders(option, table[name], value)
     inside = np.all([np.ones(len(table), bool), *by_column.values()], axis=0)
     if not inside.any():
-        raise InputError(f"{option}: no speaker has {' and '.join(conditions)}.")
+        raise InputError(f"{option}: no {row} has {' and '.join(conditions)}.")
     return np.asarray(inside)
 
 

@@ -1,12 +1,11 @@
-"""`export`: a selection or a split as manifests for a training run, or as a corpus that stands alone."""
+"""`export`: a corpus, a selection or a split as manifests for a training run, with or without the audio."""
 
 import logging
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, replace
 from typing import Annotated
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from pydantic import Field
@@ -16,15 +15,17 @@ from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceF
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.choosing import export_audio, export_takes
 from voicespace.stages.choosing.export_takes import REASONS
+from voicespace.stages.choosing.options import Conditions
 from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.personal import Columns, header_words, withheld_columns
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.outputs import datasheet
-from voicestore.outputs.exports import ExportFolder, name_in
+from voicestore.outputs.exports import ExportFolder, locked, name_in
 from voicestore.outputs.manifests import FORMATS
-from voicestore.outputs.manifests.base import Format, Manifest
+from voicestore.outputs.manifests.base import Format, Manifest, portable
 from voicestore.outputs.writer import Writer
-from voicestore.store.results import Result, digest
+from voicestore.store.results import digest
 from voicestore.store.utterances import column
 from voicestore.store.workspace import Workspace
 
@@ -44,14 +45,22 @@ _STATED = {
 class ExportOptions(Options):
     workspace: WorkspaceFolder
     result: Annotated[
-        str,
-        Flag("`split` or `selection`, or the name of one, such as wave-1.", "RESULT", positional=True),
-    ]
+        str | None,
+        Flag(
+            "`split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.",
+            "RESULT",
+            positional=True,
+        ),
+    ] = None
     _: KW_ONLY
     output: Annotated[
         Location, Flag("The folder to write. A split gets a folder in it for each panel.", "DIR", path=True)
     ]
     format: Annotated[str, Flag("The kind of manifest.", "FORMAT", choices=FORMATS)] = "jsonl"
+    where: Annotated[
+        Conditions, Flag("Write only such takes, as in duration=1..20 or flag=none.", "COLUMN=VALUE...")
+    ] = ()
+    columns: Columns = None
     keep_flagged: Annotated[bool, Flag("Also write the takes that hold the wrong text or no speech.")] = False
     copy: Annotated[
         bool, Flag("Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.")
@@ -77,12 +86,13 @@ class ExportOptions(Options):
 
 @command(ExportOptions)
 def export(options: ExportOptions) -> pd.DataFrame:
-    """Write the takes of a selection or a split as manifests, and with `copy` their audio too.
+    """Write the takes of a corpus, a selection or a split as manifests, and with `copy` their audio too.
 
     Returns:
         A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
-        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, or a recording
-        that is `repeated` in another panel; and how many were written though `flagged`.
+        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, a recording
+        that is `repeated` in another panel, or `filtered` by `where`; and how many were written though
+        `flagged`.
 
     Examples:
         >>> written = vs.export("study", "selection", output="manifests")
@@ -91,7 +101,8 @@ def export(options: ExportOptions) -> pd.DataFrame:
         0         8          47
     """
     workspace, output = Workspace.open(options.workspace), locate(options.output)
-    result = workspace.require(_stored_name(workspace, options.result)).open()
+    result = workspace.require(_stored_name(workspace, options.result)).open() if options.result else None
+    title = "the corpus" if result is None else result.attrs["name"]
     if not workspace.pointed("features"):
         raise InputError(
             f"{workspace} has no audio to list. `--output` of select or split writes the speakers."
@@ -102,29 +113,43 @@ def export(options: ExportOptions) -> pd.DataFrame:
     writer.check_place(output / layout.names[0])
 
     takes = export_takes.placed(corpus, result, keep_flagged=options.keep_flagged)
+    if options.where:
+        takes = export_takes.filtered(corpus, takes, list(options.where))
+    kept = takes[takes.left_out == ""]
     homes, lists = _folders(result, takes.panel)
-    kept = takes[takes.left_out == ""].assign(folder=lambda kept: kept.panel.map(homes).astype("str"))
-    if empty := [panel or result.attrs["name"] for panel in homes if not (kept.panel == panel).any()]:
-        raise InputError(f"{some(empty)} has no utterances to write. Give it more speakers.")
-    manifest = export_takes.manifest_of(corpus, kept, stands_alone=options.copy)
+    if empty := [panel for panel in homes if not (kept.panel == panel).any()]:
+        problem = f"{some(panel or title for panel in empty)} has no utterances to write."
+        if kept.empty or not options.where:
+            cure = "Widen --where, or add --keep-flagged." if options.where else "Give it more speakers."
+            raise InputError(f"{problem} {cure}")
+        log.warning("After --where, %s", problem)
+        homes = {panel: home for panel, home in homes.items() if panel not in empty}
+        lists = {name: panels for name, panels in lists.items() if not set(panels) <= set(empty)}
+    kept = kept.assign(folder=kept.panel.map(homes).astype("str"))
+    results = [] if result is None else [result]
+    withheld = withheld_columns(corpus, [corpus.speaker_table], results, options.columns)
+    manifest = export_takes.manifest_of(corpus, kept, withheld)
 
     sound = export_audio.AudioFormat(options.audio_format or layout.audio, options.sample_rate)
     if options.copy:
         sound = export_audio.common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
-    folder = ExportFolder(output, writer, digest([manifest.digest(), list(lists), options.copy and sound]))
-    outdated = folder.outdated(lists, layout, datasheet.names(homes.values()) if options.copy else ())
-    if options.copy:
-        located, unused = export_audio.copied(kept, features, folder, sound)
-    else:
-        located, unused = export_audio.in_place(kept, features, folder, sound, layout.reads)
-    manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
-    notes = list(layout.notes(manifest))
+    with locked(output, workspace):
+        contents = digest([manifest.digest(), list(lists), options.copy and sound])
+        folder = ExportFolder(output, writer, contents)
+        outdated = folder.outdated(lists, layout, datasheet.names(homes.values()) if options.copy else ())
+        if options.copy:
+            located, unused = export_audio.copied(kept, features, folder, sound)
+        else:
+            located, unused = export_audio.in_place(kept, features, folder, sound, layout.reads)
+        manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
+        notes = list(layout.notes(manifest))
 
-    files = _manifests(manifest, lists, layout, relative=options.copy)
-    if options.copy:
-        left_out = _left_out(takes, result, features)
-        files = datasheet.completed(files, manifest, folder, str(sound), _method(result), left_out)
-    written = folder.write(files, located.file[located.file != ""].tolist(), [*outdated, *unused])
+        files = _manifests(manifest, lists, layout, relative=options.copy)
+        if options.copy:
+            method = _method(result) | _filter(list(options.where), withheld)
+            left_out = _left_out(corpus, takes, result, withheld)
+            files = datasheet.completed(files, manifest, folder, str(sound), method, left_out)
+        written = folder.write(files, located.file[located.file != ""].tolist(), [*outdated, *unused])
     if others := folder.strangers(written):
         notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
     for note in notes:
@@ -136,13 +161,14 @@ def export(options: ExportOptions) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows)
     table.attrs = {
-        "name": result.attrs["name"],
+        "name": title,
         "format": options.format,
         "output": str(output),
         "copy": options.copy,
         "copied": int((located.file != "").sum()),
         "rates": sorted(located.rate.unique().tolist()),
         "left_out": _tally(takes.left_out),
+        "withheld_columns": withheld,
         "flagged": _tally(located.flag),
         "checked": bool(workspace.names("check")),
     }
@@ -164,14 +190,18 @@ def _stored_name(workspace: Workspace, name: str) -> str:
     return found[0]
 
 
-def _folders(result: xr.Dataset, panel: pd.Series) -> tuple[dict[str, str], dict[str, list[str]]]:
+def _folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Each panel's own folder, and the panels that each folder's manifest lists.
 
     A fold has two folders: `test` is its own, and `train` lists the other folds.
     """
+    if result is None:
+        return {"": ""}, {"": [""]}
     panels = result.panel_name.values.tolist() if "panel_name" in result.dims else sorted(panel.unique())
     folds = [f"fold{k}" for k in range(result.attrs["options"].get("folds") or 0)]
-    homes = {name: f"{name}/test" if name in folds else name for name in panels or [""]}
+    others = [name for name in panels or [""] if name not in folds]
+    folders = dict(zip(others, portable(others, [*folds, *datasheet.names([])]), strict=True))
+    homes = {name: folders.get(name, f"{name}/test") for name in panels or [""]}
     lists = {}
     for name, home in homes.items():
         if name in folds:
@@ -210,18 +240,36 @@ def _tally(reasons: pd.Series) -> dict[str, int]:
     return {str(reason): int(count) for reason, count in reasons[reasons != ""].value_counts().items()}
 
 
-def _left_out(takes: pd.DataFrame, result: xr.Dataset, features: Result) -> dict[str, int]:
+def _left_out(
+    corpus: Corpus, takes: pd.DataFrame, result: xr.Dataset | None, withheld: Sequence[str]
+) -> dict[str, int]:
+    """Count what was left out, by reason. A reason loses its details, which may hold a note or a path."""
+    rejected = column(corpus.features, "rejected_reason").str.replace("(?s):.*", "", regex=True)
+    reasons = _tally(pd.concat([rejected, takes.left_out]))
+    outside = f"speakers who are not in this {'' if result is None else result.attrs['kind']}"
     counts = {
-        f"speakers who are not in this {result.attrs['kind']}": np.setdiff1d(
-            features.read("speaker"), takes.speaker.unique()
-        ).size,
-        "files that could not be read": len(column(features, "rejected_path")),
-        **{f"takes ({reason})": count for reason, count in _tally(takes.left_out).items()},
+        outside: corpus.takes.speaker.nunique() - takes.speaker.nunique(),
+        f"takes ({outside})": len(corpus.takes) - len(takes),
+        **{f"takes ({reason})": count for reason, count in reasons.items()},
+        "columns of the speakers or takes": len(withheld),
     }
     return {what: count for what, count in counts.items() if count}
 
 
-def _method(result: xr.Dataset) -> dict[str, object]:
+def _filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, object]:
+    """State `--where` for the datasheet, without the values that may identify a person or a machine."""
+    private = {header_words(name) for name in (*withheld, "path", "speaker", "name", "text", "unused")}
+    stated = []
+    for condition in conditions:
+        name = condition.partition("=")[0]
+        is_private = {header_words(name), header_words(name).removeprefix("speaker ")} & private
+        stated.append(name if is_private else condition)
+    return {"Takes were filtered by": ", ".join(dict.fromkeys(stated))} if stated else {}
+
+
+def _method(result: xr.Dataset | None) -> dict[str, object]:
+    if result is None:
+        return {"Made by": "voicespace's export of a corpus, with no split"}
     asked, kind = result.attrs["options"], result.attrs["kind"]
     method = {
         "Made by": f"voicespace's {kind} of {result.sizes.get('speaker', 0):,} speakers",

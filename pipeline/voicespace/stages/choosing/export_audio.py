@@ -19,7 +19,7 @@ from voicestore.files import fetch, is_local, locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
 from voicestore.outputs.exports import Copy, ExportFolder
-from voicestore.outputs.manifests.base import plain, unique
+from voicestore.outputs.manifests.base import plain, portable
 from voicestore.outputs.writer import put
 from voicestore.store.results import Result
 from voicestore.store.utterances import CLIP, clips_of, raw_of
@@ -94,10 +94,8 @@ def copied(
         The takes as a `Manifest` has them, with each copy's `file` within the export and its `checksum`;
         and the copies of earlier exports that are now unused.
     """
-    # Some file systems ignore case, and loaders pass over a name that starts with a dot.
-    stems = [plain(each)[-_LONGEST_NAME:].lstrip(".") for each in takes.id.tolist()]
-    folded = unique([stem.lower() for stem in stems])
-    stems = [stem + other[len(stem.lower()) :] for stem, other in zip(stems, folded, strict=True)]
+    # Loaders pass over a name that starts with a dot.
+    stems = portable(plain(each)[-_LONGEST_NAME:].lstrip(".") or "take" for each in takes.id.tolist())
     names = "audio/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
     takes = takes.assign(
         file=(takes.folder + "/" + names).str.lstrip("/"),

@@ -1,6 +1,6 @@
 """Which takes an export holds, why the others are left out, and what is written beside each."""
 
-import logging
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,40 +8,41 @@ import xarray as xr
 
 from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.reporting.kinds import kinds
+from voicespace.stages.choosing.attributes import meeting
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.panels import take_panels
+from voicespace.stages.shared.personal import speaker_headers
 from voicespace.stages.shared.together import together
-from voicestore.errors import some
 from voicestore.inputs.columns import among
 from voicestore.outputs.manifests.base import Manifest, unique
 from voicestore.store.utterances import column, files_of
 
-log = logging.getLogger("voicespace")
-
 _OTHER_TEXT, _REPEATED = "another panel's text", "a recording that another panel has"
+_FILTERED = "filtered out by --where"
 # Why a take is left out, by the column of `export`'s table that counts it.
 REASONS = {
     "not_speech": (NOT_SPEECH, "no speech"),
     "other_prompts": (_OTHER_TEXT,),
     "repeated": (_REPEATED,),
+    "filtered": (_FILTERED,),
 }
 
-# A path on a disk or in a bucket. A transcription between slashes is none.
-_PATH = r"^(?:/[^/]+/.*[^/]$|~/|[A-Za-z]:[/\\]|\\\\\w|file://|s3://)"
 
-
-def placed(corpus: Corpus, result: xr.Dataset, *, keep_flagged: bool) -> pd.DataFrame:
+def placed(corpus: Corpus, result: xr.Dataset | None, *, keep_flagged: bool) -> pd.DataFrame:
     """The takes of a result's speakers, each with its speaker's `panel`, and why it is `left_out` if it is.
 
+    Without a result, all speakers are in one panel, which has no name.
     `flag` is the fault's name alone, since its details may hold a path.
     """
     features, takes = corpus.features, corpus.takes
-    members = kinds()[result.attrs["kind"]].members
-    assert members
-    panel = takes.speaker.map(members(result)).astype("str")
+    panel = pd.Series("", takes.index, "str")
+    if result is not None:
+        members = kinds()[result.attrs["kind"]].members
+        assert members
+        panel = takes.speaker.map(members(result)).astype("str")
     unused, flag = (takes[name].str.replace("(?s):.*", "", regex=True) for name in ("unused", "flag"))
     reason = unused.where(np.full(len(takes), not keep_flagged), "")
-    if result.attrs["kind"] == "split":
+    if result is not None and result.attrs["kind"] == "split":
         by_text = take_panels(takes.assign(used=True), result.drop_vars("take_panel", errors="ignore"))
         reason = reason.mask((reason == "") & (by_text == ""), _OTHER_TEXT)
         reason = reason.mask((reason == "") & takes.used & (take_panels(takes, result) == ""), _REPEATED)
@@ -58,11 +59,22 @@ def placed(corpus: Corpus, result: xr.Dataset, *, keep_flagged: bool) -> pd.Data
             among(files_of(takes.path), corpus.workspace.changes(features).gone), ""
         ),
         fingerprint=corpus.fingerprints,
+        language="",
         panel=panel,
         left_out=reason,
         **_ids(takes),
     )
     return own[panel.notna()]
+
+
+def filtered(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
+    """Return the `placed` takes, with those that do not meet the conditions of `--where` left out."""
+    table = corpus.public_takes().loc[takes.index]
+    speakers = corpus.speakers.rename(columns=lambda name: f"speaker_{name}" if name in table else name)
+    table = table.join(speakers, on="speaker").assign(flag=takes.flag.replace("", "none"))
+    table = table.assign(**{name: takes[name] for name in ("panel", "language") if (takes[name] != "").any()})
+    is_wanted = meeting("--where", conditions, table, "take")
+    return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & ~is_wanted, _FILTERED))
 
 
 def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
@@ -80,25 +92,19 @@ def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
     }
 
 
-def manifest_of(corpus: Corpus, takes: pd.DataFrame, *, stands_alone: bool) -> Manifest:
-    """Some of the `placed` takes, with the user's columns of the takes and of the speakers."""
+def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) -> Manifest:
+    """Return some of the `placed` takes with the user's columns, except those that are `withheld`."""
     own, speakers = corpus.own_columns.loc[takes.index], pd.DataFrame()
     if (table := corpus.speaker_table) is not None:
-        names = table.attrs["speaker_columns"]
-        speakers = pd.DataFrame({table[name].attrs["long_name"]: table[name].to_series() for name in names})
+        headers = speaker_headers(table)
+        speakers = pd.DataFrame({header: table[name].to_series() for name, header in headers.items()})
     speakers = speakers.reindex(takes.speaker).set_axis(takes.index)
     # A column of the listing that has one value for each speaker is in the speaker table too.
     twice = [
         name for name in own if name in speakers and own[name].groupby(takes.speaker).nunique().max() < 2
     ]
-    tables = [each.convert_dtypes() for each in (own.drop(columns=twice), speakers)]
-    if stands_alone:
-        paths = [name for each in tables for name, values in each.items() if _holds_paths(values)]
-        if paths:
-            log.warning("Left out, as they hold paths of this machine: the columns %s.", some(paths))
-        tables = [each.drop(columns=paths, errors="ignore") for each in tables]
-    return Manifest(takes, tables[0], tables[1])
-
-
-def _holds_paths(values: pd.Series) -> bool:
-    return values.dtype.kind == "O" and bool(values.astype("str").str.contains(_PATH).any())
+    tables = (
+        each.drop(columns=list(withheld), errors="ignore") for each in (own.drop(columns=twice), speakers)
+    )
+    own, speakers = (each.convert_dtypes() for each in tables)
+    return Manifest(takes, own, speakers)

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from pandas.util import hash_pandas_object
 from voicestore.inputs.audio import Access, file_of
 
 _ROWS_AT_ONCE = 10_000
+# Windows takes these for devices, whatever extension follows.
+_DEVICE = re.compile(r"(?i)^(con|prn|aux|nul|(com|lpt)[0-9¹²³])(?= *(\.|$))")
 _GENDERS = {
     **dict.fromkeys(("m", "male", "man", "male_masculine"), "m"),
     **dict.fromkeys(("f", "female", "woman", "female_feminine"), "f"),
@@ -25,9 +28,9 @@ class Manifest:
     """The takes of an export, or of one of its folders. The three tables have the same rows.
 
     Attributes:
-        takes: `speaker`, `name`, `prompt`, `text` and `flag`; `path`, `channel`, `start`, `end` and
-            `duration`, with an `end` of NaN for the file's end; the file's `rate`, `channels`, `samples` and
-            `access`; and `id` and `recording`, which are unique in the whole corpus.
+        takes: `speaker`, `name`, `prompt`, `text`, `language` and `flag`; `path`, `channel`, `start`, `end`
+            and `duration`, with an `end` of NaN for the file's end; the file's `rate`, `channels`, `samples`
+            and `access`; and `id` and `recording`, which are unique in the whole corpus.
         take_columns: The columns that the user's listing had.
         speaker_columns: The attributes of each take's speaker.
         has_channels: Whether any file of the whole export has several channels.
@@ -111,6 +114,17 @@ def unique(*choices: Sequence[str]) -> list[str]:
         found.append(f"{name}_{seen[name]}" if seen[name] > 1 else name)
         taken.add(found[-1])
     return found
+
+
+def portable(names: Iterable[str], reserved: Sequence[str] = ()) -> list[str]:
+    """Return file names that Windows allows, and that differ from each other and from the `reserved` ones.
+
+    Windows and macOS ignore case, and macOS ignores the Unicode form. Names that would clash are numbered.
+    """
+    allowed = [*reserved, *(_DEVICE.sub(r"\1_", name) for name in names)]
+    keys = [unicodedata.normalize("NFKD", name).upper().casefold() for name in allowed]
+    numbered = zip(allowed, keys, unique(keys), strict=True)
+    return [name + distinct.removeprefix(key) for name, key, distinct in numbered][len(reserved) :]
 
 
 def plain(name: str) -> str:

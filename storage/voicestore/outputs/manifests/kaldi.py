@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from voicestore.errors import InputError, some
-from voicestore.outputs.manifests.base import Format, Manifest, ffmpeg_command, plain, unique
+from voicestore.outputs.manifests.base import Format, Manifest, ffmpeg_command, plain, portable, unique
 from voicestore.outputs.tables import csv_bytes
 
 _NAMES = (
@@ -37,7 +37,11 @@ def _files(manifest: Manifest) -> dict[str, bytes]:
     names = [
         f"take_{name}" if name in _OWN_TABLES else name for name in map(plain, manifest.take_columns.columns)
     ]
-    own = dict(zip(unique(names), (values for _, values in manifest.take_columns.items()), strict=True))
+    own = dict(
+        zip(
+            portable(names, _OWN_TABLES), (values for _, values in manifest.take_columns.items()), strict=True
+        )
+    )
     fixed = {
         "spk": takes.spk,
         "dur": takes.duration,

@@ -41,7 +41,7 @@ def _recordings(manifest: Manifest) -> Iterator[dict[str, object]]:
 
 def _supervisions(manifest: Manifest) -> Iterator[dict[str, object]]:
     takes = manifest.takes
-    fields = takes[["id", "recording", "start", "duration", "channel", "speaker", "text"]]
+    fields = takes[["id", "recording", "start", "duration", "channel", "speaker", "text", "language"]]
     fields = fields.rename(columns={"recording": "recording_id"}).assign(gender=manifest.genders)
     custom = manifest.beside(pd.DataFrame({"utterance": takes["name"], "prompt": takes.prompt}))
     for row, own in zip(records(fields, always=()), records(custom, always=["prompt"]), strict=True):
