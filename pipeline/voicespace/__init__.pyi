@@ -355,23 +355,27 @@ def experiment(
 
 def export(
     workspace: str | PathLike[str] | UPath,
-    result: str,
+    result: str | None = None,
     *,
     output: str | PathLike[str] | UPath,
     format: Literal["jsonl", "csv", "kaldi", "lhotse", "nemo"] = "jsonl",
+    where: Sequence[str] | Mapping[str, object] = (),
+    columns: Sequence[str] | None = None,
     keep_flagged: bool = False,
     copy: bool = False,
     audio_format: Literal["flac", "wav"] | None = None,
     sample_rate: int | None = None,
     force: bool = False,
 ) -> DataFrame:
-    """Write the takes of a selection or a split as manifests, and with `copy` their audio too.
+    """Write the takes of a corpus, a selection or a split as manifests, and with `copy` their audio too.
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        result: `split` or `selection`, or the name of one, such as wave-1.
+        result: `split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.
         output: The folder to write. A split gets a folder in it for each panel.
         format: The kind of manifest. Choose from jsonl, csv, kaldi, lhotse, nemo.
+        where: Write only such takes, as in duration=1..20 or flag=none.
+        columns: Deliver just these of your columns, or `none`. Default: those that cannot identify a person.
         keep_flagged: Also write the takes that hold the wrong text or no speech.
         copy: Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.
         audio_format: With --copy: the audio's format. Default: flac, or wav for Kaldi. Choose from flac, wav.
@@ -380,8 +384,9 @@ def export(
 
     Returns:
         A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
-        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, or a recording
-        that is `repeated` in another panel; and how many were written though `flagged`.
+        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, a recording
+        that is `repeated` in another panel, or `filtered` by `where`; and how many were written though
+        `flagged`.
 
     Examples:
         >>> written = vs.export("study", "selection", output="manifests")
