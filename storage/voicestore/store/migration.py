@@ -58,7 +58,10 @@ def earlier_decisions(
         if kind == "corrections" and features:
             parts.append(list(_corrections(result, features)))
         elif kind == "overruled" and features:
-            parts.append(list(_overrulings(result, stored("check"), subjects_of(features))))
+            subjects = subjects_of(features)
+            parts.append(
+                subjects.with_readings(log.as_rows(list(_overrulings(result, stored("check"), subjects))))
+            )
         elif kind in ("selection", "split"):
             parts.extend(_choices(name, result, _subjects_then(root, result, features)))
     rows = pd.concat([log.as_rows(), *map(log.as_rows, parts)], ignore_index=True)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from voicestore.ids import CORPUS_MARK, Ids
 from voicestore.inputs.corrections import SAME_TIME, Correction, TakeFinder
 from voicestore.store.arrivals import audio_ids
+from voicestore.store.decisions import QUALITY
 
 
 def join_by(values: pd.Series, owners: pd.Series) -> pd.Series:
@@ -50,7 +51,7 @@ class Subjects:
     @classmethod
     def without_audio(cls, speakers: Iterable[str], arrivals: pd.DataFrame) -> "Subjects":
         """Return the subjects of a pool that has only ids."""
-        texts = dict.fromkeys(("take", "speaker", "audio", "path", "refiled_by"), "str")
+        texts = dict.fromkeys(("take", "speaker", "prompt", "audio", "path", "refiled_by"), "str")
         types = texts | dict.fromkeys(("start", "end", "channel"), "float")
         return cls(pd.DataFrame(columns=list(types)).astype(types), arrivals[:0], speakers)
 
@@ -105,6 +106,21 @@ class Subjects:
         """Return the one id that best matches the person in each row, or "" if there is none."""
         found = self.find_people(rows, role).speaker
         return found[~found.index.duplicated()].reindex(rows.index, fill_value="")
+
+    def with_readings(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Tie each row about an owed prompt to a few takes of that prompt, since prompts get new ids too."""
+        is_owed = (rows.question == QUALITY) & (rows.path == "") & (rows["take"] == "") & (rows.text != "")
+        readings = self.takes[self.takes.prompt.isin(rows.text[is_owed]) & (self.takes["take"] != "")]
+        readings = readings.groupby("prompt").head(8)
+        tied = rows.text.map(join_by(readings["take"], readings.prompt)).astype("str").fillna("")
+        return rows.assign(other_takes=rows.other_takes.mask(is_owed, tied))
+
+    def find_prompts(self, rows: pd.DataFrame) -> pd.Series:
+        """Return each row's `text`, or the present id of its prompt if `with_readings` has tied it to one."""
+        readings = audio_ids(split_lists(rows.other_takes[rows.question == QUALITY]))
+        takes = self.history[self.history.audio_id.isin(readings)].drop_duplicates("audio_id")
+        prompts = readings.map(takes.set_index("audio_id").prompt).astype("str").groupby(level=0).first()
+        return prompts.reindex(rows.index).fillna(rows.text)
 
     def find_takes(self, rows: pd.DataFrame) -> pd.Series:
         """Return the position in `takes` of what each row is about, indexed by row.

@@ -182,6 +182,34 @@ def test_a_typed_row_spares_the_retake_unless_it_is_typed_again(study):
     assert study.used("s0002/p001") == []
 
 
+@pytest.mark.parametrize("is_loaded_between", [True, False])
+def test_the_later_row_of_a_growing_table_holds_however_often_it_is_loaded(study, is_loaded_between):
+    rows = ["drop,s0002/p001_a.wav", "merge,,s0004,s0003"]
+    if is_loaded_between:
+        study.decide(*rows)
+    study.decide(*rows, "keep,s0002/p001_a.wav", "keep,,s0004")
+    assert vs.decide(study.work, study.root / "typed.csv").empty
+    assert set(study.takes().speaker.value_counts()) == {3}
+
+
+def test_answers_about_missing_takes_outlast_a_second_corpus(study):
+    for path in ("s0002/p001_a.wav", "s0003/p002_a.wav"):
+        (study.corpus / path).unlink()
+    shutil.copy(study.voices / "prompts.tsv", study.corpus)
+    study.ingest()
+    vs.check(study.work, output=study.root / "r.csv")
+    vs.decide(study.work, study.answer("r.csv", ["no", "yes", "no"]))
+    study.record("s0002/p001_a.wav")
+    second = Study(study.voices, study.root / "second").corpus.rename(study.root / "other")
+    for folder in sorted(second.iterdir())[1:]:
+        shutil.rmtree(folder)
+    shutil.copy(study.voices / "prompts.tsv", second)
+    vs.ingest([study.corpus, second], study.work)
+    found = vs.check(study.work)
+    assert not [why for why in found.retake_reason.values if why.startswith("missing")]
+    assert "corpus:s0003" in found.overruled_speaker.values
+
+
 def test_a_mistake_in_any_row_records_nothing(study):
     with pytest.raises(vs.InputError, match="line 3: the corpus has no take s0002/p9"):
         study.decide("drop,s0002/p001_a.wav", "drop,s0002/p9.wav")

@@ -65,7 +65,7 @@ def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspac
     files = subjects.find_takes(answers).map(subjects.takes.path)
     owed = (
         answers[answers.path == ""]
-        .assign(speaker=subjects.find_person(answers))
+        .assign(speaker=subjects.find_person(answers), text=subjects.find_prompts(answers))
         .query("speaker != '' and text != ''")
     )
     line = absent.prompt.where(absent.prompt != "", absent.text)

@@ -78,7 +78,7 @@ def record_corrections(workspace: Workspace, table: AnswerTable | None, *, reset
     standing = workspace.decisions.standing(MERGE, FILING).query("verdict != 'keep'")
     if earlier := len(standing.index.difference(added)):
         log.warning(
-            "%d earlier corrections still apply. To undo one, give its row again with no under apply.",
+            "%d earlier corrections still apply. `vs.decisions` lists them.",
             earlier,
         )
     done = standing.verdict.value_counts().reindex(["merge", "move", "drop"], fill_value=0)

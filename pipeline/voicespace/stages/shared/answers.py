@@ -96,6 +96,8 @@ class Loading:
     subjects: Subjects
     decisions: Decisions
     may_be_retyped: bool = False
+    # The merge or drop of each speaker in the table's rows so far, which a later `keep` undoes.
+    _undoable: dict[str, list[Subject]] = field(default_factory=dict)
     _remarks: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def new_rows(self) -> pd.DataFrame:
@@ -104,19 +106,25 @@ class Loading:
         Raises:
             InputError: A row is ambiguous, or one that a person typed names nothing in the corpus.
         """
-        new: dict[Hashable, Row] = {}
+        # Of a table's rows about one subject, only the last counts.
+        last: dict[Hashable, tuple[str, Correction, Subject, str, str]] = {}
+        wordings = defaultdict(list)
         for where, (row, subjects) in self._answers().items():
             for subject in subjects:
                 for question, verdict in self._verdicts(row, subject):
-                    is_merged = new.get(subject.under(question), {}).get("verdict") == verdict == "merge"
-                    if not is_merged and (entry := self._entry(where, row, subject, question, verdict)):
-                        new[subject.under(question)] = entry
-        rows = as_rows(list(new.values()))
+                    about = subject.under(question)
+                    wordings[about] += [] if row.id else [row.wording]
+                    if not (about in last and last[about][-1] == verdict == "merge"):
+                        last[about] = where, row, subject, question, verdict
+        entries = {about: self._entry(*answer) for about, answer in last.items()}
+        rows = as_rows(
+            [each | {"wording": " ".join(wordings[about])} for about, each in entries.items() if each]
+        )
         # Two merges of one id in one table make a chain, so only the first replaces an earlier merge.
         rows["key"] = rows.key.mask(rows.key.duplicated(), -1)
         for role in ("speaker", "other"):
             rows[f"{role}_takes"] = self.subjects.takes_of(rows[role]).to_numpy()
-        return rows
+        return self.subjects.with_readings(rows)
 
     def notices(self) -> list[str]:
         """Return what the person should know of the rows that were passed over."""
@@ -125,7 +133,11 @@ class Loading:
     def _answers(self) -> dict[str, tuple[Correction, list[Subject]]]:
         """Return each answered row with what it is about."""
         rows = {where: row for where, row in self.table.rows.items() if row.apply}
-        named = {where: self._named(row, where) for where, row in rows.items()}
+        named = {}
+        for where, row in rows.items():
+            named[where] = self._named(row, where)
+            if row.apply == "yes" and row.action in ("merge", "drop") and not row.path:
+                self._undoable |= {subject.speaker: [subject] for subject in named[where]}
         earlier = {
             where: self._loaded_before[row.wording]
             for where, row in rows.items()
@@ -136,9 +148,7 @@ class Loading:
         if self.may_be_retyped and is_saved_again and len(shifted) == len(rows):
             earlier, shifted = {}, []
         for where in shifted:
-            remark = (
-                "A row still means the audio that it first named: {}. For the new audio, change its note."
-            )
+            remark = "Some rows go on meaning the take or person whom they first named: {}."
             self._remarks[remark].append(where)
         named |= {where: then for where, (_, then) in earlier.items()}
         is_foreign = not any(named.values()) and not earlier and not self._knows_table()
@@ -148,9 +158,9 @@ class Loading:
             missing = f"take {row.path}" if row.path else f"speaker {self._unknown_id(row)}"
             if is_foreign or not (row.id or row.score is not None or where in earlier):
                 raise InputError(f"{where}: the corpus has no {missing}. Mend the row, or clear its answer.")
-            self._remarks["Some answers are about what has left the corpus or been replaced: {}."].append(
-                missing
-            )
+            self._remarks[
+                "Some answers no longer matter, as their subject has been replaced or has left: {}."
+            ].append(missing)
         return {where: (row, named[where]) for where, row in rows.items()}
 
     def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
@@ -189,7 +199,6 @@ class Loading:
             "why": row.why,
             "table": self._source,
             "saved": self.table.saved,
-            "wording": "" if row.id else row.wording,
         }
         stands = self._standing.get(subject.under(question))
         if stands is None and verdict == "merge":
@@ -273,8 +282,8 @@ class Loading:
             merge = self._merges_by_source.get(speaker)
             undone = [Subject(-1, speaker, merge["other_now"])] if merge else []
             undone += [person] * (self._standing.get(person.under(FILING), {}).get("verdict") == "drop")
-            if undone:
-                return undone
+            if undone or speaker in self._undoable:
+                return undone or self._undoable[speaker]
         takes = self.subjects.takes[(self._refiled_speakers == speaker) & (self.subjects.takes["take"] != "")]
         if row.prompt:
             takes = takes[takes.prompt.map(key) == key(row.prompt)]
@@ -354,7 +363,9 @@ class Loading:
         subjects = replace(self.subjects, others=self._refiled_speakers.unique())
         positions = subjects.find_takes(rows)
         rows = rows.assign(
-            speaker_now=subjects.find_person(rows), other_now=subjects.find_person(rows, "other")
+            text=subjects.find_prompts(rows),
+            speaker_now=subjects.find_person(rows),
+            other_now=subjects.find_person(rows, "other"),
         )
         by_row = positions.groupby(level=0).agg(list)
         found = []
