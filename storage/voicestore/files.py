@@ -5,12 +5,13 @@ import gzip
 import lzma
 import math
 import os
+import shutil
 import stat
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import xxhash
@@ -108,15 +109,28 @@ def fetch(path: UPath) -> bytes:
     return bytes(path.fs.cat_file(path.path))
 
 
+def write_plainly(path: Path | UPath, data: bytes | IO[bytes]) -> None:
+    """Write bytes to a file, or copy the rest of an open file to it a block at a time."""
+    if isinstance(data, bytes):
+        path.write_bytes(data)
+    else:
+        with path.open("wb") as file:
+            shutil.copyfileobj(data, file)
+
+
 def write_atomically(
-    path: UPath, data: bytes, *, durable: bool = False, prepare: Callable[[str], None] | None = None
+    path: UPath,
+    data: bytes | IO[bytes],
+    *,
+    durable: bool = False,
+    prepare: Callable[[str], None] | None = None,
 ) -> None:
     """Write a file so that a reader sees all of it or none; if `durable`, even after a power cut.
 
     `prepare` is given the new file while it is still empty.
     """
     if not is_local(path):
-        path.write_bytes(data)
+        write_plainly(path, data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = Path(str(path.parent), f"{path.name[:40]}.{uuid.uuid4().hex}.partial")
@@ -124,7 +138,7 @@ def write_atomically(
         if prepare:
             partial.touch()
             prepare(str(partial))
-        partial.write_bytes(data)
+        write_plainly(partial, data)
         if durable:
             sync(partial)
         partial.replace(str(path))

@@ -29,6 +29,7 @@ class Contents:
         voices: For a speaker, the position of the take to play.
         clips: By the position of their take.
         conversions: For each model's name, sounds by their captions.
+        withheld: The user's columns that are left out.
     """
 
     title: str
@@ -40,6 +41,7 @@ class Contents:
     conversions: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
     provenance: list[dict[str, Any]] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
 
     def first(self, kind: str) -> xr.Dataset | None:
         return next(iter(self.results.get(kind, ())), None)

@@ -12,13 +12,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import IO
 
 import pandas as pd
 from platformdirs import user_cache_dir
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import PathLike, fetch, is_local, locate, walk, write_atomically
+from voicestore.files import PathLike, fetch, is_local, locate, walk, write_atomically, write_plainly
 from voicestore.outputs.tables import TABLE_FORMATS
 from voicestore.store.results import digest
 from voicestore.store.workspace import AREAS, MARKER, Workspace
@@ -104,12 +105,12 @@ class Writer:
         return set(map(_identity, files))
 
 
-def put(path: UPath, data: bytes) -> None:
+def put(path: UPath, data: bytes | IO[bytes]) -> None:
     """Write a file that a `Writer` has checked, and keep its links and permissions. No record is made."""
     path = _followed(path)
     if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
         # A pipe, a device or a file of several names must stay the one that it is.
-        path.write_bytes(data)
+        write_plainly(path, data)
     else:
         existed = is_local(path) and path.exists()
         write_atomically(path, data, prepare=(lambda new: _inherit(str(path), new)) if existed else None)

@@ -4,12 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 import wave
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 import soxr
@@ -19,7 +22,11 @@ from tests.recorders import record
 from tests.support import snapshot
 from voicespace.stages.choosing import export_audio
 from voicespace.stages.shared.recordings import read_clip
+from voicestore.files import locate
 from voicestore.inputs.audio import Clip, Raw
+from voicestore.outputs.exports import locked
+from voicestore.outputs.manifests.base import portable
+from voicestore.store.workspace import Workspace
 
 FORMATS = ["kaldi", "lhotse", "nemo", "csv", "jsonl"]
 SPEAKERS = ["Zoë O'Neil", "a", "a-b", "=1+1", "007", "x"]
@@ -606,3 +613,105 @@ def test_whole_mono_files_are_described_without_being_opened_unless_one_has_gone
     files[0].unlink()
     with pytest.raises(vs.InputError, match=f"{files[0].name}: unreadable: no such file"):
         vs.export(work, "split", output=tmp_path / "again")
+
+
+def test_a_whole_corpus_is_filtered_and_its_datasheet_gives_each_reason(four, tmp_path):
+    (four / "s1/p003.wav").write_bytes(b"no audio at all")
+    pd.DataFrame({"speaker": ["s1", "s2", "s3", "s4"], "age": [20, 35, 50, 65]}).to_csv(
+        four / "speakers.csv", index=False
+    )
+    vs.ingest(four, work := tmp_path / "w", max_loss=1)
+    (tmp_path / "fix.csv").write_text("action,path,note\ndrop,s2/p001.wav,Ann asked\n")
+    vs.decide(work, tmp_path / "fix.csv")
+    written = vs.export(
+        work, where=["age=30..", "speaker=s2", "speaker=s3"], copy=True, output=tmp_path / "out"
+    )
+    assert written[["utterances", "filtered"]].values.tolist() == [[3, 4]]
+    assert [row["path"] for row in rows_of(tmp_path / "out")] == [
+        f"audio/{name}.flac" for name in ("s2-p002", "s3-p001", "s3-p002")
+    ]
+    sheet = (tmp_path / "out/README.md").read_text()
+    assert sorted(sheet.partition("## What was left out")[2].strip().splitlines()) == [
+        "- takes (dropped by the corrections): 1",
+        "- takes (filtered out by --where): 4",
+        "- takes (unreadable): 1",
+    ]
+    assert "filtered by: age=30.., speaker\n" in sheet
+    lengths = {str(file): soundfile.info(file).duration for file in four.glob("s[34]/*.wav")}
+    limit = np.median(list(lengths.values()))
+    vs.export(work, where={"duration": f"..{limit}", "age": "50..", "flag": "none"}, output=tmp_path / "out")
+    assert {row["path"] for row in rows_of(tmp_path / "out")} == {k for k, v in lengths.items() if v <= limit}
+    with pytest.raises(vs.InputError, match="no take has duration=900"):
+        vs.export(work, where="duration=900..", output=tmp_path / "out")
+
+
+def test_names_stay_distinct_on_macos_and_windows(four, tmp_path):
+    names = ["a", "A", "a_2", "한", "\u1112\u1161\u11ab", "nul", "COM1.x", "console"]
+    assert portable(names) == ["a", "A_3", "a_2", "한", "\u1112\u1161\u11ab_2", "nul_", "COM1_.x", "console"]
+    vs.ingest(four, work := tmp_path / "w")
+    vectors = {f"s{k}": [1, k] for k in range(1, 5)}
+    vs.split(work, {"aux": 1, "a-b": 1, "a.b": 1, "readme.md": 1}, embeddings=vectors)
+    written = vs.export(work, "split", copy=True, output=tmp_path / "out")
+    assert [Path(folder).name for folder in written.folder] == ["aux_", "a-b", "a.b", "readme.md_2"]
+    (config,) = json.loads((tmp_path / "out/README.md").read_text().splitlines()[1].removeprefix("configs: "))
+    assert len({each["split"] for each in config["data_files"]}) == 4
+    assert str(pq.read_schema(tmp_path / "out/a-b/metadata.parquet").field("file_name").type) == "string"
+
+
+def test_the_header_that_keys_the_cache_of_datasets_changes_with_the_split(four, tmp_path):
+    vs.ingest(four, work := tmp_path / "w")
+    headers = []
+    for speaker in ("s2", "s3", "s2"):
+        split_in_two(work, [speaker])
+        vs.export(work, "split", copy=True, output=tmp_path / "out")
+        headers.append((tmp_path / "out/README.md").read_text().splitlines()[1])
+    assert headers[0] == headers[2] != headers[1]
+
+
+def test_a_second_export_to_a_folder_waits_for_the_first(four, tmp_path):
+    vs.ingest(four, work := tmp_path / "w")
+    with ThreadPoolExecutor() as pool:
+        with locked(locate(tmp_path / "out"), Workspace.open(work)):
+            second = pool.submit(vs.export, work, output=tmp_path / "out")
+            assert not wait([second], 1).done
+        assert second.result().utterances.item() == 8
+
+
+KILLED_EXPORT = """
+import os, pathlib, sys, voicespace as vs
+replace = pathlib.Path.replace
+pathlib.Path.replace = lambda new, to: os._exit(9) if to.endswith(sys.argv[3]) else replace(new, to)
+vs.export(sys.argv[1], "split", format="kaldi", copy=True, output=sys.argv[2])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("last_file", ["s3-p001.wav", "test/wav.scp", "SHA256SUMS"])
+def test_a_killed_export_leaves_no_unlisted_file_after_the_next(four, tmp_path, last_file):
+    vs.ingest(four, work := tmp_path / "w")
+    split_in_two(work, ["s1"])
+    out = tmp_path / "out"
+    assert subprocess.call([sys.executable, "-c", KILLED_EXPORT, work, out, last_file]) == 9
+    assert list(out.rglob("*.partial"))
+    vs.export(work, copy=True, output=out)
+    listed = {line.split()[1] for line in (out / "SHA256SUMS").read_text().splitlines()}
+    found = {str(path.relative_to(out)) for path in out.rglob("*")}
+    assert found == {*listed, "audio", "SHA256SUMS", ".voicespace-export"}
+
+
+def test_a_long_take_is_copied_exactly_in_no_more_memory_than_a_short_one(tmp_path):
+    peaks = []
+    for minutes in (3, 12):
+        samples = np.random.default_rng(0).integers(-9000, 9000, minutes * 60 * 16000, np.int16)
+        soundfile.write(source := tmp_path / "long.wav", samples, 16000)
+        take = {"path": str(source), "channel": 0, "start": 0.0, "end": np.nan}
+        takes = pd.DataFrame([take | {"rate": rate, "file": f"{rate}.wav"} for rate in (16000, 8000)])
+        tracemalloc.start()
+        found = export_audio._copy(locate(tmp_path), None, 16, takes)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert found.samples.tolist() == [len(samples), len(samples) // 2]
+        assert np.array_equal(soundfile.read(tmp_path / "16000.wav", dtype="i2")[0], samples)
+    halved = soxr.resample(samples / 2**15, 16000, 8000)
+    assert np.abs(soundfile.read(tmp_path / "8000.wav")[0] - halved).max() < 2**-15
+    assert peaks[1] < 1.1 * peaks[0]

@@ -1,12 +1,13 @@
 """The audio of an export: what each file is, and copies of the takes that cannot stay where they are."""
 
 import hashlib
-import io
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from tempfile import SpooledTemporaryFile
+from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from upath import UPath
 
 from voicespace.engine import cluster
 from voicestore.errors import InputError
-from voicestore.files import fetch, is_local, locate, walk
+from voicestore.files import is_local, locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
 from voicestore.outputs.exports import Copy, ExportFolder
@@ -30,6 +31,8 @@ _FILES_A_TASK, _TAKES_A_TASK, _SECONDS_A_TASK = 2000, 500, 1800
 _MOST_UPSAMPLED = 0.05
 # In characters. File systems allow 255 bytes, and a character takes up to four.
 _LONGEST_NAME = 60
+# Audio is handled in blocks of this many bytes. A take that is longer waits in a temporary file.
+_BLOCK_BYTES = 2**22
 _FOUND = ["checksum", "samples"]
 
 
@@ -178,35 +181,73 @@ def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame
 def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
     found = []
     for file in files.file:
-        data, samples = fetch(root / file), 0
-        with suppress(soundfile.LibsndfileError):
-            samples = soundfile.info(io.BytesIO(data)).frames
-        found.append((hashlib.sha256(data).hexdigest(), samples))
+        with (root / file).open("rb") as data:
+            checksum, samples = _checksum(data), 0
+            with suppress(soundfile.LibsndfileError):
+                samples = soundfile.info(data).frames
+        found.append((checksum, samples))
     return pd.DataFrame(found, files.index, _FOUND, object)
 
 
 def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.DataFrame:
+    """Write each take's `file`, and return its checksum and number of samples."""
     found = {}
+    # The system's temporary folder may be held in memory.
+    temporary = partial(SpooledTemporaryFile, _BLOCK_BYTES, dir=str(root) if is_local(root) else None)
     for rate in takes.rate.unique().tolist():
         own = takes[takes.rate == rate]
-        clips = clips_of(own, raw)
         files = own.file.tolist()
-        for k, channels in audio.read_channels(clips, rate):
-            if isinstance(channels, BadAudio):
-                raise _unusable(clips[k], channels)
-            samples, kind = _integers(channels[0].samples, bits), files[k].rpartition(".")[2]
-            data = audio.encode(samples, rate, kind, encoding=f"PCM_{bits}")
-            put(root / files[k], data)
-            found[own.index[k]] = hashlib.sha256(data).hexdigest(), len(samples)
+        for k, floats in _decoded(clips_of(own, raw), rate, temporary):
+            with temporary() as encoded:
+                samples = _encode(floats, encoded, rate, files[k].rpartition(".")[2], bits)
+                found[own.index[k]] = _checksum(encoded), samples
+                put(root / files[k], encoded)
     return pd.DataFrame(list(found.values()), list(found), _FOUND, object)
 
 
-def _integers(samples: np.ndarray, bits: int) -> np.ndarray:
-    """Exact for samples that had this depth. A decoder's overshoot is clipped, as by any other reader."""
+def _decoded(
+    clips: list[Clip], rate: int, temporary: Callable[[], IO[bytes]]
+) -> Iterator[tuple[int, IO[bytes]]]:
+    """Yield each clip's index, and a temporary file of its samples as 32-bit floats."""
+    with ExitStack() as stack:
+        files = defaultdict[int, IO[bytes]](lambda: stack.enter_context(temporary()))
+        for k, read in audio.read_channels(clips, rate, sink=lambda k, block: files[k].write(block.data)):
+            if isinstance(read, BadAudio):
+                raise _unusable(clips[k], read)
+            with files.pop(k) as file:
+                yield k, file
+
+
+def _encode(floats: IO[bytes], encoded: IO[bytes], rate: int, kind: str, bits: int) -> int:
+    """Encode a file of 32-bit floats, and return the number of samples.
+
+    Samples that had this depth stay exact. A decoder's overshoot is clipped, as by any other reader.
+    """
+    full_scale = 2 ** (bits - 1)
+    peak = max((np.abs(block).max() for block in _blocks(floats)), default=0)
     # Some files of floats are on the scale of integers.
-    scale = 2.0 ** (bits - 1) / (peak if (peak := np.abs(samples).max()) > 2 else 1)
-    rounded = np.rint(samples * scale).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-    return np.asarray(rounded.astype(np.int32) << (32 - bits))
+    scale = full_scale / (peak if peak > 2 else 1)
+    with soundfile.SoundFile(encoded, "w", rate, 1, f"PCM_{bits}", format=kind) as sound:
+        for block in _blocks(floats):
+            rounded = np.rint(block * scale).clip(-full_scale, full_scale - 1)
+            sound.write(rounded.astype(np.int32) << (32 - bits))
+        return int(sound.frames)
+
+
+def _blocks(floats: IO[bytes]) -> Iterator[np.ndarray]:
+    floats.seek(0)
+    while data := floats.read(_BLOCK_BYTES):
+        yield np.frombuffer(data, np.float32)
+
+
+def _checksum(file: IO[bytes]) -> str:
+    """Return the SHA-256 of an open file, and rewind the file."""
+    file.seek(0)
+    hashed = hashlib.sha256()
+    while data := file.read(_BLOCK_BYTES):
+        hashed.update(data)
+    file.seek(0)
+    return hashed.hexdigest()
 
 
 def _unusable(clip: Clip, error: BadAudio) -> InputError:

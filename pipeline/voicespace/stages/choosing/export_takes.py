@@ -59,7 +59,7 @@ def placed(corpus: Corpus, result: xr.Dataset | None, *, keep_flagged: bool) -> 
             among(files_of(takes.path), corpus.workspace.changes(features).gone), ""
         ),
         fingerprint=corpus.fingerprints,
-        language="",
+        language=corpus.languages,
         panel=panel,
         left_out=reason,
         **_ids(takes),

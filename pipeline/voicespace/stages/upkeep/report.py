@@ -1,9 +1,10 @@
 """`report`: one page about whatever a workspace holds."""
 
 import logging
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Any
 
 import xarray as xr
 from upath import UPath
@@ -14,6 +15,8 @@ from voicespace.reporting.kinds import kinds
 from voicespace.reporting.page import render
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import join_matrices
+from voicespace.stages.shared.personal import Columns, header_words, speaker_headers, withheld_columns
+from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.upkeep.clips import add_clips
 from voicespace.stages.upkeep.tables import speakers_with_panels
 from voicestore.errors import InputError
@@ -37,6 +40,7 @@ class ReportOptions(Options):
         False
     )
     tables: Annotated[Location | None, Flag("Also write every table as CSV, here.", "DIR", path=True)] = None
+    columns: Columns = None
     force: Force = False
 
     def check(self) -> None:
@@ -67,6 +71,7 @@ def report(options: ReportOptions) -> str:
     # The page lists what is out of date among its omissions.
     corpus = Corpus.open(workspace, if_stale="ignore") if is_ingested else None
     contents, results = _gather(workspace, corpus)
+    _withhold_columns(contents, workspace, corpus, options.columns)
     tables = {locate(options.tables) / n: frame for n, frame in contents.exports()} if options.tables else {}
     for file in tables:
         writer.check_table(file)
@@ -119,6 +124,54 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
     if len(by_size) > 1:
         contents.curve = along_n([by_size[size] for size in sorted(by_size)])
     return contents, results
+
+
+def _withhold_columns(
+    contents: Contents, workspace: Workspace, corpus: Corpus | None, named: Sequence[str] | None
+) -> None:
+    """Remove the columns that are not to be delivered from all that the page and its tables are made of."""
+    results = [result for of_kind in contents.results.values() for result in of_kind]
+    tables = list(results)
+    with suppress(InputError):  # A table that is out of date is not shown.
+        if (table := speaker_table(workspace)) is not None:
+            tables.insert(0, table)
+    choices = [result for result in results if kinds()[result.attrs["kind"]].members]
+    contents.withheld = withheld_columns(corpus, tables, choices, named)
+    headers = [pair for table in tables for pair in speaker_headers(table).items()]
+    stored = {name for name, header in headers if header in contents.withheld}
+    if "panel" in stored and "panel_" in contents.speakers:
+        stored = stored - {"panel"} | {"panel_"}
+    contents.speakers = contents.speakers.drop(columns=list(stored), errors="ignore")
+    hidden = {header_words(name) for name in (*stored, *contents.withheld)}
+    for of_kind in contents.results.values():
+        of_kind[:] = [_without(result, contents.withheld, hidden) for result in of_kind]
+    contents.provenance = [_without_conditions(attrs, hidden) for attrs in contents.provenance]
+
+
+def _without(result: xr.Dataset, withheld: Collection[str], hidden: Collection[str]) -> xr.Dataset:
+    """Return a result without some columns, and without the groups and classes that their values name."""
+    if headers := speaker_headers(result):
+        names = [name for name, header in headers.items() if header not in withheld]
+        result = result.drop_vars(headers.keys() - names).assign_attrs(speaker_columns=names)
+    for name in {"group_attribute", "group_column", "label_column"} & set(result.variables):
+        is_shown = [header_words(each) not in hidden for each in result[name].values]
+        if not all(is_shown):
+            result = result.isel({result[name].dims[0]: is_shown})
+    if not result.sizes.get("label", 1):
+        result = result.drop_dims("label")
+    return result.assign_attrs(_without_conditions(result.attrs, hidden))
+
+
+def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
+    """Return a result's attributes without the values that options such as `--candidates` gave a column."""
+    options, notices = dict(attrs.get("options", {})), attrs.get("notices", [])
+    for option in {"candidates", "population"} & set(options):
+        given = options[option] or ()
+        private = [each for each in given if header_words(each.partition("=")[0]) in hidden]
+        if private:
+            options[option] = [each.partition("=")[0] + "=…" if each in private else each for each in given]
+            notices = [notice for notice in notices if not any(each in notice for each in private)]
+    return attrs | {"options": options, "notices": notices}
 
 
 def _but_size(selection: xr.Dataset) -> dict[str, object]:

@@ -4,6 +4,7 @@ import math
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -27,6 +28,8 @@ from voicestore.inputs.audio.places import file_of, opened, parquet_cells, row_o
 _T = TypeVar("_T")
 # Each clip's place in the list that was given, with its result.
 _Results = Iterator[tuple[int, _T | BadAudio]]
+# Receives a clip's index and its next block of samples.
+_Sink = Callable[[int, Samples], object]
 
 # Where the channel is left open, all are held in memory, so the limit is shared among those beyond this.
 _CHANNELS_HELD = 4
@@ -104,9 +107,12 @@ def stated_seconds(path: str) -> float | None:
 
 
 def read_channels(
-    clips: Sequence[Clip], rate: int, longest: float = MAX_SECONDS
+    clips: Sequence[Clip], rate: int, longest: float = MAX_SECONDS, sink: _Sink | None = None
 ) -> _Results[list[Recording]]:
     """Decode clips at the given rate, in whatever order is cheapest.
+
+    With a `sink`, the samples go to it as they are decoded, and the recordings hold none. Each clip must then
+    name its channel.
 
     Yields:
         A clip's index, with its channel (or, if it names none, every channel that is not digitally
@@ -117,7 +123,7 @@ def read_channels(
         spans = []
         for k in indices:
             try:
-                spans.append(_Span(k, clips[k], sound, rate, longest))
+                spans.append(_Span(k, clips[k], sound, rate, longest, sink))
             except BadAudio as error:
                 yield k, error
         if sound.length is None:
@@ -181,7 +187,9 @@ def _fill(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Re
 class _Span:
     """The samples `first` to `last` of a sound, as they arrive."""
 
-    def __init__(self, index: int, clip: Clip, sound: Sound, rate: int, longest: float) -> None:
+    def __init__(
+        self, index: int, clip: Clip, sound: Sound, rate: int, longest: float, sink: _Sink | None
+    ) -> None:
         if clip.channel is not None and clip.channel >= sound.channels:
             raise BadAudio(f"no channel {clip.channel}: it has {sound.channels}, counted from 0")
         wanted = range(sound.channels) if clip.channel is None else [clip.channel]
@@ -196,7 +204,8 @@ class _Span:
             self.last = min(self.last, sound.length)
         # One sample past the limit is enough to know.
         self.last = min(self.last, self.first + round(self._longest * sound.rate) + 1)
-        self._channels = [_Channel(channel, sound.rate, rate) for channel in wanted]
+        receive = partial(sink, index) if sink else None
+        self._channels = [_Channel(channel, sound.rate, rate, receive) for channel in wanted]
 
     def add(self, block: Samples) -> None:
         for channel in self._channels if len(block) else ():
@@ -228,11 +237,14 @@ class _Span:
 class _Channel:
     """One channel of a span: resampled, hashed and measured a block at a time."""
 
-    def __init__(self, channel: int, own_rate: int, rate: int) -> None:
+    def __init__(
+        self, channel: int, own_rate: int, rate: int, receive: Callable[[Samples], object] | None
+    ) -> None:
         self._channel, self._own_rate = channel, own_rate
         self._resampler = soxr.ResampleStream(own_rate, rate, 1) if own_rate != rate else None
         self._hash = xxhash.xxh3_128()
         self._pieces: list[Samples] = []
+        self._receive = receive or self._pieces.append
         self._peaks: list[tuple[float, int]] = []
         self._count = 0
         self.is_finite, self.moves = True, False
@@ -246,13 +258,14 @@ class _Channel:
         self.moves |= lowest < highest
         self._peaks.append((peak, int(np.count_nonzero(np.abs(samples) >= 0.999 * peak))))
         self._hash.update(samples.data)
-        self._pieces.append(self._resampler.resample_chunk(samples) if self._resampler else samples)
+        self._receive(self._resampler.resample_chunk(samples) if self._resampler else samples)
         self._count += len(samples)
 
     def recording(self) -> Recording:
-        pieces = self._pieces
+        nothing = np.empty(0, np.float32)
         if self._resampler:
-            pieces.append(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
+            self._receive(self._resampler.resample_chunk(nothing, last=True))
+        pieces = self._pieces or [nothing]
         highest = max(self._peaks)[0]
         at_peak = sum(count for peak, count in self._peaks if peak >= 0.999 * highest)
         return Recording(
