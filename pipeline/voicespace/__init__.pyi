@@ -557,6 +557,7 @@ def report(
     audio: bool = True,
     embed_audio: bool = False,
     tables: str | PathLike[str] | UPath | None = None,
+    columns: Sequence[str] | None = None,
     force: bool = False,
 ) -> str:
     """Write an HTML page that works offline. By default the page itself carries no voice.
@@ -567,6 +568,7 @@ def report(
         audio: Write short clips of the voices, in a folder beside the page.
         embed_audio: Put the clips in the page itself, so that it carries the voices.
         tables: Also write every table as CSV, here.
+        columns: Deliver just these of your columns, or `none`. Default: those that cannot identify a person.
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
