@@ -719,7 +719,7 @@ def select(
             what `distances` returned: then nothing is stored.
         name: Store the result under this name, beside others.
         metrics: Use these, and count them alike. Default: every current matrix, as far as it is reliable.
-        match: Keep these columns' proportions. Age=30,45,60 sets bands.
+        match: Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.
         quotas: As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.
         exclude: Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.
         embeddings: Speaker embeddings, as a further metric.
@@ -846,7 +846,7 @@ def split(
             what `distances` returned: then nothing is stored.
         name: Store the result under this name, beside others.
         metrics: Use these, and count them alike. Default: every current matrix, as far as it is reliable.
-        match: Keep these columns' proportions. Age=30,45,60 sets bands.
+        match: Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.
         quotas: As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.
         exclude: Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.
         embeddings: Speaker embeddings, as a further metric.

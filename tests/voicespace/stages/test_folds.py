@@ -56,7 +56,34 @@ def test_folds_serve_scikit_learn_and_are_better_balanced_than_its_own(uneven, t
         for cv in (folds, StratifiedGroupKFold(4))
     )
     assert ours < theirs
-    assert any(f"more than {ours:.1%}" in str(line) for line in summariser("split")(folds.result).answer)
+
+
+def test_match_balances_takes_and_accepts_their_columns(uneven, tmp_path):
+    listing = pd.read_csv(uneven.parent / "manifest.csv")
+    listing["site"] = np.where(listing.speaker.str[1:].astype(int) % 3, "north", "south")
+    listing["mood"] = np.where(listing.prompt < "p003", "calm", "sad")
+    listing.to_csv(tmp_path / "takes.csv", index=False)
+    vs.ingest(tmp_path / "takes.csv", study := tmp_path / "study")
+    vs.distances(study, metrics=["voice"])
+    result = vs.split(study, {"train": "rest", "test": 9}, match=["site", "mood"])
+    takes = vs.takes(study)
+    assert takes[takes.panel == "test"].groupby("site").speaker.nunique().tolist() == [6, 3]
+    lines = set()
+    for name in ("site", "mood"):
+        shares = pd.crosstab(takes.panel, takes[name], normalize="index")
+        overall = takes[name].value_counts(normalize=True)
+        for (panel, value), error in (shares - overall).abs().stack().items():
+            assert error < 0.03
+            text = f"{name}={value} is {shares[value][panel]:.1%} of the takes in {panel}"
+            lines.add((round(error, 9), f"Largest imbalance: {text} and {overall[value]:.1%} in the corpus."))
+    answer = list(map(str, summariser("split")(result).answer))
+    assert any(line in answer for error, line in lines if error == max(lines)[0])
+
+    chosen = vs.select(study, 6, match=["site", "mood"], random_lists=10).to_dataframe()
+    assert chosen[chosen.selected].site.value_counts().tolist() == [4, 2]
+    moods = pd.crosstab(takes.speaker, takes.mood)
+    moods = moods[moods.calm != moods.sad]
+    assert chosen.mood[moods.index].tolist() == moods.idxmax(axis=1).tolist()
 
 
 def test_a_rare_class_is_in_every_panel_though_that_unbalances_a_small_one(uneven):
@@ -114,8 +141,15 @@ def test_texts_are_one_whatever_their_case_punctuation_spacing_and_form():
 
 def test_numbers_go_in_bands_and_a_common_value_has_its_own():
     codes, names = classes(pd.Series([*range(60), np.nan]))
-    assert (np.bincount(codes + 1).tolist(), names[0]) == ([1] + [10] * 6, "0..9")
+    assert (np.bincount(codes + 1).tolist(), names[0]) == ([1] + [15] * 4, "0..14")
     assert classes(pd.Series([0.0] * 200 + list(range(1, 21))))[1] == ["0", "1..20"]
+
+
+def test_a_column_has_the_same_bands_in_the_takes_as_in_the_speakers():
+    age, speaker = pd.Series(np.arange(20, 32)), np.repeat(np.arange(12), np.arange(1, 13) ** 2)
+    codes, names = classes(age.take(speaker), speaker=speaker)
+    assert names == classes(age)[1] == ["20..22", "23..25", "26..28", "29..31"]
+    assert (codes == speaker // 3).all()
 
 
 SPEAKERS = [f"s{k:04}" for k in range(1, 17)]
@@ -271,7 +305,7 @@ def test_rows_are_never_guessed(twins, folds, arguments, message):
         list(folds.split(*arguments(vs.takes(twins))))
 
 
-def test_an_unused_take_is_on_neither_side(tmp_path, listing):
+def test_an_unused_take_is_on_neither_side(tmp_path, listing, caplog):
     sf.write(tmp_path / "tone.wav", 0.3 * np.sin(np.arange(32000) / 5), 16000)
     listing = listing.copy()
     listing.loc[20, "path"] = str(tmp_path / "tone.wav")
@@ -281,14 +315,13 @@ def test_an_unused_take_is_on_neither_side(tmp_path, listing):
     assert len(used) == len(takes) - 1
     assert all(sorted([*train, *test]) == used.index.tolist() for train, test in folds.split(takes))
     assert sum(len(test) for _, test in folds.split(groups=used.speaker)) == len(used)
-    for rows in (takes, takes[takes.prompt != "p001"]):
-        with pytest.raises(vs.InputError, match="s0004 are unused or withheld"):
-            list(folds.split(groups=rows.speaker))
+    assert sum(len(test) for _, test in folds.split(groups=takes.speaker)) == len(takes)
+    assert "s0004 are unused" in caplog.text
 
 
 def test_texts_stay_apart_in_outer_and_inner_folds(twins):
     takes, folds = vs.takes(twins), vs.Folds(twins, 3, disjoint_prompts=True)
-    with pytest.raises(vs.InputError, match="unused or withheld"):
+    with pytest.raises(vs.InputError, match="are withheld"):
         list(folds.split(groups=takes.speaker))
     outer = takes.iloc[next(folds.split(takes))[0]]
     for rows in (takes, outer):

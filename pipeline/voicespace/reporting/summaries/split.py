@@ -29,9 +29,9 @@ def split(result: xr.Dataset) -> Summary:
         f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
         *_arrivals(result),
         replace(tables.panels(result), title=""),
-        *([replace(makeup, title="", frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
+        *([replace(makeup, frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
         *(each for each in labels if len(each.frame) <= _MOST_LABELS and are_few),
-        *_balance(result),
+        *_imbalances(result),
         *_prompts_apart(result),
         *filter(None, [counted(result)]),
     ]
@@ -75,14 +75,32 @@ def _arrivals(result: xr.Dataset) -> list[str]:
     return [f"It continues the earlier split, and places {who} for the first time. --afresh starts anew."]
 
 
-def _balance(result: xr.Dataset) -> list[str]:
-    if "label" not in result.dims:
-        return []
-    overall_share, by_panel = tables.label_shares(result)
-    off = abs(by_panel / overall_share - 1).fillna(0).max("panel_name").values
-    worst = off.argmax()
-    which = f"{result.label_column.values[worst]} {result.label_value.values[worst]}"
-    return [f"No class's share of a panel is off by more than {off[worst]:.1%} of that share ({which})."]
+def _imbalances(result: xr.Dataset) -> list[str]:
+    """Name the class whose share of a panel is furthest from the pool's, in speakers and in takes."""
+    lines = []
+    matched = result.isel(group=np.isin(result.group_attribute, list(result.attrs["options"]["match"])))
+    if matched.sizes["group"]:
+        pool = 100 * matched.group_pool / result.in_population.sum()
+        by_panel = 100 * matched.group_panel / result.panel_size
+        lines.append(
+            _largest_imbalance("speakers", matched.group_attribute, matched.group_value, pool, by_panel)
+        )
+    if "label" in result.dims:
+        lines.append(
+            _largest_imbalance("takes", result.label_column, result.label_value, *tables.label_shares(result))
+        )
+    return lines
+
+
+def _largest_imbalance(
+    unit: str, column: xr.DataArray, value: xr.DataArray, pool: xr.DataArray, by_panel: xr.DataArray
+) -> str:
+    shares = by_panel.transpose("panel_name", ...).values
+    panel, k = np.unravel_index(np.abs(shares - pool.values).argmax(), shares.shape)
+    return (
+        f"Largest imbalance: {column.values[k]}={value.values[k]} is {shares[panel, k]:.1f}% of "
+        f"the {unit} in {by_panel.panel_name.values[panel]} and {pool.values[k]:.1f}% in the corpus."
+    )
 
 
 def _absent_labels(result: xr.Dataset) -> list[str]:
@@ -91,6 +109,7 @@ def _absent_labels(result: xr.Dataset) -> list[str]:
     absent = [
         f"{result.label_column.values[k]} {result.label_value.values[k]} in {result.panel_name.values[p]}"
         for k, p in np.argwhere(result.label_takes.values.T == 0)
+        if result.label_column.values[k] in result.attrs["options"]["balance"]
     ]
     return [f"Too few speakers have some classes. There are no takes of: {some(absent)}."] * bool(absent)
 

@@ -33,7 +33,7 @@ def panels(split: xr.Dataset) -> Table:
         columns["% of speech"] = 100 * split.panel_speech / (split.panel_speech.sum().item() or 1)
     if "prompt_panel" in split.data_vars:
         columns["prompts"] = (split.prompt_panel == split.panel_name).sum("prompt")
-    frame = frame_of({**columns, "mirrors the pool like N random": random_equivalents(split)})
+    frame = frame_of({**columns, "as representative as N random speakers": random_equivalents(split)})
     return Table("panels", marked("Panels", split), frame)
 
 
@@ -44,13 +44,14 @@ def panel_groups(split: xr.Dataset) -> Table:
 
 
 def label_shares(split: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
-    """Each class's percentage of its column's takes: in all the panels together, and in each."""
+    """Each class's percentage of its column's takes: in the pool, and in each panel."""
     same = xr.DataArray(
         split.label_column.values[:, None] == split.label_column.values, dims=["all", "label"]
     )
+    # An earlier release stored only the takes of the panels.
+    pool = split.get("label_pool", split.label_takes.sum("panel_name"))
     overall_share, by_panel = (
-        100 * takes / xr.dot(takes.rename(label="all"), same).clip(1)
-        for takes in (split.label_takes.sum("panel_name"), split.label_takes)
+        100 * takes / xr.dot(takes.rename(label="all"), same).clip(1) for takes in (pool, split.label_takes)
     )
     return overall_share, by_panel
 

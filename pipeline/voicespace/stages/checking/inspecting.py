@@ -29,7 +29,7 @@ from voicestore.store.utterances import CLIP, clips_of, column, files_of, raw_of
 from voicestore.store.watching import system_names
 from voicestore.store.workspace import Workspace
 
-_VERSION = 1
+_VERSION = 2
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # The length is the sketch's. The others are the frames before the speech, and after it.

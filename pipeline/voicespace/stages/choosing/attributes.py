@@ -1,4 +1,4 @@
-"""The speaker table's columns, as groups, sets of speakers and amounts."""
+"""The speaker table's columns, as groups and sets of speakers."""
 
 import logging
 import re
@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.engine.options import is_path
-from voicespace.stages.shared.corpus import measure_names
-from voicestore.errors import InputError, some
+from voicespace.stages.shared.panels import classes, holds_numbers
+from voicespace.stages.shared.speakers import speaker_frame
+from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.ids import Ids
 from voicestore.inputs.speakers import join_speakers, read_speakers, speaker_dataset
@@ -22,13 +23,7 @@ from voicestore.inputs.tables import number
 log = logging.getLogger("voicespace")
 
 UNKNOWN = "(unknown)"
-# Under this attribute a table may have a set, which collects the columns that options name.
-USED = "used_columns"
-# Under this one it may list the columns that `ingest` measured. A result shows only those that options name.
-TRAITS = "traits"
-
-_BANDS, _MOST_CODES, _MOST_GROUPS = 4, 20, 40
-_LARGEST_AMOUNT = 1e30
+MOST_GROUPS = 40
 
 
 class Group(NamedTuple):
@@ -37,65 +32,29 @@ class Group(NamedTuple):
     inside: Mask
 
 
-def with_traits(table: pd.DataFrame, traits: pd.DataFrame) -> pd.DataFrame:
-    """The user's columns and then the traits. A trait whose name the user has taken is `measured_NAME`."""
-    own = Ids(table.columns)
-    traits = traits.rename(columns=lambda name: f"measured_{name}" if own(name) or own(f"{name}_") else name)
-    table = table.join(traits)
-    table.attrs[TRAITS] = list(traits)
-    return table
-
-
-def shown_columns(table: pd.DataFrame) -> list[str]:
-    hidden = set(table.attrs.get(TRAITS, ())) - table.attrs.get(USED, set())
-    return [name for name in table.columns if name not in hidden]
-
-
-def column_named(option: str, name: str, table: pd.DataFrame) -> str:
-    find = Ids(table.columns)
-    # A column that has the name of a stored variable was given an underscore.
-    found = find(f"{name}_") or find(name)
-    if not found and name in measure_names():
-        raise InputError(f"{option} {name} needs the traits of the speakers. Run `voicespace ingest` first.")
-    if not found and set(table.columns) <= set(traits := table.attrs.get(TRAITS, [])):
-        instead = f" Without one, there are the traits: {', '.join(traits)}." if traits else ""
-        raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.{instead}")
-    name = found or known(option, [name], list(table.columns))[0]
-    table.attrs.get(USED, set()).add(name)
-    return name
-
-
-def grouped(column: "pd.Series[Any]", edges: Sequence[float] | None = None) -> tuple[Integers, list[str]]:
-    """Each speaker's group, and the groups' names. Numbers go in bands, unless they are few, like codes."""
-    if not _holds_numbers(column):
-        if edges:
-            raise InputError(f"--match {column.name}: only a column of numbers can be cut into bands.")
-        codes, values = pd.factorize(column.mask(column == ""), sort=True)
-        names = list(map(str, values))
-    else:
-        given = column.dropna()
-        if not edges and given.nunique() > max(_BANDS, min(_MOST_CODES, len(given) // 3)):
-            edges = given.quantile(np.arange(1, _BANDS) / _BANDS, interpolation="higher").tolist()
-        bands = column.where(column.isna(), np.digitize(column, sorted(edges))) if edges else column
-        codes, _ = pd.factorize(bands, sort=True)
-        extent = column[codes >= 0].groupby(codes[codes >= 0]).agg(["min", "max"]).to_numpy()
-        names = [f"{low:g}" if low == high else f"{_brief(low)}..{_brief(high)}" for low, high in extent]
+def grouped(
+    column: "pd.Series[Any]", edges: Sequence[float] | None = None, speaker: Integers | None = None
+) -> tuple[Integers, list[str]]:
+    """Return the `classes` of a column, with a last class for the rows that have no value."""
+    if edges and not holds_numbers(column):
+        raise InputError(f"--match {column.name}: only a column of numbers can be cut into bands.")
+    codes, names = classes(column, edges, speaker)
     return np.where(codes < 0, len(names), codes), names + [UNKNOWN] * bool((codes < 0).any())
 
 
-def all_groups(table: pd.DataFrame, edges: Mapping[str, Sequence[float]]) -> list[Group]:
-    """The groups of every column that has few enough to show."""
+def all_groups(speakers: xr.Dataset, edges: Mapping[str, Sequence[float]]) -> list[Group]:
+    """Return the groups of every column of a speaker table that has few enough to show."""
     groups = []
-    for name, column in table[shown_columns(table)].items():
+    for name, column in speaker_frame(speakers).items():
         codes, values = grouped(column, edges.get(str(name)))
-        if len(values) <= _MOST_GROUPS:
+        if len(values) <= MOST_GROUPS:
             groups += [Group(str(name), value, codes == code) for code, value in enumerate(values)]
     return groups
 
 
 def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
     """Who has a value; in a column of numbers, it may be a range such as `60..` or `18..30`."""
-    if _holds_numbers(column):
+    if holds_numbers(column):
         ends = re.split(r"\.\.", value, maxsplit=1)
         low, high = number(ends[0]) if ends[0] else -np.inf, number(ends[-1]) if ends[-1] else np.inf
         if low is None or high is None:
@@ -105,47 +64,23 @@ def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
     return np.asarray(codes == names.index(known(f"{option} {column.name}", [value], names)[0]))
 
 
+def find_column(table: pd.DataFrame, name: str) -> str | None:
+    """Return the column that a name means. A column with a stored variable's name has an underscore."""
+    find = Ids(table.columns)
+    return find(f"{name}_") or find(name)
+
+
 def meeting(option: str, conditions: Sequence[str], table: pd.DataFrame, row: str = "speaker") -> Mask:
-    """Who meets conditions written as COLUMN=VALUE: one for each column that they name."""
+    """Return which rows meet conditions written as COLUMN=VALUE: at least one for each column."""
     by_column: dict[str, Mask] = {}
     for condition in conditions:
         name, _, value = condition.partition("=")
-        name = column_named(option, name, table)
+        name = find_column(table, name) or known(option, [name], list(table.columns))[0]
         by_column[name] = by_column.get(name, False) | holders(option, table[name], value)
     inside = np.all([np.ones(len(table), bool), *by_column.values()], axis=0)
     if not inside.any():
         raise InputError(f"{option}: no {row} has {' and '.join(conditions)}.")
     return np.asarray(inside)
-
-
-def amounts(option: str, source: Any, table: pd.DataFrame, needed: Mask) -> Floats:
-    """A number for each speaker, from a column's name or from values. It is 0 where not `needed`."""
-    if isinstance(source, str):
-        given = table[column_named(option, source, table)]
-    elif isinstance(source, pd.Series | Mapping):
-        find = Ids(table.index)
-        given = pd.Series({find(str(name)): value for name, value in source.items()}).reindex(table.index)
-    else:
-        given = pd.Series(np.ravel(source))
-    values = pd.to_numeric(given, errors="coerce").to_numpy(np.float64)
-    if len(values) != len(table):
-        raise InputError(f"{option} has {len(values)} values for {len(table)} speakers.")
-    usable = (values == 0) | ((values >= 1 / _LARGEST_AMOUNT) & (values <= _LARGEST_AMOUNT))
-    if (bad := needed & ~usable).any():
-        raise InputError(
-            f"{option}: there is no usable {option.lstrip('-')} for {some(table.index[bad])}. "
-            "Give each a plain number, 0 or more."
-        )
-    return np.where(needed, values, 0.0)
-
-
-def _brief(value: float) -> str:
-    """A measured value has more digits than mean anything."""
-    return f"{value:g}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def _holds_numbers(column: "pd.Series[Any]") -> bool:
-    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
 
 
 def given_table(source: Any, pool: list[str]) -> xr.Dataset:

@@ -23,7 +23,8 @@ from voicespace.selection.quality import Run
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.evidence import PoolEvidence, gather
 from voicespace.stages.choosing.groups import FEWEST_SPEAKERS, REGION, compared, grouping, most_alike
-from voicespace.stages.choosing.storing import Storing, Work
+from voicespace.stages.choosing.storing import Work, store_result
+from voicespace.stages.shared.added_columns import content_of
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.speakers import speaker_frame
 from voicespace.stages.shared.together import together
@@ -136,7 +137,7 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     )
     if evidence:
         corpus = evidence.corpus
-        table, inputs = evidence.speakers, dict(evidence.storing.inputs)
+        table, inputs = evidence.speakers, dict(evidence.inputs)
     else:
         corpus = Corpus.open(workspace, if_stale="ignore")
         ids = corpus.features.read("speaker").tolist()
@@ -157,12 +158,10 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
         known = describe(workspace, table, corpus, evidence, run)
         return diagnosis(known, rows, header, better == "higher", options.seed)
 
-    key = options.key(
-        score=header, better=better, scores=table_digest(rows), **(corpus.verdict_key if corpus else {})
-    )
-    recipe = Recipe(options.results()[0], 1, key, seed=options.seed, watched=Watched.of([file]))
-    storing = Storing(options.workspace, workspace, inputs, {}, table, [], None, set())
-    (result,) = storing.results([Work(recipe, compute)], "diagnose")
+    key = options.key(score=header, better=better, scores=table_digest(rows), columns=content_of(table))
+    key |= corpus.verdict_key if corpus else {}
+    recipe = Recipe(options.results()[0], 2, key, inputs, options.seed, Watched.of([file]))
+    result = store_result(workspace, Work(recipe, compute), "diagnose")
     if options.output:
         writer.write_table(options.output, unscored(result).frame)
     return result

@@ -17,20 +17,23 @@ from voicespace.metrics.reliability import in_use
 from voicespace.metrics.vectors import Vectors, exact_matrix
 from voicespace.selection.neighbours import Distances, MatrixDistances, Reordered
 from voicespace.selection.quality import Run, SpeakerPool
-from voicespace.stages.choosing.attributes import TRAITS, USED, given_table, shown_columns, with_traits
-from voicespace.stages.choosing.own_matrices import Layer, from_matrix
-from voicespace.stages.choosing.storing import Storing, workspace_at
+from voicespace.stages.choosing.attributes import given_table
+from voicespace.stages.choosing.naming import Naming
+from voicespace.stages.choosing.own_matrices import Layer, from_matrix, store_metric
+from voicespace.stages.choosing.storing import Work, compute_in_memory, store_result
 from voicespace.stages.shared import matrices
-from voicespace.stages.shared.added_columns import overlaid
+from voicespace.stages.shared.added_columns import add_columns, content_of, overlaid
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, StoredMetric, current_matrices, vectors_in
-from voicespace.stages.shared.speakers import speaker_frame, speaker_table
-from voicespace.stages.shared.together import SAME_PERSON, together
+from voicespace.stages.shared.speakers import speaker_table
+from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
+from voicestore.files import PathLike, is_litter, locate
 from voicestore.ids import Ids
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
+from voicestore.outputs.writer import Writer
 from voicestore.store.results import Result, digest
-from voicestore.store.schema import SCHEMA
+from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -39,26 +42,35 @@ log = logging.getLogger("voicespace")
 _NEARLY_EVERYONE = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PoolEvidence:
     """All that is known of the pool.
 
     Attributes:
-        described: `speaker`, with the speaker table's columns.
         offered: Every metric at hand, whether it counts or not.
+        path: Where results go. Without it, nothing is stored.
+        workspace: The workspace at `path`. If there is none yet, `store_given` makes it.
+        inputs: The stored results that are used, and the results whose absence matters.
+        own: The metrics that the user gave.
+        added: The new columns of the speaker table that the user gave, in `table_file` or in memory.
         twins: Sets of ids that are one person's.
         groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
         corpus: The takes, unless the pool has no audio. It lacks any verdicts that are out of date.
         mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
     """
 
-    described: xr.Dataset
+    naming: Naming
     offered: Mapping[str, Layer]
-    storing: Storing
-    not_speech: Sequence[str] = ()
-    twins: Sequence[Sequence[str]] = ()
-    groups: Sequence[Sequence[str]] = ()
-    corpus: Corpus | None = field(default=None, repr=False)
+    path: PathLike | None
+    workspace: Workspace | None
+    inputs: Mapping[str, Result | None]
+    own: Mapping[str, Layer]
+    added: list[str]
+    table_file: PathLike | None
+    not_speech: Sequence[str]
+    twins: Sequence[Sequence[str]]
+    groups: Sequence[Sequence[str]]
+    corpus: Corpus | None = field(repr=False)
     mirrors: bool = False
 
     @property
@@ -71,28 +83,12 @@ class PoolEvidence:
         return self.features.key if self.features else digest(self.table.index.tolist())
 
     @property
-    def traits(self) -> pd.DataFrame:
-        """What `ingest` measured of each speaker. Options may name these as they do columns."""
-        return self.corpus.traits if self.corpus else pd.DataFrame()
-
-    @cached_property
     def table(self) -> pd.DataFrame:
-        table = with_traits(speaker_frame(self.described), self.traits)
-        table.attrs[USED] = self.storing.used_columns
-        return table
+        return self.naming.table
 
     @property
     def speakers(self) -> xr.Dataset:
-        """The speaker table as a result shows it: with those traits that options have named."""
-        shown, speakers = shown_columns(self.table), self.described.copy()
-        for name in set(shown).intersection(self.table.attrs[TRAITS]):
-            declared = (SCHEMA["measures"] | SCHEMA["uncertainty"])[name.removeprefix("measured_")]
-            speakers.coords[name] = (
-                "speaker",
-                self.table[name].to_numpy(),
-                declared.attrs | {"long_name": name},
-            )
-        return speakers.assign_attrs(speaker_columns=shown)
+        return self.naming.shown()
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -119,8 +115,8 @@ class PoolEvidence:
     def pool(self, weight: Floats, population: Mask, run: Run) -> SpeakerPool:
         """The metrics that count, read from the store wherever they are in it."""
         metrics: list[Distances] = []
-        for name, layer in self.layers.items():
-            distances = StoredMetric(stored) if (stored := self.storing.stored.get(name)) else layer.distances
+        for layer in self.layers.values():
+            distances = layer.distances
             if isinstance(distances, Vectors) and len(distances) <= matrices.SMALL_POOL:
                 # As it would be stored, so that the list is the same with a workspace and without.
                 distances = MatrixDistances(exact_matrix(distances.values))
@@ -149,6 +145,50 @@ class PoolEvidence:
         named = set(self.table.index[speakers])
         return speakers | self.mask([each for ids in self.twins if not named.isdisjoint(ids) for each in ids])
 
+    def writer(self, force: bool) -> Writer:
+        """Return a writer that refuses to replace the files that were read."""
+        files = [*(layer.file for layer in self.own.values()), self.table_file, *self.naming.files]
+        return Writer(self.workspace, files, force)
+
+    def store_given(self) -> "PoolEvidence":
+        """Store the user's metrics and columns, so that tasks can read them, and complete the `inputs`.
+
+        Call it once the options are checked, so that a refused command stores nothing.
+        """
+        if self.path is None:
+            return self
+        workspace = self.workspace or Workspace.create(self.path)
+        offered, inputs = dict(self.offered), dict(self.inputs)
+        for name, layer in self.own.items():
+            stored = store_metric(workspace, name, layer)
+            if name in offered:
+                offered[name] = replace(offered[name], distances=StoredMetric(stored))
+                inputs[f"distances/{name}"] = stored
+        add_columns(workspace, self.naming.described, self.added, Watched.of([self.table_file]))
+        for name in (f"speakers/{column}" for column in sorted(self.naming.columns)):
+            # What is left of an earlier version of the file gives way to the ingested column.
+            if workspace.state(name).word == "stale":
+                workspace.forget(name)
+            inputs[name] = workspace.pointed(name)
+        # The other traits follow from the features alone.
+        if self.naming.columns & {"uncertainty", "measured_uncertainty"}:
+            inputs["uncertainty"] = workspace.pointed("uncertainty")
+        if self.naming.reads_takes:
+            inputs["columns"] = workspace.pointed("columns")
+        return replace(self, workspace=workspace, offered=offered, inputs=inputs)
+
+    def result(self, work: Work, command: str) -> xr.Dataset:
+        """Compute a result, and store it if there is a `path`. Call `store_given` first."""
+        # A result shows every column, so a later run with more of them makes a new one.
+        options = {**work.recipe.options, "columns": content_of(self.naming.described)}
+        recipe = replace(work.recipe, options=options, watched=Watched.of(self.naming.files))
+        if self.path is None or self.workspace is None:
+            dataset = compute_in_memory(work.compute)
+            return dataset.assign_attrs(recipe.attrs | dataset.attrs)
+        return store_result(
+            self.workspace, work._replace(recipe=replace(recipe, inputs=self.inputs)), command
+        )
+
 
 def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table: Any) -> PoolEvidence:
     """The evidence in a workspace, a matrix, matrices by name, or what `distances` returned.
@@ -156,7 +196,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     `own` metrics and a speaker `table` are used now, and stored only with the result.
     """
     path = source if is_path(source) else None
-    workspace = None if path is None else workspace_at(path) if own else Workspace.open(path)
+    workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
     corpus = (
         Corpus.open(workspace, if_stale="ignore") if workspace and workspace.pointed("features") else None
     )
@@ -186,17 +226,9 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
         if strangers := _union([pool, layer.speakers])[len(pool) :]:
             log.warning("%s also has %s, who are not in the corpus and are left out.", name, some(strangers))
 
-    first = given.get(names[0]) if path is None else None
-    first = first.distance if isinstance(first, xr.Dataset) else first
-    if table is None and isinstance(first, xr.DataArray):
-        along_rows = {name: c.values for name, c in first.coords.items() if c.dims == first.dims[:1]}
-        table = pd.DataFrame(along_rows, index=pool).drop(columns=[first.dims[0]], errors="ignore")
-    brought = None if table is None else given_table(table, pool)
-    replaced = [] if brought is None else brought.attrs["speaker_columns"]
-    columns, added = speaker_table(workspace, but=replaced) if workspace else None, list[str]()
-    if brought is not None:
-        columns, added = overlaid(columns, brought)
-    speakers = join_speakers(speaker_dataset(pool, {}), columns)
+    if table is None and path is None:
+        table = _row_coordinates(given.get(names[0]), pool)
+    speakers, added = _speaker_table(workspace, table, pool)
     tied = together(workspace, speakers, corpus) if workspace else None
     inputs = {f"distances/{name}": results.get(name) for name in layers}
     inputs |= {"features": features, "audit": tied.audit if tied else None}
@@ -205,16 +237,43 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     if isinstance(source, xr.Dataset) and "not_speech" in source:
         not_speech = source.speaker.values[source.not_speech.values].tolist()
     return PoolEvidence(
-        speakers,
-        layers,
-        Storing(
-            path, workspace, inputs, own, speakers, added, table if is_path(table) else None, {SAME_PERSON}
-        ),
-        not_speech,
-        tied.people if tied else (),
-        tied.groups if tied else (),
-        corpus,
+        naming=Naming(speakers, corpus),
+        offered=layers,
+        path=path,
+        workspace=workspace,
+        inputs=inputs,
+        own=own,
+        added=added,
+        table_file=table if is_path(table) else None,
+        not_speech=not_speech,
+        twins=tied.people if tied else (),
+        groups=tied.groups if tied else (),
+        corpus=corpus,
     )
+
+
+def _workspace_at(path: PathLike) -> Workspace | None:
+    """Open a workspace, or return None for a new or empty folder, where one can be made."""
+    root = locate(path)
+    is_vacant = not root.exists() or (root.is_dir() and all(is_litter(each.name) for each in root.iterdir()))
+    return None if is_vacant else Workspace.open(path)
+
+
+def _row_coordinates(matrix: Any, pool: list[str]) -> pd.DataFrame | None:
+    """Return the coordinates along the rows of an xarray matrix, as a speaker table."""
+    matrix = matrix.distance if isinstance(matrix, xr.Dataset) else matrix
+    if not isinstance(matrix, xr.DataArray):
+        return None
+    columns = {name: c.values for name, c in matrix.coords.items() if c.dims == matrix.dims[:1]}
+    return pd.DataFrame(columns, index=pool).drop(columns=[matrix.dims[0]], errors="ignore")
+
+
+def _speaker_table(workspace: Workspace | None, table: Any, pool: list[str]) -> tuple[xr.Dataset, list[str]]:
+    """Return the stored speaker table updated from the user's `table`, and the columns that changed."""
+    given = speaker_dataset(pool, {}) if table is None else given_table(table, pool)
+    stored = speaker_table(workspace, but=given.attrs["speaker_columns"]) if workspace else None
+    columns, added = (stored, []) if table is None else overlaid(stored, given)
+    return join_speakers(speaker_dataset(pool, {}), columns), added
 
 
 def _stored_matrices(

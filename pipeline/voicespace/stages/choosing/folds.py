@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold
-from sklearn.utils.metadata_routing import MetadataRequest
 
 from voicespace.acoustics.arrays import Integers, components
 from voicespace.selection.balance import share_prompts
@@ -40,7 +39,7 @@ _PASS_IDS = (
 )
 
 
-class Folds:
+class Folds(GroupKFold):  # type: ignore[misc]
     """Divide the takes into folds that share no speaker, to give scikit-learn as `cv`.
 
     A stored split with these folds is used as it is, without its other panels. Otherwise the folds are
@@ -50,7 +49,7 @@ class Folds:
         workspace: The study's folder, which has distances.
         n_splits: The number of folds.
         balance: Columns of the takes whose distribution every computed fold keeps.
-        match: Columns of the speaker table whose proportions every computed fold keeps.
+        match: Columns whose proportions every computed fold keeps, in speakers and in takes.
         disjoint_prompts: Give each text to one fold.
         name: The stored split to use. Default: `5-folds` for five, or the unnamed split if it has five folds.
         seed: Another seed gives other computed folds.
@@ -83,8 +82,8 @@ class Folds:
         takes = _takes_with_ties(corpus)
         names = [name for name in store.decisions.names(REQUEST) if name.partition("/")[0] == "split"]
         splits = {name.partition("/")[2]: Choices(store, name) for name in names}
-        stored_name = None if afresh else _split_to_use(splits, name, n_splits)
-        if stored_name is None:
+        choices = None if afresh else _split_to_use(splits, name, n_splits)
+        if choices is None:
             held_out = _held_out_takes(corpus, takes, splits)
             options = SplitOptions(
                 store.root,
@@ -100,33 +99,23 @@ class Folds:
             panel = take_panels(takes, self.result).mask(takes.recording.isin(takes.recording[held_out]), "")
             fold_names = list(options.sizes)
         else:
-            choices = splits[stored_name]
             if disjoint_prompts and not choices.request["disjoint_prompts"]:
-                raise InputError(
-                    f"disjoint_prompts: the folds of {_title(stored_name)} share texts. {_AFRESH}"
-                )
+                raise InputError(f"disjoint_prompts: the folds of {_title(choices)} share texts. {_AFRESH}")
             if len(balance) or len(match) or seed is not None:
-                log.warning(
-                    "Folds uses %s as it is, so balance, match and seed have no effect. %s",
-                    _title(stored_name),
-                    _AFRESH,
-                )
+                message = "Folds uses %s as it is, so balance, match and seed have no effect. %s"
+                log.warning(message, _title(choices), _AFRESH)
             word, _, stored = store.state(choices.name)
             self.result = as_result(stored.open()) if stored and word != "damaged" else xr.Dataset()
             disjoint_prompts = choices.request["disjoint_prompts"]
-            panel = standing_panels(choices, corpus)[1]
-            # Twins or copies that were found after the split may be in two panels.
-            for tie in (takes.person, takes.recording):
-                panel = panel.mask(panel.mask(panel == "").groupby(tie).transform("nunique") > 1, "")
+            panel = _stored_panels(choices, corpus, takes)
             fold_names = _fold_names(choices)
-            is_outside = ~panel.isin(fold_names).groupby(takes.speaker).any()
-            _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(stored_name)}")
 
         fold = pd.Index(fold_names).get_indexer(pd.Index(panel))
         takes = takes.assign(fold=fold, text=readings(takes) if disjoint_prompts else "")
         self._takes = takes.set_index("take")[["speaker", "used", "person", "recording", "text", "fold"]]
         self.take_fold = self._takes.fold
-        self.n_splits = n_splits
+        # The base class gives `get_n_splits`, and asks metadata routing for `groups`.
+        super().__init__(n_splits)
 
     def split(
         self, X: ArrayLike | None = None, y: ArrayLike | None = None, groups: ArrayLike | None = None
@@ -159,18 +148,6 @@ class Folds:
             for k in range(self.n_splits)
         )
 
-    def get_n_splits(
-        self, X: ArrayLike | None = None, y: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> int:
-        """Return the number of folds."""
-        return self.n_splits
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        """Return a request for `groups`, so that scikit-learn's metadata routing passes them to `split`."""
-        request = MetadataRequest(owner=type(self).__name__)
-        request.split.add_request(param="groups", alias=True)
-        return request
-
     def __sklearn_clone__(self) -> Self:
         # The folds never change, so a clone shares them and does not read the workspace again.
         return copy.copy(self)
@@ -188,8 +165,8 @@ def _takes_with_ties(corpus: Corpus) -> pd.DataFrame:
     return takes.assign(person=person, recording=ties.original)
 
 
-def _title(name: str) -> str:
-    return f"the stored split {name}" if name else "the stored split"
+def _title(choices: Choices) -> str:
+    return f"the stored {choices.name.replace('/', ' ', 1)}"
 
 
 def _fold_names(choices: Choices) -> list[str]:
@@ -197,8 +174,8 @@ def _fold_names(choices: Choices) -> list[str]:
     return sorted(filter(_FOLD_NAME.fullmatch, panel_names(choices)), key=lambda name: int(name[4:]))
 
 
-def _split_to_use(splits: Mapping[str, Choices], name: str | None, n_splits: int) -> str | None:
-    """Return the name of the stored split that has the folds, or None if they must be computed."""
+def _split_to_use(splits: Mapping[str, Choices], name: str | None, n_splits: int) -> Choices | None:
+    """Return the stored split that has the folds, or None if they must be computed."""
     wanted = name or f"{n_splits}-folds"
     if wanted in splits:
         if (count := len(_fold_names(splits[wanted]))) != n_splits:
@@ -206,12 +183,23 @@ def _split_to_use(splits: Mapping[str, Choices], name: str | None, n_splits: int
                 f"The stored split {wanted} has {count or 'no'} folds, not {n_splits}. "
                 "Give another n_splits or name, or pass afresh=True to compute other folds."
             )
-        return wanted
+        return splits[wanted]
     if name:
         log.warning("There is no stored split %s, so Folds computes folds and does not store them.", name)
     elif "" in splits and len(_fold_names(splits[""])) == n_splits:
-        return ""
+        return splits[""]
     return None
+
+
+def _stored_panels(choices: Choices, corpus: Corpus, takes: pd.DataFrame) -> "pd.Series[str]":
+    """Return each take's panel in a stored split, or "" for none, and name the people who are in no fold."""
+    panel = standing_panels(choices, corpus)[1]
+    # Twins or copies that were found after the split may be in two panels.
+    for tie in (takes.person, takes.recording):
+        panel = panel.mask(panel.mask(panel == "").groupby(tie).transform("nunique") > 1, "")
+    is_outside = ~panel.isin(_fold_names(choices)).groupby(takes.speaker).any()
+    _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(choices)}")
+    return panel
 
 
 def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
@@ -230,14 +218,14 @@ def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
 def _held_out_takes(corpus: Corpus, takes: pd.DataFrame, splits: Mapping[str, Choices]) -> "pd.Series[bool]":
     """Return which takes are of a person whom a stored split holds out or excludes, and name these people."""
     held_out = pd.Series(False, takes.index)
-    for name, choices in splits.items():
+    for choices in splits.values():
         panels = standing_panels(choices, corpus)[0]
         panels = panels.mask(panels.index.isin(choices.marked("excluded")), _EXCLUDED)
         reasons = {panel: f"in {panel} of" for panel in _held_out_panels(panels)}
         for panel, reason in (reasons | {_EXCLUDED: "excluded from"}).items():
             people = takes.person[takes.speaker.isin(panels.index[panels == panel])]
             is_theirs = takes.person.isin(people)
-            _warn_left_out(pd.Index(takes.speaker[is_theirs].unique()), f"{reason} {_title(name)}")
+            _warn_left_out(pd.Index(takes.speaker[is_theirs].unique()), f"{reason} {_title(choices)}")
             held_out |= is_theirs
     return held_out
 
@@ -293,30 +281,21 @@ def _identify_rows(takes: pd.DataFrame, labels: Mapping[str, pd.Index]) -> pd.Da
         if not ours.equals(other.index):
             raise InputError(f"{other_source} and {source} disagree about the rows. {_PASS_IDS}")
     if kind == "speaker":
-        _check_speakers_suffice(takes, rows.speaker[rows.fold >= 0])
+        _check_speakers_suffice(takes[takes.speaker.isin(rows.speaker[rows.fold >= 0]) & (takes.fold < 0)])
     return rows.reset_index(drop=True)
 
 
-def _check_speakers_suffice(takes: pd.DataFrame, row_speakers: "pd.Series[str]") -> None:
-    """Raise an error if rows that are known only by their speakers could be takes that are in no fold."""
-    theirs = takes[takes.speaker.isin(row_speakers)]
-    left_out = theirs[theirs.fold < 0]
-    if left_out.empty:
-        return
-    speakers = some(left_out.speaker.unique())
-    used_counts = theirs.speaker[theirs.used].value_counts()
-    # A withheld take could leak a recording or a text, so only unused takes are ruled out by counting.
-    if left_out.used.any() or row_speakers.value_counts().to_dict() != used_counts.to_dict():
+def _check_speakers_suffice(left_out: pd.DataFrame) -> None:
+    """Refuse speaker ids if one of their takes in no fold is withheld. An unused take cannot leak."""
+    if len(withheld := left_out.speaker[left_out.used].unique()):
         raise InputError(
-            f"Some takes of {speakers} are unused or withheld, and speaker ids do not tell which rows "
-            f"these are. {_PASS_TAKES}"
+            f"Some takes of {some(withheld)} are withheld, and speaker ids do not tell which rows these "
+            f"are. {_PASS_TAKES}"
         )
-    log.warning(
-        "Some takes of %s are unused. Every speaker has as many rows as used takes, so Folds uses all the "
-        "rows. It can check the rows only by their take ids. %s",
-        speakers,
-        _PASS_TAKES,
-    )
+    if len(unused := left_out.speaker.unique()):
+        log.warning(
+            "Some takes of %s are unused, but Folds keeps any rows of them. %s", some(unused), _PASS_TAKES
+        )
 
 
 def _divide_again(rows: pd.DataFrame, n_splits: int) -> Integers:

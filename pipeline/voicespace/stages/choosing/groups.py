@@ -11,12 +11,12 @@ from scipy import sparse
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.diagnosis.means import Scores, intervals
 from voicespace.diagnosis.significance import LEVEL, Contrasts, contrasts, corrected_p
-from voicespace.stages.choosing.attributes import grouped
+from voicespace.selection.panels import one_hot
+from voicespace.stages.shared.panels import classes
 
 REGION = "voices"
 # A group needs so many speakers. Of a column's groups, only the largest are tried.
 FEWEST_SPEAKERS, _MOST_GROUPS = 5, 40
-_MOST_CLASSES = 12
 # A description names so many groups, each of which correlates at least so much with what is described.
 _MOST_NAMED, _LEAST_CORRELATION = 3, 0.3
 
@@ -63,15 +63,15 @@ def grouping(name: str, column: pd.Series, person: Integers, measure: str = "") 
     if measure and (largest := column.abs().max()) > 0:
         # Three digits are enough for a band's name.
         column = column.round(2 - int(np.floor(np.log10(largest))))
-    codes, values = grouped(column, _quartiles(column) if is_number else None)
-    is_known = (column.notna() & (column != "")).to_numpy()
+    codes, values = classes(column, speaker=person)
+    is_known = codes >= 0
     pairs = np.unique(codes[is_known] * (person.max() + 1) + person[is_known])
     speakers = np.bincount(pairs // (person.max() + 1), minlength=len(values))
     most = np.sort(np.argsort(-speakers, kind="stable")[:_MOST_GROUPS])
-    if len(values) < 2 or not len(kept := most[speakers[most] >= FEWEST_SPEAKERS]):
+    kept = most[speakers[most] >= FEWEST_SPEAKERS]
+    if not len(kept) or (len(values) == 1 and is_known.all()):
         return None
-    rows = np.arange(len(codes))
-    inside = sparse.csc_array((np.ones(len(rows)), (rows, codes)))[:, kept]
+    inside = one_hot(codes, len(values)).tocsc()[:, kept]
     groups = pd.DataFrame({"group": [f"{name}={values[k]}" for k in kept], "group_column": name})
     groups = groups.assign(group_about="", group_speakers=speakers[kept])
     ends = [0, len(kept) - 1]
@@ -82,16 +82,6 @@ def grouping(name: str, column: pd.Series, person: Integers, measure: str = "") 
     rank = column.rank(pct=True).fillna(0.5).to_numpy()
     tested = sparse.hstack([inside, sparse.csc_array(np.column_stack([1 - rank, rank]))], format="csc")
     return Grouping(groups, inside, tested, np.array([*range(len(kept)), *ends]))
-
-
-def _quartiles(column: pd.Series) -> list[float] | None:
-    """None for a few values, or for whole numbers that may be classes, such as digits."""
-    given = column.dropna()
-    if given.nunique() < 2 or (given.nunique() <= _MOST_CLASSES and (given % 1 == 0).all()):
-        return None
-    # Where most rows have the least value, as with no pauses, they are one band and the rest another.
-    edges = given.quantile([0.25, 0.5, 0.75], interpolation="higher")
-    return edges.clip(given[given > given.min()].min()).tolist()
 
 
 def compared(

@@ -67,9 +67,9 @@ def places_of(choices: Choices) -> pd.DataFrame:
     return rows.assign(now=now.mask(now.duplicated(), ""))
 
 
-def kept_list(source: Any, naming: Naming, evidence: PoolEvidence) -> KeptList:
+def kept_list(source: Any, evidence: PoolEvidence) -> KeptList:
     """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
-    workspace = evidence.storing.workspace
+    workspace, naming = evidence.workspace, evidence.naming
     names = workspace.decisions.names(REQUEST) if workspace else []
     stored = [
         Choices(workspace, name, evidence.table.index) for name in names if name.startswith("selection/")
@@ -105,8 +105,8 @@ def given_options(options: SelectOptions, evidence: PoolEvidence) -> dict[str, A
     """Return the defining options that the user gave, in the form in which the log stores them."""
     given = {name: getattr(options, name, None) for name in _DEFINING} | {
         "named_metrics": options.metrics,
-        "match": matched_columns(options.match, evidence.table),
-        "quotas": quota_list(options.quotas, evidence.table),
+        "match": matched_columns(options.match, evidence.naming),
+        "quotas": quota_list(options.quotas, evidence.naming),
     }
     for name in ("cost", "weight"):
         if not isinstance(given[name], str | None):
@@ -129,9 +129,7 @@ def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], evide
         may_differ = str(value).startswith(VALUES) and not is_same_corpus
         if value not in (before.get(name), earlier.get(name)) and not may_differ:
             return True
-    has_new_metric = not evidence.storing.own.keys() <= set(earlier["metrics"]) and not given.get(
-        "named_metrics"
-    )
+    has_new_metric = not evidence.own.keys() <= set(earlier["metrics"]) and not given.get("named_metrics")
     return has_new_metric or (is_same_corpus and bool(usual.keys() & before.keys() - given.keys()))
 
 
@@ -140,7 +138,7 @@ def inherited(options: SelectOptions, kept: KeptList, evidence: PoolEvidence) ->
 
     A new `--match` or `--quota` joins the earlier ones, and replaces only one on the same column or value.
     """
-    table, before = evidence.table, {} if options.reset else kept.options
+    before = {} if options.reset else kept.options
     old: dict[str, Any] = {
         name: before.get(name) for name in ("goal", "cost", "budget", "weight", "population", "candidates")
     }
@@ -153,7 +151,8 @@ def inherited(options: SelectOptions, kept: KeptList, evidence: PoolEvidence) ->
             raise InputError(
                 f"The kept list was chosen with values of {name}. Give them again, or use reset."
             )
-    match, quotas = matched_columns(options.match, table), quota_list(options.quotas, table)
+    match = matched_columns(options.match, evidence.naming)
+    quotas = quota_list(options.quotas, evidence.naming)
     old_match = {name: edges for name, edges in before.get("match", {}).items() if name not in match}
     given = {(each.column, key(each.value)) for each in quotas}
     old_quotas = [each for each in before.get("quotas", []) if (each[0], key(each[1])) not in given]
@@ -190,7 +189,7 @@ def _is_silent(options: SelectOptions, name: str) -> bool:
 
 
 def with_standing_people(
-    options: SelectOptions, evidence: PoolEvidence, naming: Naming, kept: KeptList | None, choices: Choices
+    options: SelectOptions, evidence: PoolEvidence, kept: KeptList | None, choices: Choices
 ) -> SelectOptions:
     """Return the options with `include` and `exclude` as ids, and with those who were named before.
 
@@ -198,8 +197,8 @@ def with_standing_people(
     otherwise be the first to be asked again.
     """
     ids, before = evidence.table.index, kept.options if kept else {}
-    include = naming.speakers("--include", options.include)
-    exclude = naming.speakers("--exclude", options.exclude)
+    include = evidence.naming.speakers("--include", options.include)
+    exclude = evidence.naming.speakers("--exclude", options.exclude)
     named = evidence.mask([*include, *exclude])
     still_out = evidence.mask([*before.get("exclude", []), *choices.marked("excluded")]) & ~named
     still_in = evidence.mask(before.get("include", [])) & ~evidence.persons(named | still_out)

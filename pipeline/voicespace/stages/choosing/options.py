@@ -70,7 +70,11 @@ class ChoosingOptions(Options):
     match: Annotated[
         str | Sequence[str] | Mapping[str, Sequence[float] | None] | None,
         _CHECKED_LATER,
-        Flag("Keep these columns' proportions. Age=30,45,60 sets bands.", "COLUMN...", parse=flags.match),
+        Flag(
+            "Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.",
+            "COLUMN...",
+            parse=flags.match,
+        ),
     ] = None
     quotas: Annotated[
         Mapping[str, Mapping[Any, Any]] | None,

@@ -13,6 +13,7 @@ from voicespace.engine.checks import known
 from voicespace.selection.constraints import proportional, quota
 from voicespace.selection.panels import FIRM, Division, Tally, apportion, one_hot
 from voicespace.stages.choosing.attributes import grouped
+from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.panel_sizes import REST, Sizes, are_as_stored, panel_counts, seconds_in
 from voicespace.stages.choosing.rules import Quota, conflict, quota_list
 from voicestore.errors import InputError, some
@@ -25,14 +26,14 @@ _TOGETHER = "keeping together the ids that are one person's or share a recording
 
 
 def panel_quotas(
-    quotas: Mapping[str, Mapping[Any, Any]] | None, names: Sequence[str], table: pd.DataFrame
+    quotas: Mapping[str, Mapping[Any, Any]] | None, names: Sequence[str], naming: Naming
 ) -> list[tuple[str, Quota]]:
     """Each quota with the panel that it binds, written as PANEL:COLUMN, or with "" if it binds each."""
     found = []
     for column, amounts in (quotas or {}).items():
         panel, _, column = column.rpartition(":")
         panel = panel and known("--quota", [panel], names)[0]
-        found += [(panel, each) for each in quota_list({column: amounts}, table)]
+        found += [(panel, each) for each in quota_list({column: amounts}, naming)]
     return found
 
 

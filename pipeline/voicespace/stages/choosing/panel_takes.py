@@ -13,15 +13,19 @@ from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.engine.checks import known
 from voicespace.selection.balance import amount_points, label_points, share_prompts
 from voicespace.selection.panels import Tally
-from voicespace.stages.choosing.attributes import column_named
+from voicespace.stages.choosing.attributes import MOST_GROUPS, grouped
 from voicespace.stages.choosing.evidence import PoolEvidence
+from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.panel_rules import ABSENT_LABEL
-from voicespace.stages.shared.corpus import measure_names
-from voicespace.stages.shared.panels import classes, text_keys, wordings
+from voicespace.stages.shared.corpus import Corpus, measure_names
+from voicespace.stages.shared.panels import classes, holds_numbers, text_keys, wordings
 from voicespace.stages.shared.placements import Placements, recording_keys
 from voicespace.stages.shared.together import Together, together
 from voicestore.errors import InputError
 from voicestore.store.results import Result
+
+# Columns, each with the edges of its bands if the user gave any.
+Edges = Mapping[str, Sequence[float]]
 
 MOST_CLASSES = 1000
 # A class that the smallest panel would have from this many speakers by chance needs no watching.
@@ -44,6 +48,14 @@ class Label(NamedTuple):
     code: Integers
     names: list[str]
 
+    @classmethod
+    def of(cls, code: Integers, names: list[str], used: Mask) -> "Label":
+        """Return the label of the takes that are used, without the classes that none of them has."""
+        present = np.unique(code[used & (code >= 0)])
+        return cls(
+            pd.Index(present).get_indexer(pd.Index(np.where(used, code, -1))), [names[k] for k in present]
+        )
+
 
 @dataclass(frozen=True)
 class PanelTakes:
@@ -52,55 +64,46 @@ class PanelTakes:
     Attributes:
         frame: A row for each take. `owner` is its speaker's place in the pool, and `recording` a hash of its
             samples. If the texts are kept apart, it has `words` and their key, `reading`.
+        balanced: The columns that are kept in proportion in the takes only.
+        matched: The columns that are kept in proportion in the speakers, and in the takes too.
         inputs: The results beside the features from which the takes' table was read.
     """
 
     frame: pd.DataFrame
     speakers: int
-    labels: Mapping[str, Label]
+    balanced: Mapping[str, Label]
+    matched: Mapping[str, Label]
     together: Together | None
     inputs: Mapping[str, Result | None]
 
     @classmethod
-    def of(cls, evidence: PoolEvidence, balance: Sequence[str], disjoint: bool) -> "PanelTakes":
+    def of(cls, evidence: PoolEvidence, balance: Edges, match: Edges, disjoint: bool) -> "PanelTakes":
         speakers, corpus = len(evidence.table), evidence.corpus
         if corpus is None:
             if balance or disjoint:
                 flag = "--balance" if balance else "--disjoint-prompts"
                 raise InputError(f"{flag} needs a corpus. Run `voicespace ingest` first.")
-            return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, None, {})
+            return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, {}, None, {})
         corpus.require_verdicts()
-        takes = corpus.public_takes() if balance else corpus.takes
+        takes = corpus.takes
         owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
         frame = takes.assign(owner=owner, recording=recording_keys(corpus))[list(_COLUMNS)]
         if disjoint:
             frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
             if (frame.reading == "").all():
                 raise InputError("--disjoint-prompts needs a corpus whose utterances have prompts or texts.")
-        # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
-        taken = [n for n in measure_names() if n in evidence.described and f"measured_{n}" not in takes]
-        labels, takes = {}, takes.rename(columns={name: f"measured_{name}" for name in taken})
-        for name in known("--balance", balance, list(dict.fromkeys([*takes, *evidence.table]))):
-            values = takes.get(name)
-            if values is None:
-                values = (
-                    evidence.table[column_named("--balance", name, evidence.table)]
-                    .take(owner)
-                    .set_axis(takes.index)
-                )
-            labels[name] = Label(*classes(values.where(takes.used)))
-            if not 0 < len(labels[name].names) <= MOST_CLASSES:
-                raise InputError(
-                    f"--balance {name}: the takes have {len(labels[name].names)} different values of it. "
-                    f"Give a column of numbers, or one of 1 to {MOST_CLASSES} classes."
-                )
         return cls(
             frame,
             speakers,
-            labels,
+            _balanced_labels(evidence.naming, corpus, owner, balance, match) if balance else {},
+            _matched_labels(evidence.naming, owner, takes.used.to_numpy(), match),
             together(corpus.workspace, evidence.speakers, corpus),
             {**corpus.measured_by, **corpus.inputs} if balance else corpus.inputs,
         )
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        return {**self.matched, **self.balanced}
 
     def amount(self, name: str, among: Mask | bool = True) -> Floats:
         """Each speaker's total of a column, over the takes that are used."""
@@ -108,23 +111,24 @@ class PanelTakes:
         return np.bincount(self.frame.owner, values, self.speakers).astype(float)
 
     @cached_property
-    def _counts(self) -> list[Floats]:
+    def _counts(self) -> dict[str, Floats]:
         """For each label, each speaker's takes in each class."""
-        return [_crossed(self.frame.owner.to_numpy(), self.speakers, label) for label in self.labels.values()]
+        owner = self.frame.owner.to_numpy()
+        return {name: _crossed(owner, self.speakers, label) for name, label in self.labels.items()}
 
     def points(self, eligible: Mask, amount: str) -> Floats:
         """Further coordinates for each speaker, which draw panels toward the pool's amounts and labels."""
         each = [
             amount_points(self.amount(name)[eligible]) for name in [amount, *["used"] * bool(self.labels)]
         ]
-        own = np.hstack([*each, *(label_points(counts[eligible]) for counts in self._counts)])
+        own = np.hstack([*each, *(label_points(counts[eligible]) for counts in self._counts.values())])
         points = np.zeros((self.speakers, own.shape[1]), np.float32)
         points[eligible] = own
         return points
 
     def every_class(self, smallest_share: float) -> list[Tally]:
-        """Bounds that ask for each class in every panel."""
-        holders = (counts > 0 for counts in self._counts)
+        """Bounds that ask for each balanced class in every panel."""
+        holders = (self._counts[name] > 0 for name in self.balanced)
         rare = (each[:, each.sum(axis=0) * smallest_share < _SURELY_PRESENT] for each in holders)
         return [Tally(sparse.csr_array(each, dtype=float), 1, np.inf, ABSENT_LABEL) for each in rare]
 
@@ -155,7 +159,7 @@ class PanelTakes:
         return frame.assign(panel=np.where(kept & ~frame.other_words, own, -1))
 
     def variables(
-        self, placed: pd.DataFrame, panel: Integers, names: np.ndarray, earlier: Placements
+        self, placed: pd.DataFrame, panel: Integers, eligible: Mask, names: np.ndarray, earlier: Placements
     ) -> dict[str, Any]:
         """What a split stores of the takes that it has `placed`."""
         if placed.empty:
@@ -182,8 +186,44 @@ class PanelTakes:
                 "label_column": [name for name, label in self.labels.items() for _ in label.names],
                 "label_value": [value for label in self.labels.values() for value in label.names],
                 "label_takes": np.hstack(counts),
+                "label_pool": np.hstack([each[eligible].sum(axis=0) for each in self._counts.values()]),
             }
         return values
+
+
+def _balanced_labels(
+    naming: Naming, corpus: Corpus, owner: Integers, balance: Edges, match: Edges
+) -> dict[str, Label]:
+    """Return the label of each column of the takes, or else of the speakers."""
+    takes, labels = corpus.public_takes(), {}
+    # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
+    taken = [n for n in measure_names() if n in naming.described and f"measured_{n}" not in takes]
+    takes = takes.rename(columns={name: f"measured_{name}" for name in taken})
+    names = known("--balance", balance, list(dict.fromkeys([*takes, *naming.table])))
+    for name, edges in zip(names, balance.values(), strict=True):
+        values = takes[name] if name in takes else naming.table[naming.column("--balance", name)].take(owner)
+        # A matched column counts the takes with no value too.
+        classify = grouped if edges or name in match else classes
+        labels[name] = Label.of(*classify(values, edges or match.get(name), owner), takes.used.to_numpy())
+        if not 0 < len(labels[name].names) <= MOST_CLASSES:
+            raise InputError(
+                f"--balance {name}: the takes have {len(labels[name].names)} different values of it. "
+                f"Give a column of numbers, or one of 1 to {MOST_CLASSES} classes."
+            )
+    return labels
+
+
+def _matched_labels(naming: Naming, owner: Integers, used: Mask, match: Edges) -> dict[str, Label]:
+    """Return the label of each matched column that has few groups."""
+    labels = {}
+    for name, edges in match.items():
+        values = naming.table[name].take(owner).reset_index(drop=True)
+        own = naming.take_column(name)
+        if own is not None and holds_numbers(own) == holds_numbers(values):
+            # The speaker table may correct the listing, so it decides for those whose takes agree.
+            values = values.mask(own.groupby(owner).transform("nunique") > 1, own)
+        labels[name] = Label.of(*grouped(values, edges, owner), used)
+    return {name: label for name, label in labels.items() if 0 < len(label.names) <= MOST_GROUPS}
 
 
 def _crossed(row: Integers, rows: int, label: Label) -> Floats:

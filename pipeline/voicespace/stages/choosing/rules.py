@@ -21,7 +21,8 @@ from voicespace.selection.constraints import (
     quota,
 )
 from voicespace.selection.sizes import possible_sizes
-from voicespace.stages.choosing.attributes import column_named, grouped, holders
+from voicespace.stages.choosing.attributes import grouped, holders
+from voicespace.stages.choosing.naming import Naming
 from voicestore.errors import InputError, some
 
 # A speaker with less than this share of the median speaker's data looks like the average voice.
@@ -188,23 +189,27 @@ def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Ru
     return InputError(f"No {what} can meet {'this' if len(needed) == 1 else 'these together'}: {named}.")
 
 
-def matched_columns(match: Any, table: pd.DataFrame) -> dict[str, list[float]]:
-    """`--match` in one spelling: each column, with the edges of its bands if they were given."""
+def match_edges(match: Any) -> dict[str, list[float]]:
+    """Return each name in `--match`, with the edges of its bands if they were given."""
     bands = match if isinstance(match, Mapping) else dict.fromkeys(several(match))
     try:
-        edges = {name: [] if each is None else list(map(float, each)) for name, each in bands.items()}
+        return {name: [] if each is None else list(map(float, each)) for name, each in bands.items()}
     except (TypeError, ValueError):
         raise InputError(f"match is {match}. Give columns, or each with a list of its band edges.") from None
+
+
+def matched_columns(match: Any, naming: Naming) -> dict[str, list[float]]:
+    """Return `match_edges` under the names that the columns have in the speaker table."""
     columns: dict[str, list[float]] = {}
-    for name, each in edges.items():
-        name = column_named("--match", name, table)
+    for name, each in match_edges(match).items():
+        name = naming.column("--match", name)
         columns[name] = sorted({*columns.get(name, []), *each})
     return columns
 
 
-def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, table: pd.DataFrame) -> list[Quota]:
+def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, naming: Naming) -> list[Quota]:
     return [
-        _quota(column_named("--quota", name, table), *item)
+        _quota(naming.column("--quota", name), *item)
         for name, each in (quotas or {}).items()
         for item in each.items()
     ]

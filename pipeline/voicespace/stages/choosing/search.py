@@ -137,7 +137,7 @@ class Search:
         # The last id is for the place -1, which is nobody.
         ids = np.array([*evidence.table.index, ""], object)
         kept = selected if rules.kept is None else rules.kept
-        groups = all_groups(evidence.table, rules.match)
+        groups = all_groups(evidence.speakers, rules.match)
         represented = pd.DataFrame(np.where(rules.population, coverage.speaker_coverage, np.nan).T)
         group_coverage = [represented[group.inside].mean() for group in groups]
         return {

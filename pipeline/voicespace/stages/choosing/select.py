@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -15,8 +15,7 @@ from voicespace.engine.options import command, listed
 from voicespace.selection.appraisal import falls_short
 from voicespace.selection.constraints import Budget
 from voicespace.selection.goals import GOALS
-from voicespace.selection.quality import Run, SpeakerPool
-from voicespace.stages.choosing.attributes import amounts, meeting
+from voicespace.selection.quality import Run
 from voicespace.stages.choosing.evidence import PoolEvidence
 from voicespace.stages.choosing.keeping import (
     VALUES,
@@ -29,20 +28,17 @@ from voicespace.stages.choosing.keeping import (
     with_standing_people,
 )
 from voicespace.stages.choosing.lengths import of_length
-from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import DEFAULT_SIZE, SelectOptions
 from voicespace.stages.choosing.panel_takes import PanelTakes
 from voicespace.stages.choosing.rules import Rules, matched_columns, quota_list
 from voicespace.stages.choosing.search import Search
-from voicespace.stages.choosing.storing import Work
+from voicespace.stages.choosing.storing import Compute, Work, compute_in_memory, on_threads
 from voicespace.stages.shared.choices import Choices
 from voicestore.errors import InputError, some
 from voicestore.inputs.embeddings import MAX_MATRIX_SPEAKERS
 from voicestore.outputs.selections import selection_table
-from voicestore.outputs.writer import Writer
 from voicestore.store.results import digest
 from voicestore.store.selections import along_n
-from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
 
@@ -65,42 +61,115 @@ def select(options: SelectOptions) -> xr.Dataset:
         (6, 1)
     """
     evidence = options.evidence()
-    naming, workspace, ids = Naming(evidence.table), evidence.storing.workspace, evidence.table.index
-    given = given_options(options, evidence)
-    kept = None if options.keep is None else kept_list(options.keep, naming, evidence)
-    first_size = options.n if options.n is not None or options.budget is not None else DEFAULT_SIZE
-    earlier = Choices(workspace, options.stored_as(listed(first_size)[0]), ids)
-    continues = not (kept or options.afresh or not earlier.request)
-    continues = continues and not asks_for_another(given, earlier.request, evidence)
-    kept = KeptList.of(earlier) if continues else kept
-    forgets_rules = options.reset
-    if kept:
-        asked, options = options, inherited(options, kept, evidence)
-        if options.metrics != asked.metrics:
-            evidence = options.evidence()
-    evidence = replace(evidence, mirrors=options.chosen_goal == "mirror")
-    table, storing = evidence.table, evidence.storing
-    durations = None
-    if options.length:
-        if not evidence.features:
-            raise InputError(f"-n {options.length} needs a corpus. Run `voicespace ingest`, or give a count.")
-        takes = PanelTakes.of(evidence, (), disjoint=False)
-        storing = replace(storing, inputs={**storing.inputs, **takes.inputs})
-        durations = takes.amount("duration")
-    rules, fee = _rules(options, evidence, naming, kept)
+    start = _Start.of(options, evidence)
+    options, evidence = _with_inherited(options, evidence, start.kept)
+    evidence, durations = _with_durations(options, evidence)
+    rules, cost = _rules(options, evidence, start.kept)
     weight = _weight(options, evidence, rules.population)
+    _check_methods(options, evidence)
+    if options.output is not None:
+        evidence.writer(options.force).check_table(options.output)
+
+    key = _key(options, evidence, rules, weight, cost)
+    plans = [_plan(options, evidence, start, key, durations, n) for n in _sizes(options, rules, start.kept)]
+    evidence, searches = _prepare_searches(options, evidence, plans, rules.population, weight, cost)
+    selections = []
+    for plan, search in zip(plans, searches, strict=True):
+        request = {
+            **plan.recipe.options,
+            "seed": options.seed,
+            "given": start.given,
+            "corpus": evidence.corpus_key,
+        }
+        decisions = partial(selection_rows, request, evidence.table.index)
+        selections.append(
+            evidence.result(Work(plan.recipe, search, decisions, ["keep"] * start.continues), "select")
+        )
+        _warn_of_changes(plan.replaces, selections[-1], start.continues)
+        if falls_short(selections[-1].fom.values, evidence.metric_weight, options.min_fom):
+            message = "No list of %d reaches a FOM of %g under every metric, among those found."
+            log.warning(message, selections[-1].selected.sum(), options.min_fom)
+
+    selection = (
+        along_n(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
+    )
+    if options.output is not None:
+        evidence.writer(options.force).write_table(options.output, selection_table(selection))
+    return selection
+
+
+class _Start(NamedTuple):
+    """What a selection starts from.
+
+    Attributes:
+        given: The defining options as the user gave them, before any are inherited.
+        kept: The list that `--keep` names, or the earlier selection of this name if it `continues`.
+    """
+
+    given: dict[str, Any]
+    kept: KeptList | None
+    continues: bool
+    forgets_rules: bool
+
+    @classmethod
+    def of(cls, options: SelectOptions, evidence: PoolEvidence) -> Self:
+        given = given_options(options, evidence)
+        if options.keep is not None:
+            return cls(given, kept_list(options.keep, evidence), False, options.reset)
+        first_size = options.n if options.n is not None or options.budget is not None else DEFAULT_SIZE
+        earlier = Choices(evidence.workspace, options.stored_as(listed(first_size)[0]), evidence.table.index)
+        if options.afresh or not earlier.request or asks_for_another(given, earlier.request, evidence):
+            return cls(given, None, False, options.reset)
+        return cls(given, KeptList.of(earlier), True, options.reset)
+
+
+class _Plan(NamedTuple):
+    """The selection of one size. `replaces` is an earlier selection that the user did not ask to replace."""
+
+    n: int | None
+    rules: Rules
+    recipe: Recipe
+    replaces: KeptList | None
+
+
+def _with_inherited(
+    options: SelectOptions, evidence: PoolEvidence, kept: KeptList | None
+) -> tuple[SelectOptions, PoolEvidence]:
+    """Return the options with those of the kept list, and the metrics that they and the goal call for."""
+    completed = inherited(options, kept, evidence) if kept else options
+    if completed.metrics != options.metrics:
+        files = evidence.naming.files
+        evidence = completed.evidence()
+        evidence.naming.files += files
+    return completed, replace(evidence, mirrors=completed.chosen_goal == "mirror")
+
+
+def _with_durations(options: SelectOptions, evidence: PoolEvidence) -> tuple[PoolEvidence, Floats | None]:
+    """If the size is a length of audio, add the takes to the inputs and return each speaker's seconds."""
+    if not options.length:
+        return evidence, None
+    if not evidence.features:
+        raise InputError(f"-n {options.length} needs a corpus. Run `voicespace ingest`, or give a count.")
+    takes = PanelTakes.of(evidence, {}, {}, disjoint=False)
+    return replace(evidence, inputs={**evidence.inputs, **takes.inputs}), takes.amount("duration")
+
+
+def _check_methods(options: SelectOptions, evidence: PoolEvidence) -> None:
     if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
-    if (square := set(options.method) & set(GOALS["cover"].methods[1:])) and len(table) > MAX_MATRIX_SPEAKERS:
+    square = set(options.method) & set(GOALS["cover"].methods[1:])
+    if square and len(evidence.table) > MAX_MATRIX_SPEAKERS:
         raise InputError(
             f"--method {min(square)} needs a whole matrix, and so at most {MAX_MATRIX_SPEAKERS:,} speakers. "
             "Leave --method out."
         )
-    writer = Writer(workspace, [*storing.files, *naming.files], options.force)
-    if options.output is not None:
-        writer.check_table(options.output)
 
-    key = options.key(
+
+def _key(
+    options: SelectOptions, evidence: PoolEvidence, rules: Rules, weight: Floats, cost: Floats | None
+) -> dict[str, Any]:
+    """Return the options that every size shares, as the result stores them."""
+    return options.key(
         goal=options.chosen_goal,
         length=options.length,
         named_metrics=list(options.metrics),
@@ -110,58 +179,74 @@ def select(options: SelectOptions) -> xr.Dataset:
         quotas=rules.quotas,
         twins=evidence.twins,
         weight=_name_or_hash(options.weight, weight),
-        cost=_name_or_hash(options.cost, fee),
+        cost=_name_or_hash(options.cost, cost),
     )
-    # Lists of several sizes share one pool, and so its graph.
-    pools: dict[bool, SpeakerPool] = {}
 
-    def selection_of(n: int | None, own: Rules, run: Run) -> xr.Dataset:
-        if (is_stored := bool(evidence.storing.stored)) not in pools:
-            pools[is_stored] = evidence.pool(weight, rules.population, run)
-        pools[is_stored].run = run
-        return Search(options, evidence, pools[is_stored], own, n, fee).selection()
 
-    work, watched, replaced = [], Watched.of(naming.files), []
-    for n in _sizes(options, rules, kept):
-        choices = Choices(workspace, options.stored_as(n), ids)
-        before = KeptList.of(choices) if choices.request else None
-        own_kept = before if continues else kept
-        if own_kept and forgets_rules:
-            own_kept = own_kept._replace(options={"exclude": own_kept.options.get("exclude", [])})
-        people = with_standing_people(options, evidence, naming, own_kept, choices)
-        own = _rules(people, evidence, naming, own_kept, continues)[0]
-        if options.length and durations is not None:
-            own, n = of_length(own, options.length, durations)
-        own.check(n)
-        own_key = key | {
-            "n": n,
-            "include": list(ids[own.required]),
-            "exclude": list(ids[own.excluded]),
-            "keep": own_kept and [*own_kept.speakers, *own_kept.gone],
-        }
-        if own_kept:
-            own = _holding(own, n, own_kept, options.max_changes, continues)
-        recipe = Recipe(choices.name, 3, own_key, seed=options.seed, watched=watched)
-        request = own_key | {"seed": options.seed, "given": given, "corpus": evidence.corpus_key}
-        decisions = partial(selection_rows, request, ids)
-        work.append(Work(recipe, partial(selection_of, n, own), decisions, ["keep"] * continues))
-        replaced.append(None if options.afresh or options.keep is not None else before)
-    # The paper's methods ignore most constraints, so they may find no allowed list.
-    may_fail = bool(options.method) and GOALS[options.chosen_goal].methods[0] not in options.method
-    selections = storing.results(work, "select", may_fail=may_fail)
+def _plan(
+    options: SelectOptions,
+    evidence: PoolEvidence,
+    start: _Start,
+    key: dict[str, Any],
+    durations: Floats | None,
+    n: int | None,
+) -> _Plan:
+    """Return the plan for one size, with the decisions that stand under its name."""
+    ids = evidence.table.index
+    choices = Choices(evidence.workspace, options.stored_as(n), ids)
+    earlier = KeptList.of(choices) if choices.request else None
+    kept = earlier if start.continues else start.kept
+    if kept and start.forgets_rules:
+        kept = kept._replace(options={"exclude": kept.options.get("exclude", [])})
+    people = with_standing_people(options, evidence, kept, choices)
+    rules, _ = _rules(people, evidence, kept, start.continues)
+    if options.length and durations is not None:
+        rules, n = of_length(rules, options.length, durations)
+    rules.check(n)
+    key = key | {
+        "n": n,
+        "include": list(ids[rules.required]),
+        "exclude": list(ids[rules.excluded]),
+        "keep": kept and [*kept.speakers, *kept.gone],
+    }
+    if kept:
+        rules = _holding(rules, n, kept, options.max_changes, start.continues)
+    replaces = None if options.afresh or options.keep is not None else earlier
+    return _Plan(n, rules, Recipe(choices.name, 4, key, seed=options.seed), replaces)
 
-    for each, before in zip(selections, replaced, strict=True):
-        _warn_of_changes(before, each, continues)
-        if falls_short(each.fom.values, evidence.metric_weight, options.min_fom):
-            message = "No list of %d reaches a FOM of %g under every metric, among those found."
-            log.warning(message, each.selected.sum(), options.min_fom)
-    selection = (
-        along_n(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
-    )
-    if options.output is not None:
-        writer = replace(writer, workspace=evidence.storing.opened())
-        writer.write_table(options.output, selection_table(selection))
-    return selection
+
+def _prepare_searches(
+    options: SelectOptions,
+    evidence: PoolEvidence,
+    plans: Sequence[_Plan],
+    population: Mask,
+    weight: Floats,
+    cost: Floats | None,
+) -> tuple[PoolEvidence, list[Compute]]:
+    """Store the user's metrics and columns, and return the search for each plan.
+
+    The paper's methods ignore most constraints, and may find no allowed list. They search before anything is
+    stored, so that a failure stores nothing.
+    """
+    may_fail = options.method and GOALS[options.chosen_goal].methods[0] not in options.method
+    searches_first = may_fail and (evidence.own or evidence.added)
+    source = evidence if searches_first else evidence.store_given()
+    # The sizes share one pool, and so its graph of neighbours.
+    pool = cache(lambda: source.pool(weight, population, on_threads))
+    found: dict[str, xr.Dataset] = {}
+
+    def search(plan: _Plan, run: Run) -> xr.Dataset:
+        if plan.recipe.name not in found:
+            pool().run = run
+            found[plan.recipe.name] = Search(options, source, pool(), plan.rules, plan.n, cost).selection()
+        return found[plan.recipe.name]
+
+    searches: list[Compute] = [partial(search, plan) for plan in plans]
+    if not searches_first:
+        return source, searches
+    for each in searches:
+        compute_in_memory(each)
+    return evidence.store_given(), searches
 
 
 def _holding(rules: Rules, n: int | None, kept: KeptList, max_changes: int | None, continues: bool) -> Rules:
@@ -201,7 +286,6 @@ def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: 
 def _rules(
     options: SelectOptions,
     evidence: PoolEvidence,
-    naming: Naming,
     kept: KeptList | None,
     continues: bool = False,
 ) -> tuple[Rules, Floats | None]:
@@ -209,12 +293,12 @@ def _rules(
 
     If the selection `continues`, nobody leaves it on a suspicion of being a twin or of not being speech.
     """
-    table = evidence.table
+    table, naming = evidence.table, evidence.naming
     settled = evidence.mask(kept.speakers if kept and continues else [])
     required = evidence.mask(naming.speakers("--include", options.include))
     excluded = evidence.mask(naming.speakers("--exclude", options.exclude))
     same_person = evidence.persons(excluded) & ~excluded & ~required
-    candidates = meeting("--candidates", list(options.candidates), table)
+    candidates = naming.meeting("--candidates", list(options.candidates))
     not_speech = evidence.mask(evidence.not_speech) & ~required & ~settled
     twins = [evidence.places(ids) for ids in evidence.twins]
     for pair in (table.index[each[settled[each]]] for each in twins if settled[each].sum() > 1):
@@ -224,31 +308,31 @@ def _rules(
     # Each set keeps one of its selected ids, so that no further id of that person can join.
     twins = [np.setdiff1d(each, each[settled[each]][1:]) for each in twins]
     open_to = required | (candidates & ~excluded & ~same_person & ~not_speech)
-    fee = None if options.cost is None else amounts("--cost", options.cost, table, open_to)
+    cost = None if options.cost is None else naming.amounts("--cost", options.cost, open_to)
     rules = Rules(
         table,
         required,
         excluded,
-        population=meeting("--population", list(options.population), table) & ~not_speech,
+        population=naming.meeting("--population", list(options.population)) & ~not_speech,
         data=evidence.data,
         barred={
             f"excluding {some(table.index[same_person])}, the same person as one excluded": same_person,
             f"choosing among the {candidates.sum()} with {' '.join(options.candidates)}": ~candidates,
             f"passing over {some(evidence.not_speech)}, whose takes are not speech": not_speech,
         },
-        match=matched_columns(options.match, table),
-        quotas=quota_list(options.quotas, table),
+        match=matched_columns(options.match, naming),
+        quotas=quota_list(options.quotas, naming),
         twins=twins,
-        budget=None if fee is None or options.budget is None else Budget(fee, options.budget),
+        budget=None if cost is None or options.budget is None else Budget(cost, options.budget),
         kept=evidence.mask(kept.speakers) if kept else None,
         size_is_free=options.n is None and options.budget is not None,
     )
-    return rules, fee
+    return rules, cost
 
 
 def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) -> Floats:
     given = np.ones(len(population)) if options.weight is None else options.weight
-    weight = amounts("--weight", given, evidence.table, population)
+    weight = evidence.naming.amounts("--weight", given, population)
     if not weight.any():
         raise InputError("--weight: there is no usable weight for anyone who is to be represented.")
     return weight

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -23,24 +23,21 @@ from voicespace.selection.quality import Run
 from voicespace.stages.choosing import flags
 from voicespace.stages.choosing.attributes import all_groups, with_columns
 from voicespace.stages.choosing.evidence import PoolEvidence
-from voicespace.stages.choosing.naming import Naming
 from voicespace.stages.choosing.options import ChoosingOptions
 from voicespace.stages.choosing.panel_rules import LENGTH_TOLERANCE, PanelRules, followed, panel_quotas
 from voicespace.stages.choosing.panel_sizes import MOST_PANELS, REST, Sizes, checked_sizes, stored_sizes
 from voicespace.stages.choosing.panel_takes import PanelTakes
-from voicespace.stages.choosing.rules import matched_columns
+from voicespace.stages.choosing.rules import match_edges, matched_columns
 from voicespace.stages.choosing.storing import Work
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.crowds import require_people
 from voicespace.stages.shared.panels import text_keys
 from voicespace.stages.shared.placements import Placements, panel_names
 from voicestore.errors import InputError, some
-from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.decisions import IDS, PANEL, TEXT, as_rows
 from voicestore.store.results import Result
 from voicestore.store.utterances import column
-from voicestore.store.watching import Watched
 from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
@@ -128,72 +125,139 @@ def split(options: SplitOptions) -> xr.Dataset:
 def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
     """Return the split. Unless `store` is false, store it and record its decisions."""
     evidence = replace(options.evidence(), mirrors=True)
-    workspace, naming, name = evidence.storing.workspace, Naming(evidence.table), options.results()[0]
-    takes = PanelTakes.of(evidence, options.balance, options.disjoint_prompts)
-    choices = Choices(workspace if store else None, name, evidence.table.index)
+    match, by_take = _matched_columns(options, evidence)
+    balance = dict.fromkeys(options.balance, ()) | by_take
+    takes = PanelTakes.of(evidence, balance, match, options.disjoint_prompts)
+    choices = Choices(evidence.workspace if store else None, options.results()[0], evidence.table.index)
     _check_request(options, evidence, choices)
-    asked = {} if options.afresh else choices.request
-    seed = options.seed if options.seed is not None else asked.get("seed", 0)
-    continues = bool(asked) and not _asks_for_another(options, evidence, takes, asked)
-    before = Placements.of(choices if asked else Choices(None, name), list(options.sizes))
-    placements = before if continues else Placements.of(Choices(None, name), list(options.sizes))
-    ids, people = evidence.table.index, evidence.twins
+    previous = _Previous.of(options, evidence, takes, choices)
+    pins = _pins(options, evidence)
+    excluded, exclusions = _excluded(options, evidence, pins, choices)
+    rules = _rules(options, evidence, takes, previous, match, pins, excluded)
+    if options.output is not None:
+        evidence.writer(options.force).check_table(options.output)
+
+    resolved = {"balance": list(takes.balanced), "match": match | by_take, "pin": pins, "exclude": excluded}
+    key = _key(options, evidence, rules, previous.continues, resolved)
+    inputs = {**evidence.inputs, **takes.inputs}
+    evidence = replace(evidence, inputs=inputs, path=evidence.path if store else None).store_given()
+    splitting = _Splitting(evidence, rules, takes, previous.standing, previous.seed)
+    request = key | {
+        "seed": previous.seed,
+        "speakers": int(rules.eligible.sum()),
+        "corpus": evidence.corpus_key,
+    }
+    decisions = partial(splitting.decisions, request, exclusions, previous.continues)
+    recipe = Recipe(choices.name, 3, key, seed=previous.seed)
+    result = evidence.result(
+        Work(recipe, splitting.dataset, decisions, ["continues"] * previous.continues), "split"
+    )
+
+    for warning in [*_changes(previous, takes, result), *result.attrs["cautions"]]:
+        log.warning("%s", warning)
+    if options.output is not None:
+        evidence.writer(options.force).write_table(options.output, split_table(result))
+    return result
+
+
+class _Previous(NamedTuple):
+    """The earlier split of the same name. It is empty if there is none, or with `--afresh`.
+
+    Attributes:
+        request: The options that it had.
+        continues: Whether its speakers keep their panels.
+        standing: The `placements` if it `continues`, or else none.
+        seed: The seed of the new split.
+    """
+
+    request: Mapping[str, Any]
+    placements: Placements
+    continues: bool
+    standing: Placements
+    seed: int
+
+    @classmethod
+    def of(cls, options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, choices: Choices) -> Self:
+        request = {} if options.afresh else choices.request
+        nobody = Placements.of(Choices(None, choices.name), list(options.sizes))
+        placements = Placements.of(choices, list(options.sizes)) if request else nobody
+        continues = bool(request) and not _asks_for_another(options, evidence, takes, request)
+        seed = request.get("seed", 0) if options.seed is None else options.seed
+        return cls(request, placements, continues, placements if continues else nobody, seed)
+
+
+def _matched_columns(
+    options: SplitOptions, evidence: PoolEvidence
+) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    """Return the columns of `--match` that describe speakers, and the columns that describe only takes."""
+    edges = match_edges(options.match)
+    by_take = {name: edges.pop(name) for name in list(edges) if evidence.naming.varies_by_take(name)}
+    return matched_columns(edges, evidence.naming), by_take
+
+
+def _pins(options: SplitOptions, evidence: PoolEvidence) -> dict[str, list[str]]:
+    """Return the ids that are pinned to each panel."""
     pins = {panel: list[str]() for panel in options.sizes}
     for panel, entries in (options.pin or {}).items():
         panel = known("--pin", [panel], list(pins))[0]
-        pins[panel] += naming.speakers("--pin", entries, panel)
-    excluded, exclusions = _excluded(naming.speakers("--exclude", options.exclude), evidence, pins, choices)
-    pinned, person = _pinned(evidence, pins, excluded), _numbered(ids, people)
+        pins[panel] += evidence.naming.speakers("--pin", entries, panel)
+    return pins
+
+
+def _rules(
+    options: SplitOptions,
+    evidence: PoolEvidence,
+    takes: PanelTakes,
+    previous: _Previous,
+    match: Mapping[str, list[float]],
+    pins: Mapping[str, list[str]],
+    excluded: list[str],
+) -> PanelRules:
+    """Return the rules of the split. Rules that cannot be met raise an error here, before any work."""
+    ids = evidence.table.index
+    pinned = _pinned(evidence, pins, excluded)
+    person = _numbered(ids, evidence.twins)
     eligible = ~evidence.mask(excluded) & (~evidence.mask(evidence.not_speech) | (pinned >= 0))
     rules = PanelRules(
         table=evidence.table,
         sizes=options.sizes,
         eligible=eligible,
         pinned=np.where(eligible, followed(pinned, person), -1),
-        home=placements.previous_panels(ids, person, takes.frame),
+        home=previous.standing.previous_panels(ids, person, takes.frame),
         group=_numbered(ids, evidence.groups),
         duration=takes.amount("duration"),
-        match=matched_columns(options.match, evidence.table),
-        quotas=panel_quotas(options.quotas, list(pins), evidence.table),
+        match=match,
+        quotas=panel_quotas(options.quotas, list(pins), evidence.naming),
         aims=takes.every_class,
-        earlier={**asked, "population": asked["speakers"]} if continues else {},
+        earlier={**previous.request, "population": previous.request["speakers"]}
+        if previous.continues
+        else {},
     )
-    # Rules that cannot be met are refused before any work.
     rules.division(rules.lengths)
-    writer = Writer(workspace, [*evidence.storing.files, *naming.files], options.force)
-    if options.output is not None:
-        writer.check_table(options.output)
+    return rules
 
-    key = options.key(
+
+def _key(
+    options: SplitOptions,
+    evidence: PoolEvidence,
+    rules: PanelRules,
+    continues: bool,
+    resolved: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Return the options as the result stores them, with the last decisions that it depends on."""
+    decisions = evidence.workspace.decisions if evidence.workspace else None
+    return options.key(
+        **resolved,
         metrics=list(evidence.layers),
         metric_weight=evidence.metric_weight.tolist(),
-        panels=stored_sizes(options.sizes, int(eligible.sum())),
-        balance=list(takes.labels),
-        pin=pins,
-        exclude=excluded,
-        match=rules.match,
+        panels=stored_sizes(options.sizes, int(rules.eligible.sum())),
         quotas=rules.quotas,
-        twins=people,
-        answers=workspace.decisions.last_row(ANSWERED["split"]) if workspace else -1,
-        continues=workspace.decisions.last_row([PANEL, TEXT], name) if workspace and continues else None,
+        twins=evidence.twins,
+        answers=decisions.last_row(ANSWERED["split"]) if decisions is not None else -1,
+        continues=decisions.last_row([PANEL, TEXT], options.results()[0])
+        if decisions is not None and continues
+        else None,
     )
-    storing = replace(evidence.storing, inputs={**evidence.storing.inputs, **takes.inputs})
-    storing = storing if store else replace(storing, path=None)
-    splitting = _Splitting(evidence, rules, takes, placements, seed)
-    request = key | {"seed": seed, "speakers": int(eligible.sum()), "corpus": evidence.corpus_key}
-    work = Work(
-        Recipe(name, 2, key, seed=seed, watched=Watched.of(naming.files)),
-        splitting.dataset,
-        partial(splitting.decisions, request, exclusions, continues),
-        ["continues"] * continues,
-    )
-    (result,) = storing.results([work], "split")
-    was = before.previous_panels(ids, np.arange(len(ids)), takes.frame)
-    for caution in [*_changes(asked, was, result, is_anew=not continues), *result.attrs["cautions"]]:
-        log.warning("%s", caution)
-    if options.output is not None:
-        replace(writer, workspace=storing.opened()).write_table(options.output, split_table(result))
-    return result
 
 
 def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choices) -> None:
@@ -224,15 +288,16 @@ def _asks_for_another(
     return asked["corpus"] == evidence.corpus_key and (
         options.seed not in (None, asked["seed"])
         or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
-        or not set(takes.labels) <= set(asked.get("balance", ()))
+        or not set(takes.balanced) <= set(asked.get("balance", ()))
     )
 
 
 def _excluded(
-    named: list[str], evidence: PoolEvidence, pins: Mapping[str, list[str]], choices: Choices
+    options: SplitOptions, evidence: PoolEvidence, pins: Mapping[str, list[str]], choices: Choices
 ) -> tuple[list[str], dict[str, str]]:
     """Return every id to leave out, and the verdicts to record. An earlier exclusion holds until a pin."""
     ids = evidence.table.index
+    named = evidence.naming.speakers("--exclude", options.exclude)
     pinned = evidence.persons(evidence.mask([each for speakers in pins.values() for each in speakers]))
     now = evidence.persons(evidence.mask(named))
     still = evidence.persons(evidence.mask(choices.marked("excluded"))) & ~now & ~pinned
@@ -261,13 +326,14 @@ def _numbered(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
     return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
 
 
-def _changes(asked: Mapping[str, Any], previous: Integers, result: xr.Dataset, *, is_anew: bool) -> list[str]:
-    """Return warnings of what the options have undone of the earlier split, which was `asked` for so."""
-    now = result.panel.to_series()
-    was = pd.Series(np.append(result.panel_name.values, "")[previous], now.index)
+def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list[str]:
+    """Return warnings of what the options have undone of the earlier split."""
+    asked, now = previous.request, result.panel.to_series()
+    before = previous.placements.previous_panels(now.index, np.arange(len(now)), takes.frame)
+    was = pd.Series(np.append(result.panel_name.values, "")[before], now.index)
     moved = (was != now) & (was != "") & (now != "")
     who = some(f"{each} ({was[each]} to {now[each]})" for each in now.index[moved])
-    why = "Another seed, metric or label makes a new split. " if is_anew else ""
+    why = "" if previous.continues else "Another seed, metric or label makes a new split. "
     gone = [name for name, _ in asked.get("panels", ()) if name not in result.panel_name.values]
     undone = {
         f"{why}Changed panel: {who}. Do not test an earlier model on this split.": moved.any(),
@@ -297,7 +363,7 @@ class _Splitting:
 
         ids, names = evidence.table.index, np.array([*rules.sizes, ""], object)
         inside = one_hot(panel, len(rules.sizes)).T
-        sizes, groups = inside.sum(axis=1), all_groups(evidence.table, rules.match)
+        sizes, groups = inside.sum(axis=1), all_groups(evidence.speakers, rules.match)
         mismatch = mismatches(pool, panel)
         random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
         # Distances that no points can have may put a mismatch under 0. The points' own cannot be.
@@ -321,7 +387,7 @@ class _Splitting:
             "group_value": [group.value for group in groups],
             "group_pool": [(group.inside & eligible).sum() for group in groups],
             "group_panel": inside @ np.reshape([group.inside for group in groups], (-1, len(ids))).T,
-            **self.takes.variables(placed, panel, names[:-1], earlier),
+            **self.takes.variables(placed, panel, eligible, names[:-1], earlier),
         }
         dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
         unmet = rules.unmet(panel, self._lengths(placed))

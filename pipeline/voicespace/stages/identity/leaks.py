@@ -120,7 +120,7 @@ class GivenSplit:
         """
         columns = pd.util.hash_pandas_object(self.attributes.assign(panel=self.takes.panel)).sum()
         key = {"column": self.column, "values": int(columns), "confirmed": digest(sorted(confirmed))}
-        recipe = Recipe("leaks", 2, key, {**self.inputs, "audit": audit}, seed)
+        recipe = Recipe("leaks", 3, key, {**self.inputs, "audit": audit}, seed)
         return build(workspace, recipe, partial(_check, self, audit, named, confirmed))
 
 

@@ -1,6 +1,8 @@
 """What other commands need of a split: each take's panel, which texts are one, and a label's classes."""
 
 import unicodedata
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +15,10 @@ from voicespace.acoustics.arrays import Integers
 # Unicode counts these as letters or marks: three apostrophes, Arabic's stretching stroke, the dot that
 # casefolding leaves of Turkish İ, and the selectors of a glyph's variants.
 _NO_LETTERS = "\u02b9\u02bb\u02bc\u0640\u0307" + "".join(map(chr, range(0xFE00, 0xFE10)))
-# A column of numbers with more values than this is cut into bands, which hold about equally many.
-_MOST_CODES, _BANDS = 12, 6
+_BANDS = 4
+# Numbers are codes, such as digits or sites, if they have few values and several speakers share a value.
+_MOST_CODES = 12
+_SPEAKERS_A_CODE = 3
 
 
 def text_keys(texts: "pd.Series[str]") -> "pd.Series[str]":
@@ -49,23 +53,43 @@ def take_panels(takes: pd.DataFrame, split: xr.Dataset) -> "pd.Series[str]":
     return panel.where(readings(takes).map(owners).fillna(panel) == panel, "")
 
 
-def classes(column: "pd.Series[str | float]") -> tuple[Integers, list[str]]:
-    """Each row's class, or -1 for an empty cell, and the classes' names."""
-    is_number = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-    if not is_number:
+def holds_numbers(column: "pd.Series[Any]") -> bool:
+    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+
+
+def classes(
+    column: "pd.Series[Any]", edges: Sequence[float] | None = None, speaker: Integers | None = None
+) -> tuple[Integers, list[str]]:
+    """Return each row's class, or -1 for an empty cell, and the names of the classes.
+
+    Numbers are cut into bands at the `edges`. By default they are cut into quartiles, unless they are codes.
+
+    Args:
+        speaker: Each row's speaker, if the rows are takes. A speaker's value then counts once, so that a
+            column has the same bands in the takes as in the speaker table.
+    """
+    if not holds_numbers(column):
         codes, distinct = pd.factorize(column.mask(column == ""), sort=True)
         return codes, list(map(str, distinct))
-    numbers = column.to_numpy(np.float64, na_value=np.nan)
-    values = np.unique(given := numbers[np.isfinite(numbers)])
-    starts = values
-    if len(values) > _MOST_CODES:
-        # A value that most rows have gets a band to itself.
-        edges = np.quantile(given, np.arange(_BANDS) / _BANDS, method="higher")
-        after = np.searchsorted(values, edges[1:][np.diff(edges) == 0], "right")
-        starts = np.union1d(edges, values[after[after < len(values)]])
-    ends = np.append(values[np.searchsorted(values, starts[1:]) - 1], values[-1:])
-    names = [
-        f"{low:g}" if low == high else f"{low:.4g}..{high:.4g}"
-        for low, high in zip(starts, ends, strict=True)
-    ]
-    return np.where(np.isfinite(numbers), np.digitize(numbers, starts) - 1, -1), names
+    numbers = pd.Series(column.to_numpy(np.float64, na_value=np.nan)).replace([np.inf, -np.inf], np.nan)
+    counted = numbers if speaker is None else numbers[~numbers.to_frame().assign(by=speaker).duplicated()]
+    edges = edges or _quartile_edges(counted.dropna())
+    bands = numbers.where(numbers.isna(), np.digitize(numbers, sorted(edges))) if edges else numbers
+    extent = numbers.groupby(bands).agg(["min", "max"]).to_numpy()
+    names = [f"{low:g}" if low == high else f"{_brief(low)}..{_brief(high)}" for low, high in extent]
+    return pd.factorize(bands, sort=True)[0], names
+
+
+def _quartile_edges(numbers: "pd.Series[float]") -> list[float]:
+    """Return the values at which bands start, or none for codes. A very common value has its own band."""
+    values = np.unique(numbers)
+    if len(values) <= max(_BANDS, min(_MOST_CODES, len(numbers) // _SPEAKERS_A_CODE)):
+        return []
+    edges = np.quantile(numbers, np.arange(_BANDS) / _BANDS, method="higher")
+    after_common = np.searchsorted(values, edges[1:][np.diff(edges) == 0], "right")
+    return [*edges, *values[after_common[after_common < len(values)]]]
+
+
+def _brief(value: float) -> str:
+    """Format a measured value without the digits that mean nothing."""
+    return f"{value:g}" if abs(value) >= 1000 else f"{value:.4g}"

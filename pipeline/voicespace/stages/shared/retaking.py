@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from voicespace.checking.tuning import FEWEST_READERS
 from voicespace.stages.shared.answers import SOUND_ONLY
+from voicespace.stages.shared.panels import text_keys
 from voicestore.inputs.corrections import finding_id
 from voicestore.store.decisions import QUALITY
 from voicestore.store.workspace import Workspace
@@ -18,15 +19,15 @@ GRAVE = (ANOTHER_TEXT, NO_SPEECH)
 def script_lines(takes: pd.DataFrame) -> pd.DataFrame:
     """Return each take's `words` and `item`.
 
-    Takes with the same `words` should sound alike. Those are the text in plain form, or else the prompt.
+    Takes with the same `words` should sound alike. Those are one spelling of the text, or the prompt.
     Takes with the same `item` read one line of the script. That is the prompt, unless its name stands for
     many texts.
     """
-    lower = pc.utf8_lower(pa.array(takes.text))
-    plain = pd.Series(
-        pc.replace_substring_regex(lower, r"[^\pL\pM\pN]+", " "), takes.index, "str"
-    ).str.strip()
-    words = plain.where(plain != "", takes.prompt)
+    keys = text_keys(takes.text)
+    # `text_keys` decides which texts are the same. Their readable spelling is part of a finding's id.
+    spelling = pc.replace_substring_regex(pc.utf8_lower(pa.array(takes.text)), r"[^\pL\pM\pN]+", " ")
+    words = pd.Series(spelling, takes.index, "str").str.strip().groupby(keys).transform("first")
+    words = words.where(keys != "", takes.prompt)
     commonest = words.groupby([takes.prompt, words]).transform("size").groupby(takes.prompt).transform("max")
     is_one_text = (takes.prompt != "") & (2 * commonest > words.groupby(takes.prompt).transform("size"))
     return pd.DataFrame({"words": words, "item": takes.prompt.where(is_one_text, words)})

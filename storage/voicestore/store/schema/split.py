@@ -31,9 +31,12 @@ KINDS = {
         "speaker_speech": real("speaker", "with audio: speech of the speaker that their panel keeps", "s"),
         "prompt_panel": text("prompt", "with disjoint_prompts: the one panel that keeps its takes"),
         "unprompted": count("", "with disjoint_prompts: takes with no prompt or text, which are all kept"),
-        "label_column": text("label", "with balance: column of the takes"),
-        "label_value": text("label", "with balance: class or band of that column"),
-        "label_takes": count("panel_name label", "with balance: takes of the class that the panel keeps"),
+        "label_column": text("label", "with balance or match: column of the takes"),
+        "label_value": text("label", "with balance or match: class or band of that column"),
+        "label_pool": count("label", "with balance or match: takes of the class in the population"),
+        "label_takes": count(
+            "panel_name label", "with balance or match: takes of the class that the panel keeps"
+        ),
         **COUNTED,
         "panel_name": text("panel_name", "name of the panel"),
         "prompt": text("prompt", "words of the prompt, or its name where they are unknown"),
