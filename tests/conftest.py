@@ -66,6 +66,8 @@ def study(once, corpus):
     def fill(folder):
         vs.ingest(corpus, folder)
         vs.distances(folder)
+        # Some synthetic voices are alike enough to be suspected twins, which would limit every choice.
+        vs.forget(folder, "audit")
         vs.select(folder, 8, random_lists=2000)
 
     return once("study", fill)

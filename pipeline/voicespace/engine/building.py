@@ -161,7 +161,10 @@ def build(
             accept(result)
         if recipe.watched is not None:
             save_watched(result, recipe.watched)
-        workspace.point(recipe.name, result, request_of(running.get(), workspace))
+        options = running.get()
+        workspace.point(
+            recipe.name, result, request_of(options, workspace), options.remembered() if options else None
+        )
     return result
 
 

@@ -21,7 +21,8 @@ import operator
 import os
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import UnionType
@@ -147,6 +148,10 @@ class Options:
         """The names of the results to be stored, for a dry run. A kind stands for names not yet known."""
         return []
 
+    def remembered(self) -> dict[str, Any] | None:
+        """Return the options to keep beside the result, for a command that others run again when needed."""
+        return None
+
     def key(self, **resolved: Any) -> dict[str, Any]:
         """The options that decide the result, for its `Recipe`.
 
@@ -175,6 +180,16 @@ R = TypeVar("R")
 running: ContextVar[Options | None] = ContextVar("running", default=None)
 
 
+@contextmanager
+def running_with(options: Options) -> Iterator[None]:
+    """Make these the options of the running command."""
+    token = running.set(options)
+    try:
+        yield
+    finally:
+        running.reset(token)
+
+
 def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callable[P, R]]:
     """Give a function of one options object that class's fields as its typed, documented signature."""
 
@@ -182,13 +197,9 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
         @functools.wraps(stage)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             checked = options(*args, **kwargs)
-            token = running.set(checked)
-            try:
-                with seldom_collecting():
-                    result = stage(checked)
-                return cast(R, as_result(result)) if isinstance(result, xr.Dataset) else result
-            finally:
-                running.reset(token)
+            with running_with(checked), seldom_collecting():
+                result = stage(checked)
+            return cast(R, as_result(result)) if isinstance(result, xr.Dataset) else result
 
         signature = inspect.signature(options)
         fields, hints = {option.name: option for option in declared(options)}, get_type_hints(options)

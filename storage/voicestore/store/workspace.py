@@ -2,8 +2,9 @@
 
 import json
 import re
+import shlex
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -72,6 +73,8 @@ class _Pointer(NamedTuple):
     # Format 1 had neither of these.
     name: str = ""
     request: str = ""
+    # The command's options, by which a result that is lost can be computed again.
+    options: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,11 @@ class Workspace:
         return str(self.root)
 
     __str__ = __fspath__
+
+    @property
+    def quoted(self) -> str:
+        """The path as a shell needs it."""
+        return shlex.quote(str(self))
 
     @classmethod
     def open(cls, path: PathLike) -> "Workspace":
@@ -197,15 +205,34 @@ class Workspace:
             aside.fs.rm_file((result.path / file).path)
         return aside
 
-    def point(self, name: str, result: Result, request: str = "") -> None:
+    def point(
+        self, name: str, result: Result, request: str = "", options: Mapping[str, Any] | None = None
+    ) -> None:
         """Make a result the current one of its name. `request` stands for the options that asked for it."""
         self.upgrade()
-        pointer = _Pointer(result.path.name, time.time_ns(), name, request)
+        pointer = _Pointer(result.path.name, time.time_ns(), name, request, options)
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
         self._changes.pop(result.path.name, None)
 
     def request(self, name: str) -> str:
         return _read_pointer(self._pointer(name)).request
+
+    def last_options(self, name: str) -> dict[str, Any]:
+        """Return the options that a result was asked for with, as far as they can still be read."""
+        with suppress(DamagedResult):
+            if options := _read_pointer(self._pointer(name)).options:
+                return dict(options)
+            if result := self.pointed(name):
+                return {**result.attrs["options"], "seed": result.attrs["seed"]}
+        return {}
+
+    def decline(self, name: str) -> None:
+        """Record that the user does without this result, so that no command computes it unasked."""
+        write_atomically(self._pointer(name).with_suffix(".forgotten"), b"", durable=True)
+
+    def is_declined(self, name: str) -> bool:
+        """Say whether the user has forgotten this result, and has not asked for it since."""
+        return self._pointer(name).with_suffix(".forgotten").exists() and not self._pointer(name).exists()
 
     def forget(self, name: str) -> bool:
         """Let no result of this name be current, and say whether one was."""

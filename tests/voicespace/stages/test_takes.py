@@ -48,7 +48,7 @@ def test_an_id_follows_the_audio_and_a_copy_has_its_own(small, tmp_path):
     assert after["s0003", "again"] == before["s0002", "p001"] + "-2"
 
 
-def test_a_result_adds_columns_and_can_set_takes_aside(small, tmp_path, monkeypatch, caplog):
+def test_a_result_adds_columns_and_can_set_takes_aside(small, tmp_path, monkeypatch):
     variables = {**TAKE, "take_beauty": real("take", "beauty"), "unused": text("take", "why not")}
     monkeypatch.setitem(schema.SCHEMA, "toy", variables)
     vs.ingest(small, tmp_path / "w")
@@ -63,10 +63,8 @@ def test_a_result_adds_columns_and_can_set_takes_aside(small, tmp_path, monkeypa
 
     (small / "s0004/p001.wav").unlink()
     vs.ingest(small, workspace)
-    with pytest.raises(vs.StaleResult, match=r"not to be used.*forget"):
-        Corpus.open(workspace)
-    assert "beauty" not in vs.takes(workspace)
-    assert "toy is out of date" in caplog.text
+    with pytest.raises(vs.StaleResult, match="toy"):
+        vs.takes(workspace)
 
 
 def test_a_split_gives_panels(workspace):

@@ -38,9 +38,7 @@ def diagnose(result: xr.Dataset) -> Summary:
     waiting = unscored(result)
     return Summary(
         [*answer, *_voices(result, groups, waiting)],
-        []
-        if result.region.values.any()
-        else ["Only traits were used. `voicespace distances` adds the voices."],
+        [],
         "voicespace report WORKSPACE",
         [_table("groups", "Every group", groups, digits), waiting],
         {

@@ -85,6 +85,9 @@ class CheckOptions(Options):
             if None not in (least, most) and least > most:
                 raise InputError(f"--min-{name} is {least:g}, which is above --max-{name}, {most:g}.")
 
+    def remembered(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Limits._fields}
+
     def results(self) -> list[str]:
         return ["check"]
 
@@ -131,10 +134,9 @@ def check(options: CheckOptions) -> xr.Dataset:
     )
 
 
-def refresh(workspace: Workspace, earlier: Result) -> Result:
-    """Check the corpus again with the earlier check's limits. No table is read or written."""
-    limits = {name: earlier.attrs["options"][name] for name in Limits._fields}
-    return _stored(workspace, CheckOptions(workspace.root, **limits), _memory(workspace))
+def refresh(workspace: Workspace, options: CheckOptions, name: str) -> None:
+    """Check the corpus again. No table is read or written."""
+    _stored(workspace, options, _memory(workspace))
 
 
 def _memory(workspace: Workspace) -> Watched:

@@ -31,7 +31,7 @@ from voicespace.stages.shared.together import together
 from voicestore.errors import InputError
 from voicestore.files import PathLike, locate
 from voicestore.inputs.scores import read_scores
-from voicestore.inputs.speakers import SAME_PERSON, join_speakers, speaker_dataset
+from voicestore.inputs.speakers import SAME_PERSON
 from voicestore.inputs.tables import fold
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
@@ -131,18 +131,8 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     writer = Writer(workspace, [file], options.force)
     if options.output:
         writer.check_table(options.output)
-    has_audio = bool(workspace.pointed("features"))
-    evidence = (
-        gather(options.workspace, (), {}, None) if workspace.names("distances") or not has_audio else None
-    )
-    if evidence:
-        corpus = evidence.corpus
-        table, inputs = evidence.speakers, dict(evidence.inputs)
-    else:
-        corpus = Corpus.open(workspace, if_stale="ignore")
-        ids = corpus.features.read("speaker").tolist()
-        table = join_speakers(speaker_dataset(ids, {}), corpus.speaker_table)
-        inputs = {name: workspace.pointed(name) for name in ("features", "speakers", "audit")}
+    evidence = gather(options.workspace, (), {}, None)
+    corpus, table, inputs = evidence.corpus, evidence.speakers, dict(evidence.inputs)
     # A take that is not used for training still has its score.
     takes = corpus.takes if corpus else pd.DataFrame()
     inputs |= corpus.measured_by if corpus else {}
@@ -177,7 +167,7 @@ def _better(header: str) -> str:
 
 
 def describe(
-    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolEvidence | None, run: Run
+    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolEvidence, run: Run
 ) -> Described:
     ids = table.get_index("speaker")
     speakers = speaker_frame(table)
@@ -190,10 +180,8 @@ def describe(
         names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
         own = takes[["prompt", *measured]].rename(columns=names).join(own)
     first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
-    points = None
-    if evidence:
-        pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
-        points = embedded(pool, evidence.metric_weight)
+    pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
+    points = embedded(pool, evidence.metric_weight)
     person = ids.map(lambda each: first.get(each, each)).factorize()[0]
     measures = {column: measure for measure, column in names.items()}
     return Described(speakers, traits.rename(columns=names), own, measures, person, points)

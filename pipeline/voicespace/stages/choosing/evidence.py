@@ -25,6 +25,7 @@ from voicespace.stages.shared import matrices
 from voicespace.stages.shared.added_columns import add_columns, content_of, overlaid
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, StoredMetric, current_matrices, vectors_in
+from voicespace.stages.shared.refreshing import prepare_choice
 from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
@@ -197,9 +198,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     """
     path = source if is_path(source) else None
     workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
-    corpus = (
-        Corpus.open(workspace, if_stale="ignore") if workspace and workspace.pointed("features") else None
-    )
+    corpus = Corpus.open(workspace) if workspace and workspace.pointed("features") else None
     features = corpus.features if corpus else None
     if path is None:
         results, given = {}, _by_metric(source)
@@ -207,6 +206,9 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     else:
         stored = [name.partition("/")[2] for name in workspace.names("distances")] if workspace else []
         named = known("--metric", metrics, sorted({*stored, *own, *BUILT_IN_METRICS}))
+        if corpus:
+            prepare_choice(corpus, [name for name in named if name not in own], brings_metrics=bool(own))
+            stored = [name.partition("/")[2] for name in corpus.workspace.names("distances")]
         results = _stored_matrices(workspace, named, stored, own)
         given = dict(results)
     if not (names := named or list({**given, **own})):

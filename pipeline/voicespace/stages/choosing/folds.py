@@ -19,6 +19,7 @@ from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.panels import readings, take_panels
 from voicespace.stages.shared.placements import panel_names, standing_panels
+from voicespace.stages.shared.refreshing import prepare_choice
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
@@ -79,6 +80,7 @@ class Folds(GroupKFold):  # type: ignore[misc]
     ) -> None:
         store = Workspace.open(workspace)
         corpus = Corpus.open(store)
+        prepare_choice(corpus, (), brings_metrics=False)
         takes = _takes_with_ties(corpus)
         names = [name for name in store.decisions.names(REQUEST) if name.partition("/")[0] == "split"]
         splits = {name.partition("/")[2]: Choices(store, name) for name in names}

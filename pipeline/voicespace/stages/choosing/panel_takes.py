@@ -84,7 +84,6 @@ class PanelTakes:
                 flag = "--balance" if balance else "--disjoint-prompts"
                 raise InputError(f"{flag} needs a corpus. Run `voicespace ingest` first.")
             return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, {}, None, {})
-        corpus.require_verdicts()
         takes = corpus.takes
         owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
         frame = takes.assign(owner=owner, recording=recording_keys(corpus))[list(_COLUMNS)]

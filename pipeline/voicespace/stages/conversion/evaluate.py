@@ -26,6 +26,7 @@ from voicespace.stages.conversion.systems import Hearing, System, system_at
 from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model, vectors_of
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, transcribe, x_vector
 from voicespace.stages.shared.recordings import read_again
+from voicespace.stages.shared.refreshing import refresh
 from voicespace.stages.shared.vocoder import EncoderPlace, place_of, require_vocoder
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
@@ -124,6 +125,8 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         0.0
     """
     pair = SpeakerPair.of(options.workspace, options.source, options.target)
+    for name in set(pair.workspace.names("model")).intersection(map(str, _systems(options.converted))):
+        refresh(pair.corpus, name)
     places = list(dict.fromkeys(place_of(each, pair.workspace) for each in _systems(options.converted)))
     writer = Writer(pair.workspace, [place / ROOT for place in places], options.force)
     if options.output is not None:

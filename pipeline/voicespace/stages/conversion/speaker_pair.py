@@ -24,7 +24,7 @@ from voicestore.files import PathLike, locate
 from voicestore.inputs.audio import Clip, file_of
 from voicestore.store import schema
 from voicestore.store.frames import FrameReader, Packing
-from voicestore.store.results import Result, digest
+from voicestore.store.results import Result
 from voicestore.store.utterances import speaker_keys
 from voicestore.store.workspace import Workspace
 
@@ -68,10 +68,7 @@ class SpeakerPair:
 
     @property
     def verdict_key(self) -> dict[str, str]:
-        """Like `Corpus.verdict_key`, but for these speakers only, so that other speakers do not change it."""
-        unused = self.takes[~self.takes.used & (self.takes.speech_frames > 0)]
-        positions = [takes.position.tolist() for takes in self.sides(unused)]
-        return {"left_out": digest(positions)} if len(unused) else {}
+        return self.corpus.verdict_key_of(self.speakers)
 
     @property
     def source(self) -> str | None:

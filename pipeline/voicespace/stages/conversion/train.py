@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -42,9 +42,9 @@ from voicestore.store import schema
 from voicestore.store.drafts import Part
 from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
+from voicestore.store.workspace import Workspace
 
 MOST_COMPONENTS = 256
-
 _LEAST_SPEECH_SECONDS = 1
 _TAKES_A_TASK = 10
 _LEAST_VOICED = 10
@@ -106,6 +106,9 @@ class TrainOptions(Options):
             raise InputError(
                 f"--backend {name} uses no pretrained model. Leave --model out, or name another."
             )
+
+    def remembered(self) -> dict[str, object]:
+        return self.key(seed=self.seed, model=None)
 
     def results(self) -> list[str]:
         return [f"model/{pair_name(self.learned_source, self.target)}"]
@@ -177,6 +180,13 @@ def train(options: TrainOptions) -> xr.Dataset:
         return model.open()
     save_model(writer, model, locate(options.output))
     return Result(locate(options.output)).open()
+
+
+def refresh(workspace: Workspace, options: TrainOptions, name: str) -> None:
+    """Train a stored model again, with the encoder that it had."""
+    earlier = workspace.pointed(name)
+    encoder = earlier.attrs.get("encoder") if earlier else None
+    train(**vars(replace(options, model=encoder["name"] if encoder else None)))
 
 
 def _prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:

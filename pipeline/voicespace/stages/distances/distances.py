@@ -1,7 +1,7 @@
 """`distances`: how unlike every two speakers are, by each metric."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, replace
 from functools import partial
@@ -95,6 +95,9 @@ class DistancesOptions(Options):
         if self.published and others:
             raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
+    def remembered(self) -> dict[str, Any]:
+        return self.key(seed=self.seed, model=None)
+
     def results(self) -> list[str]:
         return [f"distances/{metric}" for metric in self.metrics] or ["distances"]
 
@@ -114,11 +117,42 @@ def distances(options: DistancesOptions) -> xr.Dataset:
         (1, 36, 36)
     """
     store = Workspace.open(options.workspace)
+    results = _computed(store, options)
+    for name in BUILT_IN_METRICS if options.published else ():
+        if name not in PUBLISHED and store.forget(f"distances/{name}"):
+            log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
+    return join_matrices(store, results)
+
+
+def refresh(workspace: Workspace, options: DistancesOptions, name: str) -> None:
+    """Compute a metric again, with those that were asked for with it and any that the corpus now allows."""
+    metric, stored = name.partition("/")[2], workspace.names("distances")
+    skipped = [
+        other
+        for other in BUILT_IN_METRICS
+        if metric not in ("", other)
+        and (
+            workspace.last_options(pointer) != workspace.last_options(name)
+            if (pointer := f"distances/{other}") in stored
+            else workspace.is_declined(pointer)
+        )
+    ]
+    # The options name neither a model's metric nor, in an earlier release, any other.
+    if metric in ("neural", "uncertainty") or (metric and "metrics" not in workspace.last_options(name)):
+        options = replace(options, metrics=[metric])
+    wrong = None if "dtw" in skipped else next(iter(workspace.watched("distances/dtw").files), None)
+    _computed(workspace, replace(options, wrong=wrong), skipped)
+
+
+def _computed(store: Workspace, options: DistancesOptions, skipped: Collection[str] = ()) -> list[Result]:
+    """Return the result of each metric that is wanted and that the corpus allows."""
     pool = _pool(store, options)
     if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):
         store_uncertainty(pool.corpus, recogniser)
     results = []
     for name, asked in _wanted(store, pool, options).items():
+        if name in skipped:
+            continue
         try:
             results.append((_manner_result if name in MANNER else _result)(store, name, pool, options))
         except Unavailable as error:
@@ -127,7 +161,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
                 raise InputError(f"{name} cannot be computed: {reason}.") from None
             log.warning("%s is left out: %s.", name, reason)
             store.forget(f"distances/{name}")
-    return join_matrices(store, results)
+    return results
 
 
 def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> dict[str, bool]:
@@ -159,9 +193,6 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
             wanted[name] = asked
         elif not store.pointed(manner.kind):
             store.forget(f"distances/{name}")
-    for name in BUILT_IN_METRICS if options.published else ():
-        if name not in PUBLISHED and store.forget(f"distances/{name}"):
-            log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
     return wanted
 
 

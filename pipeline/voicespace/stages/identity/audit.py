@@ -22,6 +22,7 @@ from voicespace.stages.identity.judging import find_strays, judge_ids
 from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
 from voicespace.stages.identity.own_embeddings import take_embeddings
 from voicespace.stages.identity.suggestions import NamedTakes, suggested_rows
+from voicespace.stages.shared import refreshing
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.corpus import Corpus
@@ -69,6 +70,9 @@ class AuditOptions(Options):
     def check(self) -> None:
         if self.model and self.embeddings:
             raise InputError("Give --model or --embeddings, not both.")
+
+    def remembered(self) -> dict[str, object]:
+        return {"seed": self.seed}
 
     def results(self) -> list[str]:
         return ["audit"]
@@ -120,19 +124,18 @@ def audit(options: AuditOptions) -> xr.Dataset:
         0
     """
     workspace = Workspace.open(options.workspace)
-    corpus = Corpus.open(workspace, if_stale="warn")
+    corpus = Corpus.open(workspace)
     features = corpus.features
     writer = Writer(workspace, [options.embeddings], options.force)
     if options.output:
         writer.check_table(options.output)
     named = NamedTakes(workspace)
     split = GivenSplit.find(workspace, corpus, options.split)
-    stored = _behind_own_split(workspace, options) or _stored(workspace, options, corpus, named)
+    refreshing.refresh(corpus, "distances")
+    stored = _behind_own_split(corpus, options) or _stored(workspace, options, corpus, named)
     result = open_located(stored, features)
     if split:
-        leaks = split.checked(
-            workspace, stored, named, options.seed, set(Choices(workspace, "").people(IDS).speaker)
-        )
+        leaks = split.checked(workspace, stored, named, options.seed, _confirmed(workspace))
         result = result.merge(leaks.open(), combine_attrs="override")
     else:
         workspace.forget("leaks")
@@ -142,9 +145,25 @@ def audit(options: AuditOptions) -> xr.Dataset:
     return result.assign_attrs(output=str(options.output))
 
 
-def _behind_own_split(workspace: Workspace, options: AuditOptions) -> Result | None:
+def refresh(workspace: Workspace, options: AuditOptions, name: str) -> None:
+    """Compute the `audit` again, with any embeddings that it had, or else its check for `leaks`."""
+    corpus, named = Corpus.open(workspace), NamedTakes(workspace)
+    if name == "audit":
+        watched = workspace.watched("audit")
+        embeddings = next(iter(watched.places.get("embeddings") or watched.files), None)
+        _stored(workspace, replace(options, embeddings=embeddings), corpus, named)
+    elif split := GivenSplit.find(workspace, corpus, None):
+        split.checked(workspace, workspace.require("audit"), named, options.seed, _confirmed(workspace))
+
+
+def _confirmed(workspace: Workspace) -> set[str]:
+    """Return the ids that the user has confirmed to be people."""
+    return set(Choices(workspace, "").people(IDS).speaker)
+
+
+def _behind_own_split(corpus: Corpus, options: AuditOptions) -> Result | None:
     """To check the workspace's own split, the current audit serves. A new one would outdate that split."""
-    word, _, result = workspace.state("audit")
+    word, _, result = refreshing.state_of(corpus, "audit")
     if options.split != OWN_SPLIT or options.model or options.embeddings or word != "current" or not result:
         return None
     return result if result.attrs["algorithm_version"] == _VERSION else None
@@ -163,7 +182,8 @@ def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: 
     metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
     material = _Material(corpus, named, embeddings, metrics, personal_details(speaker_table(workspace)))
     key = options.key(**material.key(), answers=workspace.decisions.last_row(ANSWERED["audit"]))
-    watched = Watched.of([options.embeddings])
+    places = {"embeddings": [str(locate(options.embeddings))]} if options.embeddings else {}
+    watched = replace(Watched.of([options.embeddings]), places=places)
     recipe = Recipe("audit", _VERSION, key, {"features": features}, options.seed, watched=watched)
     return build(workspace, recipe, partial(_audit, material))
 

@@ -51,7 +51,7 @@ def similar(options: SimilarOptions) -> xr.Dataset:
         (3, 's0007')
     """
     workspace = Workspace.open(options.workspace)
-    corpus = Corpus.open(workspace, if_stale="warn")
+    corpus = Corpus.open(workspace)
     features, measured = corpus.features, corpus.traits
     speaker = Ids(measured.index)(options.voice) if isinstance(options.voice, str) else None
     heard = None if speaker else _read(options.voice, features, list(measured.index))

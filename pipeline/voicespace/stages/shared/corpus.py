@@ -5,11 +5,9 @@ among them, the result gives *verdicts*: it says why a take is not to be used. W
 what `ingest` found.
 """
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -19,17 +17,14 @@ from voicespace.acoustics.audit import NOT_SPEECH
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.stages.shared.answers import warn_of_unread_answers
 from voicespace.stages.shared.languages import language_code
-from voicespace.stages.shared.refreshing import refresh
+from voicespace.stages.shared.refreshing import refresh_check
 from voicespace.stages.shared.retaking import apply_answers
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
-from voicestore.errors import InputError, StaleResult
 from voicestore.inputs.audio import Clip
 from voicestore.store.results import Result, digest
 from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import audio_paths, clips_of, column, raw_of, take_ids
-from voicestore.store.workspace import Workspace, command_for
-
-log = logging.getLogger("voicespace")
+from voicestore.store.workspace import Workspace
 
 # If more than this fraction of the takes is not speech, as with sustained vowels, that is intended.
 _NEARLY_ALL = 0.8
@@ -65,38 +60,23 @@ class Corpus:
     inputs: Mapping[str, Result | None] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, workspace: Workspace, if_stale: Literal["raise", "warn", "ignore"] = "raise") -> "Corpus":
+    def open(cls, workspace: Workspace) -> "Corpus":
         """Return the corpus with people's answers and the verdicts of `check` applied.
 
-        A check that is out of date is run again first.
-
-        Args:
-            if_stale: What to do if the verdicts cannot be updated. "warn" and "ignore" go on without them.
+        A check that is out of date or damaged is run again first.
 
         Raises:
-            StaleResult: The features are out of date, or the verdicts are.
+            StaleResult: The features are out of date.
         """
         features = workspace.require("features")
-        try:
-            refresh(workspace, "check")
-        except (InputError, OSError) as error:
-            if if_stale == "raise":
-                raise
-            log.warning("The check could not be updated: %s", error)
+        refresh_check(workspace)
         warn_of_unread_answers(workspace)
-        verdicts = {kind: _current(workspace, kind, if_stale) for kind in _joined_kinds(verdicts=True)}
-        return cls(workspace, features, verdicts)
+        return cls(workspace, features, {kind: workspace.find(kind) for kind in _joined_kinds(verdicts=True)})
 
     @classmethod
     def as_ingested(cls, workspace: Workspace, features: Result | None = None) -> "Corpus":
         """Return the corpus without the verdicts of `check`. By default it has the current `features`."""
         return cls(workspace, features or workspace.require("features"))
-
-    def require_verdicts(self) -> None:
-        """Raise `StaleResult` if the corpus was opened without verdicts because they are out of date."""
-        for kind, result in self.inputs.items():
-            if result is None:
-                _current(self.workspace, kind, "raise")
 
     @cached_property
     def takes(self) -> pd.DataFrame:
@@ -156,6 +136,12 @@ class Corpus:
         changed = self.takes["take"][self.takes.used != has_speech(self.takes)]
         return {"left_out": digest(changed.tolist())} if len(changed) else {}
 
+    def verdict_key_of(self, speakers: Sequence[str]) -> dict[str, str]:
+        """Return a `verdict_key` for these speakers only, so that other speakers do not change it."""
+        unused = ~self.takes.used & (self.takes.speech_frames > 0)
+        positions = [np.flatnonzero(unused[self.takes.speaker == speaker]).tolist() for speaker in speakers]
+        return {"left_out": digest(positions)} if any(positions) else {}
+
     @cached_property
     def content_keys(self) -> pd.Series:
         """For each take, a hash of all that decides its frames."""
@@ -173,7 +159,7 @@ class Corpus:
     @cached_property
     def measured_by(self) -> dict[str, Result | None]:
         """The results that add columns and give no verdicts, by kind. None if absent or out of date."""
-        return {kind: _current(self.workspace, kind, "skip") for kind in _joined_kinds(verdicts=False)}
+        return {kind: _current(self.workspace, kind) for kind in _joined_kinds(verdicts=False)}
 
     @cached_property
     def measures(self) -> pd.DataFrame:
@@ -230,7 +216,7 @@ class Corpus:
         takes = self.takes
         source = self.workspace.find("measures") or self.features
         measured = pd.DataFrame({name: source.read(name) for name in measure_names() if source.has(name)})
-        if uncertainty := _current(self.workspace, "uncertainty", "ignore"):
+        if uncertainty := _current(self.workspace, "uncertainty"):
             measured = measured.join(_columns_of(uncertainty, takes["take"]))
         return measured.where(takes.used).groupby(takes.speaker).median()
 
@@ -283,27 +269,9 @@ def _joined_kinds(*, verdicts: bool) -> list[str]:
     return [kind for kind, names in SCHEMA.items() if "take" in names and ("unused" in names) == verdicts]
 
 
-def _current(
-    workspace: Workspace, kind: str, if_stale: Literal["raise", "warn", "skip", "ignore"]
-) -> Result | None:
-    """Return the current result of a kind, or None if it is absent or out of date.
-
-    "skip" and "ignore" both pass over a stale result silently. Only "ignore" passes over a damaged result.
-    """
-    name = workspace.latest(kind)
-    state = workspace.state(name)
-    if state.word == "stale" and if_stale == "warn":
-        log.warning("%s is out of date, so its columns are left out. Run %s again.", kind, command_for(kind))
-    elif (state.word == "stale" and if_stale == "raise") or (
-        state.word == "damaged" and if_stale != "ignore"
-    ):
-        try:
-            workspace.require(name)
-        except StaleResult as error:
-            raise StaleResult(
-                f"{error} It says which takes are not to be used. "
-                f"To do without it, run `voicespace forget {workspace} {kind}`."
-            ) from error
+def _current(workspace: Workspace, kind: str) -> Result | None:
+    """Return the current result of a kind, or None if it is absent, out of date or damaged."""
+    state = workspace.state(workspace.latest(kind))
     return state.result if state.word == "current" else None
 
 

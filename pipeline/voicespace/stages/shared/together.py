@@ -10,7 +10,6 @@ from voicespace.acoustics.arrays import Integers, Mask, components
 from voicespace.identity.ties import mostly_copies, tied_by_copies
 from voicespace.stages.shared.corpus import Corpus, has_speech
 from voicespace.stages.shared.speakers import speaker_table
-from voicestore.errors import StaleResult
 from voicestore.inputs.speakers import SAME_PERSON as SAME_PERSON
 from voicestore.store.results import Result
 from voicestore.store.workspace import Workspace
@@ -60,13 +59,7 @@ def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corp
     Raises:
         StaleResult: The audit is out of date. To go on without it could let one person into two panels.
     """
-    try:
-        audit = workspace.find("audit")
-    except StaleResult as error:
-        raise StaleResult(
-            f"{error} It keeps one person under two ids from being chosen twice, or put in two panels. "
-            f"To do without it, run `voicespace forget {workspace} audit`."
-        ) from error
+    audit = workspace.find("audit")
     twins = np.empty((2, 0), object)
     copies = np.empty((2, 0), np.int64)
     if audit:

@@ -42,7 +42,7 @@ def forget(options: ForgetOptions) -> list[str]:
     for name, questions in {"corrections": (MERGE, FILING), "overruled": (QUALITY,)}.items():
         if len(workspace.decisions.standing(*questions)):
             decided[name] = "", questions
-    names = list(dict.fromkeys([*workspace.names(), *decided]))
+    names = list(dict.fromkeys([*workspace.names(), *decided, "audit"]))
     meanings = {name: [name] for name in names}
     for name in names:
         kind, _, own = name.partition("/")
@@ -57,4 +57,6 @@ def forget(options: ForgetOptions) -> list[str]:
             with workspace.deciding("forget") as add:
                 add(Choices(workspace, scope).reset_rows(*questions))
         workspace.forget(name)
+        if name.partition("/")[0] in ("audit", "distances"):
+            workspace.decline(name)
     return forgotten

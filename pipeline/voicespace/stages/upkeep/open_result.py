@@ -2,7 +2,9 @@
 
 import xarray as xr
 
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import current_matrices, join_matrices
+from voicespace.stages.shared.refreshing import REFRESHED, refresh, try_refresh
 from voicespace.stages.shared.speakers import speaker_table
 from voicestore.files import PathLike
 from voicestore.inputs.speakers import join_speakers
@@ -12,7 +14,7 @@ from voicestore.store.workspace import Workspace
 
 
 def open_result(workspace: PathLike, name: str) -> xr.Dataset:
-    """Open a result lazily. It is whole and up to date, or this raises.
+    """Open a result lazily. A check, distances, an audit or a model is first updated, if it needs to be.
 
     Args:
         name: A full name, such as ``"selection/200"``, or a kind, such as ``"selection"``, for the
@@ -24,6 +26,11 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
         (36, 8)
     """
     store = Workspace.open(workspace)
+    if name.partition("/")[0] in REFRESHED and store.state("features").word == "current":
+        corpus = Corpus.open(store)
+        refresh(corpus, name if name == "distances" or "/" in name else store.latest(name))
+        if name == "audit":
+            try_refresh(corpus, "leaks")
     if name == "distances":
         return as_result(join_matrices(store, list(current_matrices(store).values())))
     result = store.require(name if "/" in name else store.latest(name))

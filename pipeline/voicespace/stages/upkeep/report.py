@@ -16,6 +16,7 @@ from voicespace.reporting.page import render
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.shared.personal import Columns, header_words, speaker_headers, withheld_columns
+from voicespace.stages.shared.refreshing import state_of, try_refresh
 from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.upkeep.clips import add_clips
 from voicespace.stages.upkeep.tables import speakers_with_panels
@@ -68,8 +69,10 @@ def report(options: ReportOptions) -> str:
     writer = Writer(workspace, force=options.force)
     writer.check(page)
     is_ingested = workspace.state("features").word == "current"
-    # The page lists what is out of date among its omissions.
-    corpus = Corpus.open(workspace, if_stale="ignore") if is_ingested else None
+    corpus = Corpus.open(workspace) if is_ingested else None
+    for kind in ("distances", "audit", "leaks"):
+        if corpus:
+            try_refresh(corpus, kind)
     contents, results = _gather(workspace, corpus)
     _withhold_columns(contents, workspace, corpus, options.columns)
     tables = {locate(options.tables) / n: frame for n, frame in contents.exports()} if options.tables else {}
@@ -92,7 +95,7 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
     """The current results. The page says which others it leaves out, and holds no path of this machine."""
     contents, results = Contents(workspace.root.name), {}
     for name in workspace.names():
-        word, _, result = workspace.state(name)
+        word, _, result = state_of(corpus, name) if corpus else workspace.state(name)
         if word == "current" and result:
             results[name] = result
         else:

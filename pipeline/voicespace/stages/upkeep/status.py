@@ -3,7 +3,9 @@
 import pandas as pd
 
 from voicespace.engine.options import Options, WorkspaceFolder, command
+from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.listing import Sources, taken_in
+from voicespace.stages.shared.refreshing import state_of
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
 from voicestore.inputs.columns import among, text_column
@@ -32,8 +34,11 @@ def status(options: StatusOptions) -> pd.DataFrame:
     """
     workspace = Workspace.open(options.workspace)
     rows: list[tuple[str, str, str, str]] = []
+    has_verdicts = workspace.state("features").word == "current"
+    has_verdicts = has_verdicts and workspace.state("check").word in ("current", "absent")
+    corpus = Corpus.open(workspace) if has_verdicts else None
     for name in workspace.names():
-        state = workspace.state(name)
+        state = state_of(corpus, name) if corpus else workspace.state(name)
         note = state.cause or ("synthetic" if state.result and state.result.attrs["synthetic"] else "")
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
     word, _, features = workspace.as_filed.state("features")

@@ -32,7 +32,7 @@ def takes(workspace: PathLike) -> pd.DataFrame:
         1   s0001   p002  True
     """
     store = Workspace.open(workspace)
-    corpus = Corpus.open(store, if_stale="warn")
+    corpus = Corpus.open(store)
     for kind, result in corpus.measured_by.items():
         if result is None and store.pointed(kind):
             log.warning(
@@ -63,7 +63,7 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
     """
     store = Workspace.open(workspace)
     is_ingested = store.pointed("features") or not store.pointed("speakers")
-    return speakers_with_panels(store, Corpus.open(store, if_stale="warn") if is_ingested else None)
+    return speakers_with_panels(store, Corpus.open(store) if is_ingested else None)
 
 
 def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.DataFrame:
