@@ -13,6 +13,7 @@ from voicespace.stages.shared.personal import is_safe
 FIRST = ["Anna", "Bram", "Chloé", "Dmitri", "Eero", "Fatma", "Goran", "Hana", "Iker", "Joana", "Kofi", "Lena"]
 PERSONAL = {
     "full name": lambda k: f"{FIRST[k]} {FIRST[-k]}sen",
+    "shared full name": lambda k: ["Ann Berg", "Jean de la TOUR"][k % 2],
     "first name": lambda k: FIRST[k],
     "Chinese name": lambda k: "王李张刘陈杨赵黄周吴徐孙"[k] + "伟",
     "e-mail": lambda k: f"p{k}@example.org",
@@ -31,6 +32,7 @@ PERSONAL = {
 SAFE = {
     "sex": lambda k: ["male", "female"][k % 2],
     "region": lambda k: ["Nord", "Süd"][k % 2],
+    "room": lambda k: f"Studio {'AB'[k % 2]}",
     "height": lambda k: 160 + 3 * k,
     "score": lambda k: 0.25 * k,
     "rate": lambda k: [16000, 44100][k % 2],

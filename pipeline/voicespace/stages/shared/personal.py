@@ -33,15 +33,17 @@ _WANTED = re.compile(
     r"(speaker |native |first )?(sexe?|sexo|sesso|gender|genre|g[eé]nero|geschlecht|пол|性别|性別|성별"
     r"|[aâ]ge( group| range| band)?|alter|edad|idade|età|leeftijd|возраст|年龄|年齢|나이"
     r"|accents?|akzent|acento|accento|sotaque|акцент|口音|diale[ck]t[eo]?|variant"
-    r"|lang(uage)?|locale|l1|[eé]motion|style|corpus|split|subset)"
+    r"|lang(uage)?|locale|l1|[eé]motion|style|corpus|split|subset)( name| id| label)?"
 )
 # Words in a header that mark a personal detail, even where several speakers share a value.
 _PERSONAL = re.compile(
     r"\b((first|last|sur|full|user|nick|vor|nach)?name|(pr[eé])?nom|nombre|apellidos?|(cog)?nome|naam"
-    r"|имя|фамилия|contact|annotator|operator|notes?|comments?|id|dob|born|zip|plz|lat|lon|lng)\b"
+    r"|имя|фамилия|contact|annotator|operator|notes?|comments?|dob|born|zip|plz|lat|lon|lng)\b"
     r"|birth|geburt|naissance|nacimiento|nasci|рожд|出生|生年|姓|名前|氏名|이름"
     r"|add?ress|street|post(al| ?code)|latitude|longitude"
 )
+# Words in a header that mark numbers as codes and not as measurements.
+_CODE = re.compile(r"\b(id|no|nr|code|account|номер)\b|num(ber|mer|[eé]ro)$")
 # An e-mail or web address, a path, a date, or the digits of a telephone, account or id number.
 _CONTACT = (
     r"\S@\S|^@|://|www\.|^(?:/[^/]+/.*[^/]$|~/|[A-Za-z]:[/\\]|\\\\)"
@@ -128,10 +130,11 @@ def is_safe(header: str, values: pd.Series, speakers: pd.Series, texts: pd.Serie
     # A person's details are the same in all their takes, but for an occasional slip.
     per_speaker = pairs.speaker.value_counts()[given.speaker.value_counts() > 1]
     varies = bool((per_speaker > 1).mean() > 0.5)
-    is_wanted = bool(_WANTED.fullmatch(header_words(header)))
-    if _PERSONAL.search(header_words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))):
+    title = header_words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))
+    is_wanted = bool(_WANTED.fullmatch(title))
+    if _PERSONAL.search(title) and not is_wanted:
         return False
-    if pd.api.types.is_numeric_dtype(values):
+    if pd.api.types.is_numeric_dtype(values) and (varies or not _CODE.search(title)):
         return _is_measurement(pairs.value.astype(float), varies=varies, is_wanted=is_wanted)
 
     words = pairs.value.astype("str")
@@ -153,8 +156,8 @@ def _is_measurement(numbers: pd.Series, *, varies: bool, is_wanted: bool) -> boo
     if varies:
         return bool(size.median() < 1e6)
     if size.max() >= 1000:
-        is_round = (size % 50 == 0).all() and size.max() < 1e6
-        return bool(is_round or (size.max() < 1e4 and _is_shared(numbers.astype("str"))))
+        is_amount = ((size % 50 == 0).all() or (size % 1 != 0).mean() > 0.5) and size.max() < 1e6
+        return bool(is_amount or (size.max() < 1e4 and _is_shared(numbers.astype("str"))))
     if is_wanted:
         return True
     if (numbers % 1 == 0).all():
@@ -167,15 +170,24 @@ def _is_measurement(numbers: pd.Series, *, varies: bool, is_wanted: bool) -> boo
 def _is_shared(words: pd.Series) -> bool:
     """Return whether values are few and shared, as categories are and even common first names are not."""
     counts = words.value_counts()
-    like_names = [
-        word for word in counts.index if " " in word and (word.istitle() or re.search(r"\d.* .* ", word))
-    ]
-    least = _NAME_SHARED_BY if 2 * len(like_names) > len(counts) else _SHARED_BY
-    if len(counts) > min(len(words) / least, 3 * math.sqrt(len(words))):
+    if len(counts) > min(len(words) / _SHARED_BY, 3 * math.sqrt(len(words))):
+        return False
+    names = [word for word in counts.index if _is_like_a_name(word)]
+    like_names = names + [word for word in counts.index if word.count(" ") > 1 and re.search(r"\d", word)]
+    if len(names) == len(counts):
+        return False
+    if 2 * len(like_names) > len(counts) > len(words) / _NAME_SHARED_BY:
         return False
     # The commonest value does not count, since it may be a placeholder such as "not given".
     alone = counts.index[counts == 1]
     return len(alone) <= counts.iloc[1:].sum() / 4 or (len(alone) == 1 and alone[0] not in like_names)
+
+
+def _is_like_a_name(value: str) -> bool:
+    """Return whether a value has no digits, and starts and ends with a word that has a capital letter."""
+    first, *others = value.split() or [""]
+    is_capitalised = bool(others) and first[:1].isupper() and others[-1][:1].isupper() and len(others[-1]) > 1
+    return is_capitalised and not re.search(r"\d", value)
 
 
 def _resembles(words: pd.Series, texts: pd.Series) -> bool:
