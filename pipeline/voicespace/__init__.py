@@ -17,6 +17,7 @@ _HOMES = {
     **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
     **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
     **dict.fromkeys(("takes", "speakers", "decisions"), "voicespace.stages.upkeep.tables"),
+    **dict.fromkeys(("audio", "frames"), "voicespace.stages.upkeep.signals"),
     "Folds": "voicespace.stages.choosing.folds",
     "open_result": "voicespace.stages.upkeep.open_result",
 }

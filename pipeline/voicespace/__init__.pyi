@@ -23,6 +23,8 @@ from voicespace.engine.cluster.settings import Slurm as Slurm
 from voicespace.reporting import figures as figures
 from voicespace.stages.choosing.folds import Folds as Folds
 from voicespace.stages.upkeep.open_result import open_result as open_result
+from voicespace.stages.upkeep.signals import audio as audio
+from voicespace.stages.upkeep.signals import frames as frames
 from voicespace.stages.upkeep.tables import decisions as decisions
 from voicespace.stages.upkeep.tables import speakers as speakers
 from voicespace.stages.upkeep.tables import takes as takes
@@ -50,7 +52,7 @@ def audit(
         split: Check the split in this column for leaks, and exit with 3 if it has any. `panel` is the
             workspace's own. Default: the one checked last, or else `subset`; `none` checks none.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
-            hub. Default: the one used last, if any.
+            hub. Default: the one used last; `none` uses none.
         embeddings: Your own vector for each utterance, named by its name or path.
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Seed of all random choices.
@@ -92,7 +94,7 @@ def check(
         min_bandwidth: The narrowest band. Default: judged by the corpus.
         recogniser: A Whisper or CTC model, on the hub or in a folder, for texts that have under three
             readers. Default: the one given last; `none` uses none.
-        language: For Whisper, such as fr. Default: the one that it hears most.
+        language: For Whisper: that of takes with no language of their own. Default: guessed.
         output: Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.
         force: Replace a file that voicespace did not write, unless it is an input.
 
@@ -254,9 +256,9 @@ def distances(
         published: Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability.
         refit: Fit each metric to today's pool, and so get what a new workspace would.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
-            hub. It adds the metric `neural`.
-        recogniser: A CTC speech recogniser, such as facebook/wav2vec2-base-960h. It adds the metric
-            `uncertainty`.
+            hub. It adds the metric `neural`, and `none` removes it.
+        recogniser: A CTC speech recogniser, such as facebook/wav2vec2-base-960h. It adds `uncertainty`, and
+            `none` removes it.
         prompts: Use only these prompts.
         wrong: A table of `speaker` and `unit`: takes that dtw must leave out.
         screen: Set aside takes that are unlike other speakers' takes of their unit.
@@ -297,7 +299,7 @@ def evaluate(
         prompts: Default: those that the model held out, or that the folder has.
         name: Store the scores under this name. Default: the speakers' and the systems' names.
         output: A table of each sentence's scores.
-        recogniser: A CTC model for character error, or none. With the neural extra, default:
+        recogniser: A CTC or Whisper model for character error, or none. Default for English:
             facebook/wav2vec2-base-960h.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
             hub. It judges similarity. Default: the one used last, or none.
@@ -777,7 +779,7 @@ def similar(
         voice: A speaker's id, or an audio file.
         n: How many speakers to list.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
-            hub. Default: the one used last, if any.
+            hub. Default: the one used last; `none` uses none.
 
     Returns:
         `distance(speaker)`, nearest first, with each one's traits and the speaker table's columns.

@@ -214,6 +214,11 @@ class Workspace:
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
         self._changes.pop(result.path.name, None)
 
+    def revision(self, name: str) -> tuple[object, ...]:
+        """Return a cheap value that changes when the named result is replaced or a decision is added."""
+        pointer = _read_pointer(self._pointer(name)) if self._pointer(name).exists() else None
+        return pointer, len(log.log_files(self.root / "decisions"))
+
     def request(self, name: str) -> str:
         return _read_pointer(self._pointer(name)).request
 

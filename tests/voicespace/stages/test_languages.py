@@ -52,3 +52,22 @@ def test_multilingual_librispeech_names_its_language_in_its_folder(listing, tmp_
         shutil.copy(path, folder / f"{number}_7_000000.wav")
     vs.ingest(tmp_path / "mls_polish_opus/dev", tmp_path / "study")
     assert set(vs.takes(tmp_path / "study").language) == {"pl"}
+
+
+@pytest.mark.slow
+def test_whisper_uses_each_takes_language_and_says_what_it_guessed(data, tmp_path):
+    tables = []
+    for folder, language in {"fr": "", "ru": "Russian", "tr": "tur", "eu": "Kabyle"}.items():
+        table = pd.read_csv(data / f"common-voice/{folder}/validated.tsv", sep="\t", quoting=3).head(2)
+        paths = [str(data / f"common-voice/{folder}/clips/{name}") for name in table.path]
+        tables.append(
+            pd.DataFrame({"path": paths, "speaker": folder, "text": table.sentence, "lang": language})
+        )
+    vs.ingest(pd.concat(tables, ignore_index=True), tmp_path)
+    found = vs.check(tmp_path, recogniser="openai/whisper-tiny")
+    used = vs.open_result(tmp_path, "transcripts").language.values.tolist()
+    assert used == ["", "", "fr", "fr", "ru", "ru", "tr", "tr"]
+    assert "guessed fr for the 2 takes" in found.attrs["languages"]
+    assert "cannot check these languages: kab (2 takes)" in found.attrs["languages"]
+    assert not any(why.startswith("another text") for why in found.retake_reason.values)
+    assert "guessed" not in vs.check(tmp_path, language="fr_FR").attrs["languages"]

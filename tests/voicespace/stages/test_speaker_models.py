@@ -101,3 +101,19 @@ def test_each_take_is_heard_once_whatever_asks_and_however_the_project_grows_or_
     expected = np.array([x_vector(model, *soundfile.read(path)) for path in features.audio_path.values])
     stored = vs.open_result(project / "work", "embeddings").embedding.values
     np.testing.assert_allclose(stored, expected / np.linalg.norm(expected, axis=1, keepdims=True), atol=1e-3)
+
+
+def test_none_turns_the_model_off_until_one_is_named_again(tmp_path):
+    study, model = tmp_path / "study", tiny_onnx(tmp_path / "model.onnx", "feats")
+    vs.synth(tmp_path / "corpus", speakers=6, prompts=2)
+    vs.ingest(tmp_path / "corpus", study)
+    assert "neural" in vs.distances(study, metrics="voice", model=model).metric
+    assert not vs.similar(study, "s0001", model="none").attrs["by_model"]
+    assert vs.similar(study, "s0001").attrs["by_model"]
+    assert "neural" not in vs.distances(study, metrics="voice", model="none", recogniser="none").metric
+    assert not vs.similar(study, "s0001").attrs["by_model"]
+    vs.audit(study, model=model)
+    vs.audit(study, model="none")
+    assert not any("speaker model" in source for source in vs.audit(study).attrs["evidence"])
+    with pytest.raises(vs.InputError, match="cannot work without a model"):
+        vs.group(tmp_path / "corpus", model="none", output=tmp_path / "manifest.csv")

@@ -45,11 +45,15 @@ def check(result: xr.Dataset) -> Summary:
     unused = [why for why in result.unused.values if why]
     if unused or result.sizes["overruled"]:
         answer.append(f"Not used: {tally(unused) or 'none'}. Overruled: {result.sizes['overruled']:,}.")
+    if languages := result.attrs.get("languages"):
+        answer.append(languages)
     attention = []
     if unread := result.attrs["unread"]:
         cure = (
             "give --recogniser" if result.attrs["has_texts"] else "ingest their texts, and give --recogniser"
         )
+        if languages:
+            cure = "ingest their texts, and give a --recogniser that knows their language"
         attention.append(
             f"The words of {unread:,} takes were not checked, as too few others read them: {cure}."
         )

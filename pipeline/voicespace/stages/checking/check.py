@@ -17,12 +17,13 @@ from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceF
 from voicespace.reporting.tables.check import retake_table
 from voicespace.stages.checking.delivery import takes_to_check
 from voicespace.stages.checking.findings import Limits, faults, readers_differ
-from voicespace.stages.checking.hearing import hear, heard_in
+from voicespace.stages.checking.hearing import describe_languages, hear, heard_in
 from voicespace.stages.checking.inspecting import evidence_of, inspect
 from voicespace.stages.checking.retakes import COLUMNS, MISSING, listed
 from voicespace.stages.checking.table import RetakeFile, own_table, remember_cells
 from voicespace.stages.shared.answers import record_answers
 from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.languages import Language
 from voicespace.stages.shared.model_choice import chosen_model
 from voicespace.stages.shared.pretrained import ModelName
 from voicestore.errors import InputError
@@ -67,7 +68,8 @@ class CheckOptions(Options):
         ),
     ] = None
     language: Annotated[
-        str | None, Flag("For Whisper, such as fr. Default: the one that it hears most.", "L", keyed=False)
+        Language | None,
+        Flag("For Whisper: that of takes with no language of their own. Default: guessed.", "L", keyed=False),
     ] = None
     output: Annotated[
         Location | None,
@@ -168,9 +170,7 @@ def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | N
 def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
     """Return the current check for these options, computing what is missing."""
     features, measures = workspace.require("features"), workspace.require("measures")
-    model = (
-        None if options.recogniser == "none" else chosen_model(workspace, "transcripts", options.recogniser)
-    )
+    model = chosen_model(workspace, ["transcripts"], options.recogniser)
     if options.language and not model:
         raise InputError("--language is for a recogniser. Give --recogniser too.")
     takes = takes_to_check(Corpus.as_ingested(workspace, features), measures)
@@ -178,19 +178,19 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
     takes = takes.join(evidence_of(inspection))
     takes["is_compared"] = takes.order.notna() & ~readers_differ(takes)
     transcripts = None
-    if model is None:
-        workspace.forget("transcripts")
-    elif (takes.text == "").all():
+    if model and (takes.text == "").all():
         raise InputError(
             "--recogniser needs the takes' texts. Give them to `voicespace ingest` with --prompts."
         )
-    else:
+    if model:
         alone = takes[~takes.is_compared & (takes.text != "") & takes.used]
         transcripts = hear(workspace, features, alone, model, options.language)
 
     takes = takes.join(heard_in(takes, transcripts))
     inputs = {"features": features, "inspection": inspection, "transcripts": transcripts}
-    if takes.is_struck.any():
+    if model:
+        inputs["speakers"] = workspace.find("speakers")
+    if model or takes.is_struck.any():
         inputs["columns"] = workspace.find("columns")
     key = options.key(answers=workspace.decisions.last_row(ANSWERED["check"]))
     compute = partial(_check, features, inspection, takes, watched.settings.get("shown"))
@@ -241,6 +241,7 @@ def _check(
         take_flag=takes.flag,
         unused=takes.unused,
     ).assign_attrs(
+        languages=describe_languages(takes, job.recipe.inputs["transcripts"]),
         unread=int((~takes.is_compared & takes.support.isna() & takes.used).sum()),
         has_texts=bool((takes.text != "").any()),
         usual={name: float(np.nan_to_num(takes[name].median())) for name in ("level", "snr")},

@@ -20,6 +20,7 @@ def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
     takes = corpus.takes.assign(
         arrival=corpus.workspace.subjects().history.arrival,
         is_struck=corpus.own_columns.get(STRUCK, "") == "yes",
+        language=corpus.languages,
         key=corpus.content_keys,
         fingerprint=corpus.fingerprints,
         **{name: column(corpus.features, stored) for name, stored in _STORED.items()},

@@ -2,12 +2,13 @@
 
 import importlib.util
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import Annotated, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pydantic import Field, PlainValidator
 
@@ -23,7 +24,9 @@ from voicespace.reporting.tables.conversion import sentence_scores
 from voicespace.stages.conversion.marks import marking_takes, with_marks
 from voicespace.stages.conversion.speaker_pair import SpeakerPair
 from voicespace.stages.conversion.systems import Hearing, System, system_at
-from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model, vectors_of
+from voicespace.stages.shared.embeddings import MODEL_HELP, vectors_of
+from voicespace.stages.shared.languages import closest_language
+from voicespace.stages.shared.model_choice import SPEAKER_RESULTS, chosen_model
 from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, transcribe, x_vector
 from voicespace.stages.shared.recordings import read_again
 from voicespace.stages.shared.refreshing import refresh
@@ -35,7 +38,6 @@ from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import ROOT, digest
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -79,7 +81,7 @@ class EvaluateOptions(Options):
     recogniser: Annotated[
         ModelName | None,
         Flag(
-            f"A CTC model for character error, or none. With the neural extra, default: {WAV2VEC2}.", "NAME"
+            f"A CTC or Whisper model for character error, or none. Default for English: {WAV2VEC2}.", "NAME"
         ),
     ] = None
     model: Annotated[
@@ -107,6 +109,8 @@ class _Judges(NamedTuple):
     rate: int
     recogniser: Pretrained | None
     verifier: Pretrained | None
+    # By prompt.
+    languages: dict[Hashable, str]
 
 
 @command(EvaluateOptions)
@@ -143,8 +147,8 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     rates = {rate for system in systems for rate in system.rates}
     rate = min(*rates, pair.features.attrs["sample_rate"])
     require_vocoder(rate)
-    judges = _Judges(rate, _recogniser(options, pair), _verifier(options, pair))
     sources, targets = pair.sides(shared[shared.prompt.isin(prompts)])
+    judges = _judges(options, pair, rate, pair.corpus.languages[sources.index].set_axis(sources.prompt))
     texts, marks = sources.text.tolist(), marking_takes(pair, targets, any_words=bool(judges.verifier))
     origin = digest([system.origin for system in systems])
     name, labels = _names(options.name, pair, systems, origin)
@@ -192,7 +196,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         prompts=prompts,
         converted=digest([labels, origin, [system.content for system in systems]]),
         marks=digest([list(marks.columns), audio[marks.to_numpy()].tolist()]),
-        texts=digest(texts),
+        texts=digest([texts, list(judges.languages.values())]),
         recogniser=judges.recogniser and judges.recogniser.weights,
         model=judges.verifier and judges.verifier.weights,
         **pair.verdict_key,
@@ -222,36 +226,29 @@ def _names(
     return name, named[name]
 
 
-def _recogniser(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | None:
-    """The default serves where it can: the other scores do not wait for an extra or a download."""
-    if options.recogniser is not None:
-        return None if options.recogniser == "none" else Pretrained.find(options.recogniser)
-    # The synthetic corpus speaks no language.
-    if pair.features.attrs["synthetic"] or not importlib.util.find_spec("transformers"):
-        return None
+def _judges(options: EvaluateOptions, pair: SpeakerPair, rate: int, languages: pd.Series) -> _Judges:
+    """Return the models that score sentences in these languages, by prompt."""
+    recogniser = chosen_model(pair.workspace, (), options.recogniser)
+    # The default recogniser is optional, so the other scores do not wait for an extra or a download.
+    is_speech = not pair.features.attrs["synthetic"]
+    if options.recogniser is None and is_speech and importlib.util.find_spec("transformers"):
+        try:
+            if others := [code for code in languages.unique() if code and not closest_language(code, ["en"])]:
+                raise InputError(
+                    f"The default recogniser is English. Give a --recogniser for {some(others)}."
+                )
+            recogniser = Pretrained.find(WAV2VEC2)
+        except InputError as error:
+            log.warning("Character error is left out. %s", error)
+    verifier = chosen_model(pair.workspace, SPEAKER_RESULTS, options.model, forget=False)
     try:
-        return Pretrained.find(WAV2VEC2)
-    except InputError as error:
-        log.warning("Character error is left out. %s", error)
-        return None
-
-
-def _verifier(options: EvaluateOptions, pair: SpeakerPair) -> Pretrained | None:
-    if options.model is not None:
-        return None if options.model == "none" else Pretrained.find(options.model)
-    try:
-        return speaker_model(pair.workspace, None) or _of_distances(pair.workspace)
+        if verifier and options.model is None:
+            verifier = Pretrained.find(verifier.name)
     except InputError as error:
         raise InputError(
             f"The workspace used a model. {error} Or score without it, by --model none."
         ) from error
-
-
-def _of_distances(workspace: Workspace) -> Pretrained | None:
-    """Earlier releases kept the model's name with the distances alone."""
-    matrices = filter(None, map(workspace.pointed, workspace.names("distances")))
-    names = [matrix.attrs["model"]["name"] for matrix in matrices if matrix.attrs.get("model")]
-    return Pretrained.find(names[0]) if names else None
+    return _Judges(rate, recogniser, verifier, languages.to_dict())
 
 
 def _stored_vectors(pair: SpeakerPair, judges: _Judges, takes: Integers) -> Sequence[Floats | None]:
@@ -271,7 +268,7 @@ def _score(
     sentences: Sequence[_Sentence],
 ) -> Arrays:
     """For each sentence, `scores` and `transcripts` of each system and the source, and the `marks`."""
-    hearings, (rate, recogniser, verifier) = [prepare() for prepare in systems], judges
+    hearings, (rate, recogniser, verifier, languages) = [prepare() for prepare in systems], judges
     analyse = partial(voice.analyse, rate=rate, level_top=mixed_rates)
     scores, transcripts, marks = [], [], np.full((len(sentences), len(sentences[0].marks)), np.nan)
     for (prompt, source, target, others, stored), mark in zip(sentences, marks, strict=True):
@@ -291,7 +288,9 @@ def _score(
         else:
             mark[present] = [compare(analyse(each), reading).similarity for each in marking]
         scores.append(own)
-        transcripts.append([transcribe(recogniser, each, rate) if recogniser else "" for each in heard])
+        transcripts.append(
+            [transcribe(recogniser, each, rate, languages[prompt]) if recogniser else "" for each in heard]
+        )
     return {"scores": np.array(scores), "transcripts": np.array(transcripts), "marks": marks}
 
 

@@ -32,7 +32,7 @@ from voicespace.engine.options import (
 )
 from voicespace.stages.conversion.speaker_pair import SpeakerPair, pair_name, read_aligned, spans_in
 from voicespace.stages.shared.corpus import Corpus
-from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained, encode
+from voicespace.stages.shared.pretrained import NO_MODEL, WAV2VEC2, ModelName, Pretrained, encode
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs.audio import Clip
@@ -102,7 +102,7 @@ class TrainOptions(Options):
                 f"--pairing and --components need a source's speech, and --backend {name} uses none. "
                 "Give --source without that back end, or leave them out."
             )
-        if self.model and not kind.layers:
+        if self.model not in (None, NO_MODEL) and not kind.layers:
             raise InputError(
                 f"--backend {name} uses no pretrained model. Leave --model out, or name another."
             )

@@ -24,10 +24,10 @@ from voicespace.stages.distances.manner import compute_manner
 from voicespace.stages.distances.uncertainty import store_uncertainty
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.corpus import FRAME_COLUMNS, Corpus
-from voicespace.stages.shared.embeddings import MODEL_HELP, speaker_model
+from voicespace.stages.shared.embeddings import MODEL_HELP
 from voicespace.stages.shared.matrices import BUILT_IN_METRICS, join_matrices
-from voicespace.stages.shared.model_choice import chosen_model
-from voicespace.stages.shared.pretrained import WAV2VEC2, ModelName, Pretrained
+from voicespace.stages.shared.model_choice import SPEAKER_RESULTS, chosen_model
+from voicespace.stages.shared.pretrained import NO_MODEL, WAV2VEC2, ModelName
 from voicestore.errors import DamagedResult, InputError, some
 from voicestore.files import PathLike, locate
 from voicestore.inputs.speakers import ID_HEADERS
@@ -62,11 +62,13 @@ class DistancesOptions(Options):
     refit: Annotated[
         bool, Flag("Fit each metric to today's pool, and so get what a new workspace would.")
     ] = False
-    model: Annotated[ModelName | None, Flag(f"{MODEL_HELP} It adds the metric `neural`.", "MODEL")] = None
+    model: Annotated[
+        ModelName | None, Flag(f"{MODEL_HELP} It adds the metric `neural`, and `none` removes it.", "MODEL")
+    ] = None
     recogniser: Annotated[
         ModelName | None,
         Flag(
-            f"A CTC speech recogniser, such as {WAV2VEC2}. It adds the metric `uncertainty`.",
+            f"A CTC speech recogniser, such as {WAV2VEC2}. It adds `uncertainty`, and `none` removes it.",
             "MODEL",
             keyed=False,
         ),
@@ -90,13 +92,16 @@ class DistancesOptions(Options):
 
     def check(self) -> None:
         known("--vowel", list(self.vowels or {}), VOWELS)
-        others = [name for name in self.metrics if name not in PUBLISHED] + ["--model"] * bool(self.model)
-        others += ["--recogniser"] * bool(self.recogniser)
+        others = [name for name in self.metrics if name not in PUBLISHED]
+        others += [f"--{name}" for name in ("model", "recogniser") if self.names_model(name)]
         if self.published and others:
             raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
     def remembered(self) -> dict[str, Any]:
         return self.key(seed=self.seed, model=None)
+
+    def names_model(self, option: str) -> bool:
+        return getattr(self, option, None) not in (None, NO_MODEL)
 
     def results(self) -> list[str]:
         return [f"distances/{metric}" for metric in self.metrics] or ["distances"]
@@ -147,7 +152,8 @@ def refresh(workspace: Workspace, options: DistancesOptions, name: str) -> None:
 def _computed(store: Workspace, options: DistancesOptions, skipped: Collection[str] = ()) -> list[Result]:
     """Return the result of each metric that is wanted and that the corpus allows."""
     pool = _pool(store, options)
-    if not options.published and (recogniser := chosen_model(store, "uncertainty", options.recogniser)):
+    recogniser = chosen_model(store, ["uncertainty"], options.recogniser)
+    if recogniser and not options.published:
         store_uncertainty(pool.corpus, recogniser)
     results = []
     for name, asked in _wanted(store, pool, options).items():
@@ -169,7 +175,7 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
     wanted, speakers = {}, len(pool.speakers)
     for name, kind in (PUBLISHED if options.published else METRICS).items():
         by_model = kind.needs == "embeddings"
-        asked = name in options.metrics or (by_model and options.model is not None)
+        asked = name in options.metrics or (by_model and options.names_model("model"))
         if asked or (not options.metrics and (pool.model or not by_model)):
             wanted[name] = asked
     by_pairs = [name for name in wanted if options.published or not issubclass(METRICS[name], VectorMetric)]
@@ -188,7 +194,7 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
             f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics serve any pool."
         )
     for name, manner in MANNER.items() if not options.published else ():
-        asked = name in options.metrics or getattr(options, manner.option, None) is not None
+        asked = name in options.metrics or options.names_model(manner.option)
         if asked or (not options.metrics and store.pointed(manner.kind)):
             wanted[name] = asked
         elif not store.pointed(manner.kind):
@@ -215,6 +221,9 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
         raise InputError(f"No speech was found in the recordings of {options.workspace}. Listen to them.")
     treatment: Treatment | None = "centred" if options.published else None
     units = sorted({*prompts, *(labels.read("group_name") if labels and options.wrong else [])})
+    has_neural = (
+        options.model or "neural" in options.metrics or "distances/neural" in store.names("distances")
+    )
     return MetricInputs(
         corpus,
         labels,
@@ -226,7 +235,7 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
         Settings(options.published, options.screen, options.vowels or {}),
         sorted(chosen),
         _read_wrong(options.wrong, speakers, units, long_prompts_of(utterances)) if options.wrong else [],
-        _model(store, options),
+        chosen_model(store, SPEAKER_RESULTS[::-1], options.model) if has_neural else None,
         insisted=bool(options.metrics),
         seed=options.seed,
     )
@@ -296,16 +305,6 @@ def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:
             last.check(whole=True)
             return last
     return None
-
-
-def _model(store: Workspace, options: DistancesOptions) -> Pretrained | None:
-    """A model that was given once goes on serving, so that its metric grows with the others."""
-    with suppress(DamagedResult):
-        if not options.model and (result := store.pointed("distances/neural")) and "model" in result.attrs:
-            used, last = Pretrained(**result.attrs["model"]), speaker_model(store, None)
-            # The record of the last model follows a project that has moved.
-            return last if last and last.weights == used.weights else used
-    return speaker_model(store, options.model) if options.model or "neural" in options.metrics else None
 
 
 def _read_wrong(

@@ -27,8 +27,10 @@ from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.crowds import crowd_notice
-from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model, take_vectors
+from voicespace.stages.shared.embeddings import SpeakerModel, take_vectors
 from voicespace.stages.shared.matrices import metric_weight
+from voicespace.stages.shared.model_choice import SPEAKER_RESULTS, chosen_model
+from voicespace.stages.shared.pretrained import NO_MODEL
 from voicespace.stages.shared.speakers import speaker_table
 from voicestore.errors import InputError
 from voicestore.files import locate
@@ -68,7 +70,7 @@ class AuditOptions(Options):
     seed: Seed = 0
 
     def check(self) -> None:
-        if self.model and self.embeddings:
+        if self.model not in (None, NO_MODEL) and self.embeddings:
             raise InputError("Give --model or --embeddings, not both.")
 
     def remembered(self) -> dict[str, object]:
@@ -172,9 +174,10 @@ def _behind_own_split(corpus: Corpus, options: AuditOptions) -> Result | None:
 def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: NamedTakes) -> Result:
     features = corpus.features
     embeddings: Result | Floats | None = None
+    model = chosen_model(workspace, SPEAKER_RESULTS, options.model)
     if options.embeddings:
         embeddings = take_embeddings(locate(options.embeddings), named.takes)
-    elif model := speaker_model(workspace, options.model):
+    elif model:
         embeddings = take_vectors(workspace, features, model)
     states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
     metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}

@@ -17,7 +17,8 @@ from voicespace.identity.marks import own_and_strangers
 from voicespace.identity.tuned import FEWEST_FRAMES
 from voicespace.stages.identity.voiceprints import placed, voiceprints
 from voicespace.stages.shared.corpus import Corpus, measure_names
-from voicespace.stages.shared.embeddings import SpeakerModel, speaker_model
+from voicespace.stages.shared.embeddings import SpeakerModel
+from voicespace.stages.shared.model_choice import SPEAKER_RESULTS, chosen_model
 from voicespace.stages.shared.recordings import read_clip
 from voicestore.errors import InputError
 from voicestore.files import PathLike, locate
@@ -55,7 +56,7 @@ def similar(options: SimilarOptions) -> xr.Dataset:
     features, measured = corpus.features, corpus.traits
     speaker = Ids(measured.index)(options.voice) if isinstance(options.voice, str) else None
     heard = None if speaker else _read(options.voice, features, list(measured.index))
-    model = speaker_model(workspace, options.model)
+    model = chosen_model(workspace, SPEAKER_RESULTS, options.model, forget=False)
     prints = voiceprints(corpus, model)
     ids, vectors = pd.Index(prints.read("speaker")), prints.read("vector")
     if heard:

@@ -11,7 +11,7 @@ from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
 from voicespace.engine.options import Flag
 from voicespace.stages.shared.corpus import Corpus
-from voicespace.stages.shared.model_choice import chosen_model, watching
+from voicespace.stages.shared.model_choice import watching
 from voicespace.stages.shared.pretrained import WESPEAKER, ModelName, Pretrained, x_vector, x_vectors
 from voicestore.inputs.audio import Raw
 from voicestore.store import schema
@@ -27,15 +27,11 @@ MODEL_HELP = (
 
 # The option of a command that can use the workspace's earlier model.
 SpeakerModel = Annotated[
-    ModelName | None, Flag(f"{MODEL_HELP} Default: the one used last, if any.", "MODEL", keyed=False)
+    ModelName | None,
+    Flag(f"{MODEL_HELP} Default: the one used last; `none` uses none.", "MODEL", keyed=False),
 ]
 
 _FEWEST_A_CHUNK, _MOST_A_CHUNK, _CHUNKS = 8, 1024, 48
-
-
-def speaker_model(workspace: Workspace, name: str | None) -> Pretrained | None:
-    """The model of this name, or else the one that the workspace's vectors are from, if it has any."""
-    return chosen_model(workspace, "embeddings", name)
 
 
 def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:

@@ -20,7 +20,7 @@ def language_code(name: str) -> str:
 
 
 def closest_language(name: str, available: Iterable[str]) -> str | None:
-    """Return the one of a program's language names that best fits `name`. Only region and script may differ."""
+    """Return the available name that best fits `name`, if any. Only the region and script may differ."""
     if not (code := language_code(name)):
         return None
     codes = {each: language_code(each) for each in available if language_code(each)}

@@ -22,6 +22,7 @@ from pydantic import BeforeValidator
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.identity.filterbank import BINS, RATE, Family, filterbank
+from voicespace.stages.shared.languages import closest_language
 from voicespace.stages.shared.recordings import read_again, read_clips
 from voicestore.errors import InputError, require, some
 from voicestore.files import PathLike
@@ -38,6 +39,9 @@ _PINNED = {
         "f0c48c298fd835726c27956a5d617bad7115627e",
     )
 }
+
+# The name that turns a model off.
+NO_MODEL = "none"
 
 # An option that names a model: on the hub, or as a folder or file.
 ModelName = Annotated[
@@ -77,6 +81,8 @@ class Pretrained:
     @classmethod
     def find(cls, name: PathLike) -> "Pretrained":
         """The model in this folder or file, or else the one of this name on the hub, fetched once."""
+        if name == NO_MODEL:
+            raise InputError("This command cannot work without a model. Name one, or leave the option out.")
         path = os.path.expanduser(str(name))
         name = os.path.abspath(path) if os.path.exists(path) and name not in _PINNED else str(name)
         if (place := _place(name)).is_file():
@@ -127,13 +133,13 @@ def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int])
 def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = "") -> str:
     """What a CTC or Whisper recogniser hears, by the likeliest symbol at each step.
 
-    A Whisper model that knows several languages finds the `language` itself if none is given.
+    A Whisper model that knows several languages detects the `language` if it is not one of them.
     """
     if not _is_whisper(model):
         return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
     loaded, heard = _load(model, _WHISPER), []
     samples = _resampled(samples, rate, loaded.rate)
-    how = {"language": language or None, "task": "transcribe"} if _languages(loaded) else {}
+    how = {"language": model_language(model, language), "task": "transcribe"} if _languages(loaded) else {}
     for piece in np.array_split(samples, -(-len(samples) // (_WHISPER_SECONDS * loaded.rate))):
         with _alone():
             most = _TOKENS_A_SECOND * (2 + len(piece) // loaded.rate)
@@ -148,7 +154,7 @@ def support(model: Pretrained, samples: Floats, rate: int, text: str, language: 
     """How much likelier the audio makes a text than chance would, in nats a token. Other words give about 0.
 
     For Whisper, chance is the same text after silence. For a CTC model it is the text backwards. It is NaN if
-    the model can spell none of the text.
+    the model can spell none of the text. `language` is from `model_language`.
     """
     import torch
 
@@ -175,8 +181,6 @@ def _whisper_support(model: Pretrained, samples: Floats, rate: int, text: str, l
 
     loaded = _load(model, _WHISPER)
     settings, known = loaded.network.generation_config, _languages(loaded)
-    if known and language not in known:
-        raise InputError(f"{model.name} does not know the language {language}. It has {some(known, 100)}.")
     task = [known[language], settings.task_to_id["transcribe"]] if known else []
     opening = [settings.decoder_start_token_id, *task, settings.no_timestamps_token_id]
     ids = loaded.tokenizer.encode(
@@ -199,13 +203,19 @@ def _silence(whisper: Pretrained) -> Any:
     return loaded.network.get_encoder()(loaded.prepared(np.zeros(loaded.rate, np.float32)))
 
 
+@cache
+def model_language(model: Pretrained, language: str) -> str | None:
+    """Return a recogniser's code for a language: None if it lacks the language, "" if it takes no code."""
+    known = _languages(_load(model, _WHISPER)) if _is_whisper(model) else {}
+    return closest_language(language, known) if known else ""
+
+
 def spoken_language(model: Pretrained, samples: Floats, rate: int) -> str:
-    """The code of the language that a recogniser hears; "" if it knows only one."""
-    if not _is_whisper(model) or not (known := _languages(loaded := _load(model, _WHISPER))):
-        return ""
+    """Return the code of the language that a multilingual recogniser detects."""
+    loaded = _load(model, _WHISPER)
     with _alone():
         token = loaded.network.detect_language(loaded.prepared(_resampled(samples, rate, loaded.rate))).item()
-    return next(code for code, own in known.items() if own == token)
+    return next(code for code, own in _languages(loaded).items() if own == token)
 
 
 @lru_cache(maxsize=3)

@@ -38,8 +38,9 @@ KINDS: dict[str, dict[str, Variable]] = {
         "template_frames": single("template_frame template_coefficient", "the templates, end to end"),
     },
     "transcripts": {
-        "pair": text("transcript", "the take's `content_key` in `features`, and its words"),
+        "pair": text("transcript", "the take's `content_key` in `features`, its own language, and its words"),
         "support": real("transcript", "how much likelier the audio makes them than chance", "nats a token"),
+        "language": text("transcript", "the recogniser's code for the language; empty if it used none"),
         "heard": text("transcript", "what the recogniser heard, where the support is weak"),
     },
     "overruled": {"id": text("row", "up to format 3: id of a row that a person has overruled")},
