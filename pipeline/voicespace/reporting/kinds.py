@@ -1,10 +1,5 @@
-"""How a kind of result is shown and exported. Each kind registers itself, beside its summary.
+"""How a kind of result is shown and exported. Each is declared in `KINDS`, beside its command's summary."""
 
-A file in `summaries` lists its kinds in `KINDS`, and is found by being there.
-"""
-
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from voicespace import commands
-from voicespace.reporting import summaries
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables.base import Table
 from voicestore.store.schema import MADE_BY
@@ -94,6 +88,4 @@ class Kind:
 @cache
 def kinds() -> dict[str, Kind]:
     """Every registered kind by name, in the order of the report."""
-    files = pkgutil.iter_modules(summaries.__path__, f"{summaries.__name__}.")
-    found = [kind for file in files for kind in getattr(importlib.import_module(file.name), "KINDS", ())]
-    return {kind.name: kind for kind in sorted(found, key=lambda kind: kind.place)}
+    return {kind.name: kind for kind in sorted(commands.reported_kinds(), key=lambda kind: kind.place)}

@@ -29,7 +29,7 @@ from voicestore.store.chunks import (
     holds_intact,
 )
 from voicestore.store.results import ROOT, Result, digest
-from voicestore.store.schema.variable import Variable
+from voicestore.store.schema import Variable
 
 Arrays = dict[str, NDArray[Any]]
 

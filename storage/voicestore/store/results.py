@@ -81,7 +81,7 @@ class Result:
         return {**upgrades.ATTRIBUTES.get(stored["kind"], {}), **stored}
 
     @cached_property
-    def _supplied(self) -> dict[str, Callable[["Result"], Any]]:
+    def _supplied(self) -> dict[str, Callable[[upgrades.Stored], Any]]:
         """The variables that this result lacks because an earlier release wrote it."""
         kind = self.attrs["kind"]
         # Of the other kinds, a result may lack a variable because it does not apply.

@@ -4,25 +4,32 @@ The stores themselves never change.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from voicestore.store.results import Result
+from numpy.typing import NDArray
 
 
-def _places(result: "Result", variable: str) -> list[str]:
+class Stored(Protocol):
+    """What an upgrade needs of a result."""
+
+    @property
+    def key(self) -> str: ...
+
+    def read(self, name: str) -> NDArray[Any]: ...
+
+
+def _places(result: Stored, variable: str) -> list[str]:
     """In place of a hash of its content, an utterance is known by its result and its position."""
     return [f"{result.key}/{k}" for k in range(len(result.read(variable)))]
 
 
-def _blanks(variable: str) -> Callable[["Result"], list[str]]:
+def _blanks(variable: str) -> Callable[[Stored], list[str]]:
     """An empty text for each value of another variable."""
     return lambda old: [""] * len(old.read(variable))
 
 
-def _fingerprints(old: "Result") -> list[str]:
+def _fingerprints(old: Stored) -> list[str]:
     """Format 1 knew equal samples only by a flag, which names the file of the first take that has them."""
     paths, mark = old.read("audio_path").tolist(), "duplicate: the same audio as "
     first = {mark + path: k for k, path in reversed(list(enumerate(paths)))}
@@ -37,7 +44,7 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
     "evaluation": {"others": 0, "nearest_other": ""},
     "model": {"backend": "mixture"},
 }
-VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
+VARIABLES: dict[str, dict[str, Callable[[Stored], Any]]] = {
     "features": {
         "fingerprint": _fingerprints,
         "content_key": lambda old: _places(old, "frame_start"),

@@ -40,12 +40,6 @@ def toy(options: ToyOptions) -> xr.Dataset:
     recipe = Recipe("teams", 1, options.key(), {"features": features})
     return build(workspace, recipe, lambda job: teams).open()
 """,
-    "voicestore.store.schema": """
-from voicestore.store.schema.variable import SPEAKER, text
-
-MADE_BY = {"teams": "toy"}
-KINDS = {"teams": {"team": text("speaker", "the speaker's team"), **SPEAKER}}
-""",
     "voicespace.reporting.summaries": """
 from voicespace.reporting.kinds import Kind
 from voicespace.reporting.summaries.base import Summary
@@ -58,17 +52,25 @@ def toy(teams):
 KINDS = [Kind("teams", "Teams", members=lambda teams: teams.team.to_series())]
 """,
 }
+LINES = [
+    ("voicespace/commands.py", "COMMANDS = {", '"toy": Command("stages.upkeep", "toy", "A toy."),'),
+    (
+        "voicestore/store/schema.py",
+        "Variable]] = {",
+        '"teams": {"team": text("speaker", "team"), **SPEAKER},',
+    ),
+    ("voicestore/store/schema.py", "MADE_BY = {", '"teams": "toy",'),
+]
 
 
-def test_a_new_command_and_kind_of_result_are_three_files_and_a_line(workspace, tmp_path):
+def test_a_new_command_and_kind_of_result_are_two_files_and_three_lines(workspace, tmp_path):
     copy = tmp_path / "source"
     for package in (vs, voicestore):
         shutil.copytree(Path(package.__file__).parent, copy / package.__name__)
     for package, text in TOY.items():
         (copy / package.replace(".", "/") / "toy.py").write_text(text)
-    table = copy / "voicespace/commands.py"
-    line = '"toy": Command("stages.upkeep", "A toy."),'
-    table.write_text(table.read_text().replace("COMMANDS = {", "COMMANDS = {" + line))
+    for file, opening, line in LINES:
+        (copy / file).write_text((copy / file).read_text().replace(opening, opening + line))
     (tmp_path / "use.py").write_text(USE)
     environment = os.environ | {"PYTHONPATH": str(copy)}
     subprocess.run([sys.executable, "use.py"], cwd=tmp_path, env=environment, check=True)

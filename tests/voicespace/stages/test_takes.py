@@ -16,8 +16,7 @@ from voicespace.stages.corpus.options import IngestOptions
 from voicespace.stages.shared.corpus import Corpus
 from voicestore.inputs import audio
 from voicestore.store import schema
-from voicestore.store.schema.corpus import TAKE
-from voicestore.store.schema.variable import real, text
+from voicestore.store.schema import TAKE, real, text
 from voicestore.store.workspace import Workspace
 
 
