@@ -12,7 +12,7 @@ from tests.support import assert_same_bits, flip_a_bit
 from voicespace.metrics.base import Metric
 from voicespace.metrics.hubs import without_hubs
 from voicespace.metrics.registry import METRICS
-from voicespace.stages.distances import matrix, tiles
+from voicespace.stages.distances import tiles
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.voices import Speeches, plans
@@ -127,7 +127,7 @@ def test_an_update_that_is_cut_short_keeps_its_models_and_tiles(toy, with_speake
     vs.distances(with_speakers(range(1, 6)), metrics="toy")
     workspace = with_speakers(range(1, 8))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(matrix, "_rows", lambda *_: 1 / 0)
+        patch.setattr(tiles, "write_corrected", lambda *_: 1 / 0)
         vs.distances(workspace, metrics="toy")
     monkeypatch.setattr(MeanSpectrum, "model", None)
     monkeypatch.setattr(MeanSpectrum, "compare", None)

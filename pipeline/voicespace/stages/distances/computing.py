@@ -14,7 +14,7 @@ from voicespace.metrics.tuning import BACKGROUND_SPEAKERS, RELIABILITY_SPEAKERS
 from voicespace.stages.distances.halves import Halves
 from voicespace.stages.distances.inputs import MetricInputs
 from voicespace.stages.distances.kept import Background, Fitted, KeptWork
-from voicespace.stages.distances.matrix import write_matrix
+from voicespace.stages.distances.tiles import model_speakers, write_matrix
 from voicespace.stages.distances.vectors import write_vectors
 from voicespace.stages.shared.embeddings import take_vectors
 from voicespace.stages.shared.voices import Speeches
@@ -25,7 +25,7 @@ from voicestore.store.drafts import Part
 def compute_metric(
     name: str, kind: type[Metric], inputs: MetricInputs, earlier: KeptWork | None, job: Job
 ) -> xr.Dataset:
-    """The variables of a `distances` result that the workers did not write.
+    """Write the large arrays of a `distances` result, and return its other variables.
 
     Without an earlier result everyone is new, and the background is fitted first.
     """
@@ -46,13 +46,15 @@ def compute_metric(
 
     fitted = Fitted(inputs, speeches, shared, earlier, earlier_rows)
     if isinstance(metric, VectorMetric):
-        written = write_vectors(job, metric, fitted)
+        models: list[Arrays] = []
+        variables, known_pairs = write_vectors(job, metric, fitted)
     else:
-        written = write_matrix(job, metric, fitted)
-    KeptWork(background, inputs.keys, written.models).store(job)
+        models = model_speakers(job, metric, fitted)
+        variables, known_pairs = write_matrix(job, metric, fitted, models)
+    KeptWork(background, inputs.keys, models).store(job)
 
     speaking = len(speakers) - len(inputs.not_speech)
-    coverage = min(written.known_pairs / max(speaking * (speaking - 1), 1), 1)
+    coverage = min(known_pairs / max(speaking * (speaking - 1), 1), 1)
     return schema.dataset(
         "distances",
         metric=[name],
@@ -62,7 +64,7 @@ def compute_metric(
         reliability=[background.reliability],
         pair_coverage=[coverage],
         metric_weight=[1 if metric.settings.published else weight(background.reliability, coverage)],
-        **written.variables,
+        **variables,
     ).assign_attrs(computed_speakers=int(np.sum(earlier_rows < 0)), fitted_speakers=len(background.fitted_on))
 
 

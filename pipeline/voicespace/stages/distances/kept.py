@@ -1,16 +1,17 @@
 """What a result keeps, so that the next one need compute only the speakers who changed."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Integers, join
 from voicespace.engine.building import Job
 from voicespace.stages.distances.inputs import MetricInputs
+from voicespace.stages.shared.matrices import cut_rows, write_rows
 from voicespace.stages.shared.voices import Speeches
 from voicestore.store.drafts import Part
 from voicestore.store.results import Result
@@ -73,9 +74,7 @@ class KeptWork:
         data = np.frombuffer(buffer.getbuffer(), np.int8)
         # In two chunks at least, since a variable of one is loaded whenever its result is opened.
         size = min(_CHUNK_BYTES, len(data) // 2 + 1)
-        job.declare("kept_work", data.shape, (size,))
-        for chunk, first in enumerate(range(0, len(data), size)):
-            job.draft.write_chunk("kept_work", (chunk,), data[first : first + size])
+        write_rows(job, "kept_work", len(data), cut_rows(data, size))
 
     @classmethod
     def of(cls, result: Result) -> "KeptWork":
@@ -104,14 +103,6 @@ class Fitted:
     background: Part
     earlier: KeptWork | None
     earlier_rows: Integers
-
-
-class Written(NamedTuple):
-    """Once the large arrays are written: the other variables, the ordered pairs with evidence, the models."""
-
-    variables: Mapping[str, Any]
-    known_pairs: int
-    models: Sequence[Arrays] = ()
 
 
 def pack(models: Sequence[Arrays]) -> Arrays:

@@ -2,14 +2,16 @@
 
 import logging
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.acoustics.arrays import Floats
 from voicespace.engine.building import Job
 from voicespace.metrics.manner import MANNER
 from voicespace.metrics.registry import METRICS
@@ -124,26 +126,26 @@ def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
     return Vectors(distances[f"{metric}_vector"].values, scale, float(stand_in), float(power))
 
 
-def declare_vectors(job: Job, speakers: int, dimensions: int) -> None:
-    job.declare("vector", (speakers, dimensions), (min(speakers, CHUNK_SPEAKERS), dimensions))
+def write_rows(job: Job, name: str, length: int, pieces: Iterable[NDArray[Any]]) -> None:
+    """Store a variable of `length` rows, one piece at a time. Each piece of consecutive rows is a chunk."""
+    metric = (1,) * ("metric" in schema.SCHEMA["distances"][name].dims)
+    for k, piece in enumerate(pieces):
+        if k == 0:
+            job.declare(name, (*metric, length, *piece.shape[1:]), (*metric, *piece.shape))
+        job.draft.write_chunk(name, (0,) * len(metric) + (k,) + (0,) * (piece.ndim - 1), piece)
 
 
-def declare_bands(job: Job, names: Sequence[str], speakers: int) -> list[Integers]:
-    """Declare square variables in chunks of whole rows, and return the rows of each chunk."""
-    height = min(speakers, max(1, _BAND_CELLS // speakers))
-    for name in names:
-        metric = (1,) * ("metric" in schema.SCHEMA["distances"][name].dims)
-        job.declare(name, (*metric, speakers, speakers), (*metric, height, speakers))
-    return np.split(np.arange(speakers), range(height, speakers, height))
+def cut_rows(values: NDArray[Any], height: int | None = None) -> list[NDArray[Any]]:
+    """Return views of `height` rows each. The default height suits a chunk of a square matrix."""
+    height = height or max(1, _BAND_CELLS // len(values))
+    return np.split(values, range(height, len(values), height))
 
 
 def vector_dataset(
     job: Job, name: str, speakers: Sequence[str], values: Floats, power: float = 1
 ) -> xr.Dataset:
     """Store ready vectors as a metric, with no correction, and return the rest of its variables."""
-    declare_vectors(job, *values.shape)
-    for k, first in enumerate(range(0, len(values), CHUNK_SPEAKERS)):
-        job.draft.write_chunk("vector", (k, 0), values[first : first + CHUNK_SPEAKERS])
+    write_rows(job, "vector", len(values), cut_rows(values, CHUNK_SPEAKERS))
     return schema.dataset(
         "distances",
         metric=[name],
