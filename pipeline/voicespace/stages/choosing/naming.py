@@ -53,7 +53,7 @@ class Naming:
         self.files: list[UPath] = []
         self.reads_takes = False
         self._corpus = corpus
-        self._traits = list(traits)
+        self._traits = list(traits.columns)
 
     def shown(self) -> xr.Dataset:
         """Return the speaker table as a result shows it: the user's columns, and those that options named."""
@@ -73,11 +73,16 @@ class Naming:
             raise InputError(
                 f"{option} {name} needs the traits of the speakers. Run `voicespace ingest` first."
             )
-        if not found and not self.described.attrs["speaker_columns"]:
-            others = ", ".join([*self._traits, *self._take_columns])
+        if not found and not self.described.attrs["speaker_columns"] and self._take_columns.empty:
+            others = ", ".join(self._traits)
             instead = f" Without one, there are the traits: {others}." if others else ""
             raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.{instead}")
-        found = found or known(option, [name], list(dict.fromkeys([*self.table, *self._take_columns])))[0]
+        found = (
+            found
+            or known(option, [name], list(dict.fromkeys([*self.table.columns, *self._take_columns.columns])))[
+                0
+            ]
+        )
         self.columns.add(found)
         return found
 
@@ -111,7 +116,9 @@ class Naming:
         if holds_numbers(values):
             typical = by_speaker.median()
         else:
-            typical = by_speaker.value_counts().reset_index(level=1).groupby(level=0)[values.name].first()
+            typical = (
+                by_speaker.value_counts().reset_index(level=1).groupby(level=0)[str(values.name)].first()
+            )
             typical = typical.reindex(self.table.index, fill_value="")
         self.table[values.name] = typical
         return str(values.name)

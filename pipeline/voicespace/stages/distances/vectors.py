@@ -82,7 +82,7 @@ def _read_chunk(parts: Sequence[Part], earlier: Result | None, earlier_rows: Int
     is_old = earlier_rows >= 0
     pieces = [part.load(["vector"])["vector"] for part in parts]
     if earlier and is_old.any():
-        pieces.append(np.asarray(earlier.array("vector").oindex[earlier_rows[is_old]]))
+        pieces.append(np.asarray(earlier.array("vector").oindex[earlier_rows[is_old].astype(np.intp)]))
     return np.concatenate(pieces)[np.argsort(is_old, kind="stable").argsort()]
 
 
