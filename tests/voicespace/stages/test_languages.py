@@ -30,7 +30,7 @@ def test_a_region_is_kept_and_another_language_never_stands_in():
     assert [language_code(name) for name in ("", "und", "xx", "12")] == [""] * 4
 
 
-def test_the_listing_decides_and_the_remembered_option_fills_in(listing, tmp_path):
+def test_the_listing_decides_and_the_remembered_option_fills_in(listing, tmp_path, tmp_path_factory):
     listing = listing.assign(lang=["French", "deu", "", "pt_BR"])
     vs.ingest(listing, tmp_path)
     assert vs.takes(tmp_path).language.tolist() == ["fr", "de", "", "pt-BR"]
@@ -39,6 +39,7 @@ def test_the_listing_decides_and_the_remembered_option_fills_in(listing, tmp_pat
     assert vs.takes(tmp_path).language.tolist() == ["fr", "de", "cy", "pt-BR"]
     vs.ingest(listing.drop(columns="lang"), tmp_path)
     assert set(vs.takes(tmp_path).language) == {"cy"}
+    vs.export(tmp_path, output=tmp_path_factory.mktemp("export"))
     vs.ingest(listing.assign(locale=["eu", "eu", "tr", "tr"], lang=""), tmp_path)
     assert vs.takes(tmp_path).language.tolist() == ["eu", "eu", "tr", "tr"]
     with pytest.raises(vs.InputError, match=r"--language.*such as fr"):

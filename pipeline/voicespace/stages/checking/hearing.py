@@ -11,8 +11,8 @@ import xarray as xr
 from voicespace.acoustics.arrays import Arrays
 from voicespace.checking.tuning import AMPLE_SUPPORT
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicespace.engine.building import Job, Recipe, build, earlier_result
-from voicespace.stages.checking.inspecting import batches
 from voicespace.stages.shared.model_choice import watching
 from voicespace.stages.shared.pretrained import (
     Pretrained,
@@ -26,11 +26,11 @@ from voicestore.errors import InputError
 from voicestore.inputs.audio import Clip
 from voicestore.store import schema
 from voicestore.store.results import Result
-from voicestore.store.utterances import clips_of, raw_of, table_digest
+from voicestore.store.utterances import clips_of, files_of, raw_of, table_digest
 from voicestore.store.workspace import Workspace
 
-# A minute of audio a task. So many takes vote on the language, and so many characters heard are kept.
-_FRAMES_A_TASK, _VOTERS, _SHOWN = 6000, 9, 120
+# The number of takes that vote on the language, and of characters that are kept of a transcript.
+_VOTERS, _SHOWN = 9, 120
 _VARIABLES = ("heard", "support", "language")
 
 
@@ -61,7 +61,7 @@ def hear(
         if (earlier := earlier_result(job)) and how.items() <= earlier.attrs["options"].items():
             found = [_table(earlier)]
         new = takes[~takes.pair.isin(found[0].index)].replace({"language": {"": how["language"]}})
-        tasks = batches(new, _FRAMES_A_TASK)
+        tasks = batches(new, 60, work=new.duration, together=files_of(new.path))
         calls = [partial(_hear, model, clips_of(t, raw), t[["text", "language"]], rate) for t in tasks]
         for batch, part in zip(tasks, job.parts("recognising", calls), strict=True):
             found.append(pd.DataFrame(part.load(), pd.Index(batch.pair)))

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Floats, starts_of
+from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.acoustics.speech import speech_span
 from voicespace.acoustics.templates import STEP, Outline, fit_template
 from voicespace.checking import readings, tuning
 from voicespace.checking.readings import Echo, Reading
 from voicespace.checking.sounds import SoundFaults, examine
+from voicespace.engine.batching import batches
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.identity.copies import sketch
 from voicespace.identity.tuned import FEWEST_FRAMES
@@ -35,7 +36,6 @@ TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # The length is the sketch's. The others are the frames before the speech, and after it.
 _OWN = [*SoundFaults._fields, *Echo._fields, "length", "before", "after", *TIMBRE]
 _CLUES = [*_OWN, *Reading._fields]
-_FRAMES_A_TASK, _FEWEST_TASKS, _FEWEST_FRAMES_A_TASK = 2**18, 16, 2**14
 # The prompts with most readers are tried on every doubtful take, beside those of its own task.
 _COMMON_RIVALS = 500
 _SKETCH = 128
@@ -58,11 +58,8 @@ def evidence_of(inspection: Result) -> pd.DataFrame:
     return evidence.assign(rival=column(inspection, "rival"))
 
 
-def batches(takes: pd.DataFrame, most_frames: int = _FRAMES_A_TASK) -> list[pd.DataFrame]:
-    """Takes that follow one another, in tasks. Those of one file stay together, so that it is read once."""
-    size = np.clip(takes.frames.sum() // _FEWEST_TASKS, min(_FEWEST_FRAMES_A_TASK, most_frames), most_frames)
-    task = pd.Series(starts_of(takes.frames.to_numpy()) // size, takes.index)
-    return [batch for _, batch in takes.groupby(task.groupby(files_of(takes.path)).transform("min"))]
+def _tasks(takes: pd.DataFrame) -> list[pd.DataFrame]:
+    return batches(takes, 2**18, least=2**14, work=takes.frames, together=files_of(takes.path))
 
 
 def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
@@ -82,7 +79,7 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
         )
         old_templates = _templates_of(earlier)
 
-    tasks = batches(takes[~is_old])
+    tasks = _tasks(takes[~is_old])
     columns = [*CLIP, "rate", "level", "noise", "first_frame", "frames", "speech_frames"]
     calls = [partial(_examine, features, raw_of(features), batch[columns]) for batch in tasks]
     needs = [locate(name) for batch in tasks[:1] for name in system_names(batch.path.iloc[:1])]
@@ -94,7 +91,7 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     unchanged = [words for words, each in templates.items() if each is old_templates.get(words)]
     is_read &= takes.words.isin(unchanged).to_numpy()
     evidence.loc[~is_read, list(Reading._fields)], rival[~is_read] = np.nan, ""
-    tasks, common = batches(spoken[~is_read[spoken.index] & spoken.words.isin(templates)]), list(templates)
+    tasks, common = _tasks(spoken[~is_read[spoken.index] & spoken.words.isin(templates)]), list(templates)
     sent = [{w: templates[w] for w in (*common[:_COMMON_RIVALS], *batch.words)} for batch in tasks]
     columns = ["key", "words", "first_frame", "frames"]
     calls = [partial(_read, features, batch[columns], own) for batch, own in zip(tasks, sent, strict=True)]
@@ -160,11 +157,8 @@ def _templates(
     }
     chosen = takes[~takes.words.isin(kept)].drop_duplicates(["words", "speaker"])
     chosen = chosen.groupby("words").head(tuning.MOST_READERS).sort_index()
-    task = chosen.groupby("words").frames.sum().cumsum() // (_FRAMES_A_TASK // 4)
-    tasks = [
-        batch[["key", "words", "first_frame", "frames"]]
-        for _, batch in chosen.groupby(chosen.words.map(task))
-    ]
+    by_words = chosen[["key", "words", "first_frame", "frames"]].sort_values("words", kind="stable")
+    tasks = batches(by_words, 2**16, work=by_words.frames, together=by_words.words)
     parts = job.parts("templates", [partial(_fit, features, batch) for batch in tasks])
     for batch, part in zip(tasks, parts, strict=True):
         for (words, own), frames in zip(batch.groupby("words"), part.load().values(), strict=True):

@@ -15,6 +15,7 @@ import soundfile
 from upath import UPath
 
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicestore.errors import InputError
 from voicestore.files import is_local, locate, walk
 from voicestore.inputs import audio
@@ -25,8 +26,6 @@ from voicestore.outputs.writer import put
 from voicestore.store.results import Result
 from voicestore.store.utterances import CLIP, clips_of, raw_of
 
-# A task's work: so many headers, or so many takes, or so much sound.
-_FILES_A_TASK, _TAKES_A_TASK, _SECONDS_A_TASK = 2000, 500, 1800
 # Copies get the highest rate that all but this share of the takes reach.
 _MOST_UPSAMPLED = 0.05
 # In characters. File systems allow 255 bytes, and a character takes up to four.
@@ -73,8 +72,7 @@ def in_place(
     is_known = files.seconds.notna() & (files.access != "")
     known, others = files[is_known], files.loc[~is_known, ["path", "seconds"]]
     known = known.assign(channels=1, samples=(known.seconds * known.rate).round().astype(int))
-    tasks = np.arange(len(others)) // min(_FILES_A_TASK, 1 + len(others) // 16)
-    read = _in_tasks("headers", partial(_describe, raw_of(features), True), others, tasks)
+    read = _in_tasks("headers", partial(_describe, raw_of(features), True), batches(others, 2000, least=1))
     found = pd.concat([each[list(AudioFile._fields)] for each in (known, read) if len(each)])
     takes = takes.drop(columns=["rate", "access"]).join(found.set_index(files.path[found.index]), on="path")
     # A listing may put an end a little past that of the file, which training tools refuse.
@@ -129,7 +127,7 @@ def _write_missing(
     # The audio of a first export is not looked for file by file.
     there = set(walk(root)) if len(wanted) or others else set()
     files = pd.DataFrame({"file": [file for file in (*takes.file, *others) if file in there]})
-    found = _in_tasks("earlier audio", partial(_inspect, root), files, np.arange(len(files)) // _TAKES_A_TASK)
+    found = _in_tasks("earlier audio", partial(_inspect, root), batches(files, 500))
     found = found.set_axis(files.file)
     forced, going = replace(folder.writer, force=True), []
     for file, checksum in found.checksum.items():
@@ -145,11 +143,16 @@ def _write_missing(
             (root / file).unlink()
         folder.announce({file: Copy(key) for file, key in zip(todo.file, wanted[todo.file], strict=True)})
         # The takes of one file stay together, so that it is decoded once.
-        work = np.maximum(todo.duration / _SECONDS_A_TASK, 1 / _TAKES_A_TASK)
-        tasks = (work.cumsum() // min(1, work.sum() / 8)).groupby(todo.path).transform("first").to_numpy()
+        # A task has up to half an hour of audio, and a short take counts as 4 s.
+        seconds = todo.duration.clip(4)
         needs = [locate(audio.file_of(todo.path.iloc[0])[0]), *[root] * is_local(root)]
         rows = todo[[*CLIP, "rate", "file"]]
-        found.loc[todo.index] = _in_tasks("audio", partial(_copy, root, raw, bits), rows, tasks, needs)
+        found.loc[todo.index] = _in_tasks(
+            "audio",
+            partial(_copy, root, raw, bits),
+            batches(rows, 1800, least=1, work=seconds, together=rows.path),
+            needs,
+        )
     if len(takes):
         folder.announce(dict(zip(takes.file, map(Copy, wanted, found.checksum), strict=True)))
     return found.astype({"samples": np.int64}), sorted(set(going) & set(others))
@@ -158,14 +161,13 @@ def _write_missing(
 def _in_tasks(
     step: str,
     work: Callable[[pd.DataFrame], pd.DataFrame],
-    rows: pd.DataFrame,
-    tasks: np.ndarray,
+    tasks: list[pd.DataFrame],
     needs: Collection[UPath] = (),
 ) -> pd.DataFrame:
     """Give `work` the rows of each task, and join the tables that come back."""
-    calls = [partial(work, own) for _, own in rows.groupby(tasks)]
+    calls = [partial(work, own) for own in tasks]
     done = cluster.run(f"export: {step}", calls, needs=list(needs))
-    return pd.concat(done).loc[rows.index] if done else pd.DataFrame(columns=_FOUND)
+    return pd.concat(done) if done else pd.DataFrame(columns=_FOUND)
 
 
 def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame:

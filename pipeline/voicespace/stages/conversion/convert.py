@@ -11,6 +11,7 @@ import xarray as xr
 from upath import UPath
 
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicespace.engine.options import Flag, Force, Location, Locations, Options, command, listed
 from voicespace.stages.conversion.written import is_conversion, wav_file
 from voicespace.stages.shared.pretrained import Pretrained
@@ -32,8 +33,6 @@ from voicestore.store.results import ROOT, Result
 from voicestore.store.workspace import MARKER, Workspace
 
 log = logging.getLogger("voicespace")
-
-_FILES_A_TASK = 10
 
 
 class ConvertOptions(Options):
@@ -75,10 +74,7 @@ def convert(options: ConvertOptions) -> list[str]:
     output.mkdir(parents=True, exist_ok=True)
     outcomes = cluster.run(
         "converting",
-        [
-            partial(task, files[first : first + _FILES_A_TASK])
-            for first in range(0, len(files), _FILES_A_TASK)
-        ],
+        [partial(task, batch) for batch in batches(files, 10)],
         needs=[model.path / ROOT, files[0][0], *([output] if is_local(output) else [])],
     )
     if doubtful := [name for names, _ in outcomes for name in names]:

@@ -16,6 +16,7 @@ from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, unit_len
 from voicespace.acoustics.world import PASSBAND
 from voicespace.conversion import voice
 from voicespace.conversion.scores import SentenceScores, character_error, compare, is_spelt_out
+from voicespace.engine.batching import batches
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.options import Flag, Force, Location, Names, Options, WorkspaceFolder, command, is_path
@@ -41,7 +42,6 @@ from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
 
-_SENTENCES_A_TASK = 4
 
 Scored = xr.Dataset | PathLike
 
@@ -175,10 +175,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         headers = probe_all([clips[row] for row in takes[takes >= 0]])
         mixed_rates = len(rates | {header.rate for header in headers if isinstance(header, Header)}) > 1
         task = partial(_score, [system.prepare for system in systems], judges, mixed_rates)
-        calls = [
-            partial(task, sentences[first : first + _SENTENCES_A_TASK])
-            for first in range(0, len(sentences), _SENTENCES_A_TASK)
-        ]
+        calls = [partial(task, batch) for batch in batches(sentences, 4)]
         scores = join([part.load() for part in job.parts("scoring", calls, needs=places)])
         names = [*(labels if len(systems) > 1 else ["converted"]), "source"]
         dataset = _dataset(job, scores, names, sources.prompt.tolist(), texts, judges)

@@ -17,6 +17,7 @@ from voicespace.acoustics.world import COEFFICIENTS
 from voicespace.conversion.backends import BACKENDS
 from voicespace.conversion.backends.base import Backend, Lesson, VoiceFrames
 from voicespace.conversion.pairings import PAIRINGS, PARALLEL
+from voicespace.engine.batching import batches
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.checks import known
 from voicespace.engine.options import (
@@ -46,7 +47,6 @@ from voicestore.store.workspace import Workspace
 
 MOST_COMPONENTS = 256
 _LEAST_SPEECH_SECONDS = 1
-_TAKES_A_TASK = 10
 _LEAST_VOICED = 10
 
 
@@ -249,10 +249,7 @@ def encode_takes(
         return []
     rate = corpus.features.attrs["sample_rate"]
     numbered = list(enumerate(corpus.clips(takes)))
-    calls = [
-        partial(_encode, encoder, layers, numbered[first : first + _TAKES_A_TASK], rate)
-        for first in range(0, len(numbered), _TAKES_A_TASK)
-    ]
+    calls = [partial(_encode, encoder, layers, batch, rate) for batch in batches(numbered, 10)]
     return job.parts(f"encoding-{role}", calls)
 
 

@@ -10,16 +10,15 @@ import pandas as pd
 
 from voicespace.acoustics.arrays import Integers
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicestore.errors import StaleResult
 from voicestore.files import content_hash, locate, stamps
 from voicestore.inputs.corpus import Listing
 from voicestore.store.utterances import files_of
 from voicestore.store.watching import Files, Watched, system_names
 
-_FILES_A_TASK = 5000
 # A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
 _MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 500, 2**26, 16
-_HEADERS_A_TASK = 2000
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,13 @@ class AudioFiles:
             return []
         files = files_of(paths).sort_values(key=lambda each: pd.Series(each.factorize()[0]), kind="stable")
         may_cut = (files.groupby(files).cumcount() % _MOST_CLIPS == 0).to_numpy()
-        work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else _HEADERS_A_TASK))
+        work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else 2000))
         if by_size:
             sizes = ("0" + self._seen(files).stamp.str.replace("@.*", "", regex=True)).astype(float) * may_cut
             work = np.maximum(work, sizes / np.clip(sizes.sum() / _FEWEST_TASKS, 1, _MOST_BYTES))
-        task = np.maximum.accumulate(np.floor(np.cumsum(work) - work) * may_cut)
-        return [np.sort(rows) for rows in np.split(files.index.to_numpy(), np.flatnonzero(np.diff(task)) + 1)]
+        return [
+            np.sort(rows) for rows in batches(files.index.to_numpy(), 1, work=work, together=may_cut.cumsum())
+        ]
 
     def first_changed(self, paths: pd.Series) -> StaleResult | None:
         """The error to raise if the file of one of these was touched after it was hashed."""
@@ -84,8 +84,7 @@ def audio_folder(corpus: Listing) -> str:
 
 
 def hash_on_workers(paths: Sequence[str]) -> list[str]:
-    size = min(len(paths) // _FEWEST_TASKS + 100, _FILES_A_TASK)
-    calls = [partial(_hash_files, paths[k : k + size]) for k in range(0, len(paths), size)]
+    calls = [partial(_hash_files, batch) for batch in batches(list(paths), 5000, least=100)]
     return [
         each for batch in cluster.run("hashing", calls, needs=list(map(locate, paths[:1]))) for each in batch
     ]

@@ -12,6 +12,7 @@ from upath import UPath
 
 from voicespace.acoustics.arrays import stream
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicespace.engine.options import Count, Flag, Location, Options, Seed, command
 from voicespace.synthetic import language
 from voicespace.synthetic.speakers import speaker
@@ -24,7 +25,6 @@ from voicestore.inputs.sentences import read_sentences
 from voicestore.store.results import digest
 
 _MISSING_SHARE = 0.01
-_TAKES_A_TASK = 200
 _TRAITS = ("sex", "age", "region", "tract_length", "pitch", "rate")
 
 
@@ -70,12 +70,11 @@ def synth(options: SynthOptions) -> pd.DataFrame:
     # The speaker table is written last, so it shows that the rest is there.
     if not is_written(options):
         takes = [(s, p) for s in range(speakers) for p in range(len(prompts))]
-        batches = [takes[k : k + _TAKES_A_TASK] for k in range(0, len(takes), _TAKES_A_TASK)]
         cluster.run(
             "synthesising",
             [
                 partial(_write, root, b, prompts.iloc[[p for _, p in b]], options.sample_rate, seed)
-                for b in batches
+                for b in batches(takes, 200)
             ],
             needs=[marker],
         )

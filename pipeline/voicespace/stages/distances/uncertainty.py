@@ -11,6 +11,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Arrays, join
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import speech_span
+from voicespace.engine.batching import batches
 from voicespace.engine.building import Job, Recipe, build, earlier_result
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.model_choice import watching
@@ -25,7 +26,7 @@ from voicestore.store.utterances import column
 SECONDS_A_SPEAKER = 15
 # Of the silence around the speech, so much is heard.
 _MARGIN_SECONDS = 0.25
-_TAKES_IN_A_TASK, _RATE = 8, 16000
+_RATE = 16000
 
 
 def store_uncertainty(corpus: Corpus, model: Pretrained) -> Result:
@@ -42,14 +43,11 @@ def _compute(corpus: Corpus, model: Pretrained, job: Job) -> xr.Dataset:
         known = column(earlier, "uncertainty").set_axis(column(earlier, "take"))
         values[wanted] = known.reindex(takes["take"][wanted]).to_numpy()
     new = wanted[values[wanted].isna()]
-    batches = [
-        takes.loc[new[first : first + _TAKES_IN_A_TASK]] for first in range(0, len(new), _TAKES_IN_A_TASK)
-    ]
     calls = [
         partial(
             _hear, model, corpus.features, corpus.clips(batch), batch[["first_frame", "frames"]].to_numpy()
         )
-        for batch in batches
+        for batch in batches(takes.loc[new], 8)
     ]
     if parts := job.parts("running the recogniser", calls):
         values[new] = join([part.load() for part in parts])["uncertainty"]

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicespace.engine.checks import known
 from voicespace.selection.scripts import tuning
 from voicespace.stages.shared.languages import closest_language
 from voicestore.errors import InputError, require
 
-_SENTENCES_A_TASK, _SAMPLE = 10_000, 200
+_SAMPLE = 200
 # eSpeak NG marks a change of language as `(en)`.
 _SWITCH = re.compile(r"\([\w-]+\)")
 # Stress, and the dash after a French vowel that cannot bear it.
@@ -51,10 +52,8 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
             "Give their --language, and their --encoding if it is not UTF-8."
         )
     calls = [
-        partial(
-            _transcribed, texts[first : first + _SENTENCES_A_TASK], voices[language], code if judged else ""
-        )
-        for first in range(0, len(texts), _SENTENCES_A_TASK)
+        partial(_transcribed, batch, voices[language], code if judged else "")
+        for batch in batches(list(texts), 10_000)
     ]
     return list(chain.from_iterable(cluster.run("transcribing", calls)))
 

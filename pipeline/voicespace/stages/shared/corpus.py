@@ -181,7 +181,8 @@ class Corpus:
             return pd.DataFrame(index=self.takes.index)
         names = result.attrs["take_columns"]
         return pd.DataFrame(
-            {result.metadata(name)["attributes"]["long_name"]: column(result, name) for name in names}
+            {result.metadata(name)["attributes"]["long_name"]: column(result, name) for name in names},
+            self.takes.index,
         )
 
     @cached_property

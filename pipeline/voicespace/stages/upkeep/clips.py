@@ -12,6 +12,7 @@ import soxr
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import speech_span
 from voicespace.engine import cluster
+from voicespace.engine.batching import batches
 from voicespace.reporting.contents import MOST_QUESTIONS, Contents
 from voicespace.reporting.voice_space import sample
 from voicespace.stages.shared.corpus import Corpus, one_take_each
@@ -25,7 +26,6 @@ from voicestore.store.results import Result
 _CLIP_SECONDS, _EXAMPLE_SECONDS = 3, 10
 # So many speakers have a clip, or up to the second number if the chosen and their reserves need that.
 _USUAL_VOICES, _MOST_VOICES = 300, 1000
-_CLIPS_IN_A_TASK = 40
 _RATE = 16000
 
 
@@ -35,11 +35,10 @@ def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result])
     contents.voices = _one_for_each(table, contents)
     asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
     wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
-    batches = (
-        table.loc[wanted[first : first + _CLIPS_IN_A_TASK]]
-        for first in range(0, len(wanted), _CLIPS_IN_A_TASK)
-    )
-    calls = [partial(_excerpts, corpus.features, takes, corpus.clips(takes)) for takes in batches]
+    calls = [
+        partial(_excerpts, corpus.features, takes, corpus.clips(takes))
+        for takes in batches(table.loc[wanted], 40)
+    ]
     # On threads, since a report is also written where the cluster has gone.
     made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
     contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
