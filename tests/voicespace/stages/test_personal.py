@@ -83,11 +83,13 @@ def test_neither_an_export_nor_the_report_holds_a_personal_value(corpus, tmp_pat
         shutil.copytree(corpus / name, tmp_path / "c" / name, ignore=shutil.ignore_patterns("p00[3-9]*"))
     names, sites = [f"{name} Quist" for name in FIRST[:8]], ["Ynys", "Ynys", *FIRST[:6]]
     table = {"speaker": ids, "kto?": names, "panel": names, "sex": ["f", "m"] * 4, "site": sites}
+    table["tel"] = [*range(5550100, 5550107), "ask Mrs Quist"]
     pd.DataFrame(table).to_csv(tmp_path / "c/speakers.csv", index=False)
     vs.ingest(tmp_path / "c", work := tmp_path / "w")
     vs.distances(work, metrics="voice")
     vs.select(work, 2, candidates={"kto_": names[:4]}, random_lists=20)
     vs.split(work, {"train": 6, "test": 2}, match="site")
+    vs.diagnose(work, pd.DataFrame({"speaker": ids, "wer": np.linspace(0.1, 0.4, 8)}))
 
     def delivered(folder, **options):
         vs.export(work, "split", output=folder, **options)
@@ -98,7 +100,7 @@ def test_neither_an_export_nor_the_report_holds_a_personal_value(corpus, tmp_pat
 
     text = delivered(tmp_path / "default")
     assert ("Quist" in text, "Ynys" in text) == (False, True)
-    assert caplog.text.count("may identify a person: kto?, panel.") == 2
+    assert caplog.text.count("may identify a person: kto?, panel, tel.") == 2
     assert json.loads((tmp_path / "default/test/manifest.jsonl").read_text().splitlines()[0])["sex"] in "fm"
     text = delivered(tmp_path / "named", columns="KTO?")
     assert ("Quist" in text, "Ynys" in text) == (True, False)

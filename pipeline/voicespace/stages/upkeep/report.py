@@ -166,8 +166,10 @@ def _without(result: xr.Dataset, withheld: Collection[str], hidden: Collection[s
 
 
 def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
-    """Return a result's attributes without the values that options such as `--candidates` gave a column."""
+    """Return a result's attributes without the columns' values that its options and notices quote."""
     options, notices = dict(attrs.get("options", {})), attrs.get("notices", [])
+    remarks = [f"{name} is read as text" for name in hidden]
+    notices = [notice for notice in notices if not any(each in header_words(notice) for each in remarks)]
     for option in {"candidates", "population"} & set(options):
         given = options[option] or ()
         private = [each for each in given if header_words(each.partition("=")[0]) in hidden]
