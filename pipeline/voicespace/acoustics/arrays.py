@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
@@ -13,21 +14,31 @@ Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Arrays = dict[str, NDArray[Any]]
 
+Rows = TypeVar("Rows", bound=NDArray[Any] | Sequence[Any])
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F, *, any_order: bool = False) -> F:
     """Compile a function on first use, and cache it where a folder is writable.
 
+    A kernel is scalar loops. Its caller allocates, sorts and reduces, because Numba would compile each NumPy
+    function too, which takes up to seconds.
+
     The cache does not notice an edit in another file, so kernels that call each other share one.
     With `any_order`, a sum may be taken several terms at a time. Keep that to plain loops of + and *: Numba
     compiles its other functions once for all kernels, so their last bits would depend on which came first.
     """
-    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": any_order and {"reassoc", "contract"}}
+    options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options["fastmath"] = any_order and {"reassoc", "contract"}
     try:
         return cast(F, numba.njit(function, cache=True, **options))
     except RuntimeError:
         return cast(F, numba.njit(function, **options))
+
+
+def subkernel(function: F) -> F:
+    """Let kernels call a function. It compiles sooner than a kernel, since it gets no entry from Python."""
+    return cast(F, register_jitable(error_model="numpy")(function))  # type: ignore[no-untyped-call]
 
 
 def stream(seed: int, *name: object) -> np.random.Generator:
@@ -40,6 +51,11 @@ def stream(seed: int, *name: object) -> np.random.Generator:
 def starts_of(counts: Integers) -> Integers:
     """Where each run starts, when runs of these lengths are laid end to end."""
     return np.cumsum(counts) - counts
+
+
+def pieces(values: Rows, size: int) -> list[Rows]:
+    """Cut an array or list into successive pieces of `size` rows. The last piece may be shorter."""
+    return [cast(Rows, values[first : first + size]) for first in range(0, len(values), size)]
 
 
 def join(tables: Sequence[Arrays]) -> Arrays:

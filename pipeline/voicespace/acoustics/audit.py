@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, kernel
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import has_sound
 
@@ -44,45 +44,26 @@ def measure(power: Floats, speech: Mask) -> Measures:
     return Measures(_treble(spoken), *_shape(spoken))
 
 
-@kernel
 def _treble(power: Floats) -> float:
-    # Eight powers multiply without overflow, which saves seven logarithms.
-    logs, product = np.zeros(power.shape[1]), np.ones(power.shape[1])
-    for t in range(len(power)):
-        for band in range(len(product)):
-            product[band] *= power[t, band]
-        if t % 8 == 7 or t == len(power) - 1:
-            for band in range(len(product)):
-                logs[band], product[band] = logs[band] + np.log10(product[band]), 1
-    return float(10 * (logs[-3:].mean() - logs.mean()) / len(power))
+    logs = np.einsum("ij->j", np.log(power)) / len(power)
+    return float(10 / np.log(10) * (logs[-3:].sum() / 3 - logs.sum() / len(logs)))
 
 
-@kernel
 def _shape(power: Floats) -> tuple[float, float]:
-    """`change` and `breadth`, over the 50 ms steps that are at most 15 dB under the median one."""
-    count, bands = len(power) // _STEP_FRAMES, power.shape[1]
+    """Return `change` and `breadth`, over the 50 ms steps that are at most 15 dB under the median step."""
+    count = len(power) // _STEP_FRAMES
     if count < _FEWEST_STEPS:
         return np.nan, np.nan
-    steps = np.zeros((count, bands))
-    for t in range(count * _STEP_FRAMES):
-        for band in range(bands):
-            steps[t // _STEP_FRAMES, band] += power[t, band]
-    level = steps.sum(axis=1)
+    steps = np.einsum("ijk->ik", power[: count * _STEP_FRAMES].reshape(count, _STEP_FRAMES, -1))
+    level = np.einsum("ij->i", steps).astype(np.float64)
     # Against the median and not the peak, so that a beep or a knock cannot speak for a whole take.
     usual = np.sort(level)[count // 2]
-    roots, outside, total = np.zeros(bands), 0.0, 0.0
-    for k in np.flatnonzero(level > usual / 30):
-        weight, first, second, third = np.sqrt(min(level[k], usual)), 0.0, 0.0, 0.0
-        for band in range(bands):
-            share = steps[k, band] / level[k]
-            roots[band] += weight * np.sqrt(share)
-            third = max(third, min(second, share))
-            second = max(second, min(first, share))
-            first = max(first, share)
-        outside += weight * (1 - first - second - third)
-        total += weight
+    weight = np.sqrt(np.minimum(level, usual)) * (level > usual / 30)
+    weight /= weight.sum()
     # The roots of a step's shares have unit length, so their mean is shorter the more they differ.
-    return 1 - np.sum((roots / total) ** 2), outside / total
+    roots = (weight / np.sqrt(level)) @ np.sqrt(steps)
+    steps.sort()
+    return float(1 - roots @ roots), float(((weight / level) @ steps)[:-3].sum())
 
 
 def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> NDArray[np.object_]:

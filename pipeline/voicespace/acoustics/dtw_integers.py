@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.acoustics.arrays import Floats, Integers, kernel, subkernel
 from voicespace.acoustics.lanes import aligned
 from voicespace.acoustics.strips import FEW_PAIRS, NORM, ODD_ONE, PAIRS, ROWS, WIDTH, WORDS, sweep
 
@@ -41,7 +41,8 @@ def rounded(frames: Floats, start: Integers, count: Integers) -> Rounded:
     end = np.cumsum(-(-count // ROWS) * ROWS)
     words, step, noise = np.zeros((end[-1], WORDS), np.int32), np.empty(len(end)), np.empty(len(end))
     words[:, NORM] = _INFINITY
-    _round(frames, start, count, end, words.view(np.int16), words.view(np.float32), step, noise)
+    own, drift = np.zeros((count.max(), COEFFICIENTS), np.float32), np.empty(2 * PAIRS)
+    _round(frames, start, count, end, own, drift, words.view(np.int16), words.view(np.float32), step, noise)
     return Rounded(words, end, count, step, noise, frames.shape[1])
 
 
@@ -60,7 +61,8 @@ def quick_costs(a: Rounded, b: Rounded | None) -> Floats:
     packed = aligned(columns * WORDS * WIDTH).view(np.int32).reshape(columns, WORDS, WIDTH)
     totals, room = aligned(columns * WIDTH), aligned(ROWS * WORDS * WIDTH)
     costs = np.zeros((len(rows), len(order)), np.float32)
-    _all_pairs(a, rows, lanes, order, b is None, packed, totals, room, costs)
+    scale, nearest = np.zeros(WIDTH, np.float32), np.empty(WIDTH, np.float32)
+    _all_pairs(a, rows, lanes, order, b is None, packed, totals, room, scale, nearest, costs)
     return costs
 
 
@@ -74,12 +76,13 @@ def _round(
     start: Integers,
     count: Integers,
     end: Integers,
+    own: Floats,
+    drift: Floats,
     shorts: Integers,
     floats: Floats,
     step: Floats,
     noise: Floats,
 ) -> None:
-    own, drift = np.zeros((count.max(), COEFFICIENTS), np.float32), np.empty(2 * PAIRS)
     for take, n in enumerate(count):
         source, first, largest = frames[start[take] : start[take] + n], end[take] - n, 1e-30
         for i in range(n):
@@ -119,9 +122,10 @@ def _all_pairs(
     packed: Integers,
     totals: Floats,
     room: Floats,
+    scale: Floats,
+    nearest: Floats,
     costs: Floats,
 ) -> None:
-    scale, nearest = np.zeros(WIDTH, np.float32), np.empty(WIDTH, np.float32)
     has_few = x.coefficients <= 2 * FEW_PAIRS
     # Spare lanes go where they cost least: with the shortest takes, or in a triangle with the fewest rows.
     for stop in range(WIDTH if triangle else (len(order) - 1) % WIDTH + 1, len(order) + WIDTH, WIDTH):
@@ -146,7 +150,7 @@ def _all_pairs(
                 costs[row, take] = cost if _is_accurate(cost, noise, norms, nearest[lane]) else np.nan
 
 
-@kernel
+@subkernel
 def _pack(takes: Rounded, group: Integers, packed: Integers) -> None:
     """Lay these takes side by side, one to a lane."""
     for lane in range(WIDTH):
@@ -160,7 +164,7 @@ def _pack(takes: Rounded, group: Integers, packed: Integers) -> None:
                 packed[j, word, lane] = _INFINITY if word == NORM else 0
 
 
-@kernel
+@subkernel
 def _is_accurate(cost: float, variance: float, norms: float, nearest: float) -> bool:
     """Allows five deviations of rounding noise, and the cancellation in the pair's nearest frames."""
     error = 5 * np.sqrt(variance) + _CANCELLATION * norms / (2 * np.sqrt(nearest))

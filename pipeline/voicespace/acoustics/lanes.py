@@ -103,7 +103,6 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
 add = _binary(lambda builder, a, b: builder.fadd(a, b))
 subtract = _binary(lambda builder, a, b: builder.fsub(a, b))
 multiply = _binary(lambda builder, a, b: builder.fmul(a, b))
-minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
@@ -111,11 +110,6 @@ maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">",
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a × b + c, fused where the processor can."""
     return _operation(_lanes, lambda builder, *args: _call(builder, "fmuladd", *args), _lanes, _lanes, _lanes)
-
-
-@intrinsic
-def square_root(_: Any, a: Any) -> Any:
-    return _operation(_lanes, lambda builder, value: _call(builder, "sqrt", value), _lanes)
 
 
 @intrinsic

@@ -1,10 +1,10 @@
 """Take a speaker's room and microphone out of their cepstra, as far as the speech itself allows."""
 
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, band_centres, cosines
 
 # A telephone carries nothing higher, and other microphones differ most above it.
@@ -19,13 +19,13 @@ _USUAL_RATE = 16_000
 
 def centred(cepstra: Floats, is_speech: Mask) -> Floats:
     """c1 to c13, less their mean over the speech."""
-    return _less_mean(cepstra, is_speech, 1)
+    return _less_mean(cepstra[:, 1:], is_speech)
 
 
 def narrowed(cepstra: Floats, is_speech: Mask, rate: int) -> Floats:
     """The cepstra of the bands under 3.6 kHz alone, less their mean. Shape (frames, 10) at 16 kHz."""
     to_bands, to_coefficients = _bases(rate)
-    return _less_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech, 0)
+    return _less_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech)
 
 
 def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
@@ -52,69 +52,32 @@ def rebanded(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> 
     return normalised(cepstra, is_speech, lengths, max(rate, _USUAL_RATE))
 
 
-@kernel
 def _levelled(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
-    """Less the speaker's mean, and for c0 each utterance's. An utterance with no speech has a c0 of 0."""
-    frames, end = _less_mean(cepstra, is_speech, 0), 0
-    for length in lengths:
-        start, end = end, end + length
-        spoken = frames[start:end, 0][is_speech[start:end]]
-        if len(spoken):
-            frames[start:end, 0] -= spoken.mean()
-        else:
-            frames[start:end, 0] = 0
+    """Subtract the speaker's mean, and for c0 each utterance's. An utterance with no speech has a c0 of 0."""
+    frames = _less_mean(cepstra, is_speech)
+    utterance = np.arange(len(lengths)).repeat(lengths)
+    counts = np.bincount(utterance, is_speech, len(lengths))
+    levels = np.bincount(utterance, frames[:, 0] * is_speech, len(lengths)) / np.maximum(counts, 1)
+    frames[:, 0] = (frames[:, 0] - levels.repeat(lengths)) * (counts > 0).repeat(lengths)
     return frames
 
 
-@kernel
 def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
-    """Frames of zero mean and a standard spread, from a row for each coefficient, which is overwritten."""
-    dims, count = tracks.shape
-    lifter, spoken = np.arange(1, dims + 1) ** _LIFTER, is_speech.astype(np.float32)
-    lifter, squares = lifter / np.sqrt(np.mean(lifter**2)), np.zeros(count, np.float32)
-    frames_spoken = is_speech.sum()
-    for k in range(dims):
-        track = tracks[k]
-        mean = np.float32(_sums_about(0.0, track, spoken)[0] / frames_spoken)
-        scale = np.float32(
-            lifter[k] / np.sqrt(_sums_about(float(mean), track, spoken)[1] / frames_spoken + 1e-8)
-        )
-        for t in range(count):
-            track[t] = (track[t] - mean) * scale
-            squares[t] += track[t] ** 2
+    """Return frames of zero mean and a standard spread. `tracks` has a row for each coefficient."""
+    lifter = np.arange(1, len(tracks) + 1, dtype=np.float32) ** _LIFTER
+    weight = is_speech / np.float32(np.count_nonzero(is_speech))
+    tracks -= np.einsum("ij,j->i", tracks, weight)[:, None]
+    variance = np.einsum("ij,j->i", np.square(tracks), weight) + 1e-8
+    tracks *= (lifter / np.sqrt(lifter @ lifter / len(lifter) * variance))[:, None]
     # Noise draws weak sounds toward the mean. Bringing each frame halfway to one length offsets that.
-    shrink = np.float32(1) / np.sqrt(np.sqrt(squares / np.float32(dims) + np.float32(1e-6)))
-    frames = np.empty((count, dims), np.float32)
-    for t in range(count):
-        for k in range(dims):
-            frames[t, k] = tracks[k, t] * shrink[t]
-    return frames
+    tracks /= np.sqrt(np.sqrt(np.einsum("ij,ij->j", tracks, tracks) / len(tracks) + 1e-6))
+    return np.ascontiguousarray(tracks.T, np.float32)
 
 
-@partial(kernel, any_order=True)
-def _sums_about(centre: float, values: Floats, weights: Floats) -> tuple[float, float]:
-    """The weighted sums of the values' offsets from `centre`, and of their squares."""
-    total = squares = 0.0
-    for t in range(len(values)):
-        offset = np.float64(values[t]) - centre
-        total, squares = total + weights[t] * offset, squares + weights[t] * offset * offset
-    return total, squares
-
-
-@kernel
-def _less_mean(frames: Floats, is_speech: Mask, first: int) -> Floats:
-    """The columns from `first` on, less their means over the speech."""
-    total = np.zeros(frames.shape[1] - first)
-    for t in range(len(frames)):
-        if is_speech[t]:
-            for k in range(len(total)):
-                total[k] += frames[t, first + k]
-    mean = (total / max(is_speech.sum(), 1)).astype(np.float32)
-    result = np.empty((len(frames), len(mean)), np.float32)
-    for t in range(len(frames)):
-        for k in range(len(mean)):
-            result[t, k] = frames[t, first + k] - mean[k]
-    return result
+def _less_mean(frames: Floats, is_speech: Mask) -> Floats:
+    """Subtract each column's mean over the speech."""
+    mean = is_speech @ frames.astype(np.float64) / max(np.count_nonzero(is_speech), 1)
+    return np.asarray(frames - mean.astype(np.float32), np.float32)
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 import soxr
 
-from voicespace.acoustics.arrays import Floats, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import runs
 
@@ -62,8 +62,19 @@ def steady_pitch(samples: Floats, rate: int, within: PitchRange, frames: int) ->
 def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
     """F0 in Hz of a sample of the voiced frames, sorted. It is cheap enough to find for every take."""
     factor = max(rate // _LOW_RATE, 1)
-    low = _decimated(samples, _low_pass(factor), factor)
-    return _best_path(*_candidates(low, rate / factor, speech))
+    taps = _low_pass(factor)
+    low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
+    _decimate(samples, taps, factor, np.empty(len(low) + len(taps) // factor, np.float32), low)
+    shape = len(speech) // _STEP, _CANDIDATES
+    octaves, strength, power = np.zeros(shape), np.full(shape, -np.inf), np.zeros(shape[0])
+    products = np.empty((int(rate / factor / _SPOKEN_HZ[0]) + 9) // 8 * 8, np.float32)
+    _find_candidates(low, rate / factor, speech, products, octaves, strength, power)
+    # Hum and echoes are periodic too, but weak.
+    is_strong = power > power.max(initial=0) / 10 ** (_WEAKEST_DB / 10)
+    strength[:, 0] = np.where(is_strong, _LEAST_CORRELATION, 2.0)
+    path = np.empty(len(power))
+    _best_path(octaves, strength, np.zeros(shape, np.int8), path)
+    return np.exp2(np.sort(path[path > 0]))
 
 
 @cache
@@ -74,10 +85,8 @@ def _low_pass(factor: int) -> Floats:
 
 
 @partial(kernel, any_order=True)
-def _decimated(samples: Floats, taps: Floats, factor: int) -> Floats:
-    """Every `factor`-th sample of the filtered signal, less its offset and rumble."""
-    low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
-    phase = np.empty(len(low) + len(taps) // factor, np.float32)
+def _decimate(samples: Floats, taps: Floats, factor: int, phase: Floats, low: Floats) -> None:
+    """Add to `low` every `factor`-th sample of the filtered signal, less its offset and rumble."""
     for first in range(factor if len(low) else 0):
         own = samples[first::factor]
         for k in range(len(phase)):
@@ -90,21 +99,18 @@ def _decimated(samples: Floats, taps: Floats, factor: int) -> Floats:
     for k in range(len(low)):
         drift = np.float32(1 - _RUMBLE) * drift + np.float32(_RUMBLE) * low[k]
         low[k] -= drift
-    return low
 
 
 @kernel
-def _candidates(low: Floats, rate: float, speech: Mask) -> tuple[Floats, Floats]:
-    """For each step, the best peaks of the normalised cross-correlation (Talkin, 1995).
+def _find_candidates(
+    low: Floats, rate: float, speech: Mask, products: Floats, octaves: Floats, strength: Floats, power: Floats
+) -> None:
+    """Find each step's power, and the best peaks of its normalised cross-correlation (Talkin, 1995).
 
-    Returns:
-        Their pitch in octaves, and their strength. The first candidate is that the step is unvoiced.
+    A peak has a pitch in `octaves`, and a `strength`. The first candidate is that the step is unvoiced.
     """
     shortest, longest = int(rate / _SPOKEN_HZ[1]), int(rate / _SPOKEN_HZ[0])
-    steps, products = len(speech) // _STEP, np.empty((longest + 9) // 8 * 8, np.float32)
-    octaves, strength = np.zeros((steps, _CANDIDATES)), np.full((steps, _CANDIDATES), -np.inf)
-    power = np.zeros(steps)
-    for t in range(steps):
+    for t in range(len(power)):
         piece = low[int(t * _STEP * rate / FRAME_RATE) :]
         if not speech[t * _STEP] or len(piece) < _WINDOW + len(products):
             continue
@@ -128,17 +134,11 @@ def _candidates(low: Floats, rate: float, speech: Mask) -> tuple[Floats, Floats]
                     weakest = k if strength[t, k] < strength[t, weakest] else weakest
                 if height > strength[t, weakest]:
                     octaves[t, weakest], strength[t, weakest] = octave, height
-    # Hum and echoes are periodic too, but weak.
-    strength[:, 0] = np.where(
-        power > (power.max() if steps else 0) / 10 ** (_WEAKEST_DB / 10), _LEAST_CORRELATION, 2.0
-    )
-    return octaves, strength
 
 
 @kernel
-def _best_path(octaves: Floats, strength: Floats) -> Floats:
-    """The sorted F0 of the voiced steps, on the strongest path through the candidates (Viterbi)."""
-    total, came_from = strength.copy(), np.zeros(strength.shape, np.int8)
+def _best_path(octaves: Floats, total: Floats, came_from: Integers, path: Floats) -> None:
+    """Fill `path` with the octaves on the strongest path (Viterbi). `total` starts as the strengths."""
     for t in range(1, len(total)):
         for k in range(_CANDIDATES):
             best = -np.inf
@@ -148,10 +148,11 @@ def _best_path(octaves: Floats, strength: Floats) -> Floats:
                 if score > best:
                     best, came_from[t, k] = score, j
             total[t, k] += best
-    path, k = np.zeros(len(total)), total[-1].argmax() if len(total) else 0
+    k = 0
+    for j in range(_CANDIDATES if len(total) else 0):
+        k = j if total[-1, j] > total[-1, k] else k
     for t in range(len(total) - 1, -1, -1):
         path[t], k = octaves[t, k], came_from[t, k]
-    return np.exp2(np.sort(path[path > 0]))
 
 
 def _track(samples: Floats, rate: int, within: PitchRange) -> Floats:

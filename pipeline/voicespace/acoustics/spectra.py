@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.acoustics.arrays import Floats, Integers, kernel, subkernel
 from voicespace.acoustics.lanes import (
     LANES,
     add,
@@ -106,7 +106,7 @@ def _band_powers(
                 power[np.uint64(first + lane), band] = pairs[np.uint64(band * LANES + lane)]
 
 
-@kernel
+@subkernel
 def _transform(pairs: Floats, turns: Floats) -> None:
     """Cooley and Tukey's FFT, in place, of complex numbers in bit-reversed order."""
     count, gap = len(pairs) // (2 * LANES), 1
@@ -126,12 +126,12 @@ def _transform(pairs: Floats, turns: Floats) -> None:
         gap *= 2
 
 
-@kernel
+@subkernel
 def _pair(pairs: Floats, k: int) -> Any:
     return load(pairs, 2 * k * LANES), load(pairs, (2 * k + 1) * LANES)
 
 
-@kernel
+@subkernel
 def _turned(pair: Any, turns: Floats, k: int) -> Any:
     (real, imaginary), cosine, sine = pair, spread(turns, 2 * k), spread(turns, 2 * k + 1)
     return (

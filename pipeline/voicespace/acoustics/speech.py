@@ -1,5 +1,6 @@
 """Which frames are speech, judged against the recording's own noise floor."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -36,58 +37,46 @@ class Activity(NamedTuple):
 
 
 def activity(samples: Floats, rate: int, power: Floats) -> Activity:
-    """Speech and noise by their plain power. The band powers will not do: pre-emphasis favours hiss."""
-    live, plain = has_sound(power), _variances(samples, rate, len(power))
-    smooth, whole = _smoothed(plain, live)
-    # NumPy sorts ten times as fast as Numba.
-    return Activity(*_activity(plain, live, smooth, np.sort(smooth[whole])))
-
-
-@kernel
-def _variances(samples: Floats, rate: int, frames: int) -> Floats:
-    """The power of the middle 10 ms of each frame. Without its mean, so that rumble hardly counts."""
-    found = np.empty(frames)
-    for t in range(frames):
-        piece = samples[(t + 1) * rate // FRAME_RATE : (t + 2) * rate // FRAME_RATE]
-        total, squares = _sums(piece)
-        found[t] = max(squares - total * total / len(piece), 0) / (len(piece) - 1)
-    return found
+    """Find speech and noise by their plain power. The band powers will not do: pre-emphasis favours hiss."""
+    live = has_sound(power)
+    plain, smooth, whole = np.empty(len(power)), np.zeros(len(power)), live.copy()
+    _variances(samples, rate, plain)
+    _smooth(plain, live, smooth, whole)
+    ranked = np.sort(smooth[whole])
+    if not len(ranked):
+        return Activity(np.zeros_like(live), 0, np.nan, np.nan)
+    quiet = ranked.searchsorted(_OVER_NOISE * ranked[len(ranked) // 30], "right")
+    noise, peak = ranked[quiet // 2], ranked[-1 - len(ranked) // 100]
+    mask = _phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
+    span = speech_span(mask & (smooth > peak / 10 ** (_EDGE_DB / 10)))
+    mask[: span.start] = mask[span.stop :] = False
+    speech = plain[mask].sum() / max(np.count_nonzero(mask), 1) - noise
+    if speech <= 0:
+        return Activity(np.zeros_like(mask), 0, np.nan, 10 * math.log10(noise))
+    return Activity(mask, span.stop - span.start, 10 * math.log10(speech), 10 * math.log10(noise))
 
 
 @partial(kernel, any_order=True)
-def _sums(values: Floats) -> tuple[float, float]:
-    total = squares = 0.0
-    for k in range(len(values)):
-        total, squares = total + values[k], squares + np.float64(values[k]) * values[k]
-    return total, squares
+def _variances(samples: Floats, rate: int, found: Floats) -> None:
+    """Find the power of the middle 10 ms of each frame. Its mean is removed, so that rumble hardly counts."""
+    for t in range(len(found)):
+        piece = samples[(t + 1) * rate // FRAME_RATE : (t + 2) * rate // FRAME_RATE]
+        total = squares = 0.0
+        for k in range(len(piece)):
+            total += piece[k]
+            squares += np.float64(piece[k]) * piece[k]
+        spread = squares - total * total / len(piece)
+        found[t] = spread / (len(piece) - 1) if spread > 0 else 0.0
 
 
 @kernel
-def _smoothed(power: Floats, live: Mask) -> tuple[Floats, Mask]:
-    """A running mean, and where it takes in no digital silence."""
-    smooth, whole = np.zeros(len(power)), live.copy()
+def _smooth(power: Floats, live: Mask, smooth: Floats, whole: Mask) -> None:
+    """Add a running mean to `smooth`, and clear `whole` where that mean takes in digital silence."""
     for t in range(len(power)):
         first, last = max(t - _NOISE_FRAMES // 2, 0), min(t + _NOISE_FRAMES // 2, len(power))
         for k in range(first, last):
             smooth[t] += power[k] / (last - first)
             whole[t] &= live[k] and power[k] > 0
-    return smooth, whole
-
-
-@kernel
-def _activity(power: Floats, live: Mask, smooth: Floats, ranked: Floats) -> tuple[Mask, int, float, float]:
-    if not len(ranked):
-        return np.zeros_like(live), 0, np.nan, np.nan
-    quiet = ranked[ranked <= _OVER_NOISE * ranked[len(ranked) // 30]]
-    noise, peak = quiet[len(quiet) // 2], ranked[-1 - len(ranked) // 100]
-    mask = _phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
-    loud = np.flatnonzero(mask & (smooth > peak / 10 ** (_EDGE_DB / 10)))
-    first, last = (loud[0], loud[-1] + 1) if len(loud) else (0, 0)
-    mask[:first] = mask[last:] = False
-    speech = power[mask].sum() / max(mask.sum(), 1) - noise
-    if speech <= 0:
-        return np.zeros_like(mask), 0, np.nan, 10 * np.log10(noise)
-    return mask, last - first, 10 * np.log10(speech), 10 * np.log10(noise)
 
 
 def detect_speech(power: Floats) -> Detected:
@@ -99,8 +88,18 @@ def detect_speech(power: Floats) -> Detected:
     live = has_sound(power)
 
     def detect_in(bands: Floats) -> Detected:
-        level = 10 * np.log10(np.einsum("ij->i", bands))
-        return Detected(*_detect(live, level, np.sort(level[live])))
+        total = np.einsum("ij->i", bands)
+        level = 10 * np.log10(total)
+        ranked = np.sort(level[live])
+        if not len(ranked):
+            return Detected(live, 0.0)
+        floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
+        threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
+        mask = _phrases(level > threshold) & live
+        spoken = total[mask]
+        return Detected(
+            mask, float(10 * np.log10(spoken.sum() / len(spoken)) - floor) if len(spoken) else 0.0
+        )
 
     found = detect_in(power)
     if found.mask.any():
@@ -109,43 +108,25 @@ def detect_speech(power: Floats) -> Detected:
     return under_hiss if under_hiss.mask.sum() >= _SHORTEST_UNDER_HISS else found
 
 
-@kernel
 def has_sound(power: Floats) -> Mask:
-    """The frames that are not digital silence, which is padding or a gate and says nothing of the noise."""
-    live = np.zeros(len(power), np.bool_)
-    for t in range(len(power)):
-        for band in range(power.shape[1]):
-            if power[t, band] > _LEAST_POWER:
-                live[t] = True
-                break
-    return live
-
-
-@kernel
-def _detect(live: Mask, level: Floats, ranked: Floats) -> tuple[Mask, float]:
-    if not live.any():
-        return live, 0.0
-    floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
-    threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
-    mask = _phrases(level > threshold) & live
-    if not mask.any():
-        return mask, 0.0
-    return mask, 10 * np.log10(np.mean(np.exp(level[mask] * np.float32(np.log(10) / 10)))) - floor
+    """Mark the frames that are not digital silence, which is padding or a gate and tells nothing of noise."""
+    # In most takes one band settles it.
+    live = power[:, 0] > _LEAST_POWER
+    return live if live.all() else np.asarray((power > _LEAST_POWER).any(axis=1))
 
 
 @kernel
 def _phrases(loud: Mask) -> Mask:
-    """The loud frames, with the closures between them filled in and the clicks left out."""
-    mask = np.zeros(len(loud), np.bool_)
+    """Fill in the closures between the loud frames and remove the clicks, in place. Return the array."""
     start = end = count = 0
     for t in range(len(loud)):
         if loud[t]:
             if count == 0 or t - end > _LONGEST_CLOSURE:
-                mask[start:end] = count > _LONGEST_CLICK
+                loud[start:end] = count > _LONGEST_CLICK
                 start, count = t, 0
             end, count = t + 1, count + 1
-    mask[start:end] = count > _LONGEST_CLICK
-    return mask
+    loud[start:end] = count > _LONGEST_CLICK
+    return loud
 
 
 def runs(mask: Mask) -> tuple[Integers, Integers]:
@@ -156,5 +137,5 @@ def runs(mask: Mask) -> tuple[Integers, Integers]:
 
 def speech_span(mask: Mask) -> slice:
     """From the first speech frame to the last."""
-    frames = np.flatnonzero(mask)
+    (frames,) = mask.nonzero()
     return slice(int(frames[0]), int(frames[-1]) + 1) if len(frames) else slice(0, 0)

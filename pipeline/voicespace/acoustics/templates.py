@@ -87,10 +87,16 @@ def carry_groups(outline: Outline, path: Path, edges: Integers) -> tuple[Integer
     return start, outline.start[last] + 1 - start, likely
 
 
-@kernel
 def averaged(frames: Floats, start: Integers, count: Integers, step: int) -> Floats:
     """Some spans end to end, each as the means of `step` frames at a time. A span's last may be of fewer."""
-    means, row = np.zeros((((count + step - 1) // step).sum(), frames.shape[1]), np.float32), 0
+    means = np.zeros((((count + step - 1) // step).sum(), frames.shape[1]), np.float32)
+    _average(frames, start, count, step, means)
+    return means
+
+
+@kernel
+def _average(frames: Floats, start: Integers, count: Integers, step: int, means: Floats) -> None:
+    row = 0
     for span in range(len(start)):
         end = start[span] + count[span]
         for first in range(start[span], end, step):
@@ -99,4 +105,3 @@ def averaged(frames: Floats, start: Integers, count: Integers, step: int) -> Flo
                 for k in range(frames.shape[1]):
                     means[row, k] += frames[t, k] * np.float32(1 / size)
             row += 1
-    return means

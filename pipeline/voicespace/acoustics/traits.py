@@ -55,7 +55,9 @@ def rate(signal: Signal) -> float:
     if not (frames := signal.activity.span):
         return np.nan
     vowels = signal.power @ _vowel_bands(signal.rate)
-    return _syllables(vowels, signal.activity.mask) * FRAME_RATE / frames
+    smooth = np.convolve(vowels, [1.0, 2.0, 3.0, 2.0, 1.0])[2:-2]
+    is_strong = smooth > smooth.max() / 10 ** (_WEAKEST_VOWEL_DB / 10)
+    return _syllables(smooth, signal.activity.mask & is_strong) * FRAME_RATE / frames
 
 
 def pause_share(signal: Signal) -> float:
@@ -79,8 +81,14 @@ def bandwidth(signal: Signal) -> float:
     if not signal.activity.span:
         return np.nan
     window = _window(signal.rate)
-    pieces = _windows(signal.samples, signal.rate, signal.activity.mask, window)
-    return _highest_bin(scipy.fft.rfft(pieces)) * signal.rate / len(window)
+    (frames,) = signal.activity.mask.nonzero()
+    evenly = np.arange(1, 2 * _WINDOWS, 2) * len(frames) // (2 * _WINDOWS)
+    starts = frames[evenly] * signal.rate // FRAME_RATE
+    spectra = scipy.fft.rfft(window * signal.samples.take(starts[:, None] + np.arange(len(window))))
+    power = (spectra.real**2 + spectra.imag**2).sum(axis=0)
+    # The first two bins hold the offset and the rumble.
+    (strong,) = (power >= power[2:].max() / 10 ** (_BANDWIDTH_DB / 10)).nonzero()
+    return int(strong[-1]) * signal.rate / len(window)
 
 
 def _quantile(ascending: Floats, share: float) -> float:
@@ -94,17 +102,13 @@ def _vowel_bands(rate: int) -> Floats:
 
 
 @kernel
-def _syllables(power: Floats, speech: Mask) -> int:
-    """The peaks of the smoothed power that lie in speech, with a dip on both sides."""
-    smooth = np.zeros(len(power))
-    for t in range(len(power)):
-        for k in range(max(t - 2, 0), min(t + 3, len(power))):
-            smooth[t] += (3 - abs(k - t)) * power[k]
-    dip, floor = 10 ** (_LEAST_DIP_DB / 10), smooth.max() / 10 ** (_WEAKEST_VOWEL_DB / 10)
+def _syllables(smooth: Floats, eligible: Mask) -> int:
+    """Count the peaks of the smoothed power that lie in eligible frames, with a dip on both sides."""
+    dip = 10 ** (_LEAST_DIP_DB / 10)
     count, rising, extreme, counts = 0, True, 0.0, False
     for t, value in enumerate(smooth):
         if value > extreme if rising else value > extreme * dip:
-            rising, extreme, counts = True, value, speech[t] and value > floor
+            rising, extreme, counts = True, value, eligible[t]
         elif value * dip < extreme if rising else value < extreme:
             count += rising and counts
             rising, extreme = False, value
@@ -115,22 +119,3 @@ def _syllables(power: Floats, speech: Mask) -> int:
 def _window(rate: int) -> Floats:
     """About 16 ms. Blackman's leaks too little for a sharp edge of the band to be blurred."""
     return np.blackman(1 << (rate // 100).bit_length()).astype(np.float32)
-
-
-@kernel
-def _windows(samples: Floats, rate: int, speech: Mask, window: Floats) -> Floats:
-    """Windowed pieces, spread evenly over the speech."""
-    frames = np.flatnonzero(speech)
-    pieces = np.empty((_WINDOWS, len(window)), np.float32)
-    for k in range(_WINDOWS):
-        start = frames[(2 * k + 1) * len(frames) // (2 * _WINDOWS)] * rate // FRAME_RATE
-        for n in range(len(window)):
-            pieces[k, n] = window[n] * samples[start + n]
-    return pieces
-
-
-@kernel
-def _highest_bin(spectra: Floats) -> int:
-    power = (spectra.real**2 + spectra.imag**2).sum(axis=0)
-    # The first two bins hold the offset and the rumble.
-    return int(np.flatnonzero(power >= power[2:].max() / 10 ** (_BANDWIDTH_DB / 10))[-1])

@@ -37,9 +37,7 @@ def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
         # Once one take's end is in the window, the other's rest is taken whole.
         is_last = min(len(x) - i, len(y) - j) <= window
         a, b = (x[i:], y[j:]) if is_last else (x[i : i + window], y[j : j + window])
-        found = np.array(
-            _trace(np.array(a, np.float64, order="C"), np.array(b.T, np.float64, order="C"), is_last)
-        )
+        found = _trace(a, b, is_last)
         # The second half of a window's path is only there to steer the first.
         found += [[i], [j]]
         steps.append(found if is_last else found[:, : found.shape[1] // 2])
@@ -48,12 +46,24 @@ def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
     return Path(rows, columns, np.linalg.norm(np.subtract(x[rows], y[columns], dtype=np.float64), axis=1))
 
 
+def _trace(x: Floats, y: Floats, to_corner: bool) -> Integers:
+    """Return a path's rows and columns. It ends at the far corner, or else where its mean cost is least."""
+    n, m = len(x), len(y)
+    steps, total, at_edge = np.empty((n, m), np.int8), np.full(m, np.inf), np.empty(n)
+    x, y = np.array(x, np.float64, order="C"), np.array(y.T, np.float64, order="C")
+    _accumulate(x, y, np.empty(m), steps, total, at_edge)
+    i, j = n - 1, m - 1
+    if not to_corner:
+        end = int(np.append(at_edge / (np.arange(n) + m + 1), total / (np.arange(m) + n + 1)).argmin())
+        i, j = (end, j) if end < n else (i, end - n)
+    path = np.empty((2, n + m), np.int64)
+    return path[:, _walk_back(steps, i, j, path) :]
+
+
 @kernel
-def _trace(x: Floats, y: Floats, to_corner: bool) -> tuple[Integers, Integers]:
-    """The path ends at the far corner, or else wherever on the far edges its mean cost is least."""
-    n, m = len(x), y.shape[1]
-    steps = np.empty((n, m), np.int8)
-    total, cost, at_edge = np.full(m, np.inf), np.empty(m), np.empty(n)
+def _accumulate(x: Floats, y: Floats, cost: Floats, steps: Integers, total: Floats, at_edge: Floats) -> None:
+    """Find each cell's best step, and the accumulated costs of the last row and of the last column."""
+    n, m = steps.shape
     for i in range(n):
         cost[:] = 0.0
         for k in range(len(y)):
@@ -70,13 +80,14 @@ def _trace(x: Floats, y: Floats, to_corner: bool) -> tuple[Integers, Integers]:
             corner, left = above, min(best, left) + cost[j]
             total[j] = left
         at_edge[i] = left
-    rows, columns = np.empty(n + m, np.int64), np.empty(n + m, np.int64)
-    i, j, k = n - 1, m - 1, n + m
-    if not to_corner:
-        end = np.concatenate((at_edge / (np.arange(n) + m + 1), total / (np.arange(m) + n + 1))).argmin()
-        i, j = (int(end), j) if end < n else (i, int(end) - n)
+
+
+@kernel
+def _walk_back(steps: Integers, i: int, j: int, path: Integers) -> int:
+    """Fill `path` from its end with the cells that lead to (i, j), and return where they start."""
+    k = path.shape[1]
     while i >= 0 and j >= 0:
         k -= 1
-        rows[k], columns[k] = i, j
+        path[0, k], path[1, k] = i, j
         i, j = i - (steps[i, j] != 2), j - (steps[i, j] != 1)
-    return rows[k:], columns[k:]
+    return k

@@ -69,7 +69,8 @@ def likest_others(
     along = np.vecdot(vectors[:, :dims], pulls)
     for block in directions:
         products = vectors @ block.T, pulls @ block[:, :dims].T
-        _keep_best_two(*products, along, person[speaker], person, first, best, second, like)
+        scratch = np.empty(products[0].shape[1], np.float32)
+        _keep_best_two(*products, along, person[speaker], person, first, best, second, like, scratch)
         first += len(block)
     return np.where(best > _NOBODY, best, np.nan), best - second, like
 
@@ -85,9 +86,10 @@ def _keep_best_two(
     best: Floats,
     second: Floats,
     like: Integers,
+    cosines: Floats,
 ) -> None:
     """Update each take's likest speaker, and the cosine of the likest who is another person again."""
-    cosines, one = np.empty(products.shape[1], np.float32), np.float32(1)
+    one = np.float32(1)
     for k in range(len(products)):
         a = np.float32(along[k])
         for j in range(len(cosines)):

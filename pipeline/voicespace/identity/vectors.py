@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
+from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.identity.tuned import LEAST_SHRINKAGE
 
@@ -32,35 +32,17 @@ def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
     return np.concatenate(parts, dtype=np.float32)
 
 
-@kernel
 def _moments(mfcc: Floats, is_speech: Mask) -> tuple[Floats, Floats, Floats, Floats]:
-    """Of the speech: the mean, the louder half's mean, the covariance, and the deviation of the changes."""
-    spoken = np.flatnonzero(is_speech)
-    middle = np.median(mfcc[spoken, 0].astype(np.float64))
-    sums, products = np.zeros((4, COEFFICIENTS)), np.zeros((COEFFICIENTS, COEFFICIENTS))
-    louder = inner = 0.0
-    for t in spoken:
-        is_loud, is_inner = mfcc[t, 0] >= middle, 0 < t < len(mfcc) - 1
-        louder, inner = louder + is_loud, inner + is_inner
-        for j in range(COEFFICIENTS):
-            value = np.float64(mfcc[t, j])
-            step = mfcc[t + 1, j] - mfcc[t - 1, j] if is_inner else 0.0
-            sums[0, j] += value
-            sums[1, j] += value * is_loud
-            sums[2, j] += step
-            sums[3, j] += step * step
-            for k in range(COEFFICIENTS):
-                products[j, k] += value * mfcc[t, k]
-    mean = sums[0] / len(spoken)
-    covariance = products / len(spoken) - np.outer(mean, mean)
-    # Rounding could take the variance of a constant below zero.
-    np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))
-    return (
-        mean,
-        sums[1] / louder,
-        covariance,
-        np.sqrt(np.maximum(sums[3] / inner - (sums[2] / inner) ** 2, 0)),
-    )
+    """Return the speech's mean, its louder half's mean, its covariance, and the deviation of its changes."""
+    spoken = mfcc.compress(is_speech, axis=0).astype(np.float64)
+    is_loud = spoken[:, 0] >= np.sort(spoken[:, 0])[len(spoken) // 2]
+    loud = is_loud @ spoken / np.count_nonzero(is_loud)
+    changes = (mfcc[2:] - mfcc[:-2]).compress(is_speech[1:-1], axis=0).astype(np.float64)
+    mean = np.einsum("ij->j", spoken) / len(spoken)
+    spoken -= mean
+    changes -= np.einsum("ij->j", changes) / len(changes)
+    change = np.sqrt(np.einsum("ij,ij->j", changes, changes) / len(changes))
+    return mean, loud, spoken.T @ spoken / len(spoken), change
 
 
 def speaker_sums(vectors: Floats, speaker: Integers) -> tuple[Integers, Floats]:

@@ -13,8 +13,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel
-from voicespace.selection.neighbours import pieces
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, pieces
 from voicespace.selection.quality import SpeakerPool
 
 # These bound the work, and each was chosen for its cost. No block has more rows or columns than the first.
@@ -168,7 +167,9 @@ def mean_within(pool: SpeakerPool, metric: int, lists: Integers) -> Floats:
     # One block serves all the lists of a small pool, and a few at a time of a large one.
     for some in pieces(lists, len(lists) if len(pool) <= BLOCK else max(1, _ROWS // 2 // n)):
         used, places = (np.arange(len(pool)), some) if some.size > len(pool) else np.unique(some, False, True)
-        means.append(_mean_within(pool.block(metric, used, used, gap), places.reshape(some.shape)))
+        means.append(
+            _mean_within(pool.block(metric, used, used, gap), places.reshape(some.shape), np.empty(len(some)))
+        )
     return np.concatenate(means)
 
 
@@ -206,8 +207,7 @@ def _times(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers, 
 
 
 @kernel
-def _mean_within(distance: Floats, lists: Integers) -> Floats:
-    means = np.empty(len(lists))
+def _mean_within(distance: Floats, lists: Integers, means: Floats) -> Floats:
     for k, members in enumerate(lists):
         total = 0.0
         for i in members:

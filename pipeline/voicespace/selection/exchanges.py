@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, subkernel
 
 _MOST_SWEEPS = 30
 # A smaller change in the breach of the bounds is rounding.
 _NO_BREACH = 1e-6
 
 
-@kernel
 def exchange(
     panel: Integers,
     gram: Floats,
@@ -31,11 +30,28 @@ def exchange(
         adds: (units, amounts): what a unit adds to each amount that its panel has `held`.
         limits: (panels, amounts, 3): the least and the most to hold, and the cost of a breach of 1.
     """
-    units, own, is_broken = len(panel) - len(curve), np.empty(len(panel)), np.empty(len(curve), np.bool_)
-    for i in range(len(panel)):
-        own[i], is_broken[panel[i]] = gram[i, i], i >= units and _is_broken(held, limits, panel[i])
+    own, is_broken = gram.diagonal().astype(np.float64), np.empty(len(curve), bool)
     # Every exchange has a side outside the largest panel, so its members need no turn.
-    largest = curve.argmin()
+    _exchange(panel, gram, pull, curve, adds, held, limits, least_gain, own, is_broken, int(curve.argmin()))
+
+
+@kernel
+def _exchange(
+    panel: Integers,
+    gram: Floats,
+    pull: Floats,
+    curve: Floats,
+    adds: Floats,
+    held: Floats,
+    limits: Floats,
+    least_gain: float,
+    own: Floats,
+    is_broken: Mask,
+    largest: int,
+) -> None:
+    units = len(panel) - len(curve)
+    for p in range(len(curve)):
+        is_broken[p] = _is_broken(held, limits, p)
     for _ in range(_MOST_SWEEPS):
         changed = False
         for i in range(len(panel)):
@@ -73,14 +89,14 @@ def exchange(
             break
 
 
-@kernel
+@subkernel
 def _breach(held: Floats, limits: Floats, p: int, k: int, step: float) -> float:
     """The change in the cost of panel p's breach, if its amount k takes a step."""
     under, over = limits[p, k, 0] - held[p, k], held[p, k] - limits[p, k, 1]
     return float(limits[p, k, 2] * (max(under - step, over + step, 0.0) - max(under, over, 0.0)))
 
 
-@kernel
+@subkernel
 def _is_broken(held: Floats, limits: Floats, p: int) -> bool:
     outside = False
     for k in range(held.shape[1]):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, stream
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of, stream
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.quality import SpeakerPool
 
@@ -62,8 +62,8 @@ def k_medians(
     """K-means with each centre replaced by its cluster's medoid, from one k-means++ start."""
     required = np.flatnonzero(constraints.required)
     members = _spread_out(distance, weight, required, constraints.allowed, rng.random(constraints.n))
-    everyone = np.arange(len(weight))
-    return np.sort(_alternate(distance, weight, everyone, members, constraints.required, constraints.allowed))
+    _alternate(distance, weight, np.arange(len(weight)), members, constraints.required, constraints.allowed)
+    return np.sort(members)
 
 
 def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
@@ -94,7 +94,7 @@ def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Inte
         _, _, centre, cluster = heapq.heappop(clusters)
         others = cluster[cluster != centre]
         start = np.array([centre, others[distance[others, centre].argmax()]])
-        side = _nearest(distance, cluster, _alternate(distance, weight, cluster, start, nobody, allowed))
+        side = _alternate(distance, weight, cluster, start, nobody, allowed)
         heapq.heappush(clusters, entry(cluster[side == 0]))
         heapq.heappush(clusters, entry(cluster[side == 1]))
     return np.sort([centre for _, _, centre, _ in clusters])
@@ -127,73 +127,67 @@ def pool_references(tree: Integers, distance: Floats, weight: Floats, constraint
     )
 
 
-@kernel
 def medoid(distance: Floats, weight: Floats, cluster: Integers, allowed: Mask) -> tuple[int, float]:
-    """The allowed member with the least total distance from the cluster, and that total."""
-    totals = np.zeros(len(cluster))
-    for i in cluster:
-        row = distance[i]
-        for k in range(len(cluster)):
-            totals[k] += weight[i] * row[np.uint32(cluster[k])]
-    best, least = -1, np.inf
-    for k, j in enumerate(cluster):
-        if allowed[j] and (best < 0 or totals[k] < least):
-            best, least = j, totals[k]
-    return best, least
+    """Return the allowed speaker with the least total distance from the cluster, and that total."""
+    totals = np.where(allowed[cluster], 0.0, np.inf)
+    _add_totals(distance, weight, cluster, np.array([len(cluster)]), totals)
+    return int(cluster[totals.argmin()]), float(totals.min())
+
+
+def _alternate(
+    distance: Floats, weight: Floats, speakers: Integers, members: Integers, required: Mask, allowed: Mask
+) -> Integers:
+    """Move `members` to the medoids of their clusters until none moves. Return each speaker's cluster."""
+    nearest = np.zeros(len(speakers), np.int64)
+    _assign(distance, speakers, members, nearest)
+    for _ in range(50):
+        by_cluster, sizes = speakers[nearest.argsort(kind="stable")], np.bincount(nearest)
+        totals = np.where(allowed[by_cluster], 0.0, np.inf)
+        _add_totals(distance, weight, by_cluster, sizes, totals)
+        starts = starts_of(sizes)
+        (least,) = (totals == np.minimum.reduceat(totals, starts).repeat(sizes)).nonzero()
+        medoids = np.where(required[members], members, by_cluster[least[least.searchsorted(starts)]])
+        if (medoids == members).all():
+            break
+        members[:] = medoids
+        _assign(distance, speakers, members, nearest)
+    return nearest
 
 
 @kernel
-def _nearest(distance: Floats, speakers: Integers, members: Integers) -> Integers:
-    """Each speaker's cluster. A member is always in their own."""
-    nearest = np.zeros(len(speakers), np.int64)
+def _add_totals(
+    distance: Floats, weight: Floats, speakers: Integers, sizes: Integers, totals: Floats
+) -> None:
+    """Add each speaker's total distance from their cluster. The clusters lie end to end."""
+    first = 0
+    for size in sizes:
+        cluster, own = speakers[first : first + size], totals[first : first + size]
+        for i in cluster:
+            row = distance[i]
+            for k in range(size):
+                own[k] += weight[i] * row[np.uint32(cluster[k])]
+        first += size
+
+
+@kernel
+def _assign(distance: Floats, speakers: Integers, members: Integers, nearest: Integers) -> None:
+    """Find each speaker's cluster. A medoid is always in its own."""
     for k, i in enumerate(speakers):
         least = np.inf
         for s, member in enumerate(members):
             value = -1.0 if member == i else distance[i, member]
             if value < least:
                 least, nearest[k] = value, s
-    return nearest
 
 
-@kernel
-def _alternate(
-    distance: Floats, weight: Floats, speakers: Integers, members: Integers, required: Mask, allowed: Mask
-) -> Integers:
-    cluster = np.empty_like(speakers)
-    for _ in range(50):
-        nearest, changed = _nearest(distance, speakers, members), False
-        for s, member in enumerate(members):
-            size = 0
-            for k in range(len(speakers)):
-                if nearest[k] == s:
-                    cluster[size] = speakers[k]
-                    size += 1
-            if not required[member]:
-                members[s] = medoid(distance, weight, cluster[:size], allowed)[0]
-                changed |= members[s] != member
-        if not changed:
-            break
-    return members
-
-
-@kernel
 def _spread_out(
     distance: Floats, weight: Floats, required: Integers, allowed: Mask, luck: Floats
 ) -> Integers:
-    """The required speakers, then each next one with odds that grow with their distance from those before."""
-    members = np.empty(len(luck), np.int64)
-    odds, away = np.empty(len(weight)), np.ones(len(weight))
-    free = allowed.copy()
-    for s in range(len(luck)):
-        for j in range(len(weight)):
-            odds[j] = free[j] * (weight[j] * away[j] + 1e-200)
-        left = luck[s] * odds.sum()
-        for j in range(len(weight)):
-            if free[j] and not left < 0:
-                members[s], left = j, left - odds[j]
-        if s < len(required):
-            members[s] = required[s]
-        free[members[s]] = False
-        for j in range(len(weight)):
-            away[j] = min(away[j], distance[members[s], j]) if s else distance[members[s], j]
+    """Return the required speakers, then others with odds that grow with their distance from those before."""
+    members, away, free = np.empty(len(luck), np.int64), np.ones(len(weight)), allowed.copy()
+    for k, draw in enumerate(luck):
+        odds = (free * (weight * away + 1e-200)).cumsum()
+        members[k] = required[k] if k < len(required) else odds.searchsorted(draw * odds[-1], "right")
+        free[members[k]] = False
+        away = np.minimum(away, distance[members[k]]) if k else distance[members[k]]
     return members

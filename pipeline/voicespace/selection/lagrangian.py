@@ -49,9 +49,8 @@ class Relaxation:
         return best
 
     def stepped(self, usage: Floats, length: float) -> Floats:
-        return _step(
-            self.best.multipliers, usage, self.graph.weight, self._caps, self._low, self._high, length
-        )
+        limits = self._caps, self._low, self._high
+        return _step(self.best.multipliers, usage.copy(), self.graph.weight, *limits, length)
 
     def top(self, merit: Floats) -> Integers:
         """The n speakers of highest merit, as far as the fixed ones allow."""
@@ -60,33 +59,40 @@ class Relaxation:
 
     def at(self, multipliers: Floats) -> Point:
         group, fee = self.constraints.groups.group, self.constraints.spending.fee
-        net_cost, reach, reads = _net_costs(*self.graph[:3], multipliers, group, fee)
-        self.reads += reads
+        net_cost, reach = np.empty(len(fee)), np.empty(len(self._caps), np.int64)
+        self.reads += _net_costs(*self.graph[:3], multipliers, group, fee, net_cost, reach)
         members = self.top(-net_cost)
         if fewest := self.constraints.fewest:
             # Where the size is free, a speaker beyond the fewest is taken only at a gain.
             merit = (self._fixed + net_cost)[members]
             members = members[merit.argsort()[: max(fewest, np.sum(merit < 0))]]
-        usage = _usage(self.graph.order, reach, members, group, fee, len(multipliers))
+        usage = np.zeros(len(multipliers))
+        _count_usage(self.graph.order, reach, members, group, fee, np.zeros(len(fee), np.int8), usage)
         bound = _value(self.graph.weight, multipliers, net_cost, members, self._low, self._high)
         return Point(multipliers, bound, net_cost, members, usage)
 
 
 @kernel
 def _step(
-    multipliers: Floats, usage: Floats, weight: Floats, caps: Floats, low: Floats, high: Floats, length: float
+    multipliers: Floats,
+    direction: Floats,
+    weight: Floats,
+    caps: Floats,
+    low: Floats,
+    high: Floats,
+    length: float,
 ) -> Floats:
-    """The multipliers after a step along the averaged subgradient; none if that is zero."""
-    rows, direction = len(weight), usage.copy()
+    """Turn the averaged usage into the multipliers after a step, and return them; none if it is zero."""
+    rows = len(weight)
     # A price is in units of distance, and a toll in units of weighted distance.
     norm = usual = 0.0
     for i in range(rows):
-        if multipliers[i] >= caps[i] and usage[i] > 0:
+        if multipliers[i] >= caps[i] and direction[i] > 0:
             direction[i] = 0
         norm += weight[i] * direction[i] ** 2
         usual += weight[i] / rows
     for g in range(len(low)):
-        toll, count = multipliers[rows + g], usage[rows + g]
+        toll, count = multipliers[rows + g], direction[rows + g]
         excess = count - (high[g] if toll > 0 else low[g] if toll < 0 else min(max(count, low[g]), high[g]))
         direction[rows + g] = usual * excess
         norm += usual * excess**2
@@ -105,10 +111,17 @@ def _step(
 
 @kernel
 def _net_costs(
-    order: Integers, cost: Floats, weight: Floats, multipliers: Floats, group: Integers, fee: Floats
-) -> tuple[Floats, Integers, int]:
-    """Each speaker's tolls less their earnings; how many are nearer to each row than its price; the sum."""
-    net_cost, reach, reads = np.empty(len(fee)), np.zeros(len(order), np.int64), len(order)
+    order: Integers,
+    cost: Floats,
+    weight: Floats,
+    multipliers: Floats,
+    group: Integers,
+    fee: Floats,
+    net_cost: Floats,
+    reach: Integers,
+) -> int:
+    """Find each speaker's net cost, and how many are nearer to each row than its price. Return the reads."""
+    reads = len(order)
     for j in range(len(fee)):
         net_cost[j] = multipliers[-1] * fee[j]
         for c in range(group.shape[1]):
@@ -119,14 +132,19 @@ def _net_costs(
             net_cost[np.uint32(order[i, k])] += own * (cost[i, k] - price)
             k += 1
         reach[i], reads = k, reads + k
-    return net_cost, reach, reads
+    return reads
 
 
 @kernel
-def _usage(
-    order: Integers, reach: Integers, members: Integers, group: Integers, fee: Floats, size: int
-) -> Floats:
-    chosen, usage = np.zeros(len(fee), np.int8), np.zeros(size)
+def _count_usage(
+    order: Integers,
+    reach: Integers,
+    members: Integers,
+    group: Integers,
+    fee: Floats,
+    chosen: Integers,
+    usage: Floats,
+) -> None:
     for member in members:
         chosen[member] = 1
         usage[-1] += fee[member]
@@ -137,7 +155,6 @@ def _usage(
         for k in range(reach[i]):
             served += chosen[np.uint32(order[i, k])]
         usage[i] = 1 - served
-    return usage
 
 
 @kernel

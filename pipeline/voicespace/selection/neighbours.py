@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, pieces, subkernel
 
 # A tile of distances is 8 MB: large enough for a fast matrix product, and small enough for the cache.
 _TILE_ROWS, _TILE_COLUMNS = 1024, 2048
@@ -78,7 +78,9 @@ class Graph(NamedTuple):
             here = slice(filled, filled := filled + len(part["order"]))
             order[here], cost[here] = part["order"], part["cost"]
         entries: Integers = np.empty(order.size, "uint32" if order.size < 2**32 else "int64")
-        return cls(order, cost, np.ones(rows), entries, _by_speaker(order.ravel(), speakers, entries))
+        starts = np.zeros(speakers + 2, np.int64)
+        _by_speaker(order.ravel(), entries, starts)
+        return cls(order, cost, np.ones(rows), entries, starts[:-1])
 
     @property
     def speakers(self) -> Integers:
@@ -102,17 +104,12 @@ def nearest(distances: Distances, rows: Integers, columns: Integers, k: int, gap
             if not number:
                 order = np.empty((len(band), min(2 * k + 64, len(columns) + 1)), np.int32)
                 cost = np.full(order.shape, np.inf, block.dtype)
-            _collect(
-                block, some, min(float(gap), float(np.finfo(block.dtype).max)), k, order, cost, held, limit
-            )
+            finite_gap = min(float(gap), float(np.finfo(block.dtype).max))
+            _collect(block, some, finite_gap, k, order, cost, held, limit, np.empty_like(cost[0]))
         best = cost.argsort(axis=1, kind="stable")[:, :k]
         found.append([np.take_along_axis(each, best, axis=1) for each in (order, cost)])
     order, cost = map(np.concatenate, zip(*found, strict=True))
     return {"order": order, "cost": np.where(cost < np.finfo(cost.dtype).max, cost, gap).astype(cost.dtype)}
-
-
-def pieces(values: Integers, size: int) -> list[Integers]:
-    return [values[first : first + size] for first in range(0, len(values), size)]
 
 
 @kernel
@@ -125,6 +122,7 @@ def _collect(
     cost: Floats,
     held: Integers,
     limit: Floats,
+    scratch: Floats,
 ) -> None:
     """Append to each row what is under its limit. A full row keeps its k nearest, which lowers the limit."""
     for i in range(len(block)):
@@ -135,7 +133,9 @@ def _collect(
             speakers[count], costs[count] = columns[j], line[j] if line[j] == line[j] else gap
             count += 1
             if count == len(costs):
-                most, ties, count = _kth(costs.copy(), k - 1), k, 0
+                for c in range(count):
+                    scratch[c] = costs[c]
+                most, ties, count = _kth(scratch, k - 1), k, 0
                 for value in costs:
                     ties -= value < most
                 for c in range(len(costs)):
@@ -147,7 +147,7 @@ def _collect(
         held[i], limit[i] = count, most
 
 
-@kernel
+@subkernel
 def _kth(values: Floats, k: int) -> float:
     """The value of rank k, by a quickselect with no branches in its loop. NumPy's is slow to compile."""
     low, high = 0, len(values)
@@ -171,14 +171,12 @@ def _kth(values: Floats, k: int) -> float:
 
 
 @kernel
-def _by_speaker(order: Integers, speakers: int, entries: Integers) -> Integers:
-    """Fill `entries` by a counting sort, and return where each speaker's start."""
-    starts = np.zeros(speakers + 2, np.int64)
+def _by_speaker(order: Integers, entries: Integers, starts: Integers) -> None:
+    """Fill `entries` by a counting sort, and `starts` with where each speaker's entries start."""
     for speaker in order:
         starts[speaker + 2] += 1
-    for j in range(speakers):
+    for j in range(len(starts) - 2):
         starts[j + 2] += starts[j + 1]
     for position, speaker in enumerate(order):
         entries[starts[speaker + 1]] = position
         starts[speaker + 1] += 1
-    return starts[:-1]

@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, kernel
-from voicespace.selection.neighbours import Distances, Graph, MatrixDistances, nearest, pieces
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, kernel, pieces
+from voicespace.selection.neighbours import Distances, Graph, MatrixDistances, nearest
 
 # A pair with no distance costs this many times the largest distance there is.
 PENALTY = 2.0
@@ -295,26 +295,37 @@ def _measure_by_columns(
 ) -> Arrays:
     totals = np.zeros((len(pool.distances), len(lists)))
     for metric, weight in enumerate(_terms(pool, rows, largest)):
-        _by_columns(pool.block(metric, rows, used), weight, lists, largest, totals[metric])
+        block = pool.block(metric, rows, used)
+        columns, nearest = np.zeros((len(used), _BAND), block.dtype), np.empty(_BAND, block.dtype)
+        _by_columns(block, weight, lists, largest, columns, nearest, np.empty(_BAND), totals[metric])
     return {"totals": totals[None]}
 
 
 def _measure_by_neighbours(lists: Integers, largest: bool, pool: SpeakerPool, rows: Integers) -> Arrays:
-    totals = []
+    totals, member_of = np.zeros((len(pool.distances), len(lists) + 64)), np.empty(len(pool), np.int64)
     for metric, weight in enumerate(_terms(pool, rows, largest)):
         block = pool.block(metric, rows, np.arange(len(pool)))
         order = block.argsort(axis=1)
         cost = np.take_along_axis(block, order, axis=1)
-        totals.append(_by_neighbours(order.astype(np.uint32), cost, weight, lists, largest))
-    return {"totals": np.array([totals])}
+        _by_neighbours(order.astype(np.uint32), cost, weight, lists, largest, member_of, totals[metric])
+    return {"totals": totals[None, :, : len(lists)]}
 
 
 @kernel
-def _by_columns(block: Floats, weight: Floats, lists: Integers, largest: bool, totals: Floats) -> None:
+def _by_columns(
+    block: Floats,
+    weight: Floats,
+    lists: Integers,
+    largest: bool,
+    columns: Floats,
+    nearest: Floats,
+    own: Floats,
+    totals: Floats,
+) -> None:
     """Add some speakers to each list's total, a band at a time. The lists number the block's columns."""
-    columns, nearest = np.zeros((block.shape[1], _BAND), block.dtype), np.empty(_BAND, block.dtype)
     for first in range(0, len(block), _BAND):
-        band, own = block[first : first + _BAND], np.zeros(_BAND)
+        band = block[first : first + _BAND]
+        own[:] = 0
         for tile in range(0, len(columns), 16):
             for i in range(len(band)):
                 own[i] = weight[first + i]
@@ -339,10 +350,16 @@ def _by_columns(block: Floats, weight: Floats, lists: Integers, largest: bool, t
 
 
 @kernel
-def _by_neighbours(order: Integers, cost: Floats, weight: Floats, lists: Integers, largest: bool) -> Floats:
+def _by_neighbours(
+    order: Integers,
+    cost: Floats,
+    weight: Floats,
+    lists: Integers,
+    largest: bool,
+    member_of: Integers,
+    totals: Floats,
+) -> None:
     """Walk each speaker's neighbours to the first member of a list, for 64 lists at once, one a bit."""
-    totals = np.zeros(len(lists) + 64)
-    member_of = np.empty(order.shape[1], np.int64)
     for first in range(0, len(lists), 64):
         batch, total = lists[first : first + 64], totals[first : first + 64]
         member_of[:] = 0
@@ -365,4 +382,3 @@ def _by_neighbours(order: Integers, cost: Floats, weight: Floats, lists: Integer
                             total[bit] += loss if found & (1 << bit) else 0.0
                     waiting ^= found
                 k += 1
-    return totals[: len(lists)]

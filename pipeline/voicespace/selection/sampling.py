@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of, subkernel
 from voicespace.selection.constraints import Cells, Constraints
 
 # Counting is given up once the steps of all the cells would hold more numbers than this.
@@ -40,7 +40,8 @@ class Sampler:
             drawn = _by_chain(cells, constraints.some_list(rng)[-cells.wanted :], count, rng)
         else:
             drawn = _walk_back(*self._census, np.empty((count, cells.wanted), np.int32), rng)
-        _fill(drawn, cells.speakers.copy(), starts_of(cells.size), cells.size, lists, rng)
+        taken = np.zeros(len(cells.size), np.int64)
+        _fill(drawn, cells.speakers.copy(), starts_of(cells.size), cells.size, taken, lists, rng)
         return lists
 
 
@@ -50,11 +51,11 @@ def _fill(
     speakers: Integers,
     start: Integers,
     size: Integers,
+    taken: Integers,
     lists: Integers,
     rng: np.random.Generator,
 ) -> None:
     """Give each place on each list to another speaker of its cell, by a partial shuffle of the cell."""
-    taken = np.zeros(len(size), np.int64)
     for row in range(len(drawn)):
         for place, cell in enumerate(drawn[row]):
             here = start[cell] + taken[cell]
@@ -178,6 +179,9 @@ def _by_chain(cells: Cells, start: Integers, count: int, rng: np.random.Generato
         np.argsort(kin, axis=1, kind="stable"),
         np.array([starts_of(size)[row] for size, row in zip(sizes, kin, strict=True)]),
         np.array([size[row] for size, row in zip(sizes, kin, strict=True)]),
+        np.zeros(len(group), bool),
+        np.zeros(len(cells.low), np.int64),
+        np.empty((2, _MOST_PROPOSALS), np.int64),
         np.empty((count, cells.wanted), np.int32),
         rng,
     )
@@ -196,16 +200,19 @@ def _walk(
     by_kin: Integers,
     first_kin: Integers,
     kin_count: Integers,
+    chosen: Mask,
+    counts: Integers,
+    history: Integers,
     drawn: Integers,
     rng: np.random.Generator,
 ) -> Integers:
-    chosen, counts, spent = np.zeros(len(group), np.bool_), np.zeros(len(low), np.int64), 0.0
+    spent = 0.0
     for member in members:
         chosen[member], spent = True, spent + fee[member]
         for g in group[member]:
             counts[g] += 1
     limit, least = max(limit, spent), min(least, spent)
-    places, replaced = np.empty(_MOST_PROPOSALS, np.int64), np.empty(_MOST_PROPOSALS, np.int64)
+    places, replaced = history[0], history[1]
     penalty, excursions = 4.0, max(_FEWEST_EXCURSIONS_A_DRAW, len(members) // 4)
     for draw in range(-_BURN_IN_DRAWS, len(drawn)):
         proposals = 0
@@ -246,7 +253,7 @@ def _walk(
     return drawn
 
 
-@kernel
+@subkernel
 def _swap(members: Integers, chosen: Mask, counts: Integers, group: Integers, place: int, new: int) -> None:
     old = members[place]
     for c in range(group.shape[1]):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, subkernel
 from voicespace.selection.constraints import Constraints
 from voicespace.selection.neighbours import Graph
 
@@ -15,11 +15,13 @@ def polished(graph: Graph, constraints: Constraints, members: Integers) -> tuple
 
     The cost is infinite if no swaps led to a list that meets the constraints.
     """
-    members, rules = (
-        members.astype(np.int64),
-        (constraints.required, constraints.allowed, *constraints.groups),
-    )
-    return _interchange(members, graph, *rules, *constraints.spending), members
+    members = members.astype(np.int64)
+    rules = constraints.required, constraints.allowed, *constraints.groups, *constraints.spending
+    speakers = len(constraints.allowed)
+    chosen, counts = np.zeros(speakers, bool), np.zeros(len(constraints.groups.low), np.int64)
+    ranks, savings = np.zeros((2, len(graph.order)), np.int64), np.zeros((2, speakers))
+    refunded = np.empty(speakers, np.int64)
+    return _interchange(members, graph, *rules, chosen, counts, ranks, savings, refunded), members
 
 
 @kernel
@@ -34,6 +36,11 @@ def _interchange(
     fee: Floats,
     limit: float,
     least: float,
+    chosen: Mask,
+    counts: Integers,
+    ranks: Integers,
+    savings: Floats,
+    refunded: Integers,
 ) -> float:
     """Give each member in turn their best swap, until none helps. Broken constraints are mended first.
 
@@ -42,14 +49,13 @@ def _interchange(
     """
     order, cost, weight, entries, starts = graph
     (rows, depth), speakers = order.shape, len(allowed)
-    chosen, counts = np.zeros(speakers, np.bool_), np.zeros(len(low), np.int64)
     for member in members:
         chosen[member] = True
         for g in group[member]:
             counts[g] += 1
     # The ranks of each row's two nearest members, and what each speaker would save by joining the list.
-    first, second, gain = np.zeros(rows, np.int64), np.zeros(rows, np.int64), np.zeros(speakers)
-    refund, refunded = np.zeros(speakers), np.empty(speakers, np.int64)
+    first, second = ranks[0], ranks[1]
+    gain, refund = savings[0], savings[1]
     total, peak, place = 0.0, np.inf, 0
     while True:
         if total < 1e-3 * peak:
@@ -58,7 +64,9 @@ def _interchange(
             for i in range(rows):
                 _update(graph, i, chosen, first, second, gain)
             total = peak = _cost(graph, first)
-        spent, miscounted, top = 0.0, False, gain.max()
+        spent, miscounted, top = 0.0, False, -np.inf
+        for j in range(speakers):
+            top = max(top, gain[j])
         for member in members:
             spent += fee[member]
         for g in range(len(low)):
@@ -127,7 +135,7 @@ def _interchange(
             peak = total
 
 
-@kernel
+@subkernel
 def _cost(graph: Graph, first: Integers) -> float:
     total = 0.0
     for i in range(len(first)):
@@ -135,7 +143,7 @@ def _cost(graph: Graph, first: Integers) -> float:
     return total
 
 
-@kernel
+@subkernel
 def _swap(
     graph: Graph, leaving: int, entering: int, chosen: Mask, first: Integers, second: Integers, gain: Floats
 ) -> float:
@@ -149,7 +157,7 @@ def _swap(
     return change
 
 
-@kernel
+@subkernel
 def _update(graph: Graph, i: int, chosen: Mask, first: Integers, second: Integers, gain: Floats) -> float:
     """Find a row's two nearest members, mend the gains, and return the change in its cost."""
     order, cost, weight, last = graph.order, graph.cost, graph.weight[i], graph.order.shape[1] - 1

@@ -7,7 +7,7 @@ subgradients. The same average of the relaxed solutions estimates that of the li
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from voicespace.acoustics.arrays import Floats, Integers, kernel
+from voicespace.acoustics.arrays import Floats, Integers
 
 # A bound is lowered by this share of its terms, which is more than their rounding can add.
 ROUNDING = 1e-11
@@ -47,20 +47,11 @@ def ascend(relaxed: Relaxed, target: Callable[[], float], step: float) -> Iterat
         if not len(multipliers):
             return
         point = relaxed.at(multipliers)
-        _blend(usage, point.usage, relaxed.share, point.members)
+        usage += _AVERAGING * (point.usage - usage)
+        relaxed.share *= 1 - _AVERAGING
+        relaxed.share[point.members] += _AVERAGING
         if point.bound > relaxed.best.bound:
             relaxed.best, failures, step = point, 0, min(2.0, 1.1 * step)
         elif (failures := failures + 1) == _PATIENCE:
             failures, step = 0, 0.66 * step
         yield
-
-
-@kernel
-def _blend(usage: Floats, latest: Floats, share: Floats, members: Integers) -> None:
-    """Move the running averages toward the latest point."""
-    for k in range(len(usage)):
-        usage[k] += _AVERAGING * (latest[k] - usage[k])
-    for j in range(len(share)):
-        share[j] *= 1 - _AVERAGING
-    for member in members:
-        share[member] += _AVERAGING

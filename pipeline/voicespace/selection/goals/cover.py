@@ -137,14 +137,20 @@ def _with_true_ends(pool: SpeakerPool, graph: Graph, members: Integers) -> Graph
     return graph._replace(cost=cost)
 
 
-@kernel
 def _total(graph: Graph, rows: Integers, now: Floats) -> Floats:
     """For each speaker, the cost of some rows once that speaker joins a list that is `now` from them."""
-    saved, total = np.zeros(len(graph.starts) - 1), 0.0
+    saved = np.zeros(len(graph.starts) - 1)
+    return _add_savings(graph, rows, now, saved) - saved
+
+
+@kernel
+def _add_savings(graph: Graph, rows: Integers, now: Floats, saved: Floats) -> float:
+    """Add what each speaker would save on some rows, and return the rows' present cost."""
+    total = 0.0
     for i in rows:
         total += graph.weight[i] * now[i]
         for k in range(graph.order.shape[1]):
             if graph.cost[i, k] >= now[i]:
                 break
             saved[graph.order[i, k]] += graph.weight[i] * (now[i] - graph.cost[i, k])
-    return total - saved
+    return total

@@ -44,7 +44,7 @@ def store_measures(workspace: Workspace, features: Result, files: AudioFiles, fr
         columns = dict(zip(names, values.T, strict=True))
         return schema.dataset("measures", take=take_ids(features), content_key=keys, **columns)
 
-    build(workspace, Recipe("measures", 1, {"measures": names}, {"features": features}), compute)
+    build(workspace, Recipe("measures", 2, {"measures": names}, {"features": features}), compute)
 
 
 def store_own_columns(

@@ -38,7 +38,7 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 5
+_VERSION = 6
 # A matrix of so many speakers takes 1.6 GB.
 _LARGEST_MATRIX = 20_000
 
