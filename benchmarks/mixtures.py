@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from scipy.special import softmax
+from scipy.stats import norm
 
 from benchmarks.conversion import recordings
 from benchmarks.measuring import Row
 from voicespace.acoustics.arrays import Floats
-from voicespace.acoustics.gaussians import fit_mixture, log_densities
+from voicespace.acoustics.gaussians import fit_mixture
 from voicespace.acoustics.world import DECIBELS
 from voicespace.conversion import pairings, voice
 from voicespace.conversion.joint import fit_joint
@@ -31,7 +32,8 @@ def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     yield Row("Conversion by 4 full components, MCD", mcd, "dB")
     for components in (16, 64, 256):
         weights, means, variances = fit_mixture(np.hstack([x, y]), components, rng)
-        scores = (log_densities(frames, means[:, :24], variances[:, :24]) for frames in source[_LEARNING:])
+        gaussians = norm(means[:, :24], np.sqrt(variances[:, :24]))
+        scores = (gaussians.logpdf(frames[:, None]).sum(axis=2) for frames in source[_LEARNING:])
         converted = [softmax(each + np.log(weights), axis=1) @ means[:, 24:] for each in scores]
         yield Row(
             f"  by {components} diagonal ones", DECIBELS * distortion(converted, target[_LEARNING:]), "dB"

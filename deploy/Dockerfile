@@ -11,7 +11,9 @@ RUN python -m venv /opt/voicespace \
 FROM python:3.12-slim-bookworm
 COPY --from=build /opt/voicespace /opt/voicespace
 RUN useradd --create-home --uid 1000 voicespace
+ENV PATH=/opt/voicespace/bin:$PATH NUMBA_CACHE_DIR=/var/cache/numba MPLCONFIGDIR=/tmp/matplotlib
+# Kernels are compiled for the builder's processor. Numba reads a cache only if the user can write to it.
+RUN python -m voicespace.engine.compiling && chmod -R a+rwX /var/cache/numba
 USER 1000
-ENV PATH=/opt/voicespace/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib
 WORKDIR /data
 CMD ["voicespace", "--help"]

@@ -68,6 +68,26 @@ def unit_length(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
+def group_sums(vectors: Floats, group: Integers, count: int = 0) -> Floats:
+    """Sum the vectors of each group, in the vectors' precision. There are at least `count` groups."""
+    from scipy.sparse import csr_array
+
+    ones, shape = np.ones(len(group), np.float32), (max(count, group.max(initial=-1) + 1), len(group))
+    return np.asarray(csr_array((ones, (group, np.arange(len(group)))), shape) @ vectors)
+
+
+def whitening(covariance: Floats, ridge: Floats | float) -> Floats:
+    """Return the matrix that whitens row vectors, once `ridge` is added to their covariance's diagonal."""
+    return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))).T
+
+
+def robust_deviation(values: Floats, centre: float | None = None) -> float:
+    """Estimate a standard deviation from the median distance to `centre`, or to the median. 0 if empty."""
+    if not len(values):
+        return 0.0
+    return 1.4826 * float(np.median(np.abs(values - (np.median(values) if centre is None else centre))))
+
+
 def components(count: int, first: Integers, second: Integers) -> Integers:
     """A group number for each of `count` items, shared by those that links `first[k]`-`second[k]` join."""
     from scipy.sparse import coo_array, csgraph

@@ -20,7 +20,7 @@ def degraded(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tup
 
     if rng.random() < 0.5:
         t60 = rng.uniform(0.1, 0.7)
-        power += _tail(power, 10 ** (-6 / (t60 * FRAME_RATE)), np.zeros_like(power)) * flicker(0.5)
+        power += reverberation(power, t60) * flicker(0.5)
     tilt = np.linspace(-1, 1, BANDS) * rng.uniform(-1, 4)
     noise = np.exp(tilt + cosines(BANDS)[:, 1:6] @ rng.normal(0, 1.5, 5))
     noise *= power.sum(axis=1).mean() / noise.sum() * 10 ** (-rng.uniform(10, 35) / 10)
@@ -31,10 +31,15 @@ def degraded(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tup
     return cepstra(power), np.concatenate(masks)
 
 
+def reverberation(power: Floats, t60: float) -> Floats:
+    """Return what lingers of each frame's power in the later frames, with as much energy in all."""
+    tail = np.zeros_like(power)
+    _decay(power, 10 ** (-6 / (t60 * FRAME_RATE)), tail)
+    return tail
+
+
 @kernel
-def _tail(power: Floats, decay: float, tail: Floats) -> Floats:
-    """Fill `tail` with what lingers of each frame's power in the later frames, with as much energy in all."""
+def _decay(power: Floats, decay: float, tail: Floats) -> None:
     for t in range(1, len(power)):
         for band in range(power.shape[1]):
             tail[t, band] = decay * tail[t - 1, band] + (1 - decay) * power[t - 1, band]
-    return tail

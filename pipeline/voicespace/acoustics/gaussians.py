@@ -42,11 +42,6 @@ class Mixture(NamedTuple):
         return cls(*(arrays[prefix + name] for name in cls._fields))
 
 
-def log_densities(frames: Floats, means: Floats, variances: Floats) -> Floats:
-    """Of each frame under each diagonal Gaussian. Shape (frames, Gaussians), in the frames' precision."""
-    return np.asarray(_powers(frames).T @ _density_weights(means, variances).astype(frames.dtype).T)
-
-
 def _density_weights(means: Floats, variances: Floats) -> Floats:
     """A Gaussian's log density is its row of these times a frame's `_powers`."""
     constant = -0.5 * np.sum(np.log(2 * np.pi * variances) + means**2 / variances, axis=1)

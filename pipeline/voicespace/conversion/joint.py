@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.arrays import Floats, pieces
 
 _BLOCK = 512
 _STARTING_FRAMES = 5000
@@ -153,7 +153,7 @@ def _maximise(frames: Floats, shares: Floats, variance: Floats) -> JointMixture:
     scatter = np.tile(np.diag(variance), (len(means), 1, 1))
     for component, share in enumerate(np.ascontiguousarray(shares.T)):
         own = np.flatnonzero(share > _NEGLIGIBLE)
-        for rows in (own[block] for block in _blocks(len(own))):
+        for rows in pieces(own, _BLOCK):
             centred = frames.take(rows, axis=0)
             centred -= means[component]
             centred *= np.sqrt(share[rows, None])

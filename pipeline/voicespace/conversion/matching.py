@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, starts_of
+from voicespace.acoustics.arrays import Floats, Integers, pieces, starts_of
 from voicespace.conversion.svqtree import two_means
 
 LEAF_FRAMES = 1500
@@ -36,7 +36,7 @@ class Stacked:
         return self.frames.take(self.context[rows], axis=0).reshape(len(rows), -1)
 
     def along(self, rows: Integers, direction: Floats) -> Floats:
-        return np.concatenate([self[block] @ direction for block in _blocks(rows)])
+        return np.concatenate([self[block] @ direction for block in pieces(rows, _BLOCK)])
 
 
 class Matches:
@@ -53,7 +53,7 @@ class Matches:
     def consider(self, candidates: Integers) -> None:
         """One candidate for every frame."""
         candidates = candidates.clip(0, len(self._other) - 1)
-        for rows in _blocks(np.flatnonzero(candidates != self.nearest)):
+        for rows in pieces(np.flatnonzero(candidates != self.nearest), _BLOCK):
             difference = self._own[rows] - self._other[candidates[rows]]
             self.offer(rows, candidates[rows], np.einsum("id,id->i", difference, difference))
 
@@ -101,7 +101,3 @@ def joint_leaves(a: Stacked, b: Stacked, rng: np.random.Generator) -> Iterator[t
             order = position.argpartition(cut)
             halves.append((np.sort(frames[order[:cut]]), np.sort(frames[order[cut:]])))
         pending += zip(*halves, strict=True)
-
-
-def _blocks(rows: Integers) -> Iterator[Integers]:
-    return (rows[first : first + _BLOCK] for first in range(0, len(rows), _BLOCK))

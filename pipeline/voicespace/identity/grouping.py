@@ -8,9 +8,8 @@ the words. Memory is linear in the takes.
 import math
 
 import numpy as np
-from scipy import sparse
 
-from voicespace.acoustics.arrays import Floats, Integers, components, unit_length
+from voicespace.acoustics.arrays import Floats, Integers, components, group_sums, unit_length, whitening
 from voicespace.identity import tuned
 from voicespace.identity.ward import CELLS, Merges, ward
 
@@ -36,7 +35,7 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
         centred -= _of_prompts(centred, prompt)[prompt]
     for _ in range(tuned.GROUPING_ROUNDS):
         directions = unit_length(centred @ _whitening(centred, person))
-        sums = _sums(directions, unit)
+        sums = group_sums(directions, unit)
         merges = ward(sums / sizes[:, None], sizes)
         group = merges.cut(_best_cut(merges, directions, unit))
         for _ in range(_MOVES):
@@ -50,7 +49,7 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
 def _of_prompts(centred: Floats, prompt: Integers) -> Floats:
     """What each prompt's words add to a vector. Zeros if it may be that few people read the prompt."""
     sizes, squares = np.bincount(prompt), np.square(centred).sum(axis=1)
-    means = _sums(centred, prompt) / sizes[:, None].astype(np.float32)
+    means = group_sums(centred, prompt) / sizes[:, None].astype(np.float32)
     spread = np.bincount(prompt, squares) / sizes - np.square(means).sum(axis=1)
     return np.asarray(
         means * ((sizes >= tuned.FEWEST_READINGS) & (spread > tuned.MANY_READERS * squares.mean()))[:, None]
@@ -59,7 +58,7 @@ def _of_prompts(centred: Floats, prompt: Integers) -> Floats:
 
 def _moved(sums: Floats, group: Integers) -> Integers:
     """Each unit goes to its nearest group. Its own is judged without it, or it would hardly ever leave."""
-    totals, sizes, found = _sums(sums, group), np.bincount(group), []
+    totals, sizes, found = group_sums(sums, group), np.bincount(group), []
     centres = unit_length(totals)
     for rows in _blocks(len(sums), len(sizes)):
         likeness, own = sums[rows] @ centres.T, group[rows]
@@ -77,18 +76,13 @@ def nearest_named(vectors: Floats, person: Integers, named: Integers) -> Integer
     """
     has_id, divided = named >= 0, person + named.max() + 1
     divided[has_id] = named[has_id]
-    centres = unit_length(_sums(vectors[has_id], named[has_id]))
+    centres = unit_length(group_sums(vectors[has_id], named[has_id]))
     order = np.argsort(person, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(person[order])) + 1):
         ids, blank = np.unique(named[rows[has_id[rows]]]), rows[~has_id[rows]]
         if len(ids) and len(blank):
             divided[blank] = ids[(vectors[blank] @ centres[ids].T).argmax(axis=1)]
     return np.asarray(divided)
-
-
-def _sums(vectors: Floats, group: Integers) -> Floats:
-    members = sparse.csr_array((np.ones(len(group), np.float32), (group, np.arange(len(group)))))
-    return np.asarray(members @ vectors)
 
 
 def _blocks(rows: int, columns: int) -> list[Integers]:
@@ -98,11 +92,11 @@ def _blocks(rows: int, columns: int) -> list[Integers]:
 def _whitening(vectors: Floats, group: Integers) -> Floats:
     """Discounts what varies within the groups: the more so, the more takes show it."""
     sizes, dims = np.bincount(group), vectors.shape[1]
-    residuals = vectors - (_sums(vectors, group) / sizes[:, None].astype(np.float32))[group]
+    residuals = vectors - (group_sums(vectors, group) / sizes[:, None].astype(np.float32))[group]
     within, repeats = residuals.T @ residuals, len(group) - len(sizes)
     shrinkage = max(tuned.GROUPING_SHRINKAGE, dims / (dims + repeats))
-    covariance = (1 - shrinkage) * within / max(within.trace() / dims, 1e-12) + shrinkage * np.eye(dims)
-    return np.linalg.inv(np.linalg.cholesky(covariance)).T.astype(np.float32)
+    covariance = (1 - shrinkage) * within / max(within.trace() / dims, 1e-12)
+    return whitening(covariance, shrinkage).astype(np.float32)
 
 
 def silhouette(directions: Floats, group: Integers) -> float:
@@ -111,7 +105,7 @@ def silhouette(directions: Floats, group: Integers) -> float:
         return 0.0
     sizes, total = np.bincount(group), 0.0
     rows = np.arange(0, len(group), math.ceil(len(group) / _SAMPLE))
-    means = _sums(directions, group) / sizes[:, None].astype(np.float32)
+    means = group_sums(directions, group) / sizes[:, None].astype(np.float32)
     for block in _blocks(len(rows), len(sizes)):
         distance, own = 1 - directions[rows[block]] @ means.T, group[rows[block]]
         inside = distance[np.arange(len(own)), own] * sizes[own] / (sizes[own] - 1).clip(1)

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats
-
-_NORMAL_MAD = 1.4826
+from voicespace.acoustics.arrays import Floats, robust_deviation
 
 
 def centre_and_spread(scores: Floats) -> tuple[float, float]:
     """The median, and the standard deviation that the median absolute deviation implies."""
     if not len(scores):
         return 0.0, 1.0
-    centre = float(np.median(scores))
-    return centre, max(_NORMAL_MAD * float(np.median(np.abs(scores - centre))), 1e-6)
+    return float(np.median(scores)), max(robust_deviation(scores), 1e-6)
 
 
 def beyond_the_tail(ranked: Floats, skipped: int, expected: float, count: int) -> float:

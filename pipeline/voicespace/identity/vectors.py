@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length
+from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length, whitening
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.identity.tuned import LEAST_SHRINKAGE
 
@@ -101,8 +101,7 @@ class Scatter(NamedTuple):
         within = self.within / max(self.repeats, 1)
         overall = self.squares / self.takes - (self.total / self.takes) ** 2
         diagonal = np.maximum(within.diagonal(), 0.1 * overall) + _TINY
-        covariance = (1 - self.shrinkage) * within + self.shrinkage * np.diag(diagonal)
-        return np.linalg.inv(np.linalg.cholesky(covariance)).T
+        return whitening((1 - self.shrinkage) * within, self.shrinkage * diagonal)
 
 
 class Space(NamedTuple):

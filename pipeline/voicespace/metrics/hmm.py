@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, kernel, starts_of
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, group_sums, kernel, starts_of
 from voicespace.acoustics.gaussians import adapt_means, shrinkage
 from voicespace.metrics.base import Diagnostics, Metric
 from voicespace.metrics.pools import pool_tree
@@ -40,7 +40,7 @@ class PhoneHmms(Metric):
         mean, deviation = background["mean"], np.sqrt(background["variance"])
         state, likelihood = viterbi(frames, lengths, phone, mean, background["variance"], background["stay"])
         counts = np.bincount(state, minlength=len(mean))
-        sums = (_sums(frames, state, len(mean)) - counts[:, None] * mean) / deviation
+        sums = (group_sums(frames.astype(float), state, len(mean)) - counts[:, None] * mean) / deviation
         shift = adapt_means(np.zeros_like(sums), counts.astype(float), sums)
         if not self.settings.published:
             shift /= shrinkage(counts.astype(float), background["occupancy"])
@@ -84,17 +84,15 @@ def _segments(
     )
 
 
-def _sums(frames: Floats, state: Integers, states: int) -> Floats:
-    return np.column_stack([np.bincount(state, column, states) for column in frames.T]).astype(np.float64)
-
-
 def _estimate(frames: Floats, state: Integers, visits: Integers) -> Arrays:
     """Each state starts with one frame's worth of the overall statistics, so a rare phone stays sound."""
     counts = np.bincount(state, minlength=len(visits))
     prior_mean = frames.sum(axis=0, dtype=np.float64) / max(len(frames), 1)
     prior_square = (np.square(frames).sum(axis=0, dtype=np.float64) + 1) / max(len(frames), 1)
-    mean = (_sums(frames, state, len(visits)) + prior_mean) / (counts[:, None] + 1)
-    square = (_sums(frames**2, state, len(visits)) + prior_square) / (counts[:, None] + 1)
+    mean = (group_sums(frames.astype(float), state, len(visits)) + prior_mean) / (counts[:, None] + 1)
+    square = (group_sums((frames**2).astype(float), state, len(visits)) + prior_square) / (
+        counts[:, None] + 1
+    )
     return {
         "mean": mean,
         "variance": np.maximum(square - mean**2, 0.01 * (prior_square - prior_mean**2)),

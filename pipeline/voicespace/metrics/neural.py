@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, unit_length
+from voicespace.acoustics.arrays import Arrays, Floats, unit_length, whitening
 from voicespace.metrics.base import VectorMetric
 from voicespace.metrics.speech import Speech
 
@@ -21,8 +21,8 @@ class Neural(VectorMetric):
         means = [_direction(speech, sample[0].embeddings.shape[1]) for speech in sample]
         centre = np.sum(means, axis=0) / (len(means) + 1)
         scatter = (means - centre).T @ (means - centre)
-        covariance = np.eye(len(centre)) + len(means) * scatter / max(scatter.trace(), 1e-12)
-        return {"centre": centre, "whitening": np.linalg.inv(np.linalg.cholesky(covariance)).T}
+        covariance = len(means) * scatter / max(scatter.trace(), 1e-12)
+        return {"centre": centre, "whitening": whitening(covariance, 1.0)}
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
         centre = background["centre"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, robust_deviation, starts_of
 from voicespace.acoustics.dtw import Takes, dtw_costs
 
 SAMPLE_SPEAKERS = 32
@@ -61,8 +61,8 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
         usual.append(np.median(scores))
         for (speaker, _), score in zip(takes[unit], scores, strict=True):
             excesses[speaker].append(score - usual[-1])
-    spread = np.concatenate([np.abs(np.subtract(own, np.median(own))) for own in excesses.values()])
-    limit = rule.deviations * 1.4826 * np.median(spread)
+    spread = np.concatenate([np.subtract(own, np.median(own)) for own in excesses.values()])
+    limit = rule.deviations * robust_deviation(spread, centre=0)
     chosen = Takes.of([take for unit in units for _, take in takes[unit]])
     counts = [len(takes[unit]) for unit in units]
     return {

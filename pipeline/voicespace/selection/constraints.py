@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -201,9 +201,20 @@ class Constraints:
         return counts if counts is not None and cells.least <= counts @ cells.fee <= cells.limit else None
 
 
+def solve_in_integers(cost: Floats, rules: Sequence[Any], most: Integers, **options: Any) -> Integers | None:
+    """Minimise `cost @ x` over integers from 0 to `most`, or return None if no solution is found.
+
+    A rule `(matrix, low, high)` bounds `matrix @ x`. The options are those of SciPy's `milp`.
+    """
+    from scipy.optimize import LinearConstraint, milp
+
+    constraints = [LinearConstraint(*rule) for rule in rules]
+    found = milp(cost, constraints=constraints, integrality=1, bounds=(0, most), options=options)
+    return np.rint(found.x).astype(int) if found.success else None
+
+
 def _solved(cells: Cells, fewest: int) -> Integers | None:
     """The counts of the cheapest list or, where a list has a least cost, of any that is allowed."""
-    from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse import csr_array
 
     tried, has_least = _worth_trying(cells), cells.least > 0
@@ -212,19 +223,16 @@ def _solved(cells: Cells, fewest: int) -> Integers | None:
         return np.zeros_like(cells.size) if fewest == 0 and not cells.low.any() else None
     places = group.ravel(), np.arange(len(size)).repeat(group.shape[1])
     membership = csr_array((np.ones(group.size), places), shape=(len(cells.low), len(size)))
-    rules = [LinearConstraint(membership, cells.low, cells.high)]
-    rules += [LinearConstraint(np.ones(len(size)), fewest, cells.wanted)]
+    rules: list[Any] = [(membership, cells.low, cells.high), (np.ones(len(size)), fewest, cells.wanted)]
     # Inside the limits by more than the solver's tolerance.
-    rules += [LinearConstraint(fee, cells.least + 1e-5, cells.limit - 1e-5)] * has_least
+    rules += [(fee, cells.least + 1e-5, cells.limit - 1e-5)] * has_least
     # The solver's presolving takes minutes on 20,000 different fees.
     options = {"mip_rel_gap": 0, "presolve": False} | ({"node_limit": _MOST_NODES} if has_least else {})
-    found = milp(
-        fee * (not has_least), constraints=rules, integrality=1, bounds=Bounds(0, size), options=options
-    )
-    if not found.success:
+    found = solve_in_integers(fee * (not has_least), rules, size, **options)
+    if found is None:
         return None
     counts = np.zeros_like(cells.size)
-    counts[tried] = np.rint(found.x)
+    counts[tried] = found
     return counts
 
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of, stream
-from voicespace.selection.constraints import Column
+from voicespace.selection.constraints import Column, solve_in_integers
 from voicespace.selection.energy import EmbeddedEnergy, Energy
 from voicespace.selection.exchanges import exchange
 from voicespace.selection.quality import Run
@@ -228,8 +228,6 @@ def divide(division: Division, points: Floats, seed: int, run: Run, step: str) -
 
 def _programmed(division: Division, near: Integers, rng: np.random.Generator) -> Integers | None:
     """A way within all bounds that is much like a given one, by an integer programme over kinds of units."""
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
     free, panels = np.flatnonzero(~division.fixed), len(division.sizes)
     if not len(free):
         return None
@@ -240,21 +238,15 @@ def _programmed(division: Division, near: Integers, rng: np.random.Generator) ->
     by_panel = sparse.kron(sparse.eye_array(panels), division.adds[free[first]].T)
     by_kind = sparse.kron(np.ones((1, panels)), sparse.eye_array(len(first)))
     # Each count is a part up to the given way's, which is rewarded, and a part beyond it.
-    solution = milp(
-        np.repeat([-1.0, 0.0], len(target)),
-        constraints=[
-            LinearConstraint(sparse.hstack([by_panel, by_panel]), low, high),
-            LinearConstraint(
-                sparse.hstack([by_kind, by_kind]), available * division.takes_everyone, available
-            ),
-        ],
-        integrality=1,
-        bounds=Bounds(0, np.concatenate([target, np.tile(available, panels)])),
-        options={"mip_rel_gap": 0.1},
-    )
-    if not solution.success:
+    rules = [
+        (sparse.hstack([by_panel, by_panel]), low, high),
+        (sparse.hstack([by_kind, by_kind]), available * division.takes_everyone, available),
+    ]
+    most = np.concatenate([target, np.tile(available, panels)])
+    solution = solve_in_integers(np.repeat([-1.0, 0.0], len(target)), rules, most, mip_rel_gap=0.1)
+    if solution is None:
         return None
-    counts = np.rint(solution.x).astype(int).reshape(2, panels, -1).sum(axis=0)
+    counts = solution.reshape(2, panels, -1).sum(axis=0)
     counts = np.vstack([counts, available - counts.sum(axis=0)]).T
     way = division.home.copy()
     way[free[np.lexsort((rng.random(len(kind)), kind))]] = np.indices(counts.shape)[1].repeat(counts.ravel())

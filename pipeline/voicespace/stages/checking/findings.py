@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from voicespace.acoustics import audit
-from voicespace.acoustics.arrays import Integers, components
+from voicespace.acoustics.arrays import Integers, components, robust_deviation
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.templates import STEP
 from voicespace.checking import tuning
@@ -177,8 +177,7 @@ def _of_words(t: pd.DataFrame) -> Iterator[Rule]:
 
 def _deviation(values: pd.Series) -> float:
     """The standard deviation, whatever a few outliers do; 0 if there are no values."""
-    known = values.dropna().to_numpy()
-    return float(1.4826 * np.median(np.abs(known - np.median(known)))) if len(known) else 0.0
+    return robust_deviation(values.dropna().to_numpy())
 
 
 def _limit(rule: tuple[float, float], values: pd.Series) -> float:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import xarray as xr
 
+from voicespace.engine.compiling import compile_ahead
 from voicespace.engine.options import command
 from voicespace.stages.corpus.audio_files import AudioFiles
 from voicespace.stages.corpus.columns import store_measures, store_own_columns
@@ -81,6 +82,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         raise InputError("--align needs the prompts' texts. Give them with --prompts TABLE.")
     check_loss(corpus.left_out, corpus, options, "")
 
+    compile_ahead()
     workspace = Workspace.create(place.root).as_filed
     tables = [
         f for f in corpus.listings if f == sources.place("speakers") or locate(f).stem.lower() == "speakers"

@@ -1,0 +1,83 @@
+"""Compile the kernels of the usual commands before they are needed.
+
+Numba compiles under one lock, so only a second process can do it while the first one works. To fill the
+cache in advance, run `python -m voicespace.engine.compiling`.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from voicespace.acoustics.arrays import kernel
+from voicespace.engine.cluster.threads import ONE_THREAD, cores
+from voicestore.version import __version__
+
+# The process is not waited for, so it ends itself if it takes longer than this.
+_MOST_SECONDS = 120
+_PROGRAM = f"""
+import faulthandler
+faulthandler.dump_traceback_later({_MOST_SECONDS}, exit=True)
+from {__name__} import compile_kernels
+compile_kernels()
+"""
+
+
+def compile_ahead() -> subprocess.Popen[bytes] | None:
+    """Start a silent process that fills the kernel cache, once for each cache and version. Return it."""
+    # Nothing is compiled here. This only asks Numba for its folder, which is None if none is writable.
+    folder = getattr(getattr(kernel(compile_kernels), "stats", None), "cache_path", None)
+    if not folder or not sys.executable or getattr(sys, "frozen", False):
+        return None
+    marker = Path(folder, f"compiled-{__version__}-{numba.__version__}-{sys.implementation.cache_tag}")
+    with contextlib.suppress(OSError):
+        if marker.exists() or cores() < 2:
+            return None
+        # Of several commands that start together, only one can create the file.
+        marker.touch(exist_ok=False)
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM],
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        threading.Thread(target=process.wait, daemon=True).start()
+        return process
+    return None
+
+
+def compile_kernels() -> None:
+    """Run the kernels on small arrays of the usual types. Those that `ingest` compiles itself come last."""
+    from voicespace.acoustics import degrading, dtw, templates, traits
+    from voicespace.identity.strays import likest_others
+    from voicespace.selection import constraints, goals, heuristics, quality, sampling
+
+    rng, size = np.random.default_rng(0), 40
+    vectors, speakers = rng.random((size, 14), np.float32), np.arange(size)
+    frames = templates.averaged(vectors[:, :10].copy(), np.array([0]), np.array([size]), 2)
+    # Takes that are nearly the same need the exact kernel too.
+    dtw.dtw_costs(dtw.Takes.of([frames, frames + 1e-4]))
+    degrading.reverberation(vectors, 0.5)
+    likest_others(vectors, vectors, speakers, [vectors], speakers)
+
+    distance, scale = rng.random((size, size), np.float32), np.ones(1)
+    pool = quality.SpeakerPool([distance], np.ones(size))
+    rules = constraints.Constraints(5, np.zeros(size, bool), np.ones(size, bool))
+    heuristics.k_medians(distance, pool.weight, rules, rng)
+    list(goals.GOALS["cover"].after_swaps(pool, scale, speakers[:5]))
+    pool.quality(sampling.Sampler(rules).lists(2, rng))
+    goals.GOALS["cover"].solve(pool, scale, rules, rng)
+
+    signal = traits.Signal(np.sin(np.arange(8000) / 10) * np.hanning(8000), 8000)
+    traits.pitch(signal)
+    traits.rate(signal)
+
+
+if __name__ == "__main__":
+    compile_kernels()
