@@ -38,7 +38,7 @@ def kernel(function: F, *, any_order: bool = False) -> F:
 
 def subkernel(function: F) -> F:
     """Let kernels call a function. It compiles sooner than a kernel, since it gets no entry from Python."""
-    return cast(F, register_jitable(error_model="numpy")(function))  # type: ignore[no-untyped-call]
+    return register_jitable(error_model="numpy")(function)
 
 
 def stream(seed: int, *name: object) -> np.random.Generator:

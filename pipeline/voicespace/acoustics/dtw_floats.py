@@ -46,8 +46,7 @@ def _align(x: Floats, y: Floats, cost: Floats, totals: Floats) -> None:
                 cost[c] += (value - others[c]) * (value - others[c])
         for c in range(len(cost)):
             cost[c] = np.sqrt(cost[c])
-            before[c] = min(before[c] + cost[c], before[c + _WIDTH])
         for c in range(len(cost)):
-            now[c + _WIDTH] = min(before[c], now[c]) + cost[c]
-            cost[c] = 0
+            now[c + _WIDTH] = min(min(before[c] + cost[c], before[c + _WIDTH]), now[c]) + cost[c]
+        cost[:] = 0
         before[:_WIDTH] = np.inf

@@ -76,7 +76,7 @@ def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
 
 def _less_mean(frames: Floats, is_speech: Mask) -> Floats:
     """Subtract each column's mean over the speech."""
-    mean = is_speech @ frames.astype(np.float64) / max(np.count_nonzero(is_speech), 1)
+    mean = is_speech @ frames.astype(np.float64) / (np.count_nonzero(is_speech) or 1)
     return np.asarray(frames - mean.astype(np.float32), np.float32)
 
 

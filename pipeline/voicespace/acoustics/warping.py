@@ -85,7 +85,7 @@ def _accumulate(x: Floats, y: Floats, cost: Floats, steps: Integers, total: Floa
 @kernel
 def _walk_back(steps: Integers, i: int, j: int, path: Integers) -> int:
     """Fill `path` from its end with the cells that lead to (i, j), and return where they start."""
-    k = path.shape[1]
+    k: int = path.shape[1]
     while i >= 0 and j >= 0:
         k -= 1
         path[0, k], path[1, k] = i, j

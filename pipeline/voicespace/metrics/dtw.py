@@ -85,7 +85,7 @@ class Dtw(Metric):
             (rows, x), (columns, y) = first.pop(unit), second.pop(unit)
             costs = dtw_costs(x, None if a is b else y)
             weight = np.ones(costs.shape, np.int64) if self.settings.published else x.count[:, None] + y.count
-            _add(costs, weight, ours[rows], theirs[columns], total, weights, shared)
+            add_costs(costs, weight, ours[rows], theirs[columns], total, weights, shared)
         enough = shared >= max(1, self.settings.usual_units // 10)
         distance = np.where(enough, total / np.maximum(weights, 1), np.nan)
         return {"distance": distance ** (1 if self.settings.published else DTW_POWER), "shared_units": shared}
@@ -133,7 +133,7 @@ class Dtw(Metric):
 
 
 @kernel
-def _add(
+def add_costs(
     costs: Floats,
     weight: Integers,
     rows: Integers,

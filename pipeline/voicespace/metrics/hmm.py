@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, group_sums, kernel, starts_of
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, group_sums, kernel, starts_of
 from voicespace.acoustics.gaussians import adapt_means, shrinkage
 from voicespace.metrics.base import Diagnostics, Metric
 from voicespace.metrics.pools import pool_tree
@@ -101,15 +101,29 @@ def _estimate(frames: Floats, state: Integers, visits: Integers) -> Arrays:
     }
 
 
-@kernel
 def viterbi(
     frames: Floats, lengths: Integers, phone: Integers, mean: Floats, variance: Floats, stay: Floats
 ) -> tuple[Integers, float]:
     """Each frame's state on the best left-to-right path through its phone, and the paths' log-likelihood."""
-    state = np.empty(len(frames), np.int64)
-    moved = np.empty((len(frames), STATES), np.bool_)
-    scale, log_stay, log_move = np.log(2 * np.pi * variance), np.log(stay), np.log(1 - stay)
-    best = np.empty(STATES)
+    state, moved = np.empty(len(frames), np.int64), np.empty((len(frames), STATES), bool)
+    logs = np.log(2 * np.pi * variance), np.log(stay), np.log(1 - stay)
+    return state, _viterbi(frames, lengths, phone, mean, variance, *logs, np.empty(STATES), moved, state)
+
+
+@kernel
+def _viterbi(
+    frames: Floats,
+    lengths: Integers,
+    phone: Integers,
+    mean: Floats,
+    variance: Floats,
+    scale: Floats,
+    log_stay: Floats,
+    log_move: Floats,
+    best: Floats,
+    moved: Mask,
+    state: Integers,
+) -> float:
     total, start = 0.0, 0
     for segment, length in enumerate(lengths):
         first = phone[segment] * STATES
@@ -128,4 +142,4 @@ def viterbi(
             state[t] = first + s
             s -= moved[t, s]
         start += length
-    return state, total
+    return total

@@ -60,12 +60,18 @@ def likelihood_per_frame(counts: Floats, sums: Floats, log_likelihood: Floats, m
     return np.where(frames > 0, (log_likelihood + gain) / np.maximum(frames, 1), -np.inf)
 
 
-@kernel
 def _losses(weight: Floats, mean: Floats, pool: int, alive: Mask) -> Floats:
     """The log-likelihood lost by merging one pool with each live one."""
     losses = np.full(len(weight), np.inf, np.float32)
-    squares = np.empty(weight.shape[1], np.float32)
-    for other in np.flatnonzero(alive):
+    _fill_losses(weight, mean, pool, np.flatnonzero(alive), np.empty(weight.shape[1], np.float32), losses)
+    return losses
+
+
+@kernel
+def _fill_losses(
+    weight: Floats, mean: Floats, pool: int, others: Integers, squares: Floats, losses: Floats
+) -> None:
+    for other in others:
         squares[:] = 0
         for k in range(mean.shape[1]):
             x, y = mean[pool, k], mean[other, k]
@@ -74,5 +80,7 @@ def _losses(weight: Floats, mean: Floats, pool: int, alive: Mask) -> Floats:
         n, m = weight[pool], weight[other]
         for s in range(len(squares)):
             squares[s] *= n[s] * m[s] / max(n[s] + m[s], np.float32(1))
-        losses[other] = 0.5 * squares.sum()
-    return losses
+        total = np.float32(0)
+        for square in squares:
+            total += square
+        losses[other] = 0.5 * total

@@ -287,7 +287,7 @@ def _survey(distances: Distances, rows: Integers, columns: Integers, in_populati
 
 
 def _terms(pool: SpeakerPool, rows: Integers, largest: bool) -> Floats:
-    return pool.weights[:, rows] * (1 if largest else pool.stands_for[rows])
+    return pool.weights.take(rows, axis=1) * (1 if largest else pool.stands_for[rows])
 
 
 def _measure_by_columns(

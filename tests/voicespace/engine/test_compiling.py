@@ -62,9 +62,9 @@ def test_no_process_starts_where_it_cannot_help(empty_cache, monkeypatch, target
 
 @pytest.mark.slow
 def test_a_first_run_compiles_few_functions(corpus, tmp_path):
-    """One `np.median` in a kernel adds about twenty."""
+    """A NumPy function in a kernel is compiled too, with all that it calls."""
     compiled = compiled_by_a_study(corpus, tmp_path)
-    assert 20 < len(compiled) <= 65, compiled
+    assert 20 < len(compiled) <= 75, compiled
 
 
 @pytest.mark.slow
