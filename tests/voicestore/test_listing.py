@@ -8,7 +8,7 @@ import pytest
 
 from tests.voicestore.test_layouts import make, placed, read_corpus, said
 from voicestore.errors import InputError
-from voicestore.inputs import columns, sheets
+from voicestore.inputs import columns, sheets, tables
 from voicestore.inputs.corpus import read_corpora
 
 ROWS = {
@@ -64,10 +64,10 @@ def test_a_named_layout_is_used_or_refused(tmp_path):
 def test_a_large_table_has_the_cells_of_a_small_one(tmp_path, monkeypatch, separator, text):
     rows = [["path", "speaker", "text"], *([f"{k}  x.wav", f"Zoë {k}", text] for k in range(9)), ["", "", ""]]
     file = make(tmp_path, t="\ufeff" + "".join(separator.join(row) + "\r\n" for row in rows)) / "t"
-    small = sheets.read_sheet(file, None, expect=["path"])
+    small = tables.read_table(file, None, expect=["path"])
     monkeypatch.setattr(sheets, "_LARGE_BYTES", 150)
-    monkeypatch.delattr(sheets, "read_table")
-    large = sheets.read_sheet(file, None, expect=["path"])
+    monkeypatch.delattr(sheets, "read_rows")
+    large = tables.read_table(file, None, expect=["path"])
     pd.testing.assert_frame_equal(large.cells, small.cells)
     assert large.lines.tolist() == small.lines.tolist()
 

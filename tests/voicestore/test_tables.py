@@ -107,7 +107,8 @@ def test_reads_back_what_the_csv_module_quotes(tmp_path_factory, rows, delimiter
     rows = [[cell.replace("\t", " ") for cell in row] for row in rows]
     csv.writer(text, delimiter=delimiter).writerows([["id", "b", "c"], *rows])
     (file := tmp_path_factory.getbasetemp() / "table.csv").write_text(text.getvalue(), newline="")
-    assert read_table(locate(file), expect=["id"]).rows == [[tidy(cell) for cell in row] for row in rows]
+    cells = read_table(locate(file), expect=["id"]).tidied_cells()
+    assert cells.to_numpy().tolist() == [[tidy(cell) for cell in row] for row in rows]
 
 
 @given(st.integers(-(10**9), 10**9), st.sampled_from([",.", ".,", " ,", "'."]))
@@ -124,7 +125,7 @@ def test_exported_text_is_never_a_formula():
 
 def test_semicolons_in_free_text_do_not_part_the_cells(tmp_path):
     (tmp_path / "t.csv").write_text("id,note\n" + "".join(f"{k},one; two\n" for k in range(9)))
-    assert read_table(locate(tmp_path / "t.csv")).rows[0] == ["0", "one; two"]
+    assert read_table(locate(tmp_path / "t.csv")).cells.iloc[0].tolist() == ["0", "one; two"]
 
 
 @pytest.mark.parametrize("encoding", ["utf_8", "utf_8_sig", "utf_16", "cp1252"])

@@ -16,7 +16,7 @@ from upath import UPath
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key, tidy
 from voicestore.inputs.corpus.utterances import span
-from voicestore.inputs.tables import TextTable, number, read_table
+from voicestore.inputs.tables import Table, number, read_table, truth
 
 # For each action, the cells that it needs: at least one of each group.
 _NEEDS: dict[str, list[tuple[str, ...]]] = {
@@ -24,12 +24,7 @@ _NEEDS: dict[str, list[tuple[str, ...]]] = {
     "move": [("path",), ("to",)],
     **{action: [("path", "speaker", "id")] for action in ("drop", "keep", "retake")},
 }
-# A spreadsheet may turn the answers into booleans.
-_ANSWERS = {
-    **dict.fromkeys(("yes", "y", "x", "true", "1"), "yes"),
-    **dict.fromkeys(("no", "n", "false", "0"), "no"),
-    **dict.fromkeys(("maybe", "?", ""), ""),
-}
+_ANSWERS = {True: "yes", False: "no", None: ""}
 # A spreadsheet may round a time to two decimals.
 SAME_TIME = 0.0051
 # Release 0.3 wrote this after the id of a row that had been overruled.
@@ -110,59 +105,48 @@ def read_answers(path: UPath, encoding: str | None = None) -> AnswerTable:
     A table with `action` and no `apply` column is answered with yes throughout.
     """
     table = read_table(path, encoding, expect=("action", "retake"), may_be_empty=True)
-    if table.find(["action", "retake"]) is None:
+    if not table.find(["action", "retake"]):
         raise InputError(
-            f"{path}: no column is headed action or retake. Its columns are {some(table.header, 12)}."
+            f"{path}: no column is headed action or retake. Its columns are {some(table.headers, 12)}."
         )
-    is_retakes = table.find(["action"]) is None
+    is_retakes = not table.find(["action"])
     answer_column = "retake" if is_retakes else "apply"
-    if table.find(["suggestion"]) is not None:
+    if table.find(["suggestion"]):
         table.require([answer_column])
-    blank = [""] * len(table.rows)
-    columns = {name: table.column([name]) or blank for name in Correction.__annotations__}
-    columns["path"] = table.column(["path", "file"]) or blank
-    columns["apply"] = table.column([answer_column]) or ["yes"] * len(table.rows)
+    columns = {name: table.text([name], "") for name in Correction.__annotations__}
+    columns["path"] = table.text(["path", "file"], "")
+    columns["apply"] = [_ANSWERS[answer] for answer in table.booleans(answer_column, ("maybe", "?"), "yes")]
     if is_retakes:
         columns |= _retake_columns(table, columns)
     rows = {}
-    for k, line in enumerate(table.lines):
-        where = f"{path}, line {line}"
-        rows[where] = _row(
-            {name: _unguarded(cells[k]) for name, cells in columns.items()}, answer_column, where
-        )
+    for row, where in enumerate(map(table.place, range(len(table.lines)))):
+        rows[where] = _parse_row({name: cells[row] for name, cells in columns.items()}, where)
     return AnswerTable(path, round(path.stat().st_mtime * 1e6) * 1000, rows)
 
 
-def _retake_columns(table: TextTable, columns: dict[str, list[str]]) -> dict[str, list[str]]:
+def _retake_columns(table: Table, columns: dict[str, list[str]]) -> dict[str, list[str]]:
     """Return the columns in which a table of retakes differs from a table of corrections."""
-    blank = [""] * len(table.rows)
-    texts = table.column(["text"]) or blank
+    texts = table.text(["text"], "")
     changed = {
-        "action": ["retake"] * len(table.rows),
-        "why": table.column(["reason"]) or blank,
+        "action": ["retake"] * len(texts),
+        "why": table.text(["reason"], ""),
         "prompt": [prompt or text for prompt, text in zip(columns["prompt"], texts, strict=True)],
         "id": [cell.removesuffix(OVERRULED_MARK) for cell in columns["id"]],
     }
-    if table.find(["new"]) is not None and table.find(["suggestion", "decided"]) is None:
+    if table.find(["new"]) and not table.find(["suggestion", "decided"]):
         # Release 0.3 wrote yes in every row, so that is nobody's answer.
         changed["decided"] = ["no" * cell.endswith(OVERRULED_MARK) for cell in columns["id"]]
-        rows = zip(columns["apply"], columns["id"], changed["decided"], strict=True)
+        rows = zip(table.text(["retake"]), columns["apply"], columns["id"], changed["decided"], strict=True)
         changed["apply"] = [
-            "" if cell == "yes" and row_id and not was else cell for cell, row_id, was in rows
+            "" if cell == "yes" and row_id and not was else answer for cell, answer, row_id, was in rows
         ]
     return changed
 
 
-def _unguarded(cell: str) -> str:
-    """Return a cell without the apostrophe that keeps a spreadsheet from reading a formula or a number."""
-    return re.sub(r"^'(?=[-=+@\d])", "", cell)
-
-
-def _row(cells: dict[str, str], answer_column: str, where: str) -> Correction:
-    answer = _ANSWERS.get(key(cells["apply"]))
+def _parse_row(cells: dict[str, str], where: str) -> Correction:
+    """Check the cells of one row, and return them as a correction."""
+    answer = cells["apply"]
     action = cells["action"].casefold()
-    if answer is None:
-        raise InputError(f"{where}: {answer_column} is {cells['apply']}. Write yes or no, or leave it blank.")
     if not answer or not (action or cells["id"] or cells["path"] or cells["speaker"]):
         return Correction("", action, id=cells["id"], decided=cells["decided"])
     if action not in _NEEDS:
@@ -184,7 +168,7 @@ def _row(cells: dict[str, str], answer_column: str, where: str) -> Correction:
         end=None if math.isnan(end) else end,
         channel=None if channel is None else int(channel),
         score=number(cells["score"]),
-        decided=_ANSWERS.get(key(cells["decided"]), ""),
+        decided=_ANSWERS[truth(cells["decided"])],
         **{name: cells[name] for name in ("speaker", "to", "why", "note", "prompt", "id")},
     )
 

@@ -16,7 +16,7 @@ from voicestore.errors import InputError
 from voicestore.files import read_text, walk
 from voicestore.ids import tidy
 from voicestore.inputs.speakers import ID_HEADERS, MAX_SPEAKERS
-from voicestore.inputs.tables import fold, number, read_table
+from voicestore.inputs.tables import read_table
 
 # A matrix of so many is 1.6 GB in single precision.
 MAX_MATRIX_SPEAKERS = 20_000
@@ -130,26 +130,18 @@ def _from_archive(arrays: Mapping[str, NDArray[Any]], path: UPath) -> LabelledRo
 
 
 def _from_table(path: UPath, square: bool, id_headers: Sequence[str]) -> LabelledRows:
+    """Read a table with a column of ids, by default the first, and numbers in every other column."""
     if square and path.suffix.lower() != ".xlsx":
         with path.open("rb") as file:
             header = file.readline(_LONGEST_HEADER).partition(b"\r")[0]
         check_count(max(map(header.count, b",;\t")), path, MAX_MATRIX_SPEAKERS)
-    table, headers = read_table(path), list(map(fold, id_headers))
-    folded = list(map(fold, table.header))
-    key = next((folded.index(name) for name in headers if name in folded), 0)
-    columns = [k for k, name in enumerate(table.header) if k != key and name]
-    values = np.empty((len(table.rows), len(columns)))
-    for k, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
-        numbers = [number(row[column]) for column in columns]
-        if None in numbers:
-            column = columns[numbers.index(None)]
-            raise InputError(
-                f"{path}, line {line}: '{row[column]}' under {table.header[column]} is not a number."
-            )
-        values[k] = numbers
-    return _checked([row[key] for row in table.rows], values, path)._replace(
-        columns=[table.header[k] for k in columns]
-    )
+    table = read_table(path)
+    id_header = table.find(id_headers) or table.cells.columns[0]
+    columns = [header for header in table.headers if header != id_header]
+    values = np.ascontiguousarray(table.numbers(columns).T)
+    for row, column in np.argwhere(np.isnan(values))[:1]:
+        raise InputError(f"{table.place(row)}: {columns[column]} has no value. Give a finite number.")
+    return _checked(table.cells[id_header].tolist(), values, path)._replace(columns=columns)
 
 
 def _checked(ids: list[Any], values: NDArray[Any], where: object) -> LabelledRows:

@@ -1,6 +1,7 @@
 """A file that lists speakers: one id a line, or a table with an id column, as `select` and `split` write."""
 
 import re
+from itertools import compress
 
 from upath import UPath
 
@@ -10,14 +11,9 @@ from voicestore.ids import Ids, key
 from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import read_table
 
-# As spreadsheets in several languages save a truth value, and as people mark one.
-_TRUE = {"true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "sant"}
-_YES = {*_TRUE, "1", "1.0", "yes", "y", "x"}
-_NO = {"false", "0", "0.0", "no", "n", "", "falsch", "faux", "falso", "onwaar", "falskt"}
-
 
 def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[str]]:
-    """The ids as the file spells them, known or not, and notices.
+    """Return the ids as the file spells them, known or not, and notices.
 
     Of a table with a `selected` column, only the rows that are selected. Given a `panel`, of a table with
     such a column only that panel's rows.
@@ -31,33 +27,27 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
             notice = f"{path.name}: no speaker has the id {some(spaced, 3)}, so each word is read as an id."
             return words, [notice] if spaced else []
     table, notices = read_table(path, expect=ID_HEADERS, may_be_empty=True), []
-    if (cells := table.column(ID_HEADERS)) is None:
-        columns = list(zip(table.header, *table.rows, strict=True))
+    if table.find(ID_HEADERS):
+        cells = table.text(ID_HEADERS)
+    else:
+        columns = [[header.strip(), *column] for header, column in table.tidied_cells().items()]
         first, *cells = max(columns, key=lambda column: sum(map(bool, map(find, column))))
-        if find(first) or re.search(r"\d", first):
+        if (find(first) or re.search(r"\d", first)) and not table.find(["selected", "panel" * bool(panel)]):
             cells.insert(0, first)
         elif len(columns) == 1:
             notices.append(
                 f"{path.name}: its first line, {first}, is no speaker's id, and is taken as a header."
             )
-    if panel and (panels := table.column(["panel"])) is not None:
-        own = [
-            cell for cell, name in zip(cells[-len(panels) :], panels, strict=True) if key(name) == key(panel)
-        ]
-        if not (cells := own):
+    if panel and table.find(["panel"]):
+        panels = table.text(["panel"])
+        if not (cells := list(compress(cells, (key(name) == key(panel) for name in panels)))):
             raise InputError(
                 f"{path} has nobody in {panel}. Its panels are {some(sorted(set(panels) - {''}))}."
             )
-    elif (marks := table.column(["selected"])) is not None:
-        if len(sizes := sorted(set(table.column(["n"]) or []))) > 1:
+    elif table.find(["selected"]):
+        if len(sizes := sorted(set(table.text(["n"], "")))) > 1:
             raise InputError(f"{path} holds lists of several sizes ({some(sizes)}). Keep the rows of one.")
-        for line, mark in zip(table.lines, marks, strict=True):
-            if mark.casefold() not in _YES | _NO:
-                raise InputError(f"{path}, line {line}: '{mark}' under selected is neither True nor False.")
-        cells = [
-            cell for cell, mark in zip(cells[-len(marks) :], marks, strict=True) if mark.casefold() in _YES
-        ]
-    # A table of ours puts an apostrophe before an id that could pass for a formula.
+        cells = list(compress(cells, table.booleans("selected")))
     return [cell if find(cell) else cell.removeprefix("'") for cell in cells if cell], notices
 
 

@@ -13,13 +13,10 @@ from voicestore.ids import Ids
 from voicestore.inputs.columns import per_value, sample, tidied
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, is_reserved
-from voicestore.inputs.corpus.source import CorpusFiles, ReadingOptions, named, slashed
-from voicestore.inputs.sheets import Sheet, read_sheet
-from voicestore.inputs.speakers import ID_HEADERS, doubtful_comma
-from voicestore.inputs.tables import fold, number
+from voicestore.inputs.corpus.source import slashed
+from voicestore.inputs.speakers import ID_HEADERS
+from voicestore.inputs.tables import Table, fold, number, truth
 
-_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_WORDS |= dict.fromkeys(("", "nan", "na", "n/a", "#n/a", "<na>", "none", "null", "-", "–", "#div/0!"), np.nan)
 # What pandas and R leave without a header.
 _INDEX = "index"
 
@@ -48,22 +45,22 @@ def read_scores(
 
     `takes` has the columns `take`, `path`, `name`, `speaker`, `prompt` and `start`.
     """
-    table = _sheet(source, [score or "", *ID_HEADERS, *PATH, *NAME])
+    table = _read_table(source, [score or "", *ID_HEADERS, *PATH, *NAME])
     if table.cells.empty:
         raise InputError(f"{table.name}: the table is empty.")
-    header = _header(table, score, "--score", weight)
+    header = _find_header(table, score, "--score", weight)
     has_commas = table.cells[header].str.contains(",", regex=False).any()
-    values = _numbers(table, header)
+    values = _pop_scores(table, header)
     weights = np.ones(len(values))
     if weight:
-        weight = _header(table, weight, "--weight", header)
+        weight = _find_header(table, weight, "--weight", header)
         if has_commas and table.cells[weight].str.contains(".", regex=False).any():
             raise InputError(f"{table.name}: beside decimal commas, a point in {weight} may mark thousands.")
-        weights = _numbers(table, weight)
+        weights = _pop_scores(table, weight)
     for row in np.flatnonzero(~(weights >= 0) & ~np.isnan(values))[:1]:
         raise InputError(f"{table.place(row)}: {weight} must be a number, 0 or more.")
-    owners = _speakers(table, speakers)
-    take = _takes(table, owners, takes)
+    owners = _find_speakers(table, speakers)
+    take = _find_takes(table, owners, takes)
     if (take >= 0).any():
         owners = owners.mask(take >= 0, takes.speaker.take(take).set_axis(owners.index))
     if owners.eq("").all():
@@ -86,7 +83,8 @@ def read_scores(
     return ScoreTable(header, rows.sort_values(list(rows.columns), ignore_index=True), notices)
 
 
-def _sheet(source: UPath | pd.DataFrame, expect: list[str]) -> Sheet:
+def _read_table(source: UPath | pd.DataFrame, expect: list[str]) -> Table:
+    """Read the scores. An unnamed index, or the first column without a header, is named `index`."""
     if isinstance(source, pd.DataFrame):
         # Unnamed, an index of numbers only counts the rows, unless nothing else could name them.
         tells = not pd.api.types.is_integer_dtype(source.index) or source.shape[1] == 1
@@ -94,15 +92,16 @@ def _sheet(source: UPath | pd.DataFrame, expect: list[str]) -> Sheet:
         return records.frame_table(source.rename_axis(_INDEX) if tells and is_unnamed else source)
     if not source.is_file():
         raise InputError(f"{source}: no such file.")
-    files, file = CorpusFiles(source, ReadingOptions()), slashed(source)
-    if source.suffix.lower() == ".parquet":
-        return records.parquet_table(files, file)
-    if named([file], f".*{records.JSON}"):
-        return records.json_table(file, records.json_records(files, file))
-    return read_sheet(source, None, expect=list(filter(None, expect)), unheaded=_INDEX)
+    table = records.read_any_table(slashed(source), None, list(filter(None, expect)))
+    for header in table.cells.columns.difference(table.headers):
+        cells = table.cells.pop(header)
+        if _INDEX not in table.cells:
+            table.cells[_INDEX] = cells
+    return table
 
 
-def _header(table: Sheet, name: str | None, option: str, but: str | None) -> str:
+def _find_header(table: Table, name: str | None, option: str, but: str | None) -> str:
+    """Return the column called `name`, or else the only column that identifies nothing and is not `but`."""
     naming = {*map(fold, (*ID_HEADERS, _INDEX, "take", but or ""))}
     others = [each for each in table.cells.columns if not is_reserved(each) and fold(each) not in naming]
     if header := table.find([name]) if name else others[0] if len(others) == 1 else None:
@@ -114,29 +113,25 @@ def _header(table: Sheet, name: str | None, option: str, but: str | None) -> str
     )
 
 
-def _numbers(table: Sheet, header: str) -> np.ndarray:
-    """Take a column out of the table. True and false are 1 and 0, and a missing value is NaN."""
-    codes, distinct = tidied(table.cells.pop(header)).factorize()
-    cells = [str(cell).lower() for cell in distinct.tolist()]
-    given = [cell for cell in cells if cell not in _WORDS]
-    plain = [cell for cell in given if not cell.endswith("%")]
-    if cell := doubtful_comma(given):
-        raise InputError(f"{table.name}: in {cell}, the comma may mark decimals or thousands. Use a point.")
-    if 0 < len(plain) < len(given):
-        raise InputError(
-            f"{table.name}: {header} has a % sign in some cells, but not in {plain[0]}. Use one unit."
-        )
-    values = [_WORDS[cell] if cell in _WORDS else number(cell.rstrip("% ")) for cell in cells]
-    for code, value in enumerate(values):
-        if value is None or abs(value) > 1e30:
-            where = table.place(int(np.argmax(codes == code)))
-            raise InputError(
-                f"{where}: {header} is {distinct[code]}. Give a finite number, or leave it blank."
-            )
-    return np.asarray(np.array(values, float)[codes])
+def _pop_scores(table: Table, header: str) -> np.ndarray:
+    """Remove a column from the table, and return its numbers, with NaN for a missing value."""
+    (values,) = table.numbers([header], _parse_score)
+    given = table.cells.pop(header)[~np.isnan(values)]
+    if (is_percent := given.str.contains("%", regex=False)).any():
+        for cell in given[~is_percent].unique():
+            if number(cell.strip()) is not None:
+                raise InputError(
+                    f"{table.name}: {header} has a % sign in some cells, but not in {cell}. Use one unit."
+                )
+    return np.asarray(values)
 
 
-def _speakers(table: Sheet, speakers: pd.Index) -> pd.Series:
+def _parse_score(cell: str) -> float | None:
+    """Return a number or a percentage, or 1 and 0 for yes and no."""
+    return number(cell.rstrip("% ")) if truth(cell) is None else truth(cell)
+
+
+def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
     """Each row's speaker, or "". Without a usual header, the column is one that holds mostly their ids."""
     find = Ids(speakers)
     header = table.find(ID_HEADERS[:-1])
@@ -154,7 +149,7 @@ def _speakers(table: Sheet, speakers: pd.Index) -> pd.Series:
     return per_value(table.cells[header], lambda cell: find(cell) or "")
 
 
-def _takes(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
+def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
     """Each row's position among the takes, or -1: by the first key that finds nearly as many as any."""
     found = [np.full(len(owners), -1)]
     for theirs, ours in _keys(table, owners, takes) if len(takes) else ():
@@ -170,7 +165,7 @@ def _takes(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
     return found[np.argmax(counts >= 0.9 * counts.max())]
 
 
-def _keys(table: Sheet, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
+def _keys(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
     """Pairs of columns that may name the same takes: one of the table's, and one of the corpus's."""
 
     def columns(*names: str) -> list[pd.Series]:

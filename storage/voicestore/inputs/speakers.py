@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,15 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.ids import CORPUS_MARK, Ids, key
-from voicestore.inputs.columns import each, text_column
-from voicestore.inputs.tables import TextTable, fold, number, read_table
+from voicestore.inputs.columns import each, per_value
+from voicestore.inputs.tables import (
+    doubtful_comma,
+    fold,
+    is_missing,
+    number,
+    read_table,
+    refuse_doubtful_comma,
+)
 from voicestore.store import schema
 
 # A matrix of this size takes 1.6 GB.
@@ -36,8 +45,6 @@ Cells = dict[str, dict[str, str]]
 
 # These describe a speaker even where their rows disagree.
 _PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
-# In a column of numbers. The last are a spreadsheet's errors, such as #DIV/0!.
-_NO_VALUE = re.compile(r"|n/?a|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
 # VCTK's table has 225 for p225, and TIMIT's has CJF0 for FCJF0.
 _SHORTENING = ("speaker-info.txt", "spkrinfo.txt")
 _TAKEN = {
@@ -53,43 +60,45 @@ class NobodyListed(InputError):
 
 
 def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> tuple[Cells, list[str]]:
-    """The table's cells for these speakers, and notices of who is missing or listed twice."""
+    """Return the table's cells for these speakers, and notices of who is missing or listed twice."""
     table = read_table(path, encoding, expect=ID_HEADERS)
+    rows = table.tidied_cells()
     find = Ids(speakers)
     if path.name.lower() in _SHORTENING:
-        for row in table.rows:
-            row[0] = next(
-                (letter + row[0] for letter in ("", "p", "F", "M") if find(letter + row[0])), row[0]
-            )
-    ids = _id_column(table, speakers, find)
-    repeats = Counter(row[ids] for row in table.rows if row[ids])
-    if 2 * sum(count > 1 for count in repeats.values()) > max(2, len(repeats)) or path.name == "metainfo.txt":
-        owners = text_column(_speaker_of(table, row, ids, find) or "" for row in table.rows)
-        if (found := _from_many_rows(table, ids, owners, speakers))[0]:
-            return found
-    rows: dict[str, tuple[int, list[str]]] = {}
-    twice = []
-    for line, row in zip(table.lines, table.rows, strict=True):
-        if (speaker := _speaker_of(table, row, ids, find)) is None:
-            continue
-        first_line, first = rows.setdefault(speaker, (line, row))
-        if first != row and list(map(fold, first)) != list(map(fold, row)):
-            raise InputError(
-                f"{path}: speaker {speaker} is listed twice, with other values, on lines {first_line} and "
-                f"{line}. Keep one."
-            )
-        if first_line != line:
-            twice.append(speaker)
+        rows[rows.columns[0]] = per_value(
+            rows.iloc[:, 0],
+            lambda cell: next(filter(find, (letter + cell for letter in ("", "p", "F", "M"))), cell),
+        )
+    id_header = _find_id_column(path, rows, speakers, find)
+    ids = rows[id_header]
+    corpora = table.text(["corpus"]) if table.find(["corpus"]) else [None] * len(ids)
+    owners = pd.Series(map(partial(_find_speaker, path, find), ids, corpora), rows.index, "str")
+    columns = {name: rows[name] for name in table.headers if name != id_header}
     notices = []
-    if twice:
-        notices.append(f"{path.name} lists these speakers twice, alike: {some(twice)}.")
-    if missing := [speaker for speaker in speakers if speaker not in rows]:
+    if missing := sorted(set(speakers) - set(owners)):
         notices.append(f"{path.name} has no row for {some(missing)}; their columns are left empty.")
-    cells = {
-        name: {speaker: row[k] for speaker, (_, row) in rows.items()}
-        for k, name in enumerate(table.header)
-        if k != ids and name
-    }
+
+    # A table may have a row for each chapter or session. Only the columns in which those agree are used.
+    repeats = ids[ids != ""].value_counts()
+    has_many_rows = 2 * (repeats > 1).sum() > max(2, len(repeats)) or path.name == "metainfo.txt"
+    if has_many_rows and (cells := by_speaker(owners, columns)):
+        if varying := [name for name in columns if name not in cells and columns[name].ne("").any()]:
+            differ = f"They differ in {some(varying)}, which are not used."
+            notices.insert(0, f"{path.name} has several rows for a speaker. {differ}")
+        return cells, notices
+
+    owners = owners[owners != ""]
+    is_repeat = owners.duplicated()
+    first_lines = dict(zip(owners[~is_repeat], owners.index[~is_repeat], strict=True))
+    for line, speaker in owners[is_repeat].items():
+        if list(map(fold, rows.loc[line])) != list(map(fold, rows.loc[first_lines[speaker]])):
+            raise InputError(
+                f"{path}: speaker {speaker} is listed twice, with other values, on lines "
+                f"{first_lines[speaker]} and {line}. Keep one."
+            )
+    if is_repeat.any():
+        notices.insert(0, f"{path.name} lists these speakers twice, alike: {some(owners[is_repeat])}.")
+    cells = rows.loc[list(first_lines.values()), list(columns)].set_axis(list(first_lines)).to_dict()
     for name, column in cells.items():
         given = _given(column.values())
         if 0 < len(odd := [cell for cell in given if number(cell) is None]) < len(given) / 2:
@@ -99,29 +108,8 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     return cells, notices
 
 
-def _from_many_rows(
-    table: TextTable, ids: int, owners: pd.Series, speakers: Sequence[str]
-) -> tuple[Cells, list[str]]:
-    """From a table with a row for each chapter or session: the columns in which a speaker's rows agree."""
-    columns = {
-        name: text_column(row[k] for row in table.rows)
-        for k, name in enumerate(table.header)
-        if name and k != ids
-    }
-    cells = by_speaker(owners, columns)
-    notices = []
-    if varying := [name for name in columns if name not in cells and columns[name].ne("").any()]:
-        notices.append(
-            f"{table.path.name} has several rows for a speaker. "
-            f"They differ in {some(varying)}, which are not used."
-        )
-    if missing := sorted(set(speakers) - set(owners)):
-        notices.append(f"{table.path.name} has no row for {some(missing)}; their columns are left empty.")
-    return cells, notices
-
-
 def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
-    """The columns that have one value for each speaker. Of age, sex and accent, the commonest counts."""
+    """Return the columns that have one value for each speaker. Of age, sex and accent, take the commonest."""
     who, ids = speakers.factorize()
     names, is_known = np.array(ids.tolist(), object), speakers.ne("").to_numpy()
     found: Cells = {}
@@ -141,35 +129,38 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
 
 
 def _given(cells: Iterable[str]) -> list[str]:
-    return [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
+    return list(filterfalse(is_missing, cells))
 
 
-def _speaker_of(table: TextTable, row: list[str], ids: int, find: Ids) -> str | None:
-    """With several corpora, a `corpus` column tells apart the speakers who have one id."""
-    if len(meant := find.candidates(row[ids])) < 2:
-        return find(row[ids])
-    if (corpus := table.find(["corpus"])) is None:
+def _find_speaker(path: UPath, find: Ids, cell: str, corpus: str | None) -> str:
+    """Return the speaker that a row means, or "". Its `corpus` tells apart speakers who have one id."""
+    if len(meant := find.candidates(cell)) < 2:
+        return find(cell) or ""
+    if corpus is None:
         raise InputError(
-            f"{table.path}: {row[ids]} could be {' or '.join(meant)}. Write it in full, add a corpus "
+            f"{path}: {cell} could be {' or '.join(meant)}. Write it in full, add a corpus "
             "column, or put a speakers.csv in each corpus's folder."
         )
-    return find(f"{row[corpus]}{CORPUS_MARK}{row[ids]}")
+    return find(f"{corpus}{CORPUS_MARK}{cell}") or ""
 
 
-def _id_column(table: TextTable, speakers: Sequence[str], find: Ids) -> int:
-    columns = ({row[k] for row in table.rows} for k in range(len(table.header)))
-    found = [len({speaker for cell in cells for speaker in find.candidates(cell)}) for cells in columns]
-    if not any(found):
+def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], find: Ids) -> str:
+    """Return the header of the column that holds the speakers' ids."""
+    found = {
+        name: len({speaker for cell in set(each(rows[name])) for speaker in find.candidates(cell)})
+        for name in rows.columns
+    }
+    if not any(found.values()):
         raise NobodyListed(
-            f"{table.path}: no column holds the corpus's speaker ids ({some(speakers, 3)}). Its columns are "
-            f"{some(table.header, 12)}. Ids are text: 007 is not 7."
+            f"{path}: no column holds the corpus's speaker ids ({some(speakers, 3)}). Its columns are "
+            f"{some(found, 12)}. Ids are text: 007 is not 7."
         )
     # With ids such as 1, 2, 3, a row number or an age can match too, so a telling header comes first.
-    telling = [fold(name) in map(fold, ID_HEADERS) for name in table.header]
-    ids = max(range(len(found)), key=lambda k: (found[k] > 0 and telling[k], found[k], bool(table.header[k])))
-    if find(table.header[ids]):
-        raise InputError(f"{table.path}: the first row is a speaker's. Add a row that names the columns.")
-    return ids
+    telling = [name for name in found if found[name] and fold(name) in map(fold, ID_HEADERS)]
+    header = max(telling or found, key=lambda name: (found[name], bool(name.strip())))
+    if find(header):
+        raise InputError(f"{path}: the first row is a speaker's. Add a row that names the columns.")
+    return header
 
 
 def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, str]]) -> xr.Dataset:
@@ -201,6 +192,7 @@ def _is_quantity(cell: str) -> bool:
 
 
 def _numbers(cells: list[str]) -> NDArray[Any] | None:
+    """Return the cells as integers or floats, or None unless every cell with a value is a quantity."""
     if not (given := _given(cells)) or not all(map(_is_quantity, given)):
         return None
     values = np.array([number(cell) for cell in cells], dtype=np.float64)
@@ -208,19 +200,10 @@ def _numbers(cells: list[str]) -> NDArray[Any] | None:
     return values.astype(np.int64) if whole else values
 
 
-def doubtful_comma(cells: list[str]) -> str:
-    """A cell in which the comma may mark decimals or thousands, if no other cell tells which."""
-    marked = [cell for cell in cells if "," in cell]
-    return marked[0] if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", c) for c in marked) else ""
-
-
 def _typed(header: str, cells: list[str]) -> NDArray[Any]:
+    """Return a column as numbers if it can be, and otherwise as text with one spelling for each value."""
     if (values := _numbers(cells)) is not None:
-        if cell := doubtful_comma(cells):
-            raise InputError(
-                f"The speaker table's column {header} holds {cell}, where the comma may mark decimals "
-                "or thousands. Write it with a decimal point, or with no mark."
-            )
+        refuse_doubtful_comma(cells, f"The speaker table's column {header}")
         return values
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for cell in sorted(cells):

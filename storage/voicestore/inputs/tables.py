@@ -1,40 +1,40 @@
-"""Tables as spreadsheets save them and corpora ship them, read as text."""
+"""The one table type, its reader, and the parsers for headers, numbers and truth values."""
 
-import csv
-import io
 import re
 import unicodedata
-import warnings
-import zipfile
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.files import read_bytes, read_text
-from voicestore.ids import tidy
+from voicestore.ids import key, tidy
+from voicestore.inputs import sheets
+from voicestore.inputs.columns import each, per_value, text_column, tidied
 
-QUOTED_CELL = r' *"(?:[^"\t]|"")*" *'
-
-Rows = list[tuple[int, list[str]]]
-
-# LibriSpeech and TIMIT name their columns in a comment, and VCTK parts its own by spaces.
-_COMMENTED_HEADER = re.compile(r"^; *(ID(?: *\|| +[A-Z][^;\n]*$).*)$", re.MULTILINE | re.IGNORECASE)
-_SPACED_HEADER = re.compile(r"ID\s+\w+(\s+\w+)+\s*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
+# The last two are a spreadsheet's errors, such as #DIV/0!.
+_MISSING = re.compile(r"|n/?a|<na>|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
+# As people mark a truth value, and as spreadsheets in several languages save one.
+_YES = re.compile("yes|y|x|1|true|wahr|vrai|verdadero|verdadeiro|vero|waar|sant")
+_NO = re.compile("no|n|0|false|falsch|faux|falso|onwaar|falskt")
+_GUARD = re.compile(r"^'(?=\s*[-=+@]|\d\w*(\.\d+)?$)")
+
+NumberParser = Callable[[str], float | None]
 
 
 def fold(name: str) -> str:
-    """A header, whatever its case and however its words are joined."""
+    """Return a header in lower case and without the spaces, dashes or underscores between its words."""
     return re.sub(r"[\s_-]+", "", tidy(name).casefold())
 
 
 def number(text: str) -> float | None:
-    """The number in a cell, if it holds one. A lone comma or point is the decimal mark."""
+    """Return the number in a cell, or None. A lone comma or point is the decimal mark."""
     if _NUMBER.fullmatch(text):
         return float(text)
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
@@ -45,86 +45,184 @@ def number(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else None
 
 
-@dataclass(frozen=True)
-class TextTable:
-    path: UPath
-    header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
-    # The rows before they were tidied: two spaces in a file's name are not one.
-    verbatim: list[list[str]]
+def truth(cell: str) -> bool | None:
+    """Return True for a cell that says yes, False for one that says no, and None for any other."""
+    return True if _YES.fullmatch(key(cell)) else False if _NO.fullmatch(key(cell)) else None
 
-    def find(self, names: Sequence[str]) -> int | None:
-        """The place of the first of these headers that the table has."""
-        folded = [fold(name) for name in self.header]
-        return next((folded.index(fold(name)) for name in names if fold(name) in folded), None)
 
-    def column(self, names: Sequence[str]) -> list[str] | None:
-        found = self.find(names)
-        return None if found is None else [row[found] for row in self.rows]
+def is_missing(cell: str) -> bool:
+    """Return whether a cell, in a column of numbers, says that there is no value."""
+    return bool(_MISSING.fullmatch(cell))
 
-    def require(self, names: Sequence[str]) -> list[str]:
-        if (cells := self.column(names)) is None:
-            raise InputError(
-                f"{self.path}: no column is headed {names[0]}. Its columns are {some(self.header, 12)}."
-            )
-        return cells
+
+def parse_numbers(cells: pd.Series, parse: NumberParser = number) -> NDArray[np.float64]:
+    """Return a column's numbers, with NaN where `parse` gives None. Arrow converts the plain decimals."""
+    is_plain = cells.str.fullmatch(r"-?[0-9]{1,15}(?:\.[0-9]*)?")
+    values = cells.where(is_plain).astype("float64[pyarrow]").to_numpy(float, copy=True, na_value=np.nan)
+    codes, others = cells[~is_plain].factorize()
+    values[~is_plain] = np.array(list(map(parse, others.tolist())), float)[codes]
+    return np.asarray(values)
+
+
+def doubtful_comma(cells: Iterable[str]) -> str:
+    """Return a cell whose comma may mark decimals or thousands, or "" if another cell tells which."""
+    marked = [cell for cell in cells if "," in cell]
+    return marked[0] if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", c) for c in marked) else ""
+
+
+def refuse_doubtful_comma(cells: Iterable[str], where: str) -> None:
+    """Raise an InputError if these numbers can be read in two ways."""
+    if cell := doubtful_comma(cells):
+        raise InputError(
+            f"{where}: in {cell}, the comma may mark decimals or thousands. "
+            "Write it with a decimal point, or with no mark."
+        )
+
+
+@dataclass
+class Table:
+    """A table of text, from a file of any format or a DataFrame.
+
+    A column is asked for by a list of `names`, the headers that it may have. A reader of listings pops the
+    columns that it knows, and the remaining columns are the user's own.
+
+    Attributes:
+        name: The file, for messages.
+        cells: The cells as they were written, since two spaces in a file's name are not one. A column without
+            a header is named by a run of spaces, which keeps the names distinct.
+        lines: The line of each row in the file.
+        exact: A column is known only by the first of its names.
+    """
+
+    name: str
+    cells: pd.DataFrame
+    lines: np.ndarray
+    exact: bool = False
+
+    @property
+    def headers(self) -> list[str]:
+        """The headers that are not blank."""
+        return list(filter(str.strip, self.cells.columns))
+
+    def find(self, names: Sequence[str]) -> str | None:
+        """Return the first of these headers that the table has, in any case. An empty column comes last."""
+        headers = {fold(header): header for header in reversed(self.headers)}
+        found = [headers[fold(name)] for name in names[: 1 if self.exact else None] if fold(name) in headers]
+        return next((header for header in found if self.cells[header].ne("").any()), next(iter(found), None))
+
+    def require(self, names: Sequence[str], cure: str = "") -> str:
+        """Return the header that `find` gives, or raise an InputError that lists the table's headers."""
+        if header := self.find(names):
+            return header
+        raise InputError(
+            f"{self.name}: no column is headed {names[0]}. Its columns are {some(self.headers, 12)}.{cure}"
+        )
+
+    def text(self, names: Sequence[str], default: str | None = None) -> list[str]:
+        """Return a column's tidied cells. A missing column is an error, unless a `default` fills it."""
+        if default is not None and not self.find(names):
+            return [default] * len(self.lines)
+        return list(each(tidied(self.cells[self.require(names)])))
+
+    def pop(self, names: Sequence[str]) -> pd.Series | None:
+        """Remove a column and return its tidied cells, or None if there is no such column."""
+        header = self.find(names)
+        return None if header is None else tidied(self.cells.pop(header))
+
+    def numbers(self, headers: Sequence[str], parse: NumberParser = number) -> NDArray[np.float64]:
+        """Return these columns as an array of shape (column, row), with NaN for a missing value.
+
+        Raises:
+            InputError: A cell is no finite number, or its comma may mark decimals or thousands.
+        """
+        cells = tidied(pd.concat([text_column([]), *map(self.cells.get, headers)], ignore_index=True))
+        refuse_doubtful_comma(each(cells[cells.str.contains(",", regex=False)]), self.name)
+        values = parse_numbers(cells, parse)
+        for index in np.flatnonzero(~(np.abs(values) < 1e30)):
+            if not is_missing(cells[index]):
+                column, row = divmod(index, len(self.lines))
+                raise InputError(
+                    f"{self.place(row)}: {headers[column]} is {cells[index]}. Give a finite number."
+                )
+        return values.reshape(len(headers), len(self.lines))
+
+    def booleans(self, name: str, blanks: Collection[str] = (), default: str = "") -> list[bool | None]:
+        """Return a column of yes and no as truth values, with None for an empty cell or one of `blanks`."""
+        cells = self.text([name], default)
+        for row, cell in enumerate(cells):
+            if cell and truth(cell) is None and key(cell) not in blanks:
+                raise InputError(f"{self.place(row)}: {name} is {cell}. Write yes or no, or leave it blank.")
+        return list(map(truth, cells))
+
+    def tidied_cells(self) -> pd.DataFrame:
+        """Return all the cells, tidied and indexed by line."""
+        return self.cells.apply(tidied).set_axis(self.lines)
+
+    def place(self, row: int) -> str:
+        """Return the file and line of a row, for a message."""
+        return f"{self.name}, line {self.lines[row]}"
 
 
 def read_table(
     path: UPath, encoding: str | None = None, *, expect: Collection[str] = (), may_be_empty: bool = False
-) -> TextTable:
+) -> Table:
     """Read CSV, TSV or .xlsx. Titles above the header and blank rows are passed over.
 
     The header is the first row to name one of `expect`, or else to fill the columns in use.
     """
-    saved = _sheet(path) if path.suffix.lower() == ".xlsx" else _split_rows(path, read_text(path, encoding))
-    rows = [(line, cells) for line, raw in saved if any(cells := list(map(_cell, raw)))]
+    expected = set(map(fold, expect))
+
+    def is_header(names: list[str]) -> bool:
+        folded = set(map(fold, names))
+        return len(folded) >= max(2, len(names)) and bool(folded & expected)
+
+    regular = None if encoding else sheets.read_regular(path, is_header)
+    cells, lines = regular or _from_rows(path, sheets.read_rows(path, encoding), expected, may_be_empty)
+    columns = {
+        name: per_value(column, _unguarded, column.str.startswith("'")) for name, column in cells.items()
+    }
+    return Table(str(path), pd.DataFrame(columns, copy=False), lines)
+
+
+def _from_rows(
+    path: UPath, saved: sheets.Rows, expected: set[str], may_be_empty: bool
+) -> tuple[dict[str, pd.Series], np.ndarray]:
+    """Find the header among a file's rows, and return the columns below it and the line of each row."""
+    rows = [(line, cells, raw) for line, raw in saved if any(cells := list(map(tidy, raw)))]
     if not rows:
         raise InputError(f"{path}: the table is empty.")
-    top = _header_row([cells for _, cells in rows[:50]], {fold(name) for name in expect})
-    header = rows[top][1]
-    body = [(line, cells) for line, cells in rows[top + 1 :] if cells != header]
+    top = _header_row([cells for _, cells, _ in rows[:50]], expected)
+    body = [row for row in rows[top + 1 :] if row[1] != rows[top][1]]
+    header = list(map(_unguarded, rows[top][1]))
     # LibriTTS has a space for a tab between its last two headers.
     if header[-1] == "SUBSET NAME":
         header = [*header[:-1], "SUBSET", "NAME"]
     if not body and not may_be_empty:
         raise InputError(f"{path}: the table has a header ({some(filter(None, header))}) and no rows.")
-    for line, cells in body:
+    for line, cells, raw in body:
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
-    kept = [k for k, name in enumerate(header) if name or any(any(cells[k : k + 1]) for _, cells in body)]
+        raw += [""] * (len(header) - len(raw))
     if twice := [name for name, count in Counter(map(fold, filter(None, header))).items() if count > 1]:
         raise InputError(f"{path}: two columns are headed {twice[0]}. Rename one.")
-
-    def fitted(cells: list[str]) -> list[str]:
-        if len(cells) == len(kept) == len(header):
-            return cells
-        return [cells[k] if k < len(cells) else "" for k in kept]
-
-    lines, raw_cells = [line for line, _ in body], dict(saved)
-    return TextTable(
-        path,
-        fitted(header),
-        [fitted(cells) for _, cells in body],
-        lines,
-        [fitted(raw_cells[line]) for line in lines],
-    )
+    columns = {
+        name or " " * k: text_column(raw[k] for _, _, raw in body)
+        for k, name in enumerate(header)
+        if name or any(tidy(raw[k]) for _, _, raw in body)
+    }
+    return columns, np.array([line for line, _, _ in body], int)
 
 
-def unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
-    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
-
-
-def _cell(raw: str) -> str:
-    return tidy(unguarded(raw))
+def _unguarded(cell: str) -> str:
+    """Return a cell without the apostrophe that keeps a spreadsheet from reading a formula or a number."""
+    return _GUARD.sub("", cell)
 
 
 def _header_row(rows: list[list[str]], expect: set[str]) -> int:
+    """Return the index of the first row that names an expected column, or else fills the columns in use."""
     filled = [{k for k, cell in enumerate(cells) if cell} for cells in rows]
     counts = Counter(k for columns in filled for k in columns)
     in_use = {k for k, count in counts.items() if 2 * count >= max(counts.values()) and count > 1}
@@ -134,94 +232,3 @@ def _header_row(rows: list[list[str]], expect: set[str]) -> int:
     # pandas and R leave the header of the first column blank.
     fills = (in_use <= columns or (0 not in columns and in_use <= columns | {0}) for columns in filled)
     return next((index for index, does in enumerate(fills) if does), 0)
-
-
-def _sheet(path: UPath) -> Rows:
-    import openpyxl
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles, which do not matter.
-            book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), data_only=True)
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise InputError(f"{path}: not an .xlsx workbook ({error}). Save it again, or as CSV.") from error
-    sheets = [[[_shown(cell) for cell in row] for row in sheet.iter_rows()] for sheet in book.worksheets]
-    return list(enumerate(max(sheets, key=lambda rows: sum(map(any, rows))), 1))
-
-
-def _shown(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
-        # A format of zeros is how a spreadsheet shows the id 007.
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return "" if value is None else str(value)
-
-
-def _split_rows(path: object, text: str) -> Rows:
-    """The cells of each line, with its number. The separator is whichever the text uses."""
-    if header := _COMMENTED_HEADER.search(text[: 2**16]):
-        return _aligned(text, header[1])
-    top, delimiter = next(filter(str.strip, text[: 2**20].split("\n")), ""), delimiter_of(text)
-    if delimiter == " ":
-        return _aligned(text.replace(top, "", 1), top)
-    if delimiter == "|":
-        # In a table that is aligned by hand, as MLS's is, a title in the last column may hold a bar.
-        most = top.count("|") if " | " in top else -1
-        return [(line, row.split("|", most)) for line, row in enumerate(text.split("\n"), 1)]
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    if delimiter == "\t" and not _is_quoted(text):
-        reader = csv.reader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE)
-    rows: Rows = []
-    try:
-        for cells in reader:
-            line = rows[-1][0] + 1 if rows else 1
-            if reader.line_num > line and any(
-                "\n" in cell and cell.count(delimiter) > cell.count("\n") for cell in cells
-            ):
-                raise csv.Error(f"a quote opened on line {line} swallows the rows below")
-            rows.append((reader.line_num, cells))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
-    return rows
-
-
-def delimiter_of(text: str) -> str:
-    """Whichever separator the first lines use. It is a space for columns that are aligned by spaces."""
-    head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
-    unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
-
-    def support(delimiter: str) -> int:
-        """Lines that the delimiter cuts in several. A comma often stands inside cells too, so it is last."""
-        return sum(delimiter in line for line in unquoted)
-
-    if head and not re.search("[\t;,]", head[0]) and support("|") == len(head):
-        return "|"
-    most = max(map(support, "\t;,"))
-    if head and _SPACED_HEADER.fullmatch(head[0]) and "\t" not in head[0] and 2 * most < len(head):
-        return " "
-    delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
-    # A semicolon may stand in most cells of free text, but then not in the header.
-    commas = {line.count(",") for line in unquoted}
-    return "," if head and delimiter not in unquoted[0] and len(commas) == 1 and commas != {0} else delimiter
-
-
-def _is_quoted(text: str) -> bool:
-    """Whether a TSV's quotes enclose cells, as a spreadsheet's do, or are text, as Common Voice's are."""
-    return '"' not in re.sub(rf"(?<![^\t\n]){QUOTED_CELL}(?![^\t\n])", "", text)
-
-
-def _aligned(text: str, header: str) -> Rows:
-    """Lines that begin with `;` are comments. The last column takes whatever is left of a line."""
-    separator = "|" if "|" in header else None
-    names = header.split(separator)
-    rows = [(0, names)]
-    for line, row in enumerate(text.split("\n"), 1):
-        if row.startswith(";"):
-            continue
-        if names[-2:] == ["REGION", "COMMENTS"]:
-            # VCTK's regions have several words, and its comments are in brackets.
-            row, bracket, comment = row.partition("(")
-            cells = [*row.split(None, len(names) - 2), *[""] * len(names)][: len(names) - 1]
-            rows.append((line, [*cells, bracket + comment]))
-        else:
-            rows.append((line, row.split(separator, len(names) - 1)))
-    return rows

@@ -75,8 +75,9 @@ def own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
         return None
     if table.find([ANSWER]) is None or table.find(["id"]) is None:
         return None
-    header = [fold(name) if fold(name) in HEADERS else name for name in table.header]
-    rows = pd.DataFrame(table.rows, pd.Index(table.lines), header, "str")
+    rows = table.tidied_cells().rename(
+        columns=lambda name: fold(name) if fold(name) in HEADERS else name.strip()
+    )
     rows["id"] = rows.id.str.removesuffix(OVERRULED_MARK)
     is_known = _cell_hashes(rows[["id"]]).id.isin(_known_cells(workspace) - {""})
     return rows if is_known[rows.id != ""].all() and (is_known.any() or list(rows)[:1] == [ANSWER]) else None

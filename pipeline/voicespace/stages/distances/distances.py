@@ -311,8 +311,8 @@ def _read_wrong(
     path: PathLike, speakers: list[str], units: list[str], long: frozenset[str]
 ) -> list[tuple[str, str]]:
     table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
-    whose = known(f"{path}, speaker", table.require(ID_HEADERS), speakers)
-    given = table.require(("unit", "breath_group", "group", "prompt"))
+    whose = known(f"{path}, speaker", table.text(ID_HEADERS), speakers)
+    given = table.text(("unit", "breath_group", "group", "prompt"))
     # The groups that dtw finds in a long prompt are numbered.
     found = [name for name in given if name.rpartition("/")[0] in long and name.rpartition("/")[2].isdigit()]
     names = known(f"{path}, unit", given, [*units, *found])

@@ -34,7 +34,8 @@ def read(source: CorpusFiles, files: list[str]) -> list[Listing]:
             own = named(own, ".*(recording|supervision).*") or named(own, ".*cuts.*")
         else:
             own = [*own, *(file for file in _partners(own[0]) if locate(file).is_file())]
-        manifests = {file: [record for _, record in json_records(source, file)] for file in own}
+        source.listings += own
+        manifests = {file: [record for _, record in json_records(file, source.encoding)] for file in own}
         if manifests := {file: entries for file, entries in manifests.items() if _is_lhotse(entries)}:
             try:
                 corpora += [

@@ -16,9 +16,8 @@ from voicestore.inputs.corpus.placing import CHANNEL, places_audio, pop_channels
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
 from voicestore.inputs.corpus.subsets import mark_subsets, subset_of_listing
 from voicestore.inputs.corpus.utterances import Listing, stem, take_frame
-from voicestore.inputs.sheets import Sheet, read_sheet
 from voicestore.inputs.speakers import SPEAKER_HEADERS
-from voicestore.inputs.tables import fold
+from voicestore.inputs.tables import Table, fold, read_table
 
 PATH = (
     *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),
@@ -83,25 +82,24 @@ def head_of(file: str) -> str:
 
 
 def read(source: CorpusFiles, file: str) -> Listing:
-    if file.lower().endswith(".parquet"):
-        return from_table(source, records.parquet_table(source, file), "Parquet")
-    if named([file], f".*{records.JSON}"):
-        return from_table(source, records.json_table(file, records.json_records(source, file)))
+    """Read one manifest, in any file format."""
     source.listings.append(file)
-    if not file.lower().endswith(".xlsx") and "|" in head_of(file).lstrip().partition("\n")[0]:
+    is_delimited = not named([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
+    if is_delimited and "|" in head_of(file).lstrip().partition("\n")[0]:
         text = read_text(file, source.encoding)
         if table := records.fleurs_table(file, text):
             return from_table(source, table, "FLEURS")
         if table := records.bar_table(file, text):
             return from_table(source, table, "file list")
-    return from_table(source, read_sheet(locate(file), source.encoding, expect=PATH))
+    layout = "Parquet" if file.lower().endswith(".parquet") else ""
+    return from_table(source, records.read_any_table(file, source.encoding, PATH), layout)
 
 
 def from_table(
-    source: CorpusFiles, table: Sheet, layout: str = "", *, prompt: Sequence[str] = PROMPT
+    source: CorpusFiles, table: Table, layout: str = "", *, prompt: Sequence[str] = PROMPT
 ) -> Listing:
-    """The layout is by default the tool whose headers the table has."""
-    file, headers = slashed(table.name), list(table.cells.columns)
+    """Return the takes that a table lists. The layout is by default the tool whose headers it has."""
+    file, headers = slashed(table.name), table.headers
     table.exact = set(map(fold, headers)) >= _OWN_FIELDS
     marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
     layout = layout or next(
@@ -148,7 +146,7 @@ def from_table(
     said = {name: fields.pop(name, None) if cells is None else cells for name, cells in said.items()}
     channels = pop_channels(table)
     release_memory()
-    own = {header: tidied(table.cells.pop(header)) for header in list(table.cells.columns)} | fields
+    own = {header: tidied(table.cells.pop(header)) for header in table.headers} | fields
     takes = take_frame(
         own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said
     )
@@ -163,7 +161,7 @@ def from_table(
     return corpus
 
 
-def _listed_paths(table: Sheet, column: str) -> pd.Series:
+def _listed_paths(table: Table, column: str) -> pd.Series:
     listed = table.cells.pop(column)
     if table.find(["client_id"]) is None:
         return listed
@@ -171,7 +169,7 @@ def _listed_paths(table: Sheet, column: str) -> pd.Series:
     return per_value(listed, lambda name: f"{name}.mp3", listed.str.fullmatch("[^.]+"))
 
 
-def _pop_speakers(table: Sheet, *, is_nemo: bool) -> pd.Series | None:
+def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
     speakers = table.pop(SPEAKER_HEADERS)
     # NeMo keeps the speaker under `label`, as it does the class of a sound.
     if is_nemo and (label := table.find(["label"])):
@@ -209,9 +207,9 @@ def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
     return corpora
 
 
-def _clip_table(source: CorpusFiles, file: str) -> Sheet:
+def _clip_table(source: CorpusFiles, file: str) -> Table:
     source.listings.append(file)
-    return read_sheet(locate(file), source.encoding, expect=PATH, may_be_empty=True)
+    return read_table(locate(file), source.encoding, expect=PATH, may_be_empty=True)
 
 
 def _clip_names(source: CorpusFiles, file: str) -> pd.Series:

@@ -14,8 +14,7 @@ from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.inputs.columns import tidied
 from voicestore.inputs.corpus.utterances import time_of
-from voicestore.inputs.sheets import Sheet
-from voicestore.inputs.tables import fold, number
+from voicestore.inputs.tables import Table, fold, number, parse_numbers
 
 CHANNEL = ("channel", "channel_id", "channel_index", "channel_selector", "chan", "side")
 
@@ -61,7 +60,7 @@ def channel_of(cell: str, where: str) -> int:
     return int(value)
 
 
-def pop_channels(table: Sheet) -> NDArray[np.int_] | None:
+def pop_channels(table: Table) -> NDArray[np.int_] | None:
     if (cells := table.pop(CHANNEL)) is None:
         return None
     codes, distinct = cells.factorize()
@@ -72,7 +71,7 @@ def pop_channels(table: Sheet) -> NDArray[np.int_] | None:
 
 
 def pop_spans(
-    table: Sheet, paths: pd.Series, *, is_speechbrain: bool
+    table: Table, paths: pd.Series, *, is_speechbrain: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each row's start and end in seconds, whatever the table calls them and in whatever unit."""
     columns = _columns(table)
@@ -115,7 +114,7 @@ def _letters(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def _columns(table: Sheet) -> dict[str, _Column]:
+def _columns(table: Table) -> dict[str, _Column]:
     """The columns of times, by their role."""
     found: dict[str, list[tuple[str, str]]] = {}
     for header in table.cells.columns:
@@ -138,20 +137,17 @@ def _columns(table: Sheet) -> dict[str, _Column]:
         header, unit = min(candidates, key=lambda each: ["s", "ms", "samples", "", "other"].index(each[1]))
         only_describes = role == "duration" and ("start" not in found or "end" in found)
         cells = table.cells[header]
-        is_plain = cells.str.fullmatch(r"[0-9]{1,15}(?:\.[0-9]*)?")
-        others = cells[~is_plain & cells.ne("")]
-        if only_describes and (unit == "other" or any(number(cell) is None for cell in others)):
+        values = parse_numbers(cells)
+        others = cells[np.isnan(values) & cells.ne("") | np.isinf(values)]
+        if only_describes and (unit == "other" or len(others)):
             continue
         if len(twins := [name for name, other in candidates if other == unit]) > 1 and not only_describes:
             raise InputError(f"{table.name}: both {twins[0]} and {twins[1]} give the {role}. Rename one.")
         if unit == "other":
             raise InputError(f"{table.name}: {header} is in an unknown unit. Give seconds, as {role}.")
-        values = (
-            cells.where(is_plain).astype("float64[pyarrow]").to_numpy(float, copy=True, na_value=math.nan)
-        )
         for k, cell in zip(others.index, others, strict=True):
             values[k] = time_of(cell, f"{table.name}, column {header}, line {table.lines[k]}")
-        columns[role] = _Column(header, unit, np.asarray(values, float))
+        columns[role] = _Column(header, unit, values)
     return columns
 
 
@@ -183,7 +179,7 @@ def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
     return False
 
 
-def _check_thousands(table: Sheet, start: _Column, end: _Column, duration: _Column, paths: pd.Series) -> None:
+def _check_thousands(table: Table, start: _Column, end: _Column, duration: _Column, paths: pd.Series) -> None:
     """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration tells."""
     first, last, said = _row(0, start, end, duration)
     cell = table.cells[end.header].iloc[0]
@@ -197,7 +193,7 @@ def _check_thousands(table: Sheet, start: _Column, end: _Column, duration: _Colu
 
 
 def _unit(
-    table: Sheet,
+    table: Table,
     start: _Column | None,
     end: _Column | None,
     duration: _Column | None,

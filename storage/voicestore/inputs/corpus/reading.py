@@ -251,13 +251,13 @@ def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
     table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
     find = Ids(prompts)
     texts: dict[str, str] = {}
-    names = table.require((*PROMPT, "id", "name", "utterance"))
-    for line, name, text in zip(table.lines, names, table.require(TEXT), strict=True):
+    names = table.text((*PROMPT, "id", "name", "utterance"))
+    for line, name, text in zip(table.lines, names, table.text(TEXT), strict=True):
         for prompt in find.candidates(name):
             if texts.setdefault(prompt, text) != text:
                 raise InputError(f"{path}, line {line}: prompt {prompt} already has another text. Keep one.")
     # A prompt that `script` has struck has no row, but may have been recorded before it was struck.
-    history = read_history(table.column([HISTORY]) or [], path)
+    history = read_history(table.text([HISTORY], ""), path)
     struck = {
         prompt: used.text
         for name, used in history.items()

@@ -1,10 +1,8 @@
 """Listings that are not spreadsheets, as tables: JSON, Parquet, DataFrames and lines with no header."""
 
 import csv
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -13,30 +11,32 @@ import numpy as np
 import pandas as pd
 
 from voicestore.errors import InputError
-from voicestore.files import locate, read_bytes
+from voicestore.files import locate, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.audio import BadAudio, is_audio, path_of
 from voicestore.inputs.audio.places import opened
 from voicestore.inputs.columns import batches, each, repeated, text_column
-from voicestore.inputs.corpus.source import CorpusFiles, name_of
+from voicestore.inputs.corpus.source import name_of, named
 from voicestore.inputs.corpus.utterances import stacked, stem
-from voicestore.inputs.sheets import Sheet
+from voicestore.inputs.tables import Table, read_table
 
 JSON = r"\.(jsonl?|ndjson)(\.gz)?"
 
 Record = dict[str, Any]
 
 
-def json_records(source: CorpusFiles, file: str) -> Iterator[tuple[int, Record]]:
-    """The objects of JSON lines, an array, or an object that holds them by id; each with its number."""
-    if file.lower().endswith(".gz"):
-        source.listings.append(file)
-        try:
-            text = gzip.decompress(read_bytes(locate(file))).decode("utf-8-sig")
-        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{file}: not readable as gzipped JSON ({error}).") from error
-    else:
-        text = source.text(file)
+def read_any_table(file: str, encoding: str | None, expect: Sequence[str]) -> Table:
+    """Read Parquet or JSON, and any other file as `read_table` does."""
+    if file.lower().endswith(".parquet"):
+        return _parquet_table(file)
+    if named([file], f".*{JSON}"):
+        return _json_table(file, encoding)
+    return read_table(locate(file), encoding, expect=expect)
+
+
+def json_records(file: str, encoding: str | None) -> Iterator[tuple[int, Record]]:
+    """Yield the numbered objects of JSON lines, of an array, or of an object that holds them by id."""
+    text = read_text(file, "utf_8" if file.lower().endswith(".gz") else encoding)
     rows = enumerate((match[0] for match in re.finditer("(?m)^.*$", text)), 1)
     lines = ((line, row) for line, row in rows if row.strip())
     top = list(islice(lines, 2))
@@ -59,12 +59,13 @@ def _parsed(file: str, line: int, text: str) -> Any:
         raise InputError(f"{file}, line {line or error.lineno}: not JSON ({error.msg}).") from error
 
 
-def json_table(file: str, records: Iterable[tuple[int, Record]]) -> Sheet:
+def _json_table(file: str, encoding: str | None) -> Table:
+    """Read a JSON file as a table with a row for each object."""
     frames, lines = [pd.DataFrame()], [np.zeros(0, int)]
-    for batch in batches(records):
+    for batch in batches(json_records(file, encoding)):
         frames.append(pd.DataFrame(field_columns([_flat(record) for _, record in batch]), range(len(batch))))
         lines.append(np.array([line for line, _ in batch]))
-    return Sheet(file, stacked(frames), np.concatenate(lines))
+    return Table(file, stacked(frames), np.concatenate(lines))
 
 
 def field_columns(records: Sequence[Record]) -> dict[str, pd.Series]:
@@ -82,10 +83,10 @@ def _flat(record: Record) -> Record:
     return record
 
 
-def frame_table(frame: pd.DataFrame) -> Sheet:
-    """A named index counts as a column. Rows are counted from 1."""
-    if named := [name for name in frame.index.names if name is not None and name not in frame]:
-        frame = frame.reset_index(named)
+def frame_table(frame: pd.DataFrame) -> Table:
+    """Return a DataFrame as a table of text. A named index counts as a column. Rows are counted from 1."""
+    if levels := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(levels)
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise InputError(f"DataFrame: two columns are headed {twice[0]}. Rename one.")
     if "audio" in frame and len(frame) and isinstance(frame["audio"].iloc[0], dict):
@@ -93,12 +94,11 @@ def frame_table(frame: pd.DataFrame) -> Sheet:
     return _table("DataFrame", dict(frame.items()), np.arange(len(frame)) + 1)
 
 
-def parquet_table(source: CorpusFiles, file: str) -> Sheet:
-    """Every column of plain values. Audio that is stored in the file is named, and not read."""
+def _parquet_table(file: str) -> Table:
+    """Read every column of plain values. Audio that is stored in the file is named, and not read."""
     import pyarrow
     import pyarrow.parquet
 
-    source.listings.append(file)
     try:
         with opened(file, whole=False) as stream:
             parquet = pyarrow.parquet.ParquetFile(stream)
@@ -130,7 +130,7 @@ def parquet_table(source: CorpusFiles, file: str) -> Sheet:
     return _table(file, columns, np.arange(len(rows)) + 1)
 
 
-def fleurs_table(file: str, text: str) -> Sheet | None:
+def fleurs_table(file: str, text: str) -> Table | None:
     """FLEURS has no header: a text's id, the file, the text in three forms, the samples and the gender."""
     if not re.match(r"\d+\t\d+\.wav\t(.*\t){3}\d+\t[A-Z]+\n", text[:8192] + "\n"):
         return None
@@ -141,7 +141,7 @@ def fleurs_table(file: str, text: str) -> Sheet | None:
     )
 
 
-def bar_table(file: str, text: str) -> Sheet | None:
+def bar_table(file: str, text: str) -> Table | None:
     """Lines of `path|speaker|text` without a header, as speech synthesis recipes keep them."""
     if "|" not in text[:4096]:
         return None
@@ -190,9 +190,9 @@ def _is_sentence(cell: str) -> bool:
     return len(cell.split()) > 3 or bool(re.search(r"\w\w[.!?,;\u3002\uff01\uff1f]\W*$", cell))
 
 
-def _table(name: str, columns: Mapping[Any, Iterable[object]], lines: Sequence[int] | np.ndarray) -> Sheet:
+def _table(name: str, columns: Mapping[Any, Iterable[object]], lines: Sequence[int] | np.ndarray) -> Table:
     cells = {tidy(str(header)): _as_text(values) for header, values in columns.items()}
-    return Sheet(name, pd.DataFrame(cells, copy=False), np.asarray(lines))
+    return Table(name, pd.DataFrame(cells, copy=False), np.asarray(lines))
 
 
 def _as_text(values: Iterable[object]) -> pd.Series:
