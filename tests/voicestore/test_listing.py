@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -201,3 +202,17 @@ def test_rttm_in_each_speakers_folder_only_marks_their_speech(tmp_path):
     corpus = read_corpus(make(tmp_path, "ann/a.wav", "bo/b.wav", **marks))
     assert corpus.speakers == ["ann", "bo"]
     assert all(map(math.isnan, corpus.takes.end))
+
+
+def test_files_are_found_by_the_ends_of_their_paths(tmp_path):
+    for name in ("x/ann/1.wav", "x/bo/1.flac", "y/bo/2.wav"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    listed = ["ann/1", "./ann/1", "bo/1.flac", "2", "1"]
+    (tmp_path / "manifest.csv").write_text(
+        "path,speaker\n" + "".join(f"{path},s{k}\n" for k, path in enumerate(listed))
+    )
+    takes = read_corpus(make(tmp_path)).takes
+    found = [Path(path).relative_to(tmp_path).as_posix() for path in takes.path]
+    # Two files end in the last name, so it is not guessed.
+    assert found == ["x/ann/1.wav", "x/ann/1.wav", "x/bo/1.flac", "y/bo/2.wav", "1"]

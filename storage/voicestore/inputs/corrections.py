@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key, tidy
+from voicestore.inputs.columns import per_value
 from voicestore.inputs.corpus.utterances import span
 from voicestore.inputs.tables import Table, number, read_table, truth
 
@@ -183,39 +183,35 @@ class TakeFinder:
 
     def __init__(self, takes: pd.DataFrame, root: str) -> None:
         self._takes, self._root = takes, tidy(root).rstrip("/")
-        self._channel, start, self._end = (takes[name].to_numpy() for name in ("channel", "start", "end"))
+        self._channel, self._start, self._end = takes[["channel", "start", "end"]].to_numpy(float).T
         # Written backwards and sorted, the paths that have one end stand together.
-        file, paths = takes.path.factorize()
-        rank, files = pd.Series(map(_backwards, paths)).factorize(sort=True)
-        self._files = list(map(str, files.tolist()))
-        self._order = np.lexsort((start, rank[file]))
-        self._bounds = np.searchsorted(rank[file][self._order], np.arange(len(files) + 1))
-        self._starts = start[self._order]
+        paths = per_value(takes.path, _backwards).reset_index(drop=True).sort_values()
+        self._paths = paths.tolist()
+        self._order = paths.index.to_numpy()
 
     def __call__(self, row: Correction) -> list[int]:
-        """Positions among the takes. They are of several files only if the row's path is ambiguous."""
+        """Return the positions of a row's takes. They are of several files only if its path is ambiguous."""
         tail = re.sub(r"^(\.{0,2}/)+", "", row.path)
-        at_root = bisect_left(self._files, whole := _backwards(f"{self._root}/{tail}"))
-        found = self._in_file(at_root, row) if self._files[at_root : at_root + 1] == [whole] else []
-        first, last = (bisect_left(self._files, _backwards(tail) + rest) for rest in ("", "\U0010ffff"))
-        found = found or [k for file in range(first, last) for k in self._in_file(file, row)]
+        found = self._find(f"{self._root}/{tail}", row, "\0") or self._find(tail, row, "\U0010ffff")
         if len(found) > 1 and row.speaker:
             speakers = self._takes.speaker.iloc[found].tolist()
             meant = Ids(speakers).candidates(row.speaker)
             found = [k for k, speaker in zip(found, speakers, strict=True) if speaker in meant] or found
-        return sorted(found)
+        return found
 
-    def _in_file(self, file: int, row: Correction) -> list[int]:
-        first, last = self._bounds[file : file + 2]
-        if row.start is not None:
-            near = [row.start - SAME_TIME, row.start + SAME_TIME]
-            first, last = first + np.searchsorted(self._starts[first:last], near)
-        found: NDArray[np.intp] = self._order[first:last]
-        if row.end is not None:
-            found = found[np.abs(self._end[found] - row.end) < SAME_TIME]
+    def _find(self, ending: str, row: Correction, limit: str) -> list[int]:
+        """Return the takes at the row's times and channel whose paths have this ending.
+
+        The character before the ending is below `limit`, so a limit of NUL admits only the whole path.
+        """
+        first, last = (bisect_left(self._paths, _backwards(ending) + rest) for rest in ("", limit))
+        found = self._order[first:last]
+        for times, time in ((self._start, row.start), (self._end, row.end)):
+            if time is not None:
+                found = found[np.abs(times[found] - time) < SAME_TIME]
         if row.channel is not None:
             found = found[(self._channel[found] < 0) | (self._channel[found] == row.channel)]
-        return list(found.tolist())
+        return sorted(found.tolist())
 
 
 def _backwards(path: str) -> str:

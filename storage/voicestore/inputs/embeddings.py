@@ -34,7 +34,7 @@ class LabelledRows(NamedTuple):
 
 
 def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -> LabelledRows:
-    """From a table, an `.npz`, an `.npy` with its ids in a `.txt` beside it, or a folder of `ID.npy`.
+    """Read a table, an `.npz`, an `.npy` with its ids in a `.txt` beside it, or a folder of `ID.npy`.
 
     Args:
         square: Whether it is a distance matrix. One that is too large is refused before it is loaded.

@@ -30,7 +30,7 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
     if table.find(ID_HEADERS):
         cells = table.text(ID_HEADERS)
     else:
-        columns = [[header.strip(), *column] for header, column in table.tidied_cells().items()]
+        columns = [[str(header).strip(), *column] for header, column in table.tidied_cells().items()]
         first, *cells = max(columns, key=lambda column: sum(map(bool, map(find, column))))
         if (find(first) or re.search(r"\d", first)) and not table.find(["selected", "panel" * bool(panel)]):
             cells.insert(0, first)

@@ -13,6 +13,7 @@ from voicestore.ids import Ids
 from voicestore.inputs.columns import per_value, sample, tidied
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, is_reserved
+from voicestore.inputs.corpus.paths import find_unique, path_endings
 from voicestore.inputs.corpus.source import slashed
 from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import Table, fold, number, truth
@@ -132,7 +133,7 @@ def _parse_score(cell: str) -> float | None:
 
 
 def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
-    """Each row's speaker, or "". Without a usual header, the column is one that holds mostly their ids."""
+    """Return each row's speaker, or "". Without a usual header, use a column that holds mostly their ids."""
     find = Ids(speakers)
     header = table.find(ID_HEADERS[:-1])
     # Row numbers may pass for ids such as 1, 2 and 3.
@@ -150,12 +151,10 @@ def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
 
 
 def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
-    """Each row's position among the takes, or -1: by the first key that finds nearly as many as any."""
+    """Return each row's position among the takes, or -1, by the first key that is nearly the best."""
     found = [np.full(len(owners), -1)]
     for theirs, ours in _keys(table, owners, takes) if len(takes) else ():
-        alone = np.flatnonzero(~ours.duplicated(keep=False))
-        places = pd.Index(ours.iloc[alone]).get_indexer(pd.Index(theirs))
-        places = np.append(alone, -1)[places]
+        places = find_unique(theirs, ours)
         # Where the table names the speaker, another's take is a mere namesake.
         agrees = owners.eq("") | owners.eq(takes.speaker.take(places).set_axis(owners.index))
         found.append(np.where(agrees, places, -1))
@@ -166,7 +165,7 @@ def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndar
 
 
 def _keys(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
-    """Pairs of columns that may name the same takes: one of the table's, and one of the corpus's."""
+    """Yield pairs of columns that may name the same takes: the table's, and the corpus's."""
 
     def columns(*names: str) -> list[pd.Series]:
         return [tidied(table.cells[header]) for name in names if (header := table.find([name]))]
@@ -191,9 +190,9 @@ def _keys(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tupl
 
 
 def _ending(paths: pd.Series, depth: int) -> pd.Series:
-    """The last names of each path, without the extension."""
+    """Return the last `depth` names of each path, without the extension."""
     stems = tidied(paths).str.replace("\\", "/").str.replace(r"\.[A-Za-z]\w{1,3}$", "", regex=True)
-    return stems.str.replace(rf"^.*/((?:[^/]*/){{{depth - 1}}}[^/]*)$", r"\1", regex=True)
+    return path_endings(stems, depth)
 
 
 def _plain(names: pd.Series) -> pd.Series:

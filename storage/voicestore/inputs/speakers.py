@@ -90,15 +90,17 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     owners = owners[owners != ""]
     is_repeat = owners.duplicated()
     first_lines = dict(zip(owners[~is_repeat], owners.index[~is_repeat], strict=True))
-    for line, speaker in owners[is_repeat].items():
-        if list(map(fold, rows.loc[line])) != list(map(fold, rows.loc[first_lines[speaker]])):
+    for line in owners.index[is_repeat]:
+        speaker = owners[line]
+        if not rows.loc[line].map(fold).equals(rows.loc[first_lines[speaker]].map(fold)):
             raise InputError(
                 f"{path}: speaker {speaker} is listed twice, with other values, on lines "
                 f"{first_lines[speaker]} and {line}. Keep one."
             )
     if is_repeat.any():
         notices.insert(0, f"{path.name} lists these speakers twice, alike: {some(owners[is_repeat])}.")
-    cells = rows.loc[list(first_lines.values()), list(columns)].set_axis(list(first_lines)).to_dict()
+    lines = list(first_lines.values())
+    cells = {name: dict(zip(first_lines, each(columns[name][lines]), strict=True)) for name in columns}
     for name, column in cells.items():
         given = _given(column.values())
         if 0 < len(odd := [cell for cell in given if number(cell) is None]) < len(given) / 2:
@@ -164,7 +166,7 @@ def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], fi
 
 
 def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, str]]) -> xr.Dataset:
-    """Typed columns as coordinates on `speaker`, under names that are safe to store."""
+    """Return the typed columns as coordinates on `speaker`, under names that are safe to store."""
     table = schema.dataset("speakers", speaker=speakers)
     taken = set(_TAKEN)
     for header, column in cells.items():
@@ -178,7 +180,7 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
 
 
 def typed_column(column: pd.Series) -> pd.Series:
-    """A column of takes as numbers, by the speaker table's rule. Text is left as it is."""
+    """Return a column of takes as numbers, by the speaker table's rule. Text is left as it is."""
     if not all(map(_is_quantity, _given(each(column.iloc[:100])))):
         return column
     codes, distinct = column.factorize()
@@ -187,7 +189,7 @@ def typed_column(column: pd.Series) -> pd.Series:
 
 
 def _is_quantity(cell: str) -> bool:
-    """A leading zero marks a code, such as a département. So do more digits than a float can hold."""
+    """Return whether a cell is a number and no code, which has a leading zero or too many digits."""
     return number(cell) is not None and not re.match(r"0\d|\d{16,}$", cell)
 
 
@@ -207,12 +209,12 @@ def _typed(header: str, cells: list[str]) -> NDArray[Any]:
         return values
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for cell in sorted(cells):
-        spellings[_word(cell)][cell] += 1
-    return np.array([spellings[_word(cell)].most_common(1)[0][0] for cell in cells], dtype=object)
+        spellings[_spelling_key(cell)][cell] += 1
+    return np.array([spellings[_spelling_key(cell)].most_common(1)[0][0] for cell in cells], dtype=object)
 
 
-def _word(cell: str) -> str:
-    """What `Female`, `female` and `Female.` have in common."""
+def _spelling_key(cell: str) -> str:
+    """Return the form in which `Female`, `female` and `Female.` are equal."""
     return unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
 
 

@@ -60,7 +60,7 @@ def parse_numbers(cells: pd.Series, parse: NumberParser = number) -> NDArray[np.
     is_plain = cells.str.fullmatch(r"-?[0-9]{1,15}(?:\.[0-9]*)?")
     values = cells.where(is_plain).astype("float64[pyarrow]").to_numpy(float, copy=True, na_value=np.nan)
     codes, others = cells[~is_plain].factorize()
-    values[~is_plain] = np.array(list(map(parse, others.tolist())), float)[codes]
+    values[~is_plain] = np.array(list(map(parse, each(pd.Series(others)))), float)[codes]
     return np.asarray(values)
 
 
@@ -140,7 +140,7 @@ class Table:
         values = parse_numbers(cells, parse)
         for index in np.flatnonzero(~(np.abs(values) < 1e30)):
             if not is_missing(cells[index]):
-                column, row = divmod(index, len(self.lines))
+                column, row = divmod(int(index), len(self.lines))
                 raise InputError(
                     f"{self.place(row)}: {headers[column]} is {cells[index]}. Give a finite number."
                 )

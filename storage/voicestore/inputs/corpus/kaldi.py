@@ -1,6 +1,5 @@
 """A Kaldi data directory: `wav.scp` and `utt2spk`, and perhaps `segments`, `text` and `spk2gender`."""
 
-import math
 import re
 
 from voicestore.errors import InputError
@@ -8,11 +7,10 @@ from voicestore.files import is_litter, locate
 from voicestore.ids import tidy
 from voicestore.inputs.columns import text_column
 from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.paths import resolve
+from voicestore.inputs.corpus.manifest import Row, from_rows
 from voicestore.inputs.corpus.placing import channel_of
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
-from voicestore.inputs.corpus.subsets import subset_of_listing
-from voicestore.inputs.corpus.utterances import Listing, span, take_frame
+from voicestore.inputs.corpus.utterances import Listing, span
 
 _FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
 
@@ -27,7 +25,7 @@ def read(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _read(source: CorpusFiles, folder: str) -> Listing:
-    """Any further `spk2NAME` is a column of the speaker table, and any `utt2NAME` one of the takes."""
+    """Read one directory. A further `spk2NAME` is a column of the speakers, and `utt2NAME` of the takes."""
     names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
     lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
     if "utt2spk" not in lines and source.need_speakers:
@@ -39,65 +37,45 @@ def _read(source: CorpusFiles, folder: str) -> Listing:
     # An id cannot hold a space, so an export gives the true ones in `spk2name`.
     if len(set(speaker_names.values())) < len(speaker_names):
         speaker_names = {}
-    corpus = Listing("Kaldi", locate(folder), subset=subset_of_listing(source.relative(f"{folder}/")))
-    for name, column in values.items():
-        if name.startswith("spk2"):
-            corpus.describe(
-                {name[4:]: {speaker_names.get(key, key): tidy(cell) for key, cell in column.items()}}
-            )
-
     sounds = {name: _sound(entry, line) for name, (line, entry) in lines["wav.scp"].items()}
-    files = [sound[0] if isinstance(sound, tuple) else "" for sound in sounds.values()]
-    paths = dict(zip(sounds, resolve(text_column(files), folder).tolist(), strict=True))
     segments = lines.get("segments") or {name: (0, name) for name in sounds}
-    listing = "segments" if lines.get("segments") else "wav.scp"
     ids = [*segments, *sorted(speakers.keys() - segments.keys())]
 
-    def place(name: str) -> tuple[str, int, float, float, str]:
-        """The path, channel, start and end; and why the utterance is left out, if it is."""
+    def row_of(name: str) -> Row:
+        speaker = speakers.get(name, "")
+        said = (
+            utterance_names.get(name, name),
+            speaker_names.get(speaker, speaker),
+            prompts.get(name, ""),
+            texts.get(name, ""),
+        )
         if name not in segments:
-            return (
-                f"{folder}/utt2spk: {name}",
-                -1,
-                0,
-                math.nan,
-                f"not in {listing}: utt2spk, line {lines['utt2spk'][name][0]}",
-            )
+            listing = "segments" if lines.get("segments") else "wav.scp"
+            reason = f"not in {listing}: utt2spk, line {lines['utt2spk'][name][0]}"
+            return Row(*said, reason=reason, entry=f"{folder}/utt2spk: {name}")
         line, entry = segments[name]
         recording, start, end, channel, *_ = [*entry.split(), "", "", "", ""]
         if isinstance(sound := sounds.get(recording, f"not in wav.scp: segments, line {line}"), str):
-            return f"{folder}/wav.scp: {recording}", -1, 0, math.nan, sound
+            return Row(*said, reason=sound, entry=f"{folder}/wav.scp: {recording}")
         where = f"{folder}/segments, line {line}"
-        reason = "" if speakers.get(name) or not source.need_speakers else f"no speaker: utt2spk lacks {name}"
-        return (
-            paths[recording],
-            channel_of(channel, where) if sound[1] is None else sound[1],
-            *span(start, end, where),
-            reason,
-        )
+        reason = "" if speaker or not source.need_speakers else f"no speaker: utt2spk lacks {name}"
+        side = channel_of(channel, where) if sound[1] is None else sound[1]
+        return Row(*said, sound[0], side, *span(start, end, where), reason)
 
-    path, channel, start, end, reasons = list(zip(*map(place, ids), strict=True)) or [()] * 5
-    corpus.takes = take_frame(
-        {
-            file[4:]: [tidy(cells.get(name, "")) for name in ids]
-            for file, cells in values.items()
-            if file.startswith("utt2")
-        },
-        speaker=[speaker_names.get(speakers.get(name, ""), speakers.get(name, "")) for name in ids],
-        name=[tidy(utterance_names.get(name, name)) for name in ids],
-        prompt=[prompts.get(name, "") for name in ids],
-        text=[tidy(texts.get(name, "")) for name in ids],
-        path=path,
-        channel=channel,
-        start=start,
-        end=end,
-    )
-    corpus.leave_out((why := text_column(reasons)) != "", why)
+    own = {
+        file[4:]: text_column(cells.get(name, "") for name in ids)
+        for file, cells in values.items()
+        if file.startswith("utt2")
+    }
+    corpus = from_rows(source, "Kaldi", f"{folder}/wav.scp", list(map(row_of, ids)), own)
+    for file, cells in values.items():
+        if file.startswith("spk2"):
+            corpus.describe({file[4:]: {speaker_names.get(key, key): tidy(cells[key]) for key in cells}})
     return corpus
 
 
 def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
-    """The file and channel of an entry in `wav.scp`, or the reason why it has none."""
+    """Return the file and channel of an entry in `wav.scp`, or the reason why it has none."""
     if entry.endswith("|"):
         return decoded_file(entry) or f"a command, which is never run: wav.scp, line {line}"
     if not entry or re.search(r":\d+$", name_of(entry)):
@@ -106,7 +84,7 @@ def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
 
 
 def _lines(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
-    """Each line's number and value, by its first word."""
+    """Return each line's number and value, by its first word."""
     entries: dict[str, tuple[int, str]] = {}
     for line, text in enumerate(source.text(file).split("\n"), 1):
         if text.strip():

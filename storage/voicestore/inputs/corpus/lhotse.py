@@ -6,15 +6,11 @@ from collections.abc import Iterator
 
 from voicestore.errors import InputError, some
 from voicestore.files import locate
-from voicestore.ids import tidy
-from voicestore.inputs.audio import path_of
-from voicestore.inputs.columns import text_column, tidied
 from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.paths import resolve
+from voicestore.inputs.corpus.manifest import Row, from_rows
 from voicestore.inputs.corpus.records import JSON, Record, cell_text, field_columns, json_records
 from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
-from voicestore.inputs.corpus.subsets import subset_of_listing
-from voicestore.inputs.corpus.utterances import TAKE_COLUMNS, Listing, take_frame
+from voicestore.inputs.corpus.utterances import Listing
 
 _SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
 _ROUNDING_SECONDS = 1e-3
@@ -62,7 +58,10 @@ def _partners(file: str) -> list[str]:
 
 
 def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[tuple[str, list[_Pair]]]:
-    """By file. Recipes reuse a recording's id for each microphone, so the file's own pair comes first."""
+    """Yield each file with its supervisions, each paired with its recording.
+
+    Recipes reuse a recording's id for each microphone, so the file's own partner comes first.
+    """
     recordings: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
     for file, entries in manifests.items():
         for entry in entries:
@@ -91,6 +90,7 @@ def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[
 
 
 def _of_cut(cut: Record) -> Iterator[_Pair]:
+    """Yield a cut's supervisions, each paired with its recording."""
     if "tracks" in cut:
         # A cut that was only padded has one track of sound.
         tracks = [track["cut"] for track in cut["tracks"] if "supervisions" in track["cut"]]
@@ -116,48 +116,27 @@ def _of_cut(cut: Record) -> Iterator[_Pair]:
 
 
 def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
+    """Return the takes of one manifest. A supervision's custom fields become columns."""
     folder = folder_of(file)
     records, rows = [], []
     for entry, recording in pairs:
         custom = {name: value for name, value in (entry.get("custom") or {}).items() if not _is_array(value)}
-        records.append({name: entry[name] for name in ("gender", "language") if entry.get(name)} | custom)
-        name, prompt = (
-            tidy(str(records[-1].pop("utterance", "") or entry["id"])),
-            records[-1].pop("prompt", ""),
-        )
-        speaker, sound = (
-            cell_text(entry.get("speaker")),
-            recording if isinstance(recording, str) else _sound(recording, entry),
-        )
+        name = str(custom.pop("utterance", "") or entry["id"])
+        prompt = cell_text(custom.pop("prompt", ""))
+        records.append({field: entry[field] for field in ("gender", "language") if entry.get(field)} | custom)
+        speaker = cell_text(entry.get("speaker"))
+        sound = recording if isinstance(recording, str) else _sound(recording, entry)
         if isinstance(sound, str) or isinstance(recording, str) or (source.need_speakers and not speaker):
-            rows.append(
-                (
-                    speaker,
-                    "",
-                    name,
-                    "",
-                    "",
-                    -1,
-                    0.0,
-                    math.nan,
-                    sound if isinstance(sound, str) else "no speaker",
-                )
-            )
+            reason = sound if isinstance(sound, str) else "no speaker"
+            rows.append(Row(name, speaker, reason=reason, entry=f"{folder}: {name}"))
             continue
         start, end = float(entry["start"]), round(entry["start"] + entry["duration"], 9)
         if start < 0 or end <= start:
             raise InputError(f"{folder}: supervision {name} cannot run from {start} to {end} s.")
         if start == 0 and abs(end - recording.get("duration", math.inf)) < _ROUNDING_SECONDS:
             end = math.nan
-        text, channel = tidy(cell_text(entry.get("text"))), -1 if sound[1] is None else sound[1]
-        rows.append((speaker, sound[0], name, cell_text(prompt), text, channel, start, end, ""))
-    *columns, reasons = zip(*rows, strict=True)
-    own = {name: tidied(cells) for name, cells in field_columns(records).items()}
-    takes, why = take_frame(own, **dict(zip(TAKE_COLUMNS, columns, strict=False))), text_column(reasons)
-    takes["path"] = resolve(takes.path, folder).where(why == "", path_of(f"{folder}: ") + takes.name)
-    corpus = Listing("Lhotse", locate(folder), takes, subset=subset_of_listing(source.relative(file)))
-    corpus.leave_out(why != "", why)
-    return corpus
+        rows.append(Row(name, speaker, prompt, cell_text(entry.get("text")), *sound, start, end))
+    return from_rows(source, "Lhotse", file, rows, field_columns(records))
 
 
 def _is_array(value: object) -> bool:
@@ -165,8 +144,8 @@ def _is_array(value: object) -> bool:
     return isinstance(value, dict) and bool(value.keys() & {"sources", "storage_type", "array"})
 
 
-def _sound(recording: Record, supervision: Record) -> tuple[str, int | None] | str:
-    """The file and its channel, or the reason why there is none."""
+def _sound(recording: Record, supervision: Record) -> tuple[str, int] | str:
+    """Return the file and its channel, or the reason why there is none."""
     if any(step.get("name") != "Resample" for step in recording.get("transforms") or []):
         return "transformed: Lhotse alters this audio as it reads"
     listed = supervision.get("channel", 0)
@@ -175,7 +154,7 @@ def _sound(recording: Record, supervision: Record) -> tuple[str, int | None] | s
         if channels[0] in part["channels"]:
             # Given all the channels of a file, the one with the speech is used.
             is_open = len(channels) > 1 and set(part["channels"]) <= set(channels)
-            within = None if is_open else part["channels"].index(channels[0])
+            within = -1 if is_open else part["channels"].index(channels[0])
             if part["type"] == "file" or part["source"].startswith("s3://"):
                 return part["source"], within
             if part["type"] == "command" and (decoded := decoded_file(part["source"])):

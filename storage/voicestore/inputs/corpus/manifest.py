@@ -1,7 +1,9 @@
 """A table with a row for each utterance, in any file format and under the headers that tools give it."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -158,6 +160,42 @@ def from_table(
         takes["path"] = takes.path.where(has_path, text_column([file])[0] + lines)
         what = has_path[lacking].map({True: "no speaker: ", False: "no path: "})
         corpus.leave_out(lacking, what + text_column([name_of(file)])[0] + lines)
+    return corpus
+
+
+class Row(NamedTuple):
+    """A take as a toolkit's listing gives it.
+
+    Attributes:
+        reason: Why the take is left out, if it is.
+        entry: Where the take is listed. It stands for the path of a take that has no file.
+    """
+
+    name: str
+    speaker: str = ""
+    prompt: str = ""
+    text: str = ""
+    path: str = ""
+    channel: int = -1
+    start: float = 0.0
+    end: float = math.nan
+    reason: str = ""
+    entry: str = ""
+
+
+def from_rows(
+    source: CorpusFiles, layout: str, file: str, rows: Sequence[Row], own: Mapping[str, pd.Series]
+) -> Listing:
+    """Return the takes that `file` lists in these rows, with the user's `own` columns."""
+    columns: dict[str, Any] = {name: [row[k] for row in rows] for k, name in enumerate(Row._fields)}
+    takes = take_frame({name: tidied(cells) for name, cells in own.items()}, **columns)
+    takes[["name", "text"]] = takes[["name", "text"]].apply(tidied)
+    takes["path"] = resolve(takes.path, folder_of(file)).where(
+        takes.path != "", text_column(columns["entry"])
+    )
+    corpus = Listing(layout, locate(folder_of(file)), takes, subset=subset_of_listing(source.relative(file)))
+    reasons = text_column(columns["reason"])
+    corpus.leave_out(reasons != "", reasons)
     return corpus
 
 

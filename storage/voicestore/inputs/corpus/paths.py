@@ -4,14 +4,14 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from voicestore.files import locate, stamps
 from voicestore.inputs.audio import file_of, path_of
-from voicestore.inputs.columns import each, per_value, sample
+from voicestore.inputs.columns import per_value, sample
 from voicestore.inputs.corpus.source import CorpusFiles, shared_start, slashed
 
 _AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs", "wav")
@@ -23,7 +23,7 @@ _PLAIN = rf"/?{_NAME}(?:/{_NAME})*".replace(r"\w", "0-9A-Za-z_")
 
 
 def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -> pd.Series:
-    """The full paths of a listing in `folder`. A blank stays blank.
+    """Return the full paths of a listing in `folder`. A blank stays blank.
 
     Tools write them relative to the listing, to a folder of audio beside it, or to where a recipe is
     run, which is a folder above. The first of these that holds most of a sample is taken for all.
@@ -46,8 +46,11 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
         cuts = [slash.end() for slash in re.finditer("/+", shared)]
         moved = ((place, cut) for cut in cuts for place in near if 2 * held(place, cut) > len(examples))
         base, cut = next(moved, (base, 0))
-        if not cut and source and (found := _by_ending(given, source.nearby_audio, path_of(f"{folder}/"))):
-            return per_value(paths, lambda path: found.get(path) or (path and _join(base, path)))
+        if not cut and source and len(audio := source.nearby_audio):
+            places = _find_files(paths.str.removeprefix("./"), audio, path_of(f"{folder}/"))
+            if (is_found := pd.Series(places >= 0, paths.index)).any():
+                joined = per_value(paths, lambda path: path and _join(base, path), ~is_found)
+                return joined.mask(is_found, audio.take(places).set_axis(paths.index))
     paths = paths.str.slice(cut) if cut else paths
     is_plain, is_relative = paths.str.fullmatch(_PLAIN), ~paths.str.startswith("/")
     if (is_plain & is_relative).any():
@@ -56,17 +59,33 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
     return per_value(paths, lambda path: path and _join(base, path), ~is_plain)
 
 
-def _by_ending(names: pd.Series, audio: pd.Series, folder: str) -> dict[str, str]:
-    """The names, with or without an extension, that end the path of only one file; or one in `folder`."""
-    wanted = {name.removeprefix("./"): name for name in each(names)} if len(audio) else {}
-    depths = {name.count("/") + 1 for name in wanted}
-    bearers = defaultdict(list)
-    for file in each(audio):
-        for ending in {"/".join(file.split("/")[-depth:]) for depth in depths}:
-            for spelling in wanted.keys() & (ending, ending.rpartition(".")[0]):
-                bearers[wanted[spelling]].append(file)
-    nearest = {name: [f for f in own if f.startswith(folder)] or own for name, own in bearers.items()}
-    return {name: own[0] for name, own in nearest.items() if len(own) == 1}
+def path_endings(paths: pd.Series, depth: int) -> pd.Series:
+    """Return the last `depth` names of each path."""
+    return paths.str.replace(rf"^.*/((?:[^/]*/){{{depth - 1}}}[^/]*)$", r"\1", regex=True)
+
+
+def find_unique(wanted: pd.Series, known: pd.Series) -> np.ndarray:
+    """Return the position of each wanted value among the known ones, or -1 unless it is there just once."""
+    alone = np.flatnonzero(~known.duplicated(keep=False))
+    return np.append(alone, -1).take(pd.Index(known.iloc[alone]).get_indexer(pd.Index(wanted)))
+
+
+def _find_files(names: pd.Series, files: pd.Series, folder: str) -> np.ndarray:
+    """Return the position of the only file that ends in each name, with or without its extension, or -1.
+
+    Of several such files, the only one under `folder` is taken.
+    """
+    found = np.full(len(names), -1)
+    for depth in names.str.count("/").unique() + 1:
+        endings = path_endings(files, depth).reset_index(drop=True)
+        spellings = pd.concat([endings, endings.str.replace(r"\.[^.]*$", "", regex=True)])
+        is_near = np.tile(files.str.startswith(folder), 2)
+        for known in (spellings[is_near], spellings):
+            missing = found < 0
+            found[missing] = np.append(known.index, -1)[find_unique(names[missing], known)]
+            if is_near.all():
+                break
+    return found
 
 
 def _join(base: str, path: str) -> str:

@@ -74,7 +74,7 @@ def pop_spans(
     table: Table, paths: pd.Series, *, is_speechbrain: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each row's start and end in seconds, whatever the table calls them and in whatever unit."""
-    columns = _columns(table)
+    columns = _time_columns(table)
     start, end, duration = (columns.get(role) for role in ("start", "end", "duration"))
     if duration and not start and not end and not _cuts_short(duration, paths):
         duration = None
@@ -114,8 +114,8 @@ def _letters(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def _columns(table: Table) -> dict[str, _Column]:
-    """The columns of times, by their role."""
+def _time_columns(table: Table) -> dict[str, _Column]:
+    """Return the columns of times, by their role."""
     found: dict[str, list[tuple[str, str]]] = {}
     for header in table.cells.columns:
         if not (match := _HEADER.fullmatch(_letters(header))) or (
