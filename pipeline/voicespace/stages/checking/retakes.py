@@ -6,7 +6,7 @@ import pandas as pd
 from voicespace.checking.owed import missing_takes
 from voicespace.stages.checking.findings import readers_differ
 from voicespace.stages.shared.retaking import GRAVE, NO_SPEECH, REQUESTED, apply_answers, wanted_readings
-from voicestore.inputs.corrections import finding_id
+from voicestore.inputs.corrections import anchor, finding_id
 from voicestore.store.decisions import QUALITY
 from voicestore.store.results import Result
 from voicestore.store.utterances import column
@@ -85,6 +85,16 @@ def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspac
         and what not in set(takes.text[takes.speaker == who])
     ]
     absent = pd.concat([absent.assign(answer=pd.Series(answer, absent.index, "str")), pd.DataFrame(ordered)])
+    # These rows have no audio, so their ids name a take of the speaker and a take of the prompt.
+    oldest = takes.sort_values(["arrival", "take"])
+    of_speaker = oldest.groupby("speaker")["take"].first().str.slice(0, 16)
+    of_line = oldest.groupby("item")["take"].first().str.slice(0, 16)
+    absent["id"] = [
+        f"{row['id']} {anchor(row['speaker'], of_speaker.get(row['speaker'], ''))} "
+        f"{anchor(row['prompt'] or row['text'], of_line.get(row['item'], ''))}".strip()
+        for row in absent.to_dict("records")
+    ]
+    absent["id"] = absent.id.astype("str").str.replace("  ", " ")
     return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))
 
 

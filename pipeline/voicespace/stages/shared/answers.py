@@ -285,6 +285,8 @@ class Loading:
             if undone or speaker in self._undoable:
                 return undone or self._undoable[speaker]
         takes = self.subjects.takes[(self._refiled_speakers == speaker) & (self.subjects.takes["take"] != "")]
+        if (reading := anchored_take(row, row.prompt)) in self._positions and reading:
+            row = replace(row, prompt=self.subjects.takes.prompt[self._positions[reading]] or row.prompt)
         if row.prompt:
             takes = takes[takes.prompt.map(key) == key(row.prompt)]
             if row.id or (takes.empty and row.action != "drop"):
