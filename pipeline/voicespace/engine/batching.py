@@ -35,4 +35,4 @@ def batches(
     rows = number.groupby(number).indices.values()
     if isinstance(items, list):
         return [[items[row] for row in own] for own in rows]
-    return [items.take(own, axis=0) for own in rows]
+    return [items.take(np.asarray(own), axis=0) for own in rows]

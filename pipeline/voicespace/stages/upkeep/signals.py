@@ -86,12 +86,12 @@ class _Index:
         self.counts = corpus.takes.frames.to_numpy()
         self.rates = corpus.features.read("audio_rate")
         self.coefficients = corpus.features.read("coefficient")
-        self.by_take = pd.Index(self.takes, object)
-        self.by_speaker = corpus.takes.groupby("speaker").indices
+        self.by_take = pd.Index(self.takes, dtype=object)
+        self.by_speaker = {str(name): rows for name, rows in corpus.takes.groupby("speaker").indices.items()}
         self.reader = FrameReader(corpus.features, "mfcc", ChunkCache(_CACHE_BYTES))
 
     def rows_of_takes(self, ids: list[str]) -> Integers:
-        rows = self.by_take.get_indexer(pd.Index(ids, object))
+        rows = self.by_take.get_indexer(pd.Index(ids, dtype=object))
         self._refuse("take", [str(ids[k]) for k in np.flatnonzero(rows < 0)], "dropped")
         return rows
 
