@@ -61,6 +61,7 @@ def audit(
         Four lists, likeliest first: `twin`, `stray`, `mixed` (an id that may hold two people) and `copy`.
         In each, `_flagged` marks the entries that pass a threshold set on this corpus.
         With a split, also `leak_kind` and `leak_item` for each thing that several panels have.
+        `to_dataframe()` has a row for each flagged entry and each leak, with its `kind`.
 
     Examples:
         >>> found = vs.audit("study")

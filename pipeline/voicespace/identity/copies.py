@@ -1,7 +1,7 @@
 """Copies of one recording at another gain, rate or codec.
 
-A short sketch of each take finds the candidates, and their frames decide. Both use only the mel bands
-that a telephone keeps.
+A short sketch of each take finds the candidates, their frames screen them, and their waveforms decide.
+All three use only the band that a telephone keeps.
 """
 
 import numpy as np
@@ -13,6 +13,9 @@ from voicespace.identity.tuned import LEAST_LIKENESS, LENGTH_RATIO
 
 # Only the start of a longer take is compared.
 MOST_FRAMES = 3000
+SKETCH_SIZE = 128
+# The sample rate at which waveforms are compared, and the band, in Hz.
+WAVEFORM_RATE, _LOWEST, _HIGHEST = 8000, 200, 3400
 
 _TO_BANDS = cosines(BANDS)[2:18, :COEFFICIENTS].copy().T
 _TO_WIDE_BANDS = _TO_BANDS.reshape(-1, 8, 2).mean(axis=2).T
@@ -21,6 +24,8 @@ _PHASES = 2 * np.pi * np.outer(np.arange(MOST_FRAMES), np.linspace(3, 25, 17)) /
 _WAVES = np.exp(-1j * _PHASES).astype("complex64").view(np.float32)
 # In nepers of power under a band's peak. Lower down lies noise, which a codec replaces with its own.
 _DEPTH = 6.0
+# In samples. Over a shorter overlap, phases can agree by chance.
+_LEAST_OVERLAP = 800
 # Sketches are compared in slices of so many, each with at most so many others.
 _SLICE, _MOST_OTHERS = 1024, 16384
 
@@ -81,6 +86,33 @@ def likeness(a: Floats, is_speech: Mask, b: Floats) -> float:
     before, at, after = (padded[(frames + lag + shift) % size] for shift in (-1, 0, 1))
     # A copy's frames may fall between the original's.
     return max(_cosine(x[frames], other) for other in (at, at + before, at + after))
+
+
+def waveform_match(a: Floats, b: Floats) -> float:
+    """Return how well the phases of two waveforms at `WAVEFORM_RATE` agree where they overlap, from 0 to 1.
+
+    This is the peak of the cross-correlation with the phase transform (Knapp and Carter, 1976). Gain,
+    polarity and a filter's magnitude do not change it.
+    """
+    correlation = _phase_correlation(a, b)
+    lag = int(correlation.argmax())
+    if lag >= len(b):
+        lag -= len(correlation)
+    # The sound that only one take has would count against a trimmed copy.
+    a = a[max(-lag, 0) :]
+    b = b[max(lag, 0) :]
+    if min(len(a), len(b)) < _LEAST_OVERLAP:
+        return 0.0
+    return float(_phase_correlation(a[: len(b)], b[: len(a)]).max())
+
+
+def _phase_correlation(a: Floats, b: Floats) -> Floats:
+    """Return the envelope of the whitened cross-correlation at each lag of `b`. Negative lags come last."""
+    size = scipy.fft.next_fast_len(len(a) + len(b), real=True)
+    band = slice(size * _LOWEST // WAVEFORM_RATE, size * _HIGHEST // WAVEFORM_RATE)
+    cross = scipy.fft.rfft(a, size)[band].conj() * scipy.fft.rfft(b, size)[band]
+    phases = cross / (np.abs(cross) + 1e-20)
+    return np.asarray(np.abs(scipy.fft.ifft(phases, size, norm="forward")) / len(phases))
 
 
 def _detail(mfcc: Floats) -> Floats:

@@ -42,6 +42,9 @@ CONTRADICTED, AGE_GAP = 0.75, 5
 LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
 # The likeness from which two takes are one recording, by frames of speech. A word can be said twice alike.
 LEAST_LIKENESS = {60: 0.88, 150: 0.8}
+# The `waveform_match` that confirms a copy. Planted copies had at least 0.48, through GSM. Different
+# synthetic takes of one text that passed on their frames had at most 0.17.
+LEAST_WAVEFORM_MATCH = 0.25
 
 # By judgement. A recording under more ids than this is junk, and a larger group would crowd a small panel.
 MOST_TIED = 4

@@ -5,7 +5,11 @@ from collections.abc import Hashable, Sequence
 import pandas as pd
 import xarray as xr
 
-from voicestore.store.schema import ROWS, SCHEMA
+from voicestore.store.schema import ROWS, SCHEMA, table_of
+
+# The columns of the table of an audit's findings, and the other names that its lists have for them.
+_FINDING = ["kind", "speaker", "other", "take", "other_take", "score", "leak", "item", "panels", "takes"]
+_SYNONYMS = {"sounds_like": "other", "of_speaker": "other", "of_take": "other_take", "kind": "leak"}
 
 
 class ResultDataset(xr.Dataset):  # type: ignore[no-untyped-call]
@@ -22,9 +26,20 @@ class ResultDataset(xr.Dataset):  # type: ignore[no-untyped-call]
         main, names = self.encoding.get("table", ("", ()))
         if dim_order is not None or main not in self or not set(names) <= set(self.variables):
             return super().to_dataframe(dim_order)
+        if self.attrs.get("kind") == "audit":
+            return _findings(self)
         dims = self[main].dims
         others = [name for name, each in self.variables.items() if not set() < set(each.dims) <= set(dims)]
         return xr.Dataset.to_dataframe(self.drop_vars(others), dims)
+
+
+def _findings(audit: xr.Dataset) -> pd.DataFrame:
+    """Return a row for each flagged entry of an audit's lists, and for each leak."""
+    tables = []
+    for kind in ("twin", "stray", "mixed", "copy", "leak"):
+        rows = table_of(audit, kind).rename(columns=_SYNONYMS).assign(kind=kind)
+        tables.append(rows[rows.flagged] if "flagged" in rows else rows)
+    return pd.concat(tables, ignore_index=True).reindex(columns=_FINDING)
 
 
 def as_result(dataset: xr.Dataset) -> xr.Dataset:

@@ -1,9 +1,11 @@
 """Each stored variable, declared once. Datasets, their attributes and docs/results.md derive from this."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import DTypeLike
 
@@ -189,8 +191,6 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "evidence": single("inspected clue", "what was measured, for the rules of `check`"),
         "clue": text("clue", "name of that measure"),
         "rival": text("inspected", "the other words that the take fits best; empty if none were tried"),
-        "pattern": single("inspected sketch", "sketch by which copies are sought"),
-        "copy_pair": index("copy pair", "positions of two takes that are one recording"),
         "template_words": text("template", "the words that a template is of"),
         "template_takes": text("template", "content keys of the takes that it is the mean of"),
         "template_count": index("template", "its length", "frames of 30 ms"),
@@ -268,6 +268,19 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "vowel": text("vowel", "cardinal vowel"),
     },
     # The results of `audit`.
+    "descriptions": {
+        "vector": single("utterance statistic", "statistics of the take's speech; NaN if it has too little"),
+        "sketch": Variable(
+            ("utterance", "sketch_entry"), "float16", "fingerprint by which copies are sought"
+        ),
+        "content_key": text("utterance", "the take's key in features, by which its rows are used again"),
+    },
+    "copies": {
+        "pair_first": index("pair", "position in features of one of two takes that are one recording"),
+        "pair_second": index("pair", "position of the other take"),
+        "pair_likeness": real("pair", "correlation of the fine detail in their frames"),
+        "pair_waveform": real("pair", "agreement of their waveforms; NaN if the audio was out of reach"),
+    },
     "audit": {
         "twin_speaker": text("twin", "one of two ids that may be one person"),
         "twin_other": text("twin", "the other id"),
@@ -550,7 +563,7 @@ MADE_BY = {
     **dict.fromkeys(("features", "speakers", "measures", "columns", "corrections", "labels"), "ingest"),
     **dict.fromkeys(("inspection", "transcripts", "overruled"), "check"),
     **dict.fromkeys(("embeddings", "uncertainty"), "distances"),
-    "leaks": "audit",
+    **dict.fromkeys(("descriptions", "copies", "leaks"), "audit"),
     "voiceprints": "similar",
     "selection": "select",
     "diagnosis": "diagnose",
@@ -573,3 +586,15 @@ def variable_of(kind: str, name: str, values: Any) -> xr.Variable:
 def dataset(kind: str, /, **values: Any) -> xr.Dataset:
     """Arrays as a dataset of their declared variables."""
     return xr.Dataset({name: variable_of(kind, name, each) for name, each in values.items()})
+
+
+def from_tables(kind: str, tables: Mapping[str, pd.DataFrame], /, **values: Any) -> xr.Dataset:
+    """Return a dataset of tables and other arrays. Column `score` of table `twin` becomes `twin_score`."""
+    columns = {f"{name}_{column}": table[column] for name, table in tables.items() for column in table}
+    return dataset(kind, **columns, **values)
+
+
+def table_of(result: xr.Dataset, name: str) -> pd.DataFrame:
+    """Return one of the tables that `from_tables` was given."""
+    own = {str(key): variable for key, variable in result.data_vars.items() if variable.dims == (name,)}
+    return pd.DataFrame({key.removeprefix(f"{name}_"): variable.values for key, variable in own.items()})

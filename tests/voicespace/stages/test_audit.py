@@ -66,6 +66,14 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     assert set(STRAYS.items()) <= set(flagged(audit, "stray", "take", "sounds_like"))
     assert flagged(audit, "mixed", "speaker", "second_takes") == [("1012", 6)]
     assert flagged(audit, "copy", "take", "of_take") == [("1025/extra.mp3", "1007/TIE.flac")]
+    findings = audit.to_dataframe().set_index("kind")
+    assert len(findings) == sum(audit[f"{kind}_flagged"].sum() for kind in ("twin", "stray", "mixed", "copy"))
+    assert findings.loc["copy", ["take", "other", "other_take"]].tolist() == [
+        "1025/extra.mp3",
+        "1007",
+        "1007/TIE.flac",
+    ]
+    assert findings.speaker["mixed"] == "1012"
     for name in ("twin", "stray"):
         assert np.all(np.diff(audit[f"{name}_score"]) <= 0)
         assert not audit[f"{name}_flagged"][10:].any()
@@ -151,7 +159,7 @@ def test_a_users_embeddings_find_what_the_spectra_cannot():
 def test_the_means_of_a_large_corpus_find_the_planted_faults_too(monkeypatch):
     for name, value in {
         "identity.audit.SIDE": 16,
-        "identity.describing._FEWEST_FRAMES_A_BLOCK": 4096,
+        "identity.describing._FEWEST_TAKES_A_BLOCK": 16,
         "identity.judging._MOST_PAIRS": 1,
         "identity.judging._FAIR_SAMPLE": 100,
         "shared.copying._MOST_IN_ONE_CELL": 16,
@@ -245,7 +253,7 @@ def test_blocks_and_workers_do_not_change_the_findings(monkeypatch):
     assert "again = 1005" in lines[1]
     assert_same_bits(vs.open_result("work", "audit"), whole)
 
-    monkeypatch.setattr("voicespace.stages.identity.describing._FEWEST_FRAMES_A_BLOCK", 4096)
+    monkeypatch.setattr("voicespace.stages.identity.describing._FEWEST_TAKES_A_BLOCK", 16)
     cut = vs.audit("work", seed=1)
     for name in ("twin_score", "stray_score", "mixed_score", "copy_score", "stray_utterance"):
         np.testing.assert_allclose(cut[name][:10], whole[name][:10], atol=0.02)

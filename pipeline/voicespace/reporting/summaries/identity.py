@@ -10,8 +10,9 @@ from voicespace.reporting.kinds import Kind, Question, Questions
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables import identity as tables
 from voicespace.reporting.tables.base import Table, marked
-from voicespace.reporting.tables.identity import LISTS, likeliest, ranked, suspects
+from voicespace.reporting.tables.identity import LISTS, likeliest, suspects
 from voicestore.errors import some
+from voicestore.store.schema import table_of
 
 # The exit status for a split that leaks. 1 and 2 are for errors.
 LEAKY = 3
@@ -95,7 +96,7 @@ def _leaks(result: xr.Dataset) -> Summary:
 
 
 def _suspects(result: xr.Dataset) -> Summary:
-    found = {name: likeliest(result, name) for name in LISTS}
+    found = {name: likeliest(table_of(result, name)) for name in LISTS}
     twins, strays, mixed, copies = found.values()
     pairs = [
         f"{t.speaker} = {t.other}" + f" (but {t.contradiction})" * bool(t.contradiction)
@@ -162,7 +163,7 @@ def _questions(result: xr.Dataset) -> Questions:
     if "row_list" not in result:
         # An earlier release kept no such table.
         return Questions(Table("corrections", "", pd.DataFrame()), "apply", [], then)
-    rows, lists = ranked(result, "row"), {name: ranked(result, name) for name in LISTS}
+    rows, lists = table_of(result, "row"), {name: table_of(result, name) for name in LISTS}
     asked, places = [], rows[rows.list != ""].reset_index().groupby(["list", "entry"], sort=False)["index"]
     key: Any
     for key, own in places:

@@ -5,6 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.tables.base import Table, frame_of, marked
+from voicestore.store.schema import table_of
 
 # For each list: its title, and the headers of the variables that are shown.
 _SHOWN = {
@@ -34,22 +35,15 @@ LISTS = tuple(_SHOWN)
 _LEAKS = ("speaker", "twin", "copy", "text")
 
 
-def ranked(audit: xr.Dataset, name: str) -> pd.DataFrame:
-    """One of the `LISTS`, whole. Its columns are the variables' names, less the list's."""
-    own = {str(key): variable for key, variable in audit.data_vars.items() if variable.dims == (name,)}
-    return pd.DataFrame({key.removeprefix(f"{name}_"): variable.values for key, variable in own.items()})
-
-
-def likeliest(audit: xr.Dataset, name: str, beyond: int = 0) -> pd.DataFrame:
-    """The rows of `ranked` that are flagged, and the first `beyond` of the others."""
-    rows = ranked(audit, name)
+def likeliest(rows: pd.DataFrame, beyond: int = 0) -> pd.DataFrame:
+    """Return the rows of one of the `LISTS` that are flagged, and the first `beyond` of the others."""
     return rows[rows.flagged | (np.cumsum(~rows.flagged) <= beyond)]
 
 
 def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
     """`likeliest`, for a reader. The table's index is the position along the list's dimension."""
     title, headers = _SHOWN[name]
-    rows = likeliest(audit, name, beyond)
+    rows = likeliest(table_of(audit, name), beyond)
     frame = rows[[*headers, "score"]].rename(columns=headers)
     if beyond:
         frame["flagged"] = np.where(rows.flagged, "yes", "no")
@@ -58,7 +52,7 @@ def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
 
 def corrections_table(audit: xr.Dataset) -> Table:
     """Return the table that `decide` reads."""
-    rows = ranked(audit, "row")
+    rows = table_of(audit, "row")
     if "suggestion" not in rows:
         # Up to format 3, the suggestion stood in place of the answer.
         decided = rows["apply"].where(rows["list"] == "", "")
@@ -70,7 +64,7 @@ def corrections_table(audit: xr.Dataset) -> Table:
 
 
 def leak_table(leaks: xr.Dataset) -> Table:
-    rows = ranked(leaks, "leak")[["kind", "item", "panels", "takes"]]
+    rows = table_of(leaks, "leak")[["kind", "item", "panels", "takes"]]
     return Table("leaks", marked("In more than one panel", leaks), rows)
 
 

@@ -22,6 +22,7 @@ from voicespace.stages.checking.inspecting import evidence_of, inspect
 from voicespace.stages.checking.retakes import COLUMNS, MISSING, listed
 from voicespace.stages.checking.table import RetakeFile, own_table, remember_cells
 from voicespace.stages.shared.answers import record_answers
+from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.languages import Language
 from voicespace.stages.shared.model_choice import chosen_model
@@ -37,7 +38,7 @@ from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 2
+_VERSION = 3
 
 Level = Annotated[FiniteFloat, Field(le=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -173,7 +174,9 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
     model = chosen_model(workspace, ["transcripts"], options.recogniser)
     if options.language and not model:
         raise InputError("--language is for a recogniser. Give --recogniser too.")
-    takes = takes_to_check(Corpus.as_ingested(workspace, features), measures)
+    corpus = Corpus.as_ingested(workspace, features)
+    takes = takes_to_check(corpus, measures)
+    copies = find_copies(corpus)
     inspection = inspect(workspace, features, takes)
     takes = takes.join(evidence_of(inspection))
     takes["is_compared"] = takes.order.notna() & ~readers_differ(takes)
@@ -192,8 +195,8 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
         inputs["speakers"] = workspace.find("speakers")
     if model or takes.is_struck.any():
         inputs["columns"] = workspace.find("columns")
-    key = options.key(answers=workspace.decisions.last_row(ANSWERED["check"]))
-    compute = partial(_check, features, inspection, takes, watched.settings.get("shown"))
+    key = options.key(copies=copies.key, answers=workspace.decisions.last_row(ANSWERED["check"]))
+    compute = partial(_check, features, copies, takes, watched.settings.get("shown"))
     stored = build(workspace, Recipe("check", _VERSION, key, inputs, watched=watched), compute)
     # The log now holds what an earlier release kept in this result.
     workspace.forget("overruled")
@@ -202,7 +205,7 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
 
 
 def _check(
-    features: Result, inspection: Result, takes: pd.DataFrame, shown: Mapping[str, Any] | None, job: Job
+    features: Result, copies: Result, takes: pd.DataFrame, shown: Mapping[str, Any] | None, job: Job
 ) -> xr.Dataset:
     if takes.support.quantile(0.75) < tuning.LEAST_SUPPORT:
         job.notice(
@@ -216,7 +219,8 @@ def _check(
             "To list them, give --min-bandwidth."
         )
     limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
-    takes = takes.join(faults(takes, inspection.read("copy_pair"), limits))
+    pairs = np.column_stack([copies.read("pair_first"), copies.read("pair_second")])
+    takes = takes.join(faults(takes, pairs, limits))
     takes, rows = listed(takes, features, job.workspace)
     rows["new"] = ~rows.id.isin(shown["ids"] if shown else []) & (rows.list == "retake")
     asked = rows[rows.list == "retake"]
@@ -226,13 +230,9 @@ def _check(
     counts = {
         name: own.speaker.value_counts().reindex(speakers, fill_value=0) for name, own in counted.items()
     }
-    return schema.dataset(
+    return schema.from_tables(
         "check",
-        **{
-            f"{dimension}_{name}": rows[name][rows.list == dimension]
-            for dimension in ("retake", "spare", "overruled")
-            for name in (*COLUMNS, "new")
-        },
+        {name: rows.loc[rows.list == name, [*COLUMNS, "new"]] for name in ("retake", "spare", "overruled")},
         retake_path=asked.file,
         speaker=speakers,
         **counts,

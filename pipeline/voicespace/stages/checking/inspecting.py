@@ -17,9 +17,7 @@ from voicespace.checking.readings import Echo, Reading
 from voicespace.checking.sounds import SoundFaults, examine
 from voicespace.engine.batching import batches
 from voicespace.engine.building import Job, Recipe, build, earlier_result
-from voicespace.identity.copies import sketch
 from voicespace.identity.tuned import FEWEST_FRAMES
-from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.recordings import read_again, read_clips
 from voicestore.files import locate
 from voicestore.inputs.audio import BadAudio, Raw
@@ -33,12 +31,11 @@ from voicestore.store.workspace import Workspace
 _VERSION = 2
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
-# The length is the sketch's. The others are the frames before the speech, and after it.
-_OWN = [*SoundFaults._fields, *Echo._fields, "length", "before", "after", *TIMBRE]
+# `before` and `after` count the frames before the speech, and after it.
+_OWN = [*SoundFaults._fields, *Echo._fields, "before", "after", *TIMBRE]
 _CLUES = [*_OWN, *Reading._fields]
 # The prompts with most readers are tried on every doubtful take, beside those of its own task.
 _COMMON_RIVALS = 500
-_SKETCH = 128
 
 
 class Template(NamedTuple):
@@ -64,7 +61,7 @@ def _tasks(takes: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     evidence = pd.DataFrame(np.nan, takes.index, _CLUES, np.float32)
-    pattern, rival = np.zeros((len(takes), _SKETCH), np.float32), np.full(len(takes), "", object)
+    rival = np.full(len(takes), "", object)
     is_old, is_read = np.zeros((2, len(takes)), bool)
     old_templates: dict[str, Template] = {}
     if earlier := earlier_result(job):
@@ -73,10 +70,7 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
         same, before = _places(keys + words, takes.key + takes.words), _places(keys, takes.key)
         is_old, is_read, before = before >= 0, same >= 0, np.where(same >= 0, same, before)
         evidence.loc[is_old] = earlier.read("evidence")[before[is_old]]
-        pattern[is_old], rival[is_read] = (
-            earlier.read("pattern")[before[is_old]],
-            earlier.read("rival")[same[is_read]],
-        )
+        rival[is_read] = earlier.read("rival")[same[is_read]]
         old_templates = _templates_of(earlier)
 
     tasks = _tasks(takes[~is_old])
@@ -84,7 +78,7 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     calls = [partial(_examine, features, raw_of(features), batch[columns]) for batch in tasks]
     needs = [locate(name) for batch in tasks[:1] for name in system_names(batch.path.iloc[:1])]
     for batch, part in zip(tasks, job.parts("listening", calls, needs=needs), strict=True):
-        evidence.loc[batch.index, _OWN], pattern[batch.index] = part.load().values()
+        evidence.loc[batch.index, _OWN] = part.load()["evidence"]
 
     spoken = takes[takes.speech_frames >= FEWEST_FRAMES]
     templates = _templates(job, features, spoken, old_templates)
@@ -98,12 +92,6 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     for batch, part in zip(tasks, job.parts("comparing", calls), strict=True):
         evidence.loc[batch.index, list(Reading._fields)], rival[batch.index] = part.load().values()
 
-    sketches = job.part("sketches")
-    sketches.save({"pattern": pattern[spoken.index], "length": evidence.length.to_numpy()[spoken.index]})
-    pairs = np.empty((0, 2), int)
-    if len(spoken) > 1:
-        found = find_copies(job, features, [sketches], spoken)
-        pairs = spoken.index.to_numpy()[found[["first", "second"]].to_numpy()]
     frames = [each.frames for each in templates.values()]
     return schema.dataset(
         "inspection",
@@ -112,8 +100,6 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
         evidence=evidence,
         clue=_CLUES,
         rival=rival,
-        pattern=pattern,
-        copy_pair=pairs,
         template_words=list(templates),
         template_takes=[" ".join(each.takes) for each in templates.values()],
         template_count=list(map(len, frames)),
@@ -199,13 +185,13 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
         for k, recording in read_clips(clips, rate):
             samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
             sounds[rows[k]] = examine(samples, rate, *levels[rows[k]])
-    evidence, patterns = np.full((len(takes), len(_OWN)), np.nan), np.zeros((len(takes), _SKETCH), np.float32)
+    evidence = np.full((len(takes), len(_OWN)), np.nan)
     evidence[:, : len(SoundFaults._fields)] = sounds
     mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
     for k, (first, count, speech) in enumerate(takes[["first_frame", "frames", "speech_frames"]].to_numpy()):
         if speech >= FEWEST_FRAMES:
             frames, spoken = mfcc(first, count), is_speech(first, count)
-            (patterns[k], length), span = sketch(frames), speech_span(spoken)
+            span = speech_span(spoken)
             echo, timbre = readings.find_echo(Outline.of(frames, spoken)), frames[spoken, 1:].mean(axis=0)
-            evidence[k] = [*sounds[k], *echo, length, span.start, count - span.stop, *timbre]
-    return {"evidence": evidence.astype(np.float32), "pattern": patterns}
+            evidence[k] = [*sounds[k], *echo, span.start, count - span.stop, *timbre]
+    return {"evidence": evidence.astype(np.float32)}

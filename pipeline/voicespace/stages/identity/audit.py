@@ -16,7 +16,7 @@ from voicespace.engine.options import Flag, Force, Location, Options, Seed, Work
 from voicespace.identity.twins import FEWEST_SPEAKERS
 from voicespace.reporting.tables.identity import corrections_table
 from voicespace.stages.identity.comparing import MOST_COMPARED, SIDE, WIDE_SIDE, choose_readings, find_twins
-from voicespace.stages.identity.describing import describe, spoken_takes, with_unused_takes
+from voicespace.stages.identity.describing import spoken_takes, take_blocks
 from voicespace.stages.identity.findings import BEYOND, SuspectLists, personal_details, twin_list
 from voicespace.stages.identity.judging import find_strays, judge_ids
 from voicespace.stages.identity.leaks import OWN_SPLIT, GivenSplit
@@ -27,6 +27,7 @@ from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.copying import find_copies
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.crowds import crowd_notice
+from voicespace.stages.shared.descriptions import shows_voice
 from voicespace.stages.shared.embeddings import SpeakerModel, take_vectors
 from voicespace.stages.shared.matrices import metric_weight
 from voicespace.stages.shared.model_choice import SPEAKER_RESULTS, chosen_model
@@ -42,7 +43,7 @@ from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import ANSWERED, Workspace
 
-_VERSION = 4
+_VERSION = 5
 
 
 class AuditOptions(Options):
@@ -92,6 +93,7 @@ class _Material:
 
     corpus: Corpus
     named: NamedTakes
+    copies: Result
     embeddings: Result | Floats | None
     metrics: Mapping[str, Result]
     details: pd.DataFrame
@@ -106,6 +108,7 @@ class _Material:
         return {
             "matrices": {name: metric.key for name, metric in self.metrics.items()},
             "embeddings": hashed,
+            "copies": self.copies.key,
             "details": quick_digest(self.details.to_csv()),
             **self.corpus.verdict_key,
         }
@@ -119,6 +122,7 @@ def audit(options: AuditOptions) -> xr.Dataset:
         Four lists, likeliest first: `twin`, `stray`, `mixed` (an id that may hold two people) and `copy`.
         In each, `_flagged` marks the entries that pass a threshold set on this corpus.
         With a split, also `leak_kind` and `leak_item` for each thing that several panels have.
+        `to_dataframe()` has a row for each flagged entry and each leak, with its `kind`.
 
     Examples:
         >>> found = vs.audit("study")
@@ -131,7 +135,7 @@ def audit(options: AuditOptions) -> xr.Dataset:
     writer = Writer(workspace, [options.embeddings], options.force)
     if options.output:
         writer.check_table(options.output)
-    named = NamedTakes(workspace)
+    named = NamedTakes(corpus)
     split = GivenSplit.find(workspace, corpus, options.split)
     refreshing.refresh(corpus, "distances")
     stored = _behind_own_split(corpus, options) or _stored(workspace, options, corpus, named)
@@ -149,7 +153,8 @@ def audit(options: AuditOptions) -> xr.Dataset:
 
 def refresh(workspace: Workspace, options: AuditOptions, name: str) -> None:
     """Compute the `audit` again, with any embeddings that it had, or else its check for `leaks`."""
-    corpus, named = Corpus.open(workspace), NamedTakes(workspace)
+    corpus = Corpus.open(workspace)
+    named = NamedTakes(corpus)
     if name == "audit":
         watched = workspace.watched("audit")
         embeddings = next(iter(watched.places.get("embeddings") or watched.files), None)
@@ -183,7 +188,9 @@ def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: 
     metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
     # Such as `traits` have no weight, and say nothing of who a speaker is.
     metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
-    material = _Material(corpus, named, embeddings, metrics, personal_details(speaker_table(workspace)))
+    material = _Material(
+        corpus, named, find_copies(corpus), embeddings, metrics, personal_details(speaker_table(workspace))
+    )
     key = options.key(**material.key(), answers=workspace.decisions.last_row(ANSWERED["audit"]))
     places = {"embeddings": [str(locate(options.embeddings))]} if options.embeddings else {}
     watched = replace(Watched.of([options.embeddings]), places=places)
@@ -202,30 +209,29 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
     is_compared = FEWEST_SPEAKERS <= len(ids) <= MOST_COMPARED
     metrics = material.metrics if is_compared else {}
     readings = choose_readings(job, features, takes if is_compared else takes[:0])
-    takes[["share", "unit"]] = readings[["share", "unit"]].reindex(takes.index, fill_value=0)
 
-    blocks = describe(job, features, takes, embeddings)
+    blocks = take_blocks(job, material.corpus, takes, embeddings)
     judged = judge_ids(job, blocks, SIDE if len(readings) else WIDE_SIDE)
-    pairs, threshold = find_twins(
-        job, judged, blocks if len(readings) else [], [*metrics.values()], ids, BEYOND
-    )
+    pairs, threshold = find_twins(job, features, judged, readings, [*metrics.values()], ids, BEYOND)
     twins = twin_list(pairs, threshold, ids, material.details, named.cleared_pairs())
     person = components(len(ids), *twins.loc[twins.flagged, ["first", "second"]].to_numpy().T)
     lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, judged, person))
-    spoken, sketches = with_unused_takes(job, material.corpus, takes, blocks)
-    spoken["cleared"] = spoken.utterance.isin(named.cleared_takes())
-    # An unused take gets the worst fit, so that a used copy of it counts as the original.
-    own = np.pad(lists.fit.own, (0, unused := len(spoken) - len(takes)), constant_values=-np.inf)
-    copy_lists = replace(lists, takes=spoken, fit=lists.fit._replace(own=own))
-    variables = {
-        **lists.of_twins(twins, threshold),
-        **lists.of_strays(),
-        **lists.of_mixed(judged.divided),
-        **copy_lists.of_copies(find_copies(job, features, sketches, spoken)),
-        "voice_speaker": ids,
-        "voice_vector": np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
+    mixed, second_voices, mixed_threshold = lists.of_mixed(judged.divided)
+    thresholds = {"twin": threshold, "stray": lists.strays.threshold, "mixed": mixed_threshold}
+    tables = {
+        "twin": lists.of_twins(twins),
+        "stray": lists.of_strays(),
+        "mixed": mixed,
+        "second_voice": second_voices,
+        "copy": lists.of_copies(schema.table_of(material.copies.open(), "pair"), material.corpus.takes),
     }
-    variables |= suggested_rows(schema.dataset("audit", **variables), named)
+    dataset = schema.from_tables(
+        "audit",
+        tables | {"row": suggested_rows(tables, thresholds, named)},
+        **{f"{name}_threshold": value for name, value in thresholds.items()},
+        voice_speaker=ids,
+        voice_vector=np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
+    )
 
     sources = ["the takes' spectra", *["readings of shared prompts"] * bool(len(readings)), *metrics]
     if embeddings is not None:
@@ -234,13 +240,14 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
     if isinstance(embeddings, np.ndarray) and (missing := np.sum(~embeddings[takes.utterance].any(axis=1))):
         job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
     alone = int(np.sum(judged.counts == 1))
+    spoken = int(shows_voice(material.corpus.takes).sum())
     unjudged = {
-        "has too little speech": len(named.takes) - len(spoken),
-        **({"is not in use": unused} if unused else {}),
+        "has too little speech": len(named.takes) - spoken,
+        **({"is not in use": spoken - len(takes)} if spoken > len(takes) else {}),
         "is its speaker's only take": alone,
         "has no other speaker to be compared with": 0 if person.any() else len(takes) - alone,
     }
-    return schema.dataset("audit", **variables).assign_attrs(
+    return dataset.assign_attrs(
         speaker_count=len(features.read("speaker")),
         take_count=len(named.takes),
         judged_count=len(named.takes) - sum(unjudged.values()),

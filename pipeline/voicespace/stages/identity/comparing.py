@@ -4,23 +4,23 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, starts_of, unit_length
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of, unit_length
 from voicespace.acoustics.dtw import Takes
+from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.engine.building import Job
 from voicespace.identity import tuned, twins
-from voicespace.identity.readings import Readings, compare_readings
+from voicespace.identity.readings import Readings, compare_readings, outline
 from voicespace.identity.twins import PairScores, RankedPairs
 from voicespace.identity.vectors import DIMS
-from voicespace.stages.identity.describing import TakeBlock
 from voicespace.stages.identity.judging import Band, Judged
 from voicespace.stages.shared.corpus import one_take_each
 from voicespace.stages.shared.matrices import SMALL_POOL, StoredMetric, metric_weight
 from voicespace.stages.shared.parallel import why_not_parallel
+from voicestore.store.frames import FrameReader
 from voicestore.store.results import Result
 
 # Readings and distances take a hundred times as long as the vectors, and are used up to this many speakers.
@@ -29,14 +29,6 @@ MOST_COMPARED = SMALL_POOL
 SIDE, WIDE_SIDE = 512, 2048
 
 _FEWEST_READERS, _TASKS, _MOST_TILES_A_TASK = 5, 256, 16
-
-
-class _Side(NamedTuple):
-    """The speakers on one side of a tile, the blocks with their readings, and their rows in each metric."""
-
-    band: Band
-    blocks: Sequence[TakeBlock]
-    rows: Sequence[Integers]
 
 
 def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataFrame:
@@ -59,28 +51,37 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
 
 
 def find_twins(
-    job: Job, judged: Judged, read: Sequence[TakeBlock], metrics: Sequence[Result], ids: pd.Index, beyond: int
+    job: Job,
+    features: Result,
+    judged: Judged,
+    readings: pd.DataFrame,
+    metrics: Sequence[Result],
+    ids: pd.Index,
+    beyond: int,
 ) -> tuple[RankedPairs, float]:
-    """The pairs above the corpus's threshold and so many `beyond` them, and that threshold.
+    """Return the pairs above the corpus's threshold and the next `beyond` pairs, and that threshold.
 
     Args:
-        read: The blocks, if they hold readings.
+        readings: From `choose_readings`.
     """
     if len(ids) < twins.FEWEST_SPEAKERS:
         scores = twins.among_few(judged.counts, judged.bands[0].part.load()["sums"])
         return twins.best_pairs(scores, 0, 0, beyond), tuned.AS_ALIKE
-    rows = [pd.Index(metric.read("speaker")).get_indexer(ids) for metric in metrics]
-    sides = [
-        _Side(
-            band, [b for b in read if _overlap(b.speakers, band.speakers)], [r[band.speakers] for r in rows]
-        )
-        for band in judged.bands
-    ]
-    tiles = list(combinations_with_replacement(sides, 2))
+    bands = judged.bands
+    if len(readings) or metrics:
+        rows = np.array([pd.Index(metric.read("speaker")).get_indexer(ids) for metric in metrics], np.int64)
+        rows = rows.reshape(len(metrics), len(ids))
+        calls = [
+            partial(_extend, band, features, readings[readings.number.isin(band.speakers)], rows)
+            for band in bands
+        ]
+        parts = job.parts("outlining the readings", calls)
+        bands = [band._replace(part=part) for band, part in zip(bands, parts, strict=True)]
+    tiles = list(combinations_with_replacement(bands, 2))
     # The threshold needs twice as many pairs as there are speakers. A tile keeps eight times its share of
     # them, and has room besides for each of its speakers to be a twin.
     needed = 2 * len(ids) + 1 + beyond
-    kept = min(needed, 8 * needed // len(tiles) + len(sides[0].band.speakers) + beyond)
+    kept = min(needed, 8 * needed // len(tiles) + len(bands[0].speakers) + beyond)
     size = min(math.ceil(len(tiles) / _TASKS), _MOST_TILES_A_TASK)
     calls = [
         partial(_best_pairs, tiles[first : first + size], metrics, judged.space.share, kept)
@@ -88,7 +89,7 @@ def find_twins(
     ]
     found: list[RankedPairs] = []
     for part in job.parts("comparing the speakers", calls):
-        found.append(RankedPairs._make(part.load().values()))
+        found.append(RankedPairs(**part.load()))
         if sum(len(each.scores) for each in found) > 4 * needed:
             found = [twins.merged(found, needed)]
     pairs = twins.merged(found, needed)
@@ -96,23 +97,34 @@ def find_twins(
     return twins.merged([pairs], int(np.sum(pairs.scores > threshold)) + beyond), threshold
 
 
-def _overlap(a: range, b: range) -> bool:
-    return a.start < b.stop and b.start < a.stop
+def _extend(band: Band, features: Result, readings: pd.DataFrame, rows: Integers) -> Arrays:
+    """Return a band's `sums`, the outlines of its readings, and its speakers' `rows` in each metric."""
+    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    spans = zip(readings.first_frame, readings.frames, readings.share, strict=True)
+    outlines = [outline(read_mfcc(*span), read_speech(*span), share) for *span, share in spans]
+    return band.part.load() | {
+        "rows": rows[:, band.speakers],
+        "outline": np.concatenate([np.empty((0, COEFFICIENTS - 1), np.float32), *outlines]),
+        "steps": np.array([len(each) for each in outlines], np.int64),
+        "speaker": readings.number.to_numpy() - band.speakers.start,
+        "unit": readings.unit.to_numpy(),
+    }
 
 
 def _best_pairs(
-    tiles: Sequence[tuple[_Side, _Side]], metrics: Sequence[Result], share: float, kept: int
+    tiles: Sequence[tuple[Band, Band]], metrics: Sequence[Result], share: float, kept: int
 ) -> Arrays:
     found = [
-        twins.best_pairs(_scores(a, b, metrics, share), a.band.speakers.start, b.band.speakers.start, kept)
+        twins.best_pairs(_scores(a, b, metrics, share), a.speakers.start, b.speakers.start, kept)
         for a, b in tiles
     ]
     return twins.merged(found, kept * len(tiles))._asdict()
 
 
-def _scores(a: _Side, b: _Side, metrics: Sequence[Result], share: float) -> PairScores:
+def _scores(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairScores:
     """`share` is that of the embeddings, as in `Space`."""
-    is_diagonal = a.band == b.band
+    is_diagonal = a == b
+    first, second = a.part.load(), b.part.load()
 
     def known(distance: Floats, rows: Mask | np.bool_, columns: Mask | np.bool_) -> Floats:
         distance[~rows], distance[:, ~columns] = np.nan, np.nan
@@ -121,22 +133,23 @@ def _scores(a: _Side, b: _Side, metrics: Sequence[Result], share: float) -> Pair
         return distance
 
     sources = []
-    ours, theirs = (np.hsplit(side.band.part.load()["sums"], [DIMS]) for side in (a, b))
+    ours, theirs = (np.hsplit(side["sums"], [DIMS]) for side in (first, second))
     for x, y, weight in zip(
         ours, theirs, (tuned.VECTORS_WEIGHT, tuned.EMBEDDINGS_WEIGHT * share), strict=True
     ):
         if weight:
             distance = known(unit_length(-x) @ unit_length(y).T, x.any(axis=1), y.any(axis=1))
             sources.append(twins.against_neighbours(distance, weight))
-    if a.blocks:
-        first = _readings(a)
+    if len(first.get("unit", ())) and len(second["unit"]):
+        own = _readings(first)
         cost, frames = compare_readings(
-            first, first if is_diagonal else _readings(b), sources[0].scores.shape
+            own, own if is_diagonal else _readings(second), sources[0].scores.shape
         )
         distance = known(cost, frames.any(axis=1), frames.any(axis=0))
         sources.append(twins.unexplained(distance, np.minimum(frames / tuned.FULL_FRAMES, 1)))
     of_metrics = []
-    for metric, rows, columns in zip(metrics, a.rows, b.rows, strict=True):
+    for k, metric in enumerate(metrics):
+        rows, columns = first["rows"][k], second["rows"][k]
         distance = StoredMetric(metric).block(rows.clip(0), columns.clip(0))
         of_metrics.append(
             twins.against_neighbours(known(distance, rows >= 0, columns >= 0), metric_weight(metric))
@@ -148,9 +161,6 @@ def _scores(a: _Side, b: _Side, metrics: Sequence[Result], share: float) -> Pair
     return twins.combine(sources)
 
 
-def _readings(side: _Side) -> Readings:
-    held = join([block.part.load(["outline", "steps", "speaker", "unit"]) for block in side.blocks])
-    speaker, steps = held["speaker"] - side.band.speakers.start, held["steps"]
-    inside = (steps > 0) & (speaker >= 0) & (speaker < len(side.band.speakers))
-    takes = Takes(held["outline"], starts_of(steps)[inside], steps[inside])
-    return Readings(takes, speaker[inside], held["unit"][inside])
+def _readings(band: Arrays) -> Readings:
+    takes = Takes(band["outline"], starts_of(band["steps"]), band["steps"])
+    return Readings(takes, band["speaker"], band["unit"])

@@ -21,8 +21,6 @@ BEYOND, _BEYOND_SHARE = 200, 0.02
 # The values that say a sex, in the spellings of the published corpora.
 _SEXES = {"f(emale.*)?|w(oman)?": "f", "m(ale.*|an)?": "m"}
 
-Variables = dict[str, Any]
-
 
 def personal_details(table: xr.Dataset | None) -> pd.DataFrame:
     """The speaker table's columns for sex and age, by id."""
@@ -69,7 +67,7 @@ def twin_list(
 
 @dataclass(frozen=True)
 class SuspectLists:
-    """Makes the result's variables, a list at a time.
+    """Makes the tables of twins, strays and mixed ids, with the columns that the schema names.
 
     Attributes:
         takes: The takes that were judged, with their `utterance`, and whether a person has `cleared` them.
@@ -82,45 +80,47 @@ class SuspectLists:
     fit: Fit
     strays: Strays
 
-    def of_twins(self, twins: pd.DataFrame, threshold: float) -> Variables:
+    def of_twins(self, twins: pd.DataFrame) -> pd.DataFrame:
         """The id with fewer takes comes first, as the one to merge away; of equals, the later one."""
         counts = np.bincount(self.takes.number, minlength=len(self.ids))
         pairs = twins[["first", "second"]].to_numpy().T
         speaker, other = np.where(counts[pairs[0]] >= counts[pairs[1]], pairs[::-1], pairs)
         heard = [self._alike(a, b) for a, b in zip(speaker.tolist(), other.tolist(), strict=True)]
         rows = np.array(heard, np.int64).reshape(-1, 2)
-        return {
-            "twin_speaker": self.ids[speaker],
-            "twin_other": self.ids[other],
-            "twin_score": twins.score,
-            "twin_flagged": twins.flagged,
-            "twin_contradiction": twins.contradiction,
-            "twin_utterance": self._column("utterance", rows[:, 0]),
-            "twin_other_utterance": self._column("utterance", rows[:, 1]),
-            "twin_threshold": threshold,
-        }
+        return (
+            twins[["score", "flagged", "contradiction"]]
+            .reset_index(drop=True)
+            .assign(
+                speaker=self.ids[speaker],
+                other=self.ids[other],
+                utterance=self._column("utterance", rows[:, 0]),
+                other_utterance=self._column("utterance", rows[:, 1]),
+            )
+        )
 
-    def of_strays(self) -> Variables:
+    def of_strays(self) -> pd.DataFrame:
         scores, is_clear, threshold = self.strays
         rows = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
         rows = rows[: np.sum(scores > threshold) + max(BEYOND, int(_BEYOND_SHARE * len(scores)))]
         own, like = self._column("number", rows), self.fit.like[rows]
-        return {
-            "stray_path": self.named.takes.path[self._column("utterance", rows)],
-            "stray_take": self.named.labels(self._column("utterance", rows)),
-            "stray_speaker": self.ids[own],
-            "stray_sounds_like": self.ids[like],
-            "stray_is_clear": is_clear[rows],
-            "stray_score": scores[rows],
-            "stray_flagged": (scores[rows] > threshold) & ~self._column("cleared", rows),
-            "stray_utterance": self._column("utterance", rows),
-            "stray_own_utterance": self._column("utterance", list(map(self._typical, own, rows))),
-            "stray_match_utterance": self._column("utterance", list(map(self._typical, like, rows))),
-            "stray_threshold": threshold,
-        }
+        utterance = self._column("utterance", rows)
+        return pd.DataFrame(
+            {
+                "path": self.named.takes.path.to_numpy()[utterance],
+                "take": self.named.labels(utterance),
+                "speaker": self.ids[own],
+                "sounds_like": self.ids[like],
+                "is_clear": is_clear[rows],
+                "score": scores[rows],
+                "flagged": (scores[rows] > threshold) & ~self._column("cleared", rows),
+                "utterance": utterance,
+                "own_utterance": self._column("utterance", list(map(self._typical, own, rows))),
+                "match_utterance": self._column("utterance", list(map(self._typical, like, rows))),
+            }
+        )
 
-    def of_mixed(self, divided: pd.DataFrame) -> Variables:
-        """List the ids that may hold two people.
+    def of_mixed(self, divided: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, float]:
+        """Return the ids that may hold two people, the takes in the flagged second voices, and the threshold.
 
         The second voice is the one with fewer takes. Of two equal parts, it is the one that fits the id less.
         """
@@ -140,52 +140,50 @@ class SuspectLists:
         seconds = [
             row for (_, b), flag in zip(voices, flagged, strict=True) if flag for row in sorted(b.index)
         ]
-        return {
-            "mixed_speaker": self.ids[scores.index.to_numpy()],
-            "mixed_score": scores.to_numpy(),
-            "mixed_flagged": flagged,
-            "mixed_takes": [len(a) + len(b) for a, b in voices],
-            "mixed_second_takes": [len(b) for _, b in voices],
-            "mixed_utterance": self._column("utterance", [a.index[0] for a, _ in voices]),
-            "mixed_second_utterance": self._column("utterance", [b.index[len(b) // 2] for _, b in voices]),
-            "mixed_threshold": threshold,
-            "second_voice_utterance": self._column("utterance", seconds),
+        mixed = {
+            "speaker": self.ids[scores.index.to_numpy()],
+            "score": scores.to_numpy(),
+            "flagged": flagged,
+            "takes": [len(a) + len(b) for a, b in voices],
+            "second_takes": [len(b) for _, b in voices],
+            "utterance": self._column("utterance", [a.index[0] for a, _ in voices]),
+            "second_utterance": self._column("utterance", [b.index[len(b) // 2] for _, b in voices]),
         }
+        return pd.DataFrame(mixed), self.takes.loc[seconds, ["utterance"]], threshold
 
-    def of_copies(self, pairs: pd.DataFrame) -> Variables:
-        """List the copies, each with its original.
+    def of_copies(self, pairs: pd.DataFrame, corpus_takes: pd.DataFrame) -> pd.DataFrame:
+        """List the copies, each with its original, given the pairs of the `copies` result.
 
         The original is under the id that the recording fits best. Of that id's versions it is the complete
         one, then one with no flag, then one that is not clipped.
         """
-        group = components(len(self.takes), pairs["first"].to_numpy(), pairs["second"].to_numpy())
-        ends = pairs.melt("likeness", value_name="row").groupby("row").likeness.max()
-        members = self.takes.loc[ends.index].assign(
-            group=group[ends.index], likeness=ends, own=np.nan_to_num(self.fit.own[ends.index])
+        group = components(len(corpus_takes), pairs["first"].to_numpy(), pairs["second"].to_numpy())
+        score = pairs.melt("likeness", ["first", "second"], value_name="row").groupby("row").likeness.max()
+        # An unused take has the worst fit, so that a used copy of it counts as the original.
+        fit = pd.Series(np.nan_to_num(self.fit.own), self.takes.utterance).reindex(
+            score.index, fill_value=-np.inf
         )
-        members["misfit"] = -members.groupby(["group", "number"]).own.transform("max")
+        members = corpus_takes.loc[score.index].assign(
+            utterance=score.index, group=group[score.index], score=score, misfit=-fit
+        )
+        versions = ["group", "speaker", "used"]
+        members["misfit"] = members.groupby(versions).misfit.transform("min")
         members["doubted"] = members.ingest_flag != ""
-        members["is_cut"] = is_cut_short(members, ["group", "number"])
+        members["is_cut"] = is_cut_short(members, versions)
         # The flag of an exact duplicate hides its clipping.
         members["may_clip"] = members.ingest_flag.str.startswith(("clipping", "duplicate"))
-        best_first = ["group", "misfit", "is_cut", "doubted", "may_clip", "utterance"]
-        members = members.sort_values(best_first).reset_index(names="row")
-        members["original"] = members.groupby("group").row.transform("first")
-        found = members[members.row != members.original].sort_values(
-            "likeness", ascending=False, kind="stable"
-        )
-        originals = found.original.to_numpy()
-        return {
-            "copy_take": self.named.labels(found.utterance),
-            "copy_speaker": found.speaker,
-            "copy_of_take": self.named.labels(self._column("utterance", originals)),
-            "copy_of_speaker": self._column("speaker", originals),
-            "copy_score": found.likeness,
+        members = members.sort_values(["group", "misfit", "is_cut", "doubted", "may_clip", "utterance"])
+        members["of_utterance"] = members.groupby("group").utterance.transform("first")
+        found = members.loc[members.duplicated("group"), ["speaker", "score", "utterance", "of_utterance"]]
+        found = found.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+        cleared = self.named.cleared_takes()
+        return found.assign(
+            take=self.named.labels(found.utterance),
+            of_take=self.named.labels(found.of_utterance),
+            of_speaker=corpus_takes.speaker.to_numpy()[found.of_utterance],
             # Clearing either take settles the pair, whichever is now taken for the original.
-            "copy_flagged": ~found.cleared.to_numpy() & ~self._column("cleared", originals),
-            "copy_utterance": found.utterance,
-            "copy_of_utterance": self._column("utterance", originals),
-        }
+            flagged=~found.utterance.isin(cleared) & ~found.of_utterance.isin(cleared),
+        )
 
     def _column(self, name: str, rows: Integers | Sequence[int]) -> Any:
         return self.takes[name].iloc[np.asarray(rows, np.int64)].to_numpy()

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, starts_of, unit_length
+from voicespace.engine import cluster
 from voicespace.engine.building import Job
 from voicespace.identity.strays import (
     Fit,
@@ -20,7 +21,7 @@ from voicespace.identity.strays import (
     two_voices,
 )
 from voicespace.identity.tuned import FEWEST_TAKES
-from voicespace.identity.vectors import DIMS, Scatter, Space, agreement, speaker_sums
+from voicespace.identity.vectors import DIMS, Space, agreement, speaker_sums
 from voicespace.stages.identity.describing import TakeBlock
 from voicestore.store.drafts import Part
 
@@ -57,11 +58,9 @@ class Judged(NamedTuple):
 
 def judge_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> Judged:
     """`side` is the most speakers in a band."""
-    (fitted,) = job.parts("fitting", [partial(_fit, blocks)])
-    mean, whitening, share, *scatter = fitted.load().values()
-    space = Space(mean, whitening, float(share), Scatter._make(scatter))
+    (space,) = cluster.run("audit: fitting", [partial(_fit, blocks)])
     # A lone id has no other speakers to say how unlike two people are.
-    calls = [partial(_judge_ids, block, space, blocks[-1].speakers.stop > 1) for block in blocks]
+    calls = [partial(_judge_ids, block, space, blocks[-1].takes.number.max() > 0) for block in blocks]
     found = join([part.load() for part in job.parts("judging the ids", calls)])
     counts, bands = found["counts"], []
     for numbers in np.array_split(np.arange(len(counts)), math.ceil(len(counts) / side)):
@@ -73,7 +72,8 @@ def judge_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> Judged:
     return Judged(space, counts, bands, own, divided)
 
 
-def _fit(blocks: Sequence[TakeBlock]) -> Arrays:
+def _fit(blocks: Sequence[TakeBlock]) -> Space:
+    """Return the space of these takes, with any embeddings weighed by how well they tell speakers apart."""
     space = Space.fit(block.vectors() for block in blocks)
     if len(space.mean) > DIMS:
         vectors, speakers = zip(
@@ -81,7 +81,7 @@ def _fit(blocks: Sequence[TakeBlock]) -> Arrays:
         )
         counts = np.concatenate([np.bincount(each) for each in speakers])
         space = space.weighed(np.concatenate(vectors), np.repeat(np.arange(len(counts)), counts))
-    return {f"array_{k}": np.asarray(array) for k, array in enumerate([*space[:3], *space.scatter])}
+    return space
 
 
 def _judge_ids(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
@@ -120,7 +120,8 @@ def find_strays(
     chosen |= sample
     (people := job.part("people")).save({"person": person})
     calls = [
-        partial(_likest, block, chosen[block.rows], judged.space, judged.bands, people) for block in blocks
+        partial(_likest, block, chosen[block.takes.index], judged.space, judged.bands, people)
+        for block in blocks
     ]
     fit = Fit(judged.own, **join([part.load() for part in job.parts("judging the takes", calls)]))
     return fit, score_strays(fit, sample)
@@ -137,7 +138,7 @@ def _likest(block: TakeBlock, chosen: Mask, space: Space, bands: Sequence[Band],
         best[rows], lead[rows], like[rows] = likest_others(
             space.project(vectors[rows]),
             pulls[rows],
-            block.speakers.start + speaker[rows],
+            block.takes.number.to_numpy()[rows],
             directions,
             person,
         )

@@ -165,9 +165,9 @@ def _check(
     calls = [partial(_skews, part, audit, draws, stream(job.recipe.seed, "skews", k)) for k in range(_TASKS)]
     found = [each.load() for each in job.parts("drawing random splits", calls)]
     skew, by_chance = found[0]["given"], np.concatenate([each["random"] for each in found])
-    return schema.dataset(
+    return schema.from_tables(
         "leaks",
-        **{f"leak_{name}": leaks[name] for name in leaks},
+        {"leak": leaks},
         split_column=split.column,
         not_people=doubt.message if doubt.is_most else "",
         panel_name=panels,

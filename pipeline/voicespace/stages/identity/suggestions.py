@@ -1,19 +1,19 @@
 """The audit's findings as a table of corrections, and what a person has already answered."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import xarray as xr
+import pandas as pd
 
 from voicespace.reporting.tables.identity import COLUMNS, likeliest
+from voicespace.stages.shared.corpus import Corpus
 from voicestore.ids import Ids
 from voicestore.inputs.corrections import Correction, anchor
 from voicestore.store.decisions import FILING, MERGE
 from voicestore.store.utterances import column
-from voicestore.store.workspace import Workspace
 
 # Twins and strays that reach half their threshold are listed too, up to so many of each, as `maybe`.
 _MAYBE = 10
@@ -25,14 +25,12 @@ _OfTake = tuple[int, str, int, dict[str, Any]]
 class NamedTakes:
     """The corpus's takes, named as a table of corrections names them, and the answers that stand."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        features = workspace.require("features")
+    def __init__(self, corpus: Corpus) -> None:
+        workspace, features = corpus.workspace, corpus.features
         self._subjects, self._as_filed = workspace.subjects(), workspace.as_filed.subjects()
         self._answers = workspace.decisions.standing(MERGE, FILING)
-        self.takes = self._subjects.takes[: len(features.read("frame_count"))].assign(
-            name=column(features, "utterance_name")
-        )
-        self.takes["path"] = self.takes.path.str.removeprefix(f"{features.attrs['options'].get('corpus')}/")
+        paths = column(features, "audio_path").str.removeprefix(f"{features.attrs['options'].get('corpus')}/")
+        self.takes = corpus.takes[["take", "speaker", "name", "start", "end", "channel"]].assign(path=paths)
         self.takes["several_channels"] = self.takes.groupby("path").channel.transform("max") > 0
 
     def rows(self, utterances: Iterable[int]) -> Iterator[Correction]:
@@ -119,12 +117,18 @@ class NamedTakes:
         return Ids(self.takes.speaker.unique())
 
 
-def suggested_rows(audit: xr.Dataset, named: NamedTakes) -> dict[str, Any]:
-    """The `row_` variables: the rows answered before, the flagged suggestions, then the next likeliest."""
+def suggested_rows(
+    tables: Mapping[str, pd.DataFrame], thresholds: Mapping[str, float], named: NamedTakes
+) -> pd.DataFrame:
+    """Return the table of corrections: earlier answers, flagged suspects, and then the next likeliest."""
+    likely = {
+        name: likeliest(tables[name][tables[name].score > thresholds[name] / 2], _MAYBE)
+        for name in ("twin", "stray")
+    }
     of_takes: dict[int, tuple[str, int, dict[str, Any]]] = {}
-    for utterance, name, entry, cells in _of_takes(audit, named):
+    for utterance, name, entry, cells in _of_takes({**tables, **likely}, named):
         of_takes.setdefault(utterance, (name, entry, cells))
-    suggested = list(_merges(audit, named))
+    suggested = list(_merges(likely["twin"], named))
     for row, (name, entry, cells) in zip(named.rows(of_takes), of_takes.values(), strict=True):
         suggestion = cells.pop("suggestion")
         suggested.append(_Suggestion(replace(row, **cells), name, entry, suggestion))
@@ -135,7 +139,7 @@ def suggested_rows(audit: xr.Dataset, named: NamedTakes) -> dict[str, Any]:
     anchored = [named.anchored(each.row) for each in rows]
     columns = {name: [getattr(row, name) for row in anchored] for name in COLUMNS if name != "suggestion"}
     columns |= {name: [getattr(each, name) for each in rows] for name in ("list", "entry", "suggestion")}
-    return {f"row_{name}": values for name, values in columns.items()}
+    return pd.DataFrame(columns)
 
 
 class _Suggestion(NamedTuple):
@@ -147,9 +151,10 @@ class _Suggestion(NamedTuple):
     suggestion: str = ""
 
 
-def _merges(audit: xr.Dataset, named: NamedTakes) -> Iterator[_Suggestion]:
+def _merges(likely: pd.DataFrame, named: NamedTakes) -> Iterator[_Suggestion]:
     """Yield a row for each of the likeliest twins that no person has cleared."""
-    cleared, twins = named.cleared_pairs(), _likeliest(audit, "twin")
+    cleared = named.cleared_pairs()
+    twins: list[Any] = list(likely.itertuples())
     ours, theirs = named.labels(t.utterance for t in twins), named.labels(t.other_utterance for t in twins)
     for twin, a, b in zip(twins, ours, theirs, strict=True):
         if {twin.speaker, twin.other} not in cleared:
@@ -159,9 +164,10 @@ def _merges(audit: xr.Dataset, named: NamedTakes) -> Iterator[_Suggestion]:
             yield _Suggestion(row, "twin", twin.Index, "yes" if twin.flagged else "maybe")
 
 
-def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
+def _of_takes(tables: Mapping[str, pd.DataFrame], named: NamedTakes) -> Iterator[_OfTake]:
     """A take that is suspected in several ways comes first with the surest remedy."""
-    cleared, strays = named.cleared_takes(), _likeliest(audit, "stray")
+    cleared = named.cleared_takes()
+    strays: list[Any] = list(tables["stray"].itertuples())
     matches = named.labels(stray.match_utterance for stray in strays)
 
     def of_strays(flagged: bool, clear: Sequence[bool]) -> Iterator[_OfTake]:
@@ -177,13 +183,13 @@ def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
                 }
                 yield stray.utterance, "stray", stray.Index, cells
 
-    copies: list[Any] = list(likeliest(audit, "copy").itertuples())
+    copies: list[Any] = list(likeliest(tables["copy"]).itertuples())
     for copy in copies:
         cells = {"suggestion": "yes", "score": copy.score, "why": f"a copy of {copy.of_take}"}
         yield copy.utterance, "copy", copy.Index, cells
     yield from of_strays(True, [True])
-    mixed, scores = audit.mixed_speaker.values.tolist(), audit.mixed_score.values.tolist()
-    for utterance in audit.second_voice_utterance.values.tolist():
+    mixed, scores = tables["mixed"].speaker.tolist(), tables["mixed"].score.tolist()
+    for utterance in tables["second_voice"].utterance:
         speaker = named.takes.speaker[utterance]
         # Dropped and not moved: if it is one person in two rooms after all, a new id would be a twin.
         why = f"a second voice under {speaker}: write move to keep it as a new speaker"
@@ -192,8 +198,3 @@ def _of_takes(audit: xr.Dataset, named: NamedTakes) -> Iterator[_OfTake]:
         yield utterance, "mixed", entry, cells
     yield from of_strays(True, [False])
     yield from of_strays(False, [True, False])
-
-
-def _likeliest(audit: xr.Dataset, name: str) -> list[Any]:
-    rows = likeliest(audit, name, _MAYBE)
-    return list(rows[rows.score > audit[f"{name}_threshold"].item() / 2].itertuples())

@@ -12,7 +12,7 @@ from voicespace.acoustics.arrays import Arrays, Floats, Mask, join, stream, unit
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.identity.vectors import Scatter, Space, speaker_sums, take_vector
-from voicespace.stages.identity.describing import TakeBlock, describe, spoken_takes
+from voicespace.stages.identity.describing import TakeBlock, spoken_takes, take_blocks
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.embeddings import take_vectors
 from voicespace.stages.shared.pretrained import Pretrained, x_vectors
@@ -56,7 +56,7 @@ def _described(model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Cl
 def _compute(corpus: Corpus, model: Pretrained | None, embeddings: Result | None, job: Job) -> xr.Dataset:
     features = corpus.features
     takes, ids = spoken_takes(corpus)
-    blocks = describe(job, features, takes.assign(share=0, unit=0), embeddings)
+    blocks = take_blocks(job, corpus, takes, embeddings)
     fitted = job.parts("fitting", [partial(_fit, blocks)])[0].load()
     space = _space(fitted["centre"], fitted["whitening"], model)
 
@@ -65,7 +65,7 @@ def _compute(corpus: Corpus, model: Pretrained | None, embeddings: Result | None
     drawn = stream(0, "marks").permutation(np.flatnonzero(counts > has_several))[:_SAMPLE_SPEAKERS]
     sample = takes[takes.number.isin(drawn)].groupby("number").head(_SAMPLE_TAKES if has_several else 1)
     is_drawn = takes.index.isin(sample.index)
-    calls = [partial(_project, block, space, is_drawn[block.rows]) for block in blocks]
+    calls = [partial(_project, block, space, is_drawn[block.takes.index]) for block in blocks]
     found = join([part.load() for part in job.parts("placing the speakers", calls)])
     if not has_several:
         clips = corpus.clips(corpus.takes.iloc[sample.utterance])

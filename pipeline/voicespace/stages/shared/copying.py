@@ -1,20 +1,29 @@
-"""Find copies of one recording: candidates by their sketches, then proof by their frames."""
+"""Find copies of one recording: candidates by their sketches, then tests of their frames and waveforms."""
 
 import math
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from voicespace.acoustics.arrays import Arrays, Integers, join, starts_of, stream
-from voicespace.engine.building import Job
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, starts_of, stream
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.engine.building import Job, Recipe, build
 from voicespace.identity import copies
-from voicespace.identity.tuned import LEAST_SKETCH_COSINE
-from voicestore.store.drafts import Part
+from voicespace.identity.tuned import LEAST_SKETCH_COSINE, LEAST_WAVEFORM_MATCH
+from voicespace.stages.shared.corpus import Corpus
+from voicespace.stages.shared.descriptions import describe_takes, shows_voice
+from voicespace.stages.shared.recordings import read_clips
+from voicestore.errors import InputError
+from voicestore.inputs.audio import BadAudio
+from voicestore.store import schema
 from voicestore.store.frames import FrameReader
-from voicestore.store.results import Result
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import CLIP, clips_of, raw_of
 
+_VERSION = 1
 # Up to so many takes are one cell. More are divided into cells, so many times over.
 _MOST_IN_ONE_CELL, _DRAWS = 16384, 12
 _FRAMES_A_TASK = 2**19
@@ -24,32 +33,53 @@ _SAME_LENGTH = 5
 _PAUSE_WEIGHT = 0.25
 
 
-def find_copies(job: Job, features: Result, sketches: Sequence[Part], takes: pd.DataFrame) -> pd.DataFrame:
-    """Pairs of rows of `takes`, `first` and `second`, that are one recording, with their `likeness`.
+def find_copies(corpus: Corpus) -> Result:
+    """Return the `copies` result: the pairs of takes with speech, used or not, that are one recording.
 
-    Candidates are checked likeliest first, in rounds that double, until a round proves none. So the time
-    follows the number of copies, even where many takes of one prompt resemble each other.
-
-    Args:
-        sketches: The takes' `pattern` and `length`, in order, as `copies.sketch` gives them.
-        takes: With their `first_frame`, `frames` and `speech_frames`, as in `Corpus.takes`.
+    A pair whose audio is out of reach counts as a copy if its frames agree. Such a result is computed again
+    when the audio returns.
     """
-    candidates = _all_candidates(job, sketches, len(takes))
-    proven = [candidates[:0].assign(likeness=0.0)]
-    done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(takes)))
+    workspace = corpus.workspace
+    word, _, found = workspace.state("copies")
+    is_current = word == "current" and found and found.attrs["algorithm_version"] == _VERSION
+    if found and is_current and not np.isnan(found.read("pair_waveform")).any():
+        return found
+    options = {"missing": digest(list(workspace.changes(corpus.features).gone))}
+    descriptions = describe_takes(corpus)
+    recipe = Recipe("copies", _VERSION, options, {"descriptions": descriptions})
+    return build(workspace, recipe, partial(_find, corpus, descriptions))
+
+
+def _find(corpus: Corpus, descriptions: Result, job: Job) -> xr.Dataset:
+    """Test the candidates, likeliest first, in rounds that double until no pair's frames agree.
+
+    So the time follows the number of likely copies, and not the number of takes.
+    """
+    takes = corpus.takes
+    spoken = np.flatnonzero(shows_voice(takes))
+    candidates = _all_candidates(job, descriptions, spoken)
+    takes = takes[[*CLIP, "first_frame", "speech_frames"]].assign(
+        frames=takes.frames.clip(upper=copies.MOST_FRAMES),
+        end=takes.end.mask(takes.frames > copies.MOST_FRAMES, takes.start + copies.MOST_FRAMES / FRAME_RATE),
+    )
+    rounds = [candidates[:0].assign(likeness=0.0, waveform=0.0)]
+    done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(spoken)))
     while len(pairs := candidates[done : done + size].sort_values(["first", "second"])):
-        starts = takes.first_frame.to_numpy()[pairs.to_numpy()]
-        counts = np.minimum(takes.frames.to_numpy()[pairs.to_numpy()], copies.MOST_FRAMES)
-        batches = pairs.groupby(starts_of(counts.sum(axis=1)) // _FRAMES_A_TASK).indices.values()
-        calls = [partial(_prove, features, starts[batch], counts[batch]) for batch in batches]
-        parts = job.parts(f"checking for copies, round {len(proven)}", calls)
-        pairs["likeness"] = np.concatenate([part.load()["likeness"] for part in parts])
-        speech_frames = takes.speech_frames.to_numpy()[pairs["first"]]
-        proven.append(pairs[pairs.likeness >= copies.least_likeness(speech_frames)])
-        if proven[-1].empty:
+        frames = takes.frames.to_numpy()[pairs.to_numpy()].sum(axis=1)
+        batches = [batch for _, batch in pairs.groupby(starts_of(frames) // _FRAMES_A_TASK)]
+        calls = [partial(_compare, corpus.features, takes.loc[np.unique(each)], each) for each in batches]
+        parts = job.parts(f"comparing, round {len(rounds)}", calls)
+        rounds.append(pd.DataFrame(join([part.load() for part in parts])))
+        if rounds[-1].empty:
             break
         done, size = done + size, done + size
-    return pd.concat(proven)
+    pairs = pd.concat(rounds)
+    if unconfirmed := int(pairs.waveform.isna().sum()):
+        job.notice(
+            f"The audio of {unconfirmed:,} possible copies is out of reach, so they count as copies without "
+            "a comparison of their waveforms. To confirm them, restore the corpus and run this command again."
+        )
+    return schema.from_tables("copies", {"pair": pairs[~(pairs.waveform < LEAST_WAVEFORM_MATCH)]})
 
 
 def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
@@ -65,29 +95,57 @@ def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
     return pd.Series(has_less & has_other_length)
 
 
-def _all_candidates(job: Job, sketches: Sequence[Part], count: int) -> pd.DataFrame:
-    """Each take with the one whose sketch is most like its own, likeliest pair first."""
-    draws = [np.zeros(1, np.int64)]
-    if count > _MOST_IN_ONE_CELL:
+def _all_candidates(job: Job, descriptions: Result, takes: Integers) -> pd.DataFrame:
+    """Pair each of these takes with the take whose sketch is most like its own, likeliest pair first."""
+    draws = [np.zeros(1, np.int64)] if len(takes) else []
+    if len(takes) > _MOST_IN_ONE_CELL:
         rng = stream(job.recipe.seed, "cells")
-        draws = [rng.choice(count, math.isqrt(count), replace=False) for _ in range(_DRAWS)]
-    best, match = np.full(count, LEAST_SKETCH_COSINE), np.full(count, -1)
-    for part in job.parts("looking for copies", [partial(_candidates, sketches, each) for each in draws]):
-        cosine, nearest = part.load().values()
-        best, match = np.maximum(cosine, best), np.where(cosine > best, nearest, match)
+        draws = [rng.choice(len(takes), math.isqrt(len(takes)), replace=False) for _ in range(_DRAWS)]
+    best, match = np.full(len(takes), LEAST_SKETCH_COSINE), np.full(len(takes), -1)
+    calls = [partial(_nearest, descriptions, takes, pivots) for pivots in draws]
+    for part in job.parts("looking for candidates", calls):
+        found = part.load()
+        match = np.where(found["cosine"] > best, found["match"], match)
+        best = np.maximum(found["cosine"], best)
     rows = np.argsort(-best, kind="stable")[: np.sum(match >= 0)]
-    return pd.DataFrame(np.sort(np.column_stack([rows, match[rows]])), columns=["first", "second"])
+    return pd.DataFrame(np.sort(takes[np.column_stack([rows, match[rows]])]), columns=["first", "second"])
 
 
-def _candidates(parts: Sequence[Part], pivots: Integers) -> Arrays:
-    sketches = join([part.load(["pattern", "length"]) for part in parts])
-    cosine, match = copies.nearest_sketches(sketches["pattern"], sketches["length"], pivots)
+def _nearest(descriptions: Result, takes: Integers, pivots: Integers) -> Arrays:
+    sketches = descriptions.read("sketch")[takes]
+    cosine, match = copies.nearest_sketches(sketches[:, :-1], sketches[:, -1].astype(np.float32), pivots)
     return {"cosine": cosine, "match": match}
 
 
-def _prove(features: Result, starts: Integers, counts: Integers) -> Arrays:
-    """Both arguments have a row for each pair."""
-    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    spans = sorted(set(zip(starts.ravel().tolist(), counts.ravel().tolist(), strict=True)))
-    read = {start: (mfcc(start, count), is_speech(start, count)) for start, count in spans}
-    return {"likeness": np.array([copies.likeness(*read[a], read[b][0]) for a, b in starts.tolist()])}
+def _compare(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -> Arrays:
+    """Return the pairs whose frames agree, with their `likeness` and their `waveform` match or NaN."""
+    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    mfcc, is_speech = {}, {}
+    for take, *span in takes[["first_frame", "frames"]].sort_values("first_frame").itertuples():
+        mfcc[take] = read_mfcc(*span)
+        is_speech[take] = read_speech(*span)
+    likeness = np.array([copies.likeness(mfcc[a], is_speech[a], mfcc[b]) for a, b in pairs.to_numpy()])
+    is_alike = likeness >= copies.least_likeness(takes.speech_frames[pairs["first"]].to_numpy())
+    alike = pairs.to_numpy()[is_alike]
+    samples = _waveforms(features, takes.loc[np.unique(alike)])
+    match = [
+        copies.waveform_match(samples[a], samples[b]) if a in samples and b in samples else np.nan
+        for a, b in alike
+    ]
+    return {
+        "first": alike[:, 0],
+        "second": alike[:, 1],
+        "likeness": likeness[is_alike],
+        "waveform": np.array(match, float),
+    }
+
+
+def _waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
+    """Return the samples of each take that can be read, by its position in `features`."""
+    samples = {}
+    # A remote corpus fails as a whole, as when its bucket cannot be reached.
+    with suppress(OSError, InputError):
+        for row, recording in read_clips(clips_of(takes, raw_of(features)), copies.WAVEFORM_RATE):
+            if not isinstance(recording, BadAudio):
+                samples[takes.index[row]] = recording.samples
+    return samples

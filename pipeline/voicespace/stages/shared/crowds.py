@@ -11,9 +11,10 @@ import pandas as pd
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.engine import cluster
 from voicespace.identity.crowds import Cues, crowds, cue_agreement, likeness_within, take_cues, texts
-from voicespace.identity.tuned import FEWEST_FRAMES, FEWEST_PAIRS, SAME_WORDING
+from voicespace.identity.tuned import FEWEST_PAIRS, SAME_WORDING
 from voicespace.identity.vectors import take_vector
-from voicespace.stages.shared.corpus import FRAME_COLUMNS, Corpus, has_speech
+from voicespace.stages.shared.corpus import FRAME_COLUMNS, Corpus
+from voicespace.stages.shared.descriptions import shows_voice
 from voicestore.errors import InputError, some
 from voicestore.inputs.corpus.patterns import Pattern, other_patterns
 from voicestore.store.frames import FrameReader
@@ -104,7 +105,7 @@ def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
 
 def _sample(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:
     """Return takes of the largest ids and of typical ids, and the typical ids, which are of every size."""
-    takes = takes.loc[takes.used & has_speech(takes) & (takes.speech_frames >= FEWEST_FRAMES), FRAME_COLUMNS]
+    takes = takes.loc[takes.used & shows_voice(takes), FRAME_COLUMNS]
     by_size = takes.speaker.value_counts().index
     by_size = by_size[~by_size.astype(object).isin(set(confirmed))]
     typical = by_size[:: max(1, math.ceil(len(by_size) / _IDS))]

@@ -41,14 +41,16 @@ def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> R
     return build(workspace, recipe, partial(_compute, features, model))
 
 
-def vectors_of(embeddings: Result, takes: Integers, cache: ChunkCache | None = None) -> Floats:
-    """The unit vectors of the takes at these positions in `features`."""
-    size, dims = chunk_shape(embeddings.metadata("embedding"))
+def vectors_of(
+    embeddings: Result, takes: Integers, cache: ChunkCache | None = None, name: str = "embedding"
+) -> Floats:
+    """Return the rows of the variable `name` for the takes at these positions in `features`."""
+    size, dims = chunk_shape(embeddings.metadata(name))
     vectors, cache = np.empty((len(takes), dims), np.float32), cache or ChunkCache()
     chunks, within = np.divmod(takes, size)
     order = np.argsort(chunks, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(takes) else ():
-        vectors[rows] = cache.chunk(embeddings, "embedding", int(chunks[rows[0]]))[within[rows]]
+        vectors[rows] = cache.chunk(embeddings, name, int(chunks[rows[0]]))[within[rows]]
     return vectors
 
 
