@@ -33,7 +33,7 @@ _VERSION = 4
 _HIGHEST_DEFAULT_RATE = 16000
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 # The options that leave the features alone, or change them only by changing the listing.
-NOT_IN_KEY = ("align", "max_loss", "layout", "pattern", "ignore", "encoding")
+NOT_IN_KEY = ("align", "language", "max_loss", "layout", "pattern", "ignore", "encoding")
 # As the `origin` of a take's frames, in place of the number of a task of this run.
 _EARLIER = -1
 _LONGEST_RUN = 64
