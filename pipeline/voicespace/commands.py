@@ -66,7 +66,7 @@ COMMANDS = {
     "status": Command(
         "stages.upkeep", "upkeep", "List a workspace's results, and what is waiting.", False, False
     ),
-    "forget": Command("stages.upkeep", "upkeep", "Stop using a result, such as a metric.", False, False),
+    "forget": Command("stages.upkeep", "upkeep", "Stop using a result, or remove a speaker.", False, False),
     "clean": Command(
         "stages.upkeep", "upkeep", "List drafts and superseded results, then remove them.", False, False
     ),

@@ -53,7 +53,7 @@ def build_command(name: str) -> Any:
             printer.listening(),
             voicespace.connect(voicespace.Cluster(**cluster)) if where else nullcontext(),
         ):
-            result = _clean(**options) if name == "clean" else commands.function(name)(**options)
+            result = {"clean": _clean, "forget": _forget}.get(name, commands.function(name))(**options)
             workspace = next((words[o.name] for o in own if o.flag and o.flag.metavar == "WORKSPACE"), None)
             printer.show(summary := commands.summariser(name)(result), workspace)
         if summary.status:
@@ -109,12 +109,22 @@ def _given(options: Any, words: dict[str, Any]) -> dict[str, Any]:
 
 
 def _clean(workspace: str, *, dry_run: bool = False, yes: bool = False) -> Any:
-    """The one command that asks before it acts."""
+    """List what can be removed, and ask before removing it."""
     found = voicespace.clean(workspace, dry_run=True)
     if len(found) and not dry_run and not yes and sys.stdin.isatty():
         Printer().lines(commands.summariser("clean")(found).answer)
         yes = typer.confirm("Remove these?")
     return voicespace.clean(workspace, only=set(found.path)) if yes and not dry_run else found
+
+
+def _forget(**options: Any) -> Any:
+    """Show what the removal of a speaker would do, and ask before doing it."""
+    found = voicespace.forget(**options)
+    if isinstance(found, dict) and found["speakers"] and not found["removed"] and sys.stdin.isatty():
+        Printer().lines(commands.summariser("forget")(found).answer)
+        if typer.confirm("Remove them? This cannot be undone."):
+            return voicespace.forget(**options, yes=True)
+    return found
 
 
 class _SeveralValues(TyperCommand):

@@ -1,6 +1,5 @@
 """What a workspace has to show in its report."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -77,7 +76,3 @@ class Contents:
         )
         parts = [table.name or kind] if is_main else [result.attrs["name"], table.name]
         return re.sub(r"[^\w-]", "-", "-".join(filter(None, parts)))[-200:] + ".csv"
-
-
-def clip_name(clip: bytes) -> str:
-    return f"{hashlib.sha256(clip).hexdigest()[:16]}.mp3"

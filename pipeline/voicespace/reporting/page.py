@@ -21,11 +21,12 @@ from matplotlib.figure import Figure
 from scipy.special import bdtr
 
 from voicespace.reporting import figures
-from voicespace.reporting.contents import MOST_QUESTIONS, Contents, clip_name
+from voicespace.reporting.contents import MOST_QUESTIONS, Contents
 from voicespace.reporting.kinds import kinds
 from voicespace.reporting.people import People
 from voicespace.reporting.summaries import choosing as wording
 from voicespace.reporting.tables import choosing, conversion, corpus, distances
+from voicestore.outputs.clips import clip_name
 from voicestore.outputs.tables import csv_bytes
 from voicestore.version import __version__
 

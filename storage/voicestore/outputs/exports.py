@@ -70,6 +70,8 @@ class ExportFolder:
     # The files that earlier exports wrote here, and those of them that are `staying`.
     earlier: set[str] = field(init=False)
     staying: set[str] = field(init=False)
+    # The `contents` that the records stated.
+    stated: set[str] = field(default_factory=set)
     # What the records say now, and the folders that have one.
     listed: dict[str, Copy] = field(default_factory=dict)
     _recorded: set[str] = field(default_factory=set)
@@ -77,18 +79,17 @@ class ExportFolder:
     _expected: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        said = set()
         for folder in self._folders():
             file = self.root / name_in(folder, EXPORT_RECORD)
             first, *lines = (file.is_file() and fetch(file).decode().splitlines()) or [""]
             if first.startswith(_PART if folder else "#"):
                 self._recorded.add(folder)
-                said.add(first.rpartition(" ")[2])
+                self.stated.add(first.rpartition(" ")[2])
                 for name, *copy in (line.split("\t") for line in lines):
                     if not {"", ".."} & set(name.split("/")):
                         self.listed[name_in(folder, name)] = Copy(*copy[:2])
         self.earlier = set(self.listed)
-        self.staying = self.earlier if said == {self.contents} else set()
+        self.staying = self.earlier if self.stated == {self.contents} else set()
 
     def outdated(self, folders: Collection[str], layout: Format, others: Iterable[str] = ()) -> list[str]:
         """The files, audio aside, that this export is to replace or remove. Raises if one was edited.
@@ -113,7 +114,7 @@ class ExportFolder:
     def announce(self, files: Mapping[str, Copy]) -> None:
         """List files before they are written, so that none is unknown after an interruption."""
         self.listed |= files
-        self._save(self.contents if self.staying else "unfinished")
+        self._save(self.contents if self.stated == {self.contents} else "unfinished")
 
     def write(
         self, files: Iterable[tuple[str, bytes]], audio: Collection[str], outdated: Collection[str]

@@ -35,6 +35,7 @@ def save_model(writer: Writer, model: Result, path: UPath) -> None:
     if path.is_file():
         path.unlink()
     remove_own_files(path)
+    writer.remember(path)
     for file in sorted(walk(model.path), key=lambda file: file == ROOT):
         write_atomically(path / file, (model.path / file).read_bytes(), durable=True)
 

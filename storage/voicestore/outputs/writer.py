@@ -5,6 +5,7 @@ given. An input is never replaced, nor a read-only file, nor a part of a workspa
 """
 
 import hashlib
+import json
 import os
 import shutil
 import stat
@@ -75,6 +76,26 @@ class Writer:
             write_atomically(self._record(path, data), b"")
         put(path, data)
 
+    def remember(self, output: UPath) -> UPath:
+        """Record where an output is, so that a speaker can be removed from it later. Return the record."""
+        names = [str(output := _followed(output))]
+        if is_local(output) and is_local(self._home):
+            with suppress(ValueError):  # On Windows, another drive has no relative path.
+                names.insert(0, os.path.relpath(str(output), str(_followed(self._home))))
+        record = self._home / "written" / "places" / digest(names)
+        with suppress(OSError):
+            write_atomically(record, json.dumps(names).encode())
+        return record
+
+    def places(self) -> dict[UPath, UPath]:
+        """Return the place of each remembered output, by its record. It may have moved with the workspace."""
+        folder, found = self._home / "written" / "places", {}
+        for record in (folder / name for name in walk(folder) if "." not in name):
+            *relative, absolute = json.loads(fetch(record))
+            beside = (locate(_followed(self._home) / name) for name in relative)
+            found[record] = next((path for path in beside if path.exists()), locate(absolute))
+        return found
+
     def check_table(self, output: PathLike) -> None:
         if locate(output).suffix.lower() not in TABLE_FORMATS:
             raise InputError(f"{output}: a table can be written as .csv, .tsv or .xlsx. Give one of those.")
@@ -83,6 +104,8 @@ class Writer:
     def write_table(self, output: PathLike, frame: pd.DataFrame) -> None:
         """In the format that the extension names."""
         self.check_table(output)
+        if self.workspace:
+            self.remember(locate(output))
         self.write(output, TABLE_FORMATS[locate(output).suffix.lower()](frame))
 
     def is_ours(self, path: UPath) -> bool:
@@ -91,8 +114,11 @@ class Writer:
 
     def _record(self, path: UPath, data: bytes) -> UPath:
         """An empty file that shows that these bytes were written under this name, in whatever folder."""
-        home = self.workspace.root if self.workspace else locate(user_cache_dir("voicespace"))
-        return home / "written" / digest(path.name) / hashlib.sha256(data).hexdigest()[:32]
+        return self._home / "written" / digest(path.name) / hashlib.sha256(data).hexdigest()[:32]
+
+    @property
+    def _home(self) -> UPath:
+        return self.workspace.root if self.workspace else locate(user_cache_dir("voicespace"))
 
     @cached_property
     def _protected(self) -> set[object]:

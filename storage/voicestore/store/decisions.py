@@ -1,5 +1,7 @@
 """The log of what people have decided. Nothing can compute it again, so rows are only ever added.
 
+The one exception is the removal of a speaker, which blanks the rows about them.
+
 Each command that decides something adds one numbered Parquet file to the workspace's `decisions` folder.
 """
 
@@ -29,6 +31,8 @@ TEXT = "text"  # Which panel of a split has a text? The panel's name.
 SELECTION = "selection"  # Is a person in a selection? selected or left.
 EXCLUSION = "exclusion"  # May a split or selection have a person? excluded, required or allowed.
 REQUEST = "request"  # Which options was a split or selection asked for with? They are JSON in `text`.
+# Was a person removed? started or removed. `text` has hashes of their ids, and `recordings` of their files.
+REMOVAL = "removal"
 # The questions whose `name` is that of a split or selection.
 OF_A_RESULT = (PANEL, TEXT, SELECTION, EXCLUSION, REQUEST)
 # This verdict has no subject. It withdraws every earlier row with the same question and name.

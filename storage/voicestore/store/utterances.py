@@ -11,7 +11,7 @@ import xxhash
 
 from voicestore.inputs.audio import Clip, Raw, file_of, path_of
 from voicestore.store.results import Result, digest
-from voicestore.store.watching import load_watched
+from voicestore.store.watching import Files, load_watched
 
 # The columns that place a take's audio. A channel of -1 is left open.
 CLIP = ["path", "channel", "start", "end"]
@@ -55,6 +55,14 @@ def files_of(paths: pd.Series) -> pd.Series:
     in_cell = paths.str.endswith("]")
     files[in_cell] = [path_of(file_of(path)[0]) for path in paths[in_cell]]
     return files
+
+
+def content_hashes(seen: Files, paths: pd.Series) -> pd.Series:
+    """Return the hash of each file, with the name of the member if it holds several. "" if unreadable."""
+    files = files_of(paths)
+    content = seen.table.content.reindex(files, fill_value="").set_axis(files.index)
+    members = paths[(files != paths) & (content != "")].str.replace(r".*#", "", regex=True)
+    return content + members.reindex(paths.index, fill_value="")
 
 
 def table_digest(table: pd.DataFrame) -> str:

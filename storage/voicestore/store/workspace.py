@@ -219,6 +219,11 @@ class Workspace:
         pointer = _read_pointer(self._pointer(name)) if self._pointer(name).exists() else None
         return pointer, len(log.log_files(self.root / "decisions"))
 
+    def repoint(self, name: str, result: Result) -> None:
+        """Point a name to another store, and keep when and how it was asked for."""
+        pointer = _read_pointer(self._pointer(name))._replace(store=result.path.name, name=name)
+        write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
+
     def request(self, name: str) -> str:
         return _read_pointer(self._pointer(name)).request
 
@@ -314,6 +319,8 @@ class Workspace:
 
     def staleness(self, result: Result) -> str | None:
         """What has changed since a result was computed, if anything."""
+        if result.attrs.get("emptied"):
+            return "a speaker was removed"
         for name, key in result.attrs["inputs"].items():
             now = self._stored(name) if result.attrs["name"] in _INGESTED else self.pointed(name)
             if (now and now.key) != key:

@@ -1,10 +1,12 @@
 """What `status`, `report`, `forget` and `clean` say."""
 
+from typing import Any
+
 import pandas as pd
 
 from voicespace.reporting.summaries.base import Summary
 from voicespace.reporting.tables.base import Table
-from voicestore.errors import tally
+from voicestore.errors import some, tally
 
 
 def report(path: str) -> Summary:
@@ -43,7 +45,27 @@ def decide(added: pd.DataFrame) -> Summary:
     )
 
 
-def forget(names: list[str]) -> Summary:
+def _removal(receipt: dict[str, Any]) -> Summary:
+    """Summarise the receipt of a speaker's removal."""
+    if not receipt["speakers"]:
+        return Summary(["They have been removed already."], data=receipt)
+    who = f"{', '.join(receipt['speakers'])}: {receipt['takes']} takes and {receipt['decisions']} decisions"
+    answer = [f"Removed {who}." if receipt["removed"] else f"Nothing is removed yet. To remove {who}."]
+    headings = {"results": "Results", "outputs": "Outputs", "remaining": "Left for you to deal with"}
+    details = []
+    for part, heading in headings.items():
+        entries = pd.Series(receipt[part], dtype="str")
+        answer += [f"{heading}:"] * bool(len(entries))
+        answer += [f"  {what}: {some(own.index, 4)}" for what, own in entries.groupby(entries)]
+        details += [f"{what}: {name}" for name, what in entries.items()]
+    twins = [f"{some(receipt['twins'], 20)} may be the same person. Listen, and remove them too if so."]
+    next_step = "" if receipt["removed"] else "the same command with --yes"
+    return Summary(answer, twins * bool(receipt["twins"]), next_step, details, receipt)
+
+
+def forget(names: list[str] | dict[str, Any]) -> Summary:
+    if isinstance(names, dict):
+        return _removal(names)
     return Summary(
         [f"Forgot {', '.join(names)}."],
         next_step="voicespace clean WORKSPACE, to free the space",

@@ -19,7 +19,7 @@ from voicespace.selection.neighbours import Distances, MatrixDistances, Reordere
 from voicespace.selection.quality import Run, SpeakerPool
 from voicespace.stages.choosing.attributes import given_table
 from voicespace.stages.choosing.naming import Naming
-from voicespace.stages.choosing.own_matrices import Layer, from_matrix, store_metric
+from voicespace.stages.choosing.own_matrices import Layer, from_matrix, store_metric, without_removed
 from voicespace.stages.choosing.storing import Work, compute_in_memory, store_result
 from voicespace.stages.shared import matrices
 from voicespace.stages.shared.added_columns import add_columns, content_of, overlaid
@@ -198,6 +198,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
     """
     path = source if is_path(source) else None
     workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
+    own = {name: without_removed(layer, workspace) for name, layer in own.items()} if workspace else own
     corpus = Corpus.open(workspace) if workspace and workspace.pointed("features") else None
     features = corpus.features if corpus else None
     if path is None:

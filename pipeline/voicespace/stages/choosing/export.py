@@ -1,8 +1,7 @@
 """`export`: a corpus, a selection or a split as manifests for a training run, with or without the audio."""
 
 import logging
-import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 from typing import Annotated
 
@@ -21,9 +20,10 @@ from voicespace.stages.shared.personal import Columns, header_words, withheld_co
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.outputs import datasheet
-from voicestore.outputs.exports import ExportFolder, locked, name_in
+from voicestore.outputs.deliveries import Delivery
+from voicestore.outputs.exports import ExportFolder, locked
 from voicestore.outputs.manifests import FORMATS
-from voicestore.outputs.manifests.base import Format, Manifest, portable
+from voicestore.outputs.manifests.base import portable
 from voicestore.outputs.writer import Writer
 from voicestore.store.results import digest
 from voicestore.store.utterances import column
@@ -137,6 +137,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
         contents = digest([manifest.digest(), list(lists), options.copy and sound])
         folder = ExportFolder(output, writer, contents)
         outdated = folder.outdated(lists, layout, datasheet.names(homes.values()) if options.copy else ())
+        record = writer.remember(output)
         if options.copy:
             located, unused = export_audio.copied(kept, features, folder, sound)
         else:
@@ -144,12 +145,15 @@ def export(options: ExportOptions) -> pd.DataFrame:
         manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
         notes = list(layout.notes(manifest))
 
-        files = _manifests(manifest, lists, layout, relative=options.copy)
+        delivery = Delivery(manifest, lists, options.format, contents)
         if options.copy:
             method = _method(result) | _filter(list(options.where), withheld)
             left_out = _left_out(corpus, takes, result, withheld)
-            files = datasheet.completed(files, manifest, folder, str(sound), method, left_out)
-        written = folder.write(files, located.file[located.file != ""].tolist(), [*outdated, *unused])
+            delivery = replace(delivery, sheet={"audio": str(sound), "method": method, "left_out": left_out})
+        delivery.save(record)
+        written = folder.write(
+            delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
+        )
     if others := folder.strangers(written):
         notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
     for note in notes:
@@ -208,19 +212,6 @@ def _folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str, str
             lists[f"{name}/train"] = [other for other in folds if other != name]
         lists[home] = [name]
     return homes, lists
-
-
-def _manifests(
-    manifest: Manifest, lists: Mapping[str, list[str]], layout: Format, *, relative: bool
-) -> Iterator[tuple[str, bytes]]:
-    """The files of one folder at a time, by their names within the export."""
-    for folder, panels in lists.items():
-        own = manifest.takes[manifest.takes.panel.isin(panels)]
-        if relative:
-            ways = {home: posixpath.relpath(f"/{home}/audio", f"/{folder}") for home in own.folder.unique()}
-            own = own.assign(path=own.folder.map(ways) + own.file.str.replace(".*/", "/", regex=True))
-        for name, data in layout.files(manifest.part(own)).items():
-            yield name_in(folder, name), data
 
 
 def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> dict[str, float]:

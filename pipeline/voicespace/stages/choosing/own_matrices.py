@@ -20,6 +20,8 @@ from voicestore.files import PathLike, locate
 from voicestore.ids import Ids, distinct, one_spelling
 from voicestore.inputs.embeddings import LabelledRows, check_count, check_square, read_rows, rows_by_id
 from voicestore.store import schema
+from voicestore.store.decisions import REMOVAL
+from voicestore.store.people import id_hash
 from voicestore.store.results import Result, digest
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
@@ -79,6 +81,18 @@ def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Layer]:
             file = source if is_path(source) else None
             found[name] = replace(convert(source, str(file or name)), file=file)
     return found
+
+
+def without_removed(layer: Layer, workspace: Workspace) -> Layer:
+    """Return a metric of the user's without the people whom `forget` has removed from the workspace."""
+    if not (hashes := set(" ".join(workspace.decisions.standing(REMOVAL).text).split())):
+        return layer
+    assert isinstance(layer.distances, MatrixDistances | Vectors)
+    in_corpus, values = workspace.subjects().ids, layer.distances.values
+    rows = [k for k, name in enumerate(layer.speakers) if id_hash(name) not in hashes or in_corpus(name)]
+    is_vectors = isinstance(layer.distances, Vectors)
+    distances = Vectors(values[rows]) if is_vectors else MatrixDistances(values[np.ix_(rows, rows)])
+    return replace(layer, speakers=[layer.speakers[k] for k in rows], distances=distances)
 
 
 def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Layer:

@@ -72,6 +72,7 @@ def convert(options: ConvertOptions) -> list[str]:
         (forced if is_conversion(destination) else writer).check(destination)
     task = partial(_convert, model, encoder_of(model, options.encoder))
     output.mkdir(parents=True, exist_ok=True)
+    writer.remember(output)
     outcomes = cluster.run(
         "converting",
         [partial(task, batch) for batch in batches(files, 10)],

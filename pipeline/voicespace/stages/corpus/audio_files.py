@@ -14,7 +14,7 @@ from voicespace.engine.batching import batches
 from voicestore.errors import StaleResult
 from voicestore.files import content_hash, locate, stamps
 from voicestore.inputs.corpus import Listing
-from voicestore.store.utterances import files_of
+from voicestore.store.utterances import content_hashes, files_of
 from voicestore.store.watching import Files, Watched, system_names
 
 # A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
@@ -46,10 +46,7 @@ class AudioFiles:
 
     def contents(self, paths: pd.Series) -> pd.Series:
         """The hash of each file, with the name of the member if it holds several. "" if it is unreadable."""
-        files = files_of(paths)
-        content = self._seen(files).content
-        members = paths[(files != paths) & (content != "")].str.replace(r".*#", "", regex=True)
-        return content + members.reindex(paths.index, fill_value="")
+        return content_hashes(self.seen, paths)
 
     def batches(self, paths: pd.Series, *, by_size: bool = True) -> list[Integers]:
         """The index of `paths` in tasks. The takes of one file stay together, so that it is read once."""

@@ -17,7 +17,7 @@ from voicespace.stages.corpus.options import IngestOptions, remembering, to_reme
 from voicespace.stages.corpus.preview import preview, skipped
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.crowds import crowd_notice
-from voicespace.stages.shared.listing import Sources, taken_in
+from voicespace.stages.shared.listing import Sources, leave_out_removed, taken_in
 from voicespace.stages.shared.speakers import speaker_table, store_speakers
 from voicestore.errors import InputError, require
 from voicestore.files import locate
@@ -26,7 +26,8 @@ from voicestore.inputs.corrections import read_answers
 from voicestore.inputs.labels.matching import add_transcripts
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
 from voicestore.store.arrivals import record_arrivals
-from voicestore.store.decisions import FILING, MERGE, Decisions, as_rows
+from voicestore.store.decisions import FILING, MERGE, REMOVAL, Decisions, as_rows
+from voicestore.store.people import Person
 from voicestore.store.utterances import column, open_located, take_ids
 from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
@@ -57,7 +58,15 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     sources = Sources(corpora, to_remember(options))
     census = "" if options.preview else sources.census()
     corpus = sources.read()
-    label_files = sources.label_files(corpus)
+    removed = Person((), ())
+    if existing and len(existing.decisions.standing(REMOVAL)):
+        seen = AudioFiles.of(corpus, earlier).seen
+        earlier = replace(earlier, files=earlier.files | seen)
+        removed, recognised = leave_out_removed(corpus, existing, seen)
+        if len(recognised) and not options.preview:
+            with existing.deciding("ingest") as add:
+                add(recognised)
+    label_files = removed.without_files(sources.label_files(corpus), f"{corpus.root}/")
     if (corpus.takes.text == "").any():
         add_transcripts(corpus, label_files, options.encoding)
     answers = read_answers(locate(options.corrections), options.encoding) if options.corrections else None

@@ -22,8 +22,9 @@ from voicestore.files import locate
 from voicestore.ids import Ids, key
 from voicestore.inputs.corrections import AnswerTable, Correction, anchored_take, finding_id, read_answers
 from voicestore.outputs.writer import Writer
-from voicestore.store.decisions import FILING, MERGE, QUALITY, RESET, Decisions, as_rows
+from voicestore.store.decisions import FILING, MERGE, QUALITY, REMOVAL, RESET, Decisions, as_rows
 from voicestore.store.filing import refile
+from voicestore.store.people import id_hash
 from voicestore.store.subjects import Subjects
 from voicestore.store.workspace import Workspace
 
@@ -138,6 +139,7 @@ class Loading:
             named[where] = self._named(row, where)
             if row.apply == "yes" and row.action in ("merge", "drop") and not row.path:
                 self._undoable |= {subject.speaker: [subject] for subject in named[where]}
+        rows = {where: row for where, row in rows.items() if not self._names_removed(row, named[where])}
         earlier = {
             where: self._loaded_before[row.wording]
             for where, row in rows.items()
@@ -162,6 +164,16 @@ class Loading:
                 "Some answers no longer matter, as their subject has been replaced or has left: {}."
             ].append(missing)
         return {where: (row, named[where]) for where, row in rows.items()}
+
+    def _names_removed(self, row: Correction, subjects: list[Subject]) -> bool:
+        """Return whether a row is about a person whom `forget` has removed."""
+        hashes = " ".join(self.decisions.standing(REMOVAL).text)
+        names = [
+            row.speaker,
+            row.to,
+            *([] if subjects else [*row.path.split("/"), *re.split(r"[\W_]", row.path)]),
+        ]
+        return any(id_hash(name) in hashes and not self.subjects.ids(name) for name in names if hashes)
 
     def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
         """Yield each question that a row answers about its subject, with the verdict."""

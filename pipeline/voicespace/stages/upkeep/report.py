@@ -7,10 +7,9 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 import xarray as xr
-from upath import UPath
 
 from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
-from voicespace.reporting.contents import Contents, clip_name
+from voicespace.reporting.contents import Contents
 from voicespace.reporting.kinds import kinds
 from voicespace.reporting.page import render
 from voicespace.stages.shared.corpus import Corpus
@@ -21,7 +20,8 @@ from voicespace.stages.shared.speakers import speaker_table
 from voicespace.stages.upkeep.clips import add_clips
 from voicespace.stages.upkeep.tables import speakers_with_panels
 from voicestore.errors import InputError
-from voicestore.files import fetch, is_local, locate, walk, write_atomically
+from voicestore.files import locate
+from voicestore.outputs.clips import write_clips
 from voicestore.outputs.writer import Writer
 from voicestore.store.results import Result
 from voicestore.store.selections import along_n
@@ -84,7 +84,8 @@ def report(options: ReportOptions) -> str:
         log.warning("%s", omission)
 
     folder = page.with_name(f"{page.stem}-clips")
-    _write_clips(folder, [] if options.embed_audio else list(contents.sounds()))
+    writer.remember(page)
+    write_clips(folder, [] if options.embed_audio else list(contents.sounds()))
     writer.write(page, render(contents, None if options.embed_audio else folder.name).encode())
     for file, frame in tables.items():
         writer.write_table(file, frame)
@@ -186,17 +187,3 @@ def _but_size(selection: xr.Dataset) -> dict[str, object]:
         "name": None,
         "format": selection.attrs["format_version"],
     }
-
-
-def _write_clips(folder: UPath, clips: list[bytes]) -> None:
-    """A clip's name is its hash, which tells an earlier page's clips from a user's files. Those go."""
-    wanted = {clip_name(clip): clip for clip in clips}
-    present = set(walk(folder))
-    for name, clip in wanted.items():
-        if name not in present or fetch(folder / name) != clip:
-            write_atomically(folder / name, clip)
-    for name in present:
-        if name not in wanted and name.endswith(".mp3") and name == clip_name(fetch(folder / name)):
-            (folder / name).unlink()
-    if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
-        folder.rmdir()

@@ -4,11 +4,13 @@ import pandas as pd
 
 from voicespace.engine.options import Options, WorkspaceFolder, command
 from voicespace.stages.shared.corpus import Corpus
-from voicespace.stages.shared.listing import Sources, taken_in
+from voicespace.stages.shared.listing import Sources, leave_out_removed, taken_in
 from voicespace.stages.shared.refreshing import state_of
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
 from voicestore.inputs.columns import among, text_column
+from voicestore.store.decisions import REMOVAL
+from voicestore.store.people import Person
 from voicestore.store.results import Result
 from voicestore.store.utterances import audio_paths, column, files_of
 from voicestore.store.watching import system_names
@@ -88,6 +90,11 @@ def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, 
     if (mark := sources.options.settings.get("census")) and mark == taken_in(workspace, sources.census()):
         return {}
     corpus, seen = sources.read(), sources.options.files.table
+    removed = Person((), ())
+    if len(workspace.decisions.standing(REMOVAL)):
+        removed, _ = leave_out_removed(
+            corpus, workspace, sources.options.look_at(files_of(corpus.takes.path))
+        )
     files = files_of(corpus.takes.path)
     if not among(files, seen.index).any():
         return {}
@@ -97,7 +104,8 @@ def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, 
     awaited = files[~among(files, seen.index[seen.stamp != ""]) & ~among(files, dropped)]
     new = awaited[pd.Series(stamps(system_names(awaited)), awaited.index, "str") != ""]
     speakers = corpus.takes.speaker[new.index].drop_duplicates()
-    others = files_of(text_column([*corpus.listings, *sources.label_files(corpus)]))
+    label_files = removed.without_files(sources.label_files(corpus), f"{corpus.root}/")
+    others = files_of(text_column([*corpus.listings, *label_files]))
     others = others[~among(others, seen.index)].drop_duplicates()
     for name in set(workspace.names()) - {"features"}:
         others = others[~among(others, workspace.watched(name).files.table.index)]

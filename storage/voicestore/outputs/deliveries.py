@@ -1,0 +1,79 @@
+"""All that an export's files are made from. The workspace keeps it, to write them again without a speaker."""
+
+import json
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from upath import UPath
+
+from voicestore.files import fetch, walk, write_atomically
+from voicestore.outputs import datasheet
+from voicestore.outputs.exports import ExportFolder, name_in
+from voicestore.outputs.manifests import FORMATS
+from voicestore.outputs.manifests.base import Manifest
+from voicestore.store.decisions import from_parquet, to_parquet
+
+_TABLES = ("takes", "take_columns", "speaker_columns")
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One export in one format.
+
+    Attributes:
+        lists: The panels that each folder's manifest lists.
+        contents: That of the `ExportFolder`.
+        sheet: For an export that stands alone, the `audio`, `method` and `left_out` of its datasheet.
+    """
+
+    manifest: Manifest
+    lists: Mapping[str, list[str]]
+    format: str
+    contents: str
+    sheet: Mapping[str, Any] | None = None
+
+    def files(self, folder: ExportFolder) -> Iterator[tuple[str, bytes]]:
+        """Return the name and bytes of every file but the audio."""
+        if self.sheet and len(self.manifest.takes):
+            return datasheet.completed(self._manifests(), self.manifest, folder, **self.sheet)
+        return self._manifests()
+
+    def _manifests(self) -> Iterator[tuple[str, bytes]]:
+        takes = self.manifest.takes
+        for folder, panels in self.lists.items():
+            if (own := takes[takes.panel.isin(panels)]).empty:
+                continue
+            if self.sheet:
+                ways = {
+                    home: posixpath.relpath(f"/{home}/audio", f"/{folder}") for home in own.folder.unique()
+                }
+                own = own.assign(path=own.folder.map(ways) + own.file.str.replace(".*/", "/", regex=True))
+            for name, data in FORMATS[self.format].files(self.manifest.part(own)).items():
+                yield name_in(folder, name), data
+
+    def save(self, record: UPath) -> None:
+        """Store this beside the record of the export's place. A read-only workspace goes without."""
+        table = pd.concat([getattr(self.manifest, name).add_prefix(f"{name}/") for name in _TABLES], axis=1)
+        fields = {name: value for name, value in vars(self).items() if name != "manifest"}
+        table.attrs = {"fields": json.dumps(fields), "has_channels": self.manifest.has_channels}
+        with suppress(OSError):
+            write_atomically(record.with_name(f"{record.name}.{self.format}.parquet"), to_parquet(table))
+
+
+def load_deliveries(record: UPath) -> dict[UPath, Delivery]:
+    """Return the exports that were written to a recorded place, by the file that stores each."""
+    found = {}
+    for name in walk(record.parent):
+        if name.startswith(f"{record.name}.") and name.endswith(".parquet"):
+            table = from_parquet(fetch(record.parent / name))
+            parts = (table.filter(regex=f"^{part}/") for part in _TABLES)
+            takes, own, speakers = (
+                part.rename(columns=lambda name: name.partition("/")[2]) for part in parts
+            )
+            manifest = Manifest(takes, own, speakers, table.attrs["has_channels"])
+            found[record.parent / name] = Delivery(manifest, **json.loads(table.attrs["fields"]))
+    return found

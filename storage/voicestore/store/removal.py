@@ -1,0 +1,280 @@
+"""Remove a person from a workspace's log and results. No audio is needed.
+
+Each step can be repeated. `features` is replaced last, since it says which takes are the person's.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from voicestore.errors import DamagedResult
+from voicestore.files import fetch, walk, write_atomically
+from voicestore.store import decisions as log
+from voicestore.store.arrivals import audio_ids, read_arrivals, write_arrivals
+from voicestore.store.chunks import chunk_shape
+from voicestore.store.drafts import Draft, fill_value
+from voicestore.store.frames import FrameReader, Packing
+from voicestore.store.people import Person, has_takes, id_hash, known_ids
+from voicestore.store.results import Result, digest
+from voicestore.store.schema.variable import Variable
+from voicestore.store.subjects import split_lists
+from voicestore.store.utterances import column, files_of
+from voicestore.store.watching import Files, load_watched, save_watched
+from voicestore.store.workspace import Workspace, remove_own_files
+
+# A result is kept as it is, rewritten without the person, emptied of all but its options, or deleted.
+Fate = Literal["kept", "rewritten", "emptied", "deleted"]
+
+# The kinds that are made from the speech of one or two speakers.
+_OF_A_PAIR = ("world", "model", "experiment", "evaluation")
+# The kinds that have a row for each take of `features`, in its order.
+_ALONG_FEATURES = ("features", "measures", "columns", "labels")
+# The kinds that a trained model computes from each take alone, with the variable that names the take.
+_BY_CONTENT = {"embeddings": "content_key", "transcripts": "pair"}
+# The attributes in which an id could occur only by chance.
+_STRUCTURAL = ("name", "kind", "inputs", "coordinates", "speaker_columns", "take_columns")
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The removal that a `row` of the log describes. The `workspace` gives its results as filed."""
+
+    workspace: Workspace
+    row: Any
+
+    @cached_property
+    def features(self) -> Result | None:
+        return self.workspace.pointed("features")
+
+    @cached_property
+    def ids(self) -> set[str]:
+        hashes = set(self.row.text.split())
+        return {name for name in known_ids(self.workspace) if id_hash(name) in hashes}
+
+    @cached_property
+    def takes(self) -> pd.DataFrame:
+        """The takes and then the rejected files, with a column that says which are `theirs`."""
+        subjects = self.workspace.subjects()
+        takes = subjects.takes
+        is_theirs = takes.speaker.isin(self.ids) | has_takes(self.row, takes["take"], takes.audio)
+        return takes.assign(theirs=is_theirs, file=files_of(subjects.folder + takes.path))
+
+    @cached_property
+    def person(self) -> Person:
+        takes, details = self.takes, set()
+        for name in self.workspace.names("speakers"):
+            if (state := self.workspace.state(name)).result and state.word != "damaged":
+                table = state.result.open().reset_coords().to_dataframe().select_dtypes(exclude="number")
+                for _, values in table.loc[:, table.nunique() > len(table) / 2].items():
+                    is_own = values.index.isin(self.ids)
+                    details |= set(values[is_own].dropna()) - {"", *values[~is_own]}
+        files = set(takes.file[takes.theirs]) - set(takes.file[~takes.theirs])
+        return Person(self.ids, known_ids(self.workspace) - self.ids, files, set(map(str, details)))
+
+    @cached_property
+    def fates(self) -> dict[str, Fate]:
+        """What becomes of each named result. `features` comes last."""
+        return {name: self._fate(name) for name in sorted(self.workspace.names(), key="features".__eq__)}
+
+    def involves(self, result: Result) -> bool:
+        """Return whether a result of one or two speakers may hold the person's voice."""
+        attrs, takes = result.attrs, self.takes
+        speakers = {*attrs.get("speakers", ()), *map(attrs["options"].get, ("source", "target"))} - {None, ""}
+        if not speakers or not speakers.isdisjoint(self.ids) or attrs.get("others"):
+            return True
+        # A speaker may have had a stray take of the person's, or be the person under an earlier id.
+        doubted = {*takes.speaker[takes.theirs], *self.decided.speaker, *self.decided.other}
+        is_plain = speakers <= set(takes.speaker) - doubted
+        return not is_plain and Workspace(self.workspace.root).staleness(result) is not None
+
+    def _fate(self, name: str) -> Fate:
+        word, _, result = self.workspace.state(name)
+        if name == "features" and word == "damaged":
+            self.workspace.require(name)
+        if word == "damaged" or result is None:
+            return "deleted"
+        kind, inputs = result.attrs["kind"], result.attrs["inputs"]
+        if result.attrs.get("removal") == self.row.key:
+            return "kept"
+        if kind in _OF_A_PAIR:
+            return "deleted" if self.involves(result) else "kept"
+        if kind in ("corrections", "overruled"):
+            return "deleted"
+        if kind in _ALONG_FEATURES:
+            is_aligned = self.features and inputs.get("features", self.features.key) == self.features.key
+            return "rewritten" if is_aligned else "deleted"
+        # A speaker table and a matrix of the user's own are made from no other result.
+        is_users = kind in ("speakers", "distances") and not inputs
+        return "rewritten" if is_users or kind in _BY_CONTENT else "emptied"
+
+    @cached_property
+    def decided(self) -> pd.DataFrame:
+        """The rows of the log that are about the person."""
+        rows = self.workspace.decisions.rows
+        rows = rows[rows.question != log.REMOVAL]
+        others = audio_ids(self.takes["take"][~self.takes.theirs])
+        is_theirs = has_takes(self.row, rows["take"], rows.audio) | rows.path.isin(
+            self.takes.path[self.takes.theirs & ~self.takes.file.isin(self.takes.file[~self.takes.theirs])]
+        )
+        for role in ("speaker", "other"):
+            listed = audio_ids(split_lists(rows[f"{role}_takes"]))
+            votes = listed.isin(self.row.speaker_takes.split()).astype(int) - listed.isin(others)
+            balance = votes.groupby(level=0).sum().reindex(rows.index, fill_value=0)
+            is_theirs |= (balance > 0) | (rows[role].isin(self.ids) & (balance == 0))
+        return rows[is_theirs]
+
+    def perform(self) -> None:
+        """Remove the person from the log and from every result, and delete what no name points to."""
+        # These are read from what the steps below change.
+        fates, _ = self.fates, self.person
+        # Once the log is rewritten, it no longer says whose the results of a pair are.
+        for name in (name for name, fate in fates.items() if fate == "deleted"):
+            self.workspace.forget(name)
+        self._rewrite_log()
+        arrivals = read_arrivals(self.workspace.root)
+        is_theirs = arrivals.speaker.isin(self.ids) | arrivals.index.isin(self.row.speaker_takes.split())
+        write_arrivals(self.workspace.root, arrivals[~is_theirs])
+        for name, fate in fates.items():
+            if fate in ("rewritten", "emptied") and (result := self.workspace.pointed(name)):
+                self.workspace.repoint(name, self._rewritten(result, is_emptied=fate == "emptied"))
+        self._sweep()
+
+    def _rewrite_log(self) -> None:
+        """Blank the person's rows. They stay in the log, since rows are known by their numbers."""
+        with self.workspace.lock("decisions"):
+            first = 0
+            for file in log.log_files(self.workspace.root / "decisions"):
+                before = log.from_parquet(fetch(file))
+                rows = before.set_axis(first + np.arange(len(before)))
+                first += len(rows)
+                is_theirs = rows.index.isin(self.decided.index)
+                for name in log.COLUMNS.keys() - {"time", "command", "key"}:
+                    rows.loc[is_theirs, name] = log.COLUMNS[name]
+                for name in ("speaker", "other", "path", "note", "why", "table"):
+                    rows[name] = rows[name].mask(rows[name].map(self.person.is_in).astype(bool), "")
+                is_request = (rows.question == log.REQUEST) & (rows.text != "")
+                requests = map(self.person.scrubbed, map(json.loads, rows.text[is_request]))
+                rows.loc[is_request, "text"] = [json.dumps(each, sort_keys=True) for each in requests]
+                if not rows.reset_index(drop=True).equals(before):
+                    write_atomically(file, log.to_parquet(rows), durable=True)
+
+    def _rewritten(self, result: Result, *, is_emptied: bool) -> Result:
+        """Store a result without the person's rows, or without any rows, and return it."""
+        attrs, dataset = self._attrs(result, is_emptied), result.open()
+        store = f"{attrs['kind']}-{attrs['key']}"
+        draft = self.workspace.draft(store)
+        with self.workspace.lock(store):
+            if not Result(draft.path).is_committed:
+                if is_emptied:
+                    dataset = dataset.isel(dict.fromkeys(dataset.dims, slice(0)))
+                    dataset = dataset.drop_vars([name for name, each in dataset.items() if not each.dims])
+                else:
+                    dataset = self._without_person(result, dataset)
+                declared = [] if is_emptied else list(self._write_chunked(result, dataset, draft))
+                draft.commit(dataset.drop_vars(declared).drop_attrs(deep=False).assign_attrs(attrs), declared)
+            watched = load_watched(result)
+            files, folder = watched.files.table, self.workspace.watched("features").folder
+            is_theirs = [self.person.owns(path, folder) for path in files.index]
+            places = watched.places | {"dropped": self.person.scrubbed(watched.places.get("dropped", []))}
+            settings = self.person.scrubbed(dict(watched.settings))
+            files = Files(files[~np.array(is_theirs, bool)])
+            save_watched(Result(draft.path), replace(watched, files=files, places=places, settings=settings))
+        return Result(draft.path)
+
+    def _attrs(self, result: Result, is_emptied: bool) -> dict[str, Any]:
+        attrs, number = result.attrs, int(self.row.key)
+        structural = {name: attrs[name] for name in _STRUCTURAL if name in attrs}
+        attrs = self.person.scrubbed(attrs) | structural
+        attrs |= {"key": digest([result.key, number]), "removal": number}
+        if attrs["kind"] in _ALONG_FEATURES:
+            attrs["inputs"] = {name: digest([key, number]) for name, key in attrs["inputs"].items()}
+        # No algorithm has version 0, so nothing is reused from an emptied result.
+        return attrs | ({"emptied": True, "algorithm_version": 0, "notices": []} if is_emptied else {})
+
+    @cached_property
+    def _stays(self) -> NDArray[np.bool_]:
+        """Which takes of `features` stay."""
+        return ~self.takes.theirs[self.takes["take"] != ""].to_numpy(bool)
+
+    @cached_property
+    def _frames(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Packing]:
+        """The old starts and the lengths of the takes that stay, and their new packing."""
+        assert self.features
+        starts, counts = (self.features.read(f"frame_{name}")[self._stays] for name in ("start", "count"))
+        return starts, counts, Packing.of(counts)
+
+    def _without_person(self, result: Result, dataset: xr.Dataset) -> xr.Dataset:
+        """Return a result's dataset without the person's rows. Variables along `frame` are left whole."""
+        kind, stays = result.attrs["kind"], self._stays
+        keep = {
+            name: ~column(result, name).isin(self.ids) for name in ("speaker", "other") if name in dataset
+        }
+        if kind in _BY_CONTENT:
+            staying = self.features.read("content_key")[stays] if self.features else []
+            keys = column(result, _BY_CONTENT[kind]).str.extract(r"^([0-9a-f/]+)", expand=False)
+            keep[result.dims(_BY_CONTENT[kind])[0]] = keys.isin(staying)
+        elif kind in _ALONG_FEATURES:
+            keep |= dict.fromkeys(("utterance", "take"), pd.Series(stays))
+        if kind == "features":
+            rejected = self.takes[len(stays) :]
+            keep["rejected"] = ~(rejected.theirs | rejected.path.map(self.person.owns).astype(bool))
+            keep["speaker"] = column(result, "speaker").isin(result.read("utterance_speaker")[stays])
+        for owner in filter(result.has, ("group_utterance", "problem_utterance") * (kind == "labels")):
+            keep[result.dims(owner)[0]] = pd.Series(stays[result.read(owner)])
+        dataset = dataset.isel({name: np.flatnonzero(keep[name]) for name in keep if name in dataset.dims})
+
+        changed: dict[str, Any] = {}
+        for name in {"flag", "rejected_reason", "problem_reason"} & set(dataset.data_vars):
+            changed[name] = np.array(list(map(self.person.scrubbed, dataset[name].values)), object)
+        if kind == "features":
+            changed["frame_start"] = self._frames[2].starts
+        if kind == "labels":
+            for owner in filter(result.has, ("group_utterance", "problem_utterance")):
+                changed[owner] = (np.cumsum(stays) - 1)[dataset[owner].values]
+            shift = self._frames[2].starts - self._frames[0]
+            changed["group_start"] = dataset.group_start.values + shift[changed["group_utterance"]]
+        return dataset.assign({name: dataset[name].copy(data=values) for name, values in changed.items()})
+
+    def _write_chunked(self, result: Result, dataset: xr.Dataset, draft: Draft) -> Iterator[str]:
+        """Write the variables that have several chunks, one chunk at a time, and yield their names."""
+        for key, values in dataset.data_vars.items():
+            name, rest = str(key), values.shape[1:]
+            variable = Variable(tuple(map(str, values.dims)), values.dtype, **values.attrs)
+            if values.dims[:1] == ("frame",):
+                starts, counts, packing = self._frames
+                draft.declare(name, variable, (packing.length, *rest), (packing.size, *rest))
+                reader = FrameReader(result, name)
+                for number, rows in enumerate(packing.chunks()):
+                    chunk = np.full((packing.size, *rest), fill_value(values.dtype), values.dtype)
+                    chunk[: counts[rows].sum()] = reader.joined(starts[rows], counts[rows])
+                    draft.write_chunk(name, (number, *[0] * len(rest)), chunk)
+                yield name
+            elif values.chunks and (size := chunk_shape(result.metadata(name))[0]) < len(values):
+                draft.declare(name, variable, values.shape, (size, *rest))
+                for number, first in enumerate(range(0, len(values), size)):
+                    draft.write_chunk(name, (number, *[0] * len(rest)), values[first : first + size].values)
+                yield name
+
+    def _sweep(self) -> None:
+        """Delete the superseded and damaged results, the drafts, and what killed writers left behind."""
+        workspace, current = self.workspace, set()
+        for name in workspace.names():
+            with suppress(DamagedResult):
+                current.add(getattr(workspace.pointed(name), "path", None))
+        for store, folder in workspace.stores():
+            if folder not in current:
+                with workspace.lock(store):
+                    remove_own_files(folder)
+        needed = {"arrivals", *(path.stem for path in current if path)}
+        for area in ("watched", "current", "decisions", "written"):
+            for name in walk(workspace.root / area):
+                if name.endswith(".partial") or (area == "watched" and name.partition(".")[0] not in needed):
+                    (workspace.root / area / name).unlink(missing_ok=True)
