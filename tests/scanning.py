@@ -23,7 +23,7 @@ def decoded(data):
     elif data[:4] == b"PAR1":
         table = pq.read_table(io.BytesIO(data))
         yield f"{table.to_pydict()} {table.schema.metadata}".encode()
-    elif data[:4] == b"PK\x03\x04":
+    elif data[:4] == b"PK\x03\x04" and zipfile.is_zipfile(io.BytesIO(data)):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             for name in archive.namelist():
                 yield from decoded(archive.read(name))
@@ -38,6 +38,8 @@ def scan(folders, needles):
     for file in (file for folder in folders for file in Path(folder).rglob("*") if file.is_file()):
         texts = [unquote(str(file)).encode(), *decoded(file.read_bytes())]
         for name, needle in needles.items():
-            if any(needle in text for text in texts):
+            # NumPy stores text with four bytes for each letter.
+            wide = needle.decode("latin-1").encode("utf-32-le")
+            if any(needle in text or wide in text for text in texts):
                 found.setdefault(name, []).append(str(file))
     return found

@@ -103,8 +103,7 @@ class Withdrawal:
             is_others = take_ids.isin(others).groupby(takes.speaker).transform("mean") > 0.5
             is_theirs |= takes.speaker.isin(removal.ids) & ~is_others
             is_theirs |= takes["take"].isin(removal.takes["take"][removal.takes.theirs])
-            flags = takes.flag.map(removal.person.scrubbed).astype("str")
-            if not is_theirs.any() and flags.equals(takes.flag.astype("str")):
+            if not is_theirs.any():
                 continue
             if folder.stated != {delivery.contents}:
                 if not folder.earlier:
@@ -119,8 +118,8 @@ class Withdrawal:
             }
             for name in sorted(edited):
                 yield Step(root / name, "a file of an export that was edited")
-            rest = replace(delivery, manifest=delivery.manifest.part(takes.assign(flag=flags)[~is_theirs]))
-            if rest.sheet and is_theirs.any():
+            rest = replace(delivery, manifest=delivery.manifest.part(takes[~is_theirs]))
+            if rest.sheet:
                 left_out = Counter(rest.sheet["left_out"]) + Counter({_ON_REQUEST: int(is_theirs.sum())})
                 rest = replace(rest, sheet=removal.person.scrubbed({**rest.sheet, "left_out": left_out}))
             gone = set(takes.file[is_theirs])

@@ -246,7 +246,7 @@ def test_the_users_own_matrix_and_vectors_are_kept_for_everyone_else(tmp_path):
     vs.select(
         workspace,
         3,
-        matrix={"own": matrix},
+        matrices={"own": matrix},
         embeddings=tmp_path / "vectors.csv",
         include=["s0003"],
         random_lists=20,
@@ -256,5 +256,5 @@ def test_the_users_own_matrix_and_vectors_are_kept_for_everyone_else(tmp_path):
     left = vs.open_result(workspace, "distances/own").distance.squeeze().to_pandas()
     assert np.array_equal(left, matrix.drop(index="s0003", columns="s0003"))
     assert vs.select(workspace, 3, random_lists=20).sizes["speaker"] == 7
-    vs.select(workspace, 3, matrix={"own": matrix}, embeddings=tmp_path / "vectors.csv", random_lists=20)
+    vs.select(workspace, 3, matrices={"own": matrix}, embeddings=tmp_path / "vectors.csv", random_lists=20)
     assert scan([workspace], NEEDLES) == {}

@@ -58,6 +58,7 @@ def placed(corpus: Corpus, result: xr.Dataset | None, *, keep_flagged: bool) -> 
         access=column(features, "audio_access").mask(
             among(files_of(takes.path), corpus.workspace.changes(features).gone), ""
         ),
+        take=takes["take"],
         fingerprint=corpus.fingerprints,
         language=corpus.languages,
         panel=panel,
