@@ -24,7 +24,7 @@ from voicestore.store.drafts import Draft, fill_value
 from voicestore.store.frames import FrameReader, Packing
 from voicestore.store.people import Person, has_takes, id_hash, known_ids
 from voicestore.store.results import Result, digest
-from voicestore.store.schema.variable import Variable
+from voicestore.store.schema import Variable
 from voicestore.store.subjects import split_lists
 from voicestore.store.utterances import column, files_of
 from voicestore.store.watching import Files, load_watched, save_watched
