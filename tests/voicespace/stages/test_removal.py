@@ -60,6 +60,7 @@ def campaign(corpus, tmp_path):
     return tmp_path / "corpus", workspace, out
 
 
+SHARES = {"train": 0.6, "test": 0.4}
 NEEDLES = {"id": b"s0003", "email": b"cyd@example.org"}
 
 
@@ -86,7 +87,7 @@ def test_nothing_of_a_speaker_is_left_after_every_command_on_real_speech(data, t
     vs.audit(workspace, output=out / "corrections.xlsx")
     vs.similar(workspace, "zebedee", 3)
     chosen = vs.select(workspace, 3, include=["zebedee"], random_lists=50, output=out / "chosen.csv")
-    vs.split(workspace, panels={"train": 5, "test": 3}, output=out / "split.csv")
+    vs.split(workspace, panels=SHARES, output=out / "split.csv")
     for layout in ("jsonl", "kaldi", "lhotse"):
         vs.export(
             workspace,
@@ -137,7 +138,7 @@ def test_nothing_of_a_speaker_is_left_after_every_command_on_real_speech(data, t
     assert set(chosen.speaker[chosen.selected].values) - set(again.speaker[again.selected].values) == {
         "zebedee"
     }
-    vs.split(workspace, output=out / "split.csv")
+    vs.split(workspace, panels=SHARES, output=out / "split.csv")
     now = pd.read_csv(out / "split.csv").set_index("speaker").panel
     assert now.to_dict() == panels.set_index("speaker").panel.drop("zebedee").to_dict()
     vs.report(workspace)
