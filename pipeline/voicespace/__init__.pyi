@@ -398,17 +398,31 @@ def export(
         0         8          47
     """
 
-def forget(workspace: str | PathLike[str] | UPath, result: str) -> list[str]:
-    """Stop using a result. What was made from it goes out of date. Its files stay until `clean`.
+def forget(
+    workspace: str | PathLike[str] | UPath,
+    result: str | None = None,
+    *,
+    speaker: Sequence[str] = (),
+    yes: bool = False,
+    output: str | PathLike[str] | UPath | None = None,
+) -> Any:
+    """Stop using a result, or remove speakers from the workspace and from what voicespace wrote.
 
-    To forget a split, a selection, `corrections` or `overruled` also withdraws the decisions in it.
+    What was made from a forgotten result goes out of date. Its files stay until `clean`. To forget a split,
+    a selection, `corrections` or `overruled` also withdraws the decisions in it.
+
+    Speakers are removed only with `yes`. Without it, the receipt says what would be done.
 
     Args:
         workspace: The study's folder, or an s3:// address.
         result: A name that `status` lists, such as distances/ecapa, or a whole kind, such as selection.
+        speaker: Remove these people from the workspace and its outputs, for good.
+        yes: With --speaker: remove them without asking.
+        output: With --speaker: write the receipt here.
 
     Returns:
-        The names that were forgotten.
+        The names that were forgotten. For speakers, the receipt: a dict with `removed`, `speakers`, `takes`,
+        `decisions`, `results`, `outputs`, `remaining` and `twins`.
 
     Examples:
         >>> vs.forget("study", "gmm")
