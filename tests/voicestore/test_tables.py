@@ -75,6 +75,7 @@ def test_a_named_encoding(tmp_path):
         ("id,Age,age\n007,3,4\n", "two columns are headed age"),
         ("id,Height\n007,1,75\n", "line 2: 3 cells under a header of 2"),
         ('id,Calls\n007,"1,250"\n', "may mark decimals or thousands"),
+        ("id;Height;Calls\n007;1,75;1.250\n", "the point in 1.250 under Calls may mark thousands"),
         ('id,Town,Age\n007,"Lyon,3\nNA,Nice,4\nab,Metz,5\n', "swallows the rows below"),
     ],
 )

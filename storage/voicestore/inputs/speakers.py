@@ -74,6 +74,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     corpora = table.text(["corpus"]) if table.find(["corpus"]) else [None] * len(ids)
     owners = pd.Series(map(partial(_find_speaker, path, find), ids, corpora), rows.index, "str")
     columns = {name: rows[name] for name in table.headers if name != id_header}
+    _refuse_doubtful_points(path, columns)
     notices = []
     if missing := sorted(set(speakers) - set(owners)):
         notices.append(f"{path.name} has no row for {some(missing)}; their columns are left empty.")
@@ -132,6 +133,18 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
 
 def _given(cells: Iterable[str]) -> list[str]:
     return list(filterfalse(is_missing, cells))
+
+
+def _refuse_doubtful_points(path: UPath, columns: Mapping[str, pd.Series]) -> None:
+    """Raise an InputError if a table with decimal commas has a column whose points may mark thousands."""
+    if any(column.str.fullmatch(r"-?\d+,\d{1,2}").mean() > 0.5 for column in columns.values()):
+        for name, column in columns.items():
+            marked = column[column.str.contains(".", regex=False)]
+            if len(marked) and marked.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
+                raise InputError(
+                    f"{path}: beside decimal commas, the point in {marked.iloc[0]} under {name} may mark "
+                    "thousands. Write it with no mark, or use decimal points throughout."
+                )
 
 
 def _find_speaker(path: UPath, find: Ids, cell: str, corpus: str | None) -> str:

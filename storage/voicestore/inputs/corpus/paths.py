@@ -67,7 +67,8 @@ def path_endings(paths: pd.Series, depth: int) -> pd.Series:
 def find_unique(wanted: pd.Series, known: pd.Series) -> np.ndarray:
     """Return the position of each wanted value among the known ones, or -1 unless it is there just once."""
     alone = np.flatnonzero(~known.duplicated(keep=False))
-    return np.append(alone, -1).take(pd.Index(known.iloc[alone]).get_indexer(pd.Index(wanted)))
+    places = pd.Index(known.iloc[alone]).get_indexer(pd.Index(wanted))
+    return np.asarray(np.append(alone, -1)[places])
 
 
 def _find_files(names: pd.Series, files: pd.Series, folder: str) -> np.ndarray:
