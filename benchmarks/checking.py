@@ -17,8 +17,8 @@ import soundfile
 from scipy.signal import resample_poly
 
 import voicespace as vs
-from benchmarks import faults
-from benchmarks.measuring import DATA, Row, watched
+from benchmarks.measuring import Row, watched
+from tests.oracles import DATA, faults
 
 PLANTINGS, LEARNERS_TAKES = 10, 4
 RECOGNISERS = ("openai/whisper-tiny", "facebook/wav2vec2-base-960h")

@@ -1,6 +1,9 @@
-"""100,000 synthetic speakers from audio to the report, and `select` beside its peers on their scale."""
+"""100,000 synthetic speakers from audio to the report, `select` beside its peers, and a long listing."""
 
 import argparse
+import hashlib
+import json
+import os
 import shutil
 import sys
 import tempfile
@@ -18,7 +21,7 @@ from sklearn.neighbors import kneighbors_graph
 from threadpoolctl import threadpool_limits
 
 import voicespace as vs
-from benchmarks.measuring import ROOT, Row, Watched, importing, source_at, watched
+from benchmarks.measuring import Row, Watched, watched
 from voicespace.acoustics.arrays import Floats, Integers, stream, unit_length
 from voicespace.commands import COMMANDS
 from voicespace.engine import cluster
@@ -28,8 +31,60 @@ from voicespace.synthetic.voicing import read_aloud
 from voicestore.files import SYNTHETIC_MARKER
 from voicestore.inputs.audio import encode
 
-# The last release that held square matrices.
-_RELEASE = "3a49021"
+_HEADER = (
+    "client_id path sentence_id sentence sentence_domain up_votes down_votes age gender accents variant "
+    "locale segment"
+)
+# One in this many listed files does not exist.
+_MISSING = 1000
+
+
+def common_voice(folder: Path, rows: int) -> None:
+    """Write `validated.tsv` and `clips`, with a speaker for every 22 rows and a text for every 1.6.
+
+    Those are about the proportions of Common Voice's English, and the cells are as long as its cells.
+    """
+    if (table := folder / "validated.tsv").exists():
+        return
+    (folder / "clips").mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("etaoinshrdlu"), size)) for size in rng.integers(2, 9, 5000)]
+    words[::200] = [f"{word}’s" for word in words[::200]]
+    speakers = np.sort((rng.random(rows) ** 3 * rows / 22).astype(int))
+    texts, choices = rng.integers(rows, size=rows), rng.integers(len(words), size=rows + 10).tolist()
+    with (draft := folder / "partial").open("w", encoding="utf-8") as file:
+        print(*_HEADER.split(), sep="\t", file=file)
+        for k, (owner, text, clip) in enumerate(zip(speakers, texts, rng.permutation(rows), strict=True)):
+            name = f"common_voice_en_{10**7 + clip}.mp3"
+            ids = hashlib.sha512(b"%d" % owner).hexdigest(), hashlib.sha256(b"%d" % text).hexdigest()
+            sentence = " ".join(words[word] for word in choices[text : text + 10]).capitalize()
+            person = ("twenties", "male_masculine", "United States English") if owner % 3 else ("", "", "")
+            cells = ids[0], name, ids[1], f'"{sentence}," she said.' if text % 50 == 0 else f"{sentence}."
+            file.write("\t".join([*cells, "", "2", "0", *person, "", "en", ""]) + "\n")
+            # Links to a few files, since a disk may not have two million inodes.
+            if k % 50_000 == 0:
+                (empty := folder / f".empty{k}").touch()
+            if k % _MISSING:
+                os.link(empty, folder / "clips" / name)
+    draft.rename(table)
+
+
+def listing(scratch: Path, corpora: Path, rows: int = 2_000_000) -> Iterator[Row]:
+    """Time `ingest --preview` on a made-up language of Common Voice, with an empty file for each row."""
+    common_voice(folder := corpora / f"common-voice-{rows}", rows)
+    bare = watched(
+        "-c", f"import pandas; pandas.read_csv({str(folder / 'validated.tsv')!r}, sep='\\t', quoting=3)"
+    )
+    yield Row("pandas.read_csv of the table alone", bare.seconds, "s")
+    yield Row("  peak memory", bare.client, "GB")
+    for what, corpus in (("the folder", folder), ("the table", folder / "validated.tsv")):
+        run = watched("-m", "voicespace", "ingest", corpus, "--preview", "--json")
+        yield Row(f"voicespace ingest --preview, given {what}", run.seconds, "s", most=30)
+        yield Row("  peak memory", run.client, "GB", most=2)
+        miscounted = json.loads(run.output)["utterances"] - (rows - len(range(0, rows, _MISSING)))
+        yield Row("  takes counted, less the files that exist", miscounted, least=0, most=0)
+
+
 _RATE, _SPEAKERS_A_TASK = 8000, 1000
 _DIMENSIONS, _GROUPS = 192, 40
 # As many as a row of `select`'s own graph has.
@@ -39,6 +94,7 @@ _APRICOT_NEIGHBOURS = 400
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
     for part in PARTS.values():
         yield from part(Crowd(scratch, corpora, 100_000))
+    yield from listing(scratch, corpora)
 
 
 @dataclass(frozen=True)
@@ -50,14 +106,13 @@ class Crowd:
     speakers: int
 
     def prepare(self) -> Iterator[Row]:
-        """Write the corpora and compile both versions' kernels, so that no other part has to."""
+        """Write the corpora and compile the kernels, so that no other part has to."""
         for speakers in (self.speakers // 10, self.speakers):
             self._corpus(speakers)
         _run("ingest", self._corpus(100), warm := self.scratch / "warm")
         for name, *rest in (("distances",), ("audit",), ("split", "--folds=2")):
             _run(name, warm, *rest)
-        for source in (ROOT, source_at(_RELEASE, self.corpora)):
-            self._select(4200, 200, "--random-lists=10", "--method=optimal", source=source)
+        self._select(4200, 200, "--random-lists=10", "--method=optimal")
         yield from ()
 
     def ingest(self) -> Iterator[Row]:
@@ -108,29 +163,15 @@ class Crowd:
             yield Row(name, time.perf_counter() - start, "s")
             yield Row("  its Q, above ours", 100 * (_quality(vectors, members) / ours - 1), "%", least=0)
 
-    def release(self) -> Iterator[Row]:
-        """Both run with default options, and so in one process, on all its cores."""
-        speakers, n, runs = self.speakers // 10, self.speakers // 200, []
-        for source in (ROOT, source_at(_RELEASE, self.corpora)):
-            run, work = self._select(speakers, n, source=source)
-            members = np.flatnonzero(vs.open_result(work, "selection").selected)
-            runs.append((run.seconds, run.client, _quality(_vectors(speakers), members)))
-        (seconds, memory, _), ratios = runs[0], np.divide(*runs)
-        yield Row(f"select {n:,} of {speakers:,} vectors", seconds, "s")
-        yield Row("  peak memory", memory, "GB")
-        yield Row(f"  time, over {_RELEASE}'s", ratios[0], "×", most=1 / 2)
-        yield Row(f"  memory, over {_RELEASE}'s", ratios[1], "×", most=1 / 3)
-        yield Row(f"  Q, above {_RELEASE}'s", 100 * (ratios[2] - 1), "%", most=0.5)
-
     @property
     def _work(self) -> Path:
         return self.corpora / f"crowd-{self.speakers}-workspace"
 
-    def _select(self, speakers: int, n: int, *more: str, source: Path = ROOT) -> tuple[Watched, Path]:
+    def _select(self, speakers: int, n: int, *more: str) -> tuple[Watched, Path]:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         np.savez(folder / "voices.npz", ids=[f"s{k:07}" for k in range(speakers)], vectors=_vectors(speakers))
         words = ["select", folder / "work", "-n", n, "--embeddings", folder / "voices.npz", "--quiet", *more]
-        return watched("-m", "voicespace", *words, env=importing(source)), folder / "work"
+        return watched("-m", "voicespace", *words), folder / "work"
 
     def _corpus(self, speakers: int) -> Path:
         folder = self.corpora / f"crowd-{speakers}"
@@ -146,9 +187,7 @@ class Crowd:
         return folder
 
 
-PARTS = {
-    each.__name__: each for each in (Crowd.prepare, Crowd.ingest, Crowd.study, Crowd.peers, Crowd.release)
-}
+PARTS = {each.__name__: each for each in (Crowd.prepare, Crowd.ingest, Crowd.study, Crowd.peers)}
 
 
 def _run(name: str, *words: object) -> Watched:

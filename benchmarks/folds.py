@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
 import voicespace as vs
-from benchmarks.measuring import DATA, Row
+from benchmarks.measuring import Row
+from tests.oracles import DATA
 from voicespace.acoustics.arrays import Floats, Integers
 
 FOLDS, THINNINGS, SEEDS = 5, 5, 3
@@ -70,7 +71,7 @@ def _trials(listing: pd.DataFrame, folder: Path) -> Iterator[dict[str, object]]:
         vs.ingest(listing[kept], shutil.copytree(folder / "all", study))
         distances, takes = vs.distances(study), vs.takes(study)
         folds = (vs.Folds(study, FOLDS, balance=["label"], seed=seed) for seed in range(SEEDS))
-        ours = np.array([_numbered(each.split(takes), len(takes)) for each in folds])
+        ours = np.array([_numbered(each.split(takes, groups=takes["take"]), len(takes)) for each in folds])
         # Every method divides the same takes: not those of a speaker whose takes are mostly not speech.
         takes, ours = takes[(placed := (ours >= 0).all(axis=0))], ours[:, placed]
         speakers, owner = np.unique(takes.speaker.to_numpy(str), return_inverse=True)

@@ -1,10 +1,9 @@
 """Clocks, memory, and the rows that a benchmark yields."""
 
-import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from typing import NamedTuple
 import psutil
 
 ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("VOICESPACE_TEST_DATA", Path(__file__).parents[2] / "shared/data")).resolve()
 
 
 class Row(NamedTuple):
@@ -36,6 +34,14 @@ class Row(NamedTuple):
         return f"{self.what:84}{self.value:10.4g} {self.unit:8}{target}"
 
 
+def in_turn(scratch: Path, corpora: Path, *parts: Callable[[Path, Path], Iterator[Row]]) -> Iterator[Row]:
+    """Run the parts of a benchmark, each in a scratch folder of its own."""
+    for part in parts:
+        folder = scratch / part.__name__
+        folder.mkdir()
+        yield from part(folder, corpora)
+
+
 def seconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
@@ -47,20 +53,6 @@ def race(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
     return [
         min(times) for times in zip(*([seconds(call) for call in calls] for _ in range(rounds)), strict=True)
     ]
-
-
-def source_at(commit: str, parent: Path) -> Path:
-    """A folder with the source of an earlier release, from this clone's history."""
-    if not (folder := parent / commit).exists():
-        archive = subprocess.check_output(["git", "archive", commit, "pipeline", "storage"], cwd=ROOT)
-        folder.mkdir(parents=True)
-        subprocess.run(["tar", "--extract"], input=archive, cwd=folder, check=True)
-    return folder
-
-
-def importing(source: Path) -> dict[str, str]:
-    """The environment in which Python imports voicespace from this folder."""
-    return os.environ | {"PYTHONPATH": f"{source}/pipeline:{source}/storage"}
 
 
 class Watched(NamedTuple):

@@ -11,7 +11,7 @@ import pandas as pd
 import soundfile
 import soxr
 
-from benchmarks.measuring import DATA
+from tests.oracles import DATA
 
 MODEL, RATE, WINDOW_SECONDS = "openai/whisper-tiny", 16_000, 30
 # A random part of the 1000, since a recogniser takes seconds for each.

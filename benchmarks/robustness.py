@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 import voicespace as vs
-from benchmarks.crema import spearman
-from benchmarks.measuring import DATA, Row
-from benchmarks.rooms import in_own_rooms
+from benchmarks.measuring import Row
+from benchmarks.neologos import spearman
+from tests.oracles import DATA
+from tests.oracles.rooms import in_own_rooms
 from voicespace.acoustics.arrays import Floats
 from voicespace.metrics.hubs import without_hubs
 from voicespace.metrics.registry import METRICS
@@ -112,7 +113,7 @@ def _mean(what: str, values: Floats, unit: str, least: float | None) -> Row:
 
 
 def _select(distances: xr.Dataset, n: int) -> xr.Dataset:
-    return vs.select(distances, n, random_lists=_RANDOM_LISTS)
+    return vs.select(distances, n, random_lists=_RANDOM_LISTS, afresh=True)
 
 
 def _random_lists(speakers: int, n: int) -> Any:

@@ -21,7 +21,8 @@ import numpy as np
 import pandas as pd
 
 import voicespace as vs
-from benchmarks.measuring import DATA, Row, watched
+from benchmarks.measuring import Row, watched
+from tests.oracles import DATA
 from voicespace.stages.scripts.phones import transcribe
 from voicespace.stages.scripts.pool import gather
 

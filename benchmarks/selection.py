@@ -13,8 +13,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import voicespace as vs
-from benchmarks.measuring import DATA, Row, race, seconds
-from benchmarks.pmed import instances
+from benchmarks.measuring import Row, race, seconds
+from tests.oracles import DATA
+from tests.oracles.pmed import instances
 from voicespace.acoustics.arrays import Floats
 from voicespace.selection.constraints import Constraints, proportional
 from voicespace.selection.quality import SpeakerPool

@@ -10,13 +10,12 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import parselmouth
 import pocketsphinx
-import soundfile
 
 import voicespace as vs
-from benchmarks.measuring import DATA, Row, race
-from voicespace.acoustics import traits
+from benchmarks.measuring import Row, race
+from tests.oracles import DATA
+from tests.oracles.traits import praat, snr_error
 from voicestore.store.schema import SCHEMA
 
 CORPORA = {
@@ -37,14 +36,6 @@ def set_aside(speakers: pd.Series) -> pd.Series:
     return speakers.isin(sorted(set(speakers))[::3])
 
 
-def praat(path: str) -> tuple[np.ndarray, float]:
-    """The pitch of the voiced frames, and the seconds from the first to the last within 25 dB of the peak."""
-    sound = parselmouth.Sound(*soundfile.read(path))
-    f0, intensity = sound.to_pitch().selected_array["frequency"], sound.to_intensity()
-    loud = intensity.xs()[intensity.values[0] > intensity.values.max() - 25]
-    return f0[f0 > 0], loud[-1] - loud[0]
-
-
 def syllables(text: str) -> float:
     """By CMUdict's vowels. NaN if it lacks a word."""
     return sum(_vowels().get(word, np.nan) for word in re.findall(r"[a-z']+", text.lower()))
@@ -54,16 +45,6 @@ def syllables(text: str) -> float:
 def _vowels() -> dict[str, int]:
     lines = Path(pocketsphinx.get_model_path("en-us/cmudict-en-us.dict")).read_text().splitlines()
     return {word: sum(p[0] in "AEIOU" for p in phones) for word, *phones in map(str.split, lines)}
-
-
-def snr_error(path: Path, snr: float, seed: int) -> float:
-    """Under white noise. The speech's power is that between the first and the last 10 ms within 30 dB."""
-    samples, rate = soundfile.read(path)
-    power = samples[: len(samples) // (rate // 100) * (rate // 100)].reshape(-1, rate // 100).var(axis=1)
-    loud = np.flatnonzero(power > power.max() / 1000)
-    spread = np.sqrt(power[loud[0] : loud[-1] + 1].mean() / 10 ** (snr / 10))
-    noisy = samples + np.random.default_rng(seed).normal(0, spread, len(samples))
-    return traits.snr(traits.Signal(noisy, rate)) - snr
 
 
 def quality(scratch: Path) -> Iterator[Row]:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import voicespace as vs
-from benchmarks.measuring import DATA
+from tests.oracles import DATA
 from tests.support import CREMA_PATTERN
 
 NO_DATA = "the test data is absent: set VOICESPACE_TEST_DATA"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from benchmarks.peers import librosa_mfcc
+from tests.oracles.peers import librosa_mfcc
 from voicespace.acoustics.mfcc import frame_count, mel_power, mfcc
 from voicespace.acoustics.speech import detect_speech
 

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 import soxr
 
-from benchmarks.traits import praat, snr_error
+from tests.oracles.traits import praat, snr_error
 from voicespace.acoustics import traits
 from voicespace.stages.shared.corpus import measure_names
 

@@ -3,7 +3,7 @@ import pytest
 from nnmnkwii.paramgen import mlpg
 from sklearn.mixture import GaussianMixture
 
-from benchmarks.peers import WINDOWS, gmm_convert
+from tests.oracles.peers import WINDOWS, gmm_convert
 from voicespace.conversion.intonation import convert_f0
 from voicespace.conversion.joint import JointMixture, fit_joint
 from voicespace.conversion.trajectories import most_likely_trajectory, restore_variance, with_deltas

@@ -1,7 +1,7 @@
 import pytest
 
 import voicespace as vs
-from benchmarks.pmed import instances
+from tests.oracles.pmed import instances
 from tests.support import euclidean
 
 

@@ -7,7 +7,7 @@ import soundfile
 from scipy import signal
 
 import voicespace as vs
-from benchmarks import faults
+from tests.oracles import faults
 
 RATE = 16000
 PROMPTS = ("DFA", "IOM", "ITH", "ITS", "IWL")

@@ -9,7 +9,7 @@ import soundfile
 from scipy.signal import resample_poly
 
 import voicespace as vs
-from benchmarks import faults
+from tests.oracles import faults
 from voicespace.checking.owed import missing_takes
 from voicespace.reporting.kinds import kinds
 from voicespace.stages.checking import hearing, inspecting

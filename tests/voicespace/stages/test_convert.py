@@ -10,8 +10,8 @@ import soxr
 import xarray as xr
 
 import voicespace as vs
-from benchmarks.listening import listen, mcd, median_f0
 from tests.models import tiny_model
+from tests.oracles.listening import listen, mcd, median_f0
 from tests.support import ROOT, snapshot
 
 PAIR = {"source": "s0001", "target": "s0002"}

@@ -8,8 +8,8 @@ import soundfile
 import soxr
 
 import voicespace as vs
-from benchmarks.listening import listen, mcd
 from tests.models import tiny_model, tiny_onnx
+from tests.oracles.listening import listen, mcd
 from tests.support import CREMA_PATTERN, assert_same_bits, cli
 from voicespace.reporting.summaries.conversion import evaluate as summary
 from voicespace.stages.conversion.written import files_by_prompt

@@ -7,8 +7,8 @@ import soundfile
 from sklearn.metrics import adjusted_rand_score
 
 import voicespace as vs
-from benchmarks.campplus import trained_model
 from tests.models import tiny_onnx
+from tests.oracles.campplus import trained_model
 from tests.support import cli
 from voicespace import commands
 from voicespace.stages.shared import embeddings

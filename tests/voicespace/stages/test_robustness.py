@@ -9,7 +9,7 @@ from scipy.signal import lfilter, sawtooth
 from scipy.stats import spearmanr
 
 import voicespace as vs
-from benchmarks.rooms import in_own_rooms
+from tests.oracles.rooms import in_own_rooms
 from tests.support import link_crema, pairs
 
 
