@@ -99,7 +99,7 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     unwanted = {"1025/extra.mp3", *(path for path in takes_under(before) if "guest" in path)}
     assert unwanted <= gone
     assert len(gone - unwanted) <= 0.01 * len(under)
-    with pytest.raises(vs.StaleResult, match="two panels"):
+    with pytest.raises(vs.StaleResult, match="audit .* is out of date"):
         together(Workspace.open("work"))
 
 
