@@ -3,9 +3,10 @@
 import json
 import logging
 import math
+import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,11 +18,13 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import NEXT_JOB, Summary
 from voicespace.reporting.tables.base import Table
 from voicestore.errors import printable
 
 _MOST_ROWS, _MOST_NOTES = 30, 6
+# An id as long as a hash, such as Common Voice's of 128 digits. Within a path it stays whole.
+_LONG_ID = re.compile(r"(?<![\w/\\])([0-9A-Za-z]{12})[0-9A-Za-z]{52,}(?![\w/\\])")
 
 
 @dataclass(eq=False)
@@ -59,25 +62,40 @@ class Printer(logging.Handler):
             progress.setLevel(logging.NOTSET)
 
     def show(self, summary: Summary, workspace: str | None) -> None:
-        next_step = summary.next_step.replace("WORKSPACE", shlex.quote(workspace or "WORKSPACE"))
+        next_step = summary.next_step
+        if next_step == NEXT_JOB:
+            from voicespace.stages.upkeep.status import next_job
+
+            next_step = next_job(workspace) if workspace else ""
+        place = shlex.quote(workspace or "WORKSPACE")
+        next_step = next_step.replace(" WORKSPACE", f" {place}")
+        answer, attention = (
+            [line.replace(" WORKSPACE", f" {place}") if isinstance(line, str) else line for line in lines]
+            for lines in (summary.answer, summary.attention)
+        )
         if self.json:
-            answer = [line for line in summary.answer if isinstance(line, str)]
-            attention, self._notes = [*summary.attention, *self._notes], []
+            answer = [line for line in answer if isinstance(line, str)]
+            attention, self._notes = [*attention, *self._notes], []
             whole = {**summary.data, "answer": answer, "attention": attention, "next_step": next_step}
             print(json.dumps(_plain(whole), indent=2))
         elif not self.quiet:
-            self.lines([*summary.answer, *(f"note: {line}" for line in summary.attention)])
+            self.lines([*answer, *(f"note: {line}" for line in attention)])
             self._flush_notes()
-            self.lines([f"Next: {next_step}"] if next_step else [])
+            if next_step:
+                print(printable(f"Next: {next_step}"))
             self.lines(summary.details if self.verbose else [])
 
     def lines(self, lines: Sequence[str | Table]) -> None:
         for line in lines:
             if isinstance(line, str):
-                print(printable(line))
+                print(self._shown(line))
             elif len(line.frame):
-                _show_table(line)
+                _show_table(line, self._shown)
         sys.stdout.flush()
+
+    def _shown(self, text: str) -> str:
+        """Return a text for the terminal, with long ids abbreviated unless `verbose` is set."""
+        return printable(text if self.verbose else _LONG_ID.sub(r"\1…", text))
 
     def _flush_notes(self) -> None:
         shown = self._notes if self.verbose else self._notes[:_MOST_NOTES]
@@ -90,10 +108,10 @@ class Printer(logging.Handler):
     def _aside(self, text: str) -> None:
         # stderr is looked up each time, so that the line goes above the progress bar that has replaced it.
         if not self.quiet:
-            print(printable(text), file=sys.stderr, flush=True)
+            print(self._shown(text), file=sys.stderr, flush=True)
 
 
-def _show_table(table: Table) -> None:
+def _show_table(table: Table, shown: Callable[[str], str]) -> None:
     cells = table.shown(_MOST_ROWS)
     columns = (
         Column(Text(printable(str(name))), justify="right" if numeric else "left", overflow="fold")
@@ -101,7 +119,7 @@ def _show_table(table: Table) -> None:
     )
     grid = Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in cells.values:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
+        grid.add_row(*(Text(shown(cell)) for cell in row))
     console = Console()
     # In a file or a pipe nothing is gained by folding lines.
     console = console if console.is_terminal else Console(width=1000)

@@ -23,6 +23,7 @@ class Contents:
 
     Attributes:
         results: The current ones, by kind, with the one last asked for first. The metrics are joined as one.
+        changed: By kind, the splits and selections that were made for an earlier corpus, as they stand now.
         speakers: What is known of each speaker, indexed by id.
         curve: The selections that differ from the first only in size, joined along `n`.
         voices: For a speaker, the position of the take to play.
@@ -33,6 +34,7 @@ class Contents:
 
     title: str
     results: dict[str, list[xr.Dataset]] = field(default_factory=dict)
+    changed: dict[str, list[xr.Dataset]] = field(default_factory=dict)
     speakers: pd.DataFrame = field(default_factory=pd.DataFrame)
     curve: xr.Dataset | None = None
     voices: Mapping[str, int] = field(default_factory=dict)
@@ -65,14 +67,22 @@ class Contents:
         for kind in kinds().values():
             for result in self.results.get(kind.name, ()):
                 yield from ((self.file_name(result, each), each.frame) for each in kind.all_tables(result))
+            for result in self.changed.get(kind.name, ()):
+                yield self.file_name(result, table := self.members_table(result)), table.frame
         if self.curve:
             yield "coverage.csv", choosing.curve(self.curve).frame
+
+    def members_table(self, result: xr.Dataset) -> Table:
+        """Return every speaker of a `changed` result, with their panel or whether they are selected."""
+        name = "panel" if result.attrs["kind"] == "split" else "selected"
+        return Table("", "", result[name].to_series().reset_index())
 
     def file_name(self, result: xr.Dataset, table: Table) -> str:
         """A table has its result's name before its own, unless that is the study's main one of its kind."""
         kind = result.attrs["kind"]
         is_main = kind in ("features", "distances", "audit", "selection") and (
-            result is self.first(kind) or result is self.curve
+            result is self.curve
+            or any(result is each for each in (self.results.get(kind) or self.changed[kind])[:1])
         )
         parts = [table.name or kind] if is_main else [result.attrs["name"], table.name]
         return re.sub(r"[^\w-]", "-", "-".join(filter(None, parts)))[-200:] + ".csv"

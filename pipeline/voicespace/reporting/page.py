@@ -64,7 +64,11 @@ def render(contents: Contents, clip_folder: str | None) -> str:
     environment.globals |= {
         "contents": contents,
         "people": People(contents),
-        "sections": [kind for kind in kinds().values() if kind.title and kind.name in contents.results],
+        "sections": [
+            kind
+            for kind in kinds().values()
+            if kind.title and kind.name in contents.results | contents.changed
+        ],
         "selection": contents.first("selection"),
         "distances": contents.first("distances"),
         "sound_of": sounds.get,

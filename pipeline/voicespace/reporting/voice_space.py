@@ -39,7 +39,8 @@ def layout(distances: xr.Dataset, selection: xr.Dataset | None = None) -> tuple[
     if selection is not None:
         references = selection.get_index("speaker").get_indexer(selection.overall_reference.values[rows])
         rows = np.union1d(rows, references[references >= 0])
-    weights = pool.metric_weight.to_series()
+    # A metric of the selection may have been forgotten since.
+    weights = pool.metric_weight.to_series().reindex(distances.metric.values, fill_value=0)
     weights = weights[weights > 0] if weights.any() else weights + 1
     matrices = (square(distances, metric, pool.speaker.values[rows]) for metric in weights.index)
     squared = np.square(sum(w * m / (m.mean() or 1) for w, m in zip(weights, matrices, strict=True)))

@@ -81,7 +81,7 @@ def test_the_answer_comes_first_and_flags_give_more_less_or_json(small, tmp_path
     lines = plain.out.splitlines()
     assert lines[0].startswith("24 utterances from 4 speakers")
     assert lines[-2].startswith("note: Left out: 1 empty.")
-    assert lines[-1] == f"Next: voicespace distances '{tmp_path}/my study'"
+    assert lines[-1] == f"Next: voicespace report '{tmp_path}/my study'"
     assert (
         plain.err == "note: speakers.csv has no row for s0002, s0003, s0004; their columns are left empty.\n"
     )

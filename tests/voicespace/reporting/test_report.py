@@ -329,11 +329,11 @@ def test_exported_tables_hold_the_results_numbers(full):
     assert table.loc["dtw", "2 ±"] == pytest.approx(12.706 * np.ptp(errors) / 2, rel=1e-3)
 
 
-def test_a_stale_result_is_named_and_not_shown(workspace):
+def test_a_stale_selection_is_shown_with_what_has_changed(workspace):
     vs.distances(workspace, metrics="cv", subtract_mean=False)
     page = Path(vs.report(workspace, audio=False)).read_text()
-    assert "Not shown: selection/8 is out of date" in page
-    assert "<h2>Call sheet" not in page
+    assert "selection/8 still stands, but since it was made, distances/cv has changed" in page
+    assert "<h2>Call sheet" in page
 
 
 def test_a_figure_returns_axes_that_show_the_result(study):

@@ -44,10 +44,14 @@ class Campaign(RuleBasedStateMachine):
         # The decisions.
         self.panels, self.selected, self.merged = {}, set(), {}
         self.excluded = {"split": set(), "select": set()}
+        # Those whom the last split left out or any split moved, as the suspected twin of someone.
+        self.barred, self.moved = set(), set()
         self.dropped, self.requested, self.tables, self.log = set(), {}, [], None
         for _ in range(8):
             self.add_person("first", self.new_name())
         self.ingest()
+        # One metric keeps the test quick. The commands update it and the audit by themselves.
+        vs.distances(self.study, metrics="voice")
         self.split(None)
         self.select(None)
 
@@ -202,11 +206,17 @@ class Campaign(RuleBasedStateMachine):
         getattr(vs, command)(self.study, output=path)
         assert vs.decide(self.study, path).empty
 
-    def prepare(self):
-        vs.distances(self.study, metrics="voice")
-        if "audit" in set(vs.status(self.study).name):
-            # Suspected twins are put in one panel, which the model does not follow.
-            vs.forget(self.study, "audit")
+    def twins(self):
+        """Return, for each present person, the people whom the audit takes for the same one."""
+        audit = vs.open_result(self.study, "audit")
+        person = {self.id_of(each): each for each in map(self.owner, self.folders)}
+        same = {each: {each} for each in person.values()}
+        for pair in zip(
+            *(audit[name].values[audit.twin_flagged] for name in ("twin_speaker", "twin_other")), strict=True
+        ):
+            joined = same[person[pair[0]]] | same[person[pair[1]]]
+            same |= dict.fromkeys(joined, joined)
+        return same
 
     def newly_excluded(self, command, k):
         people = {self.owner(each) for each in self.folders} - self.excluded[command]
@@ -217,7 +227,6 @@ class Campaign(RuleBasedStateMachine):
 
     @rule(k=st.none() | pick)
     def split(self, k):
-        self.prepare()
         if k is not None and list(self.panels.values()).count("test") < 4:
             k = None
         try:
@@ -226,17 +235,28 @@ class Campaign(RuleBasedStateMachine):
             # Everyone in one panel has left, and nobody may be moved there unasked.
             assert "would get none" in str(error)  # noqa: PT017
             return
-        for person in {self.owner(each) for each in self.folders} - self.excluded["split"]:
-            assert (
-                self.panels.setdefault(person, panels[self.id_of(person)]) == panels[self.id_of(person)] != ""
-            )
+        before, self.barred = dict(self.panels), set()
+        for person, twins in self.twins().items():
+            panel, earlier = panels[self.id_of(person)], {before.get(each) for each in twins} - {None}
+            if twins & self.excluded["split"]:
+                assert panel == ""
+                self.barred.add(person)
+                continue
+            # Suspected twins share a panel, which is the most held out of those that they had.
+            assert {panels[self.id_of(each)] for each in twins} == {panel} != {""}
+            assert not earlier or panel == ("test" if "test" in earlier else "train")
+            if before.get(person, panel) != panel:
+                self.moved.add(person)
+            self.panels[person] = panel
 
     @rule(k=st.none() | pick)
     def select(self, k):
-        self.prepare()
         result = vs.select(self.study, 3, exclude=self.newly_excluded("select", k), random_lists=10)
         chosen = {each for each in self.folders if self.id_of(each) in result.speaker.values[result.selected]}
-        assert chosen >= (self.selected & set(self.folders)) - self.excluded["select"]
+        twins = self.twins()
+        assert chosen >= {
+            each for each in self.selected & set(twins) if not twins[each] & self.excluded["select"]
+        }
         assert len(chosen) == 3
         assert not chosen & self.excluded["select"]
         self.selected = chosen
@@ -245,28 +265,32 @@ class Campaign(RuleBasedStateMachine):
     def a_command_reads(self, command):
         before = vs.decisions(self.study)
         if command == "folds":
-            self.prepare()
             takes, folds = self.table(), vs.Folds(self.study, 2)
             held_out = [self.panels.get(self.owner(take[0])) == "test" for take in takes.index]
             assert (folds.take_fold[takes["take"][held_out]] < 0).all()
         elif command == "export":
-            self.split(None)
-            before = vs.decisions(self.study)
-            vs.export(self.study, "split", output=self.root / self.new_name())
+            counts = self.table().query("panel != ''").panel.value_counts().to_dict()
+            if len(counts) == len(SIZES):
+                written = vs.export(self.study, "split", output=self.root / self.new_name())
+                assert written.set_index("panel").utterances.to_dict() == counts
         else:
             getattr(vs, command)(self.study, **({"audio": False} if command == "report" else {}))
         assert vs.decisions(self.study).equals(before)
 
     @invariant()
     def the_workspace_agrees_with_the_model(self):
-        takes = self.table()
+        takes, twins = self.table(), self.twins()
         assert set(takes.index) == self.present_takes() - self.dropped
         for take, row in zip(takes.index, takes.itertuples(), strict=True):
             owner = self.owner(take[0])
             assert row.speaker == self.id_of(owner)
             panel = "" if owner in self.excluded["split"] else self.panels.get(owner, "")
             # A merged id's earlier recordings never change panel, and an unused take is in none.
-            is_withheld = not row.used or owner in self.merged.values()
+            is_withheld = not row.used or owner in {*self.merged.values(), *self.moved, *self.barred}
+            if panel == "train" and any(
+                self.panels.get(each) == "test" for each in twins[owner] - self.excluded["split"]
+            ):
+                panel = ""
             assert row.panel == panel or (is_withheld and row.panel == ""), take
             if not row.used:
                 assert any(each[1] == take[1] and self.owner(each[0]) == owner for each in self.requested)

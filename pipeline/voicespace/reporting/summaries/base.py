@@ -6,6 +6,13 @@ from typing import Any
 
 from voicespace.reporting.tables.base import Table
 
+# As a next step, this stands for the command that the workspace's contents call for.
+NEXT_JOB = "NEXT_JOB"
+
+
+class Remark(str):
+    """A note of what voicespace has done by itself. It needs no action, so `run` has it among the details."""
+
 
 @dataclass(frozen=True)
 class Summary:

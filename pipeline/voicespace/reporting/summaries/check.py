@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind, Question, Questions
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import NEXT_JOB, Summary
 from voicespace.reporting.tables import check as tables
 from voicespace.reporting.tables.base import Table, marked
 from voicestore.errors import some, tally
@@ -62,7 +62,7 @@ def check(result: xr.Dataset) -> Summary:
             f"{spare:,} faulty takes are still used beside a later good take, because nobody asked for a "
             "retake. To replace one, answer its row with yes."
         )
-    next_step = "voicespace distances WORKSPACE"
+    next_step = NEXT_JOB
     if len(rows) or spare:
         output = result.attrs.get("output")
         next_step = (

@@ -1,6 +1,5 @@
 """What `select` says, and its section of the report."""
 
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import Remark, Summary
 from voicespace.reporting.tables import choosing as tables
 from voicespace.reporting.tables.base import Table, marked
 from voicespace.reporting.tables.choosing import overall
@@ -62,11 +61,10 @@ def select(selection: xr.Dataset) -> Summary:
         **{each: selection[each].item() for each in _FIGURES if each in selection.data_vars},
         "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
     }
-    export = f", or voicespace export WORKSPACE {shlex.quote(name)} --output DIR"
     return Summary(
         list(filter(None, answer)),
         [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
-        f"voicespace report WORKSPACE{export if selection.attrs['inputs'].get('features') else ''}",
+        "voicespace report WORKSPACE",
         [*(table(selection) for table in shown), *stored_at(selection)],
         data,
     )
@@ -110,7 +108,7 @@ def _several_sizes(selections: xr.Dataset) -> Summary:
     return Summary(
         [tables.curve(selections), *filter(None, [counted(last)])],
         _passed_over(last),
-        "voicespace select WORKSPACE -n N, for the list of the size that you settle on",
+        "voicespace report WORKSPACE",
         [f"{n}: {' '.join(ids_of(one, 'selected'))}. {tables.ranking(one)}" for n, one in each.items()],
         {"chosen": {n: ids_of(one, "selected") for n, one in each.items()}},
     )
@@ -179,7 +177,9 @@ def _passed_over(selection: xr.Dataset) -> list[str]:
     if silent := ids_of(selection, not_speech & ~selection.selected):
         notes.append(f"Not speech, so neither represented nor chosen unless included: {some(silent)}.")
     if thin := ids_of(selection, selection.little_data & ~not_speech):
-        notes.append(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
+        notes.append(
+            Remark(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
+        )
     return notes
 
 
@@ -188,7 +188,7 @@ def _twins_apart(selection: xr.Dataset) -> list[str]:
     both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
     apart = [ids for ids in twins if ids not in both]
     return [
-        *([f"At most one is chosen of ids that are one person's: {equated(apart)}."] * bool(apart)),
+        *([Remark(f"At most one is chosen of ids that may be one person: {equated(apart)}.")] * bool(apart)),
         *([f"Included though they are one person: {equated(both)}."] * bool(both)),
     ]
 

@@ -4,7 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import NEXT_JOB, Summary
 from voicespace.reporting.tables import corpus as tables
 from voicestore.errors import some, tally
 from voicestore.inputs.corpus.reading import IGNORED
@@ -43,11 +43,13 @@ def ingest(features: xr.Dataset) -> Summary:
         )
     corrected = [f"Corrections: {done}."] if (done := features.attrs["corrections"]) else []
     if doubts := tally(filter(None, features.flag.values)):
-        attention.append(f"Kept and flagged: {doubts}. `voicespace check` lists the takes to record again.")
+        attention.append(
+            f"Kept and flagged: {doubts}. `voicespace check WORKSPACE` lists the takes to record again."
+        )
     return Summary(
         [tables.size(features), *tables.as_read(features), *skipped, *corrected],
         attention,
-        "voicespace distances WORKSPACE",
+        NEXT_JOB,
         [tables.rejected(features), f"features: {features.attrs['path']}"],
         data | {"flagged": tables.flagged(features).frame.to_dict("records"), "path": features.attrs["path"]},
     )

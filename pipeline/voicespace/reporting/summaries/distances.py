@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import NEXT_JOB, Remark, Summary
 from voicespace.reporting.tables import distances as tables
 from voicespace.reporting.tables.base import Table, marked
 from voicestore.errors import some
@@ -29,7 +29,7 @@ def distances(matrices: xr.Dataset) -> Summary:
     return Summary(
         answer,
         _attention(matrices),
-        next_step=f"voicespace select WORKSPACE -n {max(1, speakers // 5)}",
+        next_step=NEXT_JOB,
         details=[f"distances/{metric}: {path}" for metric, path in paths.items()],
         data={"paths": paths, "metrics": list(stores)} | {name: matrices[name].values for name in by_metric},
     )
@@ -43,10 +43,13 @@ def _attention(matrices: xr.Dataset) -> list[str]:
         )
     counted = matrices.metric_weight.values > 0
     if counted.any() and (silent := ~counted & (matrices.manner_weight.values == 0)).any():
-        notes.append(f"Too few pairs of speakers for a say: {some(matrices.metric.values[silent])}.")
+        unused = some(matrices.metric.values[silent])
+        notes.append(Remark(f"Not used, because too few pairs of speakers can be compared by it: {unused}."))
     measured = matrices.reliability.values[counted & np.isfinite(matrices.reliability.values)]
     if len(measured) and measured.max() < _WEAK:
-        notes.append("No metric is reliable on so little speech, so a list will owe much to chance.")
+        notes.append(
+            "No metric is reliable on so little speech, so a selection will depend largely on chance."
+        )
     return notes
 
 

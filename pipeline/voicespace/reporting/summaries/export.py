@@ -22,7 +22,7 @@ def export(written: pd.DataFrame) -> Summary:
         f"{copied:,} takes were copied into `audio`, as other programs would misread their files.": copied,
         f"The recordings' rates differ: {some(rates)} Hz. --copy gives them one.": len(rates) > 1,
     }
-    unchecked = ["To leave out takes that hold the wrong text, run `voicespace check` first."]
+    unchecked = ["To leave out takes that hold the wrong text, run `voicespace check WORKSPACE` first."]
     return Summary(
         [
             f"Wrote {about['name']} to {about['output']}, as {about['format']} manifests{audio}.",

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind, Question, Questions
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import NEXT_JOB, Summary
 from voicespace.reporting.tables import identity as tables
 from voicespace.reporting.tables.base import Table, marked
 from voicespace.reporting.tables.identity import LISTS, likeliest, suspects
@@ -63,9 +63,7 @@ def _leaks(result: xr.Dataset) -> Summary:
             f"leaks: {100 * touched.loc['any', worst]:.3g}% of the takes of {worst} share a person or "
             "a recording with another panel."
         )
-        next_step = (
-            "voicespace distances WORKSPACE, and then voicespace split WORKSPACE for panels that share nobody"
-        )
+        next_step = NEXT_JOB
     answer: list[str | Table] = [
         f"{opening} {verdict}",
         *(
@@ -144,7 +142,7 @@ def _suspects(result: xr.Dataset) -> Summary:
 
 def _next_step(output: str | None, suspected: bool) -> str:
     if not suspected:
-        return "voicespace distances WORKSPACE"
+        return NEXT_JOB
     if not output:
         return "voicespace audit WORKSPACE --output corrections.csv"
     return (

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.kinds import Kind
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import Remark, Summary
 from voicespace.reporting.summaries.choosing import counted, equated, ids_of, stored_at
 from voicespace.reporting.tables import split as tables
 from voicespace.reporting.tables.base import Table, marked
@@ -54,7 +54,7 @@ def split(result: xr.Dataset) -> Summary:
     return Summary(
         answer,
         attention,
-        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output DIR"
+        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output manifests"
         if result.attrs["inputs"].get("features")
         else "voicespace report WORKSPACE",
         [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *labels, *stored_at(result)],
@@ -123,7 +123,7 @@ def _twins_together(result: xr.Dataset) -> list[str]:
         [ids for ids, own in panels if len(own) > 1],
     )
     return [
-        *([f"Kept together, as they are one person: {equated(joined)}."] * bool(joined)),
+        *([Remark(f"Kept together, as they may be one person: {equated(joined)}.")] * bool(joined)),
         *([f"Pinned apart though they are one person: {equated(parted)}."] * bool(parted)),
     ]
 

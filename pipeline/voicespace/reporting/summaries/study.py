@@ -5,22 +5,24 @@ from typing import Any
 import pandas as pd
 
 from voicespace.commands import summariser
-from voicespace.reporting.summaries.base import Summary
+from voicespace.reporting.summaries.base import Remark, Summary
 from voicespace.reporting.tables.base import Table
 
 
 def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
-    """Each stage's answer in turn, or for a dry run what there is to do."""
+    """Give each stage's answer and then the notes that need action, or for a dry run what there is to do."""
     if isinstance(results, pd.DataFrame):
         waiting = (results.state != "done").sum()
         lines = [f"{name}: {state}" for name, state in results.to_numpy()]
         answer = [f"{waiting} of {len(results)} results are to compute.", *lines]
         return Summary(answer, data={"results": results.to_dict("records")})
     stages: list[tuple[str, Summary]] = [(name, summariser(name)(result)) for name, result in results]
+    notes = list(dict.fromkeys(note for _, stage in stages for note in stage.attention))
+    remarks = [note for note in notes if isinstance(note, Remark)]
     return Summary(
         [line for _, stage in stages for line in stage.answer],
-        [line for _, stage in stages for line in stage.attention],
-        details=[line for _, stage in stages for line in stage.details],
+        [note for note in notes if note not in remarks],
+        details=[*remarks, *(line for _, stage in stages for line in stage.details)],
         data={"stages": [{"command": name, **stage.data} for name, stage in stages]},
         status=max((stage.status for _, stage in stages), default=0),
     )

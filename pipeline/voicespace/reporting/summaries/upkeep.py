@@ -19,7 +19,9 @@ def status(rows: pd.DataFrame) -> Summary:
     if rows.empty:
         answer = "The workspace holds no results yet."
     elif len(behind):
-        answer = f"{len(behind)} of {len(named)} results are not current."
+        answer = (
+            f"{len(behind)} of {len(named)} results are not current. Commands update those that they need."
+        )
     else:
         answer = f"All {len(named)} results are current." if len(named) else "No result is finished."
     width = max(map(len, rows.name), default=0)
@@ -68,7 +70,7 @@ def forget(names: list[str] | dict[str, Any]) -> Summary:
         return _removal(names)
     return Summary(
         [f"Forgot {', '.join(names)}."],
-        next_step="voicespace clean WORKSPACE, to free the space",
+        next_step="voicespace clean WORKSPACE",
         data={"forgotten": names},
     )
 

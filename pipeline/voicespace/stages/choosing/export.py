@@ -11,12 +11,12 @@ from pydantic import Field
 
 from voicespace.engine.checks import suggestion
 from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
-from voicespace.reporting.kinds import kinds
 from voicespace.stages.choosing import export_audio, export_takes
 from voicespace.stages.choosing.export_takes import REASONS
 from voicespace.stages.choosing.options import Conditions
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.personal import Columns, header_words, withheld_columns
+from voicespace.stages.shared.standing import Standing, standing_names
 from voicestore.errors import InputError, some
 from voicestore.files import locate
 from voicestore.outputs import datasheet
@@ -101,18 +101,22 @@ def export(options: ExportOptions) -> pd.DataFrame:
         0         8          47
     """
     workspace, output = Workspace.open(options.workspace), locate(options.output)
-    result = workspace.require(_stored_name(workspace, options.result)).open() if options.result else None
-    title = "the corpus" if result is None else result.attrs["name"]
+    name = _stored_name(workspace, options.result) if options.result else None
     if not workspace.pointed("features"):
         raise InputError(
             f"{workspace} has no audio to list. `--output` of select or split writes the speakers."
         )
     corpus = Corpus.open(workspace)
+    standing = Standing(workspace, name, corpus) if name else None
+    if standing:
+        standing.warn()
+    result = standing.dataset() if standing else None
+    title = name or "the corpus"
     features = corpus.features
     writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
     writer.check_place(output / layout.names[0])
 
-    takes = export_takes.placed(corpus, result, keep_flagged=options.keep_flagged)
+    takes = export_takes.placed(corpus, standing, keep_flagged=options.keep_flagged)
     if options.where:
         takes = export_takes.filtered(corpus, takes, list(options.where))
     kept = takes[takes.left_out == ""]
@@ -180,10 +184,9 @@ def export(options: ExportOptions) -> pd.DataFrame:
 
 
 def _stored_name(workspace: Workspace, name: str) -> str:
-    exportable = [kind.name for kind in kinds().values() if kind.members]
+    exportable, stored = ("selection", "split"), standing_names(workspace)
     if name in exportable:
-        return workspace.latest(name)
-    stored = [each for kind in exportable for each in workspace.names(kind)]
+        return next(iter(standing_names(workspace, name)), None) or workspace.require(name).attrs["name"]
     found = [each for each in stored if name in (each, each.partition("/")[2])]
     if len(found) > 1:
         raise InputError(f"{name} could be {' or '.join(found)}. Give one of those.")

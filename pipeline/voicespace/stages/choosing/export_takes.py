@@ -4,31 +4,27 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from voicespace.acoustics.audit import NOT_SPEECH
-from voicespace.reporting.kinds import kinds
 from voicespace.stages.choosing.attributes import meeting
 from voicespace.stages.shared.corpus import Corpus
-from voicespace.stages.shared.panels import take_panels
 from voicespace.stages.shared.personal import speaker_headers
-from voicespace.stages.shared.together import together
+from voicespace.stages.shared.standing import NEW_TEXT, OTHER_TEXT, REPEATED, TWIN, Standing
 from voicestore.inputs.columns import among
 from voicestore.outputs.manifests.base import Manifest, unique
 from voicestore.store.utterances import column, files_of
 
-_OTHER_TEXT, _REPEATED = "another panel's text", "a recording that another panel has"
 _FILTERED = "filtered out by --where"
 # Why a take is left out, by the column of `export`'s table that counts it.
 REASONS = {
     "not_speech": (NOT_SPEECH, "no speech"),
-    "other_prompts": (_OTHER_TEXT,),
-    "repeated": (_REPEATED,),
+    "other_prompts": (OTHER_TEXT, NEW_TEXT),
+    "repeated": (REPEATED, TWIN),
     "filtered": (_FILTERED,),
 }
 
 
-def placed(corpus: Corpus, result: xr.Dataset | None, *, keep_flagged: bool) -> pd.DataFrame:
+def placed(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd.DataFrame:
     """The takes of a result's speakers, each with its speaker's `panel`, and why it is `left_out` if it is.
 
     Without a result, all speakers are in one panel, which has no name.
@@ -36,21 +32,14 @@ def placed(corpus: Corpus, result: xr.Dataset | None, *, keep_flagged: bool) -> 
     """
     features, takes = corpus.features, corpus.takes
     panel = pd.Series("", takes.index, "str")
-    if result is not None:
-        members = kinds()[result.attrs["kind"]].members
-        assert members
-        panel = takes.speaker.map(members(result)).astype("str")
-    unused, flag = (takes[name].str.replace("(?s):.*", "", regex=True) for name in ("unused", "flag"))
-    reason = unused.where(np.full(len(takes), not keep_flagged), "")
-    if result is not None and result.attrs["kind"] == "split":
-        by_text = take_panels(takes.assign(used=True), result.drop_vars("take_panel", errors="ignore"))
-        reason = reason.mask((reason == "") & (by_text == ""), _OTHER_TEXT)
-        reason = reason.mask((reason == "") & takes.used & (take_panels(takes, result) == ""), _REPEATED)
-    if panel.nunique() > 1:
-        reason = reason.mask(
-            together(corpus.workspace, corpus=corpus).repeated(pd.factorize(panel.where(reason == ""))[0]),
-            _REPEATED,
-        )
+    reason = takes.unused.where(np.full(len(takes), not keep_flagged), "")
+    if result:
+        standing = result.takes(keep_unused=keep_flagged)
+        panel = (standing.speaker_panel if result.is_split else panel).where(standing.speaker_panel != "")
+        reason = standing.reason
+    unused, flag, reason = (
+        each.str.replace("(?s):.*", "", regex=True) for each in (takes.unused, takes.flag, reason)
+    )
     own = takes[["speaker", "name", "prompt", "text", "path", "channel", "start", "end", "duration"]].assign(
         flag=unused.where(unused != "", flag),
         rate=features.read("audio_rate"),

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold
 
@@ -18,13 +17,13 @@ from voicespace.stages.choosing.split import SplitOptions, make_split
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.panels import readings, take_panels
-from voicespace.stages.shared.placements import panel_names, standing_panels
+from voicespace.stages.shared.placements import panel_names
 from voicespace.stages.shared.refreshing import prepare_choice
+from voicespace.stages.shared.standing import Standing, standing_names
 from voicespace.stages.shared.together import together
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
 from voicestore.store.datasets import as_result
-from voicestore.store.decisions import REQUEST
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -82,8 +81,7 @@ class Folds(GroupKFold):  # type: ignore[misc]
         corpus = Corpus.open(store)
         prepare_choice(corpus, (), brings_metrics=False)
         takes = _takes_with_ties(corpus)
-        names = [name for name in store.decisions.names(REQUEST) if name.partition("/")[0] == "split"]
-        splits = {name.partition("/")[2]: Choices(store, name) for name in names}
+        splits = {name.partition("/")[2]: Choices(store, name) for name in standing_names(store, "split")}
         choices = None if afresh else _split_to_use(splits, name, n_splits)
         if choices is None:
             held_out = _held_out_takes(corpus, takes, splits)
@@ -106,11 +104,12 @@ class Folds(GroupKFold):  # type: ignore[misc]
             if len(balance) or len(match) or seed is not None:
                 message = "Folds uses %s as it is, so balance, match and seed have no effect. %s"
                 log.warning(message, _title(choices), _AFRESH)
-            word, _, stored = store.state(choices.name)
-            self.result = as_result(stored.open()) if stored and word != "damaged" else xr.Dataset()
+            standing = Standing(store, choices.name, corpus)
+            self.result = as_result(standing.dataset())
             disjoint_prompts = choices.request["disjoint_prompts"]
-            panel = _stored_panels(choices, corpus, takes)
-            fold_names = _fold_names(choices)
+            panel, fold_names = standing.takes().panel, _fold_names(choices)
+            is_outside = ~panel.isin(fold_names).groupby(takes.speaker).any()
+            _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(choices)}")
 
         fold = pd.Index(fold_names).get_indexer(pd.Index(panel))
         takes = takes.assign(fold=fold, text=readings(takes) if disjoint_prompts else "")
@@ -193,17 +192,6 @@ def _split_to_use(splits: Mapping[str, Choices], name: str | None, n_splits: int
     return None
 
 
-def _stored_panels(choices: Choices, corpus: Corpus, takes: pd.DataFrame) -> "pd.Series[str]":
-    """Return each take's panel in a stored split, or "" for none, and name the people who are in no fold."""
-    panel = standing_panels(choices, corpus)[1]
-    # Twins or copies that were found after the split may be in two panels.
-    for tie in (takes.person, takes.recording):
-        panel = panel.mask(panel.mask(panel == "").groupby(tie).transform("nunique") > 1, "")
-    is_outside = ~panel.isin(_fold_names(choices)).groupby(takes.speaker).any()
-    _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(choices)}")
-    return panel
-
-
 def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
     """Return the names of a split's panels that are neither folds nor for training.
 
@@ -221,7 +209,7 @@ def _held_out_takes(corpus: Corpus, takes: pd.DataFrame, splits: Mapping[str, Ch
     """Return which takes are of a person whom a stored split holds out or excludes, and name these people."""
     held_out = pd.Series(False, takes.index)
     for choices in splits.values():
-        panels = standing_panels(choices, corpus)[0]
+        panels = Standing(corpus.workspace, choices.name, corpus).speakers
         panels = panels.mask(panels.index.isin(choices.marked("excluded")), _EXCLUDED)
         reasons = {panel: f"in {panel} of" for panel in _held_out_panels(panels)}
         for panel, reason in (reasons | {_EXCLUDED: "excluded from"}).items():

@@ -52,19 +52,12 @@ class KeptList(NamedTuple):
     @classmethod
     def of(cls, choices: Choices) -> "KeptList":
         """Return a stored selection as the log has it, under the ids that its speakers have now."""
-        places = places_of(choices)
+        places = choices.selected()
         options = choices.request | {
             "include": choices.marked("required"),
             "exclude": choices.marked("excluded"),
         }
         return cls(sorted(places.now[places.now != ""]), sorted(places.speaker[places.now == ""]), options)
-
-
-def places_of(choices: Choices) -> pd.DataFrame:
-    """Return the log's row for each selected speaker, with the id that holds the place `now`, or ""."""
-    rows = choices.rows(SELECTION).query("verdict == 'selected'")
-    now = choices.subjects.find_person(rows) if len(rows) else rows.speaker
-    return rows.assign(now=now.mask(now.duplicated(), ""))
 
 
 def kept_list(source: Any, evidence: PoolEvidence) -> KeptList:
@@ -87,7 +80,7 @@ def kept_list(source: Any, evidence: PoolEvidence) -> KeptList:
         ids = naming.read(source) if is_path(source) else naming.speakers("--keep", several(source))
     for choices in stored if isinstance(source, xr.Dataset) or is_path(source) else ():
         # The table or dataset of a stored selection stands for it, even if its speakers have other ids now.
-        places = places_of(choices)
+        places = choices.selected()
         for members in (places.speaker, places.now):
             if set(map(Ids(members), ids)) == set(members):
                 kept = KeptList.of(choices)
@@ -214,7 +207,7 @@ def selection_rows(
 ) -> list[pd.DataFrame]:
     """Return the log's rows for what a computed selection has changed."""
     choices = Choices(workspace, result.attrs["name"], pool)
-    selected, places = pool[result.read("selected")], places_of(choices)
+    selected, places = pool[result.read("selected")], choices.selected()
     left = places[~places.now.isin(selected)]
     verdicts = dict.fromkeys([*choices.marked("required"), *selected], "allowed")
     verdicts |= dict.fromkeys(request["include"], "required") | dict.fromkeys(request["exclude"], "excluded")

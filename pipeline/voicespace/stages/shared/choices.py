@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from voicestore.store.decisions import EXCLUSION, REQUEST, RESET, as_rows
+from voicestore.store.decisions import EXCLUSION, REQUEST, RESET, SELECTION, as_rows
 from voicestore.store.migration import request_row
 from voicestore.store.subjects import Subjects
 from voicestore.store.workspace import Workspace
@@ -46,6 +46,12 @@ class Choices:
         if rows.empty:
             return rows[["speaker", "verdict", "key"]].assign(by_audio=True)
         return self.subjects.find_people(rows).join(rows[["verdict", "key"]])
+
+    def selected(self) -> pd.DataFrame:
+        """Return the log's row for each selected speaker, with the id that holds the place `now`, or ""."""
+        rows = self.rows(SELECTION).query("verdict == 'selected'")
+        now = self.subjects.find_person(rows) if len(rows) else rows.speaker
+        return rows.assign(now=now.mask(now.duplicated(), ""))
 
     @cached_property
     def exclusions(self) -> pd.DataFrame:

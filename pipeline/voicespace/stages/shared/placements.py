@@ -1,6 +1,5 @@
 """The panel that each speaker, recording and text was given, so that a later split leaves them there."""
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,13 +11,9 @@ import pandas as pd
 from voicespace.acoustics.arrays import Integers, Mask
 from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.corpus import Corpus
-from voicespace.stages.shared.panels import readings, take_panels, text_keys
-from voicestore.errors import some
+from voicespace.stages.shared.panels import text_keys
 from voicestore.store.decisions import PANEL, TEXT, as_rows
 from voicestore.store.subjects import join_by, split_lists
-from voicestore.store.utterances import column
-
-log = logging.getLogger("voicespace")
 
 
 def recording_keys(corpus: Corpus) -> Integers:
@@ -138,40 +133,3 @@ class Placements:
         )
         recordings = recordings.drop_duplicates()
         return as_rows(rows.assign(recordings=rows.speaker.map(join_by(recordings.key, recordings.speaker))))
-
-
-def standing_panels(choices: Choices, corpus: Corpus | None) -> tuple[pd.Series, pd.Series]:
-    """Return the panel of each speaker and of each take in a stored split. It is "" where there is none.
-
-    If the corpus has changed since, the panels come from the log, and the arrivals are in none.
-    """
-    assert choices.workspace
-    word, _, result = choices.workspace.state(choices.name)
-    if result and word == "current":
-        of_takes = take_panels(corpus.takes, result.open()) if corpus else pd.Series(dtype="str")
-        return column(result, "panel").set_axis(column(result, "speaker").rename("speaker")), of_takes
-    if corpus is None:
-        choices = replace(choices, pool=choices.rows(PANEL).speaker.unique().tolist())
-    names = panel_names(choices)
-    placements, labels = Placements.of(choices, names), np.array([*names, ""], object)
-    takes = pd.DataFrame({"speaker": [], "used": np.zeros(0, bool), "recording": np.zeros(0, int)})
-    if corpus:
-        takes = corpus.takes.assign(recording=recording_keys(corpus))
-    ids = pd.Index(
-        list(corpus.features.read("speaker") if corpus else choices.pool), name="speaker", dtype="str"
-    )
-    takes = takes.assign(owner=ids.get_indexer(pd.Index(takes.speaker)))
-    panel = placements.previous_panels(ids, np.arange(len(ids)), takes)
-    panel[ids.isin(choices.marked("excluded"))] = -1
-    if corpus and len(unplaced := ids[(panel < 0) & ~ids.isin(choices.marked("excluded"))]):
-        log.warning(
-            "In no panel of %s, until `voicespace split` is run again: %s.", choices.name, some(unplaced)
-        )
-    own = np.where(takes.used, panel[takes.owner], -1)
-    before = placements.recordings.reindex(takes.recording, fill_value=-1).to_numpy()
-    own[(before >= 0) & (before != own)] = -1
-    own[own != placements.most_held_out(own, takes.recording.to_numpy())] = -1
-    if corpus and choices.request.get("disjoint_prompts"):
-        texts = readings(takes)
-        own[(texts != "") & (texts.map(placements.texts.panel) != own)] = -1
-    return pd.Series(labels[panel], ids, "str"), pd.Series(labels[own], takes.index, "str")

@@ -19,7 +19,7 @@ from voicestore.store.workspace import State, Workspace
 if TYPE_CHECKING:
     from voicespace.stages.shared.corpus import Corpus
 
-log = logging.getLogger("voicespace")
+log, progress = logging.getLogger("voicespace"), logging.getLogger("voicespace.progress")
 
 # The kinds of result that depend on which takes are used: on all takes, or on those of two speakers.
 _OF_ALL_TAKES = ("distances", "uncertainty", "audit", "diagnosis")
@@ -84,7 +84,7 @@ def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: 
     stored = workspace.names("distances")
     missing = [name for name in metrics if f"distances/{name}" not in stored]
     if missing or not (stored or brings_metrics):
-        log.info("Computing the distances between the speakers first.")
+        progress.info("Computing the distances between the speakers first.")
         _compute(workspace, "distances", {"metrics": missing})
 
     if workspace.is_declined("audit"):
@@ -94,7 +94,7 @@ def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: 
             workspace.quoted,
         )
     elif (state := state_of(corpus, "audit")).word == "absent":
-        log.info("Auditing first, to find one person under two ids and copied recordings.")
+        progress.info("Auditing first, to find one person under two ids and copied recordings.")
         _compute(workspace, "audit", {})
     elif state.word == "current" and state.result and _has_other_metrics(workspace, state.result):
         _renew(workspace, "audit", State("stale", "there are new distances", state.result))
@@ -120,7 +120,7 @@ def _renew(workspace: Workspace, name: str, state: State) -> None:
     if state.word not in ("stale", "damaged"):
         return
     cause = state.cause if state.word == "stale" else f"it is damaged ({state.cause})"
-    log.warning("Updating %s, because %s.", name, cause)
+    progress.warning("Updating %s, because %s.", name, cause)
     try:
         _compute(workspace, name, workspace.last_options(name))
     except InputError as error:

@@ -17,6 +17,7 @@ from voicespace.stages.shared.matrices import join_matrices
 from voicespace.stages.shared.personal import Columns, header_words, speaker_headers, withheld_columns
 from voicespace.stages.shared.refreshing import state_of, try_refresh
 from voicespace.stages.shared.speakers import speaker_table
+from voicespace.stages.shared.standing import Standing, standing_names
 from voicespace.stages.upkeep.clips import add_clips
 from voicespace.stages.upkeep.tables import speakers_with_panels
 from voicestore.errors import InputError
@@ -25,7 +26,7 @@ from voicestore.outputs.clips import write_clips
 from voicestore.outputs.writer import Writer
 from voicestore.store.results import Result
 from voicestore.store.selections import along_n
-from voicestore.store.workspace import Workspace, command_for
+from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -95,14 +96,25 @@ def report(options: ReportOptions) -> str:
 def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict[str, Result]]:
     """The current results. The page says which others it leaves out, and holds no path of this machine."""
     contents, results = Contents(workspace.root.name), {}
-    for name in workspace.names():
+    choices = {name: Standing(workspace, name, corpus) for name in standing_names(workspace)}
+    for name in dict.fromkeys([*workspace.names(), *choices]):
         word, _, result = state_of(corpus, name) if corpus else workspace.state(name)
-        if word == "current" and result:
+        kind = name.partition("/")[0]
+        if name in choices and not choices[name].has_statistics:
+            contents.changed.setdefault(kind, []).append(choices[name].dataset())
+        elif result and (word == "current" or name in choices):
             results[name] = result
-        else:
+            if word != "current":
+                contents.omissions.append(f"{' '.join(choices[name].changes)} Its statistics are from then.")
+        elif kind in (*kinds(), "speakers"):
             what = "out of date" if word == "stale" else word
-            contents.omissions.append(f"Not shown: {name} is {what}. Run {command_for(name, result)} again.")
-    if not results:
+            cure = (
+                "Ingest the corpus again."
+                if kind in ("features", "speakers")
+                else "Repeat the command that made it."
+            )
+            contents.omissions.append(f"Not shown: {name} is {what}. {cure}")
+    if not results and not contents.changed:
         raise InputError(
             " ".join([f"{workspace} has no current result to report on.", *contents.omissions[:1]])
         )
@@ -120,7 +132,8 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
         if corpus or not workspace.pointed("features"):
             contents.speakers = speakers_with_panels(workspace, corpus)
     ids = contents.speakers.index
-    for shown in (each for kind in contents.results.values() for each in kind if "speaker" in each.indexes):
+    kept = (*contents.results.values(), *contents.changed.values())
+    for shown in (each for kind in kept for each in kind if "speaker" in each.indexes):
         ids = ids.union(shown.indexes["speaker"])
     contents.speakers = contents.speakers.reindex(ids)
     lists = contents.results.get("selection", [])
@@ -143,8 +156,11 @@ def _withhold_columns(
     contents.withheld = withheld_columns(corpus, tables, choices, named)
     headers = [pair for table in tables for pair in speaker_headers(table).items()]
     stored = {name for name, header in headers if header in contents.withheld}
-    if "panel" in stored and "panel_" in contents.speakers:
-        stored = stored - {"panel"} | {"panel_"}
+    # A column of the user's has given up its name if a split's column has that name.
+    stored = {
+        f"{name}_" if name.startswith("panel") and f"{name}_" in contents.speakers else name
+        for name in stored
+    }
     contents.speakers = contents.speakers.drop(columns=list(stored), errors="ignore")
     hidden = {header_words(name) for name in (*stored, *contents.withheld)}
     for of_kind in contents.results.values():

@@ -1,20 +1,27 @@
 """`status`: what a workspace holds, and in what state."""
 
+import shlex
+
 import pandas as pd
 
 from voicespace.engine.options import Options, WorkspaceFolder, command
 from voicespace.stages.shared.corpus import Corpus
 from voicespace.stages.shared.listing import Sources, leave_out_removed, taken_in
 from voicespace.stages.shared.refreshing import state_of
+from voicespace.stages.shared.standing import Standing, standing_names
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
 from voicestore.inputs.columns import among, text_column
 from voicestore.store.decisions import REMOVAL
 from voicestore.store.people import Person
 from voicestore.store.results import Result
+from voicestore.store.schema import MADE_BY
 from voicestore.store.utterances import audio_paths, column, files_of
 from voicestore.store.watching import system_names
-from voicestore.store.workspace import Workspace, command_for
+from voicestore.store.workspace import Workspace
+
+# With fewer speakers, a tenth of them is nobody.
+_FEWEST_TO_SPLIT = 10
 
 
 class StatusOptions(Options):
@@ -36,12 +43,19 @@ def status(options: StatusOptions) -> pd.DataFrame:
     """
     workspace = Workspace.open(options.workspace)
     rows: list[tuple[str, str, str, str]] = []
-    has_verdicts = workspace.state("features").word == "current"
-    has_verdicts = has_verdicts and workspace.state("check").word in ("current", "absent")
-    corpus = Corpus.open(workspace) if has_verdicts else None
-    for name in workspace.names():
-        state = state_of(corpus, name) if corpus else workspace.state(name)
+    corpus = None
+    if workspace.state("features").word == "current":
+        # `status` computes nothing, so it does without a check that is out of date.
+        has_verdicts = workspace.state("check").word in ("current", "absent")
+        corpus = Corpus.open(workspace) if has_verdicts else Corpus.as_ingested(workspace)
+    choices = standing_names(workspace)
+    for name in dict.fromkeys([*workspace.names(), *choices]):
+        state = state_of(corpus, name) if corpus and corpus.inputs else workspace.state(name)
         note = state.cause or ("synthetic" if state.result and state.result.attrs["synthetic"] else "")
+        if name in choices and state.word != "current":
+            # A split or selection lives in the log, so the loss of its statistics only outdates it.
+            state = state._replace(word="stale")
+            note = " ".join(Standing(workspace, name, corpus).changes)
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
     word, _, features = workspace.as_filed.state("features")
     if word == "current" and features and (news := _arrivals(workspace, features)):
@@ -60,10 +74,19 @@ def status(options: StatusOptions) -> pd.DataFrame:
             leftover = "superseded" if result.is_committed else "unfinished"
             rows.append((key.partition("-")[0], leftover, str(result.path), ""))
     table = pd.DataFrame(rows, columns=["name", "state", "path", "note"])
-    table.attrs["next_step"] = (
-        f"run {command_for(behind[0], workspace.state(behind[0]).result)} again" if behind else ""
-    )
+    corpora = workspace.watched("features").places.get("corpora", [])
+    needs_ingest = corpora and any(MADE_BY.get(name) == "ingest" for name in behind)
+    table.attrs["next_step"] = f"voicespace ingest {shlex.join(corpora)} WORKSPACE" if needs_ingest else ""
     return table
+
+
+def next_job(path: str) -> str:
+    """Return the command to suggest once a corpus is ready: a first split, or else the report."""
+    workspace = Workspace.open(path)
+    features = workspace.pointed("features")
+    if features and len(features.read("speaker")) >= _FEWEST_TO_SPLIT and not standing_names(workspace):
+        return "voicespace split WORKSPACE train=rest dev=10% test=10%"
+    return "voicespace report WORKSPACE"
 
 
 def _arrivals(workspace: Workspace, features: Result) -> str:

@@ -5,13 +5,11 @@ from typing import Literal
 
 import pandas as pd
 
-from voicespace.stages.shared.choices import Choices
 from voicespace.stages.shared.corpus import Corpus, measure_names
-from voicespace.stages.shared.placements import standing_panels
 from voicespace.stages.shared.speakers import speaker_frame, speaker_table
+from voicespace.stages.shared.standing import Standing, standing_names
 from voicestore.files import PathLike
-from voicestore.store.decisions import REQUEST
-from voicestore.store.workspace import Workspace, command_for
+from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
@@ -23,6 +21,7 @@ def takes(workspace: PathLike) -> pd.DataFrame:
         `take` (an id that follows the audio), `path`, `speaker`, `prompt`, `text`, `duration`, `flag`, `used`
         and, if not, why under `unused`. Then the measures, your own columns, the speaker table's, and
         `panel` once there is a split: empty for a take that no panel keeps.
+        Each named split adds `panel_NAME`.
 
     Examples:
         >>> takes = vs.takes("study")
@@ -36,7 +35,7 @@ def takes(workspace: PathLike) -> pd.DataFrame:
     for kind, result in corpus.measured_by.items():
         if result is None and store.pointed(kind):
             log.warning(
-                "%s is out of date, so its columns are left out. Run %s again.", kind, command_for(kind)
+                "%s is out of date, so its columns are left out. Repeat the command that made it.", kind
             )
     table = corpus.public_takes()
     traits = [name for name in measure_names() if f"measured_{name}" not in table]
@@ -44,9 +43,8 @@ def takes(workspace: PathLike) -> pd.DataFrame:
         columns={name: f"speaker_{name}" for name in traits}
     )
     whole = table.join(described[[name for name in described if name not in table]], on="speaker")
-    if (panels := _panels(store, corpus)) is None:
-        return whole
-    return whole.rename(columns={"panel": "panel_"}).assign(panel=panels[1])
+    panels = {name: split.takes().panel for name, split in _splits(store, corpus).items()}
+    return whole.rename(columns={name: f"{name}_" for name in panels}).assign(**panels)
 
 
 def speakers(workspace: PathLike) -> pd.DataFrame:
@@ -54,7 +52,8 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
 
     Returns:
         The medians of the measures of their takes, the speaker table's columns, and `panel` once there is
-        a split. A column of yours keeps its name, and a measure of that name becomes `measured_NAME`.
+        a split, with `panel_NAME` for each named split. A column of yours keeps its name, and a measure of
+        that name becomes `measured_NAME`.
 
     Examples:
         >>> speakers = vs.speakers("study")
@@ -69,19 +68,22 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
 def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.DataFrame:
     """Return the table of `vs.speakers`. A workspace without audio has no corpus, only a speaker table."""
     table = corpus.speakers if corpus else speaker_frame(speaker_table(workspace))
-    if (panels := _panels(workspace, corpus)) is None:
+    panels = {name: split.speakers for name, split in _splits(workspace, corpus).items()}
+    if not panels:
         return table
     how: Literal["left", "outer"] = "left" if corpus else "outer"
-    return table.rename(columns={"panel": "panel_"}).join(panels[0].rename("panel"), how=how)
+    return table.rename(columns={name: f"{name}_" for name in panels}).join(pd.DataFrame(panels), how=how)
 
 
-def _panels(workspace: Workspace, corpus: Corpus | None) -> tuple[pd.Series, pd.Series] | None:
-    """Return the panels of the speakers and of the takes in the latest split, or None if there is none."""
-    names = [name for name in workspace.decisions.names(REQUEST) if name.partition("/")[0] == "split"]
-    if not names:
-        return None
-    name = latest if (latest := workspace.latest("split")) in names else names[0]
-    return standing_panels(Choices(workspace, name), corpus)
+def _splits(workspace: Workspace, corpus: Corpus | None) -> dict[str, Standing]:
+    """Return the splits by their columns: `panel` for the main split, and `panel_NAME` for each named one."""
+    splits = [Standing(workspace, name, corpus) for name in standing_names(workspace, "split")]
+    for split in splits:
+        # The first change only says why the statistics are out of date, and these tables have none.
+        if split.changes[1:]:
+            split.warn()
+    named = {split.name.replace("split/", "panel_", 1): split for split in splits if split.name != "split"}
+    return {"panel": splits[0], **dict(sorted(named.items()))} if splits else {}
 
 
 def decisions(workspace: PathLike) -> pd.DataFrame:
