@@ -119,7 +119,7 @@ class Standing:
         """
         assert self.corpus
         takes = self.corpus.takes
-        panel = takes.speaker.map(self.speakers).fillna("").astype("str")
+        panel = takes.speaker.map(self.speakers).astype("str").fillna("")
         outside = pd.Series(
             "a speaker who " + ("arrived later" if self.is_split else "is not selected"), takes.index
         )
@@ -139,7 +139,7 @@ class Standing:
         tied = together(self.workspace, corpus=corpus)
         own = pd.Index(panel_names(self._choices)).get_indexer(pd.Index(panel))
         first_id = {each: ids[0] for ids in tied.people for each in ids}
-        person = takes.speaker.map(first_id).fillna(takes.speaker).to_numpy()
+        person = takes.speaker.map(lambda each: first_id.get(each, each)).to_numpy()
         is_pinned = takes.speaker.isin([each for ids in (request.get("pin") or {}).values() for each in ids])
         before = placements.recordings.reindex(recording_keys(corpus), fill_value=-1).to_numpy()
         before = placements.most_held_out(before, tied.original)
