@@ -114,7 +114,9 @@ def readable() -> Iterator[Row]:
         pool, ours = pool_of(name).set_index("text"), vs.script(file_of(name), language=language)
         # Greedy gets the same sentences, charges and needs.
         nothing = pd.DataFrame({"text": [], "prompt": []}, dtype=object)
-        judged = gather(pd.DataFrame({"text": pool.index}, dtype=object), nothing, [], language, raw=False)
+        judged = gather(
+            pd.DataFrame({"text": pool.index}, dtype=object), nothing, {}, [], language, raw=False
+        )
         rows, need = np.flatnonzero(judged.fault == ""), ours.need.to_series().to_dict()
         peer = greedy([judged.phones[row] for row in rows], judged.cost[rows].tolist(), need, "diphone")
         texts, running, held = ours.text.values, count(pool.phones), count(ours.phones.values)
@@ -167,7 +169,7 @@ def sized() -> Iterator[Row]:
         # corpusgen has no filters, so it is given the sentences that pass ours.
         pool = pool[~pool.switched]
         nothing = pd.DataFrame({"text": [], "prompt": []}, dtype=object)
-        judged = gather(pool[["text", "phones"]].astype(object), nothing, [], "", raw=False)
+        judged = gather(pool[["text", "phones"]].astype(object), nothing, {}, [], "", raw=False)
         peer = by_corpusgen([judged.phones[row] for row in np.flatnonzero(judged.fault == "")], 45)
         theirs, apart = len(count(peer)), imbalance(peer, phones)
         yield Row("  corpusgen, on the readable sentences", theirs, "diphones")
