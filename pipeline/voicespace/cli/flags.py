@@ -53,7 +53,7 @@ def build_command(name: str) -> Any:
             printer.listening(),
             voicespace.connect(voicespace.Cluster(**cluster)) if where else nullcontext(),
         ):
-            result = {"clean": _clean, "forget": _forget}.get(name, commands.function(name))(**options)
+            result = _ASKING.get(name, commands.function(name))(**options)
             workspace = next((words[o.name] for o in own if o.flag and o.flag.metavar == "WORKSPACE"), None)
             printer.show(summary := commands.summariser(name)(result), workspace)
         if summary.status:
@@ -125,6 +125,10 @@ def _forget(**options: Any) -> Any:
         if typer.confirm("Remove them? This cannot be undone."):
             return voicespace.forget(**options, yes=True)
     return found
+
+
+# The commands that ask before they act.
+_ASKING: dict[str, Any] = {"clean": _clean, "forget": _forget}
 
 
 class _SeveralValues(TyperCommand):

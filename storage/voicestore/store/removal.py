@@ -183,16 +183,18 @@ class Removal:
             watched = load_watched(result)
             files, folder = watched.files.table, self.workspace.watched("features").folder
             is_theirs = [self.person.owns(path, folder) for path in files.index]
-            places = watched.places | {"dropped": self.person.scrubbed(watched.places.get("dropped", []))}
+            places = dict(watched.places) | {
+                "dropped": self.person.scrubbed(watched.places.get("dropped", []))
+            }
             settings = self.person.scrubbed(dict(watched.settings))
-            files = Files(files[~np.array(is_theirs, bool)])
-            save_watched(Result(draft.path), replace(watched, files=files, places=places, settings=settings))
+            rest = Files(files[~np.array(is_theirs, bool)])
+            save_watched(Result(draft.path), replace(watched, files=rest, places=places, settings=settings))
         return Result(draft.path)
 
     def _attrs(self, result: Result, is_emptied: bool) -> dict[str, Any]:
         attrs, number = result.attrs, int(self.row.key)
         structural = {name: attrs[name] for name in _STRUCTURAL if name in attrs}
-        attrs = self.person.scrubbed(attrs) | structural
+        attrs = dict(self.person.scrubbed(attrs), **structural)
         attrs |= {"key": digest([result.key, number]), "removal": number}
         if attrs["kind"] in _ALONG_FEATURES:
             attrs["inputs"] = {name: digest([key, number]) for name, key in attrs["inputs"].items()}
@@ -218,7 +220,7 @@ class Removal:
             name: ~column(result, name).isin(self.ids) for name in ("speaker", "other") if name in dataset
         }
         if kind in _BY_CONTENT:
-            staying = self.features.read("content_key")[stays] if self.features else []
+            staying = self.features.read("content_key")[stays] if self.features else np.empty(0)
             keys = column(result, _BY_CONTENT[kind]).str.extract(r"^([0-9a-f/]+)", expand=False)
             keep[result.dims(_BY_CONTENT[kind])[0]] = keys.isin(staying)
         elif kind in _ALONG_FEATURES:

@@ -76,12 +76,15 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
     audio = content_hashes(seen, takes.path)
     take_ids = audio_ids(ids_of(audio, takes.channel.clip(0), takes.start, takes.end))
     is_known = take_ids.isin(read_arrivals(workspace.root).index)
-    known, sizes = is_known.groupby(takes.speaker).sum(), takes.speaker.value_counts().sort_index()
+    known, sizes = (
+        is_known.astype(int).groupby(takes.speaker).sum(),
+        takes.speaker.value_counts().sort_index(),
+    )
     everyone = {*corpus.speakers, *corpus.left_out.speaker} - {""}
     names, is_theirs, rows = set(), pd.Series(False, takes.index), [as_rows()]
     for _, row in workspace.decisions.standing(REMOVAL).iterrows():
         is_held = has_takes(row, take_ids, audio) & ~is_known
-        held, hashes = is_held.groupby(takes.speaker).sum(), row.text.split()
+        held, hashes = is_held.astype(int).groupby(takes.speaker).sum(), row.text.split()
         found = held.index[(held > known) & (2 * held > sizes.clip(upper=len(row.speaker_takes.split())))]
         named = {
             name for name in everyone if id_hash(name) in hashes and known.get(name, 0) <= held.get(name, 0)
