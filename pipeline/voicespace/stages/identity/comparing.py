@@ -89,7 +89,7 @@ def find_twins(
     ]
     found: list[RankedPairs] = []
     for part in job.parts("comparing the speakers", calls):
-        found.append(RankedPairs(**part.load()))
+        found.append(RankedPairs._make(map(part.load().get, RankedPairs._fields)))
         if sum(len(each.scores) for each in found) > 4 * needed:
             found = [twins.merged(found, needed)]
     pairs = twins.merged(found, needed)
