@@ -56,7 +56,7 @@ class PoolEvidence:
         added: The new columns of the speaker table that the user gave, in `table_file` or in memory.
         twins: Sets of ids that are one person's.
         groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
-        corpus: The takes, unless the pool has no audio. It lacks any verdicts that are out of date.
+        corpus: The takes, unless the pool has no audio.
         mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
     """
 
