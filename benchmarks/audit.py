@@ -30,9 +30,9 @@ from tests.oracles import DATA
 from tests.oracles.campplus import campplus, trained_model
 from tests.oracles.rooms import Room, in_own_rooms
 from voicespace.acoustics.arrays import Floats, unit_length
+from voicespace.data.models import Pretrained, x_vectors
 from voicespace.engine.cluster import one_blas_thread
 from voicespace.identity.grouping import find_people
-from voicespace.stages.shared.pretrained import Pretrained, x_vectors
 from voicestore.inputs.audio import Clip
 
 PLANTINGS, TWINS, STRAYS = 10, 6, 20

@@ -30,9 +30,9 @@ from voicespace.acoustics.mfcc import mel_power
 from voicespace.acoustics.speech import detect_speech
 from voicespace.acoustics.world import DECIBELS
 from voicespace.conversion.scores import distortion
-from voicespace.conversion.trials import Split
-from voicespace.reporting.tables.conversion import SCORES, mean_and_margin
-from voicespace.stages.shared.pretrained import WAV2VEC2
+from voicespace.data.models import WAV2VEC2
+from voicespace.papers.svqtree_trials import Split
+from voicespace.reporting.conversion import SCORES, mean_and_margin
 
 # The settings of `neighbours` were chosen on the first pair, with other test sentences.
 PAIRS = [

@@ -22,12 +22,11 @@ from threadpoolctl import threadpool_limits
 
 import voicespace as vs
 from benchmarks.measuring import Row, Watched, watched
+from voicespace import synthetic
 from voicespace.acoustics.arrays import Floats, Integers, stream, unit_length
 from voicespace.commands import COMMANDS
 from voicespace.engine import cluster
-from voicespace.synthetic import language
-from voicespace.synthetic.speakers import speaker
-from voicespace.synthetic.voicing import read_aloud
+from voicespace.synthetic import read_aloud, speaker
 from voicestore.files import SYNTHETIC_MARKER
 from voicestore.inputs.audio import encode
 
@@ -206,7 +205,7 @@ def _write(folder: Path, numbers: range) -> pd.DataFrame:
     rows = []
     for number in numbers:
         voice, name = speaker(0, number), f"s{number:07}"
-        reading = read_aloud(voice, language.prompt(0, number)[:3], _RATE, stream(0, "take", number))
+        reading = read_aloud(voice, synthetic.prompt(0, number)[:3], _RATE, stream(0, "take", number))
         (folder / name).mkdir(exist_ok=True)
         for start, end, group in reading.groups:
             samples = reading.samples[int((start - 0.07) * _RATE) : int((end + 0.07) * _RATE)]

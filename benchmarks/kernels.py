@@ -18,15 +18,15 @@ import voicespace as vs
 from benchmarks.measuring import Row, in_turn, race
 from tests.oracles import DATA
 from tests.oracles.peers import librosa_mfcc
-from voicespace.acoustics import strips
+from voicespace.acoustics import dtw as strips
+from voicespace.acoustics.alignment import averaged
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.gaussians import Mixture, MixtureBank
 from voicespace.acoustics.mfcc import mfcc
 from voicespace.acoustics.speech import speech_span
-from voicespace.acoustics.templates import averaged
+from voicespace.metrics.base import DTW_STEP
 from voicespace.metrics.gmm import COMPONENTS, FEWEST_SAMPLES
-from voicespace.metrics.tuning import DTW_STEP
 from voicespace.selection.quality import SpeakerPool
 
 

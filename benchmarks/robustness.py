@@ -14,7 +14,7 @@ from benchmarks.neologos import spearman
 from tests.oracles import DATA
 from tests.oracles.rooms import in_own_rooms
 from voicespace.acoustics.arrays import Floats
-from voicespace.metrics.hubs import without_hubs
+from voicespace.metrics.corrections import without_hubs
 from voicespace.metrics.registry import METRICS
 
 _ROOM_SEEDS = (0, 1, 2, 3)

@@ -23,8 +23,7 @@ import pandas as pd
 import voicespace as vs
 from benchmarks.measuring import Row, watched
 from tests.oracles import DATA
-from voicespace.stages.scripts.phones import transcribe
-from voicespace.stages.scripts.pool import gather
+from voicespace.commands.script.sentences import gather, transcribe
 
 LANGUAGES = {"en": "en-us", "fr": "fr-fr", "ru": "ru"}
 COVERS = (("diphone", 1), ("diphone", 5), ("triphone", 1))

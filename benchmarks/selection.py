@@ -17,9 +17,8 @@ from benchmarks.measuring import Row, race, seconds
 from tests.oracles import DATA
 from tests.oracles.pmed import instances
 from voicespace.acoustics.arrays import Floats
-from voicespace.selection.constraints import Constraints, proportional
+from voicespace.selection.constraints import Constraints, Sampler, proportional
 from voicespace.selection.quality import SpeakerPool
-from voicespace.selection.sampling import Sampler
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:

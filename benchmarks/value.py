@@ -13,11 +13,11 @@ from benchmarks.measuring import Row, in_turn
 from benchmarks.recognition import takes_of, word_errors
 from tests.oracles import DATA
 from voicespace.acoustics.arrays import Integers
+from voicespace.choosing.inputs import gather
+from voicespace.commands.diagnose import Described, describe, diagnosis
+from voicespace.data.corpus import Corpus
+from voicespace.data.models import WAV2VEC2
 from voicespace.selection.quality import inline
-from voicespace.stages.choosing.diagnose import Described, describe, diagnosis
-from voicespace.stages.choosing.evidence import gather
-from voicespace.stages.shared.corpus import Corpus
-from voicespace.stages.shared.pretrained import WAV2VEC2
 from voicestore.store.workspace import Workspace
 
 DRAWS = 200

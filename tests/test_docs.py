@@ -13,7 +13,7 @@ from docs import variables
 from tests.support import ROOT
 from voicespace.cli import app
 from voicespace.cli.flags import build_command
-from voicespace.study.files import read_study
+from voicespace.commands.run import read_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

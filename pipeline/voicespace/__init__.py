@@ -16,10 +16,10 @@ from voicestore.version import __version__ as __version__
 _HOMES = {
     **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
     **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
-    **dict.fromkeys(("takes", "speakers", "decisions"), "voicespace.stages.upkeep.tables"),
-    **dict.fromkeys(("audio", "frames"), "voicespace.stages.upkeep.signals"),
-    "Folds": "voicespace.stages.choosing.folds",
-    "open_result": "voicespace.stages.upkeep.open_result",
+    **dict.fromkeys(("takes", "speakers", "decisions"), "voicespace.reading"),
+    **dict.fromkeys(("audio", "frames"), "voicespace.reading"),
+    "Folds": "voicespace.folds",
+    "open_result": "voicespace.reading",
 }
 
 __all__ = sorted(["__version__", "figures", *_HOMES, *commands.COMMANDS])

@@ -9,7 +9,7 @@ from scipy.io import wavfile
 
 from tests.recorders import record
 from voicespace.acoustics.mfcc import mfcc
-from voicespace.stages.shared.recordings import read_clip, read_clips
+from voicespace.data.audio import read_clip, read_clips
 from voicestore.files import locate, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Raw

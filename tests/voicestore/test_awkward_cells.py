@@ -9,15 +9,14 @@ import pytest
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.ids import Ids
-from voicestore.inputs import sheets
+from voicestore.inputs import tables
 from voicestore.inputs.corpus import read_corpora
-from voicestore.inputs.corpus.utterances import take_frame
+from voicestore.inputs.corpus.listing import take_frame
 from voicestore.inputs.corrections import read_answers
 from voicestore.inputs.embeddings import read_rows
-from voicestore.inputs.id_lists import read_ids
 from voicestore.inputs.scores import read_scores
 from voicestore.inputs.sentences import read_sentences
-from voicestore.inputs.speakers import read_speakers, speaker_dataset
+from voicestore.inputs.speakers import read_ids, read_speakers, speaker_dataset
 
 NUMBERS = {"1,5": 1.5, " 2.5 ": 2.5, "1 200": 1200, "1.200,5": 1200.5, "1,200.5": 1200.5, "1'200": 1200}
 NUMBERS |= {"1e2": 100, "+3": 3, "'+3": 3, "'12": 12, "\uff11\uff12": 12, "4\u200b": 4, ".5": 0.5}
@@ -29,7 +28,7 @@ IDS = {"007": "007", "'007": "007", "'=a": "=a", "' @a": "@a", " Zoe\u0308 ": "Z
 def write(request, tmp_path, monkeypatch):
     """Return a function that saves a table of two speakers. The first row's other cells are given."""
     if request.param == "large":
-        monkeypatch.setattr(sheets, "_LARGE_BYTES", 40)
+        monkeypatch.setattr(tables, "_LARGE_BYTES", 40)
 
     def save(speaker="a", **cells):
         others = {"path": "b.wav", "text": "Two.", "action": "drop"}

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import voicespace as vs
 from voicestore.files import locate
 from voicestore.inputs.corpus import read_corpora
-from voicestore.inputs.corpus.commands import decoded_file
-from voicestore.inputs.corpus.patterns import compile_pattern
-from voicestore.inputs.corpus.utterances import span, words
+from voicestore.inputs.corpus.listing import span, words
+from voicestore.inputs.corpus.source import compile_pattern
+from voicestore.inputs.corpus.toolkits import decoded_file
 
 
 def read_corpus(path, **options):

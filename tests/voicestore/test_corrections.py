@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 from upath import UPath
 
-from voicespace.stages.corpus.correcting import apply_to_listing, try_corrections
+from voicespace.commands.ingest.command import apply_to_listing, try_corrections
 from voicestore.errors import InputError
 from voicestore.inputs.corpus import Listing, take_frame
 from voicestore.inputs.corrections import read_answers

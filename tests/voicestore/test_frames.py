@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicestore.store.frames import FrameReader, Packing
+from voicestore.store.utterances import FrameReader, Packing
 
 
 @given(st.lists(st.integers(1, 20_000), min_size=1, max_size=60))

@@ -5,25 +5,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from praatio.utilities.textgrid_io import parseTextgridStr
 
-from voicespace.stages.corpus.aligning import Aligner
+from voicespace.commands.ingest.labels import Aligner
 from voicestore.files import locate, read_text, walk
+from voicestore.inputs import labels as ctm
+from voicestore.inputs import labels as htk
+from voicestore.inputs import labels as textgrid
 from voicestore.inputs.corpus import take_frame
-from voicestore.inputs.corpus.utterances import stem
+from voicestore.inputs.corpus.listing import stem
 from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
     SINGLE_SUFFIXES,
     BadLabels,
     Interval,
     Tiers,
-    ctm,
-    htk,
+    breath_groups,
     read_collection,
     read_labels,
-    textgrid,
+    textgrid_text,
 )
 from voicestore.inputs.labels.matching import label_files, match_labels
-from voicestore.inputs.labels.textgrid import textgrid_text
-from voicestore.inputs.labels.tiers import breath_groups
 
 # Phones, words, and the first label with its start.
 SAMPLES = {
@@ -76,8 +76,10 @@ def test_states_join_into_the_phones_of_the_phone_file(data):
 
 
 WRITERS = {
-    "htk": lambda said: htk.parse("".join(f"{a * 10**7:.0f} {b * 10**7:.0f} {p}\n" for a, b, p in said)),
-    "phn": lambda said: htk.parse("".join(f"{a * 8000:.0f} {b * 8000:.0f} {p}\n" for a, b, p in said), 8000),
+    "htk": lambda said: htk.parse_htk("".join(f"{a * 10**7:.0f} {b * 10**7:.0f} {p}\n" for a, b, p in said)),
+    "phn": lambda said: htk.parse_htk(
+        "".join(f"{a * 8000:.0f} {b * 8000:.0f} {p}\n" for a, b, p in said), 8000
+    ),
     "mlf": lambda said: (
         htk.parse_master(
             '#!MLF!#\n"*/x.rec"\n'
@@ -86,8 +88,8 @@ WRITERS = {
         )[0].tiers
     ),
     "festival": lambda said: htk.parse_festival("#\n" + "".join(f"{b:.3f} 125 {p}\n" for _, b, p in said)),
-    "ctm": lambda said: ctm.parse("".join(f"x 1 {a:.3f} {b - a:.3f} {p}\n" for a, b, p in said))[0].tiers,
-    "textgrid": lambda said: textgrid.parse(textgrid_text({"phones": said}, said[-1][1])),
+    "ctm": lambda said: ctm.parse_ctm("".join(f"x 1 {a:.3f} {b - a:.3f} {p}\n" for a, b, p in said))[0].tiers,
+    "textgrid": lambda said: textgrid.parse_textgrid(textgrid_text({"phones": said}, said[-1][1])),
 }
 
 
@@ -104,7 +106,7 @@ def test_each_format_reads_back_what_was_written(kind, segments):
 
 
 @pytest.mark.parametrize(
-    "parse", [htk.parse, htk.parse_master, ctm.parse, textgrid.parse, htk.parse_festival]
+    "parse", [htk.parse_htk, htk.parse_master, ctm.parse_ctm, textgrid.parse_textgrid, htk.parse_festival]
 )
 @given(st.text('01. \n"#a[]-', max_size=40))
 def test_nonsense_is_read_or_refused_and_never_crashes(parse, text):
@@ -206,7 +208,7 @@ def test_the_states_that_hvite_writes_join_into_phones_and_words(state):
         for k in (2, 3, 4):
             above = f" {phone} -30.2 {word}" if k == 2 else ""
             lines.append(f"{tick} {(tick := tick + 10**7)} {state.format(phone=phone, k=k)} -10.1{above}")
-    assert htk.parse("\n".join(lines)) == Tiers(
+    assert htk.parse_htk("\n".join(lines)) == Tiers(
         [(3, 6, "aa"), (6, 9, "d"), (9, 12, "d")], [(3, 9, "ODD"), (9, 12, "DO")]
     )
 
@@ -221,13 +223,15 @@ def test_sample_textgrids_read_as_praatio_reads_them(data):
 
 def test_a_textgrid_with_an_exponent_is_read_and_a_cut_one_is_not():
     text = textgrid_text({"phones": [(0.25, 1, "AA"), (1, 3, 'I"Y')]}, 3).replace("0.25", "6.25e-05")
-    assert textgrid.parse(text).phones == [(6.25e-05, 1, "AA"), (1, 3, 'I"Y')]
+    assert textgrid.parse_textgrid(text).phones == [(6.25e-05, 1, "AA"), (1, 3, 'I"Y')]
     with pytest.raises(BadLabels, match="2 of the 3 intervals"):
-        textgrid.parse(text[:-6])
+        textgrid.parse_textgrid(text[:-6])
 
 
 def test_silence_is_a_word_only_where_the_text_has_it():
-    tiers = textgrid.parse(textgrid_text({"words": [(0, 1, "in"), (1, 2, "silence"), (2, 3, "then")]}, 3))
+    tiers = textgrid.parse_textgrid(
+        textgrid_text({"words": [(0, 1, "in"), (1, 2, "silence"), (2, 3, "then")]}, 3)
+    )
     assert breath_groups(tiers, "In silence, | then") == [(0, 2, "1"), (2, 3, "2")]
     assert breath_groups(tiers, "In then |") == [(0, 3, "1")]
 

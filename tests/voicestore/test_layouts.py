@@ -12,7 +12,7 @@ import soundfile
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs import audio
-from voicestore.inputs.corpus import Listing, layouts, published, read_corpora, take_frame
+from voicestore.inputs.corpus import Listing, folders, read_corpora, reading, take_frame
 from voicestore.inputs.corpus.source import named
 
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 8000 * 10)
@@ -524,10 +524,8 @@ def test_several_corpora_share_only_equal_texts(tmp_path):
 
 
 def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
-    toy = published.Published(
-        "toy", r"(?P<prompt>\w+)-by-(?P<speaker>\w+)", (("{name}.txt", "(?P<text>.+)"),)
-    )
-    monkeypatch.setattr(published, "PUBLISHED", (*published.PUBLISHED, toy))
+    toy = folders.Published("toy", r"(?P<prompt>\w+)-by-(?P<speaker>\w+)", (("{name}.txt", "(?P<text>.+)"),))
+    monkeypatch.setattr(folders, "PUBLISHED", (*folders.PUBLISHED, toy))
     root = make(tmp_path, "p1-by-ann.wav", **{"p1-by-ann.txt": "Hello"})
     assert said(read_corpus(root)) == [("ann", "p1", "Hello")]
 
@@ -536,7 +534,7 @@ def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
         takes = take_frame(speaker=ids, path=[f"{root}/p1-by-ann.wav"] * len(ids))
         return [Listing("toy listing", source.root, takes)] if ids else []
 
-    monkeypatch.setitem(layouts.LISTINGS, "toy", read)
+    monkeypatch.setitem(reading.LISTINGS, "toy", read)
     corpus = read_corpus(make(tmp_path, who="bo"))
     assert (corpus.speakers, corpus.listings) == (["bo"], [f"{root}/who"])
 

@@ -9,7 +9,9 @@ import pytest
 
 from tests.voicestore.test_layouts import make, placed, read_corpus, said
 from voicestore.errors import InputError
-from voicestore.inputs import columns, sheets, tables
+from voicestore.inputs import tables
+from voicestore.inputs import tables as columns
+from voicestore.inputs import tables as sheets
 from voicestore.inputs.corpus import read_corpora
 
 ROWS = {

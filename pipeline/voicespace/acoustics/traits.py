@@ -1,23 +1,190 @@
-"""The measures of one take, in units that a person knows.
+"""Measure a take's pitch, speaking rate, pauses, level and bandwidth.
 
 Each is a function of a `Signal`, named as its variable in the schema of `measures`. It returns NaN where
 there is too little speech to tell.
 """
 
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
+import soxr
 
-from voicespace.acoustics.arrays import Floats, Mask, kernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE, band_centres, mel_power
-from voicespace.acoustics.pitch import voiced_pitch
-from voicespace.acoustics.speech import activity
+from voicespace.acoustics.speech import activity, runs
+
+LOWEST, HIGHEST = 40.0, 1000.0
+
+_RATE, _FFT, _BLOCK = 8000, 1024, 2048
+# In Hz. Mains hum and rumble lie below this band, and a deep voice has its harmonics within it.
+_BAND = (90, 180, 1500, 2000)
+_LEAST_PERIODIC = 0.5
+# A multiple of the period repeats almost as well as the period, so each octave down costs this much.
+_OCTAVE_COST = 0.05
+_BELOW, _ABOVE, _FEWEST_VOICED = 0.65, 2.0, 5
+# A voice's log pitch moves less than this from frame to frame, for at least so many frames.
+_LARGEST_STEP, _SHORTEST_RUN = 0.08, 3
+
+# For `voiced_pitch`. It looks in this range, at about so many samples a second, in every so many frames.
+_SPOKEN_HZ, _LOW_RATE, _STEP, _WINDOW, _CANDIDATES = (70, 600), 4000, 2, 96, 4
+# Near Boersma's costs, for steps of 20 ms: of a lower octave, of a jump of one, and of a change of voicing.
+_LOWER_COST, _JUMP_COST, _VOICING_COST = 0.015, 0.175, 0.07
+# Chosen on the speakers that benchmarks/traits.py sets aside for that. A voiced frame correlates so well,
+# and is at most so far under the loudest. Each sample moves the estimate of the rumble by this share.
+_LEAST_CORRELATION, _WEAKEST_DB, _RUMBLE = 0.45, 30.0, 0.06
+
+
+class PitchRange(NamedTuple):
+    """In Hz. The defaults are WORLD's own, for audio with too little voicing to judge by."""
+
+    floor: float = 71.0
+    ceiling: float = 800.0
+
+
+def pitch_search_range(samples: Floats, rate: int) -> PitchRange:
+    """From well below the lower quartile of the pitch, to an octave above its upper quartile."""
+    f0 = _track(samples, rate, PitchRange(LOWEST, HIGHEST))
+    if np.count_nonzero(f0) < _FEWEST_VOICED:
+        return PitchRange()
+    low, high = np.percentile(f0[f0 > 0], [25, 75])
+    return PitchRange(max(LOWEST, float(_BELOW * low)), min(HIGHEST, float(_ABOVE * high)))
+
+
+def steady_pitch(samples: Floats, rate: int, within: PitchRange, frames: int) -> Floats:
+    """F0 in Hz at each multiple of 10 ms where it holds steady, and 0 elsewhere."""
+    f0 = _track(samples, rate, within)[:frames]
+    steps = np.abs(np.diff(np.log(np.maximum(f0, 1)), prepend=0))
+    steady = np.zeros(frames)
+    for start, end in zip(*runs(steps < _LARGEST_STEP), strict=True):
+        if end - start >= _SHORTEST_RUN:
+            steady[start:end] = f0[start:end]
+    return steady
+
+
+def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
+    """F0 in Hz of a sample of the voiced frames, sorted. It is cheap enough to find for every take."""
+    factor = max(rate // _LOW_RATE, 1)
+    taps = _low_pass(factor)
+    low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
+    _decimate(samples, taps, factor, np.empty(len(low) + len(taps) // factor, np.float32), low)
+    shape = len(speech) // _STEP, _CANDIDATES
+    octaves, strength, power = np.zeros(shape), np.full(shape, -np.inf), np.zeros(shape[0])
+    products = np.empty((int(rate / factor / _SPOKEN_HZ[0]) + 9) // 8 * 8, np.float32)
+    _find_candidates(low, rate / factor, speech, products, octaves, strength, power)
+    # Hum and echoes are periodic too, but weak.
+    is_strong = power > power.max(initial=0) / 10 ** (_WEAKEST_DB / 10)
+    strength[:, 0] = np.where(is_strong, _LEAST_CORRELATION, 2.0)
+    path = np.empty(len(power))
+    _best_path(octaves, strength, np.zeros(shape, np.int8), path)
+    return np.exp2(np.sort(path[path > 0]))
+
+
+@cache
+def _low_pass(factor: int) -> Floats:
+    """A windowed sinc that keeps the first 1000 Hz or so, where the harmonics are clearest."""
+    taps = np.arange(8 * factor) - (8 * factor - 1) / 2
+    return np.asarray(np.sinc(taps / (2 * factor)) * np.hamming(len(taps)), np.float32)
+
+
+@partial(kernel, any_order=True)
+def _decimate(samples: Floats, taps: Floats, factor: int, phase: Floats, low: Floats) -> None:
+    """Add to `low` every `factor`-th sample of the filtered signal, less its offset and rumble."""
+    for first in range(factor if len(low) else 0):
+        own = samples[first::factor]
+        for k in range(len(phase)):
+            phase[k] = own[k]
+        for shift in range(len(taps) // factor):
+            tap, shifted = taps[first + shift * factor], phase[shift:]
+            for k in range(len(low)):
+                low[k] += tap * shifted[k]
+    drift = np.float32(0)
+    for k in range(len(low)):
+        drift = np.float32(1 - _RUMBLE) * drift + np.float32(_RUMBLE) * low[k]
+        low[k] -= drift
+
+
+@kernel
+def _find_candidates(
+    low: Floats, rate: float, speech: Mask, products: Floats, octaves: Floats, strength: Floats, power: Floats
+) -> None:
+    """Find each step's power, and the best peaks of its normalised cross-correlation (Talkin, 1995).
+
+    A peak has a pitch in `octaves`, and a `strength`. The first candidate is that the step is unvoiced.
+    """
+    shortest, longest = int(rate / _SPOKEN_HZ[1]), int(rate / _SPOKEN_HZ[0])
+    for t in range(len(power)):
+        piece = low[int(t * _STEP * rate / FRAME_RATE) :]
+        if not speech[t * _STEP] or len(piece) < _WINDOW + len(products):
+            continue
+        products[:] = 0
+        for k in range(0, _WINDOW, 4):
+            a, b, c, d, later = piece[k], piece[k + 1], piece[k + 2], piece[k + 3], piece[k:]
+            for lag in range(len(products)):
+                products[lag] += a * later[lag] + b * later[lag + 1] + c * later[lag + 2] + d * later[lag + 3]
+        power[t] = shifted = products[0]
+        for lag in range(1, longest + 1):
+            shifted += piece[lag + _WINDOW - 1] ** 2 - piece[lag - 1] ** 2
+            before, at, after = products[lag - 1], products[lag], products[lag + 1]
+            if lag >= shortest and at > before and at >= after and at > 0.1 * power[t]:
+                # The top of the parabola through the three, since one lag is up to 15% of a period.
+                offset = (before - after) / (2 * (before - 2 * at + after))
+                octave = np.log2(rate / (lag + offset))
+                height = (at - (before - after) * offset / 4) / np.sqrt(power[t] * shifted)
+                height -= _LOWER_COST * (np.log2(_SPOKEN_HZ[1]) - octave)
+                weakest = 1
+                for k in range(2, _CANDIDATES):
+                    weakest = k if strength[t, k] < strength[t, weakest] else weakest
+                if height > strength[t, weakest]:
+                    octaves[t, weakest], strength[t, weakest] = octave, height
+
+
+@kernel
+def _best_path(octaves: Floats, total: Floats, came_from: Integers, path: Floats) -> None:
+    """Fill `path` with the octaves on the strongest path (Viterbi). `total` starts as the strengths."""
+    for t in range(1, len(total)):
+        for k in range(_CANDIDATES):
+            best = -np.inf
+            for j in range(_CANDIDATES):
+                jump = _JUMP_COST * abs(octaves[t, k] - octaves[t - 1, j])
+                score = total[t - 1, j] - (jump if j and k else _VOICING_COST if j or k else 0.0)
+                if score > best:
+                    best, came_from[t, k] = score, j
+            total[t, k] += best
+    k = 0
+    for j in range(_CANDIDATES if len(total) else 0):
+        k = j if total[-1, j] > total[-1, k] else k
+    for t in range(len(total) - 1, -1, -1):
+        path[t], k = octaves[t, k], came_from[t, k]
+
+
+def _track(samples: Floats, rate: int, within: PitchRange) -> Floats:
+    """F0 of each frame that is periodic and within 20 dB of the loudest; 0 elsewhere."""
+    window = np.hanning(round(3 * _RATE / within.floor))
+    padded = np.pad(soxr.resample(np.asarray(samples, np.float64), rate, _RATE), len(window) // 2 + 1)
+    frames = np.lib.stride_tricks.sliding_window_view(padded, len(window))[:: _RATE // FRAME_RATE]
+    band = np.interp(scipy.fft.rfftfreq(_FFT, 1 / _RATE), _BAND, [0, 1, 1, 0])
+    lags = np.arange(round(_RATE / within.ceiling), round(_RATE / within.floor) + 1)
+    taper = _autocorrelation(window, np.ones(1))
+    f0, power = np.empty((2, len(frames)))
+    for block in (slice(first, first + _BLOCK) for first in range(0, len(frames), _BLOCK)):
+        products = _autocorrelation(frames[block] * window, band)
+        power[block] = products[:, 0]
+        periodic = products[:, lags] / np.maximum(products[:, :1], 1e-300) * (taper[0] / taper[lags])
+        best = (periodic - _OCTAVE_COST * np.log2(lags)).argmax(axis=1)
+        f0[block] = _RATE / lags[best] * (periodic[np.arange(len(best)), best] > _LEAST_PERIODIC)
+    return np.where(power > 0.01 * np.percentile(power, 99), f0, 0.0)
+
+
+def _autocorrelation(frames: Floats, band: Floats) -> Floats:
+    return np.asarray(scipy.fft.irfft(np.abs(scipy.fft.rfft(frames, _FFT) * band) ** 2))
+
 
 # Chosen on the speakers that benchmarks/traits.py sets aside for that. A syllable is a peak of the power
 # in this band that stands so far above the dips beside it, and is not so far under the take's peak.
 _VOWEL_HZ, _LEAST_DIP_DB, _WEAKEST_VOWEL_DB = (250, 1000), 4.0, 28.0
-_FEWEST_VOICED = 5
+_TRAITS_FEWEST_VOICED = 5
 # The usual depth for the bandwidth of a corpus, on the mean spectrum of so many windows.
 _BANDWIDTH_DB, _WINDOWS = 50.0, 24
 
@@ -92,7 +259,9 @@ def bandwidth(signal: Signal) -> float:
 
 
 def _quantile(ascending: Floats, share: float) -> float:
-    return float(ascending[int(share * len(ascending))]) if len(ascending) >= _FEWEST_VOICED else np.nan
+    return (
+        float(ascending[int(share * len(ascending))]) if len(ascending) >= _TRAITS_FEWEST_VOICED else np.nan
+    )
 
 
 @cache

@@ -9,7 +9,7 @@ import soxr
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.mfcc import FRAME_RATE
-from voicespace.acoustics.pitch import PitchRange, pitch_range, steady_pitch
+from voicespace.acoustics.traits import PitchRange, pitch_search_range, steady_pitch
 
 COEFFICIENTS = 25
 # Times the Euclidean distance between two mel-cepstra without c0, this is their distortion in dB.
@@ -54,7 +54,7 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> Analysis:
     """
     pyworld = _pyworld()
     signal = np.ascontiguousarray(samples, np.float64)
-    within = pitch_range(signal, rate)
+    within = pitch_search_range(signal, rate)
     coarse, times = pyworld.dio(signal, rate, *within, frame_period=1000 / FRAME_RATE)
     # DIO follows the fundamental alone, and in a noisy room loses it in half of the voiced frames.
     coarse = np.where(coarse > 0, coarse, steady_pitch(signal, rate, within, len(coarse)))

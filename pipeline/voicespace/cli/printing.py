@@ -18,8 +18,7 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from voicespace.reporting.summaries.base import NEXT_JOB, Summary
-from voicespace.reporting.tables.base import Table
+from voicespace.reporting.base import NEXT_JOB, Summary, Table
 from voicestore.errors import printable
 
 _MOST_ROWS, _MOST_NOTES = 30, 6
@@ -64,7 +63,7 @@ class Printer(logging.Handler):
     def show(self, summary: Summary, workspace: str | None) -> None:
         next_step = summary.next_step
         if next_step == NEXT_JOB:
-            from voicespace.stages.upkeep.status import next_job
+            from voicespace.commands.status import next_job
 
             next_step = next_job(workspace) if workspace else ""
         place = shlex.quote(workspace or "WORKSPACE")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, pieces, starts_of
-from voicespace.conversion.svqtree import two_means
+from voicespace.papers.svqtree import two_means
 
 LEAF_FRAMES = 1500
 

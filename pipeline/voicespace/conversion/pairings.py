@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voicespace.acoustics.alignment import Path, warping_path
 from voicespace.acoustics.arrays import Floats, Integers, starts_of
-from voicespace.acoustics.warping import Path, warping_path
-from voicespace.conversion import svqtree
 from voicespace.conversion.joint import JointMixture, fit_joint, match_moments
 from voicespace.conversion.matching import Stacked, contexts, match
+from voicespace.papers import svqtree
 
 Utterances = Sequence[Floats]
 

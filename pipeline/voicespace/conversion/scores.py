@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from voicespace.acoustics.alignment import warping_path
 from voicespace.acoustics.arrays import Floats, Integers, starts_of
-from voicespace.acoustics.warping import warping_path
 from voicespace.acoustics.world import DECIBELS
-from voicespace.conversion.backends.base import VoiceFrames
+from voicespace.conversion.backends import VoiceFrames
 
 
 def squared_distances(a: Floats, b: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Keys, resuming, progress and committing, for every stage."""
+"""Build a result: its key, its tasks, resuming after a stop, and committing it."""
 
 import logging
 import os
@@ -6,22 +6,58 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from upath import UPath
 
+from voicespace.acoustics.arrays import Arrays, Integers
 from voicespace.engine import cluster
 from voicespace.engine.options import Options, declared, map_paths, running
 from voicestore.errors import DamagedResult
 from voicestore.files import locate
-from voicestore.store.chunks import ChunkIndex
-from voicestore.store.drafts import Draft, Part
-from voicestore.store.results import Result, digest
+from voicestore.store.drafts import Draft, Part, fill_value
+from voicestore.store.results import ChunkIndex, Result, digest
 from voicestore.store.schema import SCHEMA
+from voicestore.store.utterances import Packing
 from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, remove_own_files
 from voicestore.version import FORMAT, __version__
+
+Items = TypeVar("Items", list[Any], pd.DataFrame, np.ndarray)
+
+_FEWEST_BATCHES = 16
+
+
+def batches(
+    items: Items,
+    size: float,
+    *,
+    least: float | None = None,
+    work: ArrayLike = 1,
+    together: ArrayLike | None = None,
+) -> list[Items]:
+    """Cut items into batches that each hold about `size` of work. The items of a batch keep their order.
+
+    Args:
+        least: The size may fall to this, so that a small job is still shared among the workers.
+        work: The work of each item. By default `size` counts items.
+        together: Items with the same value stay in one batch, such as the takes of one file.
+    """
+    amounts = np.broadcast_to(work, len(items))
+    if least is not None:
+        size = np.clip(amounts.sum() // _FEWEST_BATCHES, least, size)
+    number = pd.Series((np.cumsum(amounts) - amounts) // size)
+    if together is not None:
+        number = number.groupby(pd.Series(together).reset_index(drop=True)).transform("min")
+    rows = number.groupby(number).indices.values()
+    if isinstance(items, list):
+        return [[items[row] for row in own] for own in rows]
+    return [items.take(np.asarray(own), axis=0) for own in rows]
+
 
 log = logging.getLogger("voicespace")
 
@@ -210,3 +246,61 @@ def _reuse(workspace: Workspace, recipe: Recipe, result: Result) -> Result | Non
     for notice in result.attrs["notices"]:
         log.warning("%s", notice)
     return result
+
+
+def write_frames(
+    job: Job,
+    step: str,
+    packing: Packing,
+    variables: Mapping[str, tuple[int, ...]],
+    call_for: Callable[[int, Integers], Callable[[], Arrays] | Result],
+    *,
+    needs: Sequence[UPath] = (),
+) -> list[Part]:
+    """Declare the variables and fill their chunks.
+
+    Args:
+        variables: The shape of one frame of each.
+        call_for: Given a chunk's number and its utterances, a call that returns each variable's frames for
+            them, end to end. Or an earlier result whose chunk of that number is the same, to share it.
+
+    Returns:
+        For each call, a part with whatever else it returned.
+    """
+    for name, shape in variables.items():
+        job.declare(name, (packing.length, *shape), (packing.size, *shape))
+    tasks, parts = [], []
+    for chunk, rows in enumerate(packing.chunks()):
+        indices = {name: (chunk, *[0] * len(shape)) for name, shape in variables.items()}
+        if isinstance(call := call_for(chunk, rows), Result):
+            for name, index in indices.items():
+                job.draft.share_chunk(call, name, index)
+            continue
+        parts.append(job.part(f"{step}-{chunk}"))
+        padded = partial(_padded, call, job.recipe.kind, indices, packing.size)
+        tasks.append(Task(padded, parts[-1], list(indices.items())))
+    job.run(step, tasks, needs=needs)
+    return parts
+
+
+def same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None, counts: str) -> set[int]:
+    """The chunks that hold the same takes as the earlier result's chunk of that number.
+
+    Takes are known by their `content_key`, and the variable `counts` has their numbers of frames.
+    """
+    if not earlier or (old := Packing.of(earlier.read(counts))).size != packing.size:
+        return set()
+    new_keys, old_keys = keys.to_numpy(), earlier.read("content_key")
+    pairs = enumerate(zip(packing.chunks(), old.chunks(), strict=False))
+    return {chunk for chunk, (rows, before) in pairs if np.array_equal(new_keys[rows], old_keys[before])}
+
+
+def _padded(
+    call: Callable[[], Arrays], kind: str, indices: Mapping[str, tuple[int, ...]], size: int
+) -> dict[Any, Any]:
+    arrays: dict[Any, Any] = dict(call())
+    for name, index in indices.items():
+        frames, dtype = arrays.pop(name), np.dtype(SCHEMA[kind][name].dtype)
+        arrays[name, index] = chunk = np.full((size, *frames.shape[1:]), fill_value(dtype), dtype)
+        chunk[: len(frames)] = frames
+    return arrays

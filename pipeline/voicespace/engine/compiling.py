@@ -15,7 +15,7 @@ import numba
 import numpy as np
 
 from voicespace.acoustics.arrays import kernel
-from voicespace.engine.cluster.threads import ONE_THREAD, cores
+from voicespace.engine.cluster.workers import ONE_THREAD, cores
 from voicestore.version import __version__
 
 # The process is not waited for, so it ends itself if it takes longer than this.
@@ -54,32 +54,34 @@ def compile_ahead() -> subprocess.Popen[bytes] | None:
 
 def compile_kernels() -> None:
     """Run the kernels on small arrays of the usual types. Those that `ingest` compiles itself come last."""
-    from voicespace.acoustics import degrading, dtw, phones, templates, traits
+    from voicespace.acoustics import alignment, dtw, normalising, phones, traits
     from voicespace.identity.strays import likest_others
-    from voicespace.metrics import hmm, pools
+    from voicespace.metrics import phonetic
     from voicespace.metrics.dtw import add_costs
-    from voicespace.selection import constraints, goals, heuristics, quality, sampling
+    from voicespace.papers import neologos_hmm_clusters, neologos_selection
+    from voicespace.selection import constraints, goals, quality
 
     rng, size = np.random.default_rng(0), 40
     vectors, speakers = rng.random((size, 14), np.float32), np.arange(size)
-    frames = templates.averaged(vectors[:, :10].copy(), np.array([0]), np.array([size]), 2)
+    frames = alignment.averaged(vectors[:, :10].copy(), np.array([0]), np.array([size]), 2)
     # Takes that are nearly the same need the exact kernel too.
     costs, pair = dtw.dtw_costs(dtw.Takes.of([frames, frames + 1e-4])), speakers[:2]
-    add_costs(costs, np.ones((2, 2), np.int64), pair, pair, *np.zeros((2, 2, 2)), np.zeros((2, 2), np.int32))
-    degrading.reverberation(vectors, 0.5)
+    sums = np.zeros((2, 2, 2))
+    add_costs(costs, np.ones((2, 2), np.int64), pair, pair, sums[0], sums[1], np.zeros((2, 2), np.int32))
+    normalising.reverberation(vectors, 0.5)
     likest_others(vectors, vectors, speakers, [vectors], speakers.astype(np.int32))
 
     distance, scale = rng.random((size, size), np.float32), np.ones(1)
     pool = quality.SpeakerPool([distance], np.ones(size))
     rules = constraints.Constraints(5, np.zeros(size, bool), np.ones(size, bool))
-    heuristics.k_medians(distance, pool.weight, rules, rng)
+    neologos_selection.k_medians(distance, pool.weight, rules, rng)
     list(goals.GOALS["cover"].after_swaps(pool, scale, speakers[:5]))
-    pool.quality(sampling.Sampler(rules).lists(2, rng))
+    pool.quality(constraints.Sampler(rules).lists(2, rng))
     goals.GOALS["cover"].solve(pool, scale, rules, rng)
 
-    states = np.full((hmm.STATES, 14), 0.5)
-    hmm.viterbi(vectors, np.array([size]), np.array([0]), states, states, states[:, 0])
-    pools.pool_tree(np.ones((2, 3)), rng.random((2, 3, 4)), np.zeros(2))
+    states = np.full((phonetic.STATES, 14), 0.5)
+    phonetic.viterbi(vectors, np.array([size]), np.array([0]), states, states, states[:, 0])
+    neologos_hmm_clusters.pool_tree(np.ones((2, 3)), rng.random((2, 3, 4)), np.zeros(2))
 
     phones.paint_phones(np.zeros((0, 5)), np.zeros(0, np.int16), np.zeros(0, bool))
     signal = traits.Signal(np.sin(np.arange(8000) / 10) * np.hanning(8000), 8000)

@@ -15,6 +15,7 @@ and the result's key all come from that field:
 """
 
 import dataclasses
+import difflib
 import functools
 import inspect
 import operator
@@ -45,11 +46,38 @@ import xarray as xr
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
 from upath import UPath
 
-from voicespace.engine.checks import known, several
 from voicespace.engine.cluster import seldom_collecting
-from voicestore.errors import InputError
+from voicestore.errors import InputError, some
 from voicestore.files import PathLike
+from voicestore.ids import Ids
 from voicestore.store.datasets import as_result
+
+
+def several(value: object) -> list[str]:
+    """None, one name or many, as a list of distinct names."""
+    return [] if value is None else list(dict.fromkeys(map(str, _listed(value))))
+
+
+def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str]:
+    """The choices that the names mean, whatever their case. Any other name is an error."""
+    find = Ids(choices)
+    found = []
+    for name in names:
+        if (choice := find(name)) is None:
+            raise InputError(f"{option}: {name} is unknown.{suggestion(name, choices)}")
+        found.append(choice)
+    return found
+
+
+def suggestion(name: str, choices: Collection[str]) -> str:
+    """What to add to a message about an unknown name: the closest choice, and the first few."""
+    close = difflib.get_close_matches(name, choices, 1) or difflib.get_close_matches(name.lower(), choices, 1)
+    return (f" Did you mean {close[0]}?" if close else "") + f" There are: {some(choices, 20) or 'none'}."
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
 
 REQUIRED: Any = inspect.Parameter.empty
 

@@ -9,7 +9,7 @@ import scipy.fft
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, FRAME_RATE, cosines
-from voicespace.identity.tuned import LEAST_LIKENESS, LENGTH_RATIO
+from voicespace.identity.tuning import LEAST_LIKENESS, LENGTH_RATIO
 
 # Only the start of a longer take is compared.
 MOST_FRAMES = 3000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length
-from voicespace.identity import tuned
+from voicespace.identity import tuning
 from voicespace.identity.vectors import Scatter
 
 # The low cepstral coefficients follow the phones. The high coefficients say more about the speaker.
@@ -58,12 +58,12 @@ def texts(own: Cues, rival: Cues | None = None) -> Mask:
     in voice and less in wording.
     """
     wording, voice, background = np.nanmedian(own, axis=1)
-    is_mixed = voice < min(wording, tuned.OTHER_VOICES) and background < tuned.OTHER_BACKGROUNDS
+    is_mixed = voice < min(wording, tuning.OTHER_VOICES) and background < tuning.OTHER_BACKGROUNDS
     if rival is not None:
         gain = Cues(*(np.nanmedian(rival, axis=1) - (wording, voice, background)))
-        is_mixed = min(gain.voice, -gain.wording) > tuned.CUE_MARGIN
-    is_usual = wording > tuned.SAME_WORDING and is_mixed
-    return np.asarray(is_usual & (own.voice < np.maximum(own.wording, tuned.ONE_PERSON)))
+        is_mixed = min(gain.voice, -gain.wording) > tuning.CUE_MARGIN
+    is_usual = wording > tuning.SAME_WORDING and is_mixed
+    return np.asarray(is_usual & (own.voice < np.maximum(own.wording, tuning.ONE_PERSON)))
 
 
 def _chance_closer(directions: Floats, own: Mask) -> float:
@@ -97,8 +97,8 @@ def likeness_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integer
 def crowds(chances: Floats, pairs: Integers) -> Mask:
     """Which ids are crowds, by `likeness_within`. Where the usual id is one, less is asked of each."""
     known = np.isfinite(chances)
-    if pairs[known].sum() < tuned.FEWEST_PAIRS:
+    if pairs[known].sum() < tuning.FEWEST_PAIRS:
         return np.zeros(len(chances), bool)
-    if np.median(chances[known]) < tuned.CROWD:
-        return np.asarray(chances < tuned.ONE_PERSON)
-    return np.asarray((chances < tuned.CROWD) & (pairs >= tuned.FEWEST_PAIRS))
+    if np.median(chances[known]) < tuning.CROWD:
+        return np.asarray(chances < tuning.ONE_PERSON)
+    return np.asarray((chances < tuning.CROWD) & (pairs >= tuning.FEWEST_PAIRS))

@@ -1,4 +1,7 @@
-"""Which takes are one person's, going by a speaker model's vectors, when nobody says how many people speak.
+"""Cluster takes into speakers.
+
+Two clusters that are each other's nearest will be joined whatever happens elsewhere, so each round joins
+all such pairs at once. Only those whose nearest was joined have to look again, by blocked matrix products.
 
 The takes are clustered by Ward's method, and the hierarchy is cut near its best silhouette. Each take then
 moves to its nearest group. All that is done again after discounting what varies within the groups, such as
@@ -6,12 +9,66 @@ the words. Memory is linear in the takes.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, components, group_sums, unit_length, whitening
-from voicespace.identity import tuned
-from voicespace.identity.ward import CELLS, Merges, ward
+from voicespace.identity import tuning
+
+# No block of costs has more cells than this.
+CELLS = 2**22
+
+
+class Merges(NamedTuple):
+    """A hierarchy's joins, cheapest first: a point of each cluster, and the rise in the sum of squares."""
+
+    first: Integers
+    second: Integers
+    cost: Floats
+
+    def cut(self, clusters: int) -> Integers:
+        """Each point's cluster, when there are so many."""
+        made = len(self.cost) + 1 - clusters
+        return components(len(self.cost) + 1, self.first[:made], self.second[:made])
+
+
+def ward(points: Floats, weights: Floats | Integers) -> Merges:
+    """The whole hierarchy of points that each stand for so many."""
+    centres, sizes, names = points.astype(np.float32), weights.astype(np.float32), np.arange(len(points))
+    nearest, cost = np.full(len(points), -1), np.zeros(len(points))
+    joins = [(names[:0], names[:0], cost[:0])]
+    while len(names) > 1:
+        places, looking = np.arange(len(names)), np.flatnonzero(nearest < 0)
+        nearest[looking], cost[looking] = _nearest(centres, sizes, looking)
+        a = np.flatnonzero((nearest[nearest] == places) & (places < nearest))
+        # Rounding can leave a circle of three, each nearest to the next.
+        a = a if len(a) else np.array([cost.argmin()])
+        b = nearest[a]
+        joins.append((names[a], names[b], cost[a]))
+        sizes[a] += sizes[b]
+        centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
+        kept, changed = ~np.isin(places, b), np.isin(places, [a, b])
+        nearest = np.where(changed | changed[nearest], -1, (np.cumsum(kept) - 1)[nearest])
+        centres, sizes, names = centres[kept], sizes[kept], names[kept]
+        nearest, cost = nearest[kept], cost[kept]
+    first, second, cost = map(np.concatenate, zip(*joins, strict=True))
+    order = np.argsort(cost, kind="stable")
+    return Merges(first[order], second[order], cost[order])
+
+
+def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integers, Floats]:
+    squares, inverse, found = np.einsum("ij,ij->i", centres, centres), 1 / sizes, []
+    for rows in np.array_split(looking, min(len(looking) * len(centres) // CELLS + 1, len(looking))):
+        costs = (-2 * centres[rows]) @ centres.T
+        costs += squares
+        costs += squares[rows, None]
+        costs /= inverse[rows, None] + inverse
+        costs[np.arange(len(rows)), rows] = np.inf
+        found.append((best := costs.argmin(axis=1), costs[np.arange(len(rows)), best]))
+    nearest, cost = map(np.concatenate, zip(*found, strict=True))
+    return nearest, cost
+
 
 # A cut is judged on so many takes, and the best is looked for among so many cuts, twice over.
 _SAMPLE, _CUTS = 4096, 24
@@ -33,7 +90,7 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
     centred, sizes, person = vectors - vectors.mean(axis=0), np.bincount(unit), unit
     if prompt is not None:
         centred -= _of_prompts(centred, prompt)[prompt]
-    for _ in range(tuned.GROUPING_ROUNDS):
+    for _ in range(tuning.GROUPING_ROUNDS):
         directions = unit_length(centred @ _whitening(centred, person))
         sums = group_sums(directions, unit)
         merges = ward(sums / sizes[:, None], sizes)
@@ -43,7 +100,7 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
         person = group[unit]
     # Centred vectors always differ, so only the model's own can tell that all the takes are one person's.
     alike = (np.square(vectors.sum(axis=0)).sum() - len(unit)) / (len(unit) * (len(unit) - 1))
-    return person * (alike < tuned.ONE_VOICE or silhouette(vectors, person) >= tuned.DISTINCT)
+    return person * (alike < tuning.ONE_VOICE or silhouette(vectors, person) >= tuning.DISTINCT)
 
 
 def _of_prompts(centred: Floats, prompt: Integers) -> Floats:
@@ -52,7 +109,7 @@ def _of_prompts(centred: Floats, prompt: Integers) -> Floats:
     means = group_sums(centred, prompt) / sizes[:, None].astype(np.float32)
     spread = np.bincount(prompt, squares) / sizes - np.square(means).sum(axis=1)
     return np.asarray(
-        means * ((sizes >= tuned.FEWEST_READINGS) & (spread > tuned.MANY_READERS * squares.mean()))[:, None]
+        means * ((sizes >= tuning.FEWEST_READINGS) & (spread > tuning.MANY_READERS * squares.mean()))[:, None]
     )
 
 
@@ -94,7 +151,7 @@ def _whitening(vectors: Floats, group: Integers) -> Floats:
     sizes, dims = np.bincount(group), vectors.shape[1]
     residuals = vectors - (group_sums(vectors, group) / sizes[:, None].astype(np.float32))[group]
     within, repeats = residuals.T @ residuals, len(group) - len(sizes)
-    shrinkage = max(tuned.GROUPING_SHRINKAGE, dims / (dims + repeats))
+    shrinkage = max(tuning.GROUPING_SHRINKAGE, dims / (dims + repeats))
     covariance = (1 - shrinkage) * within / max(within.trace() / dims, 1e-12)
     return whitening(covariance, shrinkage).astype(np.float32)
 
@@ -123,7 +180,7 @@ def _best_cut(merges: Merges, directions: Floats, unit: Integers) -> int:
         tried = np.unique(np.geomspace(low, high, _CUTS).round().astype(int))
         silhouettes |= {k: silhouette(directions, merges.cut(k)[unit]) for k in {*tried} - {*silhouettes}}
         groups, values = map(np.array, zip(*sorted(silhouettes.items()), strict=True))
-        is_fair = values >= min(tuned.FAIR_CUT, values.max())
-        scores = np.where(is_fair, values - tuned.GROUP_COST * groups / len(unit), -np.inf)
+        is_fair = values >= min(tuning.FAIR_CUT, values.max())
+        scores = np.where(is_fair, values - tuning.GROUP_COST * groups / len(unit), -np.inf)
         low, high = groups[np.clip(scores.argmax() + np.array([-1, 1]), 0, len(groups) - 1)]
-    return int(groups[scores >= scores.max() - tuned.RATHER_JOIN][0])
+    return int(groups[scores >= scores.max() - tuning.RATHER_JOIN][0])

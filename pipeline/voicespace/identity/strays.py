@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
-from voicespace.identity.thresholds import centre_and_spread
-from voicespace.identity.tuned import CLEAR_LEAD, DEVIATIONS, FEWEST_TAKES, LEAST_MIXED_SCORE
+from voicespace.identity.tuning import CLEAR_LEAD, DEVIATIONS, FEWEST_TAKES, LEAST_MIXED_SCORE
+from voicespace.identity.twins import centre_and_spread
 from voicespace.identity.vectors import speaker_sums
 
 _ROUNDS = 5

@@ -1,4 +1,4 @@
-"""Pairs of speakers who are nearer to each other than different people are.
+"""Score pairs of ids that may be one person, and set the thresholds for flagging suspects.
 
 The pairs are judged a tile at a time: some speakers against some others, or against themselves. Each
 source of evidence gives a tile of distances, in which NaN is unknown, as is a speaker against themselves.
@@ -11,10 +11,83 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers
-from voicespace.identity import tuned
-from voicespace.identity.thresholds import beyond_the_tail, centre_and_spread
+from voicespace.acoustics.arrays import Floats, Integers, Mask, robust_deviation
+from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.identity import tuning
 from voicespace.identity.vectors import agreement
+
+
+def centre_and_spread(scores: Floats) -> tuple[float, float]:
+    """The median, and the standard deviation that the median absolute deviation implies."""
+    if not len(scores):
+        return 0.0, 1.0
+    return float(np.median(scores)), max(robust_deviation(scores), 1e-6)
+
+
+def beyond_the_tail(ranked: Floats, skipped: int, expected: float, count: int) -> float:
+    """The score that `expected` innocent ones would pass, if the tail goes on falling exponentially.
+
+    The tail is fitted below the `skipped` highest scores, so that the guilty do not raise it.
+
+    Args:
+        ranked: The highest of `count` scores, highest first: more than four times `skipped`, or all.
+    """
+    near, far = skipped, min(4 * skipped, count // 2, len(ranked) - 1)
+    scale = (ranked[near] - ranked[far]) / np.log(far / near)
+    return float(ranked[near] + scale * np.log(near / expected))
+
+
+# An outline averages this many frames, which costs a ninth of the time and no accuracy.
+STEP = 3
+
+# Under the usual log cost. A copy costs nothing, and one copy must not outweigh all the other prompts.
+# Where a prompt's costs vary widely, the limit is so many standard deviations, or it would hide a twin.
+_DEEPEST, _DEEPEST_DEVIATIONS = 0.5, 4.0
+# With fewer pairs of readers, a prompt's usual cost is taken from all prompts.
+_FEWEST_PAIRS = 10
+
+
+def outline(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floats:
+    """The first `share` of a take's speech, each coefficient at zero mean and unit variance."""
+    frames = mfcc[is_speech, 1:]
+    frames = (frames - frames.mean(axis=0)) / (frames.std(axis=0) + 1e-6)
+    steps = max(int(share * len(frames)) // STEP, 1)
+    return np.asarray(frames[: steps * STEP].reshape(steps, STEP, -1).mean(axis=1))
+
+
+class Readings(NamedTuple):
+    """The outlines of a block of speakers: for each, its speaker within the block and its prompt."""
+
+    takes: Takes
+    speaker: Integers
+    prompt: Integers
+
+    def of(self, prompt: int) -> tuple[Integers, Takes]:
+        rows = np.flatnonzero(self.prompt == prompt)
+        return self.speaker[rows], Takes(self.takes.frames, self.takes.start[rows], self.takes.count[rows])
+
+
+def compare_readings(a: Readings, b: Readings, shape: tuple[int, int]) -> tuple[Floats, Floats]:
+    """For each pair of speakers: their mean log cost above the prompts' usual, and the frames behind it.
+
+    A pair that shares no prompt has zeros.
+    """
+    compared = []
+    for prompt in np.intersect1d(a.prompt, b.prompt).tolist():
+        (rows, x), (columns, y) = a.of(prompt), b.of(prompt)
+        costs = np.log(np.maximum(dtw_costs(x, None if a is b else y), 1e-6))
+        pairs = costs[np.triu_indices(len(rows), 1)] if a is b else costs.ravel()
+        if len(pairs):
+            compared.append((np.ix_(rows, columns), costs, pairs, STEP * (x.count[:, None] + y.count) / 2))
+    total, frames = np.zeros((2, *shape), np.float32)
+    overall = np.median([np.median(pairs) for _, _, pairs, _ in compared] or 0)
+    for places, costs, pairs, length in compared:
+        usual = np.median(pairs) if len(pairs) >= _FEWEST_PAIRS else overall
+        deepest = max(_DEEPEST, _DEEPEST_DEVIATIONS * centre_and_spread(pairs)[1])
+        total[places] += length * np.maximum(costs - usual, -deepest)
+        frames[places] += length
+    return total / np.maximum(frames, 1), frames
+
 
 # With fewer speakers, there are too few pairs to tell what is usual.
 FEWEST_SPEAKERS = 6
@@ -41,7 +114,7 @@ def against_neighbours(distance: Floats, weight: float) -> PairScores:
 def _radius(distance: Floats) -> Floats:
     sample = np.ascontiguousarray(distance[:, :: math.ceil(distance.shape[1] / _SAMPLE_SPEAKERS)])
     # The nearest is left out, since it may be the twin. NaN sorts last.
-    nearest = np.sort(sample)[:, 1 : tuned.NEIGHBOURS + 1]
+    nearest = np.sort(sample)[:, 1 : tuning.NEIGHBOURS + 1]
     return np.asarray(np.nansum(nearest, axis=1) / np.isfinite(nearest).sum(axis=1).clip(1), np.float32)
 
 
@@ -74,11 +147,11 @@ def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
     """
     from scipy.sparse.linalg import eigsh
 
-    factors = min(min(matrix.shape) // tuned.SPEAKERS_A_FACTOR, tuned.MOST_FACTORS)
+    factors = min(min(matrix.shape) // tuning.SPEAKERS_A_FACTOR, tuning.MOST_FACTORS)
     fitted, start = np.zeros_like(matrix), np.cos(np.arange(len(matrix), dtype=np.float32))
-    for share in tuned.SHARES_OF_FACTORS if factors and np.any(weights * matrix) else ():
+    for share in tuning.SHARES_OF_FACTORS if factors and np.any(weights * matrix) else ():
         spread = _usual((matrix - fitted) * np.sqrt(weights), weights)[1]
-        fitted += weights * np.minimum(matrix - fitted, tuned.MOST_PULL * spread)
+        fitted += weights * np.minimum(matrix - fitted, tuning.MOST_PULL * spread)
         square = fitted if is_symmetric else fitted @ fitted.T
         axes = eigsh(square, math.ceil(share * factors), which="LA", v0=start, tol=1e-4)[1]
         fitted = axes @ (axes.T @ fitted)
@@ -141,7 +214,7 @@ def merged(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
 
 def twin_threshold(pairs: RankedPairs, speakers: int) -> float:
     """The score above which a pair is flagged, among `FEWEST_SPEAKERS` or more."""
-    expected = float(np.interp(speakers, list(tuned.FALSE_ALARMS), list(tuned.FALSE_ALARMS.values())))
+    expected = float(np.interp(speakers, list(tuning.FALSE_ALARMS), list(tuning.FALSE_ALARMS.values())))
     # Even if everyone is enrolled twice, the twins are half as many as the speakers.
     return beyond_the_tail(pairs.scores, speakers // 2, expected, pairs.known)
 

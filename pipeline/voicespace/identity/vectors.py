@@ -1,13 +1,43 @@
-"""A vector for each take, and the space in which one person's takes point the same way."""
+"""Describe takes by vectors in which speakers can be compared."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy.fft
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, unit_length, whitening
+from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of, unit_length, whitening
 from voicespace.acoustics.mfcc import COEFFICIENTS
-from voicespace.identity.tuned import LEAST_SHRINKAGE
+from voicespace.identity.tuning import LEAST_SHRINKAGE
+
+RATE, BINS = 16000, 80
+
+Family = Literal["wespeaker", "3d-speaker"]
+
+_WINDOW, _HOP, _FFT = 400, 160, 512
+_PRE_EMPHASIS, _LOWEST_HZ = 0.97, 20
+# WeSpeaker gives Kaldi 16-bit samples and asks for a Hamming window. 3D-Speaker keeps Povey's, the default.
+_WINDOWS = {"wespeaker": 2**15 * np.hamming(_WINDOW), "3d-speaker": np.hanning(_WINDOW) ** 0.85}
+
+
+def _triangles() -> Floats:
+    mels = np.log1p(np.fft.rfftfreq(_FFT, 1 / RATE) / 700)
+    centres, step = np.linspace(np.log1p(_LOWEST_HZ / 700), mels[-1], BINS + 2, retstep=True)
+    return np.asarray(np.maximum(1 - np.abs(mels[:, None] - centres[1:-1]) / step, 0), np.float32)
+
+
+_TRIANGLES = _triangles()
+
+
+def filterbank(samples: Floats, family: Family) -> Floats:
+    """The log energies of samples at `RATE`, less their mean over time. Shape (frames, `BINS`)."""
+    frames = np.lib.stride_tricks.sliding_window_view(samples.astype(np.float32), _WINDOW)[::_HOP]
+    frames = frames - frames.mean(axis=1, keepdims=True)
+    frames -= _PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])
+    power = np.abs(scipy.fft.rfft(frames * _WINDOWS[family].astype(np.float32), _FFT)) ** 2
+    energies = np.log(np.maximum(power @ _TRIANGLES, np.finfo(np.float32).eps))
+    return np.asarray(energies - energies.mean(axis=0))
+
 
 # The length of a `take_vector`.
 DIMS = 4 * COEFFICIENTS - 2 + COEFFICIENTS * (COEFFICIENTS - 1) // 2
@@ -177,3 +207,25 @@ def _separation(vectors: Floats, speaker: Integers) -> float:
         return 0.0
     deviation = float(np.linalg.norm(vectors.T @ vectors) / counts.sum())
     return max(float(np.nanmean(agreement(counts, sums))), 0.0) / deviation
+
+
+def own_and_strangers(
+    vectors: Floats, speaker: Integers, speech: Integers, wanted: int
+) -> tuple[Floats, Floats]:
+    """Cosine distances from a part of each speaker's takes to the rest of them, and to each other's rest.
+
+    Little speech is far from everyone, so the part has about as much as is `wanted`, up to half of all.
+
+    Args:
+        vectors: A unit vector for each take. Each speaker has two or more, which stand together.
+        speech: The amount in each take.
+    """
+    _, firsts, speaker = np.unique(speaker, return_index=True, return_inverse=True)
+    if len(firsts) < 2:
+        return np.full(1, np.nan), np.full(1, np.nan)
+    middle = starts_of(speech) - starts_of(speech)[firsts][speaker] + speech / 2
+    is_part = middle < np.minimum(wanted, np.bincount(speaker, speech) / 2)[speaker]
+    is_part[firsts] = True
+    part, rest = (unit_length(speaker_sums(vectors[rows], speaker[rows])[1]) for rows in (is_part, ~is_part))
+    distance = 1 - part @ rest.T
+    return distance.diagonal(), distance[~np.eye(len(firsts), dtype=bool)]

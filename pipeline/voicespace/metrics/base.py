@@ -1,16 +1,101 @@
-"""What a metric is given, and what it must provide."""
+"""What every metric has in common: the speech that it is given, its tuned constants and its interface.
+
+"Rooms" means CREMA-D in simulated rooms, on other draws than those that the `robustness` benchmark reports.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Arrays, Floats, join
-from voicespace.metrics import hubs
-from voicespace.metrics.speech import Speech, Treatment
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, starts_of
+from voicespace.acoustics.normalising import centred, narrowed, normalised, rebanded
+from voicespace.metrics import corrections
 from voicespace.metrics.vectors import exact_distances
+
+# Samples that bound the work on a large pool. Each was chosen for its cost.
+BACKGROUND_SPEAKERS, RELIABILITY_SPEAKERS = 128, 48
+# In a pool too large for a matrix, a speaker's neighbours are sought among so many others.
+LANDMARKS = 2000
+
+# dtw averages so many frames into one. Chosen on 143 readers of the Speech Accent Archive.
+DTW_STEP = 2
+# Its costs differ between pairs by a few per cent, and other metrics by tens. Raised to this power, they sway
+# a selection as much as their weight says. Chosen on rooms.
+DTW_POWER = 4
+# A prompt with this many frames of speech is cut into groups. Single sentences have fewer, and lose little.
+LONG_PROMPT = 500
+# The takes that are averaged into its template. Chosen for its cost.
+TEMPLATE_TAKES = 16
+
+
+# The first four are the functions of `acoustics.normalising`.
+Treatment = Literal["normalised", "rebanded", "narrowed", "centred", "none"]
+
+
+def _no_integers() -> Integers:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Speech:
+    """A speaker's utterances, end to end. What a metric does not say that it needs is left empty.
+
+    Attributes:
+        cepstra: c0 to c13, as stored. Shape (frames, coefficients).
+        is_speech: For each frame.
+        lengths: The number of frames in each utterance.
+        rate: The sample rate of the analysis.
+        treatment: How `frames` comes from `cepstra`.
+        phone: For each frame, its place among the phone names, or -1.
+        phone_onset: For each frame, whether a phone starts there.
+        unit: The names of the speaker's units: the prompts or breath groups that others have too.
+        unit_start: The first frame of each unit.
+        unit_count: The number of frames in each unit.
+        wrong: The names of the units that the user wants left out.
+        embeddings: A pretrained model's vector for each utterance.
+    """
+
+    cepstra: Floats
+    is_speech: Mask
+    lengths: Integers
+    rate: int
+    treatment: Treatment = "normalised"
+    phone: Integers = field(default_factory=_no_integers)
+    phone_onset: Mask = field(default_factory=lambda: np.empty(0, bool))
+    unit: NDArray[np.str_] = field(default_factory=lambda: np.empty(0, str))
+    unit_start: Integers = field(default_factory=_no_integers)
+    unit_count: Integers = field(default_factory=_no_integers)
+    embeddings: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    wrong: Collection[str] = ()
+
+    @cached_property
+    def frames(self) -> Floats:
+        """What the metrics compare. Shape (frames, coefficients)."""
+        if self.treatment == "normalised":
+            return normalised(self.cepstra, self.is_speech, self.lengths, self.rate)
+        if self.treatment == "rebanded":
+            return rebanded(self.cepstra, self.is_speech, self.lengths, self.rate)
+        if self.treatment == "narrowed":
+            return narrowed(self.cepstra, self.is_speech, self.rate)
+        if self.treatment == "centred":
+            return centred(self.cepstra, self.is_speech)
+        return np.ascontiguousarray(self.cepstra[:, 1:])
+
+    @property
+    def spoken(self) -> Floats:
+        """The frames that are speech."""
+        return self.frames.compress(self.is_speech, axis=0)
+
+
+def rows_of(starts: Integers, counts: Integers) -> Integers:
+    """The frames of some spans, one span after another."""
+    return np.asarray(np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum()))
+
 
 # Beside the frames: shared units, phone labels, or a pretrained model's vectors.
 Need = Literal["speech", "units", "phones", "embeddings"]
@@ -72,7 +157,7 @@ class Metric(ABC):
     # makes a voice typical or rare.
     treatment: ClassVar[Treatment] = "normalised"
     # How far its hubs are corrected.
-    hub_exponent: ClassVar[float] = hubs.PARTIAL
+    hub_exponent: ClassVar[float] = corrections.PARTIAL
     # The options of `distances` that change this metric and no other.
     own_options: ClassVar[tuple[str, ...]] = ()
     # What `compare` returns for each pair beside `distance`.

@@ -1,20 +1,151 @@
-"""The mean DTW cost over the units that two speakers share (Charlet et al., section 3.3).
+"""The `dtw` metric, and the screening of takes that do not match their prompt.
+
+A block of takes has their `frames` end to end, each take's `unit`, its `count` of frames and whether it is
+`kept` so far, and each speaker's number of `takes`.
 
 A unit is a breath group or a short prompt. Long prompts that have no groups are cut into some.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, kernel, starts_of
-from voicespace.acoustics.dtw import dtw_costs
-from voicespace.acoustics.templates import Outline, averaged, carry_groups, fit_template, group_edges
-from voicespace.metrics import hubs, screening
-from voicespace.metrics.base import Diagnostics, Metric, Notice
-from voicespace.metrics.speech import Speech, rows_of
-from voicespace.metrics.tuning import DTW_POWER, DTW_STEP, TEMPLATE_TAKES
+from voicespace.acoustics.alignment import Outline, averaged, carry_groups, fit_template, group_edges
+from voicespace.acoustics.arrays import (
+    Arrays,
+    Floats,
+    Integers,
+    Mask,
+    join,
+    kernel,
+    robust_deviation,
+    starts_of,
+)
+from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.metrics import corrections
+from voicespace.metrics.base import (
+    DTW_POWER,
+    DTW_STEP,
+    TEMPLATE_TAKES,
+    Diagnostics,
+    Metric,
+    Notice,
+    Speech,
+    rows_of,
+)
+
+SAMPLE_SPEAKERS = 32
+
+_FEWEST_EXEMPLARS, _MOST_EXEMPLARS = 5, 16
+_EXEMPLAR_FRAMES = 1_000_000
+_FEWEST_TAKES = 4
+# Two takes of the same words differ by several per cent, however uniform a corpus is.
+_LEAST_EXCESS = 0.1
+
+
+class Rule(NamedTuple):
+    """When to set a take aside. Costs are compared by their logarithms.
+
+    Attributes:
+        step: Every so many frames are aligned. Half of them are enough to tell words apart.
+        deviations: A take is doubted when its cost is this many robust deviations above its speaker's.
+        order: A doubted take is cleared if it aligns this much better forwards than backwards.
+    """
+
+    step: int
+    deviations: float
+    order: float
+
+
+DEFAULT, PUBLISHED = Rule(2, 2.75, 0.18), Rule(1, 3.5, np.inf)
+
+
+def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
+    """A few takes of each unit, their `usual` score, and the `limit` on a take's excess over that.
+
+    Each of `speakers` is a block of one speaker's takes.
+    """
+    takes: defaultdict[str, list[tuple[int, Floats]]] = defaultdict(list)
+    held = 0
+    for speaker, block in enumerate(speakers):
+        each = np.split(block["frames"], starts_of(block["count"])[1:])
+        for unit, kept, take in zip(block["unit"].tolist(), block["kept"], each, strict=False):
+            if kept and len(takes[unit]) < _MOST_EXEMPLARS and held < _EXEMPLAR_FRAMES:
+                takes[unit].append((speaker, take.copy()))
+                held += len(take)
+    units = sorted(unit for unit in takes if len(takes[unit]) >= _FEWEST_EXEMPLARS)
+    if not units:
+        return {"unit": np.empty(0, str), "limit": np.array(np.inf)}
+    usual, excesses = [], defaultdict(list)
+    for unit in units:
+        scores = _scores(dtw_costs(Takes.of([take for _, take in takes[unit]])))
+        usual.append(np.median(scores))
+        for (speaker, _), score in zip(takes[unit], scores, strict=True):
+            excesses[speaker].append(score - usual[-1])
+    spread = np.concatenate([np.subtract(own, np.median(own)) for own in excesses.values()])
+    limit = rule.deviations * robust_deviation(spread, centre=0)
+    chosen = Takes.of([take for unit in units for _, take in takes[unit]])
+    counts = [len(takes[unit]) for unit in units]
+    return {
+        "frames": chosen.frames,
+        "start": chosen.start,
+        "count": chosen.count,
+        "unit": np.repeat(units, counts),
+        "usual": np.repeat(usual, counts),
+        "limit": np.array(max(limit, _LEAST_EXCESS)),
+    }
+
+
+def wrong_takes(block: Arrays, exemplars: Arrays, rule: Rule) -> Mask:
+    """Which takes of a block to set aside.
+
+    Each take is compared with the same speaker's other takes, since an unusual voice is far from
+    everyone. A shouted or whispered take is far too, but its sounds come in the exemplars' order: it
+    aligns much better forwards than backwards, which other words do not.
+    """
+    excess = _excess(block, exemplars, block["kept"] & np.isin(block["unit"], exemplars["unit"]))
+    doubted = np.zeros(len(excess), bool)
+    for own in np.split(np.arange(len(excess)), starts_of(block["takes"])[1:]):
+        if len(judged := own[np.isfinite(excess[own])]) >= _FEWEST_TAKES:
+            doubted[judged] = excess[judged] > np.median(excess[judged]) + exemplars["limit"]
+    return np.asarray(_excess(block, exemplars, doubted, backwards=True) - excess < rule.order)
+
+
+def by_unit(block: Arrays, among: Mask) -> dict[str, tuple[Integers, Takes]]:
+    """For each unit, the places in the block of its takes that are `among` the chosen, and those takes."""
+    start, order = starts_of(block["count"]), np.argsort(block["unit"], kind="stable")
+    order = order[among[order]]
+    units, firsts = np.unique(block["unit"][order], return_index=True)
+    return {
+        unit: (rows, Takes(block["frames"], start[rows], block["count"][rows]))
+        for unit, rows in zip(units.tolist(), np.split(order, firsts[1:]), strict=False)
+    }
+
+
+def _excess(block: Arrays, exemplars: Arrays, among: Mask, *, backwards: bool = False) -> Floats:
+    """Each chosen take's score above its unit's usual one; NaN for the others."""
+    excess = np.full(len(among), np.nan)
+    for unit, (rows, takes) in by_unit(block, among).items():
+        own = np.flatnonzero(exemplars["unit"] == unit)
+        theirs = Takes(exemplars["frames"], exemplars["start"][own], exemplars["count"][own])
+        if backwards:
+            spans = zip(takes.start, takes.start + takes.count, strict=True)
+            takes = Takes.of([takes.frames[start:end][::-1] for start, end in spans])
+        excess[rows] = _scores(dtw_costs(takes, theirs)) - exemplars["usual"][own[0]]
+    return excess
+
+
+def _scores(costs: Floats) -> Floats:
+    """For each row, the log of its mean cost against the nearer half of the exemplars: the like voices.
+
+    A take may itself be an exemplar. That costs nothing, and does not count.
+    """
+    ranked = np.sort(np.where(costs > 0, costs, np.inf), axis=1)
+    half = np.arange(costs.shape[1]) < np.count_nonzero(costs, axis=1)[:, None] / 2
+    return np.asarray(np.log(np.maximum(ranked.sum(axis=1, where=half), 1e-9) / half.sum(axis=1).clip(1)))
 
 
 class Dtw(Metric):
@@ -23,16 +154,16 @@ class Dtw(Metric):
     needs = "units"
     treatment = "rebanded"
     # How near a speaker's takes are to everyone's says more of their noise than of their voice.
-    hub_exponent = hubs.FULL
+    hub_exponent = corrections.FULL
     own_options = ("wrong", "screen")
     pair_counts = ("shared_units",)
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """A template of each long prompt, and the exemplars for screening."""
         background = _templates(sample if self.settings.long_prompts else (), self.settings.long_prompts)
-        chosen = sample[: screening.SAMPLE_SPEAKERS if self.settings.screen else 0]
+        chosen = sample[: SAMPLE_SPEAKERS if self.settings.screen else 0]
         blocks = (self._for_screening(self.model(speech, background), speech) for speech in chosen)
-        return background | screening.exemplars(blocks, self._rule)
+        return background | exemplars(blocks, self._rule)
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
         """Each unit from its first speech frame to its last, before any is screened."""
@@ -60,7 +191,7 @@ class Dtw(Metric):
             models.append(self.model(speech, background))
             blocks.append(self._for_screening(models[-1], speech))
         block = join(blocks)
-        wrong = screening.wrong_takes(block, background, self._rule)
+        wrong = wrong_takes(block, background, self._rule)
         for model, own in zip(models, np.split(wrong, starts_of(block["takes"])[1:]), strict=True):
             model["kept"] &= ~own
             model["usable_frames"] = model["count"][model["kept"]].sum(keepdims=True)
@@ -78,7 +209,7 @@ class Dtw(Metric):
         """In the paper each unit counts alike. By default it counts by its length."""
         total, weights = np.zeros((2, len(a["takes"]), len(b["takes"])))
         shared = np.zeros(total.shape, np.int32)
-        first, second = screening.by_unit(a, a["kept"]), screening.by_unit(b, b["kept"])
+        first, second = by_unit(a, a["kept"]), by_unit(b, b["kept"])
         ours, theirs = _speakers(a), _speakers(b)
         for unit in sorted(first.keys() & second.keys()):
             # Popped, so that the copy which the kernel makes of each unit is freed for the next.
@@ -102,8 +233,8 @@ class Dtw(Metric):
         )
 
     @property
-    def _rule(self) -> screening.Rule:
-        return screening.PUBLISHED if self.settings.published else screening.DEFAULT
+    def _rule(self) -> Rule:
+        return PUBLISHED if self.settings.published else DEFAULT
 
     def _units(self, speech: Speech, background: Arrays) -> Arrays:
         """The speaker's units, with each take of a long prompt in groups: `unit`, `start`, `end`, `kept`."""

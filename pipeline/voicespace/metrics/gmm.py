@@ -15,9 +15,8 @@ from voicespace.acoustics.gaussians import (
     statistics,
     supervector,
 )
-from voicespace.metrics import hubs
-from voicespace.metrics.base import Diagnostics, Metric, VectorMetric
-from voicespace.metrics.speech import Speech
+from voicespace.metrics import corrections
+from voicespace.metrics.base import Diagnostics, Metric, Speech, VectorMetric
 
 COMPONENTS = 64
 FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
@@ -32,7 +31,7 @@ class Gmm(VectorMetric):
 
     treatment = "rebanded"
     # Noisy speech gives a model near the background, and so near everyone.
-    hub_exponent = hubs.FULL
+    hub_exponent = corrections.FULL
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         frames = _pooled(sample, rng)

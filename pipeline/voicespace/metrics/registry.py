@@ -1,12 +1,10 @@
 """The metrics, in the order in which results list them. A new one is a file and a line here."""
 
 from voicespace.metrics.base import Metric
-from voicespace.metrics.cv import CanonicalVowels
 from voicespace.metrics.dtw import Dtw
 from voicespace.metrics.gmm import Gmm, MonteCarloGmm
-from voicespace.metrics.hmm import PhoneHmms
-from voicespace.metrics.neural import Neural
-from voicespace.metrics.voice import Voice
+from voicespace.metrics.phonetic import CanonicalVowels, PhoneHmms
+from voicespace.metrics.voice import Neural, Voice
 
 METRICS: dict[str, type[Metric]] = {
     "dtw": Dtw,

@@ -1,4 +1,4 @@
-"""The report: one HTML page that holds its own figures, tables and script."""
+"""Gather the report's contents and its speakers' cards, and render the page."""
 
 import base64
 import csv
@@ -6,10 +6,12 @@ import datetime
 import hashlib
 import io
 import json
+import re
 import warnings
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import jinja2
@@ -20,15 +22,229 @@ import xarray as xr
 from matplotlib.figure import Figure
 from scipy.special import bdtr
 
-from voicespace.reporting import figures
-from voicespace.reporting.contents import MOST_QUESTIONS, Contents
-from voicespace.reporting.kinds import kinds
-from voicespace.reporting.people import People
-from voicespace.reporting.summaries import choosing as wording
-from voicespace.reporting.tables import choosing, conversion, corpus, distances
-from voicestore.outputs.clips import clip_name
+from voicespace.reporting import conversion, corpus, distances, figures, select
+from voicespace.reporting.base import Questions, Table, kinds
 from voicestore.outputs.tables import csv_bytes
+from voicestore.outputs.withdrawing import clip_name
 from voicestore.version import __version__
+
+# So many questions of one table are put in the page, with their clips. The saved table has all its rows.
+MOST_QUESTIONS = 150
+
+
+@dataclass
+class Contents:
+    """Sounds are MP3.
+
+    Attributes:
+        results: The current ones, by kind, with the one last asked for first. The metrics are joined as one.
+        changed: By kind, the splits and selections that were made for an earlier corpus, as they stand now.
+        speakers: What is known of each speaker, indexed by id.
+        curve: The selections that differ from the first only in size, joined along `n`.
+        voices: For a speaker, the position of the take to play.
+        clips: By the position of their take.
+        conversions: For each model's name, sounds by their captions.
+        withheld: The user's columns that are left out.
+    """
+
+    title: str
+    results: dict[str, list[xr.Dataset]] = field(default_factory=dict)
+    changed: dict[str, list[xr.Dataset]] = field(default_factory=dict)
+    speakers: pd.DataFrame = field(default_factory=pd.DataFrame)
+    curve: xr.Dataset | None = None
+    voices: Mapping[str, int] = field(default_factory=dict)
+    clips: dict[int, bytes] = field(default_factory=dict)
+    conversions: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
+    provenance: list[dict[str, Any]] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+
+    def first(self, kind: str) -> xr.Dataset | None:
+        return next(iter(self.results.get(kind, ())), None)
+
+    @cached_property
+    def questions(self) -> dict[str, Questions]:
+        """By the name of their result."""
+        return {
+            result.attrs["name"]: kind.questions(result)
+            for kind in kinds().values()
+            for result in self.results.get(kind.name, ())
+            if kind.questions
+        }
+
+    def sounds(self) -> Iterator[bytes]:
+        yield from self.clips.values()
+        for example in self.conversions.values():
+            yield from example.values()
+
+    def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        """Every table, with a name for its file."""
+        for kind in kinds().values():
+            for result in self.results.get(kind.name, ()):
+                yield from ((self.file_name(result, each), each.frame) for each in kind.all_tables(result))
+            for result in self.changed.get(kind.name, ()):
+                yield self.file_name(result, table := self.members_table(result)), table.frame
+        if self.curve:
+            yield "coverage.csv", select.curve(self.curve).frame
+
+    def members_table(self, result: xr.Dataset) -> Table:
+        """Return every speaker of a `changed` result, with their panel or whether they are selected."""
+        name = "panel" if result.attrs["kind"] == "split" else "selected"
+        return Table("", "", result[name].to_series().reset_index())
+
+    def file_name(self, result: xr.Dataset, table: Table) -> str:
+        """A table has its result's name before its own, unless that is the study's main one of its kind."""
+        kind = result.attrs["kind"]
+        is_main = kind in ("features", "distances", "audit", "selection") and (
+            result is self.curve
+            or any(result is each for each in (self.results.get(kind) or self.changed[kind])[:1])
+        )
+        parts = [table.name or kind] if is_main else [result.attrs["name"], table.name]
+        return re.sub(r"[^\w-]", "-", "-".join(filter(None, parts)))[-200:] + ".csv"
+
+
+_MAP_SIZE, _MAP_MARGIN = np.array([1000, 640]), 24
+_SHORT_DESCRIPTION = 3
+# A column with more values than this, such as a name, cannot be told apart by colour.
+_MOST_COLOURS = 40
+# The spaces and marks between which an id stands in a sentence.
+_BETWEEN_WORDS = re.compile(r"([\s,;:()=]+|\.(?:\s|$))")
+
+
+class Person(NamedTuple):
+    """A speaker's card.
+
+    Attributes:
+        facts: Each known column's name and value, the user's own first.
+        role: Their part in the list. Empty where there is no list.
+        reserve_for: The chosen whose first reserve they are.
+    """
+
+    speaker: str
+    facts: list[str]
+    role: str = ""
+    is_chosen: bool = False
+    reference: str = ""
+    stands_for: int = 0
+    reserves: Iterable[str] = ()
+    reserve_for: Iterable[str] = ()
+    doubt: str = ""
+
+    @property
+    def about(self) -> str:
+        return " · ".join(self.facts[:_SHORT_DESCRIPTION])
+
+
+class People:
+    """Makes each card when the page first names its speaker, so that a large pool costs little more."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents, self._selection = contents, contents.first("selection")
+        # The user's columns come last in the table, and say more of who a speaker is.
+        first = (self._selection or contents.first("distances") or xr.Dataset()).attrs.get(
+            "speaker_columns", []
+        )
+        names = sorted(contents.speakers.columns, key=lambda name: name not in first)
+        self._columns = {name: contents.speakers[name].to_numpy() for name in names}
+        self.named: dict[str, Person] = {}
+
+    def __contains__(self, speaker: object) -> bool:
+        return speaker in self._contents.speakers.index
+
+    def __getitem__(self, speaker: str) -> Person:
+        if speaker not in self.named:
+            row = self._contents.speakers.index.get_loc(speaker)
+            values = ((name, _text(column[row])) for name, column in self._columns.items())
+            facts = [f"{name} {value}" for name, value in values if value]
+            self.named[speaker] = person = Person(speaker, facts, **self._place_in_list(speaker))
+            for other in filter(None, (person.reference, *person.reserves)):
+                self[other]
+        return self.named[speaker]
+
+    def words(self, sentence: str, *, after_colon: bool = True) -> list[str]:
+        """A sentence in pieces, of which every second is a speaker's id.
+
+        Summaries list ids after a colon. Before it, a number is a count even where it could be an id.
+        """
+        pieces, may_be_id = [""], not after_colon
+        for word in _BETWEEN_WORDS.split(sentence):
+            if may_be_id and word in self:
+                pieces += [word, ""]
+            else:
+                pieces[-1] += word
+                may_be_id = ":" in word or (may_be_id and not (after_colon and word.startswith(". ")))
+        return pieces
+
+    @cached_property
+    def points(self) -> dict[str, list[float]]:
+        """The map's speakers, from left to right, in the units of its picture."""
+        if (distances := self._contents.first("distances")) is None:
+            return {}
+        shown, points = figures.layout(distances, self._selection)
+        extent = np.ptp(points, axis=0)
+        scale = np.min((_MAP_SIZE - 2 * _MAP_MARGIN) / np.maximum(extent, 1e-9))
+        places = _MAP_SIZE / 2 + (points - points.min(axis=0) - extent / 2) * scale
+        pairs = sorted(zip(places.round(1).tolist(), shown.speaker.values, strict=True))
+        return {self[speaker].speaker: place for place, speaker in pairs}
+
+    @cached_property
+    def colours(self) -> dict[str, list[Any]]:
+        """By the name of a column, trait or score: its number or word for each of the `points`, or None."""
+        columns = {str(name): column for name, column in self._contents.speakers.items()}
+        for kind in kinds().values():
+            for result in self._contents.results.get(kind.name, ()) if kind.colours else ():
+                columns |= kind.colours(result) if kind.colours else {}
+        found = {}
+        for name, column in columns.items():
+            values = column.reindex(list(self.points))
+            is_number = pd.api.types.is_any_real_numeric_dtype(values)
+            cells = [float(f"{v:.4g}") if is_number and _text(v) else _text(v) or None for v in values]
+            if 1 < len(set(cells)) <= (len(cells) if is_number else _MOST_COLOURS):
+                found[name] = cells
+        return found
+
+    @cached_property
+    def _list(self) -> pd.DataFrame:
+        assert self._selection is not None
+        names = ["selected", "overall_reference", "worth_a_listen", "in_population"]
+        table = pd.DataFrame({name: self._selection[name].values for name in names})
+        table["reserves"] = list(self._selection.reserve.values)
+        table.index = self._selection.get_index("speaker")
+        served = table.overall_reference[table.in_population].value_counts()
+        return table.assign(stands_for=served.reindex(table.index, fill_value=0))
+
+    @cached_property
+    def _first_reserves(self) -> dict[str, list[str]]:
+        places: dict[str, list[str]] = {}
+        for speaker, reserves in self._list.reserves[self._list.selected].items():
+            places.setdefault(next(iter(reserves), ""), []).append(str(speaker))
+        return places
+
+    def _place_in_list(self, speaker: str) -> dict[str, Any]:
+        if self._selection is None or speaker not in self._list.index:
+            return {}
+        row: Any = self._list.loc[speaker]
+        reference = row.overall_reference if row.in_population or row.selected else ""
+        others = (
+            "Nobody on the list stands for them." if row.in_population else "Not among those to represent."
+        )
+        return {
+            "role": "Chosen." if row.selected else "" if reference else others,
+            "is_chosen": bool(row.selected),
+            "reference": reference,
+            "stands_for": int(row.stands_for),
+            "reserves": [each for each in row.reserves if each and row.selected],
+            "reserve_for": self._first_reserves.get(speaker, []),
+            "doubt": row.worth_a_listen,
+        }
+
+
+def _text(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    is_real = isinstance(value, float | np.floating)
+    return (f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}") if is_real else str(value)
+
 
 # A group's share of a list or panel gets a remark if it is so far from the pool's, and unlikely by chance.
 _SKEW, _CHANCE = 0.1, 0.1
@@ -83,8 +299,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "version": __version__,
         "today": datetime.date.today().isoformat(),
-        "tables": {"choosing": choosing, "conversion": conversion, "corpus": corpus, "distances": distances},
-        "wording": wording,
+        "tables": {"select": select, "conversion": conversion, "corpus": corpus, "distances": distances},
         "figures": figures,
         "draw": _draw,
         "skews": _skews,

@@ -1,4 +1,10 @@
-"""Which lists are allowed."""
+"""The constraints on a selection, and random selections that meet them.
+
+Where the allowed lists can be counted, draws are exact and independent. Elsewhere they come from a Markov
+chain. Under several columns, no single swap may lead from one allowed list to another. So the chain makes
+excursions: Metropolis swaps that may break the constraints, at a penalty, until the list is allowed
+again. An excursion is as likely as its reverse, so in the long run every allowed list is equally likely.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +12,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of, subkernel
 
 # A list with a least cost is sought among so many speakers and the extremes, and in so many branches.
 _SPREAD, _MOST_NODES = 2000, 2000
@@ -250,3 +257,251 @@ def _worth_trying(cells: Cells) -> Integers:
         is_worth |= total[kind] - cheaper - cells.size < room
         is_worth[:: len(kind) // _SPREAD + 1] = True
     return np.flatnonzero(is_worth)
+
+
+# Counting is given up once the steps of all the cells would hold more numbers than this.
+_MOST_NUMBERS = 2e7
+_FEWEST_EXCURSIONS_A_DRAW = 40
+_BURN_IN_DRAWS = 500
+# During the burn-in, the penalty is tuned so that an excursion takes about this many proposals.
+_USUAL_PROPOSALS = 4
+# An excursion that has not come back after this many is undone.
+_MOST_PROPOSALS = 2000
+
+
+class Sampler:
+    def __init__(self, constraints: Constraints) -> None:
+        self.constraints = constraints
+        self._census = census(constraints.cells)
+
+    def lists(self, count: int, rng: np.random.Generator) -> Integers:
+        """Shape (count, n)."""
+        constraints, cells = self.constraints, self.constraints.cells
+        lists = np.empty((count, constraints.n), np.int32)
+        lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
+        if not cells.wanted:
+            return lists
+        if self._census is None:
+            drawn = _by_chain(cells, constraints.some_list(rng)[-cells.wanted :], count, rng)
+        else:
+            drawn = _walk_back(*self._census, np.empty((count, cells.wanted), np.int32), rng)
+        taken = np.zeros(len(cells.size), np.int64)
+        _fill(drawn, cells.speakers.copy(), starts_of(cells.size), cells.size, taken, lists, rng)
+        return lists
+
+
+@kernel
+def _fill(
+    drawn: Integers,
+    speakers: Integers,
+    start: Integers,
+    size: Integers,
+    taken: Integers,
+    lists: Integers,
+    rng: np.random.Generator,
+) -> None:
+    """Give each place on each list to another speaker of its cell, by a partial shuffle of the cell."""
+    for row in range(len(drawn)):
+        for place, cell in enumerate(drawn[row]):
+            here = start[cell] + taken[cell]
+            there = here + int(rng.random() * (size[cell] - taken[cell]))
+            speakers[here], speakers[there] = speakers[there], speakers[here]
+            lists[row, place] = speakers[here]
+            taken[cell] += 1
+        for cell in drawn[row]:
+            taken[cell] = 0
+
+
+class Census(NamedTuple):
+    """The steps between states. A step takes some speakers from one cell.
+
+    The steps into state s run from `first[s]` to `first[s + 1]`. `odds` sums to 1 along them, each
+    in proportion to the lists that come that way. State 0 is the start, and the last one is the end.
+    """
+
+    first: Integers
+    source: Integers
+    cell: Integers
+    taken: Integers
+    odds: Floats
+
+
+def census(cells: Cells) -> Census | None:
+    """Count the allowed lists, one cell after another. None if there are too many states, or a least cost.
+
+    A state is all that the later cells need to know of the earlier ones: how many were taken, what they
+    cost, and the counts of the groups that are not yet complete.
+    """
+    if cells.least > 0:
+        return None
+    # The last column counts everyone. Cells of one group of the finest column come together.
+    everyone = len(cells.low)
+    group = np.column_stack([cells.group, np.full(len(cells.size), everyone)])
+    low, high = np.append(cells.low, cells.wanted), np.append(cells.high, cells.wanted)
+    fineness = np.argsort([len(np.unique(column)) for column in cells.group.T], kind="stable")
+    order = np.lexsort(cells.group.T[fineness]).tolist()
+    to_come = np.bincount(group.ravel(), cells.size.repeat(group.shape[1]), len(low)).astype(np.int64)
+    # States are told apart by a 64-bit hash.
+    mixing = np.random.default_rng(0).integers(2**63, size=len(low)) | 1
+
+    counts, spent, log_ways = np.zeros((1, len(low)), np.int16), np.zeros(1), np.zeros(1)
+    layers, states_before, numbers = [], 0, 0
+    for cell in order:
+        own, size, fee = group[cell], cells.size[cell], cells.fee[cell]
+        to_come[own] -= size
+        least = np.maximum((low[own] - to_come[own] - counts[:, own]).max(axis=1), 0)
+        most = np.minimum((high[own] - counts[:, own]).min(axis=1), size)
+        if fee:
+            most = np.minimum(most, np.minimum((cells.limit - spent) / fee, size).astype(np.int64))
+        choices = np.maximum(most - least + 1, 0)
+        if (numbers := numbers + choices.sum() * (len(low) + 20)) > _MOST_NUMBERS or not choices.any():
+            return None
+        source = np.arange(len(counts)).repeat(choices)
+        taken = np.arange(len(source)) - (starts_of(choices) - least)[source]
+        counts, spent = counts[source], (spent[source] + taken * fee) * (cell != order[-1])
+        counts[:, own] += taken[:, None].astype(np.int16)
+        counts[:, own[to_come[own] == 0]] = 0
+        log_ways = log_ways[source] - gammaln(taken + 1) - gammaln(size - taken + 1)
+
+        state = counts @ mixing + spent.round(12).view(np.int64)
+        by_state = np.argsort(state, kind="stable")
+        _, first, steps = np.unique(state[by_state], return_index=True, return_counts=True)
+        merged = np.logaddexp.reduceat(log_ways[by_state], first)
+        odds = np.exp(log_ways[by_state] - merged.repeat(steps))
+        layers.append(
+            (steps, states_before + source[by_state], np.full(len(odds), cell), taken[by_state], odds)
+        )
+        states_before += len(choices)
+        counts, spent, log_ways = counts[by_state[first]], spent[by_state[first]], merged
+    if not layers:
+        return None
+    steps, *rest = map(np.concatenate, zip(*layers, strict=True))
+    return Census(np.concatenate([[0, 0], np.cumsum(steps)]), *rest)
+
+
+@kernel
+def _walk_back(
+    first: Integers,
+    source: Integers,
+    cell: Integers,
+    taken: Integers,
+    odds: Floats,
+    drawn: Integers,
+    rng: np.random.Generator,
+) -> Integers:
+    """Fill each row of `drawn` with the cells of a uniform list's members."""
+    for row in range(len(drawn)):
+        state, filled = len(first) - 2, 0
+        while state:
+            step, luck = first[state], rng.random()
+            while step < first[state + 1] - 1 and luck >= odds[step]:
+                luck -= odds[step]
+                step += 1
+            for _ in range(taken[step]):
+                drawn[row, filled] = cell[step]
+                filled += 1
+            state = source[step]
+    return drawn
+
+
+def _by_chain(cells: Cells, start: Integers, count: int, rng: np.random.Generator) -> Integers:
+    """For each of `count` lists, the cell of each member. `start` are the members of one such list."""
+    cell = np.arange(len(cells.size)).repeat(cells.size)
+    group = cells.group[cell]
+    # A speaker's kin share all their groups but one, or else all, or are simply everyone.
+    columns = range(group.shape[1])
+    shared = [*(np.delete(group, column, axis=1) for column in columns), group, group[:, :0]]
+    kin = np.array([np.unique(traits, axis=0, return_inverse=True)[1].ravel() for traits in shared])
+    sizes = [np.bincount(row) for row in kin]
+    drawn = _walk(
+        np.flatnonzero(np.isin(cells.speakers, start)),
+        group,
+        cells.low,
+        cells.high,
+        cells.fee[cell] / (cells.fee.std() or 1),
+        cells.limit / (cells.fee.std() or 1),
+        cells.least / (cells.fee.std() or 1) if cells.least > 0 else -np.inf,
+        np.argsort(kin, axis=1, kind="stable"),
+        np.array([starts_of(size)[row] for size, row in zip(sizes, kin, strict=True)]),
+        np.array([size[row] for size, row in zip(sizes, kin, strict=True)]),
+        np.zeros(len(group), bool),
+        np.zeros(len(cells.low), np.int64),
+        np.empty((2, _MOST_PROPOSALS), np.int64),
+        np.empty((count, cells.wanted), np.int32),
+        rng,
+    )
+    return cell.astype(np.int32)[drawn]
+
+
+@kernel
+def _walk(
+    members: Integers,
+    group: Integers,
+    low: Integers,
+    high: Integers,
+    fee: Floats,
+    limit: float,
+    least: float,
+    by_kin: Integers,
+    first_kin: Integers,
+    kin_count: Integers,
+    chosen: Mask,
+    counts: Integers,
+    history: Integers,
+    drawn: Integers,
+    rng: np.random.Generator,
+) -> Integers:
+    spent = 0.0
+    for member in members:
+        chosen[member], spent = True, spent + fee[member]
+        for g in group[member]:
+            counts[g] += 1
+    limit, least = max(limit, spent), min(least, spent)
+    places, replaced = history[0], history[1]
+    penalty, excursions = 4.0, max(_FEWEST_EXCURSIONS_A_DRAW, len(members) // 4)
+    for draw in range(-_BURN_IN_DRAWS, len(drawn)):
+        proposals = 0
+        for _ in range(excursions):
+            broken, swaps, spent_before = 0, 0, spent
+            for _ in range(_MOST_PROPOSALS):
+                proposals += 1
+                # One random number gives the place, the kind of kin, and the one among them.
+                luck = rng.random() * len(members)
+                place = int(luck)
+                luck = (luck - place) * len(by_kin)
+                kind, old = int(luck), members[place]
+                new = by_kin[kind, first_kin[kind, old] + int((luck - kind) * kin_count[kind, old])]
+                if not chosen[new]:
+                    harm, cost = 0, spent + fee[new] - fee[old]
+                    for c in range(group.shape[1]):
+                        a, b = group[old, c], group[new, c]
+                        if a != b:
+                            harm += int(counts[a] <= low[a]) - int(counts[a] > high[a])
+                            harm += int(counts[b] >= high[b]) - int(counts[b] < low[b])
+                    worse = harm + max(cost - limit, least - cost, 0) - max(spent - limit, least - spent, 0)
+                    if worse <= 0 or rng.standard_exponential() > penalty * worse:
+                        places[swaps], replaced[swaps] = place, old
+                        swaps, broken, spent = swaps + 1, broken + harm, cost
+                        _swap(members, chosen, counts, group, place, new)
+                if not broken and least <= spent <= limit:
+                    break
+            if broken or not least <= spent <= limit:
+                spent = spent_before
+                for k in range(swaps - 1, -1, -1):
+                    _swap(members, chosen, counts, group, places[k], replaced[k])
+        if draw < 0:
+            # An excursion that fails is long, and rare, so it counts for more than one step down.
+            excess = min(proposals / (excursions * _USUAL_PROPOSALS) - 1, 12.0)
+            penalty = max(0.5, penalty + 0.05 * excess)
+        for place in range(len(members)):
+            drawn[max(draw, 0), place] = members[place]
+    return drawn
+
+
+@subkernel
+def _swap(members: Integers, chosen: Mask, counts: Integers, group: Integers, place: int, new: int) -> None:
+    old = members[place]
+    for c in range(group.shape[1]):
+        counts[group[old, c]] -= 1
+        counts[group[new, c]] += 1
+    chosen[old], chosen[new], members[place] = False, True, new

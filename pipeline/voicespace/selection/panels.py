@@ -1,4 +1,6 @@
-"""Panels that share no speaker, chosen together so that each mirrors the pool.
+"""Divide speakers into panels that each resemble the whole corpus.
+
+The first two are further coordinates for `EmbeddedEnergy`. Their mean over a panel is its relative error.
 
 A unit is one speaker, or several who must stay together. A way is each unit's panel, with one panel more
 for those who are in none. Arrays of `ways` have a row for each way.
@@ -14,11 +16,160 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, starts_of, stream
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, kernel, starts_of, stream, subkernel
 from voicespace.selection.constraints import Column, solve_in_integers
 from voicespace.selection.energy import EmbeddedEnergy, Energy
-from voicespace.selection.exchanges import exchange
 from voicespace.selection.quality import Run
+
+_MOST_SWEEPS = 30
+# A smaller change in the breach of the bounds is rounding.
+_NO_BREACH = 1e-6
+
+
+def exchange(
+    panel: Integers,
+    gram: Floats,
+    pull: Floats,
+    curve: Floats,
+    adds: Floats,
+    held: Floats,
+    limits: Floats,
+    least_gain: float,
+) -> None:
+    """Give each unit in turn its best exchange, until none helps. `panel`, `pull` and `held` are updated.
+
+    An exchange helps if it lowers the breach of the bounds, or leaves that as it is and lowers the sum over
+    the panels of `curve[p]` × the total of `gram` over all pairs of p's members. The last units, one for
+    each panel, are empty places which stay where they are: to exchange with one is to move.
+
+    Args:
+        pull: (panels, units): the total of `gram` between a unit and a panel's members, in the batch or not.
+        adds: (units, amounts): what a unit adds to each amount that its panel has `held`.
+        limits: (panels, amounts, 3): the least and the most to hold, and the cost of a breach of 1.
+    """
+    own, is_broken = gram.diagonal().astype(np.float64), np.empty(len(curve), bool)
+    # Every exchange has a side outside the largest panel, so its members need no turn.
+    _exchange(panel, gram, pull, curve, adds, held, limits, least_gain, own, is_broken, int(curve.argmin()))
+
+
+@kernel
+def _exchange(
+    panel: Integers,
+    gram: Floats,
+    pull: Floats,
+    curve: Floats,
+    adds: Floats,
+    held: Floats,
+    limits: Floats,
+    least_gain: float,
+    own: Floats,
+    is_broken: Mask,
+    largest: int,
+) -> None:
+    units = len(panel) - len(curve)
+    for p in range(len(curve)):
+        is_broken[p] = _is_broken(held, limits, p)
+    for _ in range(_MOST_SWEEPS):
+        changed = False
+        for i in range(len(panel)):
+            p = panel[i]
+            if p == largest and i < units:
+                continue
+            partner, best, least_breach = -1, -least_gain, 0.0
+            for j in range(len(panel) if i < units else units):
+                q = panel[j]
+                change = 2 * (curve[p] * (pull[p, j] - pull[p, i]) + curve[q] * (pull[q, i] - pull[q, j]))
+                change += (curve[p] + curve[q]) * (own[i] + own[j] - 2.0 * gram[i, j])
+                may_mend = is_broken[p] or is_broken[q]
+                if q == p or not (change < best or may_mend):
+                    continue
+                breach = 0.0
+                for k in range(adds.shape[1]):
+                    step = adds[j, k] - adds[i, k]
+                    if step != 0:
+                        breach += _breach(held, limits, p, k, step) + _breach(held, limits, q, k, -step)
+                        if breach > _NO_BREACH and not may_mend:
+                            break
+                if breach < least_breach + (_NO_BREACH if change < best else -_NO_BREACH):
+                    partner, best, least_breach = j, change, breach
+            if partner >= 0:
+                changed, q = True, panel[partner]
+                for r, leaving, joining in ((p, i, partner), (q, partner, i)):
+                    if joining < units:
+                        panel[joining] = r
+                    for k in range(adds.shape[1]):
+                        held[r, k] += adds[joining, k] - adds[leaving, k]
+                    is_broken[r] = _is_broken(held, limits, r)
+                    for j in range(len(panel)):
+                        pull[r, j] += np.float64(gram[joining, j]) - gram[leaving, j]
+        if not changed:
+            break
+
+
+@subkernel
+def _breach(held: Floats, limits: Floats, p: int, k: int, step: float) -> float:
+    """The change in the cost of panel p's breach, if its amount k takes a step."""
+    under, over = limits[p, k, 0] - held[p, k], held[p, k] - limits[p, k, 1]
+    return float(limits[p, k, 2] * (max(under - step, over + step, 0.0) - max(under, over, 0.0)))
+
+
+@subkernel
+def _is_broken(held: Floats, limits: Floats, p: int) -> bool:
+    outside = False
+    for k in range(held.shape[1]):
+        outside |= held[p, k] < limits[p, k, 0] or held[p, k] > limits[p, k, 1]
+    return outside
+
+
+# Times a squared relative error, these are added to a panel's energy distance. The second was chosen on
+# folds of speechocean762, where a larger one gains little balance.
+_AMOUNT_WEIGHT, _LABEL_WEIGHT = 20.0, 50.0
+# The error in a class that is rarer than this share of the mean class counts as if it were not.
+_RARE = 0.25
+
+
+def amount_points(amount: Floats) -> Floats:
+    """From each speaker's amount of something. Shape (speakers, 1)."""
+    return np.asarray(np.sqrt(_AMOUNT_WEIGHT) * (amount - amount.mean())[:, None] / (amount.mean() or 1))
+
+
+def label_points(counts: Floats) -> Floats:
+    """From each speaker's count of takes in each class of one column. Shape (speakers, classes)."""
+    takes, classes = counts.sum(axis=1), counts.shape[1]
+    share = counts.sum(axis=0) / (takes.sum() or 1)
+    usual = (takes.mean() or 1) * np.maximum(share, _RARE / classes)
+    return np.asarray(np.sqrt(_LABEL_WEIGHT / classes) * (counts - np.outer(takes, share)) / usual)
+
+
+def share_prompts(speech: Floats, shares: Floats, settled: Integers) -> Integers:
+    """Give each prompt to one panel, which alone keeps its takes of it.
+
+    `speech[t, p]` is panel p's amount of prompt t. The aim is the greatest sum of share times the log of
+    the speech kept. That leaves no panel empty if it can be helped, and drops nothing that one panel alone
+    has. Where everyone reads everything, the prompts are divided about as the speakers are. A prompt
+    that is `settled` on a panel, and not -1, stays there.
+    """
+    floor = 1e-9 * speech.sum() or 1.0
+    owner = np.where(settled >= 0, settled, speech.argmax(axis=1))
+    contested = np.flatnonzero(((speech > 0).sum(axis=1) > 1) & (settled < 0))
+    kept = np.bincount(owner, speech[np.arange(len(owner)), owner], len(shares)) + floor
+    # Those that are worth most to another panel, for what their owner loses, are offered first.
+    runner_up = np.sort(speech[contested], axis=1)[:, -2:] if len(contested) else np.ones((0, 2))
+    contested = contested[np.argsort(-runner_up[:, 0] / runner_up[:, 1], kind="stable")]
+    moved = True
+    while moved:
+        moved = False
+        for prompt in contested:
+            own, now = speech[prompt], owner[prompt]
+            without = kept.copy()
+            without[now] = max(kept[now] - own[now], floor)
+            gain = shares * np.log1p(own / without)
+            if gain.max() > gain[now] * (1 + 1e-9):
+                owner[prompt], moved = gain.argmax(), True
+                kept = without
+                kept[owner[prompt]] += own[owner[prompt]]
+    return np.asarray(owner)
+
 
 # The cost of a breach of bounds that must hold. It outweighs any breach of those that may give way.
 FIRM = 1e12

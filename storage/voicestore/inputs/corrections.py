@@ -14,9 +14,8 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key, tidy
-from voicestore.inputs.columns import per_value
-from voicestore.inputs.corpus.utterances import span
-from voicestore.inputs.tables import Table, number, read_table, truth
+from voicestore.inputs.corpus.listing import span
+from voicestore.inputs.tables import Table, number, per_value, read_table, truth
 
 # For each action, the cells that it needs: at least one of each group.
 _NEEDS: dict[str, list[tuple[str, ...]]] = {

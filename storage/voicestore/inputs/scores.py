@@ -10,13 +10,11 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids
-from voicestore.inputs.columns import per_value, sample, tidied
 from voicestore.inputs.corpus import records
-from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, is_reserved
-from voicestore.inputs.corpus.paths import find_unique, path_endings
+from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, find_unique, is_reserved, path_endings
 from voicestore.inputs.corpus.source import slashed
 from voicestore.inputs.speakers import ID_HEADERS
-from voicestore.inputs.tables import Table, fold, number, truth
+from voicestore.inputs.tables import Table, fold, number, per_value, sample, tidied, truth
 
 # What pandas and R leave without a header.
 _INDEX = "index"

@@ -11,10 +11,9 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.files import fetch, walk, write_atomically
-from voicestore.outputs import datasheet
+from voicestore.outputs import exports
 from voicestore.outputs.exports import ExportFolder, name_in
-from voicestore.outputs.manifests import FORMATS
-from voicestore.outputs.manifests.base import Manifest
+from voicestore.outputs.manifests import FORMATS, Manifest
 from voicestore.store.decisions import from_parquet, to_parquet
 
 _TABLES = ("takes", "take_columns", "speaker_columns")
@@ -39,7 +38,7 @@ class Delivery:
     def files(self, folder: ExportFolder) -> Iterator[tuple[str, bytes]]:
         """Return the name and bytes of every file but the audio."""
         if self.sheet and len(self.manifest.takes):
-            return datasheet.completed(self._manifests(), self.manifest, folder, **self.sheet)
+            return exports.completed(self._manifests(), self.manifest, folder, **self.sheet)
         return self._manifests()
 
     def _manifests(self) -> Iterator[tuple[str, bytes]]:

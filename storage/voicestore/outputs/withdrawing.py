@@ -1,4 +1,4 @@
-"""Take a person out of the tables, exports, reports, models and conversions that voicespace wrote."""
+"""Remove a person from the exports, tables, reports and clips that voicespace wrote."""
 
 import hashlib
 import io
@@ -15,20 +15,43 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.errors import DamagedResult, InputError
-from voicestore.files import fetch, walk
+from voicestore.files import fetch, is_local, walk, write_atomically
 from voicestore.inputs import audio
-from voicestore.outputs import datasheet
-from voicestore.outputs.clips import own_clips, write_clips
+from voicestore.outputs import exports
 from voicestore.outputs.deliveries import Delivery, load_deliveries
 from voicestore.outputs.exports import Copy, ExportFolder, locked, name_in
 from voicestore.outputs.manifests import FORMATS
 from voicestore.outputs.tables import TABLE_FORMATS
 from voicestore.outputs.writer import Writer
-from voicestore.store.arrivals import audio_ids
-from voicestore.store.models import is_model
+from voicestore.store.drafts import is_model
 from voicestore.store.removal import Removal
 from voicestore.store.results import ROOT, Result
+from voicestore.store.subjects import audio_ids
 from voicestore.store.workspace import own_files, remove_own_files
+
+
+def clip_name(clip: bytes) -> str:
+    """Return a clip's file name. It is a hash, which tells the clip from a user's files."""
+    return f"{hashlib.sha256(clip).hexdigest()[:16]}.mp3"
+
+
+def own_clips(folder: UPath) -> set[str]:
+    """Return the names of the unedited clips in a folder."""
+    return {
+        name for name in walk(folder) if name.endswith(".mp3") and name == clip_name(fetch(folder / name))
+    }
+
+
+def write_clips(folder: UPath, clips: list[bytes]) -> None:
+    """Write a report's clips, and delete those of earlier reports."""
+    wanted, present = {clip_name(clip): clip for clip in clips}, own_clips(folder)
+    for name in wanted.keys() - present:
+        write_atomically(folder / name, wanted[name])
+    for name in present - wanted.keys():
+        (folder / name).unlink()
+    if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
+        folder.rmdir()
+
 
 # A row is about the person if one of these columns has their id, or their file.
 _SUBJECTS, _FILES = ("speaker", "other", "to"), ("path", "file")
@@ -130,7 +153,7 @@ class Withdrawal:
         with locked(root, self.removal.workspace):
             folder = ExportFolder(root, self.writer, rest.contents)
             names = {name_in(each, name) for each in rest.lists for name in FORMATS[rest.format].names}
-            names |= set(datasheet.names(rest.lists) if rest.sheet else ())
+            names |= set(exports.names(rest.lists) if rest.sheet else ())
             # Kaldi has a table for each of the user's columns.
             names |= {name for name in folder.earlier if rest.format == "kaldi" and "/utt2" in f"/{name}"}
             outdated = [name for name in (names | gone) - edited if name and (root / name).is_file()]

@@ -1,4 +1,4 @@
-"""The one way in which a user's output is written.
+"""Write a user's output files, without replacing an input or a file that they edited.
 
 An existing file is replaced only if voicespace wrote it and nobody has edited it since, or if `force` is
 given. An input is never replaced, nor a read-only file, nor a part of a workspace.
@@ -11,7 +11,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import IO
 
@@ -22,8 +22,9 @@ from upath import UPath
 from voicestore.errors import InputError
 from voicestore.files import PathLike, fetch, is_local, locate, walk, write_atomically, write_plainly
 from voicestore.outputs.tables import TABLE_FORMATS
-from voicestore.store.results import digest
-from voicestore.store.workspace import AREAS, MARKER, Workspace
+from voicestore.store.results import ROOT, Result, digest
+from voicestore.store.schema import SCHEMA
+from voicestore.store.workspace import AREAS, MARKER, Workspace, own_files, remove_own_files
 
 
 @dataclass(frozen=True)
@@ -162,3 +163,37 @@ def _inherit(old: str, new: str) -> None:
     shutil.copymode(old, new)
     with suppress(OSError, AttributeError):
         os.chown(new, os.stat(old).st_uid, os.stat(old).st_gid)
+
+
+def check_destination(writer: Writer, path: UPath) -> None:
+    """A model may replace a model, or what an interrupted copy left of one.
+
+    With `force` it may also replace a file or another Zarr store, but never a folder of other things.
+    """
+    writer.check_place(path)
+    if path.is_file():
+        writer.check(path)
+    elif files := walk(path):
+        if not _holds_a_model(path, files) and not (writer.force and ROOT in files):
+            cure = ", or --force to replace it" if ROOT in files else ""
+            raise InputError(f"--output {path} exists and is not a voicespace model. Give a new name{cure}.")
+        forced = replace(writer, force=True)
+        for file in files:
+            forced.check(path / file)
+
+
+def save_model(writer: Writer, model: Result, path: UPath) -> None:
+    """The root goes last, so that an interrupted copy is not taken for a model."""
+    check_destination(writer, path)
+    if path.is_file():
+        path.unlink()
+    remove_own_files(path)
+    writer.remember(path)
+    for file in sorted(walk(model.path), key=lambda file: file == ROOT):
+        write_atomically(path / file, (model.path / file).read_bytes(), durable=True)
+
+
+def _holds_a_model(path: UPath, files: list[str]) -> bool:
+    variables = {file.partition("/")[0] for file in files if not file.startswith(ROOT)}
+    is_ours = ROOT not in files or b'"voicespace_version"' in (path / ROOT).read_bytes()
+    return is_ours and variables <= SCHEMA["model"].keys() and len(own_files(path)) == len(files)

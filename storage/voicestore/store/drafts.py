@@ -17,18 +17,20 @@ from upath import UPath
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
-from voicestore.errors import DamagedResult
+from voicestore.errors import DamagedResult, InputError
 from voicestore.files import fetch, is_local, sync, write_atomically
-from voicestore.store.chunks import (
+from voicestore.store.results import (
+    ROOT,
     ChunkIndex,
+    Result,
     checksum,
     chunk_key,
     chunk_keys,
     chunk_shape,
+    digest,
     encode_chunk,
     holds_intact,
 )
-from voicestore.store.results import ROOT, Result, digest
 from voicestore.store.schema import Variable
 
 Arrays = dict[str, NDArray[Any]]
@@ -170,3 +172,15 @@ class Draft:
                     os.remove(os.path.join(folder, name))
                 else:
                     yield os.path.join(folder, name)
+
+
+def is_model(path: UPath) -> bool:
+    return path.is_dir() and Result(path).is_committed and Result(path).attrs["kind"] == "model"
+
+
+def open_model(path: UPath) -> Result:
+    if not is_model(path):
+        raise InputError(f"{path} is not a voicespace model. Make one with `voicespace train`.")
+    model = Result(path)
+    model.check(whole=True)
+    return model

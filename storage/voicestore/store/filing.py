@@ -14,10 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from voicestore.inputs.corrections import merged_ids
-from voicestore.store.arrivals import read_arrivals
 from voicestore.store.decisions import FILING, MERGE, Decisions
 from voicestore.store.results import Result, digest
-from voicestore.store.subjects import Subjects
+from voicestore.store.subjects import Subjects, read_arrivals
 from voicestore.store.utterances import column, table_digest, take_ids
 from voicestore.store.watching import load_watched
 
@@ -84,7 +83,7 @@ def refile(subjects: Subjects, decisions: Decisions) -> Filing:
     dropped = speaker.map({merged.get(name, name): reasons[row] for row, name in people.items()})  # type: ignore[call-overload]
     dropped = dropped.astype("str").fillna("")
     single = positions[positions.index.isin(drops.index)]
-    dropped.loc[single.tolist()] = reasons[single.index].tolist()
+    dropped.update(reasons[single.index].set_axis(single.tolist()).groupby(level=0).last())
     refiled_by = np.select([is_moved, is_merged], ["move", "merge"], "")
     return Filing(pd.DataFrame({"speaker": speaker, "refiled_by": refiled_by, "dropped": dropped}), merged)
 

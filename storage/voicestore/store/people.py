@@ -17,10 +17,10 @@ import pandas as pd
 
 from voicestore import ids
 from voicestore.errors import DamagedResult, InputError, some
-from voicestore.store.arrivals import audio_ids, read_arrivals
 from voicestore.store.decisions import REMOVAL, as_rows
 from voicestore.store.filing import refile
 from voicestore.store.results import Result, quick_digest
+from voicestore.store.subjects import audio_ids, read_arrivals
 from voicestore.store.workspace import Workspace
 
 # A shorter id is looked for only as a whole value, since it occurs in other texts by chance.

@@ -18,15 +18,12 @@ from numpy.typing import NDArray
 from voicestore.errors import DamagedResult
 from voicestore.files import fetch, walk, write_atomically
 from voicestore.store import decisions as log
-from voicestore.store.arrivals import audio_ids, read_arrivals, write_arrivals
-from voicestore.store.chunks import chunk_shape
 from voicestore.store.drafts import Draft, fill_value
-from voicestore.store.frames import FrameReader, Packing
 from voicestore.store.people import Person, has_takes, id_hash, known_ids
-from voicestore.store.results import Result, digest
+from voicestore.store.results import Result, chunk_shape, digest
 from voicestore.store.schema import Variable
-from voicestore.store.subjects import split_lists
-from voicestore.store.utterances import column, files_of
+from voicestore.store.subjects import audio_ids, read_arrivals, split_lists, write_arrivals
+from voicestore.store.utterances import FrameReader, Packing, column, files_of
 from voicestore.store.watching import Files, load_watched, save_watched
 from voicestore.store.workspace import Workspace, remove_own_files
 

@@ -1,35 +1,213 @@
-"""A committed result: a Zarr store that never changes, and is never read unchecked."""
+"""A committed result: a Zarr store that never changes, and whose every chunk is verified when it is read.
+
+The stores themselves never change.
+"""
 
 import copy
 import hashlib
+import itertools
 import json
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
+import google_crc32c
 import numpy as np
 import xarray as xr
 import zarr
+from numcodecs import VLenUTF8, Zstd
 from numpy.typing import NDArray
 from upath import UPath
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from voicestore.errors import InputError
-from voicestore.files import fetch
-from voicestore.store import schema, upgrades
-from voicestore.store.chunks import (
-    CheckedStore,
-    checked_chunk,
-    chunk_key,
-    chunk_keys,
-    chunk_shape,
-    damaged,
-    decode_chunk,
-    holds_intact,
-    zarr_store,
-)
+from voicestore.errors import DamagedResult, InputError
+from voicestore.files import fetch, is_local
+from voicestore.store import schema
 from voicestore.version import FORMAT
+
+ChunkIndex = tuple[int, ...]
+
+
+def checksum(data: bytes) -> bytes:
+    """The four bytes that Zarr's crc32c codec appends."""
+    return int(google_crc32c.value(data)).to_bytes(4, "little")
+
+
+def is_intact(data: bytes) -> bool:
+    # The CRC-32C of any message followed by its own checksum is this constant.
+    return len(data) > 4 and google_crc32c.value(data) == 0x48674BC7
+
+
+def holds_intact(path: UPath) -> bool:
+    """Whether a file exists and passes its checksum."""
+    try:
+        return is_intact(fetch(path))
+    except FileNotFoundError:
+        return False
+
+
+def chunk_key(name: str, index: ChunkIndex) -> str:
+    return "/".join([name, "c", *map(str, index)])
+
+
+def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
+    """Every chunk that the arrays must have, given their Zarr metadata by name."""
+    for name, metadata in arrays.items():
+        sizes = zip(metadata["shape"], chunk_shape(metadata), strict=True)
+        for index in itertools.product(*(range(math.ceil(size / chunk)) for size, chunk in sizes)):
+            yield chunk_key(name, index)
+
+
+def chunk_shape(metadata: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+
+
+def encode_chunk(values: NDArray[Any], metadata: Mapping[str, Any]) -> bytes:
+    """A whole chunk as Zarr would store it. Zarr's own pipeline takes milliseconds for the smallest."""
+    if metadata["data_type"] == "string":
+        data = bytes(VLenUTF8().encode(values.astype(object).ravel()))
+    else:
+        data = values.astype(np.dtype(metadata["data_type"]).newbyteorder("<"), copy=False).tobytes()
+    data = bytes(Zstd(level=0).encode(data)) if _is_compressed(metadata) else data
+    return data + checksum(data)
+
+
+def decode_chunk(data: bytes, metadata: Mapping[str, Any]) -> NDArray[Any]:
+    """The inverse of `encode_chunk`, for bytes that passed their checksum. Numbers come back read-only."""
+    body = memoryview(data)[:-4]
+    body = Zstd().decode(body) if _is_compressed(metadata) else body
+    is_text = metadata["data_type"] == "string"
+    values = (
+        VLenUTF8().decode(body)
+        if is_text
+        else np.frombuffer(body, np.dtype(metadata["data_type"]).newbyteorder("<"))
+    )
+    return np.asarray(values).reshape(chunk_shape(metadata))
+
+
+def _is_compressed(metadata: Mapping[str, Any]) -> bool:
+    return any(codec["name"] == "zstd" for codec in metadata["codecs"])
+
+
+def damaged(store: object, cause: str) -> DamagedResult:
+    return DamagedResult(
+        f"{store} is damaged: {cause}. Run the command that made it again, to rebuild it.", cause
+    )
+
+
+def checked_chunk(store: UPath, key: str) -> bytes:
+    try:
+        return _checked(store, key, fetch(store / key))
+    except FileNotFoundError:
+        return _checked(store, key, None)
+
+
+def _checked(store: object, key: str, data: bytes | None) -> bytes:
+    if data is None or not is_intact(data):
+        raise damaged(store, f"{key} {'is missing' if data is None else 'fails its checksum'}")
+    return data
+
+
+def zarr_store(path: UPath) -> Store:
+    """For reading."""
+    if is_local(path):
+        return LocalStore(str(path), read_only=True)
+    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=True)
+
+
+class CheckedStore(WrapperStore[Store]):
+    """Zarr reads a lost chunk as fill values. This raises instead, however long after opening."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        value = await self._store.get(key, prototype, byte_range)
+        return self._checked(key, value, byte_range)
+
+    def get_sync(
+        self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        value = self._store.get_sync(key, prototype=prototype, byte_range=byte_range)  # type: ignore[attr-defined]
+        return self._checked(key, value, byte_range)
+
+    def _checked(self, key: str, value: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
+        if "c" in key.split("/")[1:] and (value is None or byte_range is None):
+            _checked(self._store, key, None if value is None else value.to_bytes())
+        return value
+
+
+class Stored(Protocol):
+    """What an upgrade needs of a result."""
+
+    @property
+    def key(self) -> str: ...
+
+    def read(self, name: str) -> NDArray[Any]: ...
+
+
+def _places(result: Stored, variable: str) -> list[str]:
+    """In place of a hash of its content, an utterance is known by its result and its position."""
+    return [f"{result.key}/{k}" for k in range(len(result.read(variable)))]
+
+
+def _blanks(variable: str) -> Callable[[Stored], list[str]]:
+    """An empty text for each value of another variable."""
+    return lambda old: [""] * len(old.read(variable))
+
+
+def _fingerprints(old: Stored) -> list[str]:
+    """Format 1 knew equal samples only by a flag, which names the file of the first take that has them."""
+    paths, mark = old.read("audio_path").tolist(), "duplicate: the same audio as "
+    first = {mark + path: k for k, path in reversed(list(enumerate(paths)))}
+    return [f"{old.key}/{first.get(flag, k)}" for k, flag in enumerate(old.read("flag"))]
+
+
+# From this format on, only `features` can lack any of the variables below.
+COMPLETE_SINCE = 3
+# By kind: the value of each attribute, and a function for the values of each variable.
+ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "audit": {"unjudged": {}},
+    "evaluation": {"others": 0, "nearest_other": ""},
+    "model": {"backend": "mixture"},
+}
+VARIABLES: dict[str, dict[str, Callable[[Stored], Any]]] = {
+    "features": {
+        "fingerprint": _fingerprints,
+        "content_key": lambda old: _places(old, "frame_start"),
+        # To within 5 ms: a window of 30 ms starts every 10 ms.
+        "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
+        "audio_access": _blanks("frame_start"),
+        "utterance_text": _blanks("frame_start"),
+        "rejected_speaker": _blanks("rejected_path"),
+        "rejected_prompt": _blanks("rejected_path"),
+    },
+    "audit": {"twin_contradiction": _blanks("twin_score")},
+    # Without these, a row is found by its path and ids.
+    "corrections": {
+        **dict.fromkeys(("wordings", "audio", "speaker_takes", "to_takes"), _blanks("apply")),
+        "copies": lambda old: [0] * len(old.read("apply")),
+    },
+    "evaluation": dict.fromkeys(
+        ("others_similarity", "own_similarity"), lambda old: [np.nan] * len(old.read("prompt"))
+    ),
+    "labels": {"content_key": lambda old: _places(old, "phone_source")},
+    "selection": {
+        "metric_weight": lambda old: np.ones(len(old.read("metric"))),
+        "in_population": lambda old: np.ones_like(old.read("selected")),
+        "not_speech": lambda old: np.zeros_like(old.read("selected")),
+        "unchosen_coverage": lambda old: np.nan * old.read("coverage"),
+        "random_unchosen_coverage": lambda old: np.nan * old.read("coverage"),
+        "random_equivalent": lambda old: 0,
+        "reserve": lambda old: np.empty((len(old.read("speaker")), 0)),
+        "rank": lambda old: [],
+    },
+}
+
 
 ROOT = "zarr.json"
 
@@ -78,15 +256,15 @@ class Result:
     @property
     def attrs(self) -> dict[str, Any]:
         stored = self._root["attributes"]
-        return {**upgrades.ATTRIBUTES.get(stored["kind"], {}), **stored}
+        return {**ATTRIBUTES.get(stored["kind"], {}), **stored}
 
     @cached_property
-    def _supplied(self) -> dict[str, Callable[[upgrades.Stored], Any]]:
+    def _supplied(self) -> dict[str, Callable[[Stored], Any]]:
         """The variables that this result lacks because an earlier release wrote it."""
         kind = self.attrs["kind"]
         # Of the other kinds, a result may lack a variable because it does not apply.
-        is_upgraded = kind == "features" or self.attrs["format_version"] < upgrades.COMPLETE_SINCE
-        later = upgrades.VARIABLES.get(kind, {}) if is_upgraded else {}
+        is_upgraded = kind == "features" or self.attrs["format_version"] < COMPLETE_SINCE
+        later = VARIABLES.get(kind, {}) if is_upgraded else {}
         return {name: values for name, values in later.items() if name not in self._arrays}
 
     @property

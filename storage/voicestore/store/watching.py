@@ -20,7 +20,7 @@ from upath import UPath
 
 from voicestore.files import PathLike, content_hash, fetch, locate, stamps, walk, write_atomically
 from voicestore.inputs.audio import file_of, is_audio, path_of
-from voicestore.inputs.columns import among
+from voicestore.inputs.tables import among
 from voicestore.store.results import Result
 
 # After a move, so many files are looked for to tell whether their folder came along.

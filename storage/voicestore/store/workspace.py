@@ -19,15 +19,13 @@ from voicestore.files import MARKER as MARKER
 from voicestore.files import PathLike, fetch, is_litter, is_local, locate, walk, write_atomically
 from voicestore.store import decisions as log
 from voicestore.store import locks
-from voicestore.store.arrivals import read_arrivals, record_arrivals
-from voicestore.store.chunks import damaged
 from voicestore.store.decisions import Decisions
 from voicestore.store.drafts import Draft
 from voicestore.store.filing import Correcting, Refiled, subjects_of
 from voicestore.store.migration import earlier_decisions
-from voicestore.store.results import Result, digest
+from voicestore.store.results import Result, damaged, digest
 from voicestore.store.schema import MADE_BY, SCHEMA
-from voicestore.store.subjects import Subjects
+from voicestore.store.subjects import Subjects, read_arrivals, record_arrivals
 from voicestore.store.utterances import column, speaker_keys, take_ids
 from voicestore.store.watching import Changes, Watched, changes, load_watched
 from voicestore.version import FORMAT

@@ -9,11 +9,10 @@ import soundfile
 from scipy.spatial.distance import cdist
 
 from tests.support import ROOT
-from voicespace.acoustics import strips
-from voicespace.acoustics.dtw import Takes, dtw_costs
-from voicespace.acoustics.dtw_integers import quick_costs, rounded
+from voicespace.acoustics import dtw
+from voicespace.acoustics.alignment import warping_path
+from voicespace.acoustics.dtw import Takes, dtw_costs, quick_costs, rounded
 from voicespace.acoustics.mfcc import mfcc
-from voicespace.acoustics.warping import warping_path
 
 
 def by_librosa(x, y):
@@ -135,7 +134,7 @@ def test_mapping_takes_the_nearest_of_the_joined_frames():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "features"), [("generic", ""), *[("haswell", "+avx2,+fma")] * (strips.WIDTH > 8)]
+    ("name", "features"), [("generic", ""), *[("haswell", "+avx2,+fma")] * (dtw.WIDTH > 8)]
 )
 def test_vector_kernels_pass_on_a_plainer_processor(tmp_path, name, features):
     """`generic` takes the portable path, which is the one that ARM takes."""

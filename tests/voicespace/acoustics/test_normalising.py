@@ -4,7 +4,7 @@ import scipy.fft
 import scipy.signal
 import soundfile
 
-from voicespace.acoustics import audit
+from voicespace.acoustics import speech
 from voicespace.acoustics.mfcc import cepstra, mel_power
 from voicespace.acoustics.normalising import narrowed, normalised, rebanded
 from voicespace.acoustics.speech import detect_speech
@@ -60,6 +60,6 @@ def test_a_loud_beep_does_not_make_a_sentence_look_steady(data):
     samples, rate = soundfile.read(data / "crema-d/audio/1001_DFA_NEU_XX.flac")
     samples[16_000:19_000] += 30 * samples.std() * np.sin(np.arange(3000))
     power = mel_power(samples, rate)
-    measures = audit.measure(power, detect_speech(power).mask)
+    measures = speech.measure(power, detect_speech(power).mask)
     assert measures.change > 0.15
     assert measures.breadth > 0.15

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from voicespace.acoustics.spectra import Bank, band_powers
+from voicespace.acoustics.mfcc import Bank, band_powers
 
 
 @pytest.mark.parametrize(("length", "size", "windows"), [(240, 256, 1), (331, 512, 16), (2048, 2048, 37)])

@@ -5,7 +5,7 @@ import soxr
 
 from tests.oracles.traits import praat, snr_error
 from voicespace.acoustics import traits
-from voicespace.stages.shared.corpus import measure_names
+from voicespace.data.corpus import measure_names
 
 
 def vowels(rate, f0, syllables=12, pause=0.0):

@@ -11,7 +11,7 @@ import pytest
 
 import voicespace as vs
 from tests.support import ROOT, VOICESPACE, assert_same_bits, cli, flip_a_bit, snapshot, started, wait_for
-from voicespace.stages.distances import tiles
+from voicespace.commands.distances import computing
 
 slow = pytest.mark.slow
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a file system needs root")
@@ -58,8 +58,8 @@ def test_after_kill_9_only_the_missing_and_damaged_tiles_are_computed(corpus, st
     # The first of these parts is no tile.
     done = sorted(scratch.glob("tiles-[1-9]*.part"))
     flip_a_bit(done[0])
-    computed, compare = [], tiles.compare
-    monkeypatch.setattr(tiles, "compare", lambda *arguments: computed.append(1) or compare(*arguments))
+    computed, compare = [], computing.compare
+    monkeypatch.setattr(computing, "compare", lambda *arguments: computed.append(1) or compare(*arguments))
     vs.distances(tmp_path, metrics="dtw")
     assert_same_bits(*(vs.open_result(folder, "distances/dtw") for folder in (tmp_path, study)))
     assert len(computed) == 6 - len(done) + 1

@@ -14,7 +14,7 @@ from distributed import Client
 
 import voicespace as vs
 from voicespace.engine import cluster
-from voicespace.engine.cluster import progress
+from voicespace.engine.cluster import workers
 from voicespace.engine.cluster.connection import current_connection
 
 
@@ -71,7 +71,7 @@ def test_off_a_terminal_only_long_work_is_logged(caplog, monkeypatch):
     caplog.set_level(logging.INFO, "voicespace")
     cluster.run("short", [int] * 3)
     assert not caplog.records
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", -1)
+    monkeypatch.setattr(workers, "SECONDS_BETWEEN_LINES", -1)
     cluster.run("long", [int] * 2)
     assert caplog.record_tuples == [("voicespace.progress", logging.INFO, "long: 1 of 2, about 0:00:00 left")]
 

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from voicespace.conversion.backends import BACKENDS
-from voicespace.conversion.backends.base import Lesson, VoiceFrames
-from voicespace.conversion.backends.neighbours import NeighboursBackend
+from voicespace.conversion.backends import BACKENDS, Lesson, NeighboursBackend, VoiceFrames
 from voicespace.conversion.scores import concordance
 from voicestore.store.schema import SCHEMA
 

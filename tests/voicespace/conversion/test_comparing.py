@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicespace.conversion.backends.base import VoiceFrames
+from voicespace.conversion.backends import VoiceFrames
 from voicespace.conversion.scores import character_error, compare, concordance
 
 FRAMES = np.random.default_rng(0).normal(size=(200, 25))

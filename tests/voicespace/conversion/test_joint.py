@@ -4,9 +4,14 @@ from nnmnkwii.paramgen import mlpg
 from sklearn.mixture import GaussianMixture
 
 from tests.oracles.peers import WINDOWS, gmm_convert
-from voicespace.conversion.intonation import convert_f0
-from voicespace.conversion.joint import JointMixture, fit_joint
-from voicespace.conversion.trajectories import most_likely_trajectory, restore_variance, with_deltas
+from voicespace.conversion.backends import convert_f0
+from voicespace.conversion.joint import (
+    JointMixture,
+    fit_joint,
+    most_likely_trajectory,
+    restore_variance,
+    with_deltas,
+)
 
 
 def planted(frames=20_000):

@@ -4,8 +4,9 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.distance import cdist
 from scipy.stats import ttest_1samp
 
-from voicespace.conversion import matching, scores, trials
+from voicespace.conversion import matching, scores
 from voicespace.conversion.pairings import PAIRINGS
+from voicespace.papers import svqtree_trials
 
 
 def voices(sentences=12, seed=0):
@@ -59,7 +60,7 @@ def test_context_stays_within_its_utterance():
 
 @pytest.mark.parametrize("disjoint", [False, True])
 def test_a_split_never_learns_from_its_test_sentences(disjoint):
-    split = trials.Split.draw(3, 0, 300, disjoint)
+    split = svqtree_trials.Split.draw(3, 0, 300, disjoint)
     assert (len(split.source), len(split.target), len(split.test)) == (105, 105, 90)
     assert not set(split.test) & {*split.source, *split.target}
     assert len(set(split.source) & set(split.target)) == (0 if disjoint else 105)
@@ -90,7 +91,7 @@ def test_margin_is_scipys_t_interval():
 def test_diagnostics_tell_overlapping_voices_from_separate_ones():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2)) + 10 * rng.integers(2, size=(4000, 1))
-    assert trials.class_overlap(x, x + 0.01, rng) > 0.95
-    assert trials.class_overlap(x, x + 100, rng) == 0
-    assert trials.flat_kept(x, x + 1, x + 1, 2, rng) == 1
-    assert trials.flat_kept(x, x + 1, rng.permutation(x) + 1, 2, rng) == pytest.approx(0.5, abs=0.03)
+    assert svqtree_trials.class_overlap(x, x + 0.01, rng) > 0.95
+    assert svqtree_trials.class_overlap(x, x + 100, rng) == 0
+    assert svqtree_trials.flat_kept(x, x + 1, x + 1, 2, rng) == 1
+    assert svqtree_trials.flat_kept(x, x + 1, rng.permutation(x) + 1, 2, rng) == pytest.approx(0.5, abs=0.03)

@@ -3,7 +3,7 @@ import soundfile
 from sklearn.cluster import KMeans
 
 from voicespace.acoustics.mfcc import mfcc
-from voicespace.conversion import svqtree
+from voicespace.papers import svqtree
 
 
 def assert_pairs_a_translated_copy(source):

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from voicespace.engine.batching import batches
+from voicespace.engine.building import batches
 
 
 def test_batches_count_items_or_work_and_a_small_job_is_cut_finer():

@@ -13,7 +13,7 @@ from voicespace.cli.flags import build_command, flags_of
 
 # A new command, in the files that docs/architecture.md names.
 TOY = {
-    "voicespace.stages.upkeep": """
+    "voicespace.commands": """
 from dataclasses import KW_ONLY
 from typing import Annotated
 
@@ -40,9 +40,8 @@ def toy(options: ToyOptions) -> xr.Dataset:
     recipe = Recipe("teams", 1, options.key(), {"features": features})
     return build(workspace, recipe, lambda job: teams).open()
 """,
-    "voicespace.reporting.summaries": """
-from voicespace.reporting.kinds import Kind
-from voicespace.reporting.summaries.base import Summary
+    "voicespace.reporting": """
+from voicespace.reporting.base import Kind, Summary
 
 
 def toy(teams):
@@ -53,7 +52,7 @@ KINDS = [Kind("teams", "Teams", members=lambda teams: teams.team.to_series())]
 """,
 }
 LINES = [
-    ("voicespace/commands.py", "COMMANDS = {", '"toy": Command("stages.upkeep", "toy", "A toy."),'),
+    ("voicespace/commands/__init__.py", "COMMANDS = {", '"toy": Command("toy", "A toy."),'),
     (
         "voicestore/store/schema.py",
         "Variable]] = {",

@@ -6,9 +6,8 @@ from scipy.cluster import hierarchy
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from voicespace.acoustics.arrays import unit_length
-from voicespace.identity.grouping import find_people, nearest_named, silhouette
-from voicespace.identity.marks import own_and_strangers
-from voicespace.identity.ward import ward
+from voicespace.identity.grouping import find_people, nearest_named, silhouette, ward
+from voicespace.identity.vectors import own_and_strangers
 
 
 def takes_of(counts, noise=0.7, dims=48):
@@ -18,7 +17,7 @@ def takes_of(counts, noise=0.7, dims=48):
 
 
 def test_the_hierarchy_is_scipys_and_a_weight_stands_for_repeats(monkeypatch):
-    monkeypatch.setattr("voicespace.identity.ward.CELLS", 500)
+    monkeypatch.setattr("voicespace.identity.grouping.CELLS", 500)
     points, weights = takes_of([5] * 20, 2)[0], np.arange(100) % 3 + 1
     merges, expected = ward(points, weights), hierarchy.ward(np.repeat(points, weights, axis=0))
     np.testing.assert_allclose(merges.cost, expected[-99:, 2] ** 2 / 2, rtol=1e-4)
@@ -66,8 +65,7 @@ def test_two_ids_in_one_group_stay_apart_and_share_its_other_takes():
 
 
 def test_memory_is_linear_in_the_takes(monkeypatch):
-    for module in ("ward", "grouping"):
-        monkeypatch.setattr(f"voicespace.identity.{module}.CELLS", 2**15)
+    monkeypatch.setattr("voicespace.identity.grouping.CELLS", 2**15)
     monkeypatch.setattr("voicespace.identity.grouping._SAMPLE", 128)
     peaks = []
     for people in (50, 200):

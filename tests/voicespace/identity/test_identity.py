@@ -4,7 +4,8 @@ import scipy.linalg
 
 from voicespace.acoustics.arrays import unit_length
 from voicespace.acoustics.dtw import Takes, dtw_costs
-from voicespace.identity import copies, readings, twins
+from voicespace.identity import copies, twins
+from voicespace.identity import twins as readings
 from voicespace.identity.crowds import crowds, likeness_within
 from voicespace.identity.strays import (
     Fit,
@@ -15,7 +16,7 @@ from voicespace.identity.strays import (
     score_strays,
     two_voices,
 )
-from voicespace.identity.thresholds import beyond_the_tail, centre_and_spread
+from voicespace.identity.twins import beyond_the_tail, centre_and_spread
 from voicespace.identity.vectors import DIMS, Scatter, Space, agreement, speaker_sums, take_vector
 
 

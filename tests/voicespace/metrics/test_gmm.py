@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from voicespace.acoustics.gaussians import Mixture
+from voicespace.metrics.base import Speech
 from voicespace.metrics.gmm import Gmm, divergences, draw
-from voicespace.metrics.speech import Speech
 
 
 def test_monte_carlo_kl_has_the_closed_form_for_single_gaussians():

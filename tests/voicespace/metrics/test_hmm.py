@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from voicespace.metrics.base import Settings
-from voicespace.metrics.hmm import PhoneHmms, viterbi
-from voicespace.metrics.pools import pool_tree
-from voicespace.metrics.speech import Speech
+from voicespace.metrics.base import Settings, Speech
+from voicespace.metrics.phonetic import PhoneHmms, viterbi
+from voicespace.papers.neologos_hmm_clusters import pool_tree
 
 
 def test_viterbi_agrees_with_a_direct_search():

@@ -20,7 +20,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import voicespace as vs
 from tests.support import euclidean, snapshot
-from tests.voicespace.stages.test_audit import planted, project, takes_under  # noqa: F401
+from tests.voicespace.commands.test_audit import planted, project, takes_under  # noqa: F401
 
 HOSTILE = "<img src=x onerror=alert(1)>$^{$"
 
@@ -285,7 +285,7 @@ def test_the_page_alone_carries_no_voice_and_offers_none(browser, full, tmp_path
 
 
 def test_where_not_all_can_have_clips_the_chosen_and_reserves_do(browser, workspace, monkeypatch):
-    monkeypatch.setattr("voicespace.stages.upkeep.clips._USUAL_VOICES", 1)
+    monkeypatch.setattr("voicespace.commands.report._USUAL_VOICES", 1)
     page, selection = opened(browser, vs.report(workspace)), vs.open_result(workspace, "selection")
     people = json.loads(page.locator("#people").text_content())
     needed = {*selection.speaker.values[selection.selected.values], *selection.reserve.values.flat} - {""}

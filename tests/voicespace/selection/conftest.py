@@ -1,7 +1,7 @@
 import pytest
 
+from voicespace.data import matrices
 from voicespace.selection import quality
-from voicespace.stages.shared import matrices
 
 
 @pytest.fixture

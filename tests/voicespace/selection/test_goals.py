@@ -11,9 +11,8 @@ import voicespace as vs
 from tests.support import euclidean
 from voicespace.selection.appraisal import reserves
 from voicespace.selection.constraints import Budget, Constraints, proportional
-from voicespace.selection.goals import GOALS
-from voicespace.selection.goals.cover import Cover
-from voicespace.selection.optimal import Solution, root_bound
+from voicespace.selection.goals import GOALS, Cover
+from voicespace.selection.pmedian import Solution, root_bound
 from voicespace.selection.quality import SpeakerPool
 
 COLUMNS = {"sex": "FM", "region": "NSE", "age": "yo"}
@@ -264,7 +263,7 @@ def test_an_allowed_list_is_found_among_twenty_thousand_different_fees():
 
 
 def test_a_longer_mirror_list_is_ranked_against_fewer_random_ones(monkeypatch):
-    monkeypatch.setattr("voicespace.selection.goals.mirror._READS_OF_RANDOM_LISTS", 20_000)
+    monkeypatch.setattr("voicespace.selection.goals._READS_OF_RANDOM_LISTS", 20_000)
     chosen = vs.select(euclidean(20), [5, 10], goal="mirror")
     assert chosen.random_quality.count("draw").values.ravel().tolist() == [800, 200]
 
@@ -276,9 +275,9 @@ def test_for_the_worst_goal_a_metric_of_half_the_weight_counts_in_full():
 
 @pytest.mark.parametrize("goal", ["cover", "worst"])
 def test_a_search_that_is_cut_short_claims_no_more_than_it_proved(goal, monkeypatch):
-    monkeypatch.setattr("voicespace.selection.optimal._ROOT_STEPS", 0)
+    monkeypatch.setattr("voicespace.selection.pmedian._ROOT_STEPS", 0)
     give_up = lambda self, radius, start, *rest: Solution(start, 0.0)  # noqa: E731
-    monkeypatch.setattr("voicespace.selection.goals.worst._Radii.serve_all", give_up)
+    monkeypatch.setattr("voicespace.selection.goals._Radii.serve_all", give_up)
     lists, missed = np.array(list(itertools.combinations(range(24), 4))), 0
     for seed in range(8):
         rng = np.random.default_rng(seed)

@@ -5,7 +5,7 @@ from scipy.spatial.distance import squareform
 
 import voicespace as vs
 from tests.support import euclidean
-from voicespace.selection import heuristics
+from voicespace.papers import neologos_selection
 from voicespace.selection.constraints import Constraints
 
 
@@ -15,7 +15,7 @@ def test_agglomerative_is_scipys_average_linkage(n):
     label = fcluster(linkage(squareform(matrix), "average"), n, "maxclust")
     clusters = [np.flatnonzero(label == k) for k in np.unique(label)]
     medoids = sorted(own[matrix[np.ix_(own, own)].sum(axis=0).argmin()] for own in clusters)
-    assert heuristics.agglomerative(matrix, np.ones(60), Constraints.none(n, 60)).tolist() == medoids
+    assert neologos_selection.agglomerative(matrix, np.ones(60), Constraints.none(n, 60)).tolist() == medoids
 
 
 @pytest.mark.parametrize("method", ["optimal", "kmedians", "agglomerative", "divisive", "focal"])
@@ -26,4 +26,7 @@ def test_every_method_finds_planted_medoids(method):
 
 
 def test_focal_speakers_are_the_most_frequent():
-    assert heuristics.focal([np.array([5, 1]), np.array([1, 2]), np.array([2, 1])], 2).tolist() == [1, 2]
+    assert neologos_selection.focal([np.array([5, 1]), np.array([1, 2]), np.array([2, 1])], 2).tolist() == [
+        1,
+        2,
+    ]

@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 
 import voicespace as vs
 from tests.support import euclidean
-from voicespace.selection import neighbours, quality
-from voicespace.selection.neighbours import MatrixDistances, nearest
-from voicespace.selection.quality import SpeakerPool
+from voicespace.selection import quality
+from voicespace.selection import quality as neighbours
+from voicespace.selection.quality import MatrixDistances, SpeakerPool, nearest
 
 
 @pytest.mark.parametrize("k", [1, 7, 900])

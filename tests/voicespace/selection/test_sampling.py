@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from voicespace.selection import sampling
-from voicespace.selection.constraints import Budget, Constraints, proportional, quota
-from voicespace.selection.sampling import Sampler
+from voicespace.selection import constraints as sampling
+from voicespace.selection.constraints import Budget, Constraints, Sampler, proportional, quota
 
 SEX = proportional(np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1]), 4)
 REGION = proportional(np.array([0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0]), 4)

@@ -8,11 +8,15 @@ import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array
 
-from voicespace.selection.scripts import readable
-from voicespace.selection.scripts.exchanges import Terms
-from voicespace.selection.scripts.fullest import balanced, excess_of, fullest_script
-from voicespace.selection.scripts.shortest import shortest_cover
-from voicespace.selection.scripts.units import count_units
+from voicespace.selection import readability
+from voicespace.selection.scripts import (
+    Terms,
+    balanced,
+    count_units,
+    excess_of,
+    fullest_script,
+    shortest_cover,
+)
 
 
 def instance(seed, sentences, units):
@@ -73,7 +77,7 @@ def test_balancing_adds_until_the_phones_follow_the_pool():
 
 
 def faults_of(texts):
-    found = readable.faults(texts, readable.words_of(texts), np.full(len(texts), 30))
+    found = readability.faults(texts, readability.words_of(texts), np.full(len(texts), 30))
     return [next((reason for reason, has in found.items() if has[row]), "") for row in range(len(texts))]
 
 
@@ -114,5 +118,5 @@ def test_a_pools_own_style_is_no_fault(texts):
 
 def test_a_word_is_charged_by_how_rare_it_is():
     words = [["The", "dog"]] * 10_000 + [["the", "ferret"]] * 4 + [["the", "dgo"]]
-    assert readable.charges(words)[[0, -2, -1]].tolist() == [0, 10, 20]
-    assert not readable.charges(words[-100:]).any()
+    assert readability.charges(words)[[0, -2, -1]].tolist() == [0, 10, 20]
+    assert not readability.charges(words[-100:]).any()

@@ -3,9 +3,8 @@
 Dask takes seconds to import and start, so the modules that need it are imported only when work moves there.
 """
 
-from voicespace.engine.cluster.connection import connect
-from voicespace.engine.cluster.running import run
+from voicespace.engine.cluster.connection import connect, run
 from voicespace.engine.cluster.settings import Cluster, Slurm
-from voicespace.engine.cluster.threads import ONE_THREAD, one_blas_thread, seldom_collecting
+from voicespace.engine.cluster.workers import ONE_THREAD, one_blas_thread, seldom_collecting
 
 __all__ = ["ONE_THREAD", "Cluster", "Slurm", "connect", "one_blas_thread", "run", "seldom_collecting"]

@@ -24,8 +24,8 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import SchedulerPlugin, Security
 
-from voicespace.engine.cluster.progress import log
 from voicespace.engine.cluster.settings import Slurm
+from voicespace.engine.cluster.workers import log
 from voicestore.errors import ClusterError, InputError, require
 
 # A busy controller should not be asked more often.

@@ -1,13 +1,18 @@
-"""Run tasks on the workers of a Dask client."""
+"""Run tasks on threads or on the workers of a cluster, and report progress."""
 
+import functools
+import gc
 import importlib
+import logging
 import queue
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
@@ -15,12 +20,105 @@ from distributed.client import ClosedClientError
 from distributed.protocol import pickle
 from upath import UPath
 
-from voicespace.engine.cluster.progress import SECONDS_BETWEEN_LINES, log
-from voicespace.engine.cluster.threads import one_blas_thread, seldom_collecting
 from voicestore.errors import ClusterError
 from voicestore.version import __version__
 
+# For what the user should see while waiting. A level above WARNING also hides the bar.
+log = logging.getLogger("voicespace.progress")
+
+SECONDS_BETWEEN_LINES = 30.0
+
+
+def progress(label: str, total: int) -> AbstractContextManager[Callable[[], None]]:
+    """Yields a function to call as each task ends."""
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    return (_bar if on_terminal and log.isEnabledFor(logging.WARNING) else _lines)(label, total)
+
+
+@contextmanager
+def _bar(label: str, total: int) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)
+
+
+@contextmanager
+def _lines(label: str, total: int) -> Iterator[Callable[[], None]]:
+    started = reported = time.monotonic()
+    done = 0
+
+    def advance() -> None:
+        nonlocal done, reported
+        done += 1
+        if done < total and (now := time.monotonic()) - reported > SECONDS_BETWEEN_LINES:
+            left = timedelta(seconds=round((now - started) * (total - done) / done))
+            log.info("%s: %d of %d, about %s left", label, done, total, left)
+            reported = now
+
+    yield advance
+
+
 T = TypeVar("T")
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+# For the environment of a process that has yet to load NumPy. Apple's Accelerate heeds nothing else.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS sums in another order on another number of threads, which would change the last bits."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1)
+    return limit
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the limit reaches it)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def cores() -> int:
+    """How many cores this process may use, within its affinity and its container's quota."""
+    from dask.system import CPU_COUNT
+
+    return CPU_COUNT
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Run Python's cycle collector less often. Stages make many objects and hardly any cycles."""
+    before = gc.get_threshold()
+    gc.set_threshold(max(before[0], _OBJECTS_BETWEEN_COLLECTIONS) if before[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None]) -> None:
+    """Hand each call's position and result to `keep`, as they finish. The first error stops the rest."""
+    from multiprocessing.pool import ThreadPool
+
+    # OpenMP keeps a limit for each thread.
+    with ThreadPool(min(len(calls), cores()), lambda: _thread_pools().limit(limits=1)) as pool:
+        try:
+            for finished in pool.imap_unordered(lambda k: (k, calls[k]()), range(len(calls))):
+                keep(*finished)
+        except Exception:
+            # Ctrl-C does not wait like this for the running tasks. What they write, they write atomically.
+            pool.terminate()
+            pool.join()
+            raise
+
 
 # Tasks are submitted as others finish, so that neither client nor scheduler holds them all.
 _QUEUED_FOR_A_THREAD = 8

@@ -1,6 +1,6 @@
 """Recordings in any format, on a disk, on S3 or inside Parquet, as checked samples."""
 
-from voicestore.inputs.audio.clips import (
+from voicestore.inputs.audio.formats import (
     MAX_SECONDS,
     RAW_ENCODINGS,
     Access,
@@ -10,10 +10,17 @@ from voicestore.inputs.audio.clips import (
     Header,
     Raw,
     Recording,
+    is_audio,
 )
-from voicestore.inputs.audio.formats import is_audio
-from voicestore.inputs.audio.places import file_of, path_of
-from voicestore.inputs.audio.reading import describe_all, probe, probe_all, read_channels, stated_seconds
+from voicestore.inputs.audio.reading import (
+    describe_all,
+    file_of,
+    path_of,
+    probe,
+    probe_all,
+    read_channels,
+    stated_seconds,
+)
 from voicestore.inputs.audio.writing import comment_of, encode, is_sealed, small_mp3
 
 __all__ = [

@@ -12,12 +12,16 @@ import numpy as np
 import soundfile
 import soxr
 
-from voicestore.inputs.audio.clips import MAX_SECONDS, RAW_ENCODINGS, BadAudio, Clip, Samples
 from voicestore.inputs.audio.formats import (
     HEADED_SUFFIXES,
+    MAX_SECONDS,
     PLACEHOLDER_BYTES,
+    RAW_ENCODINGS,
     RAW_SUFFIXES,
+    BadAudio,
+    Clip,
     FFmpeg,
+    Samples,
     cut_short,
     decoder_for,
     opus_rate,

@@ -8,8 +8,8 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from voicestore.inputs.audio.clips import BadAudio
-from voicestore.inputs.audio.places import opened
+from voicestore.inputs.audio.formats import BadAudio
+from voicestore.inputs.audio.reading import opened
 
 _BLANK = b"0" * 16
 _SEAL = re.compile(rb"checksum ([0-9a-f]{16})\)")

@@ -1,25 +1,365 @@
-"""A table with a row for each utterance, in any file format and under the headers that tools give it."""
+"""Read a manifest: a table or JSON file with a row for each take."""
 
 import math
+import os
+import posixpath
+import re
+import statistics
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from voicestore.errors import InputError, some
-from voicestore.files import locate, read_text
-from voicestore.inputs.audio import is_audio
-from voicestore.inputs.columns import among, each, per_value, release_memory, text_column, tidied
+from voicestore.files import locate, read_text, stamps
+from voicestore.inputs import audio
+from voicestore.inputs.audio import BadAudio, Clip, file_of, is_audio, path_of
 from voicestore.inputs.corpus import records
-from voicestore.inputs.corpus.paths import resolve
-from voicestore.inputs.corpus.placing import CHANNEL, places_audio, pop_channels, pop_spans
-from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, slashed
-from voicestore.inputs.corpus.subsets import mark_subsets, subset_of_listing
-from voicestore.inputs.corpus.utterances import Listing, stem, take_frame
+from voicestore.inputs.corpus.listing import (
+    Listing,
+    mark_subsets,
+    stem,
+    subset_of_listing,
+    take_frame,
+    time_of,
+)
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, shared_start, slashed
 from voicestore.inputs.speakers import SPEAKER_HEADERS
-from voicestore.inputs.tables import Table, fold, read_table
+from voicestore.inputs.tables import (
+    Table,
+    among,
+    each,
+    fold,
+    number,
+    parse_numbers,
+    per_value,
+    read_table,
+    release_memory,
+    sample,
+    text_column,
+    tidied,
+)
+
+_AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs", "wav")
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# A path that needs no mending: ASCII names with one slash between them, none of them `.`, `..` or `~`.
+_NAME = r"[\w+@#%=(-](?:[\w .,+@#%=()\[\]-]*[\w)\]])?"
+_PLAIN = rf"/?{_NAME}(?:/{_NAME})*".replace(r"\w", "0-9A-Za-z_")
+
+
+def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -> pd.Series:
+    """Return the full paths of a listing in `folder`. A blank stays blank.
+
+    Tools write them relative to the listing, to a folder of audio beside it, or to where a recipe is
+    run, which is a folder above. The first of these that holds most of a sample is taken for all.
+    Where none holds any, the corpus has moved or the names lack their extensions, and the files are looked
+    for by the ends of their paths.
+    """
+    paths = per_value(listed, lambda path: path.strip().replace("\\", "/"), ~listed.str.fullmatch(_PLAIN))
+    given = paths[paths != ""] if paths.eq("").any() else paths
+    examples = sorted(set(sample(given, 20)))
+
+    def held(base: str, cut: int = 0) -> int:
+        return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in examples)))
+
+    near = [folder, *(f"{folder}/{name}" for name in _AUDIO_FOLDERS)]
+    above = [slashed(parent) for parent in list(locate(folder or "/").parents)[:3]]
+    base, cut = max([*near, *above, *([] if "://" in folder else [slashed(os.getcwd())])], key=held), 0
+    if examples and not held(base):
+        # Only folders that all the paths share are dropped, so that no two become one.
+        shared = given.min()[: shared_start([given.min(), given.max()])]
+        cuts = [slash.end() for slash in re.finditer("/+", shared)]
+        moved = ((place, cut) for cut in cuts for place in near if 2 * held(place, cut) > len(examples))
+        base, cut = next(moved, (base, 0))
+        if not cut and source and len(audio := source.nearby_audio):
+            places = _find_files(paths.str.removeprefix("./"), audio, path_of(f"{folder}/"))
+            if (is_found := pd.Series(places >= 0, paths.index)).any():
+                joined = per_value(paths, lambda path: path and _join(base, path), ~is_found)
+                return joined.mask(is_found, audio.take(places).set_axis(paths.index))
+    paths = paths.str.slice(cut) if cut else paths
+    is_plain, is_relative = paths.str.fullmatch(_PLAIN), ~paths.str.startswith("/")
+    if (is_plain & is_relative).any():
+        full = _join(base, "_")[:-1] + paths
+        paths = full if (is_plain & is_relative).all() else full.where(is_plain & is_relative, paths)
+    return per_value(paths, lambda path: path and _join(base, path), ~is_plain)
+
+
+def path_endings(paths: pd.Series, depth: int) -> pd.Series:
+    """Return the last `depth` names of each path."""
+    return paths.str.replace(rf"^.*/((?:[^/]*/){{{depth - 1}}}[^/]*)$", r"\1", regex=True)
+
+
+def find_unique(wanted: pd.Series, known: pd.Series) -> np.ndarray:
+    """Return the position of each wanted value among the known ones, or -1 unless it is there just once."""
+    alone = np.flatnonzero(~known.duplicated(keep=False))
+    places = pd.Index(known.iloc[alone]).get_indexer(pd.Index(wanted))
+    return np.asarray(np.append(alone, -1)[places])
+
+
+def _find_files(names: pd.Series, files: pd.Series, folder: str) -> np.ndarray:
+    """Return the position of the only file that ends in each name, with or without its extension, or -1.
+
+    Of several such files, the only one under `folder` is taken.
+    """
+    found = np.full(len(names), -1)
+    for depth in names.str.count("/").unique() + 1:
+        endings = path_endings(files, depth).reset_index(drop=True)
+        spellings = pd.concat([endings, endings.str.replace(r"\.[^.]*$", "", regex=True)])
+        is_near = np.tile(files.str.startswith(folder), 2)
+        for known in (spellings[is_near], spellings):
+            missing = found < 0
+            found[missing] = np.append(known.index, -1)[find_unique(names[missing], known)]
+            if is_near.all():
+                break
+    return found
+
+
+def _join(base: str, path: str) -> str:
+    if "://" in path:
+        return slashed(locate(path))
+    if path.startswith("~/"):
+        path = slashed(os.path.expanduser(path))
+    if "://" in base and not _ABSOLUTE.match(path):
+        scheme, _, rest = base.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(rest, path))}"
+    path = posixpath.normpath(path if _ABSOLUTE.match(path) else f"{base}/{path}")
+    if not path.isascii() and not os.path.exists(path):
+        # A file copied from a Mac may have its accents decomposed, and its listing not, or the reverse.
+        folder = base if path.startswith(base) else ""
+        others = (folder + unicodedata.normalize(form, path[len(folder) :]) for form in _FORMS)
+        path = next(filter(os.path.exists, others), path)
+    return path_of(path)
+
+
+CHANNEL = ("channel", "channel_id", "channel_index", "channel_selector", "chan", "side")
+
+_ROLES = {
+    "start": "start|begin|beg|onset|from|tmin|xmin",
+    "offset": "offset",
+    "end": "end|stop|to|tmax|xmax",
+    "duration": "duration|dur|length",
+}
+_UNITS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis|milliseconds?",
+    "samples": "samples?",
+    "other": "frames?|min|minutes?|us|idx|index|bytes?",
+}
+_HEADER = re.compile(
+    rf"(?:segment|seg|utterance|utt|speech|audio|clip|time|t|(?P<leading>sample))?"
+    rf"(?:{'|'.join(f'(?P<{role}>{names})' for role, names in _ROLES.items())})(?:time|timestamp)?"
+    rf"(?:(?:in)?(?:{'|'.join(f'(?P<{unit}>{names})' for unit, names in _UNITS.items())}))?"
+)
+_SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_FILES_LOOKED_AT = 200
+_LONGEST_USUAL_SECONDS = 600
+
+
+class _Column(NamedTuple):
+    header: str
+    unit: str
+    values: NDArray[np.float64]  # NaN for an empty cell.
+
+
+def places_audio(header: str) -> bool:
+    return bool(_HEADER.fullmatch(_letters(header)))
+
+
+def channel_of(cell: str, where: str) -> int:
+    """Counted from 0; -1 for an empty cell."""
+    if not cell:
+        return -1
+    value = _SIDES.get(cell.lower(), number(cell))
+    if value is None or not 0 <= value < 2**15 or value % 1 != 0:
+        raise InputError(f"{where}: {cell} is not one channel. Count channels from 0.")
+    return int(value)
+
+
+def pop_channels(table: Table) -> NDArray[np.int_] | None:
+    if (cells := table.pop(CHANNEL)) is None:
+        return None
+    codes, distinct = cells.factorize()
+    firsts = np.unique(codes, return_index=True)[1]
+    return np.array([channel_of(c, table.place(k)) for c, k in zip(distinct, firsts, strict=True)], int).take(
+        codes
+    )
+
+
+def pop_spans(
+    table: Table, paths: pd.Series, *, is_speechbrain: bool
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each row's start and end in seconds, whatever the table calls them and in whatever unit."""
+    columns = _time_columns(table)
+    start, end, duration = (columns.get(role) for role in ("start", "end", "duration"))
+    if duration and not start and not end and not _cuts_short(duration, paths):
+        duration = None
+    if start and end and duration:
+        _check_thousands(table, start, end, duration, paths)
+    unit = _unit(table, start, end, duration, paths, is_speechbrain)
+    used = [column.header for column in (start, end or duration) if column]
+    spent = [
+        header
+        for header in table.cells.columns
+        if header in used or fold(header) in ("start", "end", "duration")
+    ]
+    table.cells = table.cells.drop(columns=spent)
+
+    def seconds(column: _Column | None) -> NDArray[np.float64]:
+        if column is None:
+            return np.full(len(paths), math.nan)
+        values = np.where(column.values == -1, math.nan, column.values)
+        if (column.unit or unit) == "samples":
+            codes, files = paths.factorize()
+            return np.asarray(values / np.array([_rate(file) for file in files], int)[codes])
+        return values / 1000 if (column.unit or unit) == "ms" else values
+
+    first, last = np.nan_to_num(seconds(start)), seconds(end)
+    if end and end.header.lower() == "stop":
+        # To SpeechBrain, a stop that equals the start is the file's end.
+        last[last == first] = math.nan
+    elif duration and not end:
+        length = seconds(duration)
+        last = np.where(length == 0, math.nan, np.round(first + length, 9))
+    for k in np.flatnonzero((first < 0) | (last <= first))[:1]:
+        raise InputError(f"{table.place(k)}: a span cannot run from {first[k]:g} to {last[k]:g} s.")
+    return first, last
+
+
+def _letters(header: str) -> str:
+    return re.sub(r"[\W_]", "", header.lower())
+
+
+def _time_columns(table: Table) -> dict[str, _Column]:
+    """Return the columns of times, by their role."""
+    found: dict[str, list[tuple[str, str]]] = {}
+    for header in table.cells.columns:
+        if not (match := _HEADER.fullmatch(_letters(header))) or (
+            table.exact and fold(header) not in ("start", "end")
+        ):
+            continue
+        cells = table.cells[header] = tidied(table.cells[header])
+        # `from` may as well be a town.
+        if cells.ne("").any() and (header.lower() not in ("from", "to") or cells.iloc[0][:1].isdigit()):
+            role = next(role for role in _ROLES if match[role])
+            unit = "samples" if match["leading"] else next((unit for unit in _UNITS if match[unit]), "")
+            found.setdefault(role, []).append((header, unit))
+    # An offset is where an utterance starts, except to phoneticians, for whom it follows the onset.
+    if offsets := found.pop("offset", None):
+        follows = any("onset" in header.lower() for header, _ in found.get("start", []))
+        found.setdefault("end" if follows else "start", []).extend(offsets)
+    columns = {}
+    for role, candidates in found.items():
+        header, unit = min(candidates, key=lambda each: ["s", "ms", "samples", "", "other"].index(each[1]))
+        only_describes = role == "duration" and ("start" not in found or "end" in found)
+        cells = table.cells[header]
+        values = parse_numbers(cells)
+        others = cells[np.isnan(values) & cells.ne("") | np.isinf(values)]
+        if only_describes and (unit == "other" or len(others)):
+            continue
+        if len(twins := [name for name, other in candidates if other == unit]) > 1 and not only_describes:
+            raise InputError(f"{table.name}: both {twins[0]} and {twins[1]} give the {role}. Rename one.")
+        if unit == "other":
+            raise InputError(f"{table.name}: {header} is in an unknown unit. Give seconds, as {role}.")
+        for k, cell in zip(others.index, others, strict=True):
+            values[k] = time_of(cell, f"{table.name}, column {header}, line {table.lines[k]}")
+        columns[role] = _Column(header, unit, values)
+    return columns
+
+
+def _sample(paths: pd.Series) -> range:
+    return range(0, len(paths), len(paths) // _FILES_LOOKED_AT + 1)
+
+
+def _row(k: int, *columns: _Column | None) -> list[float]:
+    """The values of one row, with 0 for those that are missing."""
+    return [float(np.nan_to_num(column.values[k])) if column else 0.0 for column in columns]
+
+
+def _rate(path: str) -> int:
+    try:
+        return audio.probe(Clip(path, end=0.0)).rate
+    except BadAudio:
+        return 16000  # The file will be left out, for its own reason, when it is read.
+
+
+def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
+    """Whether durations without a start are less than their files', and not just those, rounded."""
+    if duration.unit == "samples" or not re.match("dur", duration.header, re.IGNORECASE):
+        return False
+    for k in _sample(paths):
+        if (value := float(duration.values[k])) > 0 and (whole := audio.stated_seconds(paths[k])):
+            stated = value / 1000 if duration.unit == "ms" else value
+            if stated < whole - (1.0 if stated.is_integer() else 0.1):
+                return True
+    return False
+
+
+def _check_thousands(table: Table, start: _Column, end: _Column, duration: _Column, paths: pd.Series) -> None:
+    """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration tells."""
+    first, last, said = _row(0, start, end, duration)
+    cell = table.cells[end.header].iloc[0]
+    if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) or math.isclose(last - first, said, rel_tol=0.02):
+        return
+    if math.isclose(1000 * (last - first) / _rate(paths[0]), said, rel_tol=0.02):
+        raise InputError(
+            f"{table.place(0)}: in {cell}, the mark may be for decimals or thousands. "
+            f"Write {start.header} and {end.header} without thousands marks."
+        )
+
+
+def _unit(
+    table: Table,
+    start: _Column | None,
+    end: _Column | None,
+    duration: _Column | None,
+    paths: pd.Series,
+    is_speechbrain: bool,
+) -> str:
+    """The unit of the columns that name none: seconds, unless they hold whole numbers too large for that."""
+    until = end or duration
+    plain = [column for column in (start, until) if column and not column.unit]
+    values = np.concatenate([[], *(column.values[column.values > 0] for column in plain)])
+    if not len(values) or (values % 1).any() or np.median(values) < 100:
+        return "s"
+    if stated := next((column.unit for column in (start, end) if column and column.unit), ""):
+        return stated
+    votes = []
+    for k in _sample(paths):
+        first, last, said = _row(k, start, end, duration)
+        votes.append(_vote(paths[k], first, last or first + said, said if last else 0.0))
+    if decided := [vote for vote in votes if vote]:
+        return statistics.mode(decided)
+    # SpeechBrain's own columns count samples.
+    if end and end.header.lower() == "stop" and is_speechbrain:
+        return "samples"
+    names = " and ".join(column.header for column in plain)
+    raise InputError(
+        f"{table.name}: {names} are too large to be seconds. Put the unit in the header, as in "
+        f"{plain[0].header}_ms or {plain[0].header}_samples."
+    )
+
+
+def _vote(path: str, first: float, last: float, duration: float) -> str:
+    """The unit in which one span fits its file and lasts its duration; "" if that leaves it open."""
+    per_second = {"s": 1, "ms": 1000, "samples": _rate(path)}
+    whole = audio.stated_seconds(path)
+    fitting = [
+        unit
+        for unit, count in per_second.items()
+        if (last / count <= whole + 0.5 if whole else (last - first) / count <= _LONGEST_USUAL_SECONDS)
+    ]
+    for unit in fitting:
+        if math.isclose((last - first) / per_second[unit], duration, rel_tol=0.02):
+            return unit
+    if not last or fitting == ["ms", "samples"]:
+        return ""
+    return fitting[0] if fitting else "s"
+
 
 PATH = (
     *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),

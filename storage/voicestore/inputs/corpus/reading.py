@@ -1,7 +1,11 @@
-"""One corpus or several as one listing, with the tables applied and every file accounted for."""
+"""Recognise the layout of each corpus, read it, and join several into one.
+
+To add one, add an entry to `PUBLISHED`, or write a module and name its reader in `LISTINGS`.
+"""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,20 +13,23 @@ from upath import UPath
 
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps
-from voicestore.ids import Ids, tidy
+from voicestore.ids import CORPUS_MARK, Ids, key, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
-from voicestore.inputs.columns import (
-    among,
-    each,
-    one_spelling,
-    per_value,
-    release_memory,
-    system_allocator,
-    text_column,
+from voicestore.inputs.corpus import folders, manifest, records, toolkits
+from voicestore.inputs.corpus import folders as published
+from voicestore.inputs.corpus.folders import AUDIO_FOLDER, PUBLISHED
+from voicestore.inputs.corpus.listing import (
+    SUBSET,
+    Listing,
+    is_subset,
+    joined,
+    mark_subset_folders,
+    mark_subsets,
+    stacked,
+    stem,
+    words,
 )
-from voicestore.inputs.corpus import pooling
-from voicestore.inputs.corpus.layouts import needs_pattern, recognise
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
 from voicestore.inputs.corpus.source import (
     CorpusFiles,
@@ -30,13 +37,283 @@ from voicestore.inputs.corpus.source import (
     folder_of,
     folders_of,
     name_of,
+    named,
+    shared_start,
     slashed,
 )
-from voicestore.inputs.corpus.subsets import mark_subset_folders
-from voicestore.inputs.corpus.utterances import Listing
-from voicestore.inputs.script_history import HISTORY, STRUCK, read_history
-from voicestore.inputs.speakers import by_speaker, read_speakers, typed_column
-from voicestore.inputs.tables import fold, read_table
+from voicestore.inputs.sentences import HISTORY, STRUCK, read_history
+from voicestore.inputs.speakers import SAME_PERSON, by_speaker, read_speakers, typed_column
+from voicestore.inputs.tables import (
+    among,
+    each,
+    fold,
+    one_spelling,
+    per_value,
+    read_table,
+    release_memory,
+    repeated,
+    system_allocator,
+    text_column,
+)
+
+# Each is handed some of the corpus's files, and gives a corpus for every listing of its kind among them.
+LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Listing]]] = {
+    "kaldi": toolkits.read_kaldi,
+    "lhotse": toolkits.read_lhotse,
+    "commonvoice": manifest.read_common_voice,
+    "manifest": manifest.read_named,
+}
+# The tools whose listings are manifests.
+_MANIFESTS = ("manifest", "nemo", "huggingface", "speechbrain", "fleurs")
+# The names that `--layout` takes.
+LAYOUTS = tuple(
+    dict.fromkeys(["folders", *LISTINGS, *_MANIFESTS, "rttm", *(fold(p.layout) for p in published.PUBLISHED)])
+)
+
+_NO_LISTING = r"(speakers|prompts|corrections|zarr)\..*|.*(readme|licen[cs]e|md5|sha\d|checksum).*"
+# Beyond this many text files of one kind, they are transcripts, and the rest are not looked into.
+_MOST_LOOKED_INTO = 200
+
+
+def recognise(source: CorpusFiles) -> Listing:
+    """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
+    if source.frame is not None:
+        return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
+    if source.pattern and source.is_folder and fold(source.layout or "folders") == "folders":
+        return folders.read_pattern(source, source.pattern)
+    others = _not_of_one_recording(source)
+    at_top = [file for file in others if file.rfind("/") < len(source.prefix)]
+    if source.layout or named([source.path.name], r".*\.rttm"):
+        return _as_named(source, source.layout or "rttm", at_top, others)
+    if parts := _listed(source, at_top):
+        return joined(source, parts)
+    if corpus := published.read_published(source):
+        return corpus
+    try:
+        parts = _listed(source, others) or _other_listings(source, others)
+    except InputError:
+        if not (parts := toolkits.read_rttm(source, source.others)):
+            raise
+    if not (parts := parts or _diarised(source)):
+        return folders.read_folders(source)
+    corpus = joined(source, parts)
+    if instead := _folders_instead(source, corpus):
+        return instead
+    _check_covered(source, corpus, parts)
+    return corpus
+
+
+def _not_of_one_recording(source: CorpusFiles) -> list[str]:
+    """A file that is named after a recording, such as its labels, lists no others."""
+    stems = {path_of(file).rpartition(".")[0] for file in source.others}
+    taken = stems.intersection(path.rpartition(".")[0] for path in each(source.audio))
+    return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
+
+
+def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
+    """Read the corpus in the layout that the user named, or say that it is not in it."""
+    layout = "manifest" if fold(name) in _MANIFESTS else fold(name)
+    if layout not in (*LAYOUTS, *LISTINGS):
+        raise InputError(f"--layout {name} is not known. Give one of {', '.join(LAYOUTS)}.")
+    if layout == "folders":
+        return folders.read_folders(source)
+    if layout == "rttm":
+        parts = toolkits.read_rttm(source, source.others)
+    elif read := LISTINGS.get(layout):
+        parts = read(source, at_top) or read(source, others)
+        parts = parts or (_other_listings(source, others) if layout == "manifest" else [])
+    else:
+        parts = [corpus] if (corpus := published.read_published(source)) and len(corpus.takes) else []
+    if not parts:
+        held = some(map(source.relative, [*source.others[:2], *source.audio.sort_values()[:2]])) or "nothing"
+        raise InputError(f"{source.path}: no takes are found in the layout {name}. It holds such as {held}.")
+    return joined(source, parts)
+
+
+def _diarised(source: CorpusFiles) -> list[Listing]:
+    """The turns of any RTTM files, unless they only mark the speech in each speaker's own folder."""
+    parts = toolkits.read_rttm(source, source.others)
+    several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
+    return parts if parts and (several or len(folders_of(source.audio)) == 1) else []
+
+
+def needs_pattern(source: CorpusFiles) -> bool:
+    """Among several corpora, whether the pattern is meant for this one."""
+    pattern, source.pattern = source.pattern, None
+    try:
+        if recognise(source).layout != "folders":
+            return False
+    except InputError:
+        return True
+    finally:
+        source.pattern = pattern
+    fitting = sum(bool(pattern and pattern.fields(source.relative(file))) for file in each(source.audio))
+    return 2 * fitting > len(source.audio)
+
+
+def _listed(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
+
+
+def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
+    tables = named(files, manifest.FILES)
+    tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
+    stems = Counter(map(stem, each(source.audio) if tables else []))
+    refusals: list[InputError] = []
+    parts, misses = [], 0
+    for file in tables:
+        if misses > _MOST_LOOKED_INTO:
+            break
+        is_text = not file.lower().endswith((".parquet", ".xlsx", ".gz"))
+        if is_text and not _names_audio(file, stems):
+            misses += 1
+            continue
+        try:
+            parts.append(manifest.read(source, file))
+        except manifest.NoPaths as error:
+            refusals += [error] * is_text
+        except manifest.NoSpeakers as error:
+            refusals.append(error)
+    if refusals and not parts and source.need_speakers:
+        raise InputError(
+            f"{refusals[0]} It lists the audio, so the folders are not taken for speakers. If they are, give "
+            "--pattern '{speaker}/{prompt}'."
+        )
+    return parts
+
+
+def _names_audio(file: str, stems: Counter[str]) -> bool:
+    """Whether most of a file's first lines each name a recording, or it is JSON that names some."""
+    head = manifest.head_of(file)
+    lines = [re.split(r"""[\s|,;"'/\\]+""", line) for line in head.splitlines()[:40] if line.strip()]
+    naming = sum(
+        any(is_audio(word) or (stems[word] == 1 and len(word) > 5) for word in line) for line in lines
+    )
+    return naming > 0 and (2 * naming >= len(lines) - 1 or file.lower().endswith(".json"))
+
+
+def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing]) -> None:
+    """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
+    homes = tuple(path_of(f"{slashed(part.root)}/") for part in parts)
+    elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
+    if 2 * len(elsewhere) > len(source.audio):
+        raise InputError(
+            f"{source.root}: the listing in {some(map(source.relative, homes), 2)} leaves out "
+            f"{len(elsewhere)} of its {len(source.audio)} recordings. Give that folder itself, or the "
+            "folder of each corpus, or a --pattern."
+        )
+
+
+def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
+    """The folders, where a listing among them is only of a few of their files and agrees on the speakers."""
+    paths = listed.takes.path
+    if 2 * paths.nunique() > len(source.audio):
+        return None
+    try:
+        corpus = folders.read_folders(source)
+    except InputError:
+        return None
+    speakers = per_value(corpus.takes.speaker, key).set_axis(corpus.takes.path).reindex(paths)
+    if paths.empty or speakers.tolist() != per_value(listed.takes.speaker, key).tolist():
+        return None
+    names = some(dict.fromkeys(map(name_of, source.listings)), 3)
+    corpus.notices.append(f"The folders are read as speakers, since {names} lists only part of their audio.")
+    return corpus
+
+
+# A hash or a UUID, such as Common Voice's client_id, which two people do not get by chance.
+_UNIQUE_ID = re.compile(r"(?=.*[a-f])[0-9a-f-]{16,}")
+
+
+def pooled(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
+    """Each is named after its folder. Its ids become `CORPUS:ID`, and its speakers get a column `corpus`."""
+    parts = dict(zip(_names(sources), corpora, strict=True))
+    pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
+    people = _same_people(parts)
+    for name, part in parts.items():
+        mark = name + CORPUS_MARK
+        part.describe({"corpus": dict.fromkeys(part.speakers, name)})
+        for table in (part.takes, part.left_out):
+            table["corpus"], table["filed_as"] = repeated(name, len(table)), table.speaker
+            for column in ("speaker", "prompt"):
+                table[column] = (mark + table[column]).where(table[column] != "", "")
+        pool.roots[name] = part.root
+        pool.notices += [f"{name}: {notice}" for notice in part.notices]
+        pool.listings += part.listings
+        for reason, paths in part.skipped.items():
+            pool.skip(reason, paths)
+        pool.describe(
+            {h: {mark + s: cell for s, cell in column.items()} for h, column in part.attributes.items()}
+        )
+    pool.takes, pool.left_out = stacked([p.takes for p in corpora]), stacked([p.left_out for p in corpora])
+    _check_apart(pool.takes)
+    if all(map(is_subset, parts)):
+        mark_subsets(pool, pool.takes.corpus.str.lower())
+    if people:
+        stated, pool.attributes = pool.attributes, {SAME_PERSON: people}
+        pool.describe(stated)
+        ids = sorted(set(people.values()))
+        pool.notices.append(
+            f"{len(ids)} people are in several of the corpora, and are kept together in lists and panels: "
+            f"{some((name if len(name) < 20 else name[:16] + '…' for name in ids), 3)}."
+        )
+    return pool
+
+
+def _names(sources: Sequence[CorpusFiles]) -> list[str]:
+    """Each corpus's own name, or where two have the same, that of the nearest folder in which they differ."""
+    steps = []
+    for source in sources:
+        *above, last = slashed(source.path).rstrip("/").split("/")
+        last = last if source.is_folder else last.partition(".")[0]
+        # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
+        is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
+        steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
+    names = []
+    for own in steps:
+        depth = max(shared_start([own, other]) for other in steps if other is not own)
+        names.append(tidy("".join(own[depth : depth + 1])).replace(CORPUS_MARK, "_"))
+    for source, name in zip(sources, names, strict=True):
+        if not name or sum(key(other) == key(name) for other in names) > 1:
+            raise InputError(f"{source.path} is given twice, or is named as another corpus is. Rename one.")
+    return names
+
+
+def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
+    """The speakers whose id is one person's in several corpora, each with that id.
+
+    That is so where the id is a hash, or the corpora are of one published family, or are the train and test
+    parts of one corpus.
+    """
+    families = {layout.layout: layout.ids or layout.layout for layout in PUBLISHED}
+    found = defaultdict(list)
+    for name, part in parts.items():
+        family = families.get(part.layout) or (SUBSET if is_subset(name) else name + CORPUS_MARK)
+        for speaker in filter(None, part.speakers):
+            found["" if _UNIQUE_ID.fullmatch(key(speaker)) else family, key(speaker)].append((name, speaker))
+    shared = [own for own in found.values() if len(own) > 1]
+    return {name + CORPUS_MARK + speaker: own[0][1] for own in shared for name, speaker in own}
+
+
+def _check_apart(takes: pd.DataFrame) -> None:
+    rows = takes.loc[takes.path.duplicated(keep=False), ["path", "channel", "start", "corpus"]]
+    first = rows.groupby([rows.path, rows.channel.clip(0), rows.start]).corpus.transform("first")
+    for k in rows.index[rows.corpus != first][:1]:
+        raise InputError(
+            f"{rows.path[k]} is in both {first[k]} and {rows.corpus[k]}. Give corpora that do not overlap."
+        )
+
+
+def share_prompts(pool: Listing) -> None:
+    """A text that several corpora have is one prompt, named by its words."""
+    takes = pool.takes
+    counts = takes[takes.text != ""].groupby(["prompt", "text"], sort=False).size()
+    usual = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("prompt")
+    said = takes.prompt.map(per_value(usual.text, words).set_axis(usual.prompt)).astype("str").fillna("")
+    is_shared = (said != "") & (takes.corpus.groupby(said).transform("nunique") > 1)
+    takes["prompt"] = takes.prompt.mask(is_shared, said)
+
 
 IGNORED = "left out by --ignore"
 
@@ -84,12 +361,12 @@ def read_corpora(
     options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers)
     sources = [CorpusFiles(corpus, options) for corpus in corpora]
     if len(sources) == 1:
-        corpus = _listed(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
+        corpus = _listed_reading(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
     else:
         for source in sources:
             if source.pattern and not needs_pattern(source):
                 source.pattern = None
-        corpus = pooling.pooled(sources, [_listed(s, own_speakers=True, own_prompts=True) for s in sources])
+        corpus = pooled(sources, [_listed_reading(s, own_speakers=True, own_prompts=True) for s in sources])
     used = {glob for source in sources for glob in source.used_globs}
     if idle := [glob for glob in ignore if glob not in used and not glob.endswith("/")]:
         corpus.notices.append(f"--ignore {some(idle)} matches no file.")
@@ -101,7 +378,7 @@ def read_corpora(
         _add_texts(corpus, prompts, encoding)
     corpus.name_prompts()
     if len(corpora) > 1:
-        pooling.share_prompts(corpus)
+        share_prompts(corpus)
     for name in corpus.columns:
         corpus.takes[name] = typed_column(corpus.takes[name])
     corpus.sort()
@@ -109,7 +386,7 @@ def read_corpora(
     return corpus
 
 
-def _listed(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Listing:
+def _listed_reading(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Listing:
     """What the corpus itself says."""
     corpus = recognise(source)
     if corpus.takes.empty and corpus.left_out.empty:

@@ -14,11 +14,10 @@ from voicestore.errors import InputError
 from voicestore.files import locate, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.audio import BadAudio, is_audio, path_of
-from voicestore.inputs.audio.places import opened
-from voicestore.inputs.columns import batches, each, repeated, text_column
+from voicestore.inputs.audio.reading import opened
+from voicestore.inputs.corpus.listing import stacked, stem
 from voicestore.inputs.corpus.source import name_of, named
-from voicestore.inputs.corpus.utterances import stacked, stem
-from voicestore.inputs.tables import Table, read_table
+from voicestore.inputs.tables import Table, batches, each, read_table, repeated, text_column
 
 JSON = r"\.(jsonl?|ndjson)(\.gz)?"
 

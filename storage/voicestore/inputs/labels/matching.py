@@ -14,9 +14,8 @@ from voicestore.errors import InputError
 from voicestore.files import is_litter, walk
 from voicestore.ids import key, tidy
 from voicestore.inputs import audio
-from voicestore.inputs.columns import per_value, text_column
+from voicestore.inputs.corpus.listing import Listing, stem
 from voicestore.inputs.corpus.source import files_in, folder_of, folders_of, name_of, shared_start, slashed
-from voicestore.inputs.corpus.utterances import Listing, stem
 from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
     SINGLE_SUFFIXES,
@@ -25,6 +24,7 @@ from voicestore.inputs.labels import (
     read_collection,
     read_labels,
 )
+from voicestore.inputs.tables import per_value, text_column
 
 # A corpus, and the key of a speaker's id in it.
 Owner = tuple[str, str]

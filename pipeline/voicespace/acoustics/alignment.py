@@ -1,0 +1,230 @@
+"""Align two takes frame by frame, average takes into a template, and carry labels along an alignment.
+
+A template is the average of several readers' takes, along the time of the most typical one. Its quietest
+points are where most readers pause or close a word, in any language.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of
+from voicespace.acoustics.dtw import MAX_FRAMES, Takes, dtw_costs
+from voicespace.acoustics.speech import speech_span
+
+_LONGEST_WINDOW = 4096
+
+
+class Path(NamedTuple):
+    """Frame `rows[k]` of the first take meets frame `columns[k]` of the second, `distances[k]` away."""
+
+    rows: Integers
+    columns: Integers
+    distances: Floats
+
+    def nearest(self) -> Integers:
+        """For each frame of the first take, the nearest of the frames that the path joins to it."""
+        order = np.lexsort((self.distances, self.rows))
+        return self.columns[order[np.diff(self.rows[order], prepend=-1) > 0]]
+
+
+def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
+    """Align takes of shapes (n, coefficients) and (m, coefficients).
+
+    The path is the best one for takes of up to `whole` frames. Longer ones are aligned a window at a time,
+    in linear time and memory. That path is lost after a skip of over a third of a window or so.
+    """
+    if not len(x) or not len(y) or x.shape[1] != y.shape[1]:
+        raise ValueError("Takes need at least one frame each, and equally many coefficients.")
+    window = whole if max(len(x), len(y)) <= whole else min(whole, _LONGEST_WINDOW)
+    steps, i, j, is_last = [], 0, 0, False
+    while not is_last:
+        # Once one take's end is in the window, the other's rest is taken whole.
+        is_last = min(len(x) - i, len(y) - j) <= window
+        a, b = (x[i:], y[j:]) if is_last else (x[i : i + window], y[j : j + window])
+        found = _trace(a, b, is_last)
+        # The second half of a window's path is only there to steer the first.
+        found += [[i], [j]]
+        steps.append(found if is_last else found[:, : found.shape[1] // 2])
+        i, j = found[:, found.shape[1] // 2].tolist()
+    rows, columns = np.hstack(steps)
+    return Path(rows, columns, np.linalg.norm(np.subtract(x[rows], y[columns], dtype=np.float64), axis=1))
+
+
+def _trace(x: Floats, y: Floats, to_corner: bool) -> Integers:
+    """Return a path's rows and columns. It ends at the far corner, or else where its mean cost is least."""
+    n, m = len(x), len(y)
+    steps, total, at_edge = np.empty((n, m), np.int8), np.full(m, np.inf), np.empty(n)
+    x, y = np.array(x, np.float64, order="C"), np.array(y.T, np.float64, order="C")
+    _accumulate(x, y, np.empty(m), steps, total, at_edge)
+    i, j = n - 1, m - 1
+    if not to_corner:
+        end = int(np.append(at_edge / (np.arange(n) + m + 1), total / (np.arange(m) + n + 1)).argmin())
+        i, j = (end, j) if end < n else (i, end - n)
+    path = np.empty((2, n + m), np.int64)
+    return path[:, _walk_back(steps, i, j, path) :]
+
+
+@kernel
+def _accumulate(x: Floats, y: Floats, cost: Floats, steps: Integers, total: Floats, at_edge: Floats) -> None:
+    """Find each cell's best step, and the accumulated costs of the last row and of the last column."""
+    n, m = steps.shape
+    for i in range(n):
+        cost[:] = 0.0
+        for k in range(len(y)):
+            value, row = x[i, k], y[k]
+            for j in range(m):
+                cost[j] += (value - row[j]) ** 2
+        for j in range(m):
+            cost[j] = np.sqrt(cost[j])
+        corner, left = 0.0 if i == 0 else np.inf, np.inf
+        for j in range(m):
+            diagonal, above = corner + cost[j], total[j]
+            best = min(diagonal, above)
+            steps[i, j] = 2 if left < best else 1 if above < diagonal else 0
+            corner, left = above, min(best, left) + cost[j]
+            total[j] = left
+        at_edge[i] = left
+
+
+@kernel
+def _walk_back(steps: Integers, i: int, j: int, path: Integers) -> int:
+    """Fill `path` from its end with the cells that lead to (i, j), and return where they start."""
+    k: int = path.shape[1]
+    while i >= 0 and j >= 0:
+        k -= 1
+        path[0, k], path[1, k] = i, j
+        i, j = i - (steps[i, j] != 2), j - (steps[i, j] != 1)
+    return k
+
+
+# These were chosen on 96 readers of the Speech Accent Archive, with skips and repeats planted in 24.
+STEP, _COEFFICIENTS, _LIFTER, _LONGEST_PAUSE, _ROUNDS = 3, 10, -0.3, 8, 2
+# In frames of 10 ms. Shorter groups cost less, but on 143 readers they agreed less with whole takes.
+SHORTEST_GROUP, LONGEST_GROUP = 100, 200
+# A group that is this much shorter or longer than its reader's pace predicts was skipped or stumbled over.
+_LEAST_LENGTH, _MOST_LENGTH = 0.45, 2.0
+# Outlines of up to a minute are aligned whole, and half a minute of each tells which is typical.
+_WHOLE, _COMPARED = 2048, 1024
+
+
+class Outline(NamedTuple):
+    """A take as it is aligned with a template: its `frames`, and where in the take each one starts."""
+
+    frames: Floats
+    start: Integers
+
+    @classmethod
+    def of(cls, cepstra: Floats, is_speech: Mask) -> "Outline":
+        """Standardised cepstra with c0, at a third of the rate, with pauses cut short. It needs speech."""
+        span = speech_span(is_speech)
+        rows = np.arange(span.start, span.stop)
+        rows = rows[rows - np.maximum.accumulate(rows * is_speech[span]) <= _LONGEST_PAUSE]
+        frames = cepstra[rows, :_COEFFICIENTS]
+        frames -= frames.mean(axis=0)
+        frames *= np.arange(1, _COEFFICIENTS + 1) ** _LIFTER / (frames.std(axis=0) + 1e-6)
+        return cls(averaged(frames, np.array([0]), np.array([len(rows)]), STEP), rows[::STEP])
+
+    def path_to(self, template: Floats) -> Path:
+        """The rows are this outline's frames, and the columns the template's."""
+        return warping_path(self.frames, template, whole=_WHOLE)
+
+
+def fit_template(outlines: Sequence[Outline]) -> Floats:
+    """The average of some takes of one prompt. Shape (frames, coefficients)."""
+    # A reader who skipped or repeated much has an unusual length, and must not set the time.
+    by_length = sorted(outlines, key=lambda outline: len(outline.frames))
+    usual = by_length[len(outlines) // 3 : len(outlines) - len(outlines) // 3]
+    costs = dtw_costs(*(Takes.of([each.frames[:_COMPARED] for each in side]) for side in (usual, outlines)))
+    template = usual[np.median(costs, axis=1).argmin()].frames
+    for _ in range(_ROUNDS):
+        template = np.mean([along_template(outline, template) for outline in outlines], 0, np.float32)
+    return template
+
+
+def along_template(outline: Outline, template: Floats) -> Floats:
+    """A take in the template's time: for each of its frames, the mean of those that are aligned with it."""
+    rows, columns, _ = outline.path_to(template)
+    counts = np.bincount(columns)
+    return np.asarray(np.add.reduceat(outline.frames[rows], starts_of(counts)) / counts[:, None])
+
+
+def group_edges(template: Floats) -> Integers:
+    """The template's frames at which groups begin, and its last frame."""
+    shortest, longest, edges = SHORTEST_GROUP // STEP, LONGEST_GROUP // STEP, [0]
+    while len(template) - edges[-1] > longest:
+        first, last = edges[-1] + shortest, min(edges[-1] + longest, len(template) - shortest)
+        edges.append(first + int(template[first : last + 1, 0].argmin()))
+    return np.array([*edges, len(template) - 1])
+
+
+def carry_groups(outline: Outline, path: Path, edges: Integers) -> tuple[Integers, Integers, Mask]:
+    """Each group's first frame and length in a take, and whether that length is a likely one.
+
+    What the path spends at an edge, such as a hesitation, belongs to neither group.
+    """
+    first = path.rows[path.columns.searchsorted(edges[:-1], "right") - 1]
+    last = path.rows[path.columns.searchsorted(edges[1:])]
+    pace = (last - first + 1) / (np.diff(edges) + 1)
+    likely = (pace > _LEAST_LENGTH * np.median(pace)) & (pace < _MOST_LENGTH * np.median(pace))
+    start = outline.start[first]
+    return start, outline.start[last] + 1 - start, likely
+
+
+def averaged(frames: Floats, start: Integers, count: Integers, step: int) -> Floats:
+    """Some spans end to end, each as the means of `step` frames at a time. A span's last may be of fewer."""
+    means = np.zeros((((count + step - 1) // step).sum(), frames.shape[1]), np.float32)
+    _average(frames, start, count, step, means)
+    return means
+
+
+@kernel
+def _average(frames: Floats, start: Integers, count: Integers, step: int, means: Floats) -> None:
+    row = 0
+    for span in range(len(start)):
+        end = start[span] + count[span]
+        for first in range(start[span], end, step):
+            size = min(step, end - first)
+            for t in range(first, first + size):
+                for k in range(frames.shape[1]):
+                    means[row, k] += frames[t, k] * np.float32(1 / size)
+            row += 1
+
+
+Take = tuple[Floats, Mask]
+
+
+def centred_span(frames: Floats, speech: Mask) -> Floats:
+    """The speech span less its mean, which would otherwise stand between two microphones."""
+    return np.asarray(frames[speech_span(speech)] - frames[speech].mean(axis=0))
+
+
+def correspond(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
+    """The donor that aligns best, and its frame for each of the take's: -1 outside the speech span."""
+    own = _alignable(take)
+    paths = [warping_path(own, _alignable(donor)) for donor in donors]
+    best = int(np.argmin([path.distances.mean() for path in paths]))
+    frames = np.full(len(take[1]), -1)
+    frames[speech_span(take[1])] = paths[best].nearest() + speech_span(donors[best][1]).start
+    return best, frames
+
+
+def _alignable(take: Take) -> Floats:
+    """Cepstra with c0 and their slopes: loudness and change mark the edges of phones in any voice."""
+    frames = centred_span(*take)
+    padded = np.pad(frames, [(2, 2), (0, 0)], "edge")
+    return np.hstack([frames, (padded[4:] - padded[:-4]) / 2])
+
+
+def carry_phones(frames: Integers, phone: Integers, onset: Mask) -> tuple[Integers, Mask]:
+    """The donor's phones and onsets, on the frames that `correspond` matched."""
+    carried = np.where(frames >= 0, phone[frames], -1)
+    segment = np.where(carried >= 0, np.cumsum(onset)[frames], -1)
+    return carried, (carried >= 0) & (np.diff(segment, prepend=-1) != 0)
+
+
+def carry_span(frames: Integers, start: int, count: int) -> tuple[int, int]:
+    """The start and length of the frames that were matched into a span of the donor."""
+    inside = speech_span((frames >= start) & (frames < start + count))
+    return inside.start, inside.stop - inside.start

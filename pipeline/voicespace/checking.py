@@ -1,0 +1,327 @@
+"""The numerical part of `check`: faults of sound, comparison with other readings, and owed prompts.
+
+They were chosen on the first half of the speakers of CREMA-D, the Speech Accent Archive and speechocean762,
+with other plantings than the benchmark's, and on the untouched takes of ARCTIC and Speech Commands.
+
+Each frame of the take is given to one frame of the template, in order, at the cost of their cosine distance.
+The cheapest ways to reach each cell from the start and from the end then price every single edit: to stop
+early, to start late, to go back, or to jump ahead.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from scipy.sparse import csr_array
+
+from voicespace.acoustics.alignment import STEP, Outline, along_template
+from voicespace.acoustics.arrays import Floats, Integers, kernel, unit_length
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.speech import runs
+
+# A template needs so many readers, and gains little from more than the second number.
+FEWEST_READERS, MOST_READERS = 3, 24
+# The weight of a frame's slope beside its values, and what it costs to dwell on a frame or to pass one over.
+SLOPE, DWELL, PASS = 0.7, 0.05, 0.1
+# The least that can be lost or repeated, in an outline's frames of 30 ms: a sixth of the text, within these.
+SHORTEST_EDIT = (6, 25)
+# A template of fewer frames is one word, of which no part can be told to be lost.
+SENTENCE = 25
+
+# A take's `order` is how much better it fits its template forwards than backwards. Where a prompt's median
+# is under this, its readers say different things.
+SHARED_ORDER = 0.12
+# A take under this order, or over this cost, is compared with other prompts too.
+DOUBTFUL_ORDER, DOUBTFUL_COST = 0.2, 0.42
+# These limits are each the larger of a value and of so many robust deviations in the corpus. A take holds
+# another prompt if its cost is so far over its own prompt's median, and the other fits so much better.
+EXCESS_COST, RIVAL_LEAD = (0.1, 2.0), (0.05, 1.0)
+# That is certain for a sentence if the other prompt fits better by this much.
+CERTAIN_LEAD = 0.1
+# A text without spaces is taken for one word, unless its template has this many frames.
+LONGEST_WORD = 50
+# A take holds some other text by that excess, plus this weight times the share of order that it lacks.
+ORDER_WEIGHT, UNLIKE = 0.25, (0.38, 3.8)
+# What an edit must save: a factor, times a power of the template's length. Whoever reads a paragraph at sight
+# says a word or two again, so a repeat's limit grows faster.
+EDIT_GAIN = {
+    "lost start": (0.3, 0.5),
+    "lost end": (0.33, 0.5),
+    "repeat": (0.134, 0.84),
+    "skipped words": (0.9, 0.5),
+}
+# Those of the ends are multiplied by the first where the file begins or ends within CUT_DB of the speech's
+# level, and by the second where the margin is long and noisy enough to hide a fading voice.
+CUT, HIDDEN, CUT_DB = 0.5, 2.8, 14.0
+# With no template, such an end is cut if it is this far over the noise, or this near to the speech's level.
+CUT_OVER_NOISE_DB, SURELY_CUT_DB = 20.0, 3.0
+# So many frames that come twice, this much alike, are one piece of audio.
+ECHO_FRAMES, ECHO = 12, 0.89
+# A copied recording is by the speaker whose other takes are nearer to it, by this ratio.
+OWNER = 0.8
+
+# A gap is so many dB under the speech, and under the noise or at the level of dither.
+GAP_UNDER_SPEECH_DB, GAP_UNDER_NOISE_DB, DITHER_DBFS = 45.0, 10.0, -90.0
+# The louder and the weaker of its sides are at most so far under the speech, and both fall so far at once.
+LOUDER_SIDE_DB, WEAKER_SIDE_DB, FALL_DB = 18.0, 32.0, 36.0
+# Speech is clipped if its highest 1.5% of samples lie within this ratio, even after lossy coding.
+CREST = 1.06
+# A band ends where the spectrum falls this far, for good. It is narrow under this share of the usual one.
+CLIFF_DB, NARROW = 25.0, 0.7
+# Without a contract, a level or SNR is too low at so many robust deviations under the corpus's median, kept
+# within these dB.
+DEVIATIONS, LEVEL_DB, SNR_DB = 3.0, (14.0, 20.0), (12.0, 60.0)
+# A level under this is too low in any corpus, and an SNR over this is good enough in any.
+LOWEST_LEVEL, GOOD_SNR = -55.0, 20.0
+# A take under this SNR is noisy, and not just soft, if its noise is over the corpus's by so many dB and so
+# many robust deviations.
+POOR_SNR, MORE_NOISE = 10.0, (4.0, 2.0)
+
+# A recogniser heard another text if its support is under this share of the corpus's upper quartile, and
+# under so many nats. Where that quartile is under the last number, it does not understand the corpus.
+SUPPORT_SHARE, AMPLE_SUPPORT, LEAST_SUPPORT = 0.1, 1.5, 1.5
+
+
+# Power is taken in blocks of 2 ms. A gap lasts 8 ms to a second, and an end is judged over 30 ms.
+_BLOCKS_A_SECOND, _GAP, _SIDE, _END = 500, (4, 500), 4, 15
+_WINDOWS, _BINS = 96, 128
+
+
+class SoundFaults(NamedTuple):
+    # Gaps within the speech: how many, and where the longest starts and how long it is, in seconds.
+    gaps: float = 0
+    gap_at: float = np.nan
+    gap_seconds: float = np.nan
+    # The 99.9th percentile of the samples' magnitude over the 98.5th.
+    crest: float = np.nan
+    # Where the spectrum falls off for good, in Hz; half the rate if it does not.
+    cliff: float = np.nan
+    # The power of the file's first and last moments, in dBFS.
+    head: float = np.nan
+    tail: float = np.nan
+
+
+def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaults:
+    """`level` and `noise` are those of the speech and its background, in dBFS."""
+    size = max(rate // _BLOCKS_A_SECOND, 2)
+    if len(samples) < max(2 * _END * size, 2 * _BINS):
+        return SoundFaults()
+    power = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1) + 1e-20
+    floor = min(level - GAP_UNDER_SPEECH_DB, max(noise - GAP_UNDER_NOISE_DB, DITHER_DBFS))
+    starts, lengths = (each * size / rate for each in _gaps(power / 10 ** (level / 10), floor - level))
+    places = [int(share * len(samples)) for share in (0.985, 0.999)]
+    high, highest = np.partition(np.abs(samples), places)[places]
+    return SoundFaults(
+        len(starts),
+        starts[lengths.argmax()] if len(starts) else np.nan,
+        lengths.max(initial=0),
+        highest / high if high else np.nan,
+        _cliff(samples) * rate / 2,
+        *(10 * np.log10(end.mean()) for end in (power[:_END], power[-_END:])),
+    )
+
+
+def _gaps(power: Floats, floor_db: float) -> tuple[Floats, Floats]:
+    """The first block and length of each silence that begins and ends at once. The speech's power is 1.
+
+    A stop's closure fades in, and a noise gate shuts only once the speech has faded.
+    """
+    first, after = runs(power < 10 ** (floor_db / 10))
+    length = after - first
+    inner = (first > _SIDE) & (after < len(power) - _SIDE) & (length >= _GAP[0]) & (length <= _GAP[1])
+    first, after, beyond = first[inner], after[inner], np.arange(1, _SIDE)
+    # The block at each edge may be partly silent, so the sides begin beyond it. Shape (2, gaps, blocks).
+    sides = power[np.array([first[:, None] - 1 - beyond, after[:, None] + beyond])]
+    levels = 10 * np.log10(sides.mean(axis=2))
+    fall = 10 * np.log10(sides[:, :, 0].min(axis=0) / power[(first + after) // 2])
+    sudden = (levels.max(axis=0) > -LOUDER_SIDE_DB) & (levels.min(axis=0) > -WEAKER_SIDE_DB)
+    sudden &= fall > FALL_DB
+    return first[sudden].astype(float), (after - first)[sudden].astype(float)
+
+
+def _cliff(samples: Floats) -> float:
+    """The lowest frequency, as a share of the highest, where the spectrum falls steeply and stays low."""
+    starts = np.linspace(0, len(samples) - 2 * _BINS, _WINDOWS).astype(int)
+    pieces = samples[starts[:, None] + np.arange(2 * _BINS)] * np.blackman(2 * _BINS).astype(np.float32)
+    level = 10 * np.log10(np.square(np.abs(scipy.fft.rfft(pieces))).mean(axis=0) + 1e-30)
+    beyond = np.maximum.accumulate(level[::-1])[::-1]
+    bins = np.arange(_BINS // 8, _BINS - _BINS // 8)
+    falls = beyond[bins - 1 - bins // 10] - beyond[bins + 1 + bins // 10]
+    return float(bins[falls.argmax()] / _BINS) if falls.max() > CLIFF_DB else 1.0
+
+
+# Two minutes of speech. The tables of such a take and its template need 200 MB.
+MOST_FRAMES = 4000
+_MOST_RIVALS, _RIVAL_LENGTHS = 256, (0.5, 2.0)
+_DWELL, _PASS = np.float32(DWELL), np.float32(PASS)
+
+
+class Reading(NamedTuple):
+    # The cost of a frame after the best edit, and how much more it is against the template backwards.
+    cost: float = np.nan
+    order: float = np.nan
+    # The template's frames, and what each edit saves.
+    text_frames: float = np.nan
+    start_gain: float = np.nan
+    end_gain: float = np.nan
+    repeat_gain: float = np.nan
+    skip_gain: float = np.nan
+    # The share of the text that it concerns, and where in the take it is, in seconds.
+    start_share: float = np.nan
+    end_share: float = np.nan
+    repeat_share: float = np.nan
+    skip_share: float = np.nan
+    repeat_at: float = np.nan
+    skip_at: float = np.nan
+    # Which other template fits best, and how much less a frame costs there.
+    rival: float = np.nan
+    rival_lead: float = np.nan
+
+
+class Echo(NamedTuple):
+    """The two stretches of a take that are most alike: their mean cosine, and their starts in seconds."""
+
+    echo: float = np.nan
+    echo_from: float = np.nan
+    echo_at: float = np.nan
+
+
+def directions(frames: Floats) -> Floats:
+    """An outline's or template's frames with their slopes, at unit length."""
+    padded = np.concatenate([frames[:1], frames, frames[-1:]])
+    return unit_length(np.hstack([frames, SLOPE * (padded[2:] - padded[:-2])]).astype(np.float32))
+
+
+def without(outline: Outline, template: Floats, readers: int) -> Floats:
+    """A template less one of the takes that it is the mean of, so that no take vouches for itself."""
+    return (readers * template - along_template(outline, template)) / (readers - 1)
+
+
+def read_against(outline: Outline, template: Floats, rivals: Sequence[Floats]) -> Reading:
+    """`rivals` are the `directions` of other prompts' templates. One that is empty is passed over."""
+    own = directions(outline.frames)
+    cost = 1 - own @ directions(template).T
+    frames, length = cost.shape
+    forward, backward = _reach(cost), _reach(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
+    whole, edits = _whole(forward), dict[str, float]()
+    best = whole
+    if length >= SENTENCE and frames > 1:
+        least = int(np.clip(length // 6, *SHORTEST_EDIT))
+        first, last = least + backward[0, least:].argmin(), forward[-1, :-least].argmin()
+        found = {
+            "start": (backward[0, first], 0, first),
+            "end": (forward[-1, last], 0, length - 1 - last),
+            "repeat": _jump(forward, backward, least),
+            "skip": _jump(forward[:, ::-1], backward[:, ::-1], least),
+        }
+        for name, (total, frame, size) in found.items():
+            edits |= {f"{name}_gain": whole - total, f"{name}_share": size / length}
+            edits |= {f"{name}_at": outline.start[frame] / FRAME_RATE} if name in ("repeat", "skip") else {}
+            best = min(best, total)
+    order = (_cost(own, directions(template[::-1])) - best) / frames
+    if order < DOUBTFUL_ORDER or best > DOUBTFUL_COST * frames:
+        ratio = np.array([len(rival) for rival in rivals]) / frames
+        near = np.flatnonzero((ratio > _RIVAL_LENGTHS[0]) & (ratio < _RIVAL_LENGTHS[1]))
+        near = near[np.abs(np.log(ratio[near])).argsort(kind="stable")[:_MOST_RIVALS]]
+        if totals := [_cost(own, rivals[k]) for k in near]:
+            edits |= {"rival": near[np.argmin(totals)], "rival_lead": (best - min(totals)) / frames}
+    return Reading(best / frames, order, length, **edits)
+
+
+def find_echo(outline: Outline) -> Echo:
+    """This needs no template. A sound that is only held has no slope, and does not count."""
+    frames = outline.frames[:MOST_FRAMES]
+    if len(frames) <= 2 * ECHO_FRAMES + 2:
+        return Echo()
+    slopes = unit_length(frames[2:] - frames[:-2])
+    likeness, first, second = _likest(slopes @ slopes.T, ECHO_FRAMES)
+    return Echo(likeness, *(outline.start[[first, second]] + STEP) / FRAME_RATE)
+
+
+def _cost(own: Floats, template: Floats) -> float:
+    return _whole(_reach(1 - own @ template.T))
+
+
+def _whole(forward: Floats) -> float:
+    """What is left of the template at the take's end is passed over, at the highest price."""
+    return float((forward[-1] + 3 * _PASS * np.arange(forward.shape[1])[::-1]).min())
+
+
+@kernel
+def _reach(cost: Floats) -> Floats:
+    """The least cost of the take up to each frame, with that frame given to each of the template's."""
+    total, before = np.empty_like(cost), np.full(cost.shape[1] + 3, np.inf, np.float32)
+    leap = np.float32(3) * _PASS
+    for j in range(cost.shape[1]):
+        total[0, j] = cost[0, j] + leap * j
+    for i in range(1, len(cost)):
+        for j in range(cost.shape[1]):
+            before[j + 3] = total[i - 1, j]
+        for j in range(cost.shape[1]):
+            slow, quick = (
+                min(before[j + 3] + _DWELL, before[j + 2]),
+                min(before[j + 1] + _PASS, before[j] + leap),
+            )
+            total[i, j] = cost[i, j] + min(slow, quick)
+    return total
+
+
+@kernel
+def _jump(forward: Floats, backward: Floats, least: int) -> tuple[float, int, int]:
+    """The cheapest way that once goes back by `least` columns or more: its cost, the row, and how far."""
+    best, row, size = np.inf, 0, 0
+    for i in range(len(forward) - 1):
+        rest, column = np.inf, 0
+        for j in range(least, forward.shape[1]):
+            if backward[i + 1, j - least] < rest:
+                rest, column = backward[i + 1, j - least], j - least
+            if forward[i, j] + rest < best:
+                best, row, size = forward[i, j] + rest, i + 1, j - column
+    return best, row, size
+
+
+@kernel
+def _likest(cosines: Floats, size: int) -> tuple[float, int, int]:
+    """The highest mean of `size` cells along a diagonal, where the two stretches do not overlap."""
+    best, first, second = -np.inf, 0, 0
+    sums = np.zeros(len(cosines), np.float32)
+    for i in range(len(cosines) - size):
+        for lag in range(size, len(cosines) - i):
+            sums[lag] += cosines[i, i + lag] - (cosines[i - size, i - size + lag] if i >= size else 0)
+            if i >= size - 1 and sums[lag] > best:
+                best, first, second = sums[lag], i - size + 1, i - size + 1 + lag
+    return best / size, first, second
+
+
+# A campaign has a few scripts. A crowd that reads at random has none, and is given up on after so many tries.
+_MOST_FAILURES = 400
+_FEWEST_PROMPTS, _MANY_READERS, _BEGUN = 2, 12, 0.25
+
+
+def missing_takes(speaker: Integers, prompt: Integers) -> tuple[Integers, Integers]:
+    """The speaker and prompt of each take that is owed and absent. Both are numbered from 0.
+
+    A script is the prompts that most readers of one prompt have read. A speaker owes all of it who has read a
+    quarter of it, or little else. So groups may have different scripts, and some speakers a longer one.
+    """
+    missing = [np.empty((2, 0), int)]
+    if not len(speaker):
+        return missing[0][0], missing[0][1]
+    read = csr_array((np.ones(len(speaker), bool), (speaker, prompt))).astype(np.int32)
+    readers_of, own = read.T.tocsr(), read.sum(axis=1)
+    waiting, failures = read.sum(axis=0), 0
+    while waiting.max() >= FEWEST_READERS and failures < _MOST_FAILURES:
+        readers = readers_of[[waiting.argmax()]].indices
+        script = np.flatnonzero((2 * read[readers].sum(axis=0) > len(readers)) & (waiting > 0))
+        waiting[script], done = 0, readers_of[script].sum(axis=0)
+        # In a crowd, a few who read much have some prompts in common by chance.
+        share = np.median(done[readers] / own[readers])
+        if len(script) < _FEWEST_PROMPTS or share < (0.05 if len(readers) >= _MANY_READERS else 0.5):
+            failures += 1
+            continue
+        owing = np.flatnonzero((done >= _BEGUN * len(script)) | (2 * done > own))
+        rows, columns = np.nonzero(read[owing][:, script].toarray() == 0)
+        missing.append(np.array([owing[rows], script[columns]]))
+    speakers, prompts = np.hstack(missing)
+    return speakers, prompts

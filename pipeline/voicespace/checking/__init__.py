@@ -1,1 +1,0 @@
-"""What is wrong with a take: in its sound, in its words, or because it never came."""

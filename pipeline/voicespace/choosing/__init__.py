@@ -1,0 +1,1 @@
+"""What `select` and `split` share: their options, their inputs and their constraints."""

@@ -1,0 +1,236 @@
+"""The options of `select`, and those that it shares with `split`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+
+from voicespace.choosing import attributes
+from voicespace.choosing.inputs import PoolEvidence, gather, own_matrices
+from voicespace.choosing.panels import seconds_in
+from voicespace.engine.options import (
+    Count,
+    Counts,
+    Flag,
+    Force,
+    Location,
+    Names,
+    Options,
+    Seed,
+    listed,
+    whole_numbers,
+)
+from voicespace.selection.goals import GOALS
+from voicestore.errors import InputError
+from voicestore.files import PathLike
+
+DEFAULT_SIZE, MAX_RANDOM_LISTS = 200, 10_000_000
+METHODS = tuple(dict.fromkeys(method for goal in GOALS.values() for method in goal.methods))
+
+Conditions = Annotated[Sequence[str] | Mapping[str, object], BeforeValidator(attributes.conditions)]
+Matrix = PathLike | np.ndarray | pd.DataFrame | xr.DataArray
+Embeddings = PathLike | pd.DataFrame | xr.DataArray | Mapping[str, np.ndarray | Sequence[float]]
+# A column's name, or a number for each speaker.
+Amounts = str | Sequence[float] | np.ndarray | pd.Series | Mapping[str, float]
+
+# For a value that is checked as it is read, where the message can name the speaker or the line at fault.
+_CHECKED_LATER = PlainValidator(lambda value: value)
+
+
+class ChoosingOptions(Options):
+    source: Annotated[
+        Matrix | Mapping[str, Matrix] | xr.Dataset | None,
+        _CHECKED_LATER,
+        Flag(
+            "The study's folder. In Python also a square array, DataFrame or DataArray, "
+            "a dict of them, or what `distances` returned: then nothing is stored.",
+            "WORKSPACE",
+            positional=True,
+            path=True,
+        ),
+    ] = None
+    _: KW_ONLY
+    name: Annotated[
+        Annotated[str, AfterValidator(attributes.plain_name)] | None,
+        Flag("Store the result under this name, beside others.", "NAME"),
+    ] = None
+    metrics: Annotated[
+        Names,
+        Flag(
+            "Use these, and count them alike. Default: every current matrix, as far as it is reliable.",
+            "M...",
+            name="--metric",
+        ),
+    ] = ()
+    match: Annotated[
+        str | Sequence[str] | Mapping[str, Sequence[float] | None] | None,
+        _CHECKED_LATER,
+        Flag(
+            "Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.",
+            "COLUMN...",
+            parse=attributes.match,
+        ),
+    ] = None
+    quotas: Annotated[
+        Mapping[str, Mapping[Any, Any]] | None,
+        Flag(
+            "As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.",
+            "COLUMN=VALUE:LEAST-MOST...",
+            name="--quota",
+            parse=attributes.quotas,
+        ),
+    ] = None
+    exclude: Annotated[
+        Names,
+        Flag(
+            "Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.",
+            "SPEAKER...",
+        ),
+    ] = ()
+    embeddings: Annotated[
+        Embeddings | Sequence[PathLike] | Mapping[str, Embeddings] | None,
+        _CHECKED_LATER,
+        Flag(
+            "Speaker embeddings, as a further metric.", "[NAME=]FILE...", parse=attributes.by_name, path=True
+        ),
+    ] = None
+    matrices: Annotated[
+        Matrix | Sequence[PathLike] | Mapping[str, Matrix] | None,
+        _CHECKED_LATER,
+        Flag(
+            "A ready matrix, as a further metric.",
+            "[NAME=]FILE...",
+            name="--matrix",
+            parse=attributes.by_name,
+            path=True,
+        ),
+    ] = None
+    speakers: Annotated[
+        PathLike | pd.DataFrame | None,
+        _CHECKED_LATER,
+        Flag("Add this table's columns to the speaker table.", "TABLE", path=True),
+    ] = None
+    output: Annotated[
+        Location | None, Flag("Write a row for every speaker to this table.", "TABLE", path=True, keyed=False)
+    ] = None
+    force: Force = False
+    seed: Seed = 0
+
+    def evidence(self) -> PoolEvidence:
+        return gather(self.source, self.metrics, own_matrices(self.embeddings, self.matrices), self.speakers)
+
+
+def _size(value: object) -> object:
+    if isinstance(value, str) and seconds_in(value):
+        return value.replace(" ", "").casefold()
+    try:
+        return TypeAdapter(Counts).validate_python(value)
+    except ValidationError:
+        raise ValueError("Give one count above 0 or several, or one length such as 10h or 30min") from None
+
+
+class SelectOptions(ChoosingOptions):
+    n: Annotated[
+        int | Sequence[int] | str | None,
+        PlainValidator(_size),
+        Flag(
+            "How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. "
+            "Default: the kept list's size, or what serves the budget best; with --population and "
+            f"--candidates, all the candidates; else {DEFAULT_SIZE}.",
+            "N...",
+            name="-n",
+            parse=whole_numbers,
+        ),
+    ] = None
+    _: KW_ONLY
+    goal: Annotated[
+        str | None,
+        Flag(
+            "Be near everyone on average, be distributed as the pool is, or leave nobody far away. "
+            "Default: cover, or the kept list's.",
+            "GOAL",
+            choices=GOALS,
+        ),
+    ] = None
+    include: Annotated[
+        Names, Flag("Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
+    ] = ()
+    keep: Annotated[
+        PathLike | Sequence[str] | xr.Dataset | None,
+        _CHECKED_LATER,
+        Flag(
+            "Start from an earlier list, with its goal and rules, and change as few places as possible. "
+            "Give its name, its table, or ids.",
+            "LIST...",
+        ),
+    ] = None
+    reset: Annotated[bool, Flag("Forget the goal and rules of the list that is kept.", keyed=False)] = False
+    afresh: Annotated[
+        bool, Flag("Choose anew. By default, the earlier selection of this name is continued.", keyed=False)
+    ] = False
+    max_changes: Annotated[
+        Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
+    ] = None
+    reserves: Annotated[int, Field(ge=1, le=100), Flag("Stand-ins to rank for each chosen speaker.", "K")] = 3
+    cost: Annotated[
+        Amounts | None, _CHECKED_LATER, Flag("The column that says what each speaker costs.", "COLUMN")
+    ] = None
+    budget: Annotated[
+        Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
+        Flag("The most that the list may cost.", "X"),
+    ] = None
+    population: Annotated[Conditions, Flag("Who is to be represented.", "COLUMN=VALUE...")] = ()
+    candidates: Annotated[Conditions, Flag("Who may be chosen.", "COLUMN=VALUE...")] = ()
+    weight: Annotated[
+        Amounts | None, _CHECKED_LATER, Flag("The column that says how much each speaker counts.", "COLUMN")
+    ] = None
+    method: Annotated[
+        Names, Flag("Default: all that serve the goal; in a large pool, the first.", "M...", choices=METHODS)
+    ] = ()
+    random_lists: Annotated[
+        Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
+        Flag(
+            "How many to rank the list against. Default: 100,000, or fewer in a large pool or for mirror.",
+            "K",
+        ),
+    ] = None
+    min_fom: Annotated[
+        float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
+    ] = 95.0
+
+    @property
+    def chosen_goal(self) -> str:
+        return self.goal or "cover"
+
+    @property
+    def length(self) -> str | None:
+        """The size, if it was given as a length of audio."""
+        return self.n if isinstance(self.n, str) else None
+
+    def check(self) -> None:
+        if self.length and self.budget is not None:
+            raise InputError("A list has a length of audio or a --budget, not both. Give -n a count.")
+        if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
+            raise InputError("--budget needs --cost, the column that says what each speaker costs.")
+        if self.afresh and self.keep is not None:
+            raise InputError("--afresh and --keep contradict each other. Give one.")
+        if self.max_changes is not None and self.keep is None:
+            raise InputError("--max-changes needs --keep, the list that may change.")
+        goal = self.chosen_goal
+        unfit = [name for name in self.method if name not in GOALS[goal].methods]
+        if unfit and (self.goal or self.keep is None or self.reset):
+            raise InputError(f"--method {unfit[0]} does not serve --goal {goal}. Leave --method out.")
+
+    def results(self) -> list[str]:
+        if self.n is None and not self.name:
+            return ["selection"]
+        return [self.stored_as(n) for n in listed(self.n)]
+
+    def stored_as(self, n: int | str | None) -> str:
+        if not self.name:
+            return f"selection/{self.length or n or 'budget'}"
+        return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")

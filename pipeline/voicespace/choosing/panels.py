@@ -1,0 +1,507 @@
+"""The sizes and rules of a split's panels, and the takes that each panel keeps."""
+
+import numbers
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.choosing import attributes
+from voicespace.choosing.attributes import MOST_GROUPS, Naming, grouped
+from voicespace.choosing.inputs import PoolEvidence
+from voicespace.choosing.rules import Quota, conflict, quota_list
+from voicespace.data.copies import Together, together
+from voicespace.data.corpus import Corpus, measure_names
+from voicespace.data.panels import classes, holds_numbers, text_keys, wordings
+from voicespace.data.placements import Placements, recording_keys
+from voicespace.engine.options import known
+from voicespace.selection.constraints import proportional, quota
+from voicespace.selection.panels import (
+    FIRM,
+    Division,
+    Tally,
+    amount_points,
+    apportion,
+    label_points,
+    one_hot,
+    share_prompts,
+)
+from voicestore.errors import InputError, some
+from voicestore.ids import key
+from voicestore.store.results import Result
+
+REST, MOST_PANELS = "rest", 100
+
+Sizes = Mapping[str, int | float | str]
+
+
+def checked_sizes(panels: object) -> Sizes:
+    """Each panel's size as a count (an int), a share (a float), a length such as `2h`, or `REST`."""
+    if not isinstance(panels, Mapping):
+        raise ValueError('Give each panel\'s name and size, as in {"train": 0.8, "test": 0.2}')
+    sizes = {attributes.plain_name(str(name)): _size(name, size) for name, size in panels.items()}
+    if len(set(map(key, sizes))) < len(panels) or list(sizes.values()).count(REST) > 1:
+        raise InputError(f"The panels are {some(panels)}. Name each once, and give only one the rest.")
+    if len(sizes) > MOST_PANELS:
+        raise InputError(f"There are {len(sizes)} panels, over the limit of {MOST_PANELS}.")
+    if (total := sum(size for size in sizes.values() if isinstance(size, float))) > 1 + 1e-9:
+        raise InputError(f"The panels' shares add up to {100 * total:g}%. Give at most 100%.")
+    return sizes
+
+
+def seconds_in(size: object) -> float | None:
+    """The seconds of a length such as `2h`, `1.5 hours` or `30min`; None for anything else."""
+    found = re.fullmatch(r"(\d*\.?\d+) ?(?:(h|hrs?|hours?)|m|mins?|minutes?)", str(size).strip().casefold())
+    return float(found[1]) * (3600 if found[2] else 60) if found else None
+
+
+def _size(name: str, size: object) -> int | float | str:
+    if isinstance(size, str) and (found := re.fullmatch(r"(\d{1,9})|(\d*\.?\d+)(%?)", size.strip())):
+        size = int(found[1]) if found[1] else float(found[2]) / (100 if found[3] else 1)
+    if isinstance(size, numbers.Integral) and int(size) > 0:
+        return int(size)
+    if isinstance(size, numbers.Real) and 0 < float(size) <= 1:
+        return float(size)
+    if isinstance(size, str) and (size.casefold() == REST or seconds_in(size)):
+        return size.strip().casefold()
+    raise InputError(
+        f"The panel {name} has size {size}. "
+        f"Give a count, a share such as 0.1 or 10%, a length such as 2h or 30min, or {REST}."
+    )
+
+
+def panel_counts(sizes: Sizes, speakers: int) -> Integers:
+    """How many speakers each panel asks for. Those that have the rest share what is left."""
+    exact = np.array([size * speakers if isinstance(size, float) else 0.0 for size in sizes.values()])
+    counts = apportion(exact, round(exact.sum())) + [s if isinstance(s, int) else 0 for s in sizes.values()]
+    has_rest = np.array([size == REST for size in sizes.values()], int)
+    return np.asarray(counts + apportion(has_rest, int(max(speakers - counts.sum(), 0) * has_rest.any())))
+
+
+def stored_sizes(sizes: Sizes, speakers: int) -> list[tuple[str, int | float | str]]:
+    """Each panel with the count that it asks for, or with its size as given where lengths decide that."""
+    is_timed = any(map(seconds_in, sizes.values()))
+    each = zip(sizes.items(), panel_counts(sizes, speakers).tolist(), strict=True)
+    return [(name, size if is_timed and isinstance(size, str) else count) for (name, size), count in each]
+
+
+def are_as_stored(sizes: Sizes, stored: Sizes, speakers: int) -> bool:
+    """Whether these sizes are those that a split of so many speakers stored."""
+    return sizes.keys() == stored.keys() and all(
+        size in (REST, stored[name])
+        if not isinstance(size, float)
+        else isinstance(before := stored[name], int) and abs(size * speakers - before) < 1
+        for name, size in sizes.items()
+    )
+
+
+# What a breach costs, of the rules that may give way: by a speaker, but of a length by all of it.
+_SIZE, _LENGTH, _STAYING, _STANDING_RULE, ABSENT_LABEL = 1e8, 1e7, 1e3, 1e2, 10.0
+# A length is to be within the first share of what was asked. The search aims for the second.
+LENGTH_TOLERANCE, _LENGTH_AIM = 0.02, 0.005
+_TOGETHER = "keeping together the ids that are one person's or share a recording"
+
+
+def panel_quotas(
+    quotas: Mapping[str, Mapping[Any, Any]] | None, names: Sequence[str], naming: Naming
+) -> list[tuple[str, Quota]]:
+    """Each quota with the panel that it binds, written as PANEL:COLUMN, or with "" if it binds each."""
+    found = []
+    for column, amounts in (quotas or {}).items():
+        panel, _, column = column.rpartition(":")
+        panel = panel and known("--quota", [panel], names)[0]
+        found += [(panel, each) for each in quota_list({column: amounts}, naming)]
+    return found
+
+
+def followed(panel: Integers, sets: Integers) -> Integers:
+    """Give those whose panel is -1 that of another in their set. `sets` has a number for each speaker."""
+    given = pd.Series(panel).where(panel >= 0)
+    return given.fillna(given.groupby(sets).transform("first")).fillna(-1).to_numpy(int)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PanelRules:
+    """Each array has a value for each row of `table`. A panel is given by its place in `sizes`, or as -1.
+
+    Attributes:
+        home: The panel that a speaker had in the earlier split.
+        group: A number that those share who are to be in one panel.
+        duration: Of each speaker's takes, in seconds.
+        aims: Further bounds, which may give way, given the smallest panel's share of the speakers.
+        earlier: The options of the earlier split, and its `population`. What they already asked for gives
+            way, so that nobody need move. What they did not ask for is firm.
+    """
+
+    table: pd.DataFrame
+    sizes: Sizes
+    eligible: Mask
+    pinned: Integers
+    home: Integers
+    group: Integers
+    duration: Floats
+    match: Mapping[str, list[float]]
+    quotas: Sequence[tuple[str, Quota]]
+    aims: Callable[[float], list[Tally]]
+    earlier: Mapping[str, Any]
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """The seconds of audio that each panel asks for, or NaN."""
+        return np.array([seconds_in(size) or np.nan for size in self.sizes.values()])
+
+    @cached_property
+    def sizes_are_new(self) -> bool:
+        """Whether the sizes are not the earlier split's, or a pin takes someone out of their panel."""
+        is_moved = (self.pinned >= 0) & (self.home >= 0) & (self.pinned != self.home)
+        stored, speakers = dict(self.earlier.get("panels", ())), self.earlier.get("population", 0)
+        return bool(is_moved.any()) or not are_as_stored(self.sizes, stored, speakers)
+
+    def division(self, lengths: Floats, *, may_move: bool = False) -> Division:
+        """A division that can be met. Nobody leaves home unless new rules need it, or they `may_move`.
+
+        Raises:
+            InputError: It names the rules that cannot be met together.
+        """
+        wanted, total = np.nansum(self.lengths) / 60, self.duration[self.eligible].sum() / 60
+        if self.sizes_are_new and wanted * (1 - LENGTH_TOLERANCE) > total:
+            cure = "Ask for less." if total else "A size in hours or minutes needs an ingested corpus."
+            raise InputError(
+                f"The panels need {wanted:,.1f} minutes of audio, and there are {total:,.1f}. {cure}"
+            )
+        may_move = may_move or not (self.home >= 0).any()
+        counts = self._counts(lengths, may_move)
+        rules = self._rules(counts, may_move)
+
+        def under(words: Collection[str]) -> Division:
+            return self._division(counts, lengths, {each: rules[each] for each in words}, may_move)
+
+        if (whole := under(rules)).some_way is not None:
+            return whole
+        if not may_move:
+            return self.division(lengths, may_move=True)
+        sizes = ", ".join(f"{name} {n}" for name, n in zip(self.sizes, counts, strict=True))
+        raise conflict(
+            f"split into {sizes}", {each: each for each in rules}, lambda x: under(x).some_way is not None
+        )
+
+    def unmet(self, panel: Integers, lengths: Floats) -> list[str]:
+        """The sizes, proportions and quotas that a split misses, in words. `lengths` are its panels'."""
+        inside, missed = one_hot(panel, len(self.sizes)).T, []
+        sizes, counts = inside.sum(axis=1).astype(int), panel_counts(self.sizes, int(self.eligible.sum()))
+        for p, (name, size) in enumerate(self.sizes.items()):
+            if abs(lengths[p] / self.lengths[p] - 1) > LENGTH_TOLERANCE:
+                missed.append(f"{size} in {name} (it has {lengths[p] / 60:,.1f} minutes)")
+            elif not isinstance(size, str) and sizes[p] != counts[p]:
+                missed.append(f"{counts[p]} speakers in {name} (it has {sizes[p]})")
+        for words, tally in self._rules(sizes, True).items():
+            if (
+                tally
+                and (((held := (inside @ tally.adds).toarray()) < tally.low) | (held > tally.high)).any()
+            ):
+                missed.append(words)
+        return missed
+
+    def _counts(self, lengths: Floats, may_move: bool) -> Integers:
+        """How many speakers each panel gets. For one that asks for a length, that is an estimate."""
+        speakers, placed = (
+            int(self.eligible.sum()),
+            np.where(may_move | (self.pinned >= 0), self.pinned, self.home),
+        )
+        placed = np.where(self.eligible, followed(placed, self.group), -1)
+        inside, free = one_hot(placed, len(self.sizes)).T, self.eligible & (placed < 0)
+        held = inside.sum(axis=1).astype(int)
+        usual = self.duration[free].mean() if self.duration[free].any() else np.inf
+        more = np.rint((lengths - inside @ self.duration) / usual).clip(0, free.sum())
+        each = zip(self.sizes.items(), held + more, strict=True)
+        sizes = {name: size if np.isnan(n) else max(int(n), 1) for (name, size), n in each}
+        counts = panel_counts(sizes, speakers)
+        if not (may_move or self.sizes_are_new):
+            lacking = (counts - held).clip(0)
+            counts = held + apportion(lacking, min(lacking.sum(), free.sum()))
+        elif (needed := counts[np.isnan(lengths)].sum()) > speakers:
+            raise InputError(
+                f"The panels need {needed} speakers, and {speakers} can be placed. "
+                f"Ask for fewer, or give shares, as in test=10%, or one panel the {REST}."
+            )
+        if empty := [name for name, count in zip(self.sizes, counts, strict=True) if not count]:
+            cure = (
+                "Give a count, such as 1." if may_move else "Pin someone to it, or start anew with --afresh."
+            )
+            raise InputError(f"Of {speakers} speakers, {some(empty)} would get none. {cure}")
+        return counts
+
+    def _rules(self, counts: Integers, may_move: bool) -> dict[str, Tally | None]:
+        """Each rule in words, with its bounds if it is that kind of rule."""
+        earlier = {} if may_move else self.earlier
+        rules: dict[str, Tally | None] = {self._pinning(p): None for p in np.unique(self.pinned) if p >= 0}
+        for name, edges in self.match.items():
+            codes, stands = grouped(self.table[name], edges)[0], earlier.get("match", {}).get(name) == edges
+            columns = [proportional(codes, n, self.eligible) for n in counts]
+            rules[f"matching {name}"] = Tally.of_groups(columns, _STANDING_RULE if stands else FIRM)
+        for panel, each in self.quotas:
+            (words, column), stands = each.rule(self.table), [panel, list(each)] in earlier.get("quotas", [])
+            columns = [
+                column if panel in ("", name) else quota(column.group == 1, 0, None) for name in self.sizes
+            ]
+            rules[f"{words} in {panel or 'each panel'}"] = Tally.of_groups(
+                columns, _STANDING_RULE if stands else FIRM
+            )
+        return rules | {_TOGETHER: None}
+
+    def _pinning(self, panel: int) -> str:
+        return f"pinning {some(self.table.index[self.pinned == panel])} to {list(self.sizes)[panel]}"
+
+    def _division(
+        self, counts: Integers, lengths: Floats, rules: Mapping[str, Tally | None], may_move: bool
+    ) -> Division:
+        everyone = np.arange(len(self.table))
+        group = self.group if _TOGETHER in rules else everyone
+        is_pinned = np.isin(self.pinned, [p for p in range(len(counts)) if self._pinning(p) in rules])
+        home = followed(np.where(is_pinned, self.pinned, self.home), group)
+        # Those of one group who are pinned apart, or were placed apart, are units of their own.
+        unit = np.full(len(everyone), -1)
+        pairs = (group * (len(counts) + 1) + home + 1)[self.eligible]
+        _, first, unit[self.eligible], size = np.unique(pairs, True, True, True)
+        fixed = np.bincount(unit[self.eligible], (is_pinned if may_move else home >= 0)[self.eligible]) > 0
+
+        tallies = [
+            *self._size_bounds(counts, lengths, may_move, size.max() - 1),
+            *filter(None, rules.values()),
+        ]
+        tallies += self.aims(counts.min() / len(everyone))
+        if may_move and (self.home >= 0).any():
+            homes = one_hot(np.where(self.eligible, self.home, -1), len(counts))
+            tallies.append(Tally(homes, np.diag(homes.sum(axis=0)), np.inf, _STAYING))
+        return Division(counts, unit, home[self.eligible][first], fixed, tallies)
+
+    def _size_bounds(self, counts: Integers, lengths: Floats, may_move: bool, slack: int) -> list[Tally]:
+        """`slack` is how far a panel's share of the speakers may be missed, so that sets stay whole."""
+        sizes, is_timed = list(self.sizes.values()), np.isfinite(lengths)
+        is_rest = np.array([size == REST for size in sizes])
+        # The proportions of --match are for a known number of speakers, and several folds must be equal.
+        is_open = (is_timed | is_rest) & (is_timed.any() and not self.match and is_rest.sum() < 2)
+        play = np.where([isinstance(size, int) for size in sizes], 0, slack)
+        play = np.where(is_open | (not (may_move or self.sizes_are_new)), np.inf, play)
+        ones, leeway = np.ones(len(self.table)), np.where(is_open, np.inf, 0)
+        bounds = [
+            Tally.of_amount(ones, (counts - play).clip(1), counts + play),
+            Tally.of_amount(ones, counts - leeway, counts + leeway, _SIZE),
+        ]
+        for p in np.flatnonzero(is_timed):
+            margin = np.where(np.arange(len(counts)) == p, _LENGTH_AIM, np.inf)
+            bounds.append(Tally.of_amount(self.duration / lengths[p], 1 - margin, 1 + margin, _LENGTH))
+        return bounds
+
+
+# Columns, each with the edges of its bands if the user gave any.
+Edges = Mapping[str, Sequence[float]]
+
+MOST_CLASSES = 1000
+# A class that the smallest panel would have from this many speakers by chance needs no watching.
+_SURELY_PRESENT = 30
+
+_COLUMNS = {
+    "take": str,
+    "speaker": str,
+    "owner": int,
+    "recording": np.int64,
+    "used": bool,
+    "duration": float,
+    "speech": float,
+}
+
+
+class Label(NamedTuple):
+    """A column to balance: each take's class or -1, and the classes' names."""
+
+    code: Integers
+    names: list[str]
+
+    @classmethod
+    def of(cls, code: Integers, names: list[str], used: Mask) -> "Label":
+        """Return the label of the takes that are used, without the classes that none of them has."""
+        present = np.unique(code[used & (code >= 0)])
+        return cls(
+            pd.Index(present).get_indexer(pd.Index(np.where(used, code, -1))), [names[k] for k in present]
+        )
+
+
+@dataclass(frozen=True)
+class PanelTakes:
+    """A pool without audio has no takes.
+
+    Attributes:
+        frame: A row for each take. `owner` is its speaker's place in the pool, and `recording` a hash of its
+            samples. If the texts are kept apart, it has `words` and their key, `reading`.
+        balanced: The columns that are kept in proportion in the takes only.
+        matched: The columns that are kept in proportion in the speakers, and in the takes too.
+        inputs: The results beside the features from which the takes' table was read.
+    """
+
+    frame: pd.DataFrame
+    speakers: int
+    balanced: Mapping[str, Label]
+    matched: Mapping[str, Label]
+    together: Together | None
+    inputs: Mapping[str, Result | None]
+
+    @classmethod
+    def of(cls, evidence: PoolEvidence, balance: Edges, match: Edges, disjoint: bool) -> "PanelTakes":
+        speakers, corpus = len(evidence.table), evidence.corpus
+        if corpus is None:
+            if balance or disjoint:
+                flag = "--balance" if balance else "--disjoint-prompts"
+                raise InputError(f"{flag} needs a corpus. Run `voicespace ingest` first.")
+            return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, {}, None, {})
+        takes = corpus.takes
+        owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
+        frame = takes.assign(owner=owner, recording=recording_keys(corpus))[list(_COLUMNS)]
+        if disjoint:
+            frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
+            if (frame.reading == "").all():
+                raise InputError("--disjoint-prompts needs a corpus whose utterances have prompts or texts.")
+        return cls(
+            frame,
+            speakers,
+            _balanced_labels(evidence.naming, corpus, owner, balance, match) if balance else {},
+            _matched_labels(evidence.naming, owner, takes.used.to_numpy(), match),
+            together(corpus.workspace, evidence.speakers, corpus),
+            {**corpus.measured_by, **corpus.inputs} if balance else corpus.inputs,
+        )
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        return {**self.matched, **self.balanced}
+
+    def amount(self, name: str, among: Mask | bool = True) -> Floats:
+        """Each speaker's total of a column, over the takes that are used."""
+        values = self.frame[name] * (self.frame.used & among)
+        return np.bincount(self.frame.owner, values, self.speakers).astype(float)
+
+    @cached_property
+    def _counts(self) -> dict[str, Floats]:
+        """For each label, each speaker's takes in each class."""
+        owner = self.frame.owner.to_numpy()
+        return {name: _crossed(owner, self.speakers, label) for name, label in self.labels.items()}
+
+    def points(self, eligible: Mask, amount: str) -> Floats:
+        """Further coordinates for each speaker, which draw panels toward the pool's amounts and labels."""
+        each = [
+            amount_points(self.amount(name)[eligible]) for name in [amount, *["used"] * bool(self.labels)]
+        ]
+        own = np.hstack([*each, *(label_points(counts[eligible]) for counts in self._counts.values())])
+        points = np.zeros((self.speakers, own.shape[1]), np.float32)
+        points[eligible] = own
+        return points
+
+    def every_class(self, smallest_share: float) -> list[Tally]:
+        """Bounds that ask for each balanced class in every panel."""
+        holders = (self._counts[name] > 0 for name in self.balanced)
+        rare = (each[:, each.sum(axis=0) * smallest_share < _SURELY_PRESENT] for each in holders)
+        return [Tally(sparse.csr_array(each, dtype=float), 1, np.inf, ABSENT_LABEL) for each in rare]
+
+    def placed(self, panel: Integers, earlier: Placements) -> pd.DataFrame:
+        """`frame` with each take's `panel`, or -1, given each speaker's.
+
+        Of the takes that a panel's speakers have, it leaves out those that are `withheld`, as their recording
+        is or was in another panel, and those with `other_words`, whose `text_panel` is another.
+        """
+        frame = self.frame
+        own = np.where(frame.used, panel[frame.owner], -1)
+        kept = own >= 0
+        if self.together:
+            before = earlier.recordings.reindex(frame.recording, fill_value=-1).to_numpy()
+            before = earlier.most_held_out(before, self.together.original)
+            kept &= (before < 0) | (before == own)
+            kept &= ~self.together.repeated(np.where(kept, own, -1))
+        frame = frame.assign(withheld=(own >= 0) & ~kept, other_words=False)
+        if "reading" in frame:
+            is_read = kept & (frame.reading != "").to_numpy()
+            text, keys = pd.factorize(frame.reading[is_read], sort=True)
+            speech, sizes = np.zeros((len(keys), panel.max() + 1)), np.bincount(panel[panel >= 0])
+            np.add.at(speech, (text, own[is_read]), frame.speech[is_read])
+            settled = earlier.texts.panel.reindex(keys, fill_value=-1).to_numpy()
+            text_panel = np.full(len(frame), -1)
+            text_panel[is_read] = share_prompts(speech, sizes / sizes.sum(), settled)[text]
+            frame = frame.assign(text_panel=text_panel, other_words=is_read & (text_panel != own))
+        return frame.assign(panel=np.where(kept & ~frame.other_words, own, -1))
+
+    def variables(
+        self, placed: pd.DataFrame, panel: Integers, eligible: Mask, names: np.ndarray, earlier: Placements
+    ) -> dict[str, Any]:
+        """What a split stores of the takes that it has `placed`."""
+        if placed.empty:
+            return {}
+        inside, kept = panel == np.arange(len(names))[:, None], placed.panel.to_numpy() >= 0
+        values = {
+            "take_panel": placed.panel,
+            "speaker_speech": (speech := self.amount("speech", kept)),
+            "panel_speech": inside @ speech,
+            "panel_duration": inside @ self.amount("duration", kept),
+            "panel_takes": inside @ self.amount("used", kept),
+            "dropped_speech": inside @ self.amount("speech", placed.other_words.to_numpy()),
+            "withheld_takes": self.amount("used", placed.withheld.to_numpy()),
+        }
+        if "reading" in placed:
+            texts = placed[placed.text_panel >= 0].set_index("reading")[["text_panel", "words"]]
+            texts = pd.concat([texts.rename(columns={"text_panel": "panel"}), earlier.texts])
+            texts = texts[~texts.index.duplicated()].sort_index()
+            unprompted = (kept & (placed.reading == "")).sum()
+            values |= {"prompt": texts.words, "prompt_panel": names[texts.panel], "unprompted": unprompted}
+        if self.labels:
+            counts = [_crossed(placed.panel.to_numpy(), len(names), label) for label in self.labels.values()]
+            values |= {
+                "label_column": [name for name, label in self.labels.items() for _ in label.names],
+                "label_value": [value for label in self.labels.values() for value in label.names],
+                "label_takes": np.hstack(counts),
+                "label_pool": np.hstack([each[eligible].sum(axis=0) for each in self._counts.values()]),
+            }
+        return values
+
+
+def _balanced_labels(
+    naming: Naming, corpus: Corpus, owner: Integers, balance: Edges, match: Edges
+) -> dict[str, Label]:
+    """Return the label of each column of the takes, or else of the speakers."""
+    takes, labels = corpus.public_takes(), {}
+    # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
+    taken = [n for n in measure_names() if n in naming.described and f"measured_{n}" not in takes]
+    takes = takes.rename(columns={name: f"measured_{name}" for name in taken})
+    names = known("--balance", balance, list(dict.fromkeys([*takes, *naming.table])))
+    for name, edges in zip(names, balance.values(), strict=True):
+        values = takes[name] if name in takes else naming.table[naming.column("--balance", name)].take(owner)
+        # A matched column counts the takes with no value too.
+        classify = grouped if edges or name in match else classes
+        labels[name] = Label.of(*classify(values, edges or match.get(name), owner), takes.used.to_numpy())
+        if not 0 < len(labels[name].names) <= MOST_CLASSES:
+            raise InputError(
+                f"--balance {name}: the takes have {len(labels[name].names)} different values of it. "
+                f"Give a column of numbers, or one of 1 to {MOST_CLASSES} classes."
+            )
+    return labels
+
+
+def _matched_labels(naming: Naming, owner: Integers, used: Mask, match: Edges) -> dict[str, Label]:
+    """Return the label of each matched column that has few groups."""
+    labels = {}
+    for name, edges in match.items():
+        values = naming.table[name].take(owner).reset_index(drop=True)
+        own = naming.take_column(name)
+        if own is not None and holds_numbers(own) == holds_numbers(values):
+            # The speaker table may correct the listing, so it decides for those whose takes agree.
+            values = values.mask(own.groupby(owner).transform("nunique") > 1, own)
+        labels[name] = Label.of(*grouped(values, edges, owner), used)
+    return {name: label for name, label in labels.items() if 0 < len(label.names) <= MOST_GROUPS}
+
+
+def _crossed(row: Integers, rows: int, label: Label) -> Floats:
+    """The number of takes in each row and class. A take whose row or class is -1 is not counted."""
+    cells = (row * len(label.names) + label.code)[(row >= 0) & (label.code >= 0)]
+    return np.bincount(cells, minlength=rows * len(label.names)).reshape(rows, -1).astype(np.float32)

@@ -1,0 +1,237 @@
+"""A recording campaign's rules, in the user's words, as constraints on the list."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.choosing.attributes import Naming, grouped, holders
+from voicespace.engine.options import several
+from voicespace.selection.appraisal import possible_sizes
+from voicespace.selection.constraints import (
+    Budget,
+    Column,
+    Constraints,
+    merged,
+    one_of_each,
+    proportional,
+    quota,
+)
+from voicestore.errors import InputError, some
+
+# A speaker with less than this share of the median speaker's data looks like the average voice.
+LITTLE_DATA = 0.25
+
+Rule = TypeVar("Rule")
+
+
+class Quota(NamedTuple):
+    column: str
+    value: str
+    least: int
+    most: int | None
+
+    def rule(self, table: pd.DataFrame) -> tuple[str, Column]:
+        """In words, and as bounds."""
+        inside = holders("--quota", table[self.column], self.value)
+        amount = f"at least {self.least}" if self.most is None else f"{self.least} to {self.most}"
+        words = f"{amount} with {self.column} {self.value} (the pool has {inside.sum()})"
+        return words, quota(inside, self.least, self.most)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Each mask and array has a value for each row of `table`.
+
+    Attributes:
+        barred: Those who may not be chosen unless `required`, by the reason in words.
+        data: Each speaker's data, as a share of the median speaker's.
+        population: Those whose proportions `match` keeps.
+        least_kept: How many of those who are `kept` the list must hold.
+        size_is_free: Whether the rules decide the size. Then nobody with little data is let in to fill it.
+    """
+
+    table: pd.DataFrame
+    required: Mask
+    excluded: Mask
+    population: Mask
+    data: Floats
+    barred: Mapping[str, Mask] = field(default_factory=dict)
+    match: Mapping[str, list[float]] = field(default_factory=dict)
+    quotas: Sequence[Quota] = ()
+    twins: Sequence[Integers] = ()
+    budget: Budget | None = None
+    kept: Mask | None = None
+    least_kept: int = 0
+    size_is_free: bool = False
+
+    def at(self, n: int, fewest: int | None = None) -> Constraints:
+        """The constraints on lists of n, or of any size from `fewest` to n."""
+        return _together(self._none(n, fewest), list(self._each(n, fewest).values()))
+
+    def sizes(self, n: int | None) -> range:
+        """The sizes that a list may have: n, or if that is None, all that the rules allow."""
+        if n is None:
+            return possible_sizes(self.at, len(self.table))
+        return range(n, n + self.at(n).can_be_met)
+
+    def check(self, n: int | None) -> None:
+        """Raise an `InputError` that names the rules which cannot be met together, if any."""
+        if n and n > len(self.table):
+            raise InputError(f"-n is {n}, and the pool has {len(self.table)} speakers. Ask for fewer.")
+        if not self.sizes(n):
+            size = (n, None) if n else (len(self.table), 1)
+            raise conflict(
+                f"list of {n}" if n else "list",
+                self._each(*size),
+                lambda rules: _together(self._none(*size), rules).can_be_met,
+            )
+
+    def keeping(self, n: int | None, size_before: int, max_changes: int | None) -> "Rules":
+        """These rules, with as many of the kept list as they allow, or with all but `max_changes` places."""
+        assert self.kept is not None
+        counts = range(1, int(self.kept.sum()) + 1)
+        most = bisect_left(counts, True, key=lambda least: not replace(self, least_kept=least).sizes(n))
+        places = min(size_before, n or size_before)
+        if max_changes is not None and places - most > max_changes:
+            raise InputError(
+                f"--max-changes is {max_changes}, but the constraints need {places - most} of the kept list "
+                "to be replaced. Allow as many."
+            )
+        return replace(self, least_kept=most if max_changes is None else max(0, places - max_changes))
+
+    def continuing(self, n: int | None, size_before: int) -> tuple["Rules", list[str]]:
+        """Return rules under which everyone who may stay does, and the names of the rules that gave way.
+
+        The pool's proportions shift as it changes. That alone must not remove anyone from a selection.
+        """
+        assert self.kept is not None
+        may_stay = (
+            self.kept & ~np.any([self.excluded, *self.barred.values()], axis=0) | self.kept & self.required
+        )
+        staying = min(int(may_stay.sum()), n or size_before)
+        relaxed = {
+            "": self,
+            "--match": replace(self, match={}),
+            "--quota": replace(self, match={}, quotas=()),
+        }
+        for k, rules in enumerate(relaxed.values()):
+            if (held := replace(rules, least_kept=staying)).sizes(n):
+                return held, [name for name in list(relaxed)[1 : k + 1] if name != "--match" or self.match]
+        return self.keeping(n, size_before, None), []
+
+    def _none(self, n: int, fewest: int | None) -> Constraints:
+        return replace(Constraints.none(n, len(self.table)), fewest=fewest)
+
+    def _each(self, n: int, fewest: int | None) -> dict[str, Constraints]:
+        """Each rule in words, with the constraints that it makes alone."""
+        free, ids = self._none(n, fewest), self.table.index
+        barred = {words: mask & ~self.required for words, mask in self.barred.items()}
+        barred = {f"excluding {some(ids[self.excluded])}": self.excluded, **barred}
+        open_to = ~np.any(list(barred.values()), axis=0)
+        thin = self._too_thin(open_to, 1 if self.size_is_free else n)
+        barred[f"passing over {some(ids[thin])}, who have too little data"] = thin
+
+        rules = {f"including {some(ids[self.required])}": replace(free, required=self.required)}
+        rules |= {words: replace(free, allowed=~mask) for words, mask in barred.items()}
+        columns = {
+            f"matching {name}": proportional(codes, n, self.population, fewest)
+            for name, codes in self._matched.items()
+        }
+        columns |= self._fixed_columns
+        rules |= {words: replace(free, columns=(column,)) for words, column in columns.items()}
+        if self.budget:
+            words = "the length asked for" if self.budget.least else f"a budget of {self.budget.limit:g}"
+            rules[words] = replace(free, budget=self.budget)
+        if self.kept is not None and self.least_kept:
+            staying = self.kept & open_to
+            rules[f"keeping {self.least_kept} of the earlier list"] = (
+                replace(free, required=staying)
+                if staying.sum() == self.least_kept
+                else replace(free, columns=(quota(self.kept, self.least_kept, None),))
+            )
+        return rules
+
+    def _too_thin(self, open_to: Mask, n: int) -> Mask:
+        """Those with too little data. Where a list of n needs some of them, those with most are let in."""
+        settled = self.required if self.kept is None else self.required | self.kept
+        thin = np.flatnonzero((self.data < LITTLE_DATA) & open_to & ~settled)
+        doubles = sum(max(0, open_to[each].sum() - max(1, self.required[each].sum())) for each in self.twins)
+        spare = max(0, int(open_to.sum() - doubles) - n)
+        return np.isin(np.arange(len(open_to)), thin[np.argsort(self.data[thin], kind="stable")][:spare])
+
+    @cached_property
+    def _matched(self) -> dict[str, Integers]:
+        return {name: grouped(self.table[name], edges)[0] for name, edges in self.match.items()}
+
+    @cached_property
+    def _fixed_columns(self) -> dict[str, Column]:
+        columns = dict(each.rule(self.table) for each in self.quotas)
+        if self.twins:
+            sets = some(" and ".join(self.table.index[each]) for each in self.twins)
+            columns[f"at most one of each set of twins ({sets})"] = one_of_each(self.twins, self.required)
+        return columns
+
+
+def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Rule]], bool]) -> InputError:
+    """An error that names some rules which cannot be met together, though any fewer of them can."""
+    needed = dict(rules)
+    for words in rules:
+        if not can_be_met([rule for other, rule in needed.items() if other != words]):
+            del needed[words]
+    named = "; ".join(needed or rules)
+    return InputError(f"No {what} can meet {'this' if len(needed) == 1 else 'these together'}: {named}.")
+
+
+def match_edges(match: Any) -> dict[str, list[float]]:
+    """Return each name in `--match`, with the edges of its bands if they were given."""
+    bands = match if isinstance(match, Mapping) else dict.fromkeys(several(match))
+    try:
+        return {name: [] if each is None else list(map(float, each)) for name, each in bands.items()}
+    except (TypeError, ValueError):
+        raise InputError(f"match is {match}. Give columns, or each with a list of its band edges.") from None
+
+
+def matched_columns(match: Any, naming: Naming) -> dict[str, list[float]]:
+    """Return `match_edges` under the names that the columns have in the speaker table."""
+    columns: dict[str, list[float]] = {}
+    for name, each in match_edges(match).items():
+        name = naming.column("--match", name)
+        columns[name] = sorted({*columns.get(name, []), *each})
+    return columns
+
+
+def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, naming: Naming) -> list[Quota]:
+    return [
+        _quota(naming.column("--quota", name), *item)
+        for name, each in (quotas or {}).items()
+        for item in each.items()
+    ]
+
+
+def _quota(column: str, value: Any, amount: Any) -> Quota:
+    if isinstance(value, tuple):
+        value = "..".join("" if end is None else str(end) for end in value)
+    ends = list(amount) if isinstance(amount, tuple | list) else [amount, amount]
+    if len(ends) != 2 or not all(
+        end is None or (isinstance(end, int | np.integer) and end >= 0) for end in ends
+    ):
+        raise InputError(
+            f"The quota for {column} {value} is {amount}. Give a count, or the least and the most."
+        )
+    return Quota(column, str(value), int(ends[0] or 0), None if ends[1] is None else int(ends[1]))
+
+
+def _together(free: Constraints, rules: Sequence[Constraints]) -> Constraints:
+    return replace(
+        free,
+        required=np.any([free.required, *(rule.required for rule in rules)], axis=0),
+        allowed=np.all([free.allowed, *(rule.allowed for rule in rules)], axis=0),
+        columns=merged([column for rule in rules for column in rule.columns]),
+        budget=next((rule.budget for rule in rules if rule.budget), None),
+    )

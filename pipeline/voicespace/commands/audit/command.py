@@ -1,0 +1,269 @@
+"""`audit`: find one person under two ids, takes under the wrong id, two people under one, and copies."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.acoustics.arrays import Floats, components, unit_length
+from voicespace.commands.audit.findings import (
+    BEYOND,
+    NamedTakes,
+    SuspectLists,
+    personal_details,
+    suggested_rows,
+    twin_list,
+)
+from voicespace.commands.audit.leaks import OWN_SPLIT, GivenSplit
+from voicespace.commands.audit.scoring import (
+    MOST_COMPARED,
+    SIDE,
+    WIDE_SIDE,
+    choose_readings,
+    find_strays,
+    find_twins,
+    judge_ids,
+    spoken_takes,
+    take_blocks,
+    take_embeddings,
+)
+from voicespace.data import refreshing
+from voicespace.data.copies import find_copies
+from voicespace.data.corpus import Corpus
+from voicespace.data.crowds import crowd_notice
+from voicespace.data.descriptions import shows_voice
+from voicespace.data.matrices import metric_weight
+from voicespace.data.models import NO_MODEL, SPEAKER_RESULTS, chosen_model
+from voicespace.data.placements import Choices
+from voicespace.data.speakers import speaker_table
+from voicespace.data.speech import SpeakerModel, take_vectors
+from voicespace.engine.building import Job, Recipe, build
+from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
+from voicespace.identity.twins import FEWEST_SPEAKERS
+from voicespace.reporting.audit import corrections_table
+from voicestore.errors import InputError
+from voicestore.files import locate
+from voicestore.outputs.writer import Writer
+from voicestore.store import schema
+from voicestore.store.decisions import IDS
+from voicestore.store.results import Result, quick_digest
+from voicestore.store.utterances import open_located
+from voicestore.store.watching import Watched
+from voicestore.store.workspace import ANSWERED, Workspace
+
+_VERSION = 5
+
+
+class AuditOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    output: Annotated[
+        Location | None,
+        Flag("Write the suggestions as a .csv or .xlsx table, for `decide`.", "TABLE", path=True),
+    ] = None
+    split: Annotated[
+        str | None,
+        Flag(
+            f"Check the split in this column for leaks, and exit with 3 if it has any. `{OWN_SPLIT}` is the "
+            "workspace's own. Default: the one checked last, or else `subset`; `none` checks none.",
+            "COLUMN",
+            keyed=False,
+        ),
+    ] = None
+    model: SpeakerModel = None
+    embeddings: Annotated[
+        Location | None,
+        Flag("Your own vector for each utterance, named by its name or path.", "FILE", path=True),
+    ] = None
+    force: Force = False
+    seed: Seed = 0
+
+    def check(self) -> None:
+        if self.model not in (None, NO_MODEL) and self.embeddings:
+            raise InputError("Give --model or --embeddings, not both.")
+
+    def remembered(self) -> dict[str, object]:
+        return {"seed": self.seed}
+
+    def results(self) -> list[str]:
+        return ["audit"]
+
+
+@dataclass(frozen=True)
+class _Material:
+    """What the audit goes by.
+
+    Attributes:
+        embeddings: A vector for each take: a model's, the user's, or none.
+        metrics: The workspace's current distances, by their metric.
+        details: From `personal_details`.
+    """
+
+    corpus: Corpus
+    named: NamedTakes
+    copies: Result
+    embeddings: Result | Floats | None
+    metrics: Mapping[str, Result]
+    details: pd.DataFrame
+
+    def key(self) -> dict[str, object]:
+        """These decide the key, but are no inputs: when they change, what was found still holds."""
+        vectors = self.embeddings
+        if isinstance(vectors, np.ndarray):
+            hashed = hashlib.sha256(vectors.tobytes()).hexdigest()
+        else:
+            hashed = vectors.key if vectors else ""
+        return {
+            "matrices": {name: metric.key for name, metric in self.metrics.items()},
+            "embeddings": hashed,
+            "copies": self.copies.key,
+            "details": quick_digest(self.details.to_csv()),
+            **self.corpus.verdict_key,
+        }
+
+
+@command(AuditOptions)
+def audit(options: AuditOptions) -> xr.Dataset:
+    """Rank the ids that may be one person, and the takes that may be under the wrong id. It changes nothing.
+
+    Returns:
+        Four lists, likeliest first: `twin`, `stray`, `mixed` (an id that may hold two people) and `copy`.
+        In each, `_flagged` marks the entries that pass a threshold set on this corpus.
+        With a split, also `leak_kind` and `leak_item` for each thing that several panels have.
+        `to_dataframe()` has a row for each flagged entry and each leak, with its `kind`.
+
+    Examples:
+        >>> found = vs.audit("study")
+        >>> int(found.copy_flagged.sum())
+        0
+    """
+    workspace = Workspace.open(options.workspace)
+    corpus = Corpus.open(workspace)
+    features = corpus.features
+    writer = Writer(workspace, [options.embeddings], options.force)
+    if options.output:
+        writer.check_table(options.output)
+    named = NamedTakes(corpus)
+    split = GivenSplit.find(workspace, corpus, options.split)
+    refreshing.refresh(corpus, "distances")
+    stored = _behind_own_split(corpus, options) or _stored(workspace, options, corpus, named)
+    result = open_located(stored, features)
+    if split:
+        leaks = split.checked(workspace, stored, named, options.seed, _confirmed(workspace))
+        result = result.merge(leaks.open(), combine_attrs="override")
+    else:
+        workspace.forget("leaks")
+    if not options.output:
+        return result
+    writer.write_table(options.output, corrections_table(result).frame)
+    return result.assign_attrs(output=str(options.output))
+
+
+def refresh(workspace: Workspace, options: AuditOptions, name: str) -> None:
+    """Compute the `audit` again, with any embeddings that it had, or else its check for `leaks`."""
+    corpus = Corpus.open(workspace)
+    named = NamedTakes(corpus)
+    if name == "audit":
+        watched = workspace.watched("audit")
+        embeddings = next(iter(watched.places.get("embeddings") or watched.files), None)
+        _stored(workspace, replace(options, embeddings=embeddings), corpus, named)
+    elif split := GivenSplit.find(workspace, corpus, None):
+        split.checked(workspace, workspace.require("audit"), named, options.seed, _confirmed(workspace))
+
+
+def _confirmed(workspace: Workspace) -> set[str]:
+    """Return the ids that the user has confirmed to be people."""
+    return set(Choices(workspace, "").people(IDS).speaker)
+
+
+def _behind_own_split(corpus: Corpus, options: AuditOptions) -> Result | None:
+    """To check the workspace's own split, the current audit serves. A new one would outdate that split."""
+    word, _, result = refreshing.state_of(corpus, "audit")
+    if options.split != OWN_SPLIT or options.model or options.embeddings or word != "current" or not result:
+        return None
+    return result if result.attrs["algorithm_version"] == _VERSION else None
+
+
+def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: NamedTakes) -> Result:
+    features = corpus.features
+    embeddings: Result | Floats | None = None
+    model = chosen_model(workspace, SPEAKER_RESULTS, options.model)
+    if options.embeddings:
+        embeddings = take_embeddings(locate(options.embeddings), named.takes)
+    elif model:
+        embeddings = take_vectors(workspace, features, model)
+    states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
+    metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
+    # Such as `traits` have no weight, and say nothing of who a speaker is.
+    metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
+    material = _Material(
+        corpus, named, find_copies(corpus), embeddings, metrics, personal_details(speaker_table(workspace))
+    )
+    key = options.key(**material.key(), answers=workspace.decisions.last_row(ANSWERED["audit"]))
+    places = {"embeddings": [str(locate(options.embeddings))]} if options.embeddings else {}
+    watched = replace(Watched.of([options.embeddings]), places=places)
+    recipe = Recipe("audit", _VERSION, key, {"features": features}, options.seed, watched=watched)
+    return build(workspace, recipe, partial(_audit, material))
+
+
+def _audit(material: _Material, job: Job) -> xr.Dataset:
+    features, named, embeddings = material.corpus.features, material.named, material.embeddings
+    takes, ids = spoken_takes(material.corpus)
+    takes["cleared"] = takes.utterance.isin(named.cleared_takes())
+    if notice := crowd_notice(material.corpus):
+        job.notice(notice)
+    if len(ids) < FEWEST_SPEAKERS:
+        job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")
+    is_compared = FEWEST_SPEAKERS <= len(ids) <= MOST_COMPARED
+    metrics = material.metrics if is_compared else {}
+    readings = choose_readings(job, features, takes if is_compared else takes[:0])
+
+    blocks = take_blocks(job, material.corpus, takes, embeddings)
+    judged = judge_ids(job, blocks, SIDE if len(readings) else WIDE_SIDE)
+    pairs, threshold = find_twins(job, features, judged, readings, [*metrics.values()], ids, BEYOND)
+    twins = twin_list(pairs, threshold, ids, material.details, named.cleared_pairs())
+    person = components(len(ids), *twins.loc[twins.flagged, ["first", "second"]].to_numpy().T)
+    lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, judged, person))
+    mixed, second_voices, mixed_threshold = lists.of_mixed(judged.divided)
+    thresholds = {"twin": threshold, "stray": lists.strays.threshold, "mixed": mixed_threshold}
+    tables = {
+        "twin": lists.of_twins(twins),
+        "stray": lists.of_strays(),
+        "mixed": mixed,
+        "second_voice": second_voices,
+        "copy": lists.of_copies(schema.table_of(material.copies.open(), "pair"), material.corpus.takes),
+    }
+    dataset = schema.from_tables(
+        "audit",
+        tables | {"row": suggested_rows(tables, thresholds, named)},
+        **{f"{name}_threshold": value for name, value in thresholds.items()},
+        voice_speaker=ids,
+        voice_vector=np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
+    )
+
+    sources = ["the takes' spectra", *["readings of shared prompts"] * bool(len(readings)), *metrics]
+    if embeddings is not None:
+        whose = "the speaker model" if isinstance(embeddings, Result) else "your embeddings"
+        sources.append(f"{whose} ({judged.space.share:.0%} of a take's score)")
+    if isinstance(embeddings, np.ndarray) and (missing := np.sum(~embeddings[takes.utterance].any(axis=1))):
+        job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
+    alone = int(np.sum(judged.counts == 1))
+    spoken = int(shows_voice(material.corpus.takes).sum())
+    unjudged = {
+        "has too little speech": len(named.takes) - spoken,
+        **({"is not in use": spoken - len(takes)} if spoken > len(takes) else {}),
+        "is its speaker's only take": alone,
+        "has no other speaker to be compared with": 0 if person.any() else len(takes) - alone,
+    }
+    return dataset.assign_attrs(
+        speaker_count=len(features.read("speaker")),
+        take_count=len(named.takes),
+        judged_count=len(named.takes) - sum(unjudged.values()),
+        unjudged=unjudged,
+        evidence=[*sources, *(f"the speaker table's {name}" for name in material.details)],
+    )

@@ -1,0 +1,411 @@
+"""Score the takes and pairs of ids, in tasks."""
+
+import math
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, starts_of, unit_length
+from voicespace.acoustics.dtw import Takes
+from voicespace.acoustics.mfcc import COEFFICIENTS
+from voicespace.data.corpus import FRAME_COLUMNS, Corpus, one_take_each
+from voicespace.data.descriptions import describe_takes, shows_voice
+from voicespace.data.matrices import SMALL_POOL, StoredMetric, metric_weight
+from voicespace.data.speech import vectors_of, why_not_parallel
+from voicespace.engine import cluster
+from voicespace.engine.building import Job
+from voicespace.identity import tuning, twins
+from voicespace.identity.strays import (
+    Fit,
+    Strays,
+    as_with_many_takes,
+    likest_others,
+    own_cosines,
+    score_strays,
+    two_voices,
+)
+from voicespace.identity.tuning import FEWEST_TAKES
+from voicespace.identity.twins import PairScores, RankedPairs, Readings, compare_readings, outline
+from voicespace.identity.vectors import DIMS, Space, agreement, speaker_sums
+from voicestore.errors import InputError, some
+from voicestore.ids import Ids, key
+from voicestore.inputs.embeddings import read_rows
+from voicestore.store.drafts import Part
+from voicestore.store.results import Result
+from voicestore.store.utterances import FrameReader
+
+_MOST_DIMS = 4096
+
+
+def take_embeddings(path: UPath, takes: pd.DataFrame) -> Floats:
+    """A unit vector for each take, and zeros for those that the file does not name.
+
+    A take may be named by its own name, after its speaker's id or not, or by the end of its path.
+    Several vectors of one take are averaged.
+    """
+    rows = read_rows(path, whole_names=True)
+    if rows.values.shape[1] > _MOST_DIMS:
+        raise InputError(
+            f"{path}: vectors of {rows.values.shape[1]} numbers are over the limit of {_MOST_DIMS}."
+        )
+    if not (finite := np.isfinite(rows.values).all(axis=1)).all():
+        broken = some(np.array(rows.ids)[~finite])
+        raise InputError(
+            f"{path}: the vectors of {broken} hold NaN or infinity. Mend them, or leave them out."
+        )
+    bearers: defaultdict[str, set[int]] = defaultdict(set)
+    for k, (speaker, own, file) in enumerate(zip(takes.speaker, takes.name, takes.path, strict=True)):
+        for name in (own, *(f"{speaker}{joint}{own}" for joint in "/-_"), *_ends(file)):
+            bearers[key(name)].add(k)
+    vectors = np.zeros((len(takes), rows.values.shape[1]), np.float32)
+    for name, values in zip(rows.ids, rows.values, strict=True):
+        found = next((bearers[end] for end in map(key, _ends(name)) if end in bearers), set())
+        if len(found) == 1:
+            exact = values.astype(np.float64)
+            vectors[min(found)] += unit_length(exact / (np.abs(exact).max() or 1))
+    if 2 * np.count_nonzero(vectors.any(axis=1)) < len(takes):
+        of_speakers = all(map(Ids(takes.speaker.unique()), rows.ids))
+        raise InputError(
+            f"{path}: its ids ({some(rows.ids, 3)}) name {'speakers, and ' * of_speakers}fewer than half of "
+            f"the takes. Give a vector for each take, under a name such as {takes.path[0]}."
+        )
+    return unit_length(vectors)
+
+
+def _ends(path: str) -> Iterator[str]:
+    """A path and its ever shorter ends, each with and without its extension."""
+    parts = path.replace("\\", "/").split("/")
+    for end in ("/".join(parts[k:]) for k in range(len(parts))):
+        yield from (end, posixpath.splitext(end)[0])
+
+
+_FEWEST_TAKES_A_BLOCK, _MOST_TAKES_A_BLOCK = 512, 4096
+
+
+class TakeBlock(NamedTuple):
+    """The takes of some whole speakers, and where their vectors are stored.
+
+    Attributes:
+        takes: Rows of `spoken_takes`, with their `utterance` and `number`.
+        embeddings: A model's vectors for all takes, or the user's vectors for these takes.
+    """
+
+    takes: pd.DataFrame
+    descriptions: Result
+    embeddings: Result | Part | None
+
+    def vectors(self) -> tuple[Floats, Integers]:
+        """Return the takes' vectors, each followed by any embedding, and their speakers, numbered from 0."""
+        utterance, number = self.takes.utterance.to_numpy(), self.takes.number.to_numpy()
+        columns = [vectors_of(self.descriptions, utterance, name="vector")]
+        if isinstance(self.embeddings, Result):
+            columns.append(vectors_of(self.embeddings, utterance))
+        elif self.embeddings:
+            columns.append(self.embeddings.load()["embedding"])
+        return np.hstack(columns), number - number[0]
+
+
+def spoken_takes(corpus: Corpus) -> tuple[pd.DataFrame, pd.Index]:
+    """Return the used takes that are long enough to show a voice, sorted by speaker, and the speakers' ids.
+
+    `utterance` is a take's position in `features`, and `number` is its speaker's index among the ids.
+    """
+    takes = corpus.takes.loc[corpus.takes.used & shows_voice(corpus.takes), FRAME_COLUMNS]
+    if takes.empty:
+        raise InputError(
+            "No speech was found in the recordings, so no voices can be compared. Listen to them."
+        )
+    takes = takes.sort_values("speaker", kind="stable").reset_index(names="utterance")
+    number, ids = pd.factorize(takes.speaker)
+    return takes.assign(number=number), pd.Index(ids)
+
+
+def take_blocks(
+    job: Job, corpus: Corpus, takes: pd.DataFrame, embeddings: Result | Floats | None
+) -> list[TakeBlock]:
+    """Divide the `spoken_takes` into blocks. `embeddings` has a vector for each take of the corpus."""
+    descriptions = describe_takes(corpus)
+    size = np.clip(len(takes) // 8, _FEWEST_TAKES_A_BLOCK, _MOST_TAKES_A_BLOCK)
+    first_of_speaker = takes.number.searchsorted(takes.number)
+    blocks = []
+    for number, block in takes[["utterance", "number"]].groupby(first_of_speaker // size):
+        if isinstance(embeddings, np.ndarray):
+            # The user's go through the scratch folder, since they would swell the scheduler's graph.
+            part = job.part(f"embeddings-{number}")
+            part.save({"embedding": embeddings[block.utterance]})
+            blocks.append(TakeBlock(block, descriptions, part))
+        else:
+            blocks.append(TakeBlock(block, descriptions, embeddings))
+    return blocks
+
+
+# Embeddings are weighed on so many blocks, and an id is divided on so many takes.
+_SAMPLE_BLOCKS, _SAMPLE_TAKES = 10, 100
+# Up to this many pairs of a take and a speaker, every take is compared with every speaker. Beyond it, only
+# the takes that fit their own id worst are: at least this share of them, and a sample of the rest.
+_MOST_PAIRS, _LEAST_SHARE, _FAIR_SAMPLE = 2e9, 0.1, 4096
+_TAKES_AT_ONCE = 2048
+
+
+class Band(NamedTuple):
+    """Some speakers, by their numbers, and a part with the `sums` of their projected takes."""
+
+    speakers: range
+    part: Part
+
+
+class Judged(NamedTuple):
+    """What the takes of each id say of each other.
+
+    Attributes:
+        counts: The takes of each speaker.
+        own: As in `Fit`.
+        divided: For each take of an id that can be divided: the id's `score`, and if the take is `second`.
+    """
+
+    space: Space
+    counts: Integers
+    bands: Sequence[Band]
+    own: Floats
+    divided: pd.DataFrame
+
+
+def judge_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> Judged:
+    """`side` is the most speakers in a band."""
+    (space,) = cluster.run("audit: fitting", [partial(_fit, blocks)])
+    # A lone id has no other speakers to say how unlike two people are.
+    calls = [partial(_judge_ids, block, space, blocks[-1].takes.number.max() > 0) for block in blocks]
+    found = join([part.load() for part in job.parts("judging the ids", calls)])
+    counts, bands = found["counts"], []
+    for numbers in np.array_split(np.arange(len(counts)), math.ceil(len(counts) / side)):
+        bands.append(Band(range(numbers[0], numbers[-1] + 1), job.part(f"band-{numbers[0]}")))
+        bands[-1].part.save({"sums": found["sums"][numbers]})
+    alike = float(found["agreement"][counts > 1].mean()) if counts.max() > 1 else 0.0
+    own = as_with_many_takes(found["own"], np.repeat(counts, counts), alike)
+    divided = pd.DataFrame({name: found[name] for name in ("score", "second")}).dropna()
+    return Judged(space, counts, bands, own, divided)
+
+
+def _fit(blocks: Sequence[TakeBlock]) -> Space:
+    """Return the space of these takes, with any embeddings weighed by how well they tell speakers apart."""
+    space = Space.fit(block.vectors() for block in blocks)
+    if len(space.mean) > DIMS:
+        vectors, speakers = zip(
+            *(b.vectors() for b in blocks[:: len(blocks) // _SAMPLE_BLOCKS + 1]), strict=True
+        )
+        counts = np.concatenate([np.bincount(each) for each in speakers])
+        space = space.weighed(np.concatenate(vectors), np.repeat(np.arange(len(counts)), counts))
+    return space
+
+
+def _judge_ids(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
+    vectors, speaker = block.vectors()
+    projected = space.project(vectors)
+    counts, sums = speaker_sums(projected, speaker)
+    score, second = np.full(len(vectors), np.nan), np.zeros(len(vectors), bool)
+    for first, count in np.column_stack([starts_of(counts), counts])[
+        may_divide & (counts >= 2 * FEWEST_TAKES)
+    ]:
+        rows = slice(first, first + count)
+        sample = vectors[rows][:: math.ceil(count / _SAMPLE_TAKES)]
+        # Fitted with this id, the space would discount the very difference between its two people.
+        without = space.without(sample)
+        if voices := two_voices(without.project(sample)):
+            score[rows], second[rows] = voices.score, voices.is_second(without.project(vectors[rows]))
+    return {
+        "counts": counts,
+        "sums": sums.astype(np.float32),
+        "agreement": agreement(counts, sums),
+        "own": own_cosines(projected, space.pulls(vectors, speaker), speaker),
+        "score": score,
+        "second": second,
+    }
+
+
+def find_strays(
+    job: Job, blocks: Sequence[TakeBlock], judged: Judged, person: Integers
+) -> tuple[Fit, Strays]:
+    """Compare takes with the other speakers. `person` has a number for each speaker, which twins share."""
+    candidates = np.argsort(judged.own, kind="stable")[: np.isfinite(judged.own).sum()]
+    most = int(max(_MOST_PAIRS / len(person), _LEAST_SHARE * len(candidates)))
+    sample, chosen = np.zeros((2, len(judged.own)), bool)
+    sample[candidates[:: 1 if most >= len(candidates) else math.ceil(len(candidates) / _FAIR_SAMPLE)]] = True
+    chosen[candidates[:most]] = True
+    chosen |= sample
+    (people := job.part("people")).save({"person": person})
+    calls = [
+        partial(_likest, block, chosen[block.takes.index], judged.space, judged.bands, people)
+        for block in blocks
+    ]
+    fit = Fit(judged.own, **join([part.load() for part in job.parts("judging the takes", calls)]))
+    return fit, score_strays(fit, sample)
+
+
+def _likest(block: TakeBlock, chosen: Mask, space: Space, bands: Sequence[Band], people: Part) -> Arrays:
+    vectors, speaker = block.vectors()
+    pulls, person = space.pulls(vectors, speaker), people.load()["person"]
+    best, lead = np.full((2, len(chosen)), np.nan)
+    like, wanted = np.zeros(len(chosen), np.int64), np.flatnonzero(chosen)
+    for first in range(0, len(wanted), _TAKES_AT_ONCE):
+        rows = wanted[first : first + _TAKES_AT_ONCE]
+        directions = (unit_length(band.part.load()["sums"]) for band in bands)
+        best[rows], lead[rows], like[rows] = likest_others(
+            space.project(vectors[rows]),
+            pulls[rows],
+            block.takes.number.to_numpy()[rows],
+            directions,
+            person,
+        )
+    return {"best": best, "lead": lead, "like": like}
+
+
+# Readings and distances take a hundred times as long as the vectors, and are used up to this many speakers.
+MOST_COMPARED = SMALL_POOL
+# The most speakers on a side of a tile, with those sources and without.
+SIDE, WIDE_SIDE = 512, 2048
+
+_FEWEST_READERS, _TASKS, _MOST_TILES_A_TASK = 5, 256, 16
+
+
+def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataFrame:
+    """Each speaker's takes of their most widely read prompts, with a `unit` number and a `share` to align."""
+    chosen = one_take_each(takes)
+    chosen = chosen.assign(readers=chosen.groupby("prompt").speaker.transform("size"))
+    lengths = chosen.groupby("prompt").speech_frames.transform("median")
+    chosen = chosen[(chosen.readers >= _FEWEST_READERS) & (lengths >= tuning.FEWEST_READ_FRAMES)]
+    if doubt := why_not_parallel(features, chosen, job.recipe.seed):
+        job.notice(f"Readings are not compared, since {doubt}.")
+        chosen = chosen[:0]
+    chosen = chosen.sort_values(["readers", "prompt"], ascending=[False, True])
+    chosen = chosen.groupby("speaker").head(tuning.READ_PROMPTS)
+    chosen = chosen[chosen.duplicated("prompt", keep=False)].sort_index()
+    # The same share of every reading, so that they end on the same word; but no one take without bound.
+    share = np.minimum(
+        tuning.READ_FRAMES / lengths[chosen.index], 3 * tuning.READ_FRAMES / chosen.speech_frames
+    )
+    return chosen.assign(unit=pd.factorize(chosen.prompt, sort=True)[0], share=np.minimum(share, 1))
+
+
+def find_twins(
+    job: Job,
+    features: Result,
+    judged: Judged,
+    readings: pd.DataFrame,
+    metrics: Sequence[Result],
+    ids: pd.Index,
+    beyond: int,
+) -> tuple[RankedPairs, float]:
+    """Return the pairs above the corpus's threshold and the next `beyond` pairs, and that threshold.
+
+    Args:
+        readings: From `choose_readings`.
+    """
+    if len(ids) < twins.FEWEST_SPEAKERS:
+        scores = twins.among_few(judged.counts, judged.bands[0].part.load()["sums"])
+        return twins.best_pairs(scores, 0, 0, beyond), tuning.AS_ALIKE
+    bands = judged.bands
+    if len(readings) or metrics:
+        rows = np.array([pd.Index(metric.read("speaker")).get_indexer(ids) for metric in metrics], np.int64)
+        rows = rows.reshape(len(metrics), len(ids))
+        calls = [
+            partial(_extend, band, features, readings[readings.number.isin(band.speakers)], rows)
+            for band in bands
+        ]
+        parts = job.parts("outlining the readings", calls)
+        bands = [band._replace(part=part) for band, part in zip(bands, parts, strict=True)]
+    tiles = list(combinations_with_replacement(bands, 2))
+    # The threshold needs twice as many pairs as there are speakers. A tile keeps eight times its share of
+    # them, and has room besides for each of its speakers to be a twin.
+    needed = 2 * len(ids) + 1 + beyond
+    kept = min(needed, 8 * needed // len(tiles) + len(bands[0].speakers) + beyond)
+    size = min(math.ceil(len(tiles) / _TASKS), _MOST_TILES_A_TASK)
+    calls = [
+        partial(_best_pairs, tiles[first : first + size], metrics, judged.space.share, kept)
+        for first in range(0, len(tiles), size)
+    ]
+    found: list[RankedPairs] = []
+    for part in job.parts("comparing the speakers", calls):
+        found.append(RankedPairs._make(map(part.load().get, RankedPairs._fields)))
+        if sum(len(each.scores) for each in found) > 4 * needed:
+            found = [twins.merged(found, needed)]
+    pairs = twins.merged(found, needed)
+    threshold = twins.twin_threshold(pairs, len(ids))
+    return twins.merged([pairs], int(np.sum(pairs.scores > threshold)) + beyond), threshold
+
+
+def _extend(band: Band, features: Result, readings: pd.DataFrame, rows: Integers) -> Arrays:
+    """Return a band's `sums`, the outlines of its readings, and its speakers' `rows` in each metric."""
+    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    spans = zip(readings.first_frame, readings.frames, readings.share, strict=True)
+    outlines = [outline(read_mfcc(*span), read_speech(*span), share) for *span, share in spans]
+    return band.part.load() | {
+        "rows": rows[:, band.speakers],
+        "outline": np.concatenate([np.empty((0, COEFFICIENTS - 1), np.float32), *outlines]),
+        "steps": np.array([len(each) for each in outlines], np.int64),
+        "speaker": readings.number.to_numpy() - band.speakers.start,
+        "unit": readings.unit.to_numpy(),
+    }
+
+
+def _best_pairs(
+    tiles: Sequence[tuple[Band, Band]], metrics: Sequence[Result], share: float, kept: int
+) -> Arrays:
+    found = [
+        twins.best_pairs(_scores(a, b, metrics, share), a.speakers.start, b.speakers.start, kept)
+        for a, b in tiles
+    ]
+    return twins.merged(found, kept * len(tiles))._asdict()
+
+
+def _scores(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairScores:
+    """`share` is that of the embeddings, as in `Space`."""
+    is_diagonal = a == b
+    first, second = a.part.load(), b.part.load()
+
+    def known(distance: Floats, rows: Mask | np.bool_, columns: Mask | np.bool_) -> Floats:
+        distance[~rows], distance[:, ~columns] = np.nan, np.nan
+        if is_diagonal:
+            np.fill_diagonal(distance, np.nan)
+        return distance
+
+    sources = []
+    ours, theirs = (np.hsplit(side["sums"], [DIMS]) for side in (first, second))
+    for x, y, weight in zip(
+        ours, theirs, (tuning.VECTORS_WEIGHT, tuning.EMBEDDINGS_WEIGHT * share), strict=True
+    ):
+        if weight:
+            distance = known(unit_length(-x) @ unit_length(y).T, x.any(axis=1), y.any(axis=1))
+            sources.append(twins.against_neighbours(distance, weight))
+    if len(first.get("unit", ())) and len(second["unit"]):
+        own = _readings(first)
+        cost, frames = compare_readings(
+            own, own if is_diagonal else _readings(second), sources[0].scores.shape
+        )
+        distance = known(cost, frames.any(axis=1), frames.any(axis=0))
+        sources.append(twins.unexplained(distance, np.minimum(frames / tuning.FULL_FRAMES, 1)))
+    of_metrics = []
+    for k, metric in enumerate(metrics):
+        rows, columns = first["rows"][k], second["rows"][k]
+        distance = StoredMetric(metric).block(rows.clip(0), columns.clip(0))
+        of_metrics.append(
+            twins.against_neighbours(known(distance, rows >= 0, columns >= 0), metric_weight(metric))
+        )
+    if of_metrics:
+        # The metrics count as one source, since they mostly say the same.
+        scores, weights = twins.combine(of_metrics)
+        sources.append(
+            twins.standardised(scores, np.asarray(tuning.MATRICES_WEIGHT * np.minimum(weights, 1)))
+        )
+    return twins.combine(sources)
+
+
+def _readings(band: Arrays) -> Readings:
+    takes = Takes(band["outline"], starts_of(band["steps"]), band["steps"])
+    return Readings(takes, band["speaker"], band["unit"])

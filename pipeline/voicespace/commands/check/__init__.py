@@ -1,0 +1,1 @@
+"""`check`: list the takes to record again."""

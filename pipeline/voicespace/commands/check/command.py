@@ -1,0 +1,257 @@
+"""`check`: one list of the takes to record again."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field, FiniteFloat
+
+from voicespace import checking
+from voicespace.commands.check.findings import Limits, faults, readers_differ
+from voicespace.commands.check.measuring import (
+    describe_languages,
+    evidence_of,
+    hear,
+    heard_in,
+    inspect,
+    takes_to_check,
+)
+from voicespace.commands.check.retakes import COLUMNS, MISSING, RetakeFile, listed, own_table, remember_cells
+from voicespace.data.answers import record_answers
+from voicespace.data.copies import find_copies
+from voicespace.data.corpus import Corpus, Language
+from voicespace.data.models import ModelName, chosen_model
+from voicespace.engine.building import Job, Recipe, build
+from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
+from voicespace.reporting.check import retake_table
+from voicestore.errors import InputError
+from voicestore.files import locate
+from voicestore.inputs.corrections import read_answers
+from voicestore.store import schema
+from voicestore.store.results import Result
+from voicestore.store.utterances import open_located
+from voicestore.store.watching import Watched, save_watched
+from voicestore.store.workspace import ANSWERED, Workspace
+
+log = logging.getLogger("voicespace")
+
+_VERSION = 3
+
+Level = Annotated[FiniteFloat, Field(le=0)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class CheckOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    min_snr: Annotated[
+        FiniteFloat | None, Flag("The lowest signal-to-noise ratio. Default: judged by the corpus.", "DB")
+    ] = None
+    min_level: Annotated[
+        Level | None, Flag("The lowest level of speech, such as -35. Default: judged by the corpus.", "DBFS")
+    ] = None
+    max_level: Annotated[Level | None, Flag("The highest level of speech.", "DBFS")] = None
+    min_duration: Annotated[Positive | None, Flag("The shortest take.", "SECONDS")] = None
+    max_duration: Annotated[Positive | None, Flag("The longest take.", "SECONDS")] = None
+    min_bandwidth: Annotated[
+        Positive | None, Flag("The narrowest band. Default: judged by the corpus.", "HZ")
+    ] = None
+    recogniser: Annotated[
+        ModelName | None,
+        Flag(
+            "A Whisper or CTC model, on the hub or in a folder, for texts that have under three readers. "
+            "Default: the one given last; `none` uses none.",
+            "NAME",
+            keyed=False,
+        ),
+    ] = None
+    language: Annotated[
+        Language | None,
+        Flag("For Whisper: that of takes with no language of their own. Default: guessed.", "L", keyed=False),
+    ] = None
+    output: Annotated[
+        Location | None,
+        Flag(
+            "Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.",
+            "TABLE",
+            path=True,
+        ),
+    ] = None
+    force: Force = False
+
+    def check(self) -> None:
+        for name in ("level", "duration"):
+            least, most = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            if None not in (least, most) and least > most:
+                raise InputError(f"--min-{name} is {least:g}, which is above --max-{name}, {most:g}.")
+
+    def remembered(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Limits._fields}
+
+    def results(self) -> list[str]:
+        return ["check"]
+
+
+@command(CheckOptions)
+def check(options: CheckOptions) -> xr.Dataset:
+    """List the takes to record again, and those that are missing. Only new takes are listened to.
+
+    Returns:
+        `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason` and `retake_new` for
+        each take to record, and each speaker's `completeness`.
+
+    Examples:
+        >>> found = vs.check("study")
+        >>> found.sizes["speaker"], "retake_reason" in found
+        (36, True)
+    """
+    workspace = Workspace.open(options.workspace)
+    workspace.require("features")
+    word, _, last = workspace.state("check")
+    if last and word != "damaged":
+        remember_cells(workspace, retake_table(last.open()).frame)
+    watched = _memory(workspace)
+    output = RetakeFile(workspace, options.output, options.force) if options.output else None
+    _apply_tables(workspace, watched, output)
+    stored = _stored(workspace, options, watched)
+
+    result = open_located(stored, workspace.pointed("features"))
+    shown = watched.settings.get("shown")
+    # The same result may have been made before, after another check than the last.
+    result["retake_new"] = result.retake_new.copy(
+        data=~np.isin(result.retake_id, shown["ids"] if shown else [])
+    )
+    result.attrs |= _since(shown, result.retake_id.values, result.sizes["take"])
+    for name, limit in last.attrs["options"].items() if last and word != "damaged" else ():
+        if name in Limits._fields and limit is not None and getattr(options, name) is None:
+            log.warning("The last check had --%s %g, and this one has not.", name.replace("_", "-"), limit)
+    if output:
+        output.write(retake_table(result).frame)
+        watched = replace(watched, places={"table": [str(output.path)]})
+    save_watched(stored, replace(watched, settings={"shown": _shown(stored)}))
+    return result.assign_attrs(
+        output=str(options.output or ""), unchanged=bool(shown and shown["key"] == stored.key)
+    )
+
+
+def refresh(workspace: Workspace, options: CheckOptions, name: str) -> None:
+    """Check the corpus again. No table is read or written."""
+    _stored(workspace, options, _memory(workspace))
+
+
+def _memory(workspace: Workspace) -> Watched:
+    """Return the path of the table that `check` last wrote, and the list that it last showed to the user."""
+    watched = workspace.watched("check")
+    word, _, last = workspace.state("check")
+    if last and word != "damaged" and not watched.settings:
+        return Watched(places=workspace.watched("overruled").places, settings={"shown": _shown(last)})
+    return watched
+
+
+def _shown(check: Result) -> dict[str, Any]:
+    return {"key": check.key, "ids": check.read("retake_id").tolist(), "takes": len(check.read("take"))}
+
+
+def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | None) -> None:
+    """Record the answers in the table that was last written, and in the one that is about to be replaced."""
+    last = [
+        path for path in map(locate, watched.places.get("table", [])) if not output or path != output.path
+    ]
+    # The last table's name may have been given to another file since.
+    tables = [read_answers(path) for path in last if own_table(workspace, path) is not None]
+    if output and output.earlier is not None:
+        tables.append(read_answers(output.path))
+    if tables:
+        record_answers(workspace, tables, "check")
+
+
+def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
+    """Return the current check for these options, computing what is missing."""
+    features, measures = workspace.require("features"), workspace.require("measures")
+    model = chosen_model(workspace, ["transcripts"], options.recogniser)
+    if options.language and not model:
+        raise InputError("--language is for a recogniser. Give --recogniser too.")
+    corpus = Corpus.as_ingested(workspace, features)
+    takes = takes_to_check(corpus, measures)
+    copies = find_copies(corpus)
+    inspection = inspect(workspace, features, takes)
+    takes = takes.join(evidence_of(inspection))
+    takes["is_compared"] = takes.order.notna() & ~readers_differ(takes)
+    transcripts = None
+    if model and (takes.text == "").all():
+        raise InputError(
+            "--recogniser needs the takes' texts. Give them to `voicespace ingest` with --prompts."
+        )
+    if model:
+        alone = takes[~takes.is_compared & (takes.text != "") & takes.used]
+        transcripts = hear(workspace, features, alone, model, options.language)
+
+    takes = takes.join(heard_in(takes, transcripts))
+    inputs = {"features": features, "inspection": inspection, "transcripts": transcripts}
+    if model:
+        inputs["speakers"] = workspace.find("speakers")
+    if model or takes.is_struck.any():
+        inputs["columns"] = workspace.find("columns")
+    key = options.key(copies=copies.key, answers=workspace.decisions.last_row(ANSWERED["check"]))
+    compute = partial(_check, features, copies, takes, watched.settings.get("shown"))
+    stored = build(workspace, Recipe("check", _VERSION, key, inputs, watched=watched), compute)
+    # The log now holds what an earlier release kept in this result.
+    workspace.forget("overruled")
+    remember_cells(workspace, retake_table(stored.open()).frame)
+    return stored
+
+
+def _check(
+    features: Result, copies: Result, takes: pd.DataFrame, shown: Mapping[str, Any] | None, job: Job
+) -> xr.Dataset:
+    if takes.support.quantile(0.75) < checking.LEAST_SUPPORT:
+        job.notice(
+            "The recogniser hears few of the texts, so it was not heeded. Check that it knows their "
+            "--language, and that the texts belong to these takes."
+        )
+        takes = takes.assign(support=np.nan)
+    if not job.recipe.options["min_bandwidth"] and (takes.cliff < 0.55 * takes.rate / 2).mean() > 0.5:
+        job.notice(
+            f"Most takes end at about {takes.cliff.median():.0f} Hz, and seem to be upsampled. "
+            "To list them, give --min-bandwidth."
+        )
+    limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
+    pairs = np.column_stack([copies.read("pair_first"), copies.read("pair_second")])
+    takes = takes.join(faults(takes, pairs, limits))
+    takes, rows = listed(takes, features, job.workspace)
+    rows["new"] = ~rows.id.isin(shown["ids"] if shown else []) & (rows.list == "retake")
+    asked = rows[rows.list == "retake"]
+    is_missing = asked.reason.str.startswith(MISSING)
+    counted = {"good": takes[takes.flag == ""], "faulty": asked[~is_missing], "missing": asked[is_missing]}
+    speakers = pd.Index(pd.concat([takes.speaker, rows.speaker]).unique()).sort_values()
+    counts = {
+        name: own.speaker.value_counts().reindex(speakers, fill_value=0) for name, own in counted.items()
+    }
+    return schema.from_tables(
+        "check",
+        {name: rows.loc[rows.list == name, [*COLUMNS, "new"]] for name in ("retake", "spare", "overruled")},
+        retake_path=asked.file,
+        speaker=speakers,
+        **counts,
+        completeness=(counts["good"] / sum(counts.values())).fillna(1),
+        take=takes["take"],
+        take_flag=takes.flag,
+        unused=takes.unused,
+    ).assign_attrs(
+        languages=describe_languages(takes, job.recipe.inputs["transcripts"]),
+        unread=int((~takes.is_compared & takes.support.isna() & takes.used).sum()),
+        has_texts=bool((takes.text != "").any()),
+        usual={name: float(np.nan_to_num(takes[name].median())) for name in ("level", "snr")},
+        **_since(shown, asked.id.to_numpy(), len(takes)),
+    )
+
+
+def _since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int) -> dict[str, object]:
+    if shown is None:
+        return {"since": None}
+    return {"since": {"settled": len(set(shown["ids"]) - set(ids)), "more_takes": takes - shown["takes"]}}

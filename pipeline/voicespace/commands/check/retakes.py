@@ -1,0 +1,274 @@
+"""Build the list of retakes, and write it without losing a person's edits."""
+
+import io
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from voicespace.checking import missing_takes
+from voicespace.commands.check.findings import readers_differ
+from voicespace.data.retakes import GRAVE, NO_SPEECH, REQUESTED, apply_answers, wanted_readings
+from voicespace.reporting.check import ANSWER, HEADERS
+from voicestore.errors import InputError
+from voicestore.files import PathLike, fetch, locate, read_text, write_atomically
+from voicestore.ids import key
+from voicestore.inputs.corrections import OVERRULED_MARK, anchor, finding_id
+from voicestore.inputs.tables import fold, number, read_table
+from voicestore.outputs.writer import Writer
+from voicestore.store.decisions import QUALITY
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import column
+from voicestore.store.workspace import Workspace
+
+MISSING = "missing"
+COLUMNS = ["speaker", "prompt", "text", "file", "start", "reason", "id", "utterance", "model", "decided"]
+
+
+def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the takes with their final `flag` and `unused`, and the rows of the table.
+
+    Each row is in one `list`. `retake` has what is to be recorded: the retakes that a person asked for,
+    the faulty takes of a line that still lacks good ones, and what never came. `spare` has the faulty takes
+    for which a good one has come unasked. `overruled` has the findings that a person has refused.
+
+    Args:
+        takes: With the columns that `faults` returns.
+    """
+    takes = takes.assign(flag=takes.reason, unused=takes.reason.where(takes.is_certain, ""))
+    takes = apply_answers(takes, workspace)
+    takes["reason"] = takes.reason.where(takes.reason != "", takes.flag)
+    is_good = takes.flag == ""
+    is_open = ~is_good & ~takes.unused.str.startswith("replaced")
+    slots, wanted = wanted_readings(takes, takes["item"])
+    lacking = wanted - is_good.groupby(slots).transform("sum")
+    newest_first = takes[is_open].sort_values("arrival", kind="stable")[::-1]
+    is_needed = newest_first.groupby(slots).cumcount().reindex(takes.index) < lacking
+    has_later_take = takes.arrival.where(is_good, -1).groupby(slots).transform("max") > takes.arrival
+    lists = {
+        "retake": is_needed | (is_open & (takes.answer == "retake")),
+        "spare": is_open & takes.used & (takes.unused == "") & has_later_take,
+        "overruled": (takes.answer == "keep") & (takes.reason != ""),
+    }
+    rows = takes.assign(list=np.select(list(lists.values()), list(lists), ""), utterance=takes.index)
+    rows = rows.assign(path=takes.stored)[rows.list != ""]
+    # An id that ends in `s` is about the sound alone, so its answer says nothing of the take's words.
+    rows["id"] = rows["take"].map(finding_id).astype("str") + np.where(
+        rows.reason.str.startswith(GRAVE), "", "s"
+    )
+    rows = pd.concat([rows, _with_answers(_absent(takes, features), takes, workspace)], ignore_index=True)
+    rows = rows[~rows["item"].isin(takes["item"][takes.is_struck]) | (rows.answer != "")]
+    rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
+    typical = (
+        takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
+    )
+    rows["model"] = rows["item"].map(pd.Series(typical.index, typical["item"])).fillna(-1)
+    rows = rows.rename(columns={"path": "file"}).sort_values(["speaker", "prompt", "file", "start"])
+    return takes, rows[[*COLUMNS, "list"]]
+
+
+def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+    """Return the rows of `_absent` with their `answer` and `list`, and the prompts that were ordered."""
+    subjects = workspace.subjects()
+    answers = workspace.decisions.standing(QUALITY).query("take == ''")
+    files = subjects.find_takes(answers).map(subjects.takes.path)
+    owed = (
+        answers[answers.path == ""]
+        .assign(speaker=subjects.find_person(answers), text=subjects.find_prompts(answers))
+        .query("speaker != '' and text != ''")
+    )
+    line = absent.prompt.where(absent.prompt != "", absent.text)
+    listed_or_read = {*zip(absent.speaker, line, strict=True), *zip(takes.speaker, takes.prompt, strict=True)}
+    verdicts = dict(zip(zip(owed.speaker, owed.text, strict=True), owed.verdict, strict=True))
+    verdicts |= dict(zip(files, answers.verdict[files.index], strict=True))
+    # An earlier release kept only the ids of the rows.
+    by_id = dict(zip(answers.wording, answers.verdict, strict=True))
+    rows = zip(absent.speaker, line, absent.path, absent.id, strict=True)
+    answer = [verdicts.get(path or (who, what), by_id.get(row, "")) for who, what, path, row in rows]
+    ordered = [
+        {"speaker": who, "prompt": what, "item": what, "id": finding_id(who, what, ""), "answer": "retake"}
+        | {"text": "", "path": "", "start": 0.0, "utterance": -1, "reason": f"{MISSING}: {REQUESTED}"}
+        for who, what, verdict in zip(owed.speaker, owed.text, owed.verdict, strict=True)
+        if verdict == "retake"
+        and (who, what) not in listed_or_read
+        and what not in set(takes.text[takes.speaker == who])
+    ]
+    absent = pd.concat([absent.assign(answer=pd.Series(answer, absent.index, "str")), pd.DataFrame(ordered)])
+    # These rows have no audio, so their ids name a take of the speaker and a take of the prompt.
+    oldest = takes.sort_values(["arrival", "take"])
+    of_speaker = oldest.groupby("speaker")["take"].first().str.slice(0, 16)
+    of_line = oldest.groupby("item")["take"].first().str.slice(0, 16)
+    absent["id"] = [
+        f"{row['id']} {anchor(row['speaker'], of_speaker.get(row['speaker'], ''))} "
+        f"{anchor(row['prompt'] or row['text'], of_line.get(row['item'], ''))}".strip()
+        for row in absent.to_dict("records")
+    ]
+    absent["id"] = absent.id.astype("str").str.replace("  ", " ")
+    return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))
+
+
+def _absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
+    """The files that `ingest` could not use, and the takes that are owed and have not come."""
+    names = ("speaker", "prompt", "path", "reason")
+    left = pd.DataFrame({name: column(features, f"rejected_{name}").astype("str") for name in names})
+    left = left[left.speaker != ""].assign(item=left.prompt)
+    came = pd.MultiIndex.from_frame(takes[["speaker", "prompt"]])
+    left = left[(left.prompt == "") | ~pd.MultiIndex.from_frame(left[["speaker", "prompt"]]).isin(came)]
+    # What a person dropped is not asked for as a file, but its prompt may be owed.
+    left = left[~left.reason.str.startswith("dropped")]
+    is_silent = left.reason.str.startswith(("digitally silent", "empty", "shorter than a frame"))
+    is_narrow = left.reason.str.startswith("below the analysis rate")
+    kind = np.select([is_silent, is_narrow], [NO_SPEECH, "narrow band"], "unreadable")
+    left["reason"] = [f"{a}: {b.replace(':', ',', 1)}" for a, b in zip(kind, left.reason, strict=True)]
+
+    # Prompts whose readers say different things, such as files numbered in each folder, are no script.
+    is_script = (takes["item"] != "") & ((takes.text != "") | ~readers_differ(takes))
+    script = takes[is_script]
+    read = pd.concat(
+        [script[["speaker", "item"]], left[left["item"].isin(script["item"])][["speaker", "item"]]]
+    )
+    (speaker, speakers), (item, items) = read.speaker.factorize(sort=True), read["item"].factorize(sort=True)
+    who, what = missing_takes(speaker, item)
+    missing = pd.DataFrame({"speaker": speakers[who], "item": items[what], "path": ""})
+    readers = missing["item"].map(script.groupby("item").speaker.nunique())
+    missing["reason"] = [f"{MISSING}: {count:,} other speakers have read it" for count in readers]
+    lines = takes.drop_duplicates("item").set_index("item")
+    prompts = lines.prompt.where(lines.prompt == lines.index, "")
+    rows = pd.concat([left, missing.assign(prompt=missing["item"].map(prompts))], ignore_index=True)
+    rows = rows.drop_duplicates(["speaker", "item", "path"])
+    ids = [finding_id(*each) for each in zip(rows.speaker, rows["item"], rows.path, strict=True)]
+    text = rows["item"].map(lines.text.drop("", errors="ignore")).fillna("")
+    return rows.assign(text=text, start=0.0, id=pd.Series(ids, rows.index, "str"), utterance=-1)
+
+
+# The columns whose cells differ from row to row, and the words that the other columns may hold.
+_FREE_TEXT = ("speaker", "prompt", "text", "reason", "file", "start")
+_WORDS = {"suggestion": ("", "yes", "done"), "new": ("", "new"), "decided": ("", "yes", "no")}
+
+
+def remember_cells(workspace: Workspace, table: pd.DataFrame) -> None:
+    """Keep a hash of each cell, by which a table of this workspace is recognised after it was answered."""
+    known = _known_cells(workspace)
+    if not (cells := set(_cell_hashes(table).to_numpy().flat)) <= known:
+        write_atomically(_record(workspace), "\n".join(sorted(known | cells)).encode())
+
+
+class RetakeFile:
+    """The output of `check`, which may already hold an earlier table with a person's answers and notes.
+
+    Attributes:
+        earlier: That table, if this workspace wrote it.
+
+    Raises:
+        InputError: To replace the file would lose something.
+    """
+
+    def __init__(self, workspace: Workspace, output: PathLike, force: bool) -> None:
+        self.path = locate(output)
+        self.earlier = own_table(workspace, self.path)
+        loss = None
+        if self.earlier is not None:
+            loss = _edited_cell(self.earlier, _known_cells(workspace)) or _beyond_the_cells(
+                self.path, self.earlier
+            )
+        if loss and not force:
+            raise InputError(
+                f"{output} has {loss}, which a new table would lose. Apply its answers with `voicespace "
+                "decide`, and give another name. Or give --force to replace it."
+            )
+        self._writer = Writer(workspace, force=force or self.earlier is not None)
+        self._writer.check_table(output)
+
+    def write(self, table: pd.DataFrame) -> None:
+        """Write the table with the columns that a person added. A row that has such cells is never lost."""
+        if self.earlier is not None:
+            earlier = self.earlier[self.earlier.id != ""].drop_duplicates("id").set_index("id", drop=False)
+            added = earlier.drop(columns=list(HEADERS), errors="ignore")
+            is_undecided = (table[ANSWER] == "") & table.id.map(earlier[ANSWER]).isin(["maybe", "?"])
+            table = table.assign(**{ANSWER: table[ANSWER].mask(is_undecided, "maybe")}).join(added, on="id")
+            done = earlier[~earlier.id.isin(table.id) & (added != "").any(axis=1)]
+            done = done.assign(**{ANSWER: ""}, suggestion="done", new="", decided="")
+            table = pd.concat([table, done.reindex(columns=table.columns)], ignore_index=True)
+        self._writer.write_table(self.path, table)
+
+
+def own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
+    """Return a table of retakes, indexed by line. Return None unless its rows come from this workspace."""
+    try:
+        table = read_table(path, expect=[ANSWER], may_be_empty=True)
+    except InputError:
+        return None
+    if table.find([ANSWER]) is None or table.find(["id"]) is None:
+        return None
+    rows = table.tidied_cells().rename(
+        columns=lambda name: fold(name) if fold(name) in HEADERS else name.strip()
+    )
+    rows["id"] = rows.id.str.removesuffix(OVERRULED_MARK)
+    is_known = _cell_hashes(rows[["id"]]).id.isin(_known_cells(workspace) - {""})
+    return rows if is_known[rows.id != ""].all() and (is_known.any() or list(rows)[:1] == [ANSWER]) else None
+
+
+def _edited_cell(table: pd.DataFrame, known: set[str]) -> str | None:
+    """Describe the first cell that `check` did not write, other than answers and added columns."""
+    is_known = _cell_hashes(table).isin(known | {""})
+    is_known = is_known.assign(
+        **{name: table[name].isin(words) for name, words in _WORDS.items() if name in table}
+    )
+    # A row that a person added for a take, and answered, comes back from the log with its reason.
+    is_order = (
+        (table.id == "")
+        & (table[ANSWER] != "")
+        & (table.drop(columns=list(HEADERS), errors="ignore") == "").all(axis=1)
+    )
+    if (is_added := ((table.id == "") | table.id.duplicated()) & ~is_order).any():
+        return f"an added row in line {is_added.idxmax()}"
+    for line, row in is_known[~is_order & ~is_known.all(axis=1)].iterrows():
+        return f"an edited cell in line {line}, under {row.idxmin()}"
+    return None
+
+
+def _beyond_the_cells(path: UPath, table: pd.DataFrame) -> str | None:
+    """Describe the first thing in a file that is no part of its table."""
+    if path.suffix.lower() != ".xlsx":
+        lines = read_text(path).split("\n")[: min(table.index, default=2) - 1]
+        return "a title above its header" if sum(bool(line.strip(",;\t ")) for line in lines) > 1 else None
+    import openpyxl
+
+    book = openpyxl.load_workbook(io.BytesIO(fetch(path)))
+    if len(book.sheetnames) > 1:
+        return f"{len(book.sheetnames)} sheets"
+    rows = [row for row in book.active.iter_rows() if any(cell.value is not None for cell in row)]
+    if len(rows) > len(table) + 1:
+        return "a title above its header"
+    for cell in (cell for row in rows[1:] for cell in row):
+        for what, is_there in {
+            "a comment": cell.comment,
+            "a formula": cell.data_type == "f",
+            "a colour": cell.fill.fill_type,
+        }.items():
+            if is_there:
+                return f"{what} in {cell.coordinate}"
+    return None
+
+
+def _cell_hashes(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a hash of each cell together with its row's id. A blank cell gives ""."""
+
+    def hashed(row_id: str, cell: object) -> str:
+        # A spreadsheet may save a number in another way.
+        value = number(text := key(str(cell)))
+        return digest([row_id, text if value is None else round(value, 2)]) if text else ""
+
+    names = [name for name in ("id", *_FREE_TEXT) if name in table]
+    return pd.DataFrame({name: list(map(hashed, table.id, table[name])) for name in names}, table.index)
+
+
+def _known_cells(workspace: Workspace) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set(fetch(_record(workspace)).decode().split())
+    return set()
+
+
+def _record(workspace: Workspace) -> UPath:
+    return workspace.root / "written" / "retake-cells"

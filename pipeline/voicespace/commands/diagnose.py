@@ -1,0 +1,395 @@
+"""`diagnose`: find for whom a model does worse, and whom to collect."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import chain
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import AfterValidator, PlainValidator
+from scipy import sparse
+
+from voicespace.acoustics.arrays import Floats, Integers, unit_length
+from voicespace.choosing import attributes
+from voicespace.choosing.inputs import PoolEvidence, Work, gather, store_result
+from voicespace.data.copies import together
+from voicespace.data.corpus import Corpus
+from voicespace.data.panels import classes
+from voicespace.data.speakers import content_of, speaker_frame
+from voicespace.diagnosis import (
+    LEVEL,
+    Contrasts,
+    Scores,
+    contrasts,
+    corrected_p,
+    intervals,
+    main_axes,
+    predict,
+    regions,
+    standardised,
+)
+from voicespace.engine.building import Recipe
+from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command, is_path
+from voicespace.reporting.diagnose import unscored
+from voicespace.selection.energy import embedded
+from voicespace.selection.panels import one_hot
+from voicespace.selection.quality import Run
+from voicestore.errors import InputError
+from voicestore.files import PathLike, locate
+from voicestore.inputs.scores import read_scores
+from voicestore.inputs.speakers import SAME_PERSON
+from voicestore.inputs.tables import fold
+from voicestore.outputs.writer import Writer
+from voicestore.store import schema
+from voicestore.store.utterances import table_digest
+from voicestore.store.watching import Watched
+from voicestore.store.workspace import Workspace
+
+REGION = "voices"
+# A group needs so many speakers. Of a column's groups, only the largest are tried.
+FEWEST_SPEAKERS, _MOST_GROUPS = 5, 40
+# A description names so many groups, each of which correlates at least so much with what is described.
+_MOST_NAMED, _LEAST_CORRELATION = 3, 0.3
+
+# The lowest and the highest band of each measure.
+_IN_WORDS = {
+    "pitch": ("low pitch", "high pitch"),
+    "pitch_range": ("flat intonation", "lively intonation"),
+    "rate": ("slow speech", "fast speech"),
+    "pause_share": ("few pauses", "many pauses"),
+    "snr": ("noisy recordings", "clean recordings"),
+    "level": ("quiet recordings", "loud recordings"),
+    "bandwidth": ("narrow bandwidth", "wide bandwidth"),
+    "duration": ("short takes", "long takes"),
+    "uncertainty": ("speech that a recogniser is sure of", "speech that a recogniser is unsure of"),
+}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The groups of one column.
+
+    Attributes:
+        groups: A row for each, with the variables that name it in the result.
+        inside: 1 where a row of scores is in a group. Shape (rows, groups).
+        tested: Those columns and then, for numbers, their ranks downward and upward.
+        speaks_for: The group of each tested column. A trend counts for the band at its worse end.
+    """
+
+    groups: pd.DataFrame
+    inside: sparse.csc_array
+    tested: sparse.csc_array
+    speaks_for: Integers
+
+
+def grouping(name: str, column: pd.Series, person: Integers, measure: str = "") -> Grouping | None:
+    """A column's classes, or its quartiles. None if it has no group of enough speakers that is not everyone.
+
+    Args:
+        person: Each row's speaker, as a number.
+        measure: The measure that the column holds, if it is one of ours.
+    """
+    is_number = pd.api.types.is_numeric_dtype(column)
+    column = column.astype(float) if is_number else column
+    if measure and (largest := column.abs().max()) > 0:
+        # Three digits are enough for a band's name.
+        column = column.round(2 - int(np.floor(np.log10(largest))))
+    codes, values = classes(column, speaker=person)
+    is_known = codes >= 0
+    pairs = np.unique(codes[is_known] * (person.max() + 1) + person[is_known])
+    speakers = np.bincount(pairs // (person.max() + 1), minlength=len(values))
+    most = np.sort(np.argsort(-speakers, kind="stable")[:_MOST_GROUPS])
+    kept = most[speakers[most] >= FEWEST_SPEAKERS]
+    if not len(kept) or (len(values) == 1 and is_known.all()):
+        return None
+    inside = one_hot(codes, len(values)).tocsc()[:, kept]
+    groups = pd.DataFrame({"group": [f"{name}={values[k]}" for k in kept], "group_column": name})
+    groups = groups.assign(group_about="", group_speakers=speakers[kept])
+    ends = [0, len(kept) - 1]
+    if is_number and len(kept) > 1:
+        groups.loc[ends, "group_about"] = _IN_WORDS.get(measure, ("", ""))
+    if not is_number or len(kept) < 3:
+        return Grouping(groups, inside, inside, np.arange(len(kept)))
+    rank = column.rank(pct=True).fillna(0.5).to_numpy()
+    tested = sparse.hstack([inside, sparse.csc_array(np.column_stack([1 - rank, rank]))], format="csc")
+    return Grouping(groups, inside, tested, np.array([*range(len(kept)), *ends]))
+
+
+def compared(
+    scores: Scores,
+    worse: int,
+    groupings: Iterable[Grouping],
+    blocks: Sequence[Floats],
+    rng: np.random.Generator,
+) -> tuple[pd.DataFrame, Floats, float]:
+    """Estimate and test every group. `worse` is 1 if higher scores are worse, and -1 if lower ones are.
+
+    Returns:
+        A row for each group, after one for `all`; their `shares`, for `most_alike`; and the corrected p-value
+        of the `blocks` of features.
+    """
+    faults, ones = (
+        replace(scores, value=worse * scores.value),
+        sparse.csc_array(np.ones((len(scores.value), 1))),
+    )
+    names = {"group": ["all"], "group_column": "", "group_about": "", "group_speakers": len(scores.totals)}
+    tables: list[pd.DataFrame] = []
+    parts, speaks_for = [], []
+    for each in chain([Grouping(pd.DataFrame(names), ones, ones, np.zeros(1, int))], groupings):
+        mean, low, high = intervals(scores, each.inside)
+        sizes = scores.weight @ each.inside
+        rest = scores.weight.sum() - sizes
+        others = (scores.weight @ scores.value - sizes * mean) / np.where(rest > 1e-6, rest, np.nan)
+        speaks_for += list(each.speaks_for + sum(map(len, tables)))
+        tables.append(each.groups.assign(mean=mean, low=low, high=high, others=others))
+        parts.append(contrasts(faults, each.tested))
+    tried = Contrasts(*map(np.hstack, zip(*parts, strict=True)))
+    p, z, overall = corrected_p(faults, tried, blocks, rng)
+    tests = pd.DataFrame({"p": p, "strength": z}, speaks_for)
+    groups = pd.concat(tables, ignore_index=True).join(
+        tests.groupby(level=0).agg({"p": "min", "strength": "max"})
+    )
+    groups["finding"] = (groups.p <= LEVEL) & (worse * (groups["mean"] - groups.others) > 0)
+
+    # A group that all speakers have a part in, such as a prompt, describes nobody.
+    shares = (tried.shares * tried.between)[:, ~tests.index.duplicated()]
+    for k in groups.index[is_region := groups.group_column == REGION]:
+        alike = groups.loc[most_alike(shares[:, k], shares, groups[~is_region])]
+        groups.loc[k, "group_about"] = ", ".join(
+            alike.group_about.where(alike.group_about != "", alike.group)
+        )
+    return groups, shares, overall
+
+
+def most_alike(values: Floats, shares: Floats, groups: pd.DataFrame) -> list[int]:
+    """Of these groups, the few that best describe the speakers with high values: one at most of a column.
+
+    Args:
+        shares: How much of each speaker is in each group. Shape (speakers, groups), by the index of `groups`.
+    """
+    centred = shares[:, groups.index].T - shares[:, groups.index].mean(axis=0)[:, None]
+    alike = groups.assign(correlation=unit_length(centred) @ unit_length((values - values.mean())[None])[0])
+    alike = alike[alike.correlation >= _LEAST_CORRELATION].sort_values("correlation", ascending=False)
+    return alike.drop_duplicates("group_column").index[:_MOST_NAMED].tolist()
+
+
+log = logging.getLogger("voicespace")
+
+# The words in a score's name that tell which way is better. The first kind wins, as in `error_score`.
+_BETTER = {
+    "lower": "[wcpdemst]er|eer|mcd|errors?|err|loss|wrong|incorrect|mistakes?|miss(ed|es)?|fail(ed|ures?)?|"
+    "r?mse|mae|distance|distortion|cost|nll|perplexity|entropy|latency|edits?|f[ar]r",
+    "higher": "acc(uracy)?|correct(ness)?|right|ok|hits?|success|f1|precision|recall|uar|auc|score|"
+    "[a-z]*mos|pesq|e?stoi|[sp]?s[dn]r|bleu|sim(ilarity)?|confidence|(log)?prob(ability)?|likelihood",
+}
+
+
+def _scores(value: object) -> object:
+    if isinstance(value, pd.Series):
+        return value.to_frame(value.name or "score")
+    if not (is_path(value) or isinstance(value, pd.DataFrame)):
+        raise ValueError("Give the path of a table, or a DataFrame")
+    return value
+
+
+class DiagnoseOptions(Options):
+    workspace: WorkspaceFolder
+    scores: Annotated[
+        PathLike | pd.DataFrame | pd.Series,
+        PlainValidator(_scores),
+        Flag("A table of a model's scores, by take or by speaker.", "SCORES", positional=True, path=True),
+    ]
+    _: KW_ONLY
+    score: Annotated[str | None, Flag("The column of scores. Default: the only one.", "COLUMN")] = None
+    better: Annotated[
+        str | None,
+        Flag("Which scores are better. Default: by the column's name.", "WAY", choices=tuple(_BETTER)),
+    ] = None
+    weight: Annotated[
+        str | None, Flag("Weigh each row by this column, such as its number of words.", "COLUMN")
+    ] = None
+    name: Annotated[
+        Annotated[str, AfterValidator(attributes.plain_name)] | None,
+        Flag("Store the result under this name, beside others.", "NAME"),
+    ] = None
+    output: Annotated[
+        Location | None,
+        Flag("Write the speakers who have no score, the hardest first.", "TABLE", path=True, keyed=False),
+    ] = None
+    force: Force = False
+    seed: Seed = 0
+
+    def results(self) -> list[str]:
+        return [f"diagnosis/{self.name}" if self.name else "diagnosis"]
+
+
+@dataclass(frozen=True)
+class Described:
+    """What is known of the corpus, apart from the scores.
+
+    Attributes:
+        speakers: The speaker table, for everyone, and `traits` likewise.
+        takes: The takes' own columns and measures, in the order of `Corpus.takes`.
+        measures: For each of those columns that is a measure of ours, its usual name.
+        person: For each speaker, a number that the ids of one person share.
+        points: The speakers in the voice space. None without distances.
+    """
+
+    speakers: pd.DataFrame
+    traits: pd.DataFrame
+    takes: pd.DataFrame
+    measures: dict[str, str]
+    person: np.ndarray
+    points: Floats | None
+
+
+@command(DiagnoseOptions)
+def diagnose(options: DiagnoseOptions) -> xr.Dataset:
+    """Find the groups, traits and regions of the voice space where a model does worse, beyond chance.
+
+    Returns:
+        The diagnosis. `mean`, `low` and `high` are by `group`, of which the first is `all`, and `finding`
+        marks those where the model does worse. `explained` is the share of the speakers' variance that
+        voices account for, and `expected` the score that each speaker's voice predicts.
+
+    Examples:
+        >>> errors = vs.speakers("study").pitch.rank().rename("errors")
+        >>> result = vs.diagnose("study", errors)
+        >>> result["mean"].sel(group="all").item(), result.finding.sel(group="sex=Female").item()
+        (18.5, True)
+    """
+    workspace = Workspace.open(options.workspace)
+    given = options.scores
+    source = pd.DataFrame(given) if isinstance(given, pd.DataFrame | pd.Series) else locate(given)
+    file = None if isinstance(source, pd.DataFrame) else source
+    writer = Writer(workspace, [file], options.force)
+    if options.output:
+        writer.check_table(options.output)
+    evidence = gather(options.workspace, (), {}, None)
+    corpus, table, inputs = evidence.corpus, evidence.speakers, dict(evidence.inputs)
+    # A take that is not used for training still has its score.
+    takes = corpus.takes if corpus else pd.DataFrame()
+    inputs |= corpus.measured_by if corpus else {}
+
+    header, rows, notices = read_scores(
+        source, options.score, options.weight, table.get_index("speaker"), takes
+    )
+    for notice in notices:
+        log.warning("%s", notice)
+    better = options.better or _better(header)
+
+    def compute(run: Run) -> xr.Dataset:
+        known = describe(workspace, table, corpus, evidence, run)
+        return diagnosis(known, rows, header, better == "higher", options.seed)
+
+    key = options.key(score=header, better=better, scores=table_digest(rows), columns=content_of(table))
+    key |= corpus.verdict_key if corpus else {}
+    recipe = Recipe(options.results()[0], 2, key, inputs, options.seed, Watched.of([file]))
+    result = store_result(workspace, Work(recipe, compute), "diagnose")
+    if options.output:
+        writer.write_table(options.output, unscored(result).frame)
+    return result
+
+
+def _better(header: str) -> str:
+    words = re.findall(r"[a-z]+\d*", re.sub("(?<=[a-z])(?=[A-Z])", " ", header).lower())
+    for way, names in _BETTER.items():
+        if any(re.fullmatch(names, word) for word in words):
+            return way
+    log.warning("A lower %s is taken to be better. If it is not, give --better higher.", header)
+    return "lower"
+
+
+def describe(
+    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolEvidence, run: Run
+) -> Described:
+    ids = table.get_index("speaker")
+    speakers = speaker_frame(table)
+    traits, own, names = pd.DataFrame(index=ids), pd.DataFrame(), {}
+    if corpus:
+        traits, own = corpus.traits.reindex(ids), corpus.own_columns
+        takes = corpus.takes.join(corpus.measures)
+        measured = ["duration", *(name for name in traits if name in takes)]
+        # A user's column keeps its name.
+        names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
+        own = takes[["prompt", *measured]].rename(columns=names).join(own)
+    first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
+    pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
+    points = embedded(pool, evidence.metric_weight)
+    person = ids.map(lambda each: first.get(each, each)).factorize()[0]
+    measures = {column: measure for measure, column in names.items()}
+    return Described(speakers, traits.rename(columns=names), own, measures, person, points)
+
+
+def diagnosis(
+    known: Described, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
+) -> xr.Dataset:
+    """The result for the rows that `read_scores` gives."""
+    ids, rng = known.speakers.index, np.random.default_rng(seed)
+    owner = ids.get_indexer(pd.Index(rows.speaker))
+    people, first_row, person = np.unique(known.person[owner], return_index=True, return_inverse=True)
+    if len(people) < FEWEST_SPEAKERS:
+        raise InputError(
+            f"There are scores for {len(people)} speakers. It takes {FEWEST_SPEAKERS} or more to tell a "
+            "model's weakness from one person's."
+        )
+    # One id stands for each person.
+    scored, worse = owner[first_row], -1 if higher_is_better else 1
+    scores = Scores(rows.value.to_numpy(), (rows.weight / rows.weight.mean()).to_numpy(), person)
+
+    blocks = [block for block in [standardised(known.traits.to_numpy(float))] if block.size]
+    region = np.full(len(ids), "", object)
+    if known.points is not None and known.points.any():
+        blocks.append(main_axes(known.points, scored))
+        region = "near " + ids.to_numpy(object)[regions(blocks[-1], scored, seed)]
+    columns = _columns(known, region, owner, rows["take"].to_numpy())
+    groupings = (
+        grouping(name, column, person, known.measures.get(name, ""))
+        for name, column in columns
+        if fold(name) != fold(header)
+    )
+    groups, shares, overall = compared(
+        scores, worse, filter(None, groupings), [b[scored] for b in blocks], rng
+    )
+
+    expected, explained = np.full(len(ids), np.nan), 0.0
+    if blocks:
+        expected, explained = predict(blocks, scored, scores.means, scores.variances, rng)
+    found = groups[groups.finding]
+    voices_matter = explained > 0 and (
+        overall <= LEVEL or found.group_column.isin([REGION, *known.traits]).any()
+    )
+    wanted = most_alike(worse * expected[scored], shares, found) if voices_matter else []
+    return schema.dataset(
+        "diagnosis",
+        **{str(name): column for name, column in groups.items()},
+        collect=pd.Index(wanted).get_indexer(groups.index) + 1,
+        speaker=ids,
+        score=pd.Series(scores.means, people).reindex(known.person),
+        expected=np.where(voices_matter, expected, np.nan),
+        region=region,
+        explained=explained,
+        voices_matter=voices_matter,
+        chance_share=np.mean(scores.within / scores.totals / scores.variances),
+    ).assign_attrs(rows=len(rows), people=len(people))
+
+
+def _columns(
+    known: Described, region: np.ndarray, owner: np.ndarray, take: np.ndarray
+) -> Iterator[tuple[str, pd.Series]]:
+    """Each column that may define groups, for the rows: the take's own value, or else its speaker's."""
+    of_speakers = (
+        known.speakers.rename(columns={REGION: f"{REGION}_"}).join(known.traits).assign(**{REGION: region})
+    )
+    of_takes = known.takes if (take >= 0).any() else pd.DataFrame()
+    for name in dict.fromkeys([*of_speakers, *of_takes]):
+        if name == SAME_PERSON:
+            continue
+        known_of = [of_takes[name].reindex(take)] if name in of_takes else []
+        known_of += [of_speakers[name].iloc[owner]] if name in of_speakers else []
+        own, *others = (column.reset_index(drop=True) for column in known_of)
+        yield name, own.where(own.notna() & (own != ""), others[0]).infer_objects() if others else own

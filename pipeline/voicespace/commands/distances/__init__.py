@@ -1,0 +1,1 @@
+"""`distances`: compute the distance between every two speakers."""

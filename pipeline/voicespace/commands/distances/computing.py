@@ -1,0 +1,487 @@
+"""Compute one metric and its reliability, reusing the earlier result's work.
+
+The client holds one square array at a time, and corrects and writes it band by band.
+
+Every step is linear in the speakers. In a large pool, a task or the client holds one chunk at a time.
+"""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, stream
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.commands.distances.inputs import MetricInputs
+from voicespace.data import matrices
+from voicespace.data.corpus import Corpus
+from voicespace.data.matrices import cut_rows, write_rows
+from voicespace.data.speech import Plan, Speeches, plans, take_vectors
+from voicespace.engine.building import Job
+from voicespace.metrics import corrections
+from voicespace.metrics.base import BACKGROUND_SPEAKERS, LANDMARKS, RELIABILITY_SPEAKERS, Metric, VectorMetric
+from voicespace.metrics.corrections import reliability, weight
+from voicespace.metrics.vectors import exact_distances, exact_matrix
+from voicestore.errors import some
+from voicestore.store import schema
+from voicestore.store.drafts import Part
+from voicestore.store.results import Result
+from voicestore.store.schema import SCHEMA
+
+_ROWS = "rows of "
+_CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Background:
+    """What was settled when a metric was last fitted.
+
+    Attributes:
+        arrays: What the metric's `background` returned.
+        fitted_on: The keys of the pool's speakers at that time.
+    """
+
+    arrays: Arrays
+    reliability: float
+    fitted_on: list[int]
+    phones: list[str]
+    usual_units: int
+
+    def suits(self, inputs: MetricInputs) -> bool:
+        """Whether the phones are the same, and most of the pool then and of the pool now are the same."""
+        unchanged = len(set(self.fitted_on) & set(inputs.keys))
+        mostly = 2 * unchanged > max(len(self.fitted_on), len(inputs.keys))
+        return mostly and self.phones == list(inputs.settings.phones)
+
+
+@dataclass(frozen=True)
+class KeptWork:
+    """A background, and a key and a model for each speaker of a result, in its order.
+
+    A vector metric has no `models` here, since its vectors are stored. `result` is set once this is stored.
+    """
+
+    background: Background
+    keys: list[int]
+    models: Sequence[Arrays]
+    result: Result | None = None
+
+    def rows_for(self, keys: Sequence[int]) -> Integers:
+        """Where the speakers with these keys are in the result; -1 for one who is new or has changed."""
+        row = {key: k for k, key in enumerate(self.keys)}
+        return np.array([row.get(key, -1) for key in keys])
+
+    def store(self, job: Job) -> None:
+        """Write it as `kept_work`: the bytes of a NumPy archive, whose arrays are the metric's own affair."""
+        facts = {name: value for name, value in vars(self.background).items() if name != "arrays"}
+        groups: dict[str, dict[str, Any]] = {
+            "facts": facts | {"keys": self.keys},
+            "background": self.background.arrays,
+            "models": pack(self.models) if self.models else {},
+        }
+        buffer = io.BytesIO()
+        np.savez(
+            buffer, **{f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]}
+        )
+        data = np.frombuffer(buffer.getbuffer(), np.int8)
+        # In two chunks at least, since a variable of one is loaded whenever its result is opened.
+        size = min(_CHUNK_BYTES, len(data) // 2 + 1)
+        write_rows(job, "kept_work", len(data), cut_rows(data, size))
+
+    @classmethod
+    def of(cls, result: Result) -> "KeptWork":
+        groups: dict[str, Arrays] = {"facts": {}, "background": {}, "models": {}}
+        with np.load(io.BytesIO(result.read("kept_work").data)) as archive:
+            for path in archive:
+                group, _, name = path.partition("/")
+                groups[group][name] = archive[path]
+        facts = {name: value.tolist() for name, value in groups["facts"].items()}
+        keys = facts.pop("keys")
+        return cls(Background(groups["background"], **facts), keys, unpack(groups["models"]), result)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A metric's inputs, once its background is settled.
+
+    Attributes:
+        speeches: Everyone's, with the metric's treatment.
+        background: Holds the background's arrays.
+        earlier_rows: Each speaker's place in the `earlier` result; -1 for one who is new or has changed.
+    """
+
+    inputs: MetricInputs
+    speeches: Speeches
+    background: Part
+    earlier: KeptWork | None
+    earlier_rows: Integers
+
+
+def pack(models: Sequence[Arrays]) -> Arrays:
+    """Models joined along their first axes, with what `unpack` needs to part them again."""
+    return join(models) | {_ROWS + name: np.array([len(each[name]) for each in models]) for name in models[0]}
+
+
+def unpack(packed: Arrays) -> list[Arrays]:
+    names = [name for name in packed if not name.startswith(_ROWS)]
+    edges = {name: [0, *np.cumsum(packed[_ROWS + name]).tolist()] for name in names}
+    columns = ([packed[name][start:end] for start, end in pairwise(edges[name])] for name in names)
+    return [dict(zip(names, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
+
+
+# Half a minute. More would cost time and tell little that cannot be extrapolated.
+_FRAMES_A_HALF = 3000
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Two shares of the same speakers' speech. All of the median speaker's makes `parts` such shares."""
+
+    first: Speeches
+    second: Speeches
+    parts: float
+    # Whether both hold all the speech, and the metric is to halve the units.
+    in_units: bool = False
+
+    @classmethod
+    def of(cls, inputs: MetricInputs, speakers: Sequence[str], reader: Speeches) -> "Halves":
+        """Every other prompt goes to each half. Where most speakers have only one, takes are cut in two."""
+        utterances = inputs.utterances[inputs.utterances.speaker.isin(speakers)]
+        units = None if inputs.units is None else inputs.units[inputs.units.speaker.isin(speakers)]
+        if units is not None:
+            utterances = utterances[utterances.index.isin(units.index)]
+        named = utterances.prompt != ""
+        side = np.where(named, pd.factorize(utterances.prompt, sort=True)[0], np.arange(len(named))) % 2
+        if (utterances.assign(side=side).groupby("speaker").side.nunique() == 2).mean() >= 0.5:
+            shares = [_capped(utterances[side == k]) for k in (0, 1)]
+            tables = [(s, None if units is None else units[units.index.isin(s.index)]) for s in shares]
+            used = pd.concat(shares).groupby("speaker").frames.sum()
+            parts = 2 * float((utterances.groupby("speaker").frames.sum() / used).median())
+        elif units is not None:
+            both = replace(reader, plans=plans(speakers, utterances, units))
+            return cls(both, both, 2, in_units=True)
+        else:
+            tables, parts = [(half, None) for half in _cut(inputs.corpus, utterances, reader)], 2
+        first, second = (replace(reader, plans=plans(speakers, *table)) for table in tables)
+        return cls(first, second, parts)
+
+    def reliability(self, metric: Metric, background: Arrays) -> float:
+        # Every take counts here, and so does every pair who share any.
+        lenient = replace(metric.settings, screen=False, usual_units=0)
+        first, second = (
+            _matrix(
+                replace(metric, settings=replace(lenient, half=k if self.in_units else None)),
+                half,
+                background,
+            )
+            for k, half in enumerate((self.first, self.second))
+        )
+        return reliability(first, second, self.parts)
+
+
+def _capped(utterances: pd.DataFrame) -> pd.DataFrame:
+    """Each speaker's first prompts, so that speakers keep the same ones."""
+    ordered = utterances.sort_values("prompt", kind="stable")
+    return ordered[ordered.groupby("speaker").frames.cumsum() - ordered.frames < _FRAMES_A_HALF].sort_index()
+
+
+def _cut(corpus: Corpus, spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The first and second half of each take's frames, and of its audio if the reader has a model."""
+    half = spans.frames.to_numpy() // 2
+    first = spans.assign(frames=half)
+    second = first.assign(first_frame=spans.first_frame.to_numpy() + half)
+    if reader.model:
+        clips = corpus.clips(corpus.takes.loc[spans.index])
+        edges = np.array([clip.start for clip in clips]) + np.outer([0, 1, 2], half) / FRAME_RATE
+        for piece, begins, ends in zip((first, second), edges, edges[1:], strict=False):
+            each = zip(clips, begins, ends, strict=True)
+            piece["clip"] = np.array([replace(clip, start=start, end=end) for clip, start, end in each])
+    return first, second
+
+
+def _matrix(metric: Metric, speeches: Speeches, background: Arrays) -> Floats:
+    """NaN for the speakers who have no data in this half."""
+    read = list(speeches)
+    models = metric.models(read, background)
+    block = metric.block(models, read)
+    has_data = np.concatenate([model["usable_frames"] for model in models]) > 0
+    distance = metric.compare(block, block, background)["distance"]
+    np.fill_diagonal(distance, 0)
+    return np.where(has_data & has_data[:, None], distance, np.nan)
+
+
+_SMALL_POOL, _SMALL_BLOCK, _BLOCK = 48, 16, 128
+# About 150 MB of frames. A DTW tile holds two blocks.
+_BLOCK_FRAMES = 3_000_000
+
+
+class _Tile(NamedTuple):
+    """The stored comparison of the speakers with these indices. It serves for its mirror image too."""
+
+    rows: Integers
+    columns: Integers
+    part: Part
+
+
+def blocks_of(speakers: Integers, frames: Integers, times: int = 1) -> list[Integers]:
+    """Cut speakers into pieces of `times` blocks, by everyone's number of frames and not by the workers.
+
+    Large blocks fill the DTW kernel's lanes with takes of like length. A small pool is quick anyway, and
+    gets small ones, so that several workers can share it.
+    """
+    size = _SMALL_BLOCK if len(frames) <= _SMALL_POOL else _BLOCK
+    while size > 1 and size * frames.mean() > _BLOCK_FRAMES:
+        size //= 2
+    return cut_rows(speakers, size * times) if len(speakers) else []
+
+
+def model_speakers(job: Job, metric: Metric, fitted: Fitted) -> list[Arrays]:
+    """Return everyone's model. Only the speakers who are new or have changed are modelled."""
+    blocks = blocks_of(np.flatnonzero(fitted.earlier_rows < 0), fitted.inputs.frames)
+    calls = [partial(_model, metric, fitted.speeches.of(block), fitted.background) for block in blocks]
+    new = (model for part in job.parts("models", calls) for model in unpack(part.load()))
+    kept = fitted.earlier.models if fitted.earlier else []
+    return [kept[row] if row >= 0 else next(new) for row in fitted.earlier_rows]
+
+
+def write_matrix(job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arrays]) -> tuple[Arrays, int]:
+    """Store the square arrays. Return the other variables, and how many ordered pairs have a distance."""
+    variables, tiles = _compare_new(job, metric, fitted, models)
+    for notice in variables.pop("notices").tolist():
+        job.notice(notice)
+    for name in metric.pair_counts:
+        write_rows(job, name, len(models), cut_rows(_join_tiles(name, tiles, fitted)))
+    usable = np.concatenate([model["usable_frames"] for model in models])
+    matrix = _join_tiles("distance", tiles, fitted)
+    near, known_pairs = _survey(matrix, usable > 0)
+    if metric.settings.published:
+        write_rows(job, "distance", len(matrix), cut_rows(matrix))
+    else:
+        write_corrected(job, matrix, corrections.HubCorrection.of(near, usable > 0, metric.hub_exponent))
+    return variables | {"usable_frames": usable[None]}, known_pairs
+
+
+def write_corrected(job: Job, matrix: Floats, correction: corrections.HubCorrection) -> None:
+    """Store a matrix as `uncorrected`, and with its hubs corrected as `distance`."""
+    write_rows(job, "uncorrected", len(matrix), cut_rows(matrix))
+    bands = map(correction.applied, cut_rows(matrix), cut_rows(np.arange(len(matrix))))
+    write_rows(job, "distance", len(matrix), (band.astype(np.float32) for band in bands))
+
+
+def compare(
+    metric: Metric, background: Part, rows: Callable[[], Arrays], columns: Callable[[], Arrays] | None
+) -> Arrays:
+    """Return one tile. Without `columns` it is on the diagonal: exactly symmetric, with a zero diagonal."""
+    block = rows()
+    tile = metric.compare(block, columns() if columns else block, background.load())
+    distance = tile["distance"].astype(np.float32)
+    if columns is None:
+        distance = np.triu(distance, 1)
+        distance = distance + distance.T
+    return tile | {"distance": distance}
+
+
+def _model(metric: Metric, speeches: Speeches, background: Part) -> Arrays:
+    return pack(metric.models(speeches, background.load()))
+
+
+def _compare_new(
+    job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arrays]
+) -> tuple[Arrays, list[_Tile]]:
+    """Compare the new speakers with everyone. Return the metric's diagnostics, and the tiles."""
+    is_new, frames = fitted.earlier_rows < 0, fitted.inputs.frames
+    new = blocks_of(np.flatnonzero(is_new), frames, metric.blocks_a_tile)
+    sides = new + blocks_of(np.flatnonzero(~is_new), frames, metric.blocks_a_tile)
+    blocks: list[Callable[[], Arrays]] = []
+    for side in sides:
+        plans = [Plan(fitted.speeches.plans[k].utterances) for k in side]
+        speeches = replace(fitted.speeches, plans=plans, labels=None, model=None)
+        blocks.append(partial(metric.block, [models[k] for k in side], speeches))
+    # A side that is in several tiles is prepared once. The new sides come first.
+    reused = len(sides) if len(new) > 1 else len(new) if len(sides) > 1 else 0
+    blocks[:reused] = [part.load for part in job.parts("blocks", blocks[:reused])]
+    # The half tiles on the diagonal come last, to even out the workers' loads.
+    pairs = [(i, j) for i in range(len(new)) for j in range(i + 1, len(sides))]
+    pairs += [(i, i) for i in range(len(new))]
+    calls = [
+        partial(compare, metric, fitted.background, blocks[i], None if i == j else blocks[j])
+        for i, j in pairs
+    ]
+    everyone = job.part("everyone")
+    everyone.save(join(models))
+    diagnose = partial(_diagnostics, metric, fitted.background, everyone, fitted.inputs.speakers)
+    found, *parts = job.parts("tiles", [diagnose, *calls])
+    return found.load(), [_Tile(sides[i], sides[j], part) for (i, j), part in zip(pairs, parts, strict=True)]
+
+
+def _diagnostics(metric: Metric, background: Part, everyone: Part, speakers: Sequence[str]) -> Arrays:
+    variables, notices = metric.diagnostics(everyone.load(), background.load(), speakers)
+    texts = [text.replace("{}", some(names, 10)) for text, names in notices]
+    return {**variables, "notices": np.array(texts)}
+
+
+def _join_tiles(name: str, tiles: Sequence[_Tile], fitted: Fitted) -> NDArray[Any]:
+    """Return the whole uncorrected `distance`, or a count, from the tiles and from the earlier result."""
+    before = fitted.earlier_rows
+    matrix = np.zeros((len(before), len(before)), SCHEMA["distances"][name].dtype)
+    old = np.flatnonzero(before >= 0)
+    if fitted.earlier and (result := fitted.earlier.result) and len(old):
+        stored = result.array("uncorrected" if name == "distance" and result.has("uncorrected") else name)
+        for rows in cut_rows(old):
+            selection: Any = (0, before[rows]) if stored.ndim == 3 else before[rows]
+            matrix[np.ix_(rows, old)] = np.asarray(stored.oindex[selection])[:, before[old]]
+    for rows, columns, part in tiles:
+        tile = part.load([name])[name]
+        matrix[np.ix_(rows, columns)] = tile
+        matrix[np.ix_(columns, rows)] = tile.T
+    return matrix
+
+
+def _survey(matrix: Floats, has_data: Mask) -> tuple[Floats, int]:
+    """Return everyone's `neighbourhoods`, and how many ordered pairs with data have a distance."""
+    near, known_pairs = [], -int(has_data.sum())
+    for band, own_data in zip(cut_rows(matrix), cut_rows(has_data), strict=True):
+        band = np.where(has_data, band, np.nan)
+        near.append(corrections.neighbourhoods(band))
+        known_pairs += int(np.isfinite(band[own_data]).sum())
+    return np.hstack(near), known_pairs
+
+
+_ROWS_AT_ONCE = 512
+
+
+def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[str, Any], int]:
+    """Store everyone's vector. Return the other variables, and how many ordered pairs have a distance."""
+    inputs, is_new = fitted.inputs, fitted.earlier_rows < 0
+    count = len(is_new)
+    by_chunk = cut_rows(np.arange(count), matrices.CHUNK_SPEAKERS)
+    blocks = [blocks_of(rows[is_new[rows]], inputs.frames) for rows in by_chunk]
+    calls = [
+        partial(_models, metric, fitted.speeches.of(block), fitted.background) for block in chain(*blocks)
+    ]
+    parts = job.parts("models", calls)
+
+    earlier = fitted.earlier.result if fitted.earlier else None
+    remaining = iter(parts)
+    chunks = [
+        partial(_read_chunk, list(islice(remaining, len(own))), earlier, fitted.earlier_rows[rows])
+        for rows, own in zip(by_chunk, blocks, strict=True)
+    ]
+    write_rows(job, "vector", count, (read() for read in chunks))
+    usable = earlier.read("usable_frames")[0, fitted.earlier_rows] if earlier else np.zeros(count, np.int64)
+    if parts:
+        usable[is_new] = join([part.load(["usable_frames"]) for part in parts])["usable_frames"]
+    has_data, is_small = usable > 0, count <= matrices.SMALL_POOL
+
+    correction = corrections.HubCorrection(np.ones(count), 0.0)
+    if metric.hub_exponent or not has_data.all():
+        is_landmark = has_data & (is_small | np.isin(np.arange(count), inputs.shuffled[:LANDMARKS]))
+        landmarks = job.part("landmarks")
+        each = zip(chunks, by_chunk, strict=True)
+        landmarks.save({"vector": np.concatenate([read()[is_landmark[rows]] for read, rows in each])})
+        surveys = job.parts(
+            "hubs", [partial(_survey_vectors, read, landmarks, metric.power) for read in chunks]
+        )
+        near = join([part.load() for part in surveys])["neighbourhoods"].T
+        correction = corrections.HubCorrection.of(near, has_data, metric.hub_exponent)
+    if is_small:
+        write_corrected(
+            job, exact_matrix(np.concatenate([read() for read in chunks]), metric.power), correction
+        )
+    variables = {
+        **metric.diagnostics({}, fitted.background.load(), inputs.speakers).variables,
+        "usable_frames": [usable],
+        "hub_scale": correction.scale,
+        "stand_in": correction.stand_in,
+        "vector_power": metric.power,
+    }
+    return variables, int(has_data.sum()) * int(has_data.sum() - 1)
+
+
+def _models(metric: VectorMetric, speeches: Speeches, background: Part) -> Arrays:
+    return join(metric.models(speeches, background.load()))
+
+
+def _read_chunk(parts: Sequence[Part], earlier: Result | None, earlier_rows: Integers) -> Floats:
+    """Return a chunk of vectors: the new speakers' from `parts`, and the others' from the earlier result."""
+    is_old = earlier_rows >= 0
+    pieces = [part.load(["vector"])["vector"] for part in parts]
+    if earlier and is_old.any():
+        pieces.append(np.asarray(earlier.array("vector").oindex[earlier_rows[is_old].astype(np.intp)]))
+    return np.concatenate(pieces)[np.argsort(is_old, kind="stable").argsort()]
+
+
+def _survey_vectors(read: Callable[[], Floats], landmarks: Part, power: float) -> Arrays:
+    others = landmarks.load()["vector"]
+    bands = cut_rows(read(), _ROWS_AT_ONCE)
+    near = [corrections.neighbourhoods(exact_distances(band, others, power)).T for band in bands]
+    return {"neighbourhoods": np.concatenate(near)}
+
+
+def compute_metric(
+    name: str, kind: type[Metric], inputs: MetricInputs, earlier: KeptWork | None, job: Job
+) -> xr.Dataset:
+    """Write the large arrays of a `distances` result, and return its other variables.
+
+    Without an earlier result everyone is new, and the background is fitted first.
+    """
+    metric, speakers = kind(inputs.settings), inputs.speakers
+    metric.check()
+    speeches = replace(inputs.speeches, treatment=inputs.treatment or metric.treatment)
+    if speeches.model:
+        speeches = replace(speeches, embeddings=take_vectors(job.workspace, inputs.features, speeches.model))
+    for notice in inputs.notices:
+        job.notice(notice.replace("{}", name))
+    if earlier:
+        background, earlier_rows = earlier.background, earlier.rows_for(inputs.keys)
+        metric = kind(replace(inputs.settings, usual_units=background.usual_units))
+        (shared := job.draft.part("background")).save(background.arrays)
+    else:
+        background, shared = _fit(job, metric, inputs, speeches)
+        earlier_rows = np.full(len(speakers), -1)
+
+    fitted = Fitted(inputs, speeches, shared, earlier, earlier_rows)
+    if isinstance(metric, VectorMetric):
+        models: list[Arrays] = []
+        variables, known_pairs = write_vectors(job, metric, fitted)
+    else:
+        models = model_speakers(job, metric, fitted)
+        variables, known_pairs = write_matrix(job, metric, fitted, models)
+    KeptWork(background, inputs.keys, models).store(job)
+
+    speaking = len(speakers) - len(inputs.not_speech)
+    coverage = min(known_pairs / max(speaking * (speaking - 1), 1), 1)
+    return schema.dataset(
+        "distances",
+        metric=[name],
+        speaker=speakers,
+        other=speakers,
+        not_speech=np.isin(speakers, inputs.not_speech),
+        reliability=[background.reliability],
+        pair_coverage=[coverage],
+        metric_weight=[1 if metric.settings.published else weight(background.reliability, coverage)],
+        **variables,
+    ).assign_attrs(computed_speakers=int(np.sum(earlier_rows < 0)), fitted_speakers=len(background.fitted_on))
+
+
+def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> tuple[Background, Part]:
+    """The background with the metric's reliability, and the part that holds the background's arrays."""
+    sample, rng = everyone.of(inputs.shuffled[:BACKGROUND_SPEAKERS]), stream(inputs.seed, job.recipe.name)
+    (shared,) = job.parts("background", [partial(metric.background, sample, rng)])
+    halved = [inputs.speakers[k] for k in np.sort(inputs.shuffled[:RELIABILITY_SPEAKERS])]
+    call = partial(_reliability, metric, Halves.of(inputs, halved, everyone), shared)
+    (measured,) = job.parts("reliability", [call])
+    reliability, settings = float(measured.load()["reliability"]), metric.settings
+    background = Background(shared.load(), reliability, inputs.keys, [*settings.phones], settings.usual_units)
+    return background, shared
+
+
+def _reliability(metric: Metric, halves: Halves, background: Part) -> Arrays:
+    return {"reliability": np.array(halves.reliability(metric, background.load()))}

@@ -1,0 +1,213 @@
+"""`experiment`: compare pairings for voice conversion, over repeated splits of a parallel corpus."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import xarray as xr
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers
+from voicespace.acoustics.world import DECIBELS
+from voicespace.conversion.scores import margin
+from voicespace.data.speaker_pair import SpeakerPair, spans_in
+from voicespace.engine.building import Job, Recipe, build
+from voicespace.engine.options import (
+    Count,
+    Counts,
+    Flag,
+    Names,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+    listed,
+    whole_numbers,
+)
+from voicespace.papers import svqtree_trials
+from voicespace.papers.svqtree_trials import (
+    ALL_PAIRINGS,
+    FLAT_CLASSES,
+    NORMALISATIONS,
+    PAPER_PAIRINGS,
+    REFERENCES,
+    Split,
+)
+from voicestore.errors import InputError
+from voicestore.store import schema
+from voicestore.store.drafts import Part
+from voicestore.store.results import Result
+from voicestore.store.utterances import FrameReader
+
+_FEWEST_PROMPTS = 4
+_FEWEST_FRAMES_A_COMPONENT = 10
+
+
+class ExperimentOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    source: Annotated[str, Flag("Whose voice is converted.", "SPEAKER")]
+    target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
+    protocol: Annotated[
+        str, Flag("Whether both speakers learn from the same prompts.", "NAME", choices=("paper", "disjoint"))
+    ] = "paper"
+    splits: Annotated[Count, Flag("Random divisions into learning and test prompts.", "N")] = 16
+    pairings: Annotated[
+        Names,
+        Flag(
+            "Default: the first five under paper, and all under disjoint.",
+            "P...",
+            name="--pairing",
+            choices=ALL_PAIRINGS,
+        ),
+    ] = ()
+    components: Annotated[Counts, Flag("The sizes of the joint mixture.", "K...", parse=whole_numbers)] = (
+        2,
+        4,
+        8,
+        16,
+    )
+    features: Annotated[
+        str, Flag("With world, distortion is MCD in dB.", "NAME", choices=("mfcc", "world"))
+    ] = "mfcc"
+    seed: Seed = 0
+
+    def results(self) -> list[str]:
+        return [f"experiment/{self.source}-{self.target}-{self.protocol}-{self.features}"]
+
+
+@command(ExperimentOptions)
+def experiment(options: ExperimentOptions) -> xr.Dataset:
+    """Train a conversion on each pairing's pairs, and score it on held-out sentences.
+
+    Examples:
+        >>> result = vs.experiment("study", source="s0001", target="s0002", splits=2, components=2)
+        >>> result.sizes["split"]
+        2
+    """
+    source, target, protocol, features = options.source, options.target, options.protocol, options.features
+    splits, sizes, seed = options.splits, sorted(set(listed(options.components))), options.seed
+    disjoint = protocol == "disjoint"
+    default = ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
+    asked = options.pairings or default
+    names = [name for name in ALL_PAIRINGS if name in asked]
+    pair = SpeakerPair.of(options.workspace, source, target)
+    takes = pair.sides(pair.shared())
+    prompts = takes[0].prompt.tolist()
+    if len(prompts) < _FEWEST_PROMPTS:
+        raise InputError(
+            f"{source} and {target} share {len(prompts)} prompts, and an experiment needs {_FEWEST_PROMPTS} "
+            "to learn and score on. `voicespace train` needs none."
+        )
+    divisions = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
+    frames = min(takes[0].speech_frames.iloc[split.source].sum() for split in divisions)
+    if frames < _FEWEST_FRAMES_A_COMPONENT * sizes[-1]:
+        raise InputError(f"--components {sizes[-1]} is too many for {frames} learning frames. Ask for fewer.")
+    inputs = pair.world() if features == "world" else {}
+    stores = list(inputs.values()) or [pair.features] * 2
+
+    def compute(job: Job) -> xr.Dataset:
+        if doubt := pair.doubt(pair.shared(), seed):
+            raise InputError(f"An experiment is scored on parallel sentences, but {doubt}. Check --pattern.")
+        if (numbers := svqtree_trials.split_sizes(len(prompts), disjoint)) != (
+            svqtree_trials.LEARNING,
+            svqtree_trials.TEST,
+        ):
+            job.notice(
+                f"With {len(prompts)} shared prompts, a split has {numbers[0]} to learn from and "
+                f"{numbers[1]} to test on, not the paper's {svqtree_trials.LEARNING} and "
+                f"{svqtree_trials.TEST}."
+            )
+        spans = [spans_in(store, side) for store, side in zip(stores, takes, strict=True)]
+        (aligned,) = job.parts("aligning", [partial(_align, stores, spans)])
+        results, diagnosis = _trials(job, aligned, divisions, names, sizes)
+        roles = [_roles(split, len(prompts)) for split in divisions]
+        rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
+        dataset = _dataset(results, names, sizes, features == "world").merge(rest)
+        return dataset.assign_attrs(synthetic=pair.features.attrs["synthetic"])
+
+    recipe = Recipe(
+        f"experiment/{pair.name}-{protocol}-{features}",
+        1,
+        options.key(
+            source=pair.source, target=pair.target, pairings=names, components=sizes, **pair.verdict_key
+        ),
+        inputs,
+        seed,
+        speakers=pair.keys,
+    )
+    return build(pair.workspace, recipe, compute).open()
+
+
+def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
+    """Speech frames only, without c0, so that gain does not matter."""
+    sides = []
+    for store, own in zip(stores, spans, strict=True):
+        cepstra = FrameReader(store, "mfcc" if store.attrs["kind"] == "features" else "mcep").each(*own.T)
+        speech = FrameReader(store, "is_speech").each(*own.T)
+        sides.append([frames[mask, 1:] for frames, mask in zip(cepstra, speech, strict=True)])
+    return svqtree_trials.align(*sides)
+
+
+def _trials(
+    job: Job, aligned: Part, splits: Sequence[Split], names: Sequence[str], sizes: Sequence[int]
+) -> tuple[list[Arrays], Arrays]:
+    """Each split's scores, and the diagnostics. The slowest tasks go first, so that none is left to last."""
+    kinds: list[tuple[Callable[..., Arrays], Any]] = [
+        (svqtree_trials.paper_trial, [name for name in names if name in PAPER_PAIRINGS]),
+        *((svqtree_trials.other_trial, name) for name in reversed(names) if name not in PAPER_PAIRINGS),
+    ]
+    work = [(trial, split, which, sizes) for trial, which in kinds for split in splits]
+    diagnose = partial(_on_sentences, aligned, svqtree_trials.diagnose, job.recipe.seed)
+    calls = [partial(_on_sentences, aligned, *each) for each in work]
+    diagnosis, *parts = job.parts("splits", [diagnose, *calls])
+    results: list[Arrays] = [{} for _ in splits]
+    for (_, split, *_), part in zip(work, parts, strict=True):
+        results[split.number] |= part.load()
+    return results, diagnosis.load()
+
+
+def _on_sentences(aligned: Part, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    return function(svqtree_trials.sentences(aligned.load()), *arguments)
+
+
+def _roles(split: Split, prompts: int) -> list[str]:
+    roles = np.full(prompts, "", object)
+    roles[split.source], roles[split.target], roles[split.test] = "source", "target", "test"
+    roles[np.intersect1d(split.source, split.target)] = "learning"
+    return list(roles)
+
+
+def _dataset(
+    results: Sequence[Arrays], names: Sequence[str], sizes: Sequence[int], in_decibels: bool
+) -> xr.Dataset:
+    def by_pairing(variable: str, *shape: int) -> Floats:
+        return np.array(
+            [[split.get(f"{name}/{variable}", np.full(shape, np.nan)) for name in names] for split in results]
+        )
+
+    distortion = by_pairing("distortion", len(sizes)) * (DECIBELS if in_decibels else 1)
+    differences = distortion[:, :, None] - distortion[:, None]
+    dataset = schema.dataset(
+        "experiment",
+        accumulated_distance=by_pairing("accumulated_distance", 2).swapaxes(1, 2),
+        conversion_error=by_pairing("conversion_error", len(sizes), len(NORMALISATIONS)),
+        distortion=distortion,
+        difference=differences.mean(axis=0),
+        difference_margin=margin(differences),
+        **{name: [split[name] for split in results] for name in ("rms", "leaves", "depth", "tree_kept")},
+        trajectory=results[0]["trajectory"],
+        split=np.arange(len(results)),
+        subset=["learning", "test"],
+        pairing=names,
+        baseline=names,
+        components=sizes,
+        normalisation=NORMALISATIONS,
+        space=["target", *PAPER_PAIRINGS],
+        coefficient=1 + np.arange(results[0]["rms"].shape[1]),
+        level=1 + np.arange(svqtree_trials.LEVELS),
+    )
+    for name in ("distortion", "difference", "difference_margin") if in_decibels else ():
+        dataset[name].attrs["units"] = "dB"
+    return dataset

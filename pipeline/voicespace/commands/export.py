@@ -1,0 +1,603 @@
+"""`export`: write a corpus, selection or split as manifests, or as a corpus that stands alone."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import KW_ONLY, replace
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, NamedTuple
+
+import numpy as np
+import pandas as pd
+import soundfile
+import xarray as xr
+from pydantic import Field
+from upath import UPath
+
+from voicespace.acoustics.speech import NOT_SPEECH
+from voicespace.choosing.attributes import meeting
+from voicespace.choosing.options import Conditions
+from voicespace.data.corpus import Corpus
+from voicespace.data.personal import Columns, header_words, speaker_headers, withheld_columns
+from voicespace.data.standing import NEW_TEXT, OTHER_TEXT, REPEATED, TWIN, Standing, standing_names
+from voicespace.engine import cluster
+from voicespace.engine.building import batches
+from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command, suggestion
+from voicestore.errors import InputError, some
+from voicestore.files import is_local, locate, walk
+from voicestore.inputs import audio
+from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
+from voicestore.inputs.tables import among
+from voicestore.outputs import exports
+from voicestore.outputs.deliveries import Delivery
+from voicestore.outputs.exports import Copy, ExportFolder, locked
+from voicestore.outputs.manifests import FORMATS, Manifest, plain, portable, unique
+from voicestore.outputs.writer import Writer, put
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import CLIP, clips_of, column, files_of, raw_of
+from voicestore.store.workspace import Workspace
+
+_FILTERED = "filtered out by --where"
+# Why a take is left out, by the column of `export`'s table that counts it.
+REASONS = {
+    "not_speech": (NOT_SPEECH, "no speech"),
+    "other_prompts": (OTHER_TEXT, NEW_TEXT),
+    "repeated": (REPEATED, TWIN),
+    "filtered": (_FILTERED,),
+}
+
+
+def placed(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd.DataFrame:
+    """The takes of a result's speakers, each with its speaker's `panel`, and why it is `left_out` if it is.
+
+    Without a result, all speakers are in one panel, which has no name.
+    `flag` is the fault's name alone, since its details may hold a path.
+    """
+    features, takes = corpus.features, corpus.takes
+    panel = pd.Series("", takes.index, "str")
+    reason = takes.unused.where(np.full(len(takes), not keep_flagged), "")
+    if result:
+        standing = result.takes(keep_unused=keep_flagged)
+        panel = (standing.speaker_panel if result.is_split else panel).where(standing.speaker_panel != "")
+        reason = standing.reason
+    unused, flag, reason = (
+        each.str.replace("(?s):.*", "", regex=True) for each in (takes.unused, takes.flag, reason)
+    )
+    own = takes[["speaker", "name", "prompt", "text", "path", "channel", "start", "end", "duration"]].assign(
+        flag=unused.where(unused != "", flag),
+        rate=features.read("audio_rate"),
+        # A file that has gone must be looked for, so that the export fails and names it.
+        access=column(features, "audio_access").mask(
+            among(files_of(takes.path), corpus.workspace.changes(features).gone), ""
+        ),
+        take=takes["take"],
+        fingerprint=corpus.fingerprints,
+        language=corpus.languages,
+        panel=panel,
+        left_out=reason,
+        **_ids(takes),
+    )
+    return own[panel.notna()]
+
+
+def filtered(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
+    """Return the `placed` takes, with those that do not meet the conditions of `--where` left out."""
+    table = corpus.public_takes().loc[takes.index]
+    speakers = corpus.speakers.rename(columns=lambda name: f"speaker_{name}" if name in table else name)
+    table = table.join(speakers, on="speaker").assign(flag=takes.flag.replace("", "none"))
+    table = table.assign(**{name: takes[name] for name in ("panel", "language") if (takes[name] != "").any()})
+    is_wanted = meeting("--where", conditions, table, "take")
+    return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & ~is_wanted, _FILTERED))
+
+
+def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
+    """Ids that are unique over the whole corpus, so that manifests of its parts can be joined."""
+    number, paths = pd.factorize(takes.path)
+    stems = paths.str.replace(r"\.[^./\]]*$", "", regex=True)
+    recordings = unique(
+        stems.str.replace(".*/", "", regex=True).tolist(),
+        stems.str.replace(r".*/([^/]*)/([^/]*)$", r"\1-\2", regex=True).tolist(),
+    )
+    names = unique(takes["name"].tolist(), (takes.speaker + "-" + takes["name"]).tolist())
+    return {
+        "id": pd.Series(names, takes.index, "str"),
+        "recording": pd.Series(recordings, dtype="str").take(number).set_axis(takes.index),
+    }
+
+
+def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) -> Manifest:
+    """Return some of the `placed` takes with the user's columns, except those that are `withheld`."""
+    own, speakers = corpus.own_columns.loc[takes.index], pd.DataFrame()
+    if (table := corpus.speaker_table) is not None:
+        headers = speaker_headers(table)
+        speakers = pd.DataFrame({header: table[name].to_series() for name, header in headers.items()})
+    speakers = speakers.reindex(takes.speaker).set_axis(takes.index)
+    # A column of the listing that has one value for each speaker is in the speaker table too.
+    twice = [
+        name for name in own if name in speakers and own[name].groupby(takes.speaker).nunique().max() < 2
+    ]
+    tables = (
+        each.drop(columns=list(withheld), errors="ignore") for each in (own.drop(columns=twice), speakers)
+    )
+    own, speakers = (each.convert_dtypes() for each in tables)
+    return Manifest(takes, own, speakers)
+
+
+# Copies get the highest rate that all but this share of the takes reach.
+_MOST_UPSAMPLED = 0.05
+# In characters. File systems allow 255 bytes, and a character takes up to four.
+_LONGEST_NAME = 60
+# Audio is handled in blocks of this many bytes. A take that is longer waits in a temporary file.
+_BLOCK_BYTES = 2**22
+_FOUND = ["checksum", "samples"]
+
+
+class AudioFormat(NamedTuple):
+    """How copies are written. Without a rate, each keeps its own."""
+
+    suffix: str
+    rate: int | None
+    bits: int = 16
+
+    def __str__(self) -> str:
+        return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz"
+
+
+def common_encoding(
+    takes: pd.DataFrame, features: Result, asked: AudioFormat, *, is_kaldi: bool
+) -> AudioFormat:
+    """One rate and depth for all the takes, which loses little and invents little. Kaldi reads 16 bits."""
+    rate = asked.rate or int(takes.rate.quantile(_MOST_UPSAMPLED, "lower"))
+    headers = (_describe(raw_of(features), False, takes.iloc[[k]]) for k in range(len(takes)))
+    is_deep = not is_kaldi and all(
+        h.encoding.item() in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE") for h in headers
+    )
+    return AudioFormat(asked.suffix, rate, 24 if is_deep else 16)
+
+
+def in_place(
+    takes: pd.DataFrame,
+    features: Result,
+    folder: ExportFolder,
+    encoding: AudioFormat,
+    reads: Collection[Access],
+) -> tuple[pd.DataFrame, list[str]]:
+    """As `copied`, but a take is copied only if its file is not of a kind that the format `reads`."""
+    files = takes.assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
+    files = files[["path", "seconds", "rate", "access"]].drop_duplicates("path")
+    # Of a mono file that is one take, `ingest` has recorded all there is to know.
+    is_known = files.seconds.notna() & (files.access != "")
+    known, others = files[is_known], files.loc[~is_known, ["path", "seconds"]]
+    known = known.assign(channels=1, samples=(known.seconds * known.rate).round().astype(int))
+    read = _in_tasks("headers", partial(_describe, raw_of(features), True), batches(others, 2000, least=1))
+    found = pd.concat([each[list(AudioFile._fields)] for each in (known, read) if len(each)])
+    takes = takes.drop(columns=["rate", "access"]).join(found.set_index(files.path[found.index]), on="path")
+    # A listing may put an end a little past that of the file, which training tools refuse.
+    last = np.fmin((takes.end * takes.rate).round(), takes.samples)
+    takes = takes.assign(
+        end=np.minimum(takes.end, takes.samples / takes.rate),
+        duration=(last - (takes.start * takes.rate).round()) / takes.rate,
+        file="",
+    )
+    copies, unused = copied(takes[~takes.access.isin(reads)], features, folder, encoding)
+    return pd.concat([takes.drop(copies.index), copies]).sort_index(), unused
+
+
+def copied(
+    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: AudioFormat
+) -> tuple[pd.DataFrame, list[str]]:
+    """Write each take as a mono file in its `folder`, unless an earlier export has.
+
+    Returns:
+        The takes as a `Manifest` has them, with each copy's `file` within the export and its `checksum`;
+        and the copies of earlier exports that are now unused.
+    """
+    # Loaders pass over a name that starts with a dot.
+    stems = portable(plain(each)[-_LONGEST_NAME:].lstrip(".") or "take" for each in takes.id.tolist())
+    names = "audio/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
+    takes = takes.assign(
+        file=(takes.folder + "/" + names).str.lstrip("/"),
+        rate=encoding.rate or takes.rate,
+        recording=takes.id,
+    )
+    found, unused = _write_missing(takes, raw_of(features), folder, encoding.bits)
+    return takes.assign(
+        path=f"{folder.root}/" + takes.file,
+        channel=0,
+        start=0.0,
+        end=np.nan,
+        duration=found.samples / takes.rate,
+        channels=1,
+        samples=found.samples,
+        access="wav" if (encoding.suffix, encoding.bits) == ("wav", 16) else "libsndfile",
+        checksum=found.checksum,
+    ), unused
+
+
+def _write_missing(
+    takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, bits: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """Nothing is written if a file that is in the way is not an unedited copy of ours."""
+    root = folder.root
+    wanted = (takes.fingerprint + f"-{bits}-" + takes.rate.astype("str")).set_axis(takes.file)
+    others = sorted(set(filter(audio.is_audio, folder.earlier - folder.staying)) - set(takes.file))
+    # The audio of a first export is not looked for file by file.
+    there = set(walk(root)) if len(wanted) or others else set()
+    files = pd.DataFrame({"file": [file for file in (*takes.file, *others) if file in there]})
+    found = _in_tasks("earlier audio", partial(_inspect, root), batches(files, 500))
+    found = found.set_axis(files.file)
+    forced, going = replace(folder.writer, force=True), []
+    for file, checksum in found.checksum.items():
+        listed = folder.listed.get(str(file), Copy())
+        is_ours = bool(listed.key) and listed.checksum in ("", checksum)
+        if not is_ours or listed.key != wanted.get(file):
+            (forced if is_ours else folder.writer).check(root / str(file))
+            going.append(str(file))
+
+    found = found.drop(going).reindex(takes.file).set_axis(takes.index)
+    if len(todo := takes[found.checksum.isna()].sort_values("path", kind="stable")):
+        for file in set(going) - set(others):
+            (root / file).unlink()
+        folder.announce({file: Copy(key) for file, key in zip(todo.file, wanted[todo.file], strict=True)})
+        # The takes of one file stay together, so that it is decoded once.
+        # A task has up to half an hour of audio, and a short take counts as 4 s.
+        seconds = todo.duration.clip(4)
+        needs = [locate(audio.file_of(todo.path.iloc[0])[0]), *[root] * is_local(root)]
+        rows = todo[[*CLIP, "rate", "file"]]
+        found.loc[todo.index] = _in_tasks(
+            "audio",
+            partial(_copy, root, raw, bits),
+            batches(rows, 1800, least=1, work=seconds, together=rows.path),
+            needs,
+        )
+    if len(takes):
+        folder.announce(dict(zip(takes.file, map(Copy, wanted, found.checksum), strict=True)))
+    return found.astype({"samples": np.int64}), sorted(set(going) & set(others))
+
+
+def _in_tasks(
+    step: str,
+    work: Callable[[pd.DataFrame], pd.DataFrame],
+    tasks: list[pd.DataFrame],
+    needs: Collection[UPath] = (),
+) -> pd.DataFrame:
+    """Give `work` the rows of each task, and join the tables that come back."""
+    calls = [partial(work, own) for own in tasks]
+    done = cluster.run(f"export: {step}", calls, needs=list(needs))
+    return pd.concat(done) if done else pd.DataFrame(columns=_FOUND)
+
+
+def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame:
+    """Each file's `AudioFile` or, unless `whole`, only its `Header`."""
+    clips = [Clip(path, end=0.0, raw=raw) for path in files.path]
+    found = audio.describe_all(clips, files.seconds.tolist()) if whole else audio.probe_all(clips)
+    for clip, each in zip(clips, found, strict=True):
+        if isinstance(each, BadAudio):
+            raise _unusable(clip, each)
+    return pd.DataFrame(found, files.index)
+
+
+def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
+    found = []
+    for file in files.file:
+        with (root / file).open("rb") as data:
+            checksum, samples = _checksum(data), 0
+            with suppress(soundfile.LibsndfileError):
+                samples = soundfile.info(data).frames
+        found.append((checksum, samples))
+    return pd.DataFrame(found, files.index, _FOUND, object)
+
+
+def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.DataFrame:
+    """Write each take's `file`, and return its checksum and number of samples."""
+    found = {}
+    # The system's temporary folder may be held in memory.
+    temporary = partial(SpooledTemporaryFile, _BLOCK_BYTES, dir=str(root) if is_local(root) else None)
+    for rate in takes.rate.unique().tolist():
+        own = takes[takes.rate == rate]
+        files = own.file.tolist()
+        for k, floats in _decoded(clips_of(own, raw), rate, temporary):
+            with temporary() as encoded:
+                samples = _encode(floats, encoded, rate, files[k].rpartition(".")[2], bits)
+                found[own.index[k]] = _checksum(encoded), samples
+                put(root / files[k], encoded)
+    return pd.DataFrame(list(found.values()), list(found), _FOUND, object)
+
+
+def _decoded(
+    clips: list[Clip], rate: int, temporary: Callable[[], IO[bytes]]
+) -> Iterator[tuple[int, IO[bytes]]]:
+    """Yield each clip's index, and a temporary file of its samples as 32-bit floats."""
+    with ExitStack() as stack:
+        files = defaultdict[int, IO[bytes]](lambda: stack.enter_context(temporary()))
+        for k, read in audio.read_channels(clips, rate, sink=lambda k, block: files[k].write(block.data)):
+            if isinstance(read, BadAudio):
+                raise _unusable(clips[k], read)
+            with files.pop(k) as file:
+                yield k, file
+
+
+def _encode(floats: IO[bytes], encoded: IO[bytes], rate: int, kind: str, bits: int) -> int:
+    """Encode a file of 32-bit floats, and return the number of samples.
+
+    Samples that had this depth stay exact. A decoder's overshoot is clipped, as by any other reader.
+    """
+    full_scale = 2 ** (bits - 1)
+    peak = max((np.abs(block).max() for block in _blocks(floats)), default=0)
+    # Some files of floats are on the scale of integers.
+    scale = full_scale / (peak if peak > 2 else 1)
+    with soundfile.SoundFile(encoded, "w", rate, 1, f"PCM_{bits}", format=kind) as sound:
+        for block in _blocks(floats):
+            rounded = np.rint(block * scale).clip(-full_scale, full_scale - 1)
+            sound.write(rounded.astype(np.int32) << (32 - bits))
+        return int(sound.frames)
+
+
+def _blocks(floats: IO[bytes]) -> Iterator[np.ndarray]:
+    floats.seek(0)
+    while data := floats.read(_BLOCK_BYTES):
+        yield np.frombuffer(data, np.float32)
+
+
+def _checksum(file: IO[bytes]) -> str:
+    """Return the SHA-256 of an open file, and rewind the file."""
+    file.seek(0)
+    hashed = hashlib.sha256()
+    while data := file.read(_BLOCK_BYTES):
+        hashed.update(data)
+    file.seek(0)
+    return hashed.hexdigest()
+
+
+def _unusable(clip: Clip, error: BadAudio) -> InputError:
+    return InputError(f"{clip.path}: {error}. Run `voicespace ingest` again, with its place if it has moved.")
+
+
+log = logging.getLogger("voicespace")
+
+# The options of a result that its datasheet states. The others hold ids or paths, or are of no interest.
+_STATED = {
+    "goal": "Goal",
+    "metrics": "Speakers were compared by",
+    "match": "Attributes matched to the pool",
+    "balance": "Columns of the takes kept in balance",
+    "quotas": "Quotas",
+    "disjoint_prompts": "No text is in two panels",
+}
+
+
+class ExportOptions(Options):
+    workspace: WorkspaceFolder
+    result: Annotated[
+        str | None,
+        Flag(
+            "`split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.",
+            "RESULT",
+            positional=True,
+        ),
+    ] = None
+    _: KW_ONLY
+    output: Annotated[
+        Location, Flag("The folder to write. A split gets a folder in it for each panel.", "DIR", path=True)
+    ]
+    format: Annotated[str, Flag("The kind of manifest.", "FORMAT", choices=FORMATS)] = "jsonl"
+    where: Annotated[
+        Conditions, Flag("Write only such takes, as in duration=1..20 or flag=none.", "COLUMN=VALUE...")
+    ] = ()
+    columns: Columns = None
+    keep_flagged: Annotated[bool, Flag("Also write the takes that hold the wrong text or no speech.")] = False
+    copy: Annotated[
+        bool, Flag("Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.")
+    ] = False
+    audio_format: Annotated[
+        str | None,
+        Flag(
+            "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
+            "EXT",
+            choices=("flac", "wav"),
+        ),
+    ] = None
+    sample_rate: Annotated[
+        Annotated[int, Field(ge=4000, le=192000)] | None,
+        Flag("With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"),
+    ] = None
+    force: Force = False
+
+    def check(self) -> None:
+        if not self.copy and (self.audio_format or self.sample_rate):
+            raise InputError("--audio-format and --sample-rate describe copied audio. Add --copy.")
+
+
+@command(ExportOptions)
+def export(options: ExportOptions) -> pd.DataFrame:
+    """Write the takes of a corpus, a selection or a split as manifests, and with `copy` their audio too.
+
+    Returns:
+        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
+        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, a recording
+        that is `repeated` in another panel, or `filtered` by `where`; and how many were written though
+        `flagged`.
+
+    Examples:
+        >>> written = vs.export("study", "selection", output="manifests")
+        >>> written[["speakers", "utterances"]]
+           speakers  utterances
+        0         8          47
+    """
+    workspace, output = Workspace.open(options.workspace), locate(options.output)
+    name = _stored_name(workspace, options.result) if options.result else None
+    if not workspace.pointed("features"):
+        raise InputError(
+            f"{workspace} has no audio to list. `--output` of select or split writes the speakers."
+        )
+    corpus = Corpus.open(workspace)
+    standing = Standing(workspace, name, corpus) if name else None
+    if standing:
+        standing.warn()
+    result = standing.dataset() if standing else None
+    title = name or "the corpus"
+    features = corpus.features
+    writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
+    writer.check_place(output / layout.names[0])
+
+    takes = placed(corpus, standing, keep_flagged=options.keep_flagged)
+    if options.where:
+        takes = filtered(corpus, takes, list(options.where))
+    kept = takes[takes.left_out == ""]
+    homes, lists = _folders(result, takes.panel)
+    if empty := [panel for panel in homes if not (kept.panel == panel).any()]:
+        problem = f"{some(panel or title for panel in empty)} has no utterances to write."
+        if kept.empty or not options.where:
+            cure = "Widen --where, or add --keep-flagged." if options.where else "Give it more speakers."
+            raise InputError(f"{problem} {cure}")
+        log.warning("After --where, %s", problem)
+        homes = {panel: home for panel, home in homes.items() if panel not in empty}
+        lists = {name: panels for name, panels in lists.items() if not set(panels) <= set(empty)}
+    kept = kept.assign(folder=kept.panel.map(homes).astype("str"))
+    results = [] if result is None else [result]
+    withheld = withheld_columns(corpus, [corpus.speaker_table], results, options.columns)
+    manifest = manifest_of(corpus, kept, withheld)
+
+    sound = AudioFormat(options.audio_format or layout.audio, options.sample_rate)
+    if options.copy:
+        sound = common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
+    with locked(output, workspace):
+        contents = digest([manifest.digest(), list(lists), options.copy and sound])
+        folder = ExportFolder(output, writer, contents)
+        outdated = folder.outdated(lists, layout, exports.names(homes.values()) if options.copy else ())
+        record = writer.remember(output)
+        if options.copy:
+            located, unused = copied(kept, features, folder, sound)
+        else:
+            located, unused = in_place(kept, features, folder, sound, layout.reads)
+        manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
+        notes = list(layout.notes(manifest))
+
+        delivery = Delivery(manifest, lists, options.format, contents)
+        if options.copy:
+            method = _method(result) | _filter(list(options.where), withheld)
+            left_out = _left_out(corpus, takes, result, withheld)
+            delivery = replace(delivery, sheet={"audio": str(sound), "method": method, "left_out": left_out})
+        delivery.save(record)
+        written = folder.write(
+            delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
+        )
+    if others := folder.strangers(written):
+        notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
+    for note in notes:
+        log.warning("%s", note)
+
+    rows = [
+        {"panel": name, "folder": str(output / name), **_counts(takes, located, panels)}
+        for name, panels in lists.items()
+    ]
+    table = pd.DataFrame(rows)
+    table.attrs = {
+        "name": title,
+        "format": options.format,
+        "output": str(output),
+        "copy": options.copy,
+        "copied": int((located.file != "").sum()),
+        "rates": sorted(located.rate.unique().tolist()),
+        "left_out": _tally(takes.left_out),
+        "withheld_columns": withheld,
+        "flagged": _tally(located.flag),
+        "checked": bool(workspace.names("check")),
+    }
+    return table
+
+
+def _stored_name(workspace: Workspace, name: str) -> str:
+    exportable, stored = ("selection", "split"), standing_names(workspace)
+    if name in exportable:
+        return next(iter(standing_names(workspace, name)), None) or workspace.require(name).attrs["name"]
+    found = [each for each in stored if name in (each, each.partition("/")[2])]
+    if len(found) > 1:
+        raise InputError(f"{name} could be {' or '.join(found)}. Give one of those.")
+    if not found:
+        raise InputError(
+            f"{workspace} has no {' or '.join(exportable)} called {name}.{suggestion(name, stored)}"
+        )
+    return found[0]
+
+
+def _folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Each panel's own folder, and the panels that each folder's manifest lists.
+
+    A fold has two folders: `test` is its own, and `train` lists the other folds.
+    """
+    if result is None:
+        return {"": ""}, {"": [""]}
+    panels = result.panel_name.values.tolist() if "panel_name" in result.dims else sorted(panel.unique())
+    folds = [f"fold{k}" for k in range(result.attrs["options"].get("folds") or 0)]
+    others = [name for name in panels or [""] if name not in folds]
+    folders = dict(zip(others, portable(others, [*folds, *exports.names([])]), strict=True))
+    homes = {name: folders.get(name, f"{name}/test") for name in panels or [""]}
+    lists = {}
+    for name, home in homes.items():
+        if name in folds:
+            lists[f"{name}/train"] = [other for other in folds if other != name]
+        lists[home] = [name]
+    return homes, lists
+
+
+def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> dict[str, float]:
+    own, reasons = written[written.panel.isin(panels)], takes.left_out[takes.panel.isin(panels)]
+    counts = {name: int(reasons.isin(each).sum()) for name, each in REASONS.items()}
+    return {
+        "speakers": own.speaker.nunique(),
+        "utterances": len(own),
+        "seconds": own.duration.sum(),
+        **counts,
+        "set_aside": int((reasons != "").sum()) - sum(counts.values()),
+        "flagged": int((own.flag != "").sum()),
+    }
+
+
+def _tally(reasons: pd.Series) -> dict[str, int]:
+    return {str(reason): int(count) for reason, count in reasons[reasons != ""].value_counts().items()}
+
+
+def _left_out(
+    corpus: Corpus, takes: pd.DataFrame, result: xr.Dataset | None, withheld: Sequence[str]
+) -> dict[str, int]:
+    """Count what was left out, by reason. A reason loses its details, which may hold a note or a path."""
+    rejected = column(corpus.features, "rejected_reason").str.replace("(?s):.*", "", regex=True)
+    reasons = _tally(pd.concat([rejected, takes.left_out]))
+    outside = f"speakers who are not in this {'' if result is None else result.attrs['kind']}"
+    counts = {
+        outside: corpus.takes.speaker.nunique() - takes.speaker.nunique(),
+        f"takes ({outside})": len(corpus.takes) - len(takes),
+        **{f"takes ({reason})": count for reason, count in reasons.items()},
+        "columns of the speakers or takes": len(withheld),
+    }
+    return {what: count for what, count in counts.items() if count}
+
+
+def _filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, object]:
+    """State `--where` for the datasheet, without the values that may identify a person or a machine."""
+    private = {header_words(name) for name in (*withheld, "path", "speaker", "name", "text", "unused")}
+    stated = []
+    for condition in conditions:
+        name = condition.partition("=")[0]
+        is_private = {header_words(name), header_words(name).removeprefix("speaker ")} & private
+        stated.append(name if is_private else condition)
+    return {"Takes were filtered by": ", ".join(dict.fromkeys(stated))} if stated else {}
+
+
+def _method(result: xr.Dataset | None) -> dict[str, object]:
+    if result is None:
+        return {"Made by": "voicespace's export of a corpus, with no split"}
+    asked, kind = result.attrs["options"], result.attrs["kind"]
+    method = {
+        "Made by": f"voicespace's {kind} of {result.sizes.get('speaker', 0):,} speakers",
+        "Method": "Panels are chosen to mirror the pool, and share no speaker or recording."
+        * (kind == "split"),
+        **{words: "yes" if asked.get(name) is True else asked.get(name) for name, words in _STATED.items()},
+        "People found under several ids, and kept together": len(asked.get("twins") or ()),
+        "Seed": str(result.attrs.get("seed", "")),
+    }
+    return {words: value for words, value in method.items() if value and value != "None"}

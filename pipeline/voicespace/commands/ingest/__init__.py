@@ -1,0 +1,1 @@
+"""`ingest`: read a corpus, and store its features, measures and labels."""

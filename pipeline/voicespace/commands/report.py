@@ -1,0 +1,319 @@
+"""`report`: write one page about a workspace, with clips of its voices."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import soxr
+import xarray as xr
+
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.speech import speech_span
+from voicespace.data.audio import read_clip, read_clips
+from voicespace.data.corpus import Corpus, one_take_each
+from voicespace.data.matrices import join_matrices
+from voicespace.data.personal import Columns, header_words, speaker_headers, withheld_columns
+from voicespace.data.refreshing import state_of, try_refresh
+from voicespace.data.speaker_pair import converted, require_vocoder
+from voicespace.data.speakers import speaker_table
+from voicespace.data.standing import Standing, standing_names
+from voicespace.engine import cluster
+from voicespace.engine.building import batches
+from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
+from voicespace.reading import speakers_with_panels
+from voicespace.reporting.base import kinds
+from voicespace.reporting.figures import sample
+from voicespace.reporting.page import MOST_QUESTIONS, Contents, render
+from voicestore.errors import InputError, tally
+from voicestore.files import locate
+from voicestore.inputs.audio import BadAudio, Clip, small_mp3
+from voicestore.outputs.withdrawing import write_clips
+from voicestore.outputs.writer import Writer
+from voicestore.store.datasets import along_n
+from voicestore.store.results import Result
+from voicestore.store.utterances import FrameReader
+from voicestore.store.workspace import Workspace
+
+_CLIP_SECONDS, _EXAMPLE_SECONDS = 3, 10
+# So many speakers have a clip, or up to the second number if the chosen and their reserves need that.
+_USUAL_VOICES, _MOST_VOICES = 300, 1000
+_RATE = 16000
+
+
+def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result]) -> None:
+    """Audio that is out of reach is an omission, and no error."""
+    table = corpus.takes
+    contents.voices = _one_for_each(table, contents)
+    asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
+    wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
+    calls = [
+        partial(_excerpts, corpus.features, takes, corpus.clips(takes))
+        for takes in batches(table.loc[wanted], 40)
+    ]
+    # On threads, since a report is also written where the cluster has gone.
+    made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
+    contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
+    if failures := [str(clip) for clip in made.values() if isinstance(clip, BadAudio)]:
+        contents.omissions.append(
+            f"Some clips are left out, since their audio is out of reach: {tally(failures)}."
+        )
+    for name, model in results.items():
+        try:
+            if model.attrs["kind"] == "model":
+                contents.conversions[name] = _example(model, corpus)
+        except (BadAudio, InputError) as error:
+            contents.omissions.append(f"No example of {name} is played: {error}")
+
+
+def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int, Any]:
+    """For each take's position, the start of its speech as MP3, or the `BadAudio` that reading it gave."""
+    is_speech = FrameReader(features, "is_speech")
+    cuts = [
+        _cut(clip, frames, speech_span(is_speech(start, frames)).start - 10, _CLIP_SECONDS)
+        for clip, start, frames in zip(clips, takes.first_frame, takes.frames, strict=True)
+    ]
+    return {
+        int(takes.index[k]): heard if isinstance(heard, BadAudio) else small_mp3(heard.samples, _RATE)
+        for k, heard in read_clips(cuts, _RATE)
+    }
+
+
+def _one_for_each(utterances: pd.DataFrame, contents: Contents) -> dict[str, int]:
+    """Return the take to play for each speaker who gets a clip.
+
+    That is the longest used take, or a flagged take if the flag is the reason to listen to the speaker.
+    """
+    first: list[str] = []
+    doubted: list[str] = []
+    if (selection := contents.first("selection")) is not None:
+        chosen = selection[["reserve", "worth_a_listen"]].isel(speaker=selection.selected.values)
+        doubted = list(chosen.speaker.values[chosen.worth_a_listen.values != ""])
+        first = list(
+            dict.fromkeys(filter(None, [*doubted, *chosen.speaker.values, *chosen.reserve.T.values.flat]))
+        )
+    everyone = contents.speakers.index
+    others = everyone[sample(len(everyone))]
+    # In a stride through the map's speakers, and not from the start of the alphabet.
+    spread = [*others[sample(len(others), _USUAL_VOICES)], *others]
+    speakers = list(dict.fromkeys([*first, *spread]))[: np.clip(len(first), _USUAL_VOICES, _MOST_VOICES)]
+    takes = utterances[utterances.speaker.isin(speakers)]
+    takes = takes.assign(fits=(takes.ingest_flag != "") == takes.speaker.isin(doubted))
+    takes = takes[takes.used | (takes.fits & takes.speaker.isin(doubted))]
+    takes = takes.sort_values(["fits", "speech"], ascending=False, kind="stable").drop_duplicates("speaker")
+    return dict(zip(takes.speaker, takes.index.tolist(), strict=True))
+
+
+def _example(model: Result, corpus: Corpus) -> dict[str, bytes]:
+    """One sentence, converted and by both speakers: if possible, one that the model did not learn from."""
+    require_vocoder(rate := model.attrs["sample_rate"])
+    options = model.attrs["options"]
+    spoken = corpus.takes[corpus.takes.used & (corpus.takes.speech > 0)]
+    target = options["target"]
+    source = options["source"] or next(iter(spoken.speaker[spoken.speaker != target]), target)
+    spoken = spoken[spoken.speaker.isin([source, target])]
+    if lacking := {source, target} - set(spoken.speaker):
+        raise InputError(f"no take of {min(lacking)} is in use.")
+    shared = one_take_each(spoken).sort_values("prompt", kind="stable")
+    shared = shared[shared.duplicated("prompt", keep=False)]
+    unseen = shared[shared.prompt.isin(options.get("hold_out", []))]
+    takes = next(each for each in (unseen, shared, spoken) if len(each))
+    rows = [takes.index[takes.speaker == speaker][0] for speaker in (source, target)]
+    each = zip(corpus.clips(takes.loc[rows]), takes.frames[rows], strict=True)
+    cuts = [_cut(clip, frames, 0, _EXAMPLE_SECONDS) for clip, frames in each]
+    made = soxr.resample(converted(model, cuts[0]), rate, _RATE)
+    caption = (
+        "Converted (held out)" if len(unseen) else "Converted (the model may have learnt from this sentence)"
+    )
+    sounds = {
+        f"Source: {source}": read_clip(cuts[0], _RATE).samples,
+        caption: made,
+        f"Target: {target}": read_clip(cuts[1], _RATE).samples,
+    }
+    return {caption: small_mp3(samples, _RATE) for caption, samples in sounds.items()}
+
+
+def _cut(clip: Clip, frames: int, first_frame: int, seconds: float) -> Clip:
+    start = clip.start + max(first_frame, 0) / FRAME_RATE
+    return replace(clip, start=start, end=min(start + seconds, clip.start + (frames + 2) / FRAME_RATE))
+
+
+log = logging.getLogger("voicespace")
+
+
+class ReportOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    output: Annotated[Location | None, Flag("Default: report.html in the workspace.", "HTML", path=True)] = (
+        None
+    )
+    audio: Annotated[bool, Flag("Write short clips of the voices, in a folder beside the page.")] = True
+    embed_audio: Annotated[bool, Flag("Put the clips in the page itself, so that it carries the voices.")] = (
+        False
+    )
+    tables: Annotated[Location | None, Flag("Also write every table as CSV, here.", "DIR", path=True)] = None
+    columns: Columns = None
+    force: Force = False
+
+    def check(self) -> None:
+        if self.embed_audio and not self.audio:
+            raise InputError("--embed-audio and --no-audio contradict each other. Give one.")
+        if self.output and locate(self.output).suffix.lower() not in (".html", ".htm", ""):
+            raise InputError(
+                f"--output {self.output}: the report is a web page. Give a name that ends in .html."
+            )
+
+
+@command(ReportOptions)
+def report(options: ReportOptions) -> str:
+    """Write an HTML page that works offline. By default the page itself carries no voice.
+
+    Returns:
+        The page's path.
+
+    Examples:
+        >>> vs.report("study", output="report.html", audio=False)
+        '.../report.html'
+    """
+    workspace = Workspace.open(options.workspace)
+    page = workspace.root / "report.html" if options.output is None else locate(options.output)
+    writer = Writer(workspace, force=options.force)
+    writer.check(page)
+    is_ingested = workspace.state("features").word == "current"
+    corpus = Corpus.open(workspace) if is_ingested else None
+    for kind in ("distances", "audit", "leaks"):
+        if corpus:
+            try_refresh(corpus, kind)
+    contents, results = _gather(workspace, corpus)
+    _withhold_columns(contents, workspace, corpus, options.columns)
+    tables = {locate(options.tables) / n: frame for n, frame in contents.exports()} if options.tables else {}
+    for file in tables:
+        writer.check_table(file)
+    if options.audio and corpus:
+        add_clips(contents, corpus, results)
+    for omission in contents.omissions:
+        log.warning("%s", omission)
+
+    folder = page.with_name(f"{page.stem}-clips")
+    writer.remember(page)
+    write_clips(folder, [] if options.embed_audio else list(contents.sounds()))
+    writer.write(page, render(contents, None if options.embed_audio else folder.name).encode())
+    for file, frame in tables.items():
+        writer.write_table(file, frame)
+    return str(page)
+
+
+def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict[str, Result]]:
+    """The current results. The page says which others it leaves out, and holds no path of this machine."""
+    contents, results = Contents(workspace.root.name), {}
+    choices = {name: Standing(workspace, name, corpus) for name in standing_names(workspace)}
+    for name in dict.fromkeys([*workspace.names(), *choices]):
+        word, _, result = state_of(corpus, name) if corpus else workspace.state(name)
+        kind = name.partition("/")[0]
+        if name in choices and not choices[name].has_statistics:
+            contents.changed.setdefault(kind, []).append(choices[name].dataset())
+        elif result and (word == "current" or name in choices):
+            results[name] = result
+            if word != "current":
+                contents.omissions.append(f"{' '.join(choices[name].changes)} Its statistics are from then.")
+        elif kind in (*kinds(), "speakers"):
+            what = "out of date" if word == "stale" else word
+            cure = (
+                "Ingest the corpus again."
+                if kind in ("features", "speakers")
+                else "Repeat the command that made it."
+            )
+            contents.omissions.append(f"Not shown: {name} is {what}. {cure}")
+    if not results and not contents.changed:
+        raise InputError(
+            " ".join([f"{workspace} has no current result to report on.", *contents.omissions[:1]])
+        )
+
+    contents.provenance = [result.attrs for result in results.values()]
+    has_speakers = workspace.state("speakers").word in ("current", "absent")
+    for kind in kinds():
+        latest = workspace.latest(kind)
+        names = sorted((name for name in workspace.names(kind) if name in results), key=latest.__ne__)
+        if names and kind != "distances":
+            contents.results[kind] = [results[name].open() for name in names]
+        elif names and has_speakers:
+            contents.results[kind] = [join_matrices(workspace, [results[name] for name in names])]
+    with suppress(InputError):  # What is out of date is among the omissions.
+        if corpus or not workspace.pointed("features"):
+            contents.speakers = speakers_with_panels(workspace, corpus)
+    ids = contents.speakers.index
+    kept = (*contents.results.values(), *contents.changed.values())
+    for shown in (each for kind in kept for each in kind if "speaker" in each.indexes):
+        ids = ids.union(shown.indexes["speaker"])
+    contents.speakers = contents.speakers.reindex(ids)
+    lists = contents.results.get("selection", [])
+    by_size = {int(s.selected.sum()): s for s in lists[::-1] if _but_size(s) == _but_size(lists[0])}
+    if len(by_size) > 1:
+        contents.curve = along_n([by_size[size] for size in sorted(by_size)])
+    return contents, results
+
+
+def _withhold_columns(
+    contents: Contents, workspace: Workspace, corpus: Corpus | None, named: Sequence[str] | None
+) -> None:
+    """Remove the columns that are not to be delivered from all that the page and its tables are made of."""
+    results = [result for of_kind in contents.results.values() for result in of_kind]
+    tables = list(results)
+    with suppress(InputError):  # A table that is out of date is not shown.
+        if (table := speaker_table(workspace)) is not None:
+            tables.insert(0, table)
+    choices = [result for result in results if kinds()[result.attrs["kind"]].members]
+    contents.withheld = withheld_columns(corpus, tables, choices, named)
+    headers = [pair for table in tables for pair in speaker_headers(table).items()]
+    stored = {name for name, header in headers if header in contents.withheld}
+    # A column of the user's has given up its name if a split's column has that name.
+    stored = {
+        f"{name}_" if name.startswith("panel") and f"{name}_" in contents.speakers else name
+        for name in stored
+    }
+    contents.speakers = contents.speakers.drop(columns=list(stored), errors="ignore")
+    hidden = {header_words(name) for name in (*stored, *contents.withheld)}
+    for of_kind in contents.results.values():
+        of_kind[:] = [_without(result, contents.withheld, hidden) for result in of_kind]
+    contents.provenance = [_without_conditions(attrs, hidden) for attrs in contents.provenance]
+
+
+def _without(result: xr.Dataset, withheld: Collection[str], hidden: Collection[str]) -> xr.Dataset:
+    """Return a result without some columns, and without the groups and classes that their values name."""
+    if headers := speaker_headers(result):
+        names = [name for name, header in headers.items() if header not in withheld]
+        result = result.drop_vars(headers.keys() - names).assign_attrs(speaker_columns=names)
+    for name in {"group_attribute", "group_column", "label_column"} & set(result.variables):
+        is_shown = [header_words(each) not in hidden for each in result[name].values]
+        if not all(is_shown):
+            result = result.isel({result[name].dims[0]: is_shown})
+    if not result.sizes.get("label", 1):
+        result = result.drop_dims("label")
+    return result.assign_attrs(_without_conditions(result.attrs, hidden))
+
+
+def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
+    """Return a result's attributes without the columns' values that its options and notices quote."""
+    options, notices = dict(attrs.get("options", {})), attrs.get("notices", [])
+    remarks = [f"{name} is read as text" for name in hidden]
+    notices = [notice for notice in notices if not any(each in header_words(notice) for each in remarks)]
+    for option in {"candidates", "population"} & set(options):
+        given = options[option] or ()
+        private = [each for each in given if header_words(each.partition("=")[0]) in hidden]
+        if private:
+            options[option] = [each.partition("=")[0] + "=…" if each in private else each for each in given]
+            notices = [notice for notice in notices if not any(each in notice for each in private)]
+    return attrs | {"options": options, "notices": notices}
+
+
+def _but_size(selection: xr.Dataset) -> dict[str, object]:
+    return {
+        **selection.attrs["options"],
+        "n": None,
+        "name": None,
+        "format": selection.attrs["format_version"],
+    }

@@ -1,0 +1,1 @@
+"""`script`: choose the sentences that speakers will read."""

@@ -1,0 +1,1 @@
+"""`select`: choose the speakers who best represent all."""

@@ -1,0 +1,396 @@
+"""`select`: choose the reference speakers, and rank the selection against random ones."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+
+from voicespace.acoustics.arrays import Floats, Mask
+from voicespace.choosing.inputs import Compute, PoolEvidence, Work, compute_in_memory, on_threads
+from voicespace.choosing.options import DEFAULT_SIZE, SelectOptions
+from voicespace.choosing.panels import LENGTH_TOLERANCE, PanelTakes, seconds_in
+from voicespace.choosing.rules import Rules, matched_columns, quota_list
+from voicespace.commands.select.keeping import (
+    VALUES,
+    KeptList,
+    asks_for_another,
+    given_options,
+    inherited,
+    kept_list,
+    selection_rows,
+    with_standing_people,
+)
+from voicespace.commands.select.search import Search
+from voicespace.data.placements import Choices
+from voicespace.engine.building import Recipe
+from voicespace.engine.options import command, listed
+from voicespace.selection.appraisal import falls_short
+from voicespace.selection.constraints import Budget
+from voicespace.selection.goals import GOALS
+from voicespace.selection.quality import Run
+from voicestore.errors import InputError, some
+from voicestore.inputs.embeddings import MAX_MATRIX_SPEAKERS
+from voicestore.outputs.tables import selection_table
+from voicestore.store.datasets import along_n
+from voicestore.store.results import digest
+
+# The tolerance doubles until whole speakers can meet it.
+_TOLERANCES = LENGTH_TOLERANCE * 2.0 ** np.arange(6)
+# The sizes that are tried, by how far they are from the natural one.
+_STEPS = (0, *(sign * round(1.5**k) for k in (0, *range(2, 29)) for sign in (1, -1)))
+
+
+def of_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules, int]:
+    """The rules for a list whose speakers' `seconds` add up to a length, and the size of that list.
+
+    It is the size at which speakers of the mean length would fill it, or the nearest that the rules allow.
+    So a list is not made of those who said least, or most.
+    """
+    asked, open_to = seconds_in(length) or 0.0, rules.at(len(seconds)).allowed
+    if seconds[open_to].sum() < asked * (1 - LENGTH_TOLERANCE):
+        raise InputError(
+            f"-n is {length}, and those who may be chosen have {seconds[open_to].sum() / 60:,.1f} minutes of "
+            "audio in all. Ask for less."
+        )
+    staying = open_to & (rules.required if rules.kept is None else rules.required | rules.kept)
+    usual = rules.at(1).allowed & ~staying
+    # What each further place adds: first those who stay, and last those with too little data.
+    adds = [np.full(each.sum(), seconds[each].sum() / max(each.sum(), 1)) for each in (staying, usual)]
+    expected = np.concatenate([*adds, -np.sort(-seconds[open_to & ~staying & ~usual])]).cumsum()
+    natural = int(np.abs(expected - asked).argmin()) + 1
+    if rules.kept is not None and abs(seconds[staying].sum() / asked - 1) <= LENGTH_TOLERANCE:
+        natural = int(staying.sum())
+    sizes = [natural + step for step in _STEPS if 1 <= natural + step <= len(expected)]
+    kept_counts = [0] if rules.kept is None else [int((rules.kept & open_to).sum()), 0]
+    for tolerance in _TOLERANCES:
+        timed = replace(rules, budget=Budget(seconds, asked * (1 + tolerance), asked * (1 - tolerance)))
+        for least_kept in kept_counts:
+            for n in sizes:
+                if replace(timed, least_kept=least_kept).at(n).can_be_met:
+                    return timed, n
+    rules.check(natural)
+    raise InputError(
+        f"-n is {length}, and no list of whole speakers that meets the rules comes near to that."
+    )
+
+
+log = logging.getLogger("voicespace")
+
+
+@command(SelectOptions)
+def select(options: SelectOptions) -> xr.Dataset:
+    """Choose the speakers who stand best for all.
+
+    When it is run again after the corpus has changed, those who were selected stay selected.
+
+    Returns:
+        The selection. With several sizes it has an `n` dimension.
+
+    Examples:
+        >>> chosen = vs.select("study", 6, match="sex", name="wave-1")
+        >>> table = chosen.to_dataframe()
+        >>> first = table.index[table.selected][0]
+        >>> later = vs.select("study", keep="wave-1", exclude=[first])
+        >>> int(later.selected.sum()), int(later.added.sum())
+        (6, 1)
+    """
+    evidence = options.evidence()
+    start = _Start.of(options, evidence)
+    options, evidence = _with_inherited(options, evidence, start.kept)
+    evidence, durations = _with_durations(options, evidence)
+    rules, cost = _rules(options, evidence, start.kept)
+    weight = _weight(options, evidence, rules.population)
+    _check_methods(options, evidence)
+    if options.output is not None:
+        evidence.writer(options.force).check_table(options.output)
+
+    key = _key(options, evidence, rules, weight, cost)
+    plans = [_plan(options, evidence, start, key, durations, n) for n in _sizes(options, rules, start.kept)]
+    evidence, searches = _prepare_searches(options, evidence, plans, rules.population, weight, cost)
+    selections = []
+    for plan, search in zip(plans, searches, strict=True):
+        request = {
+            **plan.recipe.options,
+            "seed": options.seed,
+            "given": start.given,
+            "corpus": evidence.corpus_key,
+        }
+        decisions = partial(selection_rows, request, evidence.table.index)
+        selections.append(
+            evidence.result(Work(plan.recipe, search, decisions, ["keep"] * start.continues), "select")
+        )
+        _warn_of_changes(plan.replaces, selections[-1], start.continues)
+        if falls_short(selections[-1].fom.values, evidence.metric_weight, options.min_fom):
+            message = "No list of %d reaches a FOM of %g under every metric, among those found."
+            log.warning(message, selections[-1].selected.sum(), options.min_fom)
+
+    selection = (
+        along_n(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
+    )
+    if options.output is not None:
+        evidence.writer(options.force).write_table(options.output, selection_table(selection))
+    return selection
+
+
+class _Start(NamedTuple):
+    """What a selection starts from.
+
+    Attributes:
+        given: The defining options as the user gave them, before any are inherited.
+        kept: The list that `--keep` names, or the earlier selection of this name if it `continues`.
+    """
+
+    given: dict[str, Any]
+    kept: KeptList | None
+    continues: bool
+    forgets_rules: bool
+
+    @classmethod
+    def of(cls, options: SelectOptions, evidence: PoolEvidence) -> Self:
+        given = given_options(options, evidence)
+        if options.keep is not None:
+            return cls(given, kept_list(options.keep, evidence), False, options.reset)
+        first_size = options.n if options.n is not None or options.budget is not None else DEFAULT_SIZE
+        earlier = Choices(evidence.workspace, options.stored_as(listed(first_size)[0]), evidence.table.index)
+        if options.afresh or not earlier.request or asks_for_another(given, earlier.request, evidence):
+            return cls(given, None, False, options.reset)
+        return cls(given, KeptList.of(earlier), True, options.reset)
+
+
+class _Plan(NamedTuple):
+    """The selection of one size. `replaces` is an earlier selection that the user did not ask to replace."""
+
+    n: int | None
+    rules: Rules
+    recipe: Recipe
+    replaces: KeptList | None
+
+
+def _with_inherited(
+    options: SelectOptions, evidence: PoolEvidence, kept: KeptList | None
+) -> tuple[SelectOptions, PoolEvidence]:
+    """Return the options with those of the kept list, and the metrics that they and the goal call for."""
+    completed = inherited(options, kept, evidence) if kept else options
+    if completed.metrics != options.metrics:
+        files = evidence.naming.files
+        evidence = completed.evidence()
+        evidence.naming.files += files
+    return completed, replace(evidence, mirrors=completed.chosen_goal == "mirror")
+
+
+def _with_durations(options: SelectOptions, evidence: PoolEvidence) -> tuple[PoolEvidence, Floats | None]:
+    """If the size is a length of audio, add the takes to the inputs and return each speaker's seconds."""
+    if not options.length:
+        return evidence, None
+    if not evidence.features:
+        raise InputError(f"-n {options.length} needs a corpus. Run `voicespace ingest`, or give a count.")
+    takes = PanelTakes.of(evidence, {}, {}, disjoint=False)
+    return replace(evidence, inputs={**evidence.inputs, **takes.inputs}), takes.amount("duration")
+
+
+def _check_methods(options: SelectOptions, evidence: PoolEvidence) -> None:
+    if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):
+        raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
+    square = set(options.method) & set(GOALS["cover"].methods[1:])
+    if square and len(evidence.table) > MAX_MATRIX_SPEAKERS:
+        raise InputError(
+            f"--method {min(square)} needs a whole matrix, and so at most {MAX_MATRIX_SPEAKERS:,} speakers. "
+            "Leave --method out."
+        )
+
+
+def _key(
+    options: SelectOptions, evidence: PoolEvidence, rules: Rules, weight: Floats, cost: Floats | None
+) -> dict[str, Any]:
+    """Return the options that every size shares, as the result stores them."""
+    return options.key(
+        goal=options.chosen_goal,
+        length=options.length,
+        named_metrics=list(options.metrics),
+        metrics=list(evidence.layers),
+        metric_weight=evidence.metric_weight.tolist(),
+        match=rules.match,
+        quotas=rules.quotas,
+        twins=evidence.twins,
+        weight=_name_or_hash(options.weight, weight),
+        cost=_name_or_hash(options.cost, cost),
+    )
+
+
+def _plan(
+    options: SelectOptions,
+    evidence: PoolEvidence,
+    start: _Start,
+    key: dict[str, Any],
+    durations: Floats | None,
+    n: int | None,
+) -> _Plan:
+    """Return the plan for one size, with the decisions that stand under its name."""
+    ids = evidence.table.index
+    choices = Choices(evidence.workspace, options.stored_as(n), ids)
+    earlier = KeptList.of(choices) if choices.request else None
+    kept = earlier if start.continues else start.kept
+    if kept and start.forgets_rules:
+        kept = kept._replace(options={"exclude": kept.options.get("exclude", [])})
+    people = with_standing_people(options, evidence, kept, choices)
+    rules, _ = _rules(people, evidence, kept, start.continues)
+    if options.length and durations is not None:
+        rules, n = of_length(rules, options.length, durations)
+    rules.check(n)
+    key = key | {
+        "n": n,
+        "include": list(ids[rules.required]),
+        "exclude": list(ids[rules.excluded]),
+        "keep": kept and [*kept.speakers, *kept.gone],
+    }
+    if kept:
+        rules = _holding(rules, n, kept, options.max_changes, start.continues)
+    replaces = None if options.afresh or options.keep is not None else earlier
+    return _Plan(n, rules, Recipe(choices.name, 4, key, seed=options.seed), replaces)
+
+
+def _prepare_searches(
+    options: SelectOptions,
+    evidence: PoolEvidence,
+    plans: Sequence[_Plan],
+    population: Mask,
+    weight: Floats,
+    cost: Floats | None,
+) -> tuple[PoolEvidence, list[Compute]]:
+    """Store the user's metrics and columns, and return the search for each plan.
+
+    The paper's methods ignore most constraints, and may find no allowed list. They search before anything is
+    stored, so that a failure stores nothing.
+    """
+    may_fail = options.method and GOALS[options.chosen_goal].methods[0] not in options.method
+    searches_first = may_fail and (evidence.own or evidence.added)
+    source = evidence if searches_first else evidence.store_given()
+    # The sizes share one pool, and so its graph of neighbours.
+    pool = cache(lambda: source.pool(weight, population, on_threads))
+    found: dict[str, xr.Dataset] = {}
+
+    def search(plan: _Plan, run: Run) -> xr.Dataset:
+        if plan.recipe.name not in found:
+            pool().run = run
+            found[plan.recipe.name] = Search(options, source, pool(), plan.rules, plan.n, cost).selection()
+        return found[plan.recipe.name]
+
+    searches: list[Compute] = [partial(search, plan) for plan in plans]
+    if not searches_first:
+        return source, searches
+    for each in searches:
+        compute_in_memory(each)
+    return evidence.store_given(), searches
+
+
+def _holding(rules: Rules, n: int | None, kept: KeptList, max_changes: int | None, continues: bool) -> Rules:
+    """Return the rules with places reserved for the kept list."""
+    size_before = len(kept.speakers + kept.gone)
+    if not continues:
+        return rules.keeping(n, size_before, max_changes)
+    rules, gave_way = rules.continuing(n, size_before)
+    if gave_way:
+        log.warning(
+            "So that nobody leaves the selection, it no longer follows %s. With --keep and its name, as few "
+            "leave as those rules need.",
+            " or ".join(gave_way),
+        )
+    return rules
+
+
+def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: bool) -> None:
+    """Say what has become of an earlier selection that the user neither named nor asked to replace."""
+    if before is None:
+        return
+    now = selection.speaker.values[selection.selected.values]
+    left = sorted({*before.speakers} - {*now}) + before.gone
+    if continues and "fresh_objective" in selection:
+        changes = (
+            f" {some(left)} left it, and {some(sorted({*now} - {*before.speakers})) or 'nobody'} joined."
+        )
+        log.warning("The earlier selection is kept.%s --afresh chooses anew.", changes * bool(left))
+    elif left:
+        log.warning(
+            "These options ask for another selection, which replaces the earlier one: %s left it. "
+            "`vs.decisions` still lists them, and --name keeps several side by side.",
+            some(left),
+        )
+
+
+def _rules(
+    options: SelectOptions,
+    evidence: PoolEvidence,
+    kept: KeptList | None,
+    continues: bool = False,
+) -> tuple[Rules, Floats | None]:
+    """Return the rules, with no place yet reserved for the kept list, and each speaker's cost.
+
+    If the selection `continues`, nobody leaves it on a suspicion of being a twin or of not being speech.
+    """
+    table, naming = evidence.table, evidence.naming
+    settled = evidence.mask(kept.speakers if kept and continues else [])
+    required = evidence.mask(naming.speakers("--include", options.include))
+    excluded = evidence.mask(naming.speakers("--exclude", options.exclude))
+    same_person = evidence.persons(excluded) & ~excluded & ~required
+    candidates = naming.meeting("--candidates", list(options.candidates))
+    not_speech = evidence.mask(evidence.not_speech) & ~required & ~settled
+    twins = [evidence.places(ids) for ids in evidence.twins]
+    for pair in (table.index[each[settled[each]]] for each in twins if settled[each].sum() > 1):
+        log.warning(
+            "%s are selected, and may be one person. If so, merge them or --exclude one.", " and ".join(pair)
+        )
+    # Each set keeps one of its selected ids, so that no further id of that person can join.
+    twins = [np.setdiff1d(each, each[settled[each]][1:]) for each in twins]
+    open_to = required | (candidates & ~excluded & ~same_person & ~not_speech)
+    cost = None if options.cost is None else naming.amounts("--cost", options.cost, open_to)
+    rules = Rules(
+        table,
+        required,
+        excluded,
+        population=naming.meeting("--population", list(options.population)) & ~not_speech,
+        data=evidence.data,
+        barred={
+            f"excluding {some(table.index[same_person])}, the same person as one excluded": same_person,
+            f"choosing among the {candidates.sum()} with {' '.join(options.candidates)}": ~candidates,
+            f"passing over {some(evidence.not_speech)}, whose takes are not speech": not_speech,
+        },
+        match=matched_columns(options.match, naming),
+        quotas=quota_list(options.quotas, naming),
+        twins=twins,
+        budget=None if cost is None or options.budget is None else Budget(cost, options.budget),
+        kept=evidence.mask(kept.speakers) if kept else None,
+        size_is_free=options.n is None and options.budget is not None,
+    )
+    return rules, cost
+
+
+def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) -> Floats:
+    given = np.ones(len(population)) if options.weight is None else options.weight
+    weight = evidence.naming.amounts("--weight", given, population)
+    if not weight.any():
+        raise InputError("--weight: there is no usable weight for anyone who is to be represented.")
+    return weight
+
+
+def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[int | None]:
+    """None is a size that the budget decides."""
+    if options.n is not None and not isinstance(options.n, str):
+        return [*sorted(set(listed(options.n)))]
+    if options.budget is not None or options.length:
+        return [None]
+    if kept:
+        return [len(kept.speakers + kept.gone)]
+    if options.population and options.candidates:
+        rules.check(None)
+        return [rules.sizes(None)[-1]]
+    return [DEFAULT_SIZE]
+
+
+def _name_or_hash(source: Any, values: Floats | None) -> str | None:
+    if values is None or source is None or isinstance(source, str):
+        return None if source is None else str(source)
+    return VALUES + digest(values.tolist())

@@ -1,0 +1,232 @@
+"""Continue an earlier selection: find its speakers, and the goal and rules that it was chosen under."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from voicespace.choosing.attributes import Naming, is_file
+from voicespace.choosing.inputs import PoolEvidence
+from voicespace.choosing.options import SelectOptions
+from voicespace.choosing.rules import matched_columns, quota_list
+from voicespace.data.placements import Choices
+from voicespace.engine.options import declared, is_path, several
+from voicestore.errors import InputError, some
+from voicestore.ids import Ids, key
+from voicestore.store.decisions import REQUEST, SELECTION, as_rows
+from voicestore.store.results import Result, digest
+from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
+
+# A weight or a cost that came as values, and not as a column, is recorded as a hash after this.
+VALUES = "values:"
+
+
+# The options that define which selection is best, with the values that they have when they are not given.
+_DEFINING = {
+    "goal": "cover",
+    "seed": 0,
+    **dict.fromkeys(("method", "named_metrics", "population", "candidates", "quotas"), ()),
+    **dict.fromkeys(("match", "cost", "budget", "weight")),
+}
+
+
+class KeptList(NamedTuple):
+    """An earlier selection.
+
+    Attributes:
+        gone: Its speakers who are no longer in the pool.
+        options: What it was asked for with, if that is known. `include` and `exclude` have today's ids.
+    """
+
+    speakers: list[str]
+    gone: list[str]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, choices: Choices) -> "KeptList":
+        """Return a stored selection as the log has it, under the ids that its speakers have now."""
+        places = choices.selected()
+        options = choices.request | {
+            "include": choices.marked("required"),
+            "exclude": choices.marked("excluded"),
+        }
+        return cls(sorted(places.now[places.now != ""]), sorted(places.speaker[places.now == ""]), options)
+
+
+def kept_list(source: Any, evidence: PoolEvidence) -> KeptList:
+    """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
+    workspace, naming = evidence.workspace, evidence.naming
+    names = workspace.decisions.names(REQUEST) if workspace else []
+    stored = [
+        Choices(workspace, name, evidence.table.index) for name in names if name.startswith("selection/")
+    ]
+    if not isinstance(source, xr.Dataset) and len(entries := several(source)) == 1:
+        source = _stored_or_file(entries[0], naming, stored)
+    if isinstance(source, Choices):
+        return KeptList.of(source)
+    options = {}
+    if isinstance(source, xr.Dataset):
+        if "selected" not in source or source.selected.ndim != 1:
+            raise InputError("--keep: give one selection, of one size.")
+        options, ids = source.attrs.get("options", {}), source.speaker.values[source.selected.values]
+    else:
+        ids = naming.read(source) if is_path(source) else naming.speakers("--keep", several(source))
+    for choices in stored if isinstance(source, xr.Dataset) or is_path(source) else ():
+        # The table or dataset of a stored selection stands for it, even if its speakers have other ids now.
+        places = choices.selected()
+        for members in (places.speaker, places.now):
+            if set(map(Ids(members), ids)) == set(members):
+                kept = KeptList.of(choices)
+                # A dataset may have the same speakers as a selection of another name, and its own options.
+                is_another = options and options.get("name") != kept.options.get("name")
+                return kept._replace(options=options) if is_another else kept
+    found = {name: naming.find(name) for name in ids}
+    speakers = sorted({speaker for speaker in found.values() if speaker})
+    if not speakers:
+        raise InputError(f"--keep: nobody on that list ({some(found) or 'it is empty'}) is in the pool.")
+    return KeptList(speakers, sorted(name for name, speaker in found.items() if not speaker), options)
+
+
+def given_options(options: SelectOptions, evidence: PoolEvidence) -> dict[str, Any]:
+    """Return the defining options that the user gave, in the form in which the log stores them."""
+    given = {name: getattr(options, name, None) for name in _DEFINING} | {
+        "named_metrics": options.metrics,
+        "match": matched_columns(options.match, evidence.naming),
+        "quotas": quota_list(options.quotas, evidence.naming),
+    }
+    for name in ("cost", "weight"):
+        if not isinstance(given[name], str | None):
+            given[name] = VALUES + digest(pd.Series(given[name]).to_json())
+    return {name: value for name, value in json.loads(json.dumps(given)).items() if value}
+
+
+def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], evidence: PoolEvidence) -> bool:
+    """Say whether the options ask for another selection than the `earlier` request did.
+
+    They do if one of them has another value. For the same corpus, they also do if one is left out now.
+    """
+    is_same_corpus = earlier["corpus"] == evidence.corpus_key
+    usual = {
+        name: earlier[name] for name, value in _DEFINING.items() if (earlier.get(name) or value) != value
+    }
+    before = earlier.get("given", usual)
+    for name, value in given.items():
+        # Values for each speaker cannot stay the same when speakers come or go.
+        may_differ = str(value).startswith(VALUES) and not is_same_corpus
+        if value not in (before.get(name), earlier.get(name)) and not may_differ:
+            return True
+    has_new_metric = not evidence.own.keys() <= set(earlier["metrics"]) and not given.get("named_metrics")
+    return has_new_metric or (is_same_corpus and bool(usual.keys() & before.keys() - given.keys()))
+
+
+def inherited(options: SelectOptions, kept: KeptList, evidence: PoolEvidence) -> SelectOptions:
+    """Return the options, and where they are silent, those of the kept list.
+
+    A new `--match` or `--quota` joins the earlier ones, and replaces only one on the same column or value.
+    """
+    before = {} if options.reset else kept.options
+    old: dict[str, Any] = {
+        name: before.get(name) for name in ("goal", "cost", "budget", "weight", "population", "candidates")
+    }
+    old |= {"metrics": before.get("named_metrics")}
+    old = {
+        name: value for name, value in old.items() if value not in (None, []) and _is_silent(options, name)
+    }
+    for name in ("cost", "weight"):
+        if old.get(name, "").startswith(VALUES):
+            raise InputError(
+                f"The kept list was chosen with values of {name}. Give them again, or use reset."
+            )
+    match = matched_columns(options.match, evidence.naming)
+    quotas = quota_list(options.quotas, evidence.naming)
+    old_match = {name: edges for name, edges in before.get("match", {}).items() if name not in match}
+    given = {(each.column, key(each.value)) for each in quotas}
+    old_quotas = [each for each in before.get("quotas", []) if (each[0], key(each[1])) not in given]
+    labels = {option.name: option.label for option in declared(SelectOptions)}
+    said = [f"{labels[name]} {' '.join(several(value))}" for name, value in old.items() if value != "cover"]
+    length = before.get("length") if options.n is None and options.budget is None else None
+    said += [f"-n {length}"] if length else []
+    said += [f"--match {name}" for name in old_match]
+    said += [
+        f"--quota {name}={value}:{low}-{'' if high is None else high}"
+        for name, value, low, high in old_quotas
+    ]
+    if said:
+        log.warning("As for the kept list: %s. --reset forgets these.", "; ".join(said))
+    amounts: dict[str, dict[str, tuple[int, int | None]]] = {}
+    for column, value, least, most in (*old_quotas, *quotas):
+        amounts.setdefault(column, {})[value] = least, most
+    # The size was the budget's to decide only if it was for the kept list too.
+    is_sized = "budget" in old and options.n is None and before.get("n") is not None
+    return replace(
+        options,
+        **old,
+        n=len(kept.speakers + kept.gone) if is_sized else length or options.n,
+        match=old_match | match,
+        quotas=amounts,
+        # Nothing is left to inherit, so the options must now be complete.
+        reset=True,
+    )
+
+
+def _is_silent(options: SelectOptions, name: str) -> bool:
+    value = getattr(options, name)
+    return value is None or (isinstance(value, list | tuple) and not value)
+
+
+def with_standing_people(
+    options: SelectOptions, evidence: PoolEvidence, kept: KeptList | None, choices: Choices
+) -> SelectOptions:
+    """Return the options with `include` and `exclude` as ids, and with those who were named before.
+
+    Whoever dropped out stays out until `--include` names them, even with `--reset` or `--afresh`. They would
+    otherwise be the first to be asked again.
+    """
+    ids, before = evidence.table.index, kept.options if kept else {}
+    include = evidence.naming.speakers("--include", options.include)
+    exclude = evidence.naming.speakers("--exclude", options.exclude)
+    named = evidence.mask([*include, *exclude])
+    still_out = evidence.mask([*before.get("exclude", []), *choices.marked("excluded")]) & ~named
+    still_in = evidence.mask(before.get("include", [])) & ~evidence.persons(named | still_out)
+    if still_in.any():
+        log.warning("As for the kept list: --include %s. --reset forgets this.", some(ids[still_in]))
+    if still_out.any():
+        log.warning("Still excluded, as before: %s. --include brings one back.", some(ids[still_out]))
+    return replace(options, include=[*include, *ids[still_in]], exclude=[*exclude, *ids[still_out]])
+
+
+def selection_rows(
+    request: Mapping[str, Any], pool: pd.Index, workspace: Workspace, result: Result
+) -> list[pd.DataFrame]:
+    """Return the log's rows for what a computed selection has changed."""
+    choices = Choices(workspace, result.attrs["name"], pool)
+    selected, places = pool[result.read("selected")], choices.selected()
+    left = places[~places.now.isin(selected)]
+    verdicts = dict.fromkeys([*choices.marked("required"), *selected], "allowed")
+    verdicts |= dict.fromkeys(request["include"], "required") | dict.fromkeys(request["exclude"], "excluded")
+    return [
+        choices.request_rows(request),
+        choices.exclusion_rows(verdicts),
+        as_rows(left.assign(verdict="left", known_until=0)),
+        choices.new_rows(SELECTION, selected[~selected.isin(places.now)], "selected"),
+    ]
+
+
+def _stored_or_file(entry: str, naming: Naming, stored: Sequence[Choices]) -> Choices | str | list[str]:
+    workspace = stored[0].workspace if stored else None
+    name = workspace.latest(entry) if workspace and entry == "selection" else entry
+    for choices in stored:
+        if choices.name in (name, f"selection/{name}") or name == "selection":
+            return choices
+    if is_file(entry):
+        return entry
+    if naming.find(entry) or "," in entry or "=" in entry:
+        return [entry]
+    names = some((each.name.partition("/")[2] for each in stored), 12) or "none"
+    raise InputError(f"--keep: {entry} is no stored list, file or speaker. The stored lists are: {names}.")

@@ -1,0 +1,469 @@
+"""`split`: panels that share no speaker, each of which mirrors the pool."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field, PlainValidator
+
+from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.choosing import attributes
+from voicespace.choosing.attributes import all_groups, with_columns
+from voicespace.choosing.inputs import PoolEvidence, Work
+from voicespace.choosing.options import ChoosingOptions
+from voicespace.choosing.panels import (
+    LENGTH_TOLERANCE,
+    MOST_PANELS,
+    REST,
+    PanelRules,
+    PanelTakes,
+    Sizes,
+    checked_sizes,
+    followed,
+    panel_quotas,
+    stored_sizes,
+)
+from voicespace.choosing.rules import match_edges, matched_columns
+from voicespace.data.crowds import require_people
+from voicespace.data.panels import text_keys
+from voicespace.data.placements import Choices, Placements, panel_names
+from voicespace.engine.building import Recipe
+from voicespace.engine.options import Flag, Names, command, known
+from voicespace.reporting.split import split_table
+from voicespace.selection.appraisal import supported
+from voicespace.selection.energy import embedded, mismatches
+from voicespace.selection.panels import divide, one_hot
+from voicespace.selection.quality import Run
+from voicestore.errors import InputError, some
+from voicestore.store import schema
+from voicestore.store.decisions import IDS, PANEL, TEXT, as_rows
+from voicestore.store.results import Result
+from voicestore.store.utterances import column
+from voicestore.store.workspace import ANSWERED, Workspace
+
+log = logging.getLogger("voicespace")
+
+# Takes that a panel loses shorten it. It is then given more, by this power of what it lacks, so many times.
+_DAMPING, _MOST_ATTEMPTS = 0.7, 8
+
+
+class SplitOptions(ChoosingOptions):
+    panels: Annotated[
+        Sizes | None,
+        PlainValidator(checked_sizes),
+        Flag(
+            "Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.",
+            "NAME=SIZE...",
+            positional=True,
+            parse=attributes.pairs,
+        ),
+    ] = None
+    _: KW_ONLY
+    folds: Annotated[
+        Annotated[int, Field(ge=2, le=MOST_PANELS)] | None,
+        Flag("Make this many equal panels, fold0, fold1 and so on, of those who are in no other.", "K"),
+    ] = None
+    balance: Annotated[
+        Names, Flag("Keep the distribution of these columns of the takes in every panel.", "COLUMN...")
+    ] = ()
+    pin: Annotated[
+        Mapping[str, Names] | None,
+        Flag(
+            "Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.",
+            "PANEL=SPEAKERS...",
+            parse=attributes.pins,
+        ),
+    ] = None
+    disjoint_prompts: Annotated[
+        bool, Flag("Give each text to one panel, and drop the other panels' takes of it.")
+    ] = False
+    afresh: Annotated[
+        bool, Flag("Forget the earlier panels of this name, and place everyone anew.", keyed=False)
+    ] = False
+    trust_ids: Annotated[
+        bool, Flag("Confirm that each id is one person, although the audio suggests otherwise.", keyed=False)
+    ] = False
+    seed: Annotated[
+        int | None,
+        Flag("Another seed gives another split. Default: the earlier split's, or 0.", "N", keyed=False),
+    ] = None  # type: ignore[assignment]
+
+    @property
+    def sizes(self) -> Sizes:
+        return {**(self.panels or {}), **{f"fold{k}": REST for k in range(self.folds or 0)}}
+
+    def check(self) -> None:
+        if not self.sizes:
+            raise InputError("Name the panels and their sizes, as in train=0.8 test=0.2, or give --folds.")
+        named = self.panels or {}
+        if self.folds and (REST in named.values() or any(name.lower().startswith("fold") for name in named)):
+            raise InputError(
+                "--folds names the folds, and gives them the rest. Name only other panels, with sizes."
+            )
+        known("--pin", self.pin or {}, list(self.sizes))
+
+    def results(self) -> list[str]:
+        return [f"split/{self.name}" if self.name else "split"]
+
+
+@command(SplitOptions)
+def split(options: SplitOptions) -> xr.Dataset:
+    """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
+
+    When it is run again, everyone keeps their panel, and only the arrivals are placed.
+
+    Returns:
+        The split. Its `panel` names each speaker's panel, and is empty for those in none.
+
+    Examples:
+        >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])
+        >>> result.to_dataframe().panel.value_counts().to_dict()
+        {'train': 30, 'test': 6}
+    """
+    return make_split(options)
+
+
+def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
+    """Return the split. Unless `store` is false, store it and record its decisions."""
+    evidence = replace(options.evidence(), mirrors=True)
+    match, by_take = _matched_columns(options, evidence)
+    balance = dict.fromkeys(options.balance, ()) | by_take
+    takes = PanelTakes.of(evidence, balance, match, options.disjoint_prompts)
+    choices = Choices(evidence.workspace if store else None, options.results()[0], evidence.table.index)
+    _check_request(options, evidence, choices)
+    previous = _Previous.of(options, evidence, takes, choices)
+    pins = _pins(options, evidence)
+    excluded, exclusions = _excluded(options, evidence, pins, choices)
+    rules = _rules(options, evidence, takes, previous, match, pins, excluded)
+    if options.output is not None:
+        evidence.writer(options.force).check_table(options.output)
+
+    resolved = {"balance": list(takes.balanced), "match": match | by_take, "pin": pins, "exclude": excluded}
+    key = _key(options, evidence, rules, previous.continues, resolved)
+    inputs = {**evidence.inputs, **takes.inputs}
+    evidence = replace(evidence, inputs=inputs, path=evidence.path if store else None).store_given()
+    splitting = _Splitting(evidence, rules, takes, previous.standing, previous.seed)
+    request = key | {
+        "seed": previous.seed,
+        "speakers": int(rules.eligible.sum()),
+        "corpus": evidence.corpus_key,
+    }
+    decisions = partial(splitting.decisions, request, exclusions, previous.continues)
+    recipe = Recipe(choices.name, 3, key, seed=previous.seed)
+    result = evidence.result(
+        Work(recipe, splitting.dataset, decisions, ["continues"] * previous.continues), "split"
+    )
+
+    for warning in [*_changes(previous, takes, result), *result.attrs["cautions"]]:
+        log.warning("%s", warning)
+    if options.output is not None:
+        evidence.writer(options.force).write_table(options.output, split_table(result))
+    return result
+
+
+class _Previous(NamedTuple):
+    """The earlier split of the same name. It is empty if there is none, or with `--afresh`.
+
+    Attributes:
+        request: The options that it had.
+        continues: Whether its speakers keep their panels.
+        standing: The `placements` if it `continues`, or else none.
+        seed: The seed of the new split.
+    """
+
+    request: Mapping[str, Any]
+    placements: Placements
+    continues: bool
+    standing: Placements
+    seed: int
+
+    @classmethod
+    def of(cls, options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, choices: Choices) -> Self:
+        request = {} if options.afresh else choices.request
+        nobody = Placements.of(Choices(None, choices.name), list(options.sizes))
+        placements = Placements.of(choices, list(options.sizes)) if request else nobody
+        continues = bool(request) and not _asks_for_another(options, evidence, takes, request)
+        seed = request.get("seed", 0) if options.seed is None else options.seed
+        return cls(request, placements, continues, placements if continues else nobody, seed)
+
+
+def _matched_columns(
+    options: SplitOptions, evidence: PoolEvidence
+) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    """Return the columns of `--match` that describe speakers, and the columns that describe only takes."""
+    edges = match_edges(options.match)
+    by_take = {name: edges.pop(name) for name in list(edges) if evidence.naming.varies_by_take(name)}
+    return matched_columns(edges, evidence.naming), by_take
+
+
+def _pins(options: SplitOptions, evidence: PoolEvidence) -> dict[str, list[str]]:
+    """Return the ids that are pinned to each panel."""
+    pins = {panel: list[str]() for panel in options.sizes}
+    for panel, entries in (options.pin or {}).items():
+        panel = known("--pin", [panel], list(pins))[0]
+        pins[panel] += evidence.naming.speakers("--pin", entries, panel)
+    return pins
+
+
+def _rules(
+    options: SplitOptions,
+    evidence: PoolEvidence,
+    takes: PanelTakes,
+    previous: _Previous,
+    match: Mapping[str, list[float]],
+    pins: Mapping[str, list[str]],
+    excluded: list[str],
+) -> PanelRules:
+    """Return the rules of the split. Rules that cannot be met raise an error here, before any work."""
+    ids = evidence.table.index
+    pinned = _pinned(evidence, pins, excluded)
+    person = _numbered(ids, evidence.twins)
+    eligible = ~evidence.mask(excluded) & (~evidence.mask(evidence.not_speech) | (pinned >= 0))
+    rules = PanelRules(
+        table=evidence.table,
+        sizes=options.sizes,
+        eligible=eligible,
+        pinned=np.where(eligible, followed(pinned, person), -1),
+        home=previous.standing.previous_panels(ids, person, takes.frame),
+        group=_numbered(ids, evidence.groups),
+        duration=takes.amount("duration"),
+        match=match,
+        quotas=panel_quotas(options.quotas, list(pins), evidence.naming),
+        aims=takes.every_class,
+        earlier={**previous.request, "population": previous.request["speakers"]}
+        if previous.continues
+        else {},
+    )
+    rules.division(rules.lengths)
+    return rules
+
+
+def _key(
+    options: SplitOptions,
+    evidence: PoolEvidence,
+    rules: PanelRules,
+    continues: bool,
+    resolved: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Return the options as the result stores them, with the last decisions that it depends on."""
+    decisions = evidence.workspace.decisions if evidence.workspace else None
+    return options.key(
+        **resolved,
+        metrics=list(evidence.layers),
+        metric_weight=evidence.metric_weight.tolist(),
+        panels=stored_sizes(options.sizes, int(rules.eligible.sum())),
+        quotas=rules.quotas,
+        twins=evidence.twins,
+        answers=decisions.last_row(ANSWERED["split"]) if decisions is not None else -1,
+        continues=decisions.last_row([PANEL, TEXT], options.results()[0])
+        if decisions is not None and continues
+        else None,
+    )
+
+
+def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choices) -> None:
+    """Refuse to replace a whole split unasked, or to split ids that are evidently not people."""
+    earlier = panel_names(choices)
+    if earlier and not options.afresh and options.sizes.keys().isdisjoint(earlier):
+        raise InputError(
+            f"The stored {choices.name} has the panels {some(earlier)}, and this one has none of them. Give "
+            "--name to keep both, or --afresh to replace it."
+        )
+    if evidence.corpus is None:
+        return
+    workspace = evidence.corpus.workspace
+    confirmed = Choices(workspace, "")
+    try:
+        require_people(evidence.corpus, set(confirmed.people(IDS).speaker))
+    except InputError:
+        if not options.trust_ids:
+            raise
+        with workspace.deciding("split") as add:
+            add(confirmed.new_rows(IDS, evidence.table.index, "keep"))
+
+
+def _asks_for_another(
+    options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, asked: Mapping[str, Any]
+) -> bool:
+    """Say whether another seed, metric or label is given for the same corpus. That means a new split."""
+    return asked["corpus"] == evidence.corpus_key and (
+        options.seed not in (None, asked["seed"])
+        or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
+        or not set(takes.balanced) <= set(asked.get("balance", ()))
+    )
+
+
+def _excluded(
+    options: SplitOptions, evidence: PoolEvidence, pins: Mapping[str, list[str]], choices: Choices
+) -> tuple[list[str], dict[str, str]]:
+    """Return every id to leave out, and the verdicts to record. An earlier exclusion holds until a pin."""
+    ids = evidence.table.index
+    named = evidence.naming.speakers("--exclude", options.exclude)
+    pinned = evidence.persons(evidence.mask([each for speakers in pins.values() for each in speakers]))
+    now = evidence.persons(evidence.mask(named))
+    still = evidence.persons(evidence.mask(choices.marked("excluded"))) & ~now & ~pinned
+    if still.any():
+        log.warning("Still excluded, as in the earlier split: %s. --pin brings one back.", some(ids[still]))
+    verdicts = dict.fromkeys(ids[pinned], "allowed") | dict.fromkeys(named, "excluded")
+    return sorted(ids[now | still]), verdicts
+
+
+def _pinned(evidence: PoolEvidence, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
+    """The place of the panel that each speaker is pinned to, or -1."""
+    inside = np.array([evidence.mask(ids) for ids in pins.values()])
+    times = inside.sum(axis=0)
+    for fault, bad in {
+        "to two panels": times > 1,
+        "and excluded": (times > 0) & evidence.mask(excluded),
+    }.items():
+        if bad.any():
+            raise InputError(f"--pin: {some(evidence.table.index[bad])} cannot be pinned {fault}.")
+    return np.where(times > 0, inside.argmax(axis=0), -1)
+
+
+def _numbered(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
+    """A number for each id, which those of one set share."""
+    first = {each: members[0] for members in sets for each in members}
+    return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
+
+
+def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list[str]:
+    """Return warnings of what the options have undone of the earlier split."""
+    asked, now = previous.request, result.panel.to_series()
+    before = previous.placements.previous_panels(now.index, np.arange(len(now)), takes.frame)
+    was = pd.Series(np.append(result.panel_name.values, "")[before], now.index)
+    moved = (was != now) & (was != "") & (now != "")
+    who = some(f"{each} ({was[each]} to {now[each]})" for each in now.index[moved])
+    why = "" if previous.continues else "Another seed, metric or label makes a new split. "
+    gone = [name for name, _ in asked.get("panels", ()) if name not in result.panel_name.values]
+    undone = {
+        f"{why}Changed panel: {who}. Do not test an earlier model on this split.": moved.any(),
+        f"This replaces a split that had {some(gone)}. --name keeps several side by side.": bool(gone),
+        "The earlier split kept the texts apart, and without --disjoint-prompts this one does not.": (
+            asked.get("disjoint_prompts") and "prompt_panel" not in result
+        ),
+    }
+    return [warning for warning, applies in undone.items() if applies]
+
+
+@dataclass(frozen=True)
+class _Splitting:
+    """The work of one split."""
+
+    evidence: PoolEvidence
+    rules: PanelRules
+    takes: PanelTakes
+    earlier: Placements
+    seed: int
+
+    def dataset(self, run: Run) -> xr.Dataset:
+        evidence, rules, eligible = self.evidence, self.rules, self.rules.eligible
+        pool = evidence.pool(eligible.astype(np.float64), eligible, run)
+        voices = embedded(pool, evidence.metric_weight)
+        panel, earlier, placed = self._placed(voices, run)
+
+        ids, names = evidence.table.index, np.array([*rules.sizes, ""], object)
+        inside = one_hot(panel, len(rules.sizes)).T
+        sizes, groups = inside.sum(axis=1), all_groups(evidence.speakers, rules.match)
+        mismatch = mismatches(pool, panel)
+        random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
+        # Distances that no points can have may put a mismatch under 0. The points' own cannot be.
+        spread = np.einsum("ij,ij->i", voices, voices)[eligible].sum() / max(eligible.sum() - 1, 1)
+        least = np.square(inside.astype(np.float32) @ voices).sum(axis=1) / sizes**2 / (spread or 1)
+        values = {
+            "speaker": ids,
+            "metric": list(evidence.layers),
+            "metric_weight": evidence.metric_weight,
+            "panel": names[panel],
+            "panel_name": names[:-1],
+            "panel_size": sizes,
+            "is_arrival": (rules.home < 0) & (panel >= 0),
+            "in_population": eligible,
+            "not_speech": evidence.mask(evidence.not_speech),
+            "mismatch": 100 * mismatch,
+            "random_mismatch": 100 * random,
+            "supported_mismatch": 100
+            * supported(mismatch.clip(least), random, evidence.reliability[:, None]),
+            "group_attribute": [group.attribute for group in groups],
+            "group_value": [group.value for group in groups],
+            "group_pool": [(group.inside & eligible).sum() for group in groups],
+            "group_panel": inside @ np.reshape([group.inside for group in groups], (-1, len(ids))).T,
+            **self.takes.variables(placed, panel, eligible, names[:-1], earlier),
+        }
+        dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
+        unmet = rules.unmet(panel, self._lengths(placed))
+        cure = " Everyone has kept their panel; --afresh would place them anew." * bool(
+            (rules.home >= 0).any()
+        )
+        cautions = [f"The split does not meet: {'; '.join(unmet)}.{cure}"] if unmet else []
+        return dataset.assign_attrs(not_counted=evidence.not_counted, cautions=cautions)
+
+    def decisions(
+        self,
+        request: Mapping[str, Any],
+        exclusions: Mapping[str, str],
+        continues: bool,
+        workspace: Workspace,
+        result: Result,
+    ) -> list[pd.DataFrame]:
+        """Return the log's rows for what a computed split has changed."""
+        ids, name = self.evidence.table.index, result.attrs["name"]
+        choices = Choices(workspace, name, ids)
+        panels = pd.Series(result.read("panel"), ids, "str")
+        panel = pd.Index(result.read("panel_name")).get_indexer(pd.Index(panels))
+        moved = (self.rules.home >= 0) & (panel >= 0) & (panel != self.rules.home)
+        kept = (
+            self.takes.frame[result.read("take_panel") >= 0] if result.has("take_panel") else self.takes.frame
+        )
+        keeps_texts = continues and not moved.any() and result.has("prompt_panel")
+        texts = pd.DataFrame({"text": [], "verdict": []}, dtype="str")
+        if result.has("prompt_panel"):
+            texts = pd.DataFrame(
+                {"text": column(result, "prompt"), "verdict": column(result, "prompt_panel")}
+            )
+            texts = texts[~text_keys(texts.text).isin(self.earlier.texts.index if keeps_texts else [])]
+        return [
+            choices.reset_rows(*[PANEL] * (not continues), *[TEXT] * (not keeps_texts)),
+            choices.request_rows(request),
+            choices.exclusion_rows(exclusions),
+            self.earlier.new_rows(choices, panels, moved, kept),
+            as_rows(texts.assign(question=TEXT, name=name)),
+        ]
+
+    def _placed(self, voices: Floats, run: Run) -> tuple[Integers, Placements, pd.DataFrame]:
+        """Each speaker's panel, what still holds of the earlier splits, and the takes with their panels.
+
+        Where the panels miss the lengths that were asked for, it tries again, and keeps the nearest.
+        """
+        rules, takes, asked = self.rules, self.takes, self.rules.lengths
+        points = np.hstack(
+            [voices, takes.points(rules.eligible, "duration" if (asked > 0).any() else "speech")]
+        )
+        lengths, may_move, best, least_miss = asked, False, None, np.inf
+        for attempt in range(_MOST_ATTEMPTS):
+            panel = divide(
+                rules.division(lengths, may_move=may_move), points, self.seed, run, f"search {attempt}"
+            )
+            moved = rules.eligible & (rules.home >= 0) & (panel != rules.home)
+            earlier = self.earlier.without(moved, takes.frame)
+            reached = self._lengths(placed := takes.placed(panel, earlier))
+            if (miss := np.nanmax(np.abs(reached / asked - 1), initial=0)) < least_miss:
+                best, least_miss = (panel, earlier, placed), miss
+            if miss <= LENGTH_TOLERANCE:
+                break
+            if not may_move and rules.sizes_are_new and (rules.home >= 0).any():
+                may_move = True
+            elif (placed.withheld | placed.other_words).any():
+                lengths = lengths * (asked / reached.clip(asked / 4)) ** _DAMPING
+            else:
+                break
+        assert best is not None
+        return best
+
+    def _lengths(self, placed: pd.DataFrame) -> Floats:
+        return np.bincount(placed.panel + 1, placed.duration, len(self.rules.sizes) + 1)[1:].astype(float)

@@ -1,0 +1,287 @@
+"""`train`: from recordings, parallel or not, to a conversion model."""
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
+from functools import partial
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field
+
+from voicespace.acoustics.arrays import Arrays, Integers, stream
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.acoustics.world import COEFFICIENTS
+from voicespace.conversion.backends import BACKENDS, Backend, Lesson, VoiceFrames
+from voicespace.conversion.pairings import PAIRINGS, PARALLEL
+from voicespace.data.corpus import Corpus
+from voicespace.data.models import NO_MODEL, WAV2VEC2, ModelName, Pretrained, encode
+from voicespace.data.speaker_pair import SpeakerPair, pair_name, read_aligned, spans_in
+from voicespace.engine.building import Job, Recipe, batches, build
+from voicespace.engine.options import (
+    Count,
+    Flag,
+    Force,
+    Location,
+    Names,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+    known,
+)
+from voicestore.errors import InputError
+from voicestore.files import locate
+from voicestore.inputs.audio import Clip
+from voicestore.outputs.writer import Writer, check_destination, save_model
+from voicestore.store import schema
+from voicestore.store.drafts import Part
+from voicestore.store.results import Result
+from voicestore.store.utterances import FrameReader
+from voicestore.store.workspace import Workspace
+
+MOST_COMPONENTS = 256
+_LEAST_SPEECH_SECONDS = 1
+_LEAST_VOICED = 10
+
+
+class TrainOptions(Options):
+    workspace: WorkspaceFolder
+    _: KW_ONLY
+    source: Annotated[
+        str | None, Flag("Whose voice is converted. Without one, the model converts any voice.", "SPEAKER")
+    ] = None
+    target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
+    backend: Annotated[
+        str | None, Flag("Default: mixture with a source, else neighbours.", "NAME", choices=BACKENDS)
+    ] = None
+    hold_out: Annotated[
+        Names, Flag("Prompts to keep for `evaluate`, and not learn from. A * matches anything.", "P...")
+    ] = ()
+    output: Annotated[
+        Location | None, Flag("Where to save a copy of the model.", "MODEL", path=True, keyed=False)
+    ] = None
+    pairing: Annotated[
+        str | None,
+        Flag(
+            "Default: dtw_iterated where half of the speech is parallel, else context.", "P", choices=PAIRINGS
+        ),
+    ] = None
+    components: Annotated[
+        Annotated[Count, Field(le=MOST_COMPONENTS)] | None,
+        Flag("The size of the joint mixture. Default: up to 32, by the amount of speech.", "K"),
+    ] = None
+    model: Annotated[
+        ModelName | None, Flag(f"A speech encoder, on the hub or in a folder. Default: {WAV2VEC2}.", "NAME")
+    ] = None
+    force: Force = False
+    seed: Seed = 0
+
+    @property
+    def backend_name(self) -> str:
+        has_source = self.source is not None
+        return self.backend or next(
+            name for name, kind in BACKENDS.items() if kind.needs_source == has_source
+        )
+
+    @property
+    def learned_source(self) -> str | None:
+        return self.source if BACKENDS[self.backend_name].needs_source else None
+
+    def check(self) -> None:
+        name, kind = self.backend_name, BACKENDS[self.backend_name]
+        if kind.needs_source and self.source is None:
+            raise InputError(f"--backend {name} learns from two speakers. Give --source.")
+        if not kind.needs_source and (self.pairing or self.components):
+            raise InputError(
+                f"--pairing and --components need a source's speech, and --backend {name} uses none. "
+                "Give --source without that back end, or leave them out."
+            )
+        if self.model not in (None, NO_MODEL) and not kind.layers:
+            raise InputError(
+                f"--backend {name} uses no pretrained model. Leave --model out, or name another."
+            )
+
+    def remembered(self) -> dict[str, object]:
+        return self.key(seed=self.seed, model=None)
+
+    def results(self) -> list[str]:
+        return [f"model/{pair_name(self.learned_source, self.target)}"]
+
+
+@command(TrainOptions)
+def train(options: TrainOptions) -> xr.Dataset:
+    """Train a model that turns the source's voice, or any voice, into the target's.
+
+    Examples:
+        >>> vs.train("study", source="s0001", target="s0002", components=2).attrs["backend"]
+        'mixture'
+    """
+    backend = BACKENDS[options.backend_name]
+    pair = SpeakerPair.of(options.workspace, options.learned_source, options.target)
+    writer = Writer(pair.workspace, force=options.force)
+    if options.output is not None:
+        check_destination(writer, locate(options.output))
+    held_out = _prompts(options.hold_out, pair.takes)
+    takes = _without(pair.used, held_out)
+    for speaker, own in zip(pair.speakers, pair.sides(takes), strict=True):
+        if (seconds := own.speech_frames.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
+            cure = "Hold out fewer prompts." if held_out else "Record a few minutes."
+            raise InputError(f"{speaker} has {seconds:.1f} s of speech, too little to train on. {cure}")
+    encoder = Pretrained.find(options.model or WAV2VEC2) if backend.layers else None
+    inputs = pair.world()
+
+    def compute(job: Job) -> xr.Dataset:
+        pairing, sides = _paired(job, pair, takes, options) if backend.needs_source else ("", [takes])
+        sides = [_at_most(backend, own) for own in sides]
+        learned, roles = pd.concat(sides), ["source", "target"][-len(sides) :]
+        material = [
+            TrainingTakes(
+                store,
+                spans_in(store, own),
+                encode_takes(job, role, pair.corpus, own, encoder, backend.layers),
+            )
+            for role, store, own in zip(roles, inputs.values(), sides, strict=True)
+        ]
+        rng = stream(options.seed, "train")
+        (part,) = job.parts("training", [partial(learn, backend, material, pairing, options.components, rng)])
+        dataset = schema.dataset(
+            "model",
+            **part.load(),
+            learned_prompt=learned.prompt,
+            learned_key=learned.key,
+            coefficient=np.arange(1, COEFFICIENTS),
+            side=roles,
+        )
+        return dataset.assign_attrs(
+            backend=options.backend_name,
+            pairing=pairing,
+            encoder=encoder and vars(encoder),
+            sample_rate=pair.features.attrs["sample_rate"],
+            target_seconds=float(sides[-1].speech_frames.sum() / FRAME_RATE),
+        )
+
+    key = options.key(
+        source=pair.source,
+        target=pair.target,
+        backend=options.backend_name,
+        hold_out=held_out,
+        model=encoder and encoder.weights,
+        **pair.verdict_key,
+    )
+    recipe = Recipe(f"model/{pair.name}", backend.version, key, inputs, options.seed)
+    model = build(pair.workspace, recipe, compute)
+    if options.output is None:
+        return model.open()
+    save_model(writer, model, locate(options.output))
+    return Result(locate(options.output)).open()
+
+
+def refresh(workspace: Workspace, options: TrainOptions, name: str) -> None:
+    """Train a stored model again, with the encoder that it had."""
+    earlier = workspace.pointed(name)
+    encoder = earlier.attrs.get("encoder") if earlier else None
+    train(**vars(replace(options, model=encoder["name"] if encoder else None)))
+
+
+def _prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:
+    """The prompts that names and patterns stand for. Each must stand for some."""
+    prompts = sorted(set(takes.prompt) - {""})
+    found: set[str] = set()
+    for name in asked:
+        matches = fnmatch.filter(prompts, name) if "*" in name else []
+        found.update(matches or known("--hold-out", [name], prompts))
+    return sorted(found)
+
+
+def _without(takes: pd.DataFrame, prompts: Sequence[str]) -> pd.DataFrame:
+    """Leave out the takes of these prompts, and any copy of their audio under another name."""
+    return takes[~takes.key.isin(takes.key[takes.prompt.isin(prompts)])]
+
+
+def _at_most(backend: type[Backend], takes: pd.DataFrame) -> pd.DataFrame:
+    """As many takes as the back end can use, from all over the corpus."""
+    order = np.argsort(takes.key.to_numpy(), kind="stable")
+    frames = takes.frames.to_numpy()[order]
+    return takes.iloc[np.sort(order[np.cumsum(frames) - frames < backend.most_seconds * FRAME_RATE])]
+
+
+def _paired(
+    job: Job, pair: SpeakerPair, takes: pd.DataFrame, options: TrainOptions
+) -> tuple[str, list[pd.DataFrame]]:
+    """The pairing to use, and each speaker's takes for it."""
+    pairing, shared = options.pairing, pair.shared(takes)
+    if pairing is None or pairing in PARALLEL:
+        doubt = pair.doubt(shared, options.seed) if len(shared) else "they share no prompt"
+        if pairing and doubt:
+            raise InputError(
+                f"--pairing {pairing} needs parallel sentences, but {doubt}. Use --pairing context."
+            )
+        if doubt and len(shared):
+            job.notice(f"The recordings are treated as not parallel, because {doubt}.")
+        enough = shared.speech_frames.sum() >= min(own.speech_frames.sum() for own in pair.sides(takes))
+        pairing = pairing or ("dtw_iterated" if enough and not doubt else "context")
+    return pairing, pair.sides(shared if pairing in PARALLEL else takes)
+
+
+class TrainingTakes(NamedTuple):
+    """One speaker's takes: their first frames and lengths in `world`, and their encodings, if any."""
+
+    world: Result
+    spans: Integers
+    encodings: Sequence[Part]
+
+
+def encode_takes(
+    job: Job,
+    role: str,
+    corpus: Corpus,
+    takes: pd.DataFrame,
+    encoder: Pretrained | None,
+    layers: Sequence[int],
+) -> list[Part]:
+    if encoder is None:
+        return []
+    rate = corpus.features.attrs["sample_rate"]
+    numbered = list(enumerate(corpus.clips(takes)))
+    calls = [partial(_encode, encoder, layers, batch, rate) for batch in batches(numbered, 10)]
+    return job.parts(f"encoding-{role}", calls)
+
+
+def learn(
+    backend: type[Backend],
+    sides: Sequence[TrainingTakes],
+    pairing: str,
+    components: int | None,
+    rng: np.random.Generator,
+) -> Arrays:
+    """The variables of the trained model. The last side is the target's."""
+    *sources, target = map(_utterances, sides)
+    return dict(vars(backend.learn(Lesson(sources[0] if sources else [], target, pairing, components, rng))))
+
+
+def _encode(
+    encoder: Pretrained, layers: Sequence[int], clips: Sequence[tuple[int, Clip]], rate: int
+) -> Arrays:
+    arrays: Arrays = {}
+    for number, clip in clips:
+        frames, times = encode(encoder, read_aligned(clip, rate), rate, layers)
+        arrays |= {f"frames-{number}": frames, f"times-{number}": times}
+    return arrays
+
+
+def _utterances(side: TrainingTakes) -> list[VoiceFrames]:
+    readers = [FrameReader(side.world, name) for name in ("mcep", "f0", "is_speech")]
+    encoded = {name: array for part in side.encodings for name, array in part.load().items()}
+    utterances = []
+    for number, span in enumerate(side.spans):
+        encoding = [encoded[f"{name}-{number}"] for name in ("frames", "times")] if encoded else []
+        utterances.append(VoiceFrames(*(read(*span) for read in readers), *encoding))
+    if sum(np.count_nonzero(u.f0[u.is_speech]) for u in utterances) < _LEAST_VOICED:
+        speaker = side.world.attrs["name"].partition("/")[2]
+        raise InputError(
+            f"{speaker} has no voiced speech, so there is no pitch to learn. Listen to the audio."
+        )
+    return utterances

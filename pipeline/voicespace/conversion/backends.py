@@ -1,0 +1,260 @@
+"""Convert a voice: its pitch, and its spectrum by a Gaussian mixture or by nearest neighbours.
+
+As in kNN-VC (Baas et al., 2023), a self-supervised encoder judges what a frame says. Here the frames that
+are averaged are WORLD's, so that no neural vocoder is needed.
+
+Without `--backend`, the first that can use the options given is taken.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from voicespace.acoustics import world
+from voicespace.acoustics.arrays import Floats, Mask, unit_length
+from voicespace.acoustics.mfcc import FRAME_RATE, mel_power
+from voicespace.acoustics.speech import detect_speech
+from voicespace.acoustics.traits import HIGHEST, LOWEST
+from voicespace.acoustics.world import COEFFICIENTS, Analysis
+from voicespace.conversion.joint import (
+    JointMixture,
+    fit_joint,
+    generate,
+    global_variance,
+    most_likely_trajectory,
+    restore_variance,
+    with_deltas,
+)
+from voicespace.conversion.pairings import PAIRINGS
+
+
+class VoiceFrames(NamedTuple):
+    """WORLD's frames of one utterance, and for a back end with `layers` an encoder's.
+
+    `encoding` has the shape (encoder's frames, dims), and `encoded_at` holds their centres in seconds.
+    """
+
+    mcep: Floats
+    f0: Floats
+    is_speech: Mask
+    encoding: Floats = np.empty((0, 0))
+    encoded_at: Floats = np.empty(0)
+
+
+class Lesson(NamedTuple):
+    """All that a back end learns from. Under a parallel pairing, both sides list the same sentences."""
+
+    source: Sequence[VoiceFrames]
+    target: Sequence[VoiceFrames]
+    pairing: str
+    components: int | None
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Backend(ABC):
+    """A trained model. Its fields are the variables of the stored result, as the schema declares them.
+
+    Attributes:
+        needs_source: Whether it learns from paired frames of two speakers, and not from the target alone.
+        layers: The layers of a pretrained encoder that it needs, if any.
+        most_seconds: It gains nothing from more of a speaker's audio than this.
+        version: Raised whenever training gives other values.
+    """
+
+    needs_source: ClassVar[bool]
+    layers: ClassVar[tuple[int, ...]] = ()
+    most_seconds: ClassVar[float] = np.inf
+    version: ClassVar[int] = 1
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, lesson: Lesson) -> Self: ...
+
+    @abstractmethod
+    def convert(self, utterance: VoiceFrames) -> Analysis:
+        """The pitch and envelope with which the target would have said it."""
+
+
+_LEAST_DEVIATION = 0.02
+# In deviations. An utterance farther than this from the source's mean pitch is not in their usual voice.
+_FARTHEST = 2.0
+
+
+def log_f0_moments(tracks: Sequence[Floats]) -> tuple[float, float]:
+    """The mean and deviation of log F0 over the voiced frames, of which there must be some."""
+    f0 = np.concatenate(tracks, dtype=np.float64)
+    logs = np.log(f0[f0 > 0])
+    return float(logs.mean()), max(float(logs.std()), _LEAST_DEVIATION)
+
+
+def convert_f0(f0: Floats, mean: Floats, deviation: Floats) -> Floats:
+    """Take log F0 from the source's mean and deviation, the first of each, to the target's.
+
+    An utterance far outside the source's range lands at the edge of the target's, and no farther out.
+    """
+    if not f0.any():
+        return f0
+    own = log_f0_moments([f0])[0]
+    offset = np.clip((own - mean[0]) / deviation[0], -_FARTHEST, _FARTHEST)
+    return _moved(f0, own, mean[1] + offset * deviation[1], deviation[1] / deviation[0])
+
+
+def shift_f0(f0: Floats, mean: float) -> Floats:
+    """Transpose an utterance to this mean of log F0, and keep its intervals."""
+    return _moved(f0, log_f0_moments([f0])[0], mean, 1.0) if f0.any() else f0
+
+
+def _moved(f0: Floats, old: float, new: float, scale: float) -> Floats:
+    logs = new + scale * (np.log(np.maximum(f0, 1)) - old)
+    return np.where(f0 > 0, np.exp(np.clip(logs, np.log(LOWEST), np.log(HIGHEST))), 0.0)
+
+
+_MOST_COMPONENTS, _PAIRS_A_COMPONENT = 32, 2500
+_MOST_PAIRS = 200_000
+
+
+@dataclass(frozen=True)
+class MixtureBackend(Backend):
+    needs_source = True
+
+    weight: Floats
+    mean: Floats
+    covariance: Floats
+    global_variance: Floats
+    log_f0_mean: Floats
+    log_f0_deviation: Floats
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        """Without `components`, their number follows the amount of speech."""
+        sides = lesson.source, lesson.target
+        # Deltas come first, so that none spans a pause that is cut out.
+        frames = [[with_deltas(u.mcep[:, 1:])[u.is_speech] for u in side] for side in sides]
+        source, target = ([own[:, : COEFFICIENTS - 1] for own in side] for side in frames)
+        pairs = PAIRINGS[lesson.pairing](source, target, lesson.rng)
+        sample = lesson.rng.permutation(len(pairs.source))[:_MOST_PAIRS]
+        x, y = (np.concatenate(side)[rows[sample]] for side, rows in zip(frames, pairs, strict=True))
+        components = lesson.components or int(np.clip(len(sample) // _PAIRS_A_COMPONENT, 1, _MOST_COMPONENTS))
+        joint = fit_joint(x, y, components, lesson.rng, rounds=30, tolerance=0.01)
+        mean, deviation = np.transpose([log_f0_moments([u.f0[u.is_speech] for u in side]) for side in sides])
+        return cls(joint.weights, joint.means, joint.covariances, global_variance(target), mean, deviation)
+
+    def convert(self, utterance: VoiceFrames) -> Analysis:
+        smooth = generate(JointMixture(self.weight, self.mean, self.covariance), utterance.mcep[:, 1:])
+        frames = restore_variance(smooth, utterance.is_speech, self.global_variance)
+        f0 = convert_f0(utterance.f0, self.log_f0_mean, self.log_f0_deviation)
+        return Analysis(f0, np.hstack([utterance.mcep[:, :1], frames]))
+
+
+_DIMS, _NEIGHBOURS = 256, 8
+# Where the target never made a sound, the neighbours miss it. Two linear maps bring part of it back:
+# from the frame's encoding, learned on the target; and from its own mel-cepstrum, learned on the utterance.
+_ENCODING_SHARE, _ENCODING_RIDGE = 0.5, 3000.0
+_OWN_SHARE, _OWN_RIDGE = 0.3, 0.1
+# The mean encoding of a short word shows the word as much as the speaker, so less of it is removed.
+_PRIOR_FRAMES = 10
+_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class NeighboursBackend(Backend):
+    needs_source = False
+    layers = (2, 4)
+    most_seconds = 900
+
+    encoding_mean: Floats
+    projection: Floats
+    bank_encoding: Floats
+    bank_mcep: Floats
+    slope: Floats
+    global_variance: Floats
+    target_log_f0: Floats
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        """Keep every frame of the target, pauses too, under the principal components of its encoding."""
+        target = lesson.target
+        rows = [np.minimum(np.rint(u.encoded_at * FRAME_RATE).astype(int), len(u.f0) - 1) for u in target]
+        mcep = np.concatenate([with_deltas(u.mcep[:, 1:])[at] for u, at in zip(target, rows, strict=True)])
+        is_speech = np.concatenate([u.is_speech[at] for u, at in zip(target, rows, strict=True)])
+        encoding = np.concatenate([u.encoding for u in target], dtype=np.float32)
+        mean, projection = _principal_components(encoding[is_speech])
+        encoding -= mean
+        bank = encoding @ projection
+        return cls(
+            mean,
+            projection,
+            bank,
+            mcep,
+            _ridge(bank, mcep - mcep.mean(axis=0), _ENCODING_RIDGE),
+            global_variance([u.mcep[u.is_speech, 1:] for u in target]),
+            np.array(log_f0_moments([u.f0[u.is_speech] for u in target])[0]),
+        )
+
+    def convert(self, utterance: VoiceFrames) -> Analysis:
+        speech = utterance.is_speech
+        projected = (utterance.encoding - self.encoding_mean) @ self.projection
+        times = np.arange(len(speech)) / FRAME_RATE
+        queries = np.column_stack([np.interp(times, utterance.encoded_at, column) for column in projected.T])
+        queries -= queries[speech].sum(axis=0) / (speech.sum() + _PRIOR_FRAMES)
+        means = self._looked_up(queries.astype(np.float32))
+        means += _OWN_SHARE * (_predicted(with_deltas(utterance.mcep[:, 1:]), means, speech) - means)
+        variances = np.broadcast_to(self.bank_mcep.var(axis=0) + 1e-8, means.shape)
+        frames = restore_variance(most_likely_trajectory(means, variances), speech, self.global_variance)
+        f0 = shift_f0(utterance.f0, float(self.target_log_f0))
+        return Analysis(f0, np.hstack([utterance.mcep[:, :1], frames]))
+
+    def _looked_up(self, queries: Floats) -> Floats:
+        """The mean of the nearest frames by cosine, moved along the slope toward the query."""
+        bank = self.bank_encoding
+        directions = unit_length(bank)
+        residuals = self.bank_mcep - _ENCODING_SHARE * bank @ self.slope
+        count = min(_NEIGHBOURS, len(bank))
+        means = np.asarray(_ENCODING_SHARE * queries @ self.slope, np.float64)
+        for first in range(0, len(queries), _BLOCK):
+            nearest = (queries[first : first + _BLOCK] @ directions.T).argpartition(-count)[:, -count:]
+            means[first : first + _BLOCK] += residuals[nearest].mean(axis=1)
+        return means
+
+
+def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
+    """The mean, and the matrix that scales each dimension to unit variance and keeps the main axes."""
+    mean, deviation = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-6)
+    standard = (frames - mean) / deviation
+    axes = np.linalg.eigh(standard.T @ standard)[1][:, ::-1][:, :_DIMS]
+    return mean, axes / deviation[:, None]
+
+
+def _predicted(own: Floats, wanted: Floats, speech: Mask) -> Floats:
+    """As much of `wanted` as one linear map of `own` can give."""
+    if speech.sum() < 2:
+        return wanted
+    standard = (own - own[speech].mean(axis=0)) / np.maximum(own[speech].std(axis=0), 1e-6)
+    mean = wanted[speech].mean(axis=0)
+    return np.asarray(
+        mean + standard @ _ridge(standard[speech], wanted[speech] - mean, _OWN_RIDGE * speech.sum())
+    )
+
+
+def _ridge(x: Floats, y: Floats, penalty: float) -> Floats:
+    return np.asarray(np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ y))
+
+
+BACKENDS: dict[str, type[Backend]] = {"mixture": MixtureBackend, "neighbours": NeighboursBackend}
+
+
+def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> VoiceFrames:
+    f0, mcep = world.analyse(samples, rate, level_top=level_top)
+    # A frame of band powers is centred a frame and a half later than WORLD's of the same number.
+    is_speech = np.pad(detect_speech(mel_power(samples, rate)).mask, (1, len(f0)))[: len(f0)]
+    return VoiceFrames(mcep, f0, is_speech)
+
+
+def convert(model: Backend, utterance: VoiceFrames, samples: Floats, rate: int) -> Floats:
+    """The samples of an utterance, in the target's voice."""
+    old = world.Analysis(utterance.f0, utterance.mcep)
+    return world.resynthesise(samples, rate, old, model.convert(utterance))

@@ -1,0 +1,436 @@
+"""Turn the answers in a table into rows of the log of decisions.
+
+A table may be loaded again, or may be an old copy. Its answers are therefore compared with the log: an
+answer that already stands adds nothing, and one that was overridden since stays overridden.
+"""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from voicestore.errors import InputError, some
+from voicestore.files import locate
+from voicestore.ids import Ids, key
+from voicestore.inputs.corrections import AnswerTable, Correction, anchored_take, finding_id, read_answers
+from voicestore.outputs.writer import Writer
+from voicestore.store.decisions import FILING, MERGE, QUALITY, REMOVAL, RESET, Decisions, as_rows
+from voicestore.store.filing import refile
+from voicestore.store.people import id_hash
+from voicestore.store.subjects import Subjects
+from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
+
+# In a row's `text`: the person accepted the take's sound, and said nothing of its words.
+SOUND_ONLY = "sound"
+_EXPONENT = re.compile(r"\d([.,]\d+)?E[+-]\d+")
+Row = dict[Hashable, Any]
+
+
+class Subject(NamedTuple):
+    """What an answer is about: a take, a pair of ids, a speaker, or a prompt that a speaker owes."""
+
+    position: int = -1
+    speaker: str = ""
+    other: str = ""
+    prompt: str = ""
+
+    def under(self, question: str) -> Hashable:
+        """Return what all answers to this question about this subject have in common."""
+        if question == MERGE:
+            return question, frozenset((self.speaker, self.other))
+        return question, self.position if self.position >= 0 else (self.speaker, self.prompt)
+
+
+def record_answers(
+    workspace: Workspace, tables: Sequence[AnswerTable], command: str, *, may_be_retyped: bool = True
+) -> pd.DataFrame:
+    """Add the new answers in these tables to the log, and return their rows. After an error it adds none."""
+    with workspace.deciding(command) as add:
+        before = len(workspace.decisions.rows)
+        for table in tables:
+            loading = Loading(
+                table, workspace, workspace.as_filed.subjects(), workspace.decisions, may_be_retyped
+            )
+            add(loading.new_rows())
+            for notice in loading.notices():
+                log.warning("%s", notice)
+        if not len(workspace.require("features").read("frame_count")):
+            raise InputError("These answers would drop every take, so none of them was applied.")
+        return workspace.decisions.rows[before:]
+
+
+def warn_of_unread_answers(workspace: Workspace) -> None:
+    """Warn if the table that `check` last wrote has answers that nobody has applied yet."""
+    for path in map(locate, workspace.watched("check").places.get("table", [])):
+        with suppress(InputError):
+            if not path.is_file() or Writer(workspace).is_ours(path):
+                continue
+            loading = Loading(
+                read_answers(path), workspace, workspace.as_filed.subjects(), workspace.decisions
+            )
+            if len(loading.new_rows()):
+                log.warning("%s has answers that do not apply yet. Run `voicespace decide` on it.", path.name)
+
+
+@dataclass
+class Loading:
+    """One table on its way into the log.
+
+    Attributes:
+        subjects: The takes as they were filed.
+        may_be_retyped: Whether a table that was saved again, and only repeats earlier rows, means the audio
+            that has those names now. Otherwise a row keeps the subject that it had when it was first loaded.
+    """
+
+    table: AnswerTable
+    workspace: Workspace | None
+    subjects: Subjects
+    decisions: Decisions
+    may_be_retyped: bool = False
+    # The merge or drop of each speaker in the table's rows so far, which a later `keep` undoes.
+    _undoable: dict[str, list[Subject]] = field(default_factory=dict)
+    _remarks: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def new_rows(self) -> pd.DataFrame:
+        """Return the rows to add to the log.
+
+        Raises:
+            InputError: A row is ambiguous, or one that a person typed names nothing in the corpus.
+        """
+        # Of a table's rows about one subject, only the last counts.
+        last: dict[Hashable, tuple[str, Correction, Subject, str, str]] = {}
+        wordings: defaultdict[Hashable, list[str]] = defaultdict(list)
+        for where, (row, subjects) in self._answers().items():
+            for subject in subjects:
+                for question, verdict in self._verdicts(row, subject):
+                    about = subject.under(question)
+                    wordings[about] += [] if row.id else [row.wording]
+                    if not (about in last and last[about][-1] == verdict == "merge"):
+                        last[about] = where, row, subject, question, verdict
+        entries = {about: self._entry(*answer) for about, answer in last.items()}
+        rows = as_rows(
+            [each | {"wording": " ".join(wordings[about])} for about, each in entries.items() if each]
+        )
+        # Two merges of one id in one table make a chain, so only the first replaces an earlier merge.
+        rows["key"] = rows.key.mask(rows.key.duplicated(), -1)
+        for role in ("speaker", "other"):
+            rows[f"{role}_takes"] = self.subjects.takes_of(rows[role]).to_numpy()
+        return self.subjects.with_readings(rows)
+
+    def notices(self) -> list[str]:
+        """Return what the person should know of the rows that were passed over."""
+        return [remark.format(some(dict.fromkeys(items))) for remark, items in self._remarks.items()]
+
+    def _answers(self) -> dict[str, tuple[Correction, list[Subject]]]:
+        """Return each answered row with what it is about."""
+        rows = {where: row for where, row in self.table.rows.items() if row.apply}
+        named = {}
+        for where, row in rows.items():
+            named[where] = self._named(row, where)
+            if row.apply == "yes" and row.action in ("merge", "drop") and not row.path:
+                self._undoable |= {subject.speaker: [subject] for subject in named[where]}
+        rows = {where: row for where, row in rows.items() if not self._names_removed(row, named[where])}
+        earlier = {
+            where: self._loaded_before[row.wording]
+            for where, row in rows.items()
+            if not row.id and row.wording in self._loaded_before
+        }
+        shifted = [where for where, (_, then) in earlier.items() if named[where] and named[where] != then]
+        is_saved_again = all(self.table.saved > saved for saved, _ in earlier.values())
+        if self.may_be_retyped and is_saved_again and len(shifted) == len(rows):
+            earlier, shifted = {}, []
+        for where in shifted:
+            remark = "Some rows go on meaning the take or person whom they first named: {}."
+            self._remarks[remark].append(where)
+        named |= {where: then for where, (_, then) in earlier.items()}
+        is_foreign = not any(named.values()) and not earlier and not self._knows_table()
+        for where, row in rows.items():
+            if named[where] or (row.apply == "no" and not (row.id and is_foreign)):
+                continue
+            missing = f"take {row.path}" if row.path else f"speaker {self._unknown_id(row)}"
+            if is_foreign or not (row.id or row.score is not None or where in earlier):
+                raise InputError(f"{where}: the corpus has no {missing}. Mend the row, or clear its answer.")
+            self._remarks[
+                "Some answers no longer matter, as their subject has been replaced or has left: {}."
+            ].append(missing)
+        return {where: (row, named[where]) for where, row in rows.items()}
+
+    def _names_removed(self, row: Correction, subjects: list[Subject]) -> bool:
+        """Return whether a row is about a person whom `forget` has removed."""
+        hashes = " ".join(self.decisions.standing(REMOVAL).text)
+        names = [
+            row.speaker,
+            row.to,
+            *([] if subjects else [*row.path.split("/"), *re.split(r"[\W_]", row.path)]),
+        ]
+        return any(id_hash(name) in hashes and not self.subjects.ids(name) for name in names if hashes)
+
+    def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
+        """Yield each question that a row answers about its subject, with the verdict."""
+        question = MERGE if subject.other and subject.position < 0 else FILING
+        stands = self._standing.get(subject.under(question), {}).get("verdict", "keep")
+        is_owed = subject.position < 0 and subject.prompt
+        if row.action == "retake" or is_owed:
+            yield QUALITY, "retake" if (row.action == "retake") == (row.apply == "yes") else "keep"
+        elif row.action != "keep":
+            # To refuse a drop does not undo a move.
+            if row.apply == "yes" or stands in (row.action, "keep"):
+                yield question, row.action if row.apply == "yes" else "keep"
+        elif row.apply == "yes":
+            if stands == "move":
+                self._remarks[
+                    "A kept take stays where it was moved: {}. To undo a move, answer it with no."
+                ].append(row.path or row.speaker)
+            else:
+                yield question, "keep"
+            if subject.position >= 0:
+                yield QUALITY, "keep"
+
+    def _entry(
+        self, where: str, row: Correction, subject: Subject, question: str, verdict: str
+    ) -> Row | None:
+        """Return the log's row for one verdict, or None if the verdict is not new."""
+        entry: Row = {
+            "question": question,
+            "verdict": verdict,
+            "speaker": subject.speaker,
+            "other": subject.other or row.to,
+            "text": SOUND_ONLY if verdict == "keep" and re.fullmatch("r.*s", row.id) else subject.prompt,
+            "note": row.note,
+            "action": row.action,
+            "why": row.why,
+            "table": self._source,
+            "saved": self.table.saved,
+        }
+        stands = self._standing.get(subject.under(question))
+        if stands is None and verdict == "merge":
+            stands = self._merges_by_source.get(subject.speaker)
+        if stands and _says_the_same(entry, stands):
+            return None
+        if stands and not self._may_override(row, entry, stands):
+            if row.apply != row.decided:
+                remark = (
+                    "A later decision stands, and was not undone by {}. To change it, answer in a new table."
+                )
+                self._remarks[remark].append(where)
+            return None
+        if subject.position >= 0:
+            take = self.subjects.history.iloc[subject.position]
+            entry |= {name: take[name] for name in ("speaker", "take", "path", "audio", "end")}
+            entry |= {"start": take.start, "copies": self._copies.get(take.audio_id, 0) * bool(take["take"])}
+            if verdict == "retake" and row.id:
+                entry["text"] = take.prompt
+                # The table may have gone to the vendor, and its retake come, before its answers are loaded.
+                entry["known_until"] = take.arrival + 1
+        if verdict == "move" and not self.subjects.ids(subject.other):
+            self._remarks["The corrections move takes to new speakers: {}."].append(subject.other)
+        return entry | {"key": -1 if stands is None else stands["key"]}
+
+    def _may_override(self, row: Correction, entry: Row, stands: Row) -> bool:
+        """Say whether an answer that contradicts the standing decision is the later of the two."""
+        if self.table.saved < stands["saved"]:
+            return False
+        if self._source == stands["table"]:
+            return True
+        if row.apply == row.decided:
+            return False
+        repeats = [each for each in self._rows_by_key[stands["key"]] if _says_the_same(entry, each)]
+        if not repeats or row.decided:
+            return True
+        # It repeats an answer that was overridden. Only a row typed into another file can mean it again.
+        return not row.id and row.score is None and all(each["table"] != self._source for each in repeats)
+
+    def _named(self, row: Correction, where: str) -> list[Subject]:
+        """Return what a row's id or cells name in the corpus as it is now."""
+        try:
+            if row.action == "merge" or (row.action == "keep" and row.to and not row.path):
+                speaker, other = (self._speaker(row, cell, where) for cell in (row.speaker, row.to))
+                return [Subject(-1, speaker, other)] if speaker and other else []
+            target = ""
+            if row.action == "move" and row.apply == "yes":
+                target = self._speaker(row, row.to, where) or self._new_ids.setdefault(key(row.to), row.to)
+            if row.path or row.id.removesuffix("s") in self._findings:
+                return [Subject(position, other=target) for position in self._takes(row, where)]
+            return self._of_speaker(row, self._speaker(row, row.speaker, where))
+        except InputError:
+            # A refused suggestion need not name anything clearly.
+            if row.apply == "yes" and row.wording not in self._loaded_before:
+                raise
+            return []
+
+    def _takes(self, row: Correction, where: str) -> list[int]:
+        takes = self.subjects.history
+        if row.id.removesuffix("s") in self._findings:
+            return [self._findings[row.id.removesuffix("s")]]
+        audio_id = anchored_take(row, row.path)
+        if audio_id and self._copies.get(audio_id) == 1:
+            return [self._positions[audio_id]]
+        found = self.subjects.by_path(row)
+        if audio_id or row.id.startswith("r"):
+            # The path alone might name a retake. An unreadable file, which has no id, is known by it alone.
+            return [k for k in found if takes.audio_id[k] == audio_id[:16]]
+        if len(files := sorted(set(takes.path[found]))) > 1:
+            raise InputError(f"{where}: the path could be {some(files, 3)}. Add its folders.")
+        return found
+
+    def _of_speaker(self, row: Correction, speaker: str) -> list[Subject]:
+        """Return the subjects of a row that has no path: a person, a prompt that they owe, or their takes."""
+        if not speaker:
+            return []
+        person = Subject(-1, speaker)
+        if not row.prompt and row.action == "drop":
+            return [person]
+        if not row.prompt and row.action == "keep":
+            merge = self._merges_by_source.get(speaker)
+            undone = [Subject(-1, speaker, merge["other_now"])] if merge else []
+            undone += [person] * (self._standing.get(person.under(FILING), {}).get("verdict") == "drop")
+            if undone or speaker in self._undoable:
+                return undone or self._undoable[speaker]
+        takes = self.subjects.takes[(self._refiled_speakers == speaker) & (self.subjects.takes["take"] != "")]
+        if (reading := anchored_take(row, row.prompt)) in self._positions and reading:
+            row = replace(row, prompt=self.subjects.takes.prompt[self._positions[reading]] or row.prompt)
+        if row.prompt:
+            takes = takes[takes.prompt.map(key) == key(row.prompt)]
+            if row.id or (takes.empty and row.action != "drop"):
+                return [Subject(-1, speaker, prompt=row.prompt)]
+        return [Subject(position) for position in takes.index]
+
+    def _speaker(self, row: Correction, cell: str, where: str) -> str:
+        """Return the id that a cell means now, or "" if the corpus has none such."""
+        if take := anchored_take(row, cell):
+            return str(self.subjects.find_person(as_rows([{"speaker": cell, "speaker_takes": take}])).item())
+        if len(found := self._ids.candidates(cell)) > 1:
+            raise InputError(f"{where}: {cell} could be {some(found)}. Write the id in full.")
+        digits = re.sub(r"[ ,.']", "", cell)
+        is_mangled = digits.isdigit() and any(self._ids("0" * zeros + digits) for zeros in range(9))
+        if not found and (is_mangled or _EXPONENT.fullmatch(cell)):
+            raise InputError(
+                f"{where}: the corpus has no speaker {cell}; a spreadsheet seems to have read the id as a "
+                "number. Write it again as text. An .xlsx table from voicespace keeps ids as they are."
+            )
+        return found[0] if found else self._new_ids.get(key(cell), "")
+
+    def _unknown_id(self, row: Correction) -> str:
+        return row.to if row.to and self._ids(row.speaker) else row.speaker
+
+    def _knows_table(self) -> bool:
+        """Say whether any of the table's rows can be about audio that this workspace has had."""
+        rows, known = self.table.rows.values(), self.subjects.arrivals.index
+        if not any(row.id for row in rows):
+            return bool(self.workspace and self.workspace.names("audit"))
+        anchors = {part[5:21] for row in rows for part in row.id.split()}
+        findings = {row.id.removesuffix("s") for row in rows}
+        return bool(known.isin(anchors).any()) or not findings.isdisjoint(map(finding_id, known))
+
+    @cached_property
+    def _source(self) -> str:
+        """The table's path, relative to the workspace so that it stays the same if the project moves."""
+        path = str(self.table.path)
+        if self.workspace is None or "://" in path + str(self.workspace):
+            return path
+        return os.path.relpath(path, str(self.workspace))
+
+    @cached_property
+    def _refiled_speakers(self) -> pd.Series:
+        return refile(self.subjects, self.decisions).takes.speaker
+
+    @cached_property
+    def _ids(self) -> Ids:
+        return Ids({*self.subjects.takes.speaker.unique(), *self._refiled_speakers.unique()} - {""})
+
+    @cached_property
+    def _new_ids(self) -> dict[str, str]:
+        """The speakers that only this table's moves name, under the key of their id."""
+        moves = (row.to for row in self.table.rows.values() if (row.apply, row.action) == ("yes", "move"))
+        return {key(to): to for to in reversed(list(moves)) if not self._ids.candidates(to)}
+
+    @cached_property
+    def _copies(self) -> dict[Hashable, int]:
+        return self.subjects.history.audio_id.value_counts().to_dict()
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {audio_id: k for k, audio_id in enumerate(self.subjects.history.audio_id)}
+
+    @cached_property
+    def _findings(self) -> dict[str, int]:
+        """The position of each take, by the id that its row has in a table of retakes."""
+        if not any(row.id.startswith("r") for row in self.table.rows.values()):
+            return {}
+        return {finding_id(take): k for k, take in enumerate(self.subjects.takes["take"]) if take}
+
+    @cached_property
+    def _earlier(self) -> list[tuple[Row, list[Subject]]]:
+        """Every earlier answer, with what it is about now."""
+        rows = self.decisions.rows
+        rows = rows[rows.question.isin([MERGE, FILING, QUALITY]) & (rows.verdict != RESET)]
+        subjects = replace(self.subjects, others=self._refiled_speakers.unique())
+        positions = subjects.find_takes(rows)
+        rows = rows.assign(
+            text=subjects.find_prompts(rows),
+            speaker_now=subjects.find_person(rows),
+            other_now=subjects.find_person(rows, "other"),
+        )
+        by_row = positions.groupby(level=0).agg(list)
+        found = []
+        for number, row in zip(rows.index, rows.to_dict("records"), strict=True):
+            row |= {"number": number, "other": row["other_now"] or row["other"]}
+            if row["path"] or row["take"]:
+                about = [Subject(position, other=row["other"]) for position in by_row.get(number, [])]
+            elif row["speaker_now"] and (row["other_now"] or row["question"] != MERGE):
+                about = [Subject(-1, row["speaker_now"], row["other_now"], row["text"])]
+            else:
+                about = []
+            found.append((row, about))
+        return found
+
+    @cached_property
+    def _standing(self) -> dict[Hashable, Row]:
+        numbers = set(self.decisions.standing_rows.index[self.decisions.standing_rows["name"] == ""])
+        return {
+            subject.under(row["question"]): row
+            for row, subjects in self._earlier
+            if row["number"] in numbers
+            for subject in subjects
+        }
+
+    @cached_property
+    def _merges_by_source(self) -> dict[str, Row]:
+        return {row["speaker_now"]: row for row in self._standing.values() if row["verdict"] == "merge"}
+
+    @cached_property
+    def _rows_by_key(self) -> dict[int, list[Row]]:
+        by_key = defaultdict(list)
+        for row, _ in self._earlier:
+            by_key[row["key"]].append(row)
+        return by_key
+
+    @cached_property
+    def _loaded_before(self) -> dict[str, tuple[int, list[Subject]]]:
+        """For each wording of a typed row: when it was last saved, and what it was about."""
+        loaded: dict[str, tuple[int, list[Subject]]] = {}
+        for row, subjects in self._earlier:
+            for wording in row["wording"].split():
+                saved, others = loaded.get(wording, (np.iinfo(np.int64).min, []))
+                together = [*others, *subjects] if saved == row["saved"] else subjects
+                loaded[wording] = row["saved"], list(dict.fromkeys(together))
+        return loaded
+
+
+def _says_the_same(entry: Row, earlier: Row) -> bool:
+    """Say whether two rows about one subject give the same verdict."""
+    if entry["verdict"] != earlier["verdict"]:
+        return False
+    if entry["verdict"] == "keep":
+        return bool(earlier["text"] != SOUND_ONLY or entry["text"] == SOUND_ONLY)
+    return bool(entry["verdict"] not in ("merge", "move") or entry["other"] == earlier["other"])

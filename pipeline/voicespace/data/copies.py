@@ -1,0 +1,254 @@
+"""Find copies of a recording, and the ids and takes that must stay in one panel."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, components, join, starts_of, stream
+from voicespace.acoustics.mfcc import FRAME_RATE
+from voicespace.data.audio import read_clips
+from voicespace.data.corpus import Corpus, has_speech
+from voicespace.data.descriptions import describe_takes, shows_voice
+from voicespace.data.speakers import speaker_table
+from voicespace.engine.building import Job, Recipe, build
+from voicespace.identity import copies
+from voicespace.identity.leaks import mostly_copies, tied_by_copies
+from voicespace.identity.tuning import LEAST_SKETCH_COSINE, LEAST_WAVEFORM_MATCH
+from voicestore.errors import InputError
+from voicestore.inputs.audio import BadAudio
+from voicestore.inputs.speakers import SAME_PERSON as SAME_PERSON
+from voicestore.store import schema
+from voicestore.store.results import Result, digest
+from voicestore.store.utterances import CLIP, FrameReader, clips_of, raw_of
+from voicestore.store.workspace import Workspace
+
+_VERSION = 1
+# Up to so many takes are one cell. More are divided into cells, so many times over.
+_MOST_IN_ONE_CELL, _DRAWS = 16384, 12
+_FRAMES_A_TASK = 2**19
+_FIRST_ROUND, _FIRST_SHARE = 512, 0.01
+# A codec's delay, or another gain, changes a take's length or its speech by up to this many frames.
+_SAME_LENGTH = 5
+_PAUSE_WEIGHT = 0.25
+
+
+def find_copies(corpus: Corpus) -> Result:
+    """Return the `copies` result: the pairs of takes with speech, used or not, that are one recording.
+
+    A pair whose audio is out of reach counts as a copy if its frames agree. Such a result is computed again
+    when the audio returns.
+    """
+    workspace = corpus.workspace
+    word, _, found = workspace.state("copies")
+    is_current = word == "current" and found and found.attrs["algorithm_version"] == _VERSION
+    if found and is_current and not np.isnan(found.read("pair_waveform")).any():
+        return found
+    options = {"missing": digest(list(workspace.changes(corpus.features).gone))}
+    descriptions = describe_takes(corpus)
+    recipe = Recipe("copies", _VERSION, options, {"descriptions": descriptions})
+    return build(workspace, recipe, partial(_find, corpus, descriptions))
+
+
+def _find(corpus: Corpus, descriptions: Result, job: Job) -> xr.Dataset:
+    """Test the candidates, likeliest first, in rounds that double until no pair's frames agree.
+
+    So the time follows the number of likely copies, and not the number of takes.
+    """
+    takes = corpus.takes
+    spoken = np.flatnonzero(shows_voice(takes))
+    candidates = _all_candidates(job, descriptions, spoken)
+    takes = takes[[*CLIP, "first_frame", "speech_frames"]].assign(
+        frames=takes.frames.clip(upper=copies.MOST_FRAMES),
+        end=takes.end.mask(takes.frames > copies.MOST_FRAMES, takes.start + copies.MOST_FRAMES / FRAME_RATE),
+    )
+    rounds = [candidates[:0].assign(likeness=0.0, waveform=0.0)]
+    done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(spoken)))
+    while len(pairs := candidates[done : done + size].sort_values(["first", "second"])):
+        frames = takes.frames.to_numpy()[pairs.to_numpy()].sum(axis=1)
+        batches = [batch for _, batch in pairs.groupby(starts_of(frames) // _FRAMES_A_TASK)]
+        calls = [partial(_compare, corpus.features, takes.loc[np.unique(each)], each) for each in batches]
+        parts = job.parts(f"comparing, round {len(rounds)}", calls)
+        rounds.append(pd.DataFrame(join([part.load() for part in parts])))
+        if rounds[-1].empty:
+            break
+        done, size = done + size, done + size
+    pairs = pd.concat(rounds)
+    if unconfirmed := int(pairs.waveform.isna().sum()):
+        job.notice(
+            f"The audio of {unconfirmed:,} possible copies is out of reach, so they count as copies without "
+            "a comparison of their waveforms. To confirm them, restore the corpus and run this command again."
+        )
+    return schema.from_tables("copies", {"pair": pairs[~(pairs.waveform < LEAST_WAVEFORM_MATCH)]})
+
+
+def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
+    """Return which copies hold less of their recording than another copy with the same values of `by`.
+
+    `copies` has the counts of `frames` and of `speech_frames`. Pauses count a little, because a cut moves
+    the noise floor, and with it the amount of speech that is detected.
+    """
+    content = copies.speech_frames + _PAUSE_WEIGHT * (copies.frames - copies.speech_frames)
+    fullest = content.groupby([copies[name] for name in by]).transform("idxmax")
+    has_less = content[fullest].to_numpy() - content > _SAME_LENGTH
+    has_other_length = (copies.frames - copies.frames[fullest].to_numpy()).abs() > _SAME_LENGTH
+    return pd.Series(has_less & has_other_length)
+
+
+def _all_candidates(job: Job, descriptions: Result, takes: Integers) -> pd.DataFrame:
+    """Pair each of these takes with the take whose sketch is most like its own, likeliest pair first."""
+    draws = [np.zeros(1, np.int64)] if len(takes) else []
+    if len(takes) > _MOST_IN_ONE_CELL:
+        rng = stream(job.recipe.seed, "cells")
+        draws = [rng.choice(len(takes), math.isqrt(len(takes)), replace=False) for _ in range(_DRAWS)]
+    best, match = np.full(len(takes), LEAST_SKETCH_COSINE), np.full(len(takes), -1)
+    calls = [partial(_nearest, descriptions, takes, pivots) for pivots in draws]
+    for part in job.parts("looking for candidates", calls):
+        found = part.load()
+        match = np.where(found["cosine"] > best, found["match"], match)
+        best = np.maximum(found["cosine"], best)
+    rows = np.argsort(-best, kind="stable")[: np.sum(match >= 0)]
+    return pd.DataFrame(np.sort(takes[np.column_stack([rows, match[rows]])]), columns=["first", "second"])
+
+
+def _nearest(descriptions: Result, takes: Integers, pivots: Integers) -> Arrays:
+    sketches = descriptions.read("sketch")[takes]
+    cosine, match = copies.nearest_sketches(sketches[:, :-1], sketches[:, -1].astype(np.float32), pivots)
+    return {"cosine": cosine, "match": match}
+
+
+def _compare(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -> Arrays:
+    """Return the pairs whose frames agree, with their `likeness` and their `waveform` match or NaN."""
+    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    mfcc, is_speech = {}, {}
+    for take, *span in takes[["first_frame", "frames"]].sort_values("first_frame").itertuples():
+        mfcc[take] = read_mfcc(*span)
+        is_speech[take] = read_speech(*span)
+    likeness = np.array([copies.likeness(mfcc[a], is_speech[a], mfcc[b]) for a, b in pairs.to_numpy()])
+    is_alike = likeness >= copies.least_likeness(takes.speech_frames[pairs["first"]].to_numpy())
+    alike = pairs.to_numpy()[is_alike]
+    samples = _waveforms(features, takes.loc[np.unique(alike)])
+    match = [
+        copies.waveform_match(samples[a], samples[b]) if a in samples and b in samples else np.nan
+        for a, b in alike
+    ]
+    return {
+        "first": alike[:, 0],
+        "second": alike[:, 1],
+        "likeness": likeness[is_alike],
+        "waveform": np.array(match, float),
+    }
+
+
+def _waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
+    """Return the samples of each take that can be read, by its position in `features`."""
+    samples = {}
+    # A remote corpus fails as a whole, as when its bucket cannot be reached.
+    with suppress(OSError, InputError):
+        for row, recording in read_clips(clips_of(takes, raw_of(features)), copies.WAVEFORM_RATE):
+            if not isinstance(recording, BadAudio):
+                samples[takes.index[row]] = recording.samples
+    return samples
+
+
+@dataclass(frozen=True)
+class Together:
+    """What must not be divided between panels. Each set of ids is sorted, and has two or more.
+
+    Attributes:
+        audit: The audit that was used, for a recipe's inputs. None if there is none.
+        people: The sets of ids that are one person.
+        groups: The sets of ids to put in one panel: `people`, joined further where ids share a recording.
+        original: For each take of `features`, the position of the take that it is a copy of, or its own.
+    """
+
+    audit: Result | None
+    people: list[list[str]]
+    groups: list[list[str]]
+    original: Integers
+
+    def repeated(self, panel: Integers) -> Mask:
+        """The takes to leave out, so that no recording is in two panels.
+
+        A recording stays in its original's panel or, if that take is in none, in its first copy's.
+
+        Args:
+            panel: For each take of `features`, the number of its panel, or -1 if it is in none.
+        """
+        placed = np.flatnonzero(panel >= 0)
+        placed = placed[np.argsort(self.original[placed] != placed, kind="stable")]
+        recordings, first = np.unique(self.original[placed], return_index=True)
+        home = np.full(len(panel), -1)
+        home[recordings] = panel[placed[first]]
+        return np.asarray((panel >= 0) & (panel != home[self.original]))
+
+
+def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corpus | None = None) -> Together:
+    """What the ingest, the speaker table and any audit say must stay together.
+
+    Takes that are set aside count too, since an export can include them.
+
+    Args:
+        table: Replaces the stored speaker table.
+        corpus: The workspace's corpus, if the caller has opened it.
+
+    Raises:
+        StaleResult: The audit is out of date. To go on without it could let one person into two panels.
+    """
+    audit = workspace.find("audit")
+    twins = np.empty((2, 0), object)
+    copies = np.empty((2, 0), np.int64)
+    if audit:
+        twins = np.stack([audit.read("twin_speaker"), audit.read("twin_other")])[
+            :, audit.read("twin_flagged")
+        ]
+        copies = np.stack([audit.read("copy_utterance"), audit.read("copy_of_utterance")])
+        copies = copies[:, audit.read("copy_flagged")]
+    if corpus is None and (features := workspace.find("features")):
+        corpus = Corpus.as_ingested(workspace, features)
+    if table is None:
+        table = corpus.speaker_table if corpus else speaker_table(workspace)
+    return Together(audit, *_joined(corpus, twins, copies, table))
+
+
+def _joined(
+    corpus: Corpus | None, twins: np.ndarray, copies: Integers, table: xr.Dataset | None
+) -> tuple[list[list[str]], list[list[str]], Integers]:
+    """The last three fields of `Together`, given an audit's flagged pairs.
+
+    Args:
+        twins: Two rows of ids.
+        copies: Two rows of positions in `features`: the copies, and their originals.
+    """
+    owners, is_speech = np.empty(0, object), np.empty(0, bool)
+    original: Integers = np.empty(0, np.int64)
+    if corpus:
+        owners, original = corpus.takes.speaker.to_numpy(), _originals(corpus, copies)
+        is_speech = has_speech(corpus.takes).to_numpy()
+    if table is not None and SAME_PERSON in table.coords:
+        names = table[SAME_PERSON].to_series().replace("", np.nan).dropna()
+        firsts = names.index.to_series().groupby(names).transform("first")
+        twins = np.hstack([twins, np.array([firsts.index, firsts], object)])
+    numbers, ids = pd.factorize(np.concatenate([twins.ravel(), owners[is_speech]]), sort=True)
+    pairs, speaker = numbers[: twins.size].reshape(2, -1), numbers[twins.size :]
+    person = components(len(ids), *np.hstack([pairs, mostly_copies(speaker, original[is_speech])]))
+    group = tied_by_copies(person, speaker, original[is_speech])
+    return _sets(ids, person), _sets(ids, group), original
+
+
+def _originals(corpus: Corpus, copies: Integers) -> Integers:
+    """Takes with equal samples are one recording too. The audit's choice of the original comes first."""
+    samples = pd.factorize(corpus.fingerprints)[0]
+    recording = components(len(samples), *samples[copies])[samples]
+    order = np.argsort(~np.isin(np.arange(len(samples)), copies[1]), kind="stable")
+    first = np.unique(recording[order], return_index=True)[1]
+    return np.asarray(order[first][recording])
+
+
+def _sets(ids: np.ndarray, number: Integers) -> list[list[str]]:
+    shared = np.bincount(number)[number] > 1
+    return sorted(pd.Series(ids[shared]).groupby(number[shared]).agg(list))

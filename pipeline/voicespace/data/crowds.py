@@ -1,0 +1,158 @@
+"""Find ids that are not people, as when folders are named for languages or words, from a sample of takes."""
+
+import math
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.data.corpus import FRAME_COLUMNS, Corpus
+from voicespace.data.descriptions import shows_voice
+from voicespace.engine import cluster
+from voicespace.identity.crowds import Cues, crowds, cue_agreement, likeness_within, take_cues, texts
+from voicespace.identity.tuning import FEWEST_PAIRS, SAME_WORDING
+from voicespace.identity.vectors import take_vector
+from voicestore.errors import InputError, some
+from voicestore.inputs.corpus.source import Pattern, other_patterns
+from voicestore.store.results import ROOT, Result
+from voicestore.store.utterances import FrameReader, column
+
+# The sample has the largest ids and as many others, this many takes of an id, and this many frames of a take.
+_IDS, _TAKES, _FRAMES = 24, 16, 3000
+
+
+class Doubt(NamedTuple):
+    """The sampled ids that do not seem to be people.
+
+    Attributes:
+        is_most: Whether the sample shows that most of the ids are not people.
+        message: The evidence and the cure. It is empty if no id is in doubt.
+    """
+
+    ids: Collection[str] = ()
+    is_most: bool = False
+    message: str = ""
+
+
+def require_people(corpus: Corpus, confirmed: Collection[str]) -> None:
+    """Raise `InputError` if most of the ids that are not `confirmed` are evidently not people.
+
+    Ids that come from the user's `--pattern` are accepted.
+    """
+    if corpus.workspace.watched("features").settings.get("pattern"):
+        return
+    if (doubt := doubt_ids(corpus, confirmed)).is_most:
+        raise InputError(f"{doubt.message} If the ids are people, confirm them with `split --trust-ids`.")
+
+
+def crowd_notice(corpus: Corpus) -> str | None:
+    """Return a warning about the ids that do not seem to be people, if a sample shows any."""
+    return doubt_ids(corpus).message or None
+
+
+def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
+    """Compare a sample of the takes of the ids that are not `confirmed`, and return the ids in doubt."""
+    features = corpus.features
+    takes, typical = _sample(corpus.takes, confirmed)
+    number, ids = pd.factorize(takes.speaker)
+    if len(ids) < 2 or _pairs(number) < FEWEST_PAIRS:
+        return Doubt()
+    call = partial(_describe, features, takes[["first_frame", "frames"]].to_numpy())
+    ((vectors, cues),) = cluster.run("checking the ids", [call], needs=[features.path / ROOT])
+    agreement = cue_agreement(cues, number)
+    is_text = texts(agreement)
+    pattern = None
+    if np.nanmedian(agreement.wording) > SAME_WORDING:
+        for text, rival in _rivals(features, takes).items():
+            if (
+                _pairs(rival) >= FEWEST_PAIRS
+                and (found := texts(agreement, cue_agreement(cues, rival))).any()
+            ):
+                is_text, pattern = found, text
+                break
+    doubted = sorted(ids[is_text | crowds(*likeness_within(vectors, number))])
+    if not doubted:
+        return Doubt()
+
+    # The largest ids are the likeliest to be crowds, so only the typical ids are counted.
+    is_most = bool(typical.isin(doubted).mean() > 0.5)
+    if is_most and not pattern:
+        # Words are said by the same people, so a pattern that only divides the ids is no cure for them.
+        rivals = _rivals(features, takes).items()
+        usable = ((text, rival) for text, rival in rivals if not is_text.any() or _crosses(rival, number))
+        pattern = next(
+            (text for text, rival in usable if not crowds(*likeness_within(vectors, rival)).any()), None
+        )
+    cure = (
+        "Give each person an id, in a manifest or with `voicespace group`, or leave them out with --ignore."
+    )
+    if pattern:
+        cure = _offer(features, pattern, are_texts=bool(is_text.any())) or cure
+    subject = "speakers: their" if len(doubted) > 1 else "one speaker: its"
+    evidence = (
+        "have the same words in different voices" if is_text.any() else "differ as much as different ids' do"
+    )
+    message = (
+        f"{some(doubted)} may not be {subject} takes {evidence}, so a split could put one person in two "
+        f"panels. {cure}"
+    )
+    return Doubt(doubted, is_most, message)
+
+
+def _sample(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:
+    """Return takes of the largest ids and of typical ids, and the typical ids, which are of every size."""
+    takes = takes.loc[takes.used & shows_voice(takes), FRAME_COLUMNS]
+    by_size = takes.speaker.value_counts().index
+    by_size = by_size[~by_size.astype(object).isin(set(confirmed))]
+    typical = by_size[:: max(1, math.ceil(len(by_size) / _IDS))]
+    takes = takes[takes.speaker.isin({*by_size[:_IDS], *typical})]
+    by_id = takes.groupby("speaker").speaker
+    return takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values(
+        "first_frame"
+    ), typical
+
+
+def _rivals(features: Result, takes: pd.DataFrame) -> dict[str, Integers]:
+    """Return the other patterns that fit the paths of these takes, each with the takes' speaker numbers."""
+    paths = features.read("audio_path")[takes.index].tolist()
+    patterns = other_patterns(paths, takes.speaker.tolist())
+    return {text: pd.factorize(pd.Series(speakers))[0] for text, speakers in patterns.items()}
+
+
+def _pairs(number: Integers) -> int:
+    """Return the number of pairs of takes that have the same speaker number."""
+    counts = np.bincount(number)
+    return int(counts @ (counts - 1)) // 2
+
+
+def _crosses(rival: Integers, number: Integers) -> bool:
+    """Return whether some speaker of the `rival` numbering has takes under several of the present ids."""
+    return bool(pd.Series(number).groupby(rival).nunique().max() > 1)
+
+
+def _offer(features: Result, pattern: str, *, are_texts: bool) -> str | None:
+    """Return the advice to use a pattern, if it fits every file. Folders named for texts become prompts."""
+    paths = column(features, "audio_path")
+    folders = paths.str.extract(r"([^/]*)/[^/]*$", expand=False)
+    if are_texts and "/" not in pattern and folders.eq(column(features, "utterance_speaker")).all():
+        pattern = "{prompt}/" + pattern
+    speakers = Pattern(pattern).columns(paths.tolist())["speaker"]
+    if speakers.eq("").any():
+        return None
+    count = speakers.nunique()
+    return f"Going by the files' names, `ingest` with --pattern '{pattern}' gives {count:,} speakers."
+
+
+def _describe(features: Result, spans: Integers) -> tuple[Floats, Cues]:
+    """Return the `take_vector` and the cues of the takes with these first frames and frame counts."""
+    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    vectors, cues = [], []
+    for start, count in spans:
+        frames, spoken = mfcc(start, count), is_speech(start, count)
+        rows = slice(first := spoken.argmax(), first + _FRAMES)
+        vectors.append(take_vector(frames[rows], spoken[rows]))
+        cues.append(take_cues(frames[: rows.stop], spoken[: rows.stop]))
+    return np.array(vectors), Cues(*map(np.array, zip(*cues, strict=True)))

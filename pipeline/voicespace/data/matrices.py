@@ -1,0 +1,236 @@
+"""The stored metrics of a workspace: blocks of their distances, and datasets that join them."""
+
+import logging
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from voicespace.acoustics.arrays import Floats
+from voicespace.data.speakers import speaker_table
+from voicespace.engine.building import Job
+from voicespace.metrics.registry import METRICS
+from voicespace.metrics.vectors import Places, Vectors, exact_matrix, places
+from voicespace.metrics.voice import MANNER
+from voicestore.errors import InputError, StaleResult
+from voicestore.inputs.speakers import join_speakers
+from voicestore.store import schema
+from voicestore.store.results import Result, chunk_shape, digest
+from voicestore.store.utterances import ChunkCache
+from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
+
+# Up to so many speakers, every metric is computed and has its matrix stored: 100 MB of it.
+SMALL_POOL = 5000
+# 10 MB of `voice` or `gmm`.
+CHUNK_SPEAKERS = 4096
+# 16 MB in a chunk of whole rows.
+_BAND_CELLS = 2**22
+# Shared by a process's tasks. It holds `voice` and `gmm` for 100,000 speakers.
+_CACHE = ChunkCache(640 * 10**6)
+# The variables that each vector metric has under a name of its own, once metrics are joined.
+_OF_VECTORS = ("vector", "dimension", "hub_scale", "stand_in", "vector_power")
+
+# A view, so that it follows the registries. The metrics of voices come first.
+BUILT_IN_METRICS = ChainMap[str, object](MANNER, METRICS).keys()  # type: ignore[arg-type]
+
+# Each metric has one of these, and this stands in where it stored none.
+_BY_METRIC = {
+    "distance": np.nan,
+    "usable_frames": -1,
+    "reliability": np.nan,
+    "pair_coverage": np.nan,
+    "metric_weight": 1.0,
+    "manner_weight": 0.0,
+}
+
+
+@dataclass(frozen=True)
+class StoredMetric:
+    """A metric's final distances, from its stored matrix or vectors. It is cheap to send to a worker."""
+
+    result: Result
+
+    def __reduce__(self) -> tuple[type, tuple[Result]]:
+        return StoredMetric, (self.result,)
+
+    def __len__(self) -> int:
+        return int(self.result.metadata("speaker")["shape"][0])
+
+    @property
+    def has_matrix(self) -> bool:
+        return self.result.has("distance")
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.result.has("vector")
+
+    @property
+    def chunk(self) -> int:
+        """The speakers in a chunk of vectors."""
+        return chunk_shape(self.result.metadata("vector"))[0] if self.has_vectors else len(self)
+
+    def block(self, rows: Places, columns: Places) -> Floats:
+        """The distances between the speakers at these places, as a new array. Shape (rows, columns).
+
+        A stored matrix gives its own values. Vectors give theirs to within the rounding of single precision.
+        """
+        rows, columns = places(rows, len(self)), places(columns, len(self))
+        if self.has_matrix:
+            return np.asarray(self._matrix[np.ix_(rows, columns)])
+        ours = self.vectors(rows)
+        if len(columns) <= self.chunk:
+            return ours.to(_columns(self, columns.tobytes()), rows, columns)
+        block = np.empty((len(rows), len(columns)), np.float32)
+        for first in range(0, len(columns), self.chunk):
+            some = columns[first : first + self.chunk]
+            block[:, first : first + self.chunk] = ours.to(self.vectors(some), rows, some)
+        return block
+
+    def vectors(self, rows: Places = slice(None)) -> Vectors:
+        """Those of the speakers at these places. Do not alter them."""
+        rows = places(rows, len(self))
+        chunks, within = np.divmod(rows, self.chunk)
+        if len(rows) and chunks[0] == chunks[-1] and np.all(np.diff(rows) == 1):
+            values = _CACHE.chunk(self.result, "vector", int(chunks[0]))[within[0] : within[-1] + 1]
+        else:
+            values = np.empty((len(rows), self.result.metadata("vector")["shape"][1]), np.float32)
+            for chunk in np.unique(chunks).tolist():
+                values[chunks == chunk] = _CACHE.chunk(self.result, "vector", chunk)[within[chunks == chunk]]
+        scale, stand_in, power = (_CACHE.whole(self.result, name) for name in _OF_VECTORS[2:])
+        return Vectors(values, scale[rows], float(stand_in), float(power))
+
+    @cached_property
+    def _matrix(self) -> Floats:
+        return np.asarray(_CACHE.whole(self.result, "distance")[0])
+
+
+@lru_cache(maxsize=6)
+def _columns(metric: StoredMetric, places: bytes) -> Vectors:
+    """A list's members lie in every chunk, and are set against one block of rows after another."""
+    return metric.vectors(np.frombuffer(places, np.int64))
+
+
+def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
+    """A metric's vectors, read into memory from what `distances` returned. None if it has none."""
+    if f"{metric}_vector" not in distances:
+        return None
+    scale, stand_in, power = (distances[f"{metric}_{name}"].values for name in _OF_VECTORS[2:])
+    return Vectors(distances[f"{metric}_vector"].values, scale, float(stand_in), float(power))
+
+
+def write_rows(job: Job, name: str, length: int, pieces: Iterable[NDArray[Any]]) -> None:
+    """Store a variable of `length` rows, one piece at a time. Each piece of consecutive rows is a chunk."""
+    metric = (1,) * ("metric" in schema.SCHEMA["distances"][name].dims)
+    for k, piece in enumerate(pieces):
+        if k == 0:
+            job.declare(name, (*metric, length, *piece.shape[1:]), (*metric, *piece.shape))
+        job.draft.write_chunk(name, (0,) * len(metric) + (k,) + (0,) * (piece.ndim - 1), piece)
+
+
+def cut_rows(values: NDArray[Any], height: int | None = None) -> list[NDArray[Any]]:
+    """Return views of `height` rows each. The default height suits a chunk of a square matrix."""
+    height = height or max(1, _BAND_CELLS // len(values))
+    return np.split(values, range(height, len(values), height))
+
+
+def vector_dataset(
+    job: Job, name: str, speakers: Sequence[str], values: Floats, power: float = 1
+) -> xr.Dataset:
+    """Store ready vectors as a metric, with no correction, and return the rest of its variables."""
+    write_rows(job, "vector", len(values), cut_rows(values, CHUNK_SPEAKERS))
+    return schema.dataset(
+        "distances",
+        metric=[name],
+        speaker=speakers,
+        other=speakers,
+        usable_frames=np.full((1, len(values)), -1),
+        hub_scale=np.ones(len(values)),
+        stand_in=0,
+        vector_power=power,
+        **({"distance": exact_matrix(values, power)[None]} if len(values) <= SMALL_POOL else {}),
+    )
+
+
+def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None) -> dict[str, Result]:
+    """The matrices of these metrics, or every one that is up to date, in a fixed order."""
+    names = set(metrics or (name.partition("/")[2] for name in workspace.names("distances")))
+    matrices, stale = {}, []
+    for metric in [*(m for m in BUILT_IN_METRICS if m in names), *sorted(names - set(BUILT_IN_METRICS))]:
+        try:
+            matrices[metric] = workspace.require(f"distances/{metric}")
+        except StaleResult as error:
+            stale.append(error)
+    if stale and (metrics or not matrices):
+        raise stale[0]
+    for outdated in stale:
+        log.warning("Not used: %s", outdated)
+    if not matrices:
+        raise InputError(f"{workspace.root} has no distances yet. Run `voicespace distances` first.")
+    return matrices
+
+
+def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset:
+    """One dataset of several metrics. Its `stores` attribute holds each one's own attributes."""
+    datasets = [_opened(result) for result in results]
+    stacked = xr.concat(
+        [_completed(dataset)[list(_BY_METRIC)] for dataset in datasets],
+        "metric",
+        join="outer",
+        fill_value=_BY_METRIC,
+    )
+    extras = [dataset.drop_dims(["metric", "kept_byte"], errors="ignore") for dataset in datasets]
+    joined = xr.merge(
+        [stacked, *extras],
+        join="outer",
+        compat="override",
+        combine_attrs="override",
+        fill_value={"not_speech": False},
+    )
+    if len(datasets) > 1:
+        joined.attrs = {
+            name: datasets[0].attrs[name] for name in ("kind", "format_version", "voicespace_version")
+        }
+        joined.attrs["synthetic"] = any(dataset.attrs["synthetic"] for dataset in datasets)
+    joined.attrs["stores"] = {str(dataset.metric.item()): dataset.attrs for dataset in datasets}
+    return join_speakers(joined, speaker_table(workspace))
+
+
+def _opened(result: Result) -> xr.Dataset:
+    """A metric's dataset, with its vectors under its own name and a lazy matrix where none is stored."""
+    import dask.array
+
+    dataset, metric = result.open(), StoredMetric(result)
+    if not metric.has_vectors:
+        return dataset
+    dataset["vector"] = dataset.vector.chunk() if dataset.vector.chunks is None else dataset.vector
+    if not metric.has_matrix:
+        everyone = dask.array.arange(len(metric), chunks=metric.chunk)
+        rows = dask.array.arange(len(metric), chunks=metric.chunk // 4 + 1)
+        name, meta = f"distance-{digest(str(result.path))}", np.empty((0, 0), np.float32)
+        # Aligning would warn that a matrix has more chunks than its sides.
+        matrix = dask.array.blockwise(
+            metric.block, "ij", rows, "i", everyone, "j", name=name, meta=meta, align_arrays=False
+        )
+        declared = schema.SCHEMA["distances"]["distance"]
+        dataset["distance"] = declared.dims, matrix[None], declared.attrs
+    return dataset.rename({name: f"{dataset.metric.item()}_{name}" for name in _OF_VECTORS})
+
+
+def _completed(dataset: xr.Dataset) -> xr.Dataset:
+    missing = {name: [value] for name, value in _BY_METRIC.items() if name not in dataset}
+    return dataset.assign(schema.dataset("distances", **missing).data_vars)
+
+
+def metric_weight(result: Result) -> float:
+    """How much a matrix counts in a selection by default, from 0 to 1.
+
+    A user's own matrix, a published one and one from before weights were stored count in full.
+    """
+    return float(result.read("metric_weight")[0]) if result.has("metric_weight") else 1.0

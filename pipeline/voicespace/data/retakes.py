@@ -1,0 +1,113 @@
+"""Apply a person's answers on the quality of takes: those to keep, and those that a retake replaces."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voicespace.checking import FEWEST_READERS
+from voicespace.data.answers import SOUND_ONLY
+from voicespace.data.panels import text_keys
+from voicestore.inputs.corrections import finding_id
+from voicestore.store.decisions import QUALITY
+from voicestore.store.workspace import Workspace
+
+ANOTHER_TEXT, NO_SPEECH, REQUESTED = "another text", "no speech", "retake requested"
+# To accept a take's sound says nothing about these faults.
+GRAVE = (ANOTHER_TEXT, NO_SPEECH)
+
+
+def script_lines(takes: pd.DataFrame) -> pd.DataFrame:
+    """Return each take's `words` and `item`.
+
+    Takes with the same `words` should sound alike. Those are one spelling of the text, or the prompt.
+    Takes with the same `item` read one line of the script. That is the prompt, unless its name stands for
+    many texts.
+    """
+    keys = text_keys(takes.text)
+    # `text_keys` decides which texts are the same. Their readable spelling is part of a finding's id.
+    spelling = pc.replace_substring_regex(pc.utf8_lower(pa.array(takes.text)), r"[^\pL\pM\pN]+", " ")
+    words = pd.Series(spelling, takes.index, "str").str.strip().groupby(keys).transform("first")
+    words = words.where(keys != "", takes.prompt)
+    commonest = words.groupby([takes.prompt, words]).transform("size").groupby(takes.prompt).transform("max")
+    is_one_text = (takes.prompt != "") & (2 * commonest > words.groupby(takes.prompt).transform("size"))
+    return pd.DataFrame({"words": words, "item": takes.prompt.where(is_one_text, words)})
+
+
+def wanted_readings(takes: pd.DataFrame, item: pd.Series) -> tuple[list[pd.Series], pd.Series]:
+    """Return the keys that group each speaker's takes of one line, and how many good takes that line needs.
+
+    A line that most speakers read twice needs two. For a line with few readers, the whole corpus decides.
+    """
+    slots = [takes.speaker, item.where(item != "", takes["take"])]
+    counts = takes.groupby(slots).size()
+    usual = slots[1].map(counts.groupby(level=1).quantile(0.5, interpolation="lower"))
+    readers = slots[1].map(counts.groupby(level=1).size())
+    return slots, usual.where(readers >= FEWEST_READERS, int(counts.quantile(0.5, interpolation="lower")))
+
+
+def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+    """Return the takes with their final `flag` and `unused`, and the `answer` that stands for each.
+
+    A take that a person has kept loses its flag and is used. A take for which they asked for a retake stays
+    in use until a good retake has arrived. Then the newest good take replaces it and any other attempts.
+
+    Args:
+        takes: The corpus's takes, with the `flag` and `unused` that were computed.
+    """
+    rows = workspace.decisions.standing(QUALITY)
+    if rows.empty:
+        return takes.assign(answer="")
+    subjects = workspace.subjects()
+    positions = subjects.find_takes(rows)
+    if len(unbound := rows[(rows.speaker == "") & (rows.wording != "")]):
+        # An earlier release kept only the id of a row whose take had left the corpus.
+        by_id = pd.Series(takes.index, takes["take"].map(finding_id))
+        positions = pd.concat(
+            [unbound.wording.str.removesuffix("s").map(by_id).dropna().astype(int), positions]
+        )
+    answers = rows.loc[positions.index].set_axis(positions.array)
+    answers = answers[~answers.index.duplicated(keep="last")].reindex(takes.index)
+    is_kept = (answers.verdict == "keep") & ~((answers.text == SOUND_ONLY) & takes.flag.str.startswith(GRAVE))
+    # A take that held another prompt's words needs no retake once it is filed under that prompt.
+    is_refiled = answers.why.str.startswith(f"{ANOTHER_TEXT}: it sounds like") & (
+        answers.text != takes.prompt
+    )
+    is_requested = (answers.verdict == "retake") & ~is_refiled
+    request = (f"{REQUESTED}: " + answers.note.where(answers.note != "", answers.why)).str.removesuffix(": ")
+    takes = takes.assign(
+        answer=answers.verdict.where(is_kept | is_requested, ""),
+        flag=takes.flag.mask(is_kept, "").mask(is_requested & (takes.flag == ""), request),
+        unused=takes.unused.mask(is_kept, ""),
+    )
+    if is_requested.any():
+        history = subjects.history[: len(takes)]
+        replacement = _replacements(takes, answers.known_until.where(is_requested), history.arrival)
+        takes.loc[replacement.index, "unused"] = "replaced: by " + replacement.map(history.path)
+    return takes
+
+
+def _replacements(takes: pd.DataFrame, requested_at: pd.Series, arrival: pd.Series) -> pd.Series:
+    """Return the position of the take that replaces each take that is replaced."""
+    slots, wanted = wanted_readings(takes, script_lines(takes)["item"])
+    table = takes[["flag", "answer", "path"]].assign(
+        requested_at=requested_at, arrival=arrival, wanted=wanted
+    )
+    table = table[requested_at.notna().groupby(slots).transform("any")]
+    replaced: dict[int, int] = {}
+    # Of the takes that arrived together, `_v10` is newer than `_v9`.
+    table["path"] = table.path.str.replace(r"\d+", lambda number: number[0].zfill(12), regex=True)
+    for _, own in table.sort_values(["arrival", "path"], ascending=False).groupby(slots):
+        requested = own[own.requested_at.notna()]
+        attempts = own[(own.arrival > own.requested_at.min()) & (own.answer != "retake")]
+        good = attempts[attempts.flag == ""]
+        # A retake that was itself refused is only another attempt at the same request.
+        first_requests = requested[requested.arrival <= requested.requested_at.min()]
+        earlier_good = ((own.flag == "") & ~own.index.isin(attempts.index)).sum()
+        winners = good[: max(len(first_requests), int(own.wanted.iloc[0]) - earlier_good)]
+        if winners.empty:
+            continue
+        answered = requested[requested.requested_at < winners.arrival.max()]
+        waiting = first_requests.index[len(winners) :]
+        losers = answered.index.difference(waiting).union(attempts.index[attempts.answer != "keep"])
+        replaced |= dict.fromkeys(losers.difference(winners.index), winners.index[0])
+    return pd.Series(replaced, dtype=int)

@@ -1,0 +1,169 @@
+"""The speaker table of a workspace, with the columns that `--speakers` adds.
+
+Each is named `speakers/COLUMN`, so that a result can depend on the columns that it used and on no others.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.engine.building import Recipe, build
+from voicestore.errors import InputError, some
+from voicestore.files import locate
+from voicestore.ids import CORPUS_MARK, Ids
+from voicestore.inputs.speakers import join_speakers, read_speakers, speaker_dataset
+from voicestore.store.results import Result, digest
+from voicestore.store.watching import Watched, load_watched
+from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
+
+# A column records the speakers of about this many recordings, to recognise their corpus under another name.
+_WITNESSES = 200
+
+
+def with_added(
+    table: xr.Dataset | None, workspace: Workspace, but: Collection[str] = ()
+) -> xr.Dataset | None:
+    """The ingested table with the added columns that are current. It warns of the others, unless in `but`."""
+    added, is_replaced = [], Ids(but)
+    for name in workspace.names("speakers"):
+        if (column := name.partition("/")[2]) and (state := workspace.state(name)).word == "current":
+            assert state.result
+            added.append((state.result.attrs["speaker_columns"].index(column), column, state.result))
+        elif column and not is_replaced(column):
+            advice = f"Give its table again with --speakers, or forget {name}."
+            log.warning("The column %s is not used: %s. %s", column, state.cause, advice)
+    features = workspace.pointed("features") if added else None
+    results = {result.key: result for *_, result in added}
+    updated = {key: _for_present_speakers(result, features) for key, result in results.items()}
+    for _, column, result in sorted(added):
+        values, arrivals = updated[result.key]
+        table = overlaid(table, values.assign_attrs(speaker_columns=[column]))[0]
+        cells = table[column].to_series()[arrivals] if column in table.coords else pd.Series()
+        if len(blank := cells.index[cells.isna() | (cells == "")]) and not is_replaced(column):
+            advice = "Give a table that lists them with --speakers."
+            log.warning("The column %s has no value for %s, who came later. %s", column, some(blank), advice)
+    return table
+
+
+def _for_present_speakers(result: Result, features: Result | None) -> tuple[xr.Dataset, list[str]]:
+    """Return stored columns under the corpus's present ids, and the speakers who have arrived since.
+
+    The arrivals get their values from the file that the columns came from, if it can still be read.
+    """
+    stored = result.open()
+    ids = [] if features is None else features.read("speaker").tolist()
+    if features is None or set(ids) <= set(stored.get_index("speaker")):
+        return stored, []
+    watched = load_watched(result)
+    former = _former_ids(ids, features, watched.settings.get("witnesses", {}))
+    # Where corpora use the same ids, the table's ids mean only the corpora that it was given for.
+    if len({name.rpartition(CORPUS_MARK)[2] for name in ids}) == len(ids) or not former:
+        former = {name: former.get(name, name) for name in ids}
+    present = {then: now for now, then in former.items()}
+    find = Ids(present)
+    names = pd.Index([find(name) for name in stored.get_index("speaker")], dtype=object)
+    is_present = names.notna() & ~names.duplicated()
+    table = stored.isel(speaker=is_present).assign_coords(speaker=names[is_present])
+    arrivals = sorted(set(ids) - {present[name] for name in names[is_present]})
+    for file in watched.files if arrivals else ():
+        with suppress(InputError, OSError):
+            listed = speaker_dataset(list(present), read_speakers(locate(file), list(present), None)[0])
+            table = overlaid(_named_as(listed, stored), table)[0]
+    table = table.assign_coords(speaker=table.get_index("speaker").map(present))
+    return join_speakers(speaker_dataset(ids, {}), table), arrivals
+
+
+def _named_as(table: xr.Dataset, stored: xr.Dataset) -> xr.Dataset:
+    """Return the columns of `table` that `stored` has, with their names spelled as in `stored`."""
+    find = Ids(stored.attrs["speaker_columns"])
+    names = {name: known for name in table.attrs["speaker_columns"] if (known := find(name))}
+    return table.rename(names).assign_attrs(speaker_columns=list(names.values()))
+
+
+def _former_ids(ids: list[str], features: Result, witnesses: Mapping[str, str]) -> dict[str, str]:
+    """Return the id that each speaker had, or would have had, before a corpus joined or left.
+
+    `witnesses` has the former speaker of some recordings. Speakers of the other corpora are omitted.
+    """
+
+    def corpus_of(name: str) -> str:
+        return name[: name.find(CORPUS_MARK) + 1]
+
+    owners = pd.Series(features.read("utterance_speaker"), features.read("audio_stamp"))
+    owners = owners[owners.index.isin(list(witnesses))]
+    pairs = Counter((corpus_of(now), corpus_of(witnesses[str(audio)])) for audio, now in owners.items())
+    # The commonest pair comes last and decides, since a few recordings may be in both corpora.
+    present = {then: now for (now, then), _ in reversed(pairs.most_common())}
+    former = {now: then for then, now in present.items()}
+    return {name: former[now] + name.removeprefix(now) for name in ids if (now := corpus_of(name)) in former}
+
+
+def overlaid(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
+    """A table with the columns of another, and the names of those columns that this adds or changes.
+
+    Where both have a column, the new values hold, and the old ones fill their gaps.
+    """
+    ids = new.get_index("speaker").union([] if table is None else table.get_index("speaker"), sort=False)
+    empty = speaker_dataset(list(ids), {})
+    table, new, changed = join_speakers(empty, table), join_speakers(empty, new), []
+    columns = list(table.attrs["speaker_columns"])
+    for given in new.attrs["speaker_columns"]:
+        name, values = Ids(columns)(given) or given, new[given].values
+        if name in columns:
+            old = table[name].values
+            if (old.dtype == object) == (values.dtype == object):
+                values = np.where(pd.isna(values) | (values == ""), old, values)
+            if pd.Series(old, dtype=object).equals(pd.Series(values, dtype=object)):
+                continue
+        table = table.assign_coords({name: ("speaker", values, new[given].attrs)})
+        changed.append(name)
+    return table.assign_attrs(speaker_columns=list(dict.fromkeys([*columns, *changed]))), changed
+
+
+def content_of(table: xr.Dataset) -> str:
+    return digest({str(name): column.values.tolist() for name, column in table.coords.items()})
+
+
+def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], watched: Watched) -> None:
+    """Store these columns of a table. `watched` has the file that they were read from."""
+    if columns:
+        table = join_speakers(
+            table[["speaker"]].reset_coords(drop=True), table.assign_attrs(speaker_columns=columns)
+        )
+        if features := workspace.pointed("features"):
+            audio, owners = features.read("audio_stamp"), features.read("utterance_speaker")
+            step = len(audio) // _WITNESSES + 1
+            witnesses = dict(zip(audio[::step], owners[::step], strict=True))
+            watched = replace(watched, settings={"witnesses": witnesses})
+        recipe = Recipe(f"speakers/{columns[0]}", 1, {"content": content_of(table)}, watched=watched)
+        result = build(workspace, recipe, lambda job: table)
+        for column in columns[1:]:
+            workspace.point(f"speakers/{column}", result)
+
+
+def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
+    """`watched` has the files that the table was read from."""
+    recipe = Recipe("speakers", 1, {"content": content_of(table)}, watched=watched or Watched())
+    build(workspace, recipe, lambda job: table)
+
+
+def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset | None:
+    """The ingested table with the columns added since. Those in `but` are about to be replaced."""
+    table = workspace.find("speakers")
+    return with_added(table.open() if table else None, workspace, but)
+
+
+def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
+    """Return a speaker table's columns as a DataFrame, indexed by speaker."""
+    if table is None:
+        return pd.DataFrame()
+    columns = {name: table[name].values for name in table.attrs["speaker_columns"]}
+    return pd.DataFrame(columns, table.get_index("speaker"))

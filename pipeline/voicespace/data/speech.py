@@ -1,0 +1,289 @@
+"""Find and read each speaker's frames, shared prompts and embeddings."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Annotated, Any, NamedTuple, overload
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from voicespace.acoustics.arrays import Floats, Integers, starts_of, stream, unit_length
+from voicespace.acoustics.dtw import Takes, dtw_costs
+from voicespace.acoustics.mfcc import COEFFICIENTS
+from voicespace.acoustics.speech import speech_span
+from voicespace.data.corpus import Corpus, one_take_each
+from voicespace.data.models import WESPEAKER, ModelName, Pretrained, watching, x_vector, x_vectors
+from voicespace.engine import cluster
+from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
+from voicespace.engine.options import Flag
+from voicespace.metrics.base import Speech, Treatment
+from voicestore.inputs.audio import Clip, Raw
+from voicestore.store import schema
+from voicestore.store.results import ROOT, Result, chunk_shape, rows_in
+from voicestore.store.utterances import CLIP, ChunkCache, FrameReader, clips_of, raw_of
+from voicestore.store.workspace import Workspace
+
+MODEL_HELP = (
+    f"A trained speaker model: `{WESPEAKER}`, an ONNX file, a folder, or a name on the Hugging Face hub."
+)
+
+# The option of a command that can use the workspace's earlier model.
+SpeakerModel = Annotated[
+    ModelName | None,
+    Flag(f"{MODEL_HELP} Default: the one used last; `none` uses none.", "MODEL", keyed=False),
+]
+
+_FEWEST_A_CHUNK, _MOST_A_CHUNK, _CHUNKS = 8, 1024, 48
+
+
+def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
+    """The `embeddings` result. Only the takes that the workspace has no vector for are heard."""
+    options = {"model": model.weights}
+    recipe = Recipe("embeddings", 1, options, {"features": features}, watched=watching(model))
+    return build(workspace, recipe, partial(_compute, features, model))
+
+
+def vectors_of(
+    embeddings: Result, takes: Integers, cache: ChunkCache | None = None, name: str = "embedding"
+) -> Floats:
+    """Return the rows of the variable `name` for the takes at these positions in `features`."""
+    size, dims = chunk_shape(embeddings.metadata(name))
+    vectors, cache = np.empty((len(takes), dims), np.float32), cache or ChunkCache()
+    chunks, within = np.divmod(takes, size)
+    order = np.argsort(chunks, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(takes) else ():
+        vectors[rows] = cache.chunk(embeddings, name, int(chunks[rows[0]]))[within[rows]]
+    return vectors
+
+
+def _compute(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
+    corpus = Corpus.as_ingested(job.workspace, features)
+    keys, earlier = corpus.content_keys, earlier_result(job)
+    if earlier and earlier.attrs["options"] != job.recipe.options:
+        earlier = None
+    rows, takes = rows_in(earlier, "content_key", keys.tolist()), corpus.takes[CLIP]
+    dims = earlier.metadata("embedding")["shape"][1] if earlier else len(x_vector(model, np.zeros(1), 16000))
+    size = int(np.clip(len(keys) // _CHUNKS + 1, _FEWEST_A_CHUNK, _MOST_A_CHUNK))
+    job.declare("embedding", (len(keys), dims), (size, dims))
+    tasks, raw = [], raw_of(features)
+    for first in range(0, len(keys), size):
+        chunk, own = ("embedding", (first // size, 0)), rows[first : first + size]
+        new = takes.iloc[first + np.flatnonzero(own < 0)]
+        tasks.append(Task(partial(_chunk, chunk, model, new, raw, earlier, own, dims), chunks=[chunk]))
+    job.run("running the speaker model", tasks)
+    return schema.dataset("embeddings", content_key=keys).assign_attrs(model=model.name)
+
+
+def _chunk(
+    chunk: Chunk,
+    model: Pretrained,
+    new: pd.DataFrame,
+    raw: Raw | None,
+    earlier: Result | None,
+    rows: Integers,
+    dims: int,
+) -> dict[Chunk, Floats]:
+    """`rows` are the takes' places in the `earlier` result, with -1 for each of the `new` ones."""
+    vectors = np.empty((len(rows), dims), np.float32)
+    if earlier:
+        vectors[rows >= 0] = vectors_of(earlier, rows[rows >= 0])
+    if len(new):
+        vectors[rows < 0] = unit_length(np.nan_to_num(x_vectors(model, clips_of(new, raw))))
+    return {chunk: vectors}
+
+
+class Plan(NamedTuple):
+    """Where one speaker's speech is.
+
+    Attributes:
+        utterances: Rows of (first frame in the store, frames).
+        unit: The names of their units.
+        unit_spans: Rows of (first frame among the speaker's own, frames).
+        takes: The utterances' positions in `features`.
+        clips: Their audio, where they are only parts of takes and a speaker model must hear them.
+        wrong: The units to leave out, for a metric that finds units of its own.
+    """
+
+    utterances: Integers
+    unit: NDArray[np.str_] = np.empty(0, str)
+    unit_spans: Integers = np.empty((0, 2), np.int64)
+    takes: Integers = np.empty(0, np.int64)
+    clips: Sequence[Clip] = ()
+    wrong: Collection[str] = ()
+
+
+def unit_table(
+    utterances: pd.DataFrame, labels: Result | None, wrong: Collection[tuple[str, str]]
+) -> pd.DataFrame:
+    """The units that two speakers or more have: breath groups where a take has them, else whole prompts.
+
+    The index is the utterance that holds the unit.
+    """
+    takes = one_take_each(utterances)
+    units = takes[["speaker", "prompt", "first_frame", "frames"]].assign(unit=takes.prompt)
+    if labels:
+        groups = pd.DataFrame(
+            {
+                column: labels.read(f"group_{name}")
+                for column, name in [("unit", "name"), ("first_frame", "start"), ("frames", "count")]
+            },
+            index=labels.read("group_utterance"),
+        ).join(takes[["speaker", "prompt"]], how="inner")
+        if len(groups):
+            units = pd.concat([units.drop(groups.index), groups])
+    if wrong:
+        listed = (
+            pd.MultiIndex.from_frame(units[["speaker", name]]).isin(wrong) for name in ("unit", "prompt")
+        )
+        units = units[~np.logical_or(*listed)]
+    units = units.iloc[np.lexsort((units.first_frame, units.index))].drop_duplicates(
+        ["speaker", "unit"], keep="last"
+    )
+    return units[units.duplicated("unit", keep=False)]
+
+
+def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame | None = None) -> list[Plan]:
+    """A plan for each speaker. The utterances' `clip` column is used if they have one."""
+    spans, own_rows = utterances[["first_frame", "frames"]].to_numpy(), utterances.groupby("speaker").indices
+    rows = [own_rows.get(speaker, np.empty(0, int)) for speaker in speakers]
+    if units is None:
+        clips = utterances["clip"].to_numpy() if "clip" in utterances else None
+        takes = utterances.index.to_numpy()
+        return [
+            Plan(spans[own], takes=takes[own], clips=() if clips is None else [*clips[own]]) for own in rows
+        ]
+    shift = utterances.groupby("speaker").frames.cumsum() - utterances.frames - utterances.first_frame
+    unit_spans = np.column_stack([units.first_frame.to_numpy() + shift[units.index].to_numpy(), units.frames])
+    names, own_units = units.unit.to_numpy(str), units.groupby("speaker").indices
+    places = [own_units.get(speaker, np.empty(0, int)) for speaker in speakers]
+    return [Plan(spans[own], names[at], unit_spans[at]) for own, at in zip(rows, places, strict=True)]
+
+
+@dataclass(frozen=True)
+class Speeches(Sequence[Speech]):
+    """Speakers read one at a time, so that memory follows one speaker and not the corpus.
+
+    Phones are read if there are `labels`, and the takes' vectors if there are `embeddings`, from `model`.
+    """
+
+    features: Result
+    treatment: Treatment
+    plans: Sequence[Plan]
+    labels: Result | None = None
+    model: Pretrained | None = None
+    embeddings: Result | None = None
+    # So that the passes over a small corpus share one reading of it.
+    cache: ChunkCache = field(default_factory=lambda: ChunkCache(2**27))
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    def of(self, speakers: Integers) -> "Speeches":
+        """Those at these places."""
+        return replace(self, plans=[self.plans[k] for k in speakers])
+
+    @overload
+    def __getitem__(self, index: int) -> Speech: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Speeches": ...
+    def __getitem__(self, index: int | slice) -> "Speech | Speeches":
+        if isinstance(index, slice):
+            return replace(self, plans=self.plans[index])
+        plan = self.plans[index]
+
+        def read(result: Result | None, name: str, nothing: NDArray[Any]) -> NDArray[Any]:
+            if result is None or not len(plan.utterances):
+                return nothing
+            return FrameReader(result, name, self.cache).joined(*plan.utterances.T)
+
+        return Speech(
+            read(self.features, "mfcc", np.empty((0, COEFFICIENTS), np.float32)),
+            read(self.features, "is_speech", np.empty(0, bool)),
+            plan.utterances[:, 1],
+            self.features.attrs["sample_rate"],
+            self.treatment,
+            read(self.labels, "phone", np.empty(0, np.int16)),
+            read(self.labels, "phone_onset", np.empty(0, bool)),
+            plan.unit,
+            plan.unit_spans[:, 0],
+            plan.unit_spans[:, 1],
+            self._vectors(plan),
+            plan.wrong,
+        )
+
+    def _vectors(self, plan: Plan) -> Floats:
+        if self.model and plan.clips:
+            return x_vectors(self.model, plan.clips)
+        return vectors_of(self.embeddings, plan.takes, self.cache) if self.embeddings else np.empty((0, 0))
+
+
+_SPEAKERS, _TRIALS = 24, 200
+# Of takes over 6 s, the first 12 s at a third of the frame rate tell the words apart.
+_LONG, _COMPARED, _STEP = 600, 1200, 3
+# By chance it is a half.
+_LEAST_SHARE = 0.8
+# One noisy word is often nearer to another word, so less is asked where there are enough trials to trust it.
+_LEAST_SHARE_OF_WORDS, _WORD_FRAMES, _ENOUGH_TRIALS = 0.68, 100, 50
+
+
+def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
+    """Compare, on a sample, the DTW cost between takes of one prompt with that between two prompts."""
+    trials = _trials(takes, stream(seed, "parallel"))
+    if not trials:
+        return None
+    used = takes.loc[sorted({take for trial in trials for take in trial})]
+    # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
+    speeches = Speeches(features, "centred", plans(sorted(set(used.speaker)), used))
+    call = partial(_costs, speeches, used.sort_values("speaker", kind="stable").index.tolist(), trials)
+    same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
+    words = used.speech_frames.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
+    if (share := np.mean(same < different)) >= (_LEAST_SHARE_OF_WORDS if words else _LEAST_SHARE):
+        return None
+    return (
+        "takes with the same prompt name do not seem to say the same words: their DTW cost is "
+        f"{same.mean():.2f}, against {different.mean():.2f} between different prompts, and the lower in "
+        f"only {share:.0%} of {len(trials)} trials"
+    )
+
+
+def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, int, int]]:
+    """Triples: a take, another speaker's take of that prompt, and that speaker's take of any other."""
+    shared = takes[takes.duplicated("prompt", keep=False)]
+    names = shared.speaker.to_numpy()
+    readers = [names[rows] for rows in shared.groupby("prompt").indices.values()]
+    # Few speakers, so that few chunks are read.
+    sample: set[str] = set()
+    for k in rng.integers(len(readers), size=_SPEAKERS // 2) if readers else []:
+        sample.update(rng.choice(readers[k], 2, replace=False).tolist())
+    takes = takes[takes.speaker.isin(sample)]
+    speaker, index = takes.speaker.to_numpy(), takes.index.tolist()
+    prompts = [rows for rows in takes.groupby("prompt").indices.values() if len(rows) > 1]
+    own = takes.groupby("speaker").indices
+    trials: list[tuple[int, int, int]] = []
+    while prompts and len(trials) < _TRIALS:
+        first, second = rng.choice(prompts[rng.integers(len(prompts))], 2, replace=False)
+        others = np.setdiff1d(own[str(speaker[second])], second, assume_unique=True)
+        trials.append((index[first], index[second], index[rng.choice(others) if len(others) else second]))
+    return trials
+
+
+def _costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tuple[int, int, int]]) -> Floats:
+    """For each trial, the cost to the same prompt and to the other. `takes` numbers the speakers' takes."""
+    spans = (
+        speech.frames[first:][speech_span(speech.is_speech[first : first + count])]
+        for speech in speeches
+        for first, count in zip(starts_of(speech.lengths), speech.lengths, strict=True)
+    )
+    frames = dict(zip(takes, spans, strict=True))
+    costs = []
+    for first, second, third in trials:
+        # A speaker with one prompt has no other words to offer, but has these backwards.
+        other = frames[third] if third != second else frames[second][::-1]
+        three = [frames[first], frames[second], other]
+        if len(frames[first]) > _LONG:
+            three = [take[:_COMPARED:_STEP] for take in three]
+        costs.append(dtw_costs(Takes.of(three[:1]), Takes.of(three[1:]))[0])
+    return np.array(costs)

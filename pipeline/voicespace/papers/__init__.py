@@ -1,0 +1,1 @@
+"""The methods that serve only to reproduce the two papers."""

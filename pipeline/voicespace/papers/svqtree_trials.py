@@ -1,0 +1,215 @@
+"""One split of an experiment: train on its learning sentences, and score on its test sentences."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.alignment import Path, warping_path
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, starts_of, stream
+from voicespace.conversion import pairings, scores
+from voicespace.conversion.joint import fit_joint, k_means, match_moments
+from voicespace.papers import svqtree
+
+PAPER_PAIRINGS = ("dtw", "svqtree_c", "svqtree_t")
+REFERENCES = ("none", "mean_variance")
+ALL_PAIRINGS = (*REFERENCES, *PAPER_PAIRINGS, "inca", "context", "dtw_iterated")
+NORMALISATIONS = ("dtw", "svqtree_t", "both")
+
+LEARNING, TEST = 105, 90
+LEVELS = 16
+EXAMPLE_FRAMES = 100
+JOINT_CLASSES = 256
+FLAT_CLASSES = (2, 4)
+
+# Of each speaker, as in the paper. With more frames, more classes would hold a stray one of each.
+_FRAMES = 25_000
+
+
+class Sentence(NamedTuple):
+    source: Floats
+    target: Floats
+    path: Path
+
+    @property
+    def mapped(self) -> Floats:
+        """The DTW mapping of the source's frames."""
+        return self.target[self.path.nearest()]
+
+
+def align(source: Sequence[Floats], target: Sequence[Floats]) -> Arrays:
+    """Sentence pairs and their paths, as flat arrays that every split can share."""
+    columns = zip(*((x, y, *warping_path(x, y)) for x, y in zip(source, target, strict=True)), strict=True)
+    arrays = {}
+    for name, pieces in zip(("source", "target", *Path._fields), columns, strict=True):
+        arrays[name] = np.concatenate(pieces)
+        arrays[f"{name}_lengths"] = np.array([len(piece) for piece in pieces])
+    return arrays
+
+
+def sentences(aligned: Arrays) -> list[Sentence]:
+    columns = (
+        np.split(aligned[name], starts_of(aligned[f"{name}_lengths"])[1:])
+        for name in ("source", "target", *Path._fields)
+    )
+    return [
+        Sentence(x.astype(np.float64), y.astype(np.float64), Path(*path))
+        for x, y, *path in zip(*columns, strict=True)
+    ]
+
+
+def split_sizes(prompts: int, disjoint: bool) -> tuple[int, int]:
+    """The paper's numbers of learning and test prompts, scaled down where there are too few."""
+    needed = LEARNING * (1 + disjoint) + TEST
+    learning = min(LEARNING, LEARNING * prompts // needed)
+    return learning, min(TEST, prompts - learning * (1 + disjoint))
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which sentences the source and the target learn from, and which are tested."""
+
+    number: int
+    seed: int
+    source: Integers
+    target: Integers
+    test: Integers
+
+    @classmethod
+    def draw(cls, number: int, seed: int, prompts: int, disjoint: bool) -> "Split":
+        learning, test = split_sizes(prompts, disjoint)
+        order = stream(seed, "split", number).permutation(prompts)
+        source = order[test : test + learning]
+        target = order[test + learning : test + 2 * learning] if disjoint else source
+        return cls(number, seed, source, target, order[:test])
+
+    def bags(self, corpus: Sequence[Sentence]) -> tuple[list[Floats], list[Floats]]:
+        """What a non-parallel pairing sees. The target's order is shuffled, so that it tells nothing."""
+        shuffled = stream(self.seed, "bag", self.number).permutation(self.target)
+        return [corpus[k].source for k in self.source], [corpus[k].target for k in shuffled]
+
+    def conversions(
+        self, x: Floats, y: Floats, components: Sequence[int]
+    ) -> list[Callable[[Floats], Floats]]:
+        return [
+            fit_joint(x, y, count, stream(self.seed, "mixture", self.number, count)).convert
+            for count in components
+        ]
+
+
+class _Subset(NamedTuple):
+    source: Floats
+    lengths: Integers
+    mapped: dict[str, Floats]
+
+
+def paper_trial(
+    corpus: Sequence[Sentence], split: Split, names: Sequence[str], components: Sequence[int]
+) -> Arrays:
+    """The tree, and the named ones of the paper's pairings. Keys are `pairing/variable` or `variable`."""
+    tree = svqtree.grow(*map(np.concatenate, split.bags(corpus)))
+
+    def subset(chosen: Integers) -> _Subset:
+        x = np.concatenate([corpus[k].source for k in chosen])
+        mapped = {
+            "dtw": np.concatenate([corpus[k].mapped for k in chosen]),
+            "svqtree_c": tree.to_centroids(x),
+            "svqtree_t": tree.target[tree.to_targets(x)],
+        }
+        return _Subset(x, np.array([len(corpus[k].source) for k in chosen]), mapped)
+
+    learning, test = subset(split.source), subset(split.test)
+    targets = [corpus[k].target for k in split.test]
+    target_rms = scores.rms(np.concatenate(targets), np.array([len(target) for target in targets]))
+    examples = [targets[0], *(mapped[: test.lengths[0]] for mapped in test.mapped.values())]
+    results = {
+        "leaves": np.array(len(tree.leaf_depths)),
+        "depth": np.array(tree.leaf_depths.mean()),
+        "tree_kept": 100 * tree.kept(test.source, test.mapped["dtw"], LEVELS),
+        "rms": np.array([target_rms, *(scores.rms(mapped, test.lengths) for mapped in test.mapped.values())]),
+        "trajectory": np.array([_first_frames(example) for example in examples]),
+    }
+    for name in names:
+        converted = [
+            convert(test.source)
+            for convert in split.conversions(learning.source, learning.mapped[name], components)
+        ]
+        mappings = test.mapped[name], test.mapped["dtw"], test.mapped["svqtree_t"]
+        measured = {
+            "accumulated_distance": [
+                scores.accumulated_distance(s.source, s.mapped[name], s.lengths) for s in (learning, test)
+            ],
+            "conversion_error": [
+                scores.conversion_errors(test.source, each, *mappings, test.lengths) for each in converted
+            ],
+            "distortion": [
+                scores.distortion(np.split(each, starts_of(test.lengths)[1:]), targets) for each in converted
+            ],
+        }
+        results |= {f"{name}/{variable}": np.array(values) for variable, values in measured.items()}
+    return results
+
+
+def other_trial(corpus: Sequence[Sentence], split: Split, name: str, components: Sequence[int]) -> Arrays:
+    """A reference row, or a pairing from beyond the paper."""
+    source, target = split.bags(corpus)
+    if name in pairings.PARALLEL:
+        target = [corpus[k].target for k in split.source]
+    x, y = np.concatenate(source), np.concatenate(target)
+    conversions: list[Callable[[Floats], Floats]]
+    if name in REFERENCES:
+        conversions = [lambda frames: frames if name == "none" else match_moments(frames, x, y)]
+    else:
+        rng = stream(split.seed, name, split.number)
+        if name == "dtw_iterated":
+            pairs = pairings.dtw_iterated(source, target, rng, [corpus[k].path for k in split.source])
+        else:
+            pairs = pairings.PAIRINGS[name](source, target, rng)
+        conversions = split.conversions(x[pairs.source], y[pairs.target], components)
+    test = [corpus[k] for k in split.test]
+    distortions = [
+        scores.distortion([convert(s.source) for s in test], [s.target for s in test])
+        for convert in conversions
+    ]
+    return {f"{name}/distortion": np.broadcast_to(distortions, len(components))}
+
+
+def diagnose(corpus: Sequence[Sentence], seed: int) -> Arrays:
+    x, y, mapped = (
+        np.concatenate([getattr(s, side) for s in corpus]) for side in ("source", "target", "mapped")
+    )
+    rng = stream(seed, "diagnostics")
+    return {
+        "class_overlap": np.array(100 * class_overlap(x, y, rng)),
+        "flat_kept": np.array([100 * flat_kept(x, y, mapped, k, rng) for k in FLAT_CLASSES]),
+    }
+
+
+def _first_frames(frames: Floats) -> Floats:
+    return np.pad(
+        frames[:EXAMPLE_FRAMES], [(0, max(0, EXAMPLE_FRAMES - len(frames))), (0, 0)], constant_values=np.nan
+    )
+
+
+def class_overlap(source: Floats, target: Floats, rng: np.random.Generator) -> float:
+    """The share of classes that hold both speakers, when their frames are clustered together."""
+    from scipy.cluster.vq import vq
+
+    source, target = (side[rng.permutation(len(side))[:_FRAMES]] for side in (source, target))
+    centroids = k_means(np.concatenate([source, target]), JOINT_CLASSES, rng, sample=2 * _FRAMES)
+    return len(np.intersect1d(vq(source, centroids)[0], vq(target, centroids)[0])) / len(centroids)
+
+
+def flat_kept(
+    source: Floats, target: Floats, mapped: Floats, classes: int, rng: np.random.Generator
+) -> float:
+    """Cluster each speaker apart and pair the classes: the share of (source, mapped) in paired ones."""
+    from scipy.cluster.vq import vq
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    ours, theirs = (k_means(side, classes, rng, sample=_FRAMES) for side in (source, target))
+    paired = np.zeros((len(ours), len(theirs)), bool)
+    paired[linear_sum_assignment(cdist(ours, theirs, "sqeuclidean"))] = True
+    return float(paired[vq(source, ours)[0], vq(mapped, theirs)[0]].mean())

@@ -1,0 +1,273 @@
+"""The tables and summary of `audit`."""
+
+import shlex
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.reporting.base import NEXT_JOB, Kind, Question, Questions, Summary, Table, frame_of, marked
+from voicestore.errors import some
+from voicestore.store.schema import table_of
+
+# For each list: its title, and the headers of the variables that are shown.
+_SHOWN = {
+    "twin": (
+        "Two ids that may be one person",
+        {"speaker": "id", "other": "other id", "contradiction": "but"},
+    ),
+    "stray": (
+        "Takes that may be under the wrong id",
+        {"take": "take", "speaker": "filed under", "sounds_like": "sounds like"},
+    ),
+    "mixed": (
+        "Ids that may hold two people",
+        {"speaker": "id", "takes": "takes", "second_takes": "in the second voice"},
+    ),
+    "copy": (
+        "Copies of one recording",
+        {"take": "take", "speaker": "filed under", "of_take": "copy of", "of_speaker": "which is under"},
+    ),
+}
+# The columns of the table of corrections.
+COLUMNS = (
+    *("apply", "suggestion", "action", "speaker", "to", "path", "start", "end", "channel"),
+    *("score", "why", "note", "decided", "id"),
+)
+LISTS = tuple(_SHOWN)
+_LEAKS = ("speaker", "twin", "copy", "text")
+
+
+def likeliest(rows: pd.DataFrame, beyond: int = 0) -> pd.DataFrame:
+    """Return the rows of one of the `LISTS` that are flagged, and the first `beyond` of the others."""
+    return rows[rows.flagged | (np.cumsum(~rows.flagged) <= beyond)]
+
+
+def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
+    """`likeliest`, for a reader. The table's index is the position along the list's dimension."""
+    title, headers = _SHOWN[name]
+    rows = likeliest(table_of(audit, name), beyond)
+    frame = rows[[*headers, "score"]].rename(columns=headers)
+    if beyond:
+        frame["flagged"] = np.where(rows.flagged, "yes", "no")
+    return Table(f"audit-{name}", marked(title, audit), frame, digits=1 if name in ("twin", "stray") else 2)
+
+
+def corrections_table(audit: xr.Dataset) -> Table:
+    """Return the table that `decide` reads."""
+    rows = table_of(audit, "row")
+    if "suggestion" not in rows:
+        # Up to format 3, the suggestion stood in place of the answer.
+        decided = rows["apply"].where(rows["list"] == "", "")
+        rows = rows.assign(
+            suggestion=rows["apply"].where(decided == "", ""), apply=decided, decided=decided, id=""
+        )
+    rows = rows[list(COLUMNS)].astype({"channel": "Int64"})
+    return Table("corrections", "Corrections", rows.round({"score": 2}))
+
+
+def leak_table(leaks: xr.Dataset) -> Table:
+    rows = table_of(leaks, "leak")[["kind", "item", "panels", "takes"]]
+    return Table("leaks", marked("In more than one panel", leaks), rows)
+
+
+def overlaps(leaks: xr.Dataset) -> Table:
+    columns = {"panel": leaks.panel_name, "speakers": leaks.panel_speakers, "takes": leaks.panel_takes}
+    shares = {f"{kind} %": 100 * leaks.touched.sel(overlap=kind) for kind in _LEAKS}
+    title = marked("Takes whose speaker, twin, copy or text is in another panel", leaks)
+    return Table("overlaps", title, frame_of(columns | shares))
+
+
+def skews(leaks: xr.Dataset) -> Table:
+    rows = leaks[["skew", "random_skew", "skew_chance"]].to_dataframe(["panel_name", "aspect"]).reset_index()
+    columns = {
+        "panel": rows.panel_name,
+        "in": rows.aspect,
+        "distance": rows["skew"],
+        "of random splits": rows.random_skew,
+        "share of them as far": rows.skew_chance,
+    }
+    return Table("skews", marked("Each panel's distance from the pool", leaks), frame_of(columns), digits=3)
+
+
+# The exit status for a split that leaks. 1 and 2 are for errors.
+LEAKY = 3
+# A panel is called unlike the pool if no random split is as far, and it is this many times their mean.
+_SKEWED = 1.5
+
+
+def audit(result: xr.Dataset) -> Summary:
+    if "leak_kind" not in result:
+        return _suspects(result)
+    leaks = _leaks(result)
+    if "twin_score" not in result:
+        return leaks
+    found = _suspects(result)
+    return Summary(
+        [*leaks.answer, *found.answer],
+        [*leaks.attention, *found.attention],
+        leaks.next_step or found.next_step,
+        [*leaks.details, *found.details],
+        {**leaks.data, **found.data},
+        leaks.status,
+    )
+
+
+def _leaks(result: xr.Dataset) -> Summary:
+    """A shared text is listed, but fails nothing: many corpora are meant to repeat their words."""
+    listed, touched = leak_table(result), result.touched.to_pandas()
+    items = listed.frame.groupby("kind")["item"].agg(list)
+    nouns = {"speaker": "speaker", "twin": "person", "copy": "recording", "text": "text"}
+    titles = {"twin": "Under two ids", "copy": "Copied"}
+    opening = marked(f"The split by {result.split_column.item()}", result)
+    is_leaky = bool(touched.loc["any"].max())
+    tested = [name for name in touched if name.casefold().startswith(("test", "eval"))] or list(touched)
+    worst = (
+        touched.loc["any", tested].idxmax()
+        if touched.loc["any", tested].max()
+        else touched.loc["any"].idxmax()
+    )
+    # The results of earlier releases lack this variable.
+    not_people = result.not_people.item() if "not_people" in result else ""
+    verdict = "is clean: no person or recording was found in two panels."
+    next_step = ""
+    if not_people:
+        verdict = f"cannot be trusted, because its ids are not people. {not_people}"
+        next_step = "ingest the corpus again with an id for each person"
+    elif is_leaky:
+        verdict = (
+            f"leaks: {100 * touched.loc['any', worst]:.3g}% of the takes of {worst} share a person or "
+            "a recording with another panel."
+        )
+        next_step = NEXT_JOB
+    answer: list[str | Table] = [
+        f"{opening} {verdict}",
+        *(
+            f"  {titles.get(kind, 'Shared')}, {_counted(len(items[kind]), noun)}: "
+            + some(items[kind], 2 if kind in ("copy", "text") else 8)
+            for kind, noun in nouns.items()
+            if kind in items
+        ),
+        overlaps(result),
+    ]
+    is_skewed = ((result.skew_chance == 0) & (result["skew"] > _SKEWED * result.random_skew)).to_pandas()
+    times = (result["skew"] / result.random_skew).to_pandas()
+    attention = [
+        f"{panel} is further from the pool than in any random split: "
+        + some([f"{times[panel][name]:.1f} times their mean in {name}" for name in far.index[far]], 4)
+        + "."
+        for panel, far in is_skewed.items()
+        if far.any()
+    ]
+    return Summary(
+        answer,
+        attention,
+        next_step,
+        [listed, skews(result)],
+        {"leaks": listed.frame.to_dict("records"), "touched": touched.to_dict()},
+        LEAKY if is_leaky or not_people else 0,
+    )
+
+
+def _suspects(result: xr.Dataset) -> Summary:
+    found = {name: likeliest(table_of(result, name)) for name in LISTS}
+    twins, strays, mixed, copies = found.values()
+    pairs = [
+        f"{t.speaker} = {t.other}" + f" (but {t.contradiction})" * bool(t.contradiction)
+        for t in twins.itertuples()
+    ]
+    lines = [
+        ("One person under two ids", "pair", pairs, 8),
+        ("Under the wrong id", "take", [f"{s.take} (like {s.sounds_like})" for s in strays.itertuples()], 2),
+        ("Two people under one id", "id", list(mixed.speaker), 8),
+        ("Copies of another recording", "take", list(copies["take"]), 2),
+    ]
+    takes, suspected = result.attrs["take_count"], sum(map(len, found.values()))
+    opening = f"Audited {_counted(result.attrs['speaker_count'], 'speaker')} and {_counted(takes, 'take')}"
+    answer = [
+        f"{marked(opening, result)}: {_counted(suspected, 'suspect')} to listen to."
+        if suspected
+        else f"{marked(opening, result)}: nothing is flagged.",
+        *(
+            f"  {title}: " + (f"{_counted(len(names), noun)}: {some(names, most)}" if names else "none")
+            for title, noun, names, most in lines
+        ),
+    ]
+    attention = [
+        f"{_counted(count, 'take')} could not be checked: {'each' if count > 1 else 'it'} {cause}."
+        for cause, count in result.attrs["unjudged"].items()
+        if count
+    ]
+    if len(twins):
+        attention.append(
+            "Until twins are merged, split keeps them in one panel and select chooses at most one."
+        )
+    if output := result.attrs.get("output"):
+        answer.append(f"The suggestions are in {output}. Nothing else was changed.")
+    return Summary(
+        answer,
+        attention,
+        _next_step(output, bool(suspected)),
+        [
+            f"Evidence: {', '.join(result.attrs['evidence'])}.",
+            *(suspects(result, name, 10) for name in LISTS),
+        ],
+        {name: rows.to_dict("records") for name, rows in found.items()},
+    )
+
+
+def _next_step(output: str | None, suspected: bool) -> str:
+    if not suspected:
+        return NEXT_JOB
+    if not output:
+        return "voicespace audit WORKSPACE --output corrections.csv"
+    return (
+        "listen in `voicespace report WORKSPACE`, answer yes or no under apply, and run "
+        f"voicespace decide WORKSPACE {shlex.quote(output)}"
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _questions(result: xr.Dataset) -> Questions:
+    """One for each suspect that has rows in the table of corrections."""
+    then = "voicespace decide WORKSPACE corrections.csv"
+    if "row_list" not in result:
+        # An earlier release kept no such table.
+        return Questions(Table("corrections", "", pd.DataFrame()), "apply", [], then)
+    rows, lists = table_of(result, "row"), {name: table_of(result, name) for name in LISTS}
+    asked, places = [], rows[rows.list != ""].reset_index().groupby(["list", "entry"], sort=False)["index"]
+    key: Any
+    for key, own in places:
+        name, entry = key
+        asked.append(Question(own.tolist(), *_put(name, lists[name].iloc[entry], rows.action[own.iloc[0]])))
+    return Questions(corrections_table(result), "apply", asked, then)
+
+
+def _put(name: str, one: pd.Series, action: str) -> tuple[str, str, list[tuple[str, int]]]:
+    """What is suspected of one entry of a list, what to do about it, and what to hear."""
+    may = "is probably" if one.flagged else "may be"
+    if name == "twin":
+        what = f"{one.speaker} {may} the same person as {one.other}"
+        what += f", although {one.contradiction}" * bool(one.contradiction)
+        action, heard = f"merge {one.speaker} into {one.other}", [one.speaker, one.other]
+        takes = [one.utterance, one.other_utterance]
+    elif name == "stray":
+        what = f"{one['take']} {may} not by {one.speaker}, and is most like {one.sounds_like}"
+        action = f"move it to {one.sounds_like}" if action == "move" else "drop it"
+        heard = ["This take", one.speaker, one.sounds_like]
+        takes = [one.utterance, one.own_utterance, one.match_utterance]
+    elif name == "mixed":
+        what = f"{one.speaker} {may} two people"
+        action = f"drop the second voice, which has {one.second_takes} of the {one.takes} takes"
+        heard, takes = ["First voice", "Second voice"], [one.utterance, one.second_utterance]
+    else:
+        what = f"{one['take']}, of {one.speaker}, is a copy of {one.of_take}, of {one.of_speaker}"
+        action, heard, takes = "drop the copy", ["Copy", "Original"], [one.utterance, one.of_utterance]
+    return what, action, list(zip(heard, map(int, takes), strict=True))
+
+
+KINDS = [Kind("leaks", "Leaks", place=44), Kind("audit", "Audit", place=45, questions=_questions)]

@@ -1,0 +1,154 @@
+"""The tables and summaries in which commands give their results, and how each kind of result is reported."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace import commands
+from voicestore.store.schema import MADE_BY
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column named `X ±` holds the margins of column X."""
+
+    name: str
+    title: str
+    frame: pd.DataFrame
+    digits: int = 1
+
+    def shown(self, most: int) -> pd.DataFrame:
+        """The cells of the first rows, as text."""
+        cells = self.frame.head(most).map(self._text)
+        for column in [str(name) for name in cells.columns if str(name).endswith(" ±")]:
+            margins = cells.pop(column)
+            cells[column[:-2]] += margins.map(lambda text: "" if text == "–" else f" ± {text}")
+        return cells
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self.shown(1).columns]
+
+    def _text(self, cell: Any) -> str:
+        if isinstance(cell, float):
+            return f"{cell:.{self.digits}f}" if np.isfinite(cell) else "–"
+        return str(cell)
+
+
+def marked(title: str, result: xr.Dataset) -> str:
+    return f"{title} (synthetic)" if result.attrs.get("synthetic") else title
+
+
+def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame({name: np.asarray(column) for name, column in columns.items()})
+
+
+# As a next step, this stands for the command that the workspace's contents call for.
+NEXT_JOB = "NEXT_JOB"
+
+
+class Remark(str):
+    """A note of what voicespace has done by itself. It needs no action, so `run` has it among the details."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Without its details, a summary fits a screen.
+
+    Attributes:
+        answer: What was asked for, in a few lines.
+        attention: What the reader should check. Warnings that the stage logged are added to these.
+        next_step: Usually a command, in which WORKSPACE stands for the workspace's path.
+        details: The rest, for `--verbose`.
+        data: The answer as plain values or arrays, for `--json`.
+        status: The exit status, for a command whose finding should fail a script.
+    """
+
+    answer: Sequence[str | Table]
+    attention: Sequence[str] = ()
+    next_step: str = ""
+    details: Sequence[str | Table] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)
+    status: int = 0
+
+
+class Question(NamedTuple):
+    """Something for a person to listen to and decide.
+
+    Attributes:
+        rows: The positions of the table's rows that the answer goes into.
+        what: What is suspected, and of whom. Speakers' ids in it lead to their cards.
+        action: What the answer "yes" does.
+        takes: What to hear: each take's caption, and its position in `features`.
+    """
+
+    rows: Sequence[int]
+    what: str
+    action: str
+    takes: Sequence[tuple[str, int]]
+
+
+class Questions(NamedTuple):
+    """A table that a person answers with yes, no or maybe, and that a command then reads.
+
+    Attributes:
+        table: The very table that the command writes and reads.
+        answer: Its column for the answers.
+        asked: The most urgent first.
+        then: The command that applies the saved file, which is named for the table.
+    """
+
+    table: Table
+    answer: str
+    asked: Sequence[Question]
+    then: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of result, as users meet it. Each function is given one stored result.
+
+    Attributes:
+        name: As in the schema.
+        title: The heading of its section of the report. Without one, it has none.
+        place: Where that section stands. The call sheet is at 10 and conversion at 70.
+        template: The section's body. The usual one shows the summary, its tables and the questions.
+        headline: A sentence for the top of the report. By default, the first of the summary.
+        tables: What `report --tables` writes. By default, the tables of the summary.
+        members: For `export`: the panel of each speaker who is exported, indexed by id. "" is the only panel.
+        questions: What a person can decide in the report.
+        colours: Values by which the map can be coloured, each indexed by speaker.
+    """
+
+    name: str
+    title: str = ""
+    place: int = 50
+    template: str = "result.html"
+    headline: Callable[[xr.Dataset], str] | None = None
+    tables: Callable[[xr.Dataset], Iterable[Table]] | None = None
+    members: Callable[[xr.Dataset], pd.Series] | None = None
+    questions: Callable[[xr.Dataset], Questions] | None = None
+    colours: Callable[[xr.Dataset], Mapping[str, pd.Series]] | None = None
+
+    def summary(self, result: xr.Dataset) -> Summary:
+        """What the command that made the result says of it."""
+        said: Summary = commands.summariser(MADE_BY.get(self.name, self.name))(result)
+        return said
+
+    def all_tables(self, result: xr.Dataset) -> list[Table]:
+        if self.tables:
+            return list(self.tables(result))
+        said = self.summary(result)
+        # A table of the answer may be a part of one among the details.
+        return list({t.name: t for t in (*said.answer, *said.details) if isinstance(t, Table)}.values())
+
+
+@cache
+def kinds() -> dict[str, Kind]:
+    """Every registered kind by name, in the order of the report."""
+    return {kind.name: kind for kind in sorted(commands.reported_kinds(), key=lambda kind: kind.place)}

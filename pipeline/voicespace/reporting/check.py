@@ -1,0 +1,130 @@
+"""The tables and summary of `check`."""
+
+import shlex
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from voicespace.reporting.base import NEXT_JOB, Kind, Question, Questions, Summary, Table, frame_of, marked
+from voicestore.errors import some, tally
+
+# The column in which a person answers whether a take is to be recorded again.
+ANSWER = "retake"
+_SHOWN = ("speaker", "prompt", "text", "reason", "file", "start", "new", "decided", "id")
+HEADERS = (ANSWER, "suggestion", *_SHOWN)
+
+
+def rows_of(result: xr.Dataset) -> pd.DataFrame:
+    """Return the takes to record, then those for which a good take has come, then the overruled rows."""
+    parts = []
+    for name in (name for name in ("retake", "spare", "overruled") if f"{name}_id" in result):
+        stored = (each for each in (*_SHOWN, "utterance", "model") if f"{name}_{each}" in result)
+        rows = frame_of({each: result[f"{name}_{each}"] for each in stored})
+        if "decided" not in rows:
+            rows["decided"] = "no" * (name == "overruled")
+        if name == "spare":
+            rows["reason"] = (
+                rows.reason.astype("str") + ". A good take has come since: yes lets it replace this one"
+            )
+        parts.append(rows.assign(**{ANSWER: rows.decided}, suggestion="yes"))
+    return pd.concat(parts, ignore_index=True)
+
+
+def retake_table(result: xr.Dataset) -> Table:
+    """Return the table that a vendor is sent, and that `decide` reads."""
+    rows = rows_of(result)[list(HEADERS)]
+    rows["new"] = rows.new.map({True: "new", False: ""})
+    return Table("retakes", "Takes to record", rows if rows.start.any() else rows.drop(columns="start"), 2)
+
+
+def completeness(result: xr.Dataset) -> Table:
+    frame = frame_of({name: result[name] for name in ("speaker", "good", "faulty", "missing")})
+    frame["complete (%)"] = 100 * result.completeness.values
+    return Table(
+        "completeness", "Speakers, least complete first", frame.sort_values("complete (%)", kind="stable"), 0
+    )
+
+
+_EXAMPLES = 6
+
+
+def check(result: xr.Dataset) -> Summary:
+    table, speakers = retake_table(result), completeness(result)
+    rows, short = table.frame.head(result.sizes["retake"]), speakers.frame.query("faulty + missing > 0")
+    opening = marked(
+        f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker']:,} speakers", result
+    )
+    answer: list[str | Table] = [
+        f"{opening}: {len(rows):,} to record ({tally(rows.reason)})."
+        if len(rows)
+        else f"{opening}: all are good."
+    ]
+    if result.attrs.get("unchanged"):
+        answer.append("Nothing has changed since the last check.")
+    elif since := result.attrs["since"]:
+        answer.append(
+            f"Since the last check: {since['more_takes']:+,} takes, {int(result.retake_new.sum()):,} new on "
+            f"the list, and {since['settled']:,} off it."
+        )
+    if len(short):
+        shares = (f"{name} ({share:.0f}%)" for name, share in short[["speaker", "complete (%)"]].to_numpy())
+        answer.append(
+            f"{len(speakers.frame) - len(short):,} speakers are complete. Least so: {some(shares)}."
+        )
+        first = rows.sort_values("new", ascending=False, kind="stable").head(_EXAMPLES)
+        answer.append(
+            Table("retakes", "", first[["speaker", "prompt" if first.prompt.any() else "file", "reason"]])
+        )
+    unused = [why for why in result.unused.values if why]
+    if unused or result.sizes["overruled"]:
+        answer.append(f"Not used: {tally(unused) or 'none'}. Overruled: {result.sizes['overruled']:,}.")
+    if languages := result.attrs.get("languages"):
+        answer.append(languages)
+    attention = []
+    if unread := result.attrs["unread"]:
+        cure = (
+            "give --recogniser" if result.attrs["has_texts"] else "ingest their texts, and give --recogniser"
+        )
+        if languages:
+            cure = "ingest their texts, and give a --recogniser that knows their language"
+        attention.append(
+            f"The words of {unread:,} takes were not checked, as too few others read them: {cure}."
+        )
+    if spare := result.sizes.get("spare", 0):
+        attention.append(
+            f"{spare:,} faulty takes are still used beside a later good take, because nobody asked for a "
+            "retake. To replace one, answer its row with yes."
+        )
+    next_step = NEXT_JOB
+    if len(rows) or spare:
+        output = result.attrs.get("output")
+        next_step = (
+            f"answer under `retake` in {output}, and run voicespace decide WORKSPACE {shlex.quote(output)}"
+            if output
+            else "voicespace check WORKSPACE --output retakes.xlsx"
+        )
+    usual = "The median take has speech at {level:.0f} dBFS, {snr:.0f} dB over its noise."
+    return Summary(
+        answer,
+        attention,
+        next_step,
+        [usual.format_map(result.attrs["usual"]), table, speakers],
+        {"retakes": rows.to_dict("records"), "speakers": speakers.frame.to_dict("records")},
+    )
+
+
+def _questions(result: xr.Dataset) -> Questions:
+    """One for each row that has a take to hear, the new ones first."""
+    rows, asked = rows_of(result), []
+    row: Any
+    for row in rows[rows.utterance >= 0].sort_values("new", ascending=False, kind="stable").itertuples():
+        takes = [("This take", row.utterance), *[("A good take", row.model)] * (row.model >= 0)]
+        what = f"{row.file}, of {row.speaker}" + f', should say "{row.text}"' * bool(row.text)
+        asked.append(Question([row.Index], f"{what}. Found: {row.reason}", "record it again", takes))
+    table = replace(retake_table(result), title="")
+    return Questions(table, ANSWER, asked, "voicespace decide WORKSPACE retakes.csv")
+
+
+KINDS = [Kind("check", "Retakes", place=42, questions=_questions)]

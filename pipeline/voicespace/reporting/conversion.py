@@ -1,0 +1,366 @@
+"""The tables and summaries of the conversion commands."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.acoustics.arrays import Floats
+from voicespace.conversion.scores import margin
+from voicespace.reporting.base import Kind, Summary, Table, frame_of, marked
+from voicestore.errors import some
+
+INTERVALS = (
+    "± is a 95% t-interval over the splits. The splits share sentences, so it covers the luck of the "
+    "split on these recordings, and not other sentences or other speakers."
+)
+
+# Each score's heading, digits, and whether more is better.
+SCORES = {
+    "similarity": ("Similarity", 3, True),
+    "mcd": ("MCD, dB", 2, False),
+    "f0_rmse": ("F0 error, cents", 0, False),
+    "voicing_error": ("Voicing error, %", 1, False),
+    "character_error": ("Character error, %", 1, False),
+}
+
+
+def systems_of(result: xr.Dataset) -> list[str]:
+    """The systems that were scored, without the unconverted source."""
+    return [str(system) for system in result.system.values[:-1]]
+
+
+def evaluation(result: xr.Dataset) -> Table:
+    """Each score's mean over the sentences, with paired differences: from the source, or between systems."""
+    systems = systems_of(result)
+    scores = {name: own for name, own in SCORES.items() if np.isfinite(result[name].values).any()}
+
+    def row(label: str, values: xr.Dataset, sign: str = "") -> list[str]:
+        return [
+            label,
+            *(_interval(values[name].values, digits, sign) for name, (_, digits, _) in scores.items()),
+        ]
+
+    rows = [
+        *(row(system, result.sel(system=system)) for system in systems),
+        row("unconverted", result.sel(system="source")),
+        *(
+            row("change" if b == "source" else f"{a} − {b}", own, "+")
+            for (a, b), own in difference_table(result).items()
+        ),
+        ["better is", *("higher" if more else "lower" for _, _, more in scores.values())],
+    ]
+    frame = pd.DataFrame(rows, columns=["system", *(heading for heading, _, _ in scores.values())])
+    if len(systems) == 1:
+        frame = frame.set_index("system").T.rename_axis(index="score", columns=None).reset_index()
+    asked, count = result.attrs["options"], result.sizes["prompt"]
+    sentences = f"{count} sentence{'s' * (count > 1)}"
+    title = f"{asked['source']} to {asked['target']} ({result.attrs['label']}), on {sentences}"
+    return Table("scores", marked(title, result), frame)
+
+
+def difference_table(result: xr.Dataset) -> dict[tuple[str, str], xr.Dataset]:
+    """Each sentence's scores under one system less another's, for every pair; for one, less the source's."""
+    scores, systems = result[list(SCORES)], systems_of(result)
+    pairs = combinations(systems if len(systems) > 1 else [*systems, "source"], 2)
+    return {(a, b): scores.sel(system=a, drop=True) - scores.sel(system=b, drop=True) for a, b in pairs}
+
+
+def evaluation_notes(result: xr.Dataset) -> list[str]:
+    """How the scores were made, for below their table."""
+    method, recogniser = result.attrs["similarity_method"], result.attrs["recogniser"]
+    likeness = "the concordance of the mel-cepstra" if method == "concordance" else f"the cosine of {method}"
+    against = "the prompts' texts" if result.attrs["reference"] == "text" else "what it hears in the source"
+    return [
+        f"Scored up to {result.attrs['band']:.0f} Hz. ± is a 95% interval over the sentences.",
+        f"Similarity is {likeness}, and 1 for the target's own files.",
+        *([f"Character error sets {recogniser}'s transcript against {against}."] if recogniser else []),
+    ]
+
+
+def sentence_scores(result: xr.Dataset) -> pd.DataFrame:
+    """A row for each system and prompt."""
+    texts = ["transcript", "reference_text"] if result.attrs["recogniser"] else []
+    names = ["mcd", "f0_rmse", "voicing_error", "similarity", "character_error", *texts]
+    return result[names].to_dataframe(["system", "prompt"]).reset_index()
+
+
+def mean_and_margin(values: Floats) -> tuple[float, float]:
+    """Over the values that exist: their mean, and half its 95% t-interval."""
+    values = values[np.isfinite(values)]
+    return (float(values.mean()), float(margin(values))) if len(values) else (np.nan, np.nan)
+
+
+def _interval(values: Floats, digits: int, sign: str = "") -> str:
+    mean, half = mean_and_margin(values)
+    shown = f"{mean:{sign}.{digits}f}" if np.isfinite(mean) else "–"
+    return f"{shown} ± {half:.{digits}f}" if np.isfinite(half) else shown
+
+
+def experiment_table(result: xr.Dataset) -> Iterator[Table]:
+    """The paper's Tables 1 to 4, where the run has its pairings, then all pairings side by side."""
+    yield from paper_tables(result)
+    yield from pairing_tables(result)
+
+
+def has_paper_pairings(result: xr.Dataset) -> bool:
+    """The paper sets its tree against DTW, so DTW alone is not its experiment."""
+    return any(name.startswith("svqtree") for name in result.pairing.values)
+
+
+def paper_tables(result: xr.Dataset) -> Iterator[Table]:
+    if has_paper_pairings(result):
+        paper = result.isel(pairing=np.isfinite(result.accumulated_distance.values[0, 0]))
+        yield Table(
+            "table-1",
+            marked("Table 1. Accumulated distance", result),
+            _means(paper.accumulated_distance, "subset"),
+            0,
+        )
+        against = {"dtw": "DTW", "svqtree_t": "svqTreeT", "both": "both"}
+        for number, (normalisation, words) in enumerate(against.items(), 2):
+            title = marked(f"Table {number}. Conversion error normalised by {words}, by components", result)
+            yield Table(
+                f"table-{number}",
+                title,
+                _means(paper.conversion_error.sel(normalisation=normalisation), "components"),
+                3,
+            )
+
+
+def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
+    """Each pairing's distortion, and its difference from the best parallel one."""
+    measure = "MCD in dB" if result.distortion.attrs["units"] == "dB" else "Distortion"
+    yield Table(
+        "distortion", marked(f"{measure}, by components", result), _means(result.distortion, "components"), 3
+    )
+    baseline = next(
+        (name for name in ("dtw_iterated", "dtw") if name in result.pairing), result.pairing.values[-1]
+    )
+    if result.sizes["pairing"] > 1:
+        others = result.sel(baseline=baseline).drop_sel(pairing=baseline)
+        frame = _with_margins(others.difference, others.difference_margin.values, "components")
+        yield Table("differences", marked(f"{measure}: paired difference from {baseline}", result), frame, 3)
+
+
+def tree_summary(result: xr.Dataset) -> str:
+    flat = " and ".join(f"{kept.item():.0f}% with {kept.classes.item()} classes" for kept in result.flat_kept)
+    levels = ", ".join(f"{kept:.0f}%" for kept in result.tree_kept.mean("split").values[:6])
+    leaves, depth = result.leaves.values.mean(), result.depth.values.mean()
+    return (
+        f"The svqTree has {leaves:,.0f} leaves at a mean depth of {depth:.1f}. "
+        f"Both speakers are in {result.class_overlap.item():.0f}% of the joint classes. Of the DTW pairs, "
+        f"a flat pairing keeps {flat}; the tree keeps {levels} at depths 1 to 6."
+    )
+
+
+def _means(values: xr.DataArray, across: str) -> pd.DataFrame:
+    values = values.transpose("split", "pairing", across)
+    return _with_margins(values.mean("split", skipna=False), margin(values.values), across)
+
+
+def _with_margins(means: xr.DataArray, margins: Any, across: str) -> pd.DataFrame:
+    columns: dict[str, Any] = {"pairing": means.pairing}
+    for k, label in enumerate(means[across].values):
+        columns |= {f"{label}": means.values[:, k], f"{label} ±": margins[:, k]}
+    return frame_of(columns)
+
+
+_LITTLE_SPEECH_SECONDS = 60
+# With fewer other speakers, a stranger is nearer than the nearest of them more often than one time in six.
+_FEW_OTHERS = 5
+# In percent of the characters.
+_MANY_ERRORS, _MANY_MORE_ERRORS = 30, 10
+
+
+def experiment(result: xr.Dataset) -> Summary:
+    """Under the paper's protocol its Table 2 is part of the answer, and its other tables are details."""
+    asked, means = result.attrs["options"], result.distortion.mean("split")
+    ranked = means.min("components").to_series().sort_values()
+    unit = " dB" if result.distortion.attrs["units"] == "dB" else ""
+    unconverted = f", from {ranked['none']:.2f}{unit} unconverted" if "none" in ranked.index[1:] else ""
+    headline = (
+        f"{ranked.index[0]} brings {asked['source']} nearest to {asked['target']}: "
+        f"a distortion of {ranked.iloc[0]:.2f}{unit}{unconverted}"
+    )
+    distortion, *differences = pairing_tables(result)
+    paper = list(paper_tables(result))
+    shown = paper[:2] if asked["protocol"] == "paper" and result.sizes["pairing"] <= 5 else []
+    details: list[str | Table] = [*differences, *paper[len(shown) :]]
+    return Summary(
+        [
+            marked(headline, result),
+            distortion,
+            *shown,
+            *(["--verbose adds the paper's other tables."] if paper else []),
+        ],
+        next_step=_command("train WORKSPACE", "--source", asked["source"], "--target", asked["target"]),
+        details=[*details, INTERVALS, *([tree_summary(result)] if paper else [])],
+        data={
+            "best": ranked.index[0],
+            "components": means.components.values,
+            "distortion": _by(means, "pairing"),
+        },
+    )
+
+
+def train(model: xr.Dataset) -> Summary:
+    asked, path, seconds = model.attrs["options"], model.attrs["path"], model.attrs["target_seconds"]
+    source, target, held_out = asked["source"], asked["target"], asked["hold_out"]
+    how = [
+        *([f"size {model.sizes['component']}"] if "component" in model.sizes else []),
+        *([f"{model.attrs['pairing']} pairs"] if model.attrs["pairing"] else []),
+        *([model.attrs["encoder"]["name"]] if model.attrs["encoder"] else []),
+    ]
+    answer = [
+        marked(f"Trained a model that turns {source or 'any voice'} into {target}", model),
+        f"{model.attrs['backend']} ({', '.join(how)}), from {_duration(seconds)} of {target}'s speech",
+        *([f"Held out: {some(held_out, 3)}"] if held_out else []),
+        f"{model.attrs['name']}: {path}",
+    ]
+    little = [f"That is little speech. A few minutes of {target} give a clearer and closer voice."]
+    return Summary(
+        answer,
+        attention=little if seconds < _LITTLE_SPEECH_SECONDS else [],
+        next_step=_command("evaluate WORKSPACE", path, "--source", source or "SPEAKER", "--target", target)
+        if held_out
+        else _command("convert", path, "AUDIO", "--output", "converted"),
+        data={
+            "path": path,
+            "name": model.attrs["name"],
+            "backend": model.attrs["backend"],
+            "held_out": held_out,
+        },
+    )
+
+
+def convert(paths: list[str]) -> Summary:
+    if len(paths) == 1:
+        return Summary([f"Converted into {paths[0]}"], data={"paths": paths})
+    folder = os.path.commonpath(paths).replace(":/", "://", 1)
+    return Summary([f"Converted {len(paths):,} files into {folder}"], details=paths, data={"paths": paths})
+
+
+def evaluate(result: xr.Dataset) -> Summary:
+    target, systems = result.attrs["options"]["target"], systems_of(result)
+    verdicts = {system: _is_like_target(result, system) for system in systems}
+    means = {name: {str(row.system.item()): _mean(row) for row in result[name]} for name in SCORES}
+    similarity, errors = (
+        {system: own["mean"] for system, own in means[name].items()}
+        for name in ("similarity", "character_error")
+    )
+    best, alone = max(systems, key=similarity.__getitem__), len(systems) == 1
+    nearer = f"nearer to {target} than other people do"
+    if not result.attrs["others"]:
+        claim = f"Whether conversion comes {nearer} is not known"
+    elif passed := [system for system in systems if verdicts[system]]:
+        claim = f"Conversion comes {nearer}" if alone else f"Conversion by {some(passed)} comes {nearer}"
+    else:
+        claim = f"Conversion is not shown to come {nearer}"
+    figure = f"{similarity[best]:.2f}" + ("" if alone else f" for {best}")
+    headline = f"{claim}: similarity {figure}, from {similarity['source']:.2f} unconverted"
+    answer = [marked(headline, result), *_marks(result)]
+    if alone and np.isfinite(wrong := errors[best]):
+        answer.append(
+            f"A recogniser gets {wrong:.1f}% of characters wrong, and {errors['source']:.1f}% unconverted."
+            if result.attrs["reference"] == "text"
+            else f"A recogniser hears {wrong:.1f}% of the characters differently than in the source."
+        )
+    attention = []
+    if result.attrs["others"] < _FEW_OTHERS:
+        attention.append(
+            f"Too few other people were heard to tell how near a stranger can be to {target}. "
+            "Ingest more speakers who read these prompts."
+        )
+    lead = _lead(result, best)
+    if result.attrs["others"] and not verdicts[best] and 0 < lead["mean"] <= lead["margin"]:
+        attention.append(
+            f"The lead over the nearest other person is {lead['mean']:.2f} ± {lead['margin']:.2f}. "
+            "More sentences would tell whether it is real."
+        )
+    if unvoiced := result.prompt.values[result.f0_rmse.sel(system=systems).isnull().any("system")].tolist():
+        attention.append(f"No frame is voiced in both readings of {some(unvoiced)}. Listen for a whisper.")
+    if errors["source"] > _MANY_ERRORS:
+        attention.append(
+            "The recogniser fails on the source too. Name one for its language with --recogniser."
+        )
+    elif damaging := [system for system in systems if errors[system] > errors["source"] + _MANY_MORE_ERRORS]:
+        which = "" if alone else f" by {some(damaging)}"
+        attention.append(
+            f"Conversion{which} damages the words. More speech, or cleaner recordings, would help."
+        )
+    return Summary(
+        [*answer, evaluation(result), *evaluation_notes(result)],
+        attention,
+        next_step="voicespace report WORKSPACE",
+        details=[Table("sentences", "Each sentence", sentence_scores(result).iloc[:, :7], 2)],
+        data={
+            **means,
+            **{name: _mean(result[name]) for name in ("others_similarity", "own_similarity")},
+            "differences": [
+                {"system": a, "baseline": b, **{name: _mean(own[name]) for name in SCORES}}
+                for (a, b), own in difference_table(result).items()
+            ],
+            "like_target": verdicts,
+            "name": result.attrs["name"],
+            "prompts": result.prompt.values,
+        },
+    )
+
+
+def _is_like_target(result: xr.Dataset, system: str) -> bool:
+    """Whether a system's similarity is above the nearest other person's, by more than its 95% interval."""
+    lead = _lead(result, system)
+    return bool(result.attrs["others"] and lead["mean"] > lead["margin"])
+
+
+def _lead(result: xr.Dataset, system: str) -> dict[str, float]:
+    return _mean(result.similarity.sel(system=system) - result.others_similarity)
+
+
+def _marks(result: xr.Dataset) -> list[str]:
+    others, own = (_mean(result[name])["mean"] for name in ("others_similarity", "own_similarity"))
+    target, count = result.attrs["options"]["target"], result.attrs["others"] + 1
+    lower = f"{others:.2f} for {result.attrs['nearest_other']}, the nearest of {count} other people"
+    upper = f"{own:.2f} for {target}'s other takes" if np.isfinite(own) else f"1 for {target}'s own readings"
+    return [f"Set that between {lower}, and {upper}."] if count > 1 else []
+
+
+def _mean(values: xr.DataArray) -> dict[str, float]:
+    return dict(zip(("mean", "margin"), mean_and_margin(values.values), strict=True))
+
+
+def _by(values: xr.DataArray, dim: str) -> dict[str, list[float]]:
+    return dict(zip(values[dim].values, values.transpose(dim, ...).values.tolist(), strict=True))
+
+
+def _command(start: str, *words: str) -> str:
+    return f"voicespace {start} {shlex.join(words)}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+
+
+def _converts(model: xr.Dataset) -> str:
+    asked = model.attrs["options"]
+    return f"A model turns {asked['source'] or 'any voice'} into {asked['target']}."
+
+
+KINDS = [
+    Kind("evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", sentence_scores(r))]),
+    Kind(
+        "model",
+        "Conversion models",
+        place=71,
+        template="models.html",
+        headline=_converts,
+        tables=lambda model: [],
+    ),
+    Kind("experiment", "Experiments", place=72, template="experiments.html", tables=experiment_table),
+]

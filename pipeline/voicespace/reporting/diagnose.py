@@ -1,0 +1,122 @@
+"""What `diagnose` says."""
+
+import math
+
+import pandas as pd
+import xarray as xr
+
+from voicespace.reporting.base import Kind, Summary, Table, marked
+from voicestore.errors import some
+
+_MOST_FINDINGS, _MOST_NAMED = 8, 5
+
+
+def diagnose(result: xr.Dataset) -> Summary:
+    groups, options, digits = _groups(result), result.attrs["options"], _digits(result)
+    mean, low, high = (f"{groups[name].iloc[0]:.{digits}f}" for name in ("mean", "low", "high"))
+    found = groups[groups.finding].sort_values("strength", ascending=False)
+    # Of a column of numbers, the bands next to the worst say nothing more.
+    shown = found[~(found.group.str.contains("..", regex=False) & found.group_column.duplicated())]
+    rows, people = result.attrs["rows"], result.attrs["people"]
+    answer: list[str | Table] = [
+        f"{marked('Mean ' + options['score'], result)} is {mean} (95% interval {low} to {high}), over "
+        f"{f'{rows:,} scores of ' * (rows > people)}{people:,} speakers. "
+        f"{options['better'].capitalize()} is better."
+    ]
+    if len(found):
+        answer += [
+            f"The model does worse in {len(found)} of {len(groups) - 1} groups tried, beyond what "
+            "chance gives among so many. Groups overlap, so several may have one cause.",
+            _table("findings", "", shown.head(_MOST_FINDINGS), digits),
+        ]
+    else:
+        answer.append(
+            f"It does no worse in any of {len(groups) - 1} groups tried than chance gives among so many."
+        )
+    waiting = unscored(result)
+    return Summary(
+        [*answer, *_voices(result, groups, waiting)],
+        [],
+        "voicespace report WORKSPACE",
+        [_table("groups", "Every group", groups, digits), waiting],
+        {
+            "name": result.attrs["name"],
+            **{name: groups[name].iloc[0] for name in ("mean", "low", "high")},
+            "explained": result.explained.item(),
+            "voices_matter": result.voices_matter.item(),
+            "findings": found.group.tolist(),
+            "groups": groups.to_dict("records"),
+            "unscored": waiting.frame.to_dict("records"),
+        },
+    )
+
+
+def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[str]:
+    chance = result.chance_share.item()
+    noise = f" About {chance:.0%} of that variance is the luck of having few scores each." * (chance >= 0.1)
+    if not result.voices_matter:
+        return [f"Voices and traits explain nothing, beyond chance, of the variance among speakers.{noise}"]
+    said = [
+        f"Voices and traits explain {result.explained.item():.0%} of the variance among speakers, "
+        f"on speakers held out.{noise}"
+    ]
+    wanted = groups[groups.collect > 0].sort_values("collect")
+    kinds = [
+        f"{about} ({name})" if about else name
+        for name, about in zip(wanted.group, wanted.group_about, strict=True)
+    ]
+    like = some(_hardest_first(result).dropna().index[:_MOST_NAMED])
+    said.append(f"Collect more speakers{' with ' * bool(kinds)}{'; '.join(kinds)}. They sound like: {like}.")
+    if len(waiting.frame):
+        said.append(f"Likely the hardest of those with no score: {some(waiting.frame.speaker, _MOST_NAMED)}.")
+    return said
+
+
+def unscored(result: xr.Dataset) -> Table:
+    """The speakers who have no score, the hardest first. It is empty unless voices matter."""
+    ranked = _hardest_first(result)
+    ranked = ranked[ranked.score.isna() & ranked.expected.notna()]
+    return Table("unscored", "Speakers with no score", ranked.expected.reset_index(), _digits(result))
+
+
+def _hardest_first(result: xr.Dataset) -> pd.DataFrame:
+    table = pd.DataFrame({name: result[name].to_series() for name in ("score", "expected")})
+    return table.sort_values(
+        "expected", ascending=result.attrs["options"]["better"] == "higher", kind="stable"
+    )
+
+
+def _groups(result: xr.Dataset) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: each.values for name, each in result.variables.items() if each.dims == ("group",)}
+    )
+
+
+def _table(name: str, title: str, groups: pd.DataFrame, digits: int) -> Table:
+    headers = {"group": "group", "group_about": "in words", "group_speakers": "speakers"}
+    headers |= {"mean": "mean", "low": "95% from", "high": "to", "others": "all others"}
+    return Table(name, title, groups[list(headers)].rename(columns=headers), digits)
+
+
+def _digits(result: xr.Dataset) -> int:
+    """Enough decimals to show the width of the mean's interval to two figures."""
+    width = result.high.values[0] - result.low.values[0]
+    return min(8, max(0, 1 - math.floor(math.log10(width)))) if width > 0 else 2
+
+
+def _tables(result: xr.Dataset) -> list[Table]:
+    speakers = _hardest_first(result).join(result.region.to_series()).reset_index()
+    return [Table("", "", _groups(result)), Table("speakers", "", speakers)]
+
+
+def _colours(result: xr.Dataset) -> dict[str, pd.Series]:
+    named = result.attrs["name"].partition("/")[2]
+    score = result.attrs["options"]["score"] + f" of {named}" * bool(named)
+    return {
+        score: result.score.to_series(),
+        f"expected {score}": result.expected.to_series(),
+        "region of voices": result.region.to_series(),
+    }
+
+
+KINDS = [Kind("diagnosis", "Where the model fails", place=35, tables=_tables, colours=_colours)]

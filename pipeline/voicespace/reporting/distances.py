@@ -1,0 +1,134 @@
+"""The tables and summaries of `distances` and `similar`."""
+
+import numpy as np
+import xarray as xr
+
+from voicespace.metrics.corrections import in_use
+from voicespace.reporting.base import NEXT_JOB, Kind, Remark, Summary, Table, frame_of, marked
+from voicestore.errors import some
+
+
+def diagnostics(distances: xr.Dataset) -> list[Table]:
+    """How far each metric can be trusted, and the takes that were set aside, if there are any."""
+    return [metric_table(distances), *([set_aside(distances)] if distances.sizes.get("set_aside") else [])]
+
+
+def metric_table(distances: xr.Dataset) -> Table:
+    cover, mirror = (
+        in_use(distances.metric_weight.values, distances.manner_weight.values, mirrors=mirrors)
+        for mirrors in (False, True)
+    )
+    frame = frame_of(
+        {
+            "metric": distances.metric,
+            "reliability, %": 100 * distances.reliability,
+            "pairs covered, %": 100 * distances.pair_coverage,
+            "say in a selection, %": 100 * cover / cover.sum(),
+            **({"in mirror and split, %": 100 * mirror / mirror.sum()} if (mirror != cover).any() else {}),
+        }
+    )
+    return Table("metrics", marked("How far each metric can be trusted on this corpus", distances), frame, 0)
+
+
+def set_aside(distances: xr.Dataset) -> Table:
+    frame = frame_of({"speaker": distances.set_aside_speaker, "unit": distances.set_aside_unit})
+    return Table("set-aside", "Takes that dtw set aside as unlike their unit", frame)
+
+
+_WEAK = 0.6
+
+
+def distances(matrices: xr.Dataset) -> Summary:
+    stores, speakers = matrices.attrs["stores"], matrices.sizes["speaker"]
+    published = all(attrs["options"].get("published") for attrs in stores.values())
+    how = "as published" if published else "with rooms and amounts of speech evened out"
+    answer: list[str | Table] = [
+        marked(f"Distances between {speakers} speakers", matrices) + f", by {some(stores, 8)}, {how}."
+    ]
+    if grown := [attrs for attrs in stores.values() if attrs["options"].get("extends")]:
+        computed = max(attrs["computed_speakers"] for attrs in grown)
+        answer.append(f"The last update computed {computed} new or changed speakers; --refit starts afresh.")
+    metrics = metric_table(matrices)
+    answer += [metrics, "Reliability is how well a metric would repeat on other speech from the same people."]
+    paths = {metric: attrs["path"] for metric, attrs in stores.items()}
+    by_metric = ("reliability", "pair_coverage", "metric_weight")
+    return Summary(
+        answer,
+        _attention(matrices),
+        next_step=NEXT_JOB,
+        details=[f"distances/{metric}: {path}" for metric, path in paths.items()],
+        data={"paths": paths, "metrics": list(stores)} | {name: matrices[name].values for name in by_metric},
+    )
+
+
+def _attention(matrices: xr.Dataset) -> list[str]:
+    notes = []
+    if "not_speech" in matrices and len(others := matrices.speaker.values[matrices.not_speech.values]):
+        notes.append(
+            f"Most takes of {some(others, 10)} are not speech. They are never chosen unless included."
+        )
+    counted = matrices.metric_weight.values > 0
+    if counted.any() and (silent := ~counted & (matrices.manner_weight.values == 0)).any():
+        unused = some(matrices.metric.values[silent])
+        notes.append(Remark(f"Not used, because too few pairs of speakers can be compared by it: {unused}."))
+    measured = matrices.reliability.values[counted & np.isfinite(matrices.reliability.values)]
+    if len(measured) and measured.max() < _WEAK:
+        notes.append(
+            "No metric is reliable on so little speech, so a selection will depend largely on chance."
+        )
+    return notes
+
+
+KINDS = [
+    Kind(
+        "distances",
+        "Map of the voices",
+        place=20,
+        template="map.html",
+        headline=lambda r: f"{r.sizes['speaker']:,} speakers are compared by {', '.join(r.metric.values)}.",
+        tables=diagnostics,
+    ),
+]
+
+
+# A speaker may be the very person if at least the first share of people's own takes are as far apart, and
+# a pool of this size would have at most so many strangers as near.
+_OWN, _STRANGERS = 0.05, 0.25
+
+
+def similar(result: xr.Dataset) -> Summary:
+    voice, by_model = result.voice.item(), result.attrs["by_model"]
+    pitch, rate = (result.attrs["voice_traits"][name] for name in ("pitch", "rate"))
+    about = f" ({pitch:.0f} Hz, {rate:.1f} syllables a second)" if np.isfinite(pitch + rate) else ""
+    frame = frame_of(
+        {
+            "speaker": result.speaker,
+            "distance": result.distance,
+            "own takes as far %": 100 * result.own_as_far,
+            "strangers as near %": 100 * result.strangers_as_near,
+            "pitch, semitones higher": result.pitch_difference,
+            "syllables a second more": result.rate_difference,
+        }
+    )
+    first = some(result.speaker.values, 3) or "nobody"
+    answer: list[str | Table] = [
+        f"{marked('Nearest', result)} to {voice}{about}: {first}.",
+        Table("similar", "", frame.dropna(axis=1, how="all"), digits=2),
+    ]
+    if np.isfinite(result.own_distance):
+        is_rare = result.strangers_as_near * result.attrs["speaker_count"] <= _STRANGERS
+        same = result.speaker.values[(result.own_as_far >= _OWN) & is_rare]
+        answer.append(
+            f"One person's takes are usually {result.own_distance.item():.2f} apart, and strangers' "
+            f"{result.stranger_distance.item():.2f}. "
+            + (
+                f"May be the same person: {some(same)}."
+                if len(same)
+                else "Nobody stands out as the same person."
+            )
+        )
+    return Summary(
+        answer,
+        [] if by_model else ["Without --model, a shared room and microphone make voices seem near too."],
+        data={"similar": result.to_dataframe().reset_index().to_dict("records")},
+    )

@@ -1,0 +1,313 @@
+"""Plot results with Matplotlib. This module is `vs.figures`."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.sparse.linalg import eigsh
+
+from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.conversion.scores import margin
+from voicespace.metrics.vectors import Vectors
+from voicespace.reporting.base import marked
+from voicespace.reporting.select import measure_of, overall
+
+# A larger pool is drawn from a sample of this many speakers.
+_MOST_SPEAKERS = 1500
+
+
+def sample(speakers: int, most: int = _MOST_SPEAKERS) -> Integers:
+    return np.linspace(0, speakers - 1, min(speakers, most)).astype(int)
+
+
+def square(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
+    """One metric's symmetric matrix for these speakers, with the largest distance where there is none."""
+    rows = distances.get_index("speaker").get_indexer(pd.Index(speakers))
+    if distances.sizes["speaker"] > _MOST_SPEAKERS and f"{metric}_vector" in distances:
+        values, scale = (distances[f"{metric}_{name}"][rows].values for name in ("vector", "hub_scale"))
+        numbers = (float(distances[f"{metric}_{name}"]) for name in ("stand_in", "vector_power"))
+        matrix = Vectors(values, scale, *numbers).block(slice(None), slice(None)).astype(np.float64)
+    else:
+        matrix = distances.distance.sel(metric=metric)[rows].values[:, rows].astype(np.float64)
+    matrix = np.nan_to_num(matrix, nan=np.nanmax(matrix, initial=0))
+    return np.asarray(matrix / 2 + matrix.T / 2)
+
+
+def layout(distances: xr.Dataset, selection: xr.Dataset | None = None) -> tuple[xr.Dataset, Floats]:
+    """The speakers to show, and their points: classical scaling of the metrics, each by its weight.
+
+    With a selection its metrics count, and a sample of a large pool is joined by those who stand for it.
+    """
+    pool = distances if selection is None else selection
+    rows = sample(pool.sizes["speaker"])
+    if selection is not None:
+        references = selection.get_index("speaker").get_indexer(selection.overall_reference.values[rows])
+        rows = np.union1d(rows, references[references >= 0])
+    # A metric of the selection may have been forgotten since.
+    weights = pool.metric_weight.to_series().reindex(distances.metric.values, fill_value=0)
+    weights = weights[weights > 0] if weights.any() else weights + 1
+    matrices = (square(distances, metric, pool.speaker.values[rows]) for metric in weights.index)
+    squared = np.square(sum(w * m / (m.mean() or 1) for w, m in zip(weights, matrices, strict=True)))
+    centred = squared.mean(0) + squared.mean(1)[:, None] - squared.mean() - squared
+    if len(rows) > 100 and centred.any():
+        values, vectors = eigsh(centred, 2, which="LA", v0=np.cos(np.arange(len(rows))))
+    else:
+        values, vectors = np.linalg.eigh(centred)
+    return pool.isel(speaker=rows), (vectors * np.sqrt(values.clip(0)))[:, [-1, -min(2, len(rows))]]
+
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#a8b0b8"
+
+
+def titled(ax: Axes | None, title: str, result: xr.Dataset, x: str = "", y: str = "") -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(layout="constrained")[1]
+    ax.set_title(plain(marked(title, result)), loc="left", fontsize="medium", fontweight="bold")
+    ax.set(xlabel=plain(x), ylabel=plain(y))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(text: object) -> str:
+    """Users' text, which Matplotlib would read as mathematics between dollar signs."""
+    return str(text).replace("$", r"\$")
+
+
+_COLOURS = {"target": "#444444", "dtw": BLUE, "svqtree_t": ORANGE, "svqtree_c": PINK}
+
+
+def trajectory(
+    experiment: xr.Dataset, *, mapping: str = "dtw", coefficient: int = 1, ax: Axes | None = None
+) -> Axes:
+    """The svqTree paper's Figures 2 and 3: a test sentence of the target's, beside the source's mapped."""
+    ax = titled(ax, f"c{coefficient} under {mapping}", experiment, "speech frame")
+    frames = experiment.trajectory.sel(coefficient=coefficient)
+    ax.plot(frames.sel(space="target"), ":", color=_COLOURS["target"], label="target")
+    ax.plot(frames.sel(space=mapping), color=_COLOURS[mapping], label=f"source, by {mapping}")
+    ax.margins(y=0.2)
+    ax.legend(loc="upper right", ncols=2, frameon=False, fontsize="small")
+    return ax
+
+
+def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """The svqTree paper's Figure 4, with 95% intervals over the splits."""
+    ax = titled(ax, "RMS of each coefficient", experiment, "coefficient")
+    for space, marker in (("target", "D"), ("dtw", "o"), ("svqtree_t", "s")):
+        values = experiment.rms.sel(space=space).values
+        means, margins = values.mean(axis=0), np.nan_to_num(margin(values))
+        ax.errorbar(
+            experiment.coefficient, means, margins, label=space, marker=marker, ms=3, lw=1, c=_COLOURS[space]
+        )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axes | None = None) -> Axes:
+    """Every pairing's distortion with its 95% interval, by default for the largest mixture."""
+    values = experiment.distortion.sel(components=components or experiment.components.values[-1])
+    measure = "MCD, dB" if values.attrs["units"] == "dB" else "distortion"
+    ax = titled(ax, f"{values.components.item()} components", experiment, f"{measure} (lower is better)")
+    values = values.sortby(values.mean("split"), ascending=False)
+    means = values.mean("split").values
+    colours = [
+        GREY if name in ("none", "mean_variance") else BLUE if "dtw" in name else GREEN
+        for name in values.pairing.values
+    ]
+    bars = ax.barh(values.pairing.values, means, xerr=np.nan_to_num(margin(values.values)), color=colours)
+    ax.bar_label(bars, fmt="%.2f", padding=3, fontsize="small")
+    ax.margins(x=0.15)
+    return ax
+
+
+def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Where the tree goes wrong: the DTW pairs that still share a node at each depth."""
+    ax = titled(ax, "DTW pairs kept", experiment, "depth", "%")
+    ax.plot(
+        experiment.level,
+        experiment.tree_kept.mean("split"),
+        "o-",
+        markersize=3,
+        color=ORANGE,
+        label="svqTree",
+    )
+    ax.plot(np.log2(experiment.classes), experiment.flat_kept, "s", color=BLUE, label="flat, 2 and 4 classes")
+    ax.set_ylim(0, 100)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each candidate's Q against the histogram of random lists."""
+    one = selection.sel(metric=metric or selection.metric.values[0])
+    ax = titled(
+        ax, f"Lists under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
+    )
+    ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random")
+    ticks = np.full(one.sizes["candidate"], 0.05)
+    ax.plot(
+        one.candidate_quality,
+        ticks,
+        "|",
+        color=BLUE,
+        markersize=14,
+        transform=ax.get_xaxis_transform(),
+        label="candidates",
+    )
+    ax.axvline(one.quality.item(), color=ORANGE, linewidth=2, label="chosen")
+    ax.set(yticks=[], ylim=(0, 1.25 * ax.get_ylim()[1]))
+    ax.spines["left"].set_visible(False)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.legend(loc="upper right", ncols=3, frameon=False, fontsize="x-small", columnspacing=1, handlelength=1)
+    return ax
+
+
+def methods(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """The z-score of every method's list under every metric."""
+    ax = titled(ax, "z-scores", selection)
+    z = selection.candidate_z_score.sortby(selection.candidate_objective).fillna(0)
+    limit = float(np.abs(z).max()) or 1
+    ax.imshow(z, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")
+    for (row, column), value in np.ndenumerate(z.values):
+        colour = "white" if abs(value) > 0.6 * limit else "black"
+        ax.text(column, row, f"{value:.1f}", ha="center", va="center", fontsize="x-small", color=colour)
+    ax.set_xticks(range(z.shape[1]), map(plain, z.metric.values))
+    ax.set_yticks(range(z.shape[0]), map(plain, z.candidate.values), fontsize="x-small")
+    return ax
+
+
+def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """The Neologos paper's Figure 1."""
+    ax = titled(ax, "Cluster sizes", selection, "speakers in the cluster", "clusters")
+    sizes = selection.cluster_size.isel(speaker=selection.selected.values)
+    for row, marker in zip(sizes, "os^Dv" * len(sizes), strict=False):
+        counts = np.bincount(row, minlength=2)[1:]
+        ax.plot(
+            1 + np.arange(len(counts)),
+            counts,
+            marker=marker,
+            markersize=3,
+            linewidth=1,
+            label=plain(row.metric.item()),
+        )
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Axes:
+    """The Neologos paper's Figure 2, for any column of the speaker table."""
+    ax = titled(ax, name, selection, "% of speakers")
+    groups = selection.isel(group=selection.group_attribute.values == name)
+    rows = np.arange(groups.sizes["group"])
+    for shift, counts, colour, label in (
+        (-0.2, groups.group_pool, GREY, "pool"),
+        (0.2, groups.group_selected, ORANGE, "chosen"),
+    ):
+        ax.barh(rows + shift, 100 * counts / counts.sum(), 0.4, color=colour, label=label)
+    ax.set_yticks(rows, [plain(value[:22]) for value in groups.group_value.values], fontsize="small")
+    ax.set(ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.5 * ax.get_xlim()[1]))
+    ax.set_xticks([tick for tick in ax.get_xticks()[:-1] if tick <= 100])
+    ax.legend(loc="lower right", frameon=False, fontsize="small", handlelength=1)
+    return ax
+
+
+def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Coverage against N, from a selection of several sizes, beside 95% of the random lists."""
+    ax = titled(ax, "Coverage against N", selections, "speakers chosen", "coverage, %")
+    band = overall(selections, "random_coverage")
+    ax.fill_between(
+        selections.n,
+        band.isel(percentile=0),
+        band.isel(percentile=-1),
+        color=GREY,
+        linewidth=0,
+        label="random lists",
+    )
+    ax.plot(selections.n, overall(selections, "coverage"), "o-", color=ORANGE, label="chosen")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(loc="lower right", frameon=False, fontsize="small")
+    return ax
+
+
+_MOST_NAMES = 25
+# About the pixels across a matrix in the report.
+_MOST_ROWS = 400
+
+
+def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Classical scaling of all the selection's metrics. A line joins each speaker to their reference."""
+    ax = titled(ax, "Voice space", selection)
+    shown, points = layout(distances, selection)
+    speakers = shown.speaker.values
+    reference = shown.get_index("speaker").get_indexer(shown.overall_reference.values)
+    lines = np.stack([points, points[reference]], axis=1)[reference >= 0]
+    size, chosen = float(np.clip(2500 / len(points), 5, 22)), shown.selected.values
+    ax.add_collection(LineCollection(list(lines), colors=GREY, linewidths=0.5, zorder=1))
+    x, y = points.T
+    ax.scatter(x[~chosen], y[~chosen], s=size, color=BLUE, linewidths=0, alpha=0.7, label="represented")
+    ax.scatter(
+        x[chosen], y[chosen], s=2.5 * size, color=ORANGE, edgecolors="white", linewidths=0.5, label="chosen"
+    )
+    for k in np.flatnonzero(chosen) if chosen.sum() <= _MOST_NAMES else []:
+        # A name goes under its point where another chosen speaker is just above.
+        dx, dy = (points[chosen] - points[k]).T
+        crowded = np.any((np.abs(dx) < 0.12 * np.ptp(x)) & (dy > 0) & (dy < 0.06 * np.ptp(y)))
+        offset = (3, -9) if crowded else (3, 4)
+        ax.annotate(
+            plain(speakers[k][:12]), points[k], offset, textcoords="offset points", fontsize="x-small"
+        )
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
+    return ax
+
+
+def distance_matrix(
+    distances: xr.Dataset,
+    selection: xr.Dataset | None = None,
+    *,
+    metric: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One matrix, with like speakers together and, given a selection, each cluster in one block."""
+    metric = metric or distances.metric.values[0]
+    ax = titled(ax, f"{metric} distances", distances, "speakers, in cluster order")
+    pool = distances if selection is None else selection
+    pool = pool.isel(speaker=sample(pool.sizes["speaker"], _MOST_ROWS))
+    matrix = square(distances, metric, pool.speaker.values)
+    pairs = matrix[np.triu_indices(len(matrix), 1)] if len(matrix) > 1 else np.zeros(1)
+    place = np.argsort(leaves_list(linkage(pairs, "average")))[: len(matrix)]
+    cluster = place
+    if selection is not None:
+        reference = pool.get_index("speaker").get_indexer(pool.reference.sel(metric=metric).values)
+        cluster = np.where(reference >= 0, place[reference], place)
+    order = np.lexsort((place, cluster))
+    low, high = np.percentile(pairs, [1, 99])
+    image = ax.imshow(matrix[np.ix_(order, order)], cmap="magma", vmin=low, vmax=high)
+    ax.figure.colorbar(image, ax=ax, shrink=0.8)
+    ax.set(xticks=[], yticks=[])
+    return ax
+
+
+__all__ = [
+    "attribute",
+    "cluster_sizes",
+    "coverage",
+    "distance_matrix",
+    "distortion",
+    "methods",
+    "pairs_kept",
+    "random_lists",
+    "rms",
+    "trajectory",
+    "voice_map",
+]

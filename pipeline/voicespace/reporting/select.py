@@ -1,0 +1,360 @@
+"""The tables and summary of `select`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.reporting.base import Kind, Remark, Summary, Table, frame_of, marked
+from voicestore.errors import some
+from voicestore.outputs.tables import selection_table
+
+_WORST_SERVED = 5
+_MEASURES = {"cover": "Q", "mirror": "energy distance", "worst": "largest distance"}
+# A gap under this percentage is rounding.
+_NO_GAP = 1e-4
+
+
+def goal_of(selection: xr.Dataset) -> str:
+    return str(selection.attrs.get("options", {}).get("goal", "cover"))
+
+
+def measure_of(selection: xr.Dataset) -> str:
+    """What `quality` and `random_quality` hold, in words."""
+    return _MEASURES.get(goal_of(selection), "quality")
+
+
+def overall(result: xr.Dataset, name: str) -> xr.DataArray:
+    """A variable's mean over the metrics, each counting by its weight."""
+    return result[name].weighted(result.metric_weight).mean("metric")
+
+
+def verdict(selection: xr.Dataset) -> str:
+    """How good the list is, in a sentence or two."""
+    chosen, pool = int(selection.selected.sum()), selection.sizes["speaker"]
+    if chosen == pool:
+        return f"All {pool} speakers are chosen, so there is no other list to compare with."
+    method = selection.attrs["method"]
+    return f"{chosen} of {pool} speakers are chosen (method: {method}). {ranking(selection)}".strip()
+
+
+def ranking(selection: xr.Dataset) -> str:
+    """The list against random ones, and against the best possible."""
+    sentences = []
+    if np.isfinite(fom := selection.fom.values).any():
+        # Rounded down and the gap up, so that neither claims more than holds.
+        share = np.floor(100 * np.nanmin(fom)) / 100
+        draws = int(selection.random_quality[0].count())
+        each = " under every metric" if len(fom) > 1 else ""
+        least = "at least " if len(fom) > 1 and share < 100 else ""
+        sentences.append(f"The list beats {least}{share:g}% of {draws:,} random lists{each}.")
+        if "ranking_error" in selection.data_vars:
+            error = np.abs(selection.ranking_error.values).max()
+            sentences.append(f"They were compared on a sample of the pool, which is {error:.1f}% off for it.")
+    if sentences and np.isfinite(gap := selection.gap.item()):
+        place = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
+        sentences.append(f"It {place} the best possible list under the given constraints.")
+    return " ".join(sentences)
+
+
+def call_sheet(selection: xr.Dataset) -> Table:
+    """The chosen, with how many each stands for, their first attributes, and their reserves."""
+    served = pd.Series(selection.overall_reference.values).value_counts()
+    chosen = selection.isel(speaker=selection.selected.values)
+    columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
+    columns |= {name: chosen[name] for name in selection.attrs["speaker_columns"][:3]}
+    columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
+    first = pd.Series([next(iter(row), "") for row in chosen.reserve.values])
+    if (places := first.map(first.value_counts()).where(first != "", 0)).max() > 1:
+        columns["first reserve is shared"] = [f"by {k} places" if k > 1 else "" for k in places]
+    return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))
+
+
+def scores(selection: xr.Dataset) -> Table:
+    columns = {
+        "metric": selection.metric,
+        "weight": selection.metric_weight,
+        measure_of(selection): selection.quality,
+        "of random lists": selection.random_quality.mean("draw"),
+        "FOM %": np.floor(100 * selection.fom) / 100,
+        "z-score": selection.z_score,
+        "coverage %": selection.coverage,
+        "isolated": selection.isolated,
+    }
+    digits = 2 if goal_of(selection) == "cover" else 3
+    return Table("scores", marked("The list under each metric", selection), frame_of(columns), digits)
+
+
+def candidates(selection: xr.Dataset) -> Table:
+    columns = {f"FOM {fom.metric.item()}": np.floor(100 * fom) / 100 for fom in selection.candidate_fom.T}
+    excess = 100 * (selection.candidate_objective / (selection.objective.item() or 1) - 1)
+    frame = frame_of({"method": selection.candidate, **columns, "% above the chosen": excess})
+    return Table(
+        "candidates",
+        marked("Every method's list", selection),
+        frame.sort_values(frame.columns[-1], kind="stable"),
+        2,
+    )
+
+
+def groups(selection: xr.Dataset) -> Table:
+    columns = {
+        "attribute": selection.group_attribute,
+        "group": selection.group_value,
+        "pool": selection.group_pool,
+        "chosen": selection.group_selected,
+        "coverage %": overall(selection, "group_coverage"),
+    }
+    return Table("groups", marked("Groups of speakers", selection), frame_of(columns))
+
+
+def worst_served(selection: xr.Dataset) -> Table:
+    coverage = overall(selection, "speaker_coverage")
+    frame = frame_of(
+        {"speaker": selection.speaker, "reference": selection.overall_reference, "coverage %": coverage}
+    )
+    waiting = ~selection.selected & selection.in_population
+    worst = frame[waiting.values].nsmallest(_WORST_SERVED, "coverage %")
+    return Table("worst-served", marked("Worst-served speakers", selection), worst)
+
+
+def curve(selections: xr.Dataset) -> Table:
+    """From selections joined along `n`."""
+    band, sizes = overall(selections, "random_coverage"), selections.random_equivalent
+    columns = {
+        "N": selections.n,
+        "coverage %": overall(selections, "coverage"),
+        "random lists from": band.isel(percentile=0),
+        "to": band.isel(percentile=-1),
+        "unchosen %": overall(selections, "unchosen_coverage"),
+        "as good as N random": sizes if (sizes > 0).all() else sizes.where(sizes > 0),
+    }
+    return Table(
+        "coverage", marked("Coverage against N, beside 95% of random lists", selections), frame_of(columns)
+    )
+
+
+_MOST_IDS = 40
+_FIGURES = (
+    "objective",
+    "lower_bound",
+    "gap",
+    "random_equivalent",
+    "total_cost",
+    "total_duration",
+    "fresh_objective",
+)
+_BY_METRIC = ("fom", "coverage", "unchosen_coverage", "metric_weight")
+_AIMS = {
+    "cover": "cover the pool as well",
+    "mirror": "mirror the pool as well",
+    "worst": "leave nobody farther away",
+}
+
+
+def select(selection: xr.Dataset) -> Summary:
+    if "n" in selection.dims:
+        return _several_sizes(selection)
+    chosen, name = ids_of(selection, "selected"), selection.attrs["name"]
+    heading = f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}"
+    answer = [
+        f"{heading}: {_listing(chosen)}",
+        *_changes(selection),
+        *_population(selection),
+        gain(selection),
+        _length(selection),
+        _cost(selection),
+        ranking(selection),
+        counted(selection),
+    ]
+    shown = (call_sheet, scores, groups, worst_served, candidates)
+    reserves = selection.reserve.values[selection.selected.values]
+    data = {
+        "name": name,
+        "chosen": chosen,
+        **{
+            each: ids_of(selection, each)
+            for each in ("added", "dropped", "left_out")
+            if each in selection.data_vars
+        },
+        **{each: selection[each].to_series().to_dict() for each in _BY_METRIC},
+        **{each: selection[each].item() for each in _FIGURES if each in selection.data_vars},
+        "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
+    }
+    return Summary(
+        list(filter(None, answer)),
+        [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
+        "voicespace report WORKSPACE",
+        [*(table(selection) for table in shown), *stored_at(selection)],
+        data,
+    )
+
+
+def gain(selection: xr.Dataset) -> str:
+    """What the list is worth, in speakers and in how well the others are covered."""
+    if not selection.random_equivalent or np.isnan(selection.fom).all():
+        return ""
+    size, aim = selection.random_equivalent.item(), _AIMS.get(goal_of(selection), "do as well")
+    aim = aim.replace("pool", "population") if "own_size" in selection.data_vars else aim
+    text = (
+        f"It would take about {size} random speakers to {aim}."
+        if size > 0
+        else f"No number of random speakers would {aim}."
+    )
+    own, random = (
+        overall(selection, name).item() for name in ("unchosen_coverage", "random_unchosen_coverage")
+    )
+    if np.isfinite(own):
+        text += f" Those not chosen are covered {own:.1f}%, against {random:.1f}% by a random list."
+    return text
+
+
+def counted(result: xr.Dataset) -> str:
+    """Which metrics counted, and how much."""
+    left_out = result.attrs.get("not_counted", [])
+    if result.sizes["metric"] == 1 and not left_out:
+        return ""
+    shares = (result.metric_weight / result.metric_weight.sum()).to_series().sort_values(ascending=False)
+    text = "Counted: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+    return text + (f". Too unreliable or too sparse to count: {', '.join(left_out)}." if left_out else ".")
+
+
+def _several_sizes(selections: xr.Dataset) -> Summary:
+    each = {
+        int(n): selections.sel(n=int(n)).assign_attrs(attrs)
+        for n, attrs in selections.attrs["stores"].items()
+    }
+    last = each[max(each)]
+    return Summary(
+        [curve(selections), *filter(None, [counted(last)])],
+        _passed_over(last),
+        "voicespace report WORKSPACE",
+        [f"{n}: {' '.join(ids_of(one, 'selected'))}. {ranking(one)}" for n, one in each.items()],
+        {"chosen": {n: ids_of(one, "selected") for n, one in each.items()}},
+    )
+
+
+def _changes(selection: xr.Dataset) -> list[str]:
+    if "fresh_objective" not in selection.data_vars:
+        return []
+    before, pool = selection.attrs["options"]["keep"], set(selection.speaker.values)
+    out = ids_of(selection, "dropped") + [speaker for speaker in before if speaker not in pool]
+    new = ids_of(selection, "added")
+    stay = int((selection.selected & ~selection.added).sum())
+    fresh_stay = len(set(ids_of(selection, "fresh_selected")) & set(before))
+    fresh, own = selection.fresh_objective.item(), selection.objective.item()
+    if own <= fresh + 1e-9 * abs(fresh):
+        cost = "Keeping costs nothing against a fresh list"
+    else:
+        amount = f"{100 * (own / fresh - 1):.1f}%" if fresh > 0 else f"{own - fresh:.3g}"
+        cost = f"Keeping costs {amount} in {measure_of(selection)} against a fresh list"
+    return [
+        f"In: {_listing(new) or 'nobody'}. Out: {_listing(out) or 'nobody'}. {stay} stay.",
+        f"{cost}, on which {fresh_stay} would stay.",
+    ]
+
+
+def _population(selection: xr.Dataset) -> list[str]:
+    if "own_size" not in selection.data_vars:
+        return []
+    coverage, random, best = (
+        overall(selection, name).item() for name in ("coverage", "own_random_coverage", "own_coverage")
+    )
+    is_as_many = selection.own_size == selection.selected.sum()
+    who = " ".join(selection.attrs["options"]["population"])
+    order = np.argsort(overall(selection, "speaker_coverage").values, kind="stable")
+    left_out = ids_of(selection.isel(speaker=order), "left_out")
+    return [
+        f"The {selection.in_population.sum().item()} with {who} are covered {coverage:.1f}%. "
+        f"{selection.own_size.item()} of their own, drawn at random, would cover the others {random:.1f}%"
+        + (f"; chosen for it, and counting themselves, {best:.1f}%." if is_as_many else "."),
+        f"Left out, the farthest first: {some(left_out, 12)}."
+        if left_out
+        else "No voice of theirs is left out.",
+    ]
+
+
+def _length(selection: xr.Dataset) -> str:
+    if "total_duration" not in selection.data_vars:
+        return ""
+    seconds = selection.total_duration.item()
+    text = f"{seconds / 3600:,.2f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
+    missed = f" Whole speakers cannot make {selection.attrs['options']['length']} to within 2%."
+    return f"They have {text} of audio." + missed * bool(selection.attrs["misses_length"])
+
+
+def _cost(selection: xr.Dataset) -> str:
+    if "total_cost" not in selection.data_vars:
+        return ""
+    budget = selection.attrs["options"]["budget"]
+    return f"It costs {selection.total_cost.item():,.10g}" + (
+        "." if budget is None else f" of the budget of {budget:,.10g}."
+    )
+
+
+def _passed_over(selection: xr.Dataset) -> list[str]:
+    notes, not_speech = [], selection.not_speech
+    if silent := ids_of(selection, not_speech & ~selection.selected):
+        notes.append(f"Not speech, so neither represented nor chosen unless included: {some(silent)}.")
+    if thin := ids_of(selection, selection.little_data & ~not_speech):
+        notes.append(
+            Remark(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
+        )
+    return notes
+
+
+def _twins_apart(selection: xr.Dataset) -> list[str]:
+    twins, chosen = selection.attrs["options"].get("twins", []), set(ids_of(selection, "selected"))
+    both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
+    apart = [ids for ids in twins if ids not in both]
+    return [
+        *([Remark(f"At most one is chosen of ids that may be one person: {equated(apart)}.")] * bool(apart)),
+        *([f"Included though they are one person: {equated(both)}."] * bool(both)),
+    ]
+
+
+def _doubts(selection: xr.Dataset) -> list[str]:
+    reasons = selection.worth_a_listen.values
+    flagged = ids_of(selection, np.array([reason.startswith("flagged") for reason in reasons]))
+    alone = ids_of(selection, np.array([reason.endswith("themselves") for reason in reasons]))
+    parts = [
+        f"{some(ids)} ({why})"
+        for ids, why in ((flagged, "flagged takes"), (alone, "standing for nobody else"))
+        if ids
+    ]
+    return [f"Worth a listen: {'; '.join(parts)}."] if parts else []
+
+
+def ids_of(result: xr.Dataset, which: str | xr.DataArray | np.ndarray) -> list[str]:
+    return list(result.speaker.values[np.asarray(result[which] if isinstance(which, str) else which)])
+
+
+def _listing(ids: Sequence[str]) -> str:
+    rest = f" and {len(ids) - _MOST_IDS} more (--output writes all)" if len(ids) > _MOST_IDS else ""
+    return " ".join(ids[:_MOST_IDS]) + rest
+
+
+def equated(sets: Sequence[Sequence[str]]) -> str:
+    return some(" = ".join(ids) for ids in sets)
+
+
+def stored_at(result: xr.Dataset) -> list[str]:
+    return [f"{result.attrs['name']}: {result.attrs['path']}"] if "path" in result.attrs else []
+
+
+def _tables(selection: xr.Dataset) -> list[Table]:
+    shown = call_sheet, scores, candidates, groups, worst_served
+    return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
+
+
+KINDS = [
+    Kind(
+        "selection",
+        "Call sheet",
+        place=10,
+        template="list.html",
+        tables=_tables,
+        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
+    )
+]

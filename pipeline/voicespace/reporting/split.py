@@ -1,0 +1,220 @@
+"""The tables and summary of `split`."""
+
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from voicespace.reporting.base import Kind, Remark, Summary, Table, frame_of, marked
+from voicespace.reporting.select import counted, equated, ids_of, overall, stored_at
+from voicestore.errors import some
+
+
+def random_equivalents(split: xr.Dataset) -> np.ndarray:
+    """For each panel, how many random speakers would mirror the pool as well, on average.
+
+    A random panel's mismatch is in proportion to 1 ÷ its size − 1 ÷ the pool's.
+    """
+    split = split if "supported_mismatch" in split else split.assign(supported_mismatch=split.mismatch)
+    pool, expected = int(split.in_population.sum()), overall(split, "random_mismatch").values
+    ratio = np.maximum(overall(split, "supported_mismatch").values, 0) / np.where(
+        expected > 0, expected, np.inf
+    )
+    return np.asarray(np.rint(1 / (ratio * (1 / split.panel_size.values - 1 / pool) + 1 / pool)), int)
+
+
+def panel_table(split: xr.Dataset) -> Table:
+    columns = {"panel": split.panel_name, "speakers": split.panel_size}
+    if "label_takes" in split.data_vars:
+        columns["takes"] = split.panel_takes
+    if "panel_speech" in split.data_vars:
+        unit, seconds = ("hours", 3600) if split.panel_speech.sum() > 5 * 3600 else ("minutes", 60)
+        if any(isinstance(size, str) for _, size in split.attrs["options"]["panels"]):
+            columns[f"{unit} of audio"] = split.panel_duration / seconds
+        columns[f"{unit} of speech"] = split.panel_speech / seconds
+        columns["% of speech"] = 100 * split.panel_speech / (split.panel_speech.sum().item() or 1)
+    if "prompt_panel" in split.data_vars:
+        columns["prompts"] = (split.prompt_panel == split.panel_name).sum("prompt")
+    frame = frame_of({**columns, "as representative as N random speakers": random_equivalents(split)})
+    return Table("panels", marked("Panels", split), frame)
+
+
+def panel_groups(split: xr.Dataset) -> Table:
+    columns = {"attribute": split.group_attribute, "group": split.group_value, "pool": split.group_pool}
+    frame = _by_panel(columns, split.group_panel)
+    return Table("panel-groups", marked("Groups of speakers in each panel", split), frame)
+
+
+def label_shares(split: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """Each class's percentage of its column's takes: in the pool, and in each panel."""
+    same = xr.DataArray(
+        split.label_column.values[:, None] == split.label_column.values, dims=["all", "label"]
+    )
+    # An earlier release stored only the takes of the panels.
+    pool = split.get("label_pool", split.label_takes.sum("panel_name"))
+    overall_share, by_panel = (
+        100 * takes / xr.dot(takes.rename(label="all"), same).clip(1) for takes in (pool, split.label_takes)
+    )
+    return overall_share, by_panel
+
+
+def panel_labels(split: xr.Dataset) -> Table:
+    overall_share, by_panel = label_shares(split)
+    columns = {"column": split.label_column, "class": split.label_value, "all": overall_share}
+    return Table(
+        "panel-labels", marked("Labels, in % of each panel's takes", split), _by_panel(columns, by_panel)
+    )
+
+
+def _by_panel(columns: dict[str, xr.DataArray], values: xr.DataArray) -> pd.DataFrame:
+    """Some columns, and then one for each panel."""
+    names = (f"{name} panel" if name in columns else name for name in values.panel_name.values)
+    return frame_of(columns | dict(zip(names, values, strict=True)))
+
+
+def split_table(split: xr.Dataset) -> pd.DataFrame:
+    """Every speaker, their panel, and their attributes."""
+    return pd.DataFrame(
+        {name: split[name].values for name in ("speaker", "panel", *split.attrs["speaker_columns"])}
+    )
+
+
+_MOST_GROUPS, _MOST_LABELS, _MOST_PANELS = 8, 12, 10
+
+
+def split(result: xr.Dataset) -> Summary:
+    names, options = result.panel_name.values.tolist(), result.attrs["options"]
+    members = {name: ids_of(result, result.panel.values == name) for name in names}
+    sizes = some((f"{name} {len(ids)}" for name, ids in members.items()), _MOST_PANELS)
+    placed = result.panel_size.sum().item()
+    makeup = panel_groups(result)
+    matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
+    labels, are_few = _labels(result), len(names) <= _MOST_PANELS
+    answer: list[str | Table] = [
+        f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
+        *_arrivals(result),
+        replace(panel_table(result), title=""),
+        *([replace(makeup, frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
+        *(each for each in labels if len(each.frame) <= _MOST_LABELS and are_few),
+        *_imbalances(result),
+        *_prompts_apart(result),
+        *filter(None, [counted(result)]),
+    ]
+    attention = [*_twins_together(result), *_absent_labels(result)]
+    if silent := ids_of(result, result.not_speech & (result.panel == "")):
+        attention.append(f"In no panel, since their takes are not speech: {some(silent)}.")
+    if "speaker_speech" in result.data_vars and (
+        empty := ids_of(result, (result.speaker_speech == 0) & (result.panel != ""))
+    ):
+        attention.append(f"Left with no speech, and so in no manifest: {some(empty)}.")
+    if "withheld_takes" in result.data_vars and (holders := ids_of(result, result.withheld_takes > 0)):
+        attention.append(
+            f"{result.withheld_takes.sum().item()} takes of {some(holders)} are left out, since the same "
+            "recording is in another panel, or was in an earlier split."
+        )
+    if unprompted := int(result.data_vars.get("unprompted", 0)):
+        attention.append(
+            f"{unprompted} takes have no prompt or text. They are kept, and may share their words."
+        )
+    return Summary(
+        answer,
+        attention,
+        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output manifests"
+        if result.attrs["inputs"].get("features")
+        else "voicespace report WORKSPACE",
+        [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *labels, *stored_at(result)],
+        {
+            "name": result.attrs["name"],
+            "panels": members,
+            "table": panel_table(result).frame.to_dict("records"),
+            "labels": [row for each in labels for row in each.frame.to_dict("records")],
+        },
+    )
+
+
+def _arrivals(result: xr.Dataset) -> list[str]:
+    if not result.attrs["options"].get("continues"):
+        return []
+    new = ids_of(result, "is_arrival")
+    who = f"{len(new)} ({some(new)})" if new else "nobody"
+    return [f"It continues the earlier split, and places {who} for the first time. --afresh starts anew."]
+
+
+def _imbalances(result: xr.Dataset) -> list[str]:
+    """Name the class whose share of a panel is furthest from the pool's, in speakers and in takes."""
+    lines = []
+    matched = result.isel(group=np.isin(result.group_attribute, list(result.attrs["options"]["match"])))
+    if matched.sizes["group"]:
+        pool = 100 * matched.group_pool / result.in_population.sum()
+        by_panel = 100 * matched.group_panel / result.panel_size
+        lines.append(
+            _largest_imbalance("speakers", matched.group_attribute, matched.group_value, pool, by_panel)
+        )
+    if "label" in result.dims:
+        lines.append(
+            _largest_imbalance("takes", result.label_column, result.label_value, *label_shares(result))
+        )
+    return lines
+
+
+def _largest_imbalance(
+    unit: str, column: xr.DataArray, value: xr.DataArray, pool: xr.DataArray, by_panel: xr.DataArray
+) -> str:
+    shares = by_panel.transpose("panel_name", ...).values
+    panel, k = np.unravel_index(np.abs(shares - pool.values).argmax(), shares.shape)
+    return (
+        f"Largest imbalance: {column.values[k]}={value.values[k]} is {shares[panel, k]:.1f}% of "
+        f"the {unit} in {by_panel.panel_name.values[panel]} and {pool.values[k]:.1f}% in the corpus."
+    )
+
+
+def _absent_labels(result: xr.Dataset) -> list[str]:
+    if "label" not in result.dims:
+        return []
+    absent = [
+        f"{result.label_column.values[k]} {result.label_value.values[k]} in {result.panel_name.values[p]}"
+        for k, p in np.argwhere(result.label_takes.values.T == 0)
+        if result.label_column.values[k] in result.attrs["options"]["balance"]
+    ]
+    return [f"Too few speakers have some classes. There are no takes of: {some(absent)}."] * bool(absent)
+
+
+def _twins_together(result: xr.Dataset) -> list[str]:
+    twins = result.attrs["options"]["twins"]
+    panel = dict(zip(result.speaker.values, result.panel.values, strict=True))
+    panels = [(ids, {panel.get(each, "") for each in ids} - {""}) for ids in twins]
+    joined, parted = (
+        [ids for ids, own in panels if len(own) == 1],
+        [ids for ids, own in panels if len(own) > 1],
+    )
+    return [
+        *([Remark(f"Kept together, as they may be one person: {equated(joined)}.")] * bool(joined)),
+        *([f"Pinned apart though they are one person: {equated(parted)}."] * bool(parted)),
+    ]
+
+
+def _prompts_apart(result: xr.Dataset) -> list[str]:
+    if "prompt_panel" not in result.data_vars:
+        return []
+    dropped, kept = result.dropped_speech.sum().item(), result.panel_speech.sum().item()
+    share = dropped / (dropped + kept or 1)
+    return [f"Keeping the prompts apart drops {dropped / 60:,.1f} minutes of speech, {share:.0%} of it."]
+
+
+def _labels(result: xr.Dataset) -> list[Table]:
+    return [panel_labels(result)] if "label" in result.dims else []
+
+
+def _tables(result: xr.Dataset) -> list[Table]:
+    everyone = Table("", "", split_table(result))
+    return [everyone, panel_table(result), *_labels(result), panel_groups(result)]
+
+
+def _members(result: xr.Dataset) -> pd.Series:
+    panel: pd.Series = result.panel.to_series()
+    return panel[panel != ""]
+
+
+KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables, members=_members)]

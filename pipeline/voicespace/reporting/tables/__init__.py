@@ -1,1 +1,0 @@
-"""Results as the titled tables that the terminal, the report and exported files all show."""

@@ -1,0 +1,130 @@
+"""The summaries of the commands that run a study or look after a workspace."""
+
+from typing import Any
+
+import pandas as pd
+
+from voicespace.commands import summariser
+from voicespace.reporting.base import Remark, Summary, Table
+from voicestore.errors import some, tally
+
+
+def report(path: str) -> Summary:
+    return Summary([f"report: {path}"], data={"path": path})
+
+
+def status(rows: pd.DataFrame) -> Summary:
+    named = rows[~rows.state.isin(["superseded", "unfinished"])]
+    behind = named[named.state != "current"]
+    if rows.empty:
+        answer = "The workspace holds no results yet."
+    elif len(behind):
+        answer = (
+            f"{len(behind)} of {len(named)} results are not current. Commands update those that they need."
+        )
+    else:
+        answer = f"All {len(named)} results are current." if len(named) else "No result is finished."
+    width = max(map(len, rows.name), default=0)
+    lines = [
+        f"{name:{width}}  {state:10}  {path}" + (f"  ({note})" if note else "")
+        for name, state, path, note in rows.to_numpy()
+    ]
+    return Summary(
+        [answer, *lines], next_step=rows.attrs.get("next_step", ""), data={"results": rows.to_dict("records")}
+    )
+
+
+def decide(added: pd.DataFrame) -> Summary:
+    verdicts = added.drop_duplicates(["verdict", "speaker", "other", "take", "path", "text"]).verdict
+    answer = [
+        f"Recorded: {tally(verdicts)}." if len(added) else "There is no new answer, so nothing has changed."
+    ]
+    if unanswered := added.attrs["unanswered"]:
+        answer.append(f"{unanswered:,} of {added.attrs['rows']:,} rows are unanswered, and decide nothing.")
+    shown = added[["verdict", "speaker", "other", "path", "text", "note"]]
+    return Summary(
+        answer, details=[Table("decisions", "Decisions", shown)], data={"decisions": shown.to_dict("records")}
+    )
+
+
+def _removal(receipt: dict[str, Any]) -> Summary:
+    """Summarise the receipt of a speaker's removal."""
+    if not receipt["speakers"]:
+        return Summary(["They have been removed already."], data=receipt)
+    who = f"{', '.join(receipt['speakers'])}: {receipt['takes']} takes and {receipt['decisions']} decisions"
+    answer = [f"Removed {who}." if receipt["removed"] else f"Nothing is removed yet. To remove {who}."]
+    headings = {"results": "Results", "outputs": "Outputs", "remaining": "Left for you to deal with"}
+    details = []
+    for part, heading in headings.items():
+        entries = pd.Series(receipt[part], dtype="str")
+        answer += [f"{heading}:"] * bool(len(entries))
+        answer += [f"  {what}: {some(own.index, 4)}" for what, own in entries.groupby(entries)]
+        details += [f"{what}: {name}" for name, what in entries.items()]
+    twins = [f"{some(receipt['twins'], 20)} may be the same person. Listen, and remove them too if so."]
+    next_step = "" if receipt["removed"] else "the same command with --yes"
+    return Summary(answer, twins * bool(receipt["twins"]), next_step, details, receipt)
+
+
+def forget(names: list[str] | dict[str, Any]) -> Summary:
+    if isinstance(names, dict):
+        return _removal(names)
+    return Summary(
+        [f"Forgot {', '.join(names)}."],
+        next_step="voicespace clean WORKSPACE",
+        data={"forgotten": names},
+    )
+
+
+def clean(found: pd.DataFrame) -> Summary:
+    size, removed = f"{found['bytes'].sum() / 1e6:.1f} MB", found.attrs["removed"]
+    lines = [f"{state:10}  {each / 1e6:8.1f} MB  {path}" for path, state, each in found.to_numpy()]
+    data = {"removed": removed, "results": found.to_dict("records")}
+    if found.empty:
+        return Summary(["There is nothing to remove."], data=data)
+    if removed:
+        return Summary([f"Freed {size}."], details=lines, data=data)
+    answer = [f"{size} can be freed. Nothing was removed.", *lines]
+    return Summary(answer, next_step="voicespace clean WORKSPACE --yes", data=data)
+
+
+def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
+    """Give each stage's answer and then the notes that need action, or for a dry run what there is to do."""
+    if isinstance(results, pd.DataFrame):
+        waiting = (results.state != "done").sum()
+        lines = [f"{name}: {state}" for name, state in results.to_numpy()]
+        answer = [f"{waiting} of {len(results)} results are to compute.", *lines]
+        return Summary(answer, data={"results": results.to_dict("records")})
+    stages: list[tuple[str, Summary]] = [(name, summariser(name)(result)) for name, result in results]
+    notes = list(dict.fromkeys(note for _, stage in stages for note in stage.attention))
+    remarks = [note for note in notes if isinstance(note, Remark)]
+    return Summary(
+        [line for _, stage in stages for line in stage.answer],
+        [note for note in notes if note not in remarks],
+        details=[*remarks, *(line for _, stage in stages for line in stage.details)],
+        data={"stages": [{"command": name, **stage.data} for name, stage in stages]},
+        status=max((stage.status for _, stage in stages), default=0),
+    )
+
+
+def demo(results: list[tuple[str, Any]]) -> Summary:
+    """The gist of each job, on one screen."""
+    said = {name: summariser(name)(result).answer for name, result in results}
+    options, distortion = (experiment := dict(results)["experiment"]).attrs["options"], experiment.distortion
+    none, apart, parallel = distortion.mean(["split", "components"]).sel(
+        pairing=["none", "context", "dtw_iterated"]
+    )
+    lines: list[str | Table] = [
+        *(said[name][0] for name in ("ingest", "audit")),
+        "",
+        *said["select"][:3],
+        "",
+        *said["split"][:2],
+        said["export"][0],
+        "",
+        f"Converting {options['source']} to {options['target']} (synthetic) cuts the distortion from "
+        f"{none:.1f} to {apart:.1f} with no sentence in common, and to {parallel:.1f} with parallel ones.",
+        "",
+        *said["report"],
+    ]
+    whole = run(results)
+    return Summary(lines, details=[*whole.attention, *whole.details], data=whole.data)

@@ -1,0 +1,500 @@
+"""Solve the p-median problem by swaps and branch and bound, with a Lagrangian lower bound.
+
+Each row is paid a price for being served, and then need not be served exactly once. Each quota
+becomes a toll on its group's speakers, and the budget a toll on fees. What is left is to take the n
+speakers of lowest net cost, and its value bounds Q from below at any prices. The volume algorithm
+raises it.
+
+The search is bounded by its work and never by the clock, so it repeats exactly. Where it stops
+early, the bound is that of the most promising branch left.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, subkernel
+from voicespace.selection.constraints import Constraints
+from voicespace.selection.quality import Graph
+from voicespace.selection.volume import ROUNDING, Point, ascend
+
+# A swap that mends a broken constraint is the best among so many places of the list.
+_MENDING_PLACES = 64
+
+
+def polished(graph: Graph, constraints: Constraints, members: Integers) -> tuple[float, Integers]:
+    """The cost and the members of a list that no swap improves.
+
+    The cost is infinite if no swaps led to a list that meets the constraints.
+    """
+    members = members.astype(np.int64)
+    rules = constraints.required, constraints.allowed, *constraints.groups, *constraints.spending
+    speakers = len(constraints.allowed)
+    chosen, counts = np.zeros(speakers, bool), np.zeros(len(constraints.groups.low), np.int64)
+    ranks, savings = np.zeros((2, len(graph.order)), np.int64), np.zeros((2, speakers))
+    refunded = np.empty(speakers, np.int64)
+    return _interchange(members, graph, *rules, chosen, counts, ranks, savings, refunded), members
+
+
+@kernel
+def _interchange(
+    members: Integers,
+    graph: Graph,
+    required: Mask,
+    allowed: Mask,
+    group: Integers,
+    low: Integers,
+    high: Integers,
+    fee: Floats,
+    limit: float,
+    least: float,
+    chosen: Mask,
+    counts: Integers,
+    ranks: Integers,
+    savings: Floats,
+    refunded: Integers,
+) -> float:
+    """Give each member in turn their best swap, until none helps. Broken constraints are mended first.
+
+    Swapping j in for a member changes the cost by loss − gain[j] − refund[j]. The loss is that of the rows
+    which the member serves, and the refund is for a j that is nearer to them than their second member.
+    """
+    order, cost, weight, entries, starts = graph
+    (rows, depth), speakers = order.shape, len(allowed)
+    for member in members:
+        chosen[member] = True
+        for g in group[member]:
+            counts[g] += 1
+    # The ranks of each row's two nearest members, and what each speaker would save by joining the list.
+    first, second = ranks[0], ranks[1]
+    gain, refund = savings[0], savings[1]
+    total, peak, place = 0.0, np.inf, 0
+    while True:
+        if total < 1e-3 * peak:
+            # At the start, and whenever the rounding of much larger sums could hide what is left.
+            first[:], gain[:] = 0, 0
+            for i in range(rows):
+                _update(graph, i, chosen, first, second, gain)
+            total = peak = _cost(graph, first)
+        spent, miscounted, top = 0.0, False, -np.inf
+        for j in range(speakers):
+            top = max(top, gain[j])
+        for member in members:
+            spent += fee[member]
+        for g in range(len(low)):
+            miscounted |= not low[g] <= counts[g] <= high[g]
+        excess = max(spent - limit, least - spent, 0.0)
+        broken, swapped, left, real = miscounted or excess > 0, False, -1, 0.0
+
+        best, leaving, entering = np.inf if broken else -1e-9 * total, -1, -1
+        for seen in range(1, len(members) + 1):
+            member, loss, count = members[place], 0.0, 0
+            for entry in entries[starts[member] : starts[member + 1 - required[member]]]:
+                i, rank = divmod(np.int64(entry), depth)
+                if rank == first[i] and weight[i]:
+                    next_best = np.float64(cost[i, second[i]])
+                    loss += weight[i] * (next_best - cost[i, rank])
+                    for k in range(second[i]):
+                        near, amount = np.uint32(order[i, k]), weight[i] * (next_best - cost[i, max(k, rank)])
+                        refunded[count] = near
+                        count += (amount > 0) & (refund[near] == 0) & (near != member)
+                        refund[near] += amount
+            # A speaker with no refund can help only if the largest gain outweighs the loss.
+            try_all = (broken or loss - top < best) and not required[member]
+            for t in range(speakers if try_all else count):
+                j = t if try_all else refunded[t]
+                change = loss - gain[j] - refund[j]
+                if not broken and change >= best:
+                    continue
+                after = spent - fee[member] + fee[j]
+                saved = excess - max(after - limit, least - after if least > 0 else 0.0, 0.0)
+                if broken and saved < 1e-12 * spent:
+                    # Rounding can make a swap of equal fees seem to save, and so be made over and over.
+                    saved = 0.0
+                if broken and not miscounted and saved > 0:
+                    # Outside the budget, take the swap that loses least for each coin that it saves.
+                    change /= saved
+                if change < best and allowed[j] and not chosen[j]:
+                    harm = 0
+                    for c in range(group.shape[1]):
+                        old, new = group[member, c], group[j, c]
+                        if old != new:
+                            harm += int(counts[old] <= low[old]) - int(counts[old] > high[old])
+                            harm += int(counts[new] >= high[new]) - int(counts[new] < low[new])
+                    if harm < 0 or (harm == 0 and not miscounted and (saved > 0 if broken else saved == 0)):
+                        best, leaving, entering = change, place, j
+            refund[member] = 0
+            for j in refunded[:count]:
+                refund[j] = 0
+            place = (place + 1) % len(members)
+            if leaving >= 0 and (not broken or seen >= min(_MENDING_PLACES, len(members))):
+                left = members[leaving]
+                real = _swap(graph, left, entering, chosen, first, second, gain)
+                if broken or real < -1e-12 * total:
+                    swapped = True
+                    break
+                # Among distances of very different sizes, rounding made this swap look like a gain.
+                _swap(graph, entering, left, chosen, first, second, gain)
+                best, leaving = -1e-9 * total, -1
+        if not swapped:
+            return np.inf if broken else _cost(graph, first)
+        for c in range(group.shape[1]):
+            counts[group[left, c]] -= 1
+            counts[group[entering, c]] += 1
+        members[leaving] = entering
+        total += real
+        if total > peak:
+            peak = total
+
+
+@subkernel
+def _cost(graph: Graph, first: Integers) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += graph.weight[i] * graph.cost[i, first[i]]
+    return total
+
+
+@subkernel
+def _swap(
+    graph: Graph, leaving: int, entering: int, chosen: Mask, first: Integers, second: Integers, gain: Floats
+) -> float:
+    """Update the rows that either speaker is near enough to, and return the change in the cost."""
+    chosen[leaving], chosen[entering], change = False, True, 0.0
+    for speaker in (leaving, entering):
+        for entry in graph.entries[graph.starts[speaker] : graph.starts[speaker + 1]]:
+            i, rank = divmod(np.int64(entry), graph.order.shape[1])
+            if rank <= second[i]:
+                change += _update(graph, i, chosen, first, second, gain)
+    return change
+
+
+@subkernel
+def _update(graph: Graph, i: int, chosen: Mask, first: Integers, second: Integers, gain: Floats) -> float:
+    """Find a row's two nearest members, mend the gains, and return the change in its cost."""
+    order, cost, weight, last = graph.order, graph.cost, graph.weight[i], graph.order.shape[1] - 1
+    if not weight:
+        return 0.0
+    a = 0
+    while a < last and not chosen[np.uint32(order[i, a])]:
+        a += 1
+    b = min(a + 1, last)
+    while b < last and not chosen[np.uint32(order[i, b])]:
+        b += 1
+    before, after = np.float64(cost[i, first[i]]), np.float64(cost[i, a])
+    for k in range(max(a, first[i]) if after != before else 0):
+        gain[np.uint32(order[i, k])] += weight * (max(after, cost[i, k]) - max(before, cost[i, k]))
+    first[i], second[i] = a, b
+    return float(weight * (after - before))
+
+
+class Relaxation:
+    """The relaxed problem with some speakers fixed in the list and some out of it.
+
+    The multipliers are the rows' prices, the groups' tolls, and the toll on fees. A point's `usage` is how
+    often each row is served short of once, how many members each group has, and their fees.
+    """
+
+    def __init__(
+        self, graph: Graph, constraints: Constraints, required: Mask, allowed: Mask, start: Floats | None
+    ) -> None:
+        self.graph, self.constraints, self.required, self.allowed = graph, constraints, required, allowed
+        self._fixed = np.where(required, -np.inf, np.where(allowed, 0, np.inf))
+        self._low = np.append(constraints.groups.low, constraints.spending.least)
+        self._high = np.append(constraints.groups.high, constraints.spending.limit)
+        # Beyond a row's last distance lie speakers whom the graph does not show, so no price may pass it.
+        self._caps = graph.cost[:, -1].astype(np.float64)
+        # How many distances have been read: the measure of work.
+        self.reads = 0
+        self.best = self._first() if start is None else self.at(start)
+        # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
+        self.share: Floats = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
+
+    def _first(self) -> Point:
+        """Each row's price starts at its distance to the edge of a cluster of the mean size, or of less.
+
+        In many dimensions a few speakers are near to very many, and far lower prices give the better bound.
+        """
+        cost, tolls = self.graph.cost, np.zeros(len(self._low))
+        rank = min(self.constraints.allowed.sum() // self.constraints.n, cost.shape[1] - 1)
+        best = self.at(np.concatenate([cost[:, rank], tolls]))
+        while (rank := rank // 2) and (nearer := self.at(np.append(cost[:, rank], tolls))).bound > best.bound:
+            best = nearer
+        return best
+
+    def stepped(self, usage: Floats, length: float) -> Floats:
+        limits = self._caps, self._low, self._high
+        return _step(self.best.multipliers, usage.copy(), self.graph.weight, *limits, length)
+
+    def top(self, merit: Floats) -> Integers:
+        """The n speakers of highest merit, as far as the fixed ones allow."""
+        n = self.constraints.n
+        return (self._fixed - merit).argpartition(n - 1)[:n]
+
+    def at(self, multipliers: Floats) -> Point:
+        group, fee = self.constraints.groups.group, self.constraints.spending.fee
+        net_cost, reach = np.empty(len(fee)), np.empty(len(self._caps), np.int64)
+        self.reads += _net_costs(*self.graph[:3], multipliers, group, fee, net_cost, reach)
+        members = self.top(-net_cost)
+        if fewest := self.constraints.fewest:
+            # Where the size is free, a speaker beyond the fewest is taken only at a gain.
+            merit = (self._fixed + net_cost)[members]
+            members = members[merit.argsort()[: max(fewest, np.sum(merit < 0))]]
+        usage = np.zeros(len(multipliers))
+        _count_usage(self.graph.order, reach, members, group, fee, np.zeros(len(fee), np.int8), usage)
+        bound = _value(self.graph.weight, multipliers, net_cost, members, self._low, self._high)
+        return Point(multipliers, bound, net_cost, members, usage)
+
+
+@kernel
+def _step(
+    multipliers: Floats,
+    direction: Floats,
+    weight: Floats,
+    caps: Floats,
+    low: Floats,
+    high: Floats,
+    length: float,
+) -> Floats:
+    """Turn the averaged usage into the multipliers after a step, and return them; none if it is zero."""
+    rows = len(weight)
+    # A price is in units of distance, and a toll in units of weighted distance.
+    norm = usual = 0.0
+    for i in range(rows):
+        if multipliers[i] >= caps[i] and direction[i] > 0:
+            direction[i] = 0
+        norm += weight[i] * direction[i] ** 2
+        usual += weight[i] / rows
+    for g in range(len(low)):
+        toll, count = multipliers[rows + g], direction[rows + g]
+        excess = count - (high[g] if toll > 0 else low[g] if toll < 0 else min(max(count, low[g]), high[g]))
+        direction[rows + g] = usual * excess
+        norm += usual * excess**2
+    if norm == 0:
+        return direction[:0]
+    for k in range(len(direction)):
+        direction[k] = multipliers[k] + length / norm * direction[k]
+    for i in range(rows):
+        direction[i] = min(direction[i], caps[i])
+    for g in range(len(low)):
+        # The bound has a kink where a toll changes sign, so stop there.
+        if direction[rows + g] * multipliers[rows + g] < 0 and low[g] < high[g]:
+            direction[rows + g] = 0
+    return direction
+
+
+@kernel
+def _net_costs(
+    order: Integers,
+    cost: Floats,
+    weight: Floats,
+    multipliers: Floats,
+    group: Integers,
+    fee: Floats,
+    net_cost: Floats,
+    reach: Integers,
+) -> int:
+    """Find each speaker's net cost, and how many are nearer to each row than its price. Return the reads."""
+    reads = len(order)
+    for j in range(len(fee)):
+        net_cost[j] = multipliers[-1] * fee[j]
+        for c in range(group.shape[1]):
+            net_cost[j] += multipliers[len(order) + group[j, c]]
+    for i in range(len(order)):
+        k, price, own = 0, multipliers[i], weight[i]
+        while own and cost[i, k] < price:
+            net_cost[np.uint32(order[i, k])] += own * (cost[i, k] - price)
+            k += 1
+        reach[i], reads = k, reads + k
+    return reads
+
+
+@kernel
+def _count_usage(
+    order: Integers,
+    reach: Integers,
+    members: Integers,
+    group: Integers,
+    fee: Floats,
+    chosen: Integers,
+    usage: Floats,
+) -> None:
+    for member in members:
+        chosen[member] = 1
+        usage[-1] += fee[member]
+        for c in range(group.shape[1]):
+            usage[len(order) + group[member, c]] += 1
+    for i in range(len(order)):
+        served = 0
+        for k in range(reach[i]):
+            served += chosen[np.uint32(order[i, k])]
+        usage[i] = 1 - served
+
+
+@kernel
+def _value(
+    weight: Floats, multipliers: Floats, net_cost: Floats, members: Integers, low: Floats, high: Floats
+) -> float:
+    value = size = 0.0
+    for i in range(len(weight)):
+        value, size = value + weight[i] * multipliers[i], size + weight[i] * abs(multipliers[i])
+    for member in members:
+        value, size = value + net_cost[member], size + abs(net_cost[member])
+    for g in range(len(low)):
+        toll = multipliers[len(weight) + g]
+        value, size = value - max(toll * low[g], toll * high[g]), size + abs(toll * high[g])
+    return value - ROUNDING * size
+
+
+_ROOT_STEPS, _BRANCH_STEPS, _TREE_STEPS = 1500, 100, 6000
+# A large problem gets fewer steps: at most so many distances are read, and in the tree so many rows.
+_ROOT_READS, _TREE_READS, _TREE_ROWS = 4e8, 2e8, 6e6
+# Above so many rows, the root's reads grow with the rows, since it needs as many steps as before.
+_ROWS = 10_000
+# However long its steps, the root has enough of them for a useful bound.
+_FEWEST_ROOT_STEPS = 120
+_STEPS_BETWEEN_LISTS = 40
+# A bound this near to the best list ends the search.
+TOLERANCE = 1e-7
+
+
+class Solution(NamedTuple):
+    """The bound is NaN where none is proven."""
+
+    members: Integers
+    lower_bound: float
+
+
+class _Branch(NamedTuple):
+    bound: float
+    required: Mask
+    allowed: Mask
+    multipliers: Floats | None
+
+
+def optimal_list(
+    graph: Graph,
+    constraints: Constraints,
+    start: Integers,
+    rng: np.random.Generator,
+    *,
+    effort: float = 1.0,
+    under: float = np.inf,
+) -> Solution:
+    """Search from an allowed list. `effort` scales the work.
+
+    With `under`, only lists of a smaller Q are sought, and the bound goes no higher than that.
+    """
+    return _Search(graph, constraints, start, rng, under).run(effort)
+
+
+def root_bound(graph: Graph, constraints: Constraints, target: float) -> float:
+    """A bound with no branching, which also holds where the size is free. It stops rising at `target`."""
+    relaxation = Relaxation(graph, constraints, constraints.required, constraints.allowed, None)
+    for steps, _ in zip(range(_ROOT_STEPS), ascend(relaxation, lambda: target, 0.5), strict=False):
+        if relaxation.best.bound >= target * (1 - TOLERANCE) or _is_spent(relaxation, steps):
+            break
+    return max(relaxation.best.bound * (1 - TOLERANCE), 0.0)
+
+
+def _is_spent(relaxation: Relaxation, steps: int) -> bool:
+    most = _ROOT_READS * max(1, len(relaxation.graph.order) / _ROWS)
+    return steps >= _FEWEST_ROOT_STEPS and relaxation.reads > most
+
+
+class _Search:
+    def __init__(
+        self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, under: float
+    ) -> None:
+        self.graph, self.constraints, self.rng = graph, constraints, rng
+        cost, self.members = polished(graph, constraints, start)
+        self.upper = min(cost, under)
+        self.steps = self.reads = 0
+        # With whole distances Q is whole too, as long as a float can count that far.
+        self.whole = self.upper < 1 / TOLERANCE and all(
+            np.array_equal(some, np.rint(some))
+            for some in (graph.weight, *np.array_split(graph.cost, len(graph.cost) // 256 + 1))
+        )
+
+    def run(self, effort: float) -> Solution:
+        root = _Branch(0.0, self.constraints.required, self.constraints.allowed, None)
+        ticket, root_steps = itertools.count(), int(_ROOT_STEPS * max(effort, 0.2))
+        waiting = [(b.bound, next(ticket), b) for b in self._explore(root, root_steps, 0.5)]
+        steps = self.steps + effort * min(_TREE_STEPS, _TREE_ROWS / len(self.graph.order))
+        reads = effort * _TREE_READS + min(self.reads, _ROOT_READS / 2)
+        while waiting and self.steps < steps and self.reads < reads and not self._closed(waiting[0][0]):
+            for branch in self._explore(heapq.heappop(waiting)[2], _BRANCH_STEPS, 0.3):
+                heapq.heappush(waiting, (branch.bound, next(ticket), branch))
+        # Every branch that was closed is known to hold nothing under this.
+        closed = self.upper * (1 - TOLERANCE)
+        bound = min(waiting[0][0], closed) if waiting else closed
+        return Solution(np.sort(self.members), self._certain(bound * (1 - TOLERANCE * (not self.whole))))
+
+    def _explore(self, branch: _Branch, steps: int, step: float) -> Iterator[_Branch]:
+        """Bound a branch, try the lists that this suggests, and yield what is left of it."""
+        self.steps += 1
+        if self._closed(branch.bound) or not self._possible(branch.required, branch.allowed):
+            return
+        relaxation = Relaxation(
+            self.graph, self.constraints, branch.required, branch.allowed, branch.multipliers
+        )
+        for taken, _ in zip(range(steps), ascend(relaxation, lambda: self.upper, step), strict=False):
+            if self._closed(relaxation.best.bound) or _is_spent(relaxation, taken):
+                break
+            self.steps += 1
+            if self.steps % _STEPS_BETWEEN_LISTS == 0:
+                # The relaxation's favourites, shaken, and drawn more or less toward the best list so far.
+                merit = relaxation.share + 0.3 * self.rng.random(len(relaxation.share))
+                merit[self.members] += 0.3 * self.rng.random()
+                self._try(relaxation.top(merit))
+        self.reads += relaxation.reads
+        bound = max(branch.bound, relaxation.best.bound)
+        for members in (relaxation.top(relaxation.share), relaxation.best.members):
+            if not self._closed(bound):
+                self._try(members)
+        if self._closed(bound):
+            return
+        required, allowed = self._fix(relaxation)
+        if not len(free := np.flatnonzero(allowed & ~required)):
+            return
+        split = np.arange(len(allowed)) == free[np.abs(relaxation.share[free] - 0.5).argmin()]
+        yield _Branch(bound, required | split, allowed, relaxation.best.multipliers)
+        yield _Branch(bound, required, allowed & ~split, relaxation.best.multipliers)
+
+    def _fix(self, relaxation: Relaxation) -> tuple[Mask, Mask]:
+        """Settle each speaker for whom reversing the relaxation's choice could not beat the best list."""
+        best, required, allowed = relaxation.best, relaxation.required, relaxation.allowed
+        chosen = np.bincount(best.members, minlength=len(allowed)) > 0
+        inside, outside = chosen & ~required, allowed & ~chosen
+        if not inside.any() or not outside.any():
+            return chosen, chosen
+        slack = self.upper - best.bound
+        stays = inside & (best.net_cost[outside].min() - best.net_cost > slack)
+        barred = outside & (best.net_cost - best.net_cost[inside].max() > slack)
+        return required | stays, allowed & ~barred
+
+    def _possible(self, required: Mask, allowed: Mask) -> bool:
+        constraints, (fee, limit, least) = self.constraints, self.constraints.spending
+        fewest, most = (constraints.counts(np.flatnonzero(mask)) for mask in (required, allowed))
+        fees, places = np.sort(fee[allowed & ~required]), constraints.n - required.sum()
+        return bool(
+            (fewest <= constraints.groups.high).all()
+            and (most >= constraints.groups.low).all()
+            and required.sum() <= constraints.n <= allowed.sum()
+            and fee[required].sum() + fees[:places].sum() <= limit
+            and fee[required].sum() + fees[::-1][:places].sum() >= least
+        )
+
+    def _try(self, members: Integers) -> None:
+        cost, members = polished(self.graph, self.constraints, members)
+        if cost < self.upper:
+            self.upper, self.members = cost, members
+
+    def _certain(self, bound: float) -> float:
+        return float(np.ceil(bound)) if self.whole else bound
+
+    def _closed(self, bound: float) -> bool:
+        return self._certain(bound) >= self.upper * (1 - TOLERANCE)

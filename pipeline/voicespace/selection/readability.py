@@ -1,0 +1,126 @@
+"""Which sentences a person can read aloud at sight. The pool itself is the only dictionary.
+
+Rare sounds come from foreign names and typos, so a search for coverage is drawn to just those sentences.
+"""
+
+import re
+import sys
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from voicespace.acoustics.arrays import Integers, Mask
+from voicespace.selection import scripts
+
+# Writing systems, by the first word of their letters' Unicode names, that put no spaces between words.
+_UNSPACED = {"CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "THAI", "LAO", "KHMER", "MYANMAR"}
+_PHONES_A_WORD = 4
+# Unicode counts these as punctuation, but a reader either says them or does not know what to do.
+_SIGNS = "#%&*/@\\_§()[]{}"
+_QUOTES = '"“”„«»'
+_WHOLE = re.compile(rf"[{_QUOTES}‘'¿¡ ]*(\w).*[.!?。！？।։؟۔።][{_QUOTES}’' ]*")  # noqa: RUF001
+# Dots that trail off or end an abbreviation, and punctuation that is doubled or wrongly spaced.
+_BROKEN = re.compile(r"…|\.\W*\w|[.,;:!?][.,;:!?]|--|[,;:!?]\w| [,.]| [-–]\w")
+
+
+def words_of(texts: Sequence[str]) -> list[list[str]]:
+    """Each text's words, parted at spaces and punctuation. Where words have no spaces, its characters."""
+    characters = set("".join(texts))
+    apart = {ord(c): " " for c in characters if unicodedata.category(c)[0] in "PS"}
+    apart |= {ord(c): f" {c} " for c in characters if _writing(c) in _UNSPACED}
+    return [list(map(sys.intern, text.translate(apart).split())) for text in texts]
+
+
+def containing(words: Sequence[list[str]], phrases: Sequence[list[str]]) -> list[list[int]]:
+    """For each phrase, the sentences that have its words in a row, whatever their case."""
+    wanted: dict[tuple[str, ...], list[int]] = {tuple(map(str.casefold, phrase)): [] for phrase in phrases}
+    sizes = defaultdict(set)
+    for phrase in filter(None, wanted):
+        sizes[phrase[0]].add(len(phrase))
+    for row, own in enumerate(words):
+        folded = tuple(map(str.casefold, own))
+        runs = {folded[k : k + size] for k, word in enumerate(folded) for size in sizes.get(word, ())}
+        for run in runs & wanted.keys():
+            wanted[run].append(row)
+    return [wanted[tuple(map(str.casefold, phrase))] for phrase in phrases]
+
+
+def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -> dict[str, Mask]:
+    """For each reason not to give a sentence to a speaker, the sentences that have it.
+
+    What most of the pool does is its style, and no fault: it may be a list of words, or German,
+    whose nouns look like names.
+    """
+    sample = Counter(_writing(c) for text in texts[:: 1 + len(texts) // 2000] for c in text if c.isalpha())
+    usual = {name for name, count in sample.items() if count >= scripts.USUAL_WRITING * sample.total()}
+    characters = set("".join(texts))
+    signs = {c for c in characters if c in _SIGNS or unicodedata.category(c)[0] in "NS"}
+    foreign = {c for c in characters if c.isalpha() and _writing(c) not in usual | {"MODIFIER"}}
+    size = np.array([sum(token not in ":;!?«»—–-" for token in text.split()) for text in texts])
+    size = length / _PHONES_A_WORD if usual & _UNSPACED else size
+    first: dict[str, int] = {}
+    found: dict[str, Mask | list[bool]] = {
+        "another alphabet": [not foreign.isdisjoint(text) for text in texts],
+        "digits or symbols": [not signs.isdisjoint(text) for text in texts],
+        "too long": size > scripts.MOST_WORDS,
+    }
+    styles: dict[str, Mask | list[bool]] = {
+        "too short": size < scripts.FEWEST_WORDS,
+        "abbreviation": [any(word[1:] != word[1:].lower() for word in own) for own in words],
+        "not one whole sentence": list(map(_is_broken, texts)),
+        "name": _has_name(words),
+    }
+    found |= {reason: has for reason, has in styles.items() if np.mean(has) < scripts.STYLE}
+    at_fault = np.array(list(found.values())).sum(axis=0) > 0
+    found["same words as another"] = [
+        not bad and first.setdefault(" ".join(own).casefold(), row) != row
+        for row, (own, bad) in enumerate(zip(words, at_fault, strict=True))
+    ]
+    return {reason: np.asarray(has, bool) for reason, has in found.items()}
+
+
+def charges(words: Sequence[list[str]]) -> Integers:
+    """What each sentence is charged for its rare words, in phones.
+
+    A word that hardly any sentences use is charged in full, and the charge then falls in step with its uses.
+    A small pool says little of which words are rare, so its charges are lower.
+    """
+    uses = Counter(chain.from_iterable({word.lower() for word in own} for own in words))
+    rare = (_fewest_holders(len(words)) - 1) * scripts.RARE_USES / (scripts.FEWEST_HOLDERS - 1)
+    charge = {word: int(scripts.CHARGE * min(1, rare / count)) for word, count in uses.items()}
+    return np.array([sum(charge[word.lower()] for word in own) for own in words])
+
+
+def trusted(holds: csr_array, readable: Mask, charge: Integers) -> Mask:
+    """The units that are worth requiring. One that only a few sentences hold is often a typo's.
+
+    Several readable sentences must hold it; or several of any kind, and one that has no rare word.
+    """
+    fewest, has = _fewest_holders(len(readable)), holds > 0
+    plain = has[readable & (charge < scripts.CHARGE)].sum(axis=0) > 0
+    return np.asarray((has[readable].sum(axis=0) >= fewest) | (plain & (has.sum(axis=0) >= fewest)))
+
+
+def _fewest_holders(sentences: int) -> int:
+    return min(scripts.FEWEST_HOLDERS, 1 + sentences // scripts.SENTENCES_A_HOLDER)
+
+
+def _has_name(words: Sequence[list[str]]) -> list[bool]:
+    """A name has a capital within its sentence. A first word is one if it mostly has a capital elsewhere."""
+    within = Counter(chain.from_iterable(own[1:] for own in words))
+    capital = {word for word in within if word[0].isupper() and len(word) > 1}
+    names = {word for word in capital if within[word] > within[word.lower()]}
+    return [not (names.isdisjoint(own[:1]) and capital.isdisjoint(own[1:])) for own in words]
+
+
+def _is_broken(text: str) -> bool:
+    whole = _WHOLE.fullmatch(text)
+    return not whole or whole[1].islower() or bool(_BROKEN.search(text) or sum(map(text.count, _QUOTES)) % 2)
+
+
+def _writing(character: str) -> str:
+    return unicodedata.name(character, "").partition(" ")[0]

@@ -1,0 +1,512 @@
+"""Choose the sentences that cover a language's sounds: the fewest for all, or the most within a length.
+
+Those of the searches were chosen on Common Voice's English and Russian sentences, and on six of the
+OR-Library's instances. Work is counted in entries of the matrix read, about 5e8 a second.
+
+Each unit is given a price, and a sentence's net cost is its cost less the prices of its units. At any
+prices, the needs' worth plus all the negative net costs is a lower bound on the cost of a cover. The prices
+are raised on a core of promising sentences, and the search for a cover keeps to such a core too.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import csr_array
+
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
+from voicespace.selection.volume import ROUNDING, Point, ascend
+
+# Prices. Ten times as many steps raise the bound by 0.01%.
+PRICING_ROUNDS, PRICING_STEPS, FIRST_STEP = 25, 400, 0.1
+# A core has this many sentences for each unit beyond its need.
+PRICING_DEPTH = 4
+# Pricing ends when a core promises less than this share more.
+SETTLED = 2e-5
+
+# Each round of swaps: its core's depth, and a unit's first weight at the mean price. Texts gain most from
+# shallow cores with weights that stay near the prices, and random instances from the opposite.
+SWAP_ROUNDS = ((1, 300), (2, 1000), (4, 300), (10, 30), (30, 10))
+# The first weight of a unit that has no price, as a share of that.
+LEAST_WEIGHT = 0.3
+# The work of a round: at most, and for each entry of a small core.
+SWAP_WORK, SWAP_WORK_AN_ENTRY = 5e8, 3e4
+
+# Each round of annealing accepts a loss of this many units about one time in three.
+HEATS = (1.6, 1.4, 1.2, 1.0, 0.8, 0.6, 0.4, 0.2)
+ANNEALING_CORE = 3000
+ANNEALING_WORK, ANNEALING_WORK_AN_ENTRY = 1e8, 2e3
+# In choosing that core, what a unit counts for if the script holds it with none to spare.
+BARELY = 0.3
+# Where annealing meets this share of the needs, a full cover is tried.
+NEARLY_FULL = 0.97
+# In a script of a given size, the units lost for a phone of charges, and for a phone too many or too few.
+UNITS_A_CHARGE, UNITS_AN_EXCESS = 0.02, 0.22
+# A cover is balanced at this total variation from the pool's phones.
+BALANCED = 0.02
+
+# What can be read aloud. These were chosen by reading the English and French scripts that they give.
+FEWEST_WORDS, MOST_WORDS = 5, 15
+# A unit is trusted if this many sentences hold it, or in a small pool one in so many.
+FEWEST_HOLDERS, SENTENCES_A_HOLDER = 5, 2000
+# A word that this few sentences use costs as much as this many phones.
+RARE_USES, CHARGE = 2, 20
+# A fault that this share of the sentences have is the pool's style.
+STYLE = 2 / 3
+# An alphabet is the pool's own if it has this share of the letters.
+USUAL_WRITING = 0.05
+# A sentence is foreign if another language is likelier by this many nats. Under 0.2% of the English, French
+# and Russian sentences are, and over 90% of them when taken for Catalan, Ukrainian or Bulgarian.
+FOREIGN = 15
+
+
+# How many phones in a row make each unit.
+UNITS = {"phone": 1, "diphone": 2, "triphone": 3}
+
+
+class Sparse(NamedTuple):
+    """A matrix of counts by rows, for kernels. Row r has the entries from `start[r]` to `start[r + 1]`."""
+
+    start: Integers
+    column: Integers
+    times: Integers
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> "Sparse":
+        rows = matrix.tocsr()
+        # Numba checks a signed index for counting from the end, which doubles the time of these loops.
+        return cls(rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data.astype(np.int32))
+
+
+def count_units(phones: Sequence[str], size: int) -> tuple[list[str], csr_array]:
+    """The runs of `size` phones in sorted order, and how often each sentence holds each.
+
+    Phones have spaces between them. A run may cross words, and never leaves its sentence.
+    """
+    split = pc.split_pattern(pa.array([each or None for each in phones], pa.large_string()), " ")
+    symbols = np.array(sorted(pc.unique(split.flatten()).to_pylist()))
+    code = pc.index_in(split.flatten(), pa.array(symbols)).to_numpy()
+    sentence = pc.list_parent_indices(split).to_numpy()
+    first = np.flatnonzero(sentence[: max(0, len(sentence) - size + 1)] == sentence[size - 1 :])
+    shape = (len(symbols),) * size
+    runs = pa.array(np.ravel_multi_index([code[first + k] for k in range(size)], shape))
+    distinct = pc.unique(runs).sort()
+    names = zip(*(symbols[place] for place in np.unravel_index(distinct.to_numpy(), shape)), strict=True)
+    entries = np.ones(len(first), np.int32), (sentence[first], pc.index_in(runs, distinct).to_numpy())
+    return list(map(" ".join, names)), csr_array(entries, shape=(len(phones), len(distinct)))
+
+
+def toward(holds: csr_array, need: Integers) -> tuple[csr_array, Integers]:
+    """The units that are still needed, and their needs. No sentence counts for more than is needed."""
+    holds, need = holds[:, need > 0], need[need > 0]
+    holds.data = np.minimum(holds.data, need[holds.indices])
+    return holds, need
+
+
+# One sentence is taken to mend the balance by no more than this many units.
+_MOST_BALANCE = 2.0
+
+
+class ScriptState(NamedTuple):
+    """A script, and what each sentence is worth to it. Kernels change it in place."""
+
+    units_of: Sparse
+    sentences_of: Sparse
+    # For each unit: what an occurrence is worth, how many are lacking (negative if some are to spare), and
+    # the most that one sentence holds.
+    weight: Integers
+    lacking: Integers
+    most: Integers
+    chosen: Mask
+    # The weight that a sentence would add if it is out of the script, or take away if it is in.
+    worth: Integers
+
+    @classmethod
+    def of(cls, holds: csr_array, need: Integers, weight: Floats) -> "ScriptState":
+        """An empty script. `holds` and `need` are as `toward` gives them."""
+        whole, most = weight.astype(np.int64), holds.max(axis=0).toarray().ravel().astype(np.int64)
+        chosen = np.zeros(holds.shape[0], bool)
+        return cls(
+            Sparse.of(holds), Sparse.of(holds.T), whole, need.astype(np.int64), most, chosen, holds @ whole
+        )
+
+
+@kernel
+def _flip(search: ScriptState, sentence: int) -> int:
+    """Take a sentence in or out, and return the work done. Its own worth stays as it is."""
+    units, holders, chosen, worth = search.units_of, search.sentences_of, search.chosen, search.worth
+    own, work = worth[sentence], 0
+    for k in range(units.start[sentence], units.start[sentence + 1]):
+        unit = units.column[k]
+        before = search.lacking[unit]
+        after = search.lacking[unit] = before + (units.times[k] if chosen[sentence] else -units.times[k])
+        work += 1
+        if max(before, after) > -search.most[unit]:
+            weight = search.weight[unit]
+            work += holders.start[unit + 1] - holders.start[unit]
+            for h in range(holders.start[unit], holders.start[unit + 1]):
+                other, count = holders.column[h], holders.times[h]
+                given = count * chosen[other]
+                worth[other] += weight * (
+                    min(count, max(0, after + given)) - min(count, max(0, before + given))
+                )
+    chosen[sentence], worth[sentence] = not chosen[sentence], own
+    return work
+
+
+@kernel
+def swap(
+    search: ScriptState, start: Mask, cost: Floats, bound: float, budget: float, rng: np.random.Generator
+) -> Mask:
+    """The cheapest cover found from `start`, which is one.
+
+    The script is held under the best cost so far. Each step takes in a sentence for a unit that is lacking,
+    and makes room by dropping those worth least for their cost. Units that are then lacking gain weight.
+    """
+    units, holders, chosen, worth, lacking = (
+        search.units_of,
+        search.sentences_of,
+        search.chosen,
+        search.worth,
+        search.lacking,
+    )
+    members, size = np.empty(len(cost), np.uint32), 0
+    total, per_cost = 0.0, np.empty(len(cost))
+    for sentence in range(len(cost)):
+        per_cost[sentence] = 1 / cost[sentence]
+        if start[sentence]:
+            _flip(search, sentence)
+            members[size], size, total = sentence, size + 1, total + cost[sentence]
+    best, lowest, moved = start.copy(), total, np.zeros(len(cost), np.int64)
+    wanting, wanted, listed = np.empty(len(lacking), np.int64), 0, np.zeros(len(lacking), np.bool_)
+    work, step = 0, 10
+    while work < budget and lowest > bound:
+        step += 1
+        if wanted:
+            unit, pick, top = wanting[int(rng.random() * wanted)], -1, -1.0
+            rest = 1 + int(rng.random() * 3)
+            for h in range(holders.start[unit], holders.start[unit + 1]):
+                other = holders.column[h]
+                merit = worth[other] * per_cost[other] if step - moved[other] > rest else 0.0
+                if not chosen[other] and (merit > top or (merit == top and moved[other] < moved[pick])):
+                    pick, top = other, merit
+            work += _flip(search, pick)
+            members[size], size, total, moved[pick] = pick, size + 1, total + cost[pick], step
+        while size and total > lowest * (1 - 1e-9):
+            place, least = 0, np.inf
+            for m in range(size):
+                other = members[m]
+                merit = worth[other] * per_cost[other]
+                if (
+                    merit <= least
+                    and moved[other] < step
+                    and (merit < least or moved[other] < moved[members[place]])
+                ):
+                    place, least = m, merit
+            pick = members[place]
+            work += size + _flip(search, pick)
+            size, total, moved[pick] = size - 1, total - cost[pick], step
+            members[place] = members[size]
+            for unit in units.column[units.start[pick] : units.start[pick + 1]]:
+                if lacking[unit] > 0 and not listed[unit]:
+                    wanting[wanted], wanted, listed[unit] = unit, wanted + 1, True
+        for w in range(wanted - 1, -1, -1):
+            unit = wanting[w]
+            if lacking[unit] <= 0:
+                wanted, listed[unit] = wanted - 1, False
+                wanting[w] = wanting[wanted]
+                continue
+            search.weight[unit] += 1
+            work += holders.start[unit + 1] - holders.start[unit]
+            for h in range(holders.start[unit], holders.start[unit + 1]):
+                other, count = holders.column[h], holders.times[h]
+                worth[other] += count if chosen[other] else min(count, lacking[unit])
+        if not wanted:
+            best, lowest = chosen.copy(), total
+    return best
+
+
+class Terms(NamedTuple):
+    """For each sentence: the room that it takes, and what counts against it, in units."""
+
+    size: Integers
+    charge: Floats
+    # How far its phones are from the pool's proportions, (sentences, phones). These add up over a script,
+    # which is charged the sum of their magnitudes.
+    excess: Floats
+
+
+@kernel
+def anneal(
+    search: ScriptState,
+    start: Mask,
+    terms: Terms,
+    room: int,
+    excess: Floats,
+    heat: float,
+    budget: float,
+    rng: np.random.Generator,
+) -> Mask:
+    """The most valuable script found within `room`: the units that it holds, less what counts against it.
+
+    Each step drops up to three sentences and fills the room greedily. A loss is accepted with a chance that
+    falls off as exp(-loss / heat). `excess` is that of the sentences that are in the script in any case.
+    """
+    chosen, excess, gained = search.chosen, excess.copy(), 0.0
+    barred, tally = -1, np.array([room, 0])
+    for sentence in np.flatnonzero(start):
+        gained += _move(search, terms, int(sentence), excess, tally)
+    best, accepted, value, highest = start.copy(), start.copy(), -np.inf, -np.inf
+    while True:
+        pick = _best_addition(search, terms, tally[0], excess, barred)
+        tally[1] += len(start)
+        if pick >= 0:
+            gained += _move(search, terms, pick, excess, tally)
+            continue
+        proposed = gained - np.abs(excess).sum()
+        if proposed - value >= heat * np.log(rng.random()):
+            accepted, value = chosen.copy(), proposed
+        else:
+            for sentence in np.flatnonzero(chosen != accepted):
+                gained += _move(search, terms, int(sentence), excess, tally)
+        if value > highest:
+            best, highest = chosen.copy(), value
+        members = np.flatnonzero(chosen)
+        if tally[1] >= budget or not len(members):
+            return best
+        for _ in range(1 + int(3 * rng.random())):
+            # The last one drawn may not come straight back.
+            barred = members[int(rng.random() * len(members))]
+            if chosen[barred]:
+                gained += _move(search, terms, barred, excess, tally)
+
+
+@kernel
+def _move(search: ScriptState, terms: Terms, sentence: int, excess: Floats, tally: Integers) -> float:
+    """Take a sentence in or out, and return the gain. `tally` holds the room left and the work done."""
+    sign = -1 if search.chosen[sentence] else 1
+    excess += sign * terms.excess[sentence]
+    tally[0] -= sign * terms.size[sentence]
+    tally[1] += _flip(search, sentence)
+    return float(sign * (search.worth[sentence] - terms.charge[sentence]))
+
+
+@kernel
+def _best_addition(search: ScriptState, terms: Terms, room: int, excess: Floats, barred: int) -> int:
+    """The sentence that adds most for its size, of those that fit and add a unit; -1 if there is none."""
+    pick, top, before = -1, -np.inf, np.abs(excess).sum()
+    for sentence in range(len(terms.size) if room else 0):
+        gain, size = search.worth[sentence] - terms.charge[sentence], terms.size[sentence]
+        # Few sentences come near enough to the best for their balance to be worked out.
+        if gain + _MOST_BALANCE * (before > 0) <= top * size or size > room:
+            continue
+        if search.chosen[sentence] or sentence == barred or not search.worth[sentence]:
+            continue
+        gain += before
+        for phone in range(len(excess)):
+            gain -= abs(excess[phone] + terms.excess[sentence, phone])
+        if gain > top * size:
+            pick, top = sentence, gain / size
+    return pick
+
+
+class SetCover(NamedTuple):
+    chosen: Mask
+    # No cover costs less.
+    bound: float
+
+
+def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
+    """Cover each unit's need, or take all that the sentences hold of it.
+
+    Args:
+        holds: How often each sentence holds each unit, (sentences, units).
+        cost: Each sentence's, above zero.
+    """
+    holds, need = toward(holds, np.minimum(need, holds.sum(axis=0)))
+    # A sentence is forced if the others together fall short of some need.
+    spare = holds.sum(axis=0) - need
+    chosen = np.zeros(len(cost), bool)
+    chosen[holds.tocoo().row[holds.data > spare[holds.indices]]] = True
+    bound, rest = cost[chosen].sum(), np.flatnonzero(~chosen)
+    holds, need = toward(holds[rest], need - holds[chosen].sum(axis=0))
+    if len(need):
+        useful = np.diff(holds.indptr) > 0
+        cover = _search(holds[useful], need, cost[rest[useful]], rng)
+        chosen[rest[useful][cover.chosen]] = True
+        bound += cover.bound
+    return SetCover(chosen, float(min(bound, cost[chosen].sum())))
+
+
+def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
+    point, share = _priced(holds, need, cost)
+    # Where costs are whole, so is the cheapest cover's.
+    grain = float((cost == cost.round()).all())
+    bound = np.ceil(point.bound) if grain else point.bound
+    order, rows = np.lexsort([point.net_cost, -share.round(2)]), Sparse.of(holds)
+    chosen = _rounded(holds, need, order)
+    for depth, scale in SWAP_ROUNDS:
+        if (gap := cost[chosen].sum() - grain - point.bound) < 0:
+            break
+        # A sentence whose net cost is over the gap is in no cheaper cover.
+        core = chosen | (_core(rows, need + depth, order) & (point.net_cost <= gap))
+        weight = np.ceil(scale * (point.multipliers / point.multipliers.mean() + LEAST_WEIGHT))
+        work = min(SWAP_WORK, SWAP_WORK_AN_ENTRY * holds[core].nnz)
+        search = ScriptState.of(holds[core], need, weight)
+        chosen[core] = swap(search, chosen[core], cost[core], bound, work, rng)
+    return SetCover(chosen, bound)
+
+
+class _Prices:
+    """The relaxed problem, for `ascend`."""
+
+    def __init__(self, holds: csr_array, need: Integers, cost: Floats, prices: Floats) -> None:
+        self.holds, self.need, self.cost = Sparse.of(holds), need.astype(np.float64), cost
+        self.best = self.at(prices)
+        self.share: Floats = np.zeros(len(cost))
+
+    def at(self, multipliers: Floats) -> Point:
+        net_cost, shortfall = _net_costs(self.holds, self.need, self.cost, multipliers)
+        members = np.flatnonzero(net_cost < 0)
+        worth, gain = float(self.need @ multipliers), -float(net_cost[members].sum())
+        return Point(multipliers, worth - gain - ROUNDING * (worth + gain), net_cost, members, shortfall)
+
+    def stepped(self, usage: Floats, length: float) -> Floats:
+        prices = self.best.multipliers
+        direction = np.where((prices > 0) | (usage > 0), usage, 0)
+        norm = direction @ direction
+        return np.maximum(prices + length / norm * direction, 0) if norm else prices[:0]
+
+
+def _priced(holds: csr_array, need: Integers, cost: Floats) -> tuple[Point, Floats]:
+    """The best prices found, and an estimate of each sentence's share in the linear programme's solution."""
+    by_unit = Sparse.of(holds.T)
+    prices = np.minimum.reduceat((cost / holds.sum(axis=1))[by_unit.column], by_unit.start[:-1])
+    whole = _Prices(holds, need, cost, prices)
+    latest, core = whole.best, np.zeros(len(cost), bool)
+    for _ in range(PRICING_ROUNDS):
+        order = latest.net_cost.argsort(kind="stable")
+        core = _core(whole.holds, need + PRICING_DEPTH, order) | core & (latest.net_cost < cost / 10)
+        part = _Prices(holds[core], need, cost[core], latest.multipliers)
+        target = cost[_rounded(holds, need, order)].sum()
+        for _ in islice(ascend(part, target.item, FIRST_STEP), PRICING_STEPS):
+            pass
+        # Only the whole pool's value is a bound.
+        latest, before = whole.at(part.best.multipliers), whole.best.bound
+        if latest.bound > before:
+            whole.best, whole.share[:] = latest, 0
+            whole.share[core] = part.share
+        if part.best.bound - before < SETTLED * before:
+            break
+    return whole.best, whole.share
+
+
+@kernel
+def _net_costs(holds: Sparse, need: Floats, cost: Floats, prices: Floats) -> tuple[Floats, Floats]:
+    """Each sentence's net cost, and how far those of negative net cost fall short of each need."""
+    net_cost, shortfall = np.empty(len(cost)), need.copy()
+    for sentence in range(len(cost)):
+        net, entries = cost[sentence], range(holds.start[sentence], holds.start[sentence + 1])
+        for k in entries:
+            net -= holds.times[k] * prices[holds.column[k]]
+        net_cost[sentence] = net
+        if net < 0:
+            for k in entries:
+                shortfall[holds.column[k]] -= holds.times[k]
+    return net_cost, shortfall
+
+
+@kernel
+def _core(holds: Sparse, depth: Integers, order: Integers) -> Mask:
+    """For each unit, the first sentences in this order that hold it, until they do so `depth` times."""
+    taken, left = np.zeros(len(order), np.bool_), depth.copy()
+    for sentence in order:
+        for k in range(holds.start[sentence], holds.start[sentence + 1]):
+            taken[sentence] |= left[holds.column[k]] > 0
+            left[holds.column[k]] -= holds.times[k]
+    return taken
+
+
+def _rounded(holds: csr_array, need: Integers, order: Integers) -> Mask:
+    """A cover: each sentence in this order that adds to it, less those that later ones make redundant."""
+    taken = _core(Sparse.of(holds), need, order)
+    spare = holds[taken].sum(axis=0) - need
+    for sentence in order[taken[order]][::-1]:
+        entries = slice(holds.indptr[sentence], holds.indptr[sentence + 1])
+        if (spare[holds.indices[entries]] >= holds.data[entries]).all():
+            taken[sentence] = False
+            spare[holds.indices[entries]] -= holds.data[entries]
+    return taken
+
+
+def fullest_script(
+    holds: csr_array,
+    need: Integers,
+    terms: Terms,
+    cost: Floats,
+    room: int,
+    kept: Mask,
+    rng: np.random.Generator,
+) -> Mask:
+    """Add sentences to the `kept` ones until the sizes of all add up to `room`, or no other fits.
+
+    Once every need is met, all are raised, so that the rest of the room is not wasted.
+    """
+    chosen = kept.copy()
+    while True:
+        left = room - terms.size[chosen].sum()
+        if not (fits := ~chosen & (terms.size <= left) & (np.diff(holds.indptr) > 0)).any():
+            return chosen
+        rest, lacking = toward(holds[fits], need - holds[chosen].sum(axis=0))
+        if rest.nnz:
+            excess, own = terms.excess[chosen].sum(axis=0), Terms(*(term[fits] for term in terms))
+            added = _annealed(rest, lacking, own, left, excess, rng)
+            met, possible = (np.minimum(lacking, each.sum(axis=0)).sum() for each in (rest[added], rest))
+            # A full cover may fit where annealing falls just short of one.
+            if NEARLY_FULL * possible <= met < possible and not len(excess):
+                cover = shortest_cover(rest, lacking, cost[fits], rng).chosen
+                added = cover if own.size[cover].sum() <= left else added
+            chosen[fits] = added
+        need = need + 1 + need // 4
+
+
+def _annealed(
+    holds: csr_array, need: Integers, terms: Terms, room: int, excess: Floats, rng: np.random.Generator
+) -> Mask:
+    """A greedy script, improved in rounds. Each keeps to the sentences that would add most as it starts."""
+    ones = np.ones(len(need))
+    chosen = anneal(
+        ScriptState.of(holds, need, ones), np.zeros(holds.shape[0], bool), terms, room, excess, 0.0, 0.0, rng
+    )
+    for heat in HEATS:
+        lacking = np.minimum(need, holds.sum(axis=0)) - holds[chosen].sum(axis=0)
+        if (lacking <= 0).all():
+            break
+        # A unit that the script only just holds may be lacking after the next move.
+        merit = (holds @ np.select([lacking > 0, lacking == 0], [1, BARELY]) - terms.charge) / terms.size
+        core = chosen.copy()
+        core[(-merit).argsort(kind="stable")[: ANNEALING_CORE + 3 * chosen.sum()]] = True
+        search, own = ScriptState.of(holds[core], need, ones), Terms._make(term[core] for term in terms)
+        work = min(ANNEALING_WORK, ANNEALING_WORK_AN_ENTRY * holds[core].nnz)
+        chosen[core] = anneal(search, chosen[core], own, room, excess, heat, work, rng)
+    return chosen
+
+
+def excess_of(phones: csr_array, proportions: Floats) -> Floats:
+    """Each sentence's count of each phone, less what these proportions give a sentence of its length."""
+    return np.asarray(phones.toarray() - np.outer(phones.sum(axis=1), proportions), np.float32)
+
+
+def balanced(chosen: Mask, excess: Floats, length: Integers, cost: Floats) -> Mask:
+    """Add sentences until the script's phones are close to the pool's, or none brings them closer."""
+    chosen, own = chosen.copy(), np.square(excess).sum(axis=1)
+    while np.abs(total := excess[chosen].sum(axis=0)).sum() > 2 * BALANCED * length[chosen].sum():
+        # The change in the squared excess, for its cost.
+        change = np.where(chosen, 0, (2 * (excess @ total) + own) / cost)
+        if change.min() >= 0:
+            break
+        chosen[change.argmin()] = True
+    return chosen

@@ -1,1 +1,0 @@
-"""From distances to lists of speakers: `select`, `split` and `export`."""

@@ -1,1 +1,0 @@
-"""From one voice to another: `train`, `convert`, `evaluate` and `experiment`."""

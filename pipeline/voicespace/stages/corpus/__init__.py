@@ -1,1 +1,0 @@
-"""From recordings to features and labels: `synth` and `ingest`."""

@@ -1,1 +1,0 @@
-"""From features to a matrix or vectors for each metric: `distances`."""

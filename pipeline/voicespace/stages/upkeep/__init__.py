@@ -1,1 +1,0 @@
-"""Looking into a workspace and tidying it: `status`, `report`, `forget` and `clean`."""

@@ -1,1 +1,0 @@
-"""Study files and the demo: the only code that calls several stages."""

@@ -1,1 +1,0 @@
-"""A seeded source-filter synthesiser: speakers with planted traits, reading invented words."""

@@ -1,0 +1,296 @@
+"""A corpus's list of takes, and the subsets that it comes in."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+from upath import UPath
+
+from voicestore.errors import InputError, some
+from voicestore.inputs.corpus.source import CorpusFiles
+from voicestore.inputs.speakers import Cells
+from voicestore.inputs.tables import (
+    Mask,
+    each,
+    fold,
+    number,
+    per_value,
+    release_memory,
+    repeated,
+    text_column,
+)
+
+# Each column that every listing has, and what stands in it where the corpus does not say.
+_DEFAULTS: dict[str, str | np.generic] = {
+    "speaker": "",
+    "path": "",
+    "name": "",
+    "prompt": "",
+    "text": "",
+    "channel": np.int16(-1),
+    "start": np.float64(0),
+    "end": np.float64("nan"),
+    # With several corpora, the name of this take's.
+    "corpus": "",
+    # The speaker's id in the corpus's own files, where `speaker` has since become another.
+    "filed_as": "",
+}
+TAKE_COLUMNS = tuple(_DEFAULTS)
+
+_Texts = pd.Series | Iterable[str]
+
+
+def take_frame(
+    own: Mapping[str, _Texts] | None = None, /, **columns: _Texts | ArrayLike | None
+) -> pd.DataFrame:
+    """A table of takes from some of `TAKE_COLUMNS`, followed by the user's `own` columns of text.
+
+    A take is one span of one channel by one speaker. See `Clip` for the path, the channel and the times.
+    """
+
+    def text(values: _Texts) -> pd.Series:
+        return values.reset_index(drop=True) if isinstance(values, pd.Series) else text_column(values)
+
+    frame = {"path": text(columns.get("path", []))}  # type: ignore[arg-type]
+    for name, default in _DEFAULTS.items():
+        values, count = columns.get(name), len(frame["path"])
+        if name in frame:
+            continue
+        if isinstance(default, str):
+            frame[name] = repeated(default, count) if values is None else text(values)  # type: ignore[arg-type]
+        else:
+            frame[name] = pd.Series(np.full(count, default if values is None else values, default.dtype))
+    frame = {name: frame[name] for name in TAKE_COLUMNS}
+    for header, cells in (own or {}).items():
+        frame[header + "_" * (header in frame or header == "reason")] = text(cells)
+    return pd.DataFrame(frame, copy=False)
+
+
+def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables of takes one below another. A column that one of them lacks is empty there."""
+    names = list(dict.fromkeys(name for frame in frames for name in frame.columns))
+    filled = [f.assign(**{name: repeated("", len(f)) for name in names if name not in f}) for f in frames]
+    return pd.concat(filled, ignore_index=True)[names]
+
+
+@dataclass
+class Listing:
+    """What a corpus's files say of it, before any audio is read.
+
+    Attributes:
+        takes: `TAKE_COLUMNS`, and then the user's own columns.
+        left_out: The takes that the listing alone rules out: `TAKE_COLUMNS` and the `reason`.
+        dropped: The paths of the takes that a person has dropped. If they cannot be read, they are no loss.
+        skipped: Files that are not meant to be used, by the reason. Unlike those left out, they are no loss.
+        attributes: The speaker table.
+        listings: Every listing, text and table that was read.
+        roots: The folder of each corpus, by its name in the column `corpus`.
+        subset: For one part of a corpus, its name, such as `train`.
+    """
+
+    layout: str
+    root: UPath
+    takes: pd.DataFrame = field(default_factory=take_frame)
+    left_out: pd.DataFrame = field(default_factory=lambda: take_frame().assign(reason=text_column([])))
+    dropped: pd.Series = field(default_factory=lambda: text_column([]))
+    skipped: dict[str, pd.Series] = field(default_factory=dict)
+    attributes: Cells = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    listings: list[str] = field(default_factory=list)
+    roots: dict[str, UPath] = field(default_factory=dict)
+    subset: str = ""
+
+    @property
+    def speakers(self) -> list[str]:
+        return sorted(self.takes.speaker.unique().tolist())
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the user's own columns."""
+        return [name for name in self.takes.columns if name not in TAKE_COLUMNS]
+
+    def keep(self, rows: NDArray[np.intp]) -> None:
+        """Keep these takes, in this order. One column is copied at a time, so that memory does not double."""
+        before, self.takes = self.takes.copy(deep=False), take_frame()
+        kept = {}
+        # The paths and speakers, which are the largest, come last.
+        for name in before.columns[::-1]:
+            column, places = before.pop(name).array, rows
+            if name == "speaker":
+                # An id may be a hash of 128 letters, so they are copied from the few distinct ones.
+                codes, column = column.factorize()
+                places = codes[rows]
+            elif column.dtype == "str":
+                # Arrow would join the chunks itself, but then hold three copies at once.
+                column = pd.array(pa.chunked_array(pa.array(column)).combine_chunks(), "str")
+            release_memory()
+            kept[name] = column.take(places)
+        self.takes = pd.DataFrame(dict(reversed(kept.items())), copy=False)
+
+    def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
+        """Move takes to `left_out`. A series of reasons has the index of `takes`."""
+        if (which := np.asarray(which)).any():
+            gone = self.takes.loc[which, list(TAKE_COLUMNS)].assign(reason=reason)
+            self.left_out = pd.concat([self.left_out, gone], ignore_index=True)
+            self.keep(np.flatnonzero(~which))
+
+    def sort(self) -> None:
+        """By speaker, and then by file."""
+        takes = self.takes
+        keys = {"speaker": takes.speaker.factorize(sort=True)[0], "path": takes.path, "start": takes.start}
+        keys |= {"channel": takes.channel.clip(0), "name": takes.name}
+        order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
+        del takes, keys
+        self.keep(order.to_numpy().astype(np.intp))
+
+    def add_texts(self, texts: pd.Series) -> None:
+        """Give these texts to the takes that have none."""
+        self.takes["text"] = self.takes.text.where(self.takes.text != "", texts)
+
+    def name_prompts(self) -> None:
+        """A take that has a text and no prompt gets the text's words for one."""
+        unnamed = self.takes.prompt == ""
+        named = per_value(self.takes.text, words, unnamed)
+        self.takes["prompt"] = named if unnamed.all() else named.where(unnamed, self.takes.prompt)
+
+    def describe(self, cells: Cells) -> None:
+        """Add to the speakers' attributes. A column that is there already, in any case, is filled in."""
+        for header, column in cells.items():
+            earlier = next((name for name in self.attributes if fold(name) == fold(header)), header)
+            known = self.attributes.pop(earlier, {})
+            self.attributes[header] = column | known | {name: cell for name, cell in column.items() if cell}
+
+    def skip(self, reason: str, paths: pd.Series) -> None:
+        if len(paths):
+            self.skipped[reason] = pd.concat([self.skipped.get(reason), paths], ignore_index=True)
+
+
+def stem(path: str) -> str:
+    name = path.rpartition("/")[2].rpartition("\\")[2]
+    return name.rpartition(".")[0] or name
+
+
+class _Spacing(dict[int, str]):
+    """For `str.translate`: letters and digits stay, an apostrophe goes, and anything else is a space."""
+
+    def __missing__(self, code: int) -> str:
+        kept = unicodedata.category(chr(code))[0] in "LMN"
+        return self.setdefault(code, chr(code) if kept else "" if chr(code) in "'’" else " ")
+
+
+_SPACING = _Spacing()
+_ASCII_SPACING = bytes(ord(_SPACING[code].lower() or " ") for code in range(128)) * 2
+
+
+def words(text: str) -> str:
+    """A text without its case and punctuation, by which unnamed prompts are told apart."""
+    if text.isascii():
+        return " ".join(text.encode().translate(_ASCII_SPACING, b"'").decode().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split())
+
+
+def span(start: str, end: str, where: str) -> tuple[float, float]:
+    """Start and end in seconds. Left blank, or an end of -1, they are the file's own."""
+    first, last = time_of(start or "0", where), time_of(end or "-1", where)
+    if first < 0 or (last <= first and last != -1):
+        raise InputError(f"{where}: a span cannot run from {start} to {end} s.")
+    return first, math.nan if last == -1 else last
+
+
+def time_of(cell: str, where: str) -> float:
+    """A number, or the seconds in hours:minutes:seconds."""
+    if cell.replace(".", "", 1).isdecimal() and len(cell) < 30:
+        return float(cell)
+    parts = [number(part) for part in cell.split(":")]
+    if None in parts or len(parts) > 3 or math.inf in parts:
+        raise InputError(f"{where}: {cell} is not a time. Give seconds, or hours:minutes:seconds.")
+    return sum((part or 0) * 60**power for power, part in enumerate(reversed(parts)))
+
+
+SUBSET = "subset"
+
+# Each group captures what the spellings of one role have in common.
+_ROLE = (
+    r"(train)(?:ing)?|(test)(?:ing)?|(dev)(?:el(?:opment)?)?|(val)(?:id(?:ation)?)?|(eval)(?:uation)?"
+    r"|fold[_ -]?(\d+)"
+)
+_IN_NAME = re.compile(rf"(?<![a-z])(?:{_ROLE})(?:[_-](?:clean|other)(?:-\d+)?)?(?![a-z])", re.IGNORECASE)
+
+
+def is_subset(folder: str) -> bool:
+    """Whether a folder is named as a part is: `train`, `dev-clean`, `cv-valid-test` or `test_eval92`."""
+    return bool(_IN_NAME.search(folder))
+
+
+def subset_of_listing(relative: str) -> str:
+    """The part that a listing is of, by its own name or else by its nearest folder; "" if neither tells."""
+    *folders, name = relative.split("/")
+    if matches := list(_IN_NAME.finditer(name)):
+        return name[matches[0].start() : matches[-1].end()].lower()
+    return next(filter(is_subset, reversed(folders)), "").lower()
+
+
+def mark_subsets(corpus: Listing, subsets: pd.Series) -> None:
+    """Add the column, if there are several parts and the listing has no such column of its own."""
+    if len(set(subsets.unique()) - {""}) > 1 and SUBSET not in map(fold, corpus.columns):
+        corpus.takes[SUBSET] = subsets
+
+
+def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
+    """Where all the audio lies under folders that are named for parts, and not for its speakers."""
+    found = []
+    for path, speaker in zip(each(corpus.takes.path), each(corpus.takes.speaker), strict=True):
+        folders = (name for name in source.relative(path).split("/")[:-1] if name != speaker)
+        if not (folder := next(filter(is_subset, folders), "")):
+            return
+        found.append(folder.lower())
+    mark_subsets(corpus, text_column(found))
+
+
+def joined(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
+    """The parts as one corpus. A take that several list is kept once, unless they are such as train and test.
+
+    That is a leak, which `audit` can report only if it sees both.
+    """
+    if len(parts) == 1:
+        return replace(parts[0], root=source.root)
+    # `all.csv` beside `train.csv` and `test.csv` adds only what they lack.
+    parts = sorted(parts, key=lambda part: not part.subset)
+    corpus = Listing(" + ".join(dict.fromkeys(part.layout for part in parts)), source.root)
+    corpus.takes = stacked([part.takes for part in parts])
+    corpus.left_out = stacked([part.left_out for part in parts])
+    for part in parts:
+        corpus.describe(part.attributes)
+
+    takes, sizes = corpus.takes, [len(part.takes) for part in parts]
+    roles = [_role(part.subset) for part in parts]
+    rows = takes[["speaker", "path", "start", "end"]].assign(
+        channel=takes.channel.clip(0), part=np.repeat(range(len(parts)), sizes), role=np.repeat(roles, sizes)
+    )[takes.path.duplicated(keep=False)]
+    place = ["speaker", "path", "channel", "start", "end"]
+    in_any, in_role = (
+        rows.part != rows.groupby(by, dropna=False).part.transform("first")
+        for by in (place, [*place, "role"])
+    )
+    again = in_role | (in_any & (rows.role == ""))
+    if len(leaked := rows.path[in_any & ~again]):
+        names = some(map(source.relative, leaked), 3)
+        corpus.notices.append(f"These recordings are listed in more than one subset: {names}.")
+    kept = np.flatnonzero(~takes.index.isin(rows.index[again]))
+    del takes
+    corpus.keep(kept)
+    subsets = text_column(part.subset for part in parts).take(np.repeat(range(len(parts)), sizes)[kept])
+    mark_subsets(corpus, subsets.reset_index(drop=True))
+    return corpus
+
+
+def _role(subset: str) -> str:
+    """Return what a subset is for: `train` for both `training` and `train-clean-100`, or "" if unknown."""
+    return " ".join("".join(groups) for groups in _IN_NAME.findall(subset.lower()))

@@ -1,0 +1,366 @@
+"""Read the listings of Kaldi, Lhotse and diarisers.
+
+One that only decodes, resamples or picks a channel is read as the file that it names.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from voicestore.errors import InputError, some
+from voicestore.files import is_litter, locate
+from voicestore.ids import tidy
+from voicestore.inputs.corpus.listing import Listing, span, subset_of_listing, take_frame, time_of
+from voicestore.inputs.corpus.manifest import Row, channel_of, from_rows, resolve
+from voicestore.inputs.corpus.records import JSON, Record, cell_text, field_columns, json_records
+from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
+from voicestore.inputs.tables import text_column
+
+_FILE = r"(?P<file>-|[^-\s]\S*)"
+_STDOUT = r"(?:-|/dev/stdout|pipe:1?)"
+
+_SOX_QUIET = r"-[qDRGS]|-V\d?|--(?:no-dither|no-show-progress|guard|ignore-length)"
+# A rate or an encoding before the file's name would override its header.
+_SOX_IN = rf"(?: (?:{_SOX_QUIET}|(?:-t ?|--type[ =])\.?(?:wav|flac|mp3|sph|ogg|opus|aiff?|au|sox)))*"
+_SOX_OUT = (
+    rf"(?: (?:{_SOX_QUIET}|-[s1234LB]|(?:-[rb] ?|--(?:rate|bits)[ =])[\d.]+k?|(?:-c ?|--channels[ =])[12]"
+    r"|(?:-[et] ?|--(?:encoding|type|endian)[ =])[\w.-]+))*"
+)
+_SOX_EFFECTS = (
+    r"(?: (?:rate(?: -[a-zA-Z])*(?: [\d.]+k?)?|channels 1|dither|remix (?:-|(?P<from1>[1-9]\d*))))*"
+)
+_FFMPEG_QUIET = r"-(?:y|nostdin|nostats|hide_banner|vn|sn|dn|bitexact)|-(?:v|loglevel|threads) \S+"
+_FFMPEG_OUT = (
+    rf"(?: (?:{_FFMPEG_QUIET}|-(?:ar|ab|b:a|sample_fmt|map_metadata|f?flags) \S+|-ac [12]|-f (?:wav|flac)"
+    r"|-(?:acodec|c:a|codec:a|c) (?:pcm_\w+|flac)|-map 0:a(?::0)?|-map_channel 0\.0\.(?P<from0>\d+)"
+    r"|-(?:af|filter:a) (?:aresample=[\w=:]+|pan=(?:mono|1c)\|(?:c0|FC)=c(?P<pan>\d+))))*"
+)
+_FLAC = r"(?: (?:-[cdsF]+|--decode|--stdout|--silent|--totally-silent))*"
+_SPH2PIPE = r"(?: (?:-f ?(?:wav|rif)|-[pua]|-c ?(?P<from1>[12])))*"
+
+# The steps that a command may be made of. Only the first reads a file.
+_STEPS = [
+    re.compile(step)
+    for step in (
+        rf"sox{_SOX_IN} {_FILE}{_SOX_OUT} (?:{_STDOUT}|-p){_SOX_EFFECTS}",
+        rf"ffmpeg(?: (?:{_FFMPEG_QUIET}|-f (?:wav|flac|mp3)))* -i {_FILE}{_FFMPEG_OUT} {_STDOUT}"
+        rf"(?: (?:{_FFMPEG_QUIET}))*",
+        rf"flac{_FLAC} {_FILE}{_FLAC}",
+        rf"sph2pipe{_SPH2PIPE} {_FILE}{_SPH2PIPE.replace('from1', 'after')}",
+        rf"(?:cat|wav-copy) {_FILE}(?: -)?",
+        rf"mpg123(?: -[qm])* (?:-w|--wav) -(?: -[qm])* {_FILE}",
+        rf"(?:lame(?: --decode| --quiet| --silent)+|shorten -x) {_FILE} -",
+        rf"opusdec(?: --force-wav| --quiet| --rate \d+)* {_FILE} -",
+        rf"oggdec(?: -Q| --quiet)* -o - {_FILE}",
+    )
+]
+_FIRST_CHANNEL = {"from0": 0, "pan": 0, "from1": 1, "after": 1}
+_WORD = re.compile(r"""\||(?:[^\s|'"\\]|\\.|'[^']*'|"[^"]*")+|\S""")
+_QUOTED = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
+
+
+def decoded_file(command: str) -> tuple[str, int | None] | None:
+    """The file and channel of a command that does nothing but decode one; None for any other."""
+    command = re.sub(r" (?:2> ?|< ?)/dev/null", "", command).strip().removesuffix("|")
+    # Within double quotes a shell still expands $ and `, and within single ones nothing.
+    if re.search(r"[;&<>`$\0]", _QUOTED.sub(lambda part: re.sub("[;&<>]", "", part[3] or ""), command)):
+        return None
+    steps: list[list[str]] = [[]]
+    for word in _WORD.findall(command):
+        if word == "|":
+            steps.append([])
+        else:
+            # A space within a word is set aside, so that spaces can part the words.
+            steps[-1].append(_QUOTED.sub(lambda part: part[part.lastindex or 0], word).replace(" ", "\0"))
+    files, channels = [], []
+    for program, *arguments in (step or [""] for step in steps):
+        line = " ".join([program.rpartition("/")[2].removesuffix(".exe"), *arguments])
+        if not (match := next(filter(None, (step.fullmatch(line) for step in _STEPS)), None)):
+            return None
+        fields = match.groupdict()
+        files.append("-" if match["file"] in ("pipe:", "pipe:0", "/dev/stdin") else match["file"])
+        channels += [int(fields[name]) - first for name, first in _FIRST_CHANNEL.items() if fields.get(name)]
+    if files[0] == "-" or any(file != "-" for file in files[1:]):
+        return None
+    return files[0].replace("\0", " "), next(iter(channels), None)
+
+
+_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
+
+
+def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    # `split4/1` and the like repeat the directory above them.
+    return [
+        _read(source, folder_of(file))
+        for file in named(files, r"wav\.scp")
+        if not re.search(r"/split\d+(utt)?/\d+/wav.scp$", source.relative(file))
+    ]
+
+
+def _read(source: CorpusFiles, folder: str) -> Listing:
+    """Read one directory. A further `spk2NAME` is a column of the speakers, and `utt2NAME` of the takes."""
+    names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
+    lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
+    if "utt2spk" not in lines and source.need_speakers:
+        raise InputError(f"{folder} has a wav.scp but no utt2spk, which must name each utterance's speaker.")
+    values = {name: {key: value for key, (_, value) in entries.items()} for name, entries in lines.items()}
+    speakers, texts, prompts, utterance_names, speaker_names = (
+        values.pop(name, {}) for name in ("utt2spk", "text", "utt2prompt", "utt2name", "spk2name")
+    )
+    # An id cannot hold a space, so an export gives the true ones in `spk2name`.
+    if len(set(speaker_names.values())) < len(speaker_names):
+        speaker_names = {}
+    sounds = {name: _sound(entry, line) for name, (line, entry) in lines["wav.scp"].items()}
+    segments = lines.get("segments") or {name: (0, name) for name in sounds}
+    ids = [*segments, *sorted(speakers.keys() - segments.keys())]
+
+    def row_of(name: str) -> Row:
+        speaker = speakers.get(name, "")
+        said = (
+            utterance_names.get(name, name),
+            speaker_names.get(speaker, speaker),
+            prompts.get(name, ""),
+            texts.get(name, ""),
+        )
+        if name not in segments:
+            listing = "segments" if lines.get("segments") else "wav.scp"
+            reason = f"not in {listing}: utt2spk, line {lines['utt2spk'][name][0]}"
+            return Row(*said, reason=reason, entry=f"{folder}/utt2spk: {name}")
+        line, entry = segments[name]
+        recording, start, end, channel, *_ = [*entry.split(), "", "", "", ""]
+        if isinstance(sound := sounds.get(recording, f"not in wav.scp: segments, line {line}"), str):
+            return Row(*said, reason=sound, entry=f"{folder}/wav.scp: {recording}")
+        where = f"{folder}/segments, line {line}"
+        reason = "" if speaker or not source.need_speakers else f"no speaker: utt2spk lacks {name}"
+        side = channel_of(channel, where) if sound[1] is None else sound[1]
+        return Row(*said, sound[0], side, *span(start, end, where), reason)
+
+    own = {
+        file[4:]: text_column(cells.get(name, "") for name in ids)
+        for file, cells in values.items()
+        if file.startswith("utt2")
+    }
+    corpus = from_rows(source, "Kaldi", f"{folder}/wav.scp", list(map(row_of, ids)), own)
+    for file, cells in values.items():
+        if file.startswith("spk2"):
+            corpus.describe({file[4:]: {speaker_names.get(key, key): tidy(cells[key]) for key in cells}})
+    return corpus
+
+
+def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
+    """Return the file and channel of an entry in `wav.scp`, or the reason why it has none."""
+    if entry.endswith("|"):
+        return decoded_file(entry) or f"a command, which is never run: wav.scp, line {line}"
+    if not entry or re.search(r":\d+$", name_of(entry)):
+        return f"not a file of its own: wav.scp, line {line}"
+    return entry, None
+
+
+def _lines(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
+    """Return each line's number and value, by its first word."""
+    entries: dict[str, tuple[int, str]] = {}
+    for line, text in enumerate(source.text(file).split("\n"), 1):
+        if text.strip():
+            key, value, *_ = [*text.strip().split(maxsplit=1), ""]
+            if entries.setdefault(tidy(key), (line, value))[1] != value:
+                raise InputError(f"{file}: {key} is on lines {entries[tidy(key)][0]} and {line}. Keep one.")
+    return entries
+
+
+_SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
+_ROUNDING_SECONDS = 1e-3
+
+# A supervision, with its times counted from the start of its recording; and that, or why there is none.
+_Pair = tuple[Record, Record | str]
+
+
+def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Folders of manifests, or one manifest: the other of its pair is found beside it."""
+    folders = defaultdict(list)
+    for file in named(files, f".*{JSON}"):
+        folders[folder_of(file)].append(file)
+    corpora = []
+    for own in folders.values():
+        if source.is_folder:
+            own = named(own, ".*(recording|supervision).*") or named(own, ".*cuts.*")
+        else:
+            own = [*own, *(file for file in _partners(own[0]) if locate(file).is_file())]
+        source.listings += own
+        manifests = {file: [record for _, record in json_records(file, source.encoding)] for file in own}
+        if manifests := {file: entries for file, entries in manifests.items() if _is_lhotse(entries)}:
+            try:
+                corpora += [
+                    _corpus(source, file, pairs) for file, pairs in _pairs(source, manifests) if pairs
+                ]
+            except (LookupError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"{source.path}: not Lhotse recordings, supervisions or cuts of them (no {error})."
+                ) from error
+    return corpora
+
+
+def _is_lhotse(entries: list[Record]) -> bool:
+    fields = entries[0].keys() if entries else set()
+    return "audio_filepath" not in fields and bool(
+        fields & {"sources", "recording_id", "supervisions", "tracks"}
+    )
+
+
+def _partners(file: str) -> list[str]:
+    name = name_of(file)
+    others = {name.replace(*pair) for swap in _SWAPS for pair in (swap, swap[::-1])} - {name}
+    return [f"{folder_of(file)}/{other}" for other in sorted(others)]
+
+
+def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[tuple[str, list[_Pair]]]:
+    """Yield each file with its supervisions, each paired with its recording.
+
+    Recipes reuse a recording's id for each microphone, so the file's own partner comes first.
+    """
+    recordings: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
+    for file, entries in manifests.items():
+        for entry in entries:
+            if "sources" in entry:
+                recordings[entry["id"]].append((file, entry))
+    if all("sources" in entries[0] for entries in manifests.values()):
+        raise InputError(f"{source.path}: Lhotse's supervisions are missing.")
+    for file, entries in manifests.items():
+        partners = {file, *_partners(file)}
+        pairs: list[_Pair] = []
+        for entry in entries:
+            if "supervisions" in entry or "tracks" in entry:
+                pairs += _of_cut(entry)
+            elif "recording_id" in entry:
+                if not recordings:
+                    raise InputError(f"{source.path}: Lhotse's recordings are missing.")
+                found = recordings.get(name := entry["recording_id"], [])
+                found = [(place, recording) for place, recording in found if place in partners] or found
+                if any(recording["sources"] != found[0][1]["sources"] for _, recording in found):
+                    places = some(dict.fromkeys(name_of(place) for place, _ in found))
+                    raise InputError(
+                        f"{file}: {name} is the id of several recordings, in {places}. Keep one."
+                    )
+                pairs.append((entry, found[0][1] if found else f"no recording: {name} is not listed"))
+        yield file, pairs
+
+
+def _of_cut(cut: Record) -> Iterator[_Pair]:
+    """Yield a cut's supervisions, each paired with its recording."""
+    if "tracks" in cut:
+        # A cut that was only padded has one track of sound.
+        tracks = [track["cut"] for track in cut["tracks"] if "supervisions" in track["cut"]]
+        if len(tracks) == 1:
+            yield from _of_cut(tracks[0])
+        else:
+            yield {"id": cut["id"]}, "transformed: Lhotse mixes this cut as it reads"
+        return
+    recording = cut["recording"]
+    for inner in cut["supervisions"]:
+        first, last = max(0, inner["start"]), min(cut["duration"], inner["start"] + inner["duration"])
+        placed = {
+            "channel": cut.get("channel", 0),
+            **inner,
+            "custom": {**(cut.get("custom") or {}), **(inner.get("custom") or {})},
+            "start": cut["start"] + first,
+            "duration": last - first,
+        }
+        # What is left of a supervision that the cut shortens no longer says its text.
+        if last - first < inner["duration"] - 10 * _ROUNDING_SECONDS:
+            placed |= {"text": "", "custom": {**placed["custom"], "prompt": ""}}
+        yield placed, recording
+
+
+def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
+    """Return the takes of one manifest. A supervision's custom fields become columns."""
+    folder = folder_of(file)
+    records, rows = [], []
+    for entry, recording in pairs:
+        custom = {name: value for name, value in (entry.get("custom") or {}).items() if not _is_array(value)}
+        name = str(custom.pop("utterance", "") or entry["id"])
+        prompt = cell_text(custom.pop("prompt", ""))
+        records.append({field: entry[field] for field in ("gender", "language") if entry.get(field)} | custom)
+        speaker = cell_text(entry.get("speaker"))
+        sound = recording if isinstance(recording, str) else _sound_lhotse(recording, entry)
+        if isinstance(sound, str) or isinstance(recording, str) or (source.need_speakers and not speaker):
+            reason = sound if isinstance(sound, str) else "no speaker"
+            rows.append(Row(name, speaker, reason=reason, entry=f"{folder}: {name}"))
+            continue
+        start, end = float(entry["start"]), round(entry["start"] + entry["duration"], 9)
+        if start < 0 or end <= start:
+            raise InputError(f"{folder}: supervision {name} cannot run from {start} to {end} s.")
+        if start == 0 and abs(end - recording.get("duration", math.inf)) < _ROUNDING_SECONDS:
+            end = math.nan
+        rows.append(Row(name, speaker, prompt, cell_text(entry.get("text")), *sound, start, end))
+    return from_rows(source, "Lhotse", file, rows, field_columns(records))
+
+
+def _is_array(value: object) -> bool:
+    """Whether a custom field points to further audio or features, and so is no column."""
+    return isinstance(value, dict) and bool(value.keys() & {"sources", "storage_type", "array"})
+
+
+def _sound_lhotse(recording: Record, supervision: Record) -> tuple[str, int] | str:
+    """Return the file and its channel, or the reason why there is none."""
+    if any(step.get("name") != "Resample" for step in recording.get("transforms") or []):
+        return "transformed: Lhotse alters this audio as it reads"
+    listed = supervision.get("channel", 0)
+    channels = listed if isinstance(listed, list) else [listed]
+    for part in recording["sources"]:
+        if channels[0] in part["channels"]:
+            # Given all the channels of a file, the one with the speech is used.
+            is_open = len(channels) > 1 and set(part["channels"]) <= set(channels)
+            within = -1 if is_open else part["channels"].index(channels[0])
+            if part["type"] == "file" or part["source"].startswith("s3://"):
+                return part["source"], within
+            if part["type"] == "command" and (decoded := decoded_file(part["source"])):
+                return decoded[0], within if decoded[1] is None else decoded[1]
+            return f"a {part['type']}, which is never run or fetched: recording {recording['id']}"
+    return f"no channel {channels[0]}: recording {recording['id']} lacks it"
+
+
+def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """The turns of all the files. A speaker is `RECORDING/ID`, and `group` finds who is in several."""
+    turns = pd.DataFrame(
+        [turn for file in named(files, r".*\.rttm") for turn in _turns(source, file)],
+        columns=["folder", "subset", "recording", "channel", "start", "end", "speaker"],
+    )
+    corpora = []
+    for (folder, subset), own in turns.groupby(["folder", "subset"]):
+        names = text_column(own.recording)
+        # NIST counts channels from 1. A recording whose turns are all on one leaves the choice to the audio.
+        sides = own.groupby("recording").channel
+        first = (sides.transform("min") > 0).astype(int)
+        takes = take_frame(
+            {"recording": names},
+            speaker=[f"{name}/{speaker}" for name, speaker in zip(names, own.speaker, strict=True)],
+            path=resolve(names, str(folder), source),
+            name=[f"{name}-{start * 1000:08.0f}" for name, start in zip(names, own.start, strict=True)],
+            channel=np.where(sides.transform("max") > 1 - (first == 0), own.channel - first, -1),
+            start=own.start,
+            end=own.end,
+        )
+        corpora.append(Listing("RTTM", source.root, takes, subset=str(subset)))
+    return corpora
+
+
+def _turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
+    turns, subset = [], subset_of_listing(source.relative(file))
+    for line, row in enumerate(source.text(file).split("\n"), 1):
+        if (cells := row.split())[:1] != ["SPEAKER"]:
+            continue
+        where = f"{file}, line {line}"
+        if len(cells) < 8:
+            raise InputError(f"{where}: a turn needs a recording, channel, start, duration and speaker.")
+        start, length = time_of(cells[3], where), time_of(cells[4], where)
+        if start < 0 or length < 0:
+            raise InputError(f"{where}: a turn cannot start at {cells[3]} s and last {cells[4]} s.")
+        if length and cells[7] != "<NA>":
+            channel = int(cells[2]) if cells[2].isdecimal() else 1
+            turns.append(
+                (folder_of(file), subset, cells[1], channel, start, round(start + length, 9), tidy(cells[7]))
+            )
+    return turns

@@ -1,0 +1,392 @@
+"""Write manifests: JSON lines, CSV, Kaldi and Lhotse."""
+
+import gzip
+import io
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import pandas as pd
+from pandas.util import hash_pandas_object
+
+from voicestore.errors import InputError, some
+from voicestore.inputs.audio import Access, file_of
+from voicestore.inputs.corpus.manifest import is_reserved
+from voicestore.outputs.tables import csv_bytes, is_formula
+
+_ROWS_AT_ONCE = 10_000
+# Windows takes these for devices, whatever extension follows.
+_DEVICE = re.compile(r"(?i)^(con|prn|aux|nul|(com|lpt)[0-9¹²³])(?= *(\.|$))")
+_GENDERS = {
+    **dict.fromkeys(("m", "male", "man", "male_masculine"), "m"),
+    **dict.fromkeys(("f", "female", "woman", "female_feminine"), "f"),
+}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The takes of an export, or of one of its folders. The three tables have the same rows.
+
+    Attributes:
+        takes: `speaker`, `name`, `prompt`, `text`, `language` and `flag`; `path`, `channel`, `start`, `end`
+            and `duration`, with an `end` of NaN for the file's end; the file's `rate`, `channels`, `samples`
+            and `access`; and `id` and `recording`, which are unique in the whole corpus.
+        take_columns: The columns that the user's listing had.
+        speaker_columns: The attributes of each take's speaker.
+        has_channels: Whether any file of the whole export has several channels.
+    """
+
+    takes: pd.DataFrame
+    take_columns: pd.DataFrame
+    speaker_columns: pd.DataFrame
+    has_channels: bool = False
+
+    def part(self, takes: pd.DataFrame) -> Self:
+        """The manifest of some of the takes."""
+        own, speakers = self.take_columns.loc[takes.index], self.speaker_columns.loc[takes.index]
+        return replace(self, takes=takes, take_columns=own, speaker_columns=speakers)
+
+    def digest(self) -> str:
+        """A hash of all that the tables say."""
+        tables = (each for each in (self.takes, self.take_columns, self.speaker_columns) if each.shape[1])
+        return " ".join(f"{list(each)} {hash_pandas_object(each, categorize=False).sum()}" for each in tables)
+
+    def beside(
+        self, fields: pd.DataFrame, is_reserved: Callable[[str], bool] = lambda name: False
+    ) -> pd.DataFrame:
+        """A format's own fields, the flag, and the user's columns, with a prefix where a name is taken."""
+        table = fields.assign(flag=self.takes.flag)
+        for prefix, columns in (("take_", self.take_columns), ("speaker_", self.speaker_columns)):
+            for header, values in columns.items():
+                name = prefix * is_reserved(str(header)) + str(header)
+                while name.casefold() in table.columns.str.casefold():
+                    name = prefix + name
+                table[name] = values
+        return table
+
+    @property
+    def files(self) -> pd.Series:
+        """Each take's file as the system names it, which may not be UTF-8."""
+        names = {path: "#".join(filter(None, file_of(path))) for path in self.takes.path.unique()}
+        return pd.Series([names[path] for path in self.takes.path.tolist()], self.takes.index, object)
+
+    @property
+    def is_whole(self) -> pd.Series:
+        return (self.takes.start == 0) & self.takes.end.isna()
+
+    @property
+    def genders(self) -> pd.Series:
+        """`m` or `f`, or empty where the speaker's attributes say neither."""
+        found = pd.Series(None, self.takes.index, object)
+        for _, values in self.speaker_columns.filter(regex="(?i)^(sex|gender)$").items():
+            found = found.where(found.notna(), values.astype("str").str.casefold().map(_GENDERS))
+        return found.where(found.notna(), "")
+
+
+class Format(NamedTuple):
+    """A format of manifest.
+
+    Attributes:
+        files: Gives the bytes of one folder's files, by name.
+        names: The names of the files that are its own in a folder, the chief one first.
+        reads: The kinds of audio file that its readers can be pointed to. Takes in others are copied out.
+        notes: Gives what the user should know of a whole export, and raises if it cannot be written.
+        audio: The format of copied audio, unless another is asked for.
+    """
+
+    files: Callable[[Manifest], dict[str, bytes]]
+    names: tuple[str, ...]
+    reads: Collection[Access] = ("wav", "libsndfile", "ffmpeg")
+    notes: Callable[[Manifest], Iterable[str]] = lambda manifest: ()
+    audio: str = "flac"
+
+
+def unique(*choices: Sequence[str]) -> list[str]:
+    """The first of these lists in which no name repeats, or else the last with its repeats numbered."""
+    for names in choices:
+        if len(set(names)) == len(names):
+            return list(names)
+    taken, seen, found = set(names), Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
+            seen[name] += 1
+        found.append(f"{name}_{seen[name]}" if seen[name] > 1 else name)
+        taken.add(found[-1])
+    return found
+
+
+def portable(names: Iterable[str], reserved: Sequence[str] = ()) -> list[str]:
+    """Return file names that Windows allows, and that differ from each other and from the `reserved` ones.
+
+    Windows and macOS ignore case, and macOS ignores the Unicode form. Names that would clash are numbered.
+    """
+    allowed = [*reserved, *(_DEVICE.sub(r"\1_", name) for name in names)]
+    keys = [unicodedata.normalize("NFKD", name).upper().casefold() for name in allowed]
+    numbered = zip(allowed, keys, unique(keys), strict=True)
+    return [name + distinct.removeprefix(key) for name, key, distinct in numbered][len(reserved) :]
+
+
+def plain(name: str) -> str:
+    """A name without spaces, slashes or signs."""
+    return re.sub(r"[^\w.-]", "_", name)
+
+
+def ffmpeg_command(file: str, rate: int, channel: int | None = None) -> str:
+    """A shell command that writes a file, or one of its channels, as WAV. It would give Opus at 48 kHz."""
+    quoted = "'" + file.replace("'", r"'\''") + "'"
+    pan = "" if channel is None else f" -af 'pan=mono|c0=c{channel}'"
+    return f"ffmpeg -nostdin -v error -i {quoted}{pan} -ar {rate} -f wav -"
+
+
+def records(table: pd.DataFrame, *, always: Collection[str] | None = None) -> Iterator[dict[str, object]]:
+    """Rows as plain values. If `always` is given, an empty cell of any other column is left out."""
+    names = list(map(str, table))
+    for first in range(0, len(table), _ROWS_AT_ONCE):
+        part = table.iloc[first : first + _ROWS_AT_ONCE]
+        columns = [values.astype(object).where(values.notna(), None).tolist() for _, values in part.items()]
+        for row in zip(*columns, strict=True):
+            cells = zip(names, row, strict=True)
+            yield (
+                dict(cells)
+                if always is None
+                else {k: v for k, v in cells if v not in (None, "") or k in always}
+            )
+
+
+def json_lines(rows: Iterable[Mapping[str, object]]) -> bytes:
+    encode, lines = json.JSONEncoder(ensure_ascii=False, default=str).encode, io.BytesIO()
+    # A byte of a file name that is not UTF-8 stays an escape, which Python's readers turn back into it.
+    lines.writelines(f"{encode(row)}\n".encode("utf-8", "backslashreplace") for row in rows)
+    data = lines.getvalue()
+    # Some readers end a line at these too.
+    for sign in "\x85\u2028\u2029":
+        data = data.replace(sign.encode(), json.dumps(sign)[1:-1].encode())
+    return data
+
+
+# `ingest` finds audio that is inside Parquet or has no header, so these two formats can point to it.
+_READS: tuple[Access, ...] = ("wav", "libsndfile", "ffmpeg", "embedded")
+
+
+def _table(manifest: Manifest) -> pd.DataFrame:
+    names = ["path", "speaker", "name", "prompt", "text", "channel", "start", "end", "duration"]
+    fields = manifest.takes[names].rename(columns={"name": "utterance"})
+    return manifest.beside(fields.assign(start=fields.start.mask(manifest.is_whole)))
+
+
+def _jsonl(manifest: Manifest) -> dict[str, bytes]:
+    return {"manifest.jsonl": json_lines(records(_table(manifest).assign(path=manifest.files)))}
+
+
+def _csv(manifest: Manifest) -> dict[str, bytes]:
+    return {"manifest.csv": csv_bytes(_table(manifest))}
+
+
+def _csv_notes(manifest: Manifest) -> Iterator[str]:
+    if count := int(_table(manifest).select_dtypes(exclude="number").map(is_formula).to_numpy().sum()):
+        yield (
+            f"{count:,} cells start with =, +, - or @, and were changed: an apostrophe before each keeps a "
+            "spreadsheet from running it. To train on the exact text, use --format jsonl."
+        )
+
+
+def _nemo(manifest: Manifest) -> dict[str, bytes]:
+    """NeMo's speaker models read `label`, and its other models `speaker`."""
+    takes = manifest.takes
+    fields = {
+        "audio_filepath": manifest.files,
+        "offset": takes.start.mask(manifest.is_whole),
+        "duration": takes.duration,
+        # The loader that reads this raises on a row without it.
+        "channel_selector": takes.channel if manifest.has_channels else None,
+        "text": takes.text,
+        "speaker": takes.speaker,
+        "label": takes.speaker,
+        "utterance": takes["name"],
+        "prompt": takes.prompt,
+    }
+    table = manifest.beside(pd.DataFrame(fields), is_reserved)
+    return {"manifest.json": json_lines(records(table, always=("text", "prompt")))}
+
+
+def _nemo_notes(manifest: Manifest) -> Iterator[str]:
+    if manifest.has_channels:
+        yield (
+            "Some files have several channels. NeMo picks each take's own only with use_lhotse=true and "
+            "channel_selector=channel_selector. With --copy, every take is a mono file."
+        )
+
+
+JSONL = Format(_jsonl, ("manifest.jsonl",), _READS)
+CSV = Format(_csv, ("manifest.csv",), _READS, _csv_notes)
+NEMO = Format(_nemo, ("manifest.json",), notes=_nemo_notes)
+
+
+_NAMES = (
+    *("wav.scp", "segments", "text", "utt2spk", "spk2utt", "spk2gender", "reco2dur", "utt2dur"),
+    # What Kaldi has no place for: prompts, the names that its ids stand for, and attributes.
+    *("utt2prompt", "utt2name", "spk2name", "speakers.csv"),
+)
+# Kaldi's scripts give these `utt2` files meanings of their own.
+_OWN_TABLES = ("spk", "dur", "name", "prompt", "flag", "num_frames", "uniq", "warp", "lang")
+# What its validator refuses in `text`: its own symbols, and control characters.
+_ILLEGAL = re.compile(r"</?s>|(?<!\w)#0(?!\w)|[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
+
+
+def _files(manifest: Manifest) -> dict[str, bytes]:
+    takes = manifest.takes.assign(path=manifest.files, gender=manifest.genders)
+    takes["spk"] = takes.speaker.map(_speaker_ids(sorted(takes.speaker.unique())))
+    takes["utt"] = unique([f"{s}-{plain(name)}" for s, name in zip(takes.spk, takes["name"], strict=True)])
+    takes["text"] = [_ILLEGAL.sub(" ", text) for text in takes.text.tolist()]
+    speakers, has_text = takes.drop_duplicates("spk"), takes.text.str.strip() != ""
+    spoken = takes.sort_values("utt").groupby("spk").utt.agg(" ".join)
+    files = {"spk2utt": _lines(spoken.index, spoken), "spk2name": _lines(speakers.spk, speakers.speaker)}
+    if (speakers.gender != "").all():
+        files["spk2gender"] = _lines(speakers.spk, speakers.gender)
+    if len(manifest.speaker_columns.columns):
+        attributes = manifest.speaker_columns.loc[speakers.index]
+        files["speakers.csv"] = csv_bytes(
+            speakers[["speaker"]].join(attributes.rename(columns={"speaker": "speaker_"}))
+        )
+
+    names = [
+        f"take_{name}" if name in _OWN_TABLES else name for name in map(plain, manifest.take_columns.columns)
+    ]
+    own = dict(
+        zip(
+            portable(names, _OWN_TABLES), (values for _, values in manifest.take_columns.items()), strict=True
+        )
+    )
+    fixed = {
+        "spk": takes.spk,
+        "dur": takes.duration,
+        **{name: takes[name] for name in ("name", "prompt", "flag")},
+    }
+    for name, values in (fixed | own).items():
+        if (known := values.notna() & (values != "")).any():
+            files[f"utt2{name}"] = _lines(takes.utt[known].tolist(), values[known].tolist())
+
+    recordings = takes.assign(reco=takes.utt)
+    # Lhotse reads an empty text only beside `segments`, and there it needs the file.
+    if not manifest.is_whole.all() or has_text.any() != has_text.all():
+        recordings = takes.drop_duplicates(["recording", "channel"])
+        sides = recordings.recording + ("-" + recordings.channel.astype("str")).where(
+            recordings.channels > 1, ""
+        )
+        recordings = recordings.assign(reco=unique(list(map(plain, sides))))
+        reco = takes.merge(recordings[["recording", "channel", "reco"]], "left").reco
+        times = zip(reco, map(_time, takes.start), map(_time, takes.start + takes.duration), strict=True)
+        files["segments"] = _lines(takes.utt, map(" ".join, times))
+    if "segments" in files or has_text.any():
+        files["text"] = _lines(takes.utt, takes.text)
+    sources = map(
+        _source, *(recordings[name].tolist() for name in ("path", "rate", "channel", "channels", "access"))
+    )
+    files["wav.scp"] = _lines(recordings.reco, sources, exact=True)
+    files["reco2dur"] = _lines(recordings.reco, recordings.samples / recordings.rate)
+    return files
+
+
+def _speaker_ids(speakers: Sequence[str]) -> dict[str, str]:
+    """Utterances must sort as their speakers do. That fails if `a-b` is a speaker as well as `a`."""
+    ids = [plain(speaker) for speaker in speakers]
+    beginnings = {name[: dash.start()] for name in ids for dash in re.finditer("-", name)}
+    if not beginnings.isdisjoint(ids) or len(set(ids)) < len(ids):
+        ids = [name.replace("-", "_") for name in ids]
+    return dict(zip(speakers, unique(ids), strict=True))
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.9f}".rstrip("0").rstrip(".")
+
+
+def _source(file: str, rate: int, channel: int, channels: int, access: str) -> str:
+    """Kaldi itself reads only one channel of 16-bit WAV, so FFmpeg decodes anything else."""
+    if access == "wav" and file.lower().endswith(".wav"):
+        return file
+    return ffmpeg_command(file, rate, channel if channels > 1 else None) + " |"
+
+
+def _lines(keys: Iterable[str], values: Iterable[object], *, exact: bool = False) -> bytes:
+    """A table sorted by its keys. Unless `exact`, any white space in a value becomes one space."""
+    words = ([str(value)] if exact else str(value).split() for value in values)
+    lines = sorted(" ".join([key, *own]) + "\n" for key, own in zip(keys, words, strict=True))
+    return "".join(lines).encode("utf-8", "surrogateescape")
+
+
+def _notes(manifest: Manifest) -> Iterator[str]:
+    paths = manifest.takes.path[manifest.takes.file == ""]
+    if len(unfit := paths[paths.str.contains(r"://|[\n\r]")]):
+        raise InputError(
+            f"{unfit.iloc[0]!r} cannot stand in a Kaldi directory. Add --copy, or use another format."
+        )
+    if (manifest.takes.access != "wav").any():
+        yield "Kaldi reads only mono 16-bit WAV, so wav.scp has ffmpeg decode the rest."
+    if found := {symbol for text in manifest.takes.text.unique() for symbol in _ILLEGAL.findall(text)}:
+        yield f"Kaldi refuses {some(map(repr, sorted(found)))} in a text, so those were taken out."
+
+
+KALDI_FORMAT = Format(_files, _NAMES, notes=_notes, audio="wav")
+
+
+_LHOTSE_NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
+
+
+def _files_lhotse(manifest: Manifest) -> dict[str, bytes]:
+    # With no time in them, the same export has the same bytes.
+    packed = (gzip.compress(json_lines(rows(manifest)), 6, mtime=0) for rows in (_recordings, _supervisions))
+    return dict(zip(_LHOTSE_NAMES, packed, strict=True))
+
+
+def _recordings(manifest: Manifest) -> Iterator[dict[str, object]]:
+    """Lhotse reads a file through libsndfile, so FFmpeg decodes those that libsndfile cannot."""
+    files = manifest.takes.assign(path=manifest.files).drop_duplicates("recording")
+    columns = (
+        files[name].tolist() for name in ("recording", "path", "rate", "channels", "samples", "access")
+    )
+    for recording, source, rate, count, samples, access in zip(*columns, strict=True):
+        kind, channels = (
+            "url" if "://" in source else "command" if access == "ffmpeg" else "file",
+            [*range(count)],
+        )
+        if kind == "command":
+            source = ffmpeg_command(source, rate)
+        yield {
+            "id": recording,
+            "sources": [{"type": kind, "channels": channels, "source": source}],
+            "sampling_rate": rate,
+            "num_samples": samples,
+            "duration": samples / rate,
+            "channel_ids": channels,
+        }
+
+
+def _supervisions(manifest: Manifest) -> Iterator[dict[str, object]]:
+    takes = manifest.takes
+    fields = takes[["id", "recording", "start", "duration", "channel", "speaker", "text", "language"]]
+    fields = fields.rename(columns={"recording": "recording_id"}).assign(gender=manifest.genders)
+    custom = manifest.beside(pd.DataFrame({"utterance": takes["name"], "prompt": takes.prompt}))
+    for row, own in zip(records(fields, always=()), records(custom, always=["prompt"]), strict=True):
+        yield row | {"custom": own}
+
+
+def _notes_lhotse(manifest: Manifest) -> Iterator[str]:
+    if count := int((manifest.takes.access == "ffmpeg").sum()):
+        yield f"Lhotse will need ffmpeg to decode {count:,} takes. With --copy it needs none."
+
+
+FORMAT = Format(_files_lhotse, _LHOTSE_NAMES, notes=_notes_lhotse)
+
+
+FORMATS: dict[str, Format] = {
+    "jsonl": JSONL,
+    "csv": CSV,
+    "kaldi": KALDI_FORMAT,
+    "lhotse": FORMAT,
+    "nemo": NEMO,
+}
