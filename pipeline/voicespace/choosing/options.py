@@ -15,13 +15,13 @@ from voicespace.choosing.panels import seconds_in
 from voicespace.engine.options import (
     Count,
     Counts,
-    Flag,
     Force,
     Location,
     Names,
     Options,
     Seed,
     listed,
+    option,
     whole_numbers,
 )
 from voicespace.selection.goals import GOALS
@@ -42,81 +42,67 @@ _CHECKED_LATER = PlainValidator(lambda value: value)
 
 
 class ChoosingOptions(Options):
-    source: Annotated[
-        Matrix | Mapping[str, Matrix] | xr.Dataset | None,
-        _CHECKED_LATER,
-        Flag(
-            "The study's folder. In Python also a square array, DataFrame or DataArray, "
-            "a dict of them, or what `distances` returned: then nothing is stored.",
-            "WORKSPACE",
-            positional=True,
-            path=True,
-        ),
-    ] = None
+    source: Annotated[Matrix | Mapping[str, Matrix] | xr.Dataset | None, _CHECKED_LATER] = option(
+        None,
+        "The study's folder. In Python also a square array, DataFrame or DataArray, "
+        "a dict of them, or what `distances` returned: then nothing is stored.",
+        "WORKSPACE",
+        positional=True,
+        path=True,
+    )
     _: KW_ONLY
-    name: Annotated[
-        Annotated[str, AfterValidator(attributes.plain_name)] | None,
-        Flag("Store the result under this name, beside others.", "NAME"),
-    ] = None
-    metrics: Annotated[
-        Names,
-        Flag(
-            "Use these, and count them alike. Default: every current matrix, as far as it is reliable.",
-            "M...",
-            name="--metric",
-        ),
-    ] = ()
-    match: Annotated[
-        str | Sequence[str] | Mapping[str, Sequence[float] | None] | None,
-        _CHECKED_LATER,
-        Flag(
+    name: Annotated[str, AfterValidator(attributes.plain_name)] | None = option(
+        None, "Store the result under this name, beside others.", "NAME"
+    )
+    metrics: Names = option(
+        (),
+        "Use these, and count them alike. Default: every current matrix, as far as it is reliable.",
+        "M...",
+        name="--metric",
+    )
+    match: Annotated[str | Sequence[str] | Mapping[str, Sequence[float] | None] | None, _CHECKED_LATER] = (
+        option(
+            None,
             "Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.",
             "COLUMN...",
             parse=attributes.match,
-        ),
-    ] = None
-    quotas: Annotated[
-        Mapping[str, Mapping[Any, Any]] | None,
-        Flag(
-            "As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.",
-            "COLUMN=VALUE:LEAST-MOST...",
-            name="--quota",
-            parse=attributes.quotas,
-        ),
-    ] = None
-    exclude: Annotated[
-        Names,
-        Flag(
-            "Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.",
-            "SPEAKER...",
-        ),
-    ] = ()
+        )
+    )
+    quotas: Mapping[str, Mapping[Any, Any]] | None = option(
+        None,
+        "As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.",
+        "COLUMN=VALUE:LEAST-MOST...",
+        name="--quota",
+        parse=attributes.quotas,
+    )
+    exclude: Names = option(
+        (),
+        "Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.",
+        "SPEAKER...",
+    )
     embeddings: Annotated[
-        Embeddings | Sequence[PathLike] | Mapping[str, Embeddings] | None,
-        _CHECKED_LATER,
-        Flag(
-            "Speaker embeddings, as a further metric.", "[NAME=]FILE...", parse=attributes.by_name, path=True
-        ),
-    ] = None
-    matrices: Annotated[
-        Matrix | Sequence[PathLike] | Mapping[str, Matrix] | None,
-        _CHECKED_LATER,
-        Flag(
-            "A ready matrix, as a further metric.",
-            "[NAME=]FILE...",
-            name="--matrix",
-            parse=attributes.by_name,
-            path=True,
-        ),
-    ] = None
-    speakers: Annotated[
-        PathLike | pd.DataFrame | None,
-        _CHECKED_LATER,
-        Flag("Add this table's columns to the speaker table.", "TABLE", path=True),
-    ] = None
-    output: Annotated[
-        Location | None, Flag("Write a row for every speaker to this table.", "TABLE", path=True, keyed=False)
-    ] = None
+        Embeddings | Sequence[PathLike] | Mapping[str, Embeddings] | None, _CHECKED_LATER
+    ] = option(
+        None,
+        "Speaker embeddings, as a further metric.",
+        "[NAME=]FILE...",
+        parse=attributes.by_name,
+        path=True,
+    )
+    matrices: Annotated[Matrix | Sequence[PathLike] | Mapping[str, Matrix] | None, _CHECKED_LATER] = option(
+        None,
+        "A ready matrix, as a further metric.",
+        "[NAME=]FILE...",
+        name="--matrix",
+        parse=attributes.by_name,
+        path=True,
+    )
+    speakers: Annotated[PathLike | pd.DataFrame | None, _CHECKED_LATER] = option(
+        None, "Add this table's columns to the speaker table.", "TABLE", path=True
+    )
+    output: Location | None = option(
+        None, "Write a row for every speaker to this table.", "TABLE", keyed=False
+    )
     force: Force = False
     seed: Seed = 0
 
@@ -134,73 +120,62 @@ def _size(value: object) -> object:
 
 
 class SelectOptions(ChoosingOptions):
-    n: Annotated[
-        int | Sequence[int] | str | None,
-        PlainValidator(_size),
-        Flag(
-            "How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. "
-            "Default: the kept list's size, or what serves the budget best; with --population and "
-            f"--candidates, all the candidates; else {DEFAULT_SIZE}.",
-            "N...",
-            name="-n",
-            parse=whole_numbers,
-        ),
-    ] = None
+    n: Annotated[int | Sequence[int] | str | None, PlainValidator(_size)] = option(
+        None,
+        "How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. "
+        "Default: the kept list's size, or what serves the budget best; with --population and "
+        f"--candidates, all the candidates; else {DEFAULT_SIZE}.",
+        "N...",
+        name="-n",
+        parse=whole_numbers,
+    )
     _: KW_ONLY
-    goal: Annotated[
-        str | None,
-        Flag(
-            "Be near everyone on average, be distributed as the pool is, or leave nobody far away. "
-            "Default: cover, or the kept list's.",
-            "GOAL",
-            choices=GOALS,
-        ),
-    ] = None
-    include: Annotated[
-        Names, Flag("Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
-    ] = ()
-    keep: Annotated[
-        PathLike | Sequence[str] | xr.Dataset | None,
-        _CHECKED_LATER,
-        Flag(
-            "Start from an earlier list, with its goal and rules, and change as few places as possible. "
-            "Give its name, its table, or ids.",
-            "LIST...",
-        ),
-    ] = None
-    reset: Annotated[bool, Flag("Forget the goal and rules of the list that is kept.", keyed=False)] = False
-    afresh: Annotated[
-        bool, Flag("Choose anew. By default, the earlier selection of this name is continued.", keyed=False)
-    ] = False
-    max_changes: Annotated[
-        Annotated[int, Field(ge=0)] | None, Flag("Let this many places of the kept list change.", "K")
-    ] = None
-    reserves: Annotated[int, Field(ge=1, le=100), Flag("Stand-ins to rank for each chosen speaker.", "K")] = 3
-    cost: Annotated[
-        Amounts | None, _CHECKED_LATER, Flag("The column that says what each speaker costs.", "COLUMN")
-    ] = None
-    budget: Annotated[
-        Annotated[float, Field(ge=0, allow_inf_nan=False)] | None,
-        Flag("The most that the list may cost.", "X"),
-    ] = None
-    population: Annotated[Conditions, Flag("Who is to be represented.", "COLUMN=VALUE...")] = ()
-    candidates: Annotated[Conditions, Flag("Who may be chosen.", "COLUMN=VALUE...")] = ()
-    weight: Annotated[
-        Amounts | None, _CHECKED_LATER, Flag("The column that says how much each speaker counts.", "COLUMN")
-    ] = None
-    method: Annotated[
-        Names, Flag("Default: all that serve the goal; in a large pool, the first.", "M...", choices=METHODS)
-    ] = ()
-    random_lists: Annotated[
-        Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None,
-        Flag(
-            "How many to rank the list against. Default: 100,000, or fewer in a large pool or for mirror.",
-            "K",
-        ),
-    ] = None
-    min_fom: Annotated[
-        float, Field(ge=0, le=100), Flag("The Figure of Merit to reach under every main metric.", "PERCENT")
-    ] = 95.0
+    goal: str | None = option(
+        None,
+        "Be near everyone on average, be distributed as the pool is, or leave nobody far away. "
+        "Default: cover, or the kept list's.",
+        "GOAL",
+        choices=GOALS,
+    )
+    include: Names = option((), "Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
+    keep: Annotated[PathLike | Sequence[str] | xr.Dataset | None, _CHECKED_LATER] = option(
+        None,
+        "Start from an earlier list, with its goal and rules, and change as few places as possible. "
+        "Give its name, its table, or ids.",
+        "LIST...",
+    )
+    reset: bool = option(False, "Forget the goal and rules of the list that is kept.", keyed=False)
+    afresh: bool = option(
+        False, "Choose anew. By default, the earlier selection of this name is continued.", keyed=False
+    )
+    max_changes: Annotated[int, Field(ge=0)] | None = option(
+        None, "Let this many places of the kept list change.", "K"
+    )
+    reserves: Annotated[int, Field(ge=1, le=100)] = option(
+        3, "Stand-ins to rank for each chosen speaker.", "K"
+    )
+    cost: Annotated[Amounts | None, _CHECKED_LATER] = option(
+        None, "The column that says what each speaker costs.", "COLUMN"
+    )
+    budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = option(
+        None, "The most that the list may cost.", "X"
+    )
+    population: Conditions = option((), "Who is to be represented.", "COLUMN=VALUE...")
+    candidates: Conditions = option((), "Who may be chosen.", "COLUMN=VALUE...")
+    weight: Annotated[Amounts | None, _CHECKED_LATER] = option(
+        None, "The column that says how much each speaker counts.", "COLUMN"
+    )
+    method: Names = option(
+        (), "Default: all that serve the goal; in a large pool, the first.", "M...", choices=METHODS
+    )
+    random_lists: Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None = option(
+        None,
+        "How many to rank the list against. Default: 100,000, or fewer in a large pool or for mirror.",
+        "K",
+    )
+    min_fom: Annotated[float, Field(ge=0, le=100)] = option(
+        95.0, "The Figure of Merit to reach under every main metric.", "PERCENT"
+    )
 
     @property
     def chosen_goal(self) -> str:

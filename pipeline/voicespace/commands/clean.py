@@ -2,12 +2,11 @@
 
 import logging
 from dataclasses import KW_ONLY
-from typing import Annotated
 
 import pandas as pd
 from upath import UPath
 
-from voicespace.engine.options import Flag, Options, WorkspaceFolder, command
+from voicespace.engine.options import Options, WorkspaceFolder, command, option
 from voicestore.store.locks import Busy
 from voicestore.store.results import Result
 from voicestore.store.watching import remove_watched
@@ -19,7 +18,7 @@ log = logging.getLogger("voicespace")
 class CleanOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    dry_run: Annotated[bool, Flag("List them, and remove nothing.")] = False
+    dry_run: bool = option(False, "List them, and remove nothing.")
     only: set[str] | None = None
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pandas as pd
 
 from voicespace.data.answers import record_answers
-from voicespace.engine.options import Flag, Locations, Options, WorkspaceFolder, command, listed
+from voicespace.engine.options import Flag, Locations, Options, WorkspaceFolder, command, listed, option
 from voicespace.reading import shown_decisions
 from voicestore.files import locate
 from voicestore.inputs.corrections import read_answers
@@ -26,7 +26,7 @@ class DecideOptions(Options):
         ),
     ]
     _: KW_ONLY
-    encoding: Annotated[str | None, Flag("Of the tables. Default: UTF-8, UTF-16 or cp1252.", "NAME")] = None
+    encoding: str | None = option(None, "Of the tables. Default: UTF-8, UTF-16 or cp1252.", "NAME")
 
 
 @command(DecideOptions)

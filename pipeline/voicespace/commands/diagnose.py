@@ -33,7 +33,17 @@ from voicespace.diagnosis import (
     standardised,
 )
 from voicespace.engine.building import Recipe
-from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command, is_path
+from voicespace.engine.options import (
+    Flag,
+    Force,
+    Location,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+    is_path,
+    option,
+)
 from voicespace.reporting.diagnose import unscored
 from voicespace.selection.energy import embedded
 from voicespace.selection.panels import one_hot
@@ -204,22 +214,17 @@ class DiagnoseOptions(Options):
         Flag("A table of a model's scores, by take or by speaker.", "SCORES", positional=True, path=True),
     ]
     _: KW_ONLY
-    score: Annotated[str | None, Flag("The column of scores. Default: the only one.", "COLUMN")] = None
-    better: Annotated[
-        str | None,
-        Flag("Which scores are better. Default: by the column's name.", "WAY", choices=tuple(_BETTER)),
-    ] = None
-    weight: Annotated[
-        str | None, Flag("Weigh each row by this column, such as its number of words.", "COLUMN")
-    ] = None
-    name: Annotated[
-        Annotated[str, AfterValidator(attributes.plain_name)] | None,
-        Flag("Store the result under this name, beside others.", "NAME"),
-    ] = None
-    output: Annotated[
-        Location | None,
-        Flag("Write the speakers who have no score, the hardest first.", "TABLE", path=True, keyed=False),
-    ] = None
+    score: str | None = option(None, "The column of scores. Default: the only one.", "COLUMN")
+    better: str | None = option(
+        None, "Which scores are better. Default: by the column's name.", "WAY", choices=tuple(_BETTER)
+    )
+    weight: str | None = option(None, "Weigh each row by this column, such as its number of words.", "COLUMN")
+    name: Annotated[str, AfterValidator(attributes.plain_name)] | None = option(
+        None, "Store the result under this name, beside others.", "NAME"
+    )
+    output: Location | None = option(
+        None, "Write the speakers who have no score, the hardest first.", "TABLE", keyed=False
+    )
     force: Force = False
     seed: Seed = 0
 

@@ -56,6 +56,7 @@ from voicespace.engine.options import (
     command,
     is_path,
     known,
+    option,
 )
 from voicespace.identity.vectors import RATE
 from voicespace.reporting.conversion import sentence_scores
@@ -314,27 +315,19 @@ class EvaluateOptions(Options):
     _: KW_ONLY
     source: Annotated[str, Flag("Whose voice was converted.", "SPEAKER")]
     target: Annotated[str, Flag("Whose voice it should have become.", "SPEAKER")]
-    prompts: Annotated[
-        Names,
-        Flag("Default: those that the model held out, or that the folder has.", "P...", name="--prompt"),
-    ] = ()
-    name: Annotated[
-        Annotated[str, Field(pattern=r"^\w[\w.+-]*$")] | None,
-        Flag("Store the scores under this name. Default: the speakers' and the systems' names.", "NAME"),
-    ] = None
-    output: Annotated[
-        Location | None, Flag("A table of each sentence's scores.", "FILE", path=True, keyed=False)
-    ] = None
-    recogniser: Annotated[
-        ModelName | None,
-        Flag(
-            f"A CTC or Whisper model for character error, or none. Default for English: {WAV2VEC2}.", "NAME"
-        ),
-    ] = None
-    model: Annotated[
-        ModelName | None,
-        Flag(f"{MODEL_HELP} It judges similarity. Default: the one used last, or none.", "MODEL"),
-    ] = None
+    prompts: Names = option(
+        (), "Default: those that the model held out, or that the folder has.", "P...", name="--prompt"
+    )
+    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$")] | None = option(
+        None, "Store the scores under this name. Default: the speakers' and the systems' names.", "NAME"
+    )
+    output: Location | None = option(None, "A table of each sentence's scores.", "FILE", keyed=False)
+    recogniser: ModelName | None = option(
+        None, f"A CTC or Whisper model for character error, or none. Default for English: {WAV2VEC2}.", "NAME"
+    )
+    model: ModelName | None = option(
+        None, f"{MODEL_HELP} It judges similarity. Default: the one used last, or none.", "MODEL"
+    )
     encoder: EncoderPlace = None
     force: Force = False
 

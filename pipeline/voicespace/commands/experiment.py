@@ -23,6 +23,7 @@ from voicespace.engine.options import (
     WorkspaceFolder,
     command,
     listed,
+    option,
     whole_numbers,
 )
 from voicespace.papers import svqtree_trials
@@ -49,28 +50,29 @@ class ExperimentOptions(Options):
     _: KW_ONLY
     source: Annotated[str, Flag("Whose voice is converted.", "SPEAKER")]
     target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
-    protocol: Annotated[
-        str, Flag("Whether both speakers learn from the same prompts.", "NAME", choices=("paper", "disjoint"))
-    ] = "paper"
-    splits: Annotated[Count, Flag("Random divisions into learning and test prompts.", "N")] = 16
-    pairings: Annotated[
-        Names,
-        Flag(
-            "Default: the first five under paper, and all under disjoint.",
-            "P...",
-            name="--pairing",
-            choices=ALL_PAIRINGS,
-        ),
-    ] = ()
-    components: Annotated[Counts, Flag("The sizes of the joint mixture.", "K...", parse=whole_numbers)] = (
-        2,
-        4,
-        8,
-        16,
+    protocol: str = option(
+        "paper", "Whether both speakers learn from the same prompts.", "NAME", choices=("paper", "disjoint")
     )
-    features: Annotated[
-        str, Flag("With world, distortion is MCD in dB.", "NAME", choices=("mfcc", "world"))
-    ] = "mfcc"
+    splits: Count = option(16, "Random divisions into learning and test prompts.", "N")
+    pairings: Names = option(
+        (),
+        "Default: the first five under paper, and all under disjoint.",
+        "P...",
+        name="--pairing",
+        choices=ALL_PAIRINGS,
+    )
+    components: Counts = option(
+        (
+            2,
+            4,
+            8,
+            16,
+        ),
+        "The sizes of the joint mixture.",
+        "K...",
+        parse=whole_numbers,
+    )
+    features: str = option("mfcc", "With world, distortion is MCD in dB.", "NAME", choices=("mfcc", "world"))
     seed: Seed = 0
 
     def results(self) -> list[str]:

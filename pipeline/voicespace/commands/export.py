@@ -25,7 +25,16 @@ from voicespace.data.personal import Columns, header_words, speaker_headers, wit
 from voicespace.data.standing import NEW_TEXT, OTHER_TEXT, REPEATED, TWIN, Standing, standing_names
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
-from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command, suggestion
+from voicespace.engine.options import (
+    Flag,
+    Force,
+    Location,
+    Options,
+    WorkspaceFolder,
+    command,
+    option,
+    suggestion,
+)
 from voicestore.errors import InputError, some
 from voicestore.files import is_local, locate, walk
 from voicestore.inputs import audio
@@ -371,39 +380,34 @@ _STATED = {
 
 class ExportOptions(Options):
     workspace: WorkspaceFolder
-    result: Annotated[
-        str | None,
-        Flag(
-            "`split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.",
-            "RESULT",
-            positional=True,
-        ),
-    ] = None
+    result: str | None = option(
+        None,
+        "`split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.",
+        "RESULT",
+        positional=True,
+    )
     _: KW_ONLY
     output: Annotated[
         Location, Flag("The folder to write. A split gets a folder in it for each panel.", "DIR", path=True)
     ]
-    format: Annotated[str, Flag("The kind of manifest.", "FORMAT", choices=FORMATS)] = "jsonl"
-    where: Annotated[
-        Conditions, Flag("Write only such takes, as in duration=1..20 or flag=none.", "COLUMN=VALUE...")
-    ] = ()
+    format: str = option("jsonl", "The kind of manifest.", "FORMAT", choices=FORMATS)
+    where: Conditions = option(
+        (), "Write only such takes, as in duration=1..20 or flag=none.", "COLUMN=VALUE..."
+    )
     columns: Columns = None
-    keep_flagged: Annotated[bool, Flag("Also write the takes that hold the wrong text or no speech.")] = False
-    copy: Annotated[
-        bool, Flag("Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.")
-    ] = False
-    audio_format: Annotated[
-        str | None,
-        Flag(
-            "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
-            "EXT",
-            choices=("flac", "wav"),
-        ),
-    ] = None
-    sample_rate: Annotated[
-        Annotated[int, Field(ge=4000, le=192000)] | None,
-        Flag("With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"),
-    ] = None
+    keep_flagged: bool = option(False, "Also write the takes that hold the wrong text or no speech.")
+    copy: bool = option(
+        False, "Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet."
+    )
+    audio_format: str | None = option(
+        None,
+        "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
+        "EXT",
+        choices=("flac", "wav"),
+    )
+    sample_rate: Annotated[int, Field(ge=4000, le=192000)] | None = option(
+        None, "With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"
+    )
     force: Force = False
 
     def check(self) -> None:

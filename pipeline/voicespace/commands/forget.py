@@ -2,12 +2,12 @@
 
 import json
 from dataclasses import KW_ONLY
-from typing import Annotated, Any
+from typing import Any
 
 from upath import UPath
 
 from voicespace.data.placements import Choices
-from voicespace.engine.options import Flag, Location, Names, Options, WorkspaceFolder, command, known
+from voicespace.engine.options import Location, Names, Options, WorkspaceFolder, command, known, option
 from voicestore.errors import InputError
 from voicestore.files import read_text, stamps, walk
 from voicestore.inputs.audio import is_audio
@@ -24,22 +24,16 @@ from voicestore.store.workspace import Workspace
 
 class ForgetOptions(Options):
     workspace: WorkspaceFolder
-    result: Annotated[
-        str | None,
-        Flag(
-            "A name that `status` lists, such as distances/ecapa, or a whole kind, such as selection.",
-            "RESULT",
-            positional=True,
-        ),
-    ] = None
-    _: KW_ONLY
-    speaker: Annotated[
-        Names, Flag("Remove these people from the workspace and its outputs, for good.", "ID...")
-    ] = ()
-    yes: Annotated[bool, Flag("With --speaker: remove them without asking.")] = False
-    output: Annotated[Location | None, Flag("With --speaker: write the receipt here.", "JSON", path=True)] = (
-        None
+    result: str | None = option(
+        None,
+        "A name that `status` lists, such as distances/ecapa, or a whole kind, such as selection.",
+        "RESULT",
+        positional=True,
     )
+    _: KW_ONLY
+    speaker: Names = option((), "Remove these people from the workspace and its outputs, for good.", "ID...")
+    yes: bool = option(False, "With --speaker: remove them without asking.")
+    output: Location | None = option(None, "With --speaker: write the receipt here.", "JSON")
 
     def check(self) -> None:
         if (self.result is None) == (not self.speaker):

@@ -21,7 +21,7 @@ from voicespace.data.corpus import Corpus
 from voicespace.data.models import WESPEAKER, ModelName, Pretrained
 from voicespace.data.speech import MODEL_HELP, take_vectors, vectors_of
 from voicespace.engine import cluster
-from voicespace.engine.options import Flag, Force, Location, Names, Options, command, listed
+from voicespace.engine.options import Flag, Force, Location, Names, Options, command, listed, option
 from voicespace.identity.grouping import find_people, nearest_named
 from voicestore.errors import InputError
 from voicestore.files import locate
@@ -46,23 +46,18 @@ class GroupOptions(Options):
         Flag("A folder of audio, a listing or RTTM files.", "CORPUS...", positional=True, path=True),
     ]
     _: KW_ONLY
-    model: Annotated[ModelName, Flag(MODEL_HELP, "MODEL")] = WESPEAKER
-    output: Annotated[
-        Location | None, Flag("Write the takes with their ids, as a manifest for ingest.", "TABLE", path=True)
-    ] = None
-    workspace: Annotated[
-        Location | None,
-        Flag(
-            "Also ingest them here. It keeps the model's vectors, and lets a stopped run go on.",
-            "WORKSPACE",
-            path=True,
-        ),
-    ] = None
-    layout: Annotated[
-        str | None, Flag("The corpus's layout. Default: recognised.", "NAME", choices=LAYOUTS)
-    ] = None
-    pattern: Annotated[str | None, Flag("How paths name things, as in '{prompt}/*'.", "PATTERN")] = None
-    ignore: Annotated[Names, Flag("Leave out the files and folders that match.", "GLOB...")] = ()
+    model: ModelName = option(WESPEAKER, MODEL_HELP, "MODEL")
+    output: Location | None = option(
+        None, "Write the takes with their ids, as a manifest for ingest.", "TABLE"
+    )
+    workspace: Location | None = option(
+        None,
+        "Also ingest them here. It keeps the model's vectors, and lets a stopped run go on.",
+        "WORKSPACE",
+    )
+    layout: str | None = option(None, "The corpus's layout. Default: recognised.", "NAME", choices=LAYOUTS)
+    pattern: str | None = option(None, "How paths name things, as in '{prompt}/*'.", "PATTERN")
+    ignore: Names = option((), "Leave out the files and folders that match.", "GLOB...")
     force: Force = False
 
 

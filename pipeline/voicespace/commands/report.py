@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from voicespace.data.speakers import speaker_table
 from voicespace.data.standing import Standing, standing_names
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
-from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
+from voicespace.engine.options import Force, Location, Options, WorkspaceFolder, command, option
 from voicespace.reading import speakers_with_panels
 from voicespace.reporting.base import kinds
 from voicespace.reporting.figures import sample
@@ -148,14 +148,10 @@ log = logging.getLogger("voicespace")
 class ReportOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    output: Annotated[Location | None, Flag("Default: report.html in the workspace.", "HTML", path=True)] = (
-        None
-    )
-    audio: Annotated[bool, Flag("Write short clips of the voices, in a folder beside the page.")] = True
-    embed_audio: Annotated[bool, Flag("Put the clips in the page itself, so that it carries the voices.")] = (
-        False
-    )
-    tables: Annotated[Location | None, Flag("Also write every table as CSV, here.", "DIR", path=True)] = None
+    output: Location | None = option(None, "Default: report.html in the workspace.", "HTML")
+    audio: bool = option(True, "Write short clips of the voices, in a folder beside the page.")
+    embed_audio: bool = option(False, "Put the clips in the page itself, so that it carries the voices.")
+    tables: Location | None = option(None, "Also write every table as CSV, here.", "DIR")
     columns: Columns = None
     force: Force = False
 
@@ -301,11 +297,11 @@ def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[
     options, notices = dict(attrs.get("options", {})), attrs.get("notices", [])
     remarks = [f"{name} is read as text" for name in hidden]
     notices = [notice for notice in notices if not any(each in header_words(notice) for each in remarks)]
-    for option in {"candidates", "population"} & set(options):
-        given = options[option] or ()
+    for field in {"candidates", "population"} & set(options):
+        given = options[field] or ()
         private = [each for each in given if header_words(each.partition("=")[0]) in hidden]
         if private:
-            options[option] = [each.partition("=")[0] + "=…" if each in private else each for each in given]
+            options[field] = [each.partition("=")[0] + "=…" if each in private else each for each in given]
             notices = [notice for notice in notices if not any(each in notice for each in private)]
     return attrs | {"options": options, "notices": notices}
 

@@ -25,6 +25,7 @@ from voicespace.engine.options import (
     command,
     declared,
     map_paths,
+    option,
     options_of,
     suggestion,
 )
@@ -78,14 +79,14 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
 
 def _step(path: UPath, name: str, table: Any, workspace: str, seed: int) -> Step:
     kind = options_of(commands.function(name))
-    options = [option for option in declared(kind) if option.flag]
+    options = [field for field in declared(kind) if field.flag]
     supplied = {o.name: workspace for o in options if o.flag and o.flag.metavar == "WORKSPACE"}
     values = _checked(f"{path}, [{name}]", table, [o for o in options if o.name not in supplied]) | supplied
-    for option in options:
-        if option.name == "seed":
+    for field in options:
+        if field.name == "seed":
             values.setdefault("seed", seed)
-        elif option.flag and option.flag.path and option.name in values:
-            values[option.name] = map_paths(partial(_beside, path), values[option.name])
+        elif field.flag and field.flag.path and field.name in values:
+            values[field.name] = map_paths(partial(_beside, path), values[field.name])
     try:
         return Step(name, kind(**values))
     except InputError as error:
@@ -111,15 +112,15 @@ def _cluster(path: UPath, table: Any) -> Cluster:
 def _checked(where: str, table: Any, options: Sequence[Option]) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table of options.")
-    _refuse_unknown(where, table, [option.name for option in options])
+    _refuse_unknown(where, table, [field.name for field in options])
     if missing := [o.name for o in options if o.default is REQUIRED and o.name not in table]:
         raise InputError(f"{where} needs {some(missing)}.")
     values = {}
-    for option in (option for option in options if option.name in table):
+    for field in (field for field in options if field.name in table):
         try:
-            values[option.name] = option.checked(table[option.name])
+            values[field.name] = field.checked(table[field.name])
         except InputError as error:
-            raise InputError(f"{where}: {option.name}{str(error).removeprefix(option.label)}") from None
+            raise InputError(f"{where}: {field.name}{str(error).removeprefix(field.label)}") from None
     return values
 
 
@@ -137,8 +138,8 @@ def _beside(study: UPath, path: str) -> str:
 class RunOptions(Options):
     study: Annotated[Location, Flag("The study file.", "STUDY.toml", positional=True, path=True)]
     _: KW_ONLY
-    dry_run: Annotated[bool, Flag("Compute nothing, and list what is done and what is not.")] = False
-    seed: Annotated[int | None, Flag("In place of the file's seed.", "N")] = None
+    dry_run: bool = option(False, "Compute nothing, and list what is done and what is not.")
+    seed: int | None = option(None, "In place of the file's seed.", "N")
     cluster: Cluster | None = None
 
 

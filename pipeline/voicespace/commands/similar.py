@@ -19,7 +19,7 @@ from voicespace.data.corpus import Corpus, measure_names
 from voicespace.data.models import SPEAKER_RESULTS, Pretrained, chosen_model, x_vectors
 from voicespace.data.speech import SpeakerModel, take_vectors
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.options import Count, Flag, Options, WorkspaceFolder, command, suggestion
+from voicespace.engine.options import Count, Flag, Options, WorkspaceFolder, command, option, suggestion
 from voicespace.identity.tuning import FEWEST_FRAMES
 from voicespace.identity.vectors import Scatter, Space, own_and_strangers, speaker_sums, take_vector
 from voicestore.errors import InputError
@@ -125,7 +125,7 @@ def _halves(
 class SimilarOptions(Options):
     workspace: WorkspaceFolder
     voice: Annotated[PathLike, Flag("A speaker's id, or an audio file.", "SPEAKER|FILE", positional=True)]
-    n: Annotated[Count, Flag("How many speakers to list.", "N", name="-n")] = 10
+    n: Count = option(10, "How many speakers to list.", "N", name="-n")
     _: KW_ONLY
     model: SpeakerModel = None
 

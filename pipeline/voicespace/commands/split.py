@@ -33,7 +33,7 @@ from voicespace.data.crowds import require_people
 from voicespace.data.panels import text_keys
 from voicespace.data.placements import Choices, Placements, panel_names
 from voicespace.engine.building import Recipe
-from voicespace.engine.options import Flag, Names, command, known
+from voicespace.engine.options import Names, command, known, option
 from voicespace.reporting.split import split_table
 from voicespace.selection.appraisal import supported
 from voicespace.selection.energy import embedded, mismatches
@@ -53,45 +53,38 @@ _DAMPING, _MOST_ATTEMPTS = 0.7, 8
 
 
 class SplitOptions(ChoosingOptions):
-    panels: Annotated[
-        Sizes | None,
-        PlainValidator(checked_sizes),
-        Flag(
-            "Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.",
-            "NAME=SIZE...",
-            positional=True,
-            parse=attributes.pairs,
-        ),
-    ] = None
+    panels: Annotated[Sizes | None, PlainValidator(checked_sizes)] = option(
+        None,
+        "Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.",
+        "NAME=SIZE...",
+        positional=True,
+        parse=attributes.pairs,
+    )
     _: KW_ONLY
-    folds: Annotated[
-        Annotated[int, Field(ge=2, le=MOST_PANELS)] | None,
-        Flag("Make this many equal panels, fold0, fold1 and so on, of those who are in no other.", "K"),
-    ] = None
-    balance: Annotated[
-        Names, Flag("Keep the distribution of these columns of the takes in every panel.", "COLUMN...")
-    ] = ()
-    pin: Annotated[
-        Mapping[str, Names] | None,
-        Flag(
-            "Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.",
-            "PANEL=SPEAKERS...",
-            parse=attributes.pins,
-        ),
-    ] = None
-    disjoint_prompts: Annotated[
-        bool, Flag("Give each text to one panel, and drop the other panels' takes of it.")
-    ] = False
-    afresh: Annotated[
-        bool, Flag("Forget the earlier panels of this name, and place everyone anew.", keyed=False)
-    ] = False
-    trust_ids: Annotated[
-        bool, Flag("Confirm that each id is one person, although the audio suggests otherwise.", keyed=False)
-    ] = False
-    seed: Annotated[
-        int | None,
-        Flag("Another seed gives another split. Default: the earlier split's, or 0.", "N", keyed=False),
-    ] = None  # type: ignore[assignment]
+    folds: Annotated[int, Field(ge=2, le=MOST_PANELS)] | None = option(
+        None, "Make this many equal panels, fold0, fold1 and so on, of those who are in no other.", "K"
+    )
+    balance: Names = option(
+        (), "Keep the distribution of these columns of the takes in every panel.", "COLUMN..."
+    )
+    pin: Mapping[str, Names] | None = option(
+        None,
+        "Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.",
+        "PANEL=SPEAKERS...",
+        parse=attributes.pins,
+    )
+    disjoint_prompts: bool = option(
+        False, "Give each text to one panel, and drop the other panels' takes of it."
+    )
+    afresh: bool = option(
+        False, "Forget the earlier panels of this name, and place everyone anew.", keyed=False
+    )
+    trust_ids: bool = option(
+        False, "Confirm that each id is one person, although the audio suggests otherwise.", keyed=False
+    )
+    seed: int | None = option(
+        None, "Another seed gives another split. Default: the earlier split's, or 0.", "N", keyed=False
+    )  # type: ignore[assignment]
 
     @property
     def sizes(self) -> Sizes:

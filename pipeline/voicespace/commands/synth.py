@@ -14,7 +14,7 @@ from voicespace import synthetic
 from voicespace.acoustics.arrays import stream
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
-from voicespace.engine.options import Count, Flag, Location, Options, Seed, command
+from voicespace.engine.options import Count, Flag, Location, Options, Seed, command, option
 from voicespace.synthetic import read_aloud, speaker
 from voicestore.errors import InputError, some
 from voicestore.files import SYNTHETIC_MARKER, locate, walk, write_atomically
@@ -30,15 +30,12 @@ _TRAITS = ("sex", "age", "region", "tract_length", "pitch", "rate")
 class SynthOptions(Options):
     folder: Annotated[Location, Flag("A new or empty folder.", "DIR", positional=True, path=True)]
     _: KW_ONLY
-    speakers: Annotated[Count, Flag("How many speakers. The Neologos corpus has 1000.", "N")] = 40
-    prompts: Annotated[Count, Flag("How many sentences each reads. The Neologos corpus has 45.", "N")] = 12
-    script: Annotated[
-        Location | None,
-        Flag(
-            "Read these prompts instead: a table from `script`, in the invented phones.", "TABLE", path=True
-        ),
-    ] = None
-    sample_rate: Annotated[int, Field(ge=8000, le=48000), Flag("That of the audio.", "HZ")] = 8000
+    speakers: Count = option(40, "How many speakers. The Neologos corpus has 1000.", "N")
+    prompts: Count = option(12, "How many sentences each reads. The Neologos corpus has 45.", "N")
+    script: Location | None = option(
+        None, "Read these prompts instead: a table from `script`, in the invented phones.", "TABLE"
+    )
+    sample_rate: Annotated[int, Field(ge=8000, le=48000)] = option(8000, "That of the audio.", "HZ")
     seed: Seed = 0
 
 

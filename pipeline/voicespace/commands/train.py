@@ -31,6 +31,7 @@ from voicespace.engine.options import (
     WorkspaceFolder,
     command,
     known,
+    option,
 )
 from voicestore.errors import InputError
 from voicestore.files import locate
@@ -50,32 +51,29 @@ _LEAST_VOICED = 10
 class TrainOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    source: Annotated[
-        str | None, Flag("Whose voice is converted. Without one, the model converts any voice.", "SPEAKER")
-    ] = None
+    source: str | None = option(
+        None, "Whose voice is converted. Without one, the model converts any voice.", "SPEAKER"
+    )
     target: Annotated[str, Flag("Whose voice it becomes.", "SPEAKER")]
-    backend: Annotated[
-        str | None, Flag("Default: mixture with a source, else neighbours.", "NAME", choices=BACKENDS)
-    ] = None
-    hold_out: Annotated[
-        Names, Flag("Prompts to keep for `evaluate`, and not learn from. A * matches anything.", "P...")
-    ] = ()
-    output: Annotated[
-        Location | None, Flag("Where to save a copy of the model.", "MODEL", path=True, keyed=False)
-    ] = None
-    pairing: Annotated[
-        str | None,
-        Flag(
-            "Default: dtw_iterated where half of the speech is parallel, else context.", "P", choices=PAIRINGS
-        ),
-    ] = None
-    components: Annotated[
-        Annotated[Count, Field(le=MOST_COMPONENTS)] | None,
-        Flag("The size of the joint mixture. Default: up to 32, by the amount of speech.", "K"),
-    ] = None
-    model: Annotated[
-        ModelName | None, Flag(f"A speech encoder, on the hub or in a folder. Default: {WAV2VEC2}.", "NAME")
-    ] = None
+    backend: str | None = option(
+        None, "Default: mixture with a source, else neighbours.", "NAME", choices=BACKENDS
+    )
+    hold_out: Names = option(
+        (), "Prompts to keep for `evaluate`, and not learn from. A * matches anything.", "P..."
+    )
+    output: Location | None = option(None, "Where to save a copy of the model.", "MODEL", keyed=False)
+    pairing: str | None = option(
+        None,
+        "Default: dtw_iterated where half of the speech is parallel, else context.",
+        "P",
+        choices=PAIRINGS,
+    )
+    components: Annotated[Count, Field(le=MOST_COMPONENTS)] | None = option(
+        None, "The size of the joint mixture. Default: up to 32, by the amount of speech.", "K"
+    )
+    model: ModelName | None = option(
+        None, f"A speech encoder, on the hub or in a folder. Default: {WAV2VEC2}.", "NAME"
+    )
     force: Force = False
     seed: Seed = 0
 

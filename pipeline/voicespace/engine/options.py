@@ -6,7 +6,7 @@ and the result's key all come from that field:
     class GreetOptions(Options):
         workspace: WorkspaceFolder
         _: KW_ONLY
-        times: Annotated[Count, Flag("How often.", "N")] = 1
+        times: Count = option(1, "How often.", "N")
 
     @command(GreetOptions)
     def greet(options: GreetOptions) -> str: ...
@@ -108,6 +108,14 @@ class Flag:
     keyed: bool = True
 
 
+def option(default: Any, help: str, metavar: str = "", **flag: Any) -> Any:
+    """Declare an option with its default and the fields of its `Flag`. A `Location` is taken to be a path.
+
+    A required argument, or an option that several commands share, is instead a type annotated with a `Flag`.
+    """
+    return dataclasses.field(default=default, metadata={"flag": Flag(help, metavar, **flag)})
+
+
 @dataclass(frozen=True)
 class Option:
     """One field of an options class, with all that follows from it."""
@@ -194,9 +202,13 @@ def declared(options: Any) -> tuple[Option, ...]:
     hints = get_type_hints(options, include_extras=True)
     found = []
     for field in dataclasses.fields(options):
-        flags = [note for note in getattr(hints[field.name], "__metadata__", ()) if isinstance(note, Flag)]
+        hint = hints[field.name]
+        flags = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, Flag)]
+        flag = field.metadata.get("flag", flags[-1] if flags else None)
+        if flag and any(each in (Location, Locations) for each in (hint, *get_args(hint))):
+            flag = dataclasses.replace(flag, path=True)
         default = REQUIRED if field.default is dataclasses.MISSING else field.default
-        found.append(Option(field.name, hints[field.name], default, flags[-1] if flags else None))
+        found.append(Option(field.name, hint, default, flag))
     return tuple(found)
 
 

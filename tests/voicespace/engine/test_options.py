@@ -20,7 +20,7 @@ from typing import Annotated
 import xarray as xr
 
 from voicespace.engine.building import Recipe, build
-from voicespace.engine.options import Count, Flag, Names, Options, WorkspaceFolder, command
+from voicespace.engine.options import Count, Names, Options, WorkspaceFolder, command, option
 from voicestore.store import schema
 from voicestore.store.workspace import Workspace
 
@@ -28,8 +28,8 @@ from voicestore.store.workspace import Workspace
 class ToyOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    colours: Annotated[Names, Flag("Which.", "C...", name="--colour", choices=("red", "green"))] = ()
-    times: Annotated[Count, Flag("How often.", "N")] = 3
+    colours: Names = option((), "Which.", "C...", name="--colour", choices=("red", "green"))
+    times: Count = option(3, "How often.", "N")
 
 
 @command(ToyOptions)

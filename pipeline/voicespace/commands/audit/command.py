@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -43,7 +42,7 @@ from voicespace.data.placements import Choices
 from voicespace.data.speakers import speaker_table
 from voicespace.data.speech import SpeakerModel, take_vectors
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.options import Flag, Force, Location, Options, Seed, WorkspaceFolder, command
+from voicespace.engine.options import Force, Location, Options, Seed, WorkspaceFolder, command, option
 from voicespace.identity.twins import FEWEST_SPEAKERS
 from voicespace.reporting.audit import corrections_table
 from voicestore.errors import InputError
@@ -62,24 +61,20 @@ _VERSION = 5
 class AuditOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    output: Annotated[
-        Location | None,
-        Flag("Write the suggestions as a .csv or .xlsx table, for `decide`.", "TABLE", path=True),
-    ] = None
-    split: Annotated[
-        str | None,
-        Flag(
-            f"Check the split in this column for leaks, and exit with 3 if it has any. `{OWN_SPLIT}` is the "
-            "workspace's own. Default: the one checked last, or else `subset`; `none` checks none.",
-            "COLUMN",
-            keyed=False,
-        ),
-    ] = None
+    output: Location | None = option(
+        None, "Write the suggestions as a .csv or .xlsx table, for `decide`.", "TABLE"
+    )
+    split: str | None = option(
+        None,
+        f"Check the split in this column for leaks, and exit with 3 if it has any. `{OWN_SPLIT}` is the "
+        "workspace's own. Default: the one checked last, or else `subset`; `none` checks none.",
+        "COLUMN",
+        keyed=False,
+    )
     model: SpeakerModel = None
-    embeddings: Annotated[
-        Location | None,
-        Flag("Your own vector for each utterance, named by its name or path.", "FILE", path=True),
-    ] = None
+    embeddings: Location | None = option(
+        None, "Your own vector for each utterance, named by its name or path.", "FILE"
+    )
     force: Force = False
     seed: Seed = 0
 

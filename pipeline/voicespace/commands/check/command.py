@@ -27,7 +27,7 @@ from voicespace.data.copies import find_copies
 from voicespace.data.corpus import Corpus, Language
 from voicespace.data.models import ModelName, chosen_model
 from voicespace.engine.building import Job, Recipe, build
-from voicespace.engine.options import Flag, Force, Location, Options, WorkspaceFolder, command
+from voicespace.engine.options import Force, Location, Options, WorkspaceFolder, command, option
 from voicespace.reporting.check import retake_table
 from voicestore.errors import InputError
 from voicestore.files import locate
@@ -49,39 +49,31 @@ Positive = Annotated[FiniteFloat, Field(gt=0)]
 class CheckOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    min_snr: Annotated[
-        FiniteFloat | None, Flag("The lowest signal-to-noise ratio. Default: judged by the corpus.", "DB")
-    ] = None
-    min_level: Annotated[
-        Level | None, Flag("The lowest level of speech, such as -35. Default: judged by the corpus.", "DBFS")
-    ] = None
-    max_level: Annotated[Level | None, Flag("The highest level of speech.", "DBFS")] = None
-    min_duration: Annotated[Positive | None, Flag("The shortest take.", "SECONDS")] = None
-    max_duration: Annotated[Positive | None, Flag("The longest take.", "SECONDS")] = None
-    min_bandwidth: Annotated[
-        Positive | None, Flag("The narrowest band. Default: judged by the corpus.", "HZ")
-    ] = None
-    recogniser: Annotated[
-        ModelName | None,
-        Flag(
-            "A Whisper or CTC model, on the hub or in a folder, for texts that have under three readers. "
-            "Default: the one given last; `none` uses none.",
-            "NAME",
-            keyed=False,
-        ),
-    ] = None
-    language: Annotated[
-        Language | None,
-        Flag("For Whisper: that of takes with no language of their own. Default: guessed.", "L", keyed=False),
-    ] = None
-    output: Annotated[
-        Location | None,
-        Flag(
-            "Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.",
-            "TABLE",
-            path=True,
-        ),
-    ] = None
+    min_snr: FiniteFloat | None = option(
+        None, "The lowest signal-to-noise ratio. Default: judged by the corpus.", "DB"
+    )
+    min_level: Level | None = option(
+        None, "The lowest level of speech, such as -35. Default: judged by the corpus.", "DBFS"
+    )
+    max_level: Level | None = option(None, "The highest level of speech.", "DBFS")
+    min_duration: Positive | None = option(None, "The shortest take.", "SECONDS")
+    max_duration: Positive | None = option(None, "The longest take.", "SECONDS")
+    min_bandwidth: Positive | None = option(None, "The narrowest band. Default: judged by the corpus.", "HZ")
+    recogniser: ModelName | None = option(
+        None,
+        "A Whisper or CTC model, on the hub or in a folder, for texts that have under three readers. "
+        "Default: the one given last; `none` uses none.",
+        "NAME",
+        keyed=False,
+    )
+    language: Language | None = option(
+        None, "For Whisper: that of takes with no language of their own. Default: guessed.", "L", keyed=False
+    )
+    output: Location | None = option(
+        None,
+        "Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.",
+        "TABLE",
+    )
     force: Force = False
 
     def check(self) -> None:

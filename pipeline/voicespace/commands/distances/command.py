@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,16 @@ from voicespace.data.models import (
 )
 from voicespace.data.speech import MODEL_HELP
 from voicespace.engine.building import Job, Recipe, batches, build, earlier_result
-from voicespace.engine.options import Flag, Location, Names, Options, Seed, WorkspaceFolder, command, known
+from voicespace.engine.options import (
+    Location,
+    Names,
+    Options,
+    Seed,
+    WorkspaceFolder,
+    command,
+    known,
+    option,
+)
 from voicespace.metrics.base import Need, Settings, Treatment, Unavailable, VectorMetric
 from voicespace.metrics.corrections import reliability, weight
 from voicespace.metrics.registry import METRICS, PUBLISHED
@@ -168,41 +177,33 @@ def _vowels(words: list[str]) -> dict[str, list[str]]:
 class DistancesOptions(Options):
     workspace: WorkspaceFolder
     _: KW_ONLY
-    metrics: Annotated[
-        Names, Flag("Default: all that the corpus allows.", "M...", name="--metric", choices=BUILT_IN_METRICS)
-    ] = ()
-    published: Annotated[
-        bool, Flag("Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability.")
-    ] = False
-    refit: Annotated[
-        bool, Flag("Fit each metric to today's pool, and so get what a new workspace would.")
-    ] = False
-    model: Annotated[
-        ModelName | None, Flag(f"{MODEL_HELP} It adds the metric `neural`, and `none` removes it.", "MODEL")
-    ] = None
-    recogniser: Annotated[
-        ModelName | None,
-        Flag(
-            f"A CTC speech recogniser, such as {WAV2VEC2}. It adds `uncertainty`, and `none` removes it.",
-            "MODEL",
-            keyed=False,
-        ),
-    ] = None
-    prompts: Annotated[Names, Flag("Use only these prompts.", "P...", name="--prompt")] = ()
-    wrong: Annotated[
-        Location | None,
-        Flag("A table of `speaker` and `unit`: takes that dtw must leave out.", "TABLE", path=True),
-    ] = None
-    screen: Annotated[bool, Flag("Set aside takes that are unlike other speakers' takes of their unit.")] = (
-        True
+    metrics: Names = option(
+        (), "Default: all that the corpus allows.", "M...", name="--metric", choices=BUILT_IN_METRICS
     )
-    vowels: Annotated[
-        Mapping[str, Names] | None,
-        Flag("The phones that cv counts as a, i or u.", "a=PHONE...", name="--vowel", parse=_vowels),
-    ] = None
-    subtract_mean: Annotated[
-        bool, Flag("Normalise each speaker's cepstra, so that a microphone is not a voice.")
-    ] = True
+    published: bool = option(
+        False, "Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability."
+    )
+    refit: bool = option(False, "Fit each metric to today's pool, and so get what a new workspace would.")
+    model: ModelName | None = option(
+        None, f"{MODEL_HELP} It adds the metric `neural`, and `none` removes it.", "MODEL"
+    )
+    recogniser: ModelName | None = option(
+        None,
+        f"A CTC speech recogniser, such as {WAV2VEC2}. It adds `uncertainty`, and `none` removes it.",
+        "MODEL",
+        keyed=False,
+    )
+    prompts: Names = option((), "Use only these prompts.", "P...", name="--prompt")
+    wrong: Location | None = option(
+        None, "A table of `speaker` and `unit`: takes that dtw must leave out.", "TABLE"
+    )
+    screen: bool = option(True, "Set aside takes that are unlike other speakers' takes of their unit.")
+    vowels: Mapping[str, Names] | None = option(
+        None, "The phones that cv counts as a, i or u.", "a=PHONE...", name="--vowel", parse=_vowels
+    )
+    subtract_mean: bool = option(
+        True, "Normalise each speaker's cepstra, so that a microphone is not a voice."
+    )
     seed: Seed = 0
 
     def check(self) -> None:

@@ -13,7 +13,6 @@ from pydantic import Field, PlainValidator, TypeAdapter
 from voicespace.data.corpus import Language, closest_language
 from voicespace.engine.options import (
     Count,
-    Flag,
     Location,
     Locations,
     Names,
@@ -21,6 +20,7 @@ from voicespace.engine.options import (
     Options,
     declared,
     listed,
+    option,
 )
 from voicestore.errors import DamagedResult, InputError
 from voicestore.files import PathLike, locate
@@ -53,65 +53,45 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class IngestOptions(Options):
-    corpus: Annotated[
-        Corpora,
-        Flag(
-            "A folder or a listing, or in Python a DataFrame. Several make one pool.",
-            "CORPUS...",
-            positional=True,
-            path=True,
-        ),
-    ] = ()
-    workspace: Annotated[
-        Location | None,
-        Flag(
-            "A new or empty folder, or a workspace. A preview needs none.",
-            "WORKSPACE",
-            positional=True,
-            path=True,
-        ),
-    ] = None
-    _: KW_ONLY
-    preview: Annotated[bool, Flag("Show how the corpus would be read, and compute nothing.", keyed=False)] = (
-        False
+    corpus: Corpora = option(
+        (),
+        "A folder or a listing, or in Python a DataFrame. Several make one pool.",
+        "CORPUS...",
+        positional=True,
+        path=True,
     )
-    reset: Annotated[bool, Flag("Forget the options and corrections given before.", keyed=False)] = False
-    layout: Annotated[
-        str | None, Flag("The corpus's layout. Default: recognised.", "NAME", choices=LAYOUTS)
-    ] = None
-    pattern: Annotated[
-        str | None, Flag("How paths name things, as in '{speaker}_{prompt}_*'.", "PATTERN")
-    ] = None
-    ignore: Annotated[Names, Flag("Leave out the files and folders that match.", "GLOB...")] = ()
-    speakers: Annotated[
-        _Table, Flag("A row for each speaker. Default: the corpus's own.", "TABLE", path=True)
-    ] = None
-    prompts: Annotated[
-        _Table, Flag("Columns `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True)
-    ] = None
-    corrections: Annotated[
-        _Table, Flag("A table of answers, to apply as `decide` does.", "TABLE", path=True)
-    ] = None
-    labels: Annotated[_Table, Flag("Label files. Default: those beside the audio.", "DIR", path=True)] = None
-    language: Annotated[
-        Language | None, Flag("The language of takes whose listing names none, such as fr or French.", "L")
-    ] = None
-    align: Annotated[
-        Language | None, Flag("Align the English takes that have a text and no labels.", "en")
-    ] = None
-    channel: Annotated[
-        _Channel | None, Flag("Counted from 0. Default: the listing's, or the one with speech.", "K")
-    ] = None
-    sample_rate: Annotated[
-        _Rate | None, Flag("Default: the highest, up to 16000, that 95% of files reach.", "HZ")
-    ] = None
-    raw_encoding: Annotated[str | None, Flag("For files with no header.", "alaw|ulaw|pcm16")] = None
-    raw_rate: Annotated[Count | None, Flag("The rate of those files.", "HZ")] = None
-    encoding: Annotated[str | None, Flag("Of text files. Default: UTF-8, UTF-16 or cp1252.", "NAME")] = None
-    strict: Annotated[bool, Flag("Fail if any file has to be left out.", keyed=False)] = False
-    max_loss: Annotated[
-        _Share | None, Flag(f"Fail if more than this share has. Default: {_USUAL_LOSS}.", "SHARE")
-    ] = None
+    workspace: Location | None = option(
+        None, "A new or empty folder, or a workspace. A preview needs none.", "WORKSPACE", positional=True
+    )
+    _: KW_ONLY
+    preview: bool = option(False, "Show how the corpus would be read, and compute nothing.", keyed=False)
+    reset: bool = option(False, "Forget the options and corrections given before.", keyed=False)
+    layout: str | None = option(None, "The corpus's layout. Default: recognised.", "NAME", choices=LAYOUTS)
+    pattern: str | None = option(None, "How paths name things, as in '{speaker}_{prompt}_*'.", "PATTERN")
+    ignore: Names = option((), "Leave out the files and folders that match.", "GLOB...")
+    speakers: _Table = option(None, "A row for each speaker. Default: the corpus's own.", "TABLE", path=True)
+    prompts: _Table = option(
+        None, "Columns `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True
+    )
+    corrections: _Table = option(None, "A table of answers, to apply as `decide` does.", "TABLE", path=True)
+    labels: _Table = option(None, "Label files. Default: those beside the audio.", "DIR", path=True)
+    language: Language | None = option(
+        None, "The language of takes whose listing names none, such as fr or French.", "L"
+    )
+    align: Language | None = option(None, "Align the English takes that have a text and no labels.", "en")
+    channel: _Channel | None = option(
+        None, "Counted from 0. Default: the listing's, or the one with speech.", "K"
+    )
+    sample_rate: _Rate | None = option(
+        None, "Default: the highest, up to 16000, that 95% of files reach.", "HZ"
+    )
+    raw_encoding: str | None = option(None, "For files with no header.", "alaw|ulaw|pcm16")
+    raw_rate: Count | None = option(None, "The rate of those files.", "HZ")
+    encoding: str | None = option(None, "Of text files. Default: UTF-8, UTF-16 or cp1252.", "NAME")
+    strict: bool = option(False, "Fail if any file has to be left out.", keyed=False)
+    max_loss: _Share | None = option(
+        None, f"Fail if more than this share has. Default: {_USUAL_LOSS}.", "SHARE"
+    )
 
     @property
     def allowed_loss(self) -> float:
@@ -149,9 +129,7 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
             if (result := workspace.pointed(name)) and "layout" not in earlier.settings:
                 stored = result.attrs["options"]
                 last |= {
-                    option: stored[option]
-                    for option in ("channel", "sample_rate", "align")
-                    if option in stored
+                    field: stored[field] for field in ("channel", "sample_rate", "align") if field in stored
                 }
                 last |= dict(zip(("raw_encoding", "raw_rate"), stored.get("raw") or (), strict=False))
     rows = workspace.decisions.rows
@@ -165,24 +143,24 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
     held: dict[str, Any] = {}
     words: list[str] = []
     value: Any
-    for option in _remembered():
-        name, given = option.name, getattr(options, option.name)
+    for field in _remembered():
+        name, given = field.name, getattr(options, field.name)
         if name == "ignore":
             value = [glob for glob in last.get(name, ()) if glob not in given] or None
         else:
             value = last.get(name) if given is None else None
         if value in (None, "") or (name in _RESULT_OF and _RESULT_OF[name] not in workspace.names()):
             continue
-        if _is_path(option) and not locate(value).exists():
+        if _is_path(field) and not locate(value).exists():
             # The workspace has its answers in the log.
             if name == "corrections":
                 continue
             raise InputError(
-                f"{value} was given as {option.label} before, and is no longer there. Give its new place, or "
+                f"{value} was given as {field.label} before, and is no longer there. Give its new place, or "
                 "forget all earlier options with --reset."
             )
         held[name] = [*value, *given] if name == "ignore" else value
-        words += [option.label, *map(str, listed(value))]
+        words += [field.label, *map(str, listed(value))]
     if words:
         log.warning("As before: %s. --reset forgets earlier options and corrections.", shlex.join(words))
     return replace(options, **held)
@@ -190,7 +168,7 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
 
 def to_remember(options: IngestOptions) -> Watched:
     """As places and settings, so that the paths follow a project that moves."""
-    values = {option: getattr(options, option.name) for option in _remembered()}
+    values = {field: getattr(options, field.name) for field in _remembered()}
     return Watched(
         places={o.name: [str(locate(value))] for o, value in values.items() if _is_path(o) and value},
         settings={o.name: value for o, value in values.items() if not _is_path(o)},
@@ -201,5 +179,5 @@ def _remembered() -> list[Option]:
     return [o for o in declared(IngestOptions) if o.flag and o.flag.keyed and not o.flag.positional]
 
 
-def _is_path(option: Option) -> bool:
-    return bool(option.flag and option.flag.path)
+def _is_path(field: Option) -> bool:
+    return bool(field.flag and field.flag.path)

@@ -13,7 +13,7 @@ from upath import UPath
 from voicespace.acoustics.arrays import Floats, Integers, Mask, stream
 from voicespace.commands.script.sentences import Pool, fingerprints, gather, prompt_ids
 from voicespace.engine.cluster import one_blas_thread
-from voicespace.engine.options import Count, Flag, Force, Location, Options, Seed, command, is_path
+from voicespace.engine.options import Count, Flag, Force, Location, Options, Seed, command, is_path, option
 from voicespace.selection import scripts
 from voicespace.selection.readability import trusted
 from voicespace.selection.scripts import (
@@ -49,27 +49,25 @@ class ScriptOptions(Options):
         ),
     ]
     _: KW_ONLY
-    language: Annotated[str, Flag("A code or a name, such as fr, pt-BR or German.", "L")] = "en-us"
-    n: Annotated[
-        Count | None,
-        Flag("How many sentences. Default: the shortest script with every unit.", "N", name="-n"),
-    ] = None
-    length: Annotated[Count | None, Flag("At most this many phones, in place of -n.", "PHONES")] = None
-    unit: Annotated[str, Flag("What to cover.", "UNIT", choices=UNITS)] = "diphone"
-    times: Annotated[Count, Flag("How often each unit should occur.", "K")] = 1
-    balance: Annotated[bool, Flag("Also follow the pool's distribution of phones.")] = False
-    keep: Annotated[
-        xr.Dataset | Sentences | None,
-        Flag("An earlier script to extend. Its prompts keep their ids.", "SCRIPT", path=True),
-    ] = None
-    exclude: Annotated[
-        Sentences | None, Flag("Sentences, words or prompt ids to strike, one a line.", "FILE", path=True)
-    ] = None
-    raw: Annotated[bool, Flag("Take any sentence, however hard to read, and require every unit.")] = False
-    output: Annotated[
-        Location | None, Flag("The table for `ingest`, such as prompts.tsv.", "FILE", path=True, keyed=False)
-    ] = None
-    encoding: Annotated[str | None, Flag("That of the sentences, such as cp1251.", "NAME")] = None
+    language: str = option("en-us", "A code or a name, such as fr, pt-BR or German.", "L")
+    n: Count | None = option(
+        None, "How many sentences. Default: the shortest script with every unit.", "N", name="-n"
+    )
+    length: Count | None = option(None, "At most this many phones, in place of -n.", "PHONES")
+    unit: str = option("diphone", "What to cover.", "UNIT", choices=UNITS)
+    times: Count = option(1, "How often each unit should occur.", "K")
+    balance: bool = option(False, "Also follow the pool's distribution of phones.")
+    keep: xr.Dataset | Sentences | None = option(
+        None, "An earlier script to extend. Its prompts keep their ids.", "SCRIPT", path=True
+    )
+    exclude: Sentences | None = option(
+        None, "Sentences, words or prompt ids to strike, one a line.", "FILE", path=True
+    )
+    raw: bool = option(False, "Take any sentence, however hard to read, and require every unit.")
+    output: Location | None = option(
+        None, "The table for `ingest`, such as prompts.tsv.", "FILE", keyed=False
+    )
+    encoding: str | None = option(None, "That of the sentences, such as cp1251.", "NAME")
     seed: Seed = 0
     force: Force = False
 
