@@ -36,7 +36,7 @@ def tidy(text: str) -> str:
 @lru_cache(maxsize=2**14)
 def key(name: str) -> str:
     """What all the spellings of one id have in common."""
-    return _whole(tidy(name)).casefold()
+    return _strip_point_zero(tidy(name)).casefold()
 
 
 class Ids:
@@ -74,7 +74,10 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """For each spelling, the commonest one of its id."""
     usual: dict[str, str] = {}
     by_count = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
-    return {cell: usual.setdefault((clean := _whole(tidy(cell))).casefold(), clean) for cell in by_count}
+    return {
+        cell: usual.setdefault((clean := _strip_point_zero(tidy(cell))).casefold(), clean)
+        for cell in by_count
+    }
 
 
 def distinct(names: Iterable[str], where: object) -> list[str]:
@@ -96,9 +99,9 @@ def distinct(names: Iterable[str], where: object) -> list[str]:
                 "count. Merge them if they are one speaker, or else rename one."
             )
         first[key(name)] = name
-    return [_whole(tidy(name)) for name in first.values()]
+    return [_strip_point_zero(tidy(name)) for name in first.values()]
 
 
-def _whole(name: str) -> str:
+def _strip_point_zero(name: str) -> str:
     match = name.endswith(".0") and _WHOLE_NUMBER.fullmatch(name)
     return match[1] if match else name

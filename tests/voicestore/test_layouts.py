@@ -13,7 +13,7 @@ from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.inputs import audio
 from voicestore.inputs.corpus import Listing, folders, read_corpora, reading, take_frame
-from voicestore.inputs.corpus.source import named
+from voicestore.inputs.corpus.source import filter_names
 
 SOUND = np.random.default_rng(0).uniform(-0.5, 0.5, 8000 * 10)
 
@@ -530,7 +530,7 @@ def test_a_new_layout_is_one_entry_or_one_function(tmp_path, monkeypatch):
     assert said(read_corpus(root)) == [("ann", "p1", "Hello")]
 
     def read(source, files):
-        ids = [source.text(file) for file in named(files, "who")]
+        ids = [source.text(file) for file in filter_names(files, "who")]
         takes = take_frame(speaker=ids, path=[f"{root}/p1-by-ann.wav"] * len(ids))
         return [Listing("toy listing", source.root, takes)] if ids else []
 

@@ -52,7 +52,7 @@ from voicestore.errors import InputError
 from voicestore.files import PathLike, locate
 from voicestore.inputs.scores import read_scores
 from voicestore.inputs.speakers import SAME_PERSON
-from voicestore.inputs.tables import fold
+from voicestore.inputs.tables import name_key
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.utterances import table_digest
@@ -355,7 +355,7 @@ def diagnosis(
     groupings = (
         grouping(name, column, person, known.measures.get(name, ""))
         for name, column in columns
-        if fold(name) != fold(header)
+        if name_key(name) != name_key(header)
     )
     groups, shares, overall = compared(
         scores, worse, filter(None, groupings), [b[scored] for b in blocks], rng

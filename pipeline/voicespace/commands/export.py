@@ -42,7 +42,7 @@ from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
 from voicestore.inputs.tables import among
 from voicestore.outputs import exports
 from voicestore.outputs.deliveries import Delivery
-from voicestore.outputs.exports import Copy, ExportFolder, locked
+from voicestore.outputs.exports import Copy, ExportFolder, lock_export
 from voicestore.outputs.manifests import FORMATS, Manifest, plain, portable, unique
 from voicestore.outputs.writer import Writer, put
 from voicestore.store.results import Result, digest
@@ -445,7 +445,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
     title = name or "the corpus"
     features = corpus.features
     writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
-    writer.check_place(output / layout.names[0])
+    writer.check_location(output / layout.names[0])
 
     takes = placed(corpus, standing, keep_flagged=options.keep_flagged)
     if options.where:
@@ -468,10 +468,12 @@ def export(options: ExportOptions) -> pd.DataFrame:
     sound = AudioFormat(options.audio_format or layout.audio, options.sample_rate)
     if options.copy:
         sound = common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
-    with locked(output, workspace):
+    with lock_export(output, workspace):
         contents = digest([manifest.digest(), list(lists), options.copy and sound])
         folder = ExportFolder(output, writer, contents)
-        outdated = folder.outdated(lists, layout, exports.names(homes.values()) if options.copy else ())
+        outdated = folder.outdated(
+            lists, layout, exports.extra_file_names(homes.values()) if options.copy else ()
+        )
         record = writer.remember(output)
         if options.copy:
             located, unused = copied(kept, features, folder, sound)
@@ -489,7 +491,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
         written = folder.write(
             delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
         )
-    if others := folder.strangers(written):
+    if others := folder.other_manifests(written):
         notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
     for note in notes:
         log.warning("%s", note)
@@ -538,7 +540,7 @@ def _folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str, str
     panels = result.panel_name.values.tolist() if "panel_name" in result.dims else sorted(panel.unique())
     folds = [f"fold{k}" for k in range(result.attrs["options"].get("folds") or 0)]
     others = [name for name in panels or [""] if name not in folds]
-    folders = dict(zip(others, portable(others, [*folds, *exports.names([])]), strict=True))
+    folders = dict(zip(others, portable(others, [*folds, *exports.extra_file_names([])]), strict=True))
     homes = {name: folders.get(name, f"{name}/test") for name in panels or [""]}
     lists = {}
     for name, home in homes.items():

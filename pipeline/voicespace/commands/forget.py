@@ -90,7 +90,7 @@ def _finish_removals(root: UPath, receipt: dict[str, Any]) -> None:
         for step in _plan(removal, receipt):
             if step.do:
                 step.do()
-        for record, path in Writer(workspace).places().items():
+        for record, path in Writer(workspace).remembered_outputs().items():
             if removal.person.is_in(f"{path.parent.name}/{path.name}") and not walk(path):
                 for file in (*load_deliveries(record), record):
                     file.unlink()

@@ -27,7 +27,7 @@ from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.ids import Ids
 from voicestore.inputs.corpus import LAYOUTS, TAKE_COLUMNS, Listing, read_corpora
-from voicestore.inputs.corpus.source import slashed
+from voicestore.inputs.corpus.source import posix_path
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import ROOT, Result
@@ -110,7 +110,7 @@ def group(options: GroupOptions) -> xr.Dataset:
     if not keeps_ids and (known != "").any():
         takes["listed_speaker"] = known
     if options.output:
-        writer.write_table(options.output, _manifest(takes, slashed(locate(options.output).parent) + "/"))
+        writer.write_table(options.output, _manifest(takes, posix_path(locate(options.output).parent) + "/"))
     if options.workspace:
         ingest(options.output or _manifest(takes, ""), options.workspace)
         workspace = Workspace.open(options.workspace)

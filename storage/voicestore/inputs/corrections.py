@@ -118,7 +118,7 @@ def read_answers(path: UPath, encoding: str | None = None) -> AnswerTable:
     if is_retakes:
         columns |= _retake_columns(table, columns)
     rows = {}
-    for row, where in enumerate(map(table.place, range(len(table.lines)))):
+    for row, where in enumerate(map(table.location, range(len(table.lines)))):
         rows[where] = _parse_row({name: cells[row] for name, cells in columns.items()}, where)
     return AnswerTable(path, round(path.stat().st_mtime * 1e6) * 1000, rows)
 
@@ -184,7 +184,7 @@ class TakeFinder:
         self._takes, self._root = takes, tidy(root).rstrip("/")
         self._channel, self._start, self._end = takes[["channel", "start", "end"]].to_numpy(float).T
         # Written backwards and sorted, the paths that have one end stand together.
-        paths = per_value(takes.path, _backwards).reset_index(drop=True).sort_values()
+        paths = per_value(takes.path, _reverse_path).reset_index(drop=True).sort_values()
         self._paths = paths.tolist()
         self._order = paths.index.to_numpy()
 
@@ -203,7 +203,7 @@ class TakeFinder:
 
         The character before the ending is below `limit`, so a limit of NUL admits only the whole path.
         """
-        first, last = (bisect_left(self._paths, _backwards(ending) + rest) for rest in ("", limit))
+        first, last = (bisect_left(self._paths, _reverse_path(ending) + rest) for rest in ("", limit))
         found = self._order[first:last]
         for times, time in ((self._start, row.start), (self._end, row.end)):
             if time is not None:
@@ -213,7 +213,7 @@ class TakeFinder:
         return sorted(found.tolist())
 
 
-def _backwards(path: str) -> str:
+def _reverse_path(path: str) -> str:
     return tidy(path).lstrip("/")[::-1] + "/"
 
 

@@ -56,7 +56,7 @@ def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -
     elif (listing := path.with_suffix(".txt")).is_file():
         ids = [line for line in read_text(listing).split("\n") if line.strip()]
         check_count(0 if whole_names else len(set(ids)), path)
-        rows = _checked(ids, _load(path, square), path)
+        rows = _label_rows(ids, _load(path, square), path)
     else:
         raise InputError(
             f"{path} does not say whose each row is. List the ids, one a line, in {listing.name}."
@@ -82,7 +82,7 @@ def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
     stacks = [(name, np.atleast_2d(np.squeeze(stack))) for name, stack in vectors]
     if len({stack.shape[1:] for _, stack in stacks}) != 1:
         raise InputError(f"{where}: there must be a vector for each speaker, all of one length.")
-    return _checked(
+    return _label_rows(
         [name for name, stack in stacks for _ in stack], np.concatenate([s for _, s in stacks]), where
     )
 
@@ -92,10 +92,10 @@ def _load(path: UPath, square: bool = False) -> Any:
     try:
         with path.open("rb") as file:
             if path.suffix.lower() != ".npz":
-                return _array(file, path.stat().st_size, path, square)
+                return _read_array(file, path.stat().st_size, path, square)
             with zipfile.ZipFile(file) as archive:
                 return {
-                    entry.filename.removesuffix(".npy"): _array(
+                    entry.filename.removesuffix(".npy"): _read_array(
                         archive.open(entry), entry.file_size, path, square
                     )
                     for entry in archive.infolist()
@@ -108,7 +108,7 @@ def _load(path: UPath, square: bool = False) -> Any:
         ) from error
 
 
-def _array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArray[Any]:
+def _read_array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArray[Any]:
     """The header is checked first, since NumPy allocates whatever it claims."""
     is_first_version = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
@@ -125,7 +125,7 @@ def _from_archive(arrays: Mapping[str, NDArray[Any]], path: UPath) -> LabelledRo
     lists = [array for array in arrays.values() if array.ndim == 1 and array.dtype.kind in "USiu"]
     matrices = [array for array in arrays.values() if array.ndim == 2]
     if len(arrays) == 2 and len(lists) == len(matrices) == 1:
-        return _checked(lists[0].astype(str).tolist(), matrices[0], path)
+        return _label_rows(lists[0].astype(str).tolist(), matrices[0], path)
     return rows_by_id(list(arrays.items()), path)
 
 
@@ -140,11 +140,11 @@ def _from_table(path: UPath, square: bool, id_headers: Sequence[str]) -> Labelle
     columns = [header for header in table.headers if header != id_header]
     values = np.ascontiguousarray(table.numbers(columns).T)
     for row, column in np.argwhere(np.isnan(values))[:1]:
-        raise InputError(f"{table.place(row)}: {columns[column]} has no value. Give a finite number.")
-    return _checked(table.cells[id_header].tolist(), values, path)._replace(columns=columns)
+        raise InputError(f"{table.location(row)}: {columns[column]} has no value. Give a finite number.")
+    return _label_rows(table.cells[id_header].tolist(), values, path)._replace(columns=columns)
 
 
-def _checked(ids: list[Any], values: NDArray[Any], where: object) -> LabelledRows:
+def _label_rows(ids: list[Any], values: NDArray[Any], where: object) -> LabelledRows:
     if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu" or len(ids) != len(values):
         raise InputError(
             f"{where}: {len(ids)} ids need as many rows of numbers, not {values.dtype} {values.shape}."

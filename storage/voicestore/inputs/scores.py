@@ -12,9 +12,9 @@ from voicestore.errors import InputError, some
 from voicestore.ids import Ids
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.manifest import NAME, PATH, PROMPT, find_unique, is_reserved, path_endings
-from voicestore.inputs.corpus.source import slashed
+from voicestore.inputs.corpus.source import posix_path
 from voicestore.inputs.speakers import ID_HEADERS
-from voicestore.inputs.tables import Table, fold, number, per_value, sample, tidied, truth
+from voicestore.inputs.tables import Table, name_key, number, per_value, sample, tidy_column, truth
 
 # What pandas and R leave without a header.
 _INDEX = "index"
@@ -57,7 +57,7 @@ def read_scores(
             raise InputError(f"{table.name}: beside decimal commas, a point in {weight} may mark thousands.")
         weights = _pop_scores(table, weight)
     for row in np.flatnonzero(~(weights >= 0) & ~np.isnan(values))[:1]:
-        raise InputError(f"{table.place(row)}: {weight} must be a number, 0 or more.")
+        raise InputError(f"{table.location(row)}: {weight} must be a number, 0 or more.")
     owners = _find_speakers(table, speakers)
     take = _find_takes(table, owners, takes)
     if (take >= 0).any():
@@ -91,7 +91,7 @@ def _read_table(source: UPath | pd.DataFrame, expect: list[str]) -> Table:
         return records.frame_table(source.rename_axis(_INDEX) if tells and is_unnamed else source)
     if not source.is_file():
         raise InputError(f"{source}: no such file.")
-    table = records.read_any_table(slashed(source), None, list(filter(None, expect)))
+    table = records.read_any_table(posix_path(source), None, list(filter(None, expect)))
     for header in table.cells.columns.difference(table.headers):
         cells = table.cells.pop(header)
         if _INDEX not in table.cells:
@@ -101,8 +101,8 @@ def _read_table(source: UPath | pd.DataFrame, expect: list[str]) -> Table:
 
 def _find_header(table: Table, name: str | None, option: str, but: str | None) -> str:
     """Return the column called `name`, or else the only column that identifies nothing and is not `but`."""
-    naming = {*map(fold, (*ID_HEADERS, _INDEX, "take", but or ""))}
-    others = [each for each in table.cells.columns if not is_reserved(each) and fold(each) not in naming]
+    naming = {*map(name_key, (*ID_HEADERS, _INDEX, "take", but or ""))}
+    others = [each for each in table.cells.columns if not is_reserved(each) and name_key(each) not in naming]
     if header := table.find([name]) if name else others[0] if len(others) == 1 else None:
         return header
     lack = f"no column is headed {name}" if name else "which column is the score?"
@@ -136,7 +136,9 @@ def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
     header = table.find(ID_HEADERS[:-1])
     # Row numbers may pass for ids such as 1, 2 and 3.
     for name in (
-        [] if header else sorted(table.cells.columns, key=lambda name: (fold(name) != "id", name == _INDEX))
+        []
+        if header
+        else sorted(table.cells.columns, key=lambda name: (name_key(name) != "id", name == _INDEX))
     ):
         cells = sample(table.cells[name], 50)
         counts_rows = table.cells[name].iloc[:3].tolist() == ["0", "1", "2"]
@@ -151,7 +153,7 @@ def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
 def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
     """Return each row's position among the takes, or -1, by the first key that is nearly the best."""
     found = [np.full(len(owners), -1)]
-    for theirs, ours in _keys(table, owners, takes) if len(takes) else ():
+    for theirs, ours in _key_pairs(table, owners, takes) if len(takes) else ():
         places = find_unique(theirs, ours)
         # Where the table names the speaker, another's take is a mere namesake.
         agrees = owners.eq("") | owners.eq(takes.speaker.take(places).set_axis(owners.index))
@@ -162,11 +164,11 @@ def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndar
     return found[np.argmax(counts >= 0.9 * counts.max())]
 
 
-def _keys(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
+def _key_pairs(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
     """Yield pairs of columns that may name the same takes: the table's, and the corpus's."""
 
     def columns(*names: str) -> list[pd.Series]:
-        return [tidied(table.cells[header]) for name in names if (header := table.find([name]))]
+        return [tidy_column(table.cells[header]) for name in names if (header := table.find([name]))]
 
     for cells in columns("take", _INDEX):
         yield cells, takes["take"]
@@ -179,8 +181,8 @@ def _keys(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tupl
                 yield theirs + "@" + start, ours + "@" + per_value(takes.start.astype("str"), _milliseconds)
             yield theirs, ours
         # An export to Kaldi or Lhotse puts the speaker before the name.
-        for name in map(_plain, (takes["name"], takes.speaker + "-" + takes["name"])):
-            for theirs in map(_plain, (cells, _ending(cells, 1))):
+        for name in map(_normalise_names, (takes["name"], takes.speaker + "-" + takes["name"])):
+            for theirs in map(_normalise_names, (cells, _ending(cells, 1))):
                 yield theirs, name
                 yield owners + "/" + theirs, takes.speaker + "/" + name
     for cells in columns(*PROMPT):
@@ -189,11 +191,11 @@ def _keys(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tupl
 
 def _ending(paths: pd.Series, depth: int) -> pd.Series:
     """Return the last `depth` names of each path, without the extension."""
-    stems = tidied(paths).str.replace("\\", "/").str.replace(r"\.[A-Za-z]\w{1,3}$", "", regex=True)
+    stems = tidy_column(paths).str.replace("\\", "/").str.replace(r"\.[A-Za-z]\w{1,3}$", "", regex=True)
     return path_endings(stems, depth)
 
 
-def _plain(names: pd.Series) -> pd.Series:
+def _normalise_names(names: pd.Series) -> pd.Series:
     return per_value(names, lambda name: re.sub(r"\W", "_", name.casefold()))
 
 

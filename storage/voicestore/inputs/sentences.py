@@ -77,9 +77,9 @@ _HEADERS = {
 def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFrame:
     """Return the rows that have a `text`, with whichever of the other known columns exist."""
     if isinstance(source, pd.DataFrame):
-        table = frame_table(source.astype(object).map(_joined))
+        table = frame_table(source.astype(object).map(_join_list))
     elif not isinstance(source, str | os.PathLike | UPath):
-        table = frame_table(pd.DataFrame({"text": source}, dtype=object).map(_joined))
+        table = frame_table(pd.DataFrame({"text": source}, dtype=object).map(_join_list))
     elif {".csv", ".tsv", ".xlsx"}.isdisjoint(map(str.lower, (path := locate(source)).suffixes[-2:])):
         table = frame_table(pd.DataFrame({"text": read_text(path, encoding).split("\n")}))
     else:
@@ -98,6 +98,6 @@ def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFra
     return rows[has_text].reset_index(drop=True)
 
 
-def _joined(cell: Any) -> Any:
+def _join_list(cell: Any) -> Any:
     """Join a cell that holds a list of words or phones."""
     return " ".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cell

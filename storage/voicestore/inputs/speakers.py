@@ -18,14 +18,14 @@ from voicestore.errors import InputError, some
 from voicestore.files import read_text
 from voicestore.ids import CORPUS_MARK, Ids, key
 from voicestore.inputs.tables import (
-    doubtful_comma,
+    ambiguous_comma,
     each,
-    fold,
     is_missing,
+    name_key,
     number,
     per_value,
     read_table,
-    refuse_doubtful_comma,
+    refuse_ambiguous_comma,
 )
 from voicestore.store import schema
 
@@ -48,8 +48,8 @@ Cells = dict[str, dict[str, str]]
 # These describe a speaker even where their rows disagree.
 _PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
 # VCTK's table has 225 for p225, and TIMIT's has CJF0 for FCJF0.
-_SHORTENING = ("speaker-info.txt", "spkrinfo.txt")
-_TAKEN = {
+_TABLES_WITH_SHORT_IDS = ("speaker-info.txt", "spkrinfo.txt")
+_RESERVED_NAMES = {
     word
     for kind in ("features", "distances", "selection")
     for name, variable in schema.SCHEMA[kind].items()
@@ -66,7 +66,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     table = read_table(path, encoding, expect=ID_HEADERS)
     rows = table.tidied_cells()
     find = Ids(speakers)
-    if path.name.lower() in _SHORTENING:
+    if path.name.lower() in _TABLES_WITH_SHORT_IDS:
         rows[rows.columns[0]] = per_value(
             rows.iloc[:, 0],
             lambda cell: next(filter(find, (letter + cell for letter in ("", "p", "F", "M"))), cell),
@@ -76,7 +76,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     corpora = table.text(["corpus"]) if table.find(["corpus"]) else [None] * len(ids)
     owners = pd.Series(map(partial(_find_speaker, path, find), ids, corpora), rows.index, "str")
     columns = {name: rows[name] for name in table.headers if name != id_header}
-    _refuse_doubtful_points(path, columns)
+    _refuse_ambiguous_points(path, columns)
     notices = []
     if missing := sorted(set(speakers) - set(owners)):
         notices.append(f"{path.name} has no row for {some(missing)}; their columns are left empty.")
@@ -95,7 +95,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     first_lines = dict(zip(owners[~is_repeat], owners.index[~is_repeat], strict=True))
     for line in owners.index[is_repeat]:
         speaker = owners[line]
-        if not rows.loc[line].map(fold).equals(rows.loc[first_lines[speaker]].map(fold)):
+        if not rows.loc[line].map(name_key).equals(rows.loc[first_lines[speaker]].map(name_key)):
             raise InputError(
                 f"{path}: speaker {speaker} is listed twice, with other values, on lines "
                 f"{first_lines[speaker]} and {line}. Keep one."
@@ -105,7 +105,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     lines = list(first_lines.values())
     cells = {name: dict(zip(first_lines, each(columns[name][lines]), strict=True)) for name in columns}
     for name, column in cells.items():
-        given = _given(column.values())
+        given = _drop_missing(column.values())
         if 0 < len(odd := [cell for cell in given if number(cell) is None]) < len(given) / 2:
             notices.append(
                 f"{path.name}: {name} is read as text, since these are not numbers: {some(odd, 3)}."
@@ -123,7 +123,7 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
         given = is_known & column.ne("").to_numpy()
         pairs, counts = np.unique(who[given] * len(values) + which[given], return_counts=True)
         owner, value = np.divmod(pairs, max(1, len(values)))
-        rivals = np.flatnonzero((owner[1:] == owner[:-1]) & (fold(header) not in _PERSONAL))
+        rivals = np.flatnonzero((owner[1:] == owner[:-1]) & (name_key(header) not in _PERSONAL))
         if len(pairs) and all(key(values[value[k]]) == key(values[value[k + 1]]) for k in rivals):
             order = np.lexsort((-counts, owner))
             commonest = order[np.diff(owner[order], prepend=-1) > 0]
@@ -133,11 +133,11 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
     return found
 
 
-def _given(cells: Iterable[str]) -> list[str]:
+def _drop_missing(cells: Iterable[str]) -> list[str]:
     return list(filterfalse(is_missing, cells))
 
 
-def _refuse_doubtful_points(path: UPath, columns: Mapping[str, pd.Series]) -> None:
+def _refuse_ambiguous_points(path: UPath, columns: Mapping[str, pd.Series]) -> None:
     """Raise an InputError if a table with decimal commas has a column whose points may mark thousands."""
     if any(column.str.fullmatch(r"-?\d+,\d{1,2}").mean() > 0.5 for column in columns.values()):
         for name, column in columns.items():
@@ -173,7 +173,7 @@ def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], fi
             f"{some(found, 12)}. Ids are text: 007 is not 7."
         )
     # With ids such as 1, 2, 3, a row number or an age can match too, so a telling header comes first.
-    telling = [name for name in found if found[name] and fold(name) in map(fold, ID_HEADERS)]
+    telling = [name for name in found if found[name] and name_key(name) in map(name_key, ID_HEADERS)]
     header = max(telling or found, key=lambda name: (found[name], bool(name.strip())))
     if find(header):
         raise InputError(f"{path}: the first row is a speaker's. Add a row that names the columns.")
@@ -183,24 +183,24 @@ def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], fi
 def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, str]]) -> xr.Dataset:
     """Return the typed columns as coordinates on `speaker`, under names that are safe to store."""
     table = schema.dataset("speakers", speaker=speakers)
-    taken = set(_TAKEN)
+    taken = set(_RESERVED_NAMES)
     for header, column in cells.items():
         name = re.sub(r"[^\w ()%+-]", "_", header)[:80].lstrip("_") or "column"
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())
-        values = _typed(header, [column.get(speaker, "") for speaker in speakers])
+        values = _convert_column(header, [column.get(speaker, "") for speaker in speakers])
         table.coords[name] = ("speaker", values, {"long_name": header, "units": "1"})
     return table.assign_attrs(speaker_columns=[name for name in table.coords if name != "speaker"])
 
 
 def typed_column(column: pd.Series) -> pd.Series:
     """Return a column of takes as numbers, by the speaker table's rule. Text is left as it is."""
-    if not all(map(_is_quantity, _given(each(column.iloc[:100])))):
+    if not all(map(_is_quantity, _drop_missing(each(column.iloc[:100])))):
         return column
     codes, distinct = column.factorize()
     values = _numbers(cells := list(each(pd.Series(distinct))))
-    return column if values is None or doubtful_comma(cells) else pd.Series(values[codes], column.index)
+    return column if values is None or ambiguous_comma(cells) else pd.Series(values[codes], column.index)
 
 
 def _is_quantity(cell: str) -> bool:
@@ -210,17 +210,17 @@ def _is_quantity(cell: str) -> bool:
 
 def _numbers(cells: list[str]) -> NDArray[Any] | None:
     """Return the cells as integers or floats, or None unless every cell with a value is a quantity."""
-    if not (given := _given(cells)) or not all(map(_is_quantity, given)):
+    if not (given := _drop_missing(cells)) or not all(map(_is_quantity, given)):
         return None
     values = np.array([number(cell) for cell in cells], dtype=np.float64)
     whole = np.all(values == np.round(values)) and np.all(np.abs(values) < 2**53)
     return values.astype(np.int64) if whole else values
 
 
-def _typed(header: str, cells: list[str]) -> NDArray[Any]:
+def _convert_column(header: str, cells: list[str]) -> NDArray[Any]:
     """Return a column as numbers if it can be, and otherwise as text with one spelling for each value."""
     if (values := _numbers(cells)) is not None:
-        refuse_doubtful_comma(cells, f"The speaker table's column {header}")
+        refuse_ambiguous_comma(cells, f"The speaker table's column {header}")
         return values
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for cell in sorted(cells):

@@ -43,10 +43,10 @@ def batches(values: Iterable[_T]) -> Iterator[list[_T]]:
 
 
 def text_column(values: Iterable[str]) -> pd.Series:
-    return from_arrow(pa.chunked_array(map(_stored, batches(values)), pa.large_string()))
+    return from_arrow(pa.chunked_array(map(_to_arrow, batches(values)), pa.large_string()))
 
 
-def _stored(texts: list[str]) -> pa.Array:
+def _to_arrow(texts: list[str]) -> pa.Array:
     try:
         return pa.array(texts, pa.large_string())
     except UnicodeEncodeError:
@@ -58,8 +58,8 @@ def from_arrow(values: pa.Array | pa.ChunkedArray, index: pd.Index | None = None
     return pd.Series(pd.array(values, dtype="str"), index, copy=False)
 
 
-def repeated(text: str, count: int) -> pd.Series:
-    return from_arrow(pa.repeat(_stored([text])[0], count))
+def repeat_text(text: str, count: int) -> pd.Series:
+    return from_arrow(pa.repeat(_to_arrow([text])[0], count))
 
 
 def each(column: pd.Series) -> Iterator[str]:
@@ -82,7 +82,7 @@ def per_value(column: pd.Series, function: Callable[[str], str], where: pd.Serie
     parts = []
     for first in range(0, len(column), _BATCH):
         codes, distinct = column.iloc[first : first + _BATCH].factorize()
-        parts.append(_stored(list(map(function, each(pd.Series(distinct))))).take(codes))
+        parts.append(_to_arrow(list(map(function, each(pd.Series(distinct))))).take(codes))
     return from_arrow(pa.chunked_array(parts, pa.large_string()), column.index)
 
 
@@ -111,7 +111,7 @@ def release_memory() -> None:
     pa.default_memory_pool().release_unused()
 
 
-def tidied(column: pd.Series) -> pd.Series:
+def tidy_column(column: pd.Series) -> pd.Series:
     """`tidy` of each cell. Plain ASCII with single spaces needs nothing."""
     return per_value(column, tidy, ~column.str.fullmatch("(?:[!-~]+(?: [!-~]+)*)?"))
 
@@ -301,7 +301,7 @@ _GUARD = re.compile(r"^'(?=\s*[-=+@]|\d\w*(\.\d+)?$)")
 NumberParser = Callable[[str], float | None]
 
 
-def fold(name: str) -> str:
+def name_key(name: str) -> str:
     """Return a header in lower case and without the spaces, dashes or underscores between its words."""
     return re.sub(r"[\s_-]+", "", tidy(name).casefold())
 
@@ -337,15 +337,15 @@ def parse_numbers(cells: pd.Series, parse: NumberParser = number) -> NDArray[np.
     return np.asarray(values)
 
 
-def doubtful_comma(cells: Iterable[str]) -> str:
+def ambiguous_comma(cells: Iterable[str]) -> str:
     """Return a cell whose comma may mark decimals or thousands, or "" if another cell tells which."""
     marked = [cell for cell in cells if "," in cell]
     return marked[0] if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", c) for c in marked) else ""
 
 
-def refuse_doubtful_comma(cells: Iterable[str], where: str) -> None:
+def refuse_ambiguous_comma(cells: Iterable[str], where: str) -> None:
     """Raise an InputError if these numbers can be read in two ways."""
-    if cell := doubtful_comma(cells):
+    if cell := ambiguous_comma(cells):
         raise InputError(
             f"{where}: in {cell}, the comma may mark decimals or thousands. "
             "Write it with a decimal point, or with no mark."
@@ -379,8 +379,12 @@ class Table:
 
     def find(self, names: Sequence[str]) -> str | None:
         """Return the first of these headers that the table has, in any case. An empty column comes last."""
-        headers = {fold(header): header for header in reversed(self.headers)}
-        found = [headers[fold(name)] for name in names[: 1 if self.exact else None] if fold(name) in headers]
+        headers = {name_key(header): header for header in reversed(self.headers)}
+        found = [
+            headers[name_key(name)]
+            for name in names[: 1 if self.exact else None]
+            if name_key(name) in headers
+        ]
         return next((header for header in found if self.cells[header].ne("").any()), next(iter(found), None))
 
     def require(self, names: Sequence[str], cure: str = "") -> str:
@@ -395,12 +399,12 @@ class Table:
         """Return a column's tidied cells. A missing column is an error, unless a `default` fills it."""
         if default is not None and not self.find(names):
             return [default] * len(self.lines)
-        return list(each(tidied(self.cells[self.require(names)])))
+        return list(each(tidy_column(self.cells[self.require(names)])))
 
     def pop(self, names: Sequence[str]) -> pd.Series | None:
         """Remove a column and return its tidied cells, or None if there is no such column."""
         header = self.find(names)
-        return None if header is None else tidied(self.cells.pop(header))
+        return None if header is None else tidy_column(self.cells.pop(header))
 
     def numbers(self, headers: Sequence[str], parse: NumberParser = number) -> NDArray[np.float64]:
         """Return these columns as an array of shape (column, row), with NaN for a missing value.
@@ -408,14 +412,14 @@ class Table:
         Raises:
             InputError: A cell is no finite number, or its comma may mark decimals or thousands.
         """
-        cells = tidied(pd.concat([text_column([]), *map(self.cells.get, headers)], ignore_index=True))
-        refuse_doubtful_comma(each(cells[cells.str.contains(",", regex=False)]), self.name)
+        cells = tidy_column(pd.concat([text_column([]), *map(self.cells.get, headers)], ignore_index=True))
+        refuse_ambiguous_comma(each(cells[cells.str.contains(",", regex=False)]), self.name)
         values = parse_numbers(cells, parse)
         for index in np.flatnonzero(~(np.abs(values) < 1e30)):
             if not is_missing(cells[index]):
                 column, row = divmod(int(index), len(self.lines))
                 raise InputError(
-                    f"{self.place(row)}: {headers[column]} is {cells[index]}. Give a finite number."
+                    f"{self.location(row)}: {headers[column]} is {cells[index]}. Give a finite number."
                 )
         return values.reshape(len(headers), len(self.lines))
 
@@ -424,14 +428,16 @@ class Table:
         cells = self.text([name], default)
         for row, cell in enumerate(cells):
             if cell and truth(cell) is None and key(cell) not in blanks:
-                raise InputError(f"{self.place(row)}: {name} is {cell}. Write yes or no, or leave it blank.")
+                raise InputError(
+                    f"{self.location(row)}: {name} is {cell}. Write yes or no, or leave it blank."
+                )
         return list(map(truth, cells))
 
     def tidied_cells(self) -> pd.DataFrame:
         """Return all the cells, tidied and indexed by line."""
-        return self.cells.apply(tidied).set_axis(self.lines)
+        return self.cells.apply(tidy_column).set_axis(self.lines)
 
-    def place(self, row: int) -> str:
+    def location(self, row: int) -> str:
         """Return the file and line of a row, for a message."""
         return f"{self.name}, line {self.lines[row]}"
 
@@ -443,16 +449,16 @@ def read_table(
 
     The header is the first row to name one of `expect`, or else to fill the columns in use.
     """
-    expected = set(map(fold, expect))
+    expected = set(map(name_key, expect))
 
     def is_header(names: list[str]) -> bool:
-        folded = set(map(fold, names))
+        folded = set(map(name_key, names))
         return len(folded) >= max(2, len(names)) and bool(folded & expected)
 
     regular = None if encoding else read_regular(path, is_header)
     cells, lines = regular or _from_rows(path, read_rows(path, encoding), expected, may_be_empty)
     columns = {
-        name: per_value(column, _unguarded, column.str.startswith("'")) for name, column in cells.items()
+        name: per_value(column, _strip_guard, column.str.startswith("'")) for name, column in cells.items()
     }
     return Table(str(path), pd.DataFrame(columns, copy=False), lines)
 
@@ -466,7 +472,7 @@ def _from_rows(
         raise InputError(f"{path}: the table is empty.")
     top = _header_row([cells for _, cells, _ in rows[:50]], expected)
     body = [row for row in rows[top + 1 :] if row[1] != rows[top][1]]
-    header = list(map(_unguarded, rows[top][1]))
+    header = list(map(_strip_guard, rows[top][1]))
     # LibriTTS has a space for a tab between its last two headers.
     if header[-1] == "SUBSET NAME":
         header = [*header[:-1], "SUBSET", "NAME"]
@@ -479,7 +485,7 @@ def _from_rows(
                 "Name every column, and put quotes around a cell that holds the separator."
             )
         raw += [""] * (len(header) - len(raw))
-    if twice := [name for name, count in Counter(map(fold, filter(None, header))).items() if count > 1]:
+    if twice := [name for name, count in Counter(map(name_key, filter(None, header))).items() if count > 1]:
         raise InputError(f"{path}: two columns are headed {twice[0]}. Rename one.")
     columns = {
         name or " " * k: text_column(raw[k] for _, _, raw in body)
@@ -489,7 +495,7 @@ def _from_rows(
     return columns, np.array([line for line, _, _ in body], int)
 
 
-def _unguarded(cell: str) -> str:
+def _strip_guard(cell: str) -> str:
     """Return a cell without the apostrophe that keeps a spreadsheet from reading a formula or a number."""
     return _GUARD.sub("", cell)
 
@@ -500,7 +506,7 @@ def _header_row(rows: list[list[str]], expect: set[str]) -> int:
     counts = Counter(k for columns in filled for k in columns)
     in_use = {k for k, count in counts.items() if 2 * count >= max(counts.values()) and count > 1}
     for index, cells in enumerate(rows):
-        if expect & set(map(fold, cells)) and len(filled[index]) >= min(2, len(in_use)):
+        if expect & set(map(name_key, cells)) and len(filled[index]) >= min(2, len(in_use)):
             return index
     # pandas and R leave the header of the first column blank.
     fills = (in_use <= columns or (0 not in columns and in_use <= columns | {0}) for columns in filled)

@@ -38,7 +38,7 @@ class Delivery:
     def files(self, folder: ExportFolder) -> Iterator[tuple[str, bytes]]:
         """Return the name and bytes of every file but the audio."""
         if self.sheet and len(self.manifest.takes):
-            return exports.completed(self._manifests(), self.manifest, folder, **self.sheet)
+            return exports.standalone_files(self._manifests(), self.manifest, folder, **self.sheet)
         return self._manifests()
 
     def _manifests(self) -> Iterator[tuple[str, bytes]]:

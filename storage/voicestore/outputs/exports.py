@@ -40,7 +40,7 @@ _PARTIAL = re.compile(r"(.+)\.[0-9a-f]{32}\.partial")
 
 
 @contextmanager
-def locked(root: UPath, workspace: Workspace) -> Iterator[None]:
+def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
     """Keep other exports out of a folder. Hold this from before its `ExportFolder` is made.
 
     The delivered folder gets no lock file. One lock is in the workspace, for its other users and machines.
@@ -155,7 +155,7 @@ class ExportFolder:
                 folder.rmdir()
         return written
 
-    def strangers(self, own: Collection[str]) -> list[UPath]:
+    def other_manifests(self, own: Collection[str]) -> list[UPath]:
         """The manifests here and one folder down that are not among these files, nor `staying`."""
         names = {name_in(folder, each.names[0]) for folder in self._folders() for each in FORMATS.values()}
         return [
@@ -202,12 +202,12 @@ _README, _SUMS, _METADATA = "README.md", "SHA256SUMS", "metadata.parquet"
 _MOST_VALUES = 12
 
 
-def names(folders: Iterable[str]) -> list[str]:
+def extra_file_names(folders: Iterable[str]) -> list[str]:
     """The files that `completed` adds."""
     return [_README, _SUMS, *(name_in(folder, _METADATA) for folder in folders)]
 
 
-def completed(
+def standalone_files(
     manifests: Iterable[tuple[str, bytes]],
     manifest: Manifest,
     folder: ExportFolder,
@@ -283,13 +283,13 @@ def _datasheet(
     )
     first = ~takes.speaker.duplicated()
     sections = {
-        "Panels": [_markdown(sizes.assign(hours=(sizes.hours / 3600).round(3)))],
-        "Speakers": _described(manifest.speaker_columns[first], panel[first]),
-        "Takes": _described(
+        "Panels": [_markdown_table(sizes.assign(hours=(sizes.hours / 3600).round(3)))],
+        "Speakers": _describe_columns(manifest.speaker_columns[first], panel[first]),
+        "Takes": _describe_columns(
             pd.concat([manifest.take_columns, takes.flag.replace("", "none")], axis=1), panel
         ),
-        "How the panels were made": [_list(method)],
-        "What was left out": [_list(left_out) or "Nothing."],
+        "How the panels were made": [_markdown_list(method)],
+        "What was left out": [_markdown_list(left_out) or "Nothing."],
     }
     parts = [
         "# Datasheet",
@@ -304,34 +304,36 @@ def _datasheet(
     return ("\n\n".join(parts) + "\n").encode()
 
 
-def _described(columns: pd.DataFrame, panel: pd.Series) -> Iterator[str]:
+def _describe_columns(columns: pd.DataFrame, panel: pd.Series) -> Iterator[str]:
     """Each column by panel: the count of each value, or the range of a number."""
     for name, values in columns.items():
         if values.nunique() <= _MOST_VALUES:
             known = values.astype("str").where(values.notna() & (values != ""), "unknown")
-            yield _markdown(pd.crosstab(known, panel).rename_axis(str(name)))
+            yield _markdown_table(pd.crosstab(known, panel).rename_axis(str(name)))
         elif values.dtype.kind in "iuf":
-            yield _markdown(
+            yield _markdown_table(
                 values.groupby(panel).agg(["min", "median", "max"]).T.round(2).rename_axis(str(name))
             )
         else:
-            yield f"{_text(name)} has {values.nunique():,} different values."
+            yield f"{_escape_markdown(name)} has {values.nunique():,} different values."
 
 
-def _markdown(table: pd.DataFrame) -> str:
+def _markdown_table(table: pd.DataFrame) -> str:
     rows: list[Iterable[object]] = [
         [table.index.name, *table.columns],
         ["---"] * (table.shape[1] + 1),
         *table.itertuples(),
     ]
-    return "\n".join(f"| {' | '.join(map(_text, row))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(_escape_markdown, row))} |" for row in rows)
 
 
-def _list(items: Mapping[str, object]) -> str:
-    return "\n".join(f"- {_text(name)}: {_text(value)}" for name, value in items.items())
+def _markdown_list(items: Mapping[str, object]) -> str:
+    return "\n".join(
+        f"- {_escape_markdown(name)}: {_escape_markdown(value)}" for name, value in items.items()
+    )
 
 
-def _text(value: object) -> str:
+def _escape_markdown(value: object) -> str:
     """On one line, and with no sign that Markdown or HTML would act on."""
     text = some(value) if isinstance(value, list) else str(value)
     return re.sub(r"[\\`*\[\]<>|&]", r"\\\g<0>", printable(" ".join(text.split())))

@@ -19,7 +19,7 @@ from voicestore.files import fetch, is_local, walk, write_atomically
 from voicestore.inputs import audio
 from voicestore.outputs import exports
 from voicestore.outputs.deliveries import Delivery, load_deliveries
-from voicestore.outputs.exports import Copy, ExportFolder, locked, name_in
+from voicestore.outputs.exports import Copy, ExportFolder, lock_export, name_in
 from voicestore.outputs.manifests import FORMATS
 from voicestore.outputs.tables import TABLE_FORMATS
 from voicestore.outputs.writer import Writer
@@ -80,7 +80,7 @@ class Withdrawal:
 
     def steps(self) -> Iterator[Step]:
         """Yield a step for each output that holds the person."""
-        records = self.writer.places()
+        records = self.writer.remembered_outputs()
         # Earlier releases did not record where they wrote, but the report is in the workspace by default.
         places = sorted({*records.values(), self.removal.workspace.root / "report.html"}, key=str)
         models = [Result(path) for path in places if is_model(path)]
@@ -93,16 +93,16 @@ class Withdrawal:
             stored = (load_deliveries(record) for record in records if records[record] == path)
             deliveries = {file: delivery for each in stored for file, delivery in each.items()}
             if deliveries or (path.is_dir() and ExportFolder(path, self.writer, "").earlier):
-                yield from self._export(path, deliveries)
+                yield from self._export_steps(path, deliveries)
             elif path.suffix.lower() in (".html", ".htm") or (path.is_file() and fetch(path)[:2] == b"<!"):
-                yield from self._report(path)
+                yield from self._report_steps(path)
             elif path.is_file() and path.suffix.lower() in TABLE_FORMATS:
-                yield from self._table(path)
+                yield from self._table_steps(path)
             elif path.is_dir():
-                yield from self._conversions(path, voices, is_own=True)
+                yield from self._conversion_steps(path, voices, is_own=True)
         # A model that was copied out of its workspace records its conversions in the user's cache folder.
-        for path in set(Writer(None).places().values()) - set(places):
-            yield from self._conversions(path, voices, is_own=False)
+        for path in set(Writer(None).remembered_outputs().values()) - set(places):
+            yield from self._conversion_steps(path, voices, is_own=False)
         # Models go last, since they tell which conversions are the person's.
         for model in (model for model in models if model.key in voices):
             yield Step(model.path, "model deleted", partial(_delete_model, model.path))
@@ -112,7 +112,7 @@ class Withdrawal:
             return bool(self.writer.check(path))
         return False
 
-    def _export(self, root: UPath, deliveries: Mapping[UPath, Delivery]) -> Iterator[Step]:
+    def _export_steps(self, root: UPath, deliveries: Mapping[UPath, Delivery]) -> Iterator[Step]:
         folder, removal = ExportFolder(root, self.writer, ""), self.removal
         is_known = any(folder.stated == {delivery.contents} for delivery in deliveries.values())
         others = audio_ids(removal.takes["take"][~removal.takes.theirs])
@@ -146,14 +146,18 @@ class Withdrawal:
                 left_out = Counter(rest.sheet["left_out"]) + Counter({_ON_REQUEST: int(is_theirs.sum())})
                 rest = replace(rest, sheet=removal.person.scrubbed({**rest.sheet, "left_out": left_out}))
             gone = set(takes.file[is_theirs])
-            yield Step(root, "export rewritten", partial(self._deliver, root, rest, gone, edited, file))
+            yield Step(
+                root, "export rewritten", partial(self._rewrite_export, root, rest, gone, edited, file)
+            )
 
-    def _deliver(self, root: UPath, rest: Delivery, gone: set[str], edited: set[str], file: UPath) -> None:
+    def _rewrite_export(
+        self, root: UPath, rest: Delivery, gone: set[str], edited: set[str], file: UPath
+    ) -> None:
         """Write an export again without the `gone` audio. Its other formats stay, as do `edited` files."""
-        with locked(root, self.removal.workspace):
+        with lock_export(root, self.removal.workspace):
             folder = ExportFolder(root, self.writer, rest.contents)
             names = {name_in(each, name) for each in rest.lists for name in FORMATS[rest.format].names}
-            names |= set(exports.names(rest.lists) if rest.sheet else ())
+            names |= set(exports.extra_file_names(rest.lists) if rest.sheet else ())
             # Kaldi has a table for each of the user's columns.
             names |= {name for name in folder.earlier if rest.format == "kaldi" and "/utt2" in f"/{name}"}
             outdated = [name for name in (names | gone) - edited if name and (root / name).is_file()]
@@ -162,7 +166,7 @@ class Withdrawal:
             folder.write(files, (), outdated)
             rest.save(file.with_name(file.name.partition(".")[0]))
 
-    def _report(self, page: UPath) -> Iterator[Step]:
+    def _report_steps(self, page: UPath) -> Iterator[Step]:
         folder = page.with_name(f"{page.stem}-clips")
         if own_clips(folder):
             yield Step(folder, "clips deleted", partial(write_clips, folder, []))
@@ -171,7 +175,7 @@ class Withdrawal:
         elif page.is_file():
             yield Step(page, "a report that was edited")
 
-    def _table(self, path: UPath) -> Iterator[Step]:
+    def _table_steps(self, path: UPath) -> Iterator[Step]:
         person, data = self.removal.person, fetch(path)
         try:
             table = _read_table(path, data)
@@ -199,7 +203,7 @@ class Withdrawal:
             rest = table.mask(is_named).loc[~is_theirs, columns]
             yield Step(path, "table rewritten", partial(self.writer.write_table, path, rest))
 
-    def _conversions(self, folder: UPath, voices: Collection[str], *, is_own: bool) -> Iterator[Step]:
+    def _conversion_steps(self, folder: UPath, voices: Collection[str], *, is_own: bool) -> Iterator[Step]:
         """Find the files that a model of the person made, or that were converted from their takes."""
         for file in (folder / name for name in walk(folder) if name.endswith(".wav")):
             if tag := re.fullmatch(r"(.*) \(model (\w+), checksum \w+\)", audio.comment_of(str(file))):

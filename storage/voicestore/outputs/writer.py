@@ -43,8 +43,8 @@ class Writer:
 
     def check(self, output: PathLike) -> UPath:
         """Raise `InputError` if this file may not be written. Returns where its links lead."""
-        path = _followed(locate(output))
-        self.check_place(path)
+        path = _resolve_links(locate(output))
+        self.check_location(path)
         if path.is_dir():
             raise InputError(f"{output} is a folder. Give the name of a file.")
         if not path.is_file():
@@ -60,9 +60,9 @@ class Writer:
             )
         return path
 
-    def check_place(self, output: PathLike) -> None:
+    def check_location(self, output: PathLike) -> None:
         """Raise `InputError` if a file or folder would lie under a file, or among a workspace's own."""
-        path = _followed(locate(output))
+        path = _resolve_links(locate(output))
         for inner in (path, *path.parents):
             if inner.name in (MARKER, *AREAS) and (inner.parent / MARKER).is_file():
                 raise InputError(f"{output} is among a workspace's own files. Give another place.")
@@ -79,21 +79,21 @@ class Writer:
 
     def remember(self, output: UPath) -> UPath:
         """Record where an output is, so that a speaker can be removed from it later. Return the record."""
-        names = [str(output := _followed(output))]
-        if is_local(output) and is_local(self._home):
+        names = [str(output := _resolve_links(output))]
+        if is_local(output) and is_local(self._records_root):
             with suppress(ValueError):  # On Windows, another drive has no relative path.
-                names.insert(0, os.path.relpath(str(output), str(_followed(self._home))))
-        record = self._home / "written" / "places" / digest(names)
+                names.insert(0, os.path.relpath(str(output), str(_resolve_links(self._records_root))))
+        record = self._records_root / "written" / "places" / digest(names)
         with suppress(OSError):
             write_atomically(record, json.dumps(names).encode())
         return record
 
-    def places(self) -> dict[UPath, UPath]:
+    def remembered_outputs(self) -> dict[UPath, UPath]:
         """Return the place of each remembered output, by its record. It may have moved with the workspace."""
-        folder, found = self._home / "written" / "places", {}
+        folder, found = self._records_root / "written" / "places", {}
         for record in (folder / name for name in walk(folder) if "." not in name):
             *relative, absolute = json.loads(fetch(record))
-            beside = (locate(_followed(self._home) / name) for name in relative)
+            beside = (locate(_resolve_links(self._records_root) / name) for name in relative)
             found[record] = next((path for path in beside if path.exists()), locate(absolute))
         return found
 
@@ -115,10 +115,10 @@ class Writer:
 
     def _record(self, path: UPath, data: bytes) -> UPath:
         """An empty file that shows that these bytes were written under this name, in whatever folder."""
-        return self._home / "written" / digest(path.name) / hashlib.sha256(data).hexdigest()[:32]
+        return self._records_root / "written" / digest(path.name) / hashlib.sha256(data).hexdigest()[:32]
 
     @property
-    def _home(self) -> UPath:
+    def _records_root(self) -> UPath:
         return self.workspace.root if self.workspace else locate(user_cache_dir("voicespace"))
 
     @cached_property
@@ -134,16 +134,18 @@ class Writer:
 
 def put(path: UPath, data: bytes | IO[bytes]) -> None:
     """Write a file that a `Writer` has checked, and keep its links and permissions. No record is made."""
-    path = _followed(path)
+    path = _resolve_links(path)
     if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
         # A pipe, a device or a file of several names must stay the one that it is.
         write_plainly(path, data)
     else:
         existed = is_local(path) and path.exists()
-        write_atomically(path, data, prepare=(lambda new: _inherit(str(path), new)) if existed else None)
+        write_atomically(
+            path, data, prepare=(lambda new: _copy_permissions(str(path), new)) if existed else None
+        )
 
 
-def _followed(path: UPath) -> UPath:
+def _resolve_links(path: UPath) -> UPath:
     """Where links lead, unless that is a device or a pipe, which may have no name of its own."""
     is_special = is_local(path) and path.exists() and not (path.is_file() or path.is_dir())
     return locate(os.path.realpath(str(path))) if is_local(path) and not is_special else path
@@ -158,7 +160,7 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
-def _inherit(old: str, new: str) -> None:
+def _copy_permissions(old: str, new: str) -> None:
     """Give a new file the permissions of the one that it replaces, and its owner if that is allowed."""
     shutil.copymode(old, new)
     with suppress(OSError, AttributeError):
@@ -170,7 +172,7 @@ def check_destination(writer: Writer, path: UPath) -> None:
 
     With `force` it may also replace a file or another Zarr store, but never a folder of other things.
     """
-    writer.check_place(path)
+    writer.check_location(path)
     if path.is_file():
         writer.check(path)
     elif files := walk(path):

@@ -24,7 +24,7 @@ from voicespace.commands import export as export_audio
 from voicespace.data.audio import read_clip
 from voicestore.files import locate
 from voicestore.inputs.audio import Clip, Raw
-from voicestore.outputs.exports import locked
+from voicestore.outputs.exports import lock_export
 from voicestore.outputs.manifests import portable
 from voicestore.store.workspace import Workspace
 
@@ -671,7 +671,7 @@ def test_the_header_that_keys_the_cache_of_datasets_changes_with_the_split(four,
 def test_a_second_export_to_a_folder_waits_for_the_first(four, tmp_path):
     vs.ingest(four, work := tmp_path / "w")
     with ThreadPoolExecutor() as pool:
-        with locked(locate(tmp_path / "out"), Workspace.open(work)):
+        with lock_export(locate(tmp_path / "out"), Workspace.open(work)):
             second = pool.submit(vs.export, work, output=tmp_path / "out")
             assert not wait([second], 1).done
         assert second.result().utterances.item() == 8

@@ -15,7 +15,7 @@ from voicestore.errors import InputError
 from voicestore.files import PathLike, fetch, locate, read_text, write_atomically
 from voicestore.ids import key
 from voicestore.inputs.corrections import OVERRULED_MARK, anchor, finding_id
-from voicestore.inputs.tables import fold, number, read_table
+from voicestore.inputs.tables import name_key, number, read_table
 from voicestore.outputs.writer import Writer
 from voicestore.store.decisions import QUALITY
 from voicestore.store.results import Result, digest
@@ -202,7 +202,7 @@ def own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
     if table.find([ANSWER]) is None or table.find(["id"]) is None:
         return None
     rows = table.tidied_cells().rename(
-        columns=lambda name: fold(name) if fold(name) in HEADERS else name.strip()
+        columns=lambda name: name_key(name) if name_key(name) in HEADERS else name.strip()
     )
     rows["id"] = rows.id.str.removesuffix(OVERRULED_MARK)
     is_known = _cell_hashes(rows[["id"]]).id.isin(_known_cells(workspace) - {""})

@@ -22,7 +22,7 @@ from voicespace.engine.options import command
 from voicestore.errors import InputError, require
 from voicestore.files import locate
 from voicestore.inputs.corpus import TAKE_COLUMNS, Listing
-from voicestore.inputs.corpus.source import existing
+from voicestore.inputs.corpus.source import files_exist
 from voicestore.inputs.corrections import AnswerTable, read_answers
 from voicestore.inputs.labels.matching import add_transcripts
 from voicestore.inputs.speakers import MAX_SPEAKERS, join_speakers, speaker_dataset
@@ -44,7 +44,7 @@ def preview(corpus: Listing, label_files: int) -> xr.Dataset:
     Its text stays in Arrow's arrays until a variable's `values` are asked for.
     """
     own_columns, corpus.takes = corpus.columns, corpus.takes[list(TAKE_COLUMNS)]
-    corpus.leave_out(~existing(corpus.takes.path), "unreadable: no such file")
+    corpus.leave_out(~files_exist(corpus.takes.path), "unreadable: no such file")
     takes, left_out = corpus.takes, corpus.left_out
     texts = {f"utterance_{name}": takes[name] for name in ("name", "speaker", "prompt", "text")}
     texts |= {"audio_path": takes.path, "rejected_path": left_out.path, "rejected_reason": left_out.reason}

@@ -32,7 +32,15 @@ from voicestore.files import locate
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Clip, file_of
 from voicestore.inputs.corpus import Listing
-from voicestore.inputs.labels import BadLabels, Interval, Tiers, breath_groups, is_marked, read_labels, spoken
+from voicestore.inputs.labels import (
+    BadLabels,
+    Interval,
+    Tiers,
+    breath_groups,
+    is_marked,
+    read_labels,
+    spoken_phones,
+)
 from voicestore.inputs.labels.matching import LabelSource, match_labels
 from voicestore.store import schema
 from voicestore.store.drafts import Part
@@ -73,7 +81,7 @@ class Aligner:
         except RuntimeError as error:
             raise BadLabels("did not align with its text") from error
         alignment = self._decoder.get_alignment()
-        phones = spoken(list(map(_interval, alignment.phones())))
+        phones = spoken_phones(list(map(_interval, alignment.phones())))
         said = [word for word in map(_interval, alignment.words()) if not is_marked(word.label)]
         if len(said) != len(words) or not phones:
             raise BadLabels("did not align with its text")

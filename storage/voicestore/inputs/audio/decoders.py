@@ -63,7 +63,7 @@ def is_headerless(clip: Clip) -> bool:
     return bool(clip.raw) and suffix_of(clip.path) not in HEADED_SUFFIXES and not clip.path.endswith("]")
 
 
-def decoded(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
+def open_decoder(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
     """The sound in the open file of a clip. Every failure to decode it is a `BadAudio`."""
     if clip.raw and is_headerless(clip):
         subtype = RAW_ENCODINGS[clip.raw.encoding]
@@ -92,17 +92,17 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
 
     def blocks(first: int, last: int) -> Iterator[Samples]:
         # A lossy decoder remembers what it read last, so each span gets a new one and the same samples.
-        with _explained(), unused.pop() if unused else open_sound() as reader:
+        with _translate_errors(), unused.pop() if unused else open_sound() as reader:
             if first or starts_late:
                 reader.seek(first)
             last = min(last, reader.frames)
             for position in range(first, last, _BLOCK):
-                block = _floats(reader, subtype, wanted := min(_BLOCK, last - position))
+                block = _read_floats(reader, subtype, wanted := min(_BLOCK, last - position))
                 if len(block) < wanted:
                     raise cut_short(position + len(block), reader.frames, "samples")
                 yield block
 
-    with _explained(), open_sound() as sound:
+    with _translate_errors(), open_sound() as sound:
         unused, kind, subtype, is_big = [sound], sound.format, sound.subtype, sound.endian == "BIG"
         if kind == "NIST" and sound.frames < (declared := _sphere_length(file)):
             raise cut_short(sound.frames, declared, "samples")
@@ -118,7 +118,7 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
         yield Sound(sound.samplerate, sound.channels, length, blocks, encoding, is_plain)
 
 
-def _floats(reader: Any, subtype: str, count: int) -> Samples:
+def _read_floats(reader: Any, subtype: str, count: int) -> Samples:
     """libsndfile would convert 16-bit samples a few at a time, with a call to the system for each piece."""
     if subtype != "PCM_16":
         return np.asarray(reader.read(count, "float32", always_2d=True))
@@ -126,7 +126,7 @@ def _floats(reader: Any, subtype: str, count: int) -> Samples:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except soundfile.LibsndfileError as error:
@@ -162,7 +162,7 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
                 if choice.demuxer != "mp3" or not re.search(b"ID3|TAG", bytes(packet)):
                     raise
 
-    def placed() -> Iterator[Samples]:
+    def fill_gaps() -> Iterator[Samples]:
         """Blocks at the decoder's rate, with silence where the packets' times leave a gap."""
         held, floats, count = av.AudioFifo(), av.AudioResampler("flt"), 0
         origin = opening.time if choice.demuxer in _TIMED else None
@@ -196,10 +196,10 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
     def blocks(first: int, last: int) -> Iterator[Samples]:
         try:
             if sound.rate == rate:
-                yield from placed()
+                yield from fill_gaps()
             else:
                 resampler = soxr.ResampleStream(rate, sound.rate, channels)
-                yield from map(resampler.resample_chunk, placed())
+                yield from map(resampler.resample_chunk, fill_gaps())
                 yield resampler.resample_chunk(np.empty((0, channels), np.float32), last=True)
         except (av.FFmpegError, ValueError):
             raise BadAudio("truncated: it cannot be decoded to its end") from None

@@ -140,7 +140,7 @@ def is_audio(name: str) -> bool:
 def decoder_for(file: BinaryIO, name: str) -> FFmpeg | None:
     """How FFmpeg is to read the file, or None if libsndfile is to. Raises `BadAudio` if it is cut short."""
     size, start = file.seek(0, 2), 0
-    while (head := _at(file, start, _HEAD_BYTES)).startswith(b"ID3") and len(head) > 10:
+    while (head := _read_at(file, start, _HEAD_BYTES)).startswith(b"ID3") and len(head) > 10:
         start += 10 + sum((byte & 0x7F) << 7 * k for k, byte in enumerate(head[9:5:-1]))
     if not head:
         raise BadAudio("empty")
@@ -158,15 +158,15 @@ def cut_short(present: int, declared: int, unit: str = "bytes") -> BadAudio:
     return BadAudio(f"truncated: {present} of the {declared} {unit} that its header declares")
 
 
-def _at(file: BinaryIO, position: int, count: int) -> bytes:
+def _read_at(file: BinaryIO, position: int, count: int) -> bytes:
     file.seek(position)
     return file.read(count)
 
 
-def _wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+def _check_wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
     position, long_length, codec = 12, None, 0
     while True:
-        chunk = _at(file, position, 24)
+        chunk = _read_at(file, position, 24)
         name, length = struct.unpack_from("<4sI", chunk)
         position += 8
         if name == b"data":
@@ -191,16 +191,16 @@ def _wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
 
 def _is_chunk(file: BinaryIO, position: int, size: int) -> bool:
-    found = re.match(rb"\0?(?:ID3|TAG|APETAGEX|[\w ]{4}(.{4}))", _at(file, position, 9), re.DOTALL)
+    found = re.match(rb"\0?(?:ID3|TAG|APETAGEX|[\w ]{4}(.{4}))", _read_at(file, position, 9), re.DOTALL)
     return found is not None and int.from_bytes(found[1] or b"", "little") <= size - position
 
 
-def _flac(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+def _check_flac(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
     """One that was written to a pipe states 0 samples, and libsndfile then fails at its end."""
     return None if int.from_bytes(head[21:26]) % 2**36 else FFmpeg("flac")
 
 
-def _mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+def _check_mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
     """libsndfile stops at the length in the Xing frame, and at a guess where there is none."""
     if not (xing := re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f](.{8})", head[:64], re.DOTALL)):
         return FFmpeg("mp3")
@@ -211,14 +211,14 @@ def _mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
     return None if frames and size < declared + _HEAD_BYTES else FFmpeg("mp3")
 
 
-def _ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+def _check_ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
     """Decoders skip a damaged page and close up the hole, so every page is checked here.
 
     libsndfile gets a single, finished stream without gaps. A browser may never mark the last page.
     """
     position, numbers, streams, ended = 0, dict[int, int](), 0, False
     opus, samples, continuous = _OPUS_HEAD.search(head[:64]), 0, True
-    while (header := _at(file, position, 27)).startswith(b"OggS"):
+    while (header := _read_at(file, position, 27)).startswith(b"OggS"):
         flags, granule, stream, number, checksum, count = struct.unpack("<5xBqIIIB", header)
         lacing = file.read(count)
         body = file.read(sum(lacing))
@@ -266,10 +266,10 @@ def opus_rate(header: bytes) -> int:
     return next((rate for rate in (8000, 12000, 16000, 24000) if 0 < original <= rate), 48000)
 
 
-def _mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+def _check_mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     position, boxes = 0, set()
     while position + 8 <= size:
-        length, name, long_length = struct.unpack(">I4sQ", _at(file, position, 16).ljust(16, b"\0"))
+        length, name, long_length = struct.unpack(">I4sQ", _read_at(file, position, 16).ljust(16, b"\0"))
         length = long_length if length == 1 else length or size - position
         if not name.isalnum() or length < 8:
             break
@@ -282,10 +282,10 @@ def _mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     return FFmpeg("mov")
 
 
-def _matroska(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+def _check_matroska(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     """A browser leaves the lengths of the outer elements open, so those inside them are checked."""
     position = 0
-    while position < size and (element := _at(file, position, 12))[0]:
+    while position < size and (element := _read_at(file, position, 12))[0]:
         name_bytes = 9 - element[0].bit_length()
         length_bytes = 9 - element[name_bytes].bit_length()
         unknown = 2 ** (7 * length_bytes) - 1
@@ -296,23 +296,23 @@ def _matroska(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     return FFmpeg("matroska")
 
 
-def _asf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+def _check_asf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     properties = re.search(rb"\xa1\xdc\xab\x8c.{36}(.{8})", head, re.DOTALL)
     if properties and size < (declared := int.from_bytes(properties[1], "little")):
         raise cut_short(size, declared)
     return FFmpeg("asf")
 
 
-def _caf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+def _check_caf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     position = 8
-    while position + 12 <= size and (length := struct.unpack(">4xq", _at(file, position, 12))[0]) >= 0:
+    while position + 12 <= size and (length := struct.unpack(">4xq", _read_at(file, position, 12))[0]) >= 0:
         position += 12 + length
     if position > size:
         raise cut_short(size, position)
     return FFmpeg("caf")
 
 
-def _avi(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+def _check_avi(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     if size < (declared := int.from_bytes(head[4:8], "little")) < PLACEHOLDER_BYTES:
         raise cut_short(size, declared)
     return FFmpeg("avi")
@@ -320,19 +320,19 @@ def _avi(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
 
 # By the bytes that a file starts with: its demuxer, or a function of the file, those bytes and its size.
 _TABLE: dict[bytes, FFmpeg | Callable[[BinaryIO, bytes, int], FFmpeg | None]] = {
-    rb"(RIFF|RF64)....WAVE": _wave,
-    rb"fLaC": _flac,
-    rb"OggS": _ogg,
-    rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xfd]": _mpeg,
+    rb"(RIFF|RF64)....WAVE": _check_wave,
+    rb"fLaC": _check_flac,
+    rb"OggS": _check_ogg,
+    rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xfd]": _check_mpeg,
     rb"\xff[\xf0\xf1\xf8\xf9]": FFmpeg("aac"),
-    rb"....(ftyp|moov|mdat|wide)": _mp4,
-    rb"\x1a\x45\xdf\xa3": _matroska,
+    rb"....(ftyp|moov|mdat|wide)": _check_mp4,
+    rb"\x1a\x45\xdf\xa3": _check_matroska,
     rb"#!AMR": FFmpeg("amr"),
     rb"NIST_1A.*embedded-shorten": FFmpeg("nistsphere"),
     rb"ajkg": FFmpeg("shn"),
-    rb"\x30\x26\xb2\x75": _asf,
-    rb"caff": _caf,
-    rb"RIFF....AVI ": _avi,
+    rb"\x30\x26\xb2\x75": _check_asf,
+    rb"caff": _check_caf,
+    rb"RIFF....AVI ": _check_avi,
     rb"\0\0\x01\xba": FFmpeg("mpeg"),
     rb"FLV\x01": FFmpeg("flv"),
     rb"\x0b\x77": FFmpeg("ac3"),

@@ -23,7 +23,7 @@ import soxr
 import xxhash
 
 from voicestore.files import locate
-from voicestore.inputs.audio.decoders import Sound, decoded, is_headerless
+from voicestore.inputs.audio.decoders import Sound, is_headerless, open_decoder
 from voicestore.inputs.audio.formats import (
     MAX_SECONDS,
     Access,
@@ -58,7 +58,7 @@ def file_of(path: str) -> tuple[str, str]:
 
 
 @contextmanager
-def opened(file: str, *, whole: bool) -> Iterator[BinaryIO]:
+def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
     """A file to read and seek in. `whole` says that most of it will be read."""
     try:
         if "://" not in file:
@@ -157,7 +157,7 @@ def describe_all(clips: Sequence[Clip], seconds: Sequence[float]) -> list[AudioF
         known = 0 if sound.is_timed or math.isnan(own := seconds[indices[0]]) else round(own * sound.rate)
         samples = sound.length or known or sum(map(len, sound.blocks(0, sys.maxsize)))
         access = _access(clip := clips[indices[0]], sound) or (
-            "repaired" if sound.is_repaired or _misread(clip, samples / sound.rate) else "ffmpeg"
+            "repaired" if sound.is_repaired or _is_misread(clip, samples / sound.rate) else "ffmpeg"
         )
         yield from ((k, AudioFile(sound.rate, sound.channels, samples, access)) for k in indices)
 
@@ -172,10 +172,10 @@ def _access(clip: Clip, sound: Sound) -> Access | Literal[""]:
     return "wav" if sound.is_plain_wav else "libsndfile" if sound.encoding else ""
 
 
-def _misread(clip: Clip, seconds: float) -> bool:
+def _is_misread(clip: Clip, seconds: float) -> bool:
     """Whether libsndfile, which most programs try first, opens the file and gives it another length."""
     try:
-        with opened(file_of(clip.path)[0], whole=False) as file, soundfile.SoundFile(file) as sound:
+        with open_file(file_of(clip.path)[0], whole=False) as file, soundfile.SoundFile(file) as sound:
             return bool(abs(sound.frames / sound.samplerate - seconds) > _SAME_LENGTH)
     except soundfile.LibsndfileError:
         return False
@@ -212,10 +212,10 @@ def read_channels(
             except BadAudio as error:
                 yield k, error
         if sound.length is None:
-            yield from _fill(spans, sound, 0)
+            yield from _fill_spans(spans, sound, 0)
         else:
             for span in spans:
-                yield from _fill([span], sound, span.first)
+                yield from _fill_spans([span], sound, span.first)
 
     return _by_file(clips, recordings, decoding=True)
 
@@ -236,11 +236,11 @@ def _by_file(
         own = members.get("", [])
         whole = decoding and (len(own) > 1 or any(math.isnan(clips[k].end) for k in own))
         try:
-            with opened(name, whole=whole) as file:
+            with open_file(name, whole=whole) as file:
                 cell = (lambda member: file) if own else parquet_cells(file)
                 for member in sorted(members, key=row_of):
                     try:
-                        with decoded(cell(member), clips[members[member][0]]) as sound:
+                        with open_decoder(cell(member), clips[members[member][0]]) as sound:
                             yield from use(sound, members[member])
                     except BadAudio as error:
                         yield from ((k, error) for k in members[member])
@@ -248,7 +248,7 @@ def _by_file(
             yield from ((k, error) for indices in members.values() for k in indices)
 
 
-def _fill(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:
+def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:
     """Decode from `position` on, hand each block to the spans that it touches, and yield those that end."""
     waiting = deque(sorted(spans, key=lambda span: span.first))
     active: list[_Span] = []

@@ -9,7 +9,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from voicestore.inputs.audio.formats import BadAudio
-from voicestore.inputs.audio.reading import opened
+from voicestore.inputs.audio.reading import open_file
 
 _BLANK = b"0" * 16
 _SEAL = re.compile(rb"checksum ([0-9a-f]{16})\)")
@@ -29,7 +29,7 @@ def encode(
     file with zeros in its place, so the file carries its own record of what was written.
     """
     if samples.dtype.kind == "f":
-        samples = _unclipped(samples)
+        samples = _limit_peak(samples)
     buffer = io.BytesIO()
     with soundfile.SoundFile(buffer, "w", rate, 1, encoding, format=kind) as sound:
         if seal:
@@ -43,7 +43,7 @@ def small_mp3(samples: NDArray[np.floating], rate: int) -> bytes:
     """A small MP3 to listen to. FFmpeg can ask LAME to hurry, which makes it 3.5 times as fast."""
     import av
 
-    frame = av.AudioFrame.from_ndarray(_unclipped(samples).astype(np.float32)[None], "fltp", "mono")
+    frame = av.AudioFrame.from_ndarray(_limit_peak(samples).astype(np.float32)[None], "fltp", "mono")
     frame.sample_rate, buffer = rate, io.BytesIO()
     with av.open(buffer, "w", "mp3", options={"id3v2_version": "0"}) as file:
         stream = file.add_stream("mp3", rate, {"compression_level": "7"}, layout="mono", bit_rate=32_000)
@@ -59,13 +59,13 @@ def is_sealed(data: bytes, first: str) -> bool:
 
 def comment_of(path: str) -> str:
     try:
-        with opened(path, whole=False) as file, soundfile.SoundFile(file) as sound:
+        with open_file(path, whole=False) as file, soundfile.SoundFile(file) as sound:
             return str(sound.comment)
     except (BadAudio, soundfile.LibsndfileError, TypeError):
         return ""
 
 
-def _unclipped(samples: NDArray[np.number]) -> NDArray[np.floating]:
+def _limit_peak(samples: NDArray[np.number]) -> NDArray[np.floating]:
     return np.asarray(samples / max(1.0, np.abs(samples).max(initial=0) / 0.95))
 
 

@@ -14,15 +14,15 @@ from voicestore.inputs.corpus.listing import TAKE_COLUMNS, Listing, is_subset, m
 from voicestore.inputs.corpus.source import (
     CorpusFiles,
     Pattern,
+    filter_names,
     folder_of,
     name_of,
-    named,
     other_patterns,
+    posix_path,
     shared_start,
-    slashed,
 )
 from voicestore.inputs.speakers import NobodyListed, read_speakers
-from voicestore.inputs.tables import each, fold, sample, text_column, tidied
+from voicestore.inputs.tables import each, name_key, sample, text_column, tidy_column
 
 
 @dataclass(frozen=True)
@@ -125,12 +125,12 @@ def read_published(source: CorpusFiles) -> Listing | None:
         expression = re.compile(rf"/(?:{layout.audio})$", re.IGNORECASE)
         stems = [file.rpartition(".")[0] for file in examples if not re.search(layout.not_speech, file)]
         fits = 2 * sum(bool(expression.search(stem)) for stem in stems) > len(stems)
-        if fold(source.layout) == fold(layout.layout) if source.layout else fits:
-            return _read(source, layout, expression)
+        if name_key(source.layout) == name_key(layout.layout) if source.layout else fits:
+            return _read_layout(source, layout, expression)
     return None
 
 
-def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Listing:
+def _read_layout(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Listing:
     corpus = Listing(layout.layout, source.root)
     not_speech = re.compile(layout.not_speech).search
     takes: dict[object, tuple[str, dict[str, str]]] = {}
@@ -149,7 +149,7 @@ def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -
         corpus.skip(reason, text_column(files))
     names = sorted({fields["speaker"] for _, fields in takes.values()})
     ids = dict(zip(names, distinct(names, source.root), strict=True))
-    texts = _texts(source, layout, dict(takes.values()))
+    texts = _read_texts(source, layout, dict(takes.values()))
     rows = []
     for file, fields in takes.values():
         speaker, text = ids[fields["speaker"]], texts.get(file) or fields.get("text", "")
@@ -172,7 +172,7 @@ def _read(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -
     return corpus
 
 
-def _texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[str, str]]) -> dict[str, str]:
+def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[str, str]]) -> dict[str, str]:
     """The text of each recording that has one."""
     inside = {file.lower(): file for file in source.others} if layout.texts else {}
     texts: dict[str, str] = {}
@@ -208,10 +208,12 @@ def _exists(file: str) -> bool:
 def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None:
     """Each table that describes any of the speakers. A corpus's subsets lie below its table."""
     inside = (
-        named(source.others, "|".join(re.escape(name) for name in layout.tables)) if layout.tables else []
+        filter_names(source.others, "|".join(re.escape(name) for name in layout.tables))
+        if layout.tables
+        else []
     )
     above = [
-        f"{slashed(folder)}/{spelling}"
+        f"{posix_path(folder)}/{spelling}"
         for folder in list(source.root.parents)[:3]
         for name in layout.tables
         for spelling in dict.fromkeys([name, name.lower()])
@@ -227,7 +229,7 @@ def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None
 
 AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
 # What corpora call the folders that are not speakers: parts, formats, sessions, sexes, emotions and words.
-_NOBODY = re.compile(
+_NOT_A_SPEAKER = re.compile(
     r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"
     rf"|{AUDIO_FOLDER.pattern}|(session|batch|part|fold|day|wave|mic)[_ -]?\d+"
     r"|(fe)?males?|(wo)?men|angry|anger|calm|disgust(ed)?|fear(ful)?|happy|happiness|neutral|sad(ness)?"
@@ -243,7 +245,7 @@ def read_folders(source: CorpusFiles) -> Listing:
     names = [tidy(stem(file)) for file in files]
     if not source.need_speakers:
         return Listing("folders", source.root, take_frame(path=source.audio, name=names))
-    owners = _owners(source, files)
+    owners = _folder_speakers(source, files)
     speakers = [owners.get(folder_of(file), "") for file in files]
     corpus = Listing("folders", source.root)
     prompts = [
@@ -264,7 +266,7 @@ def read_folders(source: CorpusFiles) -> Listing:
     return corpus
 
 
-def _owners(source: CorpusFiles, files: list[str]) -> dict[str, str]:
+def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
     """The speaker of each folder that holds audio."""
     folders = {folder: folder.split("/") for folder in sorted({folder_of(file) for file in files}) if folder}
     # Folders that every file lies under, such as `wav48`, are nobody's, unless they hold the files.
@@ -327,9 +329,9 @@ def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
         )
     if re.search(r"(^|/)\{speaker\}/", pattern.text):
         distinct(sorted(fields["speaker"][matched].unique()), source.root)
-    own = {name: tidied(cells[matched]) for name, cells in fields.items()}
+    own = {name: tidy_column(cells[matched]) for name, cells in fields.items()}
     known = {name: own.pop(name, None) for name in ("speaker", "prompt", "text")}
-    names = tidied(text_column(map(stem, each(source.audio[matched]))))
+    names = tidy_column(text_column(map(stem, each(source.audio[matched]))))
     return Listing("pattern", source.root, take_frame(own, path=source.audio[matched], name=names, **known))
 
 
@@ -343,7 +345,7 @@ def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], i
     """Refuse to guess where several levels could be the speakers, or the folders are named otherwise."""
     if nested:
         doubt = f"in {some(nested, 2)}, either level could be the speaker"
-    elif 2 * len(nobody := [name for name in ids if _NOBODY.fullmatch(name)]) > len(ids):
+    elif 2 * len(nobody := [name for name in ids if _NOT_A_SPEAKER.fullmatch(name)]) > len(ids):
         doubt = f"folders such as {some(nobody, 3)} do not seem to be speakers"
     else:
         return

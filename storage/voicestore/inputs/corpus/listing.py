@@ -19,11 +19,11 @@ from voicestore.inputs.speakers import Cells
 from voicestore.inputs.tables import (
     Mask,
     each,
-    fold,
+    name_key,
     number,
     per_value,
     release_memory,
-    repeated,
+    repeat_text,
     text_column,
 )
 
@@ -64,7 +64,7 @@ def take_frame(
         if name in frame:
             continue
         if isinstance(default, str):
-            frame[name] = repeated(default, count) if values is None else text(values)  # type: ignore[arg-type]
+            frame[name] = repeat_text(default, count) if values is None else text(values)  # type: ignore[arg-type]
         else:
             frame[name] = pd.Series(np.full(count, default if values is None else values, default.dtype))
     frame = {name: frame[name] for name in TAKE_COLUMNS}
@@ -73,10 +73,10 @@ def take_frame(
     return pd.DataFrame(frame, copy=False)
 
 
-def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def stack_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Tables of takes one below another. A column that one of them lacks is empty there."""
     names = list(dict.fromkeys(name for frame in frames for name in frame.columns))
-    filled = [f.assign(**{name: repeated("", len(f)) for name in names if name not in f}) for f in frames]
+    filled = [f.assign(**{name: repeat_text("", len(f)) for name in names if name not in f}) for f in frames]
     return pd.concat(filled, ignore_index=True)[names]
 
 
@@ -163,7 +163,7 @@ class Listing:
     def describe(self, cells: Cells) -> None:
         """Add to the speakers' attributes. A column that is there already, in any case, is filled in."""
         for header, column in cells.items():
-            earlier = next((name for name in self.attributes if fold(name) == fold(header)), header)
+            earlier = next((name for name in self.attributes if name_key(name) == name_key(header)), header)
             known = self.attributes.pop(earlier, {})
             self.attributes[header] = column | known | {name: cell for name, cell in column.items() if cell}
 
@@ -239,7 +239,7 @@ def subset_of_listing(relative: str) -> str:
 
 def mark_subsets(corpus: Listing, subsets: pd.Series) -> None:
     """Add the column, if there are several parts and the listing has no such column of its own."""
-    if len(set(subsets.unique()) - {""}) > 1 and SUBSET not in map(fold, corpus.columns):
+    if len(set(subsets.unique()) - {""}) > 1 and SUBSET not in map(name_key, corpus.columns):
         corpus.takes[SUBSET] = subsets
 
 
@@ -254,7 +254,7 @@ def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
     mark_subsets(corpus, text_column(found))
 
 
-def joined(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
+def join_parts(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
     """The parts as one corpus. A take that several list is kept once, unless they are such as train and test.
 
     That is a leak, which `audit` can report only if it sees both.
@@ -264,8 +264,8 @@ def joined(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
     # `all.csv` beside `train.csv` and `test.csv` adds only what they lack.
     parts = sorted(parts, key=lambda part: not part.subset)
     corpus = Listing(" + ".join(dict.fromkeys(part.layout for part in parts)), source.root)
-    corpus.takes = stacked([part.takes for part in parts])
-    corpus.left_out = stacked([part.left_out for part in parts])
+    corpus.takes = stack_frames([part.takes for part in parts])
+    corpus.left_out = stack_frames([part.left_out for part in parts])
     for part in parts:
         corpus.describe(part.attributes)
 

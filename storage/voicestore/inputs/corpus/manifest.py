@@ -27,13 +27,20 @@ from voicestore.inputs.corpus.listing import (
     take_frame,
     time_of,
 )
-from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named, shared_start, slashed
+from voicestore.inputs.corpus.source import (
+    CorpusFiles,
+    filter_names,
+    folder_of,
+    name_of,
+    posix_path,
+    shared_start,
+)
 from voicestore.inputs.speakers import SPEAKER_HEADERS
 from voicestore.inputs.tables import (
     Table,
     among,
     each,
-    fold,
+    name_key,
     number,
     parse_numbers,
     per_value,
@@ -41,7 +48,7 @@ from voicestore.inputs.tables import (
     release_memory,
     sample,
     text_column,
-    tidied,
+    tidy_column,
 )
 
 _AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs", "wav")
@@ -68,8 +75,8 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
         return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in examples)))
 
     near = [folder, *(f"{folder}/{name}" for name in _AUDIO_FOLDERS)]
-    above = [slashed(parent) for parent in list(locate(folder or "/").parents)[:3]]
-    base, cut = max([*near, *above, *([] if "://" in folder else [slashed(os.getcwd())])], key=held), 0
+    above = [posix_path(parent) for parent in list(locate(folder or "/").parents)[:3]]
+    base, cut = max([*near, *above, *([] if "://" in folder else [posix_path(os.getcwd())])], key=held), 0
     if examples and not held(base):
         # Only folders that all the paths share are dropped, so that no two become one.
         shared = given.min()[: shared_start([given.min(), given.max()])]
@@ -121,9 +128,9 @@ def _find_files(names: pd.Series, files: pd.Series, folder: str) -> np.ndarray:
 
 def _join(base: str, path: str) -> str:
     if "://" in path:
-        return slashed(locate(path))
+        return posix_path(locate(path))
     if path.startswith("~/"):
-        path = slashed(os.path.expanduser(path))
+        path = posix_path(os.path.expanduser(path))
     if "://" in base and not _ABSOLUTE.match(path):
         scheme, _, rest = base.partition("://")
         return f"{scheme}://{posixpath.normpath(posixpath.join(rest, path))}"
@@ -150,7 +157,7 @@ _UNITS = {
     "samples": "samples?",
     "other": "frames?|min|minutes?|us|idx|index|bytes?",
 }
-_HEADER = re.compile(
+_TIME_HEADER = re.compile(
     rf"(?:segment|seg|utterance|utt|speech|audio|clip|time|t|(?P<leading>sample))?"
     rf"(?:{'|'.join(f'(?P<{role}>{names})' for role, names in _ROLES.items())})(?:time|timestamp)?"
     rf"(?:(?:in)?(?:{'|'.join(f'(?P<{unit}>{names})' for unit, names in _UNITS.items())}))?"
@@ -166,8 +173,8 @@ class _Column(NamedTuple):
     values: NDArray[np.float64]  # NaN for an empty cell.
 
 
-def places_audio(header: str) -> bool:
-    return bool(_HEADER.fullmatch(_letters(header)))
+def is_time_header(header: str) -> bool:
+    return bool(_TIME_HEADER.fullmatch(_letters(header)))
 
 
 def channel_of(cell: str, where: str) -> int:
@@ -185,9 +192,9 @@ def pop_channels(table: Table) -> NDArray[np.int_] | None:
         return None
     codes, distinct = cells.factorize()
     firsts = np.unique(codes, return_index=True)[1]
-    return np.array([channel_of(c, table.place(k)) for c, k in zip(distinct, firsts, strict=True)], int).take(
-        codes
-    )
+    return np.array(
+        [channel_of(c, table.location(k)) for c, k in zip(distinct, firsts, strict=True)], int
+    ).take(codes)
 
 
 def pop_spans(
@@ -200,12 +207,12 @@ def pop_spans(
         duration = None
     if start and end and duration:
         _check_thousands(table, start, end, duration, paths)
-    unit = _unit(table, start, end, duration, paths, is_speechbrain)
+    unit = _infer_unit(table, start, end, duration, paths, is_speechbrain)
     used = [column.header for column in (start, end or duration) if column]
     spent = [
         header
         for header in table.cells.columns
-        if header in used or fold(header) in ("start", "end", "duration")
+        if header in used or name_key(header) in ("start", "end", "duration")
     ]
     table.cells = table.cells.drop(columns=spent)
 
@@ -226,7 +233,7 @@ def pop_spans(
         length = seconds(duration)
         last = np.where(length == 0, math.nan, np.round(first + length, 9))
     for k in np.flatnonzero((first < 0) | (last <= first))[:1]:
-        raise InputError(f"{table.place(k)}: a span cannot run from {first[k]:g} to {last[k]:g} s.")
+        raise InputError(f"{table.location(k)}: a span cannot run from {first[k]:g} to {last[k]:g} s.")
     return first, last
 
 
@@ -238,11 +245,11 @@ def _time_columns(table: Table) -> dict[str, _Column]:
     """Return the columns of times, by their role."""
     found: dict[str, list[tuple[str, str]]] = {}
     for header in table.cells.columns:
-        if not (match := _HEADER.fullmatch(_letters(header))) or (
-            table.exact and fold(header) not in ("start", "end")
+        if not (match := _TIME_HEADER.fullmatch(_letters(header))) or (
+            table.exact and name_key(header) not in ("start", "end")
         ):
             continue
-        cells = table.cells[header] = tidied(table.cells[header])
+        cells = table.cells[header] = tidy_column(table.cells[header])
         # `from` may as well be a town.
         if cells.ne("").any() and (header.lower() not in ("from", "to") or cells.iloc[0][:1].isdigit()):
             role = next(role for role in _ROLES if match[role])
@@ -271,11 +278,11 @@ def _time_columns(table: Table) -> dict[str, _Column]:
     return columns
 
 
-def _sample(paths: pd.Series) -> range:
+def _sample_rows(paths: pd.Series) -> range:
     return range(0, len(paths), len(paths) // _FILES_LOOKED_AT + 1)
 
 
-def _row(k: int, *columns: _Column | None) -> list[float]:
+def _row_times(k: int, *columns: _Column | None) -> list[float]:
     """The values of one row, with 0 for those that are missing."""
     return [float(np.nan_to_num(column.values[k])) if column else 0.0 for column in columns]
 
@@ -291,7 +298,7 @@ def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
     """Whether durations without a start are less than their files', and not just those, rounded."""
     if duration.unit == "samples" or not re.match("dur", duration.header, re.IGNORECASE):
         return False
-    for k in _sample(paths):
+    for k in _sample_rows(paths):
         if (value := float(duration.values[k])) > 0 and (whole := audio.stated_seconds(paths[k])):
             stated = value / 1000 if duration.unit == "ms" else value
             if stated < whole - (1.0 if stated.is_integer() else 0.1):
@@ -301,18 +308,18 @@ def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
 
 def _check_thousands(table: Table, start: _Column, end: _Column, duration: _Column, paths: pd.Series) -> None:
     """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration tells."""
-    first, last, said = _row(0, start, end, duration)
+    first, last, said = _row_times(0, start, end, duration)
     cell = table.cells[end.header].iloc[0]
     if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) or math.isclose(last - first, said, rel_tol=0.02):
         return
     if math.isclose(1000 * (last - first) / _rate(paths[0]), said, rel_tol=0.02):
         raise InputError(
-            f"{table.place(0)}: in {cell}, the mark may be for decimals or thousands. "
+            f"{table.location(0)}: in {cell}, the mark may be for decimals or thousands. "
             f"Write {start.header} and {end.header} without thousands marks."
         )
 
 
-def _unit(
+def _infer_unit(
     table: Table,
     start: _Column | None,
     end: _Column | None,
@@ -329,9 +336,9 @@ def _unit(
     if stated := next((column.unit for column in (start, end) if column and column.unit), ""):
         return stated
     votes = []
-    for k in _sample(paths):
-        first, last, said = _row(k, start, end, duration)
-        votes.append(_vote(paths[k], first, last or first + said, said if last else 0.0))
+    for k in _sample_rows(paths):
+        first, last, said = _row_times(k, start, end, duration)
+        votes.append(_guess_unit(paths[k], first, last or first + said, said if last else 0.0))
     if decided := [vote for vote in votes if vote]:
         return statistics.mode(decided)
     # SpeechBrain's own columns count samples.
@@ -344,7 +351,7 @@ def _unit(
     )
 
 
-def _vote(path: str, first: float, last: float, duration: float) -> str:
+def _guess_unit(path: str, first: float, last: float, duration: float) -> str:
     """The unit in which one span fits its file and lasts its duration; "" if that leaves it open."""
     per_second = {"s": 1, "ms": 1000, "samples": _rate(path)}
     whole = audio.stated_seconds(path)
@@ -386,7 +393,7 @@ FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
 _COMMON_VOICE = (r"validated\.tsv", r"ss-corpus-.*\.tsv", r"(train|dev|test)\.tsv", r"other\.tsv")
 # What `export` writes. In a table that has all of these, no other column is taken for one of them.
 _OWN_FIELDS = {"path", "speaker", "utterance", "prompt", "text", "channel", "start", "end"}
-_KNOWN = {fold(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL, "label")}
+_KNOWN = {name_key(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL, "label")}
 _HEAD_BYTES = 2**14
 
 
@@ -400,19 +407,19 @@ class NoSpeakers(InputError):
 
 def is_reserved(header: str) -> bool:
     """Whether a column of this name may be read as a take's file, speaker, text or place in the file."""
-    return fold(header) in _KNOWN or places_audio(header)
+    return name_key(header) in _KNOWN or is_time_header(header)
 
 
 def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """The file that was given, or the one called `manifest` in each folder."""
     if not source.is_folder:
-        if not named(files, FILES):
+        if not filter_names(files, FILES):
             raise InputError(
                 f"{source.path} is a file, and no manifest. Give the folder that holds the corpus."
             )
         return [read(source, files[0])]
     first_in: dict[str, str] = {}
-    for file in named(files, r"manifest\.(csv|tsv|xlsx)") + named(files, r"manifest\.jsonl"):
+    for file in filter_names(files, r"manifest\.(csv|tsv|xlsx)") + filter_names(files, r"manifest\.jsonl"):
         first_in.setdefault(folder_of(file), file)
     return [read(source, file) for file in first_in.values()]
 
@@ -426,7 +433,7 @@ def head_of(file: str) -> str:
 def read(source: CorpusFiles, file: str) -> Listing:
     """Read one manifest, in any file format."""
     source.listings.append(file)
-    is_delimited = not named([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
+    is_delimited = not filter_names([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
     if is_delimited and "|" in head_of(file).lstrip().partition("\n")[0]:
         text = read_text(file, source.encoding)
         if table := records.fleurs_table(file, text):
@@ -441,8 +448,8 @@ def from_table(
     source: CorpusFiles, table: Table, layout: str = "", *, prompt: Sequence[str] = PROMPT
 ) -> Listing:
     """Return the takes that a table lists. The layout is by default the tool whose headers it has."""
-    file, headers = slashed(table.name), table.headers
-    table.exact = set(map(fold, headers)) >= _OWN_FIELDS
+    file, headers = posix_path(table.name), table.headers
+    table.exact = set(map(name_key, headers)) >= _OWN_FIELDS
     marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
     layout = layout or next(
         (marks[name] for name in marks if name in headers and not table.exact), "manifest"
@@ -462,11 +469,11 @@ def from_table(
     paths = resolve(_listed_paths(table, column), folder, source)
     release_memory()
     fields = source.pattern.columns(map(source.relative, each(paths))) if source.pattern else {}
-    fields = {name: tidied(cells) for name, cells in fields.items()}
+    fields = {name: tidy_column(cells) for name, cells in fields.items()}
     speakers = (
         fields.pop("speaker")
         if "speaker" in fields
-        else _pop_speakers(table, is_nemo=fold(column) == "audiofilepath")
+        else _pop_speakers(table, is_nemo=name_key(column) == "audiofilepath")
     )
     if speakers is None and source.need_speakers:
         cause = (
@@ -481,14 +488,14 @@ def from_table(
     # SpeechBrain's `ID` names the utterance, where other tables may only count their rows.
     names = table.pop((*NAME, "id") if layout == "SpeechBrain" else NAME)
     if names is None or names.eq("").any():
-        stems = tidied(text_column(map(stem, each(paths))))
+        stems = tidy_column(text_column(map(stem, each(paths))))
         names = stems if names is None else names.where(names != "", stems)
-    start, end = pop_spans(table, paths, is_speechbrain="wav" in map(fold, headers))
+    start, end = pop_spans(table, paths, is_speechbrain="wav" in map(name_key, headers))
     said = {"prompt": table.pop(prompt), "text": table.pop(TEXT)}
     said = {name: fields.pop(name, None) if cells is None else cells for name, cells in said.items()}
     channels = pop_channels(table)
     release_memory()
-    own = {header: tidied(table.cells.pop(header)) for header in table.headers} | fields
+    own = {header: tidy_column(table.cells.pop(header)) for header in table.headers} | fields
     takes = take_frame(
         own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said
     )
@@ -528,8 +535,8 @@ def from_rows(
 ) -> Listing:
     """Return the takes that `file` lists in these rows, with the user's `own` columns."""
     columns: dict[str, Any] = {name: [row[k] for row in rows] for k, name in enumerate(Row._fields)}
-    takes = take_frame({name: tidied(cells) for name, cells in own.items()}, **columns)
-    takes[["name", "text"]] = takes[["name", "text"]].apply(tidied)
+    takes = take_frame({name: tidy_column(cells) for name, cells in own.items()}, **columns)
+    takes[["name", "text"]] = takes[["name", "text"]].apply(tidy_column)
     takes["path"] = resolve(takes.path, folder_of(file)).where(
         takes.path != "", text_column(columns["entry"])
     )
@@ -551,7 +558,7 @@ def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
     speakers = table.pop(SPEAKER_HEADERS)
     # NeMo keeps the speaker under `label`, as it does the class of a sound.
     if is_nemo and (label := table.find(["label"])):
-        labels = tidied(table.cells[label])
+        labels = tidy_column(table.cells[label])
         if speakers is None and not labels.isin(["infer", "speech", "background"]).any():
             speakers = labels
         if speakers is not None and speakers.equals(labels):
@@ -562,7 +569,7 @@ def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
 def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """A folder for each language, with its clips and several tables that overlap."""
     folders = defaultdict(list)
-    for file in named(files, "|".join(_COMMON_VOICE)):
+    for file in filter_names(files, "|".join(_COMMON_VOICE)):
         if name_of(file) == "validated.tsv" or "client_id" in head_of(file).partition("\n")[0].lower():
             folders[folder_of(file)].append(file)
     corpora: list[Listing] = []
@@ -570,10 +577,12 @@ def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
         # Read first, so that their other columns are gone before the largest table comes.
         parts = {
             subset_of_listing(name_of(file)): _clip_names(source, file)
-            for file in named(own, _COMMON_VOICE[2]) * bool(named(own, _COMMON_VOICE[0]))
+            for file in filter_names(own, _COMMON_VOICE[2]) * bool(filter_names(own, _COMMON_VOICE[0]))
         }
         for choice in _COMMON_VOICE:
-            tables = [table for file in named(own, choice) if len((table := _clip_table(source, file)).lines)]
+            tables = [
+                table for file in filter_names(own, choice) if len((table := _clip_table(source, file)).lines)
+            ]
             # In Spontaneous Speech a prompt is a question to answer, and no text to read.
             corpora += [from_table(source, table, "Common Voice", prompt=()) for table in tables]
             if tables and parts and choice == _COMMON_VOICE[0]:

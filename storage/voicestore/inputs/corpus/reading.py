@@ -17,16 +17,15 @@ from voicestore.ids import CORPUS_MARK, Ids, key, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
 from voicestore.inputs.corpus import folders, manifest, records, toolkits
-from voicestore.inputs.corpus import folders as published
 from voicestore.inputs.corpus.folders import AUDIO_FOLDER, PUBLISHED
 from voicestore.inputs.corpus.listing import (
     SUBSET,
     Listing,
     is_subset,
-    joined,
+    join_parts,
     mark_subset_folders,
     mark_subsets,
-    stacked,
+    stack_frames,
     stem,
     words,
 )
@@ -34,24 +33,24 @@ from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
 from voicestore.inputs.corpus.source import (
     CorpusFiles,
     ReadingOptions,
+    filter_names,
     folder_of,
     folders_of,
     name_of,
-    named,
+    posix_path,
     shared_start,
-    slashed,
 )
 from voicestore.inputs.sentences import HISTORY, STRUCK, read_history
 from voicestore.inputs.speakers import SAME_PERSON, by_speaker, read_speakers, typed_column
 from voicestore.inputs.tables import (
     among,
     each,
-    fold,
+    name_key,
     one_spelling,
     per_value,
     read_table,
     release_memory,
-    repeated,
+    repeat_text,
     system_allocator,
     text_column,
 )
@@ -67,52 +66,52 @@ LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Listing]]] = {
 _MANIFESTS = ("manifest", "nemo", "huggingface", "speechbrain", "fleurs")
 # The names that `--layout` takes.
 LAYOUTS = tuple(
-    dict.fromkeys(["folders", *LISTINGS, *_MANIFESTS, "rttm", *(fold(p.layout) for p in published.PUBLISHED)])
+    dict.fromkeys(["folders", *LISTINGS, *_MANIFESTS, "rttm", *(name_key(p.layout) for p in PUBLISHED)])
 )
 
 _NO_LISTING = r"(speakers|prompts|corrections|zarr)\..*|.*(readme|licen[cs]e|md5|sha\d|checksum).*"
 # Beyond this many text files of one kind, they are transcripts, and the rest are not looked into.
-_MOST_LOOKED_INTO = 200
+_MAX_FILES_INSPECTED = 200
 
 
 def recognise(source: CorpusFiles) -> Listing:
     """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
     if source.frame is not None:
         return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
-    if source.pattern and source.is_folder and fold(source.layout or "folders") == "folders":
+    if source.pattern and source.is_folder and name_key(source.layout or "folders") == "folders":
         return folders.read_pattern(source, source.pattern)
-    others = _not_of_one_recording(source)
+    others = _possible_listings(source)
     at_top = [file for file in others if file.rfind("/") < len(source.prefix)]
-    if source.layout or named([source.path.name], r".*\.rttm"):
-        return _as_named(source, source.layout or "rttm", at_top, others)
-    if parts := _listed(source, at_top):
-        return joined(source, parts)
-    if corpus := published.read_published(source):
+    if source.layout or filter_names([source.path.name], r".*\.rttm"):
+        return _read_named_layout(source, source.layout or "rttm", at_top, others)
+    if parts := _read_known_listings(source, at_top):
+        return join_parts(source, parts)
+    if corpus := folders.read_published(source):
         return corpus
     try:
-        parts = _listed(source, others) or _other_listings(source, others)
+        parts = _read_known_listings(source, others) or _other_listings(source, others)
     except InputError:
         if not (parts := toolkits.read_rttm(source, source.others)):
             raise
-    if not (parts := parts or _diarised(source)):
+    if not (parts := parts or _read_diarisation(source)):
         return folders.read_folders(source)
-    corpus = joined(source, parts)
+    corpus = join_parts(source, parts)
     if instead := _folders_instead(source, corpus):
         return instead
     _check_covered(source, corpus, parts)
     return corpus
 
 
-def _not_of_one_recording(source: CorpusFiles) -> list[str]:
+def _possible_listings(source: CorpusFiles) -> list[str]:
     """A file that is named after a recording, such as its labels, lists no others."""
     stems = {path_of(file).rpartition(".")[0] for file in source.others}
     taken = stems.intersection(path.rpartition(".")[0] for path in each(source.audio))
     return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
 
 
-def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
+def _read_named_layout(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
     """Read the corpus in the layout that the user named, or say that it is not in it."""
-    layout = "manifest" if fold(name) in _MANIFESTS else fold(name)
+    layout = "manifest" if name_key(name) in _MANIFESTS else name_key(name)
     if layout not in (*LAYOUTS, *LISTINGS):
         raise InputError(f"--layout {name} is not known. Give one of {', '.join(LAYOUTS)}.")
     if layout == "folders":
@@ -123,14 +122,14 @@ def _as_named(source: CorpusFiles, name: str, at_top: list[str], others: list[st
         parts = read(source, at_top) or read(source, others)
         parts = parts or (_other_listings(source, others) if layout == "manifest" else [])
     else:
-        parts = [corpus] if (corpus := published.read_published(source)) and len(corpus.takes) else []
+        parts = [corpus] if (corpus := folders.read_published(source)) and len(corpus.takes) else []
     if not parts:
         held = some(map(source.relative, [*source.others[:2], *source.audio.sort_values()[:2]])) or "nothing"
         raise InputError(f"{source.path}: no takes are found in the layout {name}. It holds such as {held}.")
-    return joined(source, parts)
+    return join_parts(source, parts)
 
 
-def _diarised(source: CorpusFiles) -> list[Listing]:
+def _read_diarisation(source: CorpusFiles) -> list[Listing]:
     """The turns of any RTTM files, unless they only mark the speech in each speaker's own folder."""
     parts = toolkits.read_rttm(source, source.others)
     several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
@@ -151,19 +150,21 @@ def needs_pattern(source: CorpusFiles) -> bool:
     return 2 * fitting > len(source.audio)
 
 
-def _listed(source: CorpusFiles, files: list[str]) -> list[Listing]:
+def _read_known_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
     return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
 
 
 def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
-    tables = named(files, manifest.FILES)
-    tables = sorted({*tables} - {*named(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file))
+    tables = filter_names(files, manifest.FILES)
+    tables = sorted(
+        {*tables} - {*filter_names(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file)
+    )
     stems = Counter(map(stem, each(source.audio) if tables else []))
     refusals: list[InputError] = []
     parts, misses = [], 0
     for file in tables:
-        if misses > _MOST_LOOKED_INTO:
+        if misses > _MAX_FILES_INSPECTED:
             break
         is_text = not file.lower().endswith((".parquet", ".xlsx", ".gz"))
         if is_text and not _names_audio(file, stems):
@@ -195,7 +196,7 @@ def _names_audio(file: str, stems: Counter[str]) -> bool:
 
 def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing]) -> None:
     """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
-    homes = tuple(path_of(f"{slashed(part.root)}/") for part in parts)
+    homes = tuple(path_of(f"{posix_path(part.root)}/") for part in parts)
     elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
     if 2 * len(elsewhere) > len(source.audio):
         raise InputError(
@@ -226,16 +227,16 @@ def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
 _UNIQUE_ID = re.compile(r"(?=.*[a-f])[0-9a-f-]{16,}")
 
 
-def pooled(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
+def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
     """Each is named after its folder. Its ids become `CORPUS:ID`, and its speakers get a column `corpus`."""
-    parts = dict(zip(_names(sources), corpora, strict=True))
+    parts = dict(zip(_corpus_names(sources), corpora, strict=True))
     pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
     people = _same_people(parts)
     for name, part in parts.items():
         mark = name + CORPUS_MARK
         part.describe({"corpus": dict.fromkeys(part.speakers, name)})
         for table in (part.takes, part.left_out):
-            table["corpus"], table["filed_as"] = repeated(name, len(table)), table.speaker
+            table["corpus"], table["filed_as"] = repeat_text(name, len(table)), table.speaker
             for column in ("speaker", "prompt"):
                 table[column] = (mark + table[column]).where(table[column] != "", "")
         pool.roots[name] = part.root
@@ -246,8 +247,11 @@ def pooled(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listin
         pool.describe(
             {h: {mark + s: cell for s, cell in column.items()} for h, column in part.attributes.items()}
         )
-    pool.takes, pool.left_out = stacked([p.takes for p in corpora]), stacked([p.left_out for p in corpora])
-    _check_apart(pool.takes)
+    pool.takes, pool.left_out = (
+        stack_frames([p.takes for p in corpora]),
+        stack_frames([p.left_out for p in corpora]),
+    )
+    _check_disjoint(pool.takes)
     if all(map(is_subset, parts)):
         mark_subsets(pool, pool.takes.corpus.str.lower())
     if people:
@@ -261,11 +265,11 @@ def pooled(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listin
     return pool
 
 
-def _names(sources: Sequence[CorpusFiles]) -> list[str]:
+def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
     """Each corpus's own name, or where two have the same, that of the nearest folder in which they differ."""
     steps = []
     for source in sources:
-        *above, last = slashed(source.path).rstrip("/").split("/")
+        *above, last = posix_path(source.path).rstrip("/").split("/")
         last = last if source.is_folder else last.partition(".")[0]
         # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
         is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
@@ -296,7 +300,7 @@ def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
     return {name + CORPUS_MARK + speaker: own[0][1] for own in shared for name, speaker in own}
 
 
-def _check_apart(takes: pd.DataFrame) -> None:
+def _check_disjoint(takes: pd.DataFrame) -> None:
     rows = takes.loc[takes.path.duplicated(keep=False), ["path", "channel", "start", "corpus"]]
     first = rows.groupby([rows.path, rows.channel.clip(0), rows.start]).corpus.transform("first")
     for k in rows.index[rows.corpus != first][:1]:
@@ -329,7 +333,7 @@ _TECHNICAL = re.compile(
     r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|"
     r"(num)?(channels|samples|frames)|segment|unnamed:\d+"
 )
-_NO_SOUND = frozenset({
+_NOT_AUDIO_SUFFIXES = frozenset({
     "bak", "cfg", "csv", "ctm", "data", "doc", "docx", "eaf", "f0", "gz", "html", "ini", "jpeg", "jpg",
     "json", "jsonl", "lab", "log", "md", "mlf", "npy", "npz", "par", "parquet", "pdf", "phn", "png",
     "pt", "py", "rttm", "sh", "srt", "stm", "textgrid", "toml", "trs", "tsv", "txt", "vtt", "wrd",
@@ -357,16 +361,18 @@ def read_corpora(
     `speakers` and `prompts` are tables; by default, the corpus's own. Without `need_speakers`, a take whose
     speaker is not stated is listed with "" for one, and folders are not taken for speakers.
     """
-    tables = [slashed(table) for table in (speakers, prompts) if table]
+    tables = [posix_path(table) for table in (speakers, prompts) if table]
     options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers)
     sources = [CorpusFiles(corpus, options) for corpus in corpora]
     if len(sources) == 1:
-        corpus = _listed_reading(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
+        corpus = _read_corpus(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
     else:
         for source in sources:
             if source.pattern and not needs_pattern(source):
                 source.pattern = None
-        corpus = pooled(sources, [_listed_reading(s, own_speakers=True, own_prompts=True) for s in sources])
+        corpus = combine_corpora(
+            sources, [_read_corpus(s, own_speakers=True, own_prompts=True) for s in sources]
+        )
     used = {glob for source in sources for glob in source.used_globs}
     if idle := [glob for glob in ignore if glob not in used and not glob.endswith("/")]:
         corpus.notices.append(f"--ignore {some(idle)} matches no file.")
@@ -386,7 +392,7 @@ def read_corpora(
     return corpus
 
 
-def _listed_reading(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Listing:
+def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Listing:
     """What the corpus itself says."""
     corpus = recognise(source)
     if corpus.takes.empty and corpus.left_out.empty:
@@ -394,7 +400,7 @@ def _listed_reading(source: CorpusFiles, *, own_speakers: bool, own_prompts: boo
     if source.is_folder:
         mark_subset_folders(corpus, source)
     _account_for_files(corpus, source)
-    _spell_alike(corpus)
+    _unify_spellings(corpus)
     _describe_speakers(corpus)
     _add_texts_beside(corpus, source)
     corpus.roots, corpus.listings = {"": corpus.root}, source.listings
@@ -405,14 +411,14 @@ def _listed_reading(source: CorpusFiles, *, own_speakers: bool, own_prompts: boo
         folder_of(file) for file in source.listings if name_of(file).startswith(("wav.scp", "manifest"))
     }
     for place in [*sorted(places - {source.prefix[:-1]}), source.prefix[:-1]]:
-        if own_speakers and source.need_speakers and (table := _own_table(source, place, "speakers")):
+        if own_speakers and source.need_speakers and (table := _find_table(source, place, "speakers")):
             _add_speakers(corpus, table, source.encoding, complete=f"{place}/" == source.prefix)
-    if own_prompts and (table := _own_table(source, source.prefix[:-1], "prompts")):
+    if own_prompts and (table := _find_table(source, source.prefix[:-1], "prompts")):
         _add_texts(corpus, table, source.encoding)
     return corpus
 
 
-def _spell_alike(corpus: Listing) -> None:
+def _unify_spellings(corpus: Listing) -> None:
     """Give each speaker and each prompt one spelling, wherever the corpus names them."""
     for name in ("speaker", "prompt"):
         corpus.takes[name] = one_spelling(corpus.takes[name])
@@ -424,7 +430,7 @@ def _spell_alike(corpus: Listing) -> None:
 def _describe_speakers(corpus: Listing) -> None:
     """The takes' columns that have one value for each speaker join the speaker table, below what it has."""
     names = [
-        name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(fold(name))
+        name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(name_key(name))
     ]
     stated, corpus.attributes = corpus.attributes, {}
     found = by_speaker(corpus.takes.speaker, {name: corpus.takes[name] for name in names})
@@ -449,11 +455,11 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
             "not matched by the pattern" if source.pattern else f"not part of the {corpus.layout} listing"
         )
         corpus.skip(unused, source.audio[~among(source.audio, known)].sort_values())
-    _pass_over_unknown(corpus, source)
+    _skip_unknown_speakers(corpus, source)
     if corpus.layout in ("folders", "pattern"):
         with_audio = set(folders_of(source.audio))
         depths = {folder.count("/") for folder in with_audio}
-        others = (path_of(file) for file in source.others if suffix_of(file) not in _NO_SOUND)
+        others = (path_of(file) for file in source.others if suffix_of(file) not in _NOT_AUDIO_SUFFIXES)
         odd = (
             f
             for f in others
@@ -466,7 +472,7 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
     corpus.skip(IGNORED, text_column(sorted(ignored)))
 
 
-def _pass_over_unknown(corpus: Listing, source: CorpusFiles) -> None:
+def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
     """Takes under a placeholder may be anyone's, so as one speaker they would leak into every panel."""
     placeholders = [speaker for speaker in corpus.speakers if _PLACEHOLDER.fullmatch(tidy(speaker))]
     if not placeholders:
@@ -505,11 +511,11 @@ def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
         corpus.add_texts(text_column(lines.get(file, "") for file in own))
 
 
-def _own_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
+def _find_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
     usual = [f"{folder}/{name}.{suffix}" for suffix in ("csv", "tsv", "xlsx")]
     found = [file for file, stamp in zip(usual, stamps(usual), strict=True) if stamp]
     return next(
-        (locate(file) for file in found if not source.ignores(file) and file != slashed(source.path)), None
+        (locate(file) for file in found if not source.ignores(file) and file != posix_path(source.path)), None
     )
 
 
@@ -517,7 +523,7 @@ def _add_speakers(corpus: Listing, table: UPath, encoding: str | None, *, comple
     cells, notices = read_speakers(table, corpus.speakers, encoding)
     corpus.describe(cells)
     corpus.notices += notices if complete else []
-    corpus.listings.append(slashed(table))
+    corpus.listings.append(posix_path(table))
 
 
 def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
@@ -552,4 +558,4 @@ def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
     takes["text"] = takes.text.mask(
         among(keys, text_column(texts)), per_value(keys, lambda k: texts.get(k, ""))
     )
-    corpus.listings.append(slashed(path))
+    corpus.listings.append(posix_path(path))

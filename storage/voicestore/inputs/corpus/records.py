@@ -14,10 +14,10 @@ from voicestore.errors import InputError
 from voicestore.files import locate, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.audio import BadAudio, is_audio, path_of
-from voicestore.inputs.audio.reading import opened
-from voicestore.inputs.corpus.listing import stacked, stem
-from voicestore.inputs.corpus.source import name_of, named
-from voicestore.inputs.tables import Table, batches, each, read_table, repeated, text_column
+from voicestore.inputs.audio.reading import open_file
+from voicestore.inputs.corpus.listing import stack_frames, stem
+from voicestore.inputs.corpus.source import filter_names, name_of
+from voicestore.inputs.tables import Table, batches, each, read_table, repeat_text, text_column
 
 JSON = r"\.(jsonl?|ndjson)(\.gz)?"
 
@@ -28,7 +28,7 @@ def read_any_table(file: str, encoding: str | None, expect: Sequence[str]) -> Ta
     """Read Parquet or JSON, and any other file as `read_table` does."""
     if file.lower().endswith(".parquet"):
         return _parquet_table(file)
-    if named([file], f".*{JSON}"):
+    if filter_names([file], f".*{JSON}"):
         return _json_table(file, encoding)
     return read_table(locate(file), encoding, expect=expect)
 
@@ -39,9 +39,11 @@ def json_records(file: str, encoding: str | None) -> Iterator[tuple[int, Record]
     rows = enumerate((match[0] for match in re.finditer("(?m)^.*$", text)), 1)
     lines = ((line, row) for line, row in rows if row.strip())
     top = list(islice(lines, 2))
-    records: Iterable[tuple[int, Any]] = ((line, _parsed(file, line, row)) for line, row in chain(top, lines))
+    records: Iterable[tuple[int, Any]] = (
+        (line, _parse_json(file, line, row)) for line, row in chain(top, lines)
+    )
     if top and not (len(top) > 1 and re.fullmatch(r"\s*\{.*\}\s*", top[0][1])):
-        whole = _parsed(file, 0, text)
+        whole = _parse_json(file, 0, text)
         if isinstance(whole, dict) and all(isinstance(value, dict) for value in whole.values()):
             whole = [{"id": name, **value} for name, value in whole.items()]
         records = enumerate(whole if isinstance(whole, list) else [whole], 1)
@@ -51,7 +53,7 @@ def json_records(file: str, encoding: str | None) -> Iterator[tuple[int, Record]
         yield line, record
 
 
-def _parsed(file: str, line: int, text: str) -> Any:
+def _parse_json(file: str, line: int, text: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -62,9 +64,11 @@ def _json_table(file: str, encoding: str | None) -> Table:
     """Read a JSON file as a table with a row for each object."""
     frames, lines = [pd.DataFrame()], [np.zeros(0, int)]
     for batch in batches(json_records(file, encoding)):
-        frames.append(pd.DataFrame(field_columns([_flat(record) for _, record in batch]), range(len(batch))))
+        frames.append(
+            pd.DataFrame(field_columns([_flatten_audio(record) for _, record in batch]), range(len(batch)))
+        )
         lines.append(np.array([line for line, _ in batch]))
-    return Table(file, stacked(frames), np.concatenate(lines))
+    return Table(file, stack_frames(frames), np.concatenate(lines))
 
 
 def field_columns(records: Sequence[Record]) -> dict[str, pd.Series]:
@@ -73,7 +77,7 @@ def field_columns(records: Sequence[Record]) -> dict[str, pd.Series]:
     return {tidy(name): text_column(cell_text(record.get(name)) for record in records) for name in names}
 
 
-def _flat(record: Record) -> Record:
+def _flatten_audio(record: Record) -> Record:
     """Hugging Face has `{"audio": {"path": ...}}`, and SpeechBrain `{"wav": {"file": ..., "start": ...}}`."""
     for name in ("audio", "wav"):
         if isinstance(record.get(name), dict):
@@ -99,7 +103,7 @@ def _parquet_table(file: str) -> Table:
     import pyarrow.parquet
 
     try:
-        with opened(file, whole=False) as stream:
+        with open_file(file, whole=False) as stream:
             parquet = pyarrow.parquet.ParquetFile(stream)
             leaves = [leaf.path for leaf in parquet.schema]
             sounds = [k for k, leaf in enumerate(leaves) if leaf.endswith(".bytes")]
@@ -117,7 +121,7 @@ def _parquet_table(file: str) -> Table:
     if sounds:
         leaf = next((k for k in sounds if leaves[k] == "audio.bytes"), sounds[0])
         column = leaves[leaf].removesuffix(".bytes")
-        paths = _as_text(columns.pop(f"{column}.path", repeated("", len(rows))))
+        paths = _as_text(columns.pop(f"{column}.path", repeat_text("", len(rows))))
         groups = [parquet.metadata.row_group(k).column(leaf) for k in range(parquet.num_row_groups)]
         if all(group.statistics and group.statistics.null_count == group.num_values for group in groups):
             columns["path"] = paths
@@ -144,9 +148,7 @@ def bar_table(file: str, text: str) -> Table | None:
     """Lines of `path|speaker|text` without a header, as speech synthesis recipes keep them."""
     if "|" not in text[:4096]:
         return None
-    lines = [
-        (line, cells) for line, row in enumerate(text.split("\n"), 1) if any(cells := _between_bars(row))
-    ]
+    lines = [(line, cells) for line, row in enumerate(text.split("\n"), 1) if any(cells := _split_bars(row))]
     if (
         not lines
         or len(lines[0][1]) < 2
@@ -179,7 +181,7 @@ def bar_table(file: str, text: str) -> Table | None:
     return _table(file, dict(zip(header, zip(*rows, strict=True), strict=True)), [line for line, _ in lines])
 
 
-def _between_bars(row: str) -> list[str]:
+def _split_bars(row: str) -> list[str]:
     """Quotes belong to the text, unless even the path has them, as a spreadsheet saves it."""
     row = row.strip().rstrip("|")
     return next(csv.reader([row], delimiter="|")) if row.startswith('"') else row.split("|")

@@ -136,16 +136,16 @@ class CorpusFiles:
         self.layout = options.layout
         self.is_folder = self.frame is None and path.is_dir()
         self.root = path if self.is_folder else path.parent
-        self.prefix = slashed(self.root).rstrip("/") + "/"
-        self.globs = {g: compile_glob(slashed(g).removeprefix(self.prefix[:-1])) for g in options.ignore}
+        self.prefix = posix_path(self.root).rstrip("/") + "/"
+        self.globs = {g: compile_glob(posix_path(g).removeprefix(self.prefix[:-1])) for g in options.ignore}
         self.used_globs: set[str] = set()
         self.listings: list[str] = []
         self.ignored: list[str] = []
-        self.others = [] if self.is_folder or self.frame is not None else [slashed(path)]
+        self.others = [] if self.is_folder or self.frame is not None else [posix_path(path)]
         self.audio = text_column(self._walk(options.tables) if self.is_folder else [])
         self.others.sort()
         if self.is_folder:
-            self._pass_over_exports()
+            self._skip_exports()
 
     def _walk(self, tables: Sequence[str]) -> Iterator[str]:
         """Yield the audio, and put each other file in its list."""
@@ -158,9 +158,9 @@ class CorpusFiles:
             elif file not in tables:
                 self.others.append(file)
 
-    def _pass_over_exports(self) -> None:
+    def _skip_exports(self) -> None:
         """What `export` wrote inside a corpus is no part of it. An export that stands alone is a corpus."""
-        places = {folder_of(file) for file in named(self.others, _EXPORTED)}
+        places = {folder_of(file) for file in filter_names(self.others, _EXPORTED)}
         places |= {folder_of(place) for place in places if place.startswith(self.prefix)}
         records = [f"{place}/{EXPORT_RECORD}" for place in sorted(places)]
         records = [record for record, stamp in zip(records, stamps(records), strict=True) if stamp]
@@ -170,7 +170,7 @@ class CorpusFiles:
             return
         audio = self.audio[~among(self.audio, text_column(written))].reset_index(drop=True)
         others = [file for file in self.others if file not in written]
-        if len(audio) or named(others, rf"{_EXPORTED}|.*\.parquet"):
+        if len(audio) or filter_names(others, rf"{_EXPORTED}|.*\.parquet"):
             self.audio, self.others = audio, others
         else:
             # A fold's `train` lists the other folds' takes again.
@@ -210,7 +210,7 @@ class CorpusFiles:
             return dict(zip(files, texts, strict=True))
 
 
-def existing(paths: pd.Series) -> Mask:
+def files_exist(paths: pd.Series) -> Mask:
     """Which paths lead to a file. Each folder is listed once, which is quicker than asking for each file."""
     paths = per_value(paths, lambda path: path_of(file_of(path)[0]), paths.str.endswith("]"))
     found = among(paths, chain.from_iterable(map(files_in, folders_of(paths))))
@@ -243,7 +243,7 @@ def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
                 yield from (f"{folder}/{entry.name}" for entry in wanted if entry.is_file())
 
 
-def slashed(path: UPath | str) -> str:
+def posix_path(path: UPath | str) -> str:
     return str(path).replace(os.sep, "/")
 
 
@@ -260,7 +260,7 @@ def name_of(file: str) -> str:
     return file.rpartition("/")[2]
 
 
-def named(files: Sequence[str], expression: str) -> list[str]:
+def filter_names(files: Sequence[str], expression: str) -> list[str]:
     """The files whose own name is matched in full, whatever its case."""
     match = re.compile(expression, re.IGNORECASE).fullmatch
     return [file for file in files if match(file, file.rfind("/") + 1)]

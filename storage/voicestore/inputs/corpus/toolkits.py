@@ -17,7 +17,7 @@ from voicestore.ids import tidy
 from voicestore.inputs.corpus.listing import Listing, span, subset_of_listing, take_frame, time_of
 from voicestore.inputs.corpus.manifest import Row, channel_of, from_rows, resolve
 from voicestore.inputs.corpus.records import JSON, Record, cell_text, field_columns, json_records
-from voicestore.inputs.corpus.source import CorpusFiles, folder_of, name_of, named
+from voicestore.inputs.corpus.source import CorpusFiles, filter_names, folder_of, name_of
 from voicestore.inputs.tables import text_column
 
 _FILE = r"(?P<file>-|[^-\s]\S*)"
@@ -89,22 +89,24 @@ def decoded_file(command: str) -> tuple[str, int | None] | None:
     return files[0].replace("\0", " "), next(iter(channels), None)
 
 
-_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
+_KALDI_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
 
 
 def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
     # `split4/1` and the like repeat the directory above them.
     return [
-        _read(source, folder_of(file))
-        for file in named(files, r"wav\.scp")
+        _read_kaldi_directory(source, folder_of(file))
+        for file in filter_names(files, r"wav\.scp")
         if not re.search(r"/split\d+(utt)?/\d+/wav.scp$", source.relative(file))
     ]
 
 
-def _read(source: CorpusFiles, folder: str) -> Listing:
+def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
     """Read one directory. A further `spk2NAME` is a column of the speakers, and `utt2NAME` of the takes."""
     names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
-    lines = {name: _lines(source, f"{folder}/{name}") for name in names if _FILES.fullmatch(name)}
+    lines = {
+        name: _read_kaldi_table(source, f"{folder}/{name}") for name in names if _KALDI_FILES.fullmatch(name)
+    }
     if "utt2spk" not in lines and source.need_speakers:
         raise InputError(f"{folder} has a wav.scp but no utt2spk, which must name each utterance's speaker.")
     values = {name: {key: value for key, (_, value) in entries.items()} for name, entries in lines.items()}
@@ -114,7 +116,7 @@ def _read(source: CorpusFiles, folder: str) -> Listing:
     # An id cannot hold a space, so an export gives the true ones in `spk2name`.
     if len(set(speaker_names.values())) < len(speaker_names):
         speaker_names = {}
-    sounds = {name: _sound(entry, line) for name, (line, entry) in lines["wav.scp"].items()}
+    sounds = {name: _kaldi_audio(entry, line) for name, (line, entry) in lines["wav.scp"].items()}
     segments = lines.get("segments") or {name: (0, name) for name in sounds}
     ids = [*segments, *sorted(speakers.keys() - segments.keys())]
 
@@ -151,7 +153,7 @@ def _read(source: CorpusFiles, folder: str) -> Listing:
     return corpus
 
 
-def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
+def _kaldi_audio(entry: str, line: int) -> tuple[str, int | None] | str:
     """Return the file and channel of an entry in `wav.scp`, or the reason why it has none."""
     if entry.endswith("|"):
         return decoded_file(entry) or f"a command, which is never run: wav.scp, line {line}"
@@ -160,7 +162,7 @@ def _sound(entry: str, line: int) -> tuple[str, int | None] | str:
     return entry, None
 
 
-def _lines(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
+def _read_kaldi_table(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
     """Return each line's number and value, by its first word."""
     entries: dict[str, tuple[int, str]] = {}
     for line, text in enumerate(source.text(file).split("\n"), 1):
@@ -181,12 +183,12 @@ _Pair = tuple[Record, Record | str]
 def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Folders of manifests, or one manifest: the other of its pair is found beside it."""
     folders = defaultdict(list)
-    for file in named(files, f".*{JSON}"):
+    for file in filter_names(files, f".*{JSON}"):
         folders[folder_of(file)].append(file)
     corpora = []
     for own in folders.values():
         if source.is_folder:
-            own = named(own, ".*(recording|supervision).*") or named(own, ".*cuts.*")
+            own = filter_names(own, ".*(recording|supervision).*") or filter_names(own, ".*cuts.*")
         else:
             own = [*own, *(file for file in _partners(own[0]) if locate(file).is_file())]
         source.listings += own
@@ -194,7 +196,9 @@ def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
         if manifests := {file: entries for file, entries in manifests.items() if _is_lhotse(entries)}:
             try:
                 corpora += [
-                    _corpus(source, file, pairs) for file, pairs in _pairs(source, manifests) if pairs
+                    _lhotse_listing(source, file, pairs)
+                    for file, pairs in _pair_supervisions(source, manifests)
+                    if pairs
                 ]
             except (LookupError, TypeError, AttributeError) as error:
                 raise InputError(
@@ -216,7 +220,9 @@ def _partners(file: str) -> list[str]:
     return [f"{folder_of(file)}/{other}" for other in sorted(others)]
 
 
-def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[tuple[str, list[_Pair]]]:
+def _pair_supervisions(
+    source: CorpusFiles, manifests: dict[str, list[Record]]
+) -> Iterator[tuple[str, list[_Pair]]]:
     """Yield each file with its supervisions, each paired with its recording.
 
     Recipes reuse a recording's id for each microphone, so the file's own partner comes first.
@@ -233,7 +239,7 @@ def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[
         pairs: list[_Pair] = []
         for entry in entries:
             if "supervisions" in entry or "tracks" in entry:
-                pairs += _of_cut(entry)
+                pairs += _cut_supervisions(entry)
             elif "recording_id" in entry:
                 if not recordings:
                     raise InputError(f"{source.path}: Lhotse's recordings are missing.")
@@ -248,13 +254,13 @@ def _pairs(source: CorpusFiles, manifests: dict[str, list[Record]]) -> Iterator[
         yield file, pairs
 
 
-def _of_cut(cut: Record) -> Iterator[_Pair]:
+def _cut_supervisions(cut: Record) -> Iterator[_Pair]:
     """Yield a cut's supervisions, each paired with its recording."""
     if "tracks" in cut:
         # A cut that was only padded has one track of sound.
         tracks = [track["cut"] for track in cut["tracks"] if "supervisions" in track["cut"]]
         if len(tracks) == 1:
-            yield from _of_cut(tracks[0])
+            yield from _cut_supervisions(tracks[0])
         else:
             yield {"id": cut["id"]}, "transformed: Lhotse mixes this cut as it reads"
         return
@@ -274,7 +280,7 @@ def _of_cut(cut: Record) -> Iterator[_Pair]:
         yield placed, recording
 
 
-def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
+def _lhotse_listing(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
     """Return the takes of one manifest. A supervision's custom fields become columns."""
     folder = folder_of(file)
     records, rows = [], []
@@ -284,7 +290,7 @@ def _corpus(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
         prompt = cell_text(custom.pop("prompt", ""))
         records.append({field: entry[field] for field in ("gender", "language") if entry.get(field)} | custom)
         speaker = cell_text(entry.get("speaker"))
-        sound = recording if isinstance(recording, str) else _sound_lhotse(recording, entry)
+        sound = recording if isinstance(recording, str) else _lhotse_audio(recording, entry)
         if isinstance(sound, str) or isinstance(recording, str) or (source.need_speakers and not speaker):
             reason = sound if isinstance(sound, str) else "no speaker"
             rows.append(Row(name, speaker, reason=reason, entry=f"{folder}: {name}"))
@@ -303,7 +309,7 @@ def _is_array(value: object) -> bool:
     return isinstance(value, dict) and bool(value.keys() & {"sources", "storage_type", "array"})
 
 
-def _sound_lhotse(recording: Record, supervision: Record) -> tuple[str, int] | str:
+def _lhotse_audio(recording: Record, supervision: Record) -> tuple[str, int] | str:
     """Return the file and its channel, or the reason why there is none."""
     if any(step.get("name") != "Resample" for step in recording.get("transforms") or []):
         return "transformed: Lhotse alters this audio as it reads"
@@ -325,7 +331,7 @@ def _sound_lhotse(recording: Record, supervision: Record) -> tuple[str, int] | s
 def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """The turns of all the files. A speaker is `RECORDING/ID`, and `group` finds who is in several."""
     turns = pd.DataFrame(
-        [turn for file in named(files, r".*\.rttm") for turn in _turns(source, file)],
+        [turn for file in filter_names(files, r".*\.rttm") for turn in _read_turns(source, file)],
         columns=["folder", "subset", "recording", "channel", "start", "end", "speaker"],
     )
     corpora = []
@@ -347,7 +353,7 @@ def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
     return corpora
 
 
-def _turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
+def _read_turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
     turns, subset = [], subset_of_listing(source.relative(file))
     for line, row in enumerate(source.text(file).split("\n"), 1):
         if (cells := row.split())[:1] != ["SPEAKER"]:

@@ -66,33 +66,33 @@ def is_silence(label: str) -> bool:
     return label.lower() in _SILENCE or is_marked(label)
 
 
-def spoken(phones: list[Interval]) -> list[Interval]:
+def spoken_phones(phones: list[Interval]) -> list[Interval]:
     return [phone for phone in phones if phone.end > phone.start and not is_silence(phone.label)]
 
 
-def said(words: list[Interval]) -> list[Interval]:
+def spoken_words(words: list[Interval]) -> list[Interval]:
     """Among words, `silence` may be one that was said."""
     return [w for w in words if w.end > w.start and (not is_silence(w.label) or w.label.lower() == "silence")]
 
 
 def phones_or_words(intervals: list[Interval]) -> Tiers:
     """For formats that do not say which they hold. No phone set spells many phones with four letters."""
-    heard = spoken(intervals)
+    heard = spoken_phones(intervals)
     long = sum(len(label) > 3 and label.replace("'", "").isalpha() and label.isascii() for *_, label in heard)
-    return Tiers(words=said(intervals)) if long > 0.2 * len(heard) else Tiers(phones=heard)
+    return Tiers(words=spoken_words(intervals)) if long > 0.2 * len(heard) else Tiers(phones=heard)
 
 
 def breath_groups(tiers: Tiers, text: str) -> list[Interval]:
     """From a tier of their own, or from `|` in the text. Only groups of the same words share a name."""
     if not tiers.groups:
-        return _from_text(tiers.words, text) if "|" in text else []
+        return _groups_from_text(tiers.words, text) if "|" in text else []
     names = [words(group.label) for group in tiers.groups]
     if len(set(names)) < len(names) or not all(names):
         names = [f"{k} of {len(names)}" for k in range(1, len(names) + 1)]
     return [group._replace(label=name) for group, name in zip(tiers.groups, names, strict=True)]
 
 
-def _from_text(heard: list[Interval], text: str) -> list[Interval]:
+def _groups_from_text(heard: list[Interval], text: str) -> list[Interval]:
     """The groups whose words were all said, in order and with nothing between them."""
     phrases = [phrase for part in text.split("|") if (phrase := words(part).split())]
     expected = [token for phrase in phrases for token in phrase]
@@ -131,7 +131,7 @@ def parse_ctm(text: str) -> list[NamedTiers]:
     return [
         NamedTiers(
             name,
-            Tiers(words=said(sorted(entry))) if are_words else Tiers(spoken(sorted(entry))),
+            Tiers(words=spoken_words(sorted(entry))) if are_words else Tiers(spoken_phones(sorted(entry))),
             channels[side],
         )
         for (name, side), entry in entries.items()
@@ -157,20 +157,20 @@ def _channels(sides: set[str]) -> dict[str, int]:
 TICKS_A_SECOND = 1e7
 FESTIVAL_HEADER_END = re.compile(r"^#[ \t]*$", re.MULTILINE)
 
-_LINE = re.compile(r"\s*(\d[\d.]*)\s+(\d[\d.]*)\s+(\S+)(.*)")
+_HTK_LINE = re.compile(r"\s*(\d[\d.]*)\s+(\d[\d.]*)\s+(\S+)(.*)")
 _STATE = re.compile(r"(.+)\[(\d+)\]")
 _CONTEXT = re.compile(r"[^-]+-([^+]+)(?:\+.*)?|([^+]+)\+.+")
 
 
-def matches(text: str) -> bool:
-    return bool(_LINE.fullmatch(text.strip().partition("\n")[0]))
+def is_htk(text: str) -> bool:
+    return bool(_HTK_LINE.fullmatch(text.strip().partition("\n")[0]))
 
 
 def parse_htk(text: str, ticks_a_second: float | None = None) -> Tiers:
     """Times are HTK's 100 ns ticks, unless they have decimals and are seconds."""
     rows = []
     for line in filter(str.strip, text.partition("///")[0].split("\n")):
-        if not (match := _LINE.fullmatch(line)) or number(match[1]) is None or number(match[2]) is None:
+        if not (match := _HTK_LINE.fullmatch(line)) or number(match[1]) is None or number(match[2]) is None:
             raise BadLabels(f"the line '{line.strip()[:40]}' is not a start, an end and a label")
         rows.append(match.groups())
     unit = ticks_a_second or (1 if any("." in row[1] for row in rows) else TICKS_A_SECOND)
@@ -194,12 +194,12 @@ def parse_htk(text: str, ticks_a_second: float | None = None) -> Tiers:
         if continues:
             phones[-1] = phones[-1]._replace(end=end)
         else:
-            phones.append(Interval(start, end, _centre(label)))
+            phones.append(Interval(start, end, _centre_phone(label)))
         if above:
             words.append(Interval(start, end, above[0]))
-        elif words and spoken([phones[-1]]):
+        elif words and spoken_phones([phones[-1]]):
             words[-1] = words[-1]._replace(end=end)
-    return Tiers(spoken(phones), said(words)) if words else phones_or_words(phones)
+    return Tiers(spoken_phones(phones), spoken_words(words)) if words else phones_or_words(phones)
 
 
 def parse_master(text: str) -> list[NamedTiers]:
@@ -207,14 +207,14 @@ def parse_master(text: str) -> list[NamedTiers]:
     entries = []
     for name, body in re.findall(r'^"(.+)"[ \t]*\n((?:(?!\.[ \t]*$).*\n)*)', text + "\n", re.MULTILINE):
         entries.append(
-            NamedTiers(name, parse_htk(body) if matches(body) else Tiers(transcript=" ".join(body.split())))
+            NamedTiers(name, parse_htk(body) if is_htk(body) else Tiers(transcript=" ".join(body.split())))
         )
     if not entries:
         raise BadLabels("not a master label file: it has no entry")
     return entries
 
 
-def _centre(label: str) -> str:
+def _centre_phone(label: str) -> str:
     """The phone of a label in context, such as `sil^hh-iy+t=er@…` or `b-a+t`."""
     match = _CONTEXT.fullmatch(label) if label != "ax-h" else None
     return (match[1] or match[2]) if match else label.strip('"')
@@ -230,7 +230,7 @@ def parse_festival(text: str) -> Tiers:
     return phones_or_words(intervals)
 
 
-_NAMES = {
+_TIER_NAMES = {
     "phones": r"phones?|phonemes?|phon|phn|mau|segments?|phonalign",
     "words": r"words?|wrd|mots?|ort|ortmau|tokensalign",
     "groups": r"breath|breathgroups?|bg|groups?",
@@ -250,7 +250,7 @@ def parse_textgrid(text: str, speaker: str = "") -> Tiers:
         raise BadLabels("not a TextGrid in one of Praat's text formats")
     found: dict[str, list[Interval]] = {}
     for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(text)], strict=True):
-        kind = _kind(head[2], speaker)
+        kind = _tier_kind(head[2], speaker)
         if head[1] != "IntervalTier" or not kind or kind in found:
             continue
         rows = (_LONG if "xmin" in head[0] else _SHORT).findall(text, head.end(), end)
@@ -264,7 +264,7 @@ def parse_textgrid(text: str, speaker: str = "") -> Tiers:
             ]
         except ValueError as error:
             raise BadLabels(f"a time is not a number ({error})") from None
-        found[kind] = said(tier) if kind == "words" else spoken(tier)
+        found[kind] = spoken_words(tier) if kind == "words" else spoken_phones(tier)
     if not any(found.values()):
         names = some(head[2] for head in heads if head[1] == "IntervalTier")
         raise BadLabels(f"no tier named phones, words or breath groups has labels; its tiers are {names}")
@@ -272,10 +272,10 @@ def parse_textgrid(text: str, speaker: str = "") -> Tiers:
 
 
 @lru_cache(maxsize=4096)
-def _kind(name: str, speaker: str) -> str:
+def _tier_kind(name: str, speaker: str) -> str:
     owner, _, title = name.rpartition(" - ")
     title = re.sub(r"[\W_]", "", (title if key(owner) == key(speaker) else name).lower())
-    return next((kind for kind, names in _NAMES.items() if re.fullmatch(names, title)), "")
+    return next((kind for kind, names in _TIER_NAMES.items() if re.fullmatch(names, title)), "")
 
 
 def textgrid_text(tiers: Mapping[str, Sequence[tuple[float, float, str]]], duration: float) -> str:
@@ -311,7 +311,7 @@ def read_labels(
     if FESTIVAL_HEADER_END.search(text):
         return parse_festival(text)
     # A transcript may begin with two numbers too, but it is one line of many words.
-    if matches(text) and ("\n" in text.strip() or len(text.split()) == 3):
+    if is_htk(text) and ("\n" in text.strip() or len(text.split()) == 3):
         return parse_htk(text)
     return Tiers(transcript=" ".join(text.split()))
 

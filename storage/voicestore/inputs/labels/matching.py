@@ -15,7 +15,7 @@ from voicestore.files import is_litter, walk
 from voicestore.ids import key, tidy
 from voicestore.inputs import audio
 from voicestore.inputs.corpus.listing import Listing, stem
-from voicestore.inputs.corpus.source import files_in, folder_of, folders_of, name_of, shared_start, slashed
+from voicestore.inputs.corpus.source import files_in, folder_of, folders_of, name_of, posix_path, shared_start
 from voicestore.inputs.labels import (
     COLLECTION_SUFFIXES,
     SINGLE_SUFFIXES,
@@ -31,7 +31,7 @@ Owner = tuple[str, str]
 NOBODY = ("", "")
 
 # Beside the speakers' folders, one so named holds everyone's labels, and is not a further speaker's.
-_EVERYONES = re.compile(r"lab(el)?s?|textgrids?|align\w*|phones?|\*|.*\.(mlf|ctm)", re.IGNORECASE)
+_SHARED_FOLDER = re.compile(r"lab(el)?s?|textgrids?|align\w*|phones?|\*|.*\.(mlf|ctm)", re.IGNORECASE)
 
 
 class LabelSource(NamedTuple):
@@ -69,14 +69,14 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
     """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at a corpus's top."""
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
-        place = slashed(folder)
+        place = posix_path(folder)
         files = [place] if folder.is_file() else [f"{place}/{name}" for name in walk(folder)]
         if not (files := [audio.path_of(file) for file in files if file.lower().endswith(suffixes)]):
             raise InputError(f"--labels {folder}: no label files found ({', '.join(suffixes)}).")
         return files
     paths = takes.path
-    beside = set(folders_of(per_value(paths, _forward, paths.str.contains("\\", regex=False))))
-    tops = {slashed(root) for root in ([roots] if isinstance(roots, UPath | str) else roots)}
+    beside = set(folders_of(per_value(paths, _forward_slashes, paths.str.contains("\\", regex=False))))
+    tops = {posix_path(root) for root in ([roots] if isinstance(roots, UPath | str) else roots)}
     return sorted(
         audio.path_of(file)
         for place in beside | {_lab_folder(place) for place in beside} | tops
@@ -85,7 +85,7 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
     )
 
 
-def _forward(path: str) -> str:
+def _forward_slashes(path: str) -> str:
     """A Windows path with forward slashes, which Windows takes too."""
     return path.replace("\\", "/") if path.startswith((":\\", "\\"), 1) else path
 
@@ -134,9 +134,9 @@ def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None
     def of(utterance: _Take) -> list[LabelSource]:
         folder, recording = _split(utterance.path)
         recording, name = key(recording), key(utterance.name)
-        if name != recording and (own := index.named(name, folder, utterance)):
+        if name != recording and (own := index.find(name, folder, utterance)):
             return [LabelSource(found.file, found.tiers) for found in own]
-        own = index.named(recording, folder, utterance)
+        own = index.find(recording, folder, utterance)
         if index.has_collections:
             own = _on_channel(own, utterance)
         return [LabelSource(found.file, found.tiers, True) for found in own]
@@ -146,7 +146,7 @@ def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None
 
 def _split(path: str) -> tuple[str, str]:
     """The folder, and the name without its extension."""
-    folder, _, name = (_forward(path) if "\\" in path else path).rpartition("/")
+    folder, _, name = (_forward_slashes(path) if "\\" in path else path).rpartition("/")
     return folder, name.rpartition(".")[0] or name
 
 
@@ -182,7 +182,7 @@ class _Index:
                     _Labels(file, folder, tiers, channel)
                 )
 
-    def named(self, name: str, folder: str, utterance: _Take) -> list[_Labels]:
+    def find(self, name: str, folder: str, utterance: _Take) -> list[_Labels]:
         own = self._in_folder.get(folder, {}).get(name, [])
         if not own and folder.endswith("/wav"):
             own = self._in_folder.get(_lab_folder(folder), {}).get(name, [])
@@ -191,7 +191,7 @@ class _Index:
         _, speaker = owner = utterance.corpus, key(utterance.filed_as or utterance.speaker)
         if not own and (own := self._filed.get(owner, {}).get(name, [])):
             sessions = self._sessions[utterance.speaker]
-            rivals = self._bearers[name][utterance.speaker] if len(sessions) > 1 else []
+            rivals = self._recordings_by_name[name][utterance.speaker] if len(sessions) > 1 else []
             own = _closest(own, folder, {_split(path)[0] for path in rivals} - {folder})
         if own and not self.has_collections:
             return own
@@ -218,14 +218,16 @@ class _Index:
         for folder, owners in _owners_of(set(self._in_folder), speakers, places).items():
             for owner in owners:
                 folders[owner].append(folder)
-        return {owner: _merged([self._in_folder[f] for f in sorted(own)]) for owner, own in folders.items()}
+        return {
+            owner: _merge_indexes([self._in_folder[f] for f in sorted(own)]) for owner, own in folders.items()
+        }
 
     @cached_property
     def _anywhere(self) -> _ByName:
-        return _merged(list(self._in_folder.values()))
+        return _merge_indexes(list(self._in_folder.values()))
 
     @cached_property
-    def _bearers(self) -> dict[str, dict[str, list[str]]]:
+    def _recordings_by_name(self) -> dict[str, dict[str, list[str]]]:
         """The recordings that have each name, by speaker."""
         bearers: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for u in self._utterances:
@@ -236,10 +238,10 @@ class _Index:
     @cached_property
     def _unique(self) -> set[str]:
         """The names that only one recording has."""
-        return {name for name, own in self._bearers.items() if len(set(chain(*own.values()))) == 1}
+        return {name for name, own in self._recordings_by_name.items() if len(set(chain(*own.values()))) == 1}
 
 
-def _merged(folders: Sequence[_ByName]) -> _ByName:
+def _merge_indexes(folders: Sequence[_ByName]) -> _ByName:
     merged: _ByName = {}
     for folder in folders:
         for name, labels in folder.items():
@@ -287,6 +289,6 @@ def _owners_of(folders: set[str], speakers: set[Owner], audio_folders: set[str])
             above_speakers.add(tuple(path[: top + depth]))
     for folder, path in paths.items():
         beside_speakers = (path[k] for k in range(top, len(path)) if tuple(path[:k]) in above_speakers)
-        if not owners[folder] and all(map(_EVERYONES.fullmatch, beside_speakers)):
+        if not owners[folder] and all(map(_SHARED_FOLDER.fullmatch, beside_speakers)):
             owners[folder] = {NOBODY}
     return owners
