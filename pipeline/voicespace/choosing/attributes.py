@@ -122,7 +122,7 @@ class Group(NamedTuple):
     inside: Mask
 
 
-def grouped(
+def group_codes(
     column: "pd.Series[Any]", edges: Sequence[float] | None = None, speaker: Integers | None = None
 ) -> tuple[Integers, list[str]]:
     """Return the `classes` of a column, with a last class for the rows that have no value."""
@@ -136,7 +136,7 @@ def all_groups(speakers: xr.Dataset, edges: Mapping[str, Sequence[float]]) -> li
     """Return the groups of every column of a speaker table that has few enough to show."""
     groups = []
     for name, column in speaker_frame(speakers).items():
-        codes, values = grouped(column, edges.get(str(name)))
+        codes, values = group_codes(column, edges.get(str(name)))
         if len(values) <= MOST_GROUPS:
             groups += [Group(str(name), value, codes == code) for code, value in enumerate(values)]
     return groups
@@ -150,7 +150,7 @@ def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
         if low is None or high is None:
             raise InputError(f"{option} {column.name}: {value} is not a number, or a range such as 18..30.")
         return column.between(low, high).to_numpy()
-    codes, names = grouped(column)
+    codes, names = group_codes(column)
     return np.asarray(codes == names.index(known(f"{option} {column.name}", [value], names)[0]))
 
 
@@ -160,7 +160,7 @@ def find_column(table: pd.DataFrame, name: str) -> str | None:
     return find(f"{name}_") or find(name)
 
 
-def meeting(option: str, conditions: Sequence[str], table: pd.DataFrame, row: str = "speaker") -> Mask:
+def rows_matching(option: str, conditions: Sequence[str], table: pd.DataFrame, row: str = "speaker") -> Mask:
     """Return which rows meet conditions written as COLUMN=VALUE: at least one for each column."""
     by_column: dict[str, Mask] = {}
     for condition in conditions:
@@ -202,7 +202,7 @@ def with_columns(result: xr.Dataset, speakers: xr.Dataset) -> xr.Dataset:
 _LARGEST_AMOUNT = 1e30
 
 
-class Naming:
+class NameResolver:
     """Resolves the names in options, and records what it read, since a result depends on only that.
 
     Attributes:
@@ -229,7 +229,7 @@ class Naming:
         self._corpus = corpus
         self._traits = list(traits.columns)
 
-    def shown(self) -> xr.Dataset:
+    def result_table(self) -> xr.Dataset:
         """Return the speaker table as a result shows it: the user's columns, and those that options named."""
         own = self.described.attrs["speaker_columns"]
         named = [name for name in self.table if name in self.columns and name not in own]
@@ -297,11 +297,11 @@ class Naming:
         self.table[values.name] = typical
         return str(values.name)
 
-    def meeting(self, option: str, conditions: Sequence[str]) -> Mask:
+    def rows_matching(self, option: str, conditions: Sequence[str]) -> Mask:
         """Return who meets conditions written as COLUMN=VALUE."""
         for condition in conditions:
             self.column(option, condition.partition("=")[0])
-        return meeting(option, conditions, self.table)
+        return rows_matching(option, conditions, self.table)
 
     def amounts(self, option: str, source: Any, needed: Mask) -> Floats:
         """Return a number for each speaker, from a column's name or from values. It is 0 unless `needed`."""
@@ -332,7 +332,7 @@ class Naming:
             elif is_file(entry):
                 found.update(known(f"{option} {entry}", self.read(entry, panel), list(self.table.index)))
             elif "=" in entry:
-                found.update(self.table.index[self.meeting(option, [entry])])
+                found.update(self.table.index[self.rows_matching(option, [entry])])
             elif len(meanings := self.find.candidates(entry)) > 1:
                 raise InputError(f"{option}: {entry} could be {some(meanings)}. Give one of those.")
             else:

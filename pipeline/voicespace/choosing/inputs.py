@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
-from voicespace.choosing.attributes import Naming, given_table
+from voicespace.choosing.attributes import NameResolver, given_table
 from voicespace.data import matrices
 from voicespace.data.copies import together
 from voicespace.data.corpus import Corpus
@@ -49,7 +49,7 @@ _LARGEST, _LEAST_LARGEST = 1e100, 1e-100
 
 
 @dataclass(frozen=True)
-class Layer:
+class PoolMetric:
     """One metric's distances, and what is known of it.
 
     Attributes:
@@ -65,10 +65,10 @@ class Layer:
     reliability: float = np.nan
     usable_frames: Integers | None = None
     tree: Integers | None = None
-    places: Integers | None = None
+    indices: Integers | None = None
     manner_weight: float = 0.0
 
-    def among(self, pool: list[str], name: str) -> "Layer":
+    def among(self, pool: list[str], name: str) -> "PoolMetric":
         """This metric over the speakers of a pool, in their order."""
         if pool == self.speakers:
             return self
@@ -81,17 +81,17 @@ class Layer:
             )
         rows = np.array([position[speaker] for speaker in pool])
         usable = None if self.usable_frames is None else self.usable_frames[rows]
-        return replace(self, speakers=pool, usable_frames=usable, tree=None, places=rows)
+        return replace(self, speakers=pool, usable_frames=usable, tree=None, indices=rows)
 
 
-def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Layer]:
+def own_matrices(embeddings: Any, matrices: Any) -> dict[str, PoolMetric]:
     """Each option is one source, a list of files, or sources by name. A file is named by its stem."""
     found = {}
     for given, default, convert in (
         (embeddings, "embedding", from_embeddings),
         (matrices, "matrix", from_matrix),
     ):
-        for name, source in _named(given, default):
+        for name, source in _sources_by_name(given, default):
             if name in BUILT_IN_METRICS or name in found or not name:
                 raise InputError(
                     f"A metric is already called '{name}'. Give this one another name, as NAME=FILE."
@@ -101,29 +101,29 @@ def own_matrices(embeddings: Any, matrices: Any) -> dict[str, Layer]:
     return found
 
 
-def without_removed(layer: Layer, workspace: Workspace) -> Layer:
+def without_removed(metric: PoolMetric, workspace: Workspace) -> PoolMetric:
     """Return a metric of the user's without the people whom `forget` has removed from the workspace."""
     if not (hashes := set(" ".join(workspace.decisions.standing(REMOVAL).text).split())):
-        return layer
-    assert isinstance(layer.distances, MatrixDistances | Vectors)
-    in_corpus, values = workspace.subjects().ids, layer.distances.values
-    rows = [k for k, name in enumerate(layer.speakers) if id_hash(name) not in hashes or in_corpus(name)]
-    is_vectors = isinstance(layer.distances, Vectors)
+        return metric
+    assert isinstance(metric.distances, MatrixDistances | Vectors)
+    in_corpus, values = workspace.subjects().ids, metric.distances.values
+    rows = [k for k, name in enumerate(metric.speakers) if id_hash(name) not in hashes or in_corpus(name)]
+    is_vectors = isinstance(metric.distances, Vectors)
     distances = Vectors(values[rows]) if is_vectors else MatrixDistances(values[np.ix_(rows, rows)])
-    return replace(layer, speakers=[layer.speakers[k] for k in rows], distances=distances)
+    return replace(metric, speakers=[metric.speakers[k] for k in rows], distances=distances)
 
 
-def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Layer:
+def from_matrix(source: Any, where: str, *, gaps: bool = False) -> PoolMetric:
     """Any square array, DataFrame, DataArray or file. With `gaps`, NaN means no distance."""
     ids, values, columns = _rows(source, where, square=True)
     ids = distinct(ids, where)
     if columns and columns != ids:
-        places = pd.Index(list(map(Ids(ids), distinct(columns, where))))
-        if places.hasnans or places.has_duplicates:
+        indices = pd.Index(list(map(Ids(ids), distinct(columns, where))))
+        if indices.hasnans or indices.has_duplicates:
             raise InputError(
                 f"{where}: its rows ({some(ids, 3)}) and columns ({some(columns, 3)}) name other speakers."
             )
-        values = values[:, places.get_indexer(pd.Index(ids))]
+        values = values[:, indices.get_indexer(pd.Index(ids))]
     for speaker, row in zip(ids, values, strict=True):
         if len(bad := np.flatnonzero(~((np.isfinite(row) & (row >= 0)) | (gaps & np.isnan(row))))):
             value = "NaN" if np.isnan(row[bad[0]]) else row[bad[0]]
@@ -139,10 +139,10 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> Layer:
         )
     if np.all(values.diagonal() >= largest) and np.ptp(values) > 0:
         raise InputError(f"{where}: its diagonal is largest, so it holds similarities. Give distances.")
-    return Layer(ids, MatrixDistances(values))
+    return PoolMetric(ids, MatrixDistances(values))
 
 
-def from_embeddings(source: Any, where: str) -> Layer:
+def from_embeddings(source: Any, where: str) -> PoolMetric:
     ids, values, _ = (
         rows_by_id(list(source.items()), where) if isinstance(source, Mapping) else _rows(source, where)
     )
@@ -154,40 +154,40 @@ def from_embeddings(source: Any, where: str) -> Layer:
         raise InputError(f"{where}: the embedding of {ids[bad[0]]} is zero or not finite. Compute it again.")
     speaker, speakers = pd.factorize(pd.Index(one_spelling(ids)), sort=True)
     check_count(len(speakers), where)
-    return Layer(distinct(speakers, where), Vectors(mean_directions(values, speaker)))
+    return PoolMetric(distinct(speakers, where), Vectors(mean_directions(values, speaker)))
 
 
-def store_metric(workspace: Workspace, name: str, layer: Layer) -> Result:
+def store_metric(workspace: Workspace, name: str, metric: PoolMetric) -> Result:
     """A matrix stays in double precision where single would change a value."""
-    assert isinstance(layer.distances, MatrixDistances | Vectors)
+    assert isinstance(metric.distances, MatrixDistances | Vectors)
     values, is_vectors, content = (
-        layer.distances.values,
-        isinstance(layer.distances, Vectors),
+        metric.distances.values,
+        isinstance(metric.distances, Vectors),
         hashlib.sha256(),
     )
     for row in values:
         content.update(row.astype(np.float64).data)
-    options = {"content": digest([layer.speakers, content.hexdigest()])} | (
+    options = {"content": digest([metric.speakers, content.hexdigest()])} | (
         {"vectors": True} if is_vectors else {}
     )
 
     def dataset(job: Job) -> xr.Dataset:
         if is_vectors:
-            return vector_dataset(job, name, layer.speakers, values)
+            return vector_dataset(job, name, metric.speakers, values)
         with np.errstate(over="ignore", under="ignore"):
             is_single = all(np.array_equal(row, row.astype(np.float32)) for row in values)
         matrix = values.astype(np.float32 if is_single else np.float64, copy=False)
-        declared, ids = schema.SCHEMA["distances"]["distance"], layer.speakers
+        declared, ids = schema.SCHEMA["distances"]["distance"], metric.speakers
         rest = schema.dataset(
             "distances", metric=[name], speaker=ids, other=ids, usable_frames=[[-1] * len(ids)]
         )
         return rest.assign(distance=(declared.dims, matrix[None], declared.attrs))
 
-    recipe = Recipe(f"distances/{name}", 2, options, watched=Watched.of([layer.file]))
+    recipe = Recipe(f"distances/{name}", 2, options, watched=Watched.of([metric.file]))
     return build(workspace, recipe, dataset)
 
 
-def _named(given: Any, default: str) -> list[tuple[str, Any]]:
+def _sources_by_name(given: Any, default: str) -> list[tuple[str, Any]]:
     if given is None:
         return []
     if isinstance(given, Mapping) and all(
@@ -299,7 +299,7 @@ _NEARLY_EVERYONE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoolEvidence:
+class PoolInputs:
     """All that is known of the pool.
 
     Attributes:
@@ -315,12 +315,12 @@ class PoolEvidence:
         mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
     """
 
-    naming: Naming
-    offered: Mapping[str, Layer]
+    resolver: NameResolver
+    offered: Mapping[str, PoolMetric]
     path: PathLike | None
     workspace: Workspace | None
     inputs: Mapping[str, Result | None]
-    own: Mapping[str, Layer]
+    own: Mapping[str, PoolMetric]
     added: list[str]
     table_file: PathLike | None
     not_speech: Sequence[str]
@@ -340,49 +340,55 @@ class PoolEvidence:
 
     @property
     def table(self) -> pd.DataFrame:
-        return self.naming.table
+        return self.resolver.table
 
     @property
     def speakers(self) -> xr.Dataset:
-        return self.naming.shown()
+        return self.resolver.result_table()
 
     @cached_property
-    def layers(self) -> dict[str, Layer]:
+    def used_metrics(self) -> dict[str, PoolMetric]:
         """The metrics that count, the heaviest with weight 1. If none has any weight, all count alike."""
-        voices, manner = np.array([(layer.weight, layer.manner_weight) for layer in self.offered.values()]).T
+        voices, manner = np.array(
+            [(metric.weight, metric.manner_weight) for metric in self.offered.values()]
+        ).T
         weights = zip(
             self.offered.items(), in_use(voices, manner, mirrors=self.mirrors).tolist(), strict=True
         )
-        return {name: replace(layer, weight=weight) for (name, layer), weight in weights if weight}
+        return {name: replace(metric, weight=weight) for (name, metric), weight in weights if weight}
 
     @property
     def metric_weight(self) -> Floats:
-        return np.array([layer.weight for layer in self.layers.values()])
+        return np.array([metric.weight for metric in self.used_metrics.values()])
 
     @property
     def reliability(self) -> Floats:
-        return np.array([layer.reliability for layer in self.layers.values()])
+        return np.array([metric.reliability for metric in self.used_metrics.values()])
 
     @property
     def not_counted(self) -> list[str]:
         """The metrics that are too unreliable or too sparse to count."""
-        return [name for name, x in self.offered.items() if name not in self.layers and not x.manner_weight]
+        return [
+            name for name, x in self.offered.items() if name not in self.used_metrics and not x.manner_weight
+        ]
 
     def pool(self, weight: Floats, population: Mask, run: Run) -> SpeakerPool:
         """The metrics that count, read from the store wherever they are in it."""
         metrics: list[Distances] = []
-        for layer in self.layers.values():
-            distances = layer.distances
+        for metric in self.used_metrics.values():
+            distances = metric.distances
             if isinstance(distances, Vectors) and len(distances) <= matrices.SMALL_POOL:
                 # As it would be stored, so that the list is the same with a workspace and without.
                 distances = MatrixDistances(exact_matrix(distances.values))
-            metrics.append(distances if layer.places is None else Reordered(distances, layer.places))
+            metrics.append(distances if metric.indices is None else Reordered(distances, metric.indices))
         return SpeakerPool(metrics, weight, population, run)
 
     @cached_property
     def data(self) -> Floats:
         """Each speaker's data as a share of the median speaker's, under the metric where it is least."""
-        rows = [layer.usable_frames for layer in self.layers.values() if layer.usable_frames is not None]
+        rows = [
+            metric.usable_frames for metric in self.used_metrics.values() if metric.usable_frames is not None
+        ]
         rows = [row for row in rows if (row > 0).any()]
         known_to_any = np.any([row > 0 for row in rows], axis=0).sum()
         broad = [row for row in rows if (row > 0).sum() >= _NEARLY_EVERYONE * known_to_any]
@@ -392,9 +398,9 @@ class PoolEvidence:
     def mask(self, ids: Sequence[str]) -> Mask:
         return np.asarray(self.table.index.isin(ids))
 
-    def places(self, ids: Sequence[str]) -> Integers:
-        places = self.table.index.get_indexer(pd.Index(ids, dtype=object))
-        return np.unique(places[places >= 0])
+    def indices(self, ids: Sequence[str]) -> Integers:
+        indices = self.table.index.get_indexer(pd.Index(ids, dtype=object))
+        return np.unique(indices[indices >= 0])
 
     def persons(self, speakers: Mask) -> Mask:
         """These speakers, and every other id of the same people."""
@@ -403,10 +409,10 @@ class PoolEvidence:
 
     def writer(self, force: bool) -> Writer:
         """Return a writer that refuses to replace the files that were read."""
-        files = [*(layer.file for layer in self.own.values()), self.table_file, *self.naming.files]
+        files = [*(metric.file for metric in self.own.values()), self.table_file, *self.resolver.files]
         return Writer(self.workspace, files, force)
 
-    def store_given(self) -> "PoolEvidence":
+    def store_given(self) -> "PoolInputs":
         """Store the user's metrics and columns, so that tasks can read them, and complete the `inputs`.
 
         Call it once the options are checked, so that a refused command stores nothing.
@@ -415,29 +421,29 @@ class PoolEvidence:
             return self
         workspace = self.workspace or Workspace.create(self.path)
         offered, inputs = dict(self.offered), dict(self.inputs)
-        for name, layer in self.own.items():
-            stored = store_metric(workspace, name, layer)
+        for name, metric in self.own.items():
+            stored = store_metric(workspace, name, metric)
             if name in offered:
                 offered[name] = replace(offered[name], distances=StoredMetric(stored))
                 inputs[f"distances/{name}"] = stored
-        add_columns(workspace, self.naming.described, self.added, Watched.of([self.table_file]))
-        for name in (f"speakers/{column}" for column in sorted(self.naming.columns)):
+        add_columns(workspace, self.resolver.described, self.added, Watched.of([self.table_file]))
+        for name in (f"speakers/{column}" for column in sorted(self.resolver.columns)):
             # What is left of an earlier version of the file gives way to the ingested column.
             if workspace.state(name).word == "stale":
                 workspace.forget(name)
             inputs[name] = workspace.pointed(name)
         # The other traits follow from the features alone.
-        if self.naming.columns & {"uncertainty", "measured_uncertainty"}:
+        if self.resolver.columns & {"uncertainty", "measured_uncertainty"}:
             inputs["uncertainty"] = workspace.pointed("uncertainty")
-        if self.naming.reads_takes:
+        if self.resolver.reads_takes:
             inputs["columns"] = workspace.pointed("columns")
         return replace(self, workspace=workspace, offered=offered, inputs=inputs)
 
     def result(self, work: Work, command: str) -> xr.Dataset:
         """Compute a result, and store it if there is a `path`. Call `store_given` first."""
         # A result shows every column, so a later run with more of them makes a new one.
-        options = {**work.recipe.options, "columns": content_of(self.naming.described)}
-        recipe = replace(work.recipe, options=options, watched=Watched.of(self.naming.files))
+        options = {**work.recipe.options, "columns": content_of(self.resolver.described)}
+        recipe = replace(work.recipe, options=options, watched=Watched.of(self.resolver.files))
         if self.path is None or self.workspace is None:
             dataset = compute_in_memory(work.compute)
             return dataset.assign_attrs(recipe.attrs | dataset.attrs)
@@ -446,14 +452,14 @@ class PoolEvidence:
         )
 
 
-def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table: Any) -> PoolEvidence:
+def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], table: Any) -> PoolInputs:
     """The evidence in a workspace, a matrix, matrices by name, or what `distances` returned.
 
     `own` metrics and a speaker `table` are used now, and stored only with the result.
     """
     path = source if is_path(source) else None
     workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
-    own = {name: without_removed(layer, workspace) for name, layer in own.items()} if workspace else own
+    own = {name: without_removed(metric, workspace) for name, metric in own.items()} if workspace else own
     corpus = Corpus.open(workspace) if workspace and workspace.pointed("features") else None
     features = corpus.features if corpus else None
     if path is None:
@@ -469,34 +475,36 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, Layer], table:
         given = dict(results)
     if not (names := named or list({**given, **own})):
         raise InputError("Give a workspace, a distance matrix or embeddings to choose from.")
-    layers = {
-        name: own.get(name) or _layer(given[name], name, name if len(names) > 1 else "The matrix")
+    used_metrics = {
+        name: own.get(name) or _read_metric(given[name], name, name if len(names) > 1 else "The matrix")
         for name in (names if path is None else sorted(names, key=_order))
     }
 
-    pool = features.read("speaker").tolist() if features else _union([x.speakers for x in layers.values()])
-    layers = {
-        name: (replace(layer, weight=1.0, manner_weight=0.0) if named else layer).among(pool, name)
-        for name, layer in layers.items()
+    pool = (
+        features.read("speaker").tolist() if features else _union([x.speakers for x in used_metrics.values()])
+    )
+    used_metrics = {
+        name: (replace(metric, weight=1.0, manner_weight=0.0) if named else metric).among(pool, name)
+        for name, metric in used_metrics.items()
     }
-    for name, layer in own.items() if features else ():
-        layer.among(pool, name)
-        if strangers := _union([pool, layer.speakers])[len(pool) :]:
+    for name, metric in own.items() if features else ():
+        metric.among(pool, name)
+        if strangers := _union([pool, metric.speakers])[len(pool) :]:
             log.warning("%s also has %s, who are not in the corpus and are left out.", name, some(strangers))
 
     if table is None and path is None:
         table = _row_coordinates(given.get(names[0]), pool)
     speakers, added = _speaker_table(workspace, table, pool)
     tied = together(workspace, speakers, corpus) if workspace else None
-    inputs = {f"distances/{name}": results.get(name) for name in layers}
+    inputs = {f"distances/{name}": results.get(name) for name in used_metrics}
     inputs |= {"features": features, "audit": tied.audit if tied else None}
     inputs["speakers"] = workspace.pointed("speakers") if workspace else None
     not_speech = corpus.speakers_without_speech if corpus else []
     if isinstance(source, xr.Dataset) and "not_speech" in source:
         not_speech = source.speaker.values[source.not_speech.values].tolist()
-    return PoolEvidence(
-        naming=Naming(speakers, corpus),
-        offered=layers,
+    return PoolInputs(
+        resolver=NameResolver(speakers, corpus),
+        offered=used_metrics,
         path=path,
         workspace=workspace,
         inputs=inputs,
@@ -535,7 +543,7 @@ def _speaker_table(workspace: Workspace | None, table: Any, pool: list[str]) -> 
 
 
 def _stored_matrices(
-    workspace: Workspace | None, named: Sequence[str], stored: Sequence[str], own: Mapping[str, Layer]
+    workspace: Workspace | None, named: Sequence[str], stored: Sequence[str], own: Mapping[str, PoolMetric]
 ) -> dict[str, Result]:
     """Those that are wanted, and that the user's own do not replace."""
     wanted = [name for name in named or stored if name not in own]
@@ -566,7 +574,7 @@ def _union(lists: Sequence[Sequence[str]]) -> list[str]:
     return pool
 
 
-def _layer(source: Any, name: str, where: str) -> Layer:
+def _read_metric(source: Any, name: str, where: str) -> PoolMetric:
     """From a stored metric, one metric of what `distances` returned, or a matrix."""
     if not isinstance(source, Result | xr.Dataset):
         return from_matrix(source, where)
@@ -577,18 +585,18 @@ def _layer(source: Any, name: str, where: str) -> Layer:
         return source[variable].values if variable in source else default
 
     if isinstance(source, Result):
-        layer = Layer(source.read("speaker").tolist(), StoredMetric(source))
+        metric = PoolMetric(source.read("speaker").tolist(), StoredMetric(source))
     elif source.distance.shape[0] > matrices.SMALL_POOL and (vectors := vectors_in(source, name)):
-        layer = Layer(source.speaker.values.tolist(), vectors)
+        metric = PoolMetric(source.speaker.values.tolist(), vectors)
     else:
         # Only what `distances` returned may have pairs with no distance.
-        layer = from_matrix(source.distance, where, gaps=True)
-    ids, tree, usable = layer.speakers, None, read("usable_frames")
+        metric = from_matrix(source.distance, where, gaps=True)
+    ids, tree, usable = metric.speakers, None, read("usable_frames")
     # The pools of hmm are numbered by the speakers' places, so they serve only if all are there, in order.
     if name == "hmm" and len(read("pool_children", [])) == len(ids) - 1 > 0 and ids == sorted(ids):
         tree = np.c_[read("pool_children"), pd.Index(ids).get_indexer(read("pool_reference"))]
     return replace(
-        layer,
+        metric,
         weight=np.ravel(read("metric_weight", 1.0)).item(),
         manner_weight=np.ravel(read("manner_weight", 0.0)).item(),
         reliability=np.ravel(read("reliability", np.nan)).item(),

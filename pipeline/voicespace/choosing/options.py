@@ -10,7 +10,7 @@ import xarray as xr
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 from voicespace.choosing import attributes
-from voicespace.choosing.inputs import PoolEvidence, gather, own_matrices
+from voicespace.choosing.inputs import PoolInputs, gather, own_matrices
 from voicespace.choosing.panels import seconds_in
 from voicespace.engine.options import (
     Count,
@@ -106,7 +106,7 @@ class ChoosingOptions(Options):
     force: Force = False
     seed: Seed = 0
 
-    def evidence(self) -> PoolEvidence:
+    def gather_inputs(self) -> PoolInputs:
         return gather(self.source, self.metrics, own_matrices(self.embeddings, self.matrices), self.speakers)
 
 

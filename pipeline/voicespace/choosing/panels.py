@@ -13,8 +13,8 @@ from scipy import sparse
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.choosing import attributes
-from voicespace.choosing.attributes import MOST_GROUPS, Naming, grouped
-from voicespace.choosing.inputs import PoolEvidence
+from voicespace.choosing.attributes import MOST_GROUPS, NameResolver, group_codes
+from voicespace.choosing.inputs import PoolInputs
 from voicespace.choosing.rules import Quota, conflict, quota_list
 from voicespace.data.copies import Together, together
 from voicespace.data.corpus import Corpus, measure_names
@@ -24,8 +24,8 @@ from voicespace.engine.options import known
 from voicespace.selection.constraints import proportional, quota
 from voicespace.selection.panels import (
     FIRM,
-    Division,
-    Tally,
+    LinearConstraint,
+    PartitionProblem,
     amount_points,
     apportion,
     label_points,
@@ -41,7 +41,7 @@ REST, MOST_PANELS = "rest", 100
 Sizes = Mapping[str, int | float | str]
 
 
-def checked_sizes(panels: object) -> Sizes:
+def parse_sizes(panels: object) -> Sizes:
     """Each panel's size as a count (an int), a share (a float), a length such as `2h`, or `REST`."""
     if not isinstance(panels, Mapping):
         raise ValueError('Give each panel\'s name and size, as in {"train": 0.8, "test": 0.2}')
@@ -109,18 +109,18 @@ _TOGETHER = "keeping together the ids that are one person's or share a recording
 
 
 def panel_quotas(
-    quotas: Mapping[str, Mapping[Any, Any]] | None, names: Sequence[str], naming: Naming
+    quotas: Mapping[str, Mapping[Any, Any]] | None, names: Sequence[str], resolver: NameResolver
 ) -> list[tuple[str, Quota]]:
     """Each quota with the panel that it binds, written as PANEL:COLUMN, or with "" if it binds each."""
     found = []
     for column, amounts in (quotas or {}).items():
         panel, _, column = column.rpartition(":")
         panel = panel and known("--quota", [panel], names)[0]
-        found += [(panel, each) for each in quota_list({column: amounts}, naming)]
+        found += [(panel, each) for each in quota_list({column: amounts}, resolver)]
     return found
 
 
-def followed(panel: Integers, sets: Integers) -> Integers:
+def fill_from_group(panel: Integers, sets: Integers) -> Integers:
     """Give those whose panel is -1 that of another in their set. `sets` has a number for each speaker."""
     given = pd.Series(panel).where(panel >= 0)
     return given.fillna(given.groupby(sets).transform("first")).fillna(-1).to_numpy(int)
@@ -143,12 +143,12 @@ class PanelRules:
     sizes: Sizes
     eligible: Mask
     pinned: Integers
-    home: Integers
+    previous_panel: Integers
     group: Integers
     duration: Floats
     match: Mapping[str, list[float]]
     quotas: Sequence[tuple[str, Quota]]
-    aims: Callable[[float], list[Tally]]
+    aims: Callable[[float], list[LinearConstraint]]
     earlier: Mapping[str, Any]
 
     @cached_property
@@ -159,11 +159,11 @@ class PanelRules:
     @cached_property
     def sizes_are_new(self) -> bool:
         """Whether the sizes are not the earlier split's, or a pin takes someone out of their panel."""
-        is_moved = (self.pinned >= 0) & (self.home >= 0) & (self.pinned != self.home)
+        is_moved = (self.pinned >= 0) & (self.previous_panel >= 0) & (self.pinned != self.previous_panel)
         stored, speakers = dict(self.earlier.get("panels", ())), self.earlier.get("population", 0)
         return bool(is_moved.any()) or not are_as_stored(self.sizes, stored, speakers)
 
-    def division(self, lengths: Floats, *, may_move: bool = False) -> Division:
+    def problem(self, lengths: Floats, *, may_move: bool = False) -> PartitionProblem:
         """A division that can be met. Nobody leaves home unless new rules need it, or they `may_move`.
 
         Raises:
@@ -175,20 +175,22 @@ class PanelRules:
             raise InputError(
                 f"The panels need {wanted:,.1f} minutes of audio, and there are {total:,.1f}. {cure}"
             )
-        may_move = may_move or not (self.home >= 0).any()
+        may_move = may_move or not (self.previous_panel >= 0).any()
         counts = self._counts(lengths, may_move)
         rules = self._rules(counts, may_move)
 
-        def under(words: Collection[str]) -> Division:
-            return self._division(counts, lengths, {each: rules[each] for each in words}, may_move)
+        def under(words: Collection[str]) -> PartitionProblem:
+            return self._build_problem(counts, lengths, {each: rules[each] for each in words}, may_move)
 
-        if (whole := under(rules)).some_way is not None:
+        if (whole := under(rules)).feasible_assignment is not None:
             return whole
         if not may_move:
-            return self.division(lengths, may_move=True)
+            return self.problem(lengths, may_move=True)
         sizes = ", ".join(f"{name} {n}" for name, n in zip(self.sizes, counts, strict=True))
         raise conflict(
-            f"split into {sizes}", {each: each for each in rules}, lambda x: under(x).some_way is not None
+            f"split into {sizes}",
+            {each: each for each in rules},
+            lambda x: under(x).feasible_assignment is not None,
         )
 
     def unmet(self, panel: Integers, lengths: Floats) -> list[str]:
@@ -200,10 +202,10 @@ class PanelRules:
                 missed.append(f"{size} in {name} (it has {lengths[p] / 60:,.1f} minutes)")
             elif not isinstance(size, str) and sizes[p] != counts[p]:
                 missed.append(f"{counts[p]} speakers in {name} (it has {sizes[p]})")
-        for words, tally in self._rules(sizes, True).items():
+        for words, bound in self._rules(sizes, True).items():
             if (
-                tally
-                and (((held := (inside @ tally.adds).toarray()) < tally.low) | (held > tally.high)).any()
+                bound
+                and (((held := (inside @ bound.adds).toarray()) < bound.low) | (held > bound.high)).any()
             ):
                 missed.append(words)
         return missed
@@ -212,9 +214,9 @@ class PanelRules:
         """How many speakers each panel gets. For one that asks for a length, that is an estimate."""
         speakers, placed = (
             int(self.eligible.sum()),
-            np.where(may_move | (self.pinned >= 0), self.pinned, self.home),
+            np.where(may_move | (self.pinned >= 0), self.pinned, self.previous_panel),
         )
-        placed = np.where(self.eligible, followed(placed, self.group), -1)
+        placed = np.where(self.eligible, fill_from_group(placed, self.group), -1)
         inside, free = one_hot(placed, len(self.sizes)).T, self.eligible & (placed < 0)
         held = inside.sum(axis=1).astype(int)
         usual = self.duration[free].mean() if self.duration[free].any() else np.inf
@@ -237,20 +239,27 @@ class PanelRules:
             raise InputError(f"Of {speakers} speakers, {some(empty)} would get none. {cure}")
         return counts
 
-    def _rules(self, counts: Integers, may_move: bool) -> dict[str, Tally | None]:
+    def _rules(self, counts: Integers, may_move: bool) -> dict[str, LinearConstraint | None]:
         """Each rule in words, with its bounds if it is that kind of rule."""
         earlier = {} if may_move else self.earlier
-        rules: dict[str, Tally | None] = {self._pinning(p): None for p in np.unique(self.pinned) if p >= 0}
+        rules: dict[str, LinearConstraint | None] = {
+            self._pinning(p): None for p in np.unique(self.pinned) if p >= 0
+        }
         for name, edges in self.match.items():
-            codes, stands = grouped(self.table[name], edges)[0], earlier.get("match", {}).get(name) == edges
+            codes, stands = (
+                group_codes(self.table[name], edges)[0],
+                earlier.get("match", {}).get(name) == edges,
+            )
             columns = [proportional(codes, n, self.eligible) for n in counts]
-            rules[f"matching {name}"] = Tally.of_groups(columns, _STANDING_RULE if stands else FIRM)
+            rules[f"matching {name}"] = LinearConstraint.of_groups(
+                columns, _STANDING_RULE if stands else FIRM
+            )
         for panel, each in self.quotas:
             (words, column), stands = each.rule(self.table), [panel, list(each)] in earlier.get("quotas", [])
             columns = [
                 column if panel in ("", name) else quota(column.group == 1, 0, None) for name in self.sizes
             ]
-            rules[f"{words} in {panel or 'each panel'}"] = Tally.of_groups(
+            rules[f"{words} in {panel or 'each panel'}"] = LinearConstraint.of_groups(
                 columns, _STANDING_RULE if stands else FIRM
             )
         return rules | {_TOGETHER: None}
@@ -258,30 +267,35 @@ class PanelRules:
     def _pinning(self, panel: int) -> str:
         return f"pinning {some(self.table.index[self.pinned == panel])} to {list(self.sizes)[panel]}"
 
-    def _division(
-        self, counts: Integers, lengths: Floats, rules: Mapping[str, Tally | None], may_move: bool
-    ) -> Division:
+    def _build_problem(
+        self, counts: Integers, lengths: Floats, rules: Mapping[str, LinearConstraint | None], may_move: bool
+    ) -> PartitionProblem:
         everyone = np.arange(len(self.table))
         group = self.group if _TOGETHER in rules else everyone
         is_pinned = np.isin(self.pinned, [p for p in range(len(counts)) if self._pinning(p) in rules])
-        home = followed(np.where(is_pinned, self.pinned, self.home), group)
+        previous_panel = fill_from_group(np.where(is_pinned, self.pinned, self.previous_panel), group)
         # Those of one group who are pinned apart, or were placed apart, are units of their own.
         unit = np.full(len(everyone), -1)
-        pairs = (group * (len(counts) + 1) + home + 1)[self.eligible]
+        pairs = (group * (len(counts) + 1) + previous_panel + 1)[self.eligible]
         _, first, unit[self.eligible], size = np.unique(pairs, True, True, True)
-        fixed = np.bincount(unit[self.eligible], (is_pinned if may_move else home >= 0)[self.eligible]) > 0
+        fixed = (
+            np.bincount(unit[self.eligible], (is_pinned if may_move else previous_panel >= 0)[self.eligible])
+            > 0
+        )
 
-        tallies = [
+        bounds = [
             *self._size_bounds(counts, lengths, may_move, size.max() - 1),
             *filter(None, rules.values()),
         ]
-        tallies += self.aims(counts.min() / len(everyone))
-        if may_move and (self.home >= 0).any():
-            homes = one_hot(np.where(self.eligible, self.home, -1), len(counts))
-            tallies.append(Tally(homes, np.diag(homes.sum(axis=0)), np.inf, _STAYING))
-        return Division(counts, unit, home[self.eligible][first], fixed, tallies)
+        bounds += self.aims(counts.min() / len(everyone))
+        if may_move and (self.previous_panel >= 0).any():
+            was_in = one_hot(np.where(self.eligible, self.previous_panel, -1), len(counts))
+            bounds.append(LinearConstraint(was_in, np.diag(was_in.sum(axis=0)), np.inf, _STAYING))
+        return PartitionProblem(counts, unit, previous_panel[self.eligible][first], fixed, bounds)
 
-    def _size_bounds(self, counts: Integers, lengths: Floats, may_move: bool, slack: int) -> list[Tally]:
+    def _size_bounds(
+        self, counts: Integers, lengths: Floats, may_move: bool, slack: int
+    ) -> list[LinearConstraint]:
         """`slack` is how far a panel's share of the speakers may be missed, so that sets stay whole."""
         sizes, is_timed = list(self.sizes.values()), np.isfinite(lengths)
         is_rest = np.array([size == REST for size in sizes])
@@ -291,12 +305,14 @@ class PanelRules:
         play = np.where(is_open | (not (may_move or self.sizes_are_new)), np.inf, play)
         ones, leeway = np.ones(len(self.table)), np.where(is_open, np.inf, 0)
         bounds = [
-            Tally.of_amount(ones, (counts - play).clip(1), counts + play),
-            Tally.of_amount(ones, counts - leeway, counts + leeway, _SIZE),
+            LinearConstraint.of_amount(ones, (counts - play).clip(1), counts + play),
+            LinearConstraint.of_amount(ones, counts - leeway, counts + leeway, _SIZE),
         ]
         for p in np.flatnonzero(is_timed):
             margin = np.where(np.arange(len(counts)) == p, _LENGTH_AIM, np.inf)
-            bounds.append(Tally.of_amount(self.duration / lengths[p], 1 - margin, 1 + margin, _LENGTH))
+            bounds.append(
+                LinearConstraint.of_amount(self.duration / lengths[p], 1 - margin, 1 + margin, _LENGTH)
+            )
         return bounds
 
 
@@ -353,15 +369,15 @@ class PanelTakes:
     inputs: Mapping[str, Result | None]
 
     @classmethod
-    def of(cls, evidence: PoolEvidence, balance: Edges, match: Edges, disjoint: bool) -> "PanelTakes":
-        speakers, corpus = len(evidence.table), evidence.corpus
+    def of(cls, pool_inputs: PoolInputs, balance: Edges, match: Edges, disjoint: bool) -> "PanelTakes":
+        speakers, corpus = len(pool_inputs.table), pool_inputs.corpus
         if corpus is None:
             if balance or disjoint:
                 flag = "--balance" if balance else "--disjoint-prompts"
                 raise InputError(f"{flag} needs a corpus. Run `voicespace ingest` first.")
             return cls(pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS), speakers, {}, {}, None, {})
         takes = corpus.takes
-        owner = evidence.table.index.get_indexer(pd.Index(takes.speaker))
+        owner = pool_inputs.table.index.get_indexer(pd.Index(takes.speaker))
         frame = takes.assign(owner=owner, recording=recording_keys(corpus))[list(_COLUMNS)]
         if disjoint:
             frame = frame.assign(words=(words := wordings(takes)), reading=text_keys(words))
@@ -370,9 +386,9 @@ class PanelTakes:
         return cls(
             frame,
             speakers,
-            _balanced_labels(evidence.naming, corpus, owner, balance, match) if balance else {},
-            _matched_labels(evidence.naming, owner, takes.used.to_numpy(), match),
-            together(corpus.workspace, evidence.speakers, corpus),
+            _balanced_labels(pool_inputs.resolver, corpus, owner, balance, match) if balance else {},
+            _matched_labels(pool_inputs.resolver, owner, takes.used.to_numpy(), match),
+            together(corpus.workspace, pool_inputs.speakers, corpus),
             {**corpus.measured_by, **corpus.inputs} if balance else corpus.inputs,
         )
 
@@ -389,7 +405,7 @@ class PanelTakes:
     def _counts(self) -> dict[str, Floats]:
         """For each label, each speaker's takes in each class."""
         owner = self.frame.owner.to_numpy()
-        return {name: _crossed(owner, self.speakers, label) for name, label in self.labels.items()}
+        return {name: _count_takes(owner, self.speakers, label) for name, label in self.labels.items()}
 
     def points(self, eligible: Mask, amount: str) -> Floats:
         """Further coordinates for each speaker, which draw panels toward the pool's amounts and labels."""
@@ -401,13 +417,15 @@ class PanelTakes:
         points[eligible] = own
         return points
 
-    def every_class(self, smallest_share: float) -> list[Tally]:
+    def every_class(self, smallest_share: float) -> list[LinearConstraint]:
         """Bounds that ask for each balanced class in every panel."""
         holders = (self._counts[name] > 0 for name in self.balanced)
         rare = (each[:, each.sum(axis=0) * smallest_share < _SURELY_PRESENT] for each in holders)
-        return [Tally(sparse.csr_array(each, dtype=float), 1, np.inf, ABSENT_LABEL) for each in rare]
+        return [
+            LinearConstraint(sparse.csr_array(each, dtype=float), 1, np.inf, ABSENT_LABEL) for each in rare
+        ]
 
-    def placed(self, panel: Integers, earlier: Placements) -> pd.DataFrame:
+    def assign_takes(self, panel: Integers, earlier: Placements) -> pd.DataFrame:
         """`frame` with each take's `panel`, or -1, given each speaker's.
 
         Of the takes that a panel's speakers have, it leaves out those that are `withheld`, as their recording
@@ -456,7 +474,9 @@ class PanelTakes:
             unprompted = (kept & (placed.reading == "")).sum()
             values |= {"prompt": texts.words, "prompt_panel": names[texts.panel], "unprompted": unprompted}
         if self.labels:
-            counts = [_crossed(placed.panel.to_numpy(), len(names), label) for label in self.labels.values()]
+            counts = [
+                _count_takes(placed.panel.to_numpy(), len(names), label) for label in self.labels.values()
+            ]
             values |= {
                 "label_column": [name for name, label in self.labels.items() for _ in label.names],
                 "label_value": [value for label in self.labels.values() for value in label.names],
@@ -467,18 +487,20 @@ class PanelTakes:
 
 
 def _balanced_labels(
-    naming: Naming, corpus: Corpus, owner: Integers, balance: Edges, match: Edges
+    resolver: NameResolver, corpus: Corpus, owner: Integers, balance: Edges, match: Edges
 ) -> dict[str, Label]:
     """Return the label of each column of the takes, or else of the speakers."""
     takes, labels = corpus.public_takes(), {}
     # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
-    taken = [n for n in measure_names() if n in naming.described and f"measured_{n}" not in takes]
+    taken = [n for n in measure_names() if n in resolver.described and f"measured_{n}" not in takes]
     takes = takes.rename(columns={name: f"measured_{name}" for name in taken})
-    names = known("--balance", balance, list(dict.fromkeys([*takes, *naming.table])))
+    names = known("--balance", balance, list(dict.fromkeys([*takes, *resolver.table])))
     for name, edges in zip(names, balance.values(), strict=True):
-        values = takes[name] if name in takes else naming.table[naming.column("--balance", name)].take(owner)
+        values = (
+            takes[name] if name in takes else resolver.table[resolver.column("--balance", name)].take(owner)
+        )
         # A matched column counts the takes with no value too.
-        classify = grouped if edges or name in match else classes
+        classify = group_codes if edges or name in match else classes
         labels[name] = Label.of(*classify(values, edges or match.get(name), owner), takes.used.to_numpy())
         if not 0 < len(labels[name].names) <= MOST_CLASSES:
             raise InputError(
@@ -488,20 +510,20 @@ def _balanced_labels(
     return labels
 
 
-def _matched_labels(naming: Naming, owner: Integers, used: Mask, match: Edges) -> dict[str, Label]:
+def _matched_labels(resolver: NameResolver, owner: Integers, used: Mask, match: Edges) -> dict[str, Label]:
     """Return the label of each matched column that has few groups."""
     labels = {}
     for name, edges in match.items():
-        values = naming.table[name].take(owner).reset_index(drop=True)
-        own = naming.take_column(name)
+        values = resolver.table[name].take(owner).reset_index(drop=True)
+        own = resolver.take_column(name)
         if own is not None and holds_numbers(own) == holds_numbers(values):
             # The speaker table may correct the listing, so it decides for those whose takes agree.
             values = values.mask(own.groupby(owner).transform("nunique") > 1, own)
-        labels[name] = Label.of(*grouped(values, edges, owner), used)
+        labels[name] = Label.of(*group_codes(values, edges, owner), used)
     return {name: label for name, label in labels.items() if 0 < len(label.names) <= MOST_GROUPS}
 
 
-def _crossed(row: Integers, rows: int, label: Label) -> Floats:
+def _count_takes(row: Integers, rows: int, label: Label) -> Floats:
     """The number of takes in each row and class. A take whose row or class is -1 is not counted."""
     cells = (row * len(label.names) + label.code)[(row >= 0) & (label.code >= 0)]
     return np.bincount(cells, minlength=rows * len(label.names)).reshape(rows, -1).astype(np.float32)

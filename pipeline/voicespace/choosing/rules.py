@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
-from voicespace.choosing.attributes import Naming, grouped, holders
+from voicespace.choosing.attributes import NameResolver, group_codes, holders
 from voicespace.engine.options import several
 from voicespace.selection.appraisal import possible_sizes
 from voicespace.selection.constraints import (
     Budget,
     Column,
     Constraints,
-    merged,
+    merge_columns,
     one_of_each,
     proportional,
     quota,
@@ -72,7 +72,7 @@ class Rules:
 
     def at(self, n: int, fewest: int | None = None) -> Constraints:
         """The constraints on lists of n, or of any size from `fewest` to n."""
-        return _together(self._none(n, fewest), list(self._each(n, fewest).values()))
+        return _combine(self._unconstrained(n, fewest), list(self._by_rule(n, fewest).values()))
 
     def sizes(self, n: int | None) -> range:
         """The sizes that a list may have: n, or if that is None, all that the rules allow."""
@@ -88,8 +88,8 @@ class Rules:
             size = (n, None) if n else (len(self.table), 1)
             raise conflict(
                 f"list of {n}" if n else "list",
-                self._each(*size),
-                lambda rules: _together(self._none(*size), rules).can_be_met,
+                self._by_rule(*size),
+                lambda rules: _combine(self._unconstrained(*size), rules).can_be_met,
             )
 
     def keeping(self, n: int | None, size_before: int, max_changes: int | None) -> "Rules":
@@ -97,13 +97,13 @@ class Rules:
         assert self.kept is not None
         counts = range(1, int(self.kept.sum()) + 1)
         most = bisect_left(counts, True, key=lambda least: not replace(self, least_kept=least).sizes(n))
-        places = min(size_before, n or size_before)
-        if max_changes is not None and places - most > max_changes:
+        slots = min(size_before, n or size_before)
+        if max_changes is not None and slots - most > max_changes:
             raise InputError(
-                f"--max-changes is {max_changes}, but the constraints need {places - most} of the kept list "
+                f"--max-changes is {max_changes}, but the constraints need {slots - most} of the kept list "
                 "to be replaced. Allow as many."
             )
-        return replace(self, least_kept=most if max_changes is None else max(0, places - max_changes))
+        return replace(self, least_kept=most if max_changes is None else max(0, slots - max_changes))
 
     def continuing(self, n: int | None, size_before: int) -> tuple["Rules", list[str]]:
         """Return rules under which everyone who may stay does, and the names of the rules that gave way.
@@ -125,16 +125,16 @@ class Rules:
                 return held, [name for name in list(relaxed)[1 : k + 1] if name != "--match" or self.match]
         return self.keeping(n, size_before, None), []
 
-    def _none(self, n: int, fewest: int | None) -> Constraints:
+    def _unconstrained(self, n: int, fewest: int | None) -> Constraints:
         return replace(Constraints.none(n, len(self.table)), fewest=fewest)
 
-    def _each(self, n: int, fewest: int | None) -> dict[str, Constraints]:
+    def _by_rule(self, n: int, fewest: int | None) -> dict[str, Constraints]:
         """Each rule in words, with the constraints that it makes alone."""
-        free, ids = self._none(n, fewest), self.table.index
+        free, ids = self._unconstrained(n, fewest), self.table.index
         barred = {words: mask & ~self.required for words, mask in self.barred.items()}
         barred = {f"excluding {some(ids[self.excluded])}": self.excluded, **barred}
         open_to = ~np.any(list(barred.values()), axis=0)
-        thin = self._too_thin(open_to, 1 if self.size_is_free else n)
+        thin = self._too_little_data(open_to, 1 if self.size_is_free else n)
         barred[f"passing over {some(ids[thin])}, who have too little data"] = thin
 
         rules = {f"including {some(ids[self.required])}": replace(free, required=self.required)}
@@ -157,7 +157,7 @@ class Rules:
             )
         return rules
 
-    def _too_thin(self, open_to: Mask, n: int) -> Mask:
+    def _too_little_data(self, open_to: Mask, n: int) -> Mask:
         """Those with too little data. Where a list of n needs some of them, those with most are let in."""
         settled = self.required if self.kept is None else self.required | self.kept
         thin = np.flatnonzero((self.data < LITTLE_DATA) & open_to & ~settled)
@@ -167,7 +167,7 @@ class Rules:
 
     @cached_property
     def _matched(self) -> dict[str, Integers]:
-        return {name: grouped(self.table[name], edges)[0] for name, edges in self.match.items()}
+        return {name: group_codes(self.table[name], edges)[0] for name, edges in self.match.items()}
 
     @cached_property
     def _fixed_columns(self) -> dict[str, Column]:
@@ -197,18 +197,18 @@ def match_edges(match: Any) -> dict[str, list[float]]:
         raise InputError(f"match is {match}. Give columns, or each with a list of its band edges.") from None
 
 
-def matched_columns(match: Any, naming: Naming) -> dict[str, list[float]]:
+def matched_columns(match: Any, resolver: NameResolver) -> dict[str, list[float]]:
     """Return `match_edges` under the names that the columns have in the speaker table."""
     columns: dict[str, list[float]] = {}
     for name, each in match_edges(match).items():
-        name = naming.column("--match", name)
+        name = resolver.column("--match", name)
         columns[name] = sorted({*columns.get(name, []), *each})
     return columns
 
 
-def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, naming: Naming) -> list[Quota]:
+def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, resolver: NameResolver) -> list[Quota]:
     return [
-        _quota(naming.column("--quota", name), *item)
+        _quota(resolver.column("--quota", name), *item)
         for name, each in (quotas or {}).items()
         for item in each.items()
     ]
@@ -227,11 +227,11 @@ def _quota(column: str, value: Any, amount: Any) -> Quota:
     return Quota(column, str(value), int(ends[0] or 0), None if ends[1] is None else int(ends[1]))
 
 
-def _together(free: Constraints, rules: Sequence[Constraints]) -> Constraints:
+def _combine(free: Constraints, rules: Sequence[Constraints]) -> Constraints:
     return replace(
         free,
         required=np.any([free.required, *(rule.required for rule in rules)], axis=0),
         allowed=np.all([free.allowed, *(rule.allowed for rule in rules)], axis=0),
-        columns=merged([column for rule in rules for column in rule.columns]),
+        columns=merge_columns([column for rule in rules for column in rule.columns]),
         budget=next((rule.budget for rule in rules if rule.budget), None),
     )

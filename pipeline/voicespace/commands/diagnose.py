@@ -15,7 +15,7 @@ from scipy import sparse
 
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.choosing import attributes
-from voicespace.choosing.inputs import PoolEvidence, Work, gather, store_result
+from voicespace.choosing.inputs import PoolInputs, Work, gather, store_result
 from voicespace.data.copies import together
 from voicespace.data.corpus import Corpus
 from voicespace.data.panels import classes
@@ -45,7 +45,7 @@ from voicespace.engine.options import (
     option,
 )
 from voicespace.reporting.diagnose import unscored
-from voicespace.selection.energy import embedded
+from voicespace.selection.energy import embed_speakers
 from voicespace.selection.panels import one_hot
 from voicespace.selection.quality import Run
 from voicestore.errors import InputError
@@ -310,7 +310,7 @@ def _better(header: str) -> str:
 
 
 def describe(
-    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolEvidence, run: Run
+    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolInputs, run: Run
 ) -> Described:
     ids = table.get_index("speaker")
     speakers = speaker_frame(table)
@@ -324,7 +324,7 @@ def describe(
         own = takes[["prompt", *measured]].rename(columns=names).join(own)
     first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
     pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
-    points = embedded(pool, evidence.metric_weight)
+    points = embed_speakers(pool, evidence.metric_weight)
     person = ids.map(lambda each: first.get(each, each)).factorize()[0]
     measures = {column: measure for measure, column in names.items()}
     return Described(speakers, traits.rename(columns=names), own, measures, person, points)

@@ -18,7 +18,7 @@ from pydantic import Field
 from upath import UPath
 
 from voicespace.acoustics.speech import NOT_SPEECH
-from voicespace.choosing.attributes import meeting
+from voicespace.choosing.attributes import rows_matching
 from voicespace.choosing.options import Conditions
 from voicespace.data.corpus import Corpus
 from voicespace.data.personal import Columns, header_words, speaker_headers, withheld_columns
@@ -98,7 +98,7 @@ def filtered(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> 
     speakers = corpus.speakers.rename(columns=lambda name: f"speaker_{name}" if name in table else name)
     table = table.join(speakers, on="speaker").assign(flag=takes.flag.replace("", "none"))
     table = table.assign(**{name: takes[name] for name in ("panel", "language") if (takes[name] != "").any()})
-    is_wanted = meeting("--where", conditions, table, "take")
+    is_wanted = rows_matching("--where", conditions, table, "take")
     return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & ~is_wanted, _FILTERED))
 
 

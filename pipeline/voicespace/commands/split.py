@@ -14,7 +14,7 @@ from pydantic import Field, PlainValidator
 from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.choosing import attributes
 from voicespace.choosing.attributes import all_groups, with_columns
-from voicespace.choosing.inputs import PoolEvidence, Work
+from voicespace.choosing.inputs import PoolInputs, Work
 from voicespace.choosing.options import ChoosingOptions
 from voicespace.choosing.panels import (
     LENGTH_TOLERANCE,
@@ -23,9 +23,9 @@ from voicespace.choosing.panels import (
     PanelRules,
     PanelTakes,
     Sizes,
-    checked_sizes,
-    followed,
+    fill_from_group,
     panel_quotas,
+    parse_sizes,
     stored_sizes,
 )
 from voicespace.choosing.rules import match_edges, matched_columns
@@ -35,8 +35,8 @@ from voicespace.data.placements import Choices, Placements, panel_names
 from voicespace.engine.building import Recipe
 from voicespace.engine.options import Names, command, known, option
 from voicespace.reporting.split import split_table
-from voicespace.selection.appraisal import supported
-from voicespace.selection.energy import embedded, mismatches
+from voicespace.selection.appraisal import regress_to_mean
+from voicespace.selection.energy import embed_speakers, mismatches
 from voicespace.selection.panels import divide, one_hot
 from voicespace.selection.quality import Run
 from voicestore.errors import InputError, some
@@ -53,7 +53,7 @@ _DAMPING, _MOST_ATTEMPTS = 0.7, 8
 
 
 class SplitOptions(ChoosingOptions):
-    panels: Annotated[Sizes | None, PlainValidator(checked_sizes)] = option(
+    panels: Annotated[Sizes | None, PlainValidator(parse_sizes)] = option(
         None,
         "Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.",
         "NAME=SIZE...",
@@ -123,39 +123,39 @@ def split(options: SplitOptions) -> xr.Dataset:
 
 def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
     """Return the split. Unless `store` is false, store it and record its decisions."""
-    evidence = replace(options.evidence(), mirrors=True)
-    match, by_take = _matched_columns(options, evidence)
+    pool_inputs = replace(options.gather_inputs(), mirrors=True)
+    match, by_take = _matched_columns(options, pool_inputs)
     balance = dict.fromkeys(options.balance, ()) | by_take
-    takes = PanelTakes.of(evidence, balance, match, options.disjoint_prompts)
-    choices = Choices(evidence.workspace if store else None, options.results()[0], evidence.table.index)
-    _check_request(options, evidence, choices)
-    previous = _Previous.of(options, evidence, takes, choices)
-    pins = _pins(options, evidence)
-    excluded, exclusions = _excluded(options, evidence, pins, choices)
-    rules = _rules(options, evidence, takes, previous, match, pins, excluded)
+    takes = PanelTakes.of(pool_inputs, balance, match, options.disjoint_prompts)
+    choices = Choices(pool_inputs.workspace if store else None, options.results()[0], pool_inputs.table.index)
+    _check_request(options, pool_inputs, choices)
+    previous = _Previous.of(options, pool_inputs, takes, choices)
+    pins = _pins(options, pool_inputs)
+    excluded, exclusions = _excluded(options, pool_inputs, pins, choices)
+    rules = _rules(options, pool_inputs, takes, previous, match, pins, excluded)
     if options.output is not None:
-        evidence.writer(options.force).check_table(options.output)
+        pool_inputs.writer(options.force).check_table(options.output)
 
     resolved = {"balance": list(takes.balanced), "match": match | by_take, "pin": pins, "exclude": excluded}
-    key = _key(options, evidence, rules, previous.continues, resolved)
-    inputs = {**evidence.inputs, **takes.inputs}
-    evidence = replace(evidence, inputs=inputs, path=evidence.path if store else None).store_given()
-    splitting = _Splitting(evidence, rules, takes, previous.standing, previous.seed)
+    key = _key(options, pool_inputs, rules, previous.continues, resolved)
+    inputs = {**pool_inputs.inputs, **takes.inputs}
+    pool_inputs = replace(pool_inputs, inputs=inputs, path=pool_inputs.path if store else None).store_given()
+    splitting = _Splitting(pool_inputs, rules, takes, previous.standing, previous.seed)
     request = key | {
         "seed": previous.seed,
         "speakers": int(rules.eligible.sum()),
-        "corpus": evidence.corpus_key,
+        "corpus": pool_inputs.corpus_key,
     }
     decisions = partial(splitting.decisions, request, exclusions, previous.continues)
     recipe = Recipe(choices.name, 3, key, seed=previous.seed)
-    result = evidence.result(
+    result = pool_inputs.result(
         Work(recipe, splitting.dataset, decisions, ["continues"] * previous.continues), "split"
     )
 
     for warning in [*_changes(previous, takes, result), *result.attrs["cautions"]]:
         log.warning("%s", warning)
     if options.output is not None:
-        evidence.writer(options.force).write_table(options.output, split_table(result))
+        pool_inputs.writer(options.force).write_table(options.output, split_table(result))
     return result
 
 
@@ -176,36 +176,36 @@ class _Previous(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, choices: Choices) -> Self:
+    def of(cls, options: SplitOptions, pool_inputs: PoolInputs, takes: PanelTakes, choices: Choices) -> Self:
         request = {} if options.afresh else choices.request
         nobody = Placements.of(Choices(None, choices.name), list(options.sizes))
         placements = Placements.of(choices, list(options.sizes)) if request else nobody
-        continues = bool(request) and not _asks_for_another(options, evidence, takes, request)
+        continues = bool(request) and not _asks_for_another(options, pool_inputs, takes, request)
         seed = request.get("seed", 0) if options.seed is None else options.seed
         return cls(request, placements, continues, placements if continues else nobody, seed)
 
 
 def _matched_columns(
-    options: SplitOptions, evidence: PoolEvidence
+    options: SplitOptions, pool_inputs: PoolInputs
 ) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
     """Return the columns of `--match` that describe speakers, and the columns that describe only takes."""
     edges = match_edges(options.match)
-    by_take = {name: edges.pop(name) for name in list(edges) if evidence.naming.varies_by_take(name)}
-    return matched_columns(edges, evidence.naming), by_take
+    by_take = {name: edges.pop(name) for name in list(edges) if pool_inputs.resolver.varies_by_take(name)}
+    return matched_columns(edges, pool_inputs.resolver), by_take
 
 
-def _pins(options: SplitOptions, evidence: PoolEvidence) -> dict[str, list[str]]:
+def _pins(options: SplitOptions, pool_inputs: PoolInputs) -> dict[str, list[str]]:
     """Return the ids that are pinned to each panel."""
     pins = {panel: list[str]() for panel in options.sizes}
     for panel, entries in (options.pin or {}).items():
         panel = known("--pin", [panel], list(pins))[0]
-        pins[panel] += evidence.naming.speakers("--pin", entries, panel)
+        pins[panel] += pool_inputs.resolver.speakers("--pin", entries, panel)
     return pins
 
 
 def _rules(
     options: SplitOptions,
-    evidence: PoolEvidence,
+    pool_inputs: PoolInputs,
     takes: PanelTakes,
     previous: _Previous,
     match: Mapping[str, list[float]],
@@ -213,45 +213,45 @@ def _rules(
     excluded: list[str],
 ) -> PanelRules:
     """Return the rules of the split. Rules that cannot be met raise an error here, before any work."""
-    ids = evidence.table.index
-    pinned = _pinned(evidence, pins, excluded)
-    person = _numbered(ids, evidence.twins)
-    eligible = ~evidence.mask(excluded) & (~evidence.mask(evidence.not_speech) | (pinned >= 0))
+    ids = pool_inputs.table.index
+    pinned = _pinned(pool_inputs, pins, excluded)
+    person = _number_sets(ids, pool_inputs.twins)
+    eligible = ~pool_inputs.mask(excluded) & (~pool_inputs.mask(pool_inputs.not_speech) | (pinned >= 0))
     rules = PanelRules(
-        table=evidence.table,
+        table=pool_inputs.table,
         sizes=options.sizes,
         eligible=eligible,
-        pinned=np.where(eligible, followed(pinned, person), -1),
-        home=previous.standing.previous_panels(ids, person, takes.frame),
-        group=_numbered(ids, evidence.groups),
+        pinned=np.where(eligible, fill_from_group(pinned, person), -1),
+        previous_panel=previous.standing.previous_panels(ids, person, takes.frame),
+        group=_number_sets(ids, pool_inputs.groups),
         duration=takes.amount("duration"),
         match=match,
-        quotas=panel_quotas(options.quotas, list(pins), evidence.naming),
+        quotas=panel_quotas(options.quotas, list(pins), pool_inputs.resolver),
         aims=takes.every_class,
         earlier={**previous.request, "population": previous.request["speakers"]}
         if previous.continues
         else {},
     )
-    rules.division(rules.lengths)
+    rules.problem(rules.lengths)
     return rules
 
 
 def _key(
     options: SplitOptions,
-    evidence: PoolEvidence,
+    pool_inputs: PoolInputs,
     rules: PanelRules,
     continues: bool,
     resolved: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Return the options as the result stores them, with the last decisions that it depends on."""
-    decisions = evidence.workspace.decisions if evidence.workspace else None
+    decisions = pool_inputs.workspace.decisions if pool_inputs.workspace else None
     return options.key(
         **resolved,
-        metrics=list(evidence.layers),
-        metric_weight=evidence.metric_weight.tolist(),
+        metrics=list(pool_inputs.used_metrics),
+        metric_weight=pool_inputs.metric_weight.tolist(),
         panels=stored_sizes(options.sizes, int(rules.eligible.sum())),
         quotas=rules.quotas,
-        twins=evidence.twins,
+        twins=pool_inputs.twins,
         answers=decisions.last_row(ANSWERED["split"]) if decisions is not None else -1,
         continues=decisions.last_row([PANEL, TEXT], options.results()[0])
         if decisions is not None and continues
@@ -259,7 +259,7 @@ def _key(
     )
 
 
-def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choices) -> None:
+def _check_request(options: SplitOptions, pool_inputs: PoolInputs, choices: Choices) -> None:
     """Refuse to replace a whole split unasked, or to split ids that are evidently not people."""
     earlier = panel_names(choices)
     if earlier and not options.afresh and options.sizes.keys().isdisjoint(earlier):
@@ -267,59 +267,59 @@ def _check_request(options: SplitOptions, evidence: PoolEvidence, choices: Choic
             f"The stored {choices.name} has the panels {some(earlier)}, and this one has none of them. Give "
             "--name to keep both, or --afresh to replace it."
         )
-    if evidence.corpus is None:
+    if pool_inputs.corpus is None:
         return
-    workspace = evidence.corpus.workspace
+    workspace = pool_inputs.corpus.workspace
     confirmed = Choices(workspace, "")
     try:
-        require_people(evidence.corpus, set(confirmed.people(IDS).speaker))
+        require_people(pool_inputs.corpus, set(confirmed.people(IDS).speaker))
     except InputError:
         if not options.trust_ids:
             raise
         with workspace.deciding("split") as add:
-            add(confirmed.new_rows(IDS, evidence.table.index, "keep"))
+            add(confirmed.new_rows(IDS, pool_inputs.table.index, "keep"))
 
 
 def _asks_for_another(
-    options: SplitOptions, evidence: PoolEvidence, takes: PanelTakes, asked: Mapping[str, Any]
+    options: SplitOptions, pool_inputs: PoolInputs, takes: PanelTakes, asked: Mapping[str, Any]
 ) -> bool:
     """Say whether another seed, metric or label is given for the same corpus. That means a new split."""
-    return asked["corpus"] == evidence.corpus_key and (
+    return asked["corpus"] == pool_inputs.corpus_key and (
         options.seed not in (None, asked["seed"])
-        or (bool(options.metrics) and list(evidence.layers) != asked["metrics"])
+        or (bool(options.metrics) and list(pool_inputs.used_metrics) != asked["metrics"])
         or not set(takes.balanced) <= set(asked.get("balance", ()))
     )
 
 
 def _excluded(
-    options: SplitOptions, evidence: PoolEvidence, pins: Mapping[str, list[str]], choices: Choices
+    options: SplitOptions, pool_inputs: PoolInputs, pins: Mapping[str, list[str]], choices: Choices
 ) -> tuple[list[str], dict[str, str]]:
     """Return every id to leave out, and the verdicts to record. An earlier exclusion holds until a pin."""
-    ids = evidence.table.index
-    named = evidence.naming.speakers("--exclude", options.exclude)
-    pinned = evidence.persons(evidence.mask([each for speakers in pins.values() for each in speakers]))
-    now = evidence.persons(evidence.mask(named))
-    still = evidence.persons(evidence.mask(choices.marked("excluded"))) & ~now & ~pinned
+    ids = pool_inputs.table.index
+    named = pool_inputs.resolver.speakers("--exclude", options.exclude)
+    pinned = pool_inputs.persons(pool_inputs.mask([each for speakers in pins.values() for each in speakers]))
+    now = pool_inputs.persons(pool_inputs.mask(named))
+    still = pool_inputs.persons(pool_inputs.mask(choices.marked("excluded"))) & ~now & ~pinned
     if still.any():
         log.warning("Still excluded, as in the earlier split: %s. --pin brings one back.", some(ids[still]))
     verdicts = dict.fromkeys(ids[pinned], "allowed") | dict.fromkeys(named, "excluded")
     return sorted(ids[now | still]), verdicts
 
 
-def _pinned(evidence: PoolEvidence, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
+def _pinned(pool_inputs: PoolInputs, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
     """The place of the panel that each speaker is pinned to, or -1."""
-    inside = np.array([evidence.mask(ids) for ids in pins.values()])
+    inside = np.array([pool_inputs.mask(ids) for ids in pins.values()])
     times = inside.sum(axis=0)
     for fault, bad in {
         "to two panels": times > 1,
-        "and excluded": (times > 0) & evidence.mask(excluded),
+        "and excluded": (times > 0) & pool_inputs.mask(excluded),
     }.items():
         if bad.any():
-            raise InputError(f"--pin: {some(evidence.table.index[bad])} cannot be pinned {fault}.")
+            raise InputError(f"--pin: {some(pool_inputs.table.index[bad])} cannot be pinned {fault}.")
     return np.where(times > 0, inside.argmax(axis=0), -1)
 
 
-def _numbered(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
+def _number_sets(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
     """A number for each id, which those of one set share."""
     first = {each: members[0] for members in sets for each in members}
     return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
@@ -348,21 +348,21 @@ def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list
 class _Splitting:
     """The work of one split."""
 
-    evidence: PoolEvidence
+    pool_inputs: PoolInputs
     rules: PanelRules
     takes: PanelTakes
     earlier: Placements
     seed: int
 
     def dataset(self, run: Run) -> xr.Dataset:
-        evidence, rules, eligible = self.evidence, self.rules, self.rules.eligible
-        pool = evidence.pool(eligible.astype(np.float64), eligible, run)
-        voices = embedded(pool, evidence.metric_weight)
-        panel, earlier, placed = self._placed(voices, run)
+        pool_inputs, rules, eligible = self.pool_inputs, self.rules, self.rules.eligible
+        pool = pool_inputs.pool(eligible.astype(np.float64), eligible, run)
+        voices = embed_speakers(pool, pool_inputs.metric_weight)
+        panel, earlier, placed = self._assign_panels(voices, run)
 
-        ids, names = evidence.table.index, np.array([*rules.sizes, ""], object)
+        ids, names = pool_inputs.table.index, np.array([*rules.sizes, ""], object)
         inside = one_hot(panel, len(rules.sizes)).T
-        sizes, groups = inside.sum(axis=1), all_groups(evidence.speakers, rules.match)
+        sizes, groups = inside.sum(axis=1), all_groups(pool_inputs.speakers, rules.match)
         mismatch = mismatches(pool, panel)
         random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
         # Distances that no points can have may put a mismatch under 0. The points' own cannot be.
@@ -370,31 +370,31 @@ class _Splitting:
         least = np.square(inside.astype(np.float32) @ voices).sum(axis=1) / sizes**2 / (spread or 1)
         values = {
             "speaker": ids,
-            "metric": list(evidence.layers),
-            "metric_weight": evidence.metric_weight,
+            "metric": list(pool_inputs.used_metrics),
+            "metric_weight": pool_inputs.metric_weight,
             "panel": names[panel],
             "panel_name": names[:-1],
             "panel_size": sizes,
-            "is_arrival": (rules.home < 0) & (panel >= 0),
+            "is_arrival": (rules.previous_panel < 0) & (panel >= 0),
             "in_population": eligible,
-            "not_speech": evidence.mask(evidence.not_speech),
+            "not_speech": pool_inputs.mask(pool_inputs.not_speech),
             "mismatch": 100 * mismatch,
             "random_mismatch": 100 * random,
             "supported_mismatch": 100
-            * supported(mismatch.clip(least), random, evidence.reliability[:, None]),
+            * regress_to_mean(mismatch.clip(least), random, pool_inputs.reliability[:, None]),
             "group_attribute": [group.attribute for group in groups],
             "group_value": [group.value for group in groups],
             "group_pool": [(group.inside & eligible).sum() for group in groups],
             "group_panel": inside @ np.reshape([group.inside for group in groups], (-1, len(ids))).T,
             **self.takes.variables(placed, panel, eligible, names[:-1], earlier),
         }
-        dataset = with_columns(schema.dataset("split", **values), evidence.speakers)
+        dataset = with_columns(schema.dataset("split", **values), pool_inputs.speakers)
         unmet = rules.unmet(panel, self._lengths(placed))
         cure = " Everyone has kept their panel; --afresh would place them anew." * bool(
-            (rules.home >= 0).any()
+            (rules.previous_panel >= 0).any()
         )
         cautions = [f"The split does not meet: {'; '.join(unmet)}.{cure}"] if unmet else []
-        return dataset.assign_attrs(not_counted=evidence.not_counted, cautions=cautions)
+        return dataset.assign_attrs(not_counted=pool_inputs.not_counted, cautions=cautions)
 
     def decisions(
         self,
@@ -405,11 +405,11 @@ class _Splitting:
         result: Result,
     ) -> list[pd.DataFrame]:
         """Return the log's rows for what a computed split has changed."""
-        ids, name = self.evidence.table.index, result.attrs["name"]
+        ids, name = self.pool_inputs.table.index, result.attrs["name"]
         choices = Choices(workspace, name, ids)
         panels = pd.Series(result.read("panel"), ids, "str")
         panel = pd.Index(result.read("panel_name")).get_indexer(pd.Index(panels))
-        moved = (self.rules.home >= 0) & (panel >= 0) & (panel != self.rules.home)
+        moved = (self.rules.previous_panel >= 0) & (panel >= 0) & (panel != self.rules.previous_panel)
         kept = (
             self.takes.frame[result.read("take_panel") >= 0] if result.has("take_panel") else self.takes.frame
         )
@@ -428,7 +428,7 @@ class _Splitting:
             as_rows(texts.assign(question=TEXT, name=name)),
         ]
 
-    def _placed(self, voices: Floats, run: Run) -> tuple[Integers, Placements, pd.DataFrame]:
+    def _assign_panels(self, voices: Floats, run: Run) -> tuple[Integers, Placements, pd.DataFrame]:
         """Each speaker's panel, what still holds of the earlier splits, and the takes with their panels.
 
         Where the panels miss the lengths that were asked for, it tries again, and keeps the nearest.
@@ -440,16 +440,16 @@ class _Splitting:
         lengths, may_move, best, least_miss = asked, False, None, np.inf
         for attempt in range(_MOST_ATTEMPTS):
             panel = divide(
-                rules.division(lengths, may_move=may_move), points, self.seed, run, f"search {attempt}"
+                rules.problem(lengths, may_move=may_move), points, self.seed, run, f"search {attempt}"
             )
-            moved = rules.eligible & (rules.home >= 0) & (panel != rules.home)
+            moved = rules.eligible & (rules.previous_panel >= 0) & (panel != rules.previous_panel)
             earlier = self.earlier.without(moved, takes.frame)
-            reached = self._lengths(placed := takes.placed(panel, earlier))
+            reached = self._lengths(placed := takes.assign_takes(panel, earlier))
             if (miss := np.nanmax(np.abs(reached / asked - 1), initial=0)) < least_miss:
                 best, least_miss = (panel, earlier, placed), miss
             if miss <= LENGTH_TOLERANCE:
                 break
-            if not may_move and rules.sizes_are_new and (rules.home >= 0).any():
+            if not may_move and rules.sizes_are_new and (rules.previous_panel >= 0).any():
                 may_move = True
             elif (placed.withheld | placed.other_words).any():
                 lengths = lengths * (asked / reached.clip(asked / 4)) ** _DAMPING

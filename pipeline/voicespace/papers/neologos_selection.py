@@ -39,7 +39,7 @@ def propose(
     return lists
 
 
-def named(
+def name_candidates(
     methods: Sequence[str], proposed: Mapping[str, Mapping[str, Integers]], constraints: Constraints
 ) -> dict[str, Integers]:
     """The lists that meet the constraints, as `kmedians on dtw` and the like.
@@ -181,11 +181,11 @@ def _assign(distance: Floats, speakers: Integers, members: Integers, nearest: In
 
 
 def _spread_out(
-    distance: Floats, weight: Floats, required: Integers, allowed: Mask, luck: Floats
+    distance: Floats, weight: Floats, required: Integers, allowed: Mask, uniforms: Floats
 ) -> Integers:
     """Return the required speakers, then others with odds that grow with their distance from those before."""
-    members, away, free = np.empty(len(luck), np.int64), np.ones(len(weight)), allowed.copy()
-    for k, draw in enumerate(luck):
+    members, away, free = np.empty(len(uniforms), np.int64), np.ones(len(weight)), allowed.copy()
+    for k, draw in enumerate(uniforms):
         odds = (free * (weight * away + 1e-200)).cumsum()
         members[k] = required[k] if k < len(required) else odds.searchsorted(draw * odds[-1], "right")
         free[members[k]] = False

@@ -10,7 +10,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, stream
 from voicespace.selection.constraints import Constraints, Sampler
 from voicespace.selection.goals import GOALS, Goal
-from voicespace.selection.quality import SpeakerPool, serve
+from voicespace.selection.quality import SpeakerPool, find_nearest_members
 
 PERCENTILES = (2.5, 50, 97.5)
 
@@ -109,13 +109,15 @@ def draw(
 
 def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
     """Those outside the population have no reference, unless they are chosen."""
-    place, everyone = pool.service(members).place, np.arange(len(pool))
-    reference = np.where((place >= 0) & (pool.population | np.isin(everyone, members)), members[place], -1)
+    position, everyone = pool.nearest_members(members).position, np.arange(len(pool))
+    reference = np.where(
+        (position >= 0) & (pool.population | np.isin(everyone, members)), members[position], -1
+    )
     overall = reference[0].copy()
     if len(reference) > 1:
         scale = GOALS["cover"].scale(random_quality, metric_weight)
         overall = members[
-            pool.map("references", partial(_nearest_overall, scale, members), everyone)["place"]
+            pool.map("references", partial(_nearest_overall, scale, members), everyone)["position"]
         ]
     overall[members] = members
     overall[(reference < 0).all(axis=0)] = -1
@@ -125,7 +127,9 @@ def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random
 
 def _nearest_overall(scale: Floats, members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
     return {
-        "place": np.argmin(sum(each * pool.block(m, rows, members) for m, each in enumerate(scale)), axis=1)
+        "position": np.argmin(
+            sum(each * pool.block(m, rows, members) for m, each in enumerate(scale)), axis=1
+        )
     }
 
 
@@ -137,7 +141,10 @@ def coverage(
     rng: np.random.Generator,
 ) -> Coverage:
     """`random_quality` is the Q of random lists, of shape (metrics, draws)."""
-    each, total = _coverage(pool, pool.service(members).first), pool.weights.sum(axis=1, keepdims=True)
+    each, total = (
+        _coverage(pool, pool.nearest_members(members).first),
+        pool.weights.sum(axis=1, keepdims=True),
+    )
     (random,) = pool.run("coverage", [partial(_random_unchosen, pool.sample, constraints, rng)])
     return Coverage(
         np.where(pool.is_known & (pool.population | np.isin(np.arange(len(pool)), members)), each, np.nan),
@@ -151,12 +158,12 @@ def coverage(
 def _random_unchosen(sample: SpeakerPool, constraints: Constraints, rng: np.random.Generator) -> Arrays:
     draws, means = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS)), []
     for members in Sampler(constraints).lists(draws, rng):
-        first = sample.map("", partial(serve, members), sample.counted)["first"].T
+        first = sample.map("", partial(find_nearest_members, members), sample.counted)["first"].T
         means.append(_mean_of_unchosen(sample, _coverage(sample, first), members))
     return {"coverage": np.mean(means, axis=0)}
 
 
-def supported(measure: Floats, random_mean: Floats, reliability: Floats) -> Floats:
+def regress_to_mean(measure: Floats, random_mean: Floats, reliability: Floats) -> Floats:
     """The measure to expect on other speech of the same speakers, by Kelley's regression to the mean.
 
     A list is chosen partly for a metric's noise, so it keeps only the reliable share of its lead over random
@@ -221,14 +228,14 @@ def reserves(
     for each in twins:
         person[each] = each[0]
     ranked, offers, costs = [], [], []
-    for place, (member, values) in enumerate(zip(members, after_swaps, strict=True)):
-        able = np.flatnonzero(constraints.stand_ins(members, member) & (person != person[member]))
+    for position, (member, values) in enumerate(zip(members, after_swaps, strict=True)):
+        able = np.flatnonzero(constraints.replacements(members, member) & (person != person[member]))
         if len(able) > (most := max(ranks, _OFFERS)):
             able = able[values[able] <= np.partition(values[able], most - 1)[most - 1]]
         ranked.append(best := able[np.argsort(values[able], kind="stable")[:most]])
         cost = (values[best] - values[best[:1]]) / (_SMALL_COST * lead) if lead > 0 else np.arange(len(best))
         # Each place may also keep its best reserve, though shared, at the cost that counts as small.
-        offers.append(np.append(best[cost < 1], speakers + place))
+        offers.append(np.append(best[cost < 1], speakers + position))
         costs.append(np.append(cost[cost < 1], 1))
     # Whole numbers above 0, since the matching may not end on floats, and takes 0 for no offer.
     weights = 1 + np.rint(1e6 * np.concatenate(costs))
@@ -254,11 +261,11 @@ def own_coverage(
     among_own = Constraints(n, np.zeros_like(population), population)
     best = (
         GOALS["cover"]
-        .solve(pool.apart(population), metric_weight / pool.usual, among_own, rng, effort=0.1)
+        .solve(pool.with_candidates(population), metric_weight / pool.usual, among_own, rng, effort=0.1)
         .members
     )
     weights, sample = pool.weights / pool.weights.sum(axis=1, keepdims=True), pool.sample
-    chosen = (_coverage(pool, pool.service(best).first) * weights).sum(axis=1)
+    chosen = (_coverage(pool, pool.nearest_members(best).first) * weights).sum(axis=1)
 
     # The odds that a speaker's k-th neighbour is their nearest member, in a random list that lacks them.
     others = np.arange(len(own) - 1, 0, -1)
@@ -267,7 +274,7 @@ def own_coverage(
     found = pool.map("the population's own", partial(_to_random_lists, own, odds), rows)
     expected = (weights[:, rows] * stands_for * found["mean"].T).sum(axis=1, keepdims=True)
     remoteness = np.zeros(len(pool))
-    for metric, (weight, first) in enumerate(zip(weights, pool.service(members).first, strict=True)):
+    for metric, (weight, first) in enumerate(zip(weights, pool.nearest_members(members).first, strict=True)):
         typical = found["typical"][:, metric].repeat(
             (weight[rows] > 0) * np.rint(stands_for).astype(int), axis=0
         )

@@ -49,7 +49,7 @@ def one_of_each(sets: Sequence[Integers], required: Mask) -> Column:
     return Column(group, np.zeros(len(high), int), np.array(high))
 
 
-def merged(columns: Sequence[Column]) -> tuple[Column, ...]:
+def merge_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
     """Fewer columns that say the same: quotas on speakers who do not overlap share one."""
 
     def is_quota(column: Column) -> bool:
@@ -72,7 +72,7 @@ def merged(columns: Sequence[Column]) -> tuple[Column, ...]:
 class Budget(NamedTuple):
     """What each speaker costs, in money or in audio, and the most and the least that a list may cost."""
 
-    fee: Floats
+    speaker_cost: Floats
     limit: float
     least: float = 0.0
 
@@ -86,7 +86,7 @@ class Cells(NamedTuple):
     speakers: Integers
     size: Integers
     group: Integers
-    fee: Floats
+    speaker_cost: Floats
     wanted: int
     low: Integers
     high: Integers
@@ -129,15 +129,15 @@ class Constraints:
         """The budget in units of a fair share of it, so that a fee weighs about as much as a place."""
         if self.budget is None:
             return Budget(np.zeros(len(self.allowed)), 0.0)
-        unit = self.budget.limit / self.n or self.budget.fee.max() or 1.0
+        unit = self.budget.limit / self.n or self.budget.speaker_cost.max() or 1.0
         # The margin lets 0.1 + 0.2 fit a budget of 0.3.
-        fee, limit, least = self.budget
-        return Budget(fee / unit, limit / unit * (1 + 1e-11), least / unit)
+        speaker_cost, limit, least = self.budget
+        return Budget(speaker_cost / unit, limit / unit * (1 + 1e-11), least / unit)
 
     @cached_property
     def cells(self) -> Cells:
-        free, (fee, limit, least) = np.flatnonzero(self.allowed & ~self.required), self.spending
-        traits = np.column_stack([self.groups.group, fee])[free]
+        free, (speaker_cost, limit, least) = np.flatnonzero(self.allowed & ~self.required), self.spending
+        traits = np.column_stack([self.groups.group, speaker_cost])[free]
         kinds, cell, size = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
         taken = self.counts(np.flatnonzero(self.required))
         return Cells(
@@ -148,8 +148,8 @@ class Constraints:
             self.n - int(self.required.sum()),
             np.maximum(self.groups.low - taken, 0),
             self.groups.high - taken,
-            float(limit - fee[self.required].sum()),
-            float(least - fee[self.required].sum()),
+            float(limit - speaker_cost[self.required].sum()),
+            float(least - speaker_cost[self.required].sum()),
         )
 
     def counts(self, members: Integers) -> Integers:
@@ -162,34 +162,36 @@ class Constraints:
             and self.allowed[members].all()
             and self.required[members].sum() == self.required.sum()
             and np.all((self.groups.low <= counts) & (counts <= self.groups.high))
-            and self.spending.least <= self.spending.fee[members].sum() <= self.spending.limit
+            and self.spending.least <= self.spending.speaker_cost[members].sum() <= self.spending.limit
         )
 
-    def stand_ins(self, members: Integers, leaving: int) -> Mask:
+    def replacements(self, members: Integers, leaving: int) -> Mask:
         """Who could take one member's place and keep the groups and the budget."""
-        (group, low, high), (fee, limit, least) = self.groups, self.spending
+        (group, low, high), (speaker_cost, limit, least) = self.groups, self.spending
         staying = members[members != leaving]
         counts = self.counts(staying)
         short = counts < low
         fits = (counts < high)[group].all(axis=1) & (short[group].sum(axis=1) == short.sum())
         fits[members] = False
-        spent = fee + fee[staying].sum()
+        spent = speaker_cost + speaker_cost[staying].sum()
         return np.asarray(fits & self.allowed & (least <= spent) & (spent <= limit))
 
     @property
     def can_be_met(self) -> bool:
-        return self._some_counts is not None
+        return self._feasible_counts is not None
 
-    def some_list(self, rng: np.random.Generator) -> Integers:
+    def feasible_selection(self, rng: np.random.Generator) -> Integers:
         """An allowed list."""
-        assert self._some_counts is not None
+        assert self._feasible_counts is not None
         cell = np.arange(len(self.cells.size)).repeat(self.cells.size)
         shuffled = self.cells.speakers[np.lexsort((rng.random(len(cell)), cell))]
-        place = np.arange(len(cell)) - starts_of(self.cells.size)[cell]
-        return np.concatenate([np.flatnonzero(self.required), shuffled[place < self._some_counts[cell]]])
+        position = np.arange(len(cell)) - starts_of(self.cells.size)[cell]
+        return np.concatenate(
+            [np.flatnonzero(self.required), shuffled[position < self._feasible_counts[cell]]]
+        )
 
     @cached_property
-    def _some_counts(self) -> Integers | None:
+    def _feasible_counts(self) -> Integers | None:
         """How many an allowed list takes from each cell; None if no list is allowed."""
         cells = self.cells
         fewest = max(0, cells.wanted - (self.n - (self.fewest or self.n)))
@@ -201,11 +203,15 @@ class Constraints:
             return None
         # With no columns, the cells are in the order of their fees.
         counts = (
-            _solved(cells, fewest)
+            _solve_counts(cells, fewest)
             if self.columns or cells.least > 0
             else np.clip(fewest - starts_of(cells.size), 0, cells.size)
         )
-        return counts if counts is not None and cells.least <= counts @ cells.fee <= cells.limit else None
+        return (
+            counts
+            if counts is not None and cells.least <= counts @ cells.speaker_cost <= cells.limit
+            else None
+        )
 
 
 def solve_in_integers(cost: Floats, rules: Sequence[Any], most: Integers, **options: Any) -> Integers | None:
@@ -220,22 +226,22 @@ def solve_in_integers(cost: Floats, rules: Sequence[Any], most: Integers, **opti
     return np.rint(found.x).astype(int) if found.success else None
 
 
-def _solved(cells: Cells, fewest: int) -> Integers | None:
+def _solve_counts(cells: Cells, fewest: int) -> Integers | None:
     """The counts of the cheapest list or, where a list has a least cost, of any that is allowed."""
     from scipy.sparse import csr_array
 
     tried, has_least = _worth_trying(cells), cells.least > 0
-    size, group, fee = cells.size[tried], cells.group[tried], cells.fee[tried]
+    size, group, speaker_cost = cells.size[tried], cells.group[tried], cells.speaker_cost[tried]
     if not len(tried):
         return np.zeros_like(cells.size) if fewest == 0 and not cells.low.any() else None
-    places = group.ravel(), np.arange(len(size)).repeat(group.shape[1])
-    membership = csr_array((np.ones(group.size), places), shape=(len(cells.low), len(size)))
+    positions = group.ravel(), np.arange(len(size)).repeat(group.shape[1])
+    membership = csr_array((np.ones(group.size), positions), shape=(len(cells.low), len(size)))
     rules: list[Any] = [(membership, cells.low, cells.high), (np.ones(len(size)), fewest, cells.wanted)]
     # Inside the limits by more than the solver's tolerance.
-    rules += [(fee, cells.least + 1e-5, cells.limit - 1e-5)] * has_least
+    rules += [(speaker_cost, cells.least + 1e-5, cells.limit - 1e-5)] * has_least
     # The solver's presolving takes minutes on 20,000 different fees.
     options = {"mip_rel_gap": 0, "presolve": False} | ({"node_limit": _MOST_NODES} if has_least else {})
-    found = solve_in_integers(fee * (not has_least), rules, size, **options)
+    found = solve_in_integers(speaker_cost * (not has_least), rules, size, **options)
     if found is None:
         return None
     counts = np.zeros_like(cells.size)
@@ -261,7 +267,7 @@ def _worth_trying(cells: Cells) -> Integers:
 
 # Counting is given up once the steps of all the cells would hold more numbers than this.
 _MOST_NUMBERS = 2e7
-_FEWEST_EXCURSIONS_A_DRAW = 40
+_FEWEST_EXCURSIONS_PER_DRAW = 40
 _BURN_IN_DRAWS = 500
 # During the burn-in, the penalty is tuned so that an excursion takes about this many proposals.
 _USUAL_PROPOSALS = 4
@@ -272,7 +278,7 @@ _MOST_PROPOSALS = 2000
 class Sampler:
     def __init__(self, constraints: Constraints) -> None:
         self.constraints = constraints
-        self._census = census(constraints.cells)
+        self._counting_table = counting_table(constraints.cells)
 
     def lists(self, count: int, rng: np.random.Generator) -> Integers:
         """Shape (count, n)."""
@@ -281,10 +287,10 @@ class Sampler:
         lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
         if not cells.wanted:
             return lists
-        if self._census is None:
-            drawn = _by_chain(cells, constraints.some_list(rng)[-cells.wanted :], count, rng)
+        if self._counting_table is None:
+            drawn = _sample_by_chain(cells, constraints.feasible_selection(rng)[-cells.wanted :], count, rng)
         else:
-            drawn = _walk_back(*self._census, np.empty((count, cells.wanted), np.int32), rng)
+            drawn = _walk_back(*self._counting_table, np.empty((count, cells.wanted), np.int32), rng)
         taken = np.zeros(len(cells.size), np.int64)
         _fill(drawn, cells.speakers.copy(), starts_of(cells.size), cells.size, taken, lists, rng)
         return lists
@@ -302,17 +308,17 @@ def _fill(
 ) -> None:
     """Give each place on each list to another speaker of its cell, by a partial shuffle of the cell."""
     for row in range(len(drawn)):
-        for place, cell in enumerate(drawn[row]):
+        for position, cell in enumerate(drawn[row]):
             here = start[cell] + taken[cell]
             there = here + int(rng.random() * (size[cell] - taken[cell]))
             speakers[here], speakers[there] = speakers[there], speakers[here]
-            lists[row, place] = speakers[here]
+            lists[row, position] = speakers[here]
             taken[cell] += 1
         for cell in drawn[row]:
             taken[cell] = 0
 
 
-class Census(NamedTuple):
+class CountingTable(NamedTuple):
     """The steps between states. A step takes some speakers from one cell.
 
     The steps into state s run from `first[s]` to `first[s + 1]`. `odds` sums to 1 along them, each
@@ -326,7 +332,7 @@ class Census(NamedTuple):
     odds: Floats
 
 
-def census(cells: Cells) -> Census | None:
+def counting_table(cells: Cells) -> CountingTable | None:
     """Count the allowed lists, one cell after another. None if there are too many states, or a least cost.
 
     A state is all that the later cells need to know of the earlier ones: how many were taken, what they
@@ -347,18 +353,18 @@ def census(cells: Cells) -> Census | None:
     counts, spent, log_ways = np.zeros((1, len(low)), np.int16), np.zeros(1), np.zeros(1)
     layers, states_before, numbers = [], 0, 0
     for cell in order:
-        own, size, fee = group[cell], cells.size[cell], cells.fee[cell]
+        own, size, speaker_cost = group[cell], cells.size[cell], cells.speaker_cost[cell]
         to_come[own] -= size
         least = np.maximum((low[own] - to_come[own] - counts[:, own]).max(axis=1), 0)
         most = np.minimum((high[own] - counts[:, own]).min(axis=1), size)
-        if fee:
-            most = np.minimum(most, np.minimum((cells.limit - spent) / fee, size).astype(np.int64))
+        if speaker_cost:
+            most = np.minimum(most, np.minimum((cells.limit - spent) / speaker_cost, size).astype(np.int64))
         choices = np.maximum(most - least + 1, 0)
         if (numbers := numbers + choices.sum() * (len(low) + 20)) > _MOST_NUMBERS or not choices.any():
             return None
         source = np.arange(len(counts)).repeat(choices)
         taken = np.arange(len(source)) - (starts_of(choices) - least)[source]
-        counts, spent = counts[source], (spent[source] + taken * fee) * (cell != order[-1])
+        counts, spent = counts[source], (spent[source] + taken * speaker_cost) * (cell != order[-1])
         counts[:, own] += taken[:, None].astype(np.int16)
         counts[:, own[to_come[own] == 0]] = 0
         log_ways = log_ways[source] - gammaln(taken + 1) - gammaln(size - taken + 1)
@@ -376,7 +382,7 @@ def census(cells: Cells) -> Census | None:
     if not layers:
         return None
     steps, *rest = map(np.concatenate, zip(*layers, strict=True))
-    return Census(np.concatenate([[0, 0], np.cumsum(steps)]), *rest)
+    return CountingTable(np.concatenate([[0, 0], np.cumsum(steps)]), *rest)
 
 
 @kernel
@@ -393,9 +399,9 @@ def _walk_back(
     for row in range(len(drawn)):
         state, filled = len(first) - 2, 0
         while state:
-            step, luck = first[state], rng.random()
-            while step < first[state + 1] - 1 and luck >= odds[step]:
-                luck -= odds[step]
+            step, uniform = first[state], rng.random()
+            while step < first[state + 1] - 1 and uniform >= odds[step]:
+                uniform -= odds[step]
                 step += 1
             for _ in range(taken[step]):
                 drawn[row, filled] = cell[step]
@@ -404,26 +410,26 @@ def _walk_back(
     return drawn
 
 
-def _by_chain(cells: Cells, start: Integers, count: int, rng: np.random.Generator) -> Integers:
+def _sample_by_chain(cells: Cells, start: Integers, count: int, rng: np.random.Generator) -> Integers:
     """For each of `count` lists, the cell of each member. `start` are the members of one such list."""
     cell = np.arange(len(cells.size)).repeat(cells.size)
     group = cells.group[cell]
     # A speaker's kin share all their groups but one, or else all, or are simply everyone.
     columns = range(group.shape[1])
     shared = [*(np.delete(group, column, axis=1) for column in columns), group, group[:, :0]]
-    kin = np.array([np.unique(traits, axis=0, return_inverse=True)[1].ravel() for traits in shared])
-    sizes = [np.bincount(row) for row in kin]
+    partners = np.array([np.unique(traits, axis=0, return_inverse=True)[1].ravel() for traits in shared])
+    sizes = [np.bincount(row) for row in partners]
     drawn = _walk(
         np.flatnonzero(np.isin(cells.speakers, start)),
         group,
         cells.low,
         cells.high,
-        cells.fee[cell] / (cells.fee.std() or 1),
-        cells.limit / (cells.fee.std() or 1),
-        cells.least / (cells.fee.std() or 1) if cells.least > 0 else -np.inf,
-        np.argsort(kin, axis=1, kind="stable"),
-        np.array([starts_of(size)[row] for size, row in zip(sizes, kin, strict=True)]),
-        np.array([size[row] for size, row in zip(sizes, kin, strict=True)]),
+        cells.speaker_cost[cell] / (cells.speaker_cost.std() or 1),
+        cells.limit / (cells.speaker_cost.std() or 1),
+        cells.least / (cells.speaker_cost.std() or 1) if cells.least > 0 else -np.inf,
+        np.argsort(partners, axis=1, kind="stable"),
+        np.array([starts_of(size)[row] for size, row in zip(sizes, partners, strict=True)]),
+        np.array([size[row] for size, row in zip(sizes, partners, strict=True)]),
         np.zeros(len(group), bool),
         np.zeros(len(cells.low), np.int64),
         np.empty((2, _MOST_PROPOSALS), np.int64),
@@ -439,12 +445,12 @@ def _walk(
     group: Integers,
     low: Integers,
     high: Integers,
-    fee: Floats,
+    speaker_cost: Floats,
     limit: float,
     least: float,
-    by_kin: Integers,
-    first_kin: Integers,
-    kin_count: Integers,
+    by_partners: Integers,
+    first_partner: Integers,
+    partner_count: Integers,
     chosen: Mask,
     counts: Integers,
     history: Integers,
@@ -453,12 +459,12 @@ def _walk(
 ) -> Integers:
     spent = 0.0
     for member in members:
-        chosen[member], spent = True, spent + fee[member]
+        chosen[member], spent = True, spent + speaker_cost[member]
         for g in group[member]:
             counts[g] += 1
     limit, least = max(limit, spent), min(least, spent)
-    places, replaced = history[0], history[1]
-    penalty, excursions = 4.0, max(_FEWEST_EXCURSIONS_A_DRAW, len(members) // 4)
+    positions, replaced = history[0], history[1]
+    penalty, excursions = 4.0, max(_FEWEST_EXCURSIONS_PER_DRAW, len(members) // 4)
     for draw in range(-_BURN_IN_DRAWS, len(drawn)):
         proposals = 0
         for _ in range(excursions):
@@ -466,42 +472,48 @@ def _walk(
             for _ in range(_MOST_PROPOSALS):
                 proposals += 1
                 # One random number gives the place, the kind of kin, and the one among them.
-                luck = rng.random() * len(members)
-                place = int(luck)
-                luck = (luck - place) * len(by_kin)
-                kind, old = int(luck), members[place]
-                new = by_kin[kind, first_kin[kind, old] + int((luck - kind) * kin_count[kind, old])]
+                uniform = rng.random() * len(members)
+                position = int(uniform)
+                uniform = (uniform - position) * len(by_partners)
+                kind, old = int(uniform), members[position]
+                new = by_partners[
+                    kind, first_partner[kind, old] + int((uniform - kind) * partner_count[kind, old])
+                ]
                 if not chosen[new]:
-                    harm, cost = 0, spent + fee[new] - fee[old]
+                    violation, cost = 0, spent + speaker_cost[new] - speaker_cost[old]
                     for c in range(group.shape[1]):
                         a, b = group[old, c], group[new, c]
                         if a != b:
-                            harm += int(counts[a] <= low[a]) - int(counts[a] > high[a])
-                            harm += int(counts[b] >= high[b]) - int(counts[b] < low[b])
-                    worse = harm + max(cost - limit, least - cost, 0) - max(spent - limit, least - spent, 0)
+                            violation += int(counts[a] <= low[a]) - int(counts[a] > high[a])
+                            violation += int(counts[b] >= high[b]) - int(counts[b] < low[b])
+                    worse = (
+                        violation + max(cost - limit, least - cost, 0) - max(spent - limit, least - spent, 0)
+                    )
                     if worse <= 0 or rng.standard_exponential() > penalty * worse:
-                        places[swaps], replaced[swaps] = place, old
-                        swaps, broken, spent = swaps + 1, broken + harm, cost
-                        _swap(members, chosen, counts, group, place, new)
+                        positions[swaps], replaced[swaps] = position, old
+                        swaps, broken, spent = swaps + 1, broken + violation, cost
+                        _swap(members, chosen, counts, group, position, new)
                 if not broken and least <= spent <= limit:
                     break
             if broken or not least <= spent <= limit:
                 spent = spent_before
                 for k in range(swaps - 1, -1, -1):
-                    _swap(members, chosen, counts, group, places[k], replaced[k])
+                    _swap(members, chosen, counts, group, positions[k], replaced[k])
         if draw < 0:
             # An excursion that fails is long, and rare, so it counts for more than one step down.
             excess = min(proposals / (excursions * _USUAL_PROPOSALS) - 1, 12.0)
             penalty = max(0.5, penalty + 0.05 * excess)
-        for place in range(len(members)):
-            drawn[max(draw, 0), place] = members[place]
+        for position in range(len(members)):
+            drawn[max(draw, 0), position] = members[position]
     return drawn
 
 
 @subkernel
-def _swap(members: Integers, chosen: Mask, counts: Integers, group: Integers, place: int, new: int) -> None:
-    old = members[place]
+def _swap(
+    members: Integers, chosen: Mask, counts: Integers, group: Integers, position: int, new: int
+) -> None:
+    old = members[position]
     for c in range(group.shape[1]):
         counts[group[old, c]] -= 1
         counts[group[new, c]] += 1
-    chosen[old], chosen[new], members[place] = False, True, new
+    chosen[old], chosen[new], members[position] = False, True, new

@@ -60,7 +60,7 @@ class ExactEnergy:
 
     def between(self, rows: Integers, columns: Integers) -> Floats:
         """A block of K."""
-        gram = _combined(self.pool, -self.scale, rows, columns)
+        gram = _combined_block(self.pool, -self.scale, rows, columns)
         gram += self._halves[rows, None]
         gram += self._halves[columns]
         return gram
@@ -98,7 +98,7 @@ class EmbeddedEnergy:
 Energy = ExactEnergy | EmbeddedEnergy
 
 
-def embedded(pool: SpeakerPool, metric_weight: Floats) -> Floats:
+def embed_speakers(pool: SpeakerPool, metric_weight: Floats) -> Floats:
     """A point for each speaker, for `EmbeddedEnergy`, with each metric in units of its mean distance.
 
     This is classical scaling of all the speakers or, in a large pool, of a sample of landmarks from whose
@@ -106,7 +106,7 @@ def embedded(pool: SpeakerPool, metric_weight: Floats) -> Floats:
     would take it for a gain without end, and every seed would lead it to the same odd speakers.
     """
     scale, landmarks = metric_weight / metric_weight.sum() / pool.usual, _landmarks(pool)
-    among = _combined(pool, scale, landmarks, landmarks).astype(np.float64)
+    among = _combined_block(pool, scale, landmarks, landmarks).astype(np.float64)
     values, axes = np.linalg.eigh(among.mean(axis=0) + among.mean(axis=1)[:, None] - among.mean() - among)
     real = np.flatnonzero(values > 10 * _LEAST_EIGENVALUE * max(values[-1], 1e-9))
     if len(landmarks) == len(pool):
@@ -130,15 +130,15 @@ def mean_distances(pool: SpeakerPool, metric: int, shares: Floats) -> Floats:
         return _product(pool, alone, everyone, everyone, shares)
     landmarks = _landmarks(pool)
     calls = [
-        partial(_times, pool.detached, alone, landmarks, some, shares[some])
+        partial(_multiply_block, pool.detached, alone, landmarks, some, shares[some])
         for some in pieces(everyone, BLOCK)
     ]
     of_landmarks = sum(part["product"] for part in pool.run("distances of landmarks", calls))
-    values, axes = np.linalg.eigh(_combined(pool, alone, landmarks, landmarks).astype(np.float64))
+    values, axes = np.linalg.eigh(_combined_block(pool, alone, landmarks, landmarks).astype(np.float64))
     real = np.abs(values) > _LEAST_EIGENVALUE * np.abs(values).max()
     inverse = axes[:, real] / values[real] @ axes[:, real].T
     # The estimate puts each speaker at some distance from themselves: the part that the landmarks miss.
-    sample = _combined(pool, alone, everyone[:: len(pool) // _ROWS + 1], landmarks)
+    sample = _combined_block(pool, alone, everyone[:: len(pool) // _ROWS + 1], landmarks)
     missed = (sample @ inverse * sample).sum(axis=1).mean()
     return np.asarray(_product(pool, alone, everyone, landmarks, inverse @ of_landmarks) - missed * shares)
 
@@ -166,9 +166,13 @@ def mean_within(pool: SpeakerPool, metric: int, lists: Integers) -> Floats:
     means = []
     # One block serves all the lists of a small pool, and a few at a time of a large one.
     for some in pieces(lists, len(lists) if len(pool) <= BLOCK else max(1, _ROWS // 2 // n)):
-        used, places = (np.arange(len(pool)), some) if some.size > len(pool) else np.unique(some, False, True)
+        used, positions = (
+            (np.arange(len(pool)), some) if some.size > len(pool) else np.unique(some, False, True)
+        )
         means.append(
-            _mean_within(pool.block(metric, used, used, gap), places.reshape(some.shape), np.empty(len(some)))
+            _mean_within(
+                pool.block(metric, used, used, gap), positions.reshape(some.shape), np.empty(len(some))
+            )
         )
     return np.concatenate(means)
 
@@ -177,7 +181,7 @@ def _landmarks(pool: SpeakerPool) -> Integers:
     return np.sort(np.random.default_rng(0).permutation(len(pool))[:LANDMARKS])
 
 
-def _combined(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers) -> Floats:
+def _combined_block(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers) -> Floats:
     """The scaled sum of the metrics, as the mean of both directions. A missing distance is the usual one."""
     total = None
     for metric in np.flatnonzero(scale).tolist():
@@ -192,17 +196,19 @@ def _combined(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integer
 
 
 def _product(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers, right: Floats) -> Floats:
-    """`_combined` @ `right`, in tasks."""
+    """`_combined_block` @ `right`, in tasks."""
     bands = pieces(rows, BLOCK * LANDMARKS // max(LANDMARKS, len(columns) // 4))
-    calls = [partial(_times, pool.detached, scale, some, columns, right) for some in bands]
+    calls = [partial(_multiply_block, pool.detached, scale, some, columns, right) for some in bands]
     return np.vstack([part["product"] for part in pool.run("mean distances", calls)])
 
 
-def _times(pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers, right: Floats) -> Arrays:
+def _multiply_block(
+    pool: SpeakerPool, scale: Floats, rows: Integers, columns: Integers, right: Floats
+) -> Arrays:
     product = np.zeros((len(rows), right.shape[1]), right.dtype)
     for down in pieces(np.arange(len(rows)), LANDMARKS):
         for across in pieces(np.arange(len(columns)), LANDMARKS):
-            product[down] += _combined(pool, scale, rows[down], columns[across]) @ right[across]
+            product[down] += _combined_block(pool, scale, rows[down], columns[across]) @ right[across]
     return {"product": product}
 
 

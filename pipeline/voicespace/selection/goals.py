@@ -14,8 +14,8 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, kernel
 from voicespace.selection.constraints import Column, Constraints, Sampler, proportional
 from voicespace.selection.energy import BLOCK, ExactEnergy, mean_distances, mean_within
-from voicespace.selection.panels import Division, Tally
-from voicespace.selection.pmedian import TOLERANCE, Solution, optimal_list, polished, root_bound
+from voicespace.selection.panels import LinearConstraint, PartitionProblem
+from voicespace.selection.pmedian import TOLERANCE, Solution, improve_by_swaps, optimal_list, root_bound
 from voicespace.selection.quality import REACH, Graph, SpeakerPool
 
 
@@ -92,9 +92,9 @@ class Cover(Goal):
         Its rows may be too short to judge the list that it gave. Then search again with each row's true cost
         in place of its last distance, and if that is not enough, among fewer candidates.
         """
-        pool = pool.but(candidates=constraints.allowed)
+        pool = pool.replace(candidates=constraints.allowed)
         graph = pool.weighted(pool.graph(constraints.n), scale)
-        found, bound = self.search(graph, constraints, constraints.some_list(rng), rng, effort)
+        found, bound = self.search(graph, constraints, constraints.feasible_selection(rng), rng, effort)
 
         def better(*lists: Integers) -> Integers:
             return lists[self.objective(scale, self.measure(pool, np.array(lists))).argmin()]
@@ -103,7 +103,7 @@ class Cover(Goal):
         while self._misjudges(pool, graph, found):
             found = self.search(_with_true_ends(pool, graph, found), constraints, found, rng, 0).members
             best = better(best, found)
-            if not (fewer := self._narrowed(pool, graph, found, best)):
+            if not (fewer := self._narrow_candidates(pool, graph, found, best)):
                 break
             del graph
             pool, graph = fewer, fewer.weighted(fewer.graph(constraints.n), scale)
@@ -119,7 +119,7 @@ class Cover(Goal):
         return optimal_list(graph, constraints, start, rng, effort=effort)
 
     def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
-        graph = pool.but(candidates=constraints.allowed).graph(constraints.n)
+        graph = pool.replace(candidates=constraints.allowed).graph(constraints.n)
         return self.bound_on(pool.weighted(graph, scale), constraints, reached)
 
     def bound_on(self, graph: Graph, constraints: Constraints, reached: float) -> float:
@@ -127,20 +127,22 @@ class Cover(Goal):
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """The objective after each swap. A newcomer is credited only with the rows that they are in."""
-        pool = pool.but(candidates=pool.candidates | np.isin(np.arange(len(pool)), members))
+        pool = pool.replace(candidates=pool.candidates | np.isin(np.arange(len(pool)), members))
         graph = pool.weighted(pool.graph(len(members)), scale)
-        while fewer := Cover()._narrowed(pool, graph, members, members):
+        while fewer := Cover()._narrow_candidates(pool, graph, members, members):
             pool, graph = fewer, fewer.weighted(fewer.graph(len(members)), scale)
-        service = pool.service(members)
-        place = service.place[:, pool.counted].ravel()
-        first, second = (each[:, pool.counted].ravel() for each in (service.first, service.second))
+        nearest_members = pool.nearest_members(members)
+        position = nearest_members.position[:, pool.counted].ravel()
+        first, second = (
+            each[:, pool.counted].ravel() for each in (nearest_members.first, nearest_members.second)
+        )
         # A list of one has no second member.
         second = np.where(np.isinf(second), np.maximum(graph.cost[:, -1], first), second)
-        by_place = np.argsort(place, kind="stable")
-        clusters = np.split(by_place, place[by_place].searchsorted(np.arange(len(members))))[1:]
-        return self.swapped(graph, first, second, clusters)
+        by_position = np.argsort(position, kind="stable")
+        clusters = np.split(by_position, position[by_position].searchsorted(np.arange(len(members))))[1:]
+        return self.swap_objectives(graph, first, second, clusters)
 
-    def swapped(
+    def swap_objectives(
         self, graph: Graph, first: Floats, second: Floats, clusters: Sequence[Integers]
     ) -> Iterator[Floats]:
         """`after_swaps`, from each row's distances to its two nearest members, and each member's rows."""
@@ -152,11 +154,11 @@ class Cover(Goal):
         """Whether the graph misses too much of a list's objective, in rows that hold no member."""
         if graph.order.shape[1] == pool.candidates.sum():
             return False
-        first = pool.service(members).first[:, pool.counted].ravel()
+        first = pool.nearest_members(members).first[:, pool.counted].ravel()
         judged = self.of_terms(graph.weight * first.clip(0, graph.cost[:, -1]))
         return self.of_terms(graph.weight * first) > judged * (1 + _MISJUDGED)
 
-    def _narrowed(
+    def _narrow_candidates(
         self, pool: SpeakerPool, graph: Graph, found: Integers, members: Integers
     ) -> SpeakerPool | None:
         """The pool with fewer candidates, whose rows reach farther; None if the graph judges `found` well.
@@ -168,15 +170,15 @@ class Cover(Goal):
         size = max(min(len(candidates), depth * len(members)) // REACH, depth, 2 * len(members))
         if size >= len(candidates) or not self._misjudges(pool, graph, found):
             return None
-        first = pool.service(found).first[:, pool.counted].ravel()
-        by_service = graph.order[np.argsort(graph.weight * first, kind="stable"), 0]
+        first = pool.nearest_members(found).first[:, pool.counted].ravel()
+        by_distance = graph.order[np.argsort(graph.weight * first, kind="stable"), 0]
         hubs = np.argsort(-np.diff(graph.starts), kind="stable")[: len(graph.speakers)]
-        sources = hubs, by_service[::-1], by_service, np.random.default_rng(0).permutation(candidates)
+        sources = hubs, by_distance[::-1], by_distance, np.random.default_rng(0).permutation(candidates)
         turn = np.full(len(pool), np.inf)
         for source in sources:
             np.minimum.at(turn, source, np.arange(len(source)))
         turn[members] = -1
-        return pool.apart(np.isin(np.arange(len(pool)), np.argsort(turn, kind="stable")[:size]))
+        return pool.with_candidates(np.isin(np.arange(len(pool)), np.argsort(turn, kind="stable")[:size]))
 
     def of_terms(self, terms: Floats) -> float:
         """The objective, from each row's weighted distance to the list."""
@@ -188,7 +190,7 @@ def _with_true_ends(pool: SpeakerPool, graph: Graph, members: Integers) -> Graph
 
     A tight group of speakers can fill its own rows, and would otherwise seem to need no member.
     """
-    _, first, second = (each[:, pool.counted].ravel() for each in pool.service(members))
+    _, first, second = (each[:, pool.counted].ravel() for each in pool.nearest_members(members))
     cost = graph.cost.copy()
     cost[:, -1] = np.maximum(cost[:, -1], np.where((first > cost[:, -1]) | np.isinf(second), first, second))
     return graph._replace(cost=cost)
@@ -244,18 +246,18 @@ class Mirror(Goal):
         starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (n * speakers))))
         lists = Sampler(constraints).lists(starts if speakers <= BLOCK else 1, rng)
         # The list is panel 0 of a division, and the others are in none.
-        ways = np.ones((len(lists), speakers), int)
-        np.put_along_axis(ways, lists, 0, axis=1)
+        assignments = np.ones((len(lists), speakers), int)
+        np.put_along_axis(assignments, lists, 0, axis=1)
         columns: list[Column] = [proportional(np.zeros(speakers, int), n), *constraints.columns]
-        fee, limit, least = constraints.spending
-        tallies = [
-            *(Tally.of_groups([column]) for column in columns),
-            Tally.of_amount(fee, least or -np.inf, limit),
+        speaker_cost, limit, least = constraints.spending
+        bounds = [
+            *(LinearConstraint.of_groups([column]) for column in columns),
+            LinearConstraint.of_amount(speaker_cost, least or -np.inf, limit),
         ]
         fixed = constraints.required | ~constraints.allowed
-        division = Division(np.array([n]), np.arange(speakers), ways[0], fixed, tallies)
-        (best,) = pool.run("swaps", [partial(division.search, ways, _energy(pool, scale), rng)])
-        return Solution(np.flatnonzero(best["way"] == 0), np.nan)
+        problem = PartitionProblem(np.array([n]), np.arange(speakers), assignments[0], fixed, bounds)
+        (best,) = pool.run("swaps", [partial(problem.search, assignments, _energy(pool, scale), rng)])
+        return Solution(np.flatnonzero(best["assignment"] == 0), np.nan)
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """The energy after each swap, but for a constant."""
@@ -313,7 +315,7 @@ class Worst(Cover):
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, effort: float
     ) -> Solution:
         radii = _Radii(graph, constraints)
-        members = polished(graph, constraints, start)[1]
+        members = improve_by_swaps(graph, constraints, start)[1]
         reached, proven = radii.of(members), radii.least
         # Under `given_up`, no list was found, though not every radius was ruled out.
         given_up = proven
@@ -334,13 +336,15 @@ class Worst(Cover):
         radii = _Radii(graph, constraints)
         return radii.raise_bound(radii.least, reached) * (1 - TOLERANCE)
 
-    def swapped(
+    def swap_objectives(
         self, graph: Graph, first: Floats, second: Floats, clusters: Sequence[Integers]
     ) -> Iterator[Floats]:
         """Many swaps tie, so a trace of Q is added."""
         added = _largest(graph, np.arange(len(first)), first)
         trace = TOLERANCE * self.of_terms(graph.weight * first) / (graph.weight @ first or 1)
-        for rows, total in zip(clusters, super().swapped(graph, first, second, clusters), strict=True):
+        for rows, total in zip(
+            clusters, super().swap_objectives(graph, first, second, clusters), strict=True
+        ):
             yield np.maximum(added, _largest(graph, rows, second)) + trace * total
 
 
@@ -384,33 +388,35 @@ class _Radii:
             _MOST_ROUNDS, _ROUND_READS * self.constraints.n / (len(urgency) * self.constraints.allowed.sum())
         )
         for _ in range(max(10, int(effort * rounds))):
-            left, members = polished(urgent, self.constraints, members)
+            left, members = improve_by_swaps(urgent, self.constraints, members)
             if left == 0:
                 return Solution(members, 0.0)
             urgency += self._terms(members) > radius
         effort *= _BRANCHING_EFFORT
         return optimal_list(self._unserved(radius), self.constraints, members, rng, effort=effort, under=1)
 
-    def raise_bound(self, proven: float, doubtful: float) -> float:
+    def raise_bound(self, proven: float, unproven: float) -> float:
         """The highest radius between the two that the relaxation alone shows no list to beat."""
-        while proven < doubtful * (1 - _PRECISION):
-            radius = (proven + doubtful) / 2
+        while proven < unproven * (1 - _PRECISION):
+            radius = (proven + unproven) / 2
             if root_bound(self._unserved(radius), self.constraints, 1) > 0:
                 proven = self.next_above(radius)
             else:
-                doubtful = radius
+                unproven = radius
         return proven
 
     def least_total(self, radius: float, members: Integers) -> Integers:
         """Many lists share a radius. Swap toward the least Q among them."""
         cost, weight = self.graph.cost, self.graph.weight
-        _charge(cost, weight, radius, 1 / (radius or 1), len(cost) / weight[weight > 0].min(), self._cost)
-        better = polished(self.graph._replace(cost=self._cost), self.constraints, members)[1]
+        _threshold_costs(
+            cost, weight, radius, 1 / (radius or 1), len(cost) / weight[weight > 0].min(), self._cost
+        )
+        better = improve_by_swaps(self.graph._replace(cost=self._cost), self.constraints, members)[1]
         return better if self.of(better) <= radius else members
 
     def _unserved(self, radius: float) -> Graph:
         """The graph whose Q is the number that a list leaves beyond the radius. The next call reuses it."""
-        _charge(self.graph.cost, self.graph.weight, radius, 0.0, 1.0, self._cost)
+        _threshold_costs(self.graph.cost, self.graph.weight, radius, 0.0, 1.0, self._cost)
         return self.graph._replace(cost=self._cost, weight=(self.graph.weight > 0).astype(np.float64))
 
     def _terms(self, members: Integers) -> Floats:
@@ -430,7 +436,9 @@ def _terms(order: Integers, cost: Floats, weight: Floats, chosen: Integers) -> F
 
 
 @kernel
-def _charge(cost: Floats, weight: Floats, radius: float, within: float, beyond: float, out: Floats) -> None:
+def _threshold_costs(
+    cost: Floats, weight: Floats, radius: float, within: float, beyond: float, out: Floats
+) -> None:
     """Multiply each distance within the radius by `within`, and put `beyond` in place of the others."""
     for i in range(len(cost)):
         for k in range(cost.shape[1]):

@@ -3,7 +3,7 @@
 The first two are further coordinates for `EmbeddedEnergy`. Their mean over a panel is its relative error.
 
 A unit is one speaker, or several who must stay together. A way is each unit's panel, with one panel more
-for those who are in none. Arrays of `ways` have a row for each way.
+for those who are in none. Arrays of `assignments` have a row for each way.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ from voicespace.selection.quality import Run
 
 _MOST_SWEEPS = 30
 # A smaller change in the breach of the bounds is rounding.
-_NO_BREACH = 1e-6
+_NO_VIOLATION = 1e-6
 
 
 def exchange(
@@ -75,23 +75,25 @@ def _exchange(
             p = panel[i]
             if p == largest and i < units:
                 continue
-            partner, best, least_breach = -1, -least_gain, 0.0
+            partner, best, least_violation = -1, -least_gain, 0.0
             for j in range(len(panel) if i < units else units):
                 q = panel[j]
                 change = 2 * (curve[p] * (pull[p, j] - pull[p, i]) + curve[q] * (pull[q, i] - pull[q, j]))
                 change += (curve[p] + curve[q]) * (own[i] + own[j] - 2.0 * gram[i, j])
-                may_mend = is_broken[p] or is_broken[q]
-                if q == p or not (change < best or may_mend):
+                may_repair = is_broken[p] or is_broken[q]
+                if q == p or not (change < best or may_repair):
                     continue
-                breach = 0.0
+                violation = 0.0
                 for k in range(adds.shape[1]):
                     step = adds[j, k] - adds[i, k]
                     if step != 0:
-                        breach += _breach(held, limits, p, k, step) + _breach(held, limits, q, k, -step)
-                        if breach > _NO_BREACH and not may_mend:
+                        violation += _violation_change(held, limits, p, k, step) + _violation_change(
+                            held, limits, q, k, -step
+                        )
+                        if violation > _NO_VIOLATION and not may_repair:
                             break
-                if breach < least_breach + (_NO_BREACH if change < best else -_NO_BREACH):
-                    partner, best, least_breach = j, change, breach
+                if violation < least_violation + (_NO_VIOLATION if change < best else -_NO_VIOLATION):
+                    partner, best, least_violation = j, change, violation
             if partner >= 0:
                 changed, q = True, panel[partner]
                 for r, leaving, joining in ((p, i, partner), (q, partner, i)):
@@ -107,7 +109,7 @@ def _exchange(
 
 
 @subkernel
-def _breach(held: Floats, limits: Floats, p: int, k: int, step: float) -> float:
+def _violation_change(held: Floats, limits: Floats, p: int, k: int, step: float) -> float:
     """The change in the cost of panel p's breach, if its amount k takes a step."""
     under, over = limits[p, k, 0] - held[p, k], held[p, k] - limits[p, k, 1]
     return float(limits[p, k, 2] * (max(under - step, over + step, 0.0) - max(under, over, 0.0)))
@@ -179,12 +181,12 @@ _BATCH, _SAMPLE = 1024, 512
 # A round has so many batches. Rounds end once one gains less than this share of a random panel's score.
 _ROUND, _MOST_ROUNDS, _LEAST_GAIN_OF_A_ROUND = 6, 40, 0.002
 # Exchanges try to meet the bounds in so many batches, before an integer programme is asked.
-_MENDING_BATCHES = 3
+_REPAIR_BATCHES = 3
 # The search starts afresh as often as this many pairs of units allow, within a limit.
 _PAIRS, _MOST_STARTS, _MOST_TASKS = 4e6, 40, 4
 
 
-class Tally(NamedTuple):
+class LinearConstraint(NamedTuple):
     """Amounts that add up over a panel's speakers, with bounds on them.
 
     Attributes:
@@ -199,13 +201,15 @@ class Tally(NamedTuple):
     cost: float = FIRM
 
     @classmethod
-    def of_groups(cls, columns: Sequence[Column], cost: float = FIRM) -> "Tally":
+    def of_groups(cls, columns: Sequence[Column], cost: float = FIRM) -> "LinearConstraint":
         """From each panel's bounds on the same groups of speakers."""
         groups, low, high = zip(*columns, strict=True)
         return cls(one_hot(groups[0], len(low[0])), np.array(low), np.array(high), cost)
 
     @classmethod
-    def of_amount(cls, amount: ArrayLike, low: ArrayLike, high: ArrayLike, cost: float = FIRM) -> "Tally":
+    def of_amount(
+        cls, amount: ArrayLike, low: ArrayLike, high: ArrayLike, cost: float = FIRM
+    ) -> "LinearConstraint":
         """From one amount for each speaker, and its bounds for each panel."""
         amount, low, high = (np.reshape(each, (-1, 1)).astype(float) for each in (amount, low, high))
         return cls(sparse.csr_array(amount), low, high, cost)
@@ -226,7 +230,7 @@ def apportion(shares: Floats | Integers, total: int) -> Integers:
 
 
 @dataclass(frozen=True)
-class Division:
+class PartitionProblem:
     """Which ways of dividing the pool are allowed.
 
     Attributes:
@@ -238,27 +242,27 @@ class Division:
 
     sizes: Integers
     unit: Integers
-    home: Integers
+    start_panel: Integers
     fixed: Mask
-    tallies: Sequence[Tally]
+    constraints: Sequence[LinearConstraint]
 
     @cached_property
     def members(self) -> sparse.csr_array:
         """Shape (units, speakers)."""
-        return one_hot(self.unit, len(self.home)).T.tocsr()
+        return one_hot(self.unit, len(self.start_panel)).T.tocsr()
 
     @cached_property
     def adds(self) -> sparse.csr_array:
         """Shape (units, amounts)."""
-        return self.members @ sparse.hstack([tally.adds for tally in self.tallies], "csr")
+        return self.members @ sparse.hstack([constraint.adds for constraint in self.constraints], "csr")
 
     @cached_property
     def limits(self) -> Floats:
         """Shape (panels, amounts, 3): the least, the most, and the cost of a breach."""
-        shapes = [(len(self.sizes), tally.adds.shape[1]) for tally in self.tallies]
-        each = zip(self.tallies, shapes, strict=True)
+        shapes = [(len(self.sizes), constraint.adds.shape[1]) for constraint in self.constraints]
+        each = zip(self.constraints, shapes, strict=True)
         limits = np.hstack(
-            [np.dstack([np.full(shape, x, float) for x in tally[1:]]) for tally, shape in each]
+            [np.dstack([np.full(shape, x, float) for x in constraint[1:]]) for constraint, shape in each]
         )
         return np.vstack([limits, np.full(limits[:1].shape, [-np.inf, np.inf, 0])])
 
@@ -269,68 +273,86 @@ class Division:
         return np.unique((self.adds @ mixing).round(12), return_inverse=True)[1]
 
     @cached_property
-    def some_way(self) -> Integers | None:
+    def feasible_assignment(self) -> Integers | None:
         """A way that keeps the firm bounds; None if there is none."""
-        firm = replace(self, tallies=[tally for tally in self.tallies if tally.cost == FIRM])
-        rng, nothing = np.random.default_rng(0), EmbeddedEnergy(np.zeros((len(self.home), 0), np.float32))
-        ways = firm.dealt(rng)[None]
-        for batch in islice(firm._batches(ways[0], nothing, rng), _MENDING_BATCHES):
-            if firm.breach(ways).any():
-                firm._improve(ways, nothing, [batch])
-        return _programmed(firm, ways[0], rng) if firm.breach(ways).any() else ways[0]
+        firm = replace(
+            self, constraints=[constraint for constraint in self.constraints if constraint.cost == FIRM]
+        )
+        rng, nothing = (
+            np.random.default_rng(0),
+            EmbeddedEnergy(np.zeros((len(self.start_panel), 0), np.float32)),
+        )
+        assignments = firm.random_assignment(rng)[None]
+        for batch in islice(firm._batches(assignments[0], nothing, rng), _REPAIR_BATCHES):
+            if firm.violation(assignments).any():
+                firm._improve(assignments, nothing, [batch])
+        return (
+            _solve_assignment(firm, assignments[0], rng)
+            if firm.violation(assignments).any()
+            else assignments[0]
+        )
 
     @property
     def takes_everyone(self) -> bool:
         return bool(self.sizes.sum() >= self.members.nnz)
 
-    def panel_of_speakers(self, way: Integers) -> Integers:
+    def panel_of_speakers(self, assignment: Integers) -> Integers:
         """Each speaker's panel, or -1 for none."""
-        return np.append(np.where(way < len(self.sizes), way, -1), -1)[self.unit]
+        return np.append(np.where(assignment < len(self.sizes), assignment, -1), -1)[self.unit]
 
-    def inside(self, ways: Integers) -> sparse.csr_array:
+    def inside(self, assignments: Integers) -> sparse.csr_array:
         """Which units are in each panel of each way. Shape (ways × (panels + 1), units)."""
-        rows, (way, unit) = len(self.sizes) + 1, np.nonzero((ways >= 0) & (ways < len(self.sizes)))
-        places = way * rows + ways[way, unit], unit
-        return sparse.csr_array((np.ones(len(way)), places), shape=(len(ways) * rows, len(self.home)))
+        rows, (assignment, unit) = (
+            len(self.sizes) + 1,
+            np.nonzero((assignments >= 0) & (assignments < len(self.sizes))),
+        )
+        positions = assignment * rows + assignments[assignment, unit], unit
+        return sparse.csr_array(
+            (np.ones(len(assignment)), positions), shape=(len(assignments) * rows, len(self.start_panel))
+        )
 
-    def held(self, ways: Integers) -> Floats:
+    def held(self, assignments: Integers) -> Floats:
         """Shape (ways, panels + 1, amounts)."""
-        return np.reshape((self.inside(ways) @ self.adds).toarray(), (len(ways), *self.limits.shape[:2]))
+        return np.reshape(
+            (self.inside(assignments) @ self.adds).toarray(), (len(assignments), *self.limits.shape[:2])
+        )
 
-    def breach(self, ways: Integers) -> Floats:
+    def violation(self, assignments: Integers) -> Floats:
         """For each way, the cost of all that lies outside the bounds."""
-        held, (low, high, cost) = self.held(ways), np.moveaxis(self.limits, 2, 0)
+        held, (low, high, cost) = self.held(assignments), np.moveaxis(self.limits, 2, 0)
         return np.asarray((cost * np.maximum(low - held, held - high).clip(0)).sum(axis=(1, 2)).round(6))
 
-    def dealt(self, rng: np.random.Generator) -> Integers:
+    def random_assignment(self, rng: np.random.Generator) -> Integers:
         """A random way that gives each panel about its size, and its share of each kind."""
-        way, size = self.home.copy(), np.diff(self.members.indptr)
+        assignment, size = self.start_panel.copy(), np.diff(self.members.indptr)
         wanted = np.append(self.sizes, max(size.sum() - self.sizes.sum(), 0))
         # Single speakers go last, to fill what the sets leave.
-        for units in (np.flatnonzero((way < 0) & among) for among in (size > 1, size == 1)):
-            lacking = (wanted - np.bincount(way[way >= 0], size[way >= 0], len(wanted))).clip(0)
+        for units in (np.flatnonzero((assignment < 0) & among) for among in (size > 1, size == 1)):
+            lacking = (
+                wanted - np.bincount(assignment[assignment >= 0], size[assignment >= 0], len(wanted))
+            ).clip(0)
             counts = apportion(lacking, len(units))
             panel = np.arange(len(counts)).repeat(counts)
             turn = np.arange(len(panel)) - (starts_of(counts) - rng.random(len(counts)))[panel]
             in_order = units[np.lexsort((rng.random(len(units)), self.kinds[units]))]
-            way[in_order] = panel[np.argsort(turn / counts[panel])]
-        return way
+            assignment[in_order] = panel[np.argsort(turn / counts[panel])]
+        return assignment
 
-    def search(self, ways: Integers, energy: Energy, rng: np.random.Generator) -> Arrays:
-        """Improve some ways, in place, and give the best: its `way`, and as its `score` its breach and then
-        the sum over its panels of size × energy distance. A pool of several batches must have one way.
-        """
-        score, batches = np.full(2, np.inf), self._batches(ways[0], energy, rng)
+    def search(self, assignments: Integers, energy: Energy, rng: np.random.Generator) -> Arrays:
+        """Improve the assignments in place, and return the best."""
+        score, batches = np.full(2, np.inf), self._batches(assignments[0], energy, rng)
         for _ in range(1 if np.count_nonzero(~self.fixed) <= energy.most_in_batch else _MOST_ROUNDS):
-            self._improve(ways, energy, islice(batches, _ROUND))
-            totals = energy.totals(self.inside(ways)).reshape(len(ways), -1)[:, :-1] @ (1 / self.sizes)
-            best = np.lexsort((totals, breach := self.breach(ways)))[0]
-            before, score = score, np.array([breach[best], totals[best]])
+            self._improve(assignments, energy, islice(batches, _ROUND))
+            totals = energy.totals(self.inside(assignments)).reshape(len(assignments), -1)[:, :-1] @ (
+                1 / self.sizes
+            )
+            best = np.lexsort((totals, violation := self.violation(assignments)))[0]
+            before, score = score, np.array([violation[best], totals[best]])
             if score[0] == before[0] and before[1] - score[1] < _LEAST_GAIN_OF_A_ROUND:
                 break
-        return {"way": ways[best], "score": score}
+        return {"assignment": assignments[best], "score": score}
 
-    def _batches(self, way: Integers, energy: Energy, rng: np.random.Generator) -> Iterator[Integers]:
+    def _batches(self, assignment: Integers, energy: Energy, rng: np.random.Generator) -> Iterator[Integers]:
         """The units that may move: all at once, or in endless batches in which each panel has members."""
         free = rng.permutation(np.flatnonzero(~self.fixed))
         if len(free) <= energy.most_in_batch:
@@ -338,60 +360,62 @@ class Division:
             return
         while True:
             for batch in np.array_split(rng.permutation(free), -(-len(free) // _BATCH)):
-                panels = [free[way[free] == p] for p in range(len(self.sizes) + 1)]
+                panels = [free[assignment[free] == p] for p in range(len(self.sizes) + 1)]
                 sample = [rng.choice(x, min(_SAMPLE // len(panels), len(x)), False) for x in panels]
                 yield np.union1d(batch, np.hstack(sample))
 
-    def _improve(self, ways: Integers, energy: Energy, batches: Iterable[Integers]) -> None:
+    def _improve(self, assignments: Integers, energy: Energy, batches: Iterable[Integers]) -> None:
         """Exchange units within each batch, in place."""
         # Where the panels take everyone, there is no empty place among those who are in none.
         curve = np.append(1 / self.sizes, [0] * (not self.takes_everyone))
-        inside, held = self.inside(ways), self.held(ways)
-        sums, empty_places = energy.sums(inside), (0, len(curve))
+        inside, held = self.inside(assignments), self.held(assignments)
+        sums, empty_slots = energy.sums(inside), (0, len(curve))
         for batch in filter(len, batches):
             used = np.unique((adds := self.adds[batch]).indices)
-            adds, limits = np.pad(adds[:, used].toarray(), [empty_places, (0, 0)]), self.limits.take(used, 1)
-            gram = np.pad(energy.gram(batch), empty_places)
-            pulls = np.pad(energy.pull(sums, batch), [(0, 0), empty_places])
+            adds, limits = np.pad(adds[:, used].toarray(), [empty_slots, (0, 0)]), self.limits.take(used, 1)
+            gram = np.pad(energy.gram(batch), empty_slots)
+            pulls = np.pad(energy.pull(sums, batch), [(0, 0), empty_slots])
             least_gain = 1e-6 * float(np.abs(gram.diagonal()).mean() * curve.max())
-            for way, pull, all_held in zip(ways, np.split(pulls, len(ways)), held, strict=True):
-                panel, own = np.append(way[batch], np.arange(len(curve))), all_held[:, used].copy()
+            for assignment, pull, all_held in zip(
+                assignments, np.split(pulls, len(assignments)), held, strict=True
+            ):
+                panel, own = np.append(assignment[batch], np.arange(len(curve))), all_held[:, used].copy()
                 exchange(panel, gram, pull, curve, adds, own, limits, least_gain)
-                way[batch], all_held[:, used] = panel[: len(batch)], own
-            before, inside = inside, self.inside(ways)
+                assignment[batch], all_held[:, used] = panel[: len(batch)], own
+            before, inside = inside, self.inside(assignments)
             sums = sums + energy.sums(inside - before)
 
 
-def divide(division: Division, points: Floats, seed: int, run: Run, step: str) -> Integers:
+def divide(problem: PartitionProblem, points: Floats, seed: int, run: Run, step: str) -> Integers:
     """Each speaker's panel, or -1. `points` are the speakers', for `EmbeddedEnergy`."""
-    assert division.some_way is not None
-    energy, rng = EmbeddedEnergy(division.members.astype(np.float32) @ points), stream(seed, "split")
-    starts = int(np.clip(_PAIRS / len(division.home) ** 2, 1, _MOST_STARTS))
-    ways = np.array([division.dealt(rng) for _ in range(starts)])
-    tasks = enumerate(np.array_split(ways, min(starts, _MOST_TASKS)))
-    calls = [partial(division.search, some, energy, stream(seed, "split", k)) for k, some in tasks]
+    assert problem.feasible_assignment is not None
+    energy, rng = EmbeddedEnergy(problem.members.astype(np.float32) @ points), stream(seed, "split")
+    starts = int(np.clip(_PAIRS / len(problem.start_panel) ** 2, 1, _MOST_STARTS))
+    assignments = np.array([problem.random_assignment(rng) for _ in range(starts)])
+    tasks = enumerate(np.array_split(assignments, min(starts, _MOST_TASKS)))
+    calls = [partial(problem.search, some, energy, stream(seed, "split", k)) for k, some in tasks]
     # One start may be a large pool's, whose points are not worth sending anywhere.
     best = min(run(step, calls) if starts > 1 else [calls[0]()], key=lambda each: tuple(each["score"]))
     if best["score"][0] >= FIRM:
-        best = division.search(division.some_way[None].copy(), energy, rng)
-    return division.panel_of_speakers(best["way"])
+        best = problem.search(problem.feasible_assignment[None].copy(), energy, rng)
+    return problem.panel_of_speakers(best["assignment"])
 
 
-def _programmed(division: Division, near: Integers, rng: np.random.Generator) -> Integers | None:
+def _solve_assignment(problem: PartitionProblem, near: Integers, rng: np.random.Generator) -> Integers | None:
     """A way within all bounds that is much like a given one, by an integer programme over kinds of units."""
-    free, panels = np.flatnonzero(~division.fixed), len(division.sizes)
+    free, panels = np.flatnonzero(~problem.fixed), len(problem.sizes)
     if not len(free):
         return None
-    _, first, kind, available = np.unique(division.kinds[free], True, True, True)
-    held = division.held(np.where(division.fixed, division.home, -1)[None])[0]
-    low, high = ((division.limits[..., end] - held)[:-1].ravel() for end in (0, 1))
+    _, first, kind, available = np.unique(problem.kinds[free], True, True, True)
+    held = problem.held(np.where(problem.fixed, problem.start_panel, -1)[None])[0]
+    low, high = ((problem.limits[..., end] - held)[:-1].ravel() for end in (0, 1))
     target = np.bincount(near[free] * len(first) + kind, minlength=(panels + 1) * len(first))[: -len(first)]
-    by_panel = sparse.kron(sparse.eye_array(panels), division.adds[free[first]].T)
+    by_panel = sparse.kron(sparse.eye_array(panels), problem.adds[free[first]].T)
     by_kind = sparse.kron(np.ones((1, panels)), sparse.eye_array(len(first)))
     # Each count is a part up to the given way's, which is rewarded, and a part beyond it.
     rules = [
         (sparse.hstack([by_panel, by_panel]), low, high),
-        (sparse.hstack([by_kind, by_kind]), available * division.takes_everyone, available),
+        (sparse.hstack([by_kind, by_kind]), available * problem.takes_everyone, available),
     ]
     most = np.concatenate([target, np.tile(available, panels)])
     solution = solve_in_integers(np.repeat([-1.0, 0.0], len(target)), rules, most, mip_rel_gap=0.1)
@@ -399,6 +423,8 @@ def _programmed(division: Division, near: Integers, rng: np.random.Generator) ->
         return None
     counts = solution.reshape(2, panels, -1).sum(axis=0)
     counts = np.vstack([counts, available - counts.sum(axis=0)]).T
-    way = division.home.copy()
-    way[free[np.lexsort((rng.random(len(kind)), kind))]] = np.indices(counts.shape)[1].repeat(counts.ravel())
-    return way
+    assignment = problem.start_panel.copy()
+    assignment[free[np.lexsort((rng.random(len(kind)), kind))]] = np.indices(counts.shape)[1].repeat(
+        counts.ravel()
+    )
+    return assignment

@@ -22,10 +22,10 @@ from voicespace.selection.quality import Graph
 from voicespace.selection.volume import ROUNDING, Point, ascend
 
 # A swap that mends a broken constraint is the best among so many places of the list.
-_MENDING_PLACES = 64
+_REPAIR_POSITIONS = 64
 
 
-def polished(graph: Graph, constraints: Constraints, members: Integers) -> tuple[float, Integers]:
+def improve_by_swaps(graph: Graph, constraints: Constraints, members: Integers) -> tuple[float, Integers]:
     """The cost and the members of a list that no swap improves.
 
     The cost is infinite if no swaps led to a list that meets the constraints.
@@ -48,7 +48,7 @@ def _interchange(
     group: Integers,
     low: Integers,
     high: Integers,
-    fee: Floats,
+    speaker_cost: Floats,
     limit: float,
     least: float,
     chosen: Mask,
@@ -71,7 +71,7 @@ def _interchange(
     # The ranks of each row's two nearest members, and what each speaker would save by joining the list.
     first, second = ranks[0], ranks[1]
     gain, refund = savings[0], savings[1]
-    total, peak, place = 0.0, np.inf, 0
+    total, peak, position = 0.0, np.inf, 0
     while True:
         if total < 1e-3 * peak:
             # At the start, and whenever the rounding of much larger sums could hide what is left.
@@ -83,7 +83,7 @@ def _interchange(
         for j in range(speakers):
             top = max(top, gain[j])
         for member in members:
-            spent += fee[member]
+            spent += speaker_cost[member]
         for g in range(len(low)):
             miscounted |= not low[g] <= counts[g] <= high[g]
         excess = max(spent - limit, least - spent, 0.0)
@@ -91,7 +91,7 @@ def _interchange(
 
         best, leaving, entering = np.inf if broken else -1e-9 * total, -1, -1
         for seen in range(1, len(members) + 1):
-            member, loss, count = members[place], 0.0, 0
+            member, loss, count = members[position], 0.0, 0
             for entry in entries[starts[member] : starts[member + 1 - required[member]]]:
                 i, rank = divmod(np.int64(entry), depth)
                 if rank == first[i] and weight[i]:
@@ -109,7 +109,7 @@ def _interchange(
                 change = loss - gain[j] - refund[j]
                 if not broken and change >= best:
                     continue
-                after = spent - fee[member] + fee[j]
+                after = spent - speaker_cost[member] + speaker_cost[j]
                 saved = excess - max(after - limit, least - after if least > 0 else 0.0, 0.0)
                 if broken and saved < 1e-12 * spent:
                     # Rounding can make a swap of equal fees seem to save, and so be made over and over.
@@ -118,19 +118,21 @@ def _interchange(
                     # Outside the budget, take the swap that loses least for each coin that it saves.
                     change /= saved
                 if change < best and allowed[j] and not chosen[j]:
-                    harm = 0
+                    violation = 0
                     for c in range(group.shape[1]):
                         old, new = group[member, c], group[j, c]
                         if old != new:
-                            harm += int(counts[old] <= low[old]) - int(counts[old] > high[old])
-                            harm += int(counts[new] >= high[new]) - int(counts[new] < low[new])
-                    if harm < 0 or (harm == 0 and not miscounted and (saved > 0 if broken else saved == 0)):
-                        best, leaving, entering = change, place, j
+                            violation += int(counts[old] <= low[old]) - int(counts[old] > high[old])
+                            violation += int(counts[new] >= high[new]) - int(counts[new] < low[new])
+                    if violation < 0 or (
+                        violation == 0 and not miscounted and (saved > 0 if broken else saved == 0)
+                    ):
+                        best, leaving, entering = change, position, j
             refund[member] = 0
             for j in refunded[:count]:
                 refund[j] = 0
-            place = (place + 1) % len(members)
-            if leaving >= 0 and (not broken or seen >= min(_MENDING_PLACES, len(members))):
+            position = (position + 1) % len(members)
+            if leaving >= 0 and (not broken or seen >= min(_REPAIR_POSITIONS, len(members))):
                 left = members[leaving]
                 real = _swap(graph, left, entering, chosen, first, second, gain)
                 if broken or real < -1e-12 * total:
@@ -209,23 +211,23 @@ class Relaxation:
         self._caps = graph.cost[:, -1].astype(np.float64)
         # How many distances have been read: the measure of work.
         self.reads = 0
-        self.best = self._first() if start is None else self.at(start)
+        self.best = self._initial_point() if start is None else self.at(start)
         # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
         self.share: Floats = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
 
-    def _first(self) -> Point:
+    def _initial_point(self) -> Point:
         """Each row's price starts at its distance to the edge of a cluster of the mean size, or of less.
 
         In many dimensions a few speakers are near to very many, and far lower prices give the better bound.
         """
-        cost, tolls = self.graph.cost, np.zeros(len(self._low))
+        cost, zeros = self.graph.cost, np.zeros(len(self._low))
         rank = min(self.constraints.allowed.sum() // self.constraints.n, cost.shape[1] - 1)
-        best = self.at(np.concatenate([cost[:, rank], tolls]))
-        while (rank := rank // 2) and (nearer := self.at(np.append(cost[:, rank], tolls))).bound > best.bound:
+        best = self.at(np.concatenate([cost[:, rank], zeros]))
+        while (rank := rank // 2) and (nearer := self.at(np.append(cost[:, rank], zeros))).bound > best.bound:
             best = nearer
         return best
 
-    def stepped(self, usage: Floats, length: float) -> Floats:
+    def take_step(self, usage: Floats, length: float) -> Floats:
         limits = self._caps, self._low, self._high
         return _step(self.best.multipliers, usage.copy(), self.graph.weight, *limits, length)
 
@@ -235,16 +237,18 @@ class Relaxation:
         return (self._fixed - merit).argpartition(n - 1)[:n]
 
     def at(self, multipliers: Floats) -> Point:
-        group, fee = self.constraints.groups.group, self.constraints.spending.fee
-        net_cost, reach = np.empty(len(fee)), np.empty(len(self._caps), np.int64)
-        self.reads += _net_costs(*self.graph[:3], multipliers, group, fee, net_cost, reach)
+        group, speaker_cost = self.constraints.groups.group, self.constraints.spending.speaker_cost
+        net_cost, reach = np.empty(len(speaker_cost)), np.empty(len(self._caps), np.int64)
+        self.reads += _net_costs(*self.graph[:3], multipliers, group, speaker_cost, net_cost, reach)
         members = self.top(-net_cost)
         if fewest := self.constraints.fewest:
             # Where the size is free, a speaker beyond the fewest is taken only at a gain.
             merit = (self._fixed + net_cost)[members]
             members = members[merit.argsort()[: max(fewest, np.sum(merit < 0))]]
         usage = np.zeros(len(multipliers))
-        _count_usage(self.graph.order, reach, members, group, fee, np.zeros(len(fee), np.int8), usage)
+        _count_usage(
+            self.graph.order, reach, members, group, speaker_cost, np.zeros(len(speaker_cost), np.int8), usage
+        )
         bound = _value(self.graph.weight, multipliers, net_cost, members, self._low, self._high)
         return Point(multipliers, bound, net_cost, members, usage)
 
@@ -269,8 +273,10 @@ def _step(
         norm += weight[i] * direction[i] ** 2
         usual += weight[i] / rows
     for g in range(len(low)):
-        toll, count = multipliers[rows + g], direction[rows + g]
-        excess = count - (high[g] if toll > 0 else low[g] if toll < 0 else min(max(count, low[g]), high[g]))
+        multiplier, count = multipliers[rows + g], direction[rows + g]
+        excess = count - (
+            high[g] if multiplier > 0 else low[g] if multiplier < 0 else min(max(count, low[g]), high[g])
+        )
         direction[rows + g] = usual * excess
         norm += usual * excess**2
     if norm == 0:
@@ -293,20 +299,20 @@ def _net_costs(
     weight: Floats,
     multipliers: Floats,
     group: Integers,
-    fee: Floats,
+    speaker_cost: Floats,
     net_cost: Floats,
     reach: Integers,
 ) -> int:
     """Find each speaker's net cost, and how many are nearer to each row than its price. Return the reads."""
     reads = len(order)
-    for j in range(len(fee)):
-        net_cost[j] = multipliers[-1] * fee[j]
+    for j in range(len(speaker_cost)):
+        net_cost[j] = multipliers[-1] * speaker_cost[j]
         for c in range(group.shape[1]):
             net_cost[j] += multipliers[len(order) + group[j, c]]
     for i in range(len(order)):
-        k, price, own = 0, multipliers[i], weight[i]
-        while own and cost[i, k] < price:
-            net_cost[np.uint32(order[i, k])] += own * (cost[i, k] - price)
+        k, multiplier, own = 0, multipliers[i], weight[i]
+        while own and cost[i, k] < multiplier:
+            net_cost[np.uint32(order[i, k])] += own * (cost[i, k] - multiplier)
             k += 1
         reach[i], reads = k, reads + k
     return reads
@@ -318,13 +324,13 @@ def _count_usage(
     reach: Integers,
     members: Integers,
     group: Integers,
-    fee: Floats,
+    speaker_cost: Floats,
     chosen: Integers,
     usage: Floats,
 ) -> None:
     for member in members:
         chosen[member] = 1
-        usage[-1] += fee[member]
+        usage[-1] += speaker_cost[member]
         for c in range(group.shape[1]):
             usage[len(order) + group[member, c]] += 1
     for i in range(len(order)):
@@ -344,8 +350,8 @@ def _value(
     for member in members:
         value, size = value + net_cost[member], size + abs(net_cost[member])
     for g in range(len(low)):
-        toll = multipliers[len(weight) + g]
-        value, size = value - max(toll * low[g], toll * high[g]), size + abs(toll * high[g])
+        multiplier = multipliers[len(weight) + g]
+        value, size = value - max(multiplier * low[g], multiplier * high[g]), size + abs(multiplier * high[g])
     return value - ROUNDING * size
 
 
@@ -410,7 +416,7 @@ class _Search:
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, under: float
     ) -> None:
         self.graph, self.constraints, self.rng = graph, constraints, rng
-        cost, self.members = polished(graph, constraints, start)
+        cost, self.members = improve_by_swaps(graph, constraints, start)
         self.upper = min(cost, under)
         self.steps = self.reads = 0
         # With whole distances Q is whole too, as long as a float can count that far.
@@ -425,24 +431,24 @@ class _Search:
         waiting = [(b.bound, next(ticket), b) for b in self._explore(root, root_steps, 0.5)]
         steps = self.steps + effort * min(_TREE_STEPS, _TREE_ROWS / len(self.graph.order))
         reads = effort * _TREE_READS + min(self.reads, _ROOT_READS / 2)
-        while waiting and self.steps < steps and self.reads < reads and not self._closed(waiting[0][0]):
+        while waiting and self.steps < steps and self.reads < reads and not self._is_pruned(waiting[0][0]):
             for branch in self._explore(heapq.heappop(waiting)[2], _BRANCH_STEPS, 0.3):
                 heapq.heappush(waiting, (branch.bound, next(ticket), branch))
         # Every branch that was closed is known to hold nothing under this.
         closed = self.upper * (1 - TOLERANCE)
         bound = min(waiting[0][0], closed) if waiting else closed
-        return Solution(np.sort(self.members), self._certain(bound * (1 - TOLERANCE * (not self.whole))))
+        return Solution(np.sort(self.members), self._round_up(bound * (1 - TOLERANCE * (not self.whole))))
 
     def _explore(self, branch: _Branch, steps: int, step: float) -> Iterator[_Branch]:
         """Bound a branch, try the lists that this suggests, and yield what is left of it."""
         self.steps += 1
-        if self._closed(branch.bound) or not self._possible(branch.required, branch.allowed):
+        if self._is_pruned(branch.bound) or not self._is_possible(branch.required, branch.allowed):
             return
         relaxation = Relaxation(
             self.graph, self.constraints, branch.required, branch.allowed, branch.multipliers
         )
         for taken, _ in zip(range(steps), ascend(relaxation, lambda: self.upper, step), strict=False):
-            if self._closed(relaxation.best.bound) or _is_spent(relaxation, taken):
+            if self._is_pruned(relaxation.best.bound) or _is_spent(relaxation, taken):
                 break
             self.steps += 1
             if self.steps % _STEPS_BETWEEN_LISTS == 0:
@@ -453,9 +459,9 @@ class _Search:
         self.reads += relaxation.reads
         bound = max(branch.bound, relaxation.best.bound)
         for members in (relaxation.top(relaxation.share), relaxation.best.members):
-            if not self._closed(bound):
+            if not self._is_pruned(bound):
                 self._try(members)
-        if self._closed(bound):
+        if self._is_pruned(bound):
             return
         required, allowed = self._fix(relaxation)
         if not len(free := np.flatnonzero(allowed & ~required)):
@@ -476,25 +482,25 @@ class _Search:
         barred = outside & (best.net_cost - best.net_cost[inside].max() > slack)
         return required | stays, allowed & ~barred
 
-    def _possible(self, required: Mask, allowed: Mask) -> bool:
-        constraints, (fee, limit, least) = self.constraints, self.constraints.spending
+    def _is_possible(self, required: Mask, allowed: Mask) -> bool:
+        constraints, (speaker_cost, limit, least) = self.constraints, self.constraints.spending
         fewest, most = (constraints.counts(np.flatnonzero(mask)) for mask in (required, allowed))
-        fees, places = np.sort(fee[allowed & ~required]), constraints.n - required.sum()
+        speaker_costs, positions = np.sort(speaker_cost[allowed & ~required]), constraints.n - required.sum()
         return bool(
             (fewest <= constraints.groups.high).all()
             and (most >= constraints.groups.low).all()
             and required.sum() <= constraints.n <= allowed.sum()
-            and fee[required].sum() + fees[:places].sum() <= limit
-            and fee[required].sum() + fees[::-1][:places].sum() >= least
+            and speaker_cost[required].sum() + speaker_costs[:positions].sum() <= limit
+            and speaker_cost[required].sum() + speaker_costs[::-1][:positions].sum() >= least
         )
 
     def _try(self, members: Integers) -> None:
-        cost, members = polished(self.graph, self.constraints, members)
+        cost, members = improve_by_swaps(self.graph, self.constraints, members)
         if cost < self.upper:
             self.upper, self.members = cost, members
 
-    def _certain(self, bound: float) -> float:
+    def _round_up(self, bound: float) -> float:
         return float(np.ceil(bound)) if self.whole else bound
 
-    def _closed(self, bound: float) -> bool:
-        return self._certain(bound) >= self.upper * (1 - TOLERANCE)
+    def _is_pruned(self, bound: float) -> bool:
+        return self._round_up(bound) >= self.upper * (1 - TOLERANCE)

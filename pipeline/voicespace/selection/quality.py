@@ -44,17 +44,17 @@ class Reordered:
     """The distances between the speakers at some places of another metric's order."""
 
     whole: Distances
-    places: Integers
+    indices: Integers
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.indices)
 
     @property
     def has_matrix(self) -> bool:
         return getattr(self.whole, "has_matrix", False)
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
-        return self.whole.block(self.places[rows], self.places[columns])
+        return self.whole.block(self.indices[rows], self.indices[columns])
 
 
 class Graph(NamedTuple):
@@ -219,18 +219,18 @@ def inline(step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]
     return (call() for call in calls)
 
 
-class Service(NamedTuple):
+class NearestMembers(NamedTuple):
     """Each speaker's nearest member's place on the list, and their distances to the two nearest.
 
     Shape (metrics, speakers). The place is -1 where no member has a distance.
     """
 
-    place: Integers
+    position: Integers
     first: Floats
     second: Floats
 
 
-class Survey(NamedTuple):
+class DistanceStatistics(NamedTuple):
     """What each speaker's distances to the others say of them. Shape (metrics, speakers)."""
 
     # Whether they have a distance to anyone else.
@@ -266,12 +266,12 @@ class SpeakerPool:
         self.population = self.candidates if population is None else population
         self.stands_for = (weight > 0).astype(np.float64)
         self._graphs: dict[str, Graph] = {}
-        self._services: dict[bytes, Service] = {}
+        self._nearest_members: dict[bytes, NearestMembers] = {}
 
     def __len__(self) -> int:
         return len(self.weight)
 
-    def but(self, **changes: object) -> "SpeakerPool":
+    def replace(self, **changes: object) -> "SpeakerPool":
         """The same pool with some other attributes. What has been computed is shared."""
         _ = self.usual, self._penalty
         vars(changed := copy.copy(self)).update(changes)
@@ -280,11 +280,11 @@ class SpeakerPool:
     @property
     def detached(self) -> "SpeakerPool":
         """For a task: it is small to send, and does its work where it is."""
-        return self.but(run=inline, _graphs={}, _services={}, survey=None)
+        return self.replace(run=inline, _graphs={}, _nearest_members={}, statistics=None)
 
-    def apart(self, candidates: Mask) -> "SpeakerPool":
+    def with_candidates(self, candidates: Mask) -> "SpeakerPool":
         """The pool with other candidates, whose graph does not displace this one's."""
-        return self.but(candidates=candidates, _graphs={})
+        return self.replace(candidates=candidates, _graphs={})
 
     @property
     def is_large(self) -> bool:
@@ -296,22 +296,22 @@ class SpeakerPool:
         return 0.0 if all(getattr(each, "has_matrix", False) for each in self.distances) else 1e-5
 
     @cached_property
-    def survey(self) -> Survey:
+    def statistics(self) -> DistanceStatistics:
         columns = everyone = np.arange(len(self))
         if self.is_large:
             shuffled = np.random.default_rng(0).permutation(everyone)
             columns = np.union1d(shuffled[self.population[shuffled]][:_LANDMARKS], shuffled[:_BAND])
         calls = [
-            partial(_survey, distances, rows, columns, self.population[columns])
+            partial(_block_statistics, distances, rows, columns, self.population[columns])
             for distances in self.distances
             for rows in pieces(everyone, _TASK_ROWS)
         ]
         found = join(list(self.run("mean distances", calls)))
-        return Survey(**{name: each.reshape(-1, len(self)) for name, each in found.items()})
+        return DistanceStatistics(**{name: each.reshape(-1, len(self)) for name, each in found.items()})
 
     @cached_property
     def is_known(self) -> Mask:
-        return self.survey.is_known
+        return self.statistics.is_known
 
     @cached_property
     def weights(self) -> Floats:
@@ -322,7 +322,7 @@ class SpeakerPool:
     @cached_property
     def usual(self) -> Floats:
         """Each metric's mean distance between two speakers of the population, or 1 if that is 0."""
-        means = (self.weights * self.survey.mean).sum(axis=1) / self.weights.sum(axis=1)
+        means = (self.weights * self.statistics.mean).sum(axis=1) / self.weights.sum(axis=1)
         return np.where(means > 0, means, 1.0)
 
     @property
@@ -337,14 +337,14 @@ class SpeakerPool:
         The most remote, who decide the largest distance, stand for themselves alone. The rest are taken at
         even steps of remoteness, so that the sample is about as hard to serve as the pool.
         """
-        if self.survey is None or len(self.counted) <= WHOLE_POOL:
+        if self.statistics is None or len(self.counted) <= WHOLE_POOL:
             return self.detached
-        remoteness = (self.weights * np.nan_to_num(self.survey.least) / self.usual[:, None]).max(axis=0)
+        remoteness = (self.weights * np.nan_to_num(self.statistics.least) / self.usual[:, None]).max(axis=0)
         order = self.counted[np.argsort(-remoteness[self.counted], kind="stable")]
         remote, rest = np.split(order, [WHOLE_POOL // 4])
         stands_for, step = np.zeros(len(self)), len(rest) / (WHOLE_POOL - len(remote))
         stands_for[remote], stands_for[rest[np.arange(step / 2, len(rest), step).astype(int)]] = 1, step
-        return self.detached.but(stands_for=stands_for)
+        return self.detached.replace(stands_for=stands_for)
 
     def block(self, metric: int, rows: Integers, columns: Integers, gap: float | None = None) -> Floats:
         """Some distances, with `gap` or else the penalty where there is none."""
@@ -394,13 +394,13 @@ class SpeakerPool:
         """The metrics as one problem: a row counts by its speaker's weight times its metric's scale."""
         return graph._replace(weight=(scale[:, None] * self.weights[:, self.counted]).ravel())
 
-    def service(self, members: Integers) -> Service:
+    def nearest_members(self, members: Integers) -> NearestMembers:
         """Who stands for whom under each metric (equation 1)."""
-        if (key := members.astype(np.int64).tobytes()) not in self._services:
-            self._services.clear()
-            found = self.map("references", partial(serve, members), np.arange(len(self)))
-            self._services[key] = Service(**{name: each.T for name, each in found.items()})
-        return self._services[key]
+        if (key := members.astype(np.int64).tobytes()) not in self._nearest_members:
+            self._nearest_members.clear()
+            found = self.map("references", partial(find_nearest_members, members), np.arange(len(self)))
+            self._nearest_members[key] = NearestMembers(**{name: each.T for name, each in found.items()})
+        return self._nearest_members[key]
 
     def quality(self, lists: Integers) -> Floats:
         """Q (equations 2 and 6) of lists of shape (lists, members). Shape (metrics, lists)."""
@@ -412,7 +412,7 @@ class SpeakerPool:
 
     @cached_property
     def _penalty(self) -> Floats:
-        largest = self.survey.largest.max(axis=1)
+        largest = self.statistics.largest.max(axis=1)
         return PENALTY * np.where(largest > 0, largest, 1 / PENALTY)
 
     def _reduce(self, lists: Integers, *, largest: bool) -> Floats:
@@ -427,27 +427,27 @@ class SpeakerPool:
         return self.map("measuring lists", work, self.counted)["totals"]
 
 
-def serve(members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
-    """The fields of `Service` for some speakers, with the metrics last."""
+def find_nearest_members(members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
+    """The fields of `NearestMembers` for some speakers, with the metrics last."""
     found, speakers = [], np.arange(len(rows))
-    own, place_of_own = np.nonzero(rows[:, None] == members)
+    own, own_position = np.nonzero(rows[:, None] == members)
     for metric, penalty in enumerate(pool._penalty):
         block = pool.block(metric, rows, members)
-        place = block.argmin(axis=1)
-        first = block[speakers, place]
+        position = block.argmin(axis=1)
+        first = block[speakers, position]
         # A member who ties with another still stands for themselves.
-        place[own] = np.where(block[own, place_of_own] == first[own], place_of_own, place[own])
-        block[speakers, place] = np.inf
-        found.append((np.where(first == block.dtype.type(penalty), -1, place), first, block.min(axis=1)))
-    place, first, second = (np.stack(each, axis=1) for each in zip(*found, strict=True))
-    return {"place": place, "first": first.astype(np.float64), "second": second.astype(np.float64)}
+        position[own] = np.where(block[own, own_position] == first[own], own_position, position[own])
+        block[speakers, position] = np.inf
+        found.append((np.where(first == block.dtype.type(penalty), -1, position), first, block.min(axis=1)))
+    position, first, second = (np.stack(each, axis=1) for each in zip(*found, strict=True))
+    return {"position": position, "first": first.astype(np.float64), "second": second.astype(np.float64)}
 
 
 def _by_blocks(work: Callable[[SpeakerPool, Integers], Arrays], pool: SpeakerPool, rows: Integers) -> Arrays:
     return join([work(pool, some) for some in pieces(rows, _BLOCK_ROWS)])
 
 
-def _survey(distances: Distances, rows: Integers, columns: Integers, in_population: Mask) -> Arrays:
+def _block_statistics(distances: Distances, rows: Integers, columns: Integers, in_population: Mask) -> Arrays:
     found = []
     for some in pieces(rows, _BLOCK_ROWS):
         block = distances.block(some, columns)
@@ -456,7 +456,9 @@ def _survey(distances: Distances, rows: Integers, columns: Integers, in_populati
         block[own, own_column] = np.nan
         least, given = np.fmin.reduce(block, axis=1), (block == block) & in_population
         mean = block.sum(axis=1, where=given, dtype=np.float64) / np.maximum(given.sum(axis=1), 1)
-        found.append(Survey(least == least, least.astype(float), largest.astype(float), mean)._asdict())
+        found.append(
+            DistanceStatistics(least == least, least.astype(float), largest.astype(float), mean)._asdict()
+        )
     return join(found)
 
 
@@ -507,8 +509,8 @@ def _by_columns(
                     columns[j, i] = band[i, j]
         for k in range(len(lists)):
             nearest[:] = np.inf
-            for place in range(lists.shape[1]):
-                column = columns[np.uint32(lists[k, place])]
+            for position in range(lists.shape[1]):
+                column = columns[np.uint32(lists[k, position])]
                 for i in range(len(column)):
                     nearest[i] = column[i] if column[i] < nearest[i] else nearest[i]
             # Four partial results, so that each step need not wait for the one before.

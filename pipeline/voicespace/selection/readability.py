@@ -31,11 +31,11 @@ def words_of(texts: Sequence[str]) -> list[list[str]]:
     """Each text's words, parted at spaces and punctuation. Where words have no spaces, its characters."""
     characters = set("".join(texts))
     apart = {ord(c): " " for c in characters if unicodedata.category(c)[0] in "PS"}
-    apart |= {ord(c): f" {c} " for c in characters if _writing(c) in _UNSPACED}
+    apart |= {ord(c): f" {c} " for c in characters if _writing_system(c) in _UNSPACED}
     return [list(map(sys.intern, text.translate(apart).split())) for text in texts]
 
 
-def containing(words: Sequence[list[str]], phrases: Sequence[list[str]]) -> list[list[int]]:
+def find_phrases(words: Sequence[list[str]], phrases: Sequence[list[str]]) -> list[list[int]]:
     """For each phrase, the sentences that have its words in a row, whatever their case."""
     wanted: dict[tuple[str, ...], list[int]] = {tuple(map(str.casefold, phrase)): [] for phrase in phrases}
     sizes = defaultdict(set)
@@ -55,11 +55,13 @@ def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -
     What most of the pool does is its style, and no fault: it may be a list of words, or German,
     whose nouns look like names.
     """
-    sample = Counter(_writing(c) for text in texts[:: 1 + len(texts) // 2000] for c in text if c.isalpha())
+    sample = Counter(
+        _writing_system(c) for text in texts[:: 1 + len(texts) // 2000] for c in text if c.isalpha()
+    )
     usual = {name for name, count in sample.items() if count >= scripts.USUAL_WRITING * sample.total()}
     characters = set("".join(texts))
     signs = {c for c in characters if c in _SIGNS or unicodedata.category(c)[0] in "NS"}
-    foreign = {c for c in characters if c.isalpha() and _writing(c) not in usual | {"MODIFIER"}}
+    foreign = {c for c in characters if c.isalpha() and _writing_system(c) not in usual | {"MODIFIER"}}
     size = np.array([sum(token not in ":;!?«»—–-" for token in text.split()) for text in texts])
     size = length / _PHONES_A_WORD if usual & _UNSPACED else size
     first: dict[str, int] = {}
@@ -95,7 +97,7 @@ def charges(words: Sequence[list[str]]) -> Integers:
     return np.array([sum(charge[word.lower()] for word in own) for own in words])
 
 
-def trusted(holds: csr_array, readable: Mask, charge: Integers) -> Mask:
+def trusted_units(holds: csr_array, readable: Mask, charge: Integers) -> Mask:
     """The units that are worth requiring. One that only a few sentences hold is often a typo's.
 
     Several readable sentences must hold it; or several of any kind, and one that has no rare word.
@@ -122,5 +124,5 @@ def _is_broken(text: str) -> bool:
     return not whole or whole[1].islower() or bool(_BROKEN.search(text) or sum(map(text.count, _QUOTES)) % 2)
 
 
-def _writing(character: str) -> str:
+def _writing_system(character: str) -> str:
     return unicodedata.name(character, "").partition(" ")[0]

@@ -94,12 +94,14 @@ def count_units(phones: Sequence[str], size: int) -> tuple[list[str], csr_array]
     shape = (len(symbols),) * size
     runs = pa.array(np.ravel_multi_index([code[first + k] for k in range(size)], shape))
     distinct = pc.unique(runs).sort()
-    names = zip(*(symbols[place] for place in np.unravel_index(distinct.to_numpy(), shape)), strict=True)
+    names = zip(
+        *(symbols[position] for position in np.unravel_index(distinct.to_numpy(), shape)), strict=True
+    )
     entries = np.ones(len(first), np.int32), (sentence[first], pc.index_in(runs, distinct).to_numpy())
     return list(map(" ".join, names)), csr_array(entries, shape=(len(phones), len(distinct)))
 
 
-def toward(holds: csr_array, need: Integers) -> tuple[csr_array, Integers]:
+def remaining_needs(holds: csr_array, need: Integers) -> tuple[csr_array, Integers]:
     """The units that are still needed, and their needs. No sentence counts for more than is needed."""
     holds, need = holds[:, need > 0], need[need > 0]
     holds.data = np.minimum(holds.data, need[holds.indices])
@@ -126,7 +128,7 @@ class ScriptState(NamedTuple):
 
     @classmethod
     def of(cls, holds: csr_array, need: Integers, weight: Floats) -> "ScriptState":
-        """An empty script. `holds` and `need` are as `toward` gives them."""
+        """An empty script. `holds` and `need` are as `remaining_needs` gives them."""
         whole, most = weight.astype(np.int64), holds.max(axis=0).toarray().ravel().astype(np.int64)
         chosen = np.zeros(holds.shape[0], bool)
         return cls(
@@ -196,20 +198,20 @@ def swap(
             work += _flip(search, pick)
             members[size], size, total, moved[pick] = pick, size + 1, total + cost[pick], step
         while size and total > lowest * (1 - 1e-9):
-            place, least = 0, np.inf
+            position, least = 0, np.inf
             for m in range(size):
                 other = members[m]
                 merit = worth[other] * per_cost[other]
                 if (
                     merit <= least
                     and moved[other] < step
-                    and (merit < least or moved[other] < moved[members[place]])
+                    and (merit < least or moved[other] < moved[members[position]])
                 ):
-                    place, least = m, merit
-            pick = members[place]
+                    position, least = m, merit
+            pick = members[position]
             work += size + _flip(search, pick)
             size, total, moved[pick] = size - 1, total - cost[pick], step
-            members[place] = members[size]
+            members[position] = members[size]
             for unit in units.column[units.start[pick] : units.start[pick + 1]]:
                 if lacking[unit] > 0 and not listed[unit]:
                     wanting[wanted], wanted, listed[unit] = unit, wanted + 1, True
@@ -326,13 +328,13 @@ def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.rando
         holds: How often each sentence holds each unit, (sentences, units).
         cost: Each sentence's, above zero.
     """
-    holds, need = toward(holds, np.minimum(need, holds.sum(axis=0)))
+    holds, need = remaining_needs(holds, np.minimum(need, holds.sum(axis=0)))
     # A sentence is forced if the others together fall short of some need.
     spare = holds.sum(axis=0) - need
     chosen = np.zeros(len(cost), bool)
     chosen[holds.tocoo().row[holds.data > spare[holds.indices]]] = True
     bound, rest = cost[chosen].sum(), np.flatnonzero(~chosen)
-    holds, need = toward(holds[rest], need - holds[chosen].sum(axis=0))
+    holds, need = remaining_needs(holds[rest], need - holds[chosen].sum(axis=0))
     if len(need):
         useful = np.diff(holds.indptr) > 0
         cover = _search(holds[useful], need, cost[rest[useful]], rng)
@@ -342,12 +344,12 @@ def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.rando
 
 
 def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
-    point, share = _priced(holds, need, cost)
+    point, share = _optimise_multipliers(holds, need, cost)
     # Where costs are whole, so is the cheapest cover's.
     grain = float((cost == cost.round()).all())
     bound = np.ceil(point.bound) if grain else point.bound
     order, rows = np.lexsort([point.net_cost, -share.round(2)]), Sparse.of(holds)
-    chosen = _rounded(holds, need, order)
+    chosen = _greedy_cover(holds, need, order)
     for depth, scale in SWAP_ROUNDS:
         if (gap := cost[chosen].sum() - grain - point.bound) < 0:
             break
@@ -360,12 +362,12 @@ def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Gener
     return SetCover(chosen, bound)
 
 
-class _Prices:
+class _Relaxation:
     """The relaxed problem, for `ascend`."""
 
-    def __init__(self, holds: csr_array, need: Integers, cost: Floats, prices: Floats) -> None:
+    def __init__(self, holds: csr_array, need: Integers, cost: Floats, multipliers: Floats) -> None:
         self.holds, self.need, self.cost = Sparse.of(holds), need.astype(np.float64), cost
-        self.best = self.at(prices)
+        self.best = self.at(multipliers)
         self.share: Floats = np.zeros(len(cost))
 
     def at(self, multipliers: Floats) -> Point:
@@ -374,24 +376,24 @@ class _Prices:
         worth, gain = float(self.need @ multipliers), -float(net_cost[members].sum())
         return Point(multipliers, worth - gain - ROUNDING * (worth + gain), net_cost, members, shortfall)
 
-    def stepped(self, usage: Floats, length: float) -> Floats:
-        prices = self.best.multipliers
-        direction = np.where((prices > 0) | (usage > 0), usage, 0)
+    def take_step(self, usage: Floats, length: float) -> Floats:
+        multipliers = self.best.multipliers
+        direction = np.where((multipliers > 0) | (usage > 0), usage, 0)
         norm = direction @ direction
-        return np.maximum(prices + length / norm * direction, 0) if norm else prices[:0]
+        return np.maximum(multipliers + length / norm * direction, 0) if norm else multipliers[:0]
 
 
-def _priced(holds: csr_array, need: Integers, cost: Floats) -> tuple[Point, Floats]:
+def _optimise_multipliers(holds: csr_array, need: Integers, cost: Floats) -> tuple[Point, Floats]:
     """The best prices found, and an estimate of each sentence's share in the linear programme's solution."""
     by_unit = Sparse.of(holds.T)
-    prices = np.minimum.reduceat((cost / holds.sum(axis=1))[by_unit.column], by_unit.start[:-1])
-    whole = _Prices(holds, need, cost, prices)
+    multipliers = np.minimum.reduceat((cost / holds.sum(axis=1))[by_unit.column], by_unit.start[:-1])
+    whole = _Relaxation(holds, need, cost, multipliers)
     latest, core = whole.best, np.zeros(len(cost), bool)
     for _ in range(PRICING_ROUNDS):
         order = latest.net_cost.argsort(kind="stable")
         core = _core(whole.holds, need + PRICING_DEPTH, order) | core & (latest.net_cost < cost / 10)
-        part = _Prices(holds[core], need, cost[core], latest.multipliers)
-        target = cost[_rounded(holds, need, order)].sum()
+        part = _Relaxation(holds[core], need, cost[core], latest.multipliers)
+        target = cost[_greedy_cover(holds, need, order)].sum()
         for _ in islice(ascend(part, target.item, FIRST_STEP), PRICING_STEPS):
             pass
         # Only the whole pool's value is a bound.
@@ -405,13 +407,13 @@ def _priced(holds: csr_array, need: Integers, cost: Floats) -> tuple[Point, Floa
 
 
 @kernel
-def _net_costs(holds: Sparse, need: Floats, cost: Floats, prices: Floats) -> tuple[Floats, Floats]:
+def _net_costs(holds: Sparse, need: Floats, cost: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
     """Each sentence's net cost, and how far those of negative net cost fall short of each need."""
     net_cost, shortfall = np.empty(len(cost)), need.copy()
     for sentence in range(len(cost)):
         net, entries = cost[sentence], range(holds.start[sentence], holds.start[sentence + 1])
         for k in entries:
-            net -= holds.times[k] * prices[holds.column[k]]
+            net -= holds.times[k] * multipliers[holds.column[k]]
         net_cost[sentence] = net
         if net < 0:
             for k in entries:
@@ -430,7 +432,7 @@ def _core(holds: Sparse, depth: Integers, order: Integers) -> Mask:
     return taken
 
 
-def _rounded(holds: csr_array, need: Integers, order: Integers) -> Mask:
+def _greedy_cover(holds: csr_array, need: Integers, order: Integers) -> Mask:
     """A cover: each sentence in this order that adds to it, less those that later ones make redundant."""
     taken = _core(Sparse.of(holds), need, order)
     spare = holds[taken].sum(axis=0) - need
@@ -460,10 +462,10 @@ def fullest_script(
         left = room - terms.size[chosen].sum()
         if not (fits := ~chosen & (terms.size <= left) & (np.diff(holds.indptr) > 0)).any():
             return chosen
-        rest, lacking = toward(holds[fits], need - holds[chosen].sum(axis=0))
+        rest, lacking = remaining_needs(holds[fits], need - holds[chosen].sum(axis=0))
         if rest.nnz:
             excess, own = terms.excess[chosen].sum(axis=0), Terms(*(term[fits] for term in terms))
-            added = _annealed(rest, lacking, own, left, excess, rng)
+            added = _anneal_in_rounds(rest, lacking, own, left, excess, rng)
             met, possible = (np.minimum(lacking, each.sum(axis=0)).sum() for each in (rest[added], rest))
             # A full cover may fit where annealing falls just short of one.
             if NEARLY_FULL * possible <= met < possible and not len(excess):
@@ -473,7 +475,7 @@ def fullest_script(
         need = need + 1 + need // 4
 
 
-def _annealed(
+def _anneal_in_rounds(
     holds: csr_array, need: Integers, terms: Terms, room: int, excess: Floats, rng: np.random.Generator
 ) -> Mask:
     """A greedy script, improved in rounds. Each keeps to the sentences that would add most as it starts."""
@@ -500,7 +502,7 @@ def excess_of(phones: csr_array, proportions: Floats) -> Floats:
     return np.asarray(phones.toarray() - np.outer(phones.sum(axis=1), proportions), np.float32)
 
 
-def balanced(chosen: Mask, excess: Floats, length: Integers, cost: Floats) -> Mask:
+def balance_script(chosen: Mask, excess: Floats, length: Integers, cost: Floats) -> Mask:
     """Add sentences until the script's phones are close to the pool's, or none brings them closer."""
     chosen, own = chosen.copy(), np.square(excess).sum(axis=1)
     while np.abs(total := excess[chosen].sum(axis=0)).sum() > 2 * BALANCED * length[chosen].sum():

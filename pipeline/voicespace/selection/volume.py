@@ -35,7 +35,7 @@ class Relaxed(Protocol):
 
     def at(self, multipliers: Floats) -> Point: ...
 
-    def stepped(self, usage: Floats, length: float) -> Floats:
+    def take_step(self, usage: Floats, length: float) -> Floats:
         """The best multipliers, moved so that the bound would rise by `length`; none if they cannot move."""
 
 
@@ -43,7 +43,7 @@ def ascend(relaxed: Relaxed, target: Callable[[], float], step: float) -> Iterat
     """Take a step toward `target` for each item drawn, until the steps have shrunk to nothing."""
     usage, failures = relaxed.best.usage.copy(), 0
     while step > _SMALLEST_STEP:
-        multipliers = relaxed.stepped(usage, step * (target() - relaxed.best.bound))
+        multipliers = relaxed.take_step(usage, step * (target() - relaxed.best.bound))
         if not len(multipliers):
             return
         point = relaxed.at(multipliers)

@@ -10,8 +10,14 @@ import voicespace as vs
 from tests.support import euclidean
 from voicespace.reporting.split import random_equivalents
 from voicespace.selection import energy
-from voicespace.selection.energy import embedded
-from voicespace.selection.panels import Division, Tally, amount_points, divide, share_prompts
+from voicespace.selection.energy import embed_speakers
+from voicespace.selection.panels import (
+    LinearConstraint,
+    PartitionProblem,
+    amount_points,
+    divide,
+    share_prompts,
+)
 from voicespace.selection.quality import SpeakerPool, inline
 
 RNG = np.random.default_rng(0)
@@ -107,11 +113,11 @@ def test_quotas_pins_and_exclusions_hold(tmp_path):
 
 def test_panels_are_balanced_in_speech_where_speakers_have_very_different_amounts():
     speech, sizes = np.random.default_rng(1).lognormal(size=60), np.array([40, 10, 10])
-    bounds = [Tally.of_amount(np.ones(60), sizes, sizes)]
-    division = Division(sizes, np.arange(60), np.full(60, -1), np.zeros(60, bool), bounds)
-    voices = embedded(SpeakerPool([MATRIX], np.ones(60)), np.ones(1))
+    bounds = [LinearConstraint.of_amount(np.ones(60), sizes, sizes)]
+    problem = PartitionProblem(sizes, np.arange(60), np.full(60, -1), np.zeros(60, bool), bounds)
+    voices = embed_speakers(SpeakerPool([MATRIX], np.ones(60)), np.ones(1))
     for points, balanced in ((np.hstack([voices, amount_points(speech)]), True), (voices, False)):
-        means = np.bincount(divide(division, points.astype(np.float32), 0, inline, ""), speech) / sizes
+        means = np.bincount(divide(problem, points.astype(np.float32), 0, inline, ""), speech) / sizes
         assert (np.abs(means / speech.mean() - 1).max() < 0.02) == balanced
 
 

@@ -27,7 +27,7 @@ def test_a_speaker_with_no_distance_to_anyone_does_not_count_under_that_metric()
 def test_a_missing_distance_costs_twice_the_largest():
     pool = SpeakerPool([np.array([[0, np.nan, 3], [np.nan, 0, 1], [3, 1, 0]])], np.ones(3))
     assert pool.quality(np.array([[0]])) == 0 + 6 + 3
-    assert pool.service(np.array([0])).place.tolist() == [[0, -1, 0]]
+    assert pool.nearest_members(np.array([0])).position.tolist() == [[0, -1, 0]]
 
 
 def test_fom_and_z_score_agree_with_enumeration():

@@ -12,7 +12,7 @@ SEX = proportional(np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1]), 4)
 REGION = proportional(np.array([0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0]), 4)
 OLD = quota(np.isin(np.arange(11), [0, 4, 7, 9]), 1, 2)
 FEES = Budget(np.array([3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5]) / 10, 1.4)
-WINDOW = Budget(FEES.fee, 1.65, 1.45)
+WINDOW = Budget(FEES.speaker_cost, 1.65, 1.45)
 
 
 def allowed_lists(constraints):
@@ -25,7 +25,7 @@ def allowed_lists(constraints):
             )
             and set(np.flatnonzero(constraints.required)) <= set(members)
             and constraints.allowed[members].all()
-            and (not budget or budget.least <= budget.fee[members].sum() <= budget.limit + 1e-9)
+            and (not budget or budget.least <= budget.speaker_cost[members].sum() <= budget.limit + 1e-9)
         )
 
     return set(filter(is_allowed, itertools.combinations(range(len(constraints.allowed)), constraints.n)))
@@ -41,7 +41,7 @@ def assert_uniform(constraints, lists):
 def draw(request, monkeypatch):
     """The test of uniformity assumes independent draws, which a chain gives only some way apart."""
     if request.param == "chain":
-        monkeypatch.setattr(sampling, "census", lambda cells: None)
+        monkeypatch.setattr(sampling, "counting_table", lambda cells: None)
     apart = 10 if request.param == "chain" else 1
     return lambda constraints: Sampler(constraints).lists(6000 * apart, np.random.default_rng(0))[::apart]
 
@@ -68,9 +68,9 @@ def test_in_a_larger_pool_the_chain_draws_each_speaker_as_often_as_counting_does
     rng = np.random.default_rng(0)
     columns = tuple(proportional(rng.integers(groups, size=90), 18) for groups in (2, 4, 5))
     constraints = Constraints(18, np.zeros(90, bool), np.ones(90, bool), columns)
-    assert sampling.census(constraints.cells) is not None
+    assert sampling.counting_table(constraints.cells) is not None
     exact = np.bincount(Sampler(constraints).lists(40_000, rng).ravel()) / 40_000
-    monkeypatch.setattr(sampling, "census", lambda cells: None)
+    monkeypatch.setattr(sampling, "counting_table", lambda cells: None)
     by_chain = np.bincount(Sampler(constraints).lists(40_000, rng).ravel()) / 40_000
     assert np.ptp(exact) > 0.04
     np.testing.assert_allclose(by_chain, exact, atol=0.012)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from voicespace.selection import readability
 from voicespace.selection.scripts import (
     Terms,
-    balanced,
+    balance_script,
     count_units,
     excess_of,
     fullest_script,
@@ -67,7 +67,7 @@ def test_balancing_adds_until_the_phones_follow_the_pool():
     holds, counts, _ = instance(5, 400, 12)
     pool, length = counts.sum(axis=0) / counts.sum(), counts.sum(axis=1)
     start = counts[:, -1] > 0
-    chosen = balanced(start, excess_of(holds, pool), length, length + 1.0)
+    chosen = balance_script(start, excess_of(holds, pool), length, length + 1.0)
     before, after = (
         np.abs(counts[s].sum(axis=0) / counts[s].sum() - pool).sum() / 2 for s in (start, chosen)
     )

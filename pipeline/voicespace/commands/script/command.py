@@ -15,11 +15,11 @@ from voicespace.commands.script.sentences import Pool, fingerprints, gather, pro
 from voicespace.engine.cluster import one_blas_thread
 from voicespace.engine.options import Count, Flag, Force, Location, Options, Seed, command, is_path, option
 from voicespace.selection import scripts
-from voicespace.selection.readability import trusted
+from voicespace.selection.readability import trusted_units
 from voicespace.selection.scripts import (
     UNITS,
     Terms,
-    balanced,
+    balance_script,
     count_units,
     excess_of,
     fullest_script,
@@ -140,7 +140,7 @@ def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Da
     usable, kept = (pool.fault == "").to_numpy(), np.isin(np.arange(len(pool.text)), pool.kept)
     need = np.minimum(options.times, holds[usable].sum(axis=0))
     if not options.raw:
-        need *= trusted(holds[pool.counted], usable[pool.counted], pool.charge[pool.counted])
+        need *= trusted_units(holds[pool.counted], usable[pool.counted], pool.charge[pool.counted])
     if not need.any():
         raise InputError(
             f"No sentence that can be used holds a {options.unit}. Phones need spaces between them."
@@ -227,7 +227,7 @@ def _choose(
         cover = shortest_cover(holds[~chosen], need - holds[chosen].sum(axis=0), cost[~chosen], rng)
         bound = cover.bound + cost[chosen].sum()
         chosen[~chosen] = cover.chosen
-        chosen = balanced(chosen, excess, length, cost)
+        chosen = balance_script(chosen, excess, length, cost)
     return np.isin(np.arange(len(pool.text)), rows[chosen]), bound
 
 

@@ -223,7 +223,7 @@ def _excluded(texts: list[str], words: list[list[str]], struck: list[str], promp
         {text: row for row, text in enumerate(texts)} if struck else {},
         readability.words_of(struck),
     )
-    for line, phrase, found in zip(struck, phrases, readability.containing(words, phrases), strict=True):
+    for line, phrase, found in zip(struck, phrases, readability.find_phrases(words, phrases), strict=True):
         if line in prompts:
             found = [prompts[line]]
         elif line in rows and (len(phrase) != 1 or line != phrase[0]):

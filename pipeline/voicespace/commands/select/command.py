@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from voicespace.acoustics.arrays import Floats, Mask
-from voicespace.choosing.inputs import Compute, PoolEvidence, Work, compute_in_memory, on_threads
+from voicespace.choosing.inputs import Compute, PoolInputs, Work, compute_in_memory, on_threads
 from voicespace.choosing.options import DEFAULT_SIZE, SelectOptions
 from voicespace.choosing.panels import LENGTH_TOLERANCE, PanelTakes, seconds_in
 from voicespace.choosing.rules import Rules, matched_columns, quota_list
@@ -19,7 +19,7 @@ from voicespace.commands.select.keeping import (
     KeptList,
     asks_for_another,
     given_options,
-    inherited,
+    inherit_options,
     kept_list,
     selection_rows,
     with_standing_people,
@@ -44,7 +44,7 @@ _TOLERANCES = LENGTH_TOLERANCE * 2.0 ** np.arange(6)
 _STEPS = (0, *(sign * round(1.5**k) for k in (0, *range(2, 29)) for sign in (1, -1)))
 
 
-def of_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules, int]:
+def rules_for_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules, int]:
     """The rules for a list whose speakers' `seconds` add up to a length, and the size of that list.
 
     It is the size at which speakers of the mean length would fill it, or the nearest that the rules allow.
@@ -98,33 +98,35 @@ def select(options: SelectOptions) -> xr.Dataset:
         >>> int(later.selected.sum()), int(later.added.sum())
         (6, 1)
     """
-    evidence = options.evidence()
-    start = _Start.of(options, evidence)
-    options, evidence = _with_inherited(options, evidence, start.kept)
-    evidence, durations = _with_durations(options, evidence)
-    rules, cost = _rules(options, evidence, start.kept)
-    weight = _weight(options, evidence, rules.population)
-    _check_methods(options, evidence)
+    pool_inputs = options.gather_inputs()
+    start = _Start.of(options, pool_inputs)
+    options, pool_inputs = _with_inherited(options, pool_inputs, start.kept)
+    pool_inputs, durations = _with_durations(options, pool_inputs)
+    rules, cost = _rules(options, pool_inputs, start.kept)
+    weight = _weight(options, pool_inputs, rules.population)
+    _check_methods(options, pool_inputs)
     if options.output is not None:
-        evidence.writer(options.force).check_table(options.output)
+        pool_inputs.writer(options.force).check_table(options.output)
 
-    key = _key(options, evidence, rules, weight, cost)
-    plans = [_plan(options, evidence, start, key, durations, n) for n in _sizes(options, rules, start.kept)]
-    evidence, searches = _prepare_searches(options, evidence, plans, rules.population, weight, cost)
+    key = _key(options, pool_inputs, rules, weight, cost)
+    plans = [
+        _plan(options, pool_inputs, start, key, durations, n) for n in _sizes(options, rules, start.kept)
+    ]
+    pool_inputs, searches = _prepare_searches(options, pool_inputs, plans, rules.population, weight, cost)
     selections = []
     for plan, search in zip(plans, searches, strict=True):
         request = {
             **plan.recipe.options,
             "seed": options.seed,
             "given": start.given,
-            "corpus": evidence.corpus_key,
+            "corpus": pool_inputs.corpus_key,
         }
-        decisions = partial(selection_rows, request, evidence.table.index)
+        decisions = partial(selection_rows, request, pool_inputs.table.index)
         selections.append(
-            evidence.result(Work(plan.recipe, search, decisions, ["keep"] * start.continues), "select")
+            pool_inputs.result(Work(plan.recipe, search, decisions, ["keep"] * start.continues), "select")
         )
         _warn_of_changes(plan.replaces, selections[-1], start.continues)
-        if falls_short(selections[-1].fom.values, evidence.metric_weight, options.min_fom):
+        if falls_short(selections[-1].fom.values, pool_inputs.metric_weight, options.min_fom):
             message = "No list of %d reaches a FOM of %g under every metric, among those found."
             log.warning(message, selections[-1].selected.sum(), options.min_fom)
 
@@ -132,7 +134,7 @@ def select(options: SelectOptions) -> xr.Dataset:
         along_n(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
     )
     if options.output is not None:
-        evidence.writer(options.force).write_table(options.output, selection_table(selection))
+        pool_inputs.writer(options.force).write_table(options.output, selection_table(selection))
     return selection
 
 
@@ -150,13 +152,15 @@ class _Start(NamedTuple):
     forgets_rules: bool
 
     @classmethod
-    def of(cls, options: SelectOptions, evidence: PoolEvidence) -> Self:
-        given = given_options(options, evidence)
+    def of(cls, options: SelectOptions, pool_inputs: PoolInputs) -> Self:
+        given = given_options(options, pool_inputs)
         if options.keep is not None:
-            return cls(given, kept_list(options.keep, evidence), False, options.reset)
+            return cls(given, kept_list(options.keep, pool_inputs), False, options.reset)
         first_size = options.n if options.n is not None or options.budget is not None else DEFAULT_SIZE
-        earlier = Choices(evidence.workspace, options.stored_as(listed(first_size)[0]), evidence.table.index)
-        if options.afresh or not earlier.request or asks_for_another(given, earlier.request, evidence):
+        earlier = Choices(
+            pool_inputs.workspace, options.stored_as(listed(first_size)[0]), pool_inputs.table.index
+        )
+        if options.afresh or not earlier.request or asks_for_another(given, earlier.request, pool_inputs):
             return cls(given, None, False, options.reset)
         return cls(given, KeptList.of(earlier), True, options.reset)
 
@@ -171,32 +175,34 @@ class _Plan(NamedTuple):
 
 
 def _with_inherited(
-    options: SelectOptions, evidence: PoolEvidence, kept: KeptList | None
-) -> tuple[SelectOptions, PoolEvidence]:
+    options: SelectOptions, pool_inputs: PoolInputs, kept: KeptList | None
+) -> tuple[SelectOptions, PoolInputs]:
     """Return the options with those of the kept list, and the metrics that they and the goal call for."""
-    completed = inherited(options, kept, evidence) if kept else options
+    completed = inherit_options(options, kept, pool_inputs) if kept else options
     if completed.metrics != options.metrics:
-        files = evidence.naming.files
-        evidence = completed.evidence()
-        evidence.naming.files += files
-    return completed, replace(evidence, mirrors=completed.chosen_goal == "mirror")
+        files = pool_inputs.resolver.files
+        pool_inputs = completed.gather_inputs()
+        pool_inputs.resolver.files += files
+    return completed, replace(pool_inputs, mirrors=completed.chosen_goal == "mirror")
 
 
-def _with_durations(options: SelectOptions, evidence: PoolEvidence) -> tuple[PoolEvidence, Floats | None]:
+def _with_durations(options: SelectOptions, pool_inputs: PoolInputs) -> tuple[PoolInputs, Floats | None]:
     """If the size is a length of audio, add the takes to the inputs and return each speaker's seconds."""
     if not options.length:
-        return evidence, None
-    if not evidence.features:
+        return pool_inputs, None
+    if not pool_inputs.features:
         raise InputError(f"-n {options.length} needs a corpus. Run `voicespace ingest`, or give a count.")
-    takes = PanelTakes.of(evidence, {}, {}, disjoint=False)
-    return replace(evidence, inputs={**evidence.inputs, **takes.inputs}), takes.amount("duration")
+    takes = PanelTakes.of(pool_inputs, {}, {}, disjoint=False)
+    return replace(pool_inputs, inputs={**pool_inputs.inputs, **takes.inputs}), takes.amount("duration")
 
 
-def _check_methods(options: SelectOptions, evidence: PoolEvidence) -> None:
-    if "hmm-pools" in options.method and all(layer.tree is None for layer in evidence.layers.values()):
+def _check_methods(options: SelectOptions, pool_inputs: PoolInputs) -> None:
+    if "hmm-pools" in options.method and all(
+        metric.tree is None for metric in pool_inputs.used_metrics.values()
+    ):
         raise InputError("--method hmm-pools needs the hmm metric, which needs phone labels.")
     square = set(options.method) & set(GOALS["cover"].methods[1:])
-    if square and len(evidence.table) > MAX_MATRIX_SPEAKERS:
+    if square and len(pool_inputs.table) > MAX_MATRIX_SPEAKERS:
         raise InputError(
             f"--method {min(square)} needs a whole matrix, and so at most {MAX_MATRIX_SPEAKERS:,} speakers. "
             "Leave --method out."
@@ -204,18 +210,18 @@ def _check_methods(options: SelectOptions, evidence: PoolEvidence) -> None:
 
 
 def _key(
-    options: SelectOptions, evidence: PoolEvidence, rules: Rules, weight: Floats, cost: Floats | None
+    options: SelectOptions, pool_inputs: PoolInputs, rules: Rules, weight: Floats, cost: Floats | None
 ) -> dict[str, Any]:
     """Return the options that every size shares, as the result stores them."""
     return options.key(
         goal=options.chosen_goal,
         length=options.length,
         named_metrics=list(options.metrics),
-        metrics=list(evidence.layers),
-        metric_weight=evidence.metric_weight.tolist(),
+        metrics=list(pool_inputs.used_metrics),
+        metric_weight=pool_inputs.metric_weight.tolist(),
         match=rules.match,
         quotas=rules.quotas,
-        twins=evidence.twins,
+        twins=pool_inputs.twins,
         weight=_name_or_hash(options.weight, weight),
         cost=_name_or_hash(options.cost, cost),
     )
@@ -223,23 +229,23 @@ def _key(
 
 def _plan(
     options: SelectOptions,
-    evidence: PoolEvidence,
+    pool_inputs: PoolInputs,
     start: _Start,
     key: dict[str, Any],
     durations: Floats | None,
     n: int | None,
 ) -> _Plan:
     """Return the plan for one size, with the decisions that stand under its name."""
-    ids = evidence.table.index
-    choices = Choices(evidence.workspace, options.stored_as(n), ids)
+    ids = pool_inputs.table.index
+    choices = Choices(pool_inputs.workspace, options.stored_as(n), ids)
     earlier = KeptList.of(choices) if choices.request else None
     kept = earlier if start.continues else start.kept
     if kept and start.forgets_rules:
         kept = kept._replace(options={"exclude": kept.options.get("exclude", [])})
-    people = with_standing_people(options, evidence, kept, choices)
-    rules, _ = _rules(people, evidence, kept, start.continues)
+    people = with_standing_people(options, pool_inputs, kept, choices)
+    rules, _ = _rules(people, pool_inputs, kept, start.continues)
     if options.length and durations is not None:
-        rules, n = of_length(rules, options.length, durations)
+        rules, n = rules_for_length(rules, options.length, durations)
     rules.check(n)
     key = key | {
         "n": n,
@@ -248,27 +254,27 @@ def _plan(
         "keep": kept and [*kept.speakers, *kept.gone],
     }
     if kept:
-        rules = _holding(rules, n, kept, options.max_changes, start.continues)
+        rules = _reserve_kept(rules, n, kept, options.max_changes, start.continues)
     replaces = None if options.afresh or options.keep is not None else earlier
     return _Plan(n, rules, Recipe(choices.name, 4, key, seed=options.seed), replaces)
 
 
 def _prepare_searches(
     options: SelectOptions,
-    evidence: PoolEvidence,
+    pool_inputs: PoolInputs,
     plans: Sequence[_Plan],
     population: Mask,
     weight: Floats,
     cost: Floats | None,
-) -> tuple[PoolEvidence, list[Compute]]:
+) -> tuple[PoolInputs, list[Compute]]:
     """Store the user's metrics and columns, and return the search for each plan.
 
     The paper's methods ignore most constraints, and may find no allowed list. They search before anything is
     stored, so that a failure stores nothing.
     """
     may_fail = options.method and GOALS[options.chosen_goal].methods[0] not in options.method
-    searches_first = may_fail and (evidence.own or evidence.added)
-    source = evidence if searches_first else evidence.store_given()
+    searches_first = may_fail and (pool_inputs.own or pool_inputs.added)
+    source = pool_inputs if searches_first else pool_inputs.store_given()
     # The sizes share one pool, and so its graph of neighbours.
     pool = cache(lambda: source.pool(weight, population, on_threads))
     found: dict[str, xr.Dataset] = {}
@@ -284,10 +290,12 @@ def _prepare_searches(
         return source, searches
     for each in searches:
         compute_in_memory(each)
-    return evidence.store_given(), searches
+    return pool_inputs.store_given(), searches
 
 
-def _holding(rules: Rules, n: int | None, kept: KeptList, max_changes: int | None, continues: bool) -> Rules:
+def _reserve_kept(
+    rules: Rules, n: int | None, kept: KeptList, max_changes: int | None, continues: bool
+) -> Rules:
     """Return the rules with places reserved for the kept list."""
     size_before = len(kept.speakers + kept.gone)
     if not continues:
@@ -323,7 +331,7 @@ def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: 
 
 def _rules(
     options: SelectOptions,
-    evidence: PoolEvidence,
+    pool_inputs: PoolInputs,
     kept: KeptList | None,
     continues: bool = False,
 ) -> tuple[Rules, Floats | None]:
@@ -331,14 +339,14 @@ def _rules(
 
     If the selection `continues`, nobody leaves it on a suspicion of being a twin or of not being speech.
     """
-    table, naming = evidence.table, evidence.naming
-    settled = evidence.mask(kept.speakers if kept and continues else [])
-    required = evidence.mask(naming.speakers("--include", options.include))
-    excluded = evidence.mask(naming.speakers("--exclude", options.exclude))
-    same_person = evidence.persons(excluded) & ~excluded & ~required
-    candidates = naming.meeting("--candidates", list(options.candidates))
-    not_speech = evidence.mask(evidence.not_speech) & ~required & ~settled
-    twins = [evidence.places(ids) for ids in evidence.twins]
+    table, resolver = pool_inputs.table, pool_inputs.resolver
+    settled = pool_inputs.mask(kept.speakers if kept and continues else [])
+    required = pool_inputs.mask(resolver.speakers("--include", options.include))
+    excluded = pool_inputs.mask(resolver.speakers("--exclude", options.exclude))
+    same_person = pool_inputs.persons(excluded) & ~excluded & ~required
+    candidates = resolver.rows_matching("--candidates", list(options.candidates))
+    not_speech = pool_inputs.mask(pool_inputs.not_speech) & ~required & ~settled
+    twins = [pool_inputs.indices(ids) for ids in pool_inputs.twins]
     for pair in (table.index[each[settled[each]]] for each in twins if settled[each].sum() > 1):
         log.warning(
             "%s are selected, and may be one person. If so, merge them or --exclude one.", " and ".join(pair)
@@ -346,31 +354,31 @@ def _rules(
     # Each set keeps one of its selected ids, so that no further id of that person can join.
     twins = [np.setdiff1d(each, each[settled[each]][1:]) for each in twins]
     open_to = required | (candidates & ~excluded & ~same_person & ~not_speech)
-    cost = None if options.cost is None else naming.amounts("--cost", options.cost, open_to)
+    cost = None if options.cost is None else resolver.amounts("--cost", options.cost, open_to)
     rules = Rules(
         table,
         required,
         excluded,
-        population=naming.meeting("--population", list(options.population)) & ~not_speech,
-        data=evidence.data,
+        population=resolver.rows_matching("--population", list(options.population)) & ~not_speech,
+        data=pool_inputs.data,
         barred={
             f"excluding {some(table.index[same_person])}, the same person as one excluded": same_person,
             f"choosing among the {candidates.sum()} with {' '.join(options.candidates)}": ~candidates,
-            f"passing over {some(evidence.not_speech)}, whose takes are not speech": not_speech,
+            f"passing over {some(pool_inputs.not_speech)}, whose takes are not speech": not_speech,
         },
-        match=matched_columns(options.match, naming),
-        quotas=quota_list(options.quotas, naming),
+        match=matched_columns(options.match, resolver),
+        quotas=quota_list(options.quotas, resolver),
         twins=twins,
         budget=None if cost is None or options.budget is None else Budget(cost, options.budget),
-        kept=evidence.mask(kept.speakers) if kept else None,
+        kept=pool_inputs.mask(kept.speakers) if kept else None,
         size_is_free=options.n is None and options.budget is not None,
     )
     return rules, cost
 
 
-def _weight(options: SelectOptions, evidence: PoolEvidence, population: Mask) -> Floats:
+def _weight(options: SelectOptions, pool_inputs: PoolInputs, population: Mask) -> Floats:
     given = np.ones(len(population)) if options.weight is None else options.weight
-    weight = evidence.naming.amounts("--weight", given, population)
+    weight = pool_inputs.resolver.amounts("--weight", given, population)
     if not weight.any():
         raise InputError("--weight: there is no usable weight for anyone who is to be represented.")
     return weight

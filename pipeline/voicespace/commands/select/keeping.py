@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
-from voicespace.choosing.attributes import Naming, is_file
-from voicespace.choosing.inputs import PoolEvidence
+from voicespace.choosing.attributes import NameResolver, is_file
+from voicespace.choosing.inputs import PoolInputs
 from voicespace.choosing.options import SelectOptions
 from voicespace.choosing.rules import matched_columns, quota_list
 from voicespace.data.placements import Choices
@@ -51,23 +51,23 @@ class KeptList(NamedTuple):
     @classmethod
     def of(cls, choices: Choices) -> "KeptList":
         """Return a stored selection as the log has it, under the ids that its speakers have now."""
-        places = choices.selected()
+        roster = choices.selected()
         options = choices.request | {
             "include": choices.marked("required"),
             "exclude": choices.marked("excluded"),
         }
-        return cls(sorted(places.now[places.now != ""]), sorted(places.speaker[places.now == ""]), options)
+        return cls(sorted(roster.now[roster.now != ""]), sorted(roster.speaker[roster.now == ""]), options)
 
 
-def kept_list(source: Any, evidence: PoolEvidence) -> KeptList:
+def kept_list(source: Any, pool_inputs: PoolInputs) -> KeptList:
     """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
-    workspace, naming = evidence.workspace, evidence.naming
+    workspace, resolver = pool_inputs.workspace, pool_inputs.resolver
     names = workspace.decisions.names(REQUEST) if workspace else []
     stored = [
-        Choices(workspace, name, evidence.table.index) for name in names if name.startswith("selection/")
+        Choices(workspace, name, pool_inputs.table.index) for name in names if name.startswith("selection/")
     ]
     if not isinstance(source, xr.Dataset) and len(entries := several(source)) == 1:
-        source = _stored_or_file(entries[0], naming, stored)
+        source = _stored_or_file(entries[0], resolver, stored)
     if isinstance(source, Choices):
         return KeptList.of(source)
     options = {}
@@ -76,29 +76,29 @@ def kept_list(source: Any, evidence: PoolEvidence) -> KeptList:
             raise InputError("--keep: give one selection, of one size.")
         options, ids = source.attrs.get("options", {}), source.speaker.values[source.selected.values]
     else:
-        ids = naming.read(source) if is_path(source) else naming.speakers("--keep", several(source))
+        ids = resolver.read(source) if is_path(source) else resolver.speakers("--keep", several(source))
     for choices in stored if isinstance(source, xr.Dataset) or is_path(source) else ():
         # The table or dataset of a stored selection stands for it, even if its speakers have other ids now.
-        places = choices.selected()
-        for members in (places.speaker, places.now):
+        roster = choices.selected()
+        for members in (roster.speaker, roster.now):
             if set(map(Ids(members), ids)) == set(members):
                 kept = KeptList.of(choices)
                 # A dataset may have the same speakers as a selection of another name, and its own options.
                 is_another = options and options.get("name") != kept.options.get("name")
                 return kept._replace(options=options) if is_another else kept
-    found = {name: naming.find(name) for name in ids}
+    found = {name: resolver.find(name) for name in ids}
     speakers = sorted({speaker for speaker in found.values() if speaker})
     if not speakers:
         raise InputError(f"--keep: nobody on that list ({some(found) or 'it is empty'}) is in the pool.")
     return KeptList(speakers, sorted(name for name, speaker in found.items() if not speaker), options)
 
 
-def given_options(options: SelectOptions, evidence: PoolEvidence) -> dict[str, Any]:
+def given_options(options: SelectOptions, pool_inputs: PoolInputs) -> dict[str, Any]:
     """Return the defining options that the user gave, in the form in which the log stores them."""
     given = {name: getattr(options, name, None) for name in _DEFINING} | {
         "named_metrics": options.metrics,
-        "match": matched_columns(options.match, evidence.naming),
-        "quotas": quota_list(options.quotas, evidence.naming),
+        "match": matched_columns(options.match, pool_inputs.resolver),
+        "quotas": quota_list(options.quotas, pool_inputs.resolver),
     }
     for name in ("cost", "weight"):
         if not isinstance(given[name], str | None):
@@ -106,12 +106,12 @@ def given_options(options: SelectOptions, evidence: PoolEvidence) -> dict[str, A
     return {name: value for name, value in json.loads(json.dumps(given)).items() if value}
 
 
-def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], evidence: PoolEvidence) -> bool:
+def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], pool_inputs: PoolInputs) -> bool:
     """Say whether the options ask for another selection than the `earlier` request did.
 
     They do if one of them has another value. For the same corpus, they also do if one is left out now.
     """
-    is_same_corpus = earlier["corpus"] == evidence.corpus_key
+    is_same_corpus = earlier["corpus"] == pool_inputs.corpus_key
     usual = {
         name: earlier[name] for name, value in _DEFINING.items() if (earlier.get(name) or value) != value
     }
@@ -121,11 +121,11 @@ def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], evide
         may_differ = str(value).startswith(VALUES) and not is_same_corpus
         if value not in (before.get(name), earlier.get(name)) and not may_differ:
             return True
-    has_new_metric = not evidence.own.keys() <= set(earlier["metrics"]) and not given.get("named_metrics")
+    has_new_metric = not pool_inputs.own.keys() <= set(earlier["metrics"]) and not given.get("named_metrics")
     return has_new_metric or (is_same_corpus and bool(usual.keys() & before.keys() - given.keys()))
 
 
-def inherited(options: SelectOptions, kept: KeptList, evidence: PoolEvidence) -> SelectOptions:
+def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInputs) -> SelectOptions:
     """Return the options, and where they are silent, those of the kept list.
 
     A new `--match` or `--quota` joins the earlier ones, and replaces only one on the same column or value.
@@ -143,8 +143,8 @@ def inherited(options: SelectOptions, kept: KeptList, evidence: PoolEvidence) ->
             raise InputError(
                 f"The kept list was chosen with values of {name}. Give them again, or use reset."
             )
-    match = matched_columns(options.match, evidence.naming)
-    quotas = quota_list(options.quotas, evidence.naming)
+    match = matched_columns(options.match, pool_inputs.resolver)
+    quotas = quota_list(options.quotas, pool_inputs.resolver)
     old_match = {name: edges for name, edges in before.get("match", {}).items() if name not in match}
     given = {(each.column, key(each.value)) for each in quotas}
     old_quotas = [each for each in before.get("quotas", []) if (each[0], key(each[1])) not in given]
@@ -181,19 +181,19 @@ def _is_silent(options: SelectOptions, name: str) -> bool:
 
 
 def with_standing_people(
-    options: SelectOptions, evidence: PoolEvidence, kept: KeptList | None, choices: Choices
+    options: SelectOptions, pool_inputs: PoolInputs, kept: KeptList | None, choices: Choices
 ) -> SelectOptions:
     """Return the options with `include` and `exclude` as ids, and with those who were named before.
 
     Whoever dropped out stays out until `--include` names them, even with `--reset` or `--afresh`. They would
     otherwise be the first to be asked again.
     """
-    ids, before = evidence.table.index, kept.options if kept else {}
-    include = evidence.naming.speakers("--include", options.include)
-    exclude = evidence.naming.speakers("--exclude", options.exclude)
-    named = evidence.mask([*include, *exclude])
-    still_out = evidence.mask([*before.get("exclude", []), *choices.marked("excluded")]) & ~named
-    still_in = evidence.mask(before.get("include", [])) & ~evidence.persons(named | still_out)
+    ids, before = pool_inputs.table.index, kept.options if kept else {}
+    include = pool_inputs.resolver.speakers("--include", options.include)
+    exclude = pool_inputs.resolver.speakers("--exclude", options.exclude)
+    named = pool_inputs.mask([*include, *exclude])
+    still_out = pool_inputs.mask([*before.get("exclude", []), *choices.marked("excluded")]) & ~named
+    still_in = pool_inputs.mask(before.get("include", [])) & ~pool_inputs.persons(named | still_out)
     if still_in.any():
         log.warning("As for the kept list: --include %s. --reset forgets this.", some(ids[still_in]))
     if still_out.any():
@@ -206,19 +206,21 @@ def selection_rows(
 ) -> list[pd.DataFrame]:
     """Return the log's rows for what a computed selection has changed."""
     choices = Choices(workspace, result.attrs["name"], pool)
-    selected, places = pool[result.read("selected")], choices.selected()
-    left = places[~places.now.isin(selected)]
+    selected, roster = pool[result.read("selected")], choices.selected()
+    left = roster[~roster.now.isin(selected)]
     verdicts = dict.fromkeys([*choices.marked("required"), *selected], "allowed")
     verdicts |= dict.fromkeys(request["include"], "required") | dict.fromkeys(request["exclude"], "excluded")
     return [
         choices.request_rows(request),
         choices.exclusion_rows(verdicts),
         as_rows(left.assign(verdict="left", known_until=0)),
-        choices.new_rows(SELECTION, selected[~selected.isin(places.now)], "selected"),
+        choices.new_rows(SELECTION, selected[~selected.isin(roster.now)], "selected"),
     ]
 
 
-def _stored_or_file(entry: str, naming: Naming, stored: Sequence[Choices]) -> Choices | str | list[str]:
+def _stored_or_file(
+    entry: str, resolver: NameResolver, stored: Sequence[Choices]
+) -> Choices | str | list[str]:
     workspace = stored[0].workspace if stored else None
     name = workspace.latest(entry) if workspace and entry == "selection" else entry
     for choices in stored:
@@ -226,7 +228,7 @@ def _stored_or_file(entry: str, naming: Naming, stored: Sequence[Choices]) -> Ch
             return choices
     if is_file(entry):
         return entry
-    if naming.find(entry) or "," in entry or "=" in entry:
+    if resolver.find(entry) or "," in entry or "=" in entry:
         return [entry]
     names = some((each.name.partition("/")[2] for each in stored), 12) or "none"
     raise InputError(f"--keep: {entry} is no stored list, file or speaker. The stored lists are: {names}.")

@@ -10,7 +10,7 @@ import xarray as xr
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, stream
 from voicespace.choosing.attributes import all_groups, with_columns
-from voicespace.choosing.inputs import PoolEvidence
+from voicespace.choosing.inputs import PoolInputs
 from voicespace.choosing.options import SelectOptions
 from voicespace.choosing.panels import LENGTH_TOLERANCE, seconds_in
 from voicespace.choosing.rules import LITTLE_DATA, Rules
@@ -25,9 +25,9 @@ from voicestore.errors import InputError, some, tally
 from voicestore.store import schema
 
 # A task draws at most so many lists, and so many places on them.
-_LISTS_A_TASK, _PLACES_A_TASK = 25_000, 10_000_000
+_LISTS_PER_TASK, _MEMBERS_PER_TASK = 25_000, 10_000_000
 # In a large pool, the random lists have so many places in all, unless the user asks for more.
-_PLACES_IN_A_LARGE_POOL = 2_000_000
+_MEMBERS_IN_A_LARGE_POOL = 2_000_000
 _PILOT_LISTS = 500
 # A size that the budget decides is checked against those so near it, at most so often.
 _NEAR, _MOST_RESCALINGS = 3, 4
@@ -58,11 +58,11 @@ class Search:
     """`n` is None where the budget decides it."""
 
     options: SelectOptions
-    evidence: PoolEvidence
+    pool_inputs: PoolInputs
     pool: SpeakerPool
     rules: Rules
     n: int | None
-    fee: Floats | None
+    speaker_cost: Floats | None
 
     @property
     def goal(self) -> Goal:
@@ -71,7 +71,7 @@ class Search:
     def selection(self) -> xr.Dataset:
         everyone, fresh_rules = np.arange(len(self.pool)), replace(self.rules, least_kept=0)
         n, random, random_quality = self._size_and_random_lists(fresh_rules)
-        constraints, scale = fresh_rules.at(n), self.goal.scale(random, self.evidence.metric_weight)
+        constraints, scale = fresh_rules.at(n), self.goal.scale(random, self.pool_inputs.metric_weight)
         choice = self._choose(self.rules.at(n), scale, random)
         members, bound = choice.members, self._bound(choice, scale, random)
         lead = float(self.goal.objective(scale, random).mean()) - choice.objective
@@ -87,37 +87,39 @@ class Search:
             "random_quality": random,
             "lower_bound": bound,
             "gap": gap,
-            "random_equivalent": self._worth(choice, constraints, scale, random),
+            "random_equivalent": self._random_equivalent(choice, constraints, scale, random),
             **self._appraisal(members, constraints, scale, random_quality, lead),
         }
         if len(self.pool.counted) > len(self.pool.sample.counted):
             exact = choice.scores.quality[choice.best]
             values["ranking_error"] = 100 * (choice.ranked - exact) / np.where(exact, exact, 1)
-        if self.fee is not None:
-            values["total_cost"] = self.fee[members].sum()
+        if self.speaker_cost is not None:
+            values["total_cost"] = self.speaker_cost[members].sum()
         attrs: dict[str, object] = {"method": list(choice.lists)[choice.best]}
         if (asked := seconds_in(self.options.length)) and self.rules.budget:
-            values["total_duration"] = seconds = self.rules.budget.fee[members].sum()
+            values["total_duration"] = seconds = self.rules.budget.speaker_cost[members].sum()
             attrs["misses_length"] = bool(abs(seconds / asked - 1) > LENGTH_TOLERANCE + 1e-9)
         if self.rules.kept is not None:
             size = self._best_size(fresh_rules, fresh_rules.sizes(self.n), scale)
             fresh = self._choose(fresh_rules.at(size), scale, random)
             values |= {"fresh_objective": fresh.objective, "fresh_selected": np.isin(everyone, fresh.members)}
         if self.options.population and self.rules.population.sum() > 1:
-            weight, population = self.evidence.metric_weight, self.rules.population
+            weight, population = self.pool_inputs.metric_weight, self.rules.population
             values |= appraisal.own_coverage(
                 self.pool, weight, members, population, self._rng("own")
             )._asdict()
-        dataset = with_columns(schema.dataset("selection", **values), self.evidence.speakers)
-        return dataset.assign_attrs(attrs, not_counted=self.evidence.not_counted)
+        dataset = with_columns(schema.dataset("selection", **values), self.pool_inputs.speakers)
+        return dataset.assign_attrs(attrs, not_counted=self.pool_inputs.not_counted)
 
     @cached_property
     def _estimate(self) -> appraisal.Estimator:
         return self.goal.estimator(self.pool)
 
-    def _worth(self, choice: Choice, constraints: Constraints, scale: Floats, random: Floats) -> int:
+    def _random_equivalent(
+        self, choice: Choice, constraints: Constraints, scale: Floats, random: Floats
+    ) -> int:
         """How many random speakers would do as well, as far as the metrics can be relied on."""
-        reliable = appraisal.supported(choice.ranked, random.mean(axis=1), self.evidence.reliability)
+        reliable = appraisal.regress_to_mean(choice.ranked, random.mean(axis=1), self.pool_inputs.reliability)
         reached = float(self.goal.objective(scale, reliable[:, None])[0])
         draws = int(np.clip(self._most_draws(constraints.n) // 200, 10, 200))
         arguments = self.goal, self._estimate, scale, reached, constraints, draws, self._rng("equivalent")
@@ -128,22 +130,22 @@ class Search:
         self, members: Integers, constraints: Constraints, scale: Floats, random_quality: Floats, lead: float
     ) -> dict[str, Any]:
         """The variables that say who stands for whom, how well, and who could take a member's place."""
-        pool, evidence, rules = self.pool, self.evidence, self.rules
-        clusters = appraisal.clusters(pool, evidence.metric_weight, members, random_quality)
+        pool, pool_inputs, rules = self.pool, self.pool_inputs, self.rules
+        clusters = appraisal.clusters(pool, pool_inputs.metric_weight, members, random_quality)
         coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
-        swaps = self.goal.after_swaps(pool.but(candidates=constraints.allowed), scale, members)
+        swaps = self.goal.after_swaps(pool.replace(candidates=constraints.allowed), scale, members)
         reserves = appraisal.reserves(swaps, members, constraints, rules.twins, self.options.reserves, lead)
         selected = np.isin(np.arange(len(pool.weight)), members)
         # The last id is for the place -1, which is nobody.
-        ids = np.array([*evidence.table.index, ""], object)
+        ids = np.array([*pool_inputs.table.index, ""], object)
         kept = selected if rules.kept is None else rules.kept
-        groups = all_groups(evidence.speakers, rules.match)
+        groups = all_groups(pool_inputs.speakers, rules.match)
         represented = pd.DataFrame(np.where(rules.population, coverage.speaker_coverage, np.nan).T)
         group_coverage = [represented[group.inside].mean() for group in groups]
         return {
             "speaker": ids[:-1],
-            "metric": list(evidence.layers),
-            "metric_weight": evidence.metric_weight,
+            "metric": list(pool_inputs.used_metrics),
+            "metric_weight": pool_inputs.metric_weight,
             "percentile": appraisal.PERCENTILES,
             **coverage._asdict(),
             **clusters._asdict(),
@@ -154,14 +156,16 @@ class Search:
             "added": selected & ~kept,
             "dropped": kept & ~selected,
             "in_population": rules.population,
-            "little_data": evidence.data < LITTLE_DATA,
-            "not_speech": evidence.mask(evidence.not_speech),
-            "worth_a_listen": _doubts(evidence, selected, rules.population, clusters.overall_reference),
+            "little_data": pool_inputs.data < LITTLE_DATA,
+            "not_speech": pool_inputs.mask(pool_inputs.not_speech),
+            "worth_a_listen": _listening_warnings(
+                pool_inputs, selected, rules.population, clusters.overall_reference
+            ),
             "group_attribute": [group.attribute for group in groups],
             "group_value": [group.value for group in groups],
             "group_pool": [(group.inside & rules.population).sum() for group in groups],
             "group_selected": [(group.inside & selected).sum() for group in groups],
-            "group_coverage": np.reshape(group_coverage, (len(groups), len(evidence.layers))).T,
+            "group_coverage": np.reshape(group_coverage, (len(groups), len(pool_inputs.used_metrics))).T,
         }
 
     def _rng(self, *name: object) -> np.random.Generator:
@@ -173,7 +177,7 @@ class Search:
         They also give the metrics' scales, which can change which size is best. So a size that the budget
         decides is checked under its own scales.
         """
-        sizes, weight = self.rules.sizes(self.n), self.evidence.metric_weight
+        sizes, weight = self.rules.sizes(self.n), self.pool_inputs.metric_weight
         n = sizes[-1]
         if len(sizes) > 1:
             pilot = self._draw(fresh_rules.at(n), _PILOT_LISTS)[0]
@@ -194,14 +198,16 @@ class Search:
     def _most_draws(self, n: int) -> int:
         most = self.goal.most_draws(n)
         return (
-            min(most, max(200, int(round(_PLACES_IN_A_LARGE_POOL / n, -2)))) if self.pool.is_large else most
+            min(most, max(200, int(round(_MEMBERS_IN_A_LARGE_POOL / n, -2)))) if self.pool.is_large else most
         )
 
     def _draw(self, constraints: Constraints, total: int) -> tuple[Floats, Floats]:
         """The goal's measure of some random lists, and their Q. Shapes (metrics, draws)."""
         estimate = None if self.goal is GOALS["cover"] else self._estimate
         each = min(
-            _LISTS_A_TASK, _PLACES_A_TASK // constraints.n, -(-total // 2) if self.pool.is_large else total
+            _LISTS_PER_TASK,
+            _MEMBERS_PER_TASK // constraints.n,
+            -(-total // 2) if self.pool.is_large else total,
         )
         draw = partial(appraisal.draw, estimate, self.pool.sample, constraints)
         calls = [partial(draw, min(each, total - k), self._rng("lists", k)) for k in range(0, total, each)]
@@ -211,7 +217,7 @@ class Search:
         return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
 
     def _choose(self, constraints: Constraints, scale: Floats, random: Floats) -> Choice:
-        pool, layers, solver = self.pool, self.evidence.layers, self.goal.methods[0]
+        pool, used_metrics, solver = self.pool, self.pool_inputs.used_metrics, self.goal.methods[0]
         wanted = self.options.method or self.goal.methods[: 1 if pool.is_large else None]
         methods, proposed, bound = [name for name in self.goal.methods if name in wanted], {}, np.nan
         if solver in methods:
@@ -223,19 +229,19 @@ class Search:
                 neologos_selection.propose, pool.detached, constraints, self.options.seed, methods
             )
             calls = {
-                f"on {name}": partial(propose, alone, layer.tree)
-                for (name, layer), alone in zip(layers.items(), np.eye(len(layers)), strict=True)
+                f"on {name}": partial(propose, alone, metric.tree)
+                for (name, metric), alone in zip(used_metrics.items(), np.eye(len(used_metrics)), strict=True)
             }
-            calls |= {"stacked": partial(propose, scale, None)} if len(layers) > 1 else {}
+            calls |= {"stacked": partial(propose, scale, None)} if len(used_metrics) > 1 else {}
             proposed |= zip(calls, pool.run("the paper's methods", list(calls.values())), strict=True)
-        if not (lists := neologos_selection.named(methods, proposed, constraints)):
+        if not (lists := neologos_selection.name_candidates(methods, proposed, constraints)):
             raise InputError(f"No list from {some(methods)} meets the constraints. Use --method {solver}.")
         stacked = np.array(list(lists.values()))
         quality = self.goal.measure(pool, stacked)
         ranked = self._estimate(stacked) if pool.is_large else quality
         scores = appraisal.score(self.goal, scale, quality, ranked, random)
         best = appraisal.choose(
-            scores.fom, scores.objective, self.evidence.metric_weight, self.options.min_fom
+            scores.fom, scores.objective, self.pool_inputs.metric_weight, self.options.min_fom
         )
         return Choice(lists, scores, best, ranked[:, best], bound)
 
@@ -251,16 +257,18 @@ class Search:
         return bound
 
 
-def _doubts(evidence: PoolEvidence, selected: Mask, population: Mask, reference: Integers) -> list[str]:
+def _listening_warnings(
+    pool_inputs: PoolInputs, selected: Mask, population: Mask, reference: Integers
+) -> list[str]:
     """Selection is drawn to broken recordings, since they look like rare voices."""
     flags: dict[str, list[str]] = {}
-    if features := evidence.features:
+    if features := pool_inputs.features:
         for speaker, flag in zip(features.read("utterance_speaker"), features.read("flag"), strict=True):
             flags.setdefault(speaker, []).extend([flag] if flag else [])
     alone = population & (np.bincount(reference[reference >= 0], minlength=len(selected)) <= 1)
-    doubts = []
-    for speaker, chosen, is_alone in zip(evidence.table.index, selected, alone, strict=True):
+    warnings = []
+    for speaker, chosen, is_alone in zip(pool_inputs.table.index, selected, alone, strict=True):
         reasons = [f"flagged: {tally(flags[speaker])}"] if flags.get(speaker) else []
         reasons += ["stands only for themselves"] if is_alone else []
-        doubts.append("; ".join(reasons) if chosen else "")
-    return doubts
+        warnings.append("; ".join(reasons) if chosen else "")
+    return warnings
