@@ -1,4 +1,4 @@
-"""Paths on a disk or in an object store, and the few things done with both."""
+"""Read, write, list and hash files, on a local disk or in an object store."""
 
 import bz2
 import gzip
@@ -28,8 +28,8 @@ SYNTHETIC_MARKER = "synthetic.json"
 # In the folder of an export: the files that were written there, one on each line.
 EXPORT_RECORD = ".voicespace-export"
 
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
-_UNPACK: dict[str, Callable[[bytes], bytes]] = {
+_JUNK_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
+_DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "gz": gzip.decompress,
     "xz": lzma.decompress,
     "bz2": bz2.decompress,
@@ -37,7 +37,10 @@ _UNPACK: dict[str, Callable[[bytes], bytes]] = {
 
 
 def locate(path: PathLike) -> UPath:
-    """An absolute local path, or a URL. Paths are stored and printed, so none may hold a secret."""
+    """Return a path as an absolute local path or a URL.
+
+    A URL with credentials is refused, because paths are stored and printed.
+    """
     text = str(path)
     if "://" not in text:
         return UPath(os.path.abspath(os.path.expanduser(text)))
@@ -59,40 +62,48 @@ def locate(path: PathLike) -> UPath:
 
 
 def is_local(path: UPath) -> bool:
+    """Return whether a path is on a local disk, and not in an object store."""
     return not path.protocol
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file is one that a desktop or an archiver leaves behind."""
-    return name.startswith((".", "~$")) or name.lower() in _LITTER
+    """Return whether a file name is hidden, or is junk from a desktop or an archiver, such as Thumbs.db."""
+    return name.startswith((".", "~$")) or name.lower() in _JUNK_NAMES
 
 
 def read_text(path: str | UPath, encoding: str | None = None) -> str:
-    """A user's text file, with plain line ends. One that ends in .gz, .xz or .bz2 is unpacked."""
+    """Return the text of a user's file, with its line ends changed to newlines.
+
+    A file that ends in .gz, .xz or .bz2 is decompressed. Without an `encoding`, UTF-8, UTF-16 and cp1252 are
+    tried.
+    """
     from charset_normalizer import from_bytes
 
     data = read_bytes(path)
     try:
-        data = _UNPACK.get(str(path).rpartition(".")[2].lower(), bytes)(data)
+        data = _DECOMPRESSORS.get(str(path).rpartition(".")[2].lower(), bytes)(data)
     except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"{path}: cannot be unpacked ({error}).") from error
 
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    # The first that decodes it. Left to judge by the look of the text, the library takes IPA for cp1252.
-    unjudged: dict[str, Any] = {
+    # Use the first encoding that decodes the data. The library's heuristics mistake IPA for cp1252.
+    no_heuristics: dict[str, Any] = {
         "steps": 1,
         "chunk_size": 1,
         "threshold": math.inf,
         "preemptive_behaviour": False,
     }
-    best = from_bytes(data, cp_isolation=encodings, **unjudged).best()
+    best = from_bytes(data, cp_isolation=encodings, **no_heuristics).best()
     if best is None:
         raise InputError(f"{path}: not text in {' or '.join(encodings)}. Name its encoding with --encoding.")
     return str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_bytes(path: str | UPath) -> bytes:
-    """A user's file. A path as plain text is quicker, where there is a file for every utterance."""
+    """Return the bytes of a user's file, or raise `InputError` if it is missing or unreadable.
+
+    A `str` path is faster than a `UPath`, which matters when there is a file for every utterance.
+    """
     try:
         if "://" in (name := str(path)):
             return fetch(locate(name))
@@ -105,7 +116,10 @@ def read_bytes(path: str | UPath) -> bytes:
 
 
 def fetch(path: UPath) -> bytes:
-    """A file in one request. On S3 `read_bytes` makes two, and fails if the file is replaced between them."""
+    """Return a file's bytes, using a single request.
+
+    On S3, `UPath.read_bytes` makes two requests, and fails if the file is replaced between them.
+    """
     return bytes(path.fs.cat_file(path.path))
 
 
@@ -125,9 +139,10 @@ def write_atomically(
     durable: bool = False,
     prepare: Callable[[str], None] | None = None,
 ) -> None:
-    """Write a file so that a reader sees all of it or none; if `durable`, even after a power cut.
+    """Write a file so that a reader sees all of it or none of it.
 
-    `prepare` is given the new file while it is still empty.
+    With `durable`, this holds even after a power cut. `prepare` is called with the path of the temporary file
+    while that is still empty.
     """
     if not is_local(path):
         write_plainly(path, data)
@@ -153,12 +168,15 @@ def sync(path: PathLike) -> None:
 
 
 def walk(root: UPath) -> list[str]:
-    """Every file under a folder, litter aside, as sorted relative paths. Links are followed."""
+    """Return the sorted relative paths of all files under a folder.
+
+    Hidden files, junk files and nested local workspaces are skipped. Links are followed.
+    """
     return sorted(files_under(root))
 
 
 def files_under(root: UPath) -> Iterator[str]:
-    """As `walk`, one at a time and in no order."""
+    """Yield the relative paths of the files under a folder, as `walk` does but unsorted."""
     if is_local(root):
         real = os.path.realpath(str(root))
         return _walk_disk(real, "", frozenset()) if os.path.isdir(real) else iter(())
@@ -168,10 +186,13 @@ def files_under(root: UPath) -> Iterator[str]:
 
 
 def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    """`folder` and its `ancestors` are real paths, so that a link to one of them ends the descent."""
+    """Yield the files under a local folder recursively, each with `prefix` before its relative path.
+
+    `folder` and its `ancestors` are real paths, so that a link to one of them ends the descent.
+    """
     if folder in ancestors:
         return
-    # A workspace may lie inside its corpus, and the clips of its report are no part of that.
+    # A workspace may lie inside its corpus, but the clips of its report are not part of the corpus.
     if prefix and os.access(os.path.join(folder, MARKER), os.F_OK):
         return
     for entry in os.scandir(folder):
@@ -185,7 +206,7 @@ def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[
 
 
 def content_hash(path: str) -> str:
-    """The hash of a file's bytes; "" if it cannot be read."""
+    """Return the hash of a file's bytes, or "" if the file cannot be read."""
     try:
         with locate(path).open("rb") if "://" in path else open(path, "rb", buffering=0) as file:
             hashed = xxhash.xxh3_128()
@@ -197,20 +218,27 @@ def content_hash(path: str) -> str:
 
 
 def stamps(paths: Iterable[str]) -> list[str]:
-    """Each file's size and times of change, as text that changes when the file does; "" if it is missing."""
-    paths, remote = list(paths), dict[str, str]()
-    # One listing a folder, since one request a file would take minutes.
+    """Return for each file a text that changes when the file does, or "" if the file is missing.
+
+    The text holds the file's size, and its modification times or its ETag.
+    """
+    paths = list(paths)
+    remote: dict[str, str] = {}
+    # List each folder once, since a request for each file would take minutes.
     for parent in {path.rpartition("/")[0] for path in paths if "://" in path}:
         folder = locate(parent)
         for name, info in folder.fs.find(folder.path, maxdepth=1, detail=True).items():
             remote[f"{parent}/{name.rpartition('/')[2]}"] = f"{info['size']}@{info.get('ETag', '')}"
-    return [remote.get(path, "") if "://" in path else _stamp(path) for path in paths]
+    return [remote.get(path, "") if "://" in path else _local_signature(path) for path in paths]
 
 
-def _stamp(path: str) -> str:
+def _local_signature(path: str) -> str:
+    """Return a local file's size, mtime and ctime as one text, or "" if it is not a regular file."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return ""
-    # A program can set the first time back, but not the second.
-    return f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}" * stat.S_ISREG(status.st_mode)
+    if not stat.S_ISREG(status.st_mode):
+        return ""
+    # A program can set mtime back, but not ctime.
+    return f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}"

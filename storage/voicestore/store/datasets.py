@@ -22,7 +22,7 @@ class ResultDataset(xr.Dataset):  # type: ignore[no-untyped-call]
     __slots__ = ()
 
     def to_dataframe(self, dim_order: Sequence[Hashable] | None = None) -> pd.DataFrame:
-        """The main table, such as a row for each speaker. For another, pick its variables first."""
+        """Return the main table, such as a row for each speaker. For another, select its variables first."""
         main, names = self.encoding.get("table", ("", ()))
         if dim_order is not None or main not in self or not set(names) <= set(self.variables):
             return super().to_dataframe(dim_order)
@@ -43,10 +43,15 @@ def _findings(audit: xr.Dataset) -> pd.DataFrame:
 
 
 def as_result(dataset: xr.Dataset) -> xr.Dataset:
-    """The dataset with its main table marked: that of `ROWS`, or else of the first variable of its kind."""
+    """Return a stored dataset as a `ResultDataset`, whose `to_dataframe` gives its main table.
+
+    The main table is the one with the variable named in `ROWS`, or else with the first variable of the
+    result's kind. A dataset that has no table is returned unchanged.
+    """
     kind = dataset.attrs.get("kind", "")
-    declared = (*([ROWS[kind]] if kind in ROWS else []), *SCHEMA.get(kind, ()))
-    if (main := next((name for name in declared if name in dataset and dataset[name].dims), None)) is None:
+    declared = (ROWS.get(kind), *SCHEMA.get(kind, ()))
+    main = next((name for name in declared if name in dataset and dataset[name].dims), None)
+    if main is None:
         return dataset
     result = ResultDataset(dataset.data_vars, dataset.coords, dataset.attrs)
     result.encoding = {"table": (main, tuple(dataset.data_vars))}
@@ -54,10 +59,10 @@ def as_result(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def along_n(selections: Sequence[xr.Dataset]) -> xr.Dataset:
-    """Selections of several sizes as one dataset, without their candidates."""
+    """Concatenate selections of several sizes along a new dimension `n`, without their candidates."""
     sizes = [int(selection.selected.sum()) for selection in selections]
     n = xr.DataArray(sizes, dims="n", name="n", attrs={"long_name": "speakers chosen", "units": "1"})
-    # A long list may have been ranked against fewer random ones.
+    # A large selection may have been ranked against fewer random selections.
     draws = max(selection.sizes["draw"] for selection in selections)
     parts = [
         each.drop_dims(["candidate", "draw"]).assign(

@@ -98,7 +98,10 @@ def as_rows(values: Any = None) -> pd.DataFrame:
 
 
 def stamped(rows: pd.DataFrame, command: str, first_number: int) -> pd.DataFrame:
-    """Return new rows with their time, their command, and a key for each that overrides no earlier row."""
+    """Return new log rows, numbered from `first_number`, with their time and command filled in.
+
+    A row that overrides no earlier row gets its own number as its key.
+    """
     now = time.time_ns()
     rows = rows.set_axis(first_number + np.arange(len(rows)))
     return rows.assign(
@@ -111,7 +114,7 @@ def stamped(rows: pd.DataFrame, command: str, first_number: int) -> pd.DataFrame
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """The rows of the log, indexed by their number."""
+    """The log of users' decisions, as a table indexed by row number."""
 
     rows: pd.DataFrame
 
@@ -126,12 +129,12 @@ class Decisions:
         return rows[stands]
 
     def standing(self, *questions: str, name: str = "") -> pd.DataFrame:
-        """Return the standing rows about these questions, for the split or selection of this name."""
+        """Return the rows in force about these questions, for the split or selection of this name."""
         rows = self.standing_rows
         return rows[rows.question.isin(questions) & (rows["name"] == name)]
 
     def names(self, question: str) -> list[str]:
-        """Return the names of the splits or selections that have such rows, the most recent first."""
+        """Return the splits or selections that have rows in force about a question, newest first."""
         rows = self.standing_rows
         return rows["name"][rows.question == question].iloc[::-1].drop_duplicates().tolist()
 
@@ -145,7 +148,7 @@ class Decisions:
         return int(np.max(rows.index[is_meant].to_numpy(), initial=-1))
 
     def adding(self, rows: pd.DataFrame, command: str) -> "Decisions":
-        """Return the log as it would be with further rows. Nothing is stored."""
+        """Return a copy of the log with these rows appended. Nothing is stored."""
         return Decisions(pd.concat([self.rows, stamped(rows, command, len(self.rows))]))
 
 
@@ -159,25 +162,25 @@ def log_files(folder: UPath) -> list[UPath]:
     numbers = [int(name[:6]) for name in names if name[:6].isdecimal() and name[6:] == ".parquet"]
     for expected, number in enumerate(numbers):
         if number != expected:
-            raise _lost(_file(folder, expected), "is missing")
-    return [_file(folder, number) for number in numbers]
+            raise _lost_file_error(_log_file(folder, expected), "is missing")
+    return [_log_file(folder, number) for number in numbers]
 
 
 def read_log(files: Collection[UPath]) -> Decisions:
-    """Read the rows of these files."""
+    """Read the log's Parquet files and return their rows as one log."""
     parts = []
     for file in files:
         data = fetch(file)
         try:
             parts.append(from_parquet(data))
         except (OSError, ValueError) as error:
-            raise _lost(file, "is damaged") from error
+            raise _lost_file_error(file, "is damaged") from error
     return Decisions(pd.concat(parts, ignore_index=True) if parts else as_rows())
 
 
 def append(folder: UPath, rows: pd.DataFrame) -> None:
-    """Write stamped rows as the log's next file. The caller holds the log's lock."""
-    write_atomically(_file(folder, len(log_files(folder))), to_parquet(rows), durable=True)
+    """Write rows from `stamped` as the log's next file. The caller must hold the log's lock."""
+    write_atomically(_log_file(folder, len(log_files(folder))), to_parquet(rows), durable=True)
 
 
 def to_parquet(table: pd.DataFrame) -> bytes:
@@ -195,11 +198,13 @@ def from_parquet(data: bytes) -> pd.DataFrame:
     return table
 
 
-def _file(folder: UPath, number: int) -> UPath:
+def _log_file(folder: UPath, number: int) -> UPath:
+    """Return the path of the log file with this number."""
     return folder / f"{number:06}.parquet"
 
 
-def _lost(file: UPath, fault: str) -> InputError:
+def _lost_file_error(file: UPath, fault: str) -> InputError:
+    """Return the error for a log file that is missing or damaged."""
     return InputError(
         f"{file} {fault}. It holds decisions, which cannot be computed again. Restore it from a backup."
     )

@@ -1,4 +1,4 @@
-"""A result in the making: workers write its chunks, and the commit makes it readable."""
+"""Write a result: workers write the chunks of a draft, and the commit makes it readable."""
 
 import io
 import json
@@ -35,34 +35,36 @@ from voicestore.store.schema import Variable
 
 Arrays = dict[str, NDArray[Any]]
 
-# A chunk of more bytes is flushed while other tasks compute, so that the commit need not wait for it.
-_FLUSHED_BY_ITS_WRITER = 2**20
+# A larger chunk is flushed by the task that writes it, so that the commit need not wait for it.
+_EARLY_FLUSH_BYTES = 2**20
 _FILL = {"f": np.nan, "i": -1, "u": 0, "b": False, "O": ""}
 
 
 def fill_value(dtype: np.dtype[Any]) -> Any:
-    """What stands where there is no value. Never 0, which would read as a measurement."""
+    """Return the value that marks missing data in an array of this type, such as NaN or -1."""
     return _FILL[dtype.kind]
 
 
 @dataclass(frozen=True)
 class Part:
-    """Arrays that one task leaves for later ones, or for a rerun. The commit removes them."""
+    """A file of arrays that one task saves for later tasks or for a rerun. The commit removes it."""
 
     path: UPath
 
     @property
     def is_done(self) -> bool:
+        """Whether the file exists and passes its checksum."""
         return holds_intact(self.path)
 
     def save(self, arrays: Mapping[str, Any]) -> None:
+        """Write named arrays to the file atomically, as an .npz archive followed by a checksum."""
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         buffer.write(checksum(buffer.getvalue()))
         write_atomically(self.path, buffer.getvalue())
 
     def load(self, only: Collection[str] | None = None) -> Arrays:
-        """Only what is asked for is read. The archive checks each array as it streams in."""
+        """Return the saved arrays by name: all, or `only` those named. Each is verified as it is read."""
         try:
             with self.path.open("rb") as file, np.load(file) as arrays:
                 return {name: arrays[name] for name in arrays if only is None or name in only}
@@ -72,16 +74,20 @@ class Part:
 
 @dataclass(frozen=True)
 class Draft:
-    """A store without its root `zarr.json`, which no Zarr reader will open, and a folder for parts."""
+    """An unfinished result: a Zarr store that lacks its root `zarr.json`, and a folder for checkpoints.
+
+    No Zarr reader opens the store until `commit` writes the root.
+    """
 
     path: UPath
     scratch: UPath
 
     def part(self, name: str) -> Part:
+        """Return the checkpoint with this name in the draft's scratch folder."""
         return Part(self.scratch / f"{name}.part")
 
     def declare(self, name: str, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
-        """Describe an array whose chunks workers will write. Chunks already there are kept."""
+        """Write the Zarr metadata of an array whose chunks workers will write. Existing chunks are kept."""
         dtype = np.dtype(variable.dtype)
         template = zarr.create_array(
             MemoryStore(),
@@ -98,10 +104,14 @@ class Draft:
         write_atomically(self.path / name / ROOT, json.dumps(json.loads(metadata.to_bytes())).encode())
 
     def has_chunk(self, name: str, index: ChunkIndex) -> bool:
+        """Return whether a chunk of an array is already written and passes its checksum."""
         return holds_intact(self.path / chunk_key(name, index))
 
     def write_chunk(self, name: str, index: ChunkIndex, values: NDArray[Any]) -> None:
-        """`values` fill the chunk, or at the array's edge as much of it as lies inside."""
+        """Encode and write one chunk of a declared array.
+
+        At the array's edge, `values` need only fill the part of the chunk that lies inside the array.
+        """
         metadata = json.loads(fetch(self.path / name / ROOT))
         shape = chunk_shape(metadata)
         inside = tuple(
@@ -113,10 +123,10 @@ class Draft:
             chunk = np.full(shape, fill_value(chunk.dtype), chunk.dtype)
             chunk[tuple(map(slice, inside))] = values
         data = encode_chunk(chunk, metadata)
-        write_atomically(self.path / chunk_key(name, index), data, durable=len(data) > _FLUSHED_BY_ITS_WRITER)
+        write_atomically(self.path / chunk_key(name, index), data, durable=len(data) > _EARLY_FLUSH_BYTES)
 
     def share_chunk(self, result: Result, name: str, index: ChunkIndex) -> None:
-        """Take a chunk from a result that has the same one: as a hard link where there can be one."""
+        """Reuse an identical chunk of another result, by a hard link if possible and else by a copy."""
         source, target = (path / chunk_key(name, index) for path in (result.path, self.path))
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
@@ -126,7 +136,11 @@ class Draft:
             write_atomically(target, fetch(source), durable=True)
 
     def commit(self, dataset: xr.Dataset, declared: list[str]) -> Result:
-        """Add the dataset's variables to the declared ones, check every chunk, and write the root."""
+        """Finish the draft and return it as a readable result.
+
+        This writes the dataset's variables beside the `declared` arrays, verifies every chunk, and writes the
+        root last.
+        """
         for name, values in dataset.variables.items():
             self._write_whole(str(name), values)
         names = sorted([*declared, *map(str, dataset.variables)])
@@ -137,13 +151,12 @@ class Draft:
                 if not intact:
                     raise DamagedResult(f"{chunk} was damaged during the run. Run the command again.")
             if is_local(self.path):
-                # The root must not outlive its chunks.
-                list(
-                    pool.map(sync, (f for f in self._swept() if os.path.getsize(f) <= _FLUSHED_BY_ITS_WRITER))
-                )
+                # Flush the chunks first, so that a power cut cannot leave a root without them.
+                small = (file for file in self._sweep_files() if os.path.getsize(file) <= _EARLY_FLUSH_BYTES)
+                list(pool.map(sync, small))
 
         attrs = dict(dataset.attrs)
-        # CF lists coordinates apart by spaces, so one with a space in its name cannot be listed.
+        # The CF convention separates coordinates by spaces, so a name with a space cannot be listed.
         if listed := [str(c) for c in dataset.coords if c not in dataset.dims and " " not in str(c)]:
             attrs["coordinates"] = " ".join(listed)
         root = {
@@ -157,6 +170,7 @@ class Draft:
         return Result(self.path)
 
     def _write_whole(self, name: str, values: xr.Variable) -> None:
+        """Declare a variable and write it as a single chunk."""
         data = values.values
         data = data.astype(object) if data.dtype.kind in "UT" else data
         variable = Variable(tuple(map(str, values.dims)), data.dtype, **values.attrs)
@@ -164,8 +178,8 @@ class Draft:
         if data.size:
             self.write_chunk(name, (0,) * data.ndim, data)
 
-    def _swept(self) -> Iterator[str]:
-        """The draft's files, once those that a killed writer left are removed."""
+    def _sweep_files(self) -> Iterator[str]:
+        """Yield the draft's files, and delete any partial files that a killed writer left."""
         for folder, _, names in os.walk(str(self.path)):
             for name in names:
                 if name.endswith(".partial"):
@@ -175,10 +189,12 @@ class Draft:
 
 
 def is_model(path: UPath) -> bool:
+    """Return whether a path is a committed voice conversion model."""
     return path.is_dir() and Result(path).is_committed and Result(path).attrs["kind"] == "model"
 
 
 def open_model(path: UPath) -> Result:
+    """Open and verify the voice conversion model at a path, or raise `InputError` if there is none."""
     if not is_model(path):
         raise InputError(f"{path} is not a voicespace model. Make one with `voicespace train`.")
     model = Result(path)

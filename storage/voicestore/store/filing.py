@@ -20,7 +20,7 @@ from voicestore.store.subjects import Subjects, read_arrivals
 from voicestore.store.utterances import column, table_digest, take_ids
 from voicestore.store.watching import load_watched
 
-# How the reason begins for which a dropped take is left out.
+# The start of the reason that is recorded for a dropped take.
 DROPPED = "dropped by the corrections"
 _DUPLICATE = "duplicate: the same audio as "
 # For the dimensions of `labels` whose rows belong to a take, the variable that says to which.
@@ -28,7 +28,7 @@ _OWNED_BY_A_TAKE = {"breath_group": "group_utterance", "problem": "problem_utter
 
 
 def subjects_of(features: Result) -> Subjects:
-    """Return the takes of `features`, and after them the files that `ingest` left out."""
+    """Return a `Subjects` table of the takes in `features`, followed by the files that `ingest` left out."""
     stored = {"speaker": "utterance_speaker", "prompt": "utterance_prompt", "audio": "audio_stamp"}
     stored |= {name: f"audio_{name}" for name in ("path", "start", "end", "channel")}
     takes = pd.DataFrame({name: column(features, variable) for name, variable in stored.items()})
@@ -43,7 +43,7 @@ def subjects_of(features: Result) -> Subjects:
 
 
 class Filing(NamedTuple):
-    """What the corrections do.
+    """The effect of the corrections on each take and speaker id.
 
     Attributes:
         takes: For each row of the subjects' takes: its `speaker` now, what it was `refiled_by`, and the
@@ -59,9 +59,10 @@ def refile(subjects: Subjects, decisions: Decisions) -> Filing:
     """Apply the standing merges, moves and drops to the takes as they were filed."""
     rows = decisions.standing(MERGE, FILING)
     rows = rows[rows.verdict != "keep"]
-    takes, positions = subjects.takes, subjects.find_takes(rows)
+    takes = subjects.takes
+    positions = subjects.find_takes(rows)
     targets = subjects.find_person(rows, "other")
-    # A move may make a new speaker. One whose target has left must not fall to an id that is now another's.
+    # A move may create a speaker. If its target has left and someone else has that id now, use a new id.
     is_taken = (rows.other_takes != "") & rows.other.isin(takes.speaker)
     move_targets = targets.where(targets != "", rows.other.mask(is_taken, rows.other + "-earlier"))
     moves = positions[rows.verdict[positions.index].to_numpy() == "move"]
@@ -117,7 +118,7 @@ class Correcting:
             "utterance_speaker": kept.speaker,
             "take": kept["take"],
             "refiled_by": kept.refiled_by,
-            "flag": _flags(features, kept),
+            "flag": _corrected_flags(features, kept),
             "rejected_reason": rejected.dropped.mask(rejected.dropped == "", reasons),
             **{f"rejected_{name}": rejected[name] for name in ("speaker", "prompt", "path")},
         }
@@ -125,7 +126,7 @@ class Correcting:
         return cls(table_digest(changes[["speaker", "dropped"]]), kept.index.to_numpy(), arrays, merged)
 
 
-def _flags(features: Result, kept: pd.DataFrame) -> pd.Series:
+def _corrected_flags(features: Result, kept: pd.DataFrame) -> pd.Series:
     """Return the takes' flags. A take whose identical copies are all dropped is no longer a duplicate."""
     flags, samples = (column(features, name)[kept.index] for name in ("flag", "fingerprint"))
     return flags.mask(flags.str.startswith(_DUPLICATE) & ~samples.duplicated(keep=False), "")
@@ -151,18 +152,23 @@ class Refiled(Result):
 
     @cached_property
     def _as_filed(self) -> Result:
+        """The stored result, without the corrections."""
         return Result(self.path)
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The stored attributes, with a key that also depends on the corrections."""
         stored = self._as_filed.attrs
         return stored | {"key": digest([stored["key"], self.correcting and self.correcting.key])}
 
     def has(self, name: str) -> bool:
+        """Return whether the corrected result has a variable of this name."""
         return self._as_filed.has(name) or (name == "take" and self.attrs["kind"] == "features")
 
     def read(self, name: str) -> NDArray[Any]:
-        kind, correcting = self.attrs["kind"], self.correcting
+        """Return a whole variable, with dropped takes removed and moved or merged takes reassigned."""
+        kind = self.attrs["kind"]
+        correcting = self.correcting
         if correcting and kind == "features" and name in correcting.variables:
             return correcting.variables[name].copy()
         values = self._as_filed.read(name)
@@ -171,7 +177,7 @@ class Refiled(Result):
             return values
         assert correcting, f"{name} must be read by the client, which knows the corrections"
         if dimension == "speaker":
-            return values if name == "speaker" else self._filled(values, correcting.merged)
+            return values if name == "speaker" else self._fill_blanks(values, correcting.merged)
         if dimension not in _OWNED_BY_A_TAKE:
             return values[correcting.order]
         owners = pd.Index(correcting.order).get_indexer(
@@ -182,7 +188,7 @@ class Refiled(Result):
             return correcting.variables["utterance_speaker"][owners[rows]]
         return owners[rows] if name in _OWNED_BY_A_TAKE.values() else values[rows]
 
-    def _filled(self, values: NDArray[Any], merged: Mapping[str, str]) -> NDArray[Any]:
+    def _fill_blanks(self, values: NDArray[Any], merged: Mapping[str, str]) -> NDArray[Any]:
         """Return a column of the speaker table, with each blank filled from the ids merged into its own."""
         speakers = column(self._as_filed, "speaker")
         given = pd.Series(values).replace("", None)

@@ -1,4 +1,4 @@
-"""One run at a time on a draft: a file lock where there are file locks, and elsewhere an expiring lease."""
+"""Locks that let one run at a time write: file locks where they exist, and expiring leases elsewhere."""
 
 import errno
 import logging
@@ -22,7 +22,7 @@ LEASE_SECONDS = 30.0
 _RELEASED = b"released"
 # What flock answers on Lustre mounted without it, on NFS without its lock daemon, and on some SMB shares.
 _NO_FILE_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
-_MOST_CONFLICTS = 30
+_MAX_CONFLICTS = 30
 
 
 class Busy(Exception):
@@ -31,32 +31,36 @@ class Busy(Exception):
 
 @contextmanager
 def hold(path: UPath, *, wait: bool = True) -> Iterator[None]:
-    """Hold a lock. If another run has it, say so and wait, or without `wait` raise `Busy`."""
+    """Hold the lock at `path` for the duration of a `with` block.
+
+    If another run has the lock, log that and wait, or raise `Busy` if `wait` is false.
+    """
     if is_local(path) and (lock := _take_file_lock(path, wait)):
         try:
             yield
         finally:
             lock.release()
     else:
-        with _lease(path.with_name(f"{path.name}.lease") if is_local(path) else path, wait):
+        with _hold_lease(path.with_name(f"{path.name}.lease") if is_local(path) else path, wait):
             yield
 
 
-def _announce(path: UPath) -> None:
+def _log_waiting(path: UPath) -> None:
+    """Log that this run is waiting for a lock."""
     log.warning("Another run holds %s; waiting for it.", path.name.removesuffix(".lease"))
 
 
 def _take_file_lock(path: UPath, wait: bool) -> filelock.BaseFileLock | None:
-    """None where the file system has no locks."""
+    """Acquire and return a file lock, or return None if the file system has no locks."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # filelock's own stand-in is a marker file, which a run killed on another node would leave for ever.
+    # filelock's own fallback is a marker file, which a run killed on another node would leave for ever.
     lock = filelock.FileLock(str(path), fallback_to_soft=False)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
         if not wait:
             raise Busy(path.name) from None
-        _announce(path)
+        _log_waiting(path)
         lock.acquire()
     except OSError as error:
         if error.errno not in _NO_FILE_LOCKS:
@@ -66,10 +70,11 @@ def _take_file_lock(path: UPath, wait: bool) -> filelock.BaseFileLock | None:
 
 
 @contextmanager
-def _lease(folder: UPath, wait: bool) -> Iterator[None]:
-    """Leases are numbered files, and the highest counts. Its holder keeps rewriting it.
+def _hold_lease(folder: UPath, wait: bool) -> Iterator[None]:
+    """Hold a lease for the duration of a `with` block, and renew it from a background thread.
 
-    A holder that stalls past the expiry does no harm: it writes the same bytes as its successor.
+    Leases are numbered files in `folder`, and the highest number is the valid one. A holder that stalls past
+    the expiry does no harm: it writes the same bytes as its successor.
     """
     lease = _take_lease(folder, wait)
     done = threading.Event()
@@ -86,13 +91,18 @@ def _lease(folder: UPath, wait: bool) -> Iterator[None]:
     finally:
         done.set()
         renewer.join()
-        # Failing that, it expires.
+        # If this write fails, the lease expires by itself.
         with suppress(OSError):
             lease.write_bytes(_RELEASED)
 
 
 def _take_lease(folder: UPath, wait: bool) -> UPath:
-    seen, since = None, time.monotonic()
+    """Wait until the newest lease is released or expires, then create the next and return its path.
+
+    Raise `Busy` if `wait` is false and the holder is seen to renew its lease.
+    """
+    seen = None
+    since = time.monotonic()
     conflicts: Counter[int] = Counter()
     while True:
         names = (name.rpartition("/")[2] for name in folder.fs.find(folder.path))
@@ -100,24 +110,25 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
         state = fetch(folder / str(number)) if number else _RELEASED
         if state not in (seen, _RELEASED):
             if seen is None and wait:
-                _announce(folder)
+                _log_waiting(folder)
             elif seen is not None and not wait:
                 raise Busy(folder.name)
-            seen, since = state, time.monotonic()
+            seen = state
+            since = time.monotonic()
         # Expiry is judged by this machine's clock alone, so clocks need not agree.
         if state == _RELEASED or time.monotonic() - since > LEASE_SECONDS:
-            if _create(lease := folder / str(number + 1)):
+            if _create_lease(lease := folder / str(number + 1)):
                 return lease
             conflicts[number] += 1
-            if conflicts[number] > _MOST_CONFLICTS:
+            if conflicts[number] > _MAX_CONFLICTS:
                 raise ClusterError(
                     f"{lease} can be neither created nor found. Check the store, and try again."
                 )
         time.sleep(LEASE_SECONDS / 30)
 
 
-def _create(lease: UPath) -> bool:
-    """Write a new lease, unless another run has written it or is doing so."""
+def _create_lease(lease: UPath) -> bool:
+    """Create a lease file and return True, or return False if another run created it first."""
     try:
         if is_local(lease):
             lease.parent.mkdir(exist_ok=True)
@@ -126,7 +137,7 @@ def _create(lease: UPath) -> bool:
         else:
             lease.fs.pipe_file(lease.path, uuid.uuid4().bytes, mode="create")
     except OSError as error:
-        # Stores word a lost race in several ways, but all under one of two HTTP statuses.
+        # Object stores report a lost race in several ways, but always with one of two HTTP statuses.
         status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
         if status == HTTPStatus.NOT_IMPLEMENTED:
             raise InputError(

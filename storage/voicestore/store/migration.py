@@ -36,7 +36,7 @@ def request_row(name: str, options: Mapping[str, Any]) -> dict[str, str]:
 def earlier_decisions(
     root: UPath, names: Iterable[str], stored: Callable[[str], Result | None]
 ) -> pd.DataFrame:
-    """Return the rows for a workspace's named results, stamped as the first rows of its log.
+    """Return the decisions in an old workspace's named results, as the first rows of its log.
 
     Raises:
         InputError: A result that holds decisions is damaged.
@@ -56,19 +56,19 @@ def earlier_decisions(
                 f"{root / 'current'}."
             ) from error
         if kind == "corrections" and features:
-            parts.append(list(_corrections(result, features)))
+            parts.append(list(_correction_rows(result, features)))
         elif kind == "overruled" and features:
             subjects = subjects_of(features)
             parts.append(
-                subjects.with_readings(log.as_rows(list(_overrulings(result, stored("check"), subjects))))
+                subjects.with_readings(log.as_rows(list(_overruled_rows(result, stored("check"), subjects))))
             )
         elif kind in ("selection", "split"):
-            parts.extend(_choices(name, result, _subjects_then(root, result, features)))
+            parts.extend(_choice_rows(name, result, _original_subjects(root, result, features)))
     rows = pd.concat([log.as_rows(), *map(log.as_rows, parts)], ignore_index=True)
     return log.stamped(rows, log.UPGRADE, 0)
 
 
-def _subjects_then(root: UPath, result: Result, features: Result | None) -> Subjects | None:
+def _original_subjects(root: UPath, result: Result, features: Result | None) -> Subjects | None:
     """Return the corpus that a result was made from, if it is still stored, or else the present one."""
     with suppress(DamagedResult):
         return subjects_of(
@@ -77,15 +77,16 @@ def _subjects_then(root: UPath, result: Result, features: Result | None) -> Subj
     return subjects_of(features) if features else None
 
 
-def _corrections(result: Result, features: Result) -> Iterator[dict[str, Any]]:
+def _correction_rows(result: Result, features: Result) -> Iterator[dict[str, Any]]:
+    """Yield a log row for each merge, move or drop in an old `corrections` result."""
     subjects = subjects_of(features)
     takes = subjects.takes
     takes_by_file = takes[takes["take"] != ""].groupby(["audio", "start"])["take"].first()
 
     def take_ids(marks: str) -> str:
-        """Format 3 knew a speaker by some lines of a file's hash, a channel and a start."""
-        places = ((audio, float(start)) for audio, _, start in map(str.split, marks.splitlines()))
-        return " ".join(takes_by_file[place] for place in places if place in takes_by_file.index)
+        """Convert format 3's lines of file hash, channel and start to take ids with spaces between."""
+        keys = ((audio, float(start)) for audio, _, start in map(str.split, marks.splitlines()))
+        return " ".join(takes_by_file[key] for key in keys if key in takes_by_file.index)
 
     names = ["apply", "action", "speaker", "to", "path", "start", "end", "channel", "note", "why"]
     names += ["wordings", "audio", "copies", "speaker_takes", "to_takes"]
@@ -116,13 +117,17 @@ def _corrections(result: Result, features: Result) -> Iterator[dict[str, Any]]:
 
 
 def _hash_of(path: str) -> str:
+    """Return the hash of a file's content, or "" on any error in reading it."""
     with suppress(OSError):
         return content_hash(path)
     return ""
 
 
-def _overrulings(result: Result, check: Result | None, subjects: Subjects) -> Iterator[dict[str, Any]]:
-    """Format 3 kept only the ids of the rows. One that no take or row has now is kept as its id alone."""
+def _overruled_rows(result: Result, check: Result | None, subjects: Subjects) -> Iterator[dict[str, Any]]:
+    """Yield a log row for each retake request that a user overruled, from an old `overruled` result.
+
+    Format 3 kept only the ids of the rows. An id that matches no present take or row is logged alone.
+    """
     known = {finding_id(take["take"]): take for take in subjects.takes.to_dict("records") if take["take"]}
     if check:
         names = {"speaker": "speaker", "text": "prompt", "path": "file", "id": "id", "position": "utterance"}
@@ -141,8 +146,8 @@ def _overrulings(result: Result, check: Result | None, subjects: Subjects) -> It
         }
 
 
-def _choices(name: str, result: Result, subjects: Subjects | None) -> Iterator[Any]:
-    """Yield the rows of one split or selection, a table at a time."""
+def _choice_rows(name: str, result: Result, subjects: Subjects | None) -> Iterator[Any]:
+    """Yield the log rows that record an old split or selection, a table at a time."""
     options = result.attrs["options"]
 
     def people(question: str, speakers: Any, verdict: Any) -> pd.DataFrame:

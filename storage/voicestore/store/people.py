@@ -1,4 +1,4 @@
-"""A person who is removed on request: how they are found, and the hashes that keep them out afterwards.
+"""Identify a person who is to be removed on request, and make the hashes that keep them out afterwards.
 
 A removal starts with one row in the log, which holds only hashes. Everything else is derived from that row,
 so a run that was killed can be completed.
@@ -35,7 +35,7 @@ def id_hash(speaker: str) -> str:
 def removal_row(
     verdict: str, speakers: Iterable[str], takes: Iterable[str], files: Iterable[str]
 ) -> pd.DataFrame:
-    """Return the log's row for a person with these ids, take ids and hashes of files."""
+    """Return the log row that records the removal of a person with these ids, take ids and file hashes."""
     lists = {"text": map(id_hash, speakers), "speaker_takes": takes, "recordings": files}
     row = {name: " ".join(sorted(set(values) - {""})) for name, values in lists.items()}
     return as_rows([row | {"question": REMOVAL, "verdict": verdict}])
@@ -49,8 +49,10 @@ def find_removal(workspace: Workspace, asked: Sequence[str]) -> pd.DataFrame:
     Raises:
         InputError: An id was never in the workspace, or nobody would be left.
     """
-    subjects, arrivals = workspace.as_filed.subjects(), read_arrivals(workspace.root)
-    known, removed = ids.Ids(known_ids(workspace)), " ".join(workspace.decisions.standing(REMOVAL).text)
+    subjects = workspace.as_filed.subjects()
+    arrivals = read_arrivals(workspace.root)
+    known = ids.Ids(known_ids(workspace))
+    removed = " ".join(workspace.decisions.standing(REMOVAL).text)
     if unknown := [name for name in asked if not known(name) and id_hash(name) not in removed]:
         choices = known.candidates(unknown[0]) or sorted(known_ids(workspace))
         raise InputError(
@@ -74,7 +76,8 @@ def find_removal(workspace: Workspace, asked: Sequence[str]) -> pd.DataFrame:
     for _ in merges.index:
         linked = merges[merges.speaker.isin(names) | merges.other.isin(names)]
         names |= {*linked.speaker, *linked.other} - {*filed.speaker, *now}
-    own, others = filed[now.isin(names)], filed[~now.isin(names)]
+    own = filed[now.isin(names)]
+    others = filed[~now.isin(names)]
     departed = arrivals[~arrivals.index.isin(filed.audio_id)]
     people = own.person[own.speaker.isin(names)]
     is_theirs = departed.speaker.isin(names) & ~departed.person.isin(others.person)
@@ -105,7 +108,7 @@ class Person:
     Attributes:
         ids: The person's ids.
         others: Everyone else's ids.
-        paths: The audio files that only this person is heard in.
+        paths: The audio files that hold only this person's takes.
         details: Values of the speaker table that identify the person, such as an e-mail address.
     """
 
@@ -116,15 +119,18 @@ class Person:
 
     @cached_property
     def _words(self) -> set[str]:
+        """The texts that identify the person: their ids, with and without a corpus prefix, and details."""
         own_ids = {name.rpartition(ids.CORPUS_MARK)[2] for name in self.ids} - self._other_words
         return {*self.ids, *own_ids, *self.details}
 
     @cached_property
     def _other_words(self) -> set[str]:
+        """Everyone else's ids, without their corpus prefixes."""
         return {name.rpartition(ids.CORPUS_MARK)[2] for name in self.others}
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
+        """A regular expression for the person's words, and for the longer ids that contain them."""
         words = [word for word in self._words if len(word) >= _SHORTEST_IN_TEXT]
         # Longer ids are tried first, so that `s1-b` is not taken for `s1`.
         longer = [name for name in self.others if any(word in name for word in words)]
@@ -133,6 +139,7 @@ class Person:
 
     @cached_property
     def _endings(self) -> set[str]:
+        """The folder and stem of each of the person's audio files."""
         return set(map(_ending, self.paths))
 
     def is_in(self, text: str) -> bool:
@@ -166,7 +173,7 @@ class Person:
 
 
 def has_takes(row: Any, takes: pd.Series, files: pd.Series) -> pd.Series:
-    """Return which takes a removal's row knows, by their ids or by the hashes of their files."""
+    """Return a mask of the takes that a removal's log row lists, by take id or by file hash."""
     return audio_ids(takes).isin(row.speaker_takes.split()) | files.isin(row.recordings.split())
 
 

@@ -31,7 +31,7 @@ from voicestore.store.workspace import Workspace, remove_own_files
 Fate = Literal["kept", "rewritten", "emptied", "deleted"]
 
 # The kinds that are made from the speech of one or two speakers.
-_OF_A_PAIR = ("world", "model", "experiment", "evaluation")
+_CONVERSION_KINDS = ("world", "model", "experiment", "evaluation")
 # The kinds that have a row for each take of `features`, in its order.
 _ALONG_FEATURES = ("features", "measures", "columns", "labels")
 # The kinds that a trained model computes from each take alone, with the variable that names the take.
@@ -49,16 +49,18 @@ class Removal:
 
     @cached_property
     def features(self) -> Result | None:
+        """The workspace's `features` result, if it has one."""
         return self.workspace.pointed("features")
 
     @cached_property
     def ids(self) -> set[str]:
+        """The speaker ids in the workspace whose hashes the removal's row lists."""
         hashes = set(self.row.text.split())
         return {name for name in known_ids(self.workspace) if id_hash(name) in hashes}
 
     @cached_property
     def takes(self) -> pd.DataFrame:
-        """The takes and then the rejected files, with a column that says which are `theirs`."""
+        """The takes and then the rejected files. The column `theirs` marks those of the person."""
         subjects = self.workspace.subjects()
         takes = subjects.takes
         is_theirs = takes.speaker.isin(self.ids) | has_takes(self.row, takes["take"], takes.audio)
@@ -66,7 +68,9 @@ class Removal:
 
     @cached_property
     def person(self) -> Person:
-        takes, details = self.takes, set()
+        """The person's ids, audio files and identifying values from the speaker tables."""
+        takes = self.takes
+        details = set()
         for name in self.workspace.names("speakers"):
             if (state := self.workspace.state(name)).result and state.word != "damaged":
                 table = state.result.open().reset_coords().to_dataframe().select_dtypes(exclude="number")
@@ -83,7 +87,8 @@ class Removal:
 
     def involves(self, result: Result) -> bool:
         """Return whether a result of one or two speakers may hold the person's voice."""
-        attrs, takes = result.attrs, self.takes
+        attrs = result.attrs
+        takes = self.takes
         speakers = {*attrs.get("speakers", ()), *map(attrs["options"].get, ("source", "target"))} - {None, ""}
         if not speakers or not speakers.isdisjoint(self.ids) or attrs.get("others"):
             return True
@@ -93,15 +98,17 @@ class Removal:
         return not is_plain and Workspace(self.workspace.root).staleness(result) is not None
 
     def _fate(self, name: str) -> Fate:
+        """Decide whether the named result is kept, rewritten, emptied or deleted."""
         word, _, result = self.workspace.state(name)
         if name == "features" and word == "damaged":
             self.workspace.require(name)
         if word == "damaged" or result is None:
             return "deleted"
-        kind, inputs = result.attrs["kind"], result.attrs["inputs"]
+        kind = result.attrs["kind"]
+        inputs = result.attrs["inputs"]
         if result.attrs.get("removal") == self.row.key:
             return "kept"
-        if kind in _OF_A_PAIR:
+        if kind in _CONVERSION_KINDS:
             return "deleted" if self.involves(result) else "kept"
         if kind in ("corrections", "overruled"):
             return "deleted"
@@ -130,9 +137,10 @@ class Removal:
 
     def perform(self) -> None:
         """Remove the person from the log and from every result, and delete what no name points to."""
-        # These are read from what the steps below change.
-        fates, _ = self.fates, self.person
-        # Once the log is rewritten, it no longer says whose the results of a pair are.
+        # Compute both cached properties now, since the steps below change what they read.
+        fates = self.fates
+        _ = self.person
+        # Once the log is rewritten, it no longer says whose the conversion results are.
         for name in (name for name, fate in fates.items() if fate == "deleted"):
             self.workspace.forget(name)
         self._rewrite_log()
@@ -141,7 +149,7 @@ class Removal:
         write_arrivals(self.workspace.root, arrivals[~is_theirs])
         for name, fate in fates.items():
             if fate in ("rewritten", "emptied") and (result := self.workspace.pointed(name)):
-                self.workspace.repoint(name, self._rewritten(result, is_emptied=fate == "emptied"))
+                self.workspace.repoint(name, self._rewrite(result, is_emptied=fate == "emptied"))
         self._sweep()
 
     def _rewrite_log(self) -> None:
@@ -163,9 +171,10 @@ class Removal:
                 if not rows.reset_index(drop=True).equals(before):
                     write_atomically(file, log.to_parquet(rows), durable=True)
 
-    def _rewritten(self, result: Result, *, is_emptied: bool) -> Result:
+    def _rewrite(self, result: Result, *, is_emptied: bool) -> Result:
         """Store a result without the person's rows, or without any rows, and return it."""
-        attrs, dataset = self._attrs(result, is_emptied), result.open()
+        attrs = self._new_attrs(result, is_emptied)
+        dataset = result.open()
         store = f"{attrs['kind']}-{attrs['key']}"
         draft = self.workspace.draft(store)
         with self.workspace.lock(store):
@@ -178,7 +187,8 @@ class Removal:
                 declared = [] if is_emptied else list(self._write_chunked(result, dataset, draft))
                 draft.commit(dataset.drop_vars(declared).drop_attrs(deep=False).assign_attrs(attrs), declared)
             watched = load_watched(result)
-            files, folder = watched.files.table, self.workspace.watched("features").folder
+            files = watched.files.table
+            folder = self.workspace.watched("features").folder
             is_theirs = [self.person.owns(path, folder) for path in files.index]
             places = dict(watched.places) | {
                 "dropped": self.person.scrubbed(watched.places.get("dropped", []))
@@ -188,8 +198,10 @@ class Removal:
             save_watched(Result(draft.path), replace(watched, files=rest, places=places, settings=settings))
         return Result(draft.path)
 
-    def _attrs(self, result: Result, is_emptied: bool) -> dict[str, Any]:
-        attrs, number = result.attrs, int(self.row.key)
+    def _new_attrs(self, result: Result, is_emptied: bool) -> dict[str, Any]:
+        """Return the attributes for a rewritten result: with a new key, and no mention of the person."""
+        attrs = result.attrs
+        number = int(self.row.key)
         structural = {name: attrs[name] for name in _STRUCTURAL if name in attrs}
         attrs = dict(self.person.scrubbed(attrs), **structural)
         attrs |= {"key": digest([result.key, number]), "removal": number}
@@ -200,7 +212,7 @@ class Removal:
 
     @cached_property
     def _stays(self) -> NDArray[np.bool_]:
-        """Which takes of `features` stay."""
+        """A mask of the takes of `features` that are not the person's."""
         return ~self.takes.theirs[self.takes["take"] != ""].to_numpy(bool)
 
     @cached_property
@@ -212,7 +224,8 @@ class Removal:
 
     def _without_person(self, result: Result, dataset: xr.Dataset) -> xr.Dataset:
         """Return a result's dataset without the person's rows. Variables along `frame` are left whole."""
-        kind, stays = result.attrs["kind"], self._stays
+        kind = result.attrs["kind"]
+        stays = self._stays
         keep = {
             name: ~column(result, name).isin(self.ids) for name in ("speaker", "other") if name in dataset
         }
@@ -245,7 +258,8 @@ class Removal:
     def _write_chunked(self, result: Result, dataset: xr.Dataset, draft: Draft) -> Iterator[str]:
         """Write the variables that have several chunks, one chunk at a time, and yield their names."""
         for key, values in dataset.data_vars.items():
-            name, rest = str(key), values.shape[1:]
+            name = str(key)
+            rest = values.shape[1:]
             variable = Variable(tuple(map(str, values.dims)), values.dtype, **values.attrs)
             if values.dims[:1] == ("frame",):
                 starts, counts, packing = self._frames
@@ -264,7 +278,8 @@ class Removal:
 
     def _sweep(self) -> None:
         """Delete the superseded and damaged results, the drafts, and what killed writers left behind."""
-        workspace, current = self.workspace, set()
+        workspace = self.workspace
+        current = set()
         for name in workspace.names():
             with suppress(DamagedResult):
                 current.add(getattr(workspace.pointed(name), "path", None))

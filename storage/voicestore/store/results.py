@@ -1,6 +1,6 @@
-"""A committed result: a Zarr store that never changes, and whose every chunk is verified when it is read.
+"""Read a committed result: a Zarr store that never changes, whose chunks are verified as they are read.
 
-The stores themselves never change.
+Variables and attributes that an earlier release did not write are supplied in memory.
 """
 
 import copy
@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -32,19 +32,25 @@ from voicestore.version import FORMAT
 
 ChunkIndex = tuple[int, ...]
 
+ROOT = "zarr.json"
+
+# A store up to this size is verified whole when it is opened. A larger one is verified as it is read.
+_CHECKED_WHOLE_BYTES = 64 * 2**20
+
 
 def checksum(data: bytes) -> bytes:
-    """The four bytes that Zarr's crc32c codec appends."""
+    """Return the CRC-32C of the data, as the four bytes that Zarr's crc32c codec appends."""
     return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
 def is_intact(data: bytes) -> bool:
+    """Return whether data ends with its own correct checksum."""
     # The CRC-32C of any message followed by its own checksum is this constant.
     return len(data) > 4 and google_crc32c.value(data) == 0x48674BC7
 
 
 def holds_intact(path: UPath) -> bool:
-    """Whether a file exists and passes its checksum."""
+    """Return whether a file exists and passes its checksum."""
     try:
         return is_intact(fetch(path))
     except FileNotFoundError:
@@ -52,11 +58,12 @@ def holds_intact(path: UPath) -> bool:
 
 
 def chunk_key(name: str, index: ChunkIndex) -> str:
+    """Return the path of an array's chunk within a Zarr store, such as `mfcc/c/3/0`."""
     return "/".join([name, "c", *map(str, index)])
 
 
 def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
-    """Every chunk that the arrays must have, given their Zarr metadata by name."""
+    """Yield the path of every chunk that the arrays must have, given their Zarr metadata by name."""
     for name, metadata in arrays.items():
         sizes = zip(metadata["shape"], chunk_shape(metadata), strict=True)
         for index in itertools.product(*(range(math.ceil(size / chunk)) for size, chunk in sizes)):
@@ -64,11 +71,15 @@ def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
 
 
 def chunk_shape(metadata: Mapping[str, Any]) -> tuple[int, ...]:
+    """Return the shape of an array's chunks, from its Zarr metadata."""
     return tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
 
 
 def encode_chunk(values: NDArray[Any], metadata: Mapping[str, Any]) -> bytes:
-    """A whole chunk as Zarr would store it. Zarr's own pipeline takes milliseconds for the smallest."""
+    """Encode a whole chunk as the bytes that Zarr would store.
+
+    Zarr's own pipeline takes milliseconds even for the smallest chunk.
+    """
     if metadata["data_type"] == "string":
         data = bytes(VLenUTF8().encode(values.astype(object).ravel()))
     else:
@@ -78,7 +89,7 @@ def encode_chunk(values: NDArray[Any], metadata: Mapping[str, Any]) -> bytes:
 
 
 def decode_chunk(data: bytes, metadata: Mapping[str, Any]) -> NDArray[Any]:
-    """The inverse of `encode_chunk`, for bytes that passed their checksum. Numbers come back read-only."""
+    """Decode a chunk's bytes, which must have passed their checksum. A numeric array is read-only."""
     body = memoryview(data)[:-4]
     body = Zstd().decode(body) if _is_compressed(metadata) else body
     is_text = metadata["data_type"] == "string"
@@ -91,94 +102,99 @@ def decode_chunk(data: bytes, metadata: Mapping[str, Any]) -> NDArray[Any]:
 
 
 def _is_compressed(metadata: Mapping[str, Any]) -> bool:
+    """Return whether an array's Zarr metadata lists the zstd codec."""
     return any(codec["name"] == "zstd" for codec in metadata["codecs"])
 
 
 def damaged(store: object, cause: str) -> DamagedResult:
+    """Return the error that says a store is damaged, why, and how to rebuild it."""
     return DamagedResult(
         f"{store} is damaged: {cause}. Run the command that made it again, to rebuild it.", cause
     )
 
 
-def checked_chunk(store: UPath, key: str) -> bytes:
+def read_verified_chunk(store: UPath, key: str) -> bytes:
+    """Return the bytes of a store's chunk, or raise `DamagedResult` if it is missing or corrupt."""
     try:
-        return _checked(store, key, fetch(store / key))
+        return _verify(store, key, fetch(store / key))
     except FileNotFoundError:
-        return _checked(store, key, None)
+        return _verify(store, key, None)
 
 
-def _checked(store: object, key: str, data: bytes | None) -> bytes:
+def _verify(store: object, key: str, data: bytes | None) -> bytes:
+    """Return a chunk's bytes unchanged, or raise `DamagedResult` if they are None or fail the checksum."""
     if data is None or not is_intact(data):
         raise damaged(store, f"{key} {'is missing' if data is None else 'fails its checksum'}")
     return data
 
 
 def zarr_store(path: UPath) -> Store:
-    """For reading."""
+    """Return a read-only Zarr store for a local path or a URL."""
     if is_local(path):
         return LocalStore(str(path), read_only=True)
     return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=True)
 
 
 class CheckedStore(WrapperStore[Store]):
-    """Zarr reads a lost chunk as fill values. This raises instead, however long after opening."""
+    """A Zarr store that raises on a missing or corrupt chunk, where Zarr would return fill values."""
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        """Read a key from the store asynchronously, and verify it if it is a chunk."""
         value = await self._store.get(key, prototype, byte_range)
-        return self._checked(key, value, byte_range)
+        return self._verify(key, value, byte_range)
 
     def get_sync(
         self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        """Read a key from the store, and verify it if it is a chunk."""
         value = self._store.get_sync(key, prototype=prototype, byte_range=byte_range)  # type: ignore[attr-defined]
-        return self._checked(key, value, byte_range)
+        return self._verify(key, value, byte_range)
 
-    def _checked(self, key: str, value: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
+    def _verify(self, key: str, value: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
+        """Return a value that was read, or raise `DamagedResult` if it is a missing or corrupt chunk."""
         if "c" in key.split("/")[1:] and (value is None or byte_range is None):
-            _checked(self._store, key, None if value is None else value.to_bytes())
+            _verify(self._store, key, None if value is None else value.to_bytes())
         return value
 
 
-class Stored(Protocol):
-    """What an upgrade needs of a result."""
+def _positional_keys(result: "Result", variable: str) -> list[str]:
+    """Return a key for each row of a variable, made of the result's key and the row's index.
 
-    @property
-    def key(self) -> str: ...
-
-    def read(self, name: str) -> NDArray[Any]: ...
-
-
-def _places(result: Stored, variable: str) -> list[str]:
-    """In place of a hash of its content, an utterance is known by its result and its position."""
+    These replace the content hashes that an old result lacks.
+    """
     return [f"{result.key}/{k}" for k in range(len(result.read(variable)))]
 
 
-def _blanks(variable: str) -> Callable[[Stored], list[str]]:
-    """An empty text for each value of another variable."""
+def _blanks(variable: str) -> Callable[["Result"], list[str]]:
+    """Return a function that gives an empty text for each value of a result's `variable`."""
     return lambda old: [""] * len(old.read(variable))
 
 
-def _fingerprints(old: Stored) -> list[str]:
-    """Format 1 knew equal samples only by a flag, which names the file of the first take that has them."""
-    paths, mark = old.read("audio_path").tolist(), "duplicate: the same audio as "
-    first = {mark + path: k for k, path in reversed(list(enumerate(paths)))}
+def _fingerprints(old: "Result") -> list[str]:
+    """Return a key for each take of format 1 features, which is equal for takes with identical audio.
+
+    Format 1 recorded duplicates only by a flag, which names the file of the first such take.
+    """
+    paths = old.read("audio_path").tolist()
+    prefix = "duplicate: the same audio as "
+    first = {prefix + path: k for k, path in reversed(list(enumerate(paths)))}
     return [f"{old.key}/{first.get(flag, k)}" for k, flag in enumerate(old.read("flag"))]
 
 
 # From this format on, only `features` can lack any of the variables below.
 COMPLETE_SINCE = 3
-# By kind: the value of each attribute, and a function for the values of each variable.
+# What old results lack, by kind: a default for each attribute, and a function that computes each variable.
 ATTRIBUTES: dict[str, dict[str, Any]] = {
     "audit": {"unjudged": {}},
     "evaluation": {"others": 0, "nearest_other": ""},
     "model": {"backend": "mixture"},
 }
-VARIABLES: dict[str, dict[str, Callable[[Stored], Any]]] = {
+VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
     "features": {
         "fingerprint": _fingerprints,
-        "content_key": lambda old: _places(old, "frame_start"),
+        "content_key": lambda old: _positional_keys(old, "frame_start"),
         # To within 5 ms: a window of 30 ms starts every 10 ms.
         "audio_seconds": lambda old: old.read("frame_count") / 100 + 0.025,
         "audio_access": _blanks("frame_start"),
@@ -195,7 +211,7 @@ VARIABLES: dict[str, dict[str, Callable[[Stored], Any]]] = {
     "evaluation": dict.fromkeys(
         ("others_similarity", "own_similarity"), lambda old: [np.nan] * len(old.read("prompt"))
     ),
-    "labels": {"content_key": lambda old: _places(old, "phone_source")},
+    "labels": {"content_key": lambda old: _positional_keys(old, "phone_source")},
     "selection": {
         "metric_weight": lambda old: np.ones(len(old.read("metric"))),
         "in_population": lambda old: np.ones_like(old.read("selected")),
@@ -209,25 +225,19 @@ VARIABLES: dict[str, dict[str, Callable[[Stored], Any]]] = {
 }
 
 
-ROOT = "zarr.json"
-
-# A store up to this size is read whole whenever it is opened; a larger one, as its chunks are used.
-_CHECKED_WHOLE_BYTES = 64 * 2**20
-
-
 def digest(value: object) -> str:
-    """A short hash of anything that JSON can hold."""
+    """Return a 16-digit hash of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def quick_digest(text: str) -> str:
-    """A hash of a line of text, for when there is one for each utterance."""
+    """Return a 24-digit hash of a text. It is faster than `digest`, for use on every utterance."""
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
 class Result:
-    """A handle on a store, cheap to send to a worker."""
+    """A handle on a stored result, which is cheap to send to a worker."""
 
     path: UPath
 
@@ -236,10 +246,12 @@ class Result:
 
     @property
     def is_committed(self) -> bool:
+        """Whether the store is complete, which it is once its root metadata exists."""
         return (self.path / ROOT).exists()
 
     @cached_property
     def _root(self) -> dict[str, Any]:
+        """The store's root metadata, verified against its checksum and its format version."""
         try:
             root: dict[str, Any] = json.loads(fetch(self.path / ROOT))
             stated = root["attributes"].pop("checksum")
@@ -255,12 +267,13 @@ class Result:
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The result's attributes, with defaults for any that an earlier release did not write."""
         stored = self._root["attributes"]
         return {**ATTRIBUTES.get(stored["kind"], {}), **stored}
 
     @cached_property
-    def _supplied(self) -> dict[str, Callable[[Stored], Any]]:
-        """The variables that this result lacks because an earlier release wrote it."""
+    def _supplied(self) -> dict[str, Callable[["Result"], Any]]:
+        """A function for each variable that this result lacks because an earlier release wrote it."""
         kind = self.attrs["kind"]
         # Of the other kinds, a result may lack a variable because it does not apply.
         is_upgraded = kind == "features" or self.attrs["format_version"] < COMPLETE_SINCE
@@ -269,10 +282,12 @@ class Result:
 
     @property
     def _arrays(self) -> dict[str, dict[str, Any]]:
+        """The Zarr metadata of each stored array, by name."""
         return self._root["consolidated_metadata"]["metadata"]  # type: ignore[no-any-return]
 
     @property
     def key(self) -> str:
+        """The hash that identifies the result, from its inputs, options and algorithm version."""
         return str(self.attrs["key"])
 
     def check(self, *, whole: bool = False) -> None:
@@ -291,20 +306,22 @@ class Result:
 
     @cached_property
     def _group(self) -> zarr.Group:
+        """The store as a Zarr group that verifies each chunk that it reads."""
         _ = self._root
         return zarr.open_group(CheckedStore(zarr_store(self.path)), mode="r", zarr_format=3)
 
     def has(self, name: str) -> bool:
-        """Whether there is such a variable."""
+        """Return whether the result has a variable of this name."""
         return name in self._arrays or name in self._supplied
 
     def array(self, name: str) -> "zarr.Array[Any]":
+        """Return a stored variable as a lazy Zarr array."""
         array = self._group[name]
         assert isinstance(array, zarr.Array)
         return array
 
     def metadata(self, name: str) -> dict[str, Any]:
-        """A variable's Zarr metadata."""
+        """Return a variable's Zarr metadata."""
         return self._arrays[name]
 
     def dims(self, name: str) -> tuple[str, ...]:
@@ -314,12 +331,12 @@ class Result:
         return tuple(self.metadata(name).get("dimension_names", ()))
 
     def chunk(self, name: str, number: int = 0) -> NDArray[Any]:
-        """One whole chunk of a variable that is chunked along its first dimension. Do not alter it."""
+        """Return one chunk of a variable that is chunked along its first dimension. Do not modify it."""
         index = tuple(number if axis == 0 else 0 for axis in range(len(self.metadata(name)["shape"])))
-        return decode_chunk(checked_chunk(self.path, chunk_key(name, index)), self.metadata(name))
+        return decode_chunk(read_verified_chunk(self.path, chunk_key(name, index)), self.metadata(name))
 
     def read(self, name: str) -> NDArray[Any]:
-        """One whole variable."""
+        """Read a whole variable into a NumPy array."""
         if name in self._supplied:
             return schema.variable_of(self.attrs["kind"], name, self._supplied[name](self)).values
         metadata = self.metadata(name)
@@ -332,7 +349,7 @@ class Result:
         return np.asarray(self.array(name)[...])
 
     def open(self) -> xr.Dataset:
-        """What `xr.open_zarr` gives, but with the variables of one chunk in memory already."""
+        """Return the result as an xarray dataset. Single-chunk variables are loaded; the others are lazy."""
         import dask.array
 
         kind = self.attrs["kind"]
@@ -353,6 +370,6 @@ class Result:
 
 
 def rows_in(result: Result | None, variable: str, keys: Sequence[str]) -> NDArray[np.int64]:
-    """Where a result's variable holds each key, or -1."""
+    """Return the index of each key in a result's variable, or -1 if it is absent or there is no result."""
     rows = {key: row for row, key in enumerate(result.read(variable))} if result else {}
     return np.array([rows.get(key, -1) for key in keys], np.int64)

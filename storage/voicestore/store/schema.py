@@ -1,4 +1,4 @@
-"""Each stored variable, declared once. Datasets, their attributes and docs/results.md derive from this."""
+"""Declare each stored variable once. Datasets, their attributes and docs/results.md derive from this."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 
 @dataclass(frozen=True)
 class Variable:
+    """The dimensions, type, description and units of a stored variable."""
+
     dims: tuple[str, ...]
     dtype: DTypeLike
     long_name: str
@@ -19,15 +21,22 @@ class Variable:
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The variable's CF attributes: `long_name` and `units`."""
         return {"long_name": self.long_name, "units": self.units}
 
 
-def _of(dtype: DTypeLike) -> Any:
+def _declarer(dtype: DTypeLike) -> Any:
+    """Return a function that declares a variable of this type, given its dimensions and description."""
     return lambda dims, long_name, units="1": Variable(tuple(dims.split()), dtype, long_name, units)
 
 
-text, flag, single, real = _of(object), _of(bool), _of("float32"), _of("float64")
-short, count, index = _of("int16"), _of("int32"), _of("int64")
+text = _declarer(object)
+flag = _declarer(bool)
+single = _declarer("float32")
+real = _declarer("float64")
+short = _declarer("int16")
+count = _declarer("int32")
+index = _declarer("int64")
 
 SPEAKER = {"speaker": text("speaker", "speaker id")}
 METRIC = {"metric": text("metric", "distance metric")}
@@ -41,7 +50,8 @@ RAGGED = {
 TAKE = {"take": text("take", "id of the take, from its audio's content and its span")}
 
 
-def _rows(dimension: str) -> dict[str, Variable]:
+def _check_table(dimension: str) -> dict[str, Variable]:
+    """Declare the variables of one of `check`'s tables of takes, each named with `dimension` as a prefix."""
     return {
         f"{dimension}_speaker": text(dimension, "who is to record"),
         f"{dimension}_prompt": text(dimension, "the prompt; empty if it has no name"),
@@ -204,10 +214,10 @@ SCHEMA: dict[str, dict[str, Variable]] = {
     },
     "overruled": {"id": text("row", "up to format 3: id of a row that a person has overruled")},
     "check": {
-        **_rows("retake"),
+        **_check_table("retake"),
         "retake_path": text("retake", "the same file where it is now; empty for a missing take"),
-        **_rows("spare"),
-        **_rows("overruled"),
+        **_check_table("spare"),
+        **_check_table("overruled"),
         "speaker": text("speaker", "speaker id"),
         "good": count("speaker", "takes that need no retake"),
         "faulty": count("speaker", "takes to record again"),
@@ -575,7 +585,7 @@ ROWS = {"features": "utterance_name", "check": "retake_id"}
 
 
 def variable_of(kind: str, name: str, values: Any) -> xr.Variable:
-    """An array with the dimensions, type and attributes that are declared for its name."""
+    """Return values as an xarray variable with the dimensions, type and attributes declared for `name`."""
     variable = SCHEMA[kind][name]
     array = np.asarray(values, variable.dtype)
     if variable.dtype is object and array.size:
@@ -584,7 +594,7 @@ def variable_of(kind: str, name: str, values: Any) -> xr.Variable:
 
 
 def dataset(kind: str, /, **values: Any) -> xr.Dataset:
-    """Arrays as a dataset of their declared variables."""
+    """Return a dataset of named arrays, each as the schema declares it for this kind of result."""
     return xr.Dataset({name: variable_of(kind, name, each) for name, each in values.items()})
 
 
@@ -595,6 +605,6 @@ def from_tables(kind: str, tables: Mapping[str, pd.DataFrame], /, **values: Any)
 
 
 def table_of(result: xr.Dataset, name: str) -> pd.DataFrame:
-    """Return one of the tables that `from_tables` was given."""
+    """Return the variables along the dimension `name` as a DataFrame. This inverts `from_tables`."""
     own = {str(key): variable for key, variable in result.data_vars.items() if variable.dims == (name,)}
     return pd.DataFrame({key.removeprefix(f"{name}_"): variable.values for key, variable in own.items()})

@@ -1,7 +1,7 @@
 """Find the people and takes that decisions are about, whatever they are called now.
 
-`ingest` keeps this table for every take that it has ever read. It lets a decision find a speaker whose
-takes have all been replaced since, and it says which of two readings of a prompt is the newer one.
+`ingest` keeps a table of arrivals, with a row for every take that it has ever read. The table lets a decision
+find a speaker whose takes have all been replaced since, and says which of two readings of a prompt is newer.
 """
 
 import time
@@ -37,18 +37,18 @@ def read_arrivals(root: UPath | None) -> pd.DataFrame:
     """
     with suppress(FileNotFoundError, ValueError):
         if root is not None:
-            return from_parquet(fetch(_file(root))).set_index("audio")
+            return from_parquet(fetch(_arrivals_file(root))).set_index("audio")
     table = pd.DataFrame({"audio": [], "arrival": [], "person": [], "speaker": []})
     return table.astype({"audio": "str", "arrival": int, "person": int, "speaker": "str"}).set_index("audio")
 
 
 def write_arrivals(root: UPath, arrivals: pd.DataFrame) -> None:
     """Replace a workspace's table of arrivals."""
-    write_atomically(_file(root), to_parquet(arrivals.reset_index()), durable=True)
+    write_atomically(_arrivals_file(root), to_parquet(arrivals.reset_index()), durable=True)
 
 
 def record_arrivals(root: UPath, takes: pd.Series, speakers: pd.Series) -> None:
-    """Add the takes that are new, and note the id that each of the others is now filed under."""
+    """Update the table of arrivals: add the new takes, and record the present speaker id of each take."""
     earlier = read_arrivals(root)
     now = pd.DataFrame({"audio": audio_ids(takes), "speaker": speakers}).drop_duplicates("audio")
     row = earlier.index.get_indexer(pd.Index(now.audio))
@@ -57,7 +57,7 @@ def record_arrivals(root: UPath, takes: pd.Series, speakers: pd.Series) -> None:
     now["arrival"] = np.append(earlier.arrival, 0)[row]
     if is_new.any():
         departed = earlier[~earlier.index.isin(now.audio)]
-        now.loc[is_new, "person"] = now.speaker[is_new].map(_people(now, departed))
+        now.loc[is_new, "person"] = now.speaker[is_new].map(_assign_people(now, departed))
         now.loc[is_new, "arrival"] = max(time.time_ns(), earlier.arrival.max() + 1) if len(earlier) else 0
     updated = pd.concat([earlier, now.set_index("audio")])
     updated = updated[~updated.index.duplicated(keep="last")]
@@ -65,8 +65,8 @@ def record_arrivals(root: UPath, takes: pd.Series, speakers: pd.Series) -> None:
         write_arrivals(root, updated)
 
 
-def _people(takes: pd.DataFrame, departed: pd.DataFrame) -> pd.Series:
-    """Return the person behind each id.
+def _assign_people(takes: pd.DataFrame, departed: pd.DataFrame) -> pd.Series:
+    """Return the person number for each speaker id.
 
     That is the person of most of its known takes. An id with only new takes continues whoever last had
     that id, unless that person is still here under another. Otherwise it is a new person.
@@ -83,12 +83,13 @@ def _people(takes: pd.DataFrame, departed: pd.DataFrame) -> pd.Series:
     return people.fillna(people.isna().cumsum() + first_free - 1).astype(int)
 
 
-def _file(root: UPath) -> UPath:
+def _arrivals_file(root: UPath) -> UPath:
+    """Return the path of a workspace's table of arrivals."""
     return root / "watched" / "arrivals.parquet"
 
 
 def join_by(values: pd.Series, owners: pd.Series) -> pd.Series:
-    """Return each owner's values as one text, with spaces between, as the log stores a list."""
+    """Group values by owner, and join each group with spaces, which is how the log stores a list."""
     table = pa.table({"owner": pa.array(owners, pa.string()), "value": pa.array(values, pa.string())})
     lists = table.group_by("owner", use_threads=False).aggregate([("value", "list")])
     joined = pc.binary_join(lists["value_list"], " ")
@@ -96,7 +97,7 @@ def join_by(values: pd.Series, owners: pd.Series) -> pd.Series:
 
 
 def split_lists(lists: pd.Series) -> pd.Series:
-    """Return the values in the log's lists, each under the index of its row."""
+    """Split space-separated lists into one value per entry, each indexed by the row that it came from."""
     lists = lists[lists != ""]
     split = pc.split_pattern(pa.array(lists.to_numpy(object), pa.string()), " ")
     return pd.Series(pc.list_flatten(split), lists.index[pc.list_parent_indices(split).to_numpy()], "str")
@@ -128,11 +129,12 @@ class Subjects:
 
     @cached_property
     def ids(self) -> Ids:
+        """A lookup from any spelling of a speaker id to the id in the corpus."""
         return Ids({*self.takes.speaker.unique(), *self.others} - {""})
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        """The takes with their `audio_id`, their `arrival` and the `person` whom they came as."""
+        """The takes, with their `audio_id`, their `arrival` time and the `person` they arrived under."""
         audio_id = audio_ids(self.takes["take"])
         row = self.arrivals.index.get_indexer(pd.Index(audio_id))
         return self.takes.assign(
@@ -142,7 +144,7 @@ class Subjects:
         )
 
     def takes_of(self, speakers: Any) -> pd.Series:
-        """Return the list of take ids by which a decision knows each of these speakers again."""
+        """Return each speaker's take ids, joined by spaces. A decision finds the speaker again by these."""
         wanted = pd.Index(speakers, dtype="str")
         own = self.takes[self.takes.speaker.isin(wanted) & (self.takes["take"] != "")]
         return join_by(own["take"], own.speaker).reindex(wanted, fill_value="")
@@ -161,12 +163,12 @@ class Subjects:
         rows = rows[rows[role] != ""]
         listed = audio_ids(split_lists(rows[f"{role}_takes"])).rename_axis("row").reset_index(name="audio_id")
         listed = listed.drop_duplicates()
-        found = self._holders(listed, rows[role], rows.known_until).to_frame().assign(by_audio=True)
+        found = self._find_holders(listed, rows[role], rows.known_until).to_frame().assign(by_audio=True)
         if len(lost := rows.drop(found.index)):
             listed = listed[listed.row.isin(lost.index)].join(
                 self.arrivals.person, on="audio_id", how="inner"
             )
-            successors = self._successors(listed, lost.known_until)
+            successors = self._find_successors(listed, lost.known_until)
             by_name = lost[role].drop(listed.row).map(self.ids).dropna().astype("str").rename("speaker")
             has_only_a_name = (lost[f"{role}_takes"] == "") & (lost.recordings == "")
             by_name = by_name[~by_name.isin(found.speaker) | has_only_a_name[by_name.index]]
@@ -179,7 +181,10 @@ class Subjects:
         return found[~found.index.duplicated()].reindex(rows.index, fill_value="")
 
     def with_readings(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Tie each row about an owed prompt to a few takes of that prompt, since prompts get new ids too."""
+        """Return log rows in which each row about a missing prompt lists up to 8 takes of that prompt.
+
+        The takes go in `other_takes`. They identify the prompt if its id changes.
+        """
         is_owed = (rows.question == QUALITY) & (rows.path == "") & (rows["take"] == "") & (rows.text != "")
         readings = self.takes[self.takes.prompt.isin(rows.text[is_owed]) & (self.takes["take"] != "")]
         readings = readings.groupby("prompt").head(8)
@@ -207,7 +212,7 @@ class Subjects:
             by_file = by_file[
                 by_file[name].isna() | ((by_file[name] - by_file[f"{name}_now"]).abs() < SAME_TIME)
             ]
-        pairs = self._among_copies(pd.concat([by_id, by_file], ignore_index=True), rows)
+        pairs = self._resolve_copies(pd.concat([by_id, by_file], ignore_index=True), rows)
         found = list(zip(pairs.row, pairs.position, strict=True))
         for row in wanted[~has_id & (wanted.audio == "") & (wanted.path != "")].to_dict("records"):
             span = {name: row[name] for name in ("start", "end", "channel") if not np.isnan(row[name])}
@@ -217,10 +222,11 @@ class Subjects:
 
     @cached_property
     def by_path(self) -> TakeFinder:
+        """A lookup of takes by their path and span."""
         return TakeFinder(self.takes.assign(path=self.folder + self.takes.path), self.folder)
 
-    def _holders(self, listed: pd.DataFrame, names: pd.Series, known_until: pd.Series) -> pd.Series:
-        """Return the ids that have a row's listed takes, other than a stray few, by row."""
+    def _find_holders(self, listed: pd.DataFrame, names: pd.Series, known_until: pd.Series) -> pd.Series:
+        """Return the speaker ids that now have each log row's listed takes, ignoring a few strays."""
         takes = self.history[["audio_id", "speaker", "refiled_by", "arrival"]]
         held = listed.merge(takes.drop_duplicates(["audio_id", "speaker"]), on="audio_id")
         if held.duplicated(["row", "audio_id"]).any():
@@ -244,7 +250,7 @@ class Subjects:
         claims = claims[continues | (has_most & is_enough & ~is_continued)]
         return claims.sort_values("shared", ascending=False, kind="stable").set_index("row").speaker
 
-    def _successors(self, listed: pd.DataFrame, known_until: pd.Series) -> pd.Series:
+    def _find_successors(self, listed: pd.DataFrame, known_until: pd.Series) -> pd.Series:
         """Return the id that has most of the takes that a row's person has sent since, by row."""
         people = listed.value_counts(["row", "person"]).reset_index().drop_duplicates("row")
         later = people.merge(self.history[["person", "speaker", "arrival"]], on="person")
@@ -252,8 +258,11 @@ class Subjects:
         commonest = later.value_counts(["row", "speaker"]).reset_index().drop_duplicates("row")
         return commonest.set_index("row").speaker
 
-    def _among_copies(self, pairs: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-        """Tell identical takes apart by their speaker and path, so that one never stands for another."""
+    def _resolve_copies(self, pairs: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+        """Filter matches of log rows to takes, so that a row does not match copies of its take.
+
+        Identical takes are told apart by their speaker and path.
+        """
         files = pairs.groupby("row").path_now.transform("nunique")
         if not (is_copied := (files > 1) | (pairs.copies > 1)).any():
             return pairs
@@ -276,4 +285,5 @@ def _own_names(speakers: pd.Series) -> pd.Series:
 
 
 def _file_names(paths: pd.Series) -> pd.Series:
+    """Return the last component of each path."""
     return paths.str.replace(".*/", "", regex=True)

@@ -21,19 +21,29 @@ from voicestore.store.watching import Files, load_watched
 
 Integers = NDArray[np.int64]
 
-_SMALLEST_CHUNK, _LARGEST_CHUNK = 2**13, 2**17
+# The columns that locate a take's audio. A channel of -1 means that none is specified.
+CLIP = ["path", "channel", "start", "end"]
+
+_SMALLEST_CHUNK = 2**13
+_LARGEST_CHUNK = 2**17
 
 
 @dataclass(frozen=True)
 class Packing:
-    """Whole utterances, in order, in chunks of `size` frames. Within a chunk they lie end to end."""
+    """A layout of utterances in chunks of `size` frames, in which no utterance spans two chunks.
+
+    `starts` has the first frame of each utterance. Within a chunk the utterances lie end to end.
+    """
 
     starts: Integers
     size: int
 
     @classmethod
     def of(cls, counts: Integers) -> "Packing":
-        """A corpus gets some sixteen chunks or more, so that even a small one is shared among workers."""
+        """Lay out utterances with these frame counts in chunks, in order.
+
+        The chunk size aims at sixteen chunks or more, so that even a small corpus is shared among workers.
+        """
         size = max(int(np.clip(counts.sum() // 16, _SMALLEST_CHUNK, _LARGEST_CHUNK)), int(counts.max()))
         starts = np.empty_like(counts)
         position = 0
@@ -46,44 +56,49 @@ class Packing:
 
     @property
     def length(self) -> int:
-        """The frames of all chunks."""
+        """The number of frames in all chunks, padding included."""
         return (int(self.starts[-1]) // self.size + 1) * self.size
 
     def chunks(self) -> list[Integers]:
-        """The utterances in each chunk."""
+        """Return the indices of the utterances in each chunk."""
         firsts = self.starts.searchsorted(np.arange(self.size, self.length, self.size))
         return np.split(np.arange(len(self.starts)), firsts)
 
 
 class ChunkCache:
-    """The chunks last read, up to so many bytes but always one. It reaches a worker empty."""
+    """A cache of the chunks last read, limited in bytes but keeping at least one. It pickles as empty."""
 
-    def __init__(self, most_bytes: int = 0) -> None:
-        self._most_bytes, self._bytes, self._lock = most_bytes, 0, threading.Lock()
+    def __init__(self, max_bytes: int = 0) -> None:
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._lock = threading.Lock()
         self._chunks: dict[tuple[str, str, int], NDArray[Any]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
-        return ChunkCache, (self._most_bytes,)
+        return ChunkCache, (self._max_bytes,)
 
     def chunk(self, result: Result, name: str, number: int) -> NDArray[Any]:
-        return self._held((str(result.path), name, number), partial(result.chunk, name, number))
+        """Return one chunk of a result's variable, from the cache if possible."""
+        return self._get_or_read((str(result.path), name, number), partial(result.chunk, name, number))
 
     def whole(self, result: Result, name: str) -> NDArray[Any]:
-        return self._held((str(result.path), name, -1), partial(result.read, name))
+        """Return a whole variable of a result, from the cache if possible."""
+        return self._get_or_read((str(result.path), name, -1), partial(result.read, name))
 
-    def _held(self, key: tuple[str, str, int], read: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    def _get_or_read(self, key: tuple[str, str, int], read: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """Return the array cached under `key`, or `read` and cache it, evicting the oldest arrays."""
         if (values := self._chunks.get(key)) is None:
             values = read()
             with self._lock:
                 self._bytes += 0 if key in self._chunks else values.nbytes
                 self._chunks[key] = values
-                while self._bytes > self._most_bytes and len(self._chunks) > 1:
+                while self._bytes > self._max_bytes and len(self._chunks) > 1:
                     self._bytes -= self._chunks.pop(next(iter(self._chunks))).nbytes
         return values
 
 
 class FrameReader:
-    """Reads utterances of one variable. Taken in order, they cost one read of each chunk."""
+    """Reads utterances' frames from one variable. Reading them in order reads each chunk once."""
 
     def __init__(self, result: Result, name: str, cache: ChunkCache | None = None) -> None:
         self._chunk = partial((cache or ChunkCache()).chunk, result, name)
@@ -94,30 +109,28 @@ class FrameReader:
         return self._chunk(chunk)[offset : offset + count].copy()
 
     def each(self, starts: Sequence[int] | Integers, counts: Sequence[int] | Integers) -> list[NDArray[Any]]:
+        """Return one array of frames for each utterance, given their first frames and lengths."""
         return [self(start, count) for start, count in zip(starts, counts, strict=True)]
 
     def joined(self, starts: Integers, counts: Integers) -> NDArray[Any]:
-        """One or more utterances end to end. Those that lie so in a chunk are read as one."""
+        """Return the frames of one or more utterances, concatenated. Adjacent ones are read together."""
         breaks = (starts[1:] != (starts + counts)[:-1]) | (starts[1:] % self.chunk_size == 0)
         firsts = np.flatnonzero(np.concatenate([[True], breaks]))
         runs = self.each(starts[firsts], np.add.reduceat(counts, firsts))
         return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
 
-# The columns that place a take's audio. A channel of -1 is left open.
-CLIP = ["path", "channel", "start", "end"]
-
-
 def column(result: Result, name: str) -> pd.Series:
-    """A variable of one dimension. Text is held by Arrow, and not as an object for each row."""
+    """Return a result's one-dimensional variable as a Series. Text uses Arrow strings, to save memory."""
     values = result.read(name)
     return pd.Series(values, dtype="str" if values.dtype == object else None)
 
 
 def take_ids(features: Result) -> pd.Series:
-    """An id for each take, from its file's content, its channel and its span.
+    """Return an id for each take, hashed from its file's content, its channel and its span.
 
-    It outlasts a new name, folder or speaker. The second of two identical takes has `-2` added, and so on.
+    The id survives a change of file name, folder or speaker. The second of two identical takes has `-2`
+    added, and so on.
     """
     if features.has("take"):
         return column(features, "take")
@@ -127,8 +140,8 @@ def take_ids(features: Result) -> pd.Series:
 def ids_of(*columns: np.ndarray | pd.Series) -> pd.Series:
     """Return the take ids for columns of file hashes, channels, starts and ends."""
     parts = (each.tolist() for each in columns)
-    places = map("{} {:d} {:.6f} {:.6f}".format, *parts)
-    ids = pd.Series(map(xxhash.xxh3_64_hexdigest, map(str.encode, places)), dtype="str")
+    descriptions = map("{} {:d} {:.6f} {:.6f}".format, *parts)
+    ids = pd.Series(map(xxhash.xxh3_64_hexdigest, map(str.encode, descriptions)), dtype="str")
     if ids.is_unique:
         return ids
     copy = ids.groupby(ids).cumcount() + 1
@@ -136,12 +149,12 @@ def ids_of(*columns: np.ndarray | pd.Series) -> pd.Series:
 
 
 def audio_paths(features: Result) -> pd.Series:
-    """The audio file of each take, where it is now."""
-    return _located(column(features, "audio_path"), features)
+    """Return the present absolute path of each take's audio file."""
+    return _make_absolute(column(features, "audio_path"), features)
 
 
 def files_of(paths: pd.Series) -> pd.Series:
-    """The paths without the cell that some name within their file."""
+    """Return the file of each audio path, without the suffix that names a cell of a table of audio."""
     files = paths.copy()
     in_cell = paths.str.endswith("]")
     files[in_cell] = [path_of(file_of(path)[0]) for path in paths[in_cell]]
@@ -157,14 +170,14 @@ def content_hashes(seen: Files, paths: pd.Series) -> pd.Series:
 
 
 def table_digest(table: pd.DataFrame) -> str:
-    """A hash of a table's headers and values."""
+    """Return a hash of a table's headers and values."""
     as_csv = pa.BufferOutputStream()
     pyarrow.csv.write_csv(pa.Table.from_pandas(table, preserve_index=False), as_csv)
     return xxhash.xxh3_64_hexdigest(as_csv.getvalue())
 
 
 def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, str]:
-    """For each speaker, a hash that changes when their utterances do, or with `labels` their labels.
+    """Return a hash for each speaker that changes when their utterances, or the given `labels`, do.
 
     It covers each utterance's audio, prompt and kind of flag, in order. It holds no path and no id.
     """
@@ -186,21 +199,27 @@ def clips_of(takes: pd.DataFrame, raw: Raw | None) -> list[Clip]:
 
 
 def raw_of(features: Result) -> Raw | None:
-    """How the files without a header were read."""
+    """Return the format in which `ingest` read headerless audio files, or None if none was given."""
     return Raw(*raw) if (raw := features.attrs["options"]["raw"]) else None
 
 
 def open_located(result: Result, features: Result | None = None) -> xr.Dataset:
-    """A result's dataset, with the paths of audio made absolute. Other results need `features` for that."""
+    """Open a result as a dataset whose audio paths are absolute.
+
+    For a result of another kind than `features`, pass `features`, which records the corpus's folder.
+    """
     dataset = result.open()
     for name in {"audio_path", "rejected_path", "problem_path", "stray_path", "retake_path"} & set(dataset):
-        paths = _located(pd.Series(dataset[name].values, dtype="str"), features or result)
+        paths = _make_absolute(pd.Series(dataset[name].values, dtype="str"), features or result)
         dataset[name] = dataset[name].copy(data=paths.to_numpy(object))
     return dataset
 
 
-def _located(paths: pd.Series, features: Result) -> pd.Series:
-    """Stored paths are relative to the corpus, except in format 1 and for files outside it."""
+def _make_absolute(paths: pd.Series, features: Result) -> pd.Series:
+    """Prefix relative audio paths with the corpus's present folder.
+
+    Stored paths are relative to the corpus, except in format 1 and for files outside it.
+    """
     return paths.where(
         paths.str.contains(r"^$|://|^[/\\]|^[A-Za-z]:[/\\]"), load_watched(features).folder + paths
     )

@@ -1,7 +1,8 @@
-"""The user's files behind a result: where they are, and whether they have changed.
+"""Track the user's files that a result was made from: where they are, and whether they have changed.
 
-A file is known by its content. Its stamp only says when to hash it again, as in git's index. The list is
-kept beside the result and not in it, so that a project can move without any result changing.
+A file is identified by its content hash. Its signature (`stamp`: size and times) only says when to hash it
+again, as in git's index. The list is kept beside the result and not in it, so that a project can move without
+any result changing.
 """
 
 import io
@@ -23,27 +24,28 @@ from voicestore.inputs.audio import file_of, is_audio, path_of
 from voicestore.inputs.tables import among
 from voicestore.store.results import Result
 
-# After a move, so many files are looked for to tell whether their folder came along.
-_WITNESSES = 2000
+# After a workspace moves, up to this many files are looked for, to tell whether their folder moved too.
+_MOVE_SAMPLE_SIZE = 2000
 
 
-class Seen(NamedTuple):
-    """A file as it was. `content` is empty where it could not be read, and in format 1, which had no hash."""
+class FileState(NamedTuple):
+    """A file's signature and content hash. The hash is empty for an unreadable file, and in format 1."""
 
     stamp: str
     content: str
 
 
 class Files:
-    """Files as they were. `table` has the columns of `Seen`, and is indexed by each file's `path_of`."""
+    """The recorded states of files. `table` has the columns of `FileState`, and is indexed by `path_of`."""
 
     def __init__(self, table: pd.DataFrame) -> None:
         self.table = table
 
     @classmethod
     def of(cls, seen: Mapping[str, Iterable[str]]) -> "Files":
+        """Build the table from a mapping of each file to its signature and content hash."""
         paths = pd.Index([path_of(file) for file in seen], dtype="str", name="path")
-        return cls(pd.DataFrame(list(seen.values()), paths, Seen._fields, "str"))
+        return cls(pd.DataFrame(list(seen.values()), paths, FileState._fields, "str"))
 
     def __iter__(self) -> Iterator[str]:
         return iter(system_names(self.table.index))
@@ -61,12 +63,14 @@ _NO_FILES = Files.of({})
 
 @dataclass(frozen=True)
 class Watched:
-    """Paths are absolute here, and are adjusted on loading if the workspace has moved.
+    """The user's files that a result was made from.
+
+    Paths are absolute here, and are adjusted on loading if the workspace has moved.
 
     Attributes:
         places: Other paths to keep track of, such as the corpus's folder.
-        settings: Whatever else it takes to look for new files.
-        folder: That of a corpus's audio, with its final slash. The files in it move as one.
+        settings: The options that are needed to look for new files.
+        folder: The folder of the corpus's audio, with its final slash. Its files move together.
     """
 
     files: Files = field(default_factory=lambda: _NO_FILES)
@@ -76,7 +80,7 @@ class Watched:
 
     @classmethod
     def of(cls, paths: Iterable[PathLike | None]) -> "Watched":
-        """These files as they are now, and those in these folders. None is passed over."""
+        """Record the present state of these files, and of all files in these folders. None is skipped."""
         given = [locate(path) for path in paths if path is not None]
         files = [f"{path}/{name}" for path in given if path.is_dir() for name in walk(path)]
         return cls(Watched().look_at([*files, *(str(path) for path in given if path.is_file())]))
@@ -84,7 +88,10 @@ class Watched:
     def look_at(
         self, paths: Iterable[str], hash_all: Callable[[list[str]], Iterable[str]] | None = None
     ) -> Files:
-        """These files as they are now. Only those that are new here or have another stamp are hashed."""
+        """Return the present signatures and content hashes of these files.
+
+        Only files that are new or whose signature has changed are hashed, by `hash_all` if it is given.
+        """
         listed = paths if isinstance(paths, pd.Series | pd.Index) else [path_of(path) for path in paths]
         index = pd.Index(listed, dtype="str", name="path").unique()
         stamp = pd.Series(stamps(system_names(index)), index, "str")
@@ -96,54 +103,58 @@ class Watched:
 
 
 def system_names(paths: pd.Series | pd.Index) -> list[str]:
-    """The files of these paths, as the system names them."""
+    """Convert stored paths to the file names that the operating system knows."""
     return [path if path.isascii() and path[-1:] != "]" else file_of(path)[0] for path in paths.tolist()]
 
 
 def save_watched(result: Result, watched: Watched) -> None:
-    """As Parquet, with all but the files in its metadata."""
+    """Write the list of a result's tracked files as Parquet, with the other fields in its metadata."""
     head = {
-        "home": _home(result),
+        "home": _workspace_path(result),
         **{name: getattr(watched, name) for name in ("places", "settings", "folder")},
     }
-    table, buffer = pa.table(watched.files.table.reset_index()), io.BytesIO()
+    table = pa.table(watched.files.table.reset_index())
+    buffer = io.BytesIO()
     pq.write_table(table.replace_schema_metadata({"head": json.dumps(head)}), buffer, compression="zstd")
     write_atomically(_watch_file(result), buffer.getvalue(), durable=True)
 
 
 def load_watched(result: Result) -> Watched:
-    """What a result watches. One that was stored without a list, or has lost it, watches nothing."""
-    for read in (_read, _read_format_2):
+    """Read the list of a result's tracked files. It is empty if none was stored or it is damaged."""
+    for read in (_read_parquet, _read_format_2):
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             head, files = read(result)
             watched = Watched(files, head["places"], head["settings"], head["folder"])
-            return _moved(watched, head["home"], _home(result))
+            return _relocate(watched, head["home"], _workspace_path(result))
     if result.attrs["kind"] == "features" and result.attrs["format_version"] == 1:
         listed = zip(result.read("audio_path"), result.read("audio_stamp"), strict=True)
-        return Watched(Files.of({path: Seen(stamp, "") for path, stamp in listed}))
+        return Watched(Files.of({path: FileState(stamp, "") for path, stamp in listed}))
     return Watched()
 
 
 def remove_watched(result: Result) -> None:
+    """Delete the list of a result's tracked files."""
     for suffix in ("parquet", "jsonl"):
         _watch_file(result, suffix).unlink(missing_ok=True)
 
 
 class Changes(NamedTuple):
-    """The watched files that now hold something else, and those that are no longer there."""
+    """The tracked files whose content has changed, and those that no longer exist."""
 
     changed: Sequence[str] = ()
     gone: Sequence[str] = ()
 
 
 def changes(result: Result) -> Changes:
-    """A file that is out of reach has not changed."""
+    """Return which of a result's tracked files have changed or gone. Unreadable files count as unchanged."""
     if not (watched := load_watched(result)).files:
         return Changes()
     table = watched.files.table
-    then, unhashed = table[table.content != ""], table[(table.content == "") & (table.stamp != "")]
+    then = table[table.content != ""]
+    unhashed = table[(table.content == "") & (table.stamp != "")]
     try:
-        now, other_stamps = watched.look_at(then.index).table, stamps(system_names(unhashed.index))
+        now = watched.look_at(then.index).table
+        other_stamps = stamps(system_names(unhashed.index))
     except PermissionError:
         return Changes()
     changed = now.index[(now.content != "") & (now.content != then.content)].tolist()
@@ -154,21 +165,24 @@ def changes(result: Result) -> Changes:
         if stamp and stamp.split("@")[:2] != before.split("@")[:2]
     ]
     if len(restamped := now[(now.content != "") & (now.stamp != then.stamp)]) and not changed:
-        # So that a copied corpus is hashed once. A workspace that is read-only goes without.
+        # Save the new signatures if the workspace is writable, so that a copied corpus is hashed only once.
         with suppress(OSError):
             save_watched(result, replace(watched, files=watched.files | Files(restamped)))
     return Changes(changed, [*now.index[now.stamp == ""], *unhashed.index[[not s for s in other_stamps]]])
 
 
-def _home(result: Result) -> str:
+def _workspace_path(result: Result) -> str:
+    """Return the path of the workspace that holds a result."""
     return str(result.path.parent.parent)
 
 
 def _watch_file(result: Result, suffix: str = "parquet") -> UPath:
+    """Return the path of the list of a result's tracked files."""
     return result.path.parent.parent / "watched" / f"{result.path.stem}.{suffix}"
 
 
-def _read(result: Result) -> tuple[dict[str, Any], Files]:
+def _read_parquet(result: Result) -> tuple[dict[str, Any], Files]:
+    """Return the header and the files from a result's Parquet list of tracked files."""
     data = fetch(_watch_file(result))
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
@@ -178,19 +192,27 @@ def _read(result: Result) -> tuple[dict[str, Any], Files]:
 
 
 def _read_format_2(result: Result) -> tuple[dict[str, Any], Files]:
-    """Two lines of JSON. The audio's folder was known by the two names of one file in it."""
+    """Return the header and the files from format 2's list of tracked files, which is two lines of JSON.
+
+    That format recorded the audio's folder as the absolute and the relative path of one file in it.
+    """
     head, files = map(json.loads, fetch(_watch_file(result, "jsonl")).split(b"\n"))
     first = "".join(head["places"].pop("audio", []))
     return head | {"folder": first[: -len(head["settings"].pop("audio", ""))]}, Files.of(files)
 
 
 def _hash_all(paths: list[str]) -> list[str]:
+    """Return the content hash of each file, computed in four threads."""
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(content_hash, paths))
 
 
-def _moved(watched: Watched, then: str, now: str) -> Watched:
-    """After the workspace moved, a path is in the same place relative to it, or else where it was."""
+def _relocate(watched: Watched, then: str, now: str) -> Watched:
+    """Return the tracked files with their paths updated, after the workspace moved from `then` to `now`.
+
+    A file that exists at the same path relative to the workspace has moved with it. Any other file keeps its
+    old path.
+    """
     if then == now or "://" in then + now:
         return watched
 
@@ -202,14 +224,16 @@ def _moved(watched: Watched, then: str, now: str) -> Watched:
     def find(path: str) -> str:
         return moved if os.path.exists(file_of(moved := beside(path))[0]) else path
 
-    paths, folder = watched.files.table.index.to_series(), watched.folder
+    paths = watched.files.table.index.to_series()
+    folder = watched.folder
     inside = paths.str.startswith(folder) & bool(folder)
     names = paths[inside].str.removeprefix(folder)
-    # By its recordings, since a folder such as `..` exists by chance, and a table may be sent on alone.
-    sample = names.iloc[:: len(names) // _WITNESSES + 1].tolist()
+    # Look for audio files, since a folder such as `..` exists by chance, and a table may be copied alone.
+    sample = names.iloc[:: len(names) // _MOVE_SAMPLE_SIZE + 1].tolist()
     if any(find(folder + name) != folder + name for name in [*filter(is_audio, sample)] or sample):
         folder = os.path.join(beside(folder), "")
-    paths[inside], paths[~inside] = folder + names, [find(path) for path in paths[~inside]]
+    paths[inside] = folder + names
+    paths[~inside] = [find(path) for path in paths[~inside]]
     table = watched.files.table.set_axis(pd.Index(paths, name="path"))
     places = {name: list(map(find, each)) for name, each in watched.places.items()}
     return Watched(Files(table[~table.index.duplicated()]), places, watched.settings, folder)

@@ -38,7 +38,7 @@ _INGESTED = ("features", "measures", "columns", "labels", "speakers")
 # The results that follow people's answers, with the questions. Their option `answers` is the log's last row.
 ANSWERED = {"check": (log.QUALITY,), "split": (log.QUALITY,), "audit": (log.MERGE, log.FILING)}
 # The first format that has a log of decisions.
-_FORMAT_OF_THE_LOG = 4
+_FIRST_FORMAT_WITH_LOG = 4
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
 _OWN_FILE = re.compile(r"(.*/)?zarr\.json|.+/c(/\d+)*|.+\.(part|partial)")
 # File systems allow 255 bytes.
@@ -46,7 +46,7 @@ _LONGEST_NAME = 250
 
 
 def command_for(name: str, result: Result | None = None) -> str:
-    """The command that makes a result."""
+    """Return the command that makes the named result, in backticks for use in a message."""
     kind = name.partition("/")[0]
     if name.startswith("speakers/"):
         return "`voicespace select` or `split` with --speakers"
@@ -58,7 +58,7 @@ def command_for(name: str, result: Result | None = None) -> str:
 
 
 class State(NamedTuple):
-    """How a named result stands, and why. `result` is None if it is absent, or its pointer is damaged."""
+    """The status of a named result, and its cause. `result` is None if absent or its pointer is damaged."""
 
     word: Literal["current", "stale", "damaged", "absent"]
     cause: str
@@ -66,6 +66,8 @@ class State(NamedTuple):
 
 
 class _Pointer(NamedTuple):
+    """The content of a file in `current/`: the store that a name points to, and when it was requested."""
+
     store: str
     asked: int
     # Format 1 had neither of these.
@@ -77,11 +79,13 @@ class _Pointer(NamedTuple):
 
 @dataclass(frozen=True)
 class Workspace:
+    """A folder or object-store prefix that holds a corpus's results and the log of decisions."""
+
     root: UPath
     is_corrected: bool = True
     _changes: dict[str, Changes] = field(default_factory=dict, repr=False, compare=False)
-    # What follows from the log, until a decision is added.
-    _remembered: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+    # A cache of values derived from the log. It is cleared when a decision is added.
+    _cache: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[type, tuple[UPath, bool]]:
         return Workspace, (self.root, self.is_corrected)
@@ -93,11 +97,12 @@ class Workspace:
 
     @property
     def quoted(self) -> str:
-        """The path as a shell needs it."""
+        """The workspace's path, quoted for a shell."""
         return shlex.quote(str(self))
 
     @classmethod
     def open(cls, path: PathLike) -> "Workspace":
+        """Open an existing workspace, or raise `InputError` if the path is not one."""
         root = locate(path)
         if not (root / MARKER).is_file():
             raise InputError(f"{path} is not a voicespace workspace. Make one with `voicespace ingest`.")
@@ -125,14 +130,14 @@ class Workspace:
 
     @property
     def decisions(self) -> Decisions:
-        """The log. A workspace of an earlier release gives the decisions that its results hold."""
-        if "log" not in self._remembered:
+        """The log of decisions. In a workspace of an earlier release, it is derived from the results."""
+        if "log" not in self._cache:
             files = log.log_files(self.root / "decisions")
             if files or self._has_log():
-                self._remembered["log"] = log.read_log(files)
+                self._cache["log"] = log.read_log(files)
             else:
-                self._remembered["log"] = Decisions(earlier_decisions(self.root, self.names(), self._stored))
-        decisions: Decisions = self._remembered["log"]
+                self._cache["log"] = Decisions(earlier_decisions(self.root, self.names(), self._stored))
+        decisions: Decisions = self._cache["log"]
         return decisions
 
     @contextmanager
@@ -140,21 +145,21 @@ class Workspace:
         """Lock the log, and yield a function that adds rows to it. All are stored at the end, or none."""
         self.upgrade()
         with self.lock("decisions"):
-            self._remembered.clear()
+            self._cache.clear()
             before = len(self.decisions.rows)
 
             def add(rows: pd.DataFrame) -> None:
                 if len(rows):
                     longer = self.decisions.adding(rows, command)
-                    self._remembered.clear()
-                    self._remembered["log"] = longer
+                    self._cache.clear()
+                    self._cache["log"] = longer
 
             try:
                 yield add
                 if len(added := self.decisions.rows[before:]):
                     log.append(self.root / "decisions", added)
             except BaseException:
-                self._remembered.clear()
+                self._cache.clear()
                 raise
 
     def upgrade(self) -> None:
@@ -162,7 +167,7 @@ class Workspace:
         if self._has_log():
             return
         with self.lock("decisions"):
-            self._remembered.clear()
+            self._cache.clear()
             if not log.log_files(self.root / "decisions"):
                 rows = self.decisions.rows
                 if features := self._stored("features"):
@@ -171,27 +176,30 @@ class Workspace:
             _write_marker(self.root)
 
     def _has_log(self) -> bool:
+        """Return whether the workspace's format is recent enough to have a log of decisions."""
         with suppress(FileNotFoundError, ValueError, KeyError):
-            return bool(json.loads(fetch(self.root / MARKER))["format_version"] >= _FORMAT_OF_THE_LOG)
+            return bool(json.loads(fetch(self.root / MARKER))["format_version"] >= _FIRST_FORMAT_WITH_LOG)
         return False
 
     def subjects(self, pool: Iterable[str] = ()) -> Subjects:
         """Return the takes and speakers that decisions can be about. Without audio, that is the `pool`."""
         if features := self.pointed("features"):
-            if (key := ("subjects", features.key)) not in self._remembered:
-                self._remembered[key] = subjects_of(features)
-            subjects: Subjects = self._remembered[key]
+            if (key := ("subjects", features.key)) not in self._cache:
+                self._cache[key] = subjects_of(features)
+            subjects: Subjects = self._cache[key]
             return subjects
         return Subjects.without_audio(pool, read_arrivals(self.root))
 
     def draft(self, store: str) -> Draft:
+        """Return the draft in which the store of this name is written."""
         return Draft(self.root / "results" / f"{store}.zarr", self.root / "scratch" / store)
 
     def lock(self, store: str, *, wait: bool = True) -> AbstractContextManager[None]:
+        """Return a context manager that holds the lock of this name. Without `wait` it may raise `Busy`."""
         return locks.hold(self.root / "locks" / store, wait=wait)
 
     def set_aside(self, result: Result) -> UPath:
-        """Move a damaged store out of the way."""
+        """Move a damaged store to the folder `damaged`, and return its new path."""
         aside = self.root / "damaged" / f"{result.path.stem}.{time.time_ns()}.zarr"
         if is_local(aside):
             aside.parent.mkdir(exist_ok=True)
@@ -206,7 +214,7 @@ class Workspace:
     def point(
         self, name: str, result: Result, request: str = "", options: Mapping[str, Any] | None = None
     ) -> None:
-        """Make a result the current one of its name. `request` stands for the options that asked for it."""
+        """Make a result the current one of its name. `request` identifies the options that asked for it."""
         self.upgrade()
         pointer = _Pointer(result.path.name, time.time_ns(), name, request, options)
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
@@ -223,6 +231,7 @@ class Workspace:
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
 
     def request(self, name: str) -> str:
+        """Return the `request` that was recorded when the named result was made current."""
         return _read_pointer(self._pointer(name)).request
 
     def last_options(self, name: str) -> dict[str, Any]:
@@ -235,59 +244,64 @@ class Workspace:
         return {}
 
     def decline(self, name: str) -> None:
-        """Record that the user does without this result, so that no command computes it unasked."""
+        """Record that the user has forgotten this result, so that no command computes it unasked."""
         write_atomically(self._pointer(name).with_suffix(".forgotten"), b"", durable=True)
 
     def is_declined(self, name: str) -> bool:
-        """Say whether the user has forgotten this result, and has not asked for it since."""
+        """Return whether the user has forgotten this result, and has not asked for it since."""
         return self._pointer(name).with_suffix(".forgotten").exists() and not self._pointer(name).exists()
 
     def forget(self, name: str) -> bool:
-        """Let no result of this name be current, and say whether one was."""
+        """Delete the pointer of this name, and return whether there was one. The store itself stays."""
         if existed := self._pointer(name).exists():
             self.upgrade()
             self._pointer(name).unlink(missing_ok=True)
         return existed
 
     def names(self, kind: str = "") -> list[str]:
-        """The names that have a pointer, all or of one kind, in the order in which the stages make them."""
-        folder, kinds = self.root / "current", [kind] if kind else list(SCHEMA)
+        """Return the names of the workspace's results, all or of one kind, in the order of the pipeline."""
+        folder = self.root / "current"
+        kinds = [kind] if kind else list(SCHEMA)
         files = (
             [file for file in folder.iterdir() if file.name.startswith(tuple(kinds))]
             if folder.exists()
             else []
         )
-        # A sync tool's copy of a pointer is not at the place of the name that it holds.
+        # Skip a sync tool's copy of a pointer, whose file name does not match the name inside it.
         names = [name for file in files if self._pointer(name := self._name_in(file)).name == file.name]
         return [name for each in kinds for name in sorted(names) if name.partition("/")[0] == each]
 
     def latest(self, kind: str) -> str:
-        """The result that has the kind itself as its name, or else the one that was last asked for."""
+        """Return the name of a kind's default result: `kind` itself if it exists, or else the newest."""
         if kind in (names := self.names(kind)):
             return kind
         return max(names, key=lambda name: _read_pointer(self._pointer(name)).asked, default=kind)
 
     def pointed(self, name: str) -> Result | None:
-        """The result that a name points to, whatever its state."""
+        """Return the result that a name points to, or None, without checking that it is intact or fresh.
+
+        The results of `ingest` have the corrections applied, unless this workspace is `as_filed`.
+        """
         result = self._stored(name)
         if not (result and self.is_corrected and name in _INGESTED):
             return result
         features = result if name == "features" else self._stored("features")
         with suppress(DamagedResult):
             if features and result.attrs["inputs"].get("features", features.key) == features.key:
-                if (key := ("correcting", features.key)) not in self._remembered:
-                    self._remembered[key] = Correcting.of(features, self.decisions)
-                if correcting := self._remembered[key]:
+                if (key := ("correcting", features.key)) not in self._cache:
+                    self._cache[key] = Correcting.of(features, self.decisions)
+                if correcting := self._cache[key]:
                     return Refiled(result.path, correcting)
         return result
 
     def _stored(self, name: str) -> Result | None:
+        """Return the result that a name points to as it is stored, without corrections, or None."""
         if not self._pointer(name).exists():
             return None
         return Result(self.root / "results" / _read_pointer(self._pointer(name)).store)
 
     def state(self, name: str) -> State:
-        """How the result stands that a name points to."""
+        """Check the named result, and return whether it is current, stale, damaged or absent, and why."""
         result = None
         try:
             if (result := self.pointed(name)) is None:
@@ -299,7 +313,7 @@ class Workspace:
         return State("stale" if cause else "current", cause or "", result)
 
     def find(self, name: str) -> Result | None:
-        """The current result, if there is one. It is whole and fresh, or this raises."""
+        """Return the named result, or None if it is absent. Raise if it is damaged or out of date."""
         word, cause, result = self.state(name)
         if word == "damaged":
             raise damaged(result.path if result else self._pointer(name), cause)
@@ -310,13 +324,14 @@ class Workspace:
         return result
 
     def require(self, name: str) -> Result:
+        """Return the named result. Raise if it is absent, damaged or out of date."""
         if (result := self.find(name)) is None:
             held = some(self.names(), 12) or "nothing yet"
             raise InputError(f"{self.root} has no {name} (it has {held}). Run {command_for(name)} first.")
         return result
 
     def staleness(self, result: Result) -> str | None:
-        """What has changed since a result was computed, if anything."""
+        """Return in words why a result is out of date, or None if it is not."""
         if result.attrs.get("emptied"):
             return "a speaker was removed"
         for name, key in result.attrs["inputs"].items():
@@ -341,13 +356,13 @@ class Workspace:
         return None
 
     def changes(self, result: Result) -> Changes:
-        """What has become of the user's files behind a result. They are looked at once."""
+        """Return which of a result's tracked files have changed or gone. The answer is cached."""
         if (store := result.path.name) not in self._changes:
             self._changes[store] = changes(result)
         return self._changes[store]
 
     def comes_from(self, name: str, others: set[str]) -> bool:
-        """Whether a result was made, directly or not, from a result of any of these names or kinds."""
+        """Return whether a result was made, directly or not, from a result of these names or kinds."""
         result = self.pointed(name)
         return any(
             others & {each, each.partition("/")[0]} or self.comes_from(each, others)
@@ -355,18 +370,18 @@ class Workspace:
         )
 
     def watched(self, name: str) -> Watched:
-        """The user's files behind the result that a name points to, whatever its state."""
+        """Return the tracked files of the named result, even if it is out of date."""
         with suppress(DamagedResult):
             if result := self.pointed(name):
                 return load_watched(result)
         return Watched()
 
     def input_files(self) -> list[str]:
-        """Every file of the user's that a named result was made from."""
+        """Return every file of the user's that any named result was made from."""
         return [file for name in self.names() for file in self.watched(name).files]
 
     def stores(self) -> Iterator[tuple[str, UPath]]:
-        """Each folder that voicespace made for a result, with the name of its lock."""
+        """Yield the lock name and the path of each result, scratch and damaged folder in the workspace."""
         for area in ("results", "scratch", "damaged"):
             if (self.root / area).exists():
                 for folder in sorted((self.root / area).iterdir()):
@@ -374,12 +389,13 @@ class Workspace:
                         yield match[1], folder
 
     def _pointer(self, name: str) -> UPath:
+        """Return the path of the pointer file for a result's name."""
         quoted = quote(name, safe="", errors="surrogateescape")
         short = quoted if len(quoted) <= _LONGEST_NAME else f"{quoted[: _LONGEST_NAME - 20]}-{digest(name)}"
         return self.root / "current" / f"{short}.json"
 
     def _name_in(self, file: UPath) -> str:
-        """The name that a pointer was written for. Only if it is damaged does its file's name decide."""
+        """Return the result name in a pointer file. If the file is damaged, use its file name."""
         with suppress(DamagedResult, OSError):
             pointer = _read_pointer(file)
             return pointer.name or str(Result(self.root / "results" / pointer.store).attrs["name"])
@@ -391,10 +407,12 @@ _speaker_keys = lru_cache(maxsize=2)(speaker_keys)
 
 
 def _write_marker(root: UPath) -> None:
+    """Write the file that marks a folder as a workspace of the present format."""
     write_atomically(root / MARKER, json.dumps({"format_version": FORMAT}).encode(), durable=True)
 
 
 def _read_pointer(file: UPath) -> _Pointer:
+    """Parse a pointer file, or raise `DamagedResult` if it names no store."""
     with suppress(ValueError, TypeError):
         pointer = _Pointer(**json.loads(fetch(file)))
         if _STORE.fullmatch(pointer.store):
@@ -403,18 +421,19 @@ def _read_pointer(file: UPath) -> _Pointer:
 
 
 def can_be_workspace(root: UPath) -> bool:
-    """Whether a path is a workspace, or a folder that is new or empty."""
+    """Return whether a path is a workspace, or a folder that is new or empty."""
     # The marker is looked for last, since another run may be making the workspace just now.
     return not root.is_file() and (not _others_in(root) or (root / MARKER).is_file())
 
 
 def _others_in(root: UPath) -> list[str]:
+    """Return the sorted names in a folder, apart from hidden files and the workspace's marker."""
     names = sorted(entry.name for entry in root.iterdir()) if root.exists() else []
     return [name for name in names if not is_litter(name) and not name.startswith(MARKER)]
 
 
 def own_files(folder: UPath) -> dict[str, int]:
-    """The files that voicespace wrote in one of its folders, with their sizes, the root's first."""
+    """Return the size of each file that voicespace wrote in a result's folder, with the root first."""
     listing = folder.fs.find(folder.path, detail=True)
     own = [path for path in listing if _OWN_FILE.fullmatch(path.removeprefix(f"{folder.path}/"))]
     return {path: listing[path]["size"] for path in sorted(own, key=lambda path: path.count("/"))}
