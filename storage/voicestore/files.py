@@ -66,7 +66,7 @@ def is_local(path: UPath) -> bool:
     return not path.protocol
 
 
-def is_litter(name: str) -> bool:
+def is_junk(name: str) -> bool:
     """Return whether a file name is hidden, or is junk from a desktop or an archiver, such as Thumbs.db."""
     return name.startswith((".", "~$")) or name.lower() in _JUNK_NAMES
 
@@ -182,7 +182,7 @@ def files_under(root: UPath) -> Iterator[str]:
         return _walk_disk(real, "", frozenset()) if os.path.isdir(real) else iter(())
     prefix = root.path.rstrip("/") + "/"
     names = (name.removeprefix(prefix) for name in root.fs.find(root.path) if name.startswith(prefix))
-    return (name for name in names if name and not any(map(is_litter, name.split("/"))))
+    return (name for name in names if name and not any(map(is_junk, name.split("/"))))
 
 
 def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
@@ -196,7 +196,7 @@ def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[
     if prefix and os.access(os.path.join(folder, MARKER), os.F_OK):
         return
     for entry in os.scandir(folder):
-        if is_litter(entry.name):
+        if is_junk(entry.name):
             continue
         if entry.is_dir():
             real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path

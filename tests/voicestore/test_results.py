@@ -87,7 +87,7 @@ def test_correcting_the_speaker_table_outdates_the_selection_alone(workspace, co
         ["speakers", "superseded"],
     ]
     assert "North" in vs.open_result(workspace, "distances").region
-    with pytest.raises(vs.StaleResult, match="its input speakers has changed"):
+    with pytest.raises(vs.StaleResult, match="the speaker table has changed"):
         vs.open_result(workspace, "selection")
 
 
@@ -98,7 +98,7 @@ def test_changed_audio_outdates_all_that_came_from_it(small, tmp_path):
     with pytest.raises(vs.StaleResult, match=r"a file has changed.*s0002/p001\.wav"):
         vs.open_result(workspace, "distances")
     vs.ingest(small, workspace)
-    with pytest.raises(vs.StaleResult, match="its input features has changed"):
+    with pytest.raises(vs.StaleResult, match="the corpus has changed"):
         vs.select(workspace, 2)
     vs.ingest(small, tmp_path / "fresh")
     after = vs.distances(workspace, metrics="gmm", refit=True)

@@ -32,7 +32,7 @@ from voicespace.metrics.corrections import in_use
 from voicespace.metrics.vectors import Vectors, exact_matrix, mean_directions
 from voicespace.selection.quality import Call, Distances, MatrixDistances, Reordered, Run, SpeakerPool
 from voicestore.errors import InputError, some
-from voicestore.files import PathLike, is_litter, locate
+from voicestore.files import PathLike, is_junk, locate
 from voicestore.ids import Ids, distinct, one_spelling
 from voicestore.inputs.embeddings import LabelledRows, check_count, check_square, read_rows, rows_by_id
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
@@ -521,7 +521,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
 def _workspace_at(path: PathLike) -> Workspace | None:
     """Open a workspace, or return None for a new or empty folder, where one can be made."""
     root = locate(path)
-    is_vacant = not root.exists() or (root.is_dir() and all(is_litter(each.name) for each in root.iterdir()))
+    is_vacant = not root.exists() or (root.is_dir() and all(is_junk(each.name) for each in root.iterdir()))
     return None if is_vacant else Workspace.open(path)
 
 

@@ -37,7 +37,7 @@ from voicespace.papers.svqtree_trials import (
 )
 from voicestore.errors import InputError
 from voicestore.store import schema
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader
 
@@ -153,7 +153,7 @@ def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
 
 
 def _trials(
-    job: Job, aligned: Part, splits: Sequence[Split], names: Sequence[str], sizes: Sequence[int]
+    job: Job, aligned: Checkpoint, splits: Sequence[Split], names: Sequence[str], sizes: Sequence[int]
 ) -> tuple[list[Arrays], Arrays]:
     """Each split's scores, and the diagnostics. The slowest tasks go first, so that none is left to last."""
     kinds: list[tuple[Callable[..., Arrays], Any]] = [
@@ -170,7 +170,7 @@ def _trials(
     return results, diagnosis.load()
 
 
-def _on_sentences(aligned: Part, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+def _on_sentences(aligned: Checkpoint, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
     return function(svqtree_trials.sentences(aligned.load()), *arguments)
 
 

@@ -34,7 +34,7 @@ from voicestore.files import locate
 from voicestore.inputs.audio import BadAudio, Clip, small_mp3
 from voicestore.outputs.withdrawing import write_clips
 from voicestore.outputs.writer import Writer
-from voicestore.store.datasets import along_n
+from voicestore.store.datasets import concat_sizes
 from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader
 from voicestore.store.workspace import Workspace
@@ -249,7 +249,7 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
     lists = contents.results.get("selection", [])
     by_size = {int(s.selected.sum()): s for s in lists[::-1] if _but_size(s) == _but_size(lists[0])}
     if len(by_size) > 1:
-        contents.curve = along_n([by_size[size] for size in sorted(by_size)])
+        contents.curve = concat_sizes([by_size[size] for size in sorted(by_size)])
     return contents, results
 
 

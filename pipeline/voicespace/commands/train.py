@@ -38,7 +38,7 @@ from voicestore.files import locate
 from voicestore.inputs.audio import Clip
 from voicestore.outputs.writer import Writer, check_destination, save_model
 from voicestore.store import schema
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader
 from voicestore.store.workspace import Workspace
@@ -229,7 +229,7 @@ class TrainingTakes(NamedTuple):
 
     world: Result
     spans: Integers
-    encodings: Sequence[Part]
+    encodings: Sequence[Checkpoint]
 
 
 def encode_takes(
@@ -239,7 +239,7 @@ def encode_takes(
     takes: pd.DataFrame,
     encoder: Pretrained | None,
     layers: Sequence[int],
-) -> list[Part]:
+) -> list[Checkpoint]:
     if encoder is None:
         return []
     rate = corpus.features.attrs["sample_rate"]

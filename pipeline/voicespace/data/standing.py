@@ -187,7 +187,6 @@ class Standing:
             "Under another id": (renamed.speaker + " is now " + renamed.now).tolist(),
         }
         cause = cause.partition(" since it was read")[0] if word == "stale" else "a stored result was lost"
-        cause = cause.replace("its input features", "the corpus").replace("its input ", "")
         return [
             f"{self.name} still stands, but since it was made, {cause}.",
             *(f"{what}: {some(ids)}." for what, ids in people.items() if ids),

@@ -19,7 +19,7 @@ from voicespace.engine import cluster
 from voicespace.engine.options import Options, declared, map_paths, running
 from voicestore.errors import DamagedResult
 from voicestore.files import locate
-from voicestore.store.drafts import Draft, Part, fill_value
+from voicestore.store.drafts import Checkpoint, Draft, fill_value
 from voicestore.store.results import ChunkIndex, Result, digest
 from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import Packing
@@ -114,7 +114,7 @@ class Task:
     """A call that returns arrays: under a chunk's name and index, that chunk; under any other, its part's."""
 
     call: Callable[[], Mapping[Any, Any]]
-    part: Part | None = None
+    part: Checkpoint | None = None
     chunks: Sequence[Chunk] = ()
 
 
@@ -148,12 +148,12 @@ class Job:
         calls = [partial(_perform, self.draft, task) for task in todo]
         cluster.run(label, calls, needs=[self.workspace.root / MARKER, *needs])
 
-    def part(self, name: str) -> Part:
+    def part(self, name: str) -> Checkpoint:
         return self.draft.part(f"{name}.{self.extends}" if self.extends else name)
 
     def parts(
         self, step: str, calls: Sequence[Callable[[], Mapping[str, Any]]], *, needs: Sequence[UPath] = ()
-    ) -> list[Part]:
+    ) -> list[Checkpoint]:
         """Run calls whose arrays are all kept as parts."""
         parts = [self.part(f"{step}-{index}") for index in range(len(calls))]
         self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
@@ -256,7 +256,7 @@ def write_frames(
     call_for: Callable[[int, Integers], Callable[[], Arrays] | Result],
     *,
     needs: Sequence[UPath] = (),
-) -> list[Part]:
+) -> list[Checkpoint]:
     """Declare the variables and fill their chunks.
 
     Args:

@@ -144,7 +144,7 @@ class Withdrawal:
             rest = replace(delivery, manifest=delivery.manifest.part(takes[~is_theirs]))
             if rest.sheet:
                 left_out = Counter(rest.sheet["left_out"]) + Counter({_ON_REQUEST: int(is_theirs.sum())})
-                rest = replace(rest, sheet=removal.person.scrubbed({**rest.sheet, "left_out": left_out}))
+                rest = replace(rest, sheet=removal.person.scrub({**rest.sheet, "left_out": left_out}))
             gone = set(takes.file[is_theirs])
             yield Step(
                 root, "export rewritten", partial(self._rewrite_export, root, rest, gone, edited, file)

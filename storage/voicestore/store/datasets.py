@@ -58,7 +58,7 @@ def as_result(dataset: xr.Dataset) -> xr.Dataset:
     return result
 
 
-def along_n(selections: Sequence[xr.Dataset]) -> xr.Dataset:
+def concat_sizes(selections: Sequence[xr.Dataset]) -> xr.Dataset:
     """Concatenate selections of several sizes along a new dimension `n`, without their candidates."""
     sizes = [int(selection.selected.sum()) for selection in selections]
     n = xr.DataArray(sizes, dims="n", name="n", attrs={"long_name": "speakers chosen", "units": "1"})

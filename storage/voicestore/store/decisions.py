@@ -97,7 +97,7 @@ def as_rows(values: Any = None) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def stamped(rows: pd.DataFrame, command: str, first_number: int) -> pd.DataFrame:
+def stamp_rows(rows: pd.DataFrame, command: str, first_number: int) -> pd.DataFrame:
     """Return new log rows, numbered from `first_number`, with their time and command filled in.
 
     A row that overrides no earlier row gets its own number as its key.
@@ -149,7 +149,7 @@ class Decisions:
 
     def adding(self, rows: pd.DataFrame, command: str) -> "Decisions":
         """Return a copy of the log with these rows appended. Nothing is stored."""
-        return Decisions(pd.concat([self.rows, stamped(rows, command, len(self.rows))]))
+        return Decisions(pd.concat([self.rows, stamp_rows(rows, command, len(self.rows))]))
 
 
 def log_files(folder: UPath) -> list[UPath]:
@@ -179,7 +179,7 @@ def read_log(files: Collection[UPath]) -> Decisions:
 
 
 def append(folder: UPath, rows: pd.DataFrame) -> None:
-    """Write rows from `stamped` as the log's next file. The caller must hold the log's lock."""
+    """Write rows from `stamp_rows` as the log's next file. The caller must hold the log's lock."""
     write_atomically(_log_file(folder, len(log_files(folder))), to_parquet(rows), durable=True)
 
 

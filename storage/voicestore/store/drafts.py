@@ -29,7 +29,7 @@ from voicestore.store.results import (
     chunk_shape,
     digest,
     encode_chunk,
-    holds_intact,
+    file_is_intact,
 )
 from voicestore.store.schema import Variable
 
@@ -46,7 +46,7 @@ def fill_value(dtype: np.dtype[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Part:
+class Checkpoint:
     """A file of arrays that one task saves for later tasks or for a rerun. The commit removes it."""
 
     path: UPath
@@ -54,7 +54,7 @@ class Part:
     @property
     def is_done(self) -> bool:
         """Whether the file exists and passes its checksum."""
-        return holds_intact(self.path)
+        return file_is_intact(self.path)
 
     def save(self, arrays: Mapping[str, Any]) -> None:
         """Write named arrays to the file atomically, as an .npz archive followed by a checksum."""
@@ -82,9 +82,9 @@ class Draft:
     path: UPath
     scratch: UPath
 
-    def part(self, name: str) -> Part:
+    def part(self, name: str) -> Checkpoint:
         """Return the checkpoint with this name in the draft's scratch folder."""
-        return Part(self.scratch / f"{name}.part")
+        return Checkpoint(self.scratch / f"{name}.part")
 
     def declare(self, name: str, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
         """Write the Zarr metadata of an array whose chunks workers will write. Existing chunks are kept."""
@@ -105,7 +105,7 @@ class Draft:
 
     def has_chunk(self, name: str, index: ChunkIndex) -> bool:
         """Return whether a chunk of an array is already written and passes its checksum."""
-        return holds_intact(self.path / chunk_key(name, index))
+        return file_is_intact(self.path / chunk_key(name, index))
 
     def write_chunk(self, name: str, index: ChunkIndex, values: NDArray[Any]) -> None:
         """Encode and write one chunk of a declared array.
@@ -147,7 +147,7 @@ class Draft:
         arrays = {name: json.loads(fetch(self.path / name / ROOT)) for name in names}
         chunks = [self.path / key for key in chunk_keys(arrays)]
         with ThreadPoolExecutor(4) as pool:
-            for chunk, intact in zip(chunks, pool.map(holds_intact, chunks), strict=True):
+            for chunk, intact in zip(chunks, pool.map(file_is_intact, chunks), strict=True):
                 if not intact:
                     raise DamagedResult(f"{chunk} was damaged during the run. Run the command again.")
             if is_local(self.path):

@@ -65,7 +65,7 @@ def earlier_decisions(
         elif kind in ("selection", "split"):
             parts.extend(_choice_rows(name, result, _original_subjects(root, result, features)))
     rows = pd.concat([log.as_rows(), *map(log.as_rows, parts)], ignore_index=True)
-    return log.stamped(rows, log.UPGRADE, 0)
+    return log.stamp_rows(rows, log.UPGRADE, 0)
 
 
 def _original_subjects(root: UPath, result: Result, features: Result | None) -> Subjects | None:

@@ -163,12 +163,12 @@ class Person:
         """Return the paths that the person does not own."""
         return [path for path in paths if not self.owns(path, folder)]
 
-    def scrubbed(self, value: Any) -> Any:
+    def scrub(self, value: Any) -> Any:
         """Return a JSON value without the entries and texts that name the person."""
         if isinstance(value, dict):
-            return {key: self.scrubbed(each) for key, each in value.items() if not self.is_in(key)}
+            return {key: self.scrub(each) for key, each in value.items() if not self.is_in(key)}
         if isinstance(value, list):
-            return [self.scrubbed(each) for each in value if not (isinstance(each, str) and self.is_in(each))]
+            return [self.scrub(each) for each in value if not (isinstance(each, str) and self.is_in(each))]
         return "" if isinstance(value, str) and self.is_in(value) else value
 
 

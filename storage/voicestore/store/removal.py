@@ -166,7 +166,7 @@ class Removal:
                 for name in ("speaker", "other", "path", "note", "why", "table"):
                     rows[name] = rows[name].mask(rows[name].map(self.person.is_in).astype(bool), "")
                 is_request = (rows.question == log.REQUEST) & (rows.text != "")
-                requests = map(self.person.scrubbed, map(json.loads, rows.text[is_request]))
+                requests = map(self.person.scrub, map(json.loads, rows.text[is_request]))
                 rows.loc[is_request, "text"] = [json.dumps(each, sort_keys=True) for each in requests]
                 if not rows.reset_index(drop=True).equals(before):
                     write_atomically(file, log.to_parquet(rows), durable=True)
@@ -190,10 +190,8 @@ class Removal:
             files = watched.files.table
             folder = self.workspace.watched("features").folder
             is_theirs = [self.person.owns(path, folder) for path in files.index]
-            places = dict(watched.places) | {
-                "dropped": self.person.scrubbed(watched.places.get("dropped", []))
-            }
-            settings = self.person.scrubbed(dict(watched.settings))
+            places = dict(watched.places) | {"dropped": self.person.scrub(watched.places.get("dropped", []))}
+            settings = self.person.scrub(dict(watched.settings))
             rest = Files(files[~np.array(is_theirs, bool)])
             save_watched(Result(draft.path), replace(watched, files=rest, places=places, settings=settings))
         return Result(draft.path)
@@ -203,7 +201,7 @@ class Removal:
         attrs = result.attrs
         number = int(self.row.key)
         structural = {name: attrs[name] for name in _STRUCTURAL if name in attrs}
-        attrs = dict(self.person.scrubbed(attrs), **structural)
+        attrs = dict(self.person.scrub(attrs), **structural)
         attrs |= {"key": digest([result.key, number]), "removal": number}
         if attrs["kind"] in _ALONG_FEATURES:
             attrs["inputs"] = {name: digest([key, number]) for name, key in attrs["inputs"].items()}
@@ -245,7 +243,7 @@ class Removal:
 
         changed: dict[str, Any] = {}
         for name in {"flag", "rejected_reason", "problem_reason"} & set(dataset.data_vars):
-            changed[name] = np.array(list(map(self.person.scrubbed, dataset[name].values)), object)
+            changed[name] = np.array(list(map(self.person.scrub, dataset[name].values)), object)
         if kind == "features":
             changed["frame_start"] = self._frames[2].starts
         if kind == "labels":

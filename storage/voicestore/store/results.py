@@ -49,7 +49,7 @@ def is_intact(data: bytes) -> bool:
     return len(data) > 4 and google_crc32c.value(data) == 0x48674BC7
 
 
-def holds_intact(path: UPath) -> bool:
+def file_is_intact(path: UPath) -> bool:
     """Return whether a file exists and passes its checksum."""
     try:
         return is_intact(fetch(path))
@@ -301,7 +301,7 @@ class Result:
         for key in chunk_keys(self._arrays):
             if f"{self.path.path}/{key}" not in listing:
                 raise damaged(self.path, f"{key} is missing")
-            if whole and not holds_intact(self.path / key):
+            if whole and not file_is_intact(self.path / key):
                 raise damaged(self.path, f"{key} fails its checksum")
 
     @cached_property

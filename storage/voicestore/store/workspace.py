@@ -16,7 +16,7 @@ from upath import UPath
 
 from voicestore.errors import DamagedResult, InputError, StaleResult, some
 from voicestore.files import MARKER as MARKER
-from voicestore.files import PathLike, fetch, is_litter, is_local, locate, walk, write_atomically
+from voicestore.files import PathLike, fetch, is_junk, is_local, locate, walk, write_atomically
 from voicestore.store import decisions as log
 from voicestore.store import locks
 from voicestore.store.decisions import Decisions
@@ -37,6 +37,8 @@ AREAS = ("decisions", "results", "current", "watched", "written", "scratch", "lo
 _INGESTED = ("features", "measures", "columns", "labels", "speakers")
 # The results that follow people's answers, with the questions. Their option `answers` is the log's last row.
 ANSWERED = {"check": (log.QUALITY,), "split": (log.QUALITY,), "audit": (log.MERGE, log.FILING)}
+# How messages refer to the inputs whose names would mean little to a user.
+_INPUT_WORDS = {"features": "the corpus", "speakers": "the speaker table"}
 # The first format that has a log of decisions.
 _FIRST_FORMAT_WITH_LOG = 4
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
@@ -337,7 +339,7 @@ class Workspace:
         for name, key in result.attrs["inputs"].items():
             now = self._stored(name) if result.attrs["name"] in _INGESTED else self.pointed(name)
             if (now and now.key) != key:
-                return f"its input {name} has changed"
+                return f"{_INPUT_WORDS.get(name, name)} has changed"
             if now and (cause := self.staleness(now)):
                 return cause
         questions = ANSWERED.get(result.attrs["kind"])
@@ -429,7 +431,7 @@ def can_be_workspace(root: UPath) -> bool:
 def _others_in(root: UPath) -> list[str]:
     """Return the sorted names in a folder, apart from hidden files and the workspace's marker."""
     names = sorted(entry.name for entry in root.iterdir()) if root.exists() else []
-    return [name for name in names if not is_litter(name) and not name.startswith(MARKER)]
+    return [name for name in names if not is_junk(name) and not name.startswith(MARKER)]
 
 
 def own_files(folder: UPath) -> dict[str, int]:

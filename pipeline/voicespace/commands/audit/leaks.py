@@ -23,7 +23,7 @@ from voicestore.errors import InputError, some
 from voicestore.ids import Ids, one_spelling
 from voicestore.inputs.corpus.listing import SUBSET
 from voicestore.store import schema
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result, digest
 from voicestore.store.workspace import Workspace
 
@@ -221,7 +221,7 @@ def _units(
     return names, {"panel": takes.number.to_numpy()[first], "speaker": speaker + 1, **tallies}
 
 
-def _skews(part: Part, audit: Result, draws: int, rng: np.random.Generator) -> Arrays:
+def _skews(part: Checkpoint, audit: Result, draws: int, rng: np.random.Generator) -> Arrays:
     panel, speaker, *cells = part.load().values()
     tallies = [
         sparse.csr_array((np.ones(len(rows), np.float32), (rows, code)), (len(panel), code.max() + 1))

@@ -37,7 +37,7 @@ from voicespace.identity.vectors import DIMS, Space, agreement, speaker_sums
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key
 from voicestore.inputs.embeddings import read_rows
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader
 
@@ -99,7 +99,7 @@ class TakeBlock(NamedTuple):
 
     takes: pd.DataFrame
     descriptions: Result
-    embeddings: Result | Part | None
+    embeddings: Result | Checkpoint | None
 
     def vectors(self) -> tuple[Floats, Integers]:
         """Return the takes' vectors, each followed by any embedding, and their speakers, numbered from 0."""
@@ -158,7 +158,7 @@ class Band(NamedTuple):
     """Some speakers, by their numbers, and a part with the `sums` of their projected takes."""
 
     speakers: range
-    part: Part
+    part: Checkpoint
 
 
 class Judged(NamedTuple):
@@ -248,7 +248,9 @@ def find_strays(
     return fit, score_strays(fit, sample)
 
 
-def _likest(block: TakeBlock, chosen: Mask, space: Space, bands: Sequence[Band], people: Part) -> Arrays:
+def _likest(
+    block: TakeBlock, chosen: Mask, space: Space, bands: Sequence[Band], people: Checkpoint
+) -> Arrays:
     vectors, speaker = block.vectors()
     pulls, person = space.pulls(vectors, speaker), people.load()["person"]
     best, lead = np.full((2, len(chosen)), np.nan)

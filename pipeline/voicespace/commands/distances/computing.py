@@ -31,7 +31,7 @@ from voicespace.metrics.corrections import reliability, weight
 from voicespace.metrics.vectors import exact_distances, exact_matrix
 from voicestore.errors import some
 from voicestore.store import schema
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
 from voicestore.store.schema import SCHEMA
 
@@ -119,7 +119,7 @@ class Fitted:
 
     inputs: MetricInputs
     speeches: Speeches
-    background: Part
+    background: Checkpoint
     earlier: KeptWork | None
     earlier_rows: Integers
 
@@ -227,7 +227,7 @@ class _Tile(NamedTuple):
 
     rows: Integers
     columns: Integers
-    part: Part
+    part: Checkpoint
 
 
 def blocks_of(speakers: Integers, frames: Integers, times: int = 1) -> list[Integers]:
@@ -276,7 +276,7 @@ def write_corrected(job: Job, matrix: Floats, correction: corrections.HubCorrect
 
 
 def compare(
-    metric: Metric, background: Part, rows: Callable[[], Arrays], columns: Callable[[], Arrays] | None
+    metric: Metric, background: Checkpoint, rows: Callable[[], Arrays], columns: Callable[[], Arrays] | None
 ) -> Arrays:
     """Return one tile. Without `columns` it is on the diagonal: exactly symmetric, with a zero diagonal."""
     block = rows()
@@ -288,7 +288,7 @@ def compare(
     return tile | {"distance": distance}
 
 
-def _model(metric: Metric, speeches: Speeches, background: Part) -> Arrays:
+def _model(metric: Metric, speeches: Speeches, background: Checkpoint) -> Arrays:
     return pack(metric.models(speeches, background.load()))
 
 
@@ -321,7 +321,9 @@ def _compare_new(
     return found.load(), [_Tile(sides[i], sides[j], part) for (i, j), part in zip(pairs, parts, strict=True)]
 
 
-def _diagnostics(metric: Metric, background: Part, everyone: Part, speakers: Sequence[str]) -> Arrays:
+def _diagnostics(
+    metric: Metric, background: Checkpoint, everyone: Checkpoint, speakers: Sequence[str]
+) -> Arrays:
     variables, notices = metric.diagnostics(everyone.load(), background.load(), speakers)
     texts = [text.replace("{}", some(names, 10)) for text, names in notices]
     return {**variables, "notices": np.array(texts)}
@@ -405,11 +407,11 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[
     return variables, int(has_data.sum()) * int(has_data.sum() - 1)
 
 
-def _models(metric: VectorMetric, speeches: Speeches, background: Part) -> Arrays:
+def _models(metric: VectorMetric, speeches: Speeches, background: Checkpoint) -> Arrays:
     return join(metric.models(speeches, background.load()))
 
 
-def _read_chunk(parts: Sequence[Part], earlier: Result | None, earlier_rows: Integers) -> Floats:
+def _read_chunk(parts: Sequence[Checkpoint], earlier: Result | None, earlier_rows: Integers) -> Floats:
     """Return a chunk of vectors: the new speakers' from `parts`, and the others' from the earlier result."""
     is_old = earlier_rows >= 0
     pieces = [part.load(["vector"])["vector"] for part in parts]
@@ -418,7 +420,7 @@ def _read_chunk(parts: Sequence[Part], earlier: Result | None, earlier_rows: Int
     return np.concatenate(pieces)[np.argsort(is_old, kind="stable").argsort()]
 
 
-def _survey_vectors(read: Callable[[], Floats], landmarks: Part, power: float) -> Arrays:
+def _survey_vectors(read: Callable[[], Floats], landmarks: Checkpoint, power: float) -> Arrays:
     others = landmarks.load()["vector"]
     bands = cut_rows(read(), _ROWS_AT_ONCE)
     near = [corrections.neighbourhoods(exact_distances(band, others, power)).T for band in bands]
@@ -471,7 +473,7 @@ def compute_metric(
     ).assign_attrs(computed_speakers=int(np.sum(earlier_rows < 0)), fitted_speakers=len(background.fitted_on))
 
 
-def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> tuple[Background, Part]:
+def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> tuple[Background, Checkpoint]:
     """The background with the metric's reliability, and the part that holds the background's arrays."""
     sample, rng = everyone.of(inputs.shuffled[:BACKGROUND_SPEAKERS]), stream(inputs.seed, job.recipe.name)
     (shared,) = job.parts("background", [partial(metric.background, sample, rng)])
@@ -483,5 +485,5 @@ def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> 
     return background, shared
 
 
-def _reliability(metric: Metric, halves: Halves, background: Part) -> Arrays:
+def _reliability(metric: Metric, halves: Halves, background: Checkpoint) -> Arrays:
     return {"reliability": np.array(halves.reliability(metric, background.load()))}

@@ -21,7 +21,7 @@ from voicestore.files import SYNTHETIC_MARKER, locate
 from voicestore.inputs.corpus import Listing
 from voicestore.inputs.tables import among
 from voicestore.store import schema
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result, quick_digest
 from voicestore.store.utterances import CLIP, FrameReader, Packing, column, raw_of, table_digest, take_ids
 from voicestore.store.watching import Watched, system_names
@@ -141,14 +141,14 @@ class Extraction:
 
     def _analyse(
         self, job: Job, earlier: Result | None, before: Integers, rate: int
-    ) -> tuple[dict[int, Part | Result], Arrays]:
+    ) -> tuple[dict[int, Checkpoint | Result], Arrays]:
         """The origins of frames, and arrays along the takes that can be used.
 
         Those are the columns of `Analysed`, the `measures`, each take's `row` in the corpus, and where its
         frames are: in which `origin`, in which `run` of it, and from which `start`.
         """
         measures, tables = list(self.measured.columns), []
-        origins: dict[int, Part | Result] = {}
+        origins: dict[int, Checkpoint | Result] = {}
         if earlier and len(old := np.flatnonzero(before >= 0)):
             origins[_EARLIER] = earlier
             found = {name: earlier.read(name)[before[old]] for name in Analysed._fields}
@@ -240,7 +240,7 @@ def _analysis_rate(rates: Integers) -> int:
     return int(np.clip(reached, LOWEST_RATE, _HIGHEST_DEFAULT_RATE))
 
 
-def _gather(pieces: pd.DataFrame, origins: Mapping[int, Part | Result]) -> Arrays:
+def _gather(pieces: pd.DataFrame, origins: Mapping[int, Checkpoint | Result]) -> Arrays:
     """The frames of these takes, end to end."""
     frames: dict[str, list[np.ndarray]] = {name: [np.empty(0)] * len(pieces) for name in _FRAME_SHAPES}
     for number, origin in origins.items():

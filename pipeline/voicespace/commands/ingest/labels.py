@@ -43,7 +43,7 @@ from voicestore.inputs.labels import (
 )
 from voicestore.inputs.labels.matching import LabelSource, match_labels
 from voicestore.store import schema
-from voicestore.store.drafts import Part
+from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result, digest, quick_digest, rows_in
 from voicestore.store.utterances import FrameReader, Packing
 from voicestore.store.watching import Watched
@@ -341,7 +341,7 @@ def plan_carrying(
 def finish_chunk(
     features: Result,
     chunk: int,
-    parts: Mapping[int, Part],
+    parts: Mapping[int, Checkpoint],
     numbering: Mapping[str, int],
     carries: Sequence[Carry],
     earlier: Result | None,
@@ -525,7 +525,7 @@ class Labelling:
                 return UnchangedTake(before.start(k) if origin["phone"][k] != "none" else None, frames[k])
             return Take(k, frames[k], self.owners[k], prompts[k], self.texts[k], self.clips[k], sources[k])
 
-        def read(step: str, numbers: Collection[int]) -> dict[int, Part]:
+        def read(step: str, numbers: Collection[int]) -> dict[int, Checkpoint]:
             takes = (list(map(take, chunks[k].tolist())) for k in sorted(numbers))
             calls = [
                 partial(label_chunk, own, before.result, bool(self.align), self.encoding) for own in takes
@@ -580,8 +580,8 @@ class _OwnLabels:
         read: Makes the parts of more chunks, in a step of the given name.
     """
 
-    parts: dict[int, Part]
-    read: Callable[[str, Collection[int]], dict[int, Part]]
+    parts: dict[int, Checkpoint]
+    read: Callable[[str, Collection[int]], dict[int, Checkpoint]]
     spellings: list[str]
     origin: Mapping[str, np.ndarray]
     groups: pd.DataFrame

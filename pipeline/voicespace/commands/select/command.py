@@ -35,7 +35,7 @@ from voicespace.selection.quality import Run
 from voicestore.errors import InputError, some
 from voicestore.inputs.embeddings import MAX_MATRIX_SPEAKERS
 from voicestore.outputs.tables import selection_table
-from voicestore.store.datasets import along_n
+from voicestore.store.datasets import concat_sizes
 from voicestore.store.results import digest
 
 # The tolerance doubles until whole speakers can meet it.
@@ -131,7 +131,7 @@ def select(options: SelectOptions) -> xr.Dataset:
             log.warning(message, selections[-1].selected.sum(), options.min_fom)
 
     selection = (
-        along_n(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
+        concat_sizes(selections) if isinstance(options.n, Sequence) and not options.length else selections[0]
     )
     if options.output is not None:
         pool_inputs.writer(options.force).write_table(options.output, selection_table(selection))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from voicestore.errors import InputError, some
-from voicestore.files import is_litter, locate
+from voicestore.files import is_junk, locate
 from voicestore.ids import tidy
 from voicestore.inputs.corpus.listing import Listing, span, subset_of_listing, take_frame, time_of
 from voicestore.inputs.corpus.manifest import Row, channel_of, from_rows, resolve
@@ -103,7 +103,7 @@ def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
     """Read one directory. A further `spk2NAME` is a column of the speakers, and `utt2NAME` of the takes."""
-    names = sorted(file.name for file in locate(folder).iterdir() if not is_litter(file.name))
+    names = sorted(file.name for file in locate(folder).iterdir() if not is_junk(file.name))
     lines = {
         name: _read_kaldi_table(source, f"{folder}/{name}") for name in names if _KALDI_FILES.fullmatch(name)
     }

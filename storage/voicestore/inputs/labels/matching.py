@@ -11,7 +11,7 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import is_litter, walk
+from voicestore.files import is_junk, walk
 from voicestore.ids import key, tidy
 from voicestore.inputs import audio
 from voicestore.inputs.corpus.listing import Listing, stem
@@ -81,7 +81,7 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
         audio.path_of(file)
         for place in beside | {_lab_folder(place) for place in beside} | tops
         for file in files_in(place, suffixes)
-        if not is_litter(name_of(file))
+        if not is_junk(name_of(file))
     )
 
 
