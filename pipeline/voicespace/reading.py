@@ -25,12 +25,16 @@ from voicestore.store.results import digest
 from voicestore.store.utterances import ChunkCache, FrameReader, open_located
 from voicestore.store.workspace import Workspace
 
+log = logging.getLogger("voicespace")
+
+_CACHE_BYTES = 2**28
+
 
 def open_result(workspace: PathLike, name: str) -> xr.Dataset:
-    """Open a result lazily. A check, distances, an audit or a model is first updated, if it needs to be.
+    """Open a stored result lazily. A check, distances, an audit or a model is first updated if needed.
 
     A split or selection is returned as it stands, and its attribute `changes` says what has changed since it
-    was made. Any other result is whole and up to date, or this raises.
+    was made. Any other result raises an error if it is damaged or out of date.
 
     Args:
         name: A full name, such as ``"selection/200"``, or a kind, such as ``"selection"``, for the
@@ -67,11 +71,8 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
     return as_result(dataset if has_table else join_speakers(dataset, speaker_table(store)))
 
 
-log = logging.getLogger("voicespace")
-
-
 def takes(workspace: PathLike) -> pd.DataFrame:
-    """A row for each take, with all that is known of it.
+    """Return a table with a row for each take, and all that is known about it.
 
     Returns:
         `take` (an id that follows the audio), `path`, `speaker`, `prompt`, `text`, `duration`, `flag`, `used`
@@ -104,7 +105,7 @@ def takes(workspace: PathLike) -> pd.DataFrame:
 
 
 def speakers(workspace: PathLike) -> pd.DataFrame:
-    """A row for each speaker, indexed by id.
+    """Return a table with a row for each speaker, indexed by id.
 
     Returns:
         The medians of the measures of their takes, the speaker table's columns, and `panel` once there is
@@ -122,7 +123,10 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
 
 
 def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.DataFrame:
-    """Return the table of `vs.speakers`. A workspace without audio has no corpus, only a speaker table."""
+    """Return each speaker's measures, speaker-table columns and panel in each split, indexed by id.
+
+    This is the table of `vs.speakers`. A workspace without audio has no corpus, only a speaker table.
+    """
     table = corpus.speakers if corpus else speaker_frame(speaker_table(workspace))
     panels = {name: split.speakers for name, split in _splits(workspace, corpus).items()}
     if not panels:
@@ -132,7 +136,10 @@ def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.Data
 
 
 def _splits(workspace: Workspace, corpus: Corpus | None) -> dict[str, Standing]:
-    """Return the splits by their columns: `panel` for the main split, and `panel_NAME` for each named one."""
+    """Return the splits by column name: `panel` for the main split, and `panel_NAME` for each named one.
+
+    Warn of a split whose speakers have changed.
+    """
     splits = [Standing(workspace, name, corpus) for name in standing_names(workspace, "split")]
     for split in splits:
         # The first change only says why the statistics are out of date, and these tables have none.
@@ -160,7 +167,7 @@ def decisions(workspace: PathLike) -> pd.DataFrame:
 
 
 def shown_decisions(workspace: Workspace) -> pd.DataFrame:
-    """Return the table of `vs.decisions`."""
+    """Return the log of decisions as `vs.decisions` shows it, with `stands` for the rows that still apply."""
     rows = workspace.decisions.rows
     shown = rows[
         ["time", "command", "question", "name", "verdict", "speaker", "other", "take", "path", "start"]
@@ -171,9 +178,6 @@ def shown_decisions(workspace: Workspace) -> pd.DataFrame:
     )
 
 
-_CACHE_BYTES = 2**28
-
-
 def audio(workspace: PathLike, take: str) -> tuple[Floats, int]:
     """Return a take's samples and their rate: the span and channel that `ingest` read, at the file's rate.
 
@@ -182,7 +186,7 @@ def audio(workspace: PathLike, take: str) -> tuple[Floats, int]:
         >>> samples.ndim, rate
         (1, 16000)
     """
-    index = _open(workspace)
+    index = _open_index(workspace)
     (row,) = index.rows_of_takes([take])
     (clip,) = index.corpus.clips(index.corpus.takes[row : row + 1])
     rate = int(index.rates[row])
@@ -208,11 +212,11 @@ def frames(
     """
     if speaker is not None and take is not None:
         raise InputError("Give `speaker` or `take`, not both.")
-    index = _open(workspace)
+    index = _open_index(workspace)
     if take is not None:
-        rows = index.rows_of_takes(_ids(take))
+        rows = index.rows_of_takes(_as_id_list(take))
     else:
-        rows = index.rows_of_speakers(_ids(index.by_speaker if speaker is None else speaker))
+        rows = index.rows_of_speakers(_as_id_list(index.by_speaker if speaker is None else speaker))
     if not len(rows):
         raise InputError("No take was asked for. Give at least one `speaker` or `take`.")
     coordinates = {
@@ -223,7 +227,8 @@ def frames(
     return xr.DataArray(index.mfcc(rows), coordinates, ("frame", "coefficient"), "mfcc")
 
 
-def _ids(given: str | Iterable[str]) -> list[str]:
+def _as_id_list(given: str | Iterable[str]) -> list[str]:
+    """Return one id, or an iterable of ids, as a list of strings."""
     return (
         [str(each) for each in given] if np.iterable(given) and not isinstance(given, str) else [str(given)]
     )
@@ -245,15 +250,20 @@ class _Index:
         self.reader = FrameReader(corpus.features, "mfcc", ChunkCache(_CACHE_BYTES))
 
     def rows_of_takes(self, ids: list[str]) -> Integers:
+        """Return the positions of the takes with these ids. Raise `InputError` for an unknown id."""
         rows = self.by_take.get_indexer(pd.Index(ids, dtype=object))
-        self._refuse("take", [str(ids[k]) for k in np.flatnonzero(rows < 0)], "dropped")
+        self._refuse_unknown("take", [str(ids[k]) for k in np.flatnonzero(rows < 0)], "dropped")
         return np.asarray(rows)
 
     def rows_of_speakers(self, ids: list[str]) -> Integers:
-        self._refuse("speaker", [each for each in ids if each not in self.by_speaker], "merged or dropped")
+        """Return the positions of all takes of these speakers. Raise `InputError` for an unknown id."""
+        self._refuse_unknown(
+            "speaker", [each for each in ids if each not in self.by_speaker], "merged or dropped"
+        )
         return np.concatenate([np.empty(0, np.int64), *(self.by_speaker[each] for each in ids)])
 
-    def _refuse(self, noun: str, unknown: list[str], fate: str) -> None:
+    def _refuse_unknown(self, noun: str, unknown: list[str], fate: str) -> None:
+        """Raise `InputError` if there are `unknown` ids. `fate` says what may have happened to them."""
         if unknown:
             raise InputError(
                 f"{self.corpus.workspace} has no {noun} {some(unknown)}, or it was {fate}. "
@@ -261,8 +271,9 @@ class _Index:
             )
 
     def mfcc(self, rows: Integers) -> dask.array.Array:
-        """Return the frames of these takes, end to end, in blocks of whole takes."""
-        starts, counts = self.starts[rows], self.counts[rows]
+        """Return the MFCCs (frames, coefficients) of these takes, end to end, as a lazy Dask array."""
+        starts = self.starts[rows]
+        counts = self.counts[rows]
         name = "mfcc-" + digest([str(self.corpus.features.path), starts.tolist()])
         cuts = np.flatnonzero(np.diff(starts_of(counts) // self.reader.chunk_size)) + 1
         blocks = list(zip(np.split(starts, cuts), np.split(counts, cuts), strict=True))
@@ -271,12 +282,13 @@ class _Index:
         return dask.array.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
 
 
-def _open(path: PathLike) -> _Index:
+def _open_index(path: PathLike) -> _Index:
+    """Open the workspace at this path, and return the cached index of its takes."""
     workspace = Workspace.open(path)
-    return _index(workspace, workspace.revision("features"))
+    return _cached_index(workspace, workspace.revision("features"))
 
 
 @lru_cache(maxsize=4)
-def _index(workspace: Workspace, revision: object) -> _Index:
+def _cached_index(workspace: Workspace, revision: object) -> _Index:
     """Return the index of a workspace. It is kept until `revision` changes."""
     return _Index(Corpus.as_ingested(workspace))

@@ -16,20 +16,23 @@ log = logging.getLogger("voicespace")
 
 
 class CleanOptions(Options):
+    """The options of `clean`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
-    dry_run: bool = option(False, "List them, and remove nothing.")
+    dry_run: bool = option(False, "List what would be removed, and remove nothing.")
     only: set[str] | None = None
 
 
 @command(CleanOptions)
 def clean(options: CleanOptions) -> pd.DataFrame:
-    """Remove what no name points to, or with `only` those of its paths that a dry run listed.
+    """Delete the workspace's superseded, unfinished and damaged results, to free disk space.
 
-    Files that voicespace did not write stay, and so does a draft that a run holds.
+    With `only`, just those paths from a dry run are deleted. Files that voicespace did not write are kept,
+    and so is a draft that another run is using.
 
     Returns:
-        The `path`, `state` and `bytes` of each.
+        The `path`, `state` and `bytes` of each deleted result.
 
     Examples:
         >>> _ = vs.forget("study", "selection")
@@ -38,7 +41,7 @@ def clean(options: CleanOptions) -> pd.DataFrame:
     """
     store = Workspace.open(options.workspace)
     if not options.dry_run:
-        # Superseded features say whom an earlier release's split or selection meant.
+        # Upgrade first, since that needs superseded features to identify an old split's speakers.
         store.upgrade()
     rows = []
     for key, folder in store.stores():
@@ -48,7 +51,7 @@ def clean(options: CleanOptions) -> pd.DataFrame:
             with store.lock(key, wait=False):
                 # The run that held the lock until just now may have made this result current.
                 if (files := own_files(folder)) and not _is_current(store, folder):
-                    rows.append((str(folder), _state(folder), sum(files.values())))
+                    rows.append((str(folder), _leftover_state(folder), sum(files.values())))
                     if not options.dry_run:
                         remove_own_files(folder)
                         if folder.parent.name == "results":
@@ -61,10 +64,12 @@ def clean(options: CleanOptions) -> pd.DataFrame:
 
 
 def _is_current(workspace: Workspace, folder: UPath) -> bool:
+    """Return whether any name in the workspace points to the result in this folder."""
     return any(workspace.as_filed.pointed(name) == Result(folder) for name in workspace.names())
 
 
-def _state(folder: UPath) -> str:
+def _leftover_state(folder: UPath) -> str:
+    """Return whether a leftover result's folder is `damaged`, `superseded` or `unfinished`."""
     if folder.parent.name == "damaged":
         return "damaged"
     return "superseded" if Result(folder).is_committed else "unfinished"

@@ -1,4 +1,4 @@
-"""`convert`: recordings, as WAV files in the target's voice."""
+"""`convert`: convert recordings to the target's voice, and write them as WAV files."""
 
 import logging
 import posixpath
@@ -37,6 +37,8 @@ log = logging.getLogger("voicespace")
 
 
 class ConvertOptions(Options):
+    """The options of `convert`."""
+
     model: Annotated[
         xr.Dataset | Location,
         Flag("What `train` saved, or in Python what it returned.", "MODEL", positional=True, path=True),
@@ -52,26 +54,27 @@ class ConvertOptions(Options):
 
 @command(ConvertOptions)
 def convert(options: ConvertOptions) -> list[str]:
-    """Convert audio, and return the paths written: 16-bit WAV at the model's rate.
+    """Convert audio to the target's voice, and return the paths written: 16-bit WAV at the model's rate.
 
     Examples:
         >>> model = vs.train("study", source="s0001", target="s0002", components=2, output="model.zarr")
         >>> vs.convert("model.zarr", "corpus/s0001/p001.wav", output="converted")
         ['...converted/p001.wav']
     """
-    model, output = open_model(place_of(options.model)), locate(options.output)
+    model = open_model(place_of(options.model))
+    output = locate(options.output)
     require_vocoder(model.attrs["sample_rate"])
     inputs: list[PathLike] = listed(options.inputs)
-    files = _plan([locate(path) for path in inputs], output)
+    files = _plan_destinations([locate(path) for path in inputs], output)
     # A model that lies in its workspace shows which other recordings are a study's inputs.
-    home = model.path.parent.parent
-    workspace = Workspace.open(home) if (home / MARKER).is_file() else None
+    model_workspace = model.path.parent.parent
+    workspace = Workspace.open(model_workspace) if (model_workspace / MARKER).is_file() else None
     writer = Writer(workspace, [file for file, _ in files], options.force)
     # The record of a converted file is the checksum in its tag, since a model need have no workspace.
     forced = replace(writer, force=True)
     for _, destination in files:
         (forced if is_conversion(destination) else writer).check(destination)
-    task = partial(_convert, model, encoder_of(model, options.encoder))
+    task = partial(_convert_files, model, encoder_of(model, options.encoder))
     output.mkdir(parents=True, exist_ok=True)
     writer.remember(output)
     outcomes = cluster.run(
@@ -79,9 +82,10 @@ def convert(options: ConvertOptions) -> list[str]:
         [partial(task, batch) for batch in batches(files, 10)],
         needs=[model.path / ROOT, files[0][0], *([output] if is_local(output) else [])],
     )
-    if doubtful := [name for names, _ in outcomes for name in names]:
+    if multichannel := [name for names, _ in outcomes for name in names]:
         log.warning(
-            "Several channels hold different speech, and only the first was converted: %s.", some(doubtful)
+            "Several channels hold different speech, and only the first was converted: %s.",
+            some(multichannel),
         )
     if failures := [failure for _, failed in outcomes for failure in failed]:
         raise InputError(
@@ -90,8 +94,8 @@ def convert(options: ConvertOptions) -> list[str]:
     return [str(destination) for _, destination in files]
 
 
-def _plan(inputs: Sequence[UPath], output: UPath) -> list[tuple[UPath, UPath]]:
-    """Each file with its destination. A folder's files keep their paths within it."""
+def _plan_destinations(inputs: Sequence[UPath], output: UPath) -> list[tuple[UPath, UPath]]:
+    """Return each input audio file with its WAV path in `output`. A folder's files keep their subfolders."""
     if output.is_file():
         raise InputError(f"--output {output} is a file. Give a folder.")
     planned: dict[UPath, UPath] = {}
@@ -109,18 +113,24 @@ def _plan(inputs: Sequence[UPath], output: UPath) -> list[tuple[UPath, UPath]]:
             destination = output / f"{posixpath.splitext(name)[0]}.wav"
             if planned.setdefault(destination, file) != file:
                 raise InputError(
-                    f"{planned[destination]} and {file} would both become {destination}. Convert them apart."
+                    f"{planned[destination]} and {file} would both become {destination}. "
+                    "Convert them separately."
                 )
     if not planned:
         raise InputError(f"No audio found in {some(inputs)}.")
     return [(file, destination) for destination, file in planned.items()]
 
 
-def _convert(
+def _convert_files(
     model: Result, encoder: Pretrained | None, files: Sequence[tuple[UPath, UPath]]
 ) -> tuple[list[str], list[str]]:
-    """Returns the files in which several channels speak, and those that failed, with the reasons."""
-    converter, doubtful, failures = Converter.load(model, encoder), [], []
+    """Convert each (file, destination) pair with the model, and write the WAV files.
+
+    Return the files whose channels hold different speech, and the files that failed, with the reasons.
+    """
+    converter = Converter.load(model, encoder)
+    multichannel = []
+    failures = []
     for file, destination in files:
         try:
             recording = read_for_vocoder(Clip(str(file)), converter.rate)
@@ -128,5 +138,5 @@ def _convert(
             failures.append(f"{file} ({error})")
             continue
         put(destination, wav_file(converter(recording.samples), model))
-        doubtful += [str(file)] * recording.several_speak
-    return doubtful, failures
+        multichannel += [str(file)] * recording.several_speak
+    return multichannel, failures

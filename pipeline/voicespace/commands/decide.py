@@ -14,6 +14,8 @@ from voicestore.store.workspace import Workspace
 
 
 class DecideOptions(Options):
+    """The options of `decide`."""
+
     workspace: WorkspaceFolder
     tables: Annotated[
         Locations,
@@ -26,12 +28,12 @@ class DecideOptions(Options):
         ),
     ]
     _: KW_ONLY
-    encoding: str | None = option(None, "Of the tables. Default: UTF-8, UTF-16 or cp1252.", "NAME")
+    encoding: str | None = option(None, "The tables' encoding. Default: UTF-8, UTF-16 or cp1252.", "NAME")
 
 
 @command(DecideOptions)
 def decide(options: DecideOptions) -> pd.DataFrame:
-    """Record the answers in these tables. They take effect at once, and hold until they are changed.
+    """Record the answers in these tables. They take effect at once, and apply until they are changed.
 
     Returns:
         The new rows of `vs.decisions`. An unanswered row, or an answer that already stands, adds none.

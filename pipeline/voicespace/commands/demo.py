@@ -1,4 +1,4 @@
-"""`demo`: the product at work on the built-in synthetic corpus."""
+"""`demo`: run the main commands on the built-in synthetic corpus."""
 
 from dataclasses import KW_ONLY
 from typing import Any
@@ -8,7 +8,7 @@ from voicespace.engine.options import Options, Seed, WorkspaceFolder, command
 from voicestore.errors import InputError
 from voicestore.store.workspace import Workspace
 
-# Conversion from different sentences, beside the best that parallel ones give.
+# Compare conversion learned from different sentences with the best pairing for parallel sentences.
 _EXPERIMENT: dict[str, Any] = {
     "protocol": "disjoint",
     "pairings": ["none", "context", "dtw_iterated"],
@@ -18,6 +18,8 @@ _EXPERIMENT: dict[str, Any] = {
 
 
 class DemoOptions(Options):
+    """The options of `demo`."""
+
     workspace: WorkspaceFolder = "voicespace-demo"
     _: KW_ONLY
     seed: Seed = 0
@@ -34,7 +36,8 @@ def demo(options: DemoOptions) -> list[tuple[str, Any]]:
         >>> int(dict(vs.demo("demo"))["select"].selected.sum())
         8
     """
-    work, seed = Workspace.create(options.workspace), options.seed
+    work = Workspace.create(options.workspace)
+    seed = options.seed
     if (features := work.pointed("features")) and not features.attrs["synthetic"]:
         raise InputError(
             f"{options.workspace} holds a study of real speech. Give the demo a folder of its own."

@@ -59,13 +59,18 @@ from voicestore.store.utterances import table_digest
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
-REGION = "voices"
-# A group needs so many speakers. Of a column's groups, only the largest are tried.
-FEWEST_SPEAKERS, _MOST_GROUPS = 5, 40
-# A description names so many groups, each of which correlates at least so much with what is described.
-_MOST_NAMED, _LEAST_CORRELATION = 3, 0.3
+log = logging.getLogger("voicespace")
 
-# The lowest and the highest band of each measure.
+REGION = "voices"
+# The fewest speakers in a group.
+FEWEST_SPEAKERS = 5
+# Only this many of a column's groups, the largest, are tested.
+_MOST_GROUPS = 40
+# The most groups that a description names, and the least correlation of each with what is described.
+_MOST_NAMED = 3
+_LEAST_CORRELATION = 0.3
+
+# Words for the lowest and the highest band of each measure.
 _IN_WORDS = {
     "pitch": ("low pitch", "high pitch"),
     "pitch_range": ("flat intonation", "lively intonation"),
@@ -78,15 +83,82 @@ _IN_WORDS = {
     "uncertainty": ("speech that a recogniser is sure of", "speech that a recogniser is unsure of"),
 }
 
+# The words in a score's name that tell whether lower or higher is better.
+# If a name has both kinds, as `error_score` does, lower wins.
+_BETTER = {
+    "lower": "[wcpdemst]er|eer|mcd|errors?|err|loss|wrong|incorrect|mistakes?|miss(ed|es)?|fail(ed|ures?)?|"
+    "r?mse|mae|distance|distortion|cost|nll|perplexity|entropy|latency|edits?|f[ar]r",
+    "higher": "acc(uracy)?|correct(ness)?|right|ok|hits?|success|f1|precision|recall|uar|auc|score|"
+    "[a-z]*mos|pesq|e?stoi|[sp]?s[dn]r|bleu|sim(ilarity)?|confidence|(log)?prob(ability)?|likelihood",
+}
+
+
+def _validate_scores(value: object) -> object:
+    """Validate the `scores` option: pass a path or DataFrame, and turn a Series into a DataFrame."""
+    if isinstance(value, pd.Series):
+        return value.to_frame(value.name or "score")
+    if not (is_path(value) or isinstance(value, pd.DataFrame)):
+        raise ValueError("Give the path of a table, or a DataFrame")
+    return value
+
+
+class DiagnoseOptions(Options):
+    """The options of `diagnose`."""
+
+    workspace: WorkspaceFolder
+    scores: Annotated[
+        PathLike | pd.DataFrame | pd.Series,
+        PlainValidator(_validate_scores),
+        Flag("A table of a model's scores, by take or by speaker.", "SCORES", positional=True, path=True),
+    ]
+    _: KW_ONLY
+    score: str | None = option(None, "The column of scores. Default: the only one.", "COLUMN")
+    better: str | None = option(
+        None, "Which scores are better. Default: by the column's name.", "WAY", choices=tuple(_BETTER)
+    )
+    weight: str | None = option(None, "Weigh each row by this column, such as its number of words.", "COLUMN")
+    name: Annotated[str, AfterValidator(attributes.plain_name)] | None = option(
+        None, "Store the result under this name, beside others.", "NAME"
+    )
+    output: Location | None = option(
+        None, "Write the speakers who have no score, the hardest first.", "TABLE", keyed=False
+    )
+    force: Force = False
+    seed: Seed = 0
+
+    def results(self) -> list[str]:
+        """Return the name of the diagnosis that these options store."""
+        return [f"diagnosis/{self.name}" if self.name else "diagnosis"]
+
+
+@dataclass(frozen=True)
+class Described:
+    """What is known of the corpus, apart from the scores.
+
+    Attributes:
+        speakers: The speaker table, for everyone, and `traits` likewise.
+        takes: The takes' own columns and measures, in the order of `Corpus.takes`.
+        measures: For each of those columns that is a measure of ours, its usual name.
+        person: For each speaker, a number that the ids of one person share.
+        points: The speakers in the voice space. None without distances.
+    """
+
+    speakers: pd.DataFrame
+    traits: pd.DataFrame
+    takes: pd.DataFrame
+    measures: dict[str, str]
+    person: np.ndarray
+    points: Floats | None
+
 
 @dataclass(frozen=True)
 class Grouping:
-    """The groups of one column.
+    """The groups into which one column divides the rows of scores.
 
     Attributes:
-        groups: A row for each, with the variables that name it in the result.
+        groups: A row for each group, with the variables that name it in the result.
         inside: 1 where a row of scores is in a group. Shape (rows, groups).
-        tested: Those columns and then, for numbers, their ranks downward and upward.
+        tested: The columns of `inside` and then, for numbers, their descending and ascending ranks.
         speaks_for: The group of each tested column. A trend counts for the band at its worse end.
     """
 
@@ -96,8 +168,173 @@ class Grouping:
     speaks_for: Integers
 
 
+@command(DiagnoseOptions)
+def diagnose(options: DiagnoseOptions) -> xr.Dataset:
+    """Find the groups, traits and regions of the voice space where a model does worse, beyond chance.
+
+    Returns:
+        The diagnosis. `mean`, `low` and `high` are by `group`, of which the first is `all`, and `finding`
+        marks those where the model does worse. `explained` is the share of the speakers' variance that
+        voices account for, and `expected` the score that each speaker's voice predicts.
+
+    Examples:
+        >>> errors = vs.speakers("study").pitch.rank().rename("errors")
+        >>> result = vs.diagnose("study", errors)
+        >>> result["mean"].sel(group="all").item(), result.finding.sel(group="sex=Female").item()
+        (18.5, True)
+    """
+    workspace = Workspace.open(options.workspace)
+    given = options.scores
+    source = pd.DataFrame(given) if isinstance(given, pd.DataFrame | pd.Series) else locate(given)
+    file = None if isinstance(source, pd.DataFrame) else source
+    writer = Writer(workspace, [file], options.force)
+    if options.output:
+        writer.check_table(options.output)
+    evidence = gather(options.workspace, (), {}, None)
+    corpus = evidence.corpus
+    table = evidence.speakers
+    inputs = dict(evidence.inputs)
+    # A take that is not used for training still has its score.
+    takes = corpus.takes if corpus else pd.DataFrame()
+    inputs |= corpus.measured_by if corpus else {}
+
+    header, rows, notices = read_scores(
+        source, options.score, options.weight, table.get_index("speaker"), takes
+    )
+    for notice in notices:
+        log.warning("%s", notice)
+    better = options.better or _guess_direction(header)
+
+    def compute(run: Run) -> xr.Dataset:
+        """Describe the corpus, and return the diagnosis of the scores."""
+        known = describe(workspace, table, corpus, evidence, run)
+        return diagnosis(known, rows, header, better == "higher", options.seed)
+
+    key = options.key(score=header, better=better, scores=table_digest(rows), columns=content_of(table))
+    key |= corpus.verdict_key if corpus else {}
+    recipe = Recipe(options.results()[0], 2, key, inputs, options.seed, Watched.of([file]))
+    result = store_result(workspace, Work(recipe, compute), "diagnose")
+    if options.output:
+        writer.write_table(options.output, unscored(result).frame)
+    return result
+
+
+def _guess_direction(header: str) -> str:
+    """Guess from a score's header whether "lower" or "higher" is better. Warn and assume lower if unsure."""
+    words = re.findall(r"[a-z]+\d*", re.sub("(?<=[a-z])(?=[A-Z])", " ", header).lower())
+    for direction, names in _BETTER.items():
+        if any(re.fullmatch(names, word) for word in words):
+            return direction
+    log.warning("A lower %s is taken to be better. If it is not, give --better higher.", header)
+    return "lower"
+
+
+def describe(
+    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolInputs, run: Run
+) -> Described:
+    """Collect the columns, traits, person numbers and voice coordinates by which scores can be grouped."""
+    ids = table.get_index("speaker")
+    speakers = speaker_frame(table)
+    traits = pd.DataFrame(index=ids)
+    own = pd.DataFrame()
+    names = {}
+    if corpus:
+        traits = corpus.traits.reindex(ids)
+        own = corpus.own_columns
+        takes = corpus.takes.join(corpus.measures)
+        measured = ["duration", *(name for name in traits if name in takes)]
+        # A user's column keeps its name.
+        names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
+        own = takes[["prompt", *measured]].rename(columns=names).join(own)
+    first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
+    pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
+    points = embed_speakers(pool, evidence.metric_weight)
+    person = ids.map(lambda each: first.get(each, each)).factorize()[0]
+    measures = {column: measure for measure, column in names.items()}
+    return Described(speakers, traits.rename(columns=names), own, measures, person, points)
+
+
+def diagnosis(
+    known: Described, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
+) -> xr.Dataset:
+    """Return the diagnosis dataset for the rows of `read_scores`: group tests and predicted scores."""
+    ids = known.speakers.index
+    rng = np.random.default_rng(seed)
+    owner = ids.get_indexer(pd.Index(rows.speaker))
+    people, first_row, person = np.unique(known.person[owner], return_index=True, return_inverse=True)
+    if len(people) < FEWEST_SPEAKERS:
+        raise InputError(
+            f"There are scores for {len(people)} speakers. It takes {FEWEST_SPEAKERS} or more to tell a "
+            "model's weakness from one person's."
+        )
+    # One id stands for each person.
+    scored = owner[first_row]
+    worse = -1 if higher_is_better else 1
+    scores = Scores(rows.value.to_numpy(), (rows.weight / rows.weight.mean()).to_numpy(), person)
+
+    blocks = [block for block in [standardised(known.traits.to_numpy(float))] if block.size]
+    region = np.full(len(ids), "", object)
+    if known.points is not None and known.points.any():
+        blocks.append(main_axes(known.points, scored))
+        region = "near " + ids.to_numpy(object)[regions(blocks[-1], scored, seed)]
+    columns = _grouping_columns(known, region, owner, rows["take"].to_numpy())
+    groupings = (
+        grouping(name, column, person, known.measures.get(name, ""))
+        for name, column in columns
+        if name_key(name) != name_key(header)
+    )
+    groups, shares, overall = compared(
+        scores, worse, filter(None, groupings), [b[scored] for b in blocks], rng
+    )
+
+    expected = np.full(len(ids), np.nan)
+    explained = 0.0
+    if blocks:
+        expected, explained = predict(blocks, scored, scores.means, scores.variances, rng)
+    found = groups[groups.finding]
+    voices_matter = explained > 0 and (
+        overall <= LEVEL or found.group_column.isin([REGION, *known.traits]).any()
+    )
+    wanted = most_alike(worse * expected[scored], shares, found) if voices_matter else []
+    return schema.dataset(
+        "diagnosis",
+        **{str(name): column for name, column in groups.items()},
+        collect=pd.Index(wanted).get_indexer(groups.index) + 1,
+        speaker=ids,
+        score=pd.Series(scores.means, people).reindex(known.person),
+        expected=np.where(voices_matter, expected, np.nan),
+        region=region,
+        explained=explained,
+        voices_matter=voices_matter,
+        chance_share=np.mean(scores.within / scores.totals / scores.variances),
+    ).assign_attrs(rows=len(rows), people=len(people))
+
+
+def _grouping_columns(
+    known: Described, region: np.ndarray, owner: np.ndarray, take: np.ndarray
+) -> Iterator[tuple[str, pd.Series]]:
+    """Yield the name and values of each column that may define groups, with a value per row of scores.
+
+    A row gets its take's value, or else its speaker's. `owner` and `take` are each row's speaker and take
+    indices, with -1 for no take.
+    """
+    of_speakers = (
+        known.speakers.rename(columns={REGION: f"{REGION}_"}).join(known.traits).assign(**{REGION: region})
+    )
+    of_takes = known.takes if (take >= 0).any() else pd.DataFrame()
+    for name in dict.fromkeys([*of_speakers, *of_takes]):
+        if name == SAME_PERSON:
+            continue
+        known_of = [of_takes[name].reindex(take)] if name in of_takes else []
+        known_of += [of_speakers[name].iloc[owner]] if name in of_speakers else []
+        own, *others = (column.reset_index(drop=True) for column in known_of)
+        yield name, own.where(own.notna() & (own != ""), others[0]).infer_objects() if others else own
+
+
 def grouping(name: str, column: pd.Series, person: Integers, measure: str = "") -> Grouping | None:
-    """A column's classes, or its quartiles. None if it has no group of enough speakers that is not everyone.
+    """Divide the rows into groups by a column's classes, or by its quartiles if it holds numbers.
+
+    Return None if no group has enough speakers, or if one group holds every row.
 
     Args:
         person: Each row's speaker, as a number.
@@ -136,19 +373,20 @@ def compared(
     blocks: Sequence[Floats],
     rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, Floats, float]:
-    """Estimate and test every group. `worse` is 1 if higher scores are worse, and -1 if lower ones are.
+    """Estimate each group's mean score, and test whether the group does worse than the other rows.
+
+    `worse` is 1 if higher scores are worse, and -1 if lower scores are.
 
     Returns:
-        A row for each group, after one for `all`; their `shares`, for `most_alike`; and the corrected p-value
-        of the `blocks` of features.
+        A table with a row for `all` and then for each group; each speaker's share in each group, for
+        `most_alike`; and the corrected p-value of the `blocks` of features.
     """
-    faults, ones = (
-        replace(scores, value=worse * scores.value),
-        sparse.csc_array(np.ones((len(scores.value), 1))),
-    )
+    faults = replace(scores, value=worse * scores.value)
+    ones = sparse.csc_array(np.ones((len(scores.value), 1)))
     names = {"group": ["all"], "group_column": "", "group_about": "", "group_speakers": len(scores.totals)}
     tables: list[pd.DataFrame] = []
-    parts, speaks_for = [], []
+    parts = []
+    speaks_for = []
     for each in chain([Grouping(pd.DataFrame(names), ones, ones, np.zeros(1, int))], groupings):
         mean, low, high = intervals(scores, each.inside)
         sizes = scores.weight @ each.inside
@@ -167,7 +405,8 @@ def compared(
 
     # A group that all speakers have a part in, such as a prompt, describes nobody.
     shares = (tried.shares * tried.between)[:, ~tests.index.duplicated()]
-    for k in groups.index[is_region := groups.group_column == REGION]:
+    is_region = groups.group_column == REGION
+    for k in groups.index[is_region]:
         alike = groups.loc[most_alike(shares[:, k], shares, groups[~is_region])]
         groups.loc[k, "group_about"] = ", ".join(
             alike.group_about.where(alike.group_about != "", alike.group)
@@ -176,7 +415,9 @@ def compared(
 
 
 def most_alike(values: Floats, shares: Floats, groups: pd.DataFrame) -> list[int]:
-    """Of these groups, the few that best describe the speakers with high values: one at most of a column.
+    """Return the indices of the few groups whose membership correlates best with the speakers' `values`.
+
+    At most one group of each column is returned.
 
     Args:
         shares: How much of each speaker is in each group. Shape (speakers, groups), by the index of `groups`.
@@ -185,216 +426,3 @@ def most_alike(values: Floats, shares: Floats, groups: pd.DataFrame) -> list[int
     alike = groups.assign(correlation=unit_length(centred) @ unit_length((values - values.mean())[None])[0])
     alike = alike[alike.correlation >= _LEAST_CORRELATION].sort_values("correlation", ascending=False)
     return alike.drop_duplicates("group_column").index[:_MOST_NAMED].tolist()
-
-
-log = logging.getLogger("voicespace")
-
-# The words in a score's name that tell which way is better. The first kind wins, as in `error_score`.
-_BETTER = {
-    "lower": "[wcpdemst]er|eer|mcd|errors?|err|loss|wrong|incorrect|mistakes?|miss(ed|es)?|fail(ed|ures?)?|"
-    "r?mse|mae|distance|distortion|cost|nll|perplexity|entropy|latency|edits?|f[ar]r",
-    "higher": "acc(uracy)?|correct(ness)?|right|ok|hits?|success|f1|precision|recall|uar|auc|score|"
-    "[a-z]*mos|pesq|e?stoi|[sp]?s[dn]r|bleu|sim(ilarity)?|confidence|(log)?prob(ability)?|likelihood",
-}
-
-
-def _scores(value: object) -> object:
-    if isinstance(value, pd.Series):
-        return value.to_frame(value.name or "score")
-    if not (is_path(value) or isinstance(value, pd.DataFrame)):
-        raise ValueError("Give the path of a table, or a DataFrame")
-    return value
-
-
-class DiagnoseOptions(Options):
-    workspace: WorkspaceFolder
-    scores: Annotated[
-        PathLike | pd.DataFrame | pd.Series,
-        PlainValidator(_scores),
-        Flag("A table of a model's scores, by take or by speaker.", "SCORES", positional=True, path=True),
-    ]
-    _: KW_ONLY
-    score: str | None = option(None, "The column of scores. Default: the only one.", "COLUMN")
-    better: str | None = option(
-        None, "Which scores are better. Default: by the column's name.", "WAY", choices=tuple(_BETTER)
-    )
-    weight: str | None = option(None, "Weigh each row by this column, such as its number of words.", "COLUMN")
-    name: Annotated[str, AfterValidator(attributes.plain_name)] | None = option(
-        None, "Store the result under this name, beside others.", "NAME"
-    )
-    output: Location | None = option(
-        None, "Write the speakers who have no score, the hardest first.", "TABLE", keyed=False
-    )
-    force: Force = False
-    seed: Seed = 0
-
-    def results(self) -> list[str]:
-        return [f"diagnosis/{self.name}" if self.name else "diagnosis"]
-
-
-@dataclass(frozen=True)
-class Described:
-    """What is known of the corpus, apart from the scores.
-
-    Attributes:
-        speakers: The speaker table, for everyone, and `traits` likewise.
-        takes: The takes' own columns and measures, in the order of `Corpus.takes`.
-        measures: For each of those columns that is a measure of ours, its usual name.
-        person: For each speaker, a number that the ids of one person share.
-        points: The speakers in the voice space. None without distances.
-    """
-
-    speakers: pd.DataFrame
-    traits: pd.DataFrame
-    takes: pd.DataFrame
-    measures: dict[str, str]
-    person: np.ndarray
-    points: Floats | None
-
-
-@command(DiagnoseOptions)
-def diagnose(options: DiagnoseOptions) -> xr.Dataset:
-    """Find the groups, traits and regions of the voice space where a model does worse, beyond chance.
-
-    Returns:
-        The diagnosis. `mean`, `low` and `high` are by `group`, of which the first is `all`, and `finding`
-        marks those where the model does worse. `explained` is the share of the speakers' variance that
-        voices account for, and `expected` the score that each speaker's voice predicts.
-
-    Examples:
-        >>> errors = vs.speakers("study").pitch.rank().rename("errors")
-        >>> result = vs.diagnose("study", errors)
-        >>> result["mean"].sel(group="all").item(), result.finding.sel(group="sex=Female").item()
-        (18.5, True)
-    """
-    workspace = Workspace.open(options.workspace)
-    given = options.scores
-    source = pd.DataFrame(given) if isinstance(given, pd.DataFrame | pd.Series) else locate(given)
-    file = None if isinstance(source, pd.DataFrame) else source
-    writer = Writer(workspace, [file], options.force)
-    if options.output:
-        writer.check_table(options.output)
-    evidence = gather(options.workspace, (), {}, None)
-    corpus, table, inputs = evidence.corpus, evidence.speakers, dict(evidence.inputs)
-    # A take that is not used for training still has its score.
-    takes = corpus.takes if corpus else pd.DataFrame()
-    inputs |= corpus.measured_by if corpus else {}
-
-    header, rows, notices = read_scores(
-        source, options.score, options.weight, table.get_index("speaker"), takes
-    )
-    for notice in notices:
-        log.warning("%s", notice)
-    better = options.better or _better(header)
-
-    def compute(run: Run) -> xr.Dataset:
-        known = describe(workspace, table, corpus, evidence, run)
-        return diagnosis(known, rows, header, better == "higher", options.seed)
-
-    key = options.key(score=header, better=better, scores=table_digest(rows), columns=content_of(table))
-    key |= corpus.verdict_key if corpus else {}
-    recipe = Recipe(options.results()[0], 2, key, inputs, options.seed, Watched.of([file]))
-    result = store_result(workspace, Work(recipe, compute), "diagnose")
-    if options.output:
-        writer.write_table(options.output, unscored(result).frame)
-    return result
-
-
-def _better(header: str) -> str:
-    words = re.findall(r"[a-z]+\d*", re.sub("(?<=[a-z])(?=[A-Z])", " ", header).lower())
-    for way, names in _BETTER.items():
-        if any(re.fullmatch(names, word) for word in words):
-            return way
-    log.warning("A lower %s is taken to be better. If it is not, give --better higher.", header)
-    return "lower"
-
-
-def describe(
-    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolInputs, run: Run
-) -> Described:
-    ids = table.get_index("speaker")
-    speakers = speaker_frame(table)
-    traits, own, names = pd.DataFrame(index=ids), pd.DataFrame(), {}
-    if corpus:
-        traits, own = corpus.traits.reindex(ids), corpus.own_columns
-        takes = corpus.takes.join(corpus.measures)
-        measured = ["duration", *(name for name in traits if name in takes)]
-        # A user's column keeps its name.
-        names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
-        own = takes[["prompt", *measured]].rename(columns=names).join(own)
-    first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
-    pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
-    points = embed_speakers(pool, evidence.metric_weight)
-    person = ids.map(lambda each: first.get(each, each)).factorize()[0]
-    measures = {column: measure for measure, column in names.items()}
-    return Described(speakers, traits.rename(columns=names), own, measures, person, points)
-
-
-def diagnosis(
-    known: Described, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
-) -> xr.Dataset:
-    """The result for the rows that `read_scores` gives."""
-    ids, rng = known.speakers.index, np.random.default_rng(seed)
-    owner = ids.get_indexer(pd.Index(rows.speaker))
-    people, first_row, person = np.unique(known.person[owner], return_index=True, return_inverse=True)
-    if len(people) < FEWEST_SPEAKERS:
-        raise InputError(
-            f"There are scores for {len(people)} speakers. It takes {FEWEST_SPEAKERS} or more to tell a "
-            "model's weakness from one person's."
-        )
-    # One id stands for each person.
-    scored, worse = owner[first_row], -1 if higher_is_better else 1
-    scores = Scores(rows.value.to_numpy(), (rows.weight / rows.weight.mean()).to_numpy(), person)
-
-    blocks = [block for block in [standardised(known.traits.to_numpy(float))] if block.size]
-    region = np.full(len(ids), "", object)
-    if known.points is not None and known.points.any():
-        blocks.append(main_axes(known.points, scored))
-        region = "near " + ids.to_numpy(object)[regions(blocks[-1], scored, seed)]
-    columns = _columns(known, region, owner, rows["take"].to_numpy())
-    groupings = (
-        grouping(name, column, person, known.measures.get(name, ""))
-        for name, column in columns
-        if name_key(name) != name_key(header)
-    )
-    groups, shares, overall = compared(
-        scores, worse, filter(None, groupings), [b[scored] for b in blocks], rng
-    )
-
-    expected, explained = np.full(len(ids), np.nan), 0.0
-    if blocks:
-        expected, explained = predict(blocks, scored, scores.means, scores.variances, rng)
-    found = groups[groups.finding]
-    voices_matter = explained > 0 and (
-        overall <= LEVEL or found.group_column.isin([REGION, *known.traits]).any()
-    )
-    wanted = most_alike(worse * expected[scored], shares, found) if voices_matter else []
-    return schema.dataset(
-        "diagnosis",
-        **{str(name): column for name, column in groups.items()},
-        collect=pd.Index(wanted).get_indexer(groups.index) + 1,
-        speaker=ids,
-        score=pd.Series(scores.means, people).reindex(known.person),
-        expected=np.where(voices_matter, expected, np.nan),
-        region=region,
-        explained=explained,
-        voices_matter=voices_matter,
-        chance_share=np.mean(scores.within / scores.totals / scores.variances),
-    ).assign_attrs(rows=len(rows), people=len(people))
-
-
-def _columns(
-    known: Described, region: np.ndarray, owner: np.ndarray, take: np.ndarray
-) -> Iterator[tuple[str, pd.Series]]:
-    """Each column that may define groups, for the rows: the take's own value, or else its speaker's."""
-    of_speakers = (
-        known.speakers.rename(columns={REGION: f"{REGION}_"}).join(known.traits).assign(**{REGION: region})
-    )
-    of_takes = known.takes if (take >= 0).any() else pd.DataFrame()
-    for name in dict.fromkeys([*of_speakers, *of_takes]):
-        if name == SAME_PERSON:
-            continue
-        known_of = [of_takes[name].reindex(take)] if name in of_takes else []
-        known_of += [of_speakers[name].iloc[owner]] if name in of_speakers else []
-        own, *others = (column.reset_index(drop=True) for column in known_of)
-        yield name, own.where(own.notna() & (own != ""), others[0]).infer_objects() if others else own

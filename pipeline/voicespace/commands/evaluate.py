@@ -70,231 +70,22 @@ from voicestore.store.drafts import is_model, open_model
 from voicestore.store.results import ROOT, Result, digest
 from voicestore.store.watching import Watched
 
-# A stranger is nearer to the target than the nearest of 19 others one time in 20.
-_MOST_OTHERS = 19
-# Each other speaker is heard on at most this many of the sentences, and on at least this many, or all.
-_MOST_HEARD, _FEWEST_HEARD = 12, 3
-
-
-def marking_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words: bool) -> pd.DataFrame:
-    """The takes to set beside each of the target's, as rows of `features`, or -1 where there is none.
-
-    There is a column for the target's own other takes, and then one for each other speaker. They are takes
-    of the same prompt, unless there are none and the measure of similarity allows `any_words`.
-    """
-    takes = pair.corpus.takes.rename_axis("row")
-    takes = takes.loc[takes.used & (takes.speech_frames > 0), FRAME_COLUMNS]
-    takes = takes[(takes.ingest_flag == "") & (takes.frames <= MAX_FRAMES)]
-    own = takes[takes.speaker == pair.target]
-    again = own.drop(targets.index, errors="ignore").reset_index().groupby("prompt").row.first()
-    marks = pd.DataFrame({pair.target: again.reindex(targets.prompt)})
-    if any_words and marks[pair.target].isna().all() and len(own) > 1:
-        marks[pair.target] = own.index[own.index.searchsorted(targets.index, "right") % len(own)]
-
-    heard = targets.prompt.iloc[:: -(-len(targets) // _MOST_HEARD)]
-    takes = takes[~takes.speaker.isin(pair.speakers)]
-    others = one_take_each(takes[takes.prompt.isin(heard)])
-    if any_words and others.empty:
-        others = takes.groupby("speaker").head(len(heard))
-        others = others.assign(prompt=heard.to_numpy()[others.groupby("speaker").cumcount()])
-    counts = others.speaker.value_counts()
-    # In the order of a hash, so that the sample is as good as random, and arrivals seldom change it.
-    chosen = sorted(counts.index[counts >= min(_FEWEST_HEARD, len(heard))], key=digest)[:_MOST_OTHERS]
-    rows = others[others.speaker.isin(chosen)].reset_index().set_index(["prompt", "speaker"]).row
-    return marks.join(rows.unstack()).fillna(-1).astype(int)
-
-
-def with_marks(scores: xr.Dataset, pair: SpeakerPair, takes: pd.DataFrame, similarity: Floats) -> xr.Dataset:
-    """Add the marks, from the similarity of each of `marking_takes`.
-
-    The lower mark is the speech of whoever else is most like the target, be that the source. An average
-    would be beaten by any stranger of the target's sex.
-    """
-    others = [*takes.columns[1:], pair.source]
-    theirs = np.vstack([similarity.T[1:], scores.similarity.sel(system="source")])
-    nearest = int(np.nanmean(theirs, axis=1).argmax())
-    added = schema.dataset("evaluation", others_similarity=theirs[nearest], own_similarity=similarity[:, 0])
-    return scores.assign(added.data_vars).assign_attrs(others=len(others) - 1, nearest_other=others[nearest])
-
-
-# Gives the converted samples of a prompt at a rate, from the prompt and the source's take of it.
-Hearing = Callable[[str, Clip, int], Floats]
-
-
-@dataclass(frozen=True)
-class System:
-    """Converted speech for some prompts.
-
-    Attributes:
-        labels: What to call it, from the shortest name to one that no other system has.
-        origin: A hash of where it is, seen from the workspace.
-        content: A hash of the model or of the files.
-        rates: The sample rates of its audio.
-        prepare: Called once in each task.
-        files: The user's files that it is read from.
-    """
-
-    labels: list[str]
-    origin: str
-    content: str
-    prompts: list[str]
-    rates: set[int]
-    prepare: Callable[[], Hearing]
-    files: list[UPath]
-    inputs: dict[str, Result] = field(default_factory=dict)
-    notices: Sequence[str] = ()
-
-
-def system_at(path: UPath, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
-    if not path.is_dir():
-        raise InputError(f"{path} is neither a model nor a folder of converted audio. Give one of those.")
-    if (path / ROOT).exists():
-        return _of_model(open_model(path), pair, asked, encoder)
-    return _of_folder(path, pair, asked)
-
-
-def _seen_from(pair: SpeakerPair, path: UPath) -> str:
-    """A path that stays the same when the whole project moves."""
-    return os.path.relpath(str(path), str(pair.workspace.root)).replace(os.sep, "/")
-
-
-def _labels(place: str, shortest: str) -> list[str]:
-    """For `runs/a/wavs`: `wavs`, `a-wavs`, `runs-a-wavs`, and `wavs` with a hash."""
-    parts = [part for part in place.removesuffix(".zarr").split("/") if part != ".."]
-    longer = ("-".join(parts[-count:]) or shortest for count in (1, 2, 3))
-    return [shortest, *longer, f"{shortest}-{digest(place)[:6]}"]
-
-
-def _of_model(model: Result, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
-    cure = "Train with --hold-out PROMPT..., which keeps those prompts for this."
-    if not model.has("learned_key"):
-        raise InputError(f"{model.path} is too old to say which sentences it learned from. {cure}")
-    shared, trained = pair.shared(), model.attrs["options"]
-    learned = _learned(model, shared)
-    if refused := [prompt for prompt in asked if prompt in learned]:
-        raise InputError(f"The model learned from {some(refused)}, so a score there would flatter it. {cure}")
-    unseen = sorted(set(shared.prompt) - learned)
-    if not (prompts := list(asked) or sorted(set(trained["hold_out"]).intersection(unseen)) or unseen):
-        raise InputError(f"The model learned from every prompt that both speakers read. {cure}")
-    notices = [
-        f"The model was trained for the {role} {trained[role]}, and is scored with {speaker}."
-        for role, speaker in zip(("source", "target"), pair.speakers, strict=True)
-        if trained[role] not in (None, speaker)
-    ]
-    is_stored = pair.workspace.pointed(model.attrs["name"]) == model
-    place = model.attrs["name"] if is_stored else _seen_from(pair, model.path)
-    return System(
-        _labels(place, model.attrs["backend"]),
-        digest(place),
-        model.key,
-        prompts,
-        {model.attrs["sample_rate"]},
-        partial(_converting, model, encoder_of(model, encoder)),
-        [] if is_stored else [model.path / ROOT],
-        {model.attrs["name"]: model} if is_stored else {},
-        notices,
-    )
-
-
-def _learned(model: Result, takes: pd.DataFrame) -> set[str]:
-    """The prompts of these takes that a model met: as the same audio, or read by one of its speakers."""
-    trained = model.attrs["options"]
-    met = takes.key.isin(model.read("learned_key"))
-    if takes.speaker.isin([trained["source"], trained["target"]]).any():
-        met |= takes.prompt.isin(model.read("learned_prompt"))
-    return set(takes.prompt[met])
-
-
-def _converting(model: Result, encoder: Pretrained | None) -> Hearing:
-    converter = Converter.load(model, encoder)
-
-    def hear(prompt: str, source: Clip, rate: int) -> Floats:
-        """Through the very file that `convert` would write."""
-        data = speaker_pair.wav_file(converter(read_again(source, converter.rate)), model)
-        samples: Floats = soundfile.read(io.BytesIO(data), dtype="float32")[0]
-        return samples if rate == converter.rate else np.asarray(soxr.resample(samples, converter.rate, rate))
-
-    return hear
-
-
-def _of_folder(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System:
-    shared = pair.shared()
-    of_source, of_target = (
-        {
-            prompt: [speaker_pair.stem(path), f"{speaker} {prompt}"]
-            for path, prompt in zip(takes.path, takes.prompt, strict=True)
-        }
-        for speaker, takes in zip(pair.speakers, pair.sides(shared), strict=True)
-    )
-    names = {prompt: [prompt] for prompt in of_source}
-    files, others, unsure = speaker_pair.files_by_prompt(folder, [of_source, names, of_target])
-    wanted = asked or sorted(files) or list(names)
-    if missing := [prompt for prompt in wanted if prompt not in files]:
-        raise InputError(
-            f"{folder} has no audio for {some(missing)}. Name files by their prompts, as {missing[0]}.wav."
-        )
-    files = {prompt: files[prompt] for prompt in wanted}
-    notices = _flattered(pair, files)
-    if unsure:
-        notices.append(f"These name several prompts, and are scored on the first: {some(unsure)}.")
-    if others and not asked:
-        notices.append(f"Left out, as not named after a prompt that both speakers read: {some(others)}.")
-    rates = set()
-    for file, header in zip(
-        files.values(), audio.probe_all([Clip(str(f)) for f in files.values()]), strict=True
-    ):
-        if isinstance(header, BadAudio):
-            raise _unusable(file, header)
-        rates.add(header.rate)
-    content = digest({prompt: content_hash(str(file)) for prompt, file in files.items()})
-    place = _seen_from(pair, folder)
-    return System(
-        _labels(place, folder.name),
-        digest(place),
-        content,
-        list(files),
-        rates,
-        partial(_reading, files),
-        [*files.values()],
-        {},
-        notices,
-    )
-
-
-def _flattered(pair: SpeakerPair, files: Mapping[str, UPath]) -> list[str]:
-    """A notice if one of the workspace's models made some of the files, and had learned their prompts."""
-    made_by = {prompt: speaker_pair.model_key(file) for prompt, file in files.items()}
-    learned = []
-    for key in set(made_by.values()) - {None}:
-        if is_model(path := pair.workspace.draft(f"model-{key}").path) and Result(path).has("learned_key"):
-            learned += [p for p in _learned(Result(path), pair.shared()) if made_by.get(p) == key]
-    cure = "so the scores flatter it. Train with --hold-out."
-    return (
-        [f"The model that made these files learned from {some(sorted(learned))}, {cure}"] if learned else []
-    )
-
-
-def _reading(files: Mapping[str, UPath]) -> Hearing:
-    def hear(prompt: str, source: Clip, rate: int) -> Floats:
-        try:
-            return read_for_vocoder(Clip(str(files[prompt])), rate).samples
-        except BadAudio as error:
-            raise _unusable(files[prompt], error) from None
-
-    return hear
-
-
-def _unusable(file: UPath, error: BadAudio) -> InputError:
-    return InputError(f"{file} cannot be scored ({error}). Replace it, or choose the others with --prompt.")
-
-
 log = logging.getLogger("voicespace")
 
+# A stranger is nearer to the target than the nearest of 19 others one time in 20.
+_MOST_OTHERS = 19
+# The most sentences on which each other speaker is compared, and the fewest, unless there are fewer in all.
+_MOST_SENTENCES = 12
+_FEWEST_SENTENCES = 3
+
+# Gives the converted samples of a prompt at a rate, from the prompt and the source's take of it.
+SampleReader = Callable[[str, Clip, int], Floats]
 
 Scored = xr.Dataset | PathLike
 
 
-def _systems(given: Scored | Sequence[Scored]) -> list[Scored]:
+def _as_systems(given: Scored | Sequence[Scored]) -> list[Scored]:
+    """Return the `converted` option as a list of models or folders. Raise `ValueError` for anything else."""
     systems = cast(list[Scored], list(given) if isinstance(given, list | tuple) else [given])
     if not systems or not all(is_path(each) or isinstance(each, xr.Dataset) for each in systems):
         raise ValueError("Give a model or a folder, or a list of them")
@@ -302,9 +93,11 @@ def _systems(given: Scored | Sequence[Scored]) -> list[Scored]:
 
 
 class EvaluateOptions(Options):
+    """The options of `evaluate`."""
+
     workspace: WorkspaceFolder
     converted: Annotated[
-        Annotated[Scored | Sequence[Scored], PlainValidator(_systems)],
+        Annotated[Scored | Sequence[Scored], PlainValidator(_as_systems)],
         Flag(
             "Models, or folders of audio from any system, with each file named after its prompt.",
             "SYSTEM...",
@@ -326,26 +119,55 @@ class EvaluateOptions(Options):
         None, f"A CTC or Whisper model for character error, or none. Default for English: {WAV2VEC2}.", "NAME"
     )
     model: ModelName | None = option(
-        None, f"{MODEL_HELP} It judges similarity. Default: the one used last, or none.", "MODEL"
+        None, f"{MODEL_HELP} It measures similarity. Default: the one used last, or none.", "MODEL"
     )
     encoder: EncoderPlace = None
     force: Force = False
 
     def results(self) -> list[str]:
+        """Return the name of the evaluation that these options store, or its kind if no name is given."""
         return [f"evaluation/{self.name}" if self.name else "evaluation"]
 
 
+@dataclass(frozen=True)
+class System:
+    """Converted speech for some prompts.
+
+    Attributes:
+        labels: What to call it, from the shortest name to one that no other system has.
+        origin: A hash of where it is, seen from the workspace.
+        content: A hash of the model or of the files.
+        rates: The sample rates of its audio.
+        prepare: Returns the function that gives its audio. It is called once in each task.
+        files: The user's files that it is read from.
+    """
+
+    labels: list[str]
+    origin: str
+    content: str
+    prompts: list[str]
+    rates: set[int]
+    prepare: Callable[[], SampleReader]
+    files: list[UPath]
+    inputs: dict[str, Result] = field(default_factory=dict)
+    notices: Sequence[str] = ()
+
+
 class _Sentence(NamedTuple):
+    """One prompt to score, with the source's and the target's audio."""
+
     prompt: str
     source: Clip
     target: Clip
-    # What the marks are made from: another take of the target's, then one of each other speaker's.
+    # The takes for the baselines: another take by the target, then a take by each other speaker.
     marks: list[Clip | None]
-    # Those of the target, the source and the marks, if they are stored.
+    # The embeddings of the target's, the source's and the baselines' takes, if they are stored.
     vectors: Floats | None
 
 
-class _Judges(NamedTuple):
+class _Scorers(NamedTuple):
+    """The sample rate, pretrained models and languages with which sentences are scored."""
+
     rate: int
     recogniser: Pretrained | None
     verifier: Pretrained | None
@@ -360,7 +182,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     Returns:
         `mcd`, `f0_rmse`, `voicing_error`, `similarity` and `character_error`, by system and prompt. One
         system is called `converted`, and several go by their names; `source` is the same sentences
-        unconverted. `others_similarity` and `own_similarity` are two marks to set similarity between: the
+        unconverted. `others_similarity` and `own_similarity` are two baselines for similarity: the
         nearest other person's speech, and the target's own.
 
     Examples:
@@ -369,10 +191,10 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         0.0
     """
     pair = SpeakerPair.of(options.workspace, options.source, options.target)
-    for name in set(pair.workspace.names("model")).intersection(map(str, _systems(options.converted))):
+    for name in set(pair.workspace.names("model")).intersection(map(str, _as_systems(options.converted))):
         refresh(pair.corpus, name)
-    places = list(dict.fromkeys(place_of(each, pair.workspace) for each in _systems(options.converted)))
-    writer = Writer(pair.workspace, [place / ROOT for place in places], options.force)
+    locations = list(dict.fromkeys(place_of(each, pair.workspace) for each in _as_systems(options.converted)))
+    writer = Writer(pair.workspace, [location / ROOT for location in locations], options.force)
     if options.output is not None:
         writer.check_table(options.output)
     if (shared := pair.shared()).empty:
@@ -381,27 +203,31 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
             "same sentence. Ingest some that both read, with a --pattern that names the prompt."
         )
     asked = sorted(set(known("--prompt", options.prompts, sorted(set(shared.prompt)))))
-    systems = [system_at(place, pair, asked, options.encoder) for place in places]
+    systems = [system_at(location, pair, asked, options.encoder) for location in locations]
     if not (prompts := sorted(set.intersection(*(set(system.prompts) for system in systems)))):
         raise InputError("The systems have no prompt in common. Convert the same sentences with each.")
     rates = {rate for system in systems for rate in system.rates}
     rate = min(*rates, pair.features.attrs["sample_rate"])
     require_vocoder(rate)
     sources, targets = pair.sides(shared[shared.prompt.isin(prompts)])
-    judges = _judges(options, pair, rate, pair.corpus.languages[sources.index].set_axis(sources.prompt))
-    texts, marks = sources.text.tolist(), marking_takes(pair, targets, any_words=bool(judges.verifier))
+    scorers = _choose_scorers(
+        options, pair, rate, pair.corpus.languages[sources.index].set_axis(sources.prompt)
+    )
+    texts = sources.text.tolist()
+    marks = marking_takes(pair, targets, any_words=bool(scorers.verifier))
     origin = digest([system.origin for system in systems])
-    name, labels = _names(options.name, pair, systems, origin)
+    name, labels = _choose_names(options.name, pair, systems, origin)
 
     def compute(job: Job) -> xr.Dataset:
+        """Score every system on every sentence in parallel, and return the dataset with its baselines."""
         for label, system in zip(labels, systems, strict=True):
             for notice in system.notices:
                 job.notice(f"{label}: {notice}" if len(systems) > 1 else notice)
         if lacking := sorted({prompt for system in systems for prompt in system.prompts} - set(prompts)):
             job.notice(f"Left out, as not every system has them: {some(lacking)}.")
-        if doubt := pair.doubt(shared, 0):
+        if mismatch := pair.doubt(shared, 0):
             job.notice(
-                f"The scores need the same sentences from both speakers, but {doubt}. Check --pattern."
+                f"The scores need the same sentences from both speakers, but {mismatch}. Check --pattern."
             )
         takes = np.column_stack([targets.index, sources.index, marks])
         rows = np.unique(takes[takes >= 0])
@@ -409,16 +235,16 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         sentences = [
             _Sentence(prompt, clips[source], clips[target], [clips.get(k) for k in others], vectors)
             for prompt, (target, source, *others), vectors in zip(
-                sources.prompt, takes, _stored_vectors(pair, judges, takes), strict=True
+                sources.prompt, takes, _stored_vectors(pair, scorers, takes), strict=True
             )
         ]
         headers = probe_all([clips[row] for row in takes[takes >= 0]])
         mixed_rates = len(rates | {header.rate for header in headers if isinstance(header, Header)}) > 1
-        task = partial(_score, [system.prepare for system in systems], judges, mixed_rates)
+        task = partial(_score, [system.prepare for system in systems], scorers, mixed_rates)
         calls = [partial(task, batch) for batch in batches(sentences, 4)]
-        scores = join([part.load() for part in job.parts("scoring", calls, needs=places)])
+        scores = join([part.load() for part in job.parts("scoring", calls, needs=locations)])
         names = [*(labels if len(systems) > 1 else ["converted"]), "source"]
-        dataset = _dataset(job, scores, names, sources.prompt.tolist(), texts, judges)
+        dataset = _scores_dataset(job, scores, names, sources.prompt.tolist(), texts, scorers)
         return with_marks(dataset, pair, marks, scores["marks"]).assign_attrs(
             label=", ".join(labels),
             origin=origin,
@@ -433,9 +259,9 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         prompts=prompts,
         converted=digest([labels, origin, [system.content for system in systems]]),
         marks=digest([list(marks.columns), audio[marks.to_numpy()].tolist()]),
-        texts=digest([texts, list(judges.languages.values())]),
-        recogniser=judges.recogniser and judges.recogniser.weights,
-        model=judges.verifier and judges.verifier.weights,
+        texts=digest([texts, list(scorers.languages.values())]),
+        recogniser=scorers.recogniser and scorers.recogniser.weights,
+        model=scorers.verifier and scorers.verifier.weights,
         **pair.verdict_key,
     )
     inputs = {each: result for system in systems for each, result in system.inputs.items()}
@@ -447,10 +273,212 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     return result
 
 
-def _names(
+def marking_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words: bool) -> pd.DataFrame:
+    """Choose the takes whose similarity to the target's takes gives the baselines for converted speech.
+
+    The table has a row for each of `targets`, a column for the target's own other takes, and then a column
+    for each other speaker. A cell is a position in `features`, or -1. The takes are of the same prompt,
+    unless there are none and the measure of similarity allows `any_words`.
+    """
+    takes = pair.corpus.takes.rename_axis("row")
+    takes = takes.loc[takes.used & (takes.speech_frames > 0), FRAME_COLUMNS]
+    takes = takes[(takes.ingest_flag == "") & (takes.frames <= MAX_FRAMES)]
+    own = takes[takes.speaker == pair.target]
+    again = own.drop(targets.index, errors="ignore").reset_index().groupby("prompt").row.first()
+    marks = pd.DataFrame({pair.target: again.reindex(targets.prompt)})
+    if any_words and marks[pair.target].isna().all() and len(own) > 1:
+        marks[pair.target] = own.index[own.index.searchsorted(targets.index, "right") % len(own)]
+
+    sampled = targets.prompt.iloc[:: -(-len(targets) // _MOST_SENTENCES)]
+    takes = takes[~takes.speaker.isin(pair.speakers)]
+    others = one_take_each(takes[takes.prompt.isin(sampled)])
+    if any_words and others.empty:
+        others = takes.groupby("speaker").head(len(sampled))
+        others = others.assign(prompt=sampled.to_numpy()[others.groupby("speaker").cumcount()])
+    counts = others.speaker.value_counts()
+    # In the order of a hash, so that the sample is as good as random, and arrivals seldom change it.
+    chosen = sorted(counts.index[counts >= min(_FEWEST_SENTENCES, len(sampled))], key=digest)[:_MOST_OTHERS]
+    rows = others[others.speaker.isin(chosen)].reset_index().set_index(["prompt", "speaker"]).row
+    return marks.join(rows.unstack()).fillna(-1).astype(int)
+
+
+def with_marks(scores: xr.Dataset, pair: SpeakerPair, takes: pd.DataFrame, similarity: Floats) -> xr.Dataset:
+    """Return the scores with two baselines of similarity: the target's own and the nearest other speaker's.
+
+    `similarity` has a value for each cell of `takes`. The nearest other speaker may be the source. An average
+    over the others would be beaten by any stranger of the target's sex.
+    """
+    others = [*takes.columns[1:], pair.source]
+    theirs = np.vstack([similarity.T[1:], scores.similarity.sel(system="source")])
+    nearest = int(np.nanmean(theirs, axis=1).argmax())
+    added = schema.dataset("evaluation", others_similarity=theirs[nearest], own_similarity=similarity[:, 0])
+    return scores.assign(added.data_vars).assign_attrs(others=len(others) - 1, nearest_other=others[nearest])
+
+
+def system_at(path: UPath, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
+    """Return the `System` for a model or a folder of converted audio, on the `asked` prompts if any."""
+    if not path.is_dir():
+        raise InputError(f"{path} is neither a model nor a folder of converted audio. Give one of those.")
+    if (path / ROOT).exists():
+        return _model_system(open_model(path), pair, asked, encoder)
+    return _folder_system(path, pair, asked)
+
+
+def _relative_path(pair: SpeakerPair, path: UPath) -> str:
+    """Return a path relative to the workspace, so that it stays the same when the project moves."""
+    return os.path.relpath(str(path), str(pair.workspace.root)).replace(os.sep, "/")
+
+
+def _labels(location: str, shortest: str) -> list[str]:
+    """Return candidate names for the system at a path, from the shortest to one that is unique.
+
+    For `runs/a/wavs` they are `shortest`, `wavs`, `a-wavs`, `runs-a-wavs`, and `shortest` with a hash.
+    """
+    parts = [part for part in location.removesuffix(".zarr").split("/") if part != ".."]
+    longer = ("-".join(parts[-count:]) or shortest for count in (1, 2, 3))
+    return [shortest, *longer, f"{shortest}-{digest(location)[:6]}"]
+
+
+def _model_system(model: Result, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
+    """Return the `System` for a trained model, on shared prompts that it did not learn from.
+
+    Raises `InputError` if it learned from an `asked` prompt, or from every shared prompt.
+    """
+    cure = "Train with --hold-out PROMPT..., which keeps those prompts for this."
+    if not model.has("learned_key"):
+        raise InputError(f"{model.path} is too old to say which sentences it learned from. {cure}")
+    shared = pair.shared()
+    trained = model.attrs["options"]
+    learned = _learned_prompts(model, shared)
+    if refused := [prompt for prompt in asked if prompt in learned]:
+        raise InputError(f"The model learned from {some(refused)}, so a score there would flatter it. {cure}")
+    unseen = sorted(set(shared.prompt) - learned)
+    if not (prompts := list(asked) or sorted(set(trained["hold_out"]).intersection(unseen)) or unseen):
+        raise InputError(f"The model learned from every prompt that both speakers read. {cure}")
+    notices = [
+        f"The model was trained for the {role} {trained[role]}, and is scored with {speaker}."
+        for role, speaker in zip(("source", "target"), pair.speakers, strict=True)
+        if trained[role] not in (None, speaker)
+    ]
+    is_stored = pair.workspace.pointed(model.attrs["name"]) == model
+    location = model.attrs["name"] if is_stored else _relative_path(pair, model.path)
+    return System(
+        _labels(location, model.attrs["backend"]),
+        digest(location),
+        model.key,
+        prompts,
+        {model.attrs["sample_rate"]},
+        partial(_model_reader, model, encoder_of(model, encoder)),
+        [] if is_stored else [model.path / ROOT],
+        {model.attrs["name"]: model} if is_stored else {},
+        notices,
+    )
+
+
+def _learned_prompts(model: Result, takes: pd.DataFrame) -> set[str]:
+    """Return the prompts of these takes that a model trained on, as the same audio or by its speakers."""
+    trained = model.attrs["options"]
+    met = takes.key.isin(model.read("learned_key"))
+    if takes.speaker.isin([trained["source"], trained["target"]]).any():
+        met |= takes.prompt.isin(model.read("learned_prompt"))
+    return set(takes.prompt[met])
+
+
+def _model_reader(model: Result, encoder: Pretrained | None) -> SampleReader:
+    """Load a model, and return a function that converts the source's take and returns the samples."""
+    converter = Converter.load(model, encoder)
+
+    def get_samples(prompt: str, source: Clip, rate: int) -> Floats:
+        """Convert a take by way of the same WAV data that `convert` would write."""
+        data = speaker_pair.wav_file(converter(read_again(source, converter.rate)), model)
+        samples: Floats = soundfile.read(io.BytesIO(data), dtype="float32")[0]
+        return samples if rate == converter.rate else np.asarray(soxr.resample(samples, converter.rate, rate))
+
+    return get_samples
+
+
+def _folder_system(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System:
+    """Return the `System` for a folder of converted audio, whose files are named after their prompts."""
+    shared = pair.shared()
+    of_source, of_target = (
+        {
+            prompt: [speaker_pair.stem(path), f"{speaker} {prompt}"]
+            for path, prompt in zip(takes.path, takes.prompt, strict=True)
+        }
+        for speaker, takes in zip(pair.speakers, pair.sides(shared), strict=True)
+    )
+    names = {prompt: [prompt] for prompt in of_source}
+    files, others, unsure = speaker_pair.files_by_prompt(folder, [of_source, names, of_target])
+    wanted = asked or sorted(files) or list(names)
+    if missing := [prompt for prompt in wanted if prompt not in files]:
+        raise InputError(
+            f"{folder} has no audio for {some(missing)}. Name files by their prompts, as {missing[0]}.wav."
+        )
+    files = {prompt: files[prompt] for prompt in wanted}
+    notices = _training_overlap_warnings(pair, files)
+    if unsure:
+        notices.append(f"These name several prompts, and are scored on the first: {some(unsure)}.")
+    if others and not asked:
+        notices.append(f"Left out, as not named after a prompt that both speakers read: {some(others)}.")
+    rates = set()
+    for file, header in zip(
+        files.values(), audio.probe_all([Clip(str(f)) for f in files.values()]), strict=True
+    ):
+        if isinstance(header, BadAudio):
+            raise _unusable_error(file, header)
+        rates.add(header.rate)
+    content = digest({prompt: content_hash(str(file)) for prompt, file in files.items()})
+    location = _relative_path(pair, folder)
+    return System(
+        _labels(location, folder.name),
+        digest(location),
+        content,
+        list(files),
+        rates,
+        partial(_file_reader, files),
+        [*files.values()],
+        {},
+        notices,
+    )
+
+
+def _training_overlap_warnings(pair: SpeakerPair, files: Mapping[str, UPath]) -> list[str]:
+    """Return a warning, in a list, if a model of the workspace made files of prompts that it trained on."""
+    made_by = {prompt: speaker_pair.model_key(file) for prompt, file in files.items()}
+    learned = []
+    for key in set(made_by.values()) - {None}:
+        if is_model(path := pair.workspace.draft(f"model-{key}").path) and Result(path).has("learned_key"):
+            learned += [p for p in _learned_prompts(Result(path), pair.shared()) if made_by.get(p) == key]
+    cure = "so the scores flatter it. Train with --hold-out."
+    return (
+        [f"The model that made these files learned from {some(sorted(learned))}, {cure}"] if learned else []
+    )
+
+
+def _file_reader(files: Mapping[str, UPath]) -> SampleReader:
+    """Return a function that reads a prompt's converted samples from its file."""
+
+    def get_samples(prompt: str, source: Clip, rate: int) -> Floats:
+        try:
+            return read_for_vocoder(Clip(str(files[prompt])), rate).samples
+        except BadAudio as error:
+            raise _unusable_error(files[prompt], error) from None
+
+    return get_samples
+
+
+def _unusable_error(file: UPath, error: BadAudio) -> InputError:
+    """Return the `InputError` for a converted file that cannot be read."""
+    return InputError(f"{file} cannot be scored ({error}). Replace it, or choose the others with --prompt.")
+
+
+def _choose_names(
     given: str | None, pair: SpeakerPair, systems: Sequence[System], origin: str
 ) -> tuple[str, list[str]]:
-    """The result's name and each system's: the shortest that replace no scores of other systems."""
+    """Return the name for the stored evaluation, and a label for each system.
+
+    Without a `given` name, it is the shortest that does not replace the scores of other systems.
+    """
     choices = [list(labels) for labels in zip(*(system.labels for system in systems), strict=True)]
     choices = [labels for labels in choices if len({*labels, "source"}) > len(labels)]
     if given:
@@ -463,8 +491,8 @@ def _names(
     return name, named[name]
 
 
-def _judges(options: EvaluateOptions, pair: SpeakerPair, rate: int, languages: pd.Series) -> _Judges:
-    """Return the models that score sentences in these languages, by prompt."""
+def _choose_scorers(options: EvaluateOptions, pair: SpeakerPair, rate: int, languages: pd.Series) -> _Scorers:
+    """Choose the recogniser and the speaker model for scoring. `languages` has each prompt's language."""
     recogniser = chosen_model(pair.workspace, (), options.recogniser)
     # The default recogniser is optional, so the other scores do not wait for an extra or a download.
     is_speech = not pair.features.attrs["synthetic"]
@@ -485,64 +513,78 @@ def _judges(options: EvaluateOptions, pair: SpeakerPair, rate: int, languages: p
         raise InputError(
             f"The workspace used a model. {error} Or score without it, by --model none."
         ) from error
-    return _Judges(rate, recogniser, verifier, languages.to_dict())
+    return _Scorers(rate, recogniser, verifier, languages.to_dict())
 
 
-def _stored_vectors(pair: SpeakerPair, judges: _Judges, takes: Integers) -> Sequence[Floats | None]:
-    """The vectors of each row of takes, if the workspace has them and they are of the band that is scored."""
+def _stored_vectors(pair: SpeakerPair, scorers: _Scorers, takes: Integers) -> Sequence[Floats | None]:
+    """Return the stored embeddings of each row of `takes`, or None for each row if they cannot be reused.
+
+    They can be reused if they are current, from the same speaker model, and of the bandwidth that is scored.
+    """
     word, _, stored = pair.workspace.state("embeddings")
     weights = stored.attrs["options"]["model"] if stored and word == "current" else None
-    heard_at = min(RATE, pair.features.read("audio_rate")[takes[takes >= 0]].max())
-    if stored and judges.verifier and weights == judges.verifier.weights and judges.rate >= heard_at:
+    embedded_rate = min(RATE, pair.features.read("audio_rate")[takes[takes >= 0]].max())
+    if stored and scorers.verifier and weights == scorers.verifier.weights and scorers.rate >= embedded_rate:
         return np.split(vectors_of(stored, takes.clip(0).ravel()), len(takes))
     return [None] * len(takes)
 
 
 def _score(
-    systems: Sequence[Callable[[], Hearing]],
-    judges: _Judges,
+    systems: Sequence[Callable[[], SampleReader]],
+    scorers: _Scorers,
     mixed_rates: bool,
     sentences: Sequence[_Sentence],
 ) -> Arrays:
-    """For each sentence, `scores` and `transcripts` of each system and the source, and the `marks`."""
-    hearings, (rate, recogniser, verifier, languages) = [prepare() for prepare in systems], judges
+    """Score each system, and the unconverted source, against the target on these sentences.
+
+    The arrays are `scores` (sentences, systems + 1, measures), `transcripts` (sentences, systems + 1), and
+    `marks`, the similarity of each baseline take, with shape (sentences, baselines).
+    """
+    readers = [prepare() for prepare in systems]
+    (rate, recogniser, verifier, languages) = scorers
     analyse = partial(backends.analyse, rate=rate, level_top=mixed_rates)
-    scores, transcripts, marks = [], [], np.full((len(sentences), len(sentences[0].marks)), np.nan)
+    scores = []
+    transcripts = []
+    marks = np.full((len(sentences), len(sentences[0].marks)), np.nan)
     for (prompt, source, target, others, stored), mark in zip(sentences, marks, strict=True):
-        reading = analyse(wanted := read_again(target, rate))
-        heard = [*(hear(prompt, source, rate) for hear in hearings), read_again(source, rate)]
-        own = [compare(analyse(each), reading) for each in heard]
+        wanted = read_again(target, rate)
+        reading = analyse(wanted)
+        signals = [*(get_samples(prompt, source, rate) for get_samples in readers), read_again(source, rate)]
+        own = [compare(analyse(each), reading) for each in signals]
         present = [k for k, clip in enumerate(others) if clip]
-        marking = (read_again(clip, rate) for clip in others if clip)
+        baseline_audio = (read_again(clip, rate) for clip in others if clip)
         if verifier:
-            sounds = [*heard, *marking, wanted] if stored is None else heard[:-1]
+            sounds = [*signals, *baseline_audio, wanted] if stored is None else signals[:-1]
             rest = [] if stored is None else list(stored[[1, *(k + 2 for k in present), 0]])
             vectors = unit_length(
                 np.array([*(x_vector(verifier, each, rate) for each in sounds), *rest], np.float64)
             )
-            cosines, mark[present] = np.split(vectors[:-1] @ vectors[-1], [len(heard)])
+            cosines, mark[present] = np.split(vectors[:-1] @ vectors[-1], [len(signals)])
             own = [score._replace(similarity=cosine) for score, cosine in zip(own, cosines, strict=True)]
         else:
-            mark[present] = [compare(analyse(each), reading).similarity for each in marking]
+            mark[present] = [compare(analyse(each), reading).similarity for each in baseline_audio]
         scores.append(own)
         transcripts.append(
-            [transcribe(recogniser, each, rate, languages[prompt]) if recogniser else "" for each in heard]
+            [transcribe(recogniser, each, rate, languages[prompt]) if recogniser else "" for each in signals]
         )
     return {"scores": np.array(scores), "transcripts": np.array(transcripts), "marks": marks}
 
 
-def _dataset(
-    job: Job, measured: Arrays, systems: list[str], prompts: list[str], texts: list[str], judges: _Judges
+def _scores_dataset(
+    job: Job, measured: Arrays, systems: list[str], prompts: list[str], texts: list[str], scorers: _Scorers
 ) -> xr.Dataset:
-    """Without a text for every prompt, what the recogniser hears in the source stands for it."""
+    """Assemble the evaluation's dataset from the measured scores, and add the character errors.
+
+    Unless every prompt has a text, the transcripts of the source serve as the references.
+    """
     transcripts = measured["transcripts"].T
     references = texts if all(texts) else transcripts[-1].tolist()
-    errors = np.array([list(map(character_error, heard, references)) for heard in transcripts])
+    errors = np.array([list(map(character_error, row, references)) for row in transcripts])
     unspelt = [
-        text != heard and not is_spelt_out(text) and not any(map(str.isdigit, heard))
-        for text, heard in zip(references, transcripts[-1], strict=True)
+        text != transcript and not is_spelt_out(text) and not any(map(str.isdigit, transcript))
+        for text, transcript in zip(references, transcripts[-1], strict=True)
     ]
-    if judges.recogniser and any(unspelt):
+    if scorers.recogniser and any(unspelt):
         errors[:, unspelt] = np.nan
         job.notice(
             f"Character error leaves out {some(np.compress(unspelt, prompts))}: the recogniser writes words "
@@ -551,15 +593,15 @@ def _dataset(
     dataset = schema.dataset(
         "evaluation",
         **dict(zip(SentenceScores._fields, measured["scores"].T, strict=True)),
-        character_error=errors if judges.recogniser else np.full_like(errors, np.nan),
+        character_error=errors if scorers.recogniser else np.full_like(errors, np.nan),
         transcript=transcripts,
         reference_text=references,
         system=systems,
         prompt=prompts,
     )
     return dataset.assign_attrs(
-        sample_rate=judges.rate,
-        recogniser=judges.recogniser and judges.recogniser.name,
+        sample_rate=scorers.rate,
+        recogniser=scorers.recogniser and scorers.recogniser.name,
         reference="text" if all(texts) else "source",
-        similarity_method=f"x-vectors of {judges.verifier.name}" if judges.verifier else "concordance",
+        similarity_method=f"x-vectors of {scorers.verifier.name}" if scorers.verifier else "concordance",
     )

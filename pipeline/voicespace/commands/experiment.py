@@ -46,6 +46,8 @@ _FEWEST_FRAMES_A_COMPONENT = 10
 
 
 class ExperimentOptions(Options):
+    """The options of `experiment`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
     source: Annotated[str, Flag("Whose voice is converted.", "SPEAKER")]
@@ -62,12 +64,7 @@ class ExperimentOptions(Options):
         choices=ALL_PAIRINGS,
     )
     components: Counts = option(
-        (
-            2,
-            4,
-            8,
-            16,
-        ),
+        (2, 4, 8, 16),
         "The sizes of the joint mixture.",
         "K...",
         parse=whole_numbers,
@@ -76,20 +73,26 @@ class ExperimentOptions(Options):
     seed: Seed = 0
 
     def results(self) -> list[str]:
+        """Return the name of the experiment that these options store."""
         return [f"experiment/{self.source}-{self.target}-{self.protocol}-{self.features}"]
 
 
 @command(ExperimentOptions)
 def experiment(options: ExperimentOptions) -> xr.Dataset:
-    """Train a conversion on each pairing's pairs, and score it on held-out sentences.
+    """Compare ways of pairing frames: train a conversion with each, and score it on held-out sentences.
 
     Examples:
         >>> result = vs.experiment("study", source="s0001", target="s0002", splits=2, components=2)
         >>> result.sizes["split"]
         2
     """
-    source, target, protocol, features = options.source, options.target, options.protocol, options.features
-    splits, sizes, seed = options.splits, sorted(set(listed(options.components))), options.seed
+    source = options.source
+    target = options.target
+    protocol = options.protocol
+    features = options.features
+    splits = options.splits
+    sizes = sorted(set(listed(options.components)))
+    seed = options.seed
     disjoint = protocol == "disjoint"
     default = ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
     asked = options.pairings or default
@@ -102,20 +105,21 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
             f"{source} and {target} share {len(prompts)} prompts, and an experiment needs {_FEWEST_PROMPTS} "
             "to learn and score on. `voicespace train` needs none."
         )
-    divisions = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
-    frames = min(takes[0].speech_frames.iloc[split.source].sum() for split in divisions)
+    drawn_splits = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
+    frames = min(takes[0].speech_frames.iloc[split.source].sum() for split in drawn_splits)
     if frames < _FEWEST_FRAMES_A_COMPONENT * sizes[-1]:
         raise InputError(f"--components {sizes[-1]} is too many for {frames} learning frames. Ask for fewer.")
     inputs = pair.world() if features == "world" else {}
     stores = list(inputs.values()) or [pair.features] * 2
 
     def compute(job: Job) -> xr.Dataset:
-        if doubt := pair.doubt(pair.shared(), seed):
-            raise InputError(f"An experiment is scored on parallel sentences, but {doubt}. Check --pattern.")
-        if (numbers := svqtree_trials.split_sizes(len(prompts), disjoint)) != (
-            svqtree_trials.LEARNING,
-            svqtree_trials.TEST,
-        ):
+        """Align the shared sentences, run every split's trials, and return the dataset of scores."""
+        if mismatch := pair.doubt(pair.shared(), seed):
+            raise InputError(
+                f"An experiment is scored on parallel sentences, but {mismatch}. Check --pattern."
+            )
+        numbers = svqtree_trials.split_sizes(len(prompts), disjoint)
+        if numbers != (svqtree_trials.LEARNING, svqtree_trials.TEST):
             job.notice(
                 f"With {len(prompts)} shared prompts, a split has {numbers[0]} to learn from and "
                 f"{numbers[1]} to test on, not the paper's {svqtree_trials.LEARNING} and "
@@ -123,10 +127,10 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
             )
         spans = [spans_in(store, side) for store, side in zip(stores, takes, strict=True)]
         (aligned,) = job.parts("aligning", [partial(_align, stores, spans)])
-        results, diagnosis = _trials(job, aligned, divisions, names, sizes)
-        roles = [_roles(split, len(prompts)) for split in divisions]
+        results, diagnosis = _run_trials(job, aligned, drawn_splits, names, sizes)
+        roles = [_prompt_roles(split, len(prompts)) for split in drawn_splits]
         rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
-        dataset = _dataset(results, names, sizes, features == "world").merge(rest)
+        dataset = _scores_dataset(results, names, sizes, features == "world").merge(rest)
         return dataset.assign_attrs(synthetic=pair.features.attrs["synthetic"])
 
     recipe = Recipe(
@@ -143,7 +147,10 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
 
 
 def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
-    """Speech frames only, without c0, so that gain does not matter."""
+    """Read both speakers' cepstra of the shared sentences, and align each pair of sentences by DTW.
+
+    Only speech frames are used, and c0 is dropped so that gain does not matter.
+    """
     sides = []
     for store, own in zip(stores, spans, strict=True):
         cepstra = FrameReader(store, "mfcc" if store.attrs["kind"] == "features" else "mcep").each(*own.T)
@@ -152,10 +159,13 @@ def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
     return svqtree_trials.align(*sides)
 
 
-def _trials(
+def _run_trials(
     job: Job, aligned: Checkpoint, splits: Sequence[Split], names: Sequence[str], sizes: Sequence[int]
 ) -> tuple[list[Arrays], Arrays]:
-    """Each split's scores, and the diagnostics. The slowest tasks go first, so that none is left to last."""
+    """Run every pairing on every split in parallel, and return each split's scores and the diagnostics.
+
+    The slowest tasks start first, so that no slow task is left running alone at the end.
+    """
     kinds: list[tuple[Callable[..., Arrays], Any]] = [
         (svqtree_trials.paper_trial, [name for name in names if name in PAPER_PAIRINGS]),
         *((svqtree_trials.other_trial, name) for name in reversed(names) if name not in PAPER_PAIRINGS),
@@ -171,20 +181,27 @@ def _trials(
 
 
 def _on_sentences(aligned: Checkpoint, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    """Load the aligned sentences, and call `function` with them and the other arguments."""
     return function(svqtree_trials.sentences(aligned.load()), *arguments)
 
 
-def _roles(split: Split, prompts: int) -> list[str]:
+def _prompt_roles(split: Split, prompts: int) -> list[str]:
+    """Return each prompt's role in a split: source, target, learning (for both speakers), test, or ""."""
     roles = np.full(prompts, "", object)
-    roles[split.source], roles[split.target], roles[split.test] = "source", "target", "test"
+    roles[split.source] = "source"
+    roles[split.target] = "target"
+    roles[split.test] = "test"
     roles[np.intersect1d(split.source, split.target)] = "learning"
     return list(roles)
 
 
-def _dataset(
+def _scores_dataset(
     results: Sequence[Arrays], names: Sequence[str], sizes: Sequence[int], in_decibels: bool
 ) -> xr.Dataset:
+    """Assemble the splits' scores into the experiment's dataset, with the differences between pairings."""
+
     def by_pairing(variable: str, *shape: int) -> Floats:
+        """Stack one score as (splits, pairings, *shape), with NaN where a pairing lacks it."""
         return np.array(
             [[split.get(f"{name}/{variable}", np.full(shape, np.nan)) for name in names] for split in results]
         )

@@ -49,6 +49,8 @@ from voicestore.store.results import Result, digest
 from voicestore.store.utterances import CLIP, clips_of, column, files_of, raw_of
 from voicestore.store.workspace import Workspace
 
+log = logging.getLogger("voicespace")
+
 _FILTERED = "filtered out by --where"
 # Why a take is left out, by the column of `export`'s table that counts it.
 REASONS = {
@@ -58,14 +60,227 @@ REASONS = {
     "filtered": (_FILTERED,),
 }
 
+# Copies get the highest rate that all but this fraction of the takes reach.
+_MOST_UPSAMPLED = 0.05
+# In characters. File systems allow 255 bytes, and a character takes up to four.
+_LONGEST_NAME = 60
+# Audio is handled in blocks of this many bytes. A take that is longer waits in a temporary file.
+_BLOCK_BYTES = 2**22
+_FOUND = ["checksum", "samples"]
+
+# The options of a result that its datasheet states. The others hold ids or paths, or are of no interest.
+_STATED = {
+    "goal": "Goal",
+    "metrics": "Speakers were compared by",
+    "match": "Attributes matched to the pool",
+    "balance": "Columns of the takes kept in balance",
+    "quotas": "Quotas",
+    "disjoint_prompts": "No text is in two panels",
+}
+
+
+class ExportOptions(Options):
+    """The options of `export`."""
+
+    workspace: WorkspaceFolder
+    result: str | None = option(
+        None,
+        "`split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.",
+        "RESULT",
+        positional=True,
+    )
+    _: KW_ONLY
+    output: Annotated[
+        Location, Flag("The folder to write. A split gets a folder in it for each panel.", "DIR", path=True)
+    ]
+    format: str = option("jsonl", "The kind of manifest.", "FORMAT", choices=FORMATS)
+    where: Conditions = option(
+        (), "Write only such takes, as in duration=1..20 or flag=none.", "COLUMN=VALUE..."
+    )
+    columns: Columns = None
+    keep_flagged: bool = option(False, "Also write the takes that hold the wrong text or no speech.")
+    copy: bool = option(
+        False, "Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet."
+    )
+    audio_format: str | None = option(
+        None,
+        "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
+        "EXT",
+        choices=("flac", "wav"),
+    )
+    sample_rate: Annotated[int, Field(ge=4000, le=192000)] | None = option(
+        None, "With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"
+    )
+    force: Force = False
+
+    def check(self) -> None:
+        """Raise `InputError` if an audio format or rate is given without `--copy`."""
+        if not self.copy and (self.audio_format or self.sample_rate):
+            raise InputError("--audio-format and --sample-rate describe copied audio. Add --copy.")
+
+
+class AudioFormat(NamedTuple):
+    """The file type, sample rate and bit depth of copied audio. Without a rate, each copy keeps its own."""
+
+    suffix: str
+    rate: int | None
+    bits: int = 16
+
+    def __str__(self) -> str:
+        return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz"
+
+
+@command(ExportOptions)
+def export(options: ExportOptions) -> pd.DataFrame:
+    """Write the takes of a corpus, a selection or a split as manifests, and with `copy` their audio too.
+
+    Returns:
+        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
+        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, a recording
+        that is `repeated` in another panel, or `filtered` by `where`; and how many were written though
+        `flagged`.
+
+    Examples:
+        >>> written = vs.export("study", "selection", output="manifests")
+        >>> written[["speakers", "utterances"]]
+           speakers  utterances
+        0         8          47
+    """
+    workspace = Workspace.open(options.workspace)
+    output = locate(options.output)
+    name = _stored_name(workspace, options.result) if options.result else None
+    if not workspace.pointed("features"):
+        raise InputError(
+            f"{workspace} has no audio to list. `--output` of select or split writes the speakers."
+        )
+    corpus = Corpus.open(workspace)
+    standing = Standing(workspace, name, corpus) if name else None
+    if standing:
+        standing.warn()
+    result = standing.dataset() if standing else None
+    title = name or "the corpus"
+    features = corpus.features
+    writer = Writer(workspace, force=options.force)
+    layout = FORMATS[options.format]
+    writer.check_location(output / layout.names[0])
+
+    takes = placed(corpus, standing, keep_flagged=options.keep_flagged)
+    if options.where:
+        takes = filtered(corpus, takes, list(options.where))
+    kept = takes[takes.left_out == ""]
+    panel_folders, listed_panels = _plan_folders(result, takes.panel)
+    if empty := [panel for panel in panel_folders if not (kept.panel == panel).any()]:
+        problem = f"{some(panel or title for panel in empty)} has no utterances to write."
+        if kept.empty or not options.where:
+            cure = "Widen --where, or add --keep-flagged." if options.where else "Give it more speakers."
+            raise InputError(f"{problem} {cure}")
+        log.warning("After --where, %s", problem)
+        panel_folders = {
+            panel: own_folder for panel, own_folder in panel_folders.items() if panel not in empty
+        }
+        listed_panels = {
+            name: panels for name, panels in listed_panels.items() if not set(panels) <= set(empty)
+        }
+    kept = kept.assign(folder=kept.panel.map(panel_folders).astype("str"))
+    results = [] if result is None else [result]
+    withheld = withheld_columns(corpus, [corpus.speaker_table], results, options.columns)
+    manifest = manifest_of(corpus, kept, withheld)
+
+    sound = AudioFormat(options.audio_format or layout.audio, options.sample_rate)
+    if options.copy:
+        sound = common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
+    with lock_export(output, workspace):
+        contents = digest([manifest.digest(), list(listed_panels), options.copy and sound])
+        folder = ExportFolder(output, writer, contents)
+        outdated = folder.outdated(
+            listed_panels, layout, exports.extra_file_names(panel_folders.values()) if options.copy else ()
+        )
+        record = writer.remember(output)
+        if options.copy:
+            located, unused = copied(kept, features, folder, sound)
+        else:
+            located, unused = in_place(kept, features, folder, sound, layout.reads)
+        manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
+        notes = list(layout.notes(manifest))
+
+        delivery = Delivery(manifest, listed_panels, options.format, contents)
+        if options.copy:
+            method = _describe_method(result) | _describe_filter(list(options.where), withheld)
+            left_out = _count_left_out(corpus, takes, result, withheld)
+            delivery = replace(delivery, sheet={"audio": str(sound), "method": method, "left_out": left_out})
+        delivery.save(record)
+        written = folder.write(
+            delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
+        )
+    if others := folder.other_manifests(written):
+        notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
+    for note in notes:
+        log.warning("%s", note)
+
+    rows = [
+        {"panel": name, "folder": str(output / name), **_counts(takes, located, panels)}
+        for name, panels in listed_panels.items()
+    ]
+    table = pd.DataFrame(rows)
+    table.attrs = {
+        "name": title,
+        "format": options.format,
+        "output": str(output),
+        "copy": options.copy,
+        "copied": int((located.file != "").sum()),
+        "rates": sorted(located.rate.unique().tolist()),
+        "left_out": _tally(takes.left_out),
+        "withheld_columns": withheld,
+        "flagged": _tally(located.flag),
+        "checked": bool(workspace.names("check")),
+    }
+    return table
+
+
+def _stored_name(workspace: Workspace, name: str) -> str:
+    """Return the full name of the split or selection that a kind or a short name refers to."""
+    exportable = ("selection", "split")
+    stored = standing_names(workspace)
+    if name in exportable:
+        return next(iter(standing_names(workspace, name)), None) or workspace.require(name).attrs["name"]
+    found = [each for each in stored if name in (each, each.partition("/")[2])]
+    if len(found) > 1:
+        raise InputError(f"{name} could be {' or '.join(found)}. Give one of those.")
+    if not found:
+        raise InputError(
+            f"{workspace} has no {' or '.join(exportable)} called {name}.{suggestion(name, stored)}"
+        )
+    return found[0]
+
+
+def _plan_folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Return the folder of each panel's audio, and the panels that each folder's manifest lists.
+
+    A cross-validation fold has two folders: `test` is its own, and `train` lists the other folds.
+    """
+    if result is None:
+        return {"": ""}, {"": [""]}
+    panels = result.panel_name.values.tolist() if "panel_name" in result.dims else sorted(panel.unique())
+    folds = [f"fold{k}" for k in range(result.attrs["options"].get("folds") or 0)]
+    others = [name for name in panels or [""] if name not in folds]
+    folders = dict(zip(others, portable(others, [*folds, *exports.extra_file_names([])]), strict=True))
+    panel_folders = {name: folders.get(name, f"{name}/test") for name in panels or [""]}
+    listed_panels = {}
+    for name, own_folder in panel_folders.items():
+        if name in folds:
+            listed_panels[f"{name}/train"] = [other for other in folds if other != name]
+        listed_panels[own_folder] = [name]
+    return panel_folders, listed_panels
+
 
 def placed(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd.DataFrame:
-    """The takes of a result's speakers, each with its speaker's `panel`, and why it is `left_out` if it is.
+    """Return the takes of a split's or selection's speakers, with their `panel` and why any is `left_out`.
 
-    Without a result, all speakers are in one panel, which has no name.
-    `flag` is the fault's name alone, since its details may hold a path.
+    Without a result, all speakers are in one unnamed panel. `flag` is only the fault's name, since its
+    details may contain a path.
     """
-    features, takes = corpus.features, corpus.takes
+    features = corpus.features
+    takes = corpus.takes
     panel = pd.Series("", takes.index, "str")
     reason = takes.unused.where(np.full(len(takes), not keep_flagged), "")
     if result:
@@ -87,13 +302,13 @@ def placed(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd
         language=corpus.languages,
         panel=panel,
         left_out=reason,
-        **_ids(takes),
+        **_unique_ids(takes),
     )
     return own[panel.notna()]
 
 
 def filtered(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
-    """Return the `placed` takes, with those that do not meet the conditions of `--where` left out."""
+    """Return the takes with `left_out` set for those that do not meet the conditions of `--where`."""
     table = corpus.public_takes().loc[takes.index]
     speakers = corpus.speakers.rename(columns=lambda name: f"speaker_{name}" if name in table else name)
     table = table.join(speakers, on="speaker").assign(flag=takes.flag.replace("", "none"))
@@ -102,8 +317,11 @@ def filtered(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> 
     return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & ~is_wanted, _FILTERED))
 
 
-def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
-    """Ids that are unique over the whole corpus, so that manifests of its parts can be joined."""
+def _unique_ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return a readable `id` and `recording` id for each take.
+
+    They are unique over the whole corpus, so that the manifests of its parts can be joined.
+    """
     number, paths = pd.factorize(takes.path)
     stems = paths.str.replace(r"\.[^./\]]*$", "", regex=True)
     recordings = unique(
@@ -118,8 +336,9 @@ def _ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) -> Manifest:
-    """Return some of the `placed` takes with the user's columns, except those that are `withheld`."""
-    own, speakers = corpus.own_columns.loc[takes.index], pd.DataFrame()
+    """Return a `Manifest` of these takes with the user's take and speaker columns, except the `withheld`."""
+    own = corpus.own_columns.loc[takes.index]
+    speakers = pd.DataFrame()
     if (table := corpus.speaker_table) is not None:
         headers = speaker_headers(table)
         speakers = pd.DataFrame({header: table[name].to_series() for name, header in headers.items()})
@@ -135,30 +354,14 @@ def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) 
     return Manifest(takes, own, speakers)
 
 
-# Copies get the highest rate that all but this share of the takes reach.
-_MOST_UPSAMPLED = 0.05
-# In characters. File systems allow 255 bytes, and a character takes up to four.
-_LONGEST_NAME = 60
-# Audio is handled in blocks of this many bytes. A take that is longer waits in a temporary file.
-_BLOCK_BYTES = 2**22
-_FOUND = ["checksum", "samples"]
-
-
-class AudioFormat(NamedTuple):
-    """How copies are written. Without a rate, each keeps its own."""
-
-    suffix: str
-    rate: int | None
-    bits: int = 16
-
-    def __str__(self) -> str:
-        return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz"
-
-
 def common_encoding(
     takes: pd.DataFrame, features: Result, asked: AudioFormat, *, is_kaldi: bool
 ) -> AudioFormat:
-    """One rate and depth for all the takes, which loses little and invents little. Kaldi reads 16 bits."""
+    """Choose one sample rate and bit depth for the copies of all these takes.
+
+    The default rate is the highest that nearly all takes reach. The depth is 24 bits if every take has that
+    many, and otherwise, or for Kaldi, 16.
+    """
     rate = asked.rate or int(takes.rate.quantile(_MOST_UPSAMPLED, "lower"))
     headers = (_describe(raw_of(features), False, takes.iloc[[k]]) for k in range(len(takes)))
     is_deep = not is_kaldi and all(
@@ -174,14 +377,21 @@ def in_place(
     encoding: AudioFormat,
     reads: Collection[Access],
 ) -> tuple[pd.DataFrame, list[str]]:
-    """As `copied`, but a take is copied only if its file is not of a kind that the format `reads`."""
+    """Point the takes at their original files, and copy only those that the format cannot read.
+
+    `reads` has the kinds of file that the format can read. Return the takes as a `Manifest` has them, and the
+    copies of earlier exports that are now unused.
+    """
     files = takes.assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
     files = files[["path", "seconds", "rate", "access"]].drop_duplicates("path")
     # Of a mono file that is one take, `ingest` has recorded all there is to know.
     is_known = files.seconds.notna() & (files.access != "")
-    known, others = files[is_known], files.loc[~is_known, ["path", "seconds"]]
+    known = files[is_known]
+    others = files.loc[~is_known, ["path", "seconds"]]
     known = known.assign(channels=1, samples=(known.seconds * known.rate).round().astype(int))
-    read = _in_tasks("headers", partial(_describe, raw_of(features), True), batches(others, 2000, least=1))
+    read = _run_in_parallel(
+        "headers", partial(_describe, raw_of(features), True), batches(others, 2000, least=1)
+    )
     found = pd.concat([each[list(AudioFile._fields)] for each in (known, read) if len(each)])
     takes = takes.drop(columns=["rate", "access"]).join(found.set_index(files.path[found.index]), on="path")
     # A listing may put an end a little past that of the file, which training tools refuse.
@@ -229,16 +439,21 @@ def copied(
 def _write_missing(
     takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, bits: int
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Nothing is written if a file that is in the way is not an unedited copy of ours."""
+    """Write the audio copies that are missing or out of date, and keep those that are still right.
+
+    Return each take's `checksum` and number of `samples`, and the earlier copies that are no longer used.
+    Nothing is written if a file in the way is not an unedited copy from an earlier export.
+    """
     root = folder.root
     wanted = (takes.fingerprint + f"-{bits}-" + takes.rate.astype("str")).set_axis(takes.file)
     others = sorted(set(filter(audio.is_audio, folder.earlier - folder.staying)) - set(takes.file))
     # The audio of a first export is not looked for file by file.
     there = set(walk(root)) if len(wanted) or others else set()
     files = pd.DataFrame({"file": [file for file in (*takes.file, *others) if file in there]})
-    found = _in_tasks("earlier audio", partial(_inspect, root), batches(files, 500))
+    found = _run_in_parallel("earlier audio", partial(_inspect, root), batches(files, 500))
     found = found.set_axis(files.file)
-    forced, going = replace(folder.writer, force=True), []
+    forced = replace(folder.writer, force=True)
+    going = []
     for file, checksum in found.checksum.items():
         listed = folder.listed.get(str(file), Copy())
         is_ours = bool(listed.key) and listed.checksum in ("", checksum)
@@ -256,7 +471,7 @@ def _write_missing(
         seconds = todo.duration.clip(4)
         needs = [locate(audio.file_of(todo.path.iloc[0])[0]), *[root] * is_local(root)]
         rows = todo[[*CLIP, "rate", "file"]]
-        found.loc[todo.index] = _in_tasks(
+        found.loc[todo.index] = _run_in_parallel(
             "audio",
             partial(_copy, root, raw, bits),
             batches(rows, 1800, least=1, work=seconds, together=rows.path),
@@ -267,33 +482,35 @@ def _write_missing(
     return found.astype({"samples": np.int64}), sorted(set(going) & set(others))
 
 
-def _in_tasks(
+def _run_in_parallel(
     step: str,
     work: Callable[[pd.DataFrame], pd.DataFrame],
     tasks: list[pd.DataFrame],
     needs: Collection[UPath] = (),
 ) -> pd.DataFrame:
-    """Give `work` the rows of each task, and join the tables that come back."""
+    """Run `work` on each table of `tasks` in parallel, and concatenate the tables that it returns."""
     calls = [partial(work, own) for own in tasks]
     done = cluster.run(f"export: {step}", calls, needs=list(needs))
     return pd.concat(done) if done else pd.DataFrame(columns=_FOUND)
 
 
 def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame:
-    """Each file's `AudioFile` or, unless `whole`, only its `Header`."""
+    """Read the files' headers, and return a row of `AudioFile` fields, or unless `whole` of `Header`."""
     clips = [Clip(path, end=0.0, raw=raw) for path in files.path]
     found = audio.describe_all(clips, files.seconds.tolist()) if whole else audio.probe_all(clips)
     for clip, each in zip(clips, found, strict=True):
         if isinstance(each, BadAudio):
-            raise _unusable(clip, each)
+            raise _unusable_error(clip, each)
     return pd.DataFrame(found, files.index)
 
 
 def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
+    """Return the SHA-256 checksum and number of samples (0 if undecodable) of each file under `root`."""
     found = []
     for file in files.file:
         with (root / file).open("rb") as data:
-            checksum, samples = _checksum(data), 0
+            checksum = _checksum(data)
+            samples = 0
             with suppress(soundfile.LibsndfileError):
                 samples = soundfile.info(data).frames
         found.append((checksum, samples))
@@ -308,7 +525,7 @@ def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.Da
     for rate in takes.rate.unique().tolist():
         own = takes[takes.rate == rate]
         files = own.file.tolist()
-        for k, floats in _decoded(clips_of(own, raw), rate, temporary):
+        for k, floats in _decode(clips_of(own, raw), rate, temporary):
             with temporary() as encoded:
                 samples = _encode(floats, encoded, rate, files[k].rpartition(".")[2], bits)
                 found[own.index[k]] = _checksum(encoded), samples
@@ -316,7 +533,7 @@ def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.Da
     return pd.DataFrame(list(found.values()), list(found), _FOUND, object)
 
 
-def _decoded(
+def _decode(
     clips: list[Clip], rate: int, temporary: Callable[[], IO[bytes]]
 ) -> Iterator[tuple[int, IO[bytes]]]:
     """Yield each clip's index, and a temporary file of its samples as 32-bit floats."""
@@ -324,7 +541,7 @@ def _decoded(
         files = defaultdict[int, IO[bytes]](lambda: stack.enter_context(temporary()))
         for k, read in audio.read_channels(clips, rate, sink=lambda k, block: files[k].write(block.data)):
             if isinstance(read, BadAudio):
-                raise _unusable(clips[k], read)
+                raise _unusable_error(clips[k], read)
             with files.pop(k) as file:
                 yield k, file
 
@@ -335,17 +552,18 @@ def _encode(floats: IO[bytes], encoded: IO[bytes], rate: int, kind: str, bits: i
     Samples that had this depth stay exact. A decoder's overshoot is clipped, as by any other reader.
     """
     full_scale = 2 ** (bits - 1)
-    peak = max((np.abs(block).max() for block in _blocks(floats)), default=0)
+    peak = max((np.abs(block).max() for block in _read_blocks(floats)), default=0)
     # Some files of floats are on the scale of integers.
     scale = full_scale / (peak if peak > 2 else 1)
     with soundfile.SoundFile(encoded, "w", rate, 1, f"PCM_{bits}", format=kind) as sound:
-        for block in _blocks(floats):
+        for block in _read_blocks(floats):
             rounded = np.rint(block * scale).clip(-full_scale, full_scale - 1)
             sound.write(rounded.astype(np.int32) << (32 - bits))
         return int(sound.frames)
 
 
-def _blocks(floats: IO[bytes]) -> Iterator[np.ndarray]:
+def _read_blocks(floats: IO[bytes]) -> Iterator[np.ndarray]:
+    """Yield the samples in a file of 32-bit floats, from its start, one block at a time."""
     floats.seek(0)
     while data := floats.read(_BLOCK_BYTES):
         yield np.frombuffer(data, np.float32)
@@ -361,197 +579,15 @@ def _checksum(file: IO[bytes]) -> str:
     return hashed.hexdigest()
 
 
-def _unusable(clip: Clip, error: BadAudio) -> InputError:
+def _unusable_error(clip: Clip, error: BadAudio) -> InputError:
+    """Return the `InputError` for a source file that can no longer be read."""
     return InputError(f"{clip.path}: {error}. Run `voicespace ingest` again, with its place if it has moved.")
 
 
-log = logging.getLogger("voicespace")
-
-# The options of a result that its datasheet states. The others hold ids or paths, or are of no interest.
-_STATED = {
-    "goal": "Goal",
-    "metrics": "Speakers were compared by",
-    "match": "Attributes matched to the pool",
-    "balance": "Columns of the takes kept in balance",
-    "quotas": "Quotas",
-    "disjoint_prompts": "No text is in two panels",
-}
-
-
-class ExportOptions(Options):
-    workspace: WorkspaceFolder
-    result: str | None = option(
-        None,
-        "`split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.",
-        "RESULT",
-        positional=True,
-    )
-    _: KW_ONLY
-    output: Annotated[
-        Location, Flag("The folder to write. A split gets a folder in it for each panel.", "DIR", path=True)
-    ]
-    format: str = option("jsonl", "The kind of manifest.", "FORMAT", choices=FORMATS)
-    where: Conditions = option(
-        (), "Write only such takes, as in duration=1..20 or flag=none.", "COLUMN=VALUE..."
-    )
-    columns: Columns = None
-    keep_flagged: bool = option(False, "Also write the takes that hold the wrong text or no speech.")
-    copy: bool = option(
-        False, "Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet."
-    )
-    audio_format: str | None = option(
-        None,
-        "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
-        "EXT",
-        choices=("flac", "wav"),
-    )
-    sample_rate: Annotated[int, Field(ge=4000, le=192000)] | None = option(
-        None, "With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"
-    )
-    force: Force = False
-
-    def check(self) -> None:
-        if not self.copy and (self.audio_format or self.sample_rate):
-            raise InputError("--audio-format and --sample-rate describe copied audio. Add --copy.")
-
-
-@command(ExportOptions)
-def export(options: ExportOptions) -> pd.DataFrame:
-    """Write the takes of a corpus, a selection or a split as manifests, and with `copy` their audio too.
-
-    Returns:
-        A row for each folder: its `panel`, its path, and its speakers, utterances and seconds; how many takes
-        were left out as `not_speech`, `set_aside` by `check`, another panel's `other_prompts`, a recording
-        that is `repeated` in another panel, or `filtered` by `where`; and how many were written though
-        `flagged`.
-
-    Examples:
-        >>> written = vs.export("study", "selection", output="manifests")
-        >>> written[["speakers", "utterances"]]
-           speakers  utterances
-        0         8          47
-    """
-    workspace, output = Workspace.open(options.workspace), locate(options.output)
-    name = _stored_name(workspace, options.result) if options.result else None
-    if not workspace.pointed("features"):
-        raise InputError(
-            f"{workspace} has no audio to list. `--output` of select or split writes the speakers."
-        )
-    corpus = Corpus.open(workspace)
-    standing = Standing(workspace, name, corpus) if name else None
-    if standing:
-        standing.warn()
-    result = standing.dataset() if standing else None
-    title = name or "the corpus"
-    features = corpus.features
-    writer, layout = Writer(workspace, force=options.force), FORMATS[options.format]
-    writer.check_location(output / layout.names[0])
-
-    takes = placed(corpus, standing, keep_flagged=options.keep_flagged)
-    if options.where:
-        takes = filtered(corpus, takes, list(options.where))
-    kept = takes[takes.left_out == ""]
-    homes, lists = _folders(result, takes.panel)
-    if empty := [panel for panel in homes if not (kept.panel == panel).any()]:
-        problem = f"{some(panel or title for panel in empty)} has no utterances to write."
-        if kept.empty or not options.where:
-            cure = "Widen --where, or add --keep-flagged." if options.where else "Give it more speakers."
-            raise InputError(f"{problem} {cure}")
-        log.warning("After --where, %s", problem)
-        homes = {panel: home for panel, home in homes.items() if panel not in empty}
-        lists = {name: panels for name, panels in lists.items() if not set(panels) <= set(empty)}
-    kept = kept.assign(folder=kept.panel.map(homes).astype("str"))
-    results = [] if result is None else [result]
-    withheld = withheld_columns(corpus, [corpus.speaker_table], results, options.columns)
-    manifest = manifest_of(corpus, kept, withheld)
-
-    sound = AudioFormat(options.audio_format or layout.audio, options.sample_rate)
-    if options.copy:
-        sound = common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
-    with lock_export(output, workspace):
-        contents = digest([manifest.digest(), list(lists), options.copy and sound])
-        folder = ExportFolder(output, writer, contents)
-        outdated = folder.outdated(
-            lists, layout, exports.extra_file_names(homes.values()) if options.copy else ()
-        )
-        record = writer.remember(output)
-        if options.copy:
-            located, unused = copied(kept, features, folder, sound)
-        else:
-            located, unused = in_place(kept, features, folder, sound, layout.reads)
-        manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
-        notes = list(layout.notes(manifest))
-
-        delivery = Delivery(manifest, lists, options.format, contents)
-        if options.copy:
-            method = _method(result) | _filter(list(options.where), withheld)
-            left_out = _left_out(corpus, takes, result, withheld)
-            delivery = replace(delivery, sheet={"audio": str(sound), "method": method, "left_out": left_out})
-        delivery.save(record)
-        written = folder.write(
-            delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
-        )
-    if others := folder.other_manifests(written):
-        notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
-    for note in notes:
-        log.warning("%s", note)
-
-    rows = [
-        {"panel": name, "folder": str(output / name), **_counts(takes, located, panels)}
-        for name, panels in lists.items()
-    ]
-    table = pd.DataFrame(rows)
-    table.attrs = {
-        "name": title,
-        "format": options.format,
-        "output": str(output),
-        "copy": options.copy,
-        "copied": int((located.file != "").sum()),
-        "rates": sorted(located.rate.unique().tolist()),
-        "left_out": _tally(takes.left_out),
-        "withheld_columns": withheld,
-        "flagged": _tally(located.flag),
-        "checked": bool(workspace.names("check")),
-    }
-    return table
-
-
-def _stored_name(workspace: Workspace, name: str) -> str:
-    exportable, stored = ("selection", "split"), standing_names(workspace)
-    if name in exportable:
-        return next(iter(standing_names(workspace, name)), None) or workspace.require(name).attrs["name"]
-    found = [each for each in stored if name in (each, each.partition("/")[2])]
-    if len(found) > 1:
-        raise InputError(f"{name} could be {' or '.join(found)}. Give one of those.")
-    if not found:
-        raise InputError(
-            f"{workspace} has no {' or '.join(exportable)} called {name}.{suggestion(name, stored)}"
-        )
-    return found[0]
-
-
-def _folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Each panel's own folder, and the panels that each folder's manifest lists.
-
-    A fold has two folders: `test` is its own, and `train` lists the other folds.
-    """
-    if result is None:
-        return {"": ""}, {"": [""]}
-    panels = result.panel_name.values.tolist() if "panel_name" in result.dims else sorted(panel.unique())
-    folds = [f"fold{k}" for k in range(result.attrs["options"].get("folds") or 0)]
-    others = [name for name in panels or [""] if name not in folds]
-    folders = dict(zip(others, portable(others, [*folds, *exports.extra_file_names([])]), strict=True))
-    homes = {name: folders.get(name, f"{name}/test") for name in panels or [""]}
-    lists = {}
-    for name, home in homes.items():
-        if name in folds:
-            lists[f"{name}/train"] = [other for other in folds if other != name]
-        lists[home] = [name]
-    return homes, lists
-
-
 def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> dict[str, float]:
-    own, reasons = written[written.panel.isin(panels)], takes.left_out[takes.panel.isin(panels)]
+    """Count the speakers, takes and seconds written for these panels, and the takes left out by reason."""
+    own = written[written.panel.isin(panels)]
+    reasons = takes.left_out[takes.panel.isin(panels)]
     counts = {name: int(reasons.isin(each).sum()) for name, each in REASONS.items()}
     return {
         "speakers": own.speaker.nunique(),
@@ -564,10 +600,11 @@ def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> di
 
 
 def _tally(reasons: pd.Series) -> dict[str, int]:
+    """Count how often each non-empty reason occurs."""
     return {str(reason): int(count) for reason, count in reasons[reasons != ""].value_counts().items()}
 
 
-def _left_out(
+def _count_left_out(
     corpus: Corpus, takes: pd.DataFrame, result: xr.Dataset | None, withheld: Sequence[str]
 ) -> dict[str, int]:
     """Count what was left out, by reason. A reason loses its details, which may hold a note or a path."""
@@ -583,8 +620,8 @@ def _left_out(
     return {what: count for what, count in counts.items() if count}
 
 
-def _filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, object]:
-    """State `--where` for the datasheet, without the values that may identify a person or a machine."""
+def _describe_filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, object]:
+    """Return the datasheet's entry for `--where`, without values that may identify a person or a machine."""
     private = {header_words(name) for name in (*withheld, "path", "speaker", "name", "text", "unused")}
     stated = []
     for condition in conditions:
@@ -594,10 +631,12 @@ def _filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, obj
     return {"Takes were filtered by": ", ".join(dict.fromkeys(stated))} if stated else {}
 
 
-def _method(result: xr.Dataset | None) -> dict[str, object]:
+def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
+    """Return the datasheet's entries on how the split or selection was made, such as its goal and seed."""
     if result is None:
         return {"Made by": "voicespace's export of a corpus, with no split"}
-    asked, kind = result.attrs["options"], result.attrs["kind"]
+    asked = result.attrs["options"]
+    kind = result.attrs["kind"]
     method = {
         "Made by": f"voicespace's {kind} of {result.sizes.get('speaker', 0):,} speakers",
         "Method": "Panels are chosen to mirror the pool, and share no speaker or recording."

@@ -23,6 +23,8 @@ from voicestore.store.workspace import Workspace
 
 
 class ForgetOptions(Options):
+    """The options of `forget`."""
+
     workspace: WorkspaceFolder
     result: str | None = option(
         None,
@@ -36,6 +38,7 @@ class ForgetOptions(Options):
     output: Location | None = option(None, "With --speaker: write the receipt here.", "JSON")
 
     def check(self) -> None:
+        """Raise `InputError` unless there is either a result or `--speaker`, which `--output` needs."""
         if (self.result is None) == (not self.speaker):
             raise InputError("Give either the name of a result, or --speaker with the ids to remove.")
         if self.output and not self.speaker:
@@ -77,7 +80,7 @@ def forget(options: ForgetOptions) -> Any:
     else:
         planned = workspace.decisions.adding(find_removal(workspace, options.speaker), "forget")
         for _, row in planned.standing(REMOVAL).query("verdict == 'started'").iterrows():
-            _plan(Removal(workspace.as_filed, row), receipt)
+            _plan_removal(Removal(workspace.as_filed, row), receipt)
     if options.output:
         Writer(None).write(options.output, json.dumps(receipt, indent=2).encode())
     return receipt
@@ -87,7 +90,7 @@ def _finish_removals(root: UPath, receipt: dict[str, Any]) -> None:
     """Carry out each removal that the log has started, and add what was done to the receipt."""
     for _, row in Workspace(root).decisions.standing(REMOVAL).query("verdict == 'started'").iterrows():
         removal = Removal(workspace := Workspace(root).as_filed, row)
-        for step in _plan(removal, receipt):
+        for step in _plan_removal(removal, receipt):
             if step.do:
                 step.do()
         for record, path in Writer(workspace).remembered_outputs().items():
@@ -99,9 +102,10 @@ def _finish_removals(root: UPath, receipt: dict[str, Any]) -> None:
             add(as_rows([row.to_dict() | {"verdict": "removed"}]))
 
 
-def _plan(removal: Removal, receipt: dict[str, Any]) -> list[Step]:
+def _plan_removal(removal: Removal, receipt: dict[str, Any]) -> list[Step]:
     """Add to the receipt what a removal does and what it leaves, and return the steps for the outputs."""
-    workspace, person = removal.workspace, removal.person
+    workspace = removal.workspace
+    person = removal.person
     steps = list(Withdrawal(removal, Writer(workspace)).steps())
     remaining = {}
     folder = workspace.watched("features").folder
@@ -111,7 +115,7 @@ def _plan(removal: Removal, receipt: dict[str, Any]) -> list[Step]:
         for file in workspace.watched(name).files:
             if person.owns(file, folder):
                 remaining[file] = "their labels or text"
-            elif not is_audio(file) and (is_table or name == "features") and _names(person, file):
+            elif not is_audio(file) and (is_table or name == "features") and _mentions(person, file):
                 remaining[file] = "a file of yours that names them"
     remaining |= dict.fromkeys(system_names(takes.file), "source audio")
     is_there = stamps(remaining)
@@ -124,21 +128,22 @@ def _plan(removal: Removal, receipt: dict[str, Any]) -> list[Step]:
     receipt["speakers"] += sorted(person.ids)
     receipt["takes"] += int((takes["take"] != "").sum())
     receipt["decisions"] += len(removal.decided)
-    receipt["twins"] += _twins(removal)
+    receipt["twins"] += _find_twins(removal)
     return steps
 
 
-def _names(person: Person, file: str) -> bool:
-    """Return whether an input file names the person. One that is not plain text is assumed to."""
+def _mentions(person: Person, file: str) -> bool:
+    """Return whether an input file mentions the person. A file that is not plain text is assumed to."""
     try:
         return person.is_in(read_text(file))
     except InputError:
         return True
 
 
-def _twins(removal: Removal) -> list[str]:
+def _find_twins(removal: Removal) -> list[str]:
     """Return the other ids that share a recording with the person, or that the audit suspects to be them."""
-    takes, found = removal.takes[removal.takes["take"] != ""], set()
+    takes = removal.takes[removal.takes["take"] != ""]
+    found = set()
     if removal.features:
         samples = column(removal.features, "fingerprint")
         found = set(takes.speaker[samples.isin(samples[takes.theirs]) & ~takes.theirs])
@@ -150,7 +155,10 @@ def _twins(removal: Removal) -> list[str]:
 
 
 def _forget_result(workspace: Workspace, result: str) -> list[str]:
-    """Drop the pointers that a name stands for, withdraw their decisions, and return their names."""
+    """Forget the results that a name, short name or kind stands for, and return their full names.
+
+    Their decisions are withdrawn too. Their files stay until `clean`.
+    """
     # For each name that stands for decisions: their own name in the log, and their questions.
     decided: dict[str, tuple[str, tuple[str, ...]]] = {
         name: (name, OF_A_RESULT) for name in workspace.decisions.names(REQUEST)
@@ -163,7 +171,7 @@ def _forget_result(workspace: Workspace, result: str) -> list[str]:
     for name in names:
         kind, _, own = name.partition("/")
         meanings.setdefault(kind, [other for other in names if other.partition("/")[0] == kind])
-        # A metric or a list may go by its own name, so long as no other result has it.
+        # A metric or a selection may go by its own name, so long as no other result has it.
         if own and sum(other.partition("/")[2] == own for other in names) == 1:
             meanings.setdefault(own, [name])
     forgotten = meanings[known("The result", [result], list(meanings))[0]]

@@ -39,113 +39,20 @@ from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader
 from voicestore.store.workspace import Workspace
 
-_CLIP_SECONDS, _EXAMPLE_SECONDS = 3, 10
-# So many speakers have a clip, or up to the second number if the chosen and their reserves need that.
-_USUAL_VOICES, _MOST_VOICES = 300, 1000
+log = logging.getLogger("voicespace")
+
+_CLIP_SECONDS = 3
+_EXAMPLE_SECONDS = 10
+# The number of speakers who get a clip.
+_USUAL_VOICES = 300
+# The limit on that number, if the selected speakers and their reserves need more.
+_MOST_VOICES = 1000
 _RATE = 16000
 
 
-def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result]) -> None:
-    """Audio that is out of reach is an omission, and no error."""
-    table = corpus.takes
-    contents.voices = _one_for_each(table, contents)
-    asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
-    wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
-    calls = [
-        partial(_excerpts, corpus.features, takes, corpus.clips(takes))
-        for takes in batches(table.loc[wanted], 40)
-    ]
-    # On threads, since a report is also written where the cluster has gone.
-    made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
-    contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
-    if failures := [str(clip) for clip in made.values() if isinstance(clip, BadAudio)]:
-        contents.omissions.append(
-            f"Some clips are left out, since their audio is out of reach: {tally(failures)}."
-        )
-    for name, model in results.items():
-        try:
-            if model.attrs["kind"] == "model":
-                contents.conversions[name] = _example(model, corpus)
-        except (BadAudio, InputError) as error:
-            contents.omissions.append(f"No example of {name} is played: {error}")
-
-
-def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int, Any]:
-    """For each take's position, the start of its speech as MP3, or the `BadAudio` that reading it gave."""
-    is_speech = FrameReader(features, "is_speech")
-    cuts = [
-        _cut(clip, frames, speech_span(is_speech(start, frames)).start - 10, _CLIP_SECONDS)
-        for clip, start, frames in zip(clips, takes.first_frame, takes.frames, strict=True)
-    ]
-    return {
-        int(takes.index[k]): heard if isinstance(heard, BadAudio) else small_mp3(heard.samples, _RATE)
-        for k, heard in read_clips(cuts, _RATE)
-    }
-
-
-def _one_for_each(utterances: pd.DataFrame, contents: Contents) -> dict[str, int]:
-    """Return the take to play for each speaker who gets a clip.
-
-    That is the longest used take, or a flagged take if the flag is the reason to listen to the speaker.
-    """
-    first: list[str] = []
-    doubted: list[str] = []
-    if (selection := contents.first("selection")) is not None:
-        chosen = selection[["reserve", "worth_a_listen"]].isel(speaker=selection.selected.values)
-        doubted = list(chosen.speaker.values[chosen.worth_a_listen.values != ""])
-        first = list(
-            dict.fromkeys(filter(None, [*doubted, *chosen.speaker.values, *chosen.reserve.T.values.flat]))
-        )
-    everyone = contents.speakers.index
-    others = everyone[sample(len(everyone))]
-    # In a stride through the map's speakers, and not from the start of the alphabet.
-    spread = [*others[sample(len(others), _USUAL_VOICES)], *others]
-    speakers = list(dict.fromkeys([*first, *spread]))[: np.clip(len(first), _USUAL_VOICES, _MOST_VOICES)]
-    takes = utterances[utterances.speaker.isin(speakers)]
-    takes = takes.assign(fits=(takes.ingest_flag != "") == takes.speaker.isin(doubted))
-    takes = takes[takes.used | (takes.fits & takes.speaker.isin(doubted))]
-    takes = takes.sort_values(["fits", "speech"], ascending=False, kind="stable").drop_duplicates("speaker")
-    return dict(zip(takes.speaker, takes.index.tolist(), strict=True))
-
-
-def _example(model: Result, corpus: Corpus) -> dict[str, bytes]:
-    """One sentence, converted and by both speakers: if possible, one that the model did not learn from."""
-    require_vocoder(rate := model.attrs["sample_rate"])
-    options = model.attrs["options"]
-    spoken = corpus.takes[corpus.takes.used & (corpus.takes.speech > 0)]
-    target = options["target"]
-    source = options["source"] or next(iter(spoken.speaker[spoken.speaker != target]), target)
-    spoken = spoken[spoken.speaker.isin([source, target])]
-    if lacking := {source, target} - set(spoken.speaker):
-        raise InputError(f"no take of {min(lacking)} is in use.")
-    shared = one_take_each(spoken).sort_values("prompt", kind="stable")
-    shared = shared[shared.duplicated("prompt", keep=False)]
-    unseen = shared[shared.prompt.isin(options.get("hold_out", []))]
-    takes = next(each for each in (unseen, shared, spoken) if len(each))
-    rows = [takes.index[takes.speaker == speaker][0] for speaker in (source, target)]
-    each = zip(corpus.clips(takes.loc[rows]), takes.frames[rows], strict=True)
-    cuts = [_cut(clip, frames, 0, _EXAMPLE_SECONDS) for clip, frames in each]
-    made = soxr.resample(converted(model, cuts[0]), rate, _RATE)
-    caption = (
-        "Converted (held out)" if len(unseen) else "Converted (the model may have learnt from this sentence)"
-    )
-    sounds = {
-        f"Source: {source}": read_clip(cuts[0], _RATE).samples,
-        caption: made,
-        f"Target: {target}": read_clip(cuts[1], _RATE).samples,
-    }
-    return {caption: small_mp3(samples, _RATE) for caption, samples in sounds.items()}
-
-
-def _cut(clip: Clip, frames: int, first_frame: int, seconds: float) -> Clip:
-    start = clip.start + max(first_frame, 0) / FRAME_RATE
-    return replace(clip, start=start, end=min(start + seconds, clip.start + (frames + 2) / FRAME_RATE))
-
-
-log = logging.getLogger("voicespace")
-
-
 class ReportOptions(Options):
+    """The options of `report`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
     output: Location | None = option(None, "Default: report.html in the workspace.", "HTML")
@@ -156,6 +63,7 @@ class ReportOptions(Options):
     force: Force = False
 
     def check(self) -> None:
+        """Raise `InputError` if the audio options contradict each other, or the output is not HTML."""
         if self.embed_audio and not self.audio:
             raise InputError("--embed-audio and --no-audio contradict each other. Give one.")
         if self.output and locate(self.output).suffix.lower() not in (".html", ".htm", ""):
@@ -166,7 +74,7 @@ class ReportOptions(Options):
 
 @command(ReportOptions)
 def report(options: ReportOptions) -> str:
-    """Write an HTML page that works offline. By default the page itself carries no voice.
+    """Write an HTML report on a workspace, which works offline. By default the page itself holds no audio.
 
     Returns:
         The page's path.
@@ -181,8 +89,8 @@ def report(options: ReportOptions) -> str:
     writer.check(page)
     is_ingested = workspace.state("features").word == "current"
     corpus = Corpus.open(workspace) if is_ingested else None
-    for kind in ("distances", "audit", "leaks"):
-        if corpus:
+    if corpus:
+        for kind in ("distances", "audit", "leaks"):
             try_refresh(corpus, kind)
     contents, results = _gather(workspace, corpus)
     _withhold_columns(contents, workspace, corpus, options.columns)
@@ -204,8 +112,12 @@ def report(options: ReportOptions) -> str:
 
 
 def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict[str, Result]]:
-    """The current results. The page says which others it leaves out, and holds no path of this machine."""
-    contents, results = Contents(workspace.root.name), {}
+    """Collect the report's contents from the workspace, and return them with the shown results by name.
+
+    Results that are out of date or damaged are noted in the contents' `omissions`, without any local path.
+    """
+    contents = Contents(workspace.root.name)
+    results = {}
     choices = {name: Standing(workspace, name, corpus) for name in standing_names(workspace)}
     for name in dict.fromkeys([*workspace.names(), *choices]):
         word, _, result = state_of(corpus, name) if corpus else workspace.state(name)
@@ -246,8 +158,12 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
     for shown in (each for kind in kept for each in kind if "speaker" in each.indexes):
         ids = ids.union(shown.indexes["speaker"])
     contents.speakers = contents.speakers.reindex(ids)
-    lists = contents.results.get("selection", [])
-    by_size = {int(s.selected.sum()): s for s in lists[::-1] if _but_size(s) == _but_size(lists[0])}
+    selections = contents.results.get("selection", [])
+    by_size = {
+        int(s.selected.sum()): s
+        for s in selections[::-1]
+        if _options_except_size(s) == _options_except_size(selections[0])
+    }
     if len(by_size) > 1:
         contents.curve = concat_sizes([by_size[size] for size in sorted(by_size)])
     return contents, results
@@ -256,7 +172,7 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
 def _withhold_columns(
     contents: Contents, workspace: Workspace, corpus: Corpus | None, named: Sequence[str] | None
 ) -> None:
-    """Remove the columns that are not to be delivered from all that the page and its tables are made of."""
+    """Remove from the report's contents, in place, the user's columns that are not to be delivered."""
     results = [result for of_kind in contents.results.values() for result in of_kind]
     tables = list(results)
     with suppress(InputError):  # A table that is out of date is not shown.
@@ -274,11 +190,11 @@ def _withhold_columns(
     contents.speakers = contents.speakers.drop(columns=list(stored), errors="ignore")
     hidden = {header_words(name) for name in (*stored, *contents.withheld)}
     for of_kind in contents.results.values():
-        of_kind[:] = [_without(result, contents.withheld, hidden) for result in of_kind]
+        of_kind[:] = [_without_columns(result, contents.withheld, hidden) for result in of_kind]
     contents.provenance = [_without_conditions(attrs, hidden) for attrs in contents.provenance]
 
 
-def _without(result: xr.Dataset, withheld: Collection[str], hidden: Collection[str]) -> xr.Dataset:
+def _without_columns(result: xr.Dataset, withheld: Collection[str], hidden: Collection[str]) -> xr.Dataset:
     """Return a result without some columns, and without the groups and classes that their values name."""
     if headers := speaker_headers(result):
         names = [name for name, header in headers.items() if header not in withheld]
@@ -294,7 +210,8 @@ def _without(result: xr.Dataset, withheld: Collection[str], hidden: Collection[s
 
 def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
     """Return a result's attributes without the columns' values that its options and notices quote."""
-    options, notices = dict(attrs.get("options", {})), attrs.get("notices", [])
+    options = dict(attrs.get("options", {}))
+    notices = attrs.get("notices", [])
     remarks = [f"{name} is read as text" for name in hidden]
     notices = [notice for notice in notices if not any(each in header_words(notice) for each in remarks)]
     for field in {"candidates", "population"} & set(options):
@@ -306,10 +223,120 @@ def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[
     return attrs | {"options": options, "notices": notices}
 
 
-def _but_size(selection: xr.Dataset) -> dict[str, object]:
+def _options_except_size(selection: xr.Dataset) -> dict[str, object]:
+    """Return a selection's options without its size and name, to find selections that differ only in size."""
     return {
         **selection.attrs["options"],
         "n": None,
         "name": None,
         "format": selection.attrs["format_version"],
     }
+
+
+def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result]) -> None:
+    """Add MP3 clips of the speakers, the takes in question and the conversion models to a report.
+
+    Audio that cannot be read is noted in `contents.omissions`, and is not an error.
+    """
+    table = corpus.takes
+    contents.voices = _choose_takes_to_play(table, contents)
+    asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
+    wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
+    calls = [
+        partial(_excerpts, corpus.features, takes, corpus.clips(takes))
+        for takes in batches(table.loc[wanted], 40)
+    ]
+    # On threads, since a report is also written where the cluster has gone.
+    made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
+    contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
+    if failures := [str(clip) for clip in made.values() if isinstance(clip, BadAudio)]:
+        contents.omissions.append(
+            f"Some clips are left out, since their audio is out of reach: {tally(failures)}."
+        )
+    for name, model in results.items():
+        try:
+            if model.attrs["kind"] == "model":
+                contents.conversions[name] = _conversion_example(model, corpus)
+        except (BadAudio, InputError) as error:
+            contents.omissions.append(f"No example of {name} is played: {error}")
+
+
+def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int, Any]:
+    """Return, by take position, the first seconds of speech as MP3, or the `BadAudio` if it is unreadable."""
+    is_speech = FrameReader(features, "is_speech")
+    cuts = [
+        _cut(clip, frames, speech_span(is_speech(start, frames)).start - 10, _CLIP_SECONDS)
+        for clip, start, frames in zip(clips, takes.first_frame, takes.frames, strict=True)
+    ]
+    return {
+        int(takes.index[k]): recording
+        if isinstance(recording, BadAudio)
+        else small_mp3(recording.samples, _RATE)
+        for k, recording in read_clips(cuts, _RATE)
+    }
+
+
+def _choose_takes_to_play(utterances: pd.DataFrame, contents: Contents) -> dict[str, int]:
+    """Return the take to play for each speaker who gets a clip.
+
+    That is the longest used take, or a flagged take if the flag is the reason to listen to the speaker.
+    """
+    first: list[str] = []
+    flagged: list[str] = []
+    if (selection := contents.first("selection")) is not None:
+        chosen = selection[["reserve", "worth_a_listen"]].isel(speaker=selection.selected.values)
+        flagged = list(chosen.speaker.values[chosen.worth_a_listen.values != ""])
+        first = list(
+            dict.fromkeys(filter(None, [*flagged, *chosen.speaker.values, *chosen.reserve.T.values.flat]))
+        )
+    everyone = contents.speakers.index
+    others = everyone[sample(len(everyone))]
+    # Spread evenly over the map's speakers, so as not to favour the start of the alphabet.
+    spread = [*others[sample(len(others), _USUAL_VOICES)], *others]
+    speakers = list(dict.fromkeys([*first, *spread]))[: np.clip(len(first), _USUAL_VOICES, _MOST_VOICES)]
+    takes = utterances[utterances.speaker.isin(speakers)]
+    takes = takes.assign(fits=(takes.ingest_flag != "") == takes.speaker.isin(flagged))
+    takes = takes[takes.used | (takes.fits & takes.speaker.isin(flagged))]
+    takes = takes.sort_values(["fits", "speech"], ascending=False, kind="stable").drop_duplicates("speaker")
+    return dict(zip(takes.speaker, takes.index.tolist(), strict=True))
+
+
+def _conversion_example(model: Result, corpus: Corpus) -> dict[str, bytes]:
+    """Return MP3s, by caption, of one sentence as the source says it, converted, and as the target says it.
+
+    If possible, it is a sentence that the model did not learn from.
+    """
+    require_vocoder(rate := model.attrs["sample_rate"])
+    options = model.attrs["options"]
+    spoken = corpus.takes[corpus.takes.used & (corpus.takes.speech > 0)]
+    target = options["target"]
+    source = options["source"] or next(iter(spoken.speaker[spoken.speaker != target]), target)
+    spoken = spoken[spoken.speaker.isin([source, target])]
+    if lacking := {source, target} - set(spoken.speaker):
+        raise InputError(f"no take of {min(lacking)} is in use.")
+    shared = one_take_each(spoken).sort_values("prompt", kind="stable")
+    shared = shared[shared.duplicated("prompt", keep=False)]
+    unseen = shared[shared.prompt.isin(options.get("hold_out", []))]
+    takes = next(each for each in (unseen, shared, spoken) if len(each))
+    rows = [takes.index[takes.speaker == speaker][0] for speaker in (source, target)]
+    each = zip(corpus.clips(takes.loc[rows]), takes.frames[rows], strict=True)
+    cuts = [_cut(clip, frames, 0, _EXAMPLE_SECONDS) for clip, frames in each]
+    made = soxr.resample(converted(model, cuts[0]), rate, _RATE)
+    caption = (
+        "Converted (held out)" if len(unseen) else "Converted (the model may have learnt from this sentence)"
+    )
+    sounds = {
+        f"Source: {source}": read_clip(cuts[0], _RATE).samples,
+        caption: made,
+        f"Target: {target}": read_clip(cuts[1], _RATE).samples,
+    }
+    return {caption: small_mp3(samples, _RATE) for caption, samples in sounds.items()}
+
+
+def _cut(clip: Clip, frames: int, first_frame: int, seconds: float) -> Clip:
+    """Return the part of a clip that starts at `first_frame` and lasts up to `seconds`.
+
+    `frames` is the length of the whole clip.
+    """
+    start = clip.start + max(first_frame, 0) / FRAME_RATE
+    return replace(clip, start=start, end=min(start + seconds, clip.start + (frames + 2) / FRAME_RATE))

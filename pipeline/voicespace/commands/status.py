@@ -20,17 +20,19 @@ from voicestore.store.utterances import audio_paths, column, files_of
 from voicestore.store.watching import system_names
 from voicestore.store.workspace import Workspace
 
-# With fewer speakers, a tenth of them is nobody.
+# With fewer speakers, a panel of 10% would be empty.
 _FEWEST_TO_SPLIT = 10
 
 
 class StatusOptions(Options):
+    """The options of `status`."""
+
     workspace: WorkspaceFolder
 
 
 @command(StatusOptions)
 def status(options: StatusOptions) -> pd.DataFrame:
-    """List the results, in the order in which the stages make them.
+    """List the workspace's results and their states, in the order in which the commands make them.
 
     Returns:
         Each one's `name`, `state` and `path`, and a `note`. The state is current, waiting (still of use,
@@ -58,7 +60,7 @@ def status(options: StatusOptions) -> pd.DataFrame:
             note = " ".join(Standing(workspace, name, corpus).changes)
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
     word, _, features = workspace.as_filed.state("features")
-    if word == "current" and features and (news := _arrivals(workspace, features)):
+    if word == "current" and features and (news := _describe_corpus_changes(workspace, features)):
         rows = [
             (name, "waiting", path, news if name == "features" else "for `voicespace ingest`")
             if word == "current" and (name == "features" or workspace.comes_from(name, {"features"}))
@@ -89,10 +91,15 @@ def next_job(path: str) -> str:
     return "voicespace report WORKSPACE"
 
 
-def _arrivals(workspace: Workspace, features: Result) -> str:
-    """What another `ingest` would take in or let go, in words; "" if nothing or out of reach."""
-    watched, stored = workspace.watched("features"), files_of(audio_paths(features)).drop_duplicates()
-    gone, labels = stored[among(stored, workspace.changes(features).gone)], workspace.state("labels").result
+def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
+    """Describe the files and speakers that have appeared or gone since the last `ingest`.
+
+    Return "" if nothing has changed, or if the corpus is out of reach.
+    """
+    watched = workspace.watched("features")
+    stored = files_of(audio_paths(features)).drop_duplicates()
+    gone = stored[among(stored, workspace.changes(features).gone)]
+    labels = workspace.state("labels").result
     if len(gone) == len(stored):
         return ""
     labels_gone = text_column(workspace.changes(labels).gone if labels else [])
@@ -100,7 +107,7 @@ def _arrivals(workspace: Workspace, features: Result) -> str:
     if corpora := watched.places.get("corpora"):
         sources = Sources(corpora, watched)
         try:
-            changes = _new(workspace, features, sources) | changes
+            changes = _find_new_files(workspace, features, sources) | changes
         except (InputError, OSError) as error:
             # A table or a listing may have stayed behind when the project was sent on.
             places = [*corpora, *map(sources.place, ("speakers", "prompts", "labels"))]
@@ -109,10 +116,14 @@ def _arrivals(workspace: Workspace, features: Result) -> str:
     return "; ".join(f"{len(each)} {what} ({some(each, 1)})" for what, each in changes.items() if len(each))
 
 
-def _new(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
-    if (mark := sources.options.settings.get("census")) and mark == taken_in(workspace, sources.census()):
+def _find_new_files(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
+    """List the corpus again, and return its new speakers, recordings and tables, keyed by a description."""
+    if (recorded_hash := sources.options.settings.get("census")) and recorded_hash == taken_in(
+        workspace, sources.census()
+    ):
         return {}
-    corpus, seen = sources.read(), sources.options.files.table
+    corpus = sources.read()
+    seen = sources.options.files.table
     removed = Person((), ())
     if len(workspace.decisions.standing(REMOVAL)):
         removed, _ = leave_out_removed(

@@ -1,4 +1,4 @@
-"""`train`: from recordings, parallel or not, to a conversion model."""
+"""`train`: learn a voice conversion model from recordings, parallel or not."""
 
 import fnmatch
 from collections.abc import Sequence
@@ -49,6 +49,8 @@ _LEAST_VOICED = 10
 
 
 class TrainOptions(Options):
+    """The options of `train`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
     source: str | None = option(
@@ -79,6 +81,7 @@ class TrainOptions(Options):
 
     @property
     def backend_name(self) -> str:
+        """The back end that was asked for, or else the default for training with or without a source."""
         has_source = self.source is not None
         return self.backend or next(
             name for name, kind in BACKENDS.items() if kind.needs_source == has_source
@@ -86,10 +89,13 @@ class TrainOptions(Options):
 
     @property
     def learned_source(self) -> str | None:
+        """The source speaker if the back end learns from one, or else None."""
         return self.source if BACKENDS[self.backend_name].needs_source else None
 
     def check(self) -> None:
-        name, kind = self.backend_name, BACKENDS[self.backend_name]
+        """Raise `InputError` if the options do not suit the back end."""
+        name = self.backend_name
+        kind = BACKENDS[self.backend_name]
         if kind.needs_source and self.source is None:
             raise InputError(f"--backend {name} learns from two speakers. Give --source.")
         if not kind.needs_source and (self.pairing or self.components):
@@ -103,9 +109,11 @@ class TrainOptions(Options):
             )
 
     def remembered(self) -> dict[str, object]:
+        """Return the options to store for retraining the model later, without the encoder's name."""
         return self.key(seed=self.seed, model=None)
 
     def results(self) -> list[str]:
+        """Return the name of the model that these options store."""
         return [f"model/{pair_name(self.learned_source, self.target)}"]
 
 
@@ -122,8 +130,8 @@ def train(options: TrainOptions) -> xr.Dataset:
     writer = Writer(pair.workspace, force=options.force)
     if options.output is not None:
         check_destination(writer, locate(options.output))
-    held_out = _prompts(options.hold_out, pair.takes)
-    takes = _without(pair.used, held_out)
+    held_out = _match_prompts(options.hold_out, pair.takes)
+    takes = _without_prompts(pair.used, held_out)
     for speaker, own in zip(pair.speakers, pair.sides(takes), strict=True):
         if (seconds := own.speech_frames.sum() / FRAME_RATE) < _LEAST_SPEECH_SECONDS:
             cure = "Hold out fewer prompts." if held_out else "Record a few minutes."
@@ -132,9 +140,11 @@ def train(options: TrainOptions) -> xr.Dataset:
     inputs = pair.world()
 
     def compute(job: Job) -> xr.Dataset:
-        pairing, sides = _paired(job, pair, takes, options) if backend.needs_source else ("", [takes])
-        sides = [_at_most(backend, own) for own in sides]
-        learned, roles = pd.concat(sides), ["source", "target"][-len(sides) :]
+        """Choose and encode the training takes, train the back end, and return the model's dataset."""
+        pairing, sides = _choose_pairing(job, pair, takes, options) if backend.needs_source else ("", [takes])
+        sides = [_limit_takes(backend, own) for own in sides]
+        learned = pd.concat(sides)
+        roles = ["source", "target"][-len(sides) :]
         material = [
             TrainingTakes(
                 store,
@@ -184,8 +194,8 @@ def refresh(workspace: Workspace, options: TrainOptions, name: str) -> None:
     train(**vars(replace(options, model=encoder["name"] if encoder else None)))
 
 
-def _prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:
-    """The prompts that names and patterns stand for. Each must stand for some."""
+def _match_prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:
+    """Return the sorted prompts that the names and * patterns of `--hold-out` match. Each must match some."""
     prompts = sorted(set(takes.prompt) - {""})
     found: set[str] = set()
     for name in asked:
@@ -194,33 +204,37 @@ def _prompts(asked: Sequence[str], takes: pd.DataFrame) -> list[str]:
     return sorted(found)
 
 
-def _without(takes: pd.DataFrame, prompts: Sequence[str]) -> pd.DataFrame:
-    """Leave out the takes of these prompts, and any copy of their audio under another name."""
+def _without_prompts(takes: pd.DataFrame, prompts: Sequence[str]) -> pd.DataFrame:
+    """Return the takes without those of these prompts, or any copy of their audio under another name."""
     return takes[~takes.key.isin(takes.key[takes.prompt.isin(prompts)])]
 
 
-def _at_most(backend: type[Backend], takes: pd.DataFrame) -> pd.DataFrame:
-    """As many takes as the back end can use, from all over the corpus."""
+def _limit_takes(backend: type[Backend], takes: pd.DataFrame) -> pd.DataFrame:
+    """Return a fixed pseudo-random subset of the takes that fills the back end's limit on seconds."""
     order = np.argsort(takes.key.to_numpy(), kind="stable")
     frames = takes.frames.to_numpy()[order]
     return takes.iloc[np.sort(order[np.cumsum(frames) - frames < backend.most_seconds * FRAME_RATE])]
 
 
-def _paired(
+def _choose_pairing(
     job: Job, pair: SpeakerPair, takes: pd.DataFrame, options: TrainOptions
 ) -> tuple[str, list[pd.DataFrame]]:
-    """The pairing to use, and each speaker's takes for it."""
-    pairing, shared = options.pairing, pair.shared(takes)
+    """Choose the method of pairing frames, and return its name and each speaker's takes for it.
+
+    The default is `dtw_iterated` if enough of the speech is parallel, and otherwise `context`.
+    """
+    pairing = options.pairing
+    shared = pair.shared(takes)
     if pairing is None or pairing in PARALLEL:
-        doubt = pair.doubt(shared, options.seed) if len(shared) else "they share no prompt"
-        if pairing and doubt:
+        mismatch = pair.doubt(shared, options.seed) if len(shared) else "they share no prompt"
+        if pairing and mismatch:
             raise InputError(
-                f"--pairing {pairing} needs parallel sentences, but {doubt}. Use --pairing context."
+                f"--pairing {pairing} needs parallel sentences, but {mismatch}. Use --pairing context."
             )
-        if doubt and len(shared):
-            job.notice(f"The recordings are treated as not parallel, because {doubt}.")
+        if mismatch and len(shared):
+            job.notice(f"The recordings are treated as not parallel, because {mismatch}.")
         enough = shared.speech_frames.sum() >= min(own.speech_frames.sum() for own in pair.sides(takes))
-        pairing = pairing or ("dtw_iterated" if enough and not doubt else "context")
+        pairing = pairing or ("dtw_iterated" if enough and not mismatch else "context")
     return pairing, pair.sides(shared if pairing in PARALLEL else takes)
 
 
@@ -240,6 +254,10 @@ def encode_takes(
     encoder: Pretrained | None,
     layers: Sequence[int],
 ) -> list[Checkpoint]:
+    """Run the encoder on one speaker's takes in parallel, and return the checkpoints of the encodings.
+
+    Without an encoder, the list is empty.
+    """
     if encoder is None:
         return []
     rate = corpus.features.attrs["sample_rate"]
@@ -255,14 +273,15 @@ def learn(
     components: int | None,
     rng: np.random.Generator,
 ) -> Arrays:
-    """The variables of the trained model. The last side is the target's."""
-    *sources, target = map(_utterances, sides)
+    """Train a back end on the speakers' takes, and return the model's arrays. The last side is the target."""
+    *sources, target = map(_load_utterances, sides)
     return dict(vars(backend.learn(Lesson(sources[0] if sources else [], target, pairing, components, rng))))
 
 
 def _encode(
     encoder: Pretrained, layers: Sequence[int], clips: Sequence[tuple[int, Clip]], rate: int
 ) -> Arrays:
+    """Run the encoder on numbered clips, and return the arrays `frames-N` and `times-N` for clip N."""
     arrays: Arrays = {}
     for number, clip in clips:
         frames, times = encode(encoder, read_aligned(clip, rate), rate, layers)
@@ -270,7 +289,11 @@ def _encode(
     return arrays
 
 
-def _utterances(side: TrainingTakes) -> list[VoiceFrames]:
+def _load_utterances(side: TrainingTakes) -> list[VoiceFrames]:
+    """Load the WORLD features and any encoding of each of a speaker's takes.
+
+    Raises `InputError` if the speaker has almost no voiced speech.
+    """
     readers = [FrameReader(side.world, name) for name in ("mcep", "f0", "is_speech")]
     encoded = {name: array for part in side.encodings for name, array in part.load().items()}
     utterances = []

@@ -44,8 +44,8 @@ class Subject(NamedTuple):
     other: str = ""
     prompt: str = ""
 
-    def under(self, question: str) -> Hashable:
-        """Return what all answers to this question about this subject have in common."""
+    def key_for(self, question: str) -> Hashable:
+        """Return the key that all answers to this question about this subject share."""
         if question == MERGE:
             return question, frozenset((self.speaker, self.other))
         return question, self.position if self.position >= 0 else (self.speaker, self.prompt)
@@ -54,7 +54,10 @@ class Subject(NamedTuple):
 def record_answers(
     workspace: Workspace, tables: Sequence[AnswerTable], command: str, *, may_be_retyped: bool = True
 ) -> pd.DataFrame:
-    """Add the new answers in these tables to the log, and return their rows. After an error it adds none."""
+    """Add the new answers in these tables to the log of decisions, and return the added rows.
+
+    If any table has an error, no answer is added.
+    """
     with workspace.deciding(command) as add:
         before = len(workspace.decisions.rows)
         for table in tables:
@@ -84,7 +87,7 @@ def warn_of_unread_answers(workspace: Workspace) -> None:
 
 @dataclass
 class Loading:
-    """One table on its way into the log.
+    """Converts one table of answers into new rows for the log of decisions.
 
     Attributes:
         subjects: The takes as they were filed.
@@ -99,7 +102,7 @@ class Loading:
     may_be_retyped: bool = False
     # The merge or drop of each speaker in the table's rows so far, which a later `keep` undoes.
     _undoable: dict[str, list[Subject]] = field(default_factory=dict)
-    _remarks: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _warnings: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def new_rows(self) -> pd.DataFrame:
         """Return the rows to add to the log.
@@ -110,14 +113,14 @@ class Loading:
         # Of a table's rows about one subject, only the last counts.
         last: dict[Hashable, tuple[str, Correction, Subject, str, str]] = {}
         wordings: defaultdict[Hashable, list[str]] = defaultdict(list)
-        for where, (row, subjects) in self._answers().items():
+        for where, (row, subjects) in self._resolve_answers().items():
             for subject in subjects:
                 for question, verdict in self._verdicts(row, subject):
-                    about = subject.under(question)
+                    about = subject.key_for(question)
                     wordings[about] += [] if row.id else [row.wording]
                     if not (about in last and last[about][-1] == verdict == "merge"):
                         last[about] = where, row, subject, question, verdict
-        entries = {about: self._entry(*answer) for about, answer in last.items()}
+        entries = {about: self._log_row(*answer) for about, answer in last.items()}
         rows = as_rows(
             [each | {"wording": " ".join(wordings[about])} for about, each in entries.items() if each]
         )
@@ -128,15 +131,19 @@ class Loading:
         return self.subjects.with_readings(rows)
 
     def notices(self) -> list[str]:
-        """Return what the person should know of the rows that were passed over."""
-        return [remark.format(some(dict.fromkeys(items))) for remark, items in self._remarks.items()]
+        """Return warnings about the table's rows that were skipped or may not do what was meant."""
+        return [remark.format(some(dict.fromkeys(items))) for remark, items in self._warnings.items()]
 
-    def _answers(self) -> dict[str, tuple[Correction, list[Subject]]]:
-        """Return each answered row with what it is about."""
+    def _resolve_answers(self) -> dict[str, tuple[Correction, list[Subject]]]:
+        """Return each answered row with the subjects that it names, keyed by its location in the table.
+
+        A row that was loaded before keeps its earlier subjects. A row that names nothing raises `InputError`
+        if a person typed it or the table is for another corpus, and otherwise causes a warning.
+        """
         rows = {where: row for where, row in self.table.rows.items() if row.apply}
         named = {}
         for where, row in rows.items():
-            named[where] = self._named(row, where)
+            named[where] = self._resolve_subjects(row, where)
             if row.apply == "yes" and row.action in ("merge", "drop") and not row.path:
                 self._undoable |= {subject.speaker: [subject] for subject in named[where]}
         rows = {where: row for where, row in rows.items() if not self._names_removed(row, named[where])}
@@ -148,10 +155,11 @@ class Loading:
         shifted = [where for where, (_, then) in earlier.items() if named[where] and named[where] != then]
         is_saved_again = all(self.table.saved > saved for saved, _ in earlier.values())
         if self.may_be_retyped and is_saved_again and len(shifted) == len(rows):
-            earlier, shifted = {}, []
+            earlier = {}
+            shifted = []
         for where in shifted:
             remark = "Some rows go on meaning the take or person whom they first named: {}."
-            self._remarks[remark].append(where)
+            self._warnings[remark].append(where)
         named |= {where: then for where, (_, then) in earlier.items()}
         is_foreign = not any(named.values()) and not earlier and not self._knows_table()
         for where, row in rows.items():
@@ -160,7 +168,7 @@ class Loading:
             missing = f"take {row.path}" if row.path else f"speaker {self._unknown_id(row)}"
             if is_foreign or not (row.id or row.score is not None or where in earlier):
                 raise InputError(f"{where}: the corpus has no {missing}. Mend the row, or clear its answer.")
-            self._remarks[
+            self._warnings[
                 "Some answers no longer matter, as their subject has been replaced or has left: {}."
             ].append(missing)
         return {where: (row, named[where]) for where, row in rows.items()}
@@ -178,7 +186,7 @@ class Loading:
     def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
         """Yield each question that a row answers about its subject, with the verdict."""
         question = MERGE if subject.other and subject.position < 0 else FILING
-        stands = self._standing.get(subject.under(question), {}).get("verdict", "keep")
+        stands = self._standing.get(subject.key_for(question), {}).get("verdict", "keep")
         is_owed = subject.position < 0 and subject.prompt
         if row.action == "retake" or is_owed:
             yield QUALITY, "retake" if (row.action == "retake") == (row.apply == "yes") else "keep"
@@ -188,7 +196,7 @@ class Loading:
                 yield question, row.action if row.apply == "yes" else "keep"
         elif row.apply == "yes":
             if stands == "move":
-                self._remarks[
+                self._warnings[
                     "A kept take stays where it was moved: {}. To undo a move, answer it with no."
                 ].append(row.path or row.speaker)
             else:
@@ -196,7 +204,7 @@ class Loading:
             if subject.position >= 0:
                 yield QUALITY, "keep"
 
-    def _entry(
+    def _log_row(
         self, where: str, row: Correction, subject: Subject, question: str, verdict: str
     ) -> Row | None:
         """Return the log's row for one verdict, or None if the verdict is not new."""
@@ -212,7 +220,7 @@ class Loading:
             "table": self._source,
             "saved": self.table.saved,
         }
-        stands = self._standing.get(subject.under(question))
+        stands = self._standing.get(subject.key_for(question))
         if stands is None and verdict == "merge":
             stands = self._merges_by_source.get(subject.speaker)
         if stands and _says_the_same(entry, stands):
@@ -222,22 +230,25 @@ class Loading:
                 remark = (
                     "A later decision stands, and was not undone by {}. To change it, answer in a new table."
                 )
-                self._remarks[remark].append(where)
+                self._warnings[remark].append(where)
             return None
         if subject.position >= 0:
             take = self.subjects.history.iloc[subject.position]
             entry |= {name: take[name] for name in ("speaker", "take", "path", "audio", "end")}
-            entry |= {"start": take.start, "copies": self._copies.get(take.audio_id, 0) * bool(take["take"])}
+            entry |= {
+                "start": take.start,
+                "copies": self._copy_counts.get(take.audio_id, 0) * bool(take["take"]),
+            }
             if verdict == "retake" and row.id:
                 entry["text"] = take.prompt
                 # The table may have gone to the vendor, and its retake come, before its answers are loaded.
                 entry["known_until"] = take.arrival + 1
         if verdict == "move" and not self.subjects.ids(subject.other):
-            self._remarks["The corrections move takes to new speakers: {}."].append(subject.other)
+            self._warnings["The corrections move takes to new speakers: {}."].append(subject.other)
         return entry | {"key": -1 if stands is None else stands["key"]}
 
     def _may_override(self, row: Correction, entry: Row, stands: Row) -> bool:
-        """Say whether an answer that contradicts the standing decision is the later of the two."""
+        """Return whether an answer may replace the standing decision that it contradicts, by being newer."""
         if self.table.saved < stands["saved"]:
             return False
         if self._source == stands["table"]:
@@ -250,30 +261,33 @@ class Loading:
         # It repeats an answer that was overridden. Only a row typed into another file can mean it again.
         return not row.id and row.score is None and all(each["table"] != self._source for each in repeats)
 
-    def _named(self, row: Correction, where: str) -> list[Subject]:
-        """Return what a row's id or cells name in the corpus as it is now."""
+    def _resolve_subjects(self, row: Correction, where: str) -> list[Subject]:
+        """Return the takes, speakers or pairs that a row's id or cells name in the present corpus."""
         try:
             if row.action == "merge" or (row.action == "keep" and row.to and not row.path):
-                speaker, other = (self._speaker(row, cell, where) for cell in (row.speaker, row.to))
+                speaker, other = (self._find_speaker(row, cell, where) for cell in (row.speaker, row.to))
                 return [Subject(-1, speaker, other)] if speaker and other else []
             target = ""
             if row.action == "move" and row.apply == "yes":
-                target = self._speaker(row, row.to, where) or self._new_ids.setdefault(key(row.to), row.to)
+                target = self._find_speaker(row, row.to, where) or self._new_ids.setdefault(
+                    key(row.to), row.to
+                )
             if row.path or row.id.removesuffix("s") in self._findings:
-                return [Subject(position, other=target) for position in self._takes(row, where)]
-            return self._of_speaker(row, self._speaker(row, row.speaker, where))
+                return [Subject(position, other=target) for position in self._find_takes(row, where)]
+            return self._speaker_subjects(row, self._find_speaker(row, row.speaker, where))
         except InputError:
             # A refused suggestion need not name anything clearly.
             if row.apply == "yes" and row.wording not in self._loaded_before:
                 raise
             return []
 
-    def _takes(self, row: Correction, where: str) -> list[int]:
+    def _find_takes(self, row: Correction, where: str) -> list[int]:
+        """Return the positions of the takes that a row names: by finding id, else audio id, else path."""
         takes = self.subjects.history
         if row.id.removesuffix("s") in self._findings:
             return [self._findings[row.id.removesuffix("s")]]
         audio_id = anchored_take(row, row.path)
-        if audio_id and self._copies.get(audio_id) == 1:
+        if audio_id and self._copy_counts.get(audio_id) == 1:
             return [self._positions[audio_id]]
         found = self.subjects.by_path(row)
         if audio_id or row.id.startswith("r"):
@@ -283,8 +297,8 @@ class Loading:
             raise InputError(f"{where}: the path could be {some(files, 3)}. Add its folders.")
         return found
 
-    def _of_speaker(self, row: Correction, speaker: str) -> list[Subject]:
-        """Return the subjects of a row that has no path: a person, a prompt that they owe, or their takes."""
+    def _speaker_subjects(self, row: Correction, speaker: str) -> list[Subject]:
+        """Return the subjects of a row without a path: a speaker, a prompt that they owe, or their takes."""
         if not speaker:
             return []
         person = Subject(-1, speaker)
@@ -293,7 +307,7 @@ class Loading:
         if not row.prompt and row.action == "keep":
             merge = self._merges_by_source.get(speaker)
             undone = [Subject(-1, speaker, merge["other_now"])] if merge else []
-            undone += [person] * (self._standing.get(person.under(FILING), {}).get("verdict") == "drop")
+            undone += [person] * (self._standing.get(person.key_for(FILING), {}).get("verdict") == "drop")
             if undone or speaker in self._undoable:
                 return undone or self._undoable[speaker]
         takes = self.subjects.takes[(self._refiled_speakers == speaker) & (self.subjects.takes["take"] != "")]
@@ -305,8 +319,11 @@ class Loading:
                 return [Subject(-1, speaker, prompt=row.prompt)]
         return [Subject(position) for position in takes.index]
 
-    def _speaker(self, row: Correction, cell: str, where: str) -> str:
-        """Return the id that a cell means now, or "" if the corpus has none such."""
+    def _find_speaker(self, row: Correction, cell: str, where: str) -> str:
+        """Return the present speaker id that a cell names, or "" if there is no such speaker.
+
+        Raises `InputError` if the cell is ambiguous, or if a spreadsheet has turned the id into a number.
+        """
         if take := anchored_take(row, cell):
             return str(self.subjects.find_person(as_rows([{"speaker": cell, "speaker_takes": take}])).item())
         if len(found := self._ids.candidates(cell)) > 1:
@@ -321,11 +338,13 @@ class Loading:
         return found[0] if found else self._new_ids.get(key(cell), "")
 
     def _unknown_id(self, row: Correction) -> str:
+        """Return the row's id that the corpus lacks: `to` if its `speaker` exists, or else `speaker`."""
         return row.to if row.to and self._ids(row.speaker) else row.speaker
 
     def _knows_table(self) -> bool:
-        """Say whether any of the table's rows can be about audio that this workspace has had."""
-        rows, known = self.table.rows.values(), self.subjects.arrivals.index
+        """Return whether any of the table's rows can be about audio that this workspace has had."""
+        rows = self.table.rows.values()
+        known = self.subjects.arrivals.index
         if not any(row.id for row in rows):
             return bool(self.workspace and self.workspace.names("audit"))
         anchors = {part[5:21] for row in rows for part in row.id.split()}
@@ -342,10 +361,12 @@ class Loading:
 
     @cached_property
     def _refiled_speakers(self) -> pd.Series:
+        """The speaker of each take, after the standing merges and moves."""
         return refile(self.subjects, self.decisions).takes.speaker
 
     @cached_property
     def _ids(self) -> Ids:
+        """A lookup of all speaker ids, from both before and after the standing merges and moves."""
         return Ids({*self.subjects.takes.speaker.unique(), *self._refiled_speakers.unique()} - {""})
 
     @cached_property
@@ -355,11 +376,13 @@ class Loading:
         return {key(to): to for to in reversed(list(moves)) if not self._ids.candidates(to)}
 
     @cached_property
-    def _copies(self) -> dict[Hashable, int]:
+    def _copy_counts(self) -> dict[Hashable, int]:
+        """The number of takes, past or present, that have each audio id."""
         return self.subjects.history.audio_id.value_counts().to_dict()
 
     @cached_property
     def _positions(self) -> dict[str, int]:
+        """The position in the history of takes of each audio id."""
         return {audio_id: k for k, audio_id in enumerate(self.subjects.history.audio_id)}
 
     @cached_property
@@ -371,7 +394,7 @@ class Loading:
 
     @cached_property
     def _earlier(self) -> list[tuple[Row, list[Subject]]]:
-        """Every earlier answer, with what it is about now."""
+        """Every earlier answer in the log, with the subjects that it names now."""
         rows = self.decisions.rows
         rows = rows[rows.question.isin([MERGE, FILING, QUALITY]) & (rows.verdict != RESET)]
         subjects = replace(self.subjects, others=self._refiled_speakers.unique())
@@ -396,9 +419,10 @@ class Loading:
 
     @cached_property
     def _standing(self) -> dict[Hashable, Row]:
+        """The log's standing answers, by the key of their question and subject."""
         numbers = set(self.decisions.standing_rows.index[self.decisions.standing_rows["name"] == ""])
         return {
-            subject.under(row["question"]): row
+            subject.key_for(row["question"]): row
             for row, subjects in self._earlier
             if row["number"] in numbers
             for subject in subjects
@@ -406,10 +430,12 @@ class Loading:
 
     @cached_property
     def _merges_by_source(self) -> dict[str, Row]:
+        """The standing merges, by the id of the speaker who is merged into another."""
         return {row["speaker_now"]: row for row in self._standing.values() if row["verdict"] == "merge"}
 
     @cached_property
     def _rows_by_key(self) -> dict[int, list[Row]]:
+        """The earlier answers, grouped by their `key`, which an answer shares with those that override it."""
         by_key = defaultdict(list)
         for row, _ in self._earlier:
             by_key[row["key"]].append(row)
@@ -417,7 +443,7 @@ class Loading:
 
     @cached_property
     def _loaded_before(self) -> dict[str, tuple[int, list[Subject]]]:
-        """For each wording of a typed row: when it was last saved, and what it was about."""
+        """The time of the last save and the subjects of each typed row in the log, by the row's wording."""
         loaded: dict[str, tuple[int, list[Subject]]] = {}
         for row, subjects in self._earlier:
             for wording in row["wording"].split():
@@ -428,7 +454,7 @@ class Loading:
 
 
 def _says_the_same(entry: Row, earlier: Row) -> bool:
-    """Say whether two rows about one subject give the same verdict."""
+    """Return whether a new row adds nothing to the verdict of an earlier row about the same subject."""
     if entry["verdict"] != earlier["verdict"]:
         return False
     if entry["verdict"] == "keep":

@@ -1,4 +1,4 @@
-"""Reading the audio of utterances, each from the channel that holds its speech."""
+"""Read the audio of takes, each from the channel that holds its speech."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,16 +23,16 @@ _SAME_SPEECH = 0.8
 def read_clips(
     clips: Sequence[Clip], rate: int, *, longest: float = MAX_SECONDS
 ) -> Iterator[tuple[int, Recording | BadAudio]]:
-    """Each clip's index, with its recording or the reason why it cannot be used, in no set order.
+    """Yield each clip's index with its mono recording at `rate` Hz, or a `BadAudio`, in no set order.
 
     Each file is opened, downloaded and decoded once, however many of the clips are in it.
     """
     for index, channels in audio.read_channels(clips, rate, longest):
-        yield index, channels if isinstance(channels, BadAudio) else _speaking(channels, rate)
+        yield index, channels if isinstance(channels, BadAudio) else _choose_channel(channels, rate)
 
 
 def read_clip(clip: Clip, rate: int, *, longest: float = MAX_SECONDS) -> Recording:
-    """One clip. Raises `BadAudio` if it cannot be used, or is over `longest` seconds."""
+    """Read one clip as mono audio at `rate` Hz. Raise `BadAudio` if it is unusable or over `longest` s."""
     ((_, recording),) = read_clips([clip], rate, longest=longest)
     if isinstance(recording, BadAudio):
         raise recording
@@ -40,7 +40,7 @@ def read_clip(clip: Clip, rate: int, *, longest: float = MAX_SECONDS) -> Recordi
 
 
 def read_again(clip: Clip, rate: int) -> Floats:
-    """The samples of audio that was good at ingest."""
+    """Return the samples of an ingested clip at `rate` Hz. Raise `InputError` if it is no longer readable."""
     try:
         return read_clip(clip, rate).samples
     except BadAudio as error:
@@ -49,20 +49,26 @@ def read_again(clip: Clip, rate: int) -> Floats:
         ) from error
 
 
-def _speaking(channels: list[Recording], rate: int) -> Recording:
-    """The first channel that holds speech, or the first of all if none does."""
+def _choose_channel(channels: list[Recording], rate: int) -> Recording:
+    """Return the first channel with clear speech of its own, or the first channel if none has speech.
+
+    Speech that has only leaked from another channel does not count. The result's `several_speak` is set if
+    another channel holds different speech.
+    """
     if all(channel.fingerprint == channels[0].fingerprint for channel in channels):
         return channels[0]
-    heard = []
+    with_speech = []
     for channel in channels:
         power = mel_power(channel.samples, rate)
         if (speech := detect_speech(power)).mask.any():
             energy = power.sum(axis=1, dtype=np.float64)
-            heard.append((channel, speech.snr, 10 * np.log10(energy[speech.mask].mean()), np.sqrt(energy)))
-    if not heard:
+            with_speech.append(
+                (channel, speech.snr, 10 * np.log10(energy[speech.mask].mean()), np.sqrt(energy))
+            )
+    if not with_speech:
         return channels[0]
-    least_snr = min(_CLEAR_DB, max(snr for _, snr, _, _ in heard) / 2)
-    clear = [(channel, level, envelope) for channel, snr, level, envelope in heard if snr >= least_snr]
+    least_snr = min(_CLEAR_DB, max(snr for _, snr, _, _ in with_speech) / 2)
+    clear = [(channel, level, envelope) for channel, snr, level, envelope in with_speech if snr >= least_snr]
     loudest = max(level for _, level, _ in clear)
     (first, own), *others = [(c, envelope) for c, level, envelope in clear if level > loudest - _LEAK_DB]
     return replace(

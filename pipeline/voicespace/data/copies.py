@@ -28,10 +28,12 @@ from voicestore.store.utterances import CLIP, FrameReader, clips_of, raw_of
 from voicestore.store.workspace import Workspace
 
 _VERSION = 1
-# Up to so many takes are one cell. More are divided into cells, so many times over.
-_MOST_IN_ONE_CELL, _DRAWS = 16384, 12
+# Up to this many takes are all compared. More are divided into random cells, in `_DRAWS` different ways.
+_MOST_IN_ONE_CELL = 16384
+_DRAWS = 12
 _FRAMES_A_TASK = 2**19
-_FIRST_ROUND, _FIRST_SHARE = 512, 0.01
+_FIRST_ROUND = 512
+_FIRST_SHARE = 0.01
 # A codec's delay, or another gain, changes a take's length or its speech by up to this many frames.
 _SAME_LENGTH = 5
 _PAUSE_WEIGHT = 0.25
@@ -51,11 +53,14 @@ def find_copies(corpus: Corpus) -> Result:
     options = {"missing": digest(list(workspace.changes(corpus.features).gone))}
     descriptions = describe_takes(corpus)
     recipe = Recipe("copies", _VERSION, options, {"descriptions": descriptions})
-    return build(workspace, recipe, partial(_find, corpus, descriptions))
+    return build(workspace, recipe, partial(_confirm_candidates, corpus, descriptions))
 
 
-def _find(corpus: Corpus, descriptions: Result, job: Job) -> xr.Dataset:
-    """Test the candidates, likeliest first, in rounds that double until no pair's frames agree.
+def _confirm_candidates(corpus: Corpus, descriptions: Result, job: Job) -> xr.Dataset:
+    """Return the `copies` dataset: the candidate pairs of takes that frames and waveforms confirm.
+
+    Candidates are tested likeliest first, in rounds that double in size, until a round finds no pair whose
+    frames agree. So the time follows the number of likely copies, and not the number of takes.
 
     So the time follows the number of likely copies, and not the number of takes.
     """
@@ -67,11 +72,14 @@ def _find(corpus: Corpus, descriptions: Result, job: Job) -> xr.Dataset:
         end=takes.end.mask(takes.frames > copies.MOST_FRAMES, takes.start + copies.MOST_FRAMES / FRAME_RATE),
     )
     rounds = [candidates[:0].assign(likeness=0.0, waveform=0.0)]
-    done, size = 0, max(_FIRST_ROUND, int(_FIRST_SHARE * len(spoken)))
+    done = 0
+    size = max(_FIRST_ROUND, int(_FIRST_SHARE * len(spoken)))
     while len(pairs := candidates[done : done + size].sort_values(["first", "second"])):
         frames = takes.frames.to_numpy()[pairs.to_numpy()].sum(axis=1)
         batches = [batch for _, batch in pairs.groupby(starts_of(frames) // _FRAMES_A_TASK)]
-        calls = [partial(_compare, corpus.features, takes.loc[np.unique(each)], each) for each in batches]
+        calls = [
+            partial(_compare_pairs, corpus.features, takes.loc[np.unique(each)], each) for each in batches
+        ]
         parts = job.parts(f"comparing, round {len(rounds)}", calls)
         rounds.append(pd.DataFrame(join([part.load() for part in parts])))
         if rounds[-1].empty:
@@ -100,13 +108,17 @@ def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
 
 
 def _all_candidates(job: Job, descriptions: Result, takes: Integers) -> pd.DataFrame:
-    """Pair each of these takes with the take whose sketch is most like its own, likeliest pair first."""
+    """Pair each take with the take that has the most similar fingerprint, most similar pair first.
+
+    The columns `first` and `second` are positions in `features`. Pairs that are too dissimilar are omitted.
+    """
     draws = [np.zeros(1, np.int64)] if len(takes) else []
     if len(takes) > _MOST_IN_ONE_CELL:
         rng = stream(job.recipe.seed, "cells")
         draws = [rng.choice(len(takes), math.isqrt(len(takes)), replace=False) for _ in range(_DRAWS)]
-    best, match = np.full(len(takes), LEAST_SKETCH_COSINE), np.full(len(takes), -1)
-    calls = [partial(_nearest, descriptions, takes, pivots) for pivots in draws]
+    best = np.full(len(takes), LEAST_SKETCH_COSINE)
+    match = np.full(len(takes), -1)
+    calls = [partial(_nearest_fingerprints, descriptions, takes, pivots) for pivots in draws]
     for part in job.parts("looking for candidates", calls):
         found = part.load()
         match = np.where(found["cosine"] > best, found["match"], match)
@@ -115,23 +127,32 @@ def _all_candidates(job: Job, descriptions: Result, takes: Integers) -> pd.DataF
     return pd.DataFrame(np.sort(takes[np.column_stack([rows, match[rows]])]), columns=["first", "second"])
 
 
-def _nearest(descriptions: Result, takes: Integers, pivots: Integers) -> Arrays:
+def _nearest_fingerprints(descriptions: Result, takes: Integers, pivots: Integers) -> Arrays:
+    """Return the index (`match`) and `cosine` of each take's most similar fingerprint within its cell.
+
+    `pivots` are the indices, among `takes`, of the centres of the cells.
+    """
     sketches = descriptions.read("sketch")[takes]
     cosine, match = copies.nearest_sketches(sketches[:, :-1], sketches[:, -1].astype(np.float32), pivots)
     return {"cosine": cosine, "match": match}
 
 
-def _compare(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -> Arrays:
-    """Return the pairs whose frames agree, with their `likeness` and their `waveform` match or NaN."""
-    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    mfcc, is_speech = {}, {}
+def _compare_pairs(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -> Arrays:
+    """Return the pairs of takes whose MFCCs agree, with their similarity and their waveform match.
+
+    The keys are `first`, `second`, `likeness` and `waveform`. The last is NaN if the audio cannot be read.
+    """
+    read_mfcc = FrameReader(features, "mfcc")
+    read_speech = FrameReader(features, "is_speech")
+    mfcc = {}
+    is_speech = {}
     for take, *span in takes[["first_frame", "frames"]].sort_values("first_frame").itertuples():
         mfcc[take] = read_mfcc(*span)
         is_speech[take] = read_speech(*span)
     likeness = np.array([copies.likeness(mfcc[a], is_speech[a], mfcc[b]) for a, b in pairs.to_numpy()])
     is_alike = likeness >= copies.least_likeness(takes.speech_frames[pairs["first"]].to_numpy())
     alike = pairs.to_numpy()[is_alike]
-    samples = _waveforms(features, takes.loc[np.unique(alike)])
+    samples = _read_waveforms(features, takes.loc[np.unique(alike)])
     match = [
         copies.waveform_match(samples[a], samples[b]) if a in samples and b in samples else np.nan
         for a, b in alike
@@ -144,7 +165,7 @@ def _compare(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -> Arra
     }
 
 
-def _waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
+def _read_waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
     """Return the samples of each take that can be read, by its position in `features`."""
     samples = {}
     # A remote corpus fails as a whole, as when its bucket cannot be reached.
@@ -157,7 +178,7 @@ def _waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
 
 @dataclass(frozen=True)
 class Together:
-    """What must not be divided between panels. Each set of ids is sorted, and has two or more.
+    """The ids and takes that must not be divided between panels. Each set has two or more sorted ids.
 
     Attributes:
         audit: The audit that was used, for a recipe's inputs. None if there is none.
@@ -172,7 +193,7 @@ class Together:
     original: Integers
 
     def repeated(self, panel: Integers) -> Mask:
-        """The takes to leave out, so that no recording is in two panels.
+        """Return a mask of the takes to leave out, so that no recording is in two panels.
 
         A recording stays in its original's panel or, if that take is in none, in its first copy's.
 
@@ -182,15 +203,15 @@ class Together:
         placed = np.flatnonzero(panel >= 0)
         placed = placed[np.argsort(self.original[placed] != placed, kind="stable")]
         recordings, first = np.unique(self.original[placed], return_index=True)
-        home = np.full(len(panel), -1)
-        home[recordings] = panel[placed[first]]
-        return np.asarray((panel >= 0) & (panel != home[self.original]))
+        recording_panel = np.full(len(panel), -1)
+        recording_panel[recordings] = panel[placed[first]]
+        return np.asarray((panel >= 0) & (panel != recording_panel[self.original]))
 
 
 def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corpus | None = None) -> Together:
-    """What the ingest, the speaker table and any audit say must stay together.
+    """Return the ids and takes that must share a panel, from the ingest, speaker table and any audit.
 
-    Takes that are set aside count too, since an export can include them.
+    Unused takes count too, since an export can include them.
 
     Args:
         table: Replaces the stored speaker table.
@@ -212,36 +233,45 @@ def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corp
         corpus = Corpus.as_ingested(workspace, features)
     if table is None:
         table = corpus.speaker_table if corpus else speaker_table(workspace)
-    return Together(audit, *_joined(corpus, twins, copies, table))
+    return Together(audit, *_group_ids(corpus, twins, copies, table))
 
 
-def _joined(
+def _group_ids(
     corpus: Corpus | None, twins: np.ndarray, copies: Integers, table: xr.Dataset | None
 ) -> tuple[list[list[str]], list[list[str]], Integers]:
-    """The last three fields of `Together`, given an audit's flagged pairs.
+    """Group the ids that share a person or a recording, and return `people`, `groups` and `original`.
+
+    See `Together` for their meaning. `twins` and `copies` are the pairs that an audit flagged.
 
     Args:
         twins: Two rows of ids.
         copies: Two rows of positions in `features`: the copies, and their originals.
     """
-    owners, is_speech = np.empty(0, object), np.empty(0, bool)
+    owners = np.empty(0, object)
+    is_speech = np.empty(0, bool)
     original: Integers = np.empty(0, np.int64)
     if corpus:
-        owners, original = corpus.takes.speaker.to_numpy(), _originals(corpus, copies)
+        owners = corpus.takes.speaker.to_numpy()
+        original = _find_originals(corpus, copies)
         is_speech = has_speech(corpus.takes).to_numpy()
     if table is not None and SAME_PERSON in table.coords:
         names = table[SAME_PERSON].to_series().replace("", np.nan).dropna()
         firsts = names.index.to_series().groupby(names).transform("first")
         twins = np.hstack([twins, np.array([firsts.index, firsts], object)])
     numbers, ids = pd.factorize(np.concatenate([twins.ravel(), owners[is_speech]]), sort=True)
-    pairs, speaker = numbers[: twins.size].reshape(2, -1), numbers[twins.size :]
+    pairs = numbers[: twins.size].reshape(2, -1)
+    speaker = numbers[twins.size :]
     person = components(len(ids), *np.hstack([pairs, mostly_copies(speaker, original[is_speech])]))
     group = tied_by_copies(person, speaker, original[is_speech])
-    return _sets(ids, person), _sets(ids, group), original
+    return _list_groups(ids, person), _list_groups(ids, group), original
 
 
-def _originals(corpus: Corpus, copies: Integers) -> Integers:
-    """Takes with equal samples are one recording too. The audit's choice of the original comes first."""
+def _find_originals(corpus: Corpus, copies: Integers) -> Integers:
+    """Return, for each take, the position of the original of its recording, which may be its own.
+
+    Takes are one recording if `copies` pairs them or their samples are equal. The original is the take that
+    the audit chose, or else the first.
+    """
     samples = pd.factorize(corpus.fingerprints)[0]
     recording = components(len(samples), *samples[copies])[samples]
     order = np.argsort(~np.isin(np.arange(len(samples)), copies[1]), kind="stable")
@@ -249,6 +279,7 @@ def _originals(corpus: Corpus, copies: Integers) -> Integers:
     return np.asarray(order[first][recording])
 
 
-def _sets(ids: np.ndarray, number: Integers) -> list[list[str]]:
+def _list_groups(ids: np.ndarray, number: Integers) -> list[list[str]]:
+    """Return the sorted lists of ids that share a group `number`, omitting groups of one id."""
     shared = np.bincount(number)[number] > 1
     return sorted(pd.Series(ids[shared]).groupby(number[shared]).agg(list))

@@ -29,6 +29,22 @@ from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import audio_paths, clips_of, column, raw_of, take_ids
 from voicestore.store.workspace import Workspace
 
+# If more than this fraction of the takes is not speech, as with sustained vowels, that is intended.
+_NEARLY_ALL = 0.8
+
+_FROM_FEATURES = {
+    **{name: f"utterance_{name}" for name in ("speaker", "prompt", "text", "name")},
+    **{name: f"audio_{name}" for name in ("channel", "start", "end")},
+    "duration": "audio_seconds",
+}
+# The columns of `Corpus.takes` that users see. No other column may have one of these names.
+_PUBLIC = ("take", "path", *_FROM_FEATURES, "speech", "flag", "used", "unused")
+_LANGUAGE_HEADERS = ("language", "lang", "locale")
+# Multilingual LibriSpeech names the language only in its folder.
+_MLS_FOLDER = r"/mls_(dutch|english|french|german|italian|polish|portuguese|spanish)(?:_opus)?/"
+# The columns that suffice to choose takes and to read their frames.
+FRAME_COLUMNS = ["speaker", "prompt", "first_frame", "frames", "speech_frames", "ingest_flag"]
+
 
 @cache
 def language_code(name: str) -> str:
@@ -46,41 +62,30 @@ def closest_language(name: str, available: Iterable[str]) -> str | None:
         return None
     codes = {each: language_code(each) for each in available if language_code(each)}
     # Two codes for one language, such as `no` and `nb`, are at most 1 apart.
-    same = [each for each in codes if langcodes.tag_distance(_base(code), _base(codes[each])) <= 1]
+    same = [
+        each
+        for each in codes
+        if langcodes.tag_distance(_base_language(code), _base_language(codes[each])) <= 1
+    ]
     return min(
         same, key=lambda each: (codes[each] != code, langcodes.tag_distance(code, codes[each])), default=None
     )
 
 
-def _base(code: str) -> str:
+def _base_language(code: str) -> str:
+    """Return a language code without its region or script: `pt` for `pt-BR`."""
     return code.partition("-")[0]
 
 
-def _checked(name: str) -> str:
+def _parse_language(name: str) -> str:
+    """Return the code of a language option's value. Raise `ValueError` if it names no language."""
     if name and not language_code(name):
         raise ValueError("no language has this name. Give a code or a name, such as fr, pt-BR or French")
     return language_code(name)
 
 
 # An option that names a language.
-Language = Annotated[str, AfterValidator(_checked)]
-
-
-# If more than this fraction of the takes is not speech, as with sustained vowels, that is intended.
-_NEARLY_ALL = 0.8
-
-_FROM_FEATURES = {
-    **{name: f"utterance_{name}" for name in ("speaker", "prompt", "text", "name")},
-    **{name: f"audio_{name}" for name in ("channel", "start", "end")},
-    "duration": "audio_seconds",
-}
-# The columns of `Corpus.takes` that users see. No other column may have one of these names.
-_PUBLIC = ("take", "path", *_FROM_FEATURES, "speech", "flag", "used", "unused")
-_LANGUAGE_HEADERS = ("language", "lang", "locale")
-# Multilingual LibriSpeech names the language only in its folder.
-_MLS_FOLDER = r"/mls_(dutch|english|french|german|italian|polish|portuguese|spanish)(?:_opus)?/"
-# The columns that suffice to choose takes and to read their frames.
-FRAME_COLUMNS = ["speaker", "prompt", "first_frame", "frames", "speech_frames", "ingest_flag"]
+Language = Annotated[str, AfterValidator(_parse_language)]
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,11 @@ class Corpus:
         features = workspace.require("features")
         refresh_check(workspace)
         warn_of_unread_answers(workspace)
-        return cls(workspace, features, {kind: workspace.find(kind) for kind in _joined_kinds(verdicts=True)})
+        return cls(
+            workspace,
+            features,
+            {kind: workspace.find(kind) for kind in _kinds_with_take_columns(verdicts=True)},
+        )
 
     @classmethod
     def as_ingested(cls, workspace: Workspace, features: Result | None = None) -> "Corpus":
@@ -151,13 +160,14 @@ class Corpus:
         return self._with_verdicts(takes)
 
     def _with_verdicts(self, takes: pd.DataFrame) -> pd.DataFrame:
-        """Add `flag`, `unused` and `used`: first as `ingest` found them, then as later results say."""
+        """Return the takes with `flag`, `unused` and `used`, from `ingest`, later results and answers."""
         flag = takes.ingest_flag
         unused = flag.where(takes.not_speech, "").where(takes.speech_frames > 0, "no speech")
         for result in filter(None, self.inputs.values()):
             found = _columns_of(result, takes["take"])
             if "flag" in found:
-                flag, unused = found.flag, found.unused
+                flag = found.flag
+                unused = found.unused
             elif "unused" in found:
                 unused = unused.where(unused != "", found.unused)
         takes = takes.assign(flag=flag, unused=unused)
@@ -177,14 +187,17 @@ class Corpus:
         return {"left_out": digest(changed.tolist())} if len(changed) else {}
 
     def verdict_key_of(self, speakers: Sequence[str]) -> dict[str, str]:
-        """Return a `verdict_key` for these speakers only, so that other speakers do not change it."""
+        """Return recipe options that hash which takes of these speakers are unused, or {} if none is.
+
+        Unlike `verdict_key`, the options do not change with the takes of other speakers.
+        """
         unused = ~self.takes.used & (self.takes.speech_frames > 0)
         positions = [np.flatnonzero(unused[self.takes.speaker == speaker]).tolist() for speaker in speakers]
         return {"left_out": digest(positions)} if any(positions) else {}
 
     @cached_property
     def content_keys(self) -> pd.Series:
-        """For each take, a hash of all that decides its frames."""
+        """For each take, a hash of the audio and settings that determine its frames."""
         return column(self.features, "content_key")
 
     @cached_property
@@ -199,7 +212,9 @@ class Corpus:
     @cached_property
     def measured_by(self) -> dict[str, Result | None]:
         """The results that add columns and give no verdicts, by kind. None if absent or out of date."""
-        return {kind: _current(self.workspace, kind) for kind in _joined_kinds(verdicts=False)}
+        return {
+            kind: _current_result(self.workspace, kind) for kind in _kinds_with_take_columns(verdicts=False)
+        }
 
     @cached_property
     def measures(self) -> pd.DataFrame:
@@ -232,7 +247,8 @@ class Corpus:
         The first of these that names a language decides: a column of the takes, a column of the speakers,
         the corpus's folder, and `ingest --language`.
         """
-        takes, speakers = self.takes, speaker_frame(self.speaker_table)
+        takes = self.takes
+        speakers = speaker_frame(self.speaker_table)
         sources = [self.own_columns[name] for name in _language_columns(self.own_columns)]
         sources += [takes.speaker.map(speakers[name]) for name in _language_columns(speakers)]
         if takes.path.str.contains("/mls_", regex=False).any():
@@ -257,7 +273,7 @@ class Corpus:
         takes = self.takes
         source = self.workspace.find("measures") or self.features
         measured = pd.DataFrame({name: source.read(name) for name in measure_names() if source.has(name)})
-        if uncertainty := _current(self.workspace, "uncertainty"):
+        if uncertainty := _current_result(self.workspace, "uncertainty"):
             measured = measured.join(_columns_of(uncertainty, takes["take"]))
         return measured.where(takes.used).groupby(takes.speaker).median()
 
@@ -285,7 +301,7 @@ def has_speech(takes: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def one_take_each(takes: pd.DataFrame) -> pd.DataFrame:
-    """Return each speaker's first take with speech of each prompt, preferring takes with no ingest flag."""
+    """Return one take with speech for each speaker and prompt: the first, preferring unflagged takes."""
     takes = takes[(takes.prompt != "") & (takes.speech_frames > 0)]
     takes = takes.iloc[np.argsort((takes.ingest_flag != "").to_numpy(), kind="stable")]
     return takes.drop_duplicates(["speaker", "prompt"]).sort_index()
@@ -297,20 +313,21 @@ def measure_names() -> list[str]:
 
 
 def beside(measured: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
-    """Join the user's columns to ours. If both have a name, our column becomes `measured_NAME`."""
+    """Join the user's columns to the measured ones, which become `measured_NAME` where names clash."""
     return measured.rename(columns=lambda name: f"measured_{name}" if name in own else name).join(own)
 
 
 def _language_columns(table: pd.DataFrame) -> list[str]:
+    """Return the names of a table's columns that state a language, in order of preference."""
     return [name for header in _LANGUAGE_HEADERS for name in table.columns if name.lower() == header]
 
 
-def _joined_kinds(*, verdicts: bool) -> list[str]:
-    """Return the kinds of result that add columns to the takes: those with verdicts, or the others."""
+def _kinds_with_take_columns(*, verdicts: bool) -> list[str]:
+    """Return the kinds of result that add columns to the takes, either with verdicts or without them."""
     return [kind for kind, names in SCHEMA.items() if "take" in names and ("unused" in names) == verdicts]
 
 
-def _current(workspace: Workspace, kind: str) -> Result | None:
+def _current_result(workspace: Workspace, kind: str) -> Result | None:
     """Return the current result of a kind, or None if it is absent, out of date or damaged."""
     state = workspace.state(workspace.latest(kind))
     return state.result if state.word == "current" else None

@@ -20,8 +20,11 @@ from voicestore.inputs.corpus.source import Pattern, other_patterns
 from voicestore.store.results import ROOT, Result
 from voicestore.store.utterances import FrameReader, column
 
-# The sample has the largest ids and as many others, this many takes of an id, and this many frames of a take.
-_IDS, _TAKES, _FRAMES = 24, 16, 3000
+# The sample has the `_IDS` largest ids and up to `_IDS` typical ids.
+_IDS = 24
+# The most takes of one id, and the most frames of one take, in the sample.
+_TAKES = 16
+_FRAMES = 3000
 
 
 class Doubt(NamedTuple):
@@ -29,7 +32,7 @@ class Doubt(NamedTuple):
 
     Attributes:
         is_most: Whether the sample shows that most of the ids are not people.
-        message: The evidence and the cure. It is empty if no id is in doubt.
+        message: A warning with the cause and the cure. It is empty if no id is suspect.
     """
 
     ids: Collection[str] = ()
@@ -54,11 +57,14 @@ def crowd_notice(corpus: Corpus) -> str | None:
 
 
 def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
-    """Compare a sample of the takes of the ids that are not `confirmed`, and return the ids in doubt."""
+    """Return the ids that seem to hold several people, judged from a sample of their takes.
+
+    Ids that are `confirmed` are not tested. If another `--pattern` gives better ids, the message suggests it.
+    """
     features = corpus.features
-    takes, typical = _sample(corpus.takes, confirmed)
+    takes, typical = _sample_takes(corpus.takes, confirmed)
     number, ids = pd.factorize(takes.speaker)
-    if len(ids) < 2 or _pairs(number) < FEWEST_PAIRS:
+    if len(ids) < 2 or _count_pairs(number) < FEWEST_PAIRS:
         return Doubt()
     call = partial(_describe, features, takes[["first_frame", "frames"]].to_numpy())
     ((vectors, cues),) = cluster.run("checking the ids", [call], needs=[features.path / ROOT])
@@ -66,22 +72,23 @@ def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
     is_text = texts(agreement)
     pattern = None
     if np.nanmedian(agreement.wording) > SAME_WORDING:
-        for text, rival in _rivals(features, takes).items():
+        for text, rival in _rival_patterns(features, takes).items():
             if (
-                _pairs(rival) >= FEWEST_PAIRS
+                _count_pairs(rival) >= FEWEST_PAIRS
                 and (found := texts(agreement, cue_agreement(cues, rival))).any()
             ):
-                is_text, pattern = found, text
+                is_text = found
+                pattern = text
                 break
-    doubted = sorted(ids[is_text | crowds(*likeness_within(vectors, number))])
-    if not doubted:
+    suspects = sorted(ids[is_text | crowds(*likeness_within(vectors, number))])
+    if not suspects:
         return Doubt()
 
     # The largest ids are the likeliest to be crowds, so only the typical ids are counted.
-    is_most = bool(typical.isin(doubted).mean() > 0.5)
+    is_most = bool(typical.isin(suspects).mean() > 0.5)
     if is_most and not pattern:
         # Words are said by the same people, so a pattern that only divides the ids is no cure for them.
-        rivals = _rivals(features, takes).items()
+        rivals = _rival_patterns(features, takes).items()
         usable = ((text, rival) for text, rival in rivals if not is_text.any() or _crosses(rival, number))
         pattern = next(
             (text for text, rival in usable if not crowds(*likeness_within(vectors, rival)).any()), None
@@ -90,39 +97,41 @@ def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
         "Give each person an id, in a manifest or with `voicespace group`, or leave them out with --ignore."
     )
     if pattern:
-        cure = _offer(features, pattern, are_texts=bool(is_text.any())) or cure
-    subject = "speakers: their" if len(doubted) > 1 else "one speaker: its"
+        cure = _suggest_pattern(features, pattern, are_texts=bool(is_text.any())) or cure
+    subject = "speakers: their" if len(suspects) > 1 else "one speaker: its"
     evidence = (
         "have the same words in different voices" if is_text.any() else "differ as much as different ids' do"
     )
     message = (
-        f"{some(doubted)} may not be {subject} takes {evidence}, so a split could put one person in two "
+        f"{some(suspects)} may not be {subject} takes {evidence}, so a split could put one person in two "
         f"panels. {cure}"
     )
-    return Doubt(doubted, is_most, message)
+    return Doubt(suspects, is_most, message)
 
 
-def _sample(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:
-    """Return takes of the largest ids and of typical ids, and the typical ids, which are of every size."""
+def _sample_takes(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:
+    """Return evenly spaced takes of the largest ids and of typical ids, and the typical ids.
+
+    The typical ids are evenly spaced in order of size. Ids that are `confirmed` are skipped.
+    """
     takes = takes.loc[takes.used & shows_voice(takes), FRAME_COLUMNS]
     by_size = takes.speaker.value_counts().index
     by_size = by_size[~by_size.astype(object).isin(set(confirmed))]
     typical = by_size[:: max(1, math.ceil(len(by_size) / _IDS))]
     takes = takes[takes.speaker.isin({*by_size[:_IDS], *typical})]
     by_id = takes.groupby("speaker").speaker
-    return takes[by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES].sort_values(
-        "first_frame"
-    ), typical
+    is_sampled = by_id.cumcount() * _TAKES % by_id.transform("size") < _TAKES
+    return takes[is_sampled].sort_values("first_frame"), typical
 
 
-def _rivals(features: Result, takes: pd.DataFrame) -> dict[str, Integers]:
+def _rival_patterns(features: Result, takes: pd.DataFrame) -> dict[str, Integers]:
     """Return the other patterns that fit the paths of these takes, each with the takes' speaker numbers."""
     paths = features.read("audio_path")[takes.index].tolist()
     patterns = other_patterns(paths, takes.speaker.tolist())
     return {text: pd.factorize(pd.Series(speakers))[0] for text, speakers in patterns.items()}
 
 
-def _pairs(number: Integers) -> int:
+def _count_pairs(number: Integers) -> int:
     """Return the number of pairs of takes that have the same speaker number."""
     counts = np.bincount(number)
     return int(counts @ (counts - 1)) // 2
@@ -133,7 +142,7 @@ def _crosses(rival: Integers, number: Integers) -> bool:
     return bool(pd.Series(number).groupby(rival).nunique().max() > 1)
 
 
-def _offer(features: Result, pattern: str, *, are_texts: bool) -> str | None:
+def _suggest_pattern(features: Result, pattern: str, *, are_texts: bool) -> str | None:
     """Return the advice to use a pattern, if it fits every file. Folders named for texts become prompts."""
     paths = column(features, "audio_path")
     folders = paths.str.extract(r"([^/]*)/[^/]*$", expand=False)
@@ -147,11 +156,17 @@ def _offer(features: Result, pattern: str, *, are_texts: bool) -> str | None:
 
 
 def _describe(features: Result, spans: Integers) -> tuple[Floats, Cues]:
-    """Return the `take_vector` and the cues of the takes with these first frames and frame counts."""
-    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
-    vectors, cues = [], []
+    """Return the voice vectors (takes, dims) and the cues of some takes, from the start of their speech.
+
+    `spans` has a row of (first frame, frame count) for each take.
+    """
+    mfcc = FrameReader(features, "mfcc")
+    is_speech = FrameReader(features, "is_speech")
+    vectors = []
+    cues = []
     for start, count in spans:
-        frames, spoken = mfcc(start, count), is_speech(start, count)
+        frames = mfcc(start, count)
+        spoken = is_speech(start, count)
         rows = slice(first := spoken.argmax(), first + _FRAMES)
         vectors.append(take_vector(frames[rows], spoken[rows]))
         cues.append(take_cues(frames[: rows.stop], spoken[: rows.stop]))

@@ -1,4 +1,4 @@
-"""Each take's vector and sketch: computed once from its frames, for `audit`, `check` and `similar`."""
+"""Compute each take's voice vector and fingerprint (`sketch`) once, for `audit`, `check` and `similar`."""
 
 from functools import partial
 
@@ -19,7 +19,9 @@ from voicestore.store.utterances import FrameReader
 
 # A sketch is stored with its length as the last column.
 _WIDTHS = {"vector": DIMS, "sketch": SKETCH_SIZE + 1}
-_FEWEST_A_CHUNK, _MOST_A_CHUNK, _CHUNKS = 128, 4096, 16
+_FEWEST_A_CHUNK = 128
+_MOST_A_CHUNK = 4096
+_CHUNKS = 16
 
 
 def shows_voice(takes: pd.DataFrame) -> "pd.Series[bool]":
@@ -28,12 +30,16 @@ def shows_voice(takes: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def describe_takes(corpus: Corpus) -> Result:
-    """Return the `descriptions` result. Only the takes that the workspace has not described are read."""
+    """Return the `descriptions` result: each take's voice vector and fingerprint.
+
+    Only the takes that the workspace has not yet described are read.
+    """
     recipe = Recipe("descriptions", 1, {}, {"features": corpus.features})
-    return build(corpus.workspace, recipe, partial(_compute, corpus))
+    return build(corpus.workspace, recipe, partial(_compute_descriptions, corpus))
 
 
-def _compute(corpus: Corpus, job: Job) -> xr.Dataset:
+def _compute_descriptions(corpus: Corpus, job: Job) -> xr.Dataset:
+    """Write every take's `vector` and `sketch` in parallel chunks, and return the rest of the dataset."""
     earlier = earlier_result(job)
     takes = corpus.takes[["first_frame", "frames", "speech_frames"]]
     takes = takes.assign(earlier_row=rows_in(earlier, "content_key", corpus.content_keys.tolist()))
@@ -42,22 +48,26 @@ def _compute(corpus: Corpus, job: Job) -> xr.Dataset:
         job.declare(name, (len(takes), width), (size, width))
     tasks = []
     for number, first in enumerate(range(0, len(takes), size)):
-        call = partial(_describe, corpus.features, earlier, takes[first : first + size], number)
+        call = partial(_describe_chunk, corpus.features, earlier, takes[first : first + size], number)
         tasks.append(Task(call, chunks=[(name, (number, 0)) for name in _WIDTHS]))
     job.run("reading the frames", tasks)
     return schema.dataset("descriptions", content_key=corpus.content_keys)
 
 
-def _describe(
+def _describe_chunk(
     features: Result, earlier: Result | None, takes: pd.DataFrame, number: int
 ) -> dict[Chunk, Floats]:
-    """Return the chunks with this number. A take with too little speech has NaN."""
+    """Return chunk `number` of `vector` and of `sketch`, with a row for each of these takes.
+
+    Rows are copied from the `earlier` result where it has them. A take with too little speech has NaN.
+    """
     arrays = {name: np.full((len(takes), width), np.nan, np.float32) for name, width in _WIDTHS.items()}
     is_old = takes.earlier_row.to_numpy() >= 0
     if earlier:
         for name, values in arrays.items():
             values[is_old] = vectors_of(earlier, takes.earlier_row.to_numpy()[is_old], name=name)
-    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    read_mfcc = FrameReader(features, "mfcc")
+    read_speech = FrameReader(features, "is_speech")
     spans = takes[["first_frame", "frames"]].to_numpy()
     for row in np.flatnonzero(~is_old & (takes.speech_frames >= FEWEST_FRAMES)):
         mfcc = read_mfcc(*spans[row])

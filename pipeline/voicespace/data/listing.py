@@ -1,4 +1,4 @@
-"""How a corpus is listed: by `ingest`, and again by `status` to see what is new."""
+"""List the files of a corpus: for `ingest`, and again for `status` to see what is new."""
 
 import os
 from collections.abc import Sequence
@@ -23,16 +23,20 @@ from voicestore.store.workspace import Workspace
 
 @dataclass(frozen=True)
 class Sources:
-    """Corpora, with the options of `ingest` as a workspace records them: as places and settings."""
+    """The corpora to list, with the paths and settings of `ingest` as a workspace records them."""
 
     corpora: Sequence[str | pd.DataFrame]
     options: Watched
 
     def place(self, option: str) -> str | None:
+        """Return the path that was given for an option, such as `speakers`, or None."""
         return next(iter(self.options.places.get(option, [])), None)
 
     def read(self) -> Listing:
-        speakers, prompts, settings = self.place("speakers"), self.place("prompts"), self.options.settings
+        """List the takes and speakers of the corpora, with the recorded options."""
+        speakers = self.place("speakers")
+        prompts = self.place("prompts")
+        settings = self.options.settings
         return read_corpora(
             [locate(corpus) if isinstance(corpus, str) else corpus for corpus in self.corpora],
             layout=settings.get("layout"),
@@ -44,9 +48,9 @@ class Sources:
         )
 
     def census(self) -> str:
-        """A hash of the names of all files in the corpora and among the labels; "" unless all are folders.
+        """Return a hash of the names of all corpus and label files, or "" unless all sources are folders.
 
-        While it stays the same, no file has come there, and `status` need not list the corpus again.
+        While the hash stays the same, no file has arrived, and `status` need not list the corpus again.
         """
         given = [*self.corpora, *filter(None, [self.place("labels")])]
         folders = [locate(each) for each in given if isinstance(each, str)]
@@ -56,35 +60,37 @@ class Sources:
         return digest([sum(map(xxh3_64_intdigest, each)) for each in names])
 
     def label_files(self, corpus: Listing) -> list[str]:
+        """Return the paths of the label files of a listed corpus, or of the `--labels` folder."""
         folder = self.place("labels")
         return label_files(locate(folder) if folder else None, list(corpus.roots.values()), corpus.takes)
 
 
 def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tuple[Person, pd.DataFrame]:
-    """Take the people whom `forget` removed out of a listing.
+    """Remove from a listing, in place, the people whom `forget` removed.
 
-    An id is such a person's if it has their recordings. If no id has, the name decides, unless the id's
+    An id belongs to such a person if it has their recordings. If no id has, the name decides, unless the id's
     recordings are known to be someone else's.
 
     Args:
         seen: The hashes of the listing's audio files.
 
     Returns:
-        The people as one `Person`, and the rows by which the log would know their new ids and recordings.
+        The people as one `Person`, and rows for the log that record their new ids and recordings.
     """
     takes = corpus.takes
     audio = content_hashes(seen, takes.path)
     take_ids = audio_ids(ids_of(audio, takes.channel.clip(0), takes.start, takes.end))
     is_known = take_ids.isin(read_arrivals(workspace.root).index)
-    known, sizes = (
-        is_known.astype(int).groupby(takes.speaker).sum(),
-        takes.speaker.value_counts().sort_index(),
-    )
+    known = is_known.astype(int).groupby(takes.speaker).sum()
+    sizes = takes.speaker.value_counts().sort_index()
     everyone = {*corpus.speakers, *corpus.left_out.speaker} - {""}
-    names, is_theirs, rows = set(), pd.Series(False, takes.index), [as_rows()]
+    names = set()
+    is_theirs = pd.Series(False, takes.index)
+    rows = [as_rows()]
     for _, row in workspace.decisions.standing(REMOVAL).iterrows():
         is_held = has_takes(row, take_ids, audio) & ~is_known
-        held, hashes = is_held.astype(int).groupby(takes.speaker).sum(), row.text.split()
+        held = is_held.astype(int).groupby(takes.speaker).sum()
+        hashes = row.text.split()
         found = held.index[(held > known) & (2 * held > sizes.clip(upper=len(row.speaker_takes.split())))]
         named = {
             name for name in everyone if id_hash(name) in hashes and known.get(name, 0) <= held.get(name, 0)
@@ -100,7 +106,8 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
             rows.append(new)
     is_theirs |= takes.speaker.isin(names)
     paths = set(files_of(takes.path[is_theirs])) - set(files_of(takes.path[~is_theirs]))
-    person, folder = Person(names, everyone - names, paths), f"{corpus.root}/"
+    person = Person(names, everyone - names, paths)
+    folder = f"{corpus.root}/"
     if is_theirs.all():
         raise InputError(f"{corpus.root} has only speakers who were removed with `voicespace forget`.")
     if is_theirs.any():
@@ -116,6 +123,9 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
     return person, pd.concat(rows, ignore_index=True)
 
 
-def taken_in(workspace: Workspace, census: str) -> str:
-    """The mark that a workspace has read the files of a census. Forgetting labels or speakers changes it."""
-    return digest([census, sorted({"labels", "speakers"} & set(workspace.names()))])
+def taken_in(workspace: Workspace, listing_hash: str) -> str:
+    """Return the hash that `ingest` records for a listing, so that `status` can tell that nothing is new.
+
+    It also changes when the workspace gains or forgets its labels or speaker table.
+    """
+    return digest([listing_hash, sorted({"labels", "speakers"} & set(workspace.names()))])

@@ -26,7 +26,7 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-# Up to so many speakers, every metric is computed and has its matrix stored: 100 MB of it.
+# Up to this many speakers, every metric is computed and its matrix, of up to 100 MB, is stored.
 SMALL_POOL = 5000
 # 10 MB of `voice` or `gmm`.
 CHUNK_SPEAKERS = 4096
@@ -40,7 +40,7 @@ _OF_VECTORS = ("vector", "dimension", "hub_scale", "stand_in", "vector_power")
 # A view, so that it follows the registries. The metrics of voices come first.
 BUILT_IN_METRICS = ChainMap[str, object](MANNER, METRICS).keys()  # type: ignore[arg-type]
 
-# Each metric has one of these, and this stands in where it stored none.
+# The variables that each metric has, with the value to use for a metric that did not store one.
 _BY_METRIC = {
     "distance": np.nan,
     "usable_frames": -1,
@@ -65,28 +65,31 @@ class StoredMetric:
 
     @property
     def has_matrix(self) -> bool:
+        """Whether the full matrix of distances is stored."""
         return self.result.has("distance")
 
     @property
     def has_vectors(self) -> bool:
+        """Whether a vector is stored for each speaker."""
         return self.result.has("vector")
 
     @property
     def chunk(self) -> int:
-        """The speakers in a chunk of vectors."""
+        """The number of speakers in a stored chunk of vectors, or of all speakers if there are no vectors."""
         return chunk_shape(self.result.metadata("vector"))[0] if self.has_vectors else len(self)
 
     def block(self, rows: Places, columns: Places) -> Floats:
-        """The distances between the speakers at these places, as a new array. Shape (rows, columns).
+        """Return the distances between the speakers with these indices, as a new array (rows, columns).
 
-        A stored matrix gives its own values. Vectors give theirs to within the rounding of single precision.
+        They are read from the stored matrix, or else computed from the vectors in single precision.
         """
-        rows, columns = places(rows, len(self)), places(columns, len(self))
+        rows = places(rows, len(self))
+        columns = places(columns, len(self))
         if self.has_matrix:
             return np.asarray(self._matrix[np.ix_(rows, columns)])
         ours = self.vectors(rows)
         if len(columns) <= self.chunk:
-            return ours.to(_columns(self, columns.tobytes()), rows, columns)
+            return ours.to(_cached_vectors(self, columns.tobytes()), rows, columns)
         block = np.empty((len(rows), len(columns)), np.float32)
         for first in range(0, len(columns), self.chunk):
             some = columns[first : first + self.chunk]
@@ -94,7 +97,10 @@ class StoredMetric:
         return block
 
     def vectors(self, rows: Places = slice(None)) -> Vectors:
-        """Those of the speakers at these places. Do not alter them."""
+        """Return the vectors of the speakers with these indices, with their scaling.
+
+        The arrays may be views of a cache, so do not alter them.
+        """
         rows = places(rows, len(self))
         chunks, within = np.divmod(rows, self.chunk)
         if len(rows) and chunks[0] == chunks[-1] and np.all(np.diff(rows) == 1):
@@ -108,17 +114,21 @@ class StoredMetric:
 
     @cached_property
     def _matrix(self) -> Floats:
+        """The stored matrix of distances, with shape (speakers, speakers)."""
         return np.asarray(_CACHE.whole(self.result, "distance")[0])
 
 
 @lru_cache(maxsize=6)
-def _columns(metric: StoredMetric, places: bytes) -> Vectors:
-    """A list's members lie in every chunk, and are set against one block of rows after another."""
-    return metric.vectors(np.frombuffer(places, np.int64))
+def _cached_vectors(metric: StoredMetric, indices: bytes) -> Vectors:
+    """Return, with caching, the vectors of the speakers whose int64 indices are in these bytes.
+
+    Selected speakers lie in every chunk, and are compared with one block of rows after another.
+    """
+    return metric.vectors(np.frombuffer(indices, np.int64))
 
 
 def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
-    """A metric's vectors, read into memory from what `distances` returned. None if it has none."""
+    """Read a metric's vectors from the dataset that `distances` returned. Return None if it has none."""
     if f"{metric}_vector" not in distances:
         return None
     scale, stand_in, power = (distances[f"{metric}_{name}"].values for name in _OF_VECTORS[2:])
@@ -135,7 +145,7 @@ def write_rows(job: Job, name: str, length: int, pieces: Iterable[NDArray[Any]])
 
 
 def cut_rows(values: NDArray[Any], height: int | None = None) -> list[NDArray[Any]]:
-    """Return views of `height` rows each. The default height suits a chunk of a square matrix."""
+    """Split an array into views of `height` rows. The default suits a 16 MB chunk of a square matrix."""
     height = height or max(1, _BAND_CELLS // len(values))
     return np.split(values, range(height, len(values), height))
 
@@ -159,9 +169,14 @@ def vector_dataset(
 
 
 def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None) -> dict[str, Result]:
-    """The matrices of these metrics, or every one that is up to date, in a fixed order."""
+    """Return the stored results of these metrics, or of all current metrics, by name in a fixed order.
+
+    A named metric that is out of date raises `StaleResult`. Otherwise such a metric is skipped with a
+    warning, unless no other is left.
+    """
     names = set(metrics or (name.partition("/")[2] for name in workspace.names("distances")))
-    matrices, stale = {}, []
+    matrices = {}
+    stale = []
     for metric in [*(m for m in BUILT_IN_METRICS if m in names), *sorted(names - set(BUILT_IN_METRICS))]:
         try:
             matrices[metric] = workspace.require(f"distances/{metric}")
@@ -177,10 +192,13 @@ def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None)
 
 
 def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset:
-    """One dataset of several metrics. Its `stores` attribute holds each one's own attributes."""
-    datasets = [_opened(result) for result in results]
+    """Join several metrics and the speaker table into one dataset, along the dimension `metric`.
+
+    The attribute `stores` holds each metric's own attributes.
+    """
+    datasets = [_open_metric(result) for result in results]
     stacked = xr.concat(
-        [_completed(dataset)[list(_BY_METRIC)] for dataset in datasets],
+        [_fill_defaults(dataset)[list(_BY_METRIC)] for dataset in datasets],
         "metric",
         join="outer",
         fill_value=_BY_METRIC,
@@ -202,18 +220,23 @@ def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset
     return join_speakers(joined, speaker_table(workspace))
 
 
-def _opened(result: Result) -> xr.Dataset:
-    """A metric's dataset, with its vectors under its own name and a lazy matrix where none is stored."""
+def _open_metric(result: Result) -> xr.Dataset:
+    """Open a metric's dataset, with its vector variables prefixed by the metric's name.
+
+    If no matrix is stored, `distance` is a lazy array that is computed from the vectors.
+    """
     import dask.array
 
-    dataset, metric = result.open(), StoredMetric(result)
+    dataset = result.open()
+    metric = StoredMetric(result)
     if not metric.has_vectors:
         return dataset
     dataset["vector"] = dataset.vector.chunk() if dataset.vector.chunks is None else dataset.vector
     if not metric.has_matrix:
         everyone = dask.array.arange(len(metric), chunks=metric.chunk)
         rows = dask.array.arange(len(metric), chunks=metric.chunk // 4 + 1)
-        name, meta = f"distance-{digest(str(result.path))}", np.empty((0, 0), np.float32)
+        name = f"distance-{digest(str(result.path))}"
+        meta = np.empty((0, 0), np.float32)
         # Aligning would warn that a matrix has more chunks than its sides.
         matrix = dask.array.blockwise(
             metric.block, "ij", rows, "i", everyone, "j", name=name, meta=meta, align_arrays=False
@@ -223,14 +246,15 @@ def _opened(result: Result) -> xr.Dataset:
     return dataset.rename({name: f"{dataset.metric.item()}_{name}" for name in _OF_VECTORS})
 
 
-def _completed(dataset: xr.Dataset) -> xr.Dataset:
+def _fill_defaults(dataset: xr.Dataset) -> xr.Dataset:
+    """Return a metric's dataset with default values for the per-metric variables that it lacks."""
     missing = {name: [value] for name, value in _BY_METRIC.items() if name not in dataset}
     return dataset.assign(schema.dataset("distances", **missing).data_vars)
 
 
 def metric_weight(result: Result) -> float:
-    """How much a matrix counts in a selection by default, from 0 to 1.
+    """Return a metric's default weight in a selection, from 0 to 1.
 
-    A user's own matrix, a published one and one from before weights were stored count in full.
+    The weight is 1 for a user's own matrix, a published matrix, and a matrix that has no stored weight.
     """
     return float(result.read("metric_weight")[0]) if result.has("metric_weight") else 1.0

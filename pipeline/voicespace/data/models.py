@@ -31,6 +31,8 @@ from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
+log = logging.getLogger("voicespace")
+
 # An English recogniser, whose lower layers serve as an encoder too.
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
@@ -59,14 +61,20 @@ _USES = {
     "AutoModelForAudioXVector": "speaker-verification model",
     "AutoModelForCTC": "speech recogniser with a CTC head",
 }
-# Attention takes time and memory by the square of the length, so longer audio goes in pieces.
-_PIECE_SECONDS, _CONTEXT_SECONDS = 20, 1
+# The time and memory of attention grow with the square of the length, so longer audio is run in pieces.
+_PIECE_SECONDS = 20
+_CONTEXT_SECONDS = 1
 # The layers of an x-vector model span a third of a second.
 _SHORTEST_SECONDS = 0.5
-# Whisper hears so many seconds at a time. It can repeat itself without end, so its tokens are limited.
-_WHISPER_SECONDS, _TOKENS_A_SECOND = 30, 12
+# Whisper transcribes this many seconds at a time.
+_WHISPER_SECONDS = 30
+# Whisper can repeat itself without end, so its output is limited.
+_TOKENS_A_SECOND = 12
 
 _LOADING = threading.Lock()
+
+# The results that remember the speaker model.
+SPEAKER_RESULTS = ("embeddings", "distances/neural")
 
 
 @dataclass(frozen=True)
@@ -83,46 +91,99 @@ class Pretrained:
 
     @classmethod
     def find(cls, name: PathLike) -> "Pretrained":
-        """The model in this folder or file, or else the one of this name on the hub, fetched once."""
+        """Return a handle on the model in this folder or file, or else of this name on the hub.
+
+        A model from the hub is downloaded once. Raises `InputError` if the model or its library is missing.
+        """
         if name == NO_MODEL:
             raise InputError("This command cannot work without a model. Name one, or leave the option out.")
         path = os.path.expanduser(str(name))
         name = os.path.abspath(path) if os.path.exists(path) and name not in _PINNED else str(name)
-        if (place := _place(name)).is_file():
+        if (location := _locate_model(name)).is_file():
             require("onnxruntime", extra="speaker")
         else:
             require("transformers", extra="neural")
-        return cls(name, _hash(place))
+        return cls(name, _hash_model(location))
 
 
 class Encoding(NamedTuple):
-    """`frames` is (frames, dims), with the layers side by side. `times` are their centres in seconds."""
+    """An encoder's `frames` (frames, dims), with layers side by side, and their centre `times` in seconds."""
 
     frames: Floats
     times: Floats
 
 
+def chosen_model(
+    workspace: Workspace, results: Sequence[str], name: str | None, *, forget: bool = True
+) -> Pretrained | None:
+    """Return the model of this name, or else the one that made the first of these results, if any did.
+
+    Such a result has the model's weights as its option `model`, and `watching(model)` in its recipe.
+
+    Args:
+        forget: Whether the name `none` also forgets the results, so that later commands use no model.
+    """
+    if name == NO_MODEL:
+        for result in results if forget else ():
+            workspace.forget(result)
+        return None
+    if name is not None:
+        return Pretrained.find(name)
+    remembered = list(_stored_models(workspace, results))
+    # Only some results have a path that follows a project when it moves.
+    same = [model for model in remembered if model.weights == remembered[0].weights]
+    return max(same, key=lambda model: os.path.exists(model.name), default=None)
+
+
+def _stored_models(workspace: Workspace, results: Sequence[str]) -> Iterator[Pretrained]:
+    """Yield the model of each of these results that has one."""
+    for name in results:
+        try:
+            attrs = result.attrs if (result := workspace.pointed(name)) else {}
+        except DamagedResult:
+            log.warning("%s is damaged, so its model is not known. Name the model again.", name)
+            continue
+        if model := attrs.get("model"):
+            # Distances store both the model's name and its weights.
+            stored = (
+                model if isinstance(model, dict) else {"name": model, "weights": attrs["options"]["model"]}
+            )
+            watched = workspace.watched(name)
+            places = watched.places.get("model") or [watched.settings.get("model") or stored["name"]]
+            yield Pretrained(places[0], stored["weights"])
+
+
+def watching(model: Pretrained) -> Watched:
+    """Return a record of the model's path or hub name, so that it is found after the project has moved."""
+    is_local = os.path.isabs(model.name)
+    return Watched(places={"model": [model.name]}) if is_local else Watched(settings={"model": model.name})
+
+
 def x_vectors(model: Pretrained, clips: Sequence[Clip]) -> Floats:
-    """A speaker vector for each utterance of a corpus, not normalised. Shape (clips, dims)."""
-    rate, vectors = _speaker_network(model)[1], {}
+    """Read each ingested clip, and return its speaker embedding, not normalised. Shape (clips, dims)."""
+    rate = _speaker_network(model)[1]
+    vectors = {}
     # A recording that holds many takes is decoded once. For a take that fails, `read_again` says why.
-    for k, heard in read_clips(clips, rate):
-        samples = read_again(clips[k], rate) if isinstance(heard, BadAudio) else heard.samples
+    for k, recording in read_clips(clips, rate):
+        samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
         vectors[k] = x_vector(model, samples, rate)
     return np.array([vectors[k] for k in range(len(clips))])
 
 
 def x_vector(model: Pretrained, samples: Floats, rate: int) -> Floats:
-    """The speaker vector of some audio. For long audio it is the mean over equal pieces."""
+    """Return the speaker embedding (dims,) of some audio. For long audio it is the mean over equal pieces."""
     embed, own_rate = _speaker_network(model)
-    samples = _resampled(samples, rate, own_rate)
+    samples = _resample(samples, rate, own_rate)
     samples = np.resize(samples, max(len(samples), round(_SHORTEST_SECONDS * own_rate)))
     pieces = np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * own_rate)))
     return np.asarray(np.mean([embed(piece) for piece in pieces], axis=0))
 
 
 def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int]) -> Encoding:
-    """The outputs of some of an encoder's layers, counted from 1. The layers above them are not run."""
+    """Run a speech encoder on audio, and return the frames of these layers with their times.
+
+    Layers are counted from 1. The layers above the highest are not run.
+    """
     loaded = _load(model, "AutoModel", max(layers))
 
     def chosen(piece: Floats) -> Floats:
@@ -134,30 +195,32 @@ def encode(model: Pretrained, samples: Floats, rate: int, layers: Sequence[int])
 
 
 def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = "") -> str:
-    """What a CTC or Whisper recogniser hears, by the likeliest symbol at each step.
+    """Return the text that a CTC or Whisper recogniser transcribes from audio, by greedy decoding.
 
-    A Whisper model that knows several languages detects the `language` if it is not one of them.
+    A multilingual Whisper model detects the language itself if it does not know `language`.
     """
     if not _is_whisper(model):
         return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
-    loaded, heard = _load(model, _WHISPER), []
-    samples = _resampled(samples, rate, loaded.rate)
+    loaded = _load(model, _WHISPER)
+    texts = []
+    samples = _resample(samples, rate, loaded.rate)
     how = {"language": model_language(model, language), "task": "transcribe"} if _languages(loaded) else {}
     for piece in np.array_split(samples, -(-len(samples) // (_WHISPER_SECONDS * loaded.rate))):
-        with _alone():
+        with _single_threaded():
             most = _TOKENS_A_SECOND * (2 + len(piece) // loaded.rate)
-            tokens = loaded.network.generate(loaded.prepared(piece), max_length=most, **how)[0]
-        heard.append(
+            tokens = loaded.network.generate(loaded.prepare_input(piece), max_length=most, **how)[0]
+        texts.append(
             loaded.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         )
-    return " ".join(map(str.strip, heard))
+    return " ".join(map(str.strip, texts))
 
 
 def support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
-    """How much likelier the audio makes a text than chance would, in nats a token. Other words give about 0.
+    """Return how well audio supports a text: its log-likelihood above a baseline, in nats per token.
 
-    For Whisper, chance is the same text after silence. For a CTC model it is the text backwards. It is NaN if
-    the model can spell none of the text. `language` is from `model_language`.
+    The wrong text scores about 0. For Whisper, the baseline is the same text given silence. For a CTC model
+    it is the text backwards. The result is NaN if the model can spell none of the text. `language` is from
+    `model_language`.
     """
     import torch
 
@@ -180,30 +243,33 @@ def support(model: Pretrained, samples: Floats, rate: int, text: str, language: 
 
 
 def _whisper_support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
+    """Return Whisper's mean log-probability of a text's tokens given the audio, minus that given silence."""
     import torch
 
     loaded = _load(model, _WHISPER)
-    settings, known = loaded.network.generation_config, _languages(loaded)
+    settings = loaded.network.generation_config
+    known = _languages(loaded)
     task = [known[language], settings.task_to_id["transcribe"]] if known else []
     opening = [settings.decoder_start_token_id, *task, settings.no_timestamps_token_id]
     ids = loaded.tokenizer.encode(
         f" {text.capitalize() if text.isupper() else text}", add_special_tokens=False
     )
-    # Of a long take, only the words that surely lie in the part that is heard.
+    # For a long take, score only the words that surely lie in Whisper's window.
     share = _WHISPER_SECONDS * rate / len(samples)
     ids = ids[: int(len(ids) * (1 if share >= 1 else 0.8 * share)) + 1][: _WHISPER_SECONDS * _TOKENS_A_SECOND]
-    with _alone():
-        heard = loaded.network.get_encoder()(loaded.prepared(_resampled(samples, rate, loaded.rate)))
+    with _single_threaded():
+        encoded = loaded.network.get_encoder()(loaded.prepare_input(_resample(samples, rate, loaded.rate)))
         given = {"decoder_input_ids": torch.tensor([opening + ids[:-1]]), "use_cache": False}
-        logits = (loaded.network(encoder_outputs=each, **given).logits for each in (heard, _silence(model)))
+        logits = (loaded.network(encoder_outputs=each, **given).logits for each in (encoded, _silence(model)))
         own, chance = (each[0, -len(ids) :].log_softmax(1)[range(len(ids)), ids].mean() for each in logits)
     return float(own - chance)
 
 
 @lru_cache(maxsize=1)
 def _silence(whisper: Pretrained) -> Any:
+    """Return the output of Whisper's encoder for silence."""
     loaded = _load(whisper, _WHISPER)
-    return loaded.network.get_encoder()(loaded.prepared(np.zeros(loaded.rate, np.float32)))
+    return loaded.network.get_encoder()(loaded.prepare_input(np.zeros(loaded.rate, np.float32)))
 
 
 @cache
@@ -216,35 +282,42 @@ def model_language(model: Pretrained, language: str) -> str | None:
 def spoken_language(model: Pretrained, samples: Floats, rate: int) -> str:
     """Return the code of the language that a multilingual recogniser detects."""
     loaded = _load(model, _WHISPER)
-    with _alone():
-        token = loaded.network.detect_language(loaded.prepared(_resampled(samples, rate, loaded.rate))).item()
+    with _single_threaded():
+        token = loaded.network.detect_language(
+            loaded.prepare_input(_resample(samples, rate, loaded.rate))
+        ).item()
     return next(code for code, own in _languages(loaded).items() if own == token)
 
 
 @lru_cache(maxsize=3)
 def _is_whisper(model: Pretrained) -> bool:
+    """Return whether the model's `config.json` says that it is a Whisper model."""
     with suppress(OSError, ValueError, KeyError):
-        return bool(json.loads((_place(model.name) / "config.json").read_bytes())["model_type"] == "whisper")
+        return bool(
+            json.loads((_locate_model(model.name) / "config.json").read_bytes())["model_type"] == "whisper"
+        )
     return False
 
 
 def _languages(whisper: "_Loaded") -> dict[str, int]:
-    """The token of each language's code. A model for English alone has none."""
+    """Return a Whisper model's token id for each language code. An English-only model has none."""
     settings = whisper.network.generation_config
     tokens = settings.lang_to_id if getattr(settings, "is_multilingual", False) else {}
     return {name.strip("<|>"): token for name, token in tokens.items()}
 
 
-# Each system that is scored is set beside the same sentences of the source.
+# Cached, because every system that is scored is compared with the same sentences of the source.
 @lru_cache(maxsize=128)
 def _transcript(model: Pretrained, data: bytes, rate: int) -> str:
-    loaded, samples = _load(model, "AutoModelForCTC"), np.frombuffer(data, np.float32)
+    """Return a CTC model's greedy transcript of audio that is given as the bytes of float32 samples."""
+    loaded = _load(model, "AutoModelForCTC")
+    samples = np.frombuffer(data, np.float32)
     symbols = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].numpy().argmax(axis=1), samples, rate)
     return str(loaded.tokenizer.decode(symbols.tolist()))
 
 
 def hesitation(model: Pretrained, samples: Floats, rate: int) -> tuple[float, int]:
-    """A CTC recogniser's entropy in bits, summed over the frames, and the number of symbols that it emits."""
+    """Return a CTC recogniser's entropy in bits, summed over frames, and the number of symbols it emits."""
     loaded = _load(model, "AutoModelForCTC")
     logs = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].log_softmax(1).numpy(), samples, rate)
     best = logs.argmax(axis=1)
@@ -254,7 +327,7 @@ def hesitation(model: Pretrained, samples: Floats, rate: int) -> tuple[float, in
 
 @dataclass(frozen=True)
 class _Loaded:
-    """A network, and the samples between its frames (`hop`) and under each of them (`window`)."""
+    """A network in memory. Its frames are `hop` samples apart and `window` samples long, at `rate` Hz."""
 
     network: Any
     extractor: Any
@@ -263,31 +336,35 @@ class _Loaded:
     hop: int
     window: int
 
-    def prepared(self, samples: Floats) -> Any:
-        """The network's input, as a batch of one."""
+    def prepare_input(self, samples: Floats) -> Any:
+        """Convert samples at the model's rate to the network's input tensor, as a batch of one."""
         inputs = self.extractor(samples, sampling_rate=self.rate, return_tensors="pt")
         return inputs[self.network.main_input_name]
 
     def run(self, samples: Floats, **options: bool) -> Any:
-        with _alone():
-            return self.network(self.prepared(samples), **options)
+        """Run the network on samples at the model's rate, on one thread, and return its output."""
+        with _single_threaded():
+            return self.network(self.prepare_input(samples), **options)
 
     def by_frame(self, function: Callable[[Floats], Floats], samples: Floats, rate: int) -> Floats:
-        """Join the frames that `function` gives for pieces of the audio, each heard in its context."""
-        samples = _resampled(samples, rate, self.rate)
+        """Apply `function` to successive pieces of the audio, and concatenate the frames that it returns.
+
+        The audio is resampled first. Each piece has some context on both sides, whose frames are discarded.
+        """
+        samples = _resample(samples, rate, self.rate)
         samples = np.pad(samples, (0, max(0, self.window + self.hop - len(samples))))
         piece, context = (seconds * self.rate // self.hop for seconds in (_PIECE_SECONDS, _CONTEXT_SECONDS))
         joined = []
         for first in range(0, (len(samples) - self.window) // self.hop + 1, piece):
             before = min(first, context)
-            heard = samples[(first - before) * self.hop : (first + piece + context) * self.hop]
-            joined.append(function(heard)[before : before + piece])
+            with_context = samples[(first - before) * self.hop : (first + piece + context) * self.hop]
+            joined.append(function(with_context)[before : before + piece])
         return np.concatenate(joined)
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
-    """Inference on one thread, so that the bits do not depend on the machine's cores."""
+def _single_threaded() -> Iterator[None]:
+    """Run torch in inference mode on one thread, so that results do not depend on the number of cores."""
     import torch
 
     threads = torch.get_num_threads()
@@ -299,14 +376,15 @@ def _alone() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _resampled(samples: Floats, rate: int, to: int) -> Floats:
+def _resample(samples: Floats, rate: int, to: int) -> Floats:
+    """Return the samples as float32, resampled from `rate` to `to` Hz."""
     samples = np.asarray(samples, np.float32)
     return samples if rate == to else np.asarray(soxr.resample(samples, rate, to))
 
 
 def _speaker_network(model: Pretrained) -> tuple[Callable[[Floats], Floats], int]:
-    """A function from samples to their speaker vector, and the sample rate that it takes."""
-    if _place(model.name).is_file():
+    """Load a speaker model, and return a function that embeds samples, and the sample rate that it needs."""
+    if _locate_model(model.name).is_file():
         with _LOADING:
             return _read_onnx(model), RATE
     loaded = _load(model, "AutoModelForAudioXVector")
@@ -315,10 +393,13 @@ def _speaker_network(model: Pretrained) -> tuple[Callable[[Floats], Floats], int
 
 @lru_cache(maxsize=2)
 def _read_onnx(model: Pretrained) -> Callable[[Floats], Floats]:
-    runtime, data = require("onnxruntime", extra="speaker"), _unchanged(model).read_bytes()
+    """Load and check an ONNX speaker model, and return a function that embeds 16 kHz samples."""
+    runtime = require("onnxruntime", extra="speaker")
+    data = _verified_path(model).read_bytes()
     settings = runtime.SessionOptions()
     # One thread, so that the bits do not depend on the machine's cores; and no log beside the exception.
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    settings.intra_op_num_threads = 1
+    settings.log_severity_level = 4
     try:
         session = runtime.InferenceSession(data, settings, ["CPUExecutionProvider"])
         first, *others = session.get_inputs()
@@ -335,23 +416,31 @@ def _read_onnx(model: Pretrained) -> Callable[[Floats], Floats]:
         if embed(np.zeros(RATE)).ndim != 1:
             raise ValueError("it gives no single vector for a recording")
     except Exception as error:  # The runtime has no one type for a file that it cannot use.
-        raise _unusable(model, "WeSpeaker or 3D-Speaker model", error) from error
+        raise _unusable_error(model, "WeSpeaker or 3D-Speaker model", error) from error
     return embed
 
 
 def _load(model: Pretrained, kind: str, depth: int | None = None) -> _Loaded:
-    """Each process loads a model once, however many threads ask. `depth` leaves out the layers above it."""
+    """Return the model, loaded once per process as the `transformers` class `kind`. This is thread-safe.
+
+    With `depth`, only that many layers are loaded.
+    """
     with _LOADING:
-        return _read(model, kind, depth)
+        return _read_transformers(model, kind, depth)
 
 
 @lru_cache(maxsize=3)
-def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
-    if (folder := _unchanged(model)).is_file():
+def _read_transformers(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
+    """Load a model from its folder as the `transformers` class `kind`, with at most `depth` layers.
+
+    Raises `InputError` if the model is of another kind, lacks weights, or has changed.
+    """
+    if (folder := _verified_path(model)).is_file():
         raise InputError(
             f"{model.name} is an ONNX file, and cannot be used as a {_USES[kind]}. Name another."
         )
-    torch, library = require("torch", extra="neural"), require("transformers", extra="neural")
+    torch = require("torch", extra="neural")
+    library = require("transformers", extra="neural")
     safe = {"local_files_only": True, "trust_remote_code": False}
     try:
         with _quiet(library):
@@ -364,14 +453,14 @@ def _read(model: Pretrained, kind: str, depth: int | None) -> _Loaded:
             network, report = getattr(library, kind).from_pretrained(
                 folder, config=settings, use_safetensors=True, output_loading_info=True, **safe
             )
-            # The library fills missing weights with random numbers. This one serves training alone.
+            # The library fills missing weights with random numbers. `masked_spec_embed` is only for training.
             if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
                 raise ValueError(f"it has no weights for {missing[0]}")
             extractor = library.AutoFeatureExtractor.from_pretrained(folder, **safe)
             spells = kind in ("AutoModelForCTC", _WHISPER)
             tokenizer = library.AutoTokenizer.from_pretrained(folder, **safe) if spells else None
     except Exception as error:  # The library has no one type for a file that it cannot use.
-        raise _unusable(model, _USES[kind], error) from error
+        raise _unusable_error(model, _USES[kind], error) from error
     network = _on_onednn(network.to(torch.float32).eval(), torch)
     if kind == _WHISPER:
         # The library warns of how its own Whisper code calls it.
@@ -395,9 +484,10 @@ def _on_onednn(network: Any, torch: Any) -> Any:
 
 @contextmanager
 def _quiet(library: Any) -> Iterator[None]:
-    """Without progress bars, and without the library's report of the layers that were left out on purpose."""
+    """Silence the progress bars and warnings of `transformers`, such as those about omitted layers."""
     logs = library.utils.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    level = logs.get_verbosity()
+    bars = logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
     logs.disable_progress_bar()
     try:
@@ -409,26 +499,28 @@ def _quiet(library: Any) -> Iterator[None]:
             logs.enable_progress_bar()
 
 
-def _unusable(model: Pretrained, use: str, error: Exception) -> InputError:
+def _unusable_error(model: Pretrained, use: str, error: Exception) -> InputError:
+    """Return the `InputError` that says why a model cannot serve for this `use`."""
     cause = str(error).strip().partition("\n")[0].rstrip(".")
     return InputError(f"{model.name} cannot be used as a {use}: {cause}. Name another.")
 
 
-def _unchanged(model: Pretrained) -> Path:
-    if _hash(place := _place(model.name)) != model.weights:
+def _verified_path(model: Pretrained) -> Path:
+    """Return a model's path. Raise `InputError` if its files no longer match the hash of its weights."""
+    if _hash_model(location := _locate_model(model.name)) != model.weights:
         raise InputError(
             f"{model.name} no longer holds the weights that this work began with. "
             "Restore them, or run the command that first used them again."
         )
-    return place
+    return location
 
 
-def _place(name: str) -> Path:
-    """A model's folder of safetensors, or else its ONNX file."""
-    place = Path(name if os.path.isabs(name) and os.path.exists(name) else _fetch(name))
-    if place.is_file() or ((place / "config.json").is_file() and any(place.glob("*.safetensors"))):
-        return place
-    if len(files := sorted(place.glob("[!.]*.onnx"))) > 1:
+def _locate_model(name: str) -> Path:
+    """Return the path of a model's folder of safetensors, or else of its ONNX file. Download it if needed."""
+    location = Path(name if os.path.isabs(name) and os.path.exists(name) else _fetch(name))
+    if location.is_file() or ((location / "config.json").is_file() and any(location.glob("*.safetensors"))):
+        return location
+    if len(files := sorted(location.glob("[!.]*.onnx"))) > 1:
         raise InputError(f"{name} has several models: {some(file.name for file in files)}. Name one file.")
     if not files:
         raise InputError(
@@ -441,7 +533,10 @@ def _place(name: str) -> Path:
 
 @cache
 def _fetch(name: str) -> str:
-    """OWNER/MODEL or OWNER/MODEL/FILE.onnx from the hub. Without a connection, its cache answers."""
+    """Download OWNER/MODEL or OWNER/MODEL/FILE.onnx from the hub, and return its local path.
+
+    Without a connection, the hub's cache is used.
+    """
     address, revision = _PINNED.get(name, (name, None))
     *repository, file = address.split("/", 2)
     is_onnx = file.endswith(".onnx")
@@ -468,62 +563,15 @@ def _fetch(name: str) -> str:
             utils.enable_progress_bars()
 
 
-def _hash(place: Path) -> str:
+def _hash_model(location: Path) -> str:
+    """Return a short SHA-256 hash of a model's file, or of the weights and JSON files in its folder."""
     total = hashlib.sha256()
-    files = [place] if place.is_file() else [path for each in _FILES for path in place.glob(f"[!.]{each}")]
+    files = (
+        [location]
+        if location.is_file()
+        else [path for each in _FILES for path in location.glob(f"[!.]{each}")]
+    )
     for path in sorted(files):
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()[:16]
-
-
-log = logging.getLogger("voicespace")
-
-# The results that remember the speaker model.
-SPEAKER_RESULTS = ("embeddings", "distances/neural")
-
-
-def chosen_model(
-    workspace: Workspace, results: Sequence[str], name: str | None, *, forget: bool = True
-) -> Pretrained | None:
-    """Return the model of this name, or else the one that made the first of these results, if any did.
-
-    Such a result has the model's weights as its option `model`, and `watching(model)` in its recipe.
-
-    Args:
-        forget: Whether the name `none` also forgets the results, so that later commands use no model.
-    """
-    if name == NO_MODEL:
-        for result in results if forget else ():
-            workspace.forget(result)
-        return None
-    if name is not None:
-        return Pretrained.find(name)
-    remembered = list(_remembered(workspace, results))
-    # Only some results have a path that follows a project when it moves.
-    same = [model for model in remembered if model.weights == remembered[0].weights]
-    return max(same, key=lambda model: os.path.exists(model.name), default=None)
-
-
-def _remembered(workspace: Workspace, results: Sequence[str]) -> Iterator[Pretrained]:
-    """Yield the model of each of these results that has one."""
-    for name in results:
-        try:
-            attrs = result.attrs if (result := workspace.pointed(name)) else {}
-        except DamagedResult:
-            log.warning("%s is damaged, so its model is not known. Name the model again.", name)
-            continue
-        if model := attrs.get("model"):
-            # Distances store both the model's name and its weights.
-            stored = (
-                model if isinstance(model, dict) else {"name": model, "weights": attrs["options"]["model"]}
-            )
-            watched = workspace.watched(name)
-            places = watched.places.get("model") or [watched.settings.get("model") or stored["name"]]
-            yield Pretrained(places[0], stored["weights"])
-
-
-def watching(model: Pretrained) -> Watched:
-    """Return where the model is, so that it is found again after the project has moved."""
-    is_local = os.path.isabs(model.name)
-    return Watched(places={"model": [model.name]}) if is_local else Watched(settings={"model": model.name})

@@ -1,4 +1,4 @@
-"""What other commands need of a split: each take's panel, which texts are one, and a label's classes."""
+"""Helpers for commands that use a split: each take's panel, keys for equal texts, and a column's classes."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _SPEAKERS_A_CODE = 3
 
 
 def text_keys(texts: "pd.Series[str]") -> "pd.Series[str]":
-    """The same key for texts that differ only in case, punctuation, spacing or Unicode form."""
+    """Return a key for each text, which ignores case, punctuation, spacing and Unicode form."""
     codes, distinct = pd.factorize(texts)
     folded = pa.array([unicodedata.normalize("NFKD", text).casefold() for text in distinct], pa.string())
     keys = pc.replace_substring_regex(folded, rf"[^\pL\pM\pN]|[{_NO_LETTERS}]", "")
@@ -30,14 +30,14 @@ def text_keys(texts: "pd.Series[str]") -> "pd.Series[str]":
 
 
 def wordings(takes: pd.DataFrame) -> "pd.Series[str]":
-    """Each take's text. One that has none gets its prompt's text, or else the prompt's name."""
+    """Return each take's text. A take without one gets its prompt's text, or else the prompt's name."""
     texts = takes.text.mask(takes.text == "")
     of_prompt = texts.groupby(takes.prompt).transform("first").mask(takes.prompt == "")
     return texts.fillna(of_prompt).fillna(takes.prompt)
 
 
 def readings(takes: pd.DataFrame) -> "pd.Series[str]":
-    """A key that takes of the same words share. It is empty for a take with neither text nor prompt."""
+    """Return a key for each take that takes of the same words share, or "" without a text or prompt."""
     return text_keys(wordings(takes))
 
 
@@ -54,6 +54,7 @@ def take_panels(takes: pd.DataFrame, split: xr.Dataset) -> "pd.Series[str]":
 
 
 def holds_numbers(column: "pd.Series[Any]") -> bool:
+    """Return whether a column has a numeric type other than boolean."""
     return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
 
 
@@ -76,12 +77,18 @@ def classes(
     edges = edges or _quartile_edges(counted.dropna())
     bands = numbers.where(numbers.isna(), np.digitize(numbers, sorted(edges))) if edges else numbers
     extent = numbers.groupby(bands).agg(["min", "max"]).to_numpy()
-    names = [f"{low:g}" if low == high else f"{_brief(low)}..{_brief(high)}" for low, high in extent]
+    names = [
+        f"{low:g}" if low == high else f"{_format_number(low)}..{_format_number(high)}"
+        for low, high in extent
+    ]
     return pd.factorize(bands, sort=True)[0], names
 
 
 def _quartile_edges(numbers: "pd.Series[float]") -> list[float]:
-    """Return the values at which bands start, or none for codes. A very common value has its own band."""
+    """Return the lower edges of the quartile bands, or [] if the numbers seem to be category codes.
+
+    A very common value gets a band of its own.
+    """
     values = np.unique(numbers)
     if len(values) <= max(_BANDS, min(_MOST_CODES, len(numbers) // _SPEAKERS_A_CODE)):
         return []
@@ -90,6 +97,6 @@ def _quartile_edges(numbers: "pd.Series[float]") -> list[float]:
     return [*edges, *values[after_common[after_common < len(values)]]]
 
 
-def _brief(value: float) -> str:
-    """Format a measured value without the digits that mean nothing."""
+def _format_number(value: float) -> str:
+    """Format a number with four significant digits, or with up to six if it is 1000 or more."""
     return f"{value:g}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -50,9 +50,11 @@ _CONTACT = (
 )
 _ANSWERS = r"(?i)[a-z]|(?:fe)?male|(?:wo)?man|other|unknown|yes|no|true|false"
 # A category has at least this many speakers on average. One that looks like a name or address needs more.
-_SHARED_BY, _NAME_SHARED_BY = 2, 4
+_SHARED_BY = 2
+_NAME_SHARED_BY = 4
 # A sentence has at least this many words, or this many characters in a script without spaces.
-_SENTENCE_WORDS, _SENTENCE_CHARACTERS = 4, 6
+_SENTENCE_WORDS = 4
+_SENTENCE_CHARACTERS = 6
 # The texts of this many takes are compared with a column that may be a second transcript.
 _COMPARED = 500
 
@@ -115,7 +117,7 @@ def header_words(header: str) -> str:
 
 
 def is_safe(header: str, values: pd.Series, speakers: pd.Series, texts: pd.Series | None = None) -> bool:
-    """Return whether a column evidently identifies nobody.
+    """Return whether a column's header and values show that it cannot identify a person.
 
     Args:
         values: A value for each speaker, or for each take.
@@ -190,7 +192,7 @@ def _is_like_a_name(value: str) -> bool:
 
 
 def _resembles(words: pd.Series, texts: pd.Series) -> bool:
-    """Return whether most values consist mostly of letter triples from their take's text."""
+    """Return whether most values resemble their take's text, by shared letter triples, as transcripts do."""
 
     def triples(text: str) -> set[str]:
         letters = header_words(text).replace(" ", "")

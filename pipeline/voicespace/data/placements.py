@@ -1,4 +1,4 @@
-"""What the log says of a split or selection: who is in it, who is excluded, and in which panel."""
+"""Read and extend the log's decisions on a split or selection: who is in it, in which panel, or excluded."""
 
 import json
 import re
@@ -37,6 +37,7 @@ class Choices:
 
     @cached_property
     def subjects(self) -> Subjects:
+        """The present takes and speakers, for finding what the log's rows refer to."""
         assert self.workspace
         return self.workspace.subjects(self.pool)
 
@@ -46,24 +47,28 @@ class Choices:
         return dict(*map(json.loads, self.rows(REQUEST).text[-1:]))
 
     def people(self, question: str) -> pd.DataFrame:
-        """Return a line for each id that a standing row applies to, with the row's `verdict` and `key`."""
+        """Return a row for each present id that a standing decision on this question applies to.
+
+        The columns are `speaker`, `by_audio`, and the decision's `verdict` and `key`.
+        """
         rows = self.rows(question)
         if rows.empty:
             return rows[["speaker", "verdict", "key"]].assign(by_audio=True)
         return self.subjects.find_people(rows).join(rows[["verdict", "key"]])
 
     def selected(self) -> pd.DataFrame:
-        """Return the log's row for each selected speaker, with the id that holds the place `now`, or ""."""
+        """Return the log's row for each selected speaker, with the speaker's present id, or "", as `now`."""
         rows = self.rows(SELECTION).query("verdict == 'selected'")
         now = self.subjects.find_person(rows) if len(rows) else rows.speaker
         return rows.assign(now=now.mask(now.duplicated(), ""))
 
     @cached_property
     def exclusions(self) -> pd.DataFrame:
+        """A row for each id that is excluded, required or allowed, with its `verdict` and `key`."""
         return self.people(EXCLUSION)
 
     def marked(self, verdict: str) -> list[str]:
-        """Return the ids that are `excluded`, or those that are `required`. An exclusion comes first."""
+        """Return the sorted ids that are `excluded`, or that are `required` and not excluded."""
         people = self.exclusions
         barred = set(people.speaker[people.verdict == "excluded"])
         return sorted(
@@ -71,7 +76,10 @@ class Choices:
         )
 
     def new_rows(self, question: str, speakers: Any, verdict: Any, key: Any = -1) -> pd.DataFrame:
-        """Return rows that give these speakers a verdict. A `key` names the row that each overrides."""
+        """Return rows for the log that give these speakers a verdict on a question.
+
+        A `key` names the earlier row that each overrides, and is -1 for none.
+        """
         ids = pd.Index(speakers, dtype="str")
         rows = pd.DataFrame({"speaker": ids, "speaker_takes": self.subjects.takes_of(ids).array})
         return as_rows(rows.assign(question=question, name=self.name, verdict=verdict, key=key))
@@ -90,7 +98,8 @@ class Choices:
 
     def request_rows(self, options: Mapping[str, Any]) -> pd.DataFrame:
         """Return the row that records these options, unless they are the standing ones."""
-        row, earlier = request_row(self.name, options), self.rows(REQUEST)
+        row = request_row(self.name, options)
+        earlier = self.rows(REQUEST)
         is_new = row["text"] not in earlier.text.tolist()
         return as_rows([row | {"key": next(iter(earlier.key), -1)}] * is_new)
 
@@ -117,7 +126,9 @@ def panel_names(choices: Choices) -> list[str]:
 
 @dataclass(frozen=True)
 class Placements:
-    """A panel is given by its index among the next split's panels, or as -1.
+    """The panels that earlier splits gave to speakers, recordings and texts.
+
+    A panel is given by its index among the next split's panels, or as -1 for none.
 
     Attributes:
         rank: For each panel, how far it is held out from training. `test` has the highest rank.
@@ -133,9 +144,11 @@ class Placements:
 
     @classmethod
     def of(cls, choices: Choices, names: Sequence[str]) -> "Placements":
-        """Return what the log says about the panels of these names."""
+        """Read from the log the earlier assignments of speakers, recordings and texts to the named panels."""
         index_of: Any = pd.Index(names).get_indexer
-        rows, people, text_rows = choices.rows(PANEL), choices.people(PANEL), choices.rows(TEXT)
+        rows = choices.rows(PANEL)
+        people = choices.people(PANEL)
+        text_rows = choices.rows(TEXT)
         sizes = people.verdict.value_counts()
         order = sorted(names, key=lambda name: (purpose(name), -sizes.get(name, 0)))
         people = people.assign(panel=index_of(people.verdict))
@@ -151,15 +164,15 @@ class Placements:
         return replace(found, texts=texts[~texts.index.duplicated() & (texts.panel >= 0)])
 
     def most_held_out(self, panel: Integers, sets: np.ndarray) -> Integers:
-        """Return for each item the most held-out panel among those of its set, or -1 if they have none."""
+        """Return, for each item, the most held-out panel of any item with its label in `sets`, or -1."""
         rank = pd.Series(np.append(self.rank, -1)[panel]).groupby(sets).transform("max")
         return np.asarray(np.append(np.argsort(self.rank), -1)[rank.to_numpy(int)])
 
     def previous_panels(self, ids: pd.Index, person: Integers, takes: pd.DataFrame) -> Integers:
-        """Return each speaker's panel, or -1 for one who has yet to be placed.
+        """Return the index of each speaker's panel in the earlier split, or -1 for an unassigned speaker.
 
-        An id that no decision applies to has the panels of its recordings. So has one whose files were all
-        replaced by others of the same samples. A person with several panels gets the most held out.
+        An id that no decision applies to has the panels of its recordings. So has an id whose files were all
+        replaced by files with the same samples. A person with several panels gets the most held-out panel.
 
         Args:
             person: A number for each id, which the ids of one person share.
@@ -175,7 +188,10 @@ class Placements:
         return self.most_held_out(panels, np.append(person, person[claims.owner.to_numpy(int)]))[: len(ids)]
 
     def without(self, moved: Mask, takes: pd.DataFrame) -> "Placements":
-        """Return the placements without the recordings of the speakers who have `moved`, or any text."""
+        """Return the placements without the recordings of speakers who have `moved`, and without all texts.
+
+        If nobody has moved, the placements are unchanged.
+        """
         if not moved.any():
             return self
         recordings = self.recordings.drop(takes.recording[moved[takes.owner]], errors="ignore")
@@ -191,7 +207,8 @@ class Placements:
             moved: Whether each speaker was put in another panel than their previous one.
             kept: The takes that the panels keep, with their `take`, `speaker` and `recording`.
         """
-        people, standing = self.people, choices.rows(PANEL)
+        people = self.people
+        standing = choices.rows(PANEL)
         has_moved = people.speaker.isin(panels.index[moved]) | (people.panel < 0)
         is_same = people.verdict == people.speaker.map(panels)
         has_more = people.speaker.isin(kept.speaker[~kept.recording.isin(self.recordings.index)])

@@ -19,7 +19,8 @@ from voicestore.store.workspace import State, Workspace
 if TYPE_CHECKING:
     from voicespace.data.corpus import Corpus
 
-log, progress = logging.getLogger("voicespace"), logging.getLogger("voicespace.progress")
+log = logging.getLogger("voicespace")
+progress = logging.getLogger("voicespace.progress")
 
 # The kinds of result that depend on which takes are used: on all takes, or on those of two speakers.
 _OF_ALL_TAKES = ("distances", "uncertainty", "audit", "diagnosis")
@@ -37,7 +38,9 @@ def state_of(corpus: "Corpus", name: str) -> State:
 
 
 def _used_other_takes(corpus: "Corpus", result: Result) -> bool:
-    kind, options = result.attrs["kind"], result.attrs["options"]
+    """Return whether a result was computed from other takes than those that are in use now."""
+    kind = result.attrs["kind"]
+    options = result.attrs["options"]
     if kind in _OF_A_PAIR:
         now = corpus.verdict_key_of([options[side] for side in ("source", "target") if options.get(side)])
     elif kind in _OF_ALL_TAKES and result.attrs["inputs"].get("features") and not options.get("published"):
@@ -49,23 +52,24 @@ def _used_other_takes(corpus: "Corpus", result: Result) -> bool:
 
 def refresh_check(workspace: Workspace) -> None:
     """Run `check` again, if it has been run and its result is no longer current."""
-    _renew(workspace, "check", workspace.state("check"))
+    _recompute(workspace, "check", workspace.state("check"))
 
 
 def refresh(corpus: "Corpus", name: str) -> None:
     """Bring a stored result up to date, or all those of a kind. A result that is absent stays absent."""
-    workspace, kind = corpus.workspace, name.partition("/")[0]
+    workspace = corpus.workspace
+    kind = name.partition("/")[0]
     if kind not in REFRESHED:
         return
-    names = [each for each in workspace.names(kind) if name in (each, kind) and _is_ours(each)]
+    names = [each for each in workspace.names(kind) if name in (each, kind) and _is_computable(each)]
     if names and kind in ("audit", "leaks"):
         refresh(corpus, REFRESHED[REFRESHED.index(kind) - 1])
     for each in names:
-        _renew(workspace, each, state_of(corpus, each))
+        _recompute(workspace, each, state_of(corpus, each))
 
 
 def try_refresh(corpus: "Corpus", name: str) -> None:
-    """Refresh a result that the command can do without. A failure is only a warning."""
+    """Bring a stored result up to date, but only warn if that fails. Use it for optional results."""
     try:
         refresh(corpus, name)
     except (InputError, OSError) as error:
@@ -73,7 +77,7 @@ def try_refresh(corpus: "Corpus", name: str) -> None:
 
 
 def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: bool) -> None:
-    """Compute the distances and the audit that a split or selection rests on.
+    """Compute or update the distances and the audit that a split or selection needs.
 
     Args:
         metrics: The stored or built-in metrics that the user named.
@@ -97,26 +101,26 @@ def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: 
         progress.info("Auditing first, to find one person under two ids and copied recordings.")
         _compute(workspace, "audit", {})
     elif state.word == "current" and state.result and _has_other_metrics(workspace, state.result):
-        _renew(workspace, "audit", State("stale", "there are new distances", state.result))
+        _recompute(workspace, "audit", State("stale", "there are new distances", state.result))
     else:
-        _renew(workspace, "audit", state)
+        _recompute(workspace, "audit", state)
 
 
 def _has_other_metrics(workspace: Workspace, audit: Result) -> bool:
-    """Say whether the audit would now rest on other built-in metrics than it did."""
+    """Return whether the workspace has built-in metrics of nonzero weight that this audit did not use."""
     results = {name: workspace.pointed(f"distances/{name}") for name in BUILT_IN_METRICS}
     now = {name: result.key for name, result in results.items() if result and metric_weight(result) > 0}
     return not now.items() <= audit.attrs["options"].get("matrices", now).items()
 
 
-def _is_ours(name: str) -> bool:
-    """Say whether voicespace can compute a result, which it cannot for a metric that the user brought."""
+def _is_computable(name: str) -> bool:
+    """Return whether voicespace can compute the named result. It cannot for a metric that the user gave."""
     kind, _, metric = name.partition("/")
     return kind != "distances" or metric in BUILT_IN_METRICS
 
 
-def _renew(workspace: Workspace, name: str, state: State) -> None:
-    """Compute a stale or damaged result with the options that it last had, and say so."""
+def _recompute(workspace: Workspace, name: str, state: State) -> None:
+    """Recompute a result with its last options and log why, if its `state` is stale or damaged."""
     if state.word not in ("stale", "damaged"):
         return
     cause = state.cause if state.word == "stale" else f"it is damaged ({state.cause})"
@@ -131,7 +135,10 @@ def _renew(workspace: Workspace, name: str, state: State) -> None:
 
 
 def _compute(workspace: Workspace, name: str, values: dict[str, Any]) -> None:
-    """Compute a result. Files and pretrained models are no `values`, since the workspace tracks them."""
+    """Compute the named result by calling its command's `refresh`, with these option values.
+
+    Options that name files or pretrained models are ignored, since the workspace tracks those itself.
+    """
     kind = name.partition("/")[0]
     command = MADE_BY.get(kind, kind)
     options_class = options_of(commands.function(command))

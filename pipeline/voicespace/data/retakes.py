@@ -11,17 +11,18 @@ from voicestore.inputs.corrections import finding_id
 from voicestore.store.decisions import QUALITY
 from voicestore.store.workspace import Workspace
 
-ANOTHER_TEXT, NO_SPEECH, REQUESTED = "another text", "no speech", "retake requested"
+ANOTHER_TEXT = "another text"
+NO_SPEECH = "no speech"
+REQUESTED = "retake requested"
 # To accept a take's sound says nothing about these faults.
 GRAVE = (ANOTHER_TEXT, NO_SPEECH)
 
 
 def script_lines(takes: pd.DataFrame) -> pd.DataFrame:
-    """Return each take's `words` and `item`.
+    """Return, for each take, its normalised `words` and the `item` of the script that it reads.
 
-    Takes with the same `words` should sound alike. Those are one spelling of the text, or the prompt.
-    Takes with the same `item` read one line of the script. That is the prompt, unless its name stands for
-    many texts.
+    Takes with the same `words` should sound alike. The words are one spelling of the text, or else the
+    prompt. The `item` is the prompt, or the words if the prompt's name stands for many texts.
     """
     keys = text_keys(takes.text)
     # `text_keys` decides which texts are the same. Their readable spelling is part of a finding's id.
@@ -87,7 +88,10 @@ def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
 
 
 def _replacements(takes: pd.DataFrame, requested_at: pd.Series, arrival: pd.Series) -> pd.Series:
-    """Return the position of the take that replaces each take that is replaced."""
+    """Return, indexed by the position of each replaced take, the position of the retake that replaces it.
+
+    `requested_at` is when a retake was requested for each take, or NaN, on the same count as `arrival`.
+    """
     slots, wanted = wanted_readings(takes, script_lines(takes)["item"])
     table = takes[["flag", "answer", "path"]].assign(
         requested_at=requested_at, arrival=arrival, wanted=wanted

@@ -43,15 +43,20 @@ EncoderPlace = Annotated[
     Flag("Where the model's encoder is, if it has moved since training.", "NAME", keyed=False),
 ]
 
+_TAG = "Synthetic voice, converted by voicespace"
+_TAGGED = re.compile(rf"{_TAG} \(model (\w{{16}}),.*")
+_WORD = re.compile(r"[^\W_]+")
+
 
 def require_vocoder(rate: int) -> None:
+    """Raise `InputError` unless the WORLD vocoder is installed and `rate` is at least 8000 Hz."""
     require("pyworld", extra="vocoder")
     if rate < 8000:
         raise InputError(f"The vocoder needs 8000 Hz or more, and the analysis rate is {rate}.")
 
 
 def place_of(given: xr.Dataset | PathLike, workspace: Workspace | None = None) -> UPath:
-    """Where a model is, given as `train` returned it, as a path, or by its name in the workspace."""
+    """Return the path of a conversion model, given as a dataset, a path, or a name in the workspace."""
     if isinstance(given, xr.Dataset):
         if "path" not in given.attrs:
             raise InputError("This dataset does not say where it is stored. Give the model's path instead.")
@@ -62,7 +67,10 @@ def place_of(given: xr.Dataset | PathLike, workspace: Workspace | None = None) -
 
 
 def encoder_of(model: Result, place: PathLike | None = None) -> Pretrained | None:
-    """The encoder that a model was trained with, if it has one. `place` says where that is now."""
+    """Return the encoder that a conversion model was trained with, or None if it uses none.
+
+    `place` gives the encoder's present path or name. Raises `InputError` if the weights differ.
+    """
     if not (trained := model.attrs.get("encoder")):
         return None
     cure = "Give its name or folder with --encoder."
@@ -77,7 +85,7 @@ def encoder_of(model: Result, place: PathLike | None = None) -> Pretrained | Non
 
 @dataclass(frozen=True)
 class Converter:
-    """A model in memory, with the rate that it works at."""
+    """A conversion model in memory. Call it on samples at `rate` Hz to get them in the target's voice."""
 
     backend: Backend
     rate: int
@@ -85,6 +93,7 @@ class Converter:
 
     @classmethod
     def load(cls, model: Result, encoder: Pretrained | None) -> "Converter":
+        """Read a stored conversion model into memory. Raise `InputError` if its back end is unknown."""
         if (kind := BACKENDS.get(model.attrs["backend"])) is None:
             raise InputError(f"{model.path} needs a back end that this voicespace lacks. Upgrade to use it.")
         backend = kind(**{field.name: model.read(field.name) for field in fields(kind)})
@@ -99,7 +108,7 @@ class Converter:
 
 
 def read_for_vocoder(clip: Clip, rate: int) -> Recording:
-    """The channel that holds the voice. Raises `BadAudio` if it is too long or too short to analyse."""
+    """Read a clip as mono audio at `rate` Hz. Raise `BadAudio` if it is too long or too short to analyse."""
     recording = read_clip(clip, rate, longest=MAX_VOCODER_SECONDS)
     if not frame_count(len(recording.samples), rate):
         raise BadAudio("shorter than a frame")
@@ -107,13 +116,15 @@ def read_for_vocoder(clip: Clip, rate: int) -> Recording:
 
 
 def converted(model: Result, clip: Clip) -> Floats:
-    """One clip in the target's voice, at the model's rate."""
+    """Convert one clip to the target's voice, and return the samples at the model's rate."""
     converter = Converter.load(model, encoder_of(model))
     return converter(read_for_vocoder(clip, converter.rate).samples)
 
 
 @dataclass(frozen=True)
 class SpeakerPair:
+    """The source and target speakers of a voice conversion, with their takes."""
+
     corpus: Corpus
     # The source and the target, or for a model of any source the target alone.
     speakers: tuple[str, ...]
@@ -122,6 +133,7 @@ class SpeakerPair:
 
     @classmethod
     def of(cls, path: PathLike, source: str | None, target: str) -> "SpeakerPair":
+        """Open the workspace at `path`, and return the pair of these speakers. The source may be None."""
         corpus = Corpus.open(Workspace.open(path))
         ids = corpus.features.read("speaker").tolist()
         speakers = (
@@ -138,54 +150,64 @@ class SpeakerPair:
 
     @property
     def workspace(self) -> Workspace:
+        """The workspace that holds the corpus."""
         return self.corpus.workspace
 
     @property
     def features(self) -> Result:
+        """The corpus's `features` result."""
         return self.corpus.features
 
     @property
     def used(self) -> pd.DataFrame:
-        """The takes that may be learned from or scored on."""
+        """The pair's takes that are in use and have speech, for training or scoring."""
         return self.takes[self.takes.used & (self.takes.speech_frames > 0)]
 
     @property
     def verdict_key(self) -> dict[str, str]:
+        """Recipe options that change when other takes of these speakers are in use."""
         return self.corpus.verdict_key_of(self.speakers)
 
     @property
     def source(self) -> str | None:
+        """The source speaker's id, or None for a model that converts any voice."""
         return self.speakers[0] if len(self.speakers) > 1 else None
 
     @property
     def target(self) -> str:
+        """The target speaker's id."""
         return self.speakers[-1]
 
     @property
     def name(self) -> str:
+        """The pair's part in the names of results: `SOURCE-TARGET`, or `any-TARGET`."""
         return pair_name(self.source, self.target)
 
     @cached_property
     def keys(self) -> dict[str, str]:
-        """A result keyed by these is not computed again when other speakers come or go."""
+        """A hash of each speaker's takes, by id. It does not change when other speakers come or go."""
         keys = speaker_keys(self.features)
         return {speaker: keys[speaker] for speaker in self.speakers}
 
     def sides(self, takes: pd.DataFrame) -> list[pd.DataFrame]:
+        """Split takes by speaker, and return the source's takes, if there is a source, then the target's."""
         return [takes[takes.speaker == speaker] for speaker in self.speakers]
 
     def shared(self, among: pd.DataFrame | None = None) -> pd.DataFrame:
-        """One take from each of every prompt that both read, by prompt."""
+        """Return one take by each speaker of every prompt that both read, sorted by prompt.
+
+        The takes come from `among`, or by default from the used takes. Takes too long for DTW are skipped.
+        """
         takes = self.used if among is None else among
         takes = one_take_each(takes[takes.frames <= MAX_FRAMES])
         return takes[takes.duplicated("prompt", keep=False)].sort_values("prompt", kind="stable")
 
     def doubt(self, shared: pd.DataFrame, seed: int) -> str | None:
-        """Why takes that share a prompt's name do not seem to share its words, if they do not."""
+        """Return why takes with the same prompt name seem to have different words, or None if they agree."""
         return why_not_parallel(self.features, shared, seed)
 
     def world(self) -> dict[str, Result]:
-        """Both speakers' WORLD features, computed if need be, by name."""
+        """Return each speaker's WORLD features by result name, and compute them first if needed."""
         return {
             f"world/{speaker}": analyse_speaker(self.corpus, speaker, key)
             for speaker, key in self.keys.items()
@@ -193,17 +215,21 @@ class SpeakerPair:
 
 
 def pair_name(source: str | None, target: str) -> str:
+    """Return `SOURCE-TARGET` for use in a result's name, or `any-TARGET` without a source."""
     return f"{source or 'any'}-{target}"
 
 
 def spans_in(result: Result, takes: pd.DataFrame) -> Integers:
-    """The first frame and length of one speaker's takes, in `features` or in their WORLD features."""
+    """Return the (first frame, frame count) of one speaker's takes in a result, with shape (takes, 2).
+
+    The result is `features`, or the speaker's WORLD features.
+    """
     rows = takes.index if result.attrs["kind"] == "features" else takes.position
     return np.column_stack([result.read("frame_start"), result.read("frame_count")])[rows.to_numpy()]
 
 
 def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
-    """Return the WORLD features of a speaker's takes, in the order of `features`. `key` stands for the takes.
+    """Compute or reuse the WORLD features of a speaker's takes. `key` is a hash of the takes.
 
     Unused takes are analysed too, so that the result stays valid when a verdict changes.
     """
@@ -211,6 +237,7 @@ def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
     rate = features.attrs["sample_rate"]
 
     def compute(job: Job) -> xr.Dataset:
+        """Analyse the speaker's takes in parallel, and return the rest of the dataset."""
         require_vocoder(rate)
         own = corpus.takes[corpus.takes.speaker == speaker]
         if not (first := locate(file_of(own.path.iloc[0])[0])).exists():
@@ -224,7 +251,7 @@ def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
             "analysis",
             packing,
             {"mcep": (world.COEFFICIENTS,), "f0": (), "is_speech": ()},
-            lambda _, rows: partial(_analyse, features, corpus.clips(own.iloc[rows]), spans[rows]),
+            lambda _, rows: partial(_analyse_clips, features, corpus.clips(own.iloc[rows]), spans[rows]),
             needs=[first],
         )
         return schema.dataset(
@@ -239,12 +266,17 @@ def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
 
 
 def read_aligned(clip: Clip, rate: int) -> Floats:
-    """An utterance from the centre of its first MFCC frame on, where WORLD centres its own first frame."""
+    """Return a clip's samples from the centre of its first MFCC frame, so that WORLD's frames align."""
     return read_again(clip, rate)[round(rate * WINDOW_SECONDS / 2) :]
 
 
-def _analyse(features: Result, clips: Sequence[Clip], spans: Integers) -> Arrays:
-    rate, speech_of = features.attrs["sample_rate"], FrameReader(features, "is_speech")
+def _analyse_clips(features: Result, clips: Sequence[Clip], spans: Integers) -> Arrays:
+    """Run WORLD on these clips, and return `mcep`, `f0` and `is_speech` with the frames end to end.
+
+    `spans` has each clip's (first frame, frame count) in `features`.
+    """
+    rate = features.attrs["sample_rate"]
+    speech_of = FrameReader(features, "is_speech")
     frames: list[Arrays] = []
     for clip, (start, count) in zip(clips, spans, strict=True):
         f0, mcep = world.analyse(read_aligned(clip, rate), rate)
@@ -252,44 +284,42 @@ def _analyse(features: Result, clips: Sequence[Clip], spans: Integers) -> Arrays
     return join(frames)
 
 
-_TAG = "Synthetic voice, converted by voicespace"
-_TAGGED = re.compile(rf"{_TAG} \(model (\w{{16}}),.*")
-_WORD = re.compile(r"[^\W_]+")
-
-
 def wav_file(samples: Floats, model: Result) -> bytes:
-    """16-bit WAV, tagged as synthetic."""
+    """Encode samples at the model's rate as 16-bit WAV, tagged as synthetic and with the model's key."""
     return audio.encode(samples, model.attrs["sample_rate"], seal=(_TAG, f"model {model.key}"))
 
 
 def is_conversion(file: UPath) -> bool:
-    """Whether `convert` wrote this file, and nobody has edited it since."""
+    """Return whether `convert` wrote this file, and nobody has edited it since."""
     return file.is_file() and audio.is_sealed(fetch(file), _TAG)
 
 
 def model_key(file: UPath) -> str | None:
-    """The key of the model that made a file, if it says so."""
+    """Return the key of the model that made an audio file, from the file's tag, or None without a tag."""
     tag = _TAGGED.fullmatch(audio.comment_of(str(file)))
     return tag[1] if tag else None
 
 
 def stem(path: str) -> str:
+    """Return a path's file name without its extension. Both / and the backslash separate folders."""
     return posixpath.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
 
 
 def files_by_prompt(
     folder: UPath, names: Sequence[Mapping[str, Iterable[str]]]
 ) -> tuple[dict[str, UPath], list[str], list[str]]:
-    """Find each prompt's file. A name must stand in the file's as whole words, as `a01` does in `x_a01.wav`.
+    """Match the audio files in a folder to prompts, by the files' names.
 
-    A file may name two prompts, since zero-shot systems add the name of their reference clip.
+    A prompt's name must appear in the file's name as whole words, as `a01` does in `x_a01.wav`. A file may
+    name two prompts, since zero-shot systems add the name of their reference clip.
 
     Args:
         folder: Where the files are.
         names: For each kind of name, the surest first, the names that each prompt may go by.
 
     Returns:
-        The files by prompt; the files of no prompt; and those that were taken for the first of several.
+        The file of each prompt, the files that name no prompt, and the files that name several prompts.
+        A file that names several is matched to the first.
     """
     meanings: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     for kind, each in enumerate(names):
@@ -303,7 +333,7 @@ def files_by_prompt(
         if len({prompt for _, prompt in own}) == 1
     }
     named = {
-        file: _named(stem(file), meaning) or _named(posixpath.splitext(file)[0], meaning)
+        file: _prompts_in_name(stem(file), meaning) or _prompts_in_name(posixpath.splitext(file)[0], meaning)
         for file in filter(audio.is_audio, walk(folder))
     }
     # A prompt that every file names is the reference's.
@@ -322,9 +352,15 @@ def files_by_prompt(
     return found, [file for file, prompts in named.items() if not prompts], unsure
 
 
-def _named(file: str, meaning: Mapping[tuple[str, ...], tuple[float, str]]) -> list[str]:
-    """The prompts that a file's name holds in the surest way, in order. No word counts in two names."""
-    words, taken, found = _words(file), set[int](), {}
+def _prompts_in_name(file: str, meaning: Mapping[tuple[str, ...], tuple[float, str]]) -> list[str]:
+    """Return the prompts that a file's name contains, in order, keeping only the surest kind of match.
+
+    `meaning` maps the words of a name to its rank (lower is surer) and its prompt. Longer names are matched
+    first, and no word counts in two names.
+    """
+    words = _words(file)
+    taken = set[int]()
+    found = {}
     for size in range(len(words), 0, -1):
         for start in range(len(words) - size + 1):
             if (name := words[start : start + size]) in meaning and taken.isdisjoint(
@@ -337,4 +373,5 @@ def _named(file: str, meaning: Mapping[tuple[str, ...], tuple[float, str]]) -> l
 
 
 def _words(name: str) -> tuple[str, ...]:
+    """Split a name into its normalised words of letters and digits."""
     return tuple(_WORD.findall(ids.key(name)))

@@ -1,6 +1,6 @@
 """The speaker table of a workspace, with the columns that `--speakers` adds.
 
-Each is named `speakers/COLUMN`, so that a result can depend on the columns that it used and on no others.
+Each added column is stored as `speakers/COLUMN`, so that a result depends only on the columns that it used.
 """
 
 import logging
@@ -28,11 +28,32 @@ log = logging.getLogger("voicespace")
 _WITNESSES = 200
 
 
+def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset | None:
+    """Return the workspace's speaker table with its added columns, or None if it has no table.
+
+    No warning is given for the columns in `but`, which are about to be replaced.
+    """
+    table = workspace.find("speakers")
+    return with_added(table.open() if table else None, workspace, but)
+
+
+def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
+    """Return a speaker table's columns as a DataFrame, indexed by speaker."""
+    if table is None:
+        return pd.DataFrame()
+    columns = {name: table[name].values for name in table.attrs["speaker_columns"]}
+    return pd.DataFrame(columns, table.get_index("speaker"))
+
+
 def with_added(
     table: xr.Dataset | None, workspace: Workspace, but: Collection[str] = ()
 ) -> xr.Dataset | None:
-    """The ingested table with the added columns that are current. It warns of the others, unless in `but`."""
-    added, is_replaced = [], Ids(but)
+    """Return the ingested speaker table with the current columns that `--speakers` has added.
+
+    Warn of added columns that are out of date or lack new speakers, except for the columns in `but`.
+    """
+    added = []
+    is_replaced = Ids(but)
     for name in workspace.names("speakers"):
         if (column := name.partition("/")[2]) and (state := workspace.state(name)).word == "current":
             assert state.result
@@ -76,12 +97,12 @@ def _for_present_speakers(result: Result, features: Result | None) -> tuple[xr.D
     for file in watched.files if arrivals else ():
         with suppress(InputError, OSError):
             listed = speaker_dataset(list(present), read_speakers(locate(file), list(present), None)[0])
-            table = overlaid(_named_as(listed, stored), table)[0]
+            table = overlaid(_match_column_names(listed, stored), table)[0]
     table = table.assign_coords(speaker=table.get_index("speaker").map(present))
     return join_speakers(speaker_dataset(ids, {}), table), arrivals
 
 
-def _named_as(table: xr.Dataset, stored: xr.Dataset) -> xr.Dataset:
+def _match_column_names(table: xr.Dataset, stored: xr.Dataset) -> xr.Dataset:
     """Return the columns of `table` that `stored` has, with their names spelled as in `stored`."""
     find = Ids(stored.attrs["speaker_columns"])
     names = {name: known for name in table.attrs["speaker_columns"] if (known := find(name))}
@@ -107,16 +128,19 @@ def _former_ids(ids: list[str], features: Result, witnesses: Mapping[str, str]) 
 
 
 def overlaid(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
-    """A table with the columns of another, and the names of those columns that this adds or changes.
+    """Overlay the columns of `new` on a speaker table, and return it with the added or changed names.
 
-    Where both have a column, the new values hold, and the old ones fill their gaps.
+    Where both tables have a column, the new values win, and the old values fill their gaps.
     """
     ids = new.get_index("speaker").union([] if table is None else table.get_index("speaker"), sort=False)
     empty = speaker_dataset(list(ids), {})
-    table, new, changed = join_speakers(empty, table), join_speakers(empty, new), []
+    table = join_speakers(empty, table)
+    new = join_speakers(empty, new)
+    changed = []
     columns = list(table.attrs["speaker_columns"])
     for given in new.attrs["speaker_columns"]:
-        name, values = Ids(columns)(given) or given, new[given].values
+        name = Ids(columns)(given) or given
+        values = new[given].values
         if name in columns:
             old = table[name].values
             if (old.dtype == object) == (values.dtype == object):
@@ -129,17 +153,19 @@ def overlaid(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Dataset, lis
 
 
 def content_of(table: xr.Dataset) -> str:
+    """Return a hash of a speaker table's ids and columns."""
     return digest({str(name): column.values.tolist() for name, column in table.coords.items()})
 
 
 def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], watched: Watched) -> None:
-    """Store these columns of a table. `watched` has the file that they were read from."""
+    """Store these columns of a speaker table as `speakers/COLUMN`. `watched` tracks their source file."""
     if columns:
         table = join_speakers(
             table[["speaker"]].reset_coords(drop=True), table.assign_attrs(speaker_columns=columns)
         )
         if features := workspace.pointed("features"):
-            audio, owners = features.read("audio_stamp"), features.read("utterance_speaker")
+            audio = features.read("audio_stamp")
+            owners = features.read("utterance_speaker")
             step = len(audio) // _WITNESSES + 1
             witnesses = dict(zip(audio[::step], owners[::step], strict=True))
             watched = replace(watched, settings={"witnesses": witnesses})
@@ -150,20 +176,6 @@ def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], wat
 
 
 def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
-    """`watched` has the files that the table was read from."""
+    """Store a table as the workspace's `speakers` result. `watched` tracks its source files."""
     recipe = Recipe("speakers", 1, {"content": content_of(table)}, watched=watched or Watched())
     build(workspace, recipe, lambda job: table)
-
-
-def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset | None:
-    """The ingested table with the columns added since. Those in `but` are about to be replaced."""
-    table = workspace.find("speakers")
-    return with_added(table.open() if table else None, workspace, but)
-
-
-def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
-    """Return a speaker table's columns as a DataFrame, indexed by speaker."""
-    if table is None:
-        return pd.DataFrame()
-    columns = {name: table[name].values for name in table.attrs["speaker_columns"]}
-    return pd.DataFrame(columns, table.get_index("speaker"))

@@ -36,14 +36,29 @@ SpeakerModel = Annotated[
     Flag(f"{MODEL_HELP} Default: the one used last; `none` uses none.", "MODEL", keyed=False),
 ]
 
-_FEWEST_A_CHUNK, _MOST_A_CHUNK, _CHUNKS = 8, 1024, 48
+_FEWEST_A_CHUNK = 8
+_MOST_A_CHUNK = 1024
+_CHUNKS = 48
+
+_SPEAKERS = 24
+_TRIALS = 200
+# For takes over 6 s, only the first 12 s are compared, at a third of the frame rate.
+_LONG = 600
+_COMPARED = 1200
+_STEP = 3
+# The fraction of trials in which the same prompt must be the nearer. Chance gives a half.
+_LEAST_SHARE = 0.8
+# One noisy word is often nearer to another word, so single words need a lower fraction, given enough trials.
+_LEAST_SHARE_OF_WORDS = 0.68
+_WORD_FRAMES = 100
+_ENOUGH_TRIALS = 50
 
 
 def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
-    """The `embeddings` result. Only the takes that the workspace has no vector for are heard."""
+    """Return the `embeddings` result: a speaker embedding for each take. Only new takes are embedded."""
     options = {"model": model.weights}
     recipe = Recipe("embeddings", 1, options, {"features": features}, watched=watching(model))
-    return build(workspace, recipe, partial(_compute, features, model))
+    return build(workspace, recipe, partial(_compute_embeddings, features, model))
 
 
 def vectors_of(
@@ -51,7 +66,8 @@ def vectors_of(
 ) -> Floats:
     """Return the rows of the variable `name` for the takes at these positions in `features`."""
     size, dims = chunk_shape(embeddings.metadata(name))
-    vectors, cache = np.empty((len(takes), dims), np.float32), cache or ChunkCache()
+    vectors = np.empty((len(takes), dims), np.float32)
+    cache = cache or ChunkCache()
     chunks, within = np.divmod(takes, size)
     order = np.argsort(chunks, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(takes) else ():
@@ -59,25 +75,33 @@ def vectors_of(
     return vectors
 
 
-def _compute(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
+def _compute_embeddings(features: Result, model: Pretrained, job: Job) -> xr.Dataset:
+    """Write every take's embedding in parallel chunks, and return the rest of the dataset.
+
+    Embeddings that an earlier result has from the same model are reused.
+    """
     corpus = Corpus.as_ingested(job.workspace, features)
-    keys, earlier = corpus.content_keys, earlier_result(job)
+    keys = corpus.content_keys
+    earlier = earlier_result(job)
     if earlier and earlier.attrs["options"] != job.recipe.options:
         earlier = None
-    rows, takes = rows_in(earlier, "content_key", keys.tolist()), corpus.takes[CLIP]
+    rows = rows_in(earlier, "content_key", keys.tolist())
+    takes = corpus.takes[CLIP]
     dims = earlier.metadata("embedding")["shape"][1] if earlier else len(x_vector(model, np.zeros(1), 16000))
     size = int(np.clip(len(keys) // _CHUNKS + 1, _FEWEST_A_CHUNK, _MOST_A_CHUNK))
     job.declare("embedding", (len(keys), dims), (size, dims))
-    tasks, raw = [], raw_of(features)
+    tasks = []
+    raw = raw_of(features)
     for first in range(0, len(keys), size):
-        chunk, own = ("embedding", (first // size, 0)), rows[first : first + size]
+        chunk = ("embedding", (first // size, 0))
+        own = rows[first : first + size]
         new = takes.iloc[first + np.flatnonzero(own < 0)]
-        tasks.append(Task(partial(_chunk, chunk, model, new, raw, earlier, own, dims), chunks=[chunk]))
+        tasks.append(Task(partial(_embed_chunk, chunk, model, new, raw, earlier, own, dims), chunks=[chunk]))
     job.run("running the speaker model", tasks)
     return schema.dataset("embeddings", content_key=keys).assign_attrs(model=model.name)
 
 
-def _chunk(
+def _embed_chunk(
     chunk: Chunk,
     model: Pretrained,
     new: pd.DataFrame,
@@ -86,7 +110,10 @@ def _chunk(
     rows: Integers,
     dims: int,
 ) -> dict[Chunk, Floats]:
-    """`rows` are the takes' places in the `earlier` result, with -1 for each of the `new` ones."""
+    """Return one chunk of unit-length embeddings (takes, dims), copied from `earlier` or computed.
+
+    `rows` has each take's index in the `earlier` result, or -1 for each of the `new` takes.
+    """
     vectors = np.empty((len(rows), dims), np.float32)
     if earlier:
         vectors[rows >= 0] = vectors_of(earlier, rows[rows >= 0])
@@ -96,14 +123,14 @@ def _chunk(
 
 
 class Plan(NamedTuple):
-    """Where one speaker's speech is.
+    """The locations of one speaker's takes and units among the stored frames.
 
     Attributes:
         utterances: Rows of (first frame in the store, frames).
         unit: The names of their units.
         unit_spans: Rows of (first frame among the speaker's own, frames).
         takes: The utterances' positions in `features`.
-        clips: Their audio, where they are only parts of takes and a speaker model must hear them.
+        clips: Their audio, where they are only parts of takes and a speaker model must embed them.
         wrong: The units to leave out, for a metric that finds units of its own.
     """
 
@@ -118,9 +145,10 @@ class Plan(NamedTuple):
 def unit_table(
     utterances: pd.DataFrame, labels: Result | None, wrong: Collection[tuple[str, str]]
 ) -> pd.DataFrame:
-    """The units that two speakers or more have: breath groups where a take has them, else whole prompts.
+    """Return the stretches of speech (units) that two or more speakers share, a row per speaker and unit.
 
-    The index is the utterance that holds the unit.
+    Units are breath groups where a take has them, and otherwise whole prompts. The (speaker, unit or prompt)
+    pairs in `wrong` are omitted. The index is the take that holds the unit.
     """
     takes = one_take_each(utterances)
     units = takes[["speaker", "prompt", "first_frame", "frames"]].assign(unit=takes.prompt)
@@ -146,8 +174,12 @@ def unit_table(
 
 
 def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame | None = None) -> list[Plan]:
-    """A plan for each speaker. The utterances' `clip` column is used if they have one."""
-    spans, own_rows = utterances[["first_frame", "frames"]].to_numpy(), utterances.groupby("speaker").indices
+    """Return a `Plan` for each speaker, which locates their takes and, if given, their `units`.
+
+    Without `units`, the plans also carry the utterances' `clip` column, if there is one.
+    """
+    spans = utterances[["first_frame", "frames"]].to_numpy()
+    own_rows = utterances.groupby("speaker").indices
     rows = [own_rows.get(speaker, np.empty(0, int)) for speaker in speakers]
     if units is None:
         clips = utterances["clip"].to_numpy() if "clip" in utterances else None
@@ -157,14 +189,15 @@ def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame
         ]
     shift = utterances.groupby("speaker").frames.cumsum() - utterances.frames - utterances.first_frame
     unit_spans = np.column_stack([units.first_frame.to_numpy() + shift[units.index].to_numpy(), units.frames])
-    names, own_units = units.unit.to_numpy(str), units.groupby("speaker").indices
-    places = [own_units.get(speaker, np.empty(0, int)) for speaker in speakers]
-    return [Plan(spans[own], names[at], unit_spans[at]) for own, at in zip(rows, places, strict=True)]
+    names = units.unit.to_numpy(str)
+    own_units = units.groupby("speaker").indices
+    unit_rows = [own_units.get(speaker, np.empty(0, int)) for speaker in speakers]
+    return [Plan(spans[own], names[at], unit_spans[at]) for own, at in zip(rows, unit_rows, strict=True)]
 
 
 @dataclass(frozen=True)
 class Speeches(Sequence[Speech]):
-    """Speakers read one at a time, so that memory follows one speaker and not the corpus.
+    """A sequence of speakers' `Speech`, read one at a time, so that memory does not grow with the corpus.
 
     Phones are read if there are `labels`, and the takes' vectors if there are `embeddings`, from `model`.
     """
@@ -182,7 +215,7 @@ class Speeches(Sequence[Speech]):
         return len(self.plans)
 
     def of(self, speakers: Integers) -> "Speeches":
-        """Those at these places."""
+        """Return the sequence of only the speakers with these indices."""
         return replace(self, plans=[self.plans[k] for k in speakers])
 
     @overload
@@ -215,29 +248,27 @@ class Speeches(Sequence[Speech]):
         )
 
     def _vectors(self, plan: Plan) -> Floats:
+        """Return the embeddings (takes, dims) of a plan's takes, or an empty array if there are none.
+
+        They are computed if the plan has clips, and otherwise read from the stored embeddings.
+        """
         if self.model and plan.clips:
             return x_vectors(self.model, plan.clips)
         return vectors_of(self.embeddings, plan.takes, self.cache) if self.embeddings else np.empty((0, 0))
 
 
-_SPEAKERS, _TRIALS = 24, 200
-# Of takes over 6 s, the first 12 s at a third of the frame rate tell the words apart.
-_LONG, _COMPARED, _STEP = 600, 1200, 3
-# By chance it is a half.
-_LEAST_SHARE = 0.8
-# One noisy word is often nearer to another word, so less is asked where there are enough trials to trust it.
-_LEAST_SHARE_OF_WORDS, _WORD_FRAMES, _ENOUGH_TRIALS = 0.68, 100, 50
-
-
 def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | None:
-    """Compare, on a sample, the DTW cost between takes of one prompt with that between two prompts."""
-    trials = _trials(takes, stream(seed, "parallel"))
+    """Return why takes with the same prompt name seem to have different words, or None if they agree.
+
+    On a sample, the DTW cost between takes of one prompt is compared with the cost between two prompts.
+    """
+    trials = _draw_trials(takes, stream(seed, "parallel"))
     if not trials:
         return None
     used = takes.loc[sorted({take for trial in trials for take in trial})]
     # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
     speeches = Speeches(features, "centred", plans(sorted(set(used.speaker)), used))
-    call = partial(_costs, speeches, used.sort_values("speaker", kind="stable").index.tolist(), trials)
+    call = partial(_trial_costs, speeches, used.sort_values("speaker", kind="stable").index.tolist(), trials)
     same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
     words = used.speech_frames.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS
     if (share := np.mean(same < different)) >= (_LEAST_SHARE_OF_WORDS if words else _LEAST_SHARE):
@@ -249,8 +280,12 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
     )
 
 
-def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, int, int]]:
-    """Triples: a take, another speaker's take of that prompt, and that speaker's take of any other."""
+def _draw_trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, int, int]]:
+    """Draw random triples of take indices, to test whether takes of one prompt have the same words.
+
+    A triple is a take, a second speaker's take of that prompt, and another take by the second speaker. If
+    that speaker has no other take, the third index repeats the second.
+    """
     shared = takes[takes.duplicated("prompt", keep=False)]
     names = shared.speaker.to_numpy()
     readers = [names[rows] for rows in shared.groupby("prompt").indices.values()]
@@ -259,7 +294,8 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     for k in rng.integers(len(readers), size=_SPEAKERS // 2) if readers else []:
         sample.update(rng.choice(readers[k], 2, replace=False).tolist())
     takes = takes[takes.speaker.isin(sample)]
-    speaker, index = takes.speaker.to_numpy(), takes.index.tolist()
+    speaker = takes.speaker.to_numpy()
+    index = takes.index.tolist()
     prompts = [rows for rows in takes.groupby("prompt").indices.values() if len(rows) > 1]
     own = takes.groupby("speaker").indices
     trials: list[tuple[int, int, int]] = []
@@ -270,8 +306,11 @@ def _trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[int, in
     return trials
 
 
-def _costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tuple[int, int, int]]) -> Floats:
-    """For each trial, the cost to the same prompt and to the other. `takes` numbers the speakers' takes."""
+def _trial_costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tuple[int, int, int]]) -> Floats:
+    """Return each trial's DTW cost to the same prompt and to the other take, with shape (trials, 2).
+
+    `takes` has the indices of the takes of `speeches`, in order.
+    """
     spans = (
         speech.frames[first:][speech_span(speech.is_speech[first : first + count])]
         for speech in speeches
@@ -280,7 +319,7 @@ def _costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tuple[int,
     frames = dict(zip(takes, spans, strict=True))
     costs = []
     for first, second, third in trials:
-        # A speaker with one prompt has no other words to offer, but has these backwards.
+        # If the speaker has only one take, the reversed take stands in for other words.
         other = frames[third] if third != second else frames[second][::-1]
         three = [frames[first], frames[second], other]
         if len(frames[first]) > _LONG:

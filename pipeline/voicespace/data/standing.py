@@ -1,6 +1,6 @@
 """A split or selection as it stands now, whatever has changed since it was made.
 
-Who is in it comes from the log of decisions. Nothing here places an arrival or adds a decision.
+Who is in it comes from the log of decisions. Nothing here assigns a new speaker or adds a decision.
 """
 
 import logging
@@ -33,7 +33,10 @@ NEW_TEXT = "a text that no panel has yet"
 
 
 def standing_names(workspace: Workspace, *kinds: str) -> list[str]:
-    """Return the names of the splits and selections. Each kind starts with the one that it stands for."""
+    """Return the names of the workspace's selections and splits, or only of these `kinds`.
+
+    Within a kind, the default comes first: the unnamed result, or else the latest.
+    """
     found = []
     for kind in kinds or ("selection", "split"):
         decided = [name for name in workspace.decisions.names(REQUEST) if name.partition("/")[0] == kind]
@@ -43,7 +46,7 @@ def standing_names(workspace: Workspace, *kinds: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Standing:
-    """The split or selection of this `name`. A selection has one panel, "selected".
+    """The present state of the split or selection with this `name`. A selection has one panel, "selected".
 
     Attributes:
         corpus: None if the pool has no audio, or if the audio must be ingested again.
@@ -55,20 +58,23 @@ class Standing:
 
     @property
     def is_split(self) -> bool:
+        """Whether this is a split, and not a selection."""
         return self.name.partition("/")[0] == "split"
 
     @cached_property
     def _choices(self) -> Choices:
+        """The log's standing decisions about this split or selection."""
         choices = Choices(self.workspace, self.name)
         return replace(choices, pool=choices.rows(PANEL if self.is_split else SELECTION).speaker.unique())
 
     @cached_property
     def _state(self) -> State:
+        """The state of the stored result, such as current, stale or damaged."""
         return self.workspace.state(self.name)
 
     @cached_property
     def _stored(self) -> Result | None:
-        """The stored result, if it is whole itself. One of its inputs may be damaged."""
+        """The stored result, or None if it is absent or damaged itself. Damage to an input does not count."""
         word, _, result = self._state
         try:
             if result and word == "damaged":
@@ -79,11 +85,12 @@ class Standing:
 
     @cached_property
     def _placements(self) -> Placements:
+        """The panels that the log gives to this split's speakers, recordings and texts."""
         return Placements.of(self._choices, panel_names(self._choices))
 
     @cached_property
     def _members(self) -> pd.DataFrame:
-        """The log's row for each member, with the id that the member has `now`, or ""."""
+        """The log's row for each assigned or selected speaker, with their present id, or "", as `now`."""
         if not self.is_split:
             return self._choices.selected()
         rows = self._choices.rows(PANEL)
@@ -134,7 +141,9 @@ class Standing:
     def _with_leaks(self, corpus: Corpus, panel: pd.Series, given: pd.Series) -> pd.Series:
         """Return the `given` reasons, and a reason for each further take that would leak between panels."""
         refresh(corpus, "audit")
-        takes, placements, request = corpus.takes, self._placements, self._choices.request
+        takes = corpus.takes
+        placements = self._placements
+        request = self._choices.request
         tied = together(self.workspace, corpus=corpus)
         own = pd.Index(panel_names(self._choices)).get_indexer(pd.Index(panel))
         first_id = {each: ids[0] for ids in tied.people for each in ids}
@@ -165,7 +174,7 @@ class Standing:
 
     @cached_property
     def changes(self) -> list[str]:
-        """What has changed since it was made, in sentences that hold no path."""
+        """Sentences that say what has changed since the result was made. They contain no path."""
         word, cause, _ = self._state
         if word == "current":
             return []
@@ -193,7 +202,7 @@ class Standing:
         ]
 
     def warn(self) -> None:
-        """Tell the user what has changed, if anything."""
+        """Log a warning of what has changed since the result was made, if anything has."""
         if self.changes:
             log.warning("%s", " ".join(self.changes))
 
