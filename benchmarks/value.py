@@ -14,7 +14,7 @@ from benchmarks.recognition import takes_of, word_errors
 from tests.oracles import DATA
 from voicespace.acoustics.arrays import Integers
 from voicespace.choosing.inputs import gather
-from voicespace.commands.diagnose import Described, describe, diagnosis
+from voicespace.commands.diagnose import CorpusDescription, describe, diagnosis
 from voicespace.data.corpus import Corpus
 from voicespace.data.models import WAV2VEC2
 from voicespace.selection.quality import inline
@@ -153,7 +153,7 @@ def diagnoses(scratch: Path, corpora: Path, trials: int = TRIALS) -> Iterator[Ro
 
 
 def _nothing_to_find(
-    what: str, known: Described, scores: Callable[[], pd.DataFrame], truth: float | None, trials: int
+    what: str, known: CorpusDescription, scores: Callable[[], pd.DataFrame], truth: float | None, trials: int
 ) -> Iterator[Row]:
     results = [diagnosis(known, scores(), "wer", False, seed) for seed in range(trials)]
     found = np.mean([result.finding.any() or result.voices_matter for result in results])

@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold
 
 from voicespace.acoustics.arrays import Integers, components
 from voicespace.commands.split import SplitOptions, make_split
-from voicespace.data.copies import together
+from voicespace.data.copies import find_ties
 from voicespace.data.corpus import Corpus
 from voicespace.data.panels import readings, take_panels
 from voicespace.data.placements import Choices, panel_names
@@ -159,7 +159,7 @@ class Folds(GroupKFold):  # type: ignore[misc]
 def _takes_with_ties(corpus: Corpus) -> pd.DataFrame:
     """Return the takes with a `person` that twins share, and a `recording` that copies share."""
     takes = corpus.takes
-    ties = together(corpus.workspace, corpus=corpus)
+    ties = find_ties(corpus.workspace, corpus=corpus)
     first_id = {speaker: ids[0] for ids in ties.people for speaker in ids}
     person = takes.speaker.map(lambda speaker: first_id.get(speaker, speaker))
     return takes.assign(person=person, recording=ties.original)

@@ -163,10 +163,10 @@ def decisions(workspace: PathLike) -> pd.DataFrame:
         >>> int((log.verdict == "selected").sum())
         8
     """
-    return shown_decisions(Workspace.open(workspace))
+    return decision_table(Workspace.open(workspace))
 
 
-def shown_decisions(workspace: Workspace) -> pd.DataFrame:
+def decision_table(workspace: Workspace) -> pd.DataFrame:
     """Return the log of decisions as `vs.decisions` shows it, with `stands` for the rows that still apply."""
     rows = workspace.decisions.rows
     shown = rows[

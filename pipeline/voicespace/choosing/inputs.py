@@ -14,7 +14,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask
 from voicespace.choosing.attributes import NameResolver, given_table
 from voicespace.data import matrices
-from voicespace.data.copies import together
+from voicespace.data.copies import find_ties
 from voicespace.data.corpus import Corpus
 from voicespace.data.matrices import (
     BUILT_IN_METRICS,
@@ -24,7 +24,7 @@ from voicespace.data.matrices import (
     vectors_in,
 )
 from voicespace.data.refreshing import prepare_choice
-from voicespace.data.speakers import add_columns, content_of, overlaid, speaker_table
+from voicespace.data.speakers import add_columns, overlay_columns, speaker_table, speaker_table_digest
 from voicespace.engine import cluster
 from voicespace.engine.building import Job, Recipe, Task, build
 from voicespace.engine.options import is_path, known
@@ -442,7 +442,7 @@ class PoolInputs:
     def result(self, work: Work, command: str) -> xr.Dataset:
         """Compute a result, and store it if there is a `path`. Call `store_given` first."""
         # A result shows every column, so a later run with more of them makes a new one.
-        options = {**work.recipe.options, "columns": content_of(self.resolver.described)}
+        options = {**work.recipe.options, "columns": speaker_table_digest(self.resolver.described)}
         recipe = replace(work.recipe, options=options, watched=Watched.of(self.resolver.files))
         if self.path is None or self.workspace is None:
             dataset = compute_in_memory(work.compute)
@@ -495,7 +495,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
     if table is None and path is None:
         table = _row_coordinates(given.get(names[0]), pool)
     speakers, added = _speaker_table(workspace, table, pool)
-    tied = together(workspace, speakers, corpus) if workspace else None
+    tied = find_ties(workspace, speakers, corpus) if workspace else None
     inputs = {f"distances/{name}": results.get(name) for name in used_metrics}
     inputs |= {"features": features, "audit": tied.audit if tied else None}
     inputs["speakers"] = workspace.pointed("speakers") if workspace else None
@@ -538,7 +538,7 @@ def _speaker_table(workspace: Workspace | None, table: Any, pool: list[str]) -> 
     """Return the stored speaker table updated from the user's `table`, and the columns that changed."""
     given = speaker_dataset(pool, {}) if table is None else given_table(table, pool)
     stored = speaker_table(workspace, but=given.attrs["speaker_columns"]) if workspace else None
-    columns, added = (stored, []) if table is None else overlaid(stored, given)
+    columns, added = (stored, []) if table is None else overlay_columns(stored, given)
     return join_speakers(speaker_dataset(pool, {}), columns), added
 
 

@@ -16,7 +16,7 @@ from voicespace.choosing import attributes
 from voicespace.choosing.attributes import MOST_GROUPS, NameResolver, group_codes
 from voicespace.choosing.inputs import PoolInputs
 from voicespace.choosing.rules import Quota, conflict, quota_list
-from voicespace.data.copies import Together, together
+from voicespace.data.copies import Ties, find_ties
 from voicespace.data.corpus import Corpus, measure_names
 from voicespace.data.panels import classes, holds_numbers, text_keys, wordings
 from voicespace.data.placements import Placements, recording_keys
@@ -365,7 +365,7 @@ class PanelTakes:
     speakers: int
     balanced: Mapping[str, Label]
     matched: Mapping[str, Label]
-    together: Together | None
+    together: Ties | None
     inputs: Mapping[str, Result | None]
 
     @classmethod
@@ -388,7 +388,7 @@ class PanelTakes:
             speakers,
             _balanced_labels(pool_inputs.resolver, corpus, owner, balance, match) if balance else {},
             _matched_labels(pool_inputs.resolver, owner, takes.used.to_numpy(), match),
-            together(corpus.workspace, pool_inputs.speakers, corpus),
+            find_ties(corpus.workspace, pool_inputs.speakers, corpus),
             {**corpus.measured_by, **corpus.inputs} if balance else corpus.inputs,
         )
 

@@ -13,10 +13,10 @@ from upath import UPath
 from voicespace.data.models import Pretrained
 from voicespace.data.speaker_pair import (
     Converter,
-    EncoderPlace,
+    EncoderPath,
     encoder_of,
     is_conversion,
-    place_of,
+    model_path,
     read_for_vocoder,
     require_vocoder,
     wav_file,
@@ -48,7 +48,7 @@ class ConvertOptions(Options):
     ]
     _: KW_ONLY
     output: Annotated[Location, Flag("The folder for the WAV files.", "DIR", path=True)]
-    encoder: EncoderPlace = None
+    encoder: EncoderPath = None
     force: Force = False
 
 
@@ -61,7 +61,7 @@ def convert(options: ConvertOptions) -> list[str]:
         >>> vs.convert("model.zarr", "corpus/s0001/p001.wav", output="converted")
         ['...converted/p001.wav']
     """
-    model = open_model(place_of(options.model))
+    model = open_model(model_path(options.model))
     output = locate(options.output)
     require_vocoder(model.attrs["sample_rate"])
     inputs: list[PathLike] = listed(options.inputs)

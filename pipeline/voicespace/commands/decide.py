@@ -7,7 +7,7 @@ import pandas as pd
 
 from voicespace.data.answers import record_answers
 from voicespace.engine.options import Flag, Locations, Options, WorkspaceFolder, command, listed, option
-from voicespace.reading import shown_decisions
+from voicespace.reading import decision_table
 from voicestore.files import locate
 from voicestore.inputs.corrections import read_answers
 from voicestore.store.workspace import Workspace
@@ -49,7 +49,7 @@ def decide(options: DecideOptions) -> pd.DataFrame:
     paths: list[Any] = listed(options.tables)
     tables = [read_answers(locate(path), options.encoding) for path in paths]
     added = record_answers(workspace, tables, "decide")
-    shown = shown_decisions(workspace).loc[added.index]
+    shown = decision_table(workspace).loc[added.index]
     rows = [row for table in tables for row in table.rows.values()]
     shown.attrs = {"rows": len(rows), "unanswered": sum(not row.apply for row in rows)}
     return shown

@@ -16,10 +16,10 @@ from scipy import sparse
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.choosing import attributes
 from voicespace.choosing.inputs import PoolInputs, Work, gather, store_result
-from voicespace.data.copies import together
+from voicespace.data.copies import find_ties
 from voicespace.data.corpus import Corpus
 from voicespace.data.panels import classes
-from voicespace.data.speakers import content_of, speaker_frame
+from voicespace.data.speakers import speaker_frame, speaker_table_digest
 from voicespace.diagnosis import (
     LEVEL,
     Contrasts,
@@ -132,7 +132,7 @@ class DiagnoseOptions(Options):
 
 
 @dataclass(frozen=True)
-class Described:
+class CorpusDescription:
     """What is known of the corpus, apart from the scores.
 
     Attributes:
@@ -210,7 +210,9 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
         known = describe(workspace, table, corpus, evidence, run)
         return diagnosis(known, rows, header, better == "higher", options.seed)
 
-    key = options.key(score=header, better=better, scores=table_digest(rows), columns=content_of(table))
+    key = options.key(
+        score=header, better=better, scores=table_digest(rows), columns=speaker_table_digest(table)
+    )
     key |= corpus.verdict_key if corpus else {}
     recipe = Recipe(options.results()[0], 2, key, inputs, options.seed, Watched.of([file]))
     result = store_result(workspace, Work(recipe, compute), "diagnose")
@@ -231,7 +233,7 @@ def _guess_direction(header: str) -> str:
 
 def describe(
     workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolInputs, run: Run
-) -> Described:
+) -> CorpusDescription:
     """Collect the columns, traits, person numbers and voice coordinates by which scores can be grouped."""
     ids = table.get_index("speaker")
     speakers = speaker_frame(table)
@@ -246,16 +248,16 @@ def describe(
         # A user's column keeps its name.
         names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
         own = takes[["prompt", *measured]].rename(columns=names).join(own)
-    first = {each: people[0] for people in together(workspace, table, corpus).people for each in people}
+    first = {each: people[0] for people in find_ties(workspace, table, corpus).people for each in people}
     pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
     points = embed_speakers(pool, evidence.metric_weight)
     person = ids.map(lambda each: first.get(each, each)).factorize()[0]
     measures = {column: measure for measure, column in names.items()}
-    return Described(speakers, traits.rename(columns=names), own, measures, person, points)
+    return CorpusDescription(speakers, traits.rename(columns=names), own, measures, person, points)
 
 
 def diagnosis(
-    known: Described, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
+    known: CorpusDescription, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
 ) -> xr.Dataset:
     """Return the diagnosis dataset for the rows of `read_scores`: group tests and predicted scores."""
     ids = known.speakers.index
@@ -279,11 +281,11 @@ def diagnosis(
         region = "near " + ids.to_numpy(object)[regions(blocks[-1], scored, seed)]
     columns = _grouping_columns(known, region, owner, rows["take"].to_numpy())
     groupings = (
-        grouping(name, column, person, known.measures.get(name, ""))
+        make_grouping(name, column, person, known.measures.get(name, ""))
         for name, column in columns
         if name_key(name) != name_key(header)
     )
-    groups, shares, overall = compared(
+    groups, shares, overall = compare_groups(
         scores, worse, filter(None, groupings), [b[scored] for b in blocks], rng
     )
 
@@ -311,7 +313,7 @@ def diagnosis(
 
 
 def _grouping_columns(
-    known: Described, region: np.ndarray, owner: np.ndarray, take: np.ndarray
+    known: CorpusDescription, region: np.ndarray, owner: np.ndarray, take: np.ndarray
 ) -> Iterator[tuple[str, pd.Series]]:
     """Yield the name and values of each column that may define groups, with a value per row of scores.
 
@@ -331,7 +333,7 @@ def _grouping_columns(
         yield name, own.where(own.notna() & (own != ""), others[0]).infer_objects() if others else own
 
 
-def grouping(name: str, column: pd.Series, person: Integers, measure: str = "") -> Grouping | None:
+def make_grouping(name: str, column: pd.Series, person: Integers, measure: str = "") -> Grouping | None:
     """Divide the rows into groups by a column's classes, or by its quartiles if it holds numbers.
 
     Return None if no group has enough speakers, or if one group holds every row.
@@ -366,7 +368,7 @@ def grouping(name: str, column: pd.Series, person: Integers, measure: str = "") 
     return Grouping(groups, inside, tested, np.array([*range(len(kept)), *ends]))
 
 
-def compared(
+def compare_groups(
     scores: Scores,
     worse: int,
     groupings: Iterable[Grouping],

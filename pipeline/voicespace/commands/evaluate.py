@@ -37,10 +37,10 @@ from voicespace.data.models import (
 from voicespace.data.refreshing import refresh
 from voicespace.data.speaker_pair import (
     Converter,
-    EncoderPlace,
+    EncoderPath,
     SpeakerPair,
     encoder_of,
-    place_of,
+    model_path,
     read_for_vocoder,
     require_vocoder,
 )
@@ -121,7 +121,7 @@ class EvaluateOptions(Options):
     model: ModelName | None = option(
         None, f"{MODEL_HELP} It measures similarity. Default: the one used last, or none.", "MODEL"
     )
-    encoder: EncoderPlace = None
+    encoder: EncoderPath = None
     force: Force = False
 
     def results(self) -> list[str]:
@@ -193,7 +193,9 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     pair = SpeakerPair.of(options.workspace, options.source, options.target)
     for name in set(pair.workspace.names("model")).intersection(map(str, _as_systems(options.converted))):
         refresh(pair.corpus, name)
-    locations = list(dict.fromkeys(place_of(each, pair.workspace) for each in _as_systems(options.converted)))
+    locations = list(
+        dict.fromkeys(model_path(each, pair.workspace) for each in _as_systems(options.converted))
+    )
     writer = Writer(pair.workspace, [location / ROOT for location in locations], options.force)
     if options.output is not None:
         writer.check_table(options.output)
@@ -214,7 +216,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         options, pair, rate, pair.corpus.languages[sources.index].set_axis(sources.prompt)
     )
     texts = sources.text.tolist()
-    marks = marking_takes(pair, targets, any_words=bool(scorers.verifier))
+    marks = choose_baseline_takes(pair, targets, any_words=bool(scorers.verifier))
     origin = digest([system.origin for system in systems])
     name, labels = _choose_names(options.name, pair, systems, origin)
 
@@ -225,7 +227,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
                 job.notice(f"{label}: {notice}" if len(systems) > 1 else notice)
         if lacking := sorted({prompt for system in systems for prompt in system.prompts} - set(prompts)):
             job.notice(f"Left out, as not every system has them: {some(lacking)}.")
-        if mismatch := pair.doubt(shared, 0):
+        if mismatch := pair.why_not_parallel(shared, 0):
             job.notice(
                 f"The scores need the same sentences from both speakers, but {mismatch}. Check --pattern."
             )
@@ -245,7 +247,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         scores = join([part.load() for part in job.parts("scoring", calls, needs=locations)])
         names = [*(labels if len(systems) > 1 else ["converted"]), "source"]
         dataset = _scores_dataset(job, scores, names, sources.prompt.tolist(), texts, scorers)
-        return with_marks(dataset, pair, marks, scores["marks"]).assign_attrs(
+        return add_baselines(dataset, pair, marks, scores["marks"]).assign_attrs(
             label=", ".join(labels),
             origin=origin,
             band=rate / 2 * (PASSBAND if mixed_rates else 1),
@@ -273,7 +275,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     return result
 
 
-def marking_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words: bool) -> pd.DataFrame:
+def choose_baseline_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words: bool) -> pd.DataFrame:
     """Choose the takes whose similarity to the target's takes gives the baselines for converted speech.
 
     The table has a row for each of `targets`, a column for the target's own other takes, and then a column
@@ -302,7 +304,9 @@ def marking_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words: bool) 
     return marks.join(rows.unstack()).fillna(-1).astype(int)
 
 
-def with_marks(scores: xr.Dataset, pair: SpeakerPair, takes: pd.DataFrame, similarity: Floats) -> xr.Dataset:
+def add_baselines(
+    scores: xr.Dataset, pair: SpeakerPair, takes: pd.DataFrame, similarity: Floats
+) -> xr.Dataset:
     """Return the scores with two baselines of similarity: the target's own and the nearest other speaker's.
 
     `similarity` has a value for each cell of `takes`. The nearest other speaker may be the source. An average

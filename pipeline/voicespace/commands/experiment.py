@@ -114,7 +114,7 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
 
     def compute(job: Job) -> xr.Dataset:
         """Align the shared sentences, run every split's trials, and return the dataset of scores."""
-        if mismatch := pair.doubt(pair.shared(), seed):
+        if mismatch := pair.why_not_parallel(pair.shared(), seed):
             raise InputError(
                 f"An experiment is scored on parallel sentences, but {mismatch}. Check --pattern."
             )

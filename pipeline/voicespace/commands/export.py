@@ -164,9 +164,9 @@ def export(options: ExportOptions) -> pd.DataFrame:
     layout = FORMATS[options.format]
     writer.check_location(output / layout.names[0])
 
-    takes = placed(corpus, standing, keep_flagged=options.keep_flagged)
+    takes = assign_panels(corpus, standing, keep_flagged=options.keep_flagged)
     if options.where:
-        takes = filtered(corpus, takes, list(options.where))
+        takes = filter_takes(corpus, takes, list(options.where))
     kept = takes[takes.left_out == ""]
     panel_folders, listed_panels = _plan_folders(result, takes.panel)
     if empty := [panel for panel in panel_folders if not (kept.panel == panel).any()]:
@@ -197,9 +197,9 @@ def export(options: ExportOptions) -> pd.DataFrame:
         )
         record = writer.remember(output)
         if options.copy:
-            located, unused = copied(kept, features, folder, sound)
+            located, unused = copy_audio(kept, features, folder, sound)
         else:
-            located, unused = in_place(kept, features, folder, sound, layout.reads)
+            located, unused = refer_to_audio(kept, features, folder, sound, layout.reads)
         manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
         notes = list(layout.notes(manifest))
 
@@ -273,7 +273,7 @@ def _plan_folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str
     return panel_folders, listed_panels
 
 
-def placed(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd.DataFrame:
+def assign_panels(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd.DataFrame:
     """Return the takes of a split's or selection's speakers, with their `panel` and why any is `left_out`.
 
     Without a result, all speakers are in one unnamed panel. `flag` is only the fault's name, since its
@@ -307,7 +307,7 @@ def placed(corpus: Corpus, result: Standing | None, *, keep_flagged: bool) -> pd
     return own[panel.notna()]
 
 
-def filtered(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
+def filter_takes(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
     """Return the takes with `left_out` set for those that do not meet the conditions of `--where`."""
     table = corpus.public_takes().loc[takes.index]
     speakers = corpus.speakers.rename(columns=lambda name: f"speaker_{name}" if name in table else name)
@@ -370,7 +370,7 @@ def common_encoding(
     return AudioFormat(asked.suffix, rate, 24 if is_deep else 16)
 
 
-def in_place(
+def refer_to_audio(
     takes: pd.DataFrame,
     features: Result,
     folder: ExportFolder,
@@ -401,11 +401,11 @@ def in_place(
         duration=(last - (takes.start * takes.rate).round()) / takes.rate,
         file="",
     )
-    copies, unused = copied(takes[~takes.access.isin(reads)], features, folder, encoding)
+    copies, unused = copy_audio(takes[~takes.access.isin(reads)], features, folder, encoding)
     return pd.concat([takes.drop(copies.index), copies]).sort_index(), unused
 
 
-def copied(
+def copy_audio(
     takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: AudioFormat
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write each take as a mono file in its `folder`, unless an earlier export has.

@@ -19,7 +19,7 @@ from voicespace.data.corpus import Corpus, one_take_each
 from voicespace.data.matrices import join_matrices
 from voicespace.data.personal import Columns, header_words, speaker_headers, withheld_columns
 from voicespace.data.refreshing import state_of, try_refresh
-from voicespace.data.speaker_pair import converted, require_vocoder
+from voicespace.data.speaker_pair import convert_clip, require_vocoder
 from voicespace.data.speakers import speaker_table
 from voicespace.data.standing import Standing, standing_names
 from voicespace.engine import cluster
@@ -321,7 +321,7 @@ def _conversion_example(model: Result, corpus: Corpus) -> dict[str, bytes]:
     rows = [takes.index[takes.speaker == speaker][0] for speaker in (source, target)]
     each = zip(corpus.clips(takes.loc[rows]), takes.frames[rows], strict=True)
     cuts = [_cut(clip, frames, 0, _EXAMPLE_SECONDS) for clip, frames in each]
-    made = soxr.resample(converted(model, cuts[0]), rate, _RATE)
+    made = soxr.resample(convert_clip(model, cuts[0]), rate, _RATE)
     caption = (
         "Converted (held out)" if len(unseen) else "Converted (the model may have learnt from this sentence)"
     )

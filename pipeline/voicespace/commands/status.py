@@ -5,7 +5,7 @@ import shlex
 import pandas as pd
 
 from voicespace.data.corpus import Corpus
-from voicespace.data.listing import Sources, leave_out_removed, taken_in
+from voicespace.data.listing import Sources, ingested_listing_hash, leave_out_removed
 from voicespace.data.refreshing import state_of
 from voicespace.data.standing import Standing, standing_names
 from voicespace.engine.options import Options, WorkspaceFolder, command
@@ -110,7 +110,7 @@ def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
             changes = _find_new_files(workspace, features, sources) | changes
         except (InputError, OSError) as error:
             # A table or a listing may have stayed behind when the project was sent on.
-            places = [*corpora, *map(sources.place, ("speakers", "prompts", "labels"))]
+            places = [*corpora, *map(sources.path_of, ("speakers", "prompts", "labels"))]
             within_reach = all(locate(path).exists() for path in places if path)
             return f"the corpus can no longer be read: {error}" if within_reach else ""
     return "; ".join(f"{len(each)} {what} ({some(each, 1)})" for what, each in changes.items() if len(each))
@@ -118,8 +118,8 @@ def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
 
 def _find_new_files(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
     """List the corpus again, and return its new speakers, recordings and tables, keyed by a description."""
-    if (recorded_hash := sources.options.settings.get("census")) and recorded_hash == taken_in(
-        workspace, sources.census()
+    if (recorded_hash := sources.options.settings.get("census")) and recorded_hash == ingested_listing_hash(
+        workspace, sources.listing_hash()
     ):
         return {}
     corpus = sources.read()

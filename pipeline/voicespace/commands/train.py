@@ -226,7 +226,7 @@ def _choose_pairing(
     pairing = options.pairing
     shared = pair.shared(takes)
     if pairing is None or pairing in PARALLEL:
-        mismatch = pair.doubt(shared, options.seed) if len(shared) else "they share no prompt"
+        mismatch = pair.why_not_parallel(shared, options.seed) if len(shared) else "they share no prompt"
         if pairing and mismatch:
             raise InputError(
                 f"--pairing {pairing} needs parallel sentences, but {mismatch}. Use --pairing context."

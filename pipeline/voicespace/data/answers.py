@@ -61,7 +61,7 @@ def record_answers(
     with workspace.deciding(command) as add:
         before = len(workspace.decisions.rows)
         for table in tables:
-            loading = Loading(
+            loading = AnswerLoader(
                 table, workspace, workspace.as_filed.subjects(), workspace.decisions, may_be_retyped
             )
             add(loading.new_rows())
@@ -78,7 +78,7 @@ def warn_of_unread_answers(workspace: Workspace) -> None:
         with suppress(InputError):
             if not path.is_file() or Writer(workspace).is_ours(path):
                 continue
-            loading = Loading(
+            loading = AnswerLoader(
                 read_answers(path), workspace, workspace.as_filed.subjects(), workspace.decisions
             )
             if len(loading.new_rows()):
@@ -86,7 +86,7 @@ def warn_of_unread_answers(workspace: Workspace) -> None:
 
 
 @dataclass
-class Loading:
+class AnswerLoader:
     """Converts one table of answers into new rows for the log of decisions.
 
     Attributes:

@@ -177,7 +177,7 @@ def _read_waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
 
 
 @dataclass(frozen=True)
-class Together:
+class Ties:
     """The ids and takes that must not be divided between panels. Each set has two or more sorted ids.
 
     Attributes:
@@ -208,7 +208,7 @@ class Together:
         return np.asarray((panel >= 0) & (panel != recording_panel[self.original]))
 
 
-def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corpus | None = None) -> Together:
+def find_ties(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corpus | None = None) -> Ties:
     """Return the ids and takes that must share a panel, from the ingest, speaker table and any audit.
 
     Unused takes count too, since an export can include them.
@@ -233,7 +233,7 @@ def together(workspace: Workspace, table: xr.Dataset | None = None, corpus: Corp
         corpus = Corpus.as_ingested(workspace, features)
     if table is None:
         table = corpus.speaker_table if corpus else speaker_table(workspace)
-    return Together(audit, *_group_ids(corpus, twins, copies, table))
+    return Ties(audit, *_group_ids(corpus, twins, copies, table))
 
 
 def _group_ids(
@@ -241,7 +241,7 @@ def _group_ids(
 ) -> tuple[list[list[str]], list[list[str]], Integers]:
     """Group the ids that share a person or a recording, and return `people`, `groups` and `original`.
 
-    See `Together` for their meaning. `twins` and `copies` are the pairs that an audit flagged.
+    See `Ties` for their meaning. `twins` and `copies` are the pairs that an audit flagged.
 
     Args:
         twins: Two rows of ids.

@@ -265,7 +265,7 @@ class Corpus:
         """Return the takes as users see them: the public columns, the measures, and the user's columns."""
         public = self.takes[list(_PUBLIC)].assign(language=self.languages)
         own = self.own_columns.rename(columns=lambda name: f"{name}_" if name in public else name)
-        return beside(public.join(self.measures), own)
+        return join_own_columns(public.join(self.measures), own)
 
     @cached_property
     def traits(self) -> pd.DataFrame:
@@ -285,7 +285,7 @@ class Corpus:
     @cached_property
     def speakers(self) -> pd.DataFrame:
         """A row for each speaker, indexed by id: the `traits`, then the speaker table's columns."""
-        return beside(self.traits, speaker_frame(self.speaker_table))
+        return join_own_columns(self.traits, speaker_frame(self.speaker_table))
 
     @cached_property
     def speakers_without_speech(self) -> list[str]:
@@ -312,7 +312,7 @@ def measure_names() -> list[str]:
     return [name for name, variable in SCHEMA["measures"].items() if variable.dtype is not object]
 
 
-def beside(measured: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+def join_own_columns(measured: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
     """Join the user's columns to the measured ones, which become `measured_NAME` where names clash."""
     return measured.rename(columns=lambda name: f"measured_{name}" if name in own else name).join(own)
 

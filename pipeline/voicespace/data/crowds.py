@@ -27,7 +27,7 @@ _TAKES = 16
 _FRAMES = 3000
 
 
-class Doubt(NamedTuple):
+class SuspectIds(NamedTuple):
     """The sampled ids that do not seem to be people.
 
     Attributes:
@@ -47,16 +47,16 @@ def require_people(corpus: Corpus, confirmed: Collection[str]) -> None:
     """
     if corpus.workspace.watched("features").settings.get("pattern"):
         return
-    if (doubt := doubt_ids(corpus, confirmed)).is_most:
+    if (doubt := find_suspect_ids(corpus, confirmed)).is_most:
         raise InputError(f"{doubt.message} If the ids are people, confirm them with `split --trust-ids`.")
 
 
-def crowd_notice(corpus: Corpus) -> str | None:
+def crowd_warning(corpus: Corpus) -> str | None:
     """Return a warning about the ids that do not seem to be people, if a sample shows any."""
-    return doubt_ids(corpus).message or None
+    return find_suspect_ids(corpus).message or None
 
 
-def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
+def find_suspect_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> SuspectIds:
     """Return the ids that seem to hold several people, judged from a sample of their takes.
 
     Ids that are `confirmed` are not tested. If another `--pattern` gives better ids, the message suggests it.
@@ -65,7 +65,7 @@ def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
     takes, typical = _sample_takes(corpus.takes, confirmed)
     number, ids = pd.factorize(takes.speaker)
     if len(ids) < 2 or _count_pairs(number) < FEWEST_PAIRS:
-        return Doubt()
+        return SuspectIds()
     call = partial(_describe, features, takes[["first_frame", "frames"]].to_numpy())
     ((vectors, cues),) = cluster.run("checking the ids", [call], needs=[features.path / ROOT])
     agreement = cue_agreement(cues, number)
@@ -82,7 +82,7 @@ def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
                 break
     suspects = sorted(ids[is_text | crowds(*likeness_within(vectors, number))])
     if not suspects:
-        return Doubt()
+        return SuspectIds()
 
     # The largest ids are the likeliest to be crowds, so only the typical ids are counted.
     is_most = bool(typical.isin(suspects).mean() > 0.5)
@@ -106,7 +106,7 @@ def doubt_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Doubt:
         f"{some(suspects)} may not be {subject} takes {evidence}, so a split could put one person in two "
         f"panels. {cure}"
     )
-    return Doubt(suspects, is_most, message)
+    return SuspectIds(suspects, is_most, message)
 
 
 def _sample_takes(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.DataFrame, pd.Index]:

@@ -28,14 +28,14 @@ class Sources:
     corpora: Sequence[str | pd.DataFrame]
     options: Watched
 
-    def place(self, option: str) -> str | None:
+    def path_of(self, option: str) -> str | None:
         """Return the path that was given for an option, such as `speakers`, or None."""
         return next(iter(self.options.places.get(option, [])), None)
 
     def read(self) -> Listing:
         """List the takes and speakers of the corpora, with the recorded options."""
-        speakers = self.place("speakers")
-        prompts = self.place("prompts")
+        speakers = self.path_of("speakers")
+        prompts = self.path_of("prompts")
         settings = self.options.settings
         return read_corpora(
             [locate(corpus) if isinstance(corpus, str) else corpus for corpus in self.corpora],
@@ -47,12 +47,12 @@ class Sources:
             prompts=locate(prompts) if prompts else None,
         )
 
-    def census(self) -> str:
+    def listing_hash(self) -> str:
         """Return a hash of the names of all corpus and label files, or "" unless all sources are folders.
 
         While the hash stays the same, no file has arrived, and `status` need not list the corpus again.
         """
-        given = [*self.corpora, *filter(None, [self.place("labels")])]
+        given = [*self.corpora, *filter(None, [self.path_of("labels")])]
         folders = [locate(each) for each in given if isinstance(each, str)]
         if len(folders) < len(given) or not all(folder.is_dir() for folder in folders):
             return ""
@@ -61,7 +61,7 @@ class Sources:
 
     def label_files(self, corpus: Listing) -> list[str]:
         """Return the paths of the label files of a listed corpus, or of the `--labels` folder."""
-        folder = self.place("labels")
+        folder = self.path_of("labels")
         return label_files(locate(folder) if folder else None, list(corpus.roots.values()), corpus.takes)
 
 
@@ -123,7 +123,7 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
     return person, pd.concat(rows, ignore_index=True)
 
 
-def taken_in(workspace: Workspace, listing_hash: str) -> str:
+def ingested_listing_hash(workspace: Workspace, listing_hash: str) -> str:
     """Return the hash that `ingest` records for a listing, so that `status` can tell that nothing is new.
 
     It also changes when the workspace gains or forgets its labels or speaker table.

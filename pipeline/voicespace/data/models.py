@@ -118,7 +118,7 @@ def chosen_model(
 ) -> Pretrained | None:
     """Return the model of this name, or else the one that made the first of these results, if any did.
 
-    Such a result has the model's weights as its option `model`, and `watching(model)` in its recipe.
+    Such a result has the model's weights as its option `model`, and `track_model(model)` in its recipe.
 
     Args:
         forget: Whether the name `none` also forgets the results, so that later commands use no model.
@@ -153,7 +153,7 @@ def _stored_models(workspace: Workspace, results: Sequence[str]) -> Iterator[Pre
             yield Pretrained(places[0], stored["weights"])
 
 
-def watching(model: Pretrained) -> Watched:
+def track_model(model: Pretrained) -> Watched:
     """Return a record of the model's path or hub name, so that it is found after the project has moved."""
     is_local = os.path.isabs(model.name)
     return Watched(places={"model": [model.name]}) if is_local else Watched(settings={"model": model.name})
@@ -215,7 +215,7 @@ def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = ""
     return " ".join(map(str.strip, texts))
 
 
-def support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
+def text_support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
     """Return how well audio supports a text: its log-likelihood above a baseline, in nats per token.
 
     The wrong text scores about 0. For Whisper, the baseline is the same text given silence. For a CTC model
@@ -316,7 +316,7 @@ def _transcript(model: Pretrained, data: bytes, rate: int) -> str:
     return str(loaded.tokenizer.decode(symbols.tolist()))
 
 
-def hesitation(model: Pretrained, samples: Floats, rate: int) -> tuple[float, int]:
+def ctc_entropy(model: Pretrained, samples: Floats, rate: int) -> tuple[float, int]:
     """Return a CTC recogniser's entropy in bits, summed over frames, and the number of symbols it emits."""
     loaded = _load(model, "AutoModelForCTC")
     logs = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].log_softmax(1).numpy(), samples, rate)

@@ -38,7 +38,7 @@ from voicestore.store.workspace import Workspace
 # The vocoder holds three spectra for every frame: 750 MB at this length.
 MAX_VOCODER_SECONDS = 600
 
-EncoderPlace = Annotated[
+EncoderPath = Annotated[
     ModelName | None,
     Flag("Where the model's encoder is, if it has moved since training.", "NAME", keyed=False),
 ]
@@ -55,7 +55,7 @@ def require_vocoder(rate: int) -> None:
         raise InputError(f"The vocoder needs 8000 Hz or more, and the analysis rate is {rate}.")
 
 
-def place_of(given: xr.Dataset | PathLike, workspace: Workspace | None = None) -> UPath:
+def model_path(given: xr.Dataset | PathLike, workspace: Workspace | None = None) -> UPath:
     """Return the path of a conversion model, given as a dataset, a path, or a name in the workspace."""
     if isinstance(given, xr.Dataset):
         if "path" not in given.attrs:
@@ -66,16 +66,16 @@ def place_of(given: xr.Dataset | PathLike, workspace: Workspace | None = None) -
     return locate(given)
 
 
-def encoder_of(model: Result, place: PathLike | None = None) -> Pretrained | None:
+def encoder_of(model: Result, path: PathLike | None = None) -> Pretrained | None:
     """Return the encoder that a conversion model was trained with, or None if it uses none.
 
-    `place` gives the encoder's present path or name. Raises `InputError` if the weights differ.
+    `path` gives the encoder's present path or name. Raises `InputError` if the weights differ.
     """
     if not (trained := model.attrs.get("encoder")):
         return None
     cure = "Give its name or folder with --encoder."
     try:
-        found = Pretrained.find(place or trained["name"])
+        found = Pretrained.find(path or trained["name"])
     except InputError as error:
         raise InputError(f"The model needs the encoder that it was trained with. {error} {cure}") from error
     if found.weights != trained["weights"]:
@@ -115,7 +115,7 @@ def read_for_vocoder(clip: Clip, rate: int) -> Recording:
     return recording
 
 
-def converted(model: Result, clip: Clip) -> Floats:
+def convert_clip(model: Result, clip: Clip) -> Floats:
     """Convert one clip to the target's voice, and return the samples at the model's rate."""
     converter = Converter.load(model, encoder_of(model))
     return converter(read_for_vocoder(clip, converter.rate).samples)
@@ -202,7 +202,7 @@ class SpeakerPair:
         takes = one_take_each(takes[takes.frames <= MAX_FRAMES])
         return takes[takes.duplicated("prompt", keep=False)].sort_values("prompt", kind="stable")
 
-    def doubt(self, shared: pd.DataFrame, seed: int) -> str | None:
+    def why_not_parallel(self, shared: pd.DataFrame, seed: int) -> str | None:
         """Return why takes with the same prompt name seem to have different words, or None if they agree."""
         return why_not_parallel(self.features, shared, seed)
 

@@ -34,7 +34,7 @@ def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset
     No warning is given for the columns in `but`, which are about to be replaced.
     """
     table = workspace.find("speakers")
-    return with_added(table.open() if table else None, workspace, but)
+    return with_added_columns(table.open() if table else None, workspace, but)
 
 
 def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
@@ -45,7 +45,7 @@ def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
     return pd.DataFrame(columns, table.get_index("speaker"))
 
 
-def with_added(
+def with_added_columns(
     table: xr.Dataset | None, workspace: Workspace, but: Collection[str] = ()
 ) -> xr.Dataset | None:
     """Return the ingested speaker table with the current columns that `--speakers` has added.
@@ -66,7 +66,7 @@ def with_added(
     updated = {key: _for_present_speakers(result, features) for key, result in results.items()}
     for _, column, result in sorted(added):
         values, arrivals = updated[result.key]
-        table = overlaid(table, values.assign_attrs(speaker_columns=[column]))[0]
+        table = overlay_columns(table, values.assign_attrs(speaker_columns=[column]))[0]
         cells = table[column].to_series()[arrivals] if column in table.coords else pd.Series()
         if len(blank := cells.index[cells.isna() | (cells == "")]) and not is_replaced(column):
             advice = "Give a table that lists them with --speakers."
@@ -97,7 +97,7 @@ def _for_present_speakers(result: Result, features: Result | None) -> tuple[xr.D
     for file in watched.files if arrivals else ():
         with suppress(InputError, OSError):
             listed = speaker_dataset(list(present), read_speakers(locate(file), list(present), None)[0])
-            table = overlaid(_match_column_names(listed, stored), table)[0]
+            table = overlay_columns(_match_column_names(listed, stored), table)[0]
     table = table.assign_coords(speaker=table.get_index("speaker").map(present))
     return join_speakers(speaker_dataset(ids, {}), table), arrivals
 
@@ -127,7 +127,7 @@ def _former_ids(ids: list[str], features: Result, witnesses: Mapping[str, str]) 
     return {name: former[now] + name.removeprefix(now) for name in ids if (now := corpus_of(name)) in former}
 
 
-def overlaid(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
+def overlay_columns(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """Overlay the columns of `new` on a speaker table, and return it with the added or changed names.
 
     Where both tables have a column, the new values win, and the old values fill their gaps.
@@ -152,7 +152,7 @@ def overlaid(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Dataset, lis
     return table.assign_attrs(speaker_columns=list(dict.fromkeys([*columns, *changed]))), changed
 
 
-def content_of(table: xr.Dataset) -> str:
+def speaker_table_digest(table: xr.Dataset) -> str:
     """Return a hash of a speaker table's ids and columns."""
     return digest({str(name): column.values.tolist() for name, column in table.coords.items()})
 
@@ -169,7 +169,9 @@ def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], wat
             step = len(audio) // _WITNESSES + 1
             witnesses = dict(zip(audio[::step], owners[::step], strict=True))
             watched = replace(watched, settings={"witnesses": witnesses})
-        recipe = Recipe(f"speakers/{columns[0]}", 1, {"content": content_of(table)}, watched=watched)
+        recipe = Recipe(
+            f"speakers/{columns[0]}", 1, {"content": speaker_table_digest(table)}, watched=watched
+        )
         result = build(workspace, recipe, lambda job: table)
         for column in columns[1:]:
             workspace.point(f"speakers/{column}", result)
@@ -177,5 +179,5 @@ def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], wat
 
 def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
     """Store a table as the workspace's `speakers` result. `watched` tracks its source files."""
-    recipe = Recipe("speakers", 1, {"content": content_of(table)}, watched=watched or Watched())
+    recipe = Recipe("speakers", 1, {"content": speaker_table_digest(table)}, watched=watched or Watched())
     build(workspace, recipe, lambda job: table)

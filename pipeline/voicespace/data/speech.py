@@ -15,7 +15,7 @@ from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.acoustics.speech import speech_span
 from voicespace.data.corpus import Corpus, one_take_each
-from voicespace.data.models import WESPEAKER, ModelName, Pretrained, watching, x_vector, x_vectors
+from voicespace.data.models import WESPEAKER, ModelName, Pretrained, track_model, x_vector, x_vectors
 from voicespace.engine import cluster
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
 from voicespace.engine.options import Flag
@@ -57,7 +57,7 @@ _ENOUGH_TRIALS = 50
 def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> Result:
     """Return the `embeddings` result: a speaker embedding for each take. Only new takes are embedded."""
     options = {"model": model.weights}
-    recipe = Recipe("embeddings", 1, options, {"features": features}, watched=watching(model))
+    recipe = Recipe("embeddings", 1, options, {"features": features}, watched=track_model(model))
     return build(workspace, recipe, partial(_compute_embeddings, features, model))
 
 
@@ -173,7 +173,9 @@ def unit_table(
     return units[units.duplicated("unit", keep=False)]
 
 
-def plans(speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame | None = None) -> list[Plan]:
+def make_plans(
+    speakers: Sequence[str], utterances: pd.DataFrame, units: pd.DataFrame | None = None
+) -> list[Plan]:
     """Return a `Plan` for each speaker, which locates their takes and, if given, their `units`.
 
     Without `units`, the plans also carry the utterances' `clip` column, if there is one.
@@ -267,7 +269,7 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
         return None
     used = takes.loc[sorted({take for trial in trials for take in trial})]
     # The speaker's mean is taken off, and not the take's, which in one word is most of its vowel.
-    speeches = Speeches(features, "centred", plans(sorted(set(used.speaker)), used))
+    speeches = Speeches(features, "centred", make_plans(sorted(set(used.speaker)), used))
     call = partial(_trial_costs, speeches, used.sort_values("speaker", kind="stable").index.tolist(), trials)
     same, different = cluster.run("checking the prompts", [call], needs=[features.path / ROOT])[0].T
     words = used.speech_frames.median() < _WORD_FRAMES and len(set(trials)) >= _ENOUGH_TRIALS

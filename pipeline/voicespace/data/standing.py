@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.data.copies import together
+from voicespace.data.copies import find_ties
 from voicespace.data.corpus import Corpus
 from voicespace.data.panels import readings, take_panels
 from voicespace.data.placements import Choices, Placements, panel_names, recording_keys
@@ -144,7 +144,7 @@ class Standing:
         takes = corpus.takes
         placements = self._placements
         request = self._choices.request
-        tied = together(self.workspace, corpus=corpus)
+        tied = find_ties(self.workspace, corpus=corpus)
         own = pd.Index(panel_names(self._choices)).get_indexer(pd.Index(panel))
         first_id = {each: ids[0] for ids in tied.people for each in ids}
         person = takes.speaker.map(lambda each: first_id.get(each, each)).to_numpy()

@@ -9,7 +9,7 @@ import soxr
 import voicespace as vs
 from tests.support import assert_same_bits, cli, link_crema
 from voicespace.commands.audit.findings import twin_list
-from voicespace.data.copies import together
+from voicespace.data.copies import find_ties
 from voicespace.identity.twins import RankedPairs
 from voicespace.reporting.base import kinds
 from voicestore.outputs.tables import csv_bytes
@@ -77,7 +77,7 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     for name in ("twin", "stray"):
         assert np.all(np.diff(audit[f"{name}_score"]) <= 0)
         assert not audit[f"{name}_flagged"][10:].any()
-    assert ["1005", "again"] in together(Workspace.open("work")).people
+    assert ["1005", "again"] in find_ties(Workspace.open("work")).people
 
     before = vs.open_result("work", "features")
     speaker, prompt = before.utterance_speaker.values, before.utterance_prompt.values
@@ -100,7 +100,7 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
     assert unwanted <= gone
     assert len(gone - unwanted) <= 0.01 * len(under)
     with pytest.raises(vs.StaleResult, match=r"audit .* is out of date"):
-        together(Workspace.open("work"))
+        find_ties(Workspace.open("work"))
 
 
 @pytest.mark.usefixtures("project")
@@ -200,7 +200,7 @@ def test_matrices_are_used_but_a_later_one_leaves_the_audit_current(workspace):
     audit = vs.audit(workspace)
     assert {"dtw", "gmm"} < set(audit.attrs["evidence"])
     vs.forget(workspace, "distances/gmm")
-    assert together(Workspace.open(workspace)).audit.key == audit.attrs["key"]
+    assert find_ties(Workspace.open(workspace)).audit.key == audit.attrs["key"]
     assert not np.array_equal(vs.audit(workspace).twin_score[:5], audit.twin_score[:5])
 
 

@@ -394,7 +394,7 @@ def test_a_whole_mp3_that_states_no_length_is_not_decoded_again(four, tmp_path, 
     vs.ingest(four, work := tmp_path / "w")
     split_in_two(work, ["s1"])
     lengths = [len(read_clip(Clip(str(file)), 8000).samples) / 8000 for file in sorted(four.glob("s1/*"))]
-    monkeypatch.setattr(export_audio, "copied", lambda takes, *_: (takes.iloc[:0], []))
+    monkeypatch.setattr(export_audio, "copy_audio", lambda takes, *_: (takes.iloc[:0], []))
     monkeypatch.setattr("av.AudioFifo", None)
     vs.export(work, "split", output=tmp_path / "out")
     assert [row["duration"] for row in rows_of(tmp_path / "out/test")] == lengths

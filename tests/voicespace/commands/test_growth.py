@@ -12,7 +12,7 @@ from tests.support import assert_same_bits, flip_a_bit
 from voicespace.commands.distances import computing
 from voicespace.data import matrices
 from voicespace.data.corpus import Corpus
-from voicespace.data.speech import Speeches, plans
+from voicespace.data.speech import Speeches, make_plans
 from voicespace.metrics.base import Metric
 from voicespace.metrics.corrections import without_hubs
 from voicespace.metrics.registry import METRICS
@@ -60,7 +60,7 @@ def computed(distances):
 def toy_oracle(workspace):
     corpus = Corpus.open(Workspace.open(workspace))
     features = corpus.features
-    everyone = Speeches(features, "none", plans(features.read("speaker"), corpus.takes))
+    everyone = Speeches(features, "none", make_plans(features.read("speaker"), corpus.takes))
     means = [speech.cepstra[speech.is_speech].mean(axis=0) for speech in everyone]
     return cdist(means, means)
 

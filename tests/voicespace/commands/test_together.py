@@ -5,7 +5,7 @@ import pandas as pd
 import soundfile
 
 import voicespace as vs
-from voicespace.data.copies import Together, together
+from voicespace.data.copies import Ties, find_ties
 from voicespace.identity.leaks import MOST_TIED, mostly_copies, tied_by_copies
 from voicestore.store.workspace import Workspace
 
@@ -36,7 +36,7 @@ def test_a_chain_of_copies_makes_small_groups_and_the_closest_ties_hold():
 
 
 def test_a_recording_stays_in_its_originals_panel_or_else_its_first_copys():
-    found = Together(None, [], [], original=np.array([2, 2, 2, 3, 3, 3, 6]))
+    found = Ties(None, [], [], original=np.array([2, 2, 2, 3, 3, 3, 6]))
     assert np.flatnonzero(found.repeated(np.array([0, 1, 1, -1, 1, 0, 0]))).tolist() == [0, 5]
 
 
@@ -49,7 +49,7 @@ def test_copies_and_the_table_tie_ids_with_no_audit_and_silence_ties_none(small,
     table = pd.DataFrame({"speaker": ["s0001", "s0002", "s0003", "s0004"], "same_person": ["", "", "x", "x"]})
     table.to_csv(tmp_path / "speakers.csv", index=False)
     features = vs.ingest(small, tmp_path / "work", speakers=tmp_path / "speakers.csv")
-    found = together(Workspace.open(tmp_path / "work"))
+    found = find_ties(Workspace.open(tmp_path / "work"))
     assert found.people == [["again", "s0003", "s0004"]]
     assert found.groups == [["again", "s0003", "s0004"], ["s0001", "s0002"]]
 

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 import voicespace as vs
 from tests.models import tiny_model
 from voicespace.commands.distances import command as uncertainty
-from voicespace.data.models import Pretrained, hesitation
+from voicespace.data.models import Pretrained, ctc_entropy
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def test_it_is_the_entropy_of_the_librarys_output_and_its_count_of_symbols(model
     heard = transformers.AutoFeatureExtractor.from_pretrained(model)(samples, sampling_rate=16000)
     network = transformers.AutoModelForCTC.from_pretrained(model)
     chances = network(torch.tensor(np.array(heard.input_values))).logits[0].softmax(1).detach()
-    bits, symbols = hesitation(Pretrained.find(model), samples, 16000)
+    bits, symbols = ctc_entropy(Pretrained.find(model), samples, 16000)
     assert bits == pytest.approx(entropy(chances, base=2, axis=1).sum(), rel=1e-4)
     assert symbols == torch.unique_consecutive(chances.argmax(1)).count_nonzero() > 0
 
@@ -39,9 +39,9 @@ def test_a_recogniser_hears_15_s_of_each_once_and_serves_until_it_is_forgotten(
 
     def counted(model, samples, rate):
         seconds.append(len(samples) / rate)
-        return hesitation(model, samples, rate)
+        return ctc_entropy(model, samples, rate)
 
-    monkeypatch.setattr(uncertainty, "hesitation", counted)
+    monkeypatch.setattr(uncertainty, "ctc_entropy", counted)
     vs.ingest(small, study)
     with pytest.raises(vs.InputError, match="--recogniser NAME"):
         vs.distances(study, metrics="uncertainty")

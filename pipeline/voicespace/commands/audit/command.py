@@ -34,7 +34,7 @@ from voicespace.commands.audit.scoring import (
 from voicespace.data import refreshing
 from voicespace.data.copies import find_copies
 from voicespace.data.corpus import Corpus
-from voicespace.data.crowds import crowd_notice
+from voicespace.data.crowds import crowd_warning
 from voicespace.data.descriptions import shows_voice
 from voicespace.data.matrices import metric_weight
 from voicespace.data.models import NO_MODEL, SPEAKER_RESULTS, chosen_model
@@ -210,7 +210,7 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
     features, named, embeddings = material.corpus.features, material.named, material.embeddings
     takes, ids = spoken_takes(material.corpus)
     takes["cleared"] = takes.utterance.isin(named.cleared_takes())
-    if notice := crowd_notice(material.corpus):
+    if notice := crowd_warning(material.corpus):
         job.notice(notice)
     if len(ids) < FEWEST_SPEAKERS:
         job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")

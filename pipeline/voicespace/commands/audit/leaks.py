@@ -12,9 +12,9 @@ from scipy import sparse
 
 from voicespace.acoustics.arrays import Arrays, Integers, stream
 from voicespace.commands.audit.findings import NamedTakes
-from voicespace.data.copies import together
+from voicespace.data.copies import find_ties
 from voicespace.data.corpus import Corpus
-from voicespace.data.crowds import doubt_ids
+from voicespace.data.crowds import find_suspect_ids
 from voicespace.data.panels import classes, readings, take_panels, wordings
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import known
@@ -132,7 +132,7 @@ def _names(cells: "pd.Series[str | float]") -> "pd.Series[str]":
 def _check(
     split: GivenSplit, audit: Result, named: NamedTakes, confirmed: Collection[str], job: Job
 ) -> xr.Dataset:
-    tied = together(job.workspace)
+    tied = find_ties(job.workspace)
     person = {speaker: " = ".join(ids) for ids in tied.people for speaker in ids}
     takes = split.takes.assign(
         twin=split.takes.speaker.map(person),
@@ -151,7 +151,7 @@ def _check(
     shared["twin"] &= takes.groupby("twin").speaker.transform("nunique") > 1
     listed = [kind for kind in shared if kind != "text" or split.texts_apart]
     leaks = pd.concat([_listed(kind, takes[shared[kind]], named) for kind in listed])
-    doubt = doubt_ids(Corpus.open(job.workspace), confirmed)
+    doubt = find_suspect_ids(Corpus.open(job.workspace), confirmed)
     if doubt.is_most:
         crowded = takes[takes.speaker.isin(doubt.ids)]
         leaks = pd.concat([_listed("crowd", crowded.assign(crowd=crowded.speaker), named), leaks])

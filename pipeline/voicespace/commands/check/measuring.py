@@ -17,7 +17,14 @@ from voicespace.acoustics.speech import speech_span
 from voicespace.checking import AMPLE_SUPPORT, Echo, Reading, SoundFaults, examine
 from voicespace.data.audio import read_again, read_clips
 from voicespace.data.corpus import Corpus
-from voicespace.data.models import Pretrained, model_language, spoken_language, support, transcribe, watching
+from voicespace.data.models import (
+    Pretrained,
+    model_language,
+    spoken_language,
+    text_support,
+    track_model,
+    transcribe,
+)
 from voicespace.data.retakes import script_lines
 from voicespace.engine import cluster
 from voicespace.engine.building import Job, Recipe, batches, build, earlier_result
@@ -263,7 +270,7 @@ def hear(
         return dataset.assign_attrs(model=model.name)
 
     options = how | {"takes": table_digest(takes[["pair"]]), "is_guessed": is_guessed}
-    return build(workspace, Recipe("transcripts", 2, options, watched=watching(model)), compute)
+    return build(workspace, Recipe("transcripts", 2, options, watched=track_model(model)), compute)
 
 
 def heard_in(takes: pd.DataFrame, transcripts: Result | None) -> pd.DataFrame:
@@ -320,7 +327,7 @@ def _hear(model: Pretrained, clips: Sequence[Clip], takes: pd.DataFrame, rate: i
             rows.append(("", np.nan, ""))
             continue
         samples = read_again(clip, rate)
-        score = support(model, samples, rate, text, code)
+        score = text_support(model, samples, rate, text, code)
         heard = transcribe(model, samples, rate, code) if score < AMPLE_SUPPORT else ""
         rows.append((heard[:_SHOWN], score, code))
     return dict(zip(_VARIABLES, map(np.array, zip(*rows, strict=True)), strict=True))

@@ -28,8 +28,8 @@ from voicespace.data.models import (
     ModelName,
     Pretrained,
     chosen_model,
-    hesitation,
-    watching,
+    ctc_entropy,
+    track_model,
 )
 from voicespace.data.speech import MODEL_HELP
 from voicespace.engine.building import Job, Recipe, batches, build, earlier_result
@@ -116,7 +116,7 @@ _RATE = 16000
 def store_uncertainty(corpus: Corpus, model: Pretrained) -> Result:
     """The `uncertainty` result. A take that this model has heard before is not heard again."""
     options = {"model": model.weights, **corpus.verdict_key}
-    recipe = Recipe("uncertainty", 1, options, {"features": corpus.features}, watched=watching(model))
+    recipe = Recipe("uncertainty", 1, options, {"features": corpus.features}, watched=track_model(model))
     return build(corpus.workspace, recipe, partial(_compute, corpus, model))
 
 
@@ -155,7 +155,7 @@ def _hear(model: Pretrained, features: Result, clips: Sequence[Clip], frames: np
         start = max(span.start / FRAME_RATE - _MARGIN_SECONDS, 0)
         end = min(span.stop / FRAME_RATE + _MARGIN_SECONDS, count / FRAME_RATE, start + SECONDS_A_SPEAKER)
         samples = read_again(replace(clip, start=clip.start + start, end=clip.start + end), _RATE)
-        bits, symbols = hesitation(model, samples, _RATE)
+        bits, symbols = ctc_entropy(model, samples, _RATE)
         values.append(bits / max(symbols, 1))
     return {"uncertainty": np.array(values)}
 

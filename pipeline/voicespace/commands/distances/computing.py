@@ -23,7 +23,7 @@ from voicespace.commands.distances.inputs import MetricInputs
 from voicespace.data import matrices
 from voicespace.data.corpus import Corpus
 from voicespace.data.matrices import cut_rows, write_rows
-from voicespace.data.speech import Plan, Speeches, plans, take_vectors
+from voicespace.data.speech import Plan, Speeches, make_plans, take_vectors
 from voicespace.engine.building import Job
 from voicespace.metrics import corrections
 from voicespace.metrics.base import BACKGROUND_SPEAKERS, LANDMARKS, RELIABILITY_SPEAKERS, Metric, VectorMetric
@@ -165,11 +165,11 @@ class Halves:
             used = pd.concat(shares).groupby("speaker").frames.sum()
             parts = 2 * float((utterances.groupby("speaker").frames.sum() / used).median())
         elif units is not None:
-            both = replace(reader, plans=plans(speakers, utterances, units))
+            both = replace(reader, plans=make_plans(speakers, utterances, units))
             return cls(both, both, 2, in_units=True)
         else:
             tables, parts = [(half, None) for half in _cut(inputs.corpus, utterances, reader)], 2
-        first, second = (replace(reader, plans=plans(speakers, *table)) for table in tables)
+        first, second = (replace(reader, plans=make_plans(speakers, *table)) for table in tables)
         return cls(first, second, parts)
 
     def reliability(self, metric: Metric, background: Arrays) -> float:

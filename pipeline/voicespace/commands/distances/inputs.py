@@ -14,7 +14,7 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.phones import canonical
 from voicespace.data.corpus import Corpus, one_take_each
 from voicespace.data.models import Pretrained
-from voicespace.data.speech import Speeches, plans, unit_table, why_not_parallel
+from voicespace.data.speech import Speeches, make_plans, unit_table, why_not_parallel
 from voicespace.engine.options import known
 from voicespace.metrics.base import LONG_PROMPT, Need, Settings, Treatment, Unavailable
 from voicestore.store.results import Result, digest
@@ -72,7 +72,7 @@ class MetricInputs:
     @cached_property
     def speeches(self) -> Speeches:
         """Everyone's, in the pool's order."""
-        each = dict(zip(self.speakers, plans(self.speakers, self.utterances, self.units), strict=True))
+        each = dict(zip(self.speakers, make_plans(self.speakers, self.utterances, self.units), strict=True))
         for speaker, unit in self.wrong:
             each[speaker] = each[speaker]._replace(wrong=[*each[speaker].wrong, unit])
         return Speeches(

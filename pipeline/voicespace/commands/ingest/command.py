@@ -11,10 +11,10 @@ from voicespace.commands.ingest.audio import AudioFiles, audio_folder
 from voicespace.commands.ingest.features import Extraction, check_loss, store_measures, store_own_columns
 from voicespace.commands.ingest.labels import Labelling
 from voicespace.commands.ingest.options import IngestOptions, remembering, to_remember
-from voicespace.data.answers import Loading, record_answers
+from voicespace.data.answers import AnswerLoader, record_answers
 from voicespace.data.corpus import Corpus
-from voicespace.data.crowds import crowd_notice
-from voicespace.data.listing import Sources, leave_out_removed, taken_in
+from voicespace.data.crowds import crowd_warning
+from voicespace.data.listing import Sources, ingested_listing_hash, leave_out_removed
 from voicespace.data.placements import Choices
 from voicespace.data.speakers import speaker_table, store_speakers
 from voicespace.engine.compiling import compile_ahead
@@ -98,7 +98,7 @@ def try_corrections(
     )
     subjects = Subjects(takes, read_arrivals(workspace.root if workspace else None), folder=folder)
     if table:
-        loading = Loading(table, workspace, subjects, decisions)
+        loading = AnswerLoader(table, workspace, subjects, decisions)
         decisions = decisions.adding(loading.new_rows(), "ingest")
         corpus.notices += loading.notices() * is_preview
     return refile(subjects, decisions)
@@ -158,7 +158,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         options = remembering(options, existing, earlier)
     # Everything that a user wrote is read before anything is computed or written.
     sources = Sources(corpora, to_remember(options))
-    census = "" if options.preview else sources.census()
+    census = "" if options.preview else sources.listing_hash()
     corpus = sources.read()
     removed = Person((), ())
     if existing and len(existing.decisions.standing(REMOVAL)):
@@ -196,7 +196,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     compile_ahead()
     workspace = Workspace.create(place.root).as_filed
     tables = [
-        f for f in corpus.listings if f == sources.place("speakers") or locate(f).stem.lower() == "speakers"
+        f for f in corpus.listings if f == sources.path_of("speakers") or locate(f).stem.lower() == "speakers"
     ]
     # A DataFrame cannot be read again, so `status` then looks for no arrivals.
     again = [each for each in corpora if isinstance(each, str)]
@@ -217,18 +217,18 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     elif workspace.forget("speakers"):
         log.warning("The corpus has no speaker table now, so the earlier one is no longer used.")
     if label_files or options.align:
-        labelling = Labelling(corpus, label_files, sources.place("labels"), options.align, options.encoding)
+        labelling = Labelling(corpus, label_files, sources.path_of("labels"), options.align, options.encoding)
         labelling.result(workspace, features)
     elif workspace.forget("labels"):
         log.warning("The corpus has no labels now, so the earlier ones are no longer used.")
     # Only now has every file been taken in.
     if census and _lies_in_roots(corpus, files):
-        settings = {**watched.settings, "census": taken_in(workspace, census)}
+        settings = {**watched.settings, "census": ingested_listing_hash(workspace, census)}
         save_watched(features, replace(watched, settings=settings))
     workspace = Workspace(workspace.root)
     corrections = record_corrections(workspace, answers, reset=options.reset)
     features = workspace.pointed("features") or features
-    if doubt := crowd_notice(Corpus.as_ingested(workspace, features)):
+    if doubt := crowd_warning(Corpus.as_ingested(workspace, features)):
         log.warning("%s", doubt)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(skipped=skipped(corpus), corrections=corrections)
