@@ -112,16 +112,17 @@ def check(
 def clean(
     workspace: str | PathLike[str] | UPath, *, dry_run: bool = False, only: set[str] | None = None
 ) -> DataFrame:
-    """Remove what no name points to, or with `only` those of its paths that a dry run listed.
+    """Delete the workspace's superseded, unfinished and damaged results, to free disk space.
 
-    Files that voicespace did not write stay, and so does a draft that a run holds.
+    With `only`, just those paths from a dry run are deleted. Files that voicespace did not write are kept,
+    and so is a draft that another run is using.
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        dry_run: List them, and remove nothing.
+        dry_run: List what would be removed, and remove nothing.
 
     Returns:
-        The `path`, `state` and `bytes` of each.
+        The `path`, `state` and `bytes` of each deleted result.
 
     Examples:
         >>> _ = vs.forget("study", "selection")
@@ -137,7 +138,7 @@ def convert(
     encoder: str | None = None,
     force: bool = False,
 ) -> list[str]:
-    """Convert audio, and return the paths written: 16-bit WAV at the model's rate.
+    """Convert audio to the target's voice, and return the paths written: 16-bit WAV at the model's rate.
 
     Args:
         model: What `train` saved, or in Python what it returned.
@@ -158,13 +159,13 @@ def decide(
     *,
     encoding: str | None = None,
 ) -> DataFrame:
-    """Record the answers in these tables. They take effect at once, and hold until they are changed.
+    """Record the answers in these tables. They take effect at once, and apply until they are changed.
 
     Args:
         workspace: The study's folder, or an s3:// address.
         tables: Tables from `check`, `audit` or the report, or your own rows with the columns `action` (merge,
             move, drop, keep or retake) and `path` or `speaker`.
-        encoding: Of the tables. Default: UTF-8, UTF-16 or cp1252.
+        encoding: The tables' encoding. Default: UTF-8, UTF-16 or cp1252.
 
     Returns:
         The new rows of `vs.decisions`. An unanswered row, or an answer that already stands, adds none.
@@ -303,14 +304,14 @@ def evaluate(
         recogniser: A CTC or Whisper model for character error, or none. Default for English:
             facebook/wav2vec2-base-960h.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
-            hub. It judges similarity. Default: the one used last, or none.
+            hub. It measures similarity. Default: the one used last, or none.
         encoder: Where the model's encoder is, if it has moved since training.
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
         `mcd`, `f0_rmse`, `voicing_error`, `similarity` and `character_error`, by system and prompt. One
         system is called `converted`, and several go by their names; `source` is the same sentences
-        unconverted. `others_similarity` and `own_similarity` are two marks to set similarity between: the
+        unconverted. `others_similarity` and `own_similarity` are two baselines for similarity: the
         nearest other person's speech, and the target's own.
 
     Examples:
@@ -336,7 +337,7 @@ def experiment(
     features: Literal["mfcc", "world"] = "mfcc",
     seed: int = 0,
 ) -> Dataset:
-    """Train a conversion on each pairing's pairs, and score it on held-out sentences.
+    """Compare ways of pairing frames: train a conversion with each, and score it on held-out sentences.
 
     Args:
         workspace: The study's folder, or an s3:// address.
@@ -577,7 +578,7 @@ def report(
     columns: Sequence[str] | None = None,
     force: bool = False,
 ) -> str:
-    """Write an HTML page that works offline. By default the page itself carries no voice.
+    """Write an HTML report on a workspace, which works offline. By default the page itself holds no audio.
 
     Args:
         workspace: The study's folder, or an s3:// address.
@@ -608,7 +609,7 @@ def run(
     Args:
         study: The study file.
         dry_run: Compute nothing, and list what is done and what is not.
-        seed: In place of the file's seed.
+        seed: Use this seed instead of the file's.
 
     Returns:
         Each stage's name and result. For a dry run, each result's `name` and `state`: done or to compute.
@@ -890,7 +891,7 @@ def split(
     """
 
 def status(workspace: str | PathLike[str] | UPath) -> DataFrame:
-    """List the results, in the order in which the stages make them.
+    """List the workspace's results and their states, in the order in which the commands make them.
 
     Args:
         workspace: The study's folder, or an s3:// address.

@@ -138,5 +138,6 @@ def _convert_files(
             failures.append(f"{file} ({error})")
             continue
         put(destination, wav_file(converter(recording.samples), model))
-        multichannel += [str(file)] * recording.several_speak
+        if recording.several_speak:
+            multichannel.append(str(file))
     return multichannel, failures

@@ -266,8 +266,8 @@ def diagnosis(
     people, first_row, person = np.unique(known.person[owner], return_index=True, return_inverse=True)
     if len(people) < FEWEST_SPEAKERS:
         raise InputError(
-            f"There are scores for {len(people)} speakers. It takes {FEWEST_SPEAKERS} or more to tell a "
-            "model's weakness from one person's."
+            f"There are scores for {len(people)} speakers. At least {FEWEST_SPEAKERS} are needed to tell a "
+            "weakness of the model from one difficult speaker."
         )
     # One id stands for each person.
     scored = owner[first_row]

@@ -213,7 +213,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
             delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
         )
     if others := folder.other_manifests(written):
-        notes.append(f"Not of this export, and may share speakers with it: {some(others)}.")
+        notes.append(f"These are not part of this export, and may share speakers with it: {some(others)}.")
     for note in notes:
         log.warning("%s", note)
 
@@ -581,7 +581,7 @@ def _checksum(file: IO[bytes]) -> str:
 
 def _unusable_error(clip: Clip, error: BadAudio) -> InputError:
     """Return the `InputError` for a source file that can no longer be read."""
-    return InputError(f"{clip.path}: {error}. Run `voicespace ingest` again, with its place if it has moved.")
+    return InputError(f"{clip.path}: {error}. Run `voicespace ingest` again, with its new path if it moved.")
 
 
 def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> dict[str, float]:

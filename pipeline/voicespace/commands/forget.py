@@ -74,7 +74,8 @@ def forget(options: ForgetOptions) -> Any:
             # A mistyped id must fail before anything changes.
             find_removal(workspace, options.speaker)
             _finish_removals(workspace.root, receipt)
-            with (workspace := Workspace(workspace.root)).deciding("forget") as add:
+            workspace = Workspace(workspace.root)
+            with workspace.deciding("forget") as add:
                 add(find_removal(workspace, options.speaker))
             _finish_removals(workspace.root, receipt)
     else:
@@ -89,7 +90,8 @@ def forget(options: ForgetOptions) -> Any:
 def _finish_removals(root: UPath, receipt: dict[str, Any]) -> None:
     """Carry out each removal that the log has started, and add what was done to the receipt."""
     for _, row in Workspace(root).decisions.standing(REMOVAL).query("verdict == 'started'").iterrows():
-        removal = Removal(workspace := Workspace(root).as_filed, row)
+        workspace = Workspace(root).as_filed
+        removal = Removal(workspace, row)
         for step in _plan_removal(removal, receipt):
             if step.do:
                 step.do()

@@ -306,7 +306,8 @@ def _conversion_example(model: Result, corpus: Corpus) -> dict[str, bytes]:
 
     If possible, it is a sentence that the model did not learn from.
     """
-    require_vocoder(rate := model.attrs["sample_rate"])
+    rate = model.attrs["sample_rate"]
+    require_vocoder(rate)
     options = model.attrs["options"]
     spoken = corpus.takes[corpus.takes.used & (corpus.takes.speech > 0)]
     target = options["target"]

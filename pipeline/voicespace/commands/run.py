@@ -137,7 +137,7 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
         # The report goes with every study, so that a batch job leaves something to read.
         tables.setdefault("report", {})
     if not (workspace and isinstance(workspace, str)) or not isinstance(seed, int):
-        raise InputError(f'{path}: begin with workspace = "FOLDER", and if you like a whole number as seed.')
+        raise InputError(f'{path}: begin with workspace = "FOLDER". A seed, if given, must be an integer.')
     steps = [
         _read_step(path, name, table, workspace, seed)
         for name in STAGES

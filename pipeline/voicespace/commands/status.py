@@ -118,9 +118,8 @@ def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
 
 def _find_new_files(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
     """List the corpus again, and return its new speakers, recordings and tables, keyed by a description."""
-    if (recorded_hash := sources.options.settings.get("census")) and recorded_hash == ingested_listing_hash(
-        workspace, sources.listing_hash()
-    ):
+    recorded_hash = sources.options.settings.get("census")
+    if recorded_hash and recorded_hash == ingested_listing_hash(workspace, sources.listing_hash()):
         return {}
     corpus = sources.read()
     seen = sources.options.files.table

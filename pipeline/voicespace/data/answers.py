@@ -117,7 +117,8 @@ class AnswerLoader:
             for subject in subjects:
                 for question, verdict in self._verdicts(row, subject):
                     about = subject.key_for(question)
-                    wordings[about] += [] if row.id else [row.wording]
+                    if not row.id:
+                        wordings[about].append(row.wording)
                     if not (about in last and last[about][-1] == verdict == "merge"):
                         last[about] = where, row, subject, question, verdict
         entries = {about: self._log_row(*answer) for about, answer in last.items()}
@@ -158,7 +159,7 @@ class AnswerLoader:
             earlier = {}
             shifted = []
         for where in shifted:
-            remark = "Some rows go on meaning the take or person whom they first named: {}."
+            remark = "Some rows still refer to the take or speaker that they first named: {}."
             self._warnings[remark].append(where)
         named |= {where: then for where, (_, then) in earlier.items()}
         is_foreign = not any(named.values()) and not earlier and not self._knows_table()
@@ -167,7 +168,9 @@ class AnswerLoader:
                 continue
             missing = f"take {row.path}" if row.path else f"speaker {self._unknown_id(row)}"
             if is_foreign or not (row.id or row.score is not None or where in earlier):
-                raise InputError(f"{where}: the corpus has no {missing}. Mend the row, or clear its answer.")
+                raise InputError(
+                    f"{where}: the corpus has no {missing}. Correct the row, or clear its answer."
+                )
             self._warnings[
                 "Some answers no longer matter, as their subject has been replaced or has left: {}."
             ].append(missing)
@@ -307,11 +310,13 @@ class AnswerLoader:
         if not row.prompt and row.action == "keep":
             merge = self._merges_by_source.get(speaker)
             undone = [Subject(-1, speaker, merge["other_now"])] if merge else []
-            undone += [person] * (self._standing.get(person.key_for(FILING), {}).get("verdict") == "drop")
+            if self._standing.get(person.key_for(FILING), {}).get("verdict") == "drop":
+                undone.append(person)
             if undone or speaker in self._undoable:
                 return undone or self._undoable[speaker]
         takes = self.subjects.takes[(self._refiled_speakers == speaker) & (self.subjects.takes["take"] != "")]
-        if (reading := anchored_take(row, row.prompt)) in self._positions and reading:
+        reading = anchored_take(row, row.prompt)
+        if reading and reading in self._positions:
             row = replace(row, prompt=self.subjects.takes.prompt[self._positions[reading]] or row.prompt)
         if row.prompt:
             takes = takes[takes.prompt.map(key) == key(row.prompt)]

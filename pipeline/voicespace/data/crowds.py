@@ -99,11 +99,11 @@ def find_suspect_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Suspect
     if pattern:
         cure = _suggest_pattern(features, pattern, are_texts=bool(is_text.any())) or cure
     subject = "speakers: their" if len(suspects) > 1 else "one speaker: its"
-    evidence = (
+    symptom = (
         "have the same words in different voices" if is_text.any() else "differ as much as different ids' do"
     )
     message = (
-        f"{some(suspects)} may not be {subject} takes {evidence}, so a split could put one person in two "
+        f"{some(suspects)} may not be {subject} takes {symptom}, so a split could put one person in two "
         f"panels. {cure}"
     )
     return SuspectIds(suspects, is_most, message)
@@ -152,7 +152,7 @@ def _suggest_pattern(features: Result, pattern: str, *, are_texts: bool) -> str 
     if speakers.eq("").any():
         return None
     count = speakers.nunique()
-    return f"Going by the files' names, `ingest` with --pattern '{pattern}' gives {count:,} speakers."
+    return f"Judging by the file names, `ingest` with --pattern '{pattern}' gives {count:,} speakers."
 
 
 def _describe(features: Result, spans: Integers) -> tuple[Floats, Cues]:
@@ -167,7 +167,8 @@ def _describe(features: Result, spans: Integers) -> tuple[Floats, Cues]:
     for start, count in spans:
         frames = mfcc(start, count)
         spoken = is_speech(start, count)
-        rows = slice(first := spoken.argmax(), first + _FRAMES)
+        first = spoken.argmax()
+        rows = slice(first, first + _FRAMES)
         vectors.append(take_vector(frames[rows], spoken[rows]))
         cues.append(take_cues(frames[: rows.stop], spoken[: rows.stop]))
     return np.array(vectors), Cues(*map(np.array, zip(*cues, strict=True)))

@@ -112,7 +112,8 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
         raise InputError(f"{corpus.root} has only speakers who were removed with `voicespace forget`.")
     if is_theirs.any():
         notice = f"{is_theirs.sum()} takes are left out, since `voicespace forget` removed their speaker"
-        corpus.notices.append(f"{notice}{f' ({some(sorted(names))})' if names else ''}.")
+        who = f" ({some(sorted(names))})" if names else ""
+        corpus.notices.append(f"{notice}{who}.")
     corpus.keep(np.flatnonzero(~is_theirs))
     left_out = corpus.left_out
     is_left_out = left_out.speaker.isin(names) | ~left_out.path.isin(

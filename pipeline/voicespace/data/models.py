@@ -507,7 +507,8 @@ def _unusable_error(model: Pretrained, use: str, error: Exception) -> InputError
 
 def _verified_path(model: Pretrained) -> Path:
     """Return a model's path. Raise `InputError` if its files no longer match the hash of its weights."""
-    if _hash_model(location := _locate_model(model.name)) != model.weights:
+    location = _locate_model(model.name)
+    if _hash_model(location) != model.weights:
         raise InputError(
             f"{model.name} no longer holds the weights that this work began with. "
             "Restore them, or run the command that first used them again."

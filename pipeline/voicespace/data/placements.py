@@ -100,8 +100,9 @@ class Choices:
         """Return the row that records these options, unless they are the standing ones."""
         row = request_row(self.name, options)
         earlier = self.rows(REQUEST)
-        is_new = row["text"] not in earlier.text.tolist()
-        return as_rows([row | {"key": next(iter(earlier.key), -1)}] * is_new)
+        if row["text"] in earlier.text.tolist():
+            return as_rows([])
+        return as_rows([row | {"key": next(iter(earlier.key), -1)}])
 
     def reset_rows(self, *questions: str) -> pd.DataFrame:
         """Return the rows that withdraw all standing rows about these questions."""
@@ -116,7 +117,9 @@ def recording_keys(corpus: Corpus) -> Integers:
 
 def purpose(panel: str) -> int:
     """Return 2 for a panel to test on, 0 for one to train on, and 1 for any other, as its name tells."""
-    return 2 if re.search("test|eval", panel, re.I) else 0 if re.search("train", panel, re.I) else 1
+    if re.search("test|eval", panel, re.I):
+        return 2
+    return 0 if re.search("train", panel, re.I) else 1
 
 
 def panel_names(choices: Choices) -> list[str]:
@@ -158,9 +161,8 @@ class Placements:
         texts = pd.DataFrame({"panel": index_of(text_rows.verdict), "words": text_rows.text.array})
         found = cls(pd.Index(order).get_indexer(pd.Index(names)), people, recordings, texts)
         keys = text_keys(texts.words)
-        texts = texts.assign(panel=found.most_held_out(texts.panel.to_numpy(), keys.to_numpy())).set_index(
-            keys
-        )
+        text_panels = found.most_held_out(texts.panel.to_numpy(), keys.to_numpy())
+        texts = texts.assign(panel=text_panels).set_index(keys)
         return replace(found, texts=texts[~texts.index.duplicated() & (texts.panel >= 0)])
 
     def most_held_out(self, panel: Integers, sets: np.ndarray) -> Integers:

@@ -93,8 +93,8 @@ def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: 
 
     if workspace.is_declined("audit"):
         log.warning(
-            "The audit was forgotten, so one person under two ids is not looked for. "
-            "`voicespace audit %s` brings it back.",
+            "The audit was forgotten, so nothing checks for one person under two ids. "
+            "`voicespace audit %s` turns it on again.",
             workspace.quoted,
         )
     elif (state := state_of(corpus, "audit")).word == "absent":

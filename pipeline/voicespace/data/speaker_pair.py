@@ -343,7 +343,8 @@ def files_by_prompt(
     unsure = []
     for file, prompts in named.items():
         prompts = [prompt for prompt in prompts if prompt not in everywhere] or prompts
-        unsure += [file] * (len(prompts) > 1)
+        if len(prompts) > 1:
+            unsure.append(file)
         if prompts and found.setdefault(prompts[0], folder / file) != folder / file:
             raise InputError(
                 f"{found[prompts[0]]} and {folder / file} both seem to hold the prompt {prompts[0]}. "
@@ -363,10 +364,10 @@ def _prompts_in_name(file: str, meaning: Mapping[tuple[str, ...], tuple[float, s
     found = {}
     for size in range(len(words), 0, -1):
         for start in range(len(words) - size + 1):
-            if (name := words[start : start + size]) in meaning and taken.isdisjoint(
-                range(start, start + size)
-            ):
-                taken.update(range(start, start + size))
+            name = words[start : start + size]
+            span = range(start, start + size)
+            if name in meaning and taken.isdisjoint(span):
+                taken.update(span)
                 found[start] = meaning[name]
     surest = min((kind for kind, _ in found.values()), default=0)
     return list(dict.fromkeys(prompt for _, (kind, prompt) in sorted(found.items()) if kind == surest))
