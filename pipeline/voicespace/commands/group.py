@@ -1,4 +1,4 @@
-"""`group`: give speakers' ids to takes that have none, by a speaker model's vectors."""
+"""`group`: assign speaker ids to takes that have none, by clustering a speaker model's embeddings."""
 
 import logging
 import tempfile
@@ -36,11 +36,13 @@ from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
 
-# Time grows with the square of the takes. So many take about as long to group as a model takes to hear them.
+# Time grows with the square of the number of takes. At this limit, clustering takes as long as embedding.
 MOST_TAKES = 1_000_000
 
 
 class GroupOptions(Options):
+    """The options of `group`."""
+
     corpus: Annotated[
         Corpora,
         Flag("A folder of audio, a listing or RTTM files.", "CORPUS...", positional=True, path=True),
@@ -55,18 +57,18 @@ class GroupOptions(Options):
         "Also ingest them here. It keeps the model's vectors, and lets a stopped run go on.",
         "WORKSPACE",
     )
-    layout: str | None = option(None, "The corpus's layout. Default: recognised.", "NAME", choices=LAYOUTS)
-    pattern: str | None = option(None, "How paths name things, as in '{prompt}/*'.", "PATTERN")
+    layout: str | None = option(None, "The corpus's layout. Default: detected.", "NAME", choices=LAYOUTS)
+    pattern: str | None = option(None, "The fields in each path, as in '{prompt}/*'.", "PATTERN")
     ignore: Names = option((), "Leave out the files and folders that match.", "GLOB...")
     force: Force = False
 
 
 @command(GroupOptions)
 def group(options: GroupOptions) -> xr.Dataset:
-    """Find who speaks in each take, and how many people there are. In doubt, two people share an id.
+    """Find who speaks in each take, and how many people there are. Unclear cases are given one id.
 
-    An RTTM file's ids are joined across recordings. Where only some takes have ids, those ids stay. Where
-    all have, they are taken to be wrong, and replaced.
+    An RTTM file's ids are linked across recordings. If only some takes have ids, those ids are kept. If all
+    takes have ids, they are assumed to be wrong, and are replaced.
 
     Returns:
         `path(take)` and `speaker(take)`.
@@ -97,12 +99,12 @@ def group(options: GroupOptions) -> xr.Dataset:
 
     model = Pretrained.find(options.model)
     with ExitStack() as stack:
-        place = options.workspace or stack.enter_context(tempfile.TemporaryDirectory(prefix="voicespace-"))
-        workspace = Workspace.create(place).as_filed
-        features, vectors = _heard(corpus, workspace, model)
+        folder = options.workspace or stack.enter_context(tempfile.TemporaryDirectory(prefix="voicespace-"))
+        workspace = Workspace.create(folder).as_filed
+        features, vectors = _embed_takes(corpus, workspace, model)
         analysed = Corpus.as_ingested(workspace, features).takes.set_axis(features.read("listed_row"))
         known = listed_ids[analysed.index]
-        speaker = _speakers(
+        speaker = _assign_speakers(
             vectors, analysed, known if is_diarised or keeps_ids else known.str[:0], keeps_ids
         )
         rejected = pd.DataFrame({name: column(features, f"rejected_{name}") for name in ("path", "reason")})
@@ -110,9 +112,11 @@ def group(options: GroupOptions) -> xr.Dataset:
     if not keeps_ids and (known != "").any():
         takes["listed_speaker"] = known
     if options.output:
-        writer.write_table(options.output, _manifest(takes, posix_path(locate(options.output).parent) + "/"))
+        writer.write_table(
+            options.output, _make_manifest(takes, posix_path(locate(options.output).parent) + "/")
+        )
     if options.workspace:
-        ingest(options.output or _manifest(takes, ""), options.workspace)
+        ingest(options.output or _make_manifest(takes, ""), options.workspace)
         workspace = Workspace.open(options.workspace)
         take_vectors(workspace, workspace.require("features"), model)
     silent = analysed.drop(speaker.index)
@@ -128,8 +132,11 @@ def group(options: GroupOptions) -> xr.Dataset:
     )
 
 
-def _heard(corpus: Listing, workspace: Workspace, model: Pretrained) -> tuple[Result, Result]:
-    """The takes' features and vectors, stored so that `ingest` and `distances` can use them too."""
+def _embed_takes(corpus: Listing, workspace: Workspace, model: Pretrained) -> tuple[Result, Result]:
+    """Compute and return the takes' features and speaker embeddings.
+
+    Both are stored, so that `ingest` and `distances` can reuse them.
+    """
     options = IngestOptions(corpus.root, workspace.root)
     files = AudioFiles.of(corpus, workspace.watched("features"))
     extraction = Extraction(corpus, files, options)
@@ -139,57 +146,67 @@ def _heard(corpus: Listing, workspace: Workspace, model: Pretrained) -> tuple[Re
     return features, take_vectors(workspace, features, model)
 
 
-def _speakers(
+def _assign_speakers(
     vectors: Result, takes: pd.DataFrame, known: "pd.Series[str]", keeps_ids: bool
 ) -> "pd.Series[str]":
-    """The id of each take that can be given one.
+    """Cluster the takes by voice, and return a speaker id for each take that can be given one.
 
     Args:
-        known: Takes that share one of these are one person's. It is empty for the others.
-        keeps_ids: Whether those are the ids to give, and no two of them may be joined.
+        known: Each take's existing id, or "". Takes that share an id are kept together.
+        keeps_ids: Whether the existing ids are kept as names, in which case no two of them are merged.
     """
     if not (has_speech := takes.used).any():
         raise InputError("No speech was found in the recordings. Listen to them.")
-    heard = known[has_speech]
+    spoken_ids = known[has_speech]
     call = partial(
-        _people,
+        _cluster_takes,
         vectors,
         np.flatnonzero(has_speech),
-        _numbered(heard),
-        _numbered(takes.prompt[has_speech]),
+        _number_names(spoken_ids),
+        _number_names(takes.prompt[has_speech]),
         keeps_ids,
     )
-    person = pd.Series(cluster.run("grouping", [call], needs=[vectors.path / ROOT])[0], heard.index)
-    names = heard[heard != ""].groupby(person).first() if keeps_ids else pd.Series(dtype="str")
+    person = pd.Series(cluster.run("grouping", [call], needs=[vectors.path / ROOT])[0], spoken_ids.index)
+    names = spoken_ids[spoken_ids != ""].groupby(person).first() if keeps_ids else pd.Series(dtype="str")
     new = person[~person.isin(names.index)].unique()
-    taken, digits = Ids(known.unique() if keeps_ids else []), max(len(str(len(new))), 3)
+    taken = Ids(known.unique() if keeps_ids else [])
+    digits = max(len(str(len(new))), 3)
     free = (name for k in count(1) if not taken.candidates(name := f"speaker{k:0{digits}}"))
     speaker = person.map(pd.concat([names, pd.Series(list(islice(free, len(new))), new, "str")]))
     # A take with no speech follows the others of its id.
     rest = known[~has_speech & (known != "")]
-    rest = rest if keeps_ids else rest.map(speaker.groupby(heard).first()).dropna()
+    rest = rest if keeps_ids else rest.map(speaker.groupby(spoken_ids).first()).dropna()
     return pd.Series(pd.concat([speaker, rest]), dtype="str").sort_index()
 
 
-def _numbered(names: "pd.Series[str]") -> Integers:
-    """A number from 0 up for each name, and one of its own, below 0, for each blank."""
+def _number_names(names: "pd.Series[str]") -> Integers:
+    """Return a number for each name, counting from 0. Each blank gets its own negative number."""
     return np.where(names == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
 
 
-def _people(vectors: Result, takes: Integers, unit: Integers, prompt: Integers, keeps_ids: bool) -> Integers:
+def _cluster_takes(
+    vectors: Result, takes: Integers, unit: Integers, prompt: Integers, keeps_ids: bool
+) -> Integers:
+    """Cluster these takes' embeddings, and return a person number for each take.
+
+    Takes with the same `unit` number stay together. With `keeps_ids`, two existing ids are never merged.
+    """
     values = vectors_of(vectors, takes)
     person = find_people(values, pd.factorize(unit)[0], pd.factorize(prompt)[0])
     return nearest_named(values, person, unit) if keeps_ids else person
 
 
-def _manifest(takes: pd.DataFrame, folder: str) -> pd.DataFrame:
-    """Paths are relative to the manifest's `folder` if they all lie under it, so that both can move."""
+def _make_manifest(takes: pd.DataFrame, folder: str) -> pd.DataFrame:
+    """Return the takes as a manifest table that `ingest` can read.
+
+    Paths are made relative to the manifest's `folder` if they are all inside it, so that both can be moved.
+    """
     table = takes.drop(columns=["corpus", "filed_as"]).rename(columns={"name": "utterance"})
     if folder and table.path.str.startswith(folder).all():
         table["path"] = table.path.str.removeprefix(folder)
     table["channel"] = table.channel.astype("Int64").mask(table.channel < 0)
     table["start"] = table.start.mask((table.start == 0) & table.end.isna())
     table.insert(0, "path", table.pop("path"))
-    # With all of these columns there, `ingest` takes no column of the user's for one of them.
+    # Blank columns stay if the user has their own columns, so that `ingest` mistakes none for a standard one.
     is_blank = (table.isna() | (table == "")).all() & (len(takes.columns) == len(TAKE_COLUMNS))
     return table.loc[:, ~is_blank]

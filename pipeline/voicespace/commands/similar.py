@@ -31,98 +31,14 @@ from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader, raw_of
 from voicestore.store.workspace import Workspace
 
-# How near one person's takes are is measured on so many speakers, and on so many takes of each.
-_SAMPLE_SPEAKERS, _SAMPLE_TAKES = 100, 40
-
-
-def voiceprints(corpus: Corpus, model: Pretrained | None) -> Result:
-    """By the model if there is one, and otherwise by the takes' spectra."""
-    workspace, features = corpus.workspace, corpus.features
-    embeddings = take_vectors(workspace, features, model) if model else None
-    recipe = Recipe("voiceprints", 1, corpus.verdict_key, {"features": features, "embeddings": embeddings})
-    result = build(workspace, recipe, partial(_compute, corpus, model, embeddings))
-    # Only a cache, found again by its key. With no name, it is never reported to be out of date.
-    workspace.forget(recipe.name)
-    return result
-
-
-def placed(prints: Result, model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Clip) -> Floats:
-    """The vector of a new recording."""
-    space = _space(prints.read("centre"), prints.read("whitening"), model)
-    return np.asarray(space.project(_described(model, mfcc, is_speech, clip)[None])[0])
-
-
-def _space(centre: Floats, whitening: Floats, model: Pretrained | None) -> Space:
-    """A model's vectors count alone, since the spectra would bring the rooms back."""
-    return Space(centre, whitening, float(bool(model)), Scatter(0, 0, *np.zeros((3, 0))))
-
-
-def _described(model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Clip) -> Floats:
-    return np.hstack(
-        [take_vector(mfcc, is_speech), *(unit_length(x_vectors(model, [clip])) if model else ())]
-    )
-
-
-def _compute(corpus: Corpus, model: Pretrained | None, embeddings: Result | None, job: Job) -> xr.Dataset:
-    features = corpus.features
-    takes, ids = spoken_takes(corpus)
-    blocks = take_blocks(job, corpus, takes, embeddings)
-    fitted = job.parts("fitting", [partial(_fit, blocks)])[0].load()
-    space = _space(fitted["centre"], fitted["whitening"], model)
-
-    counts = np.bincount(takes.number)
-    has_several = np.sum(counts > 1) >= min(len(ids) / 2, _SAMPLE_SPEAKERS / 2)
-    drawn = stream(0, "marks").permutation(np.flatnonzero(counts > has_several))[:_SAMPLE_SPEAKERS]
-    sample = takes[takes.number.isin(drawn)].groupby("number").head(_SAMPLE_TAKES if has_several else 1)
-    is_drawn = takes.index.isin(sample.index)
-    calls = [partial(_project, block, space, is_drawn[block.takes.index]) for block in blocks]
-    found = join([part.load() for part in job.parts("placing the speakers", calls)])
-    if not has_several:
-        clips = corpus.clips(corpus.takes.iloc[sample.utterance])
-        found |= job.parts("halving takes", [partial(_halves, features, model, space, sample, clips)])[
-            0
-        ].load()
-        sample = sample.loc[sample.index.repeat(2)]
-    return schema.dataset(
-        "voiceprints",
-        speaker=ids,
-        speech=takes.groupby("number").speech_frames.sum(),
-        sample_speaker=sample.number,
-        sample_speech=sample.speech_frames,
-        **fitted,
-        **found,
-    )
-
-
-def _fit(blocks: Sequence[TakeBlock]) -> Arrays:
-    space = Space.fit(block.vectors() for block in blocks)
-    return {"centre": space.mean, "whitening": space.whitening}
-
-
-def _project(block: TakeBlock, space: Space, is_drawn: Mask) -> Arrays:
-    vectors, speaker = block.vectors()
-    projected = space.project(vectors)
-    return {"vector": unit_length(speaker_sums(projected, speaker)[1]), "sample_vector": projected[is_drawn]}
-
-
-def _halves(
-    features: Result, model: Pretrained | None, space: Space, takes: pd.DataFrame, clips: Sequence[Clip]
-) -> Arrays:
-    """Where speakers have one take each, its two halves stand for two."""
-    read_mfcc, read_speech, vectors = FrameReader(features, "mfcc"), FrameReader(features, "is_speech"), []
-    for start, count, clip in zip(takes.first_frame, takes.frames, clips, strict=True):
-        mfcc, is_speech = read_mfcc(start, count), read_speech(start, count)
-        middle = int(np.median(np.flatnonzero(is_speech)))
-        time = clip.start + middle / FRAME_RATE
-        for rows, half in (
-            (slice(middle), replace(clip, end=time)),
-            (slice(middle, None), replace(clip, start=time)),
-        ):
-            vectors.append(_described(model, mfcc[rows], is_speech[rows], half))
-    return {"sample_vector": space.project(np.array(vectors))}
+# The sample from which distances between one person's takes are estimated: speakers, and takes of each.
+_SAMPLE_SPEAKERS = 100
+_SAMPLE_TAKES = 40
 
 
 class SimilarOptions(Options):
+    """The options of `similar`."""
+
     workspace: WorkspaceFolder
     voice: Annotated[PathLike, Flag("A speaker's id, or an audio file.", "SPEAKER|FILE", positional=True)]
     n: Count = option(10, "How many speakers to list.", "N", name="-n")
@@ -145,19 +61,24 @@ def similar(options: SimilarOptions) -> xr.Dataset:
     """
     workspace = Workspace.open(options.workspace)
     corpus = Corpus.open(workspace)
-    features, measured = corpus.features, corpus.traits
+    features = corpus.features
+    measured = corpus.traits
     speaker = Ids(measured.index)(options.voice) if isinstance(options.voice, str) else None
-    heard = None if speaker else _read(options.voice, features, list(measured.index))
+    recording = None if speaker else _read_recording(options.voice, features, list(measured.index))
     model = chosen_model(workspace, SPEAKER_RESULTS, options.model, forget=False)
-    prints = voiceprints(corpus, model)
-    ids, vectors = pd.Index(prints.read("speaker")), prints.read("vector")
-    if heard:
-        clip, signal, is_speech = heard
-        vector, speech = placed(prints, model, cepstra(signal.power), is_speech, clip), is_speech.sum()
+    prints = build_voiceprints(corpus, model)
+    ids = pd.Index(prints.read("speaker"))
+    vectors = prints.read("vector")
+    if recording:
+        clip, signal, is_speech = recording
+        vector = project_recording(prints, model, cepstra(signal.power), is_speech, clip)
+        speech = is_speech.sum()
         names = [name for name in measured.columns if name in measure_names()]
         own: pd.Series = pd.Series({name: getattr(traits, name)(signal) for name in names})
     elif speaker and speaker in ids:
-        vector, speech = vectors[row := ids.get_loc(speaker)], prints.read("speech")[row]
+        row = ids.get_loc(speaker)
+        vector = vectors[row]
+        speech = prints.read("speech")[row]
         own = measured.loc[[speaker]].iloc[0]
     else:
         raise InputError(f"No speech was found in the takes of {speaker} that are in use. Listen to them.")
@@ -194,11 +115,18 @@ def similar(options: SimilarOptions) -> xr.Dataset:
     )
 
 
-def _read(file: PathLike, features: Result, speakers: list[str]) -> tuple[Clip, traits.Signal, Mask]:
-    """A file, analysed as the corpus was, and which of its frames are speech."""
+def _read_recording(
+    file: PathLike, features: Result, speakers: list[str]
+) -> tuple[Clip, traits.Signal, Mask]:
+    """Decode an audio file at the corpus's rate, and return its clip, its signal and its speech mask.
+
+    Raises:
+        InputError: The file is missing, is unreadable or has no speech. `speakers` serves to suggest an id.
+    """
     if not locate(file).is_file():
         raise InputError(f"{file} is neither a speaker nor a file.{suggestion(str(file), speakers)}")
-    clip, rate = Clip(path_of(str(locate(file))), raw=raw_of(features)), features.attrs["sample_rate"]
+    clip = Clip(path_of(str(locate(file))), raw=raw_of(features))
+    rate = features.attrs["sample_rate"]
     try:
         signal = traits.Signal(read_clip(clip, rate).samples, rate)
     except BadAudio as error:
@@ -206,3 +134,113 @@ def _read(file: PathLike, features: Result, speakers: list[str]) -> tuple[Clip, 
     if not len(signal.power) or (is_speech := detect_speech(signal.power).mask).sum() < FEWEST_FRAMES:
         raise InputError(f"No speech was found in {file}. Listen to it.")
     return clip, signal, is_speech
+
+
+def build_voiceprints(corpus: Corpus, model: Pretrained | None) -> Result:
+    """Return the cached `voiceprints` result, with a unit vector for each speaker.
+
+    The vectors come from the speaker model if there is one, and otherwise from the takes' spectra.
+    """
+    workspace = corpus.workspace
+    features = corpus.features
+    embeddings = take_vectors(workspace, features, model) if model else None
+    recipe = Recipe("voiceprints", 1, corpus.verdict_key, {"features": features, "embeddings": embeddings})
+    result = build(workspace, recipe, partial(_compute_voiceprints, corpus, model, embeddings))
+    # Only a cache, found again by its key. With no name, it is never reported to be out of date.
+    workspace.forget(recipe.name)
+    return result
+
+
+def project_recording(
+    prints: Result, model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Clip
+) -> Floats:
+    """Return a new recording's vector, projected into the space of the stored voiceprints."""
+    space = _make_space(prints.read("centre"), prints.read("whitening"), model)
+    return np.asarray(space.project(_describe_take(model, mfcc, is_speech, clip)[None])[0])
+
+
+def _make_space(centre: Floats, whitening: Floats, model: Pretrained | None) -> Space:
+    """Rebuild the whitened vector space from its stored centre and whitening matrix.
+
+    With a model, only its embeddings count, because the spectra would reintroduce the effect of the room.
+    """
+    return Space(centre, whitening, float(bool(model)), Scatter(0, 0, *np.zeros((3, 0))))
+
+
+def _describe_take(model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Clip) -> Floats:
+    """Return a take's unprojected vector: its spectral statistics, then any model's unit embedding."""
+    return np.hstack(
+        [take_vector(mfcc, is_speech), *(unit_length(x_vectors(model, [clip])) if model else ())]
+    )
+
+
+def _compute_voiceprints(
+    corpus: Corpus, model: Pretrained | None, embeddings: Result | None, job: Job
+) -> xr.Dataset:
+    """Fit the vector space, and return the `voiceprints` dataset with each speaker's vector.
+
+    It also has the vectors of a sample of takes, from which typical distances within a speaker are estimated.
+    """
+    features = corpus.features
+    takes, ids = spoken_takes(corpus)
+    blocks = take_blocks(job, corpus, takes, embeddings)
+    fitted = job.parts("fitting", [partial(_fit_space, blocks)])[0].load()
+    space = _make_space(fitted["centre"], fitted["whitening"], model)
+
+    counts = np.bincount(takes.number)
+    has_several = np.sum(counts > 1) >= min(len(ids) / 2, _SAMPLE_SPEAKERS / 2)
+    drawn = stream(0, "marks").permutation(np.flatnonzero(counts > has_several))[:_SAMPLE_SPEAKERS]
+    sample = takes[takes.number.isin(drawn)].groupby("number").head(_SAMPLE_TAKES if has_several else 1)
+    is_drawn = takes.index.isin(sample.index)
+    calls = [partial(_project_block, block, space, is_drawn[block.takes.index]) for block in blocks]
+    found = join([part.load() for part in job.parts("projecting the speakers", calls)])
+    if not has_several:
+        clips = corpus.clips(corpus.takes.iloc[sample.utterance])
+        call = partial(_project_halves, features, model, space, sample, clips)
+        found |= job.parts("halving takes", [call])[0].load()
+        sample = sample.loc[sample.index.repeat(2)]
+    return schema.dataset(
+        "voiceprints",
+        speaker=ids,
+        speech=takes.groupby("number").speech_frames.sum(),
+        sample_speaker=sample.number,
+        sample_speech=sample.speech_frames,
+        **fitted,
+        **found,
+    )
+
+
+def _fit_space(blocks: Sequence[TakeBlock]) -> Arrays:
+    """Fit the vector space to these takes, and return its `centre` and `whitening` matrix."""
+    space = Space.fit(block.vectors() for block in blocks)
+    return {"centre": space.mean, "whitening": space.whitening}
+
+
+def _project_block(block: TakeBlock, space: Space, is_drawn: Mask) -> Arrays:
+    """Project a block's takes. Return each speaker's unit `vector`, and each drawn take's `sample_vector`."""
+    vectors, speaker = block.vectors()
+    projected = space.project(vectors)
+    return {"vector": unit_length(speaker_sums(projected, speaker)[1]), "sample_vector": projected[is_drawn]}
+
+
+def _project_halves(
+    features: Result, model: Pretrained | None, space: Space, takes: pd.DataFrame, clips: Sequence[Clip]
+) -> Arrays:
+    """Cut each take in the middle of its speech, and return both halves' vectors as `sample_vector`.
+
+    The halves stand in for two takes when speakers have only one take each.
+    """
+    read_mfcc = FrameReader(features, "mfcc")
+    read_speech = FrameReader(features, "is_speech")
+    vectors = []
+    for start, count, clip in zip(takes.first_frame, takes.frames, clips, strict=True):
+        mfcc = read_mfcc(start, count)
+        is_speech = read_speech(start, count)
+        middle = int(np.median(np.flatnonzero(is_speech)))
+        time = clip.start + middle / FRAME_RATE
+        for rows, half in (
+            (slice(middle), replace(clip, end=time)),
+            (slice(middle, None), replace(clip, start=time)),
+        ):
+            vectors.append(_describe_take(model, mfcc[rows], is_speech[rows], half))
+    return {"sample_vector": space.project(np.array(vectors))}

@@ -28,6 +28,8 @@ _TRAITS = ("sex", "age", "region", "tract_length", "pitch", "rate")
 
 
 class SynthOptions(Options):
+    """The options of `synth`."""
+
     folder: Annotated[Location, Flag("A new or empty folder.", "DIR", positional=True, path=True)]
     _: KW_ONLY
     speakers: Count = option(40, "How many speakers. The Neologos corpus has 1000.", "N")
@@ -35,7 +37,7 @@ class SynthOptions(Options):
     script: Location | None = option(
         None, "Read these prompts instead: a table from `script`, in the invented phones.", "TABLE"
     )
-    sample_rate: Annotated[int, Field(ge=8000, le=48000)] = option(8000, "That of the audio.", "HZ")
+    sample_rate: Annotated[int, Field(ge=8000, le=48000)] = option(8000, "The sample rate.", "HZ")
     seed: Seed = 0
 
 
@@ -50,8 +52,12 @@ def synth(options: SynthOptions) -> pd.DataFrame:
         >>> vs.synth("two", speakers=2, prompts=1).index.tolist()
         ['s0001', 's0002']
     """
-    speakers, prompts, seed, root = options.speakers, _prompts(options), options.seed, locate(options.folder)
-    marker, given = root / SYNTHETIC_MARKER, {"script": digest(prompts.to_dict())} if options.script else {}
+    speakers = options.speakers
+    prompts = _make_prompts(options)
+    seed = options.seed
+    root = locate(options.folder)
+    marker = root / SYNTHETIC_MARKER
+    given = {"script": digest(prompts.to_dict())} if options.script else {}
     marking = json.dumps(options.key(seed=seed, **given))
     if not (marker.is_file() and marker.read_text() == marking):
         if root.is_file() or walk(root):
@@ -66,25 +72,23 @@ def synth(options: SynthOptions) -> pd.DataFrame:
     # The speaker table is written last, so it shows that the rest is there.
     if not is_written(options):
         takes = [(s, p) for s in range(speakers) for p in range(len(prompts))]
-        cluster.run(
-            "synthesising",
-            [
-                partial(_write, root, b, prompts.iloc[[p for _, p in b]], options.sample_rate, seed)
-                for b in batches(takes, 200)
-            ],
-            needs=[marker],
-        )
+        calls = [
+            partial(_write_takes, root, batch, prompts.iloc[[p for _, p in batch]], options.sample_rate, seed)
+            for batch in batches(takes, 200)
+        ]
+        cluster.run("synthesising", calls, needs=[marker])
         write_atomically(root / "prompts.tsv", prompts.text.to_csv(sep="\t", lineterminator="\n").encode())
         write_atomically(root / "speakers.csv", table.to_csv().encode())
     return table
 
 
 def is_written(options: SynthOptions) -> bool:
+    """Return whether the folder has a complete corpus. The speaker table is the last file written."""
     return (locate(options.folder) / "speakers.csv").exists()
 
 
-def _prompts(options: SynthOptions) -> pd.DataFrame:
-    """Each prompt's `text` and breath `groups`, by its id."""
+def _make_prompts(options: SynthOptions) -> pd.DataFrame:
+    """Return each prompt's `text` and breath `groups` by prompt id, invented or read from --script."""
     if options.script is None:
         groups = [synthetic.prompt(options.seed, number) for number in range(options.prompts)]
         ids = pd.Index([f"p{number + 1:03}" for number in range(options.prompts)], name="prompt")
@@ -103,11 +107,18 @@ def _prompts(options: SynthOptions) -> pd.DataFrame:
 
 
 def _speaker_id(number: int) -> str:
+    """Return the id of the speaker with this zero-based number, such as `s0001` for 0."""
     return f"s{number + 1:04}"
 
 
-def _write(root: UPath, takes: list[tuple[int, int]], prompts: pd.DataFrame, rate: int, seed: int) -> None:
-    """`takes` are the numbers of a speaker and a prompt, and `prompts` has a row for each of them."""
+def _write_takes(
+    root: UPath, takes: list[tuple[int, int]], prompts: pd.DataFrame, rate: int, seed: int
+) -> None:
+    """Synthesise takes, and write a WAV file and a TextGrid for each that does not exist yet.
+
+    `takes` has (speaker number, prompt number) pairs, and `prompts` has a row for each pair. About 1% of the
+    takes are skipped at random, to imitate missing recordings.
+    """
     voices = {s: speaker(seed, s) for s in {s for s, _ in takes}}
     for (s, p), (name, groups) in zip(takes, prompts.groups.items(), strict=True):
         rng = stream(seed, "take", s, p)

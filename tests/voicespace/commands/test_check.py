@@ -133,7 +133,7 @@ def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, cle
     )
     vs.ingest(listing.merge(texts), study)
     seen = []
-    for module, name in ((measuring, "examine"), (measuring.readings, "read_against")):
+    for module, name in ((measuring, "examine"), (measuring.checking, "read_against")):
         real = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda *given, real=real: seen.append(real.__name__) or real(*given)

@@ -15,7 +15,7 @@ from voicespace.commands.audit.findings import (
     NamedTakes,
     SuspectLists,
     personal_details,
-    suggested_rows,
+    suggest_corrections,
     twin_list,
 )
 from voicespace.commands.audit.leaks import OWN_SPLIT, GivenSplit
@@ -26,10 +26,10 @@ from voicespace.commands.audit.scoring import (
     choose_readings,
     find_strays,
     find_twins,
-    judge_ids,
+    read_embeddings,
+    score_ids,
     spoken_takes,
     take_blocks,
-    take_embeddings,
 )
 from voicespace.data import refreshing
 from voicespace.data.copies import find_copies
@@ -59,6 +59,8 @@ _VERSION = 5
 
 
 class AuditOptions(Options):
+    """The options of `audit`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
     output: Location | None = option(
@@ -79,24 +81,27 @@ class AuditOptions(Options):
     seed: Seed = 0
 
     def check(self) -> None:
+        """Raise `InputError` if both --model and --embeddings are given."""
         if self.model not in (None, NO_MODEL) and self.embeddings:
             raise InputError("Give --model or --embeddings, not both.")
 
     def remembered(self) -> dict[str, object]:
+        """Return the options to reuse when the audit is refreshed: only the seed."""
         return {"seed": self.seed}
 
     def results(self) -> list[str]:
+        """Return the name of the result that this command stores."""
         return ["audit"]
 
 
 @dataclass(frozen=True)
-class _Material:
-    """What the audit goes by.
+class _AuditInputs:
+    """The inputs of an audit.
 
     Attributes:
-        embeddings: A vector for each take: a model's, the user's, or none.
-        metrics: The workspace's current distances, by their metric.
-        details: From `personal_details`.
+        embeddings: A vector for each take, from a model or from the user. None if there are none.
+        metrics: The workspace's current distances, by metric name.
+        details: The speakers' sex and age, from `personal_details`.
     """
 
     corpus: Corpus
@@ -107,7 +112,10 @@ class _Material:
     details: pd.DataFrame
 
     def key(self) -> dict[str, object]:
-        """These decide the key, but are no inputs: when they change, what was found still holds."""
+        """Return the hashes of these inputs, for the audit's cache key.
+
+        They are not declared as the result's inputs, because its findings stay valid when they change.
+        """
         vectors = self.embeddings
         if isinstance(vectors, np.ndarray):
             hashed = hashlib.sha256(vectors.tobytes()).hexdigest()
@@ -146,10 +154,10 @@ def audit(options: AuditOptions) -> xr.Dataset:
     named = NamedTakes(corpus)
     split = GivenSplit.find(workspace, corpus, options.split)
     refreshing.refresh(corpus, "distances")
-    stored = _behind_own_split(corpus, options) or _stored(workspace, options, corpus, named)
+    stored = _reusable_audit(corpus, options) or _build_audit(workspace, options, corpus, named)
     result = open_located(stored, features)
     if split:
-        leaks = split.checked(workspace, stored, named, options.seed, _confirmed(workspace))
+        leaks = split.check_leaks(workspace, stored, named, options.seed, _confirmed_ids(workspace))
         result = result.merge(leaks.open(), combine_attrs="override")
     else:
         workspace.forget("leaks")
@@ -166,89 +174,98 @@ def refresh(workspace: Workspace, options: AuditOptions, name: str) -> None:
     if name == "audit":
         watched = workspace.watched("audit")
         embeddings = next(iter(watched.places.get("embeddings") or watched.files), None)
-        _stored(workspace, replace(options, embeddings=embeddings), corpus, named)
+        _build_audit(workspace, replace(options, embeddings=embeddings), corpus, named)
     elif split := GivenSplit.find(workspace, corpus, None):
-        split.checked(workspace, workspace.require("audit"), named, options.seed, _confirmed(workspace))
+        split.check_leaks(
+            workspace, workspace.require("audit"), named, options.seed, _confirmed_ids(workspace)
+        )
 
 
-def _confirmed(workspace: Workspace) -> set[str]:
+def _confirmed_ids(workspace: Workspace) -> set[str]:
     """Return the ids that the user has confirmed to be people."""
     return set(Choices(workspace, "").people(IDS).speaker)
 
 
-def _behind_own_split(corpus: Corpus, options: AuditOptions) -> Result | None:
-    """To check the workspace's own split, the current audit serves. A new one would outdate that split."""
+def _reusable_audit(corpus: Corpus, options: AuditOptions) -> Result | None:
+    """Return the current audit if it can be reused to check the workspace's own split, or else None.
+
+    A new audit would make that split out of date.
+    """
     word, _, result = refreshing.state_of(corpus, "audit")
     if options.split != OWN_SPLIT or options.model or options.embeddings or word != "current" or not result:
         return None
     return result if result.attrs["algorithm_version"] == _VERSION else None
 
 
-def _stored(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: NamedTakes) -> Result:
+def _build_audit(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: NamedTakes) -> Result:
+    """Collect the embeddings, distances and copies, and return the `audit` result, computing it if needed."""
     features = corpus.features
     embeddings: Result | Floats | None = None
     model = chosen_model(workspace, SPEAKER_RESULTS, options.model)
     if options.embeddings:
-        embeddings = take_embeddings(locate(options.embeddings), named.takes)
+        embeddings = read_embeddings(locate(options.embeddings), named.takes)
     elif model:
         embeddings = take_vectors(workspace, features, model)
     states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
     metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
-    # Such as `traits` have no weight, and say nothing of who a speaker is.
+    # Metrics with no weight, such as `traits`, do not identify a speaker.
     metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
-    material = _Material(
+    inputs = _AuditInputs(
         corpus, named, find_copies(corpus), embeddings, metrics, personal_details(speaker_table(workspace))
     )
-    key = options.key(**material.key(), answers=workspace.decisions.last_row(ANSWERED["audit"]))
+    key = options.key(**inputs.key(), answers=workspace.decisions.last_row(ANSWERED["audit"]))
     places = {"embeddings": [str(locate(options.embeddings))]} if options.embeddings else {}
     watched = replace(Watched.of([options.embeddings]), places=places)
     recipe = Recipe("audit", _VERSION, key, {"features": features}, options.seed, watched=watched)
-    return build(workspace, recipe, partial(_audit, material))
+    return build(workspace, recipe, partial(_compute_audit, inputs))
 
 
-def _audit(material: _Material, job: Job) -> xr.Dataset:
-    features, named, embeddings = material.corpus.features, material.named, material.embeddings
-    takes, ids = spoken_takes(material.corpus)
+def _compute_audit(inputs: _AuditInputs, job: Job) -> xr.Dataset:
+    """Find twins, strays, mixed ids and copies, and return them with suggested corrections as a dataset."""
+    features = inputs.corpus.features
+    named = inputs.named
+    embeddings = inputs.embeddings
+    takes, ids = spoken_takes(inputs.corpus)
     takes["cleared"] = takes.utterance.isin(named.cleared_takes())
-    if notice := crowd_warning(material.corpus):
+    if notice := crowd_warning(inputs.corpus):
         job.notice(notice)
     if len(ids) < FEWEST_SPEAKERS:
         job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")
     is_compared = FEWEST_SPEAKERS <= len(ids) <= MOST_COMPARED
-    metrics = material.metrics if is_compared else {}
+    metrics = inputs.metrics if is_compared else {}
     readings = choose_readings(job, features, takes if is_compared else takes[:0])
 
-    blocks = take_blocks(job, material.corpus, takes, embeddings)
-    judged = judge_ids(job, blocks, SIDE if len(readings) else WIDE_SIDE)
-    pairs, threshold = find_twins(job, features, judged, readings, [*metrics.values()], ids, BEYOND)
-    twins = twin_list(pairs, threshold, ids, material.details, named.cleared_pairs())
+    blocks = take_blocks(job, inputs.corpus, takes, embeddings)
+    id_scores = score_ids(job, blocks, SIDE if len(readings) else WIDE_SIDE)
+    pairs, threshold = find_twins(job, features, id_scores, readings, [*metrics.values()], ids, BEYOND)
+    twins = twin_list(pairs, threshold, ids, inputs.details, named.cleared_pairs())
     person = components(len(ids), *twins.loc[twins.flagged, ["first", "second"]].to_numpy().T)
-    lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, judged, person))
-    mixed, second_voices, mixed_threshold = lists.of_mixed(judged.divided)
+    lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, id_scores, person))
+    mixed, second_voices, mixed_threshold = lists.list_mixed(id_scores.divided)
     thresholds = {"twin": threshold, "stray": lists.strays.threshold, "mixed": mixed_threshold}
     tables = {
-        "twin": lists.of_twins(twins),
-        "stray": lists.of_strays(),
+        "twin": lists.list_twins(twins),
+        "stray": lists.list_strays(),
         "mixed": mixed,
         "second_voice": second_voices,
-        "copy": lists.of_copies(schema.table_of(material.copies.open(), "pair"), material.corpus.takes),
+        "copy": lists.list_copies(schema.table_of(inputs.copies.open(), "pair"), inputs.corpus.takes),
     }
     dataset = schema.from_tables(
         "audit",
-        tables | {"row": suggested_rows(tables, thresholds, named)},
+        tables | {"row": suggest_corrections(tables, thresholds, named)},
         **{f"{name}_threshold": value for name, value in thresholds.items()},
         voice_speaker=ids,
-        voice_vector=np.concatenate([unit_length(band.part.load()["sums"]) for band in judged.bands]),
+        voice_vector=np.concatenate([unit_length(band.part.load()["sums"]) for band in id_scores.bands]),
     )
 
     sources = ["the takes' spectra", *["readings of shared prompts"] * bool(len(readings)), *metrics]
     if embeddings is not None:
         whose = "the speaker model" if isinstance(embeddings, Result) else "your embeddings"
-        sources.append(f"{whose} ({judged.space.share:.0%} of a take's score)")
+        sources.append(f"{whose} ({id_scores.space.share:.0%} of a take's score)")
     if isinstance(embeddings, np.ndarray) and (missing := np.sum(~embeddings[takes.utterance].any(axis=1))):
         job.notice(f"No embedding was found for {missing} of the takes, which are judged without one.")
-    alone = int(np.sum(judged.counts == 1))
-    spoken = int(shows_voice(material.corpus.takes).sum())
+    alone = int(np.sum(id_scores.counts == 1))
+    spoken = int(shows_voice(inputs.corpus.takes).sum())
     unjudged = {
         "has too little speech": len(named.takes) - spoken,
         **({"is not in use": spoken - len(takes)} if spoken > len(takes) else {}),
@@ -260,5 +277,5 @@ def _audit(material: _Material, job: Job) -> xr.Dataset:
         take_count=len(named.takes),
         judged_count=len(named.takes) - sum(unjudged.values()),
         unjudged=unjudged,
-        evidence=[*sources, *(f"the speaker table's {name}" for name in material.details)],
+        evidence=[*sources, *(f"the speaker table's {name}" for name in inputs.details)],
     )

@@ -22,26 +22,28 @@ from voicestore.inputs.corrections import Correction, anchor
 from voicestore.store.decisions import FILING, MERGE
 from voicestore.store.utterances import column
 
-# Twins and strays that reach half their threshold are listed too, up to so many of each, as `maybe`.
-_MAYBE = 10
+# The most twins, and the most strays, that are listed as `maybe` for reaching half their threshold.
+_MAX_MAYBE = 10
 
 # A take, the list that suspects it, its position there, and the cells of its row.
-_OfTake = tuple[int, str, int, dict[str, Any]]
+_TakeSuggestion = tuple[int, str, int, dict[str, Any]]
 
 
 class NamedTakes:
-    """The corpus's takes, named as a table of corrections names them, and the answers that stand."""
+    """Names takes as a table of corrections does, and looks up the user's answers about them."""
 
     def __init__(self, corpus: Corpus) -> None:
-        workspace, features = corpus.workspace, corpus.features
-        self._subjects, self._as_filed = workspace.subjects(), workspace.as_filed.subjects()
+        workspace = corpus.workspace
+        features = corpus.features
+        self._subjects = workspace.subjects()
+        self._as_filed = workspace.as_filed.subjects()
         self._answers = workspace.decisions.standing(MERGE, FILING)
         paths = column(features, "audio_path").str.removeprefix(f"{features.attrs['options'].get('corpus')}/")
         self.takes = corpus.takes[["take", "speaker", "name", "start", "end", "channel"]].assign(path=paths)
         self.takes["several_channels"] = self.takes.groupby("path").channel.transform("max") > 0
 
     def rows(self, utterances: Iterable[int]) -> Iterator[Correction]:
-        """For each take, a row that names it and nothing else."""
+        """Yield for each utterance an unanswered `drop` correction that identifies exactly that take."""
         take: Any
         for take in self.takes.iloc[list(utterances)].itertuples():
             end = None if math.isnan(take.end) else round(take.end, 4)
@@ -50,6 +52,7 @@ class NamedTakes:
             yield Correction("", "drop", take.speaker, "", take.path, start, end, channel, id=take.take)
 
     def labels(self, utterances: Iterable[int]) -> list[str]:
+        """Return a readable name for each utterance: its path, with its start and channel where needed."""
         return [
             row.path
             + ("" if row.start is None else f" at {row.start:g} s")
@@ -68,8 +71,9 @@ class NamedTakes:
         return set(map(frozenset, zip(speakers, others, strict=True)))
 
     def answered(self) -> Iterator[Correction]:
-        """Yield a row for each standing answer about something that is in the corpus, by its present name."""
-        subjects, rows = self._as_filed, self._answers
+        """Yield a correction for each answer in force about a current take or speaker, by current names."""
+        subjects = self._as_filed
+        rows = self._answers
         speakers, others = (subjects.find_person(rows, role) for role in ("speaker", "other"))
         positions = subjects.find_takes(rows).groupby(level=0).agg(list)
         row: Any
@@ -95,8 +99,11 @@ class NamedTakes:
                     id=take.take,
                 )
 
-    def anchored(self, row: Correction) -> Correction:
-        """Return a row with an id that ties its path and speakers to their audio. `row.id` is its take's."""
+    def with_anchors(self, row: Correction) -> Correction:
+        """Return the row with an `id` that ties its path and speakers to their audio, to survive renaming.
+
+        On input, `row.id` is the id of the row's take, if it has one.
+        """
         # The id of one of several identical takes does not say which, so its path must agree too.
         take = row.id and row.id[:16] + "c" * (row.id[:16] in self._copied)
         subject = (
@@ -106,36 +113,40 @@ class NamedTakes:
 
     @cached_property
     def _copied(self) -> set[str]:
+        """The audio ids that several takes share."""
         audio = self._as_filed.history.audio_id
         return set(audio[audio.duplicated()])
 
     @cached_property
     def _own_take(self) -> dict[str, str]:
-        """For each id, a take that was filed under it and under no other."""
+        """For each speaker id, the audio id of a take that was filed under it and has no exact copy."""
         takes = self._as_filed.history
         takes = takes[~takes.audio_id.isin({*self._copied, ""})].drop_duplicates("speaker")
         return dict(zip(takes.speaker, takes.audio_id, strict=True))
 
     def new_id(self, speaker: str) -> str:
-        return next(name for n in range(2, 2**31) if not self._ids.candidates(name := f"{speaker}-voice{n}"))
+        """Return the first unused speaker id of the form `SPEAKER-voice2`, `SPEAKER-voice3` and so on."""
+        names = (f"{speaker}-voice{n}" for n in range(2, 2**31))
+        return next(name for name in names if not self._ids.candidates(name))
 
     @cached_property
     def _ids(self) -> Ids:
+        """A lookup of the corpus's speaker ids."""
         return Ids(self.takes.speaker.unique())
 
 
-def suggested_rows(
+def suggest_corrections(
     tables: Mapping[str, pd.DataFrame], thresholds: Mapping[str, float], named: NamedTakes
 ) -> pd.DataFrame:
     """Return the table of corrections: earlier answers, flagged suspects, and then the next likeliest."""
     likely = {
-        name: likeliest(tables[name][tables[name].score > thresholds[name] / 2], _MAYBE)
+        name: likeliest(tables[name][tables[name].score > thresholds[name] / 2], _MAX_MAYBE)
         for name in ("twin", "stray")
     }
     of_takes: dict[int, tuple[str, int, dict[str, Any]]] = {}
-    for utterance, name, entry, cells in _of_takes({**tables, **likely}, named):
+    for utterance, name, entry, cells in _suggest_for_takes({**tables, **likely}, named):
         of_takes.setdefault(utterance, (name, entry, cells))
-    suggested = list(_merges(likely["twin"], named))
+    suggested = list(_suggest_merges(likely["twin"], named))
     for row, (name, entry, cells) in zip(named.rows(of_takes), of_takes.values(), strict=True):
         suggestion = cells.pop("suggestion")
         suggested.append(_Suggestion(replace(row, **cells), name, entry, suggestion))
@@ -143,8 +154,8 @@ def suggested_rows(
         *map(_Suggestion, named.answered()),
         *sorted(suggested, key=lambda each: each.suggestion != "yes"),
     ]
-    anchored = [named.anchored(each.row) for each in rows]
-    columns = {name: [getattr(row, name) for row in anchored] for name in COLUMNS if name != "suggestion"}
+    with_anchors = [named.with_anchors(each.row) for each in rows]
+    columns = {name: [getattr(row, name) for row in with_anchors] for name in COLUMNS if name != "suggestion"}
     columns |= {name: [getattr(each, name) for each in rows] for name in ("list", "entry", "suggestion")}
     return pd.DataFrame(columns)
 
@@ -158,26 +169,31 @@ class _Suggestion(NamedTuple):
     suggestion: str = ""
 
 
-def _merges(likely: pd.DataFrame, named: NamedTakes) -> Iterator[_Suggestion]:
-    """Yield a row for each of the likeliest twins that no person has cleared."""
+def _suggest_merges(likely: pd.DataFrame, named: NamedTakes) -> Iterator[_Suggestion]:
+    """Yield a suggested merge for each of these twins, unless a person has said they are two people."""
     cleared = named.cleared_pairs()
     twins: list[Any] = list(likely.itertuples())
-    ours, theirs = named.labels(t.utterance for t in twins), named.labels(t.other_utterance for t in twins)
+    ours = named.labels(t.utterance for t in twins)
+    theirs = named.labels(t.other_utterance for t in twins)
     for twin, a, b in zip(twins, ours, theirs, strict=True):
         if {twin.speaker, twin.other} not in cleared:
-            doubt = f", although {twin.contradiction}" if twin.contradiction else ""
-            why = f"{'probably' if twin.flagged else 'perhaps'} one person{doubt}: compare {a} and {b}"
+            caveat = f", although {twin.contradiction}" if twin.contradiction else ""
+            why = f"{'probably' if twin.flagged else 'perhaps'} one person{caveat}: compare {a} and {b}"
             row = Correction("", "merge", twin.speaker, twin.other, score=twin.score, why=why)
             yield _Suggestion(row, "twin", twin.Index, "yes" if twin.flagged else "maybe")
 
 
-def _of_takes(tables: Mapping[str, pd.DataFrame], named: NamedTakes) -> Iterator[_OfTake]:
-    """A take that is suspected in several ways comes first with the surest remedy."""
+def _suggest_for_takes(tables: Mapping[str, pd.DataFrame], named: NamedTakes) -> Iterator[_TakeSuggestion]:
+    """Yield a suggested correction for each take that is a copy, a stray or part of a second voice.
+
+    A take may be yielded several times. Its most certain correction comes first.
+    """
     cleared = named.cleared_takes()
     strays: list[Any] = list(tables["stray"].itertuples())
     matches = named.labels(stray.match_utterance for stray in strays)
 
-    def of_strays(flagged: bool, clear: Sequence[bool]) -> Iterator[_OfTake]:
+    def list_strays(flagged: bool, clear: Sequence[bool]) -> Iterator[_TakeSuggestion]:
+        """Yield corrections for the strays with this flag, and whose `is_clear` is in `clear`."""
         for stray, match in zip(strays, matches, strict=True):
             if stray.flagged == flagged and stray.is_clear in clear and stray.utterance not in cleared:
                 like = "sounds like" if stray.is_clear else "unlike its id, and nearest to"
@@ -194,8 +210,9 @@ def _of_takes(tables: Mapping[str, pd.DataFrame], named: NamedTakes) -> Iterator
     for copy in copies:
         cells = {"suggestion": "yes", "score": copy.score, "why": f"a copy of {copy.of_take}"}
         yield copy.utterance, "copy", copy.Index, cells
-    yield from of_strays(True, [True])
-    mixed, scores = tables["mixed"].speaker.tolist(), tables["mixed"].score.tolist()
+    yield from list_strays(True, [True])
+    mixed = tables["mixed"].speaker.tolist()
+    scores = tables["mixed"].score.tolist()
     for utterance in tables["second_voice"].utterance:
         speaker = named.takes.speaker[utterance]
         # Dropped and not moved: if it is one person in two rooms after all, a new id would be a twin.
@@ -203,18 +220,19 @@ def _of_takes(tables: Mapping[str, pd.DataFrame], named: NamedTakes) -> Iterator
         entry = mixed.index(speaker)
         cells = {"suggestion": "yes", "to": named.new_id(speaker), "score": scores[entry], "why": why}
         yield utterance, "mixed", entry, cells
-    yield from of_strays(True, [False])
-    yield from of_strays(False, [True, False])
+    yield from list_strays(True, [False])
+    yield from list_strays(False, [True, False])
 
 
-# A ranked list goes on past its flagged entries, by so many or by this share of the takes.
-BEYOND, _BEYOND_SHARE = 200, 0.02
-# The values that say a sex, in the spellings of the published corpora.
+# A ranked list continues past its flagged entries, by this number of entries or this fraction of the takes.
+BEYOND = 200
+_BEYOND_SHARE = 0.02
+# Patterns for the ways in which published corpora spell a speaker's sex.
 _SEXES = {"f(emale.*)?|w(oman)?": "f", "m(ale.*|an)?": "m"}
 
 
 def personal_details(table: xr.Dataset | None) -> pd.DataFrame:
-    """The speaker table's columns for sex and age, by id."""
+    """Return the speaker table's columns for sex and age, indexed by speaker id."""
     if table is None:
         return pd.DataFrame()
     names = [name for name in table.attrs["speaker_columns"] if name.casefold() in ("sex", "gender", "age")]
@@ -228,14 +246,20 @@ def twin_list(
     details: pd.DataFrame,
     cleared: Collection[frozenset[str | None]],
 ) -> pd.DataFrame:
-    """The pairs, likeliest first once the speaker table is heard, with `flagged` and any `contradiction`.
+    """Rank pairs of ids by score, discounting the pairs whose sex or age differs.
 
     Args:
-        cleared: The pairs that a person has said are two people.
+        details: The speakers' sex and age, from `personal_details`.
+        cleared: The pairs that a person has said are two people. They are never flagged.
+
+    Returns:
+        A table of `first`, `second`, `score`, `flagged`, and a `contradiction` that says what differs.
     """
-    scores, said = pairs.scores.astype(np.float64), [list[str]() for _ in pairs.scores]
+    scores = pairs.scores.astype(np.float64)
+    said = [list[str]() for _ in pairs.scores]
     for name, values in details.reindex(ids).items():
-        a, b = values.to_numpy()[pairs.first], values.to_numpy()[pairs.second]
+        a = values.to_numpy()[pairs.first]
+        b = values.to_numpy()[pairs.second]
         if str(name).casefold() == "age" and values.dtype.kind in "if":
             differ = np.abs(a - b) > AGE_GAP
         else:
@@ -258,7 +282,7 @@ def twin_list(
 
 @dataclass(frozen=True)
 class SuspectLists:
-    """Makes the tables of twins, strays and mixed ids, with the columns that the schema names.
+    """Builds the tables of twins, strays, mixed ids and copies, with the columns that the schema names.
 
     Attributes:
         takes: The takes that were judged, with their `utterance`, and whether a person has `cleared` them.
@@ -271,13 +295,18 @@ class SuspectLists:
     fit: Fit
     strays: Strays
 
-    def of_twins(self, twins: pd.DataFrame) -> pd.DataFrame:
-        """The id with fewer takes comes first, as the one to merge away; of equals, the later one."""
+    def list_twins(self, twins: pd.DataFrame) -> pd.DataFrame:
+        """Return the twins' table, with both ids and a take of each for a listener to compare.
+
+        `speaker` is the id to merge away: the id with fewer takes, or the later id in a tie.
+        """
         counts = np.bincount(self.takes.number, minlength=len(self.ids))
         pairs = twins[["first", "second"]].to_numpy().T
         speaker, other = np.where(counts[pairs[0]] >= counts[pairs[1]], pairs[::-1], pairs)
-        heard = [self._alike(a, b) for a, b in zip(speaker.tolist(), other.tolist(), strict=True)]
-        rows = np.array(heard, np.int64).reshape(-1, 2)
+        examples = [
+            self._comparable_takes(a, b) for a, b in zip(speaker.tolist(), other.tolist(), strict=True)
+        ]
+        rows = np.array(examples, np.int64).reshape(-1, 2)
         return (
             twins[["score", "flagged", "contradiction"]]
             .reset_index(drop=True)
@@ -289,11 +318,16 @@ class SuspectLists:
             )
         )
 
-    def of_strays(self) -> pd.DataFrame:
+    def list_strays(self) -> pd.DataFrame:
+        """Return the table of takes that may be under the wrong id, highest score first.
+
+        Each row has the id that the take sounds like, and a typical take of both ids to compare it with.
+        """
         scores, is_clear, threshold = self.strays
         rows = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
         rows = rows[: np.sum(scores > threshold) + max(BEYOND, int(_BEYOND_SHARE * len(scores)))]
-        own, like = self._column("number", rows), self.fit.like[rows]
+        own = self._column("number", rows)
+        like = self.fit.like[rows]
         utterance = self._column("utterance", rows)
         return pd.DataFrame(
             {
@@ -305,12 +339,12 @@ class SuspectLists:
                 "score": scores[rows],
                 "flagged": (scores[rows] > threshold) & ~self._column("cleared", rows),
                 "utterance": utterance,
-                "own_utterance": self._column("utterance", list(map(self._typical, own, rows))),
-                "match_utterance": self._column("utterance", list(map(self._typical, like, rows))),
+                "own_utterance": self._column("utterance", list(map(self._typical_take, own, rows))),
+                "match_utterance": self._column("utterance", list(map(self._typical_take, like, rows))),
             }
         )
 
-    def of_mixed(self, divided: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, float]:
+    def list_mixed(self, divided: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, float]:
         """Return the ids that may hold two people, the takes in the flagged second voices, and the threshold.
 
         The second voice is the one with fewer takes. Of two equal parts, it is the one that fits the id less.
@@ -342,7 +376,7 @@ class SuspectLists:
         }
         return pd.DataFrame(mixed), self.takes.loc[seconds, ["utterance"]], threshold
 
-    def of_copies(self, pairs: pd.DataFrame, corpus_takes: pd.DataFrame) -> pd.DataFrame:
+    def list_copies(self, pairs: pd.DataFrame, corpus_takes: pd.DataFrame) -> pd.DataFrame:
         """List the copies, each with its original, given the pairs of the `copies` result.
 
         The original is under the id that the recording fits best. Of that id's versions it is the complete
@@ -377,14 +411,16 @@ class SuspectLists:
         )
 
     def _column(self, name: str, rows: Integers | Sequence[int]) -> Any:
+        """Return a column of `takes` at these row positions, as an array."""
         return self.takes[name].iloc[np.asarray(rows, np.int64)].to_numpy()
 
     @cached_property
     def _most_typical_first(self) -> dict[Any, Integers]:
+        """For each speaker number, the rows of its takes, sorted by how well they fit the speaker."""
         order = np.argsort(-self.fit.own, kind="stable")
         return {
-            number: order[places]
-            for number, places in self.takes.iloc[order].groupby("number").indices.items()
+            number: order[indices]
+            for number, indices in self.takes.iloc[order].groupby("number").indices.items()
         }
 
     @cached_property
@@ -393,13 +429,15 @@ class SuspectLists:
         numbers = pd.factorize(self.takes.prompt)[0]
         return np.where(self.takes.prompt == "", -1 - np.arange(len(numbers)), numbers)
 
-    def _typical(self, speaker: int, beside: int) -> int:
-        """A typical take of a speaker to play beside another take: of the same words, if there is one."""
+    def _typical_take(self, speaker: int, beside: int) -> int:
+        """Return the row of a speaker's most typical take other than `beside`, preferring the same prompt."""
         rows = self._most_typical_first[speaker]
         rows = rows[rows != beside]
         return int(rows[np.argmax(self._prompts[rows] == self._prompts[beside])])
 
-    def _alike(self, speaker: int, other: int) -> tuple[int, int]:
-        ours, theirs = self._most_typical_first[speaker], self._most_typical_first[other]
+    def _comparable_takes(self, speaker: int, other: int) -> tuple[int, int]:
+        """Return the rows of a typical take of each of two speakers, of the same prompt if possible."""
+        ours = self._most_typical_first[speaker]
+        theirs = self._most_typical_first[other]
         row = int(ours[np.argmax(np.isin(self._prompts[ours], self._prompts[theirs]))])
-        return row, self._typical(other, row)
+        return row, self._typical_take(other, row)

@@ -1,4 +1,4 @@
-"""Check a split: what is on both sides of it, and how far each panel is from the pool."""
+"""Check a split for leaks between its panels, and measure how far each panel is from the whole corpus."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -30,9 +30,14 @@ from voicestore.store.workspace import Workspace
 # The column that stands for the workspace's own split, as in `vs.takes`.
 OWN_SPLIT = "panel"
 
-_MOST_PANELS, _MOST_CLASSES = 100, 50
-# Random splits are drawn in so many tasks: as many as deal out this many units in all, within these bounds.
-_TASKS, _UNITS_DEALT, _FEWEST_DRAWS, _MOST_DRAWS = 4, 2e7, 100, 1000
+_MOST_PANELS = 100
+_MOST_CLASSES = 50
+# The number of tasks that draw random splits.
+_TASKS = 4
+# Enough random splits are drawn to assign this many units in total, within the bounds below.
+_UNITS_DEALT = 2e7
+_FEWEST_DRAWS = 100
+_MOST_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,12 @@ class GivenSplit:
     """A split to check.
 
     Attributes:
-        takes: `Corpus.takes`, with each one's `panel`. That is empty for a take in none.
+        takes: `Corpus.takes`, with each take's `panel`, which is "" for a take in no panel.
         labels: The user's other columns of the takes.
         attributes: The speaker table's other columns, with a row for each take.
-        texts_apart: Whether a shared text is listed. Our own split says if it meant to keep them apart.
-        inputs: The results that it was read from.
+        texts_apart: Whether a text in several panels is listed as a leak. For the workspace's own split, it
+            is only if the split divided the prompts.
+        inputs: The results that the split was read from.
     """
 
     column: str
@@ -56,13 +62,22 @@ class GivenSplit:
 
     @classmethod
     def find(cls, workspace: Workspace, corpus: Corpus, column: str | None) -> "GivenSplit | None":
-        """The split under this column. By default: the one checked last, or else any `subset`."""
+        """Return the split that a column defines, or None if there is no split to check.
+
+        By default the column is the one checked last, or else `subset` if the corpus has it.
+
+        Raises:
+            InputError: The requested column does not exist, or has too few or too many values.
+        """
         last = workspace.state("leaks").result
         is_asked = column is not None or last is not None
         usual = last.attrs["options"]["column"] if last else SUBSET
-        features, labels, table = corpus.features, corpus.own_columns, corpus.speaker_table
+        features = corpus.features
+        labels = corpus.own_columns
+        table = corpus.speaker_table
         described = [] if table is None else table.attrs["speaker_columns"]
-        name, columns = workspace.latest("split"), list(dict.fromkeys([*labels, *described]))
+        name = workspace.latest("split")
+        columns = list(dict.fromkeys([*labels, *described]))
         # A split that is out of date only by a new audit still says where each take is.
         own = workspace.state(name).result
         own = own if own and own.attrs["inputs"].get("features") == features.key else None
@@ -90,10 +105,12 @@ class GivenSplit:
             attributes = attributes.assign(**{n: takes.speaker.map(table[n].to_series()) for n in described})
         inputs = {"features": features} | {n: workspace.find(n) for n in ("columns", "speakers")}
         if chosen in columns:
-            panel, apart = _names((labels if chosen in labels else attributes)[chosen]), True
+            panel = _panel_names((labels if chosen in labels else attributes)[chosen])
+            apart = True
         else:
             assert own
-            panel, apart = take_panels(takes, own.open()), own.has("prompt_panel")
+            panel = take_panels(takes, own.open())
+            apart = own.has("prompt_panel")
             inputs[name] = own
         if not 2 <= len(panels := sorted(set(panel.unique()) - {""})) <= _MOST_PANELS:
             if not is_asked:
@@ -106,7 +123,7 @@ class GivenSplit:
         attributes = attributes.drop(columns=chosen, errors="ignore")
         return cls(chosen, takes.assign(panel=panel), labels, attributes, apart, inputs)
 
-    def checked(
+    def check_leaks(
         self,
         workspace: Workspace,
         audit: Result,
@@ -114,24 +131,26 @@ class GivenSplit:
         seed: int,
         confirmed: Collection[str] = (),
     ) -> Result:
-        """The `leaks` result. It stands apart from the audit, so that checking a split outdates nothing.
+        """Check the split, and return the stored `leaks` result.
 
+        It is separate from the audit's result, so that checking a split makes nothing out of date.
         `confirmed` has the ids that the user has confirmed to be people.
         """
         columns = pd.util.hash_pandas_object(self.attributes.assign(panel=self.takes.panel)).sum()
         key = {"column": self.column, "values": int(columns), "confirmed": digest(sorted(confirmed))}
         recipe = Recipe("leaks", 3, key, {**self.inputs, "audit": audit}, seed)
-        return build(workspace, recipe, partial(_check, self, audit, named, confirmed))
+        return build(workspace, recipe, partial(_compute_leaks, self, audit, named, confirmed))
 
 
-def _names(cells: "pd.Series[str | float]") -> "pd.Series[str]":
-    """Panels' names as text, each in one spelling: `Test` is `test`, and the fold 1.0 is 1."""
+def _panel_names(cells: "pd.Series[str | float]") -> "pd.Series[str]":
+    """Return panel names as text, each in one spelling: `Test` becomes `test`, and 1.0 becomes `1`."""
     return pd.Series(one_spelling(cells.astype("str").fillna("").tolist()), cells.index, "str")
 
 
-def _check(
+def _compute_leaks(
     split: GivenSplit, audit: Result, named: NamedTakes, confirmed: Collection[str], job: Job
 ) -> xr.Dataset:
+    """Compute the `leaks` dataset: what the panels share, and their imbalance against random splits."""
     tied = find_ties(job.workspace)
     person = {speaker: " = ".join(ids) for ids in tied.people for speaker in ids}
     takes = split.takes.assign(
@@ -147,29 +166,33 @@ def _check(
         kind: takes.groupby(kind).number.transform("nunique") > 1
         for kind in ("speaker", "twin", "copy", "text")
     }
-    # Where only one of a person's ids is in a panel at all, that is a shared speaker and no more.
+    # If only one of a person's ids is in any panel, the leak is a shared speaker and not a twin.
     shared["twin"] &= takes.groupby("twin").speaker.transform("nunique") > 1
     listed = [kind for kind in shared if kind != "text" or split.texts_apart]
-    leaks = pd.concat([_listed(kind, takes[shared[kind]], named) for kind in listed])
-    doubt = find_suspect_ids(Corpus.open(job.workspace), confirmed)
-    if doubt.is_most:
-        crowded = takes[takes.speaker.isin(doubt.ids)]
-        leaks = pd.concat([_listed("crowd", crowded.assign(crowd=crowded.speaker), named), leaks])
+    leaks = pd.concat([_list_shared(kind, takes[shared[kind]], named) for kind in listed])
+    suspects = find_suspect_ids(Corpus.open(job.workspace), confirmed)
+    if suspects.is_most:
+        crowded = takes[takes.speaker.isin(suspects.ids)]
+        leaks = pd.concat([_list_shared("crowd", crowded.assign(crowd=crowded.speaker), named), leaks])
     shared["any"] = shared["speaker"] | shared["twin"] | shared["copy"]
 
     # Prompts are labels where they recur, as the words of a keyword corpus do.
     labels = split.labels.assign(prompt=split.takes.prompt) if shared["text"].mean() > 0.5 else split.labels
-    aspects, units = _units(takes, split.attributes.loc[takes.index], labels.loc[takes.index], audit)
+    aspects, units = _describe_units(takes, split.attributes.loc[takes.index], labels.loc[takes.index], audit)
     draws = math.ceil(np.clip(_UNITS_DEALT / len(units["panel"]), _FEWEST_DRAWS, _MOST_DRAWS) / _TASKS)
     (part := job.part("units")).save(units)
-    calls = [partial(_skews, part, audit, draws, stream(job.recipe.seed, "skews", k)) for k in range(_TASKS)]
+    calls = [
+        partial(_measure_skews, part, audit, draws, stream(job.recipe.seed, "skews", k))
+        for k in range(_TASKS)
+    ]
     found = [each.load() for each in job.parts("drawing random splits", calls)]
-    skew, by_chance = found[0]["given"], np.concatenate([each["random"] for each in found])
+    skew = found[0]["given"]
+    by_chance = np.concatenate([each["random"] for each in found])
     return schema.from_tables(
         "leaks",
         {"leak": leaks},
         split_column=split.column,
-        not_people=doubt.message if doubt.is_most else "",
+        not_people=suspects.message if suspects.is_most else "",
         panel_name=panels,
         panel_speakers=takes.groupby("number").speaker.nunique(),
         panel_takes=np.bincount(takes.number),
@@ -182,8 +205,11 @@ def _check(
     )
 
 
-def _listed(kind: str, takes: pd.DataFrame, named: NamedTakes) -> pd.DataFrame:
-    """A row for each thing of this kind that these takes share, with the most takes first."""
+def _list_shared(kind: str, takes: pd.DataFrame, named: NamedTakes) -> pd.DataFrame:
+    """Return a row for each speaker, twin, copy or text (`kind`) of these takes, most takes first.
+
+    A row has the `item`, the `panels` that it is in, and its number of `takes`.
+    """
     by_item = takes.groupby(kind)
     items = by_item.words.first() if kind == "text" else by_item.size().index.to_series()
     if kind == "copy":
@@ -194,24 +220,27 @@ def _listed(kind: str, takes: pd.DataFrame, named: NamedTakes) -> pd.DataFrame:
     return table.sort_values("takes", ascending=False, kind="stable")
 
 
-def _units(
+def _describe_units(
     takes: pd.DataFrame, attributes: pd.DataFrame, labels: pd.DataFrame, audit: Result
 ) -> tuple[list[str], Arrays]:
-    """The names of what is compared, and what `_skews` makes `SplitUnits` of.
+    """Return the names of the aspects to test for imbalance, and the arrays that describe the units.
 
-    An attribute counts once for each unit, and a label once for each take.
+    A unit is what a random split assigns: a speaker's takes in one panel, or a single take if the split
+    divides most speakers. A speaker attribute counts once for each unit, and a label once for each take.
     """
     unit: Integers = takes.groupby(["speaker", "number"]).ngroup().to_numpy()
-    # A split that divides most speakers dealt out takes, so random splits must too.
+    # A split that divides most speakers was made take by take, so the random splits must be too.
     if unit.max() + 1 > 1.5 * takes.speaker.nunique():
         unit = np.arange(len(takes))
     first = np.unique(unit, return_index=True)[1]
 
     def columns() -> Iterator[tuple[str, Integers, pd.Series]]:
+        """Yield each attribute and label as its name, the unit of each value, and the values."""
         yield from ((str(name), unit[first], cells.iloc[first]) for name, cells in attributes.items())
         yield from ((str(name), unit, cells) for name, cells in labels.items())
 
-    names, tallies = ["voices"], {}
+    names = ["voices"]
+    tallies = {}
     for name, rows, cells in columns():
         code, values = classes(cells)
         if 2 <= len(values) <= min(_MOST_CLASSES, len(code) // 2):
@@ -221,12 +250,16 @@ def _units(
     return names, {"panel": takes.number.to_numpy()[first], "speaker": speaker + 1, **tallies}
 
 
-def _skews(part: Checkpoint, audit: Result, draws: int, rng: np.random.Generator) -> Arrays:
+def _measure_skews(part: Checkpoint, audit: Result, draws: int, rng: np.random.Generator) -> Arrays:
+    """Return each panel's distance from the corpus, in the `given` split and in `draws` `random` splits.
+
+    `part` holds the arrays that `_describe_units` returns.
+    """
     panel, speaker, *cells = part.load().values()
     tallies = [
         sparse.csr_array((np.ones(len(rows), np.float32), (rows, code)), (len(panel), code.max() + 1))
         for rows, code in cells
     ]
-    # The first row is for the speakers of whom nothing was heard.
+    # The first row is for the speakers who have no voice vector.
     units = SplitUnits(panel, speaker, np.pad(audit.read("voice_vector"), ((1, 0), (0, 0))), tallies)
     return {"given": units.distances(panel), "random": units.random_distances(draws, rng)}

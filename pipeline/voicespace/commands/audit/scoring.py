@@ -1,4 +1,4 @@
-"""Score the takes and pairs of ids, in tasks."""
+"""Score how well each take fits its id, and how alike each pair of ids is, on the workers."""
 
 import math
 import posixpath
@@ -44,11 +44,14 @@ from voicestore.store.utterances import FrameReader
 _MOST_DIMS = 4096
 
 
-def take_embeddings(path: UPath, takes: pd.DataFrame) -> Floats:
-    """A unit vector for each take, and zeros for those that the file does not name.
+def read_embeddings(path: UPath, takes: pd.DataFrame) -> Floats:
+    """Read the user's embeddings, and return a unit vector for each take, or zeros if it has none.
 
-    A take may be named by its own name, after its speaker's id or not, or by the end of its path.
+    The file may identify a take by its name, with or without its speaker's id, or by the end of its path.
     Several vectors of one take are averaged.
+
+    Raises:
+        InputError: The vectors are too long or not finite, or cover fewer than half of the takes.
     """
     rows = read_rows(path, whole_names=True)
     if rows.values.shape[1] > _MOST_DIMS:
@@ -62,11 +65,11 @@ def take_embeddings(path: UPath, takes: pd.DataFrame) -> Floats:
         )
     bearers: defaultdict[str, set[int]] = defaultdict(set)
     for k, (speaker, own, file) in enumerate(zip(takes.speaker, takes.name, takes.path, strict=True)):
-        for name in (own, *(f"{speaker}{joint}{own}" for joint in "/-_"), *_ends(file)):
+        for name in (own, *(f"{speaker}{joint}{own}" for joint in "/-_"), *_path_suffixes(file)):
             bearers[key(name)].add(k)
     vectors = np.zeros((len(takes), rows.values.shape[1]), np.float32)
     for name, values in zip(rows.ids, rows.values, strict=True):
-        found = next((bearers[end] for end in map(key, _ends(name)) if end in bearers), set())
+        found = next((bearers[end] for end in map(key, _path_suffixes(name)) if end in bearers), set())
         if len(found) == 1:
             exact = values.astype(np.float64)
             vectors[min(found)] += unit_length(exact / (np.abs(exact).max() or 1))
@@ -79,18 +82,19 @@ def take_embeddings(path: UPath, takes: pd.DataFrame) -> Floats:
     return unit_length(vectors)
 
 
-def _ends(path: str) -> Iterator[str]:
-    """A path and its ever shorter ends, each with and without its extension."""
+def _path_suffixes(path: str) -> Iterator[str]:
+    """Yield a path and each shorter suffix of its components, with and without the extension."""
     parts = path.replace("\\", "/").split("/")
     for end in ("/".join(parts[k:]) for k in range(len(parts))):
         yield from (end, posixpath.splitext(end)[0])
 
 
-_FEWEST_TAKES_A_BLOCK, _MOST_TAKES_A_BLOCK = 512, 4096
+_FEWEST_TAKES_A_BLOCK = 512
+_MOST_TAKES_A_BLOCK = 4096
 
 
 class TakeBlock(NamedTuple):
-    """The takes of some whole speakers, and where their vectors are stored.
+    """All the takes of some speakers, and where their vectors are stored.
 
     Attributes:
         takes: Rows of `spoken_takes`, with their `utterance` and `number`.
@@ -103,7 +107,8 @@ class TakeBlock(NamedTuple):
 
     def vectors(self) -> tuple[Floats, Integers]:
         """Return the takes' vectors, each followed by any embedding, and their speakers, numbered from 0."""
-        utterance, number = self.takes.utterance.to_numpy(), self.takes.number.to_numpy()
+        utterance = self.takes.utterance.to_numpy()
+        number = self.takes.number.to_numpy()
         columns = [vectors_of(self.descriptions, utterance, name="vector")]
         if isinstance(self.embeddings, Result):
             columns.append(vectors_of(self.embeddings, utterance))
@@ -130,14 +135,17 @@ def spoken_takes(corpus: Corpus) -> tuple[pd.DataFrame, pd.Index]:
 def take_blocks(
     job: Job, corpus: Corpus, takes: pd.DataFrame, embeddings: Result | Floats | None
 ) -> list[TakeBlock]:
-    """Divide the `spoken_takes` into blocks. `embeddings` has a vector for each take of the corpus."""
+    """Divide the `spoken_takes` into blocks of whole speakers, one for each task.
+
+    `embeddings` has a vector for each take of the corpus.
+    """
     descriptions = describe_takes(corpus)
     size = np.clip(len(takes) // 8, _FEWEST_TAKES_A_BLOCK, _MOST_TAKES_A_BLOCK)
     first_of_speaker = takes.number.searchsorted(takes.number)
     blocks = []
     for number, block in takes[["utterance", "number"]].groupby(first_of_speaker // size):
         if isinstance(embeddings, np.ndarray):
-            # The user's go through the scratch folder, since they would swell the scheduler's graph.
+            # The user's vectors go through the scratch folder, to keep the scheduler's graph small.
             part = job.part(f"embeddings-{number}")
             part.save({"embedding": embeddings[block.utterance]})
             blocks.append(TakeBlock(block, descriptions, part))
@@ -146,28 +154,33 @@ def take_blocks(
     return blocks
 
 
-# Embeddings are weighed on so many blocks, and an id is divided on so many takes.
-_SAMPLE_BLOCKS, _SAMPLE_TAKES = 10, 100
+# The number of blocks from which the embeddings' weight is estimated.
+_SAMPLE_BLOCKS = 10
+# The number of takes with which an id is tested for two voices.
+_SAMPLE_TAKES = 100
 # Up to this many pairs of a take and a speaker, every take is compared with every speaker. Beyond it, only
 # the takes that fit their own id worst are: at least this share of them, and a sample of the rest.
-_MOST_PAIRS, _LEAST_SHARE, _FAIR_SAMPLE = 2e9, 0.1, 4096
+_MOST_PAIRS = 2e9
+_LEAST_SHARE = 0.1
+_FAIR_SAMPLE = 4096
 _TAKES_AT_ONCE = 2048
 
 
 class Band(NamedTuple):
-    """Some speakers, by their numbers, and a part with the `sums` of their projected takes."""
+    """A range of speaker numbers, and a checkpoint with the `sums` of each speaker's projected takes."""
 
     speakers: range
     part: Checkpoint
 
 
-class Judged(NamedTuple):
-    """What the takes of each id say of each other.
+class IdScores(NamedTuple):
+    """How consistent the takes of each id are with each other.
 
     Attributes:
-        counts: The takes of each speaker.
-        own: As in `Fit`.
-        divided: For each take of an id that can be divided: the id's `score`, and if the take is `second`.
+        counts: The number of takes of each speaker.
+        own: Each take's cosine with its speaker's other takes, as in `Fit`.
+        divided: For each take of an id that can be divided into two voices: the id's `score`, and whether the
+            take is in the `second` voice.
     """
 
     space: Space
@@ -177,24 +190,28 @@ class Judged(NamedTuple):
     divided: pd.DataFrame
 
 
-def judge_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> Judged:
-    """`side` is the most speakers in a band."""
-    (space,) = cluster.run("audit: fitting", [partial(_fit, blocks)])
-    # A lone id has no other speakers to say how unlike two people are.
-    calls = [partial(_judge_ids, block, space, blocks[-1].takes.number.max() > 0) for block in blocks]
+def score_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> IdScores:
+    """Fit the vector space, score each take against its own id, and test each id for two voices.
+
+    `side` is the largest number of speakers in a band.
+    """
+    (space,) = cluster.run("audit: fitting", [partial(_fit_space, blocks)])
+    # A single id is not divided, because no other speakers show how much two people differ.
+    calls = [partial(_score_block, block, space, blocks[-1].takes.number.max() > 0) for block in blocks]
     found = join([part.load() for part in job.parts("judging the ids", calls)])
-    counts, bands = found["counts"], []
+    counts = found["counts"]
+    bands = []
     for numbers in np.array_split(np.arange(len(counts)), math.ceil(len(counts) / side)):
         bands.append(Band(range(numbers[0], numbers[-1] + 1), job.part(f"band-{numbers[0]}")))
         bands[-1].part.save({"sums": found["sums"][numbers]})
     alike = float(found["agreement"][counts > 1].mean()) if counts.max() > 1 else 0.0
     own = as_with_many_takes(found["own"], np.repeat(counts, counts), alike)
     divided = pd.DataFrame({name: found[name] for name in ("score", "second")}).dropna()
-    return Judged(space, counts, bands, own, divided)
+    return IdScores(space, counts, bands, own, divided)
 
 
-def _fit(blocks: Sequence[TakeBlock]) -> Space:
-    """Return the space of these takes, with any embeddings weighed by how well they tell speakers apart."""
+def _fit_space(blocks: Sequence[TakeBlock]) -> Space:
+    """Fit the vector space to these takes, weighting any embeddings by how well they separate speakers."""
     space = Space.fit(block.vectors() for block in blocks)
     if len(space.mean) > DIMS:
         vectors, speakers = zip(
@@ -205,20 +222,25 @@ def _fit(blocks: Sequence[TakeBlock]) -> Space:
     return space
 
 
-def _judge_ids(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
+def _score_block(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
+    """Return one block's speaker sums, each take's fit with its own id, and any division into two voices.
+
+    With `may_divide` false, no id is tested for two voices.
+    """
     vectors, speaker = block.vectors()
     projected = space.project(vectors)
     counts, sums = speaker_sums(projected, speaker)
-    score, second = np.full(len(vectors), np.nan), np.zeros(len(vectors), bool)
-    for first, count in np.column_stack([starts_of(counts), counts])[
-        may_divide & (counts >= 2 * FEWEST_TAKES)
-    ]:
+    score = np.full(len(vectors), np.nan)
+    second = np.zeros(len(vectors), bool)
+    is_divisible = may_divide & (counts >= 2 * FEWEST_TAKES)
+    for first, count in np.column_stack([starts_of(counts), counts])[is_divisible]:
         rows = slice(first, first + count)
         sample = vectors[rows][:: math.ceil(count / _SAMPLE_TAKES)]
         # Fitted with this id, the space would discount the very difference between its two people.
         without = space.without(sample)
         if voices := two_voices(without.project(sample)):
-            score[rows], second[rows] = voices.score, voices.is_second(without.project(vectors[rows]))
+            score[rows] = voices.score
+            second[rows] = voices.is_second(without.project(vectors[rows]))
     return {
         "counts": counts,
         "sums": sums.astype(np.float32),
@@ -230,31 +252,47 @@ def _judge_ids(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
 
 
 def find_strays(
-    job: Job, blocks: Sequence[TakeBlock], judged: Judged, person: Integers
+    job: Job, blocks: Sequence[TakeBlock], id_scores: IdScores, person: Integers
 ) -> tuple[Fit, Strays]:
-    """Compare takes with the other speakers. `person` has a number for each speaker, which twins share."""
-    candidates = np.argsort(judged.own, kind="stable")[: np.isfinite(judged.own).sum()]
+    """Compare takes with the other speakers, and return their fits and their scores as strays.
+
+    `person` has a number for each speaker, which twins share. In a very large corpus, only the takes that fit
+    their own id worst and a sample of the rest are compared.
+    """
+    candidates = np.argsort(id_scores.own, kind="stable")[: np.isfinite(id_scores.own).sum()]
     most = int(max(_MOST_PAIRS / len(person), _LEAST_SHARE * len(candidates)))
-    sample, chosen = np.zeros((2, len(judged.own)), bool)
-    sample[candidates[:: 1 if most >= len(candidates) else math.ceil(len(candidates) / _FAIR_SAMPLE)]] = True
+    sample, chosen = np.zeros((2, len(id_scores.own)), bool)
+    step = 1 if most >= len(candidates) else math.ceil(len(candidates) / _FAIR_SAMPLE)
+    sample[candidates[::step]] = True
     chosen[candidates[:most]] = True
     chosen |= sample
-    (people := job.part("people")).save({"person": person})
+    people = job.part("people")
+    people.save({"person": person})
     calls = [
-        partial(_likest, block, chosen[block.takes.index], judged.space, judged.bands, people)
+        partial(
+            _find_nearest_speakers, block, chosen[block.takes.index], id_scores.space, id_scores.bands, people
+        )
         for block in blocks
     ]
-    fit = Fit(judged.own, **join([part.load() for part in job.parts("judging the takes", calls)]))
+    fit = Fit(id_scores.own, **join([part.load() for part in job.parts("judging the takes", calls)]))
     return fit, score_strays(fit, sample)
 
 
-def _likest(
+def _find_nearest_speakers(
     block: TakeBlock, chosen: Mask, space: Space, bands: Sequence[Band], people: Checkpoint
 ) -> Arrays:
+    """Find the most similar other speaker for each chosen take of a block.
+
+    Returns:
+        That speaker (`like`), the cosine (`best`), and its `lead` over the next speaker, for each take. The
+        last two are NaN for a take that is not chosen.
+    """
     vectors, speaker = block.vectors()
-    pulls, person = space.pulls(vectors, speaker), people.load()["person"]
+    pulls = space.pulls(vectors, speaker)
+    person = people.load()["person"]
     best, lead = np.full((2, len(chosen)), np.nan)
-    like, wanted = np.zeros(len(chosen), np.int64), np.flatnonzero(chosen)
+    like = np.zeros(len(chosen), np.int64)
+    wanted = np.flatnonzero(chosen)
     for first in range(0, len(wanted), _TAKES_AT_ONCE):
         rows = wanted[first : first + _TAKES_AT_ONCE]
         directions = (unit_length(band.part.load()["sums"]) for band in bands)
@@ -270,25 +308,32 @@ def _likest(
 
 # Readings and distances take a hundred times as long as the vectors, and are used up to this many speakers.
 MOST_COMPARED = SMALL_POOL
-# The most speakers on a side of a tile, with those sources and without.
-SIDE, WIDE_SIDE = 512, 2048
+# The most speakers on a side of a tile, with readings and without.
+SIDE = 512
+WIDE_SIDE = 2048
 
-_FEWEST_READERS, _TASKS, _MOST_TILES_A_TASK = 5, 256, 16
+_FEWEST_READERS = 5
+_TASKS = 256
+_MOST_TILES_A_TASK = 16
 
 
 def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataFrame:
-    """Each speaker's takes of their most widely read prompts, with a `unit` number and a `share` to align."""
+    """Choose each speaker's takes of the most widely read prompts, for comparison by DTW.
+
+    Each row gets a prompt number, `unit`, and the `share` of its frames to align. No takes are chosen if the
+    takes of a prompt do not seem to share their words.
+    """
     chosen = one_take_each(takes)
     chosen = chosen.assign(readers=chosen.groupby("prompt").speaker.transform("size"))
     lengths = chosen.groupby("prompt").speech_frames.transform("median")
     chosen = chosen[(chosen.readers >= _FEWEST_READERS) & (lengths >= tuning.FEWEST_READ_FRAMES)]
-    if doubt := why_not_parallel(features, chosen, job.recipe.seed):
-        job.notice(f"Readings are not compared, since {doubt}.")
+    if reason := why_not_parallel(features, chosen, job.recipe.seed):
+        job.notice(f"Readings are not compared, since {reason}.")
         chosen = chosen[:0]
     chosen = chosen.sort_values(["readers", "prompt"], ascending=[False, True])
     chosen = chosen.groupby("speaker").head(tuning.READ_PROMPTS)
     chosen = chosen[chosen.duplicated("prompt", keep=False)].sort_index()
-    # The same share of every reading, so that they end on the same word; but no one take without bound.
+    # Align the same fraction of every reading, so that they end on the same word. Very long takes are capped.
     share = np.minimum(
         tuning.READ_FRAMES / lengths[chosen.index], 3 * tuning.READ_FRAMES / chosen.speech_frames
     )
@@ -298,29 +343,29 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
 def find_twins(
     job: Job,
     features: Result,
-    judged: Judged,
+    id_scores: IdScores,
     readings: pd.DataFrame,
     metrics: Sequence[Result],
     ids: pd.Index,
     beyond: int,
 ) -> tuple[RankedPairs, float]:
-    """Return the pairs above the corpus's threshold and the next `beyond` pairs, and that threshold.
+    """Score all pairs of ids as possibly one person, and return the best pairs and the threshold.
 
-    Args:
-        readings: From `choose_readings`.
+    The pairs are all that pass the threshold, and the next `beyond` pairs. `readings` is from
+    `choose_readings`.
     """
     if len(ids) < twins.FEWEST_SPEAKERS:
-        scores = twins.among_few(judged.counts, judged.bands[0].part.load()["sums"])
+        scores = twins.among_few(id_scores.counts, id_scores.bands[0].part.load()["sums"])
         return twins.best_pairs(scores, 0, 0, beyond), tuning.AS_ALIKE
-    bands = judged.bands
+    bands = id_scores.bands
     if len(readings) or metrics:
         rows = np.array([pd.Index(metric.read("speaker")).get_indexer(ids) for metric in metrics], np.int64)
         rows = rows.reshape(len(metrics), len(ids))
         calls = [
-            partial(_extend, band, features, readings[readings.number.isin(band.speakers)], rows)
+            partial(_add_readings, band, features, readings[readings.number.isin(band.speakers)], rows)
             for band in bands
         ]
-        parts = job.parts("outlining the readings", calls)
+        parts = job.parts("downsampling the readings", calls)
         bands = [band._replace(part=part) for band, part in zip(bands, parts, strict=True)]
     tiles = list(combinations_with_replacement(bands, 2))
     # The threshold needs twice as many pairs as there are speakers. A tile keeps eight times its share of
@@ -329,7 +374,7 @@ def find_twins(
     kept = min(needed, 8 * needed // len(tiles) + len(bands[0].speakers) + beyond)
     size = min(math.ceil(len(tiles) / _TASKS), _MOST_TILES_A_TASK)
     calls = [
-        partial(_best_pairs, tiles[first : first + size], metrics, judged.space.share, kept)
+        partial(_best_pairs, tiles[first : first + size], metrics, id_scores.space.share, kept)
         for first in range(0, len(tiles), size)
     ]
     found: list[RankedPairs] = []
@@ -342,9 +387,10 @@ def find_twins(
     return twins.merged([pairs], int(np.sum(pairs.scores > threshold)) + beyond), threshold
 
 
-def _extend(band: Band, features: Result, readings: pd.DataFrame, rows: Integers) -> Arrays:
-    """Return a band's `sums`, the outlines of its readings, and its speakers' `rows` in each metric."""
-    read_mfcc, read_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+def _add_readings(band: Band, features: Result, readings: pd.DataFrame, rows: Integers) -> Arrays:
+    """Return a band's `sums`, with its downsampled readings and its speakers' `rows` in each metric."""
+    read_mfcc = FrameReader(features, "mfcc")
+    read_speech = FrameReader(features, "is_speech")
     spans = zip(readings.first_frame, readings.frames, readings.share, strict=True)
     outlines = [outline(read_mfcc(*span), read_speech(*span), share) for *span, share in spans]
     return band.part.load() | {
@@ -359,20 +405,28 @@ def _extend(band: Band, features: Result, readings: pd.DataFrame, rows: Integers
 def _best_pairs(
     tiles: Sequence[tuple[Band, Band]], metrics: Sequence[Result], share: float, kept: int
 ) -> Arrays:
+    """Score the speaker pairs in these tiles, and return the best `kept` of each as `RankedPairs` arrays."""
     found = [
-        twins.best_pairs(_scores(a, b, metrics, share), a.speakers.start, b.speakers.start, kept)
+        twins.best_pairs(_score_tile(a, b, metrics, share), a.speakers.start, b.speakers.start, kept)
         for a, b in tiles
     ]
     return twins.merged(found, kept * len(tiles))._asdict()
 
 
-def _scores(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairScores:
-    """`share` is that of the embeddings, as in `Space`."""
-    is_diagonal = a == b
-    first, second = a.part.load(), b.part.load()
+def _score_tile(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairScores:
+    """Score every speaker of band `a` against every speaker of band `b`, as possibly the same person.
 
-    def known(distance: Floats, rows: Mask | np.bool_, columns: Mask | np.bool_) -> Floats:
-        distance[~rows], distance[:, ~columns] = np.nan, np.nan
+    The score combines spectral vectors, embeddings, DTW between readings, and the stored metrics. `share` is
+    the weight of the embeddings, as in `Space`.
+    """
+    is_diagonal = a == b
+    first = a.part.load()
+    second = b.part.load()
+
+    def mask_unknown(distance: Floats, rows: Mask | np.bool_, columns: Mask | np.bool_) -> Floats:
+        """Set to NaN, in place, the rows and columns that have no data, and each speaker's own entry."""
+        distance[~rows] = np.nan
+        distance[:, ~columns] = np.nan
         if is_diagonal:
             np.fill_diagonal(distance, np.nan)
         return distance
@@ -383,21 +437,22 @@ def _scores(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairSc
         ours, theirs, (tuning.VECTORS_WEIGHT, tuning.EMBEDDINGS_WEIGHT * share), strict=True
     ):
         if weight:
-            distance = known(unit_length(-x) @ unit_length(y).T, x.any(axis=1), y.any(axis=1))
+            distance = mask_unknown(unit_length(-x) @ unit_length(y).T, x.any(axis=1), y.any(axis=1))
             sources.append(twins.against_neighbours(distance, weight))
     if len(first.get("unit", ())) and len(second["unit"]):
-        own = _readings(first)
+        own = _unpack_readings(first)
         cost, frames = compare_readings(
-            own, own if is_diagonal else _readings(second), sources[0].scores.shape
+            own, own if is_diagonal else _unpack_readings(second), sources[0].scores.shape
         )
-        distance = known(cost, frames.any(axis=1), frames.any(axis=0))
+        distance = mask_unknown(cost, frames.any(axis=1), frames.any(axis=0))
         sources.append(twins.unexplained(distance, np.minimum(frames / tuning.FULL_FRAMES, 1)))
     of_metrics = []
     for k, metric in enumerate(metrics):
-        rows, columns = first["rows"][k], second["rows"][k]
+        rows = first["rows"][k]
+        columns = second["rows"][k]
         distance = StoredMetric(metric).block(rows.clip(0), columns.clip(0))
         of_metrics.append(
-            twins.against_neighbours(known(distance, rows >= 0, columns >= 0), metric_weight(metric))
+            twins.against_neighbours(mask_unknown(distance, rows >= 0, columns >= 0), metric_weight(metric))
         )
     if of_metrics:
         # The metrics count as one source, since they mostly say the same.
@@ -408,6 +463,7 @@ def _scores(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairSc
     return twins.combine(sources)
 
 
-def _readings(band: Arrays) -> Readings:
+def _unpack_readings(band: Arrays) -> Readings:
+    """Convert a band's stored arrays to the `Readings` that DTW compares."""
     takes = Takes(band["outline"], starts_of(band["steps"]), band["steps"])
     return Readings(takes, band["speaker"], band["unit"])

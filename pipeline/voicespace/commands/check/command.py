@@ -12,16 +12,23 @@ import xarray as xr
 from pydantic import Field, FiniteFloat
 
 from voicespace import checking
-from voicespace.commands.check.findings import Limits, faults, readers_differ
+from voicespace.commands.check.findings import Limits, find_faults, readers_differ
 from voicespace.commands.check.measuring import (
     describe_languages,
-    evidence_of,
-    hear,
-    heard_in,
-    inspect,
+    inspect_takes,
+    read_measurements,
     takes_to_check,
+    transcribe_takes,
+    transcript_columns,
 )
-from voicespace.commands.check.retakes import COLUMNS, MISSING, RetakeFile, listed, own_table, remember_cells
+from voicespace.commands.check.retakes import (
+    COLUMNS,
+    MISSING,
+    RetakeFile,
+    list_retakes,
+    read_own_table,
+    remember_cells,
+)
 from voicespace.data.answers import record_answers
 from voicespace.data.copies import find_copies
 from voicespace.data.corpus import Corpus, Language
@@ -47,18 +54,22 @@ Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
 class CheckOptions(Options):
+    """The options of `check`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
     min_snr: FiniteFloat | None = option(
-        None, "The lowest signal-to-noise ratio. Default: judged by the corpus.", "DB"
+        None, "The lowest signal-to-noise ratio. Default: relative to the corpus.", "DB"
     )
     min_level: Level | None = option(
-        None, "The lowest level of speech, such as -35. Default: judged by the corpus.", "DBFS"
+        None, "The lowest level of speech, such as -35. Default: relative to the corpus.", "DBFS"
     )
     max_level: Level | None = option(None, "The highest level of speech.", "DBFS")
     min_duration: Positive | None = option(None, "The shortest take.", "SECONDS")
     max_duration: Positive | None = option(None, "The longest take.", "SECONDS")
-    min_bandwidth: Positive | None = option(None, "The narrowest band. Default: judged by the corpus.", "HZ")
+    min_bandwidth: Positive | None = option(
+        None, "The lowest bandwidth. Default: relative to the corpus.", "HZ"
+    )
     recogniser: ModelName | None = option(
         None,
         "A Whisper or CTC model, on the hub or in a folder, for texts that have under three readers. "
@@ -67,7 +78,7 @@ class CheckOptions(Options):
         keyed=False,
     )
     language: Language | None = option(
-        None, "For Whisper: that of takes with no language of their own. Default: guessed.", "L", keyed=False
+        None, "For Whisper: the language of takes that have none. Default: guessed.", "L", keyed=False
     )
     output: Location | None = option(
         None,
@@ -77,21 +88,25 @@ class CheckOptions(Options):
     force: Force = False
 
     def check(self) -> None:
+        """Raise `InputError` if a minimum level or duration is above its maximum."""
         for name in ("level", "duration"):
-            least, most = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            least = getattr(self, f"min_{name}")
+            most = getattr(self, f"max_{name}")
             if None not in (least, most) and least > most:
                 raise InputError(f"--min-{name} is {least:g}, which is above --max-{name}, {most:g}.")
 
     def remembered(self) -> dict[str, Any]:
+        """Return the limits, which are the options to reuse when the check is refreshed."""
         return {name: getattr(self, name) for name in Limits._fields}
 
     def results(self) -> list[str]:
+        """Return the name of the result that this command stores."""
         return ["check"]
 
 
 @command(CheckOptions)
 def check(options: CheckOptions) -> xr.Dataset:
-    """List the takes to record again, and those that are missing. Only new takes are listened to.
+    """List the takes to record again, and those that are missing. Only new takes are analysed.
 
     Returns:
         `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason` and `retake_new` for
@@ -107,25 +122,25 @@ def check(options: CheckOptions) -> xr.Dataset:
     word, _, last = workspace.state("check")
     if last and word != "damaged":
         remember_cells(workspace, retake_table(last.open()).frame)
-    watched = _memory(workspace)
+    watched = _last_check_state(workspace)
     output = RetakeFile(workspace, options.output, options.force) if options.output else None
     _apply_tables(workspace, watched, output)
-    stored = _stored(workspace, options, watched)
+    stored = _build_check(workspace, options, watched)
 
     result = open_located(stored, workspace.pointed("features"))
     shown = watched.settings.get("shown")
-    # The same result may have been made before, after another check than the last.
+    # The stored `retake_new` may be relative to an older check, if this result was computed before.
     result["retake_new"] = result.retake_new.copy(
         data=~np.isin(result.retake_id, shown["ids"] if shown else [])
     )
-    result.attrs |= _since(shown, result.retake_id.values, result.sizes["take"])
+    result.attrs |= _changes_since(shown, result.retake_id.values, result.sizes["take"])
     for name, limit in last.attrs["options"].items() if last and word != "damaged" else ():
         if name in Limits._fields and limit is not None and getattr(options, name) is None:
             log.warning("The last check had --%s %g, and this one has not.", name.replace("_", "-"), limit)
     if output:
         output.write(retake_table(result).frame)
         watched = replace(watched, places={"table": [str(output.path)]})
-    save_watched(stored, replace(watched, settings={"shown": _shown(stored)}))
+    save_watched(stored, replace(watched, settings={"shown": _record_of(stored)}))
     return result.assign_attrs(
         output=str(options.output or ""), unchanged=bool(shown and shown["key"] == stored.key)
     )
@@ -133,19 +148,20 @@ def check(options: CheckOptions) -> xr.Dataset:
 
 def refresh(workspace: Workspace, options: CheckOptions, name: str) -> None:
     """Check the corpus again. No table is read or written."""
-    _stored(workspace, options, _memory(workspace))
+    _build_check(workspace, options, _last_check_state(workspace))
 
 
-def _memory(workspace: Workspace) -> Watched:
+def _last_check_state(workspace: Workspace) -> Watched:
     """Return the path of the table that `check` last wrote, and the list that it last showed to the user."""
     watched = workspace.watched("check")
     word, _, last = workspace.state("check")
     if last and word != "damaged" and not watched.settings:
-        return Watched(places=workspace.watched("overruled").places, settings={"shown": _shown(last)})
+        return Watched(places=workspace.watched("overruled").places, settings={"shown": _record_of(last)})
     return watched
 
 
-def _shown(check: Result) -> dict[str, Any]:
+def _record_of(check: Result) -> dict[str, Any]:
+    """Return a record of a check that the user saw: its key, its retake ids and its number of takes."""
     return {"key": check.key, "ids": check.read("retake_id").tolist(), "takes": len(check.read("take"))}
 
 
@@ -155,24 +171,25 @@ def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | N
         path for path in map(locate, watched.places.get("table", [])) if not output or path != output.path
     ]
     # The last table's name may have been given to another file since.
-    tables = [read_answers(path) for path in last if own_table(workspace, path) is not None]
+    tables = [read_answers(path) for path in last if read_own_table(workspace, path) is not None]
     if output and output.earlier is not None:
         tables.append(read_answers(output.path))
     if tables:
         record_answers(workspace, tables, "check")
 
 
-def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
-    """Return the current check for these options, computing what is missing."""
-    features, measures = workspace.require("features"), workspace.require("measures")
+def _build_check(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
+    """Return the `check` result for these options, measuring and transcribing takes where needed."""
+    features = workspace.require("features")
+    measures = workspace.require("measures")
     model = chosen_model(workspace, ["transcripts"], options.recogniser)
     if options.language and not model:
         raise InputError("--language is for a recogniser. Give --recogniser too.")
     corpus = Corpus.as_ingested(workspace, features)
     takes = takes_to_check(corpus, measures)
     copies = find_copies(corpus)
-    inspection = inspect(workspace, features, takes)
-    takes = takes.join(evidence_of(inspection))
+    inspection = inspect_takes(workspace, features, takes)
+    takes = takes.join(read_measurements(inspection))
     takes["is_compared"] = takes.order.notna() & ~readers_differ(takes)
     transcripts = None
     if model and (takes.text == "").all():
@@ -181,16 +198,16 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
         )
     if model:
         alone = takes[~takes.is_compared & (takes.text != "") & takes.used]
-        transcripts = hear(workspace, features, alone, model, options.language)
+        transcripts = transcribe_takes(workspace, features, alone, model, options.language)
 
-    takes = takes.join(heard_in(takes, transcripts))
+    takes = takes.join(transcript_columns(takes, transcripts))
     inputs = {"features": features, "inspection": inspection, "transcripts": transcripts}
     if model:
         inputs["speakers"] = workspace.find("speakers")
     if model or takes.is_struck.any():
         inputs["columns"] = workspace.find("columns")
     key = options.key(copies=copies.key, answers=workspace.decisions.last_row(ANSWERED["check"]))
-    compute = partial(_check, features, copies, takes, watched.settings.get("shown"))
+    compute = partial(_compute_check, features, copies, takes, watched.settings.get("shown"))
     stored = build(workspace, Recipe("check", _VERSION, key, inputs, watched=watched), compute)
     # The log now holds what an earlier release kept in this result.
     workspace.forget("overruled")
@@ -198,12 +215,16 @@ def _stored(workspace: Workspace, options: CheckOptions, watched: Watched) -> Re
     return stored
 
 
-def _check(
+def _compute_check(
     features: Result, copies: Result, takes: pd.DataFrame, shown: Mapping[str, Any] | None, job: Job
 ) -> xr.Dataset:
+    """Find each take's fault, and return the dataset of retakes with each speaker's completeness.
+
+    `shown` is the record of the check that the user last saw. It decides which rows are marked as new.
+    """
     if takes.support.quantile(0.75) < checking.LEAST_SUPPORT:
         job.notice(
-            "The recogniser hears few of the texts, so it was not heeded. Check that it knows their "
+            "The recogniser confirms few of the texts, so it was ignored. Check that it knows their "
             "--language, and that the texts belong to these takes."
         )
         takes = takes.assign(support=np.nan)
@@ -214,8 +235,8 @@ def _check(
         )
     limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
     pairs = np.column_stack([copies.read("pair_first"), copies.read("pair_second")])
-    takes = takes.join(faults(takes, pairs, limits))
-    takes, rows = listed(takes, features, job.workspace)
+    takes = takes.join(find_faults(takes, pairs, limits))
+    takes, rows = list_retakes(takes, features, job.workspace)
     rows["new"] = ~rows.id.isin(shown["ids"] if shown else []) & (rows.list == "retake")
     asked = rows[rows.list == "retake"]
     is_missing = asked.reason.str.startswith(MISSING)
@@ -239,11 +260,12 @@ def _check(
         unread=int((~takes.is_compared & takes.support.isna() & takes.used).sum()),
         has_texts=bool((takes.text != "").any()),
         usual={name: float(np.nan_to_num(takes[name].median())) for name in ("level", "snr")},
-        **_since(shown, asked.id.to_numpy(), len(takes)),
+        **_changes_since(shown, asked.id.to_numpy(), len(takes)),
     )
 
 
-def _since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int) -> dict[str, object]:
+def _changes_since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int) -> dict[str, object]:
+    """Return the attribute `since`: how many retakes were settled and takes added after the last check."""
     if shown is None:
         return {"since": None}
     return {"since": {"settled": len(set(shown["ids"]) - set(ids)), "more_takes": takes - shown["takes"]}}

@@ -1,4 +1,4 @@
-"""The rules that turn the evidence on a take into its gravest fault, in words that a vendor can verify."""
+"""Rules that turn a take's measurements into its most serious fault, worded so that it can be verified."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,7 +17,10 @@ from voicespace.data.retakes import ANOTHER_TEXT, NO_SPEECH
 
 
 class Limits(NamedTuple):
-    """A contract's. Without one for level, noise or band, a take is judged against the rest of the corpus."""
+    """Fixed limits on a take, as in a recording contract, in dB, dBFS, seconds and Hz.
+
+    Without a limit on level, noise or bandwidth, a take is judged against the rest of the corpus.
+    """
 
     min_snr: float | None = None
     min_level: float | None = None
@@ -27,36 +30,39 @@ class Limits(NamedTuple):
     min_bandwidth: float | None = None
 
 
-# The takes that break a rule, and the reason, with their columns in braces.
+# A mask of the takes that break a rule, and the reason. Column names in braces are filled in for each take.
 Rule = tuple[pd.Series, str]
 
 
-def faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.DataFrame:
-    """Return each take's gravest fault: its `reason`, as `kind: detail` or "", and whether it `is_certain`.
+def find_faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.DataFrame:
+    """Return each take's most serious fault as `reason` (`kind: detail`, or ""), with `is_certain`.
 
-    Two faults are certain: a take holds no speech, or a sentence is clearly another prompt. Any other
-    finding marks the take for a person to judge.
+    Two faults are certain: a take has no speech, or a sentence is clearly another prompt. Any other finding
+    marks the take for a person to judge.
 
-    `takes` has the columns of `delivered` and `evidence_of`, whether it `is_compared` with other readers,
-    and `heard` and `support` from a recogniser.
+    Args:
+        takes: Has the columns of `takes_to_check`, `read_measurements` and `transcript_columns`, and
+            `is_compared`, which says whether the take was compared with other readers.
+        copy_pairs: The rows of takes that are copies of each other, with shape (pairs, 2).
     """
     takes = takes.assign(excess=takes.cost - takes.groupby("words").cost.transform("median"))
     takes["excess"] = takes.excess.where(takes.is_compared)
-    takes["is_poor"] = takes.excess > _limit(checking.EXCESS_COST, takes.excess)
+    takes["is_poor"] = takes.excess > _threshold(checking.EXCESS_COST, takes.excess)
     names = (
         takes.text.where(takes.text == "", '"' + takes.text + '"').replace("", np.nan).fillna(takes.prompt)
     )
     takes["sounds_like"] = takes.rival.map(names.groupby(takes.words).first()).fillna(takes.rival)
-    takes["is_rivals"] = takes.is_poor & (takes.rival_lead > _limit(checking.RIVAL_LEAD, takes.excess))
-    has_more_noise = takes.noise > takes.noise.median() + _limit(checking.MORE_NOISE, takes.noise)
+    takes["is_rivals"] = takes.is_poor & (takes.rival_lead > _threshold(checking.RIVAL_LEAD, takes.excess))
+    has_more_noise = takes.noise > takes.noise.median() + _threshold(checking.MORE_NOISE, takes.noise)
     takes["is_noisy"] = has_more_noise & (takes.snr < checking.POOR_SNR)
-    # `bandwidth` tells a cliff from a formant's slope, and sees a gentle filter, but ends at 8 kHz.
+    # `cliff` is where the spectrum drops sharply. `bandwidth` distinguishes that from a formant's slope and
+    # also detects a gentle filter, but is only measured up to 8 kHz.
     is_cliff = ~(takes.bandwidth > takes.cliff / checking.NARROW)
     takes["cliff"] = takes.cliff.where(is_cliff, takes.rate / 2)
     is_dull = takes.flag.str.startswith("narrow band")
     takes["band"] = takes.cliff.mask(is_dull, np.fmin(takes.cliff, takes.bandwidth))
-    takes["sounds_bad"] = np.any([broken for broken, _ in _of_sound(takes, limits)], axis=0)
-    takes["copy_of"] = _originals(takes, copy_pairs)
+    takes["sounds_bad"] = np.any([broken for broken, _ in _sound_rules(takes, limits)], axis=0)
+    takes["copy_of"] = _find_originals(takes, copy_pairs)
     found = pd.Series("", takes.index, object)
     for broken, reason in _rules(takes, limits):
         rows = takes[broken & (found == "")]
@@ -83,128 +89,162 @@ def _is_another_sentence(takes: pd.DataFrame) -> pd.Series:
 
 
 def readers_differ(takes: pd.DataFrame) -> pd.Series:
-    """Whether most takes of a take's prompt are unlike each other, as where files are only numbered alike."""
+    """Return for each take whether at least half of the takes of its prompt fail to match its template.
+
+    This happens when files share a number but not a text.
+    """
     read = takes[takes.order.notna()]
     is_unlike = (read.order < checking.SHARED_ORDER) | (read.rival_lead > 0)
     return takes.words.map(is_unlike.groupby(read.words).mean()) >= 0.5
 
 
-def _rules(t: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
-    """In the order in which they are asked. Bad sound spoils the evidence on the words, so it comes first."""
+def _rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
+    """Yield every rule as (mask of the takes that break it, reason), in order of priority.
+
+    Sound faults come before most reading faults, because bad sound makes the comparison of words unreliable.
+    """
     # Loud noise can hide speech from the detector, but its level still rises and falls.
-    is_faint = ~t.used | (
-        t.speech_frames < min(speech.LEAST_SPEECH_SECONDS * FRAME_RATE, t.speech_frames.median() / 4)
+    is_faint = ~takes.used | (
+        takes.speech_frames < min(speech.LEAST_SPEECH_SECONDS * FRAME_RATE, takes.speech_frames.median() / 4)
     )
-    yield is_faint & t.is_noisy & (t.snr > 1), "noise: it drowns the speech, at an SNR of {snr:.1f} dB"
-    yield t.speech == 0, f"{NO_SPEECH}: nothing rises above the background"
-    yield ~t.used, f"{NO_SPEECH}: only a tone, a hum or noise"
+    yield (
+        is_faint & takes.is_noisy & (takes.snr > 1),
+        "noise: it drowns the speech, at an SNR of {snr:.1f} dB",
+    )
+    yield takes.speech == 0, f"{NO_SPEECH}: nothing rises above the background"
+    yield ~takes.used, f"{NO_SPEECH}: only a tone, a hum or noise"
     yield is_faint, f"{NO_SPEECH}: only a brief sound"
     copy = "the same recording as {copy_of}"
-    yield t.is_rivals & (t.copy_of != ""), f"{ANOTHER_TEXT}: a copy, {copy}"
-    yield t.is_rivals, f"{ANOTHER_TEXT}: it sounds like {{sounds_like}}"
-    least = np.minimum(checking.SUPPORT_SHARE * t.support.quantile(0.75), checking.AMPLE_SUPPORT)
-    yield t.support < least, f'{ANOTHER_TEXT}: the recogniser heard "{{heard}}"'
-    yield t.copy_of != "", f"copy: {copy}"
-    yield from _of_sound(t, limits)
-    yield from _of_words(t)
+    yield takes.is_rivals & (takes.copy_of != ""), f"{ANOTHER_TEXT}: a copy, {copy}"
+    yield takes.is_rivals, f"{ANOTHER_TEXT}: it sounds like {{sounds_like}}"
+    least = np.minimum(checking.SUPPORT_SHARE * takes.support.quantile(0.75), checking.AMPLE_SUPPORT)
+    yield takes.support < least, f'{ANOTHER_TEXT}: the recogniser heard "{{heard}}"'
+    yield takes.copy_of != "", f"copy: {copy}"
+    yield from _sound_rules(takes, limits)
+    yield from _reading_rules(takes)
     for limit, name, sign, reason in (
         (limits.min_duration, "duration", -1, "too short: {duration:.2f} s, under the limit of %g"),
         (limits.max_duration, "duration", 1, "too long: {duration:.2f} s, over the limit of %g"),
         (limits.max_level, "level", 1, "high level: the speech is at {level:.1f} dBFS, over the limit of %g"),
     ):
         if limit is not None:
-            yield sign * t[name] > sign * limit, reason % limit
+            yield sign * takes[name] > sign * limit, reason % limit
 
 
-def _of_sound(t: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
+def _sound_rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
+    """Yield the rules for sound faults: narrow band, low level, clipping, noise and dropouts."""
+
     def under(name: str, limit: float | None, outlying: pd.Series, reason: str) -> Rule:
+        """Return a rule for values under the limit, or for the `outlying` takes if there is no limit."""
         if limit is None:
-            return outlying, f"{reason}, where {t[name].median():.0f} is usual"
-        return t[name] < limit, f"{reason}, under the limit of {limit:g}"
+            return outlying, f"{reason}, where {takes[name].median():.0f} is usual"
+        return takes[name] < limit, f"{reason}, under the limit of {limit:g}"
 
-    narrow = t.band < checking.NARROW * t.band.median()
+    narrow = takes.band < checking.NARROW * takes.band.median()
     yield under("band", limits.min_bandwidth, narrow, "narrow band: the sound ends at {band:.0f} Hz")
-    quiet = _far_under(t.level, checking.LEVEL_DB) | (t.level < checking.LOWEST_LEVEL)
+    quiet = _is_far_below(takes.level, checking.LEVEL_DB) | (takes.level < checking.LOWEST_LEVEL)
     yield under("level", limits.min_level, quiet, "low level: the speech is at {level:.1f} dBFS")
-    yield t.at_peak > speech.CLIPPED_SHARE, "clipping: {at_peak:.1%} of the samples are at the peak"
-    yield t.crest < checking.CREST, "clipping: the waveform's peaks are flat"
+    yield takes.at_peak > speech.CLIPPED_SHARE, "clipping: {at_peak:.1%} of the samples are at the peak"
+    yield takes.crest < checking.CREST, "clipping: the waveform's peaks are flat"
 
-    noisy = t.is_noisy | _far_under(t.snr, checking.SNR_DB) & (t.snr < checking.GOOD_SNR)
+    noisy = takes.is_noisy | _is_far_below(takes.snr, checking.SNR_DB) & (takes.snr < checking.GOOD_SNR)
     yield under("snr", limits.min_snr, noisy, "noise: the SNR is {snr:.1f} dB")
     yield (
-        t.gaps > 0,
+        takes.gaps > 0,
         "dropouts: {gaps:.0f} in the speech, the longest for {gap_seconds:.2f} s at {gap_at:.2f} s",
     )
 
 
-def _of_words(t: pd.DataFrame) -> Iterator[Rule]:
-    yield t.echo > checking.ECHO, "repeat: what is said at {echo_from:.1f} s comes again at {echo_at:.1f} s"
-    unlike = t.excess + checking.ORDER_WEIGHT * (1 - t.order / t.groupby("words").order.transform("median"))
+def _reading_rules(takes: pd.DataFrame) -> Iterator[Rule]:
+    """Yield the rules for reading faults: repeats, another text, a lost start or end, and skipped words."""
     yield (
-        unlike > _limit(checking.UNLIKE, unlike),
+        takes.echo > checking.ECHO,
+        "repeat: what is said at {echo_from:.1f} s comes again at {echo_at:.1f} s",
+    )
+    unlike = takes.excess + checking.ORDER_WEIGHT * (
+        1 - takes.order / takes.groupby("words").order.transform("median")
+    )
+    yield (
+        unlike > _threshold(checking.UNLIKE, unlike),
         f"{ANOTHER_TEXT}: it is unlike the other speakers' takes of it",
     )
 
     edits = {
-        "lost start": (t.start_gain, "about the first {start_share:.0%} of the text is not there"),
-        "lost end": (t.end_gain, "about the last {end_share:.0%} of the text is not there"),
-        "repeat": (t.repeat_gain, "at {repeat_at:.1f} s, about {repeat_share:.0%} of the text starts again"),
-        "skipped words": (t.skip_gain, "at {skip_at:.1f} s, about {skip_share:.0%} of the text is left out"),
+        "lost start": (takes.start_gain, "about the first {start_share:.0%} of the text is not there"),
+        "lost end": (takes.end_gain, "about the last {end_share:.0%} of the text is not there"),
+        "repeat": (
+            takes.repeat_gain,
+            "at {repeat_at:.1f} s, about {repeat_share:.0%} of the text starts again",
+        ),
+        "skipped words": (
+            takes.skip_gain,
+            "at {skip_at:.1f} s, about {skip_share:.0%} of the text is left out",
+        ),
     }
-    ends = {"lost start": (t["head"], t.before, t.start_share), "lost end": (t["tail"], t.after, t.end_share)}
-    best, alone = np.fmax.reduce([gain for gain, _ in edits.values()]), []
+    ends = {
+        "lost start": (takes["head"], takes.before, takes.start_share),
+        "lost end": (takes["tail"], takes.after, takes.end_share),
+    }
+    best = np.fmax.reduce([gain for gain, _ in edits.values()])
+    alone = []
     for kind, (gain, detail) in edits.items():
-        least = checking.EDIT_GAIN[kind][0] * t.text_frames ** checking.EDIT_GAIN[kind][1]
+        least = checking.EDIT_GAIN[kind][0] * takes.text_frames ** checking.EDIT_GAIN[kind][1]
         if kind in ends:
             end, margin, share = ends[kind]
-            is_cut = (end > t.level - checking.CUT_DB) & (end > t.noise + checking.MORE_NOISE[0])
+            is_cut = (end > takes.level - checking.CUT_DB) & (end > takes.noise + checking.MORE_NOISE[0])
             # Where many files begin or end in speech, they were trimmed on purpose.
             is_cut &= is_cut.mean() < 0.2
-            may_hide = (t.snr < checking.GOOD_SNR) & (margin > STEP * share * t.text_frames)
+            may_hide = (takes.snr < checking.GOOD_SNR) & (margin > STEP * share * takes.text_frames)
             least *= np.select(
                 [may_hide & (end > checking.DITHER_DBFS), is_cut], [checking.HIDDEN, checking.CUT], 1
             )
-            is_sure = (end > t.level - checking.SURELY_CUT_DB) | (end > t.noise + checking.CUT_OVER_NOISE_DB)
+            is_sure = (end > takes.level - checking.SURELY_CUT_DB) | (
+                end > takes.noise + checking.CUT_OVER_NOISE_DB
+            )
             alone.append(
                 (is_cut & is_sure & ~(gain < 0), f"{kind}: the file is cut in the middle of a sound")
             )
         # A template may hold a breath or a click that half of its readers lack.
-        least += gain.groupby(t.words).transform("median").clip(lower=0)
+        least += gain.groupby(takes.words).transform("median").clip(lower=0)
         # A jump near an end of the text is much the same as losing that end.
-        yield t.is_compared & (gain > least) & (gain > 0.8 * best), f"{kind}: {detail}"
+        yield takes.is_compared & (gain > least) & (gain > 0.8 * best), f"{kind}: {detail}"
     yield from alone
 
 
 def _deviation(values: pd.Series) -> float:
-    """The standard deviation, whatever a few outliers do; 0 if there are no values."""
+    """Return a robust standard deviation of the values, ignoring NaN. It is 0 if there are none."""
     return robust_deviation(values.dropna().to_numpy())
 
 
-def _limit(rule: tuple[float, float], values: pd.Series) -> float:
+def _threshold(rule: tuple[float, float], values: pd.Series) -> float:
+    """Return the larger of a fixed floor, `rule[0]`, and `rule[1]` robust standard deviations."""
     return max(rule[0], rule[1] * _deviation(values))
 
 
-def _far_under(values: pd.Series, within: tuple[float, float]) -> pd.Series:
+def _is_far_below(values: pd.Series, within: tuple[float, float]) -> pd.Series:
+    """Return which values are several robust standard deviations below the median.
+
+    The required distance is clipped to the range `within`.
+    """
     return values.lt(values.median() - float(np.clip(checking.DEVIATIONS * _deviation(values), *within)))
 
 
-def _originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:
+def _find_originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:
     """Return for each copy the file that it is a copy of, and "" for the other takes.
 
-    Of one speaker's versions of one item, the best stands for all: the complete one, then one with no fault
-    of sound, then the first to arrive. Between speakers or items, the original says its own words, came
-    first, and sounds like its speaker's other takes. Where that does not tell two takes apart, each is
-    listed as a copy of the other.
+    Among one speaker's versions of one item, the best is the original: the complete one, then one with no
+    sound fault, then the first to arrive. Between speakers or items, the original matches its own text, came
+    first, and sounds like its speaker's other takes. If that does not tell two takes apart, each is listed as
+    a copy of the other.
     """
     rows = np.arange(len(takes))
     first = pd.Series(rows).groupby(takes.fingerprint.to_numpy()).transform("min").to_numpy()
     links = np.concatenate([pairs, np.column_stack([rows, first])])
     takes = takes.assign(group=components(len(takes), *links.T))
     is_copied = takes.duplicated("group", keep=False)
-    # What the words do to the timbre is taken off, where enough speakers read them.
-    timbre = takes[TIMBRE] - takes[TIMBRE].groupby(takes.words.where(takes.is_compared, "")).transform(
-        "median"
-    )
+    # Subtract each text's median timbre, where enough speakers read it, so that only the voice remains.
+    texts = takes.words.where(takes.is_compared, "")
+    timbre = takes[TIMBRE] - takes[TIMBRE].groupby(texts).transform("median")
     voices = timbre[~is_copied].groupby(takes.speaker).mean().reindex(takes.speaker).to_numpy()
     takes["apart"] = np.linalg.norm((timbre - voices) / timbre.std(), axis=1)
     found = pd.Series("", takes.index, object)

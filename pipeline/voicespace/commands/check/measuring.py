@@ -1,4 +1,7 @@
-"""Measure each take for `check`, and transcribe those that have no other readers. The work is stored."""
+"""Measure each take for `check`, and transcribe the takes that too few other speakers have read.
+
+Both results are stored, so that only new takes are processed.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -39,7 +42,8 @@ from voicestore.store.utterances import CLIP, FrameReader, clips_of, column, fil
 from voicestore.store.watching import system_names
 from voicestore.store.workspace import Workspace
 
-_STORED = {
+# The columns that are read from `features`, with their names there.
+_FEATURE_COLUMNS = {
     "stored": "audio_path",
     "rate": "audio_rate",
     "at_peak": "share_at_peak",
@@ -54,7 +58,7 @@ def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
         language=corpus.languages,
         key=corpus.content_keys,
         fingerprint=corpus.fingerprints,
-        **{name: column(corpus.features, stored) for name, stored in _STORED.items()},
+        **{name: column(corpus.features, stored) for name, stored in _FEATURE_COLUMNS.items()},
         **{name: column(measures, name) for name in ("level", "snr", "bandwidth")},
     )
     return takes.join(script_lines(takes)).assign(noise=takes.level - takes.snr)
@@ -64,73 +68,98 @@ _VERSION = 2
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # `before` and `after` count the frames before the speech, and after it.
-_OWN = [*SoundFaults._fields, *Echo._fields, "before", "after", *TIMBRE]
-_CLUES = [*_OWN, *Reading._fields]
-# The prompts with most readers are tried on every doubtful take, beside those of its own task.
+_SINGLE_TAKE_MEASURES = [*SoundFaults._fields, *Echo._fields, "before", "after", *TIMBRE]
+_MEASURES = [*_SINGLE_TAKE_MEASURES, *Reading._fields]
+# A suspect take is compared with this many of the most read prompts, and with the prompts of its own task.
 _COMMON_RIVALS = 500
 
 
 class Template(NamedTuple):
+    """The average reading of one text, which each take of that text is compared with."""
+
     frames: Floats
     # The content keys of the takes that it is the mean of.
     takes: list[str]
 
 
-def inspect(workspace: Workspace, features: Result, takes: pd.DataFrame) -> Result:
-    """`takes` has a row for each of `features`, as `takes_to_check` gives them."""
+def inspect_takes(workspace: Workspace, features: Result, takes: pd.DataFrame) -> Result:
+    """Return the `inspection` result: each take's sound measurements and its match with its template.
+
+    `takes` has a row for each take of `features`, as `takes_to_check` returns them.
+    """
     inputs = {"features": features, "measures": workspace.require("measures")}
-    return build(workspace, Recipe("inspection", _VERSION, {}, inputs), partial(_inspect, features, takes))
+    return build(
+        workspace, Recipe("inspection", _VERSION, {}, inputs), partial(_compute_inspection, features, takes)
+    )
 
 
-def evidence_of(inspection: Result) -> pd.DataFrame:
-    evidence = pd.DataFrame(inspection.read("evidence"), columns=inspection.read("clue"))
-    return evidence.assign(rival=column(inspection, "rival"))
+def read_measurements(inspection: Result) -> pd.DataFrame:
+    """Return an `inspection` as a table, with a row for each take and a column for each measurement.
+
+    The column `rival` names the other text that the take matches best.
+    """
+    values = pd.DataFrame(inspection.read("evidence"), columns=inspection.read("clue"))
+    return values.assign(rival=column(inspection, "rival"))
 
 
-def _tasks(takes: pd.DataFrame) -> list[pd.DataFrame]:
+def _batch_takes(takes: pd.DataFrame) -> list[pd.DataFrame]:
+    """Divide takes into batches by their number of frames, keeping the takes of one file together."""
     return batches(takes, 2**18, least=2**14, work=takes.frames, together=files_of(takes.path))
 
 
-def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
-    evidence = pd.DataFrame(np.nan, takes.index, _CLUES, np.float32)
+def _compute_inspection(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
+    """Compute the `inspection` dataset: measure the sound, fit templates, and compare takes with them.
+
+    An earlier result's values are reused for unchanged takes and templates.
+    """
+    values = pd.DataFrame(np.nan, takes.index, _MEASURES, np.float32)
     rival = np.full(len(takes), "", object)
     is_old, is_read = np.zeros((2, len(takes)), bool)
     old_templates: dict[str, Template] = {}
     if earlier := earlier_result(job):
         # Copies share a key, so each is matched with the one of the same words first.
-        keys, words = column(earlier, "content_key"), column(earlier, "words")
-        same, before = _places(keys + words, takes.key + takes.words), _places(keys, takes.key)
-        is_old, is_read, before = before >= 0, same >= 0, np.where(same >= 0, same, before)
-        evidence.loc[is_old] = earlier.read("evidence")[before[is_old]]
+        keys = column(earlier, "content_key")
+        words = column(earlier, "words")
+        same = _first_indices(keys + words, takes.key + takes.words)
+        before = _first_indices(keys, takes.key)
+        is_old = before >= 0
+        is_read = same >= 0
+        before = np.where(same >= 0, same, before)
+        values.loc[is_old] = earlier.read("evidence")[before[is_old]]
         rival[is_read] = earlier.read("rival")[same[is_read]]
-        old_templates = _templates_of(earlier)
+        old_templates = _read_templates(earlier)
 
-    tasks = _tasks(takes[~is_old])
+    tasks = _batch_takes(takes[~is_old])
     columns = [*CLIP, "rate", "level", "noise", "first_frame", "frames", "speech_frames"]
     calls = [partial(_examine, features, raw_of(features), batch[columns]) for batch in tasks]
     needs = [locate(name) for batch in tasks[:1] for name in system_names(batch.path.iloc[:1])]
-    for batch, part in zip(tasks, job.parts("listening", calls, needs=needs), strict=True):
-        evidence.loc[batch.index, _OWN] = part.load()["evidence"]
+    for batch, part in zip(tasks, job.parts("examining", calls, needs=needs), strict=True):
+        values.loc[batch.index, _SINGLE_TAKE_MEASURES] = part.load()["evidence"]
 
     spoken = takes[takes.speech_frames >= FEWEST_FRAMES]
-    templates = _templates(job, features, spoken, old_templates)
+    templates = _update_templates(job, features, spoken, old_templates)
     unchanged = [words for words, each in templates.items() if each is old_templates.get(words)]
     is_read &= takes.words.isin(unchanged).to_numpy()
-    evidence.loc[~is_read, list(Reading._fields)], rival[~is_read] = np.nan, ""
-    tasks, common = _tasks(spoken[~is_read[spoken.index] & spoken.words.isin(templates)]), list(templates)
+    values.loc[~is_read, list(Reading._fields)] = np.nan
+    rival[~is_read] = ""
+    tasks = _batch_takes(spoken[~is_read[spoken.index] & spoken.words.isin(templates)])
+    common = list(templates)
     sent = [{w: templates[w] for w in (*common[:_COMMON_RIVALS], *batch.words)} for batch in tasks]
     columns = ["key", "words", "first_frame", "frames"]
-    calls = [partial(_read, features, batch[columns], own) for batch, own in zip(tasks, sent, strict=True)]
+    calls = [
+        partial(_compare_with_templates, features, batch[columns], own)
+        for batch, own in zip(tasks, sent, strict=True)
+    ]
     for batch, part in zip(tasks, job.parts("comparing", calls), strict=True):
-        evidence.loc[batch.index, list(Reading._fields)], rival[batch.index] = part.load().values()
+        values.loc[batch.index, list(Reading._fields)], rival[batch.index] = part.load().values()
 
     frames = [each.frames for each in templates.values()]
     return schema.dataset(
         "inspection",
         content_key=takes.key,
         words=takes.words,
-        evidence=evidence,
-        clue=_CLUES,
+        evidence=values,
+        clue=_MEASURES,
         rival=rival,
         template_words=list(templates),
         template_takes=[" ".join(each.takes) for each in templates.values()],
@@ -139,30 +168,31 @@ def _inspect(features: Result, takes: pd.DataFrame, job: Job) -> xr.Dataset:
     )
 
 
-def _places(known: pd.Series, wanted: pd.Series) -> Any:
-    """Where each of `wanted` first is among the `known`, or -1."""
+def _first_indices(known: pd.Series, wanted: pd.Series) -> Any:
+    """Return the index of the first occurrence of each `wanted` value in `known`, or -1."""
     known = known.drop_duplicates()
     return np.append(known.index, -1)[pd.Index(known).get_indexer(pd.Index(wanted))]
 
 
-def _templates_of(inspection: Result) -> dict[str, Template]:
+def _read_templates(inspection: Result) -> dict[str, Template]:
+    """Return the templates that an `inspection` result stores, keyed by their words."""
     frames = np.split(inspection.read("template_frames"), np.cumsum(inspection.read("template_count")))
     each = zip(inspection.read("template_words"), frames, inspection.read("template_takes"), strict=False)
     return {words: Template(own, takes.split()) for words, own, takes in each}
 
 
-def _templates(
+def _update_templates(
     job: Job, features: Result, takes: pd.DataFrame, old: Mapping[str, Template]
 ) -> dict[str, Template]:
-    """One for all words with enough readers, the most read first.
+    """Return a template for each text with enough readers, the most widely read text first.
 
-    An earlier one stays until half as many readers again could be in it, or half of its own have gone.
+    An old template is kept until it could have 50% more readers, or half of its takes are gone.
     """
     takes = takes[(takes.words != "") & (takes.speech_frames <= STEP * checking.MOST_FRAMES)]
     readers = takes.groupby("words").speaker.nunique().sort_values(ascending=False, kind="stable")
     readers = readers[readers >= checking.FEWEST_READERS]
     takes = takes[takes.words.isin(readers.index)]
-    # The same speakers serve every prompt, so that few chunks are read.
+    # Every template prefers the same speakers, so that few chunks are read.
     rank = takes.speaker.map({speaker: quick_digest(speaker) for speaker in takes.speaker.unique()})
     takes = takes.assign(rank=rank, doubted=takes.flag != "").sort_values(["doubted", "rank", "key"])
     present = set(takes.key + takes.words) if old else set()
@@ -177,29 +207,45 @@ def _templates(
     chosen = chosen.groupby("words").head(checking.MOST_READERS).sort_index()
     by_words = chosen[["key", "words", "first_frame", "frames"]].sort_values("words", kind="stable")
     tasks = batches(by_words, 2**16, work=by_words.frames, together=by_words.words)
-    parts = job.parts("templates", [partial(_fit, features, batch) for batch in tasks])
+    parts = job.parts("templates", [partial(_fit_templates, features, batch) for batch in tasks])
     for batch, part in zip(tasks, parts, strict=True):
         for (words, own), frames in zip(batch.groupby("words"), part.load().values(), strict=True):
             kept[str(words)] = Template(frames, own.key.tolist())
     return {words: kept[words] for words in readers.index}
 
 
-def _outlines(features: Result, takes: pd.DataFrame) -> list[Outline]:
-    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+def _read_downsampled(features: Result, takes: pd.DataFrame) -> list[Outline]:
+    """Read these takes' MFCCs, and return them downsampled for alignment."""
+    mfcc = FrameReader(features, "mfcc")
+    is_speech = FrameReader(features, "is_speech")
     spans = zip(takes.first_frame, takes.frames, strict=True)
     return [Outline.of(mfcc(*span), is_speech(*span)) for span in spans]
 
 
-def _fit(features: Result, takes: pd.DataFrame) -> Arrays:
-    outlines, groups = _outlines(features, takes), sorted(takes.groupby("words").indices.items())
+def _fit_templates(features: Result, takes: pd.DataFrame) -> Arrays:
+    """Fit a template to the takes of each text. The keys number the texts in sorted order."""
+    outlines = _read_downsampled(features, takes)
+    groups = sorted(takes.groupby("words").indices.items())
     return {str(k): fit_template([outlines[row] for row in rows]) for k, (_, rows) in enumerate(groups)}
 
 
-def _read(features: Result, takes: pd.DataFrame, templates: Mapping[str, Template]) -> Arrays:
-    names, found, rivals = list(templates), [], []
+def _compare_with_templates(
+    features: Result, takes: pd.DataFrame, templates: Mapping[str, Template]
+) -> Arrays:
+    """Align each take with its own text's template, and with the other templates as rivals.
+
+    A take that is part of its template is first subtracted from it.
+
+    Returns:
+        `evidence`, with the fields of `Reading` for each take, and the words of each take's best `rival`.
+    """
+    names = list(templates)
+    found = []
+    rivals = []
     others = [checking.directions(each.frames) for each in templates.values()]
-    for key, words, outline in zip(takes.key, takes.words, _outlines(features, takes), strict=True):
-        (frames, members), own = templates[words], names.index(words)
+    for key, words, outline in zip(takes.key, takes.words, _read_downsampled(features, takes), strict=True):
+        (frames, members) = templates[words]
+        own = names.index(words)
         frames = checking.without(outline, frames, len(members)) if key in members else frames
         too_long = len(outline.frames) > checking.MOST_FRAMES
         tried = [*others[:own], others[own][:0], *others[own + 1 :]]
@@ -209,42 +255,53 @@ def _read(features: Result, takes: pd.DataFrame, templates: Mapping[str, Templat
 
 
 def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
-    """What needs no other take. The audio is read at its own rate, since a cut band may lie above 8 kHz."""
-    sounds, levels = [SoundFaults()] * len(takes), takes[["level", "noise"]].to_numpy()
+    """Return as `evidence` the measurements that need no other take: sound, repeats, margins and timbre.
+
+    The shape is (takes, `_SINGLE_TAKE_MEASURES`). The audio is read at its own rate, because a band limit may
+    lie above 8 kHz.
+    """
+    sounds = [SoundFaults()] * len(takes)
+    levels = takes[["level", "noise"]].to_numpy()
     for rate in takes.rate.unique().tolist():
         rows = np.flatnonzero(takes.rate == rate)
         clips = clips_of(takes.iloc[rows], raw)
         for k, recording in read_clips(clips, rate):
             samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
             sounds[rows[k]] = examine(samples, rate, *levels[rows[k]])
-    evidence = np.full((len(takes), len(_OWN)), np.nan)
-    evidence[:, : len(SoundFaults._fields)] = sounds
-    mfcc, is_speech = FrameReader(features, "mfcc"), FrameReader(features, "is_speech")
+    values = np.full((len(takes), len(_SINGLE_TAKE_MEASURES)), np.nan)
+    values[:, : len(SoundFaults._fields)] = sounds
+    mfcc = FrameReader(features, "mfcc")
+    is_speech = FrameReader(features, "is_speech")
     for k, (first, count, speech) in enumerate(takes[["first_frame", "frames", "speech_frames"]].to_numpy()):
         if speech >= FEWEST_FRAMES:
-            frames, spoken = mfcc(first, count), is_speech(first, count)
+            frames = mfcc(first, count)
+            spoken = is_speech(first, count)
             span = speech_span(spoken)
-            echo, timbre = checking.find_echo(Outline.of(frames, spoken)), frames[spoken, 1:].mean(axis=0)
-            evidence[k] = [*sounds[k], *echo, span.start, count - span.stop, *timbre]
-    return {"evidence": evidence.astype(np.float32)}
+            echo = checking.find_echo(Outline.of(frames, spoken))
+            timbre = frames[spoken, 1:].mean(axis=0)
+            values[k] = [*sounds[k], *echo, span.start, count - span.stop, *timbre]
+    return {"evidence": values.astype(np.float32)}
 
 
-# The number of takes that vote on the language, and of characters that are kept of a transcript.
-_VOTERS, _SHOWN = 9, 120
-_VARIABLES = ("heard", "support", "language")
+# The number of takes that vote on the language.
+_VOTERS = 9
+_MAX_TRANSCRIPT_CHARACTERS = 120
+_TRANSCRIPT_VARIABLES = ("heard", "support", "language")
 
 
-def hear(
+def transcribe_takes(
     workspace: Workspace, features: Result, takes: pd.DataFrame, model: Pretrained, language: str | None
 ) -> Result:
-    """Return the `transcripts` of these takes, each in its own language.
+    """Run a recogniser on these takes, each in its own language, and return the `transcripts` result.
 
     Args:
         language: For the takes that have none. By default it is the one used last, or else it is guessed.
     """
-    takes = takes.assign(pair=_pairs(takes)).drop_duplicates("pair")
-    rate, raw = features.attrs["sample_rate"], raw_of(features)
-    last, is_guessed = workspace.pointed("transcripts"), False
+    takes = takes.assign(pair=_transcript_keys(takes)).drop_duplicates("pair")
+    rate = features.attrs["sample_rate"]
+    raw = raw_of(features)
+    last = workspace.pointed("transcripts")
+    is_guessed = False
     if language and model_language(model, language) is None:
         raise InputError(f"{model.name} does not know the language {language}. Give another --recogniser.")
     if not language and last and last.attrs["options"]["model"] == model.weights:
@@ -257,58 +314,70 @@ def hear(
     how = {"model": model.weights, "language": language or ""}
 
     def compute(job: Job) -> xr.Dataset:
-        found = [pd.DataFrame(dict.fromkeys(_VARIABLES, ()))]
+        """Run the recogniser on the takes that the earlier result lacks, and return all transcripts."""
+        found = [pd.DataFrame(dict.fromkeys(_TRANSCRIPT_VARIABLES, ()))]
         if (earlier := earlier_result(job)) and how.items() <= earlier.attrs["options"].items():
-            found = [_table(earlier)]
+            found = [_transcript_table(earlier)]
         new = takes[~takes.pair.isin(found[0].index)].replace({"language": {"": how["language"]}})
         tasks = batches(new, 60, work=new.duration, together=files_of(new.path))
-        calls = [partial(_hear, model, clips_of(t, raw), t[["text", "language"]], rate) for t in tasks]
+        calls = [partial(_recognise, model, clips_of(t, raw), t[["text", "language"]], rate) for t in tasks]
         for batch, part in zip(tasks, job.parts("recognising", calls), strict=True):
             found.append(pd.DataFrame(part.load(), pd.Index(batch.pair)))
         table = pd.concat(found).reindex(takes.pair)
-        dataset = schema.dataset("transcripts", pair=takes.pair, **{name: table[name] for name in _VARIABLES})
+        dataset = schema.dataset(
+            "transcripts", pair=takes.pair, **{name: table[name] for name in _TRANSCRIPT_VARIABLES}
+        )
         return dataset.assign_attrs(model=model.name)
 
     options = how | {"takes": table_digest(takes[["pair"]]), "is_guessed": is_guessed}
     return build(workspace, Recipe("transcripts", 2, options, watched=track_model(model)), compute)
 
 
-def heard_in(takes: pd.DataFrame, transcripts: Result | None) -> pd.DataFrame:
-    """Return each take's `support` for its text, what was `heard` where that is weak, and the language."""
+def transcript_columns(takes: pd.DataFrame, transcripts: Result | None) -> pd.DataFrame:
+    """Return the recogniser's columns for each take, or blanks if there are no transcripts.
+
+    `support` scores the take's text, `heard` is the transcript where that score is low, and `recognised_as`
+    is the language.
+    """
     if transcripts is None:
         return pd.DataFrame({"heard": "", "support": np.nan}, takes.index)
-    table = _table(transcripts).reindex(_pairs(takes)).set_axis(takes.index)
+    table = _transcript_table(transcripts).reindex(_transcript_keys(takes)).set_axis(takes.index)
     return table.rename(columns={"language": "recognised_as"})
 
 
 def describe_languages(takes: pd.DataFrame, transcripts: Result | None) -> str:
-    """Say which languages the recogniser used for takes that have the columns of `heard_in`."""
+    """Return sentences that say which languages the recogniser used, guessed or could not check.
+
+    `takes` has the columns of `transcript_columns`.
+    """
     if transcripts is None:
         return ""
     used = takes.recognised_as[takes.recognised_as.fillna("") != ""]
-    sentences = [f"The recogniser used these languages: {_counted(used)}."] if len(used) else []
+    sentences = [f"The recogniser used these languages: {_list_counts(used)}."] if len(used) else []
     if transcripts.attrs["options"]["is_guessed"] and len(guessed := used[takes.language == ""]):
         sentences.append(
             f"It guessed {guessed.iloc[0]} for the {len(guessed):,} takes that have no language. "
             "If that is wrong, give --language, or ingest a `language` column."
         )
-    if len(
-        lacking := takes.language[(takes.recognised_as == "") & takes.support.isna() & (takes.language != "")]
-    ):
-        sentences.append(f"It cannot check these languages: {_counted(lacking)}.")
+    lacking = takes.language[(takes.recognised_as == "") & takes.support.isna() & (takes.language != "")]
+    if len(lacking):
+        sentences.append(f"It cannot check these languages: {_list_counts(lacking)}.")
     return " ".join(sentences)
 
 
-def _counted(languages: pd.Series) -> str:
+def _list_counts(languages: pd.Series) -> str:
+    """Return a text that lists each language with its number of takes, as in "fr (12 takes)"."""
     return ", ".join(f"{code} ({count:,} takes)" for code, count in languages.value_counts().items())
 
 
-def _pairs(takes: pd.DataFrame) -> pd.Series:
+def _transcript_keys(takes: pd.DataFrame) -> pd.Series:
+    """Return the key of each take's transcript: its audio's content key, its language and its words."""
     return takes.key + " " + takes.language + " " + takes.words
 
 
-def _table(transcripts: Result) -> pd.DataFrame:
-    columns = {name: transcripts.read(name) for name in _VARIABLES}
+def _transcript_table(transcripts: Result) -> pd.DataFrame:
+    """Return a `transcripts` result as a table of `heard`, `support` and `language`, by transcript key."""
+    columns = {name: transcripts.read(name) for name in _TRANSCRIPT_VARIABLES}
     return pd.DataFrame(columns, pd.Index(transcripts.read("pair"), dtype="str"))
 
 
@@ -319,8 +388,12 @@ def _guess_language(model: Pretrained, clips: Sequence[Clip], rate: int) -> str:
     return mode(spoken_language(model, read_again(clip, rate), rate) for clip in clips)
 
 
-def _hear(model: Pretrained, clips: Sequence[Clip], takes: pd.DataFrame, rate: int) -> Arrays:
-    """Score each take's `text` in its `language`. Only a take with weak support is also transcribed."""
+def _recognise(model: Pretrained, clips: Sequence[Clip], takes: pd.DataFrame, rate: int) -> Arrays:
+    """Score how well each clip supports its `text`, and transcribe the clips with low scores.
+
+    Returns:
+        The arrays `heard`, `support` and `language`. Support is NaN if the model does not know the language.
+    """
     rows = []
     for clip, text, language in zip(clips, takes.text, takes.language, strict=True):
         if (code := model_language(model, language)) is None:
@@ -329,5 +402,5 @@ def _hear(model: Pretrained, clips: Sequence[Clip], takes: pd.DataFrame, rate: i
         samples = read_again(clip, rate)
         score = text_support(model, samples, rate, text, code)
         heard = transcribe(model, samples, rate, code) if score < AMPLE_SUPPORT else ""
-        rows.append((heard[:_SHOWN], score, code))
-    return dict(zip(_VARIABLES, map(np.array, zip(*rows, strict=True)), strict=True))
+        rows.append((heard[:_MAX_TRANSCRIPT_CHARACTERS], score, code))
+    return dict(zip(_TRANSCRIPT_VARIABLES, map(np.array, zip(*rows, strict=True)), strict=True))

@@ -26,15 +26,17 @@ MISSING = "missing"
 COLUMNS = ["speaker", "prompt", "text", "file", "start", "reason", "id", "utterance", "model", "decided"]
 
 
-def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the takes with their final `flag` and `unused`, and the rows of the table.
+def list_retakes(
+    takes: pd.DataFrame, features: Result, workspace: Workspace
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the takes with their final `flag` and `unused`, and the rows of the retake table.
 
-    Each row is in one `list`. `retake` has what is to be recorded: the retakes that a person asked for,
-    the faulty takes of a line that still lacks good ones, and what never came. `spare` has the faulty takes
-    for which a good one has come unasked. `overruled` has the findings that a person has refused.
+    Each row belongs to one `list`. `retake` has what must be recorded: retakes that a person asked for,
+    faulty takes of a line that still lacks good ones, and missing takes. `spare` has faulty takes for which a
+    good take arrived later. `overruled` has the findings that a person has rejected.
 
     Args:
-        takes: With the columns that `faults` returns.
+        takes: Has the columns that `find_faults` returns.
     """
     takes = takes.assign(flag=takes.reason, unused=takes.reason.where(takes.is_certain, ""))
     takes = apply_answers(takes, workspace)
@@ -54,10 +56,9 @@ def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple
     rows = takes.assign(list=np.select(list(lists.values()), list(lists), ""), utterance=takes.index)
     rows = rows.assign(path=takes.stored)[rows.list != ""]
     # An id that ends in `s` is about the sound alone, so its answer says nothing of the take's words.
-    rows["id"] = rows["take"].map(finding_id).astype("str") + np.where(
-        rows.reason.str.startswith(GRAVE), "", "s"
-    )
-    rows = pd.concat([rows, _with_answers(_absent(takes, features), takes, workspace)], ignore_index=True)
+    suffix = np.where(rows.reason.str.startswith(GRAVE), "", "s")
+    rows["id"] = rows["take"].map(finding_id).astype("str") + suffix
+    rows = pd.concat([rows, _add_answers(_find_absent(takes, features), takes, workspace)], ignore_index=True)
     rows = rows[~rows["item"].isin(takes["item"][takes.is_struck]) | (rows.answer != "")]
     rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
     typical = (
@@ -68,8 +69,8 @@ def listed(takes: pd.DataFrame, features: Result, workspace: Workspace) -> tuple
     return takes, rows[[*COLUMNS, "list"]]
 
 
-def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
-    """Return the rows of `_absent` with their `answer` and `list`, and the prompts that were ordered."""
+def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+    """Add each absent take's `answer`, `list` and full id, and rows for prompts that a person ordered."""
     subjects = workspace.subjects()
     answers = workspace.decisions.standing(QUALITY).query("take == ''")
     files = subjects.find_takes(answers).map(subjects.takes.path)
@@ -108,27 +109,31 @@ def _with_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspac
     return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))
 
 
-def _absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
-    """The files that `ingest` could not use, and the takes that are owed and have not come."""
+def _find_absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
+    """Return a row for each file that `ingest` could not use, and for each take that is missing.
+
+    A take is missing if its speaker is expected to have read a line that other speakers have read.
+    """
     names = ("speaker", "prompt", "path", "reason")
     left = pd.DataFrame({name: column(features, f"rejected_{name}").astype("str") for name in names})
     left = left[left.speaker != ""].assign(item=left.prompt)
     came = pd.MultiIndex.from_frame(takes[["speaker", "prompt"]])
     left = left[(left.prompt == "") | ~pd.MultiIndex.from_frame(left[["speaker", "prompt"]]).isin(came)]
-    # What a person dropped is not asked for as a file, but its prompt may be owed.
+    # A file that a person dropped is not listed, but its prompt may still be listed as missing.
     left = left[~left.reason.str.startswith("dropped")]
     is_silent = left.reason.str.startswith(("digitally silent", "empty", "shorter than a frame"))
     is_narrow = left.reason.str.startswith("below the analysis rate")
     kind = np.select([is_silent, is_narrow], [NO_SPEECH, "narrow band"], "unreadable")
     left["reason"] = [f"{a}: {b.replace(':', ',', 1)}" for a, b in zip(kind, left.reason, strict=True)]
 
-    # Prompts whose readers say different things, such as files numbered in each folder, are no script.
+    # A prompt whose readers say different things, such as a file number, is not a line of a script.
     is_script = (takes["item"] != "") & ((takes.text != "") | ~readers_differ(takes))
     script = takes[is_script]
     read = pd.concat(
         [script[["speaker", "item"]], left[left["item"].isin(script["item"])][["speaker", "item"]]]
     )
-    (speaker, speakers), (item, items) = read.speaker.factorize(sort=True), read["item"].factorize(sort=True)
+    (speaker, speakers) = read.speaker.factorize(sort=True)
+    (item, items) = read["item"].factorize(sort=True)
     who, what = missing_takes(speaker, item)
     missing = pd.DataFrame({"speaker": speakers[who], "item": items[what], "path": ""})
     readers = missing["item"].map(script.groupby("item").speaker.nunique())
@@ -148,10 +153,11 @@ _WORDS = {"suggestion": ("", "yes", "done"), "new": ("", "new"), "decided": ("",
 
 
 def remember_cells(workspace: Workspace, table: pd.DataFrame) -> None:
-    """Keep a hash of each cell, by which a table of this workspace is recognised after it was answered."""
+    """Store a hash of each cell, so that this table can be recognised after a person answers it."""
     known = _known_cells(workspace)
-    if not (cells := set(_cell_hashes(table).to_numpy().flat)) <= known:
-        write_atomically(_record(workspace), "\n".join(sorted(known | cells)).encode())
+    cells = set(_cell_hashes(table).to_numpy().flat)
+    if not cells <= known:
+        write_atomically(_cell_hashes_path(workspace), "\n".join(sorted(known | cells)).encode())
 
 
 class RetakeFile:
@@ -166,10 +172,10 @@ class RetakeFile:
 
     def __init__(self, workspace: Workspace, output: PathLike, force: bool) -> None:
         self.path = locate(output)
-        self.earlier = own_table(workspace, self.path)
+        self.earlier = read_own_table(workspace, self.path)
         loss = None
         if self.earlier is not None:
-            loss = _edited_cell(self.earlier, _known_cells(workspace)) or _beyond_the_cells(
+            loss = _find_edit(self.earlier, _known_cells(workspace)) or _find_extra_content(
                 self.path, self.earlier
             )
         if loss and not force:
@@ -193,8 +199,8 @@ class RetakeFile:
         self._writer.write_table(self.path, table)
 
 
-def own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
-    """Return a table of retakes, indexed by line. Return None unless its rows come from this workspace."""
+def read_own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
+    """Read a retake table, indexed by line number. Return None unless this workspace wrote its rows."""
     try:
         table = read_table(path, expect=[ANSWER], may_be_empty=True)
     except InputError:
@@ -209,13 +215,16 @@ def own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
     return rows if is_known[rows.id != ""].all() and (is_known.any() or list(rows)[:1] == [ANSWER]) else None
 
 
-def _edited_cell(table: pd.DataFrame, known: set[str]) -> str | None:
-    """Describe the first cell that `check` did not write, other than answers and added columns."""
+def _find_edit(table: pd.DataFrame, known: set[str]) -> str | None:
+    """Describe the first row or cell that a person added or edited, or return None.
+
+    Answers and added columns do not count. `known` has the hashes of the cells that `check` wrote.
+    """
     is_known = _cell_hashes(table).isin(known | {""})
     is_known = is_known.assign(
         **{name: table[name].isin(words) for name, words in _WORDS.items() if name in table}
     )
-    # A row that a person added for a take, and answered, comes back from the log with its reason.
+    # A row that a person added and answered is not lost, because it is restored from the decision log.
     is_order = (
         (table.id == "")
         & (table[ANSWER] != "")
@@ -228,8 +237,11 @@ def _edited_cell(table: pd.DataFrame, known: set[str]) -> str | None:
     return None
 
 
-def _beyond_the_cells(path: UPath, table: pd.DataFrame) -> str | None:
-    """Describe the first thing in a file that is no part of its table."""
+def _find_extra_content(path: UPath, table: pd.DataFrame) -> str | None:
+    """Describe the first content of a file that rewriting its table would lose, or return None.
+
+    That is a title, another sheet, a comment, a formula or a cell colour.
+    """
     if path.suffix.lower() != ".xlsx":
         lines = read_text(path).split("\n")[: min(table.index, default=2) - 1]
         return "a title above its header" if sum(bool(line.strip(",;\t ")) for line in lines) > 1 else None
@@ -255,20 +267,24 @@ def _beyond_the_cells(path: UPath, table: pd.DataFrame) -> str | None:
 def _cell_hashes(table: pd.DataFrame) -> pd.DataFrame:
     """Return a hash of each cell together with its row's id. A blank cell gives ""."""
 
-    def hashed(row_id: str, cell: object) -> str:
+    def hash_cell(row_id: str, cell: object) -> str:
+        """Return a hash of a cell and its row's id, or "" for a blank cell."""
         # A spreadsheet may save a number in another way.
-        value = number(text := key(str(cell)))
+        text = key(str(cell))
+        value = number(text)
         return digest([row_id, text if value is None else round(value, 2)]) if text else ""
 
     names = [name for name in ("id", *_FREE_TEXT) if name in table]
-    return pd.DataFrame({name: list(map(hashed, table.id, table[name])) for name in names}, table.index)
+    return pd.DataFrame({name: list(map(hash_cell, table.id, table[name])) for name in names}, table.index)
 
 
 def _known_cells(workspace: Workspace) -> set[str]:
+    """Return the hashes of all cells that this workspace has written to retake tables."""
     with suppress(FileNotFoundError):
-        return set(fetch(_record(workspace)).decode().split())
+        return set(fetch(_cell_hashes_path(workspace)).decode().split())
     return set()
 
 
-def _record(workspace: Workspace) -> UPath:
+def _cell_hashes_path(workspace: Workspace) -> UPath:
+    """Return the path of the workspace's file of cell hashes."""
     return workspace.root / "written" / "retake-cells"

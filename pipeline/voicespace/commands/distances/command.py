@@ -59,115 +59,23 @@ from voicestore.store.utterances import FrameReader, column
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
+log = logging.getLogger("voicespace")
+
 _EUCLIDEAN = 0.5
 _RELIABILITY_SPEAKERS = 300
 
-
-def compute_manner(name: str, pool: MetricInputs, earlier: KeptWork | None, job: Job) -> xr.Dataset:
-    """The variables of its `distances` result. An earlier result's background is kept."""
-    manner = MANNER[name]
-    measures = list(manner.least_spread)
-    takes = pool.utterances[["speaker"]].join(pool.corpus.measures[measures])
-    takes = takes.dropna(how="all", subset=measures)
-    if takes.empty:
-        raise Unavailable("no take could be measured")
-    speakers = takes.groupby("speaker").median().reindex(pool.speakers)
-    if earlier:
-        fitted, computed = earlier.background, int(np.sum(earlier.rows_for(pool.keys) < 0))
-    else:
-        arrays, computed = manner.background(speakers), len(speakers)
-        fitted = Background(arrays, _reliability(manner, takes, arrays), pool.keys, [], 0)
-    KeptWork(fitted, pool.keys, ()).store(job)
-
-    stored = vector_dataset(job, name, pool.speakers, manner.vectors(speakers, fitted.arrays), _EUCLIDEAN)
-    coverage = min(takes.speaker.nunique() / (len(speakers) - len(pool.not_speech)), 1) ** 2
-    facts = schema.dataset(
-        "distances",
-        not_speech=speakers.index.isin(pool.not_speech),
-        reliability=[fitted.reliability],
-        pair_coverage=[coverage],
-        metric_weight=[0],
-        manner_weight=[manner.share * weight(fitted.reliability, coverage)],
-        **({"uncorrected": stored.distance.values} if "distance" in stored else {}),
-    )
-    return stored.assign(facts.data_vars).assign_attrs(
-        computed_speakers=computed, fitted_speakers=len(fitted.fitted_on)
-    )
-
-
-def _reliability(manner: Manner, takes: pd.DataFrame, background: Arrays) -> float:
-    """Between the even and the odd takes of some speakers. It is NaN where most have only one."""
-    is_odd = takes.groupby("speaker").cumcount() % 2 == 1
-    even, odd = (takes[half].groupby("speaker").median() for half in (~is_odd, is_odd))
-    if 2 * len(odd) < len(even):
-        return np.nan
-    sample = odd.index[:: -(-len(odd) // _RELIABILITY_SPEAKERS)]
-    halves = (manner.vectors(half.loc[sample], background) for half in (even, odd))
-    first, second = (exact_matrix(half, _EUCLIDEAN) for half in halves)
-    return reliability(first, second, 2)
-
-
 SECONDS_A_SPEAKER = 15
-# Of the silence around the speech, so much is heard.
+# The silence on each side of the speech that the recogniser is given.
 _MARGIN_SECONDS = 0.25
 _RATE = 16000
 
-
-def store_uncertainty(corpus: Corpus, model: Pretrained) -> Result:
-    """The `uncertainty` result. A take that this model has heard before is not heard again."""
-    options = {"model": model.weights, **corpus.verdict_key}
-    recipe = Recipe("uncertainty", 1, options, {"features": corpus.features}, watched=track_model(model))
-    return build(corpus.workspace, recipe, partial(_compute, corpus, model))
-
-
-def _compute(corpus: Corpus, model: Pretrained, job: Job) -> xr.Dataset:
-    takes = corpus.takes
-    wanted, values = _to_hear(takes), pd.Series(np.nan, takes.index)
-    if (earlier := earlier_result(job)) and earlier.attrs["options"]["model"] == model.weights:
-        known = column(earlier, "uncertainty").set_axis(column(earlier, "take"))
-        values[wanted] = known.reindex(takes["take"][wanted]).to_numpy()
-    new = wanted[values[wanted].isna()]
-    calls = [
-        partial(
-            _hear, model, corpus.features, corpus.clips(batch), batch[["first_frame", "frames"]].to_numpy()
-        )
-        for batch in batches(takes.loc[new], 8)
-    ]
-    if parts := job.parts("running the recogniser", calls):
-        values[new] = join([part.load() for part in parts])["uncertainty"]
-    return schema.dataset("uncertainty", take=takes["take"], uncertainty=values).assign_attrs(
-        model=model.name
-    )
-
-
-def _to_hear(takes: pd.DataFrame) -> pd.Index:
-    """Each speaker's first take, and as many more as fit. By prompt, so that all say the same."""
-    usable = takes[takes.used].sort_values(["prompt", "take"])
-    seconds = usable.groupby("speaker").duration
-    return usable.index[(seconds.cumsum() <= SECONDS_A_SPEAKER) | (seconds.cumcount() == 0)].sort_values()
-
-
-def _hear(model: Pretrained, features: Result, clips: Sequence[Clip], frames: np.ndarray) -> Arrays:
-    """`frames` has the first frame of each take, and its number of frames."""
-    is_speech, values = FrameReader(features, "is_speech"), []
-    for clip, (first, count) in zip(clips, frames, strict=True):
-        span = speech_span(is_speech(first, count))
-        start = max(span.start / FRAME_RATE - _MARGIN_SECONDS, 0)
-        end = min(span.stop / FRAME_RATE + _MARGIN_SECONDS, count / FRAME_RATE, start + SECONDS_A_SPEAKER)
-        samples = read_again(replace(clip, start=clip.start + start, end=clip.start + end), _RATE)
-        bits, symbols = ctc_entropy(model, samples, _RATE)
-        values.append(bits / max(symbols, 1))
-    return {"uncertainty": np.array(values)}
-
-
-log = logging.getLogger("voicespace")
-
 _VERSION = 6
-# A matrix of so many speakers takes 1.6 GB.
+# A matrix of this many speakers takes 1.6 GB.
 _LARGEST_MATRIX = 20_000
 
 
-def _vowels(words: list[str]) -> dict[str, list[str]]:
+def _parse_vowels(words: list[str]) -> dict[str, list[str]]:
+    """Parse --vowel arguments such as `a=AA` into a list of phones for each vowel."""
     vowels: dict[str, list[str]] = {}
     for name, _, phone in (word.partition("=") for word in words):
         vowels.setdefault(name, []).append(phone)
@@ -175,15 +83,21 @@ def _vowels(words: list[str]) -> dict[str, list[str]]:
 
 
 class DistancesOptions(Options):
+    """The options of `distances`."""
+
     workspace: WorkspaceFolder
     _: KW_ONLY
     metrics: Names = option(
-        (), "Default: all that the corpus allows.", "M...", name="--metric", choices=BUILT_IN_METRICS
+        (),
+        "The metrics to compute. Default: all that the corpus allows.",
+        "M...",
+        name="--metric",
+        choices=BUILT_IN_METRICS,
     )
     published: bool = option(
         False, "Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability."
     )
-    refit: bool = option(False, "Fit each metric to today's pool, and so get what a new workspace would.")
+    refit: bool = option(False, "Fit each metric again to the current speakers, as a new workspace would.")
     model: ModelName | None = option(
         None, f"{MODEL_HELP} It adds the metric `neural`, and `none` removes it.", "MODEL"
     )
@@ -199,14 +113,15 @@ class DistancesOptions(Options):
     )
     screen: bool = option(True, "Set aside takes that are unlike other speakers' takes of their unit.")
     vowels: Mapping[str, Names] | None = option(
-        None, "The phones that cv counts as a, i or u.", "a=PHONE...", name="--vowel", parse=_vowels
+        None, "The phones that cv counts as a, i or u.", "a=PHONE...", name="--vowel", parse=_parse_vowels
     )
     subtract_mean: bool = option(
-        True, "Normalise each speaker's cepstra, so that a microphone is not a voice."
+        True, "Normalise each speaker's cepstra, to remove the effect of the microphone."
     )
     seed: Seed = 0
 
     def check(self) -> None:
+        """Raise `InputError` for an unknown vowel, or for --published with a metric not in the paper."""
         known("--vowel", list(self.vowels or {}), VOWELS)
         others = [name for name in self.metrics if name not in PUBLISHED]
         others += [f"--{name}" for name in ("model", "recogniser") if self.names_model(name)]
@@ -214,12 +129,15 @@ class DistancesOptions(Options):
             raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
     def remembered(self) -> dict[str, Any]:
+        """Return the options to reuse when a metric is refreshed. The model is not among them."""
         return self.key(seed=self.seed, model=None)
 
     def names_model(self, option: str) -> bool:
+        """Return whether this option was given a model, other than `none`."""
         return getattr(self, option, None) not in (None, NO_MODEL)
 
     def results(self) -> list[str]:
+        """Return the names of the results that this run stores."""
         return [f"distances/{metric}" for metric in self.metrics] or ["distances"]
 
 
@@ -238,7 +156,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
         (1, 36, 36)
     """
     store = Workspace.open(options.workspace)
-    results = _computed(store, options)
+    results = _build_metrics(store, options)
     for name in BUILT_IN_METRICS if options.published else ():
         if name not in PUBLISHED and store.forget(f"distances/{name}"):
             log.warning("%s is no longer current, since it is not one of the paper's metrics.", name)
@@ -247,7 +165,8 @@ def distances(options: DistancesOptions) -> xr.Dataset:
 
 def refresh(workspace: Workspace, options: DistancesOptions, name: str) -> None:
     """Compute a metric again, with those that were asked for with it and any that the corpus now allows."""
-    metric, stored = name.partition("/")[2], workspace.names("distances")
+    metric = name.partition("/")[2]
+    stored = workspace.names("distances")
     skipped = [
         other
         for other in BUILT_IN_METRICS
@@ -262,21 +181,28 @@ def refresh(workspace: Workspace, options: DistancesOptions, name: str) -> None:
     if metric in ("neural", "uncertainty") or (metric and "metrics" not in workspace.last_options(name)):
         options = replace(options, metrics=[metric])
     wrong = None if "dtw" in skipped else next(iter(workspace.watched("distances/dtw").files), None)
-    _computed(workspace, replace(options, wrong=wrong), skipped)
+    _build_metrics(workspace, replace(options, wrong=wrong), skipped)
 
 
-def _computed(store: Workspace, options: DistancesOptions, skipped: Collection[str] = ()) -> list[Result]:
-    """Return the result of each metric that is wanted and that the corpus allows."""
-    pool = _pool(store, options)
+def _build_metrics(
+    store: Workspace, options: DistancesOptions, skipped: Collection[str] = ()
+) -> list[Result]:
+    """Compute each wanted metric that is not stored yet, and return all their results.
+
+    A metric that the corpus does not allow is skipped with a warning, or is an error if the user asked for
+    it.
+    """
+    pool = _read_inputs(store, options)
     recogniser = chosen_model(store, ["uncertainty"], options.recogniser)
     if recogniser and not options.published:
         store_uncertainty(pool.corpus, recogniser)
     results = []
-    for name, asked in _wanted(store, pool, options).items():
+    for name, asked in _choose_metrics(store, pool, options).items():
         if name in skipped:
             continue
         try:
-            results.append((_manner_result if name in MANNER else _result)(store, name, pool, options))
+            build_metric = _build_manner_metric if name in MANNER else _build_metric
+            results.append(build_metric(store, name, pool, options))
         except Unavailable as error:
             reason = str(error).replace("{}", name)
             if asked:
@@ -286,9 +212,16 @@ def _computed(store: Workspace, options: DistancesOptions, skipped: Collection[s
     return results
 
 
-def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> dict[str, bool]:
-    """The metrics to try, each with whether the user asked for it. Those ruled out cease to be current."""
-    wanted, speakers = {}, len(pool.speakers)
+def _choose_metrics(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> dict[str, bool]:
+    """Return the metrics to try, each with whether the user asked for it explicitly.
+
+    The stored results of metrics that no longer apply are forgotten.
+
+    Raises:
+        InputError: A requested metric compares every pair, and there are too many speakers.
+    """
+    wanted = {}
+    speakers = len(pool.speakers)
     for name, kind in (PUBLISHED if options.published else METRICS).items():
         by_model = kind.needs == "embeddings"
         asked = name in options.metrics or (by_model and options.names_model("model"))
@@ -307,7 +240,7 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
     elif speakers > _LARGEST_MATRIX and by_pairs:
         raise InputError(
             f"{some(by_pairs)} would compare every pair of {speakers:,} speakers, and the limit for that is "
-            f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics serve any pool."
+            f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics have no limit."
         )
     for name, manner in MANNER.items() if not options.published else ():
         asked = name in options.metrics or options.names_model(manner.option)
@@ -318,7 +251,12 @@ def _wanted(store: Workspace, pool: MetricInputs, options: DistancesOptions) -> 
     return wanted
 
 
-def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
+def _read_inputs(store: Workspace, options: DistancesOptions) -> MetricInputs:
+    """Open the corpus, and return the speakers, takes and settings that every metric starts from.
+
+    Raises:
+        InputError: The corpus has only one speaker, or no speech.
+    """
     # The published method uses every take.
     corpus = Corpus.as_ingested(store) if options.published else Corpus.open(store)
     labels = store.find("labels")
@@ -357,8 +295,24 @@ def _pool(store: Workspace, options: DistancesOptions) -> MetricInputs:
     )
 
 
-def _result(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
-    """The metric's result: the one that is there, one grown from it, or a new one."""
+def _read_wrong(
+    path: PathLike, speakers: list[str], units: list[str], long: frozenset[str]
+) -> list[tuple[str, str]]:
+    """Read the --wrong table, and return its sorted (speaker, unit) pairs. Unknown names are errors.
+
+    `long` has the prompts that dtw cuts into numbered breath groups.
+    """
+    table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
+    whose = known(f"{path}, speaker", table.text(ID_HEADERS), speakers)
+    given = table.text(("unit", "breath_group", "group", "prompt"))
+    # The groups that dtw finds in a long prompt are numbered.
+    found = [name for name in given if name.rpartition("/")[0] in long and name.rpartition("/")[2].isdigit()]
+    names = known(f"{path}, unit", given, [*units, *found])
+    return sorted(set(zip(whose, names, strict=True)))
+
+
+def _build_metric(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
+    """Return an acoustic metric's result: the stored one, an extension of the last one, or a new one."""
     kind = (PUBLISHED if options.published else METRICS)[name]
     key = options.key(prompts=pool.prompts, wrong=pool.wrong, model=pool.model and pool.model.weights)
     others = {option for other in METRICS.values() for option in other.own_options} - {*kind.own_options}
@@ -366,17 +320,23 @@ def _result(store: Workspace, name: str, pool: MetricInputs, options: DistancesO
     key |= {"left_out": pool.left_out}
     watched = Watched.of([options.wrong]) if "wrong" in key else None
     recipe = Recipe(f"distances/{name}", _VERSION, key, pool.results(kind.needs), options.seed, watched)
-    recipe, earlier = _grown(store, recipe, pool, kind.needs, refit=options.refit)
+    recipe, earlier = _plan_extension(store, recipe, pool, kind.needs, refit=options.refit)
 
     def compute(job: Job) -> xr.Dataset:
-        dataset = compute_metric(name, kind, pool.meeting(kind.needs), earlier, job)
+        dataset = compute_metric(name, kind, pool.prepare(kind.needs), earlier, job)
         return dataset.assign_attrs({"model": asdict(pool.model)} if pool.model and "model" in key else {})
 
     return build(store, recipe, compute)
 
 
-def _manner_result(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
-    """`_result`, for a metric of manner."""
+def _build_manner_metric(
+    store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions
+) -> Result:
+    """Return a speaking style or channel metric's result, computing or extending it if needed.
+
+    Raises:
+        Unavailable: The measures that it needs are missing or out of date.
+    """
     kind = MANNER[name].kind
     word, _, measures = store.state(kind)
     if word != "current" or not measures:
@@ -384,37 +344,40 @@ def _manner_result(store: Workspace, name: str, pool: MetricInputs, options: Dis
     model = measures.attrs["options"].get("model")
     key = {"published": False, "prompts": pool.prompts, "left_out": pool.left_out, "model": model}
     recipe = Recipe(f"distances/{name}", 1, key, {"features": pool.features, kind: measures})
-    recipe, earlier = _grown(store, recipe, pool, "speech", refit=options.refit)
-    return build(store, recipe, partial(compute_manner, name, pool.meeting("speech"), earlier))
+    recipe, earlier = _plan_extension(store, recipe, pool, "speech", refit=options.refit)
+    return build(store, recipe, partial(compute_manner, name, pool.prepare("speech"), earlier))
 
 
-def _grown(
+def _plan_extension(
     store: Workspace, recipe: Recipe, pool: MetricInputs, need: Need, *, refit: bool
 ) -> tuple[Recipe, KeptWork | None]:
-    """The work to grow the result from, if any. A grown result differs from a new one, so its key says so."""
-    earlier, extends = None, None
-    if not refit and (last := _last_alike(store, recipe)):
+    """Decide whether the last result can be extended, and return the recipe and the work to reuse, if any.
+
+    An extended result differs from one fitted anew, so the recipe's key records what it `extends`.
+    """
+    earlier = None
+    extends = None
+    if not refit and (last := _last_compatible(store, recipe)):
         if (
             last.attrs["inputs"] == recipe.attrs["inputs"]
             and last.attrs["options"]["left_out"] == pool.left_out
         ):
             extends = last.attrs["options"].get("extends")
-        elif (work := KeptWork.of(last)).background.suits(pool.meeting(need)):
-            earlier, extends = work, last.key
-    return replace(recipe, options={**recipe.options, "extends": extends}) if extends else recipe, earlier
+        elif (work := KeptWork.of(last)).background.is_reusable(pool.prepare(need)):
+            earlier = work
+            extends = last.key
+    if extends:
+        recipe = replace(recipe, options={**recipe.options, "extends": extends})
+    return recipe, earlier
 
 
-def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:
-    """The last result of this name, if it is whole and differs from the recipe's in its takes at most."""
+def _last_compatible(store: Workspace, recipe: Recipe) -> Result | None:
+    """Return the last result of this name if it is intact and used the same method, or else None."""
 
     def method(attrs: Mapping[str, Any]) -> str:
-        return digest(
-            [
-                attrs["algorithm_version"],
-                attrs["seed"],
-                attrs["options"] | {"extends": None, "left_out": None},
-            ]
-        )
+        """Return a hash of the version, seed and options, apart from which takes were used."""
+        options = attrs["options"] | {"extends": None, "left_out": None}
+        return digest([attrs["algorithm_version"], attrs["seed"], options])
 
     with suppress(DamagedResult):
         if (last := store.pointed(recipe.name)) and method(last.attrs) == method(recipe.attrs):
@@ -423,13 +386,118 @@ def _last_alike(store: Workspace, recipe: Recipe) -> Result | None:
     return None
 
 
-def _read_wrong(
-    path: PathLike, speakers: list[str], units: list[str], long: frozenset[str]
-) -> list[tuple[str, str]]:
-    table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
-    whose = known(f"{path}, speaker", table.text(ID_HEADERS), speakers)
-    given = table.text(("unit", "breath_group", "group", "prompt"))
-    # The groups that dtw finds in a long prompt are numbered.
-    found = [name for name in given if name.rpartition("/")[0] in long and name.rpartition("/")[2].isdigit()]
-    names = known(f"{path}, unit", given, [*units, *found])
-    return sorted(set(zip(whose, names, strict=True)))
+def compute_manner(name: str, pool: MetricInputs, earlier: KeptWork | None, job: Job) -> xr.Dataset:
+    """Compute a speaking style or channel metric from each speaker's median measures.
+
+    Returns the variables of its `distances` result. The background of an `earlier` result is reused.
+    """
+    manner = MANNER[name]
+    measures = list(manner.least_spread)
+    takes = pool.utterances[["speaker"]].join(pool.corpus.measures[measures])
+    takes = takes.dropna(how="all", subset=measures)
+    if takes.empty:
+        raise Unavailable("no take could be measured")
+    speakers = takes.groupby("speaker").median().reindex(pool.speakers)
+    if earlier:
+        fitted = earlier.background
+        computed = int(np.sum(earlier.rows_for(pool.keys) < 0))
+    else:
+        arrays = manner.background(speakers)
+        computed = len(speakers)
+        fitted = Background(arrays, _manner_reliability(manner, takes, arrays), pool.keys, [], 0)
+    KeptWork(fitted, pool.keys, ()).store(job)
+
+    stored = vector_dataset(job, name, pool.speakers, manner.vectors(speakers, fitted.arrays), _EUCLIDEAN)
+    coverage = min(takes.speaker.nunique() / (len(speakers) - len(pool.not_speech)), 1) ** 2
+    facts = schema.dataset(
+        "distances",
+        not_speech=speakers.index.isin(pool.not_speech),
+        reliability=[fitted.reliability],
+        pair_coverage=[coverage],
+        metric_weight=[0],
+        manner_weight=[manner.share * weight(fitted.reliability, coverage)],
+        **({"uncorrected": stored.distance.values} if "distance" in stored else {}),
+    )
+    return stored.assign(facts.data_vars).assign_attrs(
+        computed_speakers=computed, fitted_speakers=len(fitted.fitted_on)
+    )
+
+
+def _manner_reliability(manner: Manner, takes: pd.DataFrame, background: Arrays) -> float:
+    """Estimate a metric's split-half reliability, from the even and odd takes of a sample of speakers.
+
+    Returns NaN if most speakers have only one take.
+    """
+    is_odd = takes.groupby("speaker").cumcount() % 2 == 1
+    even, odd = (takes[half].groupby("speaker").median() for half in (~is_odd, is_odd))
+    if 2 * len(odd) < len(even):
+        return np.nan
+    sample = odd.index[:: -(-len(odd) // _RELIABILITY_SPEAKERS)]
+    halves = (manner.vectors(half.loc[sample], background) for half in (even, odd))
+    first, second = (exact_matrix(half, _EUCLIDEAN) for half in halves)
+    return reliability(first, second, 2)
+
+
+def store_uncertainty(corpus: Corpus, model: Pretrained) -> Result:
+    """Store and return the `uncertainty` result: a recogniser's entropy on each speaker's takes.
+
+    Takes that this model has already processed are not processed again.
+    """
+    options = {"model": model.weights, **corpus.verdict_key}
+    recipe = Recipe("uncertainty", 1, options, {"features": corpus.features}, watched=track_model(model))
+    return build(corpus.workspace, recipe, partial(_compute_uncertainty, corpus, model))
+
+
+def _compute_uncertainty(corpus: Corpus, model: Pretrained, job: Job) -> xr.Dataset:
+    """Run the recogniser on the chosen takes that lack a value, and return the `uncertainty` dataset."""
+    takes = corpus.takes
+    wanted = _choose_takes(takes)
+    values = pd.Series(np.nan, takes.index)
+    if (earlier := earlier_result(job)) and earlier.attrs["options"]["model"] == model.weights:
+        known = column(earlier, "uncertainty").set_axis(column(earlier, "take"))
+        values[wanted] = known.reindex(takes["take"][wanted]).to_numpy()
+    new = wanted[values[wanted].isna()]
+    calls = [
+        partial(
+            _measure_uncertainty,
+            model,
+            corpus.features,
+            corpus.clips(batch),
+            batch[["first_frame", "frames"]].to_numpy(),
+        )
+        for batch in batches(takes.loc[new], 8)
+    ]
+    if parts := job.parts("running the recogniser", calls):
+        values[new] = join([part.load() for part in parts])["uncertainty"]
+    return schema.dataset("uncertainty", take=takes["take"], uncertainty=values).assign_attrs(
+        model=model.name
+    )
+
+
+def _choose_takes(takes: pd.DataFrame) -> pd.Index:
+    """Return the index of each speaker's first takes, up to `SECONDS_A_SPEAKER` but at least one take.
+
+    Takes are ordered by prompt, so that all speakers are measured on the same texts.
+    """
+    usable = takes[takes.used].sort_values(["prompt", "take"])
+    seconds = usable.groupby("speaker").duration
+    return usable.index[(seconds.cumsum() <= SECONDS_A_SPEAKER) | (seconds.cumcount() == 0)].sort_values()
+
+
+def _measure_uncertainty(
+    model: Pretrained, features: Result, clips: Sequence[Clip], frames: np.ndarray
+) -> Arrays:
+    """Return as `uncertainty` the recogniser's entropy on each clip's speech, in bits per emitted symbol.
+
+    `frames` has shape (clips, 2): each take's first frame and its number of frames.
+    """
+    is_speech = FrameReader(features, "is_speech")
+    values = []
+    for clip, (first, count) in zip(clips, frames, strict=True):
+        span = speech_span(is_speech(first, count))
+        start = max(span.start / FRAME_RATE - _MARGIN_SECONDS, 0)
+        end = min(span.stop / FRAME_RATE + _MARGIN_SECONDS, count / FRAME_RATE, start + SECONDS_A_SPEAKER)
+        samples = read_again(replace(clip, start=clip.start + start, end=clip.start + end), _RATE)
+        bits, symbols = ctc_entropy(model, samples, _RATE)
+        values.append(bits / max(symbols, 1))
+    return {"uncertainty": np.array(values)}

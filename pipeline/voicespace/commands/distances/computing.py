@@ -1,8 +1,8 @@
 """Compute one metric and its reliability, reusing the earlier result's work.
 
-The client holds one square array at a time, and corrects and writes it band by band.
-
-Every step is linear in the speakers. In a large pool, a task or the client holds one chunk at a time.
+For a metric that compares every pair, the client holds one square array at a time, and corrects and writes it
+in bands of rows. For a vector metric, every step is linear in the number of speakers, and a task or the
+client holds one chunk of vectors at a time.
 """
 
 import io
@@ -41,11 +41,11 @@ _CHUNK_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Background:
-    """What was settled when a metric was last fitted.
+    """The corpus-wide parameters of a metric, from when it was last fitted.
 
     Attributes:
-        arrays: What the metric's `background` returned.
-        fitted_on: The keys of the pool's speakers at that time.
+        arrays: What the metric's `background` method returned.
+        fitted_on: The keys of all speakers at that time.
     """
 
     arrays: Arrays
@@ -54,8 +54,12 @@ class Background:
     phones: list[str]
     usual_units: int
 
-    def suits(self, inputs: MetricInputs) -> bool:
-        """Whether the phones are the same, and most of the pool then and of the pool now are the same."""
+    def is_reusable(self, inputs: MetricInputs) -> bool:
+        """Return whether this background can be reused for these inputs.
+
+        The phones must be the same, and over half of both the earlier and the current speakers must be
+        unchanged.
+        """
         unchanged = len(set(self.fitted_on) & set(inputs.keys))
         mostly = 2 * unchanged > max(len(self.fitted_on), len(inputs.keys))
         return mostly and self.phones == list(inputs.settings.phones)
@@ -63,7 +67,7 @@ class Background:
 
 @dataclass(frozen=True)
 class KeptWork:
-    """A background, and a key and a model for each speaker of a result, in its order.
+    """The reusable work of a `distances` result: its background, and each speaker's key and model.
 
     A vector metric has no `models` here, since its vectors are stored. `result` is set once this is stored.
     """
@@ -74,12 +78,12 @@ class KeptWork:
     result: Result | None = None
 
     def rows_for(self, keys: Sequence[int]) -> Integers:
-        """Where the speakers with these keys are in the result; -1 for one who is new or has changed."""
+        """Return the row in the result of each speaker key, or -1 for a new or changed speaker."""
         row = {key: k for k, key in enumerate(self.keys)}
         return np.array([row.get(key, -1) for key in keys])
 
     def store(self, job: Job) -> None:
-        """Write it as `kept_work`: the bytes of a NumPy archive, whose arrays are the metric's own affair."""
+        """Write this work to the job's result as `kept_work`, the bytes of a NumPy archive."""
         facts = {name: value for name, value in vars(self.background).items() if name != "arrays"}
         groups: dict[str, dict[str, Any]] = {
             "facts": facts | {"keys": self.keys},
@@ -97,6 +101,7 @@ class KeptWork:
 
     @classmethod
     def of(cls, result: Result) -> "KeptWork":
+        """Load the work that `store` wrote to a result."""
         groups: dict[str, Arrays] = {"facts": {}, "background": {}, "models": {}}
         with np.load(io.BytesIO(result.read("kept_work").data)) as archive:
             for path in archive:
@@ -109,12 +114,12 @@ class KeptWork:
 
 @dataclass(frozen=True)
 class Fitted:
-    """A metric's inputs, once its background is settled.
+    """A metric's inputs, with its fitted background.
 
     Attributes:
-        speeches: Everyone's, with the metric's treatment.
-        background: Holds the background's arrays.
-        earlier_rows: Each speaker's place in the `earlier` result; -1 for one who is new or has changed.
+        speeches: Every speaker's frames, with the metric's normalisation.
+        background: A checkpoint with the background's arrays.
+        earlier_rows: Each speaker's row in the `earlier` result, or -1 for a new or changed speaker.
     """
 
     inputs: MetricInputs
@@ -125,11 +130,12 @@ class Fitted:
 
 
 def pack(models: Sequence[Arrays]) -> Arrays:
-    """Models joined along their first axes, with what `unpack` needs to part them again."""
+    """Concatenate speakers' models along their first axes, adding the row counts that `unpack` needs."""
     return join(models) | {_ROWS + name: np.array([len(each[name]) for each in models]) for name in models[0]}
 
 
 def unpack(packed: Arrays) -> list[Arrays]:
+    """Split the arrays that `pack` returned into one model for each speaker."""
     names = [name for name in packed if not name.startswith(_ROWS)]
     edges = {name: [0, *np.cumsum(packed[_ROWS + name]).tolist()] for name in names}
     columns = ([packed[name][start:end] for start, end in pairwise(edges[name])] for name in names)
@@ -142,17 +148,23 @@ _FRAMES_A_HALF = 3000
 
 @dataclass(frozen=True)
 class Halves:
-    """Two shares of the same speakers' speech. All of the median speaker's makes `parts` such shares."""
+    """Two disjoint samples of the same speakers' speech, for split-half reliability.
+
+    `parts` is the number of such samples that all of the median speaker's speech would make.
+    """
 
     first: Speeches
     second: Speeches
     parts: float
-    # Whether both hold all the speech, and the metric is to halve the units.
+    # Whether both samples hold all the speech, and the metric itself halves the units.
     in_units: bool = False
 
     @classmethod
     def of(cls, inputs: MetricInputs, speakers: Sequence[str], reader: Speeches) -> "Halves":
-        """Every other prompt goes to each half. Where most speakers have only one, takes are cut in two."""
+        """Divide these speakers' speech into two halves, with alternate prompts in each.
+
+        If most speakers have only one prompt, each take or its units are cut in two.
+        """
         utterances = inputs.utterances[inputs.utterances.speaker.isin(speakers)]
         units = None if inputs.units is None else inputs.units[inputs.units.speaker.isin(speakers)]
         if units is not None:
@@ -160,7 +172,7 @@ class Halves:
         named = utterances.prompt != ""
         side = np.where(named, pd.factorize(utterances.prompt, sort=True)[0], np.arange(len(named))) % 2
         if (utterances.assign(side=side).groupby("speaker").side.nunique() == 2).mean() >= 0.5:
-            shares = [_capped(utterances[side == k]) for k in (0, 1)]
+            shares = [_cap_frames(utterances[side == k]) for k in (0, 1)]
             tables = [(s, None if units is None else units[units.index.isin(s.index)]) for s in shares]
             used = pd.concat(shares).groupby("speaker").frames.sum()
             parts = 2 * float((utterances.groupby("speaker").frames.sum() / used).median())
@@ -168,32 +180,36 @@ class Halves:
             both = replace(reader, plans=make_plans(speakers, utterances, units))
             return cls(both, both, 2, in_units=True)
         else:
-            tables, parts = [(half, None) for half in _cut(inputs.corpus, utterances, reader)], 2
+            tables = [(half, None) for half in _halve_takes(inputs.corpus, utterances, reader)]
+            parts = 2
         first, second = (replace(reader, plans=make_plans(speakers, *table)) for table in tables)
         return cls(first, second, parts)
 
     def reliability(self, metric: Metric, background: Arrays) -> float:
-        # Every take counts here, and so does every pair who share any.
+        """Compute the metric on each half, and return its reliability from the two matrices."""
+        # No take is screened out here, and a pair of speakers counts if it shares any unit.
         lenient = replace(metric.settings, screen=False, usual_units=0)
-        first, second = (
-            _matrix(
-                replace(metric, settings=replace(lenient, half=k if self.in_units else None)),
-                half,
-                background,
-            )
-            for k, half in enumerate((self.first, self.second))
-        )
-        return reliability(first, second, self.parts)
+        distances = []
+        for k, half in enumerate((self.first, self.second)):
+            settings = replace(lenient, half=k if self.in_units else None)
+            distances.append(_distance_matrix(replace(metric, settings=settings), half, background))
+        return reliability(distances[0], distances[1], self.parts)
 
 
-def _capped(utterances: pd.DataFrame) -> pd.DataFrame:
-    """Each speaker's first prompts, so that speakers keep the same ones."""
+def _cap_frames(utterances: pd.DataFrame) -> pd.DataFrame:
+    """Keep each speaker's takes up to about `_FRAMES_A_HALF` frames.
+
+    Takes are counted in prompt order, so that speakers keep the same prompts.
+    """
     ordered = utterances.sort_values("prompt", kind="stable")
     return ordered[ordered.groupby("speaker").frames.cumsum() - ordered.frames < _FRAMES_A_HALF].sort_index()
 
 
-def _cut(corpus: Corpus, spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The first and second half of each take's frames, and of its audio if the reader has a model."""
+def _halve_takes(corpus: Corpus, spans: pd.DataFrame, reader: Speeches) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return two tables: the first half of each take's frames, and the second half.
+
+    If the reader has a speaker model, the tables also have the matching audio `clip`.
+    """
     half = spans.frames.to_numpy() // 2
     first = spans.assign(frames=half)
     second = first.assign(first_frame=spans.first_frame.to_numpy() + half)
@@ -206,8 +222,8 @@ def _cut(corpus: Corpus, spans: pd.DataFrame, reader: Speeches) -> tuple[pd.Data
     return first, second
 
 
-def _matrix(metric: Metric, speeches: Speeches, background: Arrays) -> Floats:
-    """NaN for the speakers who have no data in this half."""
+def _distance_matrix(metric: Metric, speeches: Speeches, background: Arrays) -> Floats:
+    """Return a metric's square distance matrix for this speech, with NaN for speakers who have no data."""
     read = list(speeches)
     models = metric.models(read, background)
     block = metric.block(models, read)
@@ -217,7 +233,9 @@ def _matrix(metric: Metric, speeches: Speeches, background: Arrays) -> Floats:
     return np.where(has_data & has_data[:, None], distance, np.nan)
 
 
-_SMALL_POOL, _SMALL_BLOCK, _BLOCK = 48, 16, 128
+_SMALL_POOL = 48
+_SMALL_BLOCK = 16
+_BLOCK = 128
 # About 150 MB of frames. A DTW tile holds two blocks.
 _BLOCK_FRAMES = 3_000_000
 
@@ -230,11 +248,12 @@ class _Tile(NamedTuple):
     part: Checkpoint
 
 
-def blocks_of(speakers: Integers, frames: Integers, times: int = 1) -> list[Integers]:
-    """Cut speakers into pieces of `times` blocks, by everyone's number of frames and not by the workers.
+def split_blocks(speakers: Integers, frames: Integers, times: int = 1) -> list[Integers]:
+    """Divide speaker indices into groups of `times` blocks, for one task each.
 
-    Large blocks fill the DTW kernel's lanes with takes of like length. A small pool is quick anyway, and
-    gets small ones, so that several workers can share it.
+    The block size depends on all speakers' numbers of `frames`, and not on the workers. Large blocks fill the
+    DTW kernel's lanes with takes of similar length. A small corpus gets small blocks, so that several workers
+    can share it.
     """
     size = _SMALL_BLOCK if len(frames) <= _SMALL_POOL else _BLOCK
     while size > 1 and size * frames.mean() > _BLOCK_FRAMES:
@@ -243,16 +262,19 @@ def blocks_of(speakers: Integers, frames: Integers, times: int = 1) -> list[Inte
 
 
 def model_speakers(job: Job, metric: Metric, fitted: Fitted) -> list[Arrays]:
-    """Return everyone's model. Only the speakers who are new or have changed are modelled."""
-    blocks = blocks_of(np.flatnonzero(fitted.earlier_rows < 0), fitted.inputs.frames)
-    calls = [partial(_model, metric, fitted.speeches.of(block), fitted.background) for block in blocks]
+    """Return every speaker's model. Only new or changed speakers are modelled again."""
+    blocks = split_blocks(np.flatnonzero(fitted.earlier_rows < 0), fitted.inputs.frames)
+    calls = [partial(_fit_models, metric, fitted.speeches.of(block), fitted.background) for block in blocks]
     new = (model for part in job.parts("models", calls) for model in unpack(part.load()))
     kept = fitted.earlier.models if fitted.earlier else []
     return [kept[row] if row >= 0 else next(new) for row in fitted.earlier_rows]
 
 
 def write_matrix(job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arrays]) -> tuple[Arrays, int]:
-    """Store the square arrays. Return the other variables, and how many ordered pairs have a distance."""
+    """Compare the speakers' models, and store the distance matrices and pair counts.
+
+    Returns the result's other variables, and the number of ordered pairs that have a distance.
+    """
     variables, tiles = _compare_new(job, metric, fitted, models)
     for notice in variables.pop("notices").tolist():
         job.notice(notice)
@@ -260,7 +282,7 @@ def write_matrix(job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arra
         write_rows(job, name, len(models), cut_rows(_join_tiles(name, tiles, fitted)))
     usable = np.concatenate([model["usable_frames"] for model in models])
     matrix = _join_tiles("distance", tiles, fitted)
-    near, known_pairs = _survey(matrix, usable > 0)
+    near, known_pairs = _matrix_neighbourhoods(matrix, usable > 0)
     if metric.settings.published:
         write_rows(job, "distance", len(matrix), cut_rows(matrix))
     else:
@@ -278,7 +300,11 @@ def write_corrected(job: Job, matrix: Floats, correction: corrections.HubCorrect
 def compare(
     metric: Metric, background: Checkpoint, rows: Callable[[], Arrays], columns: Callable[[], Arrays] | None
 ) -> Arrays:
-    """Return one tile. Without `columns` it is on the diagonal: exactly symmetric, with a zero diagonal."""
+    """Compare two blocks of speakers by a metric, and return that tile of the matrix.
+
+    `rows` and `columns` load the blocks. Without `columns` the tile is on the diagonal, and is made exactly
+    symmetric with a zero diagonal.
+    """
     block = rows()
     tile = metric.compare(block, columns() if columns else block, background.load())
     distance = tile["distance"].astype(np.float32)
@@ -288,7 +314,8 @@ def compare(
     return tile | {"distance": distance}
 
 
-def _model(metric: Metric, speeches: Speeches, background: Checkpoint) -> Arrays:
+def _fit_models(metric: Metric, speeches: Speeches, background: Checkpoint) -> Arrays:
+    """Fit the metric's model of each speaker in `speeches`, and return the models packed."""
     return pack(metric.models(speeches, background.load()))
 
 
@@ -296,9 +323,10 @@ def _compare_new(
     job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arrays]
 ) -> tuple[Arrays, list[_Tile]]:
     """Compare the new speakers with everyone. Return the metric's diagnostics, and the tiles."""
-    is_new, frames = fitted.earlier_rows < 0, fitted.inputs.frames
-    new = blocks_of(np.flatnonzero(is_new), frames, metric.blocks_a_tile)
-    sides = new + blocks_of(np.flatnonzero(~is_new), frames, metric.blocks_a_tile)
+    is_new = fitted.earlier_rows < 0
+    frames = fitted.inputs.frames
+    new = split_blocks(np.flatnonzero(is_new), frames, metric.blocks_a_tile)
+    sides = new + split_blocks(np.flatnonzero(~is_new), frames, metric.blocks_a_tile)
     blocks: list[Callable[[], Arrays]] = []
     for side in sides:
         plans = [Plan(fitted.speeches.plans[k].utterances) for k in side]
@@ -316,14 +344,15 @@ def _compare_new(
     ]
     everyone = job.part("everyone")
     everyone.save(join(models))
-    diagnose = partial(_diagnostics, metric, fitted.background, everyone, fitted.inputs.speakers)
+    diagnose = partial(_run_diagnostics, metric, fitted.background, everyone, fitted.inputs.speakers)
     found, *parts = job.parts("tiles", [diagnose, *calls])
     return found.load(), [_Tile(sides[i], sides[j], part) for (i, j), part in zip(pairs, parts, strict=True)]
 
 
-def _diagnostics(
+def _run_diagnostics(
     metric: Metric, background: Checkpoint, everyone: Checkpoint, speakers: Sequence[str]
 ) -> Arrays:
+    """Return the metric's diagnostic variables for all speakers' models, and its warnings as `notices`."""
     variables, notices = metric.diagnostics(everyone.load(), background.load(), speakers)
     texts = [text.replace("{}", some(names, 10)) for text, names in notices]
     return {**variables, "notices": np.array(texts)}
@@ -346,9 +375,13 @@ def _join_tiles(name: str, tiles: Sequence[_Tile], fitted: Fitted) -> NDArray[An
     return matrix
 
 
-def _survey(matrix: Floats, has_data: Mask) -> tuple[Floats, int]:
-    """Return everyone's `neighbourhoods`, and how many ordered pairs with data have a distance."""
-    near, known_pairs = [], -int(has_data.sum())
+def _matrix_neighbourhoods(matrix: Floats, has_data: Mask) -> tuple[Floats, int]:
+    """Return each speaker's `neighbourhoods` for hub correction, and the count of known ordered pairs.
+
+    Only speakers who have data count.
+    """
+    near = []
+    known_pairs = -int(has_data.sum())
     for band, own_data in zip(cut_rows(matrix), cut_rows(has_data), strict=True):
         band = np.where(has_data, band, np.nan)
         near.append(corrections.neighbourhoods(band))
@@ -360,13 +393,18 @@ _ROWS_AT_ONCE = 512
 
 
 def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[str, Any], int]:
-    """Store everyone's vector. Return the other variables, and how many ordered pairs have a distance."""
-    inputs, is_new = fitted.inputs, fitted.earlier_rows < 0
+    """Compute and store each speaker's vector, and for a small corpus the distance matrices too.
+
+    Returns the result's other variables, and the number of ordered pairs that have a distance.
+    """
+    inputs = fitted.inputs
+    is_new = fitted.earlier_rows < 0
     count = len(is_new)
     by_chunk = cut_rows(np.arange(count), matrices.CHUNK_SPEAKERS)
-    blocks = [blocks_of(rows[is_new[rows]], inputs.frames) for rows in by_chunk]
+    blocks = [split_blocks(rows[is_new[rows]], inputs.frames) for rows in by_chunk]
     calls = [
-        partial(_models, metric, fitted.speeches.of(block), fitted.background) for block in chain(*blocks)
+        partial(_compute_vectors, metric, fitted.speeches.of(block), fitted.background)
+        for block in chain(*blocks)
     ]
     parts = job.parts("models", calls)
 
@@ -380,7 +418,8 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[
     usable = earlier.read("usable_frames")[0, fitted.earlier_rows] if earlier else np.zeros(count, np.int64)
     if parts:
         usable[is_new] = join([part.load(["usable_frames"]) for part in parts])["usable_frames"]
-    has_data, is_small = usable > 0, count <= matrices.SMALL_POOL
+    has_data = usable > 0
+    is_small = count <= matrices.SMALL_POOL
 
     correction = corrections.HubCorrection(np.ones(count), 0.0)
     if metric.hub_exponent or not has_data.all():
@@ -389,7 +428,7 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[
         each = zip(chunks, by_chunk, strict=True)
         landmarks.save({"vector": np.concatenate([read()[is_landmark[rows]] for read, rows in each])})
         surveys = job.parts(
-            "hubs", [partial(_survey_vectors, read, landmarks, metric.power) for read in chunks]
+            "hubs", [partial(_vector_neighbourhoods, read, landmarks, metric.power) for read in chunks]
         )
         near = join([part.load() for part in surveys])["neighbourhoods"].T
         correction = corrections.HubCorrection.of(near, has_data, metric.hub_exponent)
@@ -407,7 +446,8 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[
     return variables, int(has_data.sum()) * int(has_data.sum() - 1)
 
 
-def _models(metric: VectorMetric, speeches: Speeches, background: Checkpoint) -> Arrays:
+def _compute_vectors(metric: VectorMetric, speeches: Speeches, background: Checkpoint) -> Arrays:
+    """Compute the vector of each speaker in `speeches`, and return the concatenated arrays."""
     return join(metric.models(speeches, background.load()))
 
 
@@ -420,7 +460,8 @@ def _read_chunk(parts: Sequence[Checkpoint], earlier: Result | None, earlier_row
     return np.concatenate(pieces)[np.argsort(is_old, kind="stable").argsort()]
 
 
-def _survey_vectors(read: Callable[[], Floats], landmarks: Checkpoint, power: float) -> Arrays:
+def _vector_neighbourhoods(read: Callable[[], Floats], landmarks: Checkpoint, power: float) -> Arrays:
+    """Return the `neighbourhoods` of a chunk of vectors among landmark speakers, for hub correction."""
     others = landmarks.load()["vector"]
     bands = cut_rows(read(), _ROWS_AT_ONCE)
     near = [corrections.neighbourhoods(exact_distances(band, others, power)).T for band in bands]
@@ -430,11 +471,12 @@ def _survey_vectors(read: Callable[[], Floats], landmarks: Checkpoint, power: fl
 def compute_metric(
     name: str, kind: type[Metric], inputs: MetricInputs, earlier: KeptWork | None, job: Job
 ) -> xr.Dataset:
-    """Write the large arrays of a `distances` result, and return its other variables.
+    """Compute a metric, write the large arrays of its `distances` result, and return the rest.
 
-    Without an earlier result everyone is new, and the background is fitted first.
+    Without an earlier result every speaker is new, and the background is fitted first.
     """
-    metric, speakers = kind(inputs.settings), inputs.speakers
+    metric = kind(inputs.settings)
+    speakers = inputs.speakers
     metric.check()
     speeches = replace(inputs.speeches, treatment=inputs.treatment or metric.treatment)
     if speeches.model:
@@ -442,11 +484,13 @@ def compute_metric(
     for notice in inputs.notices:
         job.notice(notice.replace("{}", name))
     if earlier:
-        background, earlier_rows = earlier.background, earlier.rows_for(inputs.keys)
+        background = earlier.background
+        earlier_rows = earlier.rows_for(inputs.keys)
         metric = kind(replace(inputs.settings, usual_units=background.usual_units))
-        (shared := job.draft.part("background")).save(background.arrays)
+        shared = job.draft.part("background")
+        shared.save(background.arrays)
     else:
-        background, shared = _fit(job, metric, inputs, speeches)
+        background, shared = _fit_background(job, metric, inputs, speeches)
         earlier_rows = np.full(len(speakers), -1)
 
     fitted = Fitted(inputs, speeches, shared, earlier, earlier_rows)
@@ -473,17 +517,25 @@ def compute_metric(
     ).assign_attrs(computed_speakers=int(np.sum(earlier_rows < 0)), fitted_speakers=len(background.fitted_on))
 
 
-def _fit(job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches) -> tuple[Background, Checkpoint]:
-    """The background with the metric's reliability, and the part that holds the background's arrays."""
-    sample, rng = everyone.of(inputs.shuffled[:BACKGROUND_SPEAKERS]), stream(inputs.seed, job.recipe.name)
+def _fit_background(
+    job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches
+) -> tuple[Background, Checkpoint]:
+    """Fit a metric's background and measure its reliability, each on a sample of the speakers.
+
+    Returns the background, and the checkpoint that holds its arrays.
+    """
+    sample = everyone.of(inputs.shuffled[:BACKGROUND_SPEAKERS])
+    rng = stream(inputs.seed, job.recipe.name)
     (shared,) = job.parts("background", [partial(metric.background, sample, rng)])
     halved = [inputs.speakers[k] for k in np.sort(inputs.shuffled[:RELIABILITY_SPEAKERS])]
-    call = partial(_reliability, metric, Halves.of(inputs, halved, everyone), shared)
+    call = partial(_measure_reliability, metric, Halves.of(inputs, halved, everyone), shared)
     (measured,) = job.parts("reliability", [call])
-    reliability, settings = float(measured.load()["reliability"]), metric.settings
+    reliability = float(measured.load()["reliability"])
+    settings = metric.settings
     background = Background(shared.load(), reliability, inputs.keys, [*settings.phones], settings.usual_units)
     return background, shared
 
 
-def _reliability(metric: Metric, halves: Halves, background: Checkpoint) -> Arrays:
+def _measure_reliability(metric: Metric, halves: Halves, background: Checkpoint) -> Arrays:
+    """Return the metric's split-half `reliability`, in the form that a task must return."""
     return {"reliability": np.array(halves.reliability(metric, background.load()))}

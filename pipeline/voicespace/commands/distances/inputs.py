@@ -22,18 +22,18 @@ from voicestore.store.results import Result, digest
 
 @dataclass(frozen=True)
 class MetricInputs:
-    """All the speakers, and what the user asked of them.
+    """The speakers, takes and settings from which a metric is computed.
 
     Attributes:
-        utterances: The rows of `Corpus.takes` that may feed a metric.
-        not_speech: The speakers whose takes mostly hold something else.
+        utterances: The rows of `Corpus.takes` that a metric may use.
+        not_speech: The speakers whose takes are mostly not speech.
         left_out: A hash of the takes that another command has ruled out; empty if there are none.
-        treatment: That of every metric's frames, where the options overrule the metrics' own.
+        treatment: The feature normalisation for every metric, if the options override the metrics' defaults.
         prompts: The only prompts to use; empty for all.
         wrong: The (speaker, unit) pairs that the user wants left out.
-        insisted: Whether the user named the metrics, and so overrules a doubt about them.
-        units: The takes that dtw compares, as `unit_table` gives them.
-        notices: For the user. They may have `{}` where the metric's name belongs.
+        insisted: Whether the user named the metrics. A metric that may mislead then only gives a warning.
+        units: The takes that dtw compares, as `unit_table` returns them.
+        notices: Warnings for the user. `{}` in one stands for the metric's name.
     """
 
     corpus: Corpus
@@ -56,22 +56,31 @@ class MetricInputs:
 
     @property
     def features(self) -> Result:
+        """The corpus's `features` result."""
         return self.corpus.features
 
     def results(self, need: Need) -> Mapping[str, Result | None]:
-        """The results that a metric with this need depends on."""
+        """Return the stored results that a metric with this need depends on, by name."""
         return {"features": self.features} | ({"labels": self.labels} if need in ("units", "phones") else {})
 
-    def meeting(self, need: Need) -> "MetricInputs":
-        """The inputs of the metrics with this need. Raises `Unavailable` if the corpus cannot meet it."""
+    def prepare(self, need: Need) -> "MetricInputs":
+        """Return these inputs prepared for metrics that need speech, units, phones or embeddings.
+
+        Raises:
+            Unavailable: The corpus does not have what is needed.
+        """
         if need not in self._by_need:
-            prepare = {"units": _units, "phones": _phones, "embeddings": _embeddings}.get(need, replace)
-            self._by_need[need] = prepare(replace(self, need=need))
+            preparer = {
+                "units": _prepare_units,
+                "phones": _prepare_phones,
+                "embeddings": _prepare_embeddings,
+            }.get(need, replace)
+            self._by_need[need] = preparer(replace(self, need=need))
         return self._by_need[need]
 
     @cached_property
     def speeches(self) -> Speeches:
-        """Everyone's, in the pool's order."""
+        """A reader of every speaker's frames, in the order of `speakers`."""
         each = dict(zip(self.speakers, make_plans(self.speakers, self.utterances, self.units), strict=True))
         for speaker, unit in self.wrong:
             each[speaker] = each[speaker]._replace(wrong=[*each[speaker].wrong, unit])
@@ -85,20 +94,20 @@ class MetricInputs:
 
     @cached_property
     def frames(self) -> Integers:
-        """How many frames each speaker has for such a metric."""
+        """The number of frames that each speaker has for a metric with this need."""
         rows, column = (self.utterances, "speech_frames") if self.units is None else (self.units, "frames")
         counts = rows[column] * rows.get("labelled", 1)
         return counts.groupby(rows.speaker.to_numpy()).sum().reindex(self.speakers, fill_value=0).to_numpy()
 
     @cached_property
     def shuffled(self) -> Integers:
-        """The places of the speakers who have frames, in an order that follows the seed and their names."""
+        """The indices of the speakers who have frames, in a random order set by the seed and their ids."""
         having = np.flatnonzero(self.frames).tolist()
         return np.array(sorted(having, key=lambda k: digest([self.seed, self.speakers[k]])))
 
     @cached_property
     def keys(self) -> list[int]:
-        """For each speaker, a hash of all that is theirs and decides their model."""
+        """For each speaker, a hash of their takes, labels and units, which determine their model."""
         takes = self.utterances[["speaker", "key"]]
         if labels := self.results(self.need).get("labels"):
             takes = takes.assign(labels=labels.read("content_key")[takes.index])
@@ -116,12 +125,17 @@ class MetricInputs:
 
 
 def long_prompts_of(utterances: pd.DataFrame) -> frozenset[str]:
-    """The prompts that are cut into breath groups, unless they have some."""
+    """Return the prompts that are long enough to be cut into breath groups, by median speech length."""
     speech = utterances.groupby("prompt").speech_frames.median()
     return frozenset(speech.index[speech >= LONG_PROMPT])
 
 
-def _units(inputs: MetricInputs) -> MetricInputs:
+def _prepare_units(inputs: MetricInputs) -> MetricInputs:
+    """Return the inputs with the table of shared prompts and breath groups that dtw compares.
+
+    Raises:
+        Unavailable: No prompt is shared, every take is too long, or a prompt's takes differ in their words.
+    """
     notices = []
     units = unit_table(inputs.utterances, inputs.labels, inputs.wrong)
     if units.empty:
@@ -137,18 +151,24 @@ def _units(inputs: MetricInputs) -> MetricInputs:
             raise Unavailable(f"every take is {limit}")
         notices.append(f"{{}} leaves out {too_long.sum()} takes that are {limit}.")
         units = units[~too_long]
-    if doubt := why_not_parallel(inputs.features, one_take_each(inputs.utterances), inputs.seed):
+    if reason := why_not_parallel(inputs.features, one_take_each(inputs.utterances), inputs.seed):
         if not inputs.insisted:
-            raise Unavailable(f"{doubt}. Check --pattern, or insist with --metric {{}}")
-        notices.append(f"{{}} may mislead: {doubt}.")
+            raise Unavailable(f"{reason}. Check --pattern, or insist with --metric {{}}")
+        notices.append(f"{{}} may mislead: {reason}.")
     counts = (2 * units.frames // (SHORTEST_GROUP + LONGEST_GROUP)).where(units.unit.isin(long_prompts), 1)
     usual = int(counts.groupby(units.speaker.to_numpy()).sum().median())
     settings = replace(inputs.settings, usual_units=usual, long_prompts=long_prompts)
     return replace(inputs, units=units, settings=settings, notices=notices)
 
 
-def _phones(inputs: MetricInputs) -> MetricInputs:
-    labels, utterances = inputs.labels, inputs.utterances
+def _prepare_phones(inputs: MetricInputs) -> MetricInputs:
+    """Return the inputs with the phone names, the vowels, and a mark on each take that has labels.
+
+    Raises:
+        Unavailable: No take has phone labels.
+    """
+    labels = inputs.labels
+    utterances = inputs.utterances
     if not labels or not np.any(labelled := labels.read("phone_source")[utterances.index] != "none"):
         raise Unavailable("it needs phone labels: ingest with --labels DIR, or for English --align en")
     names = labels.read("phone_name").tolist()
@@ -160,7 +180,8 @@ def _phones(inputs: MetricInputs) -> MetricInputs:
     return replace(inputs, utterances=utterances.assign(labelled=labelled), settings=settings)
 
 
-def _embeddings(inputs: MetricInputs) -> MetricInputs:
+def _prepare_embeddings(inputs: MetricInputs) -> MetricInputs:
+    """Return the inputs with only the takes that have speech. Raise `Unavailable` if there is no model."""
     if not inputs.model:
         raise Unavailable("it needs a speaker-verification model: give one with --model")
     return replace(inputs, utterances=inputs.utterances[inputs.utterances.speech_frames > 0])

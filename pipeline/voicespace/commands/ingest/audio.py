@@ -25,23 +25,33 @@ from voicestore.inputs.corpus import Listing
 from voicestore.store.utterances import clips_of, content_hashes, files_of
 from voicestore.store.watching import Files, Watched, system_names
 
-# A task's audio. A small corpus is cut finer, so that it is shared among the workers all the same.
-_MOST_CLIPS, _MOST_BYTES, _FEWEST_TASKS = 500, 2**26, 16
+# Limits on the audio of one task.
+_MOST_CLIPS = 500
+_MOST_BYTES = 2**26
+# A small corpus gets smaller tasks, so that it is still shared among the workers.
+_FEWEST_TASKS = 16
 
 
 @dataclass(frozen=True)
 class AudioFiles:
-    """`folder` holds all the audio, and ends in a slash: the corpus's own folder, if that does."""
+    """The audio files of a corpus, with their content hashes.
+
+    Attributes:
+        folder: A folder that contains all the audio, with a final slash. It is the corpus's own folder if
+            possible.
+        seen: Each file's signature (size and modification time) and content hash.
+    """
 
     folder: str
     seen: Files
 
     @classmethod
     def of(cls, corpus: Listing, earlier: Watched) -> "AudioFiles":
-        """Only the files that `earlier` does not have, or that were touched since, are read."""
+        """Hash the audio files of a corpus. Hashes in `earlier` are reused for unmodified files."""
         return cls(audio_folder(corpus), earlier.look_at(files_of(corpus.takes.path), hash_on_workers))
 
     def relative(self, paths: pd.Series) -> pd.Series:
+        """Return these paths relative to `folder`."""
         inside = paths.str.startswith(self.folder)
         # An entry that was left out may name its listing, which lies elsewhere.
         others = [
@@ -53,54 +63,70 @@ class AudioFiles:
         return relative
 
     def contents(self, paths: pd.Series) -> pd.Series:
-        """The hash of each file, with the name of the member if it holds several. "" if it is unreadable."""
+        """Return each file's content hash, or "" if it is unreadable.
+
+        If a file contains several recordings, the member's name is included.
+        """
         return content_hashes(self.seen, paths)
 
     def batches(self, paths: pd.Series, *, by_size: bool = True) -> list[Integers]:
-        """The index of `paths` in tasks. The takes of one file stay together, so that it is read once."""
+        """Divide the index of `paths` into batches, one for each task.
+
+        The takes of one file stay together, so that it is read once. With `by_size`, batches are limited by
+        bytes as well as by the number of takes.
+        """
         if paths.empty:
             return []
         files = files_of(paths).sort_values(key=lambda each: pd.Series(each.factorize()[0]), kind="stable")
         may_cut = (files.groupby(files).cumcount() % _MOST_CLIPS == 0).to_numpy()
         work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else 2000))
         if by_size:
-            sizes = ("0" + self._seen(files).stamp.str.replace("@.*", "", regex=True)).astype(float) * may_cut
+            sizes = ("0" + self._look_up(files).stamp.str.replace("@.*", "", regex=True)).astype(
+                float
+            ) * may_cut
             work = np.maximum(work, sizes / np.clip(sizes.sum() / _FEWEST_TASKS, 1, _MOST_BYTES))
         return [
             np.sort(rows) for rows in batches(files.index.to_numpy(), 1, work=work, together=may_cut.cumsum())
         ]
 
     def first_changed(self, paths: pd.Series) -> StaleResult | None:
-        """The error to raise if the file of one of these was touched after it was hashed."""
+        """Return an error that names the first file modified since it was hashed, or None."""
         files = files_of(paths).drop_duplicates()
-        if len(changed := files[self._seen(files).stamp != stamps(system_names(files))]):
+        if len(changed := files[self._look_up(files).stamp != stamps(system_names(files))]):
             return StaleResult(
                 f"{changed.iloc[0]} changed while it was being read. Run `voicespace ingest` again."
             )
         return None
 
-    def _seen(self, files: pd.Series) -> pd.DataFrame:
+    def _look_up(self, files: pd.Series) -> pd.DataFrame:
+        """Return the recorded signature and hash of each file, or blanks for an unknown file."""
         return self.seen.table.reindex(files, fill_value="").set_axis(files.index)
 
 
 def audio_folder(corpus: Listing) -> str:
-    folder, paths = _shared_folder([str(root / "_") for root in corpus.roots.values()]), corpus.takes.path
+    """Return the folder that the corpus's roots share, or else one that contains all its audio."""
+    folder = _shared_folder([str(root / "_") for root in corpus.roots.values()])
+    paths = corpus.takes.path
     return folder if paths.str.startswith(folder).all() else _shared_folder([paths.min(), paths.max()])
 
 
 def hash_on_workers(paths: Sequence[str]) -> list[str]:
+    """Return the content hash of each file, computed in batches on the workers."""
     calls = [partial(_hash_files, batch) for batch in batches(list(paths), 5000, least=100)]
-    return [
-        each for batch in cluster.run("hashing", calls, needs=list(map(locate, paths[:1]))) for each in batch
-    ]
+    hashes = cluster.run("hashing", calls, needs=list(map(locate, paths[:1])))
+    return [each for batch in hashes for each in batch]
 
 
 def _hash_files(paths: Sequence[str]) -> list[str]:
+    """Return the content hash of each file."""
     return [content_hash(path) for path in paths]
 
 
 def _shared_folder(files: Sequence[str]) -> str:
-    """The deepest folder that holds all, with its final slash. `commonpath` would spoil an s3:// address."""
+    """Return the deepest folder that contains all these files, with its final slash.
+
+    `os.path.commonpath` is not used, because it would corrupt an s3:// address.
+    """
     start = os.path.commonprefix(list(files))  # noqa: RUF071
     return start[: max(start.rfind("/"), start.rfind(os.sep)) + 1]
 
@@ -108,8 +134,8 @@ def _shared_folder(files: Sequence[str]) -> str:
 _GROUP_SAMPLES = 2**18
 
 
-class Analysed(NamedTuple):
-    """One utterance, as the variables of `features` that follow from its audio alone."""
+class TakeAnalysis(NamedTuple):
+    """The variables of `features` for one take that depend only on its audio."""
 
     frame_count: int = 0
     speech_frames: int = 0
@@ -123,7 +149,10 @@ class Analysed(NamedTuple):
 
 
 def read_headers(takes: pd.DataFrame, raw: Raw | None) -> Arrays:
-    """Each take's `audio_rate` and `audio_access`, or the `reason` why it cannot be used."""
+    """Read each take's file header, and return `audio_rate`, `audio_access` and `reason`.
+
+    `reason` says why a take cannot be used, and is "" if it can.
+    """
     headers = audio.probe_all(clips_of(takes, raw))
     read = [audio.Header(0, 0) if isinstance(header, BadAudio) else header for header in headers]
     return {
@@ -136,32 +165,35 @@ def read_headers(takes: pd.DataFrame, raw: Raw | None) -> Arrays:
 def analyse(
     takes: pd.DataFrame, raw: Raw | None, rate: int, measures: Sequence[str], run: Integers
 ) -> Arrays:
-    """The columns of `Analysed`, the `measures`, the `reason` why a take cannot be used, and the frames.
+    """Decode a batch of takes at `rate` Hz, and compute their MFCCs, speech masks and measures.
 
-    The frames of the takes of one `run` lie end to end in `mfcc-RUN` and `is_speech-RUN`, so that a
-    reader can load those that it needs and no more.
+    Returns:
+        The fields of `TakeAnalysis`, `measures` of shape (takes, measures), and the `reason` why each take
+        cannot be used, or "". The frames of the takes with the same `run` number are concatenated in
+        `mfcc-RUN` and `is_speech-RUN`, so that a reader can load only the runs that it needs.
     """
-    analysed, reasons = [Analysed()] * len(takes), [""] * len(takes)
+    analysed = [TakeAnalysis()] * len(takes)
+    reasons = [""] * len(takes)
     values = np.full((len(takes), len(measures)), np.nan)
     frames: dict[int, Arrays] = {}
-    for group in _groups(read_clips(clips_of(takes, raw), rate)):
-        heard = {}
+    for group in _group_recordings(read_clips(clips_of(takes, raw), rate)):
+        usable = {}
         for k, recording in group.items():
             if isinstance(recording, BadAudio):
                 reasons[k] = str(recording)
             elif not frame_count(len(recording.samples), rate):
                 reasons[k] = "shorter than a frame"
             else:
-                heard[k] = recording
-        signals = [traits.Signal(recording.samples, rate) for recording in heard.values()]
-        for (k, recording), signal in zip(heard.items(), signals, strict=True):
+                usable[k] = recording
+        signals = [traits.Signal(recording.samples, rate) for recording in usable.values()]
+        for (k, recording), signal in zip(usable.items(), signals, strict=True):
             analysed[k], frames[k] = _analyse_one(recording, signal)
-        values[list(heard)] = _measured(signals, measures)
+        values[list(usable)] = _compute_measures(signals, measures)
     pieces: dict[str, list[np.ndarray]] = {}
     for k in sorted(frames):
         for name, each in frames[k].items():
             pieces.setdefault(f"{name}-{run[k]}", []).append(each)
-    columns = zip(Analysed._fields, zip(*analysed, strict=True), strict=True)
+    columns = zip(TakeAnalysis._fields, zip(*analysed, strict=True), strict=True)
     return {
         "reason": np.array(reasons),
         "measures": values,
@@ -171,35 +203,44 @@ def analyse(
 
 
 def measure(takes: pd.DataFrame, raw: Raw | None, rate: int, measures: Sequence[str]) -> Arrays:
-    """Only the `measures`, of takes that were analysed before."""
-    clips, values = clips_of(takes, raw), np.empty((len(takes), len(measures)))
+    """Decode takes that were analysed before, and return only `measures`, of shape (takes, measures)."""
+    clips = clips_of(takes, raw)
+    values = np.empty((len(takes), len(measures)))
     for k, recording in read_clips(clips, rate):
         samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
-        values[[k]] = _measured([traits.Signal(samples, rate)], measures)
+        values[[k]] = _compute_measures([traits.Signal(samples, rate)], measures)
     return {"measures": values}
 
 
-def _groups(read: Iterable[tuple[int, Recording | BadAudio]]) -> Iterator[dict[int, Recording | BadAudio]]:
-    """Short takes go through each step together, so that its code stays in the processor's cache."""
-    group, samples = {}, 0
+def _group_recordings(
+    read: Iterable[tuple[int, Recording | BadAudio]],
+) -> Iterator[dict[int, Recording | BadAudio]]:
+    """Yield the decoded recordings in groups of about `_GROUP_SAMPLES` samples, keyed by index.
+
+    Short takes go through each step together, so that the step's code stays in the processor's cache.
+    """
+    group = {}
+    samples = 0
     for k, recording in read:
         group[k] = recording
         samples += 0 if isinstance(recording, BadAudio) else len(recording.samples)
         if samples >= _GROUP_SAMPLES:
             yield group
-            group, samples = {}, 0
+            group = {}
+            samples = 0
     yield group
 
 
-def _measured(signals: Sequence[traits.Signal], measures: Sequence[str]) -> Floats:
-    """Shape (signals, measures)."""
+def _compute_measures(signals: Sequence[traits.Signal], measures: Sequence[str]) -> Floats:
+    """Apply the named functions of `traits` to each signal. The result has shape (signals, measures)."""
     values = [list(map(getattr(traits, name), signals)) for name in measures]
     return np.reshape(values, (len(measures), len(signals))).T
 
 
-def _analyse_one(recording: Recording, signal: traits.Signal) -> tuple[Analysed, Arrays]:
+def _analyse_one(recording: Recording, signal: traits.Signal) -> tuple[TakeAnalysis, Arrays]:
+    """Return one recording's summary values, and its `mfcc` and `is_speech` frames."""
     speech = detect_speech(signal.power).mask
-    analysed = Analysed(
+    analysed = TakeAnalysis(
         len(speech),
         int(np.count_nonzero(speech)),
         traits.snr(signal),

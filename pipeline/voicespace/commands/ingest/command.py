@@ -10,7 +10,7 @@ import xarray as xr
 from voicespace.commands.ingest.audio import AudioFiles, audio_folder
 from voicespace.commands.ingest.features import Extraction, check_loss, store_measures, store_own_columns
 from voicespace.commands.ingest.labels import Labelling
-from voicespace.commands.ingest.options import IngestOptions, remembering, to_remember
+from voicespace.commands.ingest.options import IngestOptions, fill_from_last_run, options_to_store
 from voicespace.data.answers import AnswerLoader, record_answers
 from voicespace.data.corpus import Corpus
 from voicespace.data.crowds import crowd_warning
@@ -36,105 +36,7 @@ from voicestore.store.utterances import column, ids_of, open_located, take_ids
 from voicestore.store.watching import Watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
-
-@system_allocator()
-def preview(corpus: Listing, label_files: int) -> xr.Dataset:
-    """The variables of `features` that the listing alone decides. Takes whose files are missing are left out.
-
-    Its text stays in Arrow's arrays until a variable's `values` are asked for.
-    """
-    own_columns, corpus.takes = corpus.columns, corpus.takes[list(TAKE_COLUMNS)]
-    corpus.leave_out(~files_exist(corpus.takes.path), "unreadable: no such file")
-    takes, left_out = corpus.takes, corpus.left_out
-    texts = {f"utterance_{name}": takes[name] for name in ("name", "speaker", "prompt", "text")}
-    texts |= {"audio_path": takes.path, "rejected_path": left_out.path, "rejected_reason": left_out.reason}
-    dataset = schema.dataset(
-        "features", speaker=corpus.speakers, audio_start=takes.start, audio_end=takes.end
-    )
-    for name, values in texts.items():
-        declared = schema.SCHEMA["features"][name]
-        dataset[name] = declared.dims, pd.arrays.ArrowExtensionArray(pa.array(values)), declared.attrs
-    return dataset.assign_attrs(
-        layout=corpus.layout,
-        label_files=label_files,
-        skipped=skipped(corpus),
-        folder=f"{corpus.root}/",
-        take_columns=own_columns,
-    )
-
-
-def skipped(corpus: Listing) -> dict[str, int]:
-    """How many audio files were passed over on purpose, by reason."""
-    return {reason: len(paths) for reason, paths in corpus.skipped.items()}
-
-
 log = logging.getLogger("voicespace")
-
-
-def try_corrections(
-    corpus: Listing,
-    table: AnswerTable | None,
-    decisions: Decisions,
-    files: AudioFiles | None,
-    workspace: Workspace | None,
-    *,
-    is_preview: bool = True,
-) -> Filing:
-    """Return what the corrections would do to a listing's takes, and then to the files that it left out.
-
-    Nothing is stored, so a mistake in the table is found before any audio is analysed.
-
-    Raises:
-        InputError: A row of the table is ambiguous, or names nothing in the corpus.
-    """
-    folder = files.folder if files else audio_folder(corpus)
-    takes = pd.concat([corpus.takes, corpus.left_out], join="inner", ignore_index=True)
-    audio = files.contents(takes.path) if files else pd.Series("", takes.index, "str")
-    takes = takes.assign(
-        audio=audio,
-        take=ids_of(audio, takes.channel.clip(0), takes.start, takes.end).where(audio != "", ""),
-        path=takes.path.str.removeprefix(folder),
-        refiled_by="",
-    )
-    subjects = Subjects(takes, read_arrivals(workspace.root if workspace else None), folder=folder)
-    if table:
-        loading = AnswerLoader(table, workspace, subjects, decisions)
-        decisions = decisions.adding(loading.new_rows(), "ingest")
-        corpus.notices += loading.notices() * is_preview
-    return refile(subjects, decisions)
-
-
-def apply_to_listing(corpus: Listing, filing: Filing) -> None:
-    """Change a listing as the corrections say, for a preview."""
-    takes = filing.takes[: len(corpus.takes)].set_axis(corpus.takes.index)
-    corpus.takes["speaker"] = takes.speaker
-    corpus.leave_out(takes.dropped != "", takes.dropped)
-    corpus.sort()
-    for cells in corpus.attributes.values():
-        for old, new in filing.merged.items():
-            if old in cells and not cells.setdefault(new, cell := cells.pop(old)):
-                cells[new] = cell
-
-
-def record_corrections(workspace: Workspace, table: AnswerTable | None, *, reset: bool) -> str:
-    """Record a table's answers, and return in words what all the standing corrections do."""
-    # The log now holds what an earlier release kept in this result.
-    workspace.forget("corrections")
-    if reset and len(rows := Choices(workspace, "").reset_rows(MERGE, FILING)):
-        with workspace.deciding("ingest") as add:
-            add(rows)
-        log.warning("The earlier corrections no longer apply.")
-    added = (
-        record_answers(workspace, [table], "ingest", may_be_retyped=False).index if table else pd.Index([])
-    )
-    standing = workspace.decisions.standing(MERGE, FILING).query("verdict != 'keep'")
-    if earlier := len(standing.index.difference(added)):
-        log.warning(
-            "%d earlier corrections still apply. `vs.decisions` lists them.",
-            earlier,
-        )
-    done = standing.verdict.value_counts().reindex(["merge", "move", "drop"], fill_value=0)
-    return "{merge} merged, {move} moved, {drop} dropped".format_map(done) if table or len(standing) else ""
 
 
 @command(IngestOptions)
@@ -155,10 +57,10 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     existing = place if place and (place.root / MARKER).is_file() else None
     earlier = existing.watched("features") if existing else Watched()
     if existing and not options.reset:
-        options = remembering(options, existing, earlier)
+        options = fill_from_last_run(options, existing, earlier)
     # Everything that a user wrote is read before anything is computed or written.
-    sources = Sources(corpora, to_remember(options))
-    census = "" if options.preview else sources.listing_hash()
+    sources = Sources(corpora, options_to_store(options))
+    listing_hash = "" if options.preview else sources.listing_hash()
     corpus = sources.read()
     removed = Person((), ())
     if existing and len(existing.decisions.standing(REMOVAL)):
@@ -221,21 +123,24 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         labelling.result(workspace, features)
     elif workspace.forget("labels"):
         log.warning("The corpus has no labels now, so the earlier ones are no longer used.")
-    # Only now has every file been taken in.
-    if census and _lies_in_roots(corpus, files):
-        settings = {**watched.settings, "census": ingested_listing_hash(workspace, census)}
+    # The listing's hash is saved last, because it marks every file as ingested.
+    if listing_hash and _lies_in_roots(corpus, files):
+        settings = {**watched.settings, "census": ingested_listing_hash(workspace, listing_hash)}
         save_watched(features, replace(watched, settings=settings))
     workspace = Workspace(workspace.root)
     corrections = record_corrections(workspace, answers, reset=options.reset)
     features = workspace.pointed("features") or features
-    if doubt := crowd_warning(Corpus.as_ingested(workspace, features)):
-        log.warning("%s", doubt)
+    if warning := crowd_warning(Corpus.as_ingested(workspace, features)):
+        log.warning("%s", warning)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(skipped=skipped(corpus), corrections=corrections)
 
 
 def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFrame], Workspace | None]:
-    """A preview needs no workspace, so its last path may be one more corpus."""
+    """Return the corpora to read, and the workspace if there is one.
+
+    A preview needs no workspace, so its last path may be one more corpus.
+    """
     given = options.corpus if isinstance(options.corpus, list) else []
     corpora = [each if isinstance(each, pd.DataFrame) else str(locate(each)) for each in given]
     if options.workspace is None:
@@ -246,14 +151,117 @@ def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFr
     return corpora, Workspace(root)
 
 
-def _lies_in_roots(corpus: Listing, files: AudioFiles) -> bool:
-    """Whether every file that was listed is there, within the corpora's own folders."""
-    seen, roots = files.seen.table, tuple(f"{root}/" for root in corpus.roots.values())
-    return bool(seen.index.str.startswith(roots).all() and (seen.stamp != "").all())
-
-
 def _check_before_reading_audio(corpus: Listing, options: IngestOptions) -> None:
+    """Raise an error if there are too many speakers, or --align lacks its package."""
     if (count := corpus.takes.speaker.nunique()) > MAX_SPEAKERS:
         raise InputError(f"The corpus has {count} speakers, over the limit of {MAX_SPEAKERS}. List fewer.")
     if options.align:
         require("pocketsphinx", extra="align")
+
+
+def _lies_in_roots(corpus: Listing, files: AudioFiles) -> bool:
+    """Return whether every listed audio file exists and is inside one of the corpora's folders."""
+    seen = files.seen.table
+    roots = tuple(f"{root}/" for root in corpus.roots.values())
+    return bool(seen.index.str.startswith(roots).all() and (seen.stamp != "").all())
+
+
+@system_allocator()
+def preview(corpus: Listing, label_files: int) -> xr.Dataset:
+    """Return the variables of `features` that follow from the listing alone, without reading audio.
+
+    Takes whose files are missing are left out. Text stays in Arrow arrays until a variable's `values` are
+    read.
+    """
+    own_columns = corpus.columns
+    corpus.takes = corpus.takes[list(TAKE_COLUMNS)]
+    corpus.leave_out(~files_exist(corpus.takes.path), "unreadable: no such file")
+    takes = corpus.takes
+    left_out = corpus.left_out
+    texts = {f"utterance_{name}": takes[name] for name in ("name", "speaker", "prompt", "text")}
+    texts |= {"audio_path": takes.path, "rejected_path": left_out.path, "rejected_reason": left_out.reason}
+    dataset = schema.dataset(
+        "features", speaker=corpus.speakers, audio_start=takes.start, audio_end=takes.end
+    )
+    for name, values in texts.items():
+        declared = schema.SCHEMA["features"][name]
+        dataset[name] = declared.dims, pd.arrays.ArrowExtensionArray(pa.array(values)), declared.attrs
+    return dataset.assign_attrs(
+        layout=corpus.layout,
+        label_files=label_files,
+        skipped=skipped(corpus),
+        folder=f"{corpus.root}/",
+        take_columns=own_columns,
+    )
+
+
+def skipped(corpus: Listing) -> dict[str, int]:
+    """Return the number of audio files that were deliberately skipped, by reason."""
+    return {reason: len(paths) for reason, paths in corpus.skipped.items()}
+
+
+def try_corrections(
+    corpus: Listing,
+    table: AnswerTable | None,
+    decisions: Decisions,
+    files: AudioFiles | None,
+    workspace: Workspace | None,
+    *,
+    is_preview: bool = True,
+) -> Filing:
+    """Return the effect of the corrections on a listing's takes, followed by its left-out files.
+
+    Nothing is stored, so a mistake in the table is found before any audio is analysed.
+
+    Raises:
+        InputError: A row of the table is ambiguous, or names nothing in the corpus.
+    """
+    folder = files.folder if files else audio_folder(corpus)
+    takes = pd.concat([corpus.takes, corpus.left_out], join="inner", ignore_index=True)
+    audio = files.contents(takes.path) if files else pd.Series("", takes.index, "str")
+    takes = takes.assign(
+        audio=audio,
+        take=ids_of(audio, takes.channel.clip(0), takes.start, takes.end).where(audio != "", ""),
+        path=takes.path.str.removeprefix(folder),
+        refiled_by="",
+    )
+    subjects = Subjects(takes, read_arrivals(workspace.root if workspace else None), folder=folder)
+    if table:
+        loading = AnswerLoader(table, workspace, subjects, decisions)
+        decisions = decisions.adding(loading.new_rows(), "ingest")
+        corpus.notices += loading.notices() * is_preview
+    return refile(subjects, decisions)
+
+
+def apply_to_listing(corpus: Listing, filing: Filing) -> None:
+    """Apply merges, moves and drops to a listing in place, for a preview."""
+    takes = filing.takes[: len(corpus.takes)].set_axis(corpus.takes.index)
+    corpus.takes["speaker"] = takes.speaker
+    corpus.leave_out(takes.dropped != "", takes.dropped)
+    corpus.sort()
+    for cells in corpus.attributes.values():
+        for old, new in filing.merged.items():
+            if old in cells:
+                cell = cells.pop(old)
+                cells[new] = cells.get(new) or cell
+
+
+def record_corrections(workspace: Workspace, table: AnswerTable | None, *, reset: bool) -> str:
+    """Record a table's answers, and return a text that counts all merges, moves and drops in force.
+
+    With `reset`, the earlier corrections are cancelled first.
+    """
+    # The log now holds what an earlier release kept in this result.
+    workspace.forget("corrections")
+    if reset and len(rows := Choices(workspace, "").reset_rows(MERGE, FILING)):
+        with workspace.deciding("ingest") as add:
+            add(rows)
+        log.warning("The earlier corrections no longer apply.")
+    added = pd.Index([])
+    if table:
+        added = record_answers(workspace, [table], "ingest", may_be_retyped=False).index
+    standing = workspace.decisions.standing(MERGE, FILING).query("verdict != 'keep'")
+    if earlier := len(standing.index.difference(added)):
+        log.warning("%d earlier corrections still apply. `vs.decisions` lists them.", earlier)
+    done = standing.verdict.value_counts().reindex(["merge", "move", "drop"], fill_value=0)
+    return "{merge} merged, {move} moved, {drop} dropped".format_map(done) if table or len(standing) else ""

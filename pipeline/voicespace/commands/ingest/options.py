@@ -34,18 +34,21 @@ log = logging.getLogger("voicespace")
 
 LOWEST_RATE = 4000
 
-_USUAL_LOSS = 0.1
-# Forgetting the result ends the option too.
+_DEFAULT_MAX_LOSS = 0.1
+# The result that each option produces. Once that result is forgotten, so is the option.
 _RESULT_OF = {"speakers": "speakers", "labels": "labels", "align": "labels"}
 
 
-def _corpora(value: object) -> list[object]:
+def _parse_corpora(value: object) -> list[object]:
+    """Return the corpus argument as a flat list of validated paths and DataFrames."""
     several = value if isinstance(value, list | tuple) and value else [value]
     as_paths: Any = TypeAdapter(Locations, config={"arbitrary_types_allowed": True}).validate_python
     return [each for one in several for each in ([one] if isinstance(one, pd.DataFrame) else as_paths(one))]
 
 
-Corpora = Annotated[PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame], PlainValidator(_corpora)]
+Corpora = Annotated[
+    PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame], PlainValidator(_parse_corpora)
+]
 _Table = Location | None
 _Channel = Annotated[int, Field(ge=0)]
 _Rate = Annotated[int, Field(ge=LOWEST_RATE, le=96000)]
@@ -53,9 +56,11 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class IngestOptions(Options):
+    """The options of `ingest`."""
+
     corpus: Corpora = option(
         (),
-        "A folder or a listing, or in Python a DataFrame. Several make one pool.",
+        "A folder or a listing, or in Python a DataFrame. Several are combined.",
         "CORPUS...",
         positional=True,
         path=True,
@@ -66,8 +71,8 @@ class IngestOptions(Options):
     _: KW_ONLY
     preview: bool = option(False, "Show how the corpus would be read, and compute nothing.", keyed=False)
     reset: bool = option(False, "Forget the options and corrections given before.", keyed=False)
-    layout: str | None = option(None, "The corpus's layout. Default: recognised.", "NAME", choices=LAYOUTS)
-    pattern: str | None = option(None, "How paths name things, as in '{speaker}_{prompt}_*'.", "PATTERN")
+    layout: str | None = option(None, "The corpus's layout. Default: detected.", "NAME", choices=LAYOUTS)
+    pattern: str | None = option(None, "The fields in each path, as in '{speaker}_{prompt}_*'.", "PATTERN")
     ignore: Names = option((), "Leave out the files and folders that match.", "GLOB...")
     speakers: _Table = option(None, "A row for each speaker. Default: the corpus's own.", "TABLE", path=True)
     prompts: _Table = option(
@@ -80,30 +85,39 @@ class IngestOptions(Options):
     )
     align: Language | None = option(None, "Align the English takes that have a text and no labels.", "en")
     channel: _Channel | None = option(
-        None, "Counted from 0. Default: the listing's, or the one with speech.", "K"
+        None, "The channel to read, from 0. Default: the listing's, or the one with speech.", "K"
     )
     sample_rate: _Rate | None = option(
-        None, "Default: the highest, up to 16000, that 95% of files reach.", "HZ"
+        None, "The analysis rate. Default: the highest, up to 16000, that 95% of files reach.", "HZ"
     )
-    raw_encoding: str | None = option(None, "For files with no header.", "alaw|ulaw|pcm16")
-    raw_rate: Count | None = option(None, "The rate of those files.", "HZ")
-    encoding: str | None = option(None, "Of text files. Default: UTF-8, UTF-16 or cp1252.", "NAME")
+    raw_encoding: str | None = option(None, "The encoding of audio files with no header.", "alaw|ulaw|pcm16")
+    raw_rate: Count | None = option(None, "The sample rate of audio files with no header.", "HZ")
+    encoding: str | None = option(
+        None, "The encoding of text files. Default: UTF-8, UTF-16 or cp1252.", "NAME"
+    )
     strict: bool = option(False, "Fail if any file has to be left out.", keyed=False)
     max_loss: _Share | None = option(
-        None, f"Fail if more than this share has. Default: {_USUAL_LOSS}.", "SHARE"
+        None,
+        f"Fail if more than this fraction of the files is unusable. Default: {_DEFAULT_MAX_LOSS}.",
+        "SHARE",
     )
 
     @property
     def allowed_loss(self) -> float:
-        return 0.0 if self.strict else _USUAL_LOSS if self.max_loss is None else self.max_loss
+        """The largest fraction of the recordings that may be unusable."""
+        if self.strict:
+            return 0.0
+        return _DEFAULT_MAX_LOSS if self.max_loss is None else self.max_loss
 
     @property
     def raw(self) -> Raw | None:
+        """The encoding and rate of headerless audio files, or None if neither is given."""
         return (
             Raw(self.raw_encoding or "", self.raw_rate or 0) if self.raw_encoding or self.raw_rate else None
         )
 
     def check(self) -> None:
+        """Raise `InputError` if a path is missing, or if --align or the raw format is invalid."""
         given = [bool(self.corpus), self.workspace is not None]
         if not (any(given) if self.preview else all(given)):
             raise InputError("`ingest` needs a corpus, and then a workspace.")
@@ -114,13 +128,14 @@ class IngestOptions(Options):
         _ = self.raw
 
     def results(self) -> list[str]:
+        """Return the names of the results that this run stores. A preview stores none."""
         return [] if self.preview else ["features"]
 
 
-def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) -> IngestOptions:
-    """The options, with those of the last `ingest` where none is given.
+def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Watched) -> IngestOptions:
+    """Return the options, with each one that is not given taken from the last `ingest`.
 
-    What is to be ignored adds up, until an empty glob starts it anew.
+    The globs of --ignore accumulate across runs. An empty glob clears the earlier globs.
     """
     last = {name: paths[0] for name, paths in earlier.places.items() if paths} | dict(earlier.settings)
     # Earlier releases kept these in the results alone.
@@ -139,12 +154,14 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
     if options.layout is not None or options.pattern is not None:
         last |= {"layout": None, "pattern": None}
     if "" in options.ignore:
-        options, last = replace(options, ignore=list(filter(None, options.ignore))), last | {"ignore": ()}
-    held: dict[str, Any] = {}
+        options = replace(options, ignore=list(filter(None, options.ignore)))
+        last = last | {"ignore": ()}
+    inherited: dict[str, Any] = {}
     words: list[str] = []
     value: Any
-    for field in _remembered():
-        name, given = field.name, getattr(options, field.name)
+    for field in _remembered_options():
+        name = field.name
+        given = getattr(options, field.name)
         if name == "ignore":
             value = [glob for glob in last.get(name, ()) if glob not in given] or None
         else:
@@ -152,32 +169,37 @@ def remembering(options: IngestOptions, workspace: Workspace, earlier: Watched) 
         if value in (None, "") or (name in _RESULT_OF and _RESULT_OF[name] not in workspace.names()):
             continue
         if _is_path(field) and not locate(value).exists():
-            # The workspace has its answers in the log.
+            # The table is no longer needed, because its answers are in the decision log.
             if name == "corrections":
                 continue
             raise InputError(
-                f"{value} was given as {field.label} before, and is no longer there. Give its new place, or "
+                f"{value} was given as {field.label} before, and is no longer there. Give its new path, or "
                 "forget all earlier options with --reset."
             )
-        held[name] = [*value, *given] if name == "ignore" else value
+        inherited[name] = [*value, *given] if name == "ignore" else value
         words += [field.label, *map(str, listed(value))]
     if words:
         log.warning("As before: %s. --reset forgets earlier options and corrections.", shlex.join(words))
-    return replace(options, **held)
+    return replace(options, **inherited)
 
 
-def to_remember(options: IngestOptions) -> Watched:
-    """As places and settings, so that the paths follow a project that moves."""
-    values = {field: getattr(options, field.name) for field in _remembered()}
+def options_to_store(options: IngestOptions) -> Watched:
+    """Return the options that the workspace stores for the next `ingest`.
+
+    Paths are kept apart from other settings, so that they stay valid when the project moves.
+    """
+    values = {field: getattr(options, field.name) for field in _remembered_options()}
     return Watched(
         places={o.name: [str(locate(value))] for o, value in values.items() if _is_path(o) and value},
         settings={o.name: value for o, value in values.items() if not _is_path(o)},
     )
 
 
-def _remembered() -> list[Option]:
+def _remembered_options() -> list[Option]:
+    """Return the declarations of the options that carry over from one `ingest` to the next."""
     return [o for o in declared(IngestOptions) if o.flag and o.flag.keyed and not o.flag.positional]
 
 
 def _is_path(field: Option) -> bool:
+    """Return whether an option's value is a path."""
     return bool(field.flag and field.flag.path)

@@ -39,6 +39,8 @@ Sentences = Location | pd.DataFrame | Sequence[str]
 
 
 class ScriptOptions(Options):
+    """The options of `script`."""
+
     sentences: Annotated[
         Sentences,
         Flag(
@@ -67,15 +69,17 @@ class ScriptOptions(Options):
     output: Location | None = option(
         None, "The table for `ingest`, such as prompts.tsv.", "FILE", keyed=False
     )
-    encoding: str | None = option(None, "That of the sentences, such as cp1251.", "NAME")
+    encoding: str | None = option(None, "The sentences' encoding, such as cp1251.", "NAME")
     seed: Seed = 0
     force: Force = False
 
     def check(self) -> None:
+        """Raise `InputError` if both -n and --length are given."""
         if self.n and self.length:
             raise InputError("Give the script's size by -n or by --length, not both.")
 
     def results(self) -> list[str]:
+        """Return the name of this command's result."""
         return ["script"]
 
 
@@ -94,12 +98,12 @@ def script(options: ScriptOptions) -> xr.Dataset:
         >>> chosen.text.item(), chosen.cost.item(), chosen.bound.item()
         ('teat', 3.0, 3.0)
     """
-    # An earlier script may be extended in its place.
+    # --keep is not protected from overwriting, so that a script can be extended in place.
     writer = Writer(None, [p for p in (options.sentences, options.exclude) if is_path(p)], options.force)
     if options.output is not None:
         writer.check_table(options.output)
     given = read_sentences(options.sentences, options.encoding)
-    earlier, history = _earlier(options)
+    earlier, history = _read_earlier(options)
     if given.empty:
         raise InputError(
             f"{options.sentences if is_path(options.sentences) else 'The pool'} has no sentences."
@@ -107,16 +111,16 @@ def script(options: ScriptOptions) -> xr.Dataset:
     exclude = [] if options.exclude is None else read_sentences(options.exclude).text.tolist()
     pool = gather(given, earlier, history, exclude, options.language, options.raw)
     with one_blas_thread():
-        result = _design(pool, earlier.prompt.tolist(), options)
+        result = _design_script(pool, earlier.prompt.tolist(), options)
     if options.output is not None:
         table = pd.DataFrame({name: result[name].to_numpy() for name in _COLUMNS})
         if not options.force:
-            _spare_recordings(locate(options.output), table)
+            _protect_recordings(locate(options.output), table)
         writer.write_table(options.output, table)
     return result
 
 
-def _earlier(options: ScriptOptions) -> tuple[pd.DataFrame, dict[str, UsedPrompt]]:
+def _read_earlier(options: ScriptOptions) -> tuple[pd.DataFrame, dict[str, UsedPrompt]]:
     """Return the rows of the script to keep, each with a prompt id, and that script's history."""
     keep = options.keep
     if isinstance(keep, xr.Dataset):
@@ -134,10 +138,15 @@ def _earlier(options: ScriptOptions) -> tuple[pd.DataFrame, dict[str, UsedPrompt
     return rows, history
 
 
-def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Dataset:
+def _design_script(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Dataset:
+    """Choose sentences from the pool, give them prompt ids, and return the `script` dataset.
+
+    The dataset also compares the script's coverage with random scripts of the same length.
+    """
     units, holds = count_units(pool.phones, UNITS[options.unit])
-    phones = count_units(pool.phones, 1)[1]
-    usable, kept = (pool.fault == "").to_numpy(), np.isin(np.arange(len(pool.text)), pool.kept)
+    _, phones = count_units(pool.phones, 1)
+    usable = (pool.fault == "").to_numpy()
+    kept = np.isin(np.arange(len(pool.text)), pool.kept)
     need = np.minimum(options.times, holds[usable].sum(axis=0))
     if not options.raw:
         need *= trusted_units(holds[pool.counted], usable[pool.counted], pool.charge[pool.counted])
@@ -146,19 +155,21 @@ def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Da
             f"No sentence that can be used holds a {options.unit}. Phones need spaces between them."
         )
     proportions = phones[pool.counted].sum(axis=0) / phones[pool.counted].sum()
-    chosen, bound = _choose(pool, holds, need, phones if options.balance else None, proportions, options)
-
-    # New prompts are shuffled, so that alike ones are not read in a row.
-    new = stream(options.seed, "order").permutation(np.flatnonzero(chosen & ~kept))
-    rows = np.concatenate([pool.kept, new]).astype(int)
-    count, pool_count, length = (
-        holds[rows].sum(axis=0),
-        holds[pool.counted].sum(axis=0),
-        pool.length[rows].sum(),
+    chosen, bound = _choose_sentences(
+        pool, holds, need, phones if options.balance else None, proportions, options
     )
 
-    def appraised(rows: Integers) -> tuple[int, float, float]:
-        held, own = holds[rows].sum(axis=0) > 0, phones[rows].sum(axis=0)
+    # New prompts are shuffled, so that similar sentences are not read in a row.
+    new = stream(options.seed, "order").permutation(np.flatnonzero(chosen & ~kept))
+    rows = np.concatenate([pool.kept, new]).astype(int)
+    count = holds[rows].sum(axis=0)
+    pool_count = holds[pool.counted].sum(axis=0)
+    length = pool.length[rows].sum()
+
+    def appraise(rows: Integers) -> tuple[int, float, float]:
+        """Return these sentences' distinct units, share of running units covered, and phone imbalance."""
+        held = holds[rows].sum(axis=0) > 0
+        own = phones[rows].sum(axis=0)
         return (
             held.sum(),
             pool_count[held].sum() / pool_count.sum(),
@@ -168,7 +179,7 @@ def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Da
     rng = stream(options.seed, "random scripts")
     orders = (rng.permutation(np.flatnonzero(usable)) for _ in range(_RANDOM_SCRIPTS))
     random = np.mean(
-        [appraised(o[: 1 + pool.length[o].cumsum().searchsorted(length)]) for o in orders], axis=0
+        [appraise(o[: 1 + pool.length[o].cumsum().searchsorted(length)]) for o in orders], axis=0
     )
     prompts = [*pool.kept.index, *prompt_ids([*earlier_ids, *pool.struck], len(new))]
     texts = [pool.text[row] for row in rows]
@@ -187,7 +198,7 @@ def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Da
         length=length,
         cost=pool.cost[rows].sum(),
         bound=bound,
-        imbalance=appraised(rows)[2],
+        imbalance=appraise(rows)[2],
         **dict(zip(("random_units", "random_running", "random_imbalance"), random, strict=True)),
     )
     return result.isel(unit=count + pool_count > 0).assign_attrs(
@@ -200,7 +211,7 @@ def _design(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -> xr.Da
     )
 
 
-def _choose(
+def _choose_sentences(
     pool: Pool,
     holds: csr_array,
     need: Integers,
@@ -208,9 +219,22 @@ def _choose(
     proportions: Floats,
     options: ScriptOptions,
 ) -> tuple[Mask, float]:
-    """The script, and a bound if it is a full cover. `phones` is given only if they are to be balanced."""
-    rows, rng = np.flatnonzero(pool.fault == ""), stream(options.seed, "script")
-    holds, cost, length, chosen = holds[rows], pool.cost[rows], pool.length[rows], np.isin(rows, pool.kept)
+    """Return a mask of the chosen sentences, and a lower bound on the cost of a full cover.
+
+    With -n or --length, coverage is maximised within that size, and the bound is NaN. Otherwise the cheapest
+    script that meets every need is sought.
+
+    Args:
+        holds: The count of each unit in each sentence, with shape (sentences, units).
+        need: The required count of each unit.
+        phones: The count of each phone in each sentence, only if phones are to follow `proportions`.
+    """
+    rows = np.flatnonzero(pool.fault == "")
+    rng = stream(options.seed, "script")
+    holds = holds[rows]
+    cost = pool.cost[rows]
+    length = pool.length[rows]
+    chosen = np.isin(rows, pool.kept)
     excess = np.zeros((len(rows), 0), np.float32) if phones is None else excess_of(phones[rows], proportions)
     if room := options.n or options.length:
         size, asked = (np.ones_like(length), "-n") if options.n else (length, "--length")
@@ -222,7 +246,8 @@ def _choose(
                 f"-n is {room}, but only {len(rows)} of the {len(pool.text)} sentences can be used."
             )
         terms = Terms(size, scripts.UNITS_A_CHARGE * pool.charge[rows], scripts.UNITS_AN_EXCESS * excess)
-        chosen, bound = fullest_script(holds, need, terms, cost, room, chosen, rng), np.nan
+        chosen = fullest_script(holds, need, terms, cost, room, chosen, rng)
+        bound = np.nan
     else:
         cover = shortest_cover(holds[~chosen], need - holds[chosen].sum(axis=0), cost[~chosen], rng)
         bound = cover.bound + cost[chosen].sum()
@@ -231,8 +256,8 @@ def _choose(
     return np.isin(np.arange(len(pool.text)), rows[chosen]), bound
 
 
-def _spare_recordings(output: UPath, table: pd.DataFrame) -> None:
-    """Refuse to give another text to a prompt that has been recorded beside the file."""
+def _protect_recordings(output: UPath, table: pd.DataFrame) -> None:
+    """Raise `InputError` if the table would change the text of a prompt recorded beside `output`."""
     if not (output.is_file() and output.stat().st_size and output.suffix.lower() != ".txt"):
         return
     rows = read_sentences(output)

@@ -13,16 +13,23 @@ import sys
 import espeakng_loader
 
 # From eSpeak NG's speak_lib.h.
-_SYNCHRONOUS, _DO_NOT_EXIT, _UTF8 = 2, 0x8000, 1
+_SYNCHRONOUS = 2
+_DO_NOT_EXIT = 0x8000
+_UTF8 = 1
 _IPA_WITH_SPACES = 2 | ord(" ") << 8
 
 
 class _Voice(ctypes.Structure):
+    """The first fields of eSpeak NG's `espeak_VOICE` structure."""
+
     _fields_ = [(name, ctypes.c_char_p) for name in ("name", "languages", "identifier")]
 
 
 def _languages(library: ctypes.CDLL) -> dict[str, str]:
-    """A voice goes by its first language and by its file's name, as `fr-fr` and `fr`."""
+    """Return a map from each language code to the file of its eSpeak NG voice.
+
+    A voice is listed under its first language and under its file's name, such as `fr-fr` and `fr`.
+    """
     library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
     found: dict[str, str] = {}
     for voice in library.espeak_ListVoices(None):
@@ -36,14 +43,19 @@ def _languages(library: ctypes.CDLL) -> dict[str, str]:
 
 
 def _phones(library: ctypes.CDLL, sentence: str) -> str:
-    """Each call gives one clause, and moves the pointer on."""
-    rest, clauses = ctypes.c_char_p(sentence.encode()), []
+    """Return a sentence's IPA phones, separated by spaces.
+
+    Each library call converts one clause, and advances the pointer.
+    """
+    rest = ctypes.c_char_p(sentence.encode())
+    clauses = []
     while rest:
         clauses.append(library.espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, _IPA_WITH_SPACES) or b"")
     return b" ".join(clauses).decode(errors="replace")
 
 
 def main() -> None:
+    """Print as JSON the languages, or, given a voice, the phones of the sentences on standard input."""
     library = ctypes.CDLL(espeakng_loader.get_library_path())
     library.espeak_TextToPhonemes.restype = ctypes.c_char_p
     # eSpeak NG has room for only a short path.

@@ -27,6 +27,8 @@ from voicespace.selection import readability, scripts
 from voicestore.errors import InputError, require, some, tally
 from voicestore.inputs.sentences import UsedPrompt
 
+log = logging.getLogger("voicespace")
+
 _SAMPLE = 200
 # eSpeak NG marks a change of language as `(en)`.
 _SWITCH = re.compile(r"\([\w-]+\)")
@@ -35,80 +37,17 @@ _STRESS = str.maketrans("", "", "ˈˌ-")
 # py3langid's codes, where they are not eSpeak NG's.
 _CODES = {"cmn": "zh", "nb": "no", "gn": "gug"}
 
-
-def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tuple[str, bool]]:
-    """Each text's phones, and whether any of it is in another language.
-
-    Unless `judged`, only eSpeak NG's own switches of language count, which is quicker.
-
-    Raises:
-        InputError: The language is unknown, or most of the texts are in another.
-    """
-    voices = _espeak()
-    if language not in voices:
-        (language,) = known("--language", [closest_language(language, voices) or language], sorted(voices))
-    code = _CODES.get(base := language.partition("-")[0], base)
-    sample = texts[:: 1 + len(texts) // _SAMPLE]
-    if 2 * sum(foreign for _, foreign in _transcribed(sample, voices[language], code)) > len(sample):
-        ((likeliest, _),) = Counter(_langid().classify(text)[0] for text in sample).most_common(1)
-        if likeliest == code:
-            raise InputError(
-                f"eSpeak NG cannot read most of these sentences in {language}. Give their phones."
-            )
-        raise InputError(
-            f"Most of the sentences are not in {language}: they look like '{likeliest}'. "
-            "Give their --language, and their --encoding if it is not UTF-8."
-        )
-    calls = [
-        partial(_transcribed, batch, voices[language], code if judged else "")
-        for batch in batches(list(texts), 10_000)
-    ]
-    return list(chain.from_iterable(cluster.run("transcribing", calls)))
-
-
-def _transcribed(texts: Sequence[str], voice: str, code: str) -> list[tuple[str, bool]]:
-    found = []
-    for text, spoken in zip(texts, _espeak(voice, texts=texts), strict=True):
-        phones, switches = _SWITCH.subn(" ", spoken)
-        found.append((" ".join(phones.translate(_STRESS).split()), bool(switches or _is_foreign(text, code))))
-    return found
-
-
-def _is_foreign(text: str, code: str) -> bool:
-    """eSpeak NG reads French by the rules of English without a sign, so a classifier is asked as well."""
-    if not code or (best := _langid().classify(text))[0] == code:
-        return False
-    return bool(best[1] - dict(_langid().rank(text)).get(code, best[1]) > scripts.FOREIGN)
-
-
-def _langid() -> Any:
-    return sys.modules.get("py3langid") or require("py3langid", extra="script")
-
-
-def _espeak(*arguments: str, texts: Sequence[str] = ()) -> Any:
-    if not importlib.util.find_spec("espeakng_loader"):
-        require("espeakng_loader", extra="script")
-    program = [sys.executable, "-P", str(Path(__file__).with_name("espeak.py")), *arguments]
-    done = subprocess.run(program, input=json.dumps(texts).encode(), capture_output=True)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"eSpeak NG failed with status {done.returncode}. {said}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-log = logging.getLogger("voicespace")
-
 FOREIGN = "another language"
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Each distinct sentence once, in sorted order, and then those that only the earlier script has."""
+    """The distinct candidate sentences in sorted order, followed by those only in the earlier script."""
 
     text: list[str]
     phones: list[str]
     length: Integers
-    # What a sentence is charged for rare words, in phones, and its whole cost with that.
+    # Each sentence's penalty for rare words, in phones, and its total cost with that penalty.
     charge: Integers
     cost: Floats
     # Why it may not be chosen; "" if it may.
@@ -129,18 +68,20 @@ def gather(
     language: str,
     raw: bool,
 ) -> Pool:
-    """Join the pool and the earlier script, transcribe what has no phones, and judge each sentence.
+    """Build the pool from the candidates and the earlier script, with each one's phones, cost and fault.
 
     A prompt that is in the earlier script's `history` and has no row there is struck.
     """
     # Of two rows with one text, the cheaper stays.
     own = given.sort_values([name for name in ("text", "cost", "phones") if name in given])
     rows = pd.concat([own, earlier[["text"]]]).drop_duplicates("text", ignore_index=True)
-    in_pool, kept = rows.text.isin(own.text).to_numpy(), pd.Index(rows.text).get_indexer(earlier.text)
+    in_pool = rows.text.isin(own.text).to_numpy()
+    kept = pd.Index(rows.text).get_indexer(earlier.text)
     phones = rows.reindex(columns=["phones"]).phones.to_numpy(object, copy=True)
     if "phones" in earlier:
         phones[kept] = np.where(earlier.phones != "", earlier.phones, phones[kept])
-    foreign, unknown = np.zeros(len(rows), bool), pd.isna(phones)
+    foreign = np.zeros(len(rows), bool)
+    unknown = pd.isna(phones)
     if "phones" in own and unknown.any():
         raise InputError(f"--keep: '{rows.text[unknown].iloc[0]}' is not in the pool. Give its phones too.")
     if unknown.any():
@@ -148,12 +89,13 @@ def gather(
             *transcribe(rows.text[unknown].tolist(), language, judged=not raw), strict=True
         )
 
-    texts, length = rows.text.tolist(), np.array([len(each.split()) for each in phones])
+    texts = rows.text.tolist()
+    length = np.array([len(each.split()) for each in phones])
     prompts = dict(zip(earlier.prompt, kept, strict=True))
-    struck, was_struck = _struck_before(history, prompts, texts)
+    struck, was_struck = _find_struck(history, prompts, texts)
     exclude = [line for line in exclude if line not in struck]
     words = readability.words_of(texts) if exclude or not raw else []
-    faults = {"excluded": was_struck | _excluded(texts, words, exclude, prompts)}
+    faults = {"excluded": was_struck | _find_excluded(texts, words, exclude, prompts)}
     leaving = earlier[faults["excluded"][kept]]
     entries = map(UsedPrompt, fingerprints(leaving.text.tolist()), leaving.text)
     struck |= dict(zip(leaving.prompt, entries, strict=True))
@@ -170,9 +112,12 @@ def gather(
         )
 
     charge = np.zeros(len(rows), int) if raw else readability.charges(words)
-    # A charge is in phones, and given costs may be in anything.
-    price = own.cost.sum() / len(own) / length[in_pool].mean() if "cost" in own else 1.0
-    cost = rows.reindex(columns=["cost"]).cost.fillna(pd.Series(price * length)).to_numpy() + price * charge
+    # Penalties are in phones, so they are converted to the unit of the user's costs.
+    cost_per_phone = own.cost.sum() / len(own) / length[in_pool].mean() if "cost" in own else 1.0
+    cost = (
+        rows.reindex(columns=["cost"]).cost.fillna(pd.Series(cost_per_phone * length)).to_numpy()
+        + cost_per_phone * charge
+    )
     return Pool(
         texts, phones.tolist(), length, charge, cost, fault, in_pool & (raw | ~foreign), staying, struck
     )
@@ -186,7 +131,7 @@ def fingerprints(texts: Sequence[str]) -> list[str]:
     ]
 
 
-def _struck_before(
+def _find_struck(
     history: Mapping[str, UsedPrompt], prompts: Mapping[str, int], texts: list[str]
 ) -> tuple[dict[str, UsedPrompt], Mask]:
     """Return the prompts of the history that have no row, and which texts have the words of such a prompt.
@@ -209,27 +154,99 @@ def _struck_before(
 
 
 def prompt_ids(earlier: list[str], count: int) -> list[str]:
-    """New ids, which go on from the earlier script's. A struck prompt's id is not used again."""
+    """Return `count` new prompt ids that continue the numbering of the `earlier` ids."""
     numbered = [match for name in earlier if (match := re.fullmatch(r"(.*?)(\d+)", name))]
     last = max(numbered, key=lambda match: int(match[2]), default=None)
     stem, digits = last.groups() if last else ("p", "0" * max(3, len(str(count))))
     return [f"{stem}{int(digits) + k + 1:0{len(digits)}}" for k in range(count)]
 
 
-def _excluded(texts: list[str], words: list[list[str]], struck: list[str], prompts: dict[str, int]) -> Mask:
-    """A line strikes the earlier prompt with that id, the sentence that it is, or else all that hold it."""
-    excluded, idle = np.zeros(len(texts), bool), []
-    rows, phrases = (
-        {text: row for row, text in enumerate(texts)} if struck else {},
-        readability.words_of(struck),
-    )
+def _find_excluded(
+    texts: list[str], words: list[list[str]], struck: list[str], prompts: dict[str, int]
+) -> Mask:
+    """Return a mask of the texts that the lines of --exclude remove, and warn of lines that match none.
+
+    A line may be an earlier prompt's id, or a whole sentence. Any other line removes every sentence that
+    contains it.
+    """
+    excluded = np.zeros(len(texts), bool)
+    unmatched = []
+    rows = {text: row for row, text in enumerate(texts)} if struck else {}
+    phrases = readability.words_of(struck)
     for line, phrase, found in zip(struck, phrases, readability.find_phrases(words, phrases), strict=True):
         if line in prompts:
             found = [prompts[line]]
         elif line in rows and (len(phrase) != 1 or line != phrase[0]):
             found = [rows[line], *(row for row in found if len(words[row]) == len(phrase))]
         excluded[found] = True
-        idle += [] if found else [line]
-    if idle:
-        log.warning("--exclude: no sentence has %s.", some(f"'{line}'" for line in idle))
+        unmatched += [] if found else [line]
+    if unmatched:
+        log.warning("--exclude: no sentence has %s.", some(f"'{line}'" for line in unmatched))
     return excluded
+
+
+def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tuple[str, bool]]:
+    """Return each text's IPA phones from eSpeak NG, and whether any of it is in another language.
+
+    With `judged`, a language classifier checks each text too. Otherwise only eSpeak NG's own language
+    switches count, which is quicker.
+
+    Raises:
+        InputError: The language is unknown, or most of the texts are in another.
+    """
+    voices = _run_espeak()
+    if language not in voices:
+        (language,) = known("--language", [closest_language(language, voices) or language], sorted(voices))
+    code = _CODES.get(base := language.partition("-")[0], base)
+    sample = texts[:: 1 + len(texts) // _SAMPLE]
+    if 2 * sum(foreign for _, foreign in _transcribe_batch(sample, voices[language], code)) > len(sample):
+        ((likeliest, _),) = Counter(_langid().classify(text)[0] for text in sample).most_common(1)
+        if likeliest == code:
+            raise InputError(
+                f"eSpeak NG cannot read most of these sentences in {language}. Give their phones."
+            )
+        raise InputError(
+            f"Most of the sentences are not in {language}: they look like '{likeliest}'. "
+            "Give their --language, and their --encoding if it is not UTF-8."
+        )
+    calls = [
+        partial(_transcribe_batch, batch, voices[language], code if judged else "")
+        for batch in batches(list(texts), 10_000)
+    ]
+    return list(chain.from_iterable(cluster.run("transcribing", calls)))
+
+
+def _transcribe_batch(texts: Sequence[str], voice: str, code: str) -> list[tuple[str, bool]]:
+    """Return each text's phones without stress marks, and whether it has another language than `code`."""
+    found = []
+    for text, spoken in zip(texts, _run_espeak(voice, texts=texts), strict=True):
+        phones, switches = _SWITCH.subn(" ", spoken)
+        found.append((" ".join(phones.translate(_STRESS).split()), bool(switches or _is_foreign(text, code))))
+    return found
+
+
+def _is_foreign(text: str, code: str) -> bool:
+    """Return whether the language classifier clearly prefers another language to `code`, if one is given.
+
+    This is needed because eSpeak NG reads French by English rules without any warning.
+    """
+    if not code or (best := _langid().classify(text))[0] == code:
+        return False
+    return bool(best[1] - dict(_langid().rank(text)).get(code, best[1]) > scripts.FOREIGN)
+
+
+def _langid() -> Any:
+    """Return the py3langid module, or raise an error that says how to install it."""
+    return sys.modules.get("py3langid") or require("py3langid", extra="script")
+
+
+def _run_espeak(*arguments: str, texts: Sequence[str] = ()) -> Any:
+    """Run `espeak.py` in a subprocess with these arguments and texts, and return its parsed JSON output."""
+    if not importlib.util.find_spec("espeakng_loader"):
+        require("espeakng_loader", extra="script")
+    program = [sys.executable, "-P", str(Path(__file__).with_name("espeak.py")), *arguments]
+    done = subprocess.run(program, input=json.dumps(texts).encode(), capture_output=True)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"eSpeak NG failed with status {done.returncode}. {said}")
+    return json.loads(done.stdout.splitlines()[-1])
