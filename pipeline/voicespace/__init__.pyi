@@ -83,19 +83,19 @@ def check(
     output: str | PathLike[str] | UPath | None = None,
     force: bool = False,
 ) -> Dataset:
-    """List the takes to record again, and those that are missing. Only new takes are listened to.
+    """List the takes to record again, and those that are missing. Only new takes are analysed.
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        min_snr: The lowest signal-to-noise ratio. Default: judged by the corpus.
-        min_level: The lowest level of speech, such as -35. Default: judged by the corpus.
+        min_snr: The lowest signal-to-noise ratio. Default: relative to the corpus.
+        min_level: The lowest level of speech, such as -35. Default: relative to the corpus.
         max_level: The highest level of speech.
         min_duration: The shortest take.
         max_duration: The longest take.
-        min_bandwidth: The narrowest band. Default: judged by the corpus.
+        min_bandwidth: The lowest bandwidth. Default: relative to the corpus.
         recogniser: A Whisper or CTC model, on the hub or in a folder, for texts that have under three
             readers. Default: the one given last; `none` uses none.
-        language: For Whisper: that of takes with no language of their own. Default: guessed.
+        language: For Whisper: the language of takes that have none. Default: guessed.
         output: Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.
         force: Replace a file that voicespace did not write, unless it is an input.
 
@@ -253,10 +253,10 @@ def distances(
 
     Args:
         workspace: The study's folder, or an s3:// address.
-        metrics: Default: all that the corpus allows. Choose from dtw, gmm, cv, hmm, voice, neural, traits,
-            uncertainty.
+        metrics: The metrics to compute. Default: all that the corpus allows. Choose from dtw, gmm, cv, hmm,
+            voice, neural, traits, uncertainty.
         published: Use the Neologos paper's metrics, with no correction for rooms, hubs or reliability.
-        refit: Fit each metric to today's pool, and so get what a new workspace would.
+        refit: Fit each metric again to the current speakers, as a new workspace would.
         model: A trained speaker model: `wespeaker`, an ONNX file, a folder, or a name on the Hugging Face
             hub. It adds the metric `neural`, and `none` removes it.
         recogniser: A CTC speech recogniser, such as facebook/wav2vec2-base-960h. It adds `uncertainty`, and
@@ -265,7 +265,7 @@ def distances(
         wrong: A table of `speaker` and `unit`: takes that dtw must leave out.
         screen: Set aside takes that are unlike other speakers' takes of their unit.
         vowels: The phones that cv counts as a, i or u.
-        subtract_mean: Normalise each speaker's cepstra, so that a microphone is not a voice.
+        subtract_mean: Normalise each speaker's cepstra, to remove the effect of the microphone.
         seed: Seed of all random choices.
 
     Returns:
@@ -461,10 +461,10 @@ def group(
     ignore: Sequence[str] = (),
     force: bool = False,
 ) -> Dataset:
-    """Find who speaks in each take, and how many people there are. In doubt, two people share an id.
+    """Find who speaks in each take, and how many people there are. Unclear cases are given one id.
 
-    An RTTM file's ids are joined across recordings. Where only some takes have ids, those ids stay. Where
-    all have, they are taken to be wrong, and replaced.
+    An RTTM file's ids are linked across recordings. If only some takes have ids, those ids are kept. If all
+    takes have ids, they are assumed to be wrong, and are replaced.
 
     Args:
         corpus: A folder of audio, a listing or RTTM files.
@@ -472,10 +472,10 @@ def group(
             hub.
         output: Write the takes with their ids, as a manifest for ingest.
         workspace: Also ingest them here. It keeps the model's vectors, and lets a stopped run go on.
-        layout: The corpus's layout. Default: recognised. Choose from folders, kaldi, lhotse, commonvoice,
+        layout: The corpus's layout. Default: detected. Choose from folders, kaldi, lhotse, commonvoice,
             manifest, nemo, huggingface, speechbrain, fleurs, rttm, arctic, librispeech, libritts,
             multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
-        pattern: How paths name things, as in '{prompt}/*'.
+        pattern: The fields in each path, as in '{prompt}/*'.
         ignore: Leave out the files and folders that match.
         force: Replace a file that voicespace did not write, unless it is an input.
 
@@ -536,14 +536,14 @@ def ingest(
     A workspace remembers its options and corrections, until others are given or `reset` forgets them.
 
     Args:
-        corpus: A folder or a listing, or in Python a DataFrame. Several make one pool.
+        corpus: A folder or a listing, or in Python a DataFrame. Several are combined.
         workspace: A new or empty folder, or a workspace. A preview needs none.
         preview: Show how the corpus would be read, and compute nothing.
         reset: Forget the options and corrections given before.
-        layout: The corpus's layout. Default: recognised. Choose from folders, kaldi, lhotse, commonvoice,
+        layout: The corpus's layout. Default: detected. Choose from folders, kaldi, lhotse, commonvoice,
             manifest, nemo, huggingface, speechbrain, fleurs, rttm, arctic, librispeech, libritts,
             multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
-        pattern: How paths name things, as in '{speaker}_{prompt}_*'.
+        pattern: The fields in each path, as in '{speaker}_{prompt}_*'.
         ignore: Leave out the files and folders that match.
         speakers: A row for each speaker. Default: the corpus's own.
         prompts: Columns `prompt` and `text`. Default: the corpus's own.
@@ -551,13 +551,13 @@ def ingest(
         labels: Label files. Default: those beside the audio.
         language: The language of takes whose listing names none, such as fr or French.
         align: Align the English takes that have a text and no labels.
-        channel: Counted from 0. Default: the listing's, or the one with speech.
-        sample_rate: Default: the highest, up to 16000, that 95% of files reach.
-        raw_encoding: For files with no header.
-        raw_rate: The rate of those files.
-        encoding: Of text files. Default: UTF-8, UTF-16 or cp1252.
+        channel: The channel to read, from 0. Default: the listing's, or the one with speech.
+        sample_rate: The analysis rate. Default: the highest, up to 16000, that 95% of files reach.
+        raw_encoding: The encoding of audio files with no header.
+        raw_rate: The sample rate of audio files with no header.
+        encoding: The encoding of text files. Default: UTF-8, UTF-16 or cp1252.
         strict: Fail if any file has to be left out.
-        max_loss: Fail if more than this share has. Default: 0.1.
+        max_loss: Fail if more than this fraction of the files is unusable. Default: 0.1.
 
     Returns:
         `features`, with the speaker table's columns. For a preview, only the listing's variables.
@@ -652,7 +652,7 @@ def script(
         exclude: Sentences, words or prompt ids to strike, one a line.
         raw: Take any sentence, however hard to read, and require every unit.
         output: The table for `ingest`, such as prompts.tsv.
-        encoding: That of the sentences, such as cp1251.
+        encoding: The sentences' encoding, such as cp1251.
         seed: Seed of all random choices.
         force: Replace a file that voicespace did not write, unless it is an input.
 
@@ -925,7 +925,7 @@ def synth(
         speakers: How many speakers. The Neologos corpus has 1000.
         prompts: How many sentences each reads. The Neologos corpus has 45.
         script: Read these prompts instead: a table from `script`, in the invented phones.
-        sample_rate: That of the audio.
+        sample_rate: The sample rate.
         seed: Seed of all random choices.
 
     Examples:

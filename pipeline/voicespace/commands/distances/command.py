@@ -164,7 +164,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
 
 
 def refresh(workspace: Workspace, options: DistancesOptions, name: str) -> None:
-    """Compute a metric again, with those that were asked for with it and any that the corpus now allows."""
+    """Recompute a metric, along with the metrics computed with it and any that the corpus now allows."""
     metric = name.partition("/")[2]
     stored = workspace.names("distances")
     skipped = [

@@ -382,8 +382,8 @@ def finish_chunk(
         best, frames = alignment.correspond(takes[take], [takes[donor] for donor in donors])
         if tier == "phone":
             theirs = labels[donors[best].start // size]
-            span = within(donors[best])
-            carried = alignment.carry_phones(frames, theirs["phone"][span], theirs["phone_onset"][span])
+            rows = within(donors[best])
+            carried = alignment.carry_phones(frames, theirs["phone"][rows], theirs["phone_onset"][rows])
             own["phone"][within(take)], own["phone_onset"][within(take)] = carried
         for _, first, count, name in donors_groups[best]:
             groups.append((take.utterance, *alignment.carry_span(frames, first, count), name))
