@@ -19,7 +19,7 @@ from benchmarks.measuring import Row, in_turn, race
 from tests.oracles import DATA
 from tests.oracles.peers import librosa_mfcc
 from voicespace.acoustics import dtw as strips
-from voicespace.acoustics.alignment import averaged
+from voicespace.acoustics.alignment import average_frames
 from voicespace.acoustics.arrays import Floats
 from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.acoustics.gaussians import Mixture, MixtureBank
@@ -47,7 +47,7 @@ def cells_between(lengths: Floats) -> float:
 
 def as_aligned(take: Floats) -> Floats:
     """A take at the frame rate of the default `dtw`, so that only the cells it computes are credited."""
-    return averaged(np.ascontiguousarray(take), np.array([0]), np.array([len(take)]), DTW_STEP)
+    return average_frames(np.ascontiguousarray(take), np.array([0]), np.array([len(take)]), DTW_STEP)
 
 
 def dtaidistance_matrix(takes: list[Floats], *, parallel: bool = False) -> None:

@@ -14,7 +14,7 @@ from benchmarks.neologos import spearman
 from tests.oracles import DATA
 from tests.oracles.rooms import in_own_rooms
 from voicespace.acoustics.arrays import Floats
-from voicespace.metrics.corrections import without_hubs
+from voicespace.metrics.corrections import correct_hubs
 from voicespace.metrics.registry import METRICS
 
 _ROOM_SEEDS = (0, 1, 2, 3)
@@ -158,7 +158,7 @@ def _beaten_on_unseen(distances: xr.Dataset, published: xr.Dataset) -> float:
         seen, unseen = map(np.sort, np.split(np.random.default_rng(draw).permutation(91), [66]))
         own = distances.isel(speaker=seen, other=seen)
         own["distance"] = own.distance.copy(
-            data=[without_hubs(raw[name][np.ix_(seen, seen)], METRICS[name].hub_exponent) for name in raw]
+            data=[correct_hubs(raw[name][np.ix_(seen, seen)], METRICS[name].hub_exponent) for name in raw]
         )
         chosen = _select(own, 13).selected.values
         judge = published.distance.values[:, unseen][:, :, seen]

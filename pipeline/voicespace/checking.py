@@ -15,7 +15,7 @@ import numpy as np
 import scipy.fft
 from scipy.sparse import csr_array
 
-from voicespace.acoustics.alignment import STEP, Outline, along_template
+from voicespace.acoustics.alignment import STEP, DownsampledTake, warp_to_template
 from voicespace.acoustics.arrays import Floats, Integers, kernel, unit_length
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import runs
@@ -33,7 +33,7 @@ SENTENCE = 25
 # is under this, its readers say different things.
 SHARED_ORDER = 0.12
 # A take under this order, or over this cost, is compared with other prompts too.
-DOUBTFUL_ORDER, DOUBTFUL_COST = 0.2, 0.42
+SUSPECT_ORDER, SUSPECT_COST = 0.2, 0.42
 # These limits are each the larger of a value and of so many robust deviations in the corpus. A take holds
 # another prompt if its cost is so far over its own prompt's median, and the other fits so much better.
 EXCESS_COST, RIVAL_LEAD = (0.1, 2.0), (0.05, 1.0)
@@ -193,18 +193,18 @@ def directions(frames: Floats) -> Floats:
     return unit_length(np.hstack([frames, SLOPE * (padded[2:] - padded[:-2])]).astype(np.float32))
 
 
-def without(outline: Outline, template: Floats, readers: int) -> Floats:
+def leave_out(outline: DownsampledTake, template: Floats, readers: int) -> Floats:
     """A template less one of the takes that it is the mean of, so that no take vouches for itself."""
-    return (readers * template - along_template(outline, template)) / (readers - 1)
+    return (readers * template - warp_to_template(outline, template)) / (readers - 1)
 
 
-def read_against(outline: Outline, template: Floats, rivals: Sequence[Floats]) -> Reading:
+def read_against(outline: DownsampledTake, template: Floats, rivals: Sequence[Floats]) -> Reading:
     """`rivals` are the `directions` of other prompts' templates. One that is empty is passed over."""
     own = directions(outline.frames)
     cost = 1 - own @ directions(template).T
     frames, length = cost.shape
-    forward, backward = _reach(cost), _reach(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
-    whole, edits = _whole(forward), dict[str, float]()
+    forward, backward = _accumulate(cost), _accumulate(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
+    whole, edits = _final_cost(forward), dict[str, float]()
     best = whole
     if length >= SENTENCE and frames > 1:
         least = int(np.clip(length // 6, *SHORTEST_EDIT))
@@ -220,7 +220,7 @@ def read_against(outline: Outline, template: Floats, rivals: Sequence[Floats]) -
             edits |= {f"{name}_at": outline.start[frame] / FRAME_RATE} if name in ("repeat", "skip") else {}
             best = min(best, total)
     order = (_cost(own, directions(template[::-1])) - best) / frames
-    if order < DOUBTFUL_ORDER or best > DOUBTFUL_COST * frames:
+    if order < SUSPECT_ORDER or best > SUSPECT_COST * frames:
         ratio = np.array([len(rival) for rival in rivals]) / frames
         near = np.flatnonzero((ratio > _RIVAL_LENGTHS[0]) & (ratio < _RIVAL_LENGTHS[1]))
         near = near[np.abs(np.log(ratio[near])).argsort(kind="stable")[:_MOST_RIVALS]]
@@ -229,27 +229,27 @@ def read_against(outline: Outline, template: Floats, rivals: Sequence[Floats]) -
     return Reading(best / frames, order, length, **edits)
 
 
-def find_echo(outline: Outline) -> Echo:
+def find_echo(outline: DownsampledTake) -> Echo:
     """This needs no template. A sound that is only held has no slope, and does not count."""
     frames = outline.frames[:MOST_FRAMES]
     if len(frames) <= 2 * ECHO_FRAMES + 2:
         return Echo()
     slopes = unit_length(frames[2:] - frames[:-2])
-    likeness, first, second = _likest(slopes @ slopes.T, ECHO_FRAMES)
+    likeness, first, second = _most_similar_stretches(slopes @ slopes.T, ECHO_FRAMES)
     return Echo(likeness, *(outline.start[[first, second]] + STEP) / FRAME_RATE)
 
 
 def _cost(own: Floats, template: Floats) -> float:
-    return _whole(_reach(1 - own @ template.T))
+    return _final_cost(_accumulate(1 - own @ template.T))
 
 
-def _whole(forward: Floats) -> float:
+def _final_cost(forward: Floats) -> float:
     """What is left of the template at the take's end is passed over, at the highest price."""
     return float((forward[-1] + 3 * _PASS * np.arange(forward.shape[1])[::-1]).min())
 
 
 @kernel
-def _reach(cost: Floats) -> Floats:
+def _accumulate(cost: Floats) -> Floats:
     """The least cost of the take up to each frame, with that frame given to each of the template's."""
     total, before = np.empty_like(cost), np.full(cost.shape[1] + 3, np.inf, np.float32)
     leap = np.float32(3) * _PASS
@@ -282,7 +282,7 @@ def _jump(forward: Floats, backward: Floats, least: int) -> tuple[float, int, in
 
 
 @kernel
-def _likest(cosines: Floats, size: int) -> tuple[float, int, int]:
+def _most_similar_stretches(cosines: Floats, size: int) -> tuple[float, int, int]:
     """The highest mean of `size` cells along a diagonal, where the two stretches do not overlap."""
     best, first, second = -np.inf, 0, 0
     sums = np.zeros(len(cosines), np.float32)

@@ -196,7 +196,7 @@ _MOST_AXES = 128
 _SPEAKERS_A_REGION, _MOST_REGIONS = 15, 12
 
 
-def standardised(traits: Floats) -> Floats:
+def standardise(traits: Floats) -> Floats:
     """In standard deviations, up to 3, with 0 where a value is missing. Constant columns are dropped."""
     known = np.ma.masked_invalid(traits)
     scaled = np.ma.filled((known - known.mean(axis=0)) / known.std(axis=0), 0.0).clip(-3, 3)

@@ -69,7 +69,7 @@ def prompt(seed: int, number: int) -> Prompt:
     return groups
 
 
-def phrased(phones: list[str]) -> Prompt:
+def group_phones(phones: list[str]) -> Prompt:
     """Any phones of the language as a prompt: words of four phones, and breath groups of three words."""
     words = [phones[first : first + 4] for first in range(0, len(phones), 4)]
     return [words[first : first + 3] for first in range(0, len(words), 3)]
@@ -124,14 +124,14 @@ _ROW = {name: row for row, name in enumerate(PHONES)}
 _TARGETS = np.array([[*phone.formants, phone.hiss, phone.voicing, phone.noise] for phone in PHONES.values()])
 
 
-class Recital(NamedTuple):
+class SyntheticUtterance(NamedTuple):
     samples: Floats
     phones: list[Label]
     words: list[Label]
     groups: list[Label]
 
 
-def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Generator) -> Recital:
+def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Generator) -> SyntheticUtterance:
     phones, words, groups = _timing(speaker, prompt, rng)
     times = np.arange(round((groups[-1][1] + 0.2) * _CONTROL_RATE)) / _CONTROL_RATE
     starts, ends = np.array([phone[:2] for phone in phones]).T
@@ -150,11 +150,11 @@ def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Gener
     fourth = np.full(len(times), 3500 * 17.5 / speaker.tract_length)
     resonances = np.minimum(np.column_stack([tracks[:, :3], fourth, tracks[:, 3]]), 0.48 * rate)
     noise = rng.standard_normal((2, len(times) * rate // _CONTROL_RATE), dtype=np.float32)
-    samples = _sound(
+    samples = _synthesise(
         resonances / rate, pitch / rate, tracks[:, 4], tracks[:, 5], speaker.breath, noise[0], rate
     )
     samples *= rng.uniform(0.3, 0.6) / np.abs(samples).max()
-    return Recital(samples + 3e-4 * noise[1], phones, words, groups)
+    return SyntheticUtterance(samples + 3e-4 * noise[1], phones, words, groups)
 
 
 def _timing(
@@ -177,7 +177,7 @@ def _timing(
 
 
 @kernel
-def _sound(
+def _synthesise(
     resonances: Floats, pitch: Floats, voicing: Floats, hiss: Floats, breath: float, noise: Floats, rate: int
 ) -> Floats:
     """Four formants in cascade for the voice, and beside them one resonator for the noise."""

@@ -109,14 +109,14 @@ _LEAST_LENGTH, _MOST_LENGTH = 0.45, 2.0
 _WHOLE, _COMPARED = 2048, 1024
 
 
-class Outline(NamedTuple):
+class DownsampledTake(NamedTuple):
     """A take as it is aligned with a template: its `frames`, and where in the take each one starts."""
 
     frames: Floats
     start: Integers
 
     @classmethod
-    def of(cls, cepstra: Floats, is_speech: Mask) -> "Outline":
+    def of(cls, cepstra: Floats, is_speech: Mask) -> "DownsampledTake":
         """Standardised cepstra with c0, at a third of the rate, with pauses cut short. It needs speech."""
         span = speech_span(is_speech)
         rows = np.arange(span.start, span.stop)
@@ -124,14 +124,14 @@ class Outline(NamedTuple):
         frames = cepstra[rows, :_COEFFICIENTS]
         frames -= frames.mean(axis=0)
         frames *= np.arange(1, _COEFFICIENTS + 1) ** _LIFTER / (frames.std(axis=0) + 1e-6)
-        return cls(averaged(frames, np.array([0]), np.array([len(rows)]), STEP), rows[::STEP])
+        return cls(average_frames(frames, np.array([0]), np.array([len(rows)]), STEP), rows[::STEP])
 
     def path_to(self, template: Floats) -> Path:
         """The rows are this outline's frames, and the columns the template's."""
         return warping_path(self.frames, template, whole=_WHOLE)
 
 
-def fit_template(outlines: Sequence[Outline]) -> Floats:
+def fit_template(outlines: Sequence[DownsampledTake]) -> Floats:
     """The average of some takes of one prompt. Shape (frames, coefficients)."""
     # A reader who skipped or repeated much has an unusual length, and must not set the time.
     by_length = sorted(outlines, key=lambda outline: len(outline.frames))
@@ -139,11 +139,11 @@ def fit_template(outlines: Sequence[Outline]) -> Floats:
     costs = dtw_costs(*(Takes.of([each.frames[:_COMPARED] for each in side]) for side in (usual, outlines)))
     template = usual[np.median(costs, axis=1).argmin()].frames
     for _ in range(_ROUNDS):
-        template = np.mean([along_template(outline, template) for outline in outlines], 0, np.float32)
+        template = np.mean([warp_to_template(outline, template) for outline in outlines], 0, np.float32)
     return template
 
 
-def along_template(outline: Outline, template: Floats) -> Floats:
+def warp_to_template(outline: DownsampledTake, template: Floats) -> Floats:
     """A take in the template's time: for each of its frames, the mean of those that are aligned with it."""
     rows, columns, _ = outline.path_to(template)
     counts = np.bincount(columns)
@@ -159,7 +159,7 @@ def group_edges(template: Floats) -> Integers:
     return np.array([*edges, len(template) - 1])
 
 
-def carry_groups(outline: Outline, path: Path, edges: Integers) -> tuple[Integers, Integers, Mask]:
+def carry_groups(outline: DownsampledTake, path: Path, edges: Integers) -> tuple[Integers, Integers, Mask]:
     """Each group's first frame and length in a take, and whether that length is a likely one.
 
     What the path spends at an edge, such as a hesitation, belongs to neither group.
@@ -172,7 +172,7 @@ def carry_groups(outline: Outline, path: Path, edges: Integers) -> tuple[Integer
     return start, outline.start[last] + 1 - start, likely
 
 
-def averaged(frames: Floats, start: Integers, count: Integers, step: int) -> Floats:
+def average_frames(frames: Floats, start: Integers, count: Integers, step: int) -> Floats:
     """Some spans end to end, each as the means of `step` frames at a time. A span's last may be of fewer."""
     means = np.zeros((((count + step - 1) // step).sum(), frames.shape[1]), np.float32)
     _average(frames, start, count, step, means)
@@ -200,17 +200,17 @@ def centred_span(frames: Floats, speech: Mask) -> Floats:
     return np.asarray(frames[speech_span(speech)] - frames[speech].mean(axis=0))
 
 
-def correspond(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
+def match_donor(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
     """The donor that aligns best, and its frame for each of the take's: -1 outside the speech span."""
-    own = _alignable(take)
-    paths = [warping_path(own, _alignable(donor)) for donor in donors]
+    own = _alignment_features(take)
+    paths = [warping_path(own, _alignment_features(donor)) for donor in donors]
     best = int(np.argmin([path.distances.mean() for path in paths]))
     frames = np.full(len(take[1]), -1)
     frames[speech_span(take[1])] = paths[best].nearest() + speech_span(donors[best][1]).start
     return best, frames
 
 
-def _alignable(take: Take) -> Floats:
+def _alignment_features(take: Take) -> Floats:
     """Cepstra with c0 and their slopes: loudness and change mark the edges of phones in any voice."""
     frames = centred_span(*take)
     padded = np.pad(frames, [(2, 2), (0, 0)], "edge")
@@ -218,7 +218,7 @@ def _alignable(take: Take) -> Floats:
 
 
 def carry_phones(frames: Integers, phone: Integers, onset: Mask) -> tuple[Integers, Mask]:
-    """The donor's phones and onsets, on the frames that `correspond` matched."""
+    """The donor's phones and onsets, on the frames that `match_donor` matched."""
     carried = np.where(frames >= 0, phone[frames], -1)
     segment = np.where(carried >= 0, np.cumsum(onset)[frames], -1)
     return carried, (carried >= 0) & (np.diff(segment, prepend=-1) != 0)

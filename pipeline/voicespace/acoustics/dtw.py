@@ -23,7 +23,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
 from voicespace.acoustics.arrays import Floats, Integers, kernel, pieces, starts_of, subkernel
-from voicespace.acoustics.lanes import aligned, intrinsic
+from voicespace.acoustics.lanes import aligned_empty, intrinsic
 
 Ragged = tuple[Floats, Integers, Integers]
 
@@ -31,7 +31,7 @@ Ragged = tuple[Floats, Integers, Integers]
 _WIDTH = 16
 
 
-def fill_in(costs: Floats, a: Ragged, b: Ragged) -> None:
+def fill_exact_costs(costs: Floats, a: Ragged, b: Ragged) -> None:
     """Compute the costs that are NaN. Each side is frames, and each take's start and count in them."""
     (x, x_start, x_count), (y, y_start, y_count) = a, b
     # Sorted by length, so that the lanes of one vector finish together.
@@ -269,7 +269,7 @@ class Rounded(NamedTuple):
     coefficients: int
 
 
-def rounded(frames: Floats, start: Integers, count: Integers) -> Rounded:
+def round_takes(frames: Floats, start: Integers, count: Integers) -> Rounded:
     """Round takes of at most `COEFFICIENTS` coefficients."""
     end = np.cumsum(-(-count // ROWS) * ROWS)
     words, step, noise = np.zeros((end[-1], WORDS), np.int32), np.empty(len(end)), np.empty(len(end))
@@ -291,8 +291,8 @@ def quick_costs(a: Rounded, b: Rounded | None) -> Floats:
     order = np.argsort(lanes.length, kind="stable")
     rows = order if b is None else np.arange(len(a.length))
     columns = int(lanes.length[order[-1]]) + 1
-    packed = aligned(columns * WORDS * WIDTH).view(np.int32).reshape(columns, WORDS, WIDTH)
-    totals, room = aligned(columns * WIDTH), aligned(ROWS * WORDS * WIDTH)
+    packed = aligned_empty(columns * WORDS * WIDTH).view(np.int32).reshape(columns, WORDS, WIDTH)
+    totals, room = aligned_empty(columns * WIDTH), aligned_empty(ROWS * WORDS * WIDTH)
     costs = np.zeros((len(rows), len(order)), np.float32)
     scale, nearest = np.zeros(WIDTH, np.float32), np.empty(WIDTH, np.float32)
     _all_pairs(a, rows, lanes, order, b is None, packed, totals, room, scale, nearest, costs)
@@ -433,7 +433,7 @@ class Takes:
 
     @cached_property
     def _rounded(self) -> Rounded:
-        return rounded(*self._exact)
+        return round_takes(*self._exact)
 
 
 def dtw_costs(a: Takes, b: Takes | None = None) -> Floats:
@@ -451,5 +451,5 @@ def dtw_costs(a: Takes, b: Takes | None = None) -> Floats:
         costs = np.full((len(a.count), len(others.count)), np.nan, np.float32)
         costs = np.triu(costs, 1) if b is None else costs
     if np.isnan(costs).any():
-        fill_in(costs, a._exact, others._exact)
+        fill_exact_costs(costs, a._exact, others._exact)
     return costs + costs.T if b is None else costs

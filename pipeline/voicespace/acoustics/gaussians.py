@@ -8,7 +8,7 @@ from voicespace.acoustics.arrays import Arrays, Floats, kernel
 from voicespace.acoustics.lanes import (
     LANES,
     add,
-    aligned,
+    aligned_empty,
     load,
     maximum,
     multiply_add,
@@ -177,10 +177,10 @@ class MixtureBank:
         """Of each frame under each mixture. Shape (mixtures, frames)."""
         mixtures, components, dims = self._linear.shape
         padded = np.pad(frames.astype(np.float32), [(0, -len(frames) % LANES), (0, 0)])
-        packed = aligned(padded.size)
+        packed = aligned_empty(padded.size)
         packed.reshape(-1, dims, LANES)[:] = padded.reshape(-1, LANES, dims).swapaxes(1, 2)
         peaks, sums = np.empty((2, mixtures, len(padded)), np.float32)
-        scratch = aligned(2 * components * LANES)
+        scratch = aligned_empty(2 * components * LANES)
         _score(packed, self._constants, self._linear, self._quadratic, scratch, peaks, sums)
         peaks += np.log2(sums, out=sums)
         peaks *= np.float32(np.log(2))

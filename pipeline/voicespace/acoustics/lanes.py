@@ -130,7 +130,7 @@ def power_of_two(_: Any, a: Any) -> Any:
     return _operation(_lanes, emit, _lanes)
 
 
-def aligned(size: int) -> Any:
+def aligned_empty(size: int) -> Any:
     """An empty float32 array that starts on a cache line, so that no vector straddles two."""
     buffer = np.empty(size + LANES, np.float32)
     skip = -(buffer.ctypes.data // 4) % LANES

@@ -13,7 +13,7 @@ from voicespace.acoustics.arrays import Floats, Integers, kernel, subkernel
 from voicespace.acoustics.lanes import (
     LANES,
     add,
-    aligned,
+    aligned_empty,
     load,
     multiply,
     multiply_add,
@@ -59,7 +59,7 @@ class Bank(NamedTuple):
 def band_powers(samples: Floats, starts: Integers, emphasis: float, bank: Bank) -> Floats:
     """Shape (starts, bands). Each sample first loses `emphasis` times the one before it."""
     power, size = np.empty((len(starts), len(bank.weights)), np.float32), len(bank.place) * LANES
-    room = aligned(2 * size + LANES)
+    room = aligned_empty(2 * size + LANES)
     _band_powers(samples, starts, np.float32(emphasis), *bank, room[:size], room[size:], power)
     return power
 
@@ -94,7 +94,7 @@ def _band_powers(
         # The spectra of the even and of the odd samples lie in a bin and its mirror image.
         for k in range(half + 1):
             (a, b), (c, d) = _pair(pairs, k & (half - 1)), _pair(pairs, -k & (half - 1))
-            odd = _turned((add(b, d), subtract(c, a)), turns, k)
+            odd = _twiddle((add(b, d), subtract(c, a)), turns, k)
             real, imaginary = add(add(a, c), odd[0]), add(subtract(b, d), odd[1])
             store(rows, k * LANES, multiply_add(real, real, multiply(imaginary, imaginary)))
         for band in range(len(weights)):
@@ -117,7 +117,7 @@ def _transform(pairs: Floats, turns: Floats) -> None:
             for k in range(gap):
                 (a, b), (c, d) = (
                     _pair(pairs, first + k),
-                    _turned(_pair(pairs, first + k + gap), turns, k * stride),
+                    _twiddle(_pair(pairs, first + k + gap), turns, k * stride),
                 )
                 low, high = 2 * (first + k) * LANES, 2 * (first + k + gap) * LANES
                 store(pairs, low, add(a, c))
@@ -133,7 +133,7 @@ def _pair(pairs: Floats, k: int) -> Any:
 
 
 @subkernel
-def _turned(pair: Any, turns: Floats, k: int) -> Any:
+def _twiddle(pair: Any, turns: Floats, k: int) -> Any:
     (real, imaginary), cosine, sine = pair, spread(turns, 2 * k), spread(turns, 2 * k + 1)
     return (
         subtract(multiply(real, cosine), multiply(imaginary, sine)),

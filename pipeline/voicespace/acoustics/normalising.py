@@ -26,18 +26,18 @@ _LIFTER = 0.3
 _USUAL_RATE = 16_000
 
 
-def centred(cepstra: Floats, is_speech: Mask) -> Floats:
+def centre(cepstra: Floats, is_speech: Mask) -> Floats:
     """c1 to c13, less their mean over the speech."""
-    return _less_mean(cepstra[:, 1:], is_speech)
+    return _subtract_mean(cepstra[:, 1:], is_speech)
 
 
-def narrowed(cepstra: Floats, is_speech: Mask, rate: int) -> Floats:
+def band_limit(cepstra: Floats, is_speech: Mask, rate: int) -> Floats:
     """The cepstra of the bands under 3.6 kHz alone, less their mean. Shape (frames, 10) at 16 kHz."""
     to_bands, to_coefficients = _bases(rate)
-    return _less_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech)
+    return _subtract_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech)
 
 
-def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
+def normalise(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
     """One speaker's frames on the bands under 3.6 kHz, with zero mean and a standard spread.
 
     `cepstra` holds c0 to c13 of utterances of these `lengths`, end to end. Neither a fixed filter nor
@@ -46,24 +46,24 @@ def normalised(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -
     to_bands, to_coefficients = _bases(rate)
     if not is_speech.any():
         return np.zeros((len(cepstra), to_coefficients.shape[1]), np.float32)
-    bands = (_ROOT * to_bands).T @ _levelled(cepstra, is_speech, lengths).T
-    return _standardised(to_coefficients.T @ np.exp(bands, out=bands), is_speech)
+    bands = (_ROOT * to_bands).T @ _remove_levels(cepstra, is_speech, lengths).T
+    return _standardise(to_coefficients.T @ np.exp(bands, out=bands), is_speech)
 
 
-def rebanded(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
-    """`normalised` frames, on the mel bands of a 16 kHz analysis even if the rate was lower.
+def normalise_on_16k_bands(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
+    """`normalise` frames, on the mel bands of a 16 kHz analysis even if the rate was lower.
 
     A lower rate has narrower bands, and so finer cepstra. With these frames, telephone speech gives much the
     same distances whether it is stored at 8 kHz or at 16.
     """
     if rate < _USUAL_RATE:
         cepstra = cepstra @ _to_usual_bands(rate)
-    return normalised(cepstra, is_speech, lengths, max(rate, _USUAL_RATE))
+    return normalise(cepstra, is_speech, lengths, max(rate, _USUAL_RATE))
 
 
-def _levelled(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
+def _remove_levels(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
     """Subtract the speaker's mean, and for c0 each utterance's. An utterance with no speech has a c0 of 0."""
-    frames = _less_mean(cepstra, is_speech)
+    frames = _subtract_mean(cepstra, is_speech)
     utterance = np.arange(len(lengths)).repeat(lengths)
     counts = np.bincount(utterance, is_speech, len(lengths))
     levels = np.bincount(utterance, frames[:, 0] * is_speech, len(lengths)) / np.maximum(counts, 1)
@@ -71,7 +71,7 @@ def _levelled(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
     return frames
 
 
-def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
+def _standardise(tracks: Floats, is_speech: Mask) -> Floats:
     """Return frames of zero mean and a standard spread. `tracks` has a row for each coefficient."""
     lifter = np.arange(1, len(tracks) + 1, dtype=np.float32) ** _LIFTER
     weight = is_speech / np.float32(np.count_nonzero(is_speech))
@@ -83,7 +83,7 @@ def _standardised(tracks: Floats, is_speech: Mask) -> Floats:
     return np.ascontiguousarray(tracks.T, np.float32)
 
 
-def _less_mean(frames: Floats, is_speech: Mask) -> Floats:
+def _subtract_mean(frames: Floats, is_speech: Mask) -> Floats:
     """Subtract each column's mean over the speech."""
     mean = is_speech @ frames.astype(np.float64) / (np.count_nonzero(is_speech) or 1)
     return np.asarray(frames - mean.astype(np.float32), np.float32)
@@ -107,7 +107,7 @@ def _bases(rate: int) -> tuple[Floats, Floats]:
     return cosines(BANDS)[:bands, :COEFFICIENTS].T.copy(), cosines(bands)[:, 1 : coefficients + 1].copy()
 
 
-def degraded(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tuple[Floats, Mask]:
+def degrade(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tuple[Floats, Mask]:
     """The cepstra of one speaker's utterances under a random channel, and the speech found in them.
 
     The channel adds noise of a random spectrum, 10 to 35 dB down. Half the time it smears the power over

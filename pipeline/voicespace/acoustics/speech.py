@@ -48,7 +48,7 @@ def activity(samples: Floats, rate: int, power: Floats) -> Activity:
         return Activity(np.zeros_like(live), 0, np.nan, np.nan)
     quiet = ranked.searchsorted(_OVER_NOISE * ranked[len(ranked) // 30], "right")
     noise, peak = ranked[quiet // 2], ranked[-1 - len(ranked) // 100]
-    mask = _phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
+    mask = _merge_into_phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
     span = speech_span(mask & (smooth > peak / 10 ** (_EDGE_DB / 10)))
     mask[: span.start] = mask[span.stop :] = False
     speech = plain[mask].sum() / max(np.count_nonzero(mask), 1) - noise
@@ -96,7 +96,7 @@ def detect_speech(power: Floats) -> Detected:
             return Detected(live, 0.0)
         floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
         threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
-        mask = _phrases(level > threshold) & live
+        mask = _merge_into_phrases(level > threshold) & live
         spoken = total[mask]
         return Detected(
             mask, float(10 * np.log10(spoken.sum() / len(spoken)) - floor) if len(spoken) else 0.0
@@ -117,7 +117,7 @@ def has_sound(power: Floats) -> Mask:
 
 
 @kernel
-def _phrases(loud: Mask) -> Mask:
+def _merge_into_phrases(loud: Mask) -> Mask:
     """Fill in the closures between the loud frames and remove the clicks, in place. Return the array."""
     start = end = count = 0
     for t in range(len(loud)):

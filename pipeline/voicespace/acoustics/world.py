@@ -85,18 +85,18 @@ def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Fl
 
 def mel_cepstrum(power: Floats, rate: int) -> Floats:
     """The cosine series of the log amplitude on the warped frequency axis. `power` is (frames, bins)."""
-    cosines, weights = _warped(rate, power.shape[1])
+    cosines, weights = _warped_basis(rate, power.shape[1])
     mcep: Floats = (np.log(power) * weights) @ cosines.T
     mcep[:, 0] /= 2
     return mcep
 
 
 def spectrum(mcep: Floats, rate: int, bins: int) -> Floats:
-    return np.exp(2 * mcep @ _warped(rate, bins)[0])
+    return np.exp(2 * mcep @ _warped_basis(rate, bins)[0])
 
 
 @cache
-def _warped(rate: int, bins: int) -> tuple[Floats, Floats]:
+def _warped_basis(rate: int, bins: int) -> tuple[Floats, Floats]:
     """cos(mβ) at each bin, for the all-pass phase β, and the trapezoid rule's weights in β."""
     alpha = np.interp(rate, list(_ALPHA), list(_ALPHA.values()))
     omega = np.linspace(0, np.pi, bins)

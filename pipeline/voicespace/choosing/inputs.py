@@ -28,7 +28,7 @@ from voicespace.data.speakers import add_columns, overlay_columns, speaker_table
 from voicespace.engine import cluster
 from voicespace.engine.building import Job, Recipe, Task, build
 from voicespace.engine.options import is_path, known
-from voicespace.metrics.corrections import in_use
+from voicespace.metrics.corrections import goal_weights
 from voicespace.metrics.vectors import Vectors, exact_matrix, mean_directions
 from voicespace.selection.quality import Call, Distances, MatrixDistances, Reordered, Run, SpeakerPool
 from voicestore.errors import InputError, some
@@ -353,7 +353,7 @@ class PoolInputs:
             [(metric.weight, metric.manner_weight) for metric in self.offered.values()]
         ).T
         weights = zip(
-            self.offered.items(), in_use(voices, manner, mirrors=self.mirrors).tolist(), strict=True
+            self.offered.items(), goal_weights(voices, manner, mirrors=self.mirrors).tolist(), strict=True
         )
         return {name: replace(metric, weight=weight) for (name, metric), weight in weights if weight}
 

@@ -30,7 +30,7 @@ from voicespace.diagnosis import (
     main_axes,
     predict,
     regions,
-    standardised,
+    standardise,
 )
 from voicespace.engine.building import Recipe
 from voicespace.engine.options import (
@@ -274,7 +274,7 @@ def diagnosis(
     worse = -1 if higher_is_better else 1
     scores = Scores(rows.value.to_numpy(), (rows.weight / rows.weight.mean()).to_numpy(), person)
 
-    blocks = [block for block in [standardised(known.traits.to_numpy(float))] if block.size]
+    blocks = [block for block in [standardise(known.traits.to_numpy(float))] if block.size]
     region = np.full(len(ids), "", object)
     if known.points is not None and known.points.any():
         blocks.append(main_axes(known.points, scored))

@@ -22,7 +22,7 @@ from voicespace.data.models import WESPEAKER, ModelName, Pretrained
 from voicespace.data.speech import MODEL_HELP, take_vectors, vectors_of
 from voicespace.engine import cluster
 from voicespace.engine.options import Flag, Force, Location, Names, Options, command, listed, option
-from voicespace.identity.grouping import find_people, nearest_named
+from voicespace.identity.grouping import assign_to_ids, find_people
 from voicestore.errors import InputError
 from voicestore.files import locate
 from voicestore.ids import Ids
@@ -193,7 +193,7 @@ def _cluster_takes(
     """
     values = vectors_of(vectors, takes)
     person = find_people(values, pd.factorize(unit)[0], pd.factorize(prompt)[0])
-    return nearest_named(values, person, unit) if keeps_ids else person
+    return assign_to_ids(values, person, unit) if keeps_ids else person
 
 
 def _make_manifest(takes: pd.DataFrame, folder: str) -> pd.DataFrame:

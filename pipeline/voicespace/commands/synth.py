@@ -103,7 +103,7 @@ def _make_prompts(options: SynthOptions) -> pd.DataFrame:
             f"{options.script}: synthetic speakers cannot say {some(unknown)}. "
             f"Their phones are {' '.join(synthetic.PHONES)}."
         )
-    return rows.assign(groups=phones.map(synthetic.phrased)).set_index("prompt")[["text", "groups"]]
+    return rows.assign(groups=phones.map(synthetic.group_phones)).set_index("prompt")[["text", "groups"]]
 
 
 def _speaker_id(number: int) -> str:

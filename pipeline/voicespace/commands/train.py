@@ -14,7 +14,7 @@ from pydantic import Field
 from voicespace.acoustics.arrays import Arrays, Integers, stream
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.world import COEFFICIENTS
-from voicespace.conversion.backends import BACKENDS, Backend, Lesson, VoiceFrames
+from voicespace.conversion.backends import BACKENDS, Backend, TrainingData, VoiceFrames
 from voicespace.conversion.pairings import PAIRINGS, PARALLEL
 from voicespace.data.corpus import Corpus
 from voicespace.data.models import NO_MODEL, WAV2VEC2, ModelName, Pretrained, encode
@@ -275,7 +275,9 @@ def learn(
 ) -> Arrays:
     """Train a back end on the speakers' takes, and return the model's arrays. The last side is the target."""
     *sources, target = map(_load_utterances, sides)
-    return dict(vars(backend.learn(Lesson(sources[0] if sources else [], target, pairing, components, rng))))
+    return dict(
+        vars(backend.learn(TrainingData(sources[0] if sources else [], target, pairing, components, rng)))
+    )
 
 
 def _encode(

@@ -44,7 +44,7 @@ class VoiceFrames(NamedTuple):
     encoded_at: Floats = np.empty(0)
 
 
-class Lesson(NamedTuple):
+class TrainingData(NamedTuple):
     """All that a back end learns from. Under a parallel pairing, both sides list the same sentences."""
 
     source: Sequence[VoiceFrames]
@@ -72,7 +72,7 @@ class Backend(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, lesson: Lesson) -> Self: ...
+    def learn(cls, lesson: TrainingData) -> Self: ...
 
     @abstractmethod
     def convert(self, utterance: VoiceFrames) -> Analysis:
@@ -100,15 +100,15 @@ def convert_f0(f0: Floats, mean: Floats, deviation: Floats) -> Floats:
         return f0
     own = log_f0_moments([f0])[0]
     offset = np.clip((own - mean[0]) / deviation[0], -_FARTHEST, _FARTHEST)
-    return _moved(f0, own, mean[1] + offset * deviation[1], deviation[1] / deviation[0])
+    return _transform_f0(f0, own, mean[1] + offset * deviation[1], deviation[1] / deviation[0])
 
 
 def shift_f0(f0: Floats, mean: float) -> Floats:
     """Transpose an utterance to this mean of log F0, and keep its intervals."""
-    return _moved(f0, log_f0_moments([f0])[0], mean, 1.0) if f0.any() else f0
+    return _transform_f0(f0, log_f0_moments([f0])[0], mean, 1.0) if f0.any() else f0
 
 
-def _moved(f0: Floats, old: float, new: float, scale: float) -> Floats:
+def _transform_f0(f0: Floats, old: float, new: float, scale: float) -> Floats:
     logs = new + scale * (np.log(np.maximum(f0, 1)) - old)
     return np.where(f0 > 0, np.exp(np.clip(logs, np.log(LOWEST), np.log(HIGHEST))), 0.0)
 
@@ -129,7 +129,7 @@ class MixtureBackend(Backend):
     log_f0_deviation: Floats
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
+    def learn(cls, lesson: TrainingData) -> Self:
         """Without `components`, their number follows the amount of speech."""
         sides = lesson.source, lesson.target
         # Deltas come first, so that none spans a pause that is cut out.
@@ -175,7 +175,7 @@ class NeighboursBackend(Backend):
     target_log_f0: Floats
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
+    def learn(cls, lesson: TrainingData) -> Self:
         """Keep every frame of the target, pauses too, under the principal components of its encoding."""
         target = lesson.target
         rows = [np.minimum(np.rint(u.encoded_at * FRAME_RATE).astype(int), len(u.f0) - 1) for u in target]
@@ -201,14 +201,14 @@ class NeighboursBackend(Backend):
         times = np.arange(len(speech)) / FRAME_RATE
         queries = np.column_stack([np.interp(times, utterance.encoded_at, column) for column in projected.T])
         queries -= queries[speech].sum(axis=0) / (speech.sum() + _PRIOR_FRAMES)
-        means = self._looked_up(queries.astype(np.float32))
-        means += _OWN_SHARE * (_predicted(with_deltas(utterance.mcep[:, 1:]), means, speech) - means)
+        means = self._look_up(queries.astype(np.float32))
+        means += _OWN_SHARE * (_predict(with_deltas(utterance.mcep[:, 1:]), means, speech) - means)
         variances = np.broadcast_to(self.bank_mcep.var(axis=0) + 1e-8, means.shape)
         frames = restore_variance(most_likely_trajectory(means, variances), speech, self.global_variance)
         f0 = shift_f0(utterance.f0, float(self.target_log_f0))
         return Analysis(f0, np.hstack([utterance.mcep[:, :1], frames]))
 
-    def _looked_up(self, queries: Floats) -> Floats:
+    def _look_up(self, queries: Floats) -> Floats:
         """The mean of the nearest frames by cosine, moved along the slope toward the query."""
         bank = self.bank_encoding
         directions = unit_length(bank)
@@ -229,7 +229,7 @@ def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
     return mean, axes / deviation[:, None]
 
 
-def _predicted(own: Floats, wanted: Floats, speech: Mask) -> Floats:
+def _predict(own: Floats, wanted: Floats, speech: Mask) -> Floats:
     """As much of `wanted` as one linear map of `own` can give."""
     if speech.sum() < 2:
         return wanted

@@ -49,9 +49,9 @@ def dtw_iterated(
     paths = paths or [warping_path(*pair) for pair in zip(source, target, strict=True)]
     guide = None
     for _ in range(_DTW_ROUNDS - 1):
-        guide = _guide(x, y, _along(paths, source, target), _DTW_COMPONENTS, guide, rng)
+        guide = _fit_guide(x, y, _path_pairs(paths, source, target), _DTW_COMPONENTS, guide, rng)
         paths = [warping_path(guide.convert(own), other) for own, other in zip(source, target, strict=True)]
-    return _along(paths, source, target)
+    return _path_pairs(paths, source, target)
 
 
 def svqtree_t(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
@@ -85,12 +85,12 @@ def _iterate(
     guide, pairs = None, None
     for _ in range(_NEIGHBOUR_ROUNDS):
         if pairs:
-            guide = _guide(x, y, pairs, _NEIGHBOUR_COMPONENTS, guide, rng)
-        a, b = _converted(x, y, guide), y.astype(np.float32)
+            guide = _fit_guide(x, y, pairs, _NEIGHBOUR_COMPONENTS, guide, rng)
+        a, b = _convert(x, y, guide), y.astype(np.float32)
         if in_context:
             # Conversion discards what it cannot predict. Comparing in the source's space too keeps that.
             a = np.concatenate([a, x], axis=1, dtype=np.float32)
-            b = np.concatenate([b, _converted(y, x, guide and guide.reversed())], axis=1)
+            b = np.concatenate([b, _convert(y, x, guide and guide.reversed())], axis=1)
         forth, back = match(Stacked(a, around_x), Stacked(b, around_y), rng)
         if pairs:
             # Each round's tree is cut elsewhere, so the last round's matches may lie across a cut.
@@ -107,13 +107,13 @@ def _iterate(
     return pairs
 
 
-def _converted(own: Floats, other: Floats, guide: JointMixture | None) -> Floats:
+def _convert(own: Floats, other: Floats, guide: JointMixture | None) -> Floats:
     """Regression shrinks the variance, which would leave the other's outer frames unmatched."""
     converted = guide.convert(own) if guide else own
     return match_moments(converted, converted, other).astype(np.float32)
 
 
-def _guide(
+def _fit_guide(
     x: Floats,
     y: Floats,
     pairs: FramePairs,
@@ -128,7 +128,7 @@ def _guide(
     )
 
 
-def _along(paths: Sequence[Path], source: Utterances, target: Utterances) -> FramePairs:
+def _path_pairs(paths: Sequence[Path], source: Utterances, target: Utterances) -> FramePairs:
     return FramePairs(
         np.concatenate([path.rows + start for path, start in zip(paths, _starts(source), strict=True)]),
         np.concatenate([path.columns + start for path, start in zip(paths, _starts(target), strict=True)]),

@@ -98,7 +98,7 @@ def character_error(heard: str, meant: str) -> float:
 
     Case and punctuation do not count, and the spaces between words do.
     """
-    heard, wanted = _plain(heard), np.array(list(_plain(meant)))
+    heard, wanted = _normalise_text(heard), np.array(list(_normalise_text(meant)))
     if not len(wanted):
         return np.nan
     edits = positions = np.arange(len(wanted) + 1)
@@ -120,6 +120,6 @@ def _speech(utterance: VoiceFrames) -> tuple[Floats, Floats]:
     return utterance.mcep[kept, 1:], utterance.f0[kept]
 
 
-def _plain(text: str) -> str:
+def _normalise_text(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).casefold().replace("'", "").replace("’", "")
     return " ".join("".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split())

@@ -17,8 +17,8 @@ from voicespace.data.descriptions import describe_takes, shows_voice
 from voicespace.data.speakers import speaker_table
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.identity import copies
-from voicespace.identity.leaks import mostly_copies, tied_by_copies
-from voicespace.identity.tuning import LEAST_SKETCH_COSINE, LEAST_WAVEFORM_MATCH
+from voicespace.identity.leaks import group_by_copies, mostly_copies
+from voicespace.identity.tuning import LEAST_FINGERPRINT_COSINE, LEAST_WAVEFORM_MATCH
 from voicestore.errors import InputError
 from voicestore.inputs.audio import BadAudio
 from voicestore.inputs.speakers import SAME_PERSON as SAME_PERSON
@@ -116,7 +116,7 @@ def _all_candidates(job: Job, descriptions: Result, takes: Integers) -> pd.DataF
     if len(takes) > _MOST_IN_ONE_CELL:
         rng = stream(job.recipe.seed, "cells")
         draws = [rng.choice(len(takes), math.isqrt(len(takes)), replace=False) for _ in range(_DRAWS)]
-    best = np.full(len(takes), LEAST_SKETCH_COSINE)
+    best = np.full(len(takes), LEAST_FINGERPRINT_COSINE)
     match = np.full(len(takes), -1)
     calls = [partial(_nearest_fingerprints, descriptions, takes, pivots) for pivots in draws]
     for part in job.parts("looking for candidates", calls):
@@ -133,7 +133,7 @@ def _nearest_fingerprints(descriptions: Result, takes: Integers, pivots: Integer
     `pivots` are the indices, among `takes`, of the centres of the cells.
     """
     sketches = descriptions.read("sketch")[takes]
-    cosine, match = copies.nearest_sketches(sketches[:, :-1], sketches[:, -1].astype(np.float32), pivots)
+    cosine, match = copies.nearest_fingerprints(sketches[:, :-1], sketches[:, -1].astype(np.float32), pivots)
     return {"cosine": cosine, "match": match}
 
 
@@ -149,8 +149,10 @@ def _compare_pairs(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -
     for take, *span in takes[["first_frame", "frames"]].sort_values("first_frame").itertuples():
         mfcc[take] = read_mfcc(*span)
         is_speech[take] = read_speech(*span)
-    likeness = np.array([copies.likeness(mfcc[a], is_speech[a], mfcc[b]) for a, b in pairs.to_numpy()])
-    is_alike = likeness >= copies.least_likeness(takes.speech_frames[pairs["first"]].to_numpy())
+    likeness = np.array(
+        [copies.frame_similarity(mfcc[a], is_speech[a], mfcc[b]) for a, b in pairs.to_numpy()]
+    )
+    is_alike = likeness >= copies.least_similarity(takes.speech_frames[pairs["first"]].to_numpy())
     alike = pairs.to_numpy()[is_alike]
     samples = _read_waveforms(features, takes.loc[np.unique(alike)])
     match = [
@@ -262,7 +264,7 @@ def _group_ids(
     pairs = numbers[: twins.size].reshape(2, -1)
     speaker = numbers[twins.size :]
     person = components(len(ids), *np.hstack([pairs, mostly_copies(speaker, original[is_speech])]))
-    group = tied_by_copies(person, speaker, original[is_speech])
+    group = group_by_copies(person, speaker, original[is_speech])
     return _list_groups(ids, person), _list_groups(ids, group), original
 
 

@@ -12,7 +12,14 @@ from voicespace.acoustics.arrays import Floats, Integers
 from voicespace.data.corpus import FRAME_COLUMNS, Corpus
 from voicespace.data.descriptions import shows_voice
 from voicespace.engine import cluster
-from voicespace.identity.crowds import Cues, crowds, cue_agreement, likeness_within, take_cues, texts
+from voicespace.identity.crowds import (
+    Cues,
+    cue_agreement,
+    find_crowds,
+    find_text_ids,
+    similarity_within,
+    take_cues,
+)
 from voicespace.identity.tuning import FEWEST_PAIRS, SAME_WORDING
 from voicespace.identity.vectors import take_vector
 from voicestore.errors import InputError, some
@@ -69,18 +76,18 @@ def find_suspect_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Suspect
     call = partial(_describe, features, takes[["first_frame", "frames"]].to_numpy())
     ((vectors, cues),) = cluster.run("checking the ids", [call], needs=[features.path / ROOT])
     agreement = cue_agreement(cues, number)
-    is_text = texts(agreement)
+    is_text = find_text_ids(agreement)
     pattern = None
     if np.nanmedian(agreement.wording) > SAME_WORDING:
         for text, rival in _rival_patterns(features, takes).items():
             if (
                 _count_pairs(rival) >= FEWEST_PAIRS
-                and (found := texts(agreement, cue_agreement(cues, rival))).any()
+                and (found := find_text_ids(agreement, cue_agreement(cues, rival))).any()
             ):
                 is_text = found
                 pattern = text
                 break
-    suspects = sorted(ids[is_text | crowds(*likeness_within(vectors, number))])
+    suspects = sorted(ids[is_text | find_crowds(*similarity_within(vectors, number))])
     if not suspects:
         return SuspectIds()
 
@@ -91,7 +98,8 @@ def find_suspect_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Suspect
         rivals = _rival_patterns(features, takes).items()
         usable = ((text, rival) for text, rival in rivals if not is_text.any() or _crosses(rival, number))
         pattern = next(
-            (text for text, rival in usable if not crowds(*likeness_within(vectors, rival)).any()), None
+            (text for text, rival in usable if not find_crowds(*similarity_within(vectors, rival)).any()),
+            None,
         )
     cure = (
         "Give each person an id, in a manifest or with `voicespace group`, or leave them out with --ignore."

@@ -10,7 +10,7 @@ from voicespace.acoustics.arrays import Floats
 from voicespace.data.corpus import Corpus, has_speech
 from voicespace.data.speech import vectors_of
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
-from voicespace.identity.copies import SKETCH_SIZE, sketch
+from voicespace.identity.copies import FINGERPRINT_SIZE, modulation_fingerprint
 from voicespace.identity.tuning import FEWEST_FRAMES
 from voicespace.identity.vectors import DIMS, take_vector
 from voicestore.store import schema
@@ -18,7 +18,7 @@ from voicestore.store.results import Result, rows_in
 from voicestore.store.utterances import FrameReader
 
 # A sketch is stored with its length as the last column.
-_WIDTHS = {"vector": DIMS, "sketch": SKETCH_SIZE + 1}
+_WIDTHS = {"vector": DIMS, "sketch": FINGERPRINT_SIZE + 1}
 _FEWEST_A_CHUNK = 128
 _MOST_A_CHUNK = 4096
 _CHUNKS = 16
@@ -72,5 +72,5 @@ def _describe_chunk(
     for row in np.flatnonzero(~is_old & (takes.speech_frames >= FEWEST_FRAMES)):
         mfcc = read_mfcc(*spans[row])
         arrays["vector"][row] = take_vector(mfcc, read_speech(*spans[row]))
-        arrays["sketch"][row] = np.append(*sketch(mfcc))
+        arrays["sketch"][row] = np.append(*modulation_fingerprint(mfcc))
     return {(name, (number, 0)): values for name, values in arrays.items()}

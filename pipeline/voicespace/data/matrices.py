@@ -15,8 +15,8 @@ from voicespace.acoustics.arrays import Floats
 from voicespace.data.speakers import speaker_table
 from voicespace.engine.building import Job
 from voicespace.metrics.registry import METRICS
-from voicespace.metrics.vectors import Places, Vectors, exact_matrix, places
-from voicespace.metrics.voice import MANNER
+from voicespace.metrics.vectors import Indexer, Vectors, as_indices, exact_matrix
+from voicespace.metrics.voice import STYLE_METRICS
 from voicestore.errors import InputError, StaleResult
 from voicestore.inputs.speakers import join_speakers
 from voicestore.store import schema
@@ -38,7 +38,7 @@ _CACHE = ChunkCache(640 * 10**6)
 _OF_VECTORS = ("vector", "dimension", "hub_scale", "stand_in", "vector_power")
 
 # A view, so that it follows the registries. The metrics of voices come first.
-BUILT_IN_METRICS = ChainMap[str, object](MANNER, METRICS).keys()  # type: ignore[arg-type]
+BUILT_IN_METRICS = ChainMap[str, object](STYLE_METRICS, METRICS).keys()  # type: ignore[arg-type]
 
 # The variables that each metric has, with the value to use for a metric that did not store one.
 _BY_METRIC = {
@@ -78,13 +78,13 @@ class StoredMetric:
         """The number of speakers in a stored chunk of vectors, or of all speakers if there are no vectors."""
         return chunk_shape(self.result.metadata("vector"))[0] if self.has_vectors else len(self)
 
-    def block(self, rows: Places, columns: Places) -> Floats:
+    def block(self, rows: Indexer, columns: Indexer) -> Floats:
         """Return the distances between the speakers with these indices, as a new array (rows, columns).
 
         They are read from the stored matrix, or else computed from the vectors in single precision.
         """
-        rows = places(rows, len(self))
-        columns = places(columns, len(self))
+        rows = as_indices(rows, len(self))
+        columns = as_indices(columns, len(self))
         if self.has_matrix:
             return np.asarray(self._matrix[np.ix_(rows, columns)])
         ours = self.vectors(rows)
@@ -96,12 +96,12 @@ class StoredMetric:
             block[:, first : first + self.chunk] = ours.to(self.vectors(some), rows, some)
         return block
 
-    def vectors(self, rows: Places = slice(None)) -> Vectors:
+    def vectors(self, rows: Indexer = slice(None)) -> Vectors:
         """Return the vectors of the speakers with these indices, with their scaling.
 
         The arrays may be views of a cache, so do not alter them.
         """
-        rows = places(rows, len(self))
+        rows = as_indices(rows, len(self))
         chunks, within = np.divmod(rows, self.chunk)
         if len(rows) and chunks[0] == chunks[-1] and np.all(np.diff(rows) == 1):
             values = _CACHE.chunk(self.result, "vector", int(chunks[0]))[within[0] : within[-1] + 1]

@@ -55,7 +55,7 @@ def compile_ahead() -> subprocess.Popen[bytes] | None:
 def compile_kernels() -> None:
     """Run the kernels on small arrays of the usual types. Those that `ingest` compiles itself come last."""
     from voicespace.acoustics import alignment, dtw, normalising, phones, traits
-    from voicespace.identity.strays import likest_others
+    from voicespace.identity.strays import nearest_others
     from voicespace.metrics import phonetic
     from voicespace.metrics.dtw import add_costs
     from voicespace.papers import neologos_hmm_clusters, neologos_selection
@@ -63,13 +63,13 @@ def compile_kernels() -> None:
 
     rng, size = np.random.default_rng(0), 40
     vectors, speakers = rng.random((size, 14), np.float32), np.arange(size)
-    frames = alignment.averaged(vectors[:, :10].copy(), np.array([0]), np.array([size]), 2)
+    frames = alignment.average_frames(vectors[:, :10].copy(), np.array([0]), np.array([size]), 2)
     # Takes that are nearly the same need the exact kernel too.
     costs, pair = dtw.dtw_costs(dtw.Takes.of([frames, frames + 1e-4])), speakers[:2]
     sums = np.zeros((2, 2, 2))
     add_costs(costs, np.ones((2, 2), np.int64), pair, pair, sums[0], sums[1], np.zeros((2, 2), np.int32))
     normalising.reverberation(vectors, 0.5)
-    likest_others(vectors, vectors, speakers, [vectors], speakers.astype(np.int32))
+    nearest_others(vectors, vectors, speakers, [vectors], speakers.astype(np.int32))
 
     distance, scale = rng.random((size, size), np.float32), np.ones(1)
     pool = quality.SpeakerPool([distance], np.ones(size))

@@ -9,11 +9,11 @@ import scipy.fft
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.acoustics.mfcc import BANDS, COEFFICIENTS, FRAME_RATE, cosines
-from voicespace.identity.tuning import LEAST_LIKENESS, LENGTH_RATIO
+from voicespace.identity.tuning import LEAST_SIMILARITY, LENGTH_RATIO
 
 # Only the start of a longer take is compared.
 MOST_FRAMES = 3000
-SKETCH_SIZE = 128
+FINGERPRINT_SIZE = 128
 # The sample rate at which waveforms are compared, and the band, in Hz.
 WAVEFORM_RATE, _LOWEST, _HIGHEST = 8000, 200, 3400
 
@@ -30,7 +30,7 @@ _LEAST_OVERLAP = 800
 _SLICE, _MOST_OTHERS = 1024, 16384
 
 
-def sketch(mfcc: Floats) -> tuple[Floats, float]:
+def modulation_fingerprint(mfcc: Floats) -> tuple[Floats, float]:
     """How strongly eight bands swing at 3 to 25 Hz, and the length. Gain and delay change neither."""
     # A row for each band, since NumPy reduces along rows far more quickly.
     bands = _TO_WIDE_BANDS @ mfcc[:MOST_FRAMES].T
@@ -46,7 +46,7 @@ def sketch(mfcc: Floats) -> tuple[Floats, float]:
     return pattern.ravel(), float(loudness.sum() ** 2 / (loudness @ loudness))
 
 
-def nearest_sketches(patterns: Floats, lengths: Floats, pivots: Integers) -> tuple[Floats, Integers]:
+def nearest_fingerprints(patterns: Floats, lengths: Floats, pivots: Integers) -> tuple[Floats, Integers]:
     """For each take, the likest of the takes in its cell that are a little longer: the cosine, and which.
 
     A cell holds the takes that are nearest to one of the takes at `pivots`. A copy usually falls in its
@@ -67,12 +67,12 @@ def nearest_sketches(patterns: Floats, lengths: Floats, pivots: Integers) -> tup
     return cosine, match
 
 
-def least_likeness(speech_frames: Integers) -> Floats:
-    """The `likeness` from which two takes are one recording."""
-    return np.asarray(np.interp(speech_frames, list(LEAST_LIKENESS), list(LEAST_LIKENESS.values())))
+def least_similarity(speech_frames: Integers) -> Floats:
+    """The `frame_similarity` from which two takes are one recording."""
+    return np.asarray(np.interp(speech_frames, list(LEAST_SIMILARITY), list(LEAST_SIMILARITY.values())))
 
 
-def likeness(a: Floats, is_speech: Mask, b: Floats) -> float:
+def frame_similarity(a: Floats, is_speech: Mask, b: Floats) -> float:
     """The correlation of two takes' quick spectral changes over the speech of `a`, at the best lag.
 
     Those changes are chance, which no speaker can repeat. 1 is a perfect copy.

@@ -50,7 +50,7 @@ def cue_agreement(cues: Cues, speaker: Integers) -> Cues:
     return Cues(*chances)
 
 
-def texts(own: Cues, rival: Cues | None = None) -> Mask:
+def find_text_ids(own: Cues, rival: Cues | None = None) -> Mask:
     """Return which ids stand for a text that many people say, given the ids' `cue_agreement`.
 
     The takes of the median id must agree in wording, and in neither voice nor background. Closely trimmed
@@ -74,7 +74,7 @@ def _chance_closer(directions: Floats, own: Mask) -> float:
     return float(across.searchsorted(within).mean() / len(across))
 
 
-def likeness_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integers]:
+def similarity_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integers]:
     """For each id, the chance that two of its takes are more alike than one of them and another id's take.
 
     It is a half for a crowd, and near 1 for one person.
@@ -94,8 +94,8 @@ def likeness_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integer
     return chances, counts * (counts - 1) // 2
 
 
-def crowds(chances: Floats, pairs: Integers) -> Mask:
-    """Which ids are crowds, by `likeness_within`. Where the usual id is one, less is asked of each."""
+def find_crowds(chances: Floats, pairs: Integers) -> Mask:
+    """Which ids are crowds, by `similarity_within`. Where the usual id is one, less is asked of each."""
     known = np.isfinite(chances)
     if pairs[known].sum() < tuning.FEWEST_PAIRS:
         return np.zeros(len(chances), bool)

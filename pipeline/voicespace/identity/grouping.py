@@ -89,21 +89,21 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
         return unit
     centred, sizes, person = vectors - vectors.mean(axis=0), np.bincount(unit), unit
     if prompt is not None:
-        centred -= _of_prompts(centred, prompt)[prompt]
+        centred -= _prompt_offsets(centred, prompt)[prompt]
     for _ in range(tuning.GROUPING_ROUNDS):
         directions = unit_length(centred @ _whitening(centred, person))
         sums = group_sums(directions, unit)
         merges = ward(sums / sizes[:, None], sizes)
         group = merges.cut(_best_cut(merges, directions, unit))
         for _ in range(_MOVES):
-            group = _moved(sums, group)
+            group = _reassign(sums, group)
         person = group[unit]
     # Centred vectors always differ, so only the model's own can tell that all the takes are one person's.
     alike = (np.square(vectors.sum(axis=0)).sum() - len(unit)) / (len(unit) * (len(unit) - 1))
     return person * (alike < tuning.ONE_VOICE or silhouette(vectors, person) >= tuning.DISTINCT)
 
 
-def _of_prompts(centred: Floats, prompt: Integers) -> Floats:
+def _prompt_offsets(centred: Floats, prompt: Integers) -> Floats:
     """What each prompt's words add to a vector. Zeros if it may be that few people read the prompt."""
     sizes, squares = np.bincount(prompt), np.square(centred).sum(axis=1)
     means = group_sums(centred, prompt) / sizes[:, None].astype(np.float32)
@@ -113,7 +113,7 @@ def _of_prompts(centred: Floats, prompt: Integers) -> Floats:
     )
 
 
-def _moved(sums: Floats, group: Integers) -> Integers:
+def _reassign(sums: Floats, group: Integers) -> Integers:
     """Each unit goes to its nearest group. Its own is judged without it, or it would hardly ever leave."""
     totals, sizes, found = group_sums(sums, group), np.bincount(group), []
     centres = unit_length(totals)
@@ -125,7 +125,7 @@ def _moved(sums: Floats, group: Integers) -> Integers:
     return np.unique(np.concatenate(found), return_inverse=True)[1]
 
 
-def nearest_named(vectors: Floats, person: Integers, named: Integers) -> Integers:
+def assign_to_ids(vectors: Floats, person: Integers, named: Integers) -> Integers:
     """Divide each person who has several ids among those ids.
 
     Args:

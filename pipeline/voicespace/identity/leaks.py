@@ -32,7 +32,7 @@ def mostly_copies(speaker: Integers, recording: Integers) -> Integers:
     return pairs[:, (2 * shared.to_numpy() > counts[pairs[0]]) & (pairs[0] != pairs[1])]
 
 
-def tied_by_copies(person: Integers, speaker: Integers, recording: Integers) -> Integers:
+def group_by_copies(person: Integers, speaker: Integers, recording: Integers) -> Integers:
     """A group number for each id: people who share a recording are joined, up to `MOST_TIED` in a group.
 
     Args:

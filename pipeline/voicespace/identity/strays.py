@@ -44,7 +44,7 @@ def own_cosines(vectors: Floats, pulls: Floats, speaker: Integers) -> Floats:
     return np.where(counts[speaker] > 1, cosines, np.nan)
 
 
-def as_with_many_takes(own: Floats, takes: Integers, alike: float) -> Floats:
+def correct_for_few_takes(own: Floats, takes: Integers, alike: float) -> Floats:
     """Correct `own_cosines` for the noise in the mean of few takes, which lowers any cosine with it.
 
     Args:
@@ -55,7 +55,7 @@ def as_with_many_takes(own: Floats, takes: Integers, alike: float) -> Floats:
     return np.asarray(own / np.sqrt(others * alike / (1 + (others - 1) * alike)))
 
 
-def likest_others(
+def nearest_others(
     vectors: Floats, pulls: Floats, speaker: Integers, directions: Iterable[Floats], person: Integers
 ) -> tuple[Floats, Floats, Integers]:
     """`best`, `lead` and `like` of a `Fit`.

@@ -39,9 +39,9 @@ CONTRADICTED, AGE_GAP = 0.75, 5
 
 # Copies, on CREMA-D's takes at other gains, rates and codecs.
 # The least cosine between the sketches of a copy and its original, and the most that they differ in length.
-LEAST_SKETCH_COSINE, LENGTH_RATIO = 0.65, 1.15
+LEAST_FINGERPRINT_COSINE, LENGTH_RATIO = 0.65, 1.15
 # The likeness from which two takes are one recording, by frames of speech. A word can be said twice alike.
-LEAST_LIKENESS = {60: 0.88, 150: 0.8}
+LEAST_SIMILARITY = {60: 0.88, 150: 0.8}
 # The `waveform_match` that confirms a copy. Planted copies had at least 0.48, through GSM. Different
 # synthetic takes of one text that passed on their frames had at most 0.17.
 LEAST_WAVEFORM_MATCH = 0.25
@@ -49,7 +49,7 @@ LEAST_WAVEFORM_MATCH = 0.25
 # By judgement. A recording under more ids than this is junk, and a larger group would crowd a small panel.
 MOST_TIED = 4
 
-# Crowds. `likeness_within` was 0.5 to 0.73 for the languages of the Speech Accent Archive, and at most 0.67
+# Crowds. `similarity_within` was 0.5 to 0.73 for the languages of the Speech Accent Archive, and at most 0.67
 # for crowds drawn from CREMA-D and Speech Commands. For their people, in two moods too, it was at least 0.68,
 # with medians of 0.9 or more.
 # An id is a crowd under the first value. If the median id is one, so is any id under the second.

@@ -24,7 +24,7 @@ def centre_and_spread(scores: Floats) -> tuple[float, float]:
     return float(np.median(scores)), max(robust_deviation(scores), 1e-6)
 
 
-def beyond_the_tail(ranked: Floats, skipped: int, expected: float, count: int) -> float:
+def tail_threshold(ranked: Floats, skipped: int, expected: float, count: int) -> float:
     """The score that `expected` innocent ones would pass, if the tail goes on falling exponentially.
 
     The tail is fitted below the `skipped` highest scores, so that the guilty do not raise it.
@@ -47,7 +47,7 @@ _DEEPEST, _DEEPEST_DEVIATIONS = 0.5, 4.0
 _FEWEST_PAIRS = 10
 
 
-def outline(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floats:
+def downsample_speech(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floats:
     """The first `share` of a take's speech, each coefficient at zero mean and unit variance."""
     frames = mfcc[is_speech, 1:]
     frames = (frames - frames.mean(axis=0)) / (frames.std(axis=0) + 1e-6)
@@ -103,12 +103,12 @@ class PairScores(NamedTuple):
     weights: Floats
 
 
-def against_neighbours(distance: Floats, weight: float) -> PairScores:
+def neighbour_scores(distance: Floats, weight: float) -> PairScores:
     """How much nearer two speakers are than each is to their next few neighbours in the tile."""
     scores = _radius(distance)[:, None] / 2 - distance
     scores += _radius(distance.T) / 2
     unknown = np.isnan(scores)
-    return standardised(scores, np.asarray(weight * (~unknown if unknown.any() else 1), np.float32))
+    return standardise(scores, np.asarray(weight * (~unknown if unknown.any() else 1), np.float32))
 
 
 def _radius(distance: Floats) -> Floats:
@@ -118,7 +118,7 @@ def _radius(distance: Floats) -> Floats:
     return np.asarray(np.nansum(nearest, axis=1) / np.isfinite(nearest).sum(axis=1).clip(1), np.float32)
 
 
-def unexplained(distance: Floats, weights: Floats) -> PairScores:
+def residual_scores(distance: Floats, weights: Floats) -> PairScores:
     """How much nearer two speakers are than the tile's broad structure predicts.
 
     A few factors, such as sex, mood and room, explain most of why speakers are near. They are fitted as
@@ -136,7 +136,7 @@ def unexplained(distance: Floats, weights: Floats) -> PairScores:
         # A speaker of whom little is known is taken for an average one.
         usual = (weighted.sum(axis, keepdims=True) + overall) / (weights.sum(axis, keepdims=True) + 1)
         nearness -= usual - overall / 2
-    return standardised((nearness - _low_rank(nearness, weights, is_symmetric)) * np.sqrt(weights), weights)
+    return standardise((nearness - _low_rank(nearness, weights, is_symmetric)) * np.sqrt(weights), weights)
 
 
 def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
@@ -158,7 +158,7 @@ def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
     return fitted
 
 
-def standardised(scores: Floats, weights: Floats) -> PairScores:
+def standardise(scores: Floats, weights: Floats) -> PairScores:
     """Turn `scores`, in place, into robust deviations above the median of the pairs that are known."""
     centre, spread = _usual(scores, weights)
     scores -= centre
@@ -199,12 +199,12 @@ def best_pairs(tile: PairScores, first_row: int, first_column: int, count: int) 
     count = min(count, total := int(np.count_nonzero(known)))
     lowest = np.partition(scores.ravel(), -count)[-count] if count else np.inf
     rows, columns = np.divmod(np.flatnonzero(scores >= lowest), scores.shape[1])
-    return merged(
+    return merge_pairs(
         [RankedPairs(first_row + rows, first_column + columns, scores[rows, columns], total)], count
     )
 
 
-def merged(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
+def merge_pairs(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
     """The best `count` pairs of several tiles."""
     *columns, known = zip(*tiles, strict=True)
     first, second, scores = map(np.concatenate, columns)
@@ -216,10 +216,10 @@ def twin_threshold(pairs: RankedPairs, speakers: int) -> float:
     """The score above which a pair is flagged, among `FEWEST_SPEAKERS` or more."""
     expected = float(np.interp(speakers, list(tuning.FALSE_ALARMS), list(tuning.FALSE_ALARMS.values())))
     # Even if everyone is enrolled twice, the twins are half as many as the speakers.
-    return beyond_the_tail(pairs.scores, speakers // 2, expected, pairs.known)
+    return tail_threshold(pairs.scores, speakers // 2, expected, pairs.known)
 
 
-def among_few(counts: Integers, sums: Floats) -> PairScores:
+def small_corpus_scores(counts: Integers, sums: Floats) -> PairScores:
     """For under `FEWEST_SPEAKERS`: the cosine between two ids' takes, over that within each."""
     within = agreement(counts, sums)
     # An id whose own takes hardly agree, or that has only one, gives no measure.

@@ -161,7 +161,7 @@ class Space(NamedTuple):
         speakers = np.repeat(np.sum(heard, axis=0).clip(1), [DIMS, len(totals[0]) - DIMS])
         return cls(np.sum(totals, axis=0) / speakers, scatter.whitening(), 0.0, scatter)
 
-    def weighed(self, vectors: Floats, speaker: Integers) -> "Space":
+    def fit_share(self, vectors: Floats, speaker: Integers) -> "Space":
         """With each kind of vector counting by the square of how well it tells these speakers apart."""
         own, embedded = (_separation(part, speaker) ** 2 for part in self.parts(vectors))
         return self._replace(share=embedded / (own + embedded) if own + embedded else 0.5)

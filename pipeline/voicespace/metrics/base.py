@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, starts_of
-from voicespace.acoustics.normalising import centred, narrowed, normalised, rebanded
+from voicespace.acoustics.normalising import band_limit, centre, normalise, normalise_on_16k_bands
 from voicespace.metrics import corrections
 from voicespace.metrics.vectors import exact_distances
 
@@ -77,13 +77,13 @@ class Speech:
     def frames(self) -> Floats:
         """What the metrics compare. Shape (frames, coefficients)."""
         if self.treatment == "normalised":
-            return normalised(self.cepstra, self.is_speech, self.lengths, self.rate)
+            return normalise(self.cepstra, self.is_speech, self.lengths, self.rate)
         if self.treatment == "rebanded":
-            return rebanded(self.cepstra, self.is_speech, self.lengths, self.rate)
+            return normalise_on_16k_bands(self.cepstra, self.is_speech, self.lengths, self.rate)
         if self.treatment == "narrowed":
-            return narrowed(self.cepstra, self.is_speech, self.rate)
+            return band_limit(self.cepstra, self.is_speech, self.rate)
         if self.treatment == "centred":
-            return centred(self.cepstra, self.is_speech)
+            return centre(self.cepstra, self.is_speech)
         return np.ascontiguousarray(self.cepstra[:, 1:])
 
     @property
@@ -128,7 +128,7 @@ class Settings:
     half: int | None = None
 
 
-class Notice(NamedTuple):
+class MetricWarning(NamedTuple):
     """A sentence for the user. The first few `names` are put where it has `{}`."""
 
     text: str
@@ -139,7 +139,7 @@ class Diagnostics(NamedTuple):
     """Further variables of the `distances` result, and sentences for the user."""
 
     variables: Mapping[str, Any] = {}
-    notices: Sequence[Notice] = ()
+    notices: Sequence[MetricWarning] = ()
 
 
 @dataclass(frozen=True)

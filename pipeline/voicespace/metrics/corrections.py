@@ -45,7 +45,7 @@ class HubCorrection(NamedTuple):
         scale = np.where(known, np.median(radius[known]) / radius, 1) ** exponent
         return cls(np.where(has_data, scale, np.nan), float(mean[known].mean()))
 
-    def applied(self, rows: Floats, own: Integers) -> Floats:
+    def apply(self, rows: Floats, own: Integers) -> Floats:
         """Some whole rows of the matrix, corrected. `own` is each row's speaker."""
         scales = np.outer(self.scale[own], self.scale)
         values = np.where(np.isnan(scales) & np.isfinite(rows), self.stand_in, rows * scales)
@@ -53,10 +53,10 @@ class HubCorrection(NamedTuple):
         return values
 
 
-def without_hubs(matrix: Floats, exponent: float = PARTIAL) -> Floats:
+def correct_hubs(matrix: Floats, exponent: float = PARTIAL) -> Floats:
     """Both steps at once, for a matrix that is whole and in which everyone has data."""
     correction = HubCorrection.of(neighbourhoods(matrix), np.ones(len(matrix), bool), exponent)
-    return correction.applied(matrix, np.arange(len(matrix)))
+    return correction.apply(matrix, np.arange(len(matrix)))
 
 
 def _finite_mean(values: Floats) -> Floats:
@@ -82,7 +82,7 @@ def reliability(first: Floats, second: Floats, parts: float) -> float:
     pairs = np.triu(np.isfinite(first) & np.isfinite(second), 1)
     if pairs.sum() < _FEWEST_PAIRS:
         return np.nan
-    ranks = [pd.Series(without_hubs(matrix)[pairs]).rank().to_numpy() for matrix in (first, second)]
+    ranks = [pd.Series(correct_hubs(matrix)[pairs]).rank().to_numpy() for matrix in (first, second)]
     if not all(np.ptp(each) for each in ranks):
         return 0.0
     agreement = max(float(np.corrcoef(ranks[0], ranks[1])[0, 1]), 0)
@@ -96,7 +96,7 @@ def weight(reliability: float, coverage: float) -> float:
     return float(1 if np.isnan(reliability) else max(reliability, _LEAST_RELIABILITY)) ** 2 * coverage**2
 
 
-def in_use(voices: Floats, manner: Floats, *, mirrors: bool) -> Floats:
+def goal_weights(voices: Floats, manner: Floats, *, mirrors: bool) -> Floats:
     """Each metric's weight for a goal, of which the largest is 1. Where none has any, all count alike.
 
     A metric has a weight as one of `voices` or as one of `manner`. The latter counts only where the goal

@@ -13,7 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.alignment import Outline, averaged, carry_groups, fit_template, group_edges
+from voicespace.acoustics.alignment import (
+    DownsampledTake,
+    average_frames,
+    carry_groups,
+    fit_template,
+    group_edges,
+)
 from voicespace.acoustics.arrays import (
     Arrays,
     Floats,
@@ -32,7 +38,7 @@ from voicespace.metrics.base import (
     TEMPLATE_TAKES,
     Diagnostics,
     Metric,
-    Notice,
+    MetricWarning,
     Speech,
     rows_of,
 )
@@ -201,7 +207,7 @@ class Dtw(Metric):
         """The joined models, with all their takes' `frames` end to end."""
         step = 1 if self.settings.published else DTW_STEP
         each = zip(models, speeches, strict=True)
-        frames = [averaged(speech.frames, own["start"], own["count"], step) for own, speech in each]
+        frames = [average_frames(speech.frames, own["start"], own["count"], step) for own, speech in each]
         block = join(models)
         return block | {"frames": np.concatenate(frames), "count": -(-block["count"] // step)}
 
@@ -224,7 +230,7 @@ class Dtw(Metric):
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         aside = ~everyone["kept"]
         whose, units = np.array(speakers)[_speakers(everyone)[aside]], everyone["unit"][aside]
-        notice = Notice(
+        notice = MetricWarning(
             f"dtw sets aside {len(units):,} of {len(aside):,} prompts or breath groups as unlike other "
             "speakers'. To find the takes that need recording again, run `voicespace check`."
         )
@@ -281,18 +287,18 @@ def add_costs(
             shared[row, column] += 1
 
 
-def _outline(speech: Speech, unit: int) -> Outline:
+def _downsample(speech: Speech, unit: int) -> DownsampledTake:
     rows = slice(speech.unit_start[unit], speech.unit_start[unit] + speech.unit_count[unit])
-    return Outline.of(speech.cepstra[rows], speech.is_speech[rows])
+    return DownsampledTake.of(speech.cepstra[rows], speech.is_speech[rows])
 
 
 def _templates(sample: Sequence[Speech], prompts: Collection[str]) -> Arrays:
     """The templates of those prompts that the sample has, end to end."""
-    outlines: dict[str, list[Outline]] = {}
+    outlines: dict[str, list[DownsampledTake]] = {}
     for speech in sample:
         for k, unit in enumerate(speech.unit.tolist()):
             if unit in prompts and len(own := outlines.setdefault(unit, [])) < TEMPLATE_TAKES:
-                own.append(_outline(speech, k))
+                own.append(_downsample(speech, k))
         if sum(map(len, outlines.values())) == TEMPLATE_TAKES * len(prompts):
             break
     templates = [fit_template(own) for own in outlines.values()]
@@ -307,7 +313,7 @@ def _groups(speech: Speech, unit: int, background: Arrays) -> Arrays:
     """The groups in one take of a long prompt. Those of an unlikely length are not `kept`."""
     k = background["template_prompt"].tolist().index(speech.unit[unit])
     template = background["templates"][slice(*background["template_ends"][k : k + 2])]
-    outline = _outline(speech, unit)
+    outline = _downsample(speech, unit)
     start, count, likely = carry_groups(outline, outline.path_to(template), group_edges(template))
     names = [f"{speech.unit[unit]}/{number}" for number in range(1, len(start) + 1)]
     start += speech.unit_start[unit]

@@ -34,7 +34,7 @@ class Gmm(VectorMetric):
     hub_exponent = corrections.FULL
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        frames = _pooled(sample, rng)
+        frames = _sample_frames(sample, rng)
         return grow_mixture(frames, components_for(len(frames), COMPONENTS)).arrays()
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
@@ -51,9 +51,9 @@ class MonteCarloGmm(Metric):
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
         """The background mixture, and the random numbers that all speakers are compared with."""
-        frames = _pooled(sample, rng)
+        frames = _sample_frames(sample, rng)
         mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng)
-        pilot = np.stack([_adapted(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
+        pilot = np.stack([_adapt(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
         samples = FEWEST_SAMPLES
         error = _standard_error(mixture, pilot, samples, rng)
         while error > TARGET_ERROR and samples < MOST_SAMPLES:
@@ -62,7 +62,7 @@ class MonteCarloGmm(Metric):
         return {**mixture.arrays(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        means = _adapted(speech, Mixture.of(background))
+        means = _adapt(speech, Mixture.of(background))
         return {"means": means[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
@@ -75,12 +75,12 @@ class MonteCarloGmm(Metric):
         return Diagnostics({"standard_error": background["standard_error"]})
 
 
-def _pooled(sample: Sequence[Speech], rng: np.random.Generator) -> Floats:
+def _sample_frames(sample: Sequence[Speech], rng: np.random.Generator) -> Floats:
     quota = _BACKGROUND_FRAMES // len(sample)
     return np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
 
 
-def _adapted(speech: Speech, mixture: Mixture) -> Floats:
+def _adapt(speech: Speech, mixture: Mixture) -> Floats:
     return adapt_means(mixture.means, *statistics(speech.spoken, mixture)[:2])
 
 

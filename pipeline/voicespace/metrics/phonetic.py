@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, group_sums, kernel, starts_of
 from voicespace.acoustics.gaussians import adapt_means, shrinkage, symmetric_kl
 from voicespace.acoustics.phones import VOWELS, cardinal_vowels
-from voicespace.metrics.base import Diagnostics, Metric, Notice, Speech, Unavailable, rows_of
+from voicespace.metrics.base import Diagnostics, Metric, MetricWarning, Speech, Unavailable, rows_of
 from voicespace.metrics.vectors import squared_distances
 from voicespace.papers.neologos_hmm_clusters import pool_tree
 
@@ -57,9 +57,11 @@ class CanonicalVowels(Metric):
         notices = []
         for vowel, phones, frames in zip(VOWELS, self._phones, everyone["vowel_frames"].T, strict=True):
             if not phones:
-                notices.append(Notice(f"cv does without /{vowel}/, which is not {self._cure}."))
+                notices.append(MetricWarning(f"cv does without /{vowel}/, which is not {self._cure}."))
             elif few := [speakers[k] for k in np.flatnonzero(frames <= PRIOR_FRAMES // 4).tolist()]:
-                notices.append(Notice(f"cv: little or no /{vowel}/ from {{}}; the pool's stands in.", few))
+                notices.append(
+                    MetricWarning(f"cv: little or no /{vowel}/ from {{}}; the pool's stands in.", few)
+                )
         return Diagnostics({"vowel": VOWELS, "vowel_frames": everyone["vowel_frames"]}, notices)
 
     @cached_property

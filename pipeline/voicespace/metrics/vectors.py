@@ -7,7 +7,7 @@ import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, kernel, unit_length
 
-Places = Integers | slice
+Indexer = Integers | slice
 
 _TILE = 1024
 
@@ -33,13 +33,13 @@ class Vectors:
     def __len__(self) -> int:
         return len(self.values)
 
-    def of(self, rows: Places) -> "Vectors":
+    def of(self, rows: Indexer) -> "Vectors":
         """The speakers at these places."""
         return replace(self, values=self.values[rows], scale=self._scale[rows])
 
-    def block(self, rows: Places, columns: Places) -> Floats:
+    def block(self, rows: Indexer, columns: Indexer) -> Floats:
         """Some of the distances, in single precision. Shape (rows, columns)."""
-        ours, theirs = places(rows, len(self)), places(columns, len(self))
+        ours, theirs = as_indices(rows, len(self)), as_indices(columns, len(self))
         return self.of(rows).to(self.of(columns), ours, theirs)
 
     def to(self, others: "Vectors", ours: Integers, theirs: Integers) -> Floats:
@@ -58,7 +58,7 @@ class Vectors:
         return np.asarray(np.einsum("ij,ij->i", self.values, self.values) / 2, np.float32)
 
 
-def places(chosen: Places, speakers: int) -> Integers:
+def as_indices(chosen: Indexer, speakers: int) -> Integers:
     """A slice or an array of places among so many speakers, as an array."""
     return np.arange(*chosen.indices(speakers)) if isinstance(chosen, slice) else np.array(chosen, np.int64)
 

@@ -3,7 +3,7 @@
 It needs neither labels nor shared prompts.
 
 A test panel must mirror these as well as the voices, so they count for `mirror` and `split`. They do not
-count for `cover`, where an odd room would pass for a rare voice. A new one is an entry of `MANNER`.
+count for `cover`, where an odd room would pass for a rare voice. A new one is an entry of `STYLE_METRICS`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from voicespace.acoustics.gaussians import (
     statistics,
     supervector,
 )
-from voicespace.acoustics.normalising import degraded
+from voicespace.acoustics.normalising import degrade
 from voicespace.metrics.base import Speech, VectorMetric
 
 COMPONENTS = 64
@@ -49,7 +49,7 @@ class Voice(VectorMetric):
         drawn, excerpts = [], []
         for speech in sample:
             rows = rng.permutation(speech.is_speech.sum())[: _MIXTURE_FRAMES // len(sample)]
-            drawn.append((_outlines(speech)[rows], speech.spoken[rows]))
+            drawn.append((_phonetic_features(speech)[rows], speech.spoken[rows]))
             excerpts.append(_excerpt(speech))
         outlines, frames = map(np.concatenate, zip(*drawn, strict=True))
         sounds = fit_mixture(outlines, components_for(len(frames), COMPONENTS), rng, rounds=_ROUNDS)
@@ -58,7 +58,7 @@ class Voice(VectorMetric):
         clean = np.array([_shift(excerpt, sounds, usual) for excerpt in excerpts])
         moves = []
         for k in np.arange(np.clip(len(sample), _FEWEST_ROOMS, _MOST_ROOMS)) % len(sample):
-            cepstra, is_speech = degraded(excerpts[k].cepstra, excerpts[k].lengths, rng)
+            cepstra, is_speech = degrade(excerpts[k].cepstra, excerpts[k].lengths, rng)
             poor = replace(excerpts[k], cepstra=cepstra, is_speech=is_speech)
             moves.append((_shift(poor, sounds, usual) - clean[k]) * is_speech.any())
         # A small mixture has few directions, and most of them must be left to the voice.
@@ -72,7 +72,7 @@ class Voice(VectorMetric):
         return unit_length(shift - rooms @ shift @ rooms)
 
 
-def _outlines(speech: Speech) -> Floats:
+def _phonetic_features(speech: Speech) -> Floats:
     """Each speech frame's broad shape, and how that and the level are changing.
 
     That tells which sound it is. The finer shape tells more of who says it, and is left to be measured.
@@ -90,7 +90,7 @@ def _outlines(speech: Speech) -> Floats:
 
 
 def _shift(speech: Speech, sounds: Mixture, usual: Mixture) -> Floats:
-    counts, sums, _ = statistics(_outlines(speech), sounds, of=speech.spoken, softness=_SOFTNESS)
+    counts, sums, _ = statistics(_phonetic_features(speech), sounds, of=speech.spoken, softness=_SOFTNESS)
     return supervector(usual, counts, sums, _RELEVANCE)
 
 
@@ -132,7 +132,7 @@ def _direction(speech: Speech, dims: int) -> Floats:
 _FARTHEST = 4.0
 
 
-class Manner(NamedTuple):
+class StyleMetric(NamedTuple):
     """The Euclidean distance between speakers' standardised measures.
 
     Attributes:
@@ -170,8 +170,8 @@ class Manner(NamedTuple):
 
 
 # The least spreads are not fitted: each is about the error of its measure.
-MANNER = {
-    "traits": Manner(
+STYLE_METRICS = {
+    "traits": StyleMetric(
         "measures",
         "`voicespace ingest`",
         {"pitch": 0.04, "pitch_range": 0.5, "rate": 0.15, "pause_share": 0.02, "level": 1.0, "snr": 2.0},
@@ -179,7 +179,7 @@ MANNER = {
         octaves=("pitch",),
     ),
     # It weighs as much as the voices and traits together. That share is not fitted either.
-    "uncertainty": Manner(
+    "uncertainty": StyleMetric(
         "uncertainty", "`distances --recogniser NAME`", {"uncertainty": 0.02}, share=2.0, option="recogniser"
     ),
 }

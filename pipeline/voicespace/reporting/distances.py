@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from voicespace.metrics.corrections import in_use
+from voicespace.metrics.corrections import goal_weights
 from voicespace.reporting.base import NEXT_JOB, Kind, Remark, Summary, Table, frame_of, marked
 from voicestore.errors import some
 
@@ -15,7 +15,7 @@ def diagnostics(distances: xr.Dataset) -> list[Table]:
 
 def metric_table(distances: xr.Dataset) -> Table:
     cover, mirror = (
-        in_use(distances.metric_weight.values, distances.manner_weight.values, mirrors=mirrors)
+        goal_weights(distances.metric_weight.values, distances.manner_weight.values, mirrors=mirrors)
         for mirrors in (False, True)
     )
     frame = frame_of(

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from tests.support import ROOT
 from voicespace.acoustics import dtw
 from voicespace.acoustics.alignment import warping_path
-from voicespace.acoustics.dtw import Takes, dtw_costs, quick_costs, rounded
+from voicespace.acoustics.dtw import Takes, dtw_costs, quick_costs, round_takes
 from voicespace.acoustics.mfcc import mfcc
 
 
@@ -94,7 +94,7 @@ def test_kernel_keeps_a_take_that_is_not_finite_to_itself():
 
 def test_kernel_needs_no_second_pass_for_ordinary_takes():
     both = Takes.of(takes(40, 13, longest=60))
-    assert not np.isnan(quick_costs(rounded(both.frames, both.start, both.count), None)).any()
+    assert not np.isnan(quick_costs(round_takes(both.frames, both.start, both.count), None)).any()
 
 
 def test_kernel_gives_an_exactly_symmetric_matrix_with_a_zero_diagonal():

@@ -29,7 +29,7 @@ def project(corpus, tmp_path):
 @pytest.fixture
 def work(monkeypatch):
     """Counts the utterances analysed, the label files read and the takes that labels are carried to."""
-    counts = dict.fromkeys(("cepstra", "read_labels", "correspond"), 0)
+    counts = dict.fromkeys(("cepstra", "read_labels", "match_donor"), 0)
 
     def counted(name, real):
         def call(*args, **options):

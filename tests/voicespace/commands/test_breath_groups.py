@@ -6,8 +6,8 @@ import soundfile
 
 import voicespace as vs
 from voicespace.acoustics.alignment import (
-    Outline,
-    averaged,
+    DownsampledTake,
+    average_frames,
     carry_groups,
     fit_template,
     group_edges,
@@ -77,7 +77,7 @@ def test_groups_of_takes_over_three_minutes_hold_the_same_sentences(data, tmp_pa
         soundfile.write(tmp_path / "corpus" / speaker / "story.wav", samples := np.concatenate(said), 16_000)
         power = mel_power(samples, 16_000)
         assert len(power) > 18_000
-        outlines.append(Outline.of(cepstra(power), detect_speech(power).mask))
+        outlines.append(DownsampledTake.of(cepstra(power), detect_speech(power).mask))
         sentences.append(np.cumsum(list(map(len, said))) / 160)
     template, holding = fit_template(outlines), []
     for outline, ends in zip(outlines, sentences, strict=True):
@@ -99,4 +99,9 @@ def test_a_path_found_by_windows_is_the_whole_one():
 
 def test_frames_are_averaged_within_each_span():
     frames = np.arange(10, dtype=np.float32)[:, None]
-    assert averaged(frames, np.array([1, 6]), np.array([3, 4]), 2).ravel().tolist() == [1.5, 3, 6.5, 8.5]
+    assert average_frames(frames, np.array([1, 6]), np.array([3, 4]), 2).ravel().tolist() == [
+        1.5,
+        3,
+        6.5,
+        8.5,
+    ]

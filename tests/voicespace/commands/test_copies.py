@@ -27,8 +27,8 @@ def pairs(audit):
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Eight readings of one text, a re-cut copy of the first, and frames so lax that the readings pass."""
-    monkeypatch.setattr(copies, "LEAST_LIKENESS", {0: 0.1})
-    monkeypatch.setattr(copying, "LEAST_SKETCH_COSINE", 0.0)
+    monkeypatch.setattr(copies, "LEAST_SIMILARITY", {0: 0.1})
+    monkeypatch.setattr(copying, "LEAST_FINGERPRINT_COSINE", 0.0)
     takes = {f"s{number}": reading(number) for number in range(8)}
     takes["copy"] = -0.3 * takes["s0"][777:-500]
     for name, samples in takes.items():
@@ -59,7 +59,11 @@ def test_without_the_audio_the_frames_decide_until_it_returns(corpus, tmp_path, 
 def test_check_and_audit_share_one_search_and_describe_only_new_takes(corpus, tmp_path, monkeypatch):
     work, described = tmp_path / "work", []
     vs.check(work)
-    monkeypatch.setattr(descriptions, "sketch", lambda mfcc: described.append(mfcc) or copies.sketch(mfcc))
+    monkeypatch.setattr(
+        descriptions,
+        "modulation_fingerprint",
+        lambda mfcc: described.append(mfcc) or copies.modulation_fingerprint(mfcc),
+    )
     vs.audit(work)
     assert vs.status(work).name.tolist().count("copies") == 1
     assert not described

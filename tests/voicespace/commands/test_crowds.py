@@ -6,7 +6,7 @@ import voicespace as vs
 from voicespace import commands
 from voicespace.data.corpus import Corpus
 from voicespace.data.crowds import require_people
-from voicespace.identity.crowds import Cues, texts
+from voicespace.identity.crowds import Cues, find_text_ids
 from voicestore.store.workspace import Workspace
 
 
@@ -98,6 +98,6 @@ def test_people_who_all_say_one_word_are_people(data, tmp_path, caplog):
 
 def test_file_names_reveal_words_whose_takes_have_no_background():
     words, people = (Cues(*np.tile(cues, (5, 1)).T) for cues in ([0.9, 0.72, 0.7], [0.55, 0.85, 0.6]))
-    assert not texts(words).any()
-    assert texts(words, people).all()
-    assert not texts(people, words).any()
+    assert not find_text_ids(words).any()
+    assert find_text_ids(words, people).all()
+    assert not find_text_ids(people, words).any()

@@ -14,7 +14,7 @@ from voicespace.data import matrices
 from voicespace.data.corpus import Corpus
 from voicespace.data.speech import Speeches, make_plans
 from voicespace.metrics.base import Metric
-from voicespace.metrics.corrections import without_hubs
+from voicespace.metrics.corrections import correct_hubs
 from voicespace.metrics.registry import METRICS
 from voicestore.store.workspace import Workspace
 
@@ -68,7 +68,7 @@ def toy_oracle(workspace):
 def test_a_new_metric_is_one_class_and_one_line(toy, with_speakers):
     workspace = with_speakers(range(1, 11))
     distances = vs.distances(workspace, metrics="toy")
-    np.testing.assert_allclose(distances.distance[0], without_hubs(toy_oracle(workspace)), rtol=1e-5)
+    np.testing.assert_allclose(distances.distance[0], correct_hubs(toy_oracle(workspace)), rtol=1e-5)
     assert distances.reliability.item() > 0.5
     assert vs.select(workspace, 2, random_lists=10).metric.values.tolist() == ["toy"]
 
@@ -81,7 +81,7 @@ def test_rows_land_in_their_places_whoever_comes_and_goes(toy, with_speakers, mo
     grown = vs.distances(workspace, metrics="toy")
     assert computed(grown) == {5}
     np.testing.assert_allclose(stored(grown, "toy").uncorrected[0], toy_oracle(workspace), rtol=1e-6)
-    np.testing.assert_allclose(grown.distance[0], without_hubs(toy_oracle(workspace)), rtol=1e-5)
+    np.testing.assert_allclose(grown.distance[0], correct_hubs(toy_oracle(workspace)), rtol=1e-5)
 
 
 def test_arrivals_cost_their_own_rows_and_a_refit_equals_a_new_workspace(with_speakers, tmp_path):

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import zscore
 
 import voicespace as vs
-from voicespace.metrics.corrections import in_use
-from voicespace.metrics.voice import MANNER
+from voicespace.metrics.corrections import goal_weights
+from voicespace.metrics.voice import STYLE_METRICS
 
 
 def test_traits_are_compared_as_standard_scores(study):
@@ -24,7 +24,7 @@ def test_a_constant_a_missing_or_a_wild_measure_does_not_drown_the_others():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"level": rng.normal(-26, 0.01, 100), "rate": rng.normal(4, 1, 100), "snr": np.nan})
     table.loc[[0, 1], "rate"] = [500, np.nan]
-    manner = MANNER["traits"]._replace(least_spread=dict.fromkeys(table, 1.0), octaves=())
+    manner = STYLE_METRICS["traits"]._replace(least_spread=dict.fromkeys(table, 1.0), octaves=())
     vectors = manner.vectors(table, manner.background(table))
     assert np.abs(vectors[:, [0, 2]]).max() < 0.05
     assert vectors[:2, 1].tolist() == [4, 0]
@@ -50,4 +50,6 @@ def test_traits_count_for_mirror_and_split_and_not_for_cover(workspace):
     ],
 )
 def test_manner_weighs_as_much_as_the_voices_together(voices, manner, mirrors, expected):
-    assert in_use(np.array(voices), np.array(manner), mirrors=mirrors).tolist() == pytest.approx(expected)
+    assert goal_weights(np.array(voices), np.array(manner), mirrors=mirrors).tolist() == pytest.approx(
+        expected
+    )

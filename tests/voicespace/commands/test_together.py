@@ -6,7 +6,7 @@ import soundfile
 
 import voicespace as vs
 from voicespace.data.copies import Ties, find_ties
-from voicespace.identity.leaks import MOST_TIED, mostly_copies, tied_by_copies
+from voicespace.identity.leaks import MOST_TIED, group_by_copies, mostly_copies
 from voicestore.store.workspace import Workspace
 
 
@@ -23,14 +23,14 @@ def test_ids_are_one_person_only_if_they_share_most_of_their_recordings():
 def test_an_id_that_holds_only_a_junk_file_does_not_join_the_others_who_have_it():
     takes = held([9, 1, 2], [9], [9, 3, 4], [9, 5, 6], [9, 7, 8])
     assert mostly_copies(*takes).T.tolist() == [[1, 0]]
-    assert tied_by_copies(np.arange(5), *takes).tolist() == [0, 1, 2, 3, 4]
+    assert group_by_copies(np.arange(5), *takes).tolist() == [0, 1, 2, 3, 4]
 
 
 def test_a_chain_of_copies_makes_small_groups_and_the_closest_ties_hold():
     chain = [[k, k + 1, 100 + k] for k in range(20)]
     chain[3].append(50)
     chain[4].append(50)
-    group = tied_by_copies(np.arange(20), *held(*chain))
+    group = group_by_copies(np.arange(20), *held(*chain))
     assert np.bincount(group).max() == MOST_TIED
     assert group[3] == group[4]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from voicespace.conversion.backends import BACKENDS, Lesson, NeighboursBackend, VoiceFrames
+from voicespace.conversion.backends import BACKENDS, NeighboursBackend, TrainingData, VoiceFrames
 from voicespace.conversion.scores import concordance
 from voicestore.store.schema import SCHEMA
 
@@ -29,7 +29,7 @@ def test_a_back_ends_fields_are_declared_variables(name):
 
 def test_neighbours_finds_the_targets_planted_envelope_for_each_phone_of_a_stranger():
     target = [said(RNG.permutation(40), TARGET, 2, 200.0) for _ in range(5)]
-    model = NeighboursBackend.learn(Lesson([], target, "", None, RNG))
+    model = NeighboursBackend.learn(TrainingData([], target, "", None, RNG))
     phones = RNG.permutation(40)
     # The accent is far larger than any phone.
     f0, mcep = model.convert(said(phones, 0.01 * SOURCE, 20 * PHONES[0], 90.0))
@@ -41,7 +41,7 @@ def test_neighbours_finds_the_targets_planted_envelope_for_each_phone_of_a_stran
 
 def test_the_slope_adds_nothing_to_frames_that_the_target_made_too():
     target = [said(np.arange(40), TARGET, 0, 200.0, noise=0) for _ in range(3)]
-    model = NeighboursBackend.learn(Lesson([], target, "", None, RNG))
+    model = NeighboursBackend.learn(TrainingData([], target, "", None, RNG))
     wild = dataclasses.replace(model, slope=RNG.normal(0, 0.1, model.slope.shape))
     mcep = wild.convert(said(np.arange(40), SOURCE, 0, 90.0, noise=0)).mcep
     assert concordance(mcep[4::8, 1:], TARGET[:, 1:]) > 0.9

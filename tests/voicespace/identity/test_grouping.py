@@ -6,7 +6,7 @@ from scipy.cluster import hierarchy
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from voicespace.acoustics.arrays import unit_length
-from voicespace.identity.grouping import find_people, nearest_named, silhouette, ward
+from voicespace.identity.grouping import assign_to_ids, find_people, silhouette, ward
 from voicespace.identity.vectors import own_and_strangers
 
 
@@ -61,7 +61,7 @@ def test_words_that_outweigh_the_voices_are_discounted_but_not_a_speakers_own_ph
 def test_two_ids_in_one_group_stay_apart_and_share_its_other_takes():
     vectors, _ = takes_of([4, 4, 4])
     named = np.array([0, -1, -2, -3, 1, 1, -4, -5, -6, -7, -8, -9])
-    assert nearest_named(vectors, np.repeat([0, 1], [8, 4]), named).tolist() == [0] * 4 + [1] * 4 + [3] * 4
+    assert assign_to_ids(vectors, np.repeat([0, 1], [8, 4]), named).tolist() == [0] * 4 + [1] * 4 + [3] * 4
 
 
 def test_memory_is_linear_in_the_takes(monkeypatch):

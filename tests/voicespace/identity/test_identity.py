@@ -6,17 +6,17 @@ from voicespace.acoustics.arrays import unit_length
 from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.identity import copies, twins
 from voicespace.identity import twins as readings
-from voicespace.identity.crowds import crowds, likeness_within
+from voicespace.identity.crowds import find_crowds, similarity_within
 from voicespace.identity.strays import (
     Fit,
-    as_with_many_takes,
-    likest_others,
+    correct_for_few_takes,
     mixed_threshold,
+    nearest_others,
     own_cosines,
     score_strays,
     two_voices,
 )
-from voicespace.identity.twins import beyond_the_tail, centre_and_spread
+from voicespace.identity.twins import centre_and_spread, tail_threshold
 from voicespace.identity.vectors import DIMS, Scatter, Space, agreement, speaker_sums, take_vector
 
 
@@ -39,10 +39,12 @@ def alike(vectors, speaker):
 def fit_of(vectors, speaker, person=None, pull=0.0):
     counts, sums = speaker_sums(vectors, speaker)
     pulls = np.broadcast_to(pull, vectors.shape).astype(np.float32)
-    own = as_with_many_takes(own_cosines(vectors, pulls, speaker), counts[speaker], alike(vectors, speaker))
+    own = correct_for_few_takes(
+        own_cosines(vectors, pulls, speaker), counts[speaker], alike(vectors, speaker)
+    )
     directions = np.array_split(unit_length(sums).astype(np.float32), min(3, len(counts)))
     person = np.arange(len(counts)) if person is None else person
-    return Fit(own, *likest_others(vectors, pulls, speaker, directions, person))
+    return Fit(own, *nearest_others(vectors, pulls, speaker, directions, person))
 
 
 def test_a_takes_vector_holds_its_statistics_and_ignores_gain_and_pauses(rng):
@@ -84,7 +86,7 @@ def test_a_space_from_blocks_is_centred_on_the_speakers_and_not_on_the_takes(rng
 def test_embeddings_count_by_how_well_they_tell_the_speakers_apart(rng, noise, least, most):
     own, speaker = takes_of(rng, [10] * 60, DIMS, 2)
     vectors = np.hstack([own, takes_of(rng, [10] * 60, 64, noise)[0]])
-    assert least <= Space.fit([(vectors, speaker)]).weighed(vectors, speaker).share <= most
+    assert least <= Space.fit([(vectors, speaker)]).fit_share(vectors, speaker).share <= most
 
 
 def test_a_space_without_a_speaker_is_the_space_of_the_others(rng):
@@ -164,7 +166,7 @@ def test_a_few_takes_that_are_nearly_the_same_are_not_a_second_person(rng):
 def test_thresholds_match_closed_forms_and_ignore_the_guilty(rng):
     assert centre_and_spread(np.r_[rng.normal(3, 2, 50_000), [1e6] * 100]) == pytest.approx((3, 2), abs=0.05)
     scores = np.sort(np.r_[rng.exponential(size=10**6), [1e6] * 20])[::-1]
-    assert beyond_the_tail(scores[:9000], 2000, 0.3, 10**6) == pytest.approx(np.log(10**6 / 0.3), abs=0.4)
+    assert tail_threshold(scores[:9000], 2000, 0.3, 10**6) == pytest.approx(np.log(10**6 / 0.3), abs=0.4)
 
 
 def distances_with_twins(rng, nuisance):
@@ -189,20 +191,20 @@ def test_twins_are_found_across_rooms_and_with_missing_distances(rng):
     distance = distances_with_twins(rng, 8)
     assert distance[0, 59] > np.sort(distance[0])[10]
     distance[[3, 4], [4, 3]] = np.nan
-    pairs = ranked(twins.unexplained(distance, np.ones((60, 60))))
+    pairs = ranked(twins.residual_scores(distance, np.ones((60, 60))))
     assert (pairs.first[0], pairs.second[0]) == (0, 59)
     assert pairs.scores[0] > twins.twin_threshold(pairs, 60)
     assert len(pairs.scores) == pairs.known == 60 * 59 // 2 - 1
 
     # Likewise in the tile of the first thirty against the last.
-    pairs = twins.best_pairs(twins.unexplained(distance[:30, 30:], np.ones((30, 30))), 0, 30, 3)
+    pairs = twins.best_pairs(twins.residual_scores(distance[:30, 30:], np.ones((30, 30))), 0, 30, 3)
     assert (pairs.first[0], pairs.second[0], len(pairs.scores), pairs.known) == (0, 59, 3, 900)
 
 
 def test_the_plainest_twins_are_not_taken_for_the_pools_structure(rng):
     flagged = []
     for _ in range(20):
-        pairs = ranked(twins.unexplained(distances_with_twins(rng, 3), np.ones((60, 60))))
+        pairs = ranked(twins.residual_scores(distances_with_twins(rng, 3), np.ones((60, 60))))
         assert (pairs.first[0], pairs.second[0]) == (0, 59)
         passing = pairs.scores > twins.twin_threshold(pairs, 60)
         flagged.append([passing[0], passing[1:].sum()])
@@ -214,7 +216,7 @@ def test_the_plainest_twins_are_not_taken_for_the_pools_structure(rng):
 def test_a_distance_from_little_speech_counts_for_little(rng):
     distance, weights = distances_with_twins(rng, 0), np.ones((60, 60))
     distance[[3, 4], [4, 3]], weights[[3, 4], [4, 3]] = 0, 0.04
-    scores = twins.unexplained(distance, weights).scores
+    scores = twins.residual_scores(distance, weights).scores
     assert scores[3, 4] < scores[0, 59] / 2
 
 
@@ -229,7 +231,7 @@ def test_twins_are_judged_by_their_own_neighbourhood(rng):
     # Ten speakers are all nearer to each other than the twins are.
     points = np.r_[0.1 * rng.normal(size=(10, 200)), rng.normal(size=(11, 200))]
     points[20] = points[14] + 0.5 * rng.normal(size=200)
-    pairs = ranked(twins.against_neighbours(np.sqrt(squares(points)), 1), 1)
+    pairs = ranked(twins.neighbour_scores(np.sqrt(squares(points)), 1), 1)
     assert (pairs.first[0], pairs.second[0]) == (14, 20)
 
 
@@ -238,14 +240,14 @@ def test_nearness_against_neighbours_matches_its_definition(rng):
     rows, columns = (np.sort(each)[:, 1:5].mean(axis=1) for each in (distance, distance.T))
     nearness = (rows[:, None] + columns) / 2 - distance
     centre, spread = centre_and_spread(nearness.ravel())
-    scores, weights = twins.against_neighbours(distance, 0.5)
+    scores, weights = twins.neighbour_scores(distance, 0.5)
     np.testing.assert_allclose(scores, (nearness - centre) / spread, atol=1e-5)
     assert weights == 0.5
 
 
 def test_a_speaker_who_is_near_everyone_is_nobodys_twin(rng):
     distance, remoteness = distances_with_twins(rng, 0)[:11, :11], np.r_[-100, np.zeros(10)]
-    evidence = twins.unexplained(distance + remoteness[:, None] + remoteness, np.ones((11, 11)))
+    evidence = twins.residual_scores(distance + remoteness[:, None] + remoteness, np.ones((11, 11)))
     assert evidence.scores[0].max() < 2
     np.testing.assert_allclose(evidence.scores, evidence.scores.T, atol=1e-4)
 
@@ -261,7 +263,7 @@ def test_the_best_pairs_of_tiles_are_the_best_of_all(rng):
     scores, one = rng.normal(size=(50, 50)), np.ones(())
     places = [(0, 20, 0, 20), (0, 20, 20, 50), (20, 50, 20, 50)]
     tiles = [twins.best_pairs(twins.PairScores(scores[a:b, c:d], one), a, c, 25) for a, b, c, d in places]
-    pairs = twins.merged(tiles, 25)
+    pairs = twins.merge_pairs(tiles, 25)
     assert np.array_equal(pairs.scores, np.sort(scores[np.triu_indices(50, 1)])[:-26:-1])
     assert np.array_equal(scores[pairs.first, pairs.second], pairs.scores)
     assert pairs.known == 50 * 49 // 2
@@ -269,7 +271,7 @@ def test_the_best_pairs_of_tiles_are_the_best_of_all(rng):
 
 def test_among_few_speakers_twins_score_one_however_noisy_their_takes(rng):
     vectors, speaker = takes_of(rng, [40, 20], 2000, 2)
-    scores = twins.among_few(*speaker_sums(vectors, speaker + (np.arange(60) >= 10))).scores
+    scores = twins.small_corpus_scores(*speaker_sums(vectors, speaker + (np.arange(60) >= 10))).scores
     assert (scores[0, 1], scores[0, 2]) == pytest.approx((1, 0), abs=0.08)
 
 
@@ -289,20 +291,20 @@ def test_readings_are_compared_prompt_by_prompt_and_one_copy_is_bounded(rng):
 def test_a_sketch_is_matched_with_the_likest_longer_one_in_its_cell():
     patterns = unit_length(np.array([[1, 0], [1, 0.1], [1, 0.9], [0.9, 1], [0, 1]]))
     lengths = np.array([2.0, 1, 3, 4, 5])
-    cosine, match = copies.nearest_sketches(patterns, lengths, np.array([0]))
+    cosine, match = copies.nearest_fingerprints(patterns, lengths, np.array([0]))
     assert (match[:4].tolist(), cosine[4]) == ([2, 0, 3, 4], 0)
-    cosine, match = copies.nearest_sketches(patterns, lengths, np.array([0, 4]))
+    cosine, match = copies.nearest_fingerprints(patterns, lengths, np.array([0, 4]))
     assert (match[[0, 1, 3]].tolist(), cosine[2]) == ([2, 0, 4], 0)
 
 
 def test_a_crowd_under_one_id_is_told_from_people(rng):
     vectors, speaker = takes_of(rng, [12] * 10 + [1] * 41)
     speaker = np.minimum(speaker, 11)
-    chances, pairs = likeness_within(vectors, speaker)
+    chances, pairs = similarity_within(vectors, speaker)
     assert chances[11] == pytest.approx(0.5, abs=0.05)
-    assert np.flatnonzero(crowds(chances, pairs)).tolist() == [11]
-    assert crowds(*likeness_within(vectors[120:], np.arange(41) % 4)).all()
-    assert not crowds(*likeness_within(vectors[120:128], np.arange(8) % 2)).any()
+    assert np.flatnonzero(find_crowds(chances, pairs)).tolist() == [11]
+    assert find_crowds(*similarity_within(vectors[120:], np.arange(41) % 4)).all()
+    assert not find_crowds(*similarity_within(vectors[120:128], np.arange(8) % 2)).any()
 
 
 def test_a_copy_is_known_at_any_lag_and_gain(rng):
@@ -311,8 +313,8 @@ def test_a_copy_is_known_at_any_lag_and_gain(rng):
     first, second = (np.vstack([[quiet] * a, mfcc, [quiet] * b]) for a, b in ((10, 50), (47, 5)))
     second[:, 0] -= 9
     is_speech = first[:, 0] > -60
-    assert copies.sketch(first)[0] @ copies.sketch(second)[0] > 0.99
-    assert copies.sketch(first)[1] == pytest.approx(copies.sketch(second)[1])
-    assert copies.likeness(first, is_speech, second) > 0.99
-    assert copies.likeness(second, second[:, 0] > -60, first) > 0.99
-    assert copies.likeness(first, is_speech, other) < 0.4
+    assert copies.modulation_fingerprint(first)[0] @ copies.modulation_fingerprint(second)[0] > 0.99
+    assert copies.modulation_fingerprint(first)[1] == pytest.approx(copies.modulation_fingerprint(second)[1])
+    assert copies.frame_similarity(first, is_speech, second) > 0.99
+    assert copies.frame_similarity(second, second[:, 0] > -60, first) > 0.99
+    assert copies.frame_similarity(first, is_speech, other) < 0.4

@@ -17,7 +17,7 @@ def test_the_correction_of_hubs_follows_its_formula():
     matrix = cdist(points, points)
     radius = np.sort(matrix)[:, 1:6].mean(axis=1)
     expected = matrix / np.outer(radius, radius) ** 0.25 * np.median(radius) ** 0.5
-    np.testing.assert_allclose(corrections.without_hubs(matrix), expected)
+    np.testing.assert_allclose(corrections.correct_hubs(matrix), expected)
 
 
 def test_a_speaker_without_data_is_nobodys_neighbour():
@@ -27,8 +27,8 @@ def test_a_speaker_without_data_is_nobodys_neighbour():
     correction = corrections.HubCorrection.of(
         corrections.neighbourhoods(matrix[:, 1:]), everyone > 0, corrections.PARTIAL
     )
-    found = correction.applied(matrix, everyone)
-    np.testing.assert_allclose(found[1:, 1:], corrections.without_hubs(matrix[1:, 1:]))
+    found = correction.apply(matrix, everyone)
+    np.testing.assert_allclose(found[1:, 1:], corrections.correct_hubs(matrix[1:, 1:]))
     np.testing.assert_allclose(found[0, 1:], matrix[1:, 1:].sum() / (29 * 28))
 
 
@@ -41,7 +41,7 @@ def test_reliability_foretells_the_agreement_of_two_whole_measurements(noise):
         points = voices + rng.normal(0, noise / np.sqrt(shares), voices.shape)
         return cdist(points, points)
 
-    wholes = (corrections.without_hubs(measured(4))[np.triu_indices(150, 1)] for _ in range(2))
+    wholes = (corrections.correct_hubs(measured(4))[np.triu_indices(150, 1)] for _ in range(2))
     assert reliability(measured(1), measured(1), 4) == pytest.approx(spearmanr(*wholes).statistic, abs=0.08)
 
 

@@ -25,14 +25,14 @@ from voicespace.identity import tuning, twins
 from voicespace.identity.strays import (
     Fit,
     Strays,
-    as_with_many_takes,
-    likest_others,
+    correct_for_few_takes,
+    nearest_others,
     own_cosines,
     score_strays,
     two_voices,
 )
 from voicespace.identity.tuning import FEWEST_TAKES
-from voicespace.identity.twins import PairScores, RankedPairs, Readings, compare_readings, outline
+from voicespace.identity.twins import PairScores, RankedPairs, Readings, compare_readings, downsample_speech
 from voicespace.identity.vectors import DIMS, Space, agreement, speaker_sums
 from voicestore.errors import InputError, some
 from voicestore.ids import Ids, key
@@ -205,7 +205,7 @@ def score_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> IdScores:
         bands.append(Band(range(numbers[0], numbers[-1] + 1), job.part(f"band-{numbers[0]}")))
         bands[-1].part.save({"sums": found["sums"][numbers]})
     alike = float(found["agreement"][counts > 1].mean()) if counts.max() > 1 else 0.0
-    own = as_with_many_takes(found["own"], np.repeat(counts, counts), alike)
+    own = correct_for_few_takes(found["own"], np.repeat(counts, counts), alike)
     divided = pd.DataFrame({name: found[name] for name in ("score", "second")}).dropna()
     return IdScores(space, counts, bands, own, divided)
 
@@ -218,7 +218,7 @@ def _fit_space(blocks: Sequence[TakeBlock]) -> Space:
             *(b.vectors() for b in blocks[:: len(blocks) // _SAMPLE_BLOCKS + 1]), strict=True
         )
         counts = np.concatenate([np.bincount(each) for each in speakers])
-        space = space.weighed(np.concatenate(vectors), np.repeat(np.arange(len(counts)), counts))
+        space = space.fit_share(np.concatenate(vectors), np.repeat(np.arange(len(counts)), counts))
     return space
 
 
@@ -296,7 +296,7 @@ def _find_nearest_speakers(
     for first in range(0, len(wanted), _TAKES_AT_ONCE):
         rows = wanted[first : first + _TAKES_AT_ONCE]
         directions = (unit_length(band.part.load()["sums"]) for band in bands)
-        best[rows], lead[rows], like[rows] = likest_others(
+        best[rows], lead[rows], like[rows] = nearest_others(
             space.project(vectors[rows]),
             pulls[rows],
             block.takes.number.to_numpy()[rows],
@@ -355,7 +355,7 @@ def find_twins(
     `choose_readings`.
     """
     if len(ids) < twins.FEWEST_SPEAKERS:
-        scores = twins.among_few(id_scores.counts, id_scores.bands[0].part.load()["sums"])
+        scores = twins.small_corpus_scores(id_scores.counts, id_scores.bands[0].part.load()["sums"])
         return twins.best_pairs(scores, 0, 0, beyond), tuning.AS_ALIKE
     bands = id_scores.bands
     if len(readings) or metrics:
@@ -381,10 +381,10 @@ def find_twins(
     for part in job.parts("comparing the speakers", calls):
         found.append(RankedPairs._make(map(part.load().get, RankedPairs._fields)))
         if sum(len(each.scores) for each in found) > 4 * needed:
-            found = [twins.merged(found, needed)]
-    pairs = twins.merged(found, needed)
+            found = [twins.merge_pairs(found, needed)]
+    pairs = twins.merge_pairs(found, needed)
     threshold = twins.twin_threshold(pairs, len(ids))
-    return twins.merged([pairs], int(np.sum(pairs.scores > threshold)) + beyond), threshold
+    return twins.merge_pairs([pairs], int(np.sum(pairs.scores > threshold)) + beyond), threshold
 
 
 def _add_readings(band: Band, features: Result, readings: pd.DataFrame, rows: Integers) -> Arrays:
@@ -392,7 +392,7 @@ def _add_readings(band: Band, features: Result, readings: pd.DataFrame, rows: In
     read_mfcc = FrameReader(features, "mfcc")
     read_speech = FrameReader(features, "is_speech")
     spans = zip(readings.first_frame, readings.frames, readings.share, strict=True)
-    outlines = [outline(read_mfcc(*span), read_speech(*span), share) for *span, share in spans]
+    outlines = [downsample_speech(read_mfcc(*span), read_speech(*span), share) for *span, share in spans]
     return band.part.load() | {
         "rows": rows[:, band.speakers],
         "outline": np.concatenate([np.empty((0, COEFFICIENTS - 1), np.float32), *outlines]),
@@ -410,7 +410,7 @@ def _best_pairs(
         twins.best_pairs(_score_tile(a, b, metrics, share), a.speakers.start, b.speakers.start, kept)
         for a, b in tiles
     ]
-    return twins.merged(found, kept * len(tiles))._asdict()
+    return twins.merge_pairs(found, kept * len(tiles))._asdict()
 
 
 def _score_tile(a: Band, b: Band, metrics: Sequence[Result], share: float) -> PairScores:
@@ -438,28 +438,26 @@ def _score_tile(a: Band, b: Band, metrics: Sequence[Result], share: float) -> Pa
     ):
         if weight:
             distance = mask_unknown(unit_length(-x) @ unit_length(y).T, x.any(axis=1), y.any(axis=1))
-            sources.append(twins.against_neighbours(distance, weight))
+            sources.append(twins.neighbour_scores(distance, weight))
     if len(first.get("unit", ())) and len(second["unit"]):
         own = _unpack_readings(first)
         cost, frames = compare_readings(
             own, own if is_diagonal else _unpack_readings(second), sources[0].scores.shape
         )
         distance = mask_unknown(cost, frames.any(axis=1), frames.any(axis=0))
-        sources.append(twins.unexplained(distance, np.minimum(frames / tuning.FULL_FRAMES, 1)))
+        sources.append(twins.residual_scores(distance, np.minimum(frames / tuning.FULL_FRAMES, 1)))
     of_metrics = []
     for k, metric in enumerate(metrics):
         rows = first["rows"][k]
         columns = second["rows"][k]
         distance = StoredMetric(metric).block(rows.clip(0), columns.clip(0))
         of_metrics.append(
-            twins.against_neighbours(mask_unknown(distance, rows >= 0, columns >= 0), metric_weight(metric))
+            twins.neighbour_scores(mask_unknown(distance, rows >= 0, columns >= 0), metric_weight(metric))
         )
     if of_metrics:
         # The metrics count as one source, since they mostly say the same.
         scores, weights = twins.combine(of_metrics)
-        sources.append(
-            twins.standardised(scores, np.asarray(tuning.MATRICES_WEIGHT * np.minimum(weights, 1)))
-        )
+        sources.append(twins.standardise(scores, np.asarray(tuning.MATRICES_WEIGHT * np.minimum(weights, 1))))
     return twins.combine(sources)
 
 

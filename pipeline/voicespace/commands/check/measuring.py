@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace import checking
-from voicespace.acoustics.alignment import STEP, Outline, fit_template
+from voicespace.acoustics.alignment import STEP, DownsampledTake, fit_template
 from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.acoustics.speech import speech_span
@@ -214,12 +214,12 @@ def _update_templates(
     return {words: kept[words] for words in readers.index}
 
 
-def _read_downsampled(features: Result, takes: pd.DataFrame) -> list[Outline]:
+def _read_downsampled(features: Result, takes: pd.DataFrame) -> list[DownsampledTake]:
     """Read these takes' MFCCs, and return them downsampled for alignment."""
     mfcc = FrameReader(features, "mfcc")
     is_speech = FrameReader(features, "is_speech")
     spans = zip(takes.first_frame, takes.frames, strict=True)
-    return [Outline.of(mfcc(*span), is_speech(*span)) for span in spans]
+    return [DownsampledTake.of(mfcc(*span), is_speech(*span)) for span in spans]
 
 
 def _fit_templates(features: Result, takes: pd.DataFrame) -> Arrays:
@@ -246,7 +246,7 @@ def _compare_with_templates(
     for key, words, outline in zip(takes.key, takes.words, _read_downsampled(features, takes), strict=True):
         (frames, members) = templates[words]
         own = names.index(words)
-        frames = checking.without(outline, frames, len(members)) if key in members else frames
+        frames = checking.leave_out(outline, frames, len(members)) if key in members else frames
         too_long = len(outline.frames) > checking.MOST_FRAMES
         tried = [*others[:own], others[own][:0], *others[own + 1 :]]
         found.append(Reading() if too_long else checking.read_against(outline, frames, tried))
@@ -277,7 +277,7 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
             frames = mfcc(first, count)
             spoken = is_speech(first, count)
             span = speech_span(spoken)
-            echo = checking.find_echo(Outline.of(frames, spoken))
+            echo = checking.find_echo(DownsampledTake.of(frames, spoken))
             timbre = frames[spoken, 1:].mean(axis=0)
             values[k] = [*sounds[k], *echo, span.start, count - span.stop, *timbre]
     return {"evidence": values.astype(np.float32)}

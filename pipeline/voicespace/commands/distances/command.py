@@ -47,7 +47,7 @@ from voicespace.metrics.base import Need, Settings, Treatment, Unavailable, Vect
 from voicespace.metrics.corrections import reliability, weight
 from voicespace.metrics.registry import METRICS, PUBLISHED
 from voicespace.metrics.vectors import exact_matrix
-from voicespace.metrics.voice import MANNER, Manner
+from voicespace.metrics.voice import STYLE_METRICS, StyleMetric
 from voicestore.errors import DamagedResult, InputError, some
 from voicestore.files import PathLike, locate
 from voicestore.inputs.audio import Clip
@@ -201,7 +201,7 @@ def _build_metrics(
         if name in skipped:
             continue
         try:
-            build_metric = _build_manner_metric if name in MANNER else _build_metric
+            build_metric = _build_manner_metric if name in STYLE_METRICS else _build_metric
             results.append(build_metric(store, name, pool, options))
         except Unavailable as error:
             reason = str(error).replace("{}", name)
@@ -242,7 +242,7 @@ def _choose_metrics(store: Workspace, pool: MetricInputs, options: DistancesOpti
             f"{some(by_pairs)} would compare every pair of {speakers:,} speakers, and the limit for that is "
             f"{_LARGEST_MATRIX:,}. Without --published and --metric, the vector metrics have no limit."
         )
-    for name, manner in MANNER.items() if not options.published else ():
+    for name, manner in STYLE_METRICS.items() if not options.published else ():
         asked = name in options.metrics or options.names_model(manner.option)
         if asked or (not options.metrics and store.pointed(manner.kind)):
             wanted[name] = asked
@@ -337,10 +337,10 @@ def _build_manner_metric(
     Raises:
         Unavailable: The measures that it needs are missing or out of date.
     """
-    kind = MANNER[name].kind
+    kind = STYLE_METRICS[name].kind
     word, _, measures = store.state(kind)
     if word != "current" or not measures:
-        raise Unavailable(f"its measures are missing or out of date: run {MANNER[name].made_by}")
+        raise Unavailable(f"its measures are missing or out of date: run {STYLE_METRICS[name].made_by}")
     model = measures.attrs["options"].get("model")
     key = {"published": False, "prompts": pool.prompts, "left_out": pool.left_out, "model": model}
     recipe = Recipe(f"distances/{name}", 1, key, {"features": pool.features, kind: measures})
@@ -391,7 +391,7 @@ def compute_manner(name: str, pool: MetricInputs, earlier: KeptWork | None, job:
 
     Returns the variables of its `distances` result. The background of an `earlier` result is reused.
     """
-    manner = MANNER[name]
+    manner = STYLE_METRICS[name]
     measures = list(manner.least_spread)
     takes = pool.utterances[["speaker"]].join(pool.corpus.measures[measures])
     takes = takes.dropna(how="all", subset=measures)
@@ -423,7 +423,7 @@ def compute_manner(name: str, pool: MetricInputs, earlier: KeptWork | None, job:
     )
 
 
-def _manner_reliability(manner: Manner, takes: pd.DataFrame, background: Arrays) -> float:
+def _manner_reliability(manner: StyleMetric, takes: pd.DataFrame, background: Arrays) -> float:
     """Estimate a metric's split-half reliability, from the even and odd takes of a sample of speakers.
 
     Returns NaN if most speakers have only one take.

@@ -293,7 +293,7 @@ def write_matrix(job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arra
 def write_corrected(job: Job, matrix: Floats, correction: corrections.HubCorrection) -> None:
     """Store a matrix as `uncorrected`, and with its hubs corrected as `distance`."""
     write_rows(job, "uncorrected", len(matrix), cut_rows(matrix))
-    bands = map(correction.applied, cut_rows(matrix), cut_rows(np.arange(len(matrix))))
+    bands = map(correction.apply, cut_rows(matrix), cut_rows(np.arange(len(matrix))))
     write_rows(job, "distance", len(matrix), (band.astype(np.float32) for band in bands))
 
 

@@ -379,7 +379,7 @@ def finish_chunk(
     takes = {p: (mfcc(p.start, p.frames), is_speech(p.start, p.frames)) for p in spans}
     groups = []
     for tier, take, donors, donors_groups in transfers:
-        best, frames = alignment.correspond(takes[take], [takes[donor] for donor in donors])
+        best, frames = alignment.match_donor(takes[take], [takes[donor] for donor in donors])
         if tier == "phone":
             theirs = labels[donors[best].start // size]
             rows = within(donors[best])
