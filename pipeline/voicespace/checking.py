@@ -1,11 +1,12 @@
-"""The numerical part of `check`: faults of sound, comparison with other readings, and owed prompts.
+"""The numerical part of `check`: signal faults, comparison with other readings, and missing prompts.
 
-They were chosen on the first half of the speakers of CREMA-D, the Speech Accent Archive and speechocean762,
-with other plantings than the benchmark's, and on the untouched takes of ARCTIC and Speech Commands.
+The thresholds were chosen on the first half of the speakers of CREMA-D, the Speech Accent Archive and
+speechocean762, with other planted faults than the benchmark's, and on unmodified takes of ARCTIC and Speech
+Commands.
 
-Each frame of the take is given to one frame of the template, in order, at the cost of their cosine distance.
-The cheapest ways to reach each cell from the start and from the end then price every single edit: to stop
-early, to start late, to go back, or to jump ahead.
+To compare a take with its prompt's template, each frame of the take is aligned with one frame of the
+template, in order, at the cost of their cosine distance. The forward and backward accumulated costs then give
+the cost of every single edit: stopping early, starting late, going back, or jumping ahead.
 """
 
 from collections.abc import Sequence
@@ -20,13 +21,14 @@ from voicespace.acoustics.arrays import Floats, Integers, kernel, unit_length
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import runs
 
-# A template needs so many readers, and gains little from more than the second number.
+# A template needs a minimum number of readers, and gains little beyond the maximum.
 FEWEST_READERS, MOST_READERS = 3, 24
-# The weight of a frame's slope beside its values, and what it costs to dwell on a frame or to pass one over.
+# The weight of deltas relative to static features, and the costs of repeating and of skipping a template
+# frame.
 SLOPE, DWELL, PASS = 0.7, 0.05, 0.1
-# The least that can be lost or repeated, in an outline's frames of 30 ms: a sixth of the text, within these.
+# The shortest loss or repeat is a sixth of the text, clipped to this range of 30 ms frames.
 SHORTEST_EDIT = (6, 25)
-# A template of fewer frames is one word, of which no part can be told to be lost.
+# A template of fewer frames is one word, in which edits cannot be detected.
 SENTENCE = 25
 
 # A take's `order` is how much better it fits its template forwards than backwards. Where a prompt's median
@@ -34,52 +36,57 @@ SENTENCE = 25
 SHARED_ORDER = 0.12
 # A take under this order, or over this cost, is compared with other prompts too.
 SUSPECT_ORDER, SUSPECT_COST = 0.2, 0.42
-# These limits are each the larger of a value and of so many robust deviations in the corpus. A take holds
-# another prompt if its cost is so far over its own prompt's median, and the other fits so much better.
+# Each limit is a pair, (minimum, robust deviations in the corpus), of which the larger applies. A take
+# contains another prompt if its cost exceeds its own prompt's median by `EXCESS_COST`, and the other prompt
+# fits better by `RIVAL_LEAD`.
 EXCESS_COST, RIVAL_LEAD = (0.1, 2.0), (0.05, 1.0)
 # That is certain for a sentence if the other prompt fits better by this much.
 CERTAIN_LEAD = 0.1
 # A text without spaces is taken for one word, unless its template has this many frames.
 LONGEST_WORD = 50
-# A take holds some other text by that excess, plus this weight times the share of order that it lacks.
+# A take contains some other text if its excess cost, plus `ORDER_WEIGHT` times the fraction of order that it
+# lacks, exceeds the limit `UNLIKE`.
 ORDER_WEIGHT, UNLIKE = 0.25, (0.38, 3.8)
-# What an edit must save: a factor, times a power of the template's length. Whoever reads a paragraph at sight
-# says a word or two again, so a repeat's limit grows faster.
+# The cost that an edit must save is factor × template length ** power. Anyone who reads a paragraph at sight
+# repeats a word or two, so the limit for a repeat grows faster.
 EDIT_GAIN = {
     "lost start": (0.3, 0.5),
     "lost end": (0.33, 0.5),
     "repeat": (0.134, 0.84),
     "skipped words": (0.9, 0.5),
 }
-# Those of the ends are multiplied by the first where the file begins or ends within CUT_DB of the speech's
-# level, and by the second where the margin is long and noisy enough to hide a fading voice.
+# The limits for a lost start or end are multiplied by `CUT` if the file begins or ends within `CUT_DB` of the
+# speech level, and by `HIDDEN` if the margin is long and noisy enough to hide a fading voice.
 CUT, HIDDEN, CUT_DB = 0.5, 2.8, 14.0
-# With no template, such an end is cut if it is this far over the noise, or this near to the speech's level.
+# Without a template, such an end counts as cut off if it is `CUT_OVER_NOISE_DB` over the noise, or within
+# `SURELY_CUT_DB` of the speech level.
 CUT_OVER_NOISE_DB, SURELY_CUT_DB = 20.0, 3.0
-# So many frames that come twice, this much alike, are one piece of audio.
+# Two stretches of `ECHO_FRAMES` frames with a mean cosine over `ECHO` are copies of one piece of audio.
 ECHO_FRAMES, ECHO = 12, 0.89
-# A copied recording is by the speaker whose other takes are nearer to it, by this ratio.
+# A copied recording belongs to the speaker whose other takes are nearer to it, by this ratio.
 OWNER = 0.8
 
-# A gap is so many dB under the speech, and under the noise or at the level of dither.
+# A gap is far under the speech level, and either well under the noise or at the level of dither.
 GAP_UNDER_SPEECH_DB, GAP_UNDER_NOISE_DB, DITHER_DBFS = 45.0, 10.0, -90.0
-# The louder and the weaker of its sides are at most so far under the speech, and both fall so far at once.
+# How far under the speech level the two sides of a gap may be, and how far both must fall at once.
 LOUDER_SIDE_DB, WEAKER_SIDE_DB, FALL_DB = 18.0, 32.0, 36.0
 # Speech is clipped if its highest 1.5% of samples lie within this ratio, even after lossy coding.
 CREST = 1.06
-# A band ends where the spectrum falls this far, for good. It is narrow under this share of the usual one.
+# The band ends where the spectrum falls by `CLIFF_DB` and stays low. It is narrow if it is under the fraction
+# `NARROW` of the usual bandwidth.
 CLIFF_DB, NARROW = 25.0, 0.7
-# Without a contract, a level or SNR is too low at so many robust deviations under the corpus's median, kept
-# within these dB.
+# Without a contract, a level or SNR is too low at `DEVIATIONS` robust deviations under the corpus's median.
+# That margin is clipped to the range `LEVEL_DB` or `SNR_DB`.
 DEVIATIONS, LEVEL_DB, SNR_DB = 3.0, (14.0, 20.0), (12.0, 60.0)
-# A level under this is too low in any corpus, and an SNR over this is good enough in any.
+# A level under `LOWEST_LEVEL` is too low in any corpus, and an SNR over `GOOD_SNR` is enough in any.
 LOWEST_LEVEL, GOOD_SNR = -55.0, 20.0
-# A take under this SNR is noisy, and not just soft, if its noise is over the corpus's by so many dB and so
-# many robust deviations.
+# A take under `POOR_SNR` is noisy, and not just soft, if its noise exceeds the corpus's by `MORE_NOISE`: (dB,
+# robust deviations).
 POOR_SNR, MORE_NOISE = 10.0, (4.0, 2.0)
 
-# A recogniser heard another text if its support is under this share of the corpus's upper quartile, and
-# under so many nats. Where that quartile is under the last number, it does not understand the corpus.
+# A take has another text if the recogniser's support is under `SUPPORT_SHARE` of the corpus's upper quartile,
+# and under `AMPLE_SUPPORT` nats. If that quartile is under `LEAST_SUPPORT`, the recogniser does not
+# understand the corpus.
 SUPPORT_SHARE, AMPLE_SUPPORT, LEAST_SUPPORT = 0.1, 1.5, 1.5
 
 
@@ -89,13 +96,15 @@ _WINDOWS, _BINS = 96, 128
 
 
 class SoundFaults(NamedTuple):
+    """Measurements of a waveform that reveal dropouts, clipping, a narrow band and cut-off ends."""
+
     # Gaps within the speech: how many, and where the longest starts and how long it is, in seconds.
     gaps: float = 0
     gap_at: float = np.nan
     gap_seconds: float = np.nan
     # The 99.9th percentile of the samples' magnitude over the 98.5th.
     crest: float = np.nan
-    # Where the spectrum falls off for good, in Hz; half the rate if it does not.
+    # The frequency above which the spectrum stays low, in Hz. Half the sample rate if there is none.
     cliff: float = np.nan
     # The power of the file's first and last moments, in dBFS.
     head: float = np.nan
@@ -103,15 +112,18 @@ class SoundFaults(NamedTuple):
 
 
 def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaults:
-    """`level` and `noise` are those of the speech and its background, in dBFS."""
+    """Measure a take's dropouts, crest factor, band edge, and the power at its two ends.
+
+    `level` and `noise` are the levels of the speech and of its background, in dBFS.
+    """
     size = max(rate // _BLOCKS_A_SECOND, 2)
     if len(samples) < max(2 * _END * size, 2 * _BINS):
         return SoundFaults()
     power = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1) + 1e-20
     floor = min(level - GAP_UNDER_SPEECH_DB, max(noise - GAP_UNDER_NOISE_DB, DITHER_DBFS))
     starts, lengths = (each * size / rate for each in _gaps(power / 10 ** (level / 10), floor - level))
-    places = [int(share * len(samples)) for share in (0.985, 0.999)]
-    high, highest = np.partition(np.abs(samples), places)[places]
+    ranks = [int(share * len(samples)) for share in (0.985, 0.999)]
+    high, highest = np.partition(np.abs(samples), ranks)[ranks]
     return SoundFaults(
         len(starts),
         starts[lengths.argmax()] if len(starts) else np.nan,
@@ -123,9 +135,10 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
 
 
 def _gaps(power: Floats, floor_db: float) -> tuple[Floats, Floats]:
-    """The first block and length of each silence that begins and ends at once. The speech's power is 1.
+    """Find dropouts: silences that begin and end abruptly. Return the first block and length of each.
 
-    A stop's closure fades in, and a noise gate shuts only once the speech has faded.
+    `power` is given per block of 2 ms, relative to the speech. Natural silences are not abrupt: a stop's
+    closure fades in, and a noise gate shuts only once the speech has faded.
     """
     first, after = runs(power < 10 ** (floor_db / 10))
     length = after - first
@@ -141,7 +154,10 @@ def _gaps(power: Floats, floor_db: float) -> tuple[Floats, Floats]:
 
 
 def _cliff(samples: Floats) -> float:
-    """The lowest frequency, as a share of the highest, where the spectrum falls steeply and stays low."""
+    """Return the frequency where the spectrum falls most steeply and stays low, as a fraction of Nyquist.
+
+    The result is 1 if no fall exceeds `CLIFF_DB`.
+    """
     starts = np.linspace(0, len(samples) - 2 * _BINS, _WINDOWS).astype(int)
     pieces = samples[starts[:, None] + np.arange(2 * _BINS)] * np.blackman(2 * _BINS).astype(np.float32)
     level = 10 * np.log10(np.square(np.abs(scipy.fft.rfft(pieces))).mean(axis=0) + 1e-30)
@@ -158,7 +174,9 @@ _DWELL, _PASS = np.float32(DWELL), np.float32(PASS)
 
 
 class Reading(NamedTuple):
-    # The cost of a frame after the best edit, and how much more it is against the template backwards.
+    """How well a take fits its prompt's template, and which edits or other prompts would fit it better."""
+
+    # The cost per frame after the best edit, and how much higher it is against the reversed template.
     cost: float = np.nan
     order: float = np.nan
     # The template's frames, and what each edit saves.
@@ -167,7 +185,7 @@ class Reading(NamedTuple):
     end_gain: float = np.nan
     repeat_gain: float = np.nan
     skip_gain: float = np.nan
-    # The share of the text that it concerns, and where in the take it is, in seconds.
+    # The fraction of the text that each edit concerns, and where in the take it is, in seconds.
     start_share: float = np.nan
     end_share: float = np.nan
     repeat_share: float = np.nan
@@ -180,7 +198,7 @@ class Reading(NamedTuple):
 
 
 class Echo(NamedTuple):
-    """The two stretches of a take that are most alike: their mean cosine, and their starts in seconds."""
+    """The two most similar stretches of a take: their mean cosine, and their start times in seconds."""
 
     echo: float = np.nan
     echo_from: float = np.nan
@@ -188,19 +206,23 @@ class Echo(NamedTuple):
 
 
 def directions(frames: Floats) -> Floats:
-    """An outline's or template's frames with their slopes, at unit length."""
+    """Append weighted deltas to the frames of a take or template, and scale each frame to unit length."""
     padded = np.concatenate([frames[:1], frames, frames[-1:]])
     return unit_length(np.hstack([frames, SLOPE * (padded[2:] - padded[:-2])]).astype(np.float32))
 
 
-def leave_out(outline: DownsampledTake, template: Floats, readers: int) -> Floats:
-    """A template less one of the takes that it is the mean of, so that no take vouches for itself."""
-    return (readers * template - warp_to_template(outline, template)) / (readers - 1)
+def leave_out(take: DownsampledTake, template: Floats, readers: int) -> Floats:
+    """Remove one take from a template of `readers` takes, so that the take is not compared with itself."""
+    return (readers * template - warp_to_template(take, template)) / (readers - 1)
 
 
-def read_against(outline: DownsampledTake, template: Floats, rivals: Sequence[Floats]) -> Reading:
-    """`rivals` are the `directions` of other prompts' templates. One that is empty is passed over."""
-    own = directions(outline.frames)
+def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Floats]) -> Reading:
+    """Align a take with its prompt's template, and measure its fit and the gain from each possible edit.
+
+    The edits are a lost start, a lost end, a repeat and a skip. A take that fits poorly is also compared with
+    `rivals`, the `directions` of other prompts' templates. Empty rivals are skipped.
+    """
+    own = directions(take.frames)
     cost = 1 - own @ directions(template).T
     frames, length = cost.shape
     forward, backward = _accumulate(cost), _accumulate(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
@@ -217,7 +239,7 @@ def read_against(outline: DownsampledTake, template: Floats, rivals: Sequence[Fl
         }
         for name, (total, frame, size) in found.items():
             edits |= {f"{name}_gain": whole - total, f"{name}_share": size / length}
-            edits |= {f"{name}_at": outline.start[frame] / FRAME_RATE} if name in ("repeat", "skip") else {}
+            edits |= {f"{name}_at": take.start[frame] / FRAME_RATE} if name in ("repeat", "skip") else {}
             best = min(best, total)
     order = (_cost(own, directions(template[::-1])) - best) / frames
     if order < SUSPECT_ORDER or best > SUSPECT_COST * frames:
@@ -229,28 +251,35 @@ def read_against(outline: DownsampledTake, template: Floats, rivals: Sequence[Fl
     return Reading(best / frames, order, length, **edits)
 
 
-def find_echo(outline: DownsampledTake) -> Echo:
-    """This needs no template. A sound that is only held has no slope, and does not count."""
-    frames = outline.frames[:MOST_FRAMES]
+def find_echo(take: DownsampledTake) -> Echo:
+    """Find the two most similar stretches of a take, which suggest repeated words.
+
+    Only deltas are compared, so sustained sounds are ignored. No template is needed.
+    """
+    frames = take.frames[:MOST_FRAMES]
     if len(frames) <= 2 * ECHO_FRAMES + 2:
         return Echo()
     slopes = unit_length(frames[2:] - frames[:-2])
-    likeness, first, second = _most_similar_stretches(slopes @ slopes.T, ECHO_FRAMES)
-    return Echo(likeness, *(outline.start[[first, second]] + STEP) / FRAME_RATE)
+    similarity, first, second = _most_similar_stretches(slopes @ slopes.T, ECHO_FRAMES)
+    return Echo(similarity, *(take.start[[first, second]] + STEP) / FRAME_RATE)
 
 
 def _cost(own: Floats, template: Floats) -> float:
+    """Return the total cost of the best alignment of a take with a template, both given as `directions`."""
     return _final_cost(_accumulate(1 - own @ template.T))
 
 
 def _final_cost(forward: Floats) -> float:
-    """What is left of the template at the take's end is passed over, at the highest price."""
+    """Return the least cost in the last row of `forward`, with a penalty per template frame left over."""
     return float((forward[-1] + 3 * _PASS * np.arange(forward.shape[1])[::-1]).min())
 
 
 @kernel
 def _accumulate(cost: Floats) -> Floats:
-    """The least cost of the take up to each frame, with that frame given to each of the template's."""
+    """Return the least accumulated cost of reaching each cell of `cost` (take frames, template frames).
+
+    Each frame of the take advances by 0 to 3 template frames, with a penalty unless it advances by 1.
+    """
     total, before = np.empty_like(cost), np.full(cost.shape[1] + 3, np.inf, np.float32)
     leap = np.float32(3) * _PASS
     for j in range(cost.shape[1]):
@@ -269,7 +298,10 @@ def _accumulate(cost: Floats) -> Floats:
 
 @kernel
 def _jump(forward: Floats, backward: Floats, least: int) -> tuple[float, int, int]:
-    """The cheapest way that once goes back by `least` columns or more: its cost, the row, and how far."""
+    """Find the cheapest alignment that jumps back once, by at least `least` template frames.
+
+    Return its total cost, the take frame after the jump, and the size of the jump.
+    """
     best, row, size = np.inf, 0, 0
     for i in range(len(forward) - 1):
         rest, column = np.inf, 0
@@ -283,7 +315,10 @@ def _jump(forward: Floats, backward: Floats, least: int) -> tuple[float, int, in
 
 @kernel
 def _most_similar_stretches(cosines: Floats, size: int) -> tuple[float, int, int]:
-    """The highest mean of `size` cells along a diagonal, where the two stretches do not overlap."""
+    """Find the two non-overlapping stretches of `size` frames with the highest mean cosine.
+
+    `cosines` compares every frame with every other. Return the mean and the two start frames.
+    """
     best, first, second = -np.inf, 0, 0
     sums = np.zeros(len(cosines), np.float32)
     for i in range(len(cosines) - size):
@@ -294,16 +329,19 @@ def _most_similar_stretches(cosines: Floats, size: int) -> tuple[float, int, int
     return best / size, first, second
 
 
-# A campaign has a few scripts. A crowd that reads at random has none, and is given up on after so many tries.
+# A recording campaign has a few scripts. Speakers who read random prompts have none, so the search stops
+# after this many failures.
 _MOST_FAILURES = 400
 _FEWEST_PROMPTS, _MANY_READERS, _BEGUN = 2, 12, 0.25
 
 
 def missing_takes(speaker: Integers, prompt: Integers) -> tuple[Integers, Integers]:
-    """The speaker and prompt of each take that is owed and absent. Both are numbered from 0.
+    """Infer each speaker's script, and return the speaker and prompt of each take that is missing from it.
 
-    A script is the prompts that most readers of one prompt have read. A speaker owes all of it who has read a
-    quarter of it, or little else. So groups may have different scripts, and some speakers a longer one.
+    `speaker` and `prompt` describe the existing takes, and are numbered from 0. A script is the set of
+    prompts that most readers of one prompt have read. A speaker is expected to read all of it if they have
+    read a quarter of it, or little else. So groups may have different scripts, and some speakers a longer
+    one.
     """
     missing = [np.empty((2, 0), int)]
     if not len(speaker):

@@ -11,8 +11,8 @@ from scipy import linalg, sparse, special
 
 from voicespace.acoustics.arrays import Floats, Integers
 
-# A group's variance is blended with everyone's, which counts as so many speakers. Otherwise five speakers who
-# happen to agree would get an interval of no width.
+# A group's variance is blended with the overall variance, which counts as this many speakers. Otherwise five
+# speakers who happen to agree would get an interval of no width.
 _PRIOR_SPEAKERS = 3
 
 
@@ -26,11 +26,12 @@ class Scores:
 
     @cached_property
     def totals(self) -> Floats:
-        """Each speaker's weight."""
+        """The sum of each speaker's weights."""
         return np.asarray(np.bincount(self.speaker, self.weight), np.float64)
 
     @cached_property
     def means(self) -> Floats:
+        """Each speaker's weighted mean score."""
         return np.asarray(np.bincount(self.speaker, self.weight * self.value) / self.totals)
 
     @cached_property
@@ -53,22 +54,22 @@ class Scores:
 
     @cached_property
     def variances(self) -> Floats:
-        """Of each speaker's mean. It is larger for those with few rows."""
+        """The variance of each speaker's mean score, which is larger for speakers with few rows."""
         variances = self.between + self.within / self.totals
         return np.asarray(variances if variances.all() else np.ones(len(variances)))
 
     def sums(self, columns: sparse.csc_array, factor: Floats | float = 1.0) -> Floats:
-        """Each speaker's sum of weight × factor × column. Shape (speakers, columns)."""
+        """Return each speaker's sum of weight × factor × column. Shape (speakers, columns)."""
         rows = np.arange(len(self.value))
         by_speaker = sparse.csr_array((self.weight * factor, (self.speaker, rows)))
         return np.asarray((by_speaker @ columns).toarray())
 
 
 def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
-    """The mean of each group's rows, and the ends of its 95% interval. Shape (3, groups).
+    """Return each group's mean score, and the low and high ends of its 95% interval. Shape (3, groups).
 
-    The error is the jackknife's, over speakers. The interval is Student's, for the number of equal speakers
-    that the group is worth, and reaches further on the side of the longer tail (Johnson, 1978).
+    The standard error comes from a jackknife over speakers. The interval is Student's, for the group's
+    effective number of speakers, and reaches further on the side of the longer tail (Johnson, 1978).
 
     Args:
         inside: 1 where a row is in a group. Shape (rows, groups). Each has rows of two speakers or more.
@@ -76,14 +77,17 @@ def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
     weights, sums = scores.sums(inside), scores.sums(inside, scores.value)
     total, count = weights.sum(axis=0), np.count_nonzero(weights, axis=0)
     mean = sums.sum(axis=0) / total
-    pulls = (sums - weights * mean) / (total - weights)
-    squares, worth = np.square(pulls).sum(axis=0), total**2 / np.square(weights).sum(axis=0)
+    influence = (sums - weights * mean) / (total - weights)
+    squares, worth = np.square(influence).sum(axis=0), total**2 / np.square(weights).sum(axis=0)
     expected = scores.between / worth + scores.within / total
     freedom = worth - 1 + _PRIOR_SPEAKERS
     variance = ((worth - 1) * squares * (count - 1) / count + _PRIOR_SPEAKERS * expected) / freedom
     t = special.stdtrit(np.minimum(freedom, len(weights) - 1), 0.975)
     # A small group often lacks the rare scores, so everyone's skew counts too.
-    skews = _skew(pulls), _skew((scores.means - scores.means.mean())[:, None]) * np.sqrt(len(weights) / worth)
+    skews = (
+        _skew(influence),
+        _skew((scores.means - scores.means.mean())[:, None]) * np.sqrt(len(weights) / worth),
+    )
     shifts = np.stack(skews).clip(-1, 1) * (2 * t**2 + 1) / 6
     low, high = mean + np.sqrt(variance) * [
         shifts.min(axis=0).clip(max=0) / 2 - t,
@@ -96,29 +100,29 @@ def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
 
 
 def _skew(deviations: Floats) -> Floats:
-    """That of each column's sum."""
+    """Return the skewness of each column's sum, treating its entries as independent deviations from 0."""
     cubed = np.square(deviations).sum(axis=0) ** 1.5
     return np.asarray((deviations**3).sum(axis=0) / np.where(cubed > 0, cubed, 1))
 
 
 # A corrected p-value up to this is a finding. It keeps the chance of any false one safely under 5%.
 LEVEL = 0.03
-# How that chance is shared: among speakers, within speakers, and whether voices matter at all.
+# How that chance is divided among the tests: between speakers, within speakers, and of any effect of voice.
 _BETWEEN, _WITHIN, _OVERALL = 0.6, 0.2, 0.2
 _SHUFFLES, _CELLS_AT_ONCE = 2999, 2**22
-# One speaker's score counts for at most so many standard deviations.
+# One speaker's score is clipped to this many standard deviations.
 _FURTHEST = 3.0
 # A column is compared among speakers only if they account for this share of its variance.
 _LEAST_BETWEEN = 0.1
 
 
 class Contrasts(NamedTuple):
-    """What the tests need of some columns of the rows, such as groups' memberships or a trait's ranks.
+    """Summaries of some columns of the rows, such as group memberships or a trait's ranks, for testing.
 
     Attributes:
         shares: Each speaker's mean of each column. Shape (speakers, columns).
         between: Whether a column differs among speakers.
-        within: The z-score of its bearing on each speaker's own scores. NaN if it does not vary there.
+        within: The z-score of its association with the scores within speakers. NaN if it does not vary there.
     """
 
     shares: Floats
@@ -127,6 +131,7 @@ class Contrasts(NamedTuple):
 
 
 def contrasts(scores: Scores, columns: sparse.csc_array) -> Contrasts:
+    """Summarise each column by its speaker means, and by its association with the scores within speakers."""
     totals = scores.totals
     shares = scores.sums(columns) / totals[:, None]
     own = (scores.sums(columns.power(2)) - totals[:, None] * shares**2).clip(0)
@@ -135,7 +140,7 @@ def contrasts(scores: Scores, columns: sparse.csc_array) -> Contrasts:
     gains = scores.sums(columns, scores.residuals)
     squares = np.bincount(scores.speaker, scores.weight * scores.residuals**2)
     spreads = squares / (np.bincount(scores.speaker) - 1).clip(1)
-    # The first holds where speakers differ in their gains, and the second where errors are rare.
+    # The first estimate is valid if speakers differ in their gains, and the second if errors are rare.
     variance = np.maximum(np.square(gains).sum(axis=0), spreads @ own)
     z = gains.sum(axis=0) / np.sqrt(variance + 1e-12 * scores.weight @ scores.value**2 + 1e-300)
     return Contrasts(
@@ -185,26 +190,26 @@ def corrected_p(
 
 
 def _share_reaching(values: Floats, bars: Floats) -> Floats:
-    """A value that falls short only by rounding reaches the bar."""
+    """Return the fraction of `values` that are at least each threshold in `bars`, allowing for rounding."""
     return np.asarray((values[:, None] >= bars - 1e-4 * np.abs(bars)).mean(axis=0))
 
 
 _FOLDS = 10
-# What a block of features may be believed to explain, as a multiple of what nothing explains.
+# Candidate prior variances for a block of features, as multiples of the residual variance.
 _STRENGTHS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _MOST_AXES = 128
 _SPEAKERS_A_REGION, _MOST_REGIONS = 15, 12
 
 
 def standardise(traits: Floats) -> Floats:
-    """In standard deviations, up to 3, with 0 where a value is missing. Constant columns are dropped."""
+    """Convert columns to z-scores clipped to ±3, with 0 where missing. Constant columns are dropped."""
     known = np.ma.masked_invalid(traits)
     scaled = np.ma.filled((known - known.mean(axis=0)) / known.std(axis=0), 0.0).clip(-3, 3)
     return np.asarray(scaled[:, scaled.any(axis=0)])
 
 
 def main_axes(points: Floats, scored: Integers) -> Floats:
-    """The points along the axes on which the scored speakers differ most: one for every three of them."""
+    """Project all points on the principal axes of the `scored` speakers, one axis per three speakers."""
     centred = points - points[scored].mean(axis=0)
     sample = centred[scored[:: len(scored) // 5000 + 1]]
     axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1]
@@ -212,7 +217,7 @@ def main_axes(points: Floats, scored: Integers) -> Floats:
 
 
 def regions(points: Floats, scored: Integers, seed: int) -> Integers:
-    """Divide the scored speakers by k-means. Returns for everyone the central speaker of their region."""
+    """Cluster the scored speakers by k-means, and return the central speaker of each point's cluster."""
     from sklearn.cluster import KMeans
 
     count = min(
@@ -225,13 +230,13 @@ def regions(points: Floats, scored: Integers, seed: int) -> Integers:
 def predict(
     blocks: Sequence[Floats], scored: Integers, means: Floats, variances: Floats, rng: np.random.Generator
 ) -> tuple[Floats, float]:
-    """Ridge regression of the `scored` speakers' means, judged by cross-validation.
+    """Predict every speaker's score by cross-validated ridge regression on the `scored` speakers' means.
 
     Each block of features has its own penalty, which is chosen within each fold by the marginal likelihood.
 
     Args:
         blocks: Features of all the speakers, each of shape (speakers, features).
-        variances: Of the means. A speaker counts in inverse proportion.
+        variances: The variance of each mean. Speakers are weighted by its inverse.
 
     Returns:
         Each speaker's expected score, from a model that was fitted without them, and the share of the scored
@@ -254,7 +259,11 @@ def predict(
 
 
 def _ridge(products: Floats, block_of: Integers) -> Floats:
-    """The coefficients, from the sums of products of a column of ones, the features and the score."""
+    """Return the intercept and slopes of a ridge regression, with the likeliest penalty for each block.
+
+    `products` is the Gram matrix of a column of ones, the features and the score. `block_of` gives each
+    feature's block.
+    """
     count, means = products[0, 0], products[0, 1:] / products[0, 0]
     centred = products[1:, 1:] - count * np.outer(means, means)
     gram, towards, total = centred[:-1, :-1], centred[:-1, -1], centred[-1, -1]

@@ -10,7 +10,10 @@ from voicespace.acoustics.arrays import Floats, kernel, stream
 
 
 class Phone(NamedTuple):
-    """Formants are in Hz, for a vocal tract of 17.5 cm. `hiss` is where the noise is centred."""
+    """A phone's formants (Hz, for a vocal tract of 17.5 cm), duration, and voice and noise amplitudes.
+
+    `hiss` is the centre frequency of the noise, in Hz.
+    """
 
     formants: tuple[float, float, float]
     seconds: float
@@ -52,7 +55,10 @@ Prompt = list[list[list[str]]]
 
 
 def prompt(seed: int, number: int) -> Prompt:
-    """Three or four breath groups of five syllables: 160 groups in 45 prompts, as in Neologos."""
+    """Generate prompt `number` of the invented language: three or four breath groups of five syllables.
+
+    45 prompts have 160 groups, as in Neologos.
+    """
     rng = stream(seed, "prompt", number)
     groups: Prompt = []
     for _ in range((number + 1) * 160 // 45 - number * 160 // 45):
@@ -70,16 +76,18 @@ def prompt(seed: int, number: int) -> Prompt:
 
 
 def group_phones(phones: list[str]) -> Prompt:
-    """Any phones of the language as a prompt: words of four phones, and breath groups of three words."""
+    """Arrange a list of phones as a prompt, with four phones in a word and three words in a breath group."""
     words = [phones[first : first + 4] for first in range(0, len(phones), 4)]
     return [words[first : first + 3] for first in range(0, len(words), 3)]
 
 
 def spell(word: list[str]) -> str:
+    """Return a word's spelling: its phone names, joined and in lower case."""
     return "".join(word).lower()
 
 
 def text(groups: Prompt) -> str:
+    """Return a prompt as text, with " | " between its breath groups."""
     return " | ".join(" ".join(map(spell, group)) for group in groups)
 
 
@@ -88,6 +96,8 @@ REGIONS = 12
 
 @dataclass(frozen=True)
 class Speaker:
+    """The metadata and voice parameters of a synthetic speaker."""
+
     sex: str
     age: int
     region: str
@@ -100,6 +110,7 @@ class Speaker:
 
 
 def speaker(seed: int, number: int) -> Speaker:
+    """Generate synthetic speaker `number`, with a random age, region and voice. Odd numbers are female."""
     rng = stream(seed, "speaker", number)
     female = number % 2 == 1
     age, region = int(rng.integers(18, 81)), int(rng.integers(REGIONS)) + 1
@@ -125,6 +136,8 @@ _TARGETS = np.array([[*phone.formants, phone.hiss, phone.voicing, phone.noise] f
 
 
 class SyntheticUtterance(NamedTuple):
+    """A synthetic waveform, with (start, end, name) labels in seconds for its phones, words and groups."""
+
     samples: Floats
     phones: list[Label]
     words: list[Label]
@@ -132,6 +145,7 @@ class SyntheticUtterance(NamedTuple):
 
 
 def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Generator) -> SyntheticUtterance:
+    """Synthesise a speaker's reading of a prompt by formant synthesis, and return its samples and labels."""
     phones, words, groups = _timing(speaker, prompt, rng)
     times = np.arange(round((groups[-1][1] + 0.2) * _CONTROL_RATE)) / _CONTROL_RATE
     starts, ends = np.array([phone[:2] for phone in phones]).T
@@ -160,6 +174,7 @@ def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Gener
 def _timing(
     speaker: Speaker, prompt: Prompt, rng: np.random.Generator
 ) -> tuple[list[Label], list[Label], list[Label]]:
+    """Draw random durations for a reading, and return the labels of its phones, words and breath groups."""
     phones, words, groups = [], [], []
     now = 0.2
     for number, group in enumerate(prompt, 1):
@@ -180,7 +195,11 @@ def _timing(
 def _synthesise(
     resonances: Floats, pitch: Floats, voicing: Floats, hiss: Floats, breath: float, noise: Floats, rate: int
 ) -> Floats:
-    """Four formants in cascade for the voice, and beside them one resonator for the noise."""
+    """Return the waveform of a formant synthesiser, driven by control tracks at `_CONTROL_RATE`.
+
+    Glottal pulses pass through four formants in cascade, and noise through one parallel resonator.
+    `resonances` (steps, 5) and `pitch` are in cycles per sample.
+    """
     radius = np.exp(-np.pi * np.array([80.0, 110.0, 160.0, 300.0, 700.0]) / rate)
     samples = np.empty(len(noise))
     first, second, feedback, gain = np.zeros(5), np.zeros(5), np.empty(5), np.empty(5)

@@ -1,7 +1,7 @@
-"""Align two takes frame by frame, average takes into a template, and carry labels along an alignment.
+"""Align two takes frame by frame, average takes into a template, and transfer labels along an alignment.
 
-A template is the average of several readers' takes, along the time of the most typical one. Its quietest
-points are where most readers pause or close a word, in any language.
+A template is the average of several readers' takes of a prompt, on the time axis of the most typical take.
+Its quietest points are where most readers pause or end a word, in any language.
 """
 
 from collections.abc import Sequence
@@ -17,23 +17,26 @@ _LONGEST_WINDOW = 4096
 
 
 class Path(NamedTuple):
-    """Frame `rows[k]` of the first take meets frame `columns[k]` of the second, `distances[k]` away."""
+    """A DTW path, which pairs frame `rows[k]` of one take with frame `columns[k]` of another.
+
+    `distances[k]` is the Euclidean distance between the two frames.
+    """
 
     rows: Integers
     columns: Integers
     distances: Floats
 
     def nearest(self) -> Integers:
-        """For each frame of the first take, the nearest of the frames that the path joins to it."""
+        """Return, for each frame of the first take, the index of the nearest frame that is paired with it."""
         order = np.lexsort((self.distances, self.rows))
         return self.columns[order[np.diff(self.rows[order], prepend=-1) > 0]]
 
 
 def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
-    """Align takes of shapes (n, coefficients) and (m, coefficients).
+    """Return the DTW path between takes of shapes (n, coefficients) and (m, coefficients).
 
-    The path is the best one for takes of up to `whole` frames. Longer ones are aligned a window at a time,
-    in linear time and memory. That path is lost after a skip of over a third of a window or so.
+    The path is optimal for takes of up to `whole` frames. Longer takes are aligned a window at a time, in
+    linear time and memory. That fails if a reader skips more than about a third of a window.
     """
     if not len(x) or not len(y) or x.shape[1] != y.shape[1]:
         raise ValueError("Takes need at least one frame each, and equally many coefficients.")
@@ -53,7 +56,11 @@ def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
 
 
 def _trace(x: Floats, y: Floats, to_corner: bool) -> Integers:
-    """Return a path's rows and columns. It ends at the far corner, or else where its mean cost is least."""
+    """Align `x` with `y` by DTW, and return the path's rows and columns. Shape (2, steps).
+
+    With `to_corner`, the path ends at the last frames of both. Otherwise it ends at the cell of the last row
+    or column that has the least mean cost.
+    """
     n, m = len(x), len(y)
     steps, total, at_edge = np.empty((n, m), np.int8), np.full(m, np.inf), np.empty(n)
     x, y = np.array(x, np.float64, order="C"), np.array(y.T, np.float64, order="C")
@@ -68,7 +75,11 @@ def _trace(x: Floats, y: Floats, to_corner: bool) -> Integers:
 
 @kernel
 def _accumulate(x: Floats, y: Floats, cost: Floats, steps: Integers, total: Floats, at_edge: Floats) -> None:
-    """Find each cell's best step, and the accumulated costs of the last row and of the last column."""
+    """Run the DTW recursion for `x` (n, coefficients) and `y` (coefficients, m), in place.
+
+    `steps` receives each cell's best predecessor: 0 for diagonal, 1 for above, 2 for left. `total` and
+    `at_edge` receive the accumulated costs of the last row and the last column. `cost` is scratch space.
+    """
     n, m = steps.shape
     for i in range(n):
         cost[:] = 0.0
@@ -90,7 +101,7 @@ def _accumulate(x: Floats, y: Floats, cost: Floats, steps: Integers, total: Floa
 
 @kernel
 def _walk_back(steps: Integers, i: int, j: int, path: Integers) -> int:
-    """Fill `path` from its end with the cells that lead to (i, j), and return where they start."""
+    """Backtrack from cell (i, j), fill `path` from its end, and return the index at which the path starts."""
     k: int = path.shape[1]
     while i >= 0 and j >= 0:
         k -= 1
@@ -105,19 +116,26 @@ STEP, _COEFFICIENTS, _LIFTER, _LONGEST_PAUSE, _ROUNDS = 3, 10, -0.3, 8, 2
 SHORTEST_GROUP, LONGEST_GROUP = 100, 200
 # A group that is this much shorter or longer than its reader's pace predicts was skipped or stumbled over.
 _LEAST_LENGTH, _MOST_LENGTH = 0.45, 2.0
-# Outlines of up to a minute are aligned whole, and half a minute of each tells which is typical.
+# Downsampled takes of up to a minute are aligned whole. The first half minute of each is compared to find the
+# most typical take.
 _WHOLE, _COMPARED = 2048, 1024
 
 
 class DownsampledTake(NamedTuple):
-    """A take as it is aligned with a template: its `frames`, and where in the take each one starts."""
+    """Low-rate features of a take, for alignment with a template.
+
+    `frames` has the shape (frames, 10). `start` holds the index of each frame in the original take.
+    """
 
     frames: Floats
     start: Integers
 
     @classmethod
     def of(cls, cepstra: Floats, is_speech: Mask) -> "DownsampledTake":
-        """Standardised cepstra with c0, at a third of the rate, with pauses cut short. It needs speech."""
+        """Standardise c0 to c9, shorten the pauses, and average every three frames.
+
+        The take must have speech.
+        """
         span = speech_span(is_speech)
         rows = np.arange(span.start, span.stop)
         rows = rows[rows - np.maximum.accumulate(rows * is_speech[span]) <= _LONGEST_PAUSE]
@@ -127,31 +145,34 @@ class DownsampledTake(NamedTuple):
         return cls(average_frames(frames, np.array([0]), np.array([len(rows)]), STEP), rows[::STEP])
 
     def path_to(self, template: Floats) -> Path:
-        """The rows are this outline's frames, and the columns the template's."""
+        """Return the DTW path from this take (rows) to a template (columns)."""
         return warping_path(self.frames, template, whole=_WHOLE)
 
 
-def fit_template(outlines: Sequence[DownsampledTake]) -> Floats:
-    """The average of some takes of one prompt. Shape (frames, coefficients)."""
-    # A reader who skipped or repeated much has an unusual length, and must not set the time.
-    by_length = sorted(outlines, key=lambda outline: len(outline.frames))
-    usual = by_length[len(outlines) // 3 : len(outlines) - len(outlines) // 3]
-    costs = dtw_costs(*(Takes.of([each.frames[:_COMPARED] for each in side]) for side in (usual, outlines)))
+def fit_template(takes: Sequence[DownsampledTake]) -> Floats:
+    """Align several takes of one prompt, and return their average. Shape (frames, coefficients)."""
+    # A reader who skipped or repeated much has an unusual length, and must not set the time axis.
+    by_length = sorted(takes, key=lambda take: len(take.frames))
+    usual = by_length[len(takes) // 3 : len(takes) - len(takes) // 3]
+    costs = dtw_costs(*(Takes.of([each.frames[:_COMPARED] for each in side]) for side in (usual, takes)))
     template = usual[np.median(costs, axis=1).argmin()].frames
     for _ in range(_ROUNDS):
-        template = np.mean([warp_to_template(outline, template) for outline in outlines], 0, np.float32)
+        template = np.mean([warp_to_template(take, template) for take in takes], 0, np.float32)
     return template
 
 
-def warp_to_template(outline: DownsampledTake, template: Floats) -> Floats:
-    """A take in the template's time: for each of its frames, the mean of those that are aligned with it."""
-    rows, columns, _ = outline.path_to(template)
+def warp_to_template(take: DownsampledTake, template: Floats) -> Floats:
+    """Return a take on the template's time axis, by averaging the frames aligned with each template frame."""
+    rows, columns, _ = take.path_to(template)
     counts = np.bincount(columns)
-    return np.asarray(np.add.reduceat(outline.frames[rows], starts_of(counts)) / counts[:, None])
+    return np.asarray(np.add.reduceat(take.frames[rows], starts_of(counts)) / counts[:, None])
 
 
 def group_edges(template: Floats) -> Integers:
-    """The template's frames at which groups begin, and its last frame."""
+    """Cut a template at its quietest frames into groups of 1 to 2 s.
+
+    Return the first frame of each group, followed by the template's last frame.
+    """
     shortest, longest, edges = SHORTEST_GROUP // STEP, LONGEST_GROUP // STEP, [0]
     while len(template) - edges[-1] > longest:
         first, last = edges[-1] + shortest, min(edges[-1] + longest, len(template) - shortest)
@@ -159,21 +180,25 @@ def group_edges(template: Floats) -> Integers:
     return np.array([*edges, len(template) - 1])
 
 
-def carry_groups(outline: DownsampledTake, path: Path, edges: Integers) -> tuple[Integers, Integers, Mask]:
-    """Each group's first frame and length in a take, and whether that length is a likely one.
+def carry_groups(take: DownsampledTake, path: Path, edges: Integers) -> tuple[Integers, Integers, Mask]:
+    """Transfer a template's group boundaries, `edges`, to a take along its DTW path.
 
-    What the path spends at an edge, such as a hesitation, belongs to neither group.
+    Return each group's first frame and length in the original take, and whether that length is plausible at
+    the reader's pace. Frames that are aligned with a boundary, such as a hesitation, belong to neither group.
     """
     first = path.rows[path.columns.searchsorted(edges[:-1], "right") - 1]
     last = path.rows[path.columns.searchsorted(edges[1:])]
     pace = (last - first + 1) / (np.diff(edges) + 1)
     likely = (pace > _LEAST_LENGTH * np.median(pace)) & (pace < _MOST_LENGTH * np.median(pace))
-    start = outline.start[first]
-    return start, outline.start[last] + 1 - start, likely
+    start = take.start[first]
+    return start, take.start[last] + 1 - start, likely
 
 
 def average_frames(frames: Floats, start: Integers, count: Integers, step: int) -> Floats:
-    """Some spans end to end, each as the means of `step` frames at a time. A span's last may be of fewer."""
+    """Downsample spans of `frames` by averaging every `step` frames, and return the spans concatenated.
+
+    Span k has `count[k]` frames from `start[k]`. The last mean of a span may cover fewer frames.
+    """
     means = np.zeros((((count + step - 1) // step).sum(), frames.shape[1]), np.float32)
     _average(frames, start, count, step, means)
     return means
@@ -181,6 +206,7 @@ def average_frames(frames: Floats, start: Integers, count: Integers, step: int) 
 
 @kernel
 def _average(frames: Floats, start: Integers, count: Integers, step: int, means: Floats) -> None:
+    """Add the results of `average_frames` to `means`, which must start as zeros."""
     row = 0
     for span in range(len(start)):
         end = start[span] + count[span]
@@ -196,12 +222,19 @@ Take = tuple[Floats, Mask]
 
 
 def centred_span(frames: Floats, speech: Mask) -> Floats:
-    """The speech span less its mean, which would otherwise stand between two microphones."""
+    """Return the frames from the first speech frame to the last, minus the mean of the speech frames.
+
+    Removing the mean removes most of the difference between two microphones.
+    """
     return np.asarray(frames[speech_span(speech)] - frames[speech].mean(axis=0))
 
 
 def match_donor(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
-    """The donor that aligns best, and its frame for each of the take's: -1 outside the speech span."""
+    """Align a take with labelled takes of the same text (donors), and choose the donor that fits best.
+
+    Return the donor's index, and for each frame of the take the matching donor frame, or -1 outside the
+    speech span.
+    """
     own = _alignment_features(take)
     paths = [warping_path(own, _alignment_features(donor)) for donor in donors]
     best = int(np.argmin([path.distances.mean() for path in paths]))
@@ -211,20 +244,29 @@ def match_donor(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
 
 
 def _alignment_features(take: Take) -> Floats:
-    """Cepstra with c0 and their slopes: loudness and change mark the edges of phones in any voice."""
+    """Return the mean-subtracted cepstra of the speech span, including c0, with their deltas appended.
+
+    Loudness and change mark the boundaries of phones in any voice.
+    """
     frames = centred_span(*take)
     padded = np.pad(frames, [(2, 2), (0, 0)], "edge")
     return np.hstack([frames, (padded[4:] - padded[:-4]) / 2])
 
 
 def carry_phones(frames: Integers, phone: Integers, onset: Mask) -> tuple[Integers, Mask]:
-    """The donor's phones and onsets, on the frames that `match_donor` matched."""
+    """Transfer a donor's phone labels to a take, and return each frame's phone (or -1) and onset flag.
+
+    `frames` is the frame mapping from `match_donor`.
+    """
     carried = np.where(frames >= 0, phone[frames], -1)
     segment = np.where(carried >= 0, np.cumsum(onset)[frames], -1)
     return carried, (carried >= 0) & (np.diff(segment, prepend=-1) != 0)
 
 
 def carry_span(frames: Integers, start: int, count: int) -> tuple[int, int]:
-    """The start and length of the frames that were matched into a span of the donor."""
+    """Transfer a span of a donor's frames to a take, and return its start and length in the take.
+
+    `frames` is the frame mapping from `match_donor`.
+    """
     inside = speech_span((frames >= start) & (frames < start + count))
     return inside.start, inside.stop - inside.start

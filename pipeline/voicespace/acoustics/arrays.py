@@ -1,4 +1,4 @@
-"""Names for arrays, the decorator for compiled kernels, random streams and small array functions."""
+"""Array type aliases, the decorator for compiled kernels, random streams and small array functions."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -19,14 +19,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F, *, any_order: bool = False) -> F:
-    """Compile a function on first use, and cache it where a folder is writable.
+    """Compile a function with Numba on first use, and cache it if a folder is writable.
 
-    A kernel is scalar loops. Its caller allocates, sorts and reduces, because Numba would compile each NumPy
-    function too, which takes up to seconds.
+    A kernel should contain only scalar loops. Its caller allocates, sorts and reduces, because Numba would
+    compile each NumPy function too, which can take seconds.
 
-    The cache does not notice an edit in another file, so kernels that call each other share one.
-    With `any_order`, a sum may be taken several terms at a time. Keep that to plain loops of + and *: Numba
-    compiles its other functions once for all kernels, so their last bits would depend on which came first.
+    The cache does not notice an edit in another file, so kernels that call each other must share a file.
+
+    `any_order` lets the compiler reorder sums. Use it only for plain loops of + and *. Numba compiles its
+    other functions once for all kernels, so their last bits would depend on which kernel came first.
     """
     options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     options["fastmath"] = any_order and {"reassoc", "contract"}
@@ -37,19 +38,22 @@ def kernel(function: F, *, any_order: bool = False) -> F:
 
 
 def subkernel(function: F) -> F:
-    """Let kernels call a function. It compiles sooner than a kernel, since it gets no entry from Python."""
+    """Make a function callable from kernels.
+
+    It compiles faster than a kernel, as it needs no Python wrapper.
+    """
     return register_jitable(error_model="numpy")(function)
 
 
 def stream(seed: int, *name: object) -> np.random.Generator:
-    """Random numbers that depend on the seed and a name, never on order or worker."""
+    """Return a random generator that depends only on the seed and a name, not on call order or worker."""
     return np.random.default_rng(
         list(hashlib.sha256(repr([str(n) for n in (seed, *name)]).encode()).digest())
     )
 
 
 def starts_of(counts: Integers) -> Integers:
-    """Where each run starts, when runs of these lengths are laid end to end."""
+    """Return the start index of each run, when runs of these lengths are concatenated."""
     return np.cumsum(counts) - counts
 
 
@@ -59,12 +63,12 @@ def pieces(values: Rows, size: int) -> list[Rows]:
 
 
 def join(tables: Sequence[Arrays]) -> Arrays:
-    """Arrays of the same name, joined along their first axis."""
+    """Concatenate the arrays of the same name in several dictionaries, along their first axis."""
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def unit_length(vectors: Floats) -> Floats:
-    """Vectors along the last axis, scaled to length 1. A vector of zeros stays as it is."""
+    """Scale the vectors along the last axis to length 1. A vector of zeros is unchanged."""
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
@@ -89,7 +93,7 @@ def robust_deviation(values: Floats, centre: float | None = None) -> float:
 
 
 def components(count: int, first: Integers, second: Integers) -> Integers:
-    """A group number for each of `count` items, shared by those that links `first[k]`-`second[k]` join."""
+    """Return the connected component of each of `count` nodes, given edges from `first[k]` to `second[k]`."""
     from scipy.sparse import coo_array, csgraph
 
     links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))

@@ -1,14 +1,15 @@
 """Dynamic time warping of many pairs of takes at once, in floats or in 16-bit integers.
 
-A strip is `ROWS` successive frames of one take. It is swept along `WIDTH` other takes at once, one
-to a lane. Numba's cache does not see an edit to this file; after one, delete `__pycache__`.
+The frame cost is Euclidean. Steps (1,0), (0,1) and (1,1) weigh 1, 1 and 2, the first cell weighs 2, there is
+no band, and the total is divided by n + m (Sakoe and Chiba's symmetric form).
 
-A squared distance is ‖x‖² + ‖y‖² − 2 x·y, and processors multiply int16 two at a time, so it takes
-7 multiplications where differences take 26 operations. Each take is rounded to a step of its own, so no value
-is out of range, and no take affects another pair's cost.
+The integer version computes a squared distance as ‖x‖² + ‖y‖² − 2 x·y. Processors multiply int16 two at a
+time, so this takes 7 multiplications where differences take 26 operations. Each take has its own quantisation
+step, so no value overflows and no take affects another pair's cost. Costs that may be inaccurate are computed
+again in floats.
 
-The frame cost is Euclidean. Steps (1,0), (0,1) and (1,1) weigh 1, 1 and 2, the first cell weighs 2,
-there is no band, and the total is divided by n + m (Sakoe and Chiba's symmetric form).
+A strip is `ROWS` successive frames of one take. It is swept along `WIDTH` other takes at once, one in each
+SIMD lane. After editing this file, delete `__pycache__`, since Numba's cache may not notice.
 """
 
 from collections.abc import Iterable, Sequence
@@ -32,7 +33,10 @@ _WIDTH = 16
 
 
 def fill_exact_costs(costs: Floats, a: Ragged, b: Ragged) -> None:
-    """Compute the costs that are NaN. Each side is frames, and each take's start and count in them."""
+    """Replace each NaN in `costs` (a, b) by the DTW cost computed in float32.
+
+    `a` and `b` each hold frames, and every take's start and frame count in them.
+    """
     (x, x_start, x_count), (y, y_start, y_count) = a, b
     # Sorted by length, so that the lanes of one vector finish together.
     order = np.argsort(y_count, kind="stable")
@@ -46,7 +50,7 @@ def fill_exact_costs(costs: Floats, a: Ragged, b: Ragged) -> None:
 
 
 def _costs(x: Floats, frames: Floats, start: Integers, count: Integers) -> Floats:
-    """Return the costs of `x` against up to `_WIDTH` takes, of which the last is the longest."""
+    """Return the DTW costs of `x` against up to `_WIDTH` takes, of which the last must be the longest."""
     lanes = np.arange(_WIDTH) % len(count)
     rows = start[lanes] + np.minimum(np.arange(count[-1])[:, None], count[lanes] - 1)
     totals = np.full((2, count[-1] + 1, _WIDTH), np.inf, np.float32)
@@ -58,7 +62,11 @@ def _costs(x: Floats, frames: Floats, start: Integers, count: Integers) -> Float
 
 @kernel
 def _align(x: Floats, y: Floats, cost: Floats, totals: Floats) -> None:
-    """Accumulate costs in the two rows of `totals` by turns. A row of `y` is one coefficient, interleaved."""
+    """Run the DTW recursion of `x` against `_WIDTH` takes, using the two rows of `totals` alternately.
+
+    A row of `y` holds one coefficient of all the takes, interleaved. `cost` is scratch space, and starts as
+    zeros.
+    """
     for i in range(len(x)):
         before, now = totals[i % 2], totals[1 - i % 2]
         for k in range(len(y)):
@@ -76,7 +84,8 @@ def _align(x: Floats, y: Floats, cost: Floats, totals: Floats) -> None:
 # A frame is eight words of 32 bits: twelve int16 coefficients in pairs, then as float32 the thirteenth
 # times √2 and the squared norm.
 PAIRS, ODD_ONE, NORM, WORDS = 6, 6, 7, 8
-# The default distances have no more coefficients than fit so many pairs. The loop has a version for them.
+# The default distances have few enough coefficients to fit in this many pairs, so the loop has a faster
+# version for that case.
 FEW_PAIRS = 5
 
 # Numba compiles for the features that its settings name, or else for this processor's.
@@ -109,15 +118,15 @@ def sweep(
     nearest: Any,
     room: Any,
 ) -> Any:
-    """Advance the alignments by one strip. All arrays are contiguous, and bounds are not checked.
+    """Advance `WIDTH` DTW alignments by one strip. Arrays must be contiguous, and bounds are not checked.
 
     Args:
         has_few: Whether the coefficients after `FEW_PAIRS` are 0. That saves work, and changes no bit.
         x: Frames, of which the strip is those from `top`. Shape (frames, WORDS).
         start: The row of the strip in which paths begin. Negative for all but a take's first strip.
         y: The other takes, and one column of padding. Shape (columns + 1, WORDS, WIDTH).
-        scale: What turns each lane's integer product into its part of −2 x·y. Shape (WIDTH,).
-        totals: The accumulated costs of the row above the strip, which become those of its last row.
+        scale: The factor that turns each lane's integer product into its part of −2 x·y. Shape (WIDTH,).
+        totals: The accumulated costs of the row above the strip, replaced by the costs of its last row.
             Shape (columns, WIDTH).
         nearest: Each lane's least squared distance so far, which is updated. Shape (WIDTH,).
         room: Aligned scratch space. Shape (ROWS, WORDS, WIDTH).
@@ -150,7 +159,7 @@ def emit_sweep(
     nearest: Any,
     room: Any,
 ) -> None:
-    """Write `sweep` with the builder `b`. Python's loops unroll, leaving only that over columns."""
+    """Emit the LLVM code of `sweep` with the builder `b`. All loops are unrolled except the column loop."""
     v = _Vectors(b)
     # Left to itself, LLVM would spill the strip to a stack that is not aligned, which is slow.
     for word in range(ROWS * WORDS):
@@ -183,7 +192,7 @@ def emit_sweep(
 
 
 def _squared_distance(v: "_Vectors", pairs: int, x: list[Any], y: list[Any], scale: Any) -> Any:
-    """‖x‖² + ‖y‖² − 2 x·y, in an order that gives the same bits when x and y change places."""
+    """Emit ‖x‖² + ‖y‖² − 2 x·y, in an order that gives the same bits when x and y are swapped."""
     b = v.builder
     product = reduce(b.add, map(v.paired_products, x[:pairs], y[:pairs]))
     x_odd, y_odd, x_norm, y_norm = (b.bitcast(z[word], _FLOATS) for word in (ODD_ONE, NORM) for z in (x, y))
@@ -194,49 +203,57 @@ def _squared_distance(v: "_Vectors", pairs: int, x: list[Any], y: list[Any], sca
 
 
 class _Vectors:
-    """Emits operations on vectors of `WIDTH` lanes."""
+    """Emits LLVM operations on vectors of `WIDTH` lanes."""
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder
 
     def call(self, name: str, result: Any, *args: Any) -> Any:
+        """Emit a call to the named LLVM intrinsic, whose return type is `result`."""
         kind = ir.FunctionType(result, [arg.type for arg in args])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
 
     def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        """Emit a × b + c, fused if the processor supports it."""
         return self.call(f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, a, b, c)
 
     def variables(self, values: Iterable[Any]) -> list[Any]:
+        """Allocate a stack variable initialised to each value, and return the pointers."""
         return [cgutils.alloca_once_value(self.builder, value) for value in values]
 
     def exchange(self, variables: list[Any], values: list[Any]) -> list[Any]:
-        """Set the variables, and return what they held."""
+        """Store new values in the variables, and return their previous values."""
         held = [self.builder.load(variable) for variable in variables]
         for variable, value in zip(variables, values, strict=True):
             self.builder.store(value, variable)
         return held
 
     def advance(self, pointer: Any, count: Any, size: int) -> Any:
+        """Return the pointer advanced by `count` × `size` elements."""
         return self.builder.gep(pointer, [self.builder.mul(count, count.type(size))])
 
     def load(self, pointer: Any, kind: Any, index: int = 0) -> Any:
+        """Emit a load of vector number `index`, of type `kind`, from the pointer."""
         vectors = self.builder.bitcast(pointer, kind.as_pointer())
         return self.builder.load(self.builder.gep(vectors, [_WORD(index)]), align=4)
 
     def store(self, value: Any, pointer: Any, index: int = 0) -> None:
+        """Emit a store of `value` as vector number `index` from the pointer."""
         vectors = self.builder.bitcast(pointer, value.type.as_pointer())
         self.builder.store(value, self.builder.gep(vectors, [_WORD(index)]), align=4)
 
     def spread(self, pointer: Any, index: int) -> Any:
+        """Emit a load of the 32-bit word at `index`, broadcast to every lane."""
         word = self.builder.load(self.builder.gep(pointer, [_WORD(index)]))
         vector = self.builder.insert_element(_WORDS(ir.Undefined), word, _WORD(0))
         return self.builder.shuffle_vector(vector, vector, _WORDS(None))
 
     def minimum(self, a: Any, b: Any) -> Any:
+        """Emit the lane-wise minimum of two float vectors."""
         return self.builder.select(self.builder.fcmp_ordered("<", a, b), a, b)
 
     def paired_products(self, x: Any, y: Any) -> Any:
-        """In each lane, the dot product of two pairs of int16."""
+        """Emit the dot product of two pairs of int16 in each lane."""
         b = self.builder
         x, y = b.bitcast(x, _SHORTS), b.bitcast(y, _SHORTS)
         if _PAIRED_PRODUCTS:
@@ -251,14 +268,18 @@ TOLERANCE = 1e-4
 
 # The norm of a take's largest frame, in steps. Its coefficients then fit int16, and its products int32.
 _STEPS = 32_760
-# The error of a squared distance in float32, as a share of ‖x‖² + ‖y‖².
+# The error of a squared distance in float32, as a fraction of ‖x‖² + ‖y‖².
 _CANCELLATION = 2.0**-23
 # Frames of padding are infinitely far from all others.
 _INFINITY = int(np.array(np.inf, np.float32).view(np.int32))
 
 
 class Rounded(NamedTuple):
-    """Takes as `sweep` reads them. Each is padded in front to whole strips, and ends before `end`."""
+    """Takes quantised to int16, in the layout that `sweep` reads.
+
+    Each take is padded in front to a whole number of strips, and ends before row `end` of `words`. `step` is
+    its quantisation step.
+    """
 
     words: Integers
     end: Integers
@@ -270,7 +291,7 @@ class Rounded(NamedTuple):
 
 
 def round_takes(frames: Floats, start: Integers, count: Integers) -> Rounded:
-    """Round takes of at most `COEFFICIENTS` coefficients."""
+    """Quantise takes of at most `COEFFICIENTS` coefficients to int16, each with its own step."""
     end = np.cumsum(-(-count // ROWS) * ROWS)
     words, step, noise = np.zeros((end[-1], WORDS), np.int32), np.empty(len(end)), np.empty(len(end))
     words[:, NORM] = _INFINITY
@@ -280,7 +301,7 @@ def round_takes(frames: Floats, start: Integers, count: Integers) -> Rounded:
 
 
 def quick_costs(a: Rounded, b: Rounded | None) -> Floats:
-    """The costs, with NaN where they might be off by `TOLERANCE`. Shape (a, b).
+    """Return the integer DTW costs, with NaN where the relative error might reach `TOLERANCE`. Shape (a, b).
 
     Without `b`, each pair of `a` has its cost on one side of the diagonal, and 0 on the other.
     """
@@ -300,6 +321,7 @@ def quick_costs(a: Rounded, b: Rounded | None) -> Floats:
 
 
 def _padded_cells(rows: Rounded, lanes: Rounded) -> int:
+    """Return the number of DTW cells, including padding, that this choice of rows and lanes would compute."""
     return len(rows.words) * int(np.sort(lanes.length)[::-WIDTH].sum())
 
 
@@ -316,6 +338,10 @@ def _round(
     step: Floats,
     noise: Floats,
 ) -> None:
+    """Write each take's quantised frames, step and rounding noise for `round_takes`.
+
+    `shorts` and `floats` are two views of the output words. `own` and `drift` are scratch space.
+    """
     for take, n in enumerate(count):
         source, first, largest = frames[start[take] : start[take] + n], end[take] - n, 1e-30
         for i in range(n):
@@ -359,14 +385,19 @@ def _all_pairs(
     nearest: Floats,
     costs: Floats,
 ) -> None:
+    """Fill `costs` with the integer DTW cost of each take of `x` against each of `y`, or NaN if inaccurate.
+
+    `order` sorts the takes of `y` by length. With `triangle`, both sides are the same takes and each pair is
+    computed once. The arrays from `packed` to `nearest` are scratch space.
+    """
     has_few = x.coefficients <= 2 * FEW_PAIRS
     # Spare lanes go where they cost least: with the shortest takes, or in a triangle with the fewest rows.
     for stop in range(WIDTH if triangle else (len(order) - 1) % WIDTH + 1, len(order) + WIDTH, WIDTH):
         first = max(stop - WIDTH, 0)
         _pack(y, order[first:stop], packed[: y.length[order[first:stop][-1]] + 1])
-        for place in range(first + 1 if triangle else 0, len(rows)):
+        for position in range(first + 1 if triangle else 0, len(rows)):
             # In a triangle a take meets only shorter ones, so an overlong take never pads the others.
-            row, group = rows[place], order[first : min(stop, place) if triangle else stop]
+            row, group = rows[position], order[first : min(stop, position) if triangle else stop]
             columns = y.length[group[-1]]
             n, end = x.length[row], x.end[row]
             for lane, take in enumerate(group):
@@ -385,7 +416,7 @@ def _all_pairs(
 
 @subkernel
 def _pack(takes: Rounded, group: Integers, packed: Integers) -> None:
-    """Lay these takes side by side, one to a lane."""
+    """Copy a group of takes into `packed`, one in each lane, and pad them with infinitely distant frames."""
     for lane in range(WIDTH):
         n, end = (takes.length[group[lane]], takes.end[group[lane]]) if lane < len(group) else (0, 0)
         own = takes.words[end - n : end]
@@ -399,7 +430,11 @@ def _pack(takes: Rounded, group: Integers, packed: Integers) -> None:
 
 @subkernel
 def _is_accurate(cost: float, variance: float, norms: float, nearest: float) -> bool:
-    """Allows five deviations of rounding noise, and the cancellation in the pair's nearest frames."""
+    """Return whether an integer DTW cost is certain to be within `TOLERANCE` of the exact cost.
+
+    The error bound is five standard deviations of rounding noise, plus the cancellation error at the pair's
+    nearest frames.
+    """
     error = 5 * np.sqrt(variance) + _CANCELLATION * norms / (2 * np.sqrt(nearest))
     return bool(error < TOLERANCE * cost < np.inf)
 
@@ -410,7 +445,7 @@ MAX_FRAMES = 18_000
 
 @dataclass(frozen=True)
 class Takes:
-    """Takes of unequal length: each is `count` rows of `frames` from its `start`.
+    """Takes of unequal length. Take k is `count[k]` rows of `frames`, from row `start[k]`.
 
     They are prepared for the kernel on first use: reuse a `Takes`, and leave its frames unchanged.
     """
@@ -421,11 +456,13 @@ class Takes:
 
     @classmethod
     def of(cls, takes: Sequence[Floats]) -> "Takes":
+        """Concatenate takes of shape (frames, coefficients) into a `Takes`."""
         counts = np.array([len(take) for take in takes], dtype=np.int64)
         return cls(np.concatenate(takes, dtype=np.float32), starts_of(counts), counts)
 
     @cached_property
     def _exact(self) -> Ragged:
+        """The frames, starts and counts as contiguous arrays, after checking their bounds."""
         start, count = (np.ascontiguousarray(each, np.int64) for each in (self.start, self.count))
         if count.min() < 1 or start.min() < 0 or (start + count).max() > len(self.frames):
             raise ValueError("Takes need at least one frame each, and must lie within their frames.")
@@ -433,14 +470,16 @@ class Takes:
 
     @cached_property
     def _rounded(self) -> Rounded:
+        """The takes quantised to int16."""
         return round_takes(*self._exact)
 
 
 def dtw_costs(a: Takes, b: Takes | None = None) -> Floats:
-    """The cost of each take of `a` against each of `b`, or against each other. Shape (a, b).
+    """Return the DTW cost of each take of `a` against each take of `b`. Shape (a, b).
 
-    Costs are within 1e-4 of exact arithmetic's, relatively, and identical takes cost exactly 0. A cost's
-    bits depend on its two takes alone: not on their sides, nor on the other takes in the call.
+    Without `b`, the takes of `a` are compared with each other. The relative error is under 1e-4, and
+    identical takes cost exactly 0. A cost depends only on its two takes, bit for bit: not on their order, nor
+    on the other takes in the call.
     """
     others = a if b is None else b
     if a.frames.shape[1] != others.frames.shape[1]:

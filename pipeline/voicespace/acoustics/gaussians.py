@@ -22,34 +22,36 @@ from voicespace.acoustics.lanes import (
 RELEVANCE = 16.0
 
 _BLOCK = 2048
-_FRAMES_A_COMPONENT = 200
+_FRAMES_PER_COMPONENT = 200
 # The mean of one half of a Gaussian, in deviations.
 _HALF_MEAN = 0.8
 
 
 class Mixture(NamedTuple):
-    """Weights (components), and means and variances (components, coefficients)."""
+    """A diagonal Gaussian mixture. Means and variances have the shape (components, coefficients)."""
 
     weights: Floats
     means: Floats
     variances: Floats
 
     def arrays(self, prefix: str = "") -> Arrays:
+        """Return the fields as a dictionary of arrays, with `prefix` before each name."""
         return {prefix + name: values for name, values in self._asdict().items()}
 
     @classmethod
     def of(cls, arrays: Arrays, prefix: str = "") -> "Mixture":
+        """Rebuild a mixture from the dictionary that `arrays` returned."""
         return cls(*(arrays[prefix + name] for name in cls._fields))
 
 
 def _density_weights(means: Floats, variances: Floats) -> Floats:
-    """A Gaussian's log density is its row of these times a frame's `_powers`."""
+    """Return a row for each Gaussian, whose product with a frame's `_powers` is the log density."""
     constant = -0.5 * np.sum(np.log(2 * np.pi * variances) + means**2 / variances, axis=1)
     return np.column_stack([constant, means / variances, -0.5 / variances])
 
 
 def _powers(frames: Floats) -> Floats:
-    """A column for each frame: 1, the frame, and its square."""
+    """Return the column (1, x, x²) for each frame x. Shape (1 + 2 × coefficients, frames)."""
     dims = frames.shape[1]
     powers = np.empty((1 + 2 * dims, len(frames)), frames.dtype)
     powers[0], powers[1 : 1 + dims] = 1, frames.T
@@ -60,10 +62,11 @@ def _powers(frames: Floats) -> Floats:
 def statistics(
     frames: Floats, mixture: Mixture, *, of: Floats | None = None, softness: float = 1
 ) -> tuple[Floats, Floats, Floats]:
-    """Each component's share of the frames, of their sum, and of their sum of squares.
+    """Return each component's zeroth, first and second order statistics (the E step of EM).
 
-    The frames decide the shares, and the rows `of`, if given, are summed in their place. A `softness` over 1
-    spreads each frame over more components.
+    These are the posterior-weighted count, sum and sum of squares of the frames. If `of` is given, the
+    posteriors still come from `frames`, but the rows of `of` are summed instead. A `softness` over 1 flattens
+    the posteriors.
     """
     dims = (frames if of is None else of).shape[1]
     weights = _density_weights(mixture.means, mixture.variances)
@@ -83,12 +86,12 @@ def statistics(
 
 
 def components_for(frames: int, most: int) -> int:
-    """How many components so many frames can support."""
-    return int(np.clip(frames // _FRAMES_A_COMPONENT, 1, most))
+    """Return the number of mixture components that this many frames can support, from 1 to `most`."""
+    return int(np.clip(frames // _FRAMES_PER_COMPONENT, 1, most))
 
 
 def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, rounds: int = 25) -> Mixture:
-    """EM, from means on random frames."""
+    """Fit a diagonal Gaussian mixture by EM, starting with randomly chosen frames as the means."""
     overall = overall_variance(frames)
     means = frames[rng.choice(len(frames), components, replace=False)].astype(np.float64)
     mixture = Mixture(np.full(components, 1 / components), means, np.tile(overall, (components, 1)))
@@ -98,9 +101,10 @@ def fit_mixture(frames: Floats, components: int, rng: np.random.Generator, *, ro
 
 
 def grow_mixture(frames: Floats, most: int) -> Mixture:
-    """Split each component in two, along one coefficient after another, with a round of EM after each.
+    """Fit a diagonal Gaussian mixture by repeatedly splitting every component in two.
 
-    Nothing is left to chance, so like corpora get like mixtures. The size is a power of two.
+    Each split is along the next coefficient, and is followed by one round of EM. The size is the largest
+    power of two up to `most`. Nothing is random, so similar corpora get similar mixtures.
     """
     overall = overall_variance(frames)
     mixture = Mixture(np.ones(1), frames.mean(axis=0, dtype=np.float64)[None], overall[None])
@@ -114,7 +118,7 @@ def grow_mixture(frames: Floats, most: int) -> Mixture:
 
 
 def estimate(counts: Floats, sums: Floats, squares: Floats, overall: Floats) -> Mixture:
-    """The likeliest mixture for these `statistics`, with no variance under 1% of the `overall` one."""
+    """Return the mixture that best fits these `statistics`, with variances floored at 1% of `overall`."""
     counts = counts + 1e-6
     means = sums / counts[:, None]
     variances = np.maximum(squares / counts[:, None] - means**2, 0.01 * overall)
@@ -122,27 +126,29 @@ def estimate(counts: Floats, sums: Floats, squares: Floats, overall: Floats) -> 
 
 
 def overall_variance(frames: Floats) -> Floats:
-    """Of each coefficient, and never 0."""
+    """Return the variance of each coefficient over the frames, floored at 1e-6."""
     return np.asarray(np.maximum(frames.var(axis=0, dtype=np.float64), 1e-6))
 
 
 def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = RELEVANCE) -> Floats:
-    """MAP adaptation (Reynolds et al., 2000)."""
+    """Return the MAP-adapted means, given the prior means and frame statistics (Reynolds et al., 2000)."""
     return np.asarray((sums + relevance * prior) / (counts[..., None] + relevance))
 
 
 def shrinkage(counts: Floats, weights: Floats, relevance: float = RELEVANCE) -> float:
-    """How far adaptation on so many frames is expected to move the means, as a share of the whole way.
+    """Return the factor, up to 1, by which MAP adaptation with these counts shrinks the shift of the means.
 
-    Little speech leaves a model near the prior, and so near everyone. Dividing by this undoes that.
+    A model of little speech stays near the prior, and so near every other model. Dividing its shift by this
+    factor corrects that.
     """
     return float(np.sqrt(weights @ (counts / (counts + relevance)))) or 1.0
 
 
 def supervector(prior: Mixture, counts: Floats, sums: Floats, relevance: float = RELEVANCE) -> Floats:
-    """The adapted means less the prior's, as one vector, with their `shrinkage` undone.
+    """Return the MAP-adapted means minus the prior means as one vector, corrected for `shrinkage`.
 
-    It is scaled so that the squared distance between two bounds the symmetric KL between their mixtures.
+    It is scaled so that the squared distance between two supervectors bounds the symmetric KL divergence
+    between their mixtures.
     """
     shift = adapt_means(prior.means, counts, sums, relevance) - prior.means
     shift /= shrinkage(counts, prior.weights, relevance)
@@ -150,7 +156,7 @@ def supervector(prior: Mixture, counts: Floats, sums: Floats, relevance: float =
 
 
 def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:
-    """KL(a‖b) + KL(b‖a) for each full Gaussian of one stack against each of another. Shape (a, b)."""
+    """Return KL(a‖b) + KL(b‖a) for every pair from two stacks of full-covariance Gaussians. Shape (a, b)."""
     precisions_a, precisions_b = np.linalg.inv(covariances_a), np.linalg.inv(covariances_b)
     shift = means_a[:, None] - means_b[None]
     traces = np.einsum("aij,bij->ab", covariances_a, precisions_b)
@@ -174,7 +180,7 @@ class MixtureBank:
         self._quadratic = np.pad(-0.5 * precisions, [(0, pad), (0, 0)]).astype(np.float32)
 
     def log_likelihood(self, frames: Floats) -> Floats:
-        """Of each frame under each mixture. Shape (mixtures, frames)."""
+        """Return the log-likelihood of each frame under each mixture. Shape (mixtures, frames)."""
         mixtures, components, dims = self._linear.shape
         padded = np.pad(frames.astype(np.float32), [(0, -len(frames) % LANES), (0, 0)])
         packed = aligned_empty(padded.size)
@@ -197,7 +203,10 @@ def _score(
     peaks: Floats,
     sums: Floats,
 ) -> None:
-    """Log-sum-exp over the components, as its peak and its sum, for sixteen frames at a time."""
+    """Compute the base-2 log-likelihood of each frame under each mixture, sixteen frames at a time.
+
+    The result is `peaks` + log2(`sums`), where `peaks` receives the best component's score.
+    """
     mixtures, components, dims = linear.shape
     length = peaks.shape[1]
     shared, scores = scratch[: components * LANES], scratch[components * LANES :]
@@ -230,6 +239,7 @@ def _score(
 
 @kernel
 def _begin(shared: Floats, constants: Floats, c: int, at: int) -> Any:
+    """Return the initial scores of four components from `c`: the shared quadratic term plus the constant."""
     return (
         add(load(shared, c * LANES), spread(constants, at)),
         add(load(shared, (c + 1) * LANES), spread(constants, at + 1)),
@@ -240,6 +250,7 @@ def _begin(shared: Floats, constants: Floats, c: int, at: int) -> Any:
 
 @kernel
 def _accumulate(four: Any, x: Any, linear: Floats, at: int, dims: int) -> Any:
+    """Add the linear term of one coefficient, `x`, to the scores of four components, and return them."""
     return (
         multiply_add(x, spread(linear, at), four[0]),
         multiply_add(x, spread(linear, at + dims), four[1]),
@@ -250,7 +261,7 @@ def _accumulate(four: Any, x: Any, linear: Floats, at: int, dims: int) -> Any:
 
 @kernel
 def _keep(four: Any, scores: Floats, c: int) -> Any:
-    """Store four components' scores, and return their highest."""
+    """Store the scores of four components from `c`, and return their lane-wise maximum."""
     store(scores, c * LANES, four[0])
     store(scores, (c + 1) * LANES, four[1])
     store(scores, (c + 2) * LANES, four[2])

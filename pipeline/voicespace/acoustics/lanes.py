@@ -1,4 +1,4 @@
-"""Sixteen float32 values as one value inside a kernel.
+"""SIMD operations for Numba kernels, on vectors of sixteen float32 values (lanes).
 
 Only target-independent LLVM operations are used, so the code runs on any processor: LLVM splits a
 vector into whatever registers there are. Numba's cache does not see an edit to this file; after one,
@@ -23,7 +23,7 @@ _EXP2 = Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial).
 
 
 class _LanesType(types.Type):
-    pass
+    """The Numba type of a vector of `LANES` float32 values."""
 
 
 _lanes = _LanesType("Lanes")
@@ -31,16 +31,17 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba supplies a definition's first argument itself, which its own annotations do not say."""
+    """Apply Numba's `intrinsic` decorator, with a return type that lets callers omit the typing context."""
     return extending.intrinsic(definition)
 
 
 def _operation(result: Any, emit: Callable[..., Any], *fixed: Any) -> Any:
-    """The typed signature and the code of an intrinsic."""
+    """Return the signature and the code generator of an intrinsic whose argument types are `fixed`."""
     return result(*fixed), lambda context, builder, signature, args: emit(builder, *args)
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
+    """Emit a call to the named LLVM intrinsic on float vectors."""
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
     return builder.call(
         cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args
@@ -48,22 +49,25 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
 
 
 def _broadcast(builder: Any, scalar: Any) -> Any:
+    """Emit a vector that has `scalar` in every lane."""
     first = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _WHOLE(None))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    """Emit a vector pointer to the element at a flat offset in an array."""
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
 
 
 def _is_flat_float32(array: Any) -> bool:
+    """Return whether a Numba array type is C-contiguous float32."""
     return bool(array.dtype == types.float32 and array.layout == "C")
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """The values from a flat offset in a contiguous array. Bounds are not checked."""
+    """Load a vector from a flat offset in a contiguous array. Bounds are not checked."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, *args), align=4)
@@ -73,6 +77,8 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, values: Any) -> Any:
+    """Store a vector at a flat offset in a contiguous array. Bounds are not checked."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
 
@@ -81,13 +87,13 @@ def store(_: Any, array: Any, offset: Any, values: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """One value in every lane."""
+    """Return a vector that has `value` in every lane."""
     return _operation(_lanes, _broadcast, types.float32)
 
 
 @intrinsic
 def spread(_: Any, array: Any, offset: Any) -> Any:
-    """The value at a flat offset, in every lane."""
+    """Return a vector that has the array's element at a flat offset in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -97,6 +103,7 @@ def spread(_: Any, array: Any, offset: Any) -> Any:
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    """Make an intrinsic that takes two vectors and returns one, from a function that emits its code."""
     return intrinsic(lambda _, a, b: _operation(_lanes, emit, _lanes, _lanes))
 
 
@@ -108,13 +115,16 @@ maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">",
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a × b + c, fused where the processor can."""
+    """Return a × b + c in each lane, fused if the processor supports it."""
     return _operation(_lanes, lambda builder, *args: _call(builder, "fmuladd", *args), _lanes, _lanes, _lanes)
 
 
 @intrinsic
 def power_of_two(_: Any, a: Any) -> Any:
-    """2 ** a for −126 < a ≤ 0, to seven digits. LLVM's own would call a scalar routine for each lane."""
+    """Return 2 ** a in each lane, for −126 < a ≤ 0, to seven digits.
+
+    LLVM's own exp2 would call a scalar routine for each lane.
+    """
 
     def emit(builder: Any, exponent: Any) -> Any:
         # Adding 1.5 × 2²³ rounds to a whole number, and leaves that number in the low bits.
@@ -131,7 +141,7 @@ def power_of_two(_: Any, a: Any) -> Any:
 
 
 def aligned_empty(size: int) -> Any:
-    """An empty float32 array that starts on a cache line, so that no vector straddles two."""
+    """Return an uninitialised float32 array that starts on a cache line, so that no vector straddles two."""
     buffer = np.empty(size + LANES, np.float32)
     skip = -(buffer.ctypes.data // 4) % LANES
     return buffer[skip : skip + size]

@@ -30,35 +30,38 @@ class Bank(NamedTuple):
     The FFT takes each pair of samples as one complex number, and so has half the size.
 
     Attributes:
-        place: Where each sample goes, so that the pairs are in bit-reversed order.
-        turns: The real and imaginary parts of exp(−2πik / size), for each bin k.
+        position: Where each sample goes, so that the pairs are in bit-reversed order.
+        twiddles: The real and imaginary parts of exp(−2πik / size), for each bin k.
         weights: Shape (bands, bins).
         reach: For each band, its first bin and the one after its last.
     """
 
     window: Floats
-    place: Integers
-    turns: Floats
+    position: Integers
+    twiddles: Floats
     weights: Floats
     reach: Integers
 
     @classmethod
     def of(cls, window: Floats, filters: Floats) -> "Bank":
-        """`filters` has a row for each band, and a column for each bin of an FFT of a power of 2 samples."""
+        """Prepare a window and filters of shape (bands, FFT bins). The FFT size must be a power of 2."""
         pairs, bins = np.zeros(1, np.int64), np.arange(filters.shape[1])
         while len(pairs) < bins[-1]:
             pairs = np.concatenate([2 * pairs, 2 * pairs + 1])
-        turns = np.exp(-1j * np.pi * bins / bins[-1]).astype(np.complex64).view(np.float32)
+        twiddles = np.exp(-1j * np.pi * bins / bins[-1]).astype(np.complex64).view(np.float32)
         reach = np.column_stack([(filters > 0).argmax(axis=1), ((filters > 0) * (bins + 1)).max(axis=1)])
         # The kernel's bins are twice too large.
         weights = (filters / 4).astype(np.float32)
-        place = np.column_stack([2 * pairs, 2 * pairs + 1]).ravel()
-        return cls(window.astype(np.float32), place, turns, weights, reach)
+        position = np.column_stack([2 * pairs, 2 * pairs + 1]).ravel()
+        return cls(window.astype(np.float32), position, twiddles, weights, reach)
 
 
 def band_powers(samples: Floats, starts: Integers, emphasis: float, bank: Bank) -> Floats:
-    """Shape (starts, bands). Each sample first loses `emphasis` times the one before it."""
-    power, size = np.empty((len(starts), len(bank.weights)), np.float32), len(bank.place) * LANES
+    """Return the power in each filter band for the windows that begin at `starts`. Shape (starts, bands).
+
+    `emphasis` is the pre-emphasis coefficient.
+    """
+    power, size = np.empty((len(starts), len(bank.weights)), np.float32), len(bank.position) * LANES
     room = aligned_empty(2 * size + LANES)
     _band_powers(samples, starts, np.float32(emphasis), *bank, room[:size], room[size:], power)
     return power
@@ -70,15 +73,19 @@ def _band_powers(
     starts: Integers,
     emphasis: np.float32,
     window: Floats,
-    place: Integers,
-    turns: Floats,
+    position: Integers,
+    twiddles: Floats,
     weights: Floats,
     reach: Integers,
     pairs: Floats,
     rows: Floats,
     power: Floats,
 ) -> None:
-    half = len(place) // 2
+    """Fill `power` for `band_powers`: pre-emphasise, window, transform and filter sixteen frames at a time.
+
+    `pairs` and `rows` are scratch space.
+    """
+    half = len(position) // 2
     for first in range(0, len(starts), LANES):
         for lane in range(LANES):
             start = starts[min(first + lane, len(starts) - 1)]
@@ -87,14 +94,14 @@ def _band_powers(
                 column[np.uint64(n * LANES)] = piece[np.uint64(n)]
         for n in range(len(window)):
             sample = multiply_add(load(rows, n * LANES), splat(-emphasis), load(rows, (n + 1) * LANES))
-            store(pairs, place[n] * LANES, multiply(sample, spread(window, n)))
-        for n in place[len(window) :]:
+            store(pairs, position[n] * LANES, multiply(sample, spread(window, n)))
+        for n in position[len(window) :]:
             store(pairs, n * LANES, splat(0.0))
-        _transform(pairs, turns)
+        _transform(pairs, twiddles)
         # The spectra of the even and of the odd samples lie in a bin and its mirror image.
         for k in range(half + 1):
             (a, b), (c, d) = _pair(pairs, k & (half - 1)), _pair(pairs, -k & (half - 1))
-            odd = _twiddle((add(b, d), subtract(c, a)), turns, k)
+            odd = _twiddle((add(b, d), subtract(c, a)), twiddles, k)
             real, imaginary = add(add(a, c), odd[0]), add(subtract(b, d), odd[1])
             store(rows, k * LANES, multiply_add(real, real, multiply(imaginary, imaginary)))
         for band in range(len(weights)):
@@ -108,8 +115,8 @@ def _band_powers(
 
 
 @subkernel
-def _transform(pairs: Floats, turns: Floats) -> None:
-    """Cooley and Tukey's FFT, in place, of complex numbers in bit-reversed order."""
+def _transform(pairs: Floats, twiddles: Floats) -> None:
+    """Apply the Cooley-Tukey FFT in place, to complex numbers stored in bit-reversed order."""
     count, gap = len(pairs) // (2 * LANES), 1
     while gap < count:
         stride = count // gap
@@ -117,7 +124,7 @@ def _transform(pairs: Floats, turns: Floats) -> None:
             for k in range(gap):
                 (a, b), (c, d) = (
                     _pair(pairs, first + k),
-                    _twiddle(_pair(pairs, first + k + gap), turns, k * stride),
+                    _twiddle(_pair(pairs, first + k + gap), twiddles, k * stride),
                 )
                 low, high = 2 * (first + k) * LANES, 2 * (first + k + gap) * LANES
                 store(pairs, low, add(a, c))
@@ -129,12 +136,14 @@ def _transform(pairs: Floats, turns: Floats) -> None:
 
 @subkernel
 def _pair(pairs: Floats, k: int) -> Any:
+    """Load the real and imaginary vectors of complex number `k`."""
     return load(pairs, 2 * k * LANES), load(pairs, (2 * k + 1) * LANES)
 
 
 @subkernel
-def _twiddle(pair: Any, turns: Floats, k: int) -> Any:
-    (real, imaginary), cosine, sine = pair, spread(turns, 2 * k), spread(turns, 2 * k + 1)
+def _twiddle(pair: Any, twiddles: Floats, k: int) -> Any:
+    """Multiply a complex vector, given as (real, imaginary), by twiddle factor `k`."""
+    (real, imaginary), cosine, sine = pair, spread(twiddles, 2 * k), spread(twiddles, 2 * k + 1)
     return (
         subtract(multiply(real, cosine), multiply(imaginary, sine)),
         multiply_add(real, sine, multiply(imaginary, cosine)),
@@ -151,7 +160,10 @@ POWER_FLOOR = 1e-16
 
 
 def cosines(bands: int) -> Floats:
-    """The orthonormal DCT, as a matrix of shape (bands, coefficients)."""
+    """Return the orthonormal DCT-II matrix.
+
+    Shape (bands, coefficients), with as many coefficients as bands.
+    """
     order = np.arange(bands)
     waves = np.cos(np.pi * np.outer(order + 0.5, order) / bands)
     return np.asarray(waves * np.sqrt(np.where(order, 2, 1) / bands), np.float32)
@@ -161,43 +173,48 @@ _DCT = cosines(BANDS)[:, :COEFFICIENTS].copy()
 
 
 def frame_count(samples: int, rate: int) -> int:
-    """Whole windows in so many samples. Frame t starts at t × 10 ms."""
+    """Return the number of whole analysis windows in this many samples. Frame t starts at t × 10 ms."""
     return max(0, (samples - round(WINDOW_SECONDS * rate)) * FRAME_RATE // rate + 1)
 
 
 def mel_power(samples: Floats, rate: int) -> Floats:
-    """Power in each mel band. Shape (frames, bands)."""
+    """Return the mel power spectrogram, with 30 ms windows every 10 ms. Shape (frames, bands)."""
     starts = np.arange(frame_count(len(samples), rate)) * rate // FRAME_RATE
     power = band_powers(np.ascontiguousarray(samples, np.float32), starts, PRE_EMPHASIS, _bank(rate))
     return np.maximum(power, POWER_FLOOR, out=power)
 
 
 def cepstra(power: Floats) -> Floats:
-    """The orthonormal DCT of the natural log of the band powers. Shape (frames, coefficients)."""
+    """Convert mel band powers to MFCCs, by the DCT of their natural log. Shape (frames, coefficients)."""
     return np.asarray(np.log(power) @ _DCT)
 
 
 def band_power(frames: Floats) -> Floats:
-    """The inverse of `cepstra`, as far as it has one: a smoothed spectrum. Shape (frames, bands)."""
+    """Convert MFCCs back to smoothed mel band powers, approximately inverting `cepstra`.
+
+    Shape (frames, bands).
+    """
     return np.asarray(np.exp(frames @ _DCT.T))
 
 
 def band_centres(rate: int) -> Floats:
-    """In Hz."""
+    """Return the centre frequency of each mel band, in Hz."""
     return _edges(rate)[1:-1]
 
 
 def mfcc(samples: Floats, rate: int) -> Floats:
+    """Return the MFCCs c0 to c13 of a signal, one frame every 10 ms. Shape (frames, coefficients)."""
     return cepstra(mel_power(samples, rate))
 
 
 def _edges(rate: int) -> Floats:
+    """Return the `BANDS` + 2 mel-spaced filter edges from 0 to half the sample rate, in Hz."""
     return 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), BANDS + 2))
 
 
 @cache
 def _bank(rate: int) -> Bank:
-    """The window, and HTK's triangular filters."""
+    """Return the Hamming window and HTK's triangular mel filters for this sample rate."""
     window, edges = np.hamming(round(WINDOW_SECONDS * rate)), _edges(rate)
     frequencies = np.fft.rfftfreq(1 << (len(window) - 1).bit_length(), 1 / rate)
     return Bank.of(

@@ -18,7 +18,7 @@ from voicespace.acoustics.speech import detect_speech
 
 # A telephone carries nothing higher, and other microphones differ most above it.
 _HIGHEST_HZ = 3600
-# A root in place of the logarithm, which magnifies the weak bands that noise fills first.
+# A root in position of the logarithm, which magnifies the weak bands that noise fills first.
 _ROOT = 0.1
 # Noise and reverberation disturb the first coefficients most, so the later ones count a little more.
 _LIFTER = 0.3
@@ -27,21 +27,25 @@ _USUAL_RATE = 16_000
 
 
 def centre(cepstra: Floats, is_speech: Mask) -> Floats:
-    """c1 to c13, less their mean over the speech."""
+    """Return c1 to c13 minus their mean over the speech frames (cepstral mean normalisation)."""
     return _subtract_mean(cepstra[:, 1:], is_speech)
 
 
 def band_limit(cepstra: Floats, is_speech: Mask, rate: int) -> Floats:
-    """The cepstra of the bands under 3.6 kHz alone, less their mean. Shape (frames, 10) at 16 kHz."""
+    """Return cepstra of only the bands under 3.6 kHz, minus their speech mean.
+
+    Shape (frames, 10) at 16 kHz.
+    """
     to_bands, to_coefficients = _bases(rate)
     return _subtract_mean(cepstra[:, 1:] @ (to_bands[1:] @ to_coefficients), is_speech)
 
 
 def normalise(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
-    """One speaker's frames on the bands under 3.6 kHz, with zero mean and a standard spread.
+    """Return one speaker's channel-normalised cepstra. Shape (frames, 10) at 16 kHz.
 
-    `cepstra` holds c0 to c13 of utterances of these `lengths`, end to end. Neither a fixed filter nor
-    an utterance's gain changes the result. Shape (frames, 10) at 16 kHz.
+    They are root-compressed cepstra of the bands under 3.6 kHz, with standardised mean and variance.
+    `cepstra` holds c0 to c13 of concatenated utterances of these `lengths`. Neither a fixed filter nor an
+    utterance's gain changes the result.
     """
     to_bands, to_coefficients = _bases(rate)
     if not is_speech.any():
@@ -51,7 +55,7 @@ def normalise(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) ->
 
 
 def normalise_on_16k_bands(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) -> Floats:
-    """`normalise` frames, on the mel bands of a 16 kHz analysis even if the rate was lower.
+    """Apply `normalise`, after interpolating cepstra of a lower sample rate to the mel bands of 16 kHz.
 
     A lower rate has narrower bands, and so finer cepstra. With these frames, telephone speech gives much the
     same distances whether it is stored at 8 kHz or at 16.
@@ -62,7 +66,10 @@ def normalise_on_16k_bands(cepstra: Floats, is_speech: Mask, lengths: Integers, 
 
 
 def _remove_levels(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Floats:
-    """Subtract the speaker's mean, and for c0 each utterance's. An utterance with no speech has a c0 of 0."""
+    """Subtract the speaker's mean cepstrum, and from c0 each utterance's mean level.
+
+    Means are taken over the speech frames. An utterance with no speech gets a c0 of 0.
+    """
     frames = _subtract_mean(cepstra, is_speech)
     utterance = np.arange(len(lengths)).repeat(lengths)
     counts = np.bincount(utterance, is_speech, len(lengths))
@@ -72,7 +79,11 @@ def _remove_levels(cepstra: Floats, is_speech: Mask, lengths: Integers) -> Float
 
 
 def _standardise(tracks: Floats, is_speech: Mask) -> Floats:
-    """Return frames of zero mean and a standard spread. `tracks` has a row for each coefficient."""
+    """Normalise the mean and variance of `tracks` (coefficients, frames) over the speech, and lifter them.
+
+    Each frame's length is then partly normalised. The result has the shape (frames, coefficients), and
+    `tracks` is overwritten.
+    """
     lifter = np.arange(1, len(tracks) + 1, dtype=np.float32) ** _LIFTER
     weight = is_speech / np.float32(np.count_nonzero(is_speech))
     tracks -= np.einsum("ij,j->i", tracks, weight)[:, None]
@@ -84,31 +95,34 @@ def _standardise(tracks: Floats, is_speech: Mask) -> Floats:
 
 
 def _subtract_mean(frames: Floats, is_speech: Mask) -> Floats:
-    """Subtract each column's mean over the speech."""
+    """Return the frames minus each column's mean over the speech frames."""
     mean = is_speech @ frames.astype(np.float64) / (np.count_nonzero(is_speech) or 1)
     return np.asarray(frames - mean.astype(np.float32), np.float32)
 
 
 @cache
 def _to_usual_bands(rate: int) -> Floats:
-    """From cepstra at this rate to those at 16 kHz. Bands above the highest one get its level."""
-    place = np.interp(band_centres(_USUAL_RATE), band_centres(rate), np.arange(BANDS))
+    """Return the matrix that converts cepstra at this sample rate to cepstra at 16 kHz.
+
+    Bands above the highest available band get that band's level.
+    """
+    position = np.interp(band_centres(_USUAL_RATE), band_centres(rate), np.arange(BANDS))
     order = np.arange(COEFFICIENTS)[:, None]
-    spectra = np.cos(np.pi * order * (place + 0.5) / BANDS) * np.sqrt(np.where(order, 2, 1) / BANDS)
+    spectra = np.cos(np.pi * order * (position + 0.5) / BANDS) * np.sqrt(np.where(order, 2, 1) / BANDS)
     return np.asarray(spectra @ cosines(BANDS)[:, :COEFFICIENTS], np.float32)
 
 
 @cache
 def _bases(rate: int) -> tuple[Floats, Floats]:
-    """From cepstra to the low bands' log powers, and from those bands to new cepstra."""
+    """Return the matrices from cepstra to the log powers under 3.6 kHz, and from those to new cepstra."""
     bands = int(np.sum(band_centres(rate) < _HIGHEST_HZ))
-    # The stored cepstra say no more than this of so few bands.
+    # The stored cepstra are too smooth to determine more coefficients than this.
     coefficients = min(round(bands * COEFFICIENTS / BANDS), COEFFICIENTS - 1)
     return cosines(BANDS)[:bands, :COEFFICIENTS].T.copy(), cosines(bands)[:, 1 : coefficients + 1].copy()
 
 
 def degrade(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tuple[Floats, Mask]:
-    """The cepstra of one speaker's utterances under a random channel, and the speech found in them.
+    """Simulate a random poor channel on one speaker's cepstra, and return new cepstra and a new speech mask.
 
     The channel adds noise of a random spectrum, 10 to 35 dB down. Half the time it smears the power over
     time, as reverberation does, and a quarter of the time it loses the top bands.
@@ -132,7 +146,10 @@ def degrade(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tupl
 
 
 def reverberation(power: Floats, t60: float) -> Floats:
-    """Return what lingers of each frame's power in the later frames, with as much energy in all."""
+    """Return the reverberant tail of band powers (frames, bands), which decays by 60 dB in `t60` seconds.
+
+    The tail has as much total energy as the direct sound.
+    """
     tail = np.zeros_like(power)
     _decay(power, 10 ** (-6 / (t60 * FRAME_RATE)), tail)
     return tail
@@ -140,6 +157,7 @@ def reverberation(power: Floats, t60: float) -> Floats:
 
 @kernel
 def _decay(power: Floats, decay: float, tail: Floats) -> None:
+    """Fill `tail` with an exponential moving average of each band's power in the earlier frames."""
     for t in range(1, len(power)):
         for band in range(power.shape[1]):
             tail[t, band] = decay * tail[t - 1, band] + (1 - decay) * power[t - 1, band]

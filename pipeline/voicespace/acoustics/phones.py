@@ -1,4 +1,4 @@
-"""Phone names in ARPAbet, IPA and SAMPA, and a phone for each frame."""
+"""Recognise phone names in ARPAbet, IPA and SAMPA, and label each frame with its phone."""
 
 import re
 import unicodedata
@@ -20,20 +20,23 @@ _CARDINAL = {"a": ("AA", "a", "ɑ", "A", "ä"), "i": ("IY", "i"), "u": ("UW", "u
 
 
 def is_arpabet(names: Sequence[str]) -> bool:
-    """ARPAbet spells every vowel with two letters, so a lone vowel letter rules it out."""
+    """Return whether phone names are ARPAbet. A one-letter vowel rules it out, since ARPAbet has none."""
     bare = {name.rstrip("012").upper() for name in names}
     return bool(bare & _ARPABET_PAIRS) and not bare & set("AEIOU")
 
 
 def canonical(names: Sequence[str]) -> list[str]:
-    """ARPAbet in capitals without stress. Others stay: in SAMPA, i and I differ, and 2 is a vowel."""
+    """Return phone names in a standard form: ARPAbet in capitals without stress, and others in Unicode NFC.
+
+    Other alphabets keep their case and digits. In SAMPA, i and I differ, and 2 is a vowel.
+    """
     if is_arpabet(names):
         return [name.rstrip("012").upper() or name for name in names]
     return [unicodedata.normalize("NFC", name) for name in names]
 
 
 def cardinal_vowels(names: Sequence[str]) -> dict[str, list[str]]:
-    """Which of the canonical names are /a/, /i/ and /u/, whatever their length, stress or tone marks."""
+    """Map each of a, i and u to the canonical phone names that spell it, ignoring length, stress and tone."""
     bare = {name: re.sub(r"[:ːˑˈˌ\"'%˥-˩]|(?<=[^\W\d])\d$", "", name) for name in names}
     found = {}
     for vowel, spellings in _CARDINAL.items():
@@ -44,13 +47,13 @@ def cardinal_vowels(names: Sequence[str]) -> dict[str, list[str]]:
 
 @kernel
 def frame_at(seconds: float) -> int:
-    """The first frame whose centre is not before this time."""
+    """Return the index of the first frame whose centre is at or after this time."""
     return max(int(np.ceil((seconds - WINDOW_SECONDS / 2) * FRAME_RATE - 1e-6)), 0)
 
 
 @kernel
 def paint_phones(phones: Floats, phone: Integers, onset: Mask) -> None:
-    """Give each frame the phone at its centre, and mark each phone's first frame.
+    """Fill `phone` with the phone at each frame's centre, and set `onset` at each phone's first frame.
 
     A row of `phones` has a start and an end in seconds, the first frame and the length of its
     utterance, and the phone's number.

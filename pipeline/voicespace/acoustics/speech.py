@@ -1,4 +1,4 @@
-"""Detect speech in a take, and flag takes that are doubtful."""
+"""Detect speech in a take, and flag takes that look faulty."""
 
 import math
 from functools import partial
@@ -14,22 +14,26 @@ _LEAST_POWER = np.float32(10 * POWER_FLOOR)
 _LEAST_RISE_DB, _SHARE_OF_RANGE, _DEEPEST_DB = np.float32(4), np.float32(0.2), np.float32(45)
 # In frames: a shorter gap is the closure of a stop, and a shorter run is a click.
 _LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
-# Under hiss, speech is sought in this many of the lowest bands, and must last this many frames.
+# Under hiss, speech is sought in the lowest `_LOW_BANDS` bands, and needs a minimum number of frames.
 _LOW_BANDS, _SHORTEST_UNDER_HISS = 16, 12
-# For `activity`. The noise is measured over this many frames, where the take is quietest. Speech is so many
-# times its power, and at most so far under the peak. Chosen on ARCTIC's bdl under white noise.
+# For `activity`, chosen on ARCTIC's speaker bdl under white noise. Noise is measured over `_NOISE_FRAMES`
+# frames, where the take is quietest. Speech has at least `_OVER_NOISE` times that power, and is at most
+# `_WEAKEST_DB` under the peak.
 _NOISE_FRAMES, _OVER_NOISE, _WEAKEST_DB = 6, 1.5, 40.0
-# Before the first sound within so far of the peak, and after the last, are breaths and clicks.
+# Speech runs from the first to the last sound within this many dB of the peak. Weaker sounds outside that
+# span are breaths and clicks.
 _EDGE_DB = 27.0
 
 
 class Detected(NamedTuple):
+    """Which frames are speech, and their mean level over the noise floor in dB."""
+
     mask: Mask
     snr: float
 
 
 class Activity(NamedTuple):
-    """Where a take has speech, the frames from its first sound to its last, and the powers in dBFS."""
+    """A take's speech mask, its speech span's length in frames, and its speech and noise levels in dBFS."""
 
     mask: Mask
     span: int
@@ -38,7 +42,10 @@ class Activity(NamedTuple):
 
 
 def activity(samples: Floats, rate: int, power: Floats) -> Activity:
-    """Find speech and noise by their plain power. The band powers will not do: pre-emphasis favours hiss."""
+    """Detect the speech frames from the waveform's power, and measure the speech and noise levels.
+
+    The band powers, `power`, serve only to find digital silence, because their pre-emphasis favours hiss.
+    """
     live = has_sound(power)
     plain, smooth, whole = np.empty(len(power)), np.zeros(len(power)), live.copy()
     _variances(samples, rate, plain)
@@ -59,7 +66,10 @@ def activity(samples: Floats, rate: int, power: Floats) -> Activity:
 
 @partial(kernel, any_order=True)
 def _variances(samples: Floats, rate: int, found: Floats) -> None:
-    """Find the power of the middle 10 ms of each frame. Its mean is removed, so that rumble hardly counts."""
+    """Fill `found` with the variance of the middle 10 ms of each frame.
+
+    Removing the mean suppresses rumble.
+    """
     for t in range(len(found)):
         piece = samples[(t + 1) * rate // FRAME_RATE : (t + 2) * rate // FRAME_RATE]
         total = squares = 0.0
@@ -72,7 +82,7 @@ def _variances(samples: Floats, rate: int, found: Floats) -> None:
 
 @kernel
 def _smooth(power: Floats, live: Mask, smooth: Floats, whole: Mask) -> None:
-    """Add a running mean to `smooth`, and clear `whole` where that mean takes in digital silence."""
+    """Add a running mean of `power` to `smooth`, and clear `whole` where the window has digital silence."""
     for t in range(len(power)):
         first, last = max(t - _NOISE_FRAMES // 2, 0), min(t + _NOISE_FRAMES // 2, len(power))
         for k in range(first, last):
@@ -110,7 +120,10 @@ def detect_speech(power: Floats) -> Detected:
 
 
 def has_sound(power: Floats) -> Mask:
-    """Mark the frames that are not digital silence, which is padding or a gate and tells nothing of noise."""
+    """Return a mask of the frames that are not digital silence.
+
+    Digital silence comes from padding or a noise gate, and says nothing about the noise level.
+    """
     # In most takes one band settles it.
     live = power[:, 0] > _LEAST_POWER
     return live if live.all() else np.asarray((power > _LEAST_POWER).any(axis=1))
@@ -118,7 +131,7 @@ def has_sound(power: Floats) -> Mask:
 
 @kernel
 def _merge_into_phrases(loud: Mask) -> Mask:
-    """Fill in the closures between the loud frames and remove the clicks, in place. Return the array."""
+    """Fill short gaps between loud frames and remove short bursts, in place, and return the mask."""
     start = end = count = 0
     for t in range(len(loud)):
         if loud[t]:
@@ -131,13 +144,13 @@ def _merge_into_phrases(loud: Mask) -> Mask:
 
 
 def runs(mask: Mask) -> tuple[Integers, Integers]:
-    """The starts and ends of the runs of true values."""
+    """Return the start and the exclusive end of each run of true values."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
     return edges[::2], edges[1::2]
 
 
 def speech_span(mask: Mask) -> slice:
-    """From the first speech frame to the last."""
+    """Return the slice from the first true frame to the last, or an empty slice if there is none."""
     (frames,) = mask.nonzero()
     return slice(int(frames[0]), int(frames[-1]) + 1) if len(frames) else slice(0, 0)
 
@@ -159,18 +172,21 @@ _STEP_FRAMES, _FEWEST_STEPS = 5, 3
 
 
 class Measures(NamedTuple):
-    """What the audit needs to know of one utterance's spectrum. Each is NaN if there is too little sound."""
+    """Spectral statistics of one utterance, for `flags`. Each is NaN if there is too little sound."""
 
     # The top three mel bands against all of them, in dB, on the mean log spectrum of the speech.
     treble: float = np.nan
     # How much the spectrum's shape varies, whatever the level: 0 for a steady sound, and 1 at most.
     change: float = np.nan
-    # The share of the power that lies outside the three strongest bands: about 0 for a tone.
+    # The fraction of the power that lies outside the three strongest bands: about 0 for a tone.
     breadth: float = np.nan
 
 
 def measure(power: Floats, speech: Mask) -> Measures:
-    """From band powers of shape (frames, bands), and the frames that rise above the noise floor."""
+    """Return the treble, spectral change and breadth of a take, from its band powers (frames, bands).
+
+    The `speech` frames are measured. If there are none, all frames with sound are used, and `treble` is NaN.
+    """
     if not speech.any():
         return Measures(np.nan, *_shape(power[has_sound(power)]))
     spoken = power.compress(speech, axis=0)
@@ -178,18 +194,22 @@ def measure(power: Floats, speech: Mask) -> Measures:
 
 
 def _treble(power: Floats) -> float:
+    """Return the mean log power of the top three bands minus that of all bands, in dB."""
     logs = np.einsum("ij->j", np.log(power)) / len(power)
     return float(10 / np.log(10) * (logs[-3:].sum() / 3 - logs.sum() / len(logs)))
 
 
 def _shape(power: Floats) -> tuple[float, float]:
-    """Return `change` and `breadth`, over the 50 ms steps that are at most 15 dB under the median step."""
+    """Return the `change` and `breadth` of `Measures`, from band powers summed in steps of 50 ms.
+
+    Steps that are more than 15 dB under the median step are ignored.
+    """
     count = len(power) // _STEP_FRAMES
     if count < _FEWEST_STEPS:
         return np.nan, np.nan
     steps = np.einsum("ijk->ik", power[: count * _STEP_FRAMES].reshape(count, _STEP_FRAMES, -1))
     level = np.einsum("ij->i", steps).astype(np.float64)
-    # Against the median and not the peak, so that a beep or a knock cannot speak for a whole take.
+    # Against the median and not the peak, so that a beep or a knock cannot dominate a take.
     usual = np.sort(level)[count // 2]
     weight = np.sqrt(np.minimum(level, usual)) * (level > usual / 30)
     weight /= weight.sum()
@@ -200,14 +220,14 @@ def _shape(power: Floats) -> tuple[float, float]:
 
 
 def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> NDArray[np.object_]:
-    """The gravest doubt about each utterance, as `kind: detail`, or "" for none.
+    """Return the most serious warning about each utterance, as `kind: detail`, or "" if there is none.
 
     `measures` has a column for each field of `Measures`, and `frame_count`, `speech_frames`, `snr`,
     `share_at_peak` and `fingerprint`. `speaker` numbers the speakers from 0.
     """
     speech, snr, at_peak = measures["speech_frames"], measures["snr"], measures["share_at_peak"]
-    heard = measures["treble"][np.isfinite(measures["treble"])]
-    shortfall = (np.median(heard) if len(heard) else 0) - measures["treble"]
+    trebles = measures["treble"][np.isfinite(measures["treble"])]
+    shortfall = (np.median(trebles) if len(trebles) else 0) - measures["treble"]
     _, firsts, recording = np.unique(measures["fingerprint"], return_index=True, return_inverse=True)
     first = firsts[recording]
     tone, steady = measures["breadth"] < _LEAST_BREADTH, measures["change"] < _LEAST_CHANGE
@@ -217,7 +237,7 @@ def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> ND
     usually = (count > _USUALLY * np.bincount(speaker)) & (count >= _FEWEST_STEADY_TAKES)
     sure = usually[speaker] | (speech >= _SENTENCE_FRAMES) | (measures["change"] < _NO_CHANGE)
     least_speech = np.maximum(LEAST_SPEECH_SECONDS * FRAME_RATE, LEAST_SPEECH_SHARE * measures["frame_count"])
-    doubts = [
+    warnings = [
         (tone & sure, f"{NOT_SPEECH}: a tone", paths),
         (steady & sure, f"{NOT_SPEECH}: a steady sound, such as noise or a buzz", paths),
         (first != np.arange(len(first)), "duplicate: the same audio as {}", paths[first]),
@@ -227,6 +247,6 @@ def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> ND
         (shortfall > NARROWER_DB, "narrow band: the top bands are {:.0f} dB under the corpus's", shortfall),
     ]
     found = np.full(len(paths), "", object)
-    for doubted, text, detail in reversed(doubts):
-        found[doubted] = [text.format(each) for each in detail[doubted]]
+    for applies, text, detail in reversed(warnings):
+        found[applies] = [text.format(each) for each in detail[applies]]
     return found

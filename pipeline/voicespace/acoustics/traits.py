@@ -1,7 +1,7 @@
 """Measure a take's pitch, speaking rate, pauses, level and bandwidth.
 
-Each is a function of a `Signal`, named as its variable in the schema of `measures`. It returns NaN where
-there is too little speech to tell.
+Each trait is a function of a `Signal`, with the name of its variable in the schema of `measures`. It returns
+NaN if there is too little speech to measure.
 """
 
 from functools import cache, partial
@@ -24,27 +24,32 @@ _LEAST_PERIODIC = 0.5
 # A multiple of the period repeats almost as well as the period, so each octave down costs this much.
 _OCTAVE_COST = 0.05
 _BELOW, _ABOVE, _FEWEST_VOICED = 0.65, 2.0, 5
-# A voice's log pitch moves less than this from frame to frame, for at least so many frames.
+# In steady voicing, the log pitch moves less than `_LARGEST_STEP` per frame for `_SHORTEST_RUN` frames.
 _LARGEST_STEP, _SHORTEST_RUN = 0.08, 3
 
-# For `voiced_pitch`. It looks in this range, at about so many samples a second, in every so many frames.
+# For `voiced_pitch`: the search range, the approximate sample rate after decimation, the hop in frames, the
+# window in samples, and the number of candidates per step.
 _SPOKEN_HZ, _LOW_RATE, _STEP, _WINDOW, _CANDIDATES = (70, 600), 4000, 2, 96, 4
 # Near Boersma's costs, for steps of 20 ms: of a lower octave, of a jump of one, and of a change of voicing.
 _LOWER_COST, _JUMP_COST, _VOICING_COST = 0.015, 0.175, 0.07
-# Chosen on the speakers that benchmarks/traits.py sets aside for that. A voiced frame correlates so well,
-# and is at most so far under the loudest. Each sample moves the estimate of the rumble by this share.
+# Chosen on the tuning speakers of benchmarks/traits.py. A voiced frame has at least `_LEAST_CORRELATION`, and
+# is at most `_WEAKEST_DB` under the loudest frame. `_RUMBLE` is the update rate of the running mean that is
+# subtracted as rumble.
 _LEAST_CORRELATION, _WEAKEST_DB, _RUMBLE = 0.45, 30.0, 0.06
 
 
 class PitchRange(NamedTuple):
-    """In Hz. The defaults are WORLD's own, for audio with too little voicing to judge by."""
+    """A pitch search range in Hz.
+
+    The defaults are WORLD's, for audio with too little voicing to estimate one.
+    """
 
     floor: float = 71.0
     ceiling: float = 800.0
 
 
 def pitch_search_range(samples: Floats, rate: int) -> PitchRange:
-    """From well below the lower quartile of the pitch, to an octave above its upper quartile."""
+    """Estimate a pitch search range: 0.65 times the lower quartile of F0 to twice the upper quartile."""
     f0 = _track(samples, rate, PitchRange(LOWEST, HIGHEST))
     if np.count_nonzero(f0) < _FEWEST_VOICED:
         return PitchRange()
@@ -53,7 +58,7 @@ def pitch_search_range(samples: Floats, rate: int) -> PitchRange:
 
 
 def steady_pitch(samples: Floats, rate: int, within: PitchRange, frames: int) -> Floats:
-    """F0 in Hz at each multiple of 10 ms where it holds steady, and 0 elsewhere."""
+    """Return F0 in Hz every 10 ms where it is steady for several frames, and 0 elsewhere. Shape (frames,)."""
     f0 = _track(samples, rate, within)[:frames]
     steps = np.abs(np.diff(np.log(np.maximum(f0, 1)), prepend=0))
     steady = np.zeros(frames)
@@ -64,7 +69,10 @@ def steady_pitch(samples: Floats, rate: int, within: PitchRange, frames: int) ->
 
 
 def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
-    """F0 in Hz of a sample of the voiced frames, sorted. It is cheap enough to find for every take."""
+    """Track F0 in every second speech frame, and return the voiced values in Hz, sorted.
+
+    This tracker is cheap enough to run on every take.
+    """
     factor = max(rate // _LOW_RATE, 1)
     taps = _low_pass(factor)
     low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
@@ -83,14 +91,20 @@ def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
 
 @cache
 def _low_pass(factor: int) -> Floats:
-    """A windowed sinc that keeps the first 1000 Hz or so, where the harmonics are clearest."""
+    """Return the taps of a windowed-sinc filter for decimation by `factor`.
+
+    It keeps about the first 1000 Hz, where the harmonics are clearest.
+    """
     taps = np.arange(8 * factor) - (8 * factor - 1) / 2
     return np.asarray(np.sinc(taps / (2 * factor)) * np.hamming(len(taps)), np.float32)
 
 
 @partial(kernel, any_order=True)
 def _decimate(samples: Floats, taps: Floats, factor: int, phase: Floats, low: Floats) -> None:
-    """Add to `low` every `factor`-th sample of the filtered signal, less its offset and rumble."""
+    """Filter `samples` with `taps`, write every `factor`-th sample to `low`, and remove offset and rumble.
+
+    `low` must start as zeros. `phase` is scratch space.
+    """
     for first in range(factor if len(low) else 0):
         own = samples[first::factor]
         for k in range(len(phase)):
@@ -109,9 +123,10 @@ def _decimate(samples: Floats, taps: Floats, factor: int, phase: Floats, low: Fl
 def _find_candidates(
     low: Floats, rate: float, speech: Mask, products: Floats, octaves: Floats, strength: Floats, power: Floats
 ) -> None:
-    """Find each step's power, and the best peaks of its normalised cross-correlation (Talkin, 1995).
+    """Find each step's power and pitch candidates, by normalised cross-correlation (Talkin, 1995).
 
-    A peak has a pitch in `octaves`, and a `strength`. The first candidate is that the step is unvoiced.
+    `octaves` receives log2 of each candidate's F0, and `strength` its peak height. Candidate 0 is reserved
+    for "unvoiced".
     """
     shortest, longest = int(rate / _SPOKEN_HZ[1]), int(rate / _SPOKEN_HZ[0])
     for t in range(len(power)):
@@ -142,7 +157,10 @@ def _find_candidates(
 
 @kernel
 def _best_path(octaves: Floats, total: Floats, came_from: Integers, path: Floats) -> None:
-    """Fill `path` with the octaves on the strongest path (Viterbi). `total` starts as the strengths."""
+    """Choose one pitch candidate per step by Viterbi search, and write its log2 F0, or 0, to `path`.
+
+    `total` holds the candidates' strengths, and is overwritten.
+    """
     for t in range(1, len(total)):
         for k in range(_CANDIDATES):
             best = -np.inf
@@ -160,7 +178,7 @@ def _best_path(octaves: Floats, total: Floats, came_from: Integers, path: Floats
 
 
 def _track(samples: Floats, rate: int, within: PitchRange) -> Floats:
-    """F0 of each frame that is periodic and within 20 dB of the loudest; 0 elsewhere."""
+    """Return F0 in Hz every 10 ms by autocorrelation, or 0 if aperiodic or 20 dB under the loudest frames."""
     window = np.hanning(round(3 * _RATE / within.floor))
     padded = np.pad(soxr.resample(np.asarray(samples, np.float64), rate, _RATE), len(window) // 2 + 1)
     frames = np.lib.stride_tricks.sliding_window_view(padded, len(window))[:: _RATE // FRAME_RATE]
@@ -178,19 +196,19 @@ def _track(samples: Floats, rate: int, within: PitchRange) -> Floats:
 
 
 def _autocorrelation(frames: Floats, band: Floats) -> Floats:
+    """Return the autocorrelation of each frame, after weighting its spectrum by `band`."""
     return np.asarray(scipy.fft.irfft(np.abs(scipy.fft.rfft(frames, _FFT) * band) ** 2))
 
 
-# Chosen on the speakers that benchmarks/traits.py sets aside for that. A syllable is a peak of the power
-# in this band that stands so far above the dips beside it, and is not so far under the take's peak.
+# Chosen on the same speakers. A syllable is a peak of the power in the band `_VOWEL_HZ`. It stands
+# `_LEAST_DIP_DB` above the dips beside it, and is within `_WEAKEST_VOWEL_DB` of the take's peak.
 _VOWEL_HZ, _LEAST_DIP_DB, _WEAKEST_VOWEL_DB = (250, 1000), 4.0, 28.0
-_TRAITS_FEWEST_VOICED = 5
-# The usual depth for the bandwidth of a corpus, on the mean spectrum of so many windows.
+# Bandwidth is measured at the customary depth under the peak, on the mean spectrum of `_WINDOWS` windows.
 _BANDWIDTH_DB, _WINDOWS = 50.0, 24
 
 
 class Signal:
-    """A take's samples, with what several measures share."""
+    """A take's samples, with the mel powers, speech activity and pitch that several traits share."""
 
     def __init__(self, samples: Floats, rate: int) -> None:
         self.samples, self.rate = np.ascontiguousarray(samples, np.float32), rate
@@ -208,17 +226,17 @@ class Signal:
 
 
 def pitch(signal: Signal) -> float:
-    """The median pitch."""
+    """Return the median F0 in Hz."""
     return _quantile(signal.f0, 0.5)
 
 
 def pitch_range(signal: Signal) -> float:
-    """From the 10th to the 90th percentile of the pitch."""
+    """Return the interval from the 10th to the 90th percentile of F0, in semitones."""
     return float(12 * np.log2(_quantile(signal.f0, 0.9) / _quantile(signal.f0, 0.1)))
 
 
 def rate(signal: Signal) -> float:
-    """Syllables over the time from the first sound of speech to the last, pauses included."""
+    """Return the syllables per second, from the start of the speech to its end, including pauses."""
     if not (frames := signal.activity.span):
         return np.nan
     vowels = signal.power @ _vowel_bands(signal.rate)
@@ -228,23 +246,23 @@ def rate(signal: Signal) -> float:
 
 
 def pause_share(signal: Signal) -> float:
-    """The share of that time which is pauses."""
+    """Return the fraction of the time between the start and the end of the speech that is pauses."""
     frames = signal.activity.span
     return 1 - np.count_nonzero(signal.activity.mask) / frames if frames else np.nan
 
 
 def snr(signal: Signal) -> float:
-    """The power of the speech, while there is speech, over that of the noise. It is 0 if there is none."""
+    """Return the ratio of active speech power to noise power in dB, or 0 if there is no speech."""
     return signal.activity.level - signal.activity.noise if signal.activity.span else 0.0
 
 
 def level(signal: Signal) -> float:
-    """The power of the speech, while there is speech. A square wave at full scale has 0 dB."""
+    """Return the active speech level in dBFS. A full-scale square wave has 0 dB."""
     return signal.activity.level
 
 
 def bandwidth(signal: Signal) -> float:
-    """The highest frequency at which the speech's mean spectrum is within 50 dB of its peak."""
+    """Return the highest frequency, in Hz, at which the mean speech spectrum is within 50 dB of its peak."""
     if not signal.activity.span:
         return np.nan
     window = _window(signal.rate)
@@ -259,13 +277,13 @@ def bandwidth(signal: Signal) -> float:
 
 
 def _quantile(ascending: Floats, share: float) -> float:
-    return (
-        float(ascending[int(share * len(ascending))]) if len(ascending) >= _TRAITS_FEWEST_VOICED else np.nan
-    )
+    """Return the quantile `share` of sorted values, or NaN if there are fewer than five."""
+    return float(ascending[int(share * len(ascending))]) if len(ascending) >= _FEWEST_VOICED else np.nan
 
 
 @cache
 def _vowel_bands(rate: int) -> Floats:
+    """Return 1 for each mel band whose centre is within `_VOWEL_HZ`, and 0 for the others."""
     centres = band_centres(rate)
     return np.asarray((centres > _VOWEL_HZ[0]) & (centres < _VOWEL_HZ[1]), np.float32)
 
@@ -286,5 +304,5 @@ def _syllables(smooth: Floats, eligible: Mask) -> int:
 
 @cache
 def _window(rate: int) -> Floats:
-    """About 16 ms. Blackman's leaks too little for a sharp edge of the band to be blurred."""
+    """Return a Blackman window of about 16 ms. Its low leakage keeps a sharp band edge from blurring."""
     return np.blackman(1 << (rate // 100).bit_length()).astype(np.float32)

@@ -14,7 +14,7 @@ from voicespace.acoustics.traits import PitchRange, pitch_search_range, steady_p
 COEFFICIENTS = 25
 # Times the Euclidean distance between two mel-cepstra without c0, this is their distortion in dB.
 DECIBELS = 10 * np.sqrt(2) / np.log(10)
-# The share of the band that a resampler leaves as it was.
+# The fraction of the band that a resampler leaves unchanged.
 PASSBAND = 0.9
 
 # The all-pass constants that SPTK gives for the mel scale, by sample rate.
@@ -33,7 +33,7 @@ _D4C_RATE = 16000
 
 
 class Analysis(NamedTuple):
-    """Frame t is centred on t × 10 ms. `f0` is 0 where unvoiced."""
+    """F0 in Hz (0 if unvoiced) and the mel-cepstrum of each frame. Frame t is centred on t × 10 ms."""
 
     f0: Floats
     mcep: Floats
@@ -41,16 +41,18 @@ class Analysis(NamedTuple):
 
 @cache
 def _pyworld() -> Any:
+    """Import and return `pyworld`, with its import warnings suppressed."""
     with warnings.catch_warnings(action="ignore"):  # It imports pkg_resources, which warns.
         import pyworld
     return pyworld
 
 
 def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> Analysis:
-    """The pitch and envelope of one speaker's audio. Pitch is sought in the range that the audio shows.
+    """Estimate F0 and the mel-cepstral envelope of one speaker's audio with WORLD.
 
-    Resampling empties the top of the band, which moves every coefficient. `level_top` holds the envelope
-    level there, so that audio of different rates can be compared.
+    The pitch search range is estimated from the audio. Resampling empties the top of the band, which changes
+    every coefficient. `level_top` flattens the envelope there, so that audio of different sample rates can be
+    compared.
     """
     pyworld = _pyworld()
     signal = np.ascontiguousarray(samples, np.float64)
@@ -68,7 +70,7 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> Analysis:
 
 
 def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Floats:
-    """Speech with a new pitch and envelope, and the loudness and aperiodicity of the old."""
+    """Synthesise speech with the pitch and envelope of `new`, keeping the loudness and aperiodicity."""
     pyworld = _pyworld()
     size = pyworld.get_cheaptrick_fft_size(rate) // 2 + 1
     envelope = spectrum(new.mcep, rate, size)
@@ -84,7 +86,10 @@ def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Fl
 
 
 def mel_cepstrum(power: Floats, rate: int) -> Floats:
-    """The cosine series of the log amplitude on the warped frequency axis. `power` is (frames, bins)."""
+    """Convert power spectra (frames, bins) to mel-cepstra (frames, 25).
+
+    A mel-cepstrum is the cosine series of the log amplitude on the warped frequency axis.
+    """
     cosines, weights = _warped_basis(rate, power.shape[1])
     mcep: Floats = (np.log(power) * weights) @ cosines.T
     mcep[:, 0] /= 2
@@ -92,12 +97,13 @@ def mel_cepstrum(power: Floats, rate: int) -> Floats:
 
 
 def spectrum(mcep: Floats, rate: int, bins: int) -> Floats:
+    """Convert mel-cepstra to power spectra. Shape (frames, bins)."""
     return np.exp(2 * mcep @ _warped_basis(rate, bins)[0])
 
 
 @cache
 def _warped_basis(rate: int, bins: int) -> tuple[Floats, Floats]:
-    """cos(mβ) at each bin, for the all-pass phase β, and the trapezoid rule's weights in β."""
+    """Return cos(mβ) for each order m and bin, and the trapezoid weights in β, the warped frequency."""
     alpha = np.interp(rate, list(_ALPHA), list(_ALPHA.values()))
     omega = np.linspace(0, np.pi, bins)
     beta = omega + 2 * np.arctan2(alpha * np.sin(omega), 1 - alpha * np.cos(omega))

@@ -1,1 +1,1 @@
-"""Pairing two speakers' frames, and converting one voice to the other (Mesbahi et al., and beyond)."""
+"""Pair two speakers' frames, and convert one voice to the other (Mesbahi et al., and later methods)."""

@@ -1,9 +1,6 @@
 """Convert a voice: its pitch, and its spectrum by a Gaussian mixture or by nearest neighbours.
 
-As in kNN-VC (Baas et al., 2023), a self-supervised encoder judges what a frame says. Here the frames that
-are averaged are WORLD's, so that no neural vocoder is needed.
-
-Without `--backend`, the first that can use the options given is taken.
+Without `--backend`, the first entry of `BACKENDS` that can use the given options is chosen.
 """
 
 from abc import ABC, abstractmethod
@@ -32,7 +29,7 @@ from voicespace.conversion.pairings import PAIRINGS
 
 
 class VoiceFrames(NamedTuple):
-    """WORLD's frames of one utterance, and for a back end with `layers` an encoder's.
+    """The WORLD frames of one utterance, and a pretrained encoder's frames if the back end needs them.
 
     `encoding` has the shape (encoder's frames, dims), and `encoded_at` holds their centres in seconds.
     """
@@ -45,7 +42,7 @@ class VoiceFrames(NamedTuple):
 
 
 class TrainingData(NamedTuple):
-    """All that a back end learns from. Under a parallel pairing, both sides list the same sentences."""
+    """The input to `Backend.learn`. With a parallel pairing, both sides list the same sentences."""
 
     source: Sequence[VoiceFrames]
     target: Sequence[VoiceFrames]
@@ -72,11 +69,12 @@ class Backend(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, lesson: TrainingData) -> Self: ...
+    def learn(cls, training: TrainingData) -> Self:
+        """Train a conversion model on the speakers' utterances."""
 
     @abstractmethod
     def convert(self, utterance: VoiceFrames) -> Analysis:
-        """The pitch and envelope with which the target would have said it."""
+        """Return the F0 and mel-cepstrum of an utterance, converted to the target's voice."""
 
 
 _LEAST_DEVIATION = 0.02
@@ -85,14 +83,14 @@ _FARTHEST = 2.0
 
 
 def log_f0_moments(tracks: Sequence[Floats]) -> tuple[float, float]:
-    """The mean and deviation of log F0 over the voiced frames, of which there must be some."""
+    """Return the mean and standard deviation of log F0 over the voiced frames. There must be some."""
     f0 = np.concatenate(tracks, dtype=np.float64)
     logs = np.log(f0[f0 > 0])
     return float(logs.mean()), max(float(logs.std()), _LEAST_DEVIATION)
 
 
 def convert_f0(f0: Floats, mean: Floats, deviation: Floats) -> Floats:
-    """Take log F0 from the source's mean and deviation, the first of each, to the target's.
+    """Map an F0 track from the source's log-F0 mean and deviation (index 0) to the target's (index 1).
 
     An utterance far outside the source's range lands at the edge of the target's, and no farther out.
     """
@@ -109,16 +107,19 @@ def shift_f0(f0: Floats, mean: float) -> Floats:
 
 
 def _transform_f0(f0: Floats, old: float, new: float, scale: float) -> Floats:
+    """Map log F0 to new + scale × (log F0 − old), clipped to the pitch range. Unvoiced frames stay 0."""
     logs = new + scale * (np.log(np.maximum(f0, 1)) - old)
     return np.where(f0 > 0, np.exp(np.clip(logs, np.log(LOWEST), np.log(HIGHEST))), 0.0)
 
 
-_MOST_COMPONENTS, _PAIRS_A_COMPONENT = 32, 2500
+_MOST_COMPONENTS, _PAIRS_PER_COMPONENT = 32, 2500
 _MOST_PAIRS = 200_000
 
 
 @dataclass(frozen=True)
 class MixtureBackend(Backend):
+    """Conversion by a joint Gaussian mixture of paired source and target frames."""
+
     needs_source = True
 
     weight: Floats
@@ -129,21 +130,27 @@ class MixtureBackend(Backend):
     log_f0_deviation: Floats
 
     @classmethod
-    def learn(cls, lesson: TrainingData) -> Self:
-        """Without `components`, their number follows the amount of speech."""
-        sides = lesson.source, lesson.target
+    def learn(cls, training: TrainingData) -> Self:
+        """Pair the two speakers' frames, and fit the joint mixture, global variance and pitch statistics.
+
+        Without `components`, their number grows with the amount of speech.
+        """
+        sides = training.source, training.target
         # Deltas come first, so that none spans a pause that is cut out.
         frames = [[with_deltas(u.mcep[:, 1:])[u.is_speech] for u in side] for side in sides]
         source, target = ([own[:, : COEFFICIENTS - 1] for own in side] for side in frames)
-        pairs = PAIRINGS[lesson.pairing](source, target, lesson.rng)
-        sample = lesson.rng.permutation(len(pairs.source))[:_MOST_PAIRS]
+        pairs = PAIRINGS[training.pairing](source, target, training.rng)
+        sample = training.rng.permutation(len(pairs.source))[:_MOST_PAIRS]
         x, y = (np.concatenate(side)[rows[sample]] for side, rows in zip(frames, pairs, strict=True))
-        components = lesson.components or int(np.clip(len(sample) // _PAIRS_A_COMPONENT, 1, _MOST_COMPONENTS))
-        joint = fit_joint(x, y, components, lesson.rng, rounds=30, tolerance=0.01)
+        components = training.components or int(
+            np.clip(len(sample) // _PAIRS_PER_COMPONENT, 1, _MOST_COMPONENTS)
+        )
+        joint = fit_joint(x, y, components, training.rng, rounds=30, tolerance=0.01)
         mean, deviation = np.transpose([log_f0_moments([u.f0[u.is_speech] for u in side]) for side in sides])
         return cls(joint.weights, joint.means, joint.covariances, global_variance(target), mean, deviation)
 
     def convert(self, utterance: VoiceFrames) -> Analysis:
+        """Convert the envelope with the mixture, restore its variance, and map F0 to the target's range."""
         smooth = generate(JointMixture(self.weight, self.mean, self.covariance), utterance.mcep[:, 1:])
         frames = restore_variance(smooth, utterance.is_speech, self.global_variance)
         f0 = convert_f0(utterance.f0, self.log_f0_mean, self.log_f0_deviation)
@@ -162,6 +169,12 @@ _BLOCK = 512
 
 @dataclass(frozen=True)
 class NeighboursBackend(Backend):
+    """Conversion that replaces each frame by the mean of the target's nearest frames.
+
+    As in kNN-VC (Baas et al., 2023), frames are matched by a self-supervised encoder. Here WORLD's frames are
+    averaged, so that no neural vocoder is needed.
+    """
+
     needs_source = False
     layers = (2, 4)
     most_seconds = 900
@@ -175,9 +188,9 @@ class NeighboursBackend(Backend):
     target_log_f0: Floats
 
     @classmethod
-    def learn(cls, lesson: TrainingData) -> Self:
-        """Keep every frame of the target, pauses too, under the principal components of its encoding."""
-        target = lesson.target
+    def learn(cls, training: TrainingData) -> Self:
+        """Store the target's frames, including pauses, indexed by their encodings' principal components."""
+        target = training.target
         rows = [np.minimum(np.rint(u.encoded_at * FRAME_RATE).astype(int), len(u.f0) - 1) for u in target]
         mcep = np.concatenate([with_deltas(u.mcep[:, 1:])[at] for u, at in zip(target, rows, strict=True)])
         is_speech = np.concatenate([u.is_speech[at] for u, at in zip(target, rows, strict=True)])
@@ -196,6 +209,7 @@ class NeighboursBackend(Backend):
         )
 
     def convert(self, utterance: VoiceFrames) -> Analysis:
+        """Replace the envelope by a smoothed track of the target's nearest frames, and transpose F0."""
         speech = utterance.is_speech
         projected = (utterance.encoding - self.encoding_mean) @ self.projection
         times = np.arange(len(speech)) / FRAME_RATE
@@ -209,7 +223,10 @@ class NeighboursBackend(Backend):
         return Analysis(f0, np.hstack([utterance.mcep[:, :1], frames]))
 
     def _look_up(self, queries: Floats) -> Floats:
-        """The mean of the nearest frames by cosine, moved along the slope toward the query."""
+        """Return the mean mel-cepstrum of each query's nearest target frames by cosine.
+
+        A linear map corrects for part of the difference between the query and its neighbours.
+        """
         bank = self.bank_encoding
         directions = unit_length(bank)
         residuals = self.bank_mcep - _ENCODING_SHARE * bank @ self.slope
@@ -222,7 +239,7 @@ class NeighboursBackend(Backend):
 
 
 def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
-    """The mean, and the matrix that scales each dimension to unit variance and keeps the main axes."""
+    """Return the frames' mean, and the matrix that standardises them and projects on their main axes."""
     mean, deviation = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-6)
     standard = (frames - mean) / deviation
     axes = np.linalg.eigh(standard.T @ standard)[1][:, ::-1][:, :_DIMS]
@@ -230,7 +247,7 @@ def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
 
 
 def _predict(own: Floats, wanted: Floats, speech: Mask) -> Floats:
-    """As much of `wanted` as one linear map of `own` can give."""
+    """Return the ridge-regression prediction of `wanted` from `own`, fitted on the speech frames."""
     if speech.sum() < 2:
         return wanted
     standard = (own - own[speech].mean(axis=0)) / np.maximum(own[speech].std(axis=0), 1e-6)
@@ -241,6 +258,7 @@ def _predict(own: Floats, wanted: Floats, speech: Mask) -> Floats:
 
 
 def _ridge(x: Floats, y: Floats, penalty: float) -> Floats:
+    """Return the coefficients of a ridge regression of `y` on `x`, with no intercept."""
     return np.asarray(np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ y))
 
 
@@ -248,6 +266,10 @@ BACKENDS: dict[str, type[Backend]] = {"mixture": MixtureBackend, "neighbours": N
 
 
 def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> VoiceFrames:
+    """Return the WORLD mel-cepstrum, F0 and speech mask of a waveform.
+
+    See `world.analyse` for `level_top`.
+    """
     f0, mcep = world.analyse(samples, rate, level_top=level_top)
     # A frame of band powers is centred a frame and a half later than WORLD's of the same number.
     is_speech = np.pad(detect_speech(mel_power(samples, rate)).mask, (1, len(f0)))[: len(f0)]
@@ -255,6 +277,6 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> VoiceFram
 
 
 def convert(model: Backend, utterance: VoiceFrames, samples: Floats, rate: int) -> Floats:
-    """The samples of an utterance, in the target's voice."""
+    """Convert an utterance to the target's voice with a trained model, and return the new samples."""
     old = world.Analysis(utterance.f0, utterance.mcep)
     return world.resynthesise(samples, rate, old, model.convert(utterance))

@@ -18,7 +18,7 @@ _NEGLIGIBLE = 1e-5
 
 
 def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
-    """Shift and scale each coefficient by what takes the source's mean and variance to the target's."""
+    """Apply to `frames` the shift and scale that give `source` the mean and variance of `target`."""
     scale = target.std(axis=0) / np.maximum(source.std(axis=0), 1e-8)
     return np.asarray((frames - source.mean(axis=0)) * scale + target.mean(axis=0))
 
@@ -26,7 +26,7 @@ def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
 def k_means(
     frames: Floats, classes: int, rng: np.random.Generator, *, sample: int = _STARTING_FRAMES
 ) -> Floats:
-    """Centroids, from a bounded sample: fewer than asked for if it has fewer distinct frames."""
+    """Return k-means centroids of a random sample of the frames, at most one per distinct frame."""
     from sklearn.cluster import KMeans
 
     frames = frames[rng.permutation(len(frames))[:sample]]
@@ -40,13 +40,13 @@ def k_means(
 
 @cache
 def _openmp() -> ThreadpoolController:
-    """It knows only the libraries that are loaded by its first call."""
+    """Return a controller of OpenMP's thread pools. It sees only libraries loaded before the first call."""
     return ThreadpoolController().select(user_api="openmp")
 
 
 @dataclass(frozen=True)
 class FullMixture:
-    """Shapes (components), (components, dims) and (components, dims, dims)."""
+    """A full-covariance Gaussian mixture. The covariances have the shape (components, dims, dims)."""
 
     weights: Floats
     means: Floats
@@ -54,7 +54,7 @@ class FullMixture:
 
     @cached_property
     def _whitening(self) -> tuple[Floats, Floats]:
-        """One matrix that takes (frame, 1) to its whitened offset from every mean; and each log scale."""
+        """The matrix from (frame, 1) to its whitened offsets from all means, and each log normaliser."""
         inverse = np.linalg.inv(np.linalg.cholesky(self.covariances))
         affine = np.concatenate([inverse, -inverse @ self.means[:, :, None]], axis=2)
         dims = self.means.shape[1]
@@ -66,7 +66,7 @@ class FullMixture:
         return np.ascontiguousarray(affine.reshape(-1, dims + 1).T), scale
 
     def posteriors(self, frames: Floats) -> tuple[Floats, float]:
-        """The components' shares of each frame, as (frames, components), and the mean log-likelihood."""
+        """Return the posteriors, of shape (frames, components), and the mean log-likelihood per frame."""
         affine, scale = self._whitening
         scores = np.empty((len(frames), len(scale)))
         for rows in _blocks(len(frames)):
@@ -81,16 +81,17 @@ class FullMixture:
 
 @dataclass(frozen=True)
 class JointMixture(FullMixture):
-    """The first half of the dimensions is the source's, x, and the second the target's, y."""
+    """A mixture over concatenated frames: the source's, x, followed by the target's, y."""
 
     @cached_property
     def source(self) -> FullMixture:
+        """The marginal mixture of the source's frames."""
         half = self.means.shape[1] // 2
         return FullMixture(self.weights, self.means[:, :half], self.covariances[:, :half, :half])
 
     @cached_property
     def regression(self) -> tuple[Floats, Floats, Floats]:
-        """In each component, y given x has the mean x @ slope + intercept, and a residual covariance."""
+        """Each component's slope, intercept and residual covariance for predicting y from x."""
         half = self.means.shape[1] // 2
         cross = self.covariances[:, :half, half:]
         slope = np.linalg.solve(self.source.covariances, cross)
@@ -98,14 +99,14 @@ class JointMixture(FullMixture):
         return slope, intercept, self.covariances[:, half:, half:] - cross.swapaxes(1, 2) @ slope
 
     def reversed(self) -> "JointMixture":
-        """The same mixture, to convert from the target to the source."""
+        """Return the mixture with source and target swapped."""
         half = self.means.shape[1] // 2
         return JointMixture(
             self.weights, np.roll(self.means, half, 1), np.roll(self.covariances, half, (1, 2))
         )
 
     def convert(self, frames: Floats) -> Floats:
-        """The expected target frames (equation 3, with Σyx Σxx⁻¹)."""
+        """Return the expected target frame for each source frame (equation 3, with Σyx Σxx⁻¹)."""
         slope, intercept, _ = self.regression
         slopes = np.hstack(list(slope))
         shares, _ = self.source.posteriors(frames)
@@ -126,9 +127,9 @@ def fit_joint(
     rounds: int = 100,
     tolerance: float = 1e-3,
 ) -> JointMixture:
-    """EM in float64 on paired frames, from k-means or from `start`.
+    """Fit a joint mixture to paired source and target frames by EM, from k-means or from `start`.
 
-    It stops when the log-likelihood of a frame gains less than the tolerance.
+    EM stops when the mean log-likelihood per frame gains less than `tolerance`.
     """
     frames = np.concatenate([source, target], axis=1, dtype=np.float64)
     variance = np.maximum(
@@ -149,7 +150,10 @@ def fit_joint(
 
 
 def _maximise(frames: Floats, shares: Floats, variance: Floats) -> JointMixture:
-    """Each covariance gets one frame's worth of the overall variance, so that none is singular."""
+    """Estimate a mixture from frames and their posteriors, `shares` (the M step of EM).
+
+    Each covariance gets one frame's worth of the overall `variance`, so that none is singular.
+    """
     counts = shares.sum(axis=0) + 1e-10
     means = shares.T @ frames / counts[:, None]
     scatter = np.tile(np.diag(variance), (len(means), 1, 1))
@@ -164,7 +168,7 @@ def _maximise(frames: Floats, shares: Floats, variance: Floats) -> JointMixture:
 
 
 def _blocks(length: int) -> Iterator[slice]:
-    """Few enough frames at a time to stay in the cache."""
+    """Return slices that cover `length` frames in blocks small enough for the processor's cache."""
     return (slice(first, first + _BLOCK) for first in range(0, length, _BLOCK))
 
 
@@ -173,12 +177,15 @@ _MOST_STRETCH = 2.0
 
 
 def with_deltas(frames: Floats) -> Floats:
-    """Each frame beside half the difference of its neighbours."""
+    """Append to each frame its delta, which is half the difference between its two neighbours."""
     return np.hstack([frames, (_delta(len(frames)) @ frames).astype(frames.dtype)])
 
 
 def most_likely_trajectory(means: Floats, variances: Floats) -> Floats:
-    """The frames whose values and deltas are likeliest under Gaussians of shape (frames, 2 × dims)."""
+    """Return the static frames whose values and deltas are likeliest under these Gaussians (MLPG).
+
+    `means` and `variances` have the shape (frames, 2 × dims), and the result (frames, dims).
+    """
     length, dims = len(means), means.shape[1] // 2
     delta, precision = _delta(length), 1 / variances
     weighted = means * precision
@@ -203,7 +210,7 @@ def generate(mixture: JointMixture, frames: Floats) -> Floats:
 
 
 def global_variance(utterances: Sequence[Floats]) -> Floats:
-    """Each coefficient's variance within an utterance, averaged over the utterances."""
+    """Return each coefficient's variance within an utterance, averaged over the utterances."""
     return np.asarray(np.mean([frames.var(axis=0, dtype=np.float64) for frames in utterances], axis=0))
 
 
@@ -217,6 +224,7 @@ def restore_variance(frames: Floats, speech: Mask, variance: Floats) -> Floats:
 
 
 def _delta(length: int) -> csr_array:
+    """Return the sparse (length, length) matrix that computes the deltas of a sequence of frames."""
     rows = np.arange(length)
     neighbours = np.concatenate([np.maximum(rows - 1, 0), np.minimum(rows + 1, length - 1)])
     return csr_array((np.repeat([-0.5, 0.5], length), (np.tile(rows, 2), neighbours)), shape=(length, length))

@@ -1,4 +1,4 @@
-"""Nearest neighbours between two speakers' frames, in n log n time and bounded memory."""
+"""Find approximate nearest neighbours between two speakers' frames, in n log n time and bounded memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ _BLOCK = 2048
 
 
 def contexts(lengths: Integers, offsets: Sequence[int]) -> Integers:
-    """For each frame, the frames at these offsets from it, kept within its utterance."""
+    """Return the indices of the frames at `offsets` from each frame, clipped to its utterance.
+
+    `lengths` gives the frames in each utterance. The shape is (frames, offsets).
+    """
     first = starts_of(lengths).repeat(lengths)[:, None]
     return np.asarray(
         np.clip(np.arange(len(first))[:, None] + offsets, first, first + lengths.repeat(lengths)[:, None] - 1)
@@ -24,7 +27,7 @@ def contexts(lengths: Integers, offsets: Sequence[int]) -> Integers:
 
 @dataclass(frozen=True)
 class Stacked:
-    """Frames joined with their context, a few at a time, so that the whole is never held."""
+    """Frames concatenated with their context frames on demand, so that the whole array is never stored."""
 
     frames: Floats
     context: Integers
@@ -36,6 +39,7 @@ class Stacked:
         return self.frames.take(self.context[rows], axis=0).reshape(len(rows), -1)
 
     def along(self, rows: Integers, direction: Floats) -> Floats:
+        """Return the dot product of each of these stacked rows with `direction`."""
         return np.concatenate([self[block] @ direction for block in pieces(rows, _BLOCK)])
 
 
@@ -47,24 +51,28 @@ class Matches:
         self.nearest, self._squared = np.zeros(len(own), np.int64), np.full(len(own), np.inf, np.float32)
 
     def offer(self, rows: Integers, candidates: Integers, squared: Floats) -> None:
+        """Make each candidate its row's match, if its `squared` distance is less than the current match's."""
         better = squared < self._squared[rows]
         self.nearest[rows[better]], self._squared[rows[better]] = candidates[better], squared[better]
 
     def consider(self, candidates: Integers) -> None:
-        """One candidate for every frame."""
+        """Measure one candidate for every frame, and keep each that is nearer than the current match."""
         candidates = candidates.clip(0, len(self._other) - 1)
         for rows in pieces(np.flatnonzero(candidates != self.nearest), _BLOCK):
             difference = self._own[rows] - self._other[candidates[rows]]
             self.offer(rows, candidates[rows], np.einsum("id,id->i", difference, difference))
 
     def follow_time(self) -> None:
-        """A frame's match is often next to its neighbour's, even where the tree has parted them."""
+        """Try the frames next to the matches of each frame's neighbours in time, and keep any improvement.
+
+        This finds matches that the tree put in another leaf.
+        """
         for step in (1, -1, 2, -2):
             self.consider(np.roll(self.nearest, step) + step)
 
 
 def match(a: Stacked, b: Stacked, rng: np.random.Generator) -> tuple[Matches, Matches]:
-    """Search in both directions, only within each leaf of a tree that splits both sides together."""
+    """Find approximate nearest neighbours from `a` to `b` and from `b` to `a`, within `joint_leaves`."""
     forth, back = Matches(a, b), Matches(b, a)
     for rows, columns in joint_leaves(a, b, rng):
         x, y = a[rows], b[columns]
@@ -78,7 +86,10 @@ def match(a: Stacked, b: Stacked, rng: np.random.Generator) -> tuple[Matches, Ma
 
 
 def joint_leaves(a: Stacked, b: Stacked, rng: np.random.Generator) -> Iterator[tuple[Integers, Integers]]:
-    """Cut across the 2-means direction of a sample, at the median, so that the tree stays balanced."""
+    """Split both sets of frames recursively, and yield the indices of `a` and of `b` in each leaf.
+
+    Each split is across the 2-means direction of a sample, at the median, so that the tree stays balanced.
+    """
     pending: list[tuple[Integers, Integers]] = [(np.arange(len(a)), np.arange(len(b)))]
     while pending:
         rows, columns = pending.pop()

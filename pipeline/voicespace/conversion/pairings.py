@@ -1,7 +1,7 @@
-"""Ways to pair two speakers' frames for training.
+"""Methods that pair two speakers' frames for training.
 
-A pairing takes each speaker's utterances, as arrays of shape (frames, coefficients), and nothing
-else. A parallel one needs the same sentences in the same order; the others see two bags.
+A pairing takes each speaker's utterances, as arrays of shape (frames, coefficients). A parallel pairing needs
+the same sentences in the same order. The others accept any utterances.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,18 +22,18 @@ CONTEXT = (-8, -4, 0, 4, 8)
 _DTW_ROUNDS, _DTW_COMPONENTS = 3, 16
 _NEIGHBOUR_ROUNDS, _NEIGHBOUR_COMPONENTS = 6, 8
 # The mixtures between rounds only guide the next pairing, so they are fitted quickly, on a sample.
-_GUIDE_FRAMES, _GUIDE_STEPS, _FRAMES_A_COMPONENT = 30_000, 5, 300
+_GUIDE_FRAMES, _GUIDE_STEPS, _FRAMES_PER_COMPONENT = 30_000, 5, 300
 
 
 class FramePairs(NamedTuple):
-    """Positions among each speaker's frames, laid end to end."""
+    """Pairs of indices into the source's and the target's concatenated frames."""
 
     source: Integers
     target: Integers
 
 
 def dtw(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
-    """Each source frame with the nearest target frame that the path joins to it."""
+    """Align parallel sentences by DTW, and pair each source frame with its nearest frame on the path."""
     paths = (warping_path(x, y) for x, y in zip(source, target, strict=True))
     nearest = np.concatenate(
         [path.nearest() + start for path, start in zip(paths, _starts(target), strict=True)]
@@ -44,7 +44,10 @@ def dtw(source: Utterances, target: Utterances, rng: np.random.Generator) -> Fra
 def dtw_iterated(
     source: Utterances, target: Utterances, rng: np.random.Generator, paths: Sequence[Path] | None = None
 ) -> FramePairs:
-    """Align, convert, and align the converted speech. `paths` are the first round's, if they are known."""
+    """Pair frames by DTW, and refine the alignment by converting the source and aligning again.
+
+    `paths` are the first round's alignments, if they are already known.
+    """
     x, y = np.concatenate(source), np.concatenate(target)
     paths = paths or [warping_path(*pair) for pair in zip(source, target, strict=True)]
     guide = None
@@ -55,6 +58,7 @@ def dtw_iterated(
 
 
 def svqtree_t(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
+    """Pair each source frame with a target frame in the same leaf of an svqTree (the paper's svqTreeT)."""
     x = np.concatenate(source)
     return FramePairs(np.arange(len(x)), svqtree.grow(x, np.concatenate(target)).to_targets(x))
 
@@ -65,7 +69,7 @@ def inca(source: Utterances, target: Utterances, rng: np.random.Generator) -> Fr
 
 
 def context(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
-    """INCA on frames in their context, compared in both speakers' spaces at once."""
+    """Pair frames by INCA, comparing them with their context frames and in both speakers' spaces."""
     return _iterate(source, target, rng, in_context=True)
 
 
@@ -78,6 +82,10 @@ PARALLEL = ("dtw", "dtw_iterated")
 def _iterate(
     source: Utterances, target: Utterances, rng: np.random.Generator, *, in_context: bool
 ) -> FramePairs:
+    """Pair frames by alternating nearest-neighbour matching, both ways, with fitting a conversion.
+
+    With `in_context`, frames are stacked with their context and compared in both speakers' spaces.
+    """
     x, y = np.concatenate(source), np.concatenate(target)
     around_x, around_y = (
         contexts(_lengths(side), CONTEXT if in_context else (0,)) for side in (source, target)
@@ -108,7 +116,10 @@ def _iterate(
 
 
 def _convert(own: Floats, other: Floats, guide: JointMixture | None) -> Floats:
-    """Regression shrinks the variance, which would leave the other's outer frames unmatched."""
+    """Convert `own` with the mixture `guide`, if any, and give it the mean and variance of `other`.
+
+    Regression shrinks the variance, which would leave the other speaker's outer frames unmatched.
+    """
     converted = guide.convert(own) if guide else own
     return match_moments(converted, converted, other).astype(np.float32)
 
@@ -121,14 +132,16 @@ def _fit_guide(
     start: JointMixture | None,
     rng: np.random.Generator,
 ) -> JointMixture:
+    """Fit a quick joint mixture to a sample of the paired frames, to guide the next round of pairing."""
     sample = rng.permutation(len(pairs.source))[:_GUIDE_FRAMES]
-    components = int(np.clip(len(sample) // _FRAMES_A_COMPONENT, 1, components))
+    components = int(np.clip(len(sample) // _FRAMES_PER_COMPONENT, 1, components))
     return fit_joint(
         x[pairs.source[sample]], y[pairs.target[sample]], components, rng, start=start, rounds=_GUIDE_STEPS
     )
 
 
 def _path_pairs(paths: Sequence[Path], source: Utterances, target: Utterances) -> FramePairs:
+    """Return every step of the sentences' DTW paths, as indices into the concatenated frames."""
     return FramePairs(
         np.concatenate([path.rows + start for path, start in zip(paths, _starts(source), strict=True)]),
         np.concatenate([path.columns + start for path, start in zip(paths, _starts(target), strict=True)]),
@@ -136,8 +149,10 @@ def _path_pairs(paths: Sequence[Path], source: Utterances, target: Utterances) -
 
 
 def _lengths(utterances: Utterances) -> Integers:
+    """Return the number of frames in each utterance."""
     return np.array([len(utterance) for utterance in utterances])
 
 
 def _starts(utterances: Utterances) -> Integers:
+    """Return the index of each utterance's first frame among the concatenated frames."""
     return starts_of(_lengths(utterances))

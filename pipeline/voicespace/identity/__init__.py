@@ -1,1 +1,1 @@
-"""Who is who: one person under two ids, takes under the wrong id, two people under one, and copies."""
+"""Find duplicate speakers, mislabelled takes, ids that several people share, and copied recordings."""

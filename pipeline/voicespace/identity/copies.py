@@ -1,7 +1,7 @@
-"""Copies of one recording at another gain, rate or codec.
+"""Detect copies of one recording at another gain, sample rate or codec.
 
-A short sketch of each take finds the candidates, their frames screen them, and their waveforms decide.
-All three use only the band that a telephone keeps.
+A short fingerprint of each take finds candidate pairs, their frames screen the candidates, and their
+waveforms decide. All three steps use only the telephone band.
 """
 
 import numpy as np
@@ -26,12 +26,16 @@ _WAVES = np.exp(-1j * _PHASES).astype("complex64").view(np.float32)
 _DEPTH = 6.0
 # In samples. Over a shorter overlap, phases can agree by chance.
 _LEAST_OVERLAP = 800
-# Sketches are compared in slices of so many, each with at most so many others.
+# Fingerprints are compared in slices of `_SLICE`, each with at most `_MOST_OTHERS` others.
 _SLICE, _MOST_OTHERS = 1024, 16384
 
 
 def modulation_fingerprint(mfcc: Floats) -> tuple[Floats, float]:
-    """How strongly eight bands swing at 3 to 25 Hz, and the length. Gain and delay change neither."""
+    """Return a take's fingerprint of 128 values, and the effective length of its sound in frames.
+
+    The fingerprint describes the modulation spectra of eight bands, from 3 to 25 Hz. Gain and delay change
+    neither result.
+    """
     # A row for each band, since NumPy reduces along rows far more quickly.
     bands = _TO_WIDE_BANDS @ mfcc[:MOST_FRAMES].T
     peaks = bands.max(axis=1, keepdims=True)
@@ -47,10 +51,11 @@ def modulation_fingerprint(mfcc: Floats) -> tuple[Floats, float]:
 
 
 def nearest_fingerprints(patterns: Floats, lengths: Floats, pivots: Integers) -> tuple[Floats, Integers]:
-    """For each take, the likest of the takes in its cell that are a little longer: the cosine, and which.
+    """Find each take's most similar take that is slightly longer, and return its cosine and index.
 
-    A cell holds the takes that are nearest to one of the takes at `pivots`. A copy usually falls in its
-    original's cell, so a few draws of pivots find it without a comparison of all pairs.
+    The search is approximate. Each take is assigned to the nearest of the takes at `pivots`, and is compared
+    only within that cell. A copy usually falls in its original's cell, so a few draws of pivots find it
+    without comparing all pairs.
     """
     centres = patterns[pivots].astype(np.float32).T
     slices = np.split(patterns, range(_SLICE, len(patterns), _SLICE))
@@ -68,14 +73,15 @@ def nearest_fingerprints(patterns: Floats, lengths: Floats, pivots: Integers) ->
 
 
 def least_similarity(speech_frames: Integers) -> Floats:
-    """The `frame_similarity` from which two takes are one recording."""
+    """Return the `frame_similarity` at which takes with this many speech frames count as one recording."""
     return np.asarray(np.interp(speech_frames, list(LEAST_SIMILARITY), list(LEAST_SIMILARITY.values())))
 
 
 def frame_similarity(a: Floats, is_speech: Mask, b: Floats) -> float:
-    """The correlation of two takes' quick spectral changes over the speech of `a`, at the best lag.
+    """Return the correlation of two takes' fast spectral changes over the speech of `a`, at the best lag.
 
-    Those changes are chance, which no speaker can repeat. 1 is a perfect copy.
+    `a` and `b` are MFCCs. The fast changes are random, so a speaker cannot repeat them. A perfect copy scores
+    1.
     """
     x, y = _detail(a) * is_speech[:MOST_FRAMES, None], _detail(b)
     size = scipy.fft.next_fast_len(len(x) + len(y))
@@ -116,7 +122,7 @@ def _phase_correlation(a: Floats, b: Floats) -> Floats:
 
 
 def _detail(mfcc: Floats) -> Floats:
-    """What moves quickly in the bands, less most of what moves in all of them together."""
+    """Return the fast fluctuations of the log band powers, minus most of what all the bands share."""
     from scipy.ndimage import gaussian_filter1d
 
     bands = mfcc[:MOST_FRAMES] @ _TO_BANDS
@@ -127,4 +133,5 @@ def _detail(mfcc: Floats) -> Floats:
 
 
 def _cosine(x: Floats, y: Floats) -> float:
+    """Return the cosine between two arrays, treated as flat vectors."""
     return float(np.vdot(x, y) / (np.linalg.norm(x) * np.linalg.norm(y) + 1e-9))

@@ -1,4 +1,7 @@
-"""Find ids that hold many people: their takes are no more alike than other takes, or only in their words."""
+"""Find ids that many people share (crowds), including ids that really name a text.
+
+The takes of such an id are no more similar than other takes, or are similar only in their words.
+"""
 
 from typing import NamedTuple
 
@@ -75,7 +78,7 @@ def _chance_closer(directions: Floats, own: Mask) -> float:
 
 
 def similarity_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integers]:
-    """For each id, the chance that two of its takes are more alike than one of them and another id's take.
+    """Return, for each id, the chance that two of its takes are more similar than takes of two ids.
 
     It is a half for a crowd, and near 1 for one person.
 
@@ -88,14 +91,17 @@ def similarity_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integ
     chances = np.full(len(counts), np.nan)
     for number in np.flatnonzero((counts > 1) & (counts < len(speaker))):
         own = speaker == number
-        # Whitened by the other ids alone, since its own takes would be taken on trust.
+        # The whitening is fitted without this id, or it would make the id's takes look alike.
         others = scatter.plus(Scatter.of(vectors[own], np.zeros(counts[number], int)), -1)
         chances[number] = _chance_closer(unit_length(centred @ others.whitening()), own)
     return chances, counts * (counts - 1) // 2
 
 
 def find_crowds(chances: Floats, pairs: Integers) -> Mask:
-    """Which ids are crowds, by `similarity_within`. Where the usual id is one, less is asked of each."""
+    """Return a mask of the ids that many people share, given the results of `similarity_within`.
+
+    If the median id is such a crowd, a looser threshold applies to every id.
+    """
     known = np.isfinite(chances)
     if pairs[known].sum() < tuning.FEWEST_PAIRS:
         return np.zeros(len(chances), bool)

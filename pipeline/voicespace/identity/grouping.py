@@ -1,11 +1,8 @@
 """Cluster takes into speakers.
 
-Two clusters that are each other's nearest will be joined whatever happens elsewhere, so each round joins
-all such pairs at once. Only those whose nearest was joined have to look again, by blocked matrix products.
-
 The takes are clustered by Ward's method, and the hierarchy is cut near its best silhouette. Each take then
-moves to its nearest group. All that is done again after discounting what varies within the groups, such as
-the words. Memory is linear in the takes.
+moves to its nearest group. All this is repeated after whitening away what varies within the groups, such as
+the words. Memory is linear in the number of takes.
 """
 
 import math
@@ -21,34 +18,38 @@ CELLS = 2**22
 
 
 class Merges(NamedTuple):
-    """A hierarchy's joins, cheapest first: a point of each cluster, and the rise in the sum of squares."""
+    """The merges of a hierarchy, cheapest first: a point of each cluster, and the rise in squared error."""
 
     first: Integers
     second: Integers
     cost: Floats
 
     def cut(self, clusters: int) -> Integers:
-        """Each point's cluster, when there are so many."""
+        """Cut the hierarchy into this number of clusters, and return each point's cluster."""
         made = len(self.cost) + 1 - clusters
         return components(len(self.cost) + 1, self.first[:made], self.second[:made])
 
 
 def ward(points: Floats, weights: Floats | Integers) -> Merges:
-    """The whole hierarchy of points that each stand for so many."""
+    """Cluster weighted points by Ward's method, and return all the merges.
+
+    Two clusters that are each other's nearest will merge whatever happens elsewhere, so each round merges all
+    such pairs at once. A cluster searches again only if it or its nearest neighbour was merged.
+    """
     centres, sizes, names = points.astype(np.float32), weights.astype(np.float32), np.arange(len(points))
     nearest, cost = np.full(len(points), -1), np.zeros(len(points))
     joins = [(names[:0], names[:0], cost[:0])]
     while len(names) > 1:
-        places, looking = np.arange(len(names)), np.flatnonzero(nearest < 0)
+        indices, looking = np.arange(len(names)), np.flatnonzero(nearest < 0)
         nearest[looking], cost[looking] = _nearest(centres, sizes, looking)
-        a = np.flatnonzero((nearest[nearest] == places) & (places < nearest))
+        a = np.flatnonzero((nearest[nearest] == indices) & (indices < nearest))
         # Rounding can leave a circle of three, each nearest to the next.
         a = a if len(a) else np.array([cost.argmin()])
         b = nearest[a]
         joins.append((names[a], names[b], cost[a]))
         sizes[a] += sizes[b]
         centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
-        kept, changed = ~np.isin(places, b), np.isin(places, [a, b])
+        kept, changed = ~np.isin(indices, b), np.isin(indices, [a, b])
         nearest = np.where(changed | changed[nearest], -1, (np.cumsum(kept) - 1)[nearest])
         centres, sizes, names = centres[kept], sizes[kept], names[kept]
         nearest, cost = nearest[kept], cost[kept]
@@ -58,6 +59,7 @@ def ward(points: Floats, weights: Floats | Integers) -> Merges:
 
 
 def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integers, Floats]:
+    """Return the cheapest cluster to merge with, and the Ward cost, for each of the clusters `looking`."""
     squares, inverse, found = np.einsum("ij,ij->i", centres, centres), 1 / sizes, []
     for rows in np.array_split(looking, min(len(looking) * len(centres) // CELLS + 1, len(looking))):
         costs = (-2 * centres[rows]) @ centres.T
@@ -70,16 +72,16 @@ def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integer
     return nearest, cost
 
 
-# A cut is judged on so many takes, and the best is looked for among so many cuts, twice over.
+# A cut is scored on `_SAMPLE` takes. The search tries `_CUTS` cuts, and then as many again near the best.
 _SAMPLE, _CUTS = 4096, 24
 _MOVES = 3
 
 
 def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None) -> Integers:
-    """A number for each take's speaker.
+    """Cluster takes by their embeddings, and return a speaker number for each take.
 
     Args:
-        vectors: Of unit length.
+        vectors: An embedding of unit length for each take.
         unit: Numbers from 0 up. Takes that share one are known to be one person's, and stay together.
         prompt: Numbers from 0 up, shared by the takes that are known to have the same words.
     """
@@ -104,7 +106,7 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
 
 
 def _prompt_offsets(centred: Floats, prompt: Integers) -> Floats:
-    """What each prompt's words add to a vector. Zeros if it may be that few people read the prompt."""
+    """Return each prompt's mean vector, or zeros if the prompt may have been read by only a few people."""
     sizes, squares = np.bincount(prompt), np.square(centred).sum(axis=1)
     means = group_sums(centred, prompt) / sizes[:, None].astype(np.float32)
     spread = np.bincount(prompt, squares) / sizes - np.square(means).sum(axis=1)
@@ -114,19 +116,25 @@ def _prompt_offsets(centred: Floats, prompt: Integers) -> Floats:
 
 
 def _reassign(sums: Floats, group: Integers) -> Integers:
-    """Each unit goes to its nearest group. Its own is judged without it, or it would hardly ever leave."""
+    """Move each unit of takes to the group with the nearest centre, and return the renumbered groups.
+
+    `sums` holds each unit's summed vectors. A unit is left out of its own group's centre, or it would hardly
+    ever move. A unit that is alone in its group stays.
+    """
     totals, sizes, found = group_sums(sums, group), np.bincount(group), []
     centres = unit_length(totals)
     for rows in _blocks(len(sums), len(sizes)):
-        likeness, own = sums[rows] @ centres.T, group[rows]
+        similarity, own = sums[rows] @ centres.T, group[rows]
         with_rest = np.vecdot(sums[rows], unit_length(totals[own] - sums[rows]))
-        likeness[np.arange(len(rows)), own] = np.where(sizes[own] > 1, with_rest, np.inf)
-        found.append(likeness.argmax(axis=1))
+        similarity[np.arange(len(rows)), own] = np.where(sizes[own] > 1, with_rest, np.inf)
+        found.append(similarity.argmax(axis=1))
     return np.unique(np.concatenate(found), return_inverse=True)[1]
 
 
 def assign_to_ids(vectors: Floats, person: Integers, named: Integers) -> Integers:
-    """Divide each person who has several ids among those ids.
+    """Return a group for each take: its id, or else the nearest id in its cluster, `person`.
+
+    The takes of a cluster that has no id get a new group number.
 
     Args:
         named: The number of each take's id, or a number below 0. Takes with one id have one `person`.
@@ -143,11 +151,12 @@ def assign_to_ids(vectors: Floats, person: Integers, named: Integers) -> Integer
 
 
 def _blocks(rows: int, columns: int) -> list[Integers]:
+    """Split the row indices into blocks that each have at most about `CELLS` cells."""
     return np.array_split(np.arange(rows), min(math.ceil(rows * columns / CELLS), rows))
 
 
 def _whitening(vectors: Floats, group: Integers) -> Floats:
-    """Discounts what varies within the groups: the more so, the more takes show it."""
+    """Return the matrix that whitens the within-group covariance, with more shrinkage for fewer takes."""
     sizes, dims = np.bincount(group), vectors.shape[1]
     residuals = vectors - (group_sums(vectors, group) / sizes[:, None].astype(np.float32))[group]
     within, repeats = residuals.T @ residuals, len(group) - len(sizes)
@@ -157,7 +166,7 @@ def _whitening(vectors: Floats, group: Integers) -> Floats:
 
 
 def silhouette(directions: Floats, group: Integers) -> float:
-    """The mean silhouette of a sample of the takes, by cosine distance. A take that is alone counts as 0."""
+    """Return the mean cosine silhouette of a sample of the takes. A take that is alone scores 0."""
     if not group.any():
         return 0.0
     sizes, total = np.bincount(group), 0.0
@@ -173,7 +182,10 @@ def silhouette(directions: Floats, group: Integers) -> float:
 
 
 def _best_cut(merges: Merges, directions: Floats, unit: Integers) -> int:
-    """The number of groups. Each has a cost, since a person's takes also fall into groups by their words."""
+    """Return the number of groups that has the best silhouette, after a penalty for each group.
+
+    The penalty is needed because one person's takes also cluster by their words.
+    """
     silhouettes: dict[int, float] = {}
     low, high = 2, int(unit.max()) + 1
     for _ in range(2):

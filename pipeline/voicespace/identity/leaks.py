@@ -16,7 +16,7 @@ from voicespace.identity.tuning import MOST_TIED
 
 
 def mostly_copies(speaker: Integers, recording: Integers) -> Integers:
-    """Pairs of ids, as two rows, in which more than half of the first's recordings are also the second's.
+    """Find pairs of ids where the second has over half of the first's recordings. Shape (2, pairs).
 
     Args:
         speaker: The number of each take's id.
@@ -33,7 +33,7 @@ def mostly_copies(speaker: Integers, recording: Integers) -> Integers:
 
 
 def group_by_copies(person: Integers, speaker: Integers, recording: Integers) -> Integers:
-    """A group number for each id: people who share a recording are joined, up to `MOST_TIED` in a group.
+    """Group people who share a recording, up to `MOST_TIED` per group, and return each id's group.
 
     Args:
         person: A number for each id, which one person's ids share.
@@ -41,7 +41,7 @@ def group_by_copies(person: Integers, speaker: Integers, recording: Integers) ->
     held = pd.DataFrame({"person": person[speaker], "recording": recording}).drop_duplicates()
     held = held[held.groupby("recording").person.transform("size").between(2, MOST_TIED)]
     groups: dict[int, set[int]] = {}
-    # Those who share the most recordings are joined first.
+    # The people who share the most recordings are grouped first.
     for holders in held.groupby("recording").person.agg(frozenset).value_counts().index:
         if len(group := set().union(*(groups.get(each, {each}) for each in holders))) <= MOST_TIED:
             groups |= dict.fromkeys(group, group)
@@ -51,7 +51,7 @@ def group_by_copies(person: Integers, speaker: Integers, recording: Integers) ->
 
 
 class SplitUnits(NamedTuple):
-    """What a split deals out to its panels: whole speakers as a rule, or else single takes.
+    """The items that a split assigns to panels: usually whole speakers, and otherwise single takes.
 
     Attributes:
         panel: The number of each unit's panel.
@@ -66,14 +66,15 @@ class SplitUnits(NamedTuple):
     tallies: Sequence[sparse.csr_array]
 
     def distances(self, panel: Integers) -> Floats:
-        """Each panel's distance from the pool, if the units were in these. Shape (1 + columns, panels).
+        """Return each panel's distance from the whole corpus under this assignment.
 
-        The first row is for voices: the distance between the mean vectors. The others are the share of the
-        panel that would have to change class to match the pool (total variation).
+        The shape is (1 + columns, panels). The first row is the distance between mean voice vectors. Each
+        other row is the total variation distance of one column: the fraction of the panel that would have to
+        change class to match the corpus.
         """
         ones = np.ones(len(panel), np.float32)
-        heard = sparse.csr_array((ones, (panel, self.speaker)), (panel.max() + 1, len(self.voices)))
-        rows = [np.linalg.norm(_offsets(heard @ self.voices, np.bincount(panel)), axis=1)]
+        members = sparse.csr_array((ones, (panel, self.speaker)), (panel.max() + 1, len(self.voices)))
+        rows = [np.linalg.norm(_offsets(members @ self.voices, np.bincount(panel)), axis=1)]
         inside = sparse.csr_array((ones, (panel, np.arange(len(panel)))))
         for tally in self.tallies:
             counts = (inside @ tally).toarray()
@@ -81,11 +82,11 @@ class SplitUnits(NamedTuple):
         return np.array(rows)
 
     def random_distances(self, draws: int, rng: np.random.Generator) -> Floats:
-        """`distances` for so many random splits, along the first axis."""
+        """Return `distances` for `draws` random shuffles of the panels, stacked along the first axis."""
         return np.array([self.distances(rng.permutation(self.panel)) for _ in range(draws)])
 
 
 def _offsets(sums: Floats, sizes: Floats | Integers) -> Floats:
-    """Each panel's mean, less the pool's. It is 0 for a panel of which nothing is known."""
+    """Return each panel's mean minus the overall mean, or 0 for a panel of size 0."""
     means = sums / sizes.clip(1)[:, None] - sums.sum(axis=0) / max(sizes.sum(), 1)
     return np.asarray(means * (sizes > 0)[:, None])

@@ -1,4 +1,4 @@
-"""Takes that are not their id's: single ones that are more like another speaker, and second voices."""
+"""Find mislabelled takes (strays), which sound more like another speaker, and ids with two voices."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Fit(NamedTuple):
 
 
 def own_cosines(vectors: Floats, pulls: Floats, speaker: Integers) -> Floats:
-    """Each unit vector's cosine with the mean of its speaker's others. NaN if there are none.
+    """Return each unit vector's cosine with the mean of its speaker's other vectors, or NaN if none.
 
     Args:
         pulls: From `Space.pulls`, so that each take is judged in a space fitted without it.
@@ -58,7 +58,7 @@ def correct_for_few_takes(own: Floats, takes: Integers, alike: float) -> Floats:
 def nearest_others(
     vectors: Floats, pulls: Floats, speaker: Integers, directions: Iterable[Floats], person: Integers
 ) -> tuple[Floats, Floats, Integers]:
-    """`best`, `lead` and `like` of a `Fit`.
+    """Find the other speaker whom each take is most like, and return `best`, `lead` and `like` of a `Fit`.
 
     Args:
         directions: All speakers' unit mean vectors, in order, a block at a time.
@@ -88,7 +88,11 @@ def _keep_best_two(
     like: Integers,
     cosines: Floats,
 ) -> None:
-    """Update each take's likest speaker, and the cosine of the likest who is another person again."""
+    """Update each take's two best cosines with other people, in place, from one block of speakers.
+
+    `like` receives the best speaker. The block starts at speaker `first`. `pulled` and `along` give the
+    leave-one-out correction of `Space.pulls`, and `cosines` is scratch space.
+    """
     one = np.float32(1)
     for k in range(len(products)):
         a = np.float32(along[k])
@@ -112,9 +116,10 @@ class Strays(NamedTuple):
 
 
 def score_strays(fit: Fit, sample: Mask) -> Strays:
-    """Scores are in robust deviations above the median of `best - own` in a fair `sample` of the takes.
+    """Score how much better each take fits another speaker than its own, and choose a threshold.
 
-    The threshold is never so low as to flag a take that is nearest to its own speaker.
+    Scores are in robust deviations above the median of `best - own` in an unbiased `sample` of the takes. The
+    threshold never flags a take that is nearest to its own speaker.
     """
     margins = fit.best - fit.own
     centre, spread = centre_and_spread(margins[sample & np.isfinite(margins)])
@@ -135,11 +140,15 @@ class TwoVoices(NamedTuple):
     score: float
 
     def is_second(self, vectors: Floats) -> Mask:
+        """Return whether each vector is nearer to the second voice than to the first."""
         return np.asarray((vectors @ self.directions.T).argmax(axis=1) == 1)
 
 
 def two_voices(vectors: Floats) -> TwoVoices | None:
-    """Spherical 2-means, started along the first principal axis. None if either part has too few takes."""
+    """Split one id's takes into two voices by spherical 2-means, and score how distinct they are.
+
+    The split starts along the first principal axis. Return None if either part has too few takes.
+    """
     if len(vectors) < 2 * FEWEST_TAKES:
         return None
     centred = vectors - vectors.mean(axis=0)
@@ -157,6 +166,9 @@ def two_voices(vectors: Floats) -> TwoVoices | None:
 
 
 def mixed_threshold(scores: Floats) -> float:
-    """Above the corpus's other ids, if it has enough of them to say what is usual."""
+    """Return the `TwoVoices` score above which an id is flagged as two people.
+
+    It is `LEAST_MIXED_SCORE`, or, given six or more scores, their robust outlier limit if that is higher.
+    """
     centre, spread = centre_and_spread(scores)
     return max(LEAST_MIXED_SCORE, centre + DEVIATIONS * spread if len(scores) >= 6 else 0)

@@ -1,13 +1,13 @@
-"""The settings of this package that were chosen by trial, with what they were chosen on.
+"""The tuned constants of this package, with the data on which each was chosen.
 
-"Plantings" are the faults that the `audit` benchmark plants in CREMA-D and Speech Commands, but among the
-speakers at even places. The benchmark reports on the others.
+"Planted faults" are the faults that the `audit` benchmark plants in CREMA-D and Speech Commands, but among
+the speakers with even indices. The benchmark reports on the other speakers.
 """
 
-# Takes, on plantings.
+# Takes, on planted faults.
 # With less speech than this, in frames, a take says nothing of its speaker.
 FEWEST_FRAMES = 15
-# The covariance within speakers is drawn at least this far toward its diagonal.
+# The covariance within speakers is shrunk at least this far toward its diagonal.
 LEAST_SHRINKAGE = 0.1
 # A take or an id is flagged when its score is this many robust deviations above the median.
 DEVIATIONS = 3.25
@@ -16,31 +16,36 @@ CLEAR_LEAD = 0.75
 # A second voice needs this many takes, and at least this score.
 FEWEST_TAKES, LEAST_MIXED_SCORE = 3, 0.55
 
-# Twins, on plantings.
+# Twins, on planted faults.
 # How many pairs of different people may be expected to pass the threshold, by the number of speakers.
 FALSE_ALARMS = {30: 0.3, 100: 0.6}
 # The threshold where there are too few speakers for that.
 AS_ALIKE = 0.85
-# A pair's distance is set against each speaker's distance to this many neighbours.
+# A pair's distance is compared with each speaker's distance to this many neighbours.
 NEIGHBOURS = 4
-# The pool's broad structure: its number of factors, their share in each round, and how far a pair may pull.
+# The low-rank fit of the distances: its number of factors, the fraction of them used in each round, and the
+# most that one pair may raise the fit, in robust deviations.
 SPEAKERS_A_FACTOR, MOST_FACTORS = 12, 24
 SHARES_OF_FACTORS, MOST_PULL = (0.25, 0.25, 0.5, 0.75, 1, 1), 3.0
-# So much of each speaker is aligned: prompts, and speech frames of each. A single word only adds noise.
+# The prompts aligned per speaker, and the most and fewest speech frames of each. A single word only adds
+# noise.
 READ_PROMPTS, READ_FRAMES, FEWEST_READ_FRAMES = 12, 180, 70
 # Readings count in full, as 1, once two speakers share this many frames of speech.
 FULL_FRAMES = 800
-# What the other sources count beside them. Embeddings count by this times their share.
+# The weights of the other sources, relative to readings. That of embeddings is multiplied by `Space.share`.
 VECTORS_WEIGHT, MATRICES_WEIGHT, EMBEDDINGS_WEIGHT = 0.5, 0.5, 2.0
 
-# By judgement. A pair keeps this share of its score for each contradiction in the speaker table, in which
-# ages may differ by so many years. It keeps some, since a person who enrols twice may give false details.
+# By judgement. A pair keeps the fraction `CONTRADICTED` of its score for each contradiction in the speaker
+# table, where ages may differ by `AGE_GAP` years. The score is not zeroed, since a person who enrols twice
+# may give false details.
 CONTRADICTED, AGE_GAP = 0.75, 5
 
 # Copies, on CREMA-D's takes at other gains, rates and codecs.
-# The least cosine between the sketches of a copy and its original, and the most that they differ in length.
+# The least cosine between the fingerprints of a copy and its original, and the largest ratio of their
+# lengths.
 LEAST_FINGERPRINT_COSINE, LENGTH_RATIO = 0.65, 1.15
-# The likeness from which two takes are one recording, by frames of speech. A word can be said twice alike.
+# The `frame_similarity` at which two takes are one recording, by frames of speech. It is higher for short
+# takes, since a word can be said twice in nearly the same way.
 LEAST_SIMILARITY = {60: 0.88, 150: 0.8}
 # The `waveform_match` that confirms a copy. Planted copies had at least 0.48, through GSM. Different
 # synthetic takes of one text that passed on their frames had at most 0.17.
@@ -52,9 +57,9 @@ MOST_TIED = 4
 # Crowds. `similarity_within` was 0.5 to 0.73 for the languages of the Speech Accent Archive, and at most 0.67
 # for crowds drawn from CREMA-D and Speech Commands. For their people, in two moods too, it was at least 0.68,
 # with medians of 0.9 or more.
-# An id is a crowd under the first value. If the median id is one, so is any id under the second.
+# An id is a crowd under `CROWD`. If the median id is a crowd, so is any id under `ONE_PERSON`.
 CROWD, ONE_PERSON = 0.66, 0.8
-# With fewer pairs of takes, nothing is said.
+# With fewer pairs of takes, no id is flagged.
 FEWEST_PAIRS = 40
 # Ids that are texts, by the medians of `cue_agreement`. For the words of Speech Commands and the sentences of
 # CREMA-D, `wording` was at least 0.66, `voice` at most 0.65 and `background` at most 0.5. For the people of
@@ -63,17 +68,19 @@ SAME_WORDING, OTHER_VOICES, OTHER_BACKGROUNDS = 0.62, 0.7, 0.56
 # A field of the file names replaces the ids if it is this much better in `voice`, and worse in `wording`.
 CUE_MARGIN = 0.05
 
-# Grouping, with CAM++, on the speakers at even places of speechocean762 and CREMA-D, and on half of
-# Speech Commands.
-# The rounds, and how far the covariance within groups is at least drawn toward a sphere.
+# Grouping, with CAM++, on the speakers with even indices in speechocean762 and CREMA-D, and on half of Speech
+# Commands.
+# The number of rounds, and the least shrinkage of the within-group covariance toward the identity.
 GROUPING_ROUNDS, GROUPING_SHRINKAGE = 3, 0.25
-# A cut scores its silhouette, less the first value times its groups for each take. Of those within the second
-# value of the best, the one with the fewest groups is taken.
+# A cut scores its silhouette minus `GROUP_COST` × groups / takes. Of the cuts within `RATHER_JOIN` of the
+# best score, the one with the fewest groups is chosen.
 GROUP_COST, RATHER_JOIN = 0.4, 0.002
 # A cut is not taken if its silhouette is under this, and another's is higher.
 FAIR_CUT = 0.125
-# A prompt's mean is subtracted if it has so many takes, and they have this share of all the takes' variance.
+# A prompt's mean is subtracted if it has `FEWEST_READINGS` takes, whose variance exceeds the fraction
+# `MANY_READERS` of the variance of all takes.
 FEWEST_READINGS, MANY_READERS = 10, 0.7
-# Takes are all one person's if their mean cosine is above the first value, and the silhouette of their groups
-# under the second. One person had 0.41 to 0.81 and up to 0.14, and strangers had cosines of 0.16 to 0.45.
+# Takes are all one person's if their mean cosine is above `ONE_VOICE`, and the silhouette of their groups is
+# under `DISTINCT`. One person had cosines of 0.41 to 0.81 and silhouettes up to 0.14. Strangers had cosines
+# of 0.16 to 0.45.
 ONE_VOICE, DISTINCT = 0.5, 0.17

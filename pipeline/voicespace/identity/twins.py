@@ -1,8 +1,8 @@
-"""Score pairs of ids that may be one person, and set the thresholds for flagging suspects.
+"""Score pairs of ids that may be one person (twins), and set the threshold for flagging them.
 
-The pairs are judged a tile at a time: some speakers against some others, or against themselves. Each
-source of evidence gives a tile of distances, in which NaN is unknown, as is a speaker against themselves.
-That becomes a tile of standard scores, and only its best pairs are kept.
+Pairs are scored a tile at a time: one block of speakers against another, or against itself. Each source of
+distances gives a tile in which NaN marks an unknown pair, or a speaker paired with themselves. The distances
+become z-scores, and only the best pairs of each tile are kept.
 """
 
 import math
@@ -18,16 +18,16 @@ from voicespace.identity.vectors import agreement
 
 
 def centre_and_spread(scores: Floats) -> tuple[float, float]:
-    """The median, and the standard deviation that the median absolute deviation implies."""
+    """Return the median of the scores, and a standard deviation from their median absolute deviation."""
     if not len(scores):
         return 0.0, 1.0
     return float(np.median(scores)), max(robust_deviation(scores), 1e-6)
 
 
 def tail_threshold(ranked: Floats, skipped: int, expected: float, count: int) -> float:
-    """The score that `expected` innocent ones would pass, if the tail goes on falling exponentially.
+    """Return the threshold with `expected` false alarms, from an exponential fit to the tail of the scores.
 
-    The tail is fitted below the `skipped` highest scores, so that the guilty do not raise it.
+    The `skipped` highest scores are left out of the fit, so that true positives do not raise it.
 
     Args:
         ranked: The highest of `count` scores, highest first: more than four times `skipped`, or all.
@@ -37,18 +37,19 @@ def tail_threshold(ranked: Floats, skipped: int, expected: float, count: int) ->
     return float(ranked[near] + scale * np.log(near / expected))
 
 
-# An outline averages this many frames, which costs a ninth of the time and no accuracy.
+# `downsample_speech` averages this many frames, which cuts the DTW time to a ninth with no loss of accuracy.
 STEP = 3
 
-# Under the usual log cost. A copy costs nothing, and one copy must not outweigh all the other prompts.
-# Where a prompt's costs vary widely, the limit is so many standard deviations, or it would hide a twin.
+# How far under the usual log cost one prompt may count. A copy costs nothing, and must not outweigh all the
+# other prompts. If a prompt's costs vary widely, the limit in standard deviations applies instead, so as not
+# to hide a twin.
 _DEEPEST, _DEEPEST_DEVIATIONS = 0.5, 4.0
 # With fewer pairs of readers, a prompt's usual cost is taken from all prompts.
 _FEWEST_PAIRS = 10
 
 
 def downsample_speech(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floats:
-    """The first `share` of a take's speech, each coefficient at zero mean and unit variance."""
+    """Standardise c1 to c13 of a take's speech, and average every three frames of its first `share`."""
     frames = mfcc[is_speech, 1:]
     frames = (frames - frames.mean(axis=0)) / (frames.std(axis=0) + 1e-6)
     steps = max(int(share * len(frames)) // STEP, 1)
@@ -56,21 +57,23 @@ def downsample_speech(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floa
 
 
 class Readings(NamedTuple):
-    """The outlines of a block of speakers: for each, its speaker within the block and its prompt."""
+    """The downsampled takes of a block of speakers, with each take's speaker in the block and prompt."""
 
     takes: Takes
     speaker: Integers
     prompt: Integers
 
     def of(self, prompt: int) -> tuple[Integers, Takes]:
+        """Return the speakers who read this prompt, and their takes of it."""
         rows = np.flatnonzero(self.prompt == prompt)
         return self.speaker[rows], Takes(self.takes.frames, self.takes.start[rows], self.takes.count[rows])
 
 
 def compare_readings(a: Readings, b: Readings, shape: tuple[int, int]) -> tuple[Floats, Floats]:
-    """For each pair of speakers: their mean log cost above the prompts' usual, and the frames behind it.
+    """Compare two blocks of speakers by DTW on the prompts that they share.
 
-    A pair that shares no prompt has zeros.
+    Return two arrays of this `shape`: each pair's mean log cost relative to the prompts' medians, and the
+    number of frames compared. A pair that shares no prompt has zeros.
     """
     compared = []
     for prompt in np.intersect1d(a.prompt, b.prompt).tolist():
@@ -81,30 +84,30 @@ def compare_readings(a: Readings, b: Readings, shape: tuple[int, int]) -> tuple[
             compared.append((np.ix_(rows, columns), costs, pairs, STEP * (x.count[:, None] + y.count) / 2))
     total, frames = np.zeros((2, *shape), np.float32)
     overall = np.median([np.median(pairs) for _, _, pairs, _ in compared] or 0)
-    for places, costs, pairs, length in compared:
+    for cells, costs, pairs, length in compared:
         usual = np.median(pairs) if len(pairs) >= _FEWEST_PAIRS else overall
         deepest = max(_DEEPEST, _DEEPEST_DEVIATIONS * centre_and_spread(pairs)[1])
-        total[places] += length * np.maximum(costs - usual, -deepest)
-        frames[places] += length
+        total[cells] += length * np.maximum(costs - usual, -deepest)
+        frames[cells] += length
     return total / np.maximum(frames, 1), frames
 
 
 # With fewer speakers, there are too few pairs to tell what is usual.
 FEWEST_SPEAKERS = 6
 
-# A speaker's neighbours are looked for among so many, and what is usual among about so many pairs.
+# The sample sizes for finding a speaker's neighbours, and for estimating the centre and spread of scores.
 _SAMPLE_SPEAKERS, _SAMPLE_PAIRS = 512, 2**16
 
 
 class PairScores(NamedTuple):
-    """A tile's standard scores, and how much each counts: 0 if unknown. One weight may stand for all."""
+    """A tile's z-scores and their weights, which are 0 if unknown. A scalar weight applies to all pairs."""
 
     scores: Floats
     weights: Floats
 
 
 def neighbour_scores(distance: Floats, weight: float) -> PairScores:
-    """How much nearer two speakers are than each is to their next few neighbours in the tile."""
+    """Score each pair by how much nearer its speakers are to each other than to their next neighbours."""
     scores = _radius(distance)[:, None] / 2 - distance
     scores += _radius(distance.T) / 2
     unknown = np.isnan(scores)
@@ -112,6 +115,7 @@ def neighbour_scores(distance: Floats, weight: float) -> PairScores:
 
 
 def _radius(distance: Floats) -> Floats:
+    """Return each row's mean distance to its nearest few columns, leaving out the very nearest."""
     sample = np.ascontiguousarray(distance[:, :: math.ceil(distance.shape[1] / _SAMPLE_SPEAKERS)])
     # The nearest is left out, since it may be the twin. NaN sorts last.
     nearest = np.sort(sample)[:, 1 : tuning.NEIGHBOURS + 1]
@@ -119,7 +123,7 @@ def _radius(distance: Floats) -> Floats:
 
 
 def residual_scores(distance: Floats, weights: Floats) -> PairScores:
-    """How much nearer two speakers are than the tile's broad structure predicts.
+    """Score each pair by how much nearer its speakers are than a low-rank fit of the distances predicts.
 
     A few factors, such as sex, mood and room, explain most of why speakers are near. They are fitted as
     a matrix of low rank, and what remains is peculiar to a pair.
@@ -140,10 +144,11 @@ def residual_scores(distance: Floats, weights: Floats) -> PairScores:
 
 
 def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
-    """A weighted fit: the less an entry is known, the more the last round's fit stands in for it.
+    """Return a weighted low-rank approximation of a matrix.
 
-    Factors are added gradually, and no entry may pull far above the fit. Otherwise the plainest twins
-    would get a factor of their own, and leave nothing unexplained.
+    Entries of low weight are mostly filled in from the previous round's fit. Factors are added gradually, and
+    large positive residuals are clipped. Otherwise the most obvious twins would get a factor of their own,
+    and leave no residual.
     """
     from scipy.sparse.linalg import eigsh
 
@@ -159,7 +164,7 @@ def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
 
 
 def standardise(scores: Floats, weights: Floats) -> PairScores:
-    """Turn `scores`, in place, into robust deviations above the median of the pairs that are known."""
+    """Convert `scores` in place to robust z-scores, with 0 for the pairs whose weight is 0."""
     centre, spread = _usual(scores, weights)
     scores -= centre
     scores /= spread
@@ -169,12 +174,13 @@ def standardise(scores: Floats, weights: Floats) -> PairScores:
 
 
 def _usual(scores: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the median and robust deviation of a sample of the scores that have a positive weight."""
     rows = slice(None, None, scores.size // _SAMPLE_PAIRS + 1)
     return centre_and_spread(scores[rows][np.broadcast_to(weights, scores.shape)[rows] > 0])
 
 
 def combine(sources: Sequence[PairScores]) -> PairScores:
-    """The weighted sum, scaled to stay a standard score however many sources know a pair (Stouffer)."""
+    """Combine several sources' z-scores into one z-score per pair, by Stouffer's weighted method."""
     if len(sources) == 1:
         return sources[0]
     weights = np.sqrt(sum(source.weights**2 for source in sources))
@@ -192,7 +198,7 @@ class RankedPairs(NamedTuple):
 
 
 def best_pairs(tile: PairScores, first_row: int, first_column: int, count: int) -> RankedPairs:
-    """The best `count` pairs of a tile that starts at these two speakers. Each pair comes once."""
+    """Return the `count` highest-scoring distinct pairs of a tile that starts at these two speakers."""
     known = np.broadcast_to(tile.weights > 0, tile.scores.shape)
     known = np.triu(known, 1) if first_row == first_column else known
     scores = tile.scores if known.all() else np.where(known, tile.scores, -np.inf)
@@ -205,7 +211,7 @@ def best_pairs(tile: PairScores, first_row: int, first_column: int, count: int) 
 
 
 def merge_pairs(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
-    """The best `count` pairs of several tiles."""
+    """Merge the ranked pairs of several tiles, and return the best `count`."""
     *columns, known = zip(*tiles, strict=True)
     first, second, scores = map(np.concatenate, columns)
     order = np.argsort(-scores, kind="stable")[:count]
@@ -213,14 +219,17 @@ def merge_pairs(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
 
 
 def twin_threshold(pairs: RankedPairs, speakers: int) -> float:
-    """The score above which a pair is flagged, among `FEWEST_SPEAKERS` or more."""
+    """Return the score above which a pair is flagged as one person. It needs `FEWEST_SPEAKERS` or more."""
     expected = float(np.interp(speakers, list(tuning.FALSE_ALARMS), list(tuning.FALSE_ALARMS.values())))
     # Even if everyone is enrolled twice, the twins are half as many as the speakers.
     return tail_threshold(pairs.scores, speakers // 2, expected, pairs.known)
 
 
 def small_corpus_scores(counts: Integers, sums: Floats) -> PairScores:
-    """For under `FEWEST_SPEAKERS`: the cosine between two ids' takes, over that within each."""
+    """Score each pair of ids by the mean cosine between their takes, relative to that within each id.
+
+    This is for corpora of under `FEWEST_SPEAKERS`. The arguments come from `speaker_sums`.
+    """
     within = agreement(counts, sums)
     # An id whose own takes hardly agree, or that has only one, gives no measure.
     means = sums / (counts * np.sqrt(np.where(within > 0.1, within, 1)))[:, None]

@@ -21,6 +21,7 @@ _WINDOWS = {"wespeaker": 2**15 * np.hamming(_WINDOW), "3d-speaker": np.hanning(_
 
 
 def _triangles() -> Floats:
+    """Return Kaldi's triangular mel filters. Shape (FFT bins, `BINS`)."""
     mels = np.log1p(np.fft.rfftfreq(_FFT, 1 / RATE) / 700)
     centres, step = np.linspace(np.log1p(_LOWEST_HZ / 700), mels[-1], BINS + 2, retstep=True)
     return np.asarray(np.maximum(1 - np.abs(mels[:, None] - centres[1:-1]) / step, 0), np.float32)
@@ -30,7 +31,7 @@ _TRIANGLES = _triangles()
 
 
 def filterbank(samples: Floats, family: Family) -> Floats:
-    """The log energies of samples at `RATE`, less their mean over time. Shape (frames, `BINS`)."""
+    """Return Kaldi's log mel energies of samples at `RATE`, minus their mean. Shape (frames, `BINS`)."""
     frames = np.lib.stride_tricks.sliding_window_view(samples.astype(np.float32), _WINDOW)[::_HOP]
     frames = frames - frames.mean(axis=1, keepdims=True)
     frames -= _PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])
@@ -47,7 +48,7 @@ _LITTLE, _UPPER = 0.05 * np.eye(COEFFICIENTS), ~np.tri(COEFFICIENTS, dtype=bool)
 
 
 def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
-    """The statistics of a take's speech frames. The gain does not change them.
+    """Return a vector of `DIMS` statistics of a take's speech frames, which does not depend on the gain.
 
     They are the mean of all frames and of the louder half, each coefficient's spread and rate of
     change, and the matrix logarithm of the coefficients' correlations. The means keep the channel,
@@ -76,7 +77,7 @@ def _moments(mfcc: Floats, is_speech: Mask) -> tuple[Floats, Floats, Floats, Flo
 
 
 def speaker_sums(vectors: Floats, speaker: Integers) -> tuple[Integers, Floats]:
-    """The number of vectors that each speaker has, and their sum. Zeros stand for no vector.
+    """Return the number of non-zero vectors that each speaker has, and their sum.
 
     Args:
         speaker: For each vector, a number from 0 up, in order and with none left out.
@@ -87,14 +88,17 @@ def speaker_sums(vectors: Floats, speaker: Integers) -> tuple[Integers, Floats]:
 
 
 def agreement(counts: Integers, sums: Floats) -> Floats:
-    """For each speaker, the mean cosine between two of their unit vectors. NaN if they have only one."""
+    """Return the mean cosine between two of each speaker's unit vectors, or NaN if there is only one.
+
+    The arguments come from `speaker_sums`.
+    """
     return np.asarray(
         (np.square(sums).sum(axis=1) - counts) / np.where(counts > 1, counts**2 - counts, np.nan)
     )
 
 
 class Scatter(NamedTuple):
-    """How `take_vector`s vary. Each field is a sum, so blocks of whole speakers can be added.
+    """The scatter statistics of `take_vector`s. Each field is a sum, so blocks of speakers can be added.
 
     Attributes:
         repeats: The takes beyond each speaker's first.
@@ -109,6 +113,7 @@ class Scatter(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Floats, speaker: Integers) -> "Scatter":
+        """Compute the statistics of vectors that are sorted by `speaker`, which is numbered from 0."""
         exact = vectors[:, :DIMS].astype(np.float64)
         counts, sums = speaker_sums(exact, speaker)
         residuals = exact - (sums / counts[:, None])[speaker]
@@ -116,17 +121,19 @@ class Scatter(NamedTuple):
         return cls(len(exact), repeats, residuals.T @ residuals, exact.sum(axis=0), (exact**2).sum(axis=0))
 
     def plus(self, other: "Scatter", sign: int = 1) -> "Scatter":
+        """Return the sum of two sets of statistics, or their difference if `sign` is -1."""
         return Scatter._make(a + sign * b for a, b in zip(self, other, strict=True))  # type: ignore[operator]
 
     @property
     def shrinkage(self) -> float:
+        """How far the within-speaker covariance is shrunk toward its diagonal, from 0.1 to 1."""
         return float(max(DIMS / (DIMS + self.repeats), LEAST_SHRINKAGE))
 
     def whitening(self) -> Floats:
-        """A matrix that discounts the ways in which one speaker's takes differ, such as by their words.
+        """Return the matrix that whitens the within-speaker covariance, which discounts the words said.
 
-        The covariance within speakers is drawn toward its diagonal, the more the fewer takes there are.
-        Otherwise it would learn the misfiled takes themselves, and hide them.
+        The covariance is shrunk toward its diagonal, more so with fewer takes. Otherwise it would fit the
+        mislabelled takes themselves, and hide them.
         """
         within = self.within / max(self.repeats, 1)
         overall = self.squares / self.takes - (self.total / self.takes) ** 2
@@ -135,11 +142,11 @@ class Scatter(NamedTuple):
 
 
 class Space(NamedTuple):
-    """Where takes are compared by cosine. A vector is a `take_vector`, followed by any embedding.
+    """A projection for comparing takes by cosine. Its input is a `take_vector` followed by any embedding.
 
     Attributes:
-        mean: Of the speakers' means, so that one speaker with most of the takes is not the origin.
-        share: Of the embedding, in the cosine between two projected takes.
+        mean: The mean of the speakers' means, so that one speaker with most of the takes is not the origin.
+        share: The weight of the embedding in the cosine between two projected takes.
     """
 
     mean: Floats
@@ -149,41 +156,45 @@ class Space(NamedTuple):
 
     @classmethod
     def fit(cls, blocks: Iterable[tuple[Floats, Integers]]) -> "Space":
-        """From blocks of whole speakers: their takes' vectors, and their numbers within the block."""
-        scatter, totals, heard = None, [], []
+        """Fit the mean and whitening to blocks of whole speakers, each as (vectors, speaker numbers)."""
+        scatter, totals, present = None, [], []
         for vectors, speaker in blocks:
             own = Scatter.of(vectors, speaker)
             scatter = scatter.plus(own) if scatter else own
             parts = [speaker_sums(part, speaker) for part in np.hsplit(vectors, [DIMS])]
             totals.append(np.concatenate([(1 / counts.clip(1)) @ sums for counts, sums in parts]))
-            heard.append([np.count_nonzero(counts) for counts, _ in parts])
+            present.append([np.count_nonzero(counts) for counts, _ in parts])
         assert scatter
-        speakers = np.repeat(np.sum(heard, axis=0).clip(1), [DIMS, len(totals[0]) - DIMS])
+        speakers = np.repeat(np.sum(present, axis=0).clip(1), [DIMS, len(totals[0]) - DIMS])
         return cls(np.sum(totals, axis=0) / speakers, scatter.whitening(), 0.0, scatter)
 
     def fit_share(self, vectors: Floats, speaker: Integers) -> "Space":
-        """With each kind of vector counting by the square of how well it tells these speakers apart."""
+        """Return a copy that weights statistics and embeddings by the square of their `_separation`."""
         own, embedded = (_separation(part, speaker) ** 2 for part in self.parts(vectors))
         return self._replace(share=embedded / (own + embedded) if own + embedded else 0.5)
 
     def parts(self, vectors: Floats) -> tuple[Floats, Floats]:
-        """The two kinds of vector, each of unit length. A take with no embedding keeps its zeros."""
+        """Return the whitened statistics and the centred embeddings of takes, each at unit length.
+
+        A take with no embedding keeps its zeros.
+        """
         own, embedded = np.hsplit(vectors - self.mean, [DIMS])
         # Trained embeddings are made to be compared by cosine, and are only centred.
         embedded = embedded * vectors[:, DIMS:].any(axis=1, keepdims=True)
         return unit_length(own @ self.whitening), unit_length(embedded)
 
     def project(self, vectors: Floats) -> Floats:
-        """Unit vectors."""
+        """Return a unit vector for each take: its two `parts`, weighted by `share` and concatenated."""
         own, embedded = self.parts(vectors)
         joined = np.hstack([own * (1 - self.share) ** 0.5, embedded * self.share**0.5])
         return unit_length(joined).astype(np.float32)
 
     def pulls(self, vectors: Floats, speaker: Integers) -> Floats:
-        """How each take of some whole speakers bent the whitening, which hides a stray in a small corpus.
+        """Return the rank-one correction that removes each take from the whitening. Shape (takes, `DIMS`).
 
-        Without a take, the product of two projected vectors would be a·b + (a·p)(b·p), where p is its
-        pull (Sherman and Morrison). It has `DIMS` numbers.
+        In a small corpus, a mislabelled take biases the whitening enough to hide itself. Without the take,
+        the product of two projected vectors would be a·b + (a·p)(b·p), where p is the take's correction
+        (Sherman and Morrison). `vectors` must hold all the takes of its speakers.
         """
         counts, sums = (each[speaker] for each in speaker_sums(vectors[:, :DIMS], speaker))
         residuals = (vectors[:, :DIMS] - sums / counts[:, None]) @ self.whitening
@@ -192,7 +203,7 @@ class Space(NamedTuple):
         return np.asarray(np.sqrt(weights)[:, None] * residuals, np.float32)
 
     def without(self, vectors: Floats) -> "Space":
-        """The space as it would be whitened without these takes of one speaker."""
+        """Return a copy whose whitening is refitted without these takes of one speaker."""
         # So few change nothing, and a large corpus has too many speakers to refit for each.
         if len(vectors) < 0.001 * self.scatter.repeats:
             return self
@@ -201,7 +212,10 @@ class Space(NamedTuple):
 
 
 def _separation(vectors: Floats, speaker: Integers) -> float:
-    """The mean `agreement`, in standard deviations of the cosine between any two takes: 0 if useless."""
+    """Return how well vectors separate speakers, or 0 if they do not.
+
+    This is the mean within-speaker cosine, divided by the root mean square cosine between any two takes.
+    """
     counts, sums = speaker_sums(vectors, speaker)
     if counts.max() < 2:
         return 0.0
@@ -212,13 +226,14 @@ def _separation(vectors: Floats, speaker: Integers) -> float:
 def own_and_strangers(
     vectors: Floats, speaker: Integers, speech: Integers, wanted: int
 ) -> tuple[Floats, Floats]:
-    """Cosine distances from a part of each speaker's takes to the rest of them, and to each other's rest.
+    """Split each speaker's takes in two, and return same-speaker and different-speaker cosine distances.
 
-    Little speech is far from everyone, so the part has about as much as is `wanted`, up to half of all.
+    Each distance is from one speaker's first part to a speaker's remaining takes. Distances grow as speech
+    gets shorter, so the first part has about the amount `wanted`, up to half of the speaker's speech.
 
     Args:
         vectors: A unit vector for each take. Each speaker has two or more, which stand together.
-        speech: The amount in each take.
+        speech: The amount of speech in each take.
     """
     _, firsts, speaker = np.unique(speaker, return_index=True, return_inverse=True)
     if len(firsts) < 2:

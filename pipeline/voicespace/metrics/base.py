@@ -1,4 +1,4 @@
-"""What every metric has in common: the speech that it is given, its tuned constants and its interface.
+"""What all metrics share: their input, their tuned constants and their interface.
 
 "Rooms" means CREMA-D in simulated rooms, on other draws than those that the `robustness` benchmark reports.
 """
@@ -17,41 +17,42 @@ from voicespace.acoustics.normalising import band_limit, centre, normalise, norm
 from voicespace.metrics import corrections
 from voicespace.metrics.vectors import exact_distances
 
-# Samples that bound the work on a large pool. Each was chosen for its cost.
+# Sample sizes that bound the work on a large corpus. Each was chosen for its cost.
 BACKGROUND_SPEAKERS, RELIABILITY_SPEAKERS = 128, 48
-# In a pool too large for a matrix, a speaker's neighbours are sought among so many others.
+# In a corpus too large for a full matrix, a speaker's neighbours are sought among this many others.
 LANDMARKS = 2000
 
-# dtw averages so many frames into one. Chosen on 143 readers of the Speech Accent Archive.
+# dtw averages this many frames into one. Chosen on 143 readers of the Speech Accent Archive.
 DTW_STEP = 2
-# Its costs differ between pairs by a few per cent, and other metrics by tens. Raised to this power, they sway
-# a selection as much as their weight says. Chosen on rooms.
+# DTW costs differ between pairs by a few per cent, and other metrics by tens. Raised to this power, they
+# influence a selection in proportion to their weight. Chosen on rooms.
 DTW_POWER = 4
 # A prompt with this many frames of speech is cut into groups. Single sentences have fewer, and lose little.
 LONG_PROMPT = 500
-# The takes that are averaged into its template. Chosen for its cost.
+# The number of takes that are averaged into a long prompt's template. Chosen for its cost.
 TEMPLATE_TAKES = 16
 
 
-# The first four are the functions of `acoustics.normalising`.
+# The feature normalisations. `Speech.frames` maps each to its function in `acoustics.normalising`.
 Treatment = Literal["normalised", "rebanded", "narrowed", "centred", "none"]
 
 
 def _no_integers() -> Integers:
+    """Return an empty integer array."""
     return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Speech:
-    """A speaker's utterances, end to end. What a metric does not say that it needs is left empty.
+    """One speaker's utterances, concatenated. Fields that the metric does not need are left empty.
 
     Attributes:
         cepstra: c0 to c13, as stored. Shape (frames, coefficients).
-        is_speech: For each frame.
+        is_speech: Whether each frame is speech.
         lengths: The number of frames in each utterance.
         rate: The sample rate of the analysis.
-        treatment: How `frames` comes from `cepstra`.
-        phone: For each frame, its place among the phone names, or -1.
+        treatment: The normalisation that turns `cepstra` into `frames`.
+        phone: For each frame, its index in the phone names, or -1.
         phone_onset: For each frame, whether a phone starts there.
         unit: The names of the speaker's units: the prompts or breath groups that others have too.
         unit_start: The first frame of each unit.
@@ -75,7 +76,7 @@ class Speech:
 
     @cached_property
     def frames(self) -> Floats:
-        """What the metrics compare. Shape (frames, coefficients)."""
+        """The normalised features that the metrics compare. Shape (frames, coefficients)."""
         if self.treatment == "normalised":
             return normalise(self.cepstra, self.is_speech, self.lengths, self.rate)
         if self.treatment == "rebanded":
@@ -93,16 +94,16 @@ class Speech:
 
 
 def rows_of(starts: Integers, counts: Integers) -> Integers:
-    """The frames of some spans, one span after another."""
+    """Return the concatenated frame indices of the spans with these starts and lengths."""
     return np.asarray(np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum()))
 
 
-# Beside the frames: shared units, phone labels, or a pretrained model's vectors.
+# What a metric needs besides the frames: nothing, shared prompts, phone labels, or embeddings.
 Need = Literal["speech", "units", "phones", "embeddings"]
 
 
 class Unavailable(Exception):
-    """The corpus does not allow a metric. The message is the reason."""
+    """A metric cannot be computed on this corpus. The message gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Settings:
 
     Attributes:
         published: Whether to follow the Neologos paper's definitions to the letter.
-        screen: Whether to set aside takes that are unlike their unit.
+        screen: Whether to set aside takes that do not match their prompt.
         vowels: For a, i or u, the phones that the user wants counted as it.
         phones: The names of the phones, in the order of `Speech.phone`.
         usual_units: How many units the median speaker has.
@@ -129,14 +130,14 @@ class Settings:
 
 
 class MetricWarning(NamedTuple):
-    """A sentence for the user. The first few `names` are put where it has `{}`."""
+    """A warning for the user. The first few `names` replace the `{}` in `text`."""
 
     text: str
     names: Sequence[str] = ()
 
 
 class Diagnostics(NamedTuple):
-    """Further variables of the `distances` result, and sentences for the user."""
+    """A metric's extra variables for the `distances` result, and its warnings for the user."""
 
     variables: Mapping[str, Any] = {}
     notices: Sequence[MetricWarning] = ()
@@ -147,41 +148,44 @@ class Metric(ABC):
     """A distance between speakers, in three steps: a background, a model of each speaker, and comparisons.
 
     A speaker's model may depend only on their speech and the background, and a distance only on two
-    models and the background. That is what lets a pool grow without redoing its old speakers.
+    models and the background. So a corpus can grow without recomputing its old speakers.
     """
 
     settings: Settings = field(default_factory=Settings)
 
     needs: ClassVar[Need] = "speech"
-    # Its frames by default. Normalised ones hold best under a room; narrowed ones keep more of what
-    # makes a voice typical or rare.
+    # The default feature normalisation. "normalised" is the most robust to rooms. "narrowed" keeps more of
+    # what makes a voice typical or rare.
     treatment: ClassVar[Treatment] = "normalised"
-    # How far its hubs are corrected.
+    # The strength of the hub correction. See `corrections`.
     hub_exponent: ClassVar[float] = corrections.PARTIAL
     # The options of `distances` that change this metric and no other.
     own_options: ClassVar[tuple[str, ...]] = ()
     # What `compare` returns for each pair beside `distance`.
     pair_counts: ClassVar[tuple[str, ...]] = ()
-    # How many blocks of speakers go on each side of one comparison. More suit a cheap one.
+    # The number of blocks of speakers on each side of one comparison. A cheap metric should use more.
     blocks_a_tile: ClassVar[int] = 1
 
     def check(self) -> None:  # noqa: B027
         """Raise `Unavailable` if the settings rule this metric out."""
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """What all speakers' models share, from a bounded sample of those who have data."""
+        """Fit the background model that all speakers share, from a sample of speakers who have data."""
         return {}
 
     @abstractmethod
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        """One speaker's arrays, with `usable_frames` of shape (1,). They are stored, so keep them small."""
+        """Return one speaker's model, including `usable_frames` of shape (1,).
+
+        It is stored, so keep it small.
+        """
 
     def models(self, speeches: Iterable[Speech], background: Arrays) -> list[Arrays]:
-        """The models of a block of speakers."""
+        """Return the model of each speaker in a block."""
         return [self.model(speech, background) for speech in speeches]
 
     def block(self, models: Sequence[Arrays], speeches: Sequence[Speech]) -> Arrays:
-        """Some speakers as `compare` takes them: their models' arrays, joined along the first axis.
+        """Join several speakers' models along the first axis, into the block that `compare` takes.
 
         `speeches` have their frames but no labels or units, and are read only if used.
         """
@@ -189,26 +193,31 @@ class Metric(ABC):
 
     @abstractmethod
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        """`distance`, of shape (a, b), between two blocks. Where they are the same block, `a is b`."""
+        """Return `distance`, of shape (a, b), between two blocks of speakers.
+
+        For the same block, `a is b`.
+        """
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
-        """What else there is to say, given the joined models of the whole pool."""
+        """Return extra result variables and warnings, given the joined models of all speakers."""
         return Diagnostics()
 
 
 class VectorMetric(Metric):
-    """A metric under which each speaker is one vector, as in `Vectors`. It serves a pool of any size."""
+    """A metric that represents each speaker by one vector, as in `Vectors`. It scales to any corpus size."""
 
     # 1 for a squared Euclidean distance or a cosine, and ½ for a Euclidean one.
     power: ClassVar[float] = 1.0
 
     @abstractmethod
     def vector(self, speech: Speech, background: Arrays) -> Floats:
-        """One speaker's. It must be finite even if they have no speech."""
+        """Return one speaker's vector. It must be finite even if the speaker has no speech."""
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
+        """Return the speaker's vector and number of speech frames."""
         vector = self.vector(speech, background).astype(np.float32)
         return {"vector": vector[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
+        """Return half the squared Euclidean distance between each pair of vectors, raised to `power`."""
         return {"distance": exact_distances(a["vector"], b["vector"], self.power)}

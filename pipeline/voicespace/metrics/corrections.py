@@ -1,7 +1,8 @@
 """Correct distances for hubs, and weight metrics by their reliability.
 
-Each distance is divided by a root of how close its two speakers are to their nearest neighbours. The
-correction is usually partial, since a typical voice really is nearer to people outside the pool.
+A hub is a speaker who is near to many others. Each distance is divided by a root of its two speakers' mean
+distances to their nearest neighbours. The correction is usually partial, since a typical voice really is
+nearer to people outside the corpus.
 """
 
 from typing import NamedTuple
@@ -17,9 +18,9 @@ PARTIAL, FULL = 0.25, 0.5
 
 
 def neighbourhoods(rows: Floats) -> Floats:
-    """For some rows of distances, the mean to the nearest speakers, and the mean to all. Shape (2, rows).
+    """Return each row's mean distance to its five nearest speakers, and to all speakers. Shape (2, rows).
 
-    Distances of 0 and NaN do not count. A row that has no others gets NaN.
+    Distances of 0 and NaN are ignored. A row that has no other distance gets NaN.
     """
     others = np.where(rows > 0, rows, np.inf)
     nearest = np.sort(np.partition(others, min(NEIGHBOURS, rows.shape[1] - 1), axis=1)[:, :NEIGHBOURS])
@@ -27,26 +28,26 @@ def neighbourhoods(rows: Floats) -> Floats:
 
 
 class HubCorrection(NamedTuple):
-    """A corrected distance is the uncorrected one times its two speakers' `scale`.
+    """Per-speaker factors: a corrected distance is the raw distance times both speakers' `scale`.
 
-    A speaker with no data has only the prior for a model, and a scale of NaN. They are put at the
-    `stand_in` distance from everyone: the pool's mean one.
+    A speaker with no data has a scale of NaN, and is put at the corpus's mean distance, `stand_in`, from
+    everyone.
     """
 
     scale: Floats
     stand_in: float
 
     @classmethod
-    def of(cls, everyones: Floats, has_data: Mask, exponent: float) -> "HubCorrection":
-        """From everyone's `neighbourhoods` among the speakers who have data."""
-        radius, mean = everyones
+    def of(cls, mean_distances: Floats, has_data: Mask, exponent: float) -> "HubCorrection":
+        """Compute each speaker's scale from their `neighbourhoods` among the speakers who have data."""
+        radius, mean = mean_distances
         if not (known := np.isfinite(radius) & has_data).any():
             return cls(np.ones(len(radius)), 0.0)
         scale = np.where(known, np.median(radius[known]) / radius, 1) ** exponent
         return cls(np.where(has_data, scale, np.nan), float(mean[known].mean()))
 
     def apply(self, rows: Floats, own: Integers) -> Floats:
-        """Some whole rows of the matrix, corrected. `own` is each row's speaker."""
+        """Return whole rows of the distance matrix, corrected. `own` is the index of each row's speaker."""
         scales = np.outer(self.scale[own], self.scale)
         values = np.where(np.isnan(scales) & np.isfinite(rows), self.stand_in, rows * scales)
         values[np.arange(len(own)), own] = 0
@@ -54,18 +55,19 @@ class HubCorrection(NamedTuple):
 
 
 def correct_hubs(matrix: Floats, exponent: float = PARTIAL) -> Floats:
-    """Both steps at once, for a matrix that is whole and in which everyone has data."""
+    """Return a full distance matrix corrected for hubs. Every speaker must have data."""
     correction = HubCorrection.of(neighbourhoods(matrix), np.ones(len(matrix), bool), exponent)
     return correction.apply(matrix, np.arange(len(matrix)))
 
 
 def _finite_mean(values: Floats) -> Floats:
+    """Return the mean of each row's finite values, or NaN if it has none."""
     finite = np.isfinite(values)
     count = finite.sum(axis=1)
     return np.where(count > 0, values.sum(axis=1, where=finite, dtype=np.float64) / count.clip(1), np.nan)
 
 
-# A metric that knows under half of the pairs would choose the list from among the speakers that it knows.
+# A metric that covers under half of the pairs would bias a selection toward the speakers that it covers.
 LEAST_COVERAGE = 0.5
 
 _FEWEST_PAIRS = 25
@@ -73,11 +75,11 @@ _LEAST_RELIABILITY = 0.1
 
 
 def reliability(first: Floats, second: Floats, parts: float) -> float:
-    """The rank correlation to expect between a matrix and one from as much other speech.
+    """Estimate a metric's test-retest reliability, as a rank correlation between distance matrices.
 
-    `first` and `second` are the matrices of the same speakers, from two separate shares of their speech,
-    and all of it makes `parts` such shares. Their correlation is carried to that length by the
-    Spearman-Brown formula. It is NaN if there are too few pairs to tell.
+    `first` and `second` are matrices of the same speakers, from two disjoint parts of their speech. All the
+    speech amounts to `parts` such parts, and the Spearman-Brown formula extrapolates the correlation to that
+    amount. The result is NaN if there are too few pairs.
     """
     pairs = np.triu(np.isfinite(first) & np.isfinite(second), 1)
     if pairs.sum() < _FEWEST_PAIRS:
@@ -90,19 +92,23 @@ def reliability(first: Floats, second: Floats, parts: float) -> float:
 
 
 def weight(reliability: float, coverage: float) -> float:
-    """From 0 to 1. `coverage` is the share of pairs of speakers for which the metric has evidence."""
+    """Return a metric's weight, (reliability × coverage)², or 0 if `coverage` is under a half.
+
+    `coverage` is the fraction of speaker pairs that have a distance. An unknown reliability counts as 1.
+    """
     if coverage < LEAST_COVERAGE:
         return 0.0
     return float(1 if np.isnan(reliability) else max(reliability, _LEAST_RELIABILITY)) ** 2 * coverage**2
 
 
-def goal_weights(voices: Floats, manner: Floats, *, mirrors: bool) -> Floats:
-    """Each metric's weight for a goal, of which the largest is 1. Where none has any, all count alike.
+def goal_weights(voices: Floats, style: Floats, *, mirrors: bool) -> Floats:
+    """Return each metric's weight for a selection goal, scaled so that the largest is 1.
 
-    A metric has a weight as one of `voices` or as one of `manner`. The latter counts only where the goal
-    `mirrors` the pool, and then beside all the former together, however many those are.
+    Each metric has its weight in `voices` or in `style` (speaking style and channel), and 0 in the other.
+    Style metrics count only if the goal `mirrors` the corpus, or if there is no voice metric. Their weights
+    are relative to all the voice metrics together. If no voice metric has a weight, they count equally.
     """
-    voices = voices if voices.any() else 1.0 * (manner == 0)
+    voices = voices if voices.any() else 1.0 * (style == 0)
     together = voices.sum() / voices.max() if voices.any() else 1
-    weights = voices + manner * together * (mirrors or not voices.any())
+    weights = voices + style * together * (mirrors or not voices.any())
     return np.asarray(weights / weights.max())

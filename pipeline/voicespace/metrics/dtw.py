@@ -1,9 +1,10 @@
 """The `dtw` metric, and the screening of takes that do not match their prompt.
 
-A block of takes has their `frames` end to end, each take's `unit`, its `count` of frames and whether it is
-`kept` so far, and each speaker's number of `takes`.
+A unit is a breath group or a short prompt. A long prompt without labelled groups is cut into groups
+automatically.
 
-A unit is a breath group or a short prompt. Long prompts that have no groups are cut into some.
+A block is a dictionary of arrays: the concatenated `frames` of its takes; each take's `unit`, frame `count`
+and `kept` flag; and each speaker's number of `takes`.
 """
 
 from collections import defaultdict
@@ -56,9 +57,9 @@ class Rule(NamedTuple):
     """When to set a take aside. Costs are compared by their logarithms.
 
     Attributes:
-        step: Every so many frames are aligned. Half of them are enough to tell words apart.
-        deviations: A take is doubted when its cost is this many robust deviations above its speaker's.
-        order: A doubted take is cleared if it aligns this much better forwards than backwards.
+        step: The hop between the frames that are aligned. Every second frame is enough to tell words apart.
+        deviations: A take is suspect when its cost is this many robust deviations above its speaker's.
+        order: A suspect take is cleared if it aligns this much better forwards than backwards.
     """
 
     step: int
@@ -70,9 +71,10 @@ DEFAULT, PUBLISHED = Rule(2, 2.75, 0.18), Rule(1, 3.5, np.inf)
 
 
 def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
-    """A few takes of each unit, their `usual` score, and the `limit` on a take's excess over that.
+    """Collect reference takes of each unit for screening, from one block per speaker.
 
-    Each of `speakers` is a block of one speaker's takes.
+    The result also has each unit's median score, `usual`, and the `limit` by which a take's excess over that
+    median may exceed its speaker's typical excess.
     """
     takes: defaultdict[str, list[tuple[int, Floats]]] = defaultdict(list)
     held = 0
@@ -106,22 +108,22 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
 
 
 def wrong_takes(block: Arrays, exemplars: Arrays, rule: Rule) -> Mask:
-    """Which takes of a block to set aside.
+    """Return a mask of the takes in a block that seem to contain other words than their prompt.
 
     Each take is compared with the same speaker's other takes, since an unusual voice is far from
     everyone. A shouted or whispered take is far too, but its sounds come in the exemplars' order: it
     aligns much better forwards than backwards, which other words do not.
     """
     excess = _excess(block, exemplars, block["kept"] & np.isin(block["unit"], exemplars["unit"]))
-    doubted = np.zeros(len(excess), bool)
+    suspect = np.zeros(len(excess), bool)
     for own in np.split(np.arange(len(excess)), starts_of(block["takes"])[1:]):
         if len(judged := own[np.isfinite(excess[own])]) >= _FEWEST_TAKES:
-            doubted[judged] = excess[judged] > np.median(excess[judged]) + exemplars["limit"]
-    return np.asarray(_excess(block, exemplars, doubted, backwards=True) - excess < rule.order)
+            suspect[judged] = excess[judged] > np.median(excess[judged]) + exemplars["limit"]
+    return np.asarray(_excess(block, exemplars, suspect, backwards=True) - excess < rule.order)
 
 
 def by_unit(block: Arrays, among: Mask) -> dict[str, tuple[Integers, Takes]]:
-    """For each unit, the places in the block of its takes that are `among` the chosen, and those takes."""
+    """Group the takes selected by the mask `among` by unit, as {unit: (indices in the block, takes)}."""
     start, order = starts_of(block["count"]), np.argsort(block["unit"], kind="stable")
     order = order[among[order]]
     units, firsts = np.unique(block["unit"][order], return_index=True)
@@ -132,7 +134,10 @@ def by_unit(block: Arrays, among: Mask) -> dict[str, tuple[Integers, Takes]]:
 
 
 def _excess(block: Arrays, exemplars: Arrays, among: Mask, *, backwards: bool = False) -> Floats:
-    """Each chosen take's score above its unit's usual one; NaN for the others."""
+    """Return each take's score against the exemplars minus its unit's median score, or NaN if not `among`.
+
+    With `backwards`, the takes are reversed in time first.
+    """
     excess = np.full(len(among), np.nan)
     for unit, (rows, takes) in by_unit(block, among).items():
         own = np.flatnonzero(exemplars["unit"] == unit)
@@ -145,9 +150,9 @@ def _excess(block: Arrays, exemplars: Arrays, among: Mask, *, backwards: bool = 
 
 
 def _scores(costs: Floats) -> Floats:
-    """For each row, the log of its mean cost against the nearer half of the exemplars: the like voices.
+    """Return the log of each row's mean DTW cost against the nearer half of the exemplars.
 
-    A take may itself be an exemplar. That costs nothing, and does not count.
+    The nearer half are the most similar voices. A take may itself be an exemplar, so costs of 0 are ignored.
     """
     ranked = np.sort(np.where(costs > 0, costs, np.inf), axis=1)
     half = np.arange(costs.shape[1]) < np.count_nonzero(costs, axis=1)[:, None] / 2
@@ -155,7 +160,11 @@ def _scores(costs: Floats) -> Floats:
 
 
 class Dtw(Metric):
-    """A model says only where a speaker's takes lie and which to use. The frames are read again."""
+    """The mean DTW cost between two speakers' takes of the same units.
+
+    A model stores only where a speaker's takes lie and which to use. The frames are read again for each
+    comparison.
+    """
 
     needs = "units"
     treatment = "rebanded"
@@ -165,22 +174,22 @@ class Dtw(Metric):
     pair_counts = ("shared_units",)
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """A template of each long prompt, and the exemplars for screening."""
+        """Fit a template of each long prompt, and collect the exemplars for screening."""
         background = _templates(sample if self.settings.long_prompts else (), self.settings.long_prompts)
         chosen = sample[: SAMPLE_SPEAKERS if self.settings.screen else 0]
         blocks = (self._for_screening(self.model(speech, background), speech) for speech in chosen)
         return background | exemplars(blocks, self._rule)
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        """Each unit from its first speech frame to its last, before any is screened."""
+        """Return the frame span of each of the speaker's units, trimmed to its speech, before screening."""
         units = self._units(speech, background)
         spoken = np.flatnonzero(speech.is_speech)
         first, last = spoken.searchsorted(units["start"]), spoken.searchsorted(units["end"]) - 1
-        heard = last >= first
-        start = spoken[first[heard]]
-        count, kept = spoken[last[heard]] + 1 - start, units["kept"][heard]
+        has_speech = last >= first
+        start = spoken[first[has_speech]]
+        count, kept = spoken[last[has_speech]] + 1 - start, units["kept"][has_speech]
         return {
-            "unit": units["unit"][heard],
+            "unit": units["unit"][has_speech],
             "start": start,
             "count": count,
             "kept": kept,
@@ -189,7 +198,10 @@ class Dtw(Metric):
         }
 
     def models(self, speeches: Iterable[Speech], background: Arrays) -> list[Arrays]:
-        """The takes of a block are screened together, which fills the DTW kernel's lanes."""
+        """Return each speaker's model, with the takes that fail screening marked as not `kept`.
+
+        The takes of a block are screened together, which fills the DTW kernel's lanes.
+        """
         if not self.settings.screen:
             return super().models(speeches, background)
         models, blocks = [], []
@@ -204,7 +216,7 @@ class Dtw(Metric):
         return models
 
     def block(self, models: Sequence[Arrays], speeches: Sequence[Speech]) -> Arrays:
-        """The joined models, with all their takes' `frames` end to end."""
+        """Join the models, and add all their takes' `frames`, downsampled unless `published`."""
         step = 1 if self.settings.published else DTW_STEP
         each = zip(models, speeches, strict=True)
         frames = [average_frames(speech.frames, own["start"], own["count"], step) for own, speech in each]
@@ -212,7 +224,11 @@ class Dtw(Metric):
         return block | {"frames": np.concatenate(frames), "count": -(-block["count"] // step)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        """In the paper each unit counts alike. By default it counts by its length."""
+        """Return the mean DTW cost over the units that two speakers share, and the number of those units.
+
+        By default, units are weighted by length and the mean is raised to `DTW_POWER`. In the paper, they
+        count equally. The distance is NaN if too few units are shared.
+        """
         total, weights = np.zeros((2, len(a["takes"]), len(b["takes"])))
         shared = np.zeros(total.shape, np.int32)
         first, second = by_unit(a, a["kept"]), by_unit(b, b["kept"])
@@ -228,22 +244,24 @@ class Dtw(Metric):
         return {"distance": distance ** (1 if self.settings.published else DTW_POWER), "shared_units": shared}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        """List the speaker and unit of each take that was set aside, with a warning if there are any."""
         aside = ~everyone["kept"]
         whose, units = np.array(speakers)[_speakers(everyone)[aside]], everyone["unit"][aside]
-        notice = MetricWarning(
+        warning = MetricWarning(
             f"dtw sets aside {len(units):,} of {len(aside):,} prompts or breath groups as unlike other "
             "speakers'. To find the takes that need recording again, run `voicespace check`."
         )
         return Diagnostics(
-            {"set_aside_speaker": whose, "set_aside_unit": units}, [notice] if len(units) else []
+            {"set_aside_speaker": whose, "set_aside_unit": units}, [warning] if len(units) else []
         )
 
     @property
     def _rule(self) -> Rule:
+        """The screening rule for these settings."""
         return PUBLISHED if self.settings.published else DEFAULT
 
     def _units(self, speech: Speech, background: Arrays) -> Arrays:
-        """The speaker's units, with each take of a long prompt in groups: `unit`, `start`, `end`, `kept`."""
+        """Return each unit's name, `start`, `end` and `kept` flag, with long prompts cut into groups."""
         half, start, count = self.settings.half, speech.unit_start, speech.unit_count
         is_cut = np.isin(speech.unit, background["template_prompt"])
         if half is not None:
@@ -259,9 +277,9 @@ class Dtw(Metric):
         return join(tables)
 
     def _for_screening(self, model: Arrays, speech: Speech) -> Arrays:
-        """One speaker's takes, as `screening` wants them."""
+        """Return one speaker's takes as a block for `exemplars` and `wrong_takes`, with subsampled frames."""
         if speech.treatment == self.treatment:
-            # That serves to tell voices apart. Words are told apart better on all the bands, unscaled.
+            # The default normalisation separates voices. Words are separated better on all bands, unscaled.
             speech = replace(speech, treatment="centred")
         step = self._rule.step
         count = -(-model["count"] // step)
@@ -279,7 +297,10 @@ def add_costs(
     weights: Floats,
     shared: Integers,
 ) -> None:
-    """Add one unit's costs to the sums of the speakers in these `rows` and `columns`."""
+    """Add one unit's weighted costs, weights and a count of 1 to the running sums of each speaker pair.
+
+    `rows` and `columns` give the speaker of each row and column of `costs`.
+    """
     for i, row in enumerate(rows):
         for j, column in enumerate(columns):
             total[row, column] += weight[i, j] * np.float64(costs[i, j])
@@ -288,38 +309,42 @@ def add_costs(
 
 
 def _downsample(speech: Speech, unit: int) -> DownsampledTake:
+    """Return the speaker's take of the unit with this index, downsampled for alignment with a template."""
     rows = slice(speech.unit_start[unit], speech.unit_start[unit] + speech.unit_count[unit])
     return DownsampledTake.of(speech.cepstra[rows], speech.is_speech[rows])
 
 
 def _templates(sample: Sequence[Speech], prompts: Collection[str]) -> Arrays:
-    """The templates of those prompts that the sample has, end to end."""
-    outlines: dict[str, list[DownsampledTake]] = {}
+    """Fit a template for each of `prompts` that the sample contains, and return them concatenated."""
+    takes: dict[str, list[DownsampledTake]] = {}
     for speech in sample:
         for k, unit in enumerate(speech.unit.tolist()):
-            if unit in prompts and len(own := outlines.setdefault(unit, [])) < TEMPLATE_TAKES:
+            if unit in prompts and len(own := takes.setdefault(unit, [])) < TEMPLATE_TAKES:
                 own.append(_downsample(speech, k))
-        if sum(map(len, outlines.values())) == TEMPLATE_TAKES * len(prompts):
+        if sum(map(len, takes.values())) == TEMPLATE_TAKES * len(prompts):
             break
-    templates = [fit_template(own) for own in outlines.values()]
+    templates = [fit_template(own) for own in takes.values()]
     return {
-        "template_prompt": np.array(list(outlines), str),
+        "template_prompt": np.array(list(takes), str),
         "template_ends": np.cumsum([0, *map(len, templates)]),
         "templates": np.concatenate(templates) if templates else np.empty(0),
     }
 
 
 def _groups(speech: Speech, unit: int, background: Arrays) -> Arrays:
-    """The groups in one take of a long prompt. Those of an unlikely length are not `kept`."""
+    """Cut one take of a long prompt into groups by aligning it with the prompt's template.
+
+    Return each group's `unit` name, `start` and `end`. A group of implausible length is not `kept`.
+    """
     k = background["template_prompt"].tolist().index(speech.unit[unit])
     template = background["templates"][slice(*background["template_ends"][k : k + 2])]
-    outline = _downsample(speech, unit)
-    start, count, likely = carry_groups(outline, outline.path_to(template), group_edges(template))
+    take = _downsample(speech, unit)
+    start, count, likely = carry_groups(take, take.path_to(template), group_edges(template))
     names = [f"{speech.unit[unit]}/{number}" for number in range(1, len(start) + 1)]
     start += speech.unit_start[unit]
     return {"unit": np.array(names), "start": start, "end": start + count, "kept": likely}
 
 
 def _speakers(block: Arrays) -> Integers:
-    """The speaker of each take."""
+    """Return the speaker index of each take in a block."""
     return np.repeat(np.arange(len(block["takes"])), block["takes"])

@@ -27,30 +27,36 @@ _PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
 
 
 class Gmm(VectorMetric):
-    """Σ w·(μᵢ − μⱼ)² / σ² over matched components, which bounds the symmetric KL from above."""
+    """The closed-form upper bound on the symmetric KL between adapted mixtures: Σ w·(μᵢ − μⱼ)² / σ²."""
 
     treatment = "rebanded"
     # Noisy speech gives a model near the background, and so near everyone.
     hub_exponent = corrections.FULL
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
+        """Fit the universal background mixture to frames sampled from the speakers."""
         frames = _sample_frames(sample, rng)
         return grow_mixture(frames, components_for(len(frames), COMPONENTS)).arrays()
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
+        """Return the speaker's MAP supervector, scaled so that `compare` gives the KL bound."""
         mixture = Mixture.of(background)
         counts, sums, _ = statistics(speech.spoken, mixture)
         return np.asarray(np.sqrt(2) * supervector(mixture, counts, sums))
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        """Report a standard error of 0, since the closed form involves no sampling."""
         return Diagnostics({"standard_error": 0.0})
 
 
 class MonteCarloGmm(Metric):
-    """As Charlet et al. define it, in section 3.4."""
+    """The symmetric KL between adapted mixtures, estimated by Monte Carlo (Charlet et al., section 3.4)."""
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """The background mixture, and the random numbers that all speakers are compared with."""
+        """Fit the background mixture, and draw the random samples that all comparisons share.
+
+        The number of samples doubles until the relative error is within `TARGET_ERROR`, up to `MOST_SAMPLES`.
+        """
         frames = _sample_frames(sample, rng)
         mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng)
         pilot = np.stack([_adapt(speech, mixture) for speech in sample[:_PILOT_SPEAKERS]])
@@ -62,30 +68,38 @@ class MonteCarloGmm(Metric):
         return {**mixture.arrays(), **draw(mixture, samples, rng), "standard_error": np.array(100 * error)}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
+        """Return the speaker's MAP-adapted means and number of speech frames."""
         means = _adapt(speech, Mixture.of(background))
         return {"means": means[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
+        """Return the Monte Carlo estimate of KL(a‖b) + KL(b‖a) for each pair of speakers."""
         mixture = Mixture.of(background)
         forth = divergences(mixture, a["means"], b["means"], background)
         back = forth if a is b else divergences(mixture, b["means"], a["means"], background)
         return {"distance": np.maximum(forth + back.T, 0)}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        """Report the relative standard error of the distances, in percent."""
         return Diagnostics({"standard_error": background["standard_error"]})
 
 
 def _sample_frames(sample: Sequence[Speech], rng: np.random.Generator) -> Floats:
+    """Draw up to an equal number of random speech frames from each speaker, and concatenate them."""
     quota = _BACKGROUND_FRAMES // len(sample)
     return np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
 
 
 def _adapt(speech: Speech, mixture: Mixture) -> Floats:
+    """Return the mixture's means, MAP-adapted to one speaker's speech frames."""
     return adapt_means(mixture.means, *statistics(speech.spoken, mixture)[:2])
 
 
 def draw(mixture: Mixture, samples: int, rng: np.random.Generator) -> Arrays:
-    """Each sample's component and offset from its mean: stratified by weight, in antithetic pairs."""
+    """Draw samples from a mixture, and return each sample's `component` and `offset` from its mean.
+
+    The samples are stratified by weight, and come in antithetic pairs.
+    """
     pairs = samples // 2
     component = np.cumsum(mixture.weights)[:-1].searchsorted((np.arange(pairs) + rng.random()) / pairs)
     offset = rng.standard_normal((pairs, mixture.means.shape[1])) * np.sqrt(mixture.variances[component])
@@ -93,7 +107,7 @@ def draw(mixture: Mixture, samples: int, rng: np.random.Generator) -> Arrays:
 
 
 def divergences(mixture: Mixture, a: Floats, b: Floats, draws: Arrays) -> Floats:
-    """KL(a‖b) for mixtures with these stacks of means. Shape (a, b)."""
+    """Estimate KL(a‖b) from `draws`, for copies of `mixture` with the means in `a` and `b`. Shape (a, b)."""
     others = MixtureBank(mixture, b)
     rows = []
     for means in a:
@@ -104,7 +118,7 @@ def divergences(mixture: Mixture, a: Floats, b: Floats, draws: Arrays) -> Floats
 
 
 def _standard_error(mixture: Mixture, means: Floats, samples: int, rng: np.random.Generator) -> float:
-    """The median over pairs of speakers, as a share of their distance, from repeated estimates."""
+    """Return the median relative standard error of the pairwise distances, from repeated estimates."""
     repeats = np.array(
         [divergences(mixture, means, means, draw(mixture, samples, rng)) for _ in range(_PILOT_REPEATS)]
     )

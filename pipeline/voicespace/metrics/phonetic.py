@@ -16,23 +16,27 @@ PRIOR_FRAMES = 16
 
 
 class CanonicalVowels(Metric):
+    """The sum over /a/, /i/ and /u/ of the symmetric KL between two speakers' Gaussians of that vowel."""
+
     needs = "phones"
     treatment = "narrowed"
     own_options = ("vowels",)
     blocks_a_tile = 2
 
     def check(self) -> None:
+        """Raise `Unavailable` if none of the three vowels is among the phones."""
         if not any(self._phones):
             raise Unavailable(f"/a/, /i/ and /u/ are not {self._cure}")
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """Each vowel's pooled moments."""
+        """Return each vowel's moments over all the sampled speakers, as a prior."""
         total = np.sum([self._moments(speech) for speech in sample], axis=0)
         # A little of the identity keeps a vowel that few have said from being singular.
         total += 0.01 * np.eye(total.shape[1])
         return {"moments": total / total[:, :1, :1]}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
+        """Return the speaker's mean, covariance and frame count for each vowel, smoothed toward the prior."""
         own = self._moments(speech)
         moments = own + PRIOR_FRAMES * background["moments"]
         moments /= moments[:, :1, :1]
@@ -47,6 +51,7 @@ class CanonicalVowels(Metric):
         }
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
+        """Return the symmetric KL between each pair of speakers, summed over the vowels."""
         divergences = [
             symmetric_kl(a["mean"][:, v], a["covariance"][:, v], b["mean"][:, v], b["covariance"][:, v])
             for v in range(len(VOWELS))
@@ -54,29 +59,33 @@ class CanonicalVowels(Metric):
         return {"distance": np.maximum(np.sum(divergences, axis=0), 0)}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        """Report the frames of each vowel, and warn of vowels that the corpus or a speaker lacks."""
         notices = []
         for vowel, phones, frames in zip(VOWELS, self._phones, everyone["vowel_frames"].T, strict=True):
             if not phones:
-                notices.append(MetricWarning(f"cv does without /{vowel}/, which is not {self._cure}."))
+                notices.append(MetricWarning(f"cv does not use /{vowel}/, which is not {self._cure}."))
             elif few := [speakers[k] for k in np.flatnonzero(frames <= PRIOR_FRAMES // 4).tolist()]:
                 notices.append(
-                    MetricWarning(f"cv: little or no /{vowel}/ from {{}}; the pool's stands in.", few)
+                    MetricWarning(
+                        f"cv: little or no /{vowel}/ from {{}}; the corpus average is used instead.", few
+                    )
                 )
         return Diagnostics({"vowel": VOWELS, "vowel_frames": everyone["vowel_frames"]}, notices)
 
     @cached_property
     def _phones(self) -> list[list[int]]:
-        """For each vowel, the phones that count as it."""
+        """For each vowel, the indices of the phones that count as that vowel."""
         names = self.settings.phones
         found = {**cardinal_vowels(names), **self.settings.vowels}
         return [[names.index(name) for name in found[vowel]] for vowel in VOWELS]
 
     @property
     def _cure(self) -> str:
+        """The end of the message about a missing vowel, which lists the phones and suggests `--vowel`."""
         return f"among the phones ({' '.join(self.settings.phones[:60])}); name them as in --vowel a=NAME"
 
     def _moments(self, speech: Speech) -> Floats:
-        """For each vowel, Σ zzᵀ with z = (1, frame): the count, the sum and the second moment at once."""
+        """Return Σ zzᵀ over each vowel's frames, with z = (1, frame): the count, sum and second moment."""
         chosen = (speech.frames[np.isin(speech.phone, phones)] for phones in self._phones)
         extended = (np.column_stack([np.ones(len(frames)), frames]) for frames in chosen)
         return np.stack([z.T @ z for z in extended])
@@ -89,12 +98,14 @@ _ROUNDS = 4
 
 
 class PhoneHmms(Metric):
+    """The occupancy-weighted symmetric KL between two speakers' adapted three-state phone HMMs."""
+
     needs = "phones"
     treatment = "narrowed"
     blocks_a_tile = 4
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """Viterbi training inside the labelled phones, from states of equal length."""
+        """Train speaker-independent phone HMMs by Viterbi training, starting from states of equal length."""
         pieces = [_segments(speech, _BACKGROUND_FRAMES // len(sample), rng) for speech in sample]
         frames, lengths, phone = (np.concatenate(column) for column in zip(*pieces, strict=True))
         position = np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)
@@ -106,7 +117,11 @@ class PhoneHmms(Metric):
         return _estimate(frames, state, visits)
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        """Adapted means, and for `pools` the statistics, all in units of each state's deviation."""
+        """Align the speaker's phones to HMM states, and return the MAP shift of each state's mean.
+
+        The counts, sums and log-likelihood for `pool_tree` are included. Shifts and sums are in units of each
+        state's standard deviation.
+        """
         frames, lengths, phone = _segments(speech)
         mean, deviation = background["mean"], np.sqrt(background["variance"])
         state, likelihood = viterbi(frames, lengths, phone, mean, background["variance"], background["stay"])
@@ -124,12 +139,16 @@ class PhoneHmms(Metric):
         }
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        """With one variance for both, a state's symmetric KL is the squared distance of the means."""
+        """Return the occupancy-weighted squared distance between two speakers' state means.
+
+        This is the states' symmetric KL, since both speakers share the variances.
+        """
         weight = np.sqrt(background["occupancy"])[:, None]
         x, y = ((block["shift"] * weight).reshape(len(block["shift"]), -1) for block in (a, b))
         return {"distance": squared_distances(x, y)}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
+        """Cluster the speakers hierarchically by likelihood, and return the merge tree."""
         children, loss, reference = pool_tree(
             everyone["counts"], everyone["sums"], everyone["log_likelihood"]
         )
@@ -140,7 +159,10 @@ class PhoneHmms(Metric):
 def _segments(
     speech: Speech, most_frames: int = 0, rng: np.random.Generator | None = None
 ) -> tuple[Floats, Integers, Integers]:
-    """The frames, lengths and phones of the segments long enough for three states, or of a sample."""
+    """Return the frames, lengths and phones of the labelled segments that have at least three frames.
+
+    With `rng`, return a random sample of the segments that has about `most_frames` frames.
+    """
     starts = np.flatnonzero(speech.phone_onset | (np.diff(speech.phone, prepend=-2) != 0))
     lengths = np.diff(starts, append=len(speech.phone))
     chosen = np.flatnonzero((speech.phone[starts] >= 0) & (lengths >= STATES))
@@ -156,7 +178,11 @@ def _segments(
 
 
 def _estimate(frames: Floats, state: Integers, visits: Integers) -> Arrays:
-    """Each state starts with one frame's worth of the overall statistics, so a rare phone stays sound."""
+    """Estimate each HMM state's mean, variance, self-loop probability and occupancy from an alignment.
+
+    `visits` counts the segments that pass through each state. Each state gets one frame's worth of the
+    overall statistics, so that a rare phone has valid estimates.
+    """
     counts = np.bincount(state, minlength=len(visits))
     prior_mean = frames.sum(axis=0, dtype=np.float64) / max(len(frames), 1)
     prior_square = (np.square(frames).sum(axis=0, dtype=np.float64) + 1) / max(len(frames), 1)
@@ -175,7 +201,10 @@ def _estimate(frames: Floats, state: Integers, visits: Integers) -> Arrays:
 def viterbi(
     frames: Floats, lengths: Integers, phone: Integers, mean: Floats, variance: Floats, stay: Floats
 ) -> tuple[Integers, float]:
-    """Each frame's state on the best left-to-right path through its phone, and the paths' log-likelihood."""
+    """Align each phone segment with its left-to-right HMM.
+
+    Return each frame's state, and the total log-likelihood of the best paths.
+    """
     state, moved = np.empty(len(frames), np.int64), np.empty((len(frames), STATES), bool)
     logs = np.log(2 * np.pi * variance), np.log(stay), np.log(1 - stay)
     return state, _viterbi(frames, lengths, phone, mean, variance, *logs, np.empty(STATES), moved, state)
@@ -195,6 +224,10 @@ def _viterbi(
     moved: Mask,
     state: Integers,
 ) -> float:
+    """Fill `state` for `viterbi`, and return the total log-likelihood.
+
+    `best` and `moved` are scratch space.
+    """
     total, start = 0.0, 0
     for segment, length in enumerate(lengths):
         first = phone[segment] * STATES

@@ -1,4 +1,4 @@
-"""The metrics, in the order in which results list them. A new one is a file and a line here."""
+"""The metrics, in the order in which results list them. To add a metric, write its class and list it here."""
 
 from voicespace.metrics.base import Metric
 from voicespace.metrics.dtw import Dtw

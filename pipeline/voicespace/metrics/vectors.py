@@ -34,16 +34,20 @@ class Vectors:
         return len(self.values)
 
     def of(self, rows: Indexer) -> "Vectors":
-        """The speakers at these places."""
+        """Return the vectors of the speakers with these indices, with their scaling."""
         return replace(self, values=self.values[rows], scale=self._scale[rows])
 
     def block(self, rows: Indexer, columns: Indexer) -> Floats:
-        """Some of the distances, in single precision. Shape (rows, columns)."""
+        """Return the float32 distances between the speakers `rows` and `columns`. Shape (rows, columns)."""
         ours, theirs = as_indices(rows, len(self)), as_indices(columns, len(self))
         return self.of(rows).to(self.of(columns), ours, theirs)
 
     def to(self, others: "Vectors", ours: Integers, theirs: Integers) -> Floats:
-        """The distances to other speakers. Where `ours` and `theirs` give two the same number, it is 0."""
+        """Return the distance from each of these speakers to each of `others`. Shape (self, others).
+
+        `ours` and `theirs` number the speakers on each side. Two speakers with the same number are at
+        distance 0.
+        """
         products = np.asarray(self.values @ others.values.T, np.float32)
         sides = (self._half_squares, self._scale, ours), (others._half_squares, others._scale, theirs)
         _from_products(products, *sides, self.power != 1, float(self.stand_in))
@@ -51,22 +55,24 @@ class Vectors:
 
     @cached_property
     def _scale(self) -> Floats:
+        """Each speaker's hub correction in float32, or ones if there is none."""
         return np.ones(len(self), np.float32) if self.scale is None else self.scale.astype(np.float32)
 
     @cached_property
     def _half_squares(self) -> Floats:
+        """Half the squared length of each vector."""
         return np.asarray(np.einsum("ij,ij->i", self.values, self.values) / 2, np.float32)
 
 
 def as_indices(chosen: Indexer, speakers: int) -> Integers:
-    """A slice or an array of places among so many speakers, as an array."""
+    """Convert a slice or an index array into an index array. `speakers` is the length of the axis."""
     return np.arange(*chosen.indices(speakers)) if isinstance(chosen, slice) else np.array(chosen, np.int64)
 
 
 def mean_directions(embeddings: Floats, speaker: Integers) -> Floats:
-    """A unit vector for each speaker: the direction of the mean of their embeddings' directions.
+    """Average each speaker's length-normalised embeddings, and return a unit vector for each speaker.
 
-    Row k of `embeddings` belongs to `speaker[k]`, and none is zero.
+    Row k of `embeddings` belongs to `speaker[k]`. No row may be zero.
     """
     sums = np.zeros((speaker.max() + 1, embeddings.shape[1]))
     for first in range(0, len(speaker), _TILE):
@@ -77,7 +83,7 @@ def mean_directions(embeddings: Floats, speaker: Integers) -> Floats:
 
 
 def squared_distances(a: Floats, b: Floats) -> Floats:
-    """Between each row of `a` and each row of `b`, in double precision. Equal rows are at exactly 0."""
+    """Return the squared Euclidean distances between the rows of `a` and `b`. Equal rows give exactly 0."""
     a, b = a.astype(np.float64), b.astype(np.float64)
     lengths = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1)
     squares = lengths - 2 * a @ b.T
@@ -85,12 +91,12 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 
 
 def exact_distances(a: Floats, b: Floats, power: float) -> Floats:
-    """The distances of `Vectors`, in double precision and before hubs are corrected."""
+    """Return (‖a − b‖² / 2) ** power for each pair of rows, in float64 and without hub correction."""
     return np.asarray((squared_distances(a, b) / 2) ** power)
 
 
 def exact_matrix(values: Floats, power: float = 1) -> Floats:
-    """`exact_distances` between all these vectors, exactly symmetric and rounded to single precision."""
+    """Return `exact_distances` between all pairs of rows, as an exactly symmetric float32 matrix."""
     upper = np.zeros((len(values), len(values)), np.float32)
     for k in range(0, len(values), _TILE):
         upper[k : k + _TILE, k:] = np.triu(exact_distances(values[k : k + _TILE], values[k:], power), 1)
@@ -102,7 +108,10 @@ _Side = tuple[Floats, Floats, Integers]
 
 @kernel
 def _from_products(products: Floats, rows: _Side, columns: _Side, root: bool, stand_in: float) -> None:
-    """Turn dot products into distances, in one pass. A side has half squares, scales and numbers."""
+    """Convert dot products into the distances of `Vectors`, in place.
+
+    `rows` and `columns` each hold half squared lengths, hub scales and speaker numbers.
+    """
     halves, scales, numbers = columns
     zero, unknown = np.float32(0), np.float32(stand_in)
     for i in range(len(products)):

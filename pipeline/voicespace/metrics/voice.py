@@ -1,9 +1,10 @@
 """The metrics of one vector for each speaker: `voice`, `neural`, `traits` and `uncertainty`.
 
-It needs neither labels nor shared prompts.
+They need neither labels nor shared prompts.
 
-A test panel must mirror these as well as the voices, so they count for `mirror` and `split`. They do not
-count for `cover`, where an odd room would pass for a rare voice. A new one is an entry of `STYLE_METRICS`.
+`traits` and `uncertainty` describe speaking style and channel. A test panel must represent these as well as
+the voices, so they count for `mirror` and `split`. They do not count for `cover`, where an unusual room would
+be mistaken for a rare voice. To add such a metric, list it in `STYLE_METRICS`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,7 +31,7 @@ COMPONENTS = 64
 ROOM_DIRECTIONS = 8
 
 _RELEVANCE = 8.0
-# Noise moves a frame across a sharp border between two sounds, and only shifts its shares at a soft one.
+# Soft posteriors are more robust: noise shifts them a little, where it would flip a hard assignment.
 _SOFTNESS = 2.0
 _BROAD_COEFFICIENTS, _SLOPED_COEFFICIENTS = 5, 4
 _MIXTURE_FRAMES, _ROUNDS = 50_000, 10
@@ -38,22 +39,25 @@ _FEWEST_ROOMS, _MOST_ROOMS, _ROOM_FRAMES = 24, 64, 2000
 
 
 class Voice(VectorMetric):
-    # The cosine of centred vectors has no middle for poor speech to drift to.
+    """The cosine distance between GMM supervectors, with the main directions of channel variation removed."""
+
+    # No correction is needed: unit vectors have no centre toward which poor speech could drift.
     hub_exponent = 0.0
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """A mixture that tells what sound each frame is, and the pool's usual frame for each sound.
+        """Fit a mixture that assigns frames to sound classes, and the mean and variance of each class.
 
-        Also the speakers' mean vector, `centre`, and the directions in which `rooms` move a vector.
+        Also return the speakers' mean supervector, `centre`, and the main directions in which simulated
+        channels move a supervector, `rooms`.
         """
         drawn, excerpts = [], []
         for speech in sample:
             rows = rng.permutation(speech.is_speech.sum())[: _MIXTURE_FRAMES // len(sample)]
             drawn.append((_phonetic_features(speech)[rows], speech.spoken[rows]))
             excerpts.append(_excerpt(speech))
-        outlines, frames = map(np.concatenate, zip(*drawn, strict=True))
-        sounds = fit_mixture(outlines, components_for(len(frames), COMPONENTS), rng, rounds=_ROUNDS)
-        moments = statistics(outlines, sounds, of=frames, softness=_SOFTNESS)
+        phonetic, frames = map(np.concatenate, zip(*drawn, strict=True))
+        sounds = fit_mixture(phonetic, components_for(len(frames), COMPONENTS), rng, rounds=_ROUNDS)
+        moments = statistics(phonetic, sounds, of=frames, softness=_SOFTNESS)
         usual = estimate(*moments, overall_variance(frames))
         clean = np.array([_shift(excerpt, sounds, usual) for excerpt in excerpts])
         moves = []
@@ -67,15 +71,16 @@ class Voice(VectorMetric):
         return sounds.arrays("sound_") | usual.arrays() | {"centre": centre, "rooms": rooms}
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
+        """Return the speaker's centred supervector at unit length, without the channel directions."""
         sounds, usual = Mixture.of(background, "sound_"), Mixture.of(background)
         shift, rooms = _shift(speech, sounds, usual) - background["centre"], background["rooms"]
         return unit_length(shift - rooms @ shift @ rooms)
 
 
 def _phonetic_features(speech: Speech) -> Floats:
-    """Each speech frame's broad shape, and how that and the level are changing.
+    """Return each speech frame's first five coefficients, with the deltas of four of them and of the level.
 
-    That tells which sound it is. The finer shape tells more of who says it, and is left to be measured.
+    These identify the sound. The higher coefficients say more about the speaker, and are left out.
     """
     now = np.flatnonzero(speech.is_speech)
     if not len(now):
@@ -90,12 +95,13 @@ def _phonetic_features(speech: Speech) -> Floats:
 
 
 def _shift(speech: Speech, sounds: Mixture, usual: Mixture) -> Floats:
+    """Return the speaker's supervector relative to `usual`, with frames assigned to classes by `sounds`."""
     counts, sums, _ = statistics(_phonetic_features(speech), sounds, of=speech.spoken, softness=_SOFTNESS)
     return supervector(usual, counts, sums, _RELEVANCE)
 
 
 def _excerpt(speech: Speech) -> Speech:
-    """A bounded stretch, from just before the first speech."""
+    """Return up to 20 s of a speaker's frames, starting just before the first speech."""
     first = max(int(speech.is_speech.argmax()) - 50, 0)
     rows = slice(first, first + _ROOM_FRAMES)
     starts = starts_of(speech.lengths)
@@ -105,13 +111,16 @@ def _excerpt(speech: Speech) -> Speech:
 
 
 class Neural(VectorMetric):
+    """The cosine distance between speakers' mean embeddings from a pretrained model, centred and whitened."""
+
     needs = "embeddings"
     own_options = ("model",)
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """The speakers' mean vector, and a whitening that discounts what many share, such as a room or mood.
+        """Return the speakers' mean embedding and a regularised whitening matrix.
 
-        It is the milder the fewer speakers there are, since it would leave a few all equally far apart.
+        Whitening discounts what many speakers share, such as a room or mood. It is milder with fewer
+        speakers, since full whitening would leave a few speakers all equally far apart.
         """
         means = [_direction(speech, sample[0].embeddings.shape[1]) for speech in sample]
         centre = np.sum(means, axis=0) / (len(means) + 1)
@@ -120,11 +129,13 @@ class Neural(VectorMetric):
         return {"centre": centre, "whitening": whitening(covariance, 1.0)}
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
+        """Return the speaker's mean embedding, centred, whitened and scaled to unit length."""
         centre = background["centre"]
         return unit_length((_direction(speech, len(centre)) - centre) @ background["whitening"])
 
 
 def _direction(speech: Speech, dims: int) -> Floats:
+    """Return the unit-length mean of a speaker's normalised embeddings, or zeros if there are none."""
     return unit_length(unit_length(speech.embeddings.reshape(-1, dims).astype(np.float64)).sum(axis=0))
 
 
@@ -133,14 +144,14 @@ _FARTHEST = 4.0
 
 
 class StyleMetric(NamedTuple):
-    """The Euclidean distance between speakers' standardised measures.
+    """A metric of speaking style and channel: the Euclidean distance between standardised measures.
 
     Attributes:
         kind: The result that adds the measures to the table of takes.
         made_by: What a user runs to get that result.
         least_spread: For each measure, a difference too small to matter. One that hardly varies, as the level
             of a normalised corpus does, is divided by this, so that its noise is not blown up.
-        share: Its weight beside all the metrics of voices together, if they are equally reliable.
+        share: Its weight relative to all the voice metrics together, if they are equally reliable.
         octaves: The measures that are compared by their ratio, with `least_spread` in octaves.
         option: The option of `distances` that asks for it, if one does.
     """
@@ -153,17 +164,18 @@ class StyleMetric(NamedTuple):
     option: str = ""
 
     def background(self, speakers: pd.DataFrame) -> Arrays:
-        """The `mean` and `spread` of each measure, from a row of measures for each speaker."""
+        """Return the `mean` and floored standard deviation, `spread`, of each measure over the speakers."""
         values = self._values(speakers)
         spread = np.fmax(values.std(ddof=0).to_numpy(), list(self.least_spread.values()))
         return {"mean": values.mean().to_numpy(), "spread": spread}
 
     def vectors(self, speakers: pd.DataFrame, background: Arrays) -> Floats:
-        """Each speaker's standard scores. A missing value is taken to be the mean."""
+        """Return each speaker's z-scores, clipped to ±4, with 0 if missing. Shape (speakers, measures)."""
         scores = (self._values(speakers).to_numpy() - background["mean"]) / background["spread"]
         return np.ascontiguousarray(np.nan_to_num(scores.clip(-_FARTHEST, _FARTHEST)), np.float32)
 
     def _values(self, speakers: pd.DataFrame) -> pd.DataFrame:
+        """Return this metric's columns, with those in `octaves` as log2, and NaN for infinite values."""
         values = speakers[list(self.least_spread)].astype(float)
         values = values.assign(**{name: np.log2(values[name]) for name in self.octaves})
         return values.where(np.isfinite(values))

@@ -1,7 +1,8 @@
-"""Pool speakers by hierarchical maximum-likelihood clustering of their HMM states (section 3.5).
+"""Cluster speakers hierarchically, by the likelihood of their HMM states (Neologos, section 3.5).
 
-A pool has its own state means, and keeps the variances, transitions and state alignment of the
-background HMMs. Statistics are relative to those HMMs, in units of each state's deviation.
+The paper calls a cluster a pool. A cluster has its own state means, and keeps the variances, transitions and
+state alignment of the background HMMs. Statistics are relative to those HMMs, in units of each state's
+standard deviation.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,11 @@ class PoolTree(NamedTuple):
 
 
 def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
-    """Always merge the two pools that lose least. Shapes: (speakers, states[, coefficients]), (speakers)."""
+    """Cluster speakers by repeatedly merging the two clusters that lose the least log-likelihood.
+
+    `counts` has the shape (speakers, states), `sums` (speakers, states, coefficients), and `log_likelihood`
+    (speakers,). A cluster's reference speaker is the member whom its means fit best.
+    """
     speakers = len(counts)
     weight = counts.astype(np.float32)
     mean = np.ascontiguousarray((sums / np.maximum(counts, 1)[..., None]).swapaxes(1, 2), np.float32)
@@ -54,14 +59,14 @@ def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
 
 
 def likelihood_per_frame(counts: Floats, sums: Floats, log_likelihood: Floats, means: Floats) -> Floats:
-    """Of each speaker's frames under a pool's state means: what equation 9 maximises."""
+    """Return each speaker's log-likelihood per frame under a cluster's state means (equation 9)."""
     gain = sums.reshape(len(sums), -1) @ means.ravel() - 0.5 * counts @ np.sum(means**2, axis=1)
     frames = counts.sum(axis=1)
     return np.where(frames > 0, (log_likelihood + gain) / np.maximum(frames, 1), -np.inf)
 
 
 def _losses(weight: Floats, mean: Floats, pool: int, alive: Mask) -> Floats:
-    """The log-likelihood lost by merging one pool with each live one."""
+    """Return the log-likelihood lost by merging cluster `pool` with each `alive` cluster, or else inf."""
     losses = np.full(len(weight), np.inf, np.float32)
     _fill_losses(weight, mean, pool, np.flatnonzero(alive), np.empty(weight.shape[1], np.float32), losses)
     return losses
@@ -71,6 +76,10 @@ def _losses(weight: Floats, mean: Floats, pool: int, alive: Mask) -> Floats:
 def _fill_losses(
     weight: Floats, mean: Floats, pool: int, others: Integers, squares: Floats, losses: Floats
 ) -> None:
+    """Write to `losses` the log-likelihood lost by merging cluster `pool` with each of `others`.
+
+    `squares` is scratch space, with one value per state.
+    """
     for other in others:
         squares[:] = 0
         for k in range(mean.shape[1]):

@@ -10,8 +10,9 @@ SMALLEST_SPLIT = 3
 
 
 class SvqTree(NamedTuple):
-    """Node 0 is the root. A node's children are `child` and `child + 1`; a leaf's `child` is -1.
+    """A binary tree that partitions the source's and the target's frames into paired classes.
 
+    Node 0 is the root. A node's children are `child` and `child + 1`, and a leaf's `child` is -1.
     `centroid[0]` is the source's and `centroid[1]` the target's. The target frames of a node are
     `target[target_order[first:last]]`, with (first, last) its `target_span`.
     """
@@ -25,24 +26,31 @@ class SvqTree(NamedTuple):
 
     @property
     def leaf_depths(self) -> Integers:
+        """The depth of each leaf."""
         return self.depth[self.child < 0]
 
     def leaves_of(self, frames: Floats, side: int = 0) -> Integers:
-        """A frame descends by the nearer centroid of its own side."""
+        """Return the leaf that each frame reaches by following the nearer centroid at every node.
+
+        `side` is 0 for source frames and 1 for target frames.
+        """
         return _descend(np.ascontiguousarray(frames, np.float64), self.child, self.centroid[side])
 
     def to_centroids(self, frames: Floats) -> Floats:
-        """svqTreeC, equation 1."""
+        """Map each source frame to the target centroid of its leaf (svqTreeC, equation 1)."""
         return np.asarray(self.centroid[1, self.leaves_of(frames)])
 
     def to_targets(self, frames: Floats) -> Integers:
-        """svqTreeT, equation 2: the index of the leaf's nearest target frame, once the centroids coincide."""
+        """Return the index of the nearest target frame in each source frame's leaf (svqTreeT, eq. 2).
+
+        The frame is first shifted by the difference between the leaf's two centroids.
+        """
         leaves = self.leaves_of(frames)
         moved = frames - self.centroid[0, leaves] + self.centroid[1, leaves]
         return _nearest_within(moved, self.target, self.target_order, self.target_span[leaves])
 
     def kept(self, source: Floats, target: Floats, levels: int) -> Floats:
-        """The share of these pairs of frames that are still in one node at depths 1 to `levels`."""
+        """Return the fraction of these frame pairs that fall in the same node, at depths 1 to `levels`."""
         parent = np.zeros_like(self.child)
         inner = np.flatnonzero(self.child >= 0)
         parent[self.child[inner]] = parent[self.child[inner] + 1] = inner
@@ -55,7 +63,7 @@ class SvqTree(NamedTuple):
 
 
 def grow(source: Floats, target: Floats) -> SvqTree:
-    """From frames of shapes (n, coefficients) and (m, coefficients)."""
+    """Build an svqTree from source and target frames, of shapes (n, coefficients) and (m, coefficients)."""
     source, target = np.ascontiguousarray(source, np.float64), np.ascontiguousarray(target, np.float64)
     most = 2 * min(len(source), len(target))
     child, depth = np.full(most, -1), np.zeros(most, np.int64)
@@ -78,6 +86,10 @@ def _grow(
     centroid: Floats,
     span: Integers,
 ) -> int:
+    """Split nodes breadth first, filling the tree's arrays in place, and return the number of nodes.
+
+    Each side is split by 2-means, and the halves are paired so that their centroids are nearest.
+    """
     halves, cut = np.empty((2, 2, centroid.shape[2])), np.empty(2, np.int64)
     node, nodes = 0, 1
     while node < nodes:
@@ -104,10 +116,10 @@ def _grow(
 
 @kernel
 def two_means(frames: Floats, rows: Integers, centroids: Floats) -> int:
-    """2-means of some rows, started along their principal axis.
+    """Split some rows of `frames` by 2-means, starting along their principal axis.
 
-    Fills `centroids`, moves the first cluster's rows to the front, and returns their number: 0 if the
-    frames are all alike.
+    Fill `centroids`, move the first cluster to the front of `rows`, and return its size. Return 0 if the
+    frames cannot be split.
     """
     n, dims = len(rows), frames.shape[1]
     mean, centred = np.zeros(dims), np.empty((dims, n))
@@ -163,6 +175,7 @@ def two_means(frames: Floats, rows: Integers, centroids: Floats) -> int:
 
 @kernel
 def _squared(a: Floats, b: Floats) -> float:
+    """Return the squared Euclidean distance between two vectors."""
     total = 0.0
     for k in range(len(a)):
         total += (a[k] - b[k]) ** 2
@@ -171,6 +184,7 @@ def _squared(a: Floats, b: Floats) -> float:
 
 @kernel
 def _descend(frames: Floats, child: Integers, centroid: Floats) -> Integers:
+    """Return the leaf that each frame reaches from the root, by always taking the nearer child centroid."""
     leaves = np.zeros(len(frames), np.int64)
     for i in range(len(frames)):
         while child[leaves[i]] >= 0:
@@ -182,6 +196,7 @@ def _descend(frames: Floats, child: Integers, centroid: Floats) -> Integers:
 
 @kernel
 def _nearest_within(frames: Floats, target: Floats, order: Integers, spans: Integers) -> Integers:
+    """Return the index of each frame's nearest target frame, among those in its span of `order`."""
     nearest = np.empty(len(frames), np.int64)
     for i in range(len(frames)):
         least = np.inf

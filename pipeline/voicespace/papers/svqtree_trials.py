@@ -1,4 +1,4 @@
-"""One split of an experiment: train on its learning sentences, and score on its test sentences."""
+"""Run one split of the svqTree experiment: train on its learning sentences, and score on its test set."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,23 +23,26 @@ EXAMPLE_FRAMES = 100
 JOINT_CLASSES = 256
 FLAT_CLASSES = (2, 4)
 
-# Of each speaker, as in the paper. With more frames, more classes would hold a stray one of each.
+# The frames used from each speaker, as in the paper. With more frames, more classes would contain an outlier
+# from the other speaker.
 _FRAMES = 25_000
 
 
 class Sentence(NamedTuple):
+    """The source's and the target's frames of one sentence, and the DTW path between them."""
+
     source: Floats
     target: Floats
     path: Path
 
     @property
     def mapped(self) -> Floats:
-        """The DTW mapping of the source's frames."""
+        """The target frame that DTW pairs with each source frame."""
         return self.target[self.path.nearest()]
 
 
 def align(source: Sequence[Floats], target: Sequence[Floats]) -> Arrays:
-    """Sentence pairs and their paths, as flat arrays that every split can share."""
+    """Align each pair of sentences by DTW, and return their frames and paths as flat arrays with lengths."""
     columns = zip(*((x, y, *warping_path(x, y)) for x, y in zip(source, target, strict=True)), strict=True)
     arrays = {}
     for name, pieces in zip(("source", "target", *Path._fields), columns, strict=True):
@@ -49,6 +52,7 @@ def align(source: Sequence[Floats], target: Sequence[Floats]) -> Arrays:
 
 
 def sentences(aligned: Arrays) -> list[Sentence]:
+    """Unpack the flat arrays that `align` returned into a list of sentences."""
     columns = (
         np.split(aligned[name], starts_of(aligned[f"{name}_lengths"])[1:])
         for name in ("source", "target", *Path._fields)
@@ -60,7 +64,7 @@ def sentences(aligned: Arrays) -> list[Sentence]:
 
 
 def split_sizes(prompts: int, disjoint: bool) -> tuple[int, int]:
-    """The paper's numbers of learning and test prompts, scaled down where there are too few."""
+    """Return the numbers of learning and test prompts: the paper's, scaled down if there are too few."""
     needed = LEARNING * (1 + disjoint) + TEST
     learning = min(LEARNING, LEARNING * prompts // needed)
     return learning, min(TEST, prompts - learning * (1 + disjoint))
@@ -78,6 +82,7 @@ class Split:
 
     @classmethod
     def draw(cls, number: int, seed: int, prompts: int, disjoint: bool) -> "Split":
+        """Draw a random split of the prompts. With `disjoint`, the speakers learn from different prompts."""
         learning, test = split_sizes(prompts, disjoint)
         order = stream(seed, "split", number).permutation(prompts)
         source = order[test : test + learning]
@@ -85,13 +90,17 @@ class Split:
         return cls(number, seed, source, target, order[:test])
 
     def bags(self, corpus: Sequence[Sentence]) -> tuple[list[Floats], list[Floats]]:
-        """What a non-parallel pairing sees. The target's order is shuffled, so that it tells nothing."""
+        """Return the source's and the target's learning utterances, for a non-parallel pairing.
+
+        The target's are shuffled, so that their order reveals nothing.
+        """
         shuffled = stream(self.seed, "bag", self.number).permutation(self.target)
         return [corpus[k].source for k in self.source], [corpus[k].target for k in shuffled]
 
     def conversions(
         self, x: Floats, y: Floats, components: Sequence[int]
     ) -> list[Callable[[Floats], Floats]]:
+        """Fit a joint mixture of each size to the paired frames, and return their conversion functions."""
         return [
             fit_joint(x, y, count, stream(self.seed, "mixture", self.number, count)).convert
             for count in components
@@ -99,6 +108,8 @@ class Split:
 
 
 class _Subset(NamedTuple):
+    """The concatenated source frames of some sentences, their lengths, and their mapping by each pairing."""
+
     source: Floats
     lengths: Integers
     mapped: dict[str, Floats]
@@ -107,7 +118,10 @@ class _Subset(NamedTuple):
 def paper_trial(
     corpus: Sequence[Sentence], split: Split, names: Sequence[str], components: Sequence[int]
 ) -> Arrays:
-    """The tree, and the named ones of the paper's pairings. Keys are `pairing/variable` or `variable`."""
+    """Grow an svqTree on one split, and measure the tree and the paper's pairings that are in `names`.
+
+    The keys of the result are `variable` for the tree, and `pairing/variable` for a pairing.
+    """
     tree = svqtree.grow(*map(np.concatenate, split.bags(corpus)))
 
     def subset(chosen: Integers) -> _Subset:
@@ -152,7 +166,7 @@ def paper_trial(
 
 
 def other_trial(corpus: Sequence[Sentence], split: Split, name: str, components: Sequence[int]) -> Arrays:
-    """A reference row, or a pairing from beyond the paper."""
+    """Return the test distortion, for each mixture size, of a baseline or a pairing not in the paper."""
     source, target = split.bags(corpus)
     if name in pairings.PARALLEL:
         target = [corpus[k].target for k in split.source]
@@ -176,6 +190,7 @@ def other_trial(corpus: Sequence[Sentence], split: Split, name: str, components:
 
 
 def diagnose(corpus: Sequence[Sentence], seed: int) -> Arrays:
+    """Return `class_overlap` and `flat_kept` for a pair of speakers, in percent."""
     x, y, mapped = (
         np.concatenate([getattr(s, side) for s in corpus]) for side in ("source", "target", "mapped")
     )
@@ -187,13 +202,14 @@ def diagnose(corpus: Sequence[Sentence], seed: int) -> Arrays:
 
 
 def _first_frames(frames: Floats) -> Floats:
+    """Return the first `EXAMPLE_FRAMES` frames, padded with NaN if there are fewer."""
     return np.pad(
         frames[:EXAMPLE_FRAMES], [(0, max(0, EXAMPLE_FRAMES - len(frames))), (0, 0)], constant_values=np.nan
     )
 
 
 def class_overlap(source: Floats, target: Floats, rng: np.random.Generator) -> float:
-    """The share of classes that hold both speakers, when their frames are clustered together."""
+    """Cluster both speakers' frames together, and return the fraction of classes that contain both."""
     from scipy.cluster.vq import vq
 
     source, target = (side[rng.permutation(len(side))[:_FRAMES]] for side in (source, target))
@@ -204,7 +220,10 @@ def class_overlap(source: Floats, target: Floats, rng: np.random.Generator) -> f
 def flat_kept(
     source: Floats, target: Floats, mapped: Floats, classes: int, rng: np.random.Generator
 ) -> float:
-    """Cluster each speaker apart and pair the classes: the share of (source, mapped) in paired ones."""
+    """Return the fraction of (source, mapped) frame pairs that fall in matching k-means classes.
+
+    Each speaker is clustered separately, and the classes are matched one to one by their centroids.
+    """
     from scipy.cluster.vq import vq
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
