@@ -1,4 +1,7 @@
-"""The errors that a user can cure. Each message names the thing, the cause and the cure."""
+"""The errors that a user can fix, and helpers for their messages.
+
+Each message names the thing, the cause and the cure.
+"""
 
 import importlib
 import re
@@ -21,7 +24,7 @@ class DamagedResult(InputError):
 
 
 class StaleResult(InputError):
-    """What a stored result was computed from has changed since."""
+    """The inputs of a stored result have changed since it was computed."""
 
 
 class ClusterError(RuntimeError):
@@ -29,7 +32,7 @@ class ClusterError(RuntimeError):
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that none can steer a terminal."""
+    """Return the text with its control characters escaped, so that they cannot act on a terminal."""
     return re.sub(
         "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
         lambda match: ascii(match[0])[1:-1],
@@ -45,13 +48,13 @@ def some(names: Iterable[object], most: int = 5) -> str:
 
 
 def tally(reasons: Iterable[str]) -> str:
-    """Reasons or flags counted by kind: `3 truncated, 1 empty`."""
+    """Count reasons or flags by their kind, which is the part before the colon: `3 truncated, 1 empty`."""
     kinds = Counter(reason.partition(":")[0] for reason in reasons)
     return ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
 
 
 def require(module: str, *, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import and return an optional dependency, or raise an InputError that says which extra to install."""
     try:
         # What a dependency warns of as it loads is nothing that a user can act on.
         with warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,4 @@
-"""The one rule for ids of speakers and prompts, wherever they enter: files, tables, matrices and flags.
+"""Normalise and compare the ids of speakers and prompts, in files, tables, matrices and options.
 
 An id is text, so `007` is not `7`. Two spellings are the same id if they differ only in case, in
 spaces, in how accents are encoded, in invisible characters, or in the `.0` that pandas adds to a number.
@@ -25,7 +25,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 
 
 def tidy(text: str) -> str:
-    """Text as it is stored and shown: single spaces, no invisible characters, and accents composed."""
+    """Return the text with single spaces, no invisible characters, and composed accents (NFC)."""
     if text.isascii() and text.isprintable():
         return " ".join(text.split()) if " " in text else text
     if not text.isprintable():
@@ -35,12 +35,14 @@ def tidy(text: str) -> str:
 
 @lru_cache(maxsize=2**14)
 def key(name: str) -> str:
-    """What all the spellings of one id have in common."""
+    """Return the normalised, lower-case form of an id, which is equal for all its spellings."""
     return _strip_point_zero(tidy(name)).casefold()
 
 
 class Ids:
-    """Finds which of the known ids a cell or a flag means. Calling it gives None if none, or several.
+    """A lookup from any spelling of an id to the known id.
+
+    Calling it returns None unless exactly one matches.
 
     With several corpora, `p225` means `vctk:p225` so long as no other corpus has a `p225`.
     """
@@ -59,19 +61,19 @@ class Ids:
         return found[0] if len(found) == 1 else None
 
     def candidates(self, name: str) -> list[str]:
-        """Every id that the name could mean."""
+        """Return every known id that the name could mean. An exact match is preferred to other spellings."""
         if name in self._exact:
             return [name]
         return self._by_key.get(key(name)) or self._by_own_key.get(key(name), [])
 
 
 def one_spelling(cells: Sequence[str]) -> list[str]:
-    """A column in which ids repeat, with each id in its commonest spelling."""
+    """Return the cells with each id replaced by its commonest spelling among them."""
     return list(map(usual_spellings(Counter(cells)).__getitem__, cells))
 
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """For each spelling, the commonest one of its id."""
+    """Map each spelling to the commonest spelling of the same id, tidied, given the count of each."""
     usual: dict[str, str] = {}
     by_count = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     return {
@@ -81,7 +83,9 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
 
 
 def distinct(names: Iterable[str], where: object) -> list[str]:
-    """The ids of things that must each be one speaker's, such as folders or the rows of a matrix.
+    """Check that the names are different ids, and return them tidied, in order.
+
+    Use this for names that must each be one speaker, such as folders or the rows of a matrix.
 
     Raises:
         InputError: Two of the names are the same id, or one is blank. The message begins with `where`.
@@ -103,5 +107,6 @@ def distinct(names: Iterable[str], where: object) -> list[str]:
 
 
 def _strip_point_zero(name: str) -> str:
+    """Remove the `.0` from a whole number such as `12.0`. Return any other name unchanged."""
     match = name.endswith(".0") and _WHOLE_NUMBER.fullmatch(name)
     return match[1] if match else name

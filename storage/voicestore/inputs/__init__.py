@@ -1,1 +1,1 @@
-"""Users' files, read: audio, tables, corpora, labels and embeddings."""
+"""Read users' files: audio, tables, corpora, labels and embeddings."""

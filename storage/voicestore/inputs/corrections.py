@@ -1,4 +1,4 @@
-"""Tables of answers, as `check` and `audit` write them or a person types them, and how rows name takes."""
+"""Read tables of corrections, written by `check`, by `audit` or by hand, and find each row's takes."""
 
 import hashlib
 import json
@@ -86,12 +86,16 @@ def anchored_take(row: Correction, cell: str) -> str:
 
 
 def _hash(text: str) -> str:
+    """Return the SHA-256 of the text, in hexadecimal."""
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 @dataclass(frozen=True)
 class AnswerTable:
-    """A file of answers. `rows` are under their file and line, and `saved` is in nanoseconds since 1970."""
+    """A file of corrections.
+
+    The keys of `rows` are the file and line. `saved` is the modification time, in nanoseconds since 1970.
+    """
 
     path: UPath
     saved: int
@@ -199,9 +203,10 @@ class TakeFinder:
         return found
 
     def _find(self, ending: str, row: Correction, limit: str) -> list[int]:
-        """Return the takes at the row's times and channel whose paths have this ending.
+        """Return the positions of the takes that match the row's times and channel, and this path ending.
 
-        The character before the ending is below `limit`, so a limit of NUL admits only the whole path.
+        `limit` bounds the search among the sorted, reversed paths. NUL matches only the whole path, and the
+        highest code point matches any path with this ending.
         """
         first, last = (bisect_left(self._paths, _reverse_path(ending) + rest) for rest in ("", limit))
         found = self._order[first:last]
@@ -214,11 +219,15 @@ class TakeFinder:
 
 
 def _reverse_path(path: str) -> str:
+    """Return a tidied path backwards, with a final slash, so that endings can be searched as prefixes."""
     return tidy(path).lstrip("/")[::-1] + "/"
 
 
 def merged_ids(merges: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """The id that each merged id ends under, through chains and whatever circles they make."""
+    """Map each merged id to its final id, given pairs of (speaker, target).
+
+    Chains of merges are followed. A merge that would close a cycle is ignored.
+    """
     under: dict[str, str] = {}
 
     def final(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A user's own embeddings or distance matrix, as rows of numbers with speaker ids."""
+"""Read a user's own embeddings or distance matrix, as rows of numbers with speaker ids."""
 
 import math
 import tokenize
@@ -26,7 +26,7 @@ _LONGEST_HEADER = 2**24
 
 
 class LabelledRows(NamedTuple):
-    """`columns` are a table's headers; an array has none."""
+    """A matrix with an id for each row. `columns` holds a table's headers, and is None for an array."""
 
     ids: list[str]
     values: NDArray[Any]
@@ -67,18 +67,20 @@ def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -
 
 
 def check_count(speakers: int, where: object, most: int = MAX_SPEAKERS) -> None:
+    """Raise an InputError if the number of speakers is over the limit `most`."""
     if speakers > most:
         raise InputError(f"{where} has {speakers} speakers, over the limit of {most}. Give fewer.")
 
 
 def check_square(shape: tuple[int, ...], where: object) -> None:
+    """Raise an InputError unless the shape is that of a non-empty square matrix within the size limit."""
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         raise InputError(f"{where}: a distance matrix must be square, and this has shape {shape}.")
     check_count(shape[0], where, MAX_MATRIX_SPEAKERS)
 
 
 def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
-    """From one vector, or a stack of them, for each id."""
+    """Stack pairs of (id, vectors) into one matrix. An id with several vectors gets a row for each."""
     stacks = [(name, np.atleast_2d(np.squeeze(stack))) for name, stack in vectors]
     if len({stack.shape[1:] for _, stack in stacks}) != 1:
         raise InputError(f"{where}: there must be a vector for each speaker, all of one length.")
@@ -88,7 +90,7 @@ def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
 
 
 def _load(path: UPath, square: bool = False) -> Any:
-    """An array, or an archive's arrays by name."""
+    """Load the array in an `.npy` file, or the arrays in an `.npz` file by name. Pickles are refused."""
     try:
         with path.open("rb") as file:
             if path.suffix.lower() != ".npz":
@@ -109,7 +111,10 @@ def _load(path: UPath, square: bool = False) -> Any:
 
 
 def _read_array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArray[Any]:
-    """The header is checked first, since NumPy allocates whatever it claims."""
+    """Read one `.npy` array from an open file of `size` bytes.
+
+    The shape in the header is checked first, since NumPy allocates whatever the header claims.
+    """
     is_first_version = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
     if square and len(shape) == 2:
@@ -121,7 +126,7 @@ def _read_array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArra
 
 
 def _from_archive(arrays: Mapping[str, NDArray[Any]], path: UPath) -> LabelledRows:
-    """Either a list of ids and a matrix, or an array under each id."""
+    """Return the rows of an `.npz` file, which holds either ids and a matrix, or an array under each id."""
     lists = [array for array in arrays.values() if array.ndim == 1 and array.dtype.kind in "USiu"]
     matrices = [array for array in arrays.values() if array.ndim == 2]
     if len(arrays) == 2 and len(lists) == len(matrices) == 1:
@@ -145,6 +150,7 @@ def _from_table(path: UPath, square: bool, id_headers: Sequence[str]) -> Labelle
 
 
 def _label_rows(ids: list[Any], values: NDArray[Any], where: object) -> LabelledRows:
+    """Pair tidied ids with the rows of a numeric matrix, or raise an InputError if they do not match."""
     if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu" or len(ids) != len(values):
         raise InputError(
             f"{where}: {len(ids)} ids need as many rows of numbers, not {values.dtype} {values.shape}."

@@ -1,4 +1,4 @@
-"""A table of a model's scores, with a row for each take or for each speaker."""
+"""Read a table of a model's scores, with a row for each take or for each speaker."""
 
 import re
 from collections.abc import Iterator
@@ -40,9 +40,10 @@ def read_scores(
     speakers: pd.Index,
     takes: pd.DataFrame,
 ) -> ScoreTable:
-    """Read the column `score`, or else the only one that names nothing, and find each row's take or speaker.
+    """Read a table of scores, and match each row to a take or a speaker of the corpus.
 
-    `takes` has the columns `take`, `path`, `name`, `speaker`, `prompt` and `start`.
+    `score` and `weight` are headers. Without `score`, the only column that is no identifier is used. `takes`
+    has the columns `take`, `path`, `name`, `speaker`, `prompt` and `start`.
     """
     table = _read_table(source, [score or "", *ID_HEADERS, *PATH, *NAME])
     if table.cells.empty:
@@ -100,7 +101,10 @@ def _read_table(source: UPath | pd.DataFrame, expect: list[str]) -> Table:
 
 
 def _find_header(table: Table, name: str | None, option: str, but: str | None) -> str:
-    """Return the column called `name`, or else the only column that identifies nothing and is not `but`."""
+    """Return the header that matches `name`, or raise an InputError that mentions `option`.
+
+    Without a name, return the only column that is neither an identifier nor `but`.
+    """
     naming = {*map(name_key, (*ID_HEADERS, _INDEX, "take", but or ""))}
     others = [each for each in table.cells.columns if not is_reserved(each) and name_key(each) not in naming]
     if header := table.find([name]) if name else others[0] if len(others) == 1 else None:
@@ -151,7 +155,10 @@ def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
 
 
 def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndarray:
-    """Return each row's position among the takes, or -1, by the first key that is nearly the best."""
+    """Return each row's position among the takes, or -1 if it matches none.
+
+    Several keys are tried. The first key that matches at least 90% as many rows as the best key is used.
+    """
     found = [np.full(len(owners), -1)]
     for theirs, ours in _key_pairs(table, owners, takes) if len(takes) else ():
         places = find_unique(theirs, ours)
@@ -165,7 +172,10 @@ def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndar
 
 
 def _key_pairs(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
-    """Yield pairs of columns that may name the same takes: the table's, and the corpus's."""
+    """Yield pairs of columns on which to join the table to the corpus's takes, the most specific first.
+
+    The keys are take ids, endings of paths, utterance names, and speaker with prompt.
+    """
 
     def columns(*names: str) -> list[pd.Series]:
         return [tidy_column(table.cells[header]) for name in names if (header := table.find([name]))]
@@ -196,8 +206,10 @@ def _ending(paths: pd.Series, depth: int) -> pd.Series:
 
 
 def _normalise_names(names: pd.Series) -> pd.Series:
+    """Return the names in lower case, with `_` for each character that is no letter or digit."""
     return per_value(names, lambda name: re.sub(r"\W", "_", name.casefold()))
 
 
 def _milliseconds(cell: str) -> str:
+    """Convert a cell in seconds to whole milliseconds, as text. A cell without a number gives "0"."""
     return f"{1000 * (number(cell) or 0):.0f}"

@@ -51,7 +51,10 @@ def read_history(cells: Iterable[str], where: object) -> dict[str, UsedPrompt]:
 
 
 def history_cells(history: Mapping[str, UsedPrompt], rows: int) -> list[str]:
-    """Return the column for a table with this many rows. `history` starts with those rows' prompts."""
+    """Encode the history of prompts as the cells of a column with this many rows.
+
+    `history` starts with the prompts of those rows. Each entry is copied to several rows.
+    """
     cells: list[list[str]] = [[] for _ in range(rows)]
     highest = max(history, key=lambda prompt: (len(prompt), prompt))
     for index, (prompt, (fingerprint, text)) in enumerate(history.items()):
@@ -75,7 +78,10 @@ _HEADERS = {
 
 
 def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFrame:
-    """Return the rows that have a `text`, with whichever of the other known columns exist."""
+    """Read candidate sentences from a table, a text file with one on each line, or a list.
+
+    Return the rows that have a `text`, with whichever of `phones`, `cost`, `prompt` and `history` exist.
+    """
     if isinstance(source, pd.DataFrame):
         table = frame_table(source.astype(object).map(_join_list))
     elif not isinstance(source, str | os.PathLike | UPath):

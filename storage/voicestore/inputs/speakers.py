@@ -62,7 +62,10 @@ class NobodyListed(InputError):
 
 
 def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> tuple[Cells, list[str]]:
-    """Return the table's cells for these speakers, and notices of who is missing or listed twice."""
+    """Read a speaker table, and return its cells by column and speaker, with a list of warnings.
+
+    Only the rows of `speakers` are used. The warnings name speakers who are missing or listed twice.
+    """
     table = read_table(path, encoding, expect=ID_HEADERS)
     rows = table.tidied_cells()
     find = Ids(speakers)
@@ -114,7 +117,10 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
 
 
 def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
-    """Return the columns that have one value for each speaker. Of age, sex and accent, take the commonest."""
+    """Reduce columns with a row for each take to one value for each speaker.
+
+    A column that varies within a speaker is dropped. For age, sex and accent, the commonest value is used.
+    """
     who, ids = speakers.factorize()
     names, is_known = np.array(ids.tolist(), object), speakers.ne("").to_numpy()
     found: Cells = {}
@@ -134,6 +140,7 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
 
 
 def _drop_missing(cells: Iterable[str]) -> list[str]:
+    """Return the cells that are neither empty nor a marker such as `n/a`."""
     return list(filterfalse(is_missing, cells))
 
 
@@ -150,7 +157,7 @@ def _refuse_ambiguous_points(path: UPath, columns: Mapping[str, pd.Series]) -> N
 
 
 def _find_speaker(path: UPath, find: Ids, cell: str, corpus: str | None) -> str:
-    """Return the speaker that a row means, or "". Its `corpus` tells apart speakers who have one id."""
+    """Return the speaker whose id is in the cell, or "". `corpus` decides if several corpora have the id."""
     if len(meant := find.candidates(cell)) < 2:
         return find(cell) or ""
     if corpus is None:
@@ -181,7 +188,10 @@ def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], fi
 
 
 def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, str]]) -> xr.Dataset:
-    """Return the typed columns as coordinates on `speaker`, under names that are safe to store."""
+    """Convert a speaker table's cells to a Dataset, with each column as a coordinate on `speaker`.
+
+    Numeric columns become numbers. Headers are changed to names that are safe to store.
+    """
     table = schema.dataset("speakers", speaker=speakers)
     taken = set(_RESERVED_NAMES)
     for header, column in cells.items():
@@ -195,7 +205,7 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
 
 
 def typed_column(column: pd.Series) -> pd.Series:
-    """Return a column of takes as numbers, by the speaker table's rule. Text is left as it is."""
+    """Convert a text column to numbers if all its values are quantities, or else return it unchanged."""
     if not all(map(_is_quantity, _drop_missing(each(column.iloc[:100])))):
         return column
     codes, distinct = column.factorize()
@@ -204,7 +214,7 @@ def typed_column(column: pd.Series) -> pd.Series:
 
 
 def _is_quantity(cell: str) -> bool:
-    """Return whether a cell is a number and no code, which has a leading zero or too many digits."""
+    """Return whether a cell is a number, and not a code with a leading zero or over 15 digits."""
     return number(cell) is not None and not re.match(r"0\d|\d{16,}$", cell)
 
 
@@ -234,7 +244,7 @@ def _spelling_key(cell: str) -> str:
 
 
 def join_speakers(dataset: xr.Dataset, table: xr.Dataset | None) -> xr.Dataset:
-    """Add the table's columns as coordinates on `speaker`."""
+    """Return the dataset with the speaker table's columns added as coordinates on `speaker`."""
     if table is None or "speaker" not in dataset.dims:
         return dataset
     rows = table.get_index("speaker").get_indexer(dataset.get_index("speaker"))
@@ -248,10 +258,11 @@ def join_speakers(dataset: xr.Dataset, table: xr.Dataset | None) -> xr.Dataset:
 
 
 def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[str]]:
-    """Return the ids as the file spells them, known or not, and notices.
+    """Read speaker ids from a list or a table, and return them with a list of warnings.
 
-    Of a table with a `selected` column, only the rows that are selected. Given a `panel`, of a table with
-    such a column only that panel's rows.
+    Ids are returned as the file spells them, whether `find` knows them or not. If `panel` is given and the
+    table has a `panel` column, only that panel's rows are used. Otherwise, if it has a `selected` column,
+    only the selected rows are used.
     """
     if path.suffix.lower() != ".xlsx":
         entries = _split_ids(read_text(path), find, [r"[\r\n]", r"[\t;]", ","])

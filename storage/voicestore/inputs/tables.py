@@ -37,16 +37,19 @@ _T = TypeVar("_T")
 
 
 def batches(values: Iterable[_T]) -> Iterator[list[_T]]:
+    """Yield the values in lists of at most 65,536."""
     values = iter(values)
     while batch := list(islice(values, _BATCH)):
         yield batch
 
 
 def text_column(values: Iterable[str]) -> pd.Series:
+    """Return the strings as a Series backed by Arrow, converting a batch at a time to save memory."""
     return from_arrow(pa.chunked_array(map(_to_arrow, batches(values)), pa.large_string()))
 
 
 def _to_arrow(texts: list[str]) -> pa.Array:
+    """Convert strings to an Arrow array. Bytes that are not UTF-8 are escaped, as `path_of` does."""
     try:
         return pa.array(texts, pa.large_string())
     except UnicodeEncodeError:
@@ -55,25 +58,31 @@ def _to_arrow(texts: list[str]) -> pa.Array:
 
 
 def from_arrow(values: pa.Array | pa.ChunkedArray, index: pd.Index | None = None) -> pd.Series:
+    """Wrap an Arrow array of strings in a Series, without copying it."""
     return pd.Series(pd.array(values, dtype="str"), index, copy=False)
 
 
 def repeat_text(text: str, count: int) -> pd.Series:
+    """Return a Series that holds the text `count` times."""
     return from_arrow(pa.repeat(_to_arrow([text])[0], count))
 
 
 def each(column: pd.Series) -> Iterator[str]:
+    """Iterate over a text column's cells as Python strings, converting a batch at a time."""
     parts = (column.iloc[first : first + _BATCH] for first in range(0, len(column), _BATCH))
     return chain.from_iterable(pa.array(part).to_numpy(zero_copy_only=False) for part in parts)
 
 
 def sample(column: pd.Series, most: int) -> list[str]:
-    """Cells from the first to the last, evenly spaced."""
+    """Return at most `most` evenly spaced cells of a column, starting with the first."""
     return [column.iloc[k] for k in range(0, len(column), len(column) // most + 1)]
 
 
 def per_value(column: pd.Series, function: Callable[[str], str], where: pd.Series | None = None) -> pd.Series:
-    """The function of each cell, or only of those that `where` marks. Equal cells nearby share a call."""
+    """Apply a function to each cell of a text column, or only to the cells that `where` marks.
+
+    The function is called once for each distinct value in a batch.
+    """
     if where is not None and not where.all():
         if not where.any():
             return column
@@ -87,7 +96,10 @@ def per_value(column: pd.Series, function: Callable[[str], str], where: pd.Serie
 
 
 def among(column: pd.Series, values: pd.Series | Iterable[str]) -> Mask:
-    """As `Series.isin`. Millions of values are compared by their 64-bit hashes, to save memory."""
+    """Return a mask of the cells that are among the values, as `Series.isin` does.
+
+    Many values are compared by their 64-bit hashes, to save memory.
+    """
     if isinstance(values, pd.Series) and len(values) <= _BATCH:
         return np.asarray(pc.is_in(pa.array(column), pa.array(values)), bool)
     cells = (each(texts) if isinstance(texts, pd.Series) else texts for texts in (column, values))
@@ -97,7 +109,10 @@ def among(column: pd.Series, values: pd.Series | Iterable[str]) -> Mask:
 
 @contextmanager
 def system_allocator() -> Iterator[None]:
-    """Arrow's own allocator holds a tenth more memory for a large listing, and is no quicker at it."""
+    """Make Arrow use the system's memory allocator within the context.
+
+    Arrow's own allocator holds a tenth more memory for a large listing, and is no quicker at it.
+    """
     usual = pa.default_memory_pool()
     pa.set_memory_pool(pa.system_memory_pool())
     try:
@@ -107,17 +122,17 @@ def system_allocator() -> Iterator[None]:
 
 
 def release_memory() -> None:
-    """Give back what dropped columns held. The allocator keeps it, and seldom finds a use for it."""
+    """Return Arrow's unused memory to the system. The allocator would keep it, and seldom reuse it."""
     pa.default_memory_pool().release_unused()
 
 
 def tidy_column(column: pd.Series) -> pd.Series:
-    """`tidy` of each cell. Plain ASCII with single spaces needs nothing."""
+    """Normalise the spaces, invisible characters and accents of each cell, as `tidy` does."""
     return per_value(column, tidy, ~column.str.fullmatch("(?:[!-~]+(?: [!-~]+)*)?"))
 
 
 def one_spelling(column: pd.Series) -> pd.Series:
-    """A column in which ids repeat, with each id in its commonest spelling."""
+    """Return the column with each id replaced by its commonest spelling in the column."""
     usual = usual_spellings({str(cell): count for cell, count in column.value_counts().items()})
     others = text_column(cell for cell, spelling in usual.items() if cell != spelling)
     return per_value(column, usual.__getitem__, pd.Series(among(column, others), column.index))
@@ -135,7 +150,7 @@ _SPACED_HEADER = re.compile(r"ID\s+\w+(\s+\w+)+\s*")
 
 
 def read_rows(path: UPath, encoding: str | None) -> Rows:
-    """Return every row of a text file, or of the fullest sheet of a workbook."""
+    """Return the line number and cells of each row of a text file, or of a workbook's fullest sheet."""
     return (
         _workbook_rows(path)
         if path.suffix.lower() == ".xlsx"
@@ -144,6 +159,7 @@ def read_rows(path: UPath, encoding: str | None) -> Rows:
 
 
 def _workbook_rows(path: UPath) -> Rows:
+    """Return the numbered rows, as text, of the `.xlsx` sheet that has the most non-empty rows."""
     import openpyxl
 
     try:
@@ -213,7 +229,7 @@ def _find_delimiter(text: str) -> str:
 
 
 def _is_quoted(text: str) -> bool:
-    """Whether a TSV's quotes enclose cells, as a spreadsheet's do, or are text, as Common Voice's are."""
+    """Return whether a TSV's quotes all enclose cells, as in a spreadsheet. In Common Voice they are text."""
     return '"' not in re.sub(rf"(?<![^\t\n]){_QUOTED_CELL}(?![^\t\n])", "", text)
 
 
@@ -378,7 +394,10 @@ class Table:
         return list(filter(str.strip, self.cells.columns))
 
     def find(self, names: Sequence[str]) -> str | None:
-        """Return the first of these headers that the table has, in any case. An empty column comes last."""
+        """Return the header that matches the earliest of these names, in any case, or None.
+
+        A column that has values is preferred to an empty column.
+        """
         headers = {name_key(header): header for header in reversed(self.headers)}
         found = [
             headers[name_key(name)]
@@ -445,9 +464,9 @@ class Table:
 def read_table(
     path: UPath, encoding: str | None = None, *, expect: Collection[str] = (), may_be_empty: bool = False
 ) -> Table:
-    """Read CSV, TSV or .xlsx. Titles above the header and blank rows are passed over.
+    """Read a CSV, TSV or `.xlsx` file as a table of text. Titles above the header and blank rows are skipped.
 
-    The header is the first row to name one of `expect`, or else to fill the columns in use.
+    The header is the first row that has a name in `expect`, or else the first that fills the columns in use.
     """
     expected = set(map(name_key, expect))
 

@@ -1,1 +1,1 @@
-"""Users' files, written: tables, manifests and audio, all through `writer`."""
+"""Write users' files: tables, manifests and audio, all through `writer`."""

@@ -1,4 +1,4 @@
-"""All that an export's files are made from. The workspace keeps it, to write them again without a speaker."""
+"""Store the contents of each export in the workspace, so that it can be rewritten without a speaker."""
 
 import json
 import posixpath
@@ -36,12 +36,13 @@ class Delivery:
     sheet: Mapping[str, Any] | None = None
 
     def files(self, folder: ExportFolder) -> Iterator[tuple[str, bytes]]:
-        """Return the name and bytes of every file but the audio."""
+        """Yield the name and bytes of every file of the export except the audio."""
         if self.sheet and len(self.manifest.takes):
             return exports.standalone_files(self._manifests(), self.manifest, folder, **self.sheet)
         return self._manifests()
 
     def _manifests(self) -> Iterator[tuple[str, bytes]]:
+        """Yield the name and bytes of the manifest files of each folder that has takes."""
         takes = self.manifest.takes
         for folder, panels in self.lists.items():
             if (own := takes[takes.panel.isin(panels)]).empty:
@@ -55,7 +56,10 @@ class Delivery:
                 yield name_in(folder, name), data
 
     def save(self, record: UPath) -> None:
-        """Store this beside the record of the export's place. A read-only workspace goes without."""
+        """Store this export's contents as Parquet beside the record of its path.
+
+        A failure to write is ignored.
+        """
         table = pd.concat([getattr(self.manifest, name).add_prefix(f"{name}/") for name in _TABLES], axis=1)
         fields = {name: value for name, value in vars(self).items() if name != "manifest"}
         table.attrs = {"fields": json.dumps(fields), "has_channels": self.manifest.has_channels}
@@ -64,7 +68,7 @@ class Delivery:
 
 
 def load_deliveries(record: UPath) -> dict[UPath, Delivery]:
-    """Return the exports that were written to a recorded place, by the file that stores each."""
+    """Load the exports that are stored beside the record of an output path, by the file that stores each."""
     found = {}
     for name in walk(record.parent):
         if name.startswith(f"{record.name}.") and name.endswith(".parquet"):

@@ -1,8 +1,8 @@
 """Write the folder of an export, with its record of files, its checksums and its datasheet.
 
-Hidden records list what was written, so that a later export in another format or with other panels leaves
-nothing of it behind, and so that `ingest` passes over an export that lies inside a corpus. Each panel's
-folder has its own, since programs take whatever lies beside those folders for another panel.
+Hidden records list what was written. A later export in another format or with other panels can then remove
+the old files, and `ingest` can skip an export that lies inside a corpus. Each panel's folder has its own
+record, since other programs read anything beside those folders as another panel.
 """
 
 import hashlib
@@ -41,7 +41,7 @@ _PARTIAL = re.compile(r"(.+)\.[0-9a-f]{32}\.partial")
 
 @contextmanager
 def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
-    """Keep other exports out of a folder. Hold this from before its `ExportFolder` is made.
+    """Lock a folder against other exports within the context. Enter it before making the `ExportFolder`.
 
     The delivered folder gets no lock file. One lock is in the workspace, for its other users and machines.
     The other is in the user's cache, for their other workspaces.
@@ -56,7 +56,7 @@ def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
 
 
 class Copy(NamedTuple):
-    """What an audio file was made from, and its SHA-256, which is empty until it has been written."""
+    """A key for an audio file's source, and the file's SHA-256, which is empty until it is written."""
 
     key: str = ""
     checksum: str = ""
@@ -64,7 +64,7 @@ class Copy(NamedTuple):
 
 @dataclass
 class ExportFolder:
-    """Files go by their names within `root`.
+    """The folder of an export, with the record of the files written there. Names are relative to `root`.
 
     Attributes:
         contents: A hash of what the manifests say. An earlier export with the same one can share no speaker
@@ -100,7 +100,9 @@ class ExportFolder:
         self.staying = self.earlier if self.stated == {self.contents} else set()
 
     def outdated(self, folders: Collection[str], layout: Format, others: Iterable[str] = ()) -> list[str]:
-        """The files, audio aside, that this export is to replace or remove. Raises if one was edited.
+        """Return the existing files, except audio, that this export will replace or remove.
+
+        Raise an InputError if one of them was edited.
 
         Args:
             folders: Those that get a manifest.
@@ -120,14 +122,14 @@ class ExportFolder:
         return found
 
     def announce(self, files: Mapping[str, Copy]) -> None:
-        """List files before they are written, so that none is unknown after an interruption."""
+        """Add files to the records before they are written, so that none is unknown after an interruption."""
         self.listed |= files
         self._save(self.contents if self.stated == {self.contents} else "unfinished")
 
     def write(
         self, files: Iterable[tuple[str, bytes]], audio: Collection[str], outdated: Collection[str]
     ) -> set[str]:
-        """Write the manifests, remove what else is outdated, and return the names that were written.
+        """Write the files, remove the other `outdated` ones, and return the names that were written.
 
         The old manifests are emptied first, so that an interruption leaves none beside the new ones.
         """
@@ -156,7 +158,7 @@ class ExportFolder:
         return written
 
     def other_manifests(self, own: Collection[str]) -> list[UPath]:
-        """The manifests here and one folder down that are not among these files, nor `staying`."""
+        """Return the manifests here and one folder down that are in neither `own` nor `staying`."""
         names = {name_in(folder, each.names[0]) for folder in self._folders() for each in FORMATS.values()}
         return [
             self.root / name for name in sorted(names - {*own} - self.staying) if (self.root / name).exists()
@@ -174,11 +176,13 @@ class ExportFolder:
                     file.unlink()
 
     def _folders(self) -> list[str]:
+        """Return "" for the root and the name of each subfolder, or nothing if the root does not exist."""
         return (
             ["", *(each.name for each in self.root.iterdir() if each.is_dir())] if self.root.is_dir() else []
         )
 
     def _save(self, contents: str) -> None:
+        """Write each folder's hidden record of files, headed by `contents`, and delete records left empty."""
         lines = defaultdict(list)
         for name, copy in sorted(self.listed.items()):
             folder, inner = (
@@ -194,6 +198,7 @@ class ExportFolder:
 
 
 def name_in(folder: str, name: str) -> str:
+    """Join a folder and a name with a slash. An empty folder stands for the export's root."""
     return f"{folder}/{name}" if folder else name
 
 
@@ -203,7 +208,7 @@ _MOST_VALUES = 12
 
 
 def extra_file_names(folders: Iterable[str]) -> list[str]:
-    """The files that `completed` adds."""
+    """Return the names of the README, the checksums and each folder's metadata, in a standalone export."""
     return [_README, _SUMS, *(name_in(folder, _METADATA) for folder in folders)]
 
 
@@ -215,7 +220,9 @@ def standalone_files(
     method: Mapping[str, object],
     left_out: Mapping[str, int],
 ) -> Iterator[tuple[str, bytes]]:
-    """The names and bytes of the manifests, then of the other files, and last of their checksums.
+    """Yield the name and bytes of each non-audio file of a standalone export.
+
+    The manifests come first, then the Hugging Face metadata, the README and the checksums.
 
     Args:
         manifest: All the takes, each with its `panel` and `folder`, and its audio's `file` and `checksum`.
@@ -242,7 +249,10 @@ def standalone_files(
 
 
 def _metadata(manifest: Manifest) -> bytes:
-    """One folder's table for Hugging Face. Parquet keeps each column's type the same in every folder."""
+    """Return one folder's `metadata.parquet` for Hugging Face.
+
+    Parquet keeps each column's type the same in every folder.
+    """
     takes = manifest.takes.rename(columns={"name": "utterance"})
     takes["file_name"] = takes.file.str.replace(".*/", "audio/", regex=True)
     fields = takes[["file_name", "speaker", "utterance", "prompt", "text", "duration"]]
@@ -275,7 +285,7 @@ def _header(takes: pd.DataFrame, sums: Mapping[str, str]) -> bytes:
 def _datasheet(
     manifest: Manifest, audio: str, method: Mapping[str, object], left_out: Mapping[str, int]
 ) -> bytes:
-    """Return the text of the README."""
+    """Return the README's Markdown, which describes the panels, speakers, takes, method and omissions."""
     takes = manifest.takes
     panel = takes.panel.replace("", "all")
     sizes = takes.groupby(panel, sort=False).agg(
@@ -305,7 +315,10 @@ def _datasheet(
 
 
 def _describe_columns(columns: pd.DataFrame, panel: pd.Series) -> Iterator[str]:
-    """Each column by panel: the count of each value, or the range of a number."""
+    """Yield a Markdown summary of each column by panel: the count of each value, or the range of numbers.
+
+    For text with many values, only their number is given.
+    """
     for name, values in columns.items():
         if values.nunique() <= _MOST_VALUES:
             known = values.astype("str").where(values.notna() & (values != ""), "unknown")
@@ -319,6 +332,7 @@ def _describe_columns(columns: pd.DataFrame, panel: pd.Series) -> Iterator[str]:
 
 
 def _markdown_table(table: pd.DataFrame) -> str:
+    """Format a DataFrame, with its index, as a Markdown table."""
     rows: list[Iterable[object]] = [
         [table.index.name, *table.columns],
         ["---"] * (table.shape[1] + 1),
@@ -328,12 +342,13 @@ def _markdown_table(table: pd.DataFrame) -> str:
 
 
 def _markdown_list(items: Mapping[str, object]) -> str:
+    """Format a mapping as a Markdown list of `name: value`."""
     return "\n".join(
         f"- {_escape_markdown(name)}: {_escape_markdown(value)}" for name, value in items.items()
     )
 
 
 def _escape_markdown(value: object) -> str:
-    """On one line, and with no sign that Markdown or HTML would act on."""
+    """Return a value as one line of text, with the special characters of Markdown and HTML escaped."""
     text = some(value) if isinstance(value, list) else str(value)
     return re.sub(r"[\\`*\[\]<>|&]", r"\\\g<0>", printable(" ".join(text.split())))

@@ -1,4 +1,4 @@
-"""Write manifests: JSON lines, CSV, Kaldi and Lhotse."""
+"""Write manifests: JSON lines, CSV, NeMo, Kaldi and Lhotse."""
 
 import gzip
 import io
@@ -46,19 +46,22 @@ class Manifest:
     has_channels: bool = False
 
     def part(self, takes: pd.DataFrame) -> Self:
-        """The manifest of some of the takes."""
+        """Return the manifest of these takes, which are some rows of `self.takes`."""
         own, speakers = self.take_columns.loc[takes.index], self.speaker_columns.loc[takes.index]
         return replace(self, takes=takes, take_columns=own, speaker_columns=speakers)
 
     def digest(self) -> str:
-        """A hash of all that the tables say."""
+        """Return a fingerprint of the three tables' headers and contents."""
         tables = (each for each in (self.takes, self.take_columns, self.speaker_columns) if each.shape[1])
         return " ".join(f"{list(each)} {hash_pandas_object(each, categorize=False).sum()}" for each in tables)
 
     def beside(
         self, fields: pd.DataFrame, is_reserved: Callable[[str], bool] = lambda name: False
     ) -> pd.DataFrame:
-        """A format's own fields, the flag, and the user's columns, with a prefix where a name is taken."""
+        """Return a format's `fields`, followed by the flag and the user's take and speaker columns.
+
+        A user's column gets the prefix `take_` or `speaker_` if its name is reserved or already in use.
+        """
         table = fields.assign(flag=self.takes.flag)
         for prefix, columns in (("take_", self.take_columns), ("speaker_", self.speaker_columns)):
             for header, values in columns.items():
@@ -76,11 +79,12 @@ class Manifest:
 
     @property
     def is_whole(self) -> pd.Series:
+        """Whether each take is its whole file."""
         return (self.takes.start == 0) & self.takes.end.isna()
 
     @property
     def genders(self) -> pd.Series:
-        """`m` or `f`, or empty where the speaker's attributes say neither."""
+        """Each take's speaker's gender as `m` or `f`, or "" where the attributes say neither."""
         found = pd.Series(None, self.takes.index, object)
         for _, values in self.speaker_columns.filter(regex="(?i)^(sex|gender)$").items():
             found = found.where(found.notna(), values.astype("str").str.casefold().map(_GENDERS))
@@ -106,7 +110,7 @@ class Format(NamedTuple):
 
 
 def unique(*choices: Sequence[str]) -> list[str]:
-    """The first of these lists in which no name repeats, or else the last with its repeats numbered."""
+    """Return the first of these lists without repeated names, or else the last with its repeats numbered."""
     for names in choices:
         if len(set(names)) == len(names):
             return list(names)
@@ -132,19 +136,25 @@ def portable(names: Iterable[str], reserved: Sequence[str] = ()) -> list[str]:
 
 
 def plain(name: str) -> str:
-    """A name without spaces, slashes or signs."""
+    """Return a name with `_` for each character that is not a letter, a digit, a dot or a dash."""
     return re.sub(r"[^\w.-]", "_", name)
 
 
 def ffmpeg_command(file: str, rate: int, channel: int | None = None) -> str:
-    """A shell command that writes a file, or one of its channels, as WAV. It would give Opus at 48 kHz."""
+    """Return a shell command that decodes a file, or one of its channels, to WAV on standard output.
+
+    The rate is stated, since FFmpeg would otherwise decode Opus at 48 kHz.
+    """
     quoted = "'" + file.replace("'", r"'\''") + "'"
     pan = "" if channel is None else f" -af 'pan=mono|c0=c{channel}'"
     return f"ffmpeg -nostdin -v error -i {quoted}{pan} -ar {rate} -f wav -"
 
 
 def records(table: pd.DataFrame, *, always: Collection[str] | None = None) -> Iterator[dict[str, object]]:
-    """Rows as plain values. If `always` is given, an empty cell of any other column is left out."""
+    """Yield each row as a dict of plain Python values, with None for a missing value.
+
+    If `always` is given, empty cells are omitted, except in the columns that it names.
+    """
     names = list(map(str, table))
     for first in range(0, len(table), _ROWS_AT_ONCE):
         part = table.iloc[first : first + _ROWS_AT_ONCE]
@@ -159,6 +169,7 @@ def records(table: pd.DataFrame, *, always: Collection[str] | None = None) -> It
 
 
 def json_lines(rows: Iterable[Mapping[str, object]]) -> bytes:
+    """Encode rows as JSON lines in UTF-8."""
     encode, lines = json.JSONEncoder(ensure_ascii=False, default=str).encode, io.BytesIO()
     # A byte of a file name that is not UTF-8 stays an escape, which Python's readers turn back into it.
     lines.writelines(f"{encode(row)}\n".encode("utf-8", "backslashreplace") for row in rows)
@@ -174,20 +185,24 @@ _READS: tuple[Access, ...] = ("wav", "libsndfile", "ffmpeg", "embedded")
 
 
 def _table(manifest: Manifest) -> pd.DataFrame:
+    """Return the table that the CSV and JSON lines formats write, with a row for each take."""
     names = ["path", "speaker", "name", "prompt", "text", "channel", "start", "end", "duration"]
     fields = manifest.takes[names].rename(columns={"name": "utterance"})
     return manifest.beside(fields.assign(start=fields.start.mask(manifest.is_whole)))
 
 
 def _jsonl(manifest: Manifest) -> dict[str, bytes]:
+    """Return the bytes of `manifest.jsonl`, under that name."""
     return {"manifest.jsonl": json_lines(records(_table(manifest).assign(path=manifest.files)))}
 
 
 def _csv(manifest: Manifest) -> dict[str, bytes]:
+    """Return the bytes of `manifest.csv`, under that name."""
     return {"manifest.csv": csv_bytes(_table(manifest))}
 
 
 def _csv_notes(manifest: Manifest) -> Iterator[str]:
+    """Yield a warning if any cells get an apostrophe to keep a spreadsheet from running them as formulas."""
     if count := int(_table(manifest).select_dtypes(exclude="number").map(is_formula).to_numpy().sum()):
         yield (
             f"{count:,} cells start with =, +, - or @, and were changed: an apostrophe before each keeps a "
@@ -196,7 +211,10 @@ def _csv_notes(manifest: Manifest) -> Iterator[str]:
 
 
 def _nemo(manifest: Manifest) -> dict[str, bytes]:
-    """NeMo's speaker models read `label`, and its other models `speaker`."""
+    """Return the bytes of NeMo's `manifest.json`, under that name.
+
+    NeMo's speaker models read `label`, and its other models `speaker`.
+    """
     takes = manifest.takes
     fields = {
         "audio_filepath": manifest.files,
@@ -215,6 +233,7 @@ def _nemo(manifest: Manifest) -> dict[str, bytes]:
 
 
 def _nemo_notes(manifest: Manifest) -> Iterator[str]:
+    """Yield a warning about NeMo's channel settings if any file has several channels."""
     if manifest.has_channels:
         yield (
             "Some files have several channels. NeMo picks each take's own only with use_lhotse=true and "
@@ -239,6 +258,7 @@ _KALDI_ILLEGAL = re.compile(r"</?s>|(?<!\w)#0(?!\w)|[\0-\x08\x0e-\x1b\x7f-\x84\x
 
 
 def _kaldi(manifest: Manifest) -> dict[str, bytes]:
+    """Return the files of a Kaldi data directory, as bytes by name."""
     takes = manifest.takes.assign(path=manifest.files, gender=manifest.genders)
     takes["spk"] = takes.speaker.map(_kaldi_speaker_ids(sorted(takes.speaker.unique())))
     takes["utt"] = unique([f"{s}-{plain(name)}" for s, name in zip(takes.spk, takes["name"], strict=True)])
@@ -305,7 +325,11 @@ def _kaldi(manifest: Manifest) -> dict[str, bytes]:
 
 
 def _kaldi_speaker_ids(speakers: Sequence[str]) -> dict[str, str]:
-    """Utterances must sort as their speakers do. That fails if `a-b` is a speaker as well as `a`."""
+    """Map each speaker to a distinct id that is safe for Kaldi.
+
+    Utterances must sort as their speakers do. That fails if both `a` and `a-b` are speakers, so dashes then
+    become underscores.
+    """
     ids = [plain(speaker) for speaker in speakers]
     beginnings = {name[: dash.start()] for name in ids for dash in re.finditer("-", name)}
     if not beginnings.isdisjoint(ids) or len(set(ids)) < len(ids):
@@ -314,24 +338,32 @@ def _kaldi_speaker_ids(speakers: Sequence[str]) -> dict[str, str]:
 
 
 def _format_seconds(seconds: float) -> str:
+    """Format seconds with up to nine decimals and no trailing zeros."""
     return f"{seconds:.9f}".rstrip("0").rstrip(".")
 
 
 def _wav_scp_entry(file: str, rate: int, channel: int, channels: int, access: str) -> str:
-    """Kaldi itself reads only one channel of 16-bit WAV, so FFmpeg decodes anything else."""
+    """Return a recording's entry in `wav.scp`: its path, or an FFmpeg pipe that decodes it.
+
+    Kaldi itself reads only mono 16-bit WAV.
+    """
     if access == "wav" and file.lower().endswith(".wav"):
         return file
     return ffmpeg_command(file, rate, channel if channels > 1 else None) + " |"
 
 
 def _kaldi_table(keys: Iterable[str], values: Iterable[object], *, exact: bool = False) -> bytes:
-    """A table sorted by its keys. Unless `exact`, any white space in a value becomes one space."""
+    """Encode sorted lines of `key value`. Unless `exact`, any white space in a value becomes one space."""
     words = ([str(value)] if exact else str(value).split() for value in values)
     lines = sorted(" ".join([key, *own]) + "\n" for key, own in zip(keys, words, strict=True))
     return "".join(lines).encode("utf-8", "surrogateescape")
 
 
 def _kaldi_notes(manifest: Manifest) -> Iterator[str]:
+    """Yield warnings about audio that needs FFmpeg and about symbols removed from texts.
+
+    Raise an InputError if a path is a URL or has a line break, which Kaldi cannot read.
+    """
     paths = manifest.takes.path[manifest.takes.file == ""]
     if len(unfit := paths[paths.str.contains(r"://|[\n\r]")]):
         raise InputError(
@@ -350,13 +382,17 @@ _LHOTSE_NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
 
 
 def _lhotse(manifest: Manifest) -> dict[str, bytes]:
+    """Return Lhotse's gzipped manifests of recordings and supervisions, as bytes by name."""
     # With no time in them, the same export has the same bytes.
     packed = (gzip.compress(json_lines(rows(manifest)), 6, mtime=0) for rows in (_recordings, _supervisions))
     return dict(zip(_LHOTSE_NAMES, packed, strict=True))
 
 
 def _recordings(manifest: Manifest) -> Iterator[dict[str, object]]:
-    """Lhotse reads a file through libsndfile, so FFmpeg decodes those that libsndfile cannot."""
+    """Yield a Lhotse recording for each audio file.
+
+    A file that libsndfile cannot read gets an FFmpeg command.
+    """
     files = manifest.takes.assign(path=manifest.files).drop_duplicates("recording")
     columns = (
         files[name].tolist() for name in ("recording", "path", "rate", "channels", "samples", "access")
@@ -379,6 +415,7 @@ def _recordings(manifest: Manifest) -> Iterator[dict[str, object]]:
 
 
 def _supervisions(manifest: Manifest) -> Iterator[dict[str, object]]:
+    """Yield a Lhotse supervision for each take, with the other columns under `custom`."""
     takes = manifest.takes
     fields = takes[["id", "recording", "start", "duration", "channel", "speaker", "text", "language"]]
     fields = fields.rename(columns={"recording": "recording_id"}).assign(gender=manifest.genders)
@@ -388,6 +425,7 @@ def _supervisions(manifest: Manifest) -> Iterator[dict[str, object]]:
 
 
 def _lhotse_notes(manifest: Manifest) -> Iterator[str]:
+    """Yield a warning if Lhotse will need FFmpeg to decode any takes."""
     if count := int((manifest.takes.access == "ffmpeg").sum()):
         yield f"Lhotse will need ffmpeg to decode {count:,} takes. With --copy it needs none."
 

@@ -1,4 +1,4 @@
-"""Write tables in which no text can pass for a formula."""
+"""Write tables in which a spreadsheet cannot mistake text for a formula."""
 
 import io
 from collections.abc import Callable
@@ -12,11 +12,13 @@ from voicestore.errors import printable
 
 
 def is_formula(cell: object) -> bool:
-    """Whether a spreadsheet would take a cell for a formula."""
+    """Return whether a spreadsheet would read a cell as a formula."""
     return isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
 
 
 def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
+    """Encode a table as CSV in UTF-8, with an apostrophe before each cell that looks like a formula."""
+
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if is_formula(cell) else cell
 
@@ -26,6 +28,7 @@ def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
 
 
 def xlsx_bytes(frame: pd.DataFrame) -> bytes:
+    """Encode a table as an `.xlsx` workbook, with every string stored as text and never as a formula."""
     import openpyxl
 
     book, buffer = openpyxl.Workbook(), io.BytesIO()
@@ -50,7 +53,10 @@ TABLE_FORMATS: dict[str, Callable[[pd.DataFrame], bytes]] = {
 
 
 def selection_table(selection: xr.Dataset) -> pd.DataFrame:
-    """Every speaker, whether chosen, who stands for them, and who could take their place."""
+    """Convert a selection to a table with a row for each speaker, and for each size if there are several.
+
+    It says whether the speaker is selected, who represents them, and which reserves could replace them.
+    """
     if "n" in selection.dims:
         tables = {n: selection_table(selection.sel(n=n)) for n in selection.n.values}
         return pd.DataFrame(pd.concat(tables, names=["n"]).reset_index(level="n"))

@@ -36,7 +36,7 @@ def clip_name(clip: bytes) -> str:
 
 
 def own_clips(folder: UPath) -> set[str]:
-    """Return the names of the unedited clips in a folder."""
+    """Return the names of the MP3 clips in a folder that voicespace wrote and nobody has edited."""
     return {
         name for name in walk(folder) if name.endswith(".mp3") and name == clip_name(fetch(folder / name))
     }
@@ -61,9 +61,9 @@ _ON_REQUEST = "takes (their speaker was removed on request)"
 
 
 class Step(NamedTuple):
-    """What is to be done with one output. Without `do`, it is left for the user to deal with.
+    """One action on an output. Without `do`, the output is left for the user to deal with.
 
-    A step on one of the workspace's own records says nothing under `what`.
+    `what` describes the step to the user, and is empty for a step on the workspace's own records.
     """
 
     path: UPath
@@ -79,7 +79,7 @@ class Withdrawal:
     writer: Writer
 
     def steps(self) -> Iterator[Step]:
-        """Yield a step for each output that holds the person."""
+        """Yield a step that rewrites, deletes or reports each output that contains the person."""
         records = self.writer.remembered_outputs()
         # Earlier releases did not record where they wrote, but the report is in the workspace by default.
         places = sorted({*records.values(), self.removal.workspace.root / "report.html"}, key=str)
@@ -108,11 +108,13 @@ class Withdrawal:
             yield Step(model.path, "model deleted", partial(_delete_model, model.path))
 
     def _may_replace(self, path: UPath) -> bool:
+        """Return whether the writer allows this file to be replaced."""
         with suppress(InputError):
             return bool(self.writer.check(path))
         return False
 
     def _export_steps(self, root: UPath, deliveries: Mapping[UPath, Delivery]) -> Iterator[Step]:
+        """Yield steps that rewrite an export without the person, or report what cannot be rewritten."""
         folder, removal = ExportFolder(root, self.writer, ""), self.removal
         is_known = any(folder.stated == {delivery.contents} for delivery in deliveries.values())
         others = audio_ids(removal.takes["take"][~removal.takes.theirs])
@@ -167,6 +169,7 @@ class Withdrawal:
             rest.save(file.with_name(file.name.partition(".")[0]))
 
     def _report_steps(self, page: UPath) -> Iterator[Step]:
+        """Yield the steps that delete an HTML report and its clips. An edited report is only reported."""
         folder = page.with_name(f"{page.stem}-clips")
         if own_clips(folder):
             yield Step(folder, "clips deleted", partial(write_clips, folder, []))
@@ -176,6 +179,11 @@ class Withdrawal:
             yield Step(page, "a report that was edited")
 
     def _table_steps(self, path: UPath) -> Iterator[Step]:
+        """Yield the step that removes the person from a table, if it mentions them.
+
+        Their rows and columns are dropped, and other mentions are blanked. A table named after them is
+        deleted, and an edited table is only reported.
+        """
         person, data = self.removal.person, fetch(path)
         try:
             table = _read_table(path, data)
@@ -204,7 +212,11 @@ class Withdrawal:
             yield Step(path, "table rewritten", partial(self.writer.write_table, path, rest))
 
     def _conversion_steps(self, folder: UPath, voices: Collection[str], *, is_own: bool) -> Iterator[Step]:
-        """Find the files that a model of the person made, or that were converted from their takes."""
+        """Yield steps that delete the WAV files made by the person's models, or converted from their takes.
+
+        `voices` are the keys of those models. Source takes count only if the folder `is_own`, that is,
+        recorded by this workspace. An edited file is only reported.
+        """
         for file in (folder / name for name in walk(folder) if name.endswith(".wav")):
             if tag := re.fullmatch(r"(.*) \(model (\w+), checksum \w+\)", audio.comment_of(str(file))):
                 if tag[2] not in voices and not (
@@ -218,7 +230,7 @@ class Withdrawal:
 
 
 def _read_table(path: UPath, data: bytes) -> pd.DataFrame:
-    """Read a table so that every cell is written back as it was."""
+    """Parse the bytes of a CSV, TSV or `.xlsx` file, so that every cell can be written back as it was."""
     if path.suffix.lower() == ".xlsx":
         return pd.read_excel(io.BytesIO(data), dtype=object, keep_default_na=False)
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
@@ -230,11 +242,15 @@ def _read_table(path: UPath, data: bytes) -> pd.DataFrame:
 
 
 def _sha256(file: UPath) -> str:
+    """Return the SHA-256 of a file's contents, in hexadecimal."""
     return hashlib.sha256(fetch(file)).hexdigest()
 
 
 def _delete_model(path: UPath) -> None:
-    """Delete the root last, so that what an interruption leaves is still known as the person's model."""
+    """Delete a saved model's files.
+
+    The root metadata goes last, so that after an interruption the rest is still known as the person's model.
+    """
     for file in own_files(path).keys() - {(path / ROOT).path}:
         path.fs.rm_file(file)
     remove_own_files(path)

@@ -29,7 +29,9 @@ from voicestore.store.workspace import AREAS, MARKER, Workspace, own_files, remo
 
 @dataclass(frozen=True)
 class Writer:
-    """Call `check` before the work, so that a refusal costs nothing. `write` checks again.
+    """Writes output files, and records them so that it replaces only its own.
+
+    Call `check` before the work, so that a refusal costs nothing. `write` checks again.
 
     Attributes:
         workspace: Keeps the record of what was written, and knows the study's inputs. Without one,
@@ -42,7 +44,11 @@ class Writer:
     force: bool = False
 
     def check(self, output: PathLike) -> UPath:
-        """Raise `InputError` if this file may not be written. Returns where its links lead."""
+        """Raise an InputError if this file may not be written, or else return its path with links resolved.
+
+        Folders, inputs and read-only files are refused. So is a file that the user wrote or edited, unless
+        `force`.
+        """
         path = _resolve_links(locate(output))
         self.check_location(path)
         if path.is_dir():
@@ -61,7 +67,7 @@ class Writer:
         return path
 
     def check_location(self, output: PathLike) -> None:
-        """Raise `InputError` if a file or folder would lie under a file, or among a workspace's own."""
+        """Raise an InputError if the path lies under a file, or among a workspace's own files."""
         path = _resolve_links(locate(output))
         for inner in (path, *path.parents):
             if inner.name in (MARKER, *AREAS) and (inner.parent / MARKER).is_file():
@@ -70,6 +76,7 @@ class Writer:
                 raise InputError(f"{output} cannot be written, since {inner} is a file.")
 
     def write(self, output: PathLike, data: bytes) -> None:
+        """Check that the file may be written, record a hash of the data, and write the file."""
         path = self.check(output)
         # The record comes first, so that a killed run leaves no file that passes for the user's.
         # An output is no less written for a workspace that is read-only.
@@ -89,7 +96,10 @@ class Writer:
         return record
 
     def remembered_outputs(self) -> dict[UPath, UPath]:
-        """Return the place of each remembered output, by its record. It may have moved with the workspace."""
+        """Return the path of each output that `remember` recorded, by the path of its record.
+
+        An output that has moved with the workspace is found at its new path.
+        """
         folder, found = self._records_root / "written" / "places", {}
         for record in (folder / name for name in walk(folder) if "." not in name):
             *relative, absolute = json.loads(fetch(record))
@@ -98,31 +108,40 @@ class Writer:
         return found
 
     def check_table(self, output: PathLike) -> None:
+        """Raise an InputError if the file's extension is no table format, or if it may not be written."""
         if locate(output).suffix.lower() not in TABLE_FORMATS:
             raise InputError(f"{output}: a table can be written as .csv, .tsv or .xlsx. Give one of those.")
         self.check(output)
 
     def write_table(self, output: PathLike, frame: pd.DataFrame) -> None:
-        """In the format that the extension names."""
+        """Write a table in the format that the extension names, and record its path in the workspace."""
         self.check_table(output)
         if self.workspace:
             self.remember(locate(output))
         self.write(output, TABLE_FORMATS[locate(output).suffix.lower()](frame))
 
     def is_ours(self, path: UPath) -> bool:
-        """An empty file, as `mktemp` leaves, holds nothing to lose."""
+        """Return whether voicespace wrote this file and it is unchanged, or the file is empty.
+
+        An empty file, as `mktemp` leaves, holds nothing to lose.
+        """
         return not (data := fetch(path)) or self._record(path, data).exists()
 
     def _record(self, path: UPath, data: bytes) -> UPath:
-        """An empty file that shows that these bytes were written under this name, in whatever folder."""
+        """Return the path of the marker that shows that these bytes were written under this file name.
+
+        The marker is an empty file, and applies in any folder.
+        """
         return self._records_root / "written" / digest(path.name) / hashlib.sha256(data).hexdigest()[:32]
 
     @property
     def _records_root(self) -> UPath:
+        """The folder that keeps the records: the workspace, or else the user's cache."""
         return self.workspace.root if self.workspace else locate(user_cache_dir("voicespace"))
 
     @cached_property
     def _protected(self) -> set[object]:
+        """The identities of all the input files, which must never be replaced."""
         given = [locate(path) for path in self.inputs if path is not None]
         files: Iterable[str] = [
             *map(str, given),
@@ -146,13 +165,16 @@ def put(path: UPath, data: bytes | IO[bytes]) -> None:
 
 
 def _resolve_links(path: UPath) -> UPath:
-    """Where links lead, unless that is a device or a pipe, which may have no name of its own."""
+    """Return a local path with its symbolic links resolved.
+
+    A remote path is returned unchanged, as is a device or a pipe, which may have no name of its own.
+    """
     is_special = is_local(path) and path.exists() and not (path.is_file() or path.is_dir())
     return locate(os.path.realpath(str(path))) if is_local(path) and not is_special else path
 
 
 def _identity(path: str) -> object:
-    """The same for every name of one file."""
+    """Return a file's device and inode, which all its names share, or the path if they cannot be read."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -168,9 +190,10 @@ def _copy_permissions(old: str, new: str) -> None:
 
 
 def check_destination(writer: Writer, path: UPath) -> None:
-    """A model may replace a model, or what an interrupted copy left of one.
+    """Raise an InputError unless a model may be saved at this path.
 
-    With `force` it may also replace a file or another Zarr store, but never a folder of other things.
+    A model may replace a model, or the remains of an interrupted copy. With `force` it may also replace a
+    file or another Zarr store, but never a folder of other things.
     """
     writer.check_location(path)
     if path.is_file():
@@ -185,7 +208,10 @@ def check_destination(writer: Writer, path: UPath) -> None:
 
 
 def save_model(writer: Writer, model: Result, path: UPath) -> None:
-    """The root goes last, so that an interrupted copy is not taken for a model."""
+    """Copy a stored model to the path, in place of what is there, and record the path.
+
+    The root metadata is written last, so that an interrupted copy is not mistaken for a model.
+    """
     check_destination(writer, path)
     if path.is_file():
         path.unlink()
@@ -196,6 +222,7 @@ def save_model(writer: Writer, model: Result, path: UPath) -> None:
 
 
 def _holds_a_model(path: UPath, files: list[str]) -> bool:
+    """Return whether a folder's files are only those of a voicespace model, whole or partly copied."""
     variables = {file.partition("/")[0] for file in files if not file.startswith(ROOT)}
     is_ours = ROOT not in files or b'"voicespace_version"' in (path / ROOT).read_bytes()
     return is_ours and variables <= SCHEMA["model"].keys() and len(own_files(path)) == len(files)

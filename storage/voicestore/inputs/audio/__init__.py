@@ -1,4 +1,4 @@
-"""Recordings in any format, on a disk, on S3 or inside Parquet, as checked samples."""
+"""Read, check and write audio in any format, on a disk, on an object store or inside Parquet."""
 
 from voicestore.inputs.audio.formats import (
     MAX_SECONDS,

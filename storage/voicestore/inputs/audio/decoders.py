@@ -43,6 +43,8 @@ _LOST_START = 0.3, 60
 
 @dataclass(slots=True)
 class Sound:
+    """An open audio stream, which is decoded in blocks on demand."""
+
     rate: int
     channels: int
     # None if only decoding can tell, or it cannot seek. Such a sound is read once, from its start.
@@ -60,11 +62,15 @@ class Sound:
 
 
 def is_headerless(clip: Clip) -> bool:
+    """Return whether a clip is to be read as raw samples, by `--raw-encoding` and `--raw-rate`."""
     return bool(clip.raw) and suffix_of(clip.path) not in HEADED_SUFFIXES and not clip.path.endswith("]")
 
 
 def open_decoder(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
-    """The sound in the open file of a clip. Every failure to decode it is a `BadAudio`."""
+    """Open a clip's file with libsndfile or FFmpeg, as its format requires, and return a `Sound` context.
+
+    Every failure to decode is raised as `BadAudio`.
+    """
     if clip.raw and is_headerless(clip):
         subtype = RAW_ENCODINGS[clip.raw.encoding]
         return _libsndfile(file, clip, format="RAW", subtype=subtype, samplerate=clip.raw.rate, channels=1)
@@ -75,15 +81,25 @@ def open_decoder(file: BinaryIO, clip: Clip) -> AbstractContextManager[Sound]:
 
 
 class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after every read of a file that allows it, which leaves a click in an MP3."""
+    """A sound file that claims to be unseekable.
+
+    soundfile seeks after every read of a file that allows it, which leaves a click in an MP3.
+    """
 
     def seekable(self) -> bool:
+        """Return False, so that soundfile does not seek after each read."""
         return False
 
 
 @contextmanager
 def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
+    """Open a file with libsndfile and yield its `Sound`.
+
+    Raise `BadAudio` if it is truncated or unreadable.
+    """
+
     def open_sound() -> Any:
+        """Open a new reader at the start of the file."""
         # By name, it reads without calling back into Python.
         if isinstance(file, io.BufferedReader) and file.name == clip.path:
             return _Forwards(clip.path, **options)
@@ -91,6 +107,7 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
         return _Forwards(file, **options)
 
     def blocks(first: int, last: int) -> Iterator[Samples]:
+        """Yield the samples from `first` to `last`, in blocks of shape (samples, channels)."""
         # A lossy decoder remembers what it read last, so each span gets a new one and the same samples.
         with _translate_errors(), unused.pop() if unused else open_sound() as reader:
             if first or starts_late:
@@ -119,7 +136,11 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
 
 
 def _read_floats(reader: Any, subtype: str, count: int) -> Samples:
-    """libsndfile would convert 16-bit samples a few at a time, with a call to the system for each piece."""
+    """Read up to `count` samples as float32, with shape (samples, channels).
+
+    16-bit samples are scaled here, since libsndfile would convert a few at a time, with a system call for
+    each piece.
+    """
     if subtype != "PCM_16":
         return np.asarray(reader.read(count, "float32", always_2d=True))
     return np.asarray(np.multiply(reader.read(count, "int16", always_2d=True), 2**-15, dtype=np.float32))
@@ -127,6 +148,7 @@ def _read_floats(reader: Any, subtype: str, count: int) -> Samples:
 
 @contextmanager
 def _translate_errors() -> Iterator[None]:
+    """Raise libsndfile's errors within the context as `BadAudio`, either truncated or unreadable."""
     try:
         yield
     except soundfile.LibsndfileError as error:
@@ -135,13 +157,14 @@ def _translate_errors() -> Iterator[None]:
 
 
 def _check_log(log: str) -> None:
-    """libsndfile reads a cut file short, and says so only in its log."""
+    """Raise `BadAudio` if libsndfile's log shows a truncated file, which it reports nowhere else."""
     for declared, present in _SHORT_DATA.findall(log):
         if int(present) + _LARGEST_HEADER < int(declared) < PLACEHOLDER_BYTES:
             raise cut_short(int(present), int(declared))
 
 
 def _sphere_length(file: BinaryIO) -> int:
+    """Return the sample count in a NIST SPHERE header, or 0 if it has none. The file position is kept."""
     position = file.tell()
     file.seek(0)
     stated = re.search(rb"sample_count -i (\d+)", file.read(1024))
@@ -151,9 +174,11 @@ def _sphere_length(file: BinaryIO) -> int:
 
 @contextmanager
 def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
+    """Open a file with the chosen FFmpeg demuxer, and yield a `Sound` that is read once, from its start."""
     import av
 
     def frames(container: Any, stream: Any) -> Iterator[Any]:
+        """Yield the decoded frames of a stream, skipping MP3 tags."""
         for packet in container.demux(stream):
             try:
                 yield from packet.decode()
@@ -163,13 +188,14 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
                     raise
 
     def fill_gaps() -> Iterator[Samples]:
-        """Blocks at the decoder's rate, with silence where the packets' times leave a gap."""
+        """Yield blocks at the decoder's rate, with silence where the packets' timestamps leave a gap."""
         held, floats, count = av.AudioFifo(), av.AudioResampler("flt"), 0
         origin = opening.time if choice.demuxer in _TIMED else None
         if origin and choice.demuxer in ("matroska", "asf") and _LOST_START[0] < origin < _LOST_START[1]:
             origin = 0.0
 
         def release() -> Iterator[Samples]:
+            """Empty the buffer of frames, and yield them as float32 of shape (samples, channels)."""
             # Converting each small frame by itself would take as long as decoding it.
             for block in floats.resample(held.read()) if held.samples else ():
                 yield np.asarray(block.to_ndarray(), np.float32).reshape(-1, channels)
@@ -194,6 +220,7 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
             raise cut_short(count, declared, "samples")
 
     def blocks(first: int, last: int) -> Iterator[Samples]:
+        """Yield the whole stream in blocks at the sound's rate. `first` and `last` are ignored."""
         try:
             if sound.rate == rate:
                 yield from fill_gaps()
@@ -236,6 +263,7 @@ class _Nameless:
         self.read, self.tell, self._seek = file.read, file.tell, file.seek
 
     def seek(self, offset: int, whence: int = 0) -> int:
+        """Seek in the file and return the new position, or -1 on failure."""
         try:
             return self._seek(offset, whence)
         except (OSError, ValueError):

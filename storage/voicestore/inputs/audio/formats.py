@@ -1,6 +1,6 @@
-"""Name a clip of audio, and check the container of its file.
+"""Define clips of audio, check each file's container, and choose its decoder.
 
-Decoders read a cut file short without a word, so each container's own account of its length is checked here.
+Decoders read a truncated file without an error, so the length that each container declares is checked here.
 """
 
 import math
@@ -66,6 +66,8 @@ Access = Literal["wav", "libsndfile", "ffmpeg", "repaired", "embedded"]
 
 
 class Header(NamedTuple):
+    """What an audio file's header says: its sample rate in Hz, channels and encoding."""
+
     rate: int
     channels: int
     # libsndfile's name for the samples, such as PCM_24. Empty if FFmpeg decodes them.
@@ -121,24 +123,32 @@ _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960
 
 @dataclass(frozen=True)
 class FFmpeg:
-    """The file is for FFmpeg, with this demuxer and no other: left to guess, it would follow a playlist."""
+    """The demuxer and options with which FFmpeg must read a file.
+
+    Left to guess, it would follow a playlist.
+    """
 
     demuxer: str
     options: Mapping[str, str] = field(default_factory=dict)
 
 
 def suffix_of(name: str) -> str:
+    """Return a name's extension in lower case and without the dot, or "" if it has none."""
     _, dot, suffix = name.rpartition(".")
     return suffix.lower() if dot else ""
 
 
 def is_audio(name: str) -> bool:
+    """Return whether a file name has the extension of an audio or video format that can be read."""
     suffix = suffix_of(name)
     return suffix in HEADED_SUFFIXES or suffix in RAW_SUFFIXES
 
 
 def decoder_for(file: BinaryIO, name: str) -> FFmpeg | None:
-    """How FFmpeg is to read the file, or None if libsndfile is to. Raises `BadAudio` if it is cut short."""
+    """Choose a decoder from the file's first bytes: FFmpeg's settings, or None for libsndfile.
+
+    Raise `BadAudio` if the file is empty, truncated or damaged.
+    """
     size, start = file.seek(0, 2), 0
     while (head := _read_at(file, start, _HEAD_BYTES)).startswith(b"ID3") and len(head) > 10:
         start += 10 + sum((byte & 0x7F) << 7 * k for k, byte in enumerate(head[9:5:-1]))
@@ -155,15 +165,21 @@ def decoder_for(file: BinaryIO, name: str) -> FFmpeg | None:
 
 
 def cut_short(present: int, declared: int, unit: str = "bytes") -> BadAudio:
+    """Return the error for a file that holds less than its header declares."""
     return BadAudio(f"truncated: {present} of the {declared} {unit} that its header declares")
 
 
 def _read_at(file: BinaryIO, position: int, count: int) -> bytes:
+    """Read up to `count` bytes, starting at this position in the file."""
     file.seek(position)
     return file.read(count)
 
 
 def _check_wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
+    """Check that a WAV file is not truncated, and return FFmpeg's settings, or None for libsndfile.
+
+    FFmpeg is needed if the header understates the length, or if libsndfile lacks the codec.
+    """
     position, long_length, codec = 12, None, 0
     while True:
         chunk = _read_at(file, position, 24)
@@ -191,17 +207,25 @@ def _check_wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
 
 def _is_chunk(file: BinaryIO, position: int, size: int) -> bool:
+    """Return whether a plausible RIFF chunk or a metadata tag starts at this position."""
     found = re.match(rb"\0?(?:ID3|TAG|APETAGEX|[\w ]{4}(.{4}))", _read_at(file, position, 9), re.DOTALL)
     return found is not None and int.from_bytes(found[1] or b"", "little") <= size - position
 
 
 def _check_flac(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
-    """One that was written to a pipe states 0 samples, and libsndfile then fails at its end."""
+    """Return FFmpeg's settings if a FLAC file declares 0 samples, or else None for libsndfile.
+
+    A file that was written to a pipe declares 0 samples, and libsndfile then fails at its end.
+    """
     return None if int.from_bytes(head[21:26]) % 2**36 else FFmpeg("flac")
 
 
 def _check_mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
-    """libsndfile stops at the length in the Xing frame, and at a guess where there is none."""
+    """Check that an MP3 is not truncated, and return FFmpeg's settings, or None for libsndfile.
+
+    libsndfile is used only if the Xing frame is right. It stops at the length in that frame, or else at a
+    guess.
+    """
     if not (xing := re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f](.{8})", head[:64], re.DOTALL)):
         return FFmpeg("mp3")
     frames, declared = struct.unpack(">II", xing[1])
@@ -212,9 +236,10 @@ def _check_mpeg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
 
 def _check_ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
-    """Decoders skip a damaged page and close up the hole, so every page is checked here.
+    """Verify every page of an Ogg file, and return FFmpeg's settings, or None for libsndfile.
 
-    libsndfile gets a single, finished stream without gaps. A browser may never mark the last page.
+    Decoders would skip a damaged page and close up the hole. libsndfile is used only for a single, finished
+    stream without gaps. A browser may never mark the last page.
     """
     position, numbers, streams, ended = 0, dict[int, int](), 0, False
     opus, samples, continuous = _OPUS_HEAD.search(head[:64]), 0, True
@@ -242,13 +267,13 @@ def _check_ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
 
 def _ogg_checksum(page: bytes) -> int:
-    """Ogg's CRC-32 is zlib's with the bits in the other order, and no inversion."""
+    """Return an Ogg page's CRC-32. It is zlib's with the bits in the other order, and no inversion."""
     mirrored = zlib.crc32(page.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
     return int.from_bytes(mirrored.to_bytes(4, "little").translate(_MIRRORED))
 
 
 def _opus_samples(lacing: bytes, body: bytes, continued: bool) -> int:
-    """The length at 48 kHz of the packets that start on a page (RFC 6716, section 3.1)."""
+    """Count the samples, at 48 kHz, in the Opus packets that start on an Ogg page (RFC 6716, section 3.1)."""
     total = position = 0
     for size in lacing:
         if size and not continued:
@@ -260,13 +285,17 @@ def _opus_samples(lacing: bytes, body: bytes, continued: bool) -> int:
 
 
 def opus_rate(header: bytes) -> int:
-    """The rate to decode Opus at: the lowest that holds the original's, as libsndfile and Lhotse choose."""
+    """Return the rate in Hz at which to decode an Opus stream with this header.
+
+    It is the lowest Opus rate at or above the original's, as libsndfile and Lhotse choose.
+    """
     stated = _OPUS_HEAD.match(header)
     original = int.from_bytes(stated[1], "little") if stated else 0
     return next((rate for rate in (8000, 12000, 16000, 24000) if 0 < original <= rate), 48000)
 
 
 def _check_mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    """Check that an MP4 file is not truncated and has its index, and return FFmpeg's settings."""
     position, boxes = 0, set()
     while position + 8 <= size:
         length, name, long_length = struct.unpack(">I4sQ", _read_at(file, position, 16).ljust(16, b"\0"))
@@ -283,7 +312,10 @@ def _check_mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
 
 
 def _check_matroska(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
-    """A browser leaves the lengths of the outer elements open, so those inside them are checked."""
+    """Check that a Matroska or WebM file is not truncated, and return FFmpeg's settings.
+
+    A browser leaves the lengths of the outer elements unknown, so the elements inside them are checked.
+    """
     position = 0
     while position < size and (element := _read_at(file, position, 12))[0]:
         name_bytes = 9 - element[0].bit_length()
@@ -297,6 +329,7 @@ def _check_matroska(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
 
 
 def _check_asf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    """Check that an ASF (WMA) file is as long as its header declares, and return FFmpeg's settings."""
     properties = re.search(rb"\xa1\xdc\xab\x8c.{36}(.{8})", head, re.DOTALL)
     if properties and size < (declared := int.from_bytes(properties[1], "little")):
         raise cut_short(size, declared)
@@ -304,6 +337,7 @@ def _check_asf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
 
 
 def _check_caf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    """Check that a CAF file's chunks are complete, and return FFmpeg's settings."""
     position = 8
     while position + 12 <= size and (length := struct.unpack(">4xq", _read_at(file, position, 12))[0]) >= 0:
         position += 12 + length
@@ -313,6 +347,7 @@ def _check_caf(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
 
 
 def _check_avi(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
+    """Check that an AVI file is as long as its header declares, and return FFmpeg's settings."""
     if size < (declared := int.from_bytes(head[4:8], "little")) < PLACEHOLDER_BYTES:
         raise cut_short(size, declared)
     return FFmpeg("avi")

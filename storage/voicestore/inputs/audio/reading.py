@@ -45,13 +45,16 @@ _BLOCK_BYTES, _BLOCKS_KEPT = 2**19, 128
 
 
 def path_of(file: str, member: str = "") -> str:
-    """The path of a file, or of a cell in it."""
+    """Convert a system file name to a path that can be stored, with `#member` for a Parquet cell.
+
+    Bytes that are not UTF-8 become private-use characters. `file_of` is the inverse.
+    """
     path = file if file.isascii() else file.translate(_STORED)
     return f"{path}#{member}" if member else path
 
 
 def file_of(path: str) -> tuple[str, str]:
-    """The file as the system names it, and the cell that holds the audio, or "" if the whole file does."""
+    """Split a stored path into the system's file name and the Parquet cell, which is "" for a plain file."""
     file = path if path.isascii() else path.translate(_RESTORED)
     match = _IN_PARQUET.fullmatch(file) if file.endswith("]") else None
     return (match[1], match[2]) if match else (file, "")
@@ -59,7 +62,10 @@ def file_of(path: str) -> tuple[str, str]:
 
 @contextmanager
 def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
-    """A file to read and seek in. `whole` says that most of it will be read."""
+    """Open a local or remote file for reading and seeking. Raise `BadAudio` if it is missing or forbidden.
+
+    `whole` says that most of the file will be read, so that a remote file may be fetched in one request.
+    """
     try:
         if "://" not in file:
             with open(file, "rb") as local:
@@ -78,13 +84,16 @@ def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
 
 
 def row_of(member: str) -> tuple[str, int]:
-    """The column and the row of a Parquet cell."""
+    """Parse the name of a Parquet cell, such as `audio[17]`, into its column and row."""
     column, _, row = member.removesuffix("]").rpartition("[")
     return column, int(row or 0)
 
 
 def parquet_cells(file: BinaryIO) -> Callable[[str], BinaryIO]:
-    """A function from a cell's name to its audio. Ask in the order of rows: one row group is kept."""
+    """Open a Parquet file, and return a function that opens the audio in a named cell as a file.
+
+    Ask for cells in the order of their rows, since only one row group is cached.
+    """
     import pyarrow
     import pyarrow.parquet
 
@@ -96,9 +105,11 @@ def parquet_cells(file: BinaryIO) -> Callable[[str], BinaryIO]:
 
     @lru_cache(maxsize=1)
     def cells(column: str, group: int) -> Any:
+        """Read one column of one row group."""
         return table.read_row_group(group, [column], use_threads=False)[column]
 
     def audio(member: str) -> BinaryIO:
+        """Return the bytes in a cell as an open file."""
         column, row = row_of(member)
         group = bisect_right(firsts, row) - 1
         try:
@@ -124,7 +135,7 @@ _CUT = "cut it into segments"
 
 
 def probe(clip: Clip) -> Header:
-    """The file's rate and number of channels. Its length is known only once it has been read."""
+    """Return the header of a clip's file, with its rate and number of channels, or raise `BadAudio`."""
     (header,) = probe_all([clip])
     if isinstance(header, BadAudio):
         raise header
@@ -132,9 +143,13 @@ def probe(clip: Clip) -> Header:
 
 
 def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
-    """As `probe`, with each file opened once. A whole file that says it is over the limit is refused."""
+    """Return the header of each clip's file, or the error that it gives. Each file is opened once.
+
+    A clip that runs to the end of its file is refused if the declared length is over the limit.
+    """
 
     def headers(sound: Sound, indices: list[int]) -> _Results[Header]:
+        """Yield the index and the header, or error, of each clip in one sound."""
         for k in indices:
             if (sound.length or 0) / sound.rate - clips[k].start > MAX_SECONDS and math.isnan(clips[k].end):
                 yield k, _too_long(MAX_SECONDS, _CUT)
@@ -146,7 +161,7 @@ def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
 
 
 def describe_all(clips: Sequence[Clip], seconds: Sequence[float]) -> list[AudioFile | BadAudio]:
-    """Each clip's whole file.
+    """Return the rate, channels, length and means of access of each clip's whole file, or its error.
 
     Args:
         seconds: Each file's length where it is known, or NaN. A file is decoded, a block at a time, only
@@ -154,6 +169,7 @@ def describe_all(clips: Sequence[Clip], seconds: Sequence[float]) -> list[AudioF
     """
 
     def files(sound: Sound, indices: list[int]) -> _Results[AudioFile]:
+        """Yield the index of each clip in one sound, with the description of the file."""
         known = 0 if sound.is_timed or math.isnan(own := seconds[indices[0]]) else round(own * sound.rate)
         samples = sound.length or known or sum(map(len, sound.blocks(0, sys.maxsize)))
         access = _access(clip := clips[indices[0]], sound) or (
@@ -166,14 +182,17 @@ def describe_all(clips: Sequence[Clip], seconds: Sequence[float]) -> list[AudioF
 
 
 def _access(clip: Clip, sound: Sound) -> Access | Literal[""]:
-    """Empty for a file that FFmpeg decodes, since it may yet prove to need repair."""
+    """Return what another program needs to read this sound, such as `wav` or `libsndfile`.
+
+    Return "" for a file that FFmpeg decodes, since it may yet prove to need repair.
+    """
     if is_headerless(clip) or file_of(clip.path)[1]:
         return "embedded"
     return "wav" if sound.is_plain_wav else "libsndfile" if sound.encoding else ""
 
 
 def _is_misread(clip: Clip, seconds: float) -> bool:
-    """Whether libsndfile, which most programs try first, opens the file and gives it another length."""
+    """Return whether libsndfile, which most programs try first, finds a length other than `seconds`."""
     try:
         with open_file(file_of(clip.path)[0], whole=False) as file, soundfile.SoundFile(file) as sound:
             return bool(abs(sound.frames / sound.samplerate - seconds) > _SAME_LENGTH)
@@ -182,7 +201,10 @@ def _is_misread(clip: Clip, seconds: float) -> bool:
 
 
 def stated_seconds(path: str) -> float | None:
-    """How long a file says that it is, if it says. That is good for telling units apart, and no more."""
+    """Return the duration in seconds that a file's header declares, or None if it is unknown.
+
+    This is reliable enough only for telling units of time apart.
+    """
 
     def length(sound: Sound, indices: list[int]) -> _Results[float | None]:
         yield 0, sound.length and sound.length / sound.rate
@@ -205,6 +227,7 @@ def read_channels(
     """
 
     def recordings(sound: Sound, indices: list[int]) -> _Results[list[Recording]]:
+        """Yield the index and the decoded channels, or error, of each clip in one sound."""
         spans = []
         for k in indices:
             try:
@@ -221,13 +244,18 @@ def read_channels(
 
 
 def _too_long(seconds: float, cure: str) -> BadAudio:
+    """Return the error for a clip that is longer than the limit `seconds`, with advice on what to do."""
     return BadAudio(f"over the limit: longer than {seconds / 60:.0f} minutes; {cure}")
 
 
 def _by_file(
     clips: Sequence[Clip], use: Callable[[Sound, list[int]], _Results[_T]], *, decoding: bool
 ) -> _Results[_T]:
-    """Call `use` with each sound and the indices of its clips. All share the fault of a bad file."""
+    """Open each clip's file once, and yield the results of `use(sound, indices of its clips)`.
+
+    If a file cannot be read, its error is yielded for each of its clips. `decoding` says that samples will be
+    read.
+    """
     files: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
     for k, clip in enumerate(clips):
         name, member = file_of(clip.path)
@@ -249,7 +277,7 @@ def _by_file(
 
 
 def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:
-    """Decode from `position` on, hand each block to the spans that it touches, and yield those that end."""
+    """Decode from sample `position` on, feed each block to its spans, and yield each span's result."""
     waiting = deque(sorted(spans, key=lambda span: span.first))
     active: list[_Span] = []
     try:
@@ -270,7 +298,7 @@ def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[l
 
 
 class _Span:
-    """The samples `first` to `last` of a sound, as they arrive."""
+    """Collects the samples `first` to `last` of a sound, for one clip, as they are decoded."""
 
     def __init__(
         self, index: int, clip: Clip, sound: Sound, rate: int, longest: float, sink: _Sink | None
@@ -293,10 +321,15 @@ class _Span:
         self._channels = [_Channel(channel, sound.rate, rate, receive) for channel in wanted]
 
     def add(self, block: Samples) -> None:
+        """Pass a block of shape (samples, channels) to each channel of the span."""
         for channel in self._channels if len(block) else ():
             channel.add(block)
 
     def result(self, reached: int) -> tuple[int, list[Recording] | BadAudio]:
+        """Finish the span, and return its clip's index with a recording of each usable channel, or an error.
+
+        `reached` is the sample up to which the sound was decoded.
+        """
         channels, self._channels = self._channels, []
         try:
             self._check(reached, is_end=reached < self.last)
@@ -309,6 +342,10 @@ class _Span:
         return self.index, [channel.recording() for channel in live]
 
     def _check(self, length: int, is_end: bool = True) -> None:
+        """Raise `BadAudio` if the span is empty, too long, or outside a sound of `length` samples.
+
+        `is_end` says that `length` is the whole sound, and not just the part decoded so far.
+        """
         # Segment times are often rounded up, so Kaldi too allows half a second.
         if is_end and length and (self.first >= length or self._clip.end > length / self._rate + 0.5):
             raise BadAudio(f"span outside the file: it lasts {length / self._rate:.2f} s")
@@ -335,6 +372,7 @@ class _Channel:
         self.is_finite, self.moves = True, False
 
     def add(self, block: Samples) -> None:
+        """Take this channel from a block of shape (samples, channels), and hash, measure and resample it."""
         samples = np.ascontiguousarray(block[:, self._channel])
         lowest, highest = float(samples.min()), float(samples.max())
         if not (peak := max(-lowest, highest)) < 1e12:
@@ -347,6 +385,7 @@ class _Channel:
         self._count += len(samples)
 
     def recording(self) -> Recording:
+        """Flush the resampler, and return the channel's samples and measurements as a `Recording`."""
         nothing = np.empty(0, np.float32)
         if self._resampler:
             self._receive(self._resampler.resample_chunk(nothing, last=True))

@@ -1,4 +1,4 @@
-"""Samples as the bytes of an audio file, and the seal by which such a file is known again."""
+"""Encode samples as an audio file, optionally with an embedded checksum that shows later edits."""
 
 import hashlib
 import io
@@ -23,10 +23,11 @@ def encode(
     encoding: str | None = None,
     seal: tuple[str, str] | None = None,
 ) -> bytes:
-    """A mono file. Integers are written as they are, and floats that would clip are turned down.
+    """Encode mono samples as the bytes of an audio file. Floats that would clip are scaled down.
 
-    A `seal` of two parts becomes the comment `FIRST (SECOND, checksum ...)`. The checksum is that of the
-    file with zeros in its place, so the file carries its own record of what was written.
+    Integers are written as they are. A `seal` of two parts becomes the comment `FIRST (SECOND, checksum
+    ...)`. The checksum is computed with zeros in its own place, so the file carries its own record of what
+    was written.
     """
     if samples.dtype.kind == "f":
         samples = _limit_peak(samples)
@@ -40,7 +41,10 @@ def encode(
 
 
 def small_mp3(samples: NDArray[np.floating], rate: int) -> bytes:
-    """A small MP3 to listen to. FFmpeg can ask LAME to hurry, which makes it 3.5 times as fast."""
+    """Encode mono samples as a 32 kbit/s MP3 for listening.
+
+    FFmpeg can set a quick mode of LAME, which is 3.5 times as fast.
+    """
     import av
 
     frame = av.AudioFrame.from_ndarray(_limit_peak(samples).astype(np.float32)[None], "fltp", "mono")
@@ -52,12 +56,13 @@ def small_mp3(samples: NDArray[np.floating], rate: int) -> bytes:
 
 
 def is_sealed(data: bytes, first: str) -> bool:
-    """Whether `encode` sealed a file with this first part, and nobody has changed it since."""
+    """Return whether `encode` sealed these bytes with this first part, and they are unchanged since."""
     found = _SEAL.search(data[:1024]) if first.encode() in data[:1024] else None
     return bool(found and found[1] == _checksum(data.replace(found[1], _BLANK, 1)))
 
 
 def comment_of(path: str) -> str:
+    """Return the comment in an audio file's metadata, or "" if the file cannot be read."""
     try:
         with open_file(path, whole=False) as file, soundfile.SoundFile(file) as sound:
             return str(sound.comment)
@@ -66,8 +71,10 @@ def comment_of(path: str) -> str:
 
 
 def _limit_peak(samples: NDArray[np.number]) -> NDArray[np.floating]:
+    """Scale the samples down to a peak of 0.95, if their peak is higher."""
     return np.asarray(samples / max(1.0, np.abs(samples).max(initial=0) / 0.95))
 
 
 def _checksum(data: bytes) -> bytes:
+    """Return the first 16 hexadecimal digits of the data's SHA-256."""
     return hashlib.sha256(data).hexdigest()[:16].encode()

@@ -1,4 +1,4 @@
-"""A corpus on disk, in any layout, as one table of takes."""
+"""Read a corpus in any layout as one table of takes."""
 
 from voicestore.inputs.corpus.listing import TAKE_COLUMNS, Listing, take_frame
 from voicestore.inputs.corpus.reading import LAYOUTS, read_corpora

@@ -27,7 +27,7 @@ from voicestore.inputs.tables import each, name_key, sample, text_column, tidy_c
 
 @dataclass(frozen=True)
 class Published:
-    """A layout.
+    """The layout of a published corpus, such as LibriSpeech.
 
     Attributes:
         audio: The end of a recording's path, without its extension. It has the group `speaker`, and may
@@ -118,7 +118,10 @@ PUBLISHED = (
 
 
 def read_published(source: CorpusFiles) -> Listing | None:
-    """The layout that the user named, or else the first that fits most of the audio."""
+    """List the takes of a corpus in a published layout, or return None if no such layout applies.
+
+    The layout is the one that the user named, or else the first that fits most of the audio's paths.
+    """
     source.sort_audio()
     examples = sample(source.audio, 100)
     for layout in PUBLISHED:
@@ -131,6 +134,7 @@ def read_published(source: CorpusFiles) -> Listing | None:
 
 
 def _read_layout(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Listing:
+    """List the takes whose paths match a published layout, with their texts, speaker tables and subsets."""
     corpus = Listing(layout.layout, source.root)
     not_speech = re.compile(layout.not_speech).search
     takes: dict[object, tuple[str, dict[str, str]]] = {}
@@ -173,7 +177,10 @@ def _read_layout(source: CorpusFiles, layout: Published, expression: re.Pattern[
 
 
 def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[str, str]]) -> dict[str, str]:
-    """The text of each recording that has one."""
+    """Read a published layout's transcript files, and return the text of each recording that has one.
+
+    `takes` holds the fields that were matched in each recording's path.
+    """
     inside = {file.lower(): file for file in source.others} if layout.texts else {}
     texts: dict[str, str] = {}
     for template, line in layout.texts:
@@ -202,11 +209,15 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
 
 
 def _exists(file: str) -> bool:
+    """Return whether a local path or a URL is a file."""
     return locate(file).is_file() if "://" in file else posixpath.isfile(file)
 
 
 def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None:
-    """Each table that describes any of the speakers. A corpus's subsets lie below its table."""
+    """Add the published layout's speaker tables to the corpus's speaker attributes.
+
+    Tables are looked for inside the corpus, or else in the three folders above it, since it may be a subset.
+    """
     inside = (
         filter_names(source.others, "|".join(re.escape(name) for name in layout.tables))
         if layout.tables
@@ -240,7 +251,10 @@ _NOT_A_SPEAKER = re.compile(
 
 
 def read_folders(source: CorpusFiles) -> Listing:
-    """A folder for each speaker. A file's name, less the speaker's id at its start or end, is its prompt."""
+    """List the takes of a corpus that has a folder for each speaker.
+
+    A file's prompt is its name, without the speaker's id at its start or end.
+    """
     files = _audio_files(source)
     names = [tidy(stem(file)) for file in files]
     if not source.need_speakers:
@@ -267,7 +281,7 @@ def read_folders(source: CorpusFiles) -> Listing:
 
 
 def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
-    """The speaker of each folder that holds audio."""
+    """Map each folder that holds audio to a speaker id, or raise an InputError if that is unclear."""
     folders = {folder: folder.split("/") for folder in sorted({folder_of(file) for file in files}) if folder}
     # Folders that every file lies under, such as `wav48`, are nobody's, unless they hold the files.
     depth = shared_start(folder.split("/")[:-1] for folder in {folder_of(file) for file in files})
@@ -294,7 +308,9 @@ def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
 
 
 def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int, str]]:
-    """The odd folders whose files are named after the other speakers, as L2-ARCTIC's `suitcase_corpus` is.
+    """Find the folders whose files are named after several other speakers.
+
+    L2-ARCTIC's `suitcase_corpus` is an example. `speakers` and `names` have each file's folder id and name.
 
     Returns:
         For each, the speaker of each of its files by position, or "" where a name gives none.
@@ -317,6 +333,7 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
 
 
 def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
+    """List the takes whose paths match `--pattern`, with a column for each of its fields."""
     files = _audio_files(source)
     if "speaker" not in pattern.names and source.need_speakers:
         raise InputError(
@@ -337,12 +354,16 @@ def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
 
 @lru_cache(maxsize=1)
 def _affix(speaker: str) -> re.Pattern[str]:
+    """Return a regular expression for the speaker's id, with its separator, at the start or end of a name."""
     own = re.escape(speaker)
     return re.compile(rf"^{own}[_ -]+(?=.)|(?<=.)[_ -]+{own}$", re.IGNORECASE)
 
 
 def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], ids: list[str]) -> None:
-    """Refuse to guess where several levels could be the speakers, or the folders are named otherwise."""
+    """Raise an InputError that suggests patterns, if the folders are not clearly the speakers.
+
+    That is so if there are `nested` folders, or if most `ids` are names such as `train` or `happy`.
+    """
     if nested:
         doubt = f"in {some(nested, 2)}, either level could be the speaker"
     elif 2 * len(nobody := [name for name in ids if _NOT_A_SPEAKER.fullmatch(name)]) > len(ids):
@@ -368,7 +389,10 @@ def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], i
 
 
 def _audio_files(source: CorpusFiles) -> list[str]:
-    """Relative to the corpus's folder."""
+    """Return the sorted audio paths, relative to the corpus's folder.
+
+    Raise an InputError if there are none.
+    """
     if source.audio.empty:
         names = [source.relative(file) for file in source.others[:1000]]
         held = (

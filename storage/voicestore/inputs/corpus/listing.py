@@ -50,7 +50,9 @@ _Texts = pd.Series | Iterable[str]
 def take_frame(
     own: Mapping[str, _Texts] | None = None, /, **columns: _Texts | ArrayLike | None
 ) -> pd.DataFrame:
-    """A table of takes from some of `TAKE_COLUMNS`, followed by the user's `own` columns of text.
+    """Build a table of takes from some of `TAKE_COLUMNS`, followed by the user's `own` columns of text.
+
+    Columns that are not given get default values.
 
     A take is one span of one channel by one speaker. See `Clip` for the path, the channel and the times.
     """
@@ -74,7 +76,7 @@ def take_frame(
 
 
 def stack_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Tables of takes one below another. A column that one of them lacks is empty there."""
+    """Concatenate the rows of tables. A column that a table lacks is filled with ""."""
     names = list(dict.fromkeys(name for frame in frames for name in frame.columns))
     filled = [f.assign(**{name: repeat_text("", len(f)) for name in names if name not in f}) for f in frames]
     return pd.concat(filled, ignore_index=True)[names]
@@ -82,7 +84,7 @@ def stack_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 @dataclass
 class Listing:
-    """What a corpus's files say of it, before any audio is read.
+    """The takes and speaker attributes that a corpus's files list, before any audio is read.
 
     Attributes:
         takes: `TAKE_COLUMNS`, and then the user's own columns.
@@ -109,6 +111,7 @@ class Listing:
 
     @property
     def speakers(self) -> list[str]:
+        """The distinct speaker ids, sorted."""
         return sorted(self.takes.speaker.unique().tolist())
 
     @property
@@ -117,7 +120,10 @@ class Listing:
         return [name for name in self.takes.columns if name not in TAKE_COLUMNS]
 
     def keep(self, rows: NDArray[np.intp]) -> None:
-        """Keep these takes, in this order. One column is copied at a time, so that memory does not double."""
+        """Keep only the takes at these positions, in this order.
+
+        One column is copied at a time, so that memory use does not double.
+        """
         before, self.takes = self.takes.copy(deep=False), take_frame()
         kept = {}
         # The paths and speakers, which are the largest, come last.
@@ -135,14 +141,17 @@ class Listing:
         self.takes = pd.DataFrame(dict(reversed(kept.items())), copy=False)
 
     def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
-        """Move takes to `left_out`. A series of reasons has the index of `takes`."""
+        """Move the marked takes to `left_out`, with a reason.
+
+        A Series of reasons has the index of `takes`.
+        """
         if (which := np.asarray(which)).any():
             gone = self.takes.loc[which, list(TAKE_COLUMNS)].assign(reason=reason)
             self.left_out = pd.concat([self.left_out, gone], ignore_index=True)
             self.keep(np.flatnonzero(~which))
 
     def sort(self) -> None:
-        """By speaker, and then by file."""
+        """Sort the takes in place by speaker, path, start, channel and name."""
         takes = self.takes
         keys = {"speaker": takes.speaker.factorize(sort=True)[0], "path": takes.path, "start": takes.start}
         keys |= {"channel": takes.channel.clip(0), "name": takes.name}
@@ -151,34 +160,39 @@ class Listing:
         self.keep(order.to_numpy().astype(np.intp))
 
     def add_texts(self, texts: pd.Series) -> None:
-        """Give these texts to the takes that have none."""
+        """Fill in the text of each take that has none, from a column with a row for each take."""
         self.takes["text"] = self.takes.text.where(self.takes.text != "", texts)
 
     def name_prompts(self) -> None:
-        """A take that has a text and no prompt gets the text's words for one."""
+        """Give each take without a prompt its normalised text as its prompt."""
         unnamed = self.takes.prompt == ""
         named = per_value(self.takes.text, words, unnamed)
         self.takes["prompt"] = named if unnamed.all() else named.where(unnamed, self.takes.prompt)
 
     def describe(self, cells: Cells) -> None:
-        """Add to the speakers' attributes. A column that is there already, in any case, is filled in."""
+        """Merge columns into the speaker attributes. New values replace old ones, unless they are empty.
+
+        Headers are matched in any case.
+        """
         for header, column in cells.items():
             earlier = next((name for name in self.attributes if name_key(name) == name_key(header)), header)
             known = self.attributes.pop(earlier, {})
             self.attributes[header] = column | known | {name: cell for name, cell in column.items() if cell}
 
     def skip(self, reason: str, paths: pd.Series) -> None:
+        """Record these paths in `skipped` under the reason. The takes are not changed."""
         if len(paths):
             self.skipped[reason] = pd.concat([self.skipped.get(reason), paths], ignore_index=True)
 
 
 def stem(path: str) -> str:
+    """Return a path's file name without its extension. Either kind of slash separates folders."""
     name = path.rpartition("/")[2].rpartition("\\")[2]
     return name.rpartition(".")[0] or name
 
 
 class _Spacing(dict[int, str]):
-    """For `str.translate`: letters and digits stay, an apostrophe goes, and anything else is a space."""
+    """A table for `str.translate` that keeps letters and digits, drops apostrophes, and blanks the rest."""
 
     def __missing__(self, code: int) -> str:
         kept = unicodedata.category(chr(code))[0] in "LMN"
@@ -190,14 +204,17 @@ _ASCII_SPACING = bytes(ord(_SPACING[code].lower() or " ") for code in range(128)
 
 
 def words(text: str) -> str:
-    """A text without its case and punctuation, by which unnamed prompts are told apart."""
+    """Return a text in lower case and without punctuation, with single spaces between its words."""
     if text.isascii():
         return " ".join(text.encode().translate(_ASCII_SPACING, b"'").decode().split())
     return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split())
 
 
 def span(start: str, end: str, where: str) -> tuple[float, float]:
-    """Start and end in seconds. Left blank, or an end of -1, they are the file's own."""
+    """Parse the start and end cells of a span as seconds.
+
+    A blank start is 0. A blank end, or -1, is NaN, which stands for the end of the file.
+    """
     first, last = time_of(start or "0", where), time_of(end or "-1", where)
     if first < 0 or (last <= first and last != -1):
         raise InputError(f"{where}: a span cannot run from {start} to {end} s.")
@@ -205,7 +222,7 @@ def span(start: str, end: str, where: str) -> tuple[float, float]:
 
 
 def time_of(cell: str, where: str) -> float:
-    """A number, or the seconds in hours:minutes:seconds."""
+    """Parse a cell as seconds. It may be a number, or hours:minutes:seconds."""
     if cell.replace(".", "", 1).isdecimal() and len(cell) < 30:
         return float(cell)
     parts = [number(part) for part in cell.split(":")]
@@ -225,12 +242,12 @@ _IN_NAME = re.compile(rf"(?<![a-z])(?:{_ROLE})(?:[_-](?:clean|other)(?:-\d+)?)?(
 
 
 def is_subset(folder: str) -> bool:
-    """Whether a folder is named as a part is: `train`, `dev-clean`, `cv-valid-test` or `test_eval92`."""
+    """Return whether a folder's name is that of a subset, such as `train`, `dev-clean` or `test_eval92`."""
     return bool(_IN_NAME.search(folder))
 
 
 def subset_of_listing(relative: str) -> str:
-    """The part that a listing is of, by its own name or else by its nearest folder; "" if neither tells."""
+    """Return the subset, such as `train`, in a listing's file name or nearest folder name, or else ""."""
     *folders, name = relative.split("/")
     if matches := list(_IN_NAME.finditer(name)):
         return name[matches[0].start() : matches[-1].end()].lower()
@@ -238,13 +255,13 @@ def subset_of_listing(relative: str) -> str:
 
 
 def mark_subsets(corpus: Listing, subsets: pd.Series) -> None:
-    """Add the column, if there are several parts and the listing has no such column of its own."""
+    """Add a `subset` column to the takes, if there are several subsets and no such column yet."""
     if len(set(subsets.unique()) - {""}) > 1 and SUBSET not in map(name_key, corpus.columns):
         corpus.takes[SUBSET] = subsets
 
 
 def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
-    """Where all the audio lies under folders that are named for parts, and not for its speakers."""
+    """Add a `subset` column from folder names such as `train`, if every take lies under such a folder."""
     found = []
     for path, speaker in zip(each(corpus.takes.path), each(corpus.takes.speaker), strict=True):
         folders = (name for name in source.relative(path).split("/")[:-1] if name != speaker)
@@ -255,9 +272,10 @@ def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
 
 
 def join_parts(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
-    """The parts as one corpus. A take that several list is kept once, unless they are such as train and test.
+    """Concatenate the listings of one corpus's parts, and mark each take's subset.
 
-    That is a leak, which `audit` can report only if it sees both.
+    A take that several parts list is kept once, unless the parts have different roles, such as train and
+    test. That is a leak, which `audit` can report only if it sees both rows.
     """
     if len(parts) == 1:
         return replace(parts[0], root=source.root)

@@ -60,18 +60,18 @@ _PLAIN = rf"/?{_NAME}(?:/{_NAME})*".replace(r"\w", "0-9A-Za-z_")
 
 
 def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -> pd.Series:
-    """Return the full paths of a listing in `folder`. A blank stays blank.
+    """Convert the paths that a listing in `folder` gives to full paths. A blank stays blank.
 
-    Tools write them relative to the listing, to a folder of audio beside it, or to where a recipe is
-    run, which is a folder above. The first of these that holds most of a sample is taken for all.
-    Where none holds any, the corpus has moved or the names lack their extensions, and the files are looked
-    for by the ends of their paths.
+    Tools write paths relative to the listing, to an audio folder beside it, or to a folder above where a
+    recipe is run. The base that holds the most files of a sample is used for all. If no base holds any, the
+    corpus has moved or the names lack their extensions, and the files are found by the ends of their paths.
     """
     paths = per_value(listed, lambda path: path.strip().replace("\\", "/"), ~listed.str.fullmatch(_PLAIN))
     given = paths[paths != ""] if paths.eq("").any() else paths
     examples = sorted(set(sample(given, 20)))
 
     def held(base: str, cut: int = 0) -> int:
+        """Count the sampled paths that exist under `base`, without their first `cut` characters."""
         return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in examples)))
 
     near = [folder, *(f"{folder}/{name}" for name in _AUDIO_FOLDERS)]
@@ -127,6 +127,7 @@ def _find_files(names: pd.Series, files: pd.Series, folder: str) -> np.ndarray:
 
 
 def _join(base: str, path: str) -> str:
+    """Return a listed path as a normalised full path or URL. A relative path is joined to `base`."""
     if "://" in path:
         return posix_path(locate(path))
     if path.startswith("~/"):
@@ -168,17 +169,20 @@ _LONGEST_USUAL_SECONDS = 600
 
 
 class _Column(NamedTuple):
+    """A column of times, with the unit that its header names, or ""."""
+
     header: str
     unit: str
     values: NDArray[np.float64]  # NaN for an empty cell.
 
 
 def is_time_header(header: str) -> bool:
+    """Return whether a header names a start, end, offset or duration."""
     return bool(_TIME_HEADER.fullmatch(_letters(header)))
 
 
 def channel_of(cell: str, where: str) -> int:
-    """Counted from 0; -1 for an empty cell."""
+    """Parse a cell such as `1`, `B` or `left` as a channel counted from 0. An empty cell gives -1."""
     if not cell:
         return -1
     value = _SIDES.get(cell.lower(), number(cell))
@@ -188,6 +192,7 @@ def channel_of(cell: str, where: str) -> int:
 
 
 def pop_channels(table: Table) -> NDArray[np.int_] | None:
+    """Remove the table's channel column and return each row's channel, or None if there is no such column."""
     if (cells := table.pop(CHANNEL)) is None:
         return None
     codes, distinct = cells.factorize()
@@ -200,7 +205,10 @@ def pop_channels(table: Table) -> NDArray[np.int_] | None:
 def pop_spans(
     table: Table, paths: pd.Series, *, is_speechbrain: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each row's start and end in seconds, whatever the table calls them and in whatever unit."""
+    """Remove the table's time columns, and return each row's start and end in seconds.
+
+    The columns may have any usual header and unit. An end of NaN stands for the end of the file.
+    """
     columns = _time_columns(table)
     start, end, duration = (columns.get(role) for role in ("start", "end", "duration"))
     if duration and not start and not end and not _cuts_short(duration, paths):
@@ -217,6 +225,7 @@ def pop_spans(
     table.cells = table.cells.drop(columns=spent)
 
     def seconds(column: _Column | None) -> NDArray[np.float64]:
+        """Convert a column to seconds, with NaN for an empty cell, for -1, or for no column."""
         if column is None:
             return np.full(len(paths), math.nan)
         values = np.where(column.values == -1, math.nan, column.values)
@@ -238,11 +247,12 @@ def pop_spans(
 
 
 def _letters(header: str) -> str:
+    """Return a header in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", header.lower())
 
 
 def _time_columns(table: Table) -> dict[str, _Column]:
-    """Return the columns of times, by their role."""
+    """Find and parse the table's columns of times, and return them as `start`, `end` and `duration`."""
     found: dict[str, list[tuple[str, str]]] = {}
     for header in table.cells.columns:
         if not (match := _TIME_HEADER.fullmatch(_letters(header))) or (
@@ -279,15 +289,17 @@ def _time_columns(table: Table) -> dict[str, _Column]:
 
 
 def _sample_rows(paths: pd.Series) -> range:
+    """Return at most 200 evenly spaced row indices."""
     return range(0, len(paths), len(paths) // _FILES_LOOKED_AT + 1)
 
 
 def _row_times(k: int, *columns: _Column | None) -> list[float]:
-    """The values of one row, with 0 for those that are missing."""
+    """Return the value of each column in row `k`, with 0 for a missing column or value."""
     return [float(np.nan_to_num(column.values[k])) if column else 0.0 for column in columns]
 
 
 def _rate(path: str) -> int:
+    """Return an audio file's sample rate in Hz, or 16000 if it cannot be read."""
     try:
         return audio.probe(Clip(path, end=0.0)).rate
     except BadAudio:
@@ -295,7 +307,10 @@ def _rate(path: str) -> int:
 
 
 def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
-    """Whether durations without a start are less than their files', and not just those, rounded."""
+    """Return whether any sampled duration is shorter than its file by more than rounding explains.
+
+    If so, the durations select a part of each file, and do not merely describe it.
+    """
     if duration.unit == "samples" or not re.match("dur", duration.header, re.IGNORECASE):
         return False
     for k in _sample_rows(paths):
@@ -307,7 +322,11 @@ def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
 
 
 def _check_thousands(table: Table, start: _Column, end: _Column, duration: _Column, paths: pd.Series) -> None:
-    """A spreadsheet shows sample 16000 as 16,000 or 16.000, which read as 16. The duration tells."""
+    """Raise an InputError if the first row's times seem to be samples written with thousands marks.
+
+    A spreadsheet shows sample 16000 as 16,000 or 16.000, which would be read as 16. The duration reveals
+    this.
+    """
     first, last, said = _row_times(0, start, end, duration)
     cell = table.cells[end.header].iloc[0]
     if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell) or math.isclose(last - first, said, rel_tol=0.02):
@@ -327,7 +346,10 @@ def _infer_unit(
     paths: pd.Series,
     is_speechbrain: bool,
 ) -> str:
-    """The unit of the columns that name none: seconds, unless they hold whole numbers too large for that."""
+    """Return `s`, `ms` or `samples` as the unit of the time columns whose headers name no unit.
+
+    The unit is seconds, unless the values are large whole numbers. Then it is the unit that fits the files.
+    """
     until = end or duration
     plain = [column for column in (start, until) if column and not column.unit]
     values = np.concatenate([[], *(column.values[column.values > 0] for column in plain)])
@@ -352,7 +374,7 @@ def _infer_unit(
 
 
 def _guess_unit(path: str, first: float, last: float, duration: float) -> str:
-    """The unit in which one span fits its file and lasts its duration; "" if that leaves it open."""
+    """Return the unit in which one span fits its file and matches its duration, or "" if that is unclear."""
     per_second = {"s": 1, "ms": 1000, "samples": _rate(path)}
     whole = audio.stated_seconds(path)
     fitting = [
@@ -406,12 +428,12 @@ class NoSpeakers(InputError):
 
 
 def is_reserved(header: str) -> bool:
-    """Whether a column of this name may be read as a take's file, speaker, text or place in the file."""
+    """Return whether a header is one that manifests use for a path, speaker, name, text, channel or time."""
     return name_key(header) in _KNOWN or is_time_header(header)
 
 
 def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """The file that was given, or the one called `manifest` in each folder."""
+    """Read the manifest that the user gave, or else the file called `manifest` in each folder."""
     if not source.is_folder:
         if not filter_names(files, FILES):
             raise InputError(
@@ -425,7 +447,7 @@ def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def head_of(file: str) -> str:
-    """The start of a text file, near enough to tell what it is."""
+    """Return the first 16 KiB of a text file, decoded roughly, for recognising its format."""
     with locate(file).open("rb") as stream:
         return str(stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
 
@@ -447,7 +469,10 @@ def read(source: CorpusFiles, file: str) -> Listing:
 def from_table(
     source: CorpusFiles, table: Table, layout: str = "", *, prompt: Sequence[str] = PROMPT
 ) -> Listing:
-    """Return the takes that a table lists. The layout is by default the tool whose headers it has."""
+    """Convert a manifest's table to a listing of takes. Rows without a path or a speaker are left out.
+
+    By default, the layout is named after the tool whose headers the table has.
+    """
     file, headers = posix_path(table.name), table.headers
     table.exact = set(map(name_key, headers)) >= _OWN_FIELDS
     marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
@@ -533,7 +558,10 @@ class Row(NamedTuple):
 def from_rows(
     source: CorpusFiles, layout: str, file: str, rows: Sequence[Row], own: Mapping[str, pd.Series]
 ) -> Listing:
-    """Return the takes that `file` lists in these rows, with the user's `own` columns."""
+    """Build a listing from the rows that were parsed from `file`, with the user's `own` columns.
+
+    Rows that have a `reason` are left out.
+    """
     columns: dict[str, Any] = {name: [row[k] for row in rows] for k, name in enumerate(Row._fields)}
     takes = take_frame({name: tidy_column(cells) for name, cells in own.items()}, **columns)
     takes[["name", "text"]] = takes[["name", "text"]].apply(tidy_column)
@@ -547,6 +575,7 @@ def from_rows(
 
 
 def _listed_paths(table: Table, column: str) -> pd.Series:
+    """Remove the column of paths from the table and return it. Bare Common Voice names get `.mp3`."""
     listed = table.cells.pop(column)
     if table.find(["client_id"]) is None:
         return listed
@@ -555,6 +584,7 @@ def _listed_paths(table: Table, column: str) -> pd.Series:
 
 
 def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
+    """Remove the speaker column from the table and return it, or None. NeMo's `label` may serve as one."""
     speakers = table.pop(SPEAKER_HEADERS)
     # NeMo keeps the speaker under `label`, as it does the class of a sound.
     if is_nemo and (label := table.find(["label"])):
@@ -567,7 +597,10 @@ def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
 
 
 def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """A folder for each language, with its clips and several tables that overlap."""
+    """Return the listings of a Common Voice release, which has a folder for each language.
+
+    A folder's tables overlap, so only the first kind in `_COMMON_VOICE` that has rows is used.
+    """
     folders = defaultdict(list)
     for file in filter_names(files, "|".join(_COMMON_VOICE)):
         if name_of(file) == "validated.tsv" or "client_id" in head_of(file).partition("\n")[0].lower():
@@ -595,10 +628,12 @@ def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _clip_table(source: CorpusFiles, file: str) -> Table:
+    """Read one Common Voice table, which may be empty, and record it in the source's listings."""
     source.listings.append(file)
     return read_table(locate(file), source.encoding, expect=PATH, may_be_empty=True)
 
 
 def _clip_names(source: CorpusFiles, file: str) -> pd.Series:
+    """Return the names, without extensions, of the clips in a Common Voice table."""
     paths = _clip_table(source, file).pop(PATH)
     return text_column([] if paths is None else map(stem, each(paths)))

@@ -1,6 +1,6 @@
-"""Recognise the layout of each corpus, read it, and join several into one.
+"""Recognise the layout of each corpus, read it, and join several corpora into one.
 
-To add one, add an entry to `PUBLISHED`, or write a module and name its reader in `LISTINGS`.
+To add a layout, add an entry to `PUBLISHED`, or write a reader and name it in `LISTINGS`.
 """
 
 import re
@@ -75,7 +75,11 @@ _MAX_FILES_INSPECTED = 200
 
 
 def recognise(source: CorpusFiles) -> Listing:
-    """In this order: a pattern, a listing at the top, a published corpus, any other listing, and folders."""
+    """Detect a corpus's layout, and return its listing of takes.
+
+    The order of preference is: a pattern, a named layout, a listing at the top, a published corpus, any other
+    listing, and a folder for each speaker.
+    """
     if source.frame is not None:
         return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
     if source.pattern and source.is_folder and name_key(source.layout or "folders") == "folders":
@@ -103,14 +107,17 @@ def recognise(source: CorpusFiles) -> Listing:
 
 
 def _possible_listings(source: CorpusFiles) -> list[str]:
-    """A file that is named after a recording, such as its labels, lists no others."""
+    """Return the non-audio files that may be listings.
+
+    A file that is named after a recording beside it, such as its labels, is excluded.
+    """
     stems = {path_of(file).rpartition(".")[0] for file in source.others}
     taken = stems.intersection(path.rpartition(".")[0] for path in each(source.audio))
     return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
 
 
 def _read_named_layout(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
-    """Read the corpus in the layout that the user named, or say that it is not in it."""
+    """Read the corpus in the layout that the user named, or raise an InputError if that finds no takes."""
     layout = "manifest" if name_key(name) in _MANIFESTS else name_key(name)
     if layout not in (*LAYOUTS, *LISTINGS):
         raise InputError(f"--layout {name} is not known. Give one of {', '.join(LAYOUTS)}.")
@@ -130,14 +137,21 @@ def _read_named_layout(source: CorpusFiles, name: str, at_top: list[str], others
 
 
 def _read_diarisation(source: CorpusFiles) -> list[Listing]:
-    """The turns of any RTTM files, unless they only mark the speech in each speaker's own folder."""
+    """Return the listings of the corpus's RTTM files.
+
+    Return none if the files only mark the speech in each speaker's own folder.
+    """
     parts = toolkits.read_rttm(source, source.others)
     several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
     return parts if parts and (several or len(folders_of(source.audio)) == 1) else []
 
 
 def needs_pattern(source: CorpusFiles) -> bool:
-    """Among several corpora, whether the pattern is meant for this one."""
+    """Return whether `--pattern` applies to this corpus, which is one of several.
+
+    It applies if the corpus cannot be read without it, or if the corpus is plain folders and it matches most
+    of the audio.
+    """
     pattern, source.pattern = source.pattern, None
     try:
         if recognise(source).layout != "folders":
@@ -151,11 +165,15 @@ def needs_pattern(source: CorpusFiles) -> bool:
 
 
 def _read_known_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Return the listings from the first reader in `LISTINGS` that finds any among these files."""
     return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
 
 
 def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Tables of any name whose rows are audio files. If none says who speaks, folders are no substitute."""
+    """Read as a manifest each table, of any name, whose rows name audio files.
+
+    If such tables exist and none gives the speakers, raise an InputError rather than guess from the folders.
+    """
     tables = filter_names(files, manifest.FILES)
     tables = sorted(
         {*tables} - {*filter_names(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file)
@@ -185,7 +203,11 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _names_audio(file: str, stems: Counter[str]) -> bool:
-    """Whether most of a file's first lines each name a recording, or it is JSON that names some."""
+    """Return whether a file looks like a listing of recordings.
+
+    About half of its first lines must name a recording, or any line if it is JSON. `stems` counts the names
+    of the corpus's audio files, without extensions.
+    """
     head = manifest.head_of(file)
     lines = [re.split(r"""[\s|,;"'/\\]+""", line) for line in head.splitlines()[:40] if line.strip()]
     naming = sum(
@@ -195,7 +217,7 @@ def _names_audio(file: str, stems: Counter[str]) -> bool:
 
 
 def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing]) -> None:
-    """A listing in a subfolder does not stand for the whole if most of the audio is elsewhere."""
+    """Raise an InputError if most of the audio is unlisted and lies outside the listings' folders."""
     homes = tuple(path_of(f"{posix_path(part.root)}/") for part in parts)
     elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
     if 2 * len(elsewhere) > len(source.audio):
@@ -207,7 +229,10 @@ def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing
 
 
 def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
-    """The folders, where a listing among them is only of a few of their files and agrees on the speakers."""
+    """Read the folders as speakers, if `listed` covers at most half the audio and agrees with them.
+
+    Otherwise return None.
+    """
     paths = listed.takes.path
     if 2 * paths.nunique() > len(source.audio):
         return None
@@ -228,7 +253,11 @@ _UNIQUE_ID = re.compile(r"(?=.*[a-f])[0-9a-f-]{16,}")
 
 
 def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
-    """Each is named after its folder. Its ids become `CORPUS:ID`, and its speakers get a column `corpus`."""
+    """Join the listings of several corpora into one, with speaker and prompt ids of the form `CORPUS:ID`.
+
+    Each corpus is named after its folder. The speakers get a column `corpus`, and `same_person` if they are
+    in several corpora.
+    """
     parts = dict(zip(_corpus_names(sources), corpora, strict=True))
     pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
     people = _same_people(parts)
@@ -266,7 +295,11 @@ def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) 
 
 
 def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
-    """Each corpus's own name, or where two have the same, that of the nearest folder in which they differ."""
+    """Return a distinct name for each corpus.
+
+    This is the name of its folder or listing. If two are the same, it is the nearest folder in which they
+    differ.
+    """
     steps = []
     for source in sources:
         *above, last = posix_path(source.path).rstrip("/").split("/")
@@ -285,10 +318,10 @@ def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
 
 
 def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
-    """The speakers whose id is one person's in several corpora, each with that id.
+    """Find the people who are in several corpora, and map each of their `CORPUS:ID` ids to the shared id.
 
-    That is so where the id is a hash, or the corpora are of one published family, or are the train and test
-    parts of one corpus.
+    Equal ids are one person if the id is a hash, if the corpora are of one published family, or if they are
+    subsets of one corpus, such as train and test.
     """
     families = {layout.layout: layout.ids or layout.layout for layout in PUBLISHED}
     found = defaultdict(list)
@@ -301,6 +334,7 @@ def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
 
 
 def _check_disjoint(takes: pd.DataFrame) -> None:
+    """Raise an InputError if two corpora list a take with the same file, channel and start."""
     rows = takes.loc[takes.path.duplicated(keep=False), ["path", "channel", "start", "corpus"]]
     first = rows.groupby([rows.path, rows.channel.clip(0), rows.start]).corpus.transform("first")
     for k in rows.index[rows.corpus != first][:1]:
@@ -310,7 +344,7 @@ def _check_disjoint(takes: pd.DataFrame) -> None:
 
 
 def share_prompts(pool: Listing) -> None:
-    """A text that several corpora have is one prompt, named by its words."""
+    """Give one prompt id, the normalised text, to the prompts whose text occurs in several corpora."""
     takes = pool.takes
     counts = takes[takes.text != ""].groupby(["prompt", "text"], sort=False).size()
     usual = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("prompt")
@@ -355,11 +389,11 @@ def read_corpora(
 ) -> Listing:
     """Recognise each corpus's layout and list the takes, by speaker and then by file. No audio is decoded.
 
-    A corpus is a folder, a listing, or a DataFrame with the columns of a manifest. Of several, the pattern
-    is for those that it matches and that have no listing or published layout.
+    A corpus is a folder, a listing, or a DataFrame with the columns of a manifest. With several corpora, the
+    pattern applies to each corpus that it matches and that has no listing or published layout.
 
-    `speakers` and `prompts` are tables; by default, the corpus's own. Without `need_speakers`, a take whose
-    speaker is not stated is listed with "" for one, and folders are not taken for speakers.
+    `speakers` and `prompts` are tables, and default to the corpus's own. Without `need_speakers`, a take
+    whose speaker is not stated gets the speaker "", and folders are not read as speakers.
     """
     tables = [posix_path(table) for table in (speakers, prompts) if table]
     options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers)
@@ -393,7 +427,10 @@ def read_corpora(
 
 
 def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) -> Listing:
-    """What the corpus itself says."""
+    """List one corpus's takes, with their subsets, texts and speaker attributes.
+
+    `own_speakers` and `own_prompts` say whether to read the corpus's own speaker and prompt tables.
+    """
     corpus = recognise(source)
     if corpus.takes.empty and corpus.left_out.empty:
         raise InputError(f"{source.path}: no audio is listed.")
@@ -428,7 +465,10 @@ def _unify_spellings(corpus: Listing) -> None:
 
 
 def _describe_speakers(corpus: Listing) -> None:
-    """The takes' columns that have one value for each speaker join the speaker table, below what it has."""
+    """Add to the speaker attributes each column of the takes that is constant within speakers.
+
+    Values that are already in the attributes take precedence.
+    """
     names = [
         name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(name_key(name))
     ]
@@ -439,7 +479,7 @@ def _describe_speakers(corpus: Listing) -> None:
 
 
 def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
-    """Apply --ignore to a listing's rows, pass over unknown speakers, and count the unused audio."""
+    """Remove ignored takes and those of unknown speakers, and record and warn of the skipped files."""
     ignored = {path_of(file) for file in source.ignored if is_audio(file)}
     if source.globs:
         ignored |= set(filter(source.ignores, each(pd.concat([corpus.takes.path, corpus.left_out.path]))))
@@ -473,7 +513,11 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
 
 
 def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
-    """Takes under a placeholder may be anyone's, so as one speaker they would leak into every panel."""
+    """Skip the takes whose speaker is a placeholder, such as `unknown`.
+
+    They may be anyone's, so as one speaker they would leak into every panel. If speakers are not needed, the
+    takes stay, with a blank speaker.
+    """
     placeholders = [speaker for speaker in corpus.speakers if _PLACEHOLDER.fullmatch(tidy(speaker))]
     if not placeholders:
         return
@@ -491,7 +535,10 @@ def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
 
 
 def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
-    """A `.txt` of one line that is named after a recording, beside it or in a folder next to the audio's."""
+    """Fill in missing texts from one-line `.txt` files that are named after the recordings.
+
+    Such a file lies beside its recording, or in a transcript folder next to the recording's folder.
+    """
     if corpus.layout not in ("folders", "pattern"):
         return
     files = {path_of(file)[:-4]: file for file in source.others if file.lower().endswith(".txt")}
@@ -512,6 +559,10 @@ def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
 
 
 def _find_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
+    """Return the folder's `NAME.csv`, `.tsv` or `.xlsx`, or None.
+
+    Ignored files and the listing do not count.
+    """
     usual = [f"{folder}/{name}.{suffix}" for suffix in ("csv", "tsv", "xlsx")]
     found = [file for file, stamp in zip(usual, stamps(usual), strict=True) if stamp]
     return next(
@@ -520,6 +571,10 @@ def _find_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
 
 
 def _add_speakers(corpus: Listing, table: UPath, encoding: str | None, *, complete: bool) -> None:
+    """Read a speaker table into the corpus's attributes.
+
+    Its warnings are kept only if it is `complete`, that is, meant to cover every speaker.
+    """
     cells, notices = read_speakers(table, corpus.speakers, encoding)
     corpus.describe(cells)
     corpus.notices += notices if complete else []
@@ -527,7 +582,10 @@ def _add_speakers(corpus: Listing, table: UPath, encoding: str | None, *, comple
 
 
 def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
-    """From a table with the columns `prompt` and `text`. It may name the utterances that have no prompt."""
+    """Set the takes' texts from a table with the columns `prompt` and `text`, and mark struck prompts.
+
+    A take that has no prompt is matched by its utterance name.
+    """
     takes = corpus.takes
     keys = takes.prompt.where(takes.prompt != "", takes.name)
     prompts = sorted(keys.unique().tolist())

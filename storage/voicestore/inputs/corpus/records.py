@@ -1,4 +1,4 @@
-"""Listings that are not spreadsheets, as tables: JSON, Parquet, DataFrames and lines with no header."""
+"""Read JSON, Parquet, DataFrames and headerless file lists as tables of text."""
 
 import csv
 import json
@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 
 def read_any_table(file: str, encoding: str | None, expect: Sequence[str]) -> Table:
-    """Read Parquet or JSON, and any other file as `read_table` does."""
+    """Read a Parquet, JSON, CSV, TSV or `.xlsx` file as a table of text, according to its extension."""
     if file.lower().endswith(".parquet"):
         return _parquet_table(file)
     if filter_names([file], f".*{JSON}"):
@@ -34,7 +34,10 @@ def read_any_table(file: str, encoding: str | None, expect: Sequence[str]) -> Ta
 
 
 def json_records(file: str, encoding: str | None) -> Iterator[tuple[int, Record]]:
-    """Yield the numbered objects of JSON lines, of an array, or of an object that holds them by id."""
+    """Yield each object in a JSON file, with its line or entry number.
+
+    The file may hold JSON lines, an array of objects, or an object that holds them by id.
+    """
     text = read_text(file, "utf_8" if file.lower().endswith(".gz") else encoding)
     rows = enumerate((match[0] for match in re.finditer("(?m)^.*$", text)), 1)
     lines = ((line, row) for line, row in rows if row.strip())
@@ -54,6 +57,7 @@ def json_records(file: str, encoding: str | None) -> Iterator[tuple[int, Record]
 
 
 def _parse_json(file: str, line: int, text: str) -> Any:
+    """Parse JSON text, or raise an InputError with the file and line. A `line` of 0 means the whole file."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -72,13 +76,16 @@ def _json_table(file: str, encoding: str | None) -> Table:
 
 
 def field_columns(records: Sequence[Record]) -> dict[str, pd.Series]:
-    """A column of text for each field that any of the records has."""
+    """Convert records to columns of text, with a column for each field that any record has."""
     names = dict.fromkeys(name for record in records for name in record)
     return {tidy(name): text_column(cell_text(record.get(name)) for record in records) for name in names}
 
 
 def _flatten_audio(record: Record) -> Record:
-    """Hugging Face has `{"audio": {"path": ...}}`, and SpeechBrain `{"wav": {"file": ..., "start": ...}}`."""
+    """Move the fields of a nested `audio` or `wav` object to the top of the record, except the samples.
+
+    Hugging Face has `{"audio": {"path": ...}}`, and SpeechBrain `{"wav": {"file": ..., "start": ...}}`.
+    """
     for name in ("audio", "wav"):
         if isinstance(record.get(name), dict):
             inner = record.pop(name)
@@ -98,7 +105,10 @@ def frame_table(frame: pd.DataFrame) -> Table:
 
 
 def _parquet_table(file: str) -> Table:
-    """Read every column of plain values. Audio that is stored in the file is named, and not read."""
+    """Read a Parquet file's scalar columns as a table of text.
+
+    Embedded audio is not read. Its rows get paths such as `train.parquet#audio[17]`.
+    """
     import pyarrow
     import pyarrow.parquet
 
@@ -134,7 +144,11 @@ def _parquet_table(file: str) -> Table:
 
 
 def fleurs_table(file: str, text: str) -> Table | None:
-    """FLEURS has no header: a text's id, the file, the text in three forms, the samples and the gender."""
+    """Parse the text of a FLEURS listing, or return None if it is in another format.
+
+    FLEURS has no header. A row has a text's id, the file, the text in three forms, the samples and the
+    gender.
+    """
     if not re.match(r"\d+\t\d+\.wav\t(.*\t){3}\d+\t[A-Z]+\n", text[:8192] + "\n"):
         return None
     header = ["prompt", "path", "text", "normalized", "letters", "num_samples", "gender"]
@@ -145,7 +159,10 @@ def fleurs_table(file: str, text: str) -> Table | None:
 
 
 def bar_table(file: str, text: str) -> Table | None:
-    """Lines of `path|speaker|text` without a header, as speech synthesis recipes keep them."""
+    """Parse headerless lines such as `path|speaker|text`, or return None if the text is in another format.
+
+    Speech synthesis recipes use this format. The order of the columns is inferred from their contents.
+    """
     if "|" not in text[:4096]:
         return None
     lines = [(line, cells) for line, row in enumerate(text.split("\n"), 1) if any(cells := _split_bars(row))]
@@ -182,21 +199,27 @@ def bar_table(file: str, text: str) -> Table | None:
 
 
 def _split_bars(row: str) -> list[str]:
-    """Quotes belong to the text, unless even the path has them, as a spreadsheet saves it."""
+    """Split a line into cells at `|`.
+
+    Quotes belong to the text, unless the line starts with a quote, as when a spreadsheet saved it.
+    """
     row = row.strip().rstrip("|")
     return next(csv.reader([row], delimiter="|")) if row.startswith('"') else row.split("|")
 
 
 def _is_sentence(cell: str) -> bool:
+    """Return whether a cell looks like a sentence: it has over three words, or ends in punctuation."""
     return len(cell.split()) > 3 or bool(re.search(r"\w\w[.!?,;\u3002\uff01\uff1f]\W*$", cell))
 
 
 def _table(name: str, columns: Mapping[Any, Iterable[object]], lines: Sequence[int] | np.ndarray) -> Table:
+    """Build a table from columns of any type, by converting the headers and cells to text."""
     cells = {tidy(str(header)): _as_text(values) for header, values in columns.items()}
     return Table(name, pd.DataFrame(cells, copy=False), np.asarray(lines))
 
 
 def _as_text(values: Iterable[object]) -> pd.Series:
+    """Convert values to a column of text, with "" for a missing value."""
     if (
         isinstance(values, pd.Series)
         and values.dtype != object
@@ -207,6 +230,10 @@ def _as_text(values: Iterable[object]) -> pd.Series:
 
 
 def cell_text(value: object) -> str:
+    """Convert a value to text: "" if it is missing, and JSON if it is a dict or a list.
+
+    A list of one item is treated as that item.
+    """
     if isinstance(value, str):
         return value
     if isinstance(value, list) and len(value) == 1:

@@ -22,21 +22,26 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class Pattern:
-    """Matches the end of a path, with or without its extension."""
+    """A `--pattern` such as `{speaker}/{prompt}`.
+
+    It matches the end of a path, with or without its extension.
+    """
 
     def __init__(self, text: str) -> None:
         self.text, self._expression = text, compile_pattern(text)
 
     @property
     def names(self) -> list[str]:
+        """The names of the pattern's fields."""
         return list(self._expression.groupindex)
 
     def fields(self, path: str) -> dict[str, str] | None:
+        """Return the value of each field in a path, or None if the path does not match."""
         match = self._expression.fullmatch(path.rpartition(".")[0]) or self._expression.fullmatch(path)
         return match.groupdict() if match else None
 
     def columns(self, paths: Iterable[str]) -> dict[str, pd.Series]:
-        """Each field of each path; "" where the path does not match."""
+        """Return a column for each field, with a row for each path. A path that does not match gives ""."""
         names = self.names
         found: dict[str, list[pd.Series]] = {name: [text_column([])] for name in names}
         for batch in batches(map(self.fields, paths)):
@@ -46,7 +51,10 @@ class Pattern:
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
-    """Each field takes as little as it can, from the left, and never a slash."""
+    """Compile a pattern with `{fields}` and wildcards to a regular expression for the end of a path.
+
+    Each field matches as little as it can, from the left, and never a slash.
+    """
     fields: set[str] = set()
     pieces = []
     for token in re.split(r"(\{[^}]*\}|\*\*/?|[*?])", pattern):
@@ -63,10 +71,11 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def other_patterns(paths: Sequence[str], speakers: Sequence[str] | None = None) -> dict[str, list[str]]:
-    """Patterns that fit all the paths, each with the speaker that it gives every path.
+    """Suggest other patterns that match all the paths, each with the speaker that it gives every path.
 
-    No two group the paths alike, and none as `speakers` does, which by default are the paths' folders. First
-    come those that only divide the present speakers, the fewest ids first.
+    No two patterns group the paths alike. None groups them as `speakers` does, which by default are the
+    paths' folders. Patterns that only subdivide the current speakers come first, in order of their number of
+    ids.
     """
     present = pd.factorize(np.array(speakers or [p.rpartition("/")[0] for p in paths], object))[0]
     texts = ["{speaker}/" + "*/" * k + "{prompt}" for k in range(min(path.count("/") for path in paths))]
@@ -85,7 +94,11 @@ def other_patterns(paths: Sequence[str], speakers: Sequence[str] | None = None) 
 
 
 def compile_glob(glob: str) -> re.Pattern[str]:
-    """Matches a file, or a folder above it, at any depth; with a leading `/` or `./`, only at the top."""
+    """Compile an `--ignore` glob to a regular expression for the files that it covers.
+
+    It matches a file, or a folder above the file, at any depth. With a leading `/` or `./`, it matches only
+    at the top of the corpus.
+    """
     anchor = re.match(r"\.?/", glob)
     pieces = ["/?" if anchor else "(?:.*/)?"]
     for token in re.split(r"(\[[^]/]+\]|\*\*/?|[*?])", glob[anchor.end() if anchor else 0 :].rstrip("/")):
@@ -106,7 +119,7 @@ _EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """How to read the corpora. `tables` are those of speakers and prompts, which list no takes."""
+    """The options for reading corpora. `tables` are the speaker and prompt tables, which list no takes."""
 
     pattern: str | None = None
     layout: str | None = None
@@ -117,7 +130,9 @@ class ReadingOptions:
 
 
 class CorpusFiles:
-    """A corpus's folder, one listing in it, or a DataFrame. Files are named in full, with forward slashes.
+    """The files of a corpus that is given as a folder, a listing or a DataFrame.
+
+    Paths are full, with forward slashes.
 
     Attributes:
         audio: The paths of the folder's audio files, in no order until `sort_audio` is called.
@@ -148,7 +163,7 @@ class CorpusFiles:
             self._skip_exports()
 
     def _walk(self, tables: Sequence[str]) -> Iterator[str]:
-        """Yield the audio, and put each other file in its list."""
+        """Yield the folder's audio files, and append its other files to `ignored` or `others`."""
         for name in files_under(self.path):
             file = self.prefix + name
             if self.globs and self.ignores(file):
@@ -159,7 +174,10 @@ class CorpusFiles:
                 self.others.append(file)
 
     def _skip_exports(self) -> None:
-        """What `export` wrote inside a corpus is no part of it. An export that stands alone is a corpus."""
+        """Drop from `audio` and `others` the files that `export` wrote inside this corpus.
+
+        An export that stands alone is kept, since it is the corpus.
+        """
         places = {folder_of(file) for file in filter_names(self.others, _EXPORTED)}
         places |= {folder_of(place) for place in places if place.startswith(self.prefix)}
         records = [f"{place}/{EXPORT_RECORD}" for place in sorted(places)]
@@ -178,30 +196,37 @@ class CorpusFiles:
             self.others = [file for file in self.others if file not in again]
 
     def sort_audio(self) -> None:
-        """For the layouts that go by the files' names. With a listing, it would only cost time and memory."""
+        """Sort `audio` by path. Only layouts that are read from file names need this, and it costs memory."""
         self.audio = self.audio.sort_values(ignore_index=True)
 
     @cached_property
     def nearby_audio(self) -> pd.Series:
-        """Where a listing's files are looked for by name: in the corpus, or under the listing's folder."""
+        """The audio files in the corpus or under the listing's folder, for finding files by name."""
         if self.is_folder or self.frame is not None:
             return self.audio
         return text_column(self.prefix + name for name in files_under(self.root) if is_audio(name))
 
     def ignores(self, path: str) -> bool:
+        """Return whether an `--ignore` glob matches the path, and record the globs that do."""
         name = path.removeprefix(self.prefix)
         matching = {glob for glob, expression in self.globs.items() if expression.fullmatch(name)}
         self.used_globs |= matching
         return bool(matching)
 
     def relative(self, file: str) -> str:
+        """Return a path relative to the corpus's folder."""
         return file.removeprefix(self.prefix).removeprefix(path_of(self.prefix))
 
     def text(self, file: str) -> str:
+        """Read a text file, and record it in `listings`."""
         self.listings.append(file)
         return read_text(file, self.encoding)
 
     def texts(self, files: Sequence[str]) -> dict[str, str]:
+        """Return the text of each file, and record the files in `listings`.
+
+        Remote files are read in parallel.
+        """
         if "://" not in self.prefix:
             return {file: self.text(file) for file in files}
         self.listings += files
@@ -211,7 +236,10 @@ class CorpusFiles:
 
 
 def files_exist(paths: pd.Series) -> Mask:
-    """Which paths lead to a file. Each folder is listed once, which is quicker than asking for each file."""
+    """Return a mask of the paths whose files exist.
+
+    Each folder is listed once, which is quicker than asking for each file.
+    """
     paths = per_value(paths, lambda path: path_of(file_of(path)[0]), paths.str.endswith("]"))
     found = among(paths, chain.from_iterable(map(files_in, folders_of(paths))))
     # Some disks take a name in any case, and some folders can be entered and not listed.
@@ -227,11 +255,15 @@ def files_exist(paths: pd.Series) -> Mask:
 
 
 def folders_of(paths: pd.Series) -> list[str]:
+    """Return the distinct parent folders of the paths, sorted."""
     return sorted({path.rpartition("/")[0] for path in each(paths)})
 
 
 def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
-    """The files of one folder, in full; none if it cannot be listed. `suffixes` are in lower case."""
+    """Yield the full paths of the files directly in a folder, or nothing if it cannot be listed.
+
+    If lower-case `suffixes` are given, only files that end in one of them are yielded.
+    """
     with suppress(OSError, ValueError):
         if "://" in folder:
             place = locate(folder)
@@ -244,23 +276,26 @@ def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def posix_path(path: UPath | str) -> str:
+    """Return a path as text with forward slashes."""
     return str(path).replace(os.sep, "/")
 
 
 def shared_start(sequences: Iterable[Sequence[str]]) -> int:
-    """How many items all the sequences begin with alike."""
+    """Return the length of the longest prefix that all the sequences share."""
     return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False)))
 
 
 def folder_of(file: str) -> str:
+    """Return the part of a path before its last slash."""
     return file.rpartition("/")[0]
 
 
 def name_of(file: str) -> str:
+    """Return the part of a path after its last slash."""
     return file.rpartition("/")[2]
 
 
 def filter_names(files: Sequence[str], expression: str) -> list[str]:
-    """The files whose own name is matched in full, whatever its case."""
+    """Return the files whose base name fully matches a regular expression, in any case."""
     match = re.compile(expression, re.IGNORECASE).fullmatch
     return [file for file in files if match(file, file.rfind("/") + 1)]

@@ -1,6 +1,7 @@
-"""Read the listings of Kaldi, Lhotse and diarisers.
+"""Read the listings of Kaldi, Lhotse and diarisers (RTTM).
 
-One that only decodes, resamples or picks a channel is read as the file that it names.
+A shell command in a listing is never run. If it only decodes, resamples or picks a channel, the file that it
+names is read directly.
 """
 
 import math
@@ -64,7 +65,10 @@ _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
 
 
 def decoded_file(command: str) -> tuple[str, int | None] | None:
-    """The file and channel of a command that does nothing but decode one; None for any other."""
+    """Parse a shell command that only decodes audio, and return its input file and channel.
+
+    The channel counts from 0, and is None if the command picks none. Return None for any other command.
+    """
     command = re.sub(r" (?:2> ?|< ?)/dev/null", "", command).strip().removesuffix("|")
     # Within double quotes a shell still expands $ and `, and within single ones nothing.
     if re.search(r"[;&<>`$\0]", _QUOTED.sub(lambda part: re.sub("[;&<>]", "", part[3] or ""), command)):
@@ -93,6 +97,7 @@ _KALDI_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|s
 
 
 def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Return a listing for each Kaldi data directory that has its `wav.scp` among the files."""
     # `split4/1` and the like repeat the directory above them.
     return [
         _read_kaldi_directory(source, folder_of(file))
@@ -102,7 +107,10 @@ def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
-    """Read one directory. A further `spk2NAME` is a column of the speakers, and `utt2NAME` of the takes."""
+    """List the takes of one Kaldi data directory.
+
+    An extra file `spk2NAME` becomes a column of the speakers, and `utt2NAME` a column of the takes.
+    """
     names = sorted(file.name for file in locate(folder).iterdir() if not is_junk(file.name))
     lines = {
         name: _read_kaldi_table(source, f"{folder}/{name}") for name in names if _KALDI_FILES.fullmatch(name)
@@ -163,7 +171,7 @@ def _kaldi_audio(entry: str, line: int) -> tuple[str, int | None] | str:
 
 
 def _read_kaldi_table(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
-    """Return each line's number and value, by its first word."""
+    """Read a Kaldi table, and map each line's first word to the line number and the rest of the line."""
     entries: dict[str, tuple[int, str]] = {}
     for line, text in enumerate(source.text(file).split("\n"), 1):
         if text.strip():
@@ -181,7 +189,10 @@ _Pair = tuple[Record, Record | str]
 
 
 def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Folders of manifests, or one manifest: the other of its pair is found beside it."""
+    """Return a listing for each Lhotse manifest of supervisions or cuts among the files.
+
+    If the user gave a single manifest, the matching recordings or supervisions are found beside it.
+    """
     folders = defaultdict(list)
     for file in filter_names(files, f".*{JSON}"):
         folders[folder_of(file)].append(file)
@@ -208,6 +219,7 @@ def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _is_lhotse(entries: list[Record]) -> bool:
+    """Return whether the first entry has the fields of a Lhotse recording, supervision or cut."""
     fields = entries[0].keys() if entries else set()
     return "audio_filepath" not in fields and bool(
         fields & {"sources", "recording_id", "supervisions", "tracks"}
@@ -215,6 +227,7 @@ def _is_lhotse(entries: list[Record]) -> bool:
 
 
 def _partners(file: str) -> list[str]:
+    """Return the possible paths of a manifest's counterpart, by swapping `supervisions` and `recordings`."""
     name = name_of(file)
     others = {name.replace(*pair) for swap in _SWAPS for pair in (swap, swap[::-1])} - {name}
     return [f"{folder_of(file)}/{other}" for other in sorted(others)]
@@ -281,7 +294,7 @@ def _cut_supervisions(cut: Record) -> Iterator[_Pair]:
 
 
 def _lhotse_listing(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
-    """Return the takes of one manifest. A supervision's custom fields become columns."""
+    """Return the takes of one Lhotse manifest. A supervision's custom fields become columns."""
     folder = folder_of(file)
     records, rows = [], []
     for entry, recording in pairs:
@@ -305,12 +318,12 @@ def _lhotse_listing(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listi
 
 
 def _is_array(value: object) -> bool:
-    """Whether a custom field points to further audio or features, and so is no column."""
+    """Return whether a custom field points to further audio or features, and so cannot be a column."""
     return isinstance(value, dict) and bool(value.keys() & {"sources", "storage_type", "array"})
 
 
 def _lhotse_audio(recording: Record, supervision: Record) -> tuple[str, int] | str:
-    """Return the file and its channel, or the reason why there is none."""
+    """Return the file and channel that hold a supervision's audio, or the reason why it cannot be read."""
     if any(step.get("name") != "Resample" for step in recording.get("transforms") or []):
         return "transformed: Lhotse alters this audio as it reads"
     listed = supervision.get("channel", 0)
@@ -329,7 +342,10 @@ def _lhotse_audio(recording: Record, supervision: Record) -> tuple[str, int] | s
 
 
 def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """The turns of all the files. A speaker is `RECORDING/ID`, and `group` finds who is in several."""
+    """List the turns in the RTTM files as takes, with a listing for each folder and subset.
+
+    A speaker's id is `RECORDING/ID`. The command `group` finds who is in several recordings.
+    """
     turns = pd.DataFrame(
         [turn for file in filter_names(files, r".*\.rttm") for turn in _read_turns(source, file)],
         columns=["folder", "subset", "recording", "channel", "start", "end", "speaker"],
@@ -354,6 +370,7 @@ def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _read_turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
+    """Return (folder, subset, recording, channel, start, end, speaker) for each turn in an RTTM file."""
     turns, subset = [], subset_of_listing(source.relative(file))
     for line, row in enumerate(source.text(file).split("\n"), 1):
         if (cells := row.split())[:1] != ["SPEAKER"]:

@@ -1,7 +1,7 @@
-"""Read label files: TextGrid, HTK, Festival and CTM.
+"""Read label files (TextGrid, HTK, Festival and CTM), and write TextGrids.
 
-The long form is the short one with a name before each value. praatio writes them, but does not read them
-here: it refuses times with an exponent, which Praat writes, and accepts a file that is cut short.
+A TextGrid's long form is its short form with a name before each value. praatio writes TextGrids, but does not
+read them here: it refuses times with an exponent, which Praat writes, and accepts a truncated file.
 """
 
 import re
@@ -33,6 +33,8 @@ class BadLabels(Exception):
 
 
 class Interval(NamedTuple):
+    """A label with its start and end in seconds."""
+
     start: float
     end: float
     label: str
@@ -57,33 +59,41 @@ class NamedTiers(NamedTuple):
 
 
 def is_marked(label: str) -> bool:
-    """Whether a label is set off from words and phones, as in <p:>, {pause}, [noise], +NSN+ and !ENTER."""
+    """Return whether a label is marked as non-speech, as in <p:>, {pause}, [noise], +NSN+ and !ENTER."""
     return len(label) > 2 and (label[0] + label[-1] in ("<>", "{}", "[]", "++") or label[0] == "!")
 
 
 @lru_cache(maxsize=4096)
 def is_silence(label: str) -> bool:
+    """Return whether a label stands for silence, a pause or noise."""
     return label.lower() in _SILENCE or is_marked(label)
 
 
 def spoken_phones(phones: list[Interval]) -> list[Interval]:
+    """Return the intervals that have a positive duration and are not silence or noise."""
     return [phone for phone in phones if phone.end > phone.start and not is_silence(phone.label)]
 
 
 def spoken_words(words: list[Interval]) -> list[Interval]:
-    """Among words, `silence` may be one that was said."""
+    """Return the words that have a positive duration and are not pauses. The word `silence` is kept."""
     return [w for w in words if w.end > w.start and (not is_silence(w.label) or w.label.lower() == "silence")]
 
 
 def phones_or_words(intervals: list[Interval]) -> Tiers:
-    """For formats that do not say which they hold. No phone set spells many phones with four letters."""
+    """Return the spoken intervals as a tier of words or of phones, for formats that do not say which.
+
+    They are words if over a fifth have four letters or more, which no phone set has.
+    """
     heard = spoken_phones(intervals)
     long = sum(len(label) > 3 and label.replace("'", "").isalpha() and label.isascii() for *_, label in heard)
     return Tiers(words=spoken_words(intervals)) if long > 0.2 * len(heard) else Tiers(phones=heard)
 
 
 def breath_groups(tiers: Tiers, text: str) -> list[Interval]:
-    """From a tier of their own, or from `|` in the text. Only groups of the same words share a name."""
+    """Return a recording's breath groups, from their own tier or else from `|` marks in the text.
+
+    The groups are labelled so that only groups of the same words share a label.
+    """
     if not tiers.groups:
         return _groups_from_text(tiers.words, text) if "|" in text else []
     names = [words(group.label) for group in tiers.groups]
@@ -93,7 +103,10 @@ def breath_groups(tiers: Tiers, text: str) -> list[Interval]:
 
 
 def _groups_from_text(heard: list[Interval], text: str) -> list[Interval]:
-    """The groups whose words were all said, in order and with nothing between them."""
+    """Split the text into groups at `|`, and time each group by the labelled words.
+
+    A group is returned only if all its words were said, in order and with nothing between them.
+    """
     phrases = [phrase for part in text.split("|") if (phrase := words(part).split())]
     expected = [token for phrase in phrases for token in phrase]
     # Some aligners label their pauses `silence`.
@@ -113,7 +126,7 @@ def _groups_from_text(heard: list[Interval], text: str) -> list[Interval]:
 
 
 def parse_ctm(text: str) -> list[NamedTiers]:
-    """The labels of each channel of each recording."""
+    """Parse a CTM file's text into the labels of each channel of each recording."""
     entries = defaultdict(list)
     for line, row in enumerate(text.split("\n"), 1):
         if not row.strip() or row.startswith(";;"):
@@ -139,7 +152,10 @@ def parse_ctm(text: str) -> list[NamedTiers]:
 
 
 def _channels(sides: set[str]) -> dict[str, int]:
-    """NIST has A and B, or 1 and 2. Lhotse counts from 0."""
+    """Map a CTM's channel names to channels counted from 0.
+
+    NIST has A and B, or 1 and 2, and Lhotse starts at 0.
+    """
     first = 0 if "0" in sides else 1
     channels = {}
     for side in sides:
@@ -163,11 +179,15 @@ _CONTEXT = re.compile(r"[^-]+-([^+]+)(?:\+.*)?|([^+]+)\+.+")
 
 
 def is_htk(text: str) -> bool:
+    """Return whether the text's first line is a start, an end and a label, as in an HTK label file."""
     return bool(_HTK_LINE.fullmatch(text.strip().partition("\n")[0]))
 
 
 def parse_htk(text: str, ticks_a_second: float | None = None) -> Tiers:
-    """Times are HTK's 100 ns ticks, unless they have decimals and are seconds."""
+    """Parse an HTK label file's text into phones and words. HMM states are merged into their phones.
+
+    Without `ticks_a_second`, times are HTK's 100 ns ticks, or seconds if they have decimals.
+    """
     rows = []
     for line in filter(str.strip, text.partition("///")[0].split("\n")):
         if not (match := _HTK_LINE.fullmatch(line)) or number(match[1]) is None or number(match[2]) is None:
@@ -203,7 +223,10 @@ def parse_htk(text: str, ticks_a_second: float | None = None) -> Tiers:
 
 
 def parse_master(text: str) -> list[NamedTiers]:
-    """Each entry by the path in its heading. An entry without times is a transcript."""
+    """Parse an HTK master label file (MLF) into entries, each named by the path in its heading.
+
+    An entry without times is a transcript.
+    """
     entries = []
     for name, body in re.findall(r'^"(.+)"[ \t]*\n((?:(?!\.[ \t]*$).*\n)*)', text + "\n", re.MULTILINE):
         entries.append(
@@ -215,13 +238,16 @@ def parse_master(text: str) -> list[NamedTiers]:
 
 
 def _centre_phone(label: str) -> str:
-    """The phone of a label in context, such as `sil^hh-iy+t=er@…` or `b-a+t`."""
+    """Return the central phone of a context-dependent label, such as `sil^hh-iy+t=er@…` or `b-a+t`."""
     match = _CONTEXT.fullmatch(label) if label != "ax-h" else None
     return (match[1] or match[2]) if match else label.strip('"')
 
 
 def parse_festival(text: str) -> Tiers:
-    """An xlabel file, as in ARCTIC: a header, `#`, then end time, colour and label on each line."""
+    """Parse a Festival xlabel file's text, as in ARCTIC, into phones or words.
+
+    It has a header, `#`, and then an end time, a colour and a label on each line.
+    """
     intervals: list[Interval] = []
     for line in filter(str.strip, FESTIVAL_HEADER_END.split(text, maxsplit=1)[1].split("\n")):
         if not (match := re.match(r"\s*(\d+\.?\d*)\s+-?\d+\s*([^;]*)", line)):
@@ -245,7 +271,11 @@ _SHORT = re.compile(rf"\s++({_NUMBER})\s++({_NUMBER})\s++{_TEXT}")
 
 
 def parse_textgrid(text: str, speaker: str = "") -> Tiers:
-    """Tiers are known by name. The Montreal Forced Aligner's `SPEAKER - phones` is that speaker's."""
+    """Parse a Praat TextGrid's text into its tiers of phones, words and breath groups.
+
+    Tiers are recognised by name. The Montreal Forced Aligner's `SPEAKER - phones` is used only for that
+    speaker.
+    """
     if not (heads := list(_TIER.finditer(text))):
         raise BadLabels("not a TextGrid in one of Praat's text formats")
     found: dict[str, list[Interval]] = {}
@@ -273,12 +303,14 @@ def parse_textgrid(text: str, speaker: str = "") -> Tiers:
 
 @lru_cache(maxsize=4096)
 def _tier_kind(name: str, speaker: str) -> str:
+    """Return `phones`, `words` or `groups` for a tier's name, or "" if it is unknown or another speaker's."""
     owner, _, title = name.rpartition(" - ")
     title = re.sub(r"[\W_]", "", (title if key(owner) == key(speaker) else name).lower())
     return next((kind for kind, names in _TIER_NAMES.items() if re.fullmatch(names, title)), "")
 
 
 def textgrid_text(tiers: Mapping[str, Sequence[tuple[float, float, str]]], duration: float) -> str:
+    """Format tiers of (start, end, label), in seconds, as a TextGrid in Praat's short form."""
     extent = {"xmin": 0.0, "xmax": duration}
     listed = [
         {"class": "IntervalTier", "name": name, "entries": list(tier), **extent}
@@ -296,7 +328,10 @@ COLLECTION_SUFFIXES = (".mlf", ".ctm")
 def read_labels(
     path: str | UPath, *, speaker: str = "", rate: int = 16000, encoding: str | None = None
 ) -> Tiers:
-    """The labels of one recording. `.phn` and `.wrd` count samples, at the recording's `rate`."""
+    """Read one recording's label file, in any supported format, or raise `BadLabels`.
+
+    Times in `.phn` and `.wrd` files count samples, at the recording's `rate`.
+    """
     file = file_of(str(path))[0]
     try:
         text = read_text(file, encoding)
@@ -317,7 +352,7 @@ def read_labels(
 
 
 def read_collection(path: str | UPath, encoding: str | None = None) -> list[NamedTiers]:
-    """The labels of many recordings, from an MLF or a CTM."""
+    """Read the labels of many recordings from one MLF or CTM file."""
     parse = parse_master if str(path).lower().endswith(".mlf") else parse_ctm
     try:
         return parse(read_text(file_of(str(path))[0], encoding))

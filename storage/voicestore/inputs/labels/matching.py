@@ -1,4 +1,4 @@
-"""Which label files belong to which utterance."""
+"""Find label files, and match them to utterances."""
 
 import re
 from collections import defaultdict
@@ -35,9 +35,9 @@ _SHARED_FOLDER = re.compile(r"lab(el)?s?|textgrids?|align\w*|phones?|\*|.*\.(mlf
 
 
 class LabelSource(NamedTuple):
-    """A file to read, or an entry already read from a collection.
+    """A label file to read, or an entry that was already read from an MLF or a CTM.
 
-    Its times may count from the start of the whole recording.
+    `of_recording` says that its times count from the start of the whole recording.
     """
 
     path: str
@@ -46,6 +46,8 @@ class LabelSource(NamedTuple):
 
 
 class _Labels(NamedTuple):
+    """A label file, or one entry of an MLF or a CTM, in the index."""
+
     file: str
     # For an entry of an MLF, the folders in its heading count as if they lay under the file.
     folder: str
@@ -54,6 +56,8 @@ class _Labels(NamedTuple):
 
 
 class _Take(NamedTuple):
+    """The columns of a take that are needed to find its labels."""
+
     speaker: str
     path: str
     name: str
@@ -66,7 +70,10 @@ _ByName = dict[str, list[_Labels]]
 
 
 def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.DataFrame) -> list[str]:
-    """Those under `folder`, or else beside the audio, in a `lab` folder by it, or at a corpus's top."""
+    """List the label files under `folder`.
+
+    Without a folder, look beside the audio, in a `lab` folder next to the audio's, and at each corpus's top.
+    """
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
         place = posix_path(folder)
@@ -86,18 +93,20 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
 
 
 def _forward_slashes(path: str) -> str:
-    """A Windows path with forward slashes, which Windows takes too."""
+    """Replace the backslashes of an absolute Windows path by forward slashes. Leave other paths unchanged."""
     return path.replace("\\", "/") if path.startswith((":\\", "\\"), 1) else path
 
 
 def _lab_folder(folder: str) -> str:
+    """Return the path of the `lab` folder beside this folder."""
     return f"{folder_of(folder)}/lab"
 
 
 def add_transcripts(corpus: Listing, files: Sequence[str], encoding: str | None) -> None:
-    """Give the takes that have no text the words of their label files without times, such as the MFA's."""
+    """Fill in the takes' missing texts from label files without times, such as the MFA's `.lab` files."""
 
     def transcript(source: LabelSource) -> str:
+        """Return the transcript in a label source, or "" if it has times or cannot be read."""
         try:
             return tidy((source.tiers or read_labels(source.path, encoding=encoding)).transcript)
         except BadLabels:
@@ -123,15 +132,16 @@ def add_transcripts(corpus: Listing, files: Sequence[str], encoding: str | None)
 
 
 def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None) -> list[list[LabelSource]]:
-    """For each utterance, the labels named after it or its audio file.
+    """Return, for each take, the label sources that are named after it or after its audio file.
 
-    Labels beside a recording are its own. Any others must name the speaker, by a folder or as in
-    `bdl_a0001`, unless only one recording has their name and they are not filed under someone else.
+    Labels beside a recording belong to it. Other labels must name the speaker, by a folder or as in
+    `bdl_a0001`, unless only one recording has their name and they are not filed under another speaker.
     """
     utterances = list(map(_Take._make, zip(*(takes[name].tolist() for name in _Take._fields), strict=True)))
     index = _Index(files, utterances, encoding)
 
     def of(utterance: _Take) -> list[LabelSource]:
+        """Return the labels named after the utterance, or else those named after its recording."""
         folder, recording = _split(utterance.path)
         recording, name = key(recording), key(utterance.name)
         if name != recording and (own := index.find(name, folder, utterance)):
@@ -145,13 +155,16 @@ def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None
 
 
 def _split(path: str) -> tuple[str, str]:
-    """The folder, and the name without its extension."""
+    """Split a path into its folder and its name without the extension."""
     folder, _, name = (_forward_slashes(path) if "\\" in path else path).rpartition("/")
     return folder, name.rpartition(".")[0] or name
 
 
 def _on_channel(labels: list[_Labels], utterance: _Take) -> list[_Labels]:
-    """A CTM's side must be the utterance's, unless the file holds that side alone."""
+    """Return the labels that apply to the utterance's channel.
+
+    A CTM entry must name that channel, unless the audio is mono and the CTM has only one channel for it.
+    """
     own = [found for found in labels if found.channel in (None, max(utterance.channel, 0))]
     if len(own) == len(labels) or len({found.channel for found in labels} - {None}) > 1:
         return own
@@ -162,7 +175,7 @@ def _on_channel(labels: list[_Labels], utterance: _Take) -> list[_Labels]:
 
 
 class _Index:
-    """Labels by folder and name. The rest is worked out only if some recording has none beside it."""
+    """An index of labels by folder and name. Lookups by speaker are built only when they are needed."""
 
     def __init__(self, files: Iterable[str], utterances: Sequence[_Take], encoding: str | None) -> None:
         self._utterances, self.has_collections = utterances, False
@@ -183,6 +196,10 @@ class _Index:
                 )
 
     def find(self, name: str, folder: str, utterance: _Take) -> list[_Labels]:
+        """Return the labels with this name that belong to an utterance whose audio is in `folder`.
+
+        Look beside the audio, then in the speaker's label folders, then elsewhere if the name is unambiguous.
+        """
         own = self._in_folder.get(folder, {}).get(name, [])
         if not own and folder.endswith("/wav"):
             own = self._in_folder.get(_lab_folder(folder), {}).get(name, [])
@@ -212,6 +229,7 @@ class _Index:
 
     @cached_property
     def _filed(self) -> dict[Owner, _ByName]:
+        """The labels in each speaker's folders, by name. Shared folders are under `NOBODY`."""
         speakers = {(u.corpus, key(u.filed_as or u.speaker)) for u in self._utterances}
         places = {folder for folders in self._sessions.values() for folder in folders}
         folders = defaultdict(list)
@@ -224,6 +242,7 @@ class _Index:
 
     @cached_property
     def _anywhere(self) -> _ByName:
+        """The labels in all folders, by name."""
         return _merge_indexes(list(self._in_folder.values()))
 
     @cached_property
@@ -242,6 +261,7 @@ class _Index:
 
 
 def _merge_indexes(folders: Sequence[_ByName]) -> _ByName:
+    """Merge several mappings from name to labels into one, by concatenating the lists."""
     merged: _ByName = {}
     for folder in folders:
         for name, labels in folder.items():
@@ -250,7 +270,11 @@ def _merge_indexes(folders: Sequence[_ByName]) -> _ByName:
 
 
 def _closest(labels: list[_Labels], folder: str, rivals: set[str]) -> list[_Labels]:
-    """Of a speaker's labels of one name, those filed most like this take, and less like its namesakes."""
+    """Choose, among label files with one name, those whose folders best match the audio's `folder`.
+
+    A label must match it better than all the `rivals`, which are the folders of other recordings with that
+    name.
+    """
 
     def alike(found: _Labels, place: str) -> int:
         return len(set(place.split("/")[-3:]).intersection(found.folder.split("/")[-3:]))
@@ -261,9 +285,9 @@ def _closest(labels: list[_Labels], folder: str, rivals: set[str]) -> list[_Labe
 
 
 def _owners_of(folders: set[str], speakers: set[Owner], audio_folders: set[str]) -> dict[str, set[Owner]]:
-    """For each folder, the speakers whom its path names, or else `NOBODY`.
+    """Map each label folder to the speakers that its path names, or to `NOBODY` if it is shared.
 
-    It has no owner at all if it seems to be filed under a speaker who is not in the corpus.
+    A folder maps to an empty set if it seems to belong to a speaker who is not in the corpus.
     """
     by_id = defaultdict(list)
     for owner in speakers:
