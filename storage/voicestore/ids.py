@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from voicestore.errors import InputError
 
-# Between a corpus's name and its own id, where a study has several corpora: `vctk:p225`.
+# Separates a corpus's name from an id, where a study has several corpora: `vctk:p225`.
 CORPUS_MARK = ":"
 
 _INVISIBLE = re.compile(

@@ -42,8 +42,8 @@ class Correction:
         start: With `end` and `channel`, which take of the file. None stands for all.
         score: The score of the audit that suggested the row. A row that a person added has none.
         prompt: With `speaker` and no `path`, the prompt that the row is about.
-        decided: The answer that stood when voicespace wrote the table.
-        id: Ties a row that voicespace wrote to its audio, whatever that is called later.
+        decided: The answer that was in force when voicespace wrote the table.
+        id: Links a row that voicespace wrote to its audio, even if the file is renamed.
     """
 
     apply: str
@@ -137,7 +137,7 @@ def _retake_columns(table: Table, columns: dict[str, list[str]]) -> dict[str, li
         "id": [cell.removesuffix(OVERRULED_MARK) for cell in columns["id"]],
     }
     if table.find(["new"]) and not table.find(["suggestion", "decided"]):
-        # Release 0.3 wrote yes in every row, so that is nobody's answer.
+        # Release 0.3 wrote yes in every row, so that yes is not a user's answer.
         changed["decided"] = ["no" * cell.endswith(OVERRULED_MARK) for cell in columns["id"]]
         rows = zip(table.text(["retake"]), columns["apply"], columns["id"], changed["decided"], strict=True)
         changed["apply"] = [
@@ -181,13 +181,14 @@ class TakeFinder:
 
     Args:
         takes: With the columns `path`, `speaker`, `channel`, `start` and `end`.
-        root: A path that is whole from this folder on is preferred to any other with that end.
+        root: A path that matches in full from this folder is preferred to others with the same ending.
     """
 
     def __init__(self, takes: pd.DataFrame, root: str) -> None:
-        self._takes, self._root = takes, tidy(root).rstrip("/")
+        self._takes = takes
+        self._root = tidy(root).rstrip("/")
         self._channel, self._start, self._end = takes[["channel", "start", "end"]].to_numpy(float).T
-        # Written backwards and sorted, the paths that have one end stand together.
+        # Reversed and sorted, the paths that share an ending are adjacent.
         paths = per_value(takes.path, _reverse_path).reset_index(drop=True).sort_values()
         self._paths = paths.tolist()
         self._order = paths.index.to_numpy()

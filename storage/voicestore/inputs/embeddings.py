@@ -18,7 +18,7 @@ from voicestore.ids import tidy
 from voicestore.inputs.speakers import ID_HEADERS, MAX_SPEAKERS
 from voicestore.inputs.tables import read_table
 
-# A matrix of so many is 1.6 GB in single precision.
+# A distance matrix of this many speakers takes 1.6 GB in single precision.
 MAX_MATRIX_SPEAKERS = 20_000
 
 _UTTERANCE_HEADERS = ("utterance", "utterance_id", "utt", "utt_id", "path", "file")
@@ -58,9 +58,7 @@ def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -
         check_count(0 if whole_names else len(set(ids)), path)
         rows = _label_rows(ids, _load(path, square), path)
     else:
-        raise InputError(
-            f"{path} does not say whose each row is. List the ids, one a line, in {listing.name}."
-        )
+        raise InputError(f"{path} has no speaker ids. List them, one on each line, in {listing.name}.")
     if square:
         check_square(rows.values.shape, path)
     return rows

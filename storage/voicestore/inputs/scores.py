@@ -16,7 +16,7 @@ from voicestore.inputs.corpus.source import posix_path
 from voicestore.inputs.speakers import ID_HEADERS
 from voicestore.inputs.tables import Table, name_key, number, per_value, sample, tidy_column, truth
 
-# What pandas and R leave without a header.
+# The name given to the index column, which pandas and R write without a header.
 _INDEX = "index"
 
 
@@ -70,7 +70,7 @@ def read_scores(
         )
     notices = []
     for which, what in (
-        (owners == "", "are of no take or speaker of the corpus, and are left out"),
+        (owners == "", "match no take or speaker of the corpus, and are left out"),
         (np.isnan(values), f"have no {header}, and are left out"),
         (pd.Series(take).duplicated() & (take >= 0), "repeat a take, and count as one model's further tries"),
     ):
@@ -86,7 +86,7 @@ def read_scores(
 def _read_table(source: UPath | pd.DataFrame, expect: list[str]) -> Table:
     """Read the scores. An unnamed index, or the first column without a header, is named `index`."""
     if isinstance(source, pd.DataFrame):
-        # Unnamed, an index of numbers only counts the rows, unless nothing else could name them.
+        # An unnamed integer index only counts the rows, unless no other column could identify them.
         tells = not pd.api.types.is_integer_dtype(source.index) or source.shape[1] == 1
         is_unnamed = source.index.names == [None] and not isinstance(source.index, pd.RangeIndex)
         return records.frame_table(source.rename_axis(_INDEX) if tells and is_unnamed else source)
@@ -107,7 +107,8 @@ def _find_header(table: Table, name: str | None, option: str, but: str | None) -
     """
     naming = {*map(name_key, (*ID_HEADERS, _INDEX, "take", but or ""))}
     others = [each for each in table.cells.columns if not is_reserved(each) and name_key(each) not in naming]
-    if header := table.find([name]) if name else others[0] if len(others) == 1 else None:
+    only_other = others[0] if len(others) == 1 else None
+    if header := table.find([name]) if name else only_other:
         return header
     lack = f"no column is headed {name}" if name else "which column is the score?"
     raise InputError(
@@ -162,7 +163,7 @@ def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndar
     found = [np.full(len(owners), -1)]
     for theirs, ours in _key_pairs(table, owners, takes) if len(takes) else ():
         places = find_unique(theirs, ours)
-        # Where the table names the speaker, another's take is a mere namesake.
+        # Where the table names the speaker, a take of another speaker only shares the name.
         agrees = owners.eq("") | owners.eq(takes.speaker.take(places).set_axis(owners.index))
         found.append(np.where(agrees, places, -1))
         if (found[-1] >= 0).all():
@@ -178,6 +179,7 @@ def _key_pairs(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator
     """
 
     def columns(*names: str) -> list[pd.Series]:
+        """Return the table's tidied columns that have any of these headers."""
         return [tidy_column(table.cells[header]) for name in names if (header := table.find([name]))]
 
     for cells in columns("take", _INDEX):

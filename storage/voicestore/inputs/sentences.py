@@ -28,44 +28,6 @@ STRUCK = "struck_prompt"
 _COPIES = 4
 _ENTRY = re.compile(r"([^:]+):([0-9a-f]{10}):([\w=-]*)")
 
-
-class UsedPrompt(NamedTuple):
-    """A fingerprint of a prompt's words, and its text if the prompt is struck and the text is known."""
-
-    fingerprint: str
-    text: str = ""
-
-
-def read_history(cells: Iterable[str], where: object) -> dict[str, UsedPrompt]:
-    """Return the prompts that the cells record, by id. Words that are not entries are ignored."""
-    history = {}
-    for word in " ".join(cells).split():
-        if entry := _ENTRY.fullmatch(word):
-            try:
-                history[unquote(entry[1])] = UsedPrompt(entry[2], urlsafe_b64decode(entry[3]).decode())
-            except ValueError as error:
-                raise InputError(
-                    f"{where}: '{word}' under {HISTORY} is damaged. Delete that entry."
-                ) from error
-    return dict(sorted(history.items()))
-
-
-def history_cells(history: Mapping[str, UsedPrompt], rows: int) -> list[str]:
-    """Encode the history of prompts as the cells of a column with this many rows.
-
-    `history` starts with the prompts of those rows. Each entry is copied to several rows.
-    """
-    cells: list[list[str]] = [[] for _ in range(rows)]
-    highest = max(history, key=lambda prompt: (len(prompt), prompt))
-    for index, (prompt, (fingerprint, text)) in enumerate(history.items()):
-        entry = f"{quote(prompt, safe='')}:{fingerprint}:{urlsafe_b64encode(text.encode()).decode()}"
-        # The highest id is in every row, because new ids continue from it.
-        copies = rows if prompt == highest else _COPIES
-        for row in {(index + 1 + copy * rows // copies) % rows for copy in range(copies)}:
-            cells[row].append(entry)
-    return [" ".join(entries) for entries in cells]
-
-
 Sentences = PathLike | pd.DataFrame | Sequence[str]
 
 _HEADERS = {
@@ -75,6 +37,13 @@ _HEADERS = {
     "prompt": PROMPT,
     HISTORY: (HISTORY,),
 }
+
+
+class UsedPrompt(NamedTuple):
+    """A fingerprint of a prompt's words, and its text if the prompt is struck and the text is known."""
+
+    fingerprint: str
+    text: str = ""
 
 
 def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFrame:
@@ -107,3 +76,33 @@ def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFra
 def _join_list(cell: Any) -> Any:
     """Join a cell that holds a list of words or phones."""
     return " ".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cell
+
+
+def read_history(cells: Iterable[str], where: object) -> dict[str, UsedPrompt]:
+    """Return the prompts that the cells record, by id. Words that are not entries are ignored."""
+    history = {}
+    for word in " ".join(cells).split():
+        if entry := _ENTRY.fullmatch(word):
+            try:
+                history[unquote(entry[1])] = UsedPrompt(entry[2], urlsafe_b64decode(entry[3]).decode())
+            except ValueError as error:
+                raise InputError(
+                    f"{where}: '{word}' under {HISTORY} is damaged. Delete that entry."
+                ) from error
+    return dict(sorted(history.items()))
+
+
+def history_cells(history: Mapping[str, UsedPrompt], rows: int) -> list[str]:
+    """Encode the history of prompts as the cells of a column with this many rows.
+
+    `history` starts with the prompts of those rows. Each entry is copied to several rows.
+    """
+    cells: list[list[str]] = [[] for _ in range(rows)]
+    highest = max(history, key=lambda prompt: (len(prompt), prompt))
+    for index, (prompt, (fingerprint, text)) in enumerate(history.items()):
+        entry = f"{quote(prompt, safe='')}:{fingerprint}:{urlsafe_b64encode(text.encode()).decode()}"
+        # The highest id is in every row, because new ids continue from it.
+        copies = rows if prompt == highest else _COPIES
+        for row in {(index + 1 + copy * rows // copies) % rows for copy in range(copies)}:
+            cells[row].append(entry)
+    return [" ".join(entries) for entries in cells]

@@ -29,23 +29,22 @@ from voicestore.inputs.tables import (
 )
 from voicestore.store import schema
 
-# A matrix of this size takes 1.6 GB.
 MAX_SPEAKERS = 200_000
 
-# What a column of speakers is called, wherever it stands. In a table of speakers, `id` is one too.
+# The headers of a speaker column in any table. In a speaker table, `id` is also accepted.
 SPEAKER_HEADERS = (
     *("speaker", "speaker_id", "client_id", "spk", "spk_id", "speaker_name", "reader", "reader_id"),
     *("talker", "talker_id"),
 )
 ID_HEADERS = (*SPEAKER_HEADERS, "id")
 
-# The speaker table's column in which the ids of one person have one value, and anyone else has none.
+# The speaker table's column that has one value for all the ids of a person, and is otherwise empty.
 SAME_PERSON = "same_person"
 
 # Cells by column, then by speaker.
 Cells = dict[str, dict[str, str]]
 
-# These describe a speaker even where their rows disagree.
+# These columns are kept as attributes even if a speaker's rows disagree.
 _PERSONAL = ("age", "gender", "sex", "accent", "accents", "variant")
 # VCTK's table has 225 for p225, and TIMIT's has CJF0 for FCJF0.
 _TABLES_WITH_SHORT_IDS = ("speaker-info.txt", "spkrinfo.txt")
@@ -84,7 +83,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     if missing := sorted(set(speakers) - set(owners)):
         notices.append(f"{path.name} has no row for {some(missing)}; their columns are left empty.")
 
-    # A table may have a row for each chapter or session. Only the columns in which those agree are used.
+    # A table may have a row for each chapter or session. Only columns in which the rows agree are used.
     repeats = ids[ids != ""].value_counts()
     has_many_rows = 2 * (repeats > 1).sum() > max(2, len(repeats)) or path.name == "metainfo.txt"
     if has_many_rows and (cells := by_speaker(owners, columns)):
@@ -122,7 +121,8 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
     A column that varies within a speaker is dropped. For age, sex and accent, the commonest value is used.
     """
     who, ids = speakers.factorize()
-    names, is_known = np.array(ids.tolist(), object), speakers.ne("").to_numpy()
+    names = np.array(ids.tolist(), object)
+    is_known = speakers.ne("").to_numpy()
     found: Cells = {}
     for header, column in columns.items():
         which, values = column.factorize(sort=True)
@@ -179,7 +179,7 @@ def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], fi
             f"{path}: no column holds the corpus's speaker ids ({some(speakers, 3)}). Its columns are "
             f"{some(found, 12)}. Ids are text: 007 is not 7."
         )
-    # With ids such as 1, 2, 3, a row number or an age can match too, so a telling header comes first.
+    # With ids such as 1, 2, 3, a row number or an age can match too, so a known header is preferred.
     telling = [name for name in found if found[name] and name_key(name) in map(name_key, ID_HEADERS)]
     header = max(telling or found, key=lambda name: (found[name], bool(name.strip())))
     if find(header):
@@ -268,11 +268,12 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
         entries = _split_ids(read_text(path), find, [r"[\r\n]", r"[\t;]", ","])
         words = [word for entry in entries for word in _split_ids(entry, find, [r"\s"])]
         if all(map(find.candidates, words)):
-            # A name with a space may be the id of somebody who has left, so it is not split silently.
+            # A name with a space may be the id of a removed speaker, so it is not split silently.
             spaced = [f"'{entry}'" for entry in entries if not find.candidates(entry)]
             notice = f"{path.name}: no speaker has the id {some(spaced, 3)}, so each word is read as an id."
             return words, [notice] if spaced else []
-    table, notices = read_table(path, expect=ID_HEADERS, may_be_empty=True), []
+    table = read_table(path, expect=ID_HEADERS, may_be_empty=True)
+    notices = []
     if table.find(ID_HEADERS):
         cells = table.text(ID_HEADERS)
     else:
@@ -282,7 +283,7 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
             cells.insert(0, first)
         elif len(columns) == 1:
             notices.append(
-                f"{path.name}: its first line, {first}, is no speaker's id, and is taken as a header."
+                f"{path.name}: its first line, {first}, is not a speaker's id, and is read as a header."
             )
     if panel and table.find(["panel"]):
         panels = table.text(["panel"])
@@ -292,7 +293,7 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
             )
     elif table.find(["selected"]):
         if len(sizes := sorted(set(table.text(["n"], "")))) > 1:
-            raise InputError(f"{path} holds lists of several sizes ({some(sizes)}). Keep the rows of one.")
+            raise InputError(f"{path} holds selections of several sizes ({some(sizes)}). Keep only one size.")
         cells = list(compress(cells, table.booleans("selected")))
     return [cell if find(cell) else cell.removeprefix("'") for cell in cells if cell], notices
 

@@ -35,6 +35,27 @@ Mask = NDArray[np.bool_]
 _BATCH = 2**16
 _T = TypeVar("_T")
 
+# The number of each line, and its cells.
+Rows = list[tuple[int, list[str]]]
+
+# A smaller table is read row by row, which tolerates more irregularities and is quick enough.
+_LARGE_BYTES = 2**20
+_QUOTED_CELL = r' *"(?:[^"\t]|"")*" *'
+# LibriSpeech and TIMIT name their columns in a comment, and VCTK separates its columns by spaces.
+_COMMENTED_HEADER = re.compile(r"^; *(ID(?: *\|| +[A-Z][^;\n]*$).*)$", re.MULTILINE | re.IGNORECASE)
+_SPACED_HEADER = re.compile(r"ID\s+\w+(\s+\w+)+\s*")
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
+# The last two are a spreadsheet's errors, such as #DIV/0!.
+_MISSING = re.compile(r"|n/?a|<na>|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
+# Yes and no, as people type them and as spreadsheets in several languages save them.
+_YES = re.compile("yes|y|x|1|true|wahr|vrai|verdadero|verdadeiro|vero|waar|sant")
+_NO = re.compile("no|n|0|false|falsch|faux|falso|onwaar|falskt")
+_GUARD = re.compile(r"^'(?=\s*[-=+@]|\d\w*(\.\d+)?$)")
+
+NumberParser = Callable[[str], float | None]
+
 
 def batches(values: Iterable[_T]) -> Iterator[list[_T]]:
     """Yield the values in lists of at most 65,536."""
@@ -138,17 +159,6 @@ def one_spelling(column: pd.Series) -> pd.Series:
     return per_value(column, usual.__getitem__, pd.Series(among(column, others), column.index))
 
 
-# The number of each line, and its cells.
-Rows = list[tuple[int, list[str]]]
-
-# A smaller table is read row by row, which forgives more and is quick enough.
-_LARGE_BYTES = 2**20
-_QUOTED_CELL = r' *"(?:[^"\t]|"")*" *'
-# LibriSpeech and TIMIT name their columns in a comment, and VCTK parts its own by spaces.
-_COMMENTED_HEADER = re.compile(r"^; *(ID(?: *\|| +[A-Z][^;\n]*$).*)$", re.MULTILINE | re.IGNORECASE)
-_SPACED_HEADER = re.compile(r"ID\s+\w+(\s+\w+)+\s*")
-
-
 def read_rows(path: UPath, encoding: str | None) -> Rows:
     """Return the line number and cells of each row of a text file, or of a workbook's fullest sheet."""
     return (
@@ -184,7 +194,8 @@ def _split_rows(path: object, text: str) -> Rows:
     """Split text into rows of cells, at whichever separator it uses."""
     if header := _COMMENTED_HEADER.search(text[: 2**16]):
         return _split_aligned(text, header[1])
-    top, delimiter = next(filter(str.strip, text[: 2**20].split("\n")), ""), _find_delimiter(text)
+    top = next(filter(str.strip, text[: 2**20].split("\n")), "")
+    delimiter = _find_delimiter(text)
     if delimiter == " ":
         return _split_aligned(text.replace(top, "", 1), top)
     if delimiter == "|":
@@ -214,7 +225,7 @@ def _find_delimiter(text: str) -> str:
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
 
     def support(delimiter: str) -> int:
-        """Count the lines that hold the delimiter. A comma often stands inside cells, so it is last."""
+        """Count the lines that hold the delimiter. A comma often occurs inside cells, so it is last."""
         return sum(delimiter in line for line in unquoted)
 
     if head and not re.search("[\t;,]", head[0]) and support("|") == len(head):
@@ -223,7 +234,7 @@ def _find_delimiter(text: str) -> str:
     if head and _SPACED_HEADER.fullmatch(head[0]) and "\t" not in head[0] and 2 * most < len(head):
         return " "
     delimiter = next(d for d in "\t;," if support(d) >= 0.8 * most)
-    # A semicolon may stand in most cells of free text, but then not in the header.
+    # A semicolon may occur in most cells of free text, but then not in the header.
     commas = {line.count(",") for line in unquoted}
     return "," if head and delimiter not in unquoted[0] and len(commas) == 1 and commas != {0} else delimiter
 
@@ -296,25 +307,13 @@ def read_regular(
                 cells[name] = per_value(
                     cells[name], lambda cell: cell.strip()[1:-1].replace('""', '"'), marked
                 )
-    # Blank rows and repeats of the header are passed over. The first cell rules out nearly all others.
+    # Blank rows and repeats of the header are skipped. The first cell rules out nearly all others.
     first = cells[header[0]]
     is_odd = first.eq("") | first.str.isspace() | first.eq(header[0])
     odd = pd.DataFrame({name: cells[name][is_odd] for name in header})
     is_blank = np.logical_and.reduce([odd[name].str.strip().eq("") for name in header])
     is_row = ~cells.index.isin(odd.index[is_blank | odd.eq(header).all(axis=1)])
     return cells if is_row.all() else cells[is_row].reset_index(drop=True), np.flatnonzero(is_row) + 2
-
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?\d{1,3}(([ ',.])\d{3})(\2\d{3})*((?!\2)[.,]\d+)?")
-# The last two are a spreadsheet's errors, such as #DIV/0!.
-_MISSING = re.compile(r"|n/?a|<na>|nan|null|none|unknown|[-–—?.]|#n/a|#.+[!?]", re.IGNORECASE)
-# As people mark a truth value, and as spreadsheets in several languages save one.
-_YES = re.compile("yes|y|x|1|true|wahr|vrai|verdadero|verdadeiro|vero|waar|sant")
-_NO = re.compile("no|n|0|false|falsch|faux|falso|onwaar|falskt")
-_GUARD = re.compile(r"^'(?=\s*[-=+@]|\d\w*(\.\d+)?$)")
-
-NumberParser = Callable[[str], float | None]
 
 
 def name_key(name: str) -> str:
@@ -336,7 +335,9 @@ def number(text: str) -> float | None:
 
 def truth(cell: str) -> bool | None:
     """Return True for a cell that says yes, False for one that says no, and None for any other."""
-    return True if _YES.fullmatch(key(cell)) else False if _NO.fullmatch(key(cell)) else None
+    if _YES.fullmatch(key(cell)):
+        return True
+    return False if _NO.fullmatch(key(cell)) else None
 
 
 def is_missing(cell: str) -> bool:
@@ -471,6 +472,7 @@ def read_table(
     expected = set(map(name_key, expect))
 
     def is_header(names: list[str]) -> bool:
+        """Return whether a row has at least two names, all distinct, and one of them is expected."""
         folded = set(map(name_key, names))
         return len(folded) >= max(2, len(names)) and bool(folded & expected)
 

@@ -25,7 +25,7 @@ class Delivery:
 
     Attributes:
         lists: The panels that each folder's manifest lists.
-        contents: That of the `ExportFolder`.
+        contents: The hash of the manifests, as in `ExportFolder`.
         sheet: For an export that stands alone, the `audio`, `method` and `left_out` of its datasheet.
     """
 
@@ -48,10 +48,12 @@ class Delivery:
             if (own := takes[takes.panel.isin(panels)]).empty:
                 continue
             if self.sheet:
-                ways = {
+                audio_folders = {
                     home: posixpath.relpath(f"/{home}/audio", f"/{folder}") for home in own.folder.unique()
                 }
-                own = own.assign(path=own.folder.map(ways) + own.file.str.replace(".*/", "/", regex=True))
+                own = own.assign(
+                    path=own.folder.map(audio_folders) + own.file.str.replace(".*/", "/", regex=True)
+                )
             for name, data in FORMATS[self.format].files(self.manifest.part(own)).items():
                 yield name_in(folder, name), data
 

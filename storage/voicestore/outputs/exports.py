@@ -38,6 +38,12 @@ _PART = "# part of "
 # The name of a file while it is being written.
 _PARTIAL = re.compile(r"(.+)\.[0-9a-f]{32}\.partial")
 
+_README = "README.md"
+_SUMS = "SHA256SUMS"
+_METADATA = "metadata.parquet"
+# A column with more values than this is not counted value by value.
+_MOST_VALUES = 12
+
 
 @contextmanager
 def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
@@ -49,7 +55,7 @@ def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
     name = f"export-{digest(os.path.realpath(str(root)) if is_local(root) else str(root))}"
     with ExitStack() as stack:
         for home in (locate(user_cache_dir("voicespace")), workspace.root):
-            # Either place may be read-only.
+            # Either folder may be read-only.
             with suppress(OSError):
                 stack.enter_context(locks.hold(home / "locks" / name))
         yield
@@ -75,7 +81,7 @@ class ExportFolder:
     writer: Writer
     contents: str
 
-    # The files that earlier exports wrote here, and those of them that are `staying`.
+    # The files that earlier exports wrote here, and the subset of them that this export keeps.
     earlier: set[str] = field(init=False)
     staying: set[str] = field(init=False)
     # The `contents` that the records stated.
@@ -105,8 +111,8 @@ class ExportFolder:
         Raise an InputError if one of them was edited.
 
         Args:
-            folders: Those that get a manifest.
-            others: What else will be written.
+            folders: The folders that get a manifest.
+            others: The other files that will be written.
         """
         self._expected = {*others, *(name_in(folder, name) for folder in folders for name in layout.names)}
         listed = self._expected | {name for name in self.earlier - self.staying if not is_audio(name)}
@@ -202,11 +208,6 @@ def name_in(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-_README, _SUMS, _METADATA = "README.md", "SHA256SUMS", "metadata.parquet"
-# A column with more values than this is not counted value by value.
-_MOST_VALUES = 12
-
-
 def extra_file_names(folders: Iterable[str]) -> list[str]:
     """Return the names of the README, the checksums and each folder's metadata, in a standalone export."""
     return [_README, _SUMS, *(name_in(folder, _METADATA) for folder in folders)]
@@ -257,12 +258,13 @@ def _metadata(manifest: Manifest) -> bytes:
     takes["file_name"] = takes.file.str.replace(".*/", "audio/", regex=True)
     fields = takes[["file_name", "speaker", "utterance", "prompt", "text", "duration"]]
     table = manifest.beside(fields, lambda name: name == "audio")
-    # It would take these for the names of further audio files.
+    # Hugging Face would read these as the names of further audio files.
     table = table.rename(columns=lambda name: re.sub(r"(_file_names?|^file_names)$", r"\1_", name))
     arrow = pa.Table.from_pandas(table, preserve_index=False)
     # Version 3 of `datasets` refuses a `file_name` of the type large_string.
     types = [each.with_type(pa.string()) if each.type == pa.large_string() else each for each in arrow.schema]
-    pq.write_table(arrow.cast(pa.schema(types)), buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    pq.write_table(arrow.cast(pa.schema(types)), buffer)
     return buffer.getvalue()
 
 

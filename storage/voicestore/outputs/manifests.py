@@ -19,12 +19,27 @@ from voicestore.inputs.corpus.manifest import is_reserved
 from voicestore.outputs.tables import csv_bytes, is_formula
 
 _ROWS_AT_ONCE = 10_000
-# Windows takes these for devices, whatever extension follows.
+# Windows treats these names as devices, whatever extension follows.
 _DEVICE = re.compile(r"(?i)^(con|prn|aux|nul|(com|lpt)[0-9¹²³])(?= *(\.|$))")
 _GENDERS = {
     **dict.fromkeys(("m", "male", "man", "male_masculine"), "m"),
     **dict.fromkeys(("f", "female", "woman", "female_feminine"), "f"),
 }
+
+# `ingest` finds audio that is inside Parquet or has no header, so JSON lines and CSV can point to it.
+_READS: tuple[Access, ...] = ("wav", "libsndfile", "ffmpeg", "embedded")
+
+_KALDI_NAMES = (
+    *("wav.scp", "segments", "text", "utt2spk", "spk2utt", "spk2gender", "reco2dur", "utt2dur"),
+    # What Kaldi has no place for: prompts, the names that its ids stand for, and attributes.
+    *("utt2prompt", "utt2name", "spk2name", "speakers.csv"),
+)
+# Kaldi's scripts give these `utt2` files meanings of their own.
+_KALDI_RESERVED = ("spk", "dur", "name", "prompt", "flag", "num_frames", "uniq", "warp", "lang")
+# What Kaldi's validator refuses in `text`: its own symbols, and control characters.
+_KALDI_ILLEGAL = re.compile(r"</?s>|(?<!\w)#0(?!\w)|[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
+
+_LHOTSE_NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,8 @@ class Manifest:
 
     def part(self, takes: pd.DataFrame) -> Self:
         """Return the manifest of these takes, which are some rows of `self.takes`."""
-        own, speakers = self.take_columns.loc[takes.index], self.speaker_columns.loc[takes.index]
+        own = self.take_columns.loc[takes.index]
+        speakers = self.speaker_columns.loc[takes.index]
         return replace(self, takes=takes, take_columns=own, speaker_columns=speakers)
 
     def digest(self) -> str:
@@ -96,9 +112,9 @@ class Format(NamedTuple):
 
     Attributes:
         files: Gives the bytes of one folder's files, by name.
-        names: The names of the files that are its own in a folder, the chief one first.
+        names: The names of the files that it writes in a folder, the main one first.
         reads: The kinds of audio file that its readers can be pointed to. Takes in others are copied out.
-        notes: Gives what the user should know of a whole export, and raises if it cannot be written.
+        notes: Gives the warnings for a whole export, and raises if it cannot be written.
         audio: The format of copied audio, unless another is asked for.
     """
 
@@ -114,7 +130,9 @@ def unique(*choices: Sequence[str]) -> list[str]:
     for names in choices:
         if len(set(names)) == len(names):
             return list(names)
-    taken, seen, found = set(names), Counter[str](), []
+    taken = set(names)
+    seen = Counter[str]()
+    found = []
     for name in names:
         seen[name] += 1
         while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
@@ -170,7 +188,8 @@ def records(table: pd.DataFrame, *, always: Collection[str] | None = None) -> It
 
 def json_lines(rows: Iterable[Mapping[str, object]]) -> bytes:
     """Encode rows as JSON lines in UTF-8."""
-    encode, lines = json.JSONEncoder(ensure_ascii=False, default=str).encode, io.BytesIO()
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    lines = io.BytesIO()
     # A byte of a file name that is not UTF-8 stays an escape, which Python's readers turn back into it.
     lines.writelines(f"{encode(row)}\n".encode("utf-8", "backslashreplace") for row in rows)
     data = lines.getvalue()
@@ -178,10 +197,6 @@ def json_lines(rows: Iterable[Mapping[str, object]]) -> bytes:
     for sign in "\x85\u2028\u2029":
         data = data.replace(sign.encode(), json.dumps(sign)[1:-1].encode())
     return data
-
-
-# `ingest` finds audio that is inside Parquet or has no header, so these two formats can point to it.
-_READS: tuple[Access, ...] = ("wav", "libsndfile", "ffmpeg", "embedded")
 
 
 def _table(manifest: Manifest) -> pd.DataFrame:
@@ -241,29 +256,14 @@ def _nemo_notes(manifest: Manifest) -> Iterator[str]:
         )
 
 
-JSONL = Format(_jsonl, ("manifest.jsonl",), _READS)
-CSV = Format(_csv, ("manifest.csv",), _READS, _csv_notes)
-NEMO = Format(_nemo, ("manifest.json",), notes=_nemo_notes)
-
-
-_KALDI_NAMES = (
-    *("wav.scp", "segments", "text", "utt2spk", "spk2utt", "spk2gender", "reco2dur", "utt2dur"),
-    # What Kaldi has no place for: prompts, the names that its ids stand for, and attributes.
-    *("utt2prompt", "utt2name", "spk2name", "speakers.csv"),
-)
-# Kaldi's scripts give these `utt2` files meanings of their own.
-_KALDI_RESERVED = ("spk", "dur", "name", "prompt", "flag", "num_frames", "uniq", "warp", "lang")
-# What its validator refuses in `text`: its own symbols, and control characters.
-_KALDI_ILLEGAL = re.compile(r"</?s>|(?<!\w)#0(?!\w)|[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
-
-
 def _kaldi(manifest: Manifest) -> dict[str, bytes]:
     """Return the files of a Kaldi data directory, as bytes by name."""
     takes = manifest.takes.assign(path=manifest.files, gender=manifest.genders)
     takes["spk"] = takes.speaker.map(_kaldi_speaker_ids(sorted(takes.speaker.unique())))
     takes["utt"] = unique([f"{s}-{plain(name)}" for s, name in zip(takes.spk, takes["name"], strict=True)])
     takes["text"] = [_KALDI_ILLEGAL.sub(" ", text) for text in takes.text.tolist()]
-    speakers, has_text = takes.drop_duplicates("spk"), takes.text.str.strip() != ""
+    speakers = takes.drop_duplicates("spk")
+    has_text = takes.text.str.strip() != ""
     spoken = takes.sort_values("utt").groupby("spk").utt.agg(" ".join)
     files = {
         "spk2utt": _kaldi_table(spoken.index, spoken),
@@ -367,18 +367,12 @@ def _kaldi_notes(manifest: Manifest) -> Iterator[str]:
     paths = manifest.takes.path[manifest.takes.file == ""]
     if len(unfit := paths[paths.str.contains(r"://|[\n\r]")]):
         raise InputError(
-            f"{unfit.iloc[0]!r} cannot stand in a Kaldi directory. Add --copy, or use another format."
+            f"{unfit.iloc[0]!r} cannot be listed in a Kaldi directory. Add --copy, or use another format."
         )
     if (manifest.takes.access != "wav").any():
         yield "Kaldi reads only mono 16-bit WAV, so wav.scp has ffmpeg decode the rest."
     if found := {symbol for text in manifest.takes.text.unique() for symbol in _KALDI_ILLEGAL.findall(text)}:
         yield f"Kaldi refuses {some(map(repr, sorted(found)))} in a text, so those were taken out."
-
-
-KALDI_FORMAT = Format(_kaldi, _KALDI_NAMES, notes=_kaldi_notes, audio="wav")
-
-
-_LHOTSE_NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
 
 
 def _lhotse(manifest: Manifest) -> dict[str, bytes]:
@@ -398,11 +392,10 @@ def _recordings(manifest: Manifest) -> Iterator[dict[str, object]]:
         files[name].tolist() for name in ("recording", "path", "rate", "channels", "samples", "access")
     )
     for recording, source, rate, count, samples, access in zip(*columns, strict=True):
-        kind, channels = (
-            "url" if "://" in source else "command" if access == "ffmpeg" else "file",
-            [*range(count)],
-        )
-        if kind == "command":
+        channels = [*range(count)]
+        kind = "url" if "://" in source else "file"
+        if kind == "file" and access == "ffmpeg":
+            kind = "command"
             source = ffmpeg_command(source, rate)
         yield {
             "id": recording,
@@ -430,13 +423,10 @@ def _lhotse_notes(manifest: Manifest) -> Iterator[str]:
         yield f"Lhotse will need ffmpeg to decode {count:,} takes. With --copy it needs none."
 
 
-FORMAT = Format(_lhotse, _LHOTSE_NAMES, notes=_lhotse_notes)
-
-
 FORMATS: dict[str, Format] = {
-    "jsonl": JSONL,
-    "csv": CSV,
-    "kaldi": KALDI_FORMAT,
-    "lhotse": FORMAT,
-    "nemo": NEMO,
+    "jsonl": Format(_jsonl, ("manifest.jsonl",), _READS),
+    "csv": Format(_csv, ("manifest.csv",), _READS, _csv_notes),
+    "kaldi": Format(_kaldi, _KALDI_NAMES, notes=_kaldi_notes, audio="wav"),
+    "lhotse": Format(_lhotse, _LHOTSE_NAMES, notes=_lhotse_notes),
+    "nemo": Format(_nemo, ("manifest.json",), notes=_nemo_notes),
 }

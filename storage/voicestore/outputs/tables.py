@@ -31,7 +31,8 @@ def xlsx_bytes(frame: pd.DataFrame) -> bytes:
     """Encode a table as an `.xlsx` workbook, with every string stored as text and never as a formula."""
     import openpyxl
 
-    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    book = openpyxl.Workbook()
+    buffer = io.BytesIO()
     rows = [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
     for row, values in enumerate(rows, 1):
         for column, value in enumerate(values, 1):

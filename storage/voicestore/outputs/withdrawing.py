@@ -29,6 +29,13 @@ from voicestore.store.results import ROOT, Result
 from voicestore.store.subjects import audio_ids
 from voicestore.store.workspace import own_files, remove_own_files
 
+# A row is about the person if one of these columns has their id, or their file.
+_SUBJECTS = ("speaker", "other", "to")
+_FILES = ("path", "file")
+# In other columns a number is a measurement, unless the header is one of these.
+_HOLDS_IDS = re.compile(r"speaker|reserve|nearest|represent|reference|twin|stands|source|target")
+_ON_REQUEST = "takes (their speaker was removed on request)"
+
 
 def clip_name(clip: bytes) -> str:
     """Return a clip's file name. It is a hash, which tells the clip from a user's files."""
@@ -44,20 +51,14 @@ def own_clips(folder: UPath) -> set[str]:
 
 def write_clips(folder: UPath, clips: list[bytes]) -> None:
     """Write a report's clips, and delete those of earlier reports."""
-    wanted, present = {clip_name(clip): clip for clip in clips}, own_clips(folder)
+    wanted = {clip_name(clip): clip for clip in clips}
+    present = own_clips(folder)
     for name in wanted.keys() - present:
         write_atomically(folder / name, wanted[name])
     for name in present - wanted.keys():
         (folder / name).unlink()
     if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
         folder.rmdir()
-
-
-# A row is about the person if one of these columns has their id, or their file.
-_SUBJECTS, _FILES = ("speaker", "other", "to"), ("path", "file")
-# In other columns a number is a measurement, unless the header is one of these.
-_HOLDS_IDS = re.compile(r"speaker|reserve|nearest|represent|reference|twin|stands|source|target")
-_ON_REQUEST = "takes (their speaker was removed on request)"
 
 
 class Step(NamedTuple):
@@ -115,7 +116,8 @@ class Withdrawal:
 
     def _export_steps(self, root: UPath, deliveries: Mapping[UPath, Delivery]) -> Iterator[Step]:
         """Yield steps that rewrite an export without the person, or report what cannot be rewritten."""
-        folder, removal = ExportFolder(root, self.writer, ""), self.removal
+        folder = ExportFolder(root, self.writer, "")
+        removal = self.removal
         is_known = any(folder.stated == {delivery.contents} for delivery in deliveries.values())
         others = audio_ids(removal.takes["take"][~removal.takes.theirs])
         if folder.earlier and not is_known:
@@ -184,7 +186,8 @@ class Withdrawal:
         Their rows and columns are dropped, and other mentions are blanked. A table named after them is
         deleted, and an edited table is only reported.
         """
-        person, data = self.removal.person, fetch(path)
+        person = self.removal.person
+        data = fetch(path)
         try:
             table = _read_table(path, data)
         except (ValueError, BadZipFile):

@@ -36,7 +36,7 @@ class Writer:
     Attributes:
         workspace: Keeps the record of what was written, and knows the study's inputs. Without one,
             the record is kept in the user's cache folder.
-        inputs: The files and folders that this command reads. None is passed over.
+        inputs: The files and folders that this command reads. An item that is None is ignored.
     """
 
     workspace: Workspace | None
@@ -71,7 +71,7 @@ class Writer:
         path = _resolve_links(locate(output))
         for inner in (path, *path.parents):
             if inner.name in (MARKER, *AREAS) and (inner.parent / MARKER).is_file():
-                raise InputError(f"{output} is among a workspace's own files. Give another place.")
+                raise InputError(f"{output} is among a workspace's own files. Give another path.")
             if inner != path and is_local(inner) and inner.is_file():
                 raise InputError(f"{output} cannot be written, since {inner} is a file.")
 
@@ -79,7 +79,7 @@ class Writer:
         """Check that the file may be written, record a hash of the data, and write the file."""
         path = self.check(output)
         # The record comes first, so that a killed run leaves no file that passes for the user's.
-        # An output is no less written for a workspace that is read-only.
+        # The output is still written if the workspace is read-only.
         with suppress(OSError):
             write_atomically(self._record(path, data), b"")
         put(path, data)
@@ -100,7 +100,8 @@ class Writer:
 
         An output that has moved with the workspace is found at its new path.
         """
-        folder, found = self._records_root / "written" / "places", {}
+        folder = self._records_root / "written" / "places"
+        found = {}
         for record in (folder / name for name in walk(folder) if "." not in name):
             *relative, absolute = json.loads(fetch(record))
             beside = (locate(_resolve_links(self._records_root) / name) for name in relative)
@@ -155,7 +156,7 @@ def put(path: UPath, data: bytes | IO[bytes]) -> None:
     """Write a file that a `Writer` has checked, and keep its links and permissions. No record is made."""
     path = _resolve_links(path)
     if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
-        # A pipe, a device or a file of several names must stay the one that it is.
+        # A pipe, a device or a file with hard links must be written in place.
         write_plainly(path, data)
     else:
         existed = is_local(path) and path.exists()

@@ -34,7 +34,7 @@ _LATE_START = re.compile(r"Granule pos offset *: [1-9]")
 _LARGEST_HEADER = 128
 # The containers whose packets carry their own times, and so may have gaps.
 _TIMED = ("matroska", "asf", "ogg", "mov", "flv", "mpeg")
-# In seconds. Recorders' clocks wobble by less than this, and FFmpeg's resampler draws the same line.
+# In seconds. Recorders' clocks jitter by less than this, and FFmpeg's resampler uses the same limit.
 _SHORTEST_GAP = 0.1
 # In seconds. A WebM or WMA file whose sound starts between these has lost its first packets. An earlier
 # start is the decoder's delay (0.13 s for WMA at 8 kHz), and a later one marks a cut from a live stream.
@@ -47,9 +47,9 @@ class Sound:
 
     rate: int
     channels: int
-    # None if only decoding can tell, or it cannot seek. Such a sound is read once, from its start.
+    # In samples. None if it is unknown or the file cannot seek; the sound is then read once, from its start.
     length: int | None
-    # Blocks of shape (samples, channels), from a first sample to a last or beyond, or to the end.
+    # Given a first and a last sample, yields blocks of shape (samples, channels), perhaps beyond the last.
     blocks: Callable[[int, int], Iterator[Samples]]
     # libsndfile's name for its samples, such as PCM_16. Empty if other programs need FFmpeg to read it.
     encoding: str = ""
@@ -100,7 +100,7 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
 
     def open_sound() -> Any:
         """Open a new reader at the start of the file."""
-        # By name, it reads without calling back into Python.
+        # Given the file's name, libsndfile reads without calling back into Python.
         if isinstance(file, io.BufferedReader) and file.name == clip.path:
             return _Forwards(clip.path, **options)
         file.seek(0)
@@ -120,7 +120,10 @@ def _libsndfile(file: BinaryIO, clip: Clip, **options: Any) -> Iterator[Sound]:
                 yield block
 
     with _translate_errors(), open_sound() as sound:
-        unused, kind, subtype, is_big = [sound], sound.format, sound.subtype, sound.endian == "BIG"
+        unused = [sound]
+        kind = sound.format
+        subtype = sound.subtype
+        is_big = sound.endian == "BIG"
         if kind == "NIST" and sound.frames < (declared := _sphere_length(file)):
             raise cut_short(sound.frames, declared, "samples")
         if kind not in ("WAV", "WAVEX", "FLAC") or is_big:
@@ -189,7 +192,9 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
 
     def fill_gaps() -> Iterator[Samples]:
         """Yield blocks at the decoder's rate, with silence where the packets' timestamps leave a gap."""
-        held, floats, count = av.AudioFifo(), av.AudioResampler("flt"), 0
+        held = av.AudioFifo()
+        floats = av.AudioResampler("flt")
+        count = 0
         origin = opening.time if choice.demuxer in _TIMED else None
         if origin and choice.demuxer in ("matroska", "asf") and _LOST_START[0] < origin < _LOST_START[1]:
             origin = 0.0
@@ -208,10 +213,13 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
                 if gap > MAX_SECONDS * rate:
                     raise BadAudio(f"damaged: its times jump by {gap / rate / 3600:.0f} hours")
                 yield from release()
-                sound.is_repaired, count = True, count + gap
+                sound.is_repaired = True
+                count = count + gap
                 for done in range(0, gap, _BLOCK):
                     yield np.zeros((min(_BLOCK, gap - done), channels), np.float32)
-            frame.pts, frame.time_base, count = None, opening.time_base, count + frame.samples
+            frame.pts = None
+            frame.time_base = opening.time_base
+            count = count + frame.samples
             held.write(frame)
             if held.samples >= _BLOCK // 4:
                 yield from release()
@@ -232,7 +240,7 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
             raise BadAudio("truncated: it cannot be decoded to its end") from None
 
     declared = _sphere_length(file) if choice.demuxer == "nistsphere" else 0
-    # It is handed the open file, and may open nothing else.
+    # FFmpeg is given the open file, and may open nothing else.
     options = {**choice.options, "protocol_whitelist": "none"}
     file.seek(0)
     try:
@@ -250,7 +258,8 @@ def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
             codec = stream.codec_context
             own_rate = opus_rate(codec.extradata or b"") if codec.name == "opus" else rate
             sound = Sound(own_rate, channels, None, blocks)
-            sound.is_repaired, sound.is_timed = bool(choice.options), choice.demuxer in _TIMED
+            sound.is_repaired = bool(choice.options)
+            sound.is_timed = choice.demuxer in _TIMED
             yield sound
     except (av.FFmpegError, ValueError) as error:
         raise BadAudio(f"unreadable: {getattr(error, 'strerror', error)}") from None
@@ -260,7 +269,9 @@ class _Nameless:
     """A file without its name, which PyAV would fail to encode if it is not UTF-8."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+        self.read = file.read
+        self.tell = file.tell
+        self._seek = file.seek
 
     def seek(self, offset: int, whence: int = 0) -> int:
         """Seek in the file and return the new position, or -1 on failure."""

@@ -22,6 +22,31 @@ RAW_ENCODINGS = {"alaw": "ALAW", "ulaw": "ULAW", "mulaw": "ULAW", "pcm16": "PCM_
 
 Samples = NDArray[np.float32]
 
+# What another program needs in order to get the samples that voicespace got: any reader of WAV, libsndfile,
+# or FFmpeg. No other program gets the same samples from a `repaired` file, or can read `embedded` audio,
+# which is inside Parquet or has no header.
+Access = Literal["wav", "libsndfile", "ffmpeg", "repaired", "embedded"]
+
+RAW_SUFFIXES = frozenset({"al", "alaw", "mulaw", "pcm", "raw", "ul", "ulaw"})
+HEADED_SUFFIXES = frozenset({
+    "3g2", "3ga", "3gp", "3gpp", "aac", "ac3", "aif", "aifc", "aiff", "amr", "ape", "asf", "au", "avi", "avr",
+    "awb", "bwf", "caf", "ds2", "dss", "flac", "flv", "gsm", "ircam", "m4a", "m4b", "m4r", "m4v", "mka",
+    "mkv", "mov", "mp2", "mp3", "mp4", "mpeg", "mpg", "mpga", "nist", "oga", "ogg", "ogv", "opus", "paf",
+    "qta", "rf64", "sf", "shn", "snd", "sph", "spx", "svx", "tta", "voc", "vox", "w64", "wav", "wave", "weba",
+    "webm", "wma", "wmv", "wv", "wv1", "wv2", "wve",
+})  # fmt: skip
+
+# Programs that write to a pipe cannot know the length, and declare 2 GiB or 4 GiB or thereabouts.
+PLACEHOLDER_BYTES = 0x7F000000
+
+_HEAD_BYTES = 1024
+# PCM, Microsoft ADPCM, float, A-law, µ-law, IMA ADPCM, GSM, G.721 and "extensible".
+_WAVE_CODECS_OF_LIBSNDFILE = {0x1, 0x2, 0x3, 0x6, 0x7, 0x11, 0x31, 0x40, 0xFFFE}
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_OPUS_HEAD = re.compile(rb"OpusHead.{4}(.{4})", re.DOTALL)
+# The samples in a frame, by the packet's configuration: SILK, hybrid, then CELT.
+_OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
+
 
 class BadAudio(Exception):
     """A recording cannot be used. The message is the reason."""
@@ -59,12 +84,6 @@ class Clip:
         return Clip, (self.path, self.channel, self.start, self.end, self.raw)
 
 
-# What another program needs in order to get the samples that voicespace got: any reader of WAV, libsndfile,
-# or FFmpeg. No other program gets those of a `repaired` file, or finds those that are `embedded` in Parquet
-# or have no header.
-Access = Literal["wav", "libsndfile", "ffmpeg", "repaired", "embedded"]
-
-
 class Header(NamedTuple):
     """What an audio file's header says: its sample rate in Hz, channels and encoding."""
 
@@ -96,29 +115,8 @@ class Recording:
     channel: int
     own_rate: int
     seconds: float
-    # The channel was left open, and another one holds other speech.
+    # No channel was named, and another channel holds different speech.
     several_speak: bool = False
-
-
-RAW_SUFFIXES = frozenset({"al", "alaw", "mulaw", "pcm", "raw", "ul", "ulaw"})
-HEADED_SUFFIXES = frozenset({
-    "3g2", "3ga", "3gp", "3gpp", "aac", "ac3", "aif", "aifc", "aiff", "amr", "ape", "asf", "au", "avi", "avr",
-    "awb", "bwf", "caf", "ds2", "dss", "flac", "flv", "gsm", "ircam", "m4a", "m4b", "m4r", "m4v", "mka",
-    "mkv", "mov", "mp2", "mp3", "mp4", "mpeg", "mpg", "mpga", "nist", "oga", "ogg", "ogv", "opus", "paf",
-    "qta", "rf64", "sf", "shn", "snd", "sph", "spx", "svx", "tta", "voc", "vox", "w64", "wav", "wave", "weba",
-    "webm", "wma", "wmv", "wv", "wv1", "wv2", "wve",
-})  # fmt: skip
-
-# Programs that write to a pipe cannot know the length, and declare 2 GiB or 4 GiB or thereabouts.
-PLACEHOLDER_BYTES = 0x7F000000
-
-_HEAD_BYTES = 1024
-# PCM, Microsoft ADPCM, float, A-law, µ-law, IMA ADPCM, GSM, G.721 and "extensible".
-_WAVE_CODECS_OF_LIBSNDFILE = {0x1, 0x2, 0x3, 0x6, 0x7, 0x11, 0x31, 0x40, 0xFFFE}
-_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-_OPUS_HEAD = re.compile(rb"OpusHead.{4}(.{4})", re.DOTALL)
-# The samples in a frame, by the packet's configuration: SILK, hybrid, then CELT.
-_OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
 
 
 @dataclass(frozen=True)
@@ -149,7 +147,8 @@ def decoder_for(file: BinaryIO, name: str) -> FFmpeg | None:
 
     Raise `BadAudio` if the file is empty, truncated or damaged.
     """
-    size, start = file.seek(0, 2), 0
+    size = file.seek(0, 2)
+    start = 0
     while (head := _read_at(file, start, _HEAD_BYTES)).startswith(b"ID3") and len(head) > 10:
         start += 10 + sum((byte & 0x7F) << 7 * k for k, byte in enumerate(head[9:5:-1]))
     if not head:
@@ -180,7 +179,9 @@ def _check_wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
     FFmpeg is needed if the header understates the length, or if libsndfile lacks the codec.
     """
-    position, long_length, codec = 12, None, 0
+    position = 12
+    long_length = None
+    codec = 0
     while True:
         chunk = _read_at(file, position, 24)
         name, length = struct.unpack_from("<4sI", chunk)
@@ -193,14 +194,15 @@ def _check_wave(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
             (long_length,) = struct.unpack_from("<Q", chunk, 16)
         position += length + length % 2
         if position >= size:
-            return None  # Some writers omit the pad byte. libsndfile finds its way, or says what is wrong.
-    declared, present = length if long_length is None else long_length, size - position
+            return None  # Some writers omit the pad byte. libsndfile copes, or reports the fault.
+    declared = length if long_length is None else long_length
+    present = size - position
     if declared >= max(present, PLACEHOLDER_BYTES) and not long_length:
         declared = present
     # Some recorders give the size of the whole file as that of the samples.
     if declared > present + position:
         raise cut_short(present, declared)
-    # One that was stopped abruptly leaves 0 or an earlier length, with more samples where a chunk should be.
+    # An interrupted recorder leaves 0 or an earlier length, with more samples where a chunk should be.
     if present > declared + (declared and _HEAD_BYTES) and not _is_chunk(file, position + declared, size):
         return FFmpeg("wav", {"ignore_length": "1"})
     return None if codec in _WAVE_CODECS_OF_LIBSNDFILE else FFmpeg("wav")
@@ -241,8 +243,13 @@ def _check_ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
     Decoders would skip a damaged page and close up the hole. libsndfile is used only for a single, finished
     stream without gaps. A browser may never mark the last page.
     """
-    position, numbers, streams, ended = 0, dict[int, int](), 0, False
-    opus, samples, continuous = _OPUS_HEAD.search(head[:64]), 0, True
+    position = 0
+    numbers = dict[int, int]()
+    streams = 0
+    ended = False
+    opus = _OPUS_HEAD.search(head[:64])
+    samples = 0
+    continuous = True
     while (header := _read_at(file, position, 27)).startswith(b"OggS"):
         flags, granule, stream, number, checksum, count = struct.unpack("<5xBqIIIB", header)
         lacing = file.read(count)
@@ -253,7 +260,9 @@ def _check_ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
         lost = not flags & 2 and numbers.get(stream, 0) > 1 and number != numbers[stream] + 1
         if lost or checksum != _ogg_checksum(header[:22] + bytes(4) + header[26:] + lacing + body):
             raise BadAudio(f"damaged: an Ogg page before byte {position} is missing or corrupt")
-        numbers[stream], streams, ended = number, streams + bool(flags & 2), bool(flags & 4)
+        numbers[stream] = number
+        streams = streams + bool(flags & 2)
+        ended = bool(flags & 4)
         if opus and granule:
             on_page = _opus_samples(lacing, body, continued=bool(flags & 1))
             # A stream may start at any time, which is no gap (RFC 7845, section 4.5).
@@ -280,7 +289,8 @@ def _opus_samples(lacing: bytes, body: bytes, continued: bool) -> int:
             kind = body[position]
             frames = body[position + 1] & 63 if kind & 3 == 3 else 2 if kind & 3 else 1
             total += frames * _OPUS_FRAMES[kind >> 3]
-        position, continued = position + size, size == 255
+        position = position + size
+        continued = size == 255
     return total
 
 
@@ -296,7 +306,8 @@ def opus_rate(header: bytes) -> int:
 
 def _check_mp4(file: BinaryIO, head: bytes, size: int) -> FFmpeg:
     """Check that an MP4 file is not truncated and has its index, and return FFmpeg's settings."""
-    position, boxes = 0, set()
+    position = 0
+    boxes = set()
     while position + 8 <= size:
         length, name, long_length = struct.unpack(">I4sQ", _read_at(file, position, 16).ljust(16, b"\0"))
         length = long_length if length == 1 else length or size - position

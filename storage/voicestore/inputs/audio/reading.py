@@ -41,7 +41,20 @@ _IN_PARQUET = re.compile(r"(.+\.parquet)#([^#/]+\[\d+\])", re.IGNORECASE)
 
 # A remote file is fetched in one request if most of it is wanted and it is no larger than this.
 _WHOLE_BYTES = 2**28
-_BLOCK_BYTES, _BLOCKS_KEPT = 2**19, 128
+_BLOCK_BYTES = 2**19
+_BLOCKS_KEPT = 128
+
+_T = TypeVar("_T")
+# Each clip's index in the list that was given, with its result.
+_Results = Iterator[tuple[int, _T | BadAudio]]
+# Receives a clip's index and its next block of samples.
+_Sink = Callable[[int, Samples], object]
+
+# If no channel is named, all are held in memory. With more channels than this, the length limit shrinks.
+_CHANNELS_HELD = 4
+# In seconds. Decoders of MP3 differ by a few frames of padding.
+_SAME_LENGTH = 0.1
+_CUT = "cut it into segments"
 
 
 def path_of(file: str, member: str = "") -> str:
@@ -119,19 +132,6 @@ def parquet_cells(file: BinaryIO) -> Callable[[str], BinaryIO]:
         return io.BytesIO((cell.get("bytes") if isinstance(cell, dict) else cell) or b"")
 
     return audio
-
-
-_T = TypeVar("_T")
-# Each clip's place in the list that was given, with its result.
-_Results = Iterator[tuple[int, _T | BadAudio]]
-# Receives a clip's index and its next block of samples.
-_Sink = Callable[[int, Samples], object]
-
-# Where the channel is left open, all are held in memory, so the limit is shared among those beyond this.
-_CHANNELS_HELD = 4
-# In seconds. Decoders of MP3 differ by a few frames of padding.
-_SAME_LENGTH = 0.1
-_CUT = "cut it into segments"
 
 
 def probe(clip: Clip) -> Header:
@@ -288,7 +288,8 @@ def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[l
             for span in active:
                 span.add(block[max(0, span.first - position) : span.last - position])
             yield from (span.result(end) for span in active if span.last <= end)
-            active, position = [span for span in active if span.last > end], end
+            active = [span for span in active if span.last > end]
+            position = end
             if not active and not waiting:
                 return
     except BadAudio as error:
@@ -306,7 +307,9 @@ class _Span:
         if clip.channel is not None and clip.channel >= sound.channels:
             raise BadAudio(f"no channel {clip.channel}: it has {sound.channels}, counted from 0")
         wanted = range(sound.channels) if clip.channel is None else [clip.channel]
-        self.index, self._clip, self._rate = index, clip, sound.rate
+        self.index = index
+        self._clip = clip
+        self._rate = sound.rate
         self._longest = min(longest, _CHANNELS_HELD * MAX_SECONDS / len(wanted))
         self._cure = _CUT if self._longest == longest else "name its channel"
         self._which = f": channel {clip.channel}" if len(wanted) < sound.channels else ""
@@ -330,7 +333,8 @@ class _Span:
 
         `reached` is the sample up to which the sound was decoded.
         """
-        channels, self._channels = self._channels, []
+        channels = self._channels
+        self._channels = []
         try:
             self._check(reached, is_end=reached < self.last)
             if not (live := [channel for channel in channels if channel.is_finite and channel.moves]):
@@ -362,14 +366,16 @@ class _Channel:
     def __init__(
         self, channel: int, own_rate: int, rate: int, receive: Callable[[Samples], object] | None
     ) -> None:
-        self._channel, self._own_rate = channel, own_rate
+        self._channel = channel
+        self._own_rate = own_rate
         self._resampler = soxr.ResampleStream(own_rate, rate, 1) if own_rate != rate else None
         self._hash = xxhash.xxh3_128()
         self._pieces: list[Samples] = []
         self._receive = receive or self._pieces.append
         self._peaks: list[tuple[float, int]] = []
         self._count = 0
-        self.is_finite, self.moves = True, False
+        self.is_finite = True
+        self.moves = False
 
     def add(self, block: Samples) -> None:
         """Take this channel from a block of shape (samples, channels), and hash, measure and resample it."""

@@ -48,7 +48,8 @@ def small_mp3(samples: NDArray[np.floating], rate: int) -> bytes:
     import av
 
     frame = av.AudioFrame.from_ndarray(_limit_peak(samples).astype(np.float32)[None], "fltp", "mono")
-    frame.sample_rate, buffer = rate, io.BytesIO()
+    frame.sample_rate = rate
+    buffer = io.BytesIO()
     with av.open(buffer, "w", "mp3", options={"id3v2_version": "0"}) as file:
         stream = file.add_stream("mp3", rate, {"compression_level": "7"}, layout="mono", bit_rate=32_000)
         file.mux([*stream.encode(frame), *stream.encode(None)])

@@ -24,22 +24,38 @@ from voicestore.inputs.corpus.source import (
 from voicestore.inputs.speakers import NobodyListed, read_speakers
 from voicestore.inputs.tables import each, name_key, sample, text_column, tidy_column
 
+_WHOLE = r"(?s)(?P<text>.+)"
+_NAME_AND_TEXT = r"(?P<name>\S+)\s(?P<text>.*)"
+
+AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
+# Names of folders that are not speakers: subsets, formats, sessions, sexes, emotions and words.
+_NOT_A_SPEAKER = re.compile(
+    r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"
+    rf"|{AUDIO_FOLDER.pattern}|(session|batch|part|fold|day|wave|mic)[_ -]?\d+"
+    r"|(fe)?males?|(wo)?men|angry|anger|calm|disgust(ed)?|fear(ful)?|happy|happiness|neutral|sad(ness)?"
+    r"|surprised?|yes|no|up|down|left|right|stop|zero|one|two|three|clean|noisy|noise|real|fake"
+    r"|(en|de|fr|es|it|nl|pt|ru|zh|ja|ko|ar|pl|tr)([_-][a-z]{2})?|english|french|german|spanish",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True)
 class Published:
     """The layout of a published corpus, such as LibriSpeech.
 
     Attributes:
-        audio: The end of a recording's path, without its extension. It has the group `speaker`, and may
-            have `prompt`, `text` and the speaker's `sex` and `dialect`. `name` is the utterance's, where
-            that is not the file's; of files with one name, the first is used.
-        texts: For each place where the texts may be: the file, relative to the recording's folder and
-            filled in from those groups; and a line of it, with the group `text` and perhaps `name`.
+        audio: A regular expression for the end of a recording's path, without its extension. It has the
+            group `speaker`, and may have `prompt`, `text`, `sex` and `dialect`. A group `name` gives the
+            utterance's name, if that is not the file's. Of several files with one name, the first is used.
+        texts: A pair for each kind of transcript file. The first item is its path, relative to the
+            recording's folder and filled in from those groups. The second is a regular expression for an
+            entry, with the group `text` and perhaps `name`.
         tables: The speaker tables' names. They are looked for in the corpus and the folders above it.
-        not_speech: The end of the path of audio that is nobody's.
-        text_names_prompt: Speakers' prompts have the same ids and other words, so a text, if any, decides.
+        not_speech: A regular expression for the paths of audio that belongs to no speaker.
+        text_names_prompt: Whether a take's text, if it has one, identifies its prompt. This is for corpora
+            in which one prompt id has different words for different speakers.
         held_out: Each subset but `train`, with the file at the corpus's top that lists its recordings.
-        ids: Whose ids its speakers have, where other corpora have them too. By default its own.
+        ids: The family of corpora that share these speaker ids. By default it is the layout itself.
     """
 
     layout: str
@@ -51,9 +67,6 @@ class Published:
     held_out: tuple[tuple[str, str], ...] = ()
     ids: str = ""
 
-
-_WHOLE = r"(?s)(?P<text>.+)"
-_NAME_AND_TEXT = r"(?P<name>\S+)\s(?P<text>.*)"
 
 PUBLISHED = (
     Published(
@@ -156,7 +169,8 @@ def _read_layout(source: CorpusFiles, layout: Published, expression: re.Pattern[
     texts = _read_texts(source, layout, dict(takes.values()))
     rows = []
     for file, fields in takes.values():
-        speaker, text = ids[fields["speaker"]], texts.get(file) or fields.get("text", "")
+        speaker = ids[fields["speaker"]]
+        text = texts.get(file) or fields.get("text", "")
         prompt = "" if text and layout.text_names_prompt else fields.get("prompt", "")
         name = tidy(fields["name"].replace("/", "-"))
         rows.append((speaker, file, name, prompt, text))
@@ -168,7 +182,7 @@ def _read_layout(source: CorpusFiles, layout: Published, expression: re.Pattern[
     lists = [
         (subset, file) for subset, name in layout.held_out if (file := source.prefix + name) in source.others
     ]
-    # By their stems, since the audio may have been given another format.
+    # Files are matched without their extensions, since the audio may have been given another format.
     subsets = {n.rpartition(".")[0]: subset for subset, file in lists for n in source.text(file).split()}
     if subsets:
         stems = (source.relative(path).rpartition(".")[0] for path in each(corpus.takes.path))
@@ -188,9 +202,8 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
         ups = template.count("../")
         for file, fields in takes.items():
             if file not in texts:
-                wanted[f"{file.rsplit('/', ups + 1)[0]}/{template[3 * ups :].format_map(fields)}"].append(
-                    file
-                )
+                folder = file.rsplit("/", ups + 1)[0]
+                wanted[f"{folder}/{template[3 * ups :].format_map(fields)}"].append(file)
         found = {
             place: real
             for place in wanted
@@ -199,7 +212,8 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
                 or (not place.startswith(source.prefix) and _exists(place) and place)
             )
         }
-        contents, lines = source.texts(list(found.values())), re.compile(line).finditer
+        contents = source.texts(list(found.values()))
+        lines = re.compile(line).finditer
         for place, real in found.items():
             said = {entry.groupdict().get("name"): entry["text"] for entry in lines(contents[real])}
             for file in wanted[place]:
@@ -238,18 +252,6 @@ def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None
             continue
 
 
-AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
-# What corpora call the folders that are not speakers: parts, formats, sessions, sexes, emotions and words.
-_NOT_A_SPEAKER = re.compile(
-    r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"
-    rf"|{AUDIO_FOLDER.pattern}|(session|batch|part|fold|day|wave|mic)[_ -]?\d+"
-    r"|(fe)?males?|(wo)?men|angry|anger|calm|disgust(ed)?|fear(ful)?|happy|happiness|neutral|sad(ness)?"
-    r"|surprised?|yes|no|up|down|left|right|stop|zero|one|two|three|clean|noisy|noise|real|fake"
-    r"|(en|de|fr|es|it|nl|pt|ru|zh|ja|ko|ar|pl|tr)([_-][a-z]{2})?|english|french|german|spanish",
-    re.IGNORECASE,
-)
-
-
 def read_folders(source: CorpusFiles) -> Listing:
     """List the takes of a corpus that has a folder for each speaker.
 
@@ -268,12 +270,10 @@ def read_folders(source: CorpusFiles) -> Listing:
     ]
     for folder, owners in _shared_folders(speakers, names).items():
         for k, speaker in owners.items():
-            speakers[k], prompts[k] = (
-                speaker,
-                "" if key(names[k]) == key(speaker) else _affix(speaker).sub("", names[k], count=1),
-            )
+            speakers[k] = speaker
+            prompts[k] = "" if key(names[k]) == key(speaker) else _affix(speaker).sub("", names[k], count=1)
         corpus.notices.append(
-            f"The folder {folder} is no speaker: its files go to the speakers whom their names give."
+            f"The folder {folder} is not a speaker: its files go to the speakers in their names."
         )
     corpus.takes = take_frame(speaker=speakers, path=source.audio, name=names, prompt=prompts)
     corpus.leave_out(corpus.takes.speaker == "", "not in a speaker's folder")
@@ -283,7 +283,7 @@ def read_folders(source: CorpusFiles) -> Listing:
 def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
     """Map each folder that holds audio to a speaker id, or raise an InputError if that is unclear."""
     folders = {folder: folder.split("/") for folder in sorted({folder_of(file) for file in files}) if folder}
-    # Folders that every file lies under, such as `wav48`, are nobody's, unless they hold the files.
+    # Folders that every file lies under, such as `wav48`, are not speakers, unless they hold the files.
     depth = shared_start(folder.split("/")[:-1] for folder in {folder_of(file) for file in files})
     # Nor are `train` and `test`, where each has a folder for each speaker.
     in_parts = len({path[depth] for path in folders.values()}) > 1 and all(
@@ -315,7 +315,7 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
     Returns:
         For each, the speaker of each of its files by position, or "" where a name gives none.
     """
-    # A number in a file's name is more likely its own than a speaker's.
+    # A number in a file's name is more likely the take's number than a speaker's id.
     ids = {key(speaker): speaker for speaker in set(speakers) if speaker and not speaker.isdecimal()}
     named: defaultdict[str, dict[int, str]] = defaultdict(dict)
     for k, (speaker, name) in enumerate(zip(speakers, names, strict=True)):
@@ -383,7 +383,7 @@ def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], i
     choices = "; ".join(f"--pattern '{min(texts)[1]}' gives {names}" for names, texts in offers.items())
     by_name = (text for text in other_patterns(files[:: len(files) // 2000 + 1]) if "/" not in text)
     raise InputError(
-        f"{source.root}: {doubt}. Say which are: {choices}. If the files' names tell the speaker, use a "
+        f"{source.root}: {doubt}. Choose a pattern: {choices}. If the files' names tell the speaker, use a "
         f"pattern such as '{next(by_name, '{speaker}_{prompt}')}'."
     )
 
@@ -395,13 +395,10 @@ def _audio_files(source: CorpusFiles) -> list[str]:
     """
     if source.audio.empty:
         names = [source.relative(file) for file in source.others[:1000]]
-        held = (
-            "--ignore leaves none"
-            if source.ignored
-            else f"It holds {some(names, 3)}"
-            if names
-            else "It is empty"
-        )
-        raise InputError(f"{source.root}: no audio found. {held}. Give a folder of WAV, FLAC or like files.")
+        if source.ignored:
+            held = "--ignore leaves none"
+        else:
+            held = f"It holds {some(names, 3)}" if names else "It is empty"
+        raise InputError(f"{source.root}: no audio found. {held}. Give a folder of WAV, FLAC or other audio.")
     source.sort_audio()
     return list(map(source.relative, each(source.audio)))

@@ -27,7 +27,7 @@ from voicestore.inputs.tables import (
     text_column,
 )
 
-# Each column that every listing has, and what stands in it where the corpus does not say.
+# Each column that every listing has, and its default value.
 _DEFAULTS: dict[str, str | np.generic] = {
     "speaker": "",
     "path": "",
@@ -37,14 +37,23 @@ _DEFAULTS: dict[str, str | np.generic] = {
     "channel": np.int16(-1),
     "start": np.float64(0),
     "end": np.float64("nan"),
-    # With several corpora, the name of this take's.
+    # With several corpora, the name of the take's corpus.
     "corpus": "",
-    # The speaker's id in the corpus's own files, where `speaker` has since become another.
+    # The speaker's id in the corpus's own files, if `speaker` has since been changed.
     "filed_as": "",
 }
 TAKE_COLUMNS = tuple(_DEFAULTS)
 
 _Texts = pd.Series | Iterable[str]
+
+SUBSET = "subset"
+
+# Each group captures what the spellings of one role have in common.
+_ROLE = (
+    r"(train)(?:ing)?|(test)(?:ing)?|(dev)(?:el(?:opment)?)?|(val)(?:id(?:ation)?)?|(eval)(?:uation)?"
+    r"|fold[_ -]?(\d+)"
+)
+_IN_NAME = re.compile(rf"(?<![a-z])(?:{_ROLE})(?:[_-](?:clean|other)(?:-\d+)?)?(?![a-z])", re.IGNORECASE)
 
 
 def take_frame(
@@ -62,7 +71,8 @@ def take_frame(
 
     frame = {"path": text(columns.get("path", []))}  # type: ignore[arg-type]
     for name, default in _DEFAULTS.items():
-        values, count = columns.get(name), len(frame["path"])
+        values = columns.get(name)
+        count = len(frame["path"])
         if name in frame:
             continue
         if isinstance(default, str):
@@ -89,8 +99,8 @@ class Listing:
     Attributes:
         takes: `TAKE_COLUMNS`, and then the user's own columns.
         left_out: The takes that the listing alone rules out: `TAKE_COLUMNS` and the `reason`.
-        dropped: The paths of the takes that a person has dropped. If they cannot be read, they are no loss.
-        skipped: Files that are not meant to be used, by the reason. Unlike those left out, they are no loss.
+        dropped: The paths of the takes that a person has dropped. It is no error if they cannot be read.
+        skipped: Files that are not meant to be used, by the reason. Unlike `left_out`, they are no failures.
         attributes: The speaker table.
         listings: Every listing, text and table that was read.
         roots: The folder of each corpus, by its name in the column `corpus`.
@@ -124,13 +134,15 @@ class Listing:
 
         One column is copied at a time, so that memory use does not double.
         """
-        before, self.takes = self.takes.copy(deep=False), take_frame()
+        before = self.takes.copy(deep=False)
+        self.takes = take_frame()
         kept = {}
         # The paths and speakers, which are the largest, come last.
         for name in before.columns[::-1]:
-            column, places = before.pop(name).array, rows
+            column = before.pop(name).array
+            places = rows
             if name == "speaker":
-                # An id may be a hash of 128 letters, so they are copied from the few distinct ones.
+                # An id may be a hash of 128 letters, so ids are copied from the distinct values.
                 codes, column = column.factorize()
                 places = codes[rows]
             elif column.dtype == "str":
@@ -231,16 +243,6 @@ def time_of(cell: str, where: str) -> float:
     return sum((part or 0) * 60**power for power, part in enumerate(reversed(parts)))
 
 
-SUBSET = "subset"
-
-# Each group captures what the spellings of one role have in common.
-_ROLE = (
-    r"(train)(?:ing)?|(test)(?:ing)?|(dev)(?:el(?:opment)?)?|(val)(?:id(?:ation)?)?|(eval)(?:uation)?"
-    r"|fold[_ -]?(\d+)"
-)
-_IN_NAME = re.compile(rf"(?<![a-z])(?:{_ROLE})(?:[_-](?:clean|other)(?:-\d+)?)?(?![a-z])", re.IGNORECASE)
-
-
 def is_subset(folder: str) -> bool:
     """Return whether a folder's name is that of a subset, such as `train`, `dev-clean` or `test_eval92`."""
     return bool(_IN_NAME.search(folder))
@@ -287,7 +289,8 @@ def join_parts(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
     for part in parts:
         corpus.describe(part.attributes)
 
-    takes, sizes = corpus.takes, [len(part.takes) for part in parts]
+    takes = corpus.takes
+    sizes = [len(part.takes) for part in parts]
     roles = [_role(part.subset) for part in parts]
     rows = takes[["speaker", "path", "start", "end"]].assign(
         channel=takes.channel.clip(0), part=np.repeat(range(len(parts)), sizes), role=np.repeat(roles, sizes)

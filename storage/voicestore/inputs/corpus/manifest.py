@@ -54,9 +54,281 @@ from voicestore.inputs.tables import (
 _AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs", "wav")
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
-# A path that needs no mending: ASCII names with one slash between them, none of them `.`, `..` or `~`.
+# A path that needs no normalising: ASCII names with one slash between them, none of them `.`, `..` or `~`.
 _NAME = r"[\w+@#%=(-](?:[\w .,+@#%=()\[\]-]*[\w)\]])?"
 _PLAIN = rf"/?{_NAME}(?:/{_NAME})*".replace(r"\w", "0-9A-Za-z_")
+
+CHANNEL = ("channel", "channel_id", "channel_index", "channel_selector", "chan", "side")
+
+_ROLES = {
+    "start": "start|begin|beg|onset|from|tmin|xmin",
+    "offset": "offset",
+    "end": "end|stop|to|tmax|xmax",
+    "duration": "duration|dur|length",
+}
+_UNITS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis|milliseconds?",
+    "samples": "samples?",
+    "other": "frames?|min|minutes?|us|idx|index|bytes?",
+}
+_TIME_HEADER = re.compile(
+    rf"(?:segment|seg|utterance|utt|speech|audio|clip|time|t|(?P<leading>sample))?"
+    rf"(?:{'|'.join(f'(?P<{role}>{names})' for role, names in _ROLES.items())})(?:time|timestamp)?"
+    rf"(?:(?:in)?(?:{'|'.join(f'(?P<{unit}>{names})' for unit, names in _UNITS.items())}))?"
+)
+_SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_FILES_LOOKED_AT = 200
+_LONGEST_USUAL_SECONDS = 600
+
+PATH = (
+    *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),
+    *("audio_filename", "wav_filename", "file", "audio", "wav"),
+)
+PROMPT = ("prompt", "prompt_id")
+TEXT = (
+    *(
+        "text",
+        "sentence",
+        "transcript",
+        "transcription",
+        "wrd",
+        "words",
+        "normalized_text",
+        "text_normalized",
+    ),
+    "raw_text",
+)
+NAME = ("utterance", "utterance_id", "utterance_name", "utt_id", "utt", "segment_id")
+FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
+
+# The first of these to list anything is used. A delta release may have nothing validated yet.
+_COMMON_VOICE = (r"validated\.tsv", r"ss-corpus-.*\.tsv", r"(train|dev|test)\.tsv", r"other\.tsv")
+# What `export` writes. In a table that has all of these, no other column is taken for one of them.
+_OWN_FIELDS = {"path", "speaker", "utterance", "prompt", "text", "channel", "start", "end"}
+_KNOWN = {name_key(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL, "label")}
+_HEAD_BYTES = 2**14
+
+
+class NoPaths(InputError):
+    """A table does not say which file each row is."""
+
+
+class NoSpeakers(InputError):
+    """A table of files does not say who speaks in them."""
+
+
+def is_reserved(header: str) -> bool:
+    """Return whether a header is one that manifests use for a path, speaker, name, text, channel or time."""
+    return name_key(header) in _KNOWN or is_time_header(header)
+
+
+def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Read the manifest that the user gave, or else the file called `manifest` in each folder."""
+    if not source.is_folder:
+        if not filter_names(files, FILES):
+            raise InputError(
+                f"{source.path} is a file, but not a manifest. Give the folder that holds the corpus."
+            )
+        return [read(source, files[0])]
+    first_in: dict[str, str] = {}
+    for file in filter_names(files, r"manifest\.(csv|tsv|xlsx)") + filter_names(files, r"manifest\.jsonl"):
+        first_in.setdefault(folder_of(file), file)
+    return [read(source, file) for file in first_in.values()]
+
+
+def head_of(file: str) -> str:
+    """Return the first 16 KiB of a text file, decoded roughly, for recognising its format."""
+    with locate(file).open("rb") as stream:
+        return str(stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
+
+
+def read(source: CorpusFiles, file: str) -> Listing:
+    """Read one manifest, in any file format."""
+    source.listings.append(file)
+    is_delimited = not filter_names([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
+    if is_delimited and "|" in head_of(file).lstrip().partition("\n")[0]:
+        text = read_text(file, source.encoding)
+        if table := records.fleurs_table(file, text):
+            return from_table(source, table, "FLEURS")
+        if table := records.bar_table(file, text):
+            return from_table(source, table, "file list")
+    layout = "Parquet" if file.lower().endswith(".parquet") else ""
+    return from_table(source, records.read_any_table(file, source.encoding, PATH), layout)
+
+
+def from_table(
+    source: CorpusFiles, table: Table, layout: str = "", *, prompt: Sequence[str] = PROMPT
+) -> Listing:
+    """Convert a manifest's table to a listing of takes. Rows without a path or a speaker are left out.
+
+    By default, the layout is named after the tool whose headers the table has.
+    """
+    file = posix_path(table.name)
+    headers = table.headers
+    table.exact = set(map(name_key, headers)) >= _OWN_FIELDS
+    marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
+    layout = layout or next(
+        (marks[name] for name in marks if name in headers and not table.exact), "manifest"
+    )
+    if (column := table.find(PATH)) is None:
+        if any(map(is_audio, headers)):
+            raise NoPaths(
+                f"{file} has no header. Add a first row that names its columns, such as path and speaker."
+            )
+        raise NoPaths(f"{file}: no column is headed path. Its columns are {some(headers, 12)}.")
+    if (turns := table.find(["rttm_filepath"])) and table.cells[turns].ne("").any():
+        raise NoSpeakers(
+            f"{file}: its speakers are in RTTM files. Give the folder of the RTTM files and the audio."
+        )
+    folder = folder_of(file) or source.prefix[:-1]
+    release_memory()
+    paths = resolve(_listed_paths(table, column), folder, source)
+    release_memory()
+    fields = source.pattern.columns(map(source.relative, each(paths))) if source.pattern else {}
+    fields = {name: tidy_column(cells) for name, cells in fields.items()}
+    speakers = (
+        fields.pop("speaker")
+        if "speaker" in fields
+        else _pop_speakers(table, is_nemo=name_key(column) == "audiofilepath")
+    )
+    if speakers is None and source.need_speakers:
+        cause = (
+            "FLEURS names no speakers"
+            if layout == "FLEURS"
+            else f"no column is headed speaker. Its columns are {some(headers, 12)}"
+        )
+        raise NoSpeakers(
+            f"{file}: {cause}. Add a speaker column, read the speakers from the paths, as in "
+            "--pattern '{speaker}/*', or let `voicespace group` find them."
+        )
+    # SpeechBrain's `ID` names the utterance, where other tables may only count their rows.
+    names = table.pop((*NAME, "id") if layout == "SpeechBrain" else NAME)
+    if names is None or names.eq("").any():
+        stems = tidy_column(text_column(map(stem, each(paths))))
+        names = stems if names is None else names.where(names != "", stems)
+    start, end = pop_spans(table, paths, is_speechbrain="wav" in map(name_key, headers))
+    said = {"prompt": table.pop(prompt), "text": table.pop(TEXT)}
+    said = {name: fields.pop(name, None) if cells is None else cells for name, cells in said.items()}
+    channels = pop_channels(table)
+    release_memory()
+    own = {header: tidy_column(table.cells.pop(header)) for header in table.headers} | fields
+    takes = take_frame(
+        own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said
+    )
+    corpus = Listing(layout, locate(folder), takes, subset=subset_of_listing(source.relative(file)))
+
+    has_path = takes.path != ""
+    if (lacking := ~has_path | ((takes.speaker == "") & source.need_speakers)).any():
+        lines = ", line " + pd.Series(table.lines)[lacking].astype("str")
+        takes["path"] = takes.path.where(has_path, text_column([file])[0] + lines)
+        what = has_path[lacking].map({True: "no speaker: ", False: "no path: "})
+        corpus.leave_out(lacking, what + text_column([name_of(file)])[0] + lines)
+    return corpus
+
+
+class Row(NamedTuple):
+    """A take as a toolkit's listing gives it.
+
+    Attributes:
+        reason: Why the take is left out, if it is.
+        entry: Where the take is listed. It stands for the path of a take that has no file.
+    """
+
+    name: str
+    speaker: str = ""
+    prompt: str = ""
+    text: str = ""
+    path: str = ""
+    channel: int = -1
+    start: float = 0.0
+    end: float = math.nan
+    reason: str = ""
+    entry: str = ""
+
+
+def from_rows(
+    source: CorpusFiles, layout: str, file: str, rows: Sequence[Row], own: Mapping[str, pd.Series]
+) -> Listing:
+    """Build a listing from the rows that were parsed from `file`, with the user's `own` columns.
+
+    Rows that have a `reason` are left out.
+    """
+    columns: dict[str, Any] = {name: [row[k] for row in rows] for k, name in enumerate(Row._fields)}
+    takes = take_frame({name: tidy_column(cells) for name, cells in own.items()}, **columns)
+    takes[["name", "text"]] = takes[["name", "text"]].apply(tidy_column)
+    takes["path"] = resolve(takes.path, folder_of(file)).where(
+        takes.path != "", text_column(columns["entry"])
+    )
+    corpus = Listing(layout, locate(folder_of(file)), takes, subset=subset_of_listing(source.relative(file)))
+    reasons = text_column(columns["reason"])
+    corpus.leave_out(reasons != "", reasons)
+    return corpus
+
+
+def _listed_paths(table: Table, column: str) -> pd.Series:
+    """Remove the column of paths from the table and return it. Bare Common Voice names get `.mp3`."""
+    listed = table.cells.pop(column)
+    if table.find(["client_id"]) is None:
+        return listed
+    # The first releases of Common Voice list their clips without an extension.
+    return per_value(listed, lambda name: f"{name}.mp3", listed.str.fullmatch("[^.]+"))
+
+
+def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
+    """Remove the speaker column from the table and return it, or None. NeMo's `label` may serve as one."""
+    speakers = table.pop(SPEAKER_HEADERS)
+    # NeMo keeps the speaker under `label`, as it does the class of a sound.
+    if is_nemo and (label := table.find(["label"])):
+        labels = tidy_column(table.cells[label])
+        if speakers is None and not labels.isin(["infer", "speech", "background"]).any():
+            speakers = labels
+        if speakers is not None and speakers.equals(labels):
+            del table.cells[label]
+    return speakers
+
+
+def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Return the listings of a Common Voice release, which has a folder for each language.
+
+    A folder's tables overlap, so only the first kind in `_COMMON_VOICE` that has rows is used.
+    """
+    folders = defaultdict(list)
+    for file in filter_names(files, "|".join(_COMMON_VOICE)):
+        if name_of(file) == "validated.tsv" or "client_id" in head_of(file).partition("\n")[0].lower():
+            folders[folder_of(file)].append(file)
+    corpora: list[Listing] = []
+    for own in folders.values():
+        # Read first, so that their other columns are gone before the largest table comes.
+        parts = {
+            subset_of_listing(name_of(file)): _clip_names(source, file)
+            for file in filter_names(own, _COMMON_VOICE[2]) * bool(filter_names(own, _COMMON_VOICE[0]))
+        }
+        for choice in _COMMON_VOICE:
+            tables = [
+                table for file in filter_names(own, choice) if len((table := _clip_table(source, file)).lines)
+            ]
+            # In Spontaneous Speech a prompt is a question to answer, and no text to read.
+            corpora += [from_table(source, table, "Common Voice", prompt=()) for table in tables]
+            if tables and parts and choice == _COMMON_VOICE[0]:
+                inside = [among(corpora[-1].takes.name, names) for names in parts.values()]
+                which = np.select(inside, range(len(parts)), len(parts))
+                mark_subsets(corpora[-1], text_column([*parts, ""]).take(which).reset_index(drop=True))
+            if tables:
+                break
+    return corpora
+
+
+def _clip_table(source: CorpusFiles, file: str) -> Table:
+    """Read one Common Voice table, which may be empty, and record it in the source's listings."""
+    source.listings.append(file)
+    return read_table(locate(file), source.encoding, expect=PATH, may_be_empty=True)
+
+
+def _clip_names(source: CorpusFiles, file: str) -> pd.Series:
+    """Return the names, without extensions, of the clips in a Common Voice table."""
+    paths = _clip_table(source, file).pop(PATH)
+    return text_column([] if paths is None else map(stem, each(paths)))
 
 
 def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -> pd.Series:
@@ -76,7 +348,8 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
 
     near = [folder, *(f"{folder}/{name}" for name in _AUDIO_FOLDERS)]
     above = [posix_path(parent) for parent in list(locate(folder or "/").parents)[:3]]
-    base, cut = max([*near, *above, *([] if "://" in folder else [posix_path(os.getcwd())])], key=held), 0
+    base = max([*near, *above, *([] if "://" in folder else [posix_path(os.getcwd())])], key=held)
+    cut = 0
     if examples and not held(base):
         # Only folders that all the paths share are dropped, so that no two become one.
         shared = given.min()[: shared_start([given.min(), given.max()])]
@@ -89,7 +362,8 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
                 joined = per_value(paths, lambda path: path and _join(base, path), ~is_found)
                 return joined.mask(is_found, audio.take(places).set_axis(paths.index))
     paths = paths.str.slice(cut) if cut else paths
-    is_plain, is_relative = paths.str.fullmatch(_PLAIN), ~paths.str.startswith("/")
+    is_plain = paths.str.fullmatch(_PLAIN)
+    is_relative = ~paths.str.startswith("/")
     if (is_plain & is_relative).any():
         full = _join(base, "_")[:-1] + paths
         paths = full if (is_plain & is_relative).all() else full.where(is_plain & is_relative, paths)
@@ -144,30 +418,6 @@ def _join(base: str, path: str) -> str:
     return path_of(path)
 
 
-CHANNEL = ("channel", "channel_id", "channel_index", "channel_selector", "chan", "side")
-
-_ROLES = {
-    "start": "start|begin|beg|onset|from|tmin|xmin",
-    "offset": "offset",
-    "end": "end|stop|to|tmax|xmax",
-    "duration": "duration|dur|length",
-}
-_UNITS = {
-    "s": "s|secs?|seconds?",
-    "ms": "ms|msecs?|millis|milliseconds?",
-    "samples": "samples?",
-    "other": "frames?|min|minutes?|us|idx|index|bytes?",
-}
-_TIME_HEADER = re.compile(
-    rf"(?:segment|seg|utterance|utt|speech|audio|clip|time|t|(?P<leading>sample))?"
-    rf"(?:{'|'.join(f'(?P<{role}>{names})' for role, names in _ROLES.items())})(?:time|timestamp)?"
-    rf"(?:(?:in)?(?:{'|'.join(f'(?P<{unit}>{names})' for unit, names in _UNITS.items())}))?"
-)
-_SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
-_FILES_LOOKED_AT = 200
-_LONGEST_USUAL_SECONDS = 600
-
-
 class _Column(NamedTuple):
     """A column of times, with the unit that its header names, or ""."""
 
@@ -197,9 +447,8 @@ def pop_channels(table: Table) -> NDArray[np.int_] | None:
         return None
     codes, distinct = cells.factorize()
     firsts = np.unique(codes, return_index=True)[1]
-    return np.array(
-        [channel_of(c, table.location(k)) for c, k in zip(distinct, firsts, strict=True)], int
-    ).take(codes)
+    channels = [channel_of(cell, table.location(row)) for cell, row in zip(distinct, firsts, strict=True)]
+    return np.array(channels, int).take(codes)
 
 
 def pop_spans(
@@ -388,252 +637,3 @@ def _guess_unit(path: str, first: float, last: float, duration: float) -> str:
     if not last or fitting == ["ms", "samples"]:
         return ""
     return fitting[0] if fitting else "s"
-
-
-PATH = (
-    *("path", "audio_path", "audio_filepath", "file_path", "wav_path", "audio_file", "wav_file", "file_name"),
-    *("audio_filename", "wav_filename", "file", "audio", "wav"),
-)
-PROMPT = ("prompt", "prompt_id")
-TEXT = (
-    *(
-        "text",
-        "sentence",
-        "transcript",
-        "transcription",
-        "wrd",
-        "words",
-        "normalized_text",
-        "text_normalized",
-    ),
-    "raw_text",
-)
-NAME = ("utterance", "utterance_id", "utterance_name", "utt_id", "utt", "segment_id")
-FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
-
-# The first of these to list anything is used. A delta release may have nothing validated yet.
-_COMMON_VOICE = (r"validated\.tsv", r"ss-corpus-.*\.tsv", r"(train|dev|test)\.tsv", r"other\.tsv")
-# What `export` writes. In a table that has all of these, no other column is taken for one of them.
-_OWN_FIELDS = {"path", "speaker", "utterance", "prompt", "text", "channel", "start", "end"}
-_KNOWN = {name_key(name) for name in (*PATH, *SPEAKER_HEADERS, *PROMPT, *TEXT, *NAME, *CHANNEL, "label")}
-_HEAD_BYTES = 2**14
-
-
-class NoPaths(InputError):
-    """A table does not say which file each row is."""
-
-
-class NoSpeakers(InputError):
-    """A table of files does not say who speaks in them."""
-
-
-def is_reserved(header: str) -> bool:
-    """Return whether a header is one that manifests use for a path, speaker, name, text, channel or time."""
-    return name_key(header) in _KNOWN or is_time_header(header)
-
-
-def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Read the manifest that the user gave, or else the file called `manifest` in each folder."""
-    if not source.is_folder:
-        if not filter_names(files, FILES):
-            raise InputError(
-                f"{source.path} is a file, and no manifest. Give the folder that holds the corpus."
-            )
-        return [read(source, files[0])]
-    first_in: dict[str, str] = {}
-    for file in filter_names(files, r"manifest\.(csv|tsv|xlsx)") + filter_names(files, r"manifest\.jsonl"):
-        first_in.setdefault(folder_of(file), file)
-    return [read(source, file) for file in first_in.values()]
-
-
-def head_of(file: str) -> str:
-    """Return the first 16 KiB of a text file, decoded roughly, for recognising its format."""
-    with locate(file).open("rb") as stream:
-        return str(stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
-
-
-def read(source: CorpusFiles, file: str) -> Listing:
-    """Read one manifest, in any file format."""
-    source.listings.append(file)
-    is_delimited = not filter_names([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
-    if is_delimited and "|" in head_of(file).lstrip().partition("\n")[0]:
-        text = read_text(file, source.encoding)
-        if table := records.fleurs_table(file, text):
-            return from_table(source, table, "FLEURS")
-        if table := records.bar_table(file, text):
-            return from_table(source, table, "file list")
-    layout = "Parquet" if file.lower().endswith(".parquet") else ""
-    return from_table(source, records.read_any_table(file, source.encoding, PATH), layout)
-
-
-def from_table(
-    source: CorpusFiles, table: Table, layout: str = "", *, prompt: Sequence[str] = PROMPT
-) -> Listing:
-    """Convert a manifest's table to a listing of takes. Rows without a path or a speaker are left out.
-
-    By default, the layout is named after the tool whose headers the table has.
-    """
-    file, headers = posix_path(table.name), table.headers
-    table.exact = set(map(name_key, headers)) >= _OWN_FIELDS
-    marks = {"audio_filepath": "NeMo", "file_name": "Hugging Face audiofolder", "spk_id": "SpeechBrain"}
-    layout = layout or next(
-        (marks[name] for name in marks if name in headers and not table.exact), "manifest"
-    )
-    if (column := table.find(PATH)) is None:
-        if any(map(is_audio, headers)):
-            raise NoPaths(
-                f"{file} has no header. Add a first row that names its columns, such as path and speaker."
-            )
-        raise NoPaths(f"{file}: no column is headed path. Its columns are {some(headers, 12)}.")
-    if (turns := table.find(["rttm_filepath"])) and table.cells[turns].ne("").any():
-        raise NoSpeakers(
-            f"{file}: rttm_filepath places its speakers. Give the folder of the RTTM files and the audio."
-        )
-    folder = folder_of(file) or source.prefix[:-1]
-    release_memory()
-    paths = resolve(_listed_paths(table, column), folder, source)
-    release_memory()
-    fields = source.pattern.columns(map(source.relative, each(paths))) if source.pattern else {}
-    fields = {name: tidy_column(cells) for name, cells in fields.items()}
-    speakers = (
-        fields.pop("speaker")
-        if "speaker" in fields
-        else _pop_speakers(table, is_nemo=name_key(column) == "audiofilepath")
-    )
-    if speakers is None and source.need_speakers:
-        cause = (
-            "FLEURS names no speakers"
-            if layout == "FLEURS"
-            else f"no column is headed speaker. Its columns are {some(headers, 12)}"
-        )
-        raise NoSpeakers(
-            f"{file}: {cause}. Add a column of them, say how the paths tell them, as in "
-            "--pattern '{speaker}/*', or let `voicespace group` find them."
-        )
-    # SpeechBrain's `ID` names the utterance, where other tables may only count their rows.
-    names = table.pop((*NAME, "id") if layout == "SpeechBrain" else NAME)
-    if names is None or names.eq("").any():
-        stems = tidy_column(text_column(map(stem, each(paths))))
-        names = stems if names is None else names.where(names != "", stems)
-    start, end = pop_spans(table, paths, is_speechbrain="wav" in map(name_key, headers))
-    said = {"prompt": table.pop(prompt), "text": table.pop(TEXT)}
-    said = {name: fields.pop(name, None) if cells is None else cells for name, cells in said.items()}
-    channels = pop_channels(table)
-    release_memory()
-    own = {header: tidy_column(table.cells.pop(header)) for header in table.headers} | fields
-    takes = take_frame(
-        own, speaker=speakers, path=paths, name=names, channel=channels, start=start, end=end, **said
-    )
-    corpus = Listing(layout, locate(folder), takes, subset=subset_of_listing(source.relative(file)))
-
-    has_path = takes.path != ""
-    if (lacking := ~has_path | ((takes.speaker == "") & source.need_speakers)).any():
-        lines = ", line " + pd.Series(table.lines)[lacking].astype("str")
-        takes["path"] = takes.path.where(has_path, text_column([file])[0] + lines)
-        what = has_path[lacking].map({True: "no speaker: ", False: "no path: "})
-        corpus.leave_out(lacking, what + text_column([name_of(file)])[0] + lines)
-    return corpus
-
-
-class Row(NamedTuple):
-    """A take as a toolkit's listing gives it.
-
-    Attributes:
-        reason: Why the take is left out, if it is.
-        entry: Where the take is listed. It stands for the path of a take that has no file.
-    """
-
-    name: str
-    speaker: str = ""
-    prompt: str = ""
-    text: str = ""
-    path: str = ""
-    channel: int = -1
-    start: float = 0.0
-    end: float = math.nan
-    reason: str = ""
-    entry: str = ""
-
-
-def from_rows(
-    source: CorpusFiles, layout: str, file: str, rows: Sequence[Row], own: Mapping[str, pd.Series]
-) -> Listing:
-    """Build a listing from the rows that were parsed from `file`, with the user's `own` columns.
-
-    Rows that have a `reason` are left out.
-    """
-    columns: dict[str, Any] = {name: [row[k] for row in rows] for k, name in enumerate(Row._fields)}
-    takes = take_frame({name: tidy_column(cells) for name, cells in own.items()}, **columns)
-    takes[["name", "text"]] = takes[["name", "text"]].apply(tidy_column)
-    takes["path"] = resolve(takes.path, folder_of(file)).where(
-        takes.path != "", text_column(columns["entry"])
-    )
-    corpus = Listing(layout, locate(folder_of(file)), takes, subset=subset_of_listing(source.relative(file)))
-    reasons = text_column(columns["reason"])
-    corpus.leave_out(reasons != "", reasons)
-    return corpus
-
-
-def _listed_paths(table: Table, column: str) -> pd.Series:
-    """Remove the column of paths from the table and return it. Bare Common Voice names get `.mp3`."""
-    listed = table.cells.pop(column)
-    if table.find(["client_id"]) is None:
-        return listed
-    # The first releases of Common Voice list their clips without an extension.
-    return per_value(listed, lambda name: f"{name}.mp3", listed.str.fullmatch("[^.]+"))
-
-
-def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
-    """Remove the speaker column from the table and return it, or None. NeMo's `label` may serve as one."""
-    speakers = table.pop(SPEAKER_HEADERS)
-    # NeMo keeps the speaker under `label`, as it does the class of a sound.
-    if is_nemo and (label := table.find(["label"])):
-        labels = tidy_column(table.cells[label])
-        if speakers is None and not labels.isin(["infer", "speech", "background"]).any():
-            speakers = labels
-        if speakers is not None and speakers.equals(labels):
-            del table.cells[label]
-    return speakers
-
-
-def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Return the listings of a Common Voice release, which has a folder for each language.
-
-    A folder's tables overlap, so only the first kind in `_COMMON_VOICE` that has rows is used.
-    """
-    folders = defaultdict(list)
-    for file in filter_names(files, "|".join(_COMMON_VOICE)):
-        if name_of(file) == "validated.tsv" or "client_id" in head_of(file).partition("\n")[0].lower():
-            folders[folder_of(file)].append(file)
-    corpora: list[Listing] = []
-    for own in folders.values():
-        # Read first, so that their other columns are gone before the largest table comes.
-        parts = {
-            subset_of_listing(name_of(file)): _clip_names(source, file)
-            for file in filter_names(own, _COMMON_VOICE[2]) * bool(filter_names(own, _COMMON_VOICE[0]))
-        }
-        for choice in _COMMON_VOICE:
-            tables = [
-                table for file in filter_names(own, choice) if len((table := _clip_table(source, file)).lines)
-            ]
-            # In Spontaneous Speech a prompt is a question to answer, and no text to read.
-            corpora += [from_table(source, table, "Common Voice", prompt=()) for table in tables]
-            if tables and parts and choice == _COMMON_VOICE[0]:
-                inside = [among(corpora[-1].takes.name, names) for names in parts.values()]
-                which = np.select(inside, range(len(parts)), len(parts))
-                mark_subsets(corpora[-1], text_column([*parts, ""]).take(which).reset_index(drop=True))
-            if tables:
-                break
-    return corpora
-
-
-def _clip_table(source: CorpusFiles, file: str) -> Table:
-    """Read one Common Voice table, which may be empty, and record it in the source's listings."""
-    source.listings.append(file)
-    return read_table(locate(file), source.encoding, expect=PATH, may_be_empty=True)
-
-
-def _clip_names(source: CorpusFiles, file: str) -> pd.Series:
-    """Return the names, without extensions, of the clips in a Common Voice table."""
-    paths = _clip_table(source, file).pop(PATH)
-    return text_column([] if paths is None else map(stem, each(paths)))

@@ -55,7 +55,7 @@ from voicestore.inputs.tables import (
     text_column,
 )
 
-# Each is handed some of the corpus's files, and gives a corpus for every listing of its kind among them.
+# Each reader is given some of the corpus's files, and returns a listing for each one in its format.
 LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Listing]]] = {
     "kaldi": toolkits.read_kaldi,
     "lhotse": toolkits.read_lhotse,
@@ -70,288 +70,11 @@ LAYOUTS = tuple(
 )
 
 _NO_LISTING = r"(speakers|prompts|corrections|zarr)\..*|.*(readme|licen[cs]e|md5|sha\d|checksum).*"
-# Beyond this many text files of one kind, they are transcripts, and the rest are not looked into.
+# After this many text files that list no audio, the rest are assumed to be transcripts and are not opened.
 _MAX_FILES_INSPECTED = 200
-
-
-def recognise(source: CorpusFiles) -> Listing:
-    """Detect a corpus's layout, and return its listing of takes.
-
-    The order of preference is: a pattern, a named layout, a listing at the top, a published corpus, any other
-    listing, and a folder for each speaker.
-    """
-    if source.frame is not None:
-        return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
-    if source.pattern and source.is_folder and name_key(source.layout or "folders") == "folders":
-        return folders.read_pattern(source, source.pattern)
-    others = _possible_listings(source)
-    at_top = [file for file in others if file.rfind("/") < len(source.prefix)]
-    if source.layout or filter_names([source.path.name], r".*\.rttm"):
-        return _read_named_layout(source, source.layout or "rttm", at_top, others)
-    if parts := _read_known_listings(source, at_top):
-        return join_parts(source, parts)
-    if corpus := folders.read_published(source):
-        return corpus
-    try:
-        parts = _read_known_listings(source, others) or _other_listings(source, others)
-    except InputError:
-        if not (parts := toolkits.read_rttm(source, source.others)):
-            raise
-    if not (parts := parts or _read_diarisation(source)):
-        return folders.read_folders(source)
-    corpus = join_parts(source, parts)
-    if instead := _folders_instead(source, corpus):
-        return instead
-    _check_covered(source, corpus, parts)
-    return corpus
-
-
-def _possible_listings(source: CorpusFiles) -> list[str]:
-    """Return the non-audio files that may be listings.
-
-    A file that is named after a recording beside it, such as its labels, is excluded.
-    """
-    stems = {path_of(file).rpartition(".")[0] for file in source.others}
-    taken = stems.intersection(path.rpartition(".")[0] for path in each(source.audio))
-    return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
-
-
-def _read_named_layout(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
-    """Read the corpus in the layout that the user named, or raise an InputError if that finds no takes."""
-    layout = "manifest" if name_key(name) in _MANIFESTS else name_key(name)
-    if layout not in (*LAYOUTS, *LISTINGS):
-        raise InputError(f"--layout {name} is not known. Give one of {', '.join(LAYOUTS)}.")
-    if layout == "folders":
-        return folders.read_folders(source)
-    if layout == "rttm":
-        parts = toolkits.read_rttm(source, source.others)
-    elif read := LISTINGS.get(layout):
-        parts = read(source, at_top) or read(source, others)
-        parts = parts or (_other_listings(source, others) if layout == "manifest" else [])
-    else:
-        parts = [corpus] if (corpus := folders.read_published(source)) and len(corpus.takes) else []
-    if not parts:
-        held = some(map(source.relative, [*source.others[:2], *source.audio.sort_values()[:2]])) or "nothing"
-        raise InputError(f"{source.path}: no takes are found in the layout {name}. It holds such as {held}.")
-    return join_parts(source, parts)
-
-
-def _read_diarisation(source: CorpusFiles) -> list[Listing]:
-    """Return the listings of the corpus's RTTM files.
-
-    Return none if the files only mark the speech in each speaker's own folder.
-    """
-    parts = toolkits.read_rttm(source, source.others)
-    several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
-    return parts if parts and (several or len(folders_of(source.audio)) == 1) else []
-
-
-def needs_pattern(source: CorpusFiles) -> bool:
-    """Return whether `--pattern` applies to this corpus, which is one of several.
-
-    It applies if the corpus cannot be read without it, or if the corpus is plain folders and it matches most
-    of the audio.
-    """
-    pattern, source.pattern = source.pattern, None
-    try:
-        if recognise(source).layout != "folders":
-            return False
-    except InputError:
-        return True
-    finally:
-        source.pattern = pattern
-    fitting = sum(bool(pattern and pattern.fields(source.relative(file))) for file in each(source.audio))
-    return 2 * fitting > len(source.audio)
-
-
-def _read_known_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Return the listings from the first reader in `LISTINGS` that finds any among these files."""
-    return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
-
-
-def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Read as a manifest each table, of any name, whose rows name audio files.
-
-    If such tables exist and none gives the speakers, raise an InputError rather than guess from the folders.
-    """
-    tables = filter_names(files, manifest.FILES)
-    tables = sorted(
-        {*tables} - {*filter_names(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file)
-    )
-    stems = Counter(map(stem, each(source.audio) if tables else []))
-    refusals: list[InputError] = []
-    parts, misses = [], 0
-    for file in tables:
-        if misses > _MAX_FILES_INSPECTED:
-            break
-        is_text = not file.lower().endswith((".parquet", ".xlsx", ".gz"))
-        if is_text and not _names_audio(file, stems):
-            misses += 1
-            continue
-        try:
-            parts.append(manifest.read(source, file))
-        except manifest.NoPaths as error:
-            refusals += [error] * is_text
-        except manifest.NoSpeakers as error:
-            refusals.append(error)
-    if refusals and not parts and source.need_speakers:
-        raise InputError(
-            f"{refusals[0]} It lists the audio, so the folders are not taken for speakers. If they are, give "
-            "--pattern '{speaker}/{prompt}'."
-        )
-    return parts
-
-
-def _names_audio(file: str, stems: Counter[str]) -> bool:
-    """Return whether a file looks like a listing of recordings.
-
-    About half of its first lines must name a recording, or any line if it is JSON. `stems` counts the names
-    of the corpus's audio files, without extensions.
-    """
-    head = manifest.head_of(file)
-    lines = [re.split(r"""[\s|,;"'/\\]+""", line) for line in head.splitlines()[:40] if line.strip()]
-    naming = sum(
-        any(is_audio(word) or (stems[word] == 1 and len(word) > 5) for word in line) for line in lines
-    )
-    return naming > 0 and (2 * naming >= len(lines) - 1 or file.lower().endswith(".json"))
-
-
-def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing]) -> None:
-    """Raise an InputError if most of the audio is unlisted and lies outside the listings' folders."""
-    homes = tuple(path_of(f"{posix_path(part.root)}/") for part in parts)
-    elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
-    if 2 * len(elsewhere) > len(source.audio):
-        raise InputError(
-            f"{source.root}: the listing in {some(map(source.relative, homes), 2)} leaves out "
-            f"{len(elsewhere)} of its {len(source.audio)} recordings. Give that folder itself, or the "
-            "folder of each corpus, or a --pattern."
-        )
-
-
-def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
-    """Read the folders as speakers, if `listed` covers at most half the audio and agrees with them.
-
-    Otherwise return None.
-    """
-    paths = listed.takes.path
-    if 2 * paths.nunique() > len(source.audio):
-        return None
-    try:
-        corpus = folders.read_folders(source)
-    except InputError:
-        return None
-    speakers = per_value(corpus.takes.speaker, key).set_axis(corpus.takes.path).reindex(paths)
-    if paths.empty or speakers.tolist() != per_value(listed.takes.speaker, key).tolist():
-        return None
-    names = some(dict.fromkeys(map(name_of, source.listings)), 3)
-    corpus.notices.append(f"The folders are read as speakers, since {names} lists only part of their audio.")
-    return corpus
-
 
 # A hash or a UUID, such as Common Voice's client_id, which two people do not get by chance.
 _UNIQUE_ID = re.compile(r"(?=.*[a-f])[0-9a-f-]{16,}")
-
-
-def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
-    """Join the listings of several corpora into one, with speaker and prompt ids of the form `CORPUS:ID`.
-
-    Each corpus is named after its folder. The speakers get a column `corpus`, and `same_person` if they are
-    in several corpora.
-    """
-    parts = dict(zip(_corpus_names(sources), corpora, strict=True))
-    pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
-    people = _same_people(parts)
-    for name, part in parts.items():
-        mark = name + CORPUS_MARK
-        part.describe({"corpus": dict.fromkeys(part.speakers, name)})
-        for table in (part.takes, part.left_out):
-            table["corpus"], table["filed_as"] = repeat_text(name, len(table)), table.speaker
-            for column in ("speaker", "prompt"):
-                table[column] = (mark + table[column]).where(table[column] != "", "")
-        pool.roots[name] = part.root
-        pool.notices += [f"{name}: {notice}" for notice in part.notices]
-        pool.listings += part.listings
-        for reason, paths in part.skipped.items():
-            pool.skip(reason, paths)
-        pool.describe(
-            {h: {mark + s: cell for s, cell in column.items()} for h, column in part.attributes.items()}
-        )
-    pool.takes, pool.left_out = (
-        stack_frames([p.takes for p in corpora]),
-        stack_frames([p.left_out for p in corpora]),
-    )
-    _check_disjoint(pool.takes)
-    if all(map(is_subset, parts)):
-        mark_subsets(pool, pool.takes.corpus.str.lower())
-    if people:
-        stated, pool.attributes = pool.attributes, {SAME_PERSON: people}
-        pool.describe(stated)
-        ids = sorted(set(people.values()))
-        pool.notices.append(
-            f"{len(ids)} people are in several of the corpora, and are kept together in lists and panels: "
-            f"{some((name if len(name) < 20 else name[:16] + '…' for name in ids), 3)}."
-        )
-    return pool
-
-
-def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
-    """Return a distinct name for each corpus.
-
-    This is the name of its folder or listing. If two are the same, it is the nearest folder in which they
-    differ.
-    """
-    steps = []
-    for source in sources:
-        *above, last = posix_path(source.path).rstrip("/").split("/")
-        last = last if source.is_folder else last.partition(".")[0]
-        # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
-        is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
-        steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
-    names = []
-    for own in steps:
-        depth = max(shared_start([own, other]) for other in steps if other is not own)
-        names.append(tidy("".join(own[depth : depth + 1])).replace(CORPUS_MARK, "_"))
-    for source, name in zip(sources, names, strict=True):
-        if not name or sum(key(other) == key(name) for other in names) > 1:
-            raise InputError(f"{source.path} is given twice, or is named as another corpus is. Rename one.")
-    return names
-
-
-def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
-    """Find the people who are in several corpora, and map each of their `CORPUS:ID` ids to the shared id.
-
-    Equal ids are one person if the id is a hash, if the corpora are of one published family, or if they are
-    subsets of one corpus, such as train and test.
-    """
-    families = {layout.layout: layout.ids or layout.layout for layout in PUBLISHED}
-    found = defaultdict(list)
-    for name, part in parts.items():
-        family = families.get(part.layout) or (SUBSET if is_subset(name) else name + CORPUS_MARK)
-        for speaker in filter(None, part.speakers):
-            found["" if _UNIQUE_ID.fullmatch(key(speaker)) else family, key(speaker)].append((name, speaker))
-    shared = [own for own in found.values() if len(own) > 1]
-    return {name + CORPUS_MARK + speaker: own[0][1] for own in shared for name, speaker in own}
-
-
-def _check_disjoint(takes: pd.DataFrame) -> None:
-    """Raise an InputError if two corpora list a take with the same file, channel and start."""
-    rows = takes.loc[takes.path.duplicated(keep=False), ["path", "channel", "start", "corpus"]]
-    first = rows.groupby([rows.path, rows.channel.clip(0), rows.start]).corpus.transform("first")
-    for k in rows.index[rows.corpus != first][:1]:
-        raise InputError(
-            f"{rows.path[k]} is in both {first[k]} and {rows.corpus[k]}. Give corpora that do not overlap."
-        )
-
-
-def share_prompts(pool: Listing) -> None:
-    """Give one prompt id, the normalised text, to the prompts whose text occurs in several corpora."""
-    takes = pool.takes
-    counts = takes[takes.text != ""].groupby(["prompt", "text"], sort=False).size()
-    usual = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("prompt")
-    said = takes.prompt.map(per_value(usual.text, words).set_axis(usual.prompt)).astype("str").fillna("")
-    is_shared = (said != "") & (takes.corpus.groupby(said).transform("nunique") > 1)
-    takes["prompt"] = takes.prompt.mask(is_shared, said)
-
 
 IGNORED = "left out by --ignore"
 
@@ -362,7 +85,7 @@ _PLACEHOLDER = re.compile(
     r"|anonymous|undefined|missing|none|null|n/a|#n/a|no[ _-]?speaker)"
     r"(?:[ _-]?(?:speakers?|spk))?[_>\])]*)|nan|NaN|<NA>|-1|[-?–—]+"
 )
-# Columns that describe a file, and so no speaker, even where each has one take.
+# Columns that describe a file and never a speaker, even if each speaker has one take.
 _TECHNICAL = re.compile(
     r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|"
     r"(num)?(channels|samples|frames)|segment|unnamed:\d+"
@@ -440,7 +163,8 @@ def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) 
     _unify_spellings(corpus)
     _describe_speakers(corpus)
     _add_texts_beside(corpus, source)
-    corpus.roots, corpus.listings = {"": corpus.root}, source.listings
+    corpus.roots = {"": corpus.root}
+    corpus.listings = source.listings
     if corpus.takes.empty or source.frame is not None:
         return corpus
     # An export has a speaker table beside the listing of each of its parts.
@@ -453,6 +177,283 @@ def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) 
     if own_prompts and (table := _find_table(source, source.prefix[:-1], "prompts")):
         _add_texts(corpus, table, source.encoding)
     return corpus
+
+
+def recognise(source: CorpusFiles) -> Listing:
+    """Detect a corpus's layout, and return its listing of takes.
+
+    The order of preference is: a pattern, a named layout, a listing at the top, a published corpus, any other
+    listing, and a folder for each speaker.
+    """
+    if source.frame is not None:
+        return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
+    if source.pattern and source.is_folder and name_key(source.layout or "folders") == "folders":
+        return folders.read_pattern(source, source.pattern)
+    others = _possible_listings(source)
+    at_top = [file for file in others if file.rfind("/") < len(source.prefix)]
+    if source.layout or filter_names([source.path.name], r".*\.rttm"):
+        return _read_named_layout(source, source.layout or "rttm", at_top, others)
+    if parts := _read_known_listings(source, at_top):
+        return join_parts(source, parts)
+    if corpus := folders.read_published(source):
+        return corpus
+    try:
+        parts = _read_known_listings(source, others) or _other_listings(source, others)
+    except InputError:
+        if not (parts := toolkits.read_rttm(source, source.others)):
+            raise
+    if not (parts := parts or _read_diarisation(source)):
+        return folders.read_folders(source)
+    corpus = join_parts(source, parts)
+    if instead := _folders_instead(source, corpus):
+        return instead
+    _check_covered(source, corpus, parts)
+    return corpus
+
+
+def _possible_listings(source: CorpusFiles) -> list[str]:
+    """Return the non-audio files that may be listings.
+
+    A file that is named after a recording beside it, such as its labels, is excluded.
+    """
+    stems = {path_of(file).rpartition(".")[0] for file in source.others}
+    taken = stems.intersection(path.rpartition(".")[0] for path in each(source.audio))
+    return [file for file in source.others if path_of(file).rpartition(".")[0] not in taken]
+
+
+def _read_named_layout(source: CorpusFiles, name: str, at_top: list[str], others: list[str]) -> Listing:
+    """Read the corpus in the layout that the user named, or raise an InputError if that finds no takes."""
+    layout = "manifest" if name_key(name) in _MANIFESTS else name_key(name)
+    if layout not in (*LAYOUTS, *LISTINGS):
+        raise InputError(f"--layout {name} is not known. Give one of {', '.join(LAYOUTS)}.")
+    if layout == "folders":
+        return folders.read_folders(source)
+    if layout == "rttm":
+        parts = toolkits.read_rttm(source, source.others)
+    elif read := LISTINGS.get(layout):
+        parts = read(source, at_top) or read(source, others)
+        parts = parts or (_other_listings(source, others) if layout == "manifest" else [])
+    else:
+        parts = [corpus] if (corpus := folders.read_published(source)) and len(corpus.takes) else []
+    if not parts:
+        held = some(map(source.relative, [*source.others[:2], *source.audio.sort_values()[:2]])) or "nothing"
+        raise InputError(f"{source.path}: no takes are found in the layout {name}. Its files: {held}.")
+    return join_parts(source, parts)
+
+
+def _read_diarisation(source: CorpusFiles) -> list[Listing]:
+    """Return the listings of the corpus's RTTM files.
+
+    Return none if the files only mark the speech in each speaker's own folder.
+    """
+    parts = toolkits.read_rttm(source, source.others)
+    several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
+    return parts if parts and (several or len(folders_of(source.audio)) == 1) else []
+
+
+def needs_pattern(source: CorpusFiles) -> bool:
+    """Return whether `--pattern` applies to this corpus, which is one of several.
+
+    It applies if the corpus cannot be read without it, or if the corpus is plain folders and it matches most
+    of the audio.
+    """
+    pattern = source.pattern
+    source.pattern = None
+    try:
+        if recognise(source).layout != "folders":
+            return False
+    except InputError:
+        return True
+    finally:
+        source.pattern = pattern
+    fitting = sum(bool(pattern and pattern.fields(source.relative(file))) for file in each(source.audio))
+    return 2 * fitting > len(source.audio)
+
+
+def _read_known_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Return the listings from the first reader in `LISTINGS` that finds any among these files."""
+    return next(filter(None, (read(source, files) for read in LISTINGS.values())), [])
+
+
+def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
+    """Read as a manifest each table, of any name, whose rows name audio files.
+
+    If such tables exist and none gives the speakers, raise an InputError rather than guess from the folders.
+    """
+    tables = filter_names(files, manifest.FILES)
+    tables = sorted(
+        {*tables} - {*filter_names(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file)
+    )
+    stems = Counter(map(stem, each(source.audio) if tables else []))
+    refusals: list[InputError] = []
+    parts = []
+    misses = 0
+    for file in tables:
+        if misses > _MAX_FILES_INSPECTED:
+            break
+        is_text = not file.lower().endswith((".parquet", ".xlsx", ".gz"))
+        if is_text and not _names_audio(file, stems):
+            misses += 1
+            continue
+        try:
+            parts.append(manifest.read(source, file))
+        except manifest.NoPaths as error:
+            refusals += [error] * is_text
+        except manifest.NoSpeakers as error:
+            refusals.append(error)
+    if refusals and not parts and source.need_speakers:
+        raise InputError(
+            f"{refusals[0]} It lists the audio, so the folders are not taken for speakers. If they are, give "
+            "--pattern '{speaker}/{prompt}'."
+        )
+    return parts
+
+
+def _names_audio(file: str, stems: Counter[str]) -> bool:
+    """Return whether a file looks like a listing of recordings.
+
+    About half of its first lines must name a recording, or any line if it is JSON. `stems` counts the names
+    of the corpus's audio files, without extensions.
+    """
+    head = manifest.head_of(file)
+    lines = [re.split(r"""[\s|,;"'/\\]+""", line) for line in head.splitlines()[:40] if line.strip()]
+    naming = sum(
+        any(is_audio(word) or (stems[word] == 1 and len(word) > 5) for word in line) for line in lines
+    )
+    return naming > 0 and (2 * naming >= len(lines) - 1 or file.lower().endswith(".json"))
+
+
+def _check_covered(source: CorpusFiles, corpus: Listing, parts: Sequence[Listing]) -> None:
+    """Raise an InputError if most of the audio is unlisted and lies outside the listings' folders."""
+    homes = tuple(path_of(f"{posix_path(part.root)}/") for part in parts)
+    elsewhere = source.audio[~source.audio.str.startswith(homes) & ~among(source.audio, corpus.takes.path)]
+    if 2 * len(elsewhere) > len(source.audio):
+        raise InputError(
+            f"{source.root}: the listing in {some(map(source.relative, homes), 2)} leaves out "
+            f"{len(elsewhere)} of its {len(source.audio)} recordings. Give that folder itself, or the "
+            "folder of each corpus, or a --pattern."
+        )
+
+
+def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
+    """Read the folders as speakers, if `listed` covers at most half the audio and agrees with them.
+
+    Otherwise return None.
+    """
+    paths = listed.takes.path
+    if 2 * paths.nunique() > len(source.audio):
+        return None
+    try:
+        corpus = folders.read_folders(source)
+    except InputError:
+        return None
+    speakers = per_value(corpus.takes.speaker, key).set_axis(corpus.takes.path).reindex(paths)
+    if paths.empty or speakers.tolist() != per_value(listed.takes.speaker, key).tolist():
+        return None
+    names = some(dict.fromkeys(map(name_of, source.listings)), 3)
+    corpus.notices.append(f"The folders are read as speakers, since {names} lists only part of their audio.")
+    return corpus
+
+
+def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) -> Listing:
+    """Join the listings of several corpora into one, with speaker and prompt ids of the form `CORPUS:ID`.
+
+    Each corpus is named after its folder. The speakers get a column `corpus`, and `same_person` if they are
+    in several corpora.
+    """
+    parts = dict(zip(_corpus_names(sources), corpora, strict=True))
+    pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
+    people = _same_people(parts)
+    for name, part in parts.items():
+        mark = name + CORPUS_MARK
+        part.describe({"corpus": dict.fromkeys(part.speakers, name)})
+        for table in (part.takes, part.left_out):
+            table["corpus"] = repeat_text(name, len(table))
+            table["filed_as"] = table.speaker
+            for column in ("speaker", "prompt"):
+                table[column] = (mark + table[column]).where(table[column] != "", "")
+        pool.roots[name] = part.root
+        pool.notices += [f"{name}: {notice}" for notice in part.notices]
+        pool.listings += part.listings
+        for reason, paths in part.skipped.items():
+            pool.skip(reason, paths)
+        pool.describe(
+            {h: {mark + s: cell for s, cell in column.items()} for h, column in part.attributes.items()}
+        )
+    pool.takes = stack_frames([p.takes for p in corpora])
+    pool.left_out = stack_frames([p.left_out for p in corpora])
+    _check_disjoint(pool.takes)
+    if all(map(is_subset, parts)):
+        mark_subsets(pool, pool.takes.corpus.str.lower())
+    if people:
+        stated = pool.attributes
+        pool.attributes = {SAME_PERSON: people}
+        pool.describe(stated)
+        ids = sorted(set(people.values()))
+        pool.notices.append(
+            f"{len(ids)} people are in several of the corpora, and stay together in selections and panels: "
+            f"{some((name if len(name) < 20 else name[:16] + '…' for name in ids), 3)}."
+        )
+    return pool
+
+
+def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
+    """Return a distinct name for each corpus.
+
+    This is the name of its folder or listing. If two are the same, it is the nearest folder in which they
+    differ.
+    """
+    steps = []
+    for source in sources:
+        *above, last = posix_path(source.path).rstrip("/").split("/")
+        last = last if source.is_folder else last.partition(".")[0]
+        # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
+        is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
+        steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
+    names = []
+    for own in steps:
+        depth = max(shared_start([own, other]) for other in steps if other is not own)
+        names.append(tidy("".join(own[depth : depth + 1])).replace(CORPUS_MARK, "_"))
+    for source, name in zip(sources, names, strict=True):
+        if not name or sum(key(other) == key(name) for other in names) > 1:
+            raise InputError(f"{source.path} is given twice, or is named as another corpus is. Rename one.")
+    return names
+
+
+def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
+    """Find the people who are in several corpora, and map each of their `CORPUS:ID` ids to the shared id.
+
+    Equal ids are one person if the id is a hash, if the corpora are of one published family, or if they are
+    subsets of one corpus, such as train and test.
+    """
+    families = {layout.layout: layout.ids or layout.layout for layout in PUBLISHED}
+    found = defaultdict(list)
+    for name, part in parts.items():
+        family = families.get(part.layout) or (SUBSET if is_subset(name) else name + CORPUS_MARK)
+        for speaker in filter(None, part.speakers):
+            found["" if _UNIQUE_ID.fullmatch(key(speaker)) else family, key(speaker)].append((name, speaker))
+    shared = [own for own in found.values() if len(own) > 1]
+    return {name + CORPUS_MARK + speaker: own[0][1] for own in shared for name, speaker in own}
+
+
+def _check_disjoint(takes: pd.DataFrame) -> None:
+    """Raise an InputError if two corpora list a take with the same file, channel and start."""
+    rows = takes.loc[takes.path.duplicated(keep=False), ["path", "channel", "start", "corpus"]]
+    first = rows.groupby([rows.path, rows.channel.clip(0), rows.start]).corpus.transform("first")
+    for k in rows.index[rows.corpus != first][:1]:
+        raise InputError(
+            f"{rows.path[k]} is in both {first[k]} and {rows.corpus[k]}. Give corpora that do not overlap."
+        )
+
+
+def share_prompts(pool: Listing) -> None:
+    """Give one prompt id, the normalised text, to the prompts whose text occurs in several corpora."""
+    takes = pool.takes
+    counts = takes[takes.text != ""].groupby(["prompt", "text"], sort=False).size()
+    usual = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("prompt")
+    said = takes.prompt.map(per_value(usual.text, words).set_axis(usual.prompt)).astype("str").fillna("")
+    is_shared = (said != "") & (takes.corpus.groupby(said).transform("nunique") > 1)
+    takes["prompt"] = takes.prompt.mask(is_shared, said)
 
 
 def _unify_spellings(corpus: Listing) -> None:
@@ -472,7 +473,8 @@ def _describe_speakers(corpus: Listing) -> None:
     names = [
         name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(name_key(name))
     ]
-    stated, corpus.attributes = corpus.attributes, {}
+    stated = corpus.attributes
+    corpus.attributes = {}
     found = by_speaker(corpus.takes.speaker, {name: corpus.takes[name] for name in names})
     corpus.describe({name.removesuffix("_"): cells for name, cells in found.items()})
     corpus.describe(stated)
@@ -526,8 +528,8 @@ def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
         corpus.takes["speaker"] = corpus.takes.speaker.mask(unknown, "")
     elif unknown.all():
         raise InputError(
-            f"{source.path}: every take's speaker is {some(placeholders)}, which names nobody. Give "
-            "their ids, or let `voicespace group` find them."
+            f"{source.path}: every take's speaker is {some(placeholders)}, which is a placeholder. Give "
+            "the speakers' ids, or let `voicespace group` find them."
         )
     else:
         corpus.skip(f"by an unknown speaker ({some(placeholders, 3)})", corpus.takes.path[unknown])
@@ -544,7 +546,9 @@ def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
     files = {path_of(file)[:-4]: file for file in source.others if file.lower().endswith(".txt")}
 
     def file_for(path: str) -> str:
-        folder, name = folder_of(path), name_of(path).rpartition(".")[0]
+        """Return the `.txt` file that is named after this recording, or ""."""
+        folder = folder_of(path)
+        name = name_of(path).rpartition(".")[0]
         places = [folder, *(f"{folder_of(folder)}/{other}" for other in ("transcript", "transcripts", "txt"))]
         return next((files[stem] for place in places if (stem := f"{place}/{name}") in files), "")
 

@@ -66,7 +66,8 @@ def _parse_json(file: str, line: int, text: str) -> Any:
 
 def _json_table(file: str, encoding: str | None) -> Table:
     """Read a JSON file as a table with a row for each object."""
-    frames, lines = [pd.DataFrame()], [np.zeros(0, int)]
+    frames = [pd.DataFrame()]
+    lines = [np.zeros(0, int)]
     for batch in batches(json_records(file, encoding)):
         frames.append(
             pd.DataFrame(field_columns([_flatten_audio(record) for _, record in batch]), range(len(batch)))

@@ -20,6 +20,10 @@ from voicestore.inputs.tables import Mask, among, batches, each, per_value, text
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
+_REQUESTS_AT_ONCE = 16
+# The main file of each format that `export` writes.
+_EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
+
 
 class Pattern:
     """A `--pattern` such as `{speaker}/{prompt}`.
@@ -28,7 +32,8 @@ class Pattern:
     """
 
     def __init__(self, text: str) -> None:
-        self.text, self._expression = text, compile_pattern(text)
+        self.text = text
+        self._expression = compile_pattern(text)
 
     @property
     def names(self) -> list[str]:
@@ -82,7 +87,8 @@ def other_patterns(paths: Sequence[str], speakers: Sequence[str] | None = None) 
     for mark in "_- ":
         parts = min(path.rpartition("/")[2].count(mark) for path in paths)
         texts += [f"*{mark}" * k + "{speaker}" + f"{mark}*" * (parts - k) for k in range(parts + 1) if parts]
-    seen, found = {present.tobytes()}, []
+    seen = {present.tobytes()}
+    found = []
     for text in [*texts, "{speaker}"]:
         ids = Pattern(text).columns(paths)["speaker"]
         codes, distinct = ids.factorize()
@@ -110,11 +116,6 @@ def compile_glob(glob: str) -> re.Pattern[str]:
         return re.compile("".join(pieces) + "(?:/.*)?", re.IGNORECASE | re.DOTALL)
     except re.error as error:
         raise InputError(f"--ignore '{glob}': {error.msg}. Use *, ?, ** and ranges such as [a-z].") from error
-
-
-_REQUESTS_AT_ONCE = 16
-# The chief file of each format that `export` writes.
-_EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,9 @@ class CorpusFiles:
         path = locate("DataFrame") if isinstance(given, pd.DataFrame) else given
         if self.frame is None and not path.exists():
             raise InputError(f"{path}: no such file or folder.")
-        self.path, self.encoding, self.need_speakers = path, options.encoding, options.need_speakers
+        self.path = path
+        self.encoding = options.encoding
+        self.need_speakers = options.need_speakers
         self.pattern = Pattern(options.pattern) if options.pattern is not None else None
         self.layout = options.layout
         self.is_folder = self.frame is None and path.is_dir()
@@ -189,7 +192,8 @@ class CorpusFiles:
         audio = self.audio[~among(self.audio, text_column(written))].reset_index(drop=True)
         others = [file for file in self.others if file not in written]
         if len(audio) or filter_names(others, rf"{_EXPORTED}|.*\.parquet"):
-            self.audio, self.others = audio, others
+            self.audio = audio
+            self.others = others
         else:
             # A fold's `train` lists the other folds' takes again.
             again = {file for file in written if re.match(r"(.*/)?fold\d+/train/", self.relative(file))}

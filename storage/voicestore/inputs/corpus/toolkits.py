@@ -63,37 +63,13 @@ _FIRST_CHANNEL = {"from0": 0, "pan": 0, "from1": 1, "after": 1}
 _WORD = re.compile(r"""\||(?:[^\s|'"\\]|\\.|'[^']*'|"[^"]*")+|\S""")
 _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
 
-
-def decoded_file(command: str) -> tuple[str, int | None] | None:
-    """Parse a shell command that only decodes audio, and return its input file and channel.
-
-    The channel counts from 0, and is None if the command picks none. Return None for any other command.
-    """
-    command = re.sub(r" (?:2> ?|< ?)/dev/null", "", command).strip().removesuffix("|")
-    # Within double quotes a shell still expands $ and `, and within single ones nothing.
-    if re.search(r"[;&<>`$\0]", _QUOTED.sub(lambda part: re.sub("[;&<>]", "", part[3] or ""), command)):
-        return None
-    steps: list[list[str]] = [[]]
-    for word in _WORD.findall(command):
-        if word == "|":
-            steps.append([])
-        else:
-            # A space within a word is set aside, so that spaces can part the words.
-            steps[-1].append(_QUOTED.sub(lambda part: part[part.lastindex or 0], word).replace(" ", "\0"))
-    files, channels = [], []
-    for program, *arguments in (step or [""] for step in steps):
-        line = " ".join([program.rpartition("/")[2].removesuffix(".exe"), *arguments])
-        if not (match := next(filter(None, (step.fullmatch(line) for step in _STEPS)), None)):
-            return None
-        fields = match.groupdict()
-        files.append("-" if match["file"] in ("pipe:", "pipe:0", "/dev/stdin") else match["file"])
-        channels += [int(fields[name]) - first for name, first in _FIRST_CHANNEL.items() if fields.get(name)]
-    if files[0] == "-" or any(file != "-" for file in files[1:]):
-        return None
-    return files[0].replace("\0", " "), next(iter(channels), None)
-
-
 _KALDI_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|spk2(?!utt$)\w+")
+
+_SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
+_ROUNDING_SECONDS = 1e-3
+
+# A supervision, timed from the start of its recording, and the recording or the reason why it is missing.
+_Pair = tuple[Record, Record | str]
 
 
 def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
@@ -129,6 +105,7 @@ def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
     ids = [*segments, *sorted(speakers.keys() - segments.keys())]
 
     def row_of(name: str) -> Row:
+        """Return an utterance's take, with a reason if it has no audio or no speaker."""
         speaker = speakers.get(name, "")
         said = (
             utterance_names.get(name, name),
@@ -181,11 +158,34 @@ def _read_kaldi_table(source: CorpusFiles, file: str) -> dict[str, tuple[int, st
     return entries
 
 
-_SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
-_ROUNDING_SECONDS = 1e-3
+def decoded_file(command: str) -> tuple[str, int | None] | None:
+    """Parse a shell command that only decodes audio, and return its input file and channel.
 
-# A supervision, with its times counted from the start of its recording; and that, or why there is none.
-_Pair = tuple[Record, Record | str]
+    The channel counts from 0, and is None if the command picks none. Return None for any other command.
+    """
+    command = re.sub(r" (?:2> ?|< ?)/dev/null", "", command).strip().removesuffix("|")
+    # Within double quotes a shell still expands $ and `, and within single ones nothing.
+    if re.search(r"[;&<>`$\0]", _QUOTED.sub(lambda part: re.sub("[;&<>]", "", part[3] or ""), command)):
+        return None
+    steps: list[list[str]] = [[]]
+    for word in _WORD.findall(command):
+        if word == "|":
+            steps.append([])
+        else:
+            # A space within a word becomes NUL for now, so that spaces can separate the words.
+            steps[-1].append(_QUOTED.sub(lambda part: part[part.lastindex or 0], word).replace(" ", "\0"))
+    files = []
+    channels = []
+    for program, *arguments in (step or [""] for step in steps):
+        line = " ".join([program.rpartition("/")[2].removesuffix(".exe"), *arguments])
+        if not (match := next(filter(None, (step.fullmatch(line) for step in _STEPS)), None)):
+            return None
+        fields = match.groupdict()
+        files.append("-" if match["file"] in ("pipe:", "pipe:0", "/dev/stdin") else match["file"])
+        channels += [int(fields[name]) - first for name, first in _FIRST_CHANNEL.items() if fields.get(name)]
+    if files[0] == "-" or any(file != "-" for file in files[1:]):
+        return None
+    return files[0].replace("\0", " "), next(iter(channels), None)
 
 
 def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
@@ -287,7 +287,7 @@ def _cut_supervisions(cut: Record) -> Iterator[_Pair]:
             "start": cut["start"] + first,
             "duration": last - first,
         }
-        # What is left of a supervision that the cut shortens no longer says its text.
+        # A supervision that the cut shortens no longer matches its text.
         if last - first < inner["duration"] - 10 * _ROUNDING_SECONDS:
             placed |= {"text": "", "custom": {**placed["custom"], "prompt": ""}}
         yield placed, recording
@@ -296,7 +296,8 @@ def _cut_supervisions(cut: Record) -> Iterator[_Pair]:
 def _lhotse_listing(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
     """Return the takes of one Lhotse manifest. A supervision's custom fields become columns."""
     folder = folder_of(file)
-    records, rows = [], []
+    records = []
+    rows = []
     for entry, recording in pairs:
         custom = {name: value for name, value in (entry.get("custom") or {}).items() if not _is_array(value)}
         name = str(custom.pop("utterance", "") or entry["id"])
@@ -371,7 +372,8 @@ def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 def _read_turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
     """Return (folder, subset, recording, channel, start, end, speaker) for each turn in an RTTM file."""
-    turns, subset = [], subset_of_listing(source.relative(file))
+    turns = []
+    subset = subset_of_listing(source.relative(file))
     for line, row in enumerate(source.text(file).split("\n"), 1):
         if (cells := row.split())[:1] != ["SPEAKER"]:
             continue

@@ -27,6 +27,29 @@ _SILENCE = frozenset({
     "silence", "sp", "spn", "ssil",
 })  # fmt: skip
 
+TICKS_A_SECOND = 1e7
+FESTIVAL_HEADER_END = re.compile(r"^#[ \t]*$", re.MULTILINE)
+
+_HTK_LINE = re.compile(r"\s*(\d[\d.]*)\s+(\d[\d.]*)\s+(\S+)(.*)")
+_STATE = re.compile(r"(.+)\[(\d+)\]")
+_CONTEXT = re.compile(r"[^-]+-([^+]+)(?:\+.*)?|([^+]+)\+.+")
+
+_TIER_NAMES = {
+    "phones": r"phones?|phonemes?|phon|phn|mau|segments?|phonalign",
+    "words": r"words?|wrd|mots?|ort|ortmau|tokensalign",
+    "groups": r"breath|breathgroups?|bg|groups?",
+}
+
+_NUMBER = r"[-+.\d][-+.,\deE]*+"
+_TEXT = r'"([^"]*+(?:""[^"]*+)*+)"'
+_NAME = r"\s++(?:[a-z: ]++=\s*+)?"
+_TIER = re.compile(rf'"(IntervalTier|TextTier)"{_NAME}{_TEXT}{_NAME}{_NUMBER}{_NAME}{_NUMBER}{_NAME}(\d+)')
+_LONG = re.compile(rf"xmin\s*+=\s*+({_NUMBER})\s++xmax\s*+=\s*+({_NUMBER})\s++text\s*+=\s*+{_TEXT}")
+_SHORT = re.compile(rf"\s++({_NUMBER})\s++({_NUMBER})\s++{_TEXT}")
+
+SINGLE_SUFFIXES = (".textgrid", ".lab", ".phn", ".wrd", ".rec")
+COLLECTION_SUFFIXES = (".mlf", ".ctm")
+
 
 class BadLabels(Exception):
     """A label file cannot be used. The message is the reason."""
@@ -56,6 +79,41 @@ class NamedTiers(NamedTuple):
     name: str
     tiers: Tiers
     channel: int | None = None
+
+
+def read_labels(
+    path: str | UPath, *, speaker: str = "", rate: int = 16000, encoding: str | None = None
+) -> Tiers:
+    """Read one recording's label file, in any supported format, or raise `BadLabels`.
+
+    Times in `.phn` and `.wrd` files count samples, at the recording's `rate`.
+    """
+    file = file_of(str(path))[0]
+    try:
+        text = read_text(file, encoding)
+    except InputError as error:
+        raise BadLabels(str(error).removeprefix(f"{file}: ")) from error
+    suffix = file[file.rfind(".") :].lower()
+    if suffix == ".textgrid":
+        return parse_textgrid(text, speaker)
+    if suffix in (".phn", ".wrd"):
+        tiers = parse_htk(text, rate)
+        return tiers if suffix == ".phn" else Tiers(words=tiers.words or tiers.phones)
+    if FESTIVAL_HEADER_END.search(text):
+        return parse_festival(text)
+    # A transcript may begin with two numbers too, but it is one line of many words.
+    if is_htk(text) and ("\n" in text.strip() or len(text.split()) == 3):
+        return parse_htk(text)
+    return Tiers(transcript=" ".join(text.split()))
+
+
+def read_collection(path: str | UPath, encoding: str | None = None) -> list[NamedTiers]:
+    """Read the labels of many recordings from one MLF or CTM file."""
+    parse = parse_master if str(path).lower().endswith(".mlf") else parse_ctm
+    try:
+        return parse(read_text(file_of(str(path))[0], encoding))
+    except BadLabels as error:
+        raise InputError(f"{path}: {error}.") from error
 
 
 def is_marked(label: str) -> bool:
@@ -115,7 +173,8 @@ def _groups_from_text(heard: list[Interval], text: str) -> list[Interval]:
     blocks = SequenceMatcher(
         None, expected, [token for token, _ in tokens], autojunk=False
     ).get_matching_blocks()
-    groups, first = [], 0
+    groups = []
+    first = 0
     for group, phrase in enumerate(phrases, 1):
         for block in blocks:
             if block.a <= first and first + len(phrase) <= block.a + block.size:
@@ -133,7 +192,7 @@ def parse_ctm(text: str) -> list[NamedTiers]:
             continue
         try:
             name, channel, start, duration, label, *_ = row.split()
-            # Kaldi marks a phone's place in its word with _B, _I, _E or _S.
+            # Kaldi marks a phone's position in its word with _B, _I, _E or _S.
             label = re.sub(r"_[BIES]$", "", label)
             entries[name, channel].append(Interval(float(start), float(start) + float(duration), label))
         except ValueError:
@@ -170,14 +229,6 @@ def _channels(sides: set[str]) -> dict[str, int]:
     return channels
 
 
-TICKS_A_SECOND = 1e7
-FESTIVAL_HEADER_END = re.compile(r"^#[ \t]*$", re.MULTILINE)
-
-_HTK_LINE = re.compile(r"\s*(\d[\d.]*)\s+(\d[\d.]*)\s+(\S+)(.*)")
-_STATE = re.compile(r"(.+)\[(\d+)\]")
-_CONTEXT = re.compile(r"[^-]+-([^+]+)(?:\+.*)?|([^+]+)\+.+")
-
-
 def is_htk(text: str) -> bool:
     """Return whether the text's first line is a start, an end and a label, as in an HTK label file."""
     return bool(_HTK_LINE.fullmatch(text.strip().partition("\n")[0]))
@@ -206,10 +257,12 @@ def parse_htk(text: str, ticks_a_second: float | None = None) -> Tiers:
         # After the label and its score come those of the levels above it, on their first line only.
         above = [field for field in rest.split() if number(field) is None]
         if bare_states:
-            continues, label = not above, above.pop(0) if above else ""
+            continues = not above
+            label = above.pop(0) if above else ""
         else:
             label, state = (match[1], int(match[2])) if (match := _STATE.fullmatch(label)) else (label, 0)
-            continues, last_state = 0 < last_state < state, state
+            continues = 0 < last_state < state
+            last_state = state
             above = above[1:] if state and above[:1] == [label] else above
         if continues:
             phones[-1] = phones[-1]._replace(end=end)
@@ -254,20 +307,6 @@ def parse_festival(text: str) -> Tiers:
             raise BadLabels(f"the line '{line.strip()[:40]}' is not a time, a colour and a label")
         intervals.append(Interval(intervals[-1].end if intervals else 0.0, float(match[1]), match[2].strip()))
     return phones_or_words(intervals)
-
-
-_TIER_NAMES = {
-    "phones": r"phones?|phonemes?|phon|phn|mau|segments?|phonalign",
-    "words": r"words?|wrd|mots?|ort|ortmau|tokensalign",
-    "groups": r"breath|breathgroups?|bg|groups?",
-}
-
-_NUMBER = r"[-+.\d][-+.,\deE]*+"
-_TEXT = r'"([^"]*+(?:""[^"]*+)*+)"'
-_NAME = r"\s++(?:[a-z: ]++=\s*+)?"
-_TIER = re.compile(rf'"(IntervalTier|TextTier)"{_NAME}{_TEXT}{_NAME}{_NUMBER}{_NAME}{_NUMBER}{_NAME}(\d+)')
-_LONG = re.compile(rf"xmin\s*+=\s*+({_NUMBER})\s++xmax\s*+=\s*+({_NUMBER})\s++text\s*+=\s*+{_TEXT}")
-_SHORT = re.compile(rf"\s++({_NUMBER})\s++({_NUMBER})\s++{_TEXT}")
 
 
 def parse_textgrid(text: str, speaker: str = "") -> Tiers:
@@ -317,44 +356,3 @@ def textgrid_text(tiers: Mapping[str, Sequence[tuple[float, float, str]]], durat
         for name, tier in tiers.items()
     ]
     return str(getTextgridAsStr({"tiers": listed, **extent}, "short_textgrid", includeBlankSpaces=True))
-
-
-__all__ = ["BadLabels", "Interval", "Tiers", "read_collection", "read_labels"]
-
-SINGLE_SUFFIXES = (".textgrid", ".lab", ".phn", ".wrd", ".rec")
-COLLECTION_SUFFIXES = (".mlf", ".ctm")
-
-
-def read_labels(
-    path: str | UPath, *, speaker: str = "", rate: int = 16000, encoding: str | None = None
-) -> Tiers:
-    """Read one recording's label file, in any supported format, or raise `BadLabels`.
-
-    Times in `.phn` and `.wrd` files count samples, at the recording's `rate`.
-    """
-    file = file_of(str(path))[0]
-    try:
-        text = read_text(file, encoding)
-    except InputError as error:
-        raise BadLabels(str(error).removeprefix(f"{file}: ")) from error
-    suffix = file[file.rfind(".") :].lower()
-    if suffix == ".textgrid":
-        return parse_textgrid(text, speaker)
-    if suffix in (".phn", ".wrd"):
-        tiers = parse_htk(text, rate)
-        return tiers if suffix == ".phn" else Tiers(words=tiers.words or tiers.phones)
-    if FESTIVAL_HEADER_END.search(text):
-        return parse_festival(text)
-    # A transcript may begin with two numbers too, but it is one line of many words.
-    if is_htk(text) and ("\n" in text.strip() or len(text.split()) == 3):
-        return parse_htk(text)
-    return Tiers(transcript=" ".join(text.split()))
-
-
-def read_collection(path: str | UPath, encoding: str | None = None) -> list[NamedTiers]:
-    """Read the labels of many recordings from one MLF or CTM file."""
-    parse = parse_master if str(path).lower().endswith(".mlf") else parse_ctm
-    try:
-        return parse(read_text(file_of(str(path))[0], encoding))
-    except BadLabels as error:
-        raise InputError(f"{path}: {error}.") from error

@@ -30,7 +30,7 @@ from voicestore.inputs.tables import per_value, text_column
 Owner = tuple[str, str]
 NOBODY = ("", "")
 
-# Beside the speakers' folders, one so named holds everyone's labels, and is not a further speaker's.
+# A folder with such a name, beside the speakers' folders, holds shared labels and is not another speaker's.
 _SHARED_FOLDER = re.compile(r"lab(el)?s?|textgrids?|align\w*|phones?|\*|.*\.(mlf|ctm)", re.IGNORECASE)
 
 
@@ -113,12 +113,13 @@ def add_transcripts(corpus: Listing, files: Sequence[str], encoding: str | None)
             return ""  # It is reported when the labels are read.
 
     singles = [file for file in files if file.lower().endswith(".lab")]
-    # Where a sample all have times, the rest are not opened.
+    # If all the sampled files have times, the rest are not opened.
     if not any(transcript(LabelSource(file)) for file in singles[:: len(singles) // 50 + 1]):
         singles = []
     if not (files := singles + [file for file in files if file.lower().endswith(".mlf")]):
         return
-    takes, texts = corpus.takes, []
+    takes = corpus.takes
+    texts = []
     is_whole = (takes.start == 0) & takes.end.isna()
     for sources, wanted, whole in zip(
         match_labels(files, takes, encoding), takes.text == "", is_whole, strict=True
@@ -143,7 +144,8 @@ def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None
     def of(utterance: _Take) -> list[LabelSource]:
         """Return the labels named after the utterance, or else those named after its recording."""
         folder, recording = _split(utterance.path)
-        recording, name = key(recording), key(utterance.name)
+        recording = key(recording)
+        name = key(utterance.name)
         if name != recording and (own := index.find(name, folder, utterance)):
             return [LabelSource(found.file, found.tiers) for found in own]
         own = index.find(recording, folder, utterance)
@@ -178,7 +180,8 @@ class _Index:
     """An index of labels by folder and name. Lookups by speaker are built only when they are needed."""
 
     def __init__(self, files: Iterable[str], utterances: Sequence[_Take], encoding: str | None) -> None:
-        self._utterances, self.has_collections = utterances, False
+        self._utterances = utterances
+        self.has_collections = False
         self._in_folder: defaultdict[str, _ByName] = defaultdict(dict)
         for file in files:
             if file[-4:].lower() not in COLLECTION_SUFFIXES:
@@ -213,7 +216,7 @@ class _Index:
         if own and not self.has_collections:
             return own
         if name in self._unique:
-            # A name such as `84-121123-0001` says whose it is, wherever it lies.
+            # A name such as `84-121123-0001` identifies its speaker, in any folder.
             loose = self._anywhere if not own and speaker in re.split("[_-]", name) else {}
             others = loose.get(name) or self._filed.get(NOBODY, {}).get(name, [])
             own = own + [found for found in others if found not in own and (found.tiers or not own)]
@@ -277,6 +280,7 @@ def _closest(labels: list[_Labels], folder: str, rivals: set[str]) -> list[_Labe
     """
 
     def alike(found: _Labels, place: str) -> int:
+        """Count the names that the label's folder and `place` share among their last three."""
         return len(set(place.split("/")[-3:]).intersection(found.folder.split("/")[-3:]))
 
     own = [found for found in labels if all(alike(found, folder) > alike(found, rival) for rival in rivals)]
