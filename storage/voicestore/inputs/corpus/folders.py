@@ -268,8 +268,8 @@ def read_folders(source: CorpusFiles) -> Listing:
         _affix(speaker).sub("", name, count=1) if speaker and speaker.lower() in name.lower() else name
         for speaker, name in zip(speakers, names, strict=True)
     ]
-    for folder, owners in _shared_folders(speakers, names).items():
-        for k, speaker in owners.items():
+    for folder, file_speakers in _shared_folders(speakers, names).items():
+        for k, speaker in file_speakers.items():
             speakers[k] = speaker
             prompts[k] = "" if key(names[k]) == key(speaker) else _affix(speaker).sub("", names[k], count=1)
         corpus.notices.append(
