@@ -22,10 +22,13 @@ from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.speech import runs
 
 # A template needs a minimum number of readers, and gains little beyond the maximum.
-FEWEST_READERS, MOST_READERS = 3, 24
+FEWEST_READERS = 3
+MOST_READERS = 24
 # The weight of deltas relative to static features, and the costs of repeating and of skipping a template
 # frame.
-SLOPE, DWELL, PASS = 0.7, 0.05, 0.1
+SLOPE = 0.7
+DWELL = 0.05
+PASS = 0.1
 # The shortest loss or repeat is a sixth of the text, clipped to this range of 30 ms frames.
 SHORTEST_EDIT = (6, 25)
 # A template of fewer frames is one word, in which edits cannot be detected.
@@ -35,18 +38,21 @@ SENTENCE = 25
 # is under this, its readers say different things.
 SHARED_ORDER = 0.12
 # A take under this order, or over this cost, is compared with other prompts too.
-SUSPECT_ORDER, SUSPECT_COST = 0.2, 0.42
+SUSPECT_ORDER = 0.2
+SUSPECT_COST = 0.42
 # Each limit is a pair, (minimum, robust deviations in the corpus), of which the larger applies. A take
 # contains another prompt if its cost exceeds its own prompt's median by `EXCESS_COST`, and the other prompt
 # fits better by `RIVAL_LEAD`.
-EXCESS_COST, RIVAL_LEAD = (0.1, 2.0), (0.05, 1.0)
-# That is certain for a sentence if the other prompt fits better by this much.
+EXCESS_COST = (0.1, 2.0)
+RIVAL_LEAD = (0.05, 1.0)
+# For a sentence, the other prompt is certain if it fits better by this much.
 CERTAIN_LEAD = 0.1
 # A text without spaces is taken for one word, unless its template has this many frames.
 LONGEST_WORD = 50
 # A take contains some other text if its excess cost, plus `ORDER_WEIGHT` times the fraction of order that it
 # lacks, exceeds the limit `UNLIKE`.
-ORDER_WEIGHT, UNLIKE = 0.25, (0.38, 3.8)
+ORDER_WEIGHT = 0.25
+UNLIKE = (0.38, 3.8)
 # The cost that an edit must save is factor × template length ** power. Anyone who reads a paragraph at sight
 # repeats a word or two, so the limit for a repeat grows faster.
 EDIT_GAIN = {
@@ -57,42 +63,75 @@ EDIT_GAIN = {
 }
 # The limits for a lost start or end are multiplied by `CUT` if the file begins or ends within `CUT_DB` of the
 # speech level, and by `HIDDEN` if the margin is long and noisy enough to hide a fading voice.
-CUT, HIDDEN, CUT_DB = 0.5, 2.8, 14.0
+CUT = 0.5
+HIDDEN = 2.8
+CUT_DB = 14.0
 # Without a template, such an end counts as cut off if it is `CUT_OVER_NOISE_DB` over the noise, or within
 # `SURELY_CUT_DB` of the speech level.
-CUT_OVER_NOISE_DB, SURELY_CUT_DB = 20.0, 3.0
+CUT_OVER_NOISE_DB = 20.0
+SURELY_CUT_DB = 3.0
 # Two stretches of `ECHO_FRAMES` frames with a mean cosine over `ECHO` are copies of one piece of audio.
-ECHO_FRAMES, ECHO = 12, 0.89
+ECHO_FRAMES = 12
+ECHO = 0.89
 # A copied recording belongs to the speaker whose other takes are nearer to it, by this ratio.
 OWNER = 0.8
 
 # A gap is far under the speech level, and either well under the noise or at the level of dither.
-GAP_UNDER_SPEECH_DB, GAP_UNDER_NOISE_DB, DITHER_DBFS = 45.0, 10.0, -90.0
+GAP_UNDER_SPEECH_DB = 45.0
+GAP_UNDER_NOISE_DB = 10.0
+DITHER_DBFS = -90.0
 # How far under the speech level the two sides of a gap may be, and how far both must fall at once.
-LOUDER_SIDE_DB, WEAKER_SIDE_DB, FALL_DB = 18.0, 32.0, 36.0
+LOUDER_SIDE_DB = 18.0
+WEAKER_SIDE_DB = 32.0
+FALL_DB = 36.0
 # Speech is clipped if its highest 1.5% of samples lie within this ratio, even after lossy coding.
 CREST = 1.06
 # The band ends where the spectrum falls by `CLIFF_DB` and stays low. It is narrow if it is under the fraction
 # `NARROW` of the usual bandwidth.
-CLIFF_DB, NARROW = 25.0, 0.7
+CLIFF_DB = 25.0
+NARROW = 0.7
 # Without a contract, a level or SNR is too low at `DEVIATIONS` robust deviations under the corpus's median.
 # That margin is clipped to the range `LEVEL_DB` or `SNR_DB`.
-DEVIATIONS, LEVEL_DB, SNR_DB = 3.0, (14.0, 20.0), (12.0, 60.0)
+DEVIATIONS = 3.0
+LEVEL_DB = (14.0, 20.0)
+SNR_DB = (12.0, 60.0)
 # A level under `LOWEST_LEVEL` is too low in any corpus, and an SNR over `GOOD_SNR` is enough in any.
-LOWEST_LEVEL, GOOD_SNR = -55.0, 20.0
+LOWEST_LEVEL = -55.0
+GOOD_SNR = 20.0
 # A take under `POOR_SNR` is noisy, and not just soft, if its noise exceeds the corpus's by `MORE_NOISE`: (dB,
 # robust deviations).
-POOR_SNR, MORE_NOISE = 10.0, (4.0, 2.0)
+POOR_SNR = 10.0
+MORE_NOISE = (4.0, 2.0)
 
 # A take has another text if the recogniser's support is under `SUPPORT_SHARE` of the corpus's upper quartile,
 # and under `AMPLE_SUPPORT` nats. If that quartile is under `LEAST_SUPPORT`, the recogniser does not
 # understand the corpus.
-SUPPORT_SHARE, AMPLE_SUPPORT, LEAST_SUPPORT = 0.1, 1.5, 1.5
+SUPPORT_SHARE = 0.1
+AMPLE_SUPPORT = 1.5
+LEAST_SUPPORT = 1.5
 
 
 # Power is taken in blocks of 2 ms. A gap lasts 8 ms to a second, and an end is judged over 30 ms.
-_BLOCKS_A_SECOND, _GAP, _SIDE, _END = 500, (4, 500), 4, 15
-_WINDOWS, _BINS = 96, 128
+_BLOCKS_PER_SECOND = 500
+_GAP = (4, 500)
+_SIDE = 4
+_END = 15
+_WINDOWS = 96
+_BINS = 128
+
+# Two minutes of speech. The tables of such a take and its template need 200 MB.
+MOST_FRAMES = 4000
+_MOST_RIVALS = 256
+_RIVAL_LENGTHS = (0.5, 2.0)
+_DWELL = np.float32(DWELL)
+_PASS = np.float32(PASS)
+
+# A recording campaign has a few scripts. Speakers who read random prompts have none, so the search stops
+# after this many failures.
+_MOST_FAILURES = 400
+_FEWEST_PROMPTS = 2
+_MANY_READERS = 12
+_BEGUN = 0.25
 
 
 class SoundFaults(NamedTuple):
@@ -116,7 +155,7 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
 
     `level` and `noise` are the levels of the speech and of its background, in dBFS.
     """
-    size = max(rate // _BLOCKS_A_SECOND, 2)
+    size = max(rate // _BLOCKS_PER_SECOND, 2)
     if len(samples) < max(2 * _END * size, 2 * _BINS):
         return SoundFaults()
     power = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1) + 1e-20
@@ -143,7 +182,9 @@ def _gaps(power: Floats, floor_db: float) -> tuple[Floats, Floats]:
     first, after = runs(power < 10 ** (floor_db / 10))
     length = after - first
     inner = (first > _SIDE) & (after < len(power) - _SIDE) & (length >= _GAP[0]) & (length <= _GAP[1])
-    first, after, beyond = first[inner], after[inner], np.arange(1, _SIDE)
+    first = first[inner]
+    after = after[inner]
+    beyond = np.arange(1, _SIDE)
     # The block at each edge may be partly silent, so the sides begin beyond it. Shape (2, gaps, blocks).
     sides = power[np.array([first[:, None] - 1 - beyond, after[:, None] + beyond])]
     levels = 10 * np.log10(sides.mean(axis=2))
@@ -165,12 +206,6 @@ def _cliff(samples: Floats) -> float:
     bins = np.arange(_BINS // 8, _BINS - _BINS // 8)
     falls = beyond[bins - 1 - bins // 10] - beyond[bins + 1 + bins // 10]
     return float(bins[falls.argmax()] / _BINS) if falls.max() > CLIFF_DB else 1.0
-
-
-# Two minutes of speech. The tables of such a take and its template need 200 MB.
-MOST_FRAMES = 4000
-_MOST_RIVALS, _RIVAL_LENGTHS = 256, (0.5, 2.0)
-_DWELL, _PASS = np.float32(DWELL), np.float32(PASS)
 
 
 class Reading(NamedTuple):
@@ -225,12 +260,15 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
     own = directions(take.frames)
     cost = 1 - own @ directions(template).T
     frames, length = cost.shape
-    forward, backward = _accumulate(cost), _accumulate(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
-    whole, edits = _final_cost(forward), dict[str, float]()
+    forward = _accumulate(cost)
+    backward = _accumulate(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
+    whole = _final_cost(forward)
+    edits = dict[str, float]()
     best = whole
     if length >= SENTENCE and frames > 1:
         least = int(np.clip(length // 6, *SHORTEST_EDIT))
-        first, last = least + backward[0, least:].argmin(), forward[-1, :-least].argmin()
+        first = least + backward[0, least:].argmin()
+        last = forward[-1, :-least].argmin()
         found = {
             "start": (backward[0, first], 0, first),
             "end": (forward[-1, last], 0, length - 1 - last),
@@ -239,7 +277,8 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
         }
         for name, (total, frame, size) in found.items():
             edits |= {f"{name}_gain": whole - total, f"{name}_share": size / length}
-            edits |= {f"{name}_at": take.start[frame] / FRAME_RATE} if name in ("repeat", "skip") else {}
+            if name in ("repeat", "skip"):
+                edits[f"{name}_at"] = take.start[frame] / FRAME_RATE
             best = min(best, total)
     order = (_cost(own, directions(template[::-1])) - best) / frames
     if order < SUSPECT_ORDER or best > SUSPECT_COST * frames:
@@ -329,12 +368,6 @@ def _most_similar_stretches(cosines: Floats, size: int) -> tuple[float, int, int
     return best / size, first, second
 
 
-# A recording campaign has a few scripts. Speakers who read random prompts have none, so the search stops
-# after this many failures.
-_MOST_FAILURES = 400
-_FEWEST_PROMPTS, _MANY_READERS, _BEGUN = 2, 12, 0.25
-
-
 def missing_takes(speaker: Integers, prompt: Integers) -> tuple[Integers, Integers]:
     """Infer each speaker's script, and return the speaker and prompt of each take that is missing from it.
 
@@ -347,12 +380,15 @@ def missing_takes(speaker: Integers, prompt: Integers) -> tuple[Integers, Intege
     if not len(speaker):
         return missing[0][0], missing[0][1]
     read = csr_array((np.ones(len(speaker), bool), (speaker, prompt))).astype(np.int32)
-    readers_of, own = read.T.tocsr(), read.sum(axis=1)
-    waiting, failures = read.sum(axis=0), 0
+    readers_of = read.T.tocsr()
+    own = read.sum(axis=1)
+    waiting = read.sum(axis=0)
+    failures = 0
     while waiting.max() >= FEWEST_READERS and failures < _MOST_FAILURES:
         readers = readers_of[[waiting.argmax()]].indices
         script = np.flatnonzero((2 * read[readers].sum(axis=0) > len(readers)) & (waiting > 0))
-        waiting[script], done = 0, readers_of[script].sum(axis=0)
+        waiting[script] = 0
+        done = readers_of[script].sum(axis=0)
         # In a crowd, a few who read much have some prompts in common by chance.
         share = np.median(done[readers] / own[readers])
         if len(script) < _FEWEST_PROMPTS or share < (0.05 if len(readers) >= _MANY_READERS else 0.5):

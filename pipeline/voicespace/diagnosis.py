@@ -15,6 +15,26 @@ from voicespace.acoustics.arrays import Floats, Integers
 # speakers who happen to agree would get an interval of no width.
 _PRIOR_SPEAKERS = 3
 
+# A corrected p-value up to this is a finding. It keeps the chance of any false one safely under 5%.
+LEVEL = 0.03
+# How that chance is divided among the tests: between speakers, within speakers, and of any effect of voice.
+_BETWEEN = 0.6
+_WITHIN = 0.2
+_OVERALL = 0.2
+_SHUFFLES = 2999
+_CELLS_AT_ONCE = 2**22
+# One speaker's score is clipped to this many standard deviations.
+_FURTHEST = 3.0
+# A column is compared among speakers only if they account for this share of its variance.
+_LEAST_BETWEEN = 0.1
+
+_FOLDS = 10
+# Candidate prior variances for a block of features, as multiples of the residual variance.
+_STRENGTHS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_MOST_AXES = 128
+_SPEAKERS_PER_REGION = 15
+_MOST_REGIONS = 12
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -74,11 +94,14 @@ def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
     Args:
         inside: 1 where a row is in a group. Shape (rows, groups). Each has rows of two speakers or more.
     """
-    weights, sums = scores.sums(inside), scores.sums(inside, scores.value)
-    total, count = weights.sum(axis=0), np.count_nonzero(weights, axis=0)
+    weights = scores.sums(inside)
+    sums = scores.sums(inside, scores.value)
+    total = weights.sum(axis=0)
+    count = np.count_nonzero(weights, axis=0)
     mean = sums.sum(axis=0) / total
     influence = (sums - weights * mean) / (total - weights)
-    squares, worth = np.square(influence).sum(axis=0), total**2 / np.square(weights).sum(axis=0)
+    squares = np.square(influence).sum(axis=0)
+    worth = total**2 / np.square(weights).sum(axis=0)
     expected = scores.between / worth + scores.within / total
     freedom = worth - 1 + _PRIOR_SPEAKERS
     variance = ((worth - 1) * squares * (count - 1) / count + _PRIOR_SPEAKERS * expected) / freedom
@@ -103,17 +126,6 @@ def _skew(deviations: Floats) -> Floats:
     """Return the skewness of each column's sum, treating its entries as independent deviations from 0."""
     cubed = np.square(deviations).sum(axis=0) ** 1.5
     return np.asarray((deviations**3).sum(axis=0) / np.where(cubed > 0, cubed, 1))
-
-
-# A corrected p-value up to this is a finding. It keeps the chance of any false one safely under 5%.
-LEVEL = 0.03
-# How that chance is divided among the tests: between speakers, within speakers, and of any effect of voice.
-_BETWEEN, _WITHIN, _OVERALL = 0.6, 0.2, 0.2
-_SHUFFLES, _CELLS_AT_ONCE = 2999, 2**22
-# One speaker's score is clipped to this many standard deviations.
-_FURTHEST = 3.0
-# A column is compared among speakers only if they account for this share of its variance.
-_LEAST_BETWEEN = 0.1
 
 
 class Contrasts(NamedTuple):
@@ -164,9 +176,8 @@ def corrected_p(
     """
     precision = 1 / scores.variances
     design = np.hstack([tried.shares[:, tried.between], *blocks])
-    design = ((design - precision @ design / precision.sum()) * np.sqrt(precision)[:, None]).astype(
-        np.float32
-    )
+    design = design - precision @ design / precision.sum()
+    design = (design * np.sqrt(precision)[:, None]).astype(np.float32)
     edges = np.cumsum([tried.between.sum(), *(block.shape[1] for block in blocks)])
     design[:, : edges[0]] /= np.linalg.norm(design[:, : edges[0]], axis=0)
     deviations = (scores.means - precision @ scores.means / precision.sum()) * np.sqrt(precision)
@@ -178,7 +189,8 @@ def corrected_p(
     shuffled = (rng.permuted(np.tile(deviations, (len(batch), 1)), axis=1) @ design for batch in batches)
     singly, *jointly = np.split(np.vstack([deviations @ design, *shuffled]), edges[:-1], axis=1)
 
-    p, z = np.ones(len(tried.between)), np.full(len(tried.between), -np.inf)
+    p = np.ones(len(tried.between))
+    z = np.full(len(tried.between), -np.inf)
     z[tried.between] = singly[0]
     p[tried.between] = _share_reaching(singly.max(axis=1, initial=0), singly[0]) / _BETWEEN
     within = special.ndtr(-tried.within) * np.isfinite(tried.within).sum() / _WITHIN
@@ -192,13 +204,6 @@ def corrected_p(
 def _share_reaching(values: Floats, bars: Floats) -> Floats:
     """Return the fraction of `values` that are at least each threshold in `bars`, allowing for rounding."""
     return np.asarray((values[:, None] >= bars - 1e-4 * np.abs(bars)).mean(axis=0))
-
-
-_FOLDS = 10
-# Candidate prior variances for a block of features, as multiples of the residual variance.
-_STRENGTHS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-_MOST_AXES = 128
-_SPEAKERS_A_REGION, _MOST_REGIONS = 15, 12
 
 
 def standardise(traits: Floats) -> Floats:
@@ -221,7 +226,7 @@ def regions(points: Floats, scored: Integers, seed: int) -> Integers:
     from sklearn.cluster import KMeans
 
     count = min(
-        _MOST_REGIONS, max(2, len(scored) // _SPEAKERS_A_REGION), len(np.unique(points[scored], axis=0))
+        _MOST_REGIONS, max(2, len(scored) // _SPEAKERS_PER_REGION), len(np.unique(points[scored], axis=0))
     )
     distances = KMeans(count, n_init=3, random_state=seed % 2**32).fit(points[scored]).transform(points)
     return np.asarray(scored[distances[scored].argmin(axis=0)][distances.argmin(axis=1)])
@@ -245,16 +250,19 @@ def predict(
     scaled = [block / (np.sqrt(block[scored].var(axis=0).sum()) or 1) for block in blocks]
     features = np.hstack([np.ones((len(blocks[0]), 1)), *scaled])
     block_of = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
-    weight, centre = 1 / variances / np.mean(1 / variances), means.mean()
+    weight = 1 / variances / np.mean(1 / variances)
+    centre = means.mean()
     table = np.column_stack([features[scored], means - centre]) * np.sqrt(weight)[:, None]
-    whole, fold = table.T @ table, rng.permutation(len(scored)) % _FOLDS
+    whole = table.T @ table
+    fold = rng.permutation(len(scored)) % _FOLDS
 
     expected = features @ _ridge(whole, block_of)
     for held in (fold == k for k in np.unique(fold)):
         rest = whole - table[held].T @ table[held]
         expected[scored[held]] = features[scored[held]] @ _ridge(rest, block_of)
     usual = np.average(means, weights=weight)
-    left, total = weight @ (means - centre - expected[scored]) ** 2, weight @ (means - usual) ** 2
+    left = weight @ (means - centre - expected[scored]) ** 2
+    total = weight @ (means - usual) ** 2
     return expected + centre, max(0.0, float(1 - left / total)) if total > 0 else 0.0
 
 
@@ -264,15 +272,21 @@ def _ridge(products: Floats, block_of: Integers) -> Floats:
     `products` is the Gram matrix of a column of ones, the features and the score. `block_of` gives each
     feature's block.
     """
-    count, means = products[0, 0], products[0, 1:] / products[0, 0]
+    count = products[0, 0]
+    means = products[0, 1:] / products[0, 0]
     centred = products[1:, 1:] - count * np.outer(means, means)
-    gram, towards, total = centred[:-1, :-1], centred[:-1, -1], centred[-1, -1]
-    least, slopes = np.inf, np.zeros(len(gram))
+    gram = centred[:-1, :-1]
+    towards = centred[:-1, -1]
+    total = centred[-1, -1]
+    least = np.inf
+    slopes = np.zeros(len(gram))
     for strengths in product(_STRENGTHS, repeat=block_of[-1] + 1):
         prior = np.sqrt(strengths)[block_of]
         factor = linalg.cho_factor(gram * np.outer(prior, prior) + np.eye(len(gram)), check_finite=False)
         fitted = prior * linalg.cho_solve(factor, prior * towards, check_finite=False)
         left = max(total - towards @ fitted, 1e-300)
-        if (cost := (count - 1) * np.log(left) + 2 * np.log(factor[0].diagonal()).sum()) < least:
-            least, slopes = cost, fitted
+        cost = (count - 1) * np.log(left) + 2 * np.log(factor[0].diagonal()).sum()
+        if cost < least:
+            least = cost
+            slopes = fitted
     return np.concatenate([[means[-1] - means[:-1] @ slopes], slopes])

@@ -113,7 +113,8 @@ def speaker(seed: int, number: int) -> Speaker:
     """Generate synthetic speaker `number`, with a random age, region and voice. Odd numbers are female."""
     rng = stream(seed, "speaker", number)
     female = number % 2 == 1
-    age, region = int(rng.integers(18, 81)), int(rng.integers(REGIONS)) + 1
+    age = int(rng.integers(18, 81))
+    region = int(rng.integers(REGIONS)) + 1
     regional = stream(seed, "region", region).normal(0, 0.03, (len(PHONES), 3))
     return Speaker(
         sex="Female" if female else "Male",
@@ -175,7 +176,9 @@ def _timing(
     speaker: Speaker, prompt: Prompt, rng: np.random.Generator
 ) -> tuple[list[Label], list[Label], list[Label]]:
     """Draw random durations for a reading, and return the labels of its phones, words and breath groups."""
-    phones, words, groups = [], [], []
+    phones = []
+    words = []
+    groups = []
     now = 0.2
     for number, group in enumerate(prompt, 1):
         group_start = now

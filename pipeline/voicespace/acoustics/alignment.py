@@ -15,6 +15,25 @@ from voicespace.acoustics.speech import speech_span
 
 _LONGEST_WINDOW = 4096
 
+# These were chosen on 96 readers of the Speech Accent Archive, with skips and repeats planted in 24.
+STEP = 3
+_COEFFICIENTS = 10
+_LIFTER = -0.3
+_LONGEST_PAUSE = 8
+_ROUNDS = 2
+# In frames of 10 ms. Shorter groups cost less, but on 143 readers they agreed less with whole takes.
+SHORTEST_GROUP = 100
+LONGEST_GROUP = 200
+# A group that is this much shorter or longer than its reader's pace predicts was skipped or stumbled over.
+_LEAST_LENGTH = 0.45
+_MOST_LENGTH = 2.0
+# Downsampled takes of up to a minute are aligned whole. The first half minute of each is compared to find the
+# most typical take.
+_WHOLE = 2048
+_COMPARED = 1024
+
+Take = tuple[Floats, Mask]
+
 
 class Path(NamedTuple):
     """A DTW path, which pairs frame `rows[k]` of one take with frame `columns[k]` of another.
@@ -41,7 +60,10 @@ def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
     if not len(x) or not len(y) or x.shape[1] != y.shape[1]:
         raise ValueError("Takes need at least one frame each, and equally many coefficients.")
     window = whole if max(len(x), len(y)) <= whole else min(whole, _LONGEST_WINDOW)
-    steps, i, j, is_last = [], 0, 0, False
+    steps = []
+    i = 0
+    j = 0
+    is_last = False
     while not is_last:
         # Once one take's end is in the window, the other's rest is taken whole.
         is_last = min(len(x) - i, len(y) - j) <= window
@@ -62,8 +84,11 @@ def _trace(x: Floats, y: Floats, to_corner: bool) -> Integers:
     or column that has the least mean cost.
     """
     n, m = len(x), len(y)
-    steps, total, at_edge = np.empty((n, m), np.int8), np.full(m, np.inf), np.empty(n)
-    x, y = np.array(x, np.float64, order="C"), np.array(y.T, np.float64, order="C")
+    steps = np.empty((n, m), np.int8)
+    total = np.full(m, np.inf)
+    at_edge = np.empty(n)
+    x = np.array(x, np.float64, order="C")
+    y = np.array(y.T, np.float64, order="C")
     _accumulate(x, y, np.empty(m), steps, total, at_edge)
     i, j = n - 1, m - 1
     if not to_corner:
@@ -108,17 +133,6 @@ def _walk_back(steps: Integers, i: int, j: int, path: Integers) -> int:
         path[0, k], path[1, k] = i, j
         i, j = i - (steps[i, j] != 2), j - (steps[i, j] != 1)
     return k
-
-
-# These were chosen on 96 readers of the Speech Accent Archive, with skips and repeats planted in 24.
-STEP, _COEFFICIENTS, _LIFTER, _LONGEST_PAUSE, _ROUNDS = 3, 10, -0.3, 8, 2
-# In frames of 10 ms. Shorter groups cost less, but on 143 readers they agreed less with whole takes.
-SHORTEST_GROUP, LONGEST_GROUP = 100, 200
-# A group that is this much shorter or longer than its reader's pace predicts was skipped or stumbled over.
-_LEAST_LENGTH, _MOST_LENGTH = 0.45, 2.0
-# Downsampled takes of up to a minute are aligned whole. The first half minute of each is compared to find the
-# most typical take.
-_WHOLE, _COMPARED = 2048, 1024
 
 
 class DownsampledTake(NamedTuple):
@@ -173,9 +187,12 @@ def group_edges(template: Floats) -> Integers:
 
     Return the first frame of each group, followed by the template's last frame.
     """
-    shortest, longest, edges = SHORTEST_GROUP // STEP, LONGEST_GROUP // STEP, [0]
+    shortest = SHORTEST_GROUP // STEP
+    longest = LONGEST_GROUP // STEP
+    edges = [0]
     while len(template) - edges[-1] > longest:
-        first, last = edges[-1] + shortest, min(edges[-1] + longest, len(template) - shortest)
+        first = edges[-1] + shortest
+        last = min(edges[-1] + longest, len(template) - shortest)
         edges.append(first + int(template[first : last + 1, 0].argmin()))
     return np.array([*edges, len(template) - 1])
 
@@ -216,9 +233,6 @@ def _average(frames: Floats, start: Integers, count: Integers, step: int, means:
                 for k in range(frames.shape[1]):
                     means[row, k] += frames[t, k] * np.float32(1 / size)
             row += 1
-
-
-Take = tuple[Floats, Mask]
 
 
 def centred_span(frames: Floats, speech: Mask) -> Floats:

@@ -76,7 +76,8 @@ def group_sums(vectors: Floats, group: Integers, count: int = 0) -> Floats:
     """Sum the vectors of each group, in the vectors' precision. There are at least `count` groups."""
     from scipy.sparse import csr_array
 
-    ones, shape = np.ones(len(group), np.float32), (max(count, group.max(initial=-1) + 1), len(group))
+    ones = np.ones(len(group), np.float32)
+    shape = (max(count, group.max(initial=-1) + 1), len(group))
     return np.asarray(csr_array((ones, (group, np.arange(len(group)))), shape) @ vectors)
 
 

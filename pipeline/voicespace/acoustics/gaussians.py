@@ -54,7 +54,8 @@ def _powers(frames: Floats) -> Floats:
     """Return the column (1, x, x²) for each frame x. Shape (1 + 2 × coefficients, frames)."""
     dims = frames.shape[1]
     powers = np.empty((1 + 2 * dims, len(frames)), frames.dtype)
-    powers[0], powers[1 : 1 + dims] = 1, frames.T
+    powers[0] = 1
+    powers[1 : 1 + dims] = frames.T
     np.square(powers[1 : 1 + dims], out=powers[1 + dims :])
     return powers
 
@@ -157,7 +158,8 @@ def supervector(prior: Mixture, counts: Floats, sums: Floats, relevance: float =
 
 def symmetric_kl(means_a: Floats, covariances_a: Floats, means_b: Floats, covariances_b: Floats) -> Floats:
     """Return KL(a‖b) + KL(b‖a) for every pair from two stacks of full-covariance Gaussians. Shape (a, b)."""
-    precisions_a, precisions_b = np.linalg.inv(covariances_a), np.linalg.inv(covariances_b)
+    precisions_a = np.linalg.inv(covariances_a)
+    precisions_b = np.linalg.inv(covariances_b)
     shift = means_a[:, None] - means_b[None]
     traces = np.einsum("aij,bij->ab", covariances_a, precisions_b)
     traces += np.einsum("aij,bij->ab", precisions_a, covariances_b)

@@ -23,6 +23,14 @@ from voicespace.acoustics.lanes import (
     subtract,
 )
 
+FRAME_RATE = 100
+WINDOW_SECONDS = 0.03
+BANDS = 26
+COEFFICIENTS = 14
+PRE_EMPHASIS = 0.97
+# Far under the quantisation noise of 16 bits, so that gain changes c0 alone.
+POWER_FLOOR = 1e-16
+
 
 class Bank(NamedTuple):
     """A window and filters, laid out for `band_powers`.
@@ -45,7 +53,8 @@ class Bank(NamedTuple):
     @classmethod
     def of(cls, window: Floats, filters: Floats) -> "Bank":
         """Prepare a window and filters of shape (bands, FFT bins). The FFT size must be a power of 2."""
-        pairs, bins = np.zeros(1, np.int64), np.arange(filters.shape[1])
+        pairs = np.zeros(1, np.int64)
+        bins = np.arange(filters.shape[1])
         while len(pairs) < bins[-1]:
             pairs = np.concatenate([2 * pairs, 2 * pairs + 1])
         twiddles = np.exp(-1j * np.pi * bins / bins[-1]).astype(np.complex64).view(np.float32)
@@ -61,7 +70,8 @@ def band_powers(samples: Floats, starts: Integers, emphasis: float, bank: Bank) 
 
     `emphasis` is the pre-emphasis coefficient.
     """
-    power, size = np.empty((len(starts), len(bank.weights)), np.float32), len(bank.position) * LANES
+    power = np.empty((len(starts), len(bank.weights)), np.float32)
+    size = len(bank.position) * LANES
     room = aligned_empty(2 * size + LANES)
     _band_powers(samples, starts, np.float32(emphasis), *bank, room[:size], room[size:], power)
     return power
@@ -150,15 +160,6 @@ def _twiddle(pair: Any, twiddles: Floats, k: int) -> Any:
     )
 
 
-FRAME_RATE = 100
-WINDOW_SECONDS = 0.03
-BANDS = 26
-COEFFICIENTS = 14
-PRE_EMPHASIS = 0.97
-# Far under the quantisation noise of 16 bits, so that gain changes c0 alone.
-POWER_FLOOR = 1e-16
-
-
 def cosines(bands: int) -> Floats:
     """Return the orthonormal DCT-II matrix.
 
@@ -215,7 +216,8 @@ def _edges(rate: int) -> Floats:
 @cache
 def _bank(rate: int) -> Bank:
     """Return the Hamming window and HTK's triangular mel filters for this sample rate."""
-    window, edges = np.hamming(round(WINDOW_SECONDS * rate)), _edges(rate)
+    window = np.hamming(round(WINDOW_SECONDS * rate))
+    edges = _edges(rate)
     frequencies = np.fft.rfftfreq(1 << (len(window) - 1).bit_length(), 1 / rate)
     return Bank.of(
         window, np.array([np.interp(frequencies, edges[k : k + 3], [0, 1, 0]) for k in range(BANDS)])

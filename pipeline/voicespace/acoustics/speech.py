@@ -11,18 +11,43 @@ from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR
 
 _LEAST_POWER = np.float32(10 * POWER_FLOOR)
-_LEAST_RISE_DB, _SHARE_OF_RANGE, _DEEPEST_DB = np.float32(4), np.float32(0.2), np.float32(45)
+_LEAST_RISE_DB = np.float32(4)
+_SHARE_OF_RANGE = np.float32(0.2)
+_DEEPEST_DB = np.float32(45)
 # In frames: a shorter gap is the closure of a stop, and a shorter run is a click.
-_LONGEST_CLOSURE, _LONGEST_CLICK = 12, 5
+_LONGEST_CLOSURE = 12
+_LONGEST_CLICK = 5
 # Under hiss, speech is sought in the lowest `_LOW_BANDS` bands, and needs a minimum number of frames.
-_LOW_BANDS, _SHORTEST_UNDER_HISS = 16, 12
+_LOW_BANDS = 16
+_SHORTEST_UNDER_HISS = 12
 # For `activity`, chosen on ARCTIC's speaker bdl under white noise. Noise is measured over `_NOISE_FRAMES`
 # frames, where the take is quietest. Speech has at least `_OVER_NOISE` times that power, and is at most
 # `_WEAKEST_DB` under the peak.
-_NOISE_FRAMES, _OVER_NOISE, _WEAKEST_DB = 6, 1.5, 40.0
+_NOISE_FRAMES = 6
+_OVER_NOISE = 1.5
+_WEAKEST_DB = 40.0
 # Speech runs from the first to the last sound within this many dB of the peak. Weaker sounds outside that
 # span are breaths and clicks.
 _EDGE_DB = 27.0
+
+CLIPPED_SHARE = 0.002
+LEAST_SPEECH_SECONDS = 0.2
+LEAST_SPEECH_SHARE = 0.1
+LEAST_SNR_DB = 10.0
+NARROWER_DB = 20.0
+NOT_SPEECH = "not speech"
+
+# A sentence's spectrum changes by 0.1 to 0.4, and that of noise by about 0.01.
+_LEAST_CHANGE = 0.03
+_NO_CHANGE = 0.002
+# One word in fifty is as steady as that, so a shorter take is judged with its speaker's others.
+_SENTENCE_FRAMES = 100
+_USUALLY = 2 / 3
+# Fewer steady takes than this may be one word that the speaker repeated.
+_FEWEST_STEADY_TAKES = 5
+_LEAST_BREADTH = 0.03
+_STEP_FRAMES = 5
+_FEWEST_STEPS = 3
 
 
 class Detected(NamedTuple):
@@ -47,14 +72,17 @@ def activity(samples: Floats, rate: int, power: Floats) -> Activity:
     The band powers, `power`, serve only to find digital silence, because their pre-emphasis favours hiss.
     """
     live = has_sound(power)
-    plain, smooth, whole = np.empty(len(power)), np.zeros(len(power)), live.copy()
+    plain = np.empty(len(power))
+    smooth = np.zeros(len(power))
+    whole = live.copy()
     _variances(samples, rate, plain)
     _smooth(plain, live, smooth, whole)
     ranked = np.sort(smooth[whole])
     if not len(ranked):
         return Activity(np.zeros_like(live), 0, np.nan, np.nan)
     quiet = ranked.searchsorted(_OVER_NOISE * ranked[len(ranked) // 30], "right")
-    noise, peak = ranked[quiet // 2], ranked[-1 - len(ranked) // 100]
+    noise = ranked[quiet // 2]
+    peak = ranked[-1 - len(ranked) // 100]
     mask = _merge_into_phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
     span = speech_span(mask & (smooth > peak / 10 ** (_EDGE_DB / 10)))
     mask[: span.start] = mask[span.stop :] = False
@@ -99,18 +127,19 @@ def detect_speech(power: Floats) -> Detected:
     live = has_sound(power)
 
     def detect_in(bands: Floats) -> Detected:
+        """Detect speech by thresholding the total power of these bands."""
         total = np.einsum("ij->i", bands)
         level = 10 * np.log10(total)
         ranked = np.sort(level[live])
         if not len(ranked):
             return Detected(live, 0.0)
-        floor, peak = ranked[len(ranked) // 20], ranked[-1 - len(ranked) // 100]
+        floor = ranked[len(ranked) // 20]
+        peak = ranked[-1 - len(ranked) // 100]
         threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
         mask = _merge_into_phrases(level > threshold) & live
         spoken = total[mask]
-        return Detected(
-            mask, float(10 * np.log10(spoken.sum() / len(spoken)) - floor) if len(spoken) else 0.0
-        )
+        snr = float(10 * np.log10(spoken.sum() / len(spoken)) - floor) if len(spoken) else 0.0
+        return Detected(mask, snr)
 
     found = detect_in(power)
     if found.mask.any():
@@ -153,22 +182,6 @@ def speech_span(mask: Mask) -> slice:
     """Return the slice from the first true frame to the last, or an empty slice if there is none."""
     (frames,) = mask.nonzero()
     return slice(int(frames[0]), int(frames[-1]) + 1) if len(frames) else slice(0, 0)
-
-
-CLIPPED_SHARE = 0.002
-LEAST_SPEECH_SECONDS, LEAST_SPEECH_SHARE = 0.2, 0.1
-LEAST_SNR_DB = 10.0
-NARROWER_DB = 20.0
-NOT_SPEECH = "not speech"
-
-# A sentence's spectrum changes by 0.1 to 0.4, and that of noise by about 0.01.
-_LEAST_CHANGE, _NO_CHANGE = 0.03, 0.002
-# One word in fifty is as steady as that, so a shorter take is judged with its speaker's others.
-_SENTENCE_FRAMES, _USUALLY = 100, 2 / 3
-# Fewer steady takes than this may be one word that the speaker repeated.
-_FEWEST_STEADY_TAKES = 5
-_LEAST_BREADTH = 0.03
-_STEP_FRAMES, _FEWEST_STEPS = 5, 3
 
 
 class Measures(NamedTuple):
@@ -225,12 +238,15 @@ def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> ND
     `measures` has a column for each field of `Measures`, and `frame_count`, `speech_frames`, `snr`,
     `share_at_peak` and `fingerprint`. `speaker` numbers the speakers from 0.
     """
-    speech, snr, at_peak = measures["speech_frames"], measures["snr"], measures["share_at_peak"]
+    speech = measures["speech_frames"]
+    snr = measures["snr"]
+    at_peak = measures["share_at_peak"]
     trebles = measures["treble"][np.isfinite(measures["treble"])]
     shortfall = (np.median(trebles) if len(trebles) else 0) - measures["treble"]
     _, firsts, recording = np.unique(measures["fingerprint"], return_index=True, return_inverse=True)
     first = firsts[recording]
-    tone, steady = measures["breadth"] < _LEAST_BREADTH, measures["change"] < _LEAST_CHANGE
+    tone = measures["breadth"] < _LEAST_BREADTH
+    steady = measures["change"] < _LEAST_CHANGE
     # Loud noise makes the spectrum of real speech steady too.
     steady &= (speech == 0) | (snr >= LEAST_SNR_DB) | (measures["change"] < _NO_CHANGE)
     count = np.bincount(speaker, tone | steady)

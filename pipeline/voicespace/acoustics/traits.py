@@ -15,27 +15,152 @@ from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.acoustics.mfcc import FRAME_RATE, band_centres, mel_power
 from voicespace.acoustics.speech import activity, runs
 
-LOWEST, HIGHEST = 40.0, 1000.0
+LOWEST = 40.0
+HIGHEST = 1000.0
 
-_RATE, _FFT, _BLOCK = 8000, 1024, 2048
+_RATE = 8000
+_FFT = 1024
+_BLOCK = 2048
 # In Hz. Mains hum and rumble lie below this band, and a deep voice has its harmonics within it.
 _BAND = (90, 180, 1500, 2000)
 _LEAST_PERIODIC = 0.5
 # A multiple of the period repeats almost as well as the period, so each octave down costs this much.
 _OCTAVE_COST = 0.05
-_BELOW, _ABOVE, _FEWEST_VOICED = 0.65, 2.0, 5
+_BELOW = 0.65
+_ABOVE = 2.0
+_FEWEST_VOICED = 5
 # In steady voicing, the log pitch moves less than `_LARGEST_STEP` per frame for `_SHORTEST_RUN` frames.
-_LARGEST_STEP, _SHORTEST_RUN = 0.08, 3
+_LARGEST_STEP = 0.08
+_SHORTEST_RUN = 3
 
 # For `voiced_pitch`: the search range, the approximate sample rate after decimation, the hop in frames, the
 # window in samples, and the number of candidates per step.
-_SPOKEN_HZ, _LOW_RATE, _STEP, _WINDOW, _CANDIDATES = (70, 600), 4000, 2, 96, 4
+_SPOKEN_HZ = (70, 600)
+_LOW_RATE = 4000
+_STEP = 2
+_WINDOW = 96
+_CANDIDATES = 4
 # Near Boersma's costs, for steps of 20 ms: of a lower octave, of a jump of one, and of a change of voicing.
-_LOWER_COST, _JUMP_COST, _VOICING_COST = 0.015, 0.175, 0.07
+_LOWER_COST = 0.015
+_JUMP_COST = 0.175
+_VOICING_COST = 0.07
 # Chosen on the tuning speakers of benchmarks/traits.py. A voiced frame has at least `_LEAST_CORRELATION`, and
 # is at most `_WEAKEST_DB` under the loudest frame. `_RUMBLE` is the update rate of the running mean that is
 # subtracted as rumble.
-_LEAST_CORRELATION, _WEAKEST_DB, _RUMBLE = 0.45, 30.0, 0.06
+_LEAST_CORRELATION = 0.45
+_WEAKEST_DB = 30.0
+_RUMBLE = 0.06
+
+# Chosen on the same speakers. A syllable is a peak of the power in the band `_VOWEL_HZ`. It stands
+# `_LEAST_DIP_DB` above the dips beside it, and is within `_WEAKEST_VOWEL_DB` of the take's peak.
+_VOWEL_HZ = (250, 1000)
+_LEAST_DIP_DB = 4.0
+_WEAKEST_VOWEL_DB = 28.0
+# Bandwidth is measured at the customary depth under the peak, on the mean spectrum of `_WINDOWS` windows.
+_BANDWIDTH_DB = 50.0
+_WINDOWS = 24
+
+
+class Signal:
+    """A take's samples, with the mel powers, speech activity and pitch that several traits share."""
+
+    def __init__(self, samples: Floats, rate: int) -> None:
+        self.samples = np.ascontiguousarray(samples, np.float32)
+        self.rate = rate
+        self.power = mel_power(self.samples, rate)
+        self.activity = activity(self.samples, rate, self.power)
+        self._f0: Floats | None = None
+
+    # Not a `cached_property`, which in Python 3.11 lets one thread compute at a time.
+    @property
+    def f0(self) -> Floats:
+        """The pitch of the voiced frames in Hz, from lowest to highest."""
+        if self._f0 is None:
+            self._f0 = voiced_pitch(self.samples, self.rate, self.activity.mask)
+        return self._f0
+
+
+def pitch(signal: Signal) -> float:
+    """Return the median F0 in Hz."""
+    return _quantile(signal.f0, 0.5)
+
+
+def pitch_range(signal: Signal) -> float:
+    """Return the interval from the 10th to the 90th percentile of F0, in semitones."""
+    return float(12 * np.log2(_quantile(signal.f0, 0.9) / _quantile(signal.f0, 0.1)))
+
+
+def rate(signal: Signal) -> float:
+    """Return the syllables per second, from the start of the speech to its end, including pauses."""
+    if not (frames := signal.activity.span):
+        return np.nan
+    vowels = signal.power @ _vowel_bands(signal.rate)
+    smooth = np.convolve(vowels, [1.0, 2.0, 3.0, 2.0, 1.0])[2:-2]
+    is_strong = smooth > smooth.max() / 10 ** (_WEAKEST_VOWEL_DB / 10)
+    return _syllables(smooth, signal.activity.mask & is_strong) * FRAME_RATE / frames
+
+
+def pause_share(signal: Signal) -> float:
+    """Return the fraction of the time between the start and the end of the speech that is pauses."""
+    frames = signal.activity.span
+    return 1 - np.count_nonzero(signal.activity.mask) / frames if frames else np.nan
+
+
+def snr(signal: Signal) -> float:
+    """Return the ratio of active speech power to noise power in dB, or 0 if there is no speech."""
+    return signal.activity.level - signal.activity.noise if signal.activity.span else 0.0
+
+
+def level(signal: Signal) -> float:
+    """Return the active speech level in dBFS. A full-scale square wave has 0 dB."""
+    return signal.activity.level
+
+
+def bandwidth(signal: Signal) -> float:
+    """Return the highest frequency, in Hz, at which the mean speech spectrum is within 50 dB of its peak."""
+    if not signal.activity.span:
+        return np.nan
+    window = _window(signal.rate)
+    (frames,) = signal.activity.mask.nonzero()
+    evenly = np.arange(1, 2 * _WINDOWS, 2) * len(frames) // (2 * _WINDOWS)
+    starts = frames[evenly] * signal.rate // FRAME_RATE
+    spectra = scipy.fft.rfft(window * signal.samples.take(starts[:, None] + np.arange(len(window))))
+    power = (spectra.real**2 + spectra.imag**2).sum(axis=0)
+    # The first two bins hold the offset and the rumble.
+    (strong,) = (power >= power[2:].max() / 10 ** (_BANDWIDTH_DB / 10)).nonzero()
+    return int(strong[-1]) * signal.rate / len(window)
+
+
+def _quantile(ascending: Floats, share: float) -> float:
+    """Return the quantile `share` of sorted values, or NaN if there are fewer than five."""
+    return float(ascending[int(share * len(ascending))]) if len(ascending) >= _FEWEST_VOICED else np.nan
+
+
+@cache
+def _vowel_bands(rate: int) -> Floats:
+    """Return 1 for each mel band whose centre is within `_VOWEL_HZ`, and 0 for the others."""
+    centres = band_centres(rate)
+    return np.asarray((centres > _VOWEL_HZ[0]) & (centres < _VOWEL_HZ[1]), np.float32)
+
+
+@kernel
+def _syllables(smooth: Floats, eligible: Mask) -> int:
+    """Count the peaks of the smoothed power that lie in eligible frames, with a dip on both sides."""
+    dip = 10 ** (_LEAST_DIP_DB / 10)
+    count, rising, extreme, counts = 0, True, 0.0, False
+    for t, value in enumerate(smooth):
+        if value > extreme if rising else value > extreme * dip:
+            rising, extreme, counts = True, value, eligible[t]
+        elif value * dip < extreme if rising else value < extreme:
+            count += rising and counts
+            rising, extreme = False, value
+    return count + (rising and counts)
+
+
+@cache
+def _window(rate: int) -> Floats:
+    """Return a Blackman window of about 16 ms. Its low leakage keeps a sharp band edge from blurring."""
+    return np.blackman(1 << (rate // 100).bit_length()).astype(np.float32)
 
 
 class PitchRange(NamedTuple):
@@ -78,7 +203,9 @@ def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
     low = np.zeros(max((len(samples) - len(taps)) // factor, 0), np.float32)
     _decimate(samples, taps, factor, np.empty(len(low) + len(taps) // factor, np.float32), low)
     shape = len(speech) // _STEP, _CANDIDATES
-    octaves, strength, power = np.zeros(shape), np.full(shape, -np.inf), np.zeros(shape[0])
+    octaves = np.zeros(shape)
+    strength = np.full(shape, -np.inf)
+    power = np.zeros(shape[0])
     products = np.empty((int(rate / factor / _SPOKEN_HZ[0]) + 9) // 8 * 8, np.float32)
     _find_candidates(low, rate / factor, speech, products, octaves, strength, power)
     # Hum and echoes are periodic too, but weak.
@@ -198,111 +325,3 @@ def _track(samples: Floats, rate: int, within: PitchRange) -> Floats:
 def _autocorrelation(frames: Floats, band: Floats) -> Floats:
     """Return the autocorrelation of each frame, after weighting its spectrum by `band`."""
     return np.asarray(scipy.fft.irfft(np.abs(scipy.fft.rfft(frames, _FFT) * band) ** 2))
-
-
-# Chosen on the same speakers. A syllable is a peak of the power in the band `_VOWEL_HZ`. It stands
-# `_LEAST_DIP_DB` above the dips beside it, and is within `_WEAKEST_VOWEL_DB` of the take's peak.
-_VOWEL_HZ, _LEAST_DIP_DB, _WEAKEST_VOWEL_DB = (250, 1000), 4.0, 28.0
-# Bandwidth is measured at the customary depth under the peak, on the mean spectrum of `_WINDOWS` windows.
-_BANDWIDTH_DB, _WINDOWS = 50.0, 24
-
-
-class Signal:
-    """A take's samples, with the mel powers, speech activity and pitch that several traits share."""
-
-    def __init__(self, samples: Floats, rate: int) -> None:
-        self.samples, self.rate = np.ascontiguousarray(samples, np.float32), rate
-        self.power = mel_power(self.samples, rate)
-        self.activity = activity(self.samples, rate, self.power)
-        self._f0: Floats | None = None
-
-    # Not a `cached_property`, which in Python 3.11 lets one thread compute at a time.
-    @property
-    def f0(self) -> Floats:
-        """The pitch of the voiced frames in Hz, from lowest to highest."""
-        if self._f0 is None:
-            self._f0 = voiced_pitch(self.samples, self.rate, self.activity.mask)
-        return self._f0
-
-
-def pitch(signal: Signal) -> float:
-    """Return the median F0 in Hz."""
-    return _quantile(signal.f0, 0.5)
-
-
-def pitch_range(signal: Signal) -> float:
-    """Return the interval from the 10th to the 90th percentile of F0, in semitones."""
-    return float(12 * np.log2(_quantile(signal.f0, 0.9) / _quantile(signal.f0, 0.1)))
-
-
-def rate(signal: Signal) -> float:
-    """Return the syllables per second, from the start of the speech to its end, including pauses."""
-    if not (frames := signal.activity.span):
-        return np.nan
-    vowels = signal.power @ _vowel_bands(signal.rate)
-    smooth = np.convolve(vowels, [1.0, 2.0, 3.0, 2.0, 1.0])[2:-2]
-    is_strong = smooth > smooth.max() / 10 ** (_WEAKEST_VOWEL_DB / 10)
-    return _syllables(smooth, signal.activity.mask & is_strong) * FRAME_RATE / frames
-
-
-def pause_share(signal: Signal) -> float:
-    """Return the fraction of the time between the start and the end of the speech that is pauses."""
-    frames = signal.activity.span
-    return 1 - np.count_nonzero(signal.activity.mask) / frames if frames else np.nan
-
-
-def snr(signal: Signal) -> float:
-    """Return the ratio of active speech power to noise power in dB, or 0 if there is no speech."""
-    return signal.activity.level - signal.activity.noise if signal.activity.span else 0.0
-
-
-def level(signal: Signal) -> float:
-    """Return the active speech level in dBFS. A full-scale square wave has 0 dB."""
-    return signal.activity.level
-
-
-def bandwidth(signal: Signal) -> float:
-    """Return the highest frequency, in Hz, at which the mean speech spectrum is within 50 dB of its peak."""
-    if not signal.activity.span:
-        return np.nan
-    window = _window(signal.rate)
-    (frames,) = signal.activity.mask.nonzero()
-    evenly = np.arange(1, 2 * _WINDOWS, 2) * len(frames) // (2 * _WINDOWS)
-    starts = frames[evenly] * signal.rate // FRAME_RATE
-    spectra = scipy.fft.rfft(window * signal.samples.take(starts[:, None] + np.arange(len(window))))
-    power = (spectra.real**2 + spectra.imag**2).sum(axis=0)
-    # The first two bins hold the offset and the rumble.
-    (strong,) = (power >= power[2:].max() / 10 ** (_BANDWIDTH_DB / 10)).nonzero()
-    return int(strong[-1]) * signal.rate / len(window)
-
-
-def _quantile(ascending: Floats, share: float) -> float:
-    """Return the quantile `share` of sorted values, or NaN if there are fewer than five."""
-    return float(ascending[int(share * len(ascending))]) if len(ascending) >= _FEWEST_VOICED else np.nan
-
-
-@cache
-def _vowel_bands(rate: int) -> Floats:
-    """Return 1 for each mel band whose centre is within `_VOWEL_HZ`, and 0 for the others."""
-    centres = band_centres(rate)
-    return np.asarray((centres > _VOWEL_HZ[0]) & (centres < _VOWEL_HZ[1]), np.float32)
-
-
-@kernel
-def _syllables(smooth: Floats, eligible: Mask) -> int:
-    """Count the peaks of the smoothed power that lie in eligible frames, with a dip on both sides."""
-    dip = 10 ** (_LEAST_DIP_DB / 10)
-    count, rising, extreme, counts = 0, True, 0.0, False
-    for t, value in enumerate(smooth):
-        if value > extreme if rising else value > extreme * dip:
-            rising, extreme, counts = True, value, eligible[t]
-        elif value * dip < extreme if rising else value < extreme:
-            count += rising and counts
-            rising, extreme = False, value
-    return count + (rising and counts)
-
-
-@cache
-def _window(rate: int) -> Floats:
-    """Return a Blackman window of about 16 ms. Its low leakage keeps a sharp band edge from blurring."""
-    return np.blackman(1 << (rate // 100).bit_length()).astype(np.float32)

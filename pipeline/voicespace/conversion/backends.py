@@ -27,6 +27,26 @@ from voicespace.conversion.joint import (
 )
 from voicespace.conversion.pairings import PAIRINGS
 
+_LEAST_DEVIATION = 0.02
+# In deviations. An utterance farther than this from the source's mean pitch is not in their usual voice.
+_FARTHEST = 2.0
+
+_MOST_COMPONENTS = 32
+_PAIRS_PER_COMPONENT = 2500
+_MOST_PAIRS = 200_000
+
+_DIMS = 256
+_NEIGHBOURS = 8
+# Where the target never made a sound, the neighbours miss it. Two linear maps bring part of it back:
+# from the frame's encoding, learned on the target; and from its own mel-cepstrum, learned on the utterance.
+_ENCODING_SHARE = 0.5
+_ENCODING_RIDGE = 3000.0
+_OWN_SHARE = 0.3
+_OWN_RIDGE = 0.1
+# The mean encoding of a short word shows the word as much as the speaker, so less of it is removed.
+_PRIOR_FRAMES = 10
+_BLOCK = 512
+
 
 class VoiceFrames(NamedTuple):
     """The WORLD frames of one utterance, and a pretrained encoder's frames if the back end needs them.
@@ -77,11 +97,6 @@ class Backend(ABC):
         """Return the F0 and mel-cepstrum of an utterance, converted to the target's voice."""
 
 
-_LEAST_DEVIATION = 0.02
-# In deviations. An utterance farther than this from the source's mean pitch is not in their usual voice.
-_FARTHEST = 2.0
-
-
 def log_f0_moments(tracks: Sequence[Floats]) -> tuple[float, float]:
     """Return the mean and standard deviation of log F0 over the voiced frames. There must be some."""
     f0 = np.concatenate(tracks, dtype=np.float64)
@@ -110,10 +125,6 @@ def _transform_f0(f0: Floats, old: float, new: float, scale: float) -> Floats:
     """Map log F0 to new + scale × (log F0 − old), clipped to the pitch range. Unvoiced frames stay 0."""
     logs = new + scale * (np.log(np.maximum(f0, 1)) - old)
     return np.where(f0 > 0, np.exp(np.clip(logs, np.log(LOWEST), np.log(HIGHEST))), 0.0)
-
-
-_MOST_COMPONENTS, _PAIRS_PER_COMPONENT = 32, 2500
-_MOST_PAIRS = 200_000
 
 
 @dataclass(frozen=True)
@@ -155,16 +166,6 @@ class MixtureBackend(Backend):
         frames = restore_variance(smooth, utterance.is_speech, self.global_variance)
         f0 = convert_f0(utterance.f0, self.log_f0_mean, self.log_f0_deviation)
         return Analysis(f0, np.hstack([utterance.mcep[:, :1], frames]))
-
-
-_DIMS, _NEIGHBOURS = 256, 8
-# Where the target never made a sound, the neighbours miss it. Two linear maps bring part of it back:
-# from the frame's encoding, learned on the target; and from its own mel-cepstrum, learned on the utterance.
-_ENCODING_SHARE, _ENCODING_RIDGE = 0.5, 3000.0
-_OWN_SHARE, _OWN_RIDGE = 0.3, 0.1
-# The mean encoding of a short word shows the word as much as the speaker, so less of it is removed.
-_PRIOR_FRAMES = 10
-_BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -240,7 +241,8 @@ class NeighboursBackend(Backend):
 
 def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
     """Return the frames' mean, and the matrix that standardises them and projects on their main axes."""
-    mean, deviation = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-6)
+    mean = frames.mean(axis=0)
+    deviation = np.maximum(frames.std(axis=0), 1e-6)
     standard = (frames - mean) / deviation
     axes = np.linalg.eigh(standard.T @ standard)[1][:, ::-1][:, :_DIMS]
     return mean, axes / deviation[:, None]

@@ -16,6 +16,9 @@ _STARTING_FRAMES = 5000
 # A frame with a smaller share in a component is left out of that component's sums.
 _NEGLIGIBLE = 1e-5
 
+# One short word varies little by nature, and must not be stretched to a sentence's variance.
+_MOST_STRETCH = 2.0
+
 
 def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
     """Apply to `frames` the shift and scale that give `source` the mean and variance of `target`."""
@@ -139,7 +142,8 @@ def fit_joint(
         means = k_means(frames, components, rng)
         nearest = (frames @ means.T - 0.5 * np.sum(means**2, axis=1)).argmax(axis=1)
         start = _maximise(frames, np.eye(len(means))[nearest], variance)
-    mixture, previous = start, -np.inf
+    mixture = start
+    previous = -np.inf
     for _ in range(rounds):
         shares, likelihood = mixture.posteriors(frames)
         mixture = _maximise(frames, shares, variance)
@@ -172,10 +176,6 @@ def _blocks(length: int) -> Iterator[slice]:
     return (slice(first, first + _BLOCK) for first in range(0, length, _BLOCK))
 
 
-# One short word varies little by nature, and must not be stretched to a sentence's variance.
-_MOST_STRETCH = 2.0
-
-
 def with_deltas(frames: Floats) -> Floats:
     """Append to each frame its delta, which is half the difference between its two neighbours."""
     return np.hstack([frames, (_delta(len(frames)) @ frames).astype(frames.dtype)])
@@ -186,8 +186,10 @@ def most_likely_trajectory(means: Floats, variances: Floats) -> Floats:
 
     `means` and `variances` have the shape (frames, 2 × dims), and the result (frames, dims).
     """
-    length, dims = len(means), means.shape[1] // 2
-    delta, precision = _delta(length), 1 / variances
+    length = len(means)
+    dims = means.shape[1] // 2
+    delta = _delta(length)
+    precision = 1 / variances
     weighted = means * precision
     right = weighted[:, :dims] + delta.T @ weighted[:, dims:]
     # The normal equations of each coefficient have two diagonals on either side of the main one.

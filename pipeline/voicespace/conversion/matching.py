@@ -47,13 +47,16 @@ class Matches:
     """For each frame of one side, the nearest frame of the other found so far."""
 
     def __init__(self, own: Stacked, other: Stacked) -> None:
-        self._own, self._other = own, other
-        self.nearest, self._squared = np.zeros(len(own), np.int64), np.full(len(own), np.inf, np.float32)
+        self._own = own
+        self._other = other
+        self.nearest = np.zeros(len(own), np.int64)
+        self._squared = np.full(len(own), np.inf, np.float32)
 
     def offer(self, rows: Integers, candidates: Integers, squared: Floats) -> None:
         """Make each candidate its row's match, if its `squared` distance is less than the current match's."""
         better = squared < self._squared[rows]
-        self.nearest[rows[better]], self._squared[rows[better]] = candidates[better], squared[better]
+        self.nearest[rows[better]] = candidates[better]
+        self._squared[rows[better]] = squared[better]
 
     def consider(self, candidates: Integers) -> None:
         """Measure one candidate for every frame, and keep each that is nearer than the current match."""

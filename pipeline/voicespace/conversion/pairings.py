@@ -19,10 +19,16 @@ Utterances = Sequence[Floats]
 
 CONTEXT = (-8, -4, 0, 4, 8)
 
-_DTW_ROUNDS, _DTW_COMPONENTS = 3, 16
-_NEIGHBOUR_ROUNDS, _NEIGHBOUR_COMPONENTS = 6, 8
+_DTW_ROUNDS = 3
+_DTW_COMPONENTS = 16
+_NEIGHBOUR_ROUNDS = 6
+_NEIGHBOUR_COMPONENTS = 8
 # The mixtures between rounds only guide the next pairing, so they are fitted quickly, on a sample.
-_GUIDE_FRAMES, _GUIDE_STEPS, _FRAMES_PER_COMPONENT = 30_000, 5, 300
+_GUIDE_FRAMES = 30_000
+_GUIDE_STEPS = 5
+_FRAMES_PER_COMPONENT = 300
+
+PARALLEL = ("dtw", "dtw_iterated")
 
 
 class FramePairs(NamedTuple):
@@ -76,7 +82,6 @@ def context(source: Utterances, target: Utterances, rng: np.random.Generator) ->
 PAIRINGS: dict[str, Callable[[Utterances, Utterances, np.random.Generator], FramePairs]] = {
     pairing.__name__: pairing for pairing in (dtw, dtw_iterated, svqtree_t, inca, context)
 }
-PARALLEL = ("dtw", "dtw_iterated")
 
 
 def _iterate(
@@ -90,11 +95,13 @@ def _iterate(
     around_x, around_y = (
         contexts(_lengths(side), CONTEXT if in_context else (0,)) for side in (source, target)
     )
-    guide, pairs = None, None
+    guide = None
+    pairs = None
     for _ in range(_NEIGHBOUR_ROUNDS):
         if pairs:
             guide = _fit_guide(x, y, pairs, _NEIGHBOUR_COMPONENTS, guide, rng)
-        a, b = _convert(x, y, guide), y.astype(np.float32)
+        a = _convert(x, y, guide)
+        b = y.astype(np.float32)
         if in_context:
             # Conversion discards what it cannot predict. Comparing in the source's space too keeps that.
             a = np.concatenate([a, x], axis=1, dtype=np.float32)

@@ -38,7 +38,8 @@ def conversion_errors(
     `tree` by the source's. Equation 7 divides the error against `own` by the geometric mean of the source's
     two errors.
     """
-    to_dtw, to_tree = squared_distances(source, dtw), squared_distances(source, tree)
+    to_dtw = squared_distances(source, dtw)
+    to_tree = squared_distances(source, tree)
     errors = np.column_stack([squared_distances(converted, mapped) for mapped in (dtw, tree, own)])
     scales = by_sentence(np.column_stack([to_dtw, to_tree, np.sqrt(to_dtw * to_tree)]), lengths)
     return np.asarray(np.mean(by_sentence(errors, lengths) / np.where(scales > 0, scales, np.nan), axis=0))
@@ -105,7 +106,8 @@ def character_error(transcript: str, reference: str) -> float:
 
     Case and punctuation do not count, and the spaces between words do.
     """
-    transcript, wanted = _normalise_text(transcript), np.array(list(_normalise_text(reference)))
+    transcript = _normalise_text(transcript)
+    wanted = np.array(list(_normalise_text(reference)))
     if not len(wanted):
         return np.nan
     edits = positions = np.arange(len(wanted) + 1)

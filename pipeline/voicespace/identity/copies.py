@@ -15,7 +15,9 @@ from voicespace.identity.tuning import LEAST_SIMILARITY, LENGTH_RATIO
 MOST_FRAMES = 3000
 FINGERPRINT_SIZE = 128
 # The sample rate at which waveforms are compared, and the band, in Hz.
-WAVEFORM_RATE, _LOWEST, _HIGHEST = 8000, 200, 3400
+WAVEFORM_RATE = 8000
+_LOWEST = 200
+_HIGHEST = 3400
 
 _TO_BANDS = cosines(BANDS)[2:18, :COEFFICIENTS].copy().T
 _TO_WIDE_BANDS = _TO_BANDS.reshape(-1, 8, 2).mean(axis=2).T
@@ -27,7 +29,8 @@ _DEPTH = 6.0
 # In samples. Over a shorter overlap, phases can agree by chance.
 _LEAST_OVERLAP = 800
 # Fingerprints are compared in slices of `_SLICE`, each with at most `_MOST_OTHERS` others.
-_SLICE, _MOST_OTHERS = 1024, 16384
+_SLICE = 1024
+_MOST_OTHERS = 16384
 
 
 def modulation_fingerprint(mfcc: Floats) -> tuple[Floats, float]:
@@ -40,9 +43,8 @@ def modulation_fingerprint(mfcc: Floats) -> tuple[Floats, float]:
     bands = _TO_WIDE_BANDS @ mfcc[:MOST_FRAMES].T
     peaks = bands.max(axis=1, keepdims=True)
     envelopes = np.exp(0.5 * np.maximum(bands - peaks, -_DEPTH))
-    swings = np.abs(
-        ((envelopes[:, 1:] - envelopes[:, :-1]) @ _WAVES[: bands.shape[1] - 1]).view("complex64")
-    ).T
+    changes = envelopes[:, 1:] - envelopes[:, :-1]
+    swings = np.abs((changes @ _WAVES[: bands.shape[1] - 1]).view("complex64")).T
     pattern = swings[1:] - swings[:-1]
     pattern /= np.sqrt(8 * np.square(pattern).sum(axis=0)) + 1e-9
     loudness = np.sqrt(np.exp(bands - peaks.max()).sum(axis=0))
@@ -61,14 +63,17 @@ def nearest_fingerprints(patterns: Floats, lengths: Floats, pivots: Integers) ->
     slices = np.split(patterns, range(_SLICE, len(patterns), _SLICE))
     cell = np.concatenate([(each.astype(np.float32) @ centres).argmax(axis=1) for each in slices])
     order = np.lexsort((lengths, cell))
-    cosine, match = np.zeros(len(order), np.float32), np.zeros(len(order), np.int64)
+    cosine = np.zeros(len(order), np.float32)
+    match = np.zeros(len(order), np.int64)
     for members in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
         for first in range(0, len(members), _SLICE):
-            rows, others = members[first : first + _SLICE], members[first : first + _MOST_OTHERS]
+            rows = members[first : first + _SLICE]
+            others = members[first : first + _MOST_OTHERS]
             others = others[lengths[others] <= LENGTH_RATIO * lengths[rows[-1]]]
             later = patterns[others].astype(np.float32)
             alike = np.triu(later[: len(rows)] @ later.T, 1)
-            cosine[rows], match[rows] = alike.max(axis=1), others[alike.argmax(axis=1)]
+            cosine[rows] = alike.max(axis=1)
+            match[rows] = others[alike.argmax(axis=1)]
     return cosine, match
 
 
@@ -83,7 +88,8 @@ def frame_similarity(a: Floats, is_speech: Mask, b: Floats) -> float:
     `a` and `b` are MFCCs. The fast changes are random, so a speaker cannot repeat them. A perfect copy scores
     1.
     """
-    x, y = _detail(a) * is_speech[:MOST_FRAMES, None], _detail(b)
+    x = _detail(a) * is_speech[:MOST_FRAMES, None]
+    y = _detail(b)
     size = scipy.fft.next_fast_len(len(x) + len(y))
     spectrum = (scipy.fft.rfft(x, size, axis=0).conj() * scipy.fft.rfft(y, size, axis=0)).sum(axis=1)
     lag = int(scipy.fft.irfft(spectrum, size).argmax())

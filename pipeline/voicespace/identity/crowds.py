@@ -12,8 +12,10 @@ from voicespace.identity import tuning
 from voicespace.identity.vectors import Scatter
 
 # The low cepstral coefficients follow the phones. The high coefficients say more about the speaker.
-_PHONETIC, _PERSONAL = slice(8), slice(5, None)
-_SEGMENTS, _QUIETEST = 6, 0.1
+_PHONETIC = slice(8)
+_PERSONAL = slice(5, None)
+_SEGMENTS = 6
+_QUIETEST = 0.1
 
 
 class Cues(NamedTuple):
@@ -85,7 +87,8 @@ def similarity_within(vectors: Floats, speaker: Integers) -> tuple[Floats, Integ
     Returns:
         Those chances, with NaN for an id of one take, and the number of pairs of takes behind each.
     """
-    centred, counts = vectors - vectors.mean(axis=0), np.bincount(speaker)
+    centred = vectors - vectors.mean(axis=0)
+    counts = np.bincount(speaker)
     order = np.argsort(speaker, kind="stable")
     scatter = Scatter.of(vectors[order], np.unique(speaker[order], return_inverse=True)[1])
     chances = np.full(len(counts), np.nan)

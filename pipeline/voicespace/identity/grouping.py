@@ -16,6 +16,11 @@ from voicespace.identity import tuning
 # No block of costs has more cells than this.
 CELLS = 2**22
 
+# A cut is scored on `_SAMPLE` takes. The search tries `_CUTS` cuts, and then as many again near the best.
+_SAMPLE = 4096
+_CUTS = 24
+_MOVES = 3
+
 
 class Merges(NamedTuple):
     """The merges of a hierarchy, cheapest first: a point of each cluster, and the rise in squared error."""
@@ -30,53 +35,6 @@ class Merges(NamedTuple):
         return components(len(self.cost) + 1, self.first[:made], self.second[:made])
 
 
-def ward(points: Floats, weights: Floats | Integers) -> Merges:
-    """Cluster weighted points by Ward's method, and return all the merges.
-
-    Two clusters that are each other's nearest will merge whatever happens elsewhere, so each round merges all
-    such pairs at once. A cluster searches again only if it or its nearest neighbour was merged.
-    """
-    centres, sizes, names = points.astype(np.float32), weights.astype(np.float32), np.arange(len(points))
-    nearest, cost = np.full(len(points), -1), np.zeros(len(points))
-    joins = [(names[:0], names[:0], cost[:0])]
-    while len(names) > 1:
-        indices, looking = np.arange(len(names)), np.flatnonzero(nearest < 0)
-        nearest[looking], cost[looking] = _nearest(centres, sizes, looking)
-        a = np.flatnonzero((nearest[nearest] == indices) & (indices < nearest))
-        # Rounding can leave a circle of three, each nearest to the next.
-        a = a if len(a) else np.array([cost.argmin()])
-        b = nearest[a]
-        joins.append((names[a], names[b], cost[a]))
-        sizes[a] += sizes[b]
-        centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
-        kept, changed = ~np.isin(indices, b), np.isin(indices, [a, b])
-        nearest = np.where(changed | changed[nearest], -1, (np.cumsum(kept) - 1)[nearest])
-        centres, sizes, names = centres[kept], sizes[kept], names[kept]
-        nearest, cost = nearest[kept], cost[kept]
-    first, second, cost = map(np.concatenate, zip(*joins, strict=True))
-    order = np.argsort(cost, kind="stable")
-    return Merges(first[order], second[order], cost[order])
-
-
-def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integers, Floats]:
-    """Return the cheapest cluster to merge with, and the Ward cost, for each of the clusters `looking`."""
-    squares, inverse, found = np.einsum("ij,ij->i", centres, centres), 1 / sizes, []
-    for rows in np.array_split(looking, min(len(looking) * len(centres) // CELLS + 1, len(looking))):
-        costs = (-2 * centres[rows]) @ centres.T
-        costs += squares
-        costs += squares[rows, None]
-        costs /= inverse[rows, None] + inverse
-        costs[np.arange(len(rows)), rows] = np.inf
-        found.append((best := costs.argmin(axis=1), costs[np.arange(len(rows)), best]))
-    nearest, cost = map(np.concatenate, zip(*found, strict=True))
-    return nearest, cost
-
-
-# A cut is scored on `_SAMPLE` takes. The search tries `_CUTS` cuts, and then as many again near the best.
-_SAMPLE, _CUTS = 4096, 24
-_MOVES = 3
-
-
 def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None) -> Integers:
     """Cluster takes by their embeddings, and return a speaker number for each take.
 
@@ -89,7 +47,9 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
     unit = components(unit.max() + 1, unit, unit[first][same])[unit]
     if not unit.any():
         return unit
-    centred, sizes, person = vectors - vectors.mean(axis=0), np.bincount(unit), unit
+    centred = vectors - vectors.mean(axis=0)
+    sizes = np.bincount(unit)
+    person = unit
     if prompt is not None:
         centred -= _prompt_offsets(centred, prompt)[prompt]
     for _ in range(tuning.GROUPING_ROUNDS):
@@ -105,14 +65,66 @@ def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None)
     return person * (alike < tuning.ONE_VOICE or silhouette(vectors, person) >= tuning.DISTINCT)
 
 
+def ward(points: Floats, weights: Floats | Integers) -> Merges:
+    """Cluster weighted points by Ward's method, and return all the merges.
+
+    Two clusters that are each other's nearest will merge whatever happens elsewhere, so each round merges all
+    such pairs at once. A cluster searches again only if it or its nearest neighbour was merged.
+    """
+    centres = points.astype(np.float32)
+    sizes = weights.astype(np.float32)
+    names = np.arange(len(points))
+    nearest = np.full(len(points), -1)
+    cost = np.zeros(len(points))
+    joins = [(names[:0], names[:0], cost[:0])]
+    while len(names) > 1:
+        indices = np.arange(len(names))
+        looking = np.flatnonzero(nearest < 0)
+        nearest[looking], cost[looking] = _nearest(centres, sizes, looking)
+        a = np.flatnonzero((nearest[nearest] == indices) & (indices < nearest))
+        # Rounding can leave a circle of three, each nearest to the next.
+        a = a if len(a) else np.array([cost.argmin()])
+        b = nearest[a]
+        joins.append((names[a], names[b], cost[a]))
+        sizes[a] += sizes[b]
+        centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
+        kept = ~np.isin(indices, b)
+        changed = np.isin(indices, [a, b])
+        nearest = np.where(changed | changed[nearest], -1, (np.cumsum(kept) - 1)[nearest])
+        centres = centres[kept]
+        sizes = sizes[kept]
+        names = names[kept]
+        nearest, cost = nearest[kept], cost[kept]
+    first, second, cost = map(np.concatenate, zip(*joins, strict=True))
+    order = np.argsort(cost, kind="stable")
+    return Merges(first[order], second[order], cost[order])
+
+
+def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integers, Floats]:
+    """Return the cheapest cluster to merge with, and the Ward cost, for each of the clusters `looking`."""
+    squares = np.einsum("ij,ij->i", centres, centres)
+    inverse = 1 / sizes
+    found = []
+    for rows in np.array_split(looking, min(len(looking) * len(centres) // CELLS + 1, len(looking))):
+        costs = (-2 * centres[rows]) @ centres.T
+        costs += squares
+        costs += squares[rows, None]
+        costs /= inverse[rows, None] + inverse
+        costs[np.arange(len(rows)), rows] = np.inf
+        best = costs.argmin(axis=1)
+        found.append((best, costs[np.arange(len(rows)), best]))
+    nearest, cost = map(np.concatenate, zip(*found, strict=True))
+    return nearest, cost
+
+
 def _prompt_offsets(centred: Floats, prompt: Integers) -> Floats:
     """Return each prompt's mean vector, or zeros if the prompt may have been read by only a few people."""
-    sizes, squares = np.bincount(prompt), np.square(centred).sum(axis=1)
+    sizes = np.bincount(prompt)
+    squares = np.square(centred).sum(axis=1)
     means = group_sums(centred, prompt) / sizes[:, None].astype(np.float32)
     spread = np.bincount(prompt, squares) / sizes - np.square(means).sum(axis=1)
-    return np.asarray(
-        means * ((sizes >= tuning.FEWEST_READINGS) & (spread > tuning.MANY_READERS * squares.mean()))[:, None]
-    )
+    has_many_readers = (sizes >= tuning.FEWEST_READINGS) & (spread > tuning.MANY_READERS * squares.mean())
+    return np.asarray(means * has_many_readers[:, None])
 
 
 def _reassign(sums: Floats, group: Integers) -> Integers:
@@ -121,10 +133,13 @@ def _reassign(sums: Floats, group: Integers) -> Integers:
     `sums` holds each unit's summed vectors. A unit is left out of its own group's centre, or it would hardly
     ever move. A unit that is alone in its group stays.
     """
-    totals, sizes, found = group_sums(sums, group), np.bincount(group), []
+    totals = group_sums(sums, group)
+    sizes = np.bincount(group)
+    found = []
     centres = unit_length(totals)
     for rows in _blocks(len(sums), len(sizes)):
-        similarity, own = sums[rows] @ centres.T, group[rows]
+        similarity = sums[rows] @ centres.T
+        own = group[rows]
         with_rest = np.vecdot(sums[rows], unit_length(totals[own] - sums[rows]))
         similarity[np.arange(len(rows)), own] = np.where(sizes[own] > 1, with_rest, np.inf)
         found.append(similarity.argmax(axis=1))
@@ -139,12 +154,14 @@ def assign_to_ids(vectors: Floats, person: Integers, named: Integers) -> Integer
     Args:
         named: The number of each take's id, or a number below 0. Takes with one id have one `person`.
     """
-    has_id, divided = named >= 0, person + named.max() + 1
+    has_id = named >= 0
+    divided = person + named.max() + 1
     divided[has_id] = named[has_id]
     centres = unit_length(group_sums(vectors[has_id], named[has_id]))
     order = np.argsort(person, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(person[order])) + 1):
-        ids, blank = np.unique(named[rows[has_id[rows]]]), rows[~has_id[rows]]
+        ids = np.unique(named[rows[has_id[rows]]])
+        blank = rows[~has_id[rows]]
         if len(ids) and len(blank):
             divided[blank] = ids[(vectors[blank] @ centres[ids].T).argmax(axis=1)]
     return np.asarray(divided)
@@ -157,9 +174,11 @@ def _blocks(rows: int, columns: int) -> list[Integers]:
 
 def _whitening(vectors: Floats, group: Integers) -> Floats:
     """Return the matrix that whitens the within-group covariance, with more shrinkage for fewer takes."""
-    sizes, dims = np.bincount(group), vectors.shape[1]
+    sizes = np.bincount(group)
+    dims = vectors.shape[1]
     residuals = vectors - (group_sums(vectors, group) / sizes[:, None].astype(np.float32))[group]
-    within, repeats = residuals.T @ residuals, len(group) - len(sizes)
+    within = residuals.T @ residuals
+    repeats = len(group) - len(sizes)
     shrinkage = max(tuning.GROUPING_SHRINKAGE, dims / (dims + repeats))
     covariance = (1 - shrinkage) * within / max(within.trace() / dims, 1e-12)
     return whitening(covariance, shrinkage).astype(np.float32)
@@ -169,11 +188,13 @@ def silhouette(directions: Floats, group: Integers) -> float:
     """Return the mean cosine silhouette of a sample of the takes. A take that is alone scores 0."""
     if not group.any():
         return 0.0
-    sizes, total = np.bincount(group), 0.0
+    sizes = np.bincount(group)
+    total = 0.0
     rows = np.arange(0, len(group), math.ceil(len(group) / _SAMPLE))
     means = group_sums(directions, group) / sizes[:, None].astype(np.float32)
     for block in _blocks(len(rows), len(sizes)):
-        distance, own = 1 - directions[rows[block]] @ means.T, group[rows[block]]
+        distance = 1 - directions[rows[block]] @ means.T
+        own = group[rows[block]]
         inside = distance[np.arange(len(own)), own] * sizes[own] / (sizes[own] - 1).clip(1)
         distance[np.arange(len(own)), own] = np.inf
         outside = distance.min(axis=1)
@@ -187,7 +208,8 @@ def _best_cut(merges: Merges, directions: Floats, unit: Integers) -> int:
     The penalty is needed because one person's takes also cluster by their words.
     """
     silhouettes: dict[int, float] = {}
-    low, high = 2, int(unit.max()) + 1
+    low = 2
+    high = int(unit.max()) + 1
     for _ in range(2):
         tried = np.unique(np.geomspace(low, high, _CUTS).round().astype(int))
         silhouettes |= {k: silhouette(directions, merges.cut(k)[unit]) for k in {*tried} - {*silhouettes}}

@@ -51,7 +51,8 @@ def correct_for_few_takes(own: Floats, takes: Integers, alike: float) -> Floats:
         takes: For each take, how many its speaker has.
         alike: The corpus's mean cosine between two takes of one speaker.
     """
-    others, alike = np.maximum(takes - 1, 1), max(alike, 0.1)
+    others = np.maximum(takes - 1, 1)
+    alike = max(alike, 0.1)
     return np.asarray(own / np.sqrt(others * alike / (1 + (others - 1) * alike)))
 
 
@@ -65,7 +66,9 @@ def nearest_others(
         person: A number for each speaker, shared by twins. A twin is not another speaker.
     """
     best, second = np.full((2, len(vectors)), _NOBODY)
-    like, first, dims = np.zeros(len(vectors), np.int64), 0, pulls.shape[1]
+    like = np.zeros(len(vectors), np.int64)
+    first = 0
+    dims = pulls.shape[1]
     along = np.vecdot(vectors[:, :dims], pulls)
     for block in directions:
         products = vectors @ block.T, pulls @ block[:, :dims].T

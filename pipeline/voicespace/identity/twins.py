@@ -16,6 +16,24 @@ from voicespace.acoustics.dtw import Takes, dtw_costs
 from voicespace.identity import tuning
 from voicespace.identity.vectors import agreement
 
+# `downsample_speech` averages this many frames, which cuts the DTW time to a ninth with no loss of accuracy.
+STEP = 3
+
+# How far under the usual log cost one prompt may count. A copy costs nothing, and must not outweigh all the
+# other prompts. If a prompt's costs vary widely, the limit in standard deviations applies instead, so as not
+# to hide a twin.
+_DEEPEST = 0.5
+_DEEPEST_DEVIATIONS = 4.0
+# With fewer pairs of readers, a prompt's usual cost is taken from all prompts.
+_FEWEST_PAIRS = 10
+
+# With fewer speakers, there are too few pairs to tell what is usual.
+FEWEST_SPEAKERS = 6
+
+# The sample sizes for finding a speaker's neighbours, and for estimating the centre and spread of scores.
+_SAMPLE_SPEAKERS = 512
+_SAMPLE_PAIRS = 2**16
+
 
 def centre_and_spread(scores: Floats) -> tuple[float, float]:
     """Return the median of the scores, and a standard deviation from their median absolute deviation."""
@@ -32,20 +50,10 @@ def tail_threshold(ranked: Floats, skipped: int, expected: float, count: int) ->
     Args:
         ranked: The highest of `count` scores, highest first: more than four times `skipped`, or all.
     """
-    near, far = skipped, min(4 * skipped, count // 2, len(ranked) - 1)
+    near = skipped
+    far = min(4 * skipped, count // 2, len(ranked) - 1)
     scale = (ranked[near] - ranked[far]) / np.log(far / near)
     return float(ranked[near] + scale * np.log(near / expected))
-
-
-# `downsample_speech` averages this many frames, which cuts the DTW time to a ninth with no loss of accuracy.
-STEP = 3
-
-# How far under the usual log cost one prompt may count. A copy costs nothing, and must not outweigh all the
-# other prompts. If a prompt's costs vary widely, the limit in standard deviations applies instead, so as not
-# to hide a twin.
-_DEEPEST, _DEEPEST_DEVIATIONS = 0.5, 4.0
-# With fewer pairs of readers, a prompt's usual cost is taken from all prompts.
-_FEWEST_PAIRS = 10
 
 
 def downsample_speech(mfcc: Floats, is_speech: Mask, share: float = 1.0) -> Floats:
@@ -90,13 +98,6 @@ def compare_readings(a: Readings, b: Readings, shape: tuple[int, int]) -> tuple[
         total[cells] += length * np.maximum(costs - usual, -deepest)
         frames[cells] += length
     return total / np.maximum(frames, 1), frames
-
-
-# With fewer speakers, there are too few pairs to tell what is usual.
-FEWEST_SPEAKERS = 6
-
-# The sample sizes for finding a speaker's neighbours, and for estimating the centre and spread of scores.
-_SAMPLE_SPEAKERS, _SAMPLE_PAIRS = 512, 2**16
 
 
 class PairScores(NamedTuple):
@@ -153,7 +154,8 @@ def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
     from scipy.sparse.linalg import eigsh
 
     factors = min(min(matrix.shape) // tuning.SPEAKERS_A_FACTOR, tuning.MOST_FACTORS)
-    fitted, start = np.zeros_like(matrix), np.cos(np.arange(len(matrix), dtype=np.float32))
+    fitted = np.zeros_like(matrix)
+    start = np.cos(np.arange(len(matrix), dtype=np.float32))
     for share in tuning.SHARES_OF_FACTORS if factors and np.any(weights * matrix) else ():
         spread = _usual((matrix - fitted) * np.sqrt(weights), weights)[1]
         fitted += weights * np.minimum(matrix - fitted, tuning.MOST_PULL * spread)
@@ -202,7 +204,8 @@ def best_pairs(tile: PairScores, first_row: int, first_column: int, count: int) 
     known = np.broadcast_to(tile.weights > 0, tile.scores.shape)
     known = np.triu(known, 1) if first_row == first_column else known
     scores = tile.scores if known.all() else np.where(known, tile.scores, -np.inf)
-    count = min(count, total := int(np.count_nonzero(known)))
+    total = int(np.count_nonzero(known))
+    count = min(count, total)
     lowest = np.partition(scores.ravel(), -count)[-count] if count else np.inf
     rows, columns = np.divmod(np.flatnonzero(scores >= lowest), scores.shape[1])
     return merge_pairs(

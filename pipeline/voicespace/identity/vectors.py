@@ -10,14 +10,25 @@ from voicespace.acoustics.arrays import Floats, Integers, Mask, starts_of, unit_
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.identity.tuning import LEAST_SHRINKAGE
 
-RATE, BINS = 16000, 80
+RATE = 16000
+BINS = 80
 
 Family = Literal["wespeaker", "3d-speaker"]
 
-_WINDOW, _HOP, _FFT = 400, 160, 512
-_PRE_EMPHASIS, _LOWEST_HZ = 0.97, 20
+_WINDOW = 400
+_HOP = 160
+_FFT = 512
+_PRE_EMPHASIS = 0.97
+_LOWEST_HZ = 20
 # WeSpeaker gives Kaldi 16-bit samples and asks for a Hamming window. 3D-Speaker keeps Povey's, the default.
 _WINDOWS = {"wespeaker": 2**15 * np.hamming(_WINDOW), "3d-speaker": np.hanning(_WINDOW) ** 0.85}
+
+# The length of a `take_vector`.
+DIMS = 4 * COEFFICIENTS - 2 + COEFFICIENTS * (COEFFICIENTS - 1) // 2
+
+_TINY = 1e-6
+_LITTLE = 0.05 * np.eye(COEFFICIENTS)
+_UPPER = ~np.tri(COEFFICIENTS, dtype=bool)
 
 
 def _triangles() -> Floats:
@@ -38,13 +49,6 @@ def filterbank(samples: Floats, family: Family) -> Floats:
     power = np.abs(scipy.fft.rfft(frames * _WINDOWS[family].astype(np.float32), _FFT)) ** 2
     energies = np.log(np.maximum(power @ _TRIANGLES, np.finfo(np.float32).eps))
     return np.asarray(energies - energies.mean(axis=0))
-
-
-# The length of a `take_vector`.
-DIMS = 4 * COEFFICIENTS - 2 + COEFFICIENTS * (COEFFICIENTS - 1) // 2
-
-_TINY = 1e-6
-_LITTLE, _UPPER = 0.05 * np.eye(COEFFICIENTS), ~np.tri(COEFFICIENTS, dtype=bool)
 
 
 def take_vector(mfcc: Floats, is_speech: Mask) -> Floats:
@@ -157,7 +161,9 @@ class Space(NamedTuple):
     @classmethod
     def fit(cls, blocks: Iterable[tuple[Floats, Integers]]) -> "Space":
         """Fit the mean and whitening to blocks of whole speakers, each as (vectors, speaker numbers)."""
-        scatter, totals, present = None, [], []
+        scatter = None
+        totals = []
+        present = []
         for vectors, speaker in blocks:
             own = Scatter.of(vectors, speaker)
             scatter = scatter.plus(own) if scatter else own

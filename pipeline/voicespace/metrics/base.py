@@ -18,7 +18,8 @@ from voicespace.metrics import corrections
 from voicespace.metrics.vectors import exact_distances
 
 # Sample sizes that bound the work on a large corpus. Each was chosen for its cost.
-BACKGROUND_SPEAKERS, RELIABILITY_SPEAKERS = 128, 48
+BACKGROUND_SPEAKERS = 128
+RELIABILITY_SPEAKERS = 48
 # In a corpus too large for a full matrix, a speaker's neighbours are sought among this many others.
 LANDMARKS = 2000
 
@@ -35,6 +36,9 @@ TEMPLATE_TAKES = 16
 
 # The feature normalisations. `Speech.frames` maps each to its function in `acoustics.normalising`.
 Treatment = Literal["normalised", "rebanded", "narrowed", "centred", "none"]
+
+# What a metric needs besides the frames: nothing, shared prompts, phone labels, or embeddings.
+Need = Literal["speech", "units", "phones", "embeddings"]
 
 
 def _no_integers() -> Integers:
@@ -96,10 +100,6 @@ class Speech:
 def rows_of(starts: Integers, counts: Integers) -> Integers:
     """Return the concatenated frame indices of the spans with these starts and lengths."""
     return np.asarray(np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum()))
-
-
-# What a metric needs besides the frames: nothing, shared prompts, phone labels, or embeddings.
-Need = Literal["speech", "units", "phones", "embeddings"]
 
 
 class Unavailable(Exception):

@@ -14,7 +14,14 @@ from voicespace.acoustics.arrays import Floats, Integers, Mask
 
 NEIGHBOURS = 5
 # Exponents. After a full correction everyone's neighbours are about equally near.
-PARTIAL, FULL = 0.25, 0.5
+PARTIAL = 0.25
+FULL = 0.5
+
+# A metric that covers under half of the pairs would bias a selection toward the speakers that it covers.
+LEAST_COVERAGE = 0.5
+
+_FEWEST_PAIRS = 25
+_LEAST_RELIABILITY = 0.1
 
 
 def neighbourhoods(rows: Floats) -> Floats:
@@ -65,13 +72,6 @@ def _finite_mean(values: Floats) -> Floats:
     finite = np.isfinite(values)
     count = finite.sum(axis=1)
     return np.where(count > 0, values.sum(axis=1, where=finite, dtype=np.float64) / count.clip(1), np.nan)
-
-
-# A metric that covers under half of the pairs would bias a selection toward the speakers that it covers.
-LEAST_COVERAGE = 0.5
-
-_FEWEST_PAIRS = 25
-_LEAST_RELIABILITY = 0.1
 
 
 def reliability(first: Floats, second: Floats, parts: float) -> float:

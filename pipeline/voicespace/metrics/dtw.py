@@ -46,7 +46,8 @@ from voicespace.metrics.base import (
 
 SAMPLE_SPEAKERS = 32
 
-_FEWEST_EXEMPLARS, _MOST_EXEMPLARS = 5, 16
+_FEWEST_EXEMPLARS = 5
+_MOST_EXEMPLARS = 16
 _EXEMPLAR_FRAMES = 1_000_000
 _FEWEST_TAKES = 4
 # Two takes of the same words differ by several per cent, however uniform a corpus is.
@@ -67,7 +68,8 @@ class Rule(NamedTuple):
     order: float
 
 
-DEFAULT, PUBLISHED = Rule(2, 2.75, 0.18), Rule(1, 3.5, np.inf)
+DEFAULT = Rule(2, 2.75, 0.18)
+PUBLISHED = Rule(1, 3.5, np.inf)
 
 
 def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
@@ -87,7 +89,8 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
     units = sorted(unit for unit in takes if len(takes[unit]) >= _FEWEST_EXEMPLARS)
     if not units:
         return {"unit": np.empty(0, str), "limit": np.array(np.inf)}
-    usual, excesses = [], defaultdict(list)
+    usual = []
+    excesses = defaultdict(list)
     for unit in units:
         scores = _scores(dtw_costs(Takes.of([take for _, take in takes[unit]])))
         usual.append(np.median(scores))
@@ -124,7 +127,8 @@ def wrong_takes(block: Arrays, exemplars: Arrays, rule: Rule) -> Mask:
 
 def by_unit(block: Arrays, among: Mask) -> dict[str, tuple[Integers, Takes]]:
     """Group the takes selected by the mask `among` by unit, as {unit: (indices in the block, takes)}."""
-    start, order = starts_of(block["count"]), np.argsort(block["unit"], kind="stable")
+    start = starts_of(block["count"])
+    order = np.argsort(block["unit"], kind="stable")
     order = order[among[order]]
     units, firsts = np.unique(block["unit"][order], return_index=True)
     return {
@@ -184,10 +188,12 @@ class Dtw(Metric):
         """Return the frame span of each of the speaker's units, trimmed to its speech, before screening."""
         units = self._units(speech, background)
         spoken = np.flatnonzero(speech.is_speech)
-        first, last = spoken.searchsorted(units["start"]), spoken.searchsorted(units["end"]) - 1
+        first = spoken.searchsorted(units["start"])
+        last = spoken.searchsorted(units["end"]) - 1
         has_speech = last >= first
         start = spoken[first[has_speech]]
-        count, kept = spoken[last[has_speech]] + 1 - start, units["kept"][has_speech]
+        count = spoken[last[has_speech]] + 1 - start
+        kept = units["kept"][has_speech]
         return {
             "unit": units["unit"][has_speech],
             "start": start,
@@ -246,7 +252,8 @@ class Dtw(Metric):
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
         """List the speaker and unit of each take that was set aside, with a warning if there are any."""
         aside = ~everyone["kept"]
-        whose, units = np.array(speakers)[_speakers(everyone)[aside]], everyone["unit"][aside]
+        whose = np.array(speakers)[_speakers(everyone)[aside]]
+        units = everyone["unit"][aside]
         warning = MetricWarning(
             f"dtw sets aside {len(units):,} of {len(aside):,} prompts or breath groups as unlike other "
             "speakers'. To find the takes that need recording again, run `voicespace check`."
@@ -262,10 +269,13 @@ class Dtw(Metric):
 
     def _units(self, speech: Speech, background: Arrays) -> Arrays:
         """Return each unit's name, `start`, `end` and `kept` flag, with long prompts cut into groups."""
-        half, start, count = self.settings.half, speech.unit_start, speech.unit_count
+        half = self.settings.half
+        start = speech.unit_start
+        count = speech.unit_count
         is_cut = np.isin(speech.unit, background["template_prompt"])
         if half is not None:
-            start, count = start + half * (count // 2), count // 2
+            start = start + half * (count // 2)
+            count = count // 2
         whole = {"unit": speech.unit, "start": start, "end": start + count, "kept": ~is_cut}
         tables = [{name: values[~is_cut] for name, values in whole.items()}]
         for k in np.flatnonzero(is_cut).tolist():

@@ -19,11 +19,13 @@ from voicespace.metrics import corrections
 from voicespace.metrics.base import Diagnostics, Metric, Speech, VectorMetric
 
 COMPONENTS = 64
-FEWEST_SAMPLES, MOST_SAMPLES = 1024, 16384
+FEWEST_SAMPLES = 1024
+MOST_SAMPLES = 16384
 TARGET_ERROR = 0.02
 
 _BACKGROUND_FRAMES = 100_000
-_PILOT_SPEAKERS, _PILOT_REPEATS = 16, 10
+_PILOT_SPEAKERS = 16
+_PILOT_REPEATS = 10
 
 
 class Gmm(VectorMetric):

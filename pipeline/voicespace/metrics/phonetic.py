@@ -14,6 +14,11 @@ from voicespace.papers.neologos_hmm_clusters import pool_tree
 
 PRIOR_FRAMES = 16
 
+STATES = 3
+
+_BACKGROUND_FRAMES = 250_000
+_ROUNDS = 4
+
 
 class CanonicalVowels(Metric):
     """The sum over /a/, /i/ and /u/ of the symmetric KL between two speakers' Gaussians of that vowel."""
@@ -91,12 +96,6 @@ class CanonicalVowels(Metric):
         return np.stack([z.T @ z for z in extended])
 
 
-STATES = 3
-
-_BACKGROUND_FRAMES = 250_000
-_ROUNDS = 4
-
-
 class PhoneHmms(Metric):
     """The occupancy-weighted symmetric KL between two speakers' adapted three-state phone HMMs."""
 
@@ -123,7 +122,8 @@ class PhoneHmms(Metric):
         state's standard deviation.
         """
         frames, lengths, phone = _segments(speech)
-        mean, deviation = background["mean"], np.sqrt(background["variance"])
+        mean = background["mean"]
+        deviation = np.sqrt(background["variance"])
         state, likelihood = viterbi(frames, lengths, phone, mean, background["variance"], background["stay"])
         counts = np.bincount(state, minlength=len(mean))
         sums = (group_sums(frames.astype(float), state, len(mean)) - counts[:, None] * mean) / deviation
@@ -187,9 +187,8 @@ def _estimate(frames: Floats, state: Integers, visits: Integers) -> Arrays:
     prior_mean = frames.sum(axis=0, dtype=np.float64) / max(len(frames), 1)
     prior_square = (np.square(frames).sum(axis=0, dtype=np.float64) + 1) / max(len(frames), 1)
     mean = (group_sums(frames.astype(float), state, len(visits)) + prior_mean) / (counts[:, None] + 1)
-    square = (group_sums((frames**2).astype(float), state, len(visits)) + prior_square) / (
-        counts[:, None] + 1
-    )
+    squares = group_sums((frames**2).astype(float), state, len(visits))
+    square = (squares + prior_square) / (counts[:, None] + 1)
     return {
         "mean": mean,
         "variance": np.maximum(square - mean**2, 0.01 * (prior_square - prior_mean**2)),
@@ -205,7 +204,8 @@ def viterbi(
 
     Return each frame's state, and the total log-likelihood of the best paths.
     """
-    state, moved = np.empty(len(frames), np.int64), np.empty((len(frames), STATES), bool)
+    state = np.empty(len(frames), np.int64)
+    moved = np.empty((len(frames), STATES), bool)
     logs = np.log(2 * np.pi * variance), np.log(stay), np.log(1 - stay)
     return state, _viterbi(frames, lengths, phone, mean, variance, *logs, np.empty(STATES), moved, state)
 

@@ -11,6 +11,8 @@ Indexer = Integers | slice
 
 _TILE = 1024
 
+_Side = tuple[Floats, Floats, Integers]
+
 
 @dataclass(frozen=True)
 class Vectors:
@@ -39,7 +41,8 @@ class Vectors:
 
     def block(self, rows: Indexer, columns: Indexer) -> Floats:
         """Return the float32 distances between the speakers `rows` and `columns`. Shape (rows, columns)."""
-        ours, theirs = as_indices(rows, len(self)), as_indices(columns, len(self))
+        ours = as_indices(rows, len(self))
+        theirs = as_indices(columns, len(self))
         return self.of(rows).to(self.of(columns), ours, theirs)
 
     def to(self, others: "Vectors", ours: Integers, theirs: Integers) -> Floats:
@@ -101,9 +104,6 @@ def exact_matrix(values: Floats, power: float = 1) -> Floats:
     for k in range(0, len(values), _TILE):
         upper[k : k + _TILE, k:] = np.triu(exact_distances(values[k : k + _TILE], values[k:], power), 1)
     return upper + upper.T
-
-
-_Side = tuple[Floats, Floats, Integers]
 
 
 @kernel

@@ -33,9 +33,16 @@ ROOM_DIRECTIONS = 8
 _RELEVANCE = 8.0
 # Soft posteriors are more robust: noise shifts them a little, where it would flip a hard assignment.
 _SOFTNESS = 2.0
-_BROAD_COEFFICIENTS, _SLOPED_COEFFICIENTS = 5, 4
-_MIXTURE_FRAMES, _ROUNDS = 50_000, 10
-_FEWEST_ROOMS, _MOST_ROOMS, _ROOM_FRAMES = 24, 64, 2000
+_BROAD_COEFFICIENTS = 5
+_SLOPED_COEFFICIENTS = 4
+_MIXTURE_FRAMES = 50_000
+_ROUNDS = 10
+_FEWEST_ROOMS = 24
+_MOST_ROOMS = 64
+_ROOM_FRAMES = 2000
+
+# In standard deviations. Without this limit, one broken recording would outweigh everyone else.
+_FARTHEST = 4.0
 
 
 class Voice(VectorMetric):
@@ -72,8 +79,10 @@ class Voice(VectorMetric):
 
     def vector(self, speech: Speech, background: Arrays) -> Floats:
         """Return the speaker's centred supervector at unit length, without the channel directions."""
-        sounds, usual = Mixture.of(background, "sound_"), Mixture.of(background)
-        shift, rooms = _shift(speech, sounds, usual) - background["centre"], background["rooms"]
+        sounds = Mixture.of(background, "sound_")
+        usual = Mixture.of(background)
+        shift = _shift(speech, sounds, usual) - background["centre"]
+        rooms = background["rooms"]
         return unit_length(shift - rooms @ shift @ rooms)
 
 
@@ -89,8 +98,10 @@ def _phonetic_features(speech: Speech) -> Floats:
     def change(values: Floats, frames: int) -> Floats:
         return values.take(now + frames, axis=0, mode="clip") - values.take(now - frames, axis=0, mode="clip")
 
-    sloped, level = speech.frames[:, :_SLOPED_COEFFICIENTS].copy(), speech.cepstra[:, :1].copy()
-    slopes, rise = (change(sloped, 3) + change(sloped, 4)) / 2, change(level, 4)
+    sloped = speech.frames[:, :_SLOPED_COEFFICIENTS].copy()
+    level = speech.cepstra[:, :1].copy()
+    slopes = (change(sloped, 3) + change(sloped, 4)) / 2
+    rise = change(level, 4)
     return np.hstack([speech.frames[now, :_BROAD_COEFFICIENTS], slopes, rise / (rise.std() + 1e-6)])
 
 
@@ -106,7 +117,8 @@ def _excerpt(speech: Speech) -> Speech:
     rows = slice(first, first + _ROOM_FRAMES)
     starts = starts_of(speech.lengths)
     lengths = (starts + speech.lengths).clip(rows.start, rows.stop) - starts.clip(rows.start, rows.stop)
-    cepstra, is_speech = speech.cepstra[rows].copy(), speech.is_speech[rows].copy()
+    cepstra = speech.cepstra[rows].copy()
+    is_speech = speech.is_speech[rows].copy()
     return Speech(cepstra, is_speech, lengths[lengths > 0], speech.rate, speech.treatment)
 
 
@@ -137,10 +149,6 @@ class Neural(VectorMetric):
 def _direction(speech: Speech, dims: int) -> Floats:
     """Return the unit-length mean of a speaker's normalised embeddings, or zeros if there are none."""
     return unit_length(unit_length(speech.embeddings.reshape(-1, dims).astype(np.float64)).sum(axis=0))
-
-
-# In standard deviations. Without this limit, one broken recording would outweigh everyone else.
-_FARTHEST = 4.0
 
 
 class StyleMetric(NamedTuple):

@@ -34,8 +34,10 @@ def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
     for k in range(speakers):
         loss[k] = loss[:, k] = _losses(weight, mean, k, alive)
         alive[k] = True
-    nearest, everyone = loss.argmin(axis=1), np.arange(speakers)
-    node, members = everyone.copy(), [[k] for k in range(speakers)]
+    nearest = loss.argmin(axis=1)
+    everyone = np.arange(speakers)
+    node = everyone.copy()
+    members = [[k] for k in range(speakers)]
     tree = PoolTree(np.empty((speakers - 1, 2), int), np.empty(speakers - 1), np.empty(speakers - 1, int))
     for merge in range(speakers - 1):
         a = int(loss[everyone, nearest].argmin())
@@ -46,8 +48,10 @@ def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
         members[a] += members[b]
         pool = np.sort(members[a])
         fit = likelihood_per_frame(counts[pool], sums[pool], log_likelihood[pool], mean[a].T)
-        tree.children[merge], tree.loss[merge] = (node[a], node[b]), loss[a, b]
-        tree.reference[merge], node[a] = pool[fit.argmax()], speakers + merge
+        tree.children[merge] = (node[a], node[b])
+        tree.loss[merge] = loss[a, b]
+        tree.reference[merge] = pool[fit.argmax()]
+        node[a] = speakers + merge
 
         alive[[a, b]] = False
         loss[b] = loss[:, b] = np.inf

@@ -64,10 +64,13 @@ class SvqTree(NamedTuple):
 
 def grow(source: Floats, target: Floats) -> SvqTree:
     """Build an svqTree from source and target frames, of shapes (n, coefficients) and (m, coefficients)."""
-    source, target = np.ascontiguousarray(source, np.float64), np.ascontiguousarray(target, np.float64)
+    source = np.ascontiguousarray(source, np.float64)
+    target = np.ascontiguousarray(target, np.float64)
     most = 2 * min(len(source), len(target))
-    child, depth = np.full(most, -1), np.zeros(most, np.int64)
-    centroid, span = np.empty((2, most, source.shape[1])), np.empty((2, most, 2), np.int64)
+    child = np.full(most, -1)
+    depth = np.zeros(most, np.int64)
+    centroid = np.empty((2, most, source.shape[1]))
+    span = np.empty((2, most, 2), np.int64)
     centroid[:, 0] = source.mean(axis=0), target.mean(axis=0)
     span[:, 0] = (0, len(source)), (0, len(target))
     orders = np.arange(len(source)), np.arange(len(target))

@@ -17,7 +17,8 @@ REFERENCES = ("none", "mean_variance")
 ALL_PAIRINGS = (*REFERENCES, *PAPER_PAIRINGS, "inca", "context", "dtw_iterated")
 NORMALISATIONS = ("dtw", "svqtree_t", "both")
 
-LEARNING, TEST = 105, 90
+LEARNING = 105
+TEST = 90
 LEVELS = 16
 EXAMPLE_FRAMES = 100
 JOINT_CLASSES = 256
@@ -125,6 +126,7 @@ def paper_trial(
     tree = svqtree.grow(*map(np.concatenate, split.bags(corpus)))
 
     def subset(chosen: Integers) -> _Subset:
+        """Map the source frames of these sentences by each of the paper's pairings."""
         x = np.concatenate([corpus[k].source for k in chosen])
         mapped = {
             "dtw": np.concatenate([corpus[k].mapped for k in chosen]),
@@ -133,7 +135,8 @@ def paper_trial(
         }
         return _Subset(x, np.array([len(corpus[k].source) for k in chosen]), mapped)
 
-    learning, test = subset(split.source), subset(split.test)
+    learning = subset(split.source)
+    test = subset(split.test)
     targets = [corpus[k].target for k in split.test]
     target_rms = scores.rms(np.concatenate(targets), np.array([len(target) for target in targets]))
     examples = [targets[0], *(mapped[: test.lengths[0]] for mapped in test.mapped.values())]
