@@ -12,8 +12,8 @@ import importlib
 from voicespace import commands
 from voicestore.version import __version__ as __version__
 
-# Where each public name is, other than the commands. Editors and type checkers read __init__.pyi.
-_HOMES = {
+# The module of each public name, other than the commands. Editors and type checkers read __init__.pyi.
+_MODULES = {
     **dict.fromkeys(("ClusterError", "DamagedResult", "InputError", "StaleResult"), "voicestore.errors"),
     **dict.fromkeys(("Cluster", "Slurm", "connect"), "voicespace.engine.cluster"),
     **dict.fromkeys(("takes", "speakers", "decisions"), "voicespace.reading"),
@@ -22,7 +22,7 @@ _HOMES = {
     "open_result": "voicespace.reading",
 }
 
-__all__ = sorted(["__version__", "figures", *_HOMES, *commands.COMMANDS])
+__all__ = sorted(["__version__", "figures", *_MODULES, *commands.COMMANDS])
 
 
 def __getattr__(name: str) -> object:
@@ -31,8 +31,8 @@ def __getattr__(name: str) -> object:
         return importlib.import_module("voicespace.reporting.figures")
     if name in commands.COMMANDS:
         return commands.function(name)
-    if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'voicespace' has no attribute {name!r}")
 
 

@@ -1,4 +1,4 @@
-"""The command line: parse, call a stage, print. Heavy imports wait until a command is named."""
+"""The command line: parse the arguments, call a command, and print. Slow imports wait until needed."""
 
 import errno
 import gc
@@ -25,9 +25,10 @@ _JOBS = {
 
 
 class _OnDemand(TyperGroup):
-    """Lists the commands by job, and builds only the one that is asked for."""
+    """The group of commands. It lists them by job, and builds only the command that is asked for."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Write the list of commands for `--help`, under a heading for each job."""
         jobs = {heading: names.split() for heading, names in _JOBS.items()}
         others = [name for name in COMMANDS if not any(name in names for names in jobs.values())]
         width = max(map(len, COMMANDS))
@@ -36,6 +37,7 @@ class _OnDemand(TyperGroup):
                 formatter.write_dl([(n.ljust(width), COMMANDS[n].purpose) for n in names])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[Any, Any, list[str]]:
+        """Find the command named in `args`, and import and build it."""
         name, listed, rest = super().resolve_command(ctx, args)
         if name is None or listed is None:
             return name, listed, rest
@@ -51,6 +53,7 @@ for _name, _command in COMMANDS.items():
 
 
 def _print_version(asked: bool) -> None:
+    """Print the version and exit, if `--version` was given."""
     if asked:
         typer.echo(f"voicespace {__version__}")
         raise typer.Exit
@@ -66,7 +69,11 @@ def _options(
 
 
 def main() -> None:
-    """Exits with 2 for a mistake in the input, 1 for a fault of the machine or cluster, and 130 on Ctrl-C."""
+    """Run the command line, and print any expected error without a traceback.
+
+    The exit status is 2 for a mistake in the input, 1 for a fault of the machine or cluster, and 130 on
+    Ctrl-C.
+    """
     # Both must be set before the libraries load. Dask would otherwise import `distributed` to read an array.
     os.environ.update(ONE_THREAD, DASK_SCHEDULER="threads")
     if isinstance(sys.stdout, io.TextIOWrapper):

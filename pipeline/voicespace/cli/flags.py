@@ -1,4 +1,4 @@
-"""A command's flags, made from the fields of its options class."""
+"""Build each command's flags from the fields of its options class."""
 
 import inspect
 import sys
@@ -35,27 +35,31 @@ _YES = Option("yes", bool, False, Flag("Remove them without asking.", name="--ye
 
 
 def flags_of(name: str) -> list[Option]:
-    """A command's own arguments and flags."""
+    """Return a command's own arguments and flags, without those for the cluster and for printing."""
     own = [option for option in declared(options_of(commands.function(name))) if option.flag]
     return [*own, _YES] if name == "clean" else own
 
 
 def build_command(name: str) -> Any:
-    own, where = flags_of(name), WHERE if commands.COMMANDS[name].computes else ()
+    """Return the Click command that parses the named command's flags, runs it and prints its summary."""
+    own = flags_of(name)
+    where = WHERE if commands.COMMANDS[name].computes else ()
 
     def perform(**words: Any) -> None:
-        cluster, options = _given(where, words), _given(own, words)
-        printer = Printer(**_given(HOW, words))
+        cluster = _given_values(where, words)
+        options = _given_values(own, words)
+        printer = Printer(**_given_values(HOW, words))
         # `run` has a cluster of its own, from its file, which the flags overrule.
         if cluster and "cluster" in inspect.signature(commands.function(name)).parameters:
             options["cluster"] = voicespace.Cluster(**cluster)
         with (
-            printer.listening(),
+            printer.capture_log(),
             voicespace.connect(voicespace.Cluster(**cluster)) if where else nullcontext(),
         ):
-            result = _ASKING.get(name, commands.function(name))(**options)
+            result = _INTERACTIVE.get(name, commands.function(name))(**options)
             workspace = next((words[o.name] for o in own if o.flag and o.flag.metavar == "WORKSPACE"), None)
-            printer.show(summary := commands.summariser(name)(result), workspace)
+            summary = commands.summariser(name)(result)
+            printer.show(summary, workspace)
         if summary.status:
             raise typer.Exit(summary.status)
 
@@ -68,19 +72,22 @@ def build_command(name: str) -> Any:
 
 
 def help_of(option: Option) -> str:
-    """The help, with the default where it is a plain value."""
+    """Return an option's help text, followed by its default if that is a number or a text."""
     default = " ".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
     is_plain = isinstance(default, str | int | float) and not isinstance(default, bool) and default != ""
     return option.help + (f" Default: {default}." if is_plain else "")
 
 
 def spellings(option: Option) -> list[str]:
-    """A switch that is on by default is turned off by `--no-…`."""
+    """Return an option's names on the command line. A switch that is on by default also gets `--no-…`."""
     return [f"{option.label}/--no-{option.label[2:]}"] if option.default is True else option.label.split()
 
 
 def _parameter(option: Option) -> inspect.Parameter:
-    """Values stay text here: the options class converts and checks them, as it does for a study file."""
+    """Return the function parameter from which Typer makes an option's argument or flag.
+
+    Values stay text here. The options class converts and checks them, as it does for a study file.
+    """
     assert option.flag
     metavar = option.flag.metavar
     is_switch = isinstance(option.default, bool)
@@ -99,8 +106,8 @@ def _parameter(option: Option) -> inspect.Parameter:
     )
 
 
-def _given(options: Any, words: dict[str, Any]) -> dict[str, Any]:
-    """The checked values of those options that were on the command line."""
+def _given_values(options: Any, words: dict[str, Any]) -> dict[str, Any]:
+    """Return the parsed and validated values of the options that were given on the command line."""
     return {
         option.name: option.checked((option.flag.parse or (lambda word: word))(words[option.name]))
         for option in options
@@ -109,7 +116,7 @@ def _given(options: Any, words: dict[str, Any]) -> dict[str, Any]:
 
 
 def _clean(workspace: str, *, dry_run: bool = False, yes: bool = False) -> Any:
-    """List what can be removed, and ask before removing it."""
+    """Run `clean`. On a terminal, first list what can be removed and ask for confirmation."""
     found = voicespace.clean(workspace, dry_run=True)
     if len(found) and not dry_run and not yes and sys.stdin.isatty():
         Printer().lines(commands.summariser("clean")(found).answer)
@@ -118,7 +125,7 @@ def _clean(workspace: str, *, dry_run: bool = False, yes: bool = False) -> Any:
 
 
 def _forget(**options: Any) -> Any:
-    """Show what the removal of a speaker would do, and ask before doing it."""
+    """Run `forget`. On a terminal, first show what removing a speaker would do and ask for confirmation."""
     found = voicespace.forget(**options)
     if isinstance(found, dict) and found["speakers"] and not found["removed"] and sys.stdin.isatty():
         Printer().lines(commands.summariser("forget")(found).answer)
@@ -128,22 +135,26 @@ def _forget(**options: Any) -> Any:
 
 
 # The commands that ask before they act.
-_ASKING: dict[str, Any] = {"clean": _clean, "forget": _forget}
+_INTERACTIVE: dict[str, Any] = {"clean": _clean, "forget": _forget}
 
 
 class _SeveralValues(TyperCommand):
     """Lets an option that may be repeated take several values at once, as in `--metric dtw gmm`.
 
-    That holds once the workspace has been given, so that it is not taken for one more value.
+    This applies only after the workspace has been given, so that the workspace is not read as one more value.
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Rewrite `--metric dtw gmm` as `--metric dtw --metric gmm`, and then parse as usual."""
         options = {name: p for p in self.params if p.param_type_name == "option" for name in p.opts}
         spelt_out: list[str] = []
-        option, values, has_argument = "", 0, False
+        option = ""
+        values = 0
+        has_argument = False
         for word in args:
             if word.startswith("-") and not word[1:].isdigit():
-                option, values = word.partition("=")[0], int("=" in word)
+                option = word.partition("=")[0]
+                values = int("=" in word)
             elif option not in options or getattr(options[option], "is_flag", False):
                 has_argument = True
             elif values and options[option].multiple and has_argument:

@@ -1,4 +1,4 @@
-"""A command's summary on the terminal: the answer, then what needs attention, then the next step."""
+"""Print a command's summary on the terminal: the answer, then what needs attention, then the next step."""
 
 import json
 import logging
@@ -21,14 +21,15 @@ from rich.text import Text
 from voicespace.reporting.base import NEXT_JOB, Summary, Table
 from voicestore.errors import printable
 
-_MOST_ROWS, _MOST_NOTES = 30, 6
+_MAX_ROWS = 30
+_MAX_NOTES = 6
 # An id as long as a hash, such as Common Voice's of 128 digits. Within a path it stays whole.
 _LONG_ID = re.compile(r"(?<![\w/\\])([0-9A-Za-z]{12})[0-9A-Za-z]{52,}(?![\w/\\])")
 
 
 @dataclass(eq=False)
 class Printer(logging.Handler):
-    """Warnings that a stage logs are held back, so that the answer comes first. Progress is not."""
+    """Prints a command's summary and its log. Warnings are held back, so that the answer comes first."""
 
     verbose: bool = False
     quiet: bool = False
@@ -39,17 +40,23 @@ class Printer(logging.Handler):
         super().__init__()
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a progress record at once, and keep a warning to print after the answer."""
         if record.name == "voicespace.progress" or (self.verbose and record.levelno < logging.WARNING):
-            self._aside(record.getMessage())
+            self._print_to_stderr(record.getMessage())
         elif record.levelno >= logging.WARNING and record.getMessage() not in self._notes:
             self._notes.append(record.getMessage())
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        """If the block fails, its warnings are printed all the same, since they may say why."""
-        log, progress = logging.getLogger("voicespace"), logging.getLogger("voicespace.progress")
+    def capture_log(self) -> Iterator[None]:
+        """Send voicespace's log to this printer within a `with` block.
+
+        Held warnings are printed even if the block fails, since they may say why.
+        """
+        log = logging.getLogger("voicespace")
+        progress = logging.getLogger("voicespace.progress")
         before = log.handlers, log.propagate, log.level
-        log.handlers, log.propagate = [self], False
+        log.handlers = [self]
+        log.propagate = False
         log.setLevel(logging.INFO)
         progress.setLevel(logging.ERROR if self.quiet else logging.NOTSET)
         try:
@@ -61,22 +68,24 @@ class Printer(logging.Handler):
             progress.setLevel(logging.NOTSET)
 
     def show(self, summary: Summary, workspace: str | None) -> None:
+        """Print a summary as text or JSON, with the workspace's path in place of WORKSPACE."""
         next_step = summary.next_step
         if next_step == NEXT_JOB:
             from voicespace.commands.status import next_job
 
             next_step = next_job(workspace) if workspace else ""
-        place = shlex.quote(workspace or "WORKSPACE")
-        next_step = next_step.replace(" WORKSPACE", f" {place}")
+        path = shlex.quote(workspace or "WORKSPACE")
+        next_step = next_step.replace(" WORKSPACE", f" {path}")
         answer, attention = (
-            [line.replace(" WORKSPACE", f" {place}") if isinstance(line, str) else line for line in lines]
+            [line.replace(" WORKSPACE", f" {path}") if isinstance(line, str) else line for line in lines]
             for lines in (summary.answer, summary.attention)
         )
         if self.json:
             answer = [line for line in answer if isinstance(line, str)]
-            attention, self._notes = [*attention, *self._notes], []
+            attention = [*attention, *self._notes]
+            self._notes = []
             whole = {**summary.data, "answer": answer, "attention": attention, "next_step": next_step}
-            print(json.dumps(_plain(whole), indent=2))
+            print(json.dumps(_to_json_types(whole), indent=2))
         elif not self.quiet:
             self.lines([*answer, *(f"note: {line}" for line in attention)])
             self._flush_notes()
@@ -85,33 +94,37 @@ class Printer(logging.Handler):
             self.lines(summary.details if self.verbose else [])
 
     def lines(self, lines: Sequence[str | Table]) -> None:
+        """Print lines of text and tables to standard output. Empty tables are skipped."""
         for line in lines:
             if isinstance(line, str):
-                print(self._shown(line))
+                print(self._for_terminal(line))
             elif len(line.frame):
-                _show_table(line, self._shown)
+                _show_table(line, self._for_terminal)
         sys.stdout.flush()
 
-    def _shown(self, text: str) -> str:
+    def _for_terminal(self, text: str) -> str:
         """Return a text for the terminal, with long ids abbreviated unless `verbose` is set."""
         return printable(text if self.verbose else _LONG_ID.sub(r"\1…", text))
 
     def _flush_notes(self) -> None:
-        shown = self._notes if self.verbose else self._notes[:_MOST_NOTES]
+        """Print the held warnings, or only the first few unless `verbose` is set, and clear them."""
+        shown = self._notes if self.verbose else self._notes[:_MAX_NOTES]
         for note in shown:
-            self._aside(f"note: {note}")
+            self._print_to_stderr(f"note: {note}")
         if len(shown) < len(self._notes):
-            self._aside(f"note: --verbose has {len(self._notes) - len(shown)} more notes.")
+            self._print_to_stderr(f"note: --verbose has {len(self._notes) - len(shown)} more notes.")
         self._notes = []
 
-    def _aside(self, text: str) -> None:
+    def _print_to_stderr(self, text: str) -> None:
+        """Print a line to standard error, unless `quiet` is set."""
         # stderr is looked up each time, so that the line goes above the progress bar that has replaced it.
         if not self.quiet:
-            print(self._shown(text), file=sys.stderr, flush=True)
+            print(self._for_terminal(text), file=sys.stderr, flush=True)
 
 
 def _show_table(table: Table, shown: Callable[[str], str]) -> None:
-    cells = table.shown(_MOST_ROWS)
+    """Print a table's first rows with Rich, after passing each cell through `shown`."""
+    cells = table.shown(_MAX_ROWS)
     columns = (
         Column(Text(printable(str(name))), justify="right" if numeric else "left", overflow="fold")
         for name, numeric in zip(cells.columns, table.numeric, strict=True)
@@ -125,16 +138,16 @@ def _show_table(table: Table, shown: Callable[[str], str]) -> None:
     if table.title:
         console.print(Text(f"\n{printable(table.title)}", "bold"))
     console.print(grid)
-    if len(table.frame) > _MOST_ROWS:
-        print(f"and {len(table.frame) - _MOST_ROWS} more, in the report")
+    if len(table.frame) > _MAX_ROWS:
+        print(f"and {len(table.frame) - _MAX_ROWS} more, in the report")
 
 
-def _plain(value: Any) -> Any:
-    """The value in JSON's own types, which have no NaN or infinity."""
+def _to_json_types(value: Any) -> Any:
+    """Convert a value to JSON's own types, with None in place of NaN and infinity."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(each) for key, each in value.items()}
+        return {str(key): _to_json_types(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_to_json_types(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

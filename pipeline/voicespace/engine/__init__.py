@@ -1,1 +1,1 @@
-"""What every stage runs on: options, recipes, resuming, chunks and clusters."""
+"""The machinery that every command runs on: options, building and resuming results, and clusters."""

@@ -29,6 +29,10 @@ from voicestore.version import FORMAT, __version__
 
 Items = TypeVar("Items", list[Any], pd.DataFrame, np.ndarray)
 
+Chunk = tuple[str, ChunkIndex]
+
+log = logging.getLogger("voicespace")
+
 _FEWEST_BATCHES = 16
 
 
@@ -59,18 +63,13 @@ def batches(
     return [items.take(np.asarray(own), axis=0) for own in rows]
 
 
-log = logging.getLogger("voicespace")
-
-Chunk = tuple[str, ChunkIndex]
-
-
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a result's values.
+    """Everything that determines a result's values, from which its key is hashed.
 
-    Raise `version` whenever the algorithm changes them. An input of None is one whose absence
-    matters: the result goes out of date when it appears. `watched` are the user's files that were
-    read. They are no part of the key, so `options` must hold what was in them, or a hash of it.
+    Raise `version` whenever the algorithm changes the values. An input of None is one whose absence matters:
+    the result goes out of date when that input appears. `watched` lists the user's files that were read. They
+    are not part of the key, so `options` must hold their content or a hash of it.
     """
 
     name: str
@@ -79,15 +78,17 @@ class Recipe:
     inputs: Mapping[str, Result | None] = field(default_factory=dict)
     seed: int = 0
     watched: Watched | None = None
-    # In place of all `features` as an input: some speakers' entries of `speaker_keys`.
+    # For a result that depends on a few speakers and not on all `features`: their `speaker_keys`.
     speakers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
+        """The kind of result, which is the part of its name before any slash."""
         return self.name.partition("/")[0]
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The attributes to store with the result, including its key."""
         identity = {
             "name": self.name,
             "algorithm_version": self.version,
@@ -106,12 +107,16 @@ class Recipe:
 
     @property
     def store(self) -> str:
+        """The name of the result's store, as KIND-KEY."""
         return f"{self.kind}-{self.attrs['key']}"
 
 
 @dataclass(frozen=True)
 class Task:
-    """A call that returns arrays: under a chunk's name and index, that chunk; under any other, its part's."""
+    """A call that returns a dict of arrays, and where to save them.
+
+    An array whose key is one of `chunks` is written as that chunk. The others go into the checkpoint `part`.
+    """
 
     call: Callable[[], Mapping[Any, Any]]
     part: Checkpoint | None = None
@@ -120,22 +125,23 @@ class Task:
 
 @dataclass
 class Job:
-    """What a stage works with while it holds a draft."""
+    """A result that is being built. A command uses it to declare arrays and to run resumable tasks."""
 
     workspace: Workspace
     recipe: Recipe
     draft: Draft
     declared: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    # The key of the earlier result whose work is reused. Parts are resumed only beside the same one.
+    # The key of the earlier result whose work is reused. Checkpoints are only valid for the same key.
     extends: str = ""
 
     def declare(self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+        """Declare a variable of the schema with this shape, so that tasks can write its chunks."""
         self.draft.declare(name, SCHEMA[self.recipe.kind][name], shape, chunks)
         self.declared.append(name)
 
     def notice(self, message: str) -> None:
-        """Tell the user now, and again whenever they ask for this result."""
+        """Log a warning, and store it so that it is repeated whenever the result is reused."""
         log.warning("%s", message)
         self.notices.append(message)
 
@@ -149,21 +155,24 @@ class Job:
         cluster.run(label, calls, needs=[self.workspace.root / MARKER, *needs])
 
     def part(self, name: str) -> Checkpoint:
+        """Return the job's checkpoint of this name, which may not be written yet."""
         return self.draft.part(f"{name}.{self.extends}" if self.extends else name)
 
     def parts(
         self, step: str, calls: Sequence[Callable[[], Mapping[str, Any]]], *, needs: Sequence[UPath] = ()
     ) -> list[Checkpoint]:
-        """Run calls whose arrays are all kept as parts."""
+        """Run the calls as resumable tasks, and return for each the checkpoint that holds its arrays."""
         parts = [self.part(f"{step}-{index}") for index in range(len(calls))]
         self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
         return parts
 
     def _is_done(self, task: Task) -> bool:
+        """Return whether a task's checkpoint and chunks are all written and intact."""
         return (not task.part or task.part.is_done) and all(self.draft.has_chunk(*c) for c in task.chunks)
 
 
 def _perform(draft: Draft, task: Task) -> None:
+    """Run a task, and write the arrays that it returns to its chunks and its checkpoint."""
     arrays = dict(task.call())
     for chunk in task.chunks:
         draft.write_chunk(*chunk, arrays.pop(chunk))
@@ -178,7 +187,7 @@ def build(
     *,
     accept: Callable[[Result], None] | None = None,
 ) -> Result:
-    """Make the recipe's result the current one, computing only what is not there.
+    """Compute and store the recipe's result unless it is already stored, make it current, and return it.
 
     `compute` runs its tasks and returns the variables that they did not write. `accept` may raise,
     to keep the result from becoming current.
@@ -205,9 +214,10 @@ def build(
 
 
 def earlier_result(job: Job) -> Result | None:
-    """The result that the job's name points to, out of date or not, if its work can be reused.
+    """Return the previous result of the job's name if its work can be reused, or else None.
 
-    That needs it to be whole, and made by the same version of the algorithm.
+    It may be out of date, but must be intact and made by the same version of the algorithm. Its key is
+    recorded in `job.extends`.
     """
     with suppress(DamagedResult):
         result = job.workspace.pointed(job.recipe.name)
@@ -219,7 +229,7 @@ def earlier_result(job: Job) -> Result | None:
 
 
 def request_of(options: Options | None, workspace: Workspace) -> str:
-    """A hash of the options as they were given, with paths counted from the workspace."""
+    """Return a hash of a command's options as they were given, with paths relative to the workspace."""
 
     def relative(path: Any) -> str:
         return os.path.relpath(str(locate(path)), str(workspace.root))
@@ -233,6 +243,10 @@ def request_of(options: Options | None, workspace: Workspace) -> str:
 
 
 def _reuse(workspace: Workspace, recipe: Recipe, result: Result) -> Result | None:
+    """Return a stored result if it is committed and intact, and repeat its warnings. Else return None.
+
+    A damaged result is moved aside.
+    """
     if not result.is_committed:
         return None
     try:
@@ -257,7 +271,7 @@ def write_frames(
     *,
     needs: Sequence[UPath] = (),
 ) -> list[Checkpoint]:
-    """Declare the variables and fill their chunks.
+    """Declare variables along the `frame` dimension, and run a task to fill each of their chunks.
 
     Args:
         variables: The shape of one frame of each.
@@ -265,11 +279,12 @@ def write_frames(
             them, end to end. Or an earlier result whose chunk of that number is the same, to share it.
 
     Returns:
-        For each call, a part with whatever else it returned.
+        For each call, a checkpoint with whatever else it returned.
     """
     for name, shape in variables.items():
         job.declare(name, (packing.length, *shape), (packing.size, *shape))
-    tasks, parts = [], []
+    tasks = []
+    parts = []
     for chunk, rows in enumerate(packing.chunks()):
         indices = {name: (chunk, *[0] * len(shape)) for name, shape in variables.items()}
         if isinstance(call := call_for(chunk, rows), Result):
@@ -277,30 +292,33 @@ def write_frames(
                 job.draft.share_chunk(call, name, index)
             continue
         parts.append(job.part(f"{step}-{chunk}"))
-        padded = partial(_padded, call, job.recipe.kind, indices, packing.size)
+        padded = partial(_call_and_pad, call, job.recipe.kind, indices, packing.size)
         tasks.append(Task(padded, parts[-1], list(indices.items())))
     job.run(step, tasks, needs=needs)
     return parts
 
 
 def same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None, counts: str) -> set[int]:
-    """The chunks that hold the same takes as the earlier result's chunk of that number.
+    """Return the numbers of the chunks that hold the same takes as in the earlier result.
 
     Takes are known by their `content_key`, and the variable `counts` has their numbers of frames.
     """
     if not earlier or (old := Packing.of(earlier.read(counts))).size != packing.size:
         return set()
-    new_keys, old_keys = keys.to_numpy(), earlier.read("content_key")
+    new_keys = keys.to_numpy()
+    old_keys = earlier.read("content_key")
     pairs = enumerate(zip(packing.chunks(), old.chunks(), strict=False))
     return {chunk for chunk, (rows, before) in pairs if np.array_equal(new_keys[rows], old_keys[before])}
 
 
-def _padded(
+def _call_and_pad(
     call: Callable[[], Arrays], kind: str, indices: Mapping[str, tuple[int, ...]], size: int
 ) -> dict[Any, Any]:
+    """Run a call, pad each variable's frames to a chunk of `size`, and key them by name and chunk index."""
     arrays: dict[Any, Any] = dict(call())
     for name, index in indices.items():
-        frames, dtype = arrays.pop(name), np.dtype(SCHEMA[kind][name].dtype)
+        frames = arrays.pop(name)
+        dtype = np.dtype(SCHEMA[kind][name].dtype)
         arrays[name, index] = chunk = np.full((size, *frames.shape[1:]), fill_value(dtype), dtype)
         chunk[: len(frames)] = frames
     return arrays

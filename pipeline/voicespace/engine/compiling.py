@@ -19,17 +19,20 @@ from voicespace.engine.cluster.workers import ONE_THREAD, cores
 from voicestore.version import __version__
 
 # The process is not waited for, so it ends itself if it takes longer than this.
-_MOST_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _PROGRAM = f"""
 import faulthandler
-faulthandler.dump_traceback_later({_MOST_SECONDS}, exit=True)
+faulthandler.dump_traceback_later({_TIMEOUT_SECONDS}, exit=True)
 from {__name__} import compile_kernels
 compile_kernels()
 """
 
 
 def compile_ahead() -> subprocess.Popen[bytes] | None:
-    """Start a silent process that fills the kernel cache, once for each cache and version. Return it."""
+    """Start a background process that fills Numba's kernel cache, and return it, or None if not needed.
+
+    It starts once for each cache and version, and only on a machine with two cores or more.
+    """
     # Nothing is compiled here. This only asks Numba for its folder, which is None if none is writable.
     folder = getattr(getattr(kernel(compile_kernels), "stats", None), "cache_path", None)
     if not folder or not sys.executable or getattr(sys, "frozen", False):
@@ -53,7 +56,10 @@ def compile_ahead() -> subprocess.Popen[bytes] | None:
 
 
 def compile_kernels() -> None:
-    """Run the kernels on small arrays of the usual types. Those that `ingest` compiles itself come last."""
+    """Compile the usual kernels by running them on small arrays.
+
+    The kernels that `ingest` compiles for itself come last.
+    """
     from voicespace.acoustics import alignment, dtw, normalising, phones, traits
     from voicespace.identity.strays import nearest_others
     from voicespace.metrics import phonetic
@@ -61,17 +67,21 @@ def compile_kernels() -> None:
     from voicespace.papers import neologos_hmm_clusters, neologos_selection
     from voicespace.selection import constraints, goals, quality
 
-    rng, size = np.random.default_rng(0), 40
-    vectors, speakers = rng.random((size, 14), np.float32), np.arange(size)
+    rng = np.random.default_rng(0)
+    size = 40
+    vectors = rng.random((size, 14), np.float32)
+    speakers = np.arange(size)
     frames = alignment.average_frames(vectors[:, :10].copy(), np.array([0]), np.array([size]), 2)
     # Takes that are nearly the same need the exact kernel too.
-    costs, pair = dtw.dtw_costs(dtw.Takes.of([frames, frames + 1e-4])), speakers[:2]
+    costs = dtw.dtw_costs(dtw.Takes.of([frames, frames + 1e-4]))
+    pair = speakers[:2]
     sums = np.zeros((2, 2, 2))
     add_costs(costs, np.ones((2, 2), np.int64), pair, pair, sums[0], sums[1], np.zeros((2, 2), np.int32))
     normalising.reverberation(vectors, 0.5)
     nearest_others(vectors, vectors, speakers, [vectors], speakers.astype(np.int32))
 
-    distance, scale = rng.random((size, size), np.float32), np.ones(1)
+    distance = rng.random((size, size), np.float32)
+    scale = np.ones(1)
     pool = quality.SpeakerPool([distance], np.ones(size))
     rules = constraints.Constraints(5, np.zeros(size, bool), np.ones(size, bool))
     neologos_selection.k_medians(distance, pool.weight, rules, rng)

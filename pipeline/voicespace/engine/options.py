@@ -54,12 +54,12 @@ from voicestore.store.datasets import as_result
 
 
 def several(value: object) -> list[str]:
-    """None, one name or many, as a list of distinct names."""
-    return [] if value is None else list(dict.fromkeys(map(str, _listed(value))))
+    """Convert None, one name or many names to a list of distinct strings."""
+    return [] if value is None else list(dict.fromkeys(map(str, listed(value))))
 
 
 def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str]:
-    """The choices that the names mean, whatever their case. Any other name is an error."""
+    """Return the choice that each name matches, ignoring case. Raise `InputError` for an unknown name."""
     find = Ids(choices)
     found = []
     for name in names:
@@ -70,13 +70,9 @@ def known(option: str, names: Iterable[str], choices: Sequence[str]) -> list[str
 
 
 def suggestion(name: str, choices: Collection[str]) -> str:
-    """What to add to a message about an unknown name: the closest choice, and the first few."""
+    """Return sentences for an error about an unknown name: the closest choice, and the first 20 choices."""
     close = difflib.get_close_matches(name, choices, 1) or difflib.get_close_matches(name.lower(), choices, 1)
     return (f" Did you mean {close[0]}?" if close else "") + f" There are: {some(choices, 20) or 'none'}."
-
-
-def _listed(value: object) -> list[object]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -84,17 +80,17 @@ REQUIRED: Any = inspect.Parameter.empty
 
 @dataclass(frozen=True)
 class Flag:
-    """What a field's type does not say. A field without a `Flag` is for Python alone.
+    """How an option appears on the command line and in help. A field without a `Flag` is for Python alone.
 
     Attributes:
         help: A sentence or two, for `--help`, the docstring and the manual.
         metavar: The value's name in the help. Ending in `...`, it lets the flag take several values.
         name: The flag, where it is not the field's name with dashes.
         positional: Whether the command line takes it as an argument.
-        choices: The values allowed, such as a registry. Case does not matter.
+        choices: The allowed values, such as a registry. Case does not matter.
         parse: Turns the words of a flag that takes several into the field's value.
         path: Whether it names files. They are relative to a study file, and no key holds them.
-        keyed: Whether it decides the result's values.
+        keyed: Whether it affects the result's values, and so is part of its key.
     """
 
     help: str
@@ -118,7 +114,7 @@ def option(default: Any, help: str, metavar: str = "", **flag: Any) -> Any:
 
 @dataclass(frozen=True)
 class Option:
-    """One field of an options class, with all that follows from it."""
+    """One field of an options class: its name, type, default and flag."""
 
     name: str
     hint: Any
@@ -127,20 +123,21 @@ class Option:
 
     @property
     def label(self) -> str:
-        """What the command line and messages call it."""
+        """The option's name on the command line and in messages, such as `--hold-out`."""
         if self.flag is None or self.flag.positional:
             return self.name
         return self.flag.name or f"--{self.name.replace('_', '-')}"
 
     @property
     def help(self) -> str:
+        """The option's help text, followed by its choices if it has any."""
         choices = self.flag and self.flag.choices
         return (self.flag.help if self.flag else "") + (
             f" Choose from {', '.join(choices)}." if choices else ""
         )
 
     def checked(self, value: Any) -> Any:
-        """The value in the field's type and in one spelling, or an `InputError`."""
+        """Return a value converted to the option's type and usual spelling, or raise `InputError`."""
         if value is self.default:
             return value
         try:
@@ -160,6 +157,7 @@ class Option:
 
 
 def _adapter(option: Option) -> TypeAdapter[Any]:
+    """Return the Pydantic validator for an option's type."""
     return TypeAdapter(
         option.hint, config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
     )
@@ -167,7 +165,7 @@ def _adapter(option: Option) -> TypeAdapter[Any]:
 
 @dataclass_transform(frozen_default=True)
 class Options:
-    """A subclass is a frozen dataclass that checks its values when it is made, and reads no file."""
+    """The base of each command's options: a frozen dataclass that validates its values and reads no file."""
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True)(cls)
@@ -181,7 +179,10 @@ class Options:
         """Raise `InputError` if the values do not fit together."""
 
     def results(self) -> list[str]:
-        """The names of the results to be stored, for a dry run. A kind stands for names not yet known."""
+        """Return the names of the results that the command would store, for a dry run.
+
+        Where a name is not yet known, the kind of result stands for it.
+        """
         return []
 
     def remembered(self) -> dict[str, Any] | None:
@@ -189,7 +190,7 @@ class Options:
         return None
 
     def key(self, **resolved: Any) -> dict[str, Any]:
-        """The options that decide the result, for its `Recipe`.
+        """Return the options that affect the result's values, for its `Recipe`.
 
         `resolved` replaces or adds values: ids in the corpus's spelling, or what a file held.
         """
@@ -198,7 +199,7 @@ class Options:
 
 
 def declared(options: Any) -> tuple[Option, ...]:
-    """The fields of an options class."""
+    """Return an `Option` for each field of an options class."""
     hints = get_type_hints(options, include_extras=True)
     found = []
     for field in dataclasses.fields(options):
@@ -222,7 +223,7 @@ running: ContextVar[Options | None] = ContextVar("running", default=None)
 
 @contextmanager
 def running_with(options: Options) -> Iterator[None]:
-    """Make these the options of the running command."""
+    """Record these as the options of the running command, within a `with` block."""
     token = running.set(options)
     try:
         yield
@@ -231,7 +232,11 @@ def running_with(options: Options) -> Iterator[None]:
 
 
 def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callable[P, R]]:
-    """Give a function of one options object that class's fields as its typed, documented signature."""
+    """Return a decorator that turns a function of one options object into a public command.
+
+    The command takes the fields of the options class as arguments, validates them, and has them in its
+    signature and docstring.
+    """
 
     def decorate(stage: Callable[[Own], R]) -> Callable[P, R]:
         @functools.wraps(stage)
@@ -242,7 +247,8 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
             return cast(R, as_result(result)) if isinstance(result, xr.Dataset) else result
 
         signature = inspect.signature(options)
-        fields, hints = {option.name: option for option in declared(options)}, get_type_hints(options)
+        fields = {option.name: option for option in declared(options)}
+        hints = get_type_hints(options)
         plain = [
             parameter.replace(annotation=_public_type(hints[name], fields[name].flag))
             for name, parameter in signature.parameters.items()
@@ -260,7 +266,7 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
 
 
 def _public_type(hint: Any, flag: Flag | None) -> Any:
-    """A field's type as callers see it, with its choices in place of `str`."""
+    """Return a field's type for the public signature, with `str` replaced by a Literal of its choices."""
     if flag is None or flag.choices is None:
         return hint
     choice: Any = Literal[tuple(flag.choices)]
@@ -270,17 +276,18 @@ def _public_type(hint: Any, flag: Flag | None) -> Any:
 
 
 def options_of(function: Callable[..., Any]) -> type[Options]:
-    """The options class of a function that `command` made."""
+    """Return the options class of a function that `command` made."""
     options: type[Options] = vars(function)["options"]
     return options
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
+    """Return whether a value is a string or a path object."""
     return isinstance(value, str | os.PathLike | UPath)
 
 
 def map_paths(change: Callable[[Any], Any], value: Any) -> Any:
-    """The value of a `path` option with `change` applied to each path in it, alone or in a list or dict."""
+    """Apply `change` to each path in an option's value, which may be a path, a list or a dict."""
     if isinstance(value, Mapping):
         return {name: map_paths(change, each) for name, each in value.items()}
     if isinstance(value, list | tuple):
@@ -289,18 +296,20 @@ def map_paths(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def whole_numbers(words: Iterable[str]) -> str | list[str]:
-    """For `Flag.parse`: numbers given apart or with commas between. One number is not a list."""
+    """Split command-line words at commas into numbers, still as text. Return a single number bare."""
     numbers = [number for word in words for number in word.split(",") if number]
     return numbers[0] if len(numbers) == 1 else numbers
 
 
 def _location(value: Any) -> Any:
+    """Return the value if it is a path, and raise `ValueError` if not."""
     if not is_path(value):
         raise ValueError("Give the path of a file or folder")
     return value
 
 
 def _locations(value: Any) -> list[Any]:
+    """Return one path or several as a list, and raise `ValueError` for anything else."""
     paths = [value] if is_path(value) or not isinstance(value, Iterable) else list(value)
     return [_location(path) for path in paths or [None]]
 
@@ -324,5 +333,5 @@ Force = Annotated[
 
 
 def listed(value: R | Sequence[R]) -> list[R]:
-    """One value or several, as a list."""
+    """Return one value or an iterable of values as a list. A string or a path counts as one value."""
     return list(value) if isinstance(value, Iterable) and not is_path(value) else [value]  # type: ignore[list-item]

@@ -37,6 +37,10 @@ COLUMNS = (
 )
 LISTS = tuple(_SHOWN)
 _LEAKS = ("speaker", "twin", "copy", "text")
+# The exit status for a split that leaks. 1 and 2 are for errors.
+LEAKY = 3
+# A panel is called unlike the pool if no random split is as far, and it is this many times their mean.
+_SKEWED = 1.5
 
 
 def likeliest(rows: pd.DataFrame, beyond: int = 0) -> pd.DataFrame:
@@ -45,7 +49,10 @@ def likeliest(rows: pd.DataFrame, beyond: int = 0) -> pd.DataFrame:
 
 
 def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
-    """`likeliest`, for a reader. The table's index is the position along the list's dimension."""
+    """Return a table of one of the audit's `LISTS`: the flagged rows, and the next `beyond` rows.
+
+    The table's index is the position along the list's dimension.
+    """
     title, headers = _SHOWN[name]
     rows = likeliest(table_of(audit, name), beyond)
     frame = rows[[*headers, "score"]].rename(columns=headers)
@@ -55,7 +62,7 @@ def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
 
 
 def corrections_table(audit: xr.Dataset) -> Table:
-    """Return the table that `decide` reads."""
+    """Return the table of suggested corrections, which a person answers and `decide` reads."""
     rows = table_of(audit, "row")
     if "suggestion" not in rows:
         # Up to format 3, the suggestion stood in place of the answer.
@@ -68,11 +75,13 @@ def corrections_table(audit: xr.Dataset) -> Table:
 
 
 def leak_table(leaks: xr.Dataset) -> Table:
+    """Return a table of the speakers, recordings and texts that are in more than one panel."""
     rows = table_of(leaks, "leak")[["kind", "item", "panels", "takes"]]
     return Table("leaks", marked("In more than one panel", leaks), rows)
 
 
 def overlaps(leaks: xr.Dataset) -> Table:
+    """Return a table of the percentage of each panel's takes that leak, by kind of leak."""
     columns = {"panel": leaks.panel_name, "speakers": leaks.panel_speakers, "takes": leaks.panel_takes}
     shares = {f"{kind} %": 100 * leaks.touched.sel(overlap=kind) for kind in _LEAKS}
     title = marked("Takes whose speaker, twin, copy or text is in another panel", leaks)
@@ -80,6 +89,7 @@ def overlaps(leaks: xr.Dataset) -> Table:
 
 
 def skews(leaks: xr.Dataset) -> Table:
+    """Return a table of each panel's distance from the pool, beside that of random splits."""
     rows = leaks[["skew", "random_skew", "skew_chance"]].to_dataframe(["panel_name", "aspect"]).reset_index()
     columns = {
         "panel": rows.panel_name,
@@ -91,13 +101,8 @@ def skews(leaks: xr.Dataset) -> Table:
     return Table("skews", marked("Each panel's distance from the pool", leaks), frame_of(columns), digits=3)
 
 
-# The exit status for a split that leaks. 1 and 2 are for errors.
-LEAKY = 3
-# A panel is called unlike the pool if no random split is as far, and it is this many times their mean.
-_SKEWED = 1.5
-
-
 def audit(result: xr.Dataset) -> Summary:
+    """Summarise `audit`: give the leaks of a split, the suspect ids and takes, or both."""
     if "leak_kind" not in result:
         return _suspects(result)
     leaks = _leaks(result)
@@ -115,8 +120,12 @@ def audit(result: xr.Dataset) -> Summary:
 
 
 def _leaks(result: xr.Dataset) -> Summary:
-    """A shared text is listed, but fails nothing: many corpora are meant to repeat their words."""
-    listed, touched = leak_table(result), result.touched.to_pandas()
+    """Summarise the audit of a split: say whether it leaks, what is shared, and which panels are skewed.
+
+    A shared text is listed but does not fail the audit, since many corpora are meant to repeat their words.
+    """
+    listed = leak_table(result)
+    touched = result.touched.to_pandas()
     items = listed.frame.groupby("kind")["item"].agg(list)
     nouns = {"speaker": "speaker", "twin": "person", "copy": "recording", "text": "text"}
     titles = {"twin": "Under two ids", "copy": "Copied"}
@@ -144,7 +153,7 @@ def _leaks(result: xr.Dataset) -> Summary:
     answer: list[str | Table] = [
         f"{opening} {verdict}",
         *(
-            f"  {titles.get(kind, 'Shared')}, {_counted(len(items[kind]), noun)}: "
+            f"  {titles.get(kind, 'Shared')}, {_count_of(len(items[kind]), noun)}: "
             + some(items[kind], 2 if kind in ("copy", "text") else 8)
             for kind, noun in nouns.items()
             if kind in items
@@ -155,7 +164,7 @@ def _leaks(result: xr.Dataset) -> Summary:
     times = (result["skew"] / result.random_skew).to_pandas()
     attention = [
         f"{panel} is further from the pool than in any random split: "
-        + some([f"{times[panel][name]:.1f} times their mean in {name}" for name in far.index[far]], 4)
+        + some([f"{times[panel][name]:.1f} times as far in {name}" for name in far.index[far]], 4)
         + "."
         for panel, far in is_skewed.items()
         if far.any()
@@ -171,6 +180,7 @@ def _leaks(result: xr.Dataset) -> Summary:
 
 
 def _suspects(result: xr.Dataset) -> Summary:
+    """Summarise the audit of a corpus: count and name the suspect ids and takes of each kind."""
     found = {name: likeliest(table_of(result, name)) for name in LISTS}
     twins, strays, mixed, copies = found.values()
     pairs = [
@@ -183,19 +193,20 @@ def _suspects(result: xr.Dataset) -> Summary:
         ("Two people under one id", "id", list(mixed.speaker), 8),
         ("Copies of another recording", "take", list(copies["take"]), 2),
     ]
-    takes, suspected = result.attrs["take_count"], sum(map(len, found.values()))
-    opening = f"Audited {_counted(result.attrs['speaker_count'], 'speaker')} and {_counted(takes, 'take')}"
+    takes = result.attrs["take_count"]
+    suspected = sum(map(len, found.values()))
+    opening = f"Audited {_count_of(result.attrs['speaker_count'], 'speaker')} and {_count_of(takes, 'take')}"
     answer = [
-        f"{marked(opening, result)}: {_counted(suspected, 'suspect')} to listen to."
+        f"{marked(opening, result)}: {_count_of(suspected, 'suspect')} to listen to."
         if suspected
         else f"{marked(opening, result)}: nothing is flagged.",
         *(
-            f"  {title}: " + (f"{_counted(len(names), noun)}: {some(names, most)}" if names else "none")
+            f"  {title}: " + (f"{_count_of(len(names), noun)}: {some(names, most)}" if names else "none")
             for title, noun, names, most in lines
         ),
     ]
     attention = [
-        f"{_counted(count, 'take')} could not be checked: {'each' if count > 1 else 'it'} {cause}."
+        f"{_count_of(count, 'take')} could not be checked: {'each' if count > 1 else 'it'} {cause}."
         for cause, count in result.attrs["unjudged"].items()
         if count
     ]
@@ -210,7 +221,7 @@ def _suspects(result: xr.Dataset) -> Summary:
         attention,
         _next_step(output, bool(suspected)),
         [
-            f"Evidence: {', '.join(result.attrs['evidence'])}.",
+            f"Compared by: {', '.join(result.attrs['evidence'])}.",
             *(suspects(result, name, 10) for name in LISTS),
         ],
         {name: rows.to_dict("records") for name, rows in found.items()},
@@ -218,6 +229,7 @@ def _suspects(result: xr.Dataset) -> Summary:
 
 
 def _next_step(output: str | None, suspected: bool) -> str:
+    """Return the next step after an audit, given the path of its table and whether it found suspects."""
     if not suspected:
         return NEXT_JOB
     if not output:
@@ -228,46 +240,57 @@ def _next_step(output: str | None, suspected: bool) -> str:
     )
 
 
-def _counted(count: int, noun: str) -> str:
+def _count_of(count: int, noun: str) -> str:
+    """Return a count with its noun in the singular or plural, such as "2 takes"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _questions(result: xr.Dataset) -> Questions:
-    """One for each suspect that has rows in the table of corrections."""
+    """Return a question for the report for each suspect that has rows in the table of corrections."""
     then = "voicespace decide WORKSPACE corrections.csv"
     if "row_list" not in result:
         # An earlier release kept no such table.
         return Questions(Table("corrections", "", pd.DataFrame()), "apply", [], then)
-    rows, lists = table_of(result, "row"), {name: table_of(result, name) for name in LISTS}
-    asked, places = [], rows[rows.list != ""].reset_index().groupby(["list", "entry"], sort=False)["index"]
+    rows = table_of(result, "row")
+    lists = {name: table_of(result, name) for name in LISTS}
+    asked = []
+    by_suspect = rows[rows.list != ""].reset_index().groupby(["list", "entry"], sort=False)["index"]
     key: Any
-    for key, own in places:
+    for key, own in by_suspect:
         name, entry = key
-        asked.append(Question(own.tolist(), *_put(name, lists[name].iloc[entry], rows.action[own.iloc[0]])))
+        asked.append(
+            Question(
+                own.tolist(), *_describe_suspect(name, lists[name].iloc[entry], rows.action[own.iloc[0]])
+            )
+        )
     return Questions(corrections_table(result), "apply", asked, then)
 
 
-def _put(name: str, one: pd.Series, action: str) -> tuple[str, str, list[tuple[str, int]]]:
-    """What is suspected of one entry of a list, what to do about it, and what to hear."""
+def _describe_suspect(name: str, one: pd.Series, action: str) -> tuple[str, str, list[tuple[str, int]]]:
+    """Return for one suspect the finding in words, the suggested action, and the captioned takes to play."""
     may = "is probably" if one.flagged else "may be"
     if name == "twin":
         what = f"{one.speaker} {may} the same person as {one.other}"
         what += f", although {one.contradiction}" * bool(one.contradiction)
-        action, heard = f"merge {one.speaker} into {one.other}", [one.speaker, one.other]
+        action = f"merge {one.speaker} into {one.other}"
+        captions = [one.speaker, one.other]
         takes = [one.utterance, one.other_utterance]
     elif name == "stray":
         what = f"{one['take']} {may} not by {one.speaker}, and is most like {one.sounds_like}"
         action = f"move it to {one.sounds_like}" if action == "move" else "drop it"
-        heard = ["This take", one.speaker, one.sounds_like]
+        captions = ["This take", one.speaker, one.sounds_like]
         takes = [one.utterance, one.own_utterance, one.match_utterance]
     elif name == "mixed":
         what = f"{one.speaker} {may} two people"
         action = f"drop the second voice, which has {one.second_takes} of the {one.takes} takes"
-        heard, takes = ["First voice", "Second voice"], [one.utterance, one.second_utterance]
+        captions = ["First voice", "Second voice"]
+        takes = [one.utterance, one.second_utterance]
     else:
         what = f"{one['take']}, of {one.speaker}, is a copy of {one.of_take}, of {one.of_speaker}"
-        action, heard, takes = "drop the copy", ["Copy", "Original"], [one.utterance, one.of_utterance]
-    return what, action, list(zip(heard, map(int, takes), strict=True))
+        action = "drop the copy"
+        captions = ["Copy", "Original"]
+        takes = [one.utterance, one.of_utterance]
+    return what, action, list(zip(captions, map(int, takes), strict=True))
 
 
 KINDS = [Kind("leaks", "Leaks", place=44), Kind("audit", "Audit", place=45, questions=_questions)]

@@ -15,7 +15,7 @@ from voicestore.store.schema import MADE_BY
 
 @dataclass(frozen=True)
 class Table:
-    """A column named `X ±` holds the margins of column X."""
+    """A table for the terminal, the report or a CSV file. A column named `X ±` holds column X's margins."""
 
     name: str
     title: str
@@ -23,7 +23,7 @@ class Table:
     digits: int = 1
 
     def shown(self, most: int) -> pd.DataFrame:
-        """The cells of the first rows, as text."""
+        """Return the first `most` rows as formatted text, with each margin joined to its value."""
         cells = self.frame.head(most).map(self._text)
         for column in [str(name) for name in cells.columns if str(name).endswith(" ±")]:
             margins = cells.pop(column)
@@ -32,19 +32,23 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
+        """Whether each displayed column is numeric."""
         return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self.shown(1).columns]
 
     def _text(self, cell: Any) -> str:
+        """Format one cell: a float to the table's digits, or a dash if it is not finite."""
         if isinstance(cell, float):
             return f"{cell:.{self.digits}f}" if np.isfinite(cell) else "–"
         return str(cell)
 
 
 def marked(title: str, result: xr.Dataset) -> str:
+    """Return the title, with "(synthetic)" added if the result comes from a synthetic corpus."""
     return f"{title} (synthetic)" if result.attrs.get("synthetic") else title
 
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
+    """Return a DataFrame of these columns, ignoring any index or coordinates that they have."""
     return pd.DataFrame({name: np.asarray(column) for name, column in columns.items()})
 
 
@@ -53,12 +57,12 @@ NEXT_JOB = "NEXT_JOB"
 
 
 class Remark(str):
-    """A note of what voicespace has done by itself. It needs no action, so `run` has it among the details."""
+    """A note of something that voicespace did by itself. `run` lists it as a detail."""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Without its details, a summary fits a screen.
+    """What a command prints about its result. Without the details, it fits one screen.
 
     Attributes:
         answer: What was asked for, in a few lines.
@@ -84,7 +88,7 @@ class Question(NamedTuple):
         rows: The positions of the table's rows that the answer goes into.
         what: What is suspected, and of whom. Speakers' ids in it lead to their cards.
         action: What the answer "yes" does.
-        takes: What to hear: each take's caption, and its position in `features`.
+        takes: The takes to listen to: each take's caption, and its position in `features`.
     """
 
     rows: Sequence[int]
@@ -97,9 +101,9 @@ class Questions(NamedTuple):
     """A table that a person answers with yes, no or maybe, and that a command then reads.
 
     Attributes:
-        table: The very table that the command writes and reads.
+        table: The same table that the command writes and reads.
         answer: Its column for the answers.
-        asked: The most urgent first.
+        asked: The questions, the most urgent first.
         then: The command that applies the saved file, which is named for the table.
     """
 
@@ -111,12 +115,12 @@ class Questions(NamedTuple):
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of result, as users meet it. Each function is given one stored result.
+    """How a kind of result is reported and exported. Each function is given one stored result.
 
     Attributes:
         name: As in the schema.
         title: The heading of its section of the report. Without one, it has none.
-        place: Where that section stands. The call sheet is at 10 and conversion at 70.
+        place: The section's position in the report. The call sheet is at 10 and conversion at 70.
         template: The section's body. The usual one shows the summary, its tables and the questions.
         headline: A sentence for the top of the report. By default, the first of the summary.
         tables: What `report --tables` writes. By default, the tables of the summary.
@@ -136,19 +140,20 @@ class Kind:
     colours: Callable[[xr.Dataset], Mapping[str, pd.Series]] | None = None
 
     def summary(self, result: xr.Dataset) -> Summary:
-        """What the command that made the result says of it."""
-        said: Summary = commands.summariser(MADE_BY.get(self.name, self.name))(result)
-        return said
+        """Return the summary of a result, as the command that made it would print it."""
+        summary: Summary = commands.summariser(MADE_BY.get(self.name, self.name))(result)
+        return summary
 
     def all_tables(self, result: xr.Dataset) -> list[Table]:
+        """Return the tables that `report --tables` writes for a result."""
         if self.tables:
             return list(self.tables(result))
-        said = self.summary(result)
+        summary = self.summary(result)
         # A table of the answer may be a part of one among the details.
-        return list({t.name: t for t in (*said.answer, *said.details) if isinstance(t, Table)}.values())
+        return list({t.name: t for t in (*summary.answer, *summary.details) if isinstance(t, Table)}.values())
 
 
 @cache
 def kinds() -> dict[str, Kind]:
-    """Every registered kind by name, in the order of the report."""
+    """Return every registered kind of result by name, in the order of the report."""
     return {kind.name: kind for kind in sorted(commands.reported_kinds(), key=lambda kind: kind.place)}

@@ -14,6 +14,7 @@ from voicestore.errors import some, tally
 ANSWER = "retake"
 _SHOWN = ("speaker", "prompt", "text", "reason", "file", "start", "new", "decided", "id")
 HEADERS = (ANSWER, "suggestion", *_SHOWN)
+_EXAMPLES = 6
 
 
 def rows_of(result: xr.Dataset) -> pd.DataFrame:
@@ -40,6 +41,7 @@ def retake_table(result: xr.Dataset) -> Table:
 
 
 def completeness(result: xr.Dataset) -> Table:
+    """Return a table of each speaker's good, faulty and missing takes, the least complete first."""
     frame = frame_of({name: result[name] for name in ("speaker", "good", "faulty", "missing")})
     frame["complete (%)"] = 100 * result.completeness.values
     return Table(
@@ -47,12 +49,12 @@ def completeness(result: xr.Dataset) -> Table:
     )
 
 
-_EXAMPLES = 6
-
-
 def check(result: xr.Dataset) -> Summary:
-    table, speakers = retake_table(result), completeness(result)
-    rows, short = table.frame.head(result.sizes["retake"]), speakers.frame.query("faulty + missing > 0")
+    """Summarise `check`: count the takes to record again by reason, and name the least complete speakers."""
+    table = retake_table(result)
+    speakers = completeness(result)
+    rows = table.frame.head(result.sizes["retake"])
+    short = speakers.frame.query("faulty + missing > 0")
     opening = marked(
         f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker']:,} speakers", result
     )
@@ -71,7 +73,7 @@ def check(result: xr.Dataset) -> Summary:
     if len(short):
         shares = (f"{name} ({share:.0f}%)" for name, share in short[["speaker", "complete (%)"]].to_numpy())
         answer.append(
-            f"{len(speakers.frame) - len(short):,} speakers are complete. Least so: {some(shares)}."
+            f"{len(speakers.frame) - len(short):,} speakers are complete. Least complete: {some(shares)}."
         )
         first = rows.sort_values("new", ascending=False, kind="stable").head(_EXAMPLES)
         answer.append(
@@ -90,7 +92,7 @@ def check(result: xr.Dataset) -> Summary:
         if languages:
             cure = "ingest their texts, and give a --recogniser that knows their language"
         attention.append(
-            f"The words of {unread:,} takes were not checked, as too few others read them: {cure}."
+            f"The words of {unread:,} takes were not checked, as too few others read the same text: {cure}."
         )
     if spare := result.sizes.get("spare", 0):
         attention.append(
@@ -116,8 +118,9 @@ def check(result: xr.Dataset) -> Summary:
 
 
 def _questions(result: xr.Dataset) -> Questions:
-    """One for each row that has a take to hear, the new ones first."""
-    rows, asked = rows_of(result), []
+    """Return a question for the report for each listed take that has audio, the new ones first."""
+    rows = rows_of(result)
+    asked = []
     row: Any
     for row in rows[rows.utterance >= 0].sort_values("new", ascending=False, kind="stable").itertuples():
         takes = [("This take", row.utterance), *[("A good take", row.model)] * (row.model >= 0)]

@@ -29,14 +29,21 @@ SCORES = {
     "character_error": ("Character error, %", 1, False),
 }
 
+_LITTLE_SPEECH_SECONDS = 60
+# With fewer other speakers, a stranger is nearer than the nearest of them more often than one time in six.
+_FEW_OTHERS = 5
+# In percent of the characters.
+_MANY_ERRORS = 30
+_MANY_MORE_ERRORS = 10
+
 
 def systems_of(result: xr.Dataset) -> list[str]:
-    """The systems that were scored, without the unconverted source."""
+    """Return the names of the systems that an evaluation scored, without the unconverted source."""
     return [str(system) for system in result.system.values[:-1]]
 
 
 def evaluation(result: xr.Dataset) -> Table:
-    """Each score's mean over the sentences, with paired differences: from the source, or between systems."""
+    """Return a table of each system's mean scores, with paired differences from the source or each other."""
     systems = systems_of(result)
     scores = {name: own for name, own in SCORES.items() if np.isfinite(result[name].values).any()}
 
@@ -58,62 +65,70 @@ def evaluation(result: xr.Dataset) -> Table:
     frame = pd.DataFrame(rows, columns=["system", *(heading for heading, _, _ in scores.values())])
     if len(systems) == 1:
         frame = frame.set_index("system").T.rename_axis(index="score", columns=None).reset_index()
-    asked, count = result.attrs["options"], result.sizes["prompt"]
+    asked = result.attrs["options"]
+    count = result.sizes["prompt"]
     sentences = f"{count} sentence{'s' * (count > 1)}"
     title = f"{asked['source']} to {asked['target']} ({result.attrs['label']}), on {sentences}"
     return Table("scores", marked(title, result), frame)
 
 
 def difference_table(result: xr.Dataset) -> dict[tuple[str, str], xr.Dataset]:
-    """Each sentence's scores under one system less another's, for every pair; for one, less the source's."""
-    scores, systems = result[list(SCORES)], systems_of(result)
+    """Return the per-sentence score differences for each pair of systems.
+
+    A single system is paired with the unconverted source.
+    """
+    scores = result[list(SCORES)]
+    systems = systems_of(result)
     pairs = combinations(systems if len(systems) > 1 else [*systems, "source"], 2)
     return {(a, b): scores.sel(system=a, drop=True) - scores.sel(system=b, drop=True) for a, b in pairs}
 
 
 def evaluation_notes(result: xr.Dataset) -> list[str]:
-    """How the scores were made, for below their table."""
-    method, recogniser = result.attrs["similarity_method"], result.attrs["recogniser"]
-    likeness = "the concordance of the mel-cepstra" if method == "concordance" else f"the cosine of {method}"
-    against = "the prompts' texts" if result.attrs["reference"] == "text" else "what it hears in the source"
+    """Return lines that explain how the scores were measured, to go below their table."""
+    method = result.attrs["similarity_method"]
+    recogniser = result.attrs["recogniser"]
+    measure = "the concordance of the mel-cepstra" if method == "concordance" else f"the cosine of {method}"
+    against = "the prompts' texts" if result.attrs["reference"] == "text" else "that of the source"
     return [
         f"Scored up to {result.attrs['band']:.0f} Hz. ± is a 95% interval over the sentences.",
-        f"Similarity is {likeness}, and 1 for the target's own files.",
-        *([f"Character error sets {recogniser}'s transcript against {against}."] if recogniser else []),
+        f"Similarity is {measure}, and 1 for the target's own files.",
+        *([f"Character error compares {recogniser}'s transcript with {against}."] if recogniser else []),
     ]
 
 
 def sentence_scores(result: xr.Dataset) -> pd.DataFrame:
-    """A row for each system and prompt."""
+    """Return an evaluation's scores with a row for each system and prompt."""
     texts = ["transcript", "reference_text"] if result.attrs["recogniser"] else []
     names = ["mcd", "f0_rmse", "voicing_error", "similarity", "character_error", *texts]
     return result[names].to_dataframe(["system", "prompt"]).reset_index()
 
 
 def mean_and_margin(values: Floats) -> tuple[float, float]:
-    """Over the values that exist: their mean, and half its 95% t-interval."""
+    """Return the mean of the finite values, and half the width of its 95% t-interval."""
     values = values[np.isfinite(values)]
     return (float(values.mean()), float(margin(values))) if len(values) else (np.nan, np.nan)
 
 
 def _interval(values: Floats, digits: int, sign: str = "") -> str:
+    """Format the mean of the values and its 95% margin, as in "1.23 ± 0.04"."""
     mean, half = mean_and_margin(values)
     shown = f"{mean:{sign}.{digits}f}" if np.isfinite(mean) else "–"
     return f"{shown} ± {half:.{digits}f}" if np.isfinite(half) else shown
 
 
 def experiment_table(result: xr.Dataset) -> Iterator[Table]:
-    """The paper's Tables 1 to 4, where the run has its pairings, then all pairings side by side."""
+    """Yield the svqTree paper's Tables 1 to 4 if the run has its pairings, then tables of all pairings."""
     yield from paper_tables(result)
     yield from pairing_tables(result)
 
 
 def has_paper_pairings(result: xr.Dataset) -> bool:
-    """The paper sets its tree against DTW, so DTW alone is not its experiment."""
+    """Return whether an experiment includes an svqTree pairing, and so reproduces the paper."""
     return any(name.startswith("svqtree") for name in result.pairing.values)
 
 
 def paper_tables(result: xr.Dataset) -> Iterator[Table]:
+    """Yield the svqTree paper's Tables 1 to 4, or nothing if the experiment lacks its pairings."""
     if has_paper_pairings(result):
         paper = result.isel(pairing=np.isfinite(result.accumulated_distance.values[0, 0]))
         yield Table(
@@ -134,7 +149,7 @@ def paper_tables(result: xr.Dataset) -> Iterator[Table]:
 
 
 def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
-    """Each pairing's distortion, and its difference from the best parallel one."""
+    """Yield a table of each pairing's distortion, and one of its difference from the DTW baseline."""
     measure = "MCD in dB" if result.distortion.attrs["units"] == "dB" else "Distortion"
     yield Table(
         "distortion", marked(f"{measure}, by components", result), _means(result.distortion, "components"), 3
@@ -149,9 +164,11 @@ def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
 
 
 def tree_summary(result: xr.Dataset) -> str:
+    """Return sentences on the svqTree's size, and on how many DTW pairs it keeps at each depth."""
     flat = " and ".join(f"{kept.item():.0f}% with {kept.classes.item()} classes" for kept in result.flat_kept)
     levels = ", ".join(f"{kept:.0f}%" for kept in result.tree_kept.mean("split").values[:6])
-    leaves, depth = result.leaves.values.mean(), result.depth.values.mean()
+    leaves = result.leaves.values.mean()
+    depth = result.depth.values.mean()
     return (
         f"The svqTree has {leaves:,.0f} leaves at a mean depth of {depth:.1f}. "
         f"Both speakers are in {result.class_overlap.item():.0f}% of the joint classes. Of the DTW pairs, "
@@ -160,32 +177,31 @@ def tree_summary(result: xr.Dataset) -> str:
 
 
 def _means(values: xr.DataArray, across: str) -> pd.DataFrame:
+    """Return each pairing's mean over the splits and its margin, with columns along `across`."""
     values = values.transpose("split", "pairing", across)
     return _with_margins(values.mean("split", skipna=False), margin(values.values), across)
 
 
 def _with_margins(means: xr.DataArray, margins: Any, across: str) -> pd.DataFrame:
+    """Return a row for each pairing, with a mean and a `±` column for each label along `across`."""
     columns: dict[str, Any] = {"pairing": means.pairing}
     for k, label in enumerate(means[across].values):
         columns |= {f"{label}": means.values[:, k], f"{label} ±": margins[:, k]}
     return frame_of(columns)
 
 
-_LITTLE_SPEECH_SECONDS = 60
-# With fewer other speakers, a stranger is nearer than the nearest of them more often than one time in six.
-_FEW_OTHERS = 5
-# In percent of the characters.
-_MANY_ERRORS, _MANY_MORE_ERRORS = 30, 10
-
-
 def experiment(result: xr.Dataset) -> Summary:
-    """Under the paper's protocol its Table 2 is part of the answer, and its other tables are details."""
-    asked, means = result.attrs["options"], result.distortion.mean("split")
+    """Summarise `experiment`: name the best pairing, and give each pairing's distortion.
+
+    Under the paper's protocol, its Tables 1 and 2 are part of the answer, and its other tables are details.
+    """
+    asked = result.attrs["options"]
+    means = result.distortion.mean("split")
     ranked = means.min("components").to_series().sort_values()
     unit = " dB" if result.distortion.attrs["units"] == "dB" else ""
     unconverted = f", from {ranked['none']:.2f}{unit} unconverted" if "none" in ranked.index[1:] else ""
     headline = (
-        f"{ranked.index[0]} brings {asked['source']} nearest to {asked['target']}: "
+        f"The best pairing for converting {asked['source']} to {asked['target']} is {ranked.index[0]}: "
         f"a distortion of {ranked.iloc[0]:.2f}{unit}{unconverted}"
     )
     distortion, *differences = pairing_tables(result)
@@ -210,7 +226,10 @@ def experiment(result: xr.Dataset) -> Summary:
 
 
 def train(model: xr.Dataset) -> Summary:
-    asked, path, seconds = model.attrs["options"], model.attrs["path"], model.attrs["target_seconds"]
+    """Summarise `train`: say which voices the model converts, what it learned from, and where it is."""
+    asked = model.attrs["options"]
+    path = model.attrs["path"]
+    seconds = model.attrs["target_seconds"]
     source, target, held_out = asked["source"], asked["target"], asked["hold_out"]
     how = [
         *([f"size {model.sizes['component']}"] if "component" in model.sizes else []),
@@ -240,6 +259,7 @@ def train(model: xr.Dataset) -> Summary:
 
 
 def convert(paths: list[str]) -> Summary:
+    """Summarise `convert`: say where the converted files are."""
     if len(paths) == 1:
         return Summary([f"Converted into {paths[0]}"], data={"paths": paths})
     folder = os.path.commonpath(paths).replace(":/", "://", 1)
@@ -247,14 +267,17 @@ def convert(paths: list[str]) -> Summary:
 
 
 def evaluate(result: xr.Dataset) -> Summary:
-    target, systems = result.attrs["options"]["target"], systems_of(result)
+    """Summarise `evaluate`: say whether converted speech is nearer the target than other people are."""
+    target = result.attrs["options"]["target"]
+    systems = systems_of(result)
     verdicts = {system: _is_like_target(result, system) for system in systems}
     means = {name: {str(row.system.item()): _mean(row) for row in result[name]} for name in SCORES}
     similarity, errors = (
         {system: own["mean"] for system, own in means[name].items()}
         for name in ("similarity", "character_error")
     )
-    best, alone = max(systems, key=similarity.__getitem__), len(systems) == 1
+    best = max(systems, key=similarity.__getitem__)
+    alone = len(systems) == 1
     nearer = f"nearer to {target} than other people do"
     if not result.attrs["others"]:
         claim = f"Whether conversion comes {nearer} is not known"
@@ -262,19 +285,19 @@ def evaluate(result: xr.Dataset) -> Summary:
         claim = f"Conversion comes {nearer}" if alone else f"Conversion by {some(passed)} comes {nearer}"
     else:
         claim = f"Conversion is not shown to come {nearer}"
-    figure = f"{similarity[best]:.2f}" + ("" if alone else f" for {best}")
-    headline = f"{claim}: similarity {figure}, from {similarity['source']:.2f} unconverted"
-    answer = [marked(headline, result), *_marks(result)]
+    score = f"{similarity[best]:.2f}" + ("" if alone else f" for {best}")
+    headline = f"{claim}: similarity {score}, from {similarity['source']:.2f} unconverted"
+    answer = [marked(headline, result), *_baselines(result)]
     if alone and np.isfinite(wrong := errors[best]):
         answer.append(
             f"A recogniser gets {wrong:.1f}% of characters wrong, and {errors['source']:.1f}% unconverted."
             if result.attrs["reference"] == "text"
-            else f"A recogniser hears {wrong:.1f}% of the characters differently than in the source."
+            else f"A recogniser's transcript differs from the source's in {wrong:.1f}% of the characters."
         )
     attention = []
     if result.attrs["others"] < _FEW_OTHERS:
         attention.append(
-            f"Too few other people were heard to tell how near a stranger can be to {target}. "
+            f"There are too few other speakers to tell how near a stranger can be to {target}. "
             "Ingest more speakers who read these prompts."
         )
     lead = _lead(result, best)
@@ -314,40 +337,48 @@ def evaluate(result: xr.Dataset) -> Summary:
 
 
 def _is_like_target(result: xr.Dataset, system: str) -> bool:
-    """Whether a system's similarity is above the nearest other person's, by more than its 95% interval."""
+    """Return whether a system's similarity exceeds the nearest other person's, beyond its 95% margin."""
     lead = _lead(result, system)
     return bool(result.attrs["others"] and lead["mean"] > lead["margin"])
 
 
 def _lead(result: xr.Dataset, system: str) -> dict[str, float]:
+    """Return the mean and margin by which a system's similarity exceeds the nearest other person's."""
     return _mean(result.similarity.sel(system=system) - result.others_similarity)
 
 
-def _marks(result: xr.Dataset) -> list[str]:
+def _baselines(result: xr.Dataset) -> list[str]:
+    """Return a line with two baselines of similarity: the nearest stranger and the target's own takes."""
     others, own = (_mean(result[name])["mean"] for name in ("others_similarity", "own_similarity"))
-    target, count = result.attrs["options"]["target"], result.attrs["others"] + 1
+    target = result.attrs["options"]["target"]
+    count = result.attrs["others"] + 1
     lower = f"{others:.2f} for {result.attrs['nearest_other']}, the nearest of {count} other people"
     upper = f"{own:.2f} for {target}'s other takes" if np.isfinite(own) else f"1 for {target}'s own readings"
-    return [f"Set that between {lower}, and {upper}."] if count > 1 else []
+    return [f"For comparison, similarity is {lower}, and {upper}."] if count > 1 else []
 
 
 def _mean(values: xr.DataArray) -> dict[str, float]:
+    """Return the `mean` of the finite values and its 95% `margin`, as a dict."""
     return dict(zip(("mean", "margin"), mean_and_margin(values.values), strict=True))
 
 
 def _by(values: xr.DataArray, dim: str) -> dict[str, list[float]]:
+    """Return an array as a dict from each label along `dim` to its values."""
     return dict(zip(values[dim].values, values.transpose(dim, ...).values.tolist(), strict=True))
 
 
 def _command(start: str, *words: str) -> str:
+    """Return a voicespace command line, with `words` quoted for a shell."""
     return f"voicespace {start} {shlex.join(words)}"
 
 
 def _duration(seconds: float) -> str:
+    """Format seconds as "45 s", or from two minutes on as "3 minutes"."""
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
 
 
-def _converts(model: xr.Dataset) -> str:
+def _model_headline(model: xr.Dataset) -> str:
+    """Return a sentence that names a model's source and target voices."""
     asked = model.attrs["options"]
     return f"A model turns {asked['source'] or 'any voice'} into {asked['target']}."
 
@@ -359,7 +390,7 @@ KINDS = [
         "Conversion models",
         place=71,
         template="models.html",
-        headline=_converts,
+        headline=_model_headline,
         tables=lambda model: [],
     ),
     Kind("experiment", "Experiments", place=72, template="experiments.html", tables=experiment_table),

@@ -13,9 +13,15 @@ from voicestore.errors import some, tally
 from voicestore.inputs.corpus.reading import IGNORED
 
 _EXAMPLES = 5
+_LEFT_OUT_EXAMPLES = 3
+# Shorter takes give poor speaker vectors.
+_SHORT_SECONDS = 1.5
+# About the rate of CMU ARCTIC's readers, with the silence around each sentence.
+_PHONES_A_MINUTE = 650
 
 
 def corpus_size(features: xr.Dataset) -> str:
+    """Return a sentence with a corpus's utterances, speakers, minutes of speech and analysis rate."""
     minutes = features.speech_frames.values.sum() / FRAME_RATE / 60
     return (
         f"{features.sizes['utterance']:,} {'synthetic ' * features.attrs['synthetic']}utterances from "
@@ -25,18 +31,20 @@ def corpus_size(features: xr.Dataset) -> str:
 
 
 def corpus_summary(features: xr.Dataset) -> str:
-    reasons, flags = features.rejected_reason.values, [flag for flag in features.flag.values if flag]
-    left_out, flagged_kinds = tally(reasons) or "none", tally(flags) or "none"
+    """Return sentences with a corpus's size, and its rejected and flagged takes by reason."""
+    left_out = tally(features.rejected_reason.values) or "none"
+    flagged_kinds = tally(filter(None, features.flag.values)) or "none"
     return f"{corpus_size(features)} Left out: {left_out}. Kept and flagged: {flagged_kinds}."
 
 
-def as_read(features: xr.Dataset) -> list[str]:
-    """Who and what were taken for speakers and prompts, so that a misread layout shows at once."""
+def describe_layout(features: xr.Dataset) -> list[str]:
+    """Return lines that name the layout, speakers and prompts found, so that a misread layout is noticed."""
     if not features.sizes["utterance"]:
         return [f"Layout: {features.attrs['layout']}."]
     who, speakers = text_values(features.utterance_speaker).factorize(sort=True)
     what, prompts = text_values(features.utterance_prompt).factorize()
-    each, is_named = np.bincount(who), prompts != ""
+    each = np.bincount(who)
+    is_named = prompts != ""
     readers = np.bincount(pd.unique(what * len(speakers) + who) // len(speakers))[is_named]
     spread = f"{each.min():,} to {each.max():,} takes each, median {np.median(each):,.0f}"
     spread = spread if each.min() < each.max() else f"{each.min():,} takes each"
@@ -48,7 +56,7 @@ def as_read(features: xr.Dataset) -> list[str]:
 
 
 def example_takes(listing: xr.Dataset) -> list[Table]:
-    """A few speakers and prompts, from all over the listing, each with one of their files."""
+    """Return a table of a few speakers and one of a few prompts, each with an example file."""
     columns = {name: text_values(listing[f"utterance_{name}"]) for name in ("speaker", "prompt")}
     found = []
     for name, other in (("speaker", "prompt"), ("prompt", "speaker")):
@@ -68,40 +76,43 @@ def example_takes(listing: xr.Dataset) -> list[Table]:
 
 
 def rejected(features: xr.Dataset) -> Table:
+    """Return a table of the files that `ingest` left out, with the reasons."""
     return Table(
         "rejected", "Left out", frame_of({"file": features.rejected_path, "reason": features.rejected_reason})
     )
 
 
 def flagged(features: xr.Dataset) -> Table:
+    """Return a table of the takes that `ingest` kept but flagged."""
     frame = frame_of(
         {"file": features.audio_path, "speaker": features.utterance_speaker, "flag": features.flag}
     )
     return Table("flagged", "Kept and flagged", frame[frame.flag != ""])
 
 
-def audit(features: xr.Dataset) -> list[Table]:
+def problem_tables(features: xr.Dataset) -> list[Table]:
+    """Return the tables of rejected files and of flagged takes."""
     return [rejected(features), flagged(features)]
 
 
 def text_values(variable: xr.DataArray) -> pd.Series:
-    """A preview's text stays in Arrow's arrays, since it may have millions of rows."""
+    """Return a text variable as a Series without copying it. A preview may have millions of rows."""
     in_arrow = isinstance(variable.dtype, pd.ArrowDtype)
     return pd.Series(variable.data if in_arrow else variable.values, copy=False)
 
 
 def _first(names: pd.Index) -> str:
+    """Join the first three names, and say how many more there are."""
     return some(map(_short, names[:3])) + f" and {len(names) - 3:,} more" * (len(names) > 3)
 
 
 def _short(name: str) -> str:
+    """Shorten a name to at most 28 characters."""
     return name if len(name) <= 28 else f"{name[:27]}…"
 
 
-_CORPUS_EXAMPLES = 3
-
-
 def synth(speakers: pd.DataFrame) -> Summary:
+    """Summarise `synth`: say how many speakers the synthetic corpus has."""
     return Summary(
         [f"A synthetic corpus of {len(speakers)} speakers is ready to ingest."],
         data={"speakers": list(speakers.index)},
@@ -109,7 +120,10 @@ def synth(speakers: pd.DataFrame) -> Summary:
 
 
 def ingest(features: xr.Dataset) -> Summary:
-    """A preview has no `mfcc`, and shows examples in place of what the analysis found."""
+    """Summarise `ingest`: give the corpus's size and layout, and the files left out or flagged.
+
+    A preview has no `mfcc`, and shows example files in place of what the analysis found.
+    """
     data = {
         "layout": features.attrs["layout"],
         "speakers": features.sizes["speaker"],
@@ -124,19 +138,19 @@ def ingest(features: xr.Dataset) -> Summary:
     if "mfcc" not in features:
         size = f"{features.sizes['utterance']:,} utterances from {features.sizes['speaker']:,} speakers."
         return Summary(
-            [size, *as_read(features), _extras(features), *skipped, *example_takes(features)],
+            [size, *describe_layout(features), _extras(features), *skipped, *example_takes(features)],
             attention,
             "if the speakers and prompts are right, run it without --preview; if not, give --pattern",
             [rejected(features)],
             data,
         )
     corrected = [f"Corrections: {done}."] if (done := features.attrs["corrections"]) else []
-    if doubts := tally(filter(None, features.flag.values)):
+    if flags := tally(filter(None, features.flag.values)):
         attention.append(
-            f"Kept and flagged: {doubts}. `voicespace check WORKSPACE` lists the takes to record again."
+            f"Kept and flagged: {flags}. `voicespace check WORKSPACE` lists the takes to record again."
         )
     return Summary(
-        [corpus_size(features), *as_read(features), *skipped, *corrected],
+        [corpus_size(features), *describe_layout(features), *skipped, *corrected],
         attention,
         NEXT_JOB,
         [rejected(features), f"features: {features.attrs['path']}"],
@@ -145,15 +159,17 @@ def ingest(features: xr.Dataset) -> Summary:
 
 
 def _left_out(paths: xr.DataArray, reasons: xr.DataArray) -> list[str]:
+    """Return a warning that counts the rejected files by reason and names a few, if there are any."""
     found = [(path, reason) for path, reason in zip(paths.values, reasons.values, strict=True) if reason]
     if not found:
         return []
-    more = " --verbose lists all." if len(found) > _CORPUS_EXAMPLES else ""
-    examples = some((f"{path} ({reason})" for path, reason in found), _CORPUS_EXAMPLES)
+    more = " --verbose lists all." if len(found) > _LEFT_OUT_EXAMPLES else ""
+    examples = some((f"{path} ({reason})" for path, reason in found), _LEFT_OUT_EXAMPLES)
     return [f"Left out: {tally(reason for _, reason in found)}. {examples}.{more}"]
 
 
 def _extras(listing: xr.Dataset) -> str:
+    """Return a sentence on the texts, label files and table columns that a preview found."""
     texts = (text_values(listing.utterance_text) != "").sum()
     of_speakers, of_takes = (some(listing.attrs.get(f"{n}_columns", []), 8) for n in ("speaker", "take"))
     return (
@@ -169,17 +185,15 @@ KINDS = [
         place=60,
         template="recordings.html",
         headline=corpus_summary,
-        tables=audit,
+        tables=problem_tables,
     )
 ]
 
 
-# Vectors of takes under so many seconds are poor.
-_SHORT_SECONDS = 1.5
-
-
 def group(result: xr.Dataset) -> Summary:
-    takes, output = result.to_dataframe(), result.attrs["output"]
+    """Summarise `group`: say how many speakers were found, and where the manifest is."""
+    takes = result.to_dataframe()
+    output = result.attrs["output"]
     people = takes.groupby("speaker").duration.agg(takes="size", minutes=lambda seconds: seconds.sum() / 60)
     sizes = people.takes
     answer = [
@@ -197,11 +211,11 @@ def group(result: xr.Dataset) -> Summary:
         )
     if takes.duration.median() < _SHORT_SECONDS:
         attention.append(
-            "Most takes are under 1.5 s. A model then hears the words as much as the voice, so a person may "
-            "have several ids, and a split may leak."
+            "Most takes are under 1.5 s. Their vectors then reflect the words as much as the voice, so "
+            "a person may have several ids, and a split may leak."
         )
     if result.attrs["ingested"]:
-        next_step = "voicespace audit WORKSPACE"
+        next_step = "voicespace problem_tables WORKSPACE"
     elif output:
         next_step = f"voicespace ingest {shlex.quote(output)} WORKSPACE"
     else:
@@ -215,13 +229,13 @@ def group(result: xr.Dataset) -> Summary:
     )
 
 
-# About the rate of CMU ARCTIC's readers, with the silence around each sentence.
-_PHONES_A_MINUTE = 650
-
-
 def script(result: xr.Dataset) -> Summary:
-    options, units = result.attrs["options"], result[["count", "pool_count", "need"]].to_dataframe()
-    unit, length, held = f"{options['unit']}s", int(result.length), units["count"] > 0
+    """Summarise `script`: give its length, and its coverage of phonetic units beside random scripts."""
+    options = result.attrs["options"]
+    units = result[["count", "pool_count", "need"]].to_dataframe()
+    unit = f"{options['unit']}s"
+    length = int(result.length)
+    held = units["count"] > 0
     running = units.pool_count[held].sum() / units.pool_count.sum()
     missing = units[~held].sort_values("pool_count", ascending=False, kind="stable")
     prompts = Table("prompts", "", result[["text"]].to_dataframe().reset_index())
@@ -230,10 +244,10 @@ def script(result: xr.Dataset) -> Summary:
         f"A script of {len(prompts.frame):,} sentences and {length:,} phones: about "
         f"{length / _PHONES_A_MINUTE:.1f} minutes of reading.{kept if result.kept.any() else ''}",
         f"It holds {held.sum():,} of the pool's {len(units):,} {unit}, which make up {running:.2%} of its "
-        f"text. Random scripts as long hold {float(result.random_units):,.0f}, and "
-        f"{float(result.random_running):.2%}.",
-        f"Its phones differ from the pool's by {float(result.imbalance):.1%}, and a random script's by "
-        f"{float(result.random_imbalance):.1%}.",
+        f"text. Random scripts of that length hold {float(result.random_units):,.0f}, or "
+        f"{float(result.random_running):.2%} of the text.",
+        f"Its phone frequencies differ from the pool's by {float(result.imbalance):.1%}, and a random "
+        f"script's by {float(result.random_imbalance):.1%}.",
     ]
     if options["times"] > 1:
         answer.append(
@@ -277,6 +291,7 @@ def script(result: xr.Dataset) -> Summary:
 
 
 def export(written: pd.DataFrame) -> Summary:
+    """Summarise `export`: say what was written where, and which takes were left out or copied."""
     about = {str(name): value for name, value in written.attrs.items()}
     frame = written[["folder", "speakers", "utterances"]].assign(minutes=written.seconds / 60)
     audio = " with their audio, checksums and a datasheet" if about["copy"] else ""
@@ -284,8 +299,8 @@ def export(written: pd.DataFrame) -> Summary:
     left_out, flagged, rates = about["left_out"], about["flagged"], about["rates"]
     copied = 0 if about["copy"] else about["copied"]
     notes = {
-        f"Takes left out: {_counted(left_out)}.{cure}": left_out,
-        f"Takes written, and marked under `flag`: {_counted(flagged)}.": flagged,
+        f"Takes left out: {_format_counts(left_out)}.{cure}": left_out,
+        f"Takes written, and marked under `flag`: {_format_counts(flagged)}.": flagged,
         f"{copied:,} takes were copied into `audio`, as other programs would misread their files.": copied,
         f"The recordings' rates differ: {some(rates)} Hz. --copy gives them one.": len(rates) > 1,
     }
@@ -301,7 +316,8 @@ def export(written: pd.DataFrame) -> Summary:
     )
 
 
-def _counted(counts: Mapping[str, int]) -> str:
+def _format_counts(counts: Mapping[str, int]) -> str:
+    """Format counts by reason, the largest first, as in "3 (clipped), 1 (empty)"."""
     return ", ".join(
         f"{count:,} ({reason})" for reason, count in sorted(counts.items(), key=lambda item: -item[1])
     )

@@ -1,4 +1,4 @@
-"""What `diagnose` says."""
+"""The tables and summary of `diagnose`."""
 
 import math
 
@@ -8,31 +8,39 @@ import xarray as xr
 from voicespace.reporting.base import Kind, Summary, Table, marked
 from voicestore.errors import some
 
-_MOST_FINDINGS, _MOST_NAMED = 8, 5
+_MOST_FINDINGS = 8
+_MOST_NAMED = 5
 
 
 def diagnose(result: xr.Dataset) -> Summary:
-    groups, options, digits = _groups(result), result.attrs["options"], _digits(result)
+    """Summarise `diagnose`: give the mean score, the groups that do worse, and whom to collect more of."""
+    groups = _groups(result)
+    options = result.attrs["options"]
+    digits = _digits(result)
     mean, low, high = (f"{groups[name].iloc[0]:.{digits}f}" for name in ("mean", "low", "high"))
     found = groups[groups.finding].sort_values("strength", ascending=False)
-    # Of a column of numbers, the bands next to the worst say nothing more.
+    # For a numeric column, show only the worst band, since its neighbours add nothing.
     shown = found[~(found.group.str.contains("..", regex=False) & found.group_column.duplicated())]
-    rows, people = result.attrs["rows"], result.attrs["people"]
-    answer: list[str | Table] = [
+    rows = result.attrs["rows"]
+    people = result.attrs["people"]
+    overall = (
         f"{marked('Mean ' + options['score'], result)} is {mean} (95% interval {low} to {high}), over "
         f"{f'{rows:,} scores of ' * (rows > people)}{people:,} speakers. "
         f"{options['better'].capitalize()} is better."
-    ]
+    )
+    answer: list[str | Table]
     if len(found):
-        answer += [
-            f"The model does worse in {len(found)} of {len(groups) - 1} groups tried, beyond what "
-            "chance gives among so many. Groups overlap, so several may have one cause.",
+        answer = [
+            f"The model does significantly worse in {len(found)} of the {len(groups) - 1} groups tested. "
+            "Groups overlap, so several may have one cause.",
+            overall,
             _table("findings", "", shown.head(_MOST_FINDINGS), digits),
         ]
     else:
-        answer.append(
-            f"It does no worse in any of {len(groups) - 1} groups tried than chance gives among so many."
-        )
+        answer = [
+            f"The model is not significantly worse in any of the {len(groups) - 1} groups tested.",
+            overall,
+        ]
     waiting = unscored(result)
     return Summary(
         [*answer, *_voices(result, groups, waiting)],
@@ -52,11 +60,14 @@ def diagnose(result: xr.Dataset) -> Summary:
 
 
 def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[str]:
+    """Return sentences on how much of the scores' variance the voices explain, and whom to collect."""
     chance = result.chance_share.item()
-    noise = f" About {chance:.0%} of that variance is the luck of having few scores each." * (chance >= 0.1)
+    noise = f" About {chance:.0%} of that variance is noise from having few scores per speaker." * (
+        chance >= 0.1
+    )
     if not result.voices_matter:
-        return [f"Voices and traits explain nothing, beyond chance, of the variance among speakers.{noise}"]
-    said = [
+        return [f"Voices and traits explain no significant part of the variance among speakers.{noise}"]
+    lines = [
         f"Voices and traits explain {result.explained.item():.0%} of the variance among speakers, "
         f"on speakers held out.{noise}"
     ]
@@ -66,20 +77,26 @@ def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[st
         for name, about in zip(wanted.group, wanted.group_about, strict=True)
     ]
     like = some(_hardest_first(result).dropna().index[:_MOST_NAMED])
-    said.append(f"Collect more speakers{' with ' * bool(kinds)}{'; '.join(kinds)}. They sound like: {like}.")
+    lines.append(f"Collect more speakers{' with ' * bool(kinds)}{'; '.join(kinds)}. They sound like: {like}.")
     if len(waiting.frame):
-        said.append(f"Likely the hardest of those with no score: {some(waiting.frame.speaker, _MOST_NAMED)}.")
-    return said
+        lines.append(
+            f"Likely the hardest of those with no score: {some(waiting.frame.speaker, _MOST_NAMED)}."
+        )
+    return lines
 
 
 def unscored(result: xr.Dataset) -> Table:
-    """The speakers who have no score, the hardest first. It is empty unless voices matter."""
+    """Return a table of the speakers who have no score, with predicted scores, the hardest first.
+
+    It is empty unless the voices predict the scores.
+    """
     ranked = _hardest_first(result)
     ranked = ranked[ranked.score.isna() & ranked.expected.notna()]
     return Table("unscored", "Speakers with no score", ranked.expected.reset_index(), _digits(result))
 
 
 def _hardest_first(result: xr.Dataset) -> pd.DataFrame:
+    """Return each speaker's score and predicted score, sorted with the worst prediction first."""
     table = pd.DataFrame({name: result[name].to_series() for name in ("score", "expected")})
     return table.sort_values(
         "expected", ascending=result.attrs["options"]["better"] == "higher", kind="stable"
@@ -87,29 +104,33 @@ def _hardest_first(result: xr.Dataset) -> pd.DataFrame:
 
 
 def _groups(result: xr.Dataset) -> pd.DataFrame:
+    """Return the result's variables along `group` as a DataFrame."""
     return pd.DataFrame(
         {name: each.values for name, each in result.variables.items() if each.dims == ("group",)}
     )
 
 
 def _table(name: str, title: str, groups: pd.DataFrame, digits: int) -> Table:
+    """Return a table of groups with their mean scores and intervals, under readable headers."""
     headers = {"group": "group", "group_about": "in words", "group_speakers": "speakers"}
     headers |= {"mean": "mean", "low": "95% from", "high": "to", "others": "all others"}
     return Table(name, title, groups[list(headers)].rename(columns=headers), digits)
 
 
 def _digits(result: xr.Dataset) -> int:
-    """Enough decimals to show the width of the mean's interval to two figures."""
+    """Return how many decimals show the width of the mean's interval to two significant figures."""
     width = result.high.values[0] - result.low.values[0]
     return min(8, max(0, 1 - math.floor(math.log10(width)))) if width > 0 else 2
 
 
 def _tables(result: xr.Dataset) -> list[Table]:
+    """Return the tables of groups and of speakers that `report --tables` writes for a diagnosis."""
     speakers = _hardest_first(result).join(result.region.to_series()).reset_index()
     return [Table("", "", _groups(result)), Table("speakers", "", speakers)]
 
 
 def _colours(result: xr.Dataset) -> dict[str, pd.Series]:
+    """Return each speaker's score, predicted score and region, by which the report's map can be coloured."""
     named = result.attrs["name"].partition("/")[2]
     score = result.attrs["options"]["score"] + f" of {named}" * bool(named)
     return {

@@ -7,13 +7,21 @@ from voicespace.metrics.corrections import goal_weights
 from voicespace.reporting.base import NEXT_JOB, Kind, Remark, Summary, Table, frame_of, marked
 from voicestore.errors import some
 
+# The user is warned if no metric reaches this reliability.
+_WEAK = 0.6
+# `similar` calls a speaker possibly the same person if this fraction of people's own takes are as far apart,
+_OWN = 0.05
+# and if a pool of this size is expected to have at most this many strangers as near.
+_STRANGERS = 0.25
+
 
 def diagnostics(distances: xr.Dataset) -> list[Table]:
-    """How far each metric can be trusted, and the takes that were set aside, if there are any."""
+    """Return the table of the metrics' reliability, and the table of takes that dtw set aside, if any."""
     return [metric_table(distances), *([set_aside(distances)] if distances.sizes.get("set_aside") else [])]
 
 
 def metric_table(distances: xr.Dataset) -> Table:
+    """Return a table of each metric's reliability, its coverage of speaker pairs, and its weight."""
     cover, mirror = (
         goal_weights(distances.metric_weight.values, distances.manner_weight.values, mirrors=mirrors)
         for mirrors in (False, True)
@@ -31,17 +39,17 @@ def metric_table(distances: xr.Dataset) -> Table:
 
 
 def set_aside(distances: xr.Dataset) -> Table:
+    """Return a table of the takes that dtw left out because they are unlike others of the same text."""
     frame = frame_of({"speaker": distances.set_aside_speaker, "unit": distances.set_aside_unit})
     return Table("set-aside", "Takes that dtw set aside as unlike their unit", frame)
 
 
-_WEAK = 0.6
-
-
 def distances(matrices: xr.Dataset) -> Summary:
-    stores, speakers = matrices.attrs["stores"], matrices.sizes["speaker"]
+    """Summarise `distances`: say what was computed, and how reliable each metric is."""
+    stores = matrices.attrs["stores"]
+    speakers = matrices.sizes["speaker"]
     published = all(attrs["options"].get("published") for attrs in stores.values())
-    how = "as published" if published else "with rooms and amounts of speech evened out"
+    how = "as published" if published else "corrected for rooms and amounts of speech"
     answer: list[str | Table] = [
         marked(f"Distances between {speakers} speakers", matrices) + f", by {some(stores, 8)}, {how}."
     ]
@@ -62,6 +70,7 @@ def distances(matrices: xr.Dataset) -> Summary:
 
 
 def _attention(matrices: xr.Dataset) -> list[str]:
+    """Return warnings about speakers without speech, unused metrics and low reliability."""
     notes = []
     if "not_speech" in matrices and len(others := matrices.speaker.values[matrices.not_speech.values]):
         notes.append(
@@ -91,13 +100,10 @@ KINDS = [
 ]
 
 
-# A speaker may be the very person if at least the first share of people's own takes are as far apart, and
-# a pool of this size would have at most so many strangers as near.
-_OWN, _STRANGERS = 0.05, 0.25
-
-
 def similar(result: xr.Dataset) -> Summary:
-    voice, by_model = result.voice.item(), result.attrs["by_model"]
+    """Summarise `similar`: list the nearest speakers, and say whether any may be the same person."""
+    voice = result.voice.item()
+    by_model = result.attrs["by_model"]
     pitch, rate = (result.attrs["voice_traits"][name] for name in ("pitch", "rate"))
     about = f" ({pitch:.0f} Hz, {rate:.1f} syllables a second)" if np.isfinite(pitch + rate) else ""
     frame = frame_of(

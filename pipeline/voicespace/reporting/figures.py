@@ -17,14 +17,22 @@ from voicespace.reporting.select import measure_of, overall
 
 # A larger pool is drawn from a sample of this many speakers.
 _MOST_SPEAKERS = 1500
+_MOST_NAMES = 25
+# About the number of pixels across a matrix in the report.
+_MOST_ROWS = 400
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#a8b0b8"
+_COLOURS = {"target": "#444444", "dtw": BLUE, "svqtree_t": ORANGE, "svqtree_c": PINK}
 
 
 def sample(speakers: int, most: int = _MOST_SPEAKERS) -> Integers:
+    """Return up to `most` evenly spaced indices into this many speakers."""
     return np.linspace(0, speakers - 1, min(speakers, most)).astype(int)
 
 
 def square(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
-    """One metric's symmetric matrix for these speakers, with the largest distance where there is none."""
+    """Return one metric's symmetrised distance matrix for these speakers. Gaps get the largest distance."""
     rows = distances.get_index("speaker").get_indexer(pd.Index(speakers))
     if distances.sizes["speaker"] > _MOST_SPEAKERS and f"{metric}_vector" in distances:
         values, scale = (distances[f"{metric}_{name}"][rows].values for name in ("vector", "hub_scale"))
@@ -37,9 +45,10 @@ def square(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
 
 
 def layout(distances: xr.Dataset, selection: xr.Dataset | None = None) -> tuple[xr.Dataset, Floats]:
-    """The speakers to show, and their points: classical scaling of the metrics, each by its weight.
+    """Return the speakers to show on the map, and their 2-D points by classical multidimensional scaling.
 
-    With a selection its metrics count, and a sample of a large pool is joined by those who stand for it.
+    The metrics are combined by their weights, which are the selection's if one is given. A large pool is
+    sampled, and the chosen speakers who represent the sample are added to it.
     """
     pool = distances if selection is None else selection
     rows = sample(pool.sizes["speaker"])
@@ -59,11 +68,8 @@ def layout(distances: xr.Dataset, selection: xr.Dataset | None = None) -> tuple[
     return pool.isel(speaker=rows), (vectors * np.sqrt(values.clip(0)))[:, [-1, -min(2, len(rows))]]
 
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#a8b0b8"
-
-
-def titled(ax: Axes | None, title: str, result: xr.Dataset, x: str = "", y: str = "") -> Axes:
+def _titled_axes(ax: Axes | None, title: str, result: xr.Dataset, x: str = "", y: str = "") -> Axes:
+    """Return the axes, or new axes if None, with this title and these axis labels."""
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -75,18 +81,18 @@ def titled(ax: Axes | None, title: str, result: xr.Dataset, x: str = "", y: str 
 
 
 def plain(text: object) -> str:
-    """Users' text, which Matplotlib would read as mathematics between dollar signs."""
+    """Escape dollar signs in a user's text, which Matplotlib would read as mathematics."""
     return str(text).replace("$", r"\$")
-
-
-_COLOURS = {"target": "#444444", "dtw": BLUE, "svqtree_t": ORANGE, "svqtree_c": PINK}
 
 
 def trajectory(
     experiment: xr.Dataset, *, mapping: str = "dtw", coefficient: int = 1, ax: Axes | None = None
 ) -> Axes:
-    """The svqTree paper's Figures 2 and 3: a test sentence of the target's, beside the source's mapped."""
-    ax = titled(ax, f"c{coefficient} under {mapping}", experiment, "speech frame")
+    """Plot one coefficient over a test sentence, for the target and for the mapped source.
+
+    These are the svqTree paper's Figures 2 and 3.
+    """
+    ax = _titled_axes(ax, f"c{coefficient} under {mapping}", experiment, "speech frame")
     frames = experiment.trajectory.sel(coefficient=coefficient)
     ax.plot(frames.sel(space="target"), ":", color=_COLOURS["target"], label="target")
     ax.plot(frames.sel(space=mapping), color=_COLOURS[mapping], label=f"source, by {mapping}")
@@ -96,8 +102,8 @@ def trajectory(
 
 
 def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The svqTree paper's Figure 4, with 95% intervals over the splits."""
-    ax = titled(ax, "RMS of each coefficient", experiment, "coefficient")
+    """Plot each coefficient's RMS, with 95% intervals over the splits (the svqTree paper's Figure 4)."""
+    ax = _titled_axes(ax, "RMS of each coefficient", experiment, "coefficient")
     for space, marker in (("target", "D"), ("dtw", "o"), ("svqtree_t", "s")):
         values = experiment.rms.sel(space=space).values
         means, margins = values.mean(axis=0), np.nan_to_num(margin(values))
@@ -110,10 +116,12 @@ def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axes | None = None) -> Axes:
-    """Every pairing's distortion with its 95% interval, by default for the largest mixture."""
+    """Plot each pairing's distortion with its 95% interval, by default for the largest mixture."""
     values = experiment.distortion.sel(components=components or experiment.components.values[-1])
     measure = "MCD, dB" if values.attrs["units"] == "dB" else "distortion"
-    ax = titled(ax, f"{values.components.item()} components", experiment, f"{measure} (lower is better)")
+    ax = _titled_axes(
+        ax, f"{values.components.item()} components", experiment, f"{measure} (lower is better)"
+    )
     values = values.sortby(values.mean("split"), ascending=False)
     means = values.mean("split").values
     colours = [
@@ -127,8 +135,8 @@ def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axe
 
 
 def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Where the tree goes wrong: the DTW pairs that still share a node at each depth."""
-    ax = titled(ax, "DTW pairs kept", experiment, "depth", "%")
+    """Plot the percentage of DTW pairs that still share a node of the svqTree at each depth."""
+    ax = _titled_axes(ax, "DTW pairs kept", experiment, "depth", "%")
     ax.plot(
         experiment.level,
         experiment.tree_kept.mean("split"),
@@ -145,9 +153,9 @@ def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each candidate's Q against the histogram of random lists."""
+    """Plot the quality of the selection and its candidates over a histogram of random selections."""
     one = selection.sel(metric=metric or selection.metric.values[0])
-    ax = titled(
+    ax = _titled_axes(
         ax, f"Lists under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
     )
     ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random")
@@ -170,8 +178,8 @@ def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes |
 
 
 def methods(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The z-score of every method's list under every metric."""
-    ax = titled(ax, "z-scores", selection)
+    """Plot a heat map of the z-score of each method's selection under each metric."""
+    ax = _titled_axes(ax, "z-scores", selection)
     z = selection.candidate_z_score.sortby(selection.candidate_objective).fillna(0)
     limit = float(np.abs(z).max()) or 1
     ax.imshow(z, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")
@@ -184,8 +192,8 @@ def methods(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The Neologos paper's Figure 1."""
-    ax = titled(ax, "Cluster sizes", selection, "speakers in the cluster", "clusters")
+    """Plot how many chosen speakers represent clusters of each size (the Neologos paper's Figure 1)."""
+    ax = _titled_axes(ax, "Cluster sizes", selection, "speakers in the cluster", "clusters")
     sizes = selection.cluster_size.isel(speaker=selection.selected.values)
     for row, marker in zip(sizes, "os^Dv" * len(sizes), strict=False):
         counts = np.bincount(row, minlength=2)[1:]
@@ -204,8 +212,8 @@ def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Axes:
-    """The Neologos paper's Figure 2, for any column of the speaker table."""
-    ax = titled(ax, name, selection, "% of speakers")
+    """Plot an attribute's distribution in the pool and the selection (the Neologos paper's Figure 2)."""
+    ax = _titled_axes(ax, name, selection, "% of speakers")
     groups = selection.isel(group=selection.group_attribute.values == name)
     rows = np.arange(groups.sizes["group"])
     for shift, counts, colour, label in (
@@ -221,8 +229,8 @@ def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Ax
 
 
 def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Coverage against N, from a selection of several sizes, beside 95% of the random lists."""
-    ax = titled(ax, "Coverage against N", selections, "speakers chosen", "coverage, %")
+    """Plot coverage against N for a selection of several sizes, beside 95% of the random selections."""
+    ax = _titled_axes(ax, "Coverage against N", selections, "speakers chosen", "coverage, %")
     band = overall(selections, "random_coverage")
     ax.fill_between(
         selections.n,
@@ -238,19 +246,15 @@ def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-_MOST_NAMES = 25
-# About the pixels across a matrix in the report.
-_MOST_ROWS = 400
-
-
 def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Classical scaling of all the selection's metrics. A line joins each speaker to their reference."""
-    ax = titled(ax, "Voice space", selection)
+    """Plot the speakers on a 2-D map of their distances, each joined to their nearest chosen speaker."""
+    ax = _titled_axes(ax, "Voice space", selection)
     shown, points = layout(distances, selection)
     speakers = shown.speaker.values
     reference = shown.get_index("speaker").get_indexer(shown.overall_reference.values)
     lines = np.stack([points, points[reference]], axis=1)[reference >= 0]
-    size, chosen = float(np.clip(2500 / len(points), 5, 22)), shown.selected.values
+    size = float(np.clip(2500 / len(points), 5, 22))
+    chosen = shown.selected.values
     ax.add_collection(LineCollection(list(lines), colors=GREY, linewidths=0.5, zorder=1))
     x, y = points.T
     ax.scatter(x[~chosen], y[~chosen], s=size, color=BLUE, linewidths=0, alpha=0.7, label="represented")
@@ -278,19 +282,22 @@ def distance_matrix(
     metric: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One matrix, with like speakers together and, given a selection, each cluster in one block."""
+    """Plot one metric's distance matrix, ordered so that similar speakers are adjacent.
+
+    Given a selection, each chosen speaker's cluster forms one block.
+    """
     metric = metric or distances.metric.values[0]
-    ax = titled(ax, f"{metric} distances", distances, "speakers, in cluster order")
+    ax = _titled_axes(ax, f"{metric} distances", distances, "speakers, in cluster order")
     pool = distances if selection is None else selection
     pool = pool.isel(speaker=sample(pool.sizes["speaker"], _MOST_ROWS))
     matrix = square(distances, metric, pool.speaker.values)
     pairs = matrix[np.triu_indices(len(matrix), 1)] if len(matrix) > 1 else np.zeros(1)
-    place = np.argsort(leaves_list(linkage(pairs, "average")))[: len(matrix)]
-    cluster = place
+    rank = np.argsort(leaves_list(linkage(pairs, "average")))[: len(matrix)]
+    cluster = rank
     if selection is not None:
         reference = pool.get_index("speaker").get_indexer(pool.reference.sel(metric=metric).values)
-        cluster = np.where(reference >= 0, place[reference], place)
-    order = np.lexsort((place, cluster))
+        cluster = np.where(reference >= 0, rank[reference], rank)
+    order = np.lexsort((rank, cluster))
     low, high = np.percentile(pairs, [1, 99])
     image = ax.imshow(matrix[np.ix_(order, order)], cmap="magma", vmin=low, vmax=high)
     ax.figure.colorbar(image, ax=ax, shrink=0.8)

@@ -28,13 +28,25 @@ from voicestore.outputs.tables import csv_bytes
 from voicestore.outputs.withdrawing import clip_name
 from voicestore.version import __version__
 
-# So many questions of one table are put in the page, with their clips. The saved table has all its rows.
+# The page shows at most this many questions of a table, with their clips. The saved table has all its rows.
 MOST_QUESTIONS = 150
+
+_MAP_SIZE = np.array([1000, 640])
+_MAP_MARGIN = 24
+_SHORT_DESCRIPTION = 3
+# A column with more values than this, such as a name, cannot be told apart by colour.
+_MOST_COLOURS = 40
+# The spaces and punctuation that can surround an id in a sentence.
+_BETWEEN_WORDS = re.compile(r"([\s,;:()=]+|\.(?:\s|$))")
+# A group's share of a selection or panel gets a remark if it differs from the pool's by this much,
+_SKEW = 0.1
+# and if the probability of that by chance is under this.
+_CHANCE = 0.1
 
 
 @dataclass
 class Contents:
-    """Sounds are MP3.
+    """Everything that the report shows. Audio is held as MP3 bytes.
 
     Attributes:
         results: The current ones, by kind, with the one last asked for first. The metrics are joined as one.
@@ -42,7 +54,7 @@ class Contents:
         speakers: What is known of each speaker, indexed by id.
         curve: The selections that differ from the first only in size, joined along `n`.
         voices: For a speaker, the position of the take to play.
-        clips: By the position of their take.
+        clips: The audio of takes, by the take's position in `features`.
         conversions: For each model's name, sounds by their captions.
         withheld: The user's columns that are left out.
     """
@@ -60,11 +72,12 @@ class Contents:
     withheld: list[str] = field(default_factory=list)
 
     def first(self, kind: str) -> xr.Dataset | None:
+        """Return the most recently requested current result of a kind, or None."""
         return next(iter(self.results.get(kind, ())), None)
 
     @cached_property
     def questions(self) -> dict[str, Questions]:
-        """By the name of their result."""
+        """The questions that a reader can answer in the report, by the name of their result."""
         return {
             result.attrs["name"]: kind.questions(result)
             for kind in kinds().values()
@@ -73,12 +86,13 @@ class Contents:
         }
 
     def sounds(self) -> Iterator[bytes]:
+        """Yield every MP3 clip in the report: the takes, and then the conversion examples."""
         yield from self.clips.values()
         for example in self.conversions.values():
             yield from example.values()
 
     def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Every table, with a name for its file."""
+        """Yield the CSV file name and the data of every table in the report."""
         for kind in kinds().values():
             for result in self.results.get(kind.name, ()):
                 yield from ((self.file_name(result, each), each.frame) for each in kind.all_tables(result))
@@ -93,7 +107,7 @@ class Contents:
         return Table("", "", result[name].to_series().reset_index())
 
     def file_name(self, result: xr.Dataset, table: Table) -> str:
-        """A table has its result's name before its own, unless that is the study's main one of its kind."""
+        """Return a table's CSV file name. It starts with the result's name, unless that is a main result."""
         kind = result.attrs["kind"]
         is_main = kind in ("features", "distances", "audit", "selection") and (
             result is self.curve
@@ -103,21 +117,13 @@ class Contents:
         return re.sub(r"[^\w-]", "-", "-".join(filter(None, parts)))[-200:] + ".csv"
 
 
-_MAP_SIZE, _MAP_MARGIN = np.array([1000, 640]), 24
-_SHORT_DESCRIPTION = 3
-# A column with more values than this, such as a name, cannot be told apart by colour.
-_MOST_COLOURS = 40
-# The spaces and marks between which an id stands in a sentence.
-_BETWEEN_WORDS = re.compile(r"([\s,;:()=]+|\.(?:\s|$))")
-
-
 class Person(NamedTuple):
     """A speaker's card.
 
     Attributes:
         facts: Each known column's name and value, the user's own first.
-        role: Their part in the list. Empty where there is no list.
-        reserve_for: The chosen whose first reserve they are.
+        role: Their part in the selection. Empty if there is no selection.
+        reserve_for: The chosen speakers whose first reserve they are.
     """
 
     speaker: str
@@ -132,14 +138,16 @@ class Person(NamedTuple):
 
     @property
     def about(self) -> str:
+        """The first three facts about the speaker, on one line."""
         return " · ".join(self.facts[:_SHORT_DESCRIPTION])
 
 
 class People:
-    """Makes each card when the page first names its speaker, so that a large pool costs little more."""
+    """The speakers' cards by id. Each is made when the page first names it, so a large pool costs little."""
 
     def __init__(self, contents: Contents) -> None:
-        self._contents, self._selection = contents, contents.first("selection")
+        self._contents = contents
+        self._selection = contents.first("selection")
         # The user's columns come last in the table, and say more of who a speaker is.
         first = (self._selection or contents.first("distances") or xr.Dataset()).attrs.get(
             "speaker_columns", []
@@ -156,17 +164,18 @@ class People:
             row = self._contents.speakers.index.get_loc(speaker)
             values = ((name, _text(column[row])) for name, column in self._columns.items())
             facts = [f"{name} {value}" for name, value in values if value]
-            self.named[speaker] = person = Person(speaker, facts, **self._place_in_list(speaker))
+            self.named[speaker] = person = Person(speaker, facts, **self._role_in_selection(speaker))
             for other in filter(None, (person.reference, *person.reserves)):
                 self[other]
         return self.named[speaker]
 
     def words(self, sentence: str, *, after_colon: bool = True) -> list[str]:
-        """A sentence in pieces, of which every second is a speaker's id.
+        """Split a sentence into pieces, of which every second one is a speaker's id.
 
         Summaries list ids after a colon. Before it, a number is a count even where it could be an id.
         """
-        pieces, may_be_id = [""], not after_colon
+        pieces = [""]
+        may_be_id = not after_colon
         for word in _BETWEEN_WORDS.split(sentence):
             if may_be_id and word in self:
                 pieces += [word, ""]
@@ -177,7 +186,7 @@ class People:
 
     @cached_property
     def points(self) -> dict[str, list[float]]:
-        """The map's speakers, from left to right, in the units of its picture."""
+        """The (x, y) position of each speaker on the map, in the picture's units, from left to right."""
         if (distances := self._contents.first("distances")) is None:
             return {}
         shown, points = figures.layout(distances, self._selection)
@@ -189,7 +198,7 @@ class People:
 
     @cached_property
     def colours(self) -> dict[str, list[Any]]:
-        """By the name of a column, trait or score: its number or word for each of the `points`, or None."""
+        """For each column, trait or score that can colour the map: its value at each of the `points`."""
         columns = {str(name): column for name, column in self._contents.speakers.items()}
         for kind in kinds().values():
             for result in self._contents.results.get(kind.name, ()) if kind.colours else ():
@@ -204,7 +213,8 @@ class People:
         return found
 
     @cached_property
-    def _list(self) -> pd.DataFrame:
+    def _selection_table(self) -> pd.DataFrame:
+        """The selection as a table by speaker: whether chosen, reference, reserves and number represented."""
         assert self._selection is not None
         names = ["selected", "overall_reference", "worth_a_listen", "in_population"]
         table = pd.DataFrame({name: self._selection[name].values for name in names})
@@ -215,15 +225,17 @@ class People:
 
     @cached_property
     def _first_reserves(self) -> dict[str, list[str]]:
+        """For each speaker, the chosen speakers whose first reserve they are."""
         places: dict[str, list[str]] = {}
-        for speaker, reserves in self._list.reserves[self._list.selected].items():
+        for speaker, reserves in self._selection_table.reserves[self._selection_table.selected].items():
             places.setdefault(next(iter(reserves), ""), []).append(str(speaker))
         return places
 
-    def _place_in_list(self, speaker: str) -> dict[str, Any]:
-        if self._selection is None or speaker not in self._list.index:
+    def _role_in_selection(self, speaker: str) -> dict[str, Any]:
+        """Return the fields of a speaker's card that describe their role in the selection."""
+        if self._selection is None or speaker not in self._selection_table.index:
             return {}
-        row: Any = self._list.loc[speaker]
+        row: Any = self._selection_table.loc[speaker]
         reference = row.overall_reference if row.in_population or row.selected else ""
         others = (
             "Nobody on the list stands for them." if row.in_population else "Not among those to represent."
@@ -240,18 +252,15 @@ class People:
 
 
 def _text(value: Any) -> str:
+    """Format a value for a speaker's card: a float to about three figures, and a missing value as ""."""
     if pd.isna(value):
         return ""
     is_real = isinstance(value, float | np.floating)
     return (f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}") if is_real else str(value)
 
 
-# A group's share of a list or panel gets a remark if it is so far from the pool's, and unlikely by chance.
-_SKEW, _CHANCE = 0.1, 0.1
-
-
 def render(contents: Contents, clip_folder: str | None) -> str:
-    """The page. Its sounds are files in `clip_folder` beside it, or without one are inside it."""
+    """Return the report as HTML. Its clips are linked in `clip_folder`, or embedded if that is None."""
     environment = jinja2.Environment(
         loader=(loader := jinja2.PackageLoader("voicespace.reporting", "templates")),
         autoescape=True,
@@ -260,12 +269,12 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         lstrip_blocks=True,
     )
     sounds = {clip: number for number, clip in enumerate(dict.fromkeys(contents.sounds()))}
-    said: dict[int, Any] = {}
+    summaries: dict[int, Any] = {}
 
     def summary(result: xr.Dataset) -> Any:
-        if id(result) not in said:
-            said[id(result)] = kinds()[result.attrs["kind"]].summary(result)
-        return said[id(result)]
+        if id(result) not in summaries:
+            summaries[id(result)] = kinds()[result.attrs["kind"]].summary(result)
+        return summaries[id(result)]
 
     environment.filters |= {
         "zip": zip,
@@ -308,12 +317,15 @@ def render(contents: Contents, clip_folder: str | None) -> str:
 
 
 def _cells(frame: pd.DataFrame) -> list[list[str]]:
-    """A table's header and rows, exactly as its CSV file has them."""
+    """Return a table's header and rows as lists of text, exactly as its CSV file has them."""
     return list(csv.reader(io.StringIO(csv_bytes(frame).decode("utf-8-sig"), newline="")))
 
 
 def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
-    """Remarks on the columns that were neither matched nor bound, and whose make-up is unlike the pool's."""
+    """Return remarks on the attributes whose distribution in a selection or panel is unlike the pool's.
+
+    `counts` has its number of speakers in each group. Attributes with `--match` or a quota are skipped.
+    """
     options = result.attrs["options"]
     groups = pd.DataFrame(
         {"value": result.group_value.values, "pool": result.group_pool.values, "own": counts},
@@ -321,9 +333,11 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
     )
     remarks = []
     for column, rows in groups.groupby(level=0, sort=False):
-        size, expected = int(rows.own.sum()), rows.pool / (rows.pool.sum() or 1)
+        size = int(rows.own.sum())
+        expected = rows.pool / (rows.pool.sum() or 1)
         gap = (rows.own / (size or 1) - expected).abs().to_numpy()
-        row, share = rows.iloc[gap.argmax()], expected.iloc[gap.argmax()]
+        row = rows.iloc[gap.argmax()]
+        share = expected.iloc[gap.argmax()]
         chance = min(bdtr(row.own, size, share), bdtr(size - row.own, size, 1 - share))
         is_free = column not in (options.get("match") or ()) and column not in (options.get("quotas") or ())
         if is_free and size and gap.max() >= _SKEW and chance < _CHANCE:
@@ -337,8 +351,9 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
 def _draw(
     figure: Callable[..., Any], *results: Any, width: float = 4.2, height: float = 3.0, **options: Any
 ) -> dict[str, str]:
-    """A figure narrow enough to be read on a phone, as an image and its title."""
-    canvas, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
+    """Draw a plot, narrow enough for a phone, and return its SVG data URL and its title."""
+    canvas = Figure(figsize=(width, height), layout="constrained")
+    buffer = io.BytesIO()
     # The browser sets the text, so a glyph that Matplotlib's font lacks does not matter.
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "voicespace"}),
@@ -351,4 +366,5 @@ def _draw(
 
 
 def _data_url(kind: str, data: bytes) -> str:
+    """Return bytes as a base64 data URL of this media type."""
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -14,25 +14,46 @@ _WORST_SERVED = 5
 _MEASURES = {"cover": "Q", "mirror": "energy distance", "worst": "largest distance"}
 # A gap under this percentage is rounding.
 _NO_GAP = 1e-4
+# The measures again, for a sentence.
+_MEASURES_IN_WORDS = _MEASURES | {"cover": "total distance to the nearest chosen speaker"}
+_MAX_IDS = 40
+# The variables that `--json` gives as single numbers, and for each metric.
+_STATISTICS = (
+    "objective",
+    "lower_bound",
+    "gap",
+    "random_equivalent",
+    "total_cost",
+    "total_duration",
+    "fresh_objective",
+)
+_BY_METRIC = ("fom", "coverage", "unchosen_coverage", "metric_weight")
+_AIMS = {
+    "cover": "cover the pool as well",
+    "mirror": "be as representative of the pool",
+    "worst": "serve the worst-served speaker as well",
+}
 
 
 def goal_of(selection: xr.Dataset) -> str:
+    """Return the name of the goal that a selection was made for, such as `cover`."""
     return str(selection.attrs.get("options", {}).get("goal", "cover"))
 
 
 def measure_of(selection: xr.Dataset) -> str:
-    """What `quality` and `random_quality` hold, in words."""
+    """Return the name of the measure that a selection's `quality` holds, such as "energy distance"."""
     return _MEASURES.get(goal_of(selection), "quality")
 
 
 def overall(result: xr.Dataset, name: str) -> xr.DataArray:
-    """A variable's mean over the metrics, each counting by its weight."""
+    """Return a variable's weighted mean over the metrics."""
     return result[name].weighted(result.metric_weight).mean("metric")
 
 
 def verdict(selection: xr.Dataset) -> str:
-    """How good the list is, in a sentence or two."""
-    chosen, pool = int(selection.selected.sum()), selection.sizes["speaker"]
+    """Return sentences that say how many speakers are chosen, by what method, and how good the choice is."""
+    chosen = int(selection.selected.sum())
+    pool = selection.sizes["speaker"]
     if chosen == pool:
         return f"All {pool} speakers are chosen, so there is no other list to compare with."
     method = selection.attrs["method"]
@@ -40,7 +61,7 @@ def verdict(selection: xr.Dataset) -> str:
 
 
 def ranking(selection: xr.Dataset) -> str:
-    """The list against random ones, and against the best possible."""
+    """Return sentences that compare a selection with random selections and with the best possible."""
     sentences = []
     if np.isfinite(fom := selection.fom.values).any():
         # Rounded down and the gap up, so that neither claims more than holds.
@@ -51,15 +72,17 @@ def ranking(selection: xr.Dataset) -> str:
         sentences.append(f"The list beats {least}{share:g}% of {draws:,} random lists{each}.")
         if "ranking_error" in selection.data_vars:
             error = np.abs(selection.ranking_error.values).max()
-            sentences.append(f"They were compared on a sample of the pool, which is {error:.1f}% off for it.")
+            sentences.append(
+                f"The comparison used a sample of the pool, with an error of {error:.1f}% for this list."
+            )
     if sentences and np.isfinite(gap := selection.gap.item()):
-        place = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
-        sentences.append(f"It {place} the best possible list under the given constraints.")
+        relation = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
+        sentences.append(f"It {relation} the best possible list under the given constraints.")
     return " ".join(sentences)
 
 
 def call_sheet(selection: xr.Dataset) -> Table:
-    """The chosen, with how many each stands for, their first attributes, and their reserves."""
+    """Return a table of the chosen speakers, with how many each represents, attributes and reserves."""
     served = pd.Series(selection.overall_reference.values).value_counts()
     chosen = selection.isel(speaker=selection.selected.values)
     columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
@@ -72,6 +95,7 @@ def call_sheet(selection: xr.Dataset) -> Table:
 
 
 def scores(selection: xr.Dataset) -> Table:
+    """Return a table of the selection's quality and coverage under each metric, beside random selections."""
     columns = {
         "metric": selection.metric,
         "weight": selection.metric_weight,
@@ -87,6 +111,7 @@ def scores(selection: xr.Dataset) -> Table:
 
 
 def candidates(selection: xr.Dataset) -> Table:
+    """Return a table of each method's candidate selection, with its Figures of Merit, the best first."""
     columns = {f"FOM {fom.metric.item()}": np.floor(100 * fom) / 100 for fom in selection.candidate_fom.T}
     excess = 100 * (selection.candidate_objective / (selection.objective.item() or 1) - 1)
     frame = frame_of({"method": selection.candidate, **columns, "% above the chosen": excess})
@@ -99,6 +124,7 @@ def candidates(selection: xr.Dataset) -> Table:
 
 
 def groups(selection: xr.Dataset) -> Table:
+    """Return a table of each group of speakers: its size in the pool, the number chosen, and its coverage."""
     columns = {
         "attribute": selection.group_attribute,
         "group": selection.group_value,
@@ -110,6 +136,7 @@ def groups(selection: xr.Dataset) -> Table:
 
 
 def worst_served(selection: xr.Dataset) -> Table:
+    """Return a table of the five unchosen speakers whom the selection covers worst."""
     coverage = overall(selection, "speaker_coverage")
     frame = frame_of(
         {"speaker": selection.speaker, "reference": selection.overall_reference, "coverage %": coverage}
@@ -120,8 +147,9 @@ def worst_served(selection: xr.Dataset) -> Table:
 
 
 def curve(selections: xr.Dataset) -> Table:
-    """From selections joined along `n`."""
-    band, sizes = overall(selections, "random_coverage"), selections.random_equivalent
+    """Return a table of coverage against the number chosen, from selections concatenated along `n`."""
+    band = overall(selections, "random_coverage")
+    sizes = selections.random_equivalent
     columns = {
         "N": selections.n,
         "coverage %": overall(selections, "coverage"),
@@ -135,28 +163,12 @@ def curve(selections: xr.Dataset) -> Table:
     )
 
 
-_MOST_IDS = 40
-_FIGURES = (
-    "objective",
-    "lower_bound",
-    "gap",
-    "random_equivalent",
-    "total_cost",
-    "total_duration",
-    "fresh_objective",
-)
-_BY_METRIC = ("fom", "coverage", "unchosen_coverage", "metric_weight")
-_AIMS = {
-    "cover": "cover the pool as well",
-    "mirror": "mirror the pool as well",
-    "worst": "leave nobody farther away",
-}
-
-
 def select(selection: xr.Dataset) -> Summary:
+    """Summarise `select`: list the chosen speakers, and say how much better they are than random ones."""
     if "n" in selection.dims:
         return _several_sizes(selection)
-    chosen, name = ids_of(selection, "selected"), selection.attrs["name"]
+    chosen = ids_of(selection, "selected")
+    name = selection.attrs["name"]
     heading = f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}"
     answer = [
         f"{heading}: {_listing(chosen)}",
@@ -179,12 +191,12 @@ def select(selection: xr.Dataset) -> Summary:
             if each in selection.data_vars
         },
         **{each: selection[each].to_series().to_dict() for each in _BY_METRIC},
-        **{each: selection[each].item() for each in _FIGURES if each in selection.data_vars},
+        **{each: selection[each].item() for each in _STATISTICS if each in selection.data_vars},
         "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
     }
     return Summary(
         list(filter(None, answer)),
-        [*_passed_over(selection), *_twins_apart(selection), *_doubts(selection)],
+        [*_passed_over(selection), *_twins_apart(selection), *_worth_a_listen(selection)],
         "voicespace report WORKSPACE",
         [*(table(selection) for table in shown), *stored_at(selection)],
         data,
@@ -192,10 +204,11 @@ def select(selection: xr.Dataset) -> Summary:
 
 
 def gain(selection: xr.Dataset) -> str:
-    """What the list is worth, in speakers and in how well the others are covered."""
+    """Return sentences on how many random speakers the selection is worth, and how it covers the rest."""
     if not selection.random_equivalent or np.isnan(selection.fom).all():
         return ""
-    size, aim = selection.random_equivalent.item(), _AIMS.get(goal_of(selection), "do as well")
+    size = selection.random_equivalent.item()
+    aim = _AIMS.get(goal_of(selection), "do as well")
     aim = aim.replace("pool", "population") if "own_size" in selection.data_vars else aim
     text = (
         f"It would take about {size} random speakers to {aim}."
@@ -206,21 +219,24 @@ def gain(selection: xr.Dataset) -> str:
         overall(selection, name).item() for name in ("unchosen_coverage", "random_unchosen_coverage")
     )
     if np.isfinite(own):
-        text += f" Those not chosen are covered {own:.1f}%, against {random:.1f}% by a random list."
+        text += f" Coverage of the other speakers is {own:.1f}%, against {random:.1f}% for a random list."
     return text
 
 
 def counted(result: xr.Dataset) -> str:
-    """Which metrics counted, and how much."""
+    """Return a sentence with each metric's weight and the unused metrics, or "" for a single metric."""
     left_out = result.attrs.get("not_counted", [])
     if result.sizes["metric"] == 1 and not left_out:
         return ""
     shares = (result.metric_weight / result.metric_weight.sum()).to_series().sort_values(ascending=False)
-    text = "Counted: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-    return text + (f". Too unreliable or too sparse to count: {', '.join(left_out)}." if left_out else ".")
+    text = "Weights of the metrics: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+    return text + (
+        f". Not used, as too unreliable or incomplete: {', '.join(left_out)}." if left_out else "."
+    )
 
 
 def _several_sizes(selections: xr.Dataset) -> Summary:
+    """Summarise selections of several sizes, with a table of coverage against size."""
     each = {
         int(n): selections.sel(n=int(n)).assign_attrs(attrs)
         for n, attrs in selections.attrs["stores"].items()
@@ -236,26 +252,31 @@ def _several_sizes(selections: xr.Dataset) -> Summary:
 
 
 def _changes(selection: xr.Dataset) -> list[str]:
+    """Return lines on who joined and left a kept selection, and how it compares with a fresh one."""
     if "fresh_objective" not in selection.data_vars:
         return []
-    before, pool = selection.attrs["options"]["keep"], set(selection.speaker.values)
+    before = selection.attrs["options"]["keep"]
+    pool = set(selection.speaker.values)
     out = ids_of(selection, "dropped") + [speaker for speaker in before if speaker not in pool]
     new = ids_of(selection, "added")
     stay = int((selection.selected & ~selection.added).sum())
     fresh_stay = len(set(ids_of(selection, "fresh_selected")) & set(before))
-    fresh, own = selection.fresh_objective.item(), selection.objective.item()
+    fresh = selection.fresh_objective.item()
+    own = selection.objective.item()
     if own <= fresh + 1e-9 * abs(fresh):
-        cost = "Keeping costs nothing against a fresh list"
+        cost = "Keeping the earlier speakers loses nothing against a fresh list"
     else:
         amount = f"{100 * (own / fresh - 1):.1f}%" if fresh > 0 else f"{own - fresh:.3g}"
-        cost = f"Keeping costs {amount} in {measure_of(selection)} against a fresh list"
+        measure = _MEASURES_IN_WORDS.get(goal_of(selection), "quality")
+        cost = f"Keeping the earlier speakers adds {amount} to the {measure}, against a fresh list"
     return [
         f"In: {_listing(new) or 'nobody'}. Out: {_listing(out) or 'nobody'}. {stay} stay.",
-        f"{cost}, on which {fresh_stay} would stay.",
+        f"{cost}. A fresh list would keep {fresh_stay} of them.",
     ]
 
 
 def _population(selection: xr.Dataset) -> list[str]:
+    """Return lines that say how well a selection covers the speakers named by `--population`."""
     if "own_size" not in selection.data_vars:
         return []
     coverage, random, best = (
@@ -266,16 +287,21 @@ def _population(selection: xr.Dataset) -> list[str]:
     order = np.argsort(overall(selection, "speaker_coverage").values, kind="stable")
     left_out = ids_of(selection.isel(speaker=order), "left_out")
     return [
-        f"The {selection.in_population.sum().item()} with {who} are covered {coverage:.1f}%. "
-        f"{selection.own_size.item()} of their own, drawn at random, would cover the others {random:.1f}%"
-        + (f"; chosen for it, and counting themselves, {best:.1f}%." if is_as_many else "."),
-        f"Left out, the farthest first: {some(left_out, 12)}."
+        f"Coverage of the {selection.in_population.sum().item()} speakers with {who} is {coverage:.1f}%. "
+        f"A random {selection.own_size.item()} of them would give the rest a coverage of {random:.1f}%"
+        + (
+            f", and the best {selection.own_size.item()} would give all of them {best:.1f}%."
+            if is_as_many
+            else "."
+        ),
+        f"Far from every chosen speaker, the farthest first: {some(left_out, 12)}."
         if left_out
-        else "No voice of theirs is left out.",
+        else "None of them is far from every chosen speaker.",
     ]
 
 
 def _length(selection: xr.Dataset) -> str:
+    """Return a sentence with the chosen speakers' total length of audio, or "" if none was asked for."""
     if "total_duration" not in selection.data_vars:
         return ""
     seconds = selection.total_duration.item()
@@ -285,6 +311,7 @@ def _length(selection: xr.Dataset) -> str:
 
 
 def _cost(selection: xr.Dataset) -> str:
+    """Return a sentence with the selection's total cost and its budget, or "" if there are no costs."""
     if "total_cost" not in selection.data_vars:
         return ""
     budget = selection.attrs["options"]["budget"]
@@ -294,18 +321,22 @@ def _cost(selection: xr.Dataset) -> str:
 
 
 def _passed_over(selection: xr.Dataset) -> list[str]:
-    notes, not_speech = [], selection.not_speech
+    """Return notes on the speakers who were passed over for having no speech or too little data."""
+    notes = []
+    not_speech = selection.not_speech
     if silent := ids_of(selection, not_speech & ~selection.selected):
-        notes.append(f"Not speech, so neither represented nor chosen unless included: {some(silent)}.")
-    if thin := ids_of(selection, selection.little_data & ~not_speech):
         notes.append(
-            Remark(f"Too little data, so represented but not chosen unless needed: {some(thin, 10)}.")
+            f"Ignored, because their takes are not speech (--include overrides this): {some(silent)}."
         )
+    if thin := ids_of(selection, selection.little_data & ~not_speech):
+        notes.append(Remark(f"Too little data, so chosen only if they are needed: {some(thin, 10)}."))
     return notes
 
 
 def _twins_apart(selection: xr.Dataset) -> list[str]:
-    twins, chosen = selection.attrs["options"].get("twins", []), set(ids_of(selection, "selected"))
+    """Return notes on ids that may be one person: whether at most one was chosen, or several included."""
+    twins = selection.attrs["options"].get("twins", [])
+    chosen = set(ids_of(selection, "selected"))
     both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
     apart = [ids for ids in twins if ids not in both]
     return [
@@ -314,7 +345,8 @@ def _twins_apart(selection: xr.Dataset) -> list[str]:
     ]
 
 
-def _doubts(selection: xr.Dataset) -> list[str]:
+def _worth_a_listen(selection: xr.Dataset) -> list[str]:
+    """Return a note that names the chosen speakers who have flagged takes or represent nobody else."""
     reasons = selection.worth_a_listen.values
     flagged = ids_of(selection, np.array([reason.startswith("flagged") for reason in reasons]))
     alone = ids_of(selection, np.array([reason.endswith("themselves") for reason in reasons]))
@@ -327,23 +359,28 @@ def _doubts(selection: xr.Dataset) -> list[str]:
 
 
 def ids_of(result: xr.Dataset, which: str | xr.DataArray | np.ndarray) -> list[str]:
+    """Return the ids of the speakers where a mask, or the boolean variable of this name, is true."""
     return list(result.speaker.values[np.asarray(result[which] if isinstance(which, str) else which)])
 
 
 def _listing(ids: Sequence[str]) -> str:
-    rest = f" and {len(ids) - _MOST_IDS} more (--output writes all)" if len(ids) > _MOST_IDS else ""
-    return " ".join(ids[:_MOST_IDS]) + rest
+    """Join the first 40 ids with spaces, and say how many more there are."""
+    rest = f" and {len(ids) - _MAX_IDS} more (--output writes all)" if len(ids) > _MAX_IDS else ""
+    return " ".join(ids[:_MAX_IDS]) + rest
 
 
 def equated(sets: Sequence[Sequence[str]]) -> str:
+    """Format sets of ids that are one person, as in "a = b, c = d"."""
     return some(" = ".join(ids) for ids in sets)
 
 
 def stored_at(result: xr.Dataset) -> list[str]:
+    """Return a line with a result's name and path, or no line if it is not stored."""
     return [f"{result.attrs['name']}: {result.attrs['path']}"] if "path" in result.attrs else []
 
 
 def _tables(selection: xr.Dataset) -> list[Table]:
+    """Return the tables that `report --tables` writes for a selection."""
     shown = call_sheet, scores, candidates, groups, worst_served
     return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
 

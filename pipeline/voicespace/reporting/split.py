@@ -11,14 +11,20 @@ from voicespace.reporting.base import Kind, Remark, Summary, Table, frame_of, ma
 from voicespace.reporting.select import counted, equated, ids_of, overall, stored_at
 from voicestore.errors import some
 
+# A larger table is left out of the answer, and shown with `--verbose`.
+_MOST_GROUPS = 8
+_MOST_LABELS = 12
+_MOST_PANELS = 10
+
 
 def random_equivalents(split: xr.Dataset) -> np.ndarray:
-    """For each panel, how many random speakers would mirror the pool as well, on average.
+    """Return for each panel how many random speakers would be as representative, on average.
 
     A random panel's mismatch is in proportion to 1 ÷ its size − 1 ÷ the pool's.
     """
     split = split if "supported_mismatch" in split else split.assign(supported_mismatch=split.mismatch)
-    pool, expected = int(split.in_population.sum()), overall(split, "random_mismatch").values
+    pool = int(split.in_population.sum())
+    expected = overall(split, "random_mismatch").values
     ratio = np.maximum(overall(split, "supported_mismatch").values, 0) / np.where(
         expected > 0, expected, np.inf
     )
@@ -26,6 +32,7 @@ def random_equivalents(split: xr.Dataset) -> np.ndarray:
 
 
 def panel_table(split: xr.Dataset) -> Table:
+    """Return a table of each panel's speakers, amount of speech and representativeness."""
     columns = {"panel": split.panel_name, "speakers": split.panel_size}
     if "label_takes" in split.data_vars:
         columns["takes"] = split.panel_takes
@@ -42,13 +49,14 @@ def panel_table(split: xr.Dataset) -> Table:
 
 
 def panel_groups(split: xr.Dataset) -> Table:
+    """Return a table of how many speakers of each group are in the pool and in each panel."""
     columns = {"attribute": split.group_attribute, "group": split.group_value, "pool": split.group_pool}
     frame = _by_panel(columns, split.group_panel)
     return Table("panel-groups", marked("Groups of speakers in each panel", split), frame)
 
 
 def label_shares(split: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
-    """Each class's percentage of its column's takes: in the pool, and in each panel."""
+    """Return each class's percentage of the takes: in the pool, and in each panel."""
     same = xr.DataArray(
         split.label_column.values[:, None] == split.label_column.values, dims=["all", "label"]
     )
@@ -61,6 +69,7 @@ def label_shares(split: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
 
 
 def panel_labels(split: xr.Dataset) -> Table:
+    """Return a table of each class's percentage of the takes, in the corpus and in each panel."""
     overall_share, by_panel = label_shares(split)
     columns = {"column": split.label_column, "class": split.label_value, "all": overall_share}
     return Table(
@@ -69,29 +78,29 @@ def panel_labels(split: xr.Dataset) -> Table:
 
 
 def _by_panel(columns: dict[str, xr.DataArray], values: xr.DataArray) -> pd.DataFrame:
-    """Some columns, and then one for each panel."""
+    """Return a DataFrame of `columns`, followed by a column of `values` for each panel."""
     names = (f"{name} panel" if name in columns else name for name in values.panel_name.values)
     return frame_of(columns | dict(zip(names, values, strict=True)))
 
 
 def split_table(split: xr.Dataset) -> pd.DataFrame:
-    """Every speaker, their panel, and their attributes."""
+    """Return a row for each speaker, with their panel and attributes."""
     return pd.DataFrame(
         {name: split[name].values for name in ("speaker", "panel", *split.attrs["speaker_columns"])}
     )
 
 
-_MOST_GROUPS, _MOST_LABELS, _MOST_PANELS = 8, 12, 10
-
-
 def split(result: xr.Dataset) -> Summary:
-    names, options = result.panel_name.values.tolist(), result.attrs["options"]
+    """Summarise `split`: give the panels' sizes and balance, and warn of speakers or takes left out."""
+    names = result.panel_name.values.tolist()
+    options = result.attrs["options"]
     members = {name: ids_of(result, result.panel.values == name) for name in names}
     sizes = some((f"{name} {len(ids)}" for name, ids in members.items()), _MOST_PANELS)
     placed = result.panel_size.sum().item()
     makeup = panel_groups(result)
     matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
-    labels, are_few = _labels(result), len(names) <= _MOST_PANELS
+    labels = _labels(result)
+    are_few = len(names) <= _MOST_PANELS
     answer: list[str | Table] = [
         f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
         *_arrivals(result),
@@ -135,15 +144,16 @@ def split(result: xr.Dataset) -> Summary:
 
 
 def _arrivals(result: xr.Dataset) -> list[str]:
+    """Return a line that names the newly assigned speakers, if the split continues an earlier one."""
     if not result.attrs["options"].get("continues"):
         return []
     new = ids_of(result, "is_arrival")
     who = f"{len(new)} ({some(new)})" if new else "nobody"
-    return [f"It continues the earlier split, and places {who} for the first time. --afresh starts anew."]
+    return [f"This continues the earlier split, and assigns {who} for the first time. --afresh starts anew."]
 
 
 def _imbalances(result: xr.Dataset) -> list[str]:
-    """Name the class whose share of a panel is furthest from the pool's, in speakers and in takes."""
+    """Return lines that name the largest imbalance between a panel and the pool, in speakers and takes."""
     lines = []
     matched = result.isel(group=np.isin(result.group_attribute, list(result.attrs["options"]["match"])))
     if matched.sizes["group"]:
@@ -162,6 +172,7 @@ def _imbalances(result: xr.Dataset) -> list[str]:
 def _largest_imbalance(
     unit: str, column: xr.DataArray, value: xr.DataArray, pool: xr.DataArray, by_panel: xr.DataArray
 ) -> str:
+    """Return a sentence on the class and panel whose percentage differs most from the pool's."""
     shares = by_panel.transpose("panel_name", ...).values
     panel, k = np.unravel_index(np.abs(shares - pool.values).argmax(), shares.shape)
     return (
@@ -171,6 +182,7 @@ def _largest_imbalance(
 
 
 def _absent_labels(result: xr.Dataset) -> list[str]:
+    """Return a warning that names the balanced classes of which some panel has no takes."""
     if "label" not in result.dims:
         return []
     absent = [
@@ -178,17 +190,18 @@ def _absent_labels(result: xr.Dataset) -> list[str]:
         for k, p in np.argwhere(result.label_takes.values.T == 0)
         if result.label_column.values[k] in result.attrs["options"]["balance"]
     ]
-    return [f"Too few speakers have some classes. There are no takes of: {some(absent)}."] * bool(absent)
+    return [f"Some classes have too few speakers to reach every panel. Missing: {some(absent)}."] * bool(
+        absent
+    )
 
 
 def _twins_together(result: xr.Dataset) -> list[str]:
+    """Return notes on ids that may be one person: whether they share a panel or were pinned apart."""
     twins = result.attrs["options"]["twins"]
     panel = dict(zip(result.speaker.values, result.panel.values, strict=True))
     panels = [(ids, {panel.get(each, "") for each in ids} - {""}) for ids in twins]
-    joined, parted = (
-        [ids for ids, own in panels if len(own) == 1],
-        [ids for ids, own in panels if len(own) > 1],
-    )
+    joined = [ids for ids, own in panels if len(own) == 1]
+    parted = [ids for ids, own in panels if len(own) > 1]
     return [
         *([Remark(f"Kept together, as they may be one person: {equated(joined)}.")] * bool(joined)),
         *([f"Pinned apart though they are one person: {equated(parted)}."] * bool(parted)),
@@ -196,23 +209,28 @@ def _twins_together(result: xr.Dataset) -> list[str]:
 
 
 def _prompts_apart(result: xr.Dataset) -> list[str]:
+    """Return a line that says how much speech is dropped to give each panel its own prompts."""
     if "prompt_panel" not in result.data_vars:
         return []
-    dropped, kept = result.dropped_speech.sum().item(), result.panel_speech.sum().item()
+    dropped = result.dropped_speech.sum().item()
+    kept = result.panel_speech.sum().item()
     share = dropped / (dropped + kept or 1)
     return [f"Keeping the prompts apart drops {dropped / 60:,.1f} minutes of speech, {share:.0%} of it."]
 
 
 def _labels(result: xr.Dataset) -> list[Table]:
+    """Return the table of classes by panel in a list, which is empty if the split has no labels."""
     return [panel_labels(result)] if "label" in result.dims else []
 
 
 def _tables(result: xr.Dataset) -> list[Table]:
+    """Return the tables that `report --tables` writes for a split."""
     everyone = Table("", "", split_table(result))
     return [everyone, panel_table(result), *_labels(result), panel_groups(result)]
 
 
 def _members(result: xr.Dataset) -> pd.Series:
+    """Return the panel of each speaker who has one, indexed by speaker id."""
     panel: pd.Series = result.panel.to_series()
     return panel[panel != ""]
 

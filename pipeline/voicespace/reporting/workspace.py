@@ -10,10 +10,12 @@ from voicestore.errors import some, tally
 
 
 def report(path: str) -> Summary:
+    """Summarise `report`: give the path of the page."""
     return Summary([f"report: {path}"], data={"path": path})
 
 
 def status(rows: pd.DataFrame) -> Summary:
+    """Summarise `status`: say how many results are current, and list each with its state."""
     named = rows[~rows.state.isin(["superseded", "unfinished"])]
     behind = named[named.state != "current"]
     if rows.empty:
@@ -35,6 +37,7 @@ def status(rows: pd.DataFrame) -> Summary:
 
 
 def decide(added: pd.DataFrame) -> Summary:
+    """Summarise `decide`: count the decisions that were recorded, and the rows left unanswered."""
     verdicts = added.drop_duplicates(["verdict", "speaker", "other", "take", "path", "text"]).verdict
     answer = [
         f"Recorded: {tally(verdicts)}." if len(added) else "There is no new answer, so nothing has changed."
@@ -52,7 +55,9 @@ def _removal(receipt: dict[str, Any]) -> Summary:
     if not receipt["speakers"]:
         return Summary(["They have been removed already."], data=receipt)
     who = f"{', '.join(receipt['speakers'])}: {receipt['takes']} takes and {receipt['decisions']} decisions"
-    answer = [f"Removed {who}." if receipt["removed"] else f"Nothing is removed yet. To remove {who}."]
+    answer = [
+        f"Removed {who}." if receipt["removed"] else f"Nothing is removed yet. This would remove {who}."
+    ]
     headings = {"results": "Results", "outputs": "Outputs", "remaining": "Left for you to deal with"}
     details = []
     for part, heading in headings.items():
@@ -66,6 +71,7 @@ def _removal(receipt: dict[str, Any]) -> Summary:
 
 
 def forget(names: list[str] | dict[str, Any]) -> Summary:
+    """Summarise `forget`: name the forgotten results, or describe the removal of a speaker."""
     if isinstance(names, dict):
         return _removal(names)
     return Summary(
@@ -76,7 +82,9 @@ def forget(names: list[str] | dict[str, Any]) -> Summary:
 
 
 def clean(found: pd.DataFrame) -> Summary:
-    size, removed = f"{found['bytes'].sum() / 1e6:.1f} MB", found.attrs["removed"]
+    """Summarise `clean`: say how much space was freed, or can be."""
+    size = f"{found['bytes'].sum() / 1e6:.1f} MB"
+    removed = found.attrs["removed"]
     lines = [f"{state:10}  {each / 1e6:8.1f} MB  {path}" for path, state, each in found.to_numpy()]
     data = {"removed": removed, "results": found.to_dict("records")}
     if found.empty:
@@ -88,7 +96,7 @@ def clean(found: pd.DataFrame) -> Summary:
 
 
 def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
-    """Give each stage's answer and then the notes that need action, or for a dry run what there is to do."""
+    """Summarise `run`: join the summaries of its commands, or for a dry run list what is left to compute."""
     if isinstance(results, pd.DataFrame):
         waiting = (results.state != "done").sum()
         lines = [f"{name}: {state}" for name, state in results.to_numpy()]
@@ -107,24 +115,25 @@ def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
 
 
 def demo(results: list[tuple[str, Any]]) -> Summary:
-    """The gist of each job, on one screen."""
-    said = {name: summariser(name)(result).answer for name, result in results}
-    options, distortion = (experiment := dict(results)["experiment"]).attrs["options"], experiment.distortion
-    none, apart, parallel = distortion.mean(["split", "components"]).sel(
+    """Summarise `demo`: give the main answer of each command, on one screen."""
+    answers = {name: summariser(name)(result).answer for name, result in results}
+    experiment = dict(results)["experiment"]
+    options = experiment.attrs["options"]
+    none, apart, parallel = experiment.distortion.mean(["split", "components"]).sel(
         pairing=["none", "context", "dtw_iterated"]
     )
     lines: list[str | Table] = [
-        *(said[name][0] for name in ("ingest", "audit")),
+        *(answers[name][0] for name in ("ingest", "audit")),
         "",
-        *said["select"][:3],
+        *answers["select"][:3],
         "",
-        *said["split"][:2],
-        said["export"][0],
+        *answers["split"][:2],
+        answers["export"][0],
         "",
         f"Converting {options['source']} to {options['target']} (synthetic) cuts the distortion from "
         f"{none:.1f} to {apart:.1f} with no sentence in common, and to {parallel:.1f} with parallel ones.",
         "",
-        *said["report"],
+        *answers["report"],
     ]
     whole = run(results)
     return Summary(lines, details=[*whole.attention, *whole.details], data=whole.data)

@@ -327,7 +327,8 @@ def test_a_metric_counts_by_its_weight_unless_it_is_named():
     relative = chosen.quality / chosen.random_quality.mean("draw")
     assert chosen.objective == pytest.approx(relative.values @ [1, 0.01])
     assert (
-        "Counted: a 99%, b 1%. Too unreliable or too sparse to count: c." in summaries.select(chosen).answer
+        "Weights of the metrics: a 99%, b 1%. Not used, as too unreliable or incomplete: c."
+        in summaries.select(chosen).answer
     )
     assert vs.select(distances, 4, metrics=["a", "c"], random_lists=10).metric_weight.values.tolist() == [
         1,

@@ -126,7 +126,7 @@ def test_in_a_browser_it_is_whole_silent_and_offline(browser, full, width):
     downloads = page.locator("a[download]").evaluate_all("all => all.map(a => [a.download, a.href])")
     assert len(dict(downloads)) == len(set(map(tuple, downloads))) > 10
     assert "“Covered” says" in (text := page.locator("main").inner_text())
-    assert "“Counted” gives" in text
+    assert "The weights give" in text
     assert not page.complaints
     assert all(url.startswith((full.as_uri(), "data:")) for url in page.asked)
 

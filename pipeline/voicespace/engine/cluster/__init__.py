@@ -1,6 +1,6 @@
 """Where tasks run: in this process, on the caller's Dask client, or on a cluster opened by `connect`.
 
-Dask takes seconds to import and start, so the modules that need it are imported only when work moves there.
+Dask takes seconds to import and start, so it is imported only inside the functions that need it.
 """
 
 from voicespace.engine.cluster.connection import connect, run

@@ -11,11 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import dask
-from distributed import Client, LocalCluster
-
 from voicespace.engine.cluster.settings import WORKER_TIMEOUT, Cluster
-from voicespace.engine.cluster.slurm import slurm_cluster
 from voicespace.engine.cluster.workers import (
     ONE_THREAD,
     Workers,
@@ -26,6 +22,15 @@ from voicespace.engine.cluster.workers import (
     run_on_threads,
 )
 from voicestore.errors import ClusterError, require
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from upath import UPath
+
+T = TypeVar("T")
+
+# A task takes up to about a second, and starting local workers takes about five.
+MOST_TASKS_ON_THREADS = 64
 
 # Dask's default makes glibc return every large array to the system, and fault it in again.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_MAX_": 0}
@@ -42,10 +47,17 @@ _CLOSE_HTTP = "def dask_setup(server): server.http_server.stop()"
 
 @contextmanager
 def open_workers(cluster: Cluster) -> Iterator[Workers]:
-    """Join or start the cluster. One that is started here has TLS keys that no one else holds."""
+    """Connect to the cluster or start it, and yield its workers.
+
+    A cluster that is started here uses TLS keys that no one else holds.
+    """
+    from distributed import Client
+
+    from voicespace.engine.cluster.slurm import slurm_cluster
+
     if cluster.scheduler or cluster.scheduler_file:
         with closing(_join(cluster)) as client:
-            yield Workers(client, cluster.patience)
+            yield Workers(client, cluster.wait_seconds)
         return
     if cluster.dashboard:
         require("bokeh", extra="dashboard")
@@ -58,15 +70,20 @@ def open_workers(cluster: Cluster) -> Iterator[Workers]:
         if cluster.slurm:
             started, check = stack.enter_context(slurm_cluster(cluster.slurm, scheduler, _CLOSE_HTTP))
         else:
-            started, check = stack.enter_context(_local(cluster.workers, scheduler)), None
+            started = stack.enter_context(_local_cluster(cluster.workers, scheduler))
+            check = None
         client = stack.enter_context(closing(Client(started, set_as_default=False)))
         if cluster.dashboard:
             log.warning("Dashboard: %s", client.dashboard_link)
-        yield Workers(client, cluster.patience, check)
+        yield Workers(client, cluster.wait_seconds, check)
 
 
 @contextmanager
-def _local(workers: int | None, scheduler: dict[str, Any]) -> Iterator[Any]:
+def _local_cluster(workers: int | None, scheduler: dict[str, Any]) -> Iterator[Any]:
+    """Start a Dask cluster of single-threaded processes on this machine, and yield it."""
+    import dask
+    from distributed import LocalCluster
+
     environment = {
         f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in (_ALLOCATOR | ONE_THREAD).items()
     }
@@ -89,17 +106,21 @@ def _local(workers: int | None, scheduler: dict[str, Any]) -> Iterator[Any]:
         yield cluster
 
 
-def _join(cluster: Cluster) -> Client:
-    """TLS comes from Dask's own configuration."""
+def _join(cluster: Cluster) -> "Client":
+    """Return a client of a running scheduler, given by address or file. TLS follows Dask's configuration."""
+    from distributed import Client
+
     file = cluster.scheduler_file
-    deadline = time.monotonic() + cluster.patience
+    deadline = time.monotonic() + cluster.wait_seconds
     # Dask would wait for the file for ever.
     while file and not os.path.exists(file):
         if time.monotonic() > deadline:
-            raise ClusterError(f"{file} did not appear in {cluster.patience:g} s. Is the scheduler running?")
+            raise ClusterError(
+                f"{file} did not appear in {cluster.wait_seconds:g} s. Is the scheduler running?"
+            )
         time.sleep(0.2)
     try:
-        timeout = min(cluster.patience, 20)
+        timeout = min(cluster.wait_seconds, 20)
         return Client(cluster.scheduler, scheduler_file=file, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = str(error)
@@ -111,23 +132,21 @@ def _join(cluster: Cluster) -> Client:
     )
 
 
-if TYPE_CHECKING:
-    from voicespace.engine.cluster.workers import Workers
-
-
 @dataclass
 class Connection:
+    """A choice of cluster, and its workers once they have been started."""
+
     cluster: Cluster
-    workers: "Workers | None" = None
+    workers: Workers | None = None
     stack: ExitStack = field(default_factory=ExitStack)
 
     @property
     def uses_workers(self) -> bool:
-        """Whether work goes straight to workers: they were asked for, or are running already."""
+        """Whether all work goes to workers, because they were asked for or are running already."""
         return self.workers is not None or self.cluster.asks_for_workers
 
-    def start(self) -> "Workers":
-
+    def start(self) -> Workers:
+        """Return the cluster's workers, starting them on the first call."""
         if self.workers is None:
             self.workers = self.stack.enter_context(open_workers(self.cluster))
         return self.workers
@@ -152,26 +171,15 @@ def connect(cluster: Cluster | None = None) -> Iterator[None]:
 
 
 def current_connection() -> Connection | None:
-    """That of the enclosing `connect`, or else of the caller's own Dask client, if there is either."""
+    """Return the connection of the enclosing `connect`, or of the caller's own Dask client, or None."""
     if connection := _connection.get():
         return connection
     # A caller who has a client has imported Dask.
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             client = distributed.default_client()
-            from voicespace.engine.cluster.workers import Workers
-
             return Connection(Cluster(), Workers(client, WORKER_TIMEOUT))
     return None
-
-
-if TYPE_CHECKING:
-    from upath import UPath
-
-T = TypeVar("T")
-
-# Tasks are cut to take up to a second or so, and starting local workers takes about five.
-MOST_TASKS_ON_THREADS = 64
 
 
 def run(

@@ -68,6 +68,6 @@ class Cluster:
         return any((self.workers, self.scheduler, self.scheduler_file, self.slurm, self.dashboard))
 
     @property
-    def patience(self) -> float:
-        """Seconds to go without any worker. A batch queue is allowed an hour."""
+    def wait_seconds(self) -> float:
+        """How long to wait while there is no worker. The default on SLURM is an hour."""
         return self.worker_timeout or (3600.0 if self.slurm else WORKER_TIMEOUT)

@@ -37,7 +37,10 @@ _TRIES = 3
 def slurm_cluster(
     slurm: Slurm, scheduler: dict[str, Any], preload: str
 ) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """Yields the Dask cluster, and a function that raises `ClusterError` once its jobs keep failing."""
+    """Start a scheduler, and keep its worker jobs in the SLURM queue during a `with` block.
+
+    Yield the Dask cluster, and a function that raises `ClusterError` once its jobs keep failing.
+    """
     with _temporary_keys() as security, _scheduler(slurm, scheduler, preload, security) as cluster:
         logs = os.path.abspath(slurm.log_directory or ".")
         jobs = _Jobs(cluster, slurm.jobs, logs)
@@ -61,9 +64,10 @@ def slurm_cluster(
 
 @contextmanager
 def _temporary_keys() -> Iterator[Security]:
-    """Whoever reaches a scheduler can run code on it, and a cluster's network is shared.
+    """Yield Dask security settings with new TLS keys, kept in a temporary file in the current folder.
 
-    Jobs read the keys from a file in the current folder, which only this user may read.
+    Jobs read the keys from that file, which only this user may read. They are needed because whoever reaches
+    a scheduler can run code on it, and a cluster's network is shared.
     """
     made = Security.temporary()
     with tempfile.NamedTemporaryFile("w", prefix=".voicespace-keys-", dir=".") as file:
@@ -77,6 +81,7 @@ def _temporary_keys() -> Iterator[Security]:
 
 
 def _scheduler(slurm: Slurm, options: dict[str, Any], preload: str, security: Security) -> Any:
+    """Create a dask-jobqueue `SLURMCluster` with these settings. It submits no jobs."""
     jobqueue = require("dask_jobqueue", extra="slurm")
     if shutil.which("sbatch") is None:
         raise ClusterError("sbatch is not on the PATH. Run this on a node that can submit SLURM jobs.")
@@ -113,6 +118,8 @@ def _scheduler(slurm: Slurm, options: dict[str, Any], preload: str, security: Se
 
 @dataclass
 class _Job:
+    """A submitted SLURM job."""
+
     id: str
     # When one of its workers was last connected, if ever.
     seen: float | None = None
@@ -122,7 +129,9 @@ class _Jobs(SchedulerPlugin):
     """The jobs that are queued or running, by the name that their workers take."""
 
     def __init__(self, cluster: Any, wanted: int, logs: str) -> None:
-        self._cluster, self._wanted, self._logs = cluster, wanted, logs
+        self._cluster = cluster
+        self._wanted = wanted
+        self._logs = logs
         self._script: str = cluster.job_script()
         self._jobs: dict[str, _Job] = {}
         self._names = (f"job{number}" for number in itertools.count())
@@ -132,19 +141,22 @@ class _Jobs(SchedulerPlugin):
         cluster.scheduler.add_plugin(self)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        """The scheduler calls this, so that even a worker that goes at once has been seen."""
+        """Record that a job's worker has connected. The scheduler calls this, so no worker is missed."""
         if job := self._jobs.get(_job_of(scheduler.workers[worker].name)):
             job.seen = time.monotonic()
 
     @property
     def _has_given_up(self) -> bool:
+        """Whether too many jobs in a row have failed for more to be submitted."""
         return len(self._failures) >= _TRIES * self._wanted
 
     def check(self) -> None:
+        """Raise `ClusterError` if jobs have kept failing and none is left in the queue."""
         if self._has_given_up and not self._jobs:
             raise ClusterError(f"{self._failures[-1]} Then run the command again: finished work is kept.")
 
     def top_up(self) -> None:
+        """Submit jobs with sbatch until the wanted number is queued or running."""
         while len(self._jobs) < self._wanted:
             name = next(self._names)
             with tempfile.NamedTemporaryFile("w", suffix=".sh") as script:
@@ -169,7 +181,8 @@ class _Jobs(SchedulerPlugin):
                 job.seen = now
             elif job.seen is not None and now - job.seen > grace:
                 _cancel(self._jobs.pop(name))
-                self._failures, is_due = [], True
+                self._failures = []
+                is_due = True
         if is_due:
             self._asked = now
             self._drop_ended()
@@ -181,6 +194,7 @@ class _Jobs(SchedulerPlugin):
                 log.warning("%s", error)
 
     def _drop_ended(self) -> None:
+        """Forget the jobs that left the queue before any worker connected, and count them as failures."""
         awaited = {name: job for name, job in self._jobs.items() if job.seen is None}
         if awaited and (queued := _queued()) is not None:
             for name, job in awaited.items():
@@ -192,22 +206,23 @@ class _Jobs(SchedulerPlugin):
                     del self._jobs[name]
 
     def cancel_all(self) -> None:
+        """Cancel every queued or running job."""
         while self._jobs:
             _cancel(self._jobs.popitem()[1])
 
 
 def _job_of(worker: object) -> str:
-    """A job's several workers are named as in `job3-0`."""
+    """Return the name of a worker's job, such as `job3` for the worker `job3-0`."""
     return str(worker).partition("-")[0]
 
 
 def _cancel(job: _Job) -> None:
-    """It may have ended already."""
+    """Cancel a job with scancel. It is no error if the job has ended already."""
     subprocess.run(["scancel", job.id], capture_output=True)
 
 
 def _queued() -> list[str] | None:
-    """The ids of this user's jobs, or None if SLURM does not answer."""
+    """Return the ids of this user's jobs in the queue, or None if SLURM does not answer."""
     with suppress(OSError, subprocess.SubprocessError):
         query = ["squeue", "--noheader", "--all", "--format=%A", f"--user={os.getuid()}"]
         return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.split()

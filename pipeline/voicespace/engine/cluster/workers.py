@@ -13,30 +13,41 @@ from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
-
-from distributed import Client, KilledWorker
-from distributed.client import ClosedClientError
-from distributed.protocol import pickle
-from upath import UPath
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from voicestore.errors import ClusterError
 from voicestore.version import __version__
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from upath import UPath
+
+T = TypeVar("T")
 
 # For what the user should see while waiting. A level above WARNING also hides the bar.
 log = logging.getLogger("voicespace.progress")
 
 SECONDS_BETWEEN_LINES = 30.0
+# For the environment of a process that has yet to load NumPy. Apple's Accelerate has no other setting.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# Tasks are submitted as others finish, so that neither client nor scheduler holds them all.
+_QUEUED_PER_THREAD = 8
 
 
 def progress(label: str, total: int) -> AbstractContextManager[Callable[[], None]]:
-    """Yields a function to call as each task ends."""
+    """Return a context manager that shows progress, and yields a function to call as each task ends."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    return (_bar if on_terminal and log.isEnabledFor(logging.WARNING) else _lines)(label, total)
+    return (_progress_bar if on_terminal and log.isEnabledFor(logging.WARNING) else _progress_lines)(
+        label, total
+    )
 
 
 @contextmanager
-def _bar(label: str, total: int) -> Iterator[Callable[[], None]]:
+def _progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """Show a progress bar on the terminal, and yield a function that advances it by one task."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -47,7 +58,8 @@ def _bar(label: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _lines(label: str, total: int) -> Iterator[Callable[[], None]]:
+def _progress_lines(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function that counts a finished task, and now and then logs the progress and time left."""
     started = reported = time.monotonic()
     done = 0
 
@@ -62,24 +74,18 @@ def _lines(label: str, total: int) -> Iterator[Callable[[], None]]:
     yield advance
 
 
-T = TypeVar("T")
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
-
-# For the environment of a process that has yet to load NumPy. Apple's Accelerate heeds nothing else.
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
-
-
 def one_blas_thread() -> AbstractContextManager[object]:
-    """BLAS sums in another order on another number of threads, which would change the last bits."""
+    """Limit BLAS to one thread, until the returned context manager exits.
+
+    On another number of threads BLAS sums in another order, which would change the last bits of a result.
+    """
     limit: AbstractContextManager[object] = _thread_pools().limit(limits=1)
     return limit
 
 
 @functools.cache
 def _thread_pools() -> Any:
+    """Return the controller of this process's BLAS and OpenMP thread pools."""
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the limit reaches it)
     from threadpoolctl import ThreadpoolController
 
@@ -87,7 +93,7 @@ def _thread_pools() -> Any:
 
 
 def cores() -> int:
-    """How many cores this process may use, within its affinity and its container's quota."""
+    """Return how many cores this process may use, within its affinity and its container's quota."""
     from dask.system import CPU_COUNT
 
     return CPU_COUNT
@@ -95,7 +101,10 @@ def cores() -> int:
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """Run Python's cycle collector less often. Stages make many objects and hardly any cycles."""
+    """Run Python's garbage collector less often within a `with` block.
+
+    Commands make many objects and hardly any reference cycles.
+    """
     before = gc.get_threshold()
     gc.set_threshold(max(before[0], _OBJECTS_BETWEEN_COLLECTIONS) if before[0] else 0)
     try:
@@ -105,7 +114,10 @@ def seldom_collecting() -> Iterator[None]:
 
 
 def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None]) -> None:
-    """Hand each call's position and result to `keep`, as they finish. The first error stops the rest."""
+    """Run the calls on a pool of threads, and pass each index and result to `keep` as it finishes.
+
+    The first error stops the remaining calls.
+    """
     from multiprocessing.pool import ThreadPool
 
     # OpenMP keeps a limit for each thread.
@@ -120,29 +132,37 @@ def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], No
             raise
 
 
-# Tasks are submitted as others finish, so that neither client nor scheduler holds them all.
-_QUEUED_FOR_A_THREAD = 8
-
-
 @dataclass(frozen=True)
 class Workers:
-    """Those of a client, which may have none for `patience` seconds. `check` raises if none will come."""
+    """The workers of a Dask client.
 
-    client: Client
-    patience: float
+    It is an error to have no worker for `wait_seconds`. `check` raises earlier if no worker will come.
+    """
+
+    client: "Client"
+    wait_seconds: float
     check: Callable[[], None] | None = None
 
     def run(
-        self, calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None], needs: Sequence[UPath]
+        self, calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None], needs: Sequence["UPath"]
     ) -> None:
-        """Hand each call's position and result to `keep`, as they finish."""
+        """Run the calls on the workers, and pass each index and result to `keep` as it finishes.
+
+        Every worker must have this version of voicespace, and must see the files in `needs`.
+        """
+        from distributed import KilledWorker
+        from distributed.client import ClosedClientError
+        from distributed.protocol import pickle
+
         needed = __version__, [str(path) for path in needs]
-        room = self._await_any() * _QUEUED_FOR_A_THREAD
-        for worker, complaint in self.client.run(_inspection(*needed), on_error="ignore").items():
+        room = self._wait_for_workers() * _QUEUED_PER_THREAD
+        for worker, complaint in self.client.run(_worker_check(*needed), on_error="ignore").items():
             if complaint:
                 raise ClusterError(f"The worker at {worker} {complaint}")
         finished: queue.SimpleQueue[int] = queue.SimpleQueue()
-        waiting, futures, counted = deque(range(len(calls))), dict[int, Any](), time.monotonic()
+        waiting = deque(range(len(calls)))
+        futures: dict[int, Any] = {}
+        counted = time.monotonic()
         try:
             while waiting or futures:
                 while waiting and len(futures) < room:
@@ -156,7 +176,8 @@ class Workers:
                     # A future that is still held would be computed again if its worker died.
                     futures.pop(k).release()
                 if futures and time.monotonic() - counted > 2:
-                    room, counted = self._await_any() * _QUEUED_FOR_A_THREAD, time.monotonic()
+                    room = self._wait_for_workers() * _QUEUED_PER_THREAD
+                    counted = time.monotonic()
         except KilledWorker as error:
             raise ClusterError(
                 "One task brought down several workers in turn, most likely for lack of memory. "
@@ -168,20 +189,24 @@ class Workers:
             for future in futures.values():
                 future.release()
 
-    def _await_any(self) -> int:
-        """The workers' threads, once there is one. A scheduler with no workers would wait for ever."""
-        began, has_said = time.monotonic(), False
+    def _wait_for_workers(self) -> int:
+        """Wait until there is a worker, and return the number of worker threads.
+
+        Raise `ClusterError` if none comes in time, since Dask itself would wait for ever.
+        """
+        began = time.monotonic()
+        has_said = False
         try:
             while not (threads := self.client.nthreads()):
                 if self.check:
                     self.check()
-                if (waited := time.monotonic() - began) > self.patience:
+                if (waited := time.monotonic() - began) > self.wait_seconds:
                     raise ClusterError(
-                        f"The cluster has had no workers for {self.patience:g} s. Start some, or allow "
+                        f"The cluster has had no workers for {self.wait_seconds:g} s. Start some, or allow "
                         "longer with --worker-timeout, and run the command again: finished work is kept."
                     )
                 if waited > SECONDS_BETWEEN_LINES and not has_said:
-                    log.info("Waiting for workers, for up to %g s.", self.patience)
+                    log.info("Waiting for workers, for up to %g s.", self.wait_seconds)
                     has_said = True
                 time.sleep(0.2)
         except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
@@ -190,16 +215,22 @@ class Workers:
 
 
 def _perform(call: bytes, version: str, paths: list[str]) -> Any:
+    """Run a pickled call on a worker, after checking the worker's version and its access to `paths`."""
+    from distributed.protocol import pickle
+
     # A worker may have joined after the check at the start.
-    if complaint := _inspection(version, paths)():
+    if complaint := _worker_check(version, paths)():
         raise ClusterError(f"A worker {complaint}")
     one_blas_thread()
     with seldom_collecting():
         return pickle.loads(call)()
 
 
-def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:
-    """A check to run on a worker. As a closure it travels whole, even to one without voicespace."""
+def _worker_check(version: str, paths: list[str]) -> Callable[[], str | None]:
+    """Return a function that says what is wrong with the worker that runs it, or returns None.
+
+    It is a closure so that it is pickled whole, and runs even on a worker without voicespace.
+    """
 
     def inspect() -> str | None:
         try:
@@ -224,4 +255,5 @@ def _inspection(version: str, paths: list[str]) -> Callable[[], str | None]:
 
 
 def _lost_scheduler() -> ClusterError:
+    """Return the error for a scheduler that can no longer be reached."""
     return ClusterError("The scheduler has gone away. Run the command again: finished work is kept.")
