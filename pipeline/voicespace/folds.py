@@ -106,7 +106,8 @@ class Folds(GroupKFold):  # type: ignore[misc]
             standing = Standing(store, choices.name, corpus)
             self.result = as_result(standing.dataset())
             disjoint_prompts = choices.request["disjoint_prompts"]
-            panel, fold_names = standing.takes().panel, _fold_names(choices)
+            panel = standing.takes().panel
+            fold_names = _fold_names(choices)
             is_outside = ~panel.isin(fold_names).groupby(takes.speaker).any()
             _warn_left_out(is_outside.index[is_outside], f"in no fold of {_title(choices)}")
 
@@ -166,6 +167,7 @@ def _takes_with_ties(corpus: Corpus) -> pd.DataFrame:
 
 
 def _title(choices: Choices) -> str:
+    """Return a stored split's name for messages, such as "the stored split 5-folds"."""
     return f"the stored {choices.name.replace('/', ' ', 1)}"
 
 
@@ -220,6 +222,7 @@ def _held_out_takes(corpus: Corpus, takes: pd.DataFrame, splits: Mapping[str, Ch
 
 
 def _warn_left_out(speakers: pd.Index, reason: str) -> None:
+    """Log a warning that these speakers are left out of the folds, if there are any."""
     if len(speakers):
         log.warning("Folds leaves out the people who are %s: %s.", reason, some(speakers))
 

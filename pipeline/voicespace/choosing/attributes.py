@@ -24,9 +24,16 @@ from voicestore.inputs.speakers import SAME_PERSON, join_speakers, read_ids, rea
 from voicestore.inputs.tables import number
 from voicestore.store.schema import SCHEMA
 
+log = logging.getLogger("voicespace")
+
+UNKNOWN = "(unknown)"
+MOST_GROUPS = 40
+
+_LARGEST_AMOUNT = 1e30
+
 
 def match(entries: list[str]) -> dict[str, list[float]]:
-    """A column that is named twice gets the band edges of both."""
+    """Parse `--match` entries such as Age=30,45 into each column's band edges. Repeats are joined."""
     bands: dict[str, list[float]] = {}
     for column, edges in map(_bands, entries):
         bands.setdefault(column, []).extend(edges)
@@ -34,6 +41,7 @@ def match(entries: list[str]) -> dict[str, list[float]]:
 
 
 def _bands(entry: str) -> tuple[str, list[float]]:
+    """Parse one `--match` entry into its column and its band edges, which may be empty."""
     column, _, edges = entry.partition("=")
     try:
         return column, [float(edge) for edge in edges.split(",") if edge]
@@ -42,7 +50,10 @@ def _bands(entry: str) -> tuple[str, list[float]]:
 
 
 def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
-    """Two quotas for one value both hold."""
+    """Parse `--quota` entries such as Sex=Female:90-110 into {column: {value: (least, most)}}.
+
+    Two quotas for one value both apply. `most` is None if there is no maximum.
+    """
     quotas: dict[str, dict[str, tuple[int, int | None]]] = {}
     for entry in entries:
         if not (found := re.fullmatch(r"([^=]+)=(.+):(?=-?\d)(\d*)(-?)(\d*)", entry)):
@@ -52,7 +63,8 @@ def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
         column, value, least, dash, most = found.groups()
         low, high = quotas.setdefault(column, {}).get(value, (0, None))
         highs = [int(each) for each in (high, most if dash else least) if each not in (None, "")]
-        low, high = max(low, int(least or 0)), min(highs, default=None)
+        low = max(low, int(least or 0))
+        high = min(highs, default=None)
         if high is not None and low > high:
             raise InputError(f"--quota {column}={value}: no list has at least {low} and at most {high}.")
         quotas[column][value] = low, high
@@ -60,11 +72,13 @@ def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
 
 
 def by_name(entries: list[str]) -> dict[str, str]:
+    """Parse [NAME=]FILE entries into files by name. The default name is the file's stem."""
     named = {}
     for entry in entries:
         name, _, file = entry.partition("=")
         if not file or os.path.exists(entry):
-            name, file = os.path.splitext(os.path.basename(entry.rstrip("/")))[0], entry
+            name = os.path.splitext(os.path.basename(entry.rstrip("/")))[0]
+            file = entry
         if name in named:
             raise InputError(f"Two metrics would be called {name}. Name each, as NAME=FILE.")
         named[name] = file
@@ -72,7 +86,7 @@ def by_name(entries: list[str]) -> dict[str, str]:
 
 
 def pairs(entries: list[str]) -> dict[str, str]:
-    """The panels of a split, as in `train=67`."""
+    """Parse NAME=SIZE entries, such as `train=67`, into each panel's size as text."""
     named = {}
     for entry in entries:
         name, _, size = entry.rpartition("=")
@@ -85,6 +99,7 @@ def pairs(entries: list[str]) -> dict[str, str]:
 
 
 def pins(entries: list[str]) -> dict[str, list[str]]:
+    """Parse PANEL=SPEAKERS entries of `--pin` into each panel's list of unresolved speaker entries."""
     pinned: dict[str, list[str]] = {}
     for entry in entries:
         panel, _, speakers = entry.partition("=")
@@ -95,7 +110,7 @@ def pins(entries: list[str]) -> dict[str, list[str]]:
 
 
 def conditions(value: Any) -> list[str]:
-    """COLUMN=VALUE, several of them, or a dict of each column's value or values."""
+    """Return a list of COLUMN=VALUE strings, from one, several, or a dict of each column's values."""
     if isinstance(value, Mapping):
         return [f"{column}={each}" for column, values in value.items() for each in several(values)]
     if odd := [entry for entry in several(value) if not all(entry.partition("="))]:
@@ -104,19 +119,15 @@ def conditions(value: Any) -> list[str]:
 
 
 def plain_name(name: str) -> str:
-    """A name for a result or a panel, which may become a folder's."""
+    """Return the name of a result or panel, or raise ValueError if it is unsafe as a folder name."""
     if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or name[-1] in " .":
         raise ValueError("A name has up to 60 letters, digits, spaces and - + . _, and starts with no sign")
     return name
 
 
-log = logging.getLogger("voicespace")
-
-UNKNOWN = "(unknown)"
-MOST_GROUPS = 40
-
-
 class Group(NamedTuple):
+    """The speakers, marked `inside`, who have one value or band of a column."""
+
     attribute: str
     value: str
     inside: Mask
@@ -125,7 +136,10 @@ class Group(NamedTuple):
 def group_codes(
     column: "pd.Series[Any]", edges: Sequence[float] | None = None, speaker: Integers | None = None
 ) -> tuple[Integers, list[str]]:
-    """Return the `classes` of a column, with a last class for the rows that have no value."""
+    """Return each row's class number and the class names. Rows with no value form a last, unknown class.
+
+    `edges` cut a column of numbers into bands, as in `classes`.
+    """
     if edges and not holds_numbers(column):
         raise InputError(f"--match {column.name}: only a column of numbers can be cut into bands.")
     codes, names = classes(column, edges, speaker)
@@ -143,10 +157,11 @@ def all_groups(speakers: xr.Dataset, edges: Mapping[str, Sequence[float]]) -> li
 
 
 def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
-    """Who has a value; in a column of numbers, it may be a range such as `60..` or `18..30`."""
+    """Return which rows of a column have this value. For numbers it may be a range: `60..` or `18..30`."""
     if holds_numbers(column):
         ends = re.split(r"\.\.", value, maxsplit=1)
-        low, high = number(ends[0]) if ends[0] else -np.inf, number(ends[-1]) if ends[-1] else np.inf
+        low = number(ends[0]) if ends[0] else -np.inf
+        high = number(ends[-1]) if ends[-1] else np.inf
         if low is None or high is None:
             raise InputError(f"{option} {column.name}: {value} is not a number, or a range such as 18..30.")
         return column.between(low, high).to_numpy()
@@ -174,13 +189,17 @@ def rows_matching(option: str, conditions: Sequence[str], table: pd.DataFrame, r
 
 
 def given_table(source: Any, pool: list[str]) -> xr.Dataset:
-    """A speaker table from a file, or from a DataFrame indexed by speaker or with a `speaker` column."""
+    """Return the user's speaker table as a dataset over the speakers in `pool`.
+
+    `source` is a file, or a DataFrame that is indexed by speaker or has a `speaker` column.
+    """
     if is_path(source):
         cells, notices = read_speakers(locate(source), pool, None)
         for notice in notices:
             log.warning("%s", notice)
         return speaker_dataset(pool, cells)
-    frame, find = pd.DataFrame(source), Ids(pool)
+    frame = pd.DataFrame(source)
+    find = Ids(pool)
     frame = frame.set_index("speaker") if "speaker" in frame else frame
     frame = frame.set_axis([find(str(name)) for name in frame.index])
     frame = frame[frame.index.notna()]
@@ -193,17 +212,14 @@ def given_table(source: Any, pool: list[str]) -> xr.Dataset:
 
 
 def with_columns(result: xr.Dataset, speakers: xr.Dataset) -> xr.Dataset:
-    """Join the speaker table. A column with the name of one of the result's variables gets an underscore."""
+    """Return the result with the speaker table's columns added. A name that clashes gets an underscore."""
     taken = {*result.variables, *result.dims}
     names = {name: f"{name}_" if name in taken else name for name in speakers.attrs["speaker_columns"]}
     return join_speakers(result, speakers.rename(names).assign_attrs(speaker_columns=list(names.values())))
 
 
-_LARGEST_AMOUNT = 1e30
-
-
 class NameResolver:
-    """Resolves the names in options, and records what it read, since a result depends on only that.
+    """Resolves the columns and speakers that options name, and records what it read for a result's key.
 
     Attributes:
         described: The user's speaker table, over the whole pool.
@@ -230,7 +246,7 @@ class NameResolver:
         self._traits = list(traits.columns)
 
     def result_table(self) -> xr.Dataset:
-        """Return the speaker table as a result shows it: the user's columns, and those that options named."""
+        """Return the speaker table for a result: the user's columns, and the columns that options named."""
         own = self.described.attrs["speaker_columns"]
         named = [name for name in self.table if name in self.columns and name not in own]
         speakers = self.described.assign_attrs(speaker_columns=[*own, *named])
@@ -241,7 +257,11 @@ class NameResolver:
         return speakers
 
     def column(self, option: str, name: str) -> str:
-        """Return the name in `table` of a column of the speakers or of the takes."""
+        """Return the name in `table` of the column that an option names, and record its use.
+
+        A column of the takes is summarised by speaker and added to `table`. An unknown name raises
+        InputError.
+        """
         found = find_column(self.table, name) or self._add_take_column(name)
         if not found and name in measure_names():
             raise InputError(
@@ -251,12 +271,9 @@ class NameResolver:
             others = ", ".join(self._traits)
             instead = f" Without one, there are the traits: {others}." if others else ""
             raise InputError(f"{option} {name} needs a speaker table. Give one with --speakers.{instead}")
-        found = (
-            found
-            or known(option, [name], list(dict.fromkeys([*self.table.columns, *self._take_columns.columns])))[
-                0
-            ]
-        )
+        if not found:
+            names = list(dict.fromkeys([*self.table.columns, *self._take_columns.columns]))
+            found = known(option, [name], names)[0]
         self.columns.add(found)
         return found
 
@@ -268,7 +285,7 @@ class NameResolver:
         return self._take_columns[found].replace("", np.nan)
 
     def varies_by_take(self, name: str) -> bool:
-        """Say whether this is a column of the takes that does not give each speaker one value."""
+        """Return whether this is a column of the takes that does not give each speaker one value."""
         if self._corpus is None or find_column(self.table, name):
             return False
         if (values := self.take_column(name)) is None:
@@ -277,11 +294,15 @@ class NameResolver:
 
     @cached_property
     def _take_columns(self) -> pd.DataFrame:
+        """The user's columns of the takes, with underscores for the slashes in their names."""
         columns = self._corpus.own_columns if self._corpus else pd.DataFrame()
         return columns.rename(columns=lambda name: name.replace("/", "_"))
 
     def _add_take_column(self, name: str) -> str | None:
-        """Give each speaker the median or commonest value of their takes, and return the column's name."""
+        """Add each speaker's median or commonest value of a column of the takes to `table`.
+
+        Return the column's name, or None if the takes have no such column.
+        """
         if self._corpus is None or (values := self.take_column(name)) is None:
             return None
         by_speaker = values.groupby(self._corpus.takes.speaker)
@@ -298,7 +319,7 @@ class NameResolver:
         return str(values.name)
 
     def rows_matching(self, option: str, conditions: Sequence[str]) -> Mask:
-        """Return who meets conditions written as COLUMN=VALUE."""
+        """Return which speakers meet conditions written as COLUMN=VALUE, and record the columns' use."""
         for condition in conditions:
             self.column(option, condition.partition("=")[0])
         return rows_matching(option, conditions, self.table)
@@ -324,7 +345,10 @@ class NameResolver:
         return np.where(needed, values, 0.0)
 
     def speakers(self, option: str, entries: Iterable[str], panel: str = "") -> list[str]:
-        """Return the sorted ids that ids, files or COLUMN=VALUE name. A split's table gives its `panel`."""
+        """Return the sorted speaker ids that the entries name. An entry is ids, a file or COLUMN=VALUE.
+
+        If a file is a split's table, only the speakers of `panel` are read.
+        """
         found: set[str] = set()
         for entry in entries:
             if speaker := self.find(entry):
@@ -340,6 +364,7 @@ class NameResolver:
         return sorted(found)
 
     def read(self, file: Any, panel: str = "") -> list[str]:
+        """Return the speaker ids in a file, and record the file. In a split's table, read only `panel`."""
         self.files.append(locate(file))
         ids, notices = read_ids(locate(file), self.find, panel)
         for notice in notices:
@@ -348,6 +373,7 @@ class NameResolver:
 
 
 def is_file(entry: str) -> bool:
+    """Return whether an entry is the path of an existing file. An invalid path gives False."""
     try:
         return locate(entry).is_file()
     except (OSError, ValueError):

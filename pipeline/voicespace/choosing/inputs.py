@@ -45,17 +45,27 @@ from voicestore.store.watching import Watched
 from voicestore.store.workspace import MARKER, Workspace
 
 # Sums and squares of distances outside this range would overflow or vanish.
-_LARGEST, _LEAST_LARGEST = 1e100, 1e-100
+_LARGEST = 1e100
+_LEAST_LARGEST = 1e-100
+
+Compute = Callable[[Run], xr.Dataset]
+
+log = logging.getLogger("voicespace")
+
+# A metric is used to find speakers with little data only if it has data for this fraction of the speakers
+# whom any metric knows.
+_NEARLY_EVERYONE = 0.9
 
 
 @dataclass(frozen=True)
 class PoolMetric:
-    """One metric's distances, and what is known of it.
+    """One metric's distances between speakers, with its weights and reliability.
 
     Attributes:
         file: The user's file that it was read from.
-        tree: For `hmm`, a row for each merge of its pools: the two children, and the reference speaker.
-        places: Where each speaker stands in `distances`, if its order is another.
+        tree: For `hmm`, a row for each merge of its clusters: the two children, and the reference speaker.
+        indices: Each speaker's index in `distances`, if that has another order than `speakers`.
+        manner_weight: Its weight as a metric of speaking style and channel.
     """
 
     speakers: list[str]
@@ -69,7 +79,7 @@ class PoolMetric:
     manner_weight: float = 0.0
 
     def among(self, pool: list[str], name: str) -> "PoolMetric":
-        """This metric over the speakers of a pool, in their order."""
+        """Return this metric for the speakers of `pool`, in their order. A missing speaker is an error."""
         if pool == self.speakers:
             return self
         find = Ids(pool)
@@ -85,7 +95,10 @@ class PoolMetric:
 
 
 def own_matrices(embeddings: Any, matrices: Any) -> dict[str, PoolMetric]:
-    """Each option is one source, a list of files, or sources by name. A file is named by its stem."""
+    """Read the user's `--embeddings` and `--matrix` options, and return the metrics by name.
+
+    Each option is one source, a list of files, or sources by name. A file is named by its stem.
+    """
     found = {}
     for given, default, convert in (
         (embeddings, "embedding", from_embeddings),
@@ -106,7 +119,8 @@ def without_removed(metric: PoolMetric, workspace: Workspace) -> PoolMetric:
     if not (hashes := set(" ".join(workspace.decisions.standing(REMOVAL).text).split())):
         return metric
     assert isinstance(metric.distances, MatrixDistances | Vectors)
-    in_corpus, values = workspace.subjects().ids, metric.distances.values
+    in_corpus = workspace.subjects().ids
+    values = metric.distances.values
     rows = [k for k, name in enumerate(metric.speakers) if id_hash(name) not in hashes or in_corpus(name)]
     is_vectors = isinstance(metric.distances, Vectors)
     distances = Vectors(values[rows]) if is_vectors else MatrixDistances(values[np.ix_(rows, rows)])
@@ -114,7 +128,10 @@ def without_removed(metric: PoolMetric, workspace: Workspace) -> PoolMetric:
 
 
 def from_matrix(source: Any, where: str, *, gaps: bool = False) -> PoolMetric:
-    """Any square array, DataFrame, DataArray or file. With `gaps`, NaN means no distance."""
+    """Read and validate a square distance matrix from an array, DataFrame, DataArray or file.
+
+    With `gaps`, NaN is allowed, and means no distance. `where` names the source in errors.
+    """
     ids, values, columns = _rows(source, where, square=True)
     ids = distinct(ids, where)
     if columns and columns != ids:
@@ -143,6 +160,10 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> PoolMetric:
 
 
 def from_embeddings(source: Any, where: str) -> PoolMetric:
+    """Read and validate speaker embeddings, and return a metric on each speaker's mean direction.
+
+    `source` is a file, a labelled array, or vectors by speaker id. `where` names it in errors.
+    """
     ids, values, _ = (
         rows_by_id(list(source.items()), where) if isinstance(source, Mapping) else _rows(source, where)
     )
@@ -158,26 +179,29 @@ def from_embeddings(source: Any, where: str) -> PoolMetric:
 
 
 def store_metric(workspace: Workspace, name: str, metric: PoolMetric) -> Result:
-    """A matrix stays in double precision where single would change a value."""
+    """Store a user's matrix or embeddings as `distances/NAME`, and return the result.
+
+    A matrix stays in double precision if single precision would change a value.
+    """
     assert isinstance(metric.distances, MatrixDistances | Vectors)
-    values, is_vectors, content = (
-        metric.distances.values,
-        isinstance(metric.distances, Vectors),
-        hashlib.sha256(),
-    )
+    values = metric.distances.values
+    is_vectors = isinstance(metric.distances, Vectors)
+    content = hashlib.sha256()
     for row in values:
         content.update(row.astype(np.float64).data)
-    options = {"content": digest([metric.speakers, content.hexdigest()])} | (
-        {"vectors": True} if is_vectors else {}
-    )
+    options: dict[str, Any] = {"content": digest([metric.speakers, content.hexdigest()])}
+    if is_vectors:
+        options["vectors"] = True
 
     def dataset(job: Job) -> xr.Dataset:
+        """Return the dataset to store."""
         if is_vectors:
             return vector_dataset(job, name, metric.speakers, values)
         with np.errstate(over="ignore", under="ignore"):
             is_single = all(np.array_equal(row, row.astype(np.float32)) for row in values)
         matrix = values.astype(np.float32 if is_single else np.float64, copy=False)
-        declared, ids = schema.SCHEMA["distances"]["distance"], metric.speakers
+        declared = schema.SCHEMA["distances"]["distance"]
+        ids = metric.speakers
         rest = schema.dataset(
             "distances", metric=[name], speaker=ids, other=ids, usable_frames=[[-1] * len(ids)]
         )
@@ -188,6 +212,7 @@ def store_metric(workspace: Workspace, name: str, metric: PoolMetric) -> Result:
 
 
 def _sources_by_name(given: Any, default: str) -> list[tuple[str, Any]]:
+    """Return (name, source) pairs from one option. A file gets its stem, and an array gets `default`."""
     if given is None:
         return []
     if isinstance(given, Mapping) and all(
@@ -199,7 +224,10 @@ def _sources_by_name(given: Any, default: str) -> list[tuple[str, Any]]:
 
 
 def _rows(source: Any, where: str, *, square: bool = False) -> LabelledRows:
-    """Rows without labels are numbered from 0. Single and double floats are not copied."""
+    """Return the row ids, float values and column ids of a file, array, DataFrame or DataArray.
+
+    Rows without labels are numbered from 0. Single and double floats are not copied.
+    """
     if is_path(source):
         rows = read_rows(locate(source), square=square)
         return rows._replace(values=_as_floats(rows.values))
@@ -223,13 +251,11 @@ def _rows(source: Any, where: str, *, square: bool = False) -> LabelledRows:
 
 
 def _as_floats(values: Any) -> Floats:
+    """Return an array as float32 if it has floats of at most 32 bits, and otherwise as float64."""
     if values.dtype.kind == "c":
         raise TypeError("they are complex")
     is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     return np.asarray(values, np.float32 if is_single else np.float64)
-
-
-Compute = Callable[[Run], xr.Dataset]
 
 
 class Work(NamedTuple):
@@ -276,13 +302,17 @@ def _unless_current(workspace: Workspace, recipe: Recipe, history: Collection[st
 
 
 def on_threads(step: str, calls: Sequence[Call], keep: str = "") -> Iterator[Arrays]:
+    """Run the calls on this process's threads, and return an iterator over their results."""
     results = cluster.run(step, calls, on_threads=True)[::-1]
-    # Each is let go of as it is given, so that the graph is not held twice.
+    # Release each result as it is yielded, so that the neighbour graph is not held twice.
     return (results.pop() for _ in calls)
 
 
 def _on_cluster(compute: Compute, job: Job) -> xr.Dataset:
+    """Return the result of `compute`, with its tasks run on the cluster and checkpointed in the job."""
+
     def run(step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]:
+        """Run the calls on the cluster. With `keep`, save each result as a checkpoint."""
         if not keep:
             return cluster.run(f"{job.recipe.name}: {step}", calls, needs=[job.workspace.root / MARKER])
         parts = [job.part(f"{keep}-{k}") for k in range(len(calls))]
@@ -292,27 +322,21 @@ def _on_cluster(compute: Compute, job: Job) -> xr.Dataset:
     return compute(run)
 
 
-log = logging.getLogger("voicespace")
-
-# A metric says who has little data only if it has data for this share of those whom any metric knows.
-_NEARLY_EVERYONE = 0.9
-
-
 @dataclass(frozen=True, kw_only=True)
 class PoolInputs:
-    """All that is known of the pool.
+    """The metrics, speaker table and corpus from which speakers are selected or split.
 
     Attributes:
-        offered: Every metric at hand, whether it counts or not.
+        offered: Every available metric, including those with no weight.
         path: Where results go. Without it, nothing is stored.
         workspace: The workspace at `path`. If there is none yet, `store_given` makes it.
         inputs: The stored results that are used, and the results whose absence matters.
         own: The metrics that the user gave.
         added: The new columns of the speaker table that the user gave, in `table_file` or in memory.
-        twins: Sets of ids that are one person's.
-        groups: Sets of ids that belong in one panel: the twins, and those who share recordings.
+        twins: Sets of ids that belong to one person.
+        groups: Sets of ids that belong in one panel: twins, and speakers who share recordings.
         corpus: The takes, unless the pool has no audio.
-        mirrors: Whether the goal is to mirror the pool, so that the metrics of manner count.
+        mirrors: Whether the goal is to mirror the pool. Metrics of speaking style and channel then count.
     """
 
     resolver: NameResolver
@@ -331,6 +355,7 @@ class PoolInputs:
 
     @property
     def features(self) -> Result | None:
+        """The corpus's stored features, or None without audio."""
         return self.corpus.features if self.corpus else None
 
     @property
@@ -340,15 +365,17 @@ class PoolInputs:
 
     @property
     def table(self) -> pd.DataFrame:
+        """The speaker table, with a row for each speaker of the pool."""
         return self.resolver.table
 
     @property
     def speakers(self) -> xr.Dataset:
+        """The speaker table as a result shows it: the user's columns, and the columns that options named."""
         return self.resolver.result_table()
 
     @cached_property
     def used_metrics(self) -> dict[str, PoolMetric]:
-        """The metrics that count, the heaviest with weight 1. If none has any weight, all count alike."""
+        """The metrics that have weight, scaled so that the largest is 1. If none has any, all get 1."""
         voices, manner = np.array(
             [(metric.weight, metric.manner_weight) for metric in self.offered.values()]
         ).T
@@ -359,33 +386,35 @@ class PoolInputs:
 
     @property
     def metric_weight(self) -> Floats:
+        """The weight of each used metric."""
         return np.array([metric.weight for metric in self.used_metrics.values()])
 
     @property
     def reliability(self) -> Floats:
+        """The reliability of each used metric, or NaN if it is unknown."""
         return np.array([metric.reliability for metric in self.used_metrics.values()])
 
     @property
     def not_counted(self) -> list[str]:
-        """The metrics that are too unreliable or too sparse to count."""
+        """The names of the metrics that are too unreliable or too sparse to use."""
         return [
             name for name, x in self.offered.items() if name not in self.used_metrics and not x.manner_weight
         ]
 
     def pool(self, weight: Floats, population: Mask, run: Run) -> SpeakerPool:
-        """The metrics that count, read from the store wherever they are in it."""
+        """Return a `SpeakerPool` over the used metrics. Stored metrics are read from the store on demand."""
         metrics: list[Distances] = []
         for metric in self.used_metrics.values():
             distances = metric.distances
             if isinstance(distances, Vectors) and len(distances) <= matrices.SMALL_POOL:
-                # As it would be stored, so that the list is the same with a workspace and without.
+                # Use the matrix that would be stored, so that the selection is the same without a workspace.
                 distances = MatrixDistances(exact_matrix(distances.values))
             metrics.append(distances if metric.indices is None else Reordered(distances, metric.indices))
         return SpeakerPool(metrics, weight, population, run)
 
     @cached_property
     def data(self) -> Floats:
-        """Each speaker's data as a share of the median speaker's, under the metric where it is least."""
+        """Each speaker's usable frames over the median speaker's, at most 1, under the worst metric."""
         rows = [
             metric.usable_frames for metric in self.used_metrics.values() if metric.usable_frames is not None
         ]
@@ -396,14 +425,16 @@ class PoolInputs:
         return np.asarray(np.min([np.ones(len(self.table)), *shares], axis=0))
 
     def mask(self, ids: Sequence[str]) -> Mask:
+        """Return which speakers of the pool have these ids."""
         return np.asarray(self.table.index.isin(ids))
 
     def indices(self, ids: Sequence[str]) -> Integers:
+        """Return the sorted indices in the pool of these ids. Unknown ids are ignored."""
         indices = self.table.index.get_indexer(pd.Index(ids, dtype=object))
         return np.unique(indices[indices >= 0])
 
     def persons(self, speakers: Mask) -> Mask:
-        """These speakers, and every other id of the same people."""
+        """Return the mask of these speakers, extended to every other id of the same people."""
         named = set(self.table.index[speakers])
         return speakers | self.mask([each for ids in self.twins if not named.isdisjoint(ids) for each in ids])
 
@@ -420,7 +451,8 @@ class PoolInputs:
         if self.path is None:
             return self
         workspace = self.workspace or Workspace.create(self.path)
-        offered, inputs = dict(self.offered), dict(self.inputs)
+        offered = dict(self.offered)
+        inputs = dict(self.inputs)
         for name, metric in self.own.items():
             stored = store_metric(workspace, name, metric)
             if name in offered:
@@ -428,7 +460,7 @@ class PoolInputs:
                 inputs[f"distances/{name}"] = stored
         add_columns(workspace, self.resolver.described, self.added, Watched.of([self.table_file]))
         for name in (f"speakers/{column}" for column in sorted(self.resolver.columns)):
-            # What is left of an earlier version of the file gives way to the ingested column.
+            # Drop a column left from an earlier version of the file, so that the ingested column applies.
             if workspace.state(name).word == "stale":
                 workspace.forget(name)
             inputs[name] = workspace.pointed(name)
@@ -453,9 +485,11 @@ class PoolInputs:
 
 
 def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], table: Any) -> PoolInputs:
-    """The evidence in a workspace, a matrix, matrices by name, or what `distances` returned.
+    """Read the metrics and speaker table to choose from, and return them as `PoolInputs`.
 
-    `own` metrics and a speaker `table` are used now, and stored only with the result.
+    `source` is a workspace, a matrix, matrices by name, or what `distances` returned. `metrics` names the
+    metrics to use, or is empty for all. The user's `own` metrics and speaker `table` are used now, and stored
+    only with the result.
     """
     path = source if is_path(source) else None
     workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
@@ -463,7 +497,8 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
     corpus = Corpus.open(workspace) if workspace and workspace.pointed("features") else None
     features = corpus.features if corpus else None
     if path is None:
-        results, given = {}, _by_metric(source)
+        results = {}
+        given = _by_metric(source)
         named = known("metrics", metrics, [*given, *own])
     else:
         stored = [name.partition("/")[2] for name in workspace.names("distances")] if workspace else []
@@ -545,7 +580,7 @@ def _speaker_table(workspace: Workspace | None, table: Any, pool: list[str]) -> 
 def _stored_matrices(
     workspace: Workspace | None, named: Sequence[str], stored: Sequence[str], own: Mapping[str, PoolMetric]
 ) -> dict[str, Result]:
-    """Those that are wanted, and that the user's own do not replace."""
+    """Return the current stored metrics by name: the `named` ones or else all, less the user's `own`."""
     wanted = [name for name in named or stored if name not in own]
     if not workspace:
         if wanted:
@@ -562,11 +597,15 @@ def _stored_matrices(
 
 
 def _order(metric: str) -> tuple[int, str]:
+    """Return a sort key that puts the built-in metrics first, in their order, and the others by name."""
     return [*BUILT_IN_METRICS, metric].index(metric), metric
 
 
 def _union(lists: Sequence[Sequence[str]]) -> list[str]:
-    """Everyone whom any metric knows, so that one which lacks some of them is an error and no loss."""
+    """Return the speaker ids in any of the lists, once each, in order of first appearance.
+
+    A metric that lacks some speakers then causes an error, and does not silently shrink the pool.
+    """
     pool = list(lists[0])
     for ids in lists[1:]:
         find = Ids(pool)
@@ -575,11 +614,12 @@ def _union(lists: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _read_metric(source: Any, name: str, where: str) -> PoolMetric:
-    """From a stored metric, one metric of what `distances` returned, or a matrix."""
+    """Return a `PoolMetric` from a stored result, one metric of what `distances` returned, or a matrix."""
     if not isinstance(source, Result | xr.Dataset):
         return from_matrix(source, where)
 
     def read(variable: str, default: Any = None) -> Any:
+        """Return a variable of the source, or `default` if it has none."""
         if isinstance(source, Result):
             return source.read(variable) if source.has(variable) else default
         return source[variable].values if variable in source else default
@@ -591,8 +631,10 @@ def _read_metric(source: Any, name: str, where: str) -> PoolMetric:
     else:
         # Only what `distances` returned may have pairs with no distance.
         metric = from_matrix(source.distance, where, gaps=True)
-    ids, tree, usable = metric.speakers, None, read("usable_frames")
-    # The pools of hmm are numbered by the speakers' places, so they serve only if all are there, in order.
+    ids = metric.speakers
+    tree = None
+    usable = read("usable_frames")
+    # The hmm tree refers to speakers by index, so it is valid only if all are present and in order.
     if name == "hmm" and len(read("pool_children", [])) == len(ids) - 1 > 0 and ids == sorted(ids):
         tree = np.c_[read("pool_children"), pd.Index(ids).get_indexer(read("pool_reference"))]
     return replace(
@@ -606,6 +648,7 @@ def _read_metric(source: Any, name: str, where: str) -> PoolMetric:
 
 
 def _by_metric(source: Any) -> dict[str, Any]:
+    """Split an in-memory source into its matrices by metric name. An unnamed matrix is called `distance`."""
     if isinstance(source, xr.Dataset) and "distance" not in source:
         raise InputError("This dataset has no `distance`. Give what `distances` returned, or a matrix.")
     if isinstance(source, xr.Dataset | xr.DataArray) and "metric" in source.coords:

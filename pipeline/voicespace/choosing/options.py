@@ -28,7 +28,8 @@ from voicespace.selection.goals import GOALS
 from voicestore.errors import InputError
 from voicestore.files import PathLike
 
-DEFAULT_SIZE, MAX_RANDOM_LISTS = 200, 10_000_000
+DEFAULT_SIZE = 200
+MAX_RANDOM_LISTS = 10_000_000
 METHODS = tuple(dict.fromkeys(method for goal in GOALS.values() for method in goal.methods))
 
 Conditions = Annotated[Sequence[str] | Mapping[str, object], BeforeValidator(attributes.conditions)]
@@ -42,6 +43,8 @@ _CHECKED_LATER = PlainValidator(lambda value: value)
 
 
 class ChoosingOptions(Options):
+    """The options that `select` and `split` share."""
+
     source: Annotated[Matrix | Mapping[str, Matrix] | xr.Dataset | None, _CHECKED_LATER] = option(
         None,
         "The study's folder. In Python also a square array, DataFrame or DataArray, "
@@ -56,7 +59,7 @@ class ChoosingOptions(Options):
     )
     metrics: Names = option(
         (),
-        "Use these, and count them alike. Default: every current matrix, as far as it is reliable.",
+        "Use these metrics, with equal weights. Default: every current metric, weighted by reliability.",
         "M...",
         name="--metric",
     )
@@ -70,7 +73,7 @@ class ChoosingOptions(Options):
     )
     quotas: Mapping[str, Mapping[Any, Any]] | None = option(
         None,
-        "As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.",
+        "Limit a group's count: Sex=Female:90-110 or Age=60..:20-. For one panel: test:Sex=Female:5-.",
         "COLUMN=VALUE:LEAST-MOST...",
         name="--quota",
         parse=attributes.quotas,
@@ -107,10 +110,12 @@ class ChoosingOptions(Options):
     seed: Seed = 0
 
     def gather_inputs(self) -> PoolInputs:
+        """Read the metrics, speaker table and corpus that these options name."""
         return gather(self.source, self.metrics, own_matrices(self.embeddings, self.matrices), self.speakers)
 
 
 def _size(value: object) -> object:
+    """Validate `-n`, and return its counts, or its length of audio in a normal form such as `10h`."""
     if isinstance(value, str) and seconds_in(value):
         return value.replace(" ", "").casefold()
     try:
@@ -120,10 +125,12 @@ def _size(value: object) -> object:
 
 
 class SelectOptions(ChoosingOptions):
+    """The options of `select`."""
+
     n: Annotated[int | Sequence[int] | str | None, PlainValidator(_size)] = option(
         None,
         "How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. "
-        "Default: the kept list's size, or what serves the budget best; with --population and "
+        "Default: the kept selection's size, or the best within the budget; with --population and "
         f"--candidates, all the candidates; else {DEFAULT_SIZE}.",
         "N...",
         name="-n",
@@ -132,33 +139,36 @@ class SelectOptions(ChoosingOptions):
     _: KW_ONLY
     goal: str | None = option(
         None,
-        "Be near everyone on average, be distributed as the pool is, or leave nobody far away. "
-        "Default: cover, or the kept list's.",
+        "cover is near everyone on average, mirror is distributed like the pool, and worst leaves nobody "
+        "far away. "
+        "Default: cover, or the kept selection's goal.",
         "GOAL",
         choices=GOALS,
     )
-    include: Names = option((), "Must be on the list: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER...")
+    include: Names = option(
+        (), "These speakers must be selected: ids, a file of ids, or COLUMN=VALUE.", "SPEAKER..."
+    )
     keep: Annotated[PathLike | Sequence[str] | xr.Dataset | None, _CHECKED_LATER] = option(
         None,
-        "Start from an earlier list, with its goal and rules, and change as few places as possible. "
+        "Start from an earlier selection, with its goal and rules, and replace the fewest speakers."
         "Give its name, its table, or ids.",
         "LIST...",
     )
-    reset: bool = option(False, "Forget the goal and rules of the list that is kept.", keyed=False)
+    reset: bool = option(False, "Forget the goal and rules of the kept selection.", keyed=False)
     afresh: bool = option(
         False, "Choose anew. By default, the earlier selection of this name is continued.", keyed=False
     )
     max_changes: Annotated[int, Field(ge=0)] | None = option(
-        None, "Let this many places of the kept list change.", "K"
+        None, "Allow this many speakers of the kept selection to be replaced.", "K"
     )
     reserves: Annotated[int, Field(ge=1, le=100)] = option(
-        3, "Stand-ins to rank for each chosen speaker.", "K"
+        3, "How many replacements to rank for each selected speaker.", "K"
     )
     cost: Annotated[Amounts | None, _CHECKED_LATER] = option(
         None, "The column that says what each speaker costs.", "COLUMN"
     )
     budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = option(
-        None, "The most that the list may cost.", "X"
+        None, "The most that the selected speakers may cost in total.", "X"
     )
     population: Conditions = option((), "Who is to be represented.", "COLUMN=VALUE...")
     candidates: Conditions = option((), "Who may be chosen.", "COLUMN=VALUE...")
@@ -166,11 +176,14 @@ class SelectOptions(ChoosingOptions):
         None, "The column that says how much each speaker counts.", "COLUMN"
     )
     method: Names = option(
-        (), "Default: all that serve the goal; in a large pool, the first.", "M...", choices=METHODS
+        (),
+        "The search methods to try. Default: all that suit the goal; in a large pool, the first.",
+        "M...",
+        choices=METHODS,
     )
     random_lists: Annotated[Count, Field(le=MAX_RANDOM_LISTS)] | None = option(
         None,
-        "How many to rank the list against. Default: 100,000, or fewer in a large pool or for mirror.",
+        "Random selections to compare with. Default: 100,000, or fewer in a large pool or for mirror.",
         "K",
     )
     min_fom: Annotated[float, Field(ge=0, le=100)] = option(
@@ -179,6 +192,7 @@ class SelectOptions(ChoosingOptions):
 
     @property
     def chosen_goal(self) -> str:
+        """The goal that was given, or `cover`."""
         return self.goal or "cover"
 
     @property
@@ -187,6 +201,7 @@ class SelectOptions(ChoosingOptions):
         return self.n if isinstance(self.n, str) else None
 
     def check(self) -> None:
+        """Raise InputError if the options contradict each other, or if one needs another that is missing."""
         if self.length and self.budget is not None:
             raise InputError("A list has a length of audio or a --budget, not both. Give -n a count.")
         if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
@@ -201,11 +216,13 @@ class SelectOptions(ChoosingOptions):
             raise InputError(f"--method {unfit[0]} does not serve --goal {goal}. Leave --method out.")
 
     def results(self) -> list[str]:
+        """Return the names of the results that the command stores, one for each size."""
         if self.n is None and not self.name:
             return ["selection"]
         return [self.stored_as(n) for n in listed(self.n)]
 
     def stored_as(self, n: int | str | None) -> str:
+        """Return the name under which the selection of size n is stored, such as `selection/200`."""
         if not self.name:
             return f"selection/{self.length or n or 'budget'}"
         return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")

@@ -36,13 +36,45 @@ from voicestore.errors import InputError, some
 from voicestore.ids import key
 from voicestore.store.results import Result
 
-REST, MOST_PANELS = "rest", 100
+REST = "rest"
+MOST_PANELS = 100
 
 Sizes = Mapping[str, int | float | str]
 
+# The penalties of the soft constraints: per speaker, or for a length, per unit of relative error.
+_SIZE = 1e8
+_LENGTH = 1e7
+_STAYING = 1e3
+_STANDING_RULE = 1e2
+ABSENT_LABEL = 10.0
+# A length must be within `LENGTH_TOLERANCE` of the request. The search aims for `_LENGTH_AIM`.
+LENGTH_TOLERANCE = 0.02
+_LENGTH_AIM = 0.005
+_TOGETHER = "keeping together the ids that are one person's or share a recording"
+
+# Columns, each with the edges of its bands if the user gave any.
+Edges = Mapping[str, Sequence[float]]
+
+MOST_CLASSES = 1000
+# A class needs no constraint if the smallest panel would get this many of its speakers by chance.
+_SURELY_PRESENT = 30
+
+_COLUMNS = {
+    "take": str,
+    "speaker": str,
+    "owner": int,
+    "recording": np.int64,
+    "used": bool,
+    "duration": float,
+    "speech": float,
+}
+
 
 def parse_sizes(panels: object) -> Sizes:
-    """Each panel's size as a count (an int), a share (a float), a length such as `2h`, or `REST`."""
+    """Validate the panels' names and sizes, and return the sizes by name.
+
+    A size is a count (an int), a share (a float), a length such as `2h`, or `REST`.
+    """
     if not isinstance(panels, Mapping):
         raise ValueError('Give each panel\'s name and size, as in {"train": 0.8, "test": 0.2}')
     sizes = {attributes.plain_name(str(name)): _size(name, size) for name, size in panels.items()}
@@ -56,12 +88,13 @@ def parse_sizes(panels: object) -> Sizes:
 
 
 def seconds_in(size: object) -> float | None:
-    """The seconds of a length such as `2h`, `1.5 hours` or `30min`; None for anything else."""
+    """Return the seconds in a length such as `2h`, `1.5 hours` or `30min`, or None for anything else."""
     found = re.fullmatch(r"(\d*\.?\d+) ?(?:(h|hrs?|hours?)|m|mins?|minutes?)", str(size).strip().casefold())
     return float(found[1]) * (3600 if found[2] else 60) if found else None
 
 
 def _size(name: str, size: object) -> int | float | str:
+    """Parse one panel's size into a count (an int), a share (a float), or a length or `REST` (a string)."""
     if isinstance(size, str) and (found := re.fullmatch(r"(\d{1,9})|(\d*\.?\d+)(%?)", size.strip())):
         size = int(found[1]) if found[1] else float(found[2]) / (100 if found[3] else 1)
     if isinstance(size, numbers.Integral) and int(size) > 0:
@@ -77,7 +110,7 @@ def _size(name: str, size: object) -> int | float | str:
 
 
 def panel_counts(sizes: Sizes, speakers: int) -> Integers:
-    """How many speakers each panel asks for. Those that have the rest share what is left."""
+    """Return how many speakers each panel asks for. The panels of size `REST` share what is left."""
     exact = np.array([size * speakers if isinstance(size, float) else 0.0 for size in sizes.values()])
     counts = apportion(exact, round(exact.sum())) + [s if isinstance(s, int) else 0 for s in sizes.values()]
     has_rest = np.array([size == REST for size in sizes.values()], int)
@@ -85,14 +118,17 @@ def panel_counts(sizes: Sizes, speakers: int) -> Integers:
 
 
 def stored_sizes(sizes: Sizes, speakers: int) -> list[tuple[str, int | float | str]]:
-    """Each panel with the count that it asks for, or with its size as given where lengths decide that."""
+    """Return the (panel, size) pairs to store. A size is a count of speakers, except as follows.
+
+    If any panel asks for a length, the lengths and `REST` are stored as they were given.
+    """
     is_timed = any(map(seconds_in, sizes.values()))
     each = zip(sizes.items(), panel_counts(sizes, speakers).tolist(), strict=True)
     return [(name, size if is_timed and isinstance(size, str) else count) for (name, size), count in each]
 
 
 def are_as_stored(sizes: Sizes, stored: Sizes, speakers: int) -> bool:
-    """Whether these sizes are those that a split of so many speakers stored."""
+    """Return whether `sizes` agree with the sizes `stored` by an earlier split of this many speakers."""
     return sizes.keys() == stored.keys() and all(
         size in (REST, stored[name])
         if not isinstance(size, float)
@@ -101,17 +137,10 @@ def are_as_stored(sizes: Sizes, stored: Sizes, speakers: int) -> bool:
     )
 
 
-# What a breach costs, of the rules that may give way: by a speaker, but of a length by all of it.
-_SIZE, _LENGTH, _STAYING, _STANDING_RULE, ABSENT_LABEL = 1e8, 1e7, 1e3, 1e2, 10.0
-# A length is to be within the first share of what was asked. The search aims for the second.
-LENGTH_TOLERANCE, _LENGTH_AIM = 0.02, 0.005
-_TOGETHER = "keeping together the ids that are one person's or share a recording"
-
-
 def panel_quotas(
     quotas: Mapping[str, Mapping[Any, Any]] | None, names: Sequence[str], resolver: NameResolver
 ) -> list[tuple[str, Quota]]:
-    """Each quota with the panel that it binds, written as PANEL:COLUMN, or with "" if it binds each."""
+    """Return (panel, quota) pairs. The panel comes from PANEL:COLUMN, or is "" for every panel."""
     found = []
     for column, amounts in (quotas or {}).items():
         panel, _, column = column.rpartition(":")
@@ -121,22 +150,27 @@ def panel_quotas(
 
 
 def fill_from_group(panel: Integers, sets: Integers) -> Integers:
-    """Give those whose panel is -1 that of another in their set. `sets` has a number for each speaker."""
+    """Return `panel` with each -1 replaced by the panel of the first assigned speaker in the same set.
+
+    `sets` has a set number for each speaker.
+    """
     given = pd.Series(panel).where(panel >= 0)
     return given.fillna(given.groupby(sets).transform("first")).fillna(-1).to_numpy(int)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PanelRules:
-    """Each array has a value for each row of `table`. A panel is given by its place in `sizes`, or as -1.
+    """The sizes and constraints of a split.
+
+    Each array has a value for each row of `table`. A panel is its index in `sizes`, or -1 for none.
 
     Attributes:
-        home: The panel that a speaker had in the earlier split.
-        group: A number that those share who are to be in one panel.
-        duration: Of each speaker's takes, in seconds.
-        aims: Further bounds, which may give way, given the smallest panel's share of the speakers.
-        earlier: The options of the earlier split, and its `population`. What they already asked for gives
-            way, so that nobody need move. What they did not ask for is firm.
+        previous_panel: The panel that each speaker had in the earlier split.
+        group: A number shared by the speakers who must be in one panel.
+        duration: The total duration of each speaker's takes, in seconds.
+        aims: Returns further soft constraints, given the smallest panel's fraction of the speakers.
+        earlier: The options of the earlier split, and its `population`. Rules that it already had are soft,
+            so that nobody need move. New rules are hard.
     """
 
     table: pd.DataFrame
@@ -160,16 +194,20 @@ class PanelRules:
     def sizes_are_new(self) -> bool:
         """Whether the sizes are not the earlier split's, or a pin takes someone out of their panel."""
         is_moved = (self.pinned >= 0) & (self.previous_panel >= 0) & (self.pinned != self.previous_panel)
-        stored, speakers = dict(self.earlier.get("panels", ())), self.earlier.get("population", 0)
+        stored = dict(self.earlier.get("panels", ()))
+        speakers = self.earlier.get("population", 0)
         return bool(is_moved.any()) or not are_as_stored(self.sizes, stored, speakers)
 
     def problem(self, lengths: Floats, *, may_move: bool = False) -> PartitionProblem:
-        """A division that can be met. Nobody leaves home unless new rules need it, or they `may_move`.
+        """Return a feasible partition problem for these rules, aiming at `lengths` in seconds.
+
+        Speakers keep their previous panel unless new rules require a move, or `may_move` is set.
 
         Raises:
-            InputError: It names the rules that cannot be met together.
+            InputError: Some rules cannot be met together. The message names them.
         """
-        wanted, total = np.nansum(self.lengths) / 60, self.duration[self.eligible].sum() / 60
+        wanted = np.nansum(self.lengths) / 60
+        total = self.duration[self.eligible].sum() / 60
         if self.sizes_are_new and wanted * (1 - LENGTH_TOLERANCE) > total:
             cure = "Ask for less." if total else "A size in hours or minutes needs an ingested corpus."
             raise InputError(
@@ -180,6 +218,7 @@ class PanelRules:
         rules = self._rules(counts, may_move)
 
         def under(words: Collection[str]) -> PartitionProblem:
+            """Return the problem with only the rules that have these descriptions."""
             return self._build_problem(counts, lengths, {each: rules[each] for each in words}, may_move)
 
         if (whole := under(rules)).feasible_assignment is not None:
@@ -194,30 +233,34 @@ class PanelRules:
         )
 
     def unmet(self, panel: Integers, lengths: Floats) -> list[str]:
-        """The sizes, proportions and quotas that a split misses, in words. `lengths` are its panels'."""
-        inside, missed = one_hot(panel, len(self.sizes)).T, []
-        sizes, counts = inside.sum(axis=1).astype(int), panel_counts(self.sizes, int(self.eligible.sum()))
+        """Describe each size, proportion and quota that a split misses.
+
+        `panel` is each speaker's panel, and `lengths` is each panel's audio in seconds.
+        """
+        inside = one_hot(panel, len(self.sizes)).T
+        missed = []
+        sizes = inside.sum(axis=1).astype(int)
+        counts = panel_counts(self.sizes, int(self.eligible.sum()))
         for p, (name, size) in enumerate(self.sizes.items()):
             if abs(lengths[p] / self.lengths[p] - 1) > LENGTH_TOLERANCE:
                 missed.append(f"{size} in {name} (it has {lengths[p] / 60:,.1f} minutes)")
             elif not isinstance(size, str) and sizes[p] != counts[p]:
                 missed.append(f"{counts[p]} speakers in {name} (it has {sizes[p]})")
         for words, bound in self._rules(sizes, True).items():
-            if (
-                bound
-                and (((held := (inside @ bound.adds).toarray()) < bound.low) | (held > bound.high)).any()
-            ):
+            if not bound:
+                continue
+            held = (inside @ bound.adds).toarray()
+            if ((held < bound.low) | (held > bound.high)).any():
                 missed.append(words)
         return missed
 
     def _counts(self, lengths: Floats, may_move: bool) -> Integers:
-        """How many speakers each panel gets. For one that asks for a length, that is an estimate."""
-        speakers, placed = (
-            int(self.eligible.sum()),
-            np.where(may_move | (self.pinned >= 0), self.pinned, self.previous_panel),
-        )
+        """Return how many speakers each panel gets. For a panel given as a length, this is an estimate."""
+        speakers = int(self.eligible.sum())
+        placed = np.where(may_move | (self.pinned >= 0), self.pinned, self.previous_panel)
         placed = np.where(self.eligible, fill_from_group(placed, self.group), -1)
-        inside, free = one_hot(placed, len(self.sizes)).T, self.eligible & (placed < 0)
+        inside = one_hot(placed, len(self.sizes)).T
+        free = self.eligible & (placed < 0)
         held = inside.sum(axis=1).astype(int)
         usual = self.duration[free].mean() if self.duration[free].any() else np.inf
         more = np.rint((lengths - inside @ self.duration) / usual).clip(0, free.sum())
@@ -240,22 +283,21 @@ class PanelRules:
         return counts
 
     def _rules(self, counts: Integers, may_move: bool) -> dict[str, LinearConstraint | None]:
-        """Each rule in words, with its bounds if it is that kind of rule."""
+        """Return each rule's constraint by its description. It is None for pins and for keeping groups."""
         earlier = {} if may_move else self.earlier
         rules: dict[str, LinearConstraint | None] = {
             self._pinning(p): None for p in np.unique(self.pinned) if p >= 0
         }
         for name, edges in self.match.items():
-            codes, stands = (
-                group_codes(self.table[name], edges)[0],
-                earlier.get("match", {}).get(name) == edges,
-            )
+            codes = group_codes(self.table[name], edges)[0]
+            stands = earlier.get("match", {}).get(name) == edges
             columns = [proportional(codes, n, self.eligible) for n in counts]
             rules[f"matching {name}"] = LinearConstraint.of_groups(
                 columns, _STANDING_RULE if stands else FIRM
             )
         for panel, each in self.quotas:
-            (words, column), stands = each.rule(self.table), [panel, list(each)] in earlier.get("quotas", [])
+            words, column = each.rule(self.table)
+            stands = [panel, list(each)] in earlier.get("quotas", [])
             columns = [
                 column if panel in ("", name) else quota(column.group == 1, 0, None) for name in self.sizes
             ]
@@ -265,16 +307,18 @@ class PanelRules:
         return rules | {_TOGETHER: None}
 
     def _pinning(self, panel: int) -> str:
+        """Describe the rule that pins speakers to this panel."""
         return f"pinning {some(self.table.index[self.pinned == panel])} to {list(self.sizes)[panel]}"
 
     def _build_problem(
         self, counts: Integers, lengths: Floats, rules: Mapping[str, LinearConstraint | None], may_move: bool
     ) -> PartitionProblem:
+        """Return the partition problem with these panel sizes and only these rules. It may be infeasible."""
         everyone = np.arange(len(self.table))
         group = self.group if _TOGETHER in rules else everyone
         is_pinned = np.isin(self.pinned, [p for p in range(len(counts)) if self._pinning(p) in rules])
         previous_panel = fill_from_group(np.where(is_pinned, self.pinned, self.previous_panel), group)
-        # Those of one group who are pinned apart, or were placed apart, are units of their own.
+        # If a group is pinned or was assigned to several panels, each part is a unit of its own.
         unit = np.full(len(everyone), -1)
         pairs = (group * (len(counts) + 1) + previous_panel + 1)[self.eligible]
         _, first, unit[self.eligible], size = np.unique(pairs, True, True, True)
@@ -296,14 +340,19 @@ class PanelRules:
     def _size_bounds(
         self, counts: Integers, lengths: Floats, may_move: bool, slack: int
     ) -> list[LinearConstraint]:
-        """`slack` is how far a panel's share of the speakers may be missed, so that sets stay whole."""
-        sizes, is_timed = list(self.sizes.values()), np.isfinite(lengths)
+        """Return the hard and soft constraints on the panels' speaker counts and lengths.
+
+        A size that is not a count may be missed by `slack` speakers, so that groups stay whole.
+        """
+        sizes = list(self.sizes.values())
+        is_timed = np.isfinite(lengths)
         is_rest = np.array([size == REST for size in sizes])
         # The proportions of --match are for a known number of speakers, and several folds must be equal.
         is_open = (is_timed | is_rest) & (is_timed.any() and not self.match and is_rest.sum() < 2)
         play = np.where([isinstance(size, int) for size in sizes], 0, slack)
         play = np.where(is_open | (not (may_move or self.sizes_are_new)), np.inf, play)
-        ones, leeway = np.ones(len(self.table)), np.where(is_open, np.inf, 0)
+        ones = np.ones(len(self.table))
+        leeway = np.where(is_open, np.inf, 0)
         bounds = [
             LinearConstraint.of_amount(ones, (counts - play).clip(1), counts + play),
             LinearConstraint.of_amount(ones, counts - leeway, counts + leeway, _SIZE),
@@ -314,24 +363,6 @@ class PanelRules:
                 LinearConstraint.of_amount(self.duration / lengths[p], 1 - margin, 1 + margin, _LENGTH)
             )
         return bounds
-
-
-# Columns, each with the edges of its bands if the user gave any.
-Edges = Mapping[str, Sequence[float]]
-
-MOST_CLASSES = 1000
-# A class that the smallest panel would have from this many speakers by chance needs no watching.
-_SURELY_PRESENT = 30
-
-_COLUMNS = {
-    "take": str,
-    "speaker": str,
-    "owner": int,
-    "recording": np.int64,
-    "used": bool,
-    "duration": float,
-    "speech": float,
-}
 
 
 class Label(NamedTuple):
@@ -351,14 +382,14 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class PanelTakes:
-    """A pool without audio has no takes.
+    """The takes of the speakers to split, with the labels to balance. A pool without audio has no takes.
 
     Attributes:
-        frame: A row for each take. `owner` is its speaker's place in the pool, and `recording` a hash of its
+        frame: A row for each take. `owner` is its speaker's index in the pool, and `recording` a hash of its
             samples. If the texts are kept apart, it has `words` and their key, `reading`.
         balanced: The columns that are kept in proportion in the takes only.
         matched: The columns that are kept in proportion in the speakers, and in the takes too.
-        inputs: The results beside the features from which the takes' table was read.
+        inputs: The results, other than the features, from which the takes were read.
     """
 
     frame: pd.DataFrame
@@ -370,7 +401,9 @@ class PanelTakes:
 
     @classmethod
     def of(cls, pool_inputs: PoolInputs, balance: Edges, match: Edges, disjoint: bool) -> "PanelTakes":
-        speakers, corpus = len(pool_inputs.table), pool_inputs.corpus
+        """Read the corpus's takes with the columns to `balance` and `match`, and with texts if `disjoint`."""
+        speakers = len(pool_inputs.table)
+        corpus = pool_inputs.corpus
         if corpus is None:
             if balance or disjoint:
                 flag = "--balance" if balance else "--disjoint-prompts"
@@ -394,21 +427,24 @@ class PanelTakes:
 
     @property
     def labels(self) -> dict[str, Label]:
+        """The matched and the balanced columns, by name."""
         return {**self.matched, **self.balanced}
 
     def amount(self, name: str, among: Mask | bool = True) -> Floats:
-        """Each speaker's total of a column, over the takes that are used."""
+        """Return each speaker's total of a column of `frame`, over the used takes marked in `among`."""
         values = self.frame[name] * (self.frame.used & among)
         return np.bincount(self.frame.owner, values, self.speakers).astype(float)
 
     @cached_property
     def _counts(self) -> dict[str, Floats]:
-        """For each label, each speaker's takes in each class."""
+        """For each label, the number of takes of shape (speakers, classes)."""
         owner = self.frame.owner.to_numpy()
         return {name: _count_takes(owner, self.speakers, label) for name, label in self.labels.items()}
 
     def points(self, eligible: Mask, amount: str) -> Floats:
-        """Further coordinates for each speaker, which draw panels toward the pool's amounts and labels."""
+        """Return extra coordinates, (speakers, dimensions), that balance `amount` and the labels across
+        panels.
+        """
         each = [
             amount_points(self.amount(name)[eligible]) for name in [amount, *["used"] * bool(self.labels)]
         ]
@@ -418,7 +454,7 @@ class PanelTakes:
         return points
 
     def every_class(self, smallest_share: float) -> list[LinearConstraint]:
-        """Bounds that ask for each balanced class in every panel."""
+        """Return soft constraints that ask for each rare class of a balanced column in every panel."""
         holders = (self._counts[name] > 0 for name in self.balanced)
         rare = (each[:, each.sum(axis=0) * smallest_share < _SURELY_PRESENT] for each in holders)
         return [
@@ -426,10 +462,10 @@ class PanelTakes:
         ]
 
     def assign_takes(self, panel: Integers, earlier: Placements) -> pd.DataFrame:
-        """`frame` with each take's `panel`, or -1, given each speaker's.
+        """Return `frame` with each take's `panel`, or -1, given each speaker's panel.
 
-        Of the takes that a panel's speakers have, it leaves out those that are `withheld`, as their recording
-        is or was in another panel, and those with `other_words`, whose `text_panel` is another.
+        A take gets its speaker's panel, with two exceptions. It is `withheld` if its recording is or was in
+        another panel. It has `other_words` if its text belongs to another panel, its `text_panel`.
         """
         frame = self.frame
         own = np.where(frame.used, panel[frame.owner], -1)
@@ -443,7 +479,8 @@ class PanelTakes:
         if "reading" in frame:
             is_read = kept & (frame.reading != "").to_numpy()
             text, keys = pd.factorize(frame.reading[is_read], sort=True)
-            speech, sizes = np.zeros((len(keys), panel.max() + 1)), np.bincount(panel[panel >= 0])
+            speech = np.zeros((len(keys), panel.max() + 1))
+            sizes = np.bincount(panel[panel >= 0])
             np.add.at(speech, (text, own[is_read]), frame.speech[is_read])
             settled = earlier.texts.panel.reindex(keys, fill_value=-1).to_numpy()
             text_panel = np.full(len(frame), -1)
@@ -454,10 +491,13 @@ class PanelTakes:
     def variables(
         self, placed: pd.DataFrame, panel: Integers, eligible: Mask, names: np.ndarray, earlier: Placements
     ) -> dict[str, Any]:
-        """What a split stores of the takes that it has `placed`."""
+        """Return the split's stored variables about takes, texts and labels, from the result of
+        `assign_takes`.
+        """
         if placed.empty:
             return {}
-        inside, kept = panel == np.arange(len(names))[:, None], placed.panel.to_numpy() >= 0
+        inside = panel == np.arange(len(names))[:, None]
+        kept = placed.panel.to_numpy() >= 0
         values = {
             "take_panel": placed.panel,
             "speaker_speech": (speech := self.amount("speech", kept)),
@@ -489,8 +529,9 @@ class PanelTakes:
 def _balanced_labels(
     resolver: NameResolver, corpus: Corpus, owner: Integers, balance: Edges, match: Edges
 ) -> dict[str, Label]:
-    """Return the label of each column of the takes, or else of the speakers."""
-    takes, labels = corpus.public_takes(), {}
+    """Return a `Label` for each column of `--balance`, from the takes or else from the speaker table."""
+    takes = corpus.public_takes()
+    labels = {}
     # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
     taken = [n for n in measure_names() if n in resolver.described and f"measured_{n}" not in takes]
     takes = takes.rename(columns={name: f"measured_{name}" for name in taken})
@@ -511,19 +552,19 @@ def _balanced_labels(
 
 
 def _matched_labels(resolver: NameResolver, owner: Integers, used: Mask, match: Edges) -> dict[str, Label]:
-    """Return the label of each matched column that has few groups."""
+    """Return a `Label` for each column of `--match` that has at most `MOST_GROUPS` classes."""
     labels = {}
     for name, edges in match.items():
         values = resolver.table[name].take(owner).reset_index(drop=True)
         own = resolver.take_column(name)
         if own is not None and holds_numbers(own) == holds_numbers(values):
-            # The speaker table may correct the listing, so it decides for those whose takes agree.
+            # The speaker table may correct the listing, so it decides for speakers whose takes all agree.
             values = values.mask(own.groupby(owner).transform("nunique") > 1, own)
         labels[name] = Label.of(*group_codes(values, edges, owner), used)
     return {name: label for name, label in labels.items() if 0 < len(label.names) <= MOST_GROUPS}
 
 
 def _count_takes(row: Integers, rows: int, label: Label) -> Floats:
-    """The number of takes in each row and class. A take whose row or class is -1 is not counted."""
+    """Return the number of takes in each row and class, (rows, classes). Takes with -1 are skipped."""
     cells = (row * len(label.names) + label.code)[(row >= 0) & (label.code >= 0)]
     return np.bincount(cells, minlength=rows * len(label.names)).reshape(rows, -1).astype(np.float32)

@@ -1,4 +1,4 @@
-"""A recording campaign's rules, in the user's words, as constraints on the list."""
+"""Turn the user's rules for a selection into constraints, and name the rules that conflict."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
@@ -31,13 +31,15 @@ Rule = TypeVar("Rule")
 
 
 class Quota(NamedTuple):
+    """The minimum and maximum number of selected speakers who have one value of a column."""
+
     column: str
     value: str
     least: int
     most: int | None
 
     def rule(self, table: pd.DataFrame) -> tuple[str, Column]:
-        """In words, and as bounds."""
+        """Return the quota's description for messages, and its bounds on the speakers of `table`."""
         inside = holders("--quota", table[self.column], self.value)
         amount = f"at least {self.least}" if self.most is None else f"{self.least} to {self.most}"
         words = f"{amount} with {self.column} {self.value} (the pool has {inside.sum()})"
@@ -46,14 +48,14 @@ class Quota(NamedTuple):
 
 @dataclass(frozen=True)
 class Rules:
-    """Each mask and array has a value for each row of `table`.
+    """The user's rules for a selection. Each mask and array has a value for each row of `table`.
 
     Attributes:
-        barred: Those who may not be chosen unless `required`, by the reason in words.
-        data: Each speaker's data, as a share of the median speaker's.
-        population: Those whose proportions `match` keeps.
-        least_kept: How many of those who are `kept` the list must hold.
-        size_is_free: Whether the rules decide the size. Then nobody with little data is let in to fill it.
+        barred: The speakers who may not be chosen unless `required`, by a description of the reason.
+        data: Each speaker's amount of data, relative to the median speaker's.
+        population: The speakers whose proportions `match` keeps.
+        least_kept: How many of the `kept` speakers the selection must contain.
+        size_is_free: Whether the rules decide the size. Speakers with little data then never fill it up.
     """
 
     table: pd.DataFrame
@@ -71,11 +73,11 @@ class Rules:
     size_is_free: bool = False
 
     def at(self, n: int, fewest: int | None = None) -> Constraints:
-        """The constraints on lists of n, or of any size from `fewest` to n."""
+        """Return the constraints on selections of size n, or of any size from `fewest` to n."""
         return _combine(self._unconstrained(n, fewest), list(self._by_rule(n, fewest).values()))
 
     def sizes(self, n: int | None) -> range:
-        """The sizes that a list may have: n, or if that is None, all that the rules allow."""
+        """Return the feasible sizes: n alone, or the whole range if n is None. The range may be empty."""
         if n is None:
             return possible_sizes(self.at, len(self.table))
         return range(n, n + self.at(n).can_be_met)
@@ -93,7 +95,7 @@ class Rules:
             )
 
     def keeping(self, n: int | None, size_before: int, max_changes: int | None) -> "Rules":
-        """These rules, with as many of the kept list as they allow, or with all but `max_changes` places."""
+        """Return the rules with as many kept speakers required as is feasible, or all but `max_changes`."""
         assert self.kept is not None
         counts = range(1, int(self.kept.sum()) + 1)
         most = bisect_left(counts, True, key=lambda least: not replace(self, least_kept=least).sizes(n))
@@ -106,7 +108,7 @@ class Rules:
         return replace(self, least_kept=most if max_changes is None else max(0, slots - max_changes))
 
     def continuing(self, n: int | None, size_before: int) -> tuple["Rules", list[str]]:
-        """Return rules under which everyone who may stay does, and the names of the rules that gave way.
+        """Return rules that keep every kept speaker who is still allowed, and the options dropped to do so.
 
         The pool's proportions shift as it changes. That alone must not remove anyone from a selection.
         """
@@ -126,11 +128,13 @@ class Rules:
         return self.keeping(n, size_before, None), []
 
     def _unconstrained(self, n: int, fewest: int | None) -> Constraints:
+        """Return constraints that fix only the size: n, or from `fewest` to n."""
         return replace(Constraints.none(n, len(self.table)), fewest=fewest)
 
     def _by_rule(self, n: int, fewest: int | None) -> dict[str, Constraints]:
-        """Each rule in words, with the constraints that it makes alone."""
-        free, ids = self._unconstrained(n, fewest), self.table.index
+        """Return the constraints that each rule imposes alone, by the rule's description."""
+        free = self._unconstrained(n, fewest)
+        ids = self.table.index
         barred = {words: mask & ~self.required for words, mask in self.barred.items()}
         barred = {f"excluding {some(ids[self.excluded])}": self.excluded, **barred}
         open_to = ~np.any(list(barred.values()), axis=0)
@@ -158,7 +162,10 @@ class Rules:
         return rules
 
     def _too_little_data(self, open_to: Mask, n: int) -> Mask:
-        """Those with too little data. Where a list of n needs some of them, those with most are let in."""
+        """Return which speakers to pass over for having too little data.
+
+        If a selection of size n needs some of them, the speakers with the most data are allowed.
+        """
         settled = self.required if self.kept is None else self.required | self.kept
         thin = np.flatnonzero((self.data < LITTLE_DATA) & open_to & ~settled)
         doubles = sum(max(0, open_to[each].sum() - max(1, self.required[each].sum())) for each in self.twins)
@@ -167,10 +174,12 @@ class Rules:
 
     @cached_property
     def _matched(self) -> dict[str, Integers]:
+        """Each speaker's group number, for each matched column."""
         return {name: group_codes(self.table[name], edges)[0] for name, edges in self.match.items()}
 
     @cached_property
     def _fixed_columns(self) -> dict[str, Column]:
+        """The bounds that do not depend on the size, by description: the quotas and the rule for twins."""
         columns = dict(each.rule(self.table) for each in self.quotas)
         if self.twins:
             sets = some(" and ".join(self.table.index[each]) for each in self.twins)
@@ -179,7 +188,7 @@ class Rules:
 
 
 def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Rule]], bool]) -> InputError:
-    """An error that names some rules which cannot be met together, though any fewer of them can."""
+    """Return an error that names a minimal set of the rules that cannot be met together."""
     needed = dict(rules)
     for words in rules:
         if not can_be_met([rule for other, rule in needed.items() if other != words]):
@@ -207,6 +216,7 @@ def matched_columns(match: Any, resolver: NameResolver) -> dict[str, list[float]
 
 
 def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, resolver: NameResolver) -> list[Quota]:
+    """Flatten {column: {value: amount}} into a list of `Quota`, with the speaker table's column names."""
     return [
         _quota(resolver.column("--quota", name), *item)
         for name, each in (quotas or {}).items()
@@ -215,6 +225,7 @@ def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, resolver: NameRes
 
 
 def _quota(column: str, value: Any, amount: Any) -> Quota:
+    """Validate one quota. `value` may be a (low, high) range, and `amount` a count or (least, most)."""
     if isinstance(value, tuple):
         value = "..".join("" if end is None else str(end) for end in value)
     ends = list(amount) if isinstance(amount, tuple | list) else [amount, amount]
@@ -228,6 +239,7 @@ def _quota(column: str, value: Any, amount: Any) -> Quota:
 
 
 def _combine(free: Constraints, rules: Sequence[Constraints]) -> Constraints:
+    """Return the constraints `free` with those of all the rules added."""
     return replace(
         free,
         required=np.any([free.required, *(rule.required for rule in rules)], axis=0),

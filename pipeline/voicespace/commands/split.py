@@ -1,4 +1,4 @@
-"""`split`: panels that share no speaker, each of which mirrors the pool."""
+"""`split`: divide the speakers into panels, such as train, dev and test, that each resemble the pool."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -48,11 +48,15 @@ from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
 
-# Takes that a panel loses shorten it. It is then given more, by this power of what it lacks, so many times.
-_DAMPING, _MOST_ATTEMPTS = 0.7, 8
+# Dropped takes shorten a panel. Its target length is then multiplied by (asked / reached) to the power
+# `_DAMPING`, for at most `_MOST_ATTEMPTS` attempts.
+_DAMPING = 0.7
+_MOST_ATTEMPTS = 8
 
 
 class SplitOptions(ChoosingOptions):
+    """The options of `split`."""
+
     panels: Annotated[Sizes | None, PlainValidator(parse_sizes)] = option(
         None,
         "Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.",
@@ -62,14 +66,14 @@ class SplitOptions(ChoosingOptions):
     )
     _: KW_ONLY
     folds: Annotated[int, Field(ge=2, le=MOST_PANELS)] | None = option(
-        None, "Make this many equal panels, fold0, fold1 and so on, of those who are in no other.", "K"
+        None, "Make this many equal panels, fold0, fold1 and so on, from the speakers in no other panel.", "K"
     )
     balance: Names = option(
         (), "Keep the distribution of these columns of the takes in every panel.", "COLUMN..."
     )
     pin: Mapping[str, Names] | None = option(
         None,
-        "Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.",
+        "Put speakers in a given panel: comma-separated ids, a file of ids, or COLUMN=VALUE.",
         "PANEL=SPEAKERS...",
         parse=attributes.pins,
     )
@@ -77,7 +81,7 @@ class SplitOptions(ChoosingOptions):
         False, "Give each text to one panel, and drop the other panels' takes of it."
     )
     afresh: bool = option(
-        False, "Forget the earlier panels of this name, and place everyone anew.", keyed=False
+        False, "Forget the earlier panels of this name, and assign every speaker again.", keyed=False
     )
     trust_ids: bool = option(
         False, "Confirm that each id is one person, although the audio suggests otherwise.", keyed=False
@@ -88,9 +92,11 @@ class SplitOptions(ChoosingOptions):
 
     @property
     def sizes(self) -> Sizes:
+        """Each panel's size by name, including the folds, which share the rest."""
         return {**(self.panels or {}), **{f"fold{k}": REST for k in range(self.folds or 0)}}
 
     def check(self) -> None:
+        """Raise InputError if there is no panel, a panel clashes with the folds, or a pin names no panel."""
         if not self.sizes:
             raise InputError("Name the panels and their sizes, as in train=0.8 test=0.2, or give --folds.")
         named = self.panels or {}
@@ -101,6 +107,7 @@ class SplitOptions(ChoosingOptions):
         known("--pin", self.pin or {}, list(self.sizes))
 
     def results(self) -> list[str]:
+        """Return the name under which the split is stored, in a list."""
         return [f"split/{self.name}" if self.name else "split"]
 
 
@@ -108,10 +115,10 @@ class SplitOptions(ChoosingOptions):
 def split(options: SplitOptions) -> xr.Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
 
-    When it is run again, everyone keeps their panel, and only the arrivals are placed.
+    When it is run again, everyone keeps their panel, and only new speakers are assigned.
 
     Returns:
-        The split. Its `panel` names each speaker's panel, and is empty for those in none.
+        The split. Its `panel` names each speaker's panel, and is empty for speakers in none.
 
     Examples:
         >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])
@@ -122,7 +129,7 @@ def split(options: SplitOptions) -> xr.Dataset:
 
 
 def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
-    """Return the split. Unless `store` is false, store it and record its decisions."""
+    """Compute the split and return it. Unless `store` is false, store it and record its decisions."""
     pool_inputs = replace(options.gather_inputs(), mirrors=True)
     match, by_take = _matched_columns(options, pool_inputs)
     balance = dict.fromkeys(options.balance, ()) | by_take
@@ -177,6 +184,7 @@ class _Previous(NamedTuple):
 
     @classmethod
     def of(cls, options: SplitOptions, pool_inputs: PoolInputs, takes: PanelTakes, choices: Choices) -> Self:
+        """Read the earlier split from the decision log, and decide whether the new split continues it."""
         request = {} if options.afresh else choices.request
         nobody = Placements.of(Choices(None, choices.name), list(options.sizes))
         placements = Placements.of(choices, list(options.sizes)) if request else nobody
@@ -260,7 +268,10 @@ def _key(
 
 
 def _check_request(options: SplitOptions, pool_inputs: PoolInputs, choices: Choices) -> None:
-    """Refuse to replace a whole split unasked, or to split ids that are evidently not people."""
+    """Raise InputError if the split would replace unrelated panels, or if ids seem to hold several people.
+
+    With `--trust-ids`, record instead that each id is one person.
+    """
     earlier = panel_names(choices)
     if earlier and not options.afresh and options.sizes.keys().isdisjoint(earlier):
         raise InputError(
@@ -283,7 +294,7 @@ def _check_request(options: SplitOptions, pool_inputs: PoolInputs, choices: Choi
 def _asks_for_another(
     options: SplitOptions, pool_inputs: PoolInputs, takes: PanelTakes, asked: Mapping[str, Any]
 ) -> bool:
-    """Say whether another seed, metric or label is given for the same corpus. That means a new split."""
+    """Return whether another seed, metric or label is given for the same corpus, which means a new split."""
     return asked["corpus"] == pool_inputs.corpus_key and (
         options.seed not in (None, asked["seed"])
         or (bool(options.metrics) and list(pool_inputs.used_metrics) != asked["metrics"])
@@ -294,7 +305,7 @@ def _asks_for_another(
 def _excluded(
     options: SplitOptions, pool_inputs: PoolInputs, pins: Mapping[str, list[str]], choices: Choices
 ) -> tuple[list[str], dict[str, str]]:
-    """Return every id to leave out, and the verdicts to record. An earlier exclusion holds until a pin."""
+    """Return every id to leave out, and the verdicts to record. An earlier exclusion lasts until a pin."""
     ids = pool_inputs.table.index
     named = pool_inputs.resolver.speakers("--exclude", options.exclude)
     pinned = pool_inputs.persons(pool_inputs.mask([each for speakers in pins.values() for each in speakers]))
@@ -307,7 +318,7 @@ def _excluded(
 
 
 def _pinned(pool_inputs: PoolInputs, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
-    """The place of the panel that each speaker is pinned to, or -1."""
+    """Return the index of the panel that each speaker is pinned to, or -1. Conflicting pins are an error."""
     inside = np.array([pool_inputs.mask(ids) for ids in pins.values()])
     times = inside.sum(axis=0)
     for fault, bad in {
@@ -320,14 +331,15 @@ def _pinned(pool_inputs: PoolInputs, pins: Mapping[str, list[str]], excluded: li
 
 
 def _number_sets(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
-    """A number for each id, which those of one set share."""
+    """Return a number for each id. Ids in the same set share a number, and any other id has its own."""
     first = {each: members[0] for members in sets for each in members}
     return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
 
 
 def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list[str]:
-    """Return warnings of what the options have undone of the earlier split."""
-    asked, now = previous.request, result.panel.to_series()
+    """Return warnings about changes from the earlier split: moved speakers, lost panels and shared texts."""
+    asked = previous.request
+    now = result.panel.to_series()
     before = previous.placements.previous_panels(now.index, np.arange(len(now)), takes.frame)
     was = pd.Series(np.append(result.panel_name.values, "")[before], now.index)
     moved = (was != now) & (was != "") & (now != "")
@@ -346,7 +358,7 @@ def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list
 
 @dataclass(frozen=True)
 class _Splitting:
-    """The work of one split."""
+    """The computation of one split, and of the decisions to record for it."""
 
     pool_inputs: PoolInputs
     rules: PanelRules
@@ -355,17 +367,22 @@ class _Splitting:
     seed: int
 
     def dataset(self, run: Run) -> xr.Dataset:
-        pool_inputs, rules, eligible = self.pool_inputs, self.rules, self.rules.eligible
+        """Assign speakers and takes to panels, and return the split's dataset with its statistics."""
+        pool_inputs = self.pool_inputs
+        rules = self.rules
+        eligible = self.rules.eligible
         pool = pool_inputs.pool(eligible.astype(np.float64), eligible, run)
         voices = embed_speakers(pool, pool_inputs.metric_weight)
         panel, earlier, placed = self._assign_panels(voices, run)
 
-        ids, names = pool_inputs.table.index, np.array([*rules.sizes, ""], object)
+        ids = pool_inputs.table.index
+        names = np.array([*rules.sizes, ""], object)
         inside = one_hot(panel, len(rules.sizes)).T
-        sizes, groups = inside.sum(axis=1), all_groups(pool_inputs.speakers, rules.match)
+        sizes = inside.sum(axis=1)
+        groups = all_groups(pool_inputs.speakers, rules.match)
         mismatch = mismatches(pool, panel)
         random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
-        # Distances that no points can have may put a mismatch under 0. The points' own cannot be.
+        # Non-Euclidean distances may give a negative mismatch. That of the embedded points is never negative.
         spread = np.einsum("ij,ij->i", voices, voices)[eligible].sum() / max(eligible.sum() - 1, 1)
         least = np.square(inside.astype(np.float32) @ voices).sum(axis=1) / sizes**2 / (spread or 1)
         values = {
@@ -390,9 +407,8 @@ class _Splitting:
         }
         dataset = with_columns(schema.dataset("split", **values), pool_inputs.speakers)
         unmet = rules.unmet(panel, self._lengths(placed))
-        cure = " Everyone has kept their panel; --afresh would place them anew." * bool(
-            (rules.previous_panel >= 0).any()
-        )
+        has_previous = (rules.previous_panel >= 0).any()
+        cure = " Everyone has kept their panel; --afresh would place them anew." if has_previous else ""
         cautions = [f"The split does not meet: {'; '.join(unmet)}.{cure}"] if unmet else []
         return dataset.assign_attrs(not_counted=pool_inputs.not_counted, cautions=cautions)
 
@@ -404,8 +420,9 @@ class _Splitting:
         workspace: Workspace,
         result: Result,
     ) -> list[pd.DataFrame]:
-        """Return the log's rows for what a computed split has changed."""
-        ids, name = self.pool_inputs.table.index, result.attrs["name"]
+        """Return the rows that record a computed split in the decision log: its request and its changes."""
+        ids = self.pool_inputs.table.index
+        name = result.attrs["name"]
         choices = Choices(workspace, name, ids)
         panels = pd.Series(result.read("panel"), ids, "str")
         panel = pd.Index(result.read("panel_name")).get_indexer(pd.Index(panels))
@@ -429,15 +446,21 @@ class _Splitting:
         ]
 
     def _assign_panels(self, voices: Floats, run: Run) -> tuple[Integers, Placements, pd.DataFrame]:
-        """Each speaker's panel, what still holds of the earlier splits, and the takes with their panels.
+        """Return each speaker's panel, the earlier placements that still apply, and the takes with their
+        panels.
 
-        Where the panels miss the lengths that were asked for, it tries again, and keeps the nearest.
+        If the panels miss the requested lengths, the search is repeated, and the closest result is kept.
         """
-        rules, takes, asked = self.rules, self.takes, self.rules.lengths
+        rules = self.rules
+        takes = self.takes
+        asked = self.rules.lengths
         points = np.hstack(
             [voices, takes.points(rules.eligible, "duration" if (asked > 0).any() else "speech")]
         )
-        lengths, may_move, best, least_miss = asked, False, None, np.inf
+        lengths = asked
+        may_move = False
+        best = None
+        least_miss = np.inf
         for attempt in range(_MOST_ATTEMPTS):
             panel = divide(
                 rules.problem(lengths, may_move=may_move), points, self.seed, run, f"search {attempt}"
@@ -446,7 +469,8 @@ class _Splitting:
             earlier = self.earlier.without(moved, takes.frame)
             reached = self._lengths(placed := takes.assign_takes(panel, earlier))
             if (miss := np.nanmax(np.abs(reached / asked - 1), initial=0)) < least_miss:
-                best, least_miss = (panel, earlier, placed), miss
+                best = (panel, earlier, placed)
+                least_miss = miss
             if miss <= LENGTH_TOLERANCE:
                 break
             if not may_move and rules.sizes_are_new and (rules.previous_panel >= 0).any():
@@ -459,4 +483,5 @@ class _Splitting:
         return best
 
     def _lengths(self, placed: pd.DataFrame) -> Floats:
+        """Return each panel's seconds of audio, from the takes with their panels."""
         return np.bincount(placed.panel + 1, placed.duration, len(self.rules.sizes) + 1)[1:].astype(float)

@@ -1,4 +1,4 @@
-"""The paper's optimisers (section 4), on one square matrix. They choose among the allowed speakers."""
+"""The heuristics with which Charlet et al. (section 4) choose speakers, on one square distance matrix."""
 
 import heapq
 from collections.abc import Collection, Mapping, Sequence
@@ -20,8 +20,13 @@ def propose(
     scale: Floats,
     tree: Integers | None,
 ) -> dict[str, Integers]:
-    """Lists by method, on the metrics that have a scale. `good` are the better half of K-medians' optima."""
-    distance, weight = pool.combined(scale), pool.weights[scale > 0].max(axis=0)
+    """Run the named heuristics on the scaled sum of the metrics, and return each one's selection.
+
+    For `kmedians` and `focal`, the entry `good` holds the better half of the local optima of K-medians.
+    `tree` is the HMM cluster tree, which `hmm-pools` needs.
+    """
+    distance = pool.combined(scale)
+    weight = pool.weights[scale > 0].max(axis=0)
     lists = {}
     if "kmedians" in methods or "focal" in methods:
         rng = stream(seed, "kmedians")
@@ -42,9 +47,10 @@ def propose(
 def name_candidates(
     methods: Sequence[str], proposed: Mapping[str, Mapping[str, Integers]], constraints: Constraints
 ) -> dict[str, Integers]:
-    """The lists that meet the constraints, as `kmedians on dtw` and the like.
+    """Return the proposed selections that meet the constraints, under names such as `kmedians on dtw`.
 
-    `proposed` holds lists by method, under what they were found on: `on dtw`, `stacked` or nothing.
+    `proposed` holds selections by method, under what they were found on: `on dtw`, `stacked` or "". The
+    `focal` selection is computed here, from the good selections of every metric.
     """
     lists: dict[str, Integers] = {}
     for method in methods:
@@ -59,7 +65,7 @@ def name_candidates(
 def k_medians(
     distance: Floats, weight: Floats, constraints: Constraints, rng: np.random.Generator
 ) -> Integers:
-    """K-means with each centre replaced by its cluster's medoid, from one k-means++ start."""
+    """Return the medoids that K-medians reaches from one k-means++ start. Required speakers stay."""
     required = np.flatnonzero(constraints.required)
     members = _spread_out(distance, weight, required, constraints.allowed, rng.random(constraints.n))
     _alternate(distance, weight, np.arange(len(weight)), members, constraints.required, constraints.allowed)
@@ -67,11 +73,12 @@ def k_medians(
 
 
 def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
-    """The medoids of the n clusters of average linkage, on the mean of both directions of each distance."""
+    """Return the medoids of the n clusters of average linkage, on the mean of both directions."""
     from scipy.cluster.hierarchy import linkage
     from scipy.spatial.distance import squareform
 
-    allowed, speakers = constraints.allowed, np.flatnonzero(constraints.allowed)
+    allowed = constraints.allowed
+    speakers = np.flatnonzero(constraints.allowed)
     clusters = {k: [speaker] for k, speaker in enumerate(speakers.tolist())}
     if merges := len(speakers) - constraints.n:
         among = distance[np.ix_(speakers, speakers)]
@@ -82,10 +89,15 @@ def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) ->
 
 
 def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
-    """Keep splitting the costliest cluster by 2-medians, started from its medoid and its farthest member."""
-    allowed, nobody = constraints.allowed, np.zeros(len(weight), bool)
+    """Return the medoids of n clusters, made by repeatedly splitting the costliest cluster in two.
+
+    Each split is by 2-medians, started from the cluster's medoid and its farthest member.
+    """
+    allowed = constraints.allowed
+    nobody = np.zeros(len(weight), bool)
 
     def entry(cluster: Integers) -> tuple[bool, float, int, Integers]:
+        """Return a cluster's heap entry, which puts the costliest first and single speakers last."""
         centre, cost = medoid(distance, weight, cluster, allowed)
         return len(cluster) == 1, -cost, centre, cluster
 
@@ -101,16 +113,16 @@ def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Inte
 
 
 def focal(good_lists: Sequence[Integers], n: int) -> Integers:
-    """The n speakers who occur most in good lists. Ties go to the one in the earlier list."""
+    """Return the n speakers who occur most often in the good selections. Ties go to the first seen."""
     speakers, first, counts = np.unique(np.concatenate(good_lists), return_index=True, return_counts=True)
     return np.sort(speakers[np.lexsort((first, -counts))[:n]])
 
 
 def pool_references(tree: Integers, distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
-    """Cut the HMM pool tree where n pools have an allowed speaker, and take each one's reference.
+    """Cut the HMM cluster tree where n clusters have an allowed speaker, and return their references.
 
-    `tree` has a row for each merge: its two children and its reference. Where that speaker may not be
-    chosen, the pool's medoid stands in.
+    `tree` has a row for each merge: its two children and its reference speaker. If that speaker is not
+    allowed, the cluster's medoid is used.
     """
     allowed = constraints.allowed
     pools = {int(speaker): ([speaker], speaker) for speaker in np.arange(len(weight))}
@@ -141,7 +153,8 @@ def _alternate(
     nearest = np.zeros(len(speakers), np.int64)
     _assign(distance, speakers, members, nearest)
     for _ in range(50):
-        by_cluster, sizes = speakers[nearest.argsort(kind="stable")], np.bincount(nearest)
+        by_cluster = speakers[nearest.argsort(kind="stable")]
+        sizes = np.bincount(nearest)
         totals = np.where(allowed[by_cluster], 0.0, np.inf)
         _add_totals(distance, weight, by_cluster, sizes, totals)
         starts = starts_of(sizes)
@@ -158,7 +171,10 @@ def _alternate(
 def _add_totals(
     distance: Floats, weight: Floats, speakers: Integers, sizes: Integers, totals: Floats
 ) -> None:
-    """Add each speaker's total distance from their cluster. The clusters lie end to end."""
+    """Add to `totals` each speaker's weighted total distance from the speakers of their cluster.
+
+    `speakers` holds the clusters one after another, and `sizes` their lengths.
+    """
     first = 0
     for size in sizes:
         cluster, own = speakers[first : first + size], totals[first : first + size]
@@ -171,7 +187,7 @@ def _add_totals(
 
 @kernel
 def _assign(distance: Floats, speakers: Integers, members: Integers, nearest: Integers) -> None:
-    """Find each speaker's cluster. A medoid is always in its own."""
+    """Fill `nearest` with the position of each speaker's nearest medoid. A medoid is nearest to itself."""
     for k, i in enumerate(speakers):
         least = np.inf
         for s, member in enumerate(members):
@@ -183,8 +199,13 @@ def _assign(distance: Floats, speakers: Integers, members: Integers, nearest: In
 def _spread_out(
     distance: Floats, weight: Floats, required: Integers, allowed: Mask, uniforms: Floats
 ) -> Integers:
-    """Return the required speakers, then others with odds that grow with their distance from those before."""
-    members, away, free = np.empty(len(uniforms), np.int64), np.ones(len(weight)), allowed.copy()
+    """Return k-means++ starting medoids: the required speakers, then one for each remaining random number.
+
+    A speaker's probability is proportional to their weight times their distance from the earlier medoids.
+    """
+    members = np.empty(len(uniforms), np.int64)
+    away = np.ones(len(weight))
+    free = allowed.copy()
     for k, draw in enumerate(uniforms):
         odds = (free * (weight * away + 1e-200)).cumsum()
         members[k] = required[k] if k < len(required) else odds.searchsorted(draw * odds[-1], "right")

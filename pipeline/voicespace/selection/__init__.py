@@ -1,1 +1,1 @@
-"""Choosing reference speakers (Charlet et al., sections 2 and 4), and proving how good a list is."""
+"""Algorithms that choose speakers (Charlet et al., sections 2 and 4), panels and scripts."""

@@ -14,21 +14,32 @@ from voicespace.selection.quality import SpeakerPool, find_nearest_members
 
 PERCENTILES = (2.5, 50, 97.5)
 
-_DRAWS, _READS = 200, 2e7
-# Up to this size, a list's worth in random speakers is found exactly. Above it, to about 1%.
+_DRAWS = 200
+_READS = 2e7
+# Up to this size, the equivalent number of random speakers is exact. Above it, it is good to about 1%.
 _EXACT_SIZE = 100
-# A speaker is left out if the population's own speakers would leave only this share of it so far away.
+# A speaker counts as left out if they are farther from the selection than all but this fraction of the
+# population would be from a random selection of its own speakers.
 _RARE = 0.05
-# A metric with less than this share of the largest weight need not reach the least FOM.
+# A metric with less than this fraction of the largest weight need not reach the minimum FOM.
 _VETO_WEIGHT = 0.5
-# A first reserve may be worse than the best by this share of the list's lead, and is among the best so many.
-_SMALL_COST, _OFFERS = 0.05, 64
+# A first reserve may be worse than the best replacement by `_SMALL_COST` times the selection's lead over
+# random selections. It must be among the `_OFFERS` best replacements.
+_SMALL_COST = 0.05
+_OFFERS = 64
 
 Estimator = Callable[[Integers], Floats]
 
+# Returns the constraints on selections of size n or, given a second size, of any size from it to n.
+Sized = Callable[[int, int | None], Constraints]
+
+_ALL_TRIED = 12
+_GRID = 4
+_EFFORT = 0.1
+
 
 class CandidateScores(NamedTuple):
-    """Of each candidate. All but `objective` have shape (candidates, metrics)."""
+    """The scores of candidate selections. All but `objective` have shape (candidates, metrics)."""
 
     quality: Floats
     fom: Floats
@@ -37,7 +48,14 @@ class CandidateScores(NamedTuple):
 
 
 class Clusters(NamedTuple):
-    """Who stands for whom. A reference of -1 is nobody. The names are those of the stored selection."""
+    """The assignment of speakers to selected speakers. The field names are those of the stored selection.
+
+    Attributes:
+        reference: Each speaker's nearest selected speaker, or -1 for none. Shape (metrics, speakers).
+        overall_reference: The same under all metrics together. Shape (speakers,).
+        cluster_size: How many speakers each speaker represents. Shape (metrics, speakers).
+        isolated: For each metric, how many selected speakers represent at most one speaker.
+    """
 
     reference: Integers
     overall_reference: Integers
@@ -46,6 +64,8 @@ class Clusters(NamedTuple):
 
 
 class Coverage(NamedTuple):
+    """The coverage of a selection and of random selections, in percent, under each metric."""
+
     speaker_coverage: Floats
     coverage: Floats
     random_coverage: Floats
@@ -54,7 +74,7 @@ class Coverage(NamedTuple):
 
 
 class OwnCoverage(NamedTuple):
-    """A list beside lists of the population's own speakers."""
+    """The coverage that the population's own speakers would give, and who the selection leaves out."""
 
     own_size: int
     own_coverage: Floats
@@ -63,14 +83,15 @@ class OwnCoverage(NamedTuple):
 
 
 def score(goal: Goal, scale: Floats, quality: Floats, ranked: Floats, random: Floats) -> CandidateScores:
-    """The FOM is the percentage of random lists that are strictly worse (section 2.1.5).
+    """Return the Figure of Merit (FOM), z-score and objective of each candidate selection.
 
-    The FOM and the z-score are NaN where all lists are alike.
+    The FOM is the percentage of random selections that are strictly worse (section 2.1.5). The FOM and the
+    z-score are NaN where all selections are alike.
 
     Args:
         quality: The candidates' measures, of shape (metrics, candidates).
-        ranked: The same, estimated as the random lists' were.
-        random: Those of the random lists, of shape (metrics, draws).
+        ranked: The same measures, estimated in the same way as `random`.
+        random: The measures of the random selections, of shape (metrics, draws).
     """
     varies = np.ptp(random, axis=1) > 0
     fom = 100 * np.array([np.mean(random > own[:, None], axis=1) for own in ranked.T])
@@ -80,14 +101,15 @@ def score(goal: Goal, scale: Floats, quality: Floats, ranked: Floats, random: Fl
 
 
 def falls_short(fom: Floats, metric_weight: Floats, floor: float) -> Mask:
-    """Whether a FOM is under the floor for some metric that counts enough. Metrics are the last axis."""
+    """Return whether the FOM is below `floor` for any heavily weighted metric. Metrics are the last axis."""
     return np.asarray((fom[..., metric_weight >= _VETO_WEIGHT * metric_weight.max()] < floor).any(axis=-1))
 
 
 def choose(fom: Floats, objective: Floats, metric_weight: Floats, floor: float) -> int:
-    """The best weighted mean FOM among the lists that reach the floor, or among all if none does.
+    """Return the index of the candidate selection with the best weighted mean FOM.
 
-    The smaller objective breaks ties, and then the earlier list. `fom` has shape (lists, metrics).
+    Candidates that reach `floor` come first. Ties go to the smaller objective, and then to the earlier
+    candidate. `fom` has shape (candidates, metrics).
     """
     # Rounded, so that the order of a sum does not decide.
     mean = np.average(np.nan_to_num(fom, nan=100), axis=1, weights=metric_weight).round(9)
@@ -101,15 +123,22 @@ def draw(
     count: int,
     rng: np.random.Generator,
 ) -> Arrays:
-    """A task: the `Q` of some random lists and their `measure`, which without `estimate` is Q too."""
+    """Draw `count` random selections that meet the constraints, and return their `Q` and `measure`.
+
+    Both have shape (metrics, count). The measure comes from `estimate`, or is Q if that is None.
+    """
     lists = Sampler(constraints).lists(count, rng)
     quality = sample.quality(lists)
     return {"measure": estimate(lists) if estimate else quality, "Q": quality}
 
 
 def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
-    """Those outside the population have no reference, unless they are chosen."""
-    position, everyone = pool.nearest_members(members).position, np.arange(len(pool))
+    """Assign each speaker to the nearest selected speaker, under each metric and overall.
+
+    Unselected speakers outside the population are not assigned.
+    """
+    position = pool.nearest_members(members).position
+    everyone = np.arange(len(pool))
     reference = np.where(
         (position >= 0) & (pool.population | np.isin(everyone, members)), members[position], -1
     )
@@ -126,6 +155,7 @@ def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random
 
 
 def _nearest_overall(scale: Floats, members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
+    """Return the `position` in `members` of each row's nearest member, under the scaled sum of metrics."""
     return {
         "position": np.argmin(
             sum(each * pool.block(m, rows, members) for m, each in enumerate(scale)), axis=1
@@ -140,11 +170,12 @@ def coverage(
     random_quality: Floats,
     rng: np.random.Generator,
 ) -> Coverage:
-    """`random_quality` is the Q of random lists, of shape (metrics, draws)."""
-    each, total = (
-        _coverage(pool, pool.nearest_members(members).first),
-        pool.weights.sum(axis=1, keepdims=True),
-    )
+    """Return the coverage of a selection by speaker and on average, beside that of random selections.
+
+    `random_quality` is the Q of random selections, of shape (metrics, draws).
+    """
+    each = _coverage(pool, pool.nearest_members(members).first)
+    total = pool.weights.sum(axis=1, keepdims=True)
     (random,) = pool.run("coverage", [partial(_random_unchosen, pool.sample, constraints, rng)])
     return Coverage(
         np.where(pool.is_known & (pool.population | np.isin(np.arange(len(pool)), members)), each, np.nan),
@@ -156,7 +187,9 @@ def coverage(
 
 
 def _random_unchosen(sample: SpeakerPool, constraints: Constraints, rng: np.random.Generator) -> Arrays:
-    draws, means = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS)), []
+    """Return the mean `coverage` of unselected speakers by random selections, for each metric."""
+    draws = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS))
+    means = []
     for members in Sampler(constraints).lists(draws, rng):
         first = sample.map("", partial(find_nearest_members, members), sample.counted)["first"].T
         means.append(_mean_of_unchosen(sample, _coverage(sample, first), members))
@@ -164,10 +197,10 @@ def _random_unchosen(sample: SpeakerPool, constraints: Constraints, rng: np.rand
 
 
 def regress_to_mean(measure: Floats, random_mean: Floats, reliability: Floats) -> Floats:
-    """The measure to expect on other speech of the same speakers, by Kelley's regression to the mean.
+    """Return the measure to expect on other speech of the same speakers, by Kelley's regression.
 
-    A list is chosen partly for a metric's noise, so it keeps only the reliable share of its lead over random
-    lists. A reliability of NaN is unknown, and counts as 1.
+    A selection is chosen partly for a metric's noise, so it keeps only the reliable fraction of its lead over
+    random selections. A reliability of NaN is unknown, and counts as 1.
     """
     return np.asarray(measure + (1 - np.nan_to_num(reliability, nan=1.0)) * (random_mean - measure))
 
@@ -181,9 +214,10 @@ def random_equivalent(
     draws: int,
     rng: np.random.Generator,
 ) -> Arrays:
-    """A task: the least `size` at which random lists reach this objective on average; -1 if at none.
+    """Return the smallest `size` at which random selections reach the objective `reached` on average.
 
-    They hold those who are required, are drawn from those allowed, and heed no other constraint.
+    The size is -1 if none does. The random selections contain the required speakers and are drawn from the
+    allowed speakers. They ignore all other constraints.
     """
     required = np.flatnonzero(constraints.required)
     others = np.flatnonzero(constraints.allowed & ~constraints.required)
@@ -191,14 +225,17 @@ def random_equivalent(
 
     @cache
     def shortfall(n: int) -> float:
+        """Return how far the mean objective of random selections of size n is above `reached`."""
         return float(goal.objective(scale, estimate(orders[:, :n])).mean() - reached - 1e-9 * abs(reached))
 
-    # Long lists are dear to measure, so the size is approached from below, and a large one is interpolated.
-    low, high = max(1, len(required)) - 1, constraints.n
+    # Large selections are slow to measure, so approach the size from below, and interpolate a large one.
+    low = max(1, len(required)) - 1
+    high = constraints.n
     while shortfall(high) > 0:
         if high == orders.shape[1]:
             return {"size": np.array(-1)}
-        low, high = high, min(2 * high, orders.shape[1])
+        low = high
+        high = min(2 * high, orders.shape[1])
     while high - low > 1:
         if high > _EXACT_SIZE and high <= 1.25 * low and low >= len(required):
             share = shortfall(low) / (shortfall(low) - shortfall(high))
@@ -216,28 +253,35 @@ def reserves(
     ranks: int,
     lead: float,
 ) -> Integers:
-    """For each member, who would best take their place within the constraints, or -1: (speakers, ranks).
+    """Rank the best replacements for each selected speaker that keep the constraints.
 
-    Places get different first reserves, where that costs little of the list's `lead` over random lists.
+    Members get different first reserves where that costs little of `lead`, the selection's lead over random
+    selections. `after_swaps` is what `Goal.after_swaps` yields.
+
+    Returns:
+        Speaker indices of shape (speakers, ranks), with -1 where there is no reserve.
     """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
     speakers = len(constraints.allowed)
-    table, person = np.full((speakers, ranks), -1), np.arange(speakers)
+    table = np.full((speakers, ranks), -1)
+    person = np.arange(speakers)
     for each in twins:
         person[each] = each[0]
-    ranked, offers, costs = [], [], []
+    ranked = []
+    offers = []
+    costs = []
     for position, (member, values) in enumerate(zip(members, after_swaps, strict=True)):
         able = np.flatnonzero(constraints.replacements(members, member) & (person != person[member]))
         if len(able) > (most := max(ranks, _OFFERS)):
             able = able[values[able] <= np.partition(values[able], most - 1)[most - 1]]
         ranked.append(best := able[np.argsort(values[able], kind="stable")[:most]])
         cost = (values[best] - values[best[:1]]) / (_SMALL_COST * lead) if lead > 0 else np.arange(len(best))
-        # Each place may also keep its best reserve, though shared, at the cost that counts as small.
+        # A member may also keep its best reserve and share it, at the cost that counts as small.
         offers.append(np.append(best[cost < 1], speakers + position))
         costs.append(np.append(cost[cost < 1], 1))
-    # Whole numbers above 0, since the matching may not end on floats, and takes 0 for no offer.
+    # Use positive integers: the matching may not terminate on floats, and reads 0 as a missing edge.
     weights = 1 + np.rint(1e6 * np.concatenate(costs))
     starts = np.cumsum([0, *map(len, offers)])
     offered = csr_array((weights, np.concatenate(offers).astype(np.int32), starts.astype(np.int32)))
@@ -252,9 +296,10 @@ def reserves(
 def own_coverage(
     pool: SpeakerPool, metric_weight: Floats, members: Integers, population: Mask, rng: np.random.Generator
 ) -> OwnCoverage:
-    """What as many of the population's own speakers would give, if chosen for it and if drawn at random.
+    """Return the coverage of a population by as many of its own speakers, both optimised and random.
 
-    A population no larger than the list is compared with all of its own but one.
+    Also mark the speakers who are unusually far from `members`. If the population is no larger than the
+    selection, all of its speakers but one are used.
     """
     own = np.flatnonzero(population)
     n = min(len(members), len(own) - 1)
@@ -264,13 +309,16 @@ def own_coverage(
         .solve(pool.with_candidates(population), metric_weight / pool.usual, among_own, rng, effort=0.1)
         .members
     )
-    weights, sample = pool.weights / pool.weights.sum(axis=1, keepdims=True), pool.sample
+    weights = pool.weights / pool.weights.sum(axis=1, keepdims=True)
+    sample = pool.sample
     chosen = (_coverage(pool, pool.nearest_members(best).first) * weights).sum(axis=1)
 
-    # The odds that a speaker's k-th neighbour is their nearest member, in a random list that lacks them.
+    # The probability that a speaker's k-th neighbour is their nearest member, in a random selection that
+    # lacks the speaker.
     others = np.arange(len(own) - 1, 0, -1)
     odds = -np.diff(np.cumprod(np.append(1, np.maximum(others - n, 0) / others)))
-    rows, stands_for = sample.counted, sample.stands_for[sample.counted]
+    rows = sample.counted
+    stands_for = sample.stands_for[sample.counted]
     found = pool.map("the population's own", partial(_to_random_lists, own, odds), rows)
     expected = (weights[:, rows] * stands_for * found["mean"].T).sum(axis=1, keepdims=True)
     remoteness = np.zeros(len(pool))
@@ -284,8 +332,13 @@ def own_coverage(
 
 
 def _to_random_lists(own: Integers, odds: Floats, pool: SpeakerPool, rows: Integers) -> Arrays:
-    """Some speakers' mean distance to a random list of the others, and 40 typical values of it."""
-    ranks, means, typical = np.searchsorted(odds.cumsum(), (np.arange(40) + 0.5) / 40), [], []
+    """Return each row's `mean` distance to a random selection from `own`, and 40 `typical` quantiles of it.
+
+    `odds[k]` is the probability that the k-th neighbour is the nearest member.
+    """
+    ranks = np.searchsorted(odds.cumsum(), (np.arange(40) + 0.5) / 40)
+    means = []
+    typical = []
     for metric in range(len(pool.distances)):
         block = pool.block(metric, rows, own)
         block[np.arange(len(rows)), own.searchsorted(rows)] = np.inf
@@ -296,25 +349,25 @@ def _to_random_lists(own: Integers, odds: Floats, pool: SpeakerPool, rows: Integ
 
 
 def _coverage(pool: SpeakerPool, distances: Floats) -> Floats:
+    """Convert distances to coverage in percent: 100 at distance 0, and 0 at the metric's mean distance."""
     return np.asarray(100 * (1 - distances / pool.usual[:, None]))
 
 
 def _mean_of_unchosen(pool: SpeakerPool, values: Floats, members: Integers) -> Floats:
-    """`values` are of the speakers who are `counted`."""
+    """Return each metric's weighted mean of `values` over the unselected speakers.
+
+    `values` has shape (metrics, speakers in `pool.counted`).
+    """
     weights = (pool.weights * pool.stands_for)[:, pool.counted] * ~np.isin(pool.counted, members)
     total = weights.sum(axis=1)
     return np.asarray((values * weights).sum(axis=1) / np.where(total > 0, total, np.nan))
 
 
-# The constraints on lists of n, or with a second size on lists of any size from that one to n.
-Sized = Callable[[int, int | None], Constraints]
-
-_ALL_TRIED, _GRID = 12, 4
-_EFFORT = 0.1
-
-
 def possible_sizes(constraints_at: Sized, most: int) -> range:
-    """No list has a size outside this range, and some list has its last. Empty if there is no list."""
+    """Return the range from the smallest to the largest feasible size of a selection, up to `most`.
+
+    The last size is feasible, but others may not be. The range is empty if no size is feasible.
+    """
     sizes = range(1, most + 1)
     largest = bisect_left(sizes, True, key=lambda n: not constraints_at(most, n).can_be_met)
     while largest and not constraints_at(largest, None).can_be_met:
@@ -331,10 +384,11 @@ def best_size(
     seed: int,
     held: int = 0,
 ) -> int:
-    """The size with the best list, and of two that tie the one `held` so far, or else the smaller.
+    """Return the size among `sizes` whose best selection has the lowest objective.
 
-    More speakers means cheaper ones, so the largest list need not be the best. Where the sizes are many,
-    a grid of them closes in on the best.
+    A tie goes to `held`, the size used so far, or else to the smaller size. Under a budget, more speakers
+    means cheaper speakers, so the largest size need not be the best. A long range is searched on ever finer
+    grids.
     """
     reached: dict[int, float] = {}
     while len(sizes) > 1:

@@ -1,9 +1,10 @@
 """The constraints on a selection, and random selections that meet them.
 
-Where the allowed lists can be counted, draws are exact and independent. Elsewhere they come from a Markov
-chain. Under several columns, no single swap may lead from one allowed list to another. So the chain makes
-excursions: Metropolis swaps that may break the constraints, at a penalty, until the list is allowed
-again. An excursion is as likely as its reverse, so in the long run every allowed list is equally likely.
+Where the feasible selections can be counted, draws are exact and independent. Otherwise they come from a
+Markov chain. With several columns, no single swap may lead from one feasible selection to another. So the
+chain makes excursions: Metropolis swaps that may violate the constraints, at a penalty, until the selection
+is feasible again. An excursion is as likely as its reverse, so in the long run every feasible selection is
+equally likely.
 """
 
 from collections.abc import Sequence
@@ -16,12 +17,23 @@ from scipy.special import gammaln
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of, subkernel
 
-# A list with a least cost is sought among so many speakers and the extremes, and in so many branches.
-_SPREAD, _MOST_NODES = 2000, 2000
+# Under a minimum cost, the solver considers the cheapest and dearest cells and about `_SPREAD` others, and
+# explores at most `_MOST_NODES` branches.
+_SPREAD = 2000
+_MOST_NODES = 2000
+
+# Counting is abandoned if its table would hold more numbers than this.
+_MOST_NUMBERS = 2e7
+_FEWEST_EXCURSIONS_PER_DRAW = 40
+_BURN_IN_DRAWS = 500
+# During the burn-in, the penalty is tuned so that an excursion takes about this many proposals.
+_USUAL_PROPOSALS = 4
+# An excursion that is still infeasible after this many proposals is undone.
+_MOST_PROPOSALS = 2000
 
 
 class Column(NamedTuple):
-    """Speaker i is in group `group[i]`, and a list has from `low[g]` to `high[g]` members of group g."""
+    """Bounds on group counts: speaker i is in `group[i]`, and group g gets `low[g]` to `high[g]` members."""
 
     group: Integers
     low: Integers
@@ -29,19 +41,24 @@ class Column(NamedTuple):
 
 
 def proportional(group: Integers, n: int, among: Mask | None = None, fewest: int | None = None) -> Column:
-    """Keep the groups' proportions `among` some speakers, within rounding, in a list of `fewest` to n."""
+    """Return bounds that keep each group's proportion, within rounding, in a selection of size n.
+
+    The proportions are those `among` some speakers, or among all. With `fewest`, the bounds allow any size
+    from `fewest` to n.
+    """
     sizes = np.bincount(group if among is None else group[among], minlength=group.max() + 1)
     return Column(group, sizes * (fewest or n) // sizes.sum(), -(-sizes * n // sizes.sum()))
 
 
 def quota(inside: Mask, least: int, most: int | None) -> Column:
+    """Return bounds that require between `least` and `most` of the speakers marked `inside`."""
     everyone = len(inside)
     high = everyone if most is None else min(most, everyone)
     return Column(inside.astype(int), np.array([0, min(least, everyone + 1)]), np.array([everyone, high]))
 
 
 def one_of_each(sets: Sequence[Integers], required: Mask) -> Column:
-    """At most one speaker from each of some disjoint sets, unless more of them are required."""
+    """Return bounds that allow one speaker from each disjoint set, or as many as are `required` in it."""
     group = np.zeros(len(required), int)
     for number, speakers in enumerate(sets, 1):
         group[speakers] = number
@@ -50,9 +67,10 @@ def one_of_each(sets: Sequence[Integers], required: Mask) -> Column:
 
 
 def merge_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
-    """Fewer columns that say the same: quotas on speakers who do not overlap share one."""
+    """Return equivalent but fewer columns, by merging quotas whose speakers do not overlap."""
 
     def is_quota(column: Column) -> bool:
+        """Return whether group 0, which holds everyone else, is unconstrained."""
         return bool(column.low[0] == 0 and column.high[0] >= len(column.group))
 
     kept: list[Column] = []
@@ -70,7 +88,7 @@ def merge_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
 
 
 class Budget(NamedTuple):
-    """What each speaker costs, in money or in audio, and the most and the least that a list may cost."""
+    """Each speaker's cost, in money or seconds of audio, and the maximum and minimum total cost."""
 
     speaker_cost: Floats
     limit: float
@@ -78,9 +96,10 @@ class Budget(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """The speakers who are neither required nor ruled out, in cells that share every group and a fee.
+    """The speakers who are allowed but not required, in cells that have the same groups and cost.
 
-    `wanted`, `low`, `high`, `limit` and `least` are what is left once the required speakers are counted.
+    `speakers` is sorted by cell. `size`, `group` and `speaker_cost` have a row for each cell. `wanted`,
+    `low`, `high`, `limit` and `least` are what remains once the required speakers are counted.
     """
 
     speakers: Integers
@@ -96,10 +115,10 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class Constraints:
-    """Lists of n speakers.
+    """The constraints on a selection of n speakers: who must or may be in it, group counts and a budget.
 
-    With `fewest`, lists of any size from that to n. Such constraints serve only to bound a goal and to
-    ask whether any list exists.
+    With `fewest`, any size from `fewest` to n is allowed. Such constraints serve only to bound a goal and to
+    test feasibility.
     """
 
     n: int
@@ -111,11 +130,12 @@ class Constraints:
 
     @classmethod
     def none(cls, n: int, speakers: int) -> "Constraints":
+        """Return constraints that allow any n of the speakers."""
         return cls(n, np.zeros(speakers, bool), np.ones(speakers, bool))
 
     @cached_property
     def groups(self) -> Column:
-        """All columns at once, with their groups numbered through: `group` has shape (speakers, columns)."""
+        """All columns as one, with consecutive group numbers. Its `group` has shape (speakers, columns)."""
         everyone = proportional(np.zeros(len(self.allowed), int), self.n, fewest=self.fewest)
         group, low, high = zip(*(self.columns or [everyone]), strict=True)
         return Column(
@@ -126,7 +146,7 @@ class Constraints:
 
     @cached_property
     def spending(self) -> Budget:
-        """The budget in units of a fair share of it, so that a fee weighs about as much as a place."""
+        """The budget, rescaled so that its limit is n. A cost then weighs about as much as a count."""
         if self.budget is None:
             return Budget(np.zeros(len(self.allowed)), 0.0)
         unit = self.budget.limit / self.n or self.budget.speaker_cost.max() or 1.0
@@ -136,7 +156,9 @@ class Constraints:
 
     @cached_property
     def cells(self) -> Cells:
-        free, (speaker_cost, limit, least) = np.flatnonzero(self.allowed & ~self.required), self.spending
+        """The speakers who remain to choose from, grouped into interchangeable `Cells`."""
+        free = np.flatnonzero(self.allowed & ~self.required)
+        speaker_cost, limit, least = self.spending
         traits = np.column_stack([self.groups.group, speaker_cost])[free]
         kinds, cell, size = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
         taken = self.counts(np.flatnonzero(self.required))
@@ -153,9 +175,11 @@ class Constraints:
         )
 
     def counts(self, members: Integers) -> Integers:
+        """Return how many of these speakers are in each group."""
         return np.bincount(self.groups.group[members].ravel(), minlength=len(self.groups.low))
 
     def met_by(self, members: Integers) -> bool:
+        """Return whether a selection meets all the constraints."""
         counts = self.counts(members)
         return bool(
             (self.fewest or self.n) <= len(np.unique(members)) == len(members) <= self.n
@@ -166,8 +190,9 @@ class Constraints:
         )
 
     def replacements(self, members: Integers, leaving: int) -> Mask:
-        """Who could take one member's place and keep the groups and the budget."""
-        (group, low, high), (speaker_cost, limit, least) = self.groups, self.spending
+        """Return which speakers could replace the member `leaving` within the group bounds and budget."""
+        group, low, high = self.groups
+        speaker_cost, limit, least = self.spending
         staying = members[members != leaving]
         counts = self.counts(staying)
         short = counts < low
@@ -178,10 +203,11 @@ class Constraints:
 
     @property
     def can_be_met(self) -> bool:
+        """Whether any selection meets the constraints."""
         return self._feasible_counts is not None
 
     def feasible_selection(self, rng: np.random.Generator) -> Integers:
-        """An allowed list."""
+        """Return one selection that meets the constraints. It is random only within each cell."""
         assert self._feasible_counts is not None
         cell = np.arange(len(self.cells.size)).repeat(self.cells.size)
         shuffled = self.cells.speakers[np.lexsort((rng.random(len(cell)), cell))]
@@ -192,7 +218,7 @@ class Constraints:
 
     @cached_property
     def _feasible_counts(self) -> Integers | None:
-        """How many an allowed list takes from each cell; None if no list is allowed."""
+        """How many speakers one feasible selection takes from each cell, or None if there is none."""
         cells = self.cells
         fewest = max(0, cells.wanted - (self.n - (self.fewest or self.n)))
         if (self.required & ~self.allowed).any() or cells.wanted < 0 or fewest > len(cells.speakers):
@@ -201,7 +227,7 @@ class Constraints:
             return np.zeros(0, np.int64) if self.met_by(np.flatnonzero(self.required)) else None
         if (cells.low > cells.high).any():
             return None
-        # With no columns, the cells are in the order of their fees.
+        # With no columns, the cells are sorted by cost, so take the cheapest.
         counts = (
             _solve_counts(cells, fewest)
             if self.columns or cells.least > 0
@@ -227,19 +253,25 @@ def solve_in_integers(cost: Floats, rules: Sequence[Any], most: Integers, **opti
 
 
 def _solve_counts(cells: Cells, fewest: int) -> Integers | None:
-    """The counts of the cheapest list or, where a list has a least cost, of any that is allowed."""
+    """Return how many speakers the cheapest feasible selection takes from each cell, or None.
+
+    This solves an integer programme. Under a minimum cost, any feasible selection is accepted.
+    """
     from scipy.sparse import csr_array
 
-    tried, has_least = _worth_trying(cells), cells.least > 0
-    size, group, speaker_cost = cells.size[tried], cells.group[tried], cells.speaker_cost[tried]
+    tried = _worth_trying(cells)
+    has_least = cells.least > 0
+    size = cells.size[tried]
+    group = cells.group[tried]
+    speaker_cost = cells.speaker_cost[tried]
     if not len(tried):
         return np.zeros_like(cells.size) if fewest == 0 and not cells.low.any() else None
     positions = group.ravel(), np.arange(len(size)).repeat(group.shape[1])
     membership = csr_array((np.ones(group.size), positions), shape=(len(cells.low), len(size)))
     rules: list[Any] = [(membership, cells.low, cells.high), (np.ones(len(size)), fewest, cells.wanted)]
-    # Inside the limits by more than the solver's tolerance.
+    # Stay inside the limits by more than the solver's tolerance.
     rules += [(speaker_cost, cells.least + 1e-5, cells.limit - 1e-5)] * has_least
-    # The solver's presolving takes minutes on 20,000 different fees.
+    # The solver's presolve takes minutes on 20,000 different costs.
     options = {"mip_rel_gap": 0, "presolve": False} | ({"node_limit": _MOST_NODES} if has_least else {})
     found = solve_in_integers(speaker_cost * (not has_least), rules, size, **options)
     if found is None:
@@ -250,13 +282,15 @@ def _solve_counts(cells: Cells, fewest: int) -> Integers | None:
 
 
 def _worth_trying(cells: Cells) -> Integers:
-    """Of the cells that share every group, as many of the cheapest as a list has room for.
+    """Return the indices of the cells that the integer programme needs to consider.
 
-    Where a list has a least cost, as many of the dearest too, and some in between.
+    Among cells with the same groups, these are the cheapest, as many as a selection has room for. Under a
+    minimum cost, as many of the dearest are added, and a sample of the rest.
     """
-    # Such cells stand together, in the order of their fees.
+    # Cells with the same groups are adjacent, and sorted by cost.
     kind = np.append(0, np.cumsum((cells.group[1:] != cells.group[:-1]).any(axis=1)))
-    total, room = np.bincount(kind, cells.size), np.minimum(cells.high[cells.group].min(axis=1), cells.wanted)
+    total = np.bincount(kind, cells.size)
+    room = np.minimum(cells.high[cells.group].min(axis=1), cells.wanted)
     cheaper = starts_of(cells.size) - (total.cumsum() - total)[kind]
     is_worth = cheaper < room
     if cells.least > 0:
@@ -265,24 +299,17 @@ def _worth_trying(cells: Cells) -> Integers:
     return np.flatnonzero(is_worth)
 
 
-# Counting is given up once the steps of all the cells would hold more numbers than this.
-_MOST_NUMBERS = 2e7
-_FEWEST_EXCURSIONS_PER_DRAW = 40
-_BURN_IN_DRAWS = 500
-# During the burn-in, the penalty is tuned so that an excursion takes about this many proposals.
-_USUAL_PROPOSALS = 4
-# An excursion that has not come back after this many is undone.
-_MOST_PROPOSALS = 2000
-
-
 class Sampler:
+    """Draws selections uniformly at random from all that meet the constraints."""
+
     def __init__(self, constraints: Constraints) -> None:
         self.constraints = constraints
         self._counting_table = counting_table(constraints.cells)
 
     def lists(self, count: int, rng: np.random.Generator) -> Integers:
-        """Shape (count, n)."""
-        constraints, cells = self.constraints, self.constraints.cells
+        """Return `count` random feasible selections, as speaker indices of shape (count, n)."""
+        constraints = self.constraints
+        cells = self.constraints.cells
         lists = np.empty((count, constraints.n), np.int32)
         lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
         if not cells.wanted:
@@ -306,7 +333,7 @@ def _fill(
     lists: Integers,
     rng: np.random.Generator,
 ) -> None:
-    """Give each place on each list to another speaker of its cell, by a partial shuffle of the cell."""
+    """Fill `lists` with distinct random speakers from the cells in `drawn`, by partial shuffles."""
     for row in range(len(drawn)):
         for position, cell in enumerate(drawn[row]):
             here = start[cell] + taken[cell]
@@ -319,10 +346,11 @@ def _fill(
 
 
 class CountingTable(NamedTuple):
-    """The steps between states. A step takes some speakers from one cell.
+    """The transitions of the dynamic programme that counts selections.
 
-    The steps into state s run from `first[s]` to `first[s + 1]`. `odds` sums to 1 along them, each
-    in proportion to the lists that come that way. State 0 is the start, and the last one is the end.
+    A transition takes `taken` speakers from one `cell`, and comes from the state `source`. The transitions
+    into state s run from `first[s]` to `first[s + 1]`. Their `odds` sum to 1, in proportion to the selections
+    that use each. State 0 is the start, and the last state is the end.
     """
 
     first: Integers
@@ -333,27 +361,34 @@ class CountingTable(NamedTuple):
 
 
 def counting_table(cells: Cells) -> CountingTable | None:
-    """Count the allowed lists, one cell after another. None if there are too many states, or a least cost.
+    """Count the feasible selections cell by cell, and return the table from which to sample them.
 
-    A state is all that the later cells need to know of the earlier ones: how many were taken, what they
-    cost, and the counts of the groups that are not yet complete.
+    Return None if there are too many states, or a minimum cost. A state holds all that later cells need to
+    know: how many speakers were taken, their cost, and the counts of the groups that are not yet complete.
     """
     if cells.least > 0:
         return None
     # The last column counts everyone. Cells of one group of the finest column come together.
     everyone = len(cells.low)
     group = np.column_stack([cells.group, np.full(len(cells.size), everyone)])
-    low, high = np.append(cells.low, cells.wanted), np.append(cells.high, cells.wanted)
+    low = np.append(cells.low, cells.wanted)
+    high = np.append(cells.high, cells.wanted)
     fineness = np.argsort([len(np.unique(column)) for column in cells.group.T], kind="stable")
     order = np.lexsort(cells.group.T[fineness]).tolist()
     to_come = np.bincount(group.ravel(), cells.size.repeat(group.shape[1]), len(low)).astype(np.int64)
     # States are told apart by a 64-bit hash.
     mixing = np.random.default_rng(0).integers(2**63, size=len(low)) | 1
 
-    counts, spent, log_ways = np.zeros((1, len(low)), np.int16), np.zeros(1), np.zeros(1)
-    layers, states_before, numbers = [], 0, 0
+    counts = np.zeros((1, len(low)), np.int16)
+    spent = np.zeros(1)
+    log_ways = np.zeros(1)
+    layers = []
+    states_before = 0
+    numbers = 0
     for cell in order:
-        own, size, speaker_cost = group[cell], cells.size[cell], cells.speaker_cost[cell]
+        own = group[cell]
+        size = cells.size[cell]
+        speaker_cost = cells.speaker_cost[cell]
         to_come[own] -= size
         least = np.maximum((low[own] - to_come[own] - counts[:, own]).max(axis=1), 0)
         most = np.minimum((high[own] - counts[:, own]).min(axis=1), size)
@@ -364,7 +399,8 @@ def counting_table(cells: Cells) -> CountingTable | None:
             return None
         source = np.arange(len(counts)).repeat(choices)
         taken = np.arange(len(source)) - (starts_of(choices) - least)[source]
-        counts, spent = counts[source], (spent[source] + taken * speaker_cost) * (cell != order[-1])
+        counts = counts[source]
+        spent = (spent[source] + taken * speaker_cost) * (cell != order[-1])
         counts[:, own] += taken[:, None].astype(np.int16)
         counts[:, own[to_come[own] == 0]] = 0
         log_ways = log_ways[source] - gammaln(taken + 1) - gammaln(size - taken + 1)
@@ -378,7 +414,9 @@ def counting_table(cells: Cells) -> CountingTable | None:
             (steps, states_before + source[by_state], np.full(len(odds), cell), taken[by_state], odds)
         )
         states_before += len(choices)
-        counts, spent, log_ways = counts[by_state[first]], spent[by_state[first]], merged
+        counts = counts[by_state[first]]
+        spent = spent[by_state[first]]
+        log_ways = merged
     if not layers:
         return None
     steps, *rest = map(np.concatenate, zip(*layers, strict=True))
@@ -395,7 +433,10 @@ def _walk_back(
     drawn: Integers,
     rng: np.random.Generator,
 ) -> Integers:
-    """Fill each row of `drawn` with the cells of a uniform list's members."""
+    """Fill each row of `drawn` with the cells of a uniformly random selection, and return `drawn`.
+
+    Each draw walks a `CountingTable` from its last state back to its first.
+    """
     for row in range(len(drawn)):
         state, filled = len(first) - 2, 0
         while state:
@@ -411,10 +452,14 @@ def _walk_back(
 
 
 def _sample_by_chain(cells: Cells, start: Integers, count: int, rng: np.random.Generator) -> Integers:
-    """For each of `count` lists, the cell of each member. `start` are the members of one such list."""
+    """Draw selections by the Markov chain, and return each member's cell: (count, cells.wanted).
+
+    `start` holds the members of a feasible selection, without the required speakers.
+    """
     cell = np.arange(len(cells.size)).repeat(cells.size)
     group = cells.group[cell]
-    # A speaker's kin share all their groups but one, or else all, or are simply everyone.
+    # A speaker has several kinds of swap partners: the speakers who share all groups but one, the speakers
+    # who share all groups, and everyone.
     columns = range(group.shape[1])
     shared = [*(np.delete(group, column, axis=1) for column in columns), group, group[:, :0]]
     partners = np.array([np.unique(traits, axis=0, return_inverse=True)[1].ravel() for traits in shared])
@@ -457,6 +502,11 @@ def _walk(
     drawn: Integers,
     rng: np.random.Generator,
 ) -> Integers:
+    """Run the Markov chain from `members`, fill each row of `drawn` with a selection, and return `drawn`.
+
+    For each kind of swap partner, `by_partners` lists the speakers, and `first_partner` and `partner_count`
+    locate each speaker's partners in it. `chosen`, `counts` and `history` are work space.
+    """
     spent = 0.0
     for member in members:
         chosen[member], spent = True, spent + speaker_cost[member]
@@ -471,7 +521,7 @@ def _walk(
             broken, swaps, spent_before = 0, 0, spent
             for _ in range(_MOST_PROPOSALS):
                 proposals += 1
-                # One random number gives the place, the kind of kin, and the one among them.
+                # One random number gives the position, the kind of partner, and the partner.
                 uniform = rng.random() * len(members)
                 position = int(uniform)
                 uniform = (uniform - position) * len(by_partners)
@@ -500,7 +550,8 @@ def _walk(
                 for k in range(swaps - 1, -1, -1):
                     _swap(members, chosen, counts, group, positions[k], replaced[k])
         if draw < 0:
-            # An excursion that fails is long, and rare, so it counts for more than one step down.
+            # A failed excursion is long and rare, so it may raise the penalty more than a short one lowers
+            # it.
             excess = min(proposals / (excursions * _USUAL_PROPOSALS) - 1, 12.0)
             penalty = max(0.5, penalty + 0.05 * excess)
         for position in range(len(members)):
@@ -512,6 +563,7 @@ def _walk(
 def _swap(
     members: Integers, chosen: Mask, counts: Integers, group: Integers, position: int, new: int
 ) -> None:
+    """Replace the member at `position` by the speaker `new`, and update `chosen` and the group `counts`."""
     old = members[position]
     for c in range(group.shape[1]):
         counts[group[old, c]] -= 1

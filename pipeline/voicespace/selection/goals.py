@@ -1,7 +1,8 @@
 """The goals of a selection: `cover`, `mirror` and `worst`.
 
-Within a given radius, each speaker is either served or not. That is `cover` with distances of 0 and 1,
-so the same search finds a list that serves everyone, or proves that none does. Bisection finds the radius.
+`cover` minimises Q, the total distance from all speakers to their nearest selected speaker. `mirror`
+minimises the energy distance to the pool. `worst` minimises the largest distance to a nearest selected
+speaker.
 """
 
 from abc import ABC, abstractmethod
@@ -18,19 +19,39 @@ from voicespace.selection.panels import LinearConstraint, PartitionProblem
 from voicespace.selection.pmedian import TOLERANCE, Solution, improve_by_swaps, optimal_list, root_bound
 from voicespace.selection.quality import REACH, Graph, SpeakerPool
 
+# A neighbour graph is accurate enough if it underestimates an objective by at most this fraction.
+_MISJUDGED = 1e-3
+
+# Swaps start from several random selections: as many as `_READS` distances per sweep allow, within limits.
+_READS = 2e7
+_FEWEST_STARTS = 3
+_MOST_STARTS = 300
+_READS_OF_RANDOM_LISTS = 1e9
+
+_MOST_RADII = 40
+# Bisection ends within this fraction of a radius that could be neither reached nor ruled out.
+_PRECISION = 0.002
+# At each radius: the most rounds of reweighting the unserved speakers, and the most distances to read.
+_MOST_ROUNDS = 400
+_ROUND_READS = 6e6
+_BRANCHING_EFFORT = 0.1
+
 
 class Goal(ABC):
-    """A measure of a list under each metric, lower being better, and a way to minimise it.
+    """A measure of a selection under each metric, where lower is better, and a search that minimises it.
 
     `scale` is what each metric's measure is multiplied by in the objective.
     """
 
-    # The names of the methods that can propose a list. The first is that of `solve`.
+    # The methods that can propose a selection. The first names what `solve` does.
     methods: tuple[str, ...] = ("optimal",)
 
     @abstractmethod
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
-        """Of lists of shape (lists, members). Shape (metrics, lists). The members' order changes no bit."""
+        """Return the measures, (metrics, selections), of `lists` of shape (selections, members).
+
+        The order of the members has no effect, even on rounding.
+        """
 
     @abstractmethod
     def solve(
@@ -41,42 +62,48 @@ class Goal(ABC):
         rng: np.random.Generator,
         effort: float = 1,
     ) -> Solution:
-        """The best list that can be found. `effort` scales the work spent on the last small gains."""
+        """Return the best selection found, with a lower bound. `effort` scales the work on small gains."""
 
     @abstractmethod
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
-        """For each member, the objective once each speaker has taken their place, but for a constant."""
+        """Yield, for each member, the objective if each speaker replaced that member, up to a constant."""
 
     def estimator(self, pool: SpeakerPool) -> Callable[[Integers], Floats]:
-        """`measure` for many lists, as a function that a task can take. In a large pool it may estimate."""
+        """Return a picklable function like `measure` for many selections. In a large pool it may estimate."""
         return partial(self.measure, pool.sample)
 
     def scale(self, random: Floats, metric_weight: Floats) -> Floats:
-        """From the measures of some random lists, and weights of which the largest is 1."""
+        """Return each metric's factor in the objective: its weight over the mean measure of random
+        selections.
+
+        `random` has shape (metrics, draws). The largest weight must be 1. A single metric has factor 1.
+        """
         mean = random.mean(axis=1)
         return np.ones(1) if len(mean) == 1 else metric_weight / np.where(mean > 0, mean, 1)
 
     def objective(self, scale: Floats, measures: Floats) -> Floats:
-        """One value for each list, from measures of shape (metrics, lists)."""
+        """Return each selection's scaled sum of `measures`, which has shape (metrics, selections)."""
         return np.asarray((scale[:, None] * measures).sum(axis=0))
 
     def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
-        """An objective that no list of any allowed size can beat, given one that some list reaches."""
+        """Return a lower bound on the objective at any allowed size, or NaN if the goal has none.
+
+        `reached` is the objective of a known selection.
+        """
         return np.nan
 
     def most_draws(self, n: int) -> int:
-        """How many random lists of n can be measured in a few seconds."""
+        """Return how many random selections of size n can be measured in a few seconds."""
         return 100_000
 
 
-# A graph judges a list well enough if it misses no more than this share of its objective.
-_MISJUDGED = 1e-3
-
-
 class Cover(Goal):
+    """The goal of minimising Q, the total distance to the nearest selected speaker (the p-median problem)."""
+
     methods: tuple[str, ...] = ("optimal", "kmedians", "agglomerative", "divisive", "focal", "hmm-pools")
 
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
+        """Return Q for each selection, of shape (metrics, selections)."""
         return pool.quality(lists)
 
     def solve(
@@ -87,16 +114,17 @@ class Cover(Goal):
         rng: np.random.Generator,
         effort: float = 1,
     ) -> Solution:
-        """Search the graph of all who are allowed, which gives the bound.
+        """Return the best selection found on the neighbour graph of the allowed speakers, with its bound.
 
-        Its rows may be too short to judge the list that it gave. Then search again with each row's true cost
-        in place of its last distance, and if that is not enough, among fewer candidates.
+        The graph's rows may be too short to measure that selection accurately. The search is then repeated
+        with each row's true cost as its last distance and, if that is not enough, among fewer candidates.
         """
         pool = pool.replace(candidates=constraints.allowed)
         graph = pool.weighted(pool.graph(constraints.n), scale)
         found, bound = self.search(graph, constraints, constraints.feasible_selection(rng), rng, effort)
 
         def better(*lists: Integers) -> Integers:
+            """Return the selection with the lowest true objective."""
             return lists[self.objective(scale, self.measure(pool, np.array(lists))).argmin()]
 
         best = found
@@ -106,7 +134,8 @@ class Cover(Goal):
             if not (fewer := self._narrow_candidates(pool, graph, found, best)):
                 break
             del graph
-            pool, graph = fewer, fewer.weighted(fewer.graph(constraints.n), scale)
+            pool = fewer
+            graph = fewer.weighted(fewer.graph(constraints.n), scale)
             constraints = replace(constraints, allowed=pool.candidates)
             found = self.search(graph, constraints, best, rng, effort).members
             best = better(best, found)
@@ -115,28 +144,34 @@ class Cover(Goal):
     def search(
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, effort: float
     ) -> Solution:
-        """The best list that can be found on a graph, from an allowed one."""
+        """Return the best selection found on a neighbour graph, from the feasible selection `start`."""
         return optimal_list(graph, constraints, start, rng, effort=effort)
 
     def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
+        """Return a lower bound on the objective at any allowed size, given an objective that is `reached`."""
         graph = pool.replace(candidates=constraints.allowed).graph(constraints.n)
         return self.bound_on(pool.weighted(graph, scale), constraints, reached)
 
     def bound_on(self, graph: Graph, constraints: Constraints, reached: float) -> float:
+        """Return a lower bound on the objective on a weighted neighbour graph, without branching."""
         return root_bound(graph, constraints, reached)
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
-        """The objective after each swap. A newcomer is credited only with the rows that they are in."""
+        """Yield, for each member, the objective if each speaker replaced that member.
+
+        A new member is credited only with the rows of the neighbour graph that contain them.
+        """
         pool = pool.replace(candidates=pool.candidates | np.isin(np.arange(len(pool)), members))
         graph = pool.weighted(pool.graph(len(members)), scale)
         while fewer := Cover()._narrow_candidates(pool, graph, members, members):
-            pool, graph = fewer, fewer.weighted(fewer.graph(len(members)), scale)
+            pool = fewer
+            graph = fewer.weighted(fewer.graph(len(members)), scale)
         nearest_members = pool.nearest_members(members)
         position = nearest_members.position[:, pool.counted].ravel()
         first, second = (
             each[:, pool.counted].ravel() for each in (nearest_members.first, nearest_members.second)
         )
-        # A list of one has no second member.
+        # A selection of one speaker has no second nearest member.
         second = np.where(np.isinf(second), np.maximum(graph.cost[:, -1], first), second)
         by_position = np.argsort(position, kind="stable")
         clusters = np.split(by_position, position[by_position].searchsorted(np.arange(len(members))))[1:]
@@ -145,13 +180,20 @@ class Cover(Goal):
     def swap_objectives(
         self, graph: Graph, first: Floats, second: Floats, clusters: Sequence[Integers]
     ) -> Iterator[Floats]:
-        """`after_swaps`, from each row's distances to its two nearest members, and each member's rows."""
-        # Add each speaker to the list, and then take away one member, which only their cluster notices.
+        """Yield, for each member, the total cost on the graph if each speaker replaced that member.
+
+        `first` and `second` are each row's distances to its two nearest members. `clusters` holds the rows
+        that each member serves.
+        """
+        # Add each speaker to the selection. Removing a member then affects only that member's cluster.
         added = _total(graph, np.arange(len(first)), first)
         return (added + _total(graph, rows, second) - _total(graph, rows, first) for rows in clusters)
 
     def _misjudges(self, pool: SpeakerPool, graph: Graph, members: Integers) -> bool:
-        """Whether the graph misses too much of a list's objective, in rows that hold no member."""
+        """Return whether the graph underestimates a selection's objective by more than `_MISJUDGED`.
+
+        That happens when rows are too short to contain a member.
+        """
         if graph.order.shape[1] == pool.candidates.sum():
             return False
         first = pool.nearest_members(members).first[:, pool.counted].ravel()
@@ -161,12 +203,14 @@ class Cover(Goal):
     def _narrow_candidates(
         self, pool: SpeakerPool, graph: Graph, found: Integers, members: Integers
     ) -> SpeakerPool | None:
-        """The pool with fewer candidates, whose rows reach farther; None if the graph judges `found` well.
+        """Return the pool with fewer candidates, so that the rows of its graph reach farther.
 
-        The `members` stay. The others come in turn from those in most rows, those nearest to the worst-served
-        and to the best-served speakers, and anyone.
+        Return None if the graph measures `found` accurately, or if the candidates cannot be reduced. The
+        `members` remain candidates. The others are taken in turn from the speakers in most rows, the
+        neighbours of the worst-served and of the best-served speakers, and a random order.
         """
-        candidates, depth = np.flatnonzero(pool.candidates), graph.order.shape[1]
+        candidates = np.flatnonzero(pool.candidates)
+        depth = graph.order.shape[1]
         size = max(min(len(candidates), depth * len(members)) // REACH, depth, 2 * len(members))
         if size >= len(candidates) or not self._misjudges(pool, graph, found):
             return None
@@ -181,12 +225,12 @@ class Cover(Goal):
         return pool.with_candidates(np.isin(np.arange(len(pool)), np.argsort(turn, kind="stable")[:size]))
 
     def of_terms(self, terms: Floats) -> float:
-        """The objective, from each row's weighted distance to the list."""
+        """Return the objective: the sum of the rows' weighted distances to the selection."""
         return float(terms.sum())
 
 
 def _with_true_ends(pool: SpeakerPool, graph: Graph, members: Integers) -> Graph:
-    """The graph, with each row ending at the distance of the member who would serve it from beyond its end.
+    """Return the graph with each row's last distance raised to that of the nearest member beyond the row.
 
     A tight group of speakers can fill its own rows, and would otherwise seem to need no member.
     """
@@ -197,14 +241,17 @@ def _with_true_ends(pool: SpeakerPool, graph: Graph, members: Integers) -> Graph
 
 
 def _total(graph: Graph, rows: Integers, now: Floats) -> Floats:
-    """For each speaker, the cost of some rows once that speaker joins a list that is `now` from them."""
+    """Return, for each speaker, the cost of `rows` if that speaker joined the selection.
+
+    `now` is each row's current distance to the selection.
+    """
     saved = np.zeros(len(graph.starts) - 1)
     return _add_savings(graph, rows, now, saved) - saved
 
 
 @kernel
 def _add_savings(graph: Graph, rows: Integers, now: Floats, saved: Floats) -> float:
-    """Add what each speaker would save on some rows, and return the rows' present cost."""
+    """Add to `saved` what each speaker would save on `rows` by joining, and return the rows' current cost."""
     total = 0.0
     for i in rows:
         total += graph.weight[i] * now[i]
@@ -215,22 +262,22 @@ def _add_savings(graph: Graph, rows: Integers, now: Floats, saved: Floats) -> fl
     return total
 
 
-# Swaps start from several random lists: as many as this many distances a sweep allow, within limits.
-_READS, _FEWEST_STARTS, _MOST_STARTS = 2e7, 3, 300
-_READS_OF_RANDOM_LISTS = 1e9
-
-
 class Mirror(Goal):
+    """The goal of minimising the energy distance, so that the selection is distributed like the pool."""
+
     methods = ("swaps",)
 
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
-        lists, energies = np.sort(lists, axis=1).astype(np.int32), []
+        """Return each selection's energy distance to the pool, of shape (metrics, selections)."""
+        lists = np.sort(lists, axis=1).astype(np.int32)
+        energies = []
         for metric, to_pool in enumerate(_to_pool(pool)):
             within_pool = np.average(to_pool, weights=pool.weights[metric])
             energies.append(2 * to_pool[lists].mean(axis=1) - mean_within(pool, metric, lists) - within_pool)
         return np.array(energies)
 
     def estimator(self, pool: SpeakerPool) -> Callable[[Integers], Floats]:
+        """Return `measure` as a picklable function, with the mean distances to the pool already computed."""
         _to_pool(pool)
         return partial(self.measure, pool.detached)
 
@@ -242,10 +289,12 @@ class Mirror(Goal):
         rng: np.random.Generator,
         effort: float = 1,
     ) -> Solution:
-        n, speakers = constraints.n, len(pool.weight)
+        """Return the best selection that swaps reach from several random starts. There is no lower bound."""
+        n = constraints.n
+        speakers = len(pool.weight)
         starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (n * speakers))))
         lists = Sampler(constraints).lists(starts if speakers <= BLOCK else 1, rng)
-        # The list is panel 0 of a division, and the others are in none.
+        # The selection is panel 0 of a partition problem, and the other speakers are in no panel.
         assignments = np.ones((len(lists), speakers), int)
         np.put_along_axis(assignments, lists, 0, axis=1)
         columns: list[Column] = [proportional(np.zeros(speakers, int), n), *constraints.columns]
@@ -260,8 +309,9 @@ class Mirror(Goal):
         return Solution(np.flatnonzero(best["assignment"] == 0), np.nan)
 
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
-        """The energy after each swap, but for a constant."""
-        energy, everyone = _energy(pool, scale), np.arange(len(pool.weight))
+        """Yield, for each member, the energy if each speaker replaced that member, up to a constant."""
+        energy = _energy(pool, scale)
+        everyone = np.arange(len(pool.weight))
         bands = np.array_split(members, -(-len(members) * len(everyone) // BLOCK**2))
         to_list = sum(energy.between(some, everyone).sum(axis=0, dtype=np.float64) for some in bands)
         to_list += energy.diagonal() / 2
@@ -270,12 +320,13 @@ class Mirror(Goal):
                 yield 2 * (scale @ pool.usual) / len(members) ** 2 * (to_list - row)
 
     def most_draws(self, n: int) -> int:
+        """Return how many random selections of size n to measure. Each takes n² distances."""
         return int(np.clip(round(_READS_OF_RANDOM_LISTS / n**2, -2), 100, 100_000))
 
 
 def _to_pool(pool: SpeakerPool) -> Floats:
-    """Each speaker's mean distance to the pool. Shape (metrics, speakers)."""
-    # It is dear, so it is kept on the pool, and goes with it to the workers.
+    """Return each speaker's mean distance to the pool, of shape (metrics, speakers)."""
+    # This is slow to compute, so it is cached on the pool, and is sent with it to the workers.
     if "to_pool" not in vars(pool):
         shares = enumerate(pool.weights / pool.weights.sum(axis=1, keepdims=True))
         vars(pool)["to_pool"] = np.hstack([mean_distances(pool, m, each[:, None]) for m, each in shares]).T
@@ -283,41 +334,49 @@ def _to_pool(pool: SpeakerPool) -> Floats:
 
 
 def _energy(pool: SpeakerPool, scale: Floats) -> ExactEnergy:
+    """Return the pool's `ExactEnergy`, scaled so that the mean distance is 1."""
     to_pool = _to_pool(pool)
     return ExactEnergy(pool.detached, scale / (scale @ pool.usual), to_pool)
 
 
-_MOST_RADII = 40
-# Bisection ends within this share of a radius that could be neither met nor ruled out.
-_PRECISION = 0.002
-# At each radius: how often the unserved are given more weight, and the distances that this may read.
-_MOST_ROUNDS, _ROUND_READS = 400, 6e6
-_BRANCHING_EFFORT = 0.1
-
-
 class Worst(Cover):
+    """The goal of minimising the largest distance to the nearest selected speaker (the p-centre problem).
+
+    Within a given radius, each speaker is either served or not. That is `Cover` with distances of 0 and 1, so
+    the same search finds a selection that serves everyone, or proves that none does. Bisection finds the
+    radius.
+    """
+
     methods = ("optimal",)
 
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
+        """Return the largest weighted distance to each selection, of shape (metrics, selections)."""
         return pool.farthest(lists)
 
     def scale(self, random: Floats, metric_weight: Floats) -> Floats:
-        """In a maximum, a slightly lighter metric would have no say, so half a weight counts in full."""
+        """Return each metric's factor as `Goal.scale` does, but count a weight of a half or more as 1.
+
+        In a maximum, a slightly lighter metric would otherwise have no effect.
+        """
         return super().scale(random, np.minimum(2 * metric_weight, 1))
 
     def objective(self, scale: Floats, measures: Floats) -> Floats:
+        """Return each selection's largest scaled measure over the metrics."""
         return np.asarray((scale[:, None] * measures).max(axis=0))
 
     def of_terms(self, terms: Floats) -> float:
+        """Return the objective: the largest of the rows' weighted distances to the selection."""
         return float(terms.max())
 
     def search(
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, effort: float
     ) -> Solution:
+        """Return the selection with the smallest radius that bisection finds, with a lower bound."""
         radii = _Radii(graph, constraints)
         members = improve_by_swaps(graph, constraints, start)[1]
-        reached, proven = radii.of(members), radii.least
-        # Under `given_up`, no list was found, though not every radius was ruled out.
+        reached = radii.of(members)
+        proven = radii.least
+        # No selection was found below `given_up`, although not every such radius was ruled out.
         given_up = proven
         for _ in range(_MOST_RADII):
             if given_up >= reached * (1 - (_PRECISION if given_up > proven else 0)):
@@ -325,7 +384,8 @@ class Worst(Cover):
             radius = min((given_up + reached) / 2, np.nextafter(reached, 0))
             found = radii.serve_all(radius, members, rng, effort)
             if radii.of(found.members) <= radius:
-                members, reached = found.members, radii.of(found.members)
+                members = found.members
+                reached = radii.of(found.members)
             else:
                 given_up = radii.next_above(radius)
                 proven = given_up if found.lower_bound > 0 else proven
@@ -333,13 +393,17 @@ class Worst(Cover):
         return Solution(np.sort(radii.least_total(reached, members)), proven * (1 - TOLERANCE))
 
     def bound_on(self, graph: Graph, constraints: Constraints, reached: float) -> float:
+        """Return a lower bound on the radius on a weighted neighbour graph, without branching."""
         radii = _Radii(graph, constraints)
         return radii.raise_bound(radii.least, reached) * (1 - TOLERANCE)
 
     def swap_objectives(
         self, graph: Graph, first: Floats, second: Floats, clusters: Sequence[Integers]
     ) -> Iterator[Floats]:
-        """Many swaps tie, so a trace of Q is added."""
+        """Yield, for each member, the radius if each speaker replaced that member.
+
+        Many swaps tie, so a tiny multiple of Q is added.
+        """
         added = _largest(graph, np.arange(len(first)), first)
         trace = TOLERANCE * self.of_terms(graph.weight * first) / (graph.weight @ first or 1)
         for rows, total in zip(
@@ -349,10 +413,15 @@ class Worst(Cover):
 
 
 def _largest(graph: Graph, rows: Integers, now: Floats) -> Floats:
-    """For each speaker, the largest term of some rows once they join a list that is `now` from them."""
+    """Return, for each speaker, the largest weighted distance of `rows` if that speaker joined the selection.
+
+    `now` is each row's current distance to the selection.
+    """
     rows = rows[np.argsort(-graph.weight[rows] * now[rows], kind="stable")]
-    # A speaker helps so many of the worst rows. The first that they do not help outweighs all the later ones.
-    helped, largest = np.zeros(len(graph.starts) - 1, int), np.zeros(len(graph.starts) - 1)
+    # Count how many of the worst rows each speaker improves. The first row that the speaker does not improve
+    # outweighs all later rows.
+    helped = np.zeros(len(graph.starts) - 1, int)
+    largest = np.zeros(len(graph.starts) - 1)
     for count, i in enumerate(rows):
         helps = (graph.cost[i] < now[i]) & (helped[graph.order[i]] == count)
         if not len(helpers := graph.order[i, helps]):
@@ -363,27 +432,36 @@ def _largest(graph: Graph, rows: Integers, now: Floats) -> Floats:
 
 
 class _Radii:
-    """The questions about one radius. A radius applies to a row's distance times its weight."""
+    """Tests whether a selection can serve every speaker within a radius.
+
+    A radius applies to a row's distance times its weight.
+    """
 
     def __init__(self, graph: Graph, constraints: Constraints) -> None:
-        self.graph, self.constraints = graph, constraints
+        self.graph = graph
+        self.constraints = constraints
         self._cost = np.empty_like(graph.cost)
-        # No list does better than that of all who are allowed.
+        # No selection does better than all allowed speakers together.
         self.least = self.of(np.flatnonzero(constraints.allowed))
 
     def of(self, members: Integers) -> float:
+        """Return a selection's radius: the largest weighted distance of any row to its nearest member."""
         return float(self._terms(members).max())
 
     def next_above(self, radius: float) -> float:
-        """The least radius above this one that a list could have."""
+        """Return the smallest radius above this one that a selection could have."""
         return _next_above(self.graph.cost, self.graph.weight, radius)
 
     def serve_all(self, radius: float, start: Integers, rng: np.random.Generator, effort: float) -> Solution:
-        """A list within the radius if one is found. A bound above 0 proves that there is none."""
+        """Search for a selection that serves everyone within the radius, and return the best found.
+
+        A lower bound above 0 proves that there is no such selection.
+        """
         unserved = self._unserved(radius)
-        # Swaps soon stall on distances of 0 and 1, so those who stay unserved count for more and more.
+        # Swaps soon stall on distances of 0 and 1, so rows that stay unserved get more and more weight.
         urgency = unserved.weight.copy()
-        urgent, members = unserved._replace(weight=urgency), start
+        urgent = unserved._replace(weight=urgency)
+        members = start
         rounds = min(
             _MOST_ROUNDS, _ROUND_READS * self.constraints.n / (len(urgency) * self.constraints.allowed.sum())
         )
@@ -396,7 +474,10 @@ class _Radii:
         return optimal_list(self._unserved(radius), self.constraints, members, rng, effort=effort, under=1)
 
     def raise_bound(self, proven: float, unproven: float) -> float:
-        """The highest radius between the two that the relaxation alone shows no list to beat."""
+        """Return the highest lower bound on the radius that the relaxation proves, by bisection.
+
+        The bisection runs between the radii `proven` and `unproven`.
+        """
         while proven < unproven * (1 - _PRECISION):
             radius = (proven + unproven) / 2
             if root_bound(self._unserved(radius), self.constraints, 1) > 0:
@@ -406,8 +487,9 @@ class _Radii:
         return proven
 
     def least_total(self, radius: float, members: Integers) -> Integers:
-        """Many lists share a radius. Swap toward the least Q among them."""
-        cost, weight = self.graph.cost, self.graph.weight
+        """Return the selection after swaps that lower Q without exceeding the radius."""
+        cost = self.graph.cost
+        weight = self.graph.weight
         _threshold_costs(
             cost, weight, radius, 1 / (radius or 1), len(cost) / weight[weight > 0].min(), self._cost
         )
@@ -415,17 +497,18 @@ class _Radii:
         return better if self.of(better) <= radius else members
 
     def _unserved(self, radius: float) -> Graph:
-        """The graph whose Q is the number that a list leaves beyond the radius. The next call reuses it."""
+        """Return a graph whose Q counts the rows beyond the radius. The next call overwrites its costs."""
         _threshold_costs(self.graph.cost, self.graph.weight, radius, 0.0, 1.0, self._cost)
         return self.graph._replace(cost=self._cost, weight=(self.graph.weight > 0).astype(np.float64))
 
     def _terms(self, members: Integers) -> Floats:
+        """Return each row's weighted distance to its nearest member."""
         return _terms(*self.graph[:3], np.bincount(members, minlength=len(self.constraints.allowed)))
 
 
 @kernel
 def _terms(order: Integers, cost: Floats, weight: Floats, chosen: Integers) -> Floats:
-    """Each row's weighted distance to its nearest member."""
+    """Return each row's weighted distance to its nearest `chosen` speaker, or else to its last neighbour."""
     terms = np.empty(len(order))
     for i in range(len(order)):
         k = 0
@@ -439,7 +522,7 @@ def _terms(order: Integers, cost: Floats, weight: Floats, chosen: Integers) -> F
 def _threshold_costs(
     cost: Floats, weight: Floats, radius: float, within: float, beyond: float, out: Floats
 ) -> None:
-    """Multiply each distance within the radius by `within`, and put `beyond` in place of the others."""
+    """Fill `out` with `within` times each cost within the radius, and with `beyond` for the other costs."""
     for i in range(len(cost)):
         for k in range(cost.shape[1]):
             out[i, k] = within * cost[i, k] if weight[i] * cost[i, k] <= radius else beyond
@@ -447,6 +530,7 @@ def _threshold_costs(
 
 @kernel
 def _next_above(cost: Floats, weight: Floats, radius: float) -> float:
+    """Return the smallest weighted distance in the graph that exceeds the radius, or infinity."""
     least = np.inf
     for i in range(len(cost)):
         for k in range(cost.shape[1]):
@@ -455,8 +539,6 @@ def _next_above(cost: Floats, weight: Floats, radius: float) -> float:
                 break
     return least
 
-
-__all__ = ["GOALS", "Goal"]
 
 GOALS: dict[str, Goal] = {
     "cover": Cover(),

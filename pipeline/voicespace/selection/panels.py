@@ -1,9 +1,7 @@
-"""Divide speakers into panels that each resemble the whole corpus.
+"""Divide speakers into panels, such as train, dev and test, that each resemble the whole corpus.
 
-The first two are further coordinates for `EmbeddedEnergy`. Their mean over a panel is its relative error.
-
-A unit is one speaker, or several who must stay together. A way is each unit's panel, with one panel more
-for those who are in none. Arrays of `assignments` have a row for each way.
+A unit is one speaker, or several who must stay together. An assignment gives each unit's panel, with one
+extra panel for the units that are in none. Arrays of `assignments` have shape (assignments, units).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,8 +20,33 @@ from voicespace.selection.energy import EmbeddedEnergy, Energy
 from voicespace.selection.quality import Run
 
 _MOST_SWEEPS = 30
-# A smaller change in the breach of the bounds is rounding.
+# A smaller change in the constraint violation is rounding error.
 _NO_VIOLATION = 1e-6
+
+# The weights with which squared relative errors are added to a panel's energy distance. The label weight was
+# chosen on folds of speechocean762, where a larger one gains little balance.
+_AMOUNT_WEIGHT = 20.0
+_LABEL_WEIGHT = 50.0
+# A class that is rarer than this fraction of the mean class is weighted as if it had that size.
+_RARE = 0.25
+
+# The penalty for violating a hard constraint. It outweighs any violation of the soft constraints.
+FIRM = 1e12
+
+# A large pool is searched in batches: `_BATCH` units in turn, plus `_SAMPLE` drawn from all panels.
+_BATCH = 1024
+_SAMPLE = 512
+# A round has `_ROUND` batches. The search ends when a round gains less than the given fraction of a random
+# panel's score.
+_ROUND = 6
+_MOST_ROUNDS = 40
+_LEAST_GAIN_OF_A_ROUND = 0.002
+# Swaps try to meet the constraints for this many batches, before an integer programme is solved.
+_REPAIR_BATCHES = 3
+# The search restarts as often as `_PAIRS` pairs of units allow, up to `_MOST_STARTS` times.
+_PAIRS = 4e6
+_MOST_STARTS = 40
+_MOST_TASKS = 4
 
 
 def exchange(
@@ -36,18 +59,19 @@ def exchange(
     limits: Floats,
     least_gain: float,
 ) -> None:
-    """Give each unit in turn its best exchange, until none helps. `panel`, `pull` and `held` are updated.
+    """Swap units between panels until no swap helps. `panel`, `pull` and `held` are updated in place.
 
-    An exchange helps if it lowers the breach of the bounds, or leaves that as it is and lowers the sum over
-    the panels of `curve[p]` × the total of `gram` over all pairs of p's members. The last units, one for
-    each panel, are empty places which stay where they are: to exchange with one is to move.
+    A swap helps if it lowers the constraint violation, or leaves it unchanged and lowers the sum over the
+    panels of `curve[p]` × the total of `gram` over all pairs of p's members. The last units, one for each
+    panel, are empty slots that never move. A swap with an empty slot moves a single unit.
 
     Args:
-        pull: (panels, units): the total of `gram` between a unit and a panel's members, in the batch or not.
-        adds: (units, amounts): what a unit adds to each amount that its panel has `held`.
-        limits: (panels, amounts, 3): the least and the most to hold, and the cost of a breach of 1.
+        pull: The total of `gram` between a unit and all of a panel's members, of shape (panels, units).
+        adds: What a unit adds to each amount that its panel has `held`, of shape (units, amounts).
+        limits: The minimum, the maximum and the penalty per unit of violation: (panels, amounts, 3).
     """
-    own, is_broken = gram.diagonal().astype(np.float64), np.empty(len(curve), bool)
+    own = gram.diagonal().astype(np.float64)
+    is_broken = np.empty(len(curve), bool)
     # Every exchange has a side outside the largest panel, so its members need no turn.
     _exchange(panel, gram, pull, curve, adds, held, limits, least_gain, own, is_broken, int(curve.argmin()))
 
@@ -66,6 +90,7 @@ def _exchange(
     is_broken: Mask,
     largest: int,
 ) -> None:
+    """Run the sweeps of `exchange`. `own` is the diagonal of `gram`, and `is_broken` is work space."""
     units = len(panel) - len(curve)
     for p in range(len(curve)):
         is_broken[p] = _is_broken(held, limits, p)
@@ -110,89 +135,80 @@ def _exchange(
 
 @subkernel
 def _violation_change(held: Floats, limits: Floats, p: int, k: int, step: float) -> float:
-    """The change in the cost of panel p's breach, if its amount k takes a step."""
+    """Return the change in the penalty of panel p if its amount k changes by `step`."""
     under, over = limits[p, k, 0] - held[p, k], held[p, k] - limits[p, k, 1]
     return float(limits[p, k, 2] * (max(under - step, over + step, 0.0) - max(under, over, 0.0)))
 
 
 @subkernel
 def _is_broken(held: Floats, limits: Floats, p: int) -> bool:
+    """Return whether any amount of panel p is outside its limits."""
     outside = False
     for k in range(held.shape[1]):
         outside |= held[p, k] < limits[p, k, 0] or held[p, k] > limits[p, k, 1]
     return outside
 
 
-# Times a squared relative error, these are added to a panel's energy distance. The second was chosen on
-# folds of speechocean762, where a larger one gains little balance.
-_AMOUNT_WEIGHT, _LABEL_WEIGHT = 20.0, 50.0
-# The error in a class that is rarer than this share of the mean class counts as if it were not.
-_RARE = 0.25
-
-
 def amount_points(amount: Floats) -> Floats:
-    """From each speaker's amount of something. Shape (speakers, 1)."""
+    """Return an extra coordinate, (speakers, 1), that balances an amount such as duration across panels.
+
+    Its mean over a panel is proportional to the panel's relative error in that amount.
+    """
     return np.asarray(np.sqrt(_AMOUNT_WEIGHT) * (amount - amount.mean())[:, None] / (amount.mean() or 1))
 
 
 def label_points(counts: Floats) -> Floats:
-    """From each speaker's count of takes in each class of one column. Shape (speakers, classes)."""
-    takes, classes = counts.sum(axis=1), counts.shape[1]
+    """Return extra coordinates, (speakers, classes), that balance one label's classes across panels.
+
+    `counts` is each speaker's number of takes in each class. The mean over a panel is proportional to the
+    panel's relative error in each class.
+    """
+    takes = counts.sum(axis=1)
+    classes = counts.shape[1]
     share = counts.sum(axis=0) / (takes.sum() or 1)
     usual = (takes.mean() or 1) * np.maximum(share, _RARE / classes)
     return np.asarray(np.sqrt(_LABEL_WEIGHT / classes) * (counts - np.outer(takes, share)) / usual)
 
 
 def share_prompts(speech: Floats, shares: Floats, settled: Integers) -> Integers:
-    """Give each prompt to one panel, which alone keeps its takes of it.
+    """Assign each prompt to one panel, which alone keeps its takes, and return each prompt's panel.
 
-    `speech[t, p]` is panel p's amount of prompt t. The aim is the greatest sum of share times the log of
-    the speech kept. That leaves no panel empty if it can be helped, and drops nothing that one panel alone
-    has. Where everyone reads everything, the prompts are divided about as the speakers are. A prompt
-    that is `settled` on a panel, and not -1, stays there.
+    `speech[t, p]` is panel p's amount of prompt t. The search maximises the sum over the panels of `shares`
+    times the log of the speech kept. That leaves no panel empty if it can be avoided, and drops nothing that
+    only one panel has. Where everyone reads everything, the prompts are divided about as the speakers are.
+    `settled` is the panel in which a prompt must stay, or -1.
     """
     floor = 1e-9 * speech.sum() or 1.0
     owner = np.where(settled >= 0, settled, speech.argmax(axis=1))
     contested = np.flatnonzero(((speech > 0).sum(axis=1) > 1) & (settled < 0))
     kept = np.bincount(owner, speech[np.arange(len(owner)), owner], len(shares)) + floor
-    # Those that are worth most to another panel, for what their owner loses, are offered first.
+    # Try first the prompts that are worth most to another panel, relative to what their owner loses.
     runner_up = np.sort(speech[contested], axis=1)[:, -2:] if len(contested) else np.ones((0, 2))
     contested = contested[np.argsort(-runner_up[:, 0] / runner_up[:, 1], kind="stable")]
     moved = True
     while moved:
         moved = False
         for prompt in contested:
-            own, now = speech[prompt], owner[prompt]
+            own = speech[prompt]
+            now = owner[prompt]
             without = kept.copy()
             without[now] = max(kept[now] - own[now], floor)
             gain = shares * np.log1p(own / without)
             if gain.max() > gain[now] * (1 + 1e-9):
-                owner[prompt], moved = gain.argmax(), True
+                owner[prompt] = gain.argmax()
+                moved = True
                 kept = without
                 kept[owner[prompt]] += own[owner[prompt]]
     return np.asarray(owner)
 
 
-# The cost of a breach of bounds that must hold. It outweighs any breach of those that may give way.
-FIRM = 1e12
-
-# A large pool is searched in batches: so many units in turn, and a sample shared among the panels.
-_BATCH, _SAMPLE = 1024, 512
-# A round has so many batches. Rounds end once one gains less than this share of a random panel's score.
-_ROUND, _MOST_ROUNDS, _LEAST_GAIN_OF_A_ROUND = 6, 40, 0.002
-# Exchanges try to meet the bounds in so many batches, before an integer programme is asked.
-_REPAIR_BATCHES = 3
-# The search starts afresh as often as this many pairs of units allow, within a limit.
-_PAIRS, _MOST_STARTS, _MOST_TASKS = 4e6, 40, 4
-
-
 class LinearConstraint(NamedTuple):
-    """Amounts that add up over a panel's speakers, with bounds on them.
+    """Bounds on amounts that are summed over each panel's speakers.
 
     Attributes:
-        adds: (speakers, amounts), sparse.
-        low: With `high`, of shape (panels, amounts), or one that broadcasts to it.
-        cost: Of a breach of 1.
+        adds: What each speaker adds to each amount. Sparse, of shape (speakers, amounts).
+        low: The lower bounds. Like `high`, they broadcast to shape (panels, amounts).
+        cost: The penalty per unit of violation.
     """
 
     adds: sparse.csr_array
@@ -202,7 +218,7 @@ class LinearConstraint(NamedTuple):
 
     @classmethod
     def of_groups(cls, columns: Sequence[Column], cost: float = FIRM) -> "LinearConstraint":
-        """From each panel's bounds on the same groups of speakers."""
+        """Return a constraint on group counts, from one `Column` for each panel. All have the same groups."""
         groups, low, high = zip(*columns, strict=True)
         return cls(one_hot(groups[0], len(low[0])), np.array(low), np.array(high), cost)
 
@@ -210,19 +226,19 @@ class LinearConstraint(NamedTuple):
     def of_amount(
         cls, amount: ArrayLike, low: ArrayLike, high: ArrayLike, cost: float = FIRM
     ) -> "LinearConstraint":
-        """From one amount for each speaker, and its bounds for each panel."""
+        """Return a constraint on one amount, from each speaker's value and each panel's bounds."""
         amount, low, high = (np.reshape(each, (-1, 1)).astype(float) for each in (amount, low, high))
         return cls(sparse.csr_array(amount), low, high, cost)
 
 
 def one_hot(group: Integers, groups: int) -> sparse.csr_array:
-    """Shape (items, groups). An item of group -1 is in none."""
+    """Return the sparse indicator matrix of shape (items, groups). An item of group -1 has a row of zeros."""
     inside = np.flatnonzero(group >= 0)
     return sparse.csr_array((np.ones(len(inside)), (inside, group[inside])), shape=(len(group), groups))
 
 
 def apportion(shares: Floats | Integers, total: int) -> Integers:
-    """Whole numbers in proportion to the shares, which add up to the total: the largest remainders go up."""
+    """Divide `total` into integers in proportion to `shares`, by the largest remainder method."""
     exact = shares * total / (shares.sum() or 1)
     counts = np.floor(exact + 1e-9).astype(int)
     counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
@@ -231,13 +247,13 @@ def apportion(shares: Floats | Integers, total: int) -> Integers:
 
 @dataclass(frozen=True)
 class PartitionProblem:
-    """Which ways of dividing the pool are allowed.
+    """The problem of assigning units of speakers to panels under linear constraints.
 
     Attributes:
-        sizes: About how many speakers each panel gets. Only the tallies bound that.
-        unit: Each speaker's unit, numbered from 0, or -1 for one who is in no panel.
-        home: For each unit, the panel in which the search starts it, or -1 for any.
-        fixed: The units that must stay at home.
+        sizes: About how many speakers each panel gets. Only the constraints enforce sizes.
+        unit: Each speaker's unit, numbered from 0, or -1 for a speaker who is in no panel.
+        start_panel: For each unit, the panel in which it starts, or -1 for any.
+        fixed: The units that must stay in their start panel.
     """
 
     sizes: Integers
@@ -248,17 +264,17 @@ class PartitionProblem:
 
     @cached_property
     def members(self) -> sparse.csr_array:
-        """Shape (units, speakers)."""
+        """The indicator matrix of each unit's speakers, of shape (units, speakers)."""
         return one_hot(self.unit, len(self.start_panel)).T.tocsr()
 
     @cached_property
     def adds(self) -> sparse.csr_array:
-        """Shape (units, amounts)."""
+        """What each unit adds to each constrained amount, of shape (units, amounts)."""
         return self.members @ sparse.hstack([constraint.adds for constraint in self.constraints], "csr")
 
     @cached_property
     def limits(self) -> Floats:
-        """Shape (panels, amounts, 3): the least, the most, and the cost of a breach."""
+        """The minimum, maximum and penalty of each amount, of shape (panels + 1, amounts, 3)."""
         shapes = [(len(self.sizes), constraint.adds.shape[1]) for constraint in self.constraints]
         each = zip(self.constraints, shapes, strict=True)
         limits = np.hstack(
@@ -268,20 +284,18 @@ class PartitionProblem:
 
     @cached_property
     def kinds(self) -> Integers:
-        """A number for each unit, which those share who count alike toward every firm bound."""
+        """A number for each unit, shared by units that count alike toward every hard constraint."""
         mixing = np.random.default_rng(0).random(self.adds.shape[1]) * (self.limits[0, :, 2] == FIRM)
         return np.unique((self.adds @ mixing).round(12), return_inverse=True)[1]
 
     @cached_property
     def feasible_assignment(self) -> Integers | None:
-        """A way that keeps the firm bounds; None if there is none."""
+        """An assignment that meets the hard constraints, or None if there is none."""
         firm = replace(
             self, constraints=[constraint for constraint in self.constraints if constraint.cost == FIRM]
         )
-        rng, nothing = (
-            np.random.default_rng(0),
-            EmbeddedEnergy(np.zeros((len(self.start_panel), 0), np.float32)),
-        )
+        rng = np.random.default_rng(0)
+        nothing = EmbeddedEnergy(np.zeros((len(self.start_panel), 0), np.float32))
         assignments = firm.random_assignment(rng)[None]
         for batch in islice(firm._batches(assignments[0], nothing, rng), _REPAIR_BATCHES):
             if firm.violation(assignments).any():
@@ -294,37 +308,38 @@ class PartitionProblem:
 
     @property
     def takes_everyone(self) -> bool:
+        """Whether the panels together are large enough for the speakers of all units."""
         return bool(self.sizes.sum() >= self.members.nnz)
 
     def panel_of_speakers(self, assignment: Integers) -> Integers:
-        """Each speaker's panel, or -1 for none."""
+        """Convert an assignment of units to each speaker's panel, or -1 for none."""
         return np.append(np.where(assignment < len(self.sizes), assignment, -1), -1)[self.unit]
 
     def inside(self, assignments: Integers) -> sparse.csr_array:
-        """Which units are in each panel of each way. Shape (ways × (panels + 1), units)."""
-        rows, (assignment, unit) = (
-            len(self.sizes) + 1,
-            np.nonzero((assignments >= 0) & (assignments < len(self.sizes))),
-        )
+        """Return the indicator matrix of each panel's units: (assignments × (panels + 1), units)."""
+        rows = len(self.sizes) + 1
+        assignment, unit = np.nonzero((assignments >= 0) & (assignments < len(self.sizes)))
         positions = assignment * rows + assignments[assignment, unit], unit
         return sparse.csr_array(
             (np.ones(len(assignment)), positions), shape=(len(assignments) * rows, len(self.start_panel))
         )
 
     def held(self, assignments: Integers) -> Floats:
-        """Shape (ways, panels + 1, amounts)."""
+        """Return each panel's total of each amount, of shape (assignments, panels + 1, amounts)."""
         return np.reshape(
             (self.inside(assignments) @ self.adds).toarray(), (len(assignments), *self.limits.shape[:2])
         )
 
     def violation(self, assignments: Integers) -> Floats:
-        """For each way, the cost of all that lies outside the bounds."""
-        held, (low, high, cost) = self.held(assignments), np.moveaxis(self.limits, 2, 0)
+        """Return each assignment's total penalty for violated constraints."""
+        held = self.held(assignments)
+        low, high, cost = np.moveaxis(self.limits, 2, 0)
         return np.asarray((cost * np.maximum(low - held, held - high).clip(0)).sum(axis=(1, 2)).round(6))
 
     def random_assignment(self, rng: np.random.Generator) -> Integers:
-        """A random way that gives each panel about its size, and its share of each kind."""
-        assignment, size = self.start_panel.copy(), np.diff(self.members.indptr)
+        """Return a random assignment that gives each panel about its size, and its share of each kind."""
+        assignment = self.start_panel.copy()
+        size = np.diff(self.members.indptr)
         wanted = np.append(self.sizes, max(size.sum() - self.sizes.sum(), 0))
         # Single speakers go last, to fill what the sets leave.
         for units in (np.flatnonzero((assignment < 0) & among) for among in (size > 1, size == 1)):
@@ -339,21 +354,27 @@ class PartitionProblem:
         return assignment
 
     def search(self, assignments: Integers, energy: Energy, rng: np.random.Generator) -> Arrays:
-        """Improve the assignments in place, and return the best."""
-        score, batches = np.full(2, np.inf), self._batches(assignments[0], energy, rng)
+        """Improve the assignments in place by swaps, and return the best `assignment` and its `score`.
+
+        The score is the constraint violation, followed by the sum over the panels of size × energy distance.
+        If the units need several batches, there must be only one assignment.
+        """
+        score = np.full(2, np.inf)
+        batches = self._batches(assignments[0], energy, rng)
         for _ in range(1 if np.count_nonzero(~self.fixed) <= energy.most_in_batch else _MOST_ROUNDS):
             self._improve(assignments, energy, islice(batches, _ROUND))
             totals = energy.totals(self.inside(assignments)).reshape(len(assignments), -1)[:, :-1] @ (
                 1 / self.sizes
             )
             best = np.lexsort((totals, violation := self.violation(assignments)))[0]
-            before, score = score, np.array([violation[best], totals[best]])
+            before = score
+            score = np.array([violation[best], totals[best]])
             if score[0] == before[0] and before[1] - score[1] < _LEAST_GAIN_OF_A_ROUND:
                 break
         return {"assignment": assignments[best], "score": score}
 
     def _batches(self, assignment: Integers, energy: Energy, rng: np.random.Generator) -> Iterator[Integers]:
-        """The units that may move: all at once, or in endless batches in which each panel has members."""
+        """Yield the units that may move: all at once, or in endless batches with members of every panel."""
         free = rng.permutation(np.flatnonzero(~self.fixed))
         if len(free) <= energy.most_in_batch:
             yield free
@@ -365,36 +386,46 @@ class PartitionProblem:
                 yield np.union1d(batch, np.hstack(sample))
 
     def _improve(self, assignments: Integers, energy: Energy, batches: Iterable[Integers]) -> None:
-        """Exchange units within each batch, in place."""
-        # Where the panels take everyone, there is no empty place among those who are in none.
+        """Improve the assignments in place, by swapping units within each batch."""
+        # If the panels take everyone, the extra panel of unassigned units gets no empty slot.
         curve = np.append(1 / self.sizes, [0] * (not self.takes_everyone))
-        inside, held = self.inside(assignments), self.held(assignments)
-        sums, empty_slots = energy.sums(inside), (0, len(curve))
+        inside = self.inside(assignments)
+        held = self.held(assignments)
+        sums = energy.sums(inside)
+        empty_slots = (0, len(curve))
         for batch in filter(len, batches):
             used = np.unique((adds := self.adds[batch]).indices)
-            adds, limits = np.pad(adds[:, used].toarray(), [empty_slots, (0, 0)]), self.limits.take(used, 1)
+            adds = np.pad(adds[:, used].toarray(), [empty_slots, (0, 0)])
+            limits = self.limits.take(used, 1)
             gram = np.pad(energy.gram(batch), empty_slots)
             pulls = np.pad(energy.pull(sums, batch), [(0, 0), empty_slots])
             least_gain = 1e-6 * float(np.abs(gram.diagonal()).mean() * curve.max())
             for assignment, pull, all_held in zip(
                 assignments, np.split(pulls, len(assignments)), held, strict=True
             ):
-                panel, own = np.append(assignment[batch], np.arange(len(curve))), all_held[:, used].copy()
+                panel = np.append(assignment[batch], np.arange(len(curve)))
+                own = all_held[:, used].copy()
                 exchange(panel, gram, pull, curve, adds, own, limits, least_gain)
-                assignment[batch], all_held[:, used] = panel[: len(batch)], own
-            before, inside = inside, self.inside(assignments)
+                assignment[batch] = panel[: len(batch)]
+                all_held[:, used] = own
+            before = inside
+            inside = self.inside(assignments)
             sums = sums + energy.sums(inside - before)
 
 
 def divide(problem: PartitionProblem, points: Floats, seed: int, run: Run, step: str) -> Integers:
-    """Each speaker's panel, or -1. `points` are the speakers', for `EmbeddedEnergy`."""
+    """Solve the problem from several random starts, and return each speaker's panel, or -1.
+
+    `points` are the speakers' coordinates for `EmbeddedEnergy`. `step` names the tasks.
+    """
     assert problem.feasible_assignment is not None
-    energy, rng = EmbeddedEnergy(problem.members.astype(np.float32) @ points), stream(seed, "split")
+    energy = EmbeddedEnergy(problem.members.astype(np.float32) @ points)
+    rng = stream(seed, "split")
     starts = int(np.clip(_PAIRS / len(problem.start_panel) ** 2, 1, _MOST_STARTS))
     assignments = np.array([problem.random_assignment(rng) for _ in range(starts)])
     tasks = enumerate(np.array_split(assignments, min(starts, _MOST_TASKS)))
     calls = [partial(problem.search, some, energy, stream(seed, "split", k)) for k, some in tasks]
-    # One start may be a large pool's, whose points are not worth sending anywhere.
+    # A single start runs here, because the pool may be large and its points costly to send.
     best = min(run(step, calls) if starts > 1 else [calls[0]()], key=lambda each: tuple(each["score"]))
     if best["score"][0] >= FIRM:
         best = problem.search(problem.feasible_assignment[None].copy(), energy, rng)
@@ -402,8 +433,12 @@ def divide(problem: PartitionProblem, points: Floats, seed: int, run: Run, step:
 
 
 def _solve_assignment(problem: PartitionProblem, near: Integers, rng: np.random.Generator) -> Integers | None:
-    """A way within all bounds that is much like a given one, by an integer programme over kinds of units."""
-    free, panels = np.flatnonzero(~problem.fixed), len(problem.sizes)
+    """Return an assignment that meets all constraints and resembles `near`, or None if none is found.
+
+    This solves an integer programme over the kinds of units.
+    """
+    free = np.flatnonzero(~problem.fixed)
+    panels = len(problem.sizes)
     if not len(free):
         return None
     _, first, kind, available = np.unique(problem.kinds[free], True, True, True)
@@ -412,7 +447,7 @@ def _solve_assignment(problem: PartitionProblem, near: Integers, rng: np.random.
     target = np.bincount(near[free] * len(first) + kind, minlength=(panels + 1) * len(first))[: -len(first)]
     by_panel = sparse.kron(sparse.eye_array(panels), problem.adds[free[first]].T)
     by_kind = sparse.kron(np.ones((1, panels)), sparse.eye_array(len(first)))
-    # Each count is a part up to the given way's, which is rewarded, and a part beyond it.
+    # Each count has two parts: a rewarded part up to the count in `near`, and the part beyond it.
     rules = [
         (sparse.hstack([by_panel, by_panel]), low, high),
         (sparse.hstack([by_kind, by_kind]), available * problem.takes_everyone, available),

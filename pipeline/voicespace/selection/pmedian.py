@@ -1,12 +1,11 @@
 """Solve the p-median problem by swaps and branch and bound, with a Lagrangian lower bound.
 
-Each row is paid a price for being served, and then need not be served exactly once. Each quota
-becomes a toll on its group's speakers, and the budget a toll on fees. What is left is to take the n
-speakers of lowest net cost, and its value bounds Q from below at any prices. The volume algorithm
-raises it.
+The constraint that each row is served exactly once is relaxed with a Lagrange multiplier, and so are the
+group bounds and the budget. The relaxed problem is to take the n speakers of lowest net cost. Its value is a
+lower bound on Q at any multipliers, and the volume algorithm raises it.
 
-The search is bounded by its work and never by the clock, so it repeats exactly. Where it stops
-early, the bound is that of the most promising branch left.
+The search is limited by its work and never by the clock, so it repeats exactly. If it stops early, the bound
+is that of the most promising branch left.
 """
 
 import heapq
@@ -21,20 +20,37 @@ from voicespace.selection.constraints import Constraints
 from voicespace.selection.quality import Graph
 from voicespace.selection.volume import ROUNDING, Point, ascend
 
-# A swap that mends a broken constraint is the best among so many places of the list.
+# A swap that repairs a violated constraint is the best among this many members of the selection.
 _REPAIR_POSITIONS = 64
+
+_ROOT_STEPS = 1500
+_BRANCH_STEPS = 100
+_TREE_STEPS = 6000
+# A large problem gets fewer steps. These limit the distances read, and the rows visited in the tree.
+_ROOT_READS = 4e8
+_TREE_READS = 2e8
+_TREE_ROWS = 6e6
+# Above this many rows, the root's limit on reads grows with the rows, since it needs as many steps.
+_ROWS = 10_000
+# The root gets at least this many steps, however slow, so that its bound is useful.
+_FEWEST_ROOT_STEPS = 120
+_STEPS_BETWEEN_LISTS = 40
+# The search ends when the bound is within this fraction of the best objective.
+TOLERANCE = 1e-7
 
 
 def improve_by_swaps(graph: Graph, constraints: Constraints, members: Integers) -> tuple[float, Integers]:
-    """The cost and the members of a list that no swap improves.
+    """Swap members in and out until no swap lowers the cost, and return the cost and the members.
 
-    The cost is infinite if no swaps led to a list that meets the constraints.
+    The cost is infinite if the swaps did not reach a selection that meets the constraints.
     """
     members = members.astype(np.int64)
     rules = constraints.required, constraints.allowed, *constraints.groups, *constraints.spending
     speakers = len(constraints.allowed)
-    chosen, counts = np.zeros(speakers, bool), np.zeros(len(constraints.groups.low), np.int64)
-    ranks, savings = np.zeros((2, len(graph.order)), np.int64), np.zeros((2, speakers))
+    chosen = np.zeros(speakers, bool)
+    counts = np.zeros(len(constraints.groups.low), np.int64)
+    ranks = np.zeros((2, len(graph.order)), np.int64)
+    savings = np.zeros((2, speakers))
     refunded = np.empty(speakers, np.int64)
     return _interchange(members, graph, *rules, chosen, counts, ranks, savings, refunded), members
 
@@ -57,10 +73,11 @@ def _interchange(
     savings: Floats,
     refunded: Integers,
 ) -> float:
-    """Give each member in turn their best swap, until none helps. Broken constraints are mended first.
+    """Swap `members` in place until no swap helps, and return the cost, or infinity if still infeasible.
 
-    Swapping j in for a member changes the cost by loss − gain[j] − refund[j]. The loss is that of the rows
-    which the member serves, and the refund is for a j that is nearer to them than their second member.
+    Violated constraints are repaired first. Swapping j in for a member changes the cost by loss − gain[j] −
+    refund[j]. The loss is that of the rows which the member serves, and the refund applies where j is nearer
+    to such a row than its second member. The last five arrays are work space.
     """
     order, cost, weight, entries, starts = graph
     (rows, depth), speakers = order.shape, len(allowed)
@@ -68,13 +85,13 @@ def _interchange(
         chosen[member] = True
         for g in group[member]:
             counts[g] += 1
-    # The ranks of each row's two nearest members, and what each speaker would save by joining the list.
+    # The ranks of each row's two nearest members, and what each speaker would save by joining.
     first, second = ranks[0], ranks[1]
     gain, refund = savings[0], savings[1]
     total, peak, position = 0.0, np.inf, 0
     while True:
         if total < 1e-3 * peak:
-            # At the start, and whenever the rounding of much larger sums could hide what is left.
+            # Recompute at the start, and whenever the rounding of much larger sums could hide what is left.
             first[:], gain[:] = 0, 0
             for i in range(rows):
                 _update(graph, i, chosen, first, second, gain)
@@ -112,10 +129,10 @@ def _interchange(
                 after = spent - speaker_cost[member] + speaker_cost[j]
                 saved = excess - max(after - limit, least - after if least > 0 else 0.0, 0.0)
                 if broken and saved < 1e-12 * spent:
-                    # Rounding can make a swap of equal fees seem to save, and so be made over and over.
+                    # Rounding can make a swap of equal costs seem to save money, and so be repeated forever.
                     saved = 0.0
                 if broken and not miscounted and saved > 0:
-                    # Outside the budget, take the swap that loses least for each coin that it saves.
+                    # Outside the budget, take the swap that loses least for each unit of money that it saves.
                     change /= saved
                 if change < best and allowed[j] and not chosen[j]:
                     violation = 0
@@ -154,6 +171,7 @@ def _interchange(
 
 @subkernel
 def _cost(graph: Graph, first: Integers) -> float:
+    """Return the weighted total of each row's distance at the rank `first`, that of its nearest member."""
     total = 0.0
     for i in range(len(first)):
         total += graph.weight[i] * graph.cost[i, first[i]]
@@ -164,7 +182,7 @@ def _cost(graph: Graph, first: Integers) -> float:
 def _swap(
     graph: Graph, leaving: int, entering: int, chosen: Mask, first: Integers, second: Integers, gain: Floats
 ) -> float:
-    """Update the rows that either speaker is near enough to, and return the change in the cost."""
+    """Swap one speaker for another, update the affected rows, and return the change in the cost."""
     chosen[leaving], chosen[entering], change = False, True, 0.0
     for speaker in (leaving, entering):
         for entry in graph.entries[graph.starts[speaker] : graph.starts[speaker + 1]]:
@@ -176,7 +194,7 @@ def _swap(
 
 @subkernel
 def _update(graph: Graph, i: int, chosen: Mask, first: Integers, second: Integers, gain: Floats) -> float:
-    """Find a row's two nearest members, mend the gains, and return the change in its cost."""
+    """Find the two nearest members of row i, update `gain`, and return the change in the row's cost."""
     order, cost, weight, last = graph.order, graph.cost, graph.weight[i], graph.order.shape[1] - 1
     if not weight:
         return 0.0
@@ -194,33 +212,39 @@ def _update(graph: Graph, i: int, chosen: Mask, first: Integers, second: Integer
 
 
 class Relaxation:
-    """The relaxed problem with some speakers fixed in the list and some out of it.
+    """The Lagrangian relaxation of the p-median problem, with some speakers required and some ruled out.
 
-    The multipliers are the rows' prices, the groups' tolls, and the toll on fees. A point's `usage` is how
-    often each row is served short of once, how many members each group has, and their fees.
+    There is a multiplier for each row, then for each group, and last for the budget. In the same order, a
+    point's `usage` is 1 minus how often each row is served, each group's count, and the total cost.
     """
 
     def __init__(
         self, graph: Graph, constraints: Constraints, required: Mask, allowed: Mask, start: Floats | None
     ) -> None:
-        self.graph, self.constraints, self.required, self.allowed = graph, constraints, required, allowed
+        self.graph = graph
+        self.constraints = constraints
+        self.required = required
+        self.allowed = allowed
         self._fixed = np.where(required, -np.inf, np.where(allowed, 0, np.inf))
         self._low = np.append(constraints.groups.low, constraints.spending.least)
         self._high = np.append(constraints.groups.high, constraints.spending.limit)
-        # Beyond a row's last distance lie speakers whom the graph does not show, so no price may pass it.
+        # The graph omits speakers beyond a row's last distance, so no multiplier may exceed that distance.
         self._caps = graph.cost[:, -1].astype(np.float64)
         # How many distances have been read: the measure of work.
         self.reads = 0
         self.best = self._initial_point() if start is None else self.at(start)
-        # How often each speaker has been chosen of late: an estimate of the linear programme's solution.
+        # A moving average of how often each speaker was chosen. It estimates the linear programme's solution.
         self.share: Floats = np.bincount(self.best.members, minlength=len(allowed)).astype(np.float64)
 
     def _initial_point(self) -> Point:
-        """Each row's price starts at its distance to the edge of a cluster of the mean size, or of less.
+        """Return the relaxation's solution at the starting multipliers.
 
-        In many dimensions a few speakers are near to very many, and far lower prices give the better bound.
+        Each row's multiplier is its distance to the edge of a cluster of the mean size. That size is halved
+        while the bound improves: in many dimensions a few speakers are near to very many, and far lower
+        multipliers are better.
         """
-        cost, zeros = self.graph.cost, np.zeros(len(self._low))
+        cost = self.graph.cost
+        zeros = np.zeros(len(self._low))
         rank = min(self.constraints.allowed.sum() // self.constraints.n, cost.shape[1] - 1)
         best = self.at(np.concatenate([cost[:, rank], zeros]))
         while (rank := rank // 2) and (nearer := self.at(np.append(cost[:, rank], zeros))).bound > best.bound:
@@ -228,21 +252,26 @@ class Relaxation:
         return best
 
     def take_step(self, usage: Floats, length: float) -> Floats:
+        """Return the best multipliers after a subgradient step, or an empty array if they cannot move."""
         limits = self._caps, self._low, self._high
         return _step(self.best.multipliers, usage.copy(), self.graph.weight, *limits, length)
 
     def top(self, merit: Floats) -> Integers:
-        """The n speakers of highest merit, as far as the fixed ones allow."""
+        """Return the n speakers of highest merit, with all required speakers and only allowed ones."""
         n = self.constraints.n
         return (self._fixed - merit).argpartition(n - 1)[:n]
 
     def at(self, multipliers: Floats) -> Point:
-        group, speaker_cost = self.constraints.groups.group, self.constraints.spending.speaker_cost
-        net_cost, reach = np.empty(len(speaker_cost)), np.empty(len(self._caps), np.int64)
+        """Solve the relaxation at these multipliers, and return its bound, members and usage."""
+        group = self.constraints.groups.group
+        speaker_cost = self.constraints.spending.speaker_cost
+        net_cost = np.empty(len(speaker_cost))
+        reach = np.empty(len(self._caps), np.int64)
         self.reads += _net_costs(*self.graph[:3], multipliers, group, speaker_cost, net_cost, reach)
         members = self.top(-net_cost)
         if fewest := self.constraints.fewest:
-            # Where the size is free, a speaker beyond the fewest is taken only at a gain.
+            # Where the size is free, speakers beyond the minimum are taken only if their net cost is
+            # negative.
             merit = (self._fixed + net_cost)[members]
             members = members[merit.argsort()[: max(fewest, np.sum(merit < 0))]]
         usage = np.zeros(len(multipliers))
@@ -263,9 +292,12 @@ def _step(
     high: Floats,
     length: float,
 ) -> Floats:
-    """Turn the averaged usage into the multipliers after a step, and return them; none if it is zero."""
+    """Return the multipliers after one subgradient step, or an empty array if the subgradient is zero.
+
+    `direction` holds the averaged usage, and is overwritten with the result.
+    """
     rows = len(weight)
-    # A price is in units of distance, and a toll in units of weighted distance.
+    # A row's multiplier is in units of distance, and a group's is in units of weighted distance.
     norm = usual = 0.0
     for i in range(rows):
         if multipliers[i] >= caps[i] and direction[i] > 0:
@@ -286,7 +318,7 @@ def _step(
     for i in range(rows):
         direction[i] = min(direction[i], caps[i])
     for g in range(len(low)):
-        # The bound has a kink where a toll changes sign, so stop there.
+        # The bound has a kink where a group's multiplier changes sign, so stop there.
         if direction[rows + g] * multipliers[rows + g] < 0 and low[g] < high[g]:
             direction[rows + g] = 0
     return direction
@@ -303,7 +335,10 @@ def _net_costs(
     net_cost: Floats,
     reach: Integers,
 ) -> int:
-    """Find each speaker's net cost, and how many are nearer to each row than its price. Return the reads."""
+    """Fill `net_cost` with each speaker's reduced cost, and return the number of distances read.
+
+    `reach` is filled with the number of speakers who are nearer to each row than its multiplier.
+    """
     reads = len(order)
     for j in range(len(speaker_cost)):
         net_cost[j] = multipliers[-1] * speaker_cost[j]
@@ -328,6 +363,7 @@ def _count_usage(
     chosen: Integers,
     usage: Floats,
 ) -> None:
+    """Fill `usage` with 1 minus how often `members` serve each row, their group counts and their cost."""
     for member in members:
         chosen[member] = 1
         usage[-1] += speaker_cost[member]
@@ -344,6 +380,7 @@ def _count_usage(
 def _value(
     weight: Floats, multipliers: Floats, net_cost: Floats, members: Integers, low: Floats, high: Floats
 ) -> float:
+    """Return the relaxation's value for these members, lowered slightly to allow for rounding."""
     value = size = 0.0
     for i in range(len(weight)):
         value, size = value + weight[i] * multipliers[i], size + weight[i] * abs(multipliers[i])
@@ -355,26 +392,16 @@ def _value(
     return value - ROUNDING * size
 
 
-_ROOT_STEPS, _BRANCH_STEPS, _TREE_STEPS = 1500, 100, 6000
-# A large problem gets fewer steps: at most so many distances are read, and in the tree so many rows.
-_ROOT_READS, _TREE_READS, _TREE_ROWS = 4e8, 2e8, 6e6
-# Above so many rows, the root's reads grow with the rows, since it needs as many steps as before.
-_ROWS = 10_000
-# However long its steps, the root has enough of them for a useful bound.
-_FEWEST_ROOT_STEPS = 120
-_STEPS_BETWEEN_LISTS = 40
-# A bound this near to the best list ends the search.
-TOLERANCE = 1e-7
-
-
 class Solution(NamedTuple):
-    """The bound is NaN where none is proven."""
+    """A selection, and a lower bound on any selection's objective, which is NaN if none is proven."""
 
     members: Integers
     lower_bound: float
 
 
 class _Branch(NamedTuple):
+    """A node of the branch-and-bound tree, with its parent's bound and multipliers."""
+
     bound: float
     required: Mask
     allowed: Mask
@@ -390,15 +417,19 @@ def optimal_list(
     effort: float = 1.0,
     under: float = np.inf,
 ) -> Solution:
-    """Search from an allowed list. `effort` scales the work.
+    """Return the selection of lowest Q that branch and bound finds, with a lower bound.
 
-    With `under`, only lists of a smaller Q are sought, and the bound goes no higher than that.
+    `start` is a feasible selection, and `effort` scales the work. With `under`, only selections of a smaller
+    Q are sought, and the bound goes no higher than that.
     """
     return _Search(graph, constraints, start, rng, under).run(effort)
 
 
 def root_bound(graph: Graph, constraints: Constraints, target: float) -> float:
-    """A bound with no branching, which also holds where the size is free. It stops rising at `target`."""
+    """Return a lower bound on Q without branching. It is also valid where the size is free.
+
+    The bound is raised no further than `target`.
+    """
     relaxation = Relaxation(graph, constraints, constraints.required, constraints.allowed, None)
     for steps, _ in zip(range(_ROOT_STEPS), ascend(relaxation, lambda: target, 0.5), strict=False):
         if relaxation.best.bound >= target * (1 - TOLERANCE) or _is_spent(relaxation, steps):
@@ -407,40 +438,52 @@ def root_bound(graph: Graph, constraints: Constraints, target: float) -> float:
 
 
 def _is_spent(relaxation: Relaxation, steps: int) -> bool:
+    """Return whether a relaxation has had its minimum number of steps and used up its distance reads."""
     most = _ROOT_READS * max(1, len(relaxation.graph.order) / _ROWS)
     return steps >= _FEWEST_ROOT_STEPS and relaxation.reads > most
 
 
 class _Search:
+    """A branch-and-bound search. `members` is the best selection so far, and `upper` the Q to beat."""
+
     def __init__(
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, under: float
     ) -> None:
-        self.graph, self.constraints, self.rng = graph, constraints, rng
+        self.graph = graph
+        self.constraints = constraints
+        self.rng = rng
         cost, self.members = improve_by_swaps(graph, constraints, start)
         self.upper = min(cost, under)
         self.steps = self.reads = 0
-        # With whole distances Q is whole too, as long as a float can count that far.
+        # With integer distances and weights Q is an integer too, as long as a float can count that far.
         self.whole = self.upper < 1 / TOLERANCE and all(
             np.array_equal(some, np.rint(some))
             for some in (graph.weight, *np.array_split(graph.cost, len(graph.cost) // 256 + 1))
         )
 
     def run(self, effort: float) -> Solution:
+        """Explore branches, lowest bound first, until done or out of work. Return the best selection and
+        bound.
+        """
         root = _Branch(0.0, self.constraints.required, self.constraints.allowed, None)
-        ticket, root_steps = itertools.count(), int(_ROOT_STEPS * max(effort, 0.2))
+        ticket = itertools.count()
+        root_steps = int(_ROOT_STEPS * max(effort, 0.2))
         waiting = [(b.bound, next(ticket), b) for b in self._explore(root, root_steps, 0.5)]
         steps = self.steps + effort * min(_TREE_STEPS, _TREE_ROWS / len(self.graph.order))
         reads = effort * _TREE_READS + min(self.reads, _ROOT_READS / 2)
         while waiting and self.steps < steps and self.reads < reads and not self._is_pruned(waiting[0][0]):
             for branch in self._explore(heapq.heappop(waiting)[2], _BRANCH_STEPS, 0.3):
                 heapq.heappush(waiting, (branch.bound, next(ticket), branch))
-        # Every branch that was closed is known to hold nothing under this.
+        # Every pruned branch is known to hold no selection below this.
         closed = self.upper * (1 - TOLERANCE)
         bound = min(waiting[0][0], closed) if waiting else closed
         return Solution(np.sort(self.members), self._round_up(bound * (1 - TOLERANCE * (not self.whole))))
 
     def _explore(self, branch: _Branch, steps: int, step: float) -> Iterator[_Branch]:
-        """Bound a branch, try the lists that this suggests, and yield what is left of it."""
+        """Bound a branch, try the selections that its relaxation suggests, and yield its two children.
+
+        Nothing is yielded if the branch can be pruned.
+        """
         self.steps += 1
         if self._is_pruned(branch.bound) or not self._is_possible(branch.required, branch.allowed):
             return
@@ -452,7 +495,8 @@ class _Search:
                 break
             self.steps += 1
             if self.steps % _STEPS_BETWEEN_LISTS == 0:
-                # The relaxation's favourites, shaken, and drawn more or less toward the best list so far.
+                # Try the speakers whom the relaxation chooses most, with noise and a bias toward the best
+                # selection.
                 merit = relaxation.share + 0.3 * self.rng.random(len(relaxation.share))
                 merit[self.members] += 0.3 * self.rng.random()
                 self._try(relaxation.top(merit))
@@ -471,10 +515,16 @@ class _Search:
         yield _Branch(bound, required, allowed & ~split, relaxation.best.multipliers)
 
     def _fix(self, relaxation: Relaxation) -> tuple[Mask, Mask]:
-        """Settle each speaker for whom reversing the relaxation's choice could not beat the best list."""
-        best, required, allowed = relaxation.best, relaxation.required, relaxation.allowed
+        """Return the required and allowed masks after fixing speakers by their reduced costs.
+
+        A speaker is fixed if reversing the relaxation's choice could not beat the best selection.
+        """
+        best = relaxation.best
+        required = relaxation.required
+        allowed = relaxation.allowed
         chosen = np.bincount(best.members, minlength=len(allowed)) > 0
-        inside, outside = chosen & ~required, allowed & ~chosen
+        inside = chosen & ~required
+        outside = allowed & ~chosen
         if not inside.any() or not outside.any():
             return chosen, chosen
         slack = self.upper - best.bound
@@ -483,9 +533,12 @@ class _Search:
         return required | stays, allowed & ~barred
 
     def _is_possible(self, required: Mask, allowed: Mask) -> bool:
-        constraints, (speaker_cost, limit, least) = self.constraints, self.constraints.spending
+        """Return whether a branch passes quick necessary checks on the group counts, size and budget."""
+        constraints = self.constraints
+        speaker_cost, limit, least = self.constraints.spending
         fewest, most = (constraints.counts(np.flatnonzero(mask)) for mask in (required, allowed))
-        speaker_costs, positions = np.sort(speaker_cost[allowed & ~required]), constraints.n - required.sum()
+        speaker_costs = np.sort(speaker_cost[allowed & ~required])
+        positions = constraints.n - required.sum()
         return bool(
             (fewest <= constraints.groups.high).all()
             and (most >= constraints.groups.low).all()
@@ -495,12 +548,16 @@ class _Search:
         )
 
     def _try(self, members: Integers) -> None:
+        """Improve a selection by swaps, and keep it if it is the best so far."""
         cost, members = improve_by_swaps(self.graph, self.constraints, members)
         if cost < self.upper:
-            self.upper, self.members = cost, members
+            self.upper = cost
+            self.members = members
 
     def _round_up(self, bound: float) -> float:
+        """Round a bound up if Q is known to be an integer."""
         return float(np.ceil(bound)) if self.whole else bound
 
     def _is_pruned(self, bound: float) -> bool:
+        """Return whether a branch with this lower bound cannot beat the best selection."""
         return self._round_up(bound) >= self.upper * (1 - TOLERANCE)

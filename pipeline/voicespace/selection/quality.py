@@ -1,6 +1,7 @@
 """The speakers to choose from, their nearest neighbours, and the quality of a selection.
 
-Nothing here holds a square matrix. Each figure is summed over blocks of distances, in tasks.
+The quality Q is the weighted total distance from every speaker to the nearest selected speaker, so lower is
+better. Statistics are summed over blocks of distances, in tasks, so that no square matrix is needed.
 """
 
 import copy
@@ -15,20 +16,47 @@ import numpy as np
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, kernel, pieces, subkernel
 
 # A tile of distances is 8 MB: large enough for a fast matrix product, and small enough for the cache.
-_TILE_ROWS, _TILE_COLUMNS = 1024, 2048
+_TILE_ROWS = 1024
+_TILE_COLUMNS = 2048
+
+# A pair with no distance costs this many times the largest distance there is.
+PENALTY = 2.0
+# Up to this many speakers, every pair is used for everything. A metric's whole graph is then 190 MB.
+WHOLE_POOL = 4000
+
+# In a larger pool, mean distances are taken to this many speakers, and are good to about 0.2%.
+_LANDMARKS = 2000
+# A row of the graph should contain `REACH` members of a random selection. It has at least `_SHALLOW`
+# neighbours, and more as long as a metric's graph stays within `_MOST_ENTRIES`, of 12 bytes each.
+REACH = 4
+_SHALLOW = 400
+_MOST_ENTRIES = 4e7
+# Up to this many members, it is quicker to read their columns than to walk each speaker's neighbours.
+_MOST_BY_COLUMNS = 48
+# The rows of a task, a block and the kernel's vectors. They decide the order of sums, and so the rounding.
+_TASK_ROWS = 2048
+_BLOCK_ROWS = 256
+_BAND = 64
+
+Call = Callable[[], Arrays]
 
 
 class Distances(Protocol):
-    """One metric over some speakers, be it a matrix or vectors, in memory or stored."""
+    """The distances of one metric, from a matrix or from vectors, in memory or stored."""
 
     def __len__(self) -> int: ...
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
-        """How badly each speaker of `columns` stands for each of `rows`, or NaN. The array is a new one."""
+        """Return a new array of the distances from `rows` to `columns`, with NaN where there is none.
+
+        A distance says how badly the column's speaker represents the row's speaker.
+        """
 
 
 @dataclass(frozen=True)
 class MatrixDistances:
+    """Distances that are held as a square matrix in memory."""
+
     values: Floats
     has_matrix = True
 
@@ -36,12 +64,13 @@ class MatrixDistances:
         return len(self.values)
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
+        """Return a copy of the submatrix with these rows and columns."""
         return np.asarray(self.values[np.ix_(rows, columns)])
 
 
 @dataclass(frozen=True)
 class Reordered:
-    """The distances between the speakers at some places of another metric's order."""
+    """A view of another metric's distances, in which speaker i is its speaker `indices[i]`."""
 
     whole: Distances
     indices: Integers
@@ -51,21 +80,26 @@ class Reordered:
 
     @property
     def has_matrix(self) -> bool:
+        """Whether the underlying distances come from a matrix, and not from vectors."""
         return getattr(self.whole, "has_matrix", False)
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
+        """Return the distances from `rows` to `columns`, which are numbered in this view's order."""
         return self.whole.block(self.indices[rows], self.indices[columns])
 
 
 class Graph(NamedTuple):
-    """For each row, its nearest speakers from the nearest on, their distances, and the row's weight.
+    """A nearest-neighbour graph. Each row is one speaker under one metric.
 
-    A row whose speakers hold no member of a list is charged its last distance, which is never too much. So a
-    list's Q on the graph is at most its true Q, and a bound for the graph is a bound for the whole pool.
+    A row that contains no selected speaker is charged its last distance, which is never too much. So a
+    selection's Q on the graph is at most its true Q, and a bound for the graph is a bound for the whole pool.
 
     Attributes:
+        order: Each row's nearest speakers, the nearest first. Shape (rows, depth).
+        cost: Their distances.
+        weight: Each row's weight.
         entries: The positions in the flattened `order`, speaker by speaker.
-        starts: Where each speaker's `entries` start, and then where they end.
+        starts: Where each speaker's `entries` start, and then where the last end.
     """
 
     order: Integers
@@ -76,13 +110,14 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, parts: Iterable[Arrays], rows: int, speakers: int, dtype: np.dtype) -> "Graph":
-        """Join what `nearest` returned, without holding it twice. Every row has weight 1."""
+        """Build a graph with weights of 1 from successive results of `nearest`, without a second copy."""
         filled = 0
         for part in parts:
             if not filled:
                 order, cost = (np.empty((rows, part["order"].shape[1]), each) for each in (np.int32, dtype))
             here = slice(filled, filled := filled + len(part["order"]))
-            order[here], cost[here] = part["order"], part["cost"]
+            order[here] = part["order"]
+            cost[here] = part["cost"]
         entries: Integers = np.empty(order.size, "uint32" if order.size < 2**32 else "int64")
         starts = np.zeros(speakers + 2, np.int64)
         _by_speaker(order.ravel(), entries, starts)
@@ -90,21 +125,23 @@ class Graph(NamedTuple):
 
     @property
     def speakers(self) -> Integers:
-        """Those who are in any row."""
+        """The speakers who are a neighbour in any row."""
         return np.flatnonzero(np.diff(self.starts))
 
 
 def nearest(distances: Distances, rows: Integers, columns: Integers, k: int, gap: float = np.inf) -> Arrays:
-    """The k nearest of `columns` to each of `rows`, with memory that does not grow with the columns.
+    """Find the k nearest of `columns` to each of `rows`, in memory that does not grow with the columns.
 
     A pair with no distance is `gap` apart. Of equally near speakers, the earlier column comes first.
 
     Returns:
         `order`, the speakers, and `cost`, their distances. Both have shape (rows, k), the nearest first.
     """
-    k, found = min(k, len(columns)), []
+    k = min(k, len(columns))
+    found = []
     for band in pieces(rows, _TILE_ROWS):
-        held, limit = np.zeros(len(band), np.int64), np.full(len(band), np.inf)
+        held = np.zeros(len(band), np.int64)
+        limit = np.full(len(band), np.inf)
         for number, some in enumerate(pieces(columns, _TILE_COLUMNS)):
             block = distances.block(band, some)
             if not number:
@@ -130,7 +167,10 @@ def _collect(
     limit: Floats,
     scratch: Floats,
 ) -> None:
-    """Append to each row what is under its limit. A full row keeps its k nearest, which lowers the limit."""
+    """Append to each row of `order` and `cost` the block's speakers who are nearer than the row's `limit`.
+
+    `held` counts each row's entries. A full row is cut to its k nearest, which lowers its limit.
+    """
     for i in range(len(block)):
         line, speakers, costs, count, most = block[i], order[i], cost[i], held[i], limit[i]
         for j in range(len(line)):
@@ -155,7 +195,10 @@ def _collect(
 
 @subkernel
 def _kth(values: Floats, k: int) -> float:
-    """The value of rank k, by a quickselect with no branches in its loop. NumPy's is slow to compile."""
+    """Return the k-th smallest value, counting from 0. `values` is overwritten.
+
+    This is a quickselect with no branches in its loop. NumPy's is slow to compile.
+    """
     low, high = 0, len(values)
     while True:
         pivot, under, equal = values[(low + high) // 2], low, 0
@@ -168,7 +211,7 @@ def _kth(values: Floats, k: int) -> float:
         if k < under:
             high = under
             continue
-        # Keep those above the pivot, at the end of the range.
+        # Keep the values above the pivot, at the end of the range.
         low = high
         for c in range(high - 1, under - 1, -1):
             value = values[c]
@@ -188,41 +231,24 @@ def _by_speaker(order: Integers, entries: Integers, starts: Integers) -> None:
         starts[speaker + 1] += 1
 
 
-# A pair with no distance costs this many times the largest distance there is.
-PENALTY = 2.0
-# Up to so many speakers, every pair is used for everything. A metric's whole graph is then 190 MB.
-WHOLE_POOL = 4000
-
-# In a larger pool, mean distances are taken to so many speakers. They are then good to about 0.2%.
-_LANDMARKS = 2000
-# A row of the graph should reach past this many members of a random list. It has at least `_SHALLOW`
-# neighbours, and more as long as a metric's graph stays within `_MOST_ENTRIES`, of 12 bytes each.
-REACH, _SHALLOW, _MOST_ENTRIES = 4, 400, 4e7
-# Up to this many members, it is quicker to read their columns than to walk each speaker's neighbours.
-_MOST_BY_COLUMNS = 48
-# The rows of a task, of a block, and of the kernel's vectors. They decide the order of sums, and so the bits.
-_TASK_ROWS, _BLOCK_ROWS, _BAND = 2048, 256, 64
-
-Call = Callable[[], Arrays]
-
-
 class Run(Protocol):
-    """Runs the calls of a named step, and gives what each returned, in order.
+    """A function that runs the calls of a named step, and returns their results in order.
 
-    With `keep`, which must name just these calls, their results outlast a run that is stopped.
+    With `keep`, a name that must identify exactly these calls, the results are checkpointed.
     """
 
     def __call__(self, step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]: ...
 
 
 def inline(step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]:
+    """Run the calls lazily in this thread, and yield their results. This is the simplest `Run`."""
     return (call() for call in calls)
 
 
 class NearestMembers(NamedTuple):
-    """Each speaker's nearest member's place on the list, and their distances to the two nearest.
+    """Each speaker's nearest member's position in the selection, and the distances to the two nearest.
 
-    Shape (metrics, speakers). The place is -1 where no member has a distance.
+    All have shape (metrics, speakers). The position is -1 where no member has a distance.
     """
 
     position: Integers
@@ -231,25 +257,26 @@ class NearestMembers(NamedTuple):
 
 
 class DistanceStatistics(NamedTuple):
-    """What each speaker's distances to the others say of them. Shape (metrics, speakers)."""
+    """Statistics of each speaker's distances to the others, of shape (metrics, speakers)."""
 
-    # Whether they have a distance to anyone else.
+    # Whether the speaker has a distance to anyone else.
     is_known: Mask
     least: Floats
     largest: Floats
-    # To those of the population.
+    # The mean distance to the speakers of the population.
     mean: Floats
 
 
 class SpeakerPool:
-    """The speakers under one metric or several.
+    """The speakers to choose from, with their weights and their distances under one or more metrics.
 
     Attributes:
-        distances: Each metric. Row i and column j is how badly j stands for i, or NaN if j cannot.
-        weight: How much each speaker counts. Those outside the `population` must have none.
-        run: Where the work is done.
-        candidates: Those who may be chosen, and so are the neighbours in `graph`.
-        stands_for: For how many speakers each one stands in a `sample`. Otherwise 1 for those who count.
+        distances: One for each metric. Row i and column j is how badly j represents i, or NaN if j cannot.
+        weight: How much each speaker counts. It must be 0 outside the `population`.
+        run: Runs the tasks.
+        candidates: The speakers who may be chosen, and so are the neighbours in `graph`.
+        stands_for: How many speakers each speaker represents in a `sample`. Otherwise it is 1, or 0 for a
+            speaker without weight.
     """
 
     def __init__(
@@ -262,7 +289,9 @@ class SpeakerPool:
         self.distances = [
             MatrixDistances(each) if isinstance(each, np.ndarray) else each for each in distances
         ]
-        self.weight, self.run, self.candidates = weight, run, np.ones(len(weight), bool)
+        self.weight = weight
+        self.run = run
+        self.candidates = np.ones(len(weight), bool)
         self.population = self.candidates if population is None else population
         self.stands_for = (weight > 0).astype(np.float64)
         self._graphs: dict[str, Graph] = {}
@@ -272,31 +301,33 @@ class SpeakerPool:
         return len(self.weight)
 
     def replace(self, **changes: object) -> "SpeakerPool":
-        """The same pool with some other attributes. What has been computed is shared."""
+        """Return a shallow copy with some attributes changed. It shares the cached results."""
         _ = self.usual, self._penalty
         vars(changed := copy.copy(self)).update(changes)
         return changed
 
     @property
     def detached(self) -> "SpeakerPool":
-        """For a task: it is small to send, and does its work where it is."""
+        """A copy for sending to a task: it has no large caches, and runs its work inline."""
         return self.replace(run=inline, _graphs={}, _nearest_members={}, statistics=None)
 
     def with_candidates(self, candidates: Mask) -> "SpeakerPool":
-        """The pool with other candidates, whose graph does not displace this one's."""
+        """Return a copy with other candidates, and its own cache of graphs."""
         return self.replace(candidates=candidates, _graphs={})
 
     @property
     def is_large(self) -> bool:
+        """Whether there are too many speakers to use every pair for everything."""
         return len(self) > WHOLE_POOL
 
     @property
     def rounding(self) -> float:
-        """The share by which two blocks may disagree on a distance: vectors multiply in single precision."""
+        """The relative error between two computations of a distance. Vectors multiply in single precision."""
         return 0.0 if all(getattr(each, "has_matrix", False) for each in self.distances) else 1e-5
 
     @cached_property
     def statistics(self) -> DistanceStatistics:
+        """Each speaker's smallest, largest and mean distance: to everyone, or to a sample in a large pool."""
         columns = everyone = np.arange(len(self))
         if self.is_large:
             shuffled = np.random.default_rng(0).permutation(everyone)
@@ -311,11 +342,12 @@ class SpeakerPool:
 
     @cached_property
     def is_known(self) -> Mask:
+        """Whether each speaker has a distance to anyone else, of shape (metrics, speakers)."""
         return self.statistics.is_known
 
     @cached_property
     def weights(self) -> Floats:
-        """Shape (metrics, speakers). A speaker of whom a metric knows nothing does not count under it."""
+        """The speakers' weights, (metrics, speakers), with 0 where a metric has no distance for a speaker."""
         known = self.is_known * self.weight
         return np.where(known.any(axis=1, keepdims=True), known, self.weight)
 
@@ -327,27 +359,30 @@ class SpeakerPool:
 
     @property
     def counted(self) -> Integers:
-        """The speakers whose distances to a list are summed."""
+        """The indices of the speakers whose distances to a selection are summed."""
         return np.flatnonzero(self.stands_for)
 
     @property
     def sample(self) -> "SpeakerPool":
-        """The `detached` pool on which many lists are measured. In a large one, some speakers stand for all.
+        """The `detached` pool on which to measure many selections. If large, it counts only a weighted
+        sample.
 
-        The most remote, who decide the largest distance, stand for themselves alone. The rest are taken at
-        even steps of remoteness, so that the sample is about as hard to serve as the pool.
+        The most remote speakers, who decide the largest distance, are all included. The rest are sampled at
+        even steps of remoteness, so that the sample is about as hard to cover as the pool.
         """
         if self.statistics is None or len(self.counted) <= WHOLE_POOL:
             return self.detached
         remoteness = (self.weights * np.nan_to_num(self.statistics.least) / self.usual[:, None]).max(axis=0)
         order = self.counted[np.argsort(-remoteness[self.counted], kind="stable")]
         remote, rest = np.split(order, [WHOLE_POOL // 4])
-        stands_for, step = np.zeros(len(self)), len(rest) / (WHOLE_POOL - len(remote))
-        stands_for[remote], stands_for[rest[np.arange(step / 2, len(rest), step).astype(int)]] = 1, step
+        stands_for = np.zeros(len(self))
+        step = len(rest) / (WHOLE_POOL - len(remote))
+        stands_for[remote] = 1
+        stands_for[rest[np.arange(step / 2, len(rest), step).astype(int)]] = step
         return self.detached.replace(stands_for=stands_for)
 
     def block(self, metric: int, rows: Integers, columns: Integers, gap: float | None = None) -> Floats:
-        """Some distances, with `gap` or else the penalty where there is none."""
+        """Return a block of one metric's distances. Missing values become `gap`, or else the penalty."""
         block = self.distances[metric].block(rows, columns)
         if np.isnan(block.max(initial=0)):
             block[np.isnan(block)] = gap or self._penalty[metric]
@@ -360,8 +395,9 @@ class SpeakerPool:
         return join(list(self.run(step, calls)))
 
     def combined(self, scale: Floats) -> Floats:
-        """A multiple of the scaled sum of the whole matrices, for the paper's methods, which need one."""
-        metrics, everyone = np.flatnonzero(scale).tolist(), np.arange(len(self))
+        """Return a square matrix proportional to the scaled sum of the metrics, for the paper's methods."""
+        metrics = np.flatnonzero(scale).tolist()
+        everyone = np.arange(len(self))
         if len(metrics) == 1:
             return self.block(metrics[0], everyone, everyone)
         total = np.zeros((len(self),) * 2, np.float32)
@@ -371,14 +407,16 @@ class SpeakerPool:
         return total
 
     def graph(self, n: int) -> Graph:
-        """The nearest `candidates` of each speaker who counts, for lists of n, one metric under another."""
+        """Return the graph of each counted speaker's nearest `candidates`, deep enough for selections of n.
+
+        The metrics' rows are stacked one under another. The latest graph is cached.
+        """
         columns = np.flatnonzero(self.candidates)
         most = max(_SHALLOW, int(_MOST_ENTRIES / len(self.counted)))
         is_deep = not self.is_large or REACH * len(columns) > _SHALLOW * n
         depth = min(len(columns), most if is_deep else _SHALLOW)
-        if (
-            name := f"neighbours-{depth}-{len(columns)}-{zlib.crc32(self.candidates.data):x}"
-        ) not in self._graphs:
+        name = f"neighbours-{depth}-{len(columns)}-{zlib.crc32(self.candidates.data):x}"
+        if name not in self._graphs:
             self._graphs.clear()
             calls = [
                 partial(nearest, distances, rows, columns, depth, penalty)
@@ -391,11 +429,11 @@ class SpeakerPool:
         return self._graphs[name]
 
     def weighted(self, graph: Graph, scale: Floats) -> Graph:
-        """The metrics as one problem: a row counts by its speaker's weight times its metric's scale."""
+        """Return the graph with each row weighted by its speaker's weight times its metric's scale."""
         return graph._replace(weight=(scale[:, None] * self.weights[:, self.counted]).ravel())
 
     def nearest_members(self, members: Integers) -> NearestMembers:
-        """Who stands for whom under each metric (equation 1)."""
+        """Return each speaker's nearest selected speaker under each metric (equation 1)."""
         if (key := members.astype(np.int64).tobytes()) not in self._nearest_members:
             self._nearest_members.clear()
             found = self.map("references", partial(find_nearest_members, members), np.arange(len(self)))
@@ -403,20 +441,28 @@ class SpeakerPool:
         return self._nearest_members[key]
 
     def quality(self, lists: Integers) -> Floats:
-        """Q (equations 2 and 6) of lists of shape (lists, members). Shape (metrics, lists)."""
+        """Return Q (equations 2 and 6), (metrics, selections), for `lists` of shape (selections, members).
+
+        Q is the weighted total distance from every speaker to the nearest selected speaker.
+        """
         return np.asarray(self._reduce(lists, largest=False).sum(axis=0))
 
     def farthest(self, lists: Integers) -> Floats:
-        """The largest term of Q. Shape (metrics, lists)."""
+        """Return the largest weighted distance from a speaker to each selection: (metrics, selections)."""
         return np.asarray(self._reduce(lists, largest=True).max(axis=0))
 
     @cached_property
     def _penalty(self) -> Floats:
+        """For each metric, the distance that replaces a missing one: `PENALTY` times the largest."""
         largest = self.statistics.largest.max(axis=1)
         return PENALTY * np.where(largest > 0, largest, 1 / PENALTY)
 
     def _reduce(self, lists: Integers, *, largest: bool) -> Floats:
-        """The figure for each block of rows: (blocks, metrics, lists). Other lists change no list's bits."""
+        """Return the sum, or the `largest`, of the terms of Q in each block of rows.
+
+        The shape is (blocks, metrics, selections). No selection's value depends on the others, even in
+        rounding.
+        """
         lists = np.ascontiguousarray(lists, np.int32)
         if self.is_large or lists.shape[1] <= _MOST_BY_COLUMNS:
             used = np.flatnonzero(np.bincount(lists.ravel()))
@@ -428,14 +474,15 @@ class SpeakerPool:
 
 
 def find_nearest_members(members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:
-    """The fields of `NearestMembers` for some speakers, with the metrics last."""
-    found, speakers = [], np.arange(len(rows))
+    """Return the fields of `NearestMembers` for the speakers in `rows`, each of shape (rows, metrics)."""
+    found = []
+    speakers = np.arange(len(rows))
     own, own_position = np.nonzero(rows[:, None] == members)
     for metric, penalty in enumerate(pool._penalty):
         block = pool.block(metric, rows, members)
         position = block.argmin(axis=1)
         first = block[speakers, position]
-        # A member who ties with another still stands for themselves.
+        # A member who ties with another member still represents themselves.
         position[own] = np.where(block[own, own_position] == first[own], own_position, position[own])
         block[speakers, position] = np.inf
         found.append((np.where(first == block.dtype.type(penalty), -1, position), first, block.min(axis=1)))
@@ -444,17 +491,20 @@ def find_nearest_members(members: Integers, pool: SpeakerPool, rows: Integers) -
 
 
 def _by_blocks(work: Callable[[SpeakerPool, Integers], Arrays], pool: SpeakerPool, rows: Integers) -> Arrays:
+    """Call `work(pool, block)` on successive blocks of `rows`, and concatenate the results."""
     return join([work(pool, some) for some in pieces(rows, _BLOCK_ROWS)])
 
 
 def _block_statistics(distances: Distances, rows: Integers, columns: Integers, in_population: Mask) -> Arrays:
+    """Return the fields of `DistanceStatistics` for `rows`, from their distances to `columns`."""
     found = []
     for some in pieces(rows, _BLOCK_ROWS):
         block = distances.block(some, columns)
         largest = np.fmax.reduce(block, axis=1, initial=0)
         _, own, own_column = np.intersect1d(some, columns, assume_unique=True, return_indices=True)
         block[own, own_column] = np.nan
-        least, given = np.fmin.reduce(block, axis=1), (block == block) & in_population
+        least = np.fmin.reduce(block, axis=1)
+        given = (block == block) & in_population
         mean = block.sum(axis=1, where=given, dtype=np.float64) / np.maximum(given.sum(axis=1), 1)
         found.append(
             DistanceStatistics(least == least, least.astype(float), largest.astype(float), mean)._asdict()
@@ -463,22 +513,30 @@ def _block_statistics(distances: Distances, rows: Integers, columns: Integers, i
 
 
 def _terms(pool: SpeakerPool, rows: Integers, largest: bool) -> Floats:
+    """Return the weights, (metrics, rows), of some speakers' terms in Q or in its `largest` term."""
     return pool.weights.take(rows, axis=1) * (1 if largest else pool.stands_for[rows])
 
 
 def _measure_by_columns(
     used: Integers, lists: Integers, largest: bool, pool: SpeakerPool, rows: Integers
 ) -> Arrays:
+    """Return the `totals` of `_reduce` for one block of rows, by reading each member's column.
+
+    `lists` holds indices into `used`, the speakers whose columns are read.
+    """
     totals = np.zeros((len(pool.distances), len(lists)))
     for metric, weight in enumerate(_terms(pool, rows, largest)):
         block = pool.block(metric, rows, used)
-        columns, nearest = np.zeros((len(used), _BAND), block.dtype), np.empty(_BAND, block.dtype)
+        columns = np.zeros((len(used), _BAND), block.dtype)
+        nearest = np.empty(_BAND, block.dtype)
         _by_columns(block, weight, lists, largest, columns, nearest, np.empty(_BAND), totals[metric])
     return {"totals": totals[None]}
 
 
 def _measure_by_neighbours(lists: Integers, largest: bool, pool: SpeakerPool, rows: Integers) -> Arrays:
-    totals, member_of = np.zeros((len(pool.distances), len(lists) + 64)), np.empty(len(pool), np.int64)
+    """Return the `totals` of `_reduce` for one block of rows, by walking each row's sorted neighbours."""
+    totals = np.zeros((len(pool.distances), len(lists) + 64))
+    member_of = np.empty(len(pool), np.int64)
     for metric, weight in enumerate(_terms(pool, rows, largest)):
         block = pool.block(metric, rows, np.arange(len(pool)))
         order = block.argsort(axis=1)
@@ -498,7 +556,11 @@ def _by_columns(
     own: Floats,
     totals: Floats,
 ) -> None:
-    """Add some speakers to each list's total, a band at a time. The lists number the block's columns."""
+    """Add the rows' weighted distances to their nearest member to each selection's entry in `totals`.
+
+    With `largest`, take the maximum instead. `lists` holds column indices of `block`. `columns`, `nearest`
+    and `own` are work space.
+    """
     for first in range(0, len(block), _BAND):
         band = block[first : first + _BAND]
         own[:] = 0
@@ -535,7 +597,11 @@ def _by_neighbours(
     member_of: Integers,
     totals: Floats,
 ) -> None:
-    """Walk each speaker's neighbours to the first member of a list, for 64 lists at once, one a bit."""
+    """Add the rows' weighted distances to their nearest member to each selection's entry in `totals`.
+
+    With `largest`, take the maximum instead. Each row's sorted neighbours are walked for 64 selections at
+    once, with one bit of `member_of` for each selection.
+    """
     for first in range(0, len(lists), 64):
         batch, total = lists[first : first + 64], totals[first : first + 64]
         member_of[:] = 0

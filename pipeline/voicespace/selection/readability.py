@@ -1,4 +1,4 @@
-"""Which sentences a person can read aloud at sight. The pool itself is the only dictionary.
+"""Judge which sentences a person can read aloud at sight, with the sentence pool as the only dictionary.
 
 Rare sounds come from foreign names and typos, so a search for coverage is drawn to just those sentences.
 """
@@ -28,7 +28,7 @@ _BROKEN = re.compile(r"…|\.\W*\w|[.,;:!?][.,;:!?]|--|[,;:!?]\w| [,.]| [-–]\w
 
 
 def words_of(texts: Sequence[str]) -> list[list[str]]:
-    """Each text's words, parted at spaces and punctuation. Where words have no spaces, its characters."""
+    """Split each text into words at spaces and punctuation. Scripts without spaces give characters."""
     characters = set("".join(texts))
     apart = {ord(c): " " for c in characters if unicodedata.category(c)[0] in "PS"}
     apart |= {ord(c): f" {c} " for c in characters if _writing_system(c) in _UNSPACED}
@@ -36,7 +36,7 @@ def words_of(texts: Sequence[str]) -> list[list[str]]:
 
 
 def find_phrases(words: Sequence[list[str]], phrases: Sequence[list[str]]) -> list[list[int]]:
-    """For each phrase, the sentences that have its words in a row, whatever their case."""
+    """Return, for each phrase, the indices of the sentences that contain its words in a row, in any case."""
     wanted: dict[tuple[str, ...], list[int]] = {tuple(map(str.casefold, phrase)): [] for phrase in phrases}
     sizes = defaultdict(set)
     for phrase in filter(None, wanted):
@@ -50,10 +50,10 @@ def find_phrases(words: Sequence[list[str]], phrases: Sequence[list[str]]) -> li
 
 
 def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -> dict[str, Mask]:
-    """For each reason not to give a sentence to a speaker, the sentences that have it.
+    """Return, for each reason that a sentence is hard to read, a mask of the sentences to which it applies.
 
-    What most of the pool does is its style, and no fault: it may be a list of words, or German,
-    whose nouns look like names.
+    `length` is in phones. A stylistic fault that most sentences have is ignored: the pool may be a list of
+    words, or German, whose nouns look like names.
     """
     sample = Counter(
         _writing_system(c) for text in texts[:: 1 + len(texts) // 2000] for c in text if c.isalpha()
@@ -86,10 +86,10 @@ def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -
 
 
 def charges(words: Sequence[list[str]]) -> Integers:
-    """What each sentence is charged for its rare words, in phones.
+    """Return each sentence's penalty for rare words, in phones.
 
-    A word that hardly any sentences use is charged in full, and the charge then falls in step with its uses.
-    A small pool says little of which words are rare, so its charges are lower.
+    A word that hardly any sentences use gets the full penalty, which then falls in inverse proportion to its
+    uses. A small pool says little about which words are rare, so its penalties are lower.
     """
     uses = Counter(chain.from_iterable({word.lower() for word in own} for own in words))
     rare = (_fewest_holders(len(words)) - 1) * scripts.RARE_USES / (scripts.FEWEST_HOLDERS - 1)
@@ -98,21 +98,28 @@ def charges(words: Sequence[list[str]]) -> Integers:
 
 
 def trusted_units(holds: csr_array, readable: Mask, charge: Integers) -> Mask:
-    """The units that are worth requiring. One that only a few sentences hold is often a typo's.
+    """Return which phonetic units occur often enough to be required. A rare unit is often due to a typo.
 
-    Several readable sentences must hold it; or several of any kind, and one that has no rare word.
+    A unit must be in several readable sentences, or else in several sentences of which one is readable and
+    has no rare word. `holds` has shape (sentences, units).
     """
-    fewest, has = _fewest_holders(len(readable)), holds > 0
+    fewest = _fewest_holders(len(readable))
+    has = holds > 0
     plain = has[readable & (charge < scripts.CHARGE)].sum(axis=0) > 0
     return np.asarray((has[readable].sum(axis=0) >= fewest) | (plain & (has.sum(axis=0) >= fewest)))
 
 
 def _fewest_holders(sentences: int) -> int:
+    """Return how many sentences must contain a unit for it to be trusted, in a pool of this size."""
     return min(scripts.FEWEST_HOLDERS, 1 + sentences // scripts.SENTENCES_A_HOLDER)
 
 
 def _has_name(words: Sequence[list[str]]) -> list[bool]:
-    """A name has a capital within its sentence. A first word is one if it mostly has a capital elsewhere."""
+    """Return whether each sentence seems to contain a proper name.
+
+    A name is a capitalised word after the first. A first word is a name if it is mostly capitalised within
+    other sentences.
+    """
     within = Counter(chain.from_iterable(own[1:] for own in words))
     capital = {word for word in within if word[0].isupper() and len(word) > 1}
     names = {word for word in capital if within[word] > within[word.lower()]}
@@ -120,9 +127,11 @@ def _has_name(words: Sequence[list[str]]) -> list[bool]:
 
 
 def _is_broken(text: str) -> bool:
+    """Return whether a text is not one whole sentence, judging by its capital, punctuation and quotes."""
     whole = _WHOLE.fullmatch(text)
     return not whole or whole[1].islower() or bool(_BROKEN.search(text) or sum(map(text.count, _QUOTES)) % 2)
 
 
 def _writing_system(character: str) -> str:
+    """Return the first word of a character's Unicode name, such as LATIN or CJK."""
     return unicodedata.name(character, "").partition(" ")[0]

@@ -1,11 +1,15 @@
 """Choose the sentences that cover a language's sounds: the fewest for all, or the most within a length.
 
-Those of the searches were chosen on Common Voice's English and Russian sentences, and on six of the
-OR-Library's instances. Work is counted in entries of the matrix read, about 5e8 a second.
+A unit is a phone, diphone or triphone. `holds` counts the units in each sentence, with shape
+(sentences, units), and `need` says how often each unit is needed.
 
-Each unit is given a price, and a sentence's net cost is its cost less the prices of its units. At any
-prices, the needs' worth plus all the negative net costs is a lower bound on the cost of a cover. The prices
-are raised on a core of promising sentences, and the search for a cover keeps to such a core too.
+The lower bound is Lagrangian. Each unit has a multiplier, and a sentence's net cost is its cost less the
+multipliers of its units. At any multipliers, need @ multipliers plus all negative net costs bounds the cost
+of a cover. The multipliers are optimised on a core of promising sentences, and the search for a cover uses
+such a core too.
+
+The searches' settings were chosen on Common Voice's English and Russian sentences, and on six of the
+OR-Library's instances. Work is counted in matrix entries read, about 5e8 a second.
 """
 
 from collections.abc import Sequence
@@ -20,41 +24,52 @@ from scipy.sparse import csr_array
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.volume import ROUNDING, Point, ascend
 
-# Prices. Ten times as many steps raise the bound by 0.01%.
-PRICING_ROUNDS, PRICING_STEPS, FIRST_STEP = 25, 400, 0.1
+# Pricing, which optimises the multipliers. Ten times as many steps raise the bound by 0.01%.
+PRICING_ROUNDS = 25
+PRICING_STEPS = 400
+FIRST_STEP = 0.1
 # A core has this many sentences for each unit beyond its need.
 PRICING_DEPTH = 4
-# Pricing ends when a core promises less than this share more.
+# Pricing ends when a core would raise the bound by less than this fraction.
 SETTLED = 2e-5
 
-# Each round of swaps: its core's depth, and a unit's first weight at the mean price. Texts gain most from
-# shallow cores with weights that stay near the prices, and random instances from the opposite.
+# For each round of swaps: the depth of its core, and the initial weight of a unit with the mean multiplier.
+# Texts gain most from shallow cores and weights that stay near the multipliers. Random instances gain most
+# from the opposite.
 SWAP_ROUNDS = ((1, 300), (2, 1000), (4, 300), (10, 30), (30, 10))
-# The first weight of a unit that has no price, as a share of that.
+# The initial weight of a unit whose multiplier is 0, as a fraction of that weight.
 LEAST_WEIGHT = 0.3
 # The work of a round: at most, and for each entry of a small core.
-SWAP_WORK, SWAP_WORK_AN_ENTRY = 5e8, 3e4
+SWAP_WORK = 5e8
+SWAP_WORK_AN_ENTRY = 3e4
 
 # Each round of annealing accepts a loss of this many units about one time in three.
 HEATS = (1.6, 1.4, 1.2, 1.0, 0.8, 0.6, 0.4, 0.2)
 ANNEALING_CORE = 3000
-ANNEALING_WORK, ANNEALING_WORK_AN_ENTRY = 1e8, 2e3
-# In choosing that core, what a unit counts for if the script holds it with none to spare.
+ANNEALING_WORK = 1e8
+ANNEALING_WORK_AN_ENTRY = 2e3
+# In choosing the annealing core, the weight of a unit whose need is met with none to spare.
 BARELY = 0.3
-# Where annealing meets this share of the needs, a full cover is tried.
+# If annealing meets this fraction of the needs, a full cover is tried.
 NEARLY_FULL = 0.97
-# In a script of a given size, the units lost for a phone of charges, and for a phone too many or too few.
-UNITS_A_CHARGE, UNITS_AN_EXCESS = 0.02, 0.22
+# In a script of a given size, the penalty in units for each phone of rare-word charges, and for each phone
+# too many or too few.
+UNITS_A_CHARGE = 0.02
+UNITS_AN_EXCESS = 0.22
 # A cover is balanced at this total variation from the pool's phones.
 BALANCED = 0.02
 
 # What can be read aloud. These were chosen by reading the English and French scripts that they give.
-FEWEST_WORDS, MOST_WORDS = 5, 15
-# A unit is trusted if this many sentences hold it, or in a small pool one in so many.
-FEWEST_HOLDERS, SENTENCES_A_HOLDER = 5, 2000
-# A word that this few sentences use costs as much as this many phones.
-RARE_USES, CHARGE = 2, 20
-# A fault that this share of the sentences have is the pool's style.
+FEWEST_WORDS = 5
+MOST_WORDS = 15
+# A unit is trusted if `FEWEST_HOLDERS` sentences contain it. A small pool needs only one more for every
+# `SENTENCES_A_HOLDER` sentences.
+FEWEST_HOLDERS = 5
+SENTENCES_A_HOLDER = 2000
+# A word that at most `RARE_USES` sentences use costs as much as `CHARGE` phones.
+RARE_USES = 2
+CHARGE = 20
+# A fault that this fraction of the sentences have is the pool's style, and is ignored.
 STYLE = 2 / 3
 # An alphabet is the pool's own if it has this share of the letters.
 USUAL_WRITING = 0.05
@@ -66,6 +81,9 @@ FOREIGN = 15
 # How many phones in a row make each unit.
 UNITS = {"phone": 1, "diphone": 2, "triphone": 3}
 
+# One sentence is assumed to improve the balance by no more than this many units.
+_MOST_BALANCE = 2.0
+
 
 class Sparse(NamedTuple):
     """A matrix of counts by rows, for kernels. Row r has the entries from `start[r]` to `start[r + 1]`."""
@@ -76,15 +94,16 @@ class Sparse(NamedTuple):
 
     @classmethod
     def of(cls, matrix: csr_array) -> "Sparse":
+        """Convert a SciPy sparse matrix of counts."""
         rows = matrix.tocsr()
         # Numba checks a signed index for counting from the end, which doubles the time of these loops.
         return cls(rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data.astype(np.int32))
 
 
 def count_units(phones: Sequence[str], size: int) -> tuple[list[str], csr_array]:
-    """The runs of `size` phones in sorted order, and how often each sentence holds each.
+    """Return the sorted names of all runs of `size` phones, and their counts, of shape (sentences, runs).
 
-    Phones have spaces between them. A run may cross words, and never leaves its sentence.
+    Each string holds one sentence's phones, separated by spaces. A run may cross words, but not sentences.
     """
     split = pc.split_pattern(pa.array([each or None for each in phones], pa.large_string()), " ")
     symbols = np.array(sorted(pc.unique(split.flatten()).to_pylist()))
@@ -102,18 +121,15 @@ def count_units(phones: Sequence[str], size: int) -> tuple[list[str], csr_array]
 
 
 def remaining_needs(holds: csr_array, need: Integers) -> tuple[csr_array, Integers]:
-    """The units that are still needed, and their needs. No sentence counts for more than is needed."""
-    holds, need = holds[:, need > 0], need[need > 0]
+    """Return `holds` and `need` for only the units with a positive need, with counts capped at the need."""
+    holds = holds[:, need > 0]
+    need = need[need > 0]
     holds.data = np.minimum(holds.data, need[holds.indices])
     return holds, need
 
 
-# One sentence is taken to mend the balance by no more than this many units.
-_MOST_BALANCE = 2.0
-
-
 class ScriptState(NamedTuple):
-    """A script, and what each sentence is worth to it. Kernels change it in place."""
+    """A script under search, and each sentence's value to it. Kernels change it in place."""
 
     units_of: Sparse
     sentences_of: Sparse
@@ -128,8 +144,9 @@ class ScriptState(NamedTuple):
 
     @classmethod
     def of(cls, holds: csr_array, need: Integers, weight: Floats) -> "ScriptState":
-        """An empty script. `holds` and `need` are as `remaining_needs` gives them."""
-        whole, most = weight.astype(np.int64), holds.max(axis=0).toarray().ravel().astype(np.int64)
+        """Return the state of an empty script. `holds` and `need` must come from `remaining_needs`."""
+        whole = weight.astype(np.int64)
+        most = holds.max(axis=0).toarray().ravel().astype(np.int64)
         chosen = np.zeros(holds.shape[0], bool)
         return cls(
             Sparse.of(holds), Sparse.of(holds.T), whole, need.astype(np.int64), most, chosen, holds @ whole
@@ -138,7 +155,7 @@ class ScriptState(NamedTuple):
 
 @kernel
 def _flip(search: ScriptState, sentence: int) -> int:
-    """Take a sentence in or out, and return the work done. Its own worth stays as it is."""
+    """Add or remove a sentence, update the other sentences' worth, and return the work done."""
     units, holders, chosen, worth = search.units_of, search.sentences_of, search.chosen, search.worth
     own, work = worth[sentence], 0
     for k in range(units.start[sentence], units.start[sentence + 1]):
@@ -163,10 +180,11 @@ def _flip(search: ScriptState, sentence: int) -> int:
 def swap(
     search: ScriptState, start: Mask, cost: Floats, bound: float, budget: float, rng: np.random.Generator
 ) -> Mask:
-    """The cheapest cover found from `start`, which is one.
+    """Return the cheapest cover that a weighted local search finds from the cover `start`.
 
-    The script is held under the best cost so far. Each step takes in a sentence for a unit that is lacking,
-    and makes room by dropping those worth least for their cost. Units that are then lacking gain weight.
+    The script's cost is kept below the best so far. Each step adds a sentence for a missing unit, and makes
+    room by dropping the sentences that are worth least for their cost. Units that are then missing gain
+    weight. The search ends after `budget` work, or when the cost reaches `bound`.
     """
     units, holders, chosen, worth, lacking = (
         search.units_of,
@@ -232,7 +250,7 @@ def swap(
 
 
 class Terms(NamedTuple):
-    """For each sentence: the room that it takes, and what counts against it, in units."""
+    """Each sentence's size, and its penalties, measured in covered units."""
 
     size: Integers
     charge: Floats
@@ -252,10 +270,11 @@ def anneal(
     budget: float,
     rng: np.random.Generator,
 ) -> Mask:
-    """The most valuable script found within `room`: the units that it holds, less what counts against it.
+    """Return the best script that simulated annealing finds from `start`, with a total size within `room`.
 
-    Each step drops up to three sentences and fills the room greedily. A loss is accepted with a chance that
-    falls off as exp(-loss / heat). `excess` is that of the sentences that are in the script in any case.
+    A script's value is the units that it covers, less its penalties. Each step drops up to three sentences
+    and refills the room greedily. A loss is accepted with probability exp(-loss / heat). `excess` is the
+    phone imbalance of the sentences that are in the script in any case, and `budget` limits the work.
     """
     chosen, excess, gained = search.chosen, excess.copy(), 0.0
     barred, tally = -1, np.array([room, 0])
@@ -288,7 +307,7 @@ def anneal(
 
 @kernel
 def _move(search: ScriptState, terms: Terms, sentence: int, excess: Floats, tally: Integers) -> float:
-    """Take a sentence in or out, and return the gain. `tally` holds the room left and the work done."""
+    """Add or remove a sentence, and return the gain. Update `excess`, and the room and work in `tally`."""
     sign = -1 if search.chosen[sentence] else 1
     excess += sign * terms.excess[sentence]
     tally[0] -= sign * terms.size[sentence]
@@ -298,7 +317,7 @@ def _move(search: ScriptState, terms: Terms, sentence: int, excess: Floats, tall
 
 @kernel
 def _best_addition(search: ScriptState, terms: Terms, room: int, excess: Floats, barred: int) -> int:
-    """The sentence that adds most for its size, of those that fit and add a unit; -1 if there is none."""
+    """Return the sentence that gains most for its size, among those that fit and add a unit, or -1."""
     pick, top, before = -1, -np.inf, np.abs(excess).sum()
     for sentence in range(len(terms.size) if room else 0):
         gain, size = search.worth[sentence] - terms.charge[sentence], terms.size[sentence]
@@ -316,24 +335,28 @@ def _best_addition(search: ScriptState, terms: Terms, room: int, excess: Floats,
 
 
 class SetCover(NamedTuple):
+    """A mask of the chosen sentences, and a lower bound on the cost of any cover."""
+
     chosen: Mask
-    # No cover costs less.
     bound: float
 
 
 def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
-    """Cover each unit's need, or take all that the sentences hold of it.
+    """Return the cheapest set of sentences found that meets each unit's need, with a lower bound.
+
+    A need is capped at what all the sentences together contain.
 
     Args:
-        holds: How often each sentence holds each unit, (sentences, units).
-        cost: Each sentence's, above zero.
+        holds: How often each sentence contains each unit, of shape (sentences, units).
+        cost: Each sentence's cost, above zero.
     """
     holds, need = remaining_needs(holds, np.minimum(need, holds.sum(axis=0)))
     # A sentence is forced if the others together fall short of some need.
     spare = holds.sum(axis=0) - need
     chosen = np.zeros(len(cost), bool)
     chosen[holds.tocoo().row[holds.data > spare[holds.indices]]] = True
-    bound, rest = cost[chosen].sum(), np.flatnonzero(~chosen)
+    bound = cost[chosen].sum()
+    rest = np.flatnonzero(~chosen)
     holds, need = remaining_needs(holds[rest], need - holds[chosen].sum(axis=0))
     if len(need):
         useful = np.diff(holds.indptr) > 0
@@ -344,11 +367,13 @@ def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.rando
 
 
 def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Generator) -> SetCover:
+    """Return a cheap cover and its Lagrangian bound. A greedy cover is improved by rounds of swaps."""
     point, share = _optimise_multipliers(holds, need, cost)
-    # Where costs are whole, so is the cheapest cover's.
+    # If all costs are integers, so is the cost of the cheapest cover.
     grain = float((cost == cost.round()).all())
     bound = np.ceil(point.bound) if grain else point.bound
-    order, rows = np.lexsort([point.net_cost, -share.round(2)]), Sparse.of(holds)
+    order = np.lexsort([point.net_cost, -share.round(2)])
+    rows = Sparse.of(holds)
     chosen = _greedy_cover(holds, need, order)
     for depth, scale in SWAP_ROUNDS:
         if (gap := cost[chosen].sum() - grain - point.bound) < 0:
@@ -363,20 +388,25 @@ def _search(holds: csr_array, need: Integers, cost: Floats, rng: np.random.Gener
 
 
 class _Relaxation:
-    """The relaxed problem, for `ascend`."""
+    """The Lagrangian relaxation of the set cover problem, for `ascend`."""
 
     def __init__(self, holds: csr_array, need: Integers, cost: Floats, multipliers: Floats) -> None:
-        self.holds, self.need, self.cost = Sparse.of(holds), need.astype(np.float64), cost
+        self.holds = Sparse.of(holds)
+        self.need = need.astype(np.float64)
+        self.cost = cost
         self.best = self.at(multipliers)
         self.share: Floats = np.zeros(len(cost))
 
     def at(self, multipliers: Floats) -> Point:
+        """Solve the relaxation at these multipliers, by taking every sentence of negative net cost."""
         net_cost, shortfall = _net_costs(self.holds, self.need, self.cost, multipliers)
         members = np.flatnonzero(net_cost < 0)
-        worth, gain = float(self.need @ multipliers), -float(net_cost[members].sum())
+        worth = float(self.need @ multipliers)
+        gain = -float(net_cost[members].sum())
         return Point(multipliers, worth - gain - ROUNDING * (worth + gain), net_cost, members, shortfall)
 
     def take_step(self, usage: Floats, length: float) -> Floats:
+        """Return the best multipliers after a subgradient step, or an empty array if they cannot move."""
         multipliers = self.best.multipliers
         direction = np.where((multipliers > 0) | (usage > 0), usage, 0)
         norm = direction @ direction
@@ -384,11 +414,15 @@ class _Relaxation:
 
 
 def _optimise_multipliers(holds: csr_array, need: Integers, cost: Floats) -> tuple[Point, Floats]:
-    """The best prices found, and an estimate of each sentence's share in the linear programme's solution."""
+    """Return the relaxation at the best multipliers found, and an estimate of the LP's solution.
+
+    The estimate gives each sentence a value from 0 to 1.
+    """
     by_unit = Sparse.of(holds.T)
     multipliers = np.minimum.reduceat((cost / holds.sum(axis=1))[by_unit.column], by_unit.start[:-1])
     whole = _Relaxation(holds, need, cost, multipliers)
-    latest, core = whole.best, np.zeros(len(cost), bool)
+    latest = whole.best
+    core = np.zeros(len(cost), bool)
     for _ in range(PRICING_ROUNDS):
         order = latest.net_cost.argsort(kind="stable")
         core = _core(whole.holds, need + PRICING_DEPTH, order) | core & (latest.net_cost < cost / 10)
@@ -397,9 +431,11 @@ def _optimise_multipliers(holds: csr_array, need: Integers, cost: Floats) -> tup
         for _ in islice(ascend(part, target.item, FIRST_STEP), PRICING_STEPS):
             pass
         # Only the whole pool's value is a bound.
-        latest, before = whole.at(part.best.multipliers), whole.best.bound
+        latest = whole.at(part.best.multipliers)
+        before = whole.best.bound
         if latest.bound > before:
-            whole.best, whole.share[:] = latest, 0
+            whole.best = latest
+            whole.share[:] = 0
             whole.share[core] = part.share
         if part.best.bound - before < SETTLED * before:
             break
@@ -408,7 +444,7 @@ def _optimise_multipliers(holds: csr_array, need: Integers, cost: Floats) -> tup
 
 @kernel
 def _net_costs(holds: Sparse, need: Floats, cost: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
-    """Each sentence's net cost, and how far those of negative net cost fall short of each need."""
+    """Return each sentence's net cost, and how far the sentences of negative net cost miss each need."""
     net_cost, shortfall = np.empty(len(cost)), need.copy()
     for sentence in range(len(cost)):
         net, entries = cost[sentence], range(holds.start[sentence], holds.start[sentence + 1])
@@ -423,7 +459,7 @@ def _net_costs(holds: Sparse, need: Floats, cost: Floats, multipliers: Floats) -
 
 @kernel
 def _core(holds: Sparse, depth: Integers, order: Integers) -> Mask:
-    """For each unit, the first sentences in this order that hold it, until they do so `depth` times."""
+    """Return a mask of the first sentences in `order` that contain each unit u, until `depth[u]` times."""
     taken, left = np.zeros(len(order), np.bool_), depth.copy()
     for sentence in order:
         for k in range(holds.start[sentence], holds.start[sentence + 1]):
@@ -433,7 +469,7 @@ def _core(holds: Sparse, depth: Integers, order: Integers) -> Mask:
 
 
 def _greedy_cover(holds: csr_array, need: Integers, order: Integers) -> Mask:
-    """A cover: each sentence in this order that adds to it, less those that later ones make redundant."""
+    """Return a cover: take each sentence in `order` that adds to it, then drop the redundant ones."""
     taken = _core(Sparse.of(holds), need, order)
     spare = holds[taken].sum(axis=0) - need
     for sentence in order[taken[order]][::-1]:
@@ -453,9 +489,10 @@ def fullest_script(
     kept: Mask,
     rng: np.random.Generator,
 ) -> Mask:
-    """Add sentences to the `kept` ones until the sizes of all add up to `room`, or no other fits.
+    """Return the `kept` sentences plus the sentences that cover most units, within a total size of `room`.
 
-    Once every need is met, all are raised, so that the rest of the room is not wasted.
+    Sentences are added until no other fits. Once every need is met, all needs are raised, so that the rest of
+    the room is not wasted.
     """
     chosen = kept.copy()
     while True:
@@ -464,7 +501,8 @@ def fullest_script(
             return chosen
         rest, lacking = remaining_needs(holds[fits], need - holds[chosen].sum(axis=0))
         if rest.nnz:
-            excess, own = terms.excess[chosen].sum(axis=0), Terms(*(term[fits] for term in terms))
+            excess = terms.excess[chosen].sum(axis=0)
+            own = Terms(*(term[fits] for term in terms))
             added = _anneal_in_rounds(rest, lacking, own, left, excess, rng)
             met, possible = (np.minimum(lacking, each.sum(axis=0)).sum() for each in (rest[added], rest))
             # A full cover may fit where annealing falls just short of one.
@@ -478,7 +516,10 @@ def fullest_script(
 def _anneal_in_rounds(
     holds: csr_array, need: Integers, terms: Terms, room: int, excess: Floats, rng: np.random.Generator
 ) -> Mask:
-    """A greedy script, improved in rounds. Each keeps to the sentences that would add most as it starts."""
+    """Return a script within `room`, built greedily and then annealed at falling temperatures.
+
+    Each round considers only the sentences that would add most at its start.
+    """
     ones = np.ones(len(need))
     chosen = anneal(
         ScriptState.of(holds, need, ones), np.zeros(holds.shape[0], bool), terms, room, excess, 0.0, 0.0, rng
@@ -491,20 +532,25 @@ def _anneal_in_rounds(
         merit = (holds @ np.select([lacking > 0, lacking == 0], [1, BARELY]) - terms.charge) / terms.size
         core = chosen.copy()
         core[(-merit).argsort(kind="stable")[: ANNEALING_CORE + 3 * chosen.sum()]] = True
-        search, own = ScriptState.of(holds[core], need, ones), Terms._make(term[core] for term in terms)
+        search = ScriptState.of(holds[core], need, ones)
+        own = Terms._make(term[core] for term in terms)
         work = min(ANNEALING_WORK, ANNEALING_WORK_AN_ENTRY * holds[core].nnz)
         chosen[core] = anneal(search, chosen[core], own, room, excess, heat, work, rng)
     return chosen
 
 
 def excess_of(phones: csr_array, proportions: Floats) -> Floats:
-    """Each sentence's count of each phone, less what these proportions give a sentence of its length."""
+    """Return each sentence's phone counts less those expected from `proportions`: (sentences, phones)."""
     return np.asarray(phones.toarray() - np.outer(phones.sum(axis=1), proportions), np.float32)
 
 
 def balance_script(chosen: Mask, excess: Floats, length: Integers, cost: Floats) -> Mask:
-    """Add sentences until the script's phones are close to the pool's, or none brings them closer."""
-    chosen, own = chosen.copy(), np.square(excess).sum(axis=1)
+    """Return the script with sentences added until its phone proportions are close to the pool's.
+
+    It also stops if no sentence brings them closer. `excess` comes from `excess_of`.
+    """
+    chosen = chosen.copy()
+    own = np.square(excess).sum(axis=1)
     while np.abs(total := excess[chosen].sum(axis=0)).sum() > 2 * BALANCED * length[chosen].sum():
         # The change in the squared excess, for its cost.
         change = np.where(chosen, 0, (2 * (excess @ total) + own) / cost)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from voicespace.acoustics.arrays import Floats, Integers
 
-# A bound is lowered by this share of its terms, which is more than their rounding can add.
+# A bound is lowered by this fraction of its terms' magnitudes, which exceeds their rounding error.
 ROUNDING = 1e-11
 
 _AVERAGING = 0.08
@@ -18,30 +18,46 @@ _SMALLEST_STEP = 2e-4
 
 
 class Point(NamedTuple):
-    """A relaxation at some multipliers: its value, each item's cost net of them, and the items taken."""
+    """The solution of a Lagrangian relaxation at given multipliers.
+
+    Attributes:
+        bound: The relaxation's value, which is a lower bound.
+        net_cost: Each item's reduced cost.
+        members: The items that the solution takes.
+        usage: How much the members use of each relaxed constraint. The subgradient follows from it.
+    """
 
     multipliers: Floats
     bound: float
     net_cost: Floats
     members: Integers
-    # What the members use of each relaxed constraint. The subgradient follows from it.
     usage: Floats
 
 
 class Relaxed(Protocol):
+    """A Lagrangian relaxation that `ascend` can optimise. `best` has the highest bound so far."""
+
     best: Point
-    # How often each item has been taken of late.
+    # A moving average of how often each item was taken.
     share: Floats
 
-    def at(self, multipliers: Floats) -> Point: ...
+    def at(self, multipliers: Floats) -> Point:
+        """Solve the relaxation at these multipliers."""
 
     def take_step(self, usage: Floats, length: float) -> Floats:
-        """The best multipliers, moved so that the bound would rise by `length`; none if they cannot move."""
+        """Return the best multipliers after a subgradient step that aims to raise the bound by `length`.
+
+        The array is empty if the subgradient is zero.
+        """
 
 
 def ascend(relaxed: Relaxed, target: Callable[[], float], step: float) -> Iterator[None]:
-    """Take a step toward `target` for each item drawn, until the steps have shrunk to nothing."""
-    usage, failures = relaxed.best.usage.copy(), 0
+    """Raise the bound of `relaxed` toward `target()` in place, and yield after each step.
+
+    `step` is the initial step size. The iteration ends when it has become negligible.
+    """
+    usage = relaxed.best.usage.copy()
+    failures = 0
     while step > _SMALLEST_STEP:
         multipliers = relaxed.take_step(usage, step * (target() - relaxed.best.bound))
         if not len(multipliers):
@@ -51,7 +67,10 @@ def ascend(relaxed: Relaxed, target: Callable[[], float], step: float) -> Iterat
         relaxed.share *= 1 - _AVERAGING
         relaxed.share[point.members] += _AVERAGING
         if point.bound > relaxed.best.bound:
-            relaxed.best, failures, step = point, 0, min(2.0, 1.1 * step)
+            relaxed.best = point
+            failures = 0
+            step = min(2.0, 1.1 * step)
         elif (failures := failures + 1) == _PATIENCE:
-            failures, step = 0, 0.66 * step
+            failures = 0
+            step = 0.66 * step
         yield

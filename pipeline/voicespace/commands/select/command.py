@@ -40,17 +40,20 @@ from voicestore.store.results import digest
 
 # The tolerance doubles until whole speakers can meet it.
 _TOLERANCES = LENGTH_TOLERANCE * 2.0 ** np.arange(6)
-# The sizes that are tried, by how far they are from the natural one.
+# The sizes to try for a length of audio, as offsets from the expected size.
 _STEPS = (0, *(sign * round(1.5**k) for k in (0, *range(2, 29)) for sign in (1, -1)))
+
+log = logging.getLogger("voicespace")
 
 
 def rules_for_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules, int]:
-    """The rules for a list whose speakers' `seconds` add up to a length, and the size of that list.
+    """Return the rules for a selection whose speakers' `seconds` add up to `length`, and its size.
 
-    It is the size at which speakers of the mean length would fill it, or the nearest that the rules allow.
-    So a list is not made of those who said least, or most.
+    The size is that at which speakers of mean duration would fill the length, or the nearest size that the
+    rules allow. So the selection does not favour the speakers who said least, or most.
     """
-    asked, open_to = seconds_in(length) or 0.0, rules.at(len(seconds)).allowed
+    asked = seconds_in(length) or 0.0
+    open_to = rules.at(len(seconds)).allowed
     if seconds[open_to].sum() < asked * (1 - LENGTH_TOLERANCE):
         raise InputError(
             f"-n is {length}, and those who may be chosen have {seconds[open_to].sum() / 60:,.1f} minutes of "
@@ -58,7 +61,7 @@ def rules_for_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules,
         )
     staying = open_to & (rules.required if rules.kept is None else rules.required | rules.kept)
     usual = rules.at(1).allowed & ~staying
-    # What each further place adds: first those who stay, and last those with too little data.
+    # The seconds that each further speaker adds: first those who stay, and last those with little data.
     adds = [np.full(each.sum(), seconds[each].sum() / max(each.sum(), 1)) for each in (staying, usual)]
     expected = np.concatenate([*adds, -np.sort(-seconds[open_to & ~staying & ~usual])]).cumsum()
     natural = int(np.abs(expected - asked).argmin()) + 1
@@ -78,14 +81,11 @@ def rules_for_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules,
     )
 
 
-log = logging.getLogger("voicespace")
-
-
 @command(SelectOptions)
 def select(options: SelectOptions) -> xr.Dataset:
-    """Choose the speakers who stand best for all.
+    """Choose the speakers who best represent all speakers.
 
-    When it is run again after the corpus has changed, those who were selected stay selected.
+    When it is run again after the corpus has changed, the selected speakers stay selected.
 
     Returns:
         The selection. With several sizes it has an `n` dimension.
@@ -143,7 +143,7 @@ class _Start(NamedTuple):
 
     Attributes:
         given: The defining options as the user gave them, before any are inherited.
-        kept: The list that `--keep` names, or the earlier selection of this name if it `continues`.
+        kept: The selection that `--keep` names, or the earlier selection of this name if it `continues`.
     """
 
     given: dict[str, Any]
@@ -153,6 +153,7 @@ class _Start(NamedTuple):
 
     @classmethod
     def of(cls, options: SelectOptions, pool_inputs: PoolInputs) -> Self:
+        """Find the selection to start from: that of `--keep`, the earlier one of this name, or none."""
         given = given_options(options, pool_inputs)
         if options.keep is not None:
             return cls(given, kept_list(options.keep, pool_inputs), False, options.reset)
@@ -177,7 +178,7 @@ class _Plan(NamedTuple):
 def _with_inherited(
     options: SelectOptions, pool_inputs: PoolInputs, kept: KeptList | None
 ) -> tuple[SelectOptions, PoolInputs]:
-    """Return the options with those of the kept list, and the metrics that they and the goal call for."""
+    """Return the options completed from the kept selection, and the inputs that they need."""
     completed = inherit_options(options, kept, pool_inputs) if kept else options
     if completed.metrics != options.metrics:
         files = pool_inputs.resolver.files
@@ -197,6 +198,7 @@ def _with_durations(options: SelectOptions, pool_inputs: PoolInputs) -> tuple[Po
 
 
 def _check_methods(options: SelectOptions, pool_inputs: PoolInputs) -> None:
+    """Raise InputError if a `--method` needs a missing hmm metric, or a matrix that would be too large."""
     if "hmm-pools" in options.method and all(
         metric.tree is None for metric in pool_inputs.used_metrics.values()
     ):
@@ -235,7 +237,7 @@ def _plan(
     durations: Floats | None,
     n: int | None,
 ) -> _Plan:
-    """Return the plan for one size, with the decisions that stand under its name."""
+    """Return the rules and recipe for size n, including the earlier decisions under the selection's name."""
     ids = pool_inputs.table.index
     choices = Choices(pool_inputs.workspace, options.stored_as(n), ids)
     earlier = KeptList.of(choices) if choices.request else None
@@ -267,10 +269,10 @@ def _prepare_searches(
     weight: Floats,
     cost: Floats | None,
 ) -> tuple[PoolInputs, list[Compute]]:
-    """Store the user's metrics and columns, and return the search for each plan.
+    """Store the user's metrics and columns, and return the updated inputs and each plan's search function.
 
-    The paper's methods ignore most constraints, and may find no allowed list. They search before anything is
-    stored, so that a failure stores nothing.
+    The paper's methods ignore most constraints, and may find no feasible selection. They search before
+    anything is stored, so that a failure stores nothing.
     """
     may_fail = options.method and GOALS[options.chosen_goal].methods[0] not in options.method
     searches_first = may_fail and (pool_inputs.own or pool_inputs.added)
@@ -280,6 +282,7 @@ def _prepare_searches(
     found: dict[str, xr.Dataset] = {}
 
     def search(plan: _Plan, run: Run) -> xr.Dataset:
+        """Return the selection for a plan. It is computed only once."""
         if plan.recipe.name not in found:
             pool().run = run
             found[plan.recipe.name] = Search(options, source, pool(), plan.rules, plan.n, cost).selection()
@@ -296,7 +299,7 @@ def _prepare_searches(
 def _reserve_kept(
     rules: Rules, n: int | None, kept: KeptList, max_changes: int | None, continues: bool
 ) -> Rules:
-    """Return the rules with places reserved for the kept list."""
+    """Return the rules with a minimum number of the kept selection's speakers required."""
     size_before = len(kept.speakers + kept.gone)
     if not continues:
         return rules.keeping(n, size_before, max_changes)
@@ -311,7 +314,7 @@ def _reserve_kept(
 
 
 def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: bool) -> None:
-    """Say what has become of an earlier selection that the user neither named nor asked to replace."""
+    """Warn that an earlier selection of this name was continued or replaced, and say who left it."""
     if before is None:
         return
     now = selection.speaker.values[selection.selected.values]
@@ -335,11 +338,12 @@ def _rules(
     kept: KeptList | None,
     continues: bool = False,
 ) -> tuple[Rules, Floats | None]:
-    """Return the rules, with no place yet reserved for the kept list, and each speaker's cost.
+    """Return the rules that the options give, and each speaker's cost. No kept speaker is required yet.
 
     If the selection `continues`, nobody leaves it on a suspicion of being a twin or of not being speech.
     """
-    table, resolver = pool_inputs.table, pool_inputs.resolver
+    table = pool_inputs.table
+    resolver = pool_inputs.resolver
     settled = pool_inputs.mask(kept.speakers if kept and continues else [])
     required = pool_inputs.mask(resolver.speakers("--include", options.include))
     excluded = pool_inputs.mask(resolver.speakers("--exclude", options.exclude))
@@ -377,6 +381,7 @@ def _rules(
 
 
 def _weight(options: SelectOptions, pool_inputs: PoolInputs, population: Mask) -> Floats:
+    """Return each speaker's weight from `--weight`, or 1. It is 0 outside the population."""
     given = np.ones(len(population)) if options.weight is None else options.weight
     weight = pool_inputs.resolver.amounts("--weight", given, population)
     if not weight.any():
@@ -385,7 +390,7 @@ def _weight(options: SelectOptions, pool_inputs: PoolInputs, population: Mask) -
 
 
 def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[int | None]:
-    """None is a size that the budget decides."""
+    """Return the sizes to select. None stands for a size that a budget or a length of audio decides."""
     if options.n is not None and not isinstance(options.n, str):
         return [*sorted(set(listed(options.n)))]
     if options.budget is not None or options.length:
@@ -399,6 +404,7 @@ def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[
 
 
 def _name_or_hash(source: Any, values: Floats | None) -> str | None:
+    """Return how a weight or cost is recorded: its column's name, a hash of its values, or None."""
     if values is None or source is None or isinstance(source, str):
         return None if source is None else str(source)
     return VALUES + digest(values.tolist())

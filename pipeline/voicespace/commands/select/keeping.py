@@ -41,7 +41,7 @@ class KeptList(NamedTuple):
 
     Attributes:
         gone: Its speakers who are no longer in the pool.
-        options: What it was asked for with, if that is known. `include` and `exclude` have today's ids.
+        options: Its options, if they are known. `include` and `exclude` have the speakers' current ids.
     """
 
     speakers: list[str]
@@ -61,7 +61,8 @@ class KeptList(NamedTuple):
 
 def kept_list(source: Any, pool_inputs: PoolInputs) -> KeptList:
     """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
-    workspace, resolver = pool_inputs.workspace, pool_inputs.resolver
+    workspace = pool_inputs.workspace
+    resolver = pool_inputs.resolver
     names = workspace.decisions.names(REQUEST) if workspace else []
     stored = [
         Choices(workspace, name, pool_inputs.table.index) for name in names if name.startswith("selection/")
@@ -74,7 +75,8 @@ def kept_list(source: Any, pool_inputs: PoolInputs) -> KeptList:
     if isinstance(source, xr.Dataset):
         if "selected" not in source or source.selected.ndim != 1:
             raise InputError("--keep: give one selection, of one size.")
-        options, ids = source.attrs.get("options", {}), source.speaker.values[source.selected.values]
+        options = source.attrs.get("options", {})
+        ids = source.speaker.values[source.selected.values]
     else:
         ids = resolver.read(source) if is_path(source) else resolver.speakers("--keep", several(source))
     for choices in stored if isinstance(source, xr.Dataset) or is_path(source) else ():
@@ -107,9 +109,10 @@ def given_options(options: SelectOptions, pool_inputs: PoolInputs) -> dict[str, 
 
 
 def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], pool_inputs: PoolInputs) -> bool:
-    """Say whether the options ask for another selection than the `earlier` request did.
+    """Return whether the `given` options ask for a different selection than the `earlier` request did.
 
-    They do if one of them has another value. For the same corpus, they also do if one is left out now.
+    They do if an option has another value, or if there is a new metric. For the same corpus, they also do if
+    an earlier option is now left out.
     """
     is_same_corpus = earlier["corpus"] == pool_inputs.corpus_key
     usual = {
@@ -126,7 +129,7 @@ def asks_for_another(given: Mapping[str, Any], earlier: Mapping[str, Any], pool_
 
 
 def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInputs) -> SelectOptions:
-    """Return the options, and where they are silent, those of the kept list.
+    """Return the options, with any that were not given taken from the kept selection.
 
     A new `--match` or `--quota` joins the earlier ones, and replaces only one on the same column or value.
     """
@@ -162,7 +165,7 @@ def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInp
     amounts: dict[str, dict[str, tuple[int, int | None]]] = {}
     for column, value, least, most in (*old_quotas, *quotas):
         amounts.setdefault(column, {})[value] = least, most
-    # The size was the budget's to decide only if it was for the kept list too.
+    # The budget decides the size only if it also decided the size of the kept selection.
     is_sized = "budget" in old and options.n is None and before.get("n") is not None
     return replace(
         options,
@@ -176,6 +179,7 @@ def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInp
 
 
 def _is_silent(options: SelectOptions, name: str) -> bool:
+    """Return whether the user left this option unset or empty."""
     value = getattr(options, name)
     return value is None or (isinstance(value, list | tuple) and not value)
 
@@ -183,12 +187,13 @@ def _is_silent(options: SelectOptions, name: str) -> bool:
 def with_standing_people(
     options: SelectOptions, pool_inputs: PoolInputs, kept: KeptList | None, choices: Choices
 ) -> SelectOptions:
-    """Return the options with `include` and `exclude` as ids, and with those who were named before.
+    """Return the options with `include` and `exclude` resolved to ids, plus the ids named in earlier runs.
 
-    Whoever dropped out stays out until `--include` names them, even with `--reset` or `--afresh`. They would
-    otherwise be the first to be asked again.
+    An excluded speaker stays out until `--include` names them, even with `--reset` or `--afresh`. Someone who
+    dropped out would otherwise be the first to be asked again.
     """
-    ids, before = pool_inputs.table.index, kept.options if kept else {}
+    ids = pool_inputs.table.index
+    before = kept.options if kept else {}
     include = pool_inputs.resolver.speakers("--include", options.include)
     exclude = pool_inputs.resolver.speakers("--exclude", options.exclude)
     named = pool_inputs.mask([*include, *exclude])
@@ -204,9 +209,10 @@ def with_standing_people(
 def selection_rows(
     request: Mapping[str, Any], pool: pd.Index, workspace: Workspace, result: Result
 ) -> list[pd.DataFrame]:
-    """Return the log's rows for what a computed selection has changed."""
+    """Return the rows that record a computed selection in the decision log: its request and its changes."""
     choices = Choices(workspace, result.attrs["name"], pool)
-    selected, roster = pool[result.read("selected")], choices.selected()
+    selected = pool[result.read("selected")]
+    roster = choices.selected()
     left = roster[~roster.now.isin(selected)]
     verdicts = dict.fromkeys([*choices.marked("required"), *selected], "allowed")
     verdicts |= dict.fromkeys(request["include"], "required") | dict.fromkeys(request["exclude"], "excluded")
@@ -221,6 +227,7 @@ def selection_rows(
 def _stored_or_file(
     entry: str, resolver: NameResolver, stored: Sequence[Choices]
 ) -> Choices | str | list[str]:
+    """Resolve one `--keep` entry to a stored selection, a file's path, or a list with one speaker entry."""
     workspace = stored[0].workspace if stored else None
     name = workspace.latest(entry) if workspace and entry == "selection" else entry
     for choices in stored:

@@ -1,4 +1,4 @@
-"""The work of one selection: draw random lists, propose candidates, and choose the best."""
+"""Compute one selection: draw random selections, propose candidates, and choose the best."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -24,38 +24,42 @@ from voicespace.selection.quality import SpeakerPool
 from voicestore.errors import InputError, some, tally
 from voicestore.store import schema
 
-# A task draws at most so many lists, and so many places on them.
-_LISTS_PER_TASK, _MEMBERS_PER_TASK = 25_000, 10_000_000
-# In a large pool, the random lists have so many places in all, unless the user asks for more.
+# The most random selections that one task draws, and the most members in all of them.
+_LISTS_PER_TASK = 25_000
+_MEMBERS_PER_TASK = 10_000_000
+# In a large pool, the random selections have this many members in all, unless the user asks for more.
 _MEMBERS_IN_A_LARGE_POOL = 2_000_000
 _PILOT_LISTS = 500
-# A size that the budget decides is checked against those so near it, at most so often.
-_NEAR, _MOST_RESCALINGS = 3, 4
+# A size that the budget decides is compared with sizes within `_NEAR`, at most `_MOST_RESCALINGS` times.
+_NEAR = 3
+_MOST_RESCALINGS = 4
 _SHORT_LIST = 20
 
 
 class Choice(NamedTuple):
-    """The candidates by name, their scores, the place of the best, and a bound on any list's objective."""
+    """The candidate selections by name, their scores, the index of the best, and a lower bound."""
 
     lists: dict[str, Integers]
     scores: appraisal.CandidateScores
     best: int
-    # The best one's measures, estimated as the random lists' were.
+    # The best candidate's measures, estimated in the same way as those of the random selections.
     ranked: Floats
     lower_bound: float
 
     @property
     def members(self) -> Integers:
+        """The sorted speaker indices of the best candidate."""
         return np.sort(list(self.lists.values())[self.best])
 
     @property
     def objective(self) -> float:
+        """The objective of the best candidate."""
         return float(self.scores.objective[self.best])
 
 
 @dataclass(frozen=True)
 class Search:
-    """`n` is None where the budget decides it."""
+    """The search for one selection of size `n`, which is None if the budget decides the size."""
 
     options: SelectOptions
     pool_inputs: PoolInputs
@@ -66,14 +70,19 @@ class Search:
 
     @property
     def goal(self) -> Goal:
+        """The goal that the options name."""
         return GOALS[self.options.chosen_goal]
 
     def selection(self) -> xr.Dataset:
-        everyone, fresh_rules = np.arange(len(self.pool)), replace(self.rules, least_kept=0)
+        """Choose the speakers, rank them against random selections, and return the result's dataset."""
+        everyone = np.arange(len(self.pool))
+        fresh_rules = replace(self.rules, least_kept=0)
         n, random, random_quality = self._size_and_random_lists(fresh_rules)
-        constraints, scale = fresh_rules.at(n), self.goal.scale(random, self.pool_inputs.metric_weight)
+        constraints = fresh_rules.at(n)
+        scale = self.goal.scale(random, self.pool_inputs.metric_weight)
         choice = self._choose(self.rules.at(n), scale, random)
-        members, bound = choice.members, self._bound(choice, scale, random)
+        members = choice.members
+        bound = self._bound(choice, scale, random)
         lead = float(self.goal.objective(scale, random).mean()) - choice.objective
 
         scores = choice.scores._asdict() | {
@@ -104,7 +113,8 @@ class Search:
             fresh = self._choose(fresh_rules.at(size), scale, random)
             values |= {"fresh_objective": fresh.objective, "fresh_selected": np.isin(everyone, fresh.members)}
         if self.options.population and self.rules.population.sum() > 1:
-            weight, population = self.pool_inputs.metric_weight, self.rules.population
+            weight = self.pool_inputs.metric_weight
+            population = self.rules.population
             values |= appraisal.own_coverage(
                 self.pool, weight, members, population, self._rng("own")
             )._asdict()
@@ -113,12 +123,13 @@ class Search:
 
     @cached_property
     def _estimate(self) -> appraisal.Estimator:
+        """The function that measures many selections for the goal. In a large pool it may estimate."""
         return self.goal.estimator(self.pool)
 
     def _random_equivalent(
         self, choice: Choice, constraints: Constraints, scale: Floats, random: Floats
     ) -> int:
-        """How many random speakers would do as well, as far as the metrics can be relied on."""
+        """Return how many random speakers would do as well as the choice, given the metrics' reliability."""
         reliable = appraisal.regress_to_mean(choice.ranked, random.mean(axis=1), self.pool_inputs.reliability)
         reached = float(self.goal.objective(scale, reliable[:, None])[0])
         draws = int(np.clip(self._most_draws(constraints.n) // 200, 10, 200))
@@ -129,14 +140,16 @@ class Search:
     def _appraisal(
         self, members: Integers, constraints: Constraints, scale: Floats, random_quality: Floats, lead: float
     ) -> dict[str, Any]:
-        """The variables that say who stands for whom, how well, and who could take a member's place."""
-        pool, pool_inputs, rules = self.pool, self.pool_inputs, self.rules
+        """Return the variables that describe a selection: clusters, coverage, reserves and groups."""
+        pool = self.pool
+        pool_inputs = self.pool_inputs
+        rules = self.rules
         clusters = appraisal.clusters(pool, pool_inputs.metric_weight, members, random_quality)
         coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
         swaps = self.goal.after_swaps(pool.replace(candidates=constraints.allowed), scale, members)
         reserves = appraisal.reserves(swaps, members, constraints, rules.twins, self.options.reserves, lead)
         selected = np.isin(np.arange(len(pool.weight)), members)
-        # The last id is for the place -1, which is nobody.
+        # The extra, empty id is for the index -1, which means nobody.
         ids = np.array([*pool_inputs.table.index, ""], object)
         kept = selected if rules.kept is None else rules.kept
         groups = all_groups(pool_inputs.speakers, rules.match)
@@ -169,15 +182,19 @@ class Search:
         }
 
     def _rng(self, *name: object) -> np.random.Generator:
+        """Return the random generator for the step with this name, derived from the seed."""
         return stream(self.options.seed, *name)
 
     def _size_and_random_lists(self, fresh_rules: Rules) -> tuple[int, Floats, Floats]:
-        """The random lists obey `fresh_rules`, so that a kept list is ranked among all that could be chosen.
+        """Decide the selection's size, and return it with the measures and Q of random selections of that
+        size.
 
-        They also give the metrics' scales, which can change which size is best. So a size that the budget
-        decides is checked under its own scales.
+        The random selections obey `fresh_rules`, so that a kept selection is ranked among all that could be
+        chosen. They also give the metrics' scales, which can change which size is best. So a size that the
+        budget decides is checked under its own scales.
         """
-        sizes, weight = self.rules.sizes(self.n), self.pool_inputs.metric_weight
+        sizes = self.rules.sizes(self.n)
+        weight = self.pool_inputs.metric_weight
         n = sizes[-1]
         if len(sizes) > 1:
             pilot = self._draw(fresh_rules.at(n), _PILOT_LISTS)[0]
@@ -185,7 +202,8 @@ class Search:
         drawn: dict[int, tuple[Floats, Floats]] = {}
         while n not in drawn:
             drawn[n] = self._draw(fresh_rules.at(n), self.options.random_lists or self._most_draws(n))
-            # A long list's scales hardly change with its size, and in a large pool each search is costly.
+            # A large selection's scales hardly change with its size, and in a large pool each search is
+            # costly.
             is_settled = len(drawn) >= _MOST_RESCALINGS or (self.pool.is_large and n > _SHORT_LIST)
             if len(weight) > 1 and not is_settled:
                 near = range(max(sizes.start, n - _NEAR), min(sizes.stop, n + _NEAR + 1))
@@ -193,16 +211,18 @@ class Search:
         return n, *drawn[n]
 
     def _best_size(self, rules: Rules, sizes: range, scale: Floats, held: int = 0) -> int:
+        """Return the size among `sizes` that gives the lowest objective. A tie goes to `held`."""
         return best_size(self.goal, self.pool, scale, rules.at, sizes, self.options.seed, held)
 
     def _most_draws(self, n: int) -> int:
+        """Return the default number of random selections of size n, which is lower in a large pool."""
         most = self.goal.most_draws(n)
         return (
             min(most, max(200, int(round(_MEMBERS_IN_A_LARGE_POOL / n, -2)))) if self.pool.is_large else most
         )
 
     def _draw(self, constraints: Constraints, total: int) -> tuple[Floats, Floats]:
-        """The goal's measure of some random lists, and their Q. Shapes (metrics, draws)."""
+        """Draw `total` random selections, and return their measures and their Q: (metrics, total)."""
         estimate = None if self.goal is GOALS["cover"] else self._estimate
         each = min(
             _LISTS_PER_TASK,
@@ -217,9 +237,14 @@ class Search:
         return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
 
     def _choose(self, constraints: Constraints, scale: Floats, random: Floats) -> Choice:
-        pool, used_metrics, solver = self.pool, self.pool_inputs.used_metrics, self.goal.methods[0]
+        """Run each requested method, score its selection against the `random` measures, and pick the best."""
+        pool = self.pool
+        used_metrics = self.pool_inputs.used_metrics
+        solver = self.goal.methods[0]
         wanted = self.options.method or self.goal.methods[: 1 if pool.is_large else None]
-        methods, proposed, bound = [name for name in self.goal.methods if name in wanted], {}, np.nan
+        methods = [name for name in self.goal.methods if name in wanted]
+        proposed = {}
+        bound = np.nan
         if solver in methods:
             members, bound = self.goal.solve(pool, scale, constraints, self._rng("optimal"))
             proposed[""] = {solver: members}
@@ -246,8 +271,9 @@ class Search:
         return Choice(lists, scores, best, ranked[:, best], bound)
 
     def _bound(self, choice: Choice, scale: Floats, random: Floats) -> float:
-        """A bound on every allowed list. Where the size is free, that covers the other sizes too."""
-        bound, sizes = choice.lower_bound, self.rules.sizes(self.n)
+        """Return a lower bound on the objective of every feasible selection, of any size that is allowed."""
+        bound = choice.lower_bound
+        sizes = self.rules.sizes(self.n)
         if len(sizes) > 1 and np.isfinite(bound):
             any_size = self.rules.at(sizes[-1], sizes[0])
             bound = min(bound, self.goal.bound(self.pool, scale, any_size, choice.objective))
@@ -260,7 +286,11 @@ class Search:
 def _listening_warnings(
     pool_inputs: PoolInputs, selected: Mask, population: Mask, reference: Integers
 ) -> list[str]:
-    """Selection is drawn to broken recordings, since they look like rare voices."""
+    """Return, for each speaker, the reasons to listen to their audio, or "" if none or if not selected.
+
+    The reasons are flagged takes and representing nobody else. Selection favours broken recordings, since
+    they look like rare voices.
+    """
     flags: dict[str, list[str]] = {}
     if features := pool_inputs.features:
         for speaker, flag in zip(features.read("utterance_speaker"), features.read("flag"), strict=True):
