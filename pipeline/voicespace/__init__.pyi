@@ -728,17 +728,18 @@ def select(
     random_lists: int | None = None,
     min_fom: float = 95.0,
 ) -> Dataset:
-    """Choose the speakers who stand best for all.
+    """Choose the speakers who best represent all speakers.
 
-    When it is run again after the corpus has changed, those who were selected stay selected.
+    When it is run again after the corpus has changed, the selected speakers stay selected.
 
     Args:
         source: The study's folder. In Python also a square array, DataFrame or DataArray, a dict of them, or
             what `distances` returned: then nothing is stored.
         name: Store the result under this name, beside others.
-        metrics: Use these, and count them alike. Default: every current matrix, as far as it is reliable.
+        metrics: Use these metrics, with equal weights. Default: every current metric, weighted by
+            reliability.
         match: Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.
-        quotas: As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.
+        quotas: Limit a group's count: Sex=Female:90-110 or Age=60..:20-. For one panel: test:Sex=Female:5-.
         exclude: Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.
         embeddings: Speaker embeddings, as a further metric.
         matrices: A ready matrix, as a further metric.
@@ -747,25 +748,25 @@ def select(
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Seed of all random choices.
         n: How many to choose, or how much audio, as in 10h or 30min. Several counts give a curve. Default:
-            the kept list's size, or what serves the budget best; with --population and --candidates, all the
-            candidates; else 200.
-        goal: Be near everyone on average, be distributed as the pool is, or leave nobody far away. Default:
-            cover, or the kept list's. Choose from cover, mirror, worst.
-        include: Must be on the list: ids, a file of ids, or COLUMN=VALUE.
-        keep: Start from an earlier list, with its goal and rules, and change as few places as possible. Give
+            the kept selection's size, or the best within the budget; with --population and --candidates, all
+            the candidates; else 200.
+        goal: cover is near everyone on average, mirror is distributed like the pool, and worst leaves nobody
+            far away. Default: cover, or the kept selection's goal. Choose from cover, mirror, worst.
+        include: These speakers must be selected: ids, a file of ids, or COLUMN=VALUE.
+        keep: Start from an earlier selection, with its goal and rules, and replace the fewest speakers.Give
             its name, its table, or ids.
-        reset: Forget the goal and rules of the list that is kept.
+        reset: Forget the goal and rules of the kept selection.
         afresh: Choose anew. By default, the earlier selection of this name is continued.
-        max_changes: Let this many places of the kept list change.
-        reserves: Stand-ins to rank for each chosen speaker.
+        max_changes: Allow this many speakers of the kept selection to be replaced.
+        reserves: How many replacements to rank for each selected speaker.
         cost: The column that says what each speaker costs.
-        budget: The most that the list may cost.
+        budget: The most that the selected speakers may cost in total.
         population: Who is to be represented.
         candidates: Who may be chosen.
         weight: The column that says how much each speaker counts.
-        method: Default: all that serve the goal; in a large pool, the first. Choose from optimal, kmedians,
-            agglomerative, divisive, focal, hmm-pools, swaps.
-        random_lists: How many to rank the list against. Default: 100,000, or fewer in a large pool or for
+        method: The search methods to try. Default: all that suit the goal; in a large pool, the first. Choose
+            from optimal, kmedians, agglomerative, divisive, focal, hmm-pools, swaps.
+        random_lists: Random selections to compare with. Default: 100,000, or fewer in a large pool or for
             mirror.
         min_fom: The Figure of Merit to reach under every main metric.
 
@@ -857,15 +858,16 @@ def split(
 ) -> Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
 
-    When it is run again, everyone keeps their panel, and only the arrivals are placed.
+    When it is run again, everyone keeps their panel, and only new speakers are assigned.
 
     Args:
         source: The study's folder. In Python also a square array, DataFrame or DataArray, a dict of them, or
             what `distances` returned: then nothing is stored.
         name: Store the result under this name, beside others.
-        metrics: Use these, and count them alike. Default: every current matrix, as far as it is reliable.
+        metrics: Use these metrics, with equal weights. Default: every current metric, weighted by
+            reliability.
         match: Keep the proportions of these columns of the speakers or takes. Age=30,45,60 sets bands.
-        quotas: As in Sex=Female:90-110 or Age=60..:20-. In a split, test:Sex=Female:5- binds one panel only.
+        quotas: Limit a group's count: Sex=Female:90-110 or Age=60..:20-. For one panel: test:Sex=Female:5-.
         exclude: Leave these people out, under any of their ids: ids, a file of ids, or COLUMN=VALUE.
         embeddings: Speaker embeddings, as a further metric.
         matrices: A ready matrix, as a further metric.
@@ -874,15 +876,15 @@ def split(
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Another seed gives another split. Default: the earlier split's, or 0.
         panels: Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.
-        folds: Make this many equal panels, fold0, fold1 and so on, of those who are in no other.
+        folds: Make this many equal panels, fold0, fold1 and so on, from the speakers in no other panel.
         balance: Keep the distribution of these columns of the takes in every panel.
-        pin: Put these in that panel: ids with commas between, a file of ids, or COLUMN=VALUE.
+        pin: Put speakers in a given panel: comma-separated ids, a file of ids, or COLUMN=VALUE.
         disjoint_prompts: Give each text to one panel, and drop the other panels' takes of it.
-        afresh: Forget the earlier panels of this name, and place everyone anew.
+        afresh: Forget the earlier panels of this name, and assign every speaker again.
         trust_ids: Confirm that each id is one person, although the audio suggests otherwise.
 
     Returns:
-        The split. Its `panel` names each speaker's panel, and is empty for those in none.
+        The split. Its `panel` names each speaker's panel, and is empty for speakers in none.
 
     Examples:
         >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])
