@@ -66,12 +66,12 @@ def open_workers(cluster: Cluster) -> Iterator[Workers]:
         "dashboard_address": "127.0.0.1:0",
         "preload": [] if cluster.dashboard else [_CLOSE_HTTP],
     }
+    check = None
     with ExitStack() as stack:
         if cluster.slurm:
             started, check = stack.enter_context(slurm_cluster(cluster.slurm, scheduler, _CLOSE_HTTP))
         else:
             started = stack.enter_context(_local_cluster(cluster.workers, scheduler))
-            check = None
         client = stack.enter_context(closing(Client(started, set_as_default=False)))
         if cluster.dashboard:
             log.warning("Dashboard: %s", client.dashboard_link)
