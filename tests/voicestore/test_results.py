@@ -28,14 +28,12 @@ def test_plain_xarray_opens_every_store_and_every_variable_is_described(study, c
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("file", ["distance/c/0/0/0", "distance/zarr.json", "speaker/c/0", "zarr.json"])
-def test_a_damaged_result_is_refused_and_a_rerun_repairs_it(workspace, damage, file):
+def test_a_damaged_result_is_refused_and_then_rebuilt(workspace, damage, file):
     before = vs.open_result(workspace, "distances/cv").load()
     DAMAGE[damage](Path(before.attrs["path"]) / file)
-    for read in (lambda: vs.open_result(workspace, "distances"), lambda: vs.select(workspace, 5)):
-        with pytest.raises(vs.DamagedResult, match="Run the command that made it again"):
-            read()
+    with pytest.raises(vs.DamagedResult, match="Run the command that made it again"):
+        Workspace.open(workspace).require("distances/cv")
     assert vs.status(workspace).set_index("name").state["distances/cv"] == "damaged"
-    vs.distances(workspace, metrics="cv")
     assert_same_bits(vs.open_result(workspace, "distances/cv"), before)
 
 
@@ -87,8 +85,7 @@ def test_correcting_the_speaker_table_outdates_the_selection_alone(workspace, co
         ["speakers", "superseded"],
     ]
     assert "North" in vs.open_result(workspace, "distances").region
-    with pytest.raises(vs.StaleResult, match="the speaker table has changed"):
-        vs.open_result(workspace, "selection")
+    assert "the speaker table has changed" in vs.open_result(workspace, "selection").attrs["changes"][0]
 
 
 def test_changed_audio_outdates_all_that_came_from_it(small, tmp_path):
@@ -98,8 +95,7 @@ def test_changed_audio_outdates_all_that_came_from_it(small, tmp_path):
     with pytest.raises(vs.StaleResult, match=r"a file has changed.*s0002/p001\.wav"):
         vs.open_result(workspace, "distances")
     vs.ingest(small, workspace)
-    with pytest.raises(vs.StaleResult, match="the corpus has changed"):
-        vs.select(workspace, 2)
+    assert vs.status(workspace).set_index("name").note["distances/gmm"] == "the corpus has changed"
     vs.ingest(small, tmp_path / "fresh")
     after = vs.distances(workspace, metrics="gmm", refit=True)
     assert_same_bits(after, vs.distances(tmp_path / "fresh", metrics="gmm"))

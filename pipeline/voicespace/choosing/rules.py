@@ -94,6 +94,19 @@ class Rules:
                 lambda rules: _combine(self._unconstrained(*size), rules).can_be_met,
             )
 
+    def allowing_twins(self, n: int | None) -> "Rules":
+        """Return the rules without as few sets of twins as a selection of size n needs to be feasible.
+
+        Twins are usually only suspected, and a suspicion must not make a request impossible.
+        """
+        if not self.twins or self.sizes(n) or not replace(self, twins=()).sizes(n):
+            return self
+        counts = range(1, len(self.twins) + 1)
+        fewest = 1 + bisect_left(
+            counts, True, key=lambda k: bool(replace(self, twins=self.twins[k:]).sizes(n))
+        )
+        return replace(self, twins=self.twins[fewest:])
+
     def keeping(self, n: int | None, size_before: int, max_changes: int | None) -> "Rules":
         """Return the rules with as many kept speakers required as is feasible, or all but `max_changes`."""
         assert self.kept is not None

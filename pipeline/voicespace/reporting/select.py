@@ -392,6 +392,5 @@ KINDS = [
         place=10,
         template="list.html",
         tables=_tables,
-        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
     )
 ]

@@ -229,10 +229,4 @@ def _tables(result: xr.Dataset) -> list[Table]:
     return [everyone, panel_table(result), *_labels(result), panel_groups(result)]
 
 
-def _members(result: xr.Dataset) -> pd.Series:
-    """Return the panel of each speaker who has one, indexed by speaker id."""
-    panel: pd.Series = result.panel.to_series()
-    return panel[panel != ""]
-
-
-KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables, members=_members)]
+KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables)]

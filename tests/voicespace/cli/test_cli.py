@@ -48,6 +48,8 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
     ],
 )
 def test_a_mistake_exits_with_2_and_one_message(workspace, arguments, message):
+    if arguments[0] == "select":
+        vs.audit(workspace)
     before = snapshot(workspace)
     done = cli(*(word.format(workspace) for word in arguments), code=2)
     (line,) = done.stderr.splitlines()

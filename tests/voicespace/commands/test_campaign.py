@@ -187,7 +187,7 @@ def test_twins_are_chosen_once_and_stay_in_one_panel(wave):
     parted = [panel.index[(panel == name) & ~panel.index.isin(first)][0] for name in ("train", "dev", "test")]
     flag_twins(work, first[:2], parted[:2], parted[1:])
     assert "audit has changed" in vs.open_result(work, "split").attrs["changes"][0]
-    assert vs.takes(work).query("speaker in @parted and panel != ''").panel.unique().tolist() == ["test"]
+    assert vs.speakers(work).panel[parted][lambda panel: panel != ""].unique().tolist() == ["test"]
 
     chosen = select(work, keep="wave-1")
     assert len(set(ids(chosen)) & set(first[:2])) == 1

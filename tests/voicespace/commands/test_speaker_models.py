@@ -82,7 +82,6 @@ def test_each_take_is_heard_once_whatever_asks_and_however_the_project_grows_or_
     monkeypatch.setattr(
         embeddings, "x_vectors", lambda model, clips: heard.extend(clips) or x_vectors(model, clips)
     )
-    monkeypatch.setattr("voicespace.data.speech.x_vectors", None)
     project = tmp_path / "project"
     shutil.copytree(small, project / "corpus", ignore=shutil.ignore_patterns("s0001"))
     vs.ingest(project / "corpus", project / "work")

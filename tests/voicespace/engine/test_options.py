@@ -48,7 +48,7 @@ def toy(teams):
     return Summary([f"There are {len(set(teams.team.values))} teams."], data={"key": teams.attrs["key"]})
 
 
-KINDS = [Kind("teams", "Teams", members=lambda teams: teams.team.to_series())]
+KINDS = [Kind("teams", "Teams")]
 """,
 }
 LINES = [
@@ -102,14 +102,11 @@ with pytest.raises(vs.InputError, match="toy.: times is 0. Input should be great
 study.write_text(head + 'times = 2\\ncolours = ["red"]')
 assert dict(vs.run(study))["toy"].attrs["key"] == other["key"]
 
-# Its result is listed, opened, reported and exported.
+# Its result is listed, opened and reported.
 assert ["teams", "current"] in vs.status("workspace")[["name", "state"]].values.tolist()
 assert vs.open_result("workspace", "teams").to_dataframe().team["s0002"] == "team1"
 page = pathlib.Path("workspace/report.html").read_text()
 assert "<h2>Teams</h2>" in page and "There are 2 teams." in page
-vs.export("workspace", "teams", output="out")
-lines = pathlib.Path("out/team1/manifest.jsonl").read_text().splitlines()
-assert {json.loads(line)["speaker"] for line in lines} == {f"s{k:04}" for k in range(2, 37, 2)}
 vs.forget("workspace", "teams")
 with pytest.raises(vs.InputError, match="Run `voicespace toy` first"):
     vs.open_result("workspace", "teams")

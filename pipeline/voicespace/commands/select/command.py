@@ -248,6 +248,13 @@ def _plan(
     rules, _ = _rules(people, pool_inputs, kept, start.continues)
     if options.length and durations is not None:
         rules, n = rules_for_length(rules, options.length, durations)
+    twins = rules.twins
+    rules = rules.allowing_twins(n)
+    if allowed := twins[: len(twins) - len(rules.twins)]:
+        names = some(" and ".join(ids[each]) for each in allowed)
+        log.warning(
+            "There are too few others, so ids that may be one person can both be selected: %s.", names
+        )
     rules.check(n)
     key = key | {
         "n": n,
