@@ -134,6 +134,9 @@ def read_published(source: CorpusFiles) -> Listing | None:
     """List the takes of a corpus in a published layout, or return None if no such layout applies.
 
     The layout is the one that the user named, or else the first that fits most of the audio's paths.
+
+    The layouts are those in `PUBLISHED`, and are tested on up to 100 paths. `source.audio` is sorted as a
+    side effect.
     """
     source.sort_audio()
     examples = sample(source.audio, 100)
@@ -147,7 +150,12 @@ def read_published(source: CorpusFiles) -> Listing | None:
 
 
 def _read_layout(source: CorpusFiles, layout: Published, expression: re.Pattern[str]) -> Listing:
-    """List the takes whose paths match a published layout, with their texts, speaker tables and subsets."""
+    """List the takes whose paths match a published layout, with their texts, speaker tables and subsets.
+
+    Audio that matches `not_speech`, and further files with one take's name in one folder, are recorded as
+    skipped. A sex or dialect in the path becomes a speaker attribute. If the held-out lists exist, a take in
+    none of them is `train`.
+    """
     corpus = Listing(layout.layout, source.root)
     not_speech = re.compile(layout.not_speech).search
     takes: dict[object, tuple[str, dict[str, str]]] = {}
@@ -194,6 +202,9 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
     """Read a published layout's transcript files, and return the text of each recording that has one.
 
     `takes` holds the fields that were matched in each recording's path.
+
+    The first kind of file in `layout.texts` that gives a text is used. Transcripts may lie outside the
+    corpus's folder.
     """
     inside = {file.lower(): file for file in source.others} if layout.texts else {}
     texts: dict[str, str] = {}
@@ -231,6 +242,9 @@ def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None
     """Add the published layout's speaker tables to the corpus's speaker attributes.
 
     Tables are looked for inside the corpus, or else in the three folders above it, since it may be a subset.
+
+    A table that describes none of the speakers is passed over. Each table found is recorded in
+    `source.listings`.
     """
     inside = (
         filter_names(source.others, "|".join(re.escape(name) for name in layout.tables))
@@ -256,6 +270,10 @@ def read_folders(source: CorpusFiles) -> Listing:
     """List the takes of a corpus that has a folder for each speaker.
 
     A file's prompt is its name, without the speaker's id at its start or end.
+
+    Files outside any speaker's folder are left out. The files of a folder that `_shared_folders` finds go to
+    the speakers in their names, with a warning. If speakers are not needed, only paths and names are listed.
+    No audio, or folders that are not clearly speakers, raise an InputError.
     """
     files = _audio_files(source)
     names = [tidy(stem(file)) for file in files]
@@ -281,7 +299,11 @@ def read_folders(source: CorpusFiles) -> Listing:
 
 
 def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
-    """Map each folder that holds audio to a speaker id, or raise an InputError if that is unclear."""
+    """Map each folder that holds audio to a speaker id, or raise an InputError if that is unclear.
+
+    The speaker is the first folder below those that all files share, and below subset folders such as
+    `train`. If the user named the layout, the check of `_check_one_level` is skipped.
+    """
     folders = {folder: folder.split("/") for folder in sorted({folder_of(file) for file in files}) if folder}
     # Folders that every file lies under, such as `wav48`, are not speakers, unless they hold the files.
     depth = shared_start(folder.split("/")[:-1] for folder in {folder_of(file) for file in files})
@@ -312,6 +334,9 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
 
     L2-ARCTIC's `suitcase_corpus` is an example. `speakers` and `names` have each file's folder id and name.
 
+    Such a folder has no file named after itself, and over half of its files name another speaker. Numeric ids
+    are not looked for. If half of all folders or more are like this, none is returned.
+
     Returns:
         For each, the speaker of each of its files by position, or "" where a name gives none.
     """
@@ -333,7 +358,12 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
 
 
 def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
-    """List the takes whose paths match `--pattern`, with a column for each of its fields."""
+    """List the takes whose paths match `--pattern`, with a column for each of its fields.
+
+    The fields `speaker`, `prompt` and `text` fill those columns, and other fields become the user's own
+    columns. Raise an InputError if no file matches, or if speakers are needed and the pattern has no
+    `{speaker}`.
+    """
     files = _audio_files(source)
     if "speaker" not in pattern.names and source.need_speakers:
         raise InputError(

@@ -64,6 +64,9 @@ def take_frame(
     Columns that are not given get default values.
 
     A take is one span of one channel by one speaker. See `Clip` for the path, the channel and the times.
+
+    `path` sets the number of rows, and keywords outside `TAKE_COLUMNS` are ignored. An own column gets a
+    trailing `_` if its name is taken or is `reason`.
     """
 
     def text(values: _Texts) -> pd.Series:
@@ -185,6 +188,8 @@ class Listing:
         """Merge columns into the speaker attributes. New values replace old ones, unless they are empty.
 
         Headers are matched in any case.
+
+        The column then takes the new spelling of its header.
         """
         for header, column in cells.items():
             earlier = next((name for name in self.attributes if name_key(name) == name_key(header)), header)
@@ -226,6 +231,8 @@ def span(start: str, end: str, where: str) -> tuple[float, float]:
     """Parse the start and end cells of a span as seconds.
 
     A blank start is 0. A blank end, or -1, is NaN, which stands for the end of the file.
+
+    A negative start, or an end that is not after the start, raises an InputError that begins with `where`.
     """
     first, last = time_of(start or "0", where), time_of(end or "-1", where)
     if first < 0 or (last <= first and last != -1):
@@ -234,7 +241,10 @@ def span(start: str, end: str, where: str) -> tuple[float, float]:
 
 
 def time_of(cell: str, where: str) -> float:
-    """Parse a cell as seconds. It may be a number, or hours:minutes:seconds."""
+    """Parse a cell as seconds. It may be a number, or hours:minutes:seconds.
+
+    `minutes:seconds` is accepted too. Anything else raises an InputError that begins with `where`.
+    """
     if cell.replace(".", "", 1).isdecimal() and len(cell) < 30:
         return float(cell)
     parts = [number(part) for part in cell.split(":")]
@@ -244,12 +254,20 @@ def time_of(cell: str, where: str) -> float:
 
 
 def is_subset(folder: str) -> bool:
-    """Return whether a folder's name is that of a subset, such as `train`, `dev-clean` or `test_eval92`."""
+    """Return whether a folder's name is that of a subset, such as `train`, `dev-clean` or `test_eval92`.
+
+    The name must contain train, test, dev, val, eval, a longer form such as `validation`, or `fold` and a
+    number, as a word of its own and in any case.
+    """
     return bool(_IN_NAME.search(folder))
 
 
 def subset_of_listing(relative: str) -> str:
-    """Return the subset, such as `train`, in a listing's file name or nearest folder name, or else ""."""
+    """Return the subset, such as `train`, in a listing's file name or nearest folder name, or else "".
+
+    The file name is tried first. The result is in lower case, and is the whole name if it comes from a
+    folder.
+    """
     *folders, name = relative.split("/")
     if matches := list(_IN_NAME.finditer(name)):
         return name[matches[0].start() : matches[-1].end()].lower()
@@ -263,7 +281,11 @@ def mark_subsets(corpus: Listing, subsets: pd.Series) -> None:
 
 
 def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
-    """Add a `subset` column from folder names such as `train`, if every take lies under such a folder."""
+    """Add a `subset` column from folder names such as `train`, if every take lies under such a folder.
+
+    A take's subset is the outermost such folder inside the corpus, in lower case. A folder that is named as
+    the take's speaker does not count. Nothing is added if there is only one subset, or if the column exists.
+    """
     found = []
     for path, speaker in zip(each(corpus.takes.path), each(corpus.takes.speaker), strict=True):
         folders = (name for name in source.relative(path).split("/")[:-1] if name != speaker)
@@ -278,6 +300,9 @@ def join_parts(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
 
     A take that several parts list is kept once, unless the parts have different roles, such as train and
     test. That is a leak, which `audit` can report only if it sees both rows.
+
+    Such repeats get a warning. Left-out takes and speaker attributes are merged too. A single part is
+    returned with only its root changed.
     """
     if len(parts) == 1:
         return replace(parts[0], root=source.root)

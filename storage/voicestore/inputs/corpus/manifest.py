@@ -124,7 +124,11 @@ def is_reserved(header: str) -> bool:
 
 
 def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Read the manifest that the user gave, or else the file called `manifest` in each folder."""
+    """Read the manifest that the user gave, or else the file called `manifest` in each folder.
+
+    In a folder, CSV, TSV and `.xlsx` are preferred to `.jsonl`, and only one is read. A given file whose
+    extension is no manifest's raises an InputError.
+    """
     if not source.is_folder:
         if not filter_names(files, FILES):
             raise InputError(
@@ -144,7 +148,11 @@ def head_of(file: str) -> str:
 
 
 def read(source: CorpusFiles, file: str) -> Listing:
-    """Read one manifest, in any file format."""
+    """Read one manifest, in any file format.
+
+    Return its listing of takes, and record the file in `source.listings`. Headerless FLEURS tables and lines
+    such as `path|speaker|text` are recognised too.
+    """
     source.listings.append(file)
     is_delimited = not filter_names([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
     if is_delimited and "|" in head_of(file).lstrip().partition("\n")[0]:
@@ -163,6 +171,11 @@ def from_table(
     """Convert a manifest's table to a listing of takes. Rows without a path or a speaker are left out.
 
     By default, the layout is named after the tool whose headers the table has.
+
+    `prompt` lists the headers that the prompt column may have. A `{speaker}` in the source's pattern
+    overrides the speaker column. A take without a name is named after its file. The table's columns are
+    consumed, and unknown columns become the user's own. Raise `NoPaths` without a path column, and
+    `NoSpeakers` if needed speakers are missing or the table points to RTTM files.
     """
     file = posix_path(table.name)
     headers = table.headers
@@ -253,6 +266,8 @@ def from_rows(
     """Build a listing from the rows that were parsed from `file`, with the user's `own` columns.
 
     Rows that have a `reason` are left out.
+
+    Paths are resolved from the folder of `file`, and the subset comes from its path.
     """
     columns: dict[str, Any] = {name: [row[k] for row in rows] for k, name in enumerate(Row._fields)}
     takes = take_frame({name: tidy_column(cells) for name, cells in own.items()}, **columns)
@@ -276,7 +291,11 @@ def _listed_paths(table: Table, column: str) -> pd.Series:
 
 
 def _pop_speakers(table: Table, *, is_nemo: bool) -> pd.Series | None:
-    """Remove the speaker column from the table and return it, or None. NeMo's `label` may serve as one."""
+    """Remove the speaker column from the table and return it, or None. NeMo's `label` may serve as one.
+
+    It does so if `is_nemo`, there is no speaker column, and no label is `infer`, `speech` or `background`. A
+    `label` column that equals the speakers is removed too.
+    """
     speakers = table.pop(SPEAKER_HEADERS)
     # NeMo keeps the speaker under `label`, as it does the class of a sound.
     if is_nemo and (label := table.find(["label"])):
@@ -292,6 +311,9 @@ def read_common_voice(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Return the listings of a Common Voice release, which has a folder for each language.
 
     A folder's tables overlap, so only the first kind in `_COMMON_VOICE` that has rows is used.
+
+    The order is validated, Spontaneous Speech, train with dev and test, and other. Validated clips get their
+    subset from the train, dev and test tables.
     """
     folders = defaultdict(list)
     for file in filter_names(files, "|".join(_COMMON_VOICE)):
@@ -337,6 +359,9 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
     Tools write paths relative to the listing, to an audio folder beside it, or to a folder above where a
     recipe is run. The base that holds the most files of a sample is used for all. If no base holds any, the
     corpus has moved or the names lack their extensions, and the files are found by the ends of their paths.
+
+    The search by endings looks among the audio of `source`, and is skipped without it. A path that is not
+    found is still returned, joined to the base.
     """
     paths = per_value(listed, lambda path: path.strip().replace("\\", "/"), ~listed.str.fullmatch(_PLAIN))
     given = paths[paths != ""] if paths.eq("").any() else paths
@@ -432,7 +457,11 @@ def is_time_header(header: str) -> bool:
 
 
 def channel_of(cell: str, where: str) -> int:
-    """Parse a cell such as `1`, `B` or `left` as a channel counted from 0. An empty cell gives -1."""
+    """Parse a cell such as `1`, `B` or `left` as a channel counted from 0. An empty cell gives -1.
+
+    `A`, `L` and `left` are 0, and `B`, `R` and `right` are 1. A whole number is kept as it is. Anything else
+    raises an InputError that begins with `where`.
+    """
     if not cell:
         return -1
     value = _SIDES.get(cell.lower(), number(cell))
@@ -442,7 +471,10 @@ def channel_of(cell: str, where: str) -> int:
 
 
 def pop_channels(table: Table) -> NDArray[np.int_] | None:
-    """Remove the table's channel column and return each row's channel, or None if there is no such column."""
+    """Remove the table's channel column and return each row's channel, or None if there is no such column.
+
+    Cells are parsed by `channel_of`, so an empty cell gives -1.
+    """
     if (cells := table.pop(CHANNEL)) is None:
         return None
     codes, distinct = cells.factorize()
@@ -457,6 +489,10 @@ def pop_spans(
     """Remove the table's time columns, and return each row's start and end in seconds.
 
     The columns may have any usual header and unit. An end of NaN stands for the end of the file.
+
+    A missing start is 0. Without an end column, the end is the start plus the duration. A duration alone is
+    used only if it is shorter than the audio in `paths`. `is_speechbrain` makes an unclear `stop` column
+    count samples. An impossible span raises an InputError.
     """
     columns = _time_columns(table)
     start, end, duration = (columns.get(role) for role in ("start", "end", "duration"))
@@ -501,7 +537,12 @@ def _letters(header: str) -> str:
 
 
 def _time_columns(table: Table) -> dict[str, _Column]:
-    """Find and parse the table's columns of times, and return them as `start`, `end` and `duration`."""
+    """Find and parse the table's columns of times, and return them as `start`, `end` and `duration`.
+
+    Only the roles that are found are keys. An offset is the start, or the end if there is an onset. Of
+    several columns for one role, seconds are preferred, then milliseconds, then samples. Two columns in the
+    same unit, or an unknown unit, raise an InputError, except for a duration that the span does not need.
+    """
     found: dict[str, list[tuple[str, str]]] = {}
     for header in table.cells.columns:
         if not (match := _TIME_HEADER.fullmatch(_letters(header))) or (
@@ -559,6 +600,9 @@ def _cuts_short(duration: _Column, paths: pd.Series) -> bool:
     """Return whether any sampled duration is shorter than its file by more than rounding explains.
 
     If so, the durations select a part of each file, and do not merely describe it.
+
+    Rounding explains 1 s for a whole number of seconds, and otherwise 0.1 s. The answer is False for a column
+    in samples, or whose header does not start with `dur`.
     """
     if duration.unit == "samples" or not re.match("dur", duration.header, re.IGNORECASE):
         return False
@@ -598,6 +642,10 @@ def _infer_unit(
     """Return `s`, `ms` or `samples` as the unit of the time columns whose headers name no unit.
 
     The unit is seconds, unless the values are large whole numbers. Then it is the unit that fits the files.
+
+    Large means a median of 100 or more. A unit in the header of the start or end is then preferred to the
+    sampled files' vote. If nothing decides, SpeechBrain's `stop` counts samples, and any other column raises
+    an InputError.
     """
     until = end or duration
     plain = [column for column in (start, until) if column and not column.unit]
@@ -623,7 +671,12 @@ def _infer_unit(
 
 
 def _guess_unit(path: str, first: float, last: float, duration: float) -> str:
-    """Return the unit in which one span fits its file and matches its duration, or "" if that is unclear."""
+    """Return the unit in which one span fits its file and matches its duration, or "" if that is unclear.
+
+    `first` and `last` are in the unknown unit, and `duration` is in seconds and must match within 2%. Without
+    such a match, the first of `s`, `ms` and `samples` that fits is returned, or `s` if none fits. It is
+    unclear if `last` is 0, or if just `ms` and `samples` fit.
+    """
     per_second = {"s": 1, "ms": 1000, "samples": _rate(path)}
     whole = audio.stated_seconds(path)
     fitting = [

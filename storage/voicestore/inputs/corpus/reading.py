@@ -117,6 +117,11 @@ def read_corpora(
 
     `speakers` and `prompts` are tables, and default to the corpus's own. Without `need_speakers`, a take
     whose speaker is not stated gets the speaker "", and folders are not read as speakers.
+
+    `layout` names a layout instead of detecting it, `encoding` is that of the text files, and `ignore` holds
+    globs of files to leave out. A glob that matches nothing gets a warning. With several corpora, ids become
+    `CORPUS:ID`. A take without a prompt gets its normalised text as its prompt, and the user's numeric
+    columns become numbers.
     """
     tables = [posix_path(table) for table in (speakers, prompts) if table]
     options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers)
@@ -153,6 +158,9 @@ def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) 
     """List one corpus's takes, with their subsets, texts and speaker attributes.
 
     `own_speakers` and `own_prompts` say whether to read the corpus's own speaker and prompt tables.
+
+    Ignored takes and those of placeholder speakers are removed, and each id gets one spelling. Raise an
+    InputError if no audio is listed.
     """
     corpus = recognise(source)
     if corpus.takes.empty and corpus.left_out.empty:
@@ -184,6 +192,9 @@ def recognise(source: CorpusFiles) -> Listing:
 
     The order of preference is: a pattern, a named layout, a listing at the top, a published corpus, any other
     listing, and a folder for each speaker.
+
+    A DataFrame is always read as a manifest. RTTM files are tried after the other listings. A listing below
+    the top that covers at most half the audio gives way to the folders if they agree with it.
     """
     if source.frame is not None:
         return manifest.from_table(source, records.frame_table(source.frame), "DataFrame")
@@ -245,6 +256,8 @@ def _read_diarisation(source: CorpusFiles) -> list[Listing]:
     """Return the listings of the corpus's RTTM files.
 
     Return none if the files only mark the speech in each speaker's own folder.
+
+    That is assumed if the audio is in several folders and no listing has more speakers than recordings.
     """
     parts = toolkits.read_rttm(source, source.others)
     several = any(part.takes.speaker.nunique() > part.takes.path.nunique() for part in parts)
@@ -279,6 +292,10 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Read as a manifest each table, of any name, whose rows name audio files.
 
     If such tables exist and none gives the speakers, raise an InputError rather than guess from the folders.
+
+    Files that match `_NO_LISTING`, such as speaker tables and READMEs, are passed over. Shallow files are
+    tried first, and the search stops after `_MAX_FILES_INSPECTED` text files that name no audio. The error is
+    raised only if speakers are needed.
     """
     tables = filter_names(files, manifest.FILES)
     tables = sorted(
@@ -339,6 +356,9 @@ def _folders_instead(source: CorpusFiles, listed: Listing) -> Listing | None:
     """Read the folders as speakers, if `listed` covers at most half the audio and agrees with them.
 
     Otherwise return None.
+
+    They agree if every listed take has its folder's speaker. The result carries a warning that says why the
+    listing was not used.
     """
     paths = listed.takes.path
     if 2 * paths.nunique() > len(source.audio):
@@ -360,6 +380,10 @@ def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) 
 
     Each corpus is named after its folder. The speakers get a column `corpus`, and `same_person` if they are
     in several corpora.
+
+    Each take keeps its original id in `filed_as`. If every corpus is named as a subset, such as `train`, the
+    takes get a `subset` column. The given listings are changed in place. A take that is in two corpora raises
+    an InputError.
     """
     parts = dict(zip(_corpus_names(sources), corpora, strict=True))
     pool = Listing(" + ".join(dict.fromkeys(part.layout for part in corpora)), sources[0].root)
@@ -402,6 +426,9 @@ def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
 
     This is the name of its folder or listing. If two are the same, it is the nearest folder in which they
     differ.
+
+    A generic name, such as `audio` or `manifest`, gives way to the folder above it. Raise an InputError if
+    two corpora cannot be told apart.
     """
     steps = []
     for source in sources:
@@ -447,7 +474,10 @@ def _check_disjoint(takes: pd.DataFrame) -> None:
 
 
 def share_prompts(pool: Listing) -> None:
-    """Give one prompt id, the normalised text, to the prompts whose text occurs in several corpora."""
+    """Give one prompt id, the normalised text, to the prompts whose text occurs in several corpora.
+
+    A prompt's text is the commonest among its takes. The listing is changed in place.
+    """
     takes = pool.takes
     counts = takes[takes.text != ""].groupby(["prompt", "text"], sort=False).size()
     usual = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("prompt")
@@ -457,7 +487,11 @@ def share_prompts(pool: Listing) -> None:
 
 
 def _unify_spellings(corpus: Listing) -> None:
-    """Give each speaker and each prompt one spelling, wherever the corpus names them."""
+    """Give each speaker and each prompt one spelling, wherever the corpus names them.
+
+    Spellings of one id differ only as `ids.key` allows, such as in case or spaces. The commonest is used, in
+    the takes and in the speaker attributes.
+    """
     for name in ("speaker", "prompt"):
         corpus.takes[name] = one_spelling(corpus.takes[name])
     find = Ids(corpus.speakers if corpus.attributes else [])
@@ -469,6 +503,9 @@ def _describe_speakers(corpus: Listing) -> None:
     """Add to the speaker attributes each column of the takes that is constant within speakers.
 
     Values that are already in the attributes take precedence.
+
+    Reserved headers and those that match `_TECHNICAL` are excluded. Age, sex and accent are added even if
+    they vary, with the commonest value.
     """
     names = [
         name for name in corpus.columns if not is_reserved(name) and not _TECHNICAL.fullmatch(name_key(name))
@@ -481,7 +518,12 @@ def _describe_speakers(corpus: Listing) -> None:
 
 
 def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
-    """Remove ignored takes and those of unknown speakers, and record and warn of the skipped files."""
+    """Remove ignored takes and those of unknown speakers, and record and warn of the skipped files.
+
+    Skipped files include audio that the listing or pattern does not cover. In a layout of folders or a
+    pattern, they also include files of unknown type at the audio's depth. Ignored files are recorded without
+    a warning. Raise an InputError if `--ignore` leaves nothing.
+    """
     ignored = {path_of(file) for file in source.ignored if is_audio(file)}
     if source.globs:
         ignored |= set(filter(source.ignores, each(pd.concat([corpus.takes.path, corpus.left_out.path]))))
@@ -519,6 +561,9 @@ def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
 
     They may be anyone's, so as one speaker they would leak into every panel. If speakers are not needed, the
     takes stay, with a blank speaker.
+
+    The placeholders are those that `_PLACEHOLDER` matches. If speakers are needed and every take has a
+    placeholder, raise an InputError.
     """
     placeholders = [speaker for speaker in corpus.speakers if _PLACEHOLDER.fullmatch(tidy(speaker))]
     if not placeholders:
@@ -540,6 +585,9 @@ def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
     """Fill in missing texts from one-line `.txt` files that are named after the recordings.
 
     Such a file lies beside its recording, or in a transcript folder next to the recording's folder.
+
+    This applies only to the layouts `folders` and `pattern`. A line that begins with two numbers is a timed
+    label, and is not used.
     """
     if corpus.layout not in ("folders", "pattern"):
         return
@@ -589,6 +637,10 @@ def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
     """Set the takes' texts from a table with the columns `prompt` and `text`, and mark struck prompts.
 
     A take that has no prompt is matched by its utterance name.
+
+    The table's texts replace existing texts. A struck prompt is one that the `history` column records and
+    that has no text in a row. Its takes get `yes` in the column `STRUCK`. Raise an InputError if a prompt has
+    two texts, or if no prompt matches.
     """
     takes = corpus.takes
     keys = takes.prompt.where(takes.prompt != "", takes.name)

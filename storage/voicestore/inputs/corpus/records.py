@@ -25,7 +25,11 @@ Record = dict[str, Any]
 
 
 def read_any_table(file: str, encoding: str | None, expect: Sequence[str]) -> Table:
-    """Read a Parquet, JSON, CSV, TSV or `.xlsx` file as a table of text, according to its extension."""
+    """Read a Parquet, JSON, CSV, TSV or `.xlsx` file as a table of text, according to its extension.
+
+    `expect` names headers that mark the header row of a CSV, TSV or workbook. `encoding` applies to text
+    files, and None means that it is detected.
+    """
     if file.lower().endswith(".parquet"):
         return _parquet_table(file)
     if filter_names([file], f".*{JSON}"):
@@ -37,6 +41,9 @@ def json_records(file: str, encoding: str | None) -> Iterator[tuple[int, Record]
     """Yield each object in a JSON file, with its line or entry number.
 
     The file may hold JSON lines, an array of objects, or an object that holds them by id.
+
+    In the last case each key becomes the field `id`. Items are (number, object), counted from 1. Invalid
+    JSON, or an entry that is no object, raises an InputError.
     """
     text = read_text(file, "utf_8" if file.lower().endswith(".gz") else encoding)
     rows = enumerate((match[0] for match in re.finditer("(?m)^.*$", text)), 1)
@@ -95,7 +102,11 @@ def _flatten_audio(record: Record) -> Record:
 
 
 def frame_table(frame: pd.DataFrame) -> Table:
-    """Return a DataFrame as a table of text. A named index counts as a column. Rows are counted from 1."""
+    """Return a DataFrame as a table of text. A named index counts as a column. Rows are counted from 1.
+
+    An `audio` column of Hugging Face dicts is reduced to their paths. Two columns with one header raise an
+    InputError.
+    """
     if levels := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(levels)
     if len(twice := frame.columns[frame.columns.duplicated()]):
@@ -109,6 +120,10 @@ def _parquet_table(file: str) -> Table:
     """Read a Parquet file's scalar columns as a table of text.
 
     Embedded audio is not read. Its rows get paths such as `train.parquet#audio[17]`.
+
+    The file names that are stored with embedded audio become the column `utterance`, unless there is one. If
+    the audio column holds no bytes, its stored paths are used. Hugging Face class numbers are replaced by
+    their names.
     """
     import pyarrow
     import pyarrow.parquet
@@ -163,6 +178,10 @@ def bar_table(file: str, text: str) -> Table | None:
     """Parse headerless lines such as `path|speaker|text`, or return None if the text is in another format.
 
     Speech synthesis recipes use this format. The order of the columns is inferred from their contents.
+
+    The table has `path` and `text`, and may have `speaker`, `language` and `written` (LJ Speech's text before
+    normalisation). The first line must begin with an audio file's name, or with a cell that has a digit or a
+    slash.
     """
     if "|" not in text[:4096]:
         return None

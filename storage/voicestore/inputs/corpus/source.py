@@ -59,6 +59,10 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     """Compile a pattern with `{fields}` and wildcards to a regular expression for the end of a path.
 
     Each field matches as little as it can, from the left, and never a slash.
+
+    `*` and `?` match within one name, and `**` across folders. A repeated field must repeat its value, and
+    case is ignored. A pattern without a field, or with a field whose name is no identifier, raises an
+    InputError.
     """
     fields: set[str] = set()
     pieces = []
@@ -81,6 +85,9 @@ def other_patterns(paths: Sequence[str], speakers: Sequence[str] | None = None) 
     No two patterns group the paths alike. None groups them as `speakers` does, which by default are the
     paths' folders. Patterns that only subdivide the current speakers come first, in order of their number of
     ids.
+
+    The candidates take the speaker from one level of folders, from one part of the file name between `_`, `-`
+    or spaces, or from the whole name. Each must give at least two speakers.
     """
     present = pd.factorize(np.array(speakers or [p.rpartition("/")[0] for p in paths], object))[0]
     texts = ["{speaker}/" + "*/" * k + "{prompt}" for k in range(min(path.count("/") for path in paths))]
@@ -166,7 +173,10 @@ class CorpusFiles:
             self._skip_exports()
 
     def _walk(self, tables: Sequence[str]) -> Iterator[str]:
-        """Yield the folder's audio files, and append its other files to `ignored` or `others`."""
+        """Yield the folder's audio files, and append its other files to `ignored` or `others`.
+
+        Audio that `--ignore` matches goes to `ignored` too. The files in `tables` are not added to `others`.
+        """
         for name in files_under(self.path):
             file = self.prefix + name
             if self.globs and self.ignores(file):
@@ -180,6 +190,9 @@ class CorpusFiles:
         """Drop from `audio` and `others` the files that `export` wrote inside this corpus.
 
         An export that stands alone is kept, since it is the corpus.
+
+        Exports are known by their hidden records of files. In an export that stands alone, only the listings
+        under `foldN/train` are dropped, since they repeat the other folds.
         """
         places = {folder_of(file) for file in filter_names(self.others, _EXPORTED)}
         places |= {folder_of(place) for place in places if place.startswith(self.prefix)}
@@ -243,6 +256,8 @@ def files_exist(paths: pd.Series) -> Mask:
     """Return a mask of the paths whose files exist.
 
     Each folder is listed once, which is quicker than asking for each file.
+
+    For audio inside Parquet, only the Parquet file is checked, and not the row.
     """
     paths = per_value(paths, lambda path: path_of(file_of(path)[0]), paths.str.endswith("]"))
     found = among(paths, chain.from_iterable(map(files_in, folders_of(paths))))

@@ -73,7 +73,10 @@ _Pair = tuple[Record, Record | str]
 
 
 def read_kaldi(source: CorpusFiles, files: list[str]) -> list[Listing]:
-    """Return a listing for each Kaldi data directory that has its `wav.scp` among the files."""
+    """Return a listing for each Kaldi data directory that has its `wav.scp` among the files.
+
+    Kaldi's job folders, such as `split4/1`, are skipped.
+    """
     # `split4/1` and the like repeat the directory above them.
     return [
         _read_kaldi_directory(source, folder_of(file))
@@ -86,6 +89,10 @@ def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
     """List the takes of one Kaldi data directory.
 
     An extra file `spk2NAME` becomes a column of the speakers, and `utt2NAME` a column of the takes.
+
+    Without `segments`, each recording is one take. An utterance without usable audio, or without a needed
+    speaker, is left out with a reason. `utt2name` and `spk2name` restore the names that an export replaced. A
+    missing `utt2spk` raises an InputError if speakers are needed.
     """
     names = sorted(file.name for file in locate(folder).iterdir() if not is_junk(file.name))
     lines = {
@@ -139,7 +146,11 @@ def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
 
 
 def _kaldi_audio(entry: str, line: int) -> tuple[str, int | None] | str:
-    """Return the file and channel of an entry in `wav.scp`, or the reason why it has none."""
+    """Return the file and channel of an entry in `wav.scp`, or the reason why it has none.
+
+    The channel is None unless a decoding command picks one. A command that does more than decode, an offset
+    into an archive and a blank entry give a reason. `line` is quoted in the reason.
+    """
     if entry.endswith("|"):
         return decoded_file(entry) or f"a command, which is never run: wav.scp, line {line}"
     if not entry or re.search(r":\d+$", name_of(entry)):
@@ -148,7 +159,10 @@ def _kaldi_audio(entry: str, line: int) -> tuple[str, int | None] | str:
 
 
 def _read_kaldi_table(source: CorpusFiles, file: str) -> dict[str, tuple[int, str]]:
-    """Read a Kaldi table, and map each line's first word to the line number and the rest of the line."""
+    """Read a Kaldi table, and map each line's first word to the line number and the rest of the line.
+
+    A key that is repeated with another value raises an InputError.
+    """
     entries: dict[str, tuple[int, str]] = {}
     for line, text in enumerate(source.text(file).split("\n"), 1):
         if text.strip():
@@ -192,6 +206,10 @@ def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """Return a listing for each Lhotse manifest of supervisions or cuts among the files.
 
     If the user gave a single manifest, the matching recordings or supervisions are found beside it.
+
+    In a folder, only JSON files with `recording` or `supervision` in their names are read, or failing those,
+    files with `cuts`. Files without Lhotse's fields are passed over, and malformed manifests raise an
+    InputError.
     """
     folders = defaultdict(list)
     for file in filter_names(files, f".*{JSON}"):
@@ -239,6 +257,9 @@ def _pair_supervisions(
     """Yield each file with its supervisions, each paired with its recording.
 
     Recipes reuse a recording's id for each microphone, so the file's own partner comes first.
+
+    A supervision whose recording is not listed is paired with a reason instead. Raise an InputError if all
+    supervisions or all recordings are missing, or if an id still stands for different recordings.
     """
     recordings: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
     for file, entries in manifests.items():
@@ -268,7 +289,12 @@ def _pair_supervisions(
 
 
 def _cut_supervisions(cut: Record) -> Iterator[_Pair]:
-    """Yield a cut's supervisions, each paired with its recording."""
+    """Yield a cut's supervisions, each paired with its recording.
+
+    Each supervision is clipped to the cut and timed from the start of the recording. If clipping shortens it
+    by over 10 ms, it loses its text and prompt. A mix of several tracks yields one pair, with a reason in
+    place of the recording.
+    """
     if "tracks" in cut:
         # A cut that was only padded has one track of sound.
         tracks = [track["cut"] for track in cut["tracks"] if "supervisions" in track["cut"]]
@@ -294,7 +320,12 @@ def _cut_supervisions(cut: Record) -> Iterator[_Pair]:
 
 
 def _lhotse_listing(source: CorpusFiles, file: str, pairs: list[_Pair]) -> Listing:
-    """Return the takes of one Lhotse manifest. A supervision's custom fields become columns."""
+    """Return the takes of one Lhotse manifest. A supervision's custom fields become columns.
+
+    So do its gender and language, while the custom `utterance` and `prompt` give the take's name and prompt.
+    A supervision without readable audio, or without a needed speaker, is left out. One that covers its whole
+    recording gets an end of NaN. An impossible span raises an InputError.
+    """
     folder = folder_of(file)
     records = []
     rows = []
@@ -324,7 +355,12 @@ def _is_array(value: object) -> bool:
 
 
 def _lhotse_audio(recording: Record, supervision: Record) -> tuple[str, int] | str:
-    """Return the file and channel that hold a supervision's audio, or the reason why it cannot be read."""
+    """Return the file and channel that hold a supervision's audio, or the reason why it cannot be read.
+
+    The channel counts from 0 within that file, and is -1 if the supervision covers all of its several
+    channels. Files, S3 addresses and commands that only decode are accepted. Any transform but resampling
+    gives a reason.
+    """
     if any(step.get("name") != "Resample" for step in recording.get("transforms") or []):
         return "transformed: Lhotse alters this audio as it reads"
     listed = supervision.get("channel", 0)
@@ -346,6 +382,9 @@ def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
     """List the turns in the RTTM files as takes, with a listing for each folder and subset.
 
     A speaker's id is `RECORDING/ID`. The command `group` finds who is in several recordings.
+
+    A take is named `RECORDING-START`, in milliseconds, and has a column `recording`. Its audio is found by
+    the recording's name.
     """
     turns = pd.DataFrame(
         [turn for file in filter_names(files, r".*\.rttm") for turn in _read_turns(source, file)],
@@ -371,7 +410,11 @@ def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 
 def _read_turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
-    """Return (folder, subset, recording, channel, start, end, speaker) for each turn in an RTTM file."""
+    """Return (folder, subset, recording, channel, start, end, speaker) for each turn in an RTTM file.
+
+    Only `SPEAKER` lines count, and those of zero length or with the speaker `<NA>` are skipped. Times are in
+    seconds, and channels are numbered as in the file. A short line or a negative time raises an InputError.
+    """
     turns = []
     subset = subset_of_listing(source.relative(file))
     for line, row in enumerate(source.text(file).split("\n"), 1):

@@ -87,6 +87,9 @@ def read_labels(
     """Read one recording's label file, in any supported format, or raise `BadLabels`.
 
     Times in `.phn` and `.wrd` files count samples, at the recording's `rate`.
+
+    `speaker` selects that speaker's tiers in a TextGrid of several. A text without times is returned as the
+    `transcript`, with empty tiers.
     """
     file = file_of(str(path))[0]
     try:
@@ -108,7 +111,10 @@ def read_labels(
 
 
 def read_collection(path: str | UPath, encoding: str | None = None) -> list[NamedTiers]:
-    """Read the labels of many recordings from one MLF or CTM file."""
+    """Read the labels of many recordings from one MLF or CTM file.
+
+    The extension `.mlf` selects MLF, and any other CTM. A malformed file raises an InputError.
+    """
     parse = parse_master if str(path).lower().endswith(".mlf") else parse_ctm
     try:
         return parse(read_text(file_of(str(path))[0], encoding))
@@ -151,6 +157,9 @@ def breath_groups(tiers: Tiers, text: str) -> list[Interval]:
     """Return a recording's breath groups, from their own tier or else from `|` marks in the text.
 
     The groups are labelled so that only groups of the same words share a label.
+
+    A tier's groups are labelled with their normalised words, or as `2 of 3` if any label is blank or
+    repeated. Groups from the text are numbered from 1. With neither source, the list is empty.
     """
     if not tiers.groups:
         return _groups_from_text(tiers.words, text) if "|" in text else []
@@ -185,7 +194,11 @@ def _groups_from_text(heard: list[Interval], text: str) -> list[Interval]:
 
 
 def parse_ctm(text: str) -> list[NamedTiers]:
-    """Parse a CTM file's text into the labels of each channel of each recording."""
+    """Parse a CTM file's text into the labels of each channel of each recording.
+
+    The whole file is read as words or as phones, by the rule of `phones_or_words`. Intervals are sorted,
+    silence is dropped, and Kaldi's suffixes such as `_B` are removed. A malformed line raises `BadLabels`.
+    """
     entries = defaultdict(list)
     for line, row in enumerate(text.split("\n"), 1):
         if not row.strip() or row.startswith(";;"):
@@ -238,6 +251,10 @@ def parse_htk(text: str, ticks_a_second: float | None = None) -> Tiers:
     """Parse an HTK label file's text into phones and words. HMM states are merged into their phones.
 
     Without `ticks_a_second`, times are HTK's 100 ns ticks, or seconds if they have decimals.
+
+    Silence is dropped, and context-dependent labels are reduced to their central phone. A file with one level
+    of labels is read as words or as phones by `phones_or_words`. Only the first alternative, before `///`, is
+    read. A malformed line raises `BadLabels`.
     """
     rows = []
     for line in filter(str.strip, text.partition("///")[0].split("\n")):
@@ -300,6 +317,9 @@ def parse_festival(text: str) -> Tiers:
     """Parse a Festival xlabel file's text, as in ARCTIC, into phones or words.
 
     It has a header, `#`, and then an end time, a colour and a label on each line.
+
+    Each interval starts where the last one ended, and silence is dropped. A malformed line raises
+    `BadLabels`.
     """
     intervals: list[Interval] = []
     for line in filter(str.strip, FESTIVAL_HEADER_END.split(text, maxsplit=1)[1].split("\n")):
@@ -314,6 +334,10 @@ def parse_textgrid(text: str, speaker: str = "") -> Tiers:
 
     Tiers are recognised by name. The Montreal Forced Aligner's `SPEAKER - phones` is used only for that
     speaker.
+
+    The names are those in `_TIER_NAMES`, and the first interval tier of each kind is used. Silent and empty
+    intervals are dropped. Raise `BadLabels` if the text is no TextGrid, if a tier is truncated, or if no
+    recognised tier has labels.
     """
     if not (heads := list(_TIER.finditer(text))):
         raise BadLabels("not a TextGrid in one of Praat's text formats")
@@ -349,7 +373,10 @@ def _tier_kind(name: str, speaker: str) -> str:
 
 
 def textgrid_text(tiers: Mapping[str, Sequence[tuple[float, float, str]]], duration: float) -> str:
-    """Format tiers of (start, end, label), in seconds, as a TextGrid in Praat's short form."""
+    """Format tiers of (start, end, label), in seconds, as a TextGrid in Praat's short form.
+
+    Every tier runs from 0 to `duration`, and gaps are filled with blank intervals.
+    """
     extent = {"xmin": 0.0, "xmax": duration}
     listed = [
         {"class": "IntervalTier", "name": name, "entries": list(tier), **extent}

@@ -73,6 +73,9 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
     """List the label files under `folder`.
 
     Without a folder, look beside the audio, in a `lab` folder next to the audio's, and at each corpus's top.
+
+    `takes` gives the audio's folders and `roots` the corpora's, and these are not searched recursively.
+    `folder` may also be one label file. If it is given and has no label files, raise an InputError.
     """
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
@@ -103,7 +106,12 @@ def _lab_folder(folder: str) -> str:
 
 
 def add_transcripts(corpus: Listing, files: Sequence[str], encoding: str | None) -> None:
-    """Fill in the takes' missing texts from label files without times, such as the MFA's `.lab` files."""
+    """Fill in the takes' missing texts from label files without times, such as the MFA's `.lab` files.
+
+    Only `.lab` and `.mlf` files are read, and the `.lab` files only if one in a sample of up to 50 is a
+    transcript. A recording's transcript is not given to a take that is only part of it. The files used are
+    recorded in `corpus.listings`, and takes without a prompt get their normalised text as one.
+    """
 
     def transcript(source: LabelSource) -> str:
         """Return the transcript in a label source, or "" if it has times or cannot be read."""
@@ -137,6 +145,9 @@ def match_labels(files: Sequence[str], takes: pd.DataFrame, encoding: str | None
 
     Labels beside a recording belong to it. Other labels must name the speaker, by a folder or as in
     `bdl_a0001`, unless only one recording has their name and they are not filed under another speaker.
+
+    Labels named after the take are preferred. Those named after its file are marked `of_recording`, and a
+    CTM's must be on the take's channel. A take without labels gets an empty list.
     """
     utterances = list(map(_Take._make, zip(*(takes[name].tolist() for name in _Take._fields), strict=True)))
     index = _Index(files, utterances, encoding)
@@ -202,6 +213,9 @@ class _Index:
         """Return the labels with this name that belong to an utterance whose audio is in `folder`.
 
         Look beside the audio, then in the speaker's label folders, then elsewhere if the name is unambiguous.
+
+        The last resort is a label named `SPEAKER_NAME` or `SPEAKER-NAME`, in any folder. For an unambiguous
+        name, entries of shared MLF and CTM files are added to the labels already found.
         """
         own = self._in_folder.get(folder, {}).get(name, [])
         if not own and folder.endswith("/wav"):
