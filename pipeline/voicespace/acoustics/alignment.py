@@ -56,6 +56,8 @@ def warping_path(x: Floats, y: Floats, *, whole: int = MAX_FRAMES) -> Path:
 
     The path is optimal for takes of up to `whole` frames. Longer takes are aligned a window at a time, in
     linear time and memory. That fails if a reader skips more than about a third of a window.
+
+    Raises ValueError if a take is empty, or if the takes differ in their number of coefficients.
     """
     if not len(x) or not len(y) or x.shape[1] != y.shape[1]:
         raise ValueError("Takes need at least one frame each, and equally many coefficients.")
@@ -149,6 +151,9 @@ class DownsampledTake(NamedTuple):
         """Standardise c0 to c9, shorten the pauses, and average every three frames.
 
         The take must have speech.
+
+        Silence before and after the speech is dropped, and each pause keeps its first `_LONGEST_PAUSE`
+        frames. A lifter gives the later coefficients less weight.
         """
         span = speech_span(is_speech)
         rows = np.arange(span.start, span.stop)
@@ -164,7 +169,11 @@ class DownsampledTake(NamedTuple):
 
 
 def fit_template(takes: Sequence[DownsampledTake]) -> Floats:
-    """Align several takes of one prompt, and return their average. Shape (frames, coefficients)."""
+    """Align several takes of one prompt, and return their average. Shape (frames, coefficients).
+
+    The time axis is that of the take with the least median DTW cost to all takes, among the middle third by
+    length. All takes are aligned and averaged `_ROUNDS` times.
+    """
     # A reader who skipped or repeated much has an unusual length, and must not set the time axis.
     by_length = sorted(takes, key=lambda take: len(take.frames))
     usual = by_length[len(takes) // 3 : len(takes) - len(takes) // 3]
@@ -202,6 +211,9 @@ def carry_groups(take: DownsampledTake, path: Path, edges: Integers) -> tuple[In
 
     Return each group's first frame and length in the original take, and whether that length is plausible at
     the reader's pace. Frames that are aligned with a boundary, such as a hesitation, belong to neither group.
+
+    A length is plausible if its ratio to the template's is between `_LEAST_LENGTH` and `_MOST_LENGTH` times
+    the take's median ratio.
     """
     first = path.rows[path.columns.searchsorted(edges[:-1], "right") - 1]
     last = path.rows[path.columns.searchsorted(edges[1:])]
@@ -248,6 +260,9 @@ def match_donor(take: Take, donors: Sequence[Take]) -> tuple[int, Integers]:
 
     Return the donor's index, and for each frame of the take the matching donor frame, or -1 outside the
     speech span.
+
+    Each take is a pair of cepstra and a speech mask. The best donor has the least mean frame distance along
+    its DTW path.
     """
     own = _alignment_features(take)
     paths = [warping_path(own, _alignment_features(donor)) for donor in donors]
@@ -281,6 +296,8 @@ def carry_span(frames: Integers, start: int, count: int) -> tuple[int, int]:
     """Transfer a span of a donor's frames to a take, and return its start and length in the take.
 
     `frames` is the frame mapping from `match_donor`.
+
+    The length is 0 if no frame of the take maps into the span.
     """
     inside = speech_span((frames >= start) & (frames < start + count))
     return inside.start, inside.stop - inside.start

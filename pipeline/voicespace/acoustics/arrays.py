@@ -73,7 +73,11 @@ def unit_length(vectors: Floats) -> Floats:
 
 
 def group_sums(vectors: Floats, group: Integers, count: int = 0) -> Floats:
-    """Sum the vectors of each group, in the vectors' precision. There are at least `count` groups."""
+    """Sum the vectors of each group, in the vectors' precision. There are at least `count` groups.
+
+    `group` holds each vector's group number. Row g of the result is the sum for group g, or zeros if that
+    group is empty.
+    """
     from scipy.sparse import csr_array
 
     ones = np.ones(len(group), np.float32)

@@ -133,6 +133,10 @@ def dtw_costs(a: Takes, b: Takes | None = None) -> Floats:
     Without `b`, the takes of `a` are compared with each other. The relative error is under 1e-4, and
     identical takes cost exactly 0. A cost depends only on its two takes, bit for bit: not on their order, nor
     on the other takes in the call.
+
+    A cost is the weighted sum of Euclidean frame distances along the best path, divided by the sum of both
+    lengths. Raises ValueError if a take is empty or out of bounds, or if `a` and `b` differ in their number
+    of coefficients.
     """
     others = a if b is None else b
     if a.frames.shape[1] != others.frames.shape[1]:

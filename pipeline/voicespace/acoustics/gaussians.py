@@ -87,7 +87,10 @@ def statistics(
 
 
 def components_for(frames: int, most: int) -> int:
-    """Return the number of mixture components that this many frames can support, from 1 to `most`."""
+    """Return the number of mixture components that this many frames can support, from 1 to `most`.
+
+    Each component needs `_FRAMES_PER_COMPONENT` frames.
+    """
     return int(np.clip(frames // _FRAMES_PER_COMPONENT, 1, most))
 
 
@@ -132,7 +135,11 @@ def overall_variance(frames: Floats) -> Floats:
 
 
 def adapt_means(prior: Floats, counts: Floats, sums: Floats, relevance: float = RELEVANCE) -> Floats:
-    """Return the MAP-adapted means, given the prior means and frame statistics (Reynolds et al., 2000)."""
+    """Return the MAP-adapted means, given the prior means and frame statistics (Reynolds et al., 2000).
+
+    `relevance` is the number of frames that the prior counts as. A component with no frames keeps its prior
+    mean.
+    """
     return np.asarray((sums + relevance * prior) / (counts[..., None] + relevance))
 
 
@@ -141,6 +148,8 @@ def shrinkage(counts: Floats, weights: Floats, relevance: float = RELEVANCE) -> 
 
     A model of little speech stays near the prior, and so near every other model. Dividing its shift by this
     factor corrects that.
+
+    The factor is the root of the weighted mean of count / (count + `relevance`), or 1 if all counts are 0.
     """
     return float(np.sqrt(weights @ (counts / (counts + relevance)))) or 1.0
 

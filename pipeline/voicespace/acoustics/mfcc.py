@@ -179,7 +179,11 @@ def frame_count(samples: int, rate: int) -> int:
 
 
 def mel_power(samples: Floats, rate: int) -> Floats:
-    """Return the mel power spectrogram, with 30 ms windows every 10 ms. Shape (frames, bands)."""
+    """Return the mel power spectrogram, with 30 ms windows every 10 ms. Shape (frames, bands).
+
+    The signal is pre-emphasised, and powers are floored at `POWER_FLOOR`. A signal shorter than one window
+    gives no frames.
+    """
     starts = np.arange(frame_count(len(samples), rate)) * rate // FRAME_RATE
     power = band_powers(np.ascontiguousarray(samples, np.float32), starts, PRE_EMPHASIS, _bank(rate))
     return np.maximum(power, POWER_FLOOR, out=power)

@@ -46,6 +46,9 @@ def normalise(cepstra: Floats, is_speech: Mask, lengths: Integers, rate: int) ->
     They are root-compressed cepstra of the bands under 3.6 kHz, with standardised mean and variance.
     `cepstra` holds c0 to c13 of concatenated utterances of these `lengths`. Neither a fixed filter nor an
     utterance's gain changes the result.
+
+    Statistics come from the speech frames, but every frame is returned. If there is no speech, the result is
+    all zeros.
     """
     to_bands, to_coefficients = _bases(rate)
     if not is_speech.any():
@@ -59,6 +62,8 @@ def normalise_on_16k_bands(cepstra: Floats, is_speech: Mask, lengths: Integers, 
 
     A lower rate has narrower bands, and so finer cepstra. With these frames, telephone speech gives much the
     same distances whether it is stored at 8 kHz or at 16.
+
+    At 16 kHz or more, this is the same as `normalise`.
     """
     if rate < _USUAL_RATE:
         cepstra = cepstra @ _to_usual_bands(rate)
@@ -126,6 +131,9 @@ def degrade(frames: Floats, lengths: Integers, rng: np.random.Generator) -> tupl
 
     The channel adds noise of a random spectrum, 10 to 35 dB down. Half the time it smears the power over
     time, as reverberation does, and a quarter of the time it loses the top bands.
+
+    `frames` holds concatenated utterances of these `lengths`. Speech is detected again in each degraded
+    utterance.
     """
     power = band_power(frames)
 

@@ -20,7 +20,10 @@ _CARDINAL = {"a": ("AA", "a", "ɑ", "A", "ä"), "i": ("IY", "i"), "u": ("UW", "u
 
 
 def is_arpabet(names: Sequence[str]) -> bool:
-    """Return whether phone names are ARPAbet. A one-letter vowel rules it out, since ARPAbet has none."""
+    """Return whether phone names are ARPAbet. A one-letter vowel rules it out, since ARPAbet has none.
+
+    At least one name must be in `_ARPABET_PAIRS`, such as AA or SH. Case and stress digits are ignored.
+    """
     bare = {name.rstrip("012").upper() for name in names}
     return bool(bare & _ARPABET_PAIRS) and not bare & set("AEIOU")
 
@@ -29,6 +32,8 @@ def canonical(names: Sequence[str]) -> list[str]:
     """Return phone names in a standard form: ARPAbet in capitals without stress, and others in Unicode NFC.
 
     Other alphabets keep their case and digits. In SAMPA, i and I differ, and 2 is a vowel.
+
+    The alphabet is decided once for all `names`, by `is_arpabet`. Order and repeats are kept.
     """
     if is_arpabet(names):
         return [name.rstrip("012").upper() or name for name in names]
@@ -36,7 +41,11 @@ def canonical(names: Sequence[str]) -> list[str]:
 
 
 def cardinal_vowels(names: Sequence[str]) -> dict[str, list[str]]:
-    """Map each of a, i and u to the canonical phone names that spell it, ignoring length, stress and tone."""
+    """Map each of a, i and u to the canonical phone names that spell it, ignoring length, stress and tone.
+
+    `_CARDINAL` lists each vowel's symbols in order of preference, such as AA, a and ɑ. Only the names with
+    the first symbol that occurs are returned. A vowel with no match gets an empty list.
+    """
     bare = {name: re.sub(r"[:ːˑˈˌ\"'%˥-˩]|(?<=[^\W\d])\d$", "", name) for name in names}
     found = {}
     for vowel, spellings in _CARDINAL.items():
@@ -57,6 +66,9 @@ def paint_phones(phones: Floats, phone: Integers, onset: Mask) -> None:
 
     A row of `phones` has a start and an end in seconds, the first frame and the length of its
     utterance, and the phone's number.
+
+    A phone is cut off at its utterance's end, and is skipped if it covers no frame centre. Other frames are
+    left unchanged.
     """
     for start, end, at, length, number in phones:
         first, last = int(at) + frame_at(start), int(at) + min(frame_at(end), int(length))

@@ -70,6 +70,10 @@ def activity(samples: Floats, rate: int, power: Floats) -> Activity:
     """Detect the speech frames from the waveform's power, and measure the speech and noise levels.
 
     The band powers, `power`, serve only to find digital silence, because their pre-emphasis favours hiss.
+
+    Speech has over `_OVER_NOISE` times the noise power, and is within `_WEAKEST_DB` of the peak. Short gaps
+    are filled, and clicks and weak sounds at either end are dropped. Without speech, the mask is all false,
+    the span is 0 and the level is NaN. The noise is NaN too if the take is digital silence.
     """
     live = has_sound(power)
     plain = np.empty(len(power))
@@ -123,6 +127,10 @@ def detect_speech(power: Floats) -> Detected:
 
     Pre-emphasis favours hiss, which can hide audible speech. So if no speech is found in all bands
     together, the low bands are tried alone.
+
+    The floor is the 5th percentile of the frame levels, without digital silence, and the peak is the 99th.
+    Speech exceeds the floor by 4 dB and by a fifth of that range, and is within 45 dB of the peak. Short gaps
+    are filled and clicks are dropped. Without speech, the level is 0.
     """
     live = has_sound(power)
 
@@ -160,7 +168,11 @@ def has_sound(power: Floats) -> Mask:
 
 @kernel
 def _merge_into_phrases(loud: Mask) -> Mask:
-    """Fill short gaps between loud frames and remove short bursts, in place, and return the mask."""
+    """Fill short gaps between loud frames and remove short bursts, in place, and return the mask.
+
+    Gaps of up to `_LONGEST_CLOSURE` frames are filled. A phrase with at most `_LONGEST_CLICK` loud frames is
+    then removed.
+    """
     start = end = count = 0
     for t in range(len(loud)):
         if loud[t]:
@@ -216,6 +228,8 @@ def _shape(power: Floats) -> tuple[float, float]:
     """Return the `change` and `breadth` of `Measures`, from band powers summed in steps of 50 ms.
 
     Steps that are more than 15 dB under the median step are ignored.
+
+    Both values are NaN if there are fewer than `_FEWEST_STEPS` steps.
     """
     count = len(power) // _STEP_FRAMES
     if count < _FEWEST_STEPS:
@@ -237,6 +251,12 @@ def flags(measures: Arrays, paths: NDArray[np.object_], speaker: Integers) -> ND
 
     `measures` has a column for each field of `Measures`, and `frame_count`, `speech_frames`, `snr`,
     `share_at_peak` and `fingerprint`. `speaker` numbers the speakers from 0.
+
+    From most to least serious, the kinds are: not speech (a tone or a steady sound), duplicate (of an earlier
+    utterance, named from `paths`), clipping (over `CLIPPED_SHARE` of the samples), low signal-to-noise ratio
+    (under `LEAST_SNR_DB`), little speech (under `LEAST_SPEECH_SECONDS` or `LEAST_SPEECH_SHARE`), and narrow
+    band (treble over `NARROWER_DB` under the median). A take with under a second of speech is called not
+    speech only if its spectrum barely changes, or if most of its speaker's takes are tones or steady too.
     """
     speech = measures["speech_frames"]
     snr = measures["snr"]

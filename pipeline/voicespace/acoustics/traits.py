@@ -81,17 +81,26 @@ class Signal:
 
 
 def pitch(signal: Signal) -> float:
-    """Return the median F0 in Hz."""
+    """Return the median F0 in Hz.
+
+    The result is NaN if fewer than `_FEWEST_VOICED` frames are voiced.
+    """
     return _quantile(signal.f0, 0.5)
 
 
 def pitch_range(signal: Signal) -> float:
-    """Return the interval from the 10th to the 90th percentile of F0, in semitones."""
+    """Return the interval from the 10th to the 90th percentile of F0, in semitones.
+
+    The result is NaN if fewer than `_FEWEST_VOICED` frames are voiced.
+    """
     return float(12 * np.log2(_quantile(signal.f0, 0.9) / _quantile(signal.f0, 0.1)))
 
 
 def rate(signal: Signal) -> float:
-    """Return the syllables per second, from the start of the speech to its end, including pauses."""
+    """Return the syllables per second, from the start of the speech to its end, including pauses.
+
+    A syllable is a peak of the power in the band `_VOWEL_HZ`. The result is NaN if there is no speech.
+    """
     if not (frames := signal.activity.span):
         return np.nan
     vowels = signal.power @ _vowel_bands(signal.rate)
@@ -101,7 +110,10 @@ def rate(signal: Signal) -> float:
 
 
 def pause_share(signal: Signal) -> float:
-    """Return the fraction of the time between the start and the end of the speech that is pauses."""
+    """Return the fraction of the time between the start and the end of the speech that is pauses.
+
+    The result is NaN if there is no speech.
+    """
     frames = signal.activity.span
     return 1 - np.count_nonzero(signal.activity.mask) / frames if frames else np.nan
 
@@ -112,12 +124,19 @@ def snr(signal: Signal) -> float:
 
 
 def level(signal: Signal) -> float:
-    """Return the active speech level in dBFS. A full-scale square wave has 0 dB."""
+    """Return the active speech level in dBFS. A full-scale square wave has 0 dB.
+
+    The noise power is subtracted first. The result is NaN if there is no speech.
+    """
     return signal.activity.level
 
 
 def bandwidth(signal: Signal) -> float:
-    """Return the highest frequency, in Hz, at which the mean speech spectrum is within 50 dB of its peak."""
+    """Return the highest frequency, in Hz, at which the mean speech spectrum is within 50 dB of its peak.
+
+    The spectrum is averaged over `_WINDOWS` evenly spaced speech frames. The result is NaN if there is no
+    speech.
+    """
     if not signal.activity.span:
         return np.nan
     window = _window(signal.rate)
@@ -145,7 +164,10 @@ def _vowel_bands(rate: int) -> Floats:
 
 @kernel
 def _syllables(smooth: Floats, eligible: Mask) -> int:
-    """Count the peaks of the smoothed power that lie in eligible frames, with a dip on both sides."""
+    """Count the peaks of the smoothed power that lie in eligible frames, with a dip on both sides.
+
+    A dip must be `_LEAST_DIP_DB` deep. The start and the end of the take count as dips.
+    """
     dip = 10 ** (_LEAST_DIP_DB / 10)
     count, rising, extreme, counts = 0, True, 0.0, False
     for t, value in enumerate(smooth):
@@ -174,7 +196,11 @@ class PitchRange(NamedTuple):
 
 
 def pitch_search_range(samples: Floats, rate: int) -> PitchRange:
-    """Estimate a pitch search range: 0.65 times the lower quartile of F0 to twice the upper quartile."""
+    """Estimate a pitch search range: 0.65 times the lower quartile of F0 to twice the upper quartile.
+
+    The range is clipped to `LOWEST` and `HIGHEST`. With fewer than `_FEWEST_VOICED` voiced frames, the
+    default `PitchRange` is returned.
+    """
     f0 = _track(samples, rate, PitchRange(LOWEST, HIGHEST))
     if np.count_nonzero(f0) < _FEWEST_VOICED:
         return PitchRange()
@@ -183,7 +209,11 @@ def pitch_search_range(samples: Floats, rate: int) -> PitchRange:
 
 
 def steady_pitch(samples: Floats, rate: int, within: PitchRange, frames: int) -> Floats:
-    """Return F0 in Hz every 10 ms where it is steady for several frames, and 0 elsewhere. Shape (frames,)."""
+    """Return F0 in Hz every 10 ms where it is steady for several frames, and 0 elsewhere. Shape (frames,).
+
+    F0 is sought only `within` the range. It is steady if its log moves less than `_LARGEST_STEP` per frame
+    for at least `_SHORTEST_RUN` frames.
+    """
     f0 = _track(samples, rate, within)[:frames]
     steps = np.abs(np.diff(np.log(np.maximum(f0, 1)), prepend=0))
     steady = np.zeros(frames)
@@ -197,6 +227,9 @@ def voiced_pitch(samples: Floats, rate: int, speech: Mask) -> Floats:
     """Track F0 in every second speech frame, and return the voiced values in Hz, sorted.
 
     This tracker is cheap enough to run on every take.
+
+    The search range is `_SPOKEN_HZ`. Frames more than `_WEAKEST_DB` under the loudest count as unvoiced. The
+    result is empty if no frame is voiced.
     """
     factor = max(rate // _LOW_RATE, 1)
     taps = _low_pass(factor)

@@ -70,7 +70,11 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> Analysis:
 
 
 def resynthesise(samples: Floats, rate: int, old: Analysis, new: Analysis) -> Floats:
-    """Synthesise speech with the pitch and envelope of `new`, keeping the loudness and aperiodicity."""
+    """Synthesise speech with the pitch and envelope of `new`, keeping the loudness and aperiodicity.
+
+    `old` is the analysis of `samples`, and has as many frames as `new`. The result has the same sample rate,
+    and is no longer than `samples`.
+    """
     pyworld = _pyworld()
     size = pyworld.get_cheaptrick_fft_size(rate) // 2 + 1
     envelope = spectrum(new.mcep, rate, size)
