@@ -51,7 +51,11 @@ class AudioFiles:
         return cls(audio_folder(corpus), earlier.look_at(files_of(corpus.takes.path), hash_on_workers))
 
     def relative(self, paths: pd.Series) -> pd.Series:
-        """Return these paths relative to `folder`."""
+        """Return these paths relative to `folder`.
+
+        An absolute path outside a local `folder` is given with `..` steps. Any other outside path is
+        unchanged.
+        """
         inside = paths.str.startswith(self.folder)
         # An entry that was left out may name its listing, which lies elsewhere.
         others = [
@@ -74,6 +78,9 @@ class AudioFiles:
 
         The takes of one file stay together, so that it is read once. With `by_size`, batches are limited by
         bytes as well as by the number of takes.
+
+        A batch has about `_MOST_CLIPS` takes at most, or 2000 without `by_size`. A file with more than
+        `_MOST_CLIPS` takes may be divided. Each batch is sorted, and no paths give no batches.
         """
         if paths.empty:
             return []
@@ -90,7 +97,10 @@ class AudioFiles:
         ]
 
     def first_changed(self, paths: pd.Series) -> StaleResult | None:
-        """Return an error that names the first file modified since it was hashed, or None."""
+        """Return an error that names the first file modified since it was hashed, or None.
+
+        Only the files of `paths` are checked, by size and modification time. The error is not raised.
+        """
         files = files_of(paths).drop_duplicates()
         if len(changed := files[self._look_up(files).stamp != stamps(system_names(files))]):
             return StaleResult(
@@ -152,6 +162,9 @@ def read_headers(takes: pd.DataFrame, raw: Raw | None) -> Arrays:
     """Read each take's file header, and return `audio_rate`, `audio_access` and `reason`.
 
     `reason` says why a take cannot be used, and is "" if it can.
+
+    `audio_access` is "" for a file with several channels. An unreadable take has a rate of 0. `raw` is the
+    format of files with no header.
     """
     headers = audio.probe_all(clips_of(takes, raw))
     read = [audio.Header(0, 0) if isinstance(header, BadAudio) else header for header in headers]
@@ -166,6 +179,8 @@ def analyse(
     takes: pd.DataFrame, raw: Raw | None, rate: int, measures: Sequence[str], run: Integers
 ) -> Arrays:
     """Decode a batch of takes at `rate` Hz, and compute their MFCCs, speech masks and measures.
+
+    A take that cannot be decoded, or is shorter than a frame, has no frames and NaN measures.
 
     Returns:
         The fields of `TakeAnalysis`, `measures` of shape (takes, measures), and the `reason` why each take
@@ -203,7 +218,11 @@ def analyse(
 
 
 def measure(takes: pd.DataFrame, raw: Raw | None, rate: int, measures: Sequence[str]) -> Arrays:
-    """Decode takes that were analysed before, and return only `measures`, of shape (takes, measures)."""
+    """Decode takes that were analysed before, and return only `measures`, of shape (takes, measures).
+
+    `measures` names functions of `traits`, which are applied at `rate` Hz. A take that fails to decode is
+    read once more, and a second failure raises an error.
+    """
     clips = clips_of(takes, raw)
     values = np.empty((len(takes), len(measures)))
     for k, recording in read_clips(clips, rate):
@@ -238,7 +257,10 @@ def _compute_measures(signals: Sequence[traits.Signal], measures: Sequence[str])
 
 
 def _analyse_one(recording: Recording, signal: traits.Signal) -> tuple[TakeAnalysis, Arrays]:
-    """Return one recording's summary values, and its `mfcc` and `is_speech` frames."""
+    """Return one recording's summary values, and its `mfcc` and `is_speech` frames.
+
+    The first item is a `TakeAnalysis`. The second holds both arrays by name, each with a row for every frame.
+    """
     speech = detect_speech(signal.power).mask
     analysed = TakeAnalysis(
         len(speech),

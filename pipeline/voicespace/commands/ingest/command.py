@@ -140,6 +140,9 @@ def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFr
     """Return the corpora to read, and the workspace if there is one.
 
     A preview needs no workspace, so its last path may be one more corpus.
+
+    That applies if no other corpus is given, or if the path cannot be a workspace. The workspace is then
+    None. Paths are returned as strings, and DataFrames unchanged.
     """
     given = options.corpus if isinstance(options.corpus, list) else []
     corpora = [each if isinstance(each, pd.DataFrame) else str(locate(each)) for each in given]
@@ -152,7 +155,10 @@ def _corpora_and_workspace(options: IngestOptions) -> tuple[list[str | pd.DataFr
 
 
 def _check_before_reading_audio(corpus: Listing, options: IngestOptions) -> None:
-    """Raise an error if there are too many speakers, or --align lacks its package."""
+    """Raise an error if there are too many speakers, or --align lacks its package.
+
+    The limit is `MAX_SPEAKERS`, and the package is PocketSphinx.
+    """
     if (count := corpus.takes.speaker.nunique()) > MAX_SPEAKERS:
         raise InputError(f"The corpus has {count} speakers, over the limit of {MAX_SPEAKERS}. List fewer.")
     if options.align:
@@ -172,6 +178,9 @@ def preview(corpus: Listing, label_files: int) -> xr.Dataset:
 
     Takes whose files are missing are left out. Text stays in Arrow arrays until a variable's `values` are
     read.
+
+    `corpus` is changed in place: it loses those takes and the user's own columns. The attributes give the
+    layout, the folder, the skipped files, the names of those columns, and the count `label_files`.
     """
     own_columns = corpus.columns
     corpus.takes = corpus.takes[list(TAKE_COLUMNS)]
@@ -213,6 +222,10 @@ def try_corrections(
 
     Nothing is stored, so a mistake in the table is found before any audio is analysed.
 
+    The corrections are those in `decisions`, plus the answers in `table` if there is one. Without `files`,
+    takes have no content hash to be recognised by. With `is_preview`, warnings about the table are added to
+    `corpus.notices`.
+
     Raises:
         InputError: A row of the table is ambiguous, or names nothing in the corpus.
     """
@@ -234,7 +247,10 @@ def try_corrections(
 
 
 def apply_to_listing(corpus: Listing, filing: Filing) -> None:
-    """Apply merges, moves and drops to a listing in place, for a preview."""
+    """Apply merges, moves and drops to a listing in place, for a preview.
+
+    The takes are sorted again. A merged speaker's attributes fill the blanks of the speaker that remains.
+    """
     takes = filing.takes[: len(corpus.takes)].set_axis(corpus.takes.index)
     corpus.takes["speaker"] = takes.speaker
     corpus.leave_out(takes.dropped != "", takes.dropped)
@@ -250,6 +266,9 @@ def record_corrections(workspace: Workspace, table: AnswerTable | None, *, reset
     """Record a table's answers, and return a text that counts all merges, moves and drops in force.
 
     With `reset`, the earlier corrections are cancelled first.
+
+    The text reads "1 merged, 0 moved, 2 dropped", and is "" if there is no table and no correction. A warning
+    counts the earlier corrections that still apply. An earlier release's `corrections` result is forgotten.
     """
     # The log now holds what an earlier release kept in this result.
     workspace.forget("corrections")

@@ -62,6 +62,9 @@ class Extraction:
     def result(self, workspace: Workspace, watched: Watched) -> Result:
         """Return the corpus's `features`, computing and storing them unless the workspace has them.
 
+        `watched` holds the files and options to record with the result. The limit on unusable recordings
+        applies to a stored result too.
+
         Raises:
             InputError: Too many recordings cannot be used.
         """
@@ -81,7 +84,12 @@ class Extraction:
         return build(workspace, recipe, self._compute, accept=accept)
 
     def _compute(self, job: Job) -> xr.Dataset:
-        """Analyse the new takes, write all takes' frames, and return the other variables of `features`."""
+        """Analyse the new takes, write all takes' frames, and return the other variables of `features`.
+
+        Takes with a sample rate below the analysis rate are left out. If that rate has changed, every take is
+        analysed again. The new takes' measures are kept in `self.measured`. An error is raised if too many
+        takes are unusable, or if a file changes while it is read.
+        """
         takes = self.takes
         earlier = earlier_result(job)
         keys_at = cache(self._content_keys)
@@ -129,7 +137,10 @@ class Extraction:
         return dataset.assign_attrs(sample_rate=rate, layout=self.corpus.layout, synthetic=self._synthetic)
 
     def _content_keys(self, rate: int) -> pd.Series:
-        """Return for each take a hash of everything that determines its frames at this sample rate."""
+        """Return for each take a hash of everything that determines its frames at this sample rate.
+
+        That is the file's content, the channel, the start and end, the raw format and `_VERSION`.
+        """
         line = f"{{}} {{}} {{}} {{}} {(_VERSION, rate, self.options.raw)}"
         parts = (self.takes[name].tolist() for name in ("content", "channel", "start", "end"))
         return pd.Series(map(quick_digest, map(line.format, *parts)), dtype="str")
@@ -157,6 +168,9 @@ class Extraction:
         self, job: Job, earlier: Result | None, before: Integers, rate: int
     ) -> tuple[dict[int, Checkpoint | Result], Arrays]:
         """Analyse the new takes on the workers, and combine them with the takes of the earlier result.
+
+        `before` is each take's row in `earlier`, or -1 for a new take. Reused takes have NaN measures. New
+        takes that cannot be used get a `reason` in `self.takes`.
 
         Returns:
             The checkpoints and results that hold frames, by origin number, and arrays with one entry for each
@@ -196,7 +210,10 @@ class Extraction:
         return origins, {name: each[order] for name, each in found.items()}
 
     def _reject(self, batches: list[Integers], reasons: list[np.ndarray]) -> None:
-        """Record in `self.takes` the reason for each take of these batches that cannot be used."""
+        """Record in `self.takes` the reason for each take of these batches that cannot be used.
+
+        `batches` holds rows of `self.takes`, and `reasons` a matching array for each batch. "" means usable.
+        """
         for batch, why in zip(batches, reasons, strict=True):
             if (bad := why != "").any():
                 self.takes.loc[batch[bad], "reason"] = why[bad]
@@ -217,7 +234,10 @@ class Extraction:
             job.notice(f"No usable recording is left of {some(sorted(silent.unique()), 20)}.")
 
     def _make_dataset(self, takes: pd.DataFrame, columns: Arrays) -> xr.Dataset:
-        """Assemble the `features` dataset from the usable takes, their columns and the rejected files."""
+        """Assemble the `features` dataset from the usable takes, their columns and the rejected files.
+
+        The speakers are sorted, and each take's quality `flag` is computed here.
+        """
         spectrum = dict(zip(speech.Measures._fields, columns["spectrum"].T, strict=True))
         speaker, speakers = takes.speaker.factorize(sort=True)
         return schema.dataset(
@@ -239,6 +259,8 @@ def check_loss(rejected: pd.DataFrame, corpus: Listing, options: IngestOptions, 
     """Raise `InputError` if more recordings are unusable than --max-loss or --strict allows.
 
     Recordings that a person has dropped do not count. The paths in `rejected` are relative to `folder`.
+
+    It is also raised if no recording is usable, whatever the limit.
     """
     lost = rejected[~rejected.path.isin(corpus.dropped.str.removeprefix(folder))]
     listed = len(corpus.takes) + len(corpus.left_out) - (len(rejected) - len(lost))
@@ -259,6 +281,8 @@ def _analysis_rate(rates: Integers) -> int:
     """Return the highest sample rate that 95% of the files reach, limited to 4 to 16 kHz.
 
     A higher rate would need upsampling, and upsampled files would look like unusual voices.
+
+    With no files, the rate is 16 kHz.
     """
     reached = np.sort(rates)[len(rates) // 20] if len(rates) else _HIGHEST_DEFAULT_RATE
     return int(np.clip(reached, LOWEST_RATE, _HIGHEST_DEFAULT_RATE))
@@ -268,6 +292,8 @@ def _gather_frames(pieces: pd.DataFrame, origins: Mapping[int, Checkpoint | Resu
     """Read the `mfcc` and `is_speech` frames of these takes, and concatenate them in order.
 
     `pieces` has each take's `origin`, `run`, `start` and number of `frames`.
+
+    `origins` maps each origin number to the checkpoint or earlier result that holds the frames.
     """
     frames: dict[str, list[np.ndarray]] = {name: [np.empty(0)] * len(pieces) for name in _FRAME_SHAPES}
     for number, origin in origins.items():
@@ -320,6 +346,9 @@ def store_own_columns(
     """Store the user's own columns as the `columns` result, with a row for each take.
 
     Each header is kept as its variable's `long_name`.
+
+    A variable's name is its header, made safe as a folder name and unique. With no columns and no `language`,
+    nothing is stored and any earlier `columns` result is forgotten.
 
     Args:
         language: The language of the takes for which no column names one.

@@ -91,6 +91,9 @@ def label_chunk(
 ) -> Arrays:
     """Read or align the labels of one chunk of takes. Unchanged takes' phones come from `earlier`.
 
+    With `align`, a take that has a text but no phone labels is aligned. A take whose labelling fails is
+    listed in `problems`, and raises no error. Frames with no phone are -1.
+
     Returns:
         `phone` and `phone_onset` for the concatenated frames of all the takes. `phone` indexes `names`, and
         `used` lists the names that occur. The other arrays cover only the new takes: `origin` is the source
@@ -159,12 +162,19 @@ def label_chunk(
 
 
 def _origin_of(given: Sequence[object], aligned: Sequence[object]) -> str:
-    """Return where a tier's labels came from: "given", "aligned" or "none"."""
+    """Return where a tier's labels came from: "given", "aligned" or "none".
+
+    The answer names the first of the two sequences that is not empty.
+    """
     return "given" if given else "aligned" if aligned else "none"
 
 
 def _read_tiers(take: Take, encoding: str | None) -> Tiers:
-    """Read a take's label files, and return each tier from the first file that has it."""
+    """Read a take's label files, and return each tier from the first file that has it.
+
+    Times are in seconds from the take's start. `BadLabels` is raised, with the file's name, if a file cannot
+    be parsed or does not fit the audio.
+    """
     merged = Tiers()
     for source in take.sources:
         try:
@@ -186,6 +196,9 @@ def _read_file(source: LabelSource, take: Take, encoding: str | None) -> Tiers:
 
 def _fit_to_take(intervals: list[Interval], source: LabelSource, take: Take) -> list[Interval]:
     """Return the intervals that lie within a take, in seconds from the take's start.
+
+    An interval is kept whole if its midpoint is in the take. The tolerance at the end is `_OVERRUN_SECONDS`.
+    No error is raised for a segment of a recording that is labelled as a whole.
 
     Raises:
         BadLabels: The labels end well after the audio, or within its first frame.
@@ -273,7 +286,10 @@ class EarlierLabels:
         return self._by_utterance(table, wanted)
 
     def problems(self) -> pd.DataFrame | None:
-        """Return the unchanged utterances' earlier labelling failures, or None with no result."""
+        """Return the unchanged utterances' earlier labelling failures, or None with no result.
+
+        The table has the columns `utterance` and `reason`.
+        """
         if not self.result:
             return None
         table = pd.DataFrame(
@@ -294,7 +310,11 @@ def group_table(found: Arrays) -> pd.DataFrame:
 
 
 def find_donors(utterances: pd.DataFrame, is_labelled: Mask) -> dict[int, list[int]]:
-    """Map each unlabelled take to the first few labelled takes of its prompt, if there are any."""
+    """Map each unlabelled take to the first few labelled takes of its prompt, if there are any.
+
+    Keys and values are row numbers, with at most `_MAX_DONORS` donors each. Takes with no prompt or no speech
+    neither give nor receive labels.
+    """
     usable = utterances[(utterances.prompt != "") & (utterances.speech_frames > 0)]
     donors: defaultdict[str, list[int]] = defaultdict(list)
     for k, prompt in usable[is_labelled[usable.index]].groupby("prompt").head(_MAX_DONORS).prompt.items():
@@ -311,6 +331,9 @@ def plan_transfers(
     earlier: EarlierLabels,
 ) -> tuple[defaultdict[int, list[Transfer]], defaultdict[int, dict[FrameSpan, int]]]:
     """Plan the transfer of labels from donors, chunk by chunk.
+
+    `donors` maps each tier to its takes and their donors. A transfer is computed only for a take that is not
+    in `earlier`. Both results are keyed by chunk number.
 
     Returns:
         For each chunk, the transfers to compute. Also for each chunk, the takes whose transferred phones are
@@ -343,6 +366,9 @@ def finish_chunk(
     kept: Mapping[FrameSpan, int],
 ) -> Arrays:
     """Transfer labels to one chunk's unlabelled takes, and give its phones corpus-wide numbers.
+
+    Each transfer uses the donor that matches best under DTW. `numbering` maps phone names to their
+    corpus-wide numbers. A breath group that shrinks to no frames is dropped.
 
     Args:
         parts: The outputs of `label_chunk`, for this chunk and for the donors' chunks.
@@ -419,7 +445,11 @@ class Labelling:
         return build(workspace, recipe, self._compute)
 
     def _compute(self, job: Job) -> xr.Dataset:
-        """Read, align and transfer labels, write each frame's phone, and return the other variables."""
+        """Read, align and transfer labels, write each frame's phone, and return the other variables.
+
+        Unchanged takes keep their earlier labels, unless the phone set has stopped being ARPAbet. Takes whose
+        labelling fails are recorded as problems, with a warning.
+        """
         corpus = Corpus.as_ingested(job.workspace, self.features)
         self.table = corpus.takes.assign(key=corpus.content_keys)
         self.clips = corpus.clips(self.table)
@@ -491,7 +521,11 @@ class Labelling:
         )
 
     def _match_sources(self) -> list[list[LabelSource]]:
-        """Match the label files to the takes, and return the label sources of each stored utterance."""
+        """Match the label files to the takes, and return the label sources of each stored utterance.
+
+        Also set `self.owners` to each utterance's speaker id as the corpus gives it. Raise `InputError` if
+        --labels was given and no file matches any recording.
+        """
         listed = self.corpus.takes.copy()
         rows = self.features.read("listed_row")
         # A CTM's sides are matched by the channel that was used, which the listing may have left open.
@@ -507,7 +541,10 @@ class Labelling:
         return [matched[k] for k in rows]
 
     def _source_keys(self, sources: Sequence[Sequence[LabelSource]]) -> list[str]:
-        """Return for each utterance a hash of everything that determines its given or aligned labels."""
+        """Return for each utterance a hash of everything that determines its given or aligned labels.
+
+        That is its audio, prompt, speaker, text and label files, and the --align and --encoding options.
+        """
 
         def identify(source: LabelSource) -> object:
             """Return the file name, scope and content that identify a label source."""
@@ -524,7 +561,11 @@ class Labelling:
     def _read_own_labels(
         self, job: Job, packing: Packing, sources: Sequence[Sequence[LabelSource]], before: EarlierLabels
     ) -> "_OwnLabels":
-        """Read or align the labels of the changed chunks, and combine them with the earlier labels."""
+        """Read or align the labels of the changed chunks, and combine them with the earlier labels.
+
+        Every chunk is read if an earlier take was removed or changed. No labels are transferred from donors
+        yet.
+        """
         origin = {tier: before.own_origin(tier) for tier in _TIERS}
         frames, prompts = (self.table[name].tolist() for name in ("frames", "prompt"))
 
@@ -612,7 +653,11 @@ class Aligner:
         self._decoder = sphinx.Decoder(samprate=RATE, lm=None, loglevel="FATAL", **_SEARCH)
 
     def __call__(self, samples: Floats, text: str) -> Tiers:
-        """Return the timed words and ARPAbet phones of samples at 16 kHz, or raise `BadLabels`."""
+        """Return the timed words and ARPAbet phones of samples at 16 kHz, or raise `BadLabels`.
+
+        Case, accents and punctuation in `text` are ignored. The error is raised if the audio is longer than
+        `MAX_SECONDS`, a word is not in the dictionary, or the alignment fails.
+        """
         if len(samples) > MAX_SECONDS * RATE:
             raise BadLabels(f"too long to align: over {MAX_SECONDS} s")
         plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.lower().replace("’", "'")))

@@ -104,7 +104,10 @@ class IngestOptions(Options):
 
     @property
     def allowed_loss(self) -> float:
-        """The largest fraction of the recordings that may be unusable."""
+        """The largest fraction of the recordings that may be unusable.
+
+        It is 0 with --strict, and otherwise --max-loss, or `_DEFAULT_MAX_LOSS` if that is not given.
+        """
         if self.strict:
             return 0.0
         return _DEFAULT_MAX_LOSS if self.max_loss is None else self.max_loss
@@ -117,7 +120,11 @@ class IngestOptions(Options):
         )
 
     def check(self) -> None:
-        """Raise `InputError` if a path is missing, or if --align or the raw format is invalid."""
+        """Raise `InputError` if a path is missing, or if --align or the raw format is invalid.
+
+        Both a corpus and a workspace must be given, but one path is enough for a preview. Whether the paths
+        exist is not checked. --align must name English.
+        """
         given = [bool(self.corpus), self.workspace is not None]
         if not (any(given) if self.preview else all(given)):
             raise InputError("`ingest` needs a corpus, and then a workspace.")
@@ -136,6 +143,10 @@ def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Wa
     """Return the options, with each one that is not given taken from the last `ingest`.
 
     The globs of --ignore accumulate across runs. An empty glob clears the earlier globs.
+
+    Giving --layout or --pattern replaces both. An option is not inherited once its result is forgotten, nor
+    is --corrections after a reset. A warning lists the inherited options. `InputError` is raised if an
+    inherited path no longer exists, except that a missing corrections table is skipped.
     """
     last = {name: paths[0] for name, paths in earlier.places.items() if paths} | dict(earlier.settings)
     # Earlier releases kept these in the results alone.
@@ -187,6 +198,9 @@ def options_to_store(options: IngestOptions) -> Watched:
     """Return the options that the workspace stores for the next `ingest`.
 
     Paths are kept apart from other settings, so that they stay valid when the project moves.
+
+    Paths that were given go in `places`, and all other values in `settings`. The corpus, the workspace,
+    --preview, --reset and --strict are not included.
     """
     values = {field: getattr(options, field.name) for field in _remembered_options()}
     return Watched(
@@ -196,7 +210,10 @@ def options_to_store(options: IngestOptions) -> Watched:
 
 
 def _remembered_options() -> list[Option]:
-    """Return the declarations of the options that carry over from one `ingest` to the next."""
+    """Return the declarations of the options that carry over from one `ingest` to the next.
+
+    These are all options but the positional arguments, --preview, --reset and --strict.
+    """
     return [o for o in declared(IngestOptions) if o.flag and o.flag.keyed and not o.flag.positional]
 
 
