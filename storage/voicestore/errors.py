@@ -32,7 +32,11 @@ class ClusterError(RuntimeError):
 
 
 def printable(text: str) -> str:
-    """Return the text with its control characters escaped, so that they cannot act on a terminal."""
+    """Return the text with its control characters escaped, so that they cannot act on a terminal.
+
+    Tabs and line feeds are kept. Marks that change the direction of text, and lone surrogates, are escaped
+    too.
+    """
     return re.sub(
         "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
         lambda match: ascii(match[0])[1:-1],
@@ -48,7 +52,10 @@ def some(names: Iterable[object], most: int = 5) -> str:
 
 
 def tally(reasons: Iterable[str]) -> str:
-    """Count reasons or flags by their kind, which is the part before the colon: `3 truncated, 1 empty`."""
+    """Count reasons or flags by their kind, which is the part before the colon: `3 truncated, 1 empty`.
+
+    The commonest kind comes first.
+    """
     kinds = Counter(reason.partition(":")[0] for reason in reasons)
     return ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
 

@@ -35,7 +35,10 @@ def tidy(text: str) -> str:
 
 @lru_cache(maxsize=2**14)
 def key(name: str) -> str:
-    """Return the normalised, lower-case form of an id, which is equal for all its spellings."""
+    """Return the normalised, lower-case form of an id, which is equal for all its spellings.
+
+    The id is tidied, loses the `.0` of a whole number, and is case-folded. Leading zeros are kept.
+    """
     return _strip_point_zero(tidy(name)).casefold()
 
 
@@ -61,19 +64,30 @@ class Ids:
         return found[0] if len(found) == 1 else None
 
     def candidates(self, name: str) -> list[str]:
-        """Return every known id that the name could mean. An exact match is preferred to other spellings."""
+        """Return every known id that the name could mean. An exact match is preferred to other spellings.
+
+        Failing that, ids with the same `key` are returned, or else ids whose part after `CORPUS:` has that
+        key. No match gives an empty list.
+        """
         if name in self._exact:
             return [name]
         return self._by_key.get(key(name)) or self._by_own_key.get(key(name), [])
 
 
 def one_spelling(cells: Sequence[str]) -> list[str]:
-    """Return the cells with each id replaced by its commonest spelling among them."""
+    """Return the cells with each id replaced by its commonest spelling among them.
+
+    Spellings of one id have the same `key`. The results are tidied, and lose the `.0` of a whole number.
+    """
     return list(map(usual_spellings(Counter(cells)).__getitem__, cells))
 
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Map each spelling to the commonest spelling of the same id, tidied, given the count of each."""
+    """Map each spelling to the commonest spelling of the same id, tidied, given the count of each.
+
+    Spellings of one id have the same `key`. A tie goes to the first in sorted order, and the `.0` of a whole
+    number is removed.
+    """
     usual: dict[str, str] = {}
     by_count = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     return {

@@ -63,19 +63,28 @@ class Correction:
 
     @property
     def wording(self) -> str:
-        """A hash by which the row is recognised in a later table, whatever its answer."""
+        """A hash by which the row is recognised in a later table, whatever its answer.
+
+        It covers the action, speaker, target, path, times to two decimals, channel, note and prompt.
+        """
         times = [None if time is None else round(time, 2) for time in (self.start, self.end)]
         cells = [self.action, self.speaker, self.to, self.path, *times, self.channel, self.note]
         return _hash(json.dumps(cells + [self.prompt] * bool(self.prompt)))[:16]
 
 
 def finding_id(*parts: str) -> str:
-    """Return the id of a row of `check`. It begins with a letter, so no spreadsheet takes it for a number."""
+    """Return the id of a row of `check`. It begins with a letter, so no spreadsheet takes it for a number.
+
+    The id is `r` and 12 hexadecimal digits of a hash of the parts.
+    """
     return f"r{_hash(' '.join(parts))[:12]}"
 
 
 def anchor(cell: str, take: str) -> str:
-    """Return the part of an `audit` row's id that ties one cell, a path or a speaker, to a take's id."""
+    """Return the part of an `audit` row's id that ties one cell, a path or a speaker, to a take's id.
+
+    It is `a`, four hexadecimal digits of a hash of the normalised cell, and `take`. An empty `take` gives "".
+    """
     return f"a{_hash(key(cell))[:4]}{take}" if take else ""
 
 
@@ -106,6 +115,10 @@ def read_answers(path: UPath, encoding: str | None = None) -> AnswerTable:
     """Read a table of corrections, a table of retakes, or rows typed by hand.
 
     A table with `action` and no `apply` column is answered with yes throughout.
+
+    A table with `retake` and no `action` column is one of retakes, and that column holds its answers. A
+    blank, `maybe` or `?` leaves a row unanswered. Raise an InputError if neither column exists, if a row is
+    invalid, or if a table with a `suggestion` column has lost its column of answers.
     """
     table = read_table(path, encoding, expect=("action", "retake"), may_be_empty=True)
     if not table.find(["action", "retake"]):
@@ -128,7 +141,11 @@ def read_answers(path: UPath, encoding: str | None = None) -> AnswerTable:
 
 
 def _retake_columns(table: Table, columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Return the columns in which a table of retakes differs from a table of corrections."""
+    """Return the columns in which a table of retakes differs from a table of corrections.
+
+    Every action is `retake`, `why` comes from `reason`, and a blank prompt from `text`. In a table of release
+    0.3, the yes that voicespace wrote counts as unanswered.
+    """
     texts = table.text(["text"], "")
     changed = {
         "action": ["retake"] * len(texts),
@@ -147,7 +164,12 @@ def _retake_columns(table: Table, columns: dict[str, list[str]]) -> dict[str, li
 
 
 def _parse_row(cells: dict[str, str], where: str) -> Correction:
-    """Check the cells of one row, and return them as a correction."""
+    """Check the cells of one row, and return them as a correction.
+
+    A row that is unanswered or names nothing keeps only its action, id and `decided`, and is not checked. An
+    unknown action, a bad span or channel, or a yes without the cells in `_NEEDS` raises an InputError that
+    begins with `where`.
+    """
     answer = cells["apply"]
     action = cells["action"].casefold()
     if not answer or not (action or cells["id"] or cells["path"] or cells["speaker"]):
@@ -194,7 +216,12 @@ class TakeFinder:
         self._order = paths.index.to_numpy()
 
     def __call__(self, row: Correction) -> list[int]:
-        """Return the positions of a row's takes. They are of several files only if its path is ambiguous."""
+        """Return the positions of a row's takes. They are of several files only if its path is ambiguous.
+
+        The row's start and end, where given, must match within `SAME_TIME`, and its channel must match unless
+        the take names none. Of several takes, those of the row's speaker are kept, if there are any. No match
+        gives an empty list.
+        """
         tail = re.sub(r"^(\.{0,2}/)+", "", row.path)
         found = self._find(f"{self._root}/{tail}", row, "\0") or self._find(tail, row, "\U0010ffff")
         if len(found) > 1 and row.speaker:

@@ -36,6 +36,9 @@ class LabelledRows(NamedTuple):
 def read_rows(path: UPath, *, square: bool = False, whole_names: bool = False) -> LabelledRows:
     """Read a table, an `.npz`, an `.npy` with its ids in a `.txt` beside it, or a folder of `ID.npy`.
 
+    Return the ids, which may repeat, and a matrix with a row for each. A missing or malformed file, or one
+    with too many speakers, raises an InputError.
+
     Args:
         square: Whether it is a distance matrix. One that is too large is refused before it is loaded.
         whole_names: Whether the ids are those of utterances, so that `A/B.npy` has the id `A/B`, not `A`.
@@ -71,14 +74,21 @@ def check_count(speakers: int, where: object, most: int = MAX_SPEAKERS) -> None:
 
 
 def check_square(shape: tuple[int, ...], where: object) -> None:
-    """Raise an InputError unless the shape is that of a non-empty square matrix within the size limit."""
+    """Raise an InputError unless the shape is that of a non-empty square matrix within the size limit.
+
+    The limit is `MAX_MATRIX_SPEAKERS`. The message begins with `where`.
+    """
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         raise InputError(f"{where}: a distance matrix must be square, and this has shape {shape}.")
     check_count(shape[0], where, MAX_MATRIX_SPEAKERS)
 
 
 def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
-    """Stack pairs of (id, vectors) into one matrix. An id with several vectors gets a row for each."""
+    """Stack pairs of (id, vectors) into one matrix. An id with several vectors gets a row for each.
+
+    Axes of length one are dropped first, and the ids are tidied. No vectors, or vectors of different lengths,
+    raise an InputError that begins with `where`.
+    """
     stacks = [(name, np.atleast_2d(np.squeeze(stack))) for name, stack in vectors]
     if len({stack.shape[1:] for _, stack in stacks}) != 1:
         raise InputError(f"{where}: there must be a vector for each speaker, all of one length.")
@@ -88,7 +98,11 @@ def rows_by_id(vectors: list[tuple[Any, Any]], where: object) -> LabelledRows:
 
 
 def _load(path: UPath, square: bool = False) -> Any:
-    """Load the array in an `.npy` file, or the arrays in an `.npz` file by name. Pickles are refused."""
+    """Load the array in an `.npy` file, or the arrays in an `.npz` file by name. Pickles are refused.
+
+    With `square`, a matrix over `MAX_MATRIX_SPEAKERS` is refused before it is loaded. Refusals and damaged
+    files raise an InputError.
+    """
     try:
         with path.open("rb") as file:
             if path.suffix.lower() != ".npz":
@@ -112,6 +126,9 @@ def _read_array(file: IO[bytes], size: int, path: UPath, square: bool) -> NDArra
     """Read one `.npy` array from an open file of `size` bytes.
 
     The shape in the header is checked first, since NumPy allocates whatever the header claims.
+
+    Raise an InputError if the file is too short for that shape, or if `square` is set and the matrix is over
+    `MAX_MATRIX_SPEAKERS`.
     """
     is_first_version = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
@@ -133,7 +150,11 @@ def _from_archive(arrays: Mapping[str, NDArray[Any]], path: UPath) -> LabelledRo
 
 
 def _from_table(path: UPath, square: bool, id_headers: Sequence[str]) -> LabelledRows:
-    """Read a table with a column of ids, by default the first, and numbers in every other column."""
+    """Read a table with a column of ids, by default the first, and numbers in every other column.
+
+    `id_headers` are the headers that the id column may have. With `square`, a text file with over
+    `MAX_MATRIX_SPEAKERS` columns is refused before it is read. A missing value raises an InputError.
+    """
     if square and path.suffix.lower() != ".xlsx":
         with path.open("rb") as file:
             header = file.readline(_LONGEST_HEADER).partition(b"\r")[0]

@@ -44,6 +44,10 @@ def read_scores(
 
     `score` and `weight` are headers. Without `score`, the only column that is no identifier is used. `takes`
     has the columns `take`, `path`, `name`, `speaker`, `prompt` and `start`.
+
+    Without `weight`, every row weighs 1. Rows that match nobody or have no score are left out with a warning,
+    and rows of weight 0 silently. Rows that repeat a take are kept, with a warning. Raise an InputError if no
+    row matches, or if a scored row's weight is missing or negative.
     """
     table = _read_table(source, [score or "", *ID_HEADERS, *PATH, *NAME])
     if table.cells.empty:
@@ -118,7 +122,11 @@ def _find_header(table: Table, name: str | None, option: str, but: str | None) -
 
 
 def _pop_scores(table: Table, header: str) -> np.ndarray:
-    """Remove a column from the table, and return its numbers, with NaN for a missing value."""
+    """Remove a column from the table, and return its numbers, with NaN for a missing value.
+
+    Yes and no count as 1 and 0, and `12%` as 12. A column in which only some numbers have a % sign raises an
+    InputError.
+    """
     (values,) = table.numbers([header], _parse_score)
     given = table.cells.pop(header)[~np.isnan(values)]
     if (is_percent := given.str.contains("%", regex=False)).any():
@@ -131,12 +139,19 @@ def _pop_scores(table: Table, header: str) -> np.ndarray:
 
 
 def _parse_score(cell: str) -> float | None:
-    """Return a number or a percentage, or 1 and 0 for yes and no."""
+    """Return a number or a percentage, or 1 and 0 for yes and no.
+
+    `12%` gives 12, not 0.12. Any other cell gives None.
+    """
     return number(cell.rstrip("% ")) if truth(cell) is None else truth(cell)
 
 
 def _find_speakers(table: Table, speakers: pd.Index) -> pd.Series:
-    """Return each row's speaker, or "". Without a usual header, use a column that holds mostly their ids."""
+    """Return each row's speaker, or "". Without a usual header, use a column that holds mostly their ids.
+
+    Over half of up to 50 sampled cells must be ids. `id` is tried first and the index last, and a column that
+    starts 0, 1, 2 is taken for row numbers.
+    """
     find = Ids(speakers)
     header = table.find(ID_HEADERS[:-1])
     # Row numbers may pass for ids such as 1, 2 and 3.
@@ -159,6 +174,9 @@ def _find_takes(table: Table, owners: pd.Series, takes: pd.DataFrame) -> np.ndar
     """Return each row's position among the takes, or -1 if it matches none.
 
     Several keys are tried. The first key that matches at least 90% as many rows as the best key is used.
+
+    The keys come from `_key_pairs`. A key must fit exactly one take, and that take must be by the row's
+    speaker in `owners`, unless that is "".
     """
     found = [np.full(len(owners), -1)]
     for theirs, ours in _key_pairs(table, owners, takes) if len(takes) else ():
@@ -176,6 +194,9 @@ def _key_pairs(table: Table, owners: pd.Series, takes: pd.DataFrame) -> Iterator
     """Yield pairs of columns on which to join the table to the corpus's takes, the most specific first.
 
     The keys are take ids, endings of paths, utterance names, and speaker with prompt.
+
+    Each pair is (the table's keys, the takes' keys). `owners` holds each row's speaker. A path is tried with
+    its start time before it is tried alone.
     """
 
     def columns(*names: str) -> list[pd.Series]:

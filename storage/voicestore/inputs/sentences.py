@@ -50,6 +50,9 @@ def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFra
     """Read candidate sentences from a table, a text file with one on each line, or a list.
 
     Return the rows that have a `text`, with whichever of `phones`, `cost`, `prompt` and `history` exist.
+
+    A file is a table if it ends in `.csv`, `.tsv` or `.xlsx`. A cell that holds a list is joined with spaces.
+    Costs become numbers, and one that is missing or not above zero raises an InputError.
     """
     if isinstance(source, pd.DataFrame):
         table = frame_table(source.astype(object).map(_join_list))
@@ -79,7 +82,11 @@ def _join_list(cell: Any) -> Any:
 
 
 def read_history(cells: Iterable[str], where: object) -> dict[str, UsedPrompt]:
-    """Return the prompts that the cells record, by id. Words that are not entries are ignored."""
+    """Return the prompts that the cells record, by id. Words that are not entries are ignored.
+
+    The result is sorted by id. An entry whose text cannot be decoded raises an InputError that begins with
+    `where`.
+    """
     history = {}
     for word in " ".join(cells).split():
         if entry := _ENTRY.fullmatch(word):
@@ -96,6 +103,9 @@ def history_cells(history: Mapping[str, UsedPrompt], rows: int) -> list[str]:
     """Encode the history of prompts as the cells of a column with this many rows.
 
     `history` starts with the prompts of those rows. Each entry is copied to several rows.
+
+    An entry goes into up to `_COPIES` evenly spaced rows, and the highest id into every row. `read_history`
+    is the inverse.
     """
     cells: list[list[str]] = [[] for _ in range(rows)]
     highest = max(history, key=lambda prompt: (len(prompt), prompt))

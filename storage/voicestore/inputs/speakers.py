@@ -64,6 +64,10 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     """Read a speaker table, and return its cells by column and speaker, with a list of warnings.
 
     Only the rows of `speakers` are used. The warnings name speakers who are missing or listed twice.
+
+    If most speakers have several rows, they are reduced by `by_speaker`. Otherwise two different rows for one
+    speaker raise an InputError. A column that is mostly numbers but has some text gets a warning. Raise
+    `NobodyListed` if no column holds any of the ids.
     """
     table = read_table(path, encoding, expect=ID_HEADERS)
     rows = table.tidied_cells()
@@ -119,6 +123,9 @@ def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:
     """Reduce columns with a row for each take to one value for each speaker.
 
     A column that varies within a speaker is dropped. For age, sex and accent, the commonest value is used.
+
+    Empty cells and blank speakers are ignored, and a column without values is dropped. Values that differ
+    only as spellings of an id do, such as in case, count as equal. The result is by column, then by speaker.
     """
     who, ids = speakers.factorize()
     names = np.array(ids.tolist(), object)
@@ -157,7 +164,10 @@ def _refuse_ambiguous_points(path: UPath, columns: Mapping[str, pd.Series]) -> N
 
 
 def _find_speaker(path: UPath, find: Ids, cell: str, corpus: str | None) -> str:
-    """Return the speaker whose id is in the cell, or "". `corpus` decides if several corpora have the id."""
+    """Return the speaker whose id is in the cell, or "". `corpus` decides if several corpora have the id.
+
+    If they do and `corpus` is None, raise an InputError.
+    """
     if len(meant := find.candidates(cell)) < 2:
         return find(cell) or ""
     if corpus is None:
@@ -169,7 +179,12 @@ def _find_speaker(path: UPath, find: Ids, cell: str, corpus: str | None) -> str:
 
 
 def _find_id_column(path: UPath, rows: pd.DataFrame, speakers: Sequence[str], find: Ids) -> str:
-    """Return the header of the column that holds the speakers' ids."""
+    """Return the header of the column that holds the speakers' ids.
+
+    It is the column that matches the most speakers, among those with a header in `ID_HEADERS` if any of them
+    matches. Raise `NobodyListed` if no column matches, and an InputError if the header is itself a speaker's
+    id.
+    """
     found = {
         name: len({speaker for cell in set(each(rows[name])) for speaker in find.candidates(cell)})
         for name in rows.columns
@@ -191,6 +206,10 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
     """Convert a speaker table's cells to a Dataset, with each column as a coordinate on `speaker`.
 
     Numeric columns become numbers. Headers are changed to names that are safe to store.
+
+    A speaker without a cell gets "" or NaN. Text that differs only in case or a final point gets its
+    commonest spelling. The original header is the coordinate's `long_name`, and the attribute
+    `speaker_columns` lists the names.
     """
     table = schema.dataset("speakers", speaker=speakers)
     taken = set(_RESERVED_NAMES)
@@ -205,7 +224,11 @@ def speaker_dataset(speakers: Sequence[str], cells: Mapping[str, Mapping[str, st
 
 
 def typed_column(column: pd.Series) -> pd.Series:
-    """Convert a text column to numbers if all its values are quantities, or else return it unchanged."""
+    """Convert a text column to numbers if all its values are quantities, or else return it unchanged.
+
+    A code with a leading zero or over 15 digits is no quantity, and missing values become NaN. A column whose
+    commas may mark decimals or thousands stays text.
+    """
     if not all(map(_is_quantity, _drop_missing(each(column.iloc[:100])))):
         return column
     codes, distinct = column.factorize()
@@ -228,7 +251,11 @@ def _numbers(cells: list[str]) -> NDArray[Any] | None:
 
 
 def _convert_column(header: str, cells: list[str]) -> NDArray[Any]:
-    """Return a column as numbers if it can be, and otherwise as text with one spelling for each value."""
+    """Return a column as numbers if it can be, and otherwise as text with one spelling for each value.
+
+    Values that differ only in case, Unicode form or final points get the commonest spelling. Numbers whose
+    commas may mark decimals or thousands raise an InputError that names `header`.
+    """
     if (values := _numbers(cells)) is not None:
         refuse_ambiguous_comma(cells, f"The speaker table's column {header}")
         return values
@@ -244,7 +271,11 @@ def _spelling_key(cell: str) -> str:
 
 
 def join_speakers(dataset: xr.Dataset, table: xr.Dataset | None) -> xr.Dataset:
-    """Return the dataset with the speaker table's columns added as coordinates on `speaker`."""
+    """Return the dataset with the speaker table's columns added as coordinates on `speaker`.
+
+    A speaker whom the table lacks gets "" or NaN, and the attribute `speaker_columns` lists the columns.
+    Without a table or a `speaker` dimension, the dataset is returned unchanged.
+    """
     if table is None or "speaker" not in dataset.dims:
         return dataset
     rows = table.get_index("speaker").get_indexer(dataset.get_index("speaker"))
@@ -263,6 +294,10 @@ def read_ids(path: UPath, find: Ids, panel: str = "") -> tuple[list[str], list[s
     Ids are returned as the file spells them, whether `find` knows them or not. If `panel` is given and the
     table has a `panel` column, only that panel's rows are used. Otherwise, if it has a `selected` column,
     only the selected rows are used.
+
+    A text file is a plain list if all its entries are known ids. In a table without a usual header, the
+    column with the most known ids is used. Raise an InputError if the panel is empty, or if the table holds
+    selections of several sizes.
     """
     if path.suffix.lower() != ".xlsx":
         entries = _split_ids(read_text(path), find, [r"[\r\n]", r"[\t;]", ","])

@@ -153,7 +153,10 @@ def tidy_column(column: pd.Series) -> pd.Series:
 
 
 def one_spelling(column: pd.Series) -> pd.Series:
-    """Return the column with each id replaced by its commonest spelling in the column."""
+    """Return the column with each id replaced by its commonest spelling in the column.
+
+    Spellings of one id have the same `ids.key`. The results are tidied.
+    """
     usual = usual_spellings({str(cell): count for cell, count in column.value_counts().items()})
     others = text_column(cell for cell, spelling in usual.items() if cell != spelling)
     return per_value(column, usual.__getitem__, pd.Series(among(column, others), column.index))
@@ -191,7 +194,11 @@ def _shown_text(cell: Any) -> str:
 
 
 def _split_rows(path: object, text: str) -> Rows:
-    """Split text into rows of cells, at whichever separator it uses."""
+    """Split text into rows of cells, at whichever separator it uses.
+
+    Each row is (line number, cells). A header in a `;` comment, as in LibriSpeech, is returned as line 0. A
+    quote that swallows the rows below raises an InputError.
+    """
     if header := _COMMENTED_HEADER.search(text[: 2**16]):
         return _split_aligned(text, header[1])
     top = next(filter(str.strip, text[: 2**20].split("\n")), "")
@@ -220,7 +227,12 @@ def _split_rows(path: object, text: str) -> Rows:
 
 
 def _find_delimiter(text: str) -> str:
-    """Return the separator that the first lines use, or a space if columns are aligned by spaces."""
+    """Return the separator that the first lines use, or a space if columns are aligned by spaces.
+
+    A bar is chosen if every line has one and the first has no other separator. Otherwise it is the first of
+    tab, semicolon and comma that is on at least 80% as many lines as the commonest of them. A comma wins if
+    the header lacks that choice and all lines have equally many commas.
+    """
     head = [line for line in text[: 2**20].split("\n")[:200] if line.strip()]
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
 
@@ -268,6 +280,9 @@ def read_regular(
     """Read a large table with Arrow, and return its cells and the line of each row.
 
     Return None unless the table is as programs write one: UTF-8, a header, and a full row on each line.
+
+    A workbook, a file of at most `_LARGE_BYTES`, or a first row that `is_header` rejects also gives None.
+    Blank rows and repeats of the header are dropped.
     """
     if path.suffix.lower() == ".xlsx" or not path.is_file() or path.stat().st_size <= _LARGE_BYTES:
         return None
@@ -322,7 +337,11 @@ def name_key(name: str) -> str:
 
 
 def number(text: str) -> float | None:
-    """Return the number in a cell, or None. A lone comma or point is the decimal mark."""
+    """Return the number in a cell, or None. A lone comma or point is the decimal mark.
+
+    Thousands marks are removed where they are unambiguous, as in `1 000`, `1,000,000` and `1.000,5`. `nan`
+    and `inf` give None.
+    """
     if _NUMBER.fullmatch(text):
         return float(text)
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
@@ -334,14 +353,22 @@ def number(text: str) -> float | None:
 
 
 def truth(cell: str) -> bool | None:
-    """Return True for a cell that says yes, False for one that says no, and None for any other."""
+    """Return True for a cell that says yes, False for one that says no, and None for any other.
+
+    Case is ignored. `y`, `x`, `1` and `true` are yes, and `n`, `0` and `false` are no, as are the words that
+    spreadsheets use in several other languages.
+    """
     if _YES.fullmatch(key(cell)):
         return True
     return False if _NO.fullmatch(key(cell)) else None
 
 
 def is_missing(cell: str) -> bool:
-    """Return whether a cell, in a column of numbers, says that there is no value."""
+    """Return whether a cell, in a column of numbers, says that there is no value.
+
+    That is an empty cell, `NA`, `n/a`, `<NA>`, `nan`, `null`, `none` or `unknown` in any case, a lone dash,
+    point or question mark, or a spreadsheet's error such as `#DIV/0!`.
+    """
     return bool(_MISSING.fullmatch(cell))
 
 
@@ -355,7 +382,11 @@ def parse_numbers(cells: pd.Series, parse: NumberParser = number) -> NDArray[np.
 
 
 def ambiguous_comma(cells: Iterable[str]) -> str:
-    """Return a cell whose comma may mark decimals or thousands, or "" if another cell tells which."""
+    """Return a cell whose comma may mark decimals or thousands, or "" if another cell tells which.
+
+    The first cell with a comma is returned if all such cells look like `1,234`. Without any comma, the result
+    is "".
+    """
     marked = [cell for cell in cells if "," in cell]
     return marked[0] if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", c) for c in marked) else ""
 
@@ -408,7 +439,10 @@ class Table:
         return next((header for header in found if self.cells[header].ne("").any()), next(iter(found), None))
 
     def require(self, names: Sequence[str], cure: str = "") -> str:
-        """Return the header that `find` gives, or raise an InputError that lists the table's headers."""
+        """Return the header that `find` gives, or raise an InputError that lists the table's headers.
+
+        `cure` is appended to the message.
+        """
         if header := self.find(names):
             return header
         raise InputError(
@@ -444,7 +478,11 @@ class Table:
         return values.reshape(len(headers), len(self.lines))
 
     def booleans(self, name: str, blanks: Collection[str] = (), default: str = "") -> list[bool | None]:
-        """Return a column of yes and no as truth values, with None for an empty cell or one of `blanks`."""
+        """Return a column of yes and no as truth values, with None for an empty cell or one of `blanks`.
+
+        `default` is the cell that every row gets if the column is missing. Any other cell raises an
+        InputError.
+        """
         cells = self.text([name], default)
         for row, cell in enumerate(cells):
             if cell and truth(cell) is None and key(cell) not in blanks:
@@ -468,6 +506,10 @@ def read_table(
     """Read a CSV, TSV or `.xlsx` file as a table of text. Titles above the header and blank rows are skipped.
 
     The header is the first row that has a name in `expect`, or else the first that fills the columns in use.
+
+    Repeats of the header are skipped too, and an apostrophe that guards a formula or a number is removed. The
+    separator is detected, and a workbook's fullest sheet is used. Raise an InputError for a repeated header,
+    a row with too many cells, an empty file, or a header without rows unless `may_be_empty`.
     """
     expected = set(map(name_key, expect))
 
@@ -487,7 +529,12 @@ def read_table(
 def _from_rows(
     path: UPath, saved: Rows, expected: set[str], may_be_empty: bool
 ) -> tuple[dict[str, pd.Series], np.ndarray]:
-    """Find the header among a file's rows, and return the columns below it and the line of each row."""
+    """Find the header among a file's rows, and return the columns below it and the line of each row.
+
+    Blank rows and repeats of the header are dropped, and short rows are padded. A column without a header is
+    kept only if it has values. Raise an InputError for an empty table, a repeated header, a row with too many
+    cells, or no rows unless `may_be_empty`.
+    """
     rows = [(line, cells, raw) for line, raw in saved if any(cells := list(map(tidy, raw)))]
     if not rows:
         raise InputError(f"{path}: the table is empty.")
@@ -522,7 +569,11 @@ def _strip_guard(cell: str) -> str:
 
 
 def _header_row(rows: list[list[str]], expect: set[str]) -> int:
-    """Return the index of the first row that names an expected column, or else fills the columns in use."""
+    """Return the index of the first row that names an expected column, or else fills the columns in use.
+
+    A column is in use if it is filled in several rows, and at least half as often as the fullest. The first
+    column's header may be blank. If no row qualifies, return 0.
+    """
     filled = [{k for k, cell in enumerate(cells) if cell} for cells in rows]
     counts = Counter(k for columns in filled for k in columns)
     in_use = {k for k, count in counts.items() if 2 * count >= max(counts.values()) and count > 1}

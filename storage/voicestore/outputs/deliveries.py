@@ -36,13 +36,20 @@ class Delivery:
     sheet: Mapping[str, Any] | None = None
 
     def files(self, folder: ExportFolder) -> Iterator[tuple[str, bytes]]:
-        """Yield the name and bytes of every file of the export except the audio."""
+        """Yield the name and bytes of every file of the export except the audio.
+
+        These are the manifests. A standalone export that has takes also gets its metadata, README and
+        checksums, which cover the files that stay in `folder`.
+        """
         if self.sheet and len(self.manifest.takes):
             return exports.standalone_files(self._manifests(), self.manifest, folder, **self.sheet)
         return self._manifests()
 
     def _manifests(self) -> Iterator[tuple[str, bytes]]:
-        """Yield the name and bytes of the manifest files of each folder that has takes."""
+        """Yield the name and bytes of the manifest files of each folder that has takes.
+
+        In a standalone export, audio paths are rewritten to be relative to each manifest's folder.
+        """
         takes = self.manifest.takes
         for folder, panels in self.lists.items():
             if (own := takes[takes.panel.isin(panels)]).empty:

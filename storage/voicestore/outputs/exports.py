@@ -51,6 +51,8 @@ def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
 
     The delivered folder gets no lock file. One lock is in the workspace, for its other users and machines.
     The other is in the user's cache, for their other workspaces.
+
+    A lock that cannot be written is skipped.
     """
     name = f"export-{digest(os.path.realpath(str(root)) if is_local(root) else str(root))}"
     with ExitStack() as stack:
@@ -110,6 +112,9 @@ class ExportFolder:
 
         Raise an InputError if one of them was edited.
 
+        These are the files that `layout` writes, and those of earlier exports with other `contents`. Names
+        are relative to the root. The names to be written are also remembered for `write`.
+
         Args:
             folders: The folders that get a manifest.
             others: The other files that will be written.
@@ -128,7 +133,10 @@ class ExportFolder:
         return found
 
     def announce(self, files: Mapping[str, Copy]) -> None:
-        """Add files to the records before they are written, so that none is unknown after an interruption."""
+        """Add files to the records before they are written, so that none is unknown after an interruption.
+
+        The records are marked `unfinished`, unless they already state this export's `contents`.
+        """
         self.listed |= files
         self._save(self.contents if self.stated == {self.contents} else "unfinished")
 
@@ -138,6 +146,10 @@ class ExportFolder:
         """Write the files, remove the other `outdated` ones, and return the names that were written.
 
         The old manifests are emptied first, so that an interruption leaves none beside the new ones.
+
+        `audio` names the export's audio files, which are not written here but stay in the records. The
+        records are then saved as finished. Partial files of a killed export are removed, and so are local
+        folders that are left empty.
         """
         self._remove_partial_files()
         self.announce(dict.fromkeys({*outdated, *self._expected} - set(self.listed), Copy()))
@@ -225,6 +237,8 @@ def standalone_files(
 
     The manifests come first, then the Hugging Face metadata, the README and the checksums.
 
+    The checksums also cover the audio, and the files of earlier exports that stay in `folder`.
+
     Args:
         manifest: All the takes, each with its `panel` and `folder`, and its audio's `file` and `checksum`.
         audio: The format of the audio, in words.
@@ -253,6 +267,9 @@ def _metadata(manifest: Manifest) -> bytes:
     """Return one folder's `metadata.parquet` for Hugging Face.
 
     Parquet keeps each column's type the same in every folder.
+
+    It has a row for each take: the audio's relative `file_name`, speaker, utterance, prompt, text, duration,
+    flag and the user's columns.
     """
     takes = manifest.takes.rename(columns={"name": "utterance"})
     takes["file_name"] = takes.file.str.replace(".*/", "audio/", regex=True)
@@ -320,6 +337,9 @@ def _describe_columns(columns: pd.DataFrame, panel: pd.Series) -> Iterator[str]:
     """Yield a Markdown summary of each column by panel: the count of each value, or the range of numbers.
 
     For text with many values, only their number is given.
+
+    Values are counted if there are at most `_MOST_VALUES` different ones, with blanks as `unknown`. Otherwise
+    numbers get their minimum, median and maximum.
     """
     for name, values in columns.items():
         if values.nunique() <= _MOST_VALUES:
@@ -351,6 +371,9 @@ def _markdown_list(items: Mapping[str, object]) -> str:
 
 
 def _escape_markdown(value: object) -> str:
-    """Return a value as one line of text, with the special characters of Markdown and HTML escaped."""
+    """Return a value as one line of text, with the special characters of Markdown and HTML escaped.
+
+    A list is shortened to its first five items and a count of the rest.
+    """
     text = some(value) if isinstance(value, list) else str(value)
     return re.sub(r"[\\`*\[\]<>|&]", r"\\\g<0>", printable(" ".join(text.split())))

@@ -126,7 +126,11 @@ class Format(NamedTuple):
 
 
 def unique(*choices: Sequence[str]) -> list[str]:
-    """Return the first of these lists without repeated names, or else the last with its repeats numbered."""
+    """Return the first of these lists without repeated names, or else the last with its repeats numbered.
+
+    The first occurrence of a name is unchanged, and later ones get `_2`, `_3` and so on, skipping names that
+    are in use.
+    """
     for names in choices:
         if len(set(names)) == len(names):
             return list(names)
@@ -146,6 +150,9 @@ def portable(names: Iterable[str], reserved: Sequence[str] = ()) -> list[str]:
     """Return file names that Windows allows, and that differ from each other and from the `reserved` ones.
 
     Windows and macOS ignore case, and macOS ignores the Unicode form. Names that would clash are numbered.
+
+    A device name such as `con` gets a trailing `_`. Other characters are not changed: see `plain`. The result
+    has one name for each of `names`, in order.
     """
     allowed = [*reserved, *(_DEVICE.sub(r"\1_", name) for name in names)]
     keys = [unicodedata.normalize("NFKD", name).upper().casefold() for name in allowed]
@@ -187,7 +194,10 @@ def records(table: pd.DataFrame, *, always: Collection[str] | None = None) -> It
 
 
 def json_lines(rows: Iterable[Mapping[str, object]]) -> bytes:
-    """Encode rows as JSON lines in UTF-8."""
+    """Encode rows as JSON lines in UTF-8.
+
+    A value that JSON has no type for is written as its `str`. Unicode's line separators are escaped.
+    """
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     lines = io.BytesIO()
     # A byte of a file name that is not UTF-8 stays an escape, which Python's readers turn back into it.
@@ -200,7 +210,11 @@ def json_lines(rows: Iterable[Mapping[str, object]]) -> bytes:
 
 
 def _table(manifest: Manifest) -> pd.DataFrame:
-    """Return the table that the CSV and JSON lines formats write, with a row for each take."""
+    """Return the table that the CSV and JSON lines formats write, with a row for each take.
+
+    The columns are path, speaker, utterance, prompt, text, channel, start, end and duration, then the flag
+    and the user's columns. A whole file has neither start nor end.
+    """
     names = ["path", "speaker", "name", "prompt", "text", "channel", "start", "end", "duration"]
     fields = manifest.takes[names].rename(columns={"name": "utterance"})
     return manifest.beside(fields.assign(start=fields.start.mask(manifest.is_whole)))
@@ -229,6 +243,10 @@ def _nemo(manifest: Manifest) -> dict[str, bytes]:
     """Return the bytes of NeMo's `manifest.json`, under that name.
 
     NeMo's speaker models read `label`, and its other models `speaker`.
+
+    Each take is a JSON line, with its speaker under both. Empty fields other than `text` and `prompt` are
+    omitted. A whole file has no `offset`, and `channel_selector` is written only if some file of the export
+    has several channels.
     """
     takes = manifest.takes
     fields = {
@@ -257,7 +275,13 @@ def _nemo_notes(manifest: Manifest) -> Iterator[str]:
 
 
 def _kaldi(manifest: Manifest) -> dict[str, bytes]:
-    """Return the files of a Kaldi data directory, as bytes by name."""
+    """Return the files of a Kaldi data directory, as bytes by name.
+
+    `segments` is written if any take is part of a file or only some takes have text. `text` is written with
+    it, or if any take has text, and loses the symbols that Kaldi refuses. `spk2gender` needs every speaker's
+    gender. Ids are made safe for Kaldi, with the true names in `spk2name` and `utt2name`. The user's columns
+    become `utt2NAME` files and `speakers.csv`.
+    """
     takes = manifest.takes.assign(path=manifest.files, gender=manifest.genders)
     takes["spk"] = takes.speaker.map(_kaldi_speaker_ids(sorted(takes.speaker.unique())))
     takes["utt"] = unique([f"{s}-{plain(name)}" for s, name in zip(takes.spk, takes["name"], strict=True)])
@@ -329,6 +353,8 @@ def _kaldi_speaker_ids(speakers: Sequence[str]) -> dict[str, str]:
 
     Utterances must sort as their speakers do. That fails if both `a` and `a-b` are speakers, so dashes then
     become underscores.
+
+    Unsafe characters become `_`, as in `plain`, and ids that still clash are numbered.
     """
     ids = [plain(speaker) for speaker in speakers]
     beginnings = {name[: dash.start()] for name in ids for dash in re.finditer("-", name)}
@@ -346,6 +372,9 @@ def _wav_scp_entry(file: str, rate: int, channel: int, channels: int, access: st
     """Return a recording's entry in `wav.scp`: its path, or an FFmpeg pipe that decodes it.
 
     Kaldi itself reads only mono 16-bit WAV.
+
+    The path is used if `access` is `wav` and the name ends in `.wav`. The pipe picks `channel` only if the
+    file has several.
     """
     if access == "wav" and file.lower().endswith(".wav"):
         return file

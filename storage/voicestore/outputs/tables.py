@@ -12,12 +12,18 @@ from voicestore.errors import printable
 
 
 def is_formula(cell: object) -> bool:
-    """Return whether a spreadsheet would read a cell as a formula."""
+    """Return whether a spreadsheet would read a cell as a formula.
+
+    That is text whose first character, after any white space, is `=`, `+`, `-` or `@`.
+    """
     return isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
 
 
 def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
-    """Encode a table as CSV in UTF-8, with an apostrophe before each cell that looks like a formula."""
+    """Encode a table as CSV in UTF-8, with an apostrophe before each cell that looks like a formula.
+
+    Headers are guarded too, and the index is not written. Text that is not all ASCII gets a byte-order mark.
+    """
 
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if is_formula(cell) else cell
@@ -28,7 +34,10 @@ def csv_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
 
 
 def xlsx_bytes(frame: pd.DataFrame) -> bytes:
-    """Encode a table as an `.xlsx` workbook, with every string stored as text and never as a formula."""
+    """Encode a table as an `.xlsx` workbook, with every string stored as text and never as a formula.
+
+    The index is not written, missing values are empty cells, and control characters are escaped.
+    """
     import openpyxl
 
     book = openpyxl.Workbook()
@@ -57,6 +66,10 @@ def selection_table(selection: xr.Dataset) -> pd.DataFrame:
     """Convert a selection to a table with a row for each speaker, and for each size if there are several.
 
     It says whether the speaker is selected, who represents them, and which reserves could replace them.
+
+    It also has `worth_a_listen`, the speaker's attributes, and a reference for each metric if there are
+    several. If the selection has `fresh_objective`, `change` is `in` for an added speaker and `out` for a
+    dropped one. `left_out` is copied if it exists. With several sizes, the first column is `n`.
     """
     if "n" in selection.dims:
         tables = {n: selection_table(selection.sel(n=n)) for n in selection.n.values}

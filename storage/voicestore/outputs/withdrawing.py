@@ -50,7 +50,11 @@ def own_clips(folder: UPath) -> set[str]:
 
 
 def write_clips(folder: UPath, clips: list[bytes]) -> None:
-    """Write a report's clips, and delete those of earlier reports."""
+    """Write a report's clips, and delete those of earlier reports.
+
+    Clips are named by `clip_name`, and other files are not touched. A local folder that is left empty is
+    removed.
+    """
     wanted = {clip_name(clip): clip for clip in clips}
     present = own_clips(folder)
     for name in wanted.keys() - present:
@@ -80,7 +84,12 @@ class Withdrawal:
     writer: Writer
 
     def steps(self) -> Iterator[Step]:
-        """Yield a step that rewrites, deletes or reports each output that contains the person."""
+        """Yield a step that rewrites, deletes or reports each output that contains the person.
+
+        Nothing changes until a step's `do` is called. The outputs are exports, reports, tables and
+        conversions, and last the saved models that involve the person. Reports get a step whether or not they
+        mention the person.
+        """
         records = self.writer.remembered_outputs()
         # Earlier releases did not record where they wrote, but the report is in the workspace by default.
         places = sorted({*records.values(), self.removal.workspace.root / "report.html"}, key=str)
@@ -115,7 +124,12 @@ class Withdrawal:
         return False
 
     def _export_steps(self, root: UPath, deliveries: Mapping[UPath, Delivery]) -> Iterator[Step]:
-        """Yield steps that rewrite an export without the person, or report what cannot be rewritten."""
+        """Yield steps that rewrite an export without the person, or report what cannot be rewritten.
+
+        `deliveries` are the stored contents of the exports at `root`. Edited files are reported and kept, and
+        a datasheet counts the removed takes as left out. If stored contents include the person and no longer
+        match the folder, the step deletes the stored contents instead.
+        """
         folder = ExportFolder(root, self.writer, "")
         removal = self.removal
         is_known = any(folder.stated == {delivery.contents} for delivery in deliveries.values())
@@ -157,7 +171,10 @@ class Withdrawal:
     def _rewrite_export(
         self, root: UPath, rest: Delivery, gone: set[str], edited: set[str], file: UPath
     ) -> None:
-        """Write an export again without the `gone` audio. Its other formats stay, as do `edited` files."""
+        """Write an export again without the `gone` audio. Its other formats stay, as do `edited` files.
+
+        `rest` is the export without the person. It also replaces the stored contents in `file`.
+        """
         with lock_export(root, self.removal.workspace):
             folder = ExportFolder(root, self.writer, rest.contents)
             names = {name_in(each, name) for each in rest.lists for name in FORMATS[rest.format].names}
@@ -185,6 +202,9 @@ class Withdrawal:
 
         Their rows and columns are dropped, and other mentions are blanked. A table named after them is
         deleted, and an edited table is only reported.
+
+        A row is theirs if a column in `_SUBJECTS` has their id, or one in `_FILES` has their file. The
+        columns `prompt` and `text` are never blanked, nor are numbers outside columns of ids.
         """
         person = self.removal.person
         data = fetch(path)

@@ -48,6 +48,8 @@ class Writer:
 
         Folders, inputs and read-only files are refused. So is a file that the user wrote or edited, unless
         `force`.
+
+        A path that `check_location` refuses is refused too. `force` overrides none of the other refusals.
         """
         path = _resolve_links(locate(output))
         self.check_location(path)
@@ -85,7 +87,10 @@ class Writer:
         put(path, data)
 
     def remember(self, output: UPath) -> UPath:
-        """Record where an output is, so that a speaker can be removed from it later. Return the record."""
+        """Record where an output is, so that a speaker can be removed from it later. Return the record.
+
+        The record's path is returned even if the record could not be written.
+        """
         names = [str(output := _resolve_links(output))]
         if is_local(output) and is_local(self._records_root):
             with suppress(ValueError):  # On Windows, another drive has no relative path.
@@ -115,7 +120,10 @@ class Writer:
         self.check(output)
 
     def write_table(self, output: PathLike, frame: pd.DataFrame) -> None:
-        """Write a table in the format that the extension names, and record its path in the workspace."""
+        """Write a table in the format that the extension names, and record its path in the workspace.
+
+        Raise an InputError as `check_table` does. A `.txt` file, or one without an extension, is CSV.
+        """
         self.check_table(output)
         if self.workspace:
             self.remember(locate(output))
@@ -153,7 +161,10 @@ class Writer:
 
 
 def put(path: UPath, data: bytes | IO[bytes]) -> None:
-    """Write a file that a `Writer` has checked, and keep its links and permissions. No record is made."""
+    """Write a file that a `Writer` has checked, and keep its links and permissions. No record is made.
+
+    The write is atomic, except for a pipe, a device or a file with hard links, which is written in place.
+    """
     path = _resolve_links(path)
     if is_local(path) and path.exists() and (not path.is_file() or path.stat().st_nlink > 1):
         # A pipe, a device or a file with hard links must be written in place.
@@ -195,6 +206,9 @@ def check_destination(writer: Writer, path: UPath) -> None:
 
     A model may replace a model, or the remains of an interrupted copy. With `force` it may also replace a
     file or another Zarr store, but never a folder of other things.
+
+    A new path or an empty folder is accepted. Inputs, read-only files and a workspace's own files are always
+    refused.
     """
     writer.check_location(path)
     if path.is_file():
@@ -212,6 +226,8 @@ def save_model(writer: Writer, model: Result, path: UPath) -> None:
     """Copy a stored model to the path, in place of what is there, and record the path.
 
     The root metadata is written last, so that an interrupted copy is not mistaken for a model.
+
+    Raise an InputError first if `check_destination` refuses the path.
     """
     check_destination(writer, path)
     if path.is_file():

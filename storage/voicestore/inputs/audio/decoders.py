@@ -62,7 +62,11 @@ class Sound:
 
 
 def is_headerless(clip: Clip) -> bool:
-    """Return whether a clip is to be read as raw samples, by `--raw-encoding` and `--raw-rate`."""
+    """Return whether a clip is to be read as raw samples, by `--raw-encoding` and `--raw-rate`.
+
+    It is so if the clip has `raw` settings, its extension is not in `HEADED_SUFFIXES`, and it is not inside
+    Parquet.
+    """
     return bool(clip.raw) and suffix_of(clip.path) not in HEADED_SUFFIXES and not clip.path.endswith("]")
 
 
@@ -177,7 +181,12 @@ def _sphere_length(file: BinaryIO) -> int:
 
 @contextmanager
 def _ffmpeg(file: BinaryIO, choice: FFmpeg) -> Iterator[Sound]:
-    """Open a file with the chosen FFmpeg demuxer, and yield a `Sound` that is read once, from its start."""
+    """Open a file with the chosen FFmpeg demuxer, and yield a `Sound` that is read once, from its start.
+
+    The best audio track is used. Gaps of over `_SHORTEST_GAP` seconds between packets are filled with
+    silence, which marks the sound as repaired. Opus is resampled to the rate from `opus_rate`. A file without
+    sound, or one that cannot be decoded, raises `BadAudio`.
+    """
     import av
 
     def frames(container: Any, stream: Any) -> Iterator[Any]:

@@ -146,6 +146,9 @@ def decoder_for(file: BinaryIO, name: str) -> FFmpeg | None:
     """Choose a decoder from the file's first bytes: FFmpeg's settings, or None for libsndfile.
 
     Raise `BadAudio` if the file is empty, truncated or damaged.
+
+    Leading ID3 tags are skipped. If the bytes match no known format, a `name` that ends in `.mp3` goes to
+    FFmpeg, and any other to libsndfile.
     """
     size = file.seek(0, 2)
     start = 0
@@ -242,6 +245,8 @@ def _check_ogg(file: BinaryIO, head: bytes, size: int) -> FFmpeg | None:
 
     Decoders would skip a damaged page and close up the hole. libsndfile is used only for a single, finished
     stream without gaps. A browser may never mark the last page.
+
+    A page that is cut short, missing or corrupt raises `BadAudio`.
     """
     position = 0
     numbers = dict[int, int]()
@@ -298,6 +303,8 @@ def opus_rate(header: bytes) -> int:
     """Return the rate in Hz at which to decode an Opus stream with this header.
 
     It is the lowest Opus rate at or above the original's, as libsndfile and Lhotse choose.
+
+    If the header states no rate, it is 48000.
     """
     stated = _OPUS_HEAD.match(header)
     original = int.from_bytes(stated[1], "little") if stated else 0

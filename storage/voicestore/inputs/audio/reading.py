@@ -135,7 +135,10 @@ def parquet_cells(file: BinaryIO) -> Callable[[str], BinaryIO]:
 
 
 def probe(clip: Clip) -> Header:
-    """Return the header of a clip's file, with its rate and number of channels, or raise `BadAudio`."""
+    """Return the header of a clip's file, with its rate and number of channels, or raise `BadAudio`.
+
+    A clip that runs to the end of its file is also refused if it is declared to be over `MAX_SECONDS` long.
+    """
     (header,) = probe_all([clip])
     if isinstance(header, BadAudio):
         raise header
@@ -146,6 +149,8 @@ def probe_all(clips: Sequence[Clip]) -> list[Header | BadAudio]:
     """Return the header of each clip's file, or the error that it gives. Each file is opened once.
 
     A clip that runs to the end of its file is refused if the declared length is over the limit.
+
+    The limit is `MAX_SECONDS`, counted from the clip's start. Results are in the order of `clips`.
     """
 
     def headers(sound: Sound, indices: list[int]) -> _Results[Header]:
@@ -185,6 +190,9 @@ def _access(clip: Clip, sound: Sound) -> Access | Literal[""]:
     """Return what another program needs to read this sound, such as `wav` or `libsndfile`.
 
     Return "" for a file that FFmpeg decodes, since it may yet prove to need repair.
+
+    Headerless audio and audio inside Parquet are `embedded`. Only a mono 16-bit WAV with a correct header is
+    `wav`.
     """
     if is_headerless(clip) or file_of(clip.path)[1]:
         return "embedded"
@@ -192,7 +200,10 @@ def _access(clip: Clip, sound: Sound) -> Access | Literal[""]:
 
 
 def _is_misread(clip: Clip, seconds: float) -> bool:
-    """Return whether libsndfile, which most programs try first, finds a length other than `seconds`."""
+    """Return whether libsndfile, which most programs try first, finds a length other than `seconds`.
+
+    The lengths must differ by over `_SAME_LENGTH` seconds. A file that libsndfile cannot open gives False.
+    """
     try:
         with open_file(file_of(clip.path)[0], whole=False) as file, soundfile.SoundFile(file) as sound:
             return bool(abs(sound.frames / sound.samplerate - seconds) > _SAME_LENGTH)
@@ -277,7 +288,11 @@ def _by_file(
 
 
 def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:
-    """Decode from sample `position` on, feed each block to its spans, and yield each span's result."""
+    """Decode from sample `position` on, feed each block to its spans, and yield each span's result.
+
+    Results are (clip index, recordings or error), in the order in which the spans finish. If decoding fails,
+    every unfinished span gets that error.
+    """
     waiting = deque(sorted(spans, key=lambda span: span.first))
     active: list[_Span] = []
     try:
@@ -332,6 +347,9 @@ class _Span:
         """Finish the span, and return its clip's index with a recording of each usable channel, or an error.
 
         `reached` is the sample up to which the sound was decoded.
+
+        A channel is usable if its samples are finite and not constant. It is an error if no channel is, or if
+        the span fails `_check`.
         """
         channels = self._channels
         self._channels = []
@@ -349,6 +367,8 @@ class _Span:
         """Raise `BadAudio` if the span is empty, too long, or outside a sound of `length` samples.
 
         `is_end` says that `length` is the whole sound, and not just the part decoded so far.
+
+        The span may end up to half a second after the sound.
         """
         # Segment times are often rounded up, so Kaldi too allows half a second.
         if is_end and length and (self.first >= length or self._clip.end > length / self._rate + 0.5):
@@ -378,7 +398,10 @@ class _Channel:
         self.moves = False
 
     def add(self, block: Samples) -> None:
-        """Take this channel from a block of shape (samples, channels), and hash, measure and resample it."""
+        """Take this channel from a block of shape (samples, channels), and hash, measure and resample it.
+
+        A block with NaN or a magnitude of 1e12 or more is dropped, and marks the channel as not finite.
+        """
         samples = np.ascontiguousarray(block[:, self._channel])
         lowest, highest = float(samples.min()), float(samples.max())
         if not (peak := max(-lowest, highest)) < 1e12:

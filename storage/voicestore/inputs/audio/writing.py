@@ -28,6 +28,9 @@ def encode(
     Integers are written as they are. A `seal` of two parts becomes the comment `FIRST (SECOND, checksum
     ...)`. The checksum is computed with zeros in its own place, so the file carries its own record of what
     was written.
+
+    `kind` and `encoding` are libsndfile's format and subtype, such as `FLAC` and `PCM_24`. None is the
+    format's default subtype. Floats are scaled whenever their peak is over 0.95, down to that peak.
     """
     if samples.dtype.kind == "f":
         samples = _limit_peak(samples)
@@ -44,6 +47,8 @@ def small_mp3(samples: NDArray[np.floating], rate: int) -> bytes:
     """Encode mono samples as a 32 kbit/s MP3 for listening.
 
     FFmpeg can set a quick mode of LAME, which is 3.5 times as fast.
+
+    A peak over 0.95 is first scaled down to 0.95.
     """
     import av
 
