@@ -22,7 +22,11 @@ class ResultDataset(xr.Dataset):  # type: ignore[no-untyped-call]
     __slots__ = ()
 
     def to_dataframe(self, dim_order: Sequence[Hashable] | None = None) -> pd.DataFrame:
-        """Return the main table, such as a row for each speaker. For another, select its variables first."""
+        """Return the main table, such as a row for each speaker. For another, select its variables first.
+
+        An audit gives a row for each finding. With `dim_order`, or once a variable has been dropped, this is
+        xarray's own `to_dataframe`.
+        """
         main, names = self.encoding.get("table", ("", ()))
         if dim_order is not None or main not in self or not set(names) <= set(self.variables):
             return super().to_dataframe(dim_order)
@@ -34,7 +38,10 @@ class ResultDataset(xr.Dataset):  # type: ignore[no-untyped-call]
 
 
 def _findings(audit: xr.Dataset) -> pd.DataFrame:
-    """Return a row for each flagged entry of an audit's lists, and for each leak."""
+    """Return a row for each flagged entry of an audit's lists, and for each leak.
+
+    The rows are twins, strays, mixed ids, copies and leaks, in that order, with the columns `_FINDING`.
+    """
     tables = []
     for kind in ("twin", "stray", "mixed", "copy", "leak"):
         rows = table_of(audit, kind).rename(columns=_SYNONYMS).assign(kind=kind)
@@ -59,7 +66,11 @@ def as_result(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def concat_sizes(selections: Sequence[xr.Dataset]) -> xr.Dataset:
-    """Concatenate selections of several sizes along a new dimension `n`, without their candidates."""
+    """Concatenate selections of several sizes along a new dimension `n`, without their candidates.
+
+    `n` is the number of selected speakers. `random_quality` is padded with NaN to the most draws. The
+    attribute `stores` has each selection's attributes, by size.
+    """
     sizes = [int(selection.selected.sum()) for selection in selections]
     n = xr.DataArray(sizes, dims="n", name="n", attrs={"long_name": "speakers chosen", "units": "1"})
     # A large selection may have been ranked against fewer random selections.

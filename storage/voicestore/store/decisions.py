@@ -82,7 +82,10 @@ COLUMNS: dict[str, Any] = {
 
 
 def as_rows(values: Any = None) -> pd.DataFrame:
-    """Return rows with every column of the log, from a DataFrame, a dict of columns or a list of dicts."""
+    """Return rows with every column of the log, from a DataFrame, a dict of columns or a list of dicts.
+
+    Missing columns and values get the blanks in `COLUMNS`, and other columns are dropped. None gives no rows.
+    """
     if isinstance(values, list):
         # A time in nanoseconds has too many digits to pass through a float column with gaps.
         values = [COLUMNS | row for row in values]
@@ -101,6 +104,8 @@ def stamp_rows(rows: pd.DataFrame, command: str, first_number: int) -> pd.DataFr
     """Return new log rows, numbered from `first_number`, with their time and command filled in.
 
     A row that overrides no earlier row gets its own number as its key.
+
+    Such a row is one with a negative `key`. A `known_until` that is not set becomes the present time.
     """
     now = time.time_ns()
     rows = rows.set_axis(first_number + np.arange(len(rows)))
@@ -120,7 +125,11 @@ class Decisions:
 
     @cached_property
     def standing_rows(self) -> pd.DataFrame:
-        """The rows that no later row has overridden or withdrawn."""
+        """The rows that no later row has overridden or withdrawn.
+
+        A row is overridden by a later row with the same `key`, and withdrawn by a later `RESET` with the same
+        question and name. The `RESET` row itself stands.
+        """
         rows = self.rows
         stands = ~rows.key.duplicated(keep="last")
         resets = rows[rows.verdict == RESET].drop_duplicates(["question", "name"], keep="last")
@@ -129,7 +138,10 @@ class Decisions:
         return rows[stands]
 
     def standing(self, *questions: str, name: str = "") -> pd.DataFrame:
-        """Return the rows in force about these questions, for the split or selection of this name."""
+        """Return the rows in force about these questions, for the split or selection of this name.
+
+        The empty name selects only the rows that belong to no split or selection, such as merges.
+        """
         rows = self.standing_rows
         return rows[rows.question.isin(questions) & (rows["name"] == name)]
 
@@ -142,13 +154,18 @@ class Decisions:
         """Return the number of the last row about these questions, or -1. It changes when the answers do.
 
         Rows from an upgrade do not count, since the earlier release's results already follow them.
+
+        Only rows with this `name` count, whether or not they are still in force.
         """
         rows = self.rows
         is_meant = rows.question.isin(questions) & (rows["name"] == name) & (rows.command != UPGRADE)
         return int(np.max(rows.index[is_meant].to_numpy(), initial=-1))
 
     def adding(self, rows: pd.DataFrame, command: str) -> "Decisions":
-        """Return a copy of the log with these rows appended. Nothing is stored."""
+        """Return a copy of the log with these rows appended. Nothing is stored.
+
+        The new rows get their numbers, time, `command` and keys from `stamp_rows`.
+        """
         return Decisions(pd.concat([self.rows, stamp_rows(rows, command, len(self.rows))]))
 
 
@@ -167,7 +184,10 @@ def log_files(folder: UPath) -> list[UPath]:
 
 
 def read_log(files: Collection[UPath]) -> Decisions:
-    """Read the log's Parquet files and return their rows as one log."""
+    """Read the log's Parquet files and return their rows as one log.
+
+    No files give an empty log. Raise `InputError` if a file is damaged.
+    """
     parts = []
     for file in files:
         data = fetch(file)

@@ -64,7 +64,10 @@ class Checkpoint:
         write_atomically(self.path, buffer.getvalue())
 
     def load(self, only: Collection[str] | None = None) -> Arrays:
-        """Return the saved arrays by name: all, or `only` those named. Each is verified as it is read."""
+        """Return the saved arrays by name: all, or `only` those named. Each is verified as it is read.
+
+        Raise `DamagedResult` if the file is missing or corrupt.
+        """
         try:
             with self.path.open("rb") as file, np.load(file) as arrays:
                 return {name: arrays[name] for name in arrays if only is None or name in only}
@@ -87,7 +90,10 @@ class Draft:
         return Checkpoint(self.scratch / f"{name}.part")
 
     def declare(self, name: str, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
-        """Write the Zarr metadata of an array whose chunks workers will write. Existing chunks are kept."""
+        """Write the Zarr metadata of an array whose chunks workers will write. Existing chunks are kept.
+
+        Every chunk gets a checksum, and all types but floats are compressed.
+        """
         dtype = np.dtype(variable.dtype)
         template = zarr.create_array(
             MemoryStore(),
@@ -111,6 +117,9 @@ class Draft:
         """Encode and write one chunk of a declared array.
 
         At the array's edge, `values` need only fill the part of the chunk that lies inside the array.
+
+        `index` counts chunks along each dimension. `values` is broadcast, and the rest of an edge chunk gets
+        the fill value. An existing chunk is replaced atomically.
         """
         metadata = json.loads(fetch(self.path / name / ROOT))
         shape = chunk_shape(metadata)
@@ -140,6 +149,9 @@ class Draft:
 
         This writes the dataset's variables beside the `declared` arrays, verifies every chunk, and writes the
         root last.
+
+        The dataset's attributes become the result's. On a local disk, the files are flushed and partial files
+        are deleted. Raise `DamagedResult` if a chunk is missing or corrupt.
         """
         for name, values in dataset.variables.items():
             self._write_whole(str(name), values)
@@ -194,7 +206,10 @@ def is_model(path: UPath) -> bool:
 
 
 def open_model(path: UPath) -> Result:
-    """Open and verify the voice conversion model at a path, or raise `InputError` if there is none."""
+    """Open and verify the voice conversion model at a path, or raise `InputError` if there is none.
+
+    Every chunk is verified, and a corrupt one raises `DamagedResult`.
+    """
     if not is_model(path):
         raise InputError(f"{path} is not a voicespace model. Make one with `voicespace train`.")
     model = Result(path)

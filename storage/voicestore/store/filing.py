@@ -28,7 +28,11 @@ _OWNED_BY_A_TAKE = {"breath_group": "group_utterance", "problem": "problem_utter
 
 
 def subjects_of(features: Result) -> Subjects:
-    """Return a `Subjects` table of the takes in `features`, followed by the files that `ingest` left out."""
+    """Return a `Subjects` table of the takes in `features`, followed by the files that `ingest` left out.
+
+    A file that was left out has an empty `take` and `audio`. The workspace's table of arrivals and the
+    corpus's present folder are read too.
+    """
     stored = {"speaker": "utterance_speaker", "prompt": "utterance_prompt", "audio": "audio_stamp"}
     stored |= {name: f"audio_{name}" for name in ("path", "start", "end", "channel")}
     takes = pd.DataFrame({name: column(features, variable) for name, variable in stored.items()})
@@ -56,7 +60,12 @@ class Filing(NamedTuple):
 
 
 def refile(subjects: Subjects, decisions: Decisions) -> Filing:
-    """Apply the standing merges, moves and drops to the takes as they were filed."""
+    """Apply the standing merges, moves and drops to the takes as they were filed.
+
+    Moves apply first, then merges, then drops, so dropping a speaker drops every id merged with them. A move
+    may create a speaker: if its target has left and someone else has that id, the id gets `-earlier` added. A
+    merge whose target has left is ignored. Nothing is stored.
+    """
     rows = decisions.standing(MERGE, FILING)
     rows = rows[rows.verdict != "keep"]
     takes = subjects.takes
@@ -101,7 +110,11 @@ class Correcting:
 
     @classmethod
     def of(cls, features: Result, decisions: Decisions) -> "Correcting | None":
-        """Return what the decisions change in these features, or None if they change nothing."""
+        """Return what the decisions change in these features, or None if they change nothing.
+
+        The takes that stay are sorted by speaker, path, start and channel. Dropped takes are added to the
+        rejected files, with their reasons.
+        """
         if (decisions.standing(MERGE, FILING).verdict == "keep").all():
             return None
         subjects = subjects_of(features)
@@ -162,11 +175,19 @@ class Refiled(Result):
         return stored | {"key": digest([stored["key"], self.correcting and self.correcting.key])}
 
     def has(self, name: str) -> bool:
-        """Return whether the corrected result has a variable of this name."""
+        """Return whether the corrected result has a variable of this name.
+
+        Corrected features always have `take`.
+        """
         return self._as_filed.has(name) or (name == "take" and self.attrs["kind"] == "features")
 
     def read(self, name: str) -> NDArray[Any]:
-        """Return a whole variable, with dropped takes removed and moved or merged takes reassigned."""
+        """Return a whole variable, with dropped takes removed and moved or merged takes reassigned.
+
+        Rows come in the order of the corrected takes, and indices of takes are renumbered to match. Blanks in
+        the speaker table are filled from merged ids. Variables along other dimensions, such as frames, are
+        returned as stored.
+        """
         kind = self.attrs["kind"]
         correcting = self.correcting
         if correcting and kind == "features" and name in correcting.variables:

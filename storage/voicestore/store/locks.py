@@ -34,6 +34,9 @@ def hold(path: UPath, *, wait: bool = True) -> Iterator[None]:
     """Hold the lock at `path` for the duration of a `with` block.
 
     If another run has the lock, log that and wait, or raise `Busy` if `wait` is false.
+
+    A local path uses a file lock. An object store, or a file system without locks, uses a lease that expires
+    `LEASE_SECONDS` after its last renewal.
     """
     if is_local(path) and (lock := _take_file_lock(path, wait)):
         try:
@@ -51,7 +54,11 @@ def _log_waiting(path: UPath) -> None:
 
 
 def _take_file_lock(path: UPath, wait: bool) -> filelock.BaseFileLock | None:
-    """Acquire and return a file lock, or return None if the file system has no locks."""
+    """Acquire and return a file lock, or return None if the file system has no locks.
+
+    The lock's folder is created if needed. If another run has the lock, log that and wait, or raise `Busy` if
+    `wait` is false.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     # filelock's own fallback is a marker file, which a run killed on another node would leave for ever.
     lock = filelock.FileLock(str(path), fallback_to_soft=False)
@@ -100,6 +107,9 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
     """Wait until the newest lease is released or expires, then create the next and return its path.
 
     Raise `Busy` if `wait` is false and the holder is seen to renew its lease.
+
+    A lease expires once it has been seen unchanged for `LEASE_SECONDS`. Raise `ClusterError` if the next
+    lease can be neither created nor found in more than `_MAX_CONFLICTS` tries.
     """
     seen = None
     since = time.monotonic()
@@ -128,7 +138,10 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
 
 
 def _create_lease(lease: UPath) -> bool:
-    """Create a lease file and return True, or return False if another run created it first."""
+    """Create a lease file and return True, or return False if another run created it first.
+
+    Raise `InputError` if the object store has no conditional writes.
+    """
     try:
         if is_local(lease):
             lease.parent.mkdir(exist_ok=True)

@@ -23,7 +23,10 @@ _NOT_REQUESTS = ("include", "exclude", "pin", "keep", "twins", "continues", "col
 
 
 def request_row(name: str, options: Mapping[str, Any]) -> dict[str, str]:
-    """Return the log's row for the options that a split or selection was asked for with."""
+    """Return the log's row for the options that a split or selection was asked for with.
+
+    The options are JSON in the row's `text`, without the `_NOT_REQUESTS`, which hold ids or keys.
+    """
     request = {option: value for option, value in options.items() if option not in _NOT_REQUESTS}
     return {
         "question": log.REQUEST,
@@ -37,6 +40,9 @@ def earlier_decisions(
     root: UPath, names: Iterable[str], stored: Callable[[str], Result | None]
 ) -> pd.DataFrame:
     """Return the decisions in an old workspace's named results, as the first rows of its log.
+
+    Only corrections, overruled retakes, selections and splits hold decisions, and the first two are skipped
+    without `features`. `stored` returns the result of a name, or None. Nothing is written.
 
     Raises:
         InputError: A result that holds decisions is damaged.
@@ -69,7 +75,10 @@ def earlier_decisions(
 
 
 def _original_subjects(root: UPath, result: Result, features: Result | None) -> Subjects | None:
-    """Return the corpus that a result was made from, if it is still stored, or else the present one."""
+    """Return the corpus that a result was made from, if it is still stored, or else the present one.
+
+    Return None if the original is gone and `features` is None.
+    """
     with suppress(DamagedResult):
         return subjects_of(
             Result(root / "results" / f"features-{result.attrs['inputs'].get('features')}.zarr")
@@ -78,7 +87,11 @@ def _original_subjects(root: UPath, result: Result, features: Result | None) -> 
 
 
 def _correction_rows(result: Result, features: Result) -> Iterator[dict[str, Any]]:
-    """Yield a log row for each merge, move or drop in an old `corrections` result."""
+    """Yield a log row for each merge, move or drop in an old `corrections` result.
+
+    A correction that was not applied gets the verdict `keep`. For a move or drop without a recorded hash, the
+    file is hashed as it is now.
+    """
     subjects = subjects_of(features)
     takes = subjects.takes
     takes_by_file = takes[takes["take"] != ""].groupby(["audio", "start"])["take"].first()
@@ -147,7 +160,12 @@ def _overruled_rows(result: Result, check: Result | None, subjects: Subjects) ->
 
 
 def _choice_rows(name: str, result: Result, subjects: Subjects | None) -> Iterator[Any]:
-    """Yield the log rows that record an old split or selection, a table at a time."""
+    """Yield the log rows that record an old split or selection, a table at a time.
+
+    First come the request and the excluded speakers. A selection then has its required and its selected
+    speakers. A split has the recordings kept apart from their speakers (format 3 only), each speaker's panel,
+    and each text's panel if texts were split. Without `subjects`, the rows list no takes.
+    """
     options = result.attrs["options"]
 
     def people(question: str, speakers: Any, verdict: Any) -> pd.DataFrame:

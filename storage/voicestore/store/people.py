@@ -28,14 +28,20 @@ _SHORTEST_IN_TEXT = 3
 
 
 def id_hash(speaker: str) -> str:
-    """Return the hash that all spellings of an id share."""
+    """Return the hash that all spellings of an id share.
+
+    Two ids are spellings of each other if `ids.key` gives the same key for both.
+    """
     return quick_digest(ids.key(speaker))
 
 
 def removal_row(
     verdict: str, speakers: Iterable[str], takes: Iterable[str], files: Iterable[str]
 ) -> pd.DataFrame:
-    """Return the log row that records the removal of a person with these ids, take ids and file hashes."""
+    """Return the log row that records the removal of a person with these ids, take ids and file hashes.
+
+    The ids are stored only as hashes, in `text`. `verdict` is `started` or `removed`.
+    """
     lists = {"text": map(id_hash, speakers), "speaker_takes": takes, "recordings": files}
     row = {name: " ".join(sorted(set(values) - {""})) for name, values in lists.items()}
     return as_rows([row | {"question": REMOVAL, "verdict": verdict}])
@@ -45,6 +51,9 @@ def find_removal(workspace: Workspace, asked: Sequence[str]) -> pd.DataFrame:
     """Return the row that starts the removal of these people, under all their merged ids.
 
     There is no row if they have all been removed already.
+
+    The row also covers their earlier ids and the takes that have left the corpus. A recording that another
+    speaker has too is not listed. Nothing is stored.
 
     Raises:
         InputError: An id was never in the workspace, or nobody would be left.
@@ -89,7 +98,10 @@ def find_removal(workspace: Workspace, asked: Sequence[str]) -> pd.DataFrame:
 
 
 def known_ids(workspace: Workspace) -> set[str]:
-    """Return every id that the workspace holds, even if only in a superseded result or in the log."""
+    """Return every id that the workspace holds, even if only in a superseded result or in the log.
+
+    The table of arrivals and the rejected files count too. Damaged results are skipped.
+    """
     rows = workspace.decisions.rows
     found = {*read_arrivals(workspace.root).speaker, *rows.speaker, *rows.other}
     for _, folder in workspace.stores():
@@ -143,13 +155,20 @@ class Person:
         return set(map(_ending, self.paths))
 
     def is_in(self, text: str) -> bool:
-        """Return whether a text names the person."""
+        """Return whether a text names the person.
+
+        It does if it is one of their ids or details, or contains one of at least `_SHORTEST_IN_TEXT`
+        characters as a whole word. A match inside someone else's longer id does not count.
+        """
         return text in self._words or not self._words.isdisjoint(self._pattern.findall(text))
 
     def owns(self, path: str, folder: str = "") -> bool:
         """Return whether a file is the person's audio, or is filed under their id and nobody else's.
 
         What the path shares with the corpus's `folder` does not count.
+
+        A file with the same folder name and stem as one of their audio files, such as its labels, is theirs
+        even if its path has another id too.
         """
         if path in self.paths or not self._words:
             return path in self.paths
@@ -164,7 +183,11 @@ class Person:
         return [path for path in paths if not self.owns(path, folder)]
 
     def scrub(self, value: Any) -> Any:
-        """Return a JSON value without the entries and texts that name the person."""
+        """Return a JSON value without the entries and texts that name the person.
+
+        At any depth, a dict loses the keys that name the person, and a list loses such texts. Any other such
+        text becomes "". The value given is not changed.
+        """
         if isinstance(value, dict):
             return {key: self.scrub(each) for key, each in value.items() if not self.is_in(key)}
         if isinstance(value, list):

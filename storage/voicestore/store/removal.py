@@ -60,7 +60,11 @@ class Removal:
 
     @cached_property
     def takes(self) -> pd.DataFrame:
-        """The takes and then the rejected files. The column `theirs` marks those of the person."""
+        """The takes and then the rejected files. The column `theirs` marks those of the person.
+
+        A take is theirs if it is filed under one of their ids, or the removal lists its id or its file's
+        hash. The column `file` has the full path of each take's file.
+        """
         subjects = self.workspace.subjects()
         takes = subjects.takes
         is_theirs = takes.speaker.isin(self.ids) | has_takes(self.row, takes["take"], takes.audio)
@@ -68,7 +72,11 @@ class Removal:
 
     @cached_property
     def person(self) -> Person:
-        """The person's ids, audio files and identifying values from the speaker tables."""
+        """The person's ids, audio files and identifying values from the speaker tables.
+
+        A file that also holds someone else's take is left out. A value identifies the person if nobody else
+        has it, and its column is not numeric and has more distinct values than half its rows.
+        """
         takes = self.takes
         details = set()
         for name in self.workspace.names("speakers"):
@@ -86,7 +94,12 @@ class Removal:
         return {name: self._fate(name) for name in sorted(self.workspace.names(), key="features".__eq__)}
 
     def involves(self, result: Result) -> bool:
-        """Return whether a result of one or two speakers may hold the person's voice."""
+        """Return whether a result of one or two speakers may hold the person's voice.
+
+        It may if it names the person, names no speaker, or was compared with other speakers. It also may if
+        it is out of date and one of its speakers has left the corpus, had a take of the person's, or is in a
+        decision about the person.
+        """
         attrs = result.attrs
         takes = self.takes
         speakers = {*attrs.get("speakers", ()), *map(attrs["options"].get, ("source", "target"))} - {None, ""}
@@ -98,7 +111,13 @@ class Removal:
         return not is_plain and Workspace(self.workspace.root).staleness(result) is not None
 
     def _fate(self, name: str) -> Fate:
-        """Decide whether the named result is kept, rewritten, emptied or deleted."""
+        """Decide whether the named result is kept, rewritten, emptied or deleted.
+
+        A result that this removal has already rewritten is kept, and so is a conversion result that does not
+        involve the person. Results with a row for each present take, and the user's own tables and matrices,
+        are rewritten. Other conversion results, damaged results, old corrections and results of earlier
+        features are deleted. The rest are emptied. Raise `DamagedResult` if `features` is damaged.
+        """
         word, _, result = self.workspace.state(name)
         if name == "features" and word == "damaged":
             self.workspace.require(name)
@@ -121,7 +140,11 @@ class Removal:
 
     @cached_property
     def decided(self) -> pd.DataFrame:
-        """The rows of the log that are about the person."""
+        """The rows of the log that are about the person.
+
+        A row is theirs if it is about one of their takes or files, or lists more of their takes than of other
+        people's. On a tie, it is theirs if it names one of their ids. Rows that record removals are left out.
+        """
         rows = self.workspace.decisions.rows
         rows = rows[rows.question != log.REMOVAL]
         others = audio_ids(self.takes["take"][~self.takes.theirs])
@@ -136,7 +159,11 @@ class Removal:
         return rows[is_theirs]
 
     def perform(self) -> None:
-        """Remove the person from the log and from every result, and delete what no name points to."""
+        """Remove the person from the log and from every result, and delete what no name points to.
+
+        The person also leaves the table of arrivals. Each named result is treated as `fates` says. A run that
+        was interrupted can be repeated.
+        """
         # Compute both cached properties now, since the steps below change what they read.
         fates = self.fates
         _ = self.person
@@ -153,7 +180,11 @@ class Removal:
         self._sweep()
 
     def _rewrite_log(self) -> None:
-        """Blank the person's rows. They stay in the log, since rows are known by their numbers."""
+        """Blank the person's rows. They stay in the log, since rows are known by their numbers.
+
+        A blanked row keeps its time, command and key. In other rows, any id, path, note or requested option
+        that names the person is blanked too. The files are rewritten in place.
+        """
         with self.workspace.lock("decisions"):
             first = 0
             for file in log.log_files(self.workspace.root / "decisions"):
@@ -172,7 +203,11 @@ class Removal:
                     write_atomically(file, log.to_parquet(rows), durable=True)
 
     def _rewrite(self, result: Result, *, is_emptied: bool) -> Result:
-        """Store a result without the person's rows, or without any rows, and return it."""
+        """Store a result without the person's rows, or without any rows, and return it.
+
+        The copy has a new key, and is reused if it exists already. The person is also scrubbed from its
+        attributes and its list of tracked files. The old store stays, and no pointer is changed.
+        """
         attrs = self._new_attrs(result, is_emptied)
         dataset = result.open()
         store = f"{attrs['kind']}-{attrs['key']}"
@@ -197,7 +232,12 @@ class Removal:
         return Result(draft.path)
 
     def _new_attrs(self, result: Result, is_emptied: bool) -> dict[str, Any]:
-        """Return the attributes for a rewritten result: with a new key, and no mention of the person."""
+        """Return the attributes for a rewritten result: with a new key, and no mention of the person.
+
+        `removal` records the removal's row. The input keys of the kinds in `_ALONG_FEATURES` change to match
+        their rewritten inputs. An emptied result is marked `emptied`, and loses its notices and algorithm
+        version.
+        """
         attrs = result.attrs
         number = int(self.row.key)
         structural = {name: attrs[name] for name in _STRUCTURAL if name in attrs}
@@ -221,7 +261,11 @@ class Removal:
         return starts, counts, Packing.of(counts)
 
     def _without_person(self, result: Result, dataset: xr.Dataset) -> xr.Dataset:
-        """Return a result's dataset without the person's rows. Variables along `frame` are left whole."""
+        """Return a result's dataset without the person's rows. Variables along `frame` are left whole.
+
+        Flags and reasons that name the person are blanked. Indices of takes and frames are renumbered for the
+        takes that stay. In `features`, a speaker who has no take left is dropped too.
+        """
         kind = result.attrs["kind"]
         stays = self._stays
         keep = {
@@ -254,7 +298,11 @@ class Removal:
         return dataset.assign({name: dataset[name].copy(data=values) for name, values in changed.items()})
 
     def _write_chunked(self, result: Result, dataset: xr.Dataset, draft: Draft) -> Iterator[str]:
-        """Write the variables that have several chunks, one chunk at a time, and yield their names."""
+        """Write the variables that have several chunks, one chunk at a time, and yield their names.
+
+        Every variable along `frame` is written, repacked with only the takes that stay. Nothing is written
+        until the generator is consumed.
+        """
         for key, values in dataset.data_vars.items():
             name = str(key)
             rest = values.shape[1:]
@@ -275,7 +323,10 @@ class Removal:
                 yield name
 
     def _sweep(self) -> None:
-        """Delete the superseded and damaged results, the drafts, and what killed writers left behind."""
+        """Delete the superseded and damaged results, the drafts, and what killed writers left behind.
+
+        The lists of tracked files of the results that no name points to are deleted too.
+        """
         workspace = self.workspace
         current = set()
         for name in workspace.names():

@@ -79,6 +79,8 @@ def encode_chunk(values: NDArray[Any], metadata: Mapping[str, Any]) -> bytes:
     """Encode a whole chunk as the bytes that Zarr would store.
 
     Zarr's own pipeline takes milliseconds even for the smallest chunk.
+
+    The bytes are compressed if the metadata lists zstd, and always end with their checksum.
     """
     if metadata["data_type"] == "string":
         data = bytes(VLenUTF8().encode(values.astype(object).ravel()))
@@ -153,7 +155,10 @@ class CheckedStore(WrapperStore[Store]):
         return self._verify(key, value, byte_range)
 
     def _verify(self, key: str, value: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
-        """Return a value that was read, or raise `DamagedResult` if it is a missing or corrupt chunk."""
+        """Return a value that was read, or raise `DamagedResult` if it is a missing or corrupt chunk.
+
+        Metadata, and a byte range of a chunk that exists, are not verified.
+        """
         if "c" in key.split("/")[1:] and (value is None or byte_range is None):
             _verify(self._store, key, None if value is None else value.to_bytes())
         return value
@@ -226,7 +231,10 @@ VARIABLES: dict[str, dict[str, Callable[["Result"], Any]]] = {
 
 
 def digest(value: object) -> str:
-    """Return a 16-digit hash of any value that JSON can hold."""
+    """Return a 16-digit hash of any value that JSON can hold.
+
+    The order of a dict's keys does not matter.
+    """
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -251,7 +259,10 @@ class Result:
 
     @cached_property
     def _root(self) -> dict[str, Any]:
-        """The store's root metadata, verified against its checksum and its format version."""
+        """The store's root metadata, verified against its checksum and its format version.
+
+        Raise `DamagedResult` if it is missing or corrupt, and `InputError` if a later release wrote it.
+        """
         try:
             root: dict[str, Any] = json.loads(fetch(self.path / ROOT))
             stated = root["attributes"].pop("checksum")
@@ -291,7 +302,11 @@ class Result:
         return str(self.attrs["key"])
 
     def check(self, *, whole: bool = False) -> None:
-        """Raise `DamagedResult` if a chunk is missing or, in a small store or if `whole`, altered."""
+        """Raise `DamagedResult` if a chunk is missing or, in a small store or if `whole`, altered.
+
+        A store is small up to `_CHECKED_WHOLE_BYTES`. The metadata of the root and of each array is always
+        verified.
+        """
         listing = self.path.fs.find(self.path.path, detail=True)
         whole = whole or sum(info["size"] for info in listing.values()) <= _CHECKED_WHOLE_BYTES
         for name, metadata in self._arrays.items():
@@ -311,7 +326,10 @@ class Result:
         return zarr.open_group(CheckedStore(zarr_store(self.path)), mode="r", zarr_format=3)
 
     def has(self, name: str) -> bool:
-        """Return whether the result has a variable of this name."""
+        """Return whether the result has a variable of this name.
+
+        A variable that is supplied in memory, because an earlier release did not write it, counts.
+        """
         return name in self._arrays or name in self._supplied
 
     def array(self, name: str) -> "zarr.Array[Any]":
@@ -331,12 +349,19 @@ class Result:
         return tuple(self.metadata(name).get("dimension_names", ()))
 
     def chunk(self, name: str, number: int = 0) -> NDArray[Any]:
-        """Return one chunk of a variable that is chunked along its first dimension. Do not modify it."""
+        """Return one chunk of a variable that is chunked along its first dimension. Do not modify it.
+
+        The last chunk includes its padding. Raise `DamagedResult` if the chunk is missing or corrupt.
+        """
         index = tuple(number if axis == 0 else 0 for axis in range(len(self.metadata(name)["shape"])))
         return decode_chunk(read_verified_chunk(self.path, chunk_key(name, index)), self.metadata(name))
 
     def read(self, name: str) -> NDArray[Any]:
-        """Read a whole variable into a NumPy array."""
+        """Read a whole variable into a NumPy array.
+
+        A variable that an earlier release did not write is computed in memory. Raise `DamagedResult` if a
+        chunk is missing or corrupt, and `KeyError` if there is no such variable.
+        """
         if name in self._supplied:
             return schema.variable_of(self.attrs["kind"], name, self._supplied[name](self)).values
         metadata = self.metadata(name)
@@ -349,7 +374,11 @@ class Result:
         return np.asarray(self.array(name)[...])
 
     def open(self) -> xr.Dataset:
-        """Return the result as an xarray dataset. Single-chunk variables are loaded; the others are lazy."""
+        """Return the result as an xarray dataset. Single-chunk variables are loaded; the others are lazy.
+
+        The dataset includes the variables supplied for an earlier release, and has the store's `path` as an
+        attribute. The columns of the speaker table are coordinates.
+        """
         import dask.array
 
         kind = self.attrs["kind"]
@@ -370,6 +399,9 @@ class Result:
 
 
 def rows_in(result: Result | None, variable: str, keys: Sequence[str]) -> NDArray[np.int64]:
-    """Return the index of each key in a result's variable, or -1 if it is absent or there is no result."""
+    """Return the index of each key in a result's variable, or -1 if it is absent or there is no result.
+
+    A key that occurs several times gives its last index.
+    """
     rows = {key: row for row, key in enumerate(result.read(variable))} if result else {}
     return np.array([rows.get(key, -1) for key in keys], np.int64)

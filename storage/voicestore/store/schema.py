@@ -605,6 +605,9 @@ def from_tables(kind: str, tables: Mapping[str, pd.DataFrame], /, **values: Any)
 
 
 def table_of(result: xr.Dataset, name: str) -> pd.DataFrame:
-    """Return the variables along the dimension `name` as a DataFrame. This inverts `from_tables`."""
+    """Return the variables along the dimension `name` as a DataFrame. This inverts `from_tables`.
+
+    Only data variables with that one dimension are included, and they lose the prefix `name_`.
+    """
     own = {str(key): variable for key, variable in result.data_vars.items() if variable.dims == (name,)}
     return pd.DataFrame({key.removeprefix(f"{name}_"): variable.values for key, variable in own.items()})

@@ -34,6 +34,8 @@ def read_arrivals(root: UPath | None) -> pd.DataFrame:
 
     `arrival` is in nanoseconds since 1970, and is 0 for the first delivery. `person` is a number that a
     speaker keeps under any id. `speaker` is the id that the take was last filed under.
+
+    The table is also empty if `root` is None or the file cannot be parsed.
     """
     with suppress(FileNotFoundError, ValueError):
         if root is not None:
@@ -48,7 +50,11 @@ def write_arrivals(root: UPath, arrivals: pd.DataFrame) -> None:
 
 
 def record_arrivals(root: UPath, takes: pd.Series, speakers: pd.Series) -> None:
-    """Update the table of arrivals: add the new takes, and record the present speaker id of each take."""
+    """Update the table of arrivals: add the new takes, and record the present speaker id of each take.
+
+    A new take gets the present time, or 0 if the table was empty, and a person number from `_assign_people`.
+    Takes that have left keep their rows. Nothing is written if nothing has changed.
+    """
     earlier = read_arrivals(root)
     now = pd.DataFrame({"audio": audio_ids(takes), "speaker": speakers}).drop_duplicates("audio")
     row = earlier.index.get_indexer(pd.Index(now.audio))
@@ -89,7 +95,10 @@ def _arrivals_file(root: UPath) -> UPath:
 
 
 def join_by(values: pd.Series, owners: pd.Series) -> pd.Series:
-    """Group values by owner, and join each group with spaces, which is how the log stores a list."""
+    """Group values by owner, and join each group with spaces, which is how the log stores a list.
+
+    The result is indexed by owner, and each list keeps the order of `values`.
+    """
     table = pa.table({"owner": pa.array(owners, pa.string()), "value": pa.array(values, pa.string())})
     lists = table.group_by("owner", use_threads=False).aggregate([("value", "list")])
     joined = pc.binary_join(lists["value_list"], " ")
@@ -97,7 +106,10 @@ def join_by(values: pd.Series, owners: pd.Series) -> pd.Series:
 
 
 def split_lists(lists: pd.Series) -> pd.Series:
-    """Split space-separated lists into one value per entry, each indexed by the row that it came from."""
+    """Split space-separated lists into one value per entry, each indexed by the row that it came from.
+
+    An empty list gives no entry.
+    """
     lists = lists[lists != ""]
     split = pc.split_pattern(pa.array(lists.to_numpy(object), pa.string()), " ")
     return pd.Series(pc.list_flatten(split), lists.index[pc.list_parent_indices(split).to_numpy()], "str")
@@ -122,7 +134,10 @@ class Subjects:
 
     @classmethod
     def without_audio(cls, speakers: Iterable[str], arrivals: pd.DataFrame) -> "Subjects":
-        """Return the subjects of a pool that has only ids."""
+        """Return the subjects of a pool that has only ids.
+
+        The result has no takes and no arrivals: only the columns of `arrivals` are used.
+        """
         texts = dict.fromkeys(("take", "speaker", "prompt", "audio", "path", "refiled_by"), "str")
         types = texts | dict.fromkeys(("start", "end", "channel"), "float")
         return cls(pd.DataFrame(columns=list(types)).astype(types), arrivals[:0], speakers)
@@ -134,7 +149,10 @@ class Subjects:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        """The takes, with their `audio_id`, their `arrival` time and the `person` they arrived under."""
+        """The takes, with their `audio_id`, their `arrival` time and the `person` they arrived under.
+
+        A take that is not in the table of arrivals has arrival 0 and person -1.
+        """
         audio_id = audio_ids(self.takes["take"])
         row = self.arrivals.index.get_indexer(pd.Index(audio_id))
         return self.takes.assign(
@@ -144,7 +162,10 @@ class Subjects:
         )
 
     def takes_of(self, speakers: Any) -> pd.Series:
-        """Return each speaker's take ids, joined by spaces. A decision finds the speaker again by these."""
+        """Return each speaker's take ids, joined by spaces. A decision finds the speaker again by these.
+
+        The result is indexed by `speakers`, in their order. A speaker without takes has "".
+        """
         wanted = pd.Index(speakers, dtype="str")
         own = self.takes[self.takes.speaker.isin(wanted) & (self.takes["take"] != "")]
         return join_by(own["take"], own.speaker).reindex(wanted, fill_value="")
@@ -176,7 +197,11 @@ class Subjects:
         return found.sort_index(kind="stable")
 
     def find_person(self, rows: pd.DataFrame, role: str = "speaker") -> pd.Series:
-        """Return the one id that best matches the person in each row, or "" if there is none."""
+        """Return the one id that best matches the person in each row, or "" if there is none.
+
+        The result has an entry for every row. `role` is the column that names the person, as in
+        `find_people`.
+        """
         found = self.find_people(rows, role).speaker
         return found[~found.index.duplicated()].reindex(rows.index, fill_value="")
 
@@ -202,6 +227,9 @@ class Subjects:
         """Return the position in `takes` of what each row is about, indexed by row.
 
         A take that has left the corpus, or whose file now holds other audio, is not found.
+
+        A row is matched by its take id, or else by its file's hash and span, or else by its path. A match by
+        path leaves out takes that arrived after the row's `known_until`. A row may match several takes.
         """
         takes = self.history.reset_index(names="position")
         wanted = rows.assign(audio_id=audio_ids(rows["take"])).reset_index(names="row")
@@ -226,7 +254,12 @@ class Subjects:
         return TakeFinder(self.takes.assign(path=self.folder + self.takes.path), self.folder)
 
     def _find_holders(self, listed: pd.DataFrame, names: pd.Series, known_until: pd.Series) -> pd.Series:
-        """Return the speaker ids that now have each log row's listed takes, ignoring a few strays."""
+        """Return the speaker ids that now have each log row's listed takes, ignoring a few strays.
+
+        An id counts if most of its takes, now or at the row's `known_until`, are listed. If no id does, the
+        id with most of the listed takes counts, as after a merge. The result is indexed by row, and the ids
+        that share most takes come first.
+        """
         takes = self.history[["audio_id", "speaker", "refiled_by", "arrival"]]
         held = listed.merge(takes.drop_duplicates(["audio_id", "speaker"]), on="audio_id")
         if held.duplicated(["row", "audio_id"]).any():
@@ -251,7 +284,11 @@ class Subjects:
         return claims.sort_values("shared", ascending=False, kind="stable").set_index("row").speaker
 
     def _find_successors(self, listed: pd.DataFrame, known_until: pd.Series) -> pd.Series:
-        """Return the id that has most of the takes that a row's person has sent since, by row."""
+        """Return the id that has most of the takes that a row's person has sent since, by row.
+
+        The person is whoever most of the row's listed takes arrived under. A row is left out if no take of
+        that person has arrived after its `known_until`.
+        """
         people = listed.value_counts(["row", "person"]).reset_index().drop_duplicates("row")
         later = people.merge(self.history[["person", "speaker", "arrival"]], on="person")
         later = later[later.arrival > later.row.map(known_until)]
@@ -262,6 +299,9 @@ class Subjects:
         """Filter matches of log rows to takes, so that a row does not match copies of its take.
 
         Identical takes are told apart by their speaker and path.
+
+        A row whose take has no copies keeps its matches. Any other row keeps only the closest matches among
+        its own speaker's takes, or at its own path if that speaker has left. It may keep none.
         """
         files = pairs.groupby("row").path_now.transform("nunique")
         if not (is_copied := (files > 1) | (pairs.copies > 1)).any():

@@ -43,6 +43,9 @@ class Packing:
         """Lay out utterances with these frame counts in chunks, in order.
 
         The chunk size aims at sixteen chunks or more, so that even a small corpus is shared among workers.
+
+        It lies between `_SMALLEST_CHUNK` and `_LARGEST_CHUNK` frames, unless the longest utterance needs
+        more. An utterance that does not fit in the rest of a chunk starts the next one.
         """
         size = max(int(np.clip(counts.sum() // 16, _SMALLEST_CHUNK, _LARGEST_CHUNK)), int(counts.max()))
         starts = np.empty_like(counts)
@@ -105,6 +108,7 @@ class FrameReader:
         self.chunk_size: int = chunk_shape(result.metadata(name))[0]
 
     def __call__(self, start: int, count: int) -> NDArray[Any]:
+        """Return a copy of the `count` frames from `start`, which must lie in one chunk."""
         chunk, offset = divmod(int(start), self.chunk_size)
         return self._chunk(chunk)[offset : offset + count].copy()
 
@@ -138,7 +142,10 @@ def take_ids(features: Result) -> pd.Series:
 
 
 def ids_of(*columns: np.ndarray | pd.Series) -> pd.Series:
-    """Return the take ids for columns of file hashes, channels, starts and ends."""
+    """Return the take ids for columns of file hashes, channels, starts and ends.
+
+    An id is 16 hexadecimal digits. The second of two identical rows has `-2` added, and so on.
+    """
     parts = (each.tolist() for each in columns)
     descriptions = map("{} {:d} {:.6f} {:.6f}".format, *parts)
     ids = pd.Series(map(xxhash.xxh3_64_hexdigest, map(str.encode, descriptions)), dtype="str")
@@ -162,7 +169,10 @@ def files_of(paths: pd.Series) -> pd.Series:
 
 
 def content_hashes(seen: Files, paths: pd.Series) -> pd.Series:
-    """Return the hash of each file, with the name of the member if it holds several. "" if unreadable."""
+    """Return the hash of each file, with the name of the member if it holds several. "" if unreadable.
+
+    The hashes are looked up in `seen`, and no file is read. A file that `seen` lacks gives "" too.
+    """
     files = files_of(paths)
     content = seen.table.content.reindex(files, fill_value="").set_axis(files.index)
     members = paths[(files != paths) & (content != "")].str.replace(r".*#", "", regex=True)
@@ -191,7 +201,11 @@ def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, st
 
 
 def clips_of(takes: pd.DataFrame, raw: Raw | None) -> list[Clip]:
-    """Return the audio of takes that have the columns `CLIP`. A worker can be sent just those columns."""
+    """Return the audio of takes that have the columns `CLIP`. A worker can be sent just those columns.
+
+    No audio is read: each `Clip` only says where it is. A negative channel becomes None. `raw` is the format
+    of headerless files, if any.
+    """
     rows = zip(*(takes[name].tolist() for name in CLIP), strict=True)
     return [
         Clip(path, None if channel < 0 else channel, start, end, raw) for path, channel, start, end in rows
@@ -219,6 +233,8 @@ def _make_absolute(paths: pd.Series, features: Result) -> pd.Series:
     """Prefix relative audio paths with the corpus's present folder.
 
     Stored paths are relative to the corpus, except in format 1 and for files outside it.
+
+    Empty paths, absolute paths and URLs are left as they are.
     """
     return paths.where(
         paths.str.contains(r"^$|://|^[/\\]|^[A-Za-z]:[/\\]"), load_watched(features).folder + paths

@@ -80,7 +80,10 @@ class Watched:
 
     @classmethod
     def of(cls, paths: Iterable[PathLike | None]) -> "Watched":
-        """Record the present state of these files, and of all files in these folders. None is skipped."""
+        """Record the present state of these files, and of all files in these folders. None is skipped.
+
+        Folders are searched recursively, and every file is hashed. A path that does not exist is skipped.
+        """
         given = [locate(path) for path in paths if path is not None]
         files = [f"{path}/{name}" for path in given if path.is_dir() for name in walk(path)]
         return cls(Watched().look_at([*files, *(str(path) for path in given if path.is_file())]))
@@ -91,6 +94,8 @@ class Watched:
         """Return the present signatures and content hashes of these files.
 
         Only files that are new or whose signature has changed are hashed, by `hash_all` if it is given.
+
+        A missing file has an empty signature and hash. The recorded states are not changed.
         """
         listed = paths if isinstance(paths, pd.Series | pd.Index) else [path_of(path) for path in paths]
         index = pd.Index(listed, dtype="str", name="path").unique()
@@ -103,12 +108,18 @@ class Watched:
 
 
 def system_names(paths: pd.Series | pd.Index) -> list[str]:
-    """Convert stored paths to the file names that the operating system knows."""
+    """Convert stored paths to the file names that the operating system knows.
+
+    A path to a cell of a table of audio gives the table's file.
+    """
     return [path if path.isascii() and path[-1:] != "]" else file_of(path)[0] for path in paths.tolist()]
 
 
 def save_watched(result: Result, watched: Watched) -> None:
-    """Write the list of a result's tracked files as Parquet, with the other fields in its metadata."""
+    """Write the list of a result's tracked files as Parquet, with the other fields in its metadata.
+
+    The workspace's present path is stored too, so that `load_watched` can tell that it has moved.
+    """
     head = {
         "home": _workspace_path(result),
         **{name: getattr(watched, name) for name in ("places", "settings", "folder")},
@@ -120,7 +131,11 @@ def save_watched(result: Result, watched: Watched) -> None:
 
 
 def load_watched(result: Result) -> Watched:
-    """Read the list of a result's tracked files. It is empty if none was stored or it is damaged."""
+    """Read the list of a result's tracked files. It is empty if none was stored or it is damaged.
+
+    If the workspace has moved, the paths of the files that moved with it are updated. The lists of formats 1
+    and 2 are read too; format 1 has no content hashes.
+    """
     for read in (_read_parquet, _read_format_2):
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             head, files = read(result)
@@ -146,7 +161,11 @@ class Changes(NamedTuple):
 
 
 def changes(result: Result) -> Changes:
-    """Return which of a result's tracked files have changed or gone. Unreadable files count as unchanged."""
+    """Return which of a result's tracked files have changed or gone. Unreadable files count as unchanged.
+
+    A file without a recorded hash is compared by size and time. If files have new signatures but none has
+    changed, the new signatures are saved where possible. A `PermissionError` gives no changes at all.
+    """
     if not (watched := load_watched(result)).files:
         return Changes()
     table = watched.files.table
@@ -182,7 +201,10 @@ def _watch_file(result: Result, suffix: str = "parquet") -> UPath:
 
 
 def _read_parquet(result: Result) -> tuple[dict[str, Any], Files]:
-    """Return the header and the files from a result's Parquet list of tracked files."""
+    """Return the header and the files from a result's Parquet list of tracked files.
+
+    Raise `FileNotFoundError` if there is no list, and `ValueError` if it is damaged.
+    """
     data = fetch(_watch_file(result))
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
@@ -212,6 +234,9 @@ def _relocate(watched: Watched, then: str, now: str) -> Watched:
 
     A file that exists at the same path relative to the workspace has moved with it. Any other file keeps its
     old path.
+
+    The `places` are updated in the same way. The files in the audio's folder move together, if any of a
+    sample of them has moved. Nothing changes if either path is a URL.
     """
     if then == now or "://" in then + now:
         return watched

@@ -48,7 +48,10 @@ _LONGEST_NAME = 250
 
 
 def command_for(name: str, result: Result | None = None) -> str:
-    """Return the command that makes the named result, in backticks for use in a message."""
+    """Return the command that makes the named result, in backticks for use in a message.
+
+    `result` is needed only to recognise distances that came from the user's own matrix or embeddings.
+    """
     kind = name.partition("/")[0]
     if name.startswith("speakers/"):
         return "`voicespace select` or `split` with --speakers"
@@ -112,7 +115,10 @@ class Workspace:
 
     @classmethod
     def create(cls, path: PathLike) -> "Workspace":
-        """Open a workspace, or make one in a new or empty folder."""
+        """Open a workspace, or make one in a new or empty folder.
+
+        Raise `InputError` if the path is a file, or a folder that holds other files and is no workspace.
+        """
         root = locate(path)
         if root.is_file():
             raise InputError(f"{path} is a file. Give a new or empty folder as the workspace.")
@@ -144,7 +150,11 @@ class Workspace:
 
     @contextmanager
     def deciding(self, command: str) -> Iterator[Callable[[pd.DataFrame], None]]:
-        """Lock the log, and yield a function that adds rows to it. All are stored at the end, or none."""
+        """Lock the log, and yield a function that adds rows to it. All are stored at the end, or none.
+
+        The workspace is upgraded and the log read afresh first. Added rows are recorded under `command`, and
+        show in `decisions` at once. An exception in the block discards them.
+        """
         self.upgrade()
         with self.lock("decisions"):
             self._cache.clear()
@@ -165,7 +175,11 @@ class Workspace:
                 raise
 
     def upgrade(self) -> None:
-        """Store an earlier release's decisions in the log, before any result that holds them is replaced."""
+        """Store an earlier release's decisions in the log, before any result that holds them is replaced.
+
+        This also records the takes' arrivals, and marks the workspace as of the present format. It does
+        nothing if the workspace's format already has a log.
+        """
         if self._has_log():
             return
         with self.lock("decisions"):
@@ -184,7 +198,11 @@ class Workspace:
         return False
 
     def subjects(self, pool: Iterable[str] = ()) -> Subjects:
-        """Return the takes and speakers that decisions can be about. Without audio, that is the `pool`."""
+        """Return the takes and speakers that decisions can be about. Without audio, that is the `pool`.
+
+        The takes have the corrections applied, unless this workspace is `as_filed`. `pool` is a list of
+        speaker ids, and is ignored if there are features.
+        """
         if features := self.pointed("features"):
             if (key := ("subjects", features.key)) not in self._cache:
                 self._cache[key] = subjects_of(features)
@@ -216,14 +234,21 @@ class Workspace:
     def point(
         self, name: str, result: Result, request: str = "", options: Mapping[str, Any] | None = None
     ) -> None:
-        """Make a result the current one of its name. `request` identifies the options that asked for it."""
+        """Make a result the current one of its name. `request` identifies the options that asked for it.
+
+        The time and the command's `options` are recorded too, for `latest` and `last_options`. A workspace of
+        an earlier release is upgraded first.
+        """
         self.upgrade()
         pointer = _Pointer(result.path.name, time.time_ns(), name, request, options)
         write_atomically(self._pointer(name), json.dumps(pointer._asdict()).encode(), durable=True)
         self._changes.pop(result.path.name, None)
 
     def revision(self, name: str) -> tuple[object, ...]:
-        """Return a cheap value that changes when the named result is replaced or a decision is added."""
+        """Return a cheap value that changes when the named result is replaced or a decision is added.
+
+        The value is the name's pointer, or None, and the number of files in the log.
+        """
         pointer = _read_pointer(self._pointer(name)) if self._pointer(name).exists() else None
         return pointer, len(log.log_files(self.root / "decisions"))
 
@@ -237,7 +262,11 @@ class Workspace:
         return _read_pointer(self._pointer(name)).request
 
     def last_options(self, name: str) -> dict[str, Any]:
-        """Return the options that a result was asked for with, as far as they can still be read."""
+        """Return the options that a result was asked for with, as far as they can still be read.
+
+        They come from the pointer, or else from the result's own options and seed. If both are damaged, the
+        dict is empty. The name must exist.
+        """
         with suppress(DamagedResult):
             if options := _read_pointer(self._pointer(name)).options:
                 return dict(options)
@@ -246,7 +275,10 @@ class Workspace:
         return {}
 
     def decline(self, name: str) -> None:
-        """Record that the user has forgotten this result, so that no command computes it unasked."""
+        """Record that the user has forgotten this result, so that no command computes it unasked.
+
+        This takes effect only while the name has no pointer, which `forget` deletes.
+        """
         write_atomically(self._pointer(name).with_suffix(".forgotten"), b"", durable=True)
 
     def is_declined(self, name: str) -> bool:
@@ -254,14 +286,20 @@ class Workspace:
         return self._pointer(name).with_suffix(".forgotten").exists() and not self._pointer(name).exists()
 
     def forget(self, name: str) -> bool:
-        """Delete the pointer of this name, and return whether there was one. The store itself stays."""
+        """Delete the pointer of this name, and return whether there was one. The store itself stays.
+
+        A workspace of an earlier release is upgraded first, so that the result's decisions are kept.
+        """
         if existed := self._pointer(name).exists():
             self.upgrade()
             self._pointer(name).unlink(missing_ok=True)
         return existed
 
     def names(self, kind: str = "") -> list[str]:
-        """Return the names of the workspace's results, all or of one kind, in the order of the pipeline."""
+        """Return the names of the workspace's results, all or of one kind, in the order of the pipeline.
+
+        Within a kind, the names are sorted. Stale and damaged results are included.
+        """
         folder = self.root / "current"
         kinds = [kind] if kind else list(SCHEMA)
         files = (
@@ -274,7 +312,10 @@ class Workspace:
         return [name for each in kinds for name in sorted(names) if name.partition("/")[0] == each]
 
     def latest(self, kind: str) -> str:
-        """Return the name of a kind's default result: `kind` itself if it exists, or else the newest."""
+        """Return the name of a kind's default result: `kind` itself if it exists, or else the newest.
+
+        The newest is the one that was last asked for. If there is no result of the kind, return `kind`.
+        """
         if kind in (names := self.names(kind)):
             return kind
         return max(names, key=lambda name: _read_pointer(self._pointer(name)).asked, default=kind)
@@ -315,7 +356,10 @@ class Workspace:
         return State("stale" if cause else "current", cause or "", result)
 
     def find(self, name: str) -> Result | None:
-        """Return the named result, or None if it is absent. Raise if it is damaged or out of date."""
+        """Return the named result, or None if it is absent. Raise if it is damaged or out of date.
+
+        The errors are `DamagedResult` and `StaleResult`.
+        """
         word, cause, result = self.state(name)
         if word == "damaged":
             raise damaged(result.path if result else self._pointer(name), cause)
@@ -326,14 +370,22 @@ class Workspace:
         return result
 
     def require(self, name: str) -> Result:
-        """Return the named result. Raise if it is absent, damaged or out of date."""
+        """Return the named result. Raise if it is absent, damaged or out of date.
+
+        The errors are `InputError`, `DamagedResult` and `StaleResult`, in that order.
+        """
         if (result := self.find(name)) is None:
             held = some(self.names(), 12) or "nothing yet"
             raise InputError(f"{self.root} has no {name} (it has {held}). Run {command_for(name)} first.")
         return result
 
     def staleness(self, result: Result) -> str | None:
-        """Return in words why a result is out of date, or None if it is not."""
+        """Return in words why a result is out of date, or None if it is not.
+
+        The first of these causes is given: a removal emptied it; an input was replaced or is itself out of
+        date; there are new answers; the speech of its speakers has changed; a tracked file has changed. A
+        tracked file that is merely gone does not count.
+        """
         if result.attrs.get("emptied"):
             return "a speaker was removed"
         for name, key in result.attrs["inputs"].items():
@@ -372,7 +424,10 @@ class Workspace:
         )
 
     def watched(self, name: str) -> Watched:
-        """Return the tracked files of the named result, even if it is out of date."""
+        """Return the tracked files of the named result, even if it is out of date.
+
+        The list is empty if the result is absent or damaged.
+        """
         with suppress(DamagedResult):
             if result := self.pointed(name):
                 return load_watched(result)
@@ -429,13 +484,19 @@ def can_be_workspace(root: UPath) -> bool:
 
 
 def _others_in(root: UPath) -> list[str]:
-    """Return the sorted names in a folder, apart from hidden files and the workspace's marker."""
+    """Return the sorted names in a folder, apart from hidden files and the workspace's marker.
+
+    A folder that does not exist gives no names.
+    """
     names = sorted(entry.name for entry in root.iterdir()) if root.exists() else []
     return [name for name in names if not is_junk(name) and not name.startswith(MARKER)]
 
 
 def own_files(folder: UPath) -> dict[str, int]:
-    """Return the size of each file that voicespace wrote in a result's folder, with the root first."""
+    """Return the size of each file that voicespace wrote in a result's folder, with the root first.
+
+    Those files are Zarr metadata, chunks, checkpoints and partial files. The keys are full paths.
+    """
     listing = folder.fs.find(folder.path, detail=True)
     own = [path for path in listing if _OWN_FILE.fullmatch(path.removeprefix(f"{folder.path}/"))]
     return {path: listing[path]["size"] for path in sorted(own, key=lambda path: path.count("/"))}
