@@ -158,7 +158,10 @@ class Folds(GroupKFold):  # type: ignore[misc]
 
 
 def _takes_with_ties(corpus: Corpus) -> pd.DataFrame:
-    """Return the takes with a `person` that twins share, and a `recording` that copies share."""
+    """Return the takes with a `person` that twins share, and a `recording` that copies share.
+
+    `person` is the first id of the speaker's set of twins, or else the speaker's own id.
+    """
     takes = corpus.takes
     ties = find_ties(corpus.workspace, corpus=corpus)
     first_id = {speaker: ids[0] for ids in ties.people for speaker in ids}
@@ -177,7 +180,12 @@ def _fold_names(choices: Choices) -> list[str]:
 
 
 def _split_to_use(splits: Mapping[str, Choices], name: str | None, n_splits: int) -> Choices | None:
-    """Return the stored split that has the folds, or None if they must be computed."""
+    """Return the stored split that has the folds, or None if they must be computed.
+
+    This is the split called `name`, or `N-folds` if no name is given. InputError is raised if it exists with
+    another number of folds. Without a `name`, the unnamed split is the fallback if it has `n_splits` folds. A
+    `name` that is not stored logs a warning.
+    """
     wanted = name or f"{n_splits}-folds"
     if wanted in splits:
         if (count := len(_fold_names(splits[wanted]))) != n_splits:
@@ -197,6 +205,8 @@ def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
     """Return the names of a split's panels that are neither folds nor for training.
 
     If no panel is a fold or is named for training, the largest panel without a held-out name is for training.
+    `panels` is each speaker's panel. A held-out name contains test, eval, dev or valid. Any other name that
+    contains train is for training. The names are sorted, and omit "" and `_EXCLUDED`.
     """
     names = sorted(set(panels.unique()) - {"", _EXCLUDED})
     candidates = [name for name in names if not _HELD_OUT_NAME.search(name)]
@@ -207,7 +217,11 @@ def _held_out_panels(panels: "pd.Series[str]") -> list[str]:
 
 
 def _held_out_takes(corpus: Corpus, takes: pd.DataFrame, splits: Mapping[str, Choices]) -> "pd.Series[bool]":
-    """Return which takes are of a person whom a stored split holds out or excludes, and name these people."""
+    """Return which takes are of a person whom a stored split holds out or excludes, and name these people.
+
+    A person is held out if any of their ids is in one of a split's `_held_out_panels`. A warning is logged
+    for each such panel, and for each split's exclusions.
+    """
     held_out = pd.Series(False, takes.index)
     for choices in splits.values():
         panels = Standing(corpus.workspace, choices.name, corpus).speakers
@@ -228,7 +242,11 @@ def _warn_left_out(speakers: pd.Index, reason: str) -> None:
 
 
 def _row_labels(X: Any, groups: Any) -> dict[str, pd.Index]:
-    """Return all the labels that may identify the rows, by where they were found."""
+    """Return all the labels that may identify the rows, by where they were found.
+
+    These are the `take` and `speaker` columns or index levels of a pandas `X`, its unnamed index of strings,
+    and `groups`. InputError is raised unless `groups` is None or has one id for each row.
+    """
     labels = {}
     if isinstance(X, pd.DataFrame | pd.Series):
         for name in ("take", "speaker"):
@@ -250,7 +268,10 @@ def _row_labels(X: Any, groups: Any) -> dict[str, pd.Index]:
 def _identify_rows(takes: pd.DataFrame, labels: Mapping[str, pd.Index]) -> pd.DataFrame:
     """Return the row of `takes` for each row of X. Given only a speaker, return one of the speaker's takes.
 
-    Numbers never match an id, because integer codes could equal the ids of other speakers.
+    Numbers never match an id, because integer codes could equal the ids of other speakers. That take is in a
+    fold if any of the speaker's takes is. InputError is raised if no label holds ids of the corpus, if a
+    label has both known and unknown ids, if two labels disagree, or if there are only speaker ids and one of
+    these speakers has a withheld take.
     """
     speakers = takes.sort_values("fold").drop_duplicates("speaker", keep="last")
     found = {}
@@ -278,7 +299,11 @@ def _identify_rows(takes: pd.DataFrame, labels: Mapping[str, pd.Index]) -> pd.Da
 
 
 def _check_speakers_suffice(left_out: pd.DataFrame) -> None:
-    """Refuse speaker ids if one of their takes in no fold is withheld. An unused take cannot leak."""
+    """Refuse speaker ids if one of their takes in no fold is withheld. An unused take cannot leak.
+
+    `left_out` holds these takes. A used take among them raises InputError, and unused takes only log a
+    warning.
+    """
     if len(withheld := left_out.speaker[left_out.used].unique()):
         raise InputError(
             f"Some takes of {some(withheld)} are withheld, and speaker ids do not tell which rows these "
@@ -293,7 +318,8 @@ def _check_speakers_suffice(left_out: pd.DataFrame) -> None:
 def _divide_again(rows: pd.DataFrame, n_splits: int) -> Integers:
     """Return new folds with about equally many rows, which share no person, recording or `text`.
 
-    A row whose text goes to another fold gets -1.
+    A row whose text goes to another fold gets -1. The result is each row's fold number. InputError is raised
+    if any fold would be empty.
     """
     person, people = pd.factorize(rows.person, sort=True)
     first_owner = pd.Series(person).groupby(rows.recording.to_numpy()).transform("first").to_numpy()

@@ -52,7 +52,9 @@ def _bands(entry: str) -> tuple[str, list[float]]:
 def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
     """Parse `--quota` entries such as Sex=Female:90-110 into {column: {value: (least, most)}}.
 
-    Two quotas for one value both apply. `most` is None if there is no maximum.
+    Two quotas for one value both apply. `most` is None if there is no maximum. `90-` sets only a minimum,
+    `-110` only a maximum, and `100` an exact count. A malformed entry, or a minimum above the maximum, raises
+    InputError.
     """
     quotas: dict[str, dict[str, tuple[int, int | None]]] = {}
     for entry in entries:
@@ -72,7 +74,10 @@ def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
 
 
 def by_name(entries: list[str]) -> dict[str, str]:
-    """Parse [NAME=]FILE entries into files by name. The default name is the file's stem."""
+    """Parse [NAME=]FILE entries into files by name. The default name is the file's stem.
+
+    An entry that is an existing path is never split at "=". A repeated name raises InputError.
+    """
     named = {}
     for entry in entries:
         name, _, file = entry.partition("=")
@@ -86,7 +91,10 @@ def by_name(entries: list[str]) -> dict[str, str]:
 
 
 def pairs(entries: list[str]) -> dict[str, str]:
-    """Parse NAME=SIZE entries, such as `train=67`, into each panel's size as text."""
+    """Parse NAME=SIZE entries, such as `train=67`, into each panel's size as text.
+
+    A missing or repeated name raises InputError. The sizes are not validated.
+    """
     named = {}
     for entry in entries:
         name, _, size = entry.rpartition("=")
@@ -99,7 +107,10 @@ def pairs(entries: list[str]) -> dict[str, str]:
 
 
 def pins(entries: list[str]) -> dict[str, list[str]]:
-    """Parse PANEL=SPEAKERS entries of `--pin` into each panel's list of unresolved speaker entries."""
+    """Parse PANEL=SPEAKERS entries of `--pin` into each panel's list of unresolved speaker entries.
+
+    Entries for the same panel accumulate. An entry without speakers raises InputError.
+    """
     pinned: dict[str, list[str]] = {}
     for entry in entries:
         panel, _, speakers = entry.partition("=")
@@ -110,7 +121,10 @@ def pins(entries: list[str]) -> dict[str, list[str]]:
 
 
 def conditions(value: Any) -> list[str]:
-    """Return a list of COLUMN=VALUE strings, from one, several, or a dict of each column's values."""
+    """Return a list of COLUMN=VALUE strings, from one, several, or a dict of each column's values.
+
+    A string that lacks a column, an "=" or a value raises ValueError.
+    """
     if isinstance(value, Mapping):
         return [f"{column}={each}" for column, values in value.items() for each in several(values)]
     if odd := [entry for entry in several(value) if not all(entry.partition("="))]:
@@ -119,7 +133,11 @@ def conditions(value: Any) -> list[str]:
 
 
 def plain_name(name: str) -> str:
-    """Return the name of a result or panel, or raise ValueError if it is unsafe as a folder name."""
+    """Return the name of a result or panel, or raise ValueError if it is unsafe as a folder name.
+
+    A name has 1 to 60 letters, digits, spaces and the signs - + . _. It starts with a letter, digit or
+    underscore, and does not end in a space or a dot.
+    """
     if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or name[-1] in " .":
         raise ValueError("A name has up to 60 letters, digits, spaces and - + . _, and starts with no sign")
     return name
@@ -138,7 +156,9 @@ def group_codes(
 ) -> tuple[Integers, list[str]]:
     """Return each row's class number and the class names. Rows with no value form a last, unknown class.
 
-    `edges` cut a column of numbers into bands, as in `classes`.
+    `edges` cut a column of numbers into bands, as in `classes`. The unknown class, `UNKNOWN`, exists only if
+    a value is missing. Edges for a column that does not hold numbers raise InputError. If the rows are takes,
+    `speaker` gives each row's speaker, and is passed to `classes`.
     """
     if edges and not holds_numbers(column):
         raise InputError(f"--match {column.name}: only a column of numbers can be cut into bands.")
@@ -147,7 +167,11 @@ def group_codes(
 
 
 def all_groups(speakers: xr.Dataset, edges: Mapping[str, Sequence[float]]) -> list[Group]:
-    """Return the groups of every column of a speaker table that has few enough to show."""
+    """Return the groups of every column of a speaker table that has few enough to show.
+
+    A column may have at most `MOST_GROUPS` classes, counting the unknown class. `edges` gives the band edges
+    of columns of numbers, by name.
+    """
     groups = []
     for name, column in speaker_frame(speakers).items():
         codes, values = group_codes(column, edges.get(str(name)))
@@ -157,7 +181,11 @@ def all_groups(speakers: xr.Dataset, edges: Mapping[str, Sequence[float]]) -> li
 
 
 def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
-    """Return which rows of a column have this value. For numbers it may be a range: `60..` or `18..30`."""
+    """Return which rows of a column have this value. For numbers it may be a range: `60..` or `18..30`.
+
+    A range includes both ends. InputError, naming `option`, is raised for a value that a column of text does
+    not have, or for a value that is no number or range in a column of numbers.
+    """
     if holds_numbers(column):
         ends = re.split(r"\.\.", value, maxsplit=1)
         low = number(ends[0]) if ends[0] else -np.inf
@@ -170,13 +198,20 @@ def holders(option: str, column: "pd.Series[Any]", value: str) -> Mask:
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:
-    """Return the column that a name means. A column with a stored variable's name has an underscore."""
+    """Return the column that a name means. A column with a stored variable's name has an underscore.
+
+    `NAME_` is therefore tried before `NAME`. The result is None if neither exists.
+    """
     find = Ids(table.columns)
     return find(f"{name}_") or find(name)
 
 
 def rows_matching(option: str, conditions: Sequence[str], table: pd.DataFrame, row: str = "speaker") -> Mask:
-    """Return which rows meet conditions written as COLUMN=VALUE: at least one for each column."""
+    """Return which rows meet conditions written as COLUMN=VALUE: at least one for each column.
+
+    With no conditions, every row matches. InputError is raised for an unknown column, or if no row matches.
+    `option` and the noun `row` are used only in messages.
+    """
     by_column: dict[str, Mask] = {}
     for condition in conditions:
         name, _, value = condition.partition("=")
@@ -191,7 +226,9 @@ def rows_matching(option: str, conditions: Sequence[str], table: pd.DataFrame, r
 def given_table(source: Any, pool: list[str]) -> xr.Dataset:
     """Return the user's speaker table as a dataset over the speakers in `pool`.
 
-    `source` is a file, or a DataFrame that is indexed by speaker or has a `speaker` column.
+    `source` is a file, or a DataFrame that is indexed by speaker or has a `speaker` column. Rows of other
+    speakers are dropped, and a file's warnings are logged. A DataFrame raises InputError if it has no speaker
+    of the pool, or has a speaker twice.
     """
     if is_path(source):
         cells, notices = read_speakers(locate(source), pool, None)
@@ -278,14 +315,21 @@ class NameResolver:
         return found
 
     def take_column(self, name: str) -> "pd.Series[Any] | None":
-        """Return the user's column of the takes with this name, if there is one. An empty cell is NaN."""
+        """Return the user's column of the takes with this name, if there is one. An empty cell is NaN.
+
+        Otherwise return None. Finding the column sets `reads_takes`.
+        """
         if not (found := Ids(self._take_columns.columns)(name)):
             return None
         self.reads_takes = True
         return self._take_columns[found].replace("", np.nan)
 
     def varies_by_take(self, name: str) -> bool:
-        """Return whether this is a column of the takes that does not give each speaker one value."""
+        """Return whether this is a column of the takes that does not give each speaker one value.
+
+        The answer is False without a corpus, or if `table` has the column. A built-in column of the takes
+        always counts as varying. A user's column varies if any speaker has two values.
+        """
         if self._corpus is None or find_column(self.table, name):
             return False
         if (values := self.take_column(name)) is None:
@@ -301,7 +345,8 @@ class NameResolver:
     def _add_take_column(self, name: str) -> str | None:
         """Add each speaker's median or commonest value of a column of the takes to `table`.
 
-        Return the column's name, or None if the takes have no such column.
+        Return the column's name, or None if the takes have no such column. The median is for a column of
+        numbers. A warning is logged if the column varies within a speaker.
         """
         if self._corpus is None or (values := self.take_column(name)) is None:
             return None
@@ -319,13 +364,22 @@ class NameResolver:
         return str(values.name)
 
     def rows_matching(self, option: str, conditions: Sequence[str]) -> Mask:
-        """Return which speakers meet conditions written as COLUMN=VALUE, and record the columns' use."""
+        """Return which speakers meet conditions written as COLUMN=VALUE, and record the columns' use.
+
+        Conditions on one column are alternatives, and every column must be met. With no conditions, everyone
+        matches. InputError is raised if nobody does.
+        """
         for condition in conditions:
             self.column(option, condition.partition("=")[0])
         return rows_matching(option, conditions, self.table)
 
     def amounts(self, option: str, source: Any, needed: Mask) -> Floats:
-        """Return a number for each speaker, from a column's name or from values. It is 0 unless `needed`."""
+        """Return a number for each speaker, from a column's name or from values. It is 0 unless `needed`.
+
+        A Series or mapping is matched by speaker id, and any other sequence by position. InputError is raised
+        for the wrong number of values, or if a needed value is missing, negative, or beyond `_LARGEST_AMOUNT`
+        or its reciprocal. 0 is allowed.
+        """
         ids = self.table.index
         if isinstance(source, str):
             given = self.table[self.column(option, source)]
@@ -347,7 +401,9 @@ class NameResolver:
     def speakers(self, option: str, entries: Iterable[str], panel: str = "") -> list[str]:
         """Return the sorted speaker ids that the entries name. An entry is ids, a file or COLUMN=VALUE.
 
-        If a file is a split's table, only the speakers of `panel` are read.
+        If a file is a split's table, only the speakers of `panel` are read. The result is the union over the
+        entries. Each is tried as one id, a file, a condition, and then comma-separated ids. An unknown or
+        ambiguous id raises InputError.
         """
         found: set[str] = set()
         for entry in entries:

@@ -79,7 +79,11 @@ class PoolMetric:
     manner_weight: float = 0.0
 
     def among(self, pool: list[str], name: str) -> "PoolMetric":
-        """Return this metric for the speakers of `pool`, in their order. A missing speaker is an error."""
+        """Return this metric for the speakers of `pool`, in their order. A missing speaker is an error.
+
+        Other speakers are dropped. Unless the speakers are already the same and in order, the hmm `tree` is
+        dropped too. `name` is used only in the InputError.
+        """
         if pool == self.speakers:
             return self
         find = Ids(pool)
@@ -97,7 +101,9 @@ class PoolMetric:
 def own_matrices(embeddings: Any, matrices: Any) -> dict[str, PoolMetric]:
     """Read the user's `--embeddings` and `--matrix` options, and return the metrics by name.
 
-    Each option is one source, a list of files, or sources by name. A file is named by its stem.
+    Each option is one source, a list of files, or sources by name. A file is named by its stem. An unnamed
+    source in memory is called `embedding` or `matrix`. A name that is empty, repeated or that of a built-in
+    metric raises InputError.
     """
     found = {}
     for given, default, convert in (
@@ -115,7 +121,10 @@ def own_matrices(embeddings: Any, matrices: Any) -> dict[str, PoolMetric]:
 
 
 def without_removed(metric: PoolMetric, workspace: Workspace) -> PoolMetric:
-    """Return a metric of the user's without the people whom `forget` has removed from the workspace."""
+    """Return a metric of the user's without the people whom `forget` has removed from the workspace.
+
+    A removed id is kept if it is in the corpus again.
+    """
     if not (hashes := set(" ".join(workspace.decisions.standing(REMOVAL).text).split())):
         return metric
     assert isinstance(metric.distances, MatrixDistances | Vectors)
@@ -130,7 +139,10 @@ def without_removed(metric: PoolMetric, workspace: Workspace) -> PoolMetric:
 def from_matrix(source: Any, where: str, *, gaps: bool = False) -> PoolMetric:
     """Read and validate a square distance matrix from an array, DataFrame, DataArray or file.
 
-    With `gaps`, NaN is allowed, and means no distance. `where` names the source in errors.
+    With `gaps`, NaN is allowed, and means no distance. `where` names the source in errors. Labelled columns
+    are put in the order of the rows. InputError is raised if rows and columns name different speakers, if a
+    distance is negative or not finite, if the largest is too large or small to compute with, or if the
+    diagonal is largest, as for similarities.
     """
     ids, values, columns = _rows(source, where, square=True)
     ids = distinct(ids, where)
@@ -162,7 +174,9 @@ def from_matrix(source: Any, where: str, *, gaps: bool = False) -> PoolMetric:
 def from_embeddings(source: Any, where: str) -> PoolMetric:
     """Read and validate speaker embeddings, and return a metric on each speaker's mean direction.
 
-    `source` is a file, a labelled array, or vectors by speaker id. `where` names it in errors.
+    `source` is a file, a labelled array, or vectors by speaker id. `where` names it in errors. Rows with the
+    same id are one speaker, and the speakers are sorted. An array without ids, or a vector that is zero or
+    not finite, raises InputError.
     """
     ids, values, _ = (
         rows_by_id(list(source.items()), where) if isinstance(source, Mapping) else _rows(source, where)
@@ -181,7 +195,8 @@ def from_embeddings(source: Any, where: str) -> PoolMetric:
 def store_metric(workspace: Workspace, name: str, metric: PoolMetric) -> Result:
     """Store a user's matrix or embeddings as `distances/NAME`, and return the result.
 
-    A matrix stays in double precision if single precision would change a value.
+    A matrix stays in double precision if single precision would change a value. The result is keyed by a hash
+    of the ids and values, so the same content is not stored again.
     """
     assert isinstance(metric.distances, MatrixDistances | Vectors)
     values = metric.distances.values
@@ -212,7 +227,11 @@ def store_metric(workspace: Workspace, name: str, metric: PoolMetric) -> Result:
 
 
 def _sources_by_name(given: Any, default: str) -> list[tuple[str, Any]]:
-    """Return (name, source) pairs from one option. A file gets its stem, and an array gets `default`."""
+    """Return (name, source) pairs from one option. A file gets its stem, and an array gets `default`.
+
+    None gives no pairs. A mapping is taken as sources by name only if every value is a path, a mapping or
+    two-dimensional. Otherwise it is one source, such as vectors by id.
+    """
     if given is None:
         return []
     if isinstance(given, Mapping) and all(
@@ -226,7 +245,9 @@ def _sources_by_name(given: Any, default: str) -> list[tuple[str, Any]]:
 def _rows(source: Any, where: str, *, square: bool = False) -> LabelledRows:
     """Return the row ids, float values and column ids of a file, array, DataFrame or DataArray.
 
-    Rows without labels are numbered from 0. Single and double floats are not copied.
+    Rows without labels are numbered from 0. Single and double floats are not copied. If only the columns have
+    labels, the rows take them. The column ids are None if there are none. InputError is raised if the values
+    are not numbers or, with `square`, are not square.
     """
     if is_path(source):
         rows = read_rows(locate(source), square=square)
@@ -251,7 +272,10 @@ def _rows(source: Any, where: str, *, square: bool = False) -> LabelledRows:
 
 
 def _as_floats(values: Any) -> Floats:
-    """Return an array as float32 if it has floats of at most 32 bits, and otherwise as float64."""
+    """Return an array as float32 if it has floats of at most 32 bits, and otherwise as float64.
+
+    Complex numbers raise TypeError.
+    """
     if values.dtype.kind == "c":
         raise TypeError("they are complex")
     is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
@@ -280,7 +304,11 @@ def compute_in_memory(compute: Compute) -> xr.Dataset:
 
 
 def store_result(workspace: Workspace, work: Work, command: str) -> xr.Dataset:
-    """Compute and store a result, and record its decisions under the command's name."""
+    """Compute and store a result, and record its decisions under the command's name.
+
+    Return the stored dataset. The current result is reused if its recipe is the same, apart from the
+    `work.history` options.
+    """
 
     def record(result: Result) -> None:
         if work.decisions:
@@ -302,7 +330,10 @@ def _unless_current(workspace: Workspace, recipe: Recipe, history: Collection[st
 
 
 def on_threads(step: str, calls: Sequence[Call], keep: str = "") -> Iterator[Arrays]:
-    """Run the calls on this process's threads, and return an iterator over their results."""
+    """Run the calls on this process's threads, and return an iterator over their results.
+
+    All calls finish before this returns, and the results are in the calls' order. `keep` is ignored.
+    """
     results = cluster.run(step, calls, on_threads=True)[::-1]
     # Release each result as it is yielded, so that the neighbour graph is not held twice.
     return (results.pop() for _ in calls)
@@ -375,7 +406,10 @@ class PoolInputs:
 
     @cached_property
     def used_metrics(self) -> dict[str, PoolMetric]:
-        """The metrics that have weight, scaled so that the largest is 1. If none has any, all get 1."""
+        """The metrics that have weight, scaled so that the largest is 1. If none has any, all get 1.
+
+        Weights for speaking style and channel count only if `mirrors` is set.
+        """
         voices, manner = np.array(
             [(metric.weight, metric.manner_weight) for metric in self.offered.values()]
         ).T
@@ -396,7 +430,10 @@ class PoolInputs:
 
     @property
     def not_counted(self) -> list[str]:
-        """The names of the metrics that are too unreliable or too sparse to use."""
+        """The names of the metrics that are too unreliable or too sparse to use.
+
+        These are the offered metrics that are not used and have no `manner_weight` either.
+        """
         return [
             name for name, x in self.offered.items() if name not in self.used_metrics and not x.manner_weight
         ]
@@ -414,7 +451,11 @@ class PoolInputs:
 
     @cached_property
     def data(self) -> Floats:
-        """Each speaker's usable frames over the median speaker's, at most 1, under the worst metric."""
+        """Each speaker's usable frames over the median speaker's, at most 1, under the worst metric.
+
+        A metric counts only if it has frames for `_NEARLY_EVERYONE` of the speakers whom any metric knows. If
+        no metric counts, everyone gets 1.
+        """
         rows = [
             metric.usable_frames for metric in self.used_metrics.values() if metric.usable_frames is not None
         ]
@@ -446,7 +487,9 @@ class PoolInputs:
     def store_given(self) -> "PoolInputs":
         """Store the user's metrics and columns, so that tasks can read them, and complete the `inputs`.
 
-        Call it once the options are checked, so that a refused command stores nothing.
+        Call it once the options are checked, so that a refused command stores nothing. Return an updated
+        copy, or this object if there is no `path`. The workspace is created if necessary, and out-of-date
+        stored copies of the named columns are dropped.
         """
         if self.path is None:
             return self
@@ -472,7 +515,11 @@ class PoolInputs:
         return replace(self, workspace=workspace, offered=offered, inputs=inputs)
 
     def result(self, work: Work, command: str) -> xr.Dataset:
-        """Compute a result, and store it if there is a `path`. Call `store_given` first."""
+        """Compute a result, and store it if there is a `path`. Call `store_given` first.
+
+        Return its dataset. The speaker table's digest and the files of ids that were read are added to the
+        recipe. A stored result's decisions are recorded under `command`.
+        """
         # A result shows every column, so a later run with more of them makes a new one.
         options = {**work.recipe.options, "columns": speaker_table_digest(self.resolver.described)}
         recipe = replace(work.recipe, options=options, watched=Watched.of(self.resolver.files))
@@ -489,7 +536,9 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
 
     `source` is a workspace, a matrix, matrices by name, or what `distances` returned. `metrics` names the
     metrics to use, or is empty for all. The user's `own` metrics and speaker `table` are used now, and stored
-    only with the result.
+    only with the result. Named metrics get equal weights. An ingested corpus is first brought up to date by
+    `prepare_choice`. The pool is the corpus's speakers, or else every speaker of any metric. InputError is
+    raised if there is no metric, or if a metric lacks a speaker of the pool.
     """
     path = source if is_path(source) else None
     workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
@@ -561,7 +610,10 @@ def _workspace_at(path: PathLike) -> Workspace | None:
 
 
 def _row_coordinates(matrix: Any, pool: list[str]) -> pd.DataFrame | None:
-    """Return the coordinates along the rows of an xarray matrix, as a speaker table."""
+    """Return the coordinates along the rows of an xarray matrix, as a speaker table.
+
+    The ids themselves are left out. The result is None for any other kind of matrix.
+    """
     matrix = matrix.distance if isinstance(matrix, xr.Dataset) else matrix
     if not isinstance(matrix, xr.DataArray):
         return None
@@ -580,7 +632,11 @@ def _speaker_table(workspace: Workspace | None, table: Any, pool: list[str]) -> 
 def _stored_matrices(
     workspace: Workspace | None, named: Sequence[str], stored: Sequence[str], own: Mapping[str, PoolMetric]
 ) -> dict[str, Result]:
-    """Return the current stored metrics by name: the `named` ones or else all, less the user's `own`."""
+    """Return the current stored metrics by name: the `named` ones or else all, less the user's `own`.
+
+    If the user gave metrics and named none, out-of-date stored metrics are skipped with a warning. Without a
+    workspace the result is empty, and a wanted metric raises InputError.
+    """
     wanted = [name for name in named or stored if name not in own]
     if not workspace:
         if wanted:
@@ -614,7 +670,11 @@ def _union(lists: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _read_metric(source: Any, name: str, where: str) -> PoolMetric:
-    """Return a `PoolMetric` from a stored result, one metric of what `distances` returned, or a matrix."""
+    """Return a `PoolMetric` from a stored result, one metric of what `distances` returned, or a matrix.
+
+    A result or dataset also supplies its weights, reliability and usable frames and, for `hmm`, its tree. A
+    plain matrix is validated, and has weight 1. `where` names the source in errors.
+    """
     if not isinstance(source, Result | xr.Dataset):
         return from_matrix(source, where)
 
@@ -648,7 +708,10 @@ def _read_metric(source: Any, name: str, where: str) -> PoolMetric:
 
 
 def _by_metric(source: Any) -> dict[str, Any]:
-    """Split an in-memory source into its matrices by metric name. An unnamed matrix is called `distance`."""
+    """Split an in-memory source into its matrices by metric name. An unnamed matrix is called `distance`.
+
+    None gives an empty dict. A dataset without `distance` raises InputError.
+    """
     if isinstance(source, xr.Dataset) and "distance" not in source:
         raise InputError("This dataset has no `distance`. Give what `distances` returned, or a matrix.")
     if isinstance(source, xr.Dataset | xr.DataArray) and "metric" in source.coords:

@@ -201,7 +201,12 @@ class SelectOptions(ChoosingOptions):
         return self.n if isinstance(self.n, str) else None
 
     def check(self) -> None:
-        """Raise InputError if the options contradict each other, or if one needs another that is missing."""
+        """Raise InputError if the options contradict each other, or if one needs another that is missing.
+
+        A length excludes `--budget`, and `--afresh` excludes `--keep`. `--max-changes` needs `--keep`.
+        `--budget` needs `--cost`, and `--method` must suit the goal, unless the cost or goal may yet come
+        from the kept selection.
+        """
         if self.length and self.budget is not None:
             raise InputError("A list has a length of audio or a --budget, not both. Give -n a count.")
         if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
@@ -216,13 +221,20 @@ class SelectOptions(ChoosingOptions):
             raise InputError(f"--method {unfit[0]} does not serve --goal {goal}. Leave --method out.")
 
     def results(self) -> list[str]:
-        """Return the names of the results that the command stores, one for each size."""
+        """Return the names of the results that the command stores, one for each size.
+
+        With neither a size nor a name, this is just `selection`.
+        """
         if self.n is None and not self.name:
             return ["selection"]
         return [self.stored_as(n) for n in listed(self.n)]
 
     def stored_as(self, n: int | str | None) -> str:
-        """Return the name under which the selection of size n is stored, such as `selection/200`."""
+        """Return the name under which the selection of size n is stored, such as `selection/200`.
+
+        A length of audio takes the place of n, and None gives `selection/budget`. With a `name` it is
+        `selection/NAME`, or `selection/NAME-n` if there are several sizes.
+        """
         if not self.name:
             return f"selection/{self.length or n or 'budget'}"
         return f"selection/{self.name}" + (f"-{n}" if len(listed(self.n)) > 1 else "")

@@ -73,7 +73,9 @@ _COLUMNS = {
 def parse_sizes(panels: object) -> Sizes:
     """Validate the panels' names and sizes, and return the sizes by name.
 
-    A size is a count (an int), a share (a float), a length such as `2h`, or `REST`.
+    A size is a count (an int), a share (a float), a length such as `2h`, or `REST`. InputError is raised for
+    a repeated name, more than one `REST`, more than `MOST_PANELS` panels, or shares above 100% in all.
+    Anything but a mapping raises ValueError.
     """
     if not isinstance(panels, Mapping):
         raise ValueError('Give each panel\'s name and size, as in {"train": 0.8, "test": 0.2}')
@@ -94,7 +96,11 @@ def seconds_in(size: object) -> float | None:
 
 
 def _size(name: str, size: object) -> int | float | str:
-    """Parse one panel's size into a count (an int), a share (a float), or a length or `REST` (a string)."""
+    """Parse one panel's size into a count (an int), a share (a float), or a length or `REST` (a string).
+
+    A count is above 0. A share is above 0 and at most 1, and may be written as `10%`. Anything else raises
+    InputError.
+    """
     if isinstance(size, str) and (found := re.fullmatch(r"(\d{1,9})|(\d*\.?\d+)(%?)", size.strip())):
         size = int(found[1]) if found[1] else float(found[2]) / (100 if found[3] else 1)
     if isinstance(size, numbers.Integral) and int(size) > 0:
@@ -110,7 +116,10 @@ def _size(name: str, size: object) -> int | float | str:
 
 
 def panel_counts(sizes: Sizes, speakers: int) -> Integers:
-    """Return how many speakers each panel asks for. The panels of size `REST` share what is left."""
+    """Return how many speakers each panel asks for. The panels of size `REST` share what is left.
+
+    Shares are of `speakers`, rounded by largest remainder. A panel that is given as a length gets 0.
+    """
     exact = np.array([size * speakers if isinstance(size, float) else 0.0 for size in sizes.values()])
     counts = apportion(exact, round(exact.sum())) + [s if isinstance(s, int) else 0 for s in sizes.values()]
     has_rest = np.array([size == REST for size in sizes.values()], int)
@@ -128,7 +137,11 @@ def stored_sizes(sizes: Sizes, speakers: int) -> list[tuple[str, int | float | s
 
 
 def are_as_stored(sizes: Sizes, stored: Sizes, speakers: int) -> bool:
-    """Return whether `sizes` agree with the sizes `stored` by an earlier split of this many speakers."""
+    """Return whether `sizes` agree with the sizes `stored` by an earlier split of this many speakers.
+
+    The panels' names must be the same. `REST` agrees with any size, a share must be less than one speaker
+    from the stored count, and a count or length must be equal.
+    """
     return sizes.keys() == stored.keys() and all(
         size in (REST, stored[name])
         if not isinstance(size, float)
@@ -235,7 +248,9 @@ class PanelRules:
     def unmet(self, panel: Integers, lengths: Floats) -> list[str]:
         """Describe each size, proportion and quota that a split misses.
 
-        `panel` is each speaker's panel, and `lengths` is each panel's audio in seconds.
+        `panel` is each speaker's panel, and `lengths` is each panel's audio in seconds. A length is missed if
+        it is off by more than `LENGTH_TOLERANCE`. A count or share must be met exactly. Pins and groups are
+        not checked.
         """
         inside = one_hot(panel, len(self.sizes)).T
         missed = []
@@ -255,7 +270,12 @@ class PanelRules:
         return missed
 
     def _counts(self, lengths: Floats, may_move: bool) -> Integers:
-        """Return how many speakers each panel gets. For a panel given as a length, this is an estimate."""
+        """Return how many speakers each panel gets. For a panel given as a length, this is an estimate.
+
+        If nobody may move and the sizes are the earlier split's, each panel keeps its speakers, and new
+        speakers are shared out by what each panel lacks. InputError is raised if there are too few speakers,
+        or if a panel would be empty.
+        """
         speakers = int(self.eligible.sum())
         placed = np.where(may_move | (self.pinned >= 0), self.pinned, self.previous_panel)
         placed = np.where(self.eligible, fill_from_group(placed, self.group), -1)
@@ -283,7 +303,11 @@ class PanelRules:
         return counts
 
     def _rules(self, counts: Integers, may_move: bool) -> dict[str, LinearConstraint | None]:
-        """Return each rule's constraint by its description. It is None for pins and for keeping groups."""
+        """Return each rule's constraint by its description. It is None for pins and for keeping groups.
+
+        The other rules are the matched columns and the quotas. They are hard, except that a rule of the
+        earlier split is soft unless speakers `may_move`.
+        """
         earlier = {} if may_move else self.earlier
         rules: dict[str, LinearConstraint | None] = {
             self._pinning(p): None for p in np.unique(self.pinned) if p >= 0
@@ -313,7 +337,11 @@ class PanelRules:
     def _build_problem(
         self, counts: Integers, lengths: Floats, rules: Mapping[str, LinearConstraint | None], may_move: bool
     ) -> PartitionProblem:
-        """Return the partition problem with these panel sizes and only these rules. It may be infeasible."""
+        """Return the partition problem with these panel sizes and only these rules. It may be infeasible.
+
+        The sizes and `aims` always apply. Without `may_move`, speakers are fixed in their previous panel.
+        With it, only pinned speakers are fixed, and each move costs `_STAYING`.
+        """
         everyone = np.arange(len(self.table))
         group = self.group if _TOGETHER in rules else everyone
         is_pinned = np.isin(self.pinned, [p for p in range(len(counts)) if self._pinning(p) in rules])
@@ -373,7 +401,10 @@ class Label(NamedTuple):
 
     @classmethod
     def of(cls, code: Integers, names: list[str], used: Mask) -> "Label":
-        """Return the label of the takes that are used, without the classes that none of them has."""
+        """Return the label of the takes that are used, without the classes that none of them has.
+
+        The remaining classes are renumbered from 0, and an unused take gets -1.
+        """
         present = np.unique(code[used & (code >= 0)])
         return cls(
             pd.Index(present).get_indexer(pd.Index(np.where(used, code, -1))), [names[k] for k in present]
@@ -401,7 +432,11 @@ class PanelTakes:
 
     @classmethod
     def of(cls, pool_inputs: PoolInputs, balance: Edges, match: Edges, disjoint: bool) -> "PanelTakes":
-        """Read the corpus's takes with the columns to `balance` and `match`, and with texts if `disjoint`."""
+        """Read the corpus's takes with the columns to `balance` and `match`, and with texts if `disjoint`.
+
+        Without a corpus the frame is empty. InputError is raised if `balance` or `disjoint` is then given, or
+        if `disjoint` is given and no take has a text.
+        """
         speakers = len(pool_inputs.table)
         corpus = pool_inputs.corpus
         if corpus is None:
@@ -444,6 +479,9 @@ class PanelTakes:
     def points(self, eligible: Mask, amount: str) -> Floats:
         """Return extra coordinates, (speakers, dimensions), that balance `amount` and the labels across
         panels.
+
+        `amount` names a column of `frame`. If there are labels, the number of used takes is balanced too.
+        Speakers who are not `eligible` get zeros.
         """
         each = [
             amount_points(self.amount(name)[eligible]) for name in [amount, *["used"] * bool(self.labels)]
@@ -454,7 +492,11 @@ class PanelTakes:
         return points
 
     def every_class(self, smallest_share: float) -> list[LinearConstraint]:
-        """Return soft constraints that ask for each rare class of a balanced column in every panel."""
+        """Return soft constraints that ask for each rare class of a balanced column in every panel.
+
+        A class is rare if its number of speakers times `smallest_share`, the smallest panel's fraction of the
+        speakers, is below `_SURELY_PRESENT`. Each absence costs `ABSENT_LABEL`.
+        """
         holders = (self._counts[name] > 0 for name in self.balanced)
         rare = (each[:, each.sum(axis=0) * smallest_share < _SURELY_PRESENT] for each in holders)
         return [
@@ -465,7 +507,9 @@ class PanelTakes:
         """Return `frame` with each take's `panel`, or -1, given each speaker's panel.
 
         A take gets its speaker's panel, with two exceptions. It is `withheld` if its recording is or was in
-        another panel. It has `other_words` if its text belongs to another panel, its `text_panel`.
+        another panel. It has `other_words` if its text belongs to another panel, its `text_panel`. Such takes
+        get -1, as do unused takes. Texts are considered only if `frame` has `reading`, and a text stays in
+        the panel that it had `earlier`.
         """
         frame = self.frame
         own = np.where(frame.used, panel[frame.owner], -1)
@@ -493,6 +537,9 @@ class PanelTakes:
     ) -> dict[str, Any]:
         """Return the split's stored variables about takes, texts and labels, from the result of
         `assign_takes`.
+
+        The result is empty if there are no takes. The texts, which include the `earlier` ones, appear only if
+        texts are kept apart. The label counts appear only if there are labels.
         """
         if placed.empty:
             return {}
@@ -529,7 +576,11 @@ class PanelTakes:
 def _balanced_labels(
     resolver: NameResolver, corpus: Corpus, owner: Integers, balance: Edges, match: Edges
 ) -> dict[str, Label]:
-    """Return a `Label` for each column of `--balance`, from the takes or else from the speaker table."""
+    """Return a `Label` for each column of `--balance`, from the takes or else from the speaker table.
+
+    InputError is raised for an unknown column, or unless the used takes have 1 to `MOST_CLASSES` classes of
+    it. Takes with no value form a class only if the column has band edges or is also in `match`.
+    """
     takes = corpus.public_takes()
     labels = {}
     # A column of the user's keeps its name, even if it is in the speaker table and a trait has the same.
@@ -552,7 +603,11 @@ def _balanced_labels(
 
 
 def _matched_labels(resolver: NameResolver, owner: Integers, used: Mask, match: Edges) -> dict[str, Label]:
-    """Return a `Label` for each column of `--match` that has at most `MOST_GROUPS` classes."""
+    """Return a `Label` for each column of `--match` that has at most `MOST_GROUPS` classes.
+
+    A take has its speaker's value, or its own if the column of the takes varies within that speaker. Takes
+    with no value form a class.
+    """
     labels = {}
     for name, edges in match.items():
         values = resolver.table[name].take(owner).reset_index(drop=True)

@@ -77,13 +77,20 @@ class Rules:
         return _combine(self._unconstrained(n, fewest), list(self._by_rule(n, fewest).values()))
 
     def sizes(self, n: int | None) -> range:
-        """Return the feasible sizes: n alone, or the whole range if n is None. The range may be empty."""
+        """Return the feasible sizes: n alone, or the whole range if n is None. The range may be empty.
+
+        The range runs from the smallest to the largest feasible size, and a size in between may be
+        infeasible.
+        """
         if n is None:
             return possible_sizes(self.at, len(self.table))
         return range(n, n + self.at(n).can_be_met)
 
     def check(self, n: int | None) -> None:
-        """Raise an `InputError` that names the rules which cannot be met together, if any."""
+        """Raise an `InputError` that names the rules which cannot be met together, if any.
+
+        With n None, any size will do. An n above the size of the pool also raises.
+        """
         if n and n > len(self.table):
             raise InputError(f"-n is {n}, and the pool has {len(self.table)} speakers. Ask for fewer.")
         if not self.sizes(n):
@@ -97,7 +104,9 @@ class Rules:
     def allowing_twins(self, n: int | None) -> "Rules":
         """Return the rules without as few sets of twins as a selection of size n needs to be feasible.
 
-        Twins are usually only suspected, and a suspicion must not make a request impossible.
+        Twins are usually only suspected, and a suspicion must not make a request impossible. Sets are dropped
+        from the front of `twins`. The rules are unchanged if they are already feasible, or if dropping every
+        set would not help.
         """
         if not self.twins or self.sizes(n) or not replace(self, twins=()).sizes(n):
             return self
@@ -108,7 +117,11 @@ class Rules:
         return replace(self, twins=self.twins[fewest:])
 
     def keeping(self, n: int | None, size_before: int, max_changes: int | None) -> "Rules":
-        """Return the rules with as many kept speakers required as is feasible, or all but `max_changes`."""
+        """Return the rules with as many kept speakers required as is feasible, or all but `max_changes`.
+
+        `size_before` is the size of the kept selection. Changes are counted from the smaller of it and n.
+        InputError is raised if the rules need more than `max_changes`.
+        """
         assert self.kept is not None
         counts = range(1, int(self.kept.sum()) + 1)
         most = bisect_left(counts, True, key=lambda least: not replace(self, least_kept=least).sizes(n))
@@ -123,7 +136,9 @@ class Rules:
     def continuing(self, n: int | None, size_before: int) -> tuple["Rules", list[str]]:
         """Return rules that keep every kept speaker who is still allowed, and the options dropped to do so.
 
-        The pool's proportions shift as it changes. That alone must not remove anyone from a selection.
+        The pool's proportions shift as it changes. That alone must not remove anyone from a selection. If
+        necessary `--match` is dropped, and then `--quota` too. If that is not enough, nothing is dropped, and
+        as many speakers are kept as is feasible.
         """
         assert self.kept is not None
         may_stay = (
@@ -177,7 +192,8 @@ class Rules:
     def _too_little_data(self, open_to: Mask, n: int) -> Mask:
         """Return which speakers to pass over for having too little data.
 
-        If a selection of size n needs some of them, the speakers with the most data are allowed.
+        If a selection of size n needs some of them, the speakers with the most data are allowed. Too little
+        is below `LITTLE_DATA`. Only speakers in `open_to` are marked, and never required or kept speakers.
         """
         settled = self.required if self.kept is None else self.required | self.kept
         thin = np.flatnonzero((self.data < LITTLE_DATA) & open_to & ~settled)
@@ -201,7 +217,11 @@ class Rules:
 
 
 def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Rule]], bool]) -> InputError:
-    """Return an error that names a minimal set of the rules that cannot be met together."""
+    """Return an error that names a minimal set of the rules that cannot be met together.
+
+    `rules` are keyed by their descriptions, and `can_be_met` tests a list of them. `what` is the thing
+    sought, such as "list of 20". The error is not raised.
+    """
     needed = dict(rules)
     for words in rules:
         if not can_be_met([rule for other, rule in needed.items() if other != words]):
@@ -211,7 +231,11 @@ def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Ru
 
 
 def match_edges(match: Any) -> dict[str, list[float]]:
-    """Return each name in `--match`, with the edges of its bands if they were given."""
+    """Return each name in `--match`, with the edges of its bands if they were given.
+
+    `match` is a name, several names, or a mapping from names to edges. A name without edges gets an empty
+    list. Edges that are not numbers raise InputError.
+    """
     bands = match if isinstance(match, Mapping) else dict.fromkeys(several(match))
     try:
         return {name: [] if each is None else list(map(float, each)) for name, each in bands.items()}
@@ -220,7 +244,11 @@ def match_edges(match: Any) -> dict[str, list[float]]:
 
 
 def matched_columns(match: Any, resolver: NameResolver) -> dict[str, list[float]]:
-    """Return `match_edges` under the names that the columns have in the speaker table."""
+    """Return `match_edges` under the names that the columns have in the speaker table.
+
+    The edges of names that mean one column are merged and sorted. The resolver records the columns' use, and
+    raises InputError for an unknown name.
+    """
     columns: dict[str, list[float]] = {}
     for name, each in match_edges(match).items():
         name = resolver.column("--match", name)
@@ -238,7 +266,11 @@ def quota_list(quotas: Mapping[str, Mapping[Any, Any]] | None, resolver: NameRes
 
 
 def _quota(column: str, value: Any, amount: Any) -> Quota:
-    """Validate one quota. `value` may be a (low, high) range, and `amount` a count or (least, most)."""
+    """Validate one quota. `value` may be a (low, high) range, and `amount` a count or (least, most).
+
+    Return it as a `Quota`. A single count is exact, and None leaves an end open. An amount that is negative
+    or not an integer raises InputError.
+    """
     if isinstance(value, tuple):
         value = "..".join("" if end is None else str(end) for end in value)
     ends = list(amount) if isinstance(amount, tuple | list) else [amount, amount]
@@ -252,7 +284,11 @@ def _quota(column: str, value: Any, amount: Any) -> Quota:
 
 
 def _combine(free: Constraints, rules: Sequence[Constraints]) -> Constraints:
-    """Return the constraints `free` with those of all the rules added."""
+    """Return the constraints `free` with those of all the rules added.
+
+    A speaker is required if any rule requires them, and allowed if every rule allows them. The first budget
+    applies.
+    """
     return replace(
         free,
         required=np.any([free.required, *(rule.required for rule in rules)], axis=0),

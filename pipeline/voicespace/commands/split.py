@@ -96,7 +96,10 @@ class SplitOptions(ChoosingOptions):
         return {**(self.panels or {}), **{f"fold{k}": REST for k in range(self.folds or 0)}}
 
     def check(self) -> None:
-        """Raise InputError if there is no panel, a panel clashes with the folds, or a pin names no panel."""
+        """Raise InputError if there is no panel, a panel clashes with the folds, or a pin names no panel.
+
+        With `folds`, a panel clashes if its size is `rest` or its name starts with "fold".
+        """
         if not self.sizes:
             raise InputError("Name the panels and their sizes, as in train=0.8 test=0.2, or give --folds.")
         named = self.panels or {}
@@ -107,7 +110,10 @@ class SplitOptions(ChoosingOptions):
         known("--pin", self.pin or {}, list(self.sizes))
 
     def results(self) -> list[str]:
-        """Return the name under which the split is stored, in a list."""
+        """Return the name under which the split is stored, in a list.
+
+        It is `split/NAME`, or `split` if there is no name.
+        """
         return [f"split/{self.name}" if self.name else "split"]
 
 
@@ -129,7 +135,12 @@ def split(options: SplitOptions) -> xr.Dataset:
 
 
 def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
-    """Compute the split and return it. Unless `store` is false, store it and record its decisions."""
+    """Compute the split and return it. Unless `store` is false, store it and record its decisions.
+
+    An earlier split of the same name is continued, unless `afresh` is set or the options ask for another.
+    Without `store`, the earlier split is ignored. Changes and unmet rules are logged as warnings, and the
+    table is written to `options.output` if that is given.
+    """
     pool_inputs = replace(options.gather_inputs(), mirrors=True)
     match, by_take = _matched_columns(options, pool_inputs)
     balance = dict.fromkeys(options.balance, ()) | by_take
@@ -184,7 +195,11 @@ class _Previous(NamedTuple):
 
     @classmethod
     def of(cls, options: SplitOptions, pool_inputs: PoolInputs, takes: PanelTakes, choices: Choices) -> Self:
-        """Read the earlier split from the decision log, and decide whether the new split continues it."""
+        """Read the earlier split from the decision log, and decide whether the new split continues it.
+
+        It does unless `--afresh` is given or `_asks_for_another` is true. The seed is the user's, or else the
+        earlier split's, or else 0.
+        """
         request = {} if options.afresh else choices.request
         nobody = Placements.of(Choices(None, choices.name), list(options.sizes))
         placements = Placements.of(choices, list(options.sizes)) if request else nobody
@@ -196,14 +211,21 @@ class _Previous(NamedTuple):
 def _matched_columns(
     options: SplitOptions, pool_inputs: PoolInputs
 ) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
-    """Return the columns of `--match` that describe speakers, and the columns that describe only takes."""
+    """Return the columns of `--match` that describe speakers, and the columns that describe only takes.
+
+    Each maps a column's name to its band edges. A column describes only takes if it does not give each
+    speaker one value.
+    """
     edges = match_edges(options.match)
     by_take = {name: edges.pop(name) for name in list(edges) if pool_inputs.resolver.varies_by_take(name)}
     return matched_columns(edges, pool_inputs.resolver), by_take
 
 
 def _pins(options: SplitOptions, pool_inputs: PoolInputs) -> dict[str, list[str]]:
-    """Return the ids that are pinned to each panel."""
+    """Return the ids that are pinned to each panel.
+
+    Every panel has an entry, which may be empty. Files and COLUMN=VALUE entries are resolved to ids.
+    """
     pins = {panel: list[str]() for panel in options.sizes}
     for panel, entries in (options.pin or {}).items():
         panel = known("--pin", [panel], list(pins))[0]
@@ -220,7 +242,11 @@ def _rules(
     pins: Mapping[str, list[str]],
     excluded: list[str],
 ) -> PanelRules:
-    """Return the rules of the split. Rules that cannot be met raise an error here, before any work."""
+    """Return the rules of the split. Rules that cannot be met raise an error here, before any work.
+
+    A speaker is eligible unless `excluded`, or unless their takes are not speech and they are not pinned. A
+    pin extends to the person's other ids. Previous panels apply only if the earlier split continues.
+    """
     ids = pool_inputs.table.index
     pinned = _pinned(pool_inputs, pins, excluded)
     person = _number_sets(ids, pool_inputs.twins)
@@ -251,7 +277,11 @@ def _key(
     continues: bool,
     resolved: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Return the options as the result stores them, with the last decisions that it depends on."""
+    """Return the options as the result stores them, with the last decisions that it depends on.
+
+    `resolved` replaces the options of the same names. The decisions are given as row numbers of the log: the
+    last answer that affects a split and, if the split `continues`, its last panel or text.
+    """
     decisions = pool_inputs.workspace.decisions if pool_inputs.workspace else None
     return options.key(
         **resolved,
@@ -270,7 +300,8 @@ def _key(
 def _check_request(options: SplitOptions, pool_inputs: PoolInputs, choices: Choices) -> None:
     """Raise InputError if the split would replace unrelated panels, or if ids seem to hold several people.
 
-    With `--trust-ids`, record instead that each id is one person.
+    With `--trust-ids`, record instead that each id is one person. The stored panels are unrelated if the new
+    split shares no panel name with them. `--afresh` skips that check.
     """
     earlier = panel_names(choices)
     if earlier and not options.afresh and options.sizes.keys().isdisjoint(earlier):
@@ -294,7 +325,11 @@ def _check_request(options: SplitOptions, pool_inputs: PoolInputs, choices: Choi
 def _asks_for_another(
     options: SplitOptions, pool_inputs: PoolInputs, takes: PanelTakes, asked: Mapping[str, Any]
 ) -> bool:
-    """Return whether another seed, metric or label is given for the same corpus, which means a new split."""
+    """Return whether another seed, metric or label is given for the same corpus, which means a new split.
+
+    `asked` is the earlier split's request. A seed or metric that is left out is no change, and nor is
+    dropping a balanced column. If the corpus has changed, the answer is always False.
+    """
     return asked["corpus"] == pool_inputs.corpus_key and (
         options.seed not in (None, asked["seed"])
         or (bool(options.metrics) and list(pool_inputs.used_metrics) != asked["metrics"])
@@ -305,7 +340,12 @@ def _asks_for_another(
 def _excluded(
     options: SplitOptions, pool_inputs: PoolInputs, pins: Mapping[str, list[str]], choices: Choices
 ) -> tuple[list[str], dict[str, str]]:
-    """Return every id to leave out, and the verdicts to record. An earlier exclusion lasts until a pin."""
+    """Return every id to leave out, and the verdicts to record. An earlier exclusion lasts until a pin.
+
+    The ids are sorted, and include the other ids of each excluded person. The verdicts are "excluded" for the
+    ids that `--exclude` names, and "allowed" for pinned people. A warning names anyone who is still excluded
+    from before.
+    """
     ids = pool_inputs.table.index
     named = pool_inputs.resolver.speakers("--exclude", options.exclude)
     pinned = pool_inputs.persons(pool_inputs.mask([each for speakers in pins.values() for each in speakers]))
@@ -318,7 +358,10 @@ def _excluded(
 
 
 def _pinned(pool_inputs: PoolInputs, pins: Mapping[str, list[str]], excluded: list[str]) -> Integers:
-    """Return the index of the panel that each speaker is pinned to, or -1. Conflicting pins are an error."""
+    """Return the index of the panel that each speaker is pinned to, or -1. Conflicting pins are an error.
+
+    InputError is raised if a speaker is pinned to two panels, or is both pinned and `excluded`.
+    """
     inside = np.array([pool_inputs.mask(ids) for ids in pins.values()])
     times = inside.sum(axis=0)
     for fault, bad in {
@@ -337,7 +380,11 @@ def _number_sets(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
 
 
 def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list[str]:
-    """Return warnings about changes from the earlier split: moved speakers, lost panels and shared texts."""
+    """Return warnings about changes from the earlier split: moved speakers, lost panels and shared texts.
+
+    A speaker has moved only if they are in a panel both before and now. The texts are mentioned if the
+    earlier split kept them apart and this one does not. Nothing is logged here.
+    """
     asked = previous.request
     now = result.panel.to_series()
     before = previous.placements.previous_panels(now.index, np.arange(len(now)), takes.frame)
@@ -367,7 +414,11 @@ class _Splitting:
     seed: int
 
     def dataset(self, run: Run) -> xr.Dataset:
-        """Assign speakers and takes to panels, and return the split's dataset with its statistics."""
+        """Assign speakers and takes to panels, and return the split's dataset with its statistics.
+
+        The statistics are the panels' sizes, mismatches in percent, group counts and totals of takes. A size
+        or rule that is missed is described in the attribute `cautions`, and raises no error.
+        """
         pool_inputs = self.pool_inputs
         rules = self.rules
         eligible = self.rules.eligible
@@ -420,7 +471,12 @@ class _Splitting:
         workspace: Workspace,
         result: Result,
     ) -> list[pd.DataFrame]:
-        """Return the rows that record a computed split in the decision log: its request and its changes."""
+        """Return the rows that record a computed split in the decision log: its request and its changes.
+
+        The frames are, in order, the resets, the request, the exclusions, the new placements and the texts'
+        panels. Earlier panels are reset unless the split `continues`. Earlier texts are also reset if a
+        speaker moved or the texts are no longer kept apart.
+        """
         ids = self.pool_inputs.table.index
         name = result.attrs["name"]
         choices = Choices(workspace, name, ids)
@@ -450,6 +506,9 @@ class _Splitting:
         panels.
 
         If the panels miss the requested lengths, the search is repeated, and the closest result is kept.
+        There are at most `_MOST_ATTEMPTS` searches. If the sizes are new, the first repeat lets speakers
+        leave their previous panel. Other repeats adjust the target lengths, and happen only if takes were
+        dropped.
         """
         rules = self.rules
         takes = self.takes

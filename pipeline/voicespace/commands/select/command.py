@@ -50,7 +50,10 @@ def rules_for_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules,
     """Return the rules for a selection whose speakers' `seconds` add up to `length`, and its size.
 
     The size is that at which speakers of mean duration would fill the length, or the nearest size that the
-    rules allow. So the selection does not favour the speakers who said least, or most.
+    rules allow. So the selection does not favour the speakers who said least, or most. The returned rules
+    have a budget in seconds, within `LENGTH_TOLERANCE` of the length. The tolerance doubles, up to five
+    times, until it can be met. InputError is raised if it never can, or if the allowed speakers have too
+    little audio.
     """
     asked = seconds_in(length) or 0.0
     open_to = rules.at(len(seconds)).allowed
@@ -153,7 +156,11 @@ class _Start(NamedTuple):
 
     @classmethod
     def of(cls, options: SelectOptions, pool_inputs: PoolInputs) -> Self:
-        """Find the selection to start from: that of `--keep`, the earlier one of this name, or none."""
+        """Find the selection to start from: that of `--keep`, the earlier one of this name, or none.
+
+        The earlier selection is not continued under `--afresh`, or if `asks_for_another` is true. With
+        several sizes, the first size's selection decides.
+        """
         given = given_options(options, pool_inputs)
         if options.keep is not None:
             return cls(given, kept_list(options.keep, pool_inputs), False, options.reset)
@@ -178,7 +185,11 @@ class _Plan(NamedTuple):
 def _with_inherited(
     options: SelectOptions, pool_inputs: PoolInputs, kept: KeptList | None
 ) -> tuple[SelectOptions, PoolInputs]:
-    """Return the options completed from the kept selection, and the inputs that they need."""
+    """Return the options completed from the kept selection, and the inputs that they need.
+
+    The inputs are read again if metrics were inherited, and `mirrors` is set from the goal. If `kept` is
+    None, the options are unchanged.
+    """
     completed = inherit_options(options, kept, pool_inputs) if kept else options
     if completed.metrics != options.metrics:
         files = pool_inputs.resolver.files
@@ -188,7 +199,10 @@ def _with_inherited(
 
 
 def _with_durations(options: SelectOptions, pool_inputs: PoolInputs) -> tuple[PoolInputs, Floats | None]:
-    """If the size is a length of audio, add the takes to the inputs and return each speaker's seconds."""
+    """If the size is a length of audio, add the takes to the inputs and return each speaker's seconds.
+
+    Otherwise return the inputs unchanged, and None. A length without an ingested corpus raises InputError.
+    """
     if not options.length:
         return pool_inputs, None
     if not pool_inputs.features:
@@ -198,7 +212,10 @@ def _with_durations(options: SelectOptions, pool_inputs: PoolInputs) -> tuple[Po
 
 
 def _check_methods(options: SelectOptions, pool_inputs: PoolInputs) -> None:
-    """Raise InputError if a `--method` needs a missing hmm metric, or a matrix that would be too large."""
+    """Raise InputError if a `--method` needs a missing hmm metric, or a matrix that would be too large.
+
+    Every method of `cover` but `optimal` needs a whole matrix, of at most `MAX_MATRIX_SPEAKERS` speakers.
+    """
     if "hmm-pools" in options.method and all(
         metric.tree is None for metric in pool_inputs.used_metrics.values()
     ):
@@ -214,7 +231,11 @@ def _check_methods(options: SelectOptions, pool_inputs: PoolInputs) -> None:
 def _key(
     options: SelectOptions, pool_inputs: PoolInputs, rules: Rules, weight: Floats, cost: Floats | None
 ) -> dict[str, Any]:
-    """Return the options that every size shares, as the result stores them."""
+    """Return the options that every size shares, as the result stores them.
+
+    The goal, metrics, matched columns, quotas and twins are resolved. A weight or cost is recorded by its
+    column's name, or by a hash of its values.
+    """
     return options.key(
         goal=options.chosen_goal,
         length=options.length,
@@ -237,7 +258,12 @@ def _plan(
     durations: Floats | None,
     n: int | None,
 ) -> _Plan:
-    """Return the rules and recipe for size n, including the earlier decisions under the selection's name."""
+    """Return the rules and recipe for size n, including the earlier decisions under the selection's name.
+
+    A length of audio is turned into a count. The rule against twins is relaxed, with a warning, if the size
+    needs it. As many kept speakers are required as the rules and `--max-changes` imply. Rules that cannot be
+    met raise InputError.
+    """
     ids = pool_inputs.table.index
     choices = Choices(pool_inputs.workspace, options.stored_as(n), ids)
     earlier = KeptList.of(choices) if choices.request else None
@@ -306,7 +332,12 @@ def _prepare_searches(
 def _reserve_kept(
     rules: Rules, n: int | None, kept: KeptList, max_changes: int | None, continues: bool
 ) -> Rules:
-    """Return the rules with a minimum number of the kept selection's speakers required."""
+    """Return the rules with a minimum number of the kept selection's speakers required.
+
+    If the selection `continues`, everyone who is still allowed stays, and `--match` and `--quota` give way
+    with a warning if necessary. Otherwise as many stay as is feasible, or all but `max_changes` if that is
+    given.
+    """
     size_before = len(kept.speakers + kept.gone)
     if not continues:
         return rules.keeping(n, size_before, max_changes)
@@ -321,7 +352,10 @@ def _reserve_kept(
 
 
 def _warn_of_changes(before: KeptList | None, selection: xr.Dataset, continues: bool) -> None:
-    """Warn that an earlier selection of this name was continued or replaced, and say who left it."""
+    """Warn that an earlier selection of this name was continued or replaced, and say who left it.
+
+    Nothing is logged if `before` is None, or if a replaced selection lost nobody.
+    """
     if before is None:
         return
     now = selection.speaker.values[selection.selected.values]
@@ -347,7 +381,10 @@ def _rules(
 ) -> tuple[Rules, Floats | None]:
     """Return the rules that the options give, and each speaker's cost. No kept speaker is required yet.
 
-    If the selection `continues`, nobody leaves it on a suspicion of being a twin or of not being speech.
+    If the selection `continues`, nobody leaves it on a suspicion of being a twin or of not being speech. The
+    cost is None without `--cost`. Unless included, a speaker is barred if they are another id of an excluded
+    person, are outside `--candidates`, or have takes that are not speech. A warning names twins who both
+    stay.
     """
     table = pool_inputs.table
     resolver = pool_inputs.resolver
@@ -388,7 +425,10 @@ def _rules(
 
 
 def _weight(options: SelectOptions, pool_inputs: PoolInputs, population: Mask) -> Floats:
-    """Return each speaker's weight from `--weight`, or 1. It is 0 outside the population."""
+    """Return each speaker's weight from `--weight`, or 1. It is 0 outside the population.
+
+    InputError is raised if every weight is 0.
+    """
     given = np.ones(len(population)) if options.weight is None else options.weight
     weight = pool_inputs.resolver.amounts("--weight", given, population)
     if not weight.any():
@@ -397,7 +437,12 @@ def _weight(options: SelectOptions, pool_inputs: PoolInputs, population: Mask) -
 
 
 def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[int | None]:
-    """Return the sizes to select. None stands for a size that a budget or a length of audio decides."""
+    """Return the sizes to select. None stands for a size that a budget or a length of audio decides.
+
+    Given counts are sorted, without repeats. With no size or budget, the size is that of the kept selection,
+    including speakers who are gone. Failing that, it is the largest feasible size if both `--population` and
+    `--candidates` are given, and otherwise `DEFAULT_SIZE`.
+    """
     if options.n is not None and not isinstance(options.n, str):
         return [*sorted(set(listed(options.n)))]
     if options.budget is not None or options.length:
@@ -411,7 +456,10 @@ def _sizes(options: SelectOptions, rules: Rules, kept: KeptList | None) -> list[
 
 
 def _name_or_hash(source: Any, values: Floats | None) -> str | None:
-    """Return how a weight or cost is recorded: its column's name, a hash of its values, or None."""
+    """Return how a weight or cost is recorded: its column's name, a hash of its values, or None.
+
+    The result is None if `source` is None. A hash is of `values`, and starts with `VALUES`.
+    """
     if values is None or source is None or isinstance(source, str):
         return None if source is None else str(source)
     return VALUES + digest(values.tolist())

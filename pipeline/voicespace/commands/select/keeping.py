@@ -50,7 +50,11 @@ class KeptList(NamedTuple):
 
     @classmethod
     def of(cls, choices: Choices) -> "KeptList":
-        """Return a stored selection as the log has it, under the ids that its speakers have now."""
+        """Return a stored selection as the log has it, under the ids that its speakers have now.
+
+        Speakers who have no id now are listed in `gone`. The options are the stored request, with the
+        speakers who are now required and excluded.
+        """
         roster = choices.selected()
         options = choices.request | {
             "include": choices.marked("required"),
@@ -60,7 +64,12 @@ class KeptList(NamedTuple):
 
 
 def kept_list(source: Any, pool_inputs: PoolInputs) -> KeptList:
-    """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids."""
+    """Return the selection that `--keep` names: a dataset, a stored selection's name, a file, or ids.
+
+    A dataset or file that has exactly the speakers of a stored selection stands for that selection, with its
+    options. Ids that are not in the pool go in `gone`. InputError is raised if nobody is in the pool, or if a
+    dataset is not one selection of one size.
+    """
     workspace = pool_inputs.workspace
     resolver = pool_inputs.resolver
     names = workspace.decisions.names(REQUEST) if workspace else []
@@ -96,7 +105,11 @@ def kept_list(source: Any, pool_inputs: PoolInputs) -> KeptList:
 
 
 def given_options(options: SelectOptions, pool_inputs: PoolInputs) -> dict[str, Any]:
-    """Return the defining options that the user gave, in the form in which the log stores them."""
+    """Return the defining options that the user gave, in the form in which the log stores them.
+
+    These are the options in `_DEFINING`. Any that is None, empty or 0 is left out. A cost or weight that came
+    as values is replaced by a hash.
+    """
     given = {name: getattr(options, name, None) for name in _DEFINING} | {
         "named_metrics": options.metrics,
         "match": matched_columns(options.match, pool_inputs.resolver),
@@ -132,6 +145,9 @@ def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInp
     """Return the options, with any that were not given taken from the kept selection.
 
     A new `--match` or `--quota` joins the earlier ones, and replaces only one on the same column or value.
+    The goal, cost, budget, weight, population, candidates, metrics and length of audio are inherited too, and
+    a warning lists them. With `reset`, nothing is inherited. The returned options always have `reset` set. A
+    cost or weight that came as values must be given again, or InputError is raised.
     """
     before = {} if options.reset else kept.options
     old: dict[str, Any] = {
@@ -190,7 +206,9 @@ def with_standing_people(
     """Return the options with `include` and `exclude` resolved to ids, plus the ids named in earlier runs.
 
     An excluded speaker stays out until `--include` names them, even with `--reset` or `--afresh`. Someone who
-    dropped out would otherwise be the first to be asked again.
+    dropped out would otherwise be the first to be asked again. Earlier exclusions come from both `kept` and
+    `choices`. Earlier inclusions come only from `kept`, and lapse if the person is now named or excluded.
+    Warnings list the ids that were carried over.
     """
     ids = pool_inputs.table.index
     before = kept.options if kept else {}
@@ -209,7 +227,11 @@ def with_standing_people(
 def selection_rows(
     request: Mapping[str, Any], pool: pd.Index, workspace: Workspace, result: Result
 ) -> list[pd.DataFrame]:
-    """Return the rows that record a computed selection in the decision log: its request and its changes."""
+    """Return the rows that record a computed selection in the decision log: its request and its changes.
+
+    The frames are, in order, the request, the verdicts (allowed, required or excluded), the speakers who
+    left, and the speakers who joined. Nothing is written.
+    """
     choices = Choices(workspace, result.attrs["name"], pool)
     selected = pool[result.read("selected")]
     roster = choices.selected()
@@ -227,7 +249,11 @@ def selection_rows(
 def _stored_or_file(
     entry: str, resolver: NameResolver, stored: Sequence[Choices]
 ) -> Choices | str | list[str]:
-    """Resolve one `--keep` entry to a stored selection, a file's path, or a list with one speaker entry."""
+    """Resolve one `--keep` entry to a stored selection, a file's path, or a list with one speaker entry.
+
+    They are tried in that order. The entry `selection` means the latest stored selection. An entry that is
+    none of these raises InputError.
+    """
     workspace = stored[0].workspace if stored else None
     name = workspace.latest(entry) if workspace and entry == "selection" else entry
     for choices in stored:

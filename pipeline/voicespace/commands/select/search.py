@@ -74,7 +74,12 @@ class Search:
         return GOALS[self.options.chosen_goal]
 
     def selection(self) -> xr.Dataset:
-        """Choose the speakers, rank them against random selections, and return the result's dataset."""
+        """Choose the speakers, rank them against random selections, and return the result's dataset.
+
+        The dataset also has every candidate's scores, the lower bound and gap, clusters, coverage and
+        reserves. If a selection is kept, a fresh one is computed for comparison. With `--population`, the
+        coverage by the population's own speakers is added.
+        """
         everyone = np.arange(len(self.pool))
         fresh_rules = replace(self.rules, least_kept=0)
         n, random, random_quality = self._size_and_random_lists(fresh_rules)
@@ -129,7 +134,10 @@ class Search:
     def _random_equivalent(
         self, choice: Choice, constraints: Constraints, scale: Floats, random: Floats
     ) -> int:
-        """Return how many random speakers would do as well as the choice, given the metrics' reliability."""
+        """Return how many random speakers would do as well as the choice, given the metrics' reliability.
+
+        The result is -1 if no number of random speakers would.
+        """
         reliable = appraisal.regress_to_mean(choice.ranked, random.mean(axis=1), self.pool_inputs.reliability)
         reached = float(self.goal.objective(scale, reliable[:, None])[0])
         draws = int(np.clip(self._most_draws(constraints.n) // 200, 10, 200))
@@ -215,14 +223,22 @@ class Search:
         return best_size(self.goal, self.pool, scale, rules.at, sizes, self.options.seed, held)
 
     def _most_draws(self, n: int) -> int:
-        """Return the default number of random selections of size n, which is lower in a large pool."""
+        """Return the default number of random selections of size n, which is lower in a large pool.
+
+        It is the goal's `most_draws`. In a large pool it is capped at about `_MEMBERS_IN_A_LARGE_POOL` / n,
+        but the cap is at least 200.
+        """
         most = self.goal.most_draws(n)
         return (
             min(most, max(200, int(round(_MEMBERS_IN_A_LARGE_POOL / n, -2)))) if self.pool.is_large else most
         )
 
     def _draw(self, constraints: Constraints, total: int) -> tuple[Floats, Floats]:
-        """Draw `total` random selections, and return their measures and their Q: (metrics, total)."""
+        """Draw `total` random selections, and return their measures and their Q: (metrics, total).
+
+        The draws meet `constraints`, depend only on the seed and sizes, and run in checkpointed tasks. For
+        the goal `cover`, the measure is Q.
+        """
         estimate = None if self.goal is GOALS["cover"] else self._estimate
         each = min(
             _LISTS_PER_TASK,
@@ -237,7 +253,12 @@ class Search:
         return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
 
     def _choose(self, constraints: Constraints, scale: Floats, random: Floats) -> Choice:
-        """Run each requested method, score its selection against the `random` measures, and pick the best."""
+        """Run each requested method, score its selection against the `random` measures, and pick the best.
+
+        By default all of the goal's methods run, or only the first in a large pool. The lower bound is NaN
+        unless the goal's own solver ran and proved one. InputError is raised if no method's selection meets
+        the constraints.
+        """
         pool = self.pool
         used_metrics = self.pool_inputs.used_metrics
         solver = self.goal.methods[0]
@@ -271,7 +292,11 @@ class Search:
         return Choice(lists, scores, best, ranked[:, best], bound)
 
     def _bound(self, choice: Choice, scale: Floats, random: Floats) -> float:
-        """Return a lower bound on the objective of every feasible selection, of any size that is allowed."""
+        """Return a lower bound on the objective of every feasible selection, of any size that is allowed.
+
+        The bound is lowered to allow for rounding, and is NaN if the choice has none. RuntimeError is raised
+        if it exceeds a candidate's objective.
+        """
         bound = choice.lower_bound
         sizes = self.rules.sizes(self.n)
         if len(sizes) > 1 and np.isfinite(bound):
