@@ -101,7 +101,11 @@ def score(goal: Goal, scale: Floats, quality: Floats, ranked: Floats, random: Fl
 
 
 def falls_short(fom: Floats, metric_weight: Floats, floor: float) -> Mask:
-    """Return whether the FOM is below `floor` for any heavily weighted metric. Metrics are the last axis."""
+    """Return whether the FOM is below `floor` for any heavily weighted metric. Metrics are the last axis.
+
+    A metric is heavily weighted if it has at least `_VETO_WEIGHT` of the largest weight. A FOM of NaN never
+    falls short.
+    """
     return np.asarray((fom[..., metric_weight >= _VETO_WEIGHT * metric_weight.max()] < floor).any(axis=-1))
 
 
@@ -109,7 +113,7 @@ def choose(fom: Floats, objective: Floats, metric_weight: Floats, floor: float) 
     """Return the index of the candidate selection with the best weighted mean FOM.
 
     Candidates that reach `floor` come first. Ties go to the smaller objective, and then to the earlier
-    candidate. `fom` has shape (candidates, metrics).
+    candidate. `fom` has shape (candidates, metrics). A FOM of NaN counts as 100.
     """
     # Rounded, so that the order of a sum does not decide.
     mean = np.average(np.nan_to_num(fom, nan=100), axis=1, weights=metric_weight).round(9)
@@ -135,7 +139,9 @@ def draw(
 def clusters(pool: SpeakerPool, metric_weight: Floats, members: Integers, random_quality: Floats) -> Clusters:
     """Assign each speaker to the nearest selected speaker, under each metric and overall.
 
-    Unselected speakers outside the population are not assigned.
+    Unselected speakers outside the population are not assigned. The overall assignment uses the metrics' sum,
+    scaled by `metric_weight` over the mean of `random_quality`. The result also has the clusters' sizes, and
+    the number of isolated members.
     """
     position = pool.nearest_members(members).position
     everyone = np.arange(len(pool))
@@ -172,7 +178,9 @@ def coverage(
 ) -> Coverage:
     """Return the coverage of a selection by speaker and on average, beside that of random selections.
 
-    `random_quality` is the Q of random selections, of shape (metrics, draws).
+    `random_quality` is the Q of random selections, of shape (metrics, draws). Coverage is 100 at distance 0,
+    and 0 at the metric's mean distance. That of random selections is given at `PERCENTILES`. The mean over
+    unselected speakers is given too, for which further random selections are drawn under `constraints`.
     """
     each = _coverage(pool, pool.nearest_members(members).first)
     total = pool.weights.sum(axis=1, keepdims=True)
@@ -256,7 +264,8 @@ def reserves(
     """Rank the best replacements for each selected speaker that keep the constraints.
 
     Members get different first reserves where that costs little of `lead`, the selection's lead over random
-    selections. `after_swaps` is what `Goal.after_swaps` yields.
+    selections. `after_swaps` is what `Goal.after_swaps` yields. A member's twins are never their reserves,
+    and unselected speakers have none.
 
     Returns:
         Speaker indices of shape (speakers, ranks), with -1 where there is no reserve.
@@ -299,7 +308,8 @@ def own_coverage(
     """Return the coverage of a population by as many of its own speakers, both optimised and random.
 
     Also mark the speakers who are unusually far from `members`. If the population is no larger than the
-    selection, all of its speakers but one are used.
+    selection, all of its speakers but one are used. A speaker is unusually far beyond the distance that only
+    `_RARE` of the population would have from such a random selection, on a weighted average over the metrics.
     """
     own = np.flatnonzero(population)
     n = min(len(members), len(own) - 1)

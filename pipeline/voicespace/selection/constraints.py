@@ -51,14 +51,21 @@ def proportional(group: Integers, n: int, among: Mask | None = None, fewest: int
 
 
 def quota(inside: Mask, least: int, most: int | None) -> Column:
-    """Return bounds that require between `least` and `most` of the speakers marked `inside`."""
+    """Return bounds that require between `least` and `most` of the speakers marked `inside`.
+
+    These speakers are group 1. Everyone else is in group 0, which is unconstrained. A `most` of None means no
+    maximum.
+    """
     everyone = len(inside)
     high = everyone if most is None else min(most, everyone)
     return Column(inside.astype(int), np.array([0, min(least, everyone + 1)]), np.array([everyone, high]))
 
 
 def one_of_each(sets: Sequence[Integers], required: Mask) -> Column:
-    """Return bounds that allow one speaker from each disjoint set, or as many as are `required` in it."""
+    """Return bounds that allow one speaker from each disjoint set, or as many as are `required` in it.
+
+    These are maxima: a set need not be represented. Speakers in no set are unconstrained.
+    """
     group = np.zeros(len(required), int)
     for number, speakers in enumerate(sets, 1):
         group[speakers] = number
@@ -135,7 +142,10 @@ class Constraints:
 
     @cached_property
     def groups(self) -> Column:
-        """All columns as one, with consecutive group numbers. Its `group` has shape (speakers, columns)."""
+        """All columns as one, with consecutive group numbers. Its `group` has shape (speakers, columns).
+
+        With no columns, there is one group of everyone, which bounds only the size.
+        """
         everyone = proportional(np.zeros(len(self.allowed), int), self.n, fewest=self.fewest)
         group, low, high = zip(*(self.columns or [everyone]), strict=True)
         return Column(
@@ -146,7 +156,10 @@ class Constraints:
 
     @cached_property
     def spending(self) -> Budget:
-        """The budget, rescaled so that its limit is n. A cost then weighs about as much as a count."""
+        """The budget, rescaled so that its limit is n. A cost then weighs about as much as a count.
+
+        Without a budget, all costs and limits are 0.
+        """
         if self.budget is None:
             return Budget(np.zeros(len(self.allowed)), 0.0)
         unit = self.budget.limit / self.n or self.budget.speaker_cost.max() or 1.0
@@ -190,7 +203,11 @@ class Constraints:
         )
 
     def replacements(self, members: Integers, leaving: int) -> Mask:
-        """Return which speakers could replace the member `leaving` within the group bounds and budget."""
+        """Return which speakers could replace the member `leaving` within the group bounds and budget.
+
+        Only allowed speakers who are not already members are marked. Whether `leaving` is required is not
+        checked.
+        """
         group, low, high = self.groups
         speaker_cost, limit, least = self.spending
         staying = members[members != leaving]
@@ -207,7 +224,10 @@ class Constraints:
         return self._feasible_counts is not None
 
     def feasible_selection(self, rng: np.random.Generator) -> Integers:
-        """Return one selection that meets the constraints. It is random only within each cell."""
+        """Return one selection that meets the constraints. It is random only within each cell.
+
+        The required speakers come first. The constraints must be feasible: see `can_be_met`.
+        """
         assert self._feasible_counts is not None
         cell = np.arange(len(self.cells.size)).repeat(self.cells.size)
         shuffled = self.cells.speakers[np.lexsort((rng.random(len(cell)), cell))]
@@ -307,7 +327,11 @@ class Sampler:
         self._counting_table = counting_table(constraints.cells)
 
     def lists(self, count: int, rng: np.random.Generator) -> Integers:
-        """Return `count` random feasible selections, as speaker indices of shape (count, n)."""
+        """Return `count` random feasible selections, as speaker indices of shape (count, n).
+
+        The required speakers are in the last columns. Draws are independent if the feasible selections can be
+        counted, and otherwise come from a Markov chain.
+        """
         constraints = self.constraints
         cells = self.constraints.cells
         lists = np.empty((count, constraints.n), np.int32)

@@ -116,7 +116,8 @@ def embed_speakers(pool: SpeakerPool, metric_weight: Floats) -> Floats:
     or, in a large pool, of a sample of landmarks from which the others are projected.
 
     The non-Euclidean part of the distances is dropped. A search would exploit it without limit, and every
-    seed would lead to the same unusual speakers.
+    seed would lead to the same unusual speakers. The centre is the pool's weighted mean. Landmarks are used
+    above `LANDMARKS` speakers, and then give at most `_MOST_DIMENSIONS` dimensions.
     """
     scale = metric_weight / metric_weight.sum() / pool.usual
     landmarks = _landmarks(pool)
@@ -177,7 +178,8 @@ def mismatches(pool: SpeakerPool, panel: Integers) -> Floats:
 def mean_within(pool: SpeakerPool, metric: int, lists: Integers) -> Floats:
     """Return each selection's mean distance over all ordered pairs of its members.
 
-    `lists` has shape (selections, members), and each row must be in ascending order.
+    `lists` has shape (selections, members), and each row must be in ascending order. The pairs include each
+    member with themselves. A missing distance counts as the metric's mean distance.
     """
     n = lists.shape[1]
     gap = pool.usual[metric]

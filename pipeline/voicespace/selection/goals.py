@@ -159,7 +159,8 @@ class Cover(Goal):
     def after_swaps(self, pool: SpeakerPool, scale: Floats, members: Integers) -> Iterator[Floats]:
         """Yield, for each member, the objective if each speaker replaced that member.
 
-        A new member is credited only with the rows of the neighbour graph that contain them.
+        A new member is credited only with the rows of the neighbour graph that contain them. Each array has a
+        value for every speaker of the pool, and the arrays come in the order of `members`.
         """
         pool = pool.replace(candidates=pool.candidates | np.isin(np.arange(len(pool)), members))
         graph = pool.weighted(pool.graph(len(members)), scale)
@@ -289,7 +290,10 @@ class Mirror(Goal):
         rng: np.random.Generator,
         effort: float = 1,
     ) -> Solution:
-        """Return the best selection that swaps reach from several random starts. There is no lower bound."""
+        """Return the best selection that swaps reach from several random starts. There is no lower bound.
+
+        `effort` scales the number of starts. A pool of more than `BLOCK` speakers gets only one.
+        """
         n = constraints.n
         speakers = len(pool.weight)
         starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (n * speakers))))
@@ -320,7 +324,10 @@ class Mirror(Goal):
                 yield 2 * (scale @ pool.usual) / len(members) ** 2 * (to_list - row)
 
     def most_draws(self, n: int) -> int:
-        """Return how many random selections of size n to measure. Each takes n² distances."""
+        """Return how many random selections of size n to measure. Each takes n² distances.
+
+        It is about `_READS_OF_RANDOM_LISTS` / n², between 100 and 100,000.
+        """
         return int(np.clip(round(_READS_OF_RANDOM_LISTS / n**2, -2), 100, 100_000))
 
 
@@ -371,7 +378,11 @@ class Worst(Cover):
     def search(
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, effort: float
     ) -> Solution:
-        """Return the selection with the smallest radius that bisection finds, with a lower bound."""
+        """Return the selection with the smallest radius that bisection finds, with a lower bound.
+
+        At most `_MOST_RADII` radii are tried, beginning from the selection `start`. Final swaps then lower Q
+        without raising the radius. The members are sorted.
+        """
         radii = _Radii(graph, constraints)
         members = improve_by_swaps(graph, constraints, start)[1]
         reached = radii.of(members)
@@ -449,7 +460,10 @@ class _Radii:
         return float(self._terms(members).max())
 
     def next_above(self, radius: float) -> float:
-        """Return the smallest radius above this one that a selection could have."""
+        """Return the smallest radius above this one that a selection could have.
+
+        The result is infinite if there is none.
+        """
         return _next_above(self.graph.cost, self.graph.weight, radius)
 
     def serve_all(self, radius: float, start: Integers, rng: np.random.Generator, effort: float) -> Solution:

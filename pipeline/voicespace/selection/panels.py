@@ -63,7 +63,8 @@ def exchange(
 
     A swap helps if it lowers the constraint violation, or leaves it unchanged and lowers the sum over the
     panels of `curve[p]` × the total of `gram` over all pairs of p's members. The last units, one for each
-    panel, are empty slots that never move. A swap with an empty slot moves a single unit.
+    panel, are empty slots that never move. A swap with an empty slot moves a single unit. It stops after
+    `_MOST_SWEEPS` sweeps in any case. A gain below `least_gain` does not count.
 
     Args:
         pull: The total of `gram` between a unit and all of a panel's members, of shape (panels, units).
@@ -238,7 +239,10 @@ def one_hot(group: Integers, groups: int) -> sparse.csr_array:
 
 
 def apportion(shares: Floats | Integers, total: int) -> Integers:
-    """Divide `total` into integers in proportion to `shares`, by the largest remainder method."""
+    """Divide `total` into integers in proportion to `shares`, by the largest remainder method.
+
+    Ties go to the earlier share.
+    """
     exact = shares * total / (shares.sum() or 1)
     counts = np.floor(exact + 1e-9).astype(int)
     counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
@@ -337,7 +341,10 @@ class PartitionProblem:
         return np.asarray((cost * np.maximum(low - held, held - high).clip(0)).sum(axis=(1, 2)).round(6))
 
     def random_assignment(self, rng: np.random.Generator) -> Integers:
-        """Return a random assignment that gives each panel about its size, and its share of each kind."""
+        """Return a random assignment that gives each panel about its size, and its share of each kind.
+
+        Units that have a `start_panel` stay in it. The constraints need not be met.
+        """
         assignment = self.start_panel.copy()
         size = np.diff(self.members.indptr)
         wanted = np.append(self.sizes, max(size.sum() - self.sizes.sum(), 0))
@@ -357,7 +364,8 @@ class PartitionProblem:
         """Improve the assignments in place by swaps, and return the best `assignment` and its `score`.
 
         The score is the constraint violation, followed by the sum over the panels of size × energy distance.
-        If the units need several batches, there must be only one assignment.
+        If the units need several batches, there must be only one assignment. Fixed units never move, and the
+        best assignment may still violate constraints.
         """
         score = np.full(2, np.inf)
         batches = self._batches(assignments[0], energy, rng)
@@ -374,7 +382,11 @@ class PartitionProblem:
         return {"assignment": assignments[best], "score": score}
 
     def _batches(self, assignment: Integers, energy: Energy, rng: np.random.Generator) -> Iterator[Integers]:
-        """Yield the units that may move: all at once, or in endless batches with members of every panel."""
+        """Yield the units that may move: all at once, or in endless batches with members of every panel.
+
+        They come all at once if there are at most `energy.most_in_batch`. Each batch is an array of unit
+        indices.
+        """
         free = rng.permutation(np.flatnonzero(~self.fixed))
         if len(free) <= energy.most_in_batch:
             yield free
@@ -416,7 +428,9 @@ class PartitionProblem:
 def divide(problem: PartitionProblem, points: Floats, seed: int, run: Run, step: str) -> Integers:
     """Solve the problem from several random starts, and return each speaker's panel, or -1.
 
-    `points` are the speakers' coordinates for `EmbeddedEnergy`. `step` names the tasks.
+    `points` are the speakers' coordinates for `EmbeddedEnergy`. `step` names the tasks. The problem must be
+    feasible. The best result has the least violation, and then the least energy. If it violates a hard
+    constraint, the search is repeated from `feasible_assignment`.
     """
     assert problem.feasible_assignment is not None
     energy = EmbeddedEnergy(problem.members.astype(np.float32) @ points)
@@ -435,7 +449,8 @@ def divide(problem: PartitionProblem, points: Floats, seed: int, run: Run, step:
 def _solve_assignment(problem: PartitionProblem, near: Integers, rng: np.random.Generator) -> Integers | None:
     """Return an assignment that meets all constraints and resembles `near`, or None if none is found.
 
-    This solves an integer programme over the kinds of units.
+    This solves an integer programme over the kinds of units. Fixed units keep their start panel. The result
+    is also None if every unit is fixed.
     """
     free = np.flatnonzero(~problem.fixed)
     panels = len(problem.sizes)

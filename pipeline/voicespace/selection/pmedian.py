@@ -42,7 +42,8 @@ TOLERANCE = 1e-7
 def improve_by_swaps(graph: Graph, constraints: Constraints, members: Integers) -> tuple[float, Integers]:
     """Swap members in and out until no swap lowers the cost, and return the cost and the members.
 
-    The cost is infinite if the swaps did not reach a selection that meets the constraints.
+    The cost is infinite if the swaps did not reach a selection that meets the constraints. Violated group
+    bounds and budgets are repaired first. Required members never leave, and the given array is not changed.
     """
     members = members.astype(np.int64)
     rules = constraints.required, constraints.allowed, *constraints.groups, *constraints.spending
@@ -420,7 +421,8 @@ def optimal_list(
     """Return the selection of lowest Q that branch and bound finds, with a lower bound.
 
     `start` is a feasible selection, and `effort` scales the work. With `under`, only selections of a smaller
-    Q are sought, and the bound goes no higher than that.
+    Q are sought, and the bound goes no higher than that. If none is found, the result is `start` improved by
+    swaps. The members are sorted.
     """
     return _Search(graph, constraints, start, rng, under).run(effort)
 
@@ -428,7 +430,8 @@ def optimal_list(
 def root_bound(graph: Graph, constraints: Constraints, target: float) -> float:
     """Return a lower bound on Q without branching. It is also valid where the size is free.
 
-    The bound is raised no further than `target`.
+    The bound is raised no further than `target`. It is at least 0. The work is limited to `_ROOT_STEPS`
+    steps, or fewer in a large problem.
     """
     relaxation = Relaxation(graph, constraints, constraints.required, constraints.allowed, None)
     for steps, _ in zip(range(_ROOT_STEPS), ascend(relaxation, lambda: target, 0.5), strict=False):
@@ -482,7 +485,9 @@ class _Search:
     def _explore(self, branch: _Branch, steps: int, step: float) -> Iterator[_Branch]:
         """Bound a branch, try the selections that its relaxation suggests, and yield its two children.
 
-        Nothing is yielded if the branch can be pruned.
+        Nothing is yielded if the branch can be pruned. Otherwise the first child requires, and the second
+        forbids, the free speaker whom the relaxation chooses closest to half of the time. If no speaker is
+        free, there are no children. `steps` limits the subgradient steps, and `step` is their initial size.
         """
         self.steps += 1
         if self._is_pruned(branch.bound) or not self._is_possible(branch.required, branch.allowed):

@@ -132,7 +132,8 @@ class Graph(NamedTuple):
 def nearest(distances: Distances, rows: Integers, columns: Integers, k: int, gap: float = np.inf) -> Arrays:
     """Find the k nearest of `columns` to each of `rows`, in memory that does not grow with the columns.
 
-    A pair with no distance is `gap` apart. Of equally near speakers, the earlier column comes first.
+    A pair with no distance is `gap` apart. Of equally near speakers, the earlier column comes first. k is
+    capped at the number of columns.
 
     Returns:
         `order`, the speakers, and `cost`, their distances. Both have shape (rows, k), the nearest first.
@@ -241,7 +242,10 @@ class Run(Protocol):
 
 
 def inline(step: str, calls: Sequence[Call], keep: str = "") -> Iterable[Arrays]:
-    """Run the calls lazily in this thread, and yield their results. This is the simplest `Run`."""
+    """Run the calls lazily in this thread, and yield their results. This is the simplest `Run`.
+
+    `step` and `keep` are ignored.
+    """
     return (call() for call in calls)
 
 
@@ -317,12 +321,18 @@ class SpeakerPool:
 
     @property
     def is_large(self) -> bool:
-        """Whether there are too many speakers to use every pair for everything."""
+        """Whether there are too many speakers to use every pair for everything.
+
+        The limit is `WHOLE_POOL`.
+        """
         return len(self) > WHOLE_POOL
 
     @property
     def rounding(self) -> float:
-        """The relative error between two computations of a distance. Vectors multiply in single precision."""
+        """The relative error between two computations of a distance. Vectors multiply in single precision.
+
+        It is 0 if every metric is a matrix, and otherwise 1e-5.
+        """
         return 0.0 if all(getattr(each, "has_matrix", False) for each in self.distances) else 1e-5
 
     @cached_property
@@ -347,7 +357,10 @@ class SpeakerPool:
 
     @cached_property
     def weights(self) -> Floats:
-        """The speakers' weights, (metrics, speakers), with 0 where a metric has no distance for a speaker."""
+        """The speakers' weights, (metrics, speakers), with 0 where a metric has no distance for a speaker.
+
+        A metric that knows no weighted speaker keeps everyone's weight.
+        """
         known = self.is_known * self.weight
         return np.where(known.any(axis=1, keepdims=True), known, self.weight)
 
@@ -368,7 +381,8 @@ class SpeakerPool:
         sample.
 
         The most remote speakers, who decide the largest distance, are all included. The rest are sampled at
-        even steps of remoteness, so that the sample is about as hard to cover as the pool.
+        even steps of remoteness, so that the sample is about as hard to cover as the pool. The sample has
+        about `WHOLE_POOL` speakers, and is taken only if more are counted.
         """
         if self.statistics is None or len(self.counted) <= WHOLE_POOL:
             return self.detached
@@ -382,7 +396,10 @@ class SpeakerPool:
         return self.detached.replace(stands_for=stands_for)
 
     def block(self, metric: int, rows: Integers, columns: Integers, gap: float | None = None) -> Floats:
-        """Return a block of one metric's distances. Missing values become `gap`, or else the penalty."""
+        """Return a block of one metric's distances. Missing values become `gap`, or else the penalty.
+
+        The penalty is `PENALTY` times the metric's largest distance. A `gap` of 0 also means the penalty.
+        """
         block = self.distances[metric].block(rows, columns)
         if np.isnan(block.max(initial=0)):
             block[np.isnan(block)] = gap or self._penalty[metric]
@@ -409,7 +426,9 @@ class SpeakerPool:
     def graph(self, n: int) -> Graph:
         """Return the graph of each counted speaker's nearest `candidates`, deep enough for selections of n.
 
-        The metrics' rows are stacked one under another. The latest graph is cached.
+        The metrics' rows are stacked one under another. The latest graph is cached. A row has every candidate
+        if `_MOST_ENTRIES` allows. In a large pool it has only `_SHALLOW`, if these should hold `REACH`
+        members of a random selection. All weights are 1: see `weighted`.
         """
         columns = np.flatnonzero(self.candidates)
         most = max(_SHALLOW, int(_MOST_ENTRIES / len(self.counted)))
@@ -433,7 +452,11 @@ class SpeakerPool:
         return graph._replace(weight=(scale[:, None] * self.weights[:, self.counted]).ravel())
 
     def nearest_members(self, members: Integers) -> NearestMembers:
-        """Return each speaker's nearest selected speaker under each metric (equation 1)."""
+        """Return each speaker's nearest selected speaker under each metric (equation 1).
+
+        The result has that speaker's position in `members`, or -1 if no member has a distance, and the
+        distances to the nearest two members. The latest result is cached.
+        """
         if (key := members.astype(np.int64).tobytes()) not in self._nearest_members:
             self._nearest_members.clear()
             found = self.map("references", partial(find_nearest_members, members), np.arange(len(self)))

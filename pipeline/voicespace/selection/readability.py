@@ -28,7 +28,10 @@ _BROKEN = re.compile(r"…|\.\W*\w|[.,;:!?][.,;:!?]|--|[,;:!?]\w| [,.]| [-–]\w
 
 
 def words_of(texts: Sequence[str]) -> list[list[str]]:
-    """Split each text into words at spaces and punctuation. Scripts without spaces give characters."""
+    """Split each text into words at spaces and punctuation. Scripts without spaces give characters.
+
+    Punctuation and symbols are dropped, and case is kept.
+    """
     characters = set("".join(texts))
     apart = {ord(c): " " for c in characters if unicodedata.category(c)[0] in "PS"}
     apart |= {ord(c): f" {c} " for c in characters if _writing_system(c) in _UNSPACED}
@@ -53,7 +56,10 @@ def faults(texts: Sequence[str], words: Sequence[list[str]], length: Integers) -
     """Return, for each reason that a sentence is hard to read, a mask of the sentences to which it applies.
 
     `length` is in phones. A stylistic fault that most sentences have is ignored: the pool may be a list of
-    words, or German, whose nouns look like names.
+    words, or German, whose nouns look like names. The reasons are another alphabet, digits or symbols, more
+    than `MOST_WORDS` words, and the same words as an earlier faultless sentence. The stylistic reasons are
+    fewer than `FEWEST_WORDS` words, an abbreviation, a broken sentence and a name. Each of these four is
+    omitted if `STYLE` of the sentences have it.
     """
     sample = Counter(
         _writing_system(c) for text in texts[:: 1 + len(texts) // 2000] for c in text if c.isalpha()
@@ -89,7 +95,9 @@ def charges(words: Sequence[list[str]]) -> Integers:
     """Return each sentence's penalty for rare words, in phones.
 
     A word that hardly any sentences use gets the full penalty, which then falls in inverse proportion to its
-    uses. A small pool says little about which words are rare, so its penalties are lower.
+    uses. A small pool says little about which words are rare, so its penalties are lower. The full penalty is
+    `CHARGE`, for a word in at most `RARE_USES` sentences of a large pool. A sentence's penalty is the sum
+    over its words, ignoring case.
     """
     uses = Counter(chain.from_iterable({word.lower() for word in own} for own in words))
     rare = (_fewest_holders(len(words)) - 1) * scripts.RARE_USES / (scripts.FEWEST_HOLDERS - 1)
@@ -101,7 +109,8 @@ def trusted_units(holds: csr_array, readable: Mask, charge: Integers) -> Mask:
     """Return which phonetic units occur often enough to be required. A rare unit is often due to a typo.
 
     A unit must be in several readable sentences, or else in several sentences of which one is readable and
-    has no rare word. `holds` has shape (sentences, units).
+    has no rare word. `holds` has shape (sentences, units). The number of sentences needed is
+    `FEWEST_HOLDERS`, or fewer in a small pool. A sentence has no rare word if its `charge` is below `CHARGE`.
     """
     fewest = _fewest_holders(len(readable))
     has = holds > 0
@@ -110,7 +119,10 @@ def trusted_units(holds: csr_array, readable: Mask, charge: Integers) -> Mask:
 
 
 def _fewest_holders(sentences: int) -> int:
-    """Return how many sentences must contain a unit for it to be trusted, in a pool of this size."""
+    """Return how many sentences must contain a unit for it to be trusted, in a pool of this size.
+
+    It is 1, plus 1 for every `SENTENCES_A_HOLDER` sentences, up to `FEWEST_HOLDERS`.
+    """
     return min(scripts.FEWEST_HOLDERS, 1 + sentences // scripts.SENTENCES_A_HOLDER)
 
 

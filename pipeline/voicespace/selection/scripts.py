@@ -184,7 +184,8 @@ def swap(
 
     The script's cost is kept below the best so far. Each step adds a sentence for a missing unit, and makes
     room by dropping the sentences that are worth least for their cost. Units that are then missing gain
-    weight. The search ends after `budget` work, or when the cost reaches `bound`.
+    weight. The search ends after `budget` work, or when the cost reaches `bound`. It returns a mask of
+    sentences. `search` must be that of an empty script, and is changed in place.
     """
     units, holders, chosen, worth, lacking = (
         search.units_of,
@@ -317,7 +318,11 @@ def _move(search: ScriptState, terms: Terms, sentence: int, excess: Floats, tall
 
 @kernel
 def _best_addition(search: ScriptState, terms: Terms, room: int, excess: Floats, barred: int) -> int:
-    """Return the sentence that gains most for its size, among those that fit and add a unit, or -1."""
+    """Return the sentence that gains most for its size, among those that fit and add a unit, or -1.
+
+    Sentences that are already chosen, and the sentence `barred`, are skipped. The gain includes the charge
+    and the change in balance, and may be negative.
+    """
     pick, top, before = -1, -np.inf, np.abs(excess).sum()
     for sentence in range(len(terms.size) if room else 0):
         gain, size = search.worth[sentence] - terms.charge[sentence], terms.size[sentence]
@@ -469,7 +474,10 @@ def _core(holds: Sparse, depth: Integers, order: Integers) -> Mask:
 
 
 def _greedy_cover(holds: csr_array, need: Integers, order: Integers) -> Mask:
-    """Return a cover: take each sentence in `order` that adds to it, then drop the redundant ones."""
+    """Return a cover: take each sentence in `order` that adds to it, then drop the redundant ones.
+
+    The cover is a mask of sentences. They are dropped in reverse order.
+    """
     taken = _core(Sparse.of(holds), need, order)
     spare = holds[taken].sum(axis=0) - need
     for sentence in order[taken[order]][::-1]:
@@ -492,7 +500,9 @@ def fullest_script(
     """Return the `kept` sentences plus the sentences that cover most units, within a total size of `room`.
 
     Sentences are added until no other fits. Once every need is met, all needs are raised, so that the rest of
-    the room is not wasted.
+    the room is not wasted. The result is a mask. The kept sentences count toward `room`, and the penalties in
+    `terms` count against a sentence. `cost` is used only if annealing nearly meets every need, to try a full
+    cover.
     """
     chosen = kept.copy()
     while True:
@@ -518,7 +528,8 @@ def _anneal_in_rounds(
 ) -> Mask:
     """Return a script within `room`, built greedily and then annealed at falling temperatures.
 
-    Each round considers only the sentences that would add most at its start.
+    Each round considers only the sentences that would add most at its start. The rounds end early once every
+    need that can be met is met.
     """
     ones = np.ones(len(need))
     chosen = anneal(
@@ -547,7 +558,9 @@ def excess_of(phones: csr_array, proportions: Floats) -> Floats:
 def balance_script(chosen: Mask, excess: Floats, length: Integers, cost: Floats) -> Mask:
     """Return the script with sentences added until its phone proportions are close to the pool's.
 
-    It also stops if no sentence brings them closer. `excess` comes from `excess_of`.
+    It also stops if no sentence brings them closer. `excess` comes from `excess_of`. Close means a total
+    variation of at most `BALANCED`. Each step adds the sentence that helps most for its `cost`. `length` is
+    in phones, and `chosen` is not changed.
     """
     chosen = chosen.copy()
     own = np.square(excess).sum(axis=1)

@@ -54,7 +54,9 @@ class Relaxed(Protocol):
 def ascend(relaxed: Relaxed, target: Callable[[], float], step: float) -> Iterator[None]:
     """Raise the bound of `relaxed` toward `target()` in place, and yield after each step.
 
-    `step` is the initial step size. The iteration ends when it has become negligible.
+    `step` is the initial step size. The iteration ends when it has become negligible. It also ends if the
+    subgradient is zero, but not on reaching the target. Each step yields None, and updates `relaxed.share`
+    and, if the bound rose, `relaxed.best`.
     """
     usage = relaxed.best.usage.copy()
     failures = 0
