@@ -154,6 +154,9 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
     """Measure a take's dropouts, crest factor, band edge, and the power at its two ends.
 
     `level` and `noise` are the levels of the speech and of its background, in dBFS.
+
+    The result has the number of dropouts, and the start and length of the longest. A take shorter than about
+    60 ms gets the defaults of `SoundFaults`: no gaps, and NaN elsewhere.
     """
     size = max(rate // _BLOCKS_PER_SECOND, 2)
     if len(samples) < max(2 * _END * size, 2 * _BINS):
@@ -178,6 +181,8 @@ def _gaps(power: Floats, floor_db: float) -> tuple[Floats, Floats]:
 
     `power` is given per block of 2 ms, relative to the speech. Natural silences are not abrupt: a stop's
     closure fades in, and a noise gate shuts only once the speech has faded.
+
+    A silence is under `floor_db`, lasts 8 ms to a second, and is not at either end of the take.
     """
     first, after = runs(power < 10 ** (floor_db / 10))
     length = after - first
@@ -256,6 +261,10 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
 
     The edits are a lost start, a lost end, a repeat and a skip. A take that fits poorly is also compared with
     `rivals`, the `directions` of other prompts' templates. Empty rivals are skipped.
+
+    Edits are measured only if the template has `SENTENCE` frames. A fit is poor if its order is under
+    `SUSPECT_ORDER` or its cost is over `SUSPECT_COST`. Only rivals of half to twice the take's length are
+    tried. Fields that were not measured are NaN.
     """
     own = directions(take.frames)
     cost = 1 - own @ directions(template).T
@@ -294,6 +303,9 @@ def find_echo(take: DownsampledTake) -> Echo:
     """Find the two most similar stretches of a take, which suggest repeated words.
 
     Only deltas are compared, so sustained sounds are ignored. No template is needed.
+
+    The stretches have `ECHO_FRAMES` frames, do not overlap, and lie in the first `MOST_FRAMES` frames. The
+    result is their mean cosine and start times in seconds, or all NaN if the take is too short for two.
     """
     frames = take.frames[:MOST_FRAMES]
     if len(frames) <= 2 * ECHO_FRAMES + 2:
@@ -340,6 +352,8 @@ def _jump(forward: Floats, backward: Floats, least: int) -> tuple[float, int, in
     """Find the cheapest alignment that jumps back once, by at least `least` template frames.
 
     Return its total cost, the take frame after the jump, and the size of the jump.
+
+    The cost is infinite if no such jump is possible.
     """
     best, row, size = np.inf, 0, 0
     for i in range(len(forward) - 1):
@@ -375,6 +389,9 @@ def missing_takes(speaker: Integers, prompt: Integers) -> tuple[Integers, Intege
     prompts that most readers of one prompt have read. A speaker is expected to read all of it if they have
     read a quarter of it, or little else. So groups may have different scripts, and some speakers a longer
     one.
+
+    A script needs `FEWEST_READERS` readers and `_FEWEST_PROMPTS` prompts, and must be a fair share of what
+    its readers read. The two arrays are empty if no script is found.
     """
     missing = [np.empty((2, 0), int)]
     if not len(speaker):

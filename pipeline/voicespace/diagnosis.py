@@ -74,7 +74,10 @@ class Scores:
 
     @cached_property
     def variances(self) -> Floats:
-        """The variance of each speaker's mean score, which is larger for speakers with few rows."""
+        """The variance of each speaker's mean score, which is larger for speakers with few rows.
+
+        It is `between` + `within` / the speaker's total weight. If that is 0 for anyone, every variance is 1.
+        """
         variances = self.between + self.within / self.totals
         return np.asarray(variances if variances.all() else np.ones(len(variances)))
 
@@ -90,6 +93,9 @@ def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
 
     The standard error comes from a jackknife over speakers. The interval is Student's, for the group's
     effective number of speakers, and reaches further on the side of the longer tail (Johnson, 1978).
+
+    Means are weighted by the rows' weights. If no score is negative, the intervals stop at 0. If the highest
+    score is also exactly 1, they stop at 1.
 
     Args:
         inside: 1 where a row is in a group. Shape (rows, groups). Each has rows of two speakers or more.
@@ -143,7 +149,10 @@ class Contrasts(NamedTuple):
 
 
 def contrasts(scores: Scores, columns: sparse.csc_array) -> Contrasts:
-    """Summarise each column by its speaker means, and by its association with the scores within speakers."""
+    """Summarise each column by its speaker means, and by its association with the scores within speakers.
+
+    A column counts as differing among speakers if they account for over `_LEAST_BETWEEN` of its variance.
+    """
     totals = scores.totals
     shares = scores.sums(columns) / totals[:, None]
     own = (scores.sums(columns.power(2)) - totals[:, None] * shares**2).clip(0)
@@ -167,6 +176,9 @@ def corrected_p(
 
     Speakers' means are shuffled, and a column is set against the best of all columns in each shuffle
     (Westfall and Young, 1993). What varies within speakers is tested there too, with Bonferroni's correction.
+
+    The tests are one-sided, and a column gets the smaller of its two p-values. A column that neither test
+    applies to has p = 1 and z = -inf. With no blocks, their p-value is 1.
 
     Args:
         blocks: Features of the speakers, each of shape (speakers, features).
@@ -214,7 +226,10 @@ def standardise(traits: Floats) -> Floats:
 
 
 def main_axes(points: Floats, scored: Integers) -> Floats:
-    """Project all points on the principal axes of the `scored` speakers, one axis per three speakers."""
+    """Project all points on the principal axes of the `scored` speakers, one axis per three speakers.
+
+    At least 2 axes are kept, if the points have that many, and at most `_MOST_AXES`.
+    """
     centred = points - points[scored].mean(axis=0)
     sample = centred[scored[:: len(scored) // 5000 + 1]]
     axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1]
@@ -222,7 +237,12 @@ def main_axes(points: Floats, scored: Integers) -> Floats:
 
 
 def regions(points: Floats, scored: Integers, seed: int) -> Integers:
-    """Cluster the scored speakers by k-means, and return the central speaker of each point's cluster."""
+    """Cluster the scored speakers by k-means, and return the central speaker of each point's cluster.
+
+    There is one cluster per `_SPEAKERS_PER_REGION` scored speakers, from 2 to `_MOST_REGIONS`, but no more
+    than there are distinct points. Every point, scored or not, goes to its nearest cluster. The result holds
+    row indices of `points`.
+    """
     from sklearn.cluster import KMeans
 
     count = min(
@@ -271,6 +291,8 @@ def _ridge(products: Floats, block_of: Integers) -> Floats:
 
     `products` is the Gram matrix of a column of ones, the features and the score. `block_of` gives each
     feature's block.
+
+    The intercept comes first. Every combination of `_STRENGTHS` is tried, and a strength of 0 drops a block.
     """
     count = products[0, 0]
     means = products[0, 1:] / products[0, 0]

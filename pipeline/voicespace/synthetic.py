@@ -58,6 +58,9 @@ def prompt(seed: int, number: int) -> Prompt:
     """Generate prompt `number` of the invented language: three or four breath groups of five syllables.
 
     45 prompts have 160 groups, as in Neologos.
+
+    The result is a list of groups, each of two words, each a list of phone names. It depends only on `seed`
+    and `number`.
     """
     rng = stream(seed, "prompt", number)
     groups: Prompt = []
@@ -110,7 +113,11 @@ class Speaker:
 
 
 def speaker(seed: int, number: int) -> Speaker:
-    """Generate synthetic speaker `number`, with a random age, region and voice. Odd numbers are female."""
+    """Generate synthetic speaker `number`, with a random age, region and voice. Odd numbers are female.
+
+    The age is 18 to 80, and the region is R01 to R12. Speakers of one region share part of their accent. The
+    result depends only on `seed` and `number`.
+    """
     rng = stream(seed, "speaker", number)
     female = number % 2 == 1
     age = int(rng.integers(18, 81))
@@ -146,7 +153,11 @@ class SyntheticUtterance(NamedTuple):
 
 
 def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Generator) -> SyntheticUtterance:
-    """Synthesise a speaker's reading of a prompt by formant synthesis, and return its samples and labels."""
+    """Synthesise a speaker's reading of a prompt by formant synthesis, and return its samples and labels.
+
+    `rate` is the sample rate. Durations, formants, pitch and level vary at random. The take has faint noise,
+    0.2 s of silence at each end, and a pause between breath groups.
+    """
     phones, words, groups = _timing(speaker, prompt, rng)
     times = np.arange(round((groups[-1][1] + 0.2) * _CONTROL_RATE)) / _CONTROL_RATE
     starts, ends = np.array([phone[:2] for phone in phones]).T
@@ -175,7 +186,11 @@ def read_aloud(speaker: Speaker, prompt: Prompt, rate: int, rng: np.random.Gener
 def _timing(
     speaker: Speaker, prompt: Prompt, rng: np.random.Generator
 ) -> tuple[list[Label], list[Label], list[Label]]:
-    """Draw random durations for a reading, and return the labels of its phones, words and breath groups."""
+    """Draw random durations for a reading, and return the labels of its phones, words and breath groups.
+
+    A label is (start, end, name), in seconds. Speech starts at 0.2 s, and groups are named "1", "2" and so
+    on, with pauses of 0.15 to 0.25 s between them.
+    """
     phones = []
     words = []
     groups = []

@@ -98,7 +98,10 @@ class Backend(ABC):
 
 
 def log_f0_moments(tracks: Sequence[Floats]) -> tuple[float, float]:
-    """Return the mean and standard deviation of log F0 over the voiced frames. There must be some."""
+    """Return the mean and standard deviation of log F0 over the voiced frames. There must be some.
+
+    All the tracks are pooled, and the deviation is floored at `_LEAST_DEVIATION`.
+    """
     f0 = np.concatenate(tracks, dtype=np.float64)
     logs = np.log(f0[f0 > 0])
     return float(logs.mean()), max(float(logs.std()), _LEAST_DEVIATION)
@@ -108,6 +111,9 @@ def convert_f0(f0: Floats, mean: Floats, deviation: Floats) -> Floats:
     """Map an F0 track from the source's log-F0 mean and deviation (index 0) to the target's (index 1).
 
     An utterance far outside the source's range lands at the edge of the target's, and no farther out.
+
+    The edge is `_FARTHEST` deviations from the mean. Unvoiced frames stay 0, and a track with no voiced frame
+    is returned unchanged.
     """
     if not f0.any():
         return f0
@@ -117,7 +123,11 @@ def convert_f0(f0: Floats, mean: Floats, deviation: Floats) -> Floats:
 
 
 def shift_f0(f0: Floats, mean: float) -> Floats:
-    """Transpose an utterance to this mean of log F0, and keep its intervals."""
+    """Transpose an utterance to this mean of log F0, and keep its intervals.
+
+    Unvoiced frames stay 0, and the others are clipped to the range `LOWEST` to `HIGHEST`. A track with no
+    voiced frame is returned unchanged.
+    """
     return _transform_f0(f0, log_f0_moments([f0])[0], mean, 1.0) if f0.any() else f0
 
 
@@ -145,6 +155,9 @@ class MixtureBackend(Backend):
         """Pair the two speakers' frames, and fit the joint mixture, global variance and pitch statistics.
 
         Without `components`, their number grows with the amount of speech.
+
+        That is one component per `_PAIRS_PER_COMPONENT` pairs, up to `_MOST_COMPONENTS`. Only speech frames
+        are paired, and at most `_MOST_PAIRS` random pairs are used.
         """
         sides = training.source, training.target
         # Deltas come first, so that none spans a pause that is cut out.
@@ -161,7 +174,10 @@ class MixtureBackend(Backend):
         return cls(joint.weights, joint.means, joint.covariances, global_variance(target), mean, deviation)
 
     def convert(self, utterance: VoiceFrames) -> Analysis:
-        """Convert the envelope with the mixture, restore its variance, and map F0 to the target's range."""
+        """Convert the envelope with the mixture, restore its variance, and map F0 to the target's range.
+
+        The utterance keeps its own c0 and its timing.
+        """
         smooth = generate(JointMixture(self.weight, self.mean, self.covariance), utterance.mcep[:, 1:])
         frames = restore_variance(smooth, utterance.is_speech, self.global_variance)
         f0 = convert_f0(utterance.f0, self.log_f0_mean, self.log_f0_deviation)
@@ -190,7 +206,11 @@ class NeighboursBackend(Backend):
 
     @classmethod
     def learn(cls, training: TrainingData) -> Self:
-        """Store the target's frames, including pauses, indexed by their encodings' principal components."""
+        """Store the target's frames, including pauses, indexed by their encodings' principal components.
+
+        The target's global variance, mean log F0, and a ridge regression from encodings to mel-cepstra are
+        stored too. The source's utterances are not used.
+        """
         target = training.target
         rows = [np.minimum(np.rint(u.encoded_at * FRAME_RATE).astype(int), len(u.f0) - 1) for u in target]
         mcep = np.concatenate([with_deltas(u.mcep[:, 1:])[at] for u, at in zip(target, rows, strict=True)])
@@ -210,7 +230,11 @@ class NeighboursBackend(Backend):
         )
 
     def convert(self, utterance: VoiceFrames) -> Analysis:
-        """Replace the envelope by a smoothed track of the target's nearest frames, and transpose F0."""
+        """Replace the envelope by a smoothed track of the target's nearest frames, and transpose F0.
+
+        The track is stretched to the target's global variance. The utterance keeps its own c0, timing and
+        pitch intervals.
+        """
         speech = utterance.is_speech
         projected = (utterance.encoding - self.encoding_mean) @ self.projection
         times = np.arange(len(speech)) / FRAME_RATE
@@ -227,6 +251,8 @@ class NeighboursBackend(Backend):
         """Return the mean mel-cepstrum of each query's nearest target frames by cosine.
 
         A linear map corrects for part of the difference between the query and its neighbours.
+
+        Up to `_NEIGHBOURS` frames are averaged, and the result includes their deltas.
         """
         bank = self.bank_encoding
         directions = unit_length(bank)
@@ -240,7 +266,10 @@ class NeighboursBackend(Backend):
 
 
 def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
-    """Return the frames' mean, and the matrix that standardises them and projects on their main axes."""
+    """Return the frames' mean, and the matrix that standardises them and projects on their main axes.
+
+    At most `_DIMS` axes are kept.
+    """
     mean = frames.mean(axis=0)
     deviation = np.maximum(frames.std(axis=0), 1e-6)
     standard = (frames - mean) / deviation
@@ -249,7 +278,10 @@ def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
 
 
 def _predict(own: Floats, wanted: Floats, speech: Mask) -> Floats:
-    """Return the ridge-regression prediction of `wanted` from `own`, fitted on the speech frames."""
+    """Return the ridge-regression prediction of `wanted` from `own`, fitted on the speech frames.
+
+    Every frame is predicted. With fewer than two speech frames, `wanted` is returned unchanged.
+    """
     if speech.sum() < 2:
         return wanted
     standard = (own - own[speech].mean(axis=0)) / np.maximum(own[speech].std(axis=0), 1e-6)
@@ -279,6 +311,9 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> VoiceFram
 
 
 def convert(model: Backend, utterance: VoiceFrames, samples: Floats, rate: int) -> Floats:
-    """Convert an utterance to the target's voice with a trained model, and return the new samples."""
+    """Convert an utterance to the target's voice with a trained model, and return the new samples.
+
+    `utterance` is the analysis of `samples`. The timing, loudness, aperiodicity and sample rate are kept.
+    """
     old = world.Analysis(utterance.f0, utterance.mcep)
     return world.resynthesise(samples, rate, old, model.convert(utterance))

@@ -29,7 +29,10 @@ def match_moments(frames: Floats, source: Floats, target: Floats) -> Floats:
 def k_means(
     frames: Floats, classes: int, rng: np.random.Generator, *, sample: int = _STARTING_FRAMES
 ) -> Floats:
-    """Return k-means centroids of a random sample of the frames, at most one per distinct frame."""
+    """Return k-means centroids of a random sample of the frames, at most one per distinct frame.
+
+    At most `sample` frames are used, and at most `classes` centroids are returned.
+    """
     from sklearn.cluster import KMeans
 
     frames = frames[rng.permutation(len(frames))[:sample]]
@@ -133,6 +136,9 @@ def fit_joint(
     """Fit a joint mixture to paired source and target frames by EM, from k-means or from `start`.
 
     EM stops when the mean log-likelihood per frame gains less than `tolerance`.
+
+    It also stops after `rounds` rounds. With `start`, `components` is ignored. Otherwise there may be fewer
+    components than asked for, if few frames are distinct.
     """
     frames = np.concatenate([source, target], axis=1, dtype=np.float64)
     variance = np.maximum(
@@ -177,7 +183,10 @@ def _blocks(length: int) -> Iterator[slice]:
 
 
 def with_deltas(frames: Floats) -> Floats:
-    """Append to each frame its delta, which is half the difference between its two neighbours."""
+    """Append to each frame its delta, which is half the difference between its two neighbours.
+
+    The first and the last frame stand in for their own missing neighbours.
+    """
     return np.hstack([frames, (_delta(len(frames)) @ frames).astype(frames.dtype)])
 
 
@@ -201,7 +210,11 @@ def most_likely_trajectory(means: Floats, variances: Floats) -> Floats:
 
 
 def generate(mixture: JointMixture, frames: Floats) -> Floats:
-    """Convert an utterance with a mixture of frames and deltas, along its likeliest components."""
+    """Convert an utterance with a mixture of frames and deltas, along its likeliest components.
+
+    `frames` has no deltas, and neither has the result. It is the smooth trajectory of
+    `most_likely_trajectory`, with the same shape as `frames`.
+    """
     source = with_deltas(frames)
     slope, intercept, residual = mixture.regression
     likeliest = mixture.source.posteriors(source)[0].argmax(axis=1)
@@ -217,7 +230,11 @@ def global_variance(utterances: Sequence[Floats]) -> Floats:
 
 
 def restore_variance(frames: Floats, speech: Mask, variance: Floats) -> Floats:
-    """Stretch each coefficient about its mean until the speech has the target's global variance."""
+    """Stretch each coefficient about its mean until the speech has the target's global variance.
+
+    The stretch applies to all frames, is at most `_MOST_STRETCH`, and is under 1 where the variance is too
+    large. With fewer than two speech frames, the frames are returned unchanged.
+    """
     if speech.sum() < 2:
         return frames
     mean = frames[speech].mean(axis=0)

@@ -59,7 +59,10 @@ class Matches:
         self._squared[rows[better]] = squared[better]
 
     def consider(self, candidates: Integers) -> None:
-        """Measure one candidate for every frame, and keep each that is nearer than the current match."""
+        """Measure one candidate for every frame, and keep each that is nearer than the current match.
+
+        Candidates are indices into the other side, and are clipped to its range.
+        """
         candidates = candidates.clip(0, len(self._other) - 1)
         for rows in pieces(np.flatnonzero(candidates != self.nearest), _BLOCK):
             difference = self._own[rows] - self._other[candidates[rows]]
@@ -92,6 +95,9 @@ def joint_leaves(a: Stacked, b: Stacked, rng: np.random.Generator) -> Iterator[t
     """Split both sets of frames recursively, and yield the indices of `a` and of `b` in each leaf.
 
     Each split is across the 2-means direction of a sample, at the median, so that the tree stays balanced.
+
+    A node is a leaf once it has at most `LEAF_FRAMES`² pairs of frames, or one side has a single frame. Every
+    frame is in exactly one leaf, and every leaf has frames of both sides.
     """
     pending: list[tuple[Integers, Integers]] = [(np.arange(len(a)), np.arange(len(b)))]
     while pending:

@@ -53,6 +53,9 @@ def dtw_iterated(
     """Pair frames by DTW, and refine the alignment by converting the source and aligning again.
 
     `paths` are the first round's alignments, if they are already known.
+
+    There are `_DTW_ROUNDS` alignments in all. Every step of the last paths is a pair, so a frame may occur in
+    several pairs.
     """
     x, y = np.concatenate(source), np.concatenate(target)
     paths = paths or [warping_path(*pair) for pair in zip(source, target, strict=True)]
@@ -70,12 +73,20 @@ def svqtree_t(source: Utterances, target: Utterances, rng: np.random.Generator) 
 
 
 def inca(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
-    """Pair nearest neighbours both ways, convert, and repeat (Erro et al., 2010)."""
+    """Pair nearest neighbours both ways, convert, and repeat (Erro et al., 2010).
+
+    After `_NEIGHBOUR_ROUNDS` rounds, the result pairs every source frame with its match, and then every
+    target frame with its match.
+    """
     return _iterate(source, target, rng, in_context=False)
 
 
 def context(source: Utterances, target: Utterances, rng: np.random.Generator) -> FramePairs:
-    """Pair frames by INCA, comparing them with their context frames and in both speakers' spaces."""
+    """Pair frames by INCA, comparing them with their context frames and in both speakers' spaces.
+
+    The context frames are at the offsets `CONTEXT`. The result pairs every source frame with its match, and
+    then every target frame with its match.
+    """
     return _iterate(source, target, rng, in_context=True)
 
 
@@ -90,6 +101,8 @@ def _iterate(
     """Pair frames by alternating nearest-neighbour matching, both ways, with fitting a conversion.
 
     With `in_context`, frames are stacked with their context and compared in both speakers' spaces.
+
+    The result pairs every source frame with its match, and then every target frame with its match.
     """
     x, y = np.concatenate(source), np.concatenate(target)
     around_x, around_y = (
@@ -139,7 +152,11 @@ def _fit_guide(
     start: JointMixture | None,
     rng: np.random.Generator,
 ) -> JointMixture:
-    """Fit a quick joint mixture to a sample of the paired frames, to guide the next round of pairing."""
+    """Fit a quick joint mixture to a sample of the paired frames, to guide the next round of pairing.
+
+    `components` is an upper limit: each needs `_FRAMES_PER_COMPONENT` pairs. If `start` is given, EM
+    continues from that mixture instead.
+    """
     sample = rng.permutation(len(pairs.source))[:_GUIDE_FRAMES]
     components = int(np.clip(len(sample) // _FRAMES_PER_COMPONENT, 1, components))
     return fit_joint(

@@ -37,6 +37,8 @@ def conversion_errors(
     that trained the conversion. Equations 5 and 6 divide the converted frames' squared error against `dtw` or
     `tree` by the source's. Equation 7 divides the error against `own` by the geometric mean of the source's
     two errors.
+
+    An error is NaN if its divisor is 0 in any sentence.
     """
     to_dtw = squared_distances(source, dtw)
     to_tree = squared_distances(source, tree)
@@ -77,7 +79,11 @@ class SentenceScores(NamedTuple):
 
 
 def compare(reading: VoiceFrames, target: VoiceFrames) -> SentenceScores:
-    """Align the speech frames of two readings by DTW on c1 to c24, and compare them along the path."""
+    """Align the speech frames of two readings by DTW on c1 to c24, and compare them along the path.
+
+    The scores are the mel-cepstral distortion, the F0 error where both are voiced, the voicing error and the
+    `concordance`. If a reading has no speech frames, all its frames are used.
+    """
     (x, f0), (y, target_f0) = _speech(reading), _speech(target)
     path = warping_path(x, y)
     f0, target_f0 = f0[path.rows], target_f0[path.columns]
@@ -105,6 +111,8 @@ def character_error(transcript: str, reference: str) -> float:
     """Return the character error rate of a transcript in percent, or NaN if the reference is empty.
 
     Case and punctuation do not count, and the spaces between words do.
+
+    The rate is the edit distance over the reference's length, and can exceed 100.
     """
     transcript = _normalise_text(transcript)
     wanted = np.array(list(_normalise_text(reference)))
@@ -118,7 +126,10 @@ def character_error(transcript: str, reference: str) -> float:
 
 
 def is_spelt_out(text: str) -> bool:
-    """Return whether a text has no digit and no sign, such as $ or %, that a reader would say as words."""
+    """Return whether a text has no digit and no sign, such as $ or %, that a reader would say as words.
+
+    The signs are %, &, @, §, °, and all currency and mathematical symbols except | and ~.
+    """
     signs = set(text) - set("|~")
     return not any(c in "%&@§°" or unicodedata.category(c) in ("Nd", "Nl", "No", "Sc", "Sm") for c in signs)
 
@@ -133,6 +144,9 @@ def _speech(utterance: VoiceFrames) -> tuple[Floats, Floats]:
 
 
 def _normalise_text(text: str) -> str:
-    """Return a text in lower case, without punctuation, and with single spaces between its words."""
+    """Return a text in lower case, without punctuation, and with single spaces between its words.
+
+    The text is NFKC-normalised. Apostrophes are deleted, and other punctuation and symbols become spaces.
+    """
     text = unicodedata.normalize("NFKC", text).casefold().replace("'", "").replace("’", "")
     return " ".join("".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text).split())

@@ -38,6 +38,8 @@ def modulation_fingerprint(mfcc: Floats) -> tuple[Floats, float]:
 
     The fingerprint describes the modulation spectra of eight bands, from 3 to 25 Hz. Gain and delay change
     neither result.
+
+    Only the first `MOST_FRAMES` frames are used.
     """
     # A row for each band, since NumPy reduces along rows far more quickly.
     bands = _TO_WIDE_BANDS @ mfcc[:MOST_FRAMES].T
@@ -58,6 +60,9 @@ def nearest_fingerprints(patterns: Floats, lengths: Floats, pivots: Integers) ->
     The search is approximate. Each take is assigned to the nearest of the takes at `pivots`, and is compared
     only within that cell. A copy usually falls in its original's cell, so a few draws of pivots find it
     without comparing all pairs.
+
+    The result is two arrays, cosines and then indices. Matches longer than about `LENGTH_RATIO` times the
+    take are not sought. A cosine of 0 means that no match was found, and its index is then meaningless.
     """
     centres = patterns[pivots].astype(np.float32).T
     slices = np.split(patterns, range(_SLICE, len(patterns), _SLICE))
@@ -78,7 +83,10 @@ def nearest_fingerprints(patterns: Floats, lengths: Floats, pivots: Integers) ->
 
 
 def least_similarity(speech_frames: Integers) -> Floats:
-    """Return the `frame_similarity` at which takes with this many speech frames count as one recording."""
+    """Return the `frame_similarity` at which takes with this many speech frames count as one recording.
+
+    The threshold is interpolated in `LEAST_SIMILARITY`, and is higher for shorter takes.
+    """
     return np.asarray(np.interp(speech_frames, list(LEAST_SIMILARITY), list(LEAST_SIMILARITY.values())))
 
 
@@ -87,6 +95,8 @@ def frame_similarity(a: Floats, is_speech: Mask, b: Floats) -> float:
 
     `a` and `b` are MFCCs. The fast changes are random, so a speaker cannot repeat them. A perfect copy scores
     1.
+
+    Only the first `MOST_FRAMES` frames of each take are used.
     """
     x = _detail(a) * is_speech[:MOST_FRAMES, None]
     y = _detail(b)
@@ -105,6 +115,9 @@ def waveform_match(a: Floats, b: Floats) -> float:
 
     This is the peak of the cross-correlation with the phase transform (Knapp and Carter, 1976). Gain,
     polarity and a filter's magnitude do not change it.
+
+    Only the telephone band counts. The result is 0 if the overlap at the best lag is under `_LEAST_OVERLAP`
+    samples.
     """
     correlation = _phase_correlation(a, b)
     lag = int(correlation.argmax())

@@ -33,7 +33,12 @@ class Cues(NamedTuple):
 
 
 def take_cues(mfcc: Floats, is_speech: Mask) -> Cues:
-    """Return a vector for each cue of one take. `mfcc` has the shape (frame, coefficient)."""
+    """Return a vector for each cue of one take. `mfcc` has the shape (frame, coefficient).
+
+    `wording` holds the low coefficients' means in `_SEGMENTS` successive parts of the speech, less their
+    overall mean. `voice` is the speech's mean from c5 up. `background` is the mean of the quietest tenth of
+    all frames.
+    """
     speech = mfcc[is_speech]
     mean = speech.mean(axis=0)
     segments = [frames.mean(axis=0)[_PHONETIC] for frames in np.array_split(speech - mean, _SEGMENTS)]
@@ -45,6 +50,8 @@ def cue_agreement(cues: Cues, speaker: Integers) -> Cues:
     """For each cue and id, return the chance that two of its takes are closer than takes of two ids.
 
     The chance is a half if the cue says nothing about the id, and NaN for an id with one take.
+
+    It is also NaN if one id has all the takes.
     """
     counts = np.bincount(speaker)
     chances = np.full((len(cues), len(counts)), np.nan)
@@ -61,6 +68,10 @@ def find_text_ids(own: Cues, rival: Cues | None = None) -> Mask:
     The takes of the median id must agree in wording, and in neither voice nor background. Closely trimmed
     takes have no background, so a `rival` grouping of the takes also counts as evidence, if it agrees more
     in voice and less in wording.
+
+    With `rival`, that comparison replaces the test of voice and background. If the corpus fails the test, no
+    id is flagged. If it passes, an id is flagged when its voice agreement is under its wording agreement or
+    under `ONE_PERSON`.
     """
     wording, voice, background = np.nanmedian(own, axis=1)
     is_mixed = voice < min(wording, tuning.OTHER_VOICES) and background < tuning.OTHER_BACKGROUNDS
@@ -104,6 +115,10 @@ def find_crowds(chances: Floats, pairs: Integers) -> Mask:
     """Return a mask of the ids that many people share, given the results of `similarity_within`.
 
     If the median id is such a crowd, a looser threshold applies to every id.
+
+    An id is a crowd if its chance is under `CROWD` and it has `FEWEST_PAIRS` pairs of takes. The looser
+    threshold is `ONE_PERSON`, with any number of pairs. No id is flagged if all the ids together have fewer
+    than `FEWEST_PAIRS` pairs.
     """
     known = np.isfinite(chances)
     if pairs[known].sum() < tuning.FEWEST_PAIRS:

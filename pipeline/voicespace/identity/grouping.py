@@ -38,6 +38,10 @@ class Merges(NamedTuple):
 def find_people(vectors: Floats, unit: Integers, prompt: Integers | None = None) -> Integers:
     """Cluster takes by their embeddings, and return a speaker number for each take.
 
+    The number of speakers is chosen by silhouette, and they are numbered from 0. Takes with identical
+    embeddings stay together. With `prompt`, the mean of each widely read prompt is subtracted first. All
+    takes get 0 if their mean cosine reaches `ONE_VOICE` and the groups' silhouette is under `DISTINCT`.
+
     Args:
         vectors: An embedding of unit length for each take.
         unit: Numbers from 0 up. Takes that share one are known to be one person's, and stay together.
@@ -118,7 +122,10 @@ def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integer
 
 
 def _prompt_offsets(centred: Floats, prompt: Integers) -> Floats:
-    """Return each prompt's mean vector, or zeros if the prompt may have been read by only a few people."""
+    """Return each prompt's mean vector, or zeros if the prompt may have been read by only a few people.
+
+    A prompt needs `FEWEST_READINGS` takes, whose variance is over `MANY_READERS` times that of all takes.
+    """
     sizes = np.bincount(prompt)
     squares = np.square(centred).sum(axis=1)
     means = group_sums(centred, prompt) / sizes[:, None].astype(np.float32)
@@ -185,7 +192,10 @@ def _whitening(vectors: Floats, group: Integers) -> Floats:
 
 
 def silhouette(directions: Floats, group: Integers) -> float:
-    """Return the mean cosine silhouette of a sample of the takes. A take that is alone scores 0."""
+    """Return the mean cosine silhouette of a sample of the takes. A take that is alone scores 0.
+
+    The sample is evenly spaced, with at most `_SAMPLE` takes. The result is 0 if there is only one group.
+    """
     if not group.any():
         return 0.0
     sizes = np.bincount(group)
@@ -206,6 +216,9 @@ def _best_cut(merges: Merges, directions: Floats, unit: Integers) -> int:
     """Return the number of groups that has the best silhouette, after a penalty for each group.
 
     The penalty is needed because one person's takes also cluster by their words.
+
+    At least two groups are returned. Cuts with a silhouette under `FAIR_CUT` lose to the cut with the best
+    silhouette. Of the cuts within `RATHER_JOIN` of the best score, the fewest groups win.
     """
     silhouettes: dict[int, float] = {}
     low = 2

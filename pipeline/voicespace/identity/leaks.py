@@ -18,6 +18,9 @@ from voicespace.identity.tuning import MOST_TIED
 def mostly_copies(speaker: Integers, recording: Integers) -> Integers:
     """Find pairs of ids where the second has over half of the first's recordings. Shape (2, pairs).
 
+    A shared recording counts only toward its holder with the most recordings, or the lowest number in a tie.
+    So the second id is never the smaller, and two identical ids give one pair.
+
     Args:
         speaker: The number of each take's id.
         recording: A number for each take, which copies share.
@@ -34,6 +37,9 @@ def mostly_copies(speaker: Integers, recording: Integers) -> Integers:
 
 def group_by_copies(person: Integers, speaker: Integers, recording: Integers) -> Integers:
     """Group people who share a recording, up to `MOST_TIED` per group, and return each id's group.
+
+    A recording that more than `MOST_TIED` people hold is ignored, and so is a tie that would make a group too
+    large. A group's number is its lowest person number. An ungrouped person keeps their own number.
 
     Args:
         person: A number for each id, which one person's ids share.

@@ -47,6 +47,9 @@ def own_cosines(vectors: Floats, pulls: Floats, speaker: Integers) -> Floats:
 def correct_for_few_takes(own: Floats, takes: Integers, alike: float) -> Floats:
     """Correct `own_cosines` for the noise in the mean of few takes, which lowers any cosine with it.
 
+    Each cosine is divided by the expected cosine between the mean of the other takes and the true voice.
+    `alike` is floored at 0.1.
+
     Args:
         takes: For each take, how many its speaker has.
         alike: The corpus's mean cosine between two takes of one speaker.
@@ -60,6 +63,9 @@ def nearest_others(
     vectors: Floats, pulls: Floats, speaker: Integers, directions: Iterable[Floats], person: Integers
 ) -> tuple[Floats, Floats, Integers]:
     """Find the other speaker whom each take is most like, and return `best`, `lead` and `like` of a `Fit`.
+
+    `best` is the cosine with that speaker, or NaN if there is no other person. `lead` is its margin over the
+    next person, and `like` is the speaker's index.
 
     Args:
         directions: All speakers' unit mean vectors, in order, a block at a time.
@@ -123,6 +129,9 @@ def score_strays(fit: Fit, sample: Mask) -> Strays:
 
     Scores are in robust deviations above the median of `best - own` in an unbiased `sample` of the takes. The
     threshold never flags a take that is nearest to its own speaker.
+
+    It is at least `DEVIATIONS`. A match is clear if it leads the next speaker by over `CLEAR_LEAD`
+    deviations.
     """
     margins = fit.best - fit.own
     centre, spread = centre_and_spread(margins[sample & np.isfinite(margins)])
@@ -151,6 +160,8 @@ def two_voices(vectors: Floats) -> TwoVoices | None:
     """Split one id's takes into two voices by spherical 2-means, and score how distinct they are.
 
     The split starts along the first principal axis. Return None if either part has too few takes.
+
+    Each part needs `FEWEST_TAKES` takes.
     """
     if len(vectors) < 2 * FEWEST_TAKES:
         return None
@@ -172,6 +183,8 @@ def mixed_threshold(scores: Floats) -> float:
     """Return the `TwoVoices` score above which an id is flagged as two people.
 
     It is `LEAST_MIXED_SCORE`, or, given six or more scores, their robust outlier limit if that is higher.
+
+    That limit is `DEVIATIONS` robust deviations above the median.
     """
     centre, spread = centre_and_spread(scores)
     return max(LEAST_MIXED_SCORE, centre + DEVIATIONS * spread if len(scores) >= 6 else 0)

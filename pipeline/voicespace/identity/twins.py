@@ -36,7 +36,10 @@ _SAMPLE_PAIRS = 2**16
 
 
 def centre_and_spread(scores: Floats) -> tuple[float, float]:
-    """Return the median of the scores, and a standard deviation from their median absolute deviation."""
+    """Return the median of the scores, and a standard deviation from their median absolute deviation.
+
+    The deviation is floored at 1e-6. With no scores, the result is (0, 1).
+    """
     if not len(scores):
         return 0.0, 1.0
     return float(np.median(scores)), max(robust_deviation(scores), 1e-6)
@@ -82,6 +85,10 @@ def compare_readings(a: Readings, b: Readings, shape: tuple[int, int]) -> tuple[
 
     Return two arrays of this `shape`: each pair's mean log cost relative to the prompts' medians, and the
     number of frames compared. A pair that shares no prompt has zeros.
+
+    The mean is weighted by length, and lower is more alike. A prompt's gain is capped, so that one copied
+    take cannot dominate. A prompt with under `_FEWEST_PAIRS` pairs is measured against the median of all
+    prompts.
     """
     compared = []
     for prompt in np.intersect1d(a.prompt, b.prompt).tolist():
@@ -108,7 +115,11 @@ class PairScores(NamedTuple):
 
 
 def neighbour_scores(distance: Floats, weight: float) -> PairScores:
-    """Score each pair by how much nearer its speakers are to each other than to their next neighbours."""
+    """Score each pair by how much nearer its speakers are to each other than to their next neighbours.
+
+    The scores are robust z-scores, and higher is more alike. Each pair gets this `weight`, except that a NaN
+    distance gives a score and a weight of 0.
+    """
     scores = _radius(distance)[:, None] / 2 - distance
     scores += _radius(distance.T) / 2
     unknown = np.isnan(scores)
@@ -116,7 +127,11 @@ def neighbour_scores(distance: Floats, weight: float) -> PairScores:
 
 
 def _radius(distance: Floats) -> Floats:
-    """Return each row's mean distance to its nearest few columns, leaving out the very nearest."""
+    """Return each row's mean distance to its nearest few columns, leaving out the very nearest.
+
+    `NEIGHBOURS` columns are averaged, from a sample of at most `_SAMPLE_SPEAKERS`. NaN is ignored, and a row
+    with nothing left gets 0.
+    """
     sample = np.ascontiguousarray(distance[:, :: math.ceil(distance.shape[1] / _SAMPLE_SPEAKERS)])
     # The nearest is left out, since it may be the twin. NaN sorts last.
     nearest = np.sort(sample)[:, 1 : tuning.NEIGHBOURS + 1]
@@ -128,6 +143,9 @@ def residual_scores(distance: Floats, weights: Floats) -> PairScores:
 
     A few factors, such as sex, mood and room, explain most of why speakers are near. They are fitted as
     a matrix of low rank, and what remains is peculiar to a pair.
+
+    The scores are robust z-scores, and higher is more alike. A distance that is not finite gives a score and
+    a weight of 0.
 
     Args:
         weights: From 0 to 1, the share of a full measurement that is behind each distance.
@@ -150,6 +168,9 @@ def _low_rank(matrix: Floats, weights: Floats, is_symmetric: bool) -> Floats:
     Entries of low weight are mostly filled in from the previous round's fit. Factors are added gradually, and
     large positive residuals are clipped. Otherwise the most obvious twins would get a factor of their own,
     and leave no residual.
+
+    There is one factor per `SPEAKERS_A_FACTOR` speakers, up to `MOST_FACTORS`. With too few speakers for one
+    factor, the result is all zeros.
     """
     from scipy.sparse.linalg import eigsh
 
@@ -182,7 +203,10 @@ def _usual(scores: Floats, weights: Floats) -> tuple[float, float]:
 
 
 def combine(sources: Sequence[PairScores]) -> PairScores:
-    """Combine several sources' z-scores into one z-score per pair, by Stouffer's weighted method."""
+    """Combine several sources' z-scores into one z-score per pair, by Stouffer's weighted method.
+
+    The combined weight is the root of the sum of the squared weights. A single source is returned unchanged.
+    """
     if len(sources) == 1:
         return sources[0]
     weights = np.sqrt(sum(source.weights**2 for source in sources))
@@ -200,7 +224,11 @@ class RankedPairs(NamedTuple):
 
 
 def best_pairs(tile: PairScores, first_row: int, first_column: int, count: int) -> RankedPairs:
-    """Return the `count` highest-scoring distinct pairs of a tile that starts at these two speakers."""
+    """Return the `count` highest-scoring distinct pairs of a tile that starts at these two speakers.
+
+    Pairs of weight 0 are left out, and a tile on the diagonal gives only its upper triangle. The pairs come
+    best first, with their speakers numbered in the whole corpus. `known` counts all the eligible pairs.
+    """
     known = np.broadcast_to(tile.weights > 0, tile.scores.shape)
     known = np.triu(known, 1) if first_row == first_column else known
     scores = tile.scores if known.all() else np.where(known, tile.scores, -np.inf)
@@ -214,7 +242,10 @@ def best_pairs(tile: PairScores, first_row: int, first_column: int, count: int) 
 
 
 def merge_pairs(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
-    """Merge the ranked pairs of several tiles, and return the best `count`."""
+    """Merge the ranked pairs of several tiles, and return the best `count`.
+
+    The pairs come best first, and `known` is the sum over the tiles.
+    """
     *columns, known = zip(*tiles, strict=True)
     first, second, scores = map(np.concatenate, columns)
     order = np.argsort(-scores, kind="stable")[:count]
@@ -222,7 +253,11 @@ def merge_pairs(tiles: Iterable[RankedPairs], count: int) -> RankedPairs:
 
 
 def twin_threshold(pairs: RankedPairs, speakers: int) -> float:
-    """Return the score above which a pair is flagged as one person. It needs `FEWEST_SPEAKERS` or more."""
+    """Return the score above which a pair is flagged as one person. It needs `FEWEST_SPEAKERS` or more.
+
+    The threshold is fitted to the tail of the scores, so that the expected number of false alarms is that of
+    `FALSE_ALARMS` for this many speakers.
+    """
     expected = float(np.interp(speakers, list(tuning.FALSE_ALARMS), list(tuning.FALSE_ALARMS.values())))
     # Even if everyone is enrolled twice, the twins are half as many as the speakers.
     return tail_threshold(pairs.scores, speakers // 2, expected, pairs.known)

@@ -42,7 +42,11 @@ _TRIANGLES = _triangles()
 
 
 def filterbank(samples: Floats, family: Family) -> Floats:
-    """Return Kaldi's log mel energies of samples at `RATE`, minus their mean. Shape (frames, `BINS`)."""
+    """Return Kaldi's log mel energies of samples at `RATE`, minus their mean. Shape (frames, `BINS`).
+
+    Windows are 25 ms long, every 10 ms. `family` selects the window and the scale of the samples: Hamming at
+    16-bit scale for "wespeaker", and Povey's at unit scale for "3d-speaker".
+    """
     frames = np.lib.stride_tricks.sliding_window_view(samples.astype(np.float32), _WINDOW)[::_HOP]
     frames = frames - frames.mean(axis=1, keepdims=True)
     frames -= _PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])
@@ -130,7 +134,10 @@ class Scatter(NamedTuple):
 
     @property
     def shrinkage(self) -> float:
-        """How far the within-speaker covariance is shrunk toward its diagonal, from 0.1 to 1."""
+        """How far the within-speaker covariance is shrunk toward its diagonal, from 0.1 to 1.
+
+        It is `DIMS` / (`DIMS` + `repeats`), and at least `LEAST_SHRINKAGE`.
+        """
         return float(max(DIMS / (DIMS + self.repeats), LEAST_SHRINKAGE))
 
     def whitening(self) -> Floats:
@@ -160,7 +167,10 @@ class Space(NamedTuple):
 
     @classmethod
     def fit(cls, blocks: Iterable[tuple[Floats, Integers]]) -> "Space":
-        """Fit the mean and whitening to blocks of whole speakers, each as (vectors, speaker numbers)."""
+        """Fit the mean and whitening to blocks of whole speakers, each as (vectors, speaker numbers).
+
+        Every speaker counts equally in the mean. The embedding's `share` is 0 until `fit_share` sets it.
+        """
         scatter = None
         totals = []
         present = []
@@ -175,7 +185,10 @@ class Space(NamedTuple):
         return cls(np.sum(totals, axis=0) / speakers, scatter.whitening(), 0.0, scatter)
 
     def fit_share(self, vectors: Floats, speaker: Integers) -> "Space":
-        """Return a copy that weights statistics and embeddings by the square of their `_separation`."""
+        """Return a copy that weights statistics and embeddings by the square of their `_separation`.
+
+        If neither part separates the speakers, `share` is a half.
+        """
         own, embedded = (_separation(part, speaker) ** 2 for part in self.parts(vectors))
         return self._replace(share=embedded / (own + embedded) if own + embedded else 0.5)
 
@@ -209,7 +222,10 @@ class Space(NamedTuple):
         return np.asarray(np.sqrt(weights)[:, None] * residuals, np.float32)
 
     def without(self, vectors: Floats) -> "Space":
-        """Return a copy whose whitening is refitted without these takes of one speaker."""
+        """Return a copy whose whitening is refitted without these takes of one speaker.
+
+        If the takes are fewer than a thousandth of the scatter's `repeats`, this space is returned unchanged.
+        """
         # So few change nothing, and a large corpus has too many speakers to refit for each.
         if len(vectors) < 0.001 * self.scatter.repeats:
             return self
@@ -221,6 +237,8 @@ def _separation(vectors: Floats, speaker: Integers) -> float:
     """Return how well vectors separate speakers, or 0 if they do not.
 
     This is the mean within-speaker cosine, divided by the root mean square cosine between any two takes.
+
+    The result is also 0 if no speaker has two vectors.
     """
     counts, sums = speaker_sums(vectors, speaker)
     if counts.max() < 2:
@@ -236,6 +254,9 @@ def own_and_strangers(
 
     Each distance is from one speaker's first part to a speaker's remaining takes. Distances grow as speech
     gets shorter, so the first part has about the amount `wanted`, up to half of the speaker's speech.
+
+    The first array has a distance for each speaker, and the second for each ordered pair of different
+    speakers. With fewer than two speakers, each is a single NaN.
 
     Args:
         vectors: A unit vector for each take. Each speaker has two or more, which stand together.

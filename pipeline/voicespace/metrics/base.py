@@ -80,7 +80,11 @@ class Speech:
 
     @cached_property
     def frames(self) -> Floats:
-        """The normalised features that the metrics compare. Shape (frames, coefficients)."""
+        """The normalised features that the metrics compare. Shape (frames, coefficients).
+
+        `treatment` selects `normalise` ("normalised"), `normalise_on_16k_bands` ("rebanded"), `band_limit`
+        ("narrowed") or `centre` ("centred"). With "none", the frames are c1 to c13 unchanged.
+        """
         if self.treatment == "normalised":
             return normalise(self.cepstra, self.is_speech, self.lengths, self.rate)
         if self.treatment == "rebanded":
@@ -167,10 +171,16 @@ class Metric(ABC):
     blocks_a_tile: ClassVar[int] = 1
 
     def check(self) -> None:  # noqa: B027
-        """Raise `Unavailable` if the settings rule this metric out."""
+        """Raise `Unavailable` if the settings rule this metric out.
+
+        By default nothing is ruled out.
+        """
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """Fit the background model that all speakers share, from a sample of speakers who have data."""
+        """Fit the background model that all speakers share, from a sample of speakers who have data.
+
+        By default there is no background, and the result is empty.
+        """
         return {}
 
     @abstractmethod
@@ -199,7 +209,10 @@ class Metric(ABC):
         """
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
-        """Return extra result variables and warnings, given the joined models of all speakers."""
+        """Return extra result variables and warnings, given the joined models of all speakers.
+
+        By default there are none.
+        """
         return Diagnostics()
 
 

@@ -46,7 +46,11 @@ class HubCorrection(NamedTuple):
 
     @classmethod
     def of(cls, mean_distances: Floats, has_data: Mask, exponent: float) -> "HubCorrection":
-        """Compute each speaker's scale from their `neighbourhoods` among the speakers who have data."""
+        """Compute each speaker's scale from their `neighbourhoods` among the speakers who have data.
+
+        A scale is (median neighbour distance / the speaker's own) ** `exponent`. It is NaN for a speaker with
+        no data, and 1 for a speaker with no neighbours. If nobody has neighbours, every scale is 1.
+        """
         radius, mean = mean_distances
         if not (known := np.isfinite(radius) & has_data).any():
             return cls(np.ones(len(radius)), 0.0)
@@ -54,7 +58,11 @@ class HubCorrection(NamedTuple):
         return cls(np.where(has_data, scale, np.nan), float(mean[known].mean()))
 
     def apply(self, rows: Floats, own: Integers) -> Floats:
-        """Return whole rows of the distance matrix, corrected. `own` is the index of each row's speaker."""
+        """Return whole rows of the distance matrix, corrected. `own` is the index of each row's speaker.
+
+        Each distance is multiplied by both speakers' scales. A finite distance that involves a speaker with
+        no data becomes `stand_in`, and a speaker's distance to themselves becomes 0.
+        """
         scales = np.outer(self.scale[own], self.scale)
         values = np.where(np.isnan(scales) & np.isfinite(rows), self.stand_in, rows * scales)
         values[np.arange(len(own)), own] = 0
@@ -62,7 +70,11 @@ class HubCorrection(NamedTuple):
 
 
 def correct_hubs(matrix: Floats, exponent: float = PARTIAL) -> Floats:
-    """Return a full distance matrix corrected for hubs. Every speaker must have data."""
+    """Return a full distance matrix corrected for hubs. Every speaker must have data.
+
+    Each distance is multiplied, for both its speakers, by (median neighbour distance / the speaker's own) **
+    `exponent`. A neighbour distance is the mean distance to the `NEIGHBOURS` nearest speakers.
+    """
     correction = HubCorrection.of(neighbourhoods(matrix), np.ones(len(matrix), bool), exponent)
     return correction.apply(matrix, np.arange(len(matrix)))
 
@@ -80,6 +92,9 @@ def reliability(first: Floats, second: Floats, parts: float) -> float:
     `first` and `second` are matrices of the same speakers, from two disjoint parts of their speech. All the
     speech amounts to `parts` such parts, and the Spearman-Brown formula extrapolates the correlation to that
     amount. The result is NaN if there are too few pairs.
+
+    It needs `_FEWEST_PAIRS` pairs that are finite in both matrices. Both are corrected for hubs first. A
+    negative correlation, or a constant matrix, gives 0.
     """
     pairs = np.triu(np.isfinite(first) & np.isfinite(second), 1)
     if pairs.sum() < _FEWEST_PAIRS:
@@ -95,6 +110,8 @@ def weight(reliability: float, coverage: float) -> float:
     """Return a metric's weight, (reliability × coverage)², or 0 if `coverage` is under a half.
 
     `coverage` is the fraction of speaker pairs that have a distance. An unknown reliability counts as 1.
+
+    A known reliability is floored at `_LEAST_RELIABILITY`.
     """
     if coverage < LEAST_COVERAGE:
         return 0.0

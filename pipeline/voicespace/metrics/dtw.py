@@ -77,6 +77,10 @@ def exemplars(speakers: Iterable[Arrays], rule: Rule) -> Arrays:
 
     The result also has each unit's median score, `usual`, and the `limit` by which a take's excess over that
     median may exceed its speaker's typical excess.
+
+    A unit gets its first `_MOST_EXEMPLARS` kept takes, until `_EXEMPLAR_FRAMES` frames are held in all. Units
+    with fewer than `_FEWEST_EXEMPLARS` takes are dropped. If none is left, `unit` is empty and the limit is
+    infinite.
     """
     takes: defaultdict[str, list[tuple[int, Floats]]] = defaultdict(list)
     held = 0
@@ -116,6 +120,10 @@ def wrong_takes(block: Arrays, exemplars: Arrays, rule: Rule) -> Mask:
     Each take is compared with the same speaker's other takes, since an unusual voice is far from
     everyone. A shouted or whispered take is far too, but its sounds come in the exemplars' order: it
     aligns much better forwards than backwards, which other words do not.
+
+    A take is flagged if its excess cost is over its speaker's median by the exemplars' `limit`, and it aligns
+    better forwards by less than `rule.order`. Only kept takes of units with exemplars are judged, and only if
+    their speaker has `_FEWEST_TAKES` such takes.
     """
     excess = _excess(block, exemplars, block["kept"] & np.isin(block["unit"], exemplars["unit"]))
     suspect = np.zeros(len(excess), bool)
@@ -178,14 +186,22 @@ class Dtw(Metric):
     pair_counts = ("shared_units",)
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """Fit a template of each long prompt, and collect the exemplars for screening."""
+        """Fit a template of each long prompt, and collect the exemplars for screening.
+
+        The exemplars come from the first `SAMPLE_SPEAKERS` speakers. There are none if screening is off.
+        """
         background = _templates(sample if self.settings.long_prompts else (), self.settings.long_prompts)
         chosen = sample[: SAMPLE_SPEAKERS if self.settings.screen else 0]
         blocks = (self._for_screening(self.model(speech, background), speech) for speech in chosen)
         return background | exemplars(blocks, self._rule)
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        """Return the frame span of each of the speaker's units, trimmed to its speech, before screening."""
+        """Return the frame span of each of the speaker's units, trimmed to its speech, before screening.
+
+        Long prompts are cut into groups, and units with no speech are dropped. The arrays are each take's
+        `unit`, `start`, `count` and `kept` flag, the number of `takes`, and the `usable_frames` of the kept
+        takes.
+        """
         units = self._units(speech, background)
         spoken = np.flatnonzero(speech.is_speech)
         first = spoken.searchsorted(units["start"])
@@ -207,6 +223,8 @@ class Dtw(Metric):
         """Return each speaker's model, with the takes that fail screening marked as not `kept`.
 
         The takes of a block are screened together, which fills the DTW kernel's lanes.
+
+        Failed takes no longer count in `usable_frames`. If screening is off, the models are those of `model`.
         """
         if not self.settings.screen:
             return super().models(speeches, background)
@@ -234,6 +252,9 @@ class Dtw(Metric):
 
         By default, units are weighted by length and the mean is raised to `DTW_POWER`. In the paper, they
         count equally. The distance is NaN if too few units are shared.
+
+        Only kept takes count. A pair must share a tenth of `usual_units`, and at least one. The arrays are
+        named `distance` and `shared_units`.
         """
         total, weights = np.zeros((2, len(a["takes"]), len(b["takes"])))
         shared = np.zeros(total.shape, np.int32)
@@ -264,11 +285,18 @@ class Dtw(Metric):
 
     @property
     def _rule(self) -> Rule:
-        """The screening rule for these settings."""
+        """The screening rule for these settings.
+
+        It is `PUBLISHED` if `published` is set, and otherwise `DEFAULT`.
+        """
         return PUBLISHED if self.settings.published else DEFAULT
 
     def _units(self, speech: Speech, background: Arrays) -> Arrays:
-        """Return each unit's name, `start`, `end` and `kept` flag, with long prompts cut into groups."""
+        """Return each unit's name, `start`, `end` and `kept` flag, with long prompts cut into groups.
+
+        Groups named in `speech.wrong` are left out. If the setting `half` is 0 or 1, only that half of each
+        uncut unit is returned, and every second group of a cut prompt.
+        """
         half = self.settings.half
         start = speech.unit_start
         count = speech.unit_count
@@ -287,7 +315,11 @@ class Dtw(Metric):
         return join(tables)
 
     def _for_screening(self, model: Arrays, speech: Speech) -> Arrays:
-        """Return one speaker's takes as a block for `exemplars` and `wrong_takes`, with subsampled frames."""
+        """Return one speaker's takes as a block for `exemplars` and `wrong_takes`, with subsampled frames.
+
+        The step is the screening rule's. Speech with this metric's default normalisation is only centred
+        instead.
+        """
         if speech.treatment == self.treatment:
             # The default normalisation separates voices. Words are separated better on all bands, unscaled.
             speech = replace(speech, treatment="centred")
@@ -325,7 +357,11 @@ def _downsample(speech: Speech, unit: int) -> DownsampledTake:
 
 
 def _templates(sample: Sequence[Speech], prompts: Collection[str]) -> Arrays:
-    """Fit a template for each of `prompts` that the sample contains, and return them concatenated."""
+    """Fit a template for each of `prompts` that the sample contains, and return them concatenated.
+
+    Each template averages up to `TEMPLATE_TAKES` takes. `template_prompt` names the prompts, and
+    `template_ends` holds their boundaries in `templates`, starting with 0.
+    """
     takes: dict[str, list[DownsampledTake]] = {}
     for speech in sample:
         for k, unit in enumerate(speech.unit.tolist()):

@@ -36,7 +36,10 @@ class Gmm(VectorMetric):
     hub_exponent = corrections.FULL
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """Fit the universal background mixture to frames sampled from the speakers."""
+        """Fit the universal background mixture to frames sampled from the speakers.
+
+        Its size is a power of two up to `COMPONENTS`, and is smaller if there is little speech.
+        """
         frames = _sample_frames(sample, rng)
         return grow_mixture(frames, components_for(len(frames), COMPONENTS)).arrays()
 
@@ -58,6 +61,8 @@ class MonteCarloGmm(Metric):
         """Fit the background mixture, and draw the random samples that all comparisons share.
 
         The number of samples doubles until the relative error is within `TARGET_ERROR`, up to `MOST_SAMPLES`.
+
+        The result holds the mixture's fields, the samples from `draw`, and the `standard_error` in percent.
         """
         frames = _sample_frames(sample, rng)
         mixture = fit_mixture(frames, components_for(len(frames), COMPONENTS), rng)
@@ -75,7 +80,10 @@ class MonteCarloGmm(Metric):
         return {"means": means[None], "usable_frames": speech.is_speech.sum(keepdims=True)}
 
     def compare(self, a: Arrays, b: Arrays, background: Arrays) -> Arrays:
-        """Return the Monte Carlo estimate of KL(a‖b) + KL(b‖a) for each pair of speakers."""
+        """Return the Monte Carlo estimate of KL(a‖b) + KL(b‖a) for each pair of speakers.
+
+        A negative estimate becomes 0.
+        """
         mixture = Mixture.of(background)
         forth = divergences(mixture, a["means"], b["means"], background)
         back = forth if a is b else divergences(mixture, b["means"], a["means"], background)
@@ -87,7 +95,10 @@ class MonteCarloGmm(Metric):
 
 
 def _sample_frames(sample: Sequence[Speech], rng: np.random.Generator) -> Floats:
-    """Draw up to an equal number of random speech frames from each speaker, and concatenate them."""
+    """Draw up to an equal number of random speech frames from each speaker, and concatenate them.
+
+    The total is at most `_BACKGROUND_FRAMES`.
+    """
     quota = _BACKGROUND_FRAMES // len(sample)
     return np.concatenate([rng.permutation(each.spoken)[:quota].copy() for each in sample])
 
@@ -120,7 +131,11 @@ def divergences(mixture: Mixture, a: Floats, b: Floats, draws: Arrays) -> Floats
 
 
 def _standard_error(mixture: Mixture, means: Floats, samples: int, rng: np.random.Generator) -> float:
-    """Return the median relative standard error of the pairwise distances, from repeated estimates."""
+    """Return the median relative standard error of the pairwise distances, from repeated estimates.
+
+    The estimate is repeated `_PILOT_REPEATS` times, with `samples` new samples each. The result is 0 if no
+    pair has a positive distance.
+    """
     repeats = np.array(
         [divergences(mixture, means, means, draw(mixture, samples, rng)) for _ in range(_PILOT_REPEATS)]
     )

@@ -41,7 +41,11 @@ class CanonicalVowels(Metric):
         return {"moments": total / total[:, :1, :1]}
 
     def model(self, speech: Speech, background: Arrays) -> Arrays:
-        """Return the speaker's mean, covariance and frame count for each vowel, smoothed toward the prior."""
+        """Return the speaker's mean, covariance and frame count for each vowel, smoothed toward the prior.
+
+        The prior counts as `PRIOR_FRAMES` frames, so a vowel that the speaker never said gets the corpus's
+        Gaussian. The frame counts are the speaker's own, and `usable_frames` is their sum.
+        """
         own = self._moments(speech)
         moments = own + PRIOR_FRAMES * background["moments"]
         moments /= moments[:, :1, :1]
@@ -64,7 +68,10 @@ class CanonicalVowels(Metric):
         return {"distance": np.maximum(np.sum(divergences, axis=0), 0)}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
-        """Report the frames of each vowel, and warn of vowels that the corpus or a speaker lacks."""
+        """Report the frames of each vowel, and warn of vowels that the corpus or a speaker lacks.
+
+        A speaker lacks a vowel if they have at most a quarter of `PRIOR_FRAMES` frames of it.
+        """
         notices = []
         for vowel, phones, frames in zip(VOWELS, self._phones, everyone["vowel_frames"].T, strict=True):
             if not phones:
@@ -79,7 +86,10 @@ class CanonicalVowels(Metric):
 
     @cached_property
     def _phones(self) -> list[list[int]]:
-        """For each vowel, the indices of the phones that count as that vowel."""
+        """For each vowel, the indices of the phones that count as that vowel.
+
+        The order is a, i, u. Phones that the user named for a vowel replace those of `cardinal_vowels`.
+        """
         names = self.settings.phones
         found = {**cardinal_vowels(names), **self.settings.vowels}
         return [[names.index(name) for name in found[vowel]] for vowel in VOWELS]
@@ -104,7 +114,11 @@ class PhoneHmms(Metric):
     blocks_a_tile = 4
 
     def background(self, sample: Sequence[Speech], rng: np.random.Generator) -> Arrays:
-        """Train speaker-independent phone HMMs by Viterbi training, starting from states of equal length."""
+        """Train speaker-independent phone HMMs by Viterbi training, starting from states of equal length.
+
+        The result has each state's `mean`, `variance`, `stay` and `occupancy`. Training uses a random sample
+        of about `_BACKGROUND_FRAMES` frames.
+        """
         pieces = [_segments(speech, _BACKGROUND_FRAMES // len(sample), rng) for speech in sample]
         frames, lengths, phone = (np.concatenate(column) for column in zip(*pieces, strict=True))
         position = np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)
@@ -120,6 +134,9 @@ class PhoneHmms(Metric):
 
         The counts, sums and log-likelihood for `pool_tree` are included. Shifts and sums are in units of each
         state's standard deviation.
+
+        Segments of under three frames are ignored. Unless `published` is set, the shifts are corrected for
+        `shrinkage`.
         """
         frames, lengths, phone = _segments(speech)
         mean = background["mean"]
@@ -148,7 +165,11 @@ class PhoneHmms(Metric):
         return {"distance": squared_distances(x, y)}
 
     def diagnostics(self, everyone: Arrays, background: Arrays, speakers: Sequence[str]) -> Diagnostics:
-        """Cluster the speakers hierarchically by likelihood, and return the merge tree."""
+        """Cluster the speakers hierarchically by likelihood, and return the merge tree.
+
+        The variables are each merge's `pool_children`, its `pool_loss`, and the id of its reference speaker,
+        `pool_reference`.
+        """
         children, loss, reference = pool_tree(
             everyone["counts"], everyone["sums"], everyone["log_likelihood"]
         )
@@ -203,6 +224,9 @@ def viterbi(
     """Align each phone segment with its left-to-right HMM.
 
     Return each frame's state, and the total log-likelihood of the best paths.
+
+    `frames` holds concatenated segments, with these `lengths` and `phone` numbers. State s of phone p has the
+    number p × `STATES` + s, which indexes `mean`, `variance` and the self-loop probabilities, `stay`.
     """
     state = np.empty(len(frames), np.int64)
     moved = np.empty((len(frames), STATES), bool)

@@ -40,7 +40,11 @@ class Vectors:
         return replace(self, values=self.values[rows], scale=self._scale[rows])
 
     def block(self, rows: Indexer, columns: Indexer) -> Floats:
-        """Return the float32 distances between the speakers `rows` and `columns`. Shape (rows, columns)."""
+        """Return the float32 distances between the speakers `rows` and `columns`. Shape (rows, columns).
+
+        Each side is a slice or an index array. The hub correction applies. A speaker is at 0 from themselves,
+        and a speaker with no data is at `stand_in` from the others.
+        """
         ours = as_indices(rows, len(self))
         theirs = as_indices(columns, len(self))
         return self.of(rows).to(self.of(columns), ours, theirs)
@@ -50,6 +54,8 @@ class Vectors:
 
         `ours` and `theirs` number the speakers on each side. Two speakers with the same number are at
         distance 0.
+
+        Any other pair that includes a speaker with no data is at `stand_in`.
         """
         products = np.asarray(self.values @ others.values.T, np.float32)
         sides = (self._half_squares, self._scale, ours), (others._half_squares, others._scale, theirs)

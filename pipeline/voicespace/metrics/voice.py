@@ -112,7 +112,10 @@ def _shift(speech: Speech, sounds: Mixture, usual: Mixture) -> Floats:
 
 
 def _excerpt(speech: Speech) -> Speech:
-    """Return up to 20 s of a speaker's frames, starting just before the first speech."""
+    """Return up to 20 s of a speaker's frames, starting just before the first speech.
+
+    The excerpt starts half a second early, and has no phones, units or embeddings.
+    """
     first = max(int(speech.is_speech.argmax()) - 50, 0)
     rows = slice(first, first + _ROOM_FRAMES)
     starts = starts_of(speech.lengths)
@@ -172,7 +175,10 @@ class StyleMetric(NamedTuple):
     option: str = ""
 
     def background(self, speakers: pd.DataFrame) -> Arrays:
-        """Return the `mean` and floored standard deviation, `spread`, of each measure over the speakers."""
+        """Return the `mean` and floored standard deviation, `spread`, of each measure over the speakers.
+
+        Each spread is at least that measure's `least_spread`. Missing and infinite values are ignored.
+        """
         values = self._values(speakers)
         spread = np.fmax(values.std(ddof=0).to_numpy(), list(self.least_spread.values()))
         return {"mean": values.mean().to_numpy(), "spread": spread}

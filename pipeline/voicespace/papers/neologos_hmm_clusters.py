@@ -25,6 +25,9 @@ def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
 
     `counts` has the shape (speakers, states), `sums` (speakers, states, coefficients), and `log_likelihood`
     (speakers,). A cluster's reference speaker is the member whom its means fit best.
+
+    Merging goes on until one cluster is left. The result has each merge's two children, loss and reference
+    speaker, in the order of merging.
     """
     speakers = len(counts)
     weight = counts.astype(np.float32)
@@ -63,7 +66,10 @@ def pool_tree(counts: Floats, sums: Floats, log_likelihood: Floats) -> PoolTree:
 
 
 def likelihood_per_frame(counts: Floats, sums: Floats, log_likelihood: Floats, means: Floats) -> Floats:
-    """Return each speaker's log-likelihood per frame under a cluster's state means (equation 9)."""
+    """Return each speaker's log-likelihood per frame under a cluster's state means (equation 9).
+
+    A speaker with no frames gets -inf.
+    """
     gain = sums.reshape(len(sums), -1) @ means.ravel() - 0.5 * counts @ np.sum(means**2, axis=1)
     frames = counts.sum(axis=1)
     return np.where(frames > 0, (log_likelihood + gain) / np.maximum(frames, 1), -np.inf)

@@ -24,6 +24,10 @@ def propose(
 
     For `kmedians` and `focal`, the entry `good` holds the better half of the local optima of K-medians.
     `tree` is the HMM cluster tree, which `hmm-pools` needs.
+
+    `kmedians` is the best of `_KMEDIANS_STARTS` optima that meets the constraints, or the best of all if none
+    does. The other selections are not checked against the constraints. `hmm-pools` is skipped if `tree` is
+    None, and `focal` itself is left to `name_candidates`.
     """
     distance = pool.combined(scale)
     weight = pool.weights[scale > 0].max(axis=0)
@@ -51,6 +55,8 @@ def name_candidates(
 
     `proposed` holds selections by method, under what they were found on: `on dtw`, `stacked` or "". The
     `focal` selection is computed here, from the good selections of every metric.
+
+    A method that has only one selection is named by the method alone.
     """
     lists: dict[str, Integers] = {}
     for method in methods:
@@ -65,7 +71,11 @@ def name_candidates(
 def k_medians(
     distance: Floats, weight: Floats, constraints: Constraints, rng: np.random.Generator
 ) -> Integers:
-    """Return the medoids that K-medians reaches from one k-means++ start. Required speakers stay."""
+    """Return the medoids that K-medians reaches from one k-means++ start. Required speakers stay.
+
+    The result is `constraints.n` sorted speaker indices. Only allowed speakers are chosen, but quotas are not
+    enforced.
+    """
     required = np.flatnonzero(constraints.required)
     members = _spread_out(distance, weight, required, constraints.allowed, rng.random(constraints.n))
     _alternate(distance, weight, np.arange(len(weight)), members, constraints.required, constraints.allowed)
@@ -73,7 +83,10 @@ def k_medians(
 
 
 def agglomerative(distance: Floats, weight: Floats, constraints: Constraints) -> Integers:
-    """Return the medoids of the n clusters of average linkage, on the mean of both directions."""
+    """Return the medoids of the n clusters of average linkage, on the mean of both directions.
+
+    Only allowed speakers are clustered. Required speakers and quotas are ignored. The indices are sorted.
+    """
     from scipy.cluster.hierarchy import linkage
     from scipy.spatial.distance import squareform
 
@@ -92,6 +105,8 @@ def divisive(distance: Floats, weight: Floats, constraints: Constraints) -> Inte
     """Return the medoids of n clusters, made by repeatedly splitting the costliest cluster in two.
 
     Each split is by 2-medians, started from the cluster's medoid and its farthest member.
+
+    Only allowed speakers are clustered. Required speakers and quotas are ignored. The indices are sorted.
     """
     allowed = constraints.allowed
     nobody = np.zeros(len(weight), bool)
@@ -123,6 +138,8 @@ def pool_references(tree: Integers, distance: Floats, weight: Floats, constraint
 
     `tree` has a row for each merge: its two children and its reference speaker. If that speaker is not
     allowed, the cluster's medoid is used.
+
+    Required speakers and quotas are ignored. The indices are sorted.
     """
     allowed = constraints.allowed
     pools = {int(speaker): ([speaker], speaker) for speaker in np.arange(len(weight))}
@@ -140,7 +157,11 @@ def pool_references(tree: Integers, distance: Floats, weight: Floats, constraint
 
 
 def medoid(distance: Floats, weight: Floats, cluster: Integers, allowed: Mask) -> tuple[int, float]:
-    """Return the allowed speaker with the least total distance from the cluster, and that total."""
+    """Return the allowed speaker with the least total distance from the cluster, and that total.
+
+    The speaker is a member of `cluster`, and each member's distance is multiplied by their `weight`. The
+    total is infinite if no member is allowed.
+    """
     totals = np.where(allowed[cluster], 0.0, np.inf)
     _add_totals(distance, weight, cluster, np.array([len(cluster)]), totals)
     return int(cluster[totals.argmin()]), float(totals.min())
@@ -149,7 +170,11 @@ def medoid(distance: Floats, weight: Floats, cluster: Integers, allowed: Mask) -
 def _alternate(
     distance: Floats, weight: Floats, speakers: Integers, members: Integers, required: Mask, allowed: Mask
 ) -> Integers:
-    """Move `members` to the medoids of their clusters until none moves. Return each speaker's cluster."""
+    """Move `members` to the medoids of their clusters until none moves. Return each speaker's cluster.
+
+    `members` is changed in place, for at most 50 rounds. Required members stay, and only allowed speakers
+    become medoids. A cluster is given as a position in `members`.
+    """
     nearest = np.zeros(len(speakers), np.int64)
     _assign(distance, speakers, members, nearest)
     for _ in range(50):

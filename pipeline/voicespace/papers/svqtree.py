@@ -63,7 +63,11 @@ class SvqTree(NamedTuple):
 
 
 def grow(source: Floats, target: Floats) -> SvqTree:
-    """Build an svqTree from source and target frames, of shapes (n, coefficients) and (m, coefficients)."""
+    """Build an svqTree from source and target frames, of shapes (n, coefficients) and (m, coefficients).
+
+    Each side of a node is split by 2-means, and the halves are paired by their centroids. A node is a leaf if
+    either side has fewer than `SMALLEST_SPLIT` frames, or cannot be split.
+    """
     source = np.ascontiguousarray(source, np.float64)
     target = np.ascontiguousarray(target, np.float64)
     most = 2 * min(len(source), len(target))

@@ -43,7 +43,11 @@ class Sentence(NamedTuple):
 
 
 def align(source: Sequence[Floats], target: Sequence[Floats]) -> Arrays:
-    """Align each pair of sentences by DTW, and return their frames and paths as flat arrays with lengths."""
+    """Align each pair of sentences by DTW, and return their frames and paths as flat arrays with lengths.
+
+    The keys are `source`, `target`, `rows`, `columns` and `distances`. Each also has a `<key>_lengths` array
+    with one length per sentence.
+    """
     columns = zip(*((x, y, *warping_path(x, y)) for x, y in zip(source, target, strict=True)), strict=True)
     arrays = {}
     for name, pieces in zip(("source", "target", *Path._fields), columns, strict=True):
@@ -65,7 +69,11 @@ def sentences(aligned: Arrays) -> list[Sentence]:
 
 
 def split_sizes(prompts: int, disjoint: bool) -> tuple[int, int]:
-    """Return the numbers of learning and test prompts: the paper's, scaled down if there are too few."""
+    """Return the numbers of learning and test prompts: the paper's, scaled down if there are too few.
+
+    The paper has `LEARNING` and `TEST` prompts. With `disjoint`, each speaker needs learning prompts of their
+    own, and the first number is per speaker.
+    """
     needed = LEARNING * (1 + disjoint) + TEST
     learning = min(LEARNING, LEARNING * prompts // needed)
     return learning, min(TEST, prompts - learning * (1 + disjoint))
@@ -122,6 +130,10 @@ def paper_trial(
     """Grow an svqTree on one split, and measure the tree and the paper's pairings that are in `names`.
 
     The keys of the result are `variable` for the tree, and `pairing/variable` for a pairing.
+
+    The tree's variables are `leaves`, `depth`, `tree_kept`, `rms` and `trajectory`. A pairing has
+    `accumulated_distance` on the learning and test sets, and `conversion_error` and `distortion` for each
+    mixture size in `components`.
     """
     tree = svqtree.grow(*map(np.concatenate, split.bags(corpus)))
 
@@ -169,7 +181,11 @@ def paper_trial(
 
 
 def other_trial(corpus: Sequence[Sentence], split: Split, name: str, components: Sequence[int]) -> Arrays:
-    """Return the test distortion, for each mixture size, of a baseline or a pairing not in the paper."""
+    """Return the test distortion, for each mixture size, of a baseline or a pairing not in the paper.
+
+    The only key is `<name>/distortion`. The baseline "none" leaves the frames unchanged, and "mean_variance"
+    matches the target's mean and variance. A baseline has the same value for every size.
+    """
     source, target = split.bags(corpus)
     if name in pairings.PARALLEL:
         target = [corpus[k].target for k in split.source]
@@ -193,7 +209,11 @@ def other_trial(corpus: Sequence[Sentence], split: Split, name: str, components:
 
 
 def diagnose(corpus: Sequence[Sentence], seed: int) -> Arrays:
-    """Return `class_overlap` and `flat_kept` for a pair of speakers, in percent."""
+    """Return `class_overlap` and `flat_kept` for a pair of speakers, in percent.
+
+    `class_overlap` is the share of jointly clustered classes that contain both speakers. `flat_kept` is the
+    share of DTW frame pairs in matching classes, for each class count in `FLAT_CLASSES`.
+    """
     x, y, mapped = (
         np.concatenate([getattr(s, side) for s in corpus]) for side in ("source", "target", "mapped")
     )
@@ -212,7 +232,10 @@ def _first_frames(frames: Floats) -> Floats:
 
 
 def class_overlap(source: Floats, target: Floats, rng: np.random.Generator) -> float:
-    """Cluster both speakers' frames together, and return the fraction of classes that contain both."""
+    """Cluster both speakers' frames together, and return the fraction of classes that contain both.
+
+    There are up to `JOINT_CLASSES` k-means classes, of at most `_FRAMES` random frames from each speaker.
+    """
     from scipy.cluster.vq import vq
 
     source, target = (side[rng.permutation(len(side))[:_FRAMES]] for side in (source, target))
