@@ -126,6 +126,9 @@ def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.Data
     """Return each speaker's measures, speaker-table columns and panel in each split, indexed by id.
 
     This is the table of `vs.speakers`. A workspace without audio has no corpus, only a speaker table.
+
+    The columns of the splits are `panel` and `panel_NAME`. A user's column of such a name gets the suffix
+    `_`. Without a corpus, speakers who are only in a split get a row too.
     """
     table = corpus.speakers if corpus else speaker_frame(speaker_table(workspace))
     panels = {name: split.speakers for name, split in _splits(workspace, corpus).items()}
@@ -139,6 +142,8 @@ def _splits(workspace: Workspace, corpus: Corpus | None) -> dict[str, Standing]:
     """Return the splits by column name: `panel` for the main split, and `panel_NAME` for each named one.
 
     Warn of a split whose speakers have changed.
+
+    If all splits are named, the latest is also returned as `panel`. Without splits, the result is empty.
     """
     splits = [Standing(workspace, name, corpus) for name in standing_names(workspace, "split")]
     for split in splits:

@@ -45,7 +45,11 @@ class Subject(NamedTuple):
     prompt: str = ""
 
     def key_for(self, question: str) -> Hashable:
-        """Return the key that all answers to this question about this subject share."""
+        """Return the key that all answers to this question about this subject share.
+
+        A merge is keyed by its two ids, in either order. Any other question is keyed by the take's position
+        or, without a take, by the speaker and prompt.
+        """
         if question == MERGE:
             return question, frozenset((self.speaker, self.other))
         return question, self.position if self.position >= 0 else (self.speaker, self.prompt)
@@ -57,6 +61,9 @@ def record_answers(
     """Add the new answers in these tables to the log of decisions, and return the added rows.
 
     If any table has an error, no answer is added.
+
+    Skipped and doubtful rows cause warnings. Raises `InputError` if the answers would drop every take.
+    `command` is recorded with the rows. See `AnswerLoader` for `may_be_retyped`.
     """
     with workspace.deciding(command) as add:
         before = len(workspace.decisions.rows)
@@ -73,7 +80,10 @@ def record_answers(
 
 
 def warn_of_unread_answers(workspace: Workspace) -> None:
-    """Warn if the table that `check` last wrote has answers that nobody has applied yet."""
+    """Warn if the table that `check` last wrote has answers that nobody has applied yet.
+
+    A table that is missing, unedited or invalid causes no warning.
+    """
     for path in map(locate, workspace.watched("check").places.get("table", [])):
         with suppress(InputError):
             if not path.is_file() or Writer(workspace).is_ours(path):
@@ -106,6 +116,9 @@ class AnswerLoader:
 
     def new_rows(self) -> pd.DataFrame:
         """Return the rows to add to the log.
+
+        Of several answers to one question about one subject, the last counts. An answer that already stands,
+        or that a later decision has overridden, adds no row. Warnings are collected for `notices`.
 
         Raises:
             InputError: A row is ambiguous, or one that a person typed names nothing in the corpus.
@@ -140,6 +153,9 @@ class AnswerLoader:
 
         A row that was loaded before keeps its earlier subjects. A row that names nothing raises `InputError`
         if a person typed it or the table is for another corpus, and otherwise causes a warning.
+
+        Rows about people whom `forget` removed are omitted. See `may_be_retyped` for the one case in which
+        earlier subjects are not kept.
         """
         rows = {where: row for where, row in self.table.rows.items() if row.apply}
         named = {}
@@ -177,7 +193,11 @@ class AnswerLoader:
         return {where: (row, named[where]) for where, row in rows.items()}
 
     def _names_removed(self, row: Correction, subjects: list[Subject]) -> bool:
-        """Return whether a row is about a person whom `forget` has removed."""
+        """Return whether a row is about a person whom `forget` has removed.
+
+        That is so if its `speaker` or `to` is a removed id that the corpus does not have again. If the row
+        has no `subjects`, the parts of its path are tested too.
+        """
         hashes = " ".join(self.decisions.standing(REMOVAL).text)
         names = [
             row.speaker,
@@ -187,7 +207,12 @@ class AnswerLoader:
         return any(id_hash(name) in hashes and not self.subjects.ids(name) for name in names if hashes)
 
     def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
-        """Yield each question that a row answers about its subject, with the verdict."""
+        """Yield each question that a row answers about its subject, with the verdict.
+
+        A retake, or a prompt that is owed, answers `QUALITY`. A merge, move or drop yields its action for
+        yes. For no it yields `keep`, unless another action stands. An accepted `keep` yields `keep`, for a
+        take also on `QUALITY`, but only warns instead of undoing a move.
+        """
         question = MERGE if subject.other and subject.position < 0 else FILING
         stands = self._standing.get(subject.key_for(question), {}).get("verdict", "keep")
         is_owed = subject.position < 0 and subject.prompt
@@ -210,7 +235,12 @@ class AnswerLoader:
     def _log_row(
         self, where: str, row: Correction, subject: Subject, question: str, verdict: str
     ) -> Row | None:
-        """Return the log's row for one verdict, or None if the verdict is not new."""
+        """Return the log's row for one verdict, or None if the verdict is not new.
+
+        The result is also None, usually with a warning, if the verdict may not override the standing
+        decision. The row's `key` is that of the decision it overrides, or -1. A move to an unknown speaker
+        adds a warning.
+        """
         entry: Row = {
             "question": question,
             "verdict": verdict,
@@ -251,7 +281,12 @@ class AnswerLoader:
         return entry | {"key": -1 if stands is None else stands["key"]}
 
     def _may_override(self, row: Correction, entry: Row, stands: Row) -> bool:
-        """Return whether an answer may replace the standing decision that it contradicts, by being newer."""
+        """Return whether an answer may replace the standing decision that it contradicts, by being newer.
+
+        A table that was saved before the decision never may. The decision's own table otherwise always may.
+        Another table may not if it only shows what was decided when it was written, or is a copy that repeats
+        an overridden answer.
+        """
         if self.table.saved < stands["saved"]:
             return False
         if self._source == stands["table"]:
@@ -265,7 +300,11 @@ class AnswerLoader:
         return not row.id and row.score is None and all(each["table"] != self._source for each in repeats)
 
     def _resolve_subjects(self, row: Correction, where: str) -> list[Subject]:
-        """Return the takes, speakers or pairs that a row's id or cells name in the present corpus."""
+        """Return the takes, speakers or pairs that a row's id or cells name in the present corpus.
+
+        The list is empty if nothing matches. An ambiguous name raises `InputError` only in a row that is
+        answered yes and was not loaded before.
+        """
         try:
             if row.action == "merge" or (row.action == "keep" and row.to and not row.path):
                 speaker, other = (self._find_speaker(row, cell, where) for cell in (row.speaker, row.to))
@@ -285,7 +324,11 @@ class AnswerLoader:
             return []
 
     def _find_takes(self, row: Correction, where: str) -> list[int]:
-        """Return the positions of the takes that a row names: by finding id, else audio id, else path."""
+        """Return the positions of the takes that a row names: by finding id, else audio id, else path.
+
+        If the row has an audio id, its path matches only takes with that audio. A row without an id raises
+        `InputError` if its path fits several files.
+        """
         takes = self.subjects.history
         if row.id.removesuffix("s") in self._findings:
             return [self._findings[row.id.removesuffix("s")]]
@@ -301,7 +344,13 @@ class AnswerLoader:
         return found
 
     def _speaker_subjects(self, row: Correction, speaker: str) -> list[Subject]:
-        """Return the subjects of a row without a path: a speaker, a prompt that they owe, or their takes."""
+        """Return the subjects of a row without a path: a speaker, a prompt that they owe, or their takes.
+
+        Without a prompt, `drop` means the speaker, and `keep` means the speaker's merge or drop if there is
+        any. A row with a prompt means the owed prompt if it has an id, or if it is no drop and the speaker
+        lacks that prompt. Other rows mean the speaker's takes, of the prompt if given. The list is empty if
+        `speaker` is "".
+        """
         if not speaker:
             return []
         person = Subject(-1, speaker)
@@ -328,6 +377,9 @@ class AnswerLoader:
         """Return the present speaker id that a cell names, or "" if there is no such speaker.
 
         Raises `InputError` if the cell is ambiguous, or if a spreadsheet has turned the id into a number.
+
+        If the row's id ties the cell to a take, the speaker is found by that take. New speakers that this
+        table's moves name are found too.
         """
         if take := anchored_take(row, cell):
             return str(self.subjects.find_person(as_rows([{"speaker": cell, "speaker_takes": take}])).item())
@@ -347,7 +399,10 @@ class AnswerLoader:
         return row.to if row.to and self._ids(row.speaker) else row.speaker
 
     def _knows_table(self) -> bool:
-        """Return whether any of the table's rows can be about audio that this workspace has had."""
+        """Return whether any of the table's rows can be about audio that this workspace has had.
+
+        Rows are recognised by their ids. A table without ids counts as known if the workspace has an audit.
+        """
         rows = self.table.rows.values()
         known = self.subjects.arrivals.index
         if not any(row.id for row in rows):
@@ -459,7 +514,11 @@ class AnswerLoader:
 
 
 def _says_the_same(entry: Row, earlier: Row) -> bool:
-    """Return whether a new row adds nothing to the verdict of an earlier row about the same subject."""
+    """Return whether a new row adds nothing to the verdict of an earlier row about the same subject.
+
+    The verdicts must be equal, and so must the target of a merge or move. A full `keep` adds to an earlier
+    `keep` of the sound alone.
+    """
     if entry["verdict"] != earlier["verdict"]:
         return False
     if entry["verdict"] == "keep":

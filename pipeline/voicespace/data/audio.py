@@ -26,6 +26,8 @@ def read_clips(
     """Yield each clip's index with its mono recording at `rate` Hz, or a `BadAudio`, in no set order.
 
     Each file is opened, downloaded and decoded once, however many of the clips are in it.
+
+    A clip over `longest` seconds is a `BadAudio`. Of several channels, the first with clear speech is used.
     """
     for index, channels in audio.read_channels(clips, rate, longest):
         yield index, channels if isinstance(channels, BadAudio) else _choose_channel(channels, rate)

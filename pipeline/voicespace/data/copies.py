@@ -44,6 +44,9 @@ def find_copies(corpus: Corpus) -> Result:
 
     A pair whose audio is out of reach counts as a copy if its frames agree. Such a result is computed again
     when the audio returns.
+
+    A current stored result is reused. Otherwise the takes are described and compared, and the result is
+    stored.
     """
     workspace = corpus.workspace
     word, _, found = workspace.state("copies")
@@ -62,7 +65,8 @@ def _confirm_candidates(corpus: Corpus, descriptions: Result, job: Job) -> xr.Da
     Candidates are tested likeliest first, in rounds that double in size, until a round finds no pair whose
     frames agree. So the time follows the number of likely copies, and not the number of takes.
 
-    So the time follows the number of likely copies, and not the number of takes.
+    Only the first `MOST_FRAMES` frames of a take are compared. A pair whose audio cannot be read is kept,
+    with a notice and a `waveform` of NaN.
     """
     takes = corpus.takes
     spoken = np.flatnonzero(shows_voice(takes))
@@ -99,6 +103,8 @@ def is_cut_short(copies: pd.DataFrame, by: list[str]) -> pd.Series:
 
     `copies` has the counts of `frames` and of `speech_frames`. Pauses count a little, because a cut moves
     the noise floor, and with it the amount of speech that is detected.
+
+    Both the content and the length must differ from the fullest copy's by more than `_SAME_LENGTH` frames.
     """
     content = copies.speech_frames + _PAUSE_WEIGHT * (copies.frames - copies.speech_frames)
     fullest = content.groupby([copies[name] for name in by]).transform("idxmax")
@@ -111,6 +117,9 @@ def _all_candidates(job: Job, descriptions: Result, takes: Integers) -> pd.DataF
     """Pair each take with the take that has the most similar fingerprint, most similar pair first.
 
     The columns `first` and `second` are positions in `features`. Pairs that are too dissimilar are omitted.
+
+    The cosine must exceed `LEAST_FINGERPRINT_COSINE`. With more than `_MOST_IN_ONE_CELL` takes, the search is
+    approximate. Two takes that are each other's best match are listed twice.
     """
     draws = [np.zeros(1, np.int64)] if len(takes) else []
     if len(takes) > _MOST_IN_ONE_CELL:
@@ -244,6 +253,9 @@ def _group_ids(
     """Group the ids that share a person or a recording, and return `people`, `groups` and `original`.
 
     See `Ties` for their meaning. `twins` and `copies` are the pairs that an audit flagged.
+
+    Ids are one person if they are `twins`, share a value in the `SAME_PERSON` column of `table`, or have
+    mostly the same recordings. Without a corpus, `original` is empty.
 
     Args:
         twins: Two rows of ids.

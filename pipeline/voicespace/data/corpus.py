@@ -57,7 +57,10 @@ def language_code(name: str) -> str:
 
 
 def closest_language(name: str, available: Iterable[str]) -> str | None:
-    """Return the available name that best fits `name`, if any. Only the region and script may differ."""
+    """Return the available name that best fits `name`, if any. Only the region and script may differ.
+
+    The same code is preferred, and then the nearest variant. Return None if `name` is not a language.
+    """
     if not (code := language_code(name)):
         return None
     codes = {each: language_code(each) for each in available if language_code(each)}
@@ -78,7 +81,10 @@ def _base_language(code: str) -> str:
 
 
 def _parse_language(name: str) -> str:
-    """Return the code of a language option's value. Raise `ValueError` if it names no language."""
+    """Return the code of a language option's value. Raise `ValueError` if it names no language.
+
+    An empty name is allowed, and gives "".
+    """
     if name and not language_code(name):
         raise ValueError("no language has this name. Give a code or a name, such as fr, pt-BR or French")
     return language_code(name)
@@ -109,6 +115,8 @@ class Corpus:
         """Return the corpus with people's answers and the verdicts of `check` applied.
 
         A check that is out of date or damaged is run again first.
+
+        Warn if the table that `check` wrote has answers that were not applied.
 
         Raises:
             StaleResult: The features are out of date.
@@ -160,7 +168,12 @@ class Corpus:
         return self._with_verdicts(takes)
 
     def _with_verdicts(self, takes: pd.DataFrame) -> pd.DataFrame:
-        """Return the takes with `flag`, `unused` and `used`, from `ingest`, later results and answers."""
+        """Return the takes with `flag`, `unused` and `used`, from `ingest`, later results and answers.
+
+        At first, only takes without speech and tones or noise are unused. A result with `flag` replaces both
+        columns, and any other only sets further takes aside. Answers are applied here only if the corpus was
+        opened with verdicts and has no check.
+        """
         flag = takes.ingest_flag
         unused = flag.where(takes.not_speech, "").where(takes.speech_frames > 0, "no speech")
         for result in filter(None, self.inputs.values()):
@@ -190,6 +203,8 @@ class Corpus:
         """Return recipe options that hash which takes of these speakers are unused, or {} if none is.
 
         Unlike `verdict_key`, the options do not change with the takes of other speakers.
+
+        Takes without any speech frames do not count as unused.
         """
         unused = ~self.takes.used & (self.takes.speech_frames > 0)
         positions = [np.flatnonzero(unused[self.takes.speaker == speaker]).tolist() for speaker in speakers]
@@ -262,7 +277,11 @@ class Corpus:
         return languages
 
     def public_takes(self) -> pd.DataFrame:
-        """Return the takes as users see them: the public columns, the measures, and the user's columns."""
+        """Return the takes as users see them: the public columns, the measures, and the user's columns.
+
+        `language` is included. A user's column that has a public column's name gets the suffix `_`. A measure
+        that has the name of a user's column becomes `measured_NAME`.
+        """
         public = self.takes[list(_PUBLIC)].assign(language=self.languages)
         own = self.own_columns.rename(columns=lambda name: f"{name}_" if name in public else name)
         return join_own_columns(public.join(self.measures), own)
@@ -289,7 +308,10 @@ class Corpus:
 
     @cached_property
     def speakers_without_speech(self) -> list[str]:
-        """The speakers who have no speech, or a tone or noise in most of their takes."""
+        """The speakers who have no speech, or a tone or noise in most of their takes.
+
+        These are ids with no speech frame at all, or with `not_speech` in more than half of their takes.
+        """
         takes = self.takes.groupby("speaker")
         lacks_speech = (takes.not_speech.mean() > 0.5) | (takes.speech_frames.sum() == 0)
         return list(lacks_speech.index[lacks_speech])
@@ -301,7 +323,10 @@ def has_speech(takes: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def one_take_each(takes: pd.DataFrame) -> pd.DataFrame:
-    """Return one take with speech for each speaker and prompt: the first, preferring unflagged takes."""
+    """Return one take with speech for each speaker and prompt: the first, preferring unflagged takes.
+
+    Takes without a prompt are omitted. Only the flags of `ingest` count, and `used` is ignored.
+    """
     takes = takes[(takes.prompt != "") & (takes.speech_frames > 0)]
     takes = takes.iloc[np.argsort((takes.ingest_flag != "").to_numpy(), kind="stable")]
     return takes.drop_duplicates(["speaker", "prompt"]).sort_index()
@@ -318,7 +343,10 @@ def join_own_columns(measured: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
 
 
 def _language_columns(table: pd.DataFrame) -> list[str]:
-    """Return the names of a table's columns that state a language, in order of preference."""
+    """Return the names of a table's columns that state a language, in order of preference.
+
+    These are the columns named as in `_LANGUAGE_HEADERS`, in upper or lower case.
+    """
     return [name for header in _LANGUAGE_HEADERS for name in table.columns if name.lower() == header]
 
 
@@ -334,7 +362,11 @@ def _current_result(workspace: Workspace, kind: str) -> Result | None:
 
 
 def _columns_of(result: Result, ids: pd.Series) -> pd.DataFrame:
-    """Return a result's variables for the takes with these ids. A name loses the prefix `take_`."""
+    """Return a result's variables for the takes with these ids. A name loses the prefix `take_`.
+
+    The table has the index of `ids`. A take that the result lacks gets NaN, or "" for text. A result without
+    `take` gives no columns.
+    """
     if not result.has("take"):
         return pd.DataFrame(index=ids.index)
     variables = SCHEMA[result.attrs["kind"]]

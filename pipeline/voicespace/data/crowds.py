@@ -67,6 +67,9 @@ def find_suspect_ids(corpus: Corpus, confirmed: Collection[str] = ()) -> Suspect
     """Return the ids that seem to hold several people, judged from a sample of their takes.
 
     Ids that are `confirmed` are not tested. If another `--pattern` gives better ids, the message suggests it.
+
+    An id is suspect if its takes have the same words in different voices, or differ as much as takes of
+    different ids. Nothing is suspect if the sample has fewer than two ids or `FEWEST_PAIRS` pairs of takes.
     """
     features = corpus.features
     takes, typical = _sample_takes(corpus.takes, confirmed)
@@ -121,6 +124,9 @@ def _sample_takes(takes: pd.DataFrame, confirmed: Collection[str]) -> tuple[pd.D
     """Return evenly spaced takes of the largest ids and of typical ids, and the typical ids.
 
     The typical ids are evenly spaced in order of size. Ids that are `confirmed` are skipped.
+
+    There are up to `_IDS` ids of each sort, and up to `_TAKES` takes of each id. Only used takes with enough
+    speech are sampled.
     """
     takes = takes.loc[takes.used & shows_voice(takes), FRAME_COLUMNS]
     by_size = takes.speaker.value_counts().index
@@ -151,7 +157,11 @@ def _crosses(rival: Integers, number: Integers) -> bool:
 
 
 def _suggest_pattern(features: Result, pattern: str, *, are_texts: bool) -> str | None:
-    """Return the advice to use a pattern, if it fits every file. Folders named for texts become prompts."""
+    """Return the advice to use a pattern, if it fits every file. Folders named for texts become prompts.
+
+    Return None if some file would get no speaker. With `are_texts`, a pattern without a folder gets
+    `{prompt}/` in front if the present ids are the files' folders.
+    """
     paths = column(features, "audio_path")
     folders = paths.str.extract(r"([^/]*)/[^/]*$", expand=False)
     if are_texts and "/" not in pattern and folders.eq(column(features, "utterance_speaker")).all():

@@ -25,7 +25,10 @@ _CHUNKS = 16
 
 
 def shows_voice(takes: pd.DataFrame) -> "pd.Series[bool]":
-    """Return which takes have enough speech to be compared with others."""
+    """Return which takes have enough speech to be compared with others.
+
+    Such a take has at least `FEWEST_FRAMES` speech frames, and is not a tone or noise. It need not be used.
+    """
     return has_speech(takes) & (takes.speech_frames >= FEWEST_FRAMES)
 
 

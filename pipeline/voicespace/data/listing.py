@@ -60,7 +60,10 @@ class Sources:
         return digest([sum(map(xxh3_64_intdigest, each)) for each in names])
 
     def label_files(self, corpus: Listing) -> list[str]:
-        """Return the paths of the label files of a listed corpus, or of the `--labels` folder."""
+        """Return the paths of the label files of a listed corpus, or of the `--labels` folder.
+
+        The `--labels` folder is used if one was given.
+        """
         folder = self.path_of("labels")
         return label_files(locate(folder) if folder else None, list(corpus.roots.values()), corpus.takes)
 
@@ -70,6 +73,9 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
 
     An id belongs to such a person if it has their recordings. If no id has, the name decides, unless the id's
     recordings are known to be someone else's.
+
+    Their rejected files and their own listings are removed too, and a notice counts the takes. Raises
+    `InputError` if no take would remain.
 
     Args:
         seen: The hashes of the listing's audio files.

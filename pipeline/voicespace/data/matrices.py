@@ -136,7 +136,11 @@ def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
 
 
 def write_rows(job: Job, name: str, length: int, pieces: Iterable[NDArray[Any]]) -> None:
-    """Store a variable of `length` rows, one piece at a time. Each piece of consecutive rows is a chunk."""
+    """Store a variable of `length` rows, one piece at a time. Each piece of consecutive rows is a chunk.
+
+    The first piece sets the size of a chunk, so only the last may be shorter. A variable along `metric` gets
+    that leading dimension, of length 1.
+    """
     metric = (1,) * ("metric" in schema.SCHEMA["distances"][name].dims)
     for k, piece in enumerate(pieces):
         if k == 0:
@@ -153,7 +157,11 @@ def cut_rows(values: NDArray[Any], height: int | None = None) -> list[NDArray[An
 def vector_dataset(
     job: Job, name: str, speakers: Sequence[str], values: Floats, power: float = 1
 ) -> xr.Dataset:
-    """Store ready vectors as a metric, with no correction, and return the rest of its variables."""
+    """Store ready vectors as a metric, with no correction, and return the rest of its variables.
+
+    `values` has shape (speakers, dims), and `power` is stored as `vector_power`. The full matrix of distances
+    is included only for up to `SMALL_POOL` speakers.
+    """
     write_rows(job, "vector", len(values), cut_rows(values, CHUNK_SPEAKERS))
     return schema.dataset(
         "distances",
@@ -173,6 +181,8 @@ def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None)
 
     A named metric that is out of date raises `StaleResult`. Otherwise such a metric is skipped with a
     warning, unless no other is left.
+
+    Built-in metrics come first, and then the others by name. Raises `InputError` if there are no distances.
     """
     names = set(metrics or (name.partition("/")[2] for name in workspace.names("distances")))
     matrices = {}
@@ -195,6 +205,9 @@ def join_matrices(workspace: Workspace, results: Sequence[Result]) -> xr.Dataset
     """Join several metrics and the speaker table into one dataset, along the dimension `metric`.
 
     The attribute `stores` holds each metric's own attributes.
+
+    The speakers are the union over the metrics, and missing distances are NaN. Vectors are kept under names
+    that start with their metric's, such as `voice_vector`.
     """
     datasets = [_open_metric(result) for result in results]
     stacked = xr.concat(

@@ -120,6 +120,8 @@ def chosen_model(
 
     Such a result has the model's weights as its option `model`, and `track_model(model)` in its recipe.
 
+    The name `none` returns None. So does `name=None` if none of the results has a model.
+
     Args:
         forget: Whether the name `none` also forgets the results, so that later commands use no model.
     """
@@ -136,7 +138,10 @@ def chosen_model(
 
 
 def _stored_models(workspace: Workspace, results: Sequence[str]) -> Iterator[Pretrained]:
-    """Yield the model of each of these results that has one."""
+    """Yield the model of each of these results that has one.
+
+    Results that are out of date count too. A damaged result is skipped with a warning.
+    """
     for name in results:
         try:
             attrs = result.attrs if (result := workspace.pointed(name)) else {}
@@ -171,7 +176,11 @@ def x_vectors(model: Pretrained, clips: Sequence[Clip]) -> Floats:
 
 
 def x_vector(model: Pretrained, samples: Floats, rate: int) -> Floats:
-    """Return the speaker embedding (dims,) of some audio. For long audio it is the mean over equal pieces."""
+    """Return the speaker embedding (dims,) of some audio. For long audio it is the mean over equal pieces.
+
+    The audio is resampled from `rate` Hz, and repeated if it is shorter than `_SHORTEST_SECONDS`. A piece
+    lasts at most `_PIECE_SECONDS`. The embedding is not normalised.
+    """
     embed, own_rate = _speaker_network(model)
     samples = _resample(samples, rate, own_rate)
     samples = np.resize(samples, max(len(samples), round(_SHORTEST_SECONDS * own_rate)))
@@ -198,6 +207,8 @@ def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = ""
     """Return the text that a CTC or Whisper recogniser transcribes from audio, by greedy decoding.
 
     A multilingual Whisper model detects the language itself if it does not know `language`.
+
+    A CTC model ignores `language`. Long audio is transcribed in pieces, which are joined.
     """
     if not _is_whisper(model):
         return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
@@ -243,7 +254,10 @@ def text_support(model: Pretrained, samples: Floats, rate: int, text: str, langu
 
 
 def _whisper_support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
-    """Return Whisper's mean log-probability of a text's tokens given the audio, minus that given silence."""
+    """Return Whisper's mean log-probability of a text's tokens given the audio, minus that given silence.
+
+    For audio over `_WHISPER_SECONDS`, only the start of the text is scored.
+    """
     import torch
 
     loaded = _load(model, _WHISPER)
@@ -274,7 +288,10 @@ def _silence(whisper: Pretrained) -> Any:
 
 @cache
 def model_language(model: Pretrained, language: str) -> str | None:
-    """Return a recogniser's code for a language: None if it lacks the language, "" if it takes no code."""
+    """Return a recogniser's code for a language: None if it lacks the language, "" if it takes no code.
+
+    The code is the closest that a multilingual Whisper model knows. CTC and English-only models give "".
+    """
     known = _languages(_load(model, _WHISPER)) if _is_whisper(model) else {}
     return closest_language(language, known) if known else ""
 
@@ -383,7 +400,10 @@ def _resample(samples: Floats, rate: int, to: int) -> Floats:
 
 
 def _speaker_network(model: Pretrained) -> tuple[Callable[[Floats], Floats], int]:
-    """Load a speaker model, and return a function that embeds samples, and the sample rate that it needs."""
+    """Load a speaker model, and return a function that embeds samples, and the sample rate that it needs.
+
+    A file is loaded as an ONNX model, and a folder as an x-vector model of `transformers`.
+    """
     if _locate_model(model.name).is_file():
         with _LOADING:
             return _read_onnx(model), RATE
@@ -393,7 +413,10 @@ def _speaker_network(model: Pretrained) -> tuple[Callable[[Floats], Floats], int
 
 @lru_cache(maxsize=2)
 def _read_onnx(model: Pretrained) -> Callable[[Floats], Floats]:
-    """Load and check an ONNX speaker model, and return a function that embeds 16 kHz samples."""
+    """Load and check an ONNX speaker model, and return a function that embeds 16 kHz samples.
+
+    Raises `InputError` if the file has changed, or does not turn filterbank frames into one vector.
+    """
     runtime = require("onnxruntime", extra="speaker")
     data = _verified_path(model).read_bytes()
     settings = runtime.SessionOptions()
@@ -474,7 +497,10 @@ def _read_transformers(model: Pretrained, kind: str, depth: int | None) -> _Load
 
 
 def _on_onednn(network: Any, torch: Any) -> Any:
-    """Send the linear layers to oneDNN, which on AMD processors is twice as fast as torch's usual BLAS."""
+    """Send the linear layers to oneDNN, which on AMD processors is twice as fast as torch's usual BLAS.
+
+    The network is changed in place and returned. It is unchanged if oneDNN is not available.
+    """
     for layer in network.modules() if torch.backends.mkldnn.is_available() else ():
         if isinstance(layer, torch.nn.Linear):
             layer.register_forward_pre_hook(lambda _, given: (given[0].to_mkldnn(),))
@@ -517,7 +543,11 @@ def _verified_path(model: Pretrained) -> Path:
 
 
 def _locate_model(name: str) -> Path:
-    """Return the path of a model's folder of safetensors, or else of its ONNX file. Download it if needed."""
+    """Return the path of a model's folder of safetensors, or else of its ONNX file. Download it if needed.
+
+    A name that is not an existing absolute path is looked up on the hub. Raises `InputError` if a folder
+    without safetensors has no ONNX file, or several.
+    """
     location = Path(name if os.path.isabs(name) and os.path.exists(name) else _fetch(name))
     if location.is_file() or ((location / "config.json").is_file() and any(location.glob("*.safetensors"))):
         return location
@@ -537,6 +567,10 @@ def _fetch(name: str) -> str:
     """Download OWNER/MODEL or OWNER/MODEL/FILE.onnx from the hub, and return its local path.
 
     Without a connection, the hub's cache is used.
+
+    A name in `_PINNED` stands for a fixed file and commit. Of a repository, only the top-level JSON and
+    safetensors files are fetched, or its ONNX files if it has no safetensors. Raises `InputError` for an
+    absolute path or a failed download.
     """
     address, revision = _PINNED.get(name, (name, None))
     *repository, file = address.split("/", 2)

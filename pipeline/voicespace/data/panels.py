@@ -42,7 +42,11 @@ def readings(takes: pd.DataFrame) -> "pd.Series[str]":
 
 
 def take_panels(takes: pd.DataFrame, split: xr.Dataset) -> "pd.Series[str]":
-    """Return the panel of each row of `Corpus.takes` under a current split, or "" for a take in none."""
+    """Return the panel of each row of `Corpus.takes` under a current split, or "" for a take in none.
+
+    For a split of an earlier release, a take has its speaker's panel, unless it is unused or its text belongs
+    to another panel.
+    """
     if "take_panel" in split:
         return pd.Series(np.append(split.panel_name.values, "")[split.take_panel.values], takes.index, "str")
     # An earlier release stored only the panels of the speakers and of the texts.
@@ -64,6 +68,9 @@ def classes(
     """Return each row's class, or -1 for an empty cell, and the names of the classes.
 
     Numbers are cut into bands at the `edges`. By default they are cut into quartiles, unless they are codes.
+
+    Text and codes get a class for each distinct value, in sorted order. A band is named by its least and
+    greatest value, as in `20..35`. Infinite numbers count as empty.
 
     Args:
         speaker: Each row's speaker, if the rows are takes. A speaker's value then counts once, so that a
@@ -88,6 +95,9 @@ def _quartile_edges(numbers: "pd.Series[float]") -> list[float]:
     """Return the lower edges of the quartile bands, or [] if the numbers seem to be category codes.
 
     A very common value gets a band of its own.
+
+    Numbers are codes if they have at most `_BANDS` distinct values, or at most `_MOST_CODES` that each occur
+    `_SPEAKERS_A_CODE` times on average.
     """
     values = np.unique(numbers)
     if len(values) <= max(_BANDS, min(_MOST_CODES, len(numbers) // _SPEAKERS_A_CODE)):

@@ -69,6 +69,9 @@ def withheld_columns(
 
     The whole corpus is judged, so that every export and the report agree.
 
+    If `named` is None, the columns that fail `is_safe` are withheld. Otherwise all columns that are not named
+    are withheld, without a warning, and an unknown name raises `InputError`.
+
     Args:
         corpus: Has the columns of the takes.
         tables: Datasets that have columns of the speakers.
@@ -119,6 +122,11 @@ def header_words(header: str) -> str:
 def is_safe(header: str, values: pd.Series, speakers: pd.Series, texts: pd.Series | None = None) -> bool:
     """Return whether a column's header and values show that it cannot identify a person.
 
+    Empty and boolean columns are safe. Otherwise a header that marks a personal detail is unsafe, and numbers
+    must look like measurements. Text is safe if it resembles the takes' `texts`. Failing that, it must hold
+    no contact details, and be a usual attribute such as sex, short answers, sentences that vary by take, or
+    categories that several speakers share.
+
     Args:
         values: A value for each speaker, or for each take.
         speakers: The speaker of each value.
@@ -152,7 +160,12 @@ def is_safe(header: str, values: pd.Series, speakers: pd.Series, texts: pd.Serie
 
 
 def _is_measurement(numbers: pd.Series, *, varies: bool, is_wanted: bool) -> bool:
-    """Return whether numbers are unlike dates, serial, postal and telephone numbers, and map coordinates."""
+    """Return whether numbers are unlike dates, serial, postal and telephone numbers, and map coordinates.
+
+    `varies` says that the values differ between a speaker's takes. Then any numbers with a median size under
+    a million pass. `is_wanted` says that the header names a usual attribute, such as age. Then any numbers
+    under 1000 pass.
+    """
     size = numbers.abs()
     if varies:
         return bool(size.median() < 1e6)
@@ -169,7 +182,11 @@ def _is_measurement(numbers: pd.Series, *, varies: bool, is_wanted: bool) -> boo
 
 
 def _is_shared(words: pd.Series) -> bool:
-    """Return whether values are few and shared, as categories are and even common first names are not."""
+    """Return whether values are few and shared, as categories are and even common first names are not.
+
+    Each value must occur `_SHARED_BY` times on average, or `_NAME_SHARED_BY` times if most look like names or
+    addresses. The answer is no if all values look like names, or if many occur only once.
+    """
     counts = words.value_counts()
     if len(counts) > min(len(words) / _SHARED_BY, 3 * math.sqrt(len(words))):
         return False
@@ -185,7 +202,10 @@ def _is_shared(words: pd.Series) -> bool:
 
 
 def _is_like_a_name(value: str) -> bool:
-    """Return whether a value has no digits, and starts and ends with a word that has a capital letter."""
+    """Return whether a value has no digits, and starts and ends with a word that has a capital letter.
+
+    It must have at least two words, and the last must be longer than one letter.
+    """
     first, *others = value.split() or [""]
     is_capitalised = bool(others) and first[:1].isupper() and others[-1][:1].isupper() and len(others[-1]) > 1
     return is_capitalised and not re.search(r"\d", value)
@@ -203,7 +223,11 @@ def _resembles(words: pd.Series, texts: pd.Series) -> bool:
 
 
 def _are_sentences(words: pd.Series) -> bool:
-    """Return whether most values are sentences, such as translations, and neither names nor addresses."""
+    """Return whether most values are sentences, such as translations, and neither names nor addresses.
+
+    A sentence has at least `_SENTENCE_WORDS` words, or `_SENTENCE_CHARACTERS` characters of a script without
+    spaces. It has no number, and is not in title case.
+    """
     is_long = (words.str.count(r"\s+") + 1 >= _SENTENCE_WORDS) | (
         words.str.count("[\u0e00-\u0eff\u3040-\u9fff]") >= _SENTENCE_CHARACTERS
     )

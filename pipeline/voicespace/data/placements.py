@@ -57,7 +57,10 @@ class Choices:
         return self.subjects.find_people(rows).join(rows[["verdict", "key"]])
 
     def selected(self) -> pd.DataFrame:
-        """Return the log's row for each selected speaker, with the speaker's present id, or "", as `now`."""
+        """Return the log's row for each selected speaker, with the speaker's present id, or "", as `now`.
+
+        `now` is "" if the speaker has left, or if an earlier row has the same present id.
+        """
         rows = self.rows(SELECTION).query("verdict == 'selected'")
         now = self.subjects.find_person(rows) if len(rows) else rows.speaker
         return rows.assign(now=now.mask(now.duplicated(), ""))
@@ -68,7 +71,10 @@ class Choices:
         return self.people(EXCLUSION)
 
     def marked(self, verdict: str) -> list[str]:
-        """Return the sorted ids that are `excluded`, or that are `required` and not excluded."""
+        """Return the sorted ids that are `excluded`, or that are `required` and not excluded.
+
+        `verdict` chooses between the two. An id with both verdicts counts as excluded.
+        """
         people = self.exclusions
         barred = set(people.speaker[people.verdict == "excluded"])
         return sorted(
@@ -85,7 +91,11 @@ class Choices:
         return as_rows(rows.assign(question=question, name=self.name, verdict=verdict, key=key))
 
     def exclusion_rows(self, verdicts: Mapping[str, str]) -> pd.DataFrame:
-        """Return the rows that make these speakers `excluded`, `required` or `allowed`, where that is new."""
+        """Return the rows that make these speakers `excluded`, `required` or `allowed`, where that is new.
+
+        `verdicts` maps each id to its verdict. A changed verdict overrides the earlier row. To allow a
+        speaker who has no row adds nothing.
+        """
         people = self.exclusions[self.exclusions.speaker.isin(list(verdicts))]
         changed = people[people.verdict != people.speaker.map(verdicts)]
         known = set(people.speaker)
@@ -116,7 +126,11 @@ def recording_keys(corpus: Corpus) -> Integers:
 
 
 def purpose(panel: str) -> int:
-    """Return 2 for a panel to test on, 0 for one to train on, and 1 for any other, as its name tells."""
+    """Return 2 for a panel to test on, 0 for one to train on, and 1 for any other, as its name tells.
+
+    A name that contains `test` or `eval` gives 2, and otherwise one that contains `train` gives 0. Case is
+    ignored.
+    """
     if re.search("test|eval", panel, re.I):
         return 2
     return 0 if re.search("train", panel, re.I) else 1
@@ -147,7 +161,12 @@ class Placements:
 
     @classmethod
     def of(cls, choices: Choices, names: Sequence[str]) -> "Placements":
-        """Read from the log the earlier assignments of speakers, recordings and texts to the named panels."""
+        """Read from the log the earlier assignments of speakers, recordings and texts to the named panels.
+
+        Panels are ranked by `purpose`, and then a smaller panel is more held out. A recording with several
+        panels keeps the last, and a text keeps the most held-out. Recordings and texts of panels that are not
+        in `names` are omitted.
+        """
         index_of: Any = pd.Index(names).get_indexer
         rows = choices.rows(PANEL)
         people = choices.people(PANEL)
@@ -166,7 +185,10 @@ class Placements:
         return replace(found, texts=texts[~texts.index.duplicated() & (texts.panel >= 0)])
 
     def most_held_out(self, panel: Integers, sets: np.ndarray) -> Integers:
-        """Return, for each item, the most held-out panel of any item with its label in `sets`, or -1."""
+        """Return, for each item, the most held-out panel of any item with its label in `sets`, or -1.
+
+        `panel` has each item's panel index, or -1. The most held-out panel has the highest `rank`.
+        """
         rank = pd.Series(np.append(self.rank, -1)[panel]).groupby(sets).transform("max")
         return np.asarray(np.append(np.argsort(self.rank), -1)[rank.to_numpy(int)])
 

@@ -38,7 +38,11 @@ def state_of(corpus: "Corpus", name: str) -> State:
 
 
 def _used_other_takes(corpus: "Corpus", result: Result) -> bool:
-    """Return whether a result was computed from other takes than those that are in use now."""
+    """Return whether a result was computed from other takes than those that are in use now.
+
+    For a result about a pair of speakers, only their takes count. The answer is no for kinds that do not
+    depend on which takes are used, for published distances, and for results made without audio.
+    """
     kind = result.attrs["kind"]
     options = result.attrs["options"]
     if kind in _OF_A_PAIR:
@@ -56,7 +60,11 @@ def refresh_check(workspace: Workspace) -> None:
 
 
 def refresh(corpus: "Corpus", name: str) -> None:
-    """Bring a stored result up to date, or all those of a kind. A result that is absent stays absent."""
+    """Bring a stored result up to date, or all those of a kind. A result that is absent stays absent.
+
+    Only the kinds in `REFRESHED` are updated, and never a metric that the user gave. An audit first refreshes
+    the distances, and `leaks` first refreshes the audit. Raises `InputError` if an update fails.
+    """
     workspace = corpus.workspace
     kind = name.partition("/")[0]
     if kind not in REFRESHED:
@@ -78,6 +86,10 @@ def try_refresh(corpus: "Corpus", name: str) -> None:
 
 def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: bool) -> None:
     """Compute or update the distances and the audit that a split or selection needs.
+
+    Stored distances are refreshed, and missing `metrics` are computed. With no stored distances, the default
+    metrics are computed. The audit is run if it is absent, out of date or lacks a new metric. If the user has
+    forgotten the audit, there is only a warning.
 
     Args:
         metrics: The stored or built-in metrics that the user named.
@@ -120,7 +132,10 @@ def _is_computable(name: str) -> bool:
 
 
 def _recompute(workspace: Workspace, name: str, state: State) -> None:
-    """Recompute a result with its last options and log why, if its `state` is stale or damaged."""
+    """Recompute a result with its last options and log why, if its `state` is stale or damaged.
+
+    An `InputError` is raised again with the result's name and the advice to forget it.
+    """
     if state.word not in ("stale", "damaged"):
         return
     cause = state.cause if state.word == "stale" else f"it is damaged ({state.cause})"

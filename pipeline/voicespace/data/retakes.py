@@ -23,6 +23,8 @@ def script_lines(takes: pd.DataFrame) -> pd.DataFrame:
 
     Takes with the same `words` should sound alike. The words are one spelling of the text, or else the
     prompt. The `item` is the prompt, or the words if the prompt's name stands for many texts.
+
+    A prompt stands for one text if more than half of its takes have the same words.
     """
     keys = text_keys(takes.text)
     # `text_keys` decides which texts are the same. Their readable spelling is part of a finding's id.
@@ -38,6 +40,10 @@ def wanted_readings(takes: pd.DataFrame, item: pd.Series) -> tuple[list[pd.Serie
     """Return the keys that group each speaker's takes of one line, and how many good takes that line needs.
 
     A line that most speakers read twice needs two. For a line with few readers, the whole corpus decides.
+
+    The keys are the speaker and the `item`, or the take's id where the item is empty. The number is given for
+    each take. It is the lower median of the takes per reader of the line, or of all lines if the line has
+    fewer than `FEWEST_READERS` readers.
     """
     slots = [takes.speaker, item.where(item != "", takes["take"])]
     counts = takes.groupby(slots).size()
@@ -51,6 +57,9 @@ def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
 
     A take that a person has kept loses its flag and is used. A take for which they asked for a retake stays
     in use until a good retake has arrived. Then the newest good take replaces it and any other attempts.
+
+    Keeping only a take's sound does not clear a fault in `GRAVE`. An unflagged take for which a retake is
+    requested gets the flag `REQUESTED`.
 
     Args:
         takes: The corpus's takes, with the `flag` and `unused` that were computed.
@@ -91,6 +100,10 @@ def _replacements(takes: pd.DataFrame, requested_at: pd.Series, arrival: pd.Seri
     """Return, indexed by the position of each replaced take, the position of the retake that replaces it.
 
     `requested_at` is when a retake was requested for each take, or NaN, on the same count as `arrival`.
+
+    A retake is an unflagged take of the same speaker and line that arrived after the request. The newest
+    retakes are kept, as many as were requested or as the line needs. Other attempts are replaced too, unless
+    a person has kept them.
     """
     slots, wanted = wanted_readings(takes, script_lines(takes)["item"])
     table = takes[["flag", "answer", "path"]].assign(

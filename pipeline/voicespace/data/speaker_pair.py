@@ -56,7 +56,10 @@ def require_vocoder(rate: int) -> None:
 
 
 def model_path(given: xr.Dataset | PathLike, workspace: Workspace | None = None) -> UPath:
-    """Return the path of a conversion model, given as a dataset, a path, or a name in the workspace."""
+    """Return the path of a conversion model, given as a dataset, a path, or a name in the workspace.
+
+    An existing path is preferred to a name. Raises `InputError` for a dataset without the attribute `path`.
+    """
     if isinstance(given, xr.Dataset):
         if "path" not in given.attrs:
             raise InputError("This dataset does not say where it is stored. Give the model's path instead.")
@@ -133,7 +136,10 @@ class SpeakerPair:
 
     @classmethod
     def of(cls, path: PathLike, source: str | None, target: str) -> "SpeakerPair":
-        """Open the workspace at `path`, and return the pair of these speakers. The source may be None."""
+        """Open the workspace at `path`, and return the pair of these speakers. The source may be None.
+
+        Raises `InputError` if a speaker is unknown, or if both are the same.
+        """
         corpus = Corpus.open(Workspace.open(path))
         ids = corpus.features.read("speaker").tolist()
         speakers = (
@@ -232,6 +238,8 @@ def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
     """Compute or reuse the WORLD features of a speaker's takes. `key` is a hash of the takes.
 
     Unused takes are analysed too, so that the result stays valid when a verdict changes.
+
+    The result is stored as `world/SPEAKER`. Raises `InputError` if the vocoder or the audio is missing.
     """
     features = corpus.features
     rate = features.attrs["sample_rate"]
@@ -312,6 +320,9 @@ def files_by_prompt(
 
     A prompt's name must appear in the file's name as whole words, as `a01` does in `x_a01.wav`. A file may
     name two prompts, since zero-shot systems add the name of their reference clip.
+
+    A prompt that every file names is taken to be the reference's, and is ignored where a file names another.
+    Raises `InputError` if two files match one prompt.
 
     Args:
         folder: Where the files are.

@@ -78,6 +78,8 @@ def _for_present_speakers(result: Result, features: Result | None) -> tuple[xr.D
     """Return stored columns under the corpus's present ids, and the speakers who have arrived since.
 
     The arrivals get their values from the file that the columns came from, if it can still be read.
+
+    If there are no `features`, or the columns already cover every speaker, they are returned as stored.
     """
     stored = result.open()
     ids = [] if features is None else features.read("speaker").tolist()
@@ -131,6 +133,9 @@ def overlay_columns(table: xr.Dataset | None, new: xr.Dataset) -> tuple[xr.Datas
     """Overlay the columns of `new` on a speaker table, and return it with the added or changed names.
 
     Where both tables have a column, the new values win, and the old values fill their gaps.
+
+    The table has the speakers of both, and `table` may be None. Gaps are not filled if one column holds text
+    and the other numbers.
     """
     ids = new.get_index("speaker").union([] if table is None else table.get_index("speaker"), sort=False)
     empty = speaker_dataset(list(ids), {})
@@ -158,7 +163,11 @@ def speaker_table_digest(table: xr.Dataset) -> str:
 
 
 def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], watched: Watched) -> None:
-    """Store these columns of a speaker table as `speakers/COLUMN`. `watched` tracks their source file."""
+    """Store these columns of a speaker table as `speakers/COLUMN`. `watched` tracks their source file.
+
+    The speakers of a sample of recordings are stored too, so that the columns can follow a change of ids.
+    Nothing happens if `columns` is empty.
+    """
     if columns:
         table = join_speakers(
             table[["speaker"]].reset_coords(drop=True), table.assign_attrs(speaker_columns=columns)

@@ -149,6 +149,9 @@ def unit_table(
 
     Units are breath groups where a take has them, and otherwise whole prompts. The (speaker, unit or prompt)
     pairs in `wrong` are omitted. The index is the take that holds the unit.
+
+    The columns are `speaker`, `prompt`, `unit`, `first_frame` and `frames`. Only one take of each speaker and
+    prompt is used. The breath groups come from `labels`, which may be None.
     """
     takes = one_take_each(utterances)
     units = takes[["speaker", "prompt", "first_frame", "frames"]].assign(unit=takes.prompt)
@@ -263,6 +266,9 @@ def why_not_parallel(features: Result, takes: pd.DataFrame, seed: int) -> str | 
     """Return why takes with the same prompt name seem to have different words, or None if they agree.
 
     On a sample, the DTW cost between takes of one prompt is compared with the cost between two prompts.
+
+    The takes agree if the same prompt is nearer in at least `_LEAST_SHARE` of the trials, or
+    `_LEAST_SHARE_OF_WORDS` for single words. The result is also None if no prompt is shared.
     """
     trials = _draw_trials(takes, stream(seed, "parallel"))
     if not trials:
@@ -287,6 +293,8 @@ def _draw_trials(takes: pd.DataFrame, rng: np.random.Generator) -> list[tuple[in
 
     A triple is a take, a second speaker's take of that prompt, and another take by the second speaker. If
     that speaker has no other take, the third index repeats the second.
+
+    There are `_TRIALS` triples, among at most `_SPEAKERS` speakers, or none if no prompt is shared.
     """
     shared = takes[takes.duplicated("prompt", keep=False)]
     names = shared.speaker.to_numpy()
@@ -312,6 +320,9 @@ def _trial_costs(speeches: Speeches, takes: Sequence[int], trials: Sequence[tupl
     """Return each trial's DTW cost to the same prompt and to the other take, with shape (trials, 2).
 
     `takes` has the indices of the takes of `speeches`, in order.
+
+    Silence at the ends of a take is trimmed. If the first take has over `_LONG` frames, only the starts are
+    compared, at a lower frame rate. Where the third take repeats the second, it is reversed.
     """
     spans = (
         speech.frames[first:][speech_span(speech.is_speech[first : first + count])]

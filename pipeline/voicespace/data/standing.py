@@ -120,6 +120,8 @@ class Standing:
         `speaker_panel` is the panel of the take's speaker. No person or recording is in two panels, even
         if the audit has found that out since the split was made.
 
+        A stale audit is first refreshed, if this is a split. The corpus must not be None.
+
         Args:
             keep_unused: Give a panel to the takes that are not in use too.
         """
@@ -139,7 +141,12 @@ class Standing:
         )
 
     def _with_leaks(self, corpus: Corpus, panel: pd.Series, given: pd.Series) -> pd.Series:
-        """Return the `given` reasons, and a reason for each further take that would leak between panels."""
+        """Return the `given` reasons, and a reason for each further take that would leak between panels.
+
+        The reasons are `REPEATED`, `TWIN` and, if the split keeps texts apart, `NEW_TEXT` and `OTHER_TEXT`. A
+        pinned speaker is never left out as a twin. The audit is refreshed first. If the split is current, its
+        stored choice of takes decides; otherwise twins who are left out cause a warning.
+        """
         refresh(corpus, "audit")
         takes = corpus.takes
         placements = self._placements
@@ -218,6 +225,8 @@ class Standing:
 
         The statistics are as they were when it was made. If the corpus has changed, the dataset has
         today's speakers, and no statistics of single speakers.
+
+        If the stored result is lost, the dataset is rebuilt from the log, without statistics.
         """
         kind = self.name.partition("/")[0]
         if self._stored:
