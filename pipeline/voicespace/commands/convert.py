@@ -95,7 +95,11 @@ def convert(options: ConvertOptions) -> list[str]:
 
 
 def _plan_destinations(inputs: Sequence[UPath], output: UPath) -> list[tuple[UPath, UPath]]:
-    """Return each input audio file with its WAV path in `output`. A folder's files keep their subfolders."""
+    """Return each input audio file with its WAV path in `output`. A folder's files keep their subfolders.
+
+    If `output` is inside an input folder, the files in it are skipped. Raises `InputError` if `output` is a
+    file, an input is missing, no audio is found, or two files would get the same path.
+    """
     if output.is_file():
         raise InputError(f"--output {output} is a file. Give a folder.")
     planned: dict[UPath, UPath] = {}

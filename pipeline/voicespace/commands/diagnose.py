@@ -94,7 +94,10 @@ _BETTER = {
 
 
 def _validate_scores(value: object) -> object:
-    """Validate the `scores` option: pass a path or DataFrame, and turn a Series into a DataFrame."""
+    """Validate the `scores` option: pass a path or DataFrame, and turn a Series into a DataFrame.
+
+    A Series without a name becomes the column `score`. Anything else raises `ValueError`.
+    """
     if isinstance(value, pd.Series):
         return value.to_frame(value.name or "score")
     if not (is_path(value) or isinstance(value, pd.DataFrame)):
@@ -222,7 +225,10 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
 
 
 def _guess_direction(header: str) -> str:
-    """Guess from a score's header whether "lower" or "higher" is better. Warn and assume lower if unsure."""
+    """Guess from a score's header whether "lower" or "higher" is better. Warn and assume lower if unsure.
+
+    The header's words are matched with `_BETTER`. If both kinds occur, lower wins.
+    """
     words = re.findall(r"[a-z]+\d*", re.sub("(?<=[a-z])(?=[A-Z])", " ", header).lower())
     for direction, names in _BETTER.items():
         if any(re.fullmatch(names, word) for word in words):
@@ -234,7 +240,11 @@ def _guess_direction(header: str) -> str:
 def describe(
     workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolInputs, run: Run
 ) -> CorpusDescription:
-    """Collect the columns, traits, person numbers and voice coordinates by which scores can be grouped."""
+    """Collect the columns, traits, person numbers and voice coordinates by which scores can be grouped.
+
+    Without a corpus, there are no traits or columns of takes. A measure that has the name of a user's column
+    becomes `measured_NAME`.
+    """
     ids = table.get_index("speaker")
     speakers = speaker_frame(table)
     traits = pd.DataFrame(index=ids)
@@ -259,7 +269,12 @@ def describe(
 def diagnosis(
     known: CorpusDescription, rows: pd.DataFrame, header: str, higher_is_better: bool, seed: int
 ) -> xr.Dataset:
-    """Return the diagnosis dataset for the rows of `read_scores`: group tests and predicted scores."""
+    """Return the diagnosis dataset for the rows of `read_scores`: group tests and predicted scores.
+
+    Ids of one person count as one speaker, and fewer than `FEWEST_SPEAKERS` raise `InputError`. The column
+    called `header` is not used for grouping. Unless voices account for the scores beyond chance, `expected`
+    is NaN and no group is recommended for collection.
+    """
     ids = known.speakers.index
     rng = np.random.default_rng(seed)
     owner = ids.get_indexer(pd.Index(rows.speaker))
@@ -319,6 +334,9 @@ def _grouping_columns(
 
     A row gets its take's value, or else its speaker's. `owner` and `take` are each row's speaker and take
     indices, with -1 for no take.
+
+    The columns are the speaker table's except `SAME_PERSON`, the traits, `region` under the name `REGION`,
+    and the takes' columns if any row has a take.
     """
     of_speakers = (
         known.speakers.rename(columns={REGION: f"{REGION}_"}).join(known.traits).assign(**{REGION: region})
@@ -337,6 +355,9 @@ def make_grouping(name: str, column: pd.Series, person: Integers, measure: str =
     """Divide the rows into groups by a column's classes, or by its quartiles if it holds numbers.
 
     Return None if no group has enough speakers, or if one group holds every row.
+
+    Only the `_MOST_GROUPS` largest groups are kept, and each needs `FEWEST_SPEAKERS` speakers. For numbers
+    with three or more groups, a rising and a falling trend are tested too.
 
     Args:
         person: Each row's speaker, as a number.
@@ -379,6 +400,9 @@ def compare_groups(
 
     `worse` is 1 if higher scores are worse, and -1 if lower scores are.
 
+    A group is a `finding` if its corrected p-value is at most `LEVEL` and its mean is worse than that of the
+    other rows. Each region of the voice space is described by the groups that resemble it most.
+
     Returns:
         A table with a row for `all` and then for each group; each speaker's share in each group, for
         `most_alike`; and the corrected p-value of the `blocks` of features.
@@ -420,6 +444,8 @@ def most_alike(values: Floats, shares: Floats, groups: pd.DataFrame) -> list[int
     """Return the indices of the few groups whose membership correlates best with the speakers' `values`.
 
     At most one group of each column is returned.
+
+    There are at most `_MOST_NAMED`, best first, each with a correlation of at least `_LEAST_CORRELATION`.
 
     Args:
         shares: How much of each speaker is in each group. Shape (speakers, groups), by the index of `groups`.

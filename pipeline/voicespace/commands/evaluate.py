@@ -281,6 +281,9 @@ def choose_baseline_takes(pair: SpeakerPair, targets: pd.DataFrame, *, any_words
     The table has a row for each of `targets`, a column for the target's own other takes, and then a column
     for each other speaker. A cell is a position in `features`, or -1. The takes are of the same prompt,
     unless there are none and the measure of similarity allows `any_words`.
+
+    Only used, unflagged takes are chosen. The other speakers exclude the source. At most `_MOST_OTHERS` of
+    them are compared, on at most `_MOST_SENTENCES` of the sentences.
     """
     takes = pair.corpus.takes.rename_axis("row")
     takes = takes.loc[takes.used & (takes.speech_frames > 0), FRAME_COLUMNS]
@@ -311,6 +314,9 @@ def add_baselines(
 
     `similarity` has a value for each cell of `takes`. The nearest other speaker may be the source. An average
     over the others would be beaten by any stranger of the target's sex.
+
+    The baselines are `own_similarity` and `others_similarity`. The attribute `nearest_other` names the
+    speaker with the highest mean similarity, and `others` counts the speakers besides the pair.
     """
     others = [*takes.columns[1:], pair.source]
     theirs = np.vstack([similarity.T[1:], scores.similarity.sel(system="source")])
@@ -320,7 +326,11 @@ def add_baselines(
 
 
 def system_at(path: UPath, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
-    """Return the `System` for a model or a folder of converted audio, on the `asked` prompts if any."""
+    """Return the `System` for a model or a folder of converted audio, on the `asked` prompts if any.
+
+    `encoder` is the present location of a model's encoder, and is ignored for audio. Raises `InputError` if
+    the path is not a folder.
+    """
     if not path.is_dir():
         raise InputError(f"{path} is neither a model nor a folder of converted audio. Give one of those.")
     if (path / ROOT).exists():
@@ -347,6 +357,10 @@ def _model_system(model: Result, pair: SpeakerPair, asked: Sequence[str], encode
     """Return the `System` for a trained model, on shared prompts that it did not learn from.
 
     Raises `InputError` if it learned from an `asked` prompt, or from every shared prompt.
+
+    The prompts are those `asked`, or else those that it held out, or else all that it did not learn from. A
+    model that was trained for other speakers gets a notice. A model too old to list its training takes is
+    refused.
     """
     cure = "Train with --hold-out PROMPT..., which keeps those prompts for this."
     if not model.has("learned_key"):
@@ -402,7 +416,12 @@ def _model_reader(model: Result, encoder: Pretrained | None) -> SampleReader:
 
 
 def _folder_system(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System:
-    """Return the `System` for a folder of converted audio, whose files are named after their prompts."""
+    """Return the `System` for a folder of converted audio, whose files are named after their prompts.
+
+    The prompts are those `asked`, or else all shared prompts that have a file. Files may also be named after
+    the speakers' own files. Unmatched and ambiguous files, and prompts that the model trained on, cause
+    notices. Raises `InputError` if a wanted file is missing or unreadable, or if none matches.
+    """
     shared = pair.shared()
     of_source, of_target = (
         {
@@ -482,6 +501,9 @@ def _choose_names(
     """Return the name for the stored evaluation, and a label for each system.
 
     Without a `given` name, it is the shortest that does not replace the scores of other systems.
+
+    A name that already holds scores of the same `origin` is reused. Labels are distinct, and never `source`.
+    With a `given` name, a single system has that name as its label.
     """
     choices = [list(labels) for labels in zip(*(system.labels for system in systems), strict=True)]
     choices = [labels for labels in choices if len({*labels, "source"}) > len(labels)]
@@ -496,7 +518,12 @@ def _choose_names(
 
 
 def _choose_scorers(options: EvaluateOptions, pair: SpeakerPair, rate: int, languages: pd.Series) -> _Scorers:
-    """Choose the recogniser and the speaker model for scoring. `languages` has each prompt's language."""
+    """Choose the recogniser and the speaker model for scoring. `languages` has each prompt's language.
+
+    The default recogniser is `WAV2VEC2`. It is omitted for a synthetic corpus or without `transformers`, and
+    with a warning if a language is not English or the model is unavailable. The default speaker model is the
+    one that the workspace used last, if any. If that is unavailable, `InputError` is raised.
+    """
     recogniser = chosen_model(pair.workspace, (), options.recogniser)
     # The default recogniser is optional, so the other scores do not wait for an extra or a download.
     is_speech = not pair.features.attrs["synthetic"]
@@ -543,6 +570,9 @@ def _score(
 
     The arrays are `scores` (sentences, systems + 1, measures), `transcripts` (sentences, systems + 1), and
     `marks`, the similarity of each baseline take, with shape (sentences, baselines).
+
+    The source comes last. Similarity is the cosine of the speaker model's embeddings, or without a model
+    comes from `compare`. Without a recogniser, transcripts are empty. A missing baseline is NaN.
     """
     readers = [prepare() for prepare in systems]
     (rate, recogniser, verifier, languages) = scorers
@@ -580,6 +610,9 @@ def _scores_dataset(
     """Assemble the evaluation's dataset from the measured scores, and add the character errors.
 
     Unless every prompt has a text, the transcripts of the source serve as the references.
+
+    Character error is NaN without a recogniser. It is also NaN, with a notice, for a text with digits or
+    signs that the recogniser writes as words.
     """
     transcripts = measured["transcripts"].T
     references = texts if all(texts) else transcripts[-1].tolist()

@@ -198,7 +198,11 @@ def _prompt_roles(split: Split, prompts: int) -> list[str]:
 def _scores_dataset(
     results: Sequence[Arrays], names: Sequence[str], sizes: Sequence[int], in_decibels: bool
 ) -> xr.Dataset:
-    """Assemble the splits' scores into the experiment's dataset, with the differences between pairings."""
+    """Assemble the splits' scores into the experiment's dataset, with the differences between pairings.
+
+    With `in_decibels`, the distortions are scaled to dB. `difference` is a pairing's distortion minus a
+    baseline's, averaged over the splits, and `difference_margin` is its margin of error.
+    """
 
     def by_pairing(variable: str, *shape: int) -> Floats:
         """Stack one score as (splits, pairings, *shape), with NaN where a pairing lacks it."""

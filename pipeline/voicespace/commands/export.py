@@ -238,7 +238,10 @@ def export(options: ExportOptions) -> pd.DataFrame:
 
 
 def _stored_name(workspace: Workspace, name: str) -> str:
-    """Return the full name of the split or selection that a kind or a short name refers to."""
+    """Return the full name of the split or selection that a kind or a short name refers to.
+
+    A kind means its unnamed result, or else the latest. Raises `InputError` if no result fits, or several do.
+    """
     exportable = ("selection", "split")
     stored = standing_names(workspace)
     if name in exportable:
@@ -257,6 +260,9 @@ def _plan_folders(result: xr.Dataset | None, panel: pd.Series) -> tuple[dict[str
     """Return the folder of each panel's audio, and the panels that each folder's manifest lists.
 
     A cross-validation fold has two folders: `test` is its own, and `train` lists the other folds.
+
+    Without a result, there is one panel and one folder, both named "". If the result names no panels, they
+    are the values of `panel`.
     """
     if result is None:
         return {"": ""}, {"": [""]}
@@ -278,6 +284,9 @@ def assign_panels(corpus: Corpus, result: Standing | None, *, keep_flagged: bool
 
     Without a result, all speakers are in one unnamed panel. `flag` is only the fault's name, since its
     details may contain a path.
+
+    Takes that are not in use are left out, unless `keep_flagged`. The table also has each take's audio
+    location, rate and language, and a unique `id` and `recording`.
     """
     features = corpus.features
     takes = corpus.takes
@@ -308,7 +317,11 @@ def assign_panels(corpus: Corpus, result: Standing | None, *, keep_flagged: bool
 
 
 def filter_takes(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
-    """Return the takes with `left_out` set for those that do not meet the conditions of `--where`."""
+    """Return the takes with `left_out` set for those that do not meet the conditions of `--where`.
+
+    A condition may name a column of the takes or of the speakers, and `flag=none` means unflagged. No row is
+    removed, and a take that is already left out keeps its reason.
+    """
     table = corpus.public_takes().loc[takes.index]
     speakers = corpus.speakers.rename(columns=lambda name: f"speaker_{name}" if name in table else name)
     table = table.join(speakers, on="speaker").assign(flag=takes.flag.replace("", "none"))
@@ -321,6 +334,9 @@ def _unique_ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
     """Return a readable `id` and `recording` id for each take.
 
     They are unique over the whole corpus, so that the manifests of its parts can be joined.
+
+    They are the take's name and the file's stem. Where those clash, the speaker or the folder is put in
+    front.
     """
     number, paths = pd.factorize(takes.path)
     stems = paths.str.replace(r"\.[^./\]]*$", "", regex=True)
@@ -336,7 +352,11 @@ def _unique_ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) -> Manifest:
-    """Return a `Manifest` of these takes with the user's take and speaker columns, except the `withheld`."""
+    """Return a `Manifest` of these takes with the user's take and speaker columns, except the `withheld`.
+
+    A take column that the speaker table also has, and that is constant for each speaker, is kept only as a
+    speaker column.
+    """
     own = corpus.own_columns.loc[takes.index]
     speakers = pd.DataFrame()
     if (table := corpus.speaker_table) is not None:
@@ -361,6 +381,8 @@ def common_encoding(
 
     The default rate is the highest that nearly all takes reach. The depth is 24 bits if every take has that
     many, and otherwise, or for Kaldi, 16.
+
+    Nearly all means all but `_MOST_UPSAMPLED` of the takes. The suffix, and any rate, come from `asked`.
     """
     rate = asked.rate or int(takes.rate.quantile(_MOST_UPSAMPLED, "lower"))
     headers = (_describe(raw_of(features), False, takes.iloc[[k]]) for k in range(len(takes)))
@@ -381,6 +403,8 @@ def refer_to_audio(
 
     `reads` has the kinds of file that the format can read. Return the takes as a `Manifest` has them, and the
     copies of earlier exports that are now unused.
+
+    A take's end is clipped to the end of its file. Raises `InputError` if a file can no longer be read.
     """
     files = takes.assign(seconds=takes.duration.where((takes.start == 0) & takes.end.isna()))
     files = files[["path", "seconds", "rate", "access"]].drop_duplicates("path")
@@ -409,6 +433,9 @@ def copy_audio(
     takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: AudioFormat
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write each take as a mono file in its `folder`, unless an earlier export has.
+
+    The file is `audio/ID.SUFFIX`, with the id made safe as a name. A take keeps its rate if `encoding` has
+    none.
 
     Returns:
         The takes as a `Manifest` has them, with each copy's `file` within the export and its `checksum`;
@@ -443,6 +470,8 @@ def _write_missing(
 
     Return each take's `checksum` and number of `samples`, and the earlier copies that are no longer used.
     Nothing is written if a file in the way is not an unedited copy from an earlier export.
+
+    A forced writer replaces such a file. The unused copies are only listed, and not deleted.
     """
     root = folder.root
     wanted = (takes.fingerprint + f"-{bits}-" + takes.rate.astype("str")).set_axis(takes.file)
@@ -495,7 +524,10 @@ def _run_in_parallel(
 
 
 def _describe(raw: Raw | None, whole: bool, files: pd.DataFrame) -> pd.DataFrame:
-    """Read the files' headers, and return a row of `AudioFile` fields, or unless `whole` of `Header`."""
+    """Read the files' headers, and return a row of `AudioFile` fields, or unless `whole` of `Header`.
+
+    With `whole`, `files` needs `seconds` beside `path`. Raises `InputError` for an unreadable file.
+    """
     clips = [Clip(path, end=0.0, raw=raw) for path in files.path]
     found = audio.describe_all(clips, files.seconds.tolist()) if whole else audio.probe_all(clips)
     for clip, each in zip(clips, found, strict=True):
@@ -518,7 +550,11 @@ def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
 
 
 def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.DataFrame:
-    """Write each take's `file`, and return its checksum and number of samples."""
+    """Write each take's `file`, and return its checksum and number of samples.
+
+    The audio is mono, at the take's `rate` and with `bits` bits, in the format of the file's suffix. `file`
+    is relative to `root`. Raises `InputError` if a source cannot be read.
+    """
     found = {}
     # The system's temporary folder may be held in memory.
     temporary = partial(SpooledTemporaryFile, _BLOCK_BYTES, dir=str(root) if is_local(root) else None)
@@ -536,7 +572,11 @@ def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.Da
 def _decode(
     clips: list[Clip], rate: int, temporary: Callable[[], IO[bytes]]
 ) -> Iterator[tuple[int, IO[bytes]]]:
-    """Yield each clip's index, and a temporary file of its samples as 32-bit floats."""
+    """Yield each clip's index, and a temporary file of its samples as 32-bit floats.
+
+    The samples are at `rate` Hz. Each file is closed when the next is requested. Raises `InputError` for an
+    unreadable clip.
+    """
     with ExitStack() as stack:
         files = defaultdict[int, IO[bytes]](lambda: stack.enter_context(temporary()))
         for k, read in audio.read_channels(clips, rate, sink=lambda k, block: files[k].write(block.data)):
@@ -550,6 +590,9 @@ def _encode(floats: IO[bytes], encoded: IO[bytes], rate: int, kind: str, bits: i
     """Encode a file of 32-bit floats, and return the number of samples.
 
     Samples that had this depth stay exact. A decoder's overshoot is clipped, as by any other reader.
+
+    The output goes to `encoded`, as mono PCM in the format `kind`. Audio whose peak exceeds 2 is scaled down
+    to full scale.
     """
     full_scale = 2 ** (bits - 1)
     peak = max((np.abs(block).max() for block in _read_blocks(floats)), default=0)
@@ -585,7 +628,11 @@ def _unusable_error(clip: Clip, error: BadAudio) -> InputError:
 
 
 def _counts(takes: pd.DataFrame, written: pd.DataFrame, panels: list[str]) -> dict[str, float]:
-    """Count the speakers, takes and seconds written for these panels, and the takes left out by reason."""
+    """Count the speakers, takes and seconds written for these panels, and the takes left out by reason.
+
+    The keys are `speakers`, `utterances`, `seconds`, those of `REASONS`, `set_aside` for all other reasons,
+    and `flagged` for takes that were written with a flag.
+    """
     own = written[written.panel.isin(panels)]
     reasons = takes.left_out[takes.panel.isin(panels)]
     counts = {name: int(reasons.isin(each).sum()) for name, each in REASONS.items()}
@@ -607,7 +654,11 @@ def _tally(reasons: pd.Series) -> dict[str, int]:
 def _count_left_out(
     corpus: Corpus, takes: pd.DataFrame, result: xr.Dataset | None, withheld: Sequence[str]
 ) -> dict[str, int]:
-    """Count what was left out, by reason. A reason loses its details, which may hold a note or a path."""
+    """Count what was left out, by reason. A reason loses its details, which may hold a note or a path.
+
+    The counts cover speakers outside the result and their takes, files that `ingest` rejected, takes that the
+    export left out, and withheld columns. Counts of zero are omitted.
+    """
     rejected = column(corpus.features, "rejected_reason").str.replace("(?s):.*", "", regex=True)
     reasons = _tally(pd.concat([rejected, takes.left_out]))
     outside = f"speakers who are not in this {'' if result is None else result.attrs['kind']}"
@@ -621,7 +672,11 @@ def _count_left_out(
 
 
 def _describe_filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, object]:
-    """Return the datasheet's entry for `--where`, without values that may identify a person or a machine."""
+    """Return the datasheet's entry for `--where`, without values that may identify a person or a machine.
+
+    A condition on a withheld column, or on the path, speaker, name, text or `unused`, is stated by the
+    column's name alone. Without conditions, the result is empty.
+    """
     private = {header_words(name) for name in (*withheld, "path", "speaker", "name", "text", "unused")}
     stated = []
     for condition in conditions:
@@ -632,7 +687,11 @@ def _describe_filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict
 
 
 def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
-    """Return the datasheet's entries on how the split or selection was made, such as its goal and seed."""
+    """Return the datasheet's entries on how the split or selection was made, such as its goal and seed.
+
+    Only the options in `_STATED` are given, and empty values are omitted. Without a result, the only entry
+    says that the corpus was exported with no split.
+    """
     if result is None:
         return {"Made by": "voicespace's export of a corpus, with no split"}
     asked = result.attrs["options"]

@@ -88,7 +88,11 @@ def forget(options: ForgetOptions) -> Any:
 
 
 def _finish_removals(root: UPath, receipt: dict[str, Any]) -> None:
-    """Carry out each removal that the log has started, and add what was done to the receipt."""
+    """Carry out each removal that the log has started, and add what was done to the receipt.
+
+    The person is removed from the outputs and then from the workspace, and the log marks the removal as
+    `removed`. The records of outputs that are named after the person and are now empty are deleted too.
+    """
     for _, row in Workspace(root).decisions.standing(REMOVAL).query("verdict == 'started'").iterrows():
         workspace = Workspace(root).as_filed
         removal = Removal(workspace, row)
@@ -105,7 +109,11 @@ def _finish_removals(root: UPath, receipt: dict[str, Any]) -> None:
 
 
 def _plan_removal(removal: Removal, receipt: dict[str, Any]) -> list[Step]:
-    """Add to the receipt what a removal does and what it leaves, and return the steps for the outputs."""
+    """Add to the receipt what a removal does and what it leaves, and return the steps for the outputs.
+
+    Nothing is removed. What remains includes the source audio, the person's labels, the user's files that
+    name them, and outputs that cannot be changed. Other ids that may be the same person are added as `twins`.
+    """
     workspace = removal.workspace
     person = removal.person
     steps = list(Withdrawal(removal, Writer(workspace)).steps())
@@ -160,6 +168,10 @@ def _forget_result(workspace: Workspace, result: str) -> list[str]:
     """Forget the results that a name, short name or kind stands for, and return their full names.
 
     Their decisions are withdrawn too. Their files stay until `clean`.
+
+    `corrections` stands for all merges, moves and drops, and `overruled` for all answers on quality. A
+    forgotten audit or metric is marked as declined, so that it is not computed again unasked. An unknown name
+    raises `InputError`.
     """
     # For each name that stands for decisions: their own name in the log, and their questions.
     decided: dict[str, tuple[str, tuple[str, ...]]] = {

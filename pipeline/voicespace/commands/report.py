@@ -115,6 +115,9 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
     """Collect the report's contents from the workspace, and return them with the shown results by name.
 
     Results that are out of date or damaged are noted in the contents' `omissions`, without any local path.
+
+    A split or selection is shown even if it is out of date. Selections that differ only in size are joined
+    into a curve. Raises `InputError` if there is nothing to show.
     """
     contents = Contents(workspace.root.name)
     results = {}
@@ -172,7 +175,12 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
 def _withhold_columns(
     contents: Contents, workspace: Workspace, corpus: Corpus | None, named: Sequence[str] | None
 ) -> None:
-    """Remove from the report's contents, in place, the user's columns that are not to be delivered."""
+    """Remove from the report's contents, in place, the user's columns that are not to be delivered.
+
+    `named` is the value of `--columns`, or None to withhold the columns that may identify a person. Their
+    values are also removed from the results' groups, options and notices, and from the provenance. The
+    headers are recorded in `contents.withheld`.
+    """
     results = [result for of_kind in contents.results.values() for result in of_kind]
     tables = list(results)
     with suppress(InputError):  # A table that is out of date is not shown.
@@ -195,7 +203,11 @@ def _withhold_columns(
 
 
 def _without_columns(result: xr.Dataset, withheld: Collection[str], hidden: Collection[str]) -> xr.Dataset:
-    """Return a result without some columns, and without the groups and classes that their values name."""
+    """Return a result without some columns, and without the groups and classes that their values name.
+
+    `withheld` has the columns' headers, and `hidden` has their `header_words`. Values that the result's
+    options and notices quote are removed too.
+    """
     if headers := speaker_headers(result):
         names = [name for name, header in headers.items() if header not in withheld]
         result = result.drop_vars(headers.keys() - names).assign_attrs(speaker_columns=names)
@@ -209,7 +221,11 @@ def _without_columns(result: xr.Dataset, withheld: Collection[str], hidden: Coll
 
 
 def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
-    """Return a result's attributes without the columns' values that its options and notices quote."""
+    """Return a result's attributes without the columns' values that its options and notices quote.
+
+    A condition of `candidates` or `population` on a `hidden` column becomes `NAME=…`. Notices that quote such
+    a condition, or say that the column is read as text, are dropped.
+    """
     options = dict(attrs.get("options", {}))
     notices = attrs.get("notices", [])
     remarks = [f"{name} is read as text" for name in hidden]
@@ -224,7 +240,10 @@ def _without_conditions(attrs: dict[str, Any], hidden: Collection[str]) -> dict[
 
 
 def _options_except_size(selection: xr.Dataset) -> dict[str, object]:
-    """Return a selection's options without its size and name, to find selections that differ only in size."""
+    """Return a selection's options without its size and name, to find selections that differ only in size.
+
+    `n` and `name` are set to None, and the result's format version is added as `format`.
+    """
     return {
         **selection.attrs["options"],
         "n": None,
@@ -237,6 +256,9 @@ def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result])
     """Add MP3 clips of the speakers, the takes in question and the conversion models to a report.
 
     Audio that cannot be read is noted in `contents.omissions`, and is not an error.
+
+    This sets `voices`, `clips` and `conversions` of `contents`. Only the first `MOST_QUESTIONS` questions of
+    each kind get clips.
     """
     table = corpus.takes
     contents.voices = _choose_takes_to_play(table, contents)
@@ -262,7 +284,10 @@ def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result])
 
 
 def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int, Any]:
-    """Return, by take position, the first seconds of speech as MP3, or the `BadAudio` if it is unreadable."""
+    """Return, by take position, the first seconds of speech as MP3, or the `BadAudio` if it is unreadable.
+
+    An excerpt starts just before the speech, and lasts up to `_CLIP_SECONDS`.
+    """
     is_speech = FrameReader(features, "is_speech")
     cuts = [
         _cut(clip, frames, speech_span(is_speech(start, frames)).start - 10, _CLIP_SECONDS)
@@ -280,6 +305,10 @@ def _choose_takes_to_play(utterances: pd.DataFrame, contents: Contents) -> dict[
     """Return the take to play for each speaker who gets a clip.
 
     That is the longest used take, or a flagged take if the flag is the reason to listen to the speaker.
+
+    The result maps ids to positions of takes. Selected speakers and their reserves come first, up to
+    `_MOST_VOICES`. An even sample of the others fills the number up to `_USUAL_VOICES`. For a speaker with no
+    reason to listen, unflagged takes are preferred.
     """
     first: list[str] = []
     flagged: list[str] = []
@@ -305,6 +334,10 @@ def _conversion_example(model: Result, corpus: Corpus) -> dict[str, bytes]:
     """Return MP3s, by caption, of one sentence as the source says it, converted, and as the target says it.
 
     If possible, it is a sentence that the model did not learn from.
+
+    Each clip lasts up to `_EXAMPLE_SECONDS`. If the speakers share no prompt, their sentences differ. A model
+    without a source converts the first other speaker. Raises `InputError` if a speaker has no used take, or
+    the vocoder is missing.
     """
     rate = model.attrs["sample_rate"]
     require_vocoder(rate)

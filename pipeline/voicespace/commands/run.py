@@ -91,6 +91,8 @@ def plan(study: Study) -> pd.DataFrame:
     """Return the `name` and `state` ("done" or "to compute") of each result of a study, without running it.
 
     A result is done if the same options made it, it is current, and none of its inputs is to compute.
+
+    A `synth` step is listed as `synthetic corpus`.
     """
     workspace = Workspace(locate(study.workspace))
     states = (
@@ -119,6 +121,10 @@ def read_study(file: PathLike, seed: int | None = None) -> Study:
     """Read a TOML study file and validate every option, without running anything.
 
     Paths are relative to the file. A `seed` replaces the file's own.
+
+    The steps follow the order of `STAGES`, not of the file, and an array of tables gives several steps. A
+    report is added unless the only stage is `script`. Raises `InputError` for invalid TOML, an unknown key, a
+    bad value or a missing workspace.
     """
     path = locate(file)
     try:
@@ -152,6 +158,9 @@ def _read_step(path: UPath, name: str, table: Any, workspace: str, seed: int) ->
     """Validate one command's table of a study file, and return it as a `Step`.
 
     The study's workspace and seed are filled in, and paths are resolved against the file's `path`.
+
+    A seed in the table overrides the study's. Raises `InputError`, naming the file and table, for a bad
+    option.
     """
     kind = options_of(commands.function(name))
     options = [field for field in declared(kind) if field.flag]
@@ -171,7 +180,11 @@ def _read_step(path: UPath, name: str, table: Any, workspace: str, seed: int) ->
 
 
 def _read_cluster(path: UPath, table: Any) -> Cluster:
-    """Validate the `[cluster]` table of a study file, and return it as a `Cluster`."""
+    """Validate the `[cluster]` table of a study file, and return it as a `Cluster`.
+
+    Slurm's options need `kind = "slurm"`, which is the only kind. `scheduler_file` is relative to the study
+    file. Raises `InputError` for a bad table.
+    """
     where = f"{path}, [cluster]"
     for_slurm = {field.name for field in fields(Slurm)}
     is_slurm = isinstance(table, dict) and "kind" in table

@@ -83,7 +83,10 @@ def status(options: StatusOptions) -> pd.DataFrame:
 
 
 def next_job(path: str) -> str:
-    """Return the command to suggest once a corpus is ready: a first split, or else the report."""
+    """Return the command to suggest once a corpus is ready: a first split, or else the report.
+
+    A split is suggested if there are at least `_FEWEST_TO_SPLIT` speakers, and no split or selection yet.
+    """
     workspace = Workspace.open(path)
     features = workspace.pointed("features")
     if features and len(features.read("speaker")) >= _FEWEST_TO_SPLIT and not standing_names(workspace):
@@ -95,6 +98,9 @@ def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
     """Describe the files and speakers that have appeared or gone since the last `ingest`.
 
     Return "" if nothing has changed, or if the corpus is out of reach.
+
+    Each kind of change is given with its count and an example. If the corpus is there but cannot be listed,
+    the text gives the error.
     """
     watched = workspace.watched("features")
     stored = files_of(audio_paths(features)).drop_duplicates()
@@ -117,7 +123,11 @@ def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
 
 
 def _find_new_files(workspace: Workspace, features: Result, sources: Sources) -> dict[str, pd.Series]:
-    """List the corpus again, and return its new speakers, recordings and tables, keyed by a description."""
+    """List the corpus again, and return its new speakers, recordings and tables, keyed by a description.
+
+    People whom `forget` removed, and files that are listed but missing, do not count. The result is empty if
+    the listing's hash is unchanged, or if none of the listed recordings was seen before.
+    """
     recorded_hash = sources.options.settings.get("census")
     if recorded_hash and recorded_hash == ingested_listing_hash(workspace, sources.listing_hash()):
         return {}

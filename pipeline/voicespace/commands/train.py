@@ -93,7 +93,11 @@ class TrainOptions(Options):
         return self.source if BACKENDS[self.backend_name].needs_source else None
 
     def check(self) -> None:
-        """Raise `InputError` if the options do not suit the back end."""
+        """Raise `InputError` if the options do not suit the back end.
+
+        A back end that learns from a source needs `source`, and only such a back end accepts `pairing` and
+        `components`. A `model` needs a back end that uses an encoder.
+        """
         name = self.backend_name
         kind = BACKENDS[self.backend_name]
         if kind.needs_source and self.source is None:
@@ -210,7 +214,11 @@ def _without_prompts(takes: pd.DataFrame, prompts: Sequence[str]) -> pd.DataFram
 
 
 def _limit_takes(backend: type[Backend], takes: pd.DataFrame) -> pd.DataFrame:
-    """Return a fixed pseudo-random subset of the takes that fills the back end's limit on seconds."""
+    """Return a fixed pseudo-random subset of the takes that fills the back end's limit on seconds.
+
+    The limit is `backend.most_seconds`, which the last take may overshoot. All takes are returned if they
+    fit, and their order is kept.
+    """
     order = np.argsort(takes.key.to_numpy(), kind="stable")
     frames = takes.frames.to_numpy()[order]
     return takes.iloc[np.sort(order[np.cumsum(frames) - frames < backend.most_seconds * FRAME_RATE])]
@@ -222,6 +230,10 @@ def _choose_pairing(
     """Choose the method of pairing frames, and return its name and each speaker's takes for it.
 
     The default is `dtw_iterated` if enough of the speech is parallel, and otherwise `context`.
+
+    Enough means that the shared takes of both speakers together have as much speech as the speaker with less.
+    A parallel pairing gets only the shared takes. If one was asked for and the takes are not parallel,
+    `InputError` is raised.
     """
     pairing = options.pairing
     shared = pair.shared(takes)
