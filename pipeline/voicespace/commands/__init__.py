@@ -50,7 +50,11 @@ def function(name: str) -> Callable[..., Any]:
 
 
 def refresher(name: str) -> Callable[..., Any]:
-    """Return the function that recomputes a command's result with the options that it last had."""
+    """Return the function that recomputes a command's result with the options that it last had.
+
+    This is the `refresh` function of the command's module, which takes a workspace, options and a result's
+    name. `AttributeError` is raised for a command that has none.
+    """
     return _import_function(_command_module(name), "refresh")
 
 
@@ -66,7 +70,11 @@ def reported_kinds() -> list[Any]:
 
 
 def _command_module(name: str) -> str:
-    """Return the dotted name of the module that defines a command."""
+    """Return the dotted name of the module that defines a command.
+
+    That is `voicespace.commands.NAME`, or its `command` submodule if it is a package. The module or package
+    is imported to find out.
+    """
     module = f"voicespace.commands.{name}"
     return f"{module}.command" if hasattr(import_module(module), "__path__") else module
 

@@ -136,6 +136,8 @@ def _embed_takes(corpus: Listing, workspace: Workspace, model: Pretrained) -> tu
     """Compute and return the takes' features and speaker embeddings.
 
     Both are stored, so that `ingest` and `distances` can reuse them.
+
+    The results are `features` and the embeddings, in that order. The takes' `measures` are stored too.
     """
     options = IngestOptions(corpus.root, workspace.root)
     files = AudioFiles.of(corpus, workspace.watched("features"))
@@ -150,6 +152,10 @@ def _assign_speakers(
     vectors: Result, takes: pd.DataFrame, known: "pd.Series[str]", keeps_ids: bool
 ) -> "pd.Series[str]":
     """Cluster the takes by voice, and return a speaker id for each take that can be given one.
+
+    New ids are `speaker001`, `speaker002` and so on, skipping any kept id. A take that is not in use gets the
+    id of the other takes with its `known` id, or is left out if it has none. `InputError` is raised if no
+    take is in use.
 
     Args:
         known: Each take's existing id, or "". Takes that share an id are kept together.
@@ -180,7 +186,10 @@ def _assign_speakers(
 
 
 def _number_names(names: "pd.Series[str]") -> Integers:
-    """Return a number for each name, counting from 0. Each blank gets its own negative number."""
+    """Return a number for each name, counting from 0. Each blank gets its own negative number.
+
+    Equal names share a number. The numbers rise in order of first appearance, and may have gaps.
+    """
     return np.where(names == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
 
 
@@ -190,6 +199,9 @@ def _cluster_takes(
     """Cluster these takes' embeddings, and return a person number for each take.
 
     Takes with the same `unit` number stay together. With `keeps_ids`, two existing ids are never merged.
+
+    `takes` are rows of `vectors`. `unit` numbers each take's existing id and `prompt` its prompt, with
+    negative numbers for none.
     """
     values = vectors_of(vectors, takes)
     person = find_people(values, pd.factorize(unit)[0], pd.factorize(prompt)[0])
@@ -200,6 +212,10 @@ def _make_manifest(takes: pd.DataFrame, folder: str) -> pd.DataFrame:
     """Return the takes as a manifest table that `ingest` can read.
 
     Paths are made relative to the manifest's `folder` if they are all inside it, so that both can be moved.
+
+    `path` comes first, `name` becomes `utterance`, and `corpus` and `filed_as` are dropped. An unspecified
+    channel, and the start of a whole file, are left blank. Wholly blank columns are dropped, unless the takes
+    have further columns. An empty `folder` leaves the paths unchanged.
     """
     table = takes.drop(columns=["corpus", "filed_as"]).rename(columns={"name": "utterance"})
     if folder and table.path.str.startswith(folder).all():

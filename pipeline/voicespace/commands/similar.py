@@ -120,6 +120,8 @@ def _read_recording(
 ) -> tuple[Clip, traits.Signal, Mask]:
     """Decode an audio file at the corpus's rate, and return its clip, its signal and its speech mask.
 
+    A file has no speech if it has fewer than `FEWEST_FRAMES` speech frames.
+
     Raises:
         InputError: The file is missing, is unreadable or has no speech. `speakers` serves to suggest an id.
     """
@@ -140,6 +142,9 @@ def build_voiceprints(corpus: Corpus, model: Pretrained | None) -> Result:
     """Return the cached `voiceprints` result, with a unit vector for each speaker.
 
     The vectors come from the speaker model if there is one, and otherwise from the takes' spectra.
+
+    The result is computed if it is not stored. It is left without a name in the workspace, so it is never
+    reported as out of date.
     """
     workspace = corpus.workspace
     features = corpus.features
@@ -154,7 +159,11 @@ def build_voiceprints(corpus: Corpus, model: Pretrained | None) -> Result:
 def project_recording(
     prints: Result, model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Clip
 ) -> Floats:
-    """Return a new recording's vector, projected into the space of the stored voiceprints."""
+    """Return a new recording's vector, projected into the space of the stored voiceprints.
+
+    `mfcc` and `is_speech` are the recording's frames. `clip` is read and embedded only if there is a `model`,
+    which must be the one that the voiceprints were built with.
+    """
     space = _make_space(prints.read("centre"), prints.read("whitening"), model)
     return np.asarray(space.project(_describe_take(model, mfcc, is_speech, clip)[None])[0])
 
@@ -180,6 +189,9 @@ def _compute_voiceprints(
     """Fit the vector space, and return the `voiceprints` dataset with each speaker's vector.
 
     It also has the vectors of a sample of takes, from which typical distances within a speaker are estimated.
+
+    The sample has up to `_SAMPLE_TAKES` takes of each of `_SAMPLE_SPEAKERS` speakers. If few speakers have
+    several takes, it has the two halves of one take each instead.
     """
     features = corpus.features
     takes, ids = spoken_takes(corpus)
@@ -229,6 +241,8 @@ def _project_halves(
     """Cut each take in the middle of its speech, and return both halves' vectors as `sample_vector`.
 
     The halves stand in for two takes when speakers have only one take each.
+
+    There are two rows for each take, with its first half first.
     """
     read_mfcc = FrameReader(features, "mfcc")
     read_speech = FrameReader(features, "is_speech")

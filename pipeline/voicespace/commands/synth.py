@@ -83,12 +83,19 @@ def synth(options: SynthOptions) -> pd.DataFrame:
 
 
 def is_written(options: SynthOptions) -> bool:
-    """Return whether the folder has a complete corpus. The speaker table is the last file written."""
+    """Return whether the folder has a complete corpus. The speaker table is the last file written.
+
+    Only the existence of `speakers.csv` is checked, and not which options the corpus was written with.
+    """
     return (locate(options.folder) / "speakers.csv").exists()
 
 
 def _make_prompts(options: SynthOptions) -> pd.DataFrame:
-    """Return each prompt's `text` and breath `groups` by prompt id, invented or read from --script."""
+    """Return each prompt's `text` and breath `groups` by prompt id, invented or read from --script.
+
+    Invented prompts are named `p001` onwards, and depend on the seed. `InputError` is raised if the script is
+    empty, a row lacks phones or a unique id of letters, digits, `_` and `-`, or a phone is not synthetic.
+    """
     if options.script is None:
         groups = [synthetic.prompt(options.seed, number) for number in range(options.prompts)]
         ids = pd.Index([f"p{number + 1:03}" for number in range(options.prompts)], name="prompt")
@@ -118,6 +125,8 @@ def _write_takes(
 
     `takes` has (speaker number, prompt number) pairs, and `prompts` has a row for each pair. About 1% of the
     takes are skipped at random, to imitate missing recordings.
+
+    The first prompt is never skipped. The files are `SPEAKER/PROMPT.wav` and `.TextGrid` under `root`.
     """
     voices = {s: speaker(seed, s) for s in {s for s, _ in takes}}
     for (s, p), (name, groups) in zip(takes, prompts.groups.items(), strict=True):

@@ -115,6 +115,9 @@ class _AuditInputs:
         """Return the hashes of these inputs, for the audit's cache key.
 
         They are not declared as the result's inputs, because its findings stay valid when they change.
+
+        The key covers the metrics, the embeddings, the copies, the speakers' sex and age, and which takes are
+        left out.
         """
         vectors = self.embeddings
         if isinstance(vectors, np.ndarray):
@@ -168,7 +171,11 @@ def audit(options: AuditOptions) -> xr.Dataset:
 
 
 def refresh(workspace: Workspace, options: AuditOptions, name: str) -> None:
-    """Compute the `audit` again, with any embeddings that it had, or else its check for `leaks`."""
+    """Compute the `audit` again, with any embeddings that it had, or else its check for `leaks`.
+
+    `name` says which: "audit" or "leaks". Leaks are checked for the default split, if there is one. No table
+    is written.
+    """
     corpus = Corpus.open(workspace)
     named = NamedTakes(corpus)
     if name == "audit":
@@ -190,6 +197,8 @@ def _reusable_audit(corpus: Corpus, options: AuditOptions) -> Result | None:
     """Return the current audit if it can be reused to check the workspace's own split, or else None.
 
     A new audit would make that split out of date.
+
+    That requires `--split panel`, neither --model nor --embeddings, and an audit of the present `_VERSION`.
     """
     word, _, result = refreshing.state_of(corpus, "audit")
     if options.split != OWN_SPLIT or options.model or options.embeddings or word != "current" or not result:
@@ -198,7 +207,11 @@ def _reusable_audit(corpus: Corpus, options: AuditOptions) -> Result | None:
 
 
 def _build_audit(workspace: Workspace, options: AuditOptions, corpus: Corpus, named: NamedTakes) -> Result:
-    """Collect the embeddings, distances and copies, and return the `audit` result, computing it if needed."""
+    """Collect the embeddings, distances and copies, and return the `audit` result, computing it if needed.
+
+    The user's --embeddings take precedence over a speaker model. Only distances that are current and have a
+    positive weight are used.
+    """
     features = corpus.features
     embeddings: Result | Floats | None = None
     model = chosen_model(workspace, SPEAKER_RESULTS, options.model)
@@ -221,7 +234,12 @@ def _build_audit(workspace: Workspace, options: AuditOptions, corpus: Corpus, na
 
 
 def _compute_audit(inputs: _AuditInputs, job: Job) -> xr.Dataset:
-    """Find twins, strays, mixed ids and copies, and return them with suggested corrections as a dataset."""
+    """Find twins, strays, mixed ids and copies, and return them with suggested corrections as a dataset.
+
+    Readings and stored distances are used only with `FEWEST_SPEAKERS` to `MOST_COMPARED` speakers. The
+    dataset also has the thresholds and each speaker's voice vector. Its attributes name the evidence, and
+    count the takes that could not be judged, by reason.
+    """
     features = inputs.corpus.features
     named = inputs.named
     embeddings = inputs.embeddings

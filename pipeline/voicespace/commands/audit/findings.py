@@ -43,7 +43,11 @@ class NamedTakes:
         self.takes["several_channels"] = self.takes.groupby("path").channel.transform("max") > 0
 
     def rows(self, utterances: Iterable[int]) -> Iterator[Correction]:
-        """Yield for each utterance an unanswered `drop` correction that identifies exactly that take."""
+        """Yield for each utterance an unanswered `drop` correction that identifies exactly that take.
+
+        `start` and `end` are given only for a segment of a file, and `channel` only if the file's takes use a
+        channel other than the first.
+        """
         take: Any
         for take in self.takes.iloc[list(utterances)].itertuples():
             end = None if math.isnan(take.end) else round(take.end, 4)
@@ -61,7 +65,10 @@ class NamedTakes:
         ]
 
     def cleared_takes(self) -> set[int]:
-        """Return the utterances that a person has said are under the right id."""
+        """Return the utterances that a person has said are under the right id.
+
+        These are the takes whose answer in force is `keep` or `move`.
+        """
         return set(self._subjects.find_takes(self._answers[self._answers.verdict.isin(["keep", "move"])]))
 
     def cleared_pairs(self) -> set[frozenset[str | None]]:
@@ -71,7 +78,11 @@ class NamedTakes:
         return set(map(frozenset, zip(speakers, others, strict=True)))
 
     def answered(self) -> Iterator[Correction]:
-        """Yield a correction for each answer in force about a current take or speaker, by current names."""
+        """Yield a correction for each answer in force about a current take or speaker, by current names.
+
+        An answer about takes yields one correction for each take that it matches. A `keep` verdict becomes
+        the answer "no", and any other verdict "yes".
+        """
         subjects = self._as_filed
         rows = self._answers
         speakers, others = (subjects.find_person(rows, role) for role in ("speaker", "other"))
@@ -138,7 +149,12 @@ class NamedTakes:
 def suggest_corrections(
     tables: Mapping[str, pd.DataFrame], thresholds: Mapping[str, float], named: NamedTakes
 ) -> pd.DataFrame:
-    """Return the table of corrections: earlier answers, flagged suspects, and then the next likeliest."""
+    """Return the table of corrections: earlier answers, flagged suspects, and then the next likeliest.
+
+    The next likeliest are twins and strays that score over half their threshold, limited by `_MAX_MAYBE`.
+    Their `suggestion` is "maybe", and that of flagged suspects is "yes". A take gets only its most certain
+    suggestion. `list` and `entry` locate each suspect in `tables`.
+    """
     likely = {
         name: likeliest(tables[name][tables[name].score > thresholds[name] / 2], _MAX_MAYBE)
         for name in ("twin", "stray")
@@ -170,7 +186,11 @@ class _Suggestion(NamedTuple):
 
 
 def _suggest_merges(likely: pd.DataFrame, named: NamedTakes) -> Iterator[_Suggestion]:
-    """Yield a suggested merge for each of these twins, unless a person has said they are two people."""
+    """Yield a suggested merge for each of these twins, unless a person has said they are two people.
+
+    The suggested answer is "yes" for a flagged pair, and otherwise "maybe". The reason names two takes to
+    compare.
+    """
     cleared = named.cleared_pairs()
     twins: list[Any] = list(likely.itertuples())
     ours = named.labels(t.utterance for t in twins)
@@ -187,6 +207,10 @@ def _suggest_for_takes(tables: Mapping[str, pd.DataFrame], named: NamedTakes) ->
     """Yield a suggested correction for each take that is a copy, a stray or part of a second voice.
 
     A take may be yielded several times. Its most certain correction comes first.
+
+    Each item is (utterance, name of the list, position there, cells of the row). The order is copies, clear
+    flagged strays, second voices, other flagged strays, and unflagged strays. A clear stray is to be moved,
+    and any other take dropped. Strays that a person has cleared are skipped.
     """
     cleared = named.cleared_takes()
     strays: list[Any] = list(tables["stray"].itertuples())
@@ -232,7 +256,10 @@ _SEXES = {"f(emale.*)?|w(oman)?": "f", "m(ale.*|an)?": "m"}
 
 
 def personal_details(table: xr.Dataset | None) -> pd.DataFrame:
-    """Return the speaker table's columns for sex and age, indexed by speaker id."""
+    """Return the speaker table's columns for sex and age, indexed by speaker id.
+
+    These are the columns named sex, gender or age, in any case. With no table, the result is empty.
+    """
     if table is None:
         return pd.DataFrame()
     names = [name for name in table.attrs["speaker_columns"] if name.casefold() in ("sex", "gender", "age")]
@@ -247,6 +274,10 @@ def twin_list(
     cleared: Collection[frozenset[str | None]],
 ) -> pd.DataFrame:
     """Rank pairs of ids by score, discounting the pairs whose sex or age differs.
+
+    A positive score is multiplied by `CONTRADICTED` for each column that differs. Numeric ages differ if they
+    are over `AGE_GAP` apart, and unknown values never differ. A pair is flagged if its discounted score is
+    over `threshold`. The highest score comes first.
 
     Args:
         details: The speakers' sex and age, from `personal_details`.
@@ -322,6 +353,9 @@ class SuspectLists:
         """Return the table of takes that may be under the wrong id, highest score first.
 
         Each row has the id that the take sounds like, and a typical take of both ids to compare it with.
+
+        Takes over the threshold are `flagged`, unless a person has cleared them. The list continues below the
+        threshold for `BEYOND` takes, or `_BEYOND_SHARE` of all takes if that is more.
         """
         scores, is_clear, threshold = self.strays
         rows = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
@@ -348,6 +382,10 @@ class SuspectLists:
         """Return the ids that may hold two people, the takes in the flagged second voices, and the threshold.
 
         The second voice is the one with fewer takes. Of two equal parts, it is the one that fits the id less.
+
+        Ids are sorted by falling score, and the list continues for `BEYOND // 10` ids below the threshold. An
+        id is not flagged if a person has cleared a take of its second voice, or all of its first. `divided`
+        is from `IdScores`.
         """
         divided = divided.join(self.takes[["number", "cleared"]])
         divided["misfit"] = np.nan_to_num(self.strays.scores[divided.index])
@@ -381,6 +419,9 @@ class SuspectLists:
 
         The original is under the id that the recording fits best. Of that id's versions it is the complete
         one, then one with no flag, then one that is not clipped.
+
+        Takes linked by a chain of pairs share one original, which has no row itself. The most similar copy
+        comes first. A copy is `flagged` unless a person has cleared it or its original.
         """
         group = components(len(corpus_takes), pairs["first"].to_numpy(), pairs["second"].to_numpy())
         score = pairs.melt("likeness", ["first", "second"], value_name="row").groupby("row").likeness.max()

@@ -66,6 +66,10 @@ class GivenSplit:
 
         By default the column is the one checked last, or else `subset` if the corpus has it.
 
+        The column may be one of the takes' or of the speaker table, or `panel` for the workspace's own split.
+        "none" gives None, unless a column has that name. A split needs 2 to `_MOST_PANELS` panels. An
+        unsuitable `subset` gives None, not an error, if no column was requested or checked before.
+
         Raises:
             InputError: The requested column does not exist, or has too few or too many values.
         """
@@ -150,7 +154,12 @@ def _panel_names(cells: "pd.Series[str | float]") -> "pd.Series[str]":
 def _compute_leaks(
     split: GivenSplit, audit: Result, named: NamedTakes, confirmed: Collection[str], job: Job
 ) -> xr.Dataset:
-    """Compute the `leaks` dataset: what the panels share, and their imbalance against random splits."""
+    """Compute the `leaks` dataset: what the panels share, and their imbalance against random splits.
+
+    A leak is a speaker, twin or copy in several panels, or a text if `split.texts_apart`. If most takes' ids
+    do not seem to be people, the suspect ids are listed first, unless `confirmed`. Takes in no panel are
+    ignored.
+    """
     tied = find_ties(job.workspace)
     person = {speaker: " = ".join(ids) for ids in tied.people for speaker in ids}
     takes = split.takes.assign(
@@ -209,6 +218,9 @@ def _list_shared(kind: str, takes: pd.DataFrame, named: NamedTakes) -> pd.DataFr
     """Return a row for each speaker, twin, copy or text (`kind`) of these takes, most takes first.
 
     A row has the `item`, the `panels` that it is in, and its number of `takes`.
+
+    The item is an id, a text's words, or a copy's takes joined by " = ". `kind` may also be "crowd". Rows are
+    not filtered: the caller passes only the takes to list.
     """
     by_item = takes.groupby(kind)
     items = by_item.words.first() if kind == "text" else by_item.size().index.to_series()
@@ -227,6 +239,10 @@ def _describe_units(
 
     A unit is what a random split assigns: a speaker's takes in one panel, or a single take if the split
     divides most speakers. A speaker attribute counts once for each unit, and a label once for each take.
+
+    The aspects are "voices", and then each column that has 2 to `_MOST_CLASSES` classes and at least twice as
+    many values. The arrays are each unit's `panel`, its `speaker` (from 1, or 0 for no voice vector), and a
+    `tally-K` of units and classes for each further aspect.
     """
     unit: Integers = takes.groupby(["speaker", "number"]).ngroup().to_numpy()
     # A split that divides most speakers was made take by take, so the random splits must be too.

@@ -50,6 +50,8 @@ def read_embeddings(path: UPath, takes: pd.DataFrame) -> Floats:
     The file may identify a take by its name, with or without its speaker's id, or by the end of its path.
     Several vectors of one take are averaged.
 
+    A name that matches no take, or several, is ignored. The longest vector allowed is `_MOST_DIMS`.
+
     Raises:
         InputError: The vectors are too long or not finite, or cover fewer than half of the takes.
     """
@@ -121,6 +123,8 @@ def spoken_takes(corpus: Corpus) -> tuple[pd.DataFrame, pd.Index]:
     """Return the used takes that are long enough to show a voice, sorted by speaker, and the speakers' ids.
 
     `utterance` is a take's position in `features`, and `number` is its speaker's index among the ids.
+
+    `InputError` is raised if there is no such take.
     """
     takes = corpus.takes.loc[corpus.takes.used & shows_voice(corpus.takes), FRAME_COLUMNS]
     if takes.empty:
@@ -138,6 +142,9 @@ def take_blocks(
     """Divide the `spoken_takes` into blocks of whole speakers, one for each task.
 
     `embeddings` has a vector for each take of the corpus.
+
+    It is a stored result, an array, or None for no embeddings. An array is saved to the job's checkpoints,
+    block by block. The takes' spectral descriptions are computed first, unless they are stored.
     """
     descriptions = describe_takes(corpus)
     size = np.clip(len(takes) // 8, _FEWEST_TAKES_A_BLOCK, _MOST_TAKES_A_BLOCK)
@@ -194,6 +201,8 @@ def score_ids(job: Job, blocks: Sequence[TakeBlock], side: int) -> IdScores:
     """Fit the vector space, score each take against its own id, and test each id for two voices.
 
     `side` is the largest number of speakers in a band.
+
+    An id is tested for two voices only if it has `2 * FEWEST_TAKES` takes, and is not the only id.
     """
     (space,) = cluster.run("audit: fitting", [partial(_fit_space, blocks)])
     # A single id is not divided, because no other speakers show how much two people differ.
@@ -226,6 +235,9 @@ def _score_block(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
     """Return one block's speaker sums, each take's fit with its own id, and any division into two voices.
 
     With `may_divide` false, no id is tested for two voices.
+
+    `counts`, `sums` and `agreement` have a row for each speaker. `own`, `score` and `second` have one for
+    each take. `score` is NaN if the take's id was not divided, as when it has under `2 * FEWEST_TAKES` takes.
     """
     vectors, speaker = block.vectors()
     projected = space.project(vectors)
@@ -258,6 +270,8 @@ def find_strays(
 
     `person` has a number for each speaker, which twins share. In a very large corpus, only the takes that fit
     their own id worst and a sample of the rest are compared.
+
+    That applies beyond `_MOST_PAIRS` pairs of a take and a speaker.
     """
     candidates = np.argsort(id_scores.own, kind="stable")[: np.isfinite(id_scores.own).sum()]
     most = int(max(_MOST_PAIRS / len(person), _LEAST_SHARE * len(candidates)))
@@ -322,6 +336,9 @@ def choose_readings(job: Job, features: Result, takes: pd.DataFrame) -> pd.DataF
 
     Each row gets a prompt number, `unit`, and the `share` of its frames to align. No takes are chosen if the
     takes of a prompt do not seem to share their words.
+
+    A speaker gives one take each of up to `tuning.READ_PROMPTS` prompts. A prompt needs `_FEWEST_READERS`
+    readers, and a median of `tuning.FEWEST_READ_FRAMES` frames of speech.
     """
     chosen = one_take_each(takes)
     chosen = chosen.assign(readers=chosen.groupby("prompt").speaker.transform("size"))
@@ -353,6 +370,9 @@ def find_twins(
 
     The pairs are all that pass the threshold, and the next `beyond` pairs. `readings` is from
     `choose_readings`.
+
+    With fewer than `twins.FEWEST_SPEAKERS` ids, only the speakers' vectors are compared. The best `beyond`
+    pairs are then returned, with the fixed threshold `tuning.AS_ALIKE`.
     """
     if len(ids) < twins.FEWEST_SPEAKERS:
         scores = twins.small_corpus_scores(id_scores.counts, id_scores.bands[0].part.load()["sums"])
@@ -388,7 +408,11 @@ def find_twins(
 
 
 def _add_readings(band: Band, features: Result, readings: pd.DataFrame, rows: Integers) -> Arrays:
-    """Return a band's `sums`, with its downsampled readings and its speakers' `rows` in each metric."""
+    """Return a band's `sums`, with its downsampled readings and its speakers' `rows` in each metric.
+
+    The readings' frames are concatenated in `outline`. Each reading has its length in `steps`, its `speaker`
+    counted from the band's start, and its prompt number in `unit`.
+    """
     read_mfcc = FrameReader(features, "mfcc")
     read_speech = FrameReader(features, "is_speech")
     spans = zip(readings.first_frame, readings.frames, readings.share, strict=True)

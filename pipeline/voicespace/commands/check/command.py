@@ -147,12 +147,19 @@ def check(options: CheckOptions) -> xr.Dataset:
 
 
 def refresh(workspace: Workspace, options: CheckOptions, name: str) -> None:
-    """Check the corpus again. No table is read or written."""
+    """Check the corpus again. No table is read or written.
+
+    The `check` result is stored, but the list is not recorded as shown to the user. `name` is ignored.
+    """
     _build_check(workspace, options, _last_check_state(workspace))
 
 
 def _last_check_state(workspace: Workspace) -> Watched:
-    """Return the path of the table that `check` last wrote, and the list that it last showed to the user."""
+    """Return the path of the table that `check` last wrote, and the list that it last showed to the user.
+
+    They are `places["table"]` and `settings["shown"]`, and either may be absent. If an earlier release
+    recorded no list, the stored check counts as shown.
+    """
     watched = workspace.watched("check")
     word, _, last = workspace.state("check")
     if last and word != "damaged" and not watched.settings:
@@ -166,7 +173,11 @@ def _record_of(check: Result) -> dict[str, Any]:
 
 
 def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | None) -> None:
-    """Record the answers in the table that was last written, and in the one that is about to be replaced."""
+    """Record the answers in the table that was last written, and in the one that is about to be replaced.
+
+    The answers go to the decision log. A table that is missing, or that this workspace did not write, is
+    skipped.
+    """
     last = [
         path for path in map(locate, watched.places.get("table", [])) if not output or path != output.path
     ]
@@ -179,7 +190,12 @@ def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | N
 
 
 def _build_check(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
-    """Return the `check` result for these options, measuring and transcribing takes where needed."""
+    """Return the `check` result for these options, measuring and transcribing takes where needed.
+
+    A recogniser is run only on used takes that have a text and could not be compared with other readers. The
+    retake table's cells are remembered, so that it can be recognised later. `InputError` is raised for
+    --language without a recogniser, and for a recogniser without any texts.
+    """
     features = workspace.require("features")
     measures = workspace.require("measures")
     model = chosen_model(workspace, ["transcripts"], options.recogniser)
@@ -221,6 +237,9 @@ def _compute_check(
     """Find each take's fault, and return the dataset of retakes with each speaker's completeness.
 
     `shown` is the record of the check that the user last saw. It decides which rows are marked as new.
+
+    Completeness is a speaker's good takes as a fraction of the good, faulty and missing ones. The recogniser
+    is ignored, with a warning, if it confirms few texts. Another warning says if most takes seem upsampled.
     """
     if takes.support.quantile(0.75) < checking.LEAST_SUPPORT:
         job.notice(
@@ -265,7 +284,11 @@ def _compute_check(
 
 
 def _changes_since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int) -> dict[str, object]:
-    """Return the attribute `since`: how many retakes were settled and takes added after the last check."""
+    """Return the attribute `since`: how many retakes were settled and takes added after the last check.
+
+    Its value has `settled`, the number of ids in `shown` that are not in `ids`, and `more_takes`. It is None
+    if no check was shown before.
+    """
     if shown is None:
         return {"since": None}
     return {"since": {"settled": len(set(shown["ids"]) - set(ids)), "more_takes": takes - shown["takes"]}}

@@ -40,6 +40,8 @@ def find_faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd
     Two faults are certain: a take has no speech, or a sentence is clearly another prompt. Any other finding
     marks the take for a person to judge.
 
+    The most serious fault is the first of `_rules` that the take breaks. The result has the index of `takes`.
+
     Args:
         takes: Has the columns of `takes_to_check`, `read_measurements` and `transcript_columns`, and
             `is_compared`, which says whether the take was compared with other readers.
@@ -79,6 +81,9 @@ def _is_another_sentence(takes: pd.DataFrame) -> pd.Series:
     """Return which takes are sentences that clearly match another prompt's template.
 
     A single word or a noisy take often matches another template by chance.
+
+    The rival template must lead by more than `checking.CERTAIN_LEAD`. The take must not be noisy, and both
+    its text and its speech must reach the length `checking.SENTENCE`.
     """
     is_one_word = (
         (takes.text != "") & ~takes.words.str.contains(" ") & (takes.text_frames < checking.LONGEST_WORD)
@@ -92,6 +97,9 @@ def readers_differ(takes: pd.DataFrame) -> pd.Series:
     """Return for each take whether at least half of the takes of its prompt fail to match its template.
 
     This happens when files share a number but not a text.
+
+    A take fails to match if its `order` is under `checking.SHARED_ORDER`, or another template fits it better.
+    Only takes that were compared count, and a prompt with none gives False.
     """
     read = takes[takes.order.notna()]
     is_unlike = (read.order < checking.SHARED_ORDER) | (read.rival_lead > 0)
@@ -102,6 +110,9 @@ def _rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
     """Yield every rule as (mask of the takes that break it, reason), in order of priority.
 
     Sound faults come before most reading faults, because bad sound makes the comparison of words unreliable.
+
+    The order is: no audible speech, another text, copies, sound faults, reading faults, and then any limits
+    on duration and on the highest level. A reason has column names in braces, to be filled in for each take.
     """
     # Loud noise can hide speech from the detector, but its level still rises and falls.
     is_faint = ~takes.used | (
@@ -132,10 +143,18 @@ def _rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
 
 
 def _sound_rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
-    """Yield the rules for sound faults: narrow band, low level, clipping, noise and dropouts."""
+    """Yield the rules for sound faults: narrow band, low level, clipping, noise and dropouts.
+
+    Each rule is (mask of the takes that break it, reason). Bandwidth, level and SNR are judged against
+    `limits` where one is set, and otherwise against the corpus's median.
+    """
 
     def under(name: str, limit: float | None, outlying: pd.Series, reason: str) -> Rule:
-        """Return a rule for values under the limit, or for the `outlying` takes if there is no limit."""
+        """Return a rule for values under the limit, or for the `outlying` takes if there is no limit.
+
+        The rule is (mask, reason). It tests the column `name`, and its reason ends with the limit or the
+        median.
+        """
         if limit is None:
             return outlying, f"{reason}, where {takes[name].median():.0f} is usual"
         return takes[name] < limit, f"{reason}, under the limit of {limit:g}"
@@ -156,7 +175,11 @@ def _sound_rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
 
 
 def _reading_rules(takes: pd.DataFrame) -> Iterator[Rule]:
-    """Yield the rules for reading faults: repeats, another text, a lost start or end, and skipped words."""
+    """Yield the rules for reading faults: repeats, another text, a lost start or end, and skipped words.
+
+    Each rule is (mask of the takes that break it, reason), in order of priority. The last two find files cut
+    in the middle of a sound, and also apply to takes that have no template.
+    """
     yield (
         takes.echo > checking.ECHO,
         "repeat: what is said at {echo_from:.1f} s comes again at {echo_at:.1f} s",
@@ -217,7 +240,10 @@ def _deviation(values: pd.Series) -> float:
 
 
 def _threshold(rule: tuple[float, float], values: pd.Series) -> float:
-    """Return the larger of a fixed floor, `rule[0]`, and `rule[1]` robust standard deviations."""
+    """Return the larger of a fixed floor, `rule[0]`, and `rule[1]` robust standard deviations.
+
+    The deviation is that of `values`. Their median is not added.
+    """
     return max(rule[0], rule[1] * _deviation(values))
 
 
@@ -225,6 +251,8 @@ def _is_far_below(values: pd.Series, within: tuple[float, float]) -> pd.Series:
     """Return which values are several robust standard deviations below the median.
 
     The required distance is clipped to the range `within`.
+
+    Before clipping, it is `checking.DEVIATIONS` deviations. `within` is in the values' own units.
     """
     return values.lt(values.median() - float(np.clip(checking.DEVIATIONS * _deviation(values), *within)))
 
@@ -236,6 +264,8 @@ def _find_originals(takes: pd.DataFrame, pairs: Integers) -> pd.Series:
     sound fault, then the first to arrive. Between speakers or items, the original matches its own text, came
     first, and sounds like its speaker's other takes. If that does not tell two takes apart, each is listed as
     a copy of the other.
+
+    Takes are copies if rows of `pairs` link them, or they have the same fingerprint.
     """
     rows = np.arange(len(takes))
     first = pd.Series(rows).groupby(takes.fingerprint.to_numpy()).transform("min").to_numpy()

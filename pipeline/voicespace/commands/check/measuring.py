@@ -51,7 +51,11 @@ _FEATURE_COLUMNS = {
 
 
 def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
-    """Return `corpus.takes` with the further columns that `check` needs."""
+    """Return `corpus.takes` with the further columns that `check` needs.
+
+    These are `arrival`, `is_struck`, `language`, `key`, `fingerprint`, the stored path, sample rate and share
+    at peak, `level`, `snr`, `bandwidth`, `noise` (level minus SNR), and the columns of `script_lines`.
+    """
     takes = corpus.takes.assign(
         arrival=corpus.workspace.subjects().history.arrival,
         is_struck=corpus.own_columns.get(STRUCK, "") == "yes",
@@ -86,6 +90,8 @@ def inspect_takes(workspace: Workspace, features: Result, takes: pd.DataFrame) -
     """Return the `inspection` result: each take's sound measurements and its match with its template.
 
     `takes` has a row for each take of `features`, as `takes_to_check` returns them.
+
+    The result is computed and stored unless the workspace has it. The `measures` result must exist.
     """
     inputs = {"features": features, "measures": workspace.require("measures")}
     return build(
@@ -111,6 +117,9 @@ def _compute_inspection(features: Result, takes: pd.DataFrame, job: Job) -> xr.D
     """Compute the `inspection` dataset: measure the sound, fit templates, and compare takes with them.
 
     An earlier result's values are reused for unchanged takes and templates.
+
+    A take is compared only if it has `FEWEST_FRAMES` of speech and its text has a template. Otherwise its
+    `Reading` measurements are NaN and its `rival` is "".
     """
     values = pd.DataFrame(np.nan, takes.index, _MEASURES, np.float32)
     rival = np.full(len(takes), "", object)
@@ -187,6 +196,9 @@ def _update_templates(
     """Return a template for each text with enough readers, the most widely read text first.
 
     An old template is kept until it could have 50% more readers, or half of its takes are gone.
+
+    A text needs `checking.FEWEST_READERS` speakers. A new template averages one take from each of up to
+    `checking.MOST_READERS` speakers, preferring takes with no flag. Takes too long to align do not count.
     """
     takes = takes[(takes.words != "") & (takes.speech_frames <= STEP * checking.MOST_FRAMES)]
     readers = takes.groupby("words").speaker.nunique().sort_values(ascending=False, kind="stable")
@@ -236,6 +248,8 @@ def _compare_with_templates(
 
     A take that is part of its template is first subtracted from it.
 
+    A take of over `checking.MOST_FRAMES` downsampled frames is not aligned. `rival` is "" if there is none.
+
     Returns:
         `evidence`, with the fields of `Reading` for each take, and the words of each take's best `rival`.
     """
@@ -259,6 +273,8 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
 
     The shape is (takes, `_SINGLE_TAKE_MEASURES`). The audio is read at its own rate, because a band limit may
     lie above 8 kHz.
+
+    A take with under `FEWEST_FRAMES` of speech has NaN for all but the sound measurements.
     """
     sounds = [SoundFaults()] * len(takes)
     levels = takes[["level", "noise"]].to_numpy()
@@ -293,6 +309,9 @@ def transcribe_takes(
     workspace: Workspace, features: Result, takes: pd.DataFrame, model: Pretrained, language: str | None
 ) -> Result:
     """Run a recogniser on these takes, each in its own language, and return the `transcripts` result.
+
+    Only takes that have no stored transcript from this model and language are processed. `InputError` is
+    raised if the model does not know `language`.
 
     Args:
         language: For the takes that have none. By default it is the one used last, or else it is guessed.
@@ -338,6 +357,8 @@ def transcript_columns(takes: pd.DataFrame, transcripts: Result | None) -> pd.Da
 
     `support` scores the take's text, `heard` is the transcript where that score is low, and `recognised_as`
     is the language.
+
+    Without transcripts, there is no `recognised_as` column. A take that was not transcribed has NaN.
     """
     if transcripts is None:
         return pd.DataFrame({"heard": "", "support": np.nan}, takes.index)
@@ -349,6 +370,8 @@ def describe_languages(takes: pd.DataFrame, transcripts: Result | None) -> str:
     """Return sentences that say which languages the recogniser used, guessed or could not check.
 
     `takes` has the columns of `transcript_columns`.
+
+    The text is "" if there are no transcripts.
     """
     if transcripts is None:
         return ""
@@ -382,7 +405,10 @@ def _transcript_table(transcripts: Result) -> pd.DataFrame:
 
 
 def _guess_language(model: Pretrained, clips: Sequence[Clip], rate: int) -> str:
-    """Return the language that is detected in most of the clips, or "" if the model takes no language."""
+    """Return the language that is detected in most of the clips, or "" if the model takes no language.
+
+    Each clip is read at `rate` Hz and has one vote. A tie goes to the language that was detected first.
+    """
     if model_language(model, "") == "":
         return ""
     return mode(spoken_language(model, read_again(clip, rate), rate) for clip in clips)
@@ -390,6 +416,9 @@ def _guess_language(model: Pretrained, clips: Sequence[Clip], rate: int) -> str:
 
 def _recognise(model: Pretrained, clips: Sequence[Clip], takes: pd.DataFrame, rate: int) -> Arrays:
     """Score how well each clip supports its `text`, and transcribe the clips with low scores.
+
+    A score is low if it is under `AMPLE_SUPPORT`. Other clips have "" as `heard`. A transcript is cut to
+    `_MAX_TRANSCRIPT_CHARACTERS`.
 
     Returns:
         The arrays `heard`, `support` and `language`. Support is NaN if the model does not know the language.

@@ -35,6 +35,10 @@ def list_retakes(
     faulty takes of a line that still lacks good ones, and missing takes. `spare` has faulty takes for which a
     good take arrived later. `overruled` has the findings that a person has rejected.
 
+    The rows have `COLUMNS` and `list`, sorted by speaker, prompt, file and start. `model` is the index of the
+    good take of the same line that best matches its template, or -1. Rows for struck prompts are left out,
+    unless a person has answered them.
+
     Args:
         takes: Has the columns that `find_faults` returns.
     """
@@ -70,7 +74,11 @@ def list_retakes(
 
 
 def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
-    """Add each absent take's `answer`, `list` and full id, and rows for prompts that a person ordered."""
+    """Add each absent take's `answer`, `list` and full id, and rows for prompts that a person ordered.
+
+    `list` is "overruled" if the answer is `keep`, and otherwise "retake". An ordered prompt is added only if
+    its speaker has no take or row for it. A new table is returned.
+    """
     subjects = workspace.subjects()
     answers = workspace.decisions.standing(QUALITY).query("take == ''")
     files = subjects.find_takes(answers).map(subjects.takes.path)
@@ -113,6 +121,10 @@ def _find_absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
     """Return a row for each file that `ingest` could not use, and for each take that is missing.
 
     A take is missing if its speaker is expected to have read a line that other speakers have read.
+
+    An unusable file is not listed if it has no speaker, a person dropped it, or its speaker has another take
+    of its prompt. Prompts with no text whose readers say different things are never missing. Each row has a
+    `reason`, an `id`, and an `utterance` of -1.
     """
     names = ("speaker", "prompt", "path", "reason")
     left = pd.DataFrame({name: column(features, f"rejected_{name}").astype("str") for name in names})
@@ -153,7 +165,10 @@ _WORDS = {"suggestion": ("", "yes", "done"), "new": ("", "new"), "decided": ("",
 
 
 def remember_cells(workspace: Workspace, table: pd.DataFrame) -> None:
-    """Store a hash of each cell, so that this table can be recognised after a person answers it."""
+    """Store a hash of each cell, so that this table can be recognised after a person answers it.
+
+    Only the ids and the `_FREE_TEXT` columns are hashed. The hashes of earlier tables are kept too.
+    """
     known = _known_cells(workspace)
     cells = set(_cell_hashes(table).to_numpy().flat)
     if not cells <= known:
@@ -187,7 +202,11 @@ class RetakeFile:
         self._writer.check_table(output)
 
     def write(self, table: pd.DataFrame) -> None:
-        """Write the table with the columns that a person added. A row that has such cells is never lost."""
+        """Write the table with the columns that a person added. A row that has such cells is never lost.
+
+        Added columns are matched by row id. An earlier row that is no longer listed, but has such cells, goes
+        at the end with the suggestion `done`. An earlier answer of "maybe" or "?" is kept as "maybe".
+        """
         if self.earlier is not None:
             earlier = self.earlier[self.earlier.id != ""].drop_duplicates("id").set_index("id", drop=False)
             added = earlier.drop(columns=list(HEADERS), errors="ignore")
@@ -200,7 +219,11 @@ class RetakeFile:
 
 
 def read_own_table(workspace: Workspace, path: UPath) -> pd.DataFrame | None:
-    """Read a retake table, indexed by line number. Return None unless this workspace wrote its rows."""
+    """Read a retake table, indexed by line number. Return None unless this workspace wrote its rows.
+
+    None is also returned if the file is unreadable, or lacks the answer or id column. Rows with a blank id
+    are allowed, since a person may have added them.
+    """
     try:
         table = read_table(path, expect=[ANSWER], may_be_empty=True)
     except InputError:
@@ -219,6 +242,9 @@ def _find_edit(table: pd.DataFrame, known: set[str]) -> str | None:
     """Describe the first row or cell that a person added or edited, or return None.
 
     Answers and added columns do not count. `known` has the hashes of the cells that `check` wrote.
+
+    A row counts as added if its id is blank or repeated, unless it has no id, is answered, and has no cells
+    in added columns. Added rows are reported before edited cells. Emptying a cell is not an edit.
     """
     is_known = _cell_hashes(table).isin(known | {""})
     is_known = is_known.assign(
@@ -241,6 +267,8 @@ def _find_extra_content(path: UPath, table: pd.DataFrame) -> str | None:
     """Describe the first content of a file that rewriting its table would lose, or return None.
 
     That is a title, another sheet, a comment, a formula or a cell colour.
+
+    Files other than .xlsx are checked only for a title.
     """
     if path.suffix.lower() != ".xlsx":
         lines = read_text(path).split("\n")[: min(table.index, default=2) - 1]
@@ -265,7 +293,10 @@ def _find_extra_content(path: UPath, table: pd.DataFrame) -> str | None:
 
 
 def _cell_hashes(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a hash of each cell together with its row's id. A blank cell gives ""."""
+    """Return a hash of each cell together with its row's id. A blank cell gives "".
+
+    Only `id` and the `_FREE_TEXT` columns are returned. Numbers are rounded to two decimals first.
+    """
 
     def hash_cell(row_id: str, cell: object) -> str:
         """Return a hash of a cell and its row's id, or "" for a blank cell."""

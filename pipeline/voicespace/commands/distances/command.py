@@ -75,7 +75,10 @@ _LARGEST_MATRIX = 20_000
 
 
 def _parse_vowels(words: list[str]) -> dict[str, list[str]]:
-    """Parse --vowel arguments such as `a=AA` into a list of phones for each vowel."""
+    """Parse --vowel arguments such as `a=AA` into a list of phones for each vowel.
+
+    A vowel that is named several times collects all its phones, in order.
+    """
     vowels: dict[str, list[str]] = {}
     for name, _, phone in (word.partition("=") for word in words):
         vowels.setdefault(name, []).append(phone)
@@ -137,7 +140,10 @@ class DistancesOptions(Options):
         return getattr(self, option, None) not in (None, NO_MODEL)
 
     def results(self) -> list[str]:
-        """Return the names of the results that this run stores."""
+        """Return the names of the results that this run stores.
+
+        These are `distances/METRIC` for each --metric, or just `distances` if none is named.
+        """
         return [f"distances/{metric}" for metric in self.metrics] or ["distances"]
 
 
@@ -164,7 +170,12 @@ def distances(options: DistancesOptions) -> xr.Dataset:
 
 
 def refresh(workspace: Workspace, options: DistancesOptions, name: str) -> None:
-    """Recompute a metric, along with the metrics computed with it and any that the corpus now allows."""
+    """Recompute a metric, along with the metrics computed with it and any that the corpus now allows.
+
+    `name` is `distances/METRIC`, or `distances` for every metric. Other metrics are skipped if they were
+    stored with different options, or the user declined them. The --wrong table that dtw last used is read
+    again.
+    """
     metric = name.partition("/")[2]
     stored = workspace.names("distances")
     skipped = [
@@ -191,6 +202,9 @@ def _build_metrics(
 
     A metric that the corpus does not allow is skipped with a warning, or is an error if the user asked for
     it.
+
+    The stored result of a metric that is not allowed is forgotten. Metrics in `skipped` are left untouched,
+    and are not returned. With a recogniser, the `uncertainty` result is stored first.
     """
     pool = _read_inputs(store, options)
     recogniser = chosen_model(store, ["uncertainty"], options.recogniser)
@@ -216,6 +230,10 @@ def _choose_metrics(store: Workspace, pool: MetricInputs, options: DistancesOpti
     """Return the metrics to try, each with whether the user asked for it explicitly.
 
     The stored results of metrics that no longer apply are forgotten.
+
+    By default these are all metrics, or the paper's with --published. A metric that needs a model or stored
+    measures is included only if it has them. Above `matrices.SMALL_POOL` speakers the default is only the
+    vector metrics, with a warning.
 
     Raises:
         InputError: A requested metric compares every pair, and there are too many speakers.
@@ -253,6 +271,9 @@ def _choose_metrics(store: Workspace, pool: MetricInputs, options: DistancesOpti
 
 def _read_inputs(store: Workspace, options: DistancesOptions) -> MetricInputs:
     """Open the corpus, and return the speakers, takes and settings that every metric starts from.
+
+    Unused takes, and the takes of speakers without speech, are left out unless --published is given. --prompt
+    restricts the takes further. The --wrong table is read, and the speaker model is chosen.
 
     Raises:
         InputError: The corpus has only one speaker, or no speech.
@@ -301,6 +322,8 @@ def _read_wrong(
     """Read the --wrong table, and return its sorted (speaker, unit) pairs. Unknown names are errors.
 
     `long` has the prompts that dtw cuts into numbered breath groups.
+
+    Any `PROMPT/NUMBER` of such a prompt is accepted as a unit. Repeated pairs are returned once.
     """
     table = read_table(locate(path), expect=ID_HEADERS, may_be_empty=True)
     whose = known(f"{path}, speaker", table.text(ID_HEADERS), speakers)
@@ -312,7 +335,11 @@ def _read_wrong(
 
 
 def _build_metric(store: Workspace, name: str, pool: MetricInputs, options: DistancesOptions) -> Result:
-    """Return an acoustic metric's result: the stored one, an extension of the last one, or a new one."""
+    """Return an acoustic metric's result: the stored one, an extension of the last one, or a new one.
+
+    With --refit, the last result is not extended. `Unavailable` is raised if the corpus lacks what the metric
+    needs.
+    """
     kind = (PUBLISHED if options.published else METRICS)[name]
     key = options.key(prompts=pool.prompts, wrong=pool.wrong, model=pool.model and pool.model.weights)
     others = {option for other in METRICS.values() for option in other.own_options} - {*kind.own_options}
@@ -354,6 +381,9 @@ def _plan_extension(
     """Decide whether the last result can be extended, and return the recipe and the work to reuse, if any.
 
     An extended result differs from one fitted anew, so the recipe's key records what it `extends`.
+
+    It can be extended if it used the same method and its background is still reusable, unless `refit` is set.
+    If the inputs have not changed at all, the work is None and the recipe is that of the last result.
     """
     earlier = None
     extends = None
@@ -390,6 +420,9 @@ def compute_manner(name: str, pool: MetricInputs, earlier: KeptWork | None, job:
     """Compute a speaking style or channel metric from each speaker's median measures.
 
     Returns the variables of its `distances` result. The background of an `earlier` result is reused.
+
+    Its `metric_weight` is 0, and its weight is given as `manner_weight` instead. `Unavailable` is raised if
+    no take has any of the measures.
     """
     manner = STYLE_METRICS[name]
     measures = list(manner.least_spread)
@@ -442,6 +475,8 @@ def store_uncertainty(corpus: Corpus, model: Pretrained) -> Result:
     """Store and return the `uncertainty` result: a recogniser's entropy on each speaker's takes.
 
     Takes that this model has already processed are not processed again.
+
+    Only about `SECONDS_A_SPEAKER` seconds of each speaker's takes are measured, and the other takes have NaN.
     """
     options = {"model": model.weights, **corpus.verdict_key}
     recipe = Recipe("uncertainty", 1, options, {"features": corpus.features}, watched=track_model(model))
@@ -478,6 +513,8 @@ def _choose_takes(takes: pd.DataFrame) -> pd.Index:
     """Return the index of each speaker's first takes, up to `SECONDS_A_SPEAKER` but at least one take.
 
     Takes are ordered by prompt, so that all speakers are measured on the same texts.
+
+    Only used takes are chosen. The index is returned sorted.
     """
     usable = takes[takes.used].sort_values(["prompt", "take"])
     seconds = usable.groupby("speaker").duration
@@ -490,6 +527,8 @@ def _measure_uncertainty(
     """Return as `uncertainty` the recogniser's entropy on each clip's speech, in bits per emitted symbol.
 
     `frames` has shape (clips, 2): each take's first frame and its number of frames.
+
+    The speech gets `_MARGIN_SECONDS` on each side, and is cut to `SECONDS_A_SPEAKER` seconds.
     """
     is_speech = FrameReader(features, "is_speech")
     values = []

@@ -130,7 +130,10 @@ class Fitted:
 
 
 def pack(models: Sequence[Arrays]) -> Arrays:
-    """Concatenate speakers' models along their first axes, adding the row counts that `unpack` needs."""
+    """Concatenate speakers' models along their first axes, adding the row counts that `unpack` needs.
+
+    Every model must have the same names. The counts for each name are stored under `rows of NAME`.
+    """
     return join(models) | {_ROWS + name: np.array([len(each[name]) for each in models]) for name in models[0]}
 
 
@@ -164,6 +167,9 @@ class Halves:
         """Divide these speakers' speech into two halves, with alternate prompts in each.
 
         If most speakers have only one prompt, each take or its units are cut in two.
+
+        When prompts alternate, each half is limited to about `_FRAMES_A_HALF` frames a speaker. `reader`
+        supplies the features and normalisation for both halves.
         """
         utterances = inputs.utterances[inputs.utterances.speaker.isin(speakers)]
         units = None if inputs.units is None else inputs.units[inputs.units.speaker.isin(speakers)]
@@ -200,6 +206,8 @@ def _cap_frames(utterances: pd.DataFrame) -> pd.DataFrame:
     """Keep each speaker's takes up to about `_FRAMES_A_HALF` frames.
 
     Takes are counted in prompt order, so that speakers keep the same prompts.
+
+    The take that crosses the limit is kept whole. The rows are returned in the order of their index.
     """
     ordered = utterances.sort_values("prompt", kind="stable")
     return ordered[ordered.groupby("speaker").frames.cumsum() - ordered.frames < _FRAMES_A_HALF].sort_index()
@@ -254,6 +262,9 @@ def split_blocks(speakers: Integers, frames: Integers, times: int = 1) -> list[I
     The block size depends on all speakers' numbers of `frames`, and not on the workers. Large blocks fill the
     DTW kernel's lanes with takes of similar length. A small corpus gets small blocks, so that several workers
     can share it.
+
+    A block has `_BLOCK` speakers, or `_SMALL_BLOCK` for up to `_SMALL_POOL` speakers. It is halved until its
+    expected frames fit in `_BLOCK_FRAMES`. No speakers give an empty list.
     """
     size = _SMALL_BLOCK if len(frames) <= _SMALL_POOL else _BLOCK
     while size > 1 and size * frames.mean() > _BLOCK_FRAMES:
@@ -274,6 +285,9 @@ def write_matrix(job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arra
     """Compare the speakers' models, and store the distance matrices and pair counts.
 
     Returns the result's other variables, and the number of ordered pairs that have a distance.
+
+    Only pairs with a new or changed speaker are computed. `distance` is corrected for hubs and `uncorrected`
+    is stored too, except under --published. The metric's warnings are passed to the job.
     """
     variables, tiles = _compare_new(job, metric, fitted, models)
     for notice in variables.pop("notices").tolist():
@@ -304,6 +318,8 @@ def compare(
 
     `rows` and `columns` load the blocks. Without `columns` the tile is on the diagonal, and is made exactly
     symmetric with a zero diagonal.
+
+    The tile has `distance` as float32, and any other arrays that the metric returns, such as pair counts.
     """
     block = rows()
     tile = metric.compare(block, columns() if columns else block, background.load())
@@ -322,7 +338,11 @@ def _fit_models(metric: Metric, speeches: Speeches, background: Checkpoint) -> A
 def _compare_new(
     job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arrays]
 ) -> tuple[Arrays, list[_Tile]]:
-    """Compare the new speakers with everyone. Return the metric's diagnostics, and the tiles."""
+    """Compare the new speakers with everyone. Return the metric's diagnostics, and the tiles.
+
+    Changed speakers count as new. Each pair is in one tile only, and pairs of unchanged speakers are in none.
+    The diagnostics cover all speakers, and include the warnings as `notices`.
+    """
     is_new = fitted.earlier_rows < 0
     frames = fitted.inputs.frames
     new = split_blocks(np.flatnonzero(is_new), frames, metric.blocks_a_tile)
@@ -359,7 +379,10 @@ def _run_diagnostics(
 
 
 def _join_tiles(name: str, tiles: Sequence[_Tile], fitted: Fitted) -> NDArray[Any]:
-    """Return the whole uncorrected `distance`, or a count, from the tiles and from the earlier result."""
+    """Return the whole uncorrected `distance`, or a count, from the tiles and from the earlier result.
+
+    `name` selects the variable. The matrix is square, and each tile also fills its mirror image.
+    """
     before = fitted.earlier_rows
     matrix = np.zeros((len(before), len(before)), SCHEMA["distances"][name].dtype)
     old = np.flatnonzero(before >= 0)
@@ -379,6 +402,8 @@ def _matrix_neighbourhoods(matrix: Floats, has_data: Mask) -> tuple[Floats, int]
     """Return each speaker's `neighbourhoods` for hub correction, and the count of known ordered pairs.
 
     Only speakers who have data count.
+
+    A pair is known if its distance is finite. A speaker's pair with themselves is not counted.
     """
     near = []
     known_pairs = -int(has_data.sum())
@@ -396,6 +421,10 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[
     """Compute and store each speaker's vector, and for a small corpus the distance matrices too.
 
     Returns the result's other variables, and the number of ordered pairs that have a distance.
+
+    Unchanged speakers' vectors are copied from the earlier result. A corpus is small up to
+    `matrices.SMALL_POOL` speakers. In a larger one, hubs are measured against a sample of `LANDMARKS`
+    speakers.
     """
     inputs = fitted.inputs
     is_new = fitted.earlier_rows < 0
@@ -452,7 +481,10 @@ def _compute_vectors(metric: VectorMetric, speeches: Speeches, background: Check
 
 
 def _read_chunk(parts: Sequence[Checkpoint], earlier: Result | None, earlier_rows: Integers) -> Floats:
-    """Return a chunk of vectors: the new speakers' from `parts`, and the others' from the earlier result."""
+    """Return a chunk of vectors: the new speakers' from `parts`, and the others' from the earlier result.
+
+    `earlier_rows` has each speaker's row in `earlier`, or -1 for a new speaker. The vectors follow its order.
+    """
     is_old = earlier_rows >= 0
     pieces = [part.load(["vector"])["vector"] for part in parts]
     if earlier and is_old.any():
@@ -474,6 +506,10 @@ def compute_metric(
     """Compute a metric, write the large arrays of its `distances` result, and return the rest.
 
     Without an earlier result every speaker is new, and the background is fitted first.
+
+    With one, its background and reliability are reused, and only new or changed speakers are computed. The
+    work is stored for the next run to extend. The weight follows from the reliability and the share of pairs
+    that have a distance, and is 1 under --published.
     """
     metric = kind(inputs.settings)
     speakers = inputs.speakers
@@ -523,6 +559,8 @@ def _fit_background(
     """Fit a metric's background and measure its reliability, each on a sample of the speakers.
 
     Returns the background, and the checkpoint that holds its arrays.
+
+    The samples are the first `BACKGROUND_SPEAKERS` and `RELIABILITY_SPEAKERS` of `inputs.shuffled`.
     """
     sample = everyone.of(inputs.shuffled[:BACKGROUND_SPEAKERS])
     rng = stream(inputs.seed, job.recipe.name)

@@ -60,11 +60,16 @@ class MetricInputs:
         return self.corpus.features
 
     def results(self, need: Need) -> Mapping[str, Result | None]:
-        """Return the stored results that a metric with this need depends on, by name."""
+        """Return the stored results that a metric with this need depends on, by name.
+
+        These are `features`, and for units or phones also `labels`, which is None if the corpus has none.
+        """
         return {"features": self.features} | ({"labels": self.labels} if need in ("units", "phones") else {})
 
     def prepare(self, need: Need) -> "MetricInputs":
         """Return these inputs prepared for metrics that need speech, units, phones or embeddings.
+
+        Each need is prepared once, and then cached. These inputs are not changed.
 
         Raises:
             Unavailable: The corpus does not have what is needed.
@@ -80,7 +85,11 @@ class MetricInputs:
 
     @cached_property
     def speeches(self) -> Speeches:
-        """A reader of every speaker's frames, in the order of `speakers`."""
+        """A reader of every speaker's frames, in the order of `speakers`.
+
+        The frames are not normalised, and the `wrong` units are marked. Labels are attached only for phones,
+        and the speaker model only for embeddings.
+        """
         each = dict(zip(self.speakers, make_plans(self.speakers, self.utterances, self.units), strict=True))
         for speaker, unit in self.wrong:
             each[speaker] = each[speaker]._replace(wrong=[*each[speaker].wrong, unit])
@@ -94,7 +103,11 @@ class MetricInputs:
 
     @cached_property
     def frames(self) -> Integers:
-        """The number of frames that each speaker has for a metric with this need."""
+        """The number of frames that each speaker has for a metric with this need.
+
+        That is the frames of their units if there are `units`, and otherwise their speech frames. For phones,
+        only labelled takes count.
+        """
         rows, column = (self.utterances, "speech_frames") if self.units is None else (self.units, "frames")
         counts = rows[column] * rows.get("labelled", 1)
         return counts.groupby(rows.speaker.to_numpy()).sum().reindex(self.speakers, fill_value=0).to_numpy()
@@ -125,13 +138,20 @@ class MetricInputs:
 
 
 def long_prompts_of(utterances: pd.DataFrame) -> frozenset[str]:
-    """Return the prompts that are long enough to be cut into breath groups, by median speech length."""
+    """Return the prompts that are long enough to be cut into breath groups, by median speech length.
+
+    The median over a prompt's takes must be at least `LONG_PROMPT` frames of speech.
+    """
     speech = utterances.groupby("prompt").speech_frames.median()
     return frozenset(speech.index[speech >= LONG_PROMPT])
 
 
 def _prepare_units(inputs: MetricInputs) -> MetricInputs:
     """Return the inputs with the table of shared prompts and breath groups that dtw compares.
+
+    Only --published limits a unit's length, to `MAX_FRAMES`, and longer takes are left out with a warning. If
+    the user named the metrics, differing words give a warning instead of an error. The settings gain
+    `usual_units` and `long_prompts`.
 
     Raises:
         Unavailable: No prompt is shared, every take is too long, or a prompt's takes differ in their words.
@@ -163,6 +183,9 @@ def _prepare_units(inputs: MetricInputs) -> MetricInputs:
 
 def _prepare_phones(inputs: MetricInputs) -> MetricInputs:
     """Return the inputs with the phone names, the vowels, and a mark on each take that has labels.
+
+    The mark is the column `labelled`. A --vowel phone that is not among the labels' phones is an
+    `InputError`.
 
     Raises:
         Unavailable: No take has phone labels.

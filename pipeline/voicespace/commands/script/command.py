@@ -121,7 +121,11 @@ def script(options: ScriptOptions) -> xr.Dataset:
 
 
 def _read_earlier(options: ScriptOptions) -> tuple[pd.DataFrame, dict[str, UsedPrompt]]:
-    """Return the rows of the script to keep, each with a prompt id, and that script's history."""
+    """Return the rows of the script to keep, each with a prompt id, and that script's history.
+
+    Rows with no id get new ones, and exact repeats are dropped. Without --keep, both are empty. `InputError`
+    is raised if two different rows share an id or a text.
+    """
     keep = options.keep
     if isinstance(keep, xr.Dataset):
         keep = keep[[name for name in _COLUMNS if name in keep.data_vars]].to_dataframe()
@@ -142,6 +146,10 @@ def _design_script(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -
     """Choose sentences from the pool, give them prompt ids, and return the `script` dataset.
 
     The dataset also compares the script's coverage with random scripts of the same length.
+
+    Kept prompts come first with their ids, and new prompts follow in random order. No id of an earlier or
+    struck prompt is reused. Each unit is needed --times times, or as often as the usable sentences have it.
+    Without --raw, only `trusted_units` are needed. `InputError` is raised if no unit is needed.
     """
     units, holds = count_units(pool.phones, UNITS[options.unit])
     _, phones = count_units(pool.phones, 1)
@@ -167,7 +175,11 @@ def _design_script(pool: Pool, earlier_ids: list[str], options: ScriptOptions) -
     length = pool.length[rows].sum()
 
     def appraise(rows: Integers) -> tuple[int, float, float]:
-        """Return these sentences' distinct units, share of running units covered, and phone imbalance."""
+        """Return these sentences' distinct units, share of running units covered, and phone imbalance.
+
+        The first value is a count. The imbalance is the total variation distance from the pool's phone
+        proportions.
+        """
         held = holds[rows].sum(axis=0) > 0
         own = phones[rows].sum(axis=0)
         return (
@@ -224,6 +236,10 @@ def _choose_sentences(
     With -n or --length, coverage is maximised within that size, and the bound is NaN. Otherwise the cheapest
     script that meets every need is sought.
 
+    Kept sentences are always chosen, and count toward the size. Sentences with a fault never are.
+    `InputError` is raised if the size is too small for the kept sentences or for any sentence, or if -n
+    exceeds the number of usable sentences.
+
     Args:
         holds: The count of each unit in each sentence, with shape (sentences, units).
         need: The required count of each unit.
@@ -257,7 +273,11 @@ def _choose_sentences(
 
 
 def _protect_recordings(output: UPath, table: pd.DataFrame) -> None:
-    """Raise `InputError` if the table would change the text of a prompt recorded beside `output`."""
+    """Raise `InputError` if the table would change the text of a prompt recorded beside `output`.
+
+    A recording is an audio file under the output's folder whose name contains the prompt's id. Only the first
+    three changed prompts are looked for. A missing, empty or .txt output is not checked.
+    """
     if not (output.is_file() and output.stat().st_size and output.suffix.lower() != ".txt"):
         return
     rows = read_sentences(output)

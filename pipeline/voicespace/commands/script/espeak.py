@@ -55,7 +55,10 @@ def _phones(library: ctypes.CDLL, sentence: str) -> str:
 
 
 def main() -> None:
-    """Print as JSON the languages, or, given a voice, the phones of the sentences on standard input."""
+    """Print as JSON the languages, or, given a voice, the phones of the sentences on standard input.
+
+    The voice is the first command-line argument. The program exits with an error if it cannot be loaded.
+    """
     library = ctypes.CDLL(espeakng_loader.get_library_path())
     library.espeak_TextToPhonemes.restype = ctypes.c_char_p
     # eSpeak NG has room for only a short path.

@@ -71,6 +71,11 @@ def gather(
     """Build the pool from the candidates and the earlier script, with each one's phones, cost and fault.
 
     A prompt that is in the earlier script's `history` and has no row there is struck.
+
+    Of several candidates with one text, the cheapest stays. Missing phones are transcribed in `language`.
+    `exclude` has prompt ids, sentences or phrases to strike. With `raw`, no sentence is rejected or penalised
+    for being hard to read or foreign. `InputError` is raised if no sentence can be used, or if the candidates
+    come with phones and an earlier sentence has none.
     """
     # Of two rows with one text, the cheaper stays.
     own = given.sort_values([name for name in ("text", "cost", "phones") if name in given])
@@ -137,6 +142,9 @@ def _find_struck(
     """Return the prompts of the history that have no row, and which texts have the words of such a prompt.
 
     `prompts` has the index among the texts of each prompt that has a row.
+
+    Texts that have a row are never marked. A struck prompt with no recorded text gets it back from `texts` if
+    possible, with a warning that its row was deleted.
     """
     struck = {prompt: used for prompt, used in history.items() if prompt not in prompts}
     if not struck:
@@ -154,7 +162,11 @@ def _find_struck(
 
 
 def prompt_ids(earlier: list[str], count: int) -> list[str]:
-    """Return `count` new prompt ids that continue the numbering of the `earlier` ids."""
+    """Return `count` new prompt ids that continue the numbering of the `earlier` ids.
+
+    They follow the id that ends in the highest number, with its prefix and width. If no id ends in a number,
+    they start at `p001`, with more digits if `count` needs them.
+    """
     numbered = [match for name in earlier if (match := re.fullmatch(r"(.*?)(\d+)", name))]
     last = max(numbered, key=lambda match: int(match[2]), default=None)
     stem, digits = last.groups() if last else ("p", "0" * max(3, len(str(count))))
@@ -168,6 +180,10 @@ def _find_excluded(
 
     A line may be an earlier prompt's id, or a whole sentence. Any other line removes every sentence that
     contains it.
+
+    `struck` has the lines, `words` each text's words, and `prompts` each earlier prompt's index among the
+    texts. A line that is a single bare word removes every sentence with that word, even if it is a sentence
+    too.
     """
     excluded = np.zeros(len(texts), bool)
     unmatched = []
@@ -190,6 +206,9 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
 
     With `judged`, a language classifier checks each text too. Otherwise only eSpeak NG's own language
     switches count, which is quicker.
+
+    Phones are separated by spaces, and have no stress marks. `language` is a code or a name, and is matched
+    to the closest voice. A sample is always checked by the classifier first.
 
     Raises:
         InputError: The language is unknown, or most of the texts are in another.
@@ -217,7 +236,11 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
 
 
 def _transcribe_batch(texts: Sequence[str], voice: str, code: str) -> list[tuple[str, bool]]:
-    """Return each text's phones without stress marks, and whether it has another language than `code`."""
+    """Return each text's phones without stress marks, and whether it has another language than `code`.
+
+    A text has another language if eSpeak NG switches language in it, or the classifier prefers another. An
+    empty `code` turns the classifier off.
+    """
     found = []
     for text, spoken in zip(texts, _run_espeak(voice, texts=texts), strict=True):
         phones, switches = _SWITCH.subn(" ", spoken)
@@ -229,6 +252,9 @@ def _is_foreign(text: str, code: str) -> bool:
     """Return whether the language classifier clearly prefers another language to `code`, if one is given.
 
     This is needed because eSpeak NG reads French by English rules without any warning.
+
+    The other language's score must lead by more than `scripts.FOREIGN`. A `code` that is empty, or unknown to
+    the classifier, gives False.
     """
     if not code or (best := _langid().classify(text))[0] == code:
         return False
@@ -241,7 +267,11 @@ def _langid() -> Any:
 
 
 def _run_espeak(*arguments: str, texts: Sequence[str] = ()) -> Any:
-    """Run `espeak.py` in a subprocess with these arguments and texts, and return its parsed JSON output."""
+    """Run `espeak.py` in a subprocess with these arguments and texts, and return its parsed JSON output.
+
+    With no argument, that is a map from languages to voices. With a voice, it is each text's phones.
+    `InputError` is raised if the program fails.
+    """
     if not importlib.util.find_spec("espeakng_loader"):
         require("espeakng_loader", extra="script")
     program = [sys.executable, "-P", str(Path(__file__).with_name("espeak.py")), *arguments]
