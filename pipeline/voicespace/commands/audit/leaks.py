@@ -156,7 +156,7 @@ def _compute_leaks(
 ) -> xr.Dataset:
     """Compute the `leaks` dataset: what the panels share, and their imbalance against random splits.
 
-    A leak is a speaker, twin or copy in several panels, or a text if `split.texts_apart`. If most takes' ids
+    A leak is a speaker, twin or copy in several panels, or a text if `split.texts_apart`. If most of the ids
     do not seem to be people, the suspect ids are listed first, unless `confirmed`. Takes in no panel are
     ignored.
     """

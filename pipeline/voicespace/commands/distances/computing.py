@@ -507,7 +507,7 @@ def compute_metric(
 
     Without an earlier result every speaker is new, and the background is fitted first.
 
-    With one, its background and reliability are reused, and only new or changed speakers are computed. The
+    An earlier background and reliability are reused, and only new or changed speakers are computed. The
     work is stored for the next run to extend. The weight follows from the reliability and the share of pairs
     that have a distance, and is 1 under --published.
     """
