@@ -35,13 +35,20 @@ _YES = Option("yes", bool, False, Flag("Remove them without asking.", name="--ye
 
 
 def flags_of(name: str) -> list[Option]:
-    """Return a command's own arguments and flags, without those for the cluster and for printing."""
+    """Return a command's own arguments and flags, without those for the cluster and for printing.
+
+    Options that are for Python alone are left out. `clean` also gets `--yes`.
+    """
     own = [option for option in declared(options_of(commands.function(name))) if option.flag]
     return [*own, _YES] if name == "clean" else own
 
 
 def build_command(name: str) -> Any:
-    """Return the Click command that parses the named command's flags, runs it and prints its summary."""
+    """Return the Click command that parses the named command's flags, runs it and prints its summary.
+
+    It also has the flags for printing and, if the command computes, for the cluster. It exits with the
+    summary's status. On a terminal, `clean` and `forget` ask before they remove anything.
+    """
     own = flags_of(name)
     where = WHERE if commands.COMMANDS[name].computes else ()
 
@@ -72,7 +79,10 @@ def build_command(name: str) -> Any:
 
 
 def help_of(option: Option) -> str:
-    """Return an option's help text, followed by its default if that is a number or a text."""
+    """Return an option's help text, followed by its default if that is a number or a text.
+
+    A tuple is shown with spaces between its values. A boolean or an empty text is not shown.
+    """
     default = " ".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
     is_plain = isinstance(default, str | int | float) and not isinstance(default, bool) and default != ""
     return option.help + (f" Default: {default}." if is_plain else "")
@@ -87,6 +97,9 @@ def _parameter(option: Option) -> inspect.Parameter:
     """Return the function parameter from which Typer makes an option's argument or flag.
 
     Values stay text here. The options class converts and checks them, as it does for a study file.
+
+    An option with a boolean default is a switch, and a metavar that ends in `...` takes a list. A positional
+    WORKSPACE is required even if its default is None.
     """
     assert option.flag
     metavar = option.flag.metavar
@@ -107,7 +120,10 @@ def _parameter(option: Option) -> inspect.Parameter:
 
 
 def _given_values(options: Any, words: dict[str, Any]) -> dict[str, Any]:
-    """Return the parsed and validated values of the options that were given on the command line."""
+    """Return the parsed and validated values of the options that were given on the command line.
+
+    `words` has Typer's value for each option by name. A switch left at its default counts as not given.
+    """
     return {
         option.name: option.checked((option.flag.parse or (lambda word: word))(words[option.name]))
         for option in options
@@ -116,7 +132,11 @@ def _given_values(options: Any, words: dict[str, Any]) -> dict[str, Any]:
 
 
 def _clean(workspace: str, *, dry_run: bool = False, yes: bool = False) -> Any:
-    """Run `clean`. On a terminal, first list what can be removed and ask for confirmation."""
+    """Run `clean`. On a terminal, first list what can be removed and ask for confirmation.
+
+    Nothing is removed without `yes` or a confirmation, nor with `dry_run`. Return the table of what was
+    removed, or else of what can be.
+    """
     found = voicespace.clean(workspace, dry_run=True)
     if len(found) and not dry_run and not yes and sys.stdin.isatty():
         Printer().lines(commands.summariser("clean")(found).answer)
@@ -125,7 +145,10 @@ def _clean(workspace: str, *, dry_run: bool = False, yes: bool = False) -> Any:
 
 
 def _forget(**options: Any) -> Any:
-    """Run `forget`. On a terminal, first show what removing a speaker would do and ask for confirmation."""
+    """Run `forget`. On a terminal, first show what removing a speaker would do and ask for confirmation.
+
+    Return what `forget` returns. If the user declines, that is the receipt of what would be removed.
+    """
     found = voicespace.forget(**options)
     if isinstance(found, dict) and found["speakers"] and not found["removed"] and sys.stdin.isatty():
         Printer().lines(commands.summariser("forget")(found).answer)

@@ -40,7 +40,10 @@ class Printer(logging.Handler):
         super().__init__()
 
     def emit(self, record: logging.LogRecord) -> None:
-        """Print a progress record at once, and keep a warning to print after the answer."""
+        """Print a progress record at once, and keep a warning to print after the answer.
+
+        A repeated warning is kept once. Other records are printed only if `verbose` is set.
+        """
         if record.name == "voicespace.progress" or (self.verbose and record.levelno < logging.WARNING):
             self._print_to_stderr(record.getMessage())
         elif record.levelno >= logging.WARNING and record.getMessage() not in self._notes:
@@ -68,7 +71,13 @@ class Printer(logging.Handler):
             progress.setLevel(logging.NOTSET)
 
     def show(self, summary: Summary, workspace: str | None) -> None:
-        """Print a summary as text or JSON, with the workspace's path in place of WORKSPACE."""
+        """Print a summary as text or JSON, with the workspace's path in place of WORKSPACE.
+
+        Text has the answer, the notes, the held warnings, the next step and, if `verbose`, the details.
+        `quiet` prints no text. JSON has the summary's data, with `answer` (without its tables), `attention`
+        and `next_step`, even if `quiet`. A next step of `NEXT_JOB` becomes the command that the workspace
+        calls for.
+        """
         next_step = summary.next_step
         if next_step == NEXT_JOB:
             from voicespace.commands.status import next_job
@@ -94,7 +103,10 @@ class Printer(logging.Handler):
             self.lines(summary.details if self.verbose else [])
 
     def lines(self, lines: Sequence[str | Table]) -> None:
-        """Print lines of text and tables to standard output. Empty tables are skipped."""
+        """Print lines of text and tables to standard output. Empty tables are skipped.
+
+        A table shows at most `_MAX_ROWS` rows. This prints even if `quiet` is set.
+        """
         for line in lines:
             if isinstance(line, str):
                 print(self._for_terminal(line))
@@ -103,11 +115,17 @@ class Printer(logging.Handler):
         sys.stdout.flush()
 
     def _for_terminal(self, text: str) -> str:
-        """Return a text for the terminal, with long ids abbreviated unless `verbose` is set."""
+        """Return a text for the terminal, with long ids abbreviated unless `verbose` is set.
+
+        An id of 64 or more letters and digits keeps its first 12, unless it is part of a path.
+        """
         return printable(text if self.verbose else _LONG_ID.sub(r"\1…", text))
 
     def _flush_notes(self) -> None:
-        """Print the held warnings, or only the first few unless `verbose` is set, and clear them."""
+        """Print the held warnings, or only the first few unless `verbose` is set, and clear them.
+
+        The limit is `_MAX_NOTES`, and a last line counts the rest. They go to standard error.
+        """
         shown = self._notes if self.verbose else self._notes[:_MAX_NOTES]
         for note in shown:
             self._print_to_stderr(f"note: {note}")
@@ -123,7 +141,10 @@ class Printer(logging.Handler):
 
 
 def _show_table(table: Table, shown: Callable[[str], str]) -> None:
-    """Print a table's first rows with Rich, after passing each cell through `shown`."""
+    """Print a table's first rows with Rich, after passing each cell through `shown`.
+
+    The title comes first. Rows beyond `_MAX_ROWS` are only counted.
+    """
     cells = table.shown(_MAX_ROWS)
     columns = (
         Column(Text(printable(str(name))), justify="right" if numeric else "left", overflow="fold")

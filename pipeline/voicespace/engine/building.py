@@ -88,7 +88,11 @@ class Recipe:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """The attributes to store with the result, including its key."""
+        """The attributes to store with the result, including its key.
+
+        The key is a hash of the name, version, options, inputs' keys, seed and speakers. The result is
+        `synthetic` if any input is.
+        """
         identity = {
             "name": self.name,
             "algorithm_version": self.version,
@@ -146,7 +150,10 @@ class Job:
         self.notices.append(message)
 
     def run(self, step: str, tasks: Sequence[Task], *, needs: Sequence[UPath] = ()) -> None:
-        """Run the tasks that an earlier run has not finished."""
+        """Run the tasks that an earlier run has not finished.
+
+        `step` labels the progress. `needs` are files that every worker must see, besides the workspace.
+        """
         label = f"{self.recipe.name}: {step}"
         todo = [task for task in tasks if not self._is_done(task)]
         if len(todo) < len(tasks):
@@ -155,13 +162,20 @@ class Job:
         cluster.run(label, calls, needs=[self.workspace.root / MARKER, *needs])
 
     def part(self, name: str) -> Checkpoint:
-        """Return the job's checkpoint of this name, which may not be written yet."""
+        """Return the job's checkpoint of this name, which may not be written yet.
+
+        If the job `extends` an earlier result, that result's key is added to the name.
+        """
         return self.draft.part(f"{name}.{self.extends}" if self.extends else name)
 
     def parts(
         self, step: str, calls: Sequence[Callable[[], Mapping[str, Any]]], *, needs: Sequence[UPath] = ()
     ) -> list[Checkpoint]:
-        """Run the calls as resumable tasks, and return for each the checkpoint that holds its arrays."""
+        """Run the calls as resumable tasks, and return for each the checkpoint that holds its arrays.
+
+        A call whose checkpoint an earlier run saved is skipped. Checkpoints are named by `step` and position,
+        so a rerun must give the same calls in the same order.
+        """
         parts = [self.part(f"{step}-{index}") for index in range(len(calls))]
         self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
         return parts
@@ -191,6 +205,9 @@ def build(
 
     `compute` runs its tasks and returns the variables that they did not write. `accept` may raise,
     to keep the result from becoming current.
+
+    The store is locked throughout, so a second run waits and then reuses it. A damaged store is moved aside
+    and computed again. The checkpoints are deleted, and the recipe's tracked files are saved.
     """
     draft = workspace.draft(recipe.store)
     with workspace.lock(recipe.store):
@@ -229,7 +246,10 @@ def earlier_result(job: Job) -> Result | None:
 
 
 def request_of(options: Options | None, workspace: Workspace) -> str:
-    """Return a hash of a command's options as they were given, with paths relative to the workspace."""
+    """Return a hash of a command's options as they were given, with paths relative to the workspace.
+
+    Only the seed and the options that affect the result's values count. None hashes as no options.
+    """
 
     def relative(path: Any) -> str:
         return os.path.relpath(str(locate(path)), str(workspace.root))
@@ -302,6 +322,8 @@ def same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None, count
     """Return the numbers of the chunks that hold the same takes as in the earlier result.
 
     Takes are known by their `content_key`, and the variable `counts` has their numbers of frames.
+
+    The set is empty if there is no earlier result, or its chunks have another size.
     """
     if not earlier or (old := Packing.of(earlier.read(counts))).size != packing.size:
         return set()
@@ -314,7 +336,10 @@ def same_chunks(packing: Packing, keys: pd.Series, earlier: Result | None, count
 def _call_and_pad(
     call: Callable[[], Arrays], kind: str, indices: Mapping[str, tuple[int, ...]], size: int
 ) -> dict[Any, Any]:
-    """Run a call, pad each variable's frames to a chunk of `size`, and key them by name and chunk index."""
+    """Run a call, pad each variable's frames to a chunk of `size`, and key them by name and chunk index.
+
+    Any other array that the call returns is kept under its own name.
+    """
     arrays: dict[Any, Any] = dict(call())
     for name, index in indices.items():
         frames = arrays.pop(name)

@@ -32,6 +32,9 @@ def compile_ahead() -> subprocess.Popen[bytes] | None:
     """Start a background process that fills Numba's kernel cache, and return it, or None if not needed.
 
     It starts once for each cache and version, and only on a machine with two cores or more.
+
+    It also does not start in a frozen program, or without a writable cache. Nobody waits for the process,
+    which ends itself after `_TIMEOUT_SECONDS`.
     """
     # Nothing is compiled here. This only asks Numba for its folder, which is None if none is writable.
     folder = getattr(getattr(kernel(compile_kernels), "stats", None), "cache_path", None)

@@ -54,7 +54,10 @@ from voicestore.store.datasets import as_result
 
 
 def several(value: object) -> list[str]:
-    """Convert None, one name or many names to a list of distinct strings."""
+    """Convert None, one name or many names to a list of distinct strings.
+
+    The names keep their order, and None gives an empty list.
+    """
     return [] if value is None else list(dict.fromkeys(map(str, listed(value))))
 
 
@@ -123,7 +126,10 @@ class Option:
 
     @property
     def label(self) -> str:
-        """The option's name on the command line and in messages, such as `--hold-out`."""
+        """The option's name on the command line and in messages, such as `--hold-out`.
+
+        A positional argument, or an option without a flag, has the field's own name.
+        """
         if self.flag is None or self.flag.positional:
             return self.name
         return self.flag.name or f"--{self.name.replace('_', '-')}"
@@ -137,7 +143,11 @@ class Option:
         )
 
     def checked(self, value: Any) -> Any:
-        """Return a value converted to the option's type and usual spelling, or raise `InputError`."""
+        """Return a value converted to the option's type and usual spelling, or raise `InputError`.
+
+        The usual spelling is that in the flag's `choices`, and a value outside them is an error. The default
+        itself is returned unchecked.
+        """
         if value is self.default:
             return value
         try:
@@ -193,13 +203,19 @@ class Options:
         """Return the options that affect the result's values, for its `Recipe`.
 
         `resolved` replaces or adds values: ids in the corpus's spelling, or what a file held.
+
+        Paths, options without a flag, and flags that are not `keyed`, such as the seed, are left out.
         """
         keyed = (o for o in declared(type(self)) if o.flag and o.flag.keyed and not o.flag.path)
         return {option.name: getattr(self, option.name) for option in keyed} | resolved
 
 
 def declared(options: Any) -> tuple[Option, ...]:
-    """Return an `Option` for each field of an options class."""
+    """Return an `Option` for each field of an options class.
+
+    The flag comes from `option`, or else from the last `Flag` that annotates the type. A `Location` is marked
+    as a path. A field without a default has `REQUIRED`.
+    """
     hints = get_type_hints(options, include_extras=True)
     found = []
     for field in dataclasses.fields(options):
@@ -236,6 +252,9 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
 
     The command takes the fields of the options class as arguments, validates them, and has them in its
     signature and docstring.
+
+    While the command runs, its options are in `running`. A dataset that it returns passes through
+    `as_result`.
     """
 
     def decorate(stage: Callable[[Own], R]) -> Callable[P, R]:
@@ -287,7 +306,10 @@ def is_path(value: object) -> TypeGuard[PathLike]:
 
 
 def map_paths(change: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `change` to each path in an option's value, which may be a path, a list or a dict."""
+    """Apply `change` to each path in an option's value, which may be a path, a list or a dict.
+
+    Every string counts as a path. Dict keys and other values are unchanged, and tuples become lists.
+    """
     if isinstance(value, Mapping):
         return {name: map_paths(change, each) for name, each in value.items()}
     if isinstance(value, list | tuple):
@@ -309,7 +331,10 @@ def _location(value: Any) -> Any:
 
 
 def _locations(value: Any) -> list[Any]:
-    """Return one path or several as a list, and raise `ValueError` for anything else."""
+    """Return one path or several as a list, and raise `ValueError` for anything else.
+
+    An empty list is an error too.
+    """
     paths = [value] if is_path(value) or not isinstance(value, Iterable) else list(value)
     return [_location(path) for path in paths or [None]]
 

@@ -62,7 +62,11 @@ def suspects(audit: xr.Dataset, name: str, beyond: int = 0) -> Table:
 
 
 def corrections_table(audit: xr.Dataset) -> Table:
-    """Return the table of suggested corrections, which a person answers and `decide` reads."""
+    """Return the table of suggested corrections, which a person answers and `decide` reads.
+
+    It has the `COLUMNS`. For a result of format 3 or earlier, suggestions are moved out of the column
+    `apply`.
+    """
     rows = table_of(audit, "row")
     if "suggestion" not in rows:
         # Up to format 3, the suggestion stood in place of the answer.
@@ -102,7 +106,11 @@ def skews(leaks: xr.Dataset) -> Table:
 
 
 def audit(result: xr.Dataset) -> Summary:
-    """Summarise `audit`: give the leaks of a split, the suspect ids and takes, or both."""
+    """Summarise `audit`: give the leaks of a split, the suspect ids and takes, or both.
+
+    The exit status is `LEAKY` if a split leaks a person or a recording, or its ids are not people. Suspects
+    alone give 0.
+    """
     if "leak_kind" not in result:
         return _suspects(result)
     leaks = _leaks(result)
@@ -123,6 +131,10 @@ def _leaks(result: xr.Dataset) -> Summary:
     """Summarise the audit of a split: say whether it leaks, what is shared, and which panels are skewed.
 
     A shared text is listed but does not fail the audit, since many corpora are meant to repeat their words.
+
+    A leak, or ids that are not people, give the exit status `LEAKY`. The headline names the worst test or
+    eval panel if one leaks, and otherwise the worst panel. A panel is skewed if no random split is as far
+    from the pool, and it is more than `_SKEWED` times as far as their mean.
     """
     listed = leak_table(result)
     touched = result.touched.to_pandas()
@@ -180,7 +192,11 @@ def _leaks(result: xr.Dataset) -> Summary:
 
 
 def _suspects(result: xr.Dataset) -> Summary:
-    """Summarise the audit of a corpus: count and name the suspect ids and takes of each kind."""
+    """Summarise the audit of a corpus: count and name the suspect ids and takes of each kind.
+
+    Only flagged rows count. The details add the next ten rows of each list, and the notes count the takes
+    that could not be checked.
+    """
     found = {name: likeliest(table_of(result, name)) for name in LISTS}
     twins, strays, mixed, copies = found.values()
     pairs = [
@@ -267,7 +283,11 @@ def _questions(result: xr.Dataset) -> Questions:
 
 
 def _describe_suspect(name: str, one: pd.Series, action: str) -> tuple[str, str, list[tuple[str, int]]]:
-    """Return for one suspect the finding in words, the suggested action, and the captioned takes to play."""
+    """Return for one suspect the finding in words, the suggested action, and the captioned takes to play.
+
+    `name` is the suspect's list, and `one` is its row. `action` matters only for a stray, which is moved or
+    dropped. Each take is a caption and a position in `features`.
+    """
     may = "is probably" if one.flagged else "may be"
     if name == "twin":
         what = f"{one.speaker} {may} the same person as {one.other}"

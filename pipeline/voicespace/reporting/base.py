@@ -143,7 +143,11 @@ class Kind:
         return summary
 
     def all_tables(self, result: xr.Dataset) -> list[Table]:
-        """Return the tables that `report --tables` writes for a result."""
+        """Return the tables that `report --tables` writes for a result.
+
+        They come from `tables` if that is set. Otherwise they are the summary's tables, and of several with
+        one name only the last is kept.
+        """
         if self.tables:
             return list(self.tables(result))
         summary = self.summary(result)

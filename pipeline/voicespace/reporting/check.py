@@ -18,7 +18,10 @@ _EXAMPLES = 6
 
 
 def rows_of(result: xr.Dataset) -> pd.DataFrame:
-    """Return the takes to record, then those for which a good take has come, then the overruled rows."""
+    """Return the takes to record, then those for which a good take has come, then the overruled rows.
+
+    Each row also has the suggestion "yes", and the answer that stands in the column `ANSWER`.
+    """
     parts = []
     for name in (name for name in ("retake", "spare", "overruled") if f"{name}_id" in result):
         stored = (each for each in (*_SHOWN, "utterance", "model") if f"{name}_{each}" in result)
@@ -34,7 +37,10 @@ def rows_of(result: xr.Dataset) -> pd.DataFrame:
 
 
 def retake_table(result: xr.Dataset) -> Table:
-    """Return the table that a vendor is sent, and that `decide` reads."""
+    """Return the table that a vendor is sent, and that `decide` reads.
+
+    It has the rows of `rows_of` under `HEADERS`. `start` is left out if every take starts at 0.
+    """
     rows = rows_of(result)[list(HEADERS)]
     rows["new"] = rows.new.map({True: "new", False: ""})
     return Table("retakes", "Takes to record", rows if rows.start.any() else rows.drop(columns="start"), 2)
@@ -50,7 +56,11 @@ def completeness(result: xr.Dataset) -> Table:
 
 
 def check(result: xr.Dataset) -> Summary:
-    """Summarise `check`: count the takes to record again by reason, and name the least complete speakers."""
+    """Summarise `check`: count the takes to record again by reason, and name the least complete speakers.
+
+    The summary also says what changed since the last check. It warns of takes whose words were not checked,
+    and of faulty takes that are still used beside a good one.
+    """
     table = retake_table(result)
     speakers = completeness(result)
     rows = table.frame.head(result.sizes["retake"])

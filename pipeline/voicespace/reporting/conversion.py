@@ -43,7 +43,11 @@ def systems_of(result: xr.Dataset) -> list[str]:
 
 
 def evaluation(result: xr.Dataset) -> Table:
-    """Return a table of each system's mean scores, with paired differences from the source or each other."""
+    """Return a table of each system's mean scores, with paired differences from the source or each other.
+
+    Cells are text, with 95% margins. A score that was never measured is left out. With several systems each
+    has a row; with one system the table is transposed, so that each score has a row.
+    """
     systems = systems_of(result)
     scores = {name: own for name, own in SCORES.items() if np.isfinite(result[name].values).any()}
 
@@ -76,6 +80,8 @@ def difference_table(result: xr.Dataset) -> dict[tuple[str, str], xr.Dataset]:
     """Return the per-sentence score differences for each pair of systems.
 
     A single system is paired with the unconverted source.
+
+    The key (a, b) holds a's scores minus b's.
     """
     scores = result[list(SCORES)]
     systems = systems_of(result)
@@ -97,20 +103,30 @@ def evaluation_notes(result: xr.Dataset) -> list[str]:
 
 
 def sentence_scores(result: xr.Dataset) -> pd.DataFrame:
-    """Return an evaluation's scores with a row for each system and prompt."""
+    """Return an evaluation's scores with a row for each system and prompt.
+
+    The unconverted source counts as a system. If a recogniser was used, the transcript and the reference text
+    are included.
+    """
     texts = ["transcript", "reference_text"] if result.attrs["recogniser"] else []
     names = ["mcd", "f0_rmse", "voicing_error", "similarity", "character_error", *texts]
     return result[names].to_dataframe(["system", "prompt"]).reset_index()
 
 
 def mean_and_margin(values: Floats) -> tuple[float, float]:
-    """Return the mean of the finite values, and half the width of its 95% t-interval."""
+    """Return the mean of the finite values, and half the width of its 95% t-interval.
+
+    Both are NaN if no value is finite.
+    """
     values = values[np.isfinite(values)]
     return (float(values.mean()), float(margin(values))) if len(values) else (np.nan, np.nan)
 
 
 def _interval(values: Floats, digits: int, sign: str = "") -> str:
-    """Format the mean of the values and its 95% margin, as in "1.23 ± 0.04"."""
+    """Format the mean of the values and its 95% margin, as in "1.23 ± 0.04".
+
+    A `sign` of "+" shows the mean's sign. A missing mean is a dash, and a missing margin is left out.
+    """
     mean, half = mean_and_margin(values)
     shown = f"{mean:{sign}.{digits}f}" if np.isfinite(mean) else "–"
     return f"{shown} ± {half:.{digits}f}" if np.isfinite(half) else shown
@@ -149,7 +165,11 @@ def paper_tables(result: xr.Dataset) -> Iterator[Table]:
 
 
 def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
-    """Yield a table of each pairing's distortion, and one of its difference from the DTW baseline."""
+    """Yield a table of each pairing's distortion, and one of its difference from the DTW baseline.
+
+    The baseline is `dtw_iterated`, or else `dtw`, or else the last pairing. With a single pairing there is no
+    second table.
+    """
     measure = "MCD in dB" if result.distortion.attrs["units"] == "dB" else "Distortion"
     yield Table(
         "distortion", marked(f"{measure}, by components", result), _means(result.distortion, "components"), 3
@@ -194,6 +214,9 @@ def experiment(result: xr.Dataset) -> Summary:
     """Summarise `experiment`: name the best pairing, and give each pairing's distortion.
 
     Under the paper's protocol, its Tables 1 and 2 are part of the answer, and its other tables are details.
+
+    That needs five pairings or fewer; otherwise all the paper's tables are details. The best pairing has the
+    lowest mean distortion at any number of components.
     """
     asked = result.attrs["options"]
     means = result.distortion.mean("split")
@@ -226,7 +249,10 @@ def experiment(result: xr.Dataset) -> Summary:
 
 
 def train(model: xr.Dataset) -> Summary:
-    """Summarise `train`: say which voices the model converts, what it learned from, and where it is."""
+    """Summarise `train`: say which voices the model converts, what it learned from, and where it is.
+
+    It warns if the target has less than `_LITTLE_SPEECH_SECONDS` of speech.
+    """
     asked = model.attrs["options"]
     path = model.attrs["path"]
     seconds = model.attrs["target_seconds"]
@@ -267,7 +293,12 @@ def convert(paths: list[str]) -> Summary:
 
 
 def evaluate(result: xr.Dataset) -> Summary:
-    """Summarise `evaluate`: say whether converted speech is nearer the target than other people are."""
+    """Summarise `evaluate`: say whether converted speech is nearer the target than other people are.
+
+    A system is nearer if its lead in similarity over the nearest other person exceeds the lead's 95% margin.
+    The summary warns of too few other speakers, an uncertain lead, unvoiced readings, and a high character
+    error.
+    """
     target = result.attrs["options"]["target"]
     systems = systems_of(result)
     verdicts = {system: _is_like_target(result, system) for system in systems}
@@ -348,7 +379,10 @@ def _lead(result: xr.Dataset, system: str) -> dict[str, float]:
 
 
 def _baselines(result: xr.Dataset) -> list[str]:
-    """Return a line with two baselines of similarity: the nearest stranger and the target's own takes."""
+    """Return a line with two baselines of similarity: the nearest stranger and the target's own takes.
+
+    There is no line if no other person was compared.
+    """
     others, own = (_mean(result[name])["mean"] for name in ("others_similarity", "own_similarity"))
     target = result.attrs["options"]["target"]
     count = result.attrs["others"] + 1

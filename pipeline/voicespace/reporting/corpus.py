@@ -38,7 +38,10 @@ def corpus_summary(features: xr.Dataset) -> str:
 
 
 def describe_layout(features: xr.Dataset) -> list[str]:
-    """Return lines that name the layout, speakers and prompts found, so that a misread layout is noticed."""
+    """Return lines that name the layout, speakers and prompts found, so that a misread layout is noticed.
+
+    An empty corpus gives only the layout.
+    """
     if not features.sizes["utterance"]:
         return [f"Layout: {features.attrs['layout']}."]
     who, speakers = text_values(features.utterance_speaker).factorize(sort=True)
@@ -56,7 +59,11 @@ def describe_layout(features: xr.Dataset) -> list[str]:
 
 
 def example_takes(listing: xr.Dataset) -> list[Table]:
-    """Return a table of a few speakers and one of a few prompts, each with an example file."""
+    """Return a table of a few speakers and one of a few prompts, each with an example file.
+
+    Each table has up to `_EXAMPLES` rows, spread over the sorted names. A row also counts the takes, and the
+    speaker's prompts or the prompt's speakers.
+    """
     columns = {name: text_values(listing[f"utterance_{name}"]) for name in ("speaker", "prompt")}
     found = []
     for name, other in (("speaker", "prompt"), ("prompt", "speaker")):
@@ -191,7 +198,10 @@ KINDS = [
 
 
 def group(result: xr.Dataset) -> Summary:
-    """Summarise `group`: say how many speakers were found, and where the manifest is."""
+    """Summarise `group`: say how many speakers were found, and where the manifest is.
+
+    It warns of takes that were left out, and if the median take is shorter than `_SHORT_SECONDS`.
+    """
     takes = result.to_dataframe()
     output = result.attrs["output"]
     people = takes.groupby("speaker").duration.agg(takes="size", minutes=lambda seconds: seconds.sum() / 60)
@@ -230,7 +240,11 @@ def group(result: xr.Dataset) -> Summary:
 
 
 def script(result: xr.Dataset) -> Summary:
-    """Summarise `script`: give its length, and its coverage of phonetic units beside random scripts."""
+    """Summarise `script`: give its length, and its coverage of phonetic units beside random scripts.
+
+    It also gives the missing units, the sentences set aside, the first prompts and, if a bound is known, how
+    much cheaper a script could be.
+    """
     options = result.attrs["options"]
     units = result[["count", "pool_count", "need"]].to_dataframe()
     unit = f"{options['unit']}s"
@@ -291,7 +305,10 @@ def script(result: xr.Dataset) -> Summary:
 
 
 def export(written: pd.DataFrame) -> Summary:
-    """Summarise `export`: say what was written where, and which takes were left out or copied."""
+    """Summarise `export`: say what was written where, and which takes were left out or copied.
+
+    It also notes flagged takes and mixed sample rates, and suggests `check` if that was not run.
+    """
     about = {str(name): value for name, value in written.attrs.items()}
     frame = written[["folder", "speakers", "utterances"]].assign(minutes=written.seconds / 60)
     audio = " with their audio, checksums and a datasheet" if about["copy"] else ""

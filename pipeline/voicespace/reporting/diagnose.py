@@ -13,7 +13,11 @@ _MOST_NAMED = 5
 
 
 def diagnose(result: xr.Dataset) -> Summary:
-    """Summarise `diagnose`: give the mean score, the groups that do worse, and whom to collect more of."""
+    """Summarise `diagnose`: give the mean score, the groups that do worse, and whom to collect more of.
+
+    The answer shows at most `_MOST_FINDINGS` groups, the strongest first, and one band of each numeric
+    column. The details have every group, and the speakers without a score.
+    """
     groups = _groups(result)
     options = result.attrs["options"]
     digits = _digits(result)
@@ -60,7 +64,11 @@ def diagnose(result: xr.Dataset) -> Summary:
 
 
 def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[str]:
-    """Return sentences on how much of the scores' variance the voices explain, and whom to collect."""
+    """Return sentences on how much of the scores' variance the voices explain, and whom to collect.
+
+    If the voices explain no significant part, there is only a line that says so. Otherwise a last line names
+    the likely hardest speakers in `waiting`, the table of those without a score, if it has any.
+    """
     chance = result.chance_share.item()
     noise = f" About {chance:.0%} of that variance is noise from having few scores per speaker." * (
         chance >= 0.1
@@ -118,7 +126,10 @@ def _table(name: str, title: str, groups: pd.DataFrame, digits: int) -> Table:
 
 
 def _digits(result: xr.Dataset) -> int:
-    """Return how many decimals show the width of the mean's interval to two significant figures."""
+    """Return how many decimals show the width of the mean's interval to two significant figures.
+
+    The result is at most 8, and is 2 if the interval has no width.
+    """
     width = result.high.values[0] - result.low.values[0]
     return min(8, max(0, 1 - math.floor(math.log10(width)))) if width > 0 else 2
 

@@ -21,7 +21,10 @@ def diagnostics(distances: xr.Dataset) -> list[Table]:
 
 
 def metric_table(distances: xr.Dataset) -> Table:
-    """Return a table of each metric's reliability, its coverage of speaker pairs, and its weight."""
+    """Return a table of each metric's reliability, its coverage of speaker pairs, and its weight.
+
+    All are percentages. The weight for mirroring and splitting has its own column where it differs.
+    """
     cover, mirror = (
         goal_weights(distances.metric_weight.values, distances.manner_weight.values, mirrors=mirrors)
         for mirrors in (False, True)
@@ -70,7 +73,10 @@ def distances(matrices: xr.Dataset) -> Summary:
 
 
 def _attention(matrices: xr.Dataset) -> list[str]:
-    """Return warnings about speakers without speech, unused metrics and low reliability."""
+    """Return warnings about speakers without speech, unused metrics and low reliability.
+
+    Reliability is low if no metric that has a weight reaches `_WEAK`.
+    """
     notes = []
     if "not_speech" in matrices and len(others := matrices.speaker.values[matrices.not_speech.values]):
         notes.append(
@@ -101,7 +107,12 @@ KINDS = [
 
 
 def similar(result: xr.Dataset) -> Summary:
-    """Summarise `similar`: list the nearest speakers, and say whether any may be the same person."""
+    """Summarise `similar`: list the nearest speakers, and say whether any may be the same person.
+
+    A speaker may be the same person if at least `_OWN` of people's own takes are as far apart, and at most
+    `_STRANGERS` strangers in the pool are expected to be as near. Nothing is said of that if the distance
+    between one person's takes is unknown.
+    """
     voice = result.voice.item()
     by_model = result.attrs["by_model"]
     pitch, rate = (result.attrs["voice_traits"][name] for name in ("pitch", "rate"))

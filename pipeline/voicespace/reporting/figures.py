@@ -32,7 +32,11 @@ def sample(speakers: int, most: int = _MOST_SPEAKERS) -> Integers:
 
 
 def square(distances: xr.Dataset, metric: str, speakers: np.ndarray) -> Floats:
-    """Return one metric's symmetrised distance matrix for these speakers. Gaps get the largest distance."""
+    """Return one metric's symmetrised distance matrix for these speakers. Gaps get the largest distance.
+
+    Rows and columns follow `speakers`, which are ids. In a pool of more than `_MOST_SPEAKERS`, the distances
+    are computed from the metric's vectors if it has any.
+    """
     rows = distances.get_index("speaker").get_indexer(pd.Index(speakers))
     if distances.sizes["speaker"] > _MOST_SPEAKERS and f"{metric}_vector" in distances:
         values, scale = (distances[f"{metric}_{name}"][rows].values for name in ("vector", "hub_scale"))
@@ -49,6 +53,9 @@ def layout(distances: xr.Dataset, selection: xr.Dataset | None = None) -> tuple[
 
     The metrics are combined by their weights, which are the selection's if one is given. A large pool is
     sampled, and the chosen speakers who represent the sample are added to it.
+
+    The sample has `_MOST_SPEAKERS` speakers. The first value is the selection, or else `distances`, cut down
+    to the speakers shown. The second has a row of x and y for each of them.
     """
     pool = distances if selection is None else selection
     rows = sample(pool.sizes["speaker"])
@@ -69,7 +76,10 @@ def layout(distances: xr.Dataset, selection: xr.Dataset | None = None) -> tuple[
 
 
 def _titled_axes(ax: Axes | None, title: str, result: xr.Dataset, x: str = "", y: str = "") -> Axes:
-    """Return the axes, or new axes if None, with this title and these axis labels."""
+    """Return the axes, or new axes if None, with this title and these axis labels.
+
+    The title is marked if `result` is synthetic, and the top and right borders are hidden.
+    """
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -91,6 +101,8 @@ def trajectory(
     """Plot one coefficient over a test sentence, for the target and for the mapped source.
 
     These are the svqTree paper's Figures 2 and 3.
+
+    `mapping` is `dtw`, `svqtree_t` or `svqtree_c`. Return the axes, which are new if `ax` is None.
     """
     ax = _titled_axes(ax, f"c{coefficient} under {mapping}", experiment, "speech frame")
     frames = experiment.trajectory.sel(coefficient=coefficient)
@@ -102,7 +114,10 @@ def trajectory(
 
 
 def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Plot each coefficient's RMS, with 95% intervals over the splits (the svqTree paper's Figure 4)."""
+    """Plot each coefficient's RMS, with 95% intervals over the splits (the svqTree paper's Figure 4).
+
+    There is a line for the target, and for the source mapped by `dtw` and by `svqtree_t`.
+    """
     ax = _titled_axes(ax, "RMS of each coefficient", experiment, "coefficient")
     for space, marker in (("target", "D"), ("dtw", "o"), ("svqtree_t", "s")):
         values = experiment.rms.sel(space=space).values
@@ -116,7 +131,10 @@ def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axes | None = None) -> Axes:
-    """Plot each pairing's distortion with its 95% interval, by default for the largest mixture."""
+    """Plot each pairing's distortion with its 95% interval, by default for the largest mixture.
+
+    `components` chooses the mixture by its size. Each pairing is a horizontal bar, with the best at the top.
+    """
     values = experiment.distortion.sel(components=components or experiment.components.values[-1])
     measure = "MCD, dB" if values.attrs["units"] == "dB" else "distortion"
     ax = _titled_axes(
@@ -135,7 +153,10 @@ def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axe
 
 
 def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Plot the percentage of DTW pairs that still share a node of the svqTree at each depth."""
+    """Plot the percentage of DTW pairs that still share a node of the svqTree at each depth.
+
+    The line is the mean over the splits. Two points show flat pairings of 2 and 4 classes.
+    """
     ax = _titled_axes(ax, "DTW pairs kept", experiment, "depth", "%")
     ax.plot(
         experiment.level,
@@ -153,7 +174,10 @@ def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
-    """Plot the quality of the selection and its candidates over a histogram of random selections."""
+    """Plot the quality of the selection and its candidates over a histogram of random selections.
+
+    `metric` defaults to the selection's first. Return the axes, which are new if `ax` is None.
+    """
     one = selection.sel(metric=metric or selection.metric.values[0])
     ax = _titled_axes(
         ax, f"Lists under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
@@ -178,7 +202,10 @@ def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes |
 
 
 def methods(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Plot a heat map of the z-score of each method's selection under each metric."""
+    """Plot a heat map of the z-score of each method's selection under each metric.
+
+    The methods are sorted with the best objective at the top. A missing z-score is shown as 0.
+    """
     ax = _titled_axes(ax, "z-scores", selection)
     z = selection.candidate_z_score.sortby(selection.candidate_objective).fillna(0)
     limit = float(np.abs(z).max()) or 1
@@ -192,7 +219,10 @@ def methods(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Plot how many chosen speakers represent clusters of each size (the Neologos paper's Figure 1)."""
+    """Plot how many chosen speakers represent clusters of each size (the Neologos paper's Figure 1).
+
+    There is a line for each metric.
+    """
     ax = _titled_axes(ax, "Cluster sizes", selection, "speakers in the cluster", "clusters")
     sizes = selection.cluster_size.isel(speaker=selection.selected.values)
     for row, marker in zip(sizes, "os^Dv" * len(sizes), strict=False):
@@ -212,7 +242,10 @@ def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Axes:
-    """Plot an attribute's distribution in the pool and the selection (the Neologos paper's Figure 2)."""
+    """Plot an attribute's distribution in the pool and the selection (the Neologos paper's Figure 2).
+
+    `name` is a column of the speaker table. Each of its groups has two bars, in percent of the speakers.
+    """
     ax = _titled_axes(ax, name, selection, "% of speakers")
     groups = selection.isel(group=selection.group_attribute.values == name)
     rows = np.arange(groups.sizes["group"])
@@ -247,7 +280,11 @@ def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Plot the speakers on a 2-D map of their distances, each joined to their nearest chosen speaker."""
+    """Plot the speakers on a 2-D map of their distances, each joined to their nearest chosen speaker.
+
+    A pool of more than `_MOST_SPEAKERS` is sampled. The chosen speakers are named if at most `_MOST_NAMES`
+    are shown.
+    """
     ax = _titled_axes(ax, "Voice space", selection)
     shown, points = layout(distances, selection)
     speakers = shown.speaker.values
@@ -285,6 +322,9 @@ def distance_matrix(
     """Plot one metric's distance matrix, ordered so that similar speakers are adjacent.
 
     Given a selection, each chosen speaker's cluster forms one block.
+
+    `metric` defaults to the first. At most `_MOST_ROWS` evenly spaced speakers are shown, and the colours
+    span the 1st to the 99th percentile.
     """
     metric = metric or distances.metric.values[0]
     ax = _titled_axes(ax, f"{metric} distances", distances, "speakers, in cluster order")

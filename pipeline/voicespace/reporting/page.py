@@ -92,7 +92,10 @@ class Contents:
             yield from example.values()
 
     def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Yield the CSV file name and the data of every table in the report."""
+        """Yield the CSV file name and the data of every table in the report.
+
+        A `changed` result gives only its table of speakers. The curve, if any, comes last as `coverage.csv`.
+        """
         for kind in kinds().values():
             for result in self.results.get(kind.name, ()):
                 yield from ((self.file_name(result, each), each.frame) for each in kind.all_tables(result))
@@ -107,7 +110,11 @@ class Contents:
         return Table("", "", result[name].to_series().reset_index())
 
     def file_name(self, result: xr.Dataset, table: Table) -> str:
-        """Return a table's CSV file name. It starts with the result's name, unless that is a main result."""
+        """Return a table's CSV file name. It starts with the result's name, unless that is a main result.
+
+        A main result is the curve, or the first features, distances, audit or selection. Characters other
+        than letters, digits, `_` and `-` become `-`, and only the last 200 are kept.
+        """
         kind = result.attrs["kind"]
         is_main = kind in ("features", "distances", "audit", "selection") and (
             result is self.curve
@@ -173,6 +180,9 @@ class People:
         """Split a sentence into pieces, of which every second one is a speaker's id.
 
         Summaries list ids after a colon. Before it, a number is a count even where it could be an id.
+
+        With `after_colon`, ids are recognised only from a colon to the next full stop. Without it, they are
+        recognised anywhere. The first piece is always plain text.
         """
         pieces = [""]
         may_be_id = not after_colon
@@ -186,7 +196,10 @@ class People:
 
     @cached_property
     def points(self) -> dict[str, list[float]]:
-        """The (x, y) position of each speaker on the map, in the picture's units, from left to right."""
+        """The (x, y) position of each speaker on the map, in the picture's units, from left to right.
+
+        It is empty without distances, and has only a sample of a large pool. Each speaker gets a card.
+        """
         if (distances := self._contents.first("distances")) is None:
             return {}
         shown, points = figures.layout(distances, self._selection)
@@ -198,7 +211,11 @@ class People:
 
     @cached_property
     def colours(self) -> dict[str, list[Any]]:
-        """For each column, trait or score that can colour the map: its value at each of the `points`."""
+        """For each column, trait or score that can colour the map: its value at each of the `points`.
+
+        A column is left out if it has one value, or is not numeric and has more than `_MOST_COLOURS`. Numbers
+        have four significant figures, and a missing value is None.
+        """
         columns = {str(name): column for name, column in self._contents.speakers.items()}
         for kind in kinds().values():
             for result in self._contents.results.get(kind.name, ()) if kind.colours else ():
@@ -232,7 +249,10 @@ class People:
         return places
 
     def _role_in_selection(self, speaker: str) -> dict[str, Any]:
-        """Return the fields of a speaker's card that describe their role in the selection."""
+        """Return the fields of a speaker's card that describe their role in the selection.
+
+        There are none if there is no selection, or the speaker is not in its pool.
+        """
         if self._selection is None or speaker not in self._selection_table.index:
             return {}
         row: Any = self._selection_table.loc[speaker]
@@ -260,7 +280,10 @@ def _text(value: Any) -> str:
 
 
 def render(contents: Contents, clip_folder: str | None) -> str:
-    """Return the report as HTML. Its clips are linked in `clip_folder`, or embedded if that is None."""
+    """Return the report as HTML. Its clips are linked in `clip_folder`, or embedded if that is None.
+
+    Nothing is written: the caller saves the page and any linked clips.
+    """
     environment = jinja2.Environment(
         loader=(loader := jinja2.PackageLoader("voicespace.reporting", "templates")),
         autoescape=True,
@@ -325,6 +348,9 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
     """Return remarks on the attributes whose distribution in a selection or panel is unlike the pool's.
 
     `counts` has its number of speakers in each group. Attributes with `--match` or a quota are skipped.
+
+    An attribute gets one remark, on its most unequal group, if that group's share differs by at least `_SKEW`
+    with a binomial probability under `_CHANCE`. `name` is what the remark calls the selection or panel.
     """
     options = result.attrs["options"]
     groups = pd.DataFrame(
@@ -351,7 +377,11 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
 def _draw(
     figure: Callable[..., Any], *results: Any, width: float = 4.2, height: float = 3.0, **options: Any
 ) -> dict[str, str]:
-    """Draw a plot, narrow enough for a phone, and return its SVG data URL and its title."""
+    """Draw a plot, narrow enough for a phone, and return its SVG data URL and its title.
+
+    `figure` is called with the `results` and `options`. The size is in inches, and the keys are `image` and
+    `title`.
+    """
     canvas = Figure(figsize=(width, height), layout="constrained")
     buffer = io.BytesIO()
     # The browser sets the text, so a glyph that Matplotlib's font lacks does not matter.

@@ -36,7 +36,10 @@ _AIMS = {
 
 
 def goal_of(selection: xr.Dataset) -> str:
-    """Return the name of the goal that a selection was made for, such as `cover`."""
+    """Return the name of the goal that a selection was made for, such as `cover`.
+
+    A selection that records no goal gives `cover`.
+    """
     return str(selection.attrs.get("options", {}).get("goal", "cover"))
 
 
@@ -61,7 +64,11 @@ def verdict(selection: xr.Dataset) -> str:
 
 
 def ranking(selection: xr.Dataset) -> str:
-    """Return sentences that compare a selection with random selections and with the best possible."""
+    """Return sentences that compare a selection with random selections and with the best possible.
+
+    The percentage beaten is the lowest over the metrics, rounded down. The gap to the best possible is given
+    only if it is known. The text is empty if there is no comparison with random selections.
+    """
     sentences = []
     if np.isfinite(fom := selection.fom.values).any():
         # Rounded down and the gap up, so that neither claims more than holds.
@@ -82,7 +89,11 @@ def ranking(selection: xr.Dataset) -> str:
 
 
 def call_sheet(selection: xr.Dataset) -> Table:
-    """Return a table of the chosen speakers, with how many each represents, attributes and reserves."""
+    """Return a table of the chosen speakers, with how many each represents, attributes and reserves.
+
+    Only the first three columns of the speaker table are shown. If several speakers have the same first
+    reserve, a further column says so.
+    """
     served = pd.Series(selection.overall_reference.values).value_counts()
     chosen = selection.isel(speaker=selection.selected.values)
     columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
@@ -111,7 +122,10 @@ def scores(selection: xr.Dataset) -> Table:
 
 
 def candidates(selection: xr.Dataset) -> Table:
-    """Return a table of each method's candidate selection, with its Figures of Merit, the best first."""
+    """Return a table of each method's candidate selection, with its Figures of Merit, the best first.
+
+    The last column is the percentage by which a candidate's objective exceeds the selection's.
+    """
     columns = {f"FOM {fom.metric.item()}": np.floor(100 * fom) / 100 for fom in selection.candidate_fom.T}
     excess = 100 * (selection.candidate_objective / (selection.objective.item() or 1) - 1)
     frame = frame_of({"method": selection.candidate, **columns, "% above the chosen": excess})
@@ -136,7 +150,10 @@ def groups(selection: xr.Dataset) -> Table:
 
 
 def worst_served(selection: xr.Dataset) -> Table:
-    """Return a table of the five unchosen speakers whom the selection covers worst."""
+    """Return a table of the five unchosen speakers whom the selection covers worst.
+
+    Only speakers in the population count. Each row has the speaker's reference and coverage, the worst first.
+    """
     coverage = overall(selection, "speaker_coverage")
     frame = frame_of(
         {"speaker": selection.speaker, "reference": selection.overall_reference, "coverage %": coverage}
@@ -147,7 +164,11 @@ def worst_served(selection: xr.Dataset) -> Table:
 
 
 def curve(selections: xr.Dataset) -> Table:
-    """Return a table of coverage against the number chosen, from selections concatenated along `n`."""
+    """Return a table of coverage against the number chosen, from selections concatenated along `n`.
+
+    Each row also has the range of random selections, the coverage of the unchosen speakers, and the number of
+    random speakers that would do as well.
+    """
     band = overall(selections, "random_coverage")
     sizes = selections.random_equivalent
     columns = {
@@ -164,7 +185,11 @@ def curve(selections: xr.Dataset) -> Table:
 
 
 def select(selection: xr.Dataset) -> Summary:
-    """Summarise `select`: list the chosen speakers, and say how much better they are than random ones."""
+    """Summarise `select`: list the chosen speakers, and say how much better they are than random ones.
+
+    It also notes speakers who were passed over, possible twins, and chosen speakers who are worth a listen.
+    Selections of several sizes get a table of coverage against size instead.
+    """
     if "n" in selection.dims:
         return _several_sizes(selection)
     chosen = ids_of(selection, "selected")
@@ -204,7 +229,10 @@ def select(selection: xr.Dataset) -> Summary:
 
 
 def gain(selection: xr.Dataset) -> str:
-    """Return sentences on how many random speakers the selection is worth, and how it covers the rest."""
+    """Return sentences on how many random speakers the selection is worth, and how it covers the rest.
+
+    The text is empty if the selection was not compared with random selections.
+    """
     if not selection.random_equivalent or np.isnan(selection.fom).all():
         return ""
     size = selection.random_equivalent.item()
@@ -224,7 +252,11 @@ def gain(selection: xr.Dataset) -> str:
 
 
 def counted(result: xr.Dataset) -> str:
-    """Return a sentence with each metric's weight and the unused metrics, or "" for a single metric."""
+    """Return a sentence with each metric's weight and the unused metrics, or "" for a single metric.
+
+    Weights are percentages of their sum, the largest first. A single metric is described if others were left
+    out.
+    """
     left_out = result.attrs.get("not_counted", [])
     if result.sizes["metric"] == 1 and not left_out:
         return ""
@@ -236,7 +268,10 @@ def counted(result: xr.Dataset) -> str:
 
 
 def _several_sizes(selections: xr.Dataset) -> Summary:
-    """Summarise selections of several sizes, with a table of coverage against size."""
+    """Summarise selections of several sizes, with a table of coverage against size.
+
+    The weights and the notes are those of the largest selection.
+    """
     each = {
         int(n): selections.sel(n=int(n)).assign_attrs(attrs)
         for n, attrs in selections.attrs["stores"].items()
@@ -252,7 +287,10 @@ def _several_sizes(selections: xr.Dataset) -> Summary:
 
 
 def _changes(selection: xr.Dataset) -> list[str]:
-    """Return lines on who joined and left a kept selection, and how it compares with a fresh one."""
+    """Return lines on who joined and left a kept selection, and how it compares with a fresh one.
+
+    There are no lines unless the selection kept an earlier one. Speakers who left the pool count as out.
+    """
     if "fresh_objective" not in selection.data_vars:
         return []
     before = selection.attrs["options"]["keep"]
@@ -276,7 +314,10 @@ def _changes(selection: xr.Dataset) -> list[str]:
 
 
 def _population(selection: xr.Dataset) -> list[str]:
-    """Return lines that say how well a selection covers the speakers named by `--population`."""
+    """Return lines that say how well a selection covers the speakers named by `--population`.
+
+    The second line names those far from every chosen speaker. There are no lines without a population.
+    """
     if "own_size" not in selection.data_vars:
         return []
     coverage, random, best = (
@@ -301,7 +342,10 @@ def _population(selection: xr.Dataset) -> list[str]:
 
 
 def _length(selection: xr.Dataset) -> str:
-    """Return a sentence with the chosen speakers' total length of audio, or "" if none was asked for."""
+    """Return a sentence with the chosen speakers' total length of audio, or "" if none was asked for.
+
+    A second sentence says so if the length that was asked for is missed by more than 2%.
+    """
     if "total_duration" not in selection.data_vars:
         return ""
     seconds = selection.total_duration.item()

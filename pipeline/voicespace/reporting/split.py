@@ -32,7 +32,11 @@ def random_equivalents(split: xr.Dataset) -> np.ndarray:
 
 
 def panel_table(split: xr.Dataset) -> Table:
-    """Return a table of each panel's speakers, amount of speech and representativeness."""
+    """Return a table of each panel's speakers, amount of speech and representativeness.
+
+    Takes, speech and prompts are shown only if the split has them. Amounts are in hours if there are more
+    than five hours of speech, and otherwise in minutes.
+    """
     columns = {"panel": split.panel_name, "speakers": split.panel_size}
     if "label_takes" in split.data_vars:
         columns["takes"] = split.panel_takes
@@ -56,7 +60,10 @@ def panel_groups(split: xr.Dataset) -> Table:
 
 
 def label_shares(split: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
-    """Return each class's percentage of the takes: in the pool, and in each panel."""
+    """Return each class's percentage of the takes: in the pool, and in each panel.
+
+    The percentages add up to 100 within each label column.
+    """
     same = xr.DataArray(
         split.label_column.values[:, None] == split.label_column.values, dims=["all", "label"]
     )
@@ -78,7 +85,10 @@ def panel_labels(split: xr.Dataset) -> Table:
 
 
 def _by_panel(columns: dict[str, xr.DataArray], values: xr.DataArray) -> pd.DataFrame:
-    """Return a DataFrame of `columns`, followed by a column of `values` for each panel."""
+    """Return a DataFrame of `columns`, followed by a column of `values` for each panel.
+
+    A panel whose name is already a column is headed "NAME panel".
+    """
     names = (f"{name} panel" if name in columns else name for name in values.panel_name.values)
     return frame_of(columns | dict(zip(names, values, strict=True)))
 
@@ -91,7 +101,12 @@ def split_table(split: xr.Dataset) -> pd.DataFrame:
 
 
 def split(result: xr.Dataset) -> Summary:
-    """Summarise `split`: give the panels' sizes and balance, and warn of speakers or takes left out."""
+    """Summarise `split`: give the panels' sizes and balance, and warn of speakers or takes left out.
+
+    It also notes twins, and classes that a panel lacks. The tables of groups and labels are part of the
+    answer only if they are small (`_MOST_GROUPS`, `_MOST_LABELS`, `_MOST_PANELS`), and are always among the
+    details.
+    """
     names = result.panel_name.values.tolist()
     options = result.attrs["options"]
     members = {name: ids_of(result, result.panel.values == name) for name in names}
@@ -153,7 +168,10 @@ def _arrivals(result: xr.Dataset) -> list[str]:
 
 
 def _imbalances(result: xr.Dataset) -> list[str]:
-    """Return lines that name the largest imbalance between a panel and the pool, in speakers and takes."""
+    """Return lines that name the largest imbalance between a panel and the pool, in speakers and takes.
+
+    The line on speakers needs a matched attribute, and the line on takes needs labels.
+    """
     lines = []
     matched = result.isel(group=np.isin(result.group_attribute, list(result.attrs["options"]["match"])))
     if matched.sizes["group"]:
@@ -209,7 +227,10 @@ def _twins_together(result: xr.Dataset) -> list[str]:
 
 
 def _prompts_apart(result: xr.Dataset) -> list[str]:
-    """Return a line that says how much speech is dropped to give each panel its own prompts."""
+    """Return a line that says how much speech is dropped to give each panel its own prompts.
+
+    There is no line if the prompts were not split.
+    """
     if "prompt_panel" not in result.data_vars:
         return []
     dropped = result.dropped_speech.sum().item()

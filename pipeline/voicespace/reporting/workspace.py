@@ -15,7 +15,10 @@ def report(path: str) -> Summary:
 
 
 def status(rows: pd.DataFrame) -> Summary:
-    """Summarise `status`: say how many results are current, and list each with its state."""
+    """Summarise `status`: say how many results are current, and list each with its state.
+
+    Superseded and unfinished results are listed, but not counted.
+    """
     named = rows[~rows.state.isin(["superseded", "unfinished"])]
     behind = named[named.state != "current"]
     if rows.empty:
@@ -51,7 +54,11 @@ def decide(added: pd.DataFrame) -> Summary:
 
 
 def _removal(receipt: dict[str, Any]) -> Summary:
-    """Summarise the receipt of a speaker's removal."""
+    """Summarise the receipt of a speaker's removal.
+
+    It says what was removed or would be, what becomes of each result and output, and what is left for the
+    user. It warns of ids that may be the same person.
+    """
     if not receipt["speakers"]:
         return Summary(["They have been removed already."], data=receipt)
     who = f"{', '.join(receipt['speakers'])}: {receipt['takes']} takes and {receipt['decisions']} decisions"
@@ -96,7 +103,11 @@ def clean(found: pd.DataFrame) -> Summary:
 
 
 def run(results: list[tuple[str, Any]] | pd.DataFrame) -> Summary:
-    """Summarise `run`: join the summaries of its commands, or for a dry run list what is left to compute."""
+    """Summarise `run`: join the summaries of its commands, or for a dry run list what is left to compute.
+
+    `results` has each command's name and result, or is the table of a dry run. A repeated note is given once,
+    each `Remark` moves to the details, and the exit status is the highest of the commands'.
+    """
     if isinstance(results, pd.DataFrame):
         waiting = (results.state != "done").sum()
         lines = [f"{name}: {state}" for name, state in results.to_numpy()]

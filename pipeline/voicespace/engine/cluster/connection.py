@@ -50,6 +50,9 @@ def open_workers(cluster: Cluster) -> Iterator[Workers]:
     """Connect to the cluster or start it, and yield its workers.
 
     A cluster that is started here uses TLS keys that no one else holds.
+
+    A scheduler's address or file is joined, and left running afterwards. Otherwise SLURM jobs or local
+    processes are started, and stopped when the block ends.
     """
     from distributed import Client
 
@@ -80,7 +83,11 @@ def open_workers(cluster: Cluster) -> Iterator[Workers]:
 
 @contextmanager
 def _local_cluster(workers: int | None, scheduler: dict[str, Any]) -> Iterator[Any]:
-    """Start a Dask cluster of single-threaded processes on this machine, and yield it."""
+    """Start a Dask cluster of single-threaded processes on this machine, and yield it.
+
+    `workers` of None gives one process a core. The cluster listens on loopback with TLS, and has no memory
+    limit. `scheduler` holds the scheduler's keyword arguments.
+    """
     import dask
     from distributed import LocalCluster
 
@@ -107,7 +114,11 @@ def _local_cluster(workers: int | None, scheduler: dict[str, Any]) -> Iterator[A
 
 
 def _join(cluster: Cluster) -> "Client":
-    """Return a client of a running scheduler, given by address or file. TLS follows Dask's configuration."""
+    """Return a client of a running scheduler, given by address or file. TLS follows Dask's configuration.
+
+    Raise `ClusterError` if the file does not appear within `cluster.wait_seconds`, or the scheduler cannot be
+    reached.
+    """
     from distributed import Client
 
     file = cluster.scheduler_file
@@ -188,6 +199,10 @@ def run(
     """Call each function, here or on a worker, and return the results in order.
 
     `needs` are files that a worker must be able to see. `on_threads` keeps the work in this process.
+
+    Within a connection, workers are used if they were asked for or are running already, or if there are more
+    than `MOST_TASKS_ON_THREADS` calls and several cores. Otherwise the calls run on threads. Progress is
+    shown under `label`, and the first error is raised.
     """
     if not calls:
         return []

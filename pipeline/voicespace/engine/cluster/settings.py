@@ -64,10 +64,16 @@ class Cluster:
 
     @property
     def asks_for_workers(self) -> bool:
-        """Whether even short work must go to workers."""
+        """Whether even short work must go to workers.
+
+        It must if any setting other than `worker_timeout` is given.
+        """
         return any((self.workers, self.scheduler, self.scheduler_file, self.slurm, self.dashboard))
 
     @property
     def wait_seconds(self) -> float:
-        """How long to wait while there is no worker. The default on SLURM is an hour."""
+        """How long to wait while there is no worker. The default on SLURM is an hour.
+
+        That is `worker_timeout` if it is given. Elsewhere the default is `WORKER_TIMEOUT` seconds.
+        """
         return self.worker_timeout or (3600.0 if self.slurm else WORKER_TIMEOUT)

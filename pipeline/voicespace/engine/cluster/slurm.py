@@ -40,6 +40,9 @@ def slurm_cluster(
     """Start a scheduler, and keep its worker jobs in the SLURM queue during a `with` block.
 
     Yield the Dask cluster, and a function that raises `ClusterError` once its jobs keep failing.
+
+    Jobs that end are replaced, and all are cancelled when the block ends. `scheduler` holds the scheduler's
+    options, and `preload` is code that each worker runs at its start.
     """
     with _temporary_keys() as security, _scheduler(slurm, scheduler, preload, security) as cluster:
         logs = os.path.abspath(slurm.log_directory or ".")
@@ -81,7 +84,11 @@ def _temporary_keys() -> Iterator[Security]:
 
 
 def _scheduler(slurm: Slurm, options: dict[str, Any], preload: str, security: Security) -> Any:
-    """Create a dask-jobqueue `SLURMCluster` with these settings. It submits no jobs."""
+    """Create a dask-jobqueue `SLURMCluster` with these settings. It submits no jobs.
+
+    The log folder is created if one is given. Raise `ClusterError` if `sbatch` is not on the PATH, and
+    `InputError` if the settings cannot be used.
+    """
     jobqueue = require("dask_jobqueue", extra="slurm")
     if shutil.which("sbatch") is None:
         raise ClusterError("sbatch is not on the PATH. Run this on a node that can submit SLURM jobs.")
@@ -147,7 +154,10 @@ class _Jobs(SchedulerPlugin):
 
     @property
     def _has_given_up(self) -> bool:
-        """Whether too many jobs in a row have failed for more to be submitted."""
+        """Whether too many jobs in a row have failed for more to be submitted.
+
+        The limit is `_TRIES` failures for each wanted job.
+        """
         return len(self._failures) >= _TRIES * self._wanted
 
     def check(self) -> None:
@@ -156,7 +166,10 @@ class _Jobs(SchedulerPlugin):
             raise ClusterError(f"{self._failures[-1]} Then run the command again: finished work is kept.")
 
     def top_up(self) -> None:
-        """Submit jobs with sbatch until the wanted number is queued or running."""
+        """Submit jobs with sbatch until the wanted number is queued or running.
+
+        Raise `ClusterError` if SLURM refuses a job.
+        """
         while len(self._jobs) < self._wanted:
             name = next(self._names)
             with tempfile.NamedTemporaryFile("w", suffix=".sh") as script:
@@ -169,7 +182,12 @@ class _Jobs(SchedulerPlugin):
             self._jobs[name] = _Job(number[1] or number[2])
 
     def tend(self) -> None:
-        """Replace the jobs whose workers have gone, and those that left the queue without bringing any."""
+        """Replace the jobs whose workers have gone, and those that left the queue without bringing any.
+
+        A job is cancelled once it has had no worker for Dask's `lost-worker-timeout`. Otherwise the queue is
+        checked only every `SECONDS_BETWEEN_QUERIES`. A refused job is logged and counted as a failure, and no
+        job is submitted after too many failures.
+        """
         now = time.monotonic()
         workers = list(self._cluster.scheduler_info["workers"].values())
         connected = {_job_of(worker["name"]) for worker in workers}

@@ -38,7 +38,10 @@ _QUEUED_PER_THREAD = 8
 
 
 def progress(label: str, total: int) -> AbstractContextManager[Callable[[], None]]:
-    """Return a context manager that shows progress, and yields a function to call as each task ends."""
+    """Return a context manager that shows progress, and yields a function to call as each task ends.
+
+    It draws a bar if standard error is a terminal and warnings are enabled. Otherwise it logs lines.
+    """
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     return (_progress_bar if on_terminal and log.isEnabledFor(logging.WARNING) else _progress_lines)(
         label, total
@@ -59,7 +62,10 @@ def _progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _progress_lines(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function that counts a finished task, and now and then logs the progress and time left."""
+    """Yield a function that counts a finished task, and now and then logs the progress and time left.
+
+    A line is logged at most every `SECONDS_BETWEEN_LINES`, and none for the last task.
+    """
     started = reported = time.monotonic()
     done = 0
 
@@ -78,6 +84,8 @@ def one_blas_thread() -> AbstractContextManager[object]:
     """Limit BLAS to one thread, until the returned context manager exits.
 
     On another number of threads BLAS sums in another order, which would change the last bits of a result.
+
+    The limit starts with the call itself, and applies to OpenMP too.
     """
     limit: AbstractContextManager[object] = _thread_pools().limit(limits=1)
     return limit
@@ -104,6 +112,8 @@ def seldom_collecting() -> Iterator[None]:
     """Run Python's garbage collector less often within a `with` block.
 
     Commands make many objects and hardly any reference cycles.
+
+    The threshold rises to at least `_OBJECTS_BETWEEN_COLLECTIONS`. A threshold of 0 stays 0.
     """
     before = gc.get_threshold()
     gc.set_threshold(max(before[0], _OBJECTS_BETWEEN_COLLECTIONS) if before[0] else 0)
@@ -117,6 +127,8 @@ def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], No
     """Run the calls on a pool of threads, and pass each index and result to `keep` as it finishes.
 
     The first error stops the remaining calls.
+
+    That error is raised once the running calls have ended. There is at most one thread a core.
     """
     from multiprocessing.pool import ThreadPool
 
@@ -149,6 +161,9 @@ class Workers:
         """Run the calls on the workers, and pass each index and result to `keep` as it finishes.
 
         Every worker must have this version of voicespace, and must see the files in `needs`.
+
+        Raise `ClusterError` if a worker does not, if there is no worker for `wait_seconds`, if a task keeps
+        killing workers, or if the scheduler is lost. A call's own error is raised as it is.
         """
         from distributed import KilledWorker
         from distributed.client import ClosedClientError
@@ -215,7 +230,10 @@ class Workers:
 
 
 def _perform(call: bytes, version: str, paths: list[str]) -> Any:
-    """Run a pickled call on a worker, after checking the worker's version and its access to `paths`."""
+    """Run a pickled call on a worker, after checking the worker's version and its access to `paths`.
+
+    Return the call's result, or raise `ClusterError` if the check fails. BLAS stays limited to one thread.
+    """
     from distributed.protocol import pickle
 
     # A worker may have joined after the check at the start.
@@ -230,6 +248,8 @@ def _worker_check(version: str, paths: list[str]) -> Callable[[], str | None]:
     """Return a function that says what is wrong with the worker that runs it, or returns None.
 
     It is a closure so that it is pickled whole, and runs even on a worker without voicespace.
+
+    The worker must have this `version` of voicespace, and must see every one of `paths`.
     """
 
     def inspect() -> str | None:
