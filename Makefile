@@ -12,7 +12,7 @@ demo: $(VENV)/core
 
 test: $(VENV)/dev
 	$(BIN)/pytest -n 2 -m "not slow"
-	@echo "Skipped: the slow tests, with a separate scheduler, SLURM, S3 and faults. Run make test-slow."
+	@echo "Skipped: the slow tests, with long runs of commands, clusters, S3 and faults. Run make test-slow."
 
 test-slow: $(VENV)/neural
 	$(BIN)/pytest -n 2 -m slow

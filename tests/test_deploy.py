@@ -35,6 +35,7 @@ def test_compose_publishes_nothing():
         assert_is_a_command(service["command"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_kubernetes_manifest_is_valid_and_private():
     cluster, job, policy = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())

@@ -22,7 +22,13 @@ def blocks(page):
     return re.findall(r"^```(sh|console|python|toml)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
+# The README runs with the quick tests, and the other pages with the slow ones.
+EXAMPLES = [
+    pytest.param(page, marks=[pytest.mark.slow] * (page != PAGES[0])) for page in filter(blocks, PAGES)
+]
+
+
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":

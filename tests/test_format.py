@@ -20,6 +20,7 @@ def unpacked(version, folder):
     return folder / "workspace"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "kinds"), [(1, 8), (2, 11), (3, 10)])
 def test_every_variable_of_every_result_opens_as_it_was_written(version, kinds, tmp_path):
     stored = unpacked(version, tmp_path)
@@ -31,12 +32,14 @@ def test_every_variable_of_every_result_opens_as_it_was_written(version, kinds, 
         assert {variable: fingerprint(result[variable]) for variable in variables} == variables, name
 
 
+@pytest.mark.slow
 def test_work_can_go_on_from_format_1(tmp_path):
     stored = unpacked(1, tmp_path)
     assert vs.select(stored, 1, random_lists=10).sizes["metric"] == 4
     assert vs.report(stored, audio=False) == str(stored / "report.html")
 
 
+@pytest.mark.slow
 def test_work_can_go_on_from_format_2_and_its_decisions_hold(tmp_path):
     stored = unpacked(2, tmp_path)
     panels, wave = vs.open_result(stored, "split").panel, vs.open_result(stored, "selection/wave").selected
@@ -60,6 +63,7 @@ def test_reading_an_earlier_workspace_shows_its_decisions_and_writes_none(versio
     assert not (stored / "decisions").exists()
 
 
+@pytest.mark.slow
 def test_the_decisions_of_format_3_enter_the_log_and_follow_their_audio(tmp_path):
     stored, corpus = unpacked(3, tmp_path), tmp_path / "corpus"
     before = vs.takes(stored).set_index("take")
@@ -102,6 +106,7 @@ def test_a_model_of_format_2_converts_with_the_vocoder(tmp_path):
     assert soundfile.read(said)[0].std() > 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_earlier_workspace_takes_arrivals(version, corpus, tmp_path):
     stored, recordings = unpacked(version, tmp_path), tmp_path / "corpus"

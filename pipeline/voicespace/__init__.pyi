@@ -182,6 +182,9 @@ def demo(
 ) -> list[tuple[str, Any]]:
     """Synthesise 40 speakers; audit, choose and split them; convert one voice; and write the report.
 
+    It runs synth, ingest, distances, audit, select, split, export (as Lhotse manifests), experiment and
+    report. It refuses a workspace that holds real speech.
+
     Args:
         workspace: The study's folder, or an s3:// address.
         seed: Seed of all random choices.
@@ -753,7 +756,7 @@ def select(
         goal: cover is near everyone on average, mirror is distributed like the pool, and worst leaves nobody
             far away. Default: cover, or the kept selection's goal. Choose from cover, mirror, worst.
         include: These speakers must be selected: ids, a file of ids, or COLUMN=VALUE.
-        keep: Start from an earlier selection, with its goal and rules, and replace the fewest speakers.Give
+        keep: Start from an earlier selection, with its goal and rules, and replace the fewest speakers. Give
             its name, its table, or ids.
         reset: Forget the goal and rules of the kept selection.
         afresh: Choose anew. By default, the earlier selection of this name is continued.

@@ -14,6 +14,7 @@ from voicestore.store.workspace import Workspace
 DAMAGE = {"flipped": flip_a_bit, "deleted": Path.unlink, "emptied": lambda file: file.write_bytes(b"")}
 
 
+@pytest.mark.slow
 def test_plain_xarray_opens_every_store_and_every_variable_is_described(study, corpus):
     for name, path in vs.status(study)[["name", "path"]].values:
         plain, opened = xr.open_zarr(path).load(), vs.open_result(study, name)
@@ -88,6 +89,7 @@ def test_correcting_the_speaker_table_outdates_the_selection_alone(workspace, co
     assert "the speaker table has changed" in vs.open_result(workspace, "selection").attrs["changes"][0]
 
 
+@pytest.mark.slow
 def test_changed_audio_outdates_all_that_came_from_it(small, tmp_path):
     vs.ingest(small, workspace := tmp_path / "w")
     before = vs.distances(workspace, metrics="gmm").load()

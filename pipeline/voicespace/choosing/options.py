@@ -150,7 +150,7 @@ class SelectOptions(ChoosingOptions):
     )
     keep: Annotated[PathLike | Sequence[str] | xr.Dataset | None, _CHECKED_LATER] = option(
         None,
-        "Start from an earlier selection, with its goal and rules, and replace the fewest speakers."
+        "Start from an earlier selection, with its goal and rules, and replace the fewest speakers. "
         "Give its name, its table, or ids.",
         "LIST...",
     )

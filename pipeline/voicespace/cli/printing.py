@@ -115,9 +115,9 @@ class Printer(logging.Handler):
         sys.stdout.flush()
 
     def _for_terminal(self, text: str) -> str:
-        """Return a text for the terminal, with long ids abbreviated unless `verbose` is set.
+        """Return a text with its control characters spelt out and, unless `verbose`, long ids abbreviated.
 
-        An id of 64 or more letters and digits keeps its first 12, unless it is part of a path.
+        An id of 64 or more letters and digits becomes its first 12 and "…", unless it is part of a path.
         """
         return printable(text if self.verbose else _LONG_ID.sub(r"\1…", text))
 

@@ -29,6 +29,9 @@ class DemoOptions(Options):
 def demo(options: DemoOptions) -> list[tuple[str, Any]]:
     """Synthesise 40 speakers; audit, choose and split them; convert one voice; and write the report.
 
+    It runs synth, ingest, distances, audit, select, split, export (as Lhotse manifests), experiment and
+    report. It refuses a workspace that holds real speech.
+
     Returns:
         Each stage's name and result.
 

@@ -63,7 +63,10 @@ class Standing:
 
     @cached_property
     def _choices(self) -> Choices:
-        """The log's standing decisions about this split or selection."""
+        """The log's standing decisions about this split or selection.
+
+        Their `pool`, which serves a workspace without audio, is the speakers whom those decisions name.
+        """
         choices = Choices(self.workspace, self.name)
         return replace(choices, pool=choices.rows(PANEL if self.is_split else SELECTION).speaker.unique())
 
@@ -215,7 +218,7 @@ class Standing:
 
     @property
     def has_statistics(self) -> bool:
-        """Whether the stored result still describes the same speakers and takes."""
+        """Whether a stored result exists, and is current or was computed from the present `features`."""
         if self._stored is None or self._state.word == "current":
             return self._stored is not None
         return bool(self.corpus and self._stored.attrs["inputs"].get("features") == self.corpus.features.key)

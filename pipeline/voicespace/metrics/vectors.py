@@ -52,6 +52,8 @@ class Vectors:
     def to(self, others: "Vectors", ours: Integers, theirs: Integers) -> Floats:
         """Return the distance from each of these speakers to each of `others`. Shape (self, others).
 
+        It is half the squared Euclidean distance, or its root if `power` is not 1, times both hub scales.
+
         `ours` and `theirs` number the speakers on each side. Two speakers with the same number are at
         distance 0.
 

@@ -225,7 +225,7 @@ def group(result: xr.Dataset) -> Summary:
             "a person may have several ids, and a split may leak."
         )
     if result.attrs["ingested"]:
-        next_step = "voicespace problem_tables WORKSPACE"
+        next_step = "voicespace audit WORKSPACE"
     elif output:
         next_step = f"voicespace ingest {shlex.quote(output)} WORKSPACE"
     else:

@@ -361,7 +361,7 @@ class Worst(Cover):
         return pool.farthest(lists)
 
     def scale(self, random: Floats, metric_weight: Floats) -> Floats:
-        """Return each metric's factor as `Goal.scale` does, but count a weight of a half or more as 1.
+        """Return each metric's factor as `Goal.scale` does, with each weight doubled and capped at 1.
 
         In a maximum, a slightly lighter metric would otherwise have no effect.
         """

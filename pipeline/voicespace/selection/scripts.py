@@ -528,8 +528,8 @@ def _anneal_in_rounds(
 ) -> Mask:
     """Return a script within `room`, built greedily and then annealed at falling temperatures.
 
-    Each round considers only the sentences that would add most at its start. The rounds end early once every
-    need that can be met is met.
+    Each round considers the chosen sentences, and those that would add most at its start. The rounds end
+    early once every need that can be met is met. `room` limits the sum of the sentences' `terms.size`.
     """
     ones = np.ones(len(need))
     chosen = anneal(

@@ -17,6 +17,7 @@ def vowels(rate, f0, syllables=12, pause=0.0):
     return whole + np.random.default_rng(0).normal(0, 1e-5, len(whole)), np.append(first, second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [8000, 16000, 22050])
 @pytest.mark.parametrize("f0", [80, 210, 440])
 def test_planted_traits_are_found(rate, f0):
@@ -59,6 +60,7 @@ def test_the_snr_of_real_speech_in_white_noise(data, snr):
     assert np.mean(np.abs(errors) < 2) >= 0.9
 
 
+@pytest.mark.slow
 def test_pitch_agrees_with_praat_for_children_and_adults(data):
     for folder in sorted((data / "learners/audio").iterdir())[1::21]:
         files = sorted(folder.iterdir())[:8]

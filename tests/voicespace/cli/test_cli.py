@@ -38,6 +38,7 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
         require("pyworld", extra="vocoder")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -58,6 +59,7 @@ def test_a_mistake_exits_with_2_and_one_message(workspace, arguments, message):
     assert snapshot(workspace) == before
 
 
+@pytest.mark.slow
 def test_options_reach_the_selection(workspace, tmp_path):
     rules = ["--quota", "sex=Female:4-", "--include", "s0001", "s0003", "--metric", "cv", "hmm"]
     done = cli("select", workspace, "-n", 6, *rules, "--random-lists=500", "--output", tmp_path / "c.csv")
@@ -105,6 +107,7 @@ def test_a_preview_shows_the_listing_and_writes_nothing(small, tmp_path, capsys)
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_no_control_character_reaches_the_terminal(small, tmp_path, capsys):
     (small / "s0001/a\x1b[31m.wav").touch()
     shown = "".join(said(capsys, "ingest", small, tmp_path / "w", "--verbose"))
@@ -113,6 +116,7 @@ def test_no_control_character_reaches_the_terminal(small, tmp_path, capsys):
     assert shown.count(r"\x1b[31m") == 3
 
 
+@pytest.mark.slow
 def test_each_answer_on_crema_d_fits_a_screen(crema, tmp_path, capsys):
     work = shutil.copytree(crema, tmp_path / "work")
     for words, answer in (
@@ -133,6 +137,7 @@ def test_the_demo_fits_a_screen_and_ends_with_its_report(tmp_path):
     assert (tmp_path / "voicespace-demo/manifests/test").is_dir()
 
 
+@pytest.mark.slow
 def test_clean_lists_first_and_removes_only_when_told(workspace):
     old = vs.open_result(workspace, "selection").attrs["path"]
     vs.select(workspace, 8, random_lists=10)

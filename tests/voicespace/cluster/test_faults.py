@@ -49,6 +49,7 @@ def test_the_client_killed_in_each_stage(study_file, assert_undisturbed):
     assert not list(work.glob("scratch/*")) + list(work.glob("results/**/*.partial"))
 
 
+@pytest.mark.slow
 def test_after_kill_9_only_the_missing_and_damaged_tiles_are_computed(corpus, study, tmp_path, monkeypatch):
     vs.ingest(corpus, tmp_path)
     with started(*VOICESPACE, "distances", tmp_path, "--metric=dtw", **PIPES) as run:

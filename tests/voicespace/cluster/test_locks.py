@@ -45,6 +45,7 @@ def test_a_file_system_without_flock_still_keeps_runs_apart(monkeypatch, tmp_pat
     assert_held_by_one_at_a_time(locate(tmp_path / "lock"), 0.05)
 
 
+@pytest.mark.slow
 def test_a_lease_on_a_disk_is_busy_while_renewed_and_expires_after_a_kill(monkeypatch, tmp_path):
     without_flock(monkeypatch, errno.ENOLCK)
     monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)

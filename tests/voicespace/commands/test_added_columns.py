@@ -29,6 +29,7 @@ def signed(tmp_path):
     return tmp_path / "signed.csv"
 
 
+@pytest.mark.slow
 def test_arrivals_get_their_values_and_an_unlisted_arrival_is_named(corpus, small, signed, tmp_path, caplog):
     add_ages(small, tmp_path / "work", signed)
     for speaker in ("s0005", "s0009"):
@@ -40,6 +41,7 @@ def test_arrivals_get_their_values_and_an_unlisted_arrival_is_named(corpus, smal
     assert "age has no value for s0005, s0009" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "listed"), [(["s0001", "s0006"], {}), (["s0007", "x"], {"other:s0007": 27})]
 )
@@ -52,6 +54,7 @@ def test_values_follow_their_speakers_when_a_corpus_joins(corpus, small, signed,
     assert ages_after([small, tmp_path / "other"], tmp_path / "work") == expected | listed
 
 
+@pytest.mark.slow
 def test_values_follow_their_speakers_when_a_corpus_leaves(corpus, small, tmp_path):
     shutil.copytree(corpus / "s0020", tmp_path / "other/s0001")
     table = pd.DataFrame({"age": [30, 60]}, ["small:s0001", "other:s0001"])

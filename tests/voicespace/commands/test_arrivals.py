@@ -63,6 +63,7 @@ def assert_as_if_new(project):
         assert_same_bits(grown, new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrival", ["s0001", "s0005", "s0009"])
 def test_an_arrival_costs_its_own_takes_wherever_it_sorts(project, corpus, work, arrival):
     shutil.copytree(corpus / arrival, project / "audio" / arrival)
@@ -77,6 +78,7 @@ def test_an_arrival_costs_its_own_takes_wherever_it_sorts(project, corpus, work,
     assert_as_if_new(project)
 
 
+@pytest.mark.slow
 def test_a_departure_and_a_new_name_cost_no_analysis(project, work):
     shutil.rmtree(project / "audio/s0004")
     assert "recordings gone" in states(project / "study")["features"][1]
@@ -86,6 +88,7 @@ def test_a_departure_and_a_new_name_cost_no_analysis(project, work):
     assert_as_if_new(project)
 
 
+@pytest.mark.slow
 def test_carried_labels_are_kept_until_their_donors_change(project, corpus, work):
     for file in (project / "audio").glob("s000[468]/*.TextGrid"):
         file.unlink()
@@ -103,6 +106,7 @@ def test_carried_labels_are_kept_until_their_donors_change(project, corpus, work
     assert_as_if_new(project)
 
 
+@pytest.mark.slow
 def test_a_problem_with_labels_is_still_reported_after_an_update(project, corpus):
     (project / "audio/s0004/p002.TextGrid").write_text("not one")
     vs.ingest(project / "audio", project / "study")
@@ -113,6 +117,7 @@ def test_a_problem_with_labels_is_still_reported_after_an_update(project, corpus
     assert_as_if_new(project)
 
 
+@pytest.mark.slow
 def test_stress_marks_count_again_when_other_phones_arrive(small, tmp_path):
     (small / "s0001/p001.lab").write_text("0 5000000 AA1\n5000000 9000000 AA2\n")
     vs.ingest(small, tmp_path / "w")
@@ -122,6 +127,7 @@ def test_stress_marks_count_again_when_other_phones_arrive(small, tmp_path):
     assert vs.open_result(tmp_path / "w", "labels").phone_name.values.tolist() == ["AA1", "AA2", "a", "i"]
 
 
+@pytest.mark.slow
 def test_audio_replaced_with_its_size_and_time_kept_is_noticed(project, work):
     file = project / "audio/s0004/p001.wav"
     before, (samples, rate) = file.stat(), soundfile.read(file, dtype="int16")
@@ -147,6 +153,7 @@ def test_an_edited_table_or_label_outdates_its_own_result_alone(project, file, r
     assert file in behind[result]
 
 
+@pytest.mark.slow
 def test_a_damaged_earlier_result_is_not_built_upon(project, corpus):
     flip_a_bit(Path(vs.open_result(project / "study", "features").attrs["path"]) / "mfcc/c/0/0")
     shutil.copytree(corpus / "s0009", project / "audio/s0009")
@@ -154,6 +161,7 @@ def test_a_damaged_earlier_result_is_not_built_upon(project, corpus):
     assert_as_if_new(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["copied", "moved", "workspace alone", "without audio", "corpus elsewhere"])
 def test_a_project_stays_current_wherever_it_goes(project, tmp_path, work, how):
     vs.distances(project / "study", metrics="gmm")
@@ -231,6 +239,7 @@ def test_status_sees_label_files_that_the_workspace_does_not_hold(project, monke
     assert "new tables or label files" in note
 
 
+@pytest.mark.slow
 def test_an_arrival_at_the_end_leaves_the_earlier_chunks_of_labels_as_they_are(project, corpus):
     def first_chunk():
         return (Path(vs.open_result(project / "study", "labels").attrs["path"]) / "phone/c/0").stat().st_ino

@@ -59,6 +59,7 @@ def takes_under(features):
     return dict(zip(paths, features.utterance_speaker.values, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_each_planted_fault_is_found_and_the_table_mends_it():
     audit = vs.audit("work", output="corrections.csv")
@@ -103,6 +104,7 @@ def test_each_planted_fault_is_found_and_the_table_mends_it():
         find_ties(Workspace.open("work"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_a_second_round_keeps_the_answers_and_does_not_ask_again():
     vs.audit("work", output="first.xlsx")
@@ -172,6 +174,7 @@ def test_the_means_of_a_large_corpus_find_the_planted_faults_too(monkeypatch):
     assert flagged(audit, "copy", "take", "of_take") == [("1025/extra.mp3", "1007/TIE.flac")]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_the_speaker_table_counts_against_a_pair_that_it_contradicts():
     def audited(sexes, ages):
@@ -196,6 +199,7 @@ def test_a_contradiction_unflags_a_pair_that_only_just_passed_and_not_a_plain_on
     assert twins[["score", "flagged"]].values.tolist() == [[6.75, True], [4.5, True], [3.75, False]]
 
 
+@pytest.mark.slow
 def test_matrices_are_used_but_a_later_one_leaves_the_audit_current(workspace):
     audit = vs.audit(workspace)
     assert {"dtw", "gmm"} < set(audit.attrs["evidence"])
@@ -204,6 +208,7 @@ def test_matrices_are_used_but_a_later_one_leaves_the_audit_current(workspace):
     assert not np.array_equal(vs.audit(workspace).twin_score[:5], audit.twin_score[:5])
 
 
+@pytest.mark.slow
 def test_segments_of_one_file_are_moved_one_by_one(data, tmp_path):
     files = sorted((data / "crema-d/audio").glob("100[1-7]_*"))
     pieces = [soundfile.read(file)[0] for file in files]

@@ -46,6 +46,7 @@ def test_a_reader_who_skips_repeats_or_stumbles_loses_a_group_and_not_the_take(r
         assert pair.distance < 0.01 * distances.distance.median()
 
 
+@pytest.mark.slow
 def test_the_paper_aligns_such_takes_whole(readers):
     distances = vs.distances(readers.with_name("readers-workspace"), metrics="dtw", published=True)
     assert np.all(distances.shared_units == 1)
@@ -61,6 +62,7 @@ def test_a_found_group_can_be_listed_as_wrong(readers, tmp_path):
     assert lost.tolist() == [speaker == "s05" for speaker in every.speaker.values]
 
 
+@pytest.mark.slow
 def test_given_groups_win(readers, tmp_path):
     (tmp_path / "labels/s00").mkdir(parents=True)
     tiers = {"groups": [(0, 7, "first"), (7, 14, "second")]}
@@ -69,6 +71,7 @@ def test_given_groups_win(readers, tmp_path):
     assert vs.distances(tmp_path / "w", metrics="dtw").shared_units.max() == 2
 
 
+@pytest.mark.slow
 def test_groups_of_takes_over_three_minutes_hold_the_same_sentences(data, tmp_path):
     outlines, sentences = [], []
     for speaker in ("bdl", "slt"):

@@ -69,6 +69,7 @@ def test_an_earlier_dropout_is_not_asked_again_unless_included(wave):
     assert first[0] in ids(select(work, keep="wave-2", exclude=[replacement], include=first[:1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [0, 1, 2])
 def test_at_most_so_many_places_change_and_they_are_the_best(changes):
     before = IDS[:4]
@@ -224,6 +225,7 @@ def test_a_further_table_may_say_who_is_one_person(wave):
     assert vs.status(work).set_index("name").state["selection/wave-1"] == "stale"
 
 
+@pytest.mark.slow
 def test_a_dropouts_twin_is_neither_their_reserve_nor_their_replacement(wave):
     work, first = wave
     twin = vs.open_result(work, "selection").reserve.sel(speaker=first[0]).values[0]
@@ -236,6 +238,7 @@ def test_a_dropouts_twin_is_neither_their_reserve_nor_their_replacement(wave):
     assert twin in ids(select(work, keep="wave-3", include=[twin]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handle", ["one", "one.csv"])
 def test_a_kept_list_keeps_its_goal_and_rules_until_they_are_changed(wave, handle, monkeypatch):
     work, _ = wave
@@ -263,6 +266,7 @@ def test_rules_that_are_given_twice_both_hold():
     assert chosen.group_value.values[-3:].tolist() == ["1..2", "3..5", "6..7"]
 
 
+@pytest.mark.slow
 def test_a_further_table_adds_its_columns_and_outdates_only_what_used_them(wave, tmp_path):
     work, _ = wave
     vs.split(work, {"train": 24, "test": 6}, match="Sex")

@@ -34,6 +34,7 @@ def checked(takes, folder, texts=None):
     return vs.takes(folder / "study").set_index(["speaker", "prompt"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["speech-commands", "common-voice", "librispeech"])
 def test_a_published_corpus_stays_in_use(data, tmp_path, name):
     vs.ingest(data / name, tmp_path)
@@ -45,6 +46,7 @@ def test_a_published_corpus_stays_in_use(data, tmp_path, name):
     assert (removed.speech == 0).all()
 
 
+@pytest.mark.slow
 def test_swapped_sentences_and_silence_are_removed_and_hints_are_only_marked(sentences, tmp_path):
     rng = np.random.default_rng(0)
     swapped = [("1005", "IOM"), ("1005", "ITS")]
@@ -101,6 +103,7 @@ SPOILT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", SPOILT)
 @pytest.mark.parametrize("weeks", [("week1", "week2"), ("week2", "week1")])
 def test_the_best_version_of_a_recording_is_the_original(sentences, tmp_path, fault, weeks):
@@ -120,6 +123,7 @@ def test_the_best_version_of_a_recording_is_the_original(sentences, tmp_path, fa
         assert vs.audit(study).copy_of_take.values.tolist() == [f"{whole}/1006/ITH.wav"]
 
 
+@pytest.mark.slow
 def test_the_second_voice_is_the_smaller_part(tmp_path):
     vs.synth(tmp_path / "corpus", speakers=10, prompts=24)
     thin = sorted((tmp_path / "corpus/s0002").glob("*.wav"))[16:]

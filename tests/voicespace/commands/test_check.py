@@ -44,6 +44,7 @@ def of(speaker, found):
     return {prompt: why for (own, prompt), why in reasons(found).items() if own == speaker}
 
 
+@pytest.mark.slow
 def test_each_kind_of_fault_is_found_and_named(clean, tmp_path):
     takes, truth = faults.plant(clean, 16000, 1, seed=0)
     vs.ingest(faults.write(takes, 16000, tmp_path / "corpus"), tmp_path / "study")
@@ -54,6 +55,7 @@ def test_each_kind_of_fault_is_found_and_named(clean, tmp_path):
     assert len(found.keys() - truth.keys()) <= 2
 
 
+@pytest.mark.slow
 def test_findings_reach_the_takes_the_export_and_the_report(campaign, tmp_path):
     corpus, study, speaker = campaign
     found = vs.check(study)
@@ -80,6 +82,7 @@ def test_findings_reach_the_takes_the_export_and_the_report(campaign, tmp_path):
     assert "record it again" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["retakes.csv", "retakes.xlsx"])
 def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name, caplog):
     corpus, study, speaker = campaign
@@ -118,6 +121,7 @@ def test_an_overruled_row_holds_until_it_is_changed(campaign, tmp_path, name, ca
     assert of(speaker, vs.check(study)) == left
 
 
+@pytest.mark.slow
 def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, clean, monkeypatch, tmp_path):
     corpus, study, speaker = campaign
     assert vs.check(study, output=tmp_path / "retakes.csv").retake_new.all()
@@ -148,6 +152,7 @@ def test_a_retake_replaces_its_take_and_only_arrivals_are_examined(campaign, cle
     assert vs.check(study).attrs["unchanged"]
 
 
+@pytest.mark.slow
 def test_a_contracts_limits_are_kept_to_the_letter(campaign, tmp_path):
     _, study, _ = campaign
     (tmp_path / "study.toml").write_text('workspace = "study"\n[check]\nmin_snr = 13\nmax_duration = 2.6')
@@ -170,6 +175,7 @@ def test_a_file_that_is_not_a_table_of_retakes_is_spared(campaign, tmp_path):
         vs.decide(campaign[1], table)
 
 
+@pytest.mark.slow
 def test_upsampling_above_the_analysis_rate_and_files_that_ingest_left_out(tmp_path, small):
     files = sorted(small.glob("*/*.wav"))
     rng = np.random.default_rng(0)
@@ -185,6 +191,7 @@ def test_upsampling_above_the_analysis_rate_and_files_that_ingest_left_out(tmp_p
     assert listed == {str(files[0]): "narrow band", str(files[1]): "no speech"}
 
 
+@pytest.mark.slow
 def test_files_that_only_share_their_numbers_are_not_compared(clean, tmp_path):
     speakers = sorted({speaker for speaker, _ in clean})[-5:]
     takes = {

@@ -33,6 +33,7 @@ def test_the_model_is_a_labelled_dataset_with_the_planted_pitches(model, study):
     )
 
 
+@pytest.mark.slow
 def test_without_shared_prompts_the_pairing_is_context(small, tmp_path):
     vs.ingest(small, tmp_path / "w", pattern="{speaker}/*")
     assert vs.train(tmp_path / "w", **PAIR).attrs["pairing"] == "context"
@@ -116,6 +117,7 @@ def test_nothing_but_an_untouched_conversion_is_replaced_without_force(model, sm
     assert Path(first).read_bytes() == written
 
 
+@pytest.mark.slow
 def test_a_model_replaces_no_folder_of_other_things_and_no_input(small, tmp_path):
     vs.ingest(small, work := tmp_path / "w")
     before, notes = snapshot(small), tmp_path / "notes.txt"
@@ -137,6 +139,7 @@ def test_a_model_replaces_no_folder_of_other_things_and_no_input(small, tmp_path
         )
 
 
+@pytest.mark.slow
 def test_other_speakers_and_a_move_recompute_nothing_but_the_pairs_own_speech_does(small, tmp_path):
     shutil.move(small / "s0004", tmp_path / "later")
     vs.ingest(small, tmp_path / "w")
@@ -181,6 +184,7 @@ def test_options_that_do_not_fit_are_named(study, options, message):
         vs.train(study, **PAIR | options)
 
 
+@pytest.mark.slow
 def test_training_on_too_little_or_unvoiced_speech(small, tmp_path):
     rng, samples = np.random.default_rng(0), soundfile.read(small / "s0001/p001.wav")[0]
     bursts = rng.normal(0, 0.1, 48000) * np.where(np.arange(48000) // 8000 % 2, 1, 0.001)
@@ -234,6 +238,7 @@ def arctic_pair(data, folder, source, target):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "step"), [("mixture", 10), pytest.param("neighbours", 30, marks=pytest.mark.slow)]
 )

@@ -56,6 +56,7 @@ def test_without_the_audio_the_frames_decide_until_it_returns(corpus, tmp_path, 
     assert pairs(vs.audit(tmp_path / "work")) == {frozenset({"copy", "s0"})}
 
 
+@pytest.mark.slow
 def test_check_and_audit_share_one_search_and_describe_only_new_takes(corpus, tmp_path, monkeypatch):
     work, described = tmp_path / "work", []
     vs.check(work)

@@ -16,6 +16,7 @@ def notice(caplog):
     return next(iter(said), None)
 
 
+@pytest.mark.slow
 def test_folders_named_for_languages_are_doubted_and_the_offered_pattern_mends_them(data, tmp_path, caplog):
     people = pd.read_csv(data / "accents/speakers.csv").groupby("native_language").head(8)[:24]
     for k, (speaker, language) in enumerate(zip(people.speaker, people.native_language, strict=True)):
@@ -57,6 +58,7 @@ def keyword_corpus(data, folder, name):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["{person}_NO_{repeat}", "{word}-{repeat}-{person}"])
 def test_word_folders_are_refused_and_the_offered_pattern_finds_the_people(data, tmp_path, name, caplog):
     corpus, work = keyword_corpus(data, tmp_path / "corpus", name), tmp_path / "work"
@@ -75,6 +77,7 @@ def test_word_folders_are_refused_and_the_offered_pattern_finds_the_people(data,
     require_people(Corpus.open(Workspace.open(work)), [])
 
 
+@pytest.mark.slow
 def test_audit_fails_a_split_of_words_even_if_the_names_tell_nothing(data, tmp_path):
     corpus = keyword_corpus(data, tmp_path / "corpus", "{Index}")
     words = sorted(folder.name for folder in corpus.iterdir())

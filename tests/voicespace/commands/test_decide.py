@@ -59,6 +59,7 @@ def study(corpus, tmp_path):
     return Study(corpus, tmp_path)
 
 
+@pytest.mark.slow
 def test_answers_apply_at_once_without_audio_and_can_be_undone(study):
     study.record("s0009/p001_a.wav")
     shutil.move(study.corpus, study.root / "away")
@@ -72,6 +73,7 @@ def test_answers_apply_at_once_without_audio_and_can_be_undone(study):
     assert study.takes().speaker.value_counts()[lambda n: n != 3].to_dict() == {"s0005": 4, "s0004": 2}
 
 
+@pytest.mark.slow
 def test_corrections_give_the_distances_of_a_corpus_that_was_filed_so(corpus, tmp_path):
     for name in ("decided", "filed"):
         for speaker in range(1, 8):
@@ -92,6 +94,7 @@ def test_corrections_give_the_distances_of_a_corpus_that_was_filed_so(corpus, tm
     assert_same_bits(decided[["distance"]], filed[["distance"]])
 
 
+@pytest.mark.slow
 def test_tables_start_unanswered_and_then_decide_nothing(study):
     shutil.copy(study.corpus / "s0002/p001_a.wav", study.corpus / "s0003/p001_b.wav")
     study.ingest()
@@ -105,6 +108,7 @@ def test_tables_start_unanswered_and_then_decide_nothing(study):
     assert study.takes().used.sum() == 25
 
 
+@pytest.mark.slow
 def test_an_older_copy_undoes_nothing_and_the_same_file_may_change_its_mind(study):
     def is_kept():
         return study.takes().flag["s0001/p001_a.wav"] == ""
@@ -126,6 +130,7 @@ def test_an_older_copy_undoes_nothing_and_the_same_file_may_change_its_mind(stud
     assert is_kept()
 
 
+@pytest.mark.slow
 def test_answers_find_their_audio_after_the_ids_were_swapped(study):
     for number in (1, 2, 3):
         study.record(f"s0002/p00{number}_b.wav", 0.95)
@@ -146,6 +151,7 @@ def test_answers_find_their_audio_after_the_ids_were_swapped(study):
     assert after.flag[before.flag.str.startswith("clipping")].tolist() == [""]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_checked", [True, False])
 def test_a_requested_retake_replaces_its_take_and_the_newest_good_one_wins(study, is_checked):
     if is_checked:
@@ -161,6 +167,7 @@ def test_a_requested_retake_replaces_its_take_and_the_newest_good_one_wins(study
             assert ("s0002" in vs.check(study.work).retake_speaker.values) == (name == "z")
 
 
+@pytest.mark.slow
 def test_a_repetition_that_nobody_asked_for_replaces_nothing_until_its_row_is_answered(study):
     vs.check(study.work, output=study.root / "r.csv")
     study.record("s0001/p001_b.wav")
@@ -171,6 +178,7 @@ def test_a_repetition_that_nobody_asked_for_replaces_nothing_until_its_row_is_an
     assert study.used("s0001/p001") == ["s0001/p001_b.wav"]
 
 
+@pytest.mark.slow
 def test_a_typed_row_spares_the_retake_unless_it_is_typed_again(study):
     study.decide("drop,s0002/p001_a.wav")
     study.record("s0002/p001_a.wav")
@@ -182,6 +190,7 @@ def test_a_typed_row_spares_the_retake_unless_it_is_typed_again(study):
     assert study.used("s0002/p001") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_loaded_between", [True, False])
 def test_the_later_row_of_a_growing_table_holds_however_often_it_is_loaded(study, is_loaded_between):
     rows = ["drop,s0002/p001_a.wav", "merge,,s0004,s0003"]
@@ -192,6 +201,7 @@ def test_the_later_row_of_a_growing_table_holds_however_often_it_is_loaded(study
     assert set(study.takes().speaker.value_counts()) == {3}
 
 
+@pytest.mark.slow
 def test_answers_about_missing_takes_outlast_a_second_corpus(study):
     for path in ("s0002/p001_a.wav", "s0003/p002_a.wav"):
         (study.corpus / path).unlink()
@@ -245,6 +255,7 @@ def test_check_replaces_no_table_that_holds_more_than_answers(study, edit):
     assert path.read_bytes() == edited
 
 
+@pytest.mark.slow
 def test_a_note_outlasts_its_row(study):
     vs.check(study.work, output=study.root / "r.csv")
     study.answer("r.csv", "paid on Monday", column="fee")
@@ -270,6 +281,7 @@ def test_another_studys_table_is_neither_replaced_nor_applied(study):
     assert (study.root / "r.csv").read_bytes() == answered
 
 
+@pytest.mark.slow
 def test_select_keeps_its_speakers_until_afresh_or_another_goal(tmp_path):
     voices = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), [f"s{k:02}" for k in range(60)])
     table = pd.DataFrame({"sex": ["F"] * 10 + ["M"] * 50}, voices.index)

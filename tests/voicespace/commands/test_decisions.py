@@ -32,6 +32,7 @@ def other(corpus, tmp_path):
     return tmp_path / "other"
 
 
+@pytest.mark.slow
 def test_options_are_remembered_until_reset(ingest, corpus, tmp_path):
     prompts = shutil.copy(corpus / "prompts.tsv", tmp_path / "texts.tsv")
     ingest("yes,merge,s0002,s0001", prompts=prompts, ignore="s0004", sample_rate=6000)
@@ -48,6 +49,7 @@ def test_options_are_remembered_until_reset(ingest, corpus, tmp_path):
     assert vs.open_result(tmp_path / "w", "features").attrs["sample_rate"] == 8000
 
 
+@pytest.mark.slow
 def test_tables_add_up_and_a_later_row_changes_an_earlier(ingest, tmp_path):
     ingest("yes,merge,s0002,s0001", "yes,drop,,,s0003/p002.wav", table="monday.csv")
     now = ingest("yes,drop,,,s0004/p001.wav", table="friday.csv")
@@ -60,6 +62,7 @@ def test_tables_add_up_and_a_later_row_changes_an_earlier(ingest, tmp_path):
     assert all(path.split("/")[1] == speaker for path, speaker in ingest().items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table_is_kept", [True, False])
 def test_corrections_stay_with_their_corpus(ingest, small, other, tmp_path, table_is_kept):
     ingest("yes,drop,,,s0003/p001.wav", "yes,merge,s0002,s0001", "yes,move,,s0003,s0004/p002.wav")
@@ -81,6 +84,7 @@ def test_corrections_stay_with_their_corpus(ingest, small, other, tmp_path, tabl
     assert ingest()["small/s0002/p001.wav"] == "s0001"
 
 
+@pytest.mark.slow
 def test_a_correction_follows_a_new_name_and_spares_a_retake(ingest, small, tmp_path):
     ingest("yes,drop,,,s0003/p001.wav", "yes,drop,,,s0004/p001.wav", "yes,merge,s0002,s0001")
     (small / "s0003").rename(small / "carol")
@@ -92,6 +96,7 @@ def test_a_correction_follows_a_new_name_and_spares_a_retake(ingest, small, tmp_
     assert (now["small/s0004/p001.wav"], now["small/bob/p001.wav"]) == ("s0004", "s0001")
 
 
+@pytest.mark.slow
 def test_deleting_a_dropped_copy_neither_blocks_nor_drops_the_original(ingest, small):
     shutil.copy(small / "s0002/p001.wav", small / "s0003/p001.wav")
     before = ingest("yes,drop,,,s0003/p001.wav")
@@ -101,6 +106,7 @@ def test_deleting_a_dropped_copy_neither_blocks_nor_drops_the_original(ingest, s
     assert "small/s0002/p001.wav" in before
 
 
+@pytest.mark.slow
 def test_a_layout_and_a_pattern_replace_each_other(ingest):
     assert len(set(ingest(pattern="{prompt}/{speaker}.*").values())) == 6
     assert len(set(ingest().values())) == 6

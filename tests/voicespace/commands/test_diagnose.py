@@ -26,6 +26,7 @@ def test_symmetric_scores_get_students_interval_however_often_each_speaker_is_re
         assert whole(scores) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_tests_stay_quiet_with_rare_errors_and_uneven_speakers():
     rng, covered, found = np.random.default_rng(0), [], []
     takes = np.repeat([2, 6, 40], 15)
@@ -56,6 +57,7 @@ def findings(result):
     return set(result.group.values[result.finding.values])
 
 
+@pytest.mark.slow
 def test_a_weakness_is_found_and_those_with_no_score_are_ranked(workspace, tmp_path, capsys):
     speakers = vs.speakers(workspace)
     is_hard = speakers.sex == "Female"
@@ -88,6 +90,7 @@ def test_a_weakness_is_found_and_those_with_no_score_are_ranked(workspace, tmp_p
     assert (states["diagnosis"], states["diagnosis/other"]) == ("stale", "current")
 
 
+@pytest.mark.slow
 def test_a_hard_prompt_is_found_though_voices_explain_nothing_and_any_key_finds_the_takes(
     workspace, tmp_path
 ):
@@ -114,6 +117,7 @@ def test_a_hard_prompt_is_found_though_voices_explain_nothing_and_any_key_finds_
         assert_same_bits(vs.diagnose(workspace, tmp_path / "s.csv"), result)
 
 
+@pytest.mark.slow
 def test_rows_are_weighed_and_two_ids_of_one_person_count_once(corpus, tmp_path):
     files = sorted(corpus.glob("s000[1-7]/p001.[wf]*"))
     ids = [file.parent.name for file in files]

@@ -24,6 +24,7 @@ def test_every_matrix_is_exactly_symmetric_with_a_zero_diagonal(study):
         assert np.array_equal(matrix > 0, ~np.eye(36, dtype=bool))
 
 
+@pytest.mark.slow
 def test_published_dtw_is_librosas_mean_over_the_shared_prompts(small, tmp_path):
     (small / "s0002/p003.wav").unlink()
     features = vs.ingest(small, tmp_path / "w")
@@ -49,6 +50,7 @@ def test_cv_tracks_the_planted_vocal_tract_length(study):
     assert spearmanr(pairs(distances, "cv"), apart).statistic > 0.8
 
 
+@pytest.mark.slow
 def test_without_labels_it_says_what_cv_and_hmm_need(small, tmp_path, caplog):
     vs.ingest(small, tmp_path / "w")
     assert vs.distances(tmp_path / "w").metric.values.tolist() == ["dtw", "gmm", "voice", "traits"]
@@ -57,6 +59,7 @@ def test_without_labels_it_says_what_cv_and_hmm_need(small, tmp_path, caplog):
         vs.distances(tmp_path / "w", metrics="cv")
 
 
+@pytest.mark.slow
 def test_speakers_who_share_no_prompt_have_no_distance_and_do_not_stop_the_study(small, tmp_path):
     for speaker, prompts in (("s0001", "p00[123].wav"), ("s0002", "p00[456].wav")):
         for file in (small / speaker).glob(prompts):
@@ -69,6 +72,7 @@ def test_speakers_who_share_no_prompt_have_no_distance_and_do_not_stop_the_study
     assert chosen.quality == pytest.approx(np.nansum(matrix[0]) + 2 * np.nanmax(matrix))
 
 
+@pytest.mark.slow
 def test_with_no_shared_prompts_gmm_and_voice_still_work(small, tmp_path, caplog):
     vs.ingest(small, tmp_path / "w", pattern="{speaker}/*")
     assert vs.distances(tmp_path / "w").metric.values.tolist() == ["gmm", "voice", "traits"]
@@ -76,6 +80,7 @@ def test_with_no_shared_prompts_gmm_and_voice_still_work(small, tmp_path, caplog
     assert vs.select(tmp_path / "w", 2, random_lists=10).selected.sum() == 2
 
 
+@pytest.mark.slow
 def test_listed_wrong_units_are_not_compared(workspace, tmp_path):
     (tmp_path / "wrong.csv").write_text("speaker,unit\ns0001,p001/2\n")
     every, fewer = (
@@ -93,6 +98,7 @@ def test_units_over_the_limit_are_left_out_before_any_is_aligned(small, tmp_path
         vs.distances(tmp_path / "w", metrics="dtw", published=True)
 
 
+@pytest.mark.slow
 def test_speakers_short_of_vowels(corpus, tmp_path, caplog):
     root = shutil.copytree(corpus, tmp_path / "corpus")
     for speaker, dropped in (("s0001", ["UW"]), ("s0002", ["UW"]), ("s0003", ["AA", "IY", "UW"])):
@@ -151,6 +157,7 @@ def test_another_microphone_is_not_another_voice(data, tmp_path):
     assert {distances.speaker.values[nearest(distances, m)[-1]] for m in ("dtw", "gmm", "voice")} == {"1017"}
 
 
+@pytest.mark.slow
 def test_a_speaker_cut_to_one_sentence_is_represented_and_not_chosen(data, tmp_path):
     root = link_crema(data, tmp_path / "corpus", lambda s, p: (s, p) if s != "1005" or p == "IEO" else None)
     vs.ingest(root, tmp_path / "w")
@@ -164,6 +171,7 @@ def test_a_speaker_cut_to_one_sentence_is_represented_and_not_chosen(data, tmp_p
         assert chosen.little_data
 
 
+@pytest.mark.slow
 def test_shuffled_prompt_names_are_noticed(data, tmp_path, caplog):
     def shuffled(speaker, prompt):
         return speaker, np.random.default_rng(int(speaker)).permutation(PROMPTS)[PROMPTS.index(prompt)]
@@ -175,6 +183,7 @@ def test_shuffled_prompt_names_are_noticed(data, tmp_path, caplog):
         vs.experiment(tmp_path / "w", source="1001", target="1002")
 
 
+@pytest.mark.slow
 def test_swapped_files_are_set_aside_and_true_takes_are_not(data, tmp_path):
     rng, swaps = np.random.default_rng(0), {}
     for speaker in map(str, range(1010, 1090, 8)):

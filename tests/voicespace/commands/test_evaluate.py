@@ -43,6 +43,7 @@ def work(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "project") / "w"
 
 
+@pytest.mark.slow
 def test_a_model_is_scored_on_its_held_out_prompts_as_its_files_are(work, tmp_path):
     scores = vs.evaluate(work, "model/s0001-s0002", **PAIR, output=tmp_path / "scores.csv")
     assert scores.prompt.values.tolist() == HELD_OUT
@@ -67,6 +68,7 @@ def test_held_out_prompts_leave_no_trace_in_the_model(work, tmp_path):
     assert_same_bits(vs.train(tmp_path / "without", **PAIR), held_out)
 
 
+@pytest.mark.slow
 def test_what_a_model_learned_from_is_not_scored(work, tmp_path, caplog):
     model = work.parent / "model.zarr"
     with pytest.raises(vs.InputError, match="learned from p001, so"):
@@ -84,6 +86,7 @@ def test_what_a_model_learned_from_is_not_scored(work, tmp_path, caplog):
     assert "learned from p001, so the scores flatter it" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_targets_own_files_score_perfectly_and_mcd_agrees_with_other_libraries(data, tmp_path):
     for speaker in ("SM1", "TM1"):
         (tmp_path / "c" / speaker).mkdir(parents=True)
@@ -128,6 +131,7 @@ def test_the_reference_clip_in_a_files_name_is_not_its_prompt(tmp_path, files, u
     assert ([found["p1"].stem, found["p2"].stem], len(doubted)) == (files, unsure)
 
 
+@pytest.mark.slow
 def test_namesakes_are_kept_apart_and_compared_on_the_sentences_that_all_have(work, tmp_path, caplog):
     folders = [tmp_path / name / "wavs" for name in "ab"]
     for folder, speaker, prompts in zip(folders, ("s0002", "s0001"), ("123", "12"), strict=True):
@@ -174,6 +178,7 @@ def test_digits_and_signs_in_a_text_are_not_counted_as_errors(work, tmp_path):
     assert scores.character_error.isnull().values.tolist() == 2 * [[False, True, True]]
 
 
+@pytest.mark.slow
 def test_the_workspaces_speaker_model_judges_and_its_stored_vectors_give_the_same_scores(
     small, tmp_path, monkeypatch
 ):
@@ -192,6 +197,7 @@ def test_the_workspaces_speaker_model_judges_and_its_stored_vectors_give_the_sam
         np.testing.assert_allclose(stored[name], heard[name], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_folder_at_another_rate_is_scored_and_its_faults_are_named(work, tmp_path):
     (folder := tmp_path / "other").mkdir()
     with pytest.raises(vs.InputError, match="has no audio for p001"):
@@ -215,6 +221,7 @@ def test_a_folder_at_another_rate_is_scored_and_its_faults_are_named(work, tmp_p
         vs.evaluate(work, folder / "p002.wav", **PAIR)
 
 
+@pytest.mark.slow
 def test_the_table_replaces_only_itself_unless_forced(work, tmp_path):
     (table := tmp_path / "scores.csv").write_text("mine")
     options = {**PAIR, "prompts": "p002", "output": table}

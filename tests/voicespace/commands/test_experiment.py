@@ -11,6 +11,7 @@ from voicespace.reporting import conversion as summaries
 PAIR = {"source": "s0001", "target": "s0002"}
 
 
+@pytest.mark.slow
 def test_a_small_corpus_scales_the_splits_down_and_says_so(workspace, caplog):
     result = vs.experiment(workspace, **PAIR, protocol="disjoint", splits=3, components=[1, 2])
     assert "not the paper's 105 and 90" in caplog.text
@@ -22,6 +23,7 @@ def test_a_small_corpus_scales_the_splits_down_and_says_so(workspace, caplog):
     assert np.all(np.diff(result.tree_kept, axis=1) <= 0)
 
 
+@pytest.mark.slow
 def test_a_split_does_not_depend_on_what_else_is_asked_for(workspace):
     few = vs.experiment(workspace, **PAIR, splits=1, components=2, pairings="svqtree_t")
     many = vs.experiment(workspace, **PAIR, splits=2, components=[1, 2])
@@ -30,6 +32,7 @@ def test_a_split_does_not_depend_on_what_else_is_asked_for(workspace):
     )
 
 
+@pytest.mark.slow
 def test_the_papers_tables_are_printed_only_with_its_pairings(workspace):
     for names, expected in ((["dtw", "inca"], 0), (["dtw", "svqtree_t"], 4)):
         summary = summaries.experiment(
@@ -77,6 +80,7 @@ def test_bad_input_is_named(study, options, message):
         vs.experiment(study, **PAIR | options)
 
 
+@pytest.mark.slow
 def test_bdl_to_jmk_runs_on_its_21_sentences(arctic):
     result = vs.experiment(arctic, source="bdl", target="jmk", splits=2)
     assert result.sizes["prompt"] == 21

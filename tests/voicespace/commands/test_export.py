@@ -95,6 +95,7 @@ def utterances(workspace):
     return set(zip(*(features[name].values for name in names), prints, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "format", [pytest.param(each, marks=pytest.mark.slow) for each in FORMATS[:4]] + ["jsonl"]
 )
@@ -155,6 +156,7 @@ def test_a_kaldi_directory_is_sorted_by_utterance_and_by_speaker_alike(awkward, 
     assert speakers == sorted(speakers)
 
 
+@pytest.mark.slow
 def test_a_named_selection_goes_into_the_folder_itself(workspace, tmp_path):
     chosen = vs.select(workspace, 3, name="wave-1", random_lists=100)
     vs.export(workspace, "wave-1", format="nemo", output=tmp_path / "out")
@@ -244,6 +246,7 @@ def four(corpus, tmp_path):
     return tmp_path / "c"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_record", [True, False])
 def test_another_split_in_another_format_removes_the_old_manifests_and_no_others(four, tmp_path, has_record):
     vs.ingest(four, work := tmp_path / "w")
@@ -260,6 +263,7 @@ def test_another_split_in_another_format_removes_the_old_manifests_and_no_others
     assert names == {"test/manifest.json", "train/manifest.json", "train/text"}
 
 
+@pytest.mark.slow
 def test_a_recording_is_written_into_one_panel_even_if_its_speakers_are_pinned_apart(four, tmp_path):
     shutil.copy(four / "s1/p001.wav", four / "s4/p003.wav")
     vs.ingest(four, work := tmp_path / "w")
@@ -279,6 +283,7 @@ def test_kaldi_gets_no_symbol_that_its_validator_refuses(four, tmp_path, caplog)
     assert "'<s>'" in caplog.text
 
 
+@pytest.mark.slow
 def test_each_fold_is_tested_against_the_others(workspace, tmp_path):
     panel = vs.split(workspace, {"held": 6}, folds=3).panel.to_series()
     written = vs.export(workspace, "split", output=tmp_path / "out").set_index("panel")
@@ -290,6 +295,7 @@ def test_each_fold_is_tested_against_the_others(workspace, tmp_path):
         assert speakers[f"{fold}/train"] == set(panel.index[~panel.isin([fold, "held"])])
 
 
+@pytest.mark.slow
 def test_a_copy_of_folds_holds_each_take_once_and_reads_back_so(four, tmp_path):
     vs.ingest(four, work := tmp_path / "w")
     vs.split(work, folds=2, embeddings={f"s{k}": [1, k] for k in range(1, 5)})
@@ -327,6 +333,7 @@ def test_a_copy_stands_alone_after_a_move_and_reads_back_to_the_same_takes(awkwa
     assert before == after
 
 
+@pytest.mark.slow
 def test_a_copy_writes_only_what_is_missing_and_spares_an_edited_file(four, tmp_path):
     vs.ingest(four, work := tmp_path / "w")
     split_in_two(work, ["s1"])
@@ -347,6 +354,7 @@ def test_a_copy_writes_only_what_is_missing_and_spares_an_edited_file(four, tmp_
     assert [soundfile.info(file).samplerate for file in out.glob("*/audio/*")] == [16000] * 8
 
 
+@pytest.mark.slow
 def test_an_interrupted_copy_goes_on_where_it_stopped_and_its_wav_has_a_bare_header(
     four, tmp_path, monkeypatch
 ):
@@ -370,6 +378,7 @@ def test_an_interrupted_copy_goes_on_where_it_stopped_and_its_wav_has_a_bare_hea
     assert (out / "test/audio/s1-p001.wav").read_bytes()[36:] == (four / "s1/p001.wav").read_bytes()[36:]
 
 
+@pytest.mark.slow
 def test_an_export_spares_another_one_in_a_folder_below(four, tmp_path):
     vs.ingest(four, work := tmp_path / "w")
     split_in_two(work, ["s1"])
@@ -380,6 +389,7 @@ def test_an_export_spares_another_one_in_a_folder_below(four, tmp_path):
     assert len(rows_of(tmp_path / "out/wave")) == 4
 
 
+@pytest.mark.slow
 def test_a_whole_mp3_that_states_no_length_is_not_decoded_again(four, tmp_path, monkeypatch):
     for file in sorted(four.glob("*/*.wav")):
         record(
@@ -400,6 +410,7 @@ def test_a_whole_mp3_that_states_no_length_is_not_decoded_again(four, tmp_path, 
     assert [row["duration"] for row in rows_of(tmp_path / "out/test")] == lengths
 
 
+@pytest.mark.slow
 def test_a_copy_keeps_24_bits_and_no_path_of_this_machine(four, tmp_path):
     for file in four.glob("*/*.wav"):
         soundfile.write(file, 0.77 * soundfile.read(file)[0], 8000, "PCM_24")
@@ -600,6 +611,7 @@ def test_each_kind_of_file_gives_its_tool_the_samples_that_ingest_read(container
     assert not wrong
 
 
+@pytest.mark.slow
 def test_whole_mono_files_are_described_without_being_opened_unless_one_has_gone(four, tmp_path, monkeypatch):
     vs.ingest(four, work := tmp_path / "w")
     split_in_two(work, ["s1"])
@@ -615,6 +627,7 @@ def test_whole_mono_files_are_described_without_being_opened_unless_one_has_gone
         vs.export(work, "split", output=tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_a_whole_corpus_is_filtered_and_its_datasheet_gives_each_reason(four, tmp_path):
     (four / "s1/p003.wav").write_bytes(b"no audio at all")
     pd.DataFrame({"speaker": ["s1", "s2", "s3", "s4"], "age": [20, 35, 50, 65]}).to_csv(
@@ -645,6 +658,7 @@ def test_a_whole_corpus_is_filtered_and_its_datasheet_gives_each_reason(four, tm
         vs.export(work, where="duration=900..", output=tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_names_stay_distinct_on_macos_and_windows(four, tmp_path):
     names = ["a", "A", "a_2", "한", "\u1112\u1161\u11ab", "nul", "COM1.x", "console"]
     assert portable(names) == ["a", "A_3", "a_2", "한", "\u1112\u1161\u11ab_2", "nul_", "COM1_.x", "console"]
@@ -658,6 +672,7 @@ def test_names_stay_distinct_on_macos_and_windows(four, tmp_path):
     assert str(pq.read_schema(tmp_path / "out/a-b/metadata.parquet").field("file_name").type) == "string"
 
 
+@pytest.mark.slow
 def test_the_header_that_keys_the_cache_of_datasets_changes_with_the_split(four, tmp_path):
     vs.ingest(four, work := tmp_path / "w")
     headers = []

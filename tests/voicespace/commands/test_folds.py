@@ -41,6 +41,7 @@ def worst_share(labels, tests):
     return (shares / labels.value_counts(normalize=True) - 1).abs().max(axis=None)
 
 
+@pytest.mark.slow
 def test_folds_serve_scikit_learn_and_are_better_balanced_than_its_own(uneven, tmp_path):
     # Other tests store splits in `uneven`, whose held-out panels Folds would leave out.
     study = shutil.copytree(uneven, tmp_path / "study", ignore=shutil.ignore_patterns("split*"))
@@ -58,6 +59,7 @@ def test_folds_serve_scikit_learn_and_are_better_balanced_than_its_own(uneven, t
     assert ours < theirs
 
 
+@pytest.mark.slow
 def test_match_balances_takes_and_accepts_their_columns(uneven, tmp_path):
     listing = pd.read_csv(uneven.parent / "manifest.csv")
     listing["site"] = np.where(listing.speaker.str[1:].astype(int) % 3, "north", "south")
@@ -86,6 +88,7 @@ def test_match_balances_takes_and_accepts_their_columns(uneven, tmp_path):
     assert chosen.mood[moods.index].tolist() == moods.idxmax(axis=1).tolist()
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_in_every_panel_though_that_unbalances_a_small_one(uneven):
     result = vs.split(uneven, {"train": "rest", "dev": 2, "test": 2}, balance="prompt", name="rare")
     counts = pd.crosstab(*(vs.takes(uneven)[name] for name in ("panel", "prompt")))
@@ -213,6 +216,7 @@ def test_another_seed_gives_other_folds(study):
     assert not vs.Folds(study, 5, seed=1).take_fold.equals(vs.Folds(study, 5).take_fold)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stored", "asked"), [("cv", "cv"), ("3-folds", None), (None, None)])
 def test_stored_folds_are_used_as_they_are(own, stored, asked, caplog):
     result = vs.split(own, {"test": 3}, folds=3, name=stored, pin={"test": ["s0009"]}, seed=5)
@@ -234,6 +238,7 @@ def test_a_stored_split_that_does_not_fit_is_refused(own):
         vs.Folds(own, 3, name="cv", disjoint_prompts=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "held_out"),
     [
@@ -251,11 +256,13 @@ def test_computed_folds_leave_out_held_out_and_excluded_speakers(own, options, h
     assert "excluded from the stored split other: s0016" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_twin_of_a_held_out_speaker_is_left_out(own):
     vs.split(own, {"train": "rest", "test": 1}, pin={"test": ["s0001"], "train": ["s0002"]})
     assert speaker_folds(vs.Folds(own, 3), vs.takes(own)).keys() == set(SPEAKERS) - TWINS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disjoint", [False, True])
 def test_stored_folds_outlast_arrivals(tmp_path, listing, disjoint):
     study = tmp_path / "study"
@@ -305,6 +312,7 @@ def test_rows_are_never_guessed(twins, folds, arguments, message):
         list(folds.split(*arguments(vs.takes(twins))))
 
 
+@pytest.mark.slow
 def test_an_unused_take_is_on_neither_side(tmp_path, listing, caplog):
     sf.write(tmp_path / "tone.wav", 0.3 * np.sin(np.arange(32000) / 5), 16000)
     listing = listing.copy()

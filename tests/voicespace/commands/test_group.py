@@ -50,6 +50,7 @@ def truth(paths):
     return [str(path).rpartition("/")[2][0] for path in paths]
 
 
+@pytest.mark.slow
 def test_loose_files_become_a_workspace_and_no_take_is_heard_twice(loose, model, heard, tmp_path):
     (loose / "9-broken.wav").write_text("no audio")
     found = vs.group(loose, model=model, output=tmp_path / "takes.csv", workspace=tmp_path / "work")
@@ -74,6 +75,7 @@ def test_loose_files_become_a_workspace_and_no_take_is_heard_twice(loose, model,
         vs.group(loose, model=model, output=tmp_path / "takes.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("heard")
 def test_known_ids_stay_and_the_listings_columns_reach_the_study(loose, model, tmp_path):
     files = sorted(loose.iterdir())

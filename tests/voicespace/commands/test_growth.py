@@ -65,6 +65,7 @@ def toy_oracle(workspace):
     return cdist(means, means)
 
 
+@pytest.mark.slow
 def test_a_new_metric_is_one_class_and_one_line(toy, with_speakers):
     workspace = with_speakers(range(1, 11))
     distances = vs.distances(workspace, metrics="toy")
@@ -73,6 +74,7 @@ def test_a_new_metric_is_one_class_and_one_line(toy, with_speakers):
     assert vs.select(workspace, 2, random_lists=10).metric.values.tolist() == ["toy"]
 
 
+@pytest.mark.slow
 def test_rows_land_in_their_places_whoever_comes_and_goes(toy, with_speakers, monkeypatch):
     monkeypatch.setattr(matrices, "_BAND_CELLS", 100)
     monkeypatch.setattr(computing, "_SMALL_BLOCK", 3)
@@ -84,6 +86,7 @@ def test_rows_land_in_their_places_whoever_comes_and_goes(toy, with_speakers, mo
     np.testing.assert_allclose(grown.distance[0], correct_hubs(toy_oracle(workspace)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_arrivals_cost_their_own_rows_and_a_refit_equals_a_new_workspace(with_speakers, tmp_path):
     first = vs.distances(with_speakers([2, 3, 4, 5, 7, 8, 9, 10]))
     # A copy of an old speaker arrives too. A right row for them is the original's.
@@ -103,6 +106,7 @@ def test_arrivals_cost_their_own_rows_and_a_refit_equals_a_new_workspace(with_sp
     assert not np.array_equal(refitted.distance, grown.distance)
 
 
+@pytest.mark.slow
 def test_departures_cost_nothing_and_a_change_its_own_row(toy, with_speakers, tmp_path):
     vs.distances(with_speakers(range(1, 9)), metrics="toy")
     assert computed(vs.distances(with_speakers(range(2, 9)), metrics="toy")) == {0}
@@ -112,17 +116,20 @@ def test_departures_cost_nothing_and_a_change_its_own_row(toy, with_speakers, tm
     np.testing.assert_allclose(stored(changed, "toy").uncorrected[0], toy_oracle(workspace), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_background_is_kept_only_while_it_knows_most_of_the_pool(toy, with_speakers):
     counts = [computed(vs.distances(with_speakers(range(1, n + 1)), metrics="toy")) for n in (4, 6, 7, 8, 4)]
     assert counts == [{4}, {2}, {1}, {8}, {4}]
 
 
+@pytest.mark.slow
 def test_a_damaged_matrix_is_not_built_upon(toy, with_speakers, tmp_path):
     first = vs.distances(with_speakers(range(1, 6)), metrics="toy")
     flip_a_bit(tmp_path / first.attrs["stores"]["toy"]["path"] / "uncorrected/c/0/0/0")
     assert computed(vs.distances(with_speakers(range(1, 7)), metrics="toy")) == {6}
 
 
+@pytest.mark.slow
 def test_an_update_that_is_cut_short_keeps_its_models_and_tiles(toy, with_speakers, monkeypatch):
     vs.distances(with_speakers(range(1, 6)), metrics="toy")
     workspace = with_speakers(range(1, 8))

@@ -84,6 +84,7 @@ def as_lhotse(root, takes):
     return {"corpus": root}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout", [as_pattern, as_arctic, as_manifest, as_common_voice, as_segments, as_kaldi, as_lhotse]
 )
@@ -138,6 +139,7 @@ def plant_faults(folder, sources, rate):
     soundfile.write(folder / "duplicate.wav", soundfile.read(sources[2], dtype="int16")[0], rate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("speech", ["synthetic", "real"])
 def test_each_planted_fault_is_reported_once_and_harms_nothing_else(request, tmp_path, speech):
     root = tmp_path / "corpus"
@@ -185,6 +187,7 @@ def test_mixed_rates_are_analysed_at_the_one_that_nearly_all_reach(small, tmp_pa
     assert np.abs(utterance_frames(features)["s0001", "p001"] - expected).mean() < 0.2
 
 
+@pytest.mark.slow
 def test_of_several_channels_with_speech_the_first_is_used_with_a_notice(small, tmp_path, caplog):
     expected = utterance_frames(vs.ingest(small, tmp_path / "w"))["s0001", "p001"]
     for *_, file in takes_of(small):
@@ -217,6 +220,7 @@ def test_a_file_that_changes_while_it_is_read_stops_the_run(small, tmp_path, mon
         vs.ingest(small, tmp_path / "w")
 
 
+@pytest.mark.slow
 def test_too_many_speakers_are_refused_before_any_audio_is_opened(tmp_path):
     (tmp_path / "m.csv").write_text("path,speaker\n" + "".join(f"{k}.wav,{k}\n" for k in range(200_001)))
     with pytest.raises(vs.InputError, match="200001 speakers, over the limit of 200000"):

@@ -28,6 +28,7 @@ def test_a_frame_has_the_phone_at_its_centre(study, corpus):
     assert phones(study)[features.frame_start.item() :][: len(centres)].tolist() == expected
 
 
+@pytest.mark.slow
 def test_every_format_gives_the_same_phones_and_relabelling_keeps_the_features(small, corpus, tmp_path):
     expected = vs.ingest(small, workspace := tmp_path / "w", labels=corpus), phones(workspace)
     for kind in ("lab", "phn", "mlf", "ctm"):
@@ -54,6 +55,7 @@ def test_bars_in_the_text_give_the_groups_of_the_tier(small, corpus, tmp_path):
         assert bars[name].equals(tier[name])
 
 
+@pytest.mark.slow
 def test_one_speakers_labels_are_carried_to_the_others(small, corpus, tmp_path):
     vs.ingest(small, tmp_path / "all", labels=corpus)
     shutil.copytree(corpus / "s0001", tmp_path / "labels/s0001")
@@ -79,6 +81,7 @@ def test_labels_that_match_no_recording_are_an_error(small, tmp_path):
         vs.ingest(small, tmp_path / "w", labels=tmp_path / "labels")
 
 
+@pytest.mark.slow
 def test_cv_from_one_speakers_labels_follows_the_fully_labelled_one(data, crema, tmp_path):
     (tmp_path / "labels").mkdir()
     for file in (data / "crema-d-labels").rglob("1001_*"):
@@ -88,6 +91,7 @@ def test_cv_from_one_speakers_labels_follows_the_fully_labelled_one(data, crema,
     assert spearmanr(pairs(carried, "cv"), pairs(full, "cv")).statistic >= 0.85
 
 
+@pytest.mark.slow
 def test_aligning_names_what_it_cannot_do_and_goes_on(data, tmp_path, caplog):
     root = link_crema(data, tmp_path / "corpus", speakers=2)
     texts = (

@@ -30,6 +30,7 @@ def test_a_region_is_kept_and_another_language_never_stands_in():
     assert [language_code(name) for name in ("", "und", "xx", "12")] == [""] * 4
 
 
+@pytest.mark.slow
 def test_the_listing_decides_and_the_remembered_option_fills_in(listing, tmp_path, tmp_path_factory):
     listing = listing.assign(lang=["French", "deu", "", "pt_BR"])
     vs.ingest(listing, tmp_path)

@@ -109,6 +109,7 @@ class Campaign:
         return rows.assign(panel=rows.path.map(listed)).dropna(subset="panel")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "rounds"), [(1, 3), *(pytest.param(seed, 6, marks=pytest.mark.slow) for seed in range(2, 8))]
 )

@@ -15,6 +15,7 @@ def select(workspace, n=None, **options):
     return chosen, set(members), seconds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["cover", "mirror", "worst"])
 def test_the_audio_is_within_two_percent_and_so_it_is_with_any_reserve(workspace, goal):
     chosen, members, seconds = select(workspace, "4 min", goal=goal, match="sex", exclude="s0001")
@@ -28,6 +29,7 @@ def test_the_audio_is_within_two_percent_and_so_it_is_with_any_reserve(workspace
     assert after == pytest.approx(240, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_kept_list_keeps_its_length_and_all_who_can_stay(workspace):
     _, first, _ = select(workspace, "5min", name="wave")
     assert select(workspace, keep="wave")[1] == first
@@ -39,6 +41,7 @@ def test_a_kept_list_keeps_its_length_and_all_who_can_stay(workspace):
     assert seconds == pytest.approx(540, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_length_that_whole_speakers_cannot_make_is_neared_and_said(workspace):
     own = vs.takes(workspace).groupby("speaker").duration.sum()
     chosen, members, _ = select(workspace, f"{0.9 * own.min() / 60:.3f}min")

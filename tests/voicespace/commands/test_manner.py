@@ -30,6 +30,7 @@ def test_a_constant_a_missing_or_a_wild_measure_does_not_drown_the_others():
     assert vectors[:2, 1].tolist() == [4, 0]
 
 
+@pytest.mark.slow
 def test_traits_count_for_mirror_and_split_and_not_for_cover(workspace):
     cover = vs.open_result(workspace, "selection")
     assert "traits" not in [*cover.metric.values, *cover.attrs["not_counted"]]

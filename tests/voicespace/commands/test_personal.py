@@ -77,6 +77,7 @@ def test_published_attributes_are_delivered_and_their_ids_are_not(data, file):
     assert [name for name, values in table.items() if not is_safe("x", values, ids)] == [ids.name]
 
 
+@pytest.mark.slow
 def test_neither_an_export_nor_the_report_holds_a_personal_value(corpus, tmp_path, caplog):
     ids = [f"s{k:04}" for k in range(1, 9)]
     for name in ids:

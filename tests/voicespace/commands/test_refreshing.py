@@ -35,6 +35,7 @@ def metrics(work):
     return [name.partition("/")[2] for name in states(work).index if name.startswith("distances/")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_audited_first", [False, True])
 def test_split_alone_gives_the_bits_of_each_command_by_hand(work, tmp_path, is_audited_first):
     by_hand = shutil.copytree(work, tmp_path / "by-hand")
@@ -46,6 +47,7 @@ def test_split_alone_gives_the_bits_of_each_command_by_hand(work, tmp_path, is_a
     assert vs.open_result(work, "audit").attrs["key"] == vs.open_result(by_hand, "audit").attrs["key"]
 
 
+@pytest.mark.slow
 def test_lost_and_stale_results_come_back_with_their_options(work, voices):
     first = vs.distances(work, metrics="voice", subtract_mean=False, seed=3).load()
     vs.audit(work, seed=4)
@@ -65,6 +67,7 @@ def test_lost_and_stale_results_come_back_with_their_options(work, voices):
     assert vs.decisions(work).empty
 
 
+@pytest.mark.slow
 def test_results_follow_a_take_that_check_sets_aside(work, voices):
     shutil.copy(voices / "s0003/p005.wav", voices / "s0002/p001.wav")
     vs.ingest(voices, work)
@@ -78,6 +81,7 @@ def test_results_follow_a_take_that_check_sets_aside(work, voices):
     assert vs.open_result(work, "audit").attrs["unjudged"]["is not in use"] == 1
 
 
+@pytest.mark.slow
 def test_what_was_forgotten_stays_so_until_it_is_asked_for(work, voices, caplog):
     vs.distances(work, metrics=["voice", "gmm"])
     vs.forget(work, "gmm")
@@ -92,6 +96,7 @@ def test_what_was_forgotten_stays_so_until_it_is_asked_for(work, voices, caplog)
     assert vs.split(work, SIZES).attrs["inputs"]["audit"] == audit.attrs["key"]
 
 
+@pytest.mark.slow
 def test_own_embeddings_start_no_other_metric(work):
     vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 4)), vs.speakers(work).index)
     vs.split(work, SIZES, embeddings={"mine": vectors})

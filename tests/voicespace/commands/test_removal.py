@@ -145,6 +145,7 @@ def test_nothing_of_a_speaker_is_left_after_every_command_on_real_speech(data, t
     assert scan([tmp_path / "work"], needles) == {}
 
 
+@pytest.mark.slow
 def test_a_speaker_is_listed_first_and_then_removed_under_all_their_ids(campaign, tmp_path):
     corpus, workspace, out = campaign
     (tmp_path / "merge.csv").write_text("action,speaker,to\nmerge,s0003,s0004")
@@ -177,6 +178,7 @@ def test_a_speaker_is_listed_first_and_then_removed_under_all_their_ids(campaign
     assert scan([workspace], needles) == {}
 
 
+@pytest.mark.slow
 def test_a_removed_speaker_stays_out_under_a_new_name_and_with_new_takes(campaign, corpus):
     folder, workspace, _ = campaign
     vs.forget(workspace, speaker=["s0003"], yes=True)
@@ -198,6 +200,7 @@ def test_a_removed_speaker_stays_out_under_a_new_name_and_with_new_takes(campaig
     assert scan([workspace], {"id": b"renamed"}) == {}
 
 
+@pytest.mark.slow
 def test_a_speaker_whose_folder_was_deleted_first_is_removed(campaign):
     corpus, workspace, out = campaign
     shutil.rmtree(corpus / "s0003")
@@ -238,6 +241,7 @@ def test_a_removal_that_is_killed_again_and_again_is_completed(campaign, monkeyp
     )
 
 
+@pytest.mark.slow
 def test_the_users_own_matrix_and_vectors_are_kept_for_everyone_else(tmp_path):
     ids = [f"s{k:04}" for k in range(1, 9)]
     vectors = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 4)), ids)

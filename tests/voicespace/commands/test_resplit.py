@@ -39,6 +39,7 @@ def test_only_arrivals_are_placed_and_they_restore_sizes_and_proportions(split):
     assert (split(IDS, match="sex", afresh=True) != after).sum() > 10
 
 
+@pytest.mark.slow
 def test_someone_who_leaves_is_not_replaced_from_another_panel_and_returns_to_their_own(split, caplog):
     sizes = {"train": 30, "test": 10}
     before = split(sizes=sizes)
@@ -48,6 +49,7 @@ def test_someone_who_leaves_is_not_replaced_from_another_panel_and_returns_to_th
     assert split(sizes=sizes).equals(before)
 
 
+@pytest.mark.slow
 def test_new_sizes_and_quotas_move_as_few_as_they_need_and_name_them(split, caplog):
     before = split()
     after = split(sizes={"train": "rest", "dev": 0.2, "test": 11})

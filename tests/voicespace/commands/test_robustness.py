@@ -13,6 +13,7 @@ from tests.oracles.rooms import in_own_rooms
 from tests.support import link_crema, pairs
 
 
+@pytest.mark.slow
 def test_speakers_of_tones_buzzes_and_noise_are_flagged_and_never_chosen(data, tmp_path):
     root, rng = link_crema(data, tmp_path / "corpus", speakers=12), np.random.default_rng(0)
     vs.ingest(root, tmp_path / "w")
@@ -39,6 +40,7 @@ def test_speakers_of_tones_buzzes_and_noise_are_flagged_and_never_chosen(data, t
     assert vs.select(tmp_path / "w", 3, include="tone", random_lists=10).selected.sel(speaker="tone")
 
 
+@pytest.mark.slow
 def test_a_prompt_that_few_share_gives_dtw_no_say(corpus, tmp_path):
     root = tmp_path / "corpus"
     for k, file in enumerate(sorted(corpus.glob("s000*/p00[123].wav"))):

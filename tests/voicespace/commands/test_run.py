@@ -32,6 +32,7 @@ def states(file):
     return dict(vs.run(file, dry_run=True).values)
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_what_a_run_then_computes(small, tmp_path):
     (file := tmp_path / "study.toml").write_text(STUDY)
     names = ["features", "distances/gmm", "selection/2", "experiment/s0001-s0002-paper-mfcc"]

@@ -33,6 +33,7 @@ def diphones(phones):
     return Counter(f"{a} {b}" for sentence in phones for a, b in pairwise(sentence.split()))
 
 
+@pytest.mark.slow
 def test_a_cover_holds_what_it_says_with_no_extra(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "espeakng_loader", None)
     chosen = vs.script(table, times=2, raw=True)
@@ -189,6 +190,7 @@ def test_takes_of_a_struck_prompt_keep_their_text_and_are_marked(table, small):
     assert takes.prompt[takes.struck_prompt == "yes"].tolist() == ["p006"] * 4
 
 
+@pytest.mark.slow
 def test_a_struck_prompt_is_not_owed(table, corpus, tmp_path):
     for folder in sorted(corpus.glob("s0*"))[:8]:
         shutil.copytree(

@@ -129,6 +129,7 @@ def test_embeddings_need_no_audio(tmp_path, kind):
     np.testing.assert_allclose(stored, cdist(vectors, vectors, "cosine"), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_ready_matrix_is_matched_by_id(workspace, tmp_path):
     cv = vs.open_result(workspace, "distances").distance.sel(metric="cv").to_pandas()
     cv.iloc[::-1].sample(frac=1, axis=1, random_state=0).to_csv(tmp_path / "mine.csv")
@@ -148,6 +149,7 @@ def test_a_data_array_keeps_its_ids_and_attributes():
     ).sum().values.tolist() == [2, 6]
 
 
+@pytest.mark.slow
 def test_flagged_and_isolated_speakers_are_worth_a_listen(small, tmp_path):
     file = small / "s0002/p001.wav"
     soundfile.write(file, np.clip(20 * soundfile.read(file)[0], -1, 1), 8000)
@@ -363,6 +365,7 @@ def test_those_not_chosen_are_covered_as_their_distances_say():
     assert chosen.random_unchosen_coverage == pytest.approx(0, abs=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["cover", "mirror"])
 def test_the_stated_worth_of_a_list_is_what_it_has_on_other_speech(goal):
     """Two noisy views of the same voices: the list is chosen on one, and judged on the other."""

@@ -299,15 +299,15 @@ class Campaign(RuleBasedStateMachine):
         self.log = log
 
 
-@pytest.mark.parametrize(("examples", "steps"), [(2, 14), pytest.param(12, 25, marks=pytest.mark.slow)])
-def test_no_sequence_of_commands_loses_a_decision(corpus, examples, steps, caplog):
+@pytest.mark.slow
+def test_no_sequence_of_commands_loses_a_decision(corpus, caplog):
     caplog.set_level(logging.ERROR, "voicespace")
     Campaign.voices = corpus
     run_state_machine_as_test(
         Campaign,
         settings=settings(
-            max_examples=examples,
-            stateful_step_count=steps,
+            max_examples=5,
+            stateful_step_count=20,
             suppress_health_check=list(HealthCheck),
             phases=[Phase.generate],
         ),

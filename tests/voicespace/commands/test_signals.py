@@ -31,6 +31,7 @@ def test_audio_is_the_span_of_the_speaking_channel_at_the_files_own_rate(corpus,
     np.testing.assert_array_equal(samples, speech[4410:48510])
 
 
+@pytest.mark.slow
 def test_frames_are_lazy_and_follow_decisions_at_once(corpus, tmp_path, monkeypatch):
     study = tmp_path / "study"
     features, ids = vs.ingest(corpus, study), vs.takes(study)["take"].tolist()

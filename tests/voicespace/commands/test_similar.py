@@ -44,6 +44,7 @@ def test_a_speaker_is_nearest_to_their_twin_and_as_near_as_one_person_is(voices)
     assert vs.similar(voices, "again", 99).sizes["speaker"] == 20
 
 
+@pytest.mark.slow
 def test_a_new_take_finds_its_speaker_and_is_judged_beside_takes_as_short(voices, data):
     files = sorted((data / "crema-d/audio").glob("*_TIE_*"))[5:20]
     found = [vs.similar(voices, file, 3) for file in files]

@@ -102,6 +102,7 @@ def test_each_take_is_heard_once_whatever_asks_and_however_the_project_grows_or_
     np.testing.assert_allclose(stored, expected / np.linalg.norm(expected, axis=1, keepdims=True), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_none_turns_the_model_off_until_one_is_named_again(tmp_path):
     study, model = tmp_path / "study", tiny_onnx(tmp_path / "model.onnx", "feats")
     vs.synth(tmp_path / "corpus", speakers=6, prompts=2)

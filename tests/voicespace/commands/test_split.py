@@ -126,6 +126,7 @@ def test_a_prompt_goes_to_the_panel_that_needs_it():
     assert share_prompts(speech, np.array([0.8, 0.1, 0.1]), np.full(5, -1)).tolist() == [0, 0, 2, 1, 0]
 
 
+@pytest.mark.slow
 def test_named_splits_stand_side_by_side(tmp_path):
     first = vs.split(tmp_path, {"a": 30, "b": 30}, matrices=MATRIX, name="halves")
     vs.split(tmp_path, {"a": 50, "b": 10}, name="uneven")
@@ -194,6 +195,7 @@ def test_seeds_give_other_panels_that_are_about_as_good():
         assert -excess @ true @ excess < (1 / 48 - 1 / 240) / 3
 
 
+@pytest.mark.slow
 def test_a_panel_is_worth_no_more_than_its_metrics_reliability_supports(study):
     distances = vs.open_result(study, "distances").sel(metric=["voice"])
     results = [vs.split(distances.assign(reliability=("metric", [r])), folds=4) for r in (1, 0.5, 0)]

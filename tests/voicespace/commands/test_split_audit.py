@@ -30,6 +30,7 @@ def crema_takes(data):
     return takes.assign(subset=np.where(takes.speaker > "1016", "test", "train"))
 
 
+@pytest.mark.slow
 def test_every_planted_leak_is_reported_unasked_with_the_share_that_it_touches(crema_takes, data, tmp_path):
     takes = crema_takes.copy()
     takes.loc[(takes.speaker == "1001") & (takes.prompt == "DFA"), "subset"] = "test"
@@ -58,6 +59,7 @@ def test_every_planted_leak_is_reported_unasked_with_the_share_that_it_touches(c
     assert "leak_kind" not in vs.open_result(tmp_path / "work", "audit")
 
 
+@pytest.mark.slow
 def test_a_panel_of_one_sex_and_one_label_is_far_from_the_pool_and_a_random_one_is_not(
     crema_takes, data, tmp_path
 ):
@@ -84,6 +86,7 @@ def test_a_panel_of_one_sex_and_one_label_is_far_from_the_pool_and_a_random_one_
         vs.audit(tmp_path / "work", split="parts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disjoint", [False, True])
 def test_a_split_of_our_own_gets_no_finding_and_stays_current(workspace, disjoint):
     with pytest.raises(vs.InputError, match="voicespace split"):
@@ -107,6 +110,7 @@ def test_a_random_split_is_as_far_as_sampling_without_replacement_predicts():
     assert squares.mean(axis=0) == pytest.approx(expected, rel=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("renamed", ["part", "subset"])
 def test_a_checked_column_that_is_gone_is_an_error_until_split_none(small, tmp_path, renamed):
     files = sorted(small.glob("*/*.wav"))

@@ -33,6 +33,7 @@ def project(corpus, tmp_path):
     return voices, work, panels
 
 
+@pytest.mark.slow
 def test_both_outlast_an_arrival_a_rename_and_the_loss_of_their_results(project, corpus, tmp_path, caplog):
     voices, work, panels = project
     other = vs.split(work, {"a": 4, "b": 4}, name="other").panel.to_series()
@@ -70,6 +71,7 @@ def test_both_outlast_an_arrival_a_rename_and_the_loss_of_their_results(project,
     assert vs.decisions(work).equals(log)
 
 
+@pytest.mark.slow
 def test_a_copy_that_arrives_later_stays_out_of_the_other_panel(project, tmp_path):
     voices, work, panels = project
     tested, trained = (panels.index[panels == name][0] for name in ("test", "train"))

@@ -106,6 +106,7 @@ def test_a_data_frame_keeps_its_columns_in_step_with_the_takes(small, tmp_path):
     assert vs.takes(tmp_path / "w").level.tolist() == (2 * given.level).tolist()
 
 
+@pytest.mark.slow
 def test_a_measure_is_one_function_and_one_line_and_outdates_nothing(small, tmp_path, monkeypatch):
     decoded, read = [], audio.read_channels
     monkeypatch.setattr(
@@ -132,6 +133,7 @@ def test_a_measure_is_one_function_and_one_line_and_outdates_nothing(small, tmp_
     assert vs.takes(tmp_path / "w").set_index("path").loc[takes.path].peak.tolist() == takes.peak.tolist()
 
 
+@pytest.mark.slow
 def test_traits_are_columns_for_match_and_quota_and_show_only_when_named(workspace):
     speakers = vs.speakers(workspace)
     # The synthetic speaker table has a `pitch` of its own.
@@ -156,6 +158,7 @@ def test_traits_are_columns_for_match_and_quota_and_show_only_when_named(workspa
 _OTHER_VALUE = {"channel": 0, "sample_rate": 6000, "raw_encoding": "alaw", "raw_rate": 16000}
 
 
+@pytest.mark.slow
 def test_each_option_that_decides_the_frames_changes_the_key(small, tmp_path):
     """An option that is added fails here, until it is given a value or is said to leave the frames alone."""
     usual = {"raw_encoding": "ulaw", "raw_rate": 8000}
@@ -167,6 +170,7 @@ def test_each_option_that_decides_the_frames_changes_the_key(small, tmp_path):
     assert len(set(keys)) == len(keys)
 
 
+@pytest.mark.slow
 def test_a_speaker_table_may_have_a_column_named_as_a_trait(small, tmp_path):
     (small / "speakers.csv").write_text("speaker,level\ns0001,A1\ns0002,A1\ns0003,B2\ns0004,B2\n")
     vs.ingest(small, tmp_path / "w")

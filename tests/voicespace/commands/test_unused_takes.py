@@ -37,6 +37,7 @@ def set_aside(study):
     return row
 
 
+@pytest.mark.slow
 def test_train_learns_again_without_the_take_and_not_when_another_speaker_leaves(unchecked, tmp_path):
     pytest.importorskip("pyworld")
     before = vs.train(unchecked, **PAIR, components=2)
@@ -51,6 +52,7 @@ def test_train_learns_again_without_the_take_and_not_when_another_speaker_leaves
     assert vs.train(unchecked, **PAIR, components=2).attrs["key"] == after.attrs["key"]
 
 
+@pytest.mark.slow
 def test_evaluate_scores_against_the_retake(unchecked, tmp_path):
     pytest.importorskip("pyworld")
     (perfect := tmp_path / "perfect").mkdir()
@@ -62,6 +64,7 @@ def test_evaluate_scores_against_the_retake(unchecked, tmp_path):
     assert scores.own_similarity.isnull().all()
 
 
+@pytest.mark.slow
 def test_results_are_those_of_a_corpus_without_the_take(unchecked, tmp_path):
     def results():
         return (
@@ -81,6 +84,7 @@ def test_results_are_those_of_a_corpus_without_the_take(unchecked, tmp_path):
         assert not np.array_equal(with_take, without_take)
 
 
+@pytest.mark.slow
 def test_audit_does_not_judge_the_take_but_finds_that_it_is_a_copy(unchecked):
     row = set_aside(unchecked)
     found = vs.audit(unchecked)
@@ -90,6 +94,7 @@ def test_audit_does_not_judge_the_take_but_finds_that_it_is_a_copy(unchecked):
     assert found.copy_of_speaker.values.tolist() == ["s0003"]
 
 
+@pytest.mark.slow
 def test_the_report_does_not_play_the_take_as_a_speakers_voice(unchecked, tmp_path, monkeypatch):
     # The planted take is the speaker's only one.
     for file in set((own := tmp_path / "corpus/s0002").iterdir()) - {own / "p001_first.wav"}:
@@ -102,6 +107,7 @@ def test_the_report_does_not_play_the_take_as_a_speakers_voice(unchecked, tmp_pa
     assert "s0002" not in voices
 
 
+@pytest.mark.slow
 def test_a_check_that_is_out_of_date_is_run_again_by_the_command_that_needs_it(unchecked, tmp_path, caplog):
     set_aside(unchecked)
     unused = vs.takes(unchecked).query("not used")["take"].tolist()

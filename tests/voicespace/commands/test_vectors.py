@@ -56,6 +56,7 @@ def test_a_small_pool_has_both_vectors_and_their_matrix(study):
     assert vectors_in(distances, "dtw") is None
 
 
+@pytest.mark.slow
 def test_a_large_pool_gets_the_same_distances_from_vectors_alone(study, workspace, large, caplog):
     for store in workspace.glob("results/distances-*"):
         shutil.rmtree(store)
@@ -74,6 +75,7 @@ def test_a_large_pool_gets_the_same_distances_from_vectors_alone(study, workspac
     )
 
 
+@pytest.mark.slow
 def test_a_large_pool_seeks_hubs_among_a_sample_and_grows(corpus, tmp_path, large, monkeypatch):
     monkeypatch.setattr(writing, "LANDMARKS", 18)
     root = shutil.copytree(corpus, tmp_path / "corpus", ignore=shutil.ignore_patterns("*.TextGrid"))

@@ -104,6 +104,7 @@ class NewKey(Exception):
     """A result was about to be computed, so none of its key was stored."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_each_keyed_option_changes_the_key(name, workspace, monkeypatch):
     (kind, usual, others), function = CASES[name], commands.function(name)

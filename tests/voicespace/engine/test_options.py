@@ -62,6 +62,7 @@ LINES = [
 ]
 
 
+@pytest.mark.slow
 def test_a_new_command_and_kind_of_result_are_two_files_and_three_lines(workspace, tmp_path):
     copy = tmp_path / "source"
     for package in (vs, voicestore):

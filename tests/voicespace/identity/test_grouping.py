@@ -64,6 +64,7 @@ def test_two_ids_in_one_group_stay_apart_and_share_its_other_takes():
     assert assign_to_ids(vectors, np.repeat([0, 1], [8, 4]), named).tolist() == [0] * 4 + [1] * 4 + [3] * 4
 
 
+@pytest.mark.slow
 def test_memory_is_linear_in_the_takes(monkeypatch):
     monkeypatch.setattr("voicespace.identity.grouping.CELLS", 2**15)
     monkeypatch.setattr("voicespace.identity.grouping._SAMPLE", 128)

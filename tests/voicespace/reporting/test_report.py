@@ -131,6 +131,7 @@ def test_in_a_browser_it_is_whole_silent_and_offline(browser, full, width):
     assert all(url.startswith((full.as_uri(), "data:")) for url in page.asked)
 
 
+@pytest.mark.slow
 def test_wherever_a_speaker_is_named_they_have_a_card_and_their_own_voice(browser, full):
     page, people = opened(browser, full / "report.html"), vs.speakers(full)
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
@@ -149,6 +150,7 @@ def test_wherever_a_speaker_is_named_they_have_a_card_and_their_own_voice(browse
     assert page.locator("#card").is_hidden()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_map_says_who_stands_for_whom_and_plays_them(browser, full, width):
     selection, page = vs.open_result(full, "selection"), opened(browser, full / "report.html", width)
@@ -160,6 +162,7 @@ def test_the_map_says_who_stands_for_whom_and_plays_them(browser, full, width):
     assert not page.complaints
 
 
+@pytest.mark.slow
 def test_the_keyboard_reaches_every_speaker(browser, full):
     selection, page = vs.open_result(full, "selection"), opened(browser, full / "report.html")
     page.locator(".map svg").focus()
@@ -184,6 +187,7 @@ def test_a_search_ignores_case_outlasts_the_pointer_and_keeps_nobody_on_a_miss(b
     assert is_silent(page)
 
 
+@pytest.mark.slow
 def test_the_map_takes_its_colours_from_a_column_a_panel_or_a_trait(browser, full):
     page, people = opened(browser, full / "report.html"), vs.speakers(full)
     for name in (people.filter(like="img").columns[0], "panel", "snr"):
@@ -202,6 +206,7 @@ def saved(page, form, folder):
     return file
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_suspects_are_answered_by_keyboard_kept_over_a_reload_and_applied_by_ingest(browser):
     vs.audit("work", output="suggested.csv")
@@ -262,6 +267,7 @@ def test_a_skew_that_nobody_asked_for_and_a_shared_reserve_are_marked(browser, c
     assert page.locator(".shared").count() == first[first != ""].duplicated(keep=False).sum()
 
 
+@pytest.mark.slow
 def test_on_paper_everyone_is_there_no_card_is_cut_and_the_bars_show(browser, crowd):
     page, selection = opened(browser, crowd[1]), vs.open_result(crowd[0], "selection")
     pages = [sheet.extract_text() for sheet in PdfReader(io.BytesIO(page.pdf())).pages]
@@ -284,6 +290,7 @@ def test_the_page_alone_carries_no_voice_and_offers_none(browser, full, tmp_path
     assert page.locator(".play:enabled, [aria-pressed=true]").count() == 0
 
 
+@pytest.mark.slow
 def test_where_not_all_can_have_clips_the_chosen_and_reserves_do(browser, workspace, monkeypatch):
     monkeypatch.setattr("voicespace.commands.report._USUAL_VOICES", 1)
     page, selection = opened(browser, vs.report(workspace)), vs.open_result(workspace, "selection")
@@ -294,6 +301,7 @@ def test_where_not_all_can_have_clips_the_chosen_and_reserves_do(browser, worksp
     assert "no clip of this speaker" in page.locator("#who").inner_text()
 
 
+@pytest.mark.slow
 def test_clips_are_embedded_or_left_out_on_request_and_earlier_ones_then_go(browser, workspace, tmp_path):
     page, clips = tmp_path / "r #1.html", tmp_path / "r #1-clips"
     vs.report(workspace, output=page)
@@ -329,6 +337,7 @@ def test_exported_tables_hold_the_results_numbers(full):
     assert table.loc["dtw", "2 ±"] == pytest.approx(12.706 * np.ptp(errors) / 2, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_stale_selection_is_shown_with_what_has_changed(workspace):
     vs.distances(workspace, metrics="cv", subtract_mean=False)
     page = Path(vs.report(workspace, audio=False)).read_text()

@@ -92,6 +92,7 @@ def members_of(chosen):
     return tuple(np.flatnonzero(chosen.selected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problems", [5, pytest.param(40, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("budget", [None, "given n", "free n"])
 @pytest.mark.parametrize("goal", GOALS)

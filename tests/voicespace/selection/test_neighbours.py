@@ -48,6 +48,7 @@ def test_a_far_group_that_fills_its_own_rows_still_gets_a_member(large_pools):
     assert vs.select(cdist(points, points), 40, random_lists=10).selected[270:].sum() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("goal", "n", "within"), [("cover", 3, 1.02), ("cover", 60, 1.005), ("worst", 30, 1.1)]
 )

@@ -5,6 +5,7 @@ from tests.oracles.pmed import instances
 from tests.support import euclidean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_finds_the_proven_optima_of_the_or_library(data, is_large, large_pools):
     found = []

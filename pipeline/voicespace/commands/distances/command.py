@@ -132,7 +132,7 @@ class DistancesOptions(Options):
             raise InputError(f"--published gives the paper's metrics, which do not include {some(others)}.")
 
     def remembered(self) -> dict[str, Any]:
-        """Return the options to reuse when a metric is refreshed. The model is not among them."""
+        """Return the options to reuse when a metric is refreshed, with the seed and with `model` None."""
         return self.key(seed=self.seed, model=None)
 
     def names_model(self, option: str) -> bool:
