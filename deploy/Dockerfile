@@ -6,7 +6,7 @@ COPY pipeline /source/pipeline
 COPY storage /source/storage
 RUN python -m venv /opt/voicespace \
     && /opt/voicespace/bin/pip install --no-cache-dir --constraint /source/requirements.lock \
-        "/source[align,dashboard,s3,vocoder]"
+        "/source[align,dashboard,s3,script,speaker,vocoder]"
 
 FROM python:3.12-slim-bookworm
 COPY --from=build /opt/voicespace /opt/voicespace

@@ -11,7 +11,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: scheduler
-          image: voicespace:0.2.0
+          image: voicespace:0.4.0
           args: [dask, scheduler]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
@@ -30,7 +30,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: worker
-          image: voicespace:0.2.0
+          image: voicespace:0.4.0
           # Without --memory-limit, Dask would divide the pod's memory by the node's cores.
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 2GiB, --no-dashboard]
           resources:
@@ -38,6 +38,16 @@ spec:
             limits: {memory: 2Gi}
           volumeMounts: [{name: data, mountPath: /data}]
       volumes: [{name: data, persistentVolumeClaim: {claimName: voicespace-data}}]
+---
+# Idle workers are released. One stays, because voicespace submits no task until a worker is there.
+apiVersion: kubernetes.dask.org/v1
+kind: DaskAutoscaler
+metadata:
+  name: voicespace
+spec:
+  cluster: voicespace
+  minimum: 1
+  maximum: 8
 ---
 apiVersion: batch/v1
 kind: Job
@@ -54,7 +64,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: study
-          image: voicespace:0.2.0
+          image: voicespace:0.4.0
           args: [voicespace, run, study.toml, --scheduler, "tcp://voicespace-scheduler:8786", --worker-timeout, "600"]
           volumeMounts: [{name: data, mountPath: /data}]
       volumes: [{name: data, persistentVolumeClaim: {claimName: voicespace-data}}]

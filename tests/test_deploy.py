@@ -10,6 +10,7 @@ from distributed.cli import dask_scheduler, dask_worker
 
 from tests.support import ROOT
 from voicespace.cli.flags import build_command
+from voicestore.version import __version__
 
 COMMANDS = {
     ("dask", "scheduler"): dask_scheduler.main,
@@ -38,16 +39,19 @@ def test_compose_publishes_nothing():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_kubernetes_manifest_is_valid_and_private():
-    cluster, job, policy = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
-    (crd,) = (
-        file for file in importlib.metadata.files("dask-kubernetes") if file.match("crds/daskcluster.yaml")
-    )
-    (version,) = yaml.safe_load(crd.read_text())["spec"]["versions"]
-    jsonschema.validate(cluster, version["schema"]["openAPIV3Schema"])
+    cluster, scaler, job, policy = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
+    for resource in (cluster, scaler):
+        name = f"crds/{resource['kind'].lower()}.yaml"
+        (crd,) = (file for file in importlib.metadata.files("dask-kubernetes") if file.match(name))
+        (version,) = yaml.safe_load(crd.read_text())["spec"]["versions"]
+        jsonschema.validate(resource, version["schema"]["openAPIV3Schema"])
+    assert scaler["spec"]["cluster"] == cluster["metadata"]["name"]
+    assert 0 < scaler["spec"]["minimum"] < scaler["spec"]["maximum"]
     for resource in (job, policy):
         kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
     for pod in (cluster["spec"]["scheduler"], cluster["spec"]["worker"], job["spec"]["template"]):
         assert_is_a_command(pod["spec"]["containers"][0]["args"])
+        assert pod["spec"]["containers"][0]["image"] == f"voicespace:{__version__}"
     assert cluster["spec"]["worker"]["spec"]["containers"][0]["resources"]["limits"]["memory"] == "2Gi"
     assert cluster["spec"]["scheduler"]["service"]["type"] == "ClusterIP"
     assert policy["spec"]["podSelector"]["matchLabels"] == {
@@ -60,4 +64,5 @@ def test_the_dockerfile_copies_files_and_asks_for_extras_that_exist():
     copied = " ".join(re.findall(r"^COPY (?!--from)(.*) \S+$", text, re.M)).split()
     assert {"pyproject.toml", "pipeline", "storage"} <= set(copied) <= {path.name for path in ROOT.iterdir()}
     extras = importlib.metadata.metadata("voicespace").get_all("Provides-Extra")
-    assert set(re.search(r"/source\[(.*)\]", text)[1].split(",")) <= set(extras)
+    installed = set(re.search(r"/source\[(.*)\]", text)[1].split(","))
+    assert {"s3", "script", "speaker"} <= installed <= set(extras)

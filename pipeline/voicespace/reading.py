@@ -17,6 +17,7 @@ from voicespace.data.matrices import current_matrices, join_matrices
 from voicespace.data.refreshing import REFRESHED, refresh, try_refresh
 from voicespace.data.speakers import speaker_frame, speaker_table
 from voicespace.data.standing import Standing, standing_names
+from voicestore import snapshots
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
 from voicestore.inputs.speakers import join_speakers
@@ -30,6 +31,7 @@ log = logging.getLogger("voicespace")
 _CACHE_BYTES = 2**28
 
 
+@snapshots.remembering()
 def open_result(workspace: PathLike, name: str) -> xr.Dataset:
     """Open a stored result lazily. A check, distances, an audit or a model is first updated if needed.
 
@@ -71,6 +73,7 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
     return as_result(dataset if has_table else join_speakers(dataset, speaker_table(store)))
 
 
+@snapshots.remembering()
 def takes(workspace: PathLike) -> pd.DataFrame:
     """Return a table with a row for each take, and all that is known about it.
 
@@ -104,6 +107,7 @@ def takes(workspace: PathLike) -> pd.DataFrame:
     return whole.rename(columns={name: f"{name}_" for name in panels}).assign(**panels)
 
 
+@snapshots.remembering()
 def speakers(workspace: PathLike) -> pd.DataFrame:
     """Return a table with a row for each speaker, indexed by id.
 
@@ -154,6 +158,7 @@ def _splits(workspace: Workspace, corpus: Corpus | None) -> dict[str, Standing]:
     return {"panel": splits[0], **dict(sorted(named.items()))} if splits else {}
 
 
+@snapshots.remembering()
 def decisions(workspace: PathLike) -> pd.DataFrame:
     """Return the log of all that people have decided, oldest first. Names are as they were at the time.
 

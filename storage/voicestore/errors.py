@@ -7,7 +7,8 @@ import importlib
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -29,6 +30,24 @@ class StaleResult(InputError):
 
 class ClusterError(RuntimeError):
     """The cluster cannot run the work."""
+
+
+class StoreError(OSError):
+    """A request to an object store failed. That says nothing about the file that was asked for."""
+
+
+class AccessRefused(StoreError):
+    """An object store refused a request, or there are no keys for it."""
+
+
+@contextmanager
+def tolerating(*errors: type[Exception]) -> Iterator[None]:
+    """Suppress these errors, as for a place that is read-only, but never the failure of an object store."""
+    try:
+        yield
+    except errors as error:
+        if isinstance(error, StoreError) and not isinstance(error, AccessRefused):
+            raise
 
 
 def printable(text: str) -> str:

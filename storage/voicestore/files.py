@@ -5,21 +5,29 @@ import gzip
 import lzma
 import math
 import os
+import re
 import shutil
 import stat
 import uuid
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import xxhash
 from upath import UPath
 
+from voicestore import snapshots
 from voicestore.errors import InputError, require
 
 PathLike = str | os.PathLike[str] | UPath
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 # The file that makes a folder a workspace.
 MARKER = "voicespace.json"
@@ -28,6 +36,16 @@ SYNTHETIC_MARKER = "synthetic.json"
 # In the folder of an export: the files that were written there, one on each line.
 EXPORT_RECORD = ".voicespace-export"
 
+# How many requests to an object store are kept in flight.
+REQUESTS_AT_ONCE = 32
+
+# A remote folder is listed whole if this many of its entries are wanted. Fewer are asked for one by one.
+_WORTH_LISTING = 8
+# An object's name may hold a question mark, so only a query that sets one of these is refused.
+_SETTING = re.compile(
+    r"[?&][\w-]*(key|secret|token|password|signature|credential|endpoint|region|profile|versionid)[\w-]*=",
+    re.IGNORECASE,
+)
 _JUNK_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "gz": gzip.decompress,
@@ -45,7 +63,8 @@ def locate(path: PathLike) -> UPath:
     if "://" not in text:
         return UPath(os.path.abspath(os.path.expanduser(text)))
     url = urlsplit(text)
-    if "@" in url.netloc or ":" in url.netloc or url.query:
+    has_query = url.query and (url.scheme != "s3" or not url.path or _SETTING.search(text))
+    if "@" in url.netloc or ":" in url.netloc or has_query:
         raise InputError(
             f"A {url.scheme}:// address may not hold credentials, a port or a query. Give those in the "
             "environment, as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
@@ -54,6 +73,9 @@ def locate(path: PathLike) -> UPath:
         return locate(url.path)
     if url.scheme == "s3":
         require("s3fs", extra="s3")
+        from voicestore.s3 import ObjectPath
+
+        return ObjectPath(text)
     try:
         # Other processes write here too, so a remembered listing would soon be wrong.
         return UPath(text, use_listings_cache=False)
@@ -121,6 +143,35 @@ def fetch(path: UPath) -> bytes:
     On S3, `UPath.read_bytes` makes two requests, and fails if the file is replaced between them.
     """
     return bytes(path.fs.cat_file(path.path))
+
+
+def map_files(
+    function: Callable[[Item], Answer], items: Iterable[Item], near: PathLike, *, local_threads: int = 1
+) -> list[Answer]:
+    """Return the function's value for each item, with many calls at once if the path `near` is remote."""
+    threads = REQUESTS_AT_ONCE if "://" in str(near) else local_threads
+    if threads == 1:
+        return [function(item) for item in items]
+    # The threads share the caller's snapshot.
+    context = copy_context()
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
+
+
+def prefetch(folder: UPath, names: Iterable[str]) -> None:
+    """Download files of a remote workspace at once, as far as the snapshot can keep them for later reads."""
+    if is_local(folder) or not (snapshot := snapshots.current.get()):
+        return
+    room, wanted = snapshot.most_bytes // 2, []
+    listing = folder.fs.find(folder.path, detail=True)
+    for name in names:
+        size = listing.get(f"{folder.path}/{name}", {}).get("size", math.inf)
+        if size <= min(room, snapshot.largest_object):
+            room -= size
+            wanted.append(folder / name)
+    # The read that needs a file reports that it has gone.
+    with suppress(FileNotFoundError):
+        map_files(fetch, wanted, folder)
 
 
 def write_plainly(path: Path | UPath, data: bytes | IO[bytes]) -> None:
@@ -223,13 +274,42 @@ def stamps(paths: Iterable[str]) -> list[str]:
     The text holds the file's size, and its modification times or its ETag.
     """
     paths = list(paths)
-    remote: dict[str, str] = {}
-    # List each folder once, since a request for each file would take minutes.
-    for parent in {path.rpartition("/")[0] for path in paths if "://" in path}:
-        folder = locate(parent)
-        for name, info in folder.fs.find(folder.path, maxdepth=1, detail=True).items():
-            remote[f"{parent}/{name.rpartition('/')[2]}"] = f"{info['size']}@{info.get('ETag', '')}"
+    remote = _remote_signatures([path for path in paths if "://" in path])
     return [remote.get(path, "") if "://" in path else _local_signature(path) for path in paths]
+
+
+def _remote_signatures(paths: list[str]) -> dict[str, str]:
+    """Return the size and ETag of those remote files that exist, and perhaps of their neighbours."""
+
+    def ask(address: str) -> dict[str, str]:
+        place, found = locate(address), {}
+        with suppress(FileNotFoundError):
+            if address.endswith("/"):
+                start = len(place.path.rstrip("/")) + 1
+                listing = place.fs.find(place.path, detail=True)
+                found = {address + name[start:]: info for name, info in listing.items()}
+            else:
+                found = {address: place.fs.info(place.path)}
+        files = (name for name in found if found[name]["type"] == "file")
+        return {name: f"{found[name]['size']}@{found[name].get('ETag', '')}" for name in files}
+
+    answers = map_files(ask, _addresses_to_ask(paths), paths[0]) if paths else []
+    return {name: signature for answer in answers for name, signature in answer.items()}
+
+
+def _addresses_to_ask(paths: list[str], folder: str = "") -> Iterator[str]:
+    """Yield folders to list, each with its final slash, and single files, which together cover the paths."""
+    entries = defaultdict(list)
+    for path in paths:
+        entries[path[: path.find("/", len(folder)) + 1] or path].append(path)
+    # The first two slashes are those of the protocol.
+    if len(entries) >= _WORTH_LISTING and folder.count("/") > 2:
+        yield folder
+        return
+    for entry, inner in entries.items():
+        if entry == folder:
+            continue
+        yield from _addresses_to_ask(inner, entry) if entry.endswith("/") else [entry]
 
 
 def _local_signature(path: str) -> str:

@@ -17,7 +17,7 @@ from voicespace.data.corpus import Corpus, measure_names
 from voicespace.data.panels import classes, holds_numbers
 from voicespace.data.speakers import speaker_frame
 from voicespace.engine.options import is_path, known, several
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError, StoreError, some
 from voicestore.files import locate
 from voicestore.ids import Ids
 from voicestore.inputs.speakers import SAME_PERSON, join_speakers, read_ids, read_speakers, speaker_dataset
@@ -432,5 +432,7 @@ def is_file(entry: str) -> bool:
     """Return whether an entry is the path of an existing file. An invalid path gives False."""
     try:
         return locate(entry).is_file()
+    except StoreError:
+        raise
     except (OSError, ValueError):
         return False

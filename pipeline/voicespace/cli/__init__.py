@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 
 from voicespace.commands import COMMANDS
 from voicespace.engine.cluster import ONE_THREAD, seldom_collecting
+from voicestore import snapshots
 from voicestore.errors import ClusterError, InputError, printable
 from voicestore.version import __version__
 
@@ -79,7 +80,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with seldom_collecting():
+        with seldom_collecting(), snapshots.remembering():
             app(prog_name="voicespace")
     except Exception as error:
         # The S3 client's own errors, such as a lack of credentials, are not OSErrors.

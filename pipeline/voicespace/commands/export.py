@@ -24,7 +24,7 @@ from voicespace.data.corpus import Corpus
 from voicespace.data.personal import Columns, header_words, speaker_headers, withheld_columns
 from voicespace.data.standing import NEW_TEXT, OTHER_TEXT, REPEATED, TWIN, Standing, standing_names
 from voicespace.engine import cluster
-from voicespace.engine.building import batches
+from voicespace.engine.building import batches, on_ingested_audio
 from voicespace.engine.options import (
     Flag,
     Force,
@@ -505,6 +505,7 @@ def _write_missing(
             partial(_copy, root, raw, bits),
             batches(rows, 1800, least=1, work=seconds, together=rows.path),
             needs,
+            folder.writer.workspace,
         )
     if len(takes):
         folder.announce(dict(zip(takes.file, map(Copy, wanted, found.checksum), strict=True)))
@@ -516,9 +517,15 @@ def _run_in_parallel(
     work: Callable[[pd.DataFrame], pd.DataFrame],
     tasks: list[pd.DataFrame],
     needs: Collection[UPath] = (),
+    audio_of: Workspace | None = None,
 ) -> pd.DataFrame:
-    """Run `work` on each table of `tasks` in parallel, and concatenate the tables that it returns."""
-    calls = [partial(work, own) for own in tasks]
+    """Run `work` on each table of `tasks` in parallel, and concatenate the tables that it returns.
+
+    If `work` decodes the audio of a workspace, give that as `audio_of`, so that workers verify it.
+    """
+    calls: list[Callable[[], pd.DataFrame]] = [partial(work, own) for own in tasks]
+    if audio_of:
+        calls = [on_ingested_audio(call, audio_of) for call in calls]
     done = cluster.run(f"export: {step}", calls, needs=list(needs))
     return pd.concat(done) if done else pd.DataFrame(columns=_FOUND)
 

@@ -9,7 +9,7 @@ from voicespace.data.listing import Sources, ingested_listing_hash, leave_out_re
 from voicespace.data.refreshing import state_of
 from voicespace.data.standing import Standing, standing_names
 from voicespace.engine.options import Options, WorkspaceFolder, command
-from voicestore.errors import InputError, some
+from voicestore.errors import AccessRefused, InputError, StoreError, some
 from voicestore.files import locate, stamps
 from voicestore.inputs.tables import among, text_column
 from voicestore.store.decisions import REMOVAL
@@ -114,6 +114,10 @@ def _describe_corpus_changes(workspace: Workspace, features: Result) -> str:
         sources = Sources(corpora, watched)
         try:
             changes = _find_new_files(workspace, features, sources) | changes
+        except AccessRefused:
+            return ""
+        except StoreError:
+            raise
         except (InputError, OSError) as error:
             # A table or a listing may have stayed behind when the project was sent on.
             places = [*corpora, *map(sources.path_of, ("speakers", "prompts", "labels"))]

@@ -179,8 +179,8 @@ def _compare_pairs(features: Result, takes: pd.DataFrame, pairs: pd.DataFrame) -
 def _read_waveforms(features: Result, takes: pd.DataFrame) -> dict[int, Floats]:
     """Return the samples of each take that can be read, by its position in `features`."""
     samples = {}
-    # A remote corpus fails as a whole, as when its bucket cannot be reached.
-    with suppress(OSError, InputError):
+    # Without the s3 extra, a remote corpus cannot be read. A store's failure may pass, so it is raised.
+    with suppress(InputError):
         for row, recording in read_clips(clips_of(takes, raw_of(features)), copies.WAVEFORM_RATE):
             if not isinstance(recording, BadAudio):
                 samples[takes.index[row]] = recording.samples

@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import os
+import socket
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -576,7 +577,10 @@ def _fetch(name: str) -> str:
     *repository, file = address.split("/", 2)
     is_onnx = file.endswith(".onnx")
     if os.path.isabs(name) or (is_onnx and len(repository) < 2):
-        raise InputError(f"{name} is not a folder or a file. Check the model's path.")
+        raise InputError(
+            f"{name} is not a folder or a file on {socket.gethostname()}. Check the model's path. "
+            "On a cluster, every worker needs the model at that path."
+        )
     hub = require("huggingface_hub", extra="speaker")
     utils = require("huggingface_hub.utils", extra="speaker")
     bars = not utils.are_progress_bars_disabled()

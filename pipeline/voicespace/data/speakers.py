@@ -6,7 +6,6 @@ Each added column is stored as `speakers/COLUMN`, so that a result depends only 
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.engine.building import Recipe, build
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError, some, tolerating
 from voicestore.files import locate
 from voicestore.ids import CORPUS_MARK, Ids
 from voicestore.inputs.speakers import join_speakers, read_speakers, speaker_dataset
@@ -97,7 +96,7 @@ def _for_present_speakers(result: Result, features: Result | None) -> tuple[xr.D
     table = stored.isel(speaker=is_present).assign_coords(speaker=names[is_present])
     arrivals = sorted(set(ids) - {present[name] for name in names[is_present]})
     for file in watched.files if arrivals else ():
-        with suppress(InputError, OSError):
+        with tolerating(InputError, OSError):
             listed = speaker_dataset(list(present), read_speakers(locate(file), list(present), None)[0])
             table = overlay_columns(_match_column_names(listed, stored), table)[0]
     table = table.assign_coords(speaker=table.get_index("speaker").map(present))

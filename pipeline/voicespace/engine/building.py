@@ -2,10 +2,11 @@
 
 import logging
 import os
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,15 +19,17 @@ from voicespace.acoustics.arrays import Arrays, Integers
 from voicespace.engine import cluster
 from voicespace.engine.options import Options, declared, map_paths, running
 from voicestore.errors import DamagedResult
-from voicestore.files import locate
+from voicestore.files import locate, map_files, prefetch
+from voicestore.inputs.audio.reading import local_files_opened
 from voicestore.store.drafts import Checkpoint, Draft, fill_value
 from voicestore.store.results import ChunkIndex, Result, digest
 from voicestore.store.schema import SCHEMA
 from voicestore.store.utterances import Packing
-from voicestore.store.watching import Watched, save_watched
+from voicestore.store.watching import Files, Watched, load_watched, save_watched
 from voicestore.store.workspace import MARKER, Workspace, remove_own_files
 from voicestore.version import FORMAT, __version__
 
+Value = TypeVar("Value")
 Items = TypeVar("Items", list[Any], pd.DataFrame, np.ndarray)
 
 Chunk = tuple[str, ChunkIndex]
@@ -155,9 +158,13 @@ class Job:
         `step` labels the progress. `needs` are files that every worker must see, besides the workspace.
         """
         label = f"{self.recipe.name}: {step}"
-        todo = [task for task in tasks if not self._is_done(task)]
+        are_done = map_files(self._is_done, tasks, self.workspace.root)
+        todo = [task for task, is_done in zip(tasks, are_done, strict=True) if not is_done]
         if len(todo) < len(tasks):
             log.info("%s: %d of %d already done", label, len(tasks) - len(todo), len(tasks))
+        # The tasks that make `features` verify their audio themselves, since its hashes are not yet stored.
+        if self.recipe.kind != "features":
+            todo = [replace(task, call=on_ingested_audio(task.call, self.workspace)) for task in todo]
         calls = [partial(_perform, self.draft, task) for task in todo]
         cluster.run(label, calls, needs=[self.workspace.root / MARKER, *needs])
 
@@ -178,6 +185,7 @@ class Job:
         """
         parts = [self.part(f"{step}-{index}") for index in range(len(calls))]
         self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
+        prefetch(self.draft.scratch, (part.path.name for part in parts))
         return parts
 
     def _is_done(self, task: Task) -> bool:
@@ -192,6 +200,31 @@ def _perform(draft: Draft, task: Task) -> None:
         draft.write_chunk(*chunk, arrays.pop(chunk))
     if task.part:
         task.part.save(arrays)
+
+
+_THIS_PROCESS = uuid.uuid4()
+_tracked_files = lru_cache(maxsize=1)(load_watched)
+
+
+def on_ingested_audio(call: Callable[[], Value], workspace: Workspace) -> Callable[[], Value]:
+    """Return a call that fails on a worker if the audio that it read there is not what was ingested."""
+    return partial(_call_and_verify, call, workspace, _THIS_PROCESS)
+
+
+def _call_and_verify(call: Callable[[], Value], workspace: Workspace, client: uuid.UUID) -> Value:
+    """Return a call's value after verifying the audio that it opened. The client has checked its own."""
+    if client == _THIS_PROCESS:
+        return call()
+    token = local_files_opened.set(paths := set[str]())
+    try:
+        value = call()
+    finally:
+        local_files_opened.reset(token)
+    if paths and (features := workspace.as_filed.pointed("features")):
+        opened = _tracked_files(features).files.only(sorted(paths)).table
+        # Format 1 kept no hashes.
+        Files(opened[opened.content != ""]).verify()
+    return value
 
 
 def build(
@@ -305,16 +338,18 @@ def write_frames(
         job.declare(name, (packing.length, *shape), (packing.size, *shape))
     tasks = []
     parts = []
+    shared: list[tuple[Result, str, ChunkIndex]] = []
     for chunk, rows in enumerate(packing.chunks()):
         indices = {name: (chunk, *[0] * len(shape)) for name, shape in variables.items()}
         if isinstance(call := call_for(chunk, rows), Result):
-            for name, index in indices.items():
-                job.draft.share_chunk(call, name, index)
+            shared += [(call, name, index) for name, index in indices.items()]
             continue
         parts.append(job.part(f"{step}-{chunk}"))
         padded = partial(_call_and_pad, call, job.recipe.kind, indices, packing.size)
         tasks.append(Task(padded, parts[-1], list(indices.items())))
+    map_files(lambda chunk: job.draft.share_chunk(*chunk), shared, job.draft.path)
     job.run(step, tasks, needs=needs)
+    prefetch(job.draft.scratch, (part.path.name for part in parts))
     return parts
 
 

@@ -47,6 +47,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAda
 from upath import UPath
 
 from voicespace.engine.cluster import seldom_collecting
+from voicestore import snapshots
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
 from voicestore.ids import Ids
@@ -261,7 +262,7 @@ def command(options: Callable[P, Own]) -> Callable[[Callable[[Own], R]], Callabl
         @functools.wraps(stage)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             checked = options(*args, **kwargs)
-            with running_with(checked), seldom_collecting():
+            with running_with(checked), seldom_collecting(), snapshots.remembering():
                 result = stage(checked)
             return cast(R, as_result(result)) if isinstance(result, xr.Dataset) else result
 

@@ -3,13 +3,13 @@
 import json
 import posixpath
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 from upath import UPath
 
+from voicestore.errors import tolerating
 from voicestore.files import fetch, walk, write_atomically
 from voicestore.outputs import exports
 from voicestore.outputs.exports import ExportFolder, name_in
@@ -72,7 +72,7 @@ class Delivery:
         table = pd.concat([getattr(self.manifest, name).add_prefix(f"{name}/") for name in _TABLES], axis=1)
         fields = {name: value for name, value in vars(self).items() if name != "manifest"}
         table.attrs = {"fields": json.dumps(fields), "has_channels": self.manifest.has_channels}
-        with suppress(OSError):
+        with tolerating(OSError):
             write_atomically(record.with_name(f"{record.name}.{self.format}.parquet"), to_parquet(table))
 
 

@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 from platformdirs import user_cache_dir
 from upath import UPath
 
-from voicestore.errors import printable, some
+from voicestore.errors import printable, some, tolerating
 from voicestore.files import EXPORT_RECORD, fetch, is_local, locate, write_atomically
 from voicestore.inputs.audio import is_audio
 from voicestore.outputs.manifests import FORMATS, Format, Manifest, portable
@@ -58,7 +58,7 @@ def lock_export(root: UPath, workspace: Workspace) -> Iterator[None]:
     with ExitStack() as stack:
         for home in (locate(user_cache_dir("voicespace")), workspace.root):
             # Either folder may be read-only.
-            with suppress(OSError):
+            with tolerating(OSError):
                 stack.enter_context(locks.hold(home / "locks" / name))
         yield
 

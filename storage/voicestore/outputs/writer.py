@@ -19,7 +19,7 @@ import pandas as pd
 from platformdirs import user_cache_dir
 from upath import UPath
 
-from voicestore.errors import InputError
+from voicestore.errors import InputError, tolerating
 from voicestore.files import PathLike, fetch, is_local, locate, walk, write_atomically, write_plainly
 from voicestore.outputs.tables import TABLE_FORMATS
 from voicestore.store.results import ROOT, Result, digest
@@ -82,7 +82,7 @@ class Writer:
         path = self.check(output)
         # The record comes first, so that a killed run leaves no file that passes for the user's.
         # The output is still written if the workspace is read-only.
-        with suppress(OSError):
+        with tolerating(OSError):
             write_atomically(self._record(path, data), b"")
         put(path, data)
 
@@ -96,7 +96,7 @@ class Writer:
             with suppress(ValueError):  # On Windows, another drive has no relative path.
                 names.insert(0, os.path.relpath(str(output), str(_resolve_links(self._records_root))))
         record = self._records_root / "written" / "places" / digest(names)
-        with suppress(OSError):
+        with tolerating(OSError):
             write_atomically(record, json.dumps(names).encode())
         return record
 

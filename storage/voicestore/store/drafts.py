@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from zipfile import BadZipFile
@@ -18,7 +18,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
 from voicestore.errors import DamagedResult, InputError
-from voicestore.files import fetch, is_local, sync, write_atomically
+from voicestore.files import fetch, is_local, map_files, sync, write_atomically
 from voicestore.store.results import (
     ROOT,
     ChunkIndex,
@@ -69,7 +69,8 @@ class Checkpoint:
         Raise `DamagedResult` if the file is missing or corrupt.
         """
         try:
-            with self.path.open("rb") as file, np.load(file) as arrays:
+            file = self.path.open("rb") if is_local(self.path) else io.BytesIO(fetch(self.path))
+            with file, np.load(file) as arrays:
                 return {name: arrays[name] for name in arrays if only is None or name in only}
         except (FileNotFoundError, EOFError, ValueError, BadZipFile) as error:
             raise DamagedResult(f"{self.path} was damaged during the run. Run the command again.") from error
@@ -137,12 +138,13 @@ class Draft:
     def share_chunk(self, result: Result, name: str, index: ChunkIndex) -> None:
         """Reuse an identical chunk of another result, by a hard link if possible and else by a copy."""
         source, target = (path / chunk_key(name, index) for path in (result.path, self.path))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        try:
-            os.link(str(source), str(target))
-        except OSError:
-            write_atomically(target, fetch(source), durable=True)
+        if is_local(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            with suppress(OSError):
+                os.link(str(source), str(target))
+                return
+        write_atomically(target, fetch(source), durable=True)
 
     def commit(self, dataset: xr.Dataset, declared: list[str]) -> Result:
         """Finish the draft and return it as a readable result.
@@ -153,19 +155,19 @@ class Draft:
         The dataset's attributes become the result's. On a local disk, the files are flushed and partial files
         are deleted. Raise `DamagedResult` if a chunk is missing or corrupt.
         """
-        for name, values in dataset.variables.items():
-            self._write_whole(str(name), values)
+        variables = dataset.variables
+        map_files(lambda name: self._write_whole(str(name), variables[name]), variables, self.path)
         names = sorted([*declared, *map(str, dataset.variables)])
         arrays = {name: json.loads(fetch(self.path / name / ROOT)) for name in names}
         chunks = [self.path / key for key in chunk_keys(arrays)]
-        with ThreadPoolExecutor(4) as pool:
-            for chunk, intact in zip(chunks, pool.map(file_is_intact, chunks), strict=True):
-                if not intact:
-                    raise DamagedResult(f"{chunk} was damaged during the run. Run the command again.")
-            if is_local(self.path):
-                # Flush the chunks first, so that a power cut cannot leave a root without them.
-                small = (file for file in self._sweep_files() if os.path.getsize(file) <= _EARLY_FLUSH_BYTES)
-                list(pool.map(sync, small))
+        are_intact = map_files(file_is_intact, chunks, self.path, local_threads=4)
+        for chunk, intact in zip(chunks, are_intact, strict=True):
+            if not intact:
+                raise DamagedResult(f"{chunk} was damaged during the run. Run the command again.")
+        if is_local(self.path):
+            # Flush the chunks first, so that a power cut cannot leave a root without them.
+            small = (file for file in self._sweep_files() if os.path.getsize(file) <= _EARLY_FLUSH_BYTES)
+            map_files(sync, small, self.path, local_threads=4)
 
         attrs = dict(dataset.attrs)
         # The CF convention separates coordinates by spaces, so a name with a space cannot be listed.

@@ -13,12 +13,14 @@ from http import HTTPStatus
 import filelock
 from upath import UPath
 
+from voicestore import snapshots
 from voicestore.errors import ClusterError, InputError
 from voicestore.files import fetch, is_local
 
 log = logging.getLogger("voicespace.progress")
 
 LEASE_SECONDS = 30.0
+_LOOKS_UNTIL_EXPIRY = 30
 _RELEASED = b"released"
 # What flock answers on Lustre mounted without it, on NFS without its lock daemon, and on some SMB shares.
 _NO_FILE_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
@@ -40,11 +42,13 @@ def hold(path: UPath, *, wait: bool = True) -> Iterator[None]:
     """
     if is_local(path) and (lock := _take_file_lock(path, wait)):
         try:
+            snapshots.refresh()
             yield
         finally:
             lock.release()
     else:
         with _hold_lease(path.with_name(f"{path.name}.lease") if is_local(path) else path, wait):
+            snapshots.refresh()
             yield
 
 
@@ -83,7 +87,8 @@ def _hold_lease(folder: UPath, wait: bool) -> Iterator[None]:
     Leases are numbered files in `folder`, and the highest number is the valid one. A holder that stalls past
     the expiry does no harm: it writes the same bytes as its successor.
     """
-    lease = _take_lease(folder, wait)
+    with snapshots.using(None):
+        lease = _take_lease(folder, wait)
     done = threading.Event()
 
     def renew() -> None:
@@ -112,7 +117,7 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
     lease can be neither created nor found in more than `_MAX_CONFLICTS` tries.
     """
     seen = None
-    since = time.monotonic()
+    unchanged = 0
     conflicts: Counter[int] = Counter()
     while True:
         names = (name.rpartition("/")[2] for name in folder.fs.find(folder.path))
@@ -124,9 +129,10 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
             elif seen is not None and not wait:
                 raise Busy(folder.name)
             seen = state
-            since = time.monotonic()
-        # Expiry is judged by this machine's clock alone, so clocks need not agree.
-        if state == _RELEASED or time.monotonic() - since > LEASE_SECONDS:
+            unchanged = 0
+        unchanged += 1
+        # Expiry is counted in looks at the lease, so clocks need not agree, and an outage does not count.
+        if state == _RELEASED or unchanged > _LOOKS_UNTIL_EXPIRY:
             if _create_lease(lease := folder / str(number + 1)):
                 return lease
             conflicts[number] += 1
@@ -134,7 +140,7 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
                 raise ClusterError(
                     f"{lease} can be neither created nor found. Check the store, and try again."
                 )
-        time.sleep(LEASE_SECONDS / 30)
+        time.sleep(LEASE_SECONDS / _LOOKS_UNTIL_EXPIRY)
 
 
 def _create_lease(lease: UPath) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from upath import UPath
 
-from voicestore.errors import DamagedResult, InputError
+from voicestore.errors import DamagedResult, InputError, tolerating
 from voicestore.files import content_hash
 from voicestore.inputs.corrections import Correction, finding_id
 from voicestore.store import decisions as log
@@ -131,7 +131,7 @@ def _correction_rows(result: Result, features: Result) -> Iterator[dict[str, Any
 
 def _hash_of(path: str) -> str:
     """Return the hash of a file's content, or "" on any error in reading it."""
-    with suppress(OSError):
+    with tolerating(OSError):
         return content_hash(path)
     return ""
 

@@ -18,6 +18,7 @@ import google_crc32c
 import numpy as np
 import xarray as xr
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from numcodecs import VLenUTF8, Zstd
 from numpy.typing import NDArray
 from upath import UPath
@@ -26,7 +27,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from voicestore.errors import DamagedResult, InputError
-from voicestore.files import fetch, is_local
+from voicestore.files import fetch, is_local, map_files, prefetch
 from voicestore.store import schema
 from voicestore.version import FORMAT
 
@@ -134,7 +135,7 @@ def zarr_store(path: UPath) -> Store:
     """Return a read-only Zarr store for a local path or a URL."""
     if is_local(path):
         return LocalStore(str(path), read_only=True)
-    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=True)
+    return FsspecStore(AsyncFileSystemWrapper(path.fs, asynchronous=True), read_only=True, path=path.path)
 
 
 class CheckedStore(WrapperStore[Store]):
@@ -302,22 +303,33 @@ class Result:
         return str(self.attrs["key"])
 
     def check(self, *, whole: bool = False) -> None:
-        """Raise `DamagedResult` if a chunk is missing or, in a small store or if `whole`, altered.
+        """Raise `DamagedResult` if a chunk is missing or, in a small local store or if `whole`, altered.
 
         A store is small up to `_CHECKED_WHOLE_BYTES`. The metadata of the root and of each array is always
         verified.
         """
         listing = self.path.fs.find(self.path.path, detail=True)
-        whole = whole or sum(info["size"] for info in listing.values()) <= _CHECKED_WHOLE_BYTES
-        for name, metadata in self._arrays.items():
-            file = self.path / name / ROOT
-            if file.path not in listing or fetch(file) != json.dumps(metadata).encode():
+        is_small = sum(info["size"] for info in listing.values()) <= _CHECKED_WHOLE_BYTES
+        whole = whole or (is_small and is_local(self.path))
+
+        def check_metadata(name: str) -> None:
+            file, expected = self.path / name / ROOT, json.dumps(self._arrays[name]).encode()
+            # Most object stores list a small object's MD5 as its ETag, which saves the download.
+            etag = listing.get(file.path, {}).get("ETag")
+            if etag and etag.strip('"') == hashlib.md5(expected, usedforsecurity=False).hexdigest():
+                return
+            if file.path not in listing or fetch(file) != expected:
                 raise damaged(self.path, f"{name}/{ROOT} is missing or altered")
-        for key in chunk_keys(self._arrays):
+
+        map_files(check_metadata, self._arrays, self.path)
+        keys = list(chunk_keys(self._arrays))
+        for key in keys:
             if f"{self.path.path}/{key}" not in listing:
                 raise damaged(self.path, f"{key} is missing")
-            if whole and not file_is_intact(self.path / key):
-                raise damaged(self.path, f"{key} fails its checksum")
+        if whole:
+            are_intact = map_files(lambda key: file_is_intact(self.path / key), keys, self.path)
+            if not all(are_intact):
+                raise damaged(self.path, f"{keys[are_intact.index(False)]} fails its checksum")
 
     @cached_property
     def _group(self) -> zarr.Group:
@@ -381,6 +393,9 @@ class Result:
         """
         import dask.array
 
+        arrays = self._arrays.items()
+        small = {name: each for name, each in arrays if tuple(each["shape"]) == chunk_shape(each)}
+        prefetch(self.path, chunk_keys(small))
         kind = self.attrs["kind"]
         variables = {name: schema.variable_of(kind, name, self.read(name)) for name in self._supplied}
         for name, metadata in self._arrays.items():

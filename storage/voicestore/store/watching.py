@@ -8,8 +8,8 @@ any result changing.
 import io
 import json
 import os
+import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -19,7 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from voicestore.files import PathLike, content_hash, fetch, locate, stamps, walk, write_atomically
+from voicestore.errors import AccessRefused, StaleResult
+from voicestore.files import PathLike, content_hash, fetch, locate, map_files, stamps, walk, write_atomically
 from voicestore.inputs.audio import file_of, is_audio, path_of
 from voicestore.inputs.tables import among
 from voicestore.store.results import Result
@@ -57,6 +58,35 @@ class Files:
         replaced = among(self.table.index.to_series(), later.table.index)
         return Files(pd.concat([self.table.loc[~replaced], later.table]))
 
+    def only(self, paths: Iterable[str]) -> "Files":
+        """Return those of these files that are in the table."""
+        return Files(self.table.reindex(pd.Index(paths, dtype="str").unique()).dropna())
+
+    def verify(self, copies: Mapping[str, str] | None = None) -> None:
+        """Raise `StaleResult` unless this machine sees the recorded content in each file.
+
+        A local file is hashed only if its signature differs from the recorded one, as that of a copy does.
+        A remote file is verified by its downloaded copy, if `copies` has one.
+        """
+        names, copies = list(self), copies or {}
+        recorded = zip(names, self.table.stamp.tolist(), self.table.content.tolist(), strict=True)
+        for name, stamp, content in recorded:
+            if "://" in name and name not in copies:
+                continue
+            is_local = stamp and name not in copies
+            is_same = is_local and stamps([name]) == [stamp] and os.access(name, os.R_OK)
+            if not is_same and (found := _hash_if_file(copies.get(name, name))) != content:
+                raise StaleResult(
+                    f"{name} {'has other content' if found else 'cannot be read'} on {socket.gethostname()}. "
+                    "Either it changed while it was being read, or that worker has another copy. Give every "
+                    "worker the same files, and run the command again."
+                )
+
+
+def _hash_if_file(path: str) -> str:
+    """Return a local file's content hash, or "" if there is no readable file at the path."""
+    return content_hash(path) if os.path.isfile(path) else ""
+
 
 _NO_FILES = Files.of({})
 
@@ -89,11 +119,12 @@ class Watched:
         return cls(Watched().look_at([*files, *(str(path) for path in given if path.is_file())]))
 
     def look_at(
-        self, paths: Iterable[str], hash_all: Callable[[list[str]], Iterable[str]] | None = None
+        self, paths: Iterable[str], hash_all: Callable[[list[str], list[str]], Iterable[str]] | None = None
     ) -> Files:
         """Return the present signatures and content hashes of these files.
 
-        Only files that are new or whose signature has changed are hashed, by `hash_all` if it is given.
+        Only files that are new or whose signature has changed are hashed. `hash_all` can do that instead,
+        given the files' names and signatures.
 
         A missing file has an empty signature and hash. The recorded states are not changed.
         """
@@ -103,7 +134,10 @@ class Watched:
         then = self.files.table.reindex(index, fill_value="")
         content = then.content.where(then.stamp == stamp, "")
         if (unknown := (content == "") & (stamp != "")).any():
-            content[unknown] = list((hash_all or _hash_all)(system_names(index[unknown])))
+            names = system_names(index[unknown])
+            content[unknown] = list(
+                hash_all(names, stamp[unknown].tolist()) if hash_all else hash_files(names)
+            )
         return Files(pd.DataFrame({"stamp": stamp, "content": content}))
 
 
@@ -174,7 +208,7 @@ def changes(result: Result) -> Changes:
     try:
         now = watched.look_at(then.index).table
         other_stamps = stamps(system_names(unhashed.index))
-    except PermissionError:
+    except (PermissionError, AccessRefused):
         return Changes()
     changed = now.index[(now.content != "") & (now.content != then.content)].tolist()
     changed += [
@@ -223,10 +257,9 @@ def _read_format_2(result: Result) -> tuple[dict[str, Any], Files]:
     return head | {"folder": first[: -len(head["settings"].pop("audio", ""))]}, Files.of(files)
 
 
-def _hash_all(paths: list[str]) -> list[str]:
-    """Return the content hash of each file, computed in four threads."""
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(content_hash, paths))
+def hash_files(paths: Sequence[str], local_threads: int = 4) -> list[str]:
+    """Return the content hash of each file, computed in several threads."""
+    return map_files(content_hash, paths, paths[0], local_threads=local_threads) if paths else []
 
 
 def _relocate(watched: Watched, then: str, now: str) -> Watched:

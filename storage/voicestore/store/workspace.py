@@ -14,9 +14,20 @@ from urllib.parse import quote, unquote
 import pandas as pd
 from upath import UPath
 
-from voicestore.errors import DamagedResult, InputError, StaleResult, some
+from voicestore import snapshots
+from voicestore.errors import AccessRefused, DamagedResult, InputError, StaleResult, some
 from voicestore.files import MARKER as MARKER
-from voicestore.files import PathLike, fetch, is_junk, is_local, locate, walk, write_atomically
+from voicestore.files import (
+    PathLike,
+    fetch,
+    is_junk,
+    is_local,
+    locate,
+    map_files,
+    prefetch,
+    walk,
+    write_atomically,
+)
 from voicestore.store import decisions as log
 from voicestore.store import locks
 from voicestore.store.decisions import Decisions
@@ -92,6 +103,10 @@ class Workspace:
     # A cache of values derived from the log. It is cleared when a decision is added.
     _cache: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        if not is_local(self.root):
+            snapshots.list_whole(self.root.path)
+
     def __reduce__(self) -> tuple[type, tuple[UPath, bool]]:
         return Workspace, (self.root, self.is_corrected)
 
@@ -119,8 +134,8 @@ class Workspace:
 
         Raise `InputError` if the path is a file, or a folder that holds other files and is no workspace.
         """
-        root = locate(path)
-        if root.is_file():
+        workspace = cls(root := locate(path))
+        if _is_file(root):
             raise InputError(f"{path} is a file. Give a new or empty folder as the workspace.")
         if not can_be_workspace(root):
             raise InputError(
@@ -129,7 +144,7 @@ class Workspace:
             )
         if not (root / MARKER).is_file():
             _write_marker(root)
-        return cls(root)
+        return workspace
 
     @property
     def as_filed(self) -> "Workspace":
@@ -307,6 +322,7 @@ class Workspace:
             if folder.exists()
             else []
         )
+        prefetch(folder, (file.name for file in files))
         # Skip a sync tool's copy of a pointer, whose file name does not match the name inside it.
         names = [name for file in files if self._pointer(name := self._name_in(file)).name == file.name]
         return [name for each in kinds for name in sorted(names) if name.partition("/")[0] == each]
@@ -453,7 +469,7 @@ class Workspace:
 
     def _name_in(self, file: UPath) -> str:
         """Return the result name in a pointer file. If the file is damaged, use its file name."""
-        with suppress(DamagedResult, OSError):
+        with suppress(DamagedResult, FileNotFoundError, IsADirectoryError, PermissionError):
             pointer = _read_pointer(file)
             return pointer.name or str(Result(self.root / "results" / pointer.store).attrs["name"])
         return unquote(file.name.removesuffix(".json"))
@@ -480,7 +496,14 @@ def _read_pointer(file: UPath) -> _Pointer:
 def can_be_workspace(root: UPath) -> bool:
     """Return whether a path is a workspace, or a folder that is new or empty."""
     # The marker is looked for last, since another run may be making the workspace just now.
-    return not root.is_file() and (not _others_in(root) or (root / MARKER).is_file())
+    return not _is_file(root) and (not _others_in(root) or (root / MARKER).is_file())
+
+
+def _is_file(root: UPath) -> bool:
+    """Return whether a workspace's path is a file. Keys that are limited to the workspace may not ask."""
+    with suppress(AccessRefused):
+        return root.is_file()
+    return False
 
 
 def _others_in(root: UPath) -> list[str]:
@@ -488,7 +511,7 @@ def _others_in(root: UPath) -> list[str]:
 
     A folder that does not exist gives no names.
     """
-    names = sorted(entry.name for entry in root.iterdir()) if root.exists() else []
+    names = sorted(entry.name for entry in root.iterdir()) if root.is_dir() else []
     return [name for name in names if not is_junk(name) and not name.startswith(MARKER)]
 
 
@@ -504,8 +527,10 @@ def own_files(folder: UPath) -> dict[str, int]:
 
 def remove_own_files(folder: UPath) -> None:
     """Remove what voicespace wrote in a folder. Anything else stays, with the folders around it."""
-    for path in own_files(folder):
-        folder.fs.rm_file(path)
+    paths = list(own_files(folder))
+    # The root goes first, so that an interruption leaves a draft.
+    for group in (paths[:1], paths[1:]):
+        map_files(folder.fs.rm_file, group, folder)
     if is_local(folder):
         for inner, _, _ in list(folder.fs.walk(folder.path, topdown=False)):
             with suppress(OSError):

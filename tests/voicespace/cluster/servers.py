@@ -3,10 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.support import free_port, started, wait_for
 
@@ -58,6 +62,62 @@ def s3():
             "AWS_EC2_METADATA_DISABLED": "true",
             "no_proxy": "127.0.0.1",
         }
+
+
+def no_fault(method, key):
+    return None
+
+
+class _Forwarder(BaseHTTPRequestHandler):
+    """Passes a request on to the store, unless the server's `fault` gives a status, or "cut" to hang up."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def forward(self):
+        url = urlsplit(self.path)
+        query = dict(parse_qsl(url.query))
+        method = "LIST" if "list-type" in query else self.command
+        key = query.get("prefix", unquote(url.path).partition("/bucket/")[2])
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((method, key))
+        if (status := self.server.fault(method, key)) == "cut":
+            self.close_connection = True
+            return
+        headers, data = [("Content-Length", "0")], b""
+        if not status:
+            with closing(HTTPConnection(self.server.store)) as store:
+                sent = {name: value for name, value in self.headers.items() if name != "Expect"}
+                store.request(self.command, self.path, body, sent)
+                answer = store.getresponse()
+                status, headers, data = answer.status, answer.getheaders(), answer.read()
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() != "connection":
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+
+class _Proxy(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        """A client may hang up at any time."""
+
+
+@contextmanager
+def proxy(endpoint):
+    """Yields a server in front of a store. It lists its `requests` as (method, key), and obeys `fault`."""
+    with _Proxy(("127.0.0.1", 0), _Forwarder) as server:
+        server.store, server.requests, server.fault = urlsplit(endpoint).netloc, [], no_fault
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextmanager

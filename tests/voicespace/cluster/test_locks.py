@@ -11,6 +11,7 @@ from s3fs import S3FileSystem
 from s3fs.errors import translate_boto_error
 
 import voicespace as vs
+from voicestore.errors import AccessRefused
 from voicestore.files import locate
 from voicestore.store import locks
 
@@ -79,7 +80,7 @@ def test_a_lease_on_s3_is_held_by_one_run_and_expires_after_a_kill(bucket, monke
         ("ConditionalRequestConflict", 409, 2, None),
         ("OperationAborted", 409, 99, vs.ClusterError),
         ("NotImplemented", 501, 1, vs.InputError),
-        ("AccessDenied", 403, 1, PermissionError),
+        ("AccessDenied", 403, 1, AccessRefused),
     ],
 )
 def test_each_reply_to_a_conditional_write(bucket, monkeypatch, code, status, times, outcome):

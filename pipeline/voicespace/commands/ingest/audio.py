@@ -1,10 +1,13 @@
 """Hash a corpus's audio files, and analyse batches of them on the workers."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,22 +17,25 @@ from voicespace.acoustics import traits
 from voicespace.acoustics.arrays import Arrays, Floats, Integers
 from voicespace.acoustics.mfcc import cepstra, frame_count
 from voicespace.acoustics.speech import detect_speech
+from voicespace.commands.ingest.options import LOWEST_RATE
 from voicespace.data.audio import read_again, read_clips
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
 from voicestore.errors import StaleResult
-from voicestore.files import content_hash, locate, stamps
+from voicestore.files import content_hash, locate, map_files, stamps
 from voicestore.inputs import audio
-from voicestore.inputs.audio import BadAudio, Raw, Recording
+from voicestore.inputs.audio import BadAudio, Raw, Recording, file_of, path_of
 from voicestore.inputs.corpus import Listing
 from voicestore.store.utterances import clips_of, content_hashes, files_of
-from voicestore.store.watching import Files, Watched, system_names
+from voicestore.store.watching import Files, Watched, hash_files, system_names
 
 # Limits on the audio of one task.
 _MOST_CLIPS = 500
 _MOST_BYTES = 2**26
 # A small corpus gets smaller tasks, so that it is still shared among the workers.
 _FEWEST_TASKS = 16
+_HIGHEST_DEFAULT_RATE = 16000
+_LONGEST_RUN = 64
 
 
 @dataclass(frozen=True)
@@ -85,16 +91,22 @@ class AudioFiles:
         if paths.empty:
             return []
         files = files_of(paths).sort_values(key=lambda each: pd.Series(each.factorize()[0]), kind="stable")
-        may_cut = (files.groupby(files).cumcount() % _MOST_CLIPS == 0).to_numpy()
+        position, remote = files.groupby(files).cumcount(), is_remote(files)
+        # A remote file is downloaded whole, so it has one task, and its size always counts.
+        may_cut = ((position == 0) | ((position % _MOST_CLIPS == 0) & ~remote)).to_numpy()
+        by_size = by_size or remote.any()
         work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else 2000))
         if by_size:
-            sizes = ("0" + self._look_up(files).stamp.str.replace("@.*", "", regex=True)).astype(
-                float
-            ) * may_cut
+            stated = self._look_up(files).stamp.str.replace("@.*", "", regex=True)
+            sizes = ("0" + stated).astype(float) * may_cut
             work = np.maximum(work, sizes / np.clip(sizes.sum() / _FEWEST_TASKS, 1, _MOST_BYTES))
         return [
             np.sort(rows) for rows in batches(files.index.to_numpy(), 1, work=work, together=may_cut.cumsum())
         ]
+
+    def task(self, function: Callable[..., Arrays], takes: pd.DataFrame, *args: Any) -> Callable[[], Arrays]:
+        """Return a task that calls `function(takes, *args)`, and verifies that it read the hashed audio."""
+        return partial(_call_and_verify, function, takes, args, self.seen.only(files_of(takes.path)))
 
     def first_changed(self, paths: pd.Series) -> StaleResult | None:
         """Return an error that names the first file modified since it was hashed, or None.
@@ -120,16 +132,68 @@ def audio_folder(corpus: Listing) -> str:
     return folder if paths.str.startswith(folder).all() else _shared_folder([paths.min(), paths.max()])
 
 
-def hash_on_workers(paths: Sequence[str]) -> list[str]:
-    """Return the content hash of each file, computed in batches on the workers."""
-    calls = [partial(_hash_files, batch) for batch in batches(list(paths), 5000, least=100)]
-    hashes = cluster.run("hashing", calls, needs=list(map(locate, paths[:1])))
-    return [each for batch in hashes for each in batch]
+def is_remote(paths: pd.Series) -> pd.Series:
+    """Return which paths are in an object store."""
+    return paths.str.contains("://", regex=False)
 
 
-def _hash_files(paths: Sequence[str]) -> list[str]:
-    """Return the content hash of each file."""
-    return [content_hash(path) for path in paths]
+def hash_on_workers(paths: Sequence[str], signatures: Sequence[str]) -> list[str]:
+    """Return the content hash of each file, computed in batches on the workers.
+
+    A file that a worker sees with another signature may be an older copy, so it is hashed here.
+    """
+    tasks = batches(list(zip(paths, signatures, strict=True)), 5000, least=100)
+    calls = [partial(_hash_same_files, batch) for batch in tasks]
+    found = cluster.run("hashing", calls, needs=list(map(locate, paths[:1])))
+    hashes = [each for batch in found for each in batch]
+    own = iter(hash_files([path for path, content in zip(paths, hashes, strict=True) if not content]))
+    return [content or next(own) for content in hashes]
+
+
+def _hash_same_files(files: Sequence[tuple[str, str]]) -> list[str]:
+    """Return the content hash of each file, or "" if it is local and lacks the signature given with it."""
+
+    def hash_one(file: tuple[str, str]) -> str:
+        path, signature = file
+        return content_hash(path) if "://" in path or stamps([path]) == [signature] else ""
+
+    return map_files(hash_one, files, files[0][0])
+
+
+@contextmanager
+def downloaded(takes: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, str]]]:
+    """Download the takes' remote files to a temporary folder, many at once.
+
+    Yields:
+        The takes with the paths of the copies, and the name of each file's copy.
+    """
+    if not (remote := is_remote(takes.path)).any():
+        yield takes, {}
+        return
+    with tempfile.TemporaryDirectory(prefix="voicespace-") as folder:
+        names = system_names(files_of(takes.path[remote]).drop_duplicates())
+        # The end of a name is kept, because it tells the format.
+        endings = (re.sub(r"[^A-Za-z0-9.]", "_", name[-20:]) for name in names)
+        copies = dict(zip(names, (f"{folder}/{k}-{end}" for k, end in enumerate(endings)), strict=True))
+
+        def download(name: str) -> None:
+            place = locate(name)
+            with suppress(FileNotFoundError):
+                place.fs.get_file(place.path, copies[name])
+
+        map_files(download, names, names[0])
+        places = map(file_of, takes.path.tolist())
+        yield takes.assign(path=[path_of(copies.get(file, file), cell) for file, cell in places]), copies
+
+
+def _call_and_verify(
+    function: Callable[..., Arrays], takes: pd.DataFrame, args: tuple[Any, ...], hashed: Files
+) -> Arrays:
+    """Return `function(takes, *args)`, unless the files that it read differ from those that were hashed."""
+    with downloaded(takes) as (local, copies):
+        arrays = function(local, *args)
+        hashed.verify(copies)
+    return arrays
 
 
 def _shared_folder(files: Sequence[str]) -> str:
@@ -173,6 +237,21 @@ def read_headers(takes: pd.DataFrame, raw: Raw | None) -> Arrays:
         "audio_access": np.array([header.access if header.channels == 1 else "" for header in read]),
         "reason": np.array([str(header) if isinstance(header, BadAudio) else "" for header in headers]),
     }
+
+
+def analysis_rate(rates: Integers) -> int:
+    """Return the highest sample rate that 95% of the files reach, limited to 4 to 16 kHz.
+
+    A higher rate would need upsampling, and upsampled files would look like unusual voices.
+    With no files, the rate is 16 kHz.
+    """
+    reached = np.sort(rates)[len(rates) // 20] if len(rates) else _HIGHEST_DEFAULT_RATE
+    return int(np.clip(reached, LOWEST_RATE, _HIGHEST_DEFAULT_RATE))
+
+
+def runs_of(batch: Integers) -> Integers:
+    """Number the runs of takes that follow one another in the corpus, up to a length that loads quickly."""
+    return np.cumsum((np.diff(batch, prepend=batch[0]) > 1) | (batch % _LONGEST_RUN == 0), dtype=np.int64)
 
 
 def analyse(

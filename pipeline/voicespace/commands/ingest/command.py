@@ -8,9 +8,17 @@ import pyarrow as pa
 import xarray as xr
 
 from voicespace.commands.ingest.audio import AudioFiles, audio_folder
-from voicespace.commands.ingest.features import Extraction, check_loss, store_measures, store_own_columns
+from voicespace.commands.ingest.features import (
+    VERSION,
+    Extraction,
+    check_loss,
+    clips_to_analyse,
+    store_measures,
+    store_own_columns,
+)
 from voicespace.commands.ingest.labels import Labelling
 from voicespace.commands.ingest.options import IngestOptions, fill_from_last_run, options_to_store
+from voicespace.commands.ingest.remote import FirstPass
 from voicespace.data.answers import AnswerLoader, record_answers
 from voicespace.data.corpus import Corpus
 from voicespace.data.crowds import crowd_warning
@@ -76,8 +84,12 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     answers = read_answers(locate(options.corrections), options.encoding) if options.corrections else None
     decisions = existing.decisions if existing and not options.reset else Decisions(as_rows())
     is_corrected = not decisions.standing(MERGE, FILING).empty
+    first_pass = FirstPass()
     if not options.preview:
         _check_before_reading_audio(corpus, options)
+    if place and not options.preview:
+        first_pass = FirstPass.run(clips_to_analyse(corpus, options), earlier, options, place.root, VERSION)
+        earlier = replace(earlier, files=earlier.files | first_pass.hashed) if first_pass.batches else earlier
     # A preview hashes the audio only to find what earlier corrections were about.
     files = AudioFiles.of(corpus, earlier) if is_corrected or answers or not options.preview else None
     if answers or is_corrected:
@@ -108,8 +120,9 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         places={**sources.options.places, "corpora": again if len(again) == len(corpora) else []},
         folder=files.folder,
     )
-    extraction = Extraction(corpus, files, options)
+    extraction = Extraction(corpus, files, options, first_pass.batches)
     features = extraction.result(workspace, watched)
+    first_pass.discard()
     record_arrivals(workspace.root, take_ids(features), column(features, "utterance_speaker"))
     store_measures(workspace, features, files, extraction.measured)
     own_columns = corpus.takes[corpus.columns].iloc[features.read("listed_row")]

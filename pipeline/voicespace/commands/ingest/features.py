@@ -1,22 +1,33 @@
 """Store the features, measures and columns of the takes. Only new takes are analysed."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from upath import UPath
 
 from voicespace.acoustics import speech
 from voicespace.acoustics.arrays import Arrays, Integers, join
 from voicespace.acoustics.mfcc import COEFFICIENTS
-from voicespace.commands.ingest.audio import AudioFiles, TakeAnalysis, analyse, measure, read_headers
-from voicespace.commands.ingest.options import LOWEST_RATE, IngestOptions
+from voicespace.commands.ingest.audio import (
+    AudioFiles,
+    TakeAnalysis,
+    analyse,
+    analysis_rate,
+    measure,
+    read_headers,
+    runs_of,
+)
+from voicespace.commands.ingest.options import IngestOptions
+from voicespace.commands.ingest.remote import AnalysedBatch
 from voicespace.data.corpus import Corpus, measure_names
 from voicespace.engine.building import Job, Recipe, build, earlier_result, same_chunks, write_frames
-from voicestore.errors import InputError, some, tally
+from voicestore.errors import AccessRefused, InputError, some, tally
 from voicestore.files import SYNTHETIC_MARKER, locate
 from voicestore.inputs.corpus import Listing
 from voicestore.inputs.tables import among
@@ -27,14 +38,12 @@ from voicestore.store.utterances import CLIP, FrameReader, Packing, column, raw_
 from voicestore.store.watching import Watched, system_names
 from voicestore.store.workspace import Workspace, remove_own_files
 
-_VERSION = 4
-_HIGHEST_DEFAULT_RATE = 16000
+VERSION = 4
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 # The options that do not affect the features, or affect them only through the listing.
 NOT_IN_KEY = ("align", "language", "max_loss", "layout", "pattern", "ignore", "encoding")
 # The `origin` of frames that are in the earlier result. Other origins are the numbers of tasks.
 _EARLIER = -1
-_LONGEST_RUN = 64
 
 
 class Extraction:
@@ -44,20 +53,26 @@ class Extraction:
         takes: The corpus's takes, each with its `content` hash and its `stored` path. `reason` says why a
             take is left out, once that is known.
         measured: The measures of the takes that had to be decoded, indexed by `content_key`.
+        analysed: The remote takes that were analysed as they were hashed.
     """
 
-    def __init__(self, corpus: Listing, files: AudioFiles, options: IngestOptions) -> None:
+    def __init__(
+        self,
+        corpus: Listing,
+        files: AudioFiles,
+        options: IngestOptions,
+        analysed: Sequence[AnalysedBatch] = (),
+    ) -> None:
+        self.analysed = analysed
         self.corpus, self.files, self.options = corpus, files, options
-        takes = corpus.takes[["speaker", "prompt", "name", "text", *CLIP]]
+        takes = corpus.takes[["speaker", "prompt", "name", "text"]].join(clips_to_analyse(corpus, options))
         self.takes = takes.assign(
             content=files.contents(takes.path), stored=files.relative(takes.path), reason=""
         )
-        if options.channel is not None:
-            self.takes["channel"] = takes.channel.where(takes.channel >= 0, options.channel)
         self.measured = pd.DataFrame(columns=measure_names(), dtype=float)
         self._needs = [locate(file) for file in system_names(takes.path[self.takes.content != ""].iloc[:1])]
         folders = (folder for root in corpus.roots.values() for folder in (root, root.parent))
-        self._synthetic = any((folder / SYNTHETIC_MARKER).exists() for folder in folders)
+        self._synthetic = any(map(_is_marked_synthetic, folders))
 
     def result(self, workspace: Workspace, watched: Watched) -> Result:
         """Return the corpus's `features`, computing and storing them unless the workspace has them.
@@ -80,7 +95,7 @@ class Extraction:
             rejected = pd.DataFrame({name: column(result, f"rejected_{name}") for name in ("path", "reason")})
             check_loss(rejected, self.corpus, self.options, self.files.folder)
 
-        recipe = Recipe("features", _VERSION, options, watched=watched)
+        recipe = Recipe("features", VERSION, options, watched=watched)
         return build(workspace, recipe, self._compute, accept=accept)
 
     def _compute(self, job: Job) -> xr.Dataset:
@@ -92,6 +107,9 @@ class Extraction:
         """
         takes = self.takes
         earlier = earlier_result(job)
+        if self.analysed:
+            # These batches decide which takes are left for the tasks, whose checkpoints must not be confused.
+            job.extends += self.analysed[0].checkpoint.path.parent.name
         keys_at = cache(self._content_keys)
         before = np.full(len(takes), -1)
         if earlier:
@@ -100,7 +118,7 @@ class Extraction:
             before = np.append(known.index, -1)[positions]
         headers = self._read_headers(job, earlier, before)
         rates = headers["audio_rate"]
-        rate = self.options.sample_rate or _analysis_rate(rates[takes.reason == ""])
+        rate = self.options.sample_rate or analysis_rate(rates[takes.reason == ""])
         low = (takes.reason == "") & (rates < rate)
         takes.loc[low, "reason"] = [f"below the analysis rate: {own} Hz, not {rate}" for own in rates[low]]
         # Checked now as well as at the end, so that a wrong option fails before the long part.
@@ -139,9 +157,9 @@ class Extraction:
     def _content_keys(self, rate: int) -> pd.Series:
         """Return for each take a hash of everything that determines its frames at this sample rate.
 
-        That is the file's content, the channel, the start and end, the raw format and `_VERSION`.
+        That is the file's content, the channel, the start and end, the raw format and `VERSION`.
         """
-        line = f"{{}} {{}} {{}} {{}} {(_VERSION, rate, self.options.raw)}"
+        line = f"{{}} {{}} {{}} {{}} {(VERSION, rate, self.options.raw)}"
         parts = (self.takes[name].tolist() for name in ("content", "channel", "start", "end"))
         return pd.Series(map(quick_digest, map(line.format, *parts)), dtype="str")
 
@@ -154,14 +172,20 @@ class Extraction:
             name: earlier.read(name)[before] if earlier else np.zeros(len(before), dtype)
             for name, dtype in (("audio_rate", "int32"), ("audio_access", "object"))
         }
-        if batches := self.files.batches(self.takes.path[before < 0], by_size=False):
-            calls = [
-                partial(read_headers, self.takes[CLIP].iloc[batch], self.options.raw) for batch in batches
-            ]
-            loaded = [part.load() for part in job.parts("headers", calls, needs=self._needs)]
+        is_unread = before < 0
+        for each in self.analysed:
+            is_unread[each.rows] = False
+        batches = self.files.batches(self.takes.path[is_unread], by_size=False)
+        calls = [
+            self.files.task(read_headers, self.takes[CLIP].iloc[batch], self.options.raw) for batch in batches
+        ]
+        loaded = [part.load() for part in job.parts("headers", calls, needs=self._needs)]
+        batches += [each.rows for each in self.analysed]
+        loaded += [each.headers for each in self.analysed]
+        for batch, found in zip(batches, loaded, strict=True):
             for name, values in headers.items():
-                values[np.concatenate(batches)] = np.concatenate([each[name] for each in loaded])
-            self._reject(batches, [each["reason"] for each in loaded])
+                values[batch] = found[name]
+        self._reject(batches, [each["reason"] for each in loaded])
         return headers
 
     def _analyse(
@@ -186,24 +210,28 @@ class Extraction:
             location = {"origin": np.full_like(old, _EARLIER), "run": np.zeros_like(old), "row": old}
             found |= {"start": earlier.read("frame_start")[before[old]]}
             tables.append(found | location | {"measures": np.full((len(old), len(measures)), np.nan)})
-        batches = self.files.batches(self.takes.path[(before < 0) & (self.takes.reason == "")])
-        # Takes that follow one another in the corpus are one run, up to a length that is quick to load.
-        breaks = ((np.diff(batch, prepend=batch[0]) > 1) | (batch % _LONGEST_RUN == 0) for batch in batches)
-        runs = [np.cumsum(each, dtype=np.int64) for each in breaks]
+        is_wanted = (before < 0) & (self.takes.reason == "").to_numpy()
+        done = [each for each in self.analysed if each.rate == rate]
+        is_left = is_wanted.copy()
+        for each in done:
+            is_left[each.rows] = False
+        batches = self.files.batches(self.takes.path[is_left])
+        how = (self.options.raw, rate, measures)
         calls = [
-            partial(analyse, self.takes[CLIP].iloc[batch], self.options.raw, rate, measures, run)
-            for batch, run in zip(batches, runs, strict=True)
+            self.files.task(analyse, self.takes[CLIP].iloc[rows], *how, runs_of(rows)) for rows in batches
         ]
+        parts = [*job.parts("MFCC", calls, needs=self._needs), *(each.checkpoint for each in done)]
+        batches += [each.rows for each in done]
         reasons = []
-        for origin, part in enumerate(job.parts("MFCC", calls, needs=self._needs)):
+        for origin, (rows, part) in enumerate(zip(batches, parts, strict=True)):
             origins[origin] = part
-            run = runs[origin]
+            run = runs_of(rows)
             found = part.load([*TakeAnalysis._fields, "measures", "reason"])
-            reasons.append(found.pop("reason"))
+            reasons.append(np.where(is_wanted[rows], found.pop("reason"), ""))
             starts = np.cumsum(found["frame_count"]) - found["frame_count"]
-            found |= {"origin": np.full_like(run, origin), "run": run, "row": batches[origin]}
+            found |= {"origin": np.full_like(run, origin), "run": run, "row": rows}
             found |= {"start": starts - starts[np.searchsorted(run, run)]}
-            tables.append({name: each[reasons[-1] == ""] for name, each in found.items()})
+            tables.append({name: each[is_wanted[rows] & (reasons[-1] == "")] for name, each in found.items()})
         self._reject(batches, reasons)
         found = join(tables)
         order = np.argsort(found["row"])
@@ -255,6 +283,21 @@ class Extraction:
         )
 
 
+def clips_to_analyse(corpus: Listing, options: IngestOptions) -> pd.DataFrame:
+    """Return the columns `CLIP` of the corpus's takes, with --channel where the listing names no channel."""
+    clips = corpus.takes[CLIP]
+    if options.channel is None:
+        return clips
+    return clips.assign(channel=clips.channel.where(clips.channel >= 0, options.channel))
+
+
+def _is_marked_synthetic(folder: UPath) -> bool:
+    """Return whether a folder has the marker of `synth`. One above the corpus may be closed to the keys."""
+    with suppress(AccessRefused):
+        return (folder / SYNTHETIC_MARKER).is_file()
+    return False
+
+
 def check_loss(rejected: pd.DataFrame, corpus: Listing, options: IngestOptions, folder: str) -> None:
     """Raise `InputError` if more recordings are unusable than --max-loss or --strict allows.
 
@@ -275,17 +318,6 @@ def check_loss(rejected: pd.DataFrame, corpus: Listing, options: IngestOptions, 
         raise InputError(
             f"{len(lost)} of {listed} recordings cannot be used: {tally(shown.reason)}. {examples}. {cure}"
         )
-
-
-def _analysis_rate(rates: Integers) -> int:
-    """Return the highest sample rate that 95% of the files reach, limited to 4 to 16 kHz.
-
-    A higher rate would need upsampling, and upsampled files would look like unusual voices.
-
-    With no files, the rate is 16 kHz.
-    """
-    reached = np.sort(rates)[len(rates) // 20] if len(rates) else _HIGHEST_DEFAULT_RATE
-    return int(np.clip(reached, LOWEST_RATE, _HIGHEST_DEFAULT_RATE))
 
 
 def _gather_frames(pieces: pd.DataFrame, origins: Mapping[int, Checkpoint | Result]) -> Arrays:
@@ -331,7 +363,7 @@ def store_measures(workspace: Workspace, features: Result, files: AudioFiles, fr
             clips = Corpus.as_ingested(workspace, features).takes[CLIP]
             how = (raw_of(features), features.attrs["sample_rate"], names)
             batches = files.batches(clips.path[~is_known])
-            calls = [partial(measure, clips.iloc[batch], *how) for batch in batches]
+            calls = [files.task(measure, clips.iloc[batch], *how) for batch in batches]
             parts = job.parts("measuring", calls, needs=list(map(locate, system_names(clips.path.iloc[:1]))))
             values[np.concatenate(batches)] = np.concatenate([part.load()["measures"] for part in parts])
         columns = dict(zip(names, values.T, strict=True))

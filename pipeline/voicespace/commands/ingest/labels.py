@@ -30,7 +30,7 @@ from voicespace.data.corpus import Corpus, one_take_each
 from voicespace.data.speech import why_not_parallel
 from voicespace.engine.building import Job, Recipe, build, earlier_result, same_chunks, write_frames
 from voicestore.errors import InputError, require, some, tally
-from voicestore.files import locate
+from voicestore.files import locate, map_files
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Clip, file_of
 from voicestore.inputs.corpus import Listing
@@ -48,7 +48,7 @@ from voicestore.store import schema
 from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result, digest, quick_digest, rows_in
 from voicestore.store.utterances import FrameReader, Packing
-from voicestore.store.watching import Watched
+from voicestore.store.watching import Files, Watched
 from voicestore.store.workspace import Workspace
 
 RATE = 16000
@@ -87,7 +87,11 @@ class UnchangedTake(NamedTuple):
 
 
 def label_chunk(
-    takes: Sequence[Take | UnchangedTake], earlier: Result | None, align: bool, encoding: str | None
+    takes: Sequence[Take | UnchangedTake],
+    hashed: Files,
+    earlier: Result | None,
+    align: bool,
+    encoding: str | None,
 ) -> Arrays:
     """Read or align the labels of one chunk of takes. Unchanged takes' phones come from `earlier`.
 
@@ -119,6 +123,15 @@ def label_chunk(
             for start, count, at in sorted(kept):
                 values[at : at + count] = read(start, count)
 
+    def read_or_explain(take: Take) -> Tiers | BadLabels:
+        try:
+            return _read_tiers(take, encoding)
+        except BadLabels as error:
+            return error
+
+    new = [take for take in takes if isinstance(take, Take)]
+    given_tiers = iter(map_files(read_or_explain, new, next(iter(hashed), "")))
+    hashed.verify()
     groups = []
     problems = []
     origin = []
@@ -127,12 +140,10 @@ def label_chunk(
     for take, at in zip(takes, offsets, strict=False):
         if isinstance(take, UnchangedTake):
             continue
-        tiers = Tiers()
         aligned = Tiers()
-        try:
-            tiers = _read_tiers(take, encoding)
-        except BadLabels as error:
-            problems.append((take.utterance, str(error)))
+        if isinstance(tiers := next(given_tiers), BadLabels):
+            problems.append((take.utterance, str(tiers)))
+            tiers = Tiers()
         text = take.text or tiers.transcript
         if align and text and not tiers.phones:
             try:
@@ -434,6 +445,7 @@ class Labelling:
         """Hash the label files, and return the `labels` result, computing it unless it is stored."""
         self.features = features
         seen = workspace.watched("labels").look_at((file_of(file)[0] for file in self.files), hash_on_workers)
+        self.hashed = seen
         self.contents = dict(zip(seen, seen.table.content.tolist(), strict=True))
         base = f"{self.folder or self.corpus.root}/"
         hashes = [
@@ -579,7 +591,10 @@ class Labelling:
             """Run `label_chunk` on the chunks with these numbers, and return their checkpoints."""
             takes = (list(map(take, chunks[k].tolist())) for k in sorted(numbers))
             calls = [
-                partial(label_chunk, own, before.result, bool(self.align), self.encoding) for own in takes
+                partial(
+                    label_chunk, own, self._hashes_of(own), before.result, bool(self.align), self.encoding
+                )
+                for own in takes
             ]
             needs = [*self.files[:1], *([self.clips[0].path] if self.align else [])]
             parts = job.parts(step, calls, needs=[locate(file_of(path)[0]) for path in needs])
@@ -604,6 +619,11 @@ class Labelling:
             pd.concat([group_table(found), before.groups((before.rows >= 0) & (origin["group"] != "none"))]),
             pd.concat([problems, before.problems()]).sort_values("utterance", kind="stable"),
         )
+
+    def _hashes_of(self, takes: Sequence[Take | UnchangedTake]) -> Files:
+        """Return the hashes of the label files that a task will read for these takes."""
+        sources = (source for take in takes if isinstance(take, Take) for source in take.sources)
+        return self.hashed.only([source.path for source in sources if not source.tiers])
 
     def _choose_donors(self, job: Job, own: "_OwnLabels") -> dict[str, dict[int, list[int]]]:
         """Return for each tier a map from the takes that lack it to their donors.

@@ -21,6 +21,7 @@ from voicespace.engine.cluster.workers import (
     progress,
     run_on_threads,
 )
+from voicestore import snapshots
 from voicestore.errors import ClusterError, require
 
 if TYPE_CHECKING:
@@ -214,10 +215,15 @@ def run(
             results[index] = result
             advance()
 
-        if connection and (connection.uses_workers or (len(calls) > MOST_TASKS_ON_THREADS and cores() > 1)):
-            connection.start().run(calls, keep, needs)
-        elif len(calls) == 1:
-            keep(0, calls[0]())
-        else:
-            run_on_threads(calls, keep)
+        try:
+            is_large = len(calls) > MOST_TASKS_ON_THREADS and cores() > 1
+            if connection and (connection.uses_workers or is_large):
+                connection.start().run(calls, keep, needs)
+            elif len(calls) == 1:
+                keep(0, calls[0]())
+            else:
+                run_on_threads(calls, keep)
+        finally:
+            # Tasks write without the command's snapshot.
+            snapshots.refresh()
     return [results[index] for index in range(len(calls))]

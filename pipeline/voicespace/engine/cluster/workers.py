@@ -234,11 +234,12 @@ def _perform(call: bytes, version: str, paths: list[str]) -> Any:
 
     Return the call's result, or raise `ClusterError` if the check fails. BLAS stays limited to one thread.
     """
+    from distributed import get_worker
     from distributed.protocol import pickle
 
     # A worker may have joined after the check at the start.
     if complaint := _worker_check(version, paths)():
-        raise ClusterError(f"A worker {complaint}")
+        raise ClusterError(f"The worker at {get_worker().address} {complaint}")
     one_blas_thread()
     with seldom_collecting():
         return pickle.loads(call)()

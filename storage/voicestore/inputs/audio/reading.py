@@ -12,7 +12,8 @@ import sys
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any, BinaryIO, Literal, TypeVar
@@ -22,7 +23,8 @@ import soundfile
 import soxr
 import xxhash
 
-from voicestore.files import locate
+from voicestore.errors import StoreError
+from voicestore.files import REQUESTS_AT_ONCE, fetch, locate, map_files
 from voicestore.inputs.audio.decoders import Sound, is_headerless, open_decoder
 from voicestore.inputs.audio.formats import (
     MAX_SECONDS,
@@ -41,6 +43,8 @@ _IN_PARQUET = re.compile(r"(.+\.parquet)#([^#/]+\[\d+\])", re.IGNORECASE)
 
 # A remote file is fetched in one request if most of it is wanted and it is no larger than this.
 _WHOLE_BYTES = 2**28
+# Remote files up to this size are downloaded before the decoder reaches them.
+_AHEAD_BYTES = 2**22
 _BLOCK_BYTES = 2**19
 _BLOCKS_KEPT = 128
 
@@ -55,6 +59,9 @@ _CHANNELS_HELD = 4
 # In seconds. Decoders of MP3 differ by a few frames of padding.
 _SAME_LENGTH = 0.1
 _CUT = "cut it into segments"
+
+# If this is set, it collects the path of each local audio file that is opened.
+local_files_opened: ContextVar[set[str] | None] = ContextVar("local_files_opened", default=None)
 
 
 def path_of(file: str, member: str = "") -> str:
@@ -82,6 +89,8 @@ def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
     try:
         if "://" not in file:
             with open(file, "rb") as local:
+                if (names := local_files_opened.get()) is not None:
+                    names.add(path_of(file))
                 yield local
             return
         place = locate(file)
@@ -89,11 +98,39 @@ def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
         cache = {"cache_type": "blockcache", "cache_options": {"maxblocks": _BLOCKS_KEPT}}
         with place.fs.open(place.path, "rb", block_size=_BLOCK_BYTES, **cache) as remote:
             fetch_all = whole and remote.size <= _WHOLE_BYTES
-            yield io.BytesIO(place.fs.cat_file(place.path)) if fetch_all else remote
+            if fetch_all:
+                yield io.BytesIO(place.fs.cat_file(place.path))
+            else:
+                with _keeping_failures(remote):
+                    yield remote
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise BadAudio("unreadable: no such file") from None
     except PermissionError:
         raise BadAudio("unreadable: permission denied") from None
+
+
+@contextmanager
+def _keeping_failures(file: Any) -> Iterator[None]:
+    """Raise a store's failure to give a file's bytes at the end of the block.
+
+    A decoder would hide the failure, and call the recording truncated.
+    """
+    read, failures = file.read, list[StoreError]()
+
+    def read_or_end(length: int = -1) -> Any:
+        try:
+            return b"" if failures else read(length)
+        except StoreError as error:
+            failures.append(error)
+            return b""
+
+    file.read = read_or_end
+    try:
+        yield
+    finally:
+        del file.read
+        if failures:
+            raise failures[0]
 
 
 def row_of(member: str) -> tuple[str, int]:
@@ -271,11 +308,12 @@ def _by_file(
     for k, clip in enumerate(clips):
         name, member = file_of(clip.path)
         files[name].setdefault(member, []).append(k)
-    for name, members in files.items():
+    downloads = _download_ahead(list(files), _AHEAD_BYTES if decoding else _BLOCK_BYTES)
+    for (name, members), data in zip(files.items(), downloads, strict=True):
         own = members.get("", [])
         whole = decoding and (len(own) > 1 or any(math.isnan(clips[k].end) for k in own))
         try:
-            with open_file(name, whole=whole) as file:
+            with open_file(name, whole=whole) if data is None else io.BytesIO(data) as file:
                 cell = (lambda member: file) if own else parquet_cells(file)
                 for member in sorted(members, key=row_of):
                     try:
@@ -285,6 +323,21 @@ def _by_file(
                         yield from ((k, error) for k in members[member])
         except BadAudio as error:
             yield from ((k, error) for indices in members.values() for k in indices)
+
+
+def _download_ahead(names: Sequence[str], most_bytes: int) -> Iterator[bytes | None]:
+    """Yield the bytes of each small remote file, and None for the others. Many are downloaded at once."""
+
+    def download(name: str) -> bytes | None:
+        if "://" in name and len(names) > 1:
+            place = locate(name)
+            with suppress(FileNotFoundError):
+                if (info := place.fs.info(place.path))["type"] == "file" and info["size"] <= most_bytes:
+                    return fetch(place)
+        return None
+
+    for first in range(0, len(names), REQUESTS_AT_ONCE):
+        yield from map_files(download, names[first : first + REQUESTS_AT_ONCE], names[first])
 
 
 def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:

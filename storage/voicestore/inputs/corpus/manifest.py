@@ -8,13 +8,14 @@ import statistics
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from voicestore.errors import InputError, some
+from voicestore.errors import AccessRefused, InputError, some
 from voicestore.files import locate, read_text, stamps
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, file_of, is_audio, path_of
@@ -369,7 +370,10 @@ def resolve(listed: pd.Series, folder: str, source: CorpusFiles | None = None) -
 
     def held(base: str, cut: int = 0) -> int:
         """Count the sampled paths that exist under `base`, without their first `cut` characters."""
-        return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in examples)))
+        # A folder above the listing may lie outside what the keys allow.
+        with suppress(AccessRefused):
+            return sum(map(bool, stamps(file_of(_join(base, path[cut:]))[0] for path in examples)))
+        return 0
 
     near = [folder, *(f"{folder}/{name}" for name in _AUDIO_FOLDERS)]
     above = [posix_path(parent) for parent in list(locate(folder or "/").parents)[:3]]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from voicestore.errors import InputError
+from voicestore.errors import InputError, StoreError
 from voicestore.files import locate, read_text
 from voicestore.ids import tidy
 from voicestore.inputs.audio import BadAudio, is_audio, path_of
@@ -136,6 +136,8 @@ def _parquet_table(file: str) -> Table:
             plain = [f.name for f in parquet.schema_arrow if f.name in leaves and "binary" not in str(f.type)]
             names = [leaf for leaf in leaves if leaf.endswith(".path")]
             stored = parquet.read([*plain, *names], use_threads=False).flatten()
+    except StoreError:
+        raise
     except (pyarrow.ArrowException, OSError, BadAudio) as error:
         raise InputError(f"{file}: not readable as Parquet ({error}).") from error
     columns: dict[str, Any] = dict(stored.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True).items())

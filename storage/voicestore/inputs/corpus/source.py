@@ -3,8 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, takewhile
@@ -13,14 +11,13 @@ import numpy as np
 import pandas as pd
 from upath import UPath
 
-from voicestore.errors import InputError
-from voicestore.files import EXPORT_RECORD, files_under, locate, read_text, stamps
+from voicestore.errors import InputError, tolerating
+from voicestore.files import EXPORT_RECORD, files_under, locate, map_files, read_text, stamps
 from voicestore.inputs.audio import file_of, is_audio, path_of
 from voicestore.inputs.tables import Mask, among, batches, each, per_value, text_column
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
-_REQUESTS_AT_ONCE = 16
 # The main file of each format that `export` writes.
 _EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
 
@@ -244,12 +241,9 @@ class CorpusFiles:
 
         Remote files are read in parallel.
         """
-        if "://" not in self.prefix:
-            return {file: self.text(file) for file in files}
         self.listings += files
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as requests:
-            texts = requests.map(lambda file: read_text(file, self.encoding), files)
-            return dict(zip(files, texts, strict=True))
+        texts = map_files(lambda file: read_text(file, self.encoding), files, self.prefix)
+        return dict(zip(files, texts, strict=True))
 
 
 def files_exist(paths: pd.Series) -> Mask:
@@ -283,7 +277,7 @@ def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
 
     If lower-case `suffixes` are given, only files that end in one of them are yielded.
     """
-    with suppress(OSError, ValueError):
+    with tolerating(OSError, ValueError):
         if "://" in folder:
             place = locate(folder)
             names = map(name_of, place.fs.ls(place.path, detail=False))
