@@ -58,7 +58,7 @@ class Files:
         replaced = among(self.table.index.to_series(), later.table.index)
         return Files(pd.concat([self.table.loc[~replaced], later.table]))
 
-    def only(self, paths: Iterable[str]) -> "Files":
+    def only(self, paths: pd.Series | list[str]) -> "Files":
         """Return those of these files that are in the table."""
         return Files(self.table.reindex(pd.Index(paths, dtype="str").unique()).dropna())
 

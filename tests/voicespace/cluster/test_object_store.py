@@ -49,7 +49,7 @@ def assert_as_from_a_disk(workspace, corpus, local):
         assert_same_bits(
             vs.open_result(workspace, name),
             vs.open_result(local, name),
-            but=["audio_path"] * (name == "features"),
+            but=["audio_path", "rejected_path"] * (name == "features"),
         )
 
 

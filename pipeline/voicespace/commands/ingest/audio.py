@@ -94,7 +94,7 @@ class AudioFiles:
         position, remote = files.groupby(files).cumcount(), is_remote(files)
         # A remote file is downloaded whole, so it has one task, and its size always counts.
         may_cut = ((position == 0) | ((position % _MOST_CLIPS == 0) & ~remote)).to_numpy()
-        by_size = by_size or remote.any()
+        by_size = by_size or bool(remote.any())
         work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else 2000))
         if by_size:
             stated = self._look_up(files).stamp.str.replace("@.*", "", regex=True)

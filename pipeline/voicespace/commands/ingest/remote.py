@@ -77,7 +77,8 @@ class FirstPass:
         workspace = Workspace.create(root)
         job = Job(workspace, recipe, workspace.draft(recipe.store))
         calls = [partial(_read_once, clips.loc[rows], *how, runs_of(rows)) for rows in batches]
-        first_pass, contents = cls(job=job), pd.Series("", files.index, "str")
+        first_pass = cls(job=job)
+        contents = []
         with workspace.lock(recipe.store):
             checkpoints = job.parts("downloading", calls, needs=[locate(system_names(files.iloc[:1])[0])])
             if error := new.first_changed(files):
@@ -85,11 +86,11 @@ class FirstPass:
                 raise error
             for rows, checkpoint in zip(batches, checkpoints, strict=True):
                 found = checkpoint.load(["audio_rate", "audio_access", "header_reason", "rate", "content"])
-                contents.loc[rows] = found.pop("content").tolist()
+                contents.append(pd.Series(found.pop("content"), rows, "str"))
                 rate = int(found.pop("rate"))
                 found["reason"] = found.pop("header_reason")
                 first_pass.batches.append(AnalysedBatch(rows, found, rate, checkpoint))
-        first_pass.hashed = Files(table.assign(content=contents.groupby(files).first()))
+        first_pass.hashed = Files(table.assign(content=pd.concat(contents).groupby(files).first()))
         return first_pass
 
     def discard(self) -> None:
