@@ -105,8 +105,8 @@ def test_a_corpus_and_a_workspace_on_s3(bucket, small, corpus, tmp_path):
     assert servers.SECRET.encode() not in stored + done.stdout.encode() + done.stderr.encode()
 
     (locate(vs.open_result("s3://bucket/work", "distances/cv").attrs["path"]) / "distance/c/0/0/0").unlink()
-    with pytest.raises(vs.DamagedResult):
-        vs.open_result("s3://bucket/work", "distances")
+    assert vs.status("s3://bucket/work").set_index("name").state["distances/cv"] == "damaged"
+    assert_same_bits(*(vs.open_result(place, "distances") for place in (tmp_path / "w", "s3://bucket/work")))
     assert_same_bits(*(vs.distances(place, metrics="cv") for place in (tmp_path / "w", "s3://bucket/work")))
     assert vs.clean("s3://bucket/work").state.tolist() == ["damaged"]
 
