@@ -194,7 +194,7 @@ def audio(workspace: PathLike, take: str) -> tuple[Floats, int]:
     Examples:
         >>> samples, rate = vs.audio("study", vs.takes("study")["take"][0])
         >>> samples.ndim, rate
-        (1, 16000)
+        (1, 8000)
     """
     index = _open_index(workspace)
     (row,) = index.rows_of_takes([take])

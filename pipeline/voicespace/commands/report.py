@@ -186,7 +186,7 @@ def _withhold_columns(
     with suppress(InputError):  # A table that is out of date is not shown.
         if (table := speaker_table(workspace)) is not None:
             tables.insert(0, table)
-    choices = [result for result in results if result.attrs["kind"] in ("selection", "split")]
+    choices = [result for result in results if kinds()[result.attrs["kind"]].members]
     contents.withheld = withheld_columns(corpus, tables, choices, named)
     headers = [pair for table in tables for pair in speaker_headers(table).items()]
     stored = {name for name, header in headers if header in contents.withheld}

@@ -124,6 +124,7 @@ class Kind:
         template: The section's body. The usual one shows the summary, its tables and the questions.
         headline: A sentence for the top of the report. By default, the first of the summary.
         tables: What `report --tables` writes. By default, the tables of the summary.
+        members: For `export`: the panel of each speaker who is exported, indexed by id. "" is the only panel.
         questions: What a person can decide in the report.
         colours: Values by which the map can be coloured, each indexed by speaker.
     """
@@ -134,6 +135,7 @@ class Kind:
     template: str = "result.html"
     headline: Callable[[xr.Dataset], str] | None = None
     tables: Callable[[xr.Dataset], Iterable[Table]] | None = None
+    members: Callable[[xr.Dataset], pd.Series] | None = None
     questions: Callable[[xr.Dataset], Questions] | None = None
     colours: Callable[[xr.Dataset], Mapping[str, pd.Series]] | None = None
 

@@ -436,5 +436,6 @@ KINDS = [
         place=10,
         template="list.html",
         tables=_tables,
+        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
     )
 ]

@@ -250,4 +250,10 @@ def _tables(result: xr.Dataset) -> list[Table]:
     return [everyone, panel_table(result), *_labels(result), panel_groups(result)]
 
 
-KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables)]
+def _members(result: xr.Dataset) -> pd.Series:
+    """Return the panel of each speaker who has one, indexed by speaker id."""
+    panel: pd.Series = result.panel.to_series()
+    return panel[panel != ""]
+
+
+KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables, members=_members)]

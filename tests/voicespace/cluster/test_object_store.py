@@ -78,7 +78,7 @@ def test_each_file_is_downloaded_once_and_status_lists_by_pages(home, proxy, sma
 def test_mixed_rates_and_a_bad_file_give_the_result_of_a_disk(home, small, tmp_path):
     for file in small.glob("s0004/*.wav"):
         samples, rate = soundfile.read(file)
-        soundfile.write(file, soxr.resample(samples, rate, 8000), 8000)
+        soundfile.write(file, soxr.resample(samples, rate, 2 * rate), 2 * rate)
     (small / "s0001/p001.wav").write_bytes(b"not audio")
     features = vs.ingest(upload(small, home / "corpus"), tmp_path / "remote")
     assert (features.sample_rate, features.sizes["utterance"]) == (8000, 23)
