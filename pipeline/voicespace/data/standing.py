@@ -234,6 +234,8 @@ class Standing:
         kind = self.name.partition("/")[0]
         if self._stored:
             dataset = self._stored.open()
+            if dataset.attrs.get("emptied"):  # `forget` left arrays of length 0.
+                dataset = xr.Dataset(attrs=dataset.attrs)
         else:
             options = self._choices.request
             dataset = xr.Dataset(

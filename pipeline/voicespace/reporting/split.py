@@ -15,6 +15,7 @@ from voicestore.errors import some
 _MOST_GROUPS = 8
 _MOST_LABELS = 12
 _MOST_PANELS = 10
+_EQUIVALENTS = "as representative as N random speakers"
 
 
 def random_equivalents(split: xr.Dataset) -> np.ndarray:
@@ -48,7 +49,7 @@ def panel_table(split: xr.Dataset) -> Table:
         columns["% of speech"] = 100 * split.panel_speech / (split.panel_speech.sum().item() or 1)
     if "prompt_panel" in split.data_vars:
         columns["prompts"] = (split.prompt_panel == split.panel_name).sum("prompt")
-    frame = frame_of({**columns, "as representative as N random speakers": random_equivalents(split)})
+    frame = frame_of({**columns, _EQUIVALENTS: random_equivalents(split)})
     return Table("panels", marked("Panels", split), frame)
 
 
@@ -115,13 +116,15 @@ def split(result: xr.Dataset) -> Summary:
     makeup = panel_groups(result)
     matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
     labels = _labels(result)
+    # A column that the table of groups already shows is not repeated among the labels.
+    others = [replace(each, frame=each.frame[~each.frame.column.isin(matched.attribute)]) for each in labels]
     are_few = len(names) <= _MOST_PANELS
     answer: list[str | Table] = [
         f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
         *_arrivals(result),
-        replace(panel_table(result), title=""),
+        *_short_panel_table(result),
         *([replace(makeup, frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
-        *(each for each in labels if len(each.frame) <= _MOST_LABELS and are_few),
+        *(each for each in others if 0 < len(each.frame) <= _MOST_LABELS and are_few),
         *_imbalances(result),
         *_prompts_apart(result),
         *filter(None, [counted(result)]),
@@ -156,6 +159,16 @@ def split(result: xr.Dataset) -> Summary:
             "labels": [row for each in labels for row in each.frame.to_dict("records")],
         },
     )
+
+
+def _short_panel_table(result: xr.Dataset) -> list[Table | str]:
+    """Return the table of panels for a terminal: its widest column follows it as a sentence."""
+    table = panel_table(result)
+    equivalents = some(map(str, table.frame[_EQUIVALENTS]), _MOST_PANELS)
+    return [
+        replace(table, title="", frame=table.frame.drop(columns=_EQUIVALENTS)),
+        f"They are as representative as {equivalents} random speakers.",
+    ]
 
 
 def _arrivals(result: xr.Dataset) -> list[str]:
