@@ -201,6 +201,19 @@ def test_a_removed_speaker_stays_out_under_a_new_name_and_with_new_takes(campaig
 
 
 @pytest.mark.slow
+def test_the_split_is_exported_again_after_a_removal(campaign, tmp_path):
+    _, workspace, _ = campaign
+    before = vs.takes(workspace).groupby("speaker").panel.first()
+    vs.forget(workspace, speaker=["s0003"], yes=True)
+    vs.export(workspace, "split", output=tmp_path / "again", copy=True)
+    vs.report(workspace)
+    vs.ingest(tmp_path / "again", tmp_path / "received")
+    after = vs.takes(tmp_path / "received").groupby("speaker").subset.first()
+    assert after.to_dict() == before.drop("s0003").to_dict()
+    assert scan([tmp_path / "again"], {"count": b"split of 5 speakers"})
+
+
+@pytest.mark.slow
 def test_a_speaker_whose_folder_was_deleted_first_is_removed(campaign):
     corpus, workspace, out = campaign
     shutil.rmtree(corpus / "s0003")
