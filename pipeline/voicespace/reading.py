@@ -122,7 +122,7 @@ def speakers(workspace: PathLike) -> pd.DataFrame:
         (36, ['Female', 'Male'])
     """
     store = Workspace.open(workspace)
-    is_ingested = store.pointed("features") or not store.pointed("speakers")
+    is_ingested = store.pointed("features") or not store.names("speakers")
     return speakers_with_panels(store, Corpus.open(store) if is_ingested else None)
 
 

@@ -188,7 +188,8 @@ def test_twins_are_chosen_once_and_stay_in_one_panel(wave):
     parted = [panel.index[(panel == name) & ~panel.index.isin(first)][0] for name in ("train", "dev", "test")]
     flag_twins(work, first[:2], parted[:2], parted[1:])
     assert "audit has changed" in vs.open_result(work, "split").attrs["changes"][0]
-    assert vs.speakers(work).panel[parted][lambda panel: panel != ""].unique().tolist() == ["test"]
+    # A suspicion moves nobody until the split is repeated.
+    assert vs.speakers(work).panel[parted].tolist() == ["train", "dev", "test"]
 
     chosen = select(work, keep="wave-1")
     assert len(set(ids(chosen)) & set(first[:2])) == 1

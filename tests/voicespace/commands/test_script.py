@@ -104,7 +104,7 @@ def test_ingest_reads_the_script_and_recorded_prompts_keep_their_texts(table, sm
     ("pool", "options", "said"),
     [
         (["", " "], {}, "has no sentences"),
-        (["Hello there."], {"language": "fr-frx"}, "fr-frx is unknown. Did you mean fr-fr"),
+        (["Hello there."], {"language": "fr-fr1"}, "fr-fr1 is unknown. Did you mean fr-fr"),
         (["Il y a peu d'élèves à mon stand.", "Je ne te reproche rien du tout."], {}, "not in en-us.*'fr'"),
         (["Мы признаем, что наше будущее общее."], {"language": "fr", "raw": True}, "not in fr.*'ru'"),
         ({"line": ["a"]}, {}, "no column is headed text"),

@@ -260,7 +260,7 @@ def test_an_allowed_list_is_found_among_twenty_thousand_different_fees():
         free = Constraints.none(200, 20_000)
         constraints = replace(free, columns=(proportional(group, 200),), budget=Budget(fee, *limits))
         assert constraints.can_be_met == exists
-        assert not exists or constraints.met_by(constraints.some_list(rng))
+        assert not exists or constraints.met_by(constraints.feasible_selection(rng))
 
 
 def test_a_longer_mirror_list_is_ranked_against_fewer_random_ones(monkeypatch):
