@@ -113,6 +113,7 @@ def test_speakers_short_of_vowels(corpus, tmp_path, caplog):
     assert distances.vowel_frames.sel(vowel="u").values[:3].tolist() == [0, 3, 0]
     assert np.isfinite(distances.distance).all()
     assert "little or no /u/ from s0001, s0002, s0003" in caplog.text
+    vs.forget(tmp_path / "w", "audit")  # Otherwise suspected twins decide who is left out of 35.
     assert not vs.select(tmp_path / "w", [1, 5, 35], random_lists=100).selected.sel(speaker="s0003").any()
 
 
