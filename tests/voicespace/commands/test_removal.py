@@ -205,6 +205,7 @@ def test_the_split_is_exported_again_after_a_removal(campaign, tmp_path):
     _, workspace, _ = campaign
     before = vs.takes(workspace).groupby("speaker").panel.first()
     vs.forget(workspace, speaker=["s0003"], yes=True)
+    vs.forget(workspace, "audit")  # Among five synthetic voices, it takes two for twins.
     vs.export(workspace, "split", output=tmp_path / "again", copy=True)
     vs.report(workspace)
     vs.ingest(tmp_path / "again", tmp_path / "received")
