@@ -80,11 +80,11 @@ def _assign_people(takes: pd.DataFrame, departed: pd.DataFrame) -> pd.Series:
     known = takes[takes.person >= 0]
     commonest = known.value_counts(["speaker", "person"]).reset_index().drop_duplicates("speaker")
     people = commonest.set_index("speaker").person.reindex(takes.speaker.unique())
-    unknown = people.index[people.isna()]
     gone = departed[~departed.person.isin(commonest.person)].drop_duplicates("person", keep="last")
     if len(gone):
         last_holder = dict(zip(map(ids.key, gone.speaker), gone.person, strict=True))
-        people[unknown] = unknown.map(ids.key).map(last_holder)
+        former = [last_holder.get(ids.key(speaker), np.nan) for speaker in people.index]
+        people = people.fillna(pd.Series(former, people.index, float))
     first_free = np.max(np.append(known.person, departed.person), initial=-1) + 1
     return people.fillna(people.isna().cumsum() + first_free - 1).astype(int)
 
