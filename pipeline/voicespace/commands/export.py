@@ -703,9 +703,9 @@ def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
         return {"Made by": "voicespace's export of a corpus, with no split"}
     asked = result.attrs["options"]
     kind = result.attrs["kind"]
-    members = (result.panel != "" if kind == "split" else result.selected).sum().item()
+    member_count = (result.panel != "" if kind == "split" else result.selected).sum().item()
     method = {
-        "Made by": f"voicespace's {kind} of {members:,} speakers",
+        "Made by": f"voicespace's {kind} of {member_count:,} speakers",
         "Method": "Panels are chosen to mirror the pool, and share no speaker or recording."
         * (kind == "split"),
         **{words: "yes" if asked.get(name) is True else asked.get(name) for name, words in _STATED.items()},

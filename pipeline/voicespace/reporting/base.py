@@ -124,7 +124,7 @@ class Kind:
         template: The section's body. The usual one shows the summary, its tables and the questions.
         headline: A sentence for the top of the report. By default, the first of the summary.
         tables: What `report --tables` writes. By default, the tables of the summary.
-        members: For `export`: the panel of each speaker who is exported, indexed by id. "" is the only panel.
+        members: For a split or selection: the panel of each member, indexed by id. A selection's panel is "".
         questions: What a person can decide in the report.
         colours: Values by which the map can be coloured, each indexed by speaker.
     """

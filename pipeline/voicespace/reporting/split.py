@@ -117,14 +117,16 @@ def split(result: xr.Dataset) -> Summary:
     matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
     labels = _labels(result)
     # A column that the table of groups already shows is not repeated among the labels.
-    others = [replace(each, frame=each.frame[~each.frame.column.isin(matched.attribute)]) for each in labels]
+    unmatched_labels = [
+        replace(each, frame=each.frame[~each.frame.column.isin(matched.attribute)]) for each in labels
+    ]
     are_few = len(names) <= _MOST_PANELS
     answer: list[str | Table] = [
         f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
         *_arrivals(result),
         *_short_panel_table(result),
         *([replace(makeup, frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
-        *(each for each in others if 0 < len(each.frame) <= _MOST_LABELS and are_few),
+        *(each for each in unmatched_labels if 0 < len(each.frame) <= _MOST_LABELS and are_few),
         *_imbalances(result),
         *_prompts_apart(result),
         *filter(None, [counted(result)]),
@@ -162,7 +164,7 @@ def split(result: xr.Dataset) -> Summary:
 
 
 def _short_panel_table(result: xr.Dataset) -> list[Table | str]:
-    """Return the table of panels for a terminal: its widest column follows it as a sentence."""
+    """Return the table of panels without `random_equivalents`, and a sentence that gives those numbers."""
     table = panel_table(result)
     equivalents = some(map(str, table.frame[_EQUIVALENTS]), _MOST_PANELS)
     return [
