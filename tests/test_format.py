@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 
+import pandas as pd
 import pytest
 import soundfile
 
@@ -21,7 +22,7 @@ def unpacked(version, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("version", "kinds"), [(1, 8), (2, 11), (3, 10)])
+@pytest.mark.parametrize(("version", "kinds"), [(1, 8), (2, 11), (3, 10), (4, 12)])
 def test_every_variable_of_every_result_opens_as_it_was_written(version, kinds, tmp_path):
     stored = unpacked(version, tmp_path)
     expected = json.loads((stored.parent / "fingerprints.json").read_text())
@@ -98,6 +99,26 @@ def test_the_decisions_of_format_3_enter_the_log_and_follow_their_audio(tmp_path
     again = vs.select(stored, 3, name="wave", random_lists=10)
     assert set(after.index[after.speaker.map(again.selected.to_series())]) == chosen
     assert again.attrs["options"]["exclude"] == ["s0010"]
+
+
+@pytest.mark.slow
+def test_the_decisions_of_format_4_hold_after_every_result_is_renewed(tmp_path):
+    stored = unpacked(4, tmp_path)
+    before = pd.read_csv(tmp_path / "takes.csv", keep_default_na=False)
+    log = vs.decisions(stored)
+    wave = vs.open_result(stored, "selection/wave").selected.to_series()
+    assert vs.report(stored) == str(stored / "report.html")
+
+    vs.ingest(tmp_path / "corpus", stored)
+    vs.check(stored, output=tmp_path / "retakes.csv")
+    # The merge, the drop and the panels.
+    assert vs.takes(stored)[before.columns].values.tolist() == before.values.tolist()
+    # One clipped take was accepted, and a retake of the other was asked for.
+    table = pd.read_csv(tmp_path / "retakes.csv", keep_default_na=False)
+    clipped = table[table.reason.str.startswith("clipping")]
+    assert dict(zip(clipped.speaker, clipped.retake, strict=True)) == {"s0004": "no", "s0005": "yes"}
+    assert vs.open_result(stored, "selection/wave").selected.to_series().equals(wave)
+    assert vs.decisions(stored).verdict.tolist() == log.verdict.tolist()
 
 
 def test_a_model_of_format_2_converts_with_the_vocoder(tmp_path):
