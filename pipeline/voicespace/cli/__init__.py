@@ -18,10 +18,10 @@ from voicestore.version import __version__
 
 # The headings of `--help`, with their commands. Any other command is listed after them.
 _JOBS = {
-    "Every job starts by reading a corpus": "ingest group distances",
-    "Run a recording campaign (script, ingest, check, export)": "script check audit select similar export",
-    "Split a corpus for training (ingest, distances, split, export)": "split diagnose",
-    "Convert voices (ingest, train, convert)": "train convert evaluate experiment",
+    "Prepare a corpus": "ingest check split export report",
+    "Run a recording campaign": "script audit decide select",
+    "Study voices": "distances similar group diagnose",
+    "Convert voices": "train convert evaluate experiment",
 }
 
 

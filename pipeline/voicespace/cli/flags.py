@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Annotated, Any
 
@@ -33,6 +34,19 @@ HOW = (
 )
 _YES = Option("yes", bool, False, Flag("Remove them without asking.", name="--yes -y"))
 
+# The headings of a long command's `--help`, with their options. Its other options follow as rarely needed.
+_HEADINGS = {
+    "ingest": {
+        "Finding the takes": "preview pattern ignore cut",
+        "Describing the takes": "speakers prompts language labels",
+    },
+    "select": {
+        "What to select": "n goal output name",
+        "Constraints": "match quotas include exclude cost budget speakers",
+        "Changing an earlier selection": "keep max_changes afresh",
+    },
+}
+
 
 def flags_of(name: str) -> list[Option]:
     """Return a command's own arguments and flags, without those for the cluster and for printing.
@@ -41,6 +55,18 @@ def flags_of(name: str) -> list[Option]:
     """
     own = [option for option in declared(options_of(commands.function(name))) if option.flag]
     return [*own, _YES] if name == "clean" else own
+
+
+def grouped_flags(name: str) -> dict[str, Sequence[Option]]:
+    """Return all of a command's arguments and flags under the headings of its `--help`, most used first."""
+    remaining = {option.name: option for option in flags_of(name)}
+    groups: dict[str, Sequence[Option]] = {}
+    for heading, names in _HEADINGS.get(name, {}).items():
+        groups[heading] = [remaining.pop(each) for each in names.split() if each in remaining]
+    groups["Rarely needed" if groups else "Options"] = list(remaining.values())
+    groups["Where to compute"] = WHERE if commands.COMMANDS[name].computes else ()
+    groups["Printing"] = HOW
+    return groups
 
 
 def build_command(name: str) -> Any:
@@ -70,11 +96,13 @@ def build_command(name: str) -> Any:
         if summary.status:
             raise typer.Exit(summary.status)
 
-    parameters = [_parameter(option) for option in (*own, *where, *HOW)]
+    parameters = [
+        _parameter(option, heading) for heading, options in grouped_flags(name).items() for option in options
+    ]
     vars(perform)["__signature__"] = inspect.Signature(parameters)
     perform.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(name, cls=_SeveralValues, help=commands.COMMANDS[name].purpose)(perform)
+    app.command(name, cls=_Command, help=commands.COMMANDS[name].purpose)(perform)
     return typer.main.get_command(app)
 
 
@@ -93,7 +121,7 @@ def spellings(option: Option) -> list[str]:
     return [f"{option.label}/--no-{option.label[2:]}"] if option.default is True else option.label.split()
 
 
-def _parameter(option: Option) -> inspect.Parameter:
+def _parameter(option: Option, heading: str) -> inspect.Parameter:
     """Return the function parameter from which Typer makes an option's argument or flag.
 
     Values stay text here. The options class converts and checks them, as it does for a study file.
@@ -110,7 +138,10 @@ def _parameter(option: Option) -> inspect.Parameter:
         option.flag.positional and metavar == "WORKSPACE" and option.default is None
     )
     shown: dict[str, Any] = {"help": help_of(option), "metavar": metavar or None, "show_default": False}
-    info = typer.Argument(**shown) if option.flag.positional else typer.Option(*spellings(option), **shown)
+    if option.flag.positional:
+        info = typer.Argument(**shown, rich_help_panel="Arguments")
+    else:
+        info = typer.Option(*spellings(option), **shown, rich_help_panel=heading)
     return inspect.Parameter(
         option.name,
         inspect.Parameter.KEYWORD_ONLY,
@@ -161,14 +192,24 @@ def _forget(**options: Any) -> Any:
 _INTERACTIVE: dict[str, Any] = {"clean": _clean, "forget": _forget}
 
 
-class _SeveralValues(TyperCommand):
-    """Lets an option that may be repeated take several values at once, as in `--metric dtw gmm`.
+class _Command(TyperCommand):
+    """A command whose help has headings, and whose repeatable options take several values at once."""
 
-    This applies only after the workspace has been given, so that the workspace is not read as one more value.
-    """
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Write the arguments and options for `--help`, each under its heading."""
+        sections: dict[str, list[Any]] = {"Arguments": []}
+        for parameter in self.get_params(ctx):
+            heading = getattr(parameter, "rich_help_panel", None) or "Printing"
+            sections.setdefault(heading, []).append(parameter.get_help_record(ctx))
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Rewrite `--metric dtw gmm` as `--metric dtw --metric gmm`, and then parse as usual."""
+        """Rewrite `--metric dtw gmm` as `--metric dtw --metric gmm`, and then parse as usual.
+
+        This applies only after the workspace has been given, so that it is not read as one more value.
+        """
         options = {name: p for p in self.params if p.param_type_name == "option" for name in p.opts}
         spelt_out: list[str] = []
         option = ""

@@ -10,6 +10,7 @@ import typer
 import voicespace as vs
 from tests.support import CREMA_PATTERN, assert_same_bits, cli, snapshot
 from voicespace.cli import app
+from voicespace.cli.flags import build_command, flags_of, spellings
 from voicestore.errors import require
 
 
@@ -155,3 +156,15 @@ def test_crema_d_through_a_local_cluster_gives_the_bits_of_a_script(data, crema,
     expected = vs.open_result(crema, "distances").distance.sel(metric=["dtw", "gmm", "voice", "traits"])
     found = vs.open_result(tmp_path, "distances").distance
     assert_same_bits(*(matrices.reset_coords(drop=True).to_dataset() for matrices in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    ("name", "common", "rare"), [("select", "--quota", "--min-fom"), ("ingest", "--pattern", "--raw-rate")]
+)
+def test_help_lists_every_option_once_and_the_rarely_needed_ones_last(name, common, rare):
+    command = build_command(name)
+    before, after = command.get_help(command.make_context(name, ["study"])).split("Rarely needed:")
+    assert f"\n  {common} " in before
+    assert f"\n  {rare} " in after
+    flags = [spellings(option)[0].split("/")[0] for option in flags_of(name) if not option.flag.positional]
+    assert [flag for flag in flags if (before + after).count(f"\n  {flag} ") != 1] == []
