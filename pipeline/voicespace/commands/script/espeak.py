@@ -1,10 +1,12 @@
-"""A program that asks eSpeak NG for phones. It is run by its path, and never imported.
+"""A program that asks eSpeak NG for phones or speech. It is run by its path, and never imported.
 
 eSpeak NG is under the GPL and keeps global state, so it stays in a process of its own. With no argument,
 this prints its languages, each with the name of its voice. With a voice, it reads a list of sentences and
-prints each one's phones in the IPA, with spaces between them. All three are JSON.
+prints each one's phones in the IPA, with spaces between them. With `speak` after the voice, it prints each
+one's 16-bit samples at 22,050 Hz instead, in Base64. All of these are JSON.
 """
 
+import base64
 import ctypes
 import json
 import os
@@ -54,6 +56,21 @@ def _phones(library: ctypes.CDLL, sentence: str) -> str:
     return b" ".join(clauses).decode(errors="replace")
 
 
+def _speak(library: ctypes.CDLL, sentence: str) -> str:
+    """Return a sentence's synthetic speech, as 16-bit samples in Base64."""
+    blocks = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+    def receive(samples: int, count: int, events: int) -> int:
+        blocks.append(ctypes.string_at(samples, 2 * count))
+        return 0
+
+    library.espeak_SetSynthCallback(receive)
+    text = sentence.encode()
+    library.espeak_Synth(text, ctypes.c_size_t(len(text) + 1), 0, 0, 0, _UTF8, None, None)
+    return base64.b64encode(b"".join(blocks)).decode()
+
+
 def main() -> None:
     """Print as JSON the languages, or, given a voice, the phones of the sentences on standard input.
 
@@ -69,9 +86,10 @@ def main() -> None:
         return
     if library.espeak_SetVoiceByName(sys.argv[1].encode()):
         sys.exit(f"cannot load the voice {sys.argv[1]}")
+    convert = _speak if sys.argv[2:] == ["speak"] else _phones
     spoken = []
     for sentence in json.load(sys.stdin):
-        spoken.append(_phones(library, sentence))
+        spoken.append(convert(library, sentence))
         # After a sentence that ends in two dots, the second would be read out at the start of the next.
         _phones(library, " ")
     json.dump(spoken, sys.stdout)

@@ -213,12 +213,10 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
     Raises:
         InputError: The language is unknown, or most of the texts are in another.
     """
-    voices = _run_espeak()
-    if language not in voices:
-        (language,) = known("--language", [closest_language(language, voices) or language], sorted(voices))
+    language, voice = find_voice(language)
     code = _CODES.get(base := language.partition("-")[0], base)
     sample = texts[:: 1 + len(texts) // _SAMPLE]
-    if 2 * sum(foreign for _, foreign in _transcribe_batch(sample, voices[language], code)) > len(sample):
+    if 2 * sum(foreign for _, foreign in _transcribe_batch(sample, voice, code)) > len(sample):
         ((likeliest, _),) = Counter(_langid().classify(text)[0] for text in sample).most_common(1)
         if likeliest == code:
             raise InputError(
@@ -229,10 +227,18 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
             "Give their --language, and their --encoding if it is not UTF-8."
         )
     calls = [
-        partial(_transcribe_batch, batch, voices[language], code if judged else "")
+        partial(_transcribe_batch, batch, voice, code if judged else "")
         for batch in batches(list(texts), 10_000)
     ]
     return list(chain.from_iterable(cluster.run("transcribing", calls)))
+
+
+def find_voice(language: str) -> tuple[str, str]:
+    """Return eSpeak NG's closest language and its voice, or raise `InputError` if it has none."""
+    voices = run_espeak()
+    if language not in voices:
+        (language,) = known("--language", [closest_language(language, voices) or language], sorted(voices))
+    return language, voices[language]
 
 
 def _transcribe_batch(texts: Sequence[str], voice: str, code: str) -> list[tuple[str, bool]]:
@@ -242,7 +248,7 @@ def _transcribe_batch(texts: Sequence[str], voice: str, code: str) -> list[tuple
     empty `code` turns the classifier off.
     """
     found = []
-    for text, spoken in zip(texts, _run_espeak(voice, texts=texts), strict=True):
+    for text, spoken in zip(texts, run_espeak(voice, texts=texts), strict=True):
         phones, switches = _SWITCH.subn(" ", spoken)
         found.append((" ".join(phones.translate(_STRESS).split()), bool(switches or _is_foreign(text, code))))
     return found
@@ -266,7 +272,7 @@ def _langid() -> Any:
     return sys.modules.get("py3langid") or require("py3langid", extra="script")
 
 
-def _run_espeak(*arguments: str, texts: Sequence[str] = ()) -> Any:
+def run_espeak(*arguments: str, texts: Sequence[str] = ()) -> Any:
     """Run `espeak.py` in a subprocess with these arguments and texts, and return its parsed JSON output.
 
     With no argument, that is a map from languages to voices. With a voice, it is each text's phones.
