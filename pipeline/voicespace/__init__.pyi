@@ -449,6 +449,8 @@ def group(
         "huggingface",
         "speechbrain",
         "fleurs",
+        "ljspeech",
+        "piper",
         "rttm",
         "arctic",
         "librispeech",
@@ -476,8 +478,8 @@ def group(
         output: Write the takes with their ids, as a manifest for ingest.
         workspace: Also ingest them here. It keeps the model's vectors, and lets a stopped run go on.
         layout: The corpus's layout. Default: detected. Choose from folders, kaldi, lhotse, commonvoice,
-            manifest, nemo, huggingface, speechbrain, fleurs, rttm, arctic, librispeech, libritts,
-            multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
+            manifest, nemo, huggingface, speechbrain, fleurs, ljspeech, piper, rttm, arctic, librispeech,
+            libritts, multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
         pattern: The fields in each path, as in '{prompt}/*'.
         ignore: Leave out the files and folders that match.
         force: Replace a file that voicespace did not write, unless it is an input.
@@ -507,6 +509,8 @@ def ingest(
         "huggingface",
         "speechbrain",
         "fleurs",
+        "ljspeech",
+        "piper",
         "rttm",
         "arctic",
         "librispeech",
@@ -544,8 +548,8 @@ def ingest(
         preview: Show how the corpus would be read, and compute nothing.
         reset: Forget the options and corrections given before.
         layout: The corpus's layout. Default: detected. Choose from folders, kaldi, lhotse, commonvoice,
-            manifest, nemo, huggingface, speechbrain, fleurs, rttm, arctic, librispeech, libritts,
-            multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
+            manifest, nemo, huggingface, speechbrain, fleurs, ljspeech, piper, rttm, arctic, librispeech,
+            libritts, multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
         pattern: The fields in each path, as in '{speaker}_{prompt}_*'.
         ignore: Leave out the files and folders that match.
         speakers: A row for each speaker. Default: the corpus's own.

@@ -305,6 +305,42 @@ def test_a_listing_of_any_name_given_or_found(tmp_path, name, text):
         ]
 
 
+QUOTED = ['"Go," said Dr. No.', '"It opens a quote']
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "speakers"),
+    [
+        ('1|"Go," said Dr. 0.|{0}\nb|{1}|{1}\n', "LJ Speech", ["ann", "ann"]),
+        ("1|{0}|{0}\nb|{1}|\nc|Lost.|Lost.\n", "LJ Speech", ["ann", "ann"]),
+        ("1||{0}\nb||{1}\n", "LJ Speech", ["ann", "ann"]),
+        ("\ufeff1|{0}\r\nb|{1}\r\n", "Piper", ["ann", "ann"]),
+        ("b|{1}\n1|{0}\n", "Piper", ["ann", "ann"]),
+        ("1.wav|{0}|1 0 7 2\nb.wav|{1}|1 9 2\n", "Piper", ["ann", "ann"]),
+        ('1|"""Go,"" said Dr. No."\nb|"""It opens a quote"\n', "Piper", ["ann", "ann"]),
+        ("id|text\n1|{0}\nb|{1}\n", "Piper", ["ann", "ann"]),
+        ("1|al|{0}\nb|bo|{1}\n", "Piper", ["al", "bo"]),
+    ],
+)
+def test_lj_speech_and_piper_keep_the_quotes_of_their_texts(tmp_path, text, layout, speakers):
+    files = ["wavs/1.wav", "wavs/b.wav", "wavs_16k/1.wav"]
+    root = make(tmp_path / "ann", *files, **{"metadata.csv": text.format(*QUOTED)})
+    for corpus in (read_corpus(root), read_corpus(root / "metadata.csv"), read_corpus(root, layout=layout)):
+        takes = corpus.takes[corpus.takes.name != "c"]
+        assert (corpus.layout, list(takes.speaker), list(takes.text)) == (layout, speakers, QUOTED)
+        assert list(takes.path) == [f"{root}/{file}" for file in files[:2]]
+
+
+def test_voices_with_the_same_file_names_keep_their_own_audio_and_texts(tmp_path):
+    for voice, names in (("al", "12"), ("bo", "123")):
+        text = "".join(f"{k}|{voice} says {k}.\n" for k in "123")
+        make(tmp_path / voice / "train", *(f"wav/{k}.wav" for k in names), **{"metadata.csv": text})
+    for pattern in (None, "{speaker}/train/wav/*"):
+        takes = read_corpus(locate(tmp_path), pattern=pattern).takes
+        assert list(takes.text) == [f"{u.speaker} says {u.name}." for u in takes.itertuples()]
+        assert all(u.path.startswith(f"{tmp_path}/{u.speaker}/") for u in takes.itertuples())
+
+
 @pytest.fixture
 def long(tmp_path):
     """A folder with ten seconds of sound at 8 kHz."""
@@ -431,8 +467,8 @@ def test_kaldi_directories_that_overlap_with_a_channel_in_segments(tmp_path):
         ),
         (["x/1.wav", "y/2.wav"], {"who.txt": "x/1.wav ann\ny/2.wav bo\n"}, "who.txt.*not taken for speakers"),
         (
-            ["wavs/LJ001-0001.wav"],
-            {"metadata.csv": "LJ001-0001|Printing in part 1|Printing in part one\n"},
+            ["wavs/x/1.wav", "wavs/y/2.wav"],
+            {"metadata.csv": "x/1|Printing in part 1|Printing in part one\ny/2|It was.|It was.\n"},
             "headed speaker",
         ),
         (

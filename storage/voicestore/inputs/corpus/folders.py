@@ -12,6 +12,7 @@ from voicestore.ids import distinct, key, tidy
 from voicestore.inputs.audio import file_of
 from voicestore.inputs.corpus.listing import TAKE_COLUMNS, Listing, is_subset, mark_subsets, stem, take_frame
 from voicestore.inputs.corpus.source import (
+    AUDIO_FOLDER,
     CorpusFiles,
     Pattern,
     filter_names,
@@ -27,7 +28,6 @@ from voicestore.inputs.tables import each, name_key, sample, text_column, tidy_c
 _WHOLE = r"(?s)(?P<text>.+)"
 _NAME_AND_TEXT = r"(?P<name>\S+)\s(?P<text>.*)"
 
-AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
 # Names of folders that are not speakers: subsets, formats, sessions, sexes, emotions and words.
 _NOT_A_SPEAKER = re.compile(
     r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"

@@ -17,11 +17,13 @@ from numpy.typing import NDArray
 
 from voicestore.errors import AccessRefused, InputError, some
 from voicestore.files import locate, read_text, stamps
+from voicestore.ids import tidy
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, file_of, is_audio, path_of
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.listing import (
     Listing,
+    is_subset,
     mark_subsets,
     stem,
     subset_of_listing,
@@ -29,12 +31,16 @@ from voicestore.inputs.corpus.listing import (
     time_of,
 )
 from voicestore.inputs.corpus.source import (
+    AUDIO_FOLDER,
+    DELIVERY,
     CorpusFiles,
     filter_names,
     folder_of,
+    folders_of,
     name_of,
     posix_path,
     shared_start,
+    unzipped,
 )
 from voicestore.inputs.speakers import SPEAKER_HEADERS
 from voicestore.inputs.tables import (
@@ -47,6 +53,7 @@ from voicestore.inputs.tables import (
     per_value,
     read_table,
     release_memory,
+    repeat_text,
     sample,
     text_column,
     tidy_column,
@@ -102,6 +109,8 @@ TEXT = (
 )
 NAME = ("utterance", "utterance_id", "utterance_name", "utt_id", "utt", "segment_id")
 FILES = rf".*(\.(csv|tsv|txt|xlsx|lst|list|psv|parquet)|{records.JSON})"
+VOICE_LAYOUTS = ("ljspeech", "piper")
+VOICE_LISTS = r"metadata.*\.(csv|txt)"
 
 # The first of these to list anything is used. A delta release may have nothing validated yet.
 _COMMON_VOICE = (r"validated\.tsv", r"ss-corpus-.*\.tsv", r"(train|dev|test)\.tsv", r"other\.tsv")
@@ -156,14 +165,45 @@ def read(source: CorpusFiles, file: str) -> Listing:
     """
     source.listings.append(file)
     is_delimited = not filter_names([file], rf".*(\.xlsx|\.parquet|{records.JSON})")
-    if is_delimited and "|" in head_of(file).lstrip().partition("\n")[0]:
+    if is_delimited and "|" in (top := head_of(file).lstrip().partition("\n")[0]):
         text = read_text(file, source.encoding)
         if table := records.fleurs_table(file, text):
             return from_table(source, table, "FLEURS")
-        if table := records.bar_table(file, text):
-            return from_table(source, table, "file list")
+        if not re.search("[\t;,]", top.partition("|")[0]) or is_audio(top.partition("|")[0]):
+            return _read_bars(source, file, text)
     layout = "Parquet" if file.lower().endswith(".parquet") else ""
     return from_table(source, records.read_any_table(file, source.encoding, PATH), layout)
+
+
+def _read_bars(source: CorpusFiles, file: str, text: str) -> Listing:
+    """Read a list whose columns are separated by bars, with or without a header.
+
+    A `metadata.csv` is in the layout of LJ Speech or Piper. If it names no speakers, it is one voice.
+    """
+    named = name_key(source.layout or "")
+    first, *others = text.lstrip().partition("\n")[0].replace('"', "").split("|")
+    has_header = not (is_audio(first) or re.search(r"[\d/]", first)) and any(
+        map(is_reserved, [first, *others])
+    )
+    table = read_table(locate(file), source.encoding, expect=PATH) if has_header else None
+    table = table or records.bar_table(file, text, named)
+    if named not in VOICE_LAYOUTS and not filter_names([file], VOICE_LISTS):
+        return from_table(source, table, "" if has_header else "file list")
+    if not table.find(PATH):
+        table.cells = table.cells.rename(columns={table.headers[0]: "path"})
+    return from_table(source, table, "LJ Speech" if table.find(["written"]) else "Piper")
+
+
+def _name_voice(paths: pd.Series) -> pd.Series | None:
+    """Name the speaker of one voice's files after their folder. Return None if they are in several folders.
+
+    A name such as `wavs`, `train` or `week2` gives way to the folder above it.
+    """
+    if len(folders := folders_of(paths[paths.map(is_audio)]) or folders_of(paths)) > 1:
+        return None
+    names = [tidy(name) for name in reversed(unzipped(folders[0]).split("/"))]
+    telling = (n for n in names if not (AUDIO_FOLDER.fullmatch(n) or DELIVERY.fullmatch(n) or is_subset(n)))
+    return repeat_text(next(telling, "") or "voice", len(paths))
 
 
 def from_table(
@@ -206,6 +246,8 @@ def from_table(
         if "speaker" in fields
         else _pop_speakers(table, is_nemo=name_key(column) == "audiofilepath")
     )
+    if speakers is None and source.need_speakers and name_key(layout) in VOICE_LAYOUTS:
+        speakers = _name_voice(paths)
     if speakers is None and source.need_speakers:
         cause = (
             "FLEURS names no speakers"
@@ -414,18 +456,20 @@ def find_unique(wanted: pd.Series, known: pd.Series) -> np.ndarray:
 def _find_files(names: pd.Series, files: pd.Series, folder: str) -> np.ndarray:
     """Return the position of the only file that ends in each name, with or without its extension, or -1.
 
-    Of several such files, the only one under `folder` is taken.
+    The files in the audio folder of `folder` are searched first, then all those under `folder`, and then the
+    rest. The search ends where most names are found, so a missing file is not taken from another speaker.
     """
     found = np.full(len(names), -1)
-    for depth in names.str.count("/").unique() + 1:
-        endings = path_endings(files, depth).reset_index(drop=True)
-        spellings = pd.concat([endings, endings.str.replace(r"\.[^.]*$", "", regex=True)])
-        is_near = np.tile(files.str.startswith(folder), 2)
-        for known in (spellings[is_near], spellings):
+    files = files.reset_index(drop=True)
+    for start in (tuple(f"{folder}{name}/" for name in _AUDIO_FOLDERS), folder, ""):
+        near = files[files.str.startswith(start)]
+        for depth in names.str.count("/").unique() + 1:
+            endings = path_endings(near, depth)
+            known = pd.concat([endings, endings.str.replace(r"\.[^.]*$", "", regex=True)])
             missing = found < 0
             found[missing] = np.append(known.index, -1)[find_unique(names[missing], known)]
-            if is_near.all():
-                break
+        if (found >= 0).all() or (start == folder and (found >= 0).mean() >= 0.5):
+            break
     return found
 
 

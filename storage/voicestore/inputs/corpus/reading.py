@@ -6,6 +6,7 @@ To add a layout, add an entry to `PUBLISHED`, or write a reader and name it in `
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from voicestore.ids import CORPUS_MARK, Ids, key, tidy
 from voicestore.inputs.audio import is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
 from voicestore.inputs.corpus import folders, manifest, records, toolkits
-from voicestore.inputs.corpus.folders import AUDIO_FOLDER, PUBLISHED
+from voicestore.inputs.corpus.folders import PUBLISHED
 from voicestore.inputs.corpus.listing import (
     SUBSET,
     Listing,
@@ -31,6 +32,7 @@ from voicestore.inputs.corpus.listing import (
 )
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
 from voicestore.inputs.corpus.source import (
+    AUDIO_FOLDER,
     CorpusFiles,
     ReadingOptions,
     filter_names,
@@ -63,7 +65,7 @@ LISTINGS: dict[str, Callable[[CorpusFiles, list[str]], list[Listing]]] = {
     "manifest": manifest.read_named,
 }
 # The tools whose listings are manifests.
-_MANIFESTS = ("manifest", "nemo", "huggingface", "speechbrain", "fleurs")
+_MANIFESTS = ("manifest", "nemo", "huggingface", "speechbrain", "fleurs", *manifest.VOICE_LAYOUTS)
 # The names that `--layout` takes.
 LAYOUTS = tuple(
     dict.fromkeys(["folders", *LISTINGS, *_MANIFESTS, "rttm", *(name_key(p.layout) for p in PUBLISHED)])
@@ -329,10 +331,13 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
 def _names_audio(file: str, stems: Counter[str]) -> bool:
     """Return whether a file looks like a listing of recordings.
 
-    About half of its first lines must name a recording, or any line if it is JSON. `stems` counts the names
-    of the corpus's audio files, without extensions.
+    About half of its first lines must name a recording. One line is enough in JSON, and in the list of a
+    voice. `stems` counts the names of the corpus's audio files, without extensions.
     """
     head = manifest.head_of(file)
+    before_bars = map(stem, re.findall(r'(?m)^"?(.+?)[" ]*\|', head))
+    if filter_names([file], manifest.VOICE_LISTS) and any(map(stems.get, before_bars)):
+        return True
     lines = [re.split(r"""[\s|,;"'/\\]+""", line) for line in head.splitlines()[:40] if line.strip()]
     naming = sum(
         any(is_audio(word) or (stems[word] == 1 and len(word) > 5) for word in line) for line in lines
@@ -584,13 +589,19 @@ def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
 def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
     """Fill in missing texts from one-line `.txt` files that are named after the recordings.
 
-    Such a file lies beside its recording, or in a transcript folder next to the recording's folder.
+    Such a file lies beside its recording, or in a transcript folder next to the recording's folder. With a
+    pattern, the texts of a `metadata.csv` are used too.
 
     This applies only to the layouts `folders` and `pattern`. A line that begins with two numbers is a timed
     label, and is not used.
     """
     if corpus.layout not in ("folders", "pattern"):
         return
+    if corpus.layout == "pattern":
+        for file in filter_names(source.others, manifest.VOICE_LISTS):
+            with suppress(InputError):
+                listed = manifest.read(source, file).takes.drop_duplicates("path").set_index("path")
+                corpus.add_texts(corpus.takes.path.map(listed.text).astype("str").fillna(""))
     files = {path_of(file)[:-4]: file for file in source.others if file.lower().endswith(".txt")}
 
     def file_for(path: str) -> str:

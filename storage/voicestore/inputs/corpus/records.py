@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -13,13 +14,16 @@ import pandas as pd
 from voicestore.errors import InputError, StoreError
 from voicestore.files import locate, read_text
 from voicestore.ids import tidy
-from voicestore.inputs.audio import BadAudio, is_audio, path_of
+from voicestore.inputs.audio import BadAudio, path_of
 from voicestore.inputs.audio.reading import open_file
 from voicestore.inputs.corpus.listing import stack_frames, stem
 from voicestore.inputs.corpus.source import filter_names, name_of
 from voicestore.inputs.tables import Table, batches, each, read_table, repeat_text, text_column
 
 JSON = r"\.(jsonl?|ndjson)(\.gz)?"
+
+# A line that starts with a quote, or has a whole cell in quotes that holds a doubled quote or a bar.
+_CSV_QUOTED = re.compile(r'^"|\|"[^"|]*(""|\|)([^"]|"")*"(\||$)')
 
 Record = dict[str, Any]
 
@@ -176,57 +180,45 @@ def fleurs_table(file: str, text: str) -> Table | None:
     )
 
 
-def bar_table(file: str, text: str) -> Table | None:
-    """Parse headerless lines such as `path|speaker|text`, or return None if the text is in another format.
-
-    Speech synthesis recipes use this format. The order of the columns is inferred from their contents.
+def bar_table(file: str, text: str, layout: str = "") -> Table:
+    """Parse headerless lines such as `path|speaker|text`, as speech synthesis recipes write them.
 
     The table has `path` and `text`, and may have `speaker`, `language` and `written` (LJ Speech's text before
-    normalisation). The first line must begin with an audio file's name, or with a cell that has a digit or a
-    slash.
+    normalisation). The meaning of three columns is inferred from their contents, unless `layout` is
+    `ljspeech` or `piper`.
     """
-    if "|" not in text[:4096]:
-        return None
-    lines = [(line, cells) for line, row in enumerate(text.split("\n"), 1) if any(cells := _split_bars(row))]
-    if (
-        not lines
-        or len(lines[0][1]) < 2
-        or "\t" in lines[0][1][0].strip()
-        or not (is_audio(lines[0][1][0].strip()) or re.search(r"[\d/]", lines[0][1][0]))
-    ):
-        return None
-    width = min(4, *(len(cells) for _, cells in lines[:50]))
-    if width < 2:
-        return None
+    lines = {line: cells for line, row in enumerate(text.split("\n"), 1) if any(cells := _split_bars(row))}
+    if all(len(cells) > 2 and re.fullmatch(r"\d+( \d+)+", cells[-1]) for cells in lines.values()):
+        # Piper may end each line with the ids of its phonemes.
+        lines = {line: cells[:-1] for line, cells in lines.items()}
     # A text may hold bars of its own, so a fourth field counts only after a language's code.
-    if width == 4 and not all(re.fullmatch(r"[A-Za-z]{2,3}([_-]\w+)?", cells[2]) for _, cells in lines[:50]):
-        width = 3
-    rows = [[*cells[: width - 1], "|".join(cells[width - 1 :]), "", ""][:width] for _, cells in lines]
-    header = {
-        2: ["path", "text"],
-        3: ["path", "speaker", "text"],
-        4: ["path", "speaker", "language", "text"],
-    }[width]
-    if width == 3:
-        second, third = (sum(_is_sentence(row[k]) for row in rows) / len(rows) for k in (1, 2))
-        numbered = all(row[2].strip().isdigit() for row in rows) and any(
-            " " in row[1].strip() for row in rows
-        )
+    widths = [4 if _has_language(cells) else min(3, len(cells)) for cells in lines.values()]
+    width = max(2, statistics.median_low(widths))
+    rows = [[*cells[: width - 1], "|".join(cells[width - 1 :]), "", ""][:width] for cells in lines.values()]
+    header = ["path", *["speaker", "language"][: width - 2], "text"]
+    if width == 3 and layout != "piper":
+        _, seconds, thirds = zip(*rows, strict=True)
+        second, third = (np.mean(list(map(_is_sentence, cells))) for cells in (seconds, thirds))
         # LJ Speech has each text twice: as written, and with its numbers spelt out.
-        if 2 * sum(row[1] == row[2] for row in rows) > len(rows) or min(second, third) > 0.5:
+        is_twice = np.mean([written in ("", spoken) for _, written, spoken in rows]) > 0.5
+        if layout == "ljspeech" or is_twice or min(second, third) > 0.5:
             header = ["path", "written", "text"]
-        elif second > 0.5 or numbered:
+            rows = [[path, written, spoken or written] for path, written, spoken in rows]
+        elif second > 0.5 or (all(map(str.isdigit, thirds)) and " " in "".join(seconds)):
             header = ["path", "text", "speaker"]
-    return _table(file, dict(zip(header, zip(*rows, strict=True), strict=True)), [line for line, _ in lines])
+    return _table(file, dict(zip(header, zip(*rows, strict=True), strict=True)), list(lines))
 
 
 def _split_bars(row: str) -> list[str]:
-    """Split a line into cells at `|`.
-
-    Quotes belong to the text, unless the line starts with a quote, as when a spreadsheet saved it.
-    """
+    """Split a line into cells at `|`. Quotes belong to the text, unless a CSV writer has clearly put them."""
     row = row.strip().rstrip("|")
-    return next(csv.reader([row], delimiter="|")) if row.startswith('"') else row.split("|")
+    cells = next(csv.reader([row], delimiter="|")) if _CSV_QUOTED.search(row) else row.split("|")
+    return [cell.strip() for cell in cells]
+
+
+def _has_language(cells: list[str]) -> bool:
+    """Return whether a line has a language's code between its speaker and its text."""
+    return len(cells) > 3 and bool(re.fullmatch(r"[A-Za-z]{2,3}([_-]\w+)?", cells[2]))
 
 
 def _is_sentence(cell: str) -> bool:

@@ -18,6 +18,16 @@ from voicestore.inputs.tables import Mask, among, batches, each, per_value, text
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
+AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
+# The name of a folder that holds what arrived at one time: `week2`, `batch_03_final`, `2027-01-04`, `retakes`.
+DELIVERY = re.compile(
+    r"(.*[_ -])?((week|wk|batch|delivery|upload)[_ -]?\d+|(19|20)\d\d[_.-](W\d\d|\d\d[_.-]\d\d))([_ -].*)?"
+    r"|deliver(y|ies)|retakes?|pickups?",
+    re.IGNORECASE,
+)
+# The end of a zip file's name within a path, with what marks a zip file that was sent again.
+_ZIP_ENDING = re.compile(r"( ?\(\d+\)|[_ -](v\d+|retakes?))*\.zip(?=/|$)", re.IGNORECASE)
+
 # The main file of each format that `export` writes.
 _EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
 
@@ -291,6 +301,11 @@ def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
 def posix_path(path: UPath | str) -> str:
     """Return a path as text with forward slashes."""
     return str(path).replace(os.sep, "/")
+
+
+def unzipped(path: str) -> str:
+    """Return a path with each zip file in it named as a folder: `ann (1).zip/a.wav` gives `ann/a.wav`."""
+    return _ZIP_ENDING.sub("", path) if ".zip" in path.lower() else path
 
 
 def shared_start(sequences: Iterable[Sequence[str]]) -> int:
