@@ -143,6 +143,8 @@ class SoundFaults(NamedTuple):
     gap_seconds: float = np.nan
     # The 99.9th percentile of the samples' magnitude over the 98.5th.
     crest: float = np.nan
+    # The time of the highest sample, in seconds.
+    peak_at: float = np.nan
     # The frequency above which the spectrum stays low, in Hz. Half the sample rate if there is none.
     cliff: float = np.nan
     # The power of the file's first and last moments, in dBFS.
@@ -171,6 +173,7 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
         starts[lengths.argmax()] if len(starts) else np.nan,
         lengths.max(initial=0),
         highest / high if high else np.nan,
+        np.abs(samples).argmax() / rate,
         _cliff(samples) * rate / 2,
         *(10 * np.log10(end.mean()) for end in (power[:_END], power[-_END:])),
     )

@@ -165,8 +165,8 @@ def decisions(workspace: PathLike) -> pd.DataFrame:
     Returns:
         The `time` and `command`; the `question`, with the `name` of its split or selection; the subject,
         which is a `take` with its `path`, a `speaker`, a pair of `speaker` and `other`, or a `text`; the
-        `verdict` with its `note`, and `why` it was suggested; the `table` that held the answer; and
-        whether the row still `stands`.
+        `fault` that the answer is limited to; the `verdict` with its `note`, and `why` it was suggested;
+        the `table` that held the answer; and whether the row still `stands`.
 
     Examples:
         >>> log = vs.decisions("study")
@@ -183,7 +183,7 @@ def decision_table(workspace: Workspace) -> pd.DataFrame:
         ["time", "command", "question", "name", "verdict", "speaker", "other", "take", "path", "start"]
     ]
     stands = rows.index.isin(workspace.decisions.standing_rows.index)
-    return shown.join(rows[["text", "note", "why", "table"]]).assign(
+    return shown.join(rows[["text", "fault", "note", "why", "table"]]).assign(
         time=pd.to_datetime(rows.time, utc=True), stands=stands
     )
 

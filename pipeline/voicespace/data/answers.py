@@ -43,16 +43,18 @@ class Subject(NamedTuple):
     speaker: str = ""
     other: str = ""
     prompt: str = ""
+    # Limits an answer about a take's quality to one kind of fault.
+    fault: str = ""
 
     def key_for(self, question: str) -> Hashable:
         """Return the key that all answers to this question about this subject share.
 
         A merge is keyed by its two ids, in either order. Any other question is keyed by the take's position
-        or, without a take, by the speaker and prompt.
+        and the fault or, without a take, by the speaker and prompt.
         """
         if question == MERGE:
             return question, frozenset((self.speaker, self.other))
-        return question, self.position if self.position >= 0 else (self.speaker, self.prompt)
+        return question, (self.position, self.fault) if self.position >= 0 else (self.speaker, self.prompt)
 
 
 def record_answers(
@@ -129,11 +131,12 @@ class AnswerLoader:
         for where, (row, subjects) in self._resolve_answers().items():
             for subject in subjects:
                 for question, verdict in self._verdicts(row, subject):
-                    about = subject.key_for(question)
-                    if not row.id:
-                        wordings[about].append(row.wording)
-                    if not (about in last and last[about][-1] == verdict == "merge"):
-                        last[about] = where, row, subject, question, verdict
+                    for each in self._with_answered_faults(subject, question):
+                        about = each.key_for(question)
+                        if not row.id and not each.fault:
+                            wordings[about].append(row.wording)
+                        if not (about in last and last[about][-1] == verdict == "merge"):
+                            last[about] = where, row, each, question, verdict
         entries = {about: self._log_row(*answer) for about, answer in last.items()}
         rows = as_rows(
             [each | {"wording": " ".join(wordings[about])} for about, each in entries.items() if each]
@@ -143,6 +146,12 @@ class AnswerLoader:
         for role in ("speaker", "other"):
             rows[f"{role}_takes"] = self.subjects.takes_of(rows[role]).to_numpy()
         return self.subjects.with_readings(rows)
+
+    def _with_answered_faults(self, subject: Subject, question: str) -> list[Subject]:
+        """Return the subject and, for a whole take's quality, each of its faults that has its own answer."""
+        is_whole = question == QUALITY and not subject.fault
+        faults = self._answered_faults.get(subject.position, []) if is_whole else []
+        return [subject, *(subject._replace(fault=fault) for fault in faults)]
 
     def notices(self) -> list[str]:
         """Return warnings about the table's rows that were skipped or may not do what was meant."""
@@ -246,7 +255,8 @@ class AnswerLoader:
             "verdict": verdict,
             "speaker": subject.speaker,
             "other": subject.other or row.to,
-            "text": SOUND_ONLY if verdict == "keep" and re.fullmatch("r.*s", row.id) else subject.prompt,
+            "text": SOUND_ONLY if verdict == "keep" and re.fullmatch(r"r\w*s", row.id) else subject.prompt,
+            "fault": subject.fault,
             "note": row.note,
             "action": row.action,
             "why": row.why,
@@ -256,6 +266,9 @@ class AnswerLoader:
         stands = self._standing.get(subject.key_for(question))
         if stands is None and verdict == "merge":
             stands = self._merges_by_source.get(subject.speaker)
+        overridden = -1 if stands is None else stands["key"]
+        # An answer about one fault must be newer than the answer about the whole take, which stays in force.
+        stands = stands or self._standing.get(subject._replace(fault="").key_for(question))
         if stands and _says_the_same(entry, stands):
             return None
         if stands and not self._may_override(row, entry, stands):
@@ -278,7 +291,7 @@ class AnswerLoader:
                 entry["known_until"] = take.arrival + 1
         if verdict == "move" and not self.subjects.ids(subject.other):
             self._warnings["The corrections move takes to new speakers: {}."].append(subject.other)
-        return entry | {"key": -1 if stands is None else stands["key"]}
+        return entry | {"key": overridden}
 
     def _may_override(self, row: Correction, entry: Row, stands: Row) -> bool:
         """Return whether an answer may replace the standing decision that it contradicts, by being newer.
@@ -314,7 +327,10 @@ class AnswerLoader:
                 target = self._find_speaker(row, row.to, where) or self._new_ids.setdefault(
                     key(row.to), row.to
                 )
-            if row.path or row.id.removesuffix("s") in self._findings:
+            take, fault = row.finding
+            if take in self._findings:
+                return [Subject(self._findings[take], other=target, fault=fault * (row.action == "retake"))]
+            if row.path:
                 return [Subject(position, other=target) for position in self._find_takes(row, where)]
             return self._speaker_subjects(row, self._find_speaker(row, row.speaker, where))
         except InputError:
@@ -324,14 +340,12 @@ class AnswerLoader:
             return []
 
     def _find_takes(self, row: Correction, where: str) -> list[int]:
-        """Return the positions of the takes that a row names: by finding id, else audio id, else path.
+        """Return the positions of the takes that a row names: by its audio id, or else by its path.
 
         If the row has an audio id, its path matches only takes with that audio. A row without an id raises
         `InputError` if its path fits several files.
         """
         takes = self.subjects.history
-        if row.id.removesuffix("s") in self._findings:
-            return [self._findings[row.id.removesuffix("s")]]
         audio_id = anchored_take(row, row.path)
         if audio_id and self._copy_counts.get(audio_id) == 1:
             return [self._positions[audio_id]]
@@ -408,7 +422,7 @@ class AnswerLoader:
         if not any(row.id for row in rows):
             return bool(self.workspace and self.workspace.names("audit"))
         anchors = {part[5:21] for row in rows for part in row.id.split()}
-        findings = {row.id.removesuffix("s") for row in rows}
+        findings = {row.finding[0] for row in rows}
         return bool(known.isin(anchors).any()) or not findings.isdisjoint(map(finding_id, known))
 
     @cached_property
@@ -469,7 +483,7 @@ class AnswerLoader:
         for number, row in zip(rows.index, rows.to_dict("records"), strict=True):
             row |= {"number": number, "other": row["other_now"] or row["other"]}
             if row["path"] or row["take"]:
-                about = [Subject(position, other=row["other"]) for position in by_row.get(number, [])]
+                about = [Subject(k, other=row["other"], fault=row["fault"]) for k in by_row.get(number, [])]
             elif row["speaker_now"] and (row["other_now"] or row["question"] != MERGE):
                 about = [Subject(-1, row["speaker_now"], row["other_now"], row["text"])]
             else:
@@ -487,6 +501,16 @@ class AnswerLoader:
             if row["number"] in numbers
             for subject in subjects
         }
+
+    @cached_property
+    def _answered_faults(self) -> dict[int, list[str]]:
+        """The kinds of fault that have a standing answer of their own, by the position of their take."""
+        faults = defaultdict(list)
+        for row, subjects in self._earlier:
+            for subject in subjects:
+                if subject.fault and self._standing.get(subject.key_for(QUALITY)) is row:
+                    faults[subject.position].append(subject.fault)
+        return faults
 
     @cached_property
     def _merges_by_source(self) -> dict[str, Row]:

@@ -186,7 +186,10 @@ class Corpus:
         takes = takes.assign(flag=flag, unused=unused)
         # A check has applied the answers to its own findings.
         if "check" in self.inputs and self.inputs["check"] is None:
-            takes = apply_answers(takes, self.workspace).drop(columns="answer")
+            reason = flag.where(flag != "", unused)
+            findings = pd.DataFrame({"reason": reason, "unused": unused, "batch": takes.index})[reason != ""]
+            answered, _ = apply_answers(takes, findings.reset_index(names="utterance"), self.workspace)
+            takes = takes.assign(flag=answered.flag, unused=answered.unused)
         return takes.assign(used=takes.unused == "")
 
     @cached_property

@@ -1,5 +1,6 @@
 """Apply a person's answers on the quality of takes: those to keep, and those that a retake replaces."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,48 +53,87 @@ def wanted_readings(takes: pd.DataFrame, item: pd.Series) -> tuple[list[pd.Serie
     return slots, usual.where(readers >= FEWEST_READERS, int(counts.quantile(0.5, interpolation="lower")))
 
 
-def apply_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
-    """Return the takes with their final `flag` and `unused`, and the `answer` that stands for each.
+def fault_names(reasons: pd.Series) -> pd.Series:
+    """Return the kind of fault that each reason starts with, spelt as in ids and in the log: `lost-end`."""
+    return reasons.astype("str").str.replace(":.*", "", regex=True).str.replace(" ", "-")
 
-    A take that a person has kept loses its flag and is used. A take for which they asked for a retake stays
-    in use until a good retake has arrived. Then the newest good take replaces it and any other attempts.
 
-    Keeping only a take's sound does not clear a fault in `GRAVE`. An unflagged take for which a retake is
-    requested gets the flag `REQUESTED`.
+def apply_answers(
+    takes: pd.DataFrame, findings: pd.DataFrame, workspace: Workspace
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the takes with their `flag`, `unused` and `answer`, and the findings with their `answer`.
+
+    A take's flag is its first finding that no person has overruled. A take for which a person asked for a
+    retake stays in use until a good retake has arrived. Then the newest good take replaces it and any other
+    attempts.
 
     Args:
-        takes: The corpus's takes, with the `flag` and `unused` that were computed.
+        findings: A row for each fault, the gravest first, with the take's position as `utterance`, the
+            `reason`, `unused` for a certain fault, and the `batch` of findings that share one answer.
     """
+    answers = _standing_answers(takes, workspace)
+    findings = _answer_findings(findings.assign(fault=fault_names(findings.reason)), answers)
+    still_open = findings[findings.answer != "keep"]
+    by_take = still_open[["reason", "unused"]].replace("", None).groupby(still_open.utterance).first()
+    by_take = by_take.reindex(takes.index).astype("str").fillna("")
+    requested_at = still_open.groupby("utterance").known_until.min().reindex(takes.index)
+    is_kept = takes.index.isin(answers.utterance) & (by_take.reason == "")
+    answer = np.select([requested_at.notna(), is_kept], ["retake", "keep"], "")
+    takes = takes.assign(flag=by_take.reason, unused=by_take.unused, answer=answer)
+    if requested_at.notna().any():
+        history = workspace.subjects().history[: len(takes)]
+        replacement = _replacements(takes, requested_at, history.arrival)
+        takes.loc[replacement.index, "unused"] = "replaced: by " + replacement.map(history.path)
+    return takes, findings
+
+
+def _standing_answers(takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+    """Return the log's last answer on each take and on each of its faults, with the take's `utterance`."""
     rows = workspace.decisions.standing(QUALITY)
     if rows.empty:
-        return takes.assign(answer="")
-    subjects = workspace.subjects()
-    positions = subjects.find_takes(rows)
+        return rows.assign(utterance=0)
+    positions = workspace.subjects().find_takes(rows)
     if len(unbound := rows[(rows.speaker == "") & (rows.wording != "")]):
         # An earlier release kept only the id of a row whose take had left the corpus.
         by_id = pd.Series(takes.index, takes["take"].map(finding_id))
         positions = pd.concat(
             [unbound.wording.str.removesuffix("s").map(by_id).dropna().astype(int), positions]
         )
-    answers = rows.loc[positions.index].set_axis(positions.array)
-    answers = answers[~answers.index.duplicated(keep="last")].reindex(takes.index)
-    is_kept = (answers.verdict == "keep") & ~((answers.text == SOUND_ONLY) & takes.flag.str.startswith(GRAVE))
+    answers = rows.loc[positions.index].assign(utterance=positions.array).reset_index(drop=True)
+    answers = answers[answers.utterance.isin(takes.index)]
+    answers = answers.drop_duplicates(["utterance", "fault"], keep="last")
     # A take that held another prompt's words needs no retake once it is filed under that prompt.
-    is_refiled = answers.why.str.startswith(f"{ANOTHER_TEXT}: it sounds like") & (
-        answers.text != takes.prompt
+    is_refiled = (
+        (answers.verdict == "retake")
+        & answers.why.str.startswith(f"{ANOTHER_TEXT}: it sounds like")
+        & (answers.text != answers.utterance.map(takes.prompt))
     )
-    is_requested = (answers.verdict == "retake") & ~is_refiled
-    request = (f"{REQUESTED}: " + answers.note.where(answers.note != "", answers.why)).str.removesuffix(": ")
-    takes = takes.assign(
-        answer=answers.verdict.where(is_kept | is_requested, ""),
-        flag=takes.flag.mask(is_kept, "").mask(is_requested & (takes.flag == ""), request),
-        unused=takes.unused.mask(is_kept, ""),
+    return answers[~is_refiled]
+
+
+def _answer_findings(findings: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    """Return the findings with their `answer`, and with `known_until` where a retake was requested.
+
+    The answer about a fault applies before the answer about its whole take. Keeping only a take's sound does
+    not clear a fault in `GRAVE`. A request that no finding shows is added as the finding `REQUESTED`.
+    """
+    subject = ["utterance", "fault"]
+    known = answers[[*subject, "verdict", "text"]].assign(known_until=answers.known_until.astype("Int64"))
+    own = findings[subject].merge(known, how="left", on=subject).set_axis(findings.index)
+    own = own.fillna(own.groupby([findings.batch, findings.fault]).transform("last"))
+    whole = known[known.fault == ""].set_index("utterance").reindex(findings.utterance).set_axis(own.index)
+    whole = whole[~((whole.text == SOUND_ONLY) & findings.reason.str.startswith(GRAVE))]
+    given = own.fillna(whole)
+    findings = findings.assign(
+        answer=given.verdict.fillna(""), known_until=given.known_until.where(given.verdict == "retake")
     )
-    if is_requested.any():
-        history = subjects.history[: len(takes)]
-        replacement = _replacements(takes, answers.known_until.where(is_requested), history.arrival)
-        takes.loc[replacement.index, "unused"] = "replaced: by " + replacement.map(history.path)
-    return takes
+    is_shown = answers.set_index(subject).index.isin(findings.set_index(subject).index)
+    has_faults = answers.utterance.isin(findings.utterance) | answers.utterance.duplicated(keep=False)
+    unseen = answers[(answers.verdict == "retake") & ~is_shown & ((answers.fault != "") | ~has_faults)]
+    reason = (f"{REQUESTED}: " + unseen.note.where(unseen.note != "", unseen.why)).str.removesuffix(": ")
+    requests = known.loc[unseen.index, [*subject, "known_until"]]
+    requests = requests.assign(reason=reason, answer="retake", unused="", batch=unseen.utterance)
+    return pd.concat([findings, requests], ignore_index=True)
 
 
 def _replacements(takes: pd.DataFrame, requested_at: pd.Series, arrival: pd.Series) -> pd.Series:

@@ -24,7 +24,7 @@ def rows_of(result: xr.Dataset) -> pd.DataFrame:
     """
     parts = []
     for name in (name for name in ("retake", "spare", "overruled") if f"{name}_id" in result):
-        stored = (each for each in (*_SHOWN, "utterance", "model") if f"{name}_{each}" in result)
+        stored = (each for each in (*_SHOWN, "time", "utterance", "model") if f"{name}_{each}" in result)
         rows = frame_of({each: result[f"{name}_{each}"] for each in stored})
         if "decided" not in rows:
             rows["decided"] = "no" * (name == "overruled")
@@ -69,7 +69,7 @@ def check(result: xr.Dataset) -> Summary:
         f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker']:,} speakers", result
     )
     answer: list[str | Table] = [
-        f"{opening}: {len(rows):,} to record ({tally(rows.reason)})."
+        f"{opening}: {int((result.faulty + result.missing).sum()):,} to record ({tally(rows.reason)})."
         if len(rows)
         else f"{opening}: all are good."
     ]

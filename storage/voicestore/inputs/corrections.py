@@ -62,6 +62,12 @@ class Correction:
     id: str = ""
 
     @property
+    def finding(self) -> tuple[str, str]:
+        """The parts of the id of a row of `check`: its take's `finding_id`, and its kind of fault or ""."""
+        take, _, fault = self.id.partition("-")
+        return take.removesuffix("s"), fault
+
+    @property
     def wording(self) -> str:
         """A hash by which the row is recognised in a later table, whatever its answer.
 

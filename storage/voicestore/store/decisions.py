@@ -57,6 +57,8 @@ COLUMNS: dict[str, Any] = {
     "end": np.nan,
     "channel": np.nan,
     "text": "",
+    # The kind of fault that an answer about a take is limited to, such as `lost-end`.
+    "fault": "",
     "note": "",
     # The action that the person answered, and the finding for which it was suggested.
     "action": "",
@@ -195,7 +197,7 @@ def read_log(files: Collection[UPath]) -> Decisions:
             parts.append(from_parquet(data))
         except (OSError, ValueError) as error:
             raise _lost_file_error(file, "is damaged") from error
-    return Decisions(pd.concat(parts, ignore_index=True) if parts else as_rows())
+    return Decisions(pd.concat(map(as_rows, parts), ignore_index=True) if parts else as_rows())
 
 
 def append(folder: UPath, rows: pd.DataFrame) -> None:

@@ -51,7 +51,7 @@ TAKE = {"take": text("take", "id of the take, from its audio's content and its s
 
 
 def _check_table(dimension: str) -> dict[str, Variable]:
-    """Declare the variables of one of `check`'s tables of takes, each named with `dimension` as a prefix."""
+    """Declare one of `check`'s tables, which has a row for each fault. Names start with `dimension`."""
     return {
         f"{dimension}_speaker": text(dimension, "who is to record"),
         f"{dimension}_prompt": text(dimension, "the prompt; empty if it has no name"),
@@ -59,6 +59,9 @@ def _check_table(dimension: str) -> dict[str, Variable]:
         f"{dimension}_file": text(dimension, "the faulty take's audio file, relative to the corpus"),
         f"{dimension}_start": real(dimension, "start of the take within the file", "s"),
         f"{dimension}_reason": text(dimension, "the kind of fault, a colon, and what to listen for"),
+        f"{dimension}_time": real(
+            dimension, "time of the fault within the take; NaN if it has no place", "s"
+        ),
         f"{dimension}_new": flag(dimension, "whether the check before did not list it"),
         f"{dimension}_id": text(dimension, "id of the row, by which an answer finds its take"),
         f"{dimension}_decided": text(dimension, "the answer that stands: yes, no, or empty"),
@@ -224,7 +227,7 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "missing": count("speaker", "takes that are owed and have not come"),
         "completeness": real("speaker", "the good takes' share of those three"),
         "take": text("take", "id of the take"),
-        "take_flag": text("take", "its fault; empty if it has none, or was overruled"),
+        "take_flag": text("take", "its gravest fault that was not overruled; empty if it has none"),
         "unused": text(
             "take", "why it is not used: another text, no speech, or replaced by a requested retake"
         ),

@@ -36,6 +36,8 @@ def campaign(clean, data, tmp_path):
 
 
 def reasons(found):
+    """The kind of each take's gravest fault."""
+    found = found.isel(retake=slice(None, None, -1))
     keys = zip(found.retake_speaker.values, found.retake_prompt.values, strict=True)
     return {key: why.partition(":")[0] for key, why in zip(keys, found.retake_reason.values, strict=True)}
 
@@ -65,7 +67,8 @@ def test_findings_reach_the_takes_the_export_and_the_report(campaign, tmp_path):
         "ITS": "another text",
         "IWW": "missing",
     }
-    rows = found.to_dataframe().query("retake_speaker == @speaker").set_index("retake_prompt")
+    rows = found.to_dataframe().query("retake_speaker == @speaker")
+    rows = rows.drop_duplicates("retake_prompt").set_index("retake_prompt")
     assert rows.retake_path[["DFA", "IWW"]].tolist() == [str(corpus / speaker / "DFA.wav"), ""]
     assert rows.retake_text["IWW"] == "I wonder what this is about"
     assert "I think I've seen this before" in rows.retake_reason["IOM"]
@@ -229,3 +232,37 @@ def test_a_recogniser_finds_swapped_texts_and_goes_on_serving(model, data, tmp_p
     monkeypatch.setattr(measuring, "read_again", None)
     assert vs.check(tmp_path / "study", min_duration=0.1).sizes["retake"] == 2
     assert vs.check(tmp_path / "study", recogniser="none").sizes["retake"] == 0
+
+
+@pytest.mark.slow
+def test_each_fault_of_a_take_has_its_own_place_and_answer(campaign, clean, tmp_path):
+    corpus, study, speaker = campaign
+    samples = clean[speaker, "TAI"].copy()
+    loudest = np.abs(samples).argmax()
+    samples[loudest : loudest + 800] = 0
+    faults.write({(speaker, "TAI"): resample_poly(resample_poly(samples, 1, 2), 2, 1)}, 16000, corpus)
+    vs.ingest(corpus, study)
+    table = tmp_path / "retakes.csv"
+
+    def answer(kind, word):
+        vs.check(study, output=table)
+        rows = pd.read_csv(table, dtype=str)
+        rows.loc[(rows.prompt == "TAI") & rows.reason.str.startswith(kind), "retake"] = word
+        rows.to_csv(table, index=False)
+        vs.decide(study, table)
+        return flag()
+
+    def flag():
+        return vs.takes(study).set_index(["speaker", "prompt"]).flag[speaker, "TAI"].partition(":")[0]
+
+    found = vs.check(study)
+    own = found.to_dataframe().query("retake_speaker == @speaker and retake_prompt == 'TAI'")
+    assert own.retake_time.tolist() == pytest.approx([np.nan, loudest / 16000], abs=0.01, nan_ok=True)
+    assert found.faulty.sel(speaker=speaker) == 4
+    assert answer("narrow band", "no") == "dropouts"
+    assert answer("dropouts", "no") == ""
+    (tmp_path / "typed.csv").write_text(f"action,path\nretake,{speaker}/TAI.wav\n")
+    vs.decide(study, tmp_path / "typed.csv")
+    assert flag() == "narrow band"
+    assert answer("narrow band", "no") == "dropouts"
+    assert answer("dropouts", "no") == ""

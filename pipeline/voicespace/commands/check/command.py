@@ -1,7 +1,7 @@
 """`check`: one list of the takes to record again."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Annotated, Any
@@ -47,7 +47,7 @@ from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 3
+_VERSION = 4
 
 Level = Annotated[FiniteFloat, Field(le=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -109,8 +109,8 @@ def check(options: CheckOptions) -> xr.Dataset:
     """List the takes to record again, and those that are missing. Only new takes are analysed.
 
     Returns:
-        `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason` and `retake_new` for
-        each take to record, and each speaker's `completeness`.
+        `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason`, `retake_time` and
+        `retake_new` for each fault of a take to record, and each speaker's `completeness`.
 
     Examples:
         >>> found = vs.check("study")
@@ -130,9 +130,7 @@ def check(options: CheckOptions) -> xr.Dataset:
     result = open_located(stored, workspace.pointed("features"))
     shown = watched.settings.get("shown")
     # The stored `retake_new` may be relative to an older check, if this result was computed before.
-    result["retake_new"] = result.retake_new.copy(
-        data=~np.isin(result.retake_id, shown["ids"] if shown else [])
-    )
+    result["retake_new"] = result.retake_new.copy(data=_are_new(result.retake_id.values, shown))
     result.attrs |= _changes_since(shown, result.retake_id.values, result.sizes["take"])
     for name, limit in last.attrs["options"].items() if last and word != "damaged" else ():
         if name in Limits._fields and limit is not None and getattr(options, name) is None:
@@ -234,7 +232,7 @@ def _build_check(workspace: Workspace, options: CheckOptions, watched: Watched) 
 def _compute_check(
     features: Result, copies: Result, takes: pd.DataFrame, shown: Mapping[str, Any] | None, job: Job
 ) -> xr.Dataset:
-    """Find each take's fault, and return the dataset of retakes with each speaker's completeness.
+    """Find each take's faults, and return the dataset of retakes with each speaker's completeness.
 
     `shown` is the record of the check that the user last saw. It decides which rows are marked as new.
 
@@ -254,12 +252,12 @@ def _compute_check(
         )
     limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
     pairs = np.column_stack([copies.read("pair_first"), copies.read("pair_second")])
-    takes = takes.join(find_faults(takes, pairs, limits))
-    takes, rows = list_retakes(takes, features, job.workspace)
-    rows["new"] = ~rows.id.isin(shown["ids"] if shown else []) & (rows.list == "retake")
+    takes, rows = list_retakes(takes, find_faults(takes, pairs, limits), features, job.workspace)
+    rows["new"] = _are_new(rows.id.to_numpy(), shown) & (rows.list == "retake")
     asked = rows[rows.list == "retake"]
     is_missing = asked.reason.str.startswith(MISSING)
-    counted = {"good": takes[takes.flag == ""], "faulty": asked[~is_missing], "missing": asked[is_missing]}
+    faulty = pd.concat([takes[takes.list == "retake"], asked[(asked.utterance < 0) & ~is_missing]])
+    counted = {"good": takes[takes.flag == ""], "faulty": faulty, "missing": asked[is_missing]}
     speakers = pd.Index(pd.concat([takes.speaker, rows.speaker]).unique()).sort_values()
     counts = {
         name: own.speaker.value_counts().reindex(speakers, fill_value=0) for name, own in counted.items()
@@ -283,6 +281,18 @@ def _compute_check(
     )
 
 
+def _with_earlier_ids(ids: Iterable[str]) -> set[str]:
+    """Return these ids of rows, and the ids that release 0.4 gave to their takes, which named no fault."""
+    takes = {row_id.partition("-")[0] for row_id in ids}
+    return {*ids, *takes, *(f"{take}s" for take in takes)}
+
+
+def _are_new(ids: Iterable[str], shown: Mapping[str, Any] | None) -> np.ndarray:
+    """Return which of these rows the last check that the user saw did not list."""
+    seen = set(shown["ids"] if shown else [])
+    return np.array([seen.isdisjoint(_with_earlier_ids([row_id])) for row_id in ids], bool)
+
+
 def _changes_since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int) -> dict[str, object]:
     """Return the attribute `since`: how many retakes were settled and takes added after the last check.
 
@@ -291,4 +301,5 @@ def _changes_since(shown: Mapping[str, Any] | None, ids: np.ndarray, takes: int)
     """
     if shown is None:
         return {"since": None}
-    return {"since": {"settled": len(set(shown["ids"]) - set(ids)), "more_takes": takes - shown["takes"]}}
+    settled = set(shown["ids"]) - _with_earlier_ids(ids)
+    return {"since": {"settled": len(settled), "more_takes": takes - shown["takes"]}}

@@ -1,6 +1,6 @@
-"""Rules that turn a take's measurements into its most serious fault, worded so that it can be verified."""
+"""Rules that turn a take's measurements into findings, worded so that a person can verify them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,17 +30,22 @@ class Limits(NamedTuple):
     min_bandwidth: float | None = None
 
 
-# A mask of the takes that break a rule, and the reason. Column names in braces are filled in for each take.
-Rule = tuple[pd.Series, str]
+class Rule(NamedTuple):
+    """One test for a fault."""
+
+    # Which takes have the fault.
+    broken: pd.Series
+    # `kind: detail`. Column names in braces are filled in for each take.
+    reason: str
+    # The column that has the fault's time within the take, if the fault has a place.
+    at: str = ""
 
 
 def find_faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd.DataFrame:
-    """Return each take's most serious fault as `reason` (`kind: detail`, or ""), with `is_certain`.
+    """Return a row for each kind of fault in each take, the gravest first.
 
-    Two faults are certain: a take has no speech, or a sentence is clearly another prompt. Any other finding
-    marks the take for a person to judge.
-
-    The most serious fault is the first of `_rules` that the take breaks. The result has the index of `takes`.
+    The columns are the take's position as `utterance`, the `reason`, its `time`, and `batch`. `unused`
+    repeats the reason if the fault is certain: the take has no speech, or is clearly another prompt.
 
     Args:
         takes: Has the columns of `takes_to_check`, `read_measurements` and `transcript_columns`, and
@@ -63,18 +68,31 @@ def find_faults(takes: pd.DataFrame, copy_pairs: Integers, limits: Limits) -> pd
     takes["cliff"] = takes.cliff.where(is_cliff, takes.rate / 2)
     is_dull = takes.flag.str.startswith("narrow band")
     takes["band"] = takes.cliff.mask(is_dull, np.fmin(takes.cliff, takes.bandwidth))
-    takes["sounds_bad"] = np.any([broken for broken, _ in _sound_rules(takes, limits)], axis=0)
+    takes["sounds_bad"] = np.any([rule.broken for rule in _sound_rules(takes, limits)], axis=0)
     takes["copy_of"] = _find_originals(takes, copy_pairs)
-    found = pd.Series("", takes.index, object)
-    for broken, reason in _rules(takes, limits):
-        rows = takes[broken & (found == "")]
-        found.update(
-            pd.Series([reason.format_map(row) for row in rows.to_dict("records")], rows.index, object)
-        )
-    reasons = found.astype("str")
-    is_silent = reasons.str.startswith(NO_SPEECH) & ~takes.used
-    is_swapped = reasons.str.startswith(ANOTHER_TEXT) & _is_another_sentence(takes)
-    return pd.DataFrame({"reason": reasons, "is_certain": is_silent | is_swapped})
+    takes["speech_start"] = takes.before / FRAME_RATE
+    takes["speech_end"] = takes.duration - takes.after / FRAME_RATE
+    silent = _apply(_speech_rules(takes), takes).drop_duplicates("utterance")
+    others = _apply(_rules(takes, limits), takes)
+    others = others[~others.utterance.isin(silent.utterance)]
+    # A take of another text has not also lost or repeated a part of its own text.
+    is_other_text = others.utterance.isin(others.utterance[others.kind == ANOTHER_TEXT])
+    found = pd.concat([silent, others[~(is_other_text & others.kind.isin(checking.EDIT_GAIN))]])
+    found = found.drop_duplicates(["utterance", "kind"], ignore_index=True)
+    is_silent = (found.kind == NO_SPEECH) & found.utterance.map(~takes.used)
+    is_swapped = (found.kind == ANOTHER_TEXT) & found.utterance.map(_is_another_sentence(takes))
+    return found.assign(unused=found.reason.where(is_silent | is_swapped, ""), batch=found.utterance)
+
+
+def _apply(rules: Iterable[Rule], takes: pd.DataFrame) -> pd.DataFrame:
+    """Return the `utterance`, `kind`, `reason` and `time` for each take that breaks each rule."""
+    rows = [
+        (position, rule.reason.partition(":")[0], rule.reason.format_map(take), take.get(rule.at, np.nan))
+        for rule in rules
+        for position, take in takes[rule.broken].to_dict("index").items()
+    ]
+    types = {"utterance": int, "kind": "str", "reason": "str", "time": float}
+    return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
 def _is_another_sentence(takes: pd.DataFrame) -> pd.Series:
@@ -106,31 +124,29 @@ def readers_differ(takes: pd.DataFrame) -> pd.Series:
     return takes.words.map(is_unlike.groupby(read.words).mean()) >= 0.5
 
 
-def _rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
-    """Yield every rule as (mask of the takes that break it, reason), in order of priority.
-
-    Sound faults come before most reading faults, because bad sound makes the comparison of words unreliable.
-
-    The order is: no audible speech, another text, copies, sound faults, reading faults, and then any limits
-    on duration and on the highest level. A reason has column names in braces, to be filled in for each take.
-    """
+def _speech_rules(takes: pd.DataFrame) -> Iterator[Rule]:
+    """Yield the rules for takes without audible speech. Such a take gets only the first that it breaks."""
     # Loud noise can hide speech from the detector, but its level still rises and falls.
     is_faint = ~takes.used | (
         takes.speech_frames < min(speech.LEAST_SPEECH_SECONDS * FRAME_RATE, takes.speech_frames.median() / 4)
     )
-    yield (
+    yield Rule(
         is_faint & takes.is_noisy & (takes.snr > 1),
         "noise: it drowns the speech, at an SNR of {snr:.1f} dB",
     )
-    yield takes.speech == 0, f"{NO_SPEECH}: nothing rises above the background"
-    yield ~takes.used, f"{NO_SPEECH}: only a tone, a hum or noise"
-    yield is_faint, f"{NO_SPEECH}: only a brief sound"
+    yield Rule(takes.speech == 0, f"{NO_SPEECH}: nothing rises above the background")
+    yield Rule(~takes.used, f"{NO_SPEECH}: only a tone, a hum or noise")
+    yield Rule(is_faint, f"{NO_SPEECH}: only a brief sound")
+
+
+def _rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
+    """Yield the rules for takes with speech, the gravest first."""
     copy = "the same recording as {copy_of}"
-    yield takes.is_rivals & (takes.copy_of != ""), f"{ANOTHER_TEXT}: a copy, {copy}"
-    yield takes.is_rivals, f"{ANOTHER_TEXT}: it sounds like {{sounds_like}}"
+    yield Rule(takes.is_rivals & (takes.copy_of != ""), f"{ANOTHER_TEXT}: a copy, {copy}")
+    yield Rule(takes.is_rivals, f"{ANOTHER_TEXT}: it sounds like {{sounds_like}}")
     least = np.minimum(checking.SUPPORT_SHARE * takes.support.quantile(0.75), checking.AMPLE_SUPPORT)
-    yield takes.support < least, f'{ANOTHER_TEXT}: the recogniser heard "{{heard}}"'
-    yield takes.copy_of != "", f"copy: {copy}"
+    yield Rule(takes.support < least, f'{ANOTHER_TEXT}: the recogniser heard "{{heard}}"')
+    yield Rule(takes.copy_of != "", f"copy: {copy}")
     yield from _sound_rules(takes, limits)
     yield from _reading_rules(takes)
     for limit, name, sign, reason in (
@@ -139,7 +155,7 @@ def _rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
         (limits.max_level, "level", 1, "high level: the speech is at {level:.1f} dBFS, over the limit of %g"),
     ):
         if limit is not None:
-            yield sign * takes[name] > sign * limit, reason % limit
+            yield Rule(sign * takes[name] > sign * limit, reason % limit)
 
 
 def _sound_rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
@@ -156,22 +172,35 @@ def _sound_rules(takes: pd.DataFrame, limits: Limits) -> Iterator[Rule]:
         median.
         """
         if limit is None:
-            return outlying, f"{reason}, where {takes[name].median():.0f} is usual"
-        return takes[name] < limit, f"{reason}, under the limit of {limit:g}"
+            return Rule(outlying, f"{reason}, where {takes[name].median():.0f} is usual")
+        return Rule(takes[name] < limit, f"{reason}, under the limit of {limit:g}")
 
     narrow = takes.band < checking.NARROW * takes.band.median()
     yield under("band", limits.min_bandwidth, narrow, "narrow band: the sound ends at {band:.0f} Hz")
     quiet = _is_far_below(takes.level, checking.LEVEL_DB) | (takes.level < checking.LOWEST_LEVEL)
     yield under("level", limits.min_level, quiet, "low level: the speech is at {level:.1f} dBFS")
-    yield takes.at_peak > speech.CLIPPED_SHARE, "clipping: {at_peak:.1%} of the samples are at the peak"
-    yield takes.crest < checking.CREST, "clipping: the waveform's peaks are flat"
+    yield Rule(
+        takes.at_peak > speech.CLIPPED_SHARE,
+        "clipping: {at_peak:.1%} of the samples are at the peak",
+        "peak_at",
+    )
+    yield Rule(takes.crest < checking.CREST, "clipping: the waveform's peaks are flat", "peak_at")
 
     noisy = takes.is_noisy | _is_far_below(takes.snr, checking.SNR_DB) & (takes.snr < checking.GOOD_SNR)
     yield under("snr", limits.min_snr, noisy, "noise: the SNR is {snr:.1f} dB")
-    yield (
+    yield Rule(
         takes.gaps > 0,
         "dropouts: {gaps:.0f} in the speech, the longest for {gap_seconds:.2f} s at {gap_at:.2f} s",
+        "gap_at",
     )
+
+
+_EDIT_AT = {
+    "lost start": "speech_start",
+    "lost end": "speech_end",
+    "repeat": "repeat_at",
+    "skipped words": "skip_at",
+}
 
 
 def _reading_rules(takes: pd.DataFrame) -> Iterator[Rule]:
@@ -180,15 +209,16 @@ def _reading_rules(takes: pd.DataFrame) -> Iterator[Rule]:
     Each rule is (mask of the takes that break it, reason), in order of priority. The last two find files cut
     in the middle of a sound, and also apply to takes that have no template.
     """
-    yield (
+    yield Rule(
         takes.echo > checking.ECHO,
         "repeat: what is said at {echo_from:.1f} s comes again at {echo_at:.1f} s",
+        "echo_at",
     )
     unlike = takes.excess + checking.ORDER_WEIGHT * (
         1 - takes.order / takes.groupby("words").order.transform("median")
     )
-    yield (
-        unlike > _threshold(checking.UNLIKE, unlike),
+    yield Rule(
+        (unlike > _threshold(checking.UNLIKE, unlike)) & ~takes.sounds_bad & ~(takes.echo > checking.ECHO),
         f"{ANOTHER_TEXT}: it is unlike the other speakers' takes of it",
     )
 
@@ -225,12 +255,18 @@ def _reading_rules(takes: pd.DataFrame) -> Iterator[Rule]:
                 end > takes.noise + checking.CUT_OVER_NOISE_DB
             )
             alone.append(
-                (is_cut & is_sure & ~(gain < 0), f"{kind}: the file is cut in the middle of a sound")
+                Rule(
+                    is_cut & is_sure & ~(gain < 0),
+                    f"{kind}: the file is cut in the middle of a sound",
+                    _EDIT_AT[kind],
+                )
             )
         # A template may hold a breath or a click that half of its readers lack.
         least += gain.groupby(takes.words).transform("median").clip(lower=0)
         # A jump near an end of the text is much the same as losing that end.
-        yield takes.is_compared & (gain > least) & (gain > 0.8 * best), f"{kind}: {detail}"
+        yield Rule(
+            takes.is_compared & (gain > least) & (gain > 0.8 * best), f"{kind}: {detail}", _EDIT_AT[kind]
+        )
     yield from alone
 
 

@@ -68,7 +68,7 @@ def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
     return takes.join(script_lines(takes)).assign(noise=takes.level - takes.snr)
 
 
-_VERSION = 2
+_VERSION = 3
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # `before` and `after` count the frames before the speech, and after it.

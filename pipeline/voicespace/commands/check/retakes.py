@@ -9,7 +9,7 @@ from upath import UPath
 
 from voicespace.checking import missing_takes
 from voicespace.commands.check.findings import readers_differ
-from voicespace.data.retakes import GRAVE, NO_SPEECH, REQUESTED, apply_answers, wanted_readings
+from voicespace.data.retakes import NO_SPEECH, REQUESTED, apply_answers, fault_names, wanted_readings
 from voicespace.reporting.check import ANSWER, HEADERS
 from voicestore.errors import InputError
 from voicestore.files import PathLike, fetch, locate, read_text, write_atomically
@@ -23,28 +23,39 @@ from voicestore.store.utterances import column
 from voicestore.store.workspace import Workspace
 
 MISSING = "missing"
-COLUMNS = ["speaker", "prompt", "text", "file", "start", "reason", "id", "utterance", "model", "decided"]
+COLUMNS = [
+    "speaker",
+    "prompt",
+    "text",
+    "file",
+    "start",
+    "reason",
+    "time",
+    "id",
+    "utterance",
+    "model",
+    "decided",
+]
 
 
 def list_retakes(
-    takes: pd.DataFrame, features: Result, workspace: Workspace
+    takes: pd.DataFrame, findings: pd.DataFrame, features: Result, workspace: Workspace
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the takes with their final `flag` and `unused`, and the rows of the retake table.
 
-    Each row belongs to one `list`. `retake` has what must be recorded: retakes that a person asked for,
-    faulty takes of a line that still lacks good ones, and missing takes. `spare` has faulty takes for which a
-    good take arrived later. `overruled` has the findings that a person has rejected.
+    A row is one fault of one take, or of a batch of takes, and belongs to one `list`. `retake` has what must
+    be recorded: retakes that a person asked for, faulty takes of a line that still lacks good ones, and
+    missing takes. `spare` has faulty takes for which a good take arrived later. `overruled` has the findings
+    that a person has rejected. The takes get the `list` of their open findings.
 
     The rows have `COLUMNS` and `list`, sorted by speaker, prompt, file and start. `model` is the index of the
     good take of the same line that best matches its template, or -1. Rows for struck prompts are left out,
     unless a person has answered them.
 
     Args:
-        takes: Has the columns that `find_faults` returns.
+        findings: The table that `find_faults` returns.
     """
-    takes = takes.assign(flag=takes.reason, unused=takes.reason.where(takes.is_certain, ""))
-    takes = apply_answers(takes, workspace)
-    takes["reason"] = takes.reason.where(takes.reason != "", takes.flag)
+    takes, findings = apply_answers(takes, findings, workspace)
     is_good = takes.flag == ""
     is_open = ~is_good & ~takes.unused.str.startswith("replaced")
     slots, wanted = wanted_readings(takes, takes["item"])
@@ -55,15 +66,18 @@ def list_retakes(
     lists = {
         "retake": is_needed | (is_open & (takes.answer == "retake")),
         "spare": is_open & takes.used & (takes.unused == "") & has_later_take,
-        "overruled": (takes.answer == "keep") & (takes.reason != ""),
     }
-    rows = takes.assign(list=np.select(list(lists.values()), list(lists), ""), utterance=takes.index)
-    rows = rows.assign(path=takes.stored)[rows.list != ""]
-    # An id that ends in `s` is about the sound alone, so its answer says nothing of the take's words.
-    suffix = np.where(rows.reason.str.startswith(GRAVE), "", "s")
-    rows["id"] = rows["take"].map(finding_id).astype("str") + suffix
+    struck = takes["item"][takes.is_struck]
+    is_wanted = ~takes["item"].isin(struck) | (takes.answer != "")
+    takes["list"] = np.select([is_wanted & mask for mask in lists.values()], list(lists), "")
+    shown = takes[["take", "speaker", "prompt", "text", "item", "start", "list"]].assign(path=takes.stored)
+    rows = findings.join(shown, on="utterance")
+    rows["list"] = rows.list.mask(rows.answer == "keep", "overruled")
+    rows = rows[rows.list != ""].drop_duplicates(["batch", "fault", "list"])
+    # An id that ends in `s` is about all of the take's sound, so its answer says nothing of the take's words.
+    rows["id"] = rows["take"].map(finding_id).astype("str") + ("-" + rows.fault).replace("-", "s")
     rows = pd.concat([rows, _add_answers(_find_absent(takes, features), takes, workspace)], ignore_index=True)
-    rows = rows[~rows["item"].isin(takes["item"][takes.is_struck]) | (rows.answer != "")]
+    rows = rows[~rows["item"].isin(struck) | (rows.answer != "")]
     rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
     typical = (
         takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
@@ -208,7 +222,12 @@ class RetakeFile:
         at the end with the suggestion `done`. An earlier answer of "maybe" or "?" is kept as "maybe".
         """
         if self.earlier is not None:
-            earlier = self.earlier[self.earlier.id != ""].drop_duplicates("id").set_index("id", drop=False)
+            earlier = self.earlier[self.earlier.id != ""]
+            if "reason" in earlier:
+                # Up to release 0.4, an id did not name the fault.
+                renamed = earlier.id.str.removesuffix("s") + "-" + fault_names(earlier.reason)
+                earlier = earlier.assign(id=renamed.where(renamed.isin(table.id), earlier.id))
+            earlier = earlier.drop_duplicates("id").set_index("id", drop=False)
             added = earlier.drop(columns=list(HEADERS), errors="ignore")
             is_undecided = (table[ANSWER] == "") & table.id.map(earlier[ANSWER]).isin(["maybe", "?"])
             table = table.assign(**{ANSWER: table[ANSWER].mask(is_undecided, "maybe")}).join(added, on="id")
