@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel
 from voicespace.selection.volume import ROUNDING, Point, ascend
@@ -81,6 +81,9 @@ FOREIGN = 15
 # How many phones in a row make each unit.
 UNITS = {"phone": 1, "diphone": 2, "triphone": 3}
 
+# Units are counted in blocks of this many sentences, which bounds the memory.
+_SENTENCES_AT_ONCE = 20_000
+
 # One sentence is assumed to improve the balance by no more than this many units.
 _MOST_BALANCE = 2.0
 
@@ -97,7 +100,10 @@ class Sparse(NamedTuple):
         """Convert a SciPy sparse matrix of counts."""
         rows = matrix.tocsr()
         # Numba checks a signed index for counting from the end, which doubles the time of these loops.
-        return cls(rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data.astype(np.int32))
+        start, column = (
+            each.astype(np.int32, copy=False).view(np.uint32) for each in (rows.indptr, rows.indices)
+        )
+        return cls(start, column, rows.data.astype(np.int32, copy=False))
 
 
 def count_units(phones: Sequence[str], size: int) -> tuple[list[str], csr_array]:
@@ -105,26 +111,33 @@ def count_units(phones: Sequence[str], size: int) -> tuple[list[str], csr_array]
 
     Each string holds one sentence's phones, separated by spaces. A run may cross words, but not sentences.
     """
-    split = pc.split_pattern(pa.array([each or None for each in phones], pa.large_string()), " ")
-    symbols = np.array(sorted(pc.unique(split.flatten()).to_pylist()))
-    code = pc.index_in(split.flatten(), pa.array(symbols)).to_numpy()
-    sentence = pc.list_parent_indices(split).to_numpy()
-    first = np.flatnonzero(sentence[: max(0, len(sentence) - size + 1)] == sentence[size - 1 :])
-    shape = (len(symbols),) * size
-    runs = pa.array(np.ravel_multi_index([code[first + k] for k in range(size)], shape))
-    distinct = pc.unique(runs).sort()
-    names = zip(
-        *(symbols[position] for position in np.unravel_index(distinct.to_numpy(), shape)), strict=True
-    )
-    entries = np.ones(len(first), np.int32), (sentence[first], pc.index_in(runs, distinct).to_numpy())
-    return list(map(" ".join, names)), csr_array(entries, shape=(len(phones), len(distinct)))
+    columns: dict[str, int] = {}
+    blocks = []
+    for start in range(0, len(phones), _SENTENCES_AT_ONCE):
+        block = phones[start : start + _SENTENCES_AT_ONCE]
+        split = pc.split_pattern(pa.array([each or None for each in block], pa.string()), " ")
+        sentence = pc.list_parent_indices(split).to_numpy().astype(np.int32)
+        first = np.flatnonzero(sentence[: max(0, len(sentence) - size + 1)] == sentence[size - 1 :])
+        runs = pc.binary_join_element_wise(*(split.flatten().take(first + k) for k in range(size)), " ")
+        runs = runs.dictionary_encode()
+        column = np.array(
+            [columns.setdefault(run, len(columns)) for run in runs.dictionary.to_pylist()], np.int32
+        )
+        entries = np.ones(len(first), np.int32), (sentence[first], column[runs.indices.to_numpy()])
+        blocks.append(csr_array(entries, shape=(len(block), len(columns))))
+    for each in blocks:
+        each.resize(each.shape[0], len(columns))
+    names = sorted(columns, key=str.split)
+    counts = vstack(blocks, "csr")[:, [columns[name] for name in names]]
+    counts.sort_indices()
+    return names, counts
 
 
 def remaining_needs(holds: csr_array, need: Integers) -> tuple[csr_array, Integers]:
     """Return `holds` and `need` for only the units with a positive need, with counts capped at the need."""
     holds = holds[:, need > 0]
     need = need[need > 0]
-    holds.data = np.minimum(holds.data, need[holds.indices])
+    np.minimum(holds.data, need.astype(holds.dtype)[holds.indices], out=holds.data)
     return holds, need
 
 
@@ -357,16 +370,17 @@ def shortest_cover(holds: csr_array, need: Integers, cost: Floats, rng: np.rando
     """
     holds, need = remaining_needs(holds, np.minimum(need, holds.sum(axis=0)))
     # A sentence is forced if the others together fall short of some need.
-    spare = holds.sum(axis=0) - need
+    spare = (holds.sum(axis=0) - need).astype(holds.dtype)
+    forcing = np.flatnonzero(holds.data > spare[holds.indices])
     chosen = np.zeros(len(cost), bool)
-    chosen[holds.tocoo().row[holds.data > spare[holds.indices]]] = True
+    chosen[holds.indptr.searchsorted(forcing, "right") - 1] = True
     bound = cost[chosen].sum()
-    rest = np.flatnonzero(~chosen)
-    holds, need = remaining_needs(holds[rest], need - holds[chosen].sum(axis=0))
+    holds, need = remaining_needs(holds, need - holds[chosen].sum(axis=0))
     if len(need):
-        useful = np.diff(holds.indptr) > 0
-        cover = _search(holds[useful], need, cost[rest[useful]], rng)
-        chosen[rest[useful][cover.chosen]] = True
+        useful = ~chosen & (np.diff(holds.indptr) > 0)
+        holds = holds[useful]
+        cover = _search(holds, need, cost[useful], rng)
+        chosen[useful] = cover.chosen
         bound += cover.bound
     return SetCover(chosen, float(min(bound, cost[chosen].sum())))
 

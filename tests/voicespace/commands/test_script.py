@@ -209,3 +209,71 @@ def test_a_struck_prompt_is_not_owed(table, corpus, tmp_path):
     assert owed() == ["p005", "p006"]
     vs.script(table, n=6, keep=output, exclude=["p006"], output=output)
     assert owed() == ["p005"]
+
+
+@pytest.mark.parametrize(
+    ("language", "words"),
+    [
+        ("ko", "사다 싸다 부리 뿌리 풀이 자다 짜다 차다 달 딸 탈"),
+        ("cmn", "妈 麻 马 骂 书 树"),
+        ("cmn-latn-pinyin", "ma1 ma2 ma3 ma4"),
+        ("yue", "詩 史 試 時 市 事"),
+        ("vi", "ma mà má mả mã mạ anh ênh"),
+    ],
+)
+def test_minimal_pairs_have_different_phones(language, words):
+    phones = [each for each, _ in transcribe(words.split(), language, judged=False)]
+    assert len(set(phones)) == len(words.split())
+
+
+def test_a_mandarin_syllable_has_its_own_tone_within_a_sentence():
+    ((phones, _),) = transcribe(["他骂马，妈说。"], "cmn", judged=False)  # noqa: RUF001
+    tones = ["".join(filter(str.isdigit, phone)) for phone in phones.split()]
+    assert [tone[:2] for tone in tones if tone] == ["55", "51", "21", "55", "55"]
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [("Thai", "สวัสดีครับ"), ("he", "הילד הלך לבית הספר"), ("my", "မြန်မာစကား"), ("ar", "وكتب الدرس بسرعة")],
+)
+def test_untrusted_phones_are_refused_unless_the_table_has_them(language, text):
+    with pytest.raises(vs.InputError, match=r"cannot be trusted.*`phones`"):
+        vs.script([text], language=language, raw=True)
+    assert (
+        vs.script(pd.DataFrame({"text": [text], "phones": ["a b"]}), language=language, raw=True).text == text
+    )
+
+
+def test_vocalised_arabic_is_read():
+    assert transcribe(["ذَهَبَ الوَلَدُ"], "ar", judged=False)[0][0].startswith("ð a h a b a")
+
+
+def test_lines_that_crash_espeak_are_named_and_shift_no_other(caplog):
+    good = ["आज सुबह बहुत तेज़ बारिश हुई।", "मेरे घर के पास एक नदी है।"]
+    bad = "---लच्छेदार पराठा बहुत अच्छा लगता है।"
+    first, second = transcribe(good, "hi", judged=False)
+    none = ("", False)
+    assert transcribe([bad, good[0], bad, good[1], bad], "hi", judged=False) == [
+        none,
+        first,
+        none,
+        second,
+        none,
+    ]
+    assert bad in caplog.text
+
+
+def test_enclosing_quotation_marks_are_stripped_but_not_from_a_kept_prompt():
+    texts = {
+        '"It rains."': "It rains.",
+        "« Il pleut ! »": "Il pleut !",
+        "„Es regnet“.": "Es regnet.",
+        "'It isn't dry.'": "It isn't dry.",
+        "「下雨了。」": "下雨了。",
+        '"Go," he said, "now."': '"Go," he said, "now."',
+        "'Tis the boys'": "'Tis the boys'",
+    }
+    pool = pd.DataFrame({"text": list(texts), "phones": [f"a{k} b" for k in range(len(texts))]})
+    assert set(vs.script(pool, raw=True).text.values) == set(texts.values())
+    kept = vs.script(pool, raw=True, n=len(texts) - 1, keep=pool[:1], exclude=["« Il pleut ! »"])
+    assert set(kept.text.values) == {'"It rains."', *list(texts.values())[2:]}

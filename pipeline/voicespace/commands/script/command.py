@@ -265,7 +265,9 @@ def _choose_sentences(
         chosen = fullest_script(holds, need, terms, cost, room, chosen, rng)
         bound = np.nan
     else:
-        cover = shortest_cover(holds[~chosen], need - holds[chosen].sum(axis=0), cost[~chosen], rng)
+        cover = shortest_cover(
+            holds[~chosen] if chosen.any() else holds, need - holds[chosen].sum(axis=0), cost[~chosen], rng
+        )
         bound = cover.bound + cost[chosen].sum()
         chosen[~chosen] = cover.chosen
         chosen = balance_script(chosen, excess, length, cost)

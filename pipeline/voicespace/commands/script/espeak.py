@@ -3,13 +3,14 @@
 eSpeak NG is under the GPL and keeps global state, so it stays in a process of its own. With no argument,
 this prints its languages, each with the name of its voice. With a voice, it reads a list of sentences and
 prints each one's phones in the IPA, with spaces between them. With `speak` after the voice, it prints each
-one's 16-bit samples at 22,050 Hz instead, in Base64. All of these are JSON.
+one's 16-bit samples at 22,050 Hz instead, in Base64. All of these are JSON, with a line for each sentence.
 """
 
 import base64
 import ctypes
 import json
 import os
+import re
 import sys
 
 import espeakng_loader
@@ -18,7 +19,12 @@ import espeakng_loader
 _SYNCHRONOUS = 2
 _DO_NOT_EXIT = 0x8000
 _UTF8 = 1
-_IPA_WITH_SPACES = 2 | ord(" ") << 8
+_MNEMONICS = ord(" ") << 8
+_IPA = _MNEMONICS | 2
+
+# eSpeak NG's IPA drops some contrasts that its mnemonics keep: all but the first digit of a Mandarin tone,
+# and the dash of Korean's tense affricate. Each match of the first pattern becomes the second's match.
+_LOST_IN_IPA = {"cmn": (r"[\dɜ]", r"\d+"), "ko": ("(?<=tɕ)", "(?<=tS;)-?")}
 
 
 class _Voice(ctypes.Structure):
@@ -44,15 +50,23 @@ def _languages(library: ctypes.CDLL) -> dict[str, str]:
     return found
 
 
-def _phones(library: ctypes.CDLL, sentence: str) -> str:
-    """Return a sentence's IPA phones, separated by spaces.
+def _phones(library: ctypes.CDLL, sentence: str, language: str) -> str:
+    """Return a sentence's IPA phones, separated by spaces, with the contrasts in `_LOST_IN_IPA` restored."""
+    phones = _convert(library, sentence, _IPA)
+    if language not in _LOST_IN_IPA:
+        return phones
+    _convert(library, " ", _IPA)
+    in_ipa, in_mnemonics = _LOST_IN_IPA[language]
+    marks = iter(re.findall(in_mnemonics, _convert(library, sentence, _MNEMONICS)))
+    return re.sub(in_ipa, lambda match: next(marks, match[0]), phones)
 
-    Each library call converts one clause, and advances the pointer.
-    """
+
+def _convert(library: ctypes.CDLL, sentence: str, notation: int) -> str:
+    """Return a sentence's phones in a notation. Each call converts one clause, and advances the pointer."""
     rest = ctypes.c_char_p(sentence.encode())
     clauses = []
     while rest:
-        clauses.append(library.espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, _IPA_WITH_SPACES) or b"")
+        clauses.append(library.espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, notation) or b"")
     return b" ".join(clauses).decode(errors="replace")
 
 
@@ -86,13 +100,13 @@ def main() -> None:
         return
     if library.espeak_SetVoiceByName(sys.argv[1].encode()):
         sys.exit(f"cannot load the voice {sys.argv[1]}")
-    convert = _speak if sys.argv[2:] == ["speak"] else _phones
-    spoken = []
+    language = os.path.basename(sys.argv[1]).partition("-")[0]
     for sentence in json.load(sys.stdin):
-        spoken.append(convert(library, sentence))
+        spoken = _speak(library, sentence) if sys.argv[2:] == ["speak"] else _phones(library, sentence, language)
         # After a sentence that ends in two dots, the second would be read out at the start of the next.
-        _phones(library, " ")
-    json.dump(spoken, sys.stdout)
+        _convert(library, " ", _IPA)
+        # Each line is flushed, so that the caller knows on which sentence eSpeak NG crashed.
+        print(json.dumps(spoken), flush=True)
 
 
 if __name__ == "__main__":

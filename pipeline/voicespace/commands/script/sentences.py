@@ -4,6 +4,7 @@ import importlib.util
 import json
 import logging
 import re
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -30,10 +31,29 @@ from voicestore.inputs.sentences import UsedPrompt
 log = logging.getLogger("voicespace")
 
 _SAMPLE = 200
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 # eSpeak NG marks a change of language as `(en)`.
 _SWITCH = re.compile(r"\([\w-]+\)")
-# Stress, and the dash after a French vowel that cannot bear it.
-_STRESS = str.maketrans("", "", "ˈˌ-")
+_STRESS = str.maketrans("", "", "ˈˌ")
+# In French a dash marks a vowel that cannot bear stress. In Korean or Vietnamese it marks another phoneme.
+_FRENCH_STRESS = str.maketrans("", "", "ˈˌ-")
+# The languages whose phones are wrong, with what eSpeak NG does to them.
+_UNTRUSTED = {
+    **dict.fromkeys(("th", "my", "ht"), "has only placeholder rules"),
+    **dict.fromkeys(("fo", "kaa", "xex"), "has no dictionary"),
+    **dict.fromkeys(("shn", "chr"), "loses tones"),
+    "he": "loses most vowels",
+    "kok": "reads vowel signs by their names",
+}
+# The languages that do not write short vowels, which eSpeak NG then guesses.
+_GUESSED = ("fa", "ur", "sd")
+_ARABIC_VOWEL = re.compile("[\u064b-\u0652]")
+_GIVE_PHONES = "Give a table with the columns `text` and `phones`."
+# A sentence in double quotation marks or brackets, or in single marks that cannot be apostrophes.
+_MARKS = '"“”„«»「」『』'
+_ENCLOSED = re.compile(
+    rf"[{_MARKS}] ?([^{_MARKS}]+?) ?[{_MARKS}]([.!?。]?)|['‘]((?:[^'‘’]|\b['’]\b)+[.!?])['’]"  # noqa: RUF001
+)
 # py3langid's codes, where they are not eSpeak NG's.
 _CODES = {"cmn": "zh", "nb": "no", "gn": "gug"}
 
@@ -77,6 +97,9 @@ def gather(
     for being hard to read or foreign. `InputError` is raised if no sentence can be used, or if the candidates
     come with phones and an earlier sentence has none.
     """
+    # A kept prompt may have been recorded with its quotation marks, so its text stays as it is.
+    kept_texts = dict(zip(map(_unquote, earlier.text), earlier.text, strict=True))
+    given = given.assign(text=[kept_texts.get(text, text) for text in map(_unquote, given.text)])
     # Of two rows with one text, the cheaper stays.
     own = given.sort_values([name for name in ("text", "cost", "phones") if name in given])
     rows = pd.concat([own, earlier[["text"]]]).drop_duplicates("text", ignore_index=True)
@@ -98,7 +121,7 @@ def gather(
     length = np.array([len(each.split()) for each in phones])
     prompts = dict(zip(earlier.prompt, kept, strict=True))
     struck, was_struck = _find_struck(history, prompts, texts)
-    exclude = [line for line in exclude if line not in struck]
+    exclude = [kept_texts.get(line, line) for line in map(_unquote, exclude) if line not in struck]
     words = readability.words_of(texts) if exclude or not raw else []
     faults = {"excluded": was_struck | _find_excluded(texts, words, exclude, prompts)}
     leaving = earlier[faults["excluded"][kept]]
@@ -126,6 +149,12 @@ def gather(
     return Pool(
         texts, phones.tolist(), length, charge, cost, fault, in_pool & (raw | ~foreign), staying, struck
     )
+
+
+def _unquote(text: str) -> str:
+    """Return a text without the quotation marks that enclose all of it."""
+    enclosed = _ENCLOSED.fullmatch(text)
+    return "".join(enclosed.groups("")) if enclosed else text
 
 
 def fingerprints(texts: Sequence[str]) -> list[str]:
@@ -208,20 +237,20 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
     switches count, which is quicker.
 
     Phones are separated by spaces, and have no stress marks. `language` is a code or a name, and is matched
-    to the closest voice. A sample is always checked by the classifier first.
+    to the closest voice. A sample is always checked by the classifier first. A text on which eSpeak NG
+    crashes gets no phones, and is named in a warning.
 
     Raises:
-        InputError: The language is unknown, or most of the texts are in another.
+        InputError: The language is unknown or untrusted, or most of the texts are in another.
     """
     language, voice = find_voice(language)
     code = _CODES.get(base := language.partition("-")[0], base)
     sample = texts[:: 1 + len(texts) // _SAMPLE]
+    _check_language(language, sample)
     if 2 * sum(foreign for _, foreign in _transcribe_batch(sample, voice, code)) > len(sample):
         ((likeliest, _),) = Counter(_langid().classify(text)[0] for text in sample).most_common(1)
         if likeliest == code:
-            raise InputError(
-                f"eSpeak NG cannot read most of these sentences in {language}. Give their phones."
-            )
+            raise InputError(f"eSpeak NG cannot read most of these sentences in {language}. {_GIVE_PHONES}")
         raise InputError(
             f"Most of the sentences are not in {language}: they look like '{likeliest}'. "
             "Give their --language, and their --encoding if it is not UTF-8."
@@ -230,7 +259,11 @@ def transcribe(texts: Sequence[str], language: str, *, judged: bool) -> list[tup
         partial(_transcribe_batch, batch, voice, code if judged else "")
         for batch in batches(list(texts), 10_000)
     ]
-    return list(chain.from_iterable(cluster.run("transcribing", calls)))
+    found = list(chain.from_iterable(cluster.run("transcribing", calls)))
+    unread = (text for text, (phones, _) in zip(texts, found, strict=True) if not phones)
+    if named := [f"'{text}'" for text in unread if any(map(str.isalpha, text))]:
+        log.warning("Skipped, since eSpeak NG crashes on them or gives no phones: %s.", some(named))
+    return found
 
 
 def find_voice(language: str) -> tuple[str, str]:
@@ -241,16 +274,30 @@ def find_voice(language: str) -> tuple[str, str]:
     return language, voices[language]
 
 
+def _check_language(language: str, sample: Sequence[str]) -> None:
+    """Raise `InputError` if eSpeak NG's phones are wrong for such texts, and warn if it guesses some."""
+    fault = _UNTRUSTED.get(language.partition("-")[0])
+    text = "".join(sample)
+    # Fully vocalised Arabic has a mark for about every third character.
+    if language == "ar" and len(_ARABIC_VOWEL.findall(text)) < len(text) / 5:
+        fault = "loses the vowels that are not written"
+    if fault:
+        raise InputError(f"The phones of {language} cannot be trusted: eSpeak NG {fault}. {_GIVE_PHONES}")
+    if language in _GUESSED:
+        log.warning("eSpeak NG guesses the short vowels of %s, so some are wrong. %s", language, _GIVE_PHONES)
+
+
 def _transcribe_batch(texts: Sequence[str], voice: str, code: str) -> list[tuple[str, bool]]:
     """Return each text's phones without stress marks, and whether it has another language than `code`.
 
     A text has another language if eSpeak NG switches language in it, or the classifier prefers another. An
     empty `code` turns the classifier off.
     """
+    stress = _FRENCH_STRESS if Path(voice).name.partition("-")[0] == "fr" else _STRESS
     found = []
     for text, spoken in zip(texts, run_espeak(voice, texts=texts), strict=True):
         phones, switches = _SWITCH.subn(" ", spoken)
-        found.append((" ".join(phones.translate(_STRESS).split()), bool(switches or _is_foreign(text, code))))
+        found.append((" ".join(phones.translate(stress).split()), bool(switches or _is_foreign(text, code))))
     return found
 
 
@@ -275,14 +322,20 @@ def _langid() -> Any:
 def run_espeak(*arguments: str, texts: Sequence[str] = ()) -> Any:
     """Run `espeak.py` in a subprocess with these arguments and texts, and return its parsed JSON output.
 
-    With no argument, that is a map from languages to voices. With a voice, it is each text's phones.
-    `InputError` is raised if the program fails.
+    With no argument, that is a map from languages to voices. With a voice, it is a list with a string for
+    each text, which is empty if eSpeak NG crashes on the text. `InputError` is raised if it fails otherwise.
     """
     if not importlib.util.find_spec("espeakng_loader"):
         require("espeakng_loader", extra="script")
     program = [sys.executable, "-P", str(Path(__file__).with_name("espeak.py")), *arguments]
-    done = subprocess.run(program, input=json.dumps(texts).encode(), capture_output=True)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"eSpeak NG failed with status {done.returncode}. {said}")
-    return json.loads(done.stdout.splitlines()[-1])
+    found: list[Any] = []
+    while True:
+        done = subprocess.run(program, input=json.dumps(texts[len(found) :]).encode(), capture_output=True)
+        # The library prints its own complaints to the same stream.
+        found += [json.loads(line) for line in done.stdout.splitlines() if line.startswith((b'"', b"{"))]
+        if not done.returncode:
+            return found if arguments else found[0]
+        if -done.returncode not in _CRASHES or len(found) >= len(texts):
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InputError(f"eSpeak NG failed with status {done.returncode}. {said}")
+        found.append("")
