@@ -102,7 +102,9 @@ def main() -> None:
         sys.exit(f"cannot load the voice {sys.argv[1]}")
     language = os.path.basename(sys.argv[1]).partition("-")[0]
     for sentence in json.load(sys.stdin):
-        spoken = _speak(library, sentence) if sys.argv[2:] == ["speak"] else _phones(library, sentence, language)
+        spoken = (
+            _speak(library, sentence) if sys.argv[2:] == ["speak"] else _phones(library, sentence, language)
+        )
         # After a sentence that ends in two dots, the second would be read out at the start of the next.
         _convert(library, " ", _IPA)
         # Each line is flushed, so that the caller knows on which sentence eSpeak NG crashed.
