@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import re
 import shlex
 import sys
@@ -99,7 +100,7 @@ class Printer(logging.Handler):
             self.lines([*answer, *(f"note: {line}" for line in attention)])
             self._flush_notes()
             if next_step:
-                print(printable(f"Next: {next_step}"))
+                print(printable(f"Next: {_with_relative_paths(next_step)}"))
             self.lines(summary.details if self.verbose else [])
 
     def lines(self, lines: Sequence[str | Table]) -> None:
@@ -119,6 +120,7 @@ class Printer(logging.Handler):
 
         An id of 64 or more letters and digits becomes its first 12 and "…", unless it is part of a path.
         """
+        text = _with_relative_paths(text)
         return printable(text if self.verbose else _LONG_ID.sub(r"\1…", text))
 
     def _flush_notes(self) -> None:
@@ -138,6 +140,11 @@ class Printer(logging.Handler):
         # stderr is looked up each time, so that the line goes above the progress bar that has replaced it.
         if not self.quiet:
             print(self._for_terminal(text), file=sys.stderr, flush=True)
+
+
+def _with_relative_paths(text: str) -> str:
+    """Return a text in which the paths within the current folder are relative to that folder."""
+    return re.sub(rf"(?<![^\s(]){re.escape(os.getcwd() + os.sep)}(?=\w)", "", text)
 
 
 def _show_table(table: Table, shown: Callable[[str], str]) -> None:
