@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test test-slow test-extras test-wheel lint benchmark docs lock
+.PHONY: demo test test-slow test-extras test-wheel lint benchmark docs examples lock
 
 demo: $(VENV)/core
 	$(BIN)/voicespace demo
@@ -36,6 +36,9 @@ docs: $(VENV)/dev
 	$(BIN)/python docs/signatures.py
 	$(BIN)/python docs/variables.py
 	$(BIN)/python docs/commands.py
+
+examples: $(VENV)/dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python docs/examples.py
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

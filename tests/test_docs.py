@@ -1,8 +1,10 @@
 """`sh`, `python` and `toml` blocks are run, in order. `console` blocks need more, and are only parsed."""
 
+import os
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -10,6 +12,7 @@ import pytest
 import typer
 
 from docs import variables
+from docs.examples import EXAMPLE
 from tests.support import ROOT
 from voicespace.cli import app
 from voicespace.cli.flags import build_command
@@ -18,40 +21,60 @@ from voicespace.commands.run import read_study
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|console|python|toml)\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
 # The README runs with the quick tests, and the other pages with the slow ones.
 EXAMPLES = [
-    pytest.param(page, marks=[pytest.mark.slow] * (page != PAGES[0])) for page in filter(blocks, PAGES)
+    pytest.param(page, marks=[pytest.mark.slow] * (page != PAGES[0]))
+    for page in PAGES
+    if EXAMPLE.search(page.read_text())
 ]
 
 
+def run_shell(code):
+    """Run voicespace's commands in this process, which is quicker, and anything else in Bash."""
+    if " &\n" in code or "<<" in code:
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        subprocess.run(["bash", "-ec", code], env=os.environ | {"PATH": path}, check=True)
+        return
+    for line in code.splitlines():
+        program, *words = shlex.split(line, comments=True)
+        if program == "voicespace":
+            assert not typer.main.get_command(app).main(words, standalone_mode=False)
+        else:
+            subprocess.run(line, shell=True, check=True)
+
+
+def parse_shell(code):
+    for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
+        if program == "voicespace":
+            assert build_command(words[0]).make_context(words[0], words[1:]).params
+        elif program == "make":
+            assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+
+
+def openings(output):
+    """The first words of each sentence. Numbers and warnings may differ between processors."""
+    lines = [line for line in output.splitlines() if line.endswith(".") and not line.startswith("note:")]
+    return {" ".join(re.sub(r"\d+", "0", line).split()[:3]) for line in lines}
+
+
 @pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, request):
+def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    if page.name == "README.md":
-        Path("recordings").symlink_to(request.getfixturevalue("corpus"))
-    command, names = typer.main.get_command(app), {}
-    for kind, text in blocks(page):
-        if kind == "python":
-            exec(text, names)
-        elif kind == "toml":
-            Path("study.toml").write_text(text)
+    names = {}
+    for example in EXAMPLE.finditer(page.read_text()):
+        capfd.readouterr()
+        if example["kind"] == "python":
+            exec(example["code"], names)
+        elif example["kind"] == "toml":
+            Path("study.toml").write_text(example["code"])
             assert read_study("study.toml").steps
-        for program, *words in (
-            shlex.split(line, True) for line in text.splitlines() if kind in ("sh", "console")
-        ):
-            if kind == "sh" and program in ("cp", "mv"):
-                subprocess.check_call([program, *words])
-            elif kind == "sh":
-                assert program == "voicespace"
-                assert not command.main(words, standalone_mode=False)
-            elif program == "voicespace":
-                assert build_command(words[0]).make_context(words[0], words[1:]).params
-            elif program == "make":
-                assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+        elif example["kind"] == "sh":
+            run_shell(example["code"])
+        else:
+            parse_shell(example["code"])
+        if example["output"] is not None and example["kind"] != "console":
+            assert example["output"], "run `make examples`"
+            assert openings(example["output"]) <= openings("".join(capfd.readouterr())), "run `make examples`"
     plt.close("all")
 
 
