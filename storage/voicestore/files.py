@@ -2,12 +2,14 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import math
 import os
 import re
 import shutil
 import stat
+import threading
 import uuid
 import zlib
 from collections import defaultdict
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
@@ -23,6 +26,7 @@ import xxhash
 from upath import UPath
 
 from voicestore import snapshots
+from voicestore.archives import IN_ZIP, Archive, BadMember
 from voicestore.errors import InputError, require
 
 PathLike = str | os.PathLike[str] | UPath
@@ -46,6 +50,7 @@ _SETTING = re.compile(
     r"[?&][\w-]*(key|secret|token|password|signature|credential|endpoint|region|profile|versionid)[\w-]*=",
     re.IGNORECASE,
 )
+_OPENING_ZIP = threading.RLock()
 _JUNK_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "gz": gzip.decompress,
@@ -127,14 +132,54 @@ def read_bytes(path: str | UPath) -> bytes:
     A `str` path is faster than a `UPath`, which matters when there is a file for every utterance.
     """
     try:
-        if "://" in (name := str(path)):
+        if "://" in (name := str(path)) and not IN_ZIP.search(name):
             return fetch(locate(name))
-        with open(name, "rb", buffering=0) as file:
+        with open_bytes(name) as file:
             return file.read()
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise InputError(f"{path}: no such file.") from None
     except PermissionError:
         raise InputError(f"{path}: permission denied. Make it readable.") from None
+
+
+def open_bytes(path: str) -> IO[bytes]:
+    """Open a file for reading: on a disk, in an object store, or inside a zip file."""
+    for archive, member in zip_members([path]).values():
+        return archive.open(member)
+    return locate(path).open("rb") if "://" in path else open(path, "rb", buffering=0)
+
+
+def zip_members(paths: Iterable[str]) -> dict[str, tuple[Archive, str]]:
+    """Return the zip file and the member's name for each of the paths that leads into a zip file."""
+
+    @cache
+    def archive(file: str) -> Archive | None:
+        if not (stamp := stamps([file])[0]):
+            return None  # A folder may be named as a zip file is.
+        with _OPENING_ZIP:
+            return _open_zip(file, stamp)
+
+    return {
+        path: (found, path[step.end() :])
+        for path in filter(IN_ZIP.search, paths)
+        for step in IN_ZIP.finditer(path)
+        if (found := archive(path[: step.end() - 1]))
+    }
+
+
+@lru_cache(maxsize=64)
+def _open_zip(file: str, stamp: str) -> Archive:
+    """Open the version of a zip file that has this signature. Of a remote file, only parts are downloaded."""
+    depth = sum(outer.depth + 1 for outer, _ in zip_members([file]).values())
+    if "://" in file and not depth:
+        place = locate(file)
+        stream = place.fs.open(place.path, "rb", block_size=2**20, cache_type="readahead")
+    else:
+        try:
+            stream = open_bytes(file)
+        except (BadMember, PermissionError):
+            stream = io.BytesIO()
+    return Archive(stream, int(stamp.partition("@")[0]), depth)
 
 
 def fetch(path: UPath) -> bytes:
@@ -236,6 +281,33 @@ def files_under(root: UPath) -> Iterator[str]:
     return (name for name in names if name and not any(map(is_junk, name.split("/"))))
 
 
+def files_and_members(folder: str) -> Iterator[str]:
+    """Yield the relative paths of the files under a folder, with each zip file's members in its place.
+
+    The folder may itself be a zip file, or lie inside one. A zip file that cannot be read is yielded itself.
+    """
+    names: Iterable[str]
+    if found := zip_members([f"{folder}/"]):
+        ((archive, start),) = found.values()
+        workspaces = tuple(name.removesuffix(MARKER) for name in archive.members if name.endswith(MARKER))
+        inside = (
+            name for name in archive.members if name.startswith(start) and not name.startswith(workspaces)
+        )
+        names = (name.removeprefix(start) for name in inside if not any(map(is_junk, name.split("/"))))
+    else:
+        names = files_under(locate(folder))
+    for name in names:
+        if name[-4:].lower() == ".zip" and not zip_fault(f"{folder}/{name}"):
+            yield from (f"{name}/{member}" for member in files_and_members(f"{folder}/{name}"))
+        else:
+            yield name
+
+
+def zip_fault(file: str) -> str:
+    """Return why a zip file cannot be read, or "" if it can be or is no zip file."""
+    return "".join(archive.fault for archive, _ in zip_members([f"{file}/"]).values())
+
+
 def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     """Yield the files under a local folder recursively, each with `prefix` before its relative path.
 
@@ -259,11 +331,11 @@ def _walk_disk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[
 def content_hash(path: str) -> str:
     """Return the hash of a file's bytes, or "" if the file cannot be read."""
     try:
-        with locate(path).open("rb") if "://" in path else open(path, "rb", buffering=0) as file:
+        with open_bytes(path) as file:
             hashed = xxhash.xxh3_128()
             while block := file.read(2**20):
                 hashed.update(block)
-    except (FileNotFoundError, PermissionError):
+    except (FileNotFoundError, PermissionError, BadMember):
         return ""
     return hashed.hexdigest()[:24]
 
@@ -271,11 +343,12 @@ def content_hash(path: str) -> str:
 def stamps(paths: Iterable[str]) -> list[str]:
     """Return for each file a text that changes when the file does, or "" if the file is missing.
 
-    The text holds the file's size, and its modification times or its ETag.
+    The text holds the file's size, and its modification times, its ETag, or its CRC in a zip file.
     """
     paths = list(paths)
-    remote = _remote_signatures([path for path in paths if "://" in path])
-    return [remote.get(path, "") if "://" in path else _local_signature(path) for path in paths]
+    found = {path: archive.signature(member) for path, (archive, member) in zip_members(paths).items()}
+    found |= _remote_signatures([path for path in paths if "://" in path and path not in found])
+    return [found.get(path) or ("" if "://" in path else _local_signature(path)) for path in paths]
 
 
 def _remote_signatures(paths: list[str]) -> dict[str, str]:

@@ -231,7 +231,7 @@ def given_table(source: Any, pool: list[str]) -> xr.Dataset:
     of the pool, or has a speaker twice.
     """
     if is_path(source):
-        cells, notices = read_speakers(locate(source), pool, None)
+        cells, notices, _ = read_speakers(locate(source), pool, None)
         for notice in notices:
             log.warning("%s", notice)
         return speaker_dataset(pool, cells)

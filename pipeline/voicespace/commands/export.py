@@ -36,7 +36,7 @@ from voicespace.engine.options import (
     suggestion,
 )
 from voicestore.errors import InputError, some
-from voicestore.files import is_local, locate, walk
+from voicestore.files import is_local, locate, walk, zip_members
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
 from voicestore.inputs.tables import among
@@ -425,7 +425,8 @@ def refer_to_audio(
         duration=(last - (takes.start * takes.rate).round()) / takes.rate,
         file="",
     )
-    copies, unused = copy_audio(takes[~takes.access.isin(reads)], features, folder, encoding)
+    is_zipped = among(takes.path, zip_members(takes.path.tolist()))
+    copies, unused = copy_audio(takes[is_zipped | ~takes.access.isin(reads)], features, folder, encoding)
     return pd.concat([takes.drop(copies.index), copies]).sort_index(), unused
 
 

@@ -23,7 +23,7 @@ from voicespace.engine.options import Count, Flag, Options, WorkspaceFolder, com
 from voicespace.identity.tuning import FEWEST_FRAMES
 from voicespace.identity.vectors import Scatter, Space, own_and_strangers, speaker_sums, take_vector
 from voicestore.errors import InputError
-from voicestore.files import PathLike, locate
+from voicestore.files import PathLike, locate, stamps
 from voicestore.ids import Ids
 from voicestore.inputs.audio import BadAudio, Clip, path_of
 from voicestore.store import schema
@@ -125,7 +125,7 @@ def _read_recording(
     Raises:
         InputError: The file is missing, is unreadable or has no speech. `speakers` serves to suggest an id.
     """
-    if not locate(file).is_file():
+    if not stamps([str(locate(file))])[0]:
         raise InputError(f"{file} is neither a speaker nor a file.{suggestion(str(file), speakers)}")
     clip = Clip(path_of(str(locate(file))), raw=raw_of(features))
     rate = features.attrs["sample_rate"]

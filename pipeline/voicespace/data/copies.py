@@ -196,6 +196,7 @@ class Ties:
         people: The sets of ids that are one person.
         groups: The sets of ids to put in one panel: `people`, joined further where ids share a recording.
         original: For each take of `features`, the position of the take that it is a copy of, or its own.
+            Spans of one file that overlap count as copies.
     """
 
     audit: Result | None
@@ -277,6 +278,9 @@ def _group_ids(
     speaker = numbers[twins.size :]
     person = components(len(ids), *np.hstack([pairs, mostly_copies(speaker, original[is_speech])]))
     group = group_by_copies(person, speaker, original[is_speech])
+    # People who talk at once need not share a panel, since only their overlapping takes are at stake.
+    if corpus:
+        original = _join_overlapping(corpus.takes, original)
     return _list_groups(ids, person), _list_groups(ids, group), original
 
 
@@ -291,6 +295,16 @@ def _find_originals(corpus: Corpus, copies: Integers) -> Integers:
     order = np.argsort(~np.isin(np.arange(len(samples)), copies[1]), kind="stable")
     first = np.unique(recording[order], return_index=True)[1]
     return np.asarray(order[first][recording])
+
+
+def _join_overlapping(takes: pd.DataFrame, original: Integers) -> Integers:
+    """Return `original`, with takes that share over a frame of one file and channel as one recording."""
+    spans = takes[takes.path.duplicated(keep=False)].sort_values(["path", "channel", "start"])
+    track = [spans.path, spans.channel]
+    reached = (spans.start + spans.duration).groupby(track).cummax().groupby(track).shift()
+    later = np.flatnonzero(reached - spans.start > 1 / FRAME_RATE)
+    recording = components(len(original), original[spans.index[later - 1]], original[spans.index[later]])
+    return np.asarray(np.unique(recording, return_index=True)[1][recording[original]])
 
 
 def _list_groups(ids: np.ndarray, number: Integers) -> list[list[str]]:

@@ -9,7 +9,7 @@ import pandas as pd
 from xxhash import xxh3_64_intdigest
 
 from voicestore.errors import InputError, some
-from voicestore.files import files_under, locate
+from voicestore.files import files_and_members, locate
 from voicestore.inputs.corpus import Listing, read_corpora
 from voicestore.inputs.labels.matching import label_files
 from voicestore.store.decisions import REMOVAL, as_rows
@@ -56,7 +56,7 @@ class Sources:
         folders = [locate(each) for each in given if isinstance(each, str)]
         if len(folders) < len(given) or not all(folder.is_dir() for folder in folders):
             return ""
-        names = (map(os.fsencode, files_under(folder)) for folder in folders)
+        names = (map(os.fsencode, files_and_members(str(folder))) for folder in folders)
         return digest([sum(map(xxh3_64_intdigest, each)) for each in names])
 
     def label_files(self, corpus: Listing) -> list[str]:
@@ -89,7 +89,7 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
     is_known = take_ids.isin(read_arrivals(workspace.root).index)
     known = is_known.astype(int).groupby(takes.speaker).sum()
     sizes = takes.speaker.value_counts().sort_index()
-    everyone = {*corpus.speakers, *corpus.left_out.speaker} - {""}
+    everyone = {*corpus.speakers, *corpus.left_out.speaker, *corpus.absent} - {""}
     names = set()
     is_theirs = pd.Series(False, takes.index)
     rows = [as_rows()]
@@ -126,6 +126,7 @@ def leave_out_removed(corpus: Listing, workspace: Workspace, seen: Files) -> tup
         person.without_files(left_out.path, folder)
     )
     corpus.left_out = left_out[~is_left_out].reset_index(drop=True)
+    corpus.absent -= names
     corpus.listings = person.without_files(corpus.listings, folder)
     return person, pd.concat(rows, ignore_index=True)
 

@@ -27,7 +27,7 @@ from voicespace.engine.building import Job, Recipe, build, write_frames
 from voicespace.engine.options import Flag, known
 from voicestore import ids
 from voicestore.errors import InputError, require
-from voicestore.files import PathLike, fetch, locate, walk
+from voicestore.files import PathLike, fetch, locate, stamps, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Recording, file_of
 from voicestore.store import schema
@@ -248,7 +248,7 @@ def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
         """Analyse the speaker's takes in parallel, and return the rest of the dataset."""
         require_vocoder(rate)
         own = corpus.takes[corpus.takes.speaker == speaker]
-        if not (first := locate(file_of(own.path.iloc[0])[0])).exists():
+        if not stamps([first := file_of(own.path.iloc[0])[0]])[0]:
             raise InputError(
                 f"{first} is gone, and WORLD features need the audio. Restore it, or ingest again."
             )
@@ -260,7 +260,7 @@ def analyse_speaker(corpus: Corpus, speaker: str, key: str) -> Result:
             packing,
             {"mcep": (world.COEFFICIENTS,), "f0": (), "is_speech": ()},
             lambda _, rows: partial(_analyse_clips, features, corpus.clips(own.iloc[rows]), spans[rows]),
-            needs=[first],
+            needs=[locate(first)],
         )
         return schema.dataset(
             "world",

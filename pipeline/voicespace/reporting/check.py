@@ -65,8 +65,10 @@ def check(result: xr.Dataset) -> Summary:
     speakers = completeness(result)
     rows = table.frame.head(result.sizes["retake"])
     short = speakers.frame.query("faulty + missing > 0")
+    absent = result.attrs.get("absent", [])
     opening = marked(
-        f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker']:,} speakers", result
+        f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker'] - len(absent):,} speakers",
+        result,
     )
     answer: list[str | Table] = [
         f"{opening}: {int((result.faulty + result.missing).sum()):,} to record ({tally(rows.reason)})."
@@ -80,7 +82,9 @@ def check(result: xr.Dataset) -> Summary:
             f"Since the last check: {since['more_takes']:+,} takes, {int(result.retake_new.sum()):,} new on "
             f"the list, and {since['settled']:,} off it."
         )
-    if len(short):
+    if absent:
+        answer.append(f"Missing, though in the speaker table: nothing has come from {some(absent)}.")
+    if len(short) and len(rows):
         shares = (f"{name} ({share:.0f}%)" for name, share in short[["speaker", "complete (%)"]].to_numpy())
         answer.append(
             f"{len(speakers.frame) - len(short):,} speakers are complete. Least complete: {some(shares)}."

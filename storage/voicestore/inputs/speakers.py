@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress, filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -60,8 +60,16 @@ class NobodyListed(InputError):
     """A table describes none of the corpus's speakers."""
 
 
-def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> tuple[Cells, list[str]]:
-    """Read a speaker table, and return its cells by column and speaker, with a list of warnings.
+class SpeakerRows(NamedTuple):
+    """What a speaker table says. `ids` has the id of each row, whether the corpus has that speaker or not."""
+
+    cells: Cells
+    notices: list[str]
+    ids: list[str]
+
+
+def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> SpeakerRows:
+    """Read a speaker table, and return its cells by column and speaker, its warnings, and all its ids.
 
     Only the rows of `speakers` are used. The warnings name speakers who are missing or listed twice.
 
@@ -83,6 +91,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     owners = pd.Series(map(partial(_find_speaker, path, find), ids, corpora), rows.index, "str")
     columns = {name: rows[name] for name in table.headers if name != id_header}
     _refuse_ambiguous_points(path, columns)
+    listed = owners.where(owners != "", ids).tolist()
     notices = []
     if missing := sorted(set(speakers) - set(owners)):
         notices.append(f"{path.name} has no row for {some(missing)}; their columns are left empty.")
@@ -94,7 +103,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
         if varying := [name for name in columns if name not in cells and columns[name].ne("").any()]:
             differ = f"They differ in {some(varying)}, which are not used."
             notices.insert(0, f"{path.name} has several rows for a speaker. {differ}")
-        return cells, notices
+        return SpeakerRows(cells, notices, listed)
 
     owners = owners[owners != ""]
     is_repeat = owners.duplicated()
@@ -116,7 +125,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
             notices.append(
                 f"{path.name}: {name} is read as text, since these are not numbers: {some(odd, 3)}."
             )
-    return cells, notices
+    return SpeakerRows(cells, notices, listed)
 
 
 def by_speaker(speakers: pd.Series, columns: Mapping[str, pd.Series]) -> Cells:

@@ -7,6 +7,7 @@ batch at a time, and only where Arrow has no function for the job.
 import csv
 import io
 import re
+import statistics
 import unicodedata
 import warnings
 import zipfile
@@ -546,8 +547,16 @@ def _from_rows(
         header = [*header[:-1], "SUBSET", "NAME"]
     if not body and not may_be_empty:
         raise InputError(f"{path}: the table has a header ({some(filter(None, header))}) and no rows.")
+    # Common Voice quotes nothing, and its rows end in empty cells, which would hide a tab inside a cell.
+    is_clips = {"client_id", "sentence", "up_votes"} <= set(header)
+    usual = max(len(header), statistics.median_low(len(raw) for _, _, raw in rows))
     for line, cells, raw in body:
-        if any(cells[len(header) :]):
+        if is_clips and len(raw) > usual and not cells[header.index("up_votes")].isdecimal():
+            sentence = slice(header.index("sentence"), header.index("sentence") + 1 + len(raw) - usual)
+            if cells[header.index("up_votes") + len(raw) - usual].isdecimal():
+                raw[sentence] = [" ".join(raw[sentence])]
+                cells = list(map(tidy, raw))
+        if any(cells[len(header) :]) or ("client_id" in header and len(raw) > usual):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                 "Name every column, and put quotes around a cell that holds the separator."

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
+from voicestore.archives import IN_ZIP
 from voicestore.errors import AccessRefused, StaleResult
 from voicestore.files import PathLike, content_hash, fetch, locate, map_files, stamps, walk, write_atomically
 from voicestore.inputs.audio import file_of, is_audio, path_of
@@ -74,7 +75,9 @@ class Files:
             if "://" in name and name not in copies:
                 continue
             is_local = stamp and name not in copies
-            is_same = is_local and stamps([name]) == [stamp] and os.access(name, os.R_OK)
+            is_same = (
+                is_local and stamps([name]) == [stamp] and (os.access(name, os.R_OK) or IN_ZIP.search(name))
+            )
             if not is_same and (found := _hash_if_file(copies.get(name, name))) != content:
                 raise StaleResult(
                     f"{name} {'has other content' if found else 'cannot be read'} on {socket.gethostname()}. "
@@ -85,7 +88,7 @@ class Files:
 
 def _hash_if_file(path: str) -> str:
     """Return a local file's content hash, or "" if there is no readable file at the path."""
-    return content_hash(path) if os.path.isfile(path) else ""
+    return content_hash(path) if stamps([path])[0] else ""
 
 
 _NO_FILES = Files.of({})
@@ -280,7 +283,8 @@ def _relocate(watched: Watched, then: str, now: str) -> Watched:
         return path
 
     def find(path: str) -> str:
-        return moved if os.path.exists(file_of(moved := beside(path))[0]) else path
+        file = file_of(moved := beside(path))[0]
+        return moved if os.path.exists(file) or stamps([file])[0] else path
 
     paths = watched.files.table.index.to_series()
     folder = watched.folder

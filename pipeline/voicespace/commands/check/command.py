@@ -139,8 +139,19 @@ def check(options: CheckOptions) -> xr.Dataset:
         output.write(retake_table(result).frame)
         watched = replace(watched, places={"table": [str(output.path)]})
     save_watched(stored, replace(watched, settings={"shown": _record_of(stored)}))
-    return result.assign_attrs(
+    return _with_absent_speakers(result, workspace).assign_attrs(
         output=str(options.output or ""), unchanged=bool(shown and shown["key"] == stored.key)
+    )
+
+
+def _with_absent_speakers(result: xr.Dataset, workspace: Workspace) -> xr.Dataset:
+    """Add the speakers of the speaker table who have sent nothing. Each owes the usual number of takes."""
+    absent = workspace.watched("features").settings.get("absent", [])
+    owed = int((result.good + result.faulty + result.missing).median())
+    counts = {"good": 0, "faulty": 0, "missing": owed, "completeness": 0}
+    everyone = result.get_index("speaker").union(absent)
+    return (
+        result.reindex(speaker=everyone, fill_value=counts).assign_attrs(absent=absent) if absent else result
     )
 
 

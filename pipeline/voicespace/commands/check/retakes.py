@@ -142,7 +142,7 @@ def _find_absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
     """
     names = ("speaker", "prompt", "path", "reason")
     left = pd.DataFrame({name: column(features, f"rejected_{name}").astype("str") for name in names})
-    left = left[left.speaker != ""].assign(item=left.prompt)
+    left = left.assign(item=left.prompt)[left.speaker != ""]
     came = pd.MultiIndex.from_frame(takes[["speaker", "prompt"]])
     left = left[(left.prompt == "") | ~pd.MultiIndex.from_frame(left[["speaker", "prompt"]]).isin(came)]
     # A file that a person dropped is not listed, but its prompt may still be listed as missing.

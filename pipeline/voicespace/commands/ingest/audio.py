@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,9 @@ from voicespace.commands.ingest.options import LOWEST_RATE
 from voicespace.data.audio import read_again, read_clips
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
+from voicestore.archives import BadMember
 from voicestore.errors import StaleResult
-from voicestore.files import content_hash, locate, map_files, stamps
+from voicestore.files import content_hash, locate, map_files, open_bytes, stamps, write_plainly, zip_members
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Raw, Recording, file_of, path_of
 from voicestore.inputs.corpus import Listing
@@ -176,10 +178,16 @@ def downloaded(takes: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, st
         endings = (re.sub(r"[^A-Za-z0-9.]", "_", name[-20:]) for name in names)
         copies = dict(zip(names, (f"{folder}/{k}-{end}" for k, end in enumerate(endings)), strict=True))
 
+        members = zip_members(names)
+
         def download(name: str) -> None:
             place = locate(name)
-            with suppress(FileNotFoundError):
-                place.fs.get_file(place.path, copies[name])
+            with suppress(FileNotFoundError, BadMember):
+                if name in members:
+                    with open_bytes(name) as member:
+                        write_plainly(Path(copies[name]), member)
+                else:
+                    place.fs.get_file(place.path, copies[name])
 
         map_files(download, names, names[0])
         places = map(file_of, takes.path.tolist())

@@ -27,7 +27,7 @@ from voicespace.data.placements import Choices
 from voicespace.data.speakers import speaker_table, store_speakers
 from voicespace.engine.compiling import compile_ahead
 from voicespace.engine.options import command
-from voicestore.errors import InputError, require
+from voicestore.errors import InputError, require, some
 from voicestore.files import locate
 from voicestore.inputs.corpus import TAKE_COLUMNS, Listing
 from voicestore.inputs.corpus.source import files_exist
@@ -99,6 +99,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         if options.preview:
             apply_to_listing(corpus, filing)
     table = speaker_dataset(corpus.speakers, corpus.attributes)
+    if absent := sorted(corpus.absent):
+        corpus.notices.append(f"Missing, though in the speaker table: nothing has come from {some(absent)}.")
     for notice in corpus.notices:
         log.warning("%s", notice)
     if options.preview or place is None or files is None:
@@ -110,7 +112,9 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     compile_ahead()
     workspace = Workspace.create(place.root).as_filed
     tables = [
-        f for f in corpus.listings if f == sources.path_of("speakers") or locate(f).stem.lower() == "speakers"
+        f
+        for f in corpus.listings
+        if f == sources.path_of("speakers") or locate(f).stem.lower().startswith("speakers")
     ]
     # A DataFrame cannot be read again, so `status` then looks for no arrivals.
     again = [each for each in corpora if isinstance(each, str)]
@@ -118,6 +122,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         sources.options,
         files=earlier.look_at(path for path in corpus.listings if path not in tables) | files.seen,
         places={**sources.options.places, "corpora": again if len(again) == len(corpora) else []},
+        settings={**sources.options.settings, "absent": absent},
         folder=files.folder,
     )
     extraction = Extraction(corpus, files, options, first_pass.batches)

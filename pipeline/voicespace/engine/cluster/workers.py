@@ -260,11 +260,12 @@ def _worker_check(version: str, paths: list[str]) -> Callable[[], str | None]:
             return f"has no voicespace. Install version {version} there."
         if theirs != version:
             return f"has voicespace {theirs}, and this is {version}. Install the same on all."
-        from voicestore.files import locate
+        from voicestore.files import locate, stamps
 
         for path in paths:
             try:
-                locate(path).stat()
+                if not stamps([path])[0]:
+                    locate(path).stat()
             except Exception as error:
                 return (
                     f"cannot see {path} ({type(error).__name__}). Workers need the workspace and the audio "

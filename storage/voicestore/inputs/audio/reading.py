@@ -16,15 +16,16 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import accumulate
-from typing import Any, BinaryIO, Literal, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar, cast
 
 import numpy as np
 import soundfile
 import soxr
 import xxhash
 
+from voicestore.archives import IN_ZIP, BadMember
 from voicestore.errors import StoreError
-from voicestore.files import REQUESTS_AT_ONCE, fetch, locate, map_files
+from voicestore.files import REQUESTS_AT_ONCE, fetch, locate, map_files, open_bytes, zip_members
 from voicestore.inputs.audio.decoders import Sound, is_headerless, open_decoder
 from voicestore.inputs.audio.formats import (
     MAX_SECONDS,
@@ -87,11 +88,11 @@ def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
     `whole` says that most of the file will be read, so that a remote file may be fetched in one request.
     """
     try:
-        if "://" not in file:
-            with open(file, "rb") as local:
+        if (is_member := bool(zip_members([file]))) or "://" not in file:
+            with open_bytes(file) if is_member else open(file, "rb") as local:
                 if (names := local_files_opened.get()) is not None:
                     names.add(path_of(file))
-                yield local
+                yield cast(BinaryIO, local)
             return
         place = locate(file)
         # Left to itself, s3fs reads 50 MiB ahead of every seek.
@@ -105,6 +106,8 @@ def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
                     yield remote
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise BadAudio("unreadable: no such file") from None
+    except BadMember:
+        raise BadAudio("unreadable: damaged in its zip file") from None
     except PermissionError:
         raise BadAudio("unreadable: permission denied") from None
 
@@ -329,7 +332,7 @@ def _download_ahead(names: Sequence[str], most_bytes: int) -> Iterator[bytes | N
     """Yield the bytes of each small remote file, and None for the others. Many are downloaded at once."""
 
     def download(name: str) -> bytes | None:
-        if "://" in name and len(names) > 1:
+        if "://" in name and len(names) > 1 and not IN_ZIP.search(name):
             place = locate(name)
             with suppress(FileNotFoundError):
                 if (info := place.fs.info(place.path))["type"] == "file" and info["size"] <= most_bytes:

@@ -1,29 +1,29 @@
 """Find speakers and prompts in the names of files and folders."""
 
-import posixpath
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import groupby, product
 
 from voicestore.errors import InputError, some
-from voicestore.files import locate
-from voicestore.ids import distinct, key, tidy
+from voicestore.files import locate, stamps, zip_fault
+from voicestore.ids import distinct, key, one_spelling, tidy
 from voicestore.inputs.audio import file_of
 from voicestore.inputs.corpus.listing import TAKE_COLUMNS, Listing, is_subset, mark_subsets, stem, take_frame
 from voicestore.inputs.corpus.source import (
     AUDIO_FOLDER,
+    DELIVERY,
     CorpusFiles,
     Pattern,
     filter_names,
     folder_of,
     name_of,
-    other_patterns,
     posix_path,
     shared_start,
+    unzipped,
 )
 from voicestore.inputs.speakers import NobodyListed, read_speakers
-from voicestore.inputs.tables import each, name_key, sample, text_column, tidy_column
+from voicestore.inputs.tables import each, name_key, read_rows, sample, text_column, tidy_column
 
 _WHOLE = r"(?s)(?P<text>.+)"
 _NAME_AND_TEXT = r"(?P<name>\S+)\s(?P<text>.*)"
@@ -31,7 +31,7 @@ _NAME_AND_TEXT = r"(?P<name>\S+)\s(?P<text>.*)"
 # Names of folders that are not speakers: subsets, formats, sessions, sexes, emotions and words.
 _NOT_A_SPEAKER = re.compile(
     r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"
-    rf"|{AUDIO_FOLDER.pattern}|(session|batch|part|fold|day|wave|mic)[_ -]?\d+"
+    rf"|{AUDIO_FOLDER.pattern}|{DELIVERY.pattern}|(session|chapter|part|fold|day|wave|mic)[_ -]?\d+"
     r"|(fe)?males?|(wo)?men|angry|anger|calm|disgust(ed)?|fear(ful)?|happy|happiness|neutral|sad(ness)?"
     r"|surprised?|yes|no|up|down|left|right|stop|zero|one|two|three|clean|noisy|noise|real|fake"
     r"|(en|de|fr|es|it|nl|pt|ru|zh|ja|ko|ar|pl|tr)([_-][a-z]{2})?|english|french|german|spanish",
@@ -234,8 +234,8 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
 
 
 def _exists(file: str) -> bool:
-    """Return whether a local path or a URL is a file."""
-    return locate(file).is_file() if "://" in file else posixpath.isfile(file)
+    """Return whether there is such a file."""
+    return bool(stamps([file])[0])
 
 
 def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None:
@@ -282,17 +282,15 @@ def read_folders(source: CorpusFiles) -> Listing:
     owners = _folder_speakers(source, files)
     speakers = [owners.get(folder_of(file), "") for file in files]
     corpus = Listing("folders", source.root)
-    prompts = [
-        _affix(speaker).sub("", name, count=1) if speaker and speaker.lower() in name.lower() else name
-        for speaker, name in zip(speakers, names, strict=True)
-    ]
+    prompts = list(map(without_id, names, speakers))
     for folder, file_speakers in _shared_folders(speakers, names).items():
         for k, speaker in file_speakers.items():
             speakers[k] = speaker
-            prompts[k] = "" if key(names[k]) == key(speaker) else _affix(speaker).sub("", names[k], count=1)
-        corpus.notices.append(
-            f"The folder {folder} is not a speaker: its files go to the speakers in their names."
-        )
+            prompts[k] = "" if key(names[k]) == key(speaker) else without_id(names[k], speaker)
+        if folder:
+            corpus.notices.append(
+                f"The folder {folder} is not a speaker: its files go to the speakers in their names."
+            )
     corpus.takes = take_frame(speaker=speakers, path=source.audio, name=names, prompt=prompts)
     corpus.leave_out(corpus.takes.speaker == "", "not in a speaker's folder")
     return corpus
@@ -304,9 +302,10 @@ def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
     The speaker is the first folder below those that all files share, and below subset folders such as
     `train`. If the user named the layout, the check of `_check_one_level` is skipped.
     """
-    folders = {folder: folder.split("/") for folder in sorted({folder_of(file) for file in files}) if folder}
+    every = _without_deliveries(sorted({folder_of(file) for file in files}))
+    folders = {folder: path for folder, path in every.items() if path}
     # Folders that every file lies under, such as `wav48`, are not speakers, unless they hold the files.
-    depth = shared_start(folder.split("/")[:-1] for folder in {folder_of(file) for file in files})
+    depth = shared_start(path[:-1] for path in every.values())
     # Nor are `train` and `test`, where each has a folder for each speaker.
     in_parts = len({path[depth] for path in folders.values()}) > 1 and all(
         len(path) > depth + 1 and is_subset(path[depth]) for path in folders.values()
@@ -319,14 +318,42 @@ def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
     if not inner or (len(inner) == 1 and AUDIO_FOLDER.fullmatch(min(inner))):
         raise InputError(
             f"{source.root}: the audio is not in a folder for each speaker. Say how names such as "
-            f"{files[0]} tell the speaker, for example with --pattern '{{speaker}}_{{prompt}}'. If they "
-            "do not, `voicespace group` finds the speakers."
+            f"{files[0]} tell the speaker, for example with {offer_patterns(source)}. If they do not, "
+            "`voicespace group` finds the speakers."
         )
     ids = dict(zip(inner, distinct(inner, source.root), strict=True))
     if not source.layout:
         nested = (own for own in inner.values() if len({tuple(folders[f][depth:]) for f in own}) > 1)
-        _check_one_level(source, files, next(nested, []), list(ids.values()))
+        _check_one_level(source, next(nested, []), list(ids.values()))
     return {folder: ids[name] for name, own in inner.items() for folder in own}
+
+
+def _without_deliveries(folders: list[str]) -> dict[str, list[str]]:
+    """Split each folder's path into names, and leave out the names that only say how its files arrived.
+
+    These are names such as `week2`, and the zip files and top folders that wrap the speakers' folders within
+    a delivery. A zip file that holds its audio directly may be a speaker's folder.
+    """
+    paths = {folder: unzipped(folder).split("/") if folder else [] for folder in folders}
+    deliveries = defaultdict(list)
+    for folder, path in paths.items():
+        names = folder.lower().split("/")
+        if marks := [k for k, name in enumerate(names) if name.endswith(".zip") or DELIVERY.fullmatch(name)]:
+            deliveries[tuple(names[: marks[-1] + 1])].append(path)
+    if not deliveries:
+        return paths
+    wrappers = set()
+    for delivery, own in deliveries.items():
+        depth = shared_start(path[:-1] for path in own)
+        while depth >= len(delivery) and all(_NOT_A_SPEAKER.fullmatch(path[depth]) for path in own):
+            depth -= 1
+        wrappers |= set(own[0][len(delivery) - 1 : depth]) - {path[depth] for path in own}
+    for folder, path in paths.items():
+        path = [name for name in path if not DELIVERY.fullmatch(name) and not AUDIO_FOLDER.fullmatch(name)]
+        paths[folder] = [name for name, _ in groupby(path) if name not in wrappers or name == path[-1]]
+    # One week's `S01` is another's `s01`.
+    spellings = iter(one_spelling([name for path in paths.values() for name in path]))
+    return {folder: [next(spellings) for _ in path] for folder, path in paths.items()}
 
 
 def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int, str]]:
@@ -335,7 +362,8 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
     L2-ARCTIC's `suitcase_corpus` is an example. `speakers` and `names` have each file's folder id and name.
 
     Such a folder has no file named after itself, and over half of its files name another speaker. Numeric ids
-    are not looked for. If half of all folders or more are like this, none is returned.
+    are not looked for. If half of all folders or more are like this, none is returned. The files outside
+    every speaker's folder, as in `retakes/ann_p1.wav`, are always returned, under "".
 
     Returns:
         For each, the speaker of each of its files by position, or "" where a name gives none.
@@ -354,7 +382,7 @@ def _shared_folders(speakers: list[str], names: list[str]) -> dict[str, dict[int
         and len(set(found)) > 1
         and 2 * len(found) > len(own)
     }
-    return shared if 2 * len(shared) < len(named) else {}
+    return (shared if 2 * len(shared) < len(named) else {}) | {"": named[""]}
 
 
 def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
@@ -382,14 +410,15 @@ def read_pattern(source: CorpusFiles, pattern: Pattern) -> Listing:
     return Listing("pattern", source.root, take_frame(own, path=source.audio[matched], name=names, **known))
 
 
-@lru_cache(maxsize=1)
-def _affix(speaker: str) -> re.Pattern[str]:
-    """Return a regular expression for the speaker's id, with its separator, at the start or end of a name."""
+def without_id(name: str, speaker: str) -> str:
+    """Return a file's name without the speaker's id, and its separator, at the start or the end."""
+    if not speaker or speaker.lower() not in name.lower():
+        return name
     own = re.escape(speaker)
-    return re.compile(rf"^{own}[_ -]+(?=.)|(?<=.)[_ -]+{own}$", re.IGNORECASE)
+    return re.sub(rf"(?i)^{own}[_ -]+(?=.)|(?<=.)[_ -]+{own}$", "", name, count=1)
 
 
-def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], ids: list[str]) -> None:
+def _check_one_level(source: CorpusFiles, nested: list[str], ids: list[str]) -> None:
     """Raise an InputError that suggests patterns, if the folders are not clearly the speakers.
 
     That is so if there are `nested` folders, or if most `ids` are names such as `train` or `happy`.
@@ -400,22 +429,42 @@ def _check_one_level(source: CorpusFiles, files: list[str], nested: list[str], i
         doubt = f"folders such as {some(nobody, 3)} do not seem to be speakers"
     else:
         return
-    deepest = max(file.count("/") for file in files)
-    offers: dict[str, list[tuple[int, str]]] = {}
-    for text in ["{speaker}/" + "*/" * k + "{prompt}" for k in range(deepest)] + ["{speaker}/**/{prompt}"]:
-        pattern = Pattern(text)
-        found = [pattern.fields(file) for file in files[:: len(files) // 2000 + 1]]
-        if (
-            len(speakers := sorted({tidy(fields["speaker"]) for fields in found if fields})) > 1
-            or deepest == 1
-        ):
-            offers.setdefault(some(speakers, 3).partition(" and ")[0], []).append((found.count(None), text))
-    choices = "; ".join(f"--pattern '{min(texts)[1]}' gives {names}" for names, texts in offers.items())
-    by_name = (text for text in other_patterns(files[:: len(files) // 2000 + 1]) if "/" not in text)
-    raise InputError(
-        f"{source.root}: {doubt}. Choose a pattern: {choices}. If the files' names tell the speaker, use a "
-        f"pattern such as '{next(by_name, '{speaker}_{prompt}')}'."
-    )
+    raise InputError(f"{source.root}: {doubt}. Choose a pattern: {offer_patterns(source)}.")
+
+
+def offer_patterns(source: CorpusFiles) -> str:
+    """Return a text that offers patterns for the corpus, each with some of the speakers that it gives.
+
+    Each pattern is tried on a sample of the paths. Of the patterns that give the same speakers, the one is
+    offered that matches the most paths, and then the one that finds the most prompts of the prompts' table.
+    """
+    files = list(map(source.relative, sample(source.audio.sort_values(), 500)))
+    tables = [*source.tables, *filter_names(source.others, r"prompts.*\.(csv|tsv|xlsx)")]
+    known = {
+        key(cell) for file in tables for _, row in read_rows(locate(file), source.encoding) for cell in row
+    }
+    levels = ["{speaker}/" + "*/" * k for k in range(max((file.count("/") for file in files), default=0))]
+    in_order = [
+        "{speaker}_{prompt}",
+        "{prompt}_{speaker}",
+        "{prompt}",
+        "{speaker}_{prompt}_*",
+        "*_{speaker}_{prompt}",
+    ]
+    names = dict.fromkeys(name.replace("_", mark) for name in in_order for mark in "_- ")
+    tried = []
+    for order, text in enumerate(map("".join, product([*levels, "{speaker}/**/", ""], names))):
+        found = [fields for fields in map(Pattern(text).fields, files) if fields and "speaker" in fields]
+        if 2 * len(found) > len(files):
+            speakers = sorted({tidy(fields["speaker"]) for fields in found})
+            prompts = sum(key(fields["prompt"]) in known for fields in found)
+            tried.append((len(speakers) == 1, -len(found), -prompts, order, text, speakers))
+    offers: dict[tuple[str, ...], str] = {}
+    for *_, prompts, _, text, speakers in sorted(tried):
+        # A pattern that finds none of the table's prompts would be refused.
+        if prompts or not any(score[2] for score in tried):
+            offers.setdefault(tuple(speakers[:3]), f"--pattern '{text}' gives {some(speakers, 3)}")
+    return "; ".join(list(offers.values())[:4]) or "--pattern '{speaker}'"
 
 
 def _audio_files(source: CorpusFiles) -> list[str]:
@@ -429,6 +478,8 @@ def _audio_files(source: CorpusFiles) -> list[str]:
             held = "--ignore leaves none"
         else:
             held = f"It holds {some(names, 3)}" if names else "It is empty"
+        for file in filter(zip_fault, filter_names(source.others, r".*\.zip")):
+            raise InputError(f"{file} is {zip_fault(file)}.")
         raise InputError(f"{source.root}: no audio found. {held}. Give a folder of WAV, FLAC or other audio.")
     source.sort_audio()
     return list(map(source.relative, each(source.audio)))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
-from voicestore.inputs.corpus.source import CorpusFiles
+from voicestore.inputs.corpus.source import CorpusFiles, unzipped
 from voicestore.inputs.speakers import Cells
 from voicestore.inputs.tables import (
     Mask,
@@ -105,6 +105,7 @@ class Listing:
         dropped: The paths of the takes that a person has dropped. It is no error if they cannot be read.
         skipped: Files that are not meant to be used, by the reason. Unlike `left_out`, they are no failures.
         attributes: The speaker table.
+        absent: The ids in the user's speaker tables that have no file in the corpus.
         listings: Every listing, text and table that was read.
         roots: The folder of each corpus, by its name in the column `corpus`.
         subset: For one part of a corpus, its name, such as `train`.
@@ -117,6 +118,7 @@ class Listing:
     dropped: pd.Series = field(default_factory=lambda: text_column([]))
     skipped: dict[str, pd.Series] = field(default_factory=dict)
     attributes: Cells = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
     notices: list[str] = field(default_factory=list)
     listings: list[str] = field(default_factory=list)
     roots: dict[str, UPath] = field(default_factory=dict)
@@ -268,7 +270,7 @@ def subset_of_listing(relative: str) -> str:
     The file name is tried first. The result is in lower case, and is the whole name if it comes from a
     folder.
     """
-    *folders, name = relative.split("/")
+    *folders, name = unzipped(relative).split("/")
     if matches := list(_IN_NAME.finditer(name)):
         return name[matches[0].start() : matches[-1].end()].lower()
     return next(filter(is_subset, reversed(folders)), "").lower()
@@ -288,7 +290,7 @@ def mark_subset_folders(corpus: Listing, source: CorpusFiles) -> None:
     """
     found = []
     for path, speaker in zip(each(corpus.takes.path), each(corpus.takes.speaker), strict=True):
-        folders = (name for name in source.relative(path).split("/")[:-1] if name != speaker)
+        folders = (name for name in unzipped(source.relative(path)).split("/")[:-1] if name != speaker)
         if not (folder := next(filter(is_subset, folders), "")):
             return
         found.append(folder.lower())

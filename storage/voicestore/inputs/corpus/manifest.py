@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from voicestore.errors import AccessRefused, InputError, some
-from voicestore.files import locate, read_text, stamps
+from voicestore.files import locate, open_bytes, read_text, stamps
 from voicestore.ids import tidy
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, file_of, is_audio, path_of
@@ -153,7 +153,7 @@ def read_named(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
 def head_of(file: str) -> str:
     """Return the first 16 KiB of a text file, decoded roughly, for recognising its format."""
-    with locate(file).open("rb") as stream:
+    with open_bytes(file) as stream:
         return str(stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
 
 

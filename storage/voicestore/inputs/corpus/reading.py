@@ -5,17 +5,19 @@ To add a layout, add an entry to `PUBLISHED`, or write a reader and name it in `
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from itertools import chain, compress
 
 import numpy as np
 import pandas as pd
 from upath import UPath
 
+from voicestore.archives import IN_ZIP
 from voicestore.errors import InputError, some
-from voicestore.files import locate, stamps
+from voicestore.files import content_hash, locate, map_files, stamps, zip_fault
 from voicestore.ids import CORPUS_MARK, Ids, key, tidy
-from voicestore.inputs.audio import is_audio, path_of
+from voicestore.inputs.audio import file_of, is_audio, path_of
 from voicestore.inputs.audio.formats import suffix_of
 from voicestore.inputs.corpus import folders, manifest, records, toolkits
 from voicestore.inputs.corpus.folders import PUBLISHED
@@ -28,11 +30,13 @@ from voicestore.inputs.corpus.listing import (
     mark_subsets,
     stack_frames,
     stem,
+    take_frame,
     words,
 )
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT, is_reserved
 from voicestore.inputs.corpus.source import (
     AUDIO_FOLDER,
+    DELIVERY,
     CorpusFiles,
     ReadingOptions,
     filter_names,
@@ -41,9 +45,10 @@ from voicestore.inputs.corpus.source import (
     name_of,
     posix_path,
     shared_start,
+    unzipped,
 )
 from voicestore.inputs.sentences import HISTORY, STRUCK, read_history
-from voicestore.inputs.speakers import SAME_PERSON, by_speaker, read_speakers, typed_column
+from voicestore.inputs.speakers import SAME_PERSON, NobodyListed, by_speaker, read_speakers, typed_column
 from voicestore.inputs.tables import (
     among,
     each,
@@ -78,6 +83,13 @@ _MAX_FILES_INSPECTED = 200
 # A hash or a UUID, such as Common Voice's client_id, which two people do not get by chance.
 _UNIQUE_ID = re.compile(r"(?=.*[a-f])[0-9a-f-]{16,}")
 
+# The end of the name of a further take: `_v2`, `-take2`, ` (1)`, `_retake`. A bare number may be one too.
+_FURTHER = re.compile(
+    r"([_ .-]*(v|ver|version|take|tk|r|rep|try)[_ -]?\d+|[_ .-]+(retake|redo|pickup|new|fixed|final|alt|copy)"
+    r"[_ -]?\d*| ?\(\d+\)|(?P<number>[_ -]\d\d?))$",
+    re.IGNORECASE,
+)
+
 IGNORED = "left out by --ignore"
 
 # What people and programs write where they do not know who speaks. `NA` and `Nan` may be somebody.
@@ -90,7 +102,7 @@ _PLACEHOLDER = re.compile(
 # Columns that describe a file and never a speaker, even if each speaker has one take.
 _TECHNICAL = re.compile(
     r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|"
-    r"(num)?(channels|samples|frames)|segment|unnamed:\d+"
+    r"(num)?(channels|samples|frames)|segment|overlap|unnamed:\d+"
 )
 _NOT_AUDIO_SUFFIXES = frozenset({
     "bak", "cfg", "csv", "ctm", "data", "doc", "docx", "eaf", "f0", "gz", "html", "ini", "jpeg", "jpg",
@@ -143,9 +155,10 @@ def read_corpora(
     del sources
     release_memory()
     if speakers and len(corpus.takes):
-        _add_speakers(corpus, speakers, encoding, complete=True)
+        _add_speakers(corpus, [posix_path(speakers)], encoding)
     if prompts and len(corpus.takes):
         _add_texts(corpus, prompts, encoding)
+    _name_further_takes(corpus)
     corpus.name_prompts()
     if len(corpora) > 1:
         share_prompts(corpus)
@@ -177,15 +190,12 @@ def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) 
     corpus.listings = source.listings
     if corpus.takes.empty or source.frame is not None:
         return corpus
-    # An export has a speaker table beside the listing of each of its parts.
-    places = {
-        folder_of(file) for file in source.listings if name_of(file).startswith(("wav.scp", "manifest"))
-    }
-    for place in [*sorted(places - {source.prefix[:-1]}), source.prefix[:-1]]:
-        if own_speakers and source.need_speakers and (table := _find_table(source, place, "speakers")):
-            _add_speakers(corpus, table, source.encoding, complete=f"{place}/" == source.prefix)
-    if own_prompts and (table := _find_table(source, source.prefix[:-1], "prompts")):
-        _add_texts(corpus, table, source.encoding)
+    if own_speakers and source.need_speakers:
+        _add_speakers(corpus, _find_tables(source, "speakers"), source.encoding, source.prefix[:-1])
+    tables = _find_tables(source, "prompts") if own_prompts else []
+    for table in tables:
+        is_main = len(tables) == 1 and f"{folder_of(table)}/" == source.prefix
+        _add_texts(corpus, locate(table), source.encoding, "" if is_main else f"{folder_of(table)}/")
     return corpus
 
 
@@ -323,7 +333,7 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
     if refusals and not parts and source.need_speakers:
         raise InputError(
             f"{refusals[0]} It lists the audio, so the folders are not taken for speakers. If they are, give "
-            "--pattern '{speaker}/{prompt}'."
+            f"a pattern: {folders.offer_patterns(source)}."
         )
     return parts
 
@@ -404,6 +414,7 @@ def combine_corpora(sources: Sequence[CorpusFiles], corpora: Sequence[Listing]) 
         pool.roots[name] = part.root
         pool.notices += [f"{name}: {notice}" for notice in part.notices]
         pool.listings += part.listings
+        pool.absent |= {mark + speaker for speaker in part.absent}
         for reason, paths in part.skipped.items():
             pool.skip(reason, paths)
         pool.describe(
@@ -438,7 +449,7 @@ def _corpus_names(sources: Sequence[CorpusFiles]) -> list[str]:
     steps = []
     for source in sources:
         *above, last = posix_path(source.path).rstrip("/").split("/")
-        last = last if source.is_folder else last.partition(".")[0]
+        last = unzipped(last) if source.is_folder else last.partition(".")[0]
         # `crema-d/audio` and `crema-d/manifest.csv` are known as `crema-d`.
         is_telling = not AUDIO_FOLDER.fullmatch(last) and last not in ("manifest", "metadata")
         steps.append([last, *reversed(above)] if is_telling else [*above[-1:], last, *reversed(above[:-1])])
@@ -456,12 +467,14 @@ def _same_people(parts: dict[str, Listing]) -> dict[str, str]:
     """Find the people who are in several corpora, and map each of their `CORPUS:ID` ids to the shared id.
 
     Equal ids are one person if the id is a hash, if the corpora are of one published family, or if they are
-    subsets of one corpus, such as train and test.
+    parts of one corpus, such as train and test, or week1 and week2.
     """
     families = {layout.layout: layout.ids or layout.layout for layout in PUBLISHED}
     found = defaultdict(list)
     for name, part in parts.items():
-        family = families.get(part.layout) or (SUBSET if is_subset(name) else name + CORPUS_MARK)
+        family = families.get(part.layout) or (
+            SUBSET if is_subset(name) or DELIVERY.fullmatch(name) else name + CORPUS_MARK
+        )
         for speaker in filter(None, part.speakers):
             found["" if _UNIQUE_ID.fullmatch(key(speaker)) else family, key(speaker)].append((name, speaker))
     shared = [own for own in found.values() if len(own) > 1]
@@ -545,6 +558,7 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
         )
         corpus.skip(unused, source.audio[~among(source.audio, known)].sort_values())
     _skip_unknown_speakers(corpus, source)
+    _skip_resent(corpus, source)
     if corpus.layout in ("folders", "pattern"):
         with_audio = set(folders_of(source.audio))
         depths = {folder.count("/") for folder in with_audio}
@@ -559,6 +573,40 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
         count = f"{len(paths)} files are" if len(paths) > 1 else "1 file is"
         corpus.notices.append(f"{count} skipped as {reason}: {some(map(source.relative, each(paths)), 3)}.")
     corpus.skip(IGNORED, text_column(sorted(ignored)))
+    for file in filter_names(source.others, r".*\.zip"):
+        unread = take_frame(path=[file]).assign(reason=(fault := zip_fault(file)))
+        corpus.left_out = pd.concat([corpus.left_out, unread], ignore_index=True)
+        corpus.notices.append(f"{source.relative(file)} is left out as {fault}.")
+
+
+def _skip_resent(corpus: Listing, source: CorpusFiles) -> None:
+    """Skip the takes that came again: in a zip file and unpacked, or in two zip files or deliveries.
+
+    Two takes are the same if their speaker, prompt, name, span, subset and bytes are. The unpacked take is
+    kept, or else the take with the first path.
+    """
+    takes = corpus.takes
+    if corpus.layout not in ("folders", "pattern") and not takes.path.str.contains(IN_ZIP).any():
+        return
+    sent = [
+        folder
+        for folder in folders_of(takes.path)
+        if IN_ZIP.search(f"{folder}/")
+        or any(map(DELIVERY.fullmatch, source.relative(f"{folder}/").split("/")))
+    ]
+    same = ["speaker", "prompt", "name", "channel", "start", "end", *{SUBSET}.intersection(takes)]
+    if not sent or (rows := takes[takes.duplicated(same, keep=False)]).empty:
+        return
+    files = [file_of(path)[0] for path in each(rows.path)]
+    rows = rows.assign(file=files, size=[stamp.partition("@")[0] for stamp in stamps(files)])
+    rows = rows[rows.groupby([*same, "size"], dropna=False).file.transform("nunique") > 1]
+    files = list(set(rows.file))
+    hashes = dict(zip(files, map_files(content_hash, files, source.prefix, local_threads=4), strict=True))
+    rows = rows.assign(content=rows.file.map(hashes), is_zipped=rows.path.str.contains(IN_ZIP))
+    rows = rows[rows.content != ""].sort_values(["is_zipped", "path"], key=_natural_order)
+    again = rows[rows.duplicated([*same, "content"])]
+    corpus.skip("the same as a file that came before", again.path)
+    corpus.keep(np.flatnonzero(~takes.index.isin(again.index)))
 
 
 def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
@@ -621,45 +669,122 @@ def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
         corpus.add_texts(text_column(lines.get(file, "") for file in own))
 
 
-def _find_table(source: CorpusFiles, folder: str, name: str) -> UPath | None:
-    """Return the folder's `NAME.csv`, `.tsv` or `.xlsx`, or None.
+def _natural_order(cells: pd.Series) -> pd.Series:
+    """Return keys that sort `week9` before `week10`, and `week9.zip` before `week9 (1).zip`."""
+    padded = cells.astype("str").str.replace(r"\d+", lambda number: number[0].zfill(12), regex=True)
+    return padded.str.replace(".", "\1")
 
-    Ignored files and the listing do not count.
+
+def _find_tables(source: CorpusFiles, name: str) -> list[str]:
+    """Return the corpus's tables called `NAME.csv`, `.tsv` or `.xlsx`, in the order in which they apply.
+
+    They lie in a delivery, beside the listing of a part of an export, or at the top, which comes last.
+    A name may end in that of a delivery, as `speakers_week2.csv` does. Of one name's formats, the first is
+    used. Ignored files, and files that the layout has read, do not count.
     """
-    usual = [f"{folder}/{name}.{suffix}" for suffix in ("csv", "tsv", "xlsx")]
-    found = [file for file, stamp in zip(usual, stamps(usual), strict=True) if stamp]
-    return next(
-        (locate(file) for file in found if not source.ignores(file) and file != posix_path(source.path)), None
+    top = source.prefix[:-1]
+    places = {
+        folder_of(file) for file in source.listings if name_of(file).startswith(("wav.scp", "manifest"))
+    }
+    usual = [f"{place}/{name}.{suffix}" for place in {top, *places} for suffix in ("csv", "tsv", "xlsx")]
+    files = list(compress(usual, stamps(usual)))
+    for file in filter_names(source.others, rf"{name}([_ -]({DELIVERY.pattern}))?\.(csv|tsv|xlsx)"):
+        *above, _ = source.relative(file).split("/")
+        if not above or IN_ZIP.search(file) or any(map(DELIVERY.fullmatch, above)):
+            files.append(file)
+    files = [file for file in files if not source.ignores(file) and file not in source.listings]
+    firsts = {file.rpartition(".")[0]: file for file in sorted(files, reverse=True)}
+    ordered = pd.Series(list(firsts.values()), dtype=object).sort_values(key=_natural_order)
+    return sorted(ordered, key=lambda file: (folder_of(file) == top, stem(file) == name))
+
+
+def _add_speakers(corpus: Listing, tables: list[str], encoding: str | None, top: str = "") -> None:
+    """Read speaker tables into the corpus's attributes, and record the ids that have sent nothing.
+
+    A later table's cell replaces an earlier table's, with a warning. Only the main table, which is given or
+    lies in the folder `top`, must describe somebody.
+    """
+    speakers = corpus.speakers
+    listed = set()
+    earlier: dict[tuple[str, str], str] = {}
+    for table in tables:
+        corpus.listings.append(table)
+        try:
+            rows = read_speakers(locate(table), speakers, encoding)
+        except NobodyListed as error:
+            if len(tables) == 1 and top in ("", folder_of(table)):
+                raise
+            corpus.notices.append(str(error))
+            continue
+        cells = {
+            (who, name_key(name)): cell
+            for name, own in rows.cells.items()
+            for who, cell in own.items()
+            if cell
+        }
+        if changed := [" ".join(at) for at in cells if key(earlier.get(at, cells[at])) != key(cells[at])]:
+            corpus.notices.append(f"{table} replaces what an earlier table says of {some(changed, 3)}.")
+        earlier |= cells
+        listed |= set(rows.ids)
+        corpus.describe(rows.cells)
+        corpus.notices += [notice for notice in rows.notices if " has no row for " not in notice]
+    if listed and (unlisted := sorted(set(speakers) - listed)):
+        names = some(dict.fromkeys(map(name_of, tables)))
+        corpus.notices.append(f"{names} has no row for {some(unlisted)}; their columns are left empty.")
+    # A speaker whose files are all unusable or skipped has sent something.
+    skipped = (
+        re.split(r"[/_ .-]", path) + path.split("/") for paths in corpus.skipped.values() for path in paths
     )
+    find = Ids({*speakers, *corpus.left_out.speaker, *chain.from_iterable(skipped)} if listed else [])
+    corpus.absent |= {name for name in listed if name and not find.candidates(name)}
 
 
-def _add_speakers(corpus: Listing, table: UPath, encoding: str | None, *, complete: bool) -> None:
-    """Read a speaker table into the corpus's attributes.
+def _name_further_takes(corpus: Listing, listed: Collection[str] = ()) -> None:
+    """Give a take whose name ends as in `p1_v2` the prompt `p1`, if that prompt is known.
 
-    Its warnings are kept only if it is `complete`, that is, meant to cover every speaker.
+    A prompt is known if it is `listed` in a table. Without such a table, it is known if another take has it,
+    and a bare number, as in `p1_2`, is no such ending. A take keeps its prompt if that is listed, or if the
+    take's own text differs from its speaker's first take. Only prompts from file names are changed.
     """
-    cells, notices = read_speakers(table, corpus.speakers, encoding)
-    corpus.describe(cells)
-    corpus.notices += notices if complete else []
-    corpus.listings.append(posix_path(table))
+    takes = corpus.takes
+    if not {"folders", "pattern"} & set(corpus.layout.split(" + ")):
+        return
+    rows = takes[among(takes.prompt, filter(_FURTHER.search, takes.prompt.unique()))]
+    if rows.empty:
+        return
+    find = Ids(listed or takes.prompt.unique())
+    with_text = takes[takes.text != ""]
+    texts = dict(zip(zip(with_text.speaker, with_text.prompt, strict=True), with_text.text, strict=True))
+
+    def rename(prompt: str, speaker: str, text: str) -> tuple[str, str]:
+        names = [prompt]
+        while (end := _FURTHER.search(names[-1])) and (listed or not end["number"]):
+            names.append(folders.without_id(names[-1][: end.start()], speaker))
+        known = next(filter(None, map(find, names if listed else reversed(names))), prompt)
+        first_text = texts.get((speaker, known), text)
+        return (prompt, text) if text and words(text) != words(first_text) else (known, text or first_text)
+
+    takes.loc[rows.index, ["prompt", "text"]] = list(map(rename, rows.prompt, rows.speaker, rows.text))
 
 
-def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
+def _add_texts(corpus: Listing, path: UPath, encoding: str | None, folder: str = "") -> None:
     """Set the takes' texts from a table with the columns `prompt` and `text`, and mark struck prompts.
 
-    A take that has no prompt is matched by its utterance name.
+    A take that has no prompt is matched by its utterance name. The table of a delivery's `folder` may match
+    nothing, and outside that folder it only gives texts to takes that have none.
 
     The table's texts replace existing texts. A struck prompt is one that the `history` column records and
     that has no text in a row. Its takes get `yes` in the column `STRUCK`. Raise an InputError if a prompt has
     two texts, or if no prompt matches.
     """
+    table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
+    names = table.text((*PROMPT, "id", "name", "utterance"))
+    _name_further_takes(corpus, names)
     takes = corpus.takes
     keys = takes.prompt.where(takes.prompt != "", takes.name)
     prompts = sorted(keys.unique().tolist())
-    table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
     find = Ids(prompts)
     texts: dict[str, str] = {}
-    names = table.text((*PROMPT, "id", "name", "utterance"))
     for line, name, text in zip(table.lines, names, table.text(TEXT), strict=True):
         for prompt in find.candidates(name):
             if texts.setdefault(prompt, text) != text:
@@ -675,12 +800,11 @@ def _add_texts(corpus: Listing, path: UPath, encoding: str | None) -> None:
     if struck:
         takes[STRUCK] = per_value(keys, lambda prompt: "yes" if prompt in struck else "")
         texts |= {prompt: text for prompt, text in struck.items() if text}
-    if not texts and not struck:
+    if not texts and not struck and not folder:
         raise InputError(
             f"{path}: its prompts ({some(names, 3)}) are not the corpus's ({some(prompts, 3)}). "
             "Ids are text: 007 is not 7."
         )
-    takes["text"] = takes.text.mask(
-        among(keys, text_column(texts)), per_value(keys, lambda k: texts.get(k, ""))
-    )
+    applies = among(keys, text_column(texts)) & (takes.path.str.startswith(folder) | (takes.text == ""))
+    takes["text"] = takes.text.mask(applies, per_value(keys, lambda k: texts.get(k, "")))
     corpus.listings.append(posix_path(path))

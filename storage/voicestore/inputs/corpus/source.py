@@ -12,14 +12,23 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError, tolerating
-from voicestore.files import EXPORT_RECORD, files_under, locate, map_files, read_text, stamps
+from voicestore.files import (
+    EXPORT_RECORD,
+    files_and_members,
+    locate,
+    map_files,
+    read_text,
+    stamps,
+    zip_fault,
+    zip_members,
+)
 from voicestore.inputs.audio import file_of, is_audio, path_of
 from voicestore.inputs.tables import Mask, among, batches, each, per_value, text_column
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
-# The name of a folder that holds what arrived at one time: `week2`, `batch_03_final`, `2027-01-04`, `retakes`.
+# The name of a folder that holds one delivery: `week2`, `batch_03_final`, `2027-01-04`, `retakes`.
 DELIVERY = re.compile(
     r"(.*[_ -])?((week|wk|batch|delivery|upload)[_ -]?\d+|(19|20)\d\d[_.-](W\d\d|\d\d[_.-]\d\d))([_ -].*)?"
     r"|deliver(y|ies)|retakes?|pickups?",
@@ -49,6 +58,7 @@ class Pattern:
 
     def fields(self, path: str) -> dict[str, str] | None:
         """Return the value of each field in a path, or None if the path does not match."""
+        path = path if ".zip" in self.text.lower() else unzipped(path)
         match = self._expression.fullmatch(path.rpartition(".")[0]) or self._expression.fullmatch(path)
         return match.groupdict() if match else None
 
@@ -159,14 +169,23 @@ class CorpusFiles:
     def __init__(self, given: UPath | pd.DataFrame, options: ReadingOptions) -> None:
         self.frame = given if isinstance(given, pd.DataFrame) else None
         path = locate("DataFrame") if isinstance(given, pd.DataFrame) else given
-        if self.frame is None and not path.exists():
+        text = posix_path(path)
+        is_file = bool(stamps([text])[0])
+        # A zip file counts as a folder.
+        is_zipped = zip_members([f"{text}/"]) and (
+            any(files_and_members(text)) or text[-4:].lower() == ".zip"
+        )
+        if self.frame is None and not (is_file or is_zipped or path.exists()):
             raise InputError(f"{path}: no such file or folder.")
+        if fault := zip_fault(text):
+            raise InputError(f"{path} is {fault}.")
         self.path = path
+        self.tables = options.tables
         self.encoding = options.encoding
         self.need_speakers = options.need_speakers
         self.pattern = Pattern(options.pattern) if options.pattern is not None else None
         self.layout = options.layout
-        self.is_folder = self.frame is None and path.is_dir()
+        self.is_folder = self.frame is None and bool(is_zipped or path.is_dir())
         self.root = path if self.is_folder else path.parent
         self.prefix = posix_path(self.root).rstrip("/") + "/"
         self.globs = {g: compile_glob(posix_path(g).removeprefix(self.prefix[:-1])) for g in options.ignore}
@@ -184,7 +203,7 @@ class CorpusFiles:
 
         Audio that `--ignore` matches goes to `ignored` too. The files in `tables` are not added to `others`.
         """
-        for name in files_under(self.path):
+        for name in files_and_members(self.prefix[:-1] or "/"):
             file = self.prefix + name
             if self.globs and self.ignores(file):
                 self.ignored.append(file)
@@ -228,7 +247,9 @@ class CorpusFiles:
         """The audio files in the corpus or under the listing's folder, for finding files by name."""
         if self.is_folder or self.frame is not None:
             return self.audio
-        return text_column(self.prefix + name for name in files_under(self.root) if is_audio(name))
+        return text_column(
+            self.prefix + name for name in files_and_members(self.prefix[:-1]) if is_audio(name)
+        )
 
     def ignores(self, path: str) -> bool:
         """Return whether an `--ignore` glob matches the path, and record the globs that do."""
@@ -288,14 +309,15 @@ def files_in(folder: str, suffixes: tuple[str, ...] = ()) -> Iterator[str]:
     If lower-case `suffixes` are given, only files that end in one of them are yielded.
     """
     with tolerating(OSError, ValueError):
-        if "://" in folder:
+        if found := zip_members([f"{folder}/"]):
+            ((archive, start),) = found.values()
+            names = iter(archive.folders.get(start[:-1], []))
+        elif "://" in folder:
             place = locate(folder)
-            names = map(name_of, place.fs.ls(place.path, detail=False))
-            yield from (f"{folder}/{name}" for name in names if name.lower().endswith(suffixes or ""))
+            names = (name_of(name) for name in place.fs.ls(place.path, detail=False))
         else:
-            with os.scandir(file_of(folder)[0]) as entries:
-                wanted = (e for e in entries if e.name.lower().endswith(suffixes)) if suffixes else entries
-                yield from (f"{folder}/{entry.name}" for entry in wanted if entry.is_file())
+            names = (entry.name for entry in os.scandir(file_of(folder)[0]) if entry.is_file())
+        yield from (f"{folder}/{name}" for name in names if name.lower().endswith(suffixes or ""))
 
 
 def posix_path(path: UPath | str) -> str:

@@ -13,13 +13,21 @@ import numpy as np
 import pandas as pd
 
 from voicestore.errors import InputError, some
-from voicestore.files import is_junk, locate
+from voicestore.files import stamps
 from voicestore.ids import tidy
-from voicestore.inputs.corpus.listing import Listing, span, subset_of_listing, take_frame, time_of
+from voicestore.inputs.corpus.listing import Listing, span, stem, subset_of_listing, take_frame, time_of
 from voicestore.inputs.corpus.manifest import Row, channel_of, from_rows, resolve
 from voicestore.inputs.corpus.records import JSON, Record, cell_text, field_columns, json_records
-from voicestore.inputs.corpus.source import CorpusFiles, filter_names, folder_of, name_of
-from voicestore.inputs.tables import text_column
+from voicestore.inputs.corpus.source import (
+    CorpusFiles,
+    files_in,
+    filter_names,
+    folder_of,
+    name_of,
+    shared_start,
+    unzipped,
+)
+from voicestore.inputs.tables import each, text_column
 
 _FILE = r"(?P<file>-|[^-\s]\S*)"
 _STDOUT = r"(?:-|/dev/stdout|pipe:1?)"
@@ -68,6 +76,13 @@ _KALDI_FILES = re.compile(r"wav\.scp|segments|text|utt2(?!dur$|num_frames$)\w+|s
 _SWAPS = (("supervisions", "recordings"), ("supervision", "recording"), ("supervision", "audio"))
 _ROUNDING_SECONDS = 1e-3
 
+# The recording's name and the speaker's may hold spaces. The confidence and the last field may be left out.
+_TURN = re.compile(
+    r"SPEAKER (?P<recording>.+?) (?P<channel>\S+) (?P<start>-?[\d.]\S*) (?P<length>-?[\d.]\S*) [^\d ]\S* \S+"
+    r" (?P<speaker>.+?)( (<?NA>?|-?\d*[.,]\d+)){0,2}",
+    re.IGNORECASE,
+)
+
 # A supervision, timed from the start of its recording, and the recording or the reason why it is missing.
 _Pair = tuple[Record, Record | str]
 
@@ -94,7 +109,7 @@ def _read_kaldi_directory(source: CorpusFiles, folder: str) -> Listing:
     speaker, is left out with a reason. `utt2name` and `spk2name` restore the names that an export replaced. A
     missing `utt2spk` raises an InputError if speakers are needed.
     """
-    names = sorted(file.name for file in locate(folder).iterdir() if not is_junk(file.name))
+    names = sorted(map(name_of, files_in(folder)))
     lines = {
         name: _read_kaldi_table(source, f"{folder}/{name}") for name in names if _KALDI_FILES.fullmatch(name)
     }
@@ -219,7 +234,7 @@ def read_lhotse(source: CorpusFiles, files: list[str]) -> list[Listing]:
         if source.is_folder:
             own = filter_names(own, ".*(recording|supervision).*") or filter_names(own, ".*cuts.*")
         else:
-            own = [*own, *(file for file in _partners(own[0]) if locate(file).is_file())]
+            own = [*own, *(file for file in _partners(own[0]) if stamps([file])[0])]
         source.listings += own
         manifests = {file: [record for _, record in json_records(file, source.encoding)] for file in own}
         if manifests := {file: entries for file, entries in manifests.items() if _is_lhotse(entries)}:
@@ -383,52 +398,106 @@ def read_rttm(source: CorpusFiles, files: list[str]) -> list[Listing]:
 
     A speaker's id is `RECORDING/ID`. The command `group` finds who is in several recordings.
 
-    A take is named `RECORDING-START`, in milliseconds, and has a column `recording`. Its audio is found by
-    the recording's name.
+    A take is named `RECORDING-START`, in milliseconds. It has the columns `recording`, and `overlap`, the
+    seconds that it shares with other turns. Recordings of the same name are told apart by their folders.
     """
+    files = filter_names(files, r".*\.rttm")
+    audio = _audio_by_name(source.nearby_audio) if files else {}
     turns = pd.DataFrame(
-        [turn for file in filter_names(files, r".*\.rttm") for turn in _read_turns(source, file)],
-        columns=["folder", "subset", "recording", "channel", "start", "end", "speaker"],
+        [turn for file in files for turn in _read_turns(source, file, audio)],
+        columns=["folder", "subset", "recording", "path", "channel", "start", "end", "speaker"],
     )
+    is_shared = turns.groupby("recording").path.transform("nunique") > 1
+    in_full = [unzipped(source.relative(path)).rpartition(".")[0] for path in turns.path]
+    turns["recording"] = turns.recording.mask(is_shared, pd.Series(in_full, dtype="str"))
+    # NIST counts channels from 1. A recording whose turns are all on one leaves the choice to the audio.
+    sides = turns.groupby("path").channel
+    first = (sides.transform("min") > 0).astype(int)
+    turns["channel"] = np.where(sides.transform("max") > first, turns.channel - first, -1)
     corpora = []
-    for (folder, subset), own in turns.groupby(["folder", "subset"]):
-        names = text_column(own.recording)
-        # NIST counts channels from 1. A recording whose turns are all on one leaves the choice to the audio.
-        sides = own.groupby("recording").channel
-        first = (sides.transform("min") > 0).astype(int)
+    for (_, subset), own in turns.groupby(["folder", "subset"]):
+        overlap = pd.concat(_overlaps(each) for _, each in own.groupby(["path", "channel"]))[own.index]
         takes = take_frame(
-            {"recording": names},
-            speaker=[f"{name}/{speaker}" for name, speaker in zip(names, own.speaker, strict=True)],
-            path=resolve(names, str(folder), source),
-            name=[f"{name}-{start * 1000:08.0f}" for name, start in zip(names, own.start, strict=True)],
-            channel=np.where(sides.transform("max") > 1 - (first == 0), own.channel - first, -1),
-            start=own.start,
-            end=own.end,
+            {"recording": text_column(own.recording), "overlap": [f"{seconds:.3f}" for seconds in overlap]},
+            speaker=text_column(own.recording + "/" + own.speaker),
+            path=text_column(own.path),
+            name=text_column(
+                own.recording.str.replace("/", "-") + (own.start * 1000).map("-{:08.0f}".format)
+            ),
+            **own[["channel", "start", "end"]],
         )
         corpora.append(Listing("RTTM", source.root, takes, subset=str(subset)))
     return corpora
 
 
-def _read_turns(source: CorpusFiles, file: str) -> list[tuple[str, str, str, int, float, float, str]]:
-    """Return (folder, subset, recording, channel, start, end, speaker) for each turn in an RTTM file.
+def _overlaps(turns: pd.DataFrame) -> pd.Series:
+    """Return, for each turn of one channel, the seconds of it during which another turn goes on."""
+    steps = pd.Series(np.repeat([1, -1], len(turns)), [*turns.start, *turns.end]).groupby(level=0).sum()
+    times = steps.index.to_numpy()
+    overlapped = np.append(0, np.cumsum(np.diff(times) * (steps.cumsum().to_numpy()[:-1] > 1)))
+    start, end = np.interp([turns.start, turns.end], times, overlapped)
+    return pd.Series(end - start, turns.index)
+
+
+def _audio_by_name(audio: pd.Series) -> dict[str, list[str]]:
+    """Return the audio files that each name in an RTTM file may stand for.
+
+    A file is known by its name, with or without its extension. If no file has the name, it may be a name
+    with `_` for its spaces, or the part before the first point, as `m1` is of `m1.Mix-Headset.wav`.
+    """
+    exact = defaultdict(list)
+    loose = defaultdict(list)
+    for path in each(audio):
+        name = tidy(stem(path))
+        for spelling in (name, name_of(path)):
+            exact[spelling].append(path)
+        for spelling in {name.replace(" ", "_"), name.partition(".")[0]}:
+            loose[spelling].append(path)
+    return {**loose, **exact}
+
+
+def _find_recording(
+    source: CorpusFiles, file: str, name: str, audio: dict[str, list[str]], *, is_alone: bool
+) -> tuple[str, str]:
+    """Return the name and path of a recording that an RTTM file names. Of several, the nearest is meant.
+
+    If it `is_alone` in the RTTM file and no audio has its name, such as pyannote's `waveform`, it is the
+    audio that is named as the RTTM file is.
+    """
+    if is_alone and name not in audio and tidy(stem(file)) in audio:
+        name = tidy(stem(file))
+    nearness = {path: shared_start([path.split("/"), file.split("/")]) for path in audio.get(name, [])}
+    nearest = [path for path in nearness if nearness[path] == max(nearness.values())]
+    return name, nearest[0] if len(nearest) == 1 else resolve(text_column([name]), folder_of(file), source)[0]
+
+
+def _read_turns(source: CorpusFiles, file: str, audio: dict[str, list[str]]) -> Iterator[tuple[object, ...]]:
+    """Yield (folder, subset, recording, path, channel, start, end, speaker) for each turn in an RTTM file.
 
     Only `SPEAKER` lines count, and those of zero length or with the speaker `<NA>` are skipped. Times are in
-    seconds, and channels are numbered as in the file. A short line or a negative time raises an InputError.
+    seconds, and channels are numbered as in the file. A malformed line raises an InputError.
     """
-    turns = []
-    subset = subset_of_listing(source.relative(file))
-    for line, row in enumerate(source.text(file).split("\n"), 1):
-        if (cells := row.split())[:1] != ["SPEAKER"]:
-            continue
+    rows = enumerate(map(tidy, source.text(file).split("\n")), 1)
+    turns = {line: _TURN.fullmatch(row) for line, row in rows if re.match(r"(?i)\W*SPEAKER\b", row)}
+    names = {turn["recording"] for turn in turns.values() if turn}
+    recordings = {
+        name: _find_recording(source, file, name, audio, is_alone=len(names) == 1) for name in names
+    }
+    place = folder_of(file), subset_of_listing(source.relative(file))
+    for line, turn in turns.items():
         where = f"{file}, line {line}"
-        if len(cells) < 8:
+        if not turn:
             raise InputError(f"{where}: a turn needs a recording, channel, start, duration and speaker.")
-        start, length = time_of(cells[3], where), time_of(cells[4], where)
+        start, length = time_of(turn["start"], where), time_of(turn["length"], where)
         if start < 0 or length < 0:
-            raise InputError(f"{where}: a turn cannot start at {cells[3]} s and last {cells[4]} s.")
-        if length and cells[7] != "<NA>":
-            channel = int(cells[2]) if cells[2].isdecimal() else 1
-            turns.append(
-                (folder_of(file), subset, cells[1], channel, start, round(start + length, 9), tidy(cells[7]))
+            raise InputError(f"{where}: a turn cannot start at {start:g} s and last {length:g} s.")
+        if length and turn["speaker"] != "<NA>":
+            channel = int(turn["channel"]) if turn["channel"].isdecimal() else 1
+            yield (
+                *place,
+                *recordings[turn["recording"]],
+                channel,
+                start,
+                round(start + length, 9),
+                turn["speaker"],
             )
-    return turns

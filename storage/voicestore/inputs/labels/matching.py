@@ -11,7 +11,7 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import is_junk, walk
+from voicestore.files import files_and_members, is_junk
 from voicestore.ids import key, tidy
 from voicestore.inputs import audio
 from voicestore.inputs.corpus.listing import Listing, stem
@@ -80,7 +80,7 @@ def label_files(folder: UPath | None, roots: UPath | Iterable[UPath], takes: pd.
     suffixes = SINGLE_SUFFIXES + COLLECTION_SUFFIXES
     if folder is not None:
         place = posix_path(folder)
-        files = [place] if folder.is_file() else [f"{place}/{name}" for name in walk(folder)]
+        files = [f"{place}/{name}" for name in sorted(files_and_members(place))] or [place] * folder.is_file()
         if not (files := [audio.path_of(file) for file in files if file.lower().endswith(suffixes)]):
             raise InputError(f"--labels {folder}: no label files found ({', '.join(suffixes)}).")
         return files
