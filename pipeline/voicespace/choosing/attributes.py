@@ -68,7 +68,7 @@ def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:
         low = max(low, int(least or 0))
         high = min(highs, default=None)
         if high is not None and low > high:
-            raise InputError(f"--quota {column}={value}: no list has at least {low} and at most {high}.")
+            raise InputError(f"--quota {column}={value}: no selection has at least {low} and at most {high}.")
         quotas[column][value] = low, high
     return quotas
 

@@ -208,13 +208,13 @@ class SelectOptions(ChoosingOptions):
         from the kept selection.
         """
         if self.length and self.budget is not None:
-            raise InputError("A list has a length of audio or a --budget, not both. Give -n a count.")
+            raise InputError("A selection has a length of audio or a --budget, not both. Give -n a count.")
         if self.budget is not None and self.cost is None and (self.keep is None or self.reset):
             raise InputError("--budget needs --cost, the column that says what each speaker costs.")
         if self.afresh and self.keep is not None:
             raise InputError("--afresh and --keep contradict each other. Give one.")
         if self.max_changes is not None and self.keep is None:
-            raise InputError("--max-changes needs --keep, the list that may change.")
+            raise InputError("--max-changes needs --keep, the selection that may change.")
         goal = self.chosen_goal
         unfit = [name for name in self.method if name not in GOALS[goal].methods]
         if unfit and (self.goal or self.keep is None or self.reset):

@@ -96,7 +96,7 @@ class Rules:
         if not self.sizes(n):
             size = (n, None) if n else (len(self.table), 1)
             raise conflict(
-                f"list of {n}" if n else "list",
+                f"selection of {n}" if n else "selection",
                 self._by_rule(*size),
                 lambda rules: _combine(self._unconstrained(*size), rules).can_be_met,
             )
@@ -128,8 +128,8 @@ class Rules:
         slots = min(size_before, n or size_before)
         if max_changes is not None and slots - most > max_changes:
             raise InputError(
-                f"--max-changes is {max_changes}, but the constraints need {slots - most} of the kept list "
-                "to be replaced. Allow as many."
+                f"--max-changes is {max_changes}, but the constraints need {slots - most} of the kept "
+                "selection to be replaced. Allow as many."
             )
         return replace(self, least_kept=most if max_changes is None else max(0, slots - max_changes))
 
@@ -173,7 +173,7 @@ class Rules:
         rules |= {words: replace(free, allowed=~mask) for words, mask in barred.items()}
         columns = {
             f"matching {name}": proportional(codes, n, self.population, fewest)
-            for name, codes in self._matched.items()
+            for name, codes in self.matched_groups.items()
         }
         columns |= self._fixed_columns
         rules |= {words: replace(free, columns=(column,)) for words, column in columns.items()}
@@ -182,7 +182,7 @@ class Rules:
             rules[words] = replace(free, budget=self.budget)
         if self.kept is not None and self.least_kept:
             staying = self.kept & open_to
-            rules[f"keeping {self.least_kept} of the earlier list"] = (
+            rules[f"keeping {self.least_kept} of the earlier selection"] = (
                 replace(free, required=staying)
                 if staying.sum() == self.least_kept
                 else replace(free, columns=(quota(self.kept, self.least_kept, None),))
@@ -202,7 +202,7 @@ class Rules:
         return np.isin(np.arange(len(open_to)), thin[np.argsort(self.data[thin], kind="stable")][:spare])
 
     @cached_property
-    def _matched(self) -> dict[str, Integers]:
+    def matched_groups(self) -> dict[str, Integers]:
         """Each speaker's group number, for each matched column."""
         return {name: group_codes(self.table[name], edges)[0] for name, edges in self.match.items()}
 
@@ -220,7 +220,7 @@ def conflict(what: str, rules: Mapping[str, Rule], can_be_met: Callable[[list[Ru
     """Return an error that names a minimal set of the rules that cannot be met together.
 
     `rules` are keyed by their descriptions, and `can_be_met` tests a list of them. `what` is the thing
-    sought, such as "list of 20". The error is not raised.
+    sought, such as "selection of 20". The error is not raised.
     """
     needed = dict(rules)
     for words in rules:

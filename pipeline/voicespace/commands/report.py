@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from voicespace.engine import cluster
 from voicespace.engine.building import batches
 from voicespace.engine.options import Force, Location, Options, WorkspaceFolder, command, option
 from voicespace.reading import speakers_with_panels
-from voicespace.reporting.base import kinds
+from voicespace.reporting.base import Excerpt, kinds
 from voicespace.reporting.figures import sample
 from voicespace.reporting.page import MOST_QUESTIONS, Contents, render
 from voicestore.errors import InputError, tally
@@ -35,7 +36,8 @@ from voicestore.inputs.audio import BadAudio, Clip, small_mp3
 from voicestore.outputs.withdrawing import write_clips
 from voicestore.outputs.writer import Writer
 from voicestore.store.datasets import concat_sizes
-from voicestore.store.results import Result
+from voicestore.store.decisions import QUALITY
+from voicestore.store.results import Result, digest
 from voicestore.store.utterances import FrameReader
 from voicestore.store.workspace import Workspace
 
@@ -104,7 +106,7 @@ def report(options: ReportOptions) -> str:
 
     folder = page.with_name(f"{page.stem}-clips")
     writer.remember(page)
-    write_clips(folder, [] if options.embed_audio else list(contents.sounds()))
+    write_clips(folder, [] if options.embed_audio else contents.sounds)
     writer.write(page, render(contents, None if options.embed_audio else folder.name).encode())
     for file, frame in tables.items():
         writer.write_table(file, frame)
@@ -119,7 +121,8 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
     A split or selection is shown even if it is out of date. Selections that differ only in size are joined
     into a curve. Raises `InputError` if there is nothing to show.
     """
-    contents = Contents(workspace.root.name)
+    decided_at = workspace.decisions.standing(QUALITY).groupby("speaker").saved.max().to_dict()
+    contents = Contents(workspace.root.name, digest(str(workspace.root)), decided_at)
     results = {}
     choices = {name: Standing(workspace, name, corpus) for name in standing_names(workspace)}
     for name in dict.fromkeys([*workspace.names(), *choices]):
@@ -157,9 +160,8 @@ def _gather(workspace: Workspace, corpus: Corpus | None) -> tuple[Contents, dict
         if corpus or not workspace.pointed("features"):
             contents.speakers = speakers_with_panels(workspace, corpus)
     ids = contents.speakers.index
-    kept = (*contents.results.values(), *contents.changed.values())
-    for shown in (each for kind in kept for each in kind if "speaker" in each.indexes):
-        ids = ids.union(shown.indexes["speaker"])
+    for shown in chain(*contents.results.values(), *contents.changed.values()):
+        ids = ids.union(shown.indexes.get("speaker", ids))
     contents.speakers = contents.speakers.reindex(ids)
     selections = contents.results.get("selection", [])
     by_size = {
@@ -181,12 +183,11 @@ def _withhold_columns(
     values are also removed from the results' groups, options and notices, and from the provenance. The
     headers are recorded in `contents.withheld`.
     """
-    results = [result for of_kind in contents.results.values() for result in of_kind]
-    tables = list(results)
+    tables = [result for _, result in contents.with_kinds()]
     with suppress(InputError):  # A table that is out of date is not shown.
         if (table := speaker_table(workspace)) is not None:
             tables.insert(0, table)
-    choices = [result for result in results if kinds()[result.attrs["kind"]].members]
+    choices = [result for kind, result in contents.with_kinds() if kind.members]
     contents.withheld = withheld_columns(corpus, tables, choices, named)
     headers = [pair for table in tables for pair in speaker_headers(table).items()]
     stored = {name for name, header in headers if header in contents.withheld}
@@ -263,14 +264,16 @@ def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result])
     table = corpus.takes
     contents.voices = _choose_takes_to_play(table, contents)
     asked = (question for each in contents.questions.values() for question in each.asked[:MOST_QUESTIONS])
-    wanted = sorted({*contents.voices.values(), *(k for each in asked for _, k in each.takes if k >= 0)})
+    parts = [*contents.voices.values(), *(part for each in asked for _, part in each.takes if part != -1)]
+    positions = {part: part.take if isinstance(part, Excerpt) else part for part in parts}
+    wanted = table.loc[list(positions.values())].assign(part=pd.Index(positions, tupleize_cols=False))
     calls = [
-        partial(_excerpts, corpus.features, takes, corpus.clips(takes))
-        for takes in batches(table.loc[wanted], 40)
+        partial(_encode_clips, corpus.features, takes, corpus.clips(takes))
+        for takes in batches(wanted.sort_index(kind="stable"), 40)
     ]
     # On threads, since a report is also written where the cluster has gone.
     made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
-    contents.clips = {k: made[k] for k in wanted if isinstance(made[k], bytes)}
+    contents.clips = {part: made[part] for part in positions if isinstance(made[part], bytes)}
     if failures := [str(clip) for clip in made.values() if isinstance(clip, BadAudio)]:
         contents.omissions.append(
             f"Some clips are left out, since their audio is out of reach: {tally(failures)}."
@@ -283,21 +286,22 @@ def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result])
             contents.omissions.append(f"No example of {name} is played: {error}")
 
 
-def _excerpts(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int, Any]:
-    """Return, by take position, the first seconds of speech as MP3, or the `BadAudio` if it is unreadable.
+def _encode_clips(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> dict[int | Excerpt, Any]:
+    """Return the MP3 of each take's `part`, or the `BadAudio` if the take is unreadable.
 
-    An excerpt starts just before the speech, and lasts up to `_CLIP_SECONDS`.
+    A part that is not an `Excerpt` starts just before the speech, and lasts up to `_CLIP_SECONDS`.
     """
     is_speech = FrameReader(features, "is_speech")
-    cuts = [
-        _cut(clip, frames, speech_span(is_speech(start, frames)).start - 10, _CLIP_SECONDS)
-        for clip, start, frames in zip(clips, takes.first_frame, takes.frames, strict=True)
-    ]
+    cuts = []
+    for clip, part, first, frames in zip(clips, takes.part, takes.first_frame, takes.frames, strict=True):
+        if isinstance(part, Excerpt):
+            cuts.append(_cut(clip, frames, part.start, part.end - part.start))
+        else:
+            start = max(speech_span(is_speech(first, frames)).start - 10, 0) / FRAME_RATE
+            cuts.append(_cut(clip, frames, start, _CLIP_SECONDS))
     return {
-        int(takes.index[k]): recording
-        if isinstance(recording, BadAudio)
-        else small_mp3(recording.samples, _RATE)
-        for k, recording in read_clips(cuts, _RATE)
+        takes.part.iloc[k]: sound if isinstance(sound, BadAudio) else small_mp3(sound.samples, _RATE)
+        for k, sound in read_clips(cuts, _RATE)
     }
 
 
@@ -367,10 +371,10 @@ def _conversion_example(model: Result, corpus: Corpus) -> dict[str, bytes]:
     return {caption: small_mp3(samples, _RATE) for caption, samples in sounds.items()}
 
 
-def _cut(clip: Clip, frames: int, first_frame: int, seconds: float) -> Clip:
-    """Return the part of a clip that starts at `first_frame` and lasts up to `seconds`.
+def _cut(clip: Clip, frames: int, offset: float, seconds: float) -> Clip:
+    """Return the part of a clip that starts `offset` seconds into it and lasts up to `seconds`.
 
     `frames` is the length of the whole clip.
     """
-    start = clip.start + max(first_frame, 0) / FRAME_RATE
+    start = clip.start + offset
     return replace(clip, start=start, end=min(start + seconds, clip.start + (frames + 2) / FRAME_RATE))

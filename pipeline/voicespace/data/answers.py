@@ -261,7 +261,8 @@ class AnswerLoader:
             "action": row.action,
             "why": row.why,
             "table": self._source,
-            "saved": self.table.saved,
+            # A browser's clock may be ahead, but no answer is newer than its file.
+            "saved": min(row.answered or self.table.saved, self.table.saved),
         }
         stands = self._standing.get(subject.key_for(question))
         if stands is None and verdict == "merge":
@@ -272,7 +273,7 @@ class AnswerLoader:
         if stands and _says_the_same(entry, stands):
             return None
         if stands and not self._may_override(row, entry, stands):
-            if row.apply != row.decided:
+            if row.answered or row.apply != row.decided:
                 remark = (
                     "A later decision stands, and was not undone by {}. To change it, answer in a new table."
                 )
@@ -296,13 +297,13 @@ class AnswerLoader:
     def _may_override(self, row: Correction, entry: Row, stands: Row) -> bool:
         """Return whether an answer may replace the standing decision that it contradicts, by being newer.
 
-        A table that was saved before the decision never may. The decision's own table otherwise always may.
-        Another table may not if it only shows what was decided when it was written, or is a copy that repeats
-        an overridden answer.
+        An answer that is older than the decision never may. Otherwise the decision's own table always may, as
+        may an answer whose time the report recorded. Another table may not if it only shows what was decided
+        when it was written, or is a copy that repeats an overridden answer.
         """
-        if self.table.saved < stands["saved"]:
+        if entry["saved"] < stands["saved"]:
             return False
-        if self._source == stands["table"]:
+        if self._source == stands["table"] or row.answered:
             return True
         if row.apply == row.decided:
             return False

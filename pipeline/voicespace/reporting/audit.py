@@ -94,15 +94,10 @@ def overlaps(leaks: xr.Dataset) -> Table:
 
 def skews(leaks: xr.Dataset) -> Table:
     """Return a table of each panel's distance from the pool, beside that of random splits."""
-    rows = leaks[["skew", "random_skew", "skew_chance"]].to_dataframe(["panel_name", "aspect"]).reset_index()
-    columns = {
-        "panel": rows.panel_name,
-        "in": rows.aspect,
-        "distance": rows["skew"],
-        "of random splits": rows.random_skew,
-        "share of them as far": rows.skew_chance,
-    }
-    return Table("skews", marked("Each panel's distance from the pool", leaks), frame_of(columns), digits=3)
+    headers = {"skew": "distance", "random_skew": "of random splits", "skew_chance": "share of them as far"}
+    rows = leaks[list(headers)].to_dataframe(["panel_name", "aspect"]).rename_axis(["panel", "in"])
+    frame = rows.reset_index().rename(columns=headers)
+    return Table("skews", marked("Each panel's distance from the pool", leaks), frame, digits=3)
 
 
 def audit(result: xr.Dataset) -> Summary:
@@ -142,13 +137,9 @@ def _leaks(result: xr.Dataset) -> Summary:
     nouns = {"speaker": "speaker", "twin": "person", "copy": "recording", "text": "text"}
     titles = {"twin": "Under two ids", "copy": "Copied"}
     opening = marked(f"The split by {result.split_column.item()}", result)
-    is_leaky = bool(touched.loc["any"].max())
-    tested = [name for name in touched if name.casefold().startswith(("test", "eval"))] or list(touched)
-    worst = (
-        touched.loc["any", tested].idxmax()
-        if touched.loc["any", tested].max()
-        else touched.loc["any"].idxmax()
-    )
+    leaking = touched.loc["any"]
+    tested = leaking[leaking.index.str.casefold().str.startswith(("test", "eval"))]
+    worst = (tested if tested.any() else leaking).idxmax()
     # The results of earlier releases lack this variable.
     not_people = result.not_people.item() if "not_people" in result else ""
     verdict = "is clean: no person or recording was found in two panels."
@@ -156,9 +147,9 @@ def _leaks(result: xr.Dataset) -> Summary:
     if not_people:
         verdict = f"cannot be trusted, because its ids are not people. {not_people}"
         next_step = "ingest the corpus again with an id for each person"
-    elif is_leaky:
+    elif leaking.any():
         verdict = (
-            f"leaks: {100 * touched.loc['any', worst]:.3g}% of the takes of {worst} share a person or "
+            f"leaks: {100 * leaking[worst]:.3g}% of the takes of {worst} share a person or "
             "a recording with another panel."
         )
         next_step = NEXT_JOB
@@ -187,7 +178,7 @@ def _leaks(result: xr.Dataset) -> Summary:
         next_step,
         [listed, skews(result)],
         {"leaks": listed.frame.to_dict("records"), "touched": touched.to_dict()},
-        LEAKY if is_leaky or not_people else 0,
+        LEAKY if leaking.any() or not_people else 0,
     )
 
 
@@ -263,30 +254,23 @@ def _count_of(count: int, noun: str) -> str:
 
 def _questions(result: xr.Dataset) -> Questions:
     """Return a question for the report for each suspect that has rows in the table of corrections."""
-    then = "voicespace decide WORKSPACE corrections.csv"
     if "row_list" not in result:
         # An earlier release kept no such table.
-        return Questions(Table("corrections", "", pd.DataFrame()), "apply", [], then)
+        return Questions(Table("corrections", "", pd.DataFrame()), pd.DataFrame(), [])
     rows = table_of(result, "row")
     lists = {name: table_of(result, name) for name in LISTS}
-    asked = []
-    by_suspect = rows[rows.list != ""].reset_index().groupby(["list", "entry"], sort=False)["index"]
-    key: Any
-    for key, own in by_suspect:
-        name, entry = key
-        asked.append(
-            Question(
-                own.tolist(), *_describe_suspect(name, lists[name].iloc[entry], rows.action[own.iloc[0]])
-            )
-        )
-    return Questions(corrections_table(result), "apply", asked, then)
+    by_suspect: Any = rows.groupby(["list", "entry"], sort=False)
+    asked = [
+        _describe_suspect(name, lists[name].iloc[entry], own) for (name, entry), own in by_suspect if name
+    ]
+    table = corrections_table(result)
+    return Questions(table, table.frame, asked)
 
 
-def _describe_suspect(name: str, one: pd.Series, action: str) -> tuple[str, str, list[tuple[str, int]]]:
-    """Return for one suspect the finding in words, the suggested action, and the captioned takes to play.
+def _describe_suspect(name: str, one: pd.Series, rows: pd.DataFrame) -> Question:
+    """Return the question about one suspect, who has the row `one` in the list `name`.
 
-    `name` is the suspect's list, and `one` is its row. `action` matters only for a stray, which is moved or
-    dropped. Each take is a caption and a position in `features`.
+    `rows` are the suspect's rows of the table of corrections.
     """
     may = "is probably" if one.flagged else "may be"
     if name == "twin":
@@ -297,7 +281,7 @@ def _describe_suspect(name: str, one: pd.Series, action: str) -> tuple[str, str,
         takes = [one.utterance, one.other_utterance]
     elif name == "stray":
         what = f"{one['take']} {may} not by {one.speaker}, and is most like {one.sounds_like}"
-        action = f"move it to {one.sounds_like}" if action == "move" else "drop it"
+        action = f"move it to {one.sounds_like}" if rows.action.iloc[0] == "move" else "drop it"
         captions = ["This take", one.speaker, one.sounds_like]
         takes = [one.utterance, one.own_utterance, one.match_utterance]
     elif name == "mixed":
@@ -310,7 +294,7 @@ def _describe_suspect(name: str, one: pd.Series, action: str) -> tuple[str, str,
         action = "drop the copy"
         captions = ["Copy", "Original"]
         takes = [one.utterance, one.of_utterance]
-    return what, action, list(zip(captions, map(int, takes), strict=True))
+    return Question(rows.index.tolist(), what, action, list(zip(captions, map(int, takes), strict=True)))
 
 
 KINDS = [Kind("leaks", "Leaks", place=44), Kind("audit", "Audit", place=45, questions=_questions)]

@@ -33,7 +33,7 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         """Whether each displayed column is numeric."""
-        return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self.shown(1).columns]
+        return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self.shown(1)]
 
     def _text(self, cell: Any) -> str:
         """Format one cell: a float to the table's digits, or a dash if it is not finite."""
@@ -81,6 +81,14 @@ class Summary:
     status: int = 0
 
 
+class Excerpt(NamedTuple):
+    """A part of a take to play: the take's position in `features`, and times in seconds from its start."""
+
+    take: int
+    start: float
+    end: float
+
+
 class Question(NamedTuple):
     """Something for a person to listen to and decide.
 
@@ -88,29 +96,27 @@ class Question(NamedTuple):
         rows: The positions of the table's rows that the answer goes into.
         what: What is suspected, and of whom. Speakers' ids in it lead to their cards.
         action: What the answer "yes" does.
-        takes: The takes to listen to: each take's caption, and its position in `features`.
+        takes: What to listen to, with captions. A take's position in `features` means its first words.
     """
 
     rows: Sequence[int]
     what: str
     action: str
-    takes: Sequence[tuple[str, int]]
+    takes: Sequence[tuple[str, int | Excerpt]]
 
 
 class Questions(NamedTuple):
-    """A table that a person answers with yes, no or maybe, and that a command then reads.
+    """The questions of a result, which a person answers with yes, no or maybe.
 
     Attributes:
-        table: The same table that the command writes and reads.
-        answer: Its column for the answers.
+        table: The table that the command writes.
+        corrections: The same rows, under the headers of a table of corrections.
         asked: The questions, the most urgent first.
-        then: The command that applies the saved file, which is named for the table.
     """
 
     table: Table
-    answer: str
+    corrections: pd.DataFrame
     asked: Sequence[Question]
-    then: str
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,22 @@
 """The tables and summary of `check`."""
 
 import shlex
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from voicespace.reporting.base import NEXT_JOB, Kind, Question, Questions, Summary, Table, frame_of, marked
+from voicespace.reporting.base import (
+    NEXT_JOB,
+    Excerpt,
+    Kind,
+    Question,
+    Questions,
+    Summary,
+    Table,
+    frame_of,
+    marked,
+)
 from voicestore.errors import some, tally
 
 # The column in which a person answers whether a take is to be recorded again.
@@ -15,6 +24,8 @@ ANSWER = "retake"
 _SHOWN = ("speaker", "prompt", "text", "reason", "file", "start", "new", "decided", "id")
 HEADERS = (ANSWER, "suggestion", *_SHOWN)
 _EXAMPLES = 6
+# In seconds.
+_LONGEST_CLIP = 20
 
 
 def rows_of(result: xr.Dataset) -> pd.DataFrame:
@@ -132,16 +143,21 @@ def check(result: xr.Dataset) -> Summary:
 
 
 def _questions(result: xr.Dataset) -> Questions:
-    """Return a question for the report for each listed take that has audio, the new ones first."""
+    """Return a question for the report for each row of the table, the undecided and new rows first."""
     rows = rows_of(result)
     asked = []
     row: Any
-    for row in rows[rows.utterance >= 0].sort_values("new", ascending=False, kind="stable").itertuples():
-        takes = [("This take", row.utterance), *[("A good take", row.model)] * (row.model >= 0)]
-        what = f"{row.file}, of {row.speaker}" + f', should say "{row.text}"' * bool(row.text)
-        asked.append(Question([row.Index], f"{what}. Found: {row.reason}", "record it again", takes))
-    table = replace(retake_table(result), title="")
-    return Questions(table, ANSWER, asked, "voicespace decide WORKSPACE retakes.csv")
+    for row in rows.sort_values(["decided", "new"], ascending=[True, False], kind="stable").itertuples():
+        whole = {"This take": row.utterance, "A good take": row.model}
+        takes = [(caption, Excerpt(take, 0, _LONGEST_CLIP)) for caption, take in whole.items() if take >= 0]
+        what = f"{row.file or row.prompt or 'A take'}, of {row.speaker}"
+        what += f', should say "{row.text}"' * bool(row.text)
+        action = "record it again" if row.file else "record it"
+        asked.append(Question([row.Index], f"{what}. Found: {row.reason}", action, takes))
+    table = retake_table(result)
+    corrections = table.frame.rename(columns={"file": "path", "reason": "why"})
+    prompts = rows.prompt.where(rows.prompt != "", rows.text)
+    return Questions(table, corrections.assign(action="retake", prompt=prompts), asked)
 
 
 KINDS = [Kind("check", "Retakes", place=42, questions=_questions)]

@@ -4,7 +4,6 @@ import os
 import shlex
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ import xarray as xr
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.conversion.scores import margin
-from voicespace.reporting.base import Kind, Summary, Table, frame_of, marked
+from voicespace.reporting.base import Kind, Summary, Table, marked
 from voicestore.errors import some
 
 INTERVALS = (
@@ -32,6 +31,8 @@ SCORES = {
 _LITTLE_SPEECH_SECONDS = 60
 # With fewer other speakers, a stranger is nearer than the nearest of them more often than one time in six.
 _FEW_OTHERS = 5
+# With fewer sentences, the spread of the scores is too uncertain to judge a conversion by.
+_FEW_SENTENCES = 5
 # In percent of the characters.
 _MANY_ERRORS = 30
 _MANY_MORE_ERRORS = 10
@@ -132,10 +133,9 @@ def _interval(values: Floats, digits: int, sign: str = "") -> str:
     return f"{shown} ± {half:.{digits}f}" if np.isfinite(half) else shown
 
 
-def experiment_table(result: xr.Dataset) -> Iterator[Table]:
-    """Yield the svqTree paper's Tables 1 to 4 if the run has its pairings, then tables of all pairings."""
-    yield from paper_tables(result)
-    yield from pairing_tables(result)
+def experiment_table(result: xr.Dataset) -> list[Table]:
+    """Return the svqTree paper's Tables 1 to 4 if the run has its pairings, then tables of all pairings."""
+    return [*paper_tables(result), *pairing_tables(result)]
 
 
 def has_paper_pairings(result: xr.Dataset) -> bool:
@@ -150,7 +150,7 @@ def paper_tables(result: xr.Dataset) -> Iterator[Table]:
         yield Table(
             "table-1",
             marked("Table 1. Accumulated distance", result),
-            _means(paper.accumulated_distance, "subset"),
+            _means(paper.accumulated_distance),
             0,
         )
         against = {"dtw": "DTW", "svqtree_t": "svqTreeT", "both": "both"}
@@ -159,7 +159,7 @@ def paper_tables(result: xr.Dataset) -> Iterator[Table]:
             yield Table(
                 f"table-{number}",
                 title,
-                _means(paper.conversion_error.sel(normalisation=normalisation), "components"),
+                _means(paper.conversion_error.sel(normalisation=normalisation)),
                 3,
             )
 
@@ -171,15 +171,13 @@ def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
     second table.
     """
     measure = "MCD in dB" if result.distortion.attrs["units"] == "dB" else "Distortion"
-    yield Table(
-        "distortion", marked(f"{measure}, by components", result), _means(result.distortion, "components"), 3
-    )
+    yield Table("distortion", marked(f"{measure}, by components", result), _means(result.distortion), 3)
     baseline = next(
         (name for name in ("dtw_iterated", "dtw") if name in result.pairing), result.pairing.values[-1]
     )
     if result.sizes["pairing"] > 1:
         others = result.sel(baseline=baseline).drop_sel(pairing=baseline)
-        frame = _with_margins(others.difference, others.difference_margin.values, "components")
+        frame = _with_margins(others.difference, others.difference_margin.values)
         yield Table("differences", marked(f"{measure}: paired difference from {baseline}", result), frame, 3)
 
 
@@ -196,18 +194,18 @@ def tree_summary(result: xr.Dataset) -> str:
     )
 
 
-def _means(values: xr.DataArray, across: str) -> pd.DataFrame:
-    """Return each pairing's mean over the splits and its margin, with columns along `across`."""
-    values = values.transpose("split", "pairing", across)
-    return _with_margins(values.mean("split", skipna=False), margin(values.values), across)
+def _means(values: xr.DataArray) -> pd.DataFrame:
+    """Return each pairing's mean over the splits and its margin, with columns along the third dimension."""
+    values = values.transpose("split", "pairing", ...)
+    return _with_margins(values.mean("split", skipna=False), margin(values.values))
 
 
-def _with_margins(means: xr.DataArray, margins: Any, across: str) -> pd.DataFrame:
-    """Return a row for each pairing, with a mean and a `±` column for each label along `across`."""
-    columns: dict[str, Any] = {"pairing": means.pairing}
-    for k, label in enumerate(means[across].values):
+def _with_margins(means: xr.DataArray, margins: Floats) -> pd.DataFrame:
+    """Return a row for each pairing, with a mean and a `±` column for each label of the second dimension."""
+    columns = {"pairing": means.pairing.values}
+    for k, label in enumerate(means[means.dims[1]].values):
         columns |= {f"{label}": means.values[:, k], f"{label} ±": margins[:, k]}
-    return frame_of(columns)
+    return pd.DataFrame(columns)
 
 
 def experiment(result: xr.Dataset) -> Summary:
@@ -243,7 +241,7 @@ def experiment(result: xr.Dataset) -> Summary:
         data={
             "best": ranked.index[0],
             "components": means.components.values,
-            "distortion": _by(means, "pairing"),
+            "distortion": means.transpose(..., "pairing").to_pandas().to_dict("list"),
         },
     )
 
@@ -256,15 +254,16 @@ def train(model: xr.Dataset) -> Summary:
     asked = model.attrs["options"]
     path = model.attrs["path"]
     seconds = model.attrs["target_seconds"]
+    duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
     source, target, held_out = asked["source"], asked["target"], asked["hold_out"]
     how = [
-        *([f"size {model.sizes['component']}"] if "component" in model.sizes else []),
-        *([f"{model.attrs['pairing']} pairs"] if model.attrs["pairing"] else []),
-        *([model.attrs["encoder"]["name"]] if model.attrs["encoder"] else []),
+        "component" in model.sizes and f"size {model.sizes['component']}",
+        model.attrs["pairing"] and f"{model.attrs['pairing']} pairs",
+        model.attrs["encoder"] and model.attrs["encoder"]["name"],
     ]
     answer = [
         marked(f"Trained a model that turns {source or 'any voice'} into {target}", model),
-        f"{model.attrs['backend']} ({', '.join(how)}), from {_duration(seconds)} of {target}'s speech",
+        f"{model.attrs['backend']} ({some(filter(None, how))}), from {duration} of {target}'s speech",
         *([f"Held out: {some(held_out, 3)}"] if held_out else []),
         f"{model.attrs['name']}: {path}",
     ]
@@ -296,21 +295,26 @@ def evaluate(result: xr.Dataset) -> Summary:
     """Summarise `evaluate`: say whether converted speech is nearer the target than other people are.
 
     A system is nearer if its lead in similarity over the nearest other person exceeds the lead's 95% margin.
-    The summary warns of too few other speakers, an uncertain lead, unvoiced readings, and a high character
-    error.
+    The first line says if there are too few sentences to judge. The summary warns of too few other speakers,
+    unvoiced readings, and a high character error.
     """
     target = result.attrs["options"]["target"]
     systems = systems_of(result)
-    verdicts = {system: _is_like_target(result, system) for system in systems}
-    means = {name: {str(row.system.item()): _mean(row) for row in result[name]} for name in SCORES}
-    similarity, errors = (
-        {system: own["mean"] for system, own in means[name].items()}
-        for name in ("similarity", "character_error")
-    )
+    leads = {each: _mean(result.similarity.sel(system=each) - result.others_similarity) for each in systems}
+    verdicts = {
+        system: bool(result.attrs["others"]) and lead["mean"] > lead["margin"]
+        for system, lead in leads.items()
+    }
+    means = {name: {row.system.item(): _mean(row) for row in result[name]} for name in SCORES}
+    similarity = {system: own["mean"] for system, own in means["similarity"].items()}
+    errors = {system: own["mean"] for system, own in means["character_error"].items()}
     best = max(systems, key=similarity.__getitem__)
     alone = len(systems) == 1
     nearer = f"nearer to {target} than other people do"
-    if not result.attrs["others"]:
+    lead = leads[best]
+    is_uncertain = result.attrs["others"] and 0 < lead["mean"] <= lead["margin"]
+    count = result.sizes["prompt"]
+    if not result.attrs["others"] or count < _FEW_SENTENCES:
         claim = f"Whether conversion comes {nearer} is not known"
     elif passed := [system for system in systems if verdicts[system]]:
         claim = f"Conversion comes {nearer}" if alone else f"Conversion by {some(passed)} comes {nearer}"
@@ -318,6 +322,8 @@ def evaluate(result: xr.Dataset) -> Summary:
         claim = f"Conversion is not shown to come {nearer}"
     score = f"{similarity[best]:.2f}" + ("" if alone else f" for {best}")
     headline = f"{claim}: similarity {score}, from {similarity['source']:.2f} unconverted"
+    if is_uncertain or count < _FEW_SENTENCES:
+        headline += f". There are too few sentences to judge: {count}"
     answer = [marked(headline, result), *_baselines(result)]
     if alone and np.isfinite(wrong := errors[best]):
         answer.append(
@@ -331,8 +337,7 @@ def evaluate(result: xr.Dataset) -> Summary:
             f"There are too few other speakers to tell how near a stranger can be to {target}. "
             "Ingest more speakers who read these prompts."
         )
-    lead = _lead(result, best)
-    if result.attrs["others"] and not verdicts[best] and 0 < lead["mean"] <= lead["margin"]:
+    if is_uncertain:
         attention.append(
             f"The lead over the nearest other person is {lead['mean']:.2f} ± {lead['margin']:.2f}. "
             "More sentences would tell whether it is real."
@@ -367,17 +372,6 @@ def evaluate(result: xr.Dataset) -> Summary:
     )
 
 
-def _is_like_target(result: xr.Dataset, system: str) -> bool:
-    """Return whether a system's similarity exceeds the nearest other person's, beyond its 95% margin."""
-    lead = _lead(result, system)
-    return bool(result.attrs["others"] and lead["mean"] > lead["margin"])
-
-
-def _lead(result: xr.Dataset, system: str) -> dict[str, float]:
-    """Return the mean and margin by which a system's similarity exceeds the nearest other person's."""
-    return _mean(result.similarity.sel(system=system) - result.others_similarity)
-
-
 def _baselines(result: xr.Dataset) -> list[str]:
     """Return a line with two baselines of similarity: the nearest stranger and the target's own takes.
 
@@ -396,25 +390,9 @@ def _mean(values: xr.DataArray) -> dict[str, float]:
     return dict(zip(("mean", "margin"), mean_and_margin(values.values), strict=True))
 
 
-def _by(values: xr.DataArray, dim: str) -> dict[str, list[float]]:
-    """Return an array as a dict from each label along `dim` to its values."""
-    return dict(zip(values[dim].values, values.transpose(dim, ...).values.tolist(), strict=True))
-
-
 def _command(start: str, *words: str) -> str:
     """Return a voicespace command line, with `words` quoted for a shell."""
     return f"voicespace {start} {shlex.join(words)}"
-
-
-def _duration(seconds: float) -> str:
-    """Format seconds as "45 s", or from two minutes on as "3 minutes"."""
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
-
-
-def _model_headline(model: xr.Dataset) -> str:
-    """Return a sentence that names a model's source and target voices."""
-    asked = model.attrs["options"]
-    return f"A model turns {asked['source'] or 'any voice'} into {asked['target']}."
 
 
 KINDS = [
@@ -424,7 +402,6 @@ KINDS = [
         "Conversion models",
         place=71,
         template="models.html",
-        headline=_model_headline,
         tables=lambda model: [],
     ),
     Kind("experiment", "Experiments", place=72, template="experiments.html", tables=experiment_table),

@@ -10,6 +10,7 @@ from voicestore.errors import some
 
 _MOST_FINDINGS = 8
 _MOST_NAMED = 5
+_MOST_IN_HEADLINE = 3
 
 
 def diagnose(result: xr.Dataset) -> Summary:
@@ -33,24 +34,32 @@ def diagnose(result: xr.Dataset) -> Summary:
         f"{options['better'].capitalize()} is better."
     )
     answer: list[str | Table]
+    waiting = unscored(result)
+    details = [_table("groups", "Every group", groups, digits), waiting]
     if len(found):
+        top = shown.head(_MOST_IN_HEADLINE)
+        worst = (
+            f"{name}, at {mean:.{digits}f} against {others:.{digits}f} for the rest"
+            for name, mean, others in zip(_describe(top), top["mean"], top.others, strict=True)
+        )
         answer = [
-            f"The model does significantly worse in {len(found)} of the {len(groups) - 1} groups tested. "
+            f"The model does significantly worse for {'; '.join(worst)}.",
+            f"It does so in {len(found)} of the {len(groups) - 1} groups tested. "
             "Groups overlap, so several may have one cause.",
             overall,
             _table("findings", "", shown.head(_MOST_FINDINGS), digits),
         ]
+        details.append(_table("findings", "Every finding", found, digits))
     else:
         answer = [
             f"The model is not significantly worse in any of the {len(groups) - 1} groups tested.",
             overall,
         ]
-    waiting = unscored(result)
     return Summary(
         [*answer, *_voices(result, groups, waiting)],
         [],
         "voicespace report WORKSPACE",
-        [_table("groups", "Every group", groups, digits), waiting],
+        details,
         {
             "name": result.attrs["name"],
             **{name: groups[name].iloc[0] for name in ("mean", "low", "high")},
@@ -79,11 +88,7 @@ def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[st
         f"Voices and traits explain {result.explained.item():.0%} of the variance among speakers, "
         f"on speakers held out.{noise}"
     ]
-    wanted = groups[groups.collect > 0].sort_values("collect")
-    kinds = [
-        f"{about} ({name})" if about else name
-        for name, about in zip(wanted.group, wanted.group_about, strict=True)
-    ]
+    kinds = _describe(groups[groups.collect > 0].sort_values("collect"))
     like = some(_hardest_first(result).dropna().index[:_MOST_NAMED])
     lines.append(f"Collect more speakers{' with ' * bool(kinds)}{'; '.join(kinds)}. They sound like: {like}.")
     if len(waiting.frame):
@@ -91,6 +96,12 @@ def _voices(result: xr.Dataset, groups: pd.DataFrame, waiting: Table) -> list[st
             f"Likely the hardest of those with no score: {some(waiting.frame.speaker, _MOST_NAMED)}."
         )
     return lines
+
+
+def _describe(groups: pd.DataFrame) -> list[str]:
+    """Return each group's name, after its description in words if it has any."""
+    pairs = zip(groups.group, groups.group_about, strict=True)
+    return [f"{about} ({name})" if about else name for name, about in pairs]
 
 
 def unscored(result: xr.Dataset) -> Table:

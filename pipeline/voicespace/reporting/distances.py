@@ -5,7 +5,9 @@ import xarray as xr
 
 from voicespace.metrics.corrections import goal_weights
 from voicespace.reporting.base import NEXT_JOB, Kind, Remark, Summary, Table, frame_of, marked
+from voicespace.reporting.select import ids_of
 from voicestore.errors import some
+from voicestore.store.schema import table_of
 
 # The user is warned if no metric reaches this reliability.
 _WEAK = 0.6
@@ -17,7 +19,9 @@ _STRANGERS = 0.25
 
 def diagnostics(distances: xr.Dataset) -> list[Table]:
     """Return the table of the metrics' reliability, and the table of takes that dtw set aside, if any."""
-    return [metric_table(distances), *([set_aside(distances)] if distances.sizes.get("set_aside") else [])]
+    set_aside = table_of(distances, "set_aside")
+    title = "Takes that dtw set aside as unlike their unit"
+    return [metric_table(distances), *([Table("set-aside", title, set_aside)] if len(set_aside) else [])]
 
 
 def metric_table(distances: xr.Dataset) -> Table:
@@ -34,17 +38,11 @@ def metric_table(distances: xr.Dataset) -> Table:
             "metric": distances.metric,
             "reliability, %": 100 * distances.reliability,
             "pairs covered, %": 100 * distances.pair_coverage,
-            "say in a selection, %": 100 * cover / cover.sum(),
+            "weight in a selection, %": 100 * cover / cover.sum(),
             **({"in mirror and split, %": 100 * mirror / mirror.sum()} if (mirror != cover).any() else {}),
         }
     )
     return Table("metrics", marked("How far each metric can be trusted on this corpus", distances), frame, 0)
-
-
-def set_aside(distances: xr.Dataset) -> Table:
-    """Return a table of the takes that dtw left out because they are unlike others of the same text."""
-    frame = frame_of({"speaker": distances.set_aside_speaker, "unit": distances.set_aside_unit})
-    return Table("set-aside", "Takes that dtw set aside as unlike their unit", frame)
 
 
 def distances(matrices: xr.Dataset) -> Summary:
@@ -78,7 +76,7 @@ def _attention(matrices: xr.Dataset) -> list[str]:
     Reliability is low if no metric that has a weight reaches `_WEAK`.
     """
     notes = []
-    if "not_speech" in matrices and len(others := matrices.speaker.values[matrices.not_speech.values]):
+    if "not_speech" in matrices and (others := ids_of(matrices, "not_speech")):
         notes.append(
             f"Most takes of {some(others, 10)} are not speech. They are never chosen unless included."
         )

@@ -5,7 +5,6 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.sparse.linalg import eigsh
 
@@ -125,7 +124,7 @@ def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         ax.errorbar(
             experiment.coefficient, means, margins, label=space, marker=marker, ms=3, lw=1, c=_COLOURS[space]
         )
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params("x", integer=True)
     ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -168,7 +167,7 @@ def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     )
     ax.plot(np.log2(experiment.classes), experiment.flat_kept, "s", color=BLUE, label="flat, 2 and 4 classes")
     ax.set_ylim(0, 100)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params("x", integer=True)
     ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -180,7 +179,7 @@ def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes |
     """
     one = selection.sel(metric=metric or selection.metric.values[0])
     ax = _titled_axes(
-        ax, f"Lists under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
+        ax, f"Selections under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
     )
     ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random")
     ticks = np.full(one.sizes["candidate"], 0.05)
@@ -196,7 +195,7 @@ def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes |
     ax.axvline(one.quality.item(), color=ORANGE, linewidth=2, label="chosen")
     ax.set(yticks=[], ylim=(0, 1.25 * ax.get_ylim()[1]))
     ax.spines["left"].set_visible(False)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.locator_params("x", nbins=5)
     ax.legend(loc="upper right", ncols=3, frameon=False, fontsize="x-small", columnspacing=1, handlelength=1)
     return ax
 
@@ -235,8 +234,7 @@ def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
             linewidth=1,
             label=plain(row.metric.item()),
         )
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params(integer=True)
     ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -265,16 +263,10 @@ def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Plot coverage against N for a selection of several sizes, beside 95% of the random selections."""
     ax = _titled_axes(ax, "Coverage against N", selections, "speakers chosen", "coverage, %")
     band = overall(selections, "random_coverage")
-    ax.fill_between(
-        selections.n,
-        band.isel(percentile=0),
-        band.isel(percentile=-1),
-        color=GREY,
-        linewidth=0,
-        label="random lists",
-    )
+    edges = band.transpose("percentile", ...)[[0, -1]]
+    ax.fill_between(selections.n, *edges, color=GREY, linewidth=0, label="random selections")
     ax.plot(selections.n, overall(selections, "coverage"), "o-", color=ORANGE, label="chosen")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params("x", integer=True)
     ax.legend(loc="lower right", frameon=False, fontsize="small")
     return ax
 

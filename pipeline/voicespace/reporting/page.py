@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -23,14 +24,16 @@ from matplotlib.figure import Figure
 from scipy.special import bdtr
 
 from voicespace.reporting import conversion, corpus, distances, figures, select
-from voicespace.reporting.base import Questions, Table, kinds
+from voicespace.reporting.base import Excerpt, Kind, Questions, Table, kinds
+from voicestore.inputs.tables import name_key
 from voicestore.outputs.tables import csv_bytes
 from voicestore.outputs.withdrawing import clip_name
 from voicestore.version import __version__
 
-# The page shows at most this many questions of a table, with their clips. The saved table has all its rows.
+# The page shows at most this many questions of a table, with their clips.
 MOST_QUESTIONS = 150
 
+_SCRIPTS = ("cards", "map", "answers", "tables")
 _MAP_SIZE = np.array([1000, 640])
 _MAP_MARGIN = 24
 _SHORT_DESCRIPTION = 3
@@ -54,18 +57,22 @@ class Contents:
         speakers: What is known of each speaker, indexed by id.
         curve: The selections that differ from the first only in size, joined along `n`.
         voices: For a speaker, the position of the take to play.
-        clips: The audio of takes, by the take's position in `features`.
+        clips: The audio of takes, by the take's position in `features` or by an `Excerpt`.
         conversions: For each model's name, sounds by their captions.
         withheld: The user's columns that are left out.
+        workspace_key: Keeps this workspace's answers apart from other workspaces' in a browser's storage.
+        decided_at: The time of the latest decision on each speaker's takes, in nanoseconds since 1970.
     """
 
     title: str
+    workspace_key: str
+    decided_at: dict[Any, int]
     results: dict[str, list[xr.Dataset]] = field(default_factory=dict)
     changed: dict[str, list[xr.Dataset]] = field(default_factory=dict)
     speakers: pd.DataFrame = field(default_factory=pd.DataFrame)
     curve: xr.Dataset | None = None
     voices: Mapping[str, int] = field(default_factory=dict)
-    clips: dict[int, bytes] = field(default_factory=dict)
+    clips: dict[int | Excerpt, bytes] = field(default_factory=dict)
     conversions: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
     provenance: list[dict[str, Any]] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
@@ -80,27 +87,29 @@ class Contents:
         """The questions that a reader can answer in the report, by the name of their result."""
         return {
             result.attrs["name"]: kind.questions(result)
-            for kind in kinds().values()
-            for result in self.results.get(kind.name, ())
+            for kind, result in self.with_kinds()
             if kind.questions
         }
 
-    def sounds(self) -> Iterator[bytes]:
-        """Yield every MP3 clip in the report: the takes, and then the conversion examples."""
-        yield from self.clips.values()
-        for example in self.conversions.values():
-            yield from example.values()
+    @property
+    def sounds(self) -> list[bytes]:
+        """Every MP3 clip in the report, once: the takes, and then the conversion examples."""
+        clips = (clip for each in (self.clips, *self.conversions.values()) for clip in each.values())
+        return list(dict.fromkeys(clips))
+
+    def with_kinds(self) -> Iterator[tuple[Kind, xr.Dataset]]:
+        """Yield each current result with its kind, in the order of the report."""
+        return ((kinds()[name], result) for name, results in self.results.items() for result in results)
 
     def exports(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """Yield the CSV file name and the data of every table in the report.
 
         A `changed` result gives only its table of speakers. The curve, if any, comes last as `coverage.csv`.
         """
-        for kind in kinds().values():
-            for result in self.results.get(kind.name, ()):
-                yield from ((self.file_name(result, each), each.frame) for each in kind.all_tables(result))
-            for result in self.changed.get(kind.name, ()):
-                yield self.file_name(result, table := self.members_table(result)), table.frame
+        for kind, result in self.with_kinds():
+            yield from ((self.file_name(result, each), each.frame) for each in kind.all_tables(result))
+        for result in chain(*self.changed.values()):
+            yield self.file_name(result, table := self.members_table(result)), table.frame
         if self.curve:
             yield "coverage.csv", select.curve(self.curve).frame
 
@@ -117,8 +126,7 @@ class Contents:
         """
         kind = result.attrs["kind"]
         is_main = kind in ("features", "distances", "audit", "selection") and (
-            result is self.curve
-            or any(result is each for each in (self.results.get(kind) or self.changed[kind])[:1])
+            result is self.curve or result is (self.results.get(kind) or self.changed[kind])[0]
         )
         parts = [table.name or kind] if is_main else [result.attrs["name"], table.name]
         return re.sub(r"[^\w-]", "-", "-".join(filter(None, parts)))[-200:] + ".csv"
@@ -128,13 +136,15 @@ class Person(NamedTuple):
     """A speaker's card.
 
     Attributes:
-        facts: Each known column's name and value, the user's own first.
-        role: Their part in the selection. Empty if there is no selection.
-        reserve_for: The chosen speakers whose first reserve they are.
+        facts: Each known column's name and value: the matched columns first, and then the user's own.
+        matched: Their values in the columns that the selection matches.
+
+    The other fields are the columns of `select.roles`.
     """
 
     speaker: str
     facts: list[str]
+    matched: list[str]
     role: str = ""
     is_chosen: bool = False
     reference: str = ""
@@ -145,8 +155,8 @@ class Person(NamedTuple):
 
     @property
     def about(self) -> str:
-        """The first three facts about the speaker, on one line."""
-        return " · ".join(self.facts[:_SHORT_DESCRIPTION])
+        """The first facts about the speaker, on one line. It has all the matched columns."""
+        return " · ".join(self.facts[: max(_SHORT_DESCRIPTION, len(self.matched))])
 
 
 class People:
@@ -155,12 +165,14 @@ class People:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._selection = contents.first("selection")
+        self._matched = self._selection.attrs["options"].get("match", ()) if self._selection else ()
         # The user's columns come last in the table, and say more of who a speaker is.
-        first = (self._selection or contents.first("distances") or xr.Dataset()).attrs.get(
+        own = (self._selection or contents.first("distances") or xr.Dataset()).attrs.get(
             "speaker_columns", []
         )
-        names = sorted(contents.speakers.columns, key=lambda name: name not in first)
+        names = sorted(contents.speakers, key=lambda name: (name not in self._matched, name not in own))
         self._columns = {name: contents.speakers[name].to_numpy() for name in names}
+        self._roles = select.roles(self._selection) if self._selection else pd.DataFrame()
         self.named: dict[str, Person] = {}
 
     def __contains__(self, speaker: object) -> bool:
@@ -169,9 +181,12 @@ class People:
     def __getitem__(self, speaker: str) -> Person:
         if speaker not in self.named:
             row = self._contents.speakers.index.get_loc(speaker)
-            values = ((name, _text(column[row])) for name, column in self._columns.items())
-            facts = [f"{name} {value}" for name, value in values if value]
-            self.named[speaker] = person = Person(speaker, facts, **self._role_in_selection(speaker))
+            values = {name: _text(column[row]) for name, column in self._columns.items()}
+            facts = [f"{name} {value}" for name, value in values.items() if value]
+            matched = [value or "unknown" for name, value in values.items() if name in self._matched]
+            role = self._roles.loc[speaker].to_dict() if speaker in self._roles.index else {}
+            person = Person(speaker, facts, matched, **role)
+            self.named[speaker] = person
             for other in filter(None, (person.reference, *person.reserves)):
                 self[other]
         return self.named[speaker]
@@ -217,9 +232,8 @@ class People:
         have four significant figures, and a missing value is None.
         """
         columns = {str(name): column for name, column in self._contents.speakers.items()}
-        for kind in kinds().values():
-            for result in self._contents.results.get(kind.name, ()) if kind.colours else ():
-                columns |= kind.colours(result) if kind.colours else {}
+        for kind, result in self._contents.with_kinds():
+            columns |= kind.colours(result) if kind.colours else {}
         found = {}
         for name, column in columns.items():
             values = column.reindex(list(self.points))
@@ -228,47 +242,6 @@ class People:
             if 1 < len(set(cells)) <= (len(cells) if is_number else _MOST_COLOURS):
                 found[name] = cells
         return found
-
-    @cached_property
-    def _selection_table(self) -> pd.DataFrame:
-        """The selection as a table by speaker: whether chosen, reference, reserves and number represented."""
-        assert self._selection is not None
-        names = ["selected", "overall_reference", "worth_a_listen", "in_population"]
-        table = pd.DataFrame({name: self._selection[name].values for name in names})
-        table["reserves"] = list(self._selection.reserve.values)
-        table.index = self._selection.get_index("speaker")
-        served = table.overall_reference[table.in_population].value_counts()
-        return table.assign(stands_for=served.reindex(table.index, fill_value=0))
-
-    @cached_property
-    def _first_reserves(self) -> dict[str, list[str]]:
-        """For each speaker, the chosen speakers whose first reserve they are."""
-        places: dict[str, list[str]] = {}
-        for speaker, reserves in self._selection_table.reserves[self._selection_table.selected].items():
-            places.setdefault(next(iter(reserves), ""), []).append(str(speaker))
-        return places
-
-    def _role_in_selection(self, speaker: str) -> dict[str, Any]:
-        """Return the fields of a speaker's card that describe their role in the selection.
-
-        There are none if there is no selection, or the speaker is not in its pool.
-        """
-        if self._selection is None or speaker not in self._selection_table.index:
-            return {}
-        row: Any = self._selection_table.loc[speaker]
-        reference = row.overall_reference if row.in_population or row.selected else ""
-        others = (
-            "Nobody on the list stands for them." if row.in_population else "Not among those to represent."
-        )
-        return {
-            "role": "Chosen." if row.selected else "" if reference else others,
-            "is_chosen": bool(row.selected),
-            "reference": reference,
-            "stands_for": int(row.stands_for),
-            "reserves": [each for each in row.reserves if each and row.selected],
-            "reserve_for": self._first_reserves.get(speaker, []),
-            "doubt": row.worth_a_listen,
-        }
 
 
 def _text(value: Any) -> str:
@@ -291,7 +264,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    sounds = {clip: number for number, clip in enumerate(dict.fromkeys(contents.sounds()))}
+    sounds = {clip: number for number, clip in enumerate(contents.sounds)}
     summaries: dict[int, Any] = {}
 
     def summary(result: xr.Dataset) -> Any:
@@ -306,9 +279,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         "setting": partial(json.dumps, ensure_ascii=False),
         "summary": summary,
     }
-    script = "\n".join(
-        loader.get_source(environment, f"{name}.js")[0] for name in ("cards", "map", "answers")
-    )
+    script = "\n".join(loader.get_source(environment, f"{name}.js")[0] for name in _SCRIPTS)
     environment.globals |= {
         "contents": contents,
         "people": People(contents),
@@ -339,37 +310,44 @@ def render(contents: Contents, clip_folder: str | None) -> str:
     return environment.get_template("report.html").render()
 
 
-def _cells(frame: pd.DataFrame) -> list[list[str]]:
-    """Return a table's header and rows as lists of text, exactly as its CSV file has them."""
-    return list(csv.reader(io.StringIO(csv_bytes(frame).decode("utf-8-sig"), newline="")))
+def _cells(frame: pd.DataFrame) -> list[dict[str, str]]:
+    """Return a table's rows as text by header, exactly as its CSV file has them."""
+    return list(csv.DictReader(io.StringIO(csv_bytes(frame).decode("utf-8-sig"), newline="")))
 
 
 def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
     """Return remarks on the attributes whose distribution in a selection or panel is unlike the pool's.
 
-    `counts` has its number of speakers in each group. Attributes with `--match` or a quota are skipped.
+    `counts` has its number of speakers in each group. An attribute is skipped if `--match`, a quota or
+    `--candidates` names it, since its distribution was asked for.
 
     An attribute gets one remark, on its most unequal group, if that group's share differs by at least `_SKEW`
     with a binomial probability under `_CHANCE`. `name` is what the remark calls the selection or panel.
     """
     options = result.attrs["options"]
-    groups = pd.DataFrame(
-        {"value": result.group_value.values, "pool": result.group_pool.values, "own": counts},
-        result.group_attribute.values,
-    )
+    # A split's quota is stored after the name of its panel.
+    quotas = [quota[1] if result.attrs["kind"] == "split" else quota for quota in options.get("quotas") or ()]
+    asked = [
+        *(options.get("match") or ()),
+        *(quota[0] for quota in quotas),
+        *(options.get("candidates") or ()),
+    ]
+    deliberate = {name_key(each.partition("=")[0]) for each in asked}
+    attributes = result.group_attribute.values
+    groups = pd.DataFrame({"pool": result.group_pool, "own": counts}, result.group_value.values)
     remarks = []
-    for column, rows in groups.groupby(level=0, sort=False):
-        size = int(rows.own.sum())
-        expected = rows.pool / (rows.pool.sum() or 1)
-        gap = (rows.own / (size or 1) - expected).abs().to_numpy()
-        row = rows.iloc[gap.argmax()]
-        share = expected.iloc[gap.argmax()]
-        chance = min(bdtr(row.own, size, share), bdtr(size - row.own, size, 1 - share))
-        is_free = column not in (options.get("match") or ()) and column not in (options.get("quotas") or ())
-        if is_free and size and gap.max() >= _SKEW and chance < _CHANCE:
+    for column, rows in groups.groupby(attributes, sort=False):
+        size = rows.own.sum()
+        shares = rows / rows.sum().clip(1)
+        gaps = (shares.own - shares.pool).abs()
+        value = gaps.idxmax()
+        count = rows.own[value]
+        pool, own = shares.loc[value]
+        chance = min(bdtr(count, size, pool), bdtr(size - count, size, 1 - pool))
+        if name_key(str(column)) not in deliberate and gaps.max() >= _SKEW and chance < _CHANCE:
             remarks.append(
-                f"{column} was not matched, and {row.value} is {row.own / size:.0%} of {name} against "
-                f"{share:.0%} of the pool. If that matters, add --match {column}."
+                f"{column} was not matched, and {value} is {own:.0%} of {name} against {pool:.0%} of the "
+                f"pool. If that matters, add --match {column}."
             )
     return remarks
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from voicespace.reporting.base import Kind, Remark, Summary, Table, frame_of, marked
 from voicestore.errors import some
@@ -53,16 +54,6 @@ def overall(result: xr.Dataset, name: str) -> xr.DataArray:
     return result[name].weighted(result.metric_weight).mean("metric")
 
 
-def verdict(selection: xr.Dataset) -> str:
-    """Return sentences that say how many speakers are chosen, by what method, and how good the choice is."""
-    chosen = int(selection.selected.sum())
-    pool = selection.sizes["speaker"]
-    if chosen == pool:
-        return f"All {pool} speakers are chosen, so there is no other list to compare with."
-    method = selection.attrs["method"]
-    return f"{chosen} of {pool} speakers are chosen (method: {method}). {ranking(selection)}".strip()
-
-
 def ranking(selection: xr.Dataset) -> str:
     """Return sentences that compare a selection with random selections and with the best possible.
 
@@ -76,32 +67,60 @@ def ranking(selection: xr.Dataset) -> str:
         draws = int(selection.random_quality[0].count())
         each = " under every metric" if len(fom) > 1 else ""
         least = "at least " if len(fom) > 1 and share < 100 else ""
-        sentences.append(f"The list beats {least}{share:g}% of {draws:,} random lists{each}.")
-        if "ranking_error" in selection.data_vars:
+        sentences.append(f"The selection beats {least}{share:g}% of {draws:,} random selections{each}.")
+        if "ranking_error" in selection:
             error = np.abs(selection.ranking_error.values).max()
             sentences.append(
-                f"The comparison used a sample of the pool, with an error of {error:.1f}% for this list."
+                f"The comparison used a sample of the pool, with an error of {error:.1f}% for this selection."
             )
     if sentences and np.isfinite(gap := selection.gap.item()):
         relation = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
-        sentences.append(f"It {relation} the best possible list under the given constraints.")
+        sentences.append(f"It {relation} the best possible selection under the given constraints.")
     return " ".join(sentences)
+
+
+def roles(selection: xr.Dataset) -> pd.DataFrame:
+    """Return each speaker's part in a selection, indexed by speaker.
+
+    `stands_for` counts the speakers of the population whom a speaker represents. `reserves` has a selected
+    speaker's reserves, best first, and `reserve_for` has the selected speakers whose reserve a speaker is.
+    """
+    table = selection[["selected", "overall_reference", "in_population", "worth_a_listen"]].to_dataframe()
+    reference = table.overall_reference.where(table.in_population | table.selected, "")
+    pairs = selection.reserve[selection.selected.values].to_dataframe().reset_index().query("reserve != ''")
+    reserves = pairs.groupby("speaker").reserve.agg(tuple)
+    reserve_for = pairs.groupby("reserve").speaker.agg(tuple)
+    unrepresented = np.where(table.in_population, "Nobody stands for them.", "Not among those to represent.")
+    columns = {
+        "is_chosen": table.selected,
+        "role": np.select([table.selected, reference == ""], ["Chosen.", unrepresented], ""),
+        "reference": reference,
+        "stands_for": reference[table.in_population].value_counts().reindex(table.index, fill_value=0),
+        "reserves": reserves.reindex(table.index, fill_value=()),
+        "reserve_for": reserve_for.reindex(table.index, fill_value=()),
+        "doubt": table.worth_a_listen,
+    }
+    return pd.DataFrame(columns)
 
 
 def call_sheet(selection: xr.Dataset) -> Table:
     """Return a table of the chosen speakers, with how many each represents, attributes and reserves.
 
-    Only the first three columns of the speaker table are shown. If several speakers have the same first
-    reserve, a further column says so.
+    The attributes are the matched columns and the first three of the speaker table. Further columns mark the
+    reserves that several places share.
     """
-    served = pd.Series(selection.overall_reference.values).value_counts()
-    chosen = selection.isel(speaker=selection.selected.values)
-    columns = {"speaker": chosen.speaker, "stands for": served.reindex(chosen.speaker.values, fill_value=0)}
-    columns |= {name: chosen[name] for name in selection.attrs["speaker_columns"][:3]}
-    columns["reserves"] = [", ".join(filter(None, row)) for row in chosen.reserve.values]
-    first = pd.Series([next(iter(row), "") for row in chosen.reserve.values])
-    if (places := first.map(first.value_counts()).where(first != "", 0)).max() > 1:
-        columns["first reserve is shared"] = [f"by {k} places" if k > 1 else "" for k in places]
+    everyone = roles(selection)
+    chosen = everyone[everyone.is_chosen]
+    columns = {"speaker": chosen.index, "stands for": chosen.stands_for}
+    for k, name in enumerate(selection.attrs["speaker_columns"]):
+        if k < 3 or name in selection.attrs["options"].get("match", ()):
+            columns[name] = selection[name][selection.selected.values]
+    columns["reserves"] = chosen.reserves.map(", ".join)
+    first = chosen.reserves.str[0]
+    if (places := first.map(first.value_counts())).max() > 1:
+        columns["first reserve is shared"] = [f"by {k:.0f} places" if k > 1 else "" for k in places]
+    if (places := everyone.reserve_for.map(len)).max() > 1:
+        columns["places of each reserve"] = [some(places[list(row)], len(row)) for row in chosen.reserves]
     return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))
 
 
@@ -111,14 +130,14 @@ def scores(selection: xr.Dataset) -> Table:
         "metric": selection.metric,
         "weight": selection.metric_weight,
         measure_of(selection): selection.quality,
-        "of random lists": selection.random_quality.mean("draw"),
+        "of random selections": selection.random_quality.mean("draw"),
         "FOM %": np.floor(100 * selection.fom) / 100,
         "z-score": selection.z_score,
         "coverage %": selection.coverage,
         "isolated": selection.isolated,
     }
     digits = 2 if goal_of(selection) == "cover" else 3
-    return Table("scores", marked("The list under each metric", selection), frame_of(columns), digits)
+    return Table("scores", marked("The selection under each metric", selection), frame_of(columns), digits)
 
 
 def candidates(selection: xr.Dataset) -> Table:
@@ -131,7 +150,7 @@ def candidates(selection: xr.Dataset) -> Table:
     frame = frame_of({"method": selection.candidate, **columns, "% above the chosen": excess})
     return Table(
         "candidates",
-        marked("Every method's list", selection),
+        marked("Every method's selection", selection),
         frame.sort_values(frame.columns[-1], kind="stable"),
         2,
     )
@@ -174,13 +193,15 @@ def curve(selections: xr.Dataset) -> Table:
     columns = {
         "N": selections.n,
         "coverage %": overall(selections, "coverage"),
-        "random lists from": band.isel(percentile=0),
+        "random selections from": band.isel(percentile=0),
         "to": band.isel(percentile=-1),
         "unchosen %": overall(selections, "unchosen_coverage"),
         "as good as N random": sizes if (sizes > 0).all() else sizes.where(sizes > 0),
     }
     return Table(
-        "coverage", marked("Coverage against N, beside 95% of random lists", selections), frame_of(columns)
+        "coverage",
+        marked("Coverage against N, beside 95% of random selections", selections),
+        frame_of(columns),
     )
 
 
@@ -193,7 +214,6 @@ def select(selection: xr.Dataset) -> Summary:
     if "n" in selection.dims:
         return _several_sizes(selection)
     chosen = ids_of(selection, "selected")
-    name = selection.attrs["name"]
     heading = f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}"
     answer = [
         f"{heading}: {_listing(chosen)}",
@@ -205,25 +225,20 @@ def select(selection: xr.Dataset) -> Summary:
         ranking(selection),
         counted(selection),
     ]
-    shown = (call_sheet, scores, groups, worst_served, candidates)
     reserves = selection.reserve.values[selection.selected.values]
     data = {
-        "name": name,
+        "name": selection.attrs["name"],
         "chosen": chosen,
-        **{
-            each: ids_of(selection, each)
-            for each in ("added", "dropped", "left_out")
-            if each in selection.data_vars
-        },
+        **{each: ids_of(selection, each) for each in ("added", "dropped", "left_out") if each in selection},
         **{each: selection[each].to_series().to_dict() for each in _BY_METRIC},
-        **{each: selection[each].item() for each in _STATISTICS if each in selection.data_vars},
+        **{each: selection[each].item() for each in _STATISTICS if each in selection},
         "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
     }
     return Summary(
         list(filter(None, answer)),
         [*_passed_over(selection), *_twins_apart(selection), *_worth_a_listen(selection)],
         "voicespace report WORKSPACE",
-        [*(table(selection) for table in shown), *stored_at(selection)],
+        [*_details(selection), *stored_at(selection)],
         data,
     )
 
@@ -237,7 +252,7 @@ def gain(selection: xr.Dataset) -> str:
         return ""
     size = selection.random_equivalent.item()
     aim = _AIMS.get(goal_of(selection), "do as well")
-    aim = aim.replace("pool", "population") if "own_size" in selection.data_vars else aim
+    aim = aim.replace("pool", "population") if "own_size" in selection else aim
     text = (
         f"It would take about {size} random speakers to {aim}."
         if size > 0
@@ -247,7 +262,9 @@ def gain(selection: xr.Dataset) -> str:
         overall(selection, name).item() for name in ("unchosen_coverage", "random_unchosen_coverage")
     )
     if np.isfinite(own):
-        text += f" Coverage of the other speakers is {own:.1f}%, against {random:.1f}% for a random list."
+        text += (
+            f" Coverage of the other speakers is {own:.1f}%, against {random:.1f}% for a random selection."
+        )
     return text
 
 
@@ -291,7 +308,7 @@ def _changes(selection: xr.Dataset) -> list[str]:
 
     There are no lines unless the selection kept an earlier one. Speakers who left the pool count as out.
     """
-    if "fresh_objective" not in selection.data_vars:
+    if "fresh_objective" not in selection:
         return []
     before = selection.attrs["options"]["keep"]
     pool = set(selection.speaker.values)
@@ -302,14 +319,14 @@ def _changes(selection: xr.Dataset) -> list[str]:
     fresh = selection.fresh_objective.item()
     own = selection.objective.item()
     if own <= fresh + 1e-9 * abs(fresh):
-        cost = "Keeping the earlier speakers loses nothing against a fresh list"
+        cost = "Keeping the earlier speakers loses nothing against a fresh selection"
     else:
         amount = f"{100 * (own / fresh - 1):.1f}%" if fresh > 0 else f"{own - fresh:.3g}"
         measure = _MEASURES_IN_WORDS.get(goal_of(selection), "quality")
-        cost = f"Keeping the earlier speakers adds {amount} to the {measure}, against a fresh list"
+        cost = f"Keeping the earlier speakers adds {amount} to the {measure}, against a fresh selection"
     return [
         f"In: {_listing(new) or 'nobody'}. Out: {_listing(out) or 'nobody'}. {stay} stay.",
-        f"{cost}. A fresh list would keep {fresh_stay} of them.",
+        f"{cost}. A fresh selection would keep {fresh_stay} of them.",
     ]
 
 
@@ -318,7 +335,7 @@ def _population(selection: xr.Dataset) -> list[str]:
 
     The second line names those far from every chosen speaker. There are no lines without a population.
     """
-    if "own_size" not in selection.data_vars:
+    if "own_size" not in selection:
         return []
     coverage, random, best = (
         overall(selection, name).item() for name in ("coverage", "own_random_coverage", "own_coverage")
@@ -346,7 +363,7 @@ def _length(selection: xr.Dataset) -> str:
 
     A second sentence says so if the length that was asked for is missed by more than 2%.
     """
-    if "total_duration" not in selection.data_vars:
+    if "total_duration" not in selection:
         return ""
     seconds = selection.total_duration.item()
     text = f"{seconds / 3600:,.2f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
@@ -356,7 +373,7 @@ def _length(selection: xr.Dataset) -> str:
 
 def _cost(selection: xr.Dataset) -> str:
     """Return a sentence with the selection's total cost and its budget, or "" if there are no costs."""
-    if "total_cost" not in selection.data_vars:
+    if "total_cost" not in selection:
         return ""
     budget = selection.attrs["options"]["budget"]
     return f"It costs {selection.total_cost.item():,.10g}" + (
@@ -384,25 +401,21 @@ def _twins_apart(selection: xr.Dataset) -> list[str]:
     both = [ids for ids in twins if len(chosen.intersection(ids)) > 1]
     apart = [ids for ids in twins if ids not in both]
     return [
-        *([Remark(f"At most one is chosen of ids that may be one person: {equated(apart)}.")] * bool(apart)),
-        *([f"Included though they are one person: {equated(both)}."] * bool(both)),
+        *map(Remark, twin_note("At most one is chosen of ids that may be one person", apart)),
+        *twin_note("Included though they are one person", both),
     ]
 
 
 def _worth_a_listen(selection: xr.Dataset) -> list[str]:
     """Return a note that names the chosen speakers who have flagged takes or represent nobody else."""
-    reasons = selection.worth_a_listen.values
-    flagged = ids_of(selection, np.array([reason.startswith("flagged") for reason in reasons]))
-    alone = ids_of(selection, np.array([reason.endswith("themselves") for reason in reasons]))
-    parts = [
-        f"{some(ids)} ({why})"
-        for ids, why in ((flagged, "flagged takes"), (alone, "standing for nobody else"))
-        if ids
-    ]
+    reasons = selection.worth_a_listen.to_series()
+    patterns = {"flagged takes": "^flagged", "standing for nobody else": "themselves$"}
+    found = {why: ids_of(selection, reasons.str.contains(pattern)) for why, pattern in patterns.items()}
+    parts = [f"{some(ids)} ({why})" for why, ids in found.items() if ids]
     return [f"Worth a listen: {'; '.join(parts)}."] if parts else []
 
 
-def ids_of(result: xr.Dataset, which: str | xr.DataArray | np.ndarray) -> list[str]:
+def ids_of(result: xr.Dataset, which: ArrayLike) -> list[str]:
     """Return the ids of the speakers where a mask, or the boolean variable of this name, is true."""
     return list(result.speaker.values[np.asarray(result[which] if isinstance(which, str) else which)])
 
@@ -413,9 +426,9 @@ def _listing(ids: Sequence[str]) -> str:
     return " ".join(ids[:_MAX_IDS]) + rest
 
 
-def equated(sets: Sequence[Sequence[str]]) -> str:
-    """Format sets of ids that are one person, as in "a = b, c = d"."""
-    return some(" = ".join(ids) for ids in sets)
+def twin_note(heading: str, twins: Sequence[Sequence[str]]) -> list[str]:
+    """Return a line on sets of ids that are one person, as in "HEADING: a = b, c = d.", if there are any."""
+    return [f"{heading}: {some(map(' = '.join, twins))}."] if twins else []
 
 
 def stored_at(result: xr.Dataset) -> list[str]:
@@ -423,10 +436,9 @@ def stored_at(result: xr.Dataset) -> list[str]:
     return [f"{result.attrs['name']}: {result.attrs['path']}"] if "path" in result.attrs else []
 
 
-def _tables(selection: xr.Dataset) -> list[Table]:
-    """Return the tables that `report --tables` writes for a selection."""
-    shown = call_sheet, scores, candidates, groups, worst_served
-    return [Table("", "", selection_table(selection)), *(table(selection) for table in shown)]
+def _details(selection: xr.Dataset) -> list[Table]:
+    """Return the tables that `--verbose` prints for a selection."""
+    return [table(selection) for table in (call_sheet, scores, groups, worst_served, candidates)]
 
 
 KINDS = [
@@ -435,7 +447,7 @@ KINDS = [
         "Call sheet",
         place=10,
         template="list.html",
-        tables=_tables,
-        members=lambda result: pd.Series("", result.speaker.values[result.selected.values]),
+        tables=lambda result: [Table("", "", selection_table(result)), *_details(result)],
+        members=lambda result: pd.Series("", ids_of(result, "selected")),
     )
 ]

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.base import Kind, Remark, Summary, Table, frame_of, marked
-from voicespace.reporting.select import counted, equated, ids_of, overall, stored_at
+from voicespace.reporting.select import counted, ids_of, overall, stored_at, twin_note
 from voicestore.errors import some
 
 # A larger table is left out of the answer, and shown with `--verbose`.
@@ -236,8 +236,8 @@ def _twins_together(result: xr.Dataset) -> list[str]:
     joined = [ids for ids, own in panels if len(own) == 1]
     parted = [ids for ids, own in panels if len(own) > 1]
     return [
-        *([Remark(f"Kept together, as they may be one person: {equated(joined)}.")] * bool(joined)),
-        *([f"Pinned apart though they are one person: {equated(parted)}."] * bool(parted)),
+        *map(Remark, twin_note("Kept together, as they may be one person", joined)),
+        *twin_note("Pinned apart though they are one person", parted),
     ]
 
 

@@ -1,7 +1,7 @@
 """Rank a selection against random ones, find its reserves, and choose its size."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -260,12 +260,14 @@ def reserves(
     twins: Sequence[Integers],
     ranks: int,
     lead: float,
+    matched: Collection[Integers] = (),
 ) -> Integers:
     """Rank the best replacements for each selected speaker that keep the constraints.
 
-    Members get different first reserves where that costs little of `lead`, the selection's lead over random
-    selections. `after_swaps` is what `Goal.after_swaps` yields. A member's twins are never their reserves,
-    and unselected speakers have none.
+    `matched` has each speaker's group in each matched column. Replacements who share more of these groups
+    with the selected speaker come first. Selected speakers get different first reserves where that costs
+    little of `lead`, the selection's lead over random selections. `after_swaps` is what `Goal.after_swaps`
+    yields. A speaker's twins are never their reserves, and unselected speakers have none.
 
     Returns:
         Speaker indices of shape (speakers, ranks), with -1 where there is no reserve.
@@ -283,6 +285,9 @@ def reserves(
     costs = []
     for position, (member, values) in enumerate(zip(members, after_swaps, strict=True)):
         able = np.flatnonzero(constraints.replacements(members, member) & (person != person[member]))
+        # A group that is not shared outweighs any difference in the objective.
+        penalty = 2 * np.abs(values[able]).max(initial=0) + abs(lead) + 1
+        values = values + penalty * sum(groups != groups[member] for groups in matched)
         if len(able) > (most := max(ranks, _OFFERS)):
             able = able[values[able] <= np.partition(values[able], most - 1)[most - 1]]
         ranked.append(best := able[np.argsort(values[able], kind="stable")[:most]])

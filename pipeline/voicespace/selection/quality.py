@@ -493,7 +493,7 @@ class SpeakerPool:
             work = partial(_measure_by_columns, used, used.searchsorted(lists).astype(np.int32), largest)
         else:
             work = partial(_measure_by_neighbours, lists, largest)
-        return self.map("measuring lists", work, self.counted)["totals"]
+        return self.map("measuring selections", work, self.counted)["totals"]
 
 
 def find_nearest_members(members: Integers, pool: SpeakerPool, rows: Integers) -> Arrays:

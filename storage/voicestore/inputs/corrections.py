@@ -6,7 +6,9 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -44,6 +46,7 @@ class Correction:
         prompt: With `speaker` and no `path`, the prompt that the row is about.
         decided: The answer that was in force when voicespace wrote the table.
         id: Links a row that voicespace wrote to its audio, even if the file is renamed.
+        answered: When the answer was given in the report, in nanoseconds since 1970.
     """
 
     apply: str
@@ -60,6 +63,7 @@ class Correction:
     prompt: str = ""
     decided: str = ""
     id: str = ""
+    answered: int | None = None
 
     @property
     def finding(self) -> tuple[str, str]:
@@ -200,8 +204,17 @@ def _parse_row(cells: dict[str, str], where: str) -> Correction:
         channel=None if channel is None else int(channel),
         score=number(cells["score"]),
         decided=_ANSWERS[truth(cells["decided"])],
+        answered=_nanoseconds(cells["answered"]),
         **{name: cells[name] for name in ("speaker", "to", "why", "note", "prompt", "id")},
     )
+
+
+def _nanoseconds(cell: str) -> int | None:
+    """Return an ISO time with a zone in nanoseconds since 1970, or None if the cell holds anything else."""
+    with suppress(ValueError):
+        if (time := datetime.fromisoformat(cell)).tzinfo:
+            return round(time.timestamp() * 1e6) * 1000
+    return None
 
 
 class TakeFinder:

@@ -63,7 +63,8 @@ COLUMNS: dict[str, Any] = {
     # The action that the person answered, and the finding for which it was suggested.
     "action": "",
     "why": "",
-    # The table that held the answer, relative to the workspace, and when that file was saved.
+    # The table that held the answer, relative to the workspace, and when that file was saved or the
+    # answer was given in the report.
     "table": "",
     "saved": 0,
     # The number of the first row about the same question and subject. The last such row stands.

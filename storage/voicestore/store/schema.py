@@ -393,25 +393,27 @@ SCHEMA: dict[str, dict[str, Variable]] = {
     },
     # The result of `select`.
     "selection": {
-        "selected": flag("speaker", "whether the speaker is on the final list"),
+        "selected": flag("speaker", "whether the speaker is in the final selection"),
         "reference": text("metric speaker", "nearest chosen speaker; empty if none has a distance"),
         "overall_reference": text("speaker", "nearest chosen speaker under all the metrics together"),
         "quality": real("metric", "the goal's measure; for cover Q, the total distance to the references"),
-        "fom": real("metric", "Figure of Merit: random lists with a larger quality", "percent"),
-        "z_score": real("metric", "standard deviations by which quality is under the random lists' mean"),
+        "fom": real("metric", "Figure of Merit: random selections with a larger quality", "percent"),
+        "z_score": real(
+            "metric", "standard deviations by which quality is under the random selections' mean"
+        ),
         "objective": real(
             "", "quality; for several metrics, each over its random mean, weighted and combined"
         ),
-        "lower_bound": real("", "objective that no list can beat; NaN where none is proven"),
+        "lower_bound": real("", "objective that no selection can beat; NaN where none is proven"),
         "gap": real("", "most by which the objective can exceed the best possible", "percent"),
-        "candidate_selected": flag("candidate speaker", "whether the speaker is on the candidate list"),
-        "candidate_quality": real("candidate metric", "quality of the candidate list"),
-        "candidate_fom": real("candidate metric", "Figure of Merit of the candidate list", "percent"),
-        "candidate_z_score": real("candidate metric", "z-score of the candidate list"),
-        "candidate_objective": real("candidate", "objective of the candidate list"),
-        "random_quality": real("metric draw", "quality of a random list under the same constraints"),
+        "candidate_selected": flag("candidate speaker", "whether the speaker is in the candidate selection"),
+        "candidate_quality": real("candidate metric", "quality of the candidate selection"),
+        "candidate_fom": real("candidate metric", "Figure of Merit of the candidate selection", "percent"),
+        "candidate_z_score": real("candidate metric", "z-score of the candidate selection"),
+        "candidate_objective": real("candidate", "objective of the candidate selection"),
+        "random_quality": real("metric draw", "quality of a random selection under the same constraints"),
         "coverage": real("metric", "weighted mean of speaker_coverage", "percent"),
-        "random_coverage": real("metric percentile", "coverage of the random lists", "percent"),
+        "random_coverage": real("metric percentile", "coverage of the random selections", "percent"),
         "speaker_coverage": real(
             "metric speaker", "1 − distance to the reference ÷ mean distance in the pool", "percent"
         ),
@@ -421,22 +423,22 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "worth_a_listen": text("speaker", "why a chosen speaker should be checked; empty if no reason"),
         "group_selected": count("group", "chosen speakers in the group"),
         "group_coverage": real("metric group", "mean speaker_coverage of the group", "percent"),
-        "unchosen_coverage": real("metric", "coverage of those who are not on the list", "percent"),
-        "random_unchosen_coverage": real("metric", "its mean over random lists", "percent"),
+        "unchosen_coverage": real("metric", "coverage of those who are not in the selection", "percent"),
+        "random_unchosen_coverage": real("metric", "its mean over random selections", "percent"),
         "random_equivalent": count(
-            "", "size at which random lists do as well on average; -1 none, 0 unknown"
+            "", "size at which random selections do as well on average; -1 none, 0 unknown"
         ),
         "reserve": text("speaker rank", "who would best replace a chosen speaker; empty if nobody can"),
-        "added": flag("speaker", "whether the speaker is chosen, and was not on the kept list"),
-        "dropped": flag("speaker", "whether the speaker was on the kept list, and is not chosen"),
-        "fresh_selected": flag("speaker", "with keep: whether the speaker would be on a fresh list"),
-        "fresh_objective": real("", "with keep: objective of that fresh list"),
+        "added": flag("speaker", "whether the speaker is chosen, and was not in the kept selection"),
+        "dropped": flag("speaker", "whether the speaker was in the kept selection, and is not chosen"),
+        "fresh_selected": flag("speaker", "with keep: whether the speaker would be in a fresh selection"),
+        "fresh_objective": real("", "with keep: objective of that fresh selection"),
         "ranking_error": real(
-            "metric", "in a large pool: error of the estimate by which the list is ranked", "percent"
+            "metric", "in a large pool: error of the estimate by which the selection is ranked", "percent"
         ),
-        "total_cost": real("", "with cost: what the list costs"),
+        "total_cost": real("", "with cost: what the selection costs"),
         "total_duration": real("", "with a length as n: audio of the chosen speakers", "s"),
-        "own_size": count("", "with population: how many of its own speakers the list is set beside"),
+        "own_size": count("", "with population: how many of its own speakers the selection is set beside"),
         "own_coverage": real("metric", "with population: coverage by the best of its own", "percent"),
         "own_random_coverage": real(
             "metric", "with population: mean unchosen_coverage by random ones of its own", "percent"
@@ -445,7 +447,7 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         **COUNTED,
         "rank": count("rank", "place among a speaker's reserves, from 1"),
         "candidate": text("candidate", "method, and the metric that it worked on"),
-        "percentile": real("percentile", "percentile of the random lists", "percent"),
+        "percentile": real("percentile", "percentile of the random selections", "percent"),
     },
     # The result of `split`.
     "split": {

@@ -185,9 +185,10 @@ def test_the_speaker_table_counts_against_a_pair_that_it_contradicts():
         return twins.isel(twin=np.argmax(twins.twin_speaker.values == "again"))
 
     agreeing, differing = audited(["M", "male"], [21, 22]), audited(["male", "other"], [21, 42])
-    assert (agreeing.twin_contradiction, differing.twin_contradiction) == ("", "Age is 21 and 42")
+    assert (agreeing.twin_contradiction, differing.twin_contradiction) == ("", "Age is 42 and 21")
+    assert (differing.twin_speaker, differing.twin_other) == ("again", "1005")
     assert differing.twin_score == pytest.approx(0.75 * agreeing.twin_score.item())
-    assert pd.read_csv("corrections.csv").why.str.contains("although Age is 21 and 42").sum() == 1
+    assert pd.read_csv("corrections.csv").why.str.contains("although Age is 42 and 21").sum() == 1
 
 
 def test_a_contradiction_unflags_a_pair_that_only_just_passed_and_not_a_plain_one():

@@ -58,7 +58,7 @@ def test_two_dropouts_change_two_places_in_the_best_way(wave):
     assert kept.fresh_objective == fresh.objective
     answer = summaries.select(kept).answer
     assert answer[1] == f"In: {' '.join(newcomers)}. Out: {first[0]} {first[1]}. 4 stay."
-    assert "against a fresh list" in answer[2]
+    assert "against a fresh selection" in answer[2]
 
 
 @pytest.mark.slow
@@ -87,7 +87,7 @@ def test_a_new_rule_changes_only_what_it_must():
     men = IDS[1:18:3]
     chosen = select(MATRIX, keep=men, speakers=TABLE, match="Sex")
     assert TABLE.Sex[ids(chosen, "added")].tolist() == ["Female", "Female"]
-    with pytest.raises(vs.InputError, match="need 2 of the kept list"):
+    with pytest.raises(vs.InputError, match="need 2 of the kept selection"):
         select(MATRIX, keep=men, speakers=TABLE, match="Sex", max_changes=1)
     assert set(ids(select(MATRIX, 8, keep=men))) > set(men) > set(ids(select(MATRIX, 4, keep=men)))
 

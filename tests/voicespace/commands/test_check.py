@@ -80,7 +80,7 @@ def test_findings_reach_the_takes_the_export_and_the_report(campaign, tmp_path):
     vs.split(study, {"all": "rest"})
     assert vs.export(study, "split", output=tmp_path / "out").utterances.sum() == 29 - 2
     questions = kinds()["check"].questions(found)
-    assert len(questions.asked) == found.sizes["retake"] - 1
+    assert len(questions.asked) == found.sizes["retake"]
     vs.report(study, output=tmp_path / "report.html")
     assert "record it again" in (tmp_path / "report.html").read_text()
 

@@ -83,6 +83,7 @@ def test_a_weakness_is_found_and_those_with_no_score_are_ranked(workspace, tmp_p
 
     vs.report(workspace, audio=False)
     page = (workspace / "report.html").read_text()
+    assert "sex=Female" in page.partition('class="findings"')[2].partition("</ul>")[0]
     assert all(words in page for words in ("Where the model fails", "expected accuracy", "sex=Female"))
     assert "sex=Male" in findings(vs.diagnose(workspace, scores, better="lower", name="other"))
     (tmp_path / "scores.csv").write_text("changed")

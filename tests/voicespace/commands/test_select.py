@@ -77,7 +77,22 @@ def test_the_call_sheet_marks_a_first_reserve_that_places_must_share():
     sheet = tables.call_sheet(select(38)).frame
     first = sheet.reserves.str[:3]
     assert sheet["first reserve is shared"].tolist() == [f"by {sum(first == each)} places" for each in first]
+    assert set(sheet["places of each reserve"]) == {"38, 38"}
     assert "first reserve is shared" not in tables.call_sheet(select(2)).frame
+
+
+def test_a_reserve_shares_the_matched_groups_while_such_a_speaker_is_left():
+    # Of 6 places, women may have 1 or 2, so the constraints alone allow reserves of the other sex.
+    chosen = select(6, match="Sex", reserves=30)
+    sex = chosen.Sex.to_series()
+    differing = 0
+    for speaker in chosen.speaker.values[chosen.selected.values]:
+        reserves = list(filter(None, chosen.reserve.sel(speaker=speaker).values))
+        is_same = (sex[reserves] == sex[speaker]).tolist()
+        assert is_same == sorted(is_same, reverse=True)
+        assert sum(is_same) == (sex[~chosen.selected.values] == sex[speaker]).sum()
+        differing += is_same.count(False)
+    assert differing
 
 
 def test_a_heavy_speaker_is_chosen():
@@ -103,7 +118,7 @@ def test_several_sizes_give_a_rising_curve_above_the_random_band():
 def test_when_no_list_reaches_the_floor_it_says_so(caplog):
     apart = {"a": euclidean(12, seed=1), "b": euclidean(12, seed=2)}
     assert vs.select(apart, 2, min_fom=100).selected.sum() == 2
-    assert "No list of 2 reaches a FOM of 100" in caplog.text
+    assert "No selection of 2 reaches a FOM of 100" in caplog.text
 
 
 def write_embeddings(kind, folder, ids, vectors):
@@ -186,14 +201,14 @@ def test_the_exported_table_keeps_a_formula_as_text(tmp_path):
         (MATRIX, {"max_changes": 1}, "--max-changes needs --keep"),
         (MATRIX, {"goal": "mirror", "method": "focal"}, "does not serve --goal mirror"),
         (MATRIX, {"name": "../x"}, "A name has up to 60"),
-        (MATRIX, {"keep": "wave-9"}, "no stored list, file or speaker"),
+        (MATRIX, {"keep": "wave-9"}, "no stored selection, file or speaker"),
         (MATRIX, {"speakers": TABLE, "population": "Sex"}, "COLUMN=VALUE"),
         (MATRIX, {"speakers": TABLE, "population": "Age=90.."}, "no speaker has Age=90.."),
         (MATRIX, {"speakers": TABLE, "cost": "Age", "budget": 19}, "a budget of 19"),
         (
             MATRIX,
             {"speakers": TABLE, "cost": "Age", "budget": 19, "n": None},
-            "No list can meet this: a budget",
+            "No selection can meet this: a budget",
         ),
         (np.eye(3), {}, "holds similarities"),
         (MATRIX, {"n": 41}, "-n is 41, and the pool has 40 speakers"),

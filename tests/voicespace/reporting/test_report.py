@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import soundfile
 import soxr
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from pypdf import PdfReader
 from scipy.signal import correlate
 from scipy.spatial.distance import pdist, squareform
@@ -127,6 +127,7 @@ def test_in_a_browser_it_is_whole_silent_and_offline(browser, full, width):
     assert len(dict(downloads)) == len(set(map(tuple, downloads))) > 10
     assert "“Covered” says" in (text := page.locator("main").inner_text())
     assert "The weights give" in text
+    assert "There are too few sentences to judge: 2." in page.locator(".findings").inner_text()
     assert not page.complaints
     assert all(url.startswith((full.as_uri(), "data:")) for url in page.asked)
 
@@ -199,10 +200,11 @@ def test_the_map_takes_its_colours_from_a_column_a_panel_or_a_trait(browser, ful
     assert f"{people.snr.max():.4g}" in page.locator("#legend").inner_text()
 
 
-def saved(page, form, folder):
-    with page.expect_download() as download:
-        form.locator(".save").click()
-    download.value.save_as(file := folder / download.value.suggested_filename)
+def downloaded(link):
+    """Click a link or a button, and save its file in the working directory."""
+    with link.page.expect_download() as download:
+        link.click()
+    download.value.save_as(file := Path(download.value.suggested_filename))
     return file
 
 
@@ -212,8 +214,8 @@ def test_suspects_are_answered_by_keyboard_kept_over_a_reload_and_applied_by_ing
     vs.audit("work", output="suggested.csv")
     page = opened(browser, vs.report("work"))
     form, cards = page.locator("#audit form"), page.locator("#audit form li")
-    # Saved untouched, it is the table that the command wrote. The doubtful rows can be heard too.
-    assert saved(page, form, Path("untouched")).read_bytes() == Path("suggested.csv").read_bytes()
+    # The link gives the table that the command wrote. The doubtful rows can be heard too.
+    assert downloaded(form.locator("a[download]")).read_bytes() == Path("suggested.csv").read_bytes()
     assert all(card.locator(".pair .play:enabled").count() >= 2 for card in cards.all())
     assert not form.locator(":checked").count()
     assert "may be" in form.inner_text()
@@ -231,7 +233,7 @@ def test_suspects_are_answered_by_keyboard_kept_over_a_reload_and_applied_by_ing
     assert form.locator(":checked").evaluate_all("all => all.map(each => each.value)") == answers
 
     before = takes_under(vs.open_result("work", "features"))
-    after = takes_under(vs.ingest("corpus", "work", corrections=saved(page, form, Path())))
+    after = takes_under(vs.ingest("corpus", "work", corrections=downloaded(form.locator(".save"))))
     merged = {path: "1005" for path in before if path.startswith("again/")}
     assert after == before | merged | {"1010/ITS-late.flac": "1003"}
     assert not page.complaints
@@ -239,7 +241,7 @@ def test_suspects_are_answered_by_keyboard_kept_over_a_reload_and_applied_by_ing
 
 @pytest.fixture(scope="module")
 def crowd(tmp_path_factory):
-    """No audio. The men lie far apart, so that a list of any size is mostly men."""
+    """No audio. The men lie far apart, so that a selection of any size is mostly men."""
     folder, ids = tmp_path_factory.mktemp("crowd"), [f"s{k:04}" for k in range(300)]
     table = pd.DataFrame(
         {"sex": ["man", "woman", "woman"] * 100, "region": ["Newfoundland", "Saskatchewan"] * 150}, ids
@@ -249,6 +251,174 @@ def crowd(tmp_path_factory):
     vs.select(folder, 60, speakers=table.rename_axis("speaker"), random_lists=100, **options)
     vs.split(folder, {f"panel{k}": 60 for k in range(5)})
     return folder, vs.report(folder)
+
+
+@pytest.fixture(scope="module")
+def faulty(once, corpus):
+    """Eight synthetic speakers: seven takes are missing, and a long take has a dropout at 7 s."""
+
+    def fill(folder):
+        for k in range(1, 9):
+            shutil.copytree(
+                corpus / f"s000{k}", folder / f"corpus/s{k}", ignore=shutil.ignore_patterns("*Grid")
+            )
+            if k > 1:
+                (folder / f"corpus/s{k}/p00{k % 6 + 1}.wav").unlink()
+        parts = [soundfile.read(corpus / f"s0001/p00{k}.wav") for k in range(1, 7)]
+        samples, rate = np.concatenate([part for part, _ in parts]), parts[0][1]
+        gap = 7 * rate + np.abs(samples[7 * rate : 9 * rate]).argmax()
+        samples[gap : gap + rate // 8] = 0
+        soundfile.write(folder / "corpus/s1/long.wav", samples, rate)
+        for take in sorted((folder / "corpus/s1").glob("p*.wav"))[:1]:
+            shutil.copy(take, folder / "corpus/s2/again.wav")
+        vs.ingest(folder / "corpus", folder / "work")
+        vs.check(folder / "work")
+        vs.audit(folder / "work")
+
+    return once("faulty", fill)
+
+
+@pytest.fixture
+def tabs(browser, faulty, tmp_path, monkeypatch):
+    """Opens tabs of one browser on the report of a copy of `faulty`, which is the working directory."""
+    monkeypatch.chdir(shutil.copytree(faulty, tmp_path / "project"))
+    context = browser.new_context()
+
+    def open_tab(file="work/report.html"):
+        page = context.new_page()
+        page.goto(Path(file).absolute().as_uri())
+        return page
+
+    yield open_tab
+    context.close()
+
+
+def card_of(page, words):
+    return page.locator("#check li").filter(has_text=words)
+
+
+def shown_answer(card):
+    """The answer that is marked, and whether it is shown as the reader's own."""
+    marked = card.locator(":checked").evaluate_all("all => all.map(each => each.value)")
+    return "".join(marked), "Your answer" in card.inner_text()
+
+
+@pytest.mark.slow
+def test_every_retake_has_a_card_and_a_row_and_a_fault_is_heard_at_its_place(tabs):
+    found = vs.check("work", output="written.csv")
+    page = tabs(vs.report("work"))
+    assert page.locator("#check li").count() == found.sizes["retake"] > 6
+    assert card_of(page, "missing").count() == 7
+    assert f"And {found.sizes['retake'] - 6} more, in the CSV" in page.locator("#check").inner_text()
+    for link in page.locator("#check a[download='check-retakes.csv']").all():
+        assert pd.read_csv(downloaded(link)).id.tolist() == pd.read_csv("written.csv").id.tolist()
+
+    card_of(page, "dropouts").locator(".pair .play").first.click()
+    clip, rate = soundfile.read(url2pathname(urlsplit(playing(page)).path))
+    samples, own_rate = soundfile.read("corpus/s1/long.wav")
+    clip = soxr.resample(clip, rate, own_rate)
+    start = correlate(samples, clip, "valid").argmax()
+    gap = np.convolve(samples == 0, np.ones(own_rate // 8), "valid").argmax()
+    assert 6 * own_rate < gap
+    assert start + own_rate < gap < start + len(clip) - own_rate
+    assert len(clip) < 5 * own_rate
+
+
+@pytest.mark.slow
+def test_two_tabs_keep_each_others_answers_and_a_held_key_answers_one_card(tabs):
+    first, second = tabs(vs.report("work", audio=False)), tabs()
+    assert first.locator(".save:enabled").count() == 0
+    first.locator("#check li").first.focus()
+    for _ in range(4):
+        first.keyboard.down("y")
+    second.locator("#check li").last.get_by_label("no").click()
+    second.locator("#audit li").first.get_by_label("yes").click()
+    expect(first.locator(".own")).to_have_count(3)
+    answers = pd.read_csv(downloaded(first.locator(".save").first))
+    assert answers[["action", "apply"]].to_numpy().tolist() == [
+        ["retake", "yes"],
+        ["retake", "no"],
+        ["drop", "yes"],
+    ]
+    assert vs.decide("work", "answers.csv").verdict.tolist() == ["retake", "keep", "drop"]
+
+
+@pytest.mark.slow
+def test_an_answer_in_the_browser_never_overrides_a_later_decision(tabs, caplog):
+    def verdict():
+        return vs.decisions("work").query("path.str.endswith('long.wav')").verdict.iloc[-1]
+
+    def apply_from(page):
+        return vs.decide("work", downloaded(page.locator(".save").first))
+
+    def remade():
+        return tabs(vs.report("work", audio=False))
+
+    old = tabs(vs.report("work", output="old.html", audio=False))
+    card_of(old, "dropouts").get_by_label("yes").click()
+    apply_from(old)
+    card_of(old, "missing").first.get_by_label("no").click()
+    page = remade()
+    assert (verdict(), shown_answer(card_of(page, "dropouts"))) == ("retake", ("yes", False))
+    # An answer that was never applied outlasts the new report.
+    assert shown_answer(card_of(page, "missing").first) == ("no", True)
+
+    Path("typed.csv").write_text("action,path\nkeep,s1/long.wav")
+    vs.decide("work", "typed.csv")
+    assert shown_answer(card_of(remade(), "dropouts")) == ("no", False)
+    assert len(apply_from(old)) == 1
+    assert verdict() == "keep"
+    assert "A later decision stands" in caplog.text
+
+    # To answer again changes the decision, even in the old page.
+    card_of(old, "dropouts").get_by_label("yes").click()
+    assert shown_answer(card_of(remade(), "dropouts")) == ("yes", True)
+    apply_from(old)
+    assert verdict() == "retake"
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_no_column_is_beyond_the_edge_of_the_screen(browser, crowd, full, width):
+    for file in (crowd[1], full / "report.html"):
+        page = opened(browser, file, width)
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        page.wait_for_function(
+            """[...document.querySelectorAll(".table td, .make-up td")].every(
+                cell => cell.getBoundingClientRect().right <= innerWidth)""",
+            timeout=5000,
+        )
+        page.close()
+
+
+def test_the_call_sheet_shows_matched_attributes_and_can_be_searched(browser, crowd):
+    page, selection = opened(browser, crowd[1]), vs.open_result(crowd[0], "selection")
+    chosen = selection.isel(speaker=selection.selected.values)
+    shown = page.locator(".reserves .note").all_text_contents()
+    assert shown == chosen.region.values.repeat(3).tolist()
+
+    def found(text):
+        page.locator(".finder input").fill(text)
+        return set(page.locator("[data-place]:visible b a").all_inner_texts())
+
+    last, reserve = chosen.speaker.values[-1], chosen.reserve.values[-1, 2]
+    assert found(last.upper()) == {last}
+    places = chosen.speaker.values[(chosen.reserve == reserve).any("rank")]
+    assert found(reserve) == {*places, selection.overall_reference.sel(speaker=reserve).item()}
+    assert found("man") == set(chosen.speaker.values[chosen.sex == "man"])
+    assert found("nobody") == set()
+    assert len(found("")) == 60
+
+
+def test_a_skew_that_was_asked_for_is_not_marked(tmp_path):
+    ids = [f"s{k:02}" for k in range(40)]
+    table = pd.DataFrame({"speaker": ids, "Sex": ["man", "woman"] * 20})
+    given = {"matrices": {"m": pd.DataFrame(euclidean(40), ids, ids)}, "speakers": table, "random_lists": 10}
+    women = {"sex": {"woman": 8}}
+    for name, rule in {"quotas": women, "candidates": "sex=woman", "include": ids[1:16:2]}.items():
+        vs.select(tmp_path / name, 8, **given, **{name: rule})
+        if name == "quotas":
+            vs.split(tmp_path / name, {"train": 32, "test": 8}, quotas={"test:sex": {"woman": 8}})
+        assert ("not matched" in Path(vs.report(tmp_path / name)).read_text()) == (name == "include")
 
 
 def test_at_a_phones_width_no_label_is_broken(browser, crowd):
@@ -265,6 +435,10 @@ def test_a_skew_that_nobody_asked_for_and_a_shared_reserve_are_marked(browser, c
     assert remark.startswith("sex was not matched")
     first = pd.Series(selection.reserve.values[selection.selected.values, 0])
     assert page.locator(".shared").count() == first[first != ""].duplicated(keep=False).sum()
+    reserves = pd.Series(selection.reserve.values[selection.selected.values].flat)
+    places = reserves.map(reserves.value_counts())
+    marks = page.locator(".busy").all_text_contents()
+    assert [int(mark.split()[1]) for mark in marks] == places[places > 1].tolist()
 
 
 @pytest.mark.slow

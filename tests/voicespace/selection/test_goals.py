@@ -107,7 +107,7 @@ def test_it_agrees_with_exhaustive_search_under_overlapping_constraints(
         problem = random_problem(seed, budget)
         options = problem.options | {"goal": goal, "method": GOALS[goal].methods[0]}
         if not problem.feasible:
-            with pytest.raises(vs.InputError, match="No list"):
+            with pytest.raises(vs.InputError, match="No selection"):
                 vs.select(problem.matrices, problem.n, **options)
             continue
         chosen = vs.select(problem.matrices, problem.n, **options)
@@ -161,11 +161,16 @@ def test_reserves_are_the_best_replacements_that_keep_the_constraints(goal):
                 if members - set(each) == {leaving}
             }
             reserves = [int(speaker) for speaker in chosen.reserve.values[leaving] if speaker]
-            values, lead = [after[speaker] for speaker in reserves], lead_of(goal, chosen)
-            assert sorted(values[1:]) == pytest.approx(values[1:])
-            assert sorted(values)[:2] == pytest.approx(sorted(after.values())[:2])
-            assert len(values) == min(3, len(after))
-            assert not values or values[0] <= min(after.values()) + 0.0501 * max(lead, 0) + 1e-9
+            matched = problem.options["speakers"][problem.options["match"]]
+            unshared = (matched != matched.iloc[leaving]).sum(axis=1).to_numpy()
+            ranks = {speaker: (unshared[speaker], value) for speaker, value in after.items()}
+            found, best = np.array([ranks[each] for each in reserves]), np.array(sorted(ranks.values()))
+            assert len(found) == min(3, len(after))
+            assert np.array(sorted(map(tuple, found[1:]))).ravel() == pytest.approx(found[1:].ravel())
+            assert np.array(sorted(map(tuple, found))[:2]) == pytest.approx(best[:2])
+            if reserves:
+                assert found[0, 0] == best[0, 0]
+                assert found[0, 1] <= best[0, 1] + 0.0501 * max(lead_of(goal, chosen), 0) + 1e-9
             compared += len(reserves)
     assert compared > 5
 

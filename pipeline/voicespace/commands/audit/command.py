@@ -15,6 +15,7 @@ from voicespace.commands.audit.findings import (
     NamedTakes,
     SuspectLists,
     personal_details,
+    smaller_id_first,
     suggest_corrections,
     twin_list,
 )
@@ -55,7 +56,7 @@ from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import ANSWERED, Workspace
 
-_VERSION = 5
+_VERSION = 6
 
 
 class AuditOptions(Options):
@@ -256,6 +257,7 @@ def _compute_audit(inputs: _AuditInputs, job: Job) -> xr.Dataset:
     blocks = take_blocks(job, inputs.corpus, takes, embeddings)
     id_scores = score_ids(job, blocks, SIDE if len(readings) else WIDE_SIDE)
     pairs, threshold = find_twins(job, features, id_scores, readings, [*metrics.values()], ids, BEYOND)
+    pairs = smaller_id_first(pairs, np.bincount(takes.number, minlength=len(ids)))
     twins = twin_list(pairs, threshold, ids, inputs.details, named.cleared_pairs())
     person = components(len(ids), *twins.loc[twins.flagged, ["first", "second"]].to_numpy().T)
     lists = SuspectLists(ids, takes, named, *find_strays(job, blocks, id_scores, person))

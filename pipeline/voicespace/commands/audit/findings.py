@@ -266,6 +266,13 @@ def personal_details(table: xr.Dataset | None) -> pd.DataFrame:
     return pd.DataFrame({name: table[name].to_series() for name in names})
 
 
+def smaller_id_first(pairs: RankedPairs, take_counts: Integers) -> RankedPairs:
+    """Return the pairs with the id to merge away first: the id with fewer takes, or the later id in a tie."""
+    ends = np.array([pairs.first, pairs.second])
+    first, second = np.where(take_counts[pairs.first] >= take_counts[pairs.second], ends[::-1], ends)
+    return pairs._replace(first=first, second=second)
+
+
 def twin_list(
     pairs: RankedPairs,
     threshold: float,
@@ -327,13 +334,8 @@ class SuspectLists:
     strays: Strays
 
     def list_twins(self, twins: pd.DataFrame) -> pd.DataFrame:
-        """Return the twins' table, with both ids and a take of each for a listener to compare.
-
-        `speaker` is the id to merge away: the id with fewer takes, or the later id in a tie.
-        """
-        counts = np.bincount(self.takes.number, minlength=len(self.ids))
-        pairs = twins[["first", "second"]].to_numpy().T
-        speaker, other = np.where(counts[pairs[0]] >= counts[pairs[1]], pairs[::-1], pairs)
+        """Return the twins' table, with both ids and a take of each for a listener to compare."""
+        speaker, other = twins[["first", "second"]].to_numpy().T
         examples = [
             self._comparable_takes(a, b) for a, b in zip(speaker.tolist(), other.tolist(), strict=True)
         ]

@@ -80,7 +80,7 @@ def rules_for_length(rules: Rules, length: str, seconds: Floats) -> tuple[Rules,
                     return timed, n
     rules.check(natural)
     raise InputError(
-        f"-n is {length}, and no list of whole speakers that meets the rules comes near to that."
+        f"-n is {length}, and no selection of whole speakers that meets the rules comes near to that."
     )
 
 
@@ -130,7 +130,7 @@ def select(options: SelectOptions) -> xr.Dataset:
         )
         _warn_of_changes(plan.replaces, selections[-1], start.continues)
         if falls_short(selections[-1].fom.values, pool_inputs.metric_weight, options.min_fom):
-            message = "No list of %d reaches a FOM of %g under every metric, among those found."
+            message = "No selection of %d reaches a FOM of %g under every metric, among those found."
             log.warning(message, selections[-1].selected.sum(), options.min_fom)
 
     selection = (
@@ -291,7 +291,7 @@ def _plan(
     if kept:
         rules = _reserve_kept(rules, n, kept, options.max_changes, start.continues)
     replaces = None if options.afresh or options.keep is not None else earlier
-    return _Plan(n, rules, Recipe(choices.name, 4, key, seed=options.seed), replaces)
+    return _Plan(n, rules, Recipe(choices.name, 5, key, seed=options.seed), replaces)
 
 
 def _prepare_searches(

@@ -100,7 +100,7 @@ def kept_list(source: Any, pool_inputs: PoolInputs) -> KeptList:
     found = {name: resolver.find(name) for name in ids}
     speakers = sorted({speaker for speaker in found.values() if speaker})
     if not speakers:
-        raise InputError(f"--keep: nobody on that list ({some(found) or 'it is empty'}) is in the pool.")
+        raise InputError(f"--keep: nobody in that selection ({some(found) or 'it is empty'}) is in the pool.")
     return KeptList(speakers, sorted(name for name, speaker in found.items() if not speaker), options)
 
 
@@ -160,7 +160,7 @@ def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInp
     for name in ("cost", "weight"):
         if old.get(name, "").startswith(VALUES):
             raise InputError(
-                f"The kept list was chosen with values of {name}. Give them again, or use reset."
+                f"The kept selection was chosen with values of {name}. Give them again, or use reset."
             )
     match = matched_columns(options.match, pool_inputs.resolver)
     quotas = quota_list(options.quotas, pool_inputs.resolver)
@@ -177,7 +177,7 @@ def inherit_options(options: SelectOptions, kept: KeptList, pool_inputs: PoolInp
         for name, value, low, high in old_quotas
     ]
     if said:
-        log.warning("As for the kept list: %s. --reset forgets these.", "; ".join(said))
+        log.warning("As for the kept selection: %s. --reset forgets these.", "; ".join(said))
     amounts: dict[str, dict[str, tuple[int, int | None]]] = {}
     for column, value, least, most in (*old_quotas, *quotas):
         amounts.setdefault(column, {})[value] = least, most
@@ -218,7 +218,7 @@ def with_standing_people(
     still_out = pool_inputs.mask([*before.get("exclude", []), *choices.marked("excluded")]) & ~named
     still_in = pool_inputs.mask(before.get("include", [])) & ~pool_inputs.persons(named | still_out)
     if still_in.any():
-        log.warning("As for the kept list: --include %s. --reset forgets this.", some(ids[still_in]))
+        log.warning("As for the kept selection: --include %s. --reset forgets this.", some(ids[still_in]))
     if still_out.any():
         log.warning("Still excluded, as before: %s. --include brings one back.", some(ids[still_out]))
     return replace(options, include=[*include, *ids[still_in]], exclude=[*exclude, *ids[still_out]])
@@ -264,4 +264,6 @@ def _stored_or_file(
     if resolver.find(entry) or "," in entry or "=" in entry:
         return [entry]
     names = some((each.name.partition("/")[2] for each in stored), 12) or "none"
-    raise InputError(f"--keep: {entry} is no stored list, file or speaker. The stored lists are: {names}.")
+    raise InputError(
+        f"--keep: {entry} is no stored selection, file or speaker. The stored selections are: {names}."
+    )

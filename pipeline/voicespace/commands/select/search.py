@@ -155,7 +155,15 @@ class Search:
         clusters = appraisal.clusters(pool, pool_inputs.metric_weight, members, random_quality)
         coverage = appraisal.coverage(pool, members, constraints, random_quality, self._rng("unchosen"))
         swaps = self.goal.after_swaps(pool.replace(candidates=constraints.allowed), scale, members)
-        reserves = appraisal.reserves(swaps, members, constraints, rules.twins, self.options.reserves, lead)
+        reserves = appraisal.reserves(
+            swaps,
+            members,
+            constraints,
+            rules.twins,
+            self.options.reserves,
+            lead,
+            rules.matched_groups.values(),
+        )
         selected = np.isin(np.arange(len(pool.weight)), members)
         # The extra, empty id is for the index -1, which means nobody.
         ids = np.array([*pool_inputs.table.index, ""], object)
@@ -248,7 +256,7 @@ class Search:
         draw = partial(appraisal.draw, estimate, self.pool.sample, constraints)
         calls = [partial(draw, min(each, total - k), self._rng("lists", k)) for k in range(0, total, each)]
         drawn = list(
-            self.pool.run(f"random lists of {constraints.n}", calls, f"lists-{total}-{constraints.n}")
+            self.pool.run(f"random selections of {constraints.n}", calls, f"lists-{total}-{constraints.n}")
         )
         return np.hstack([part["measure"] for part in drawn]), np.hstack([part["Q"] for part in drawn])
 
@@ -281,7 +289,9 @@ class Search:
             calls |= {"stacked": partial(propose, scale, None)} if len(used_metrics) > 1 else {}
             proposed |= zip(calls, pool.run("the paper's methods", list(calls.values())), strict=True)
         if not (lists := neologos_selection.name_candidates(methods, proposed, constraints)):
-            raise InputError(f"No list from {some(methods)} meets the constraints. Use --method {solver}.")
+            raise InputError(
+                f"No selection from {some(methods)} meets the constraints. Use --method {solver}."
+            )
         stacked = np.array(list(lists.values()))
         quality = self.goal.measure(pool, stacked)
         ranked = self._estimate(stacked) if pool.is_large else quality
@@ -304,7 +314,9 @@ class Search:
             bound = min(bound, self.goal.bound(self.pool, scale, any_size, choice.objective))
         bound = float(np.maximum(bound - self.pool.rounding * self.goal.objective(scale, random).mean(), 0))
         if bound > (least := choice.scores.objective.min()) * (1 + TOLERANCE):
-            raise RuntimeError(f"A bug: the lower bound, {bound}, is above the objective of a list, {least}.")
+            raise RuntimeError(
+                f"A bug: the lower bound, {bound}, is above the objective of a selection, {least}."
+            )
         return bound
 
 

@@ -77,7 +77,7 @@ function describe(one, target) {
     ["", ...(one.reference && !one.is_chosen ? [named(one.reference), " stands for them."] : [])],
     ["", ...list("Nearest to them:", served.map(other => other.speaker))],
     ["", ...list("Reserves:", one.reserves)],
-    ["", ...list("First reserve for:", one.reserve_for)],
+    ["", ...list(`Reserve for ${one.reserve_for.length} of the places:`, one.reserve_for)],
     ["why", one.doubt && `Worth a listen: ${one.doubt}`],
     ["", places.has(one.speaker) ? make("a", {href: `#${places.get(one.speaker)}`}, "Their place on the call sheet") : ""],
   ];
@@ -85,6 +85,24 @@ function describe(one, target) {
   target.replaceChildren(...filled.map(([className, ...parts]) => make("p", {className}, ...parts)));
   markButtons();
 }
+
+const caseless = text => text.trim().normalize("NFKC").toLowerCase();
+const byCaseless = new Map([...people.values()].map(one => [caseless(one.speaker), one]));
+
+// The call sheet's search. An id finds that speaker's place, the places whose reserve they are, and who stands for them.
+const finder = document.querySelector(".finder input");
+function findPlaces() {
+  const typed = caseless(finder.value), one = people.get(finder.value.trim()) ?? byCaseless.get(typed);
+  // Other text is matched at the start of a word, so that "male" does not find "female".
+  const words = text => ` ${caseless(text).replace(/[^\p{L}\p{N}]+/gu, " ")}`;
+  const fits = place => one ? [one.speaker, one.reference, ...one.reserve_for].includes(place.speaker)
+    : [place.speaker, ...place.reserves].some(id => caseless(id).includes(typed)) || place.facts.some(fact => words(fact).includes(words(typed)));
+  const found = [...places].filter(([speaker, id]) => !(document.getElementById(id).hidden = !fits(people.get(speaker))));
+  if (typed) found.forEach(([, id]) => document.getElementById(id).closest("details")?.setAttribute("open", ""));
+  const served = one?.reference && !one.is_chosen ? ` ${one.speaker} is not selected: ${one.reference} stands for them.` : "";
+  document.querySelector(".finder output").value = typed && `${found.length} of ${places.size} places.${served}`;
+}
+finder?.addEventListener("input", findPlaces);
 
 const card = document.getElementById("card");
 let opener = null;
@@ -104,7 +122,13 @@ document.addEventListener("click", event => {
     describe(people.get(target.dataset.speaker), card.lastElementChild);
     card.hidden = false;
     card.focus();
-  } else if (target) closeCard();
+  } else if (target) {
+    closeCard();
+    if (target.matches("a")) {
+      finder.value = "";
+      findPlaces();
+    }
+  }
 });
 document.addEventListener("keydown", event => event.key === "Escape" && closeCard());
 

@@ -63,8 +63,6 @@ if (map) {
     }
   });
 
-  const caseless = text => text.trim().normalize("NFKC").toLowerCase();
-  const byCaseless = new Map([...people.values()].map(one => [caseless(one.speaker), one]));
   search.addEventListener("input", () => {
     const typed = search.value.trim();
     show(people.get(typed) ?? byCaseless.get(caseless(typed)), typed ? `No speaker on this page is called ${typed}.` : undefined);
