@@ -294,15 +294,19 @@ def _encode_clips(features: Result, takes: pd.DataFrame, clips: list[Clip]) -> d
     is_speech = FrameReader(features, "is_speech")
     cuts = []
     for clip, part, first, frames in zip(clips, takes.part, takes.first_frame, takes.frames, strict=True):
-        if isinstance(part, Excerpt):
-            cuts.append(_cut(clip, frames, part.start, part.end - part.start))
-        else:
+        if not isinstance(part, Excerpt):
             start = max(speech_span(is_speech(first, frames)).start - 10, 0) / FRAME_RATE
-            cuts.append(_cut(clip, frames, start, _CLIP_SECONDS))
-    return {
-        takes.part.iloc[k]: sound if isinstance(sound, BadAudio) else small_mp3(sound.samples, _RATE)
-        for k, sound in read_clips(cuts, _RATE)
-    }
+            part = Excerpt(part, start, start + _CLIP_SECONDS)
+        cuts.append(_cut(clip, frames, *part[1:]))
+    made = {}
+    for k, sound in read_clips(cuts, _RATE):
+        if isinstance(sound, BadAudio):
+            # The margin may reach beyond the end of the file.
+            ((_, sound),) = read_clips(
+                [replace(cuts[k], end=np.nan)], _RATE, longest=cuts[k].end - cuts[k].start
+            )
+        made[takes.part.iloc[k]] = sound if isinstance(sound, BadAudio) else small_mp3(sound.samples, _RATE)
+    return made
 
 
 def _choose_takes_to_play(utterances: pd.DataFrame, contents: Contents) -> dict[str, int]:
@@ -371,10 +375,7 @@ def _conversion_example(model: Result, corpus: Corpus) -> dict[str, bytes]:
     return {caption: small_mp3(samples, _RATE) for caption, samples in sounds.items()}
 
 
-def _cut(clip: Clip, frames: int, offset: float, seconds: float) -> Clip:
-    """Return the part of a clip that starts `offset` seconds into it and lasts up to `seconds`.
-
-    `frames` is the length of the whole clip.
-    """
-    start = clip.start + offset
-    return replace(clip, start=start, end=min(start + seconds, clip.start + (frames + 2) / FRAME_RATE))
+def _cut(clip: Clip, frames: int, start: float, end: float, margin: float = 0) -> Clip:
+    """Return the part of a clip of this many frames that an `Excerpt`'s times and margin describe."""
+    end = min(end, (frames + 2) / FRAME_RATE)
+    return replace(clip, start=max(clip.start + start - margin, 0), end=clip.start + end + margin)

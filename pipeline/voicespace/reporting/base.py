@@ -82,11 +82,15 @@ class Summary:
 
 
 class Excerpt(NamedTuple):
-    """A part of a take to play: the take's position in `features`, and times in seconds from its start."""
+    """A part of a take to play: the take's position in `features`, and times in seconds from its start.
+
+    The part is limited to the take. Then `margin` seconds of the take's file are added on both sides.
+    """
 
     take: int
     start: float
     end: float
+    margin: float = 0
 
 
 class Question(NamedTuple):

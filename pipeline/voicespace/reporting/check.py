@@ -3,29 +3,22 @@
 import shlex
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voicespace.reporting.base import (
-    NEXT_JOB,
-    Excerpt,
-    Kind,
-    Question,
-    Questions,
-    Summary,
-    Table,
-    frame_of,
-    marked,
-)
+from voicespace.reporting.base import NEXT_JOB, Excerpt, Kind, Question, Questions, Summary, Table, marked
 from voicestore.errors import some, tally
+from voicestore.store.schema import table_of
 
 # The column in which a person answers whether a take is to be recorded again.
 ANSWER = "retake"
 _SHOWN = ("speaker", "prompt", "text", "reason", "file", "start", "new", "decided", "id")
 HEADERS = (ANSWER, "suggestion", *_SHOWN)
 _EXAMPLES = 6
-# In seconds.
-_LONGEST_CLIP = 20
+# In seconds: the most that the report plays of a take, and what it plays on each side of a fault or a cut.
+_LONGEST_CLIP = 30
+_AROUND = 2
 
 
 def rows_of(result: xr.Dataset) -> pd.DataFrame:
@@ -35,8 +28,7 @@ def rows_of(result: xr.Dataset) -> pd.DataFrame:
     """
     parts = []
     for name in (name for name in ("retake", "spare", "overruled") if f"{name}_id" in result):
-        stored = (each for each in (*_SHOWN, "time", "utterance", "model") if f"{name}_{each}" in result)
-        rows = frame_of({each: result[f"{name}_{each}"] for each in stored})
+        rows = table_of(result, name)
         if "decided" not in rows:
             rows["decided"] = "no" * (name == "overruled")
         if name == "spare":
@@ -59,7 +51,7 @@ def retake_table(result: xr.Dataset) -> Table:
 
 def completeness(result: xr.Dataset) -> Table:
     """Return a table of each speaker's good, faulty and missing takes, the least complete first."""
-    frame = frame_of({name: result[name] for name in ("speaker", "good", "faulty", "missing")})
+    frame = result[["good", "faulty", "missing"]].to_dataframe().reset_index()
     frame["complete (%)"] = 100 * result.completeness.values
     return Table(
         "completeness", "Speakers, least complete first", frame.sort_values("complete (%)", kind="stable"), 0
@@ -143,21 +135,36 @@ def check(result: xr.Dataset) -> Summary:
 
 
 def _questions(result: xr.Dataset) -> Questions:
-    """Return a question for the report for each row of the table, the undecided and new rows first."""
+    """Return a question for the report for each row of the table.
+
+    The undecided rows come first, and among them the takes that can be heard, and then the new rows.
+    """
     rows = rows_of(result)
+    order = np.lexsort((~rows.new, rows.utterance < 0, rows.decided != ""))
     asked = []
     row: Any
-    for row in rows.sort_values(["decided", "new"], ascending=[True, False], kind="stable").itertuples():
-        whole = {"This take": row.utterance, "A good take": row.model}
-        takes = [(caption, Excerpt(take, 0, _LONGEST_CLIP)) for caption, take in whole.items() if take >= 0]
+    for row in rows.iloc[order].itertuples():
         what = f"{row.file or row.prompt or 'A take'}, of {row.speaker}"
         what += f', should say "{row.text}"' * bool(row.text)
         action = "record it again" if row.file else "record it"
-        asked.append(Question([row.Index], f"{what}. Found: {row.reason}", action, takes))
+        asked.append(Question([row.Index], f"{what}. Found: {row.reason}", action, _clips(row)))
     table = retake_table(result)
     corrections = table.frame.rename(columns={"file": "path", "reason": "why"})
     prompts = rows.prompt.where(rows.prompt != "", rows.text)
     return Questions(table, corrections.assign(action="retake", prompt=prompts), asked)
+
+
+def _clips(row: Any) -> list[tuple[str, Excerpt]]:
+    """Return what to play for a row: the place of its fault if it has any, the take, and a good take."""
+    clips = []
+    if row.reason.startswith("doubtful cut"):
+        clips.append(("With what surrounds it", Excerpt(row.utterance, 0, _LONGEST_CLIP, _AROUND)))
+    # The results of earlier releases have no times.
+    elif (time := getattr(row, "time", np.nan)) >= 0:
+        clips.append((f"At {time:.1f} s", Excerpt(row.utterance, max(time - _AROUND, 0), time + _AROUND)))
+    for caption, take in (("This take", row.utterance), ("A good take", row.model)):
+        clips += [(caption, Excerpt(take, 0, _LONGEST_CLIP))] * (take >= 0)
+    return clips
 
 
 KINDS = [Kind("check", "Retakes", place=42, questions=_questions)]
