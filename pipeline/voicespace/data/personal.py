@@ -15,6 +15,7 @@ import xarray as xr
 
 from voicespace.data.corpus import Corpus
 from voicespace.engine.options import Flag, Names, known
+from voicespace.reporting.base import ruled_columns
 from voicestore.errors import some
 
 log = logging.getLogger("voicespace")
@@ -92,12 +93,7 @@ def withheld_columns(
         wanted = known("--columns", [name for name in named if name != "none" or name in headers], headers)
         return [header for header in headers if header not in wanted]
 
-    used = {
-        header_words(name)
-        for result in results
-        for option in ("match", "balance", "quotas")
-        for name in result.attrs["options"].get(option) or ()
-    }
+    used = {header_words(name) for result in results for name in ruled_columns(result)}
     unsafe = {column[0] for column in columns if header_words(column[0]) not in used and not is_safe(*column)}
     withheld = [header for header in headers if header in unsafe]
     if withheld:

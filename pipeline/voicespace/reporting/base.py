@@ -47,6 +47,14 @@ def marked(title: str, result: xr.Dataset) -> str:
     return f"{title} (synthetic)" if result.attrs.get("synthetic") else title
 
 
+def ruled_columns(result: xr.Dataset) -> list[str]:
+    """Return the columns that a split or selection matches, balances or has a quota for."""
+    options = result.attrs["options"]
+    # A split's quota is stored after the name of its panel.
+    quotas = (each[1] if result.attrs["kind"] == "split" else each for each in options.get("quotas") or ())
+    return [*(options.get("match") or ()), *(options.get("balance") or ()), *(quota[0] for quota in quotas)]
+
+
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
     """Return a DataFrame of these columns, ignoring any index or coordinates that they have."""
     return pd.DataFrame({name: np.asarray(column) for name, column in columns.items()})

@@ -24,7 +24,7 @@ from matplotlib.figure import Figure
 from scipy.special import bdtr
 
 from voicespace.reporting import conversion, corpus, distances, figures, select
-from voicespace.reporting.base import Excerpt, Kind, Questions, Table, kinds
+from voicespace.reporting.base import Excerpt, Kind, Questions, Table, kinds, ruled_columns
 from voicestore.inputs.tables import name_key
 from voicestore.outputs.tables import csv_bytes
 from voicestore.outputs.withdrawing import clip_name
@@ -324,14 +324,7 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
     An attribute gets one remark, on its most unequal group, if that group's share differs by at least `_SKEW`
     with a binomial probability under `_CHANCE`. `name` is what the remark calls the selection or panel.
     """
-    options = result.attrs["options"]
-    # A split's quota is stored after the name of its panel.
-    quotas = [quota[1] if result.attrs["kind"] == "split" else quota for quota in options.get("quotas") or ()]
-    asked = [
-        *(options.get("match") or ()),
-        *(quota[0] for quota in quotas),
-        *(options.get("candidates") or ()),
-    ]
+    asked = [*ruled_columns(result), *result.attrs["options"].get("candidates", ())]
     deliberate = {name_key(each.partition("=")[0]) for each in asked}
     attributes = result.group_attribute.values
     groups = pd.DataFrame({"pool": result.group_pool, "own": counts}, result.group_value.values)

@@ -127,7 +127,7 @@ def test_in_a_browser_it_is_whole_silent_and_offline(browser, full, width):
     assert len(dict(downloads)) == len(set(map(tuple, downloads))) > 10
     assert "“Covered” says" in (text := page.locator("main").inner_text())
     assert "The weights give" in text
-    assert "There are too few sentences to judge: 2." in page.locator(".findings").inner_text()
+    assert "There are too few sentences to judge: 2" in page.locator(".findings").inner_text()
     assert not page.complaints
     assert all(url.startswith((full.as_uri(), "data:")) for url in page.asked)
 
@@ -255,7 +255,7 @@ def crowd(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def faulty(once, corpus):
-    """Eight synthetic speakers: seven takes are missing, and a long take has a dropout at 7 s."""
+    """Eight synthetic speakers: seven takes are missing, one is a copy, and a long take has a dropout after 7 s."""
 
     def fill(folder):
         for k in range(1, 9):
@@ -267,10 +267,9 @@ def faulty(once, corpus):
         parts = [soundfile.read(corpus / f"s0001/p00{k}.wav") for k in range(1, 7)]
         samples, rate = np.concatenate([part for part, _ in parts]), parts[0][1]
         gap = 7 * rate + np.abs(samples[7 * rate : 9 * rate]).argmax()
-        samples[gap : gap + rate // 8] = 0
+        samples[gap - rate // 20 : gap] = 0
         soundfile.write(folder / "corpus/s1/long.wav", samples, rate)
-        for take in sorted((folder / "corpus/s1").glob("p*.wav"))[:1]:
-            shutil.copy(take, folder / "corpus/s2/again.wav")
+        shutil.copy(folder / "corpus/s1/p001.wav", folder / "corpus/s2/again.wav")
         vs.ingest(folder / "corpus", folder / "work")
         vs.check(folder / "work")
         vs.audit(folder / "work")
@@ -318,7 +317,7 @@ def test_every_retake_has_a_card_and_a_row_and_a_fault_is_heard_at_its_place(tab
     samples, own_rate = soundfile.read("corpus/s1/long.wav")
     clip = soxr.resample(clip, rate, own_rate)
     start = correlate(samples, clip, "valid").argmax()
-    gap = np.convolve(samples == 0, np.ones(own_rate // 8), "valid").argmax()
+    gap = np.convolve(samples == 0, np.ones(own_rate // 20), "valid").argmax()
     assert 6 * own_rate < gap
     assert start + own_rate < gap < start + len(clip) - own_rate
     assert len(clip) < 5 * own_rate
