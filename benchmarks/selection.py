@@ -17,7 +17,7 @@ from benchmarks.measuring import Row, race, seconds
 from tests.oracles import DATA
 from tests.oracles.pmed import instances
 from voicespace.acoustics.arrays import Floats
-from voicespace.selection.constraints import Constraints, Sampler, proportional
+from voicespace.selection.constraints import Constraints, proportional, random_lists
 from voicespace.selection.quality import SpeakerPool
 
 
@@ -73,7 +73,7 @@ def _constrained(matrix: Floats, rng: np.random.Generator) -> Iterator[Row]:
     columns = tuple(proportional(rng.integers(groups, size=1000), 200) for groups in (2, 4, 12))
     plain, matched = race(
         *(
-            lambda each=each: pool.quality(Sampler(each).lists(100_000, rng))
+            lambda each=each: pool.quality(random_lists(each, 100_000, rng))
             for each in (free, replace(free, columns=columns))
         ),
         rounds=2,

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from typing import Literal
 
 import dask.array
 import numpy as np
@@ -17,6 +16,7 @@ from voicespace.data.matrices import current_matrices, join_matrices
 from voicespace.data.refreshing import REFRESHED, refresh, try_refresh
 from voicespace.data.speakers import speaker_frame, speaker_table
 from voicespace.data.standing import Standing, standing_names
+from voicespace.engine.options import listed
 from voicestore import snapshots
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike
@@ -138,8 +138,8 @@ def speakers_with_panels(workspace: Workspace, corpus: Corpus | None) -> pd.Data
     panels = {name: split.speakers for name, split in _splits(workspace, corpus).items()}
     if not panels:
         return table
-    how: Literal["left", "outer"] = "left" if corpus else "outer"
-    return table.rename(columns={name: f"{name}_" for name in panels}).join(pd.DataFrame(panels), how=how)
+    table = table.rename(columns={name: f"{name}_" for name in panels})
+    return table.join(pd.DataFrame(panels), how="left" if corpus else "outer")
 
 
 def _splits(workspace: Workspace, corpus: Corpus | None) -> dict[str, Standing]:
@@ -224,9 +224,11 @@ def frames(
         raise InputError("Give `speaker` or `take`, not both.")
     index = _open_index(workspace)
     if take is not None:
-        rows = index.rows_of_takes(_as_id_list(take))
+        rows = index.rows_of_takes(list(map(str, listed(take))))
     else:
-        rows = index.rows_of_speakers(_as_id_list(index.by_speaker if speaker is None else speaker))
+        rows = index.rows_of_speakers(
+            list(map(str, listed(index.by_speaker if speaker is None else speaker)))
+        )
     if not len(rows):
         raise InputError("No take was asked for. Give at least one `speaker` or `take`.")
     coordinates = {
@@ -235,13 +237,6 @@ def frames(
     }
     coordinates["coefficient"] = xr.Variable("coefficient", index.coefficients)
     return xr.DataArray(index.mfcc(rows), coordinates, ("frame", "coefficient"), "mfcc")
-
-
-def _as_id_list(given: str | Iterable[str]) -> list[str]:
-    """Return one id, or an iterable of ids, as a list of strings."""
-    return (
-        [str(each) for each in given] if np.iterable(given) and not isinstance(given, str) else [str(given)]
-    )
 
 
 class _Index:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from voicespace.acoustics.arrays import Floats, kernel, stream
+from voicespace.acoustics.arrays import Floats, kernel, pieces, stream
 
 
 class Phone(NamedTuple):
@@ -80,8 +80,7 @@ def prompt(seed: int, number: int) -> Prompt:
 
 def group_phones(phones: list[str]) -> Prompt:
     """Arrange a list of phones as a prompt, with four phones in a word and three words in a breath group."""
-    words = [phones[first : first + 4] for first in range(0, len(phones), 4)]
-    return [words[first : first + 3] for first in range(0, len(words), 3)]
+    return pieces(pieces(phones, 4), 3)
 
 
 def spell(word: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,6 +17,8 @@ Arrays = dict[str, NDArray[Any]]
 
 Rows = TypeVar("Rows", bound=NDArray[Any] | Sequence[Any])
 F = TypeVar("F", bound=Callable[..., Any])
+
+_ROWS = "rows of "
 
 
 def kernel(function: F, *, any_order: bool = False) -> F:
@@ -65,6 +68,19 @@ def pieces(values: Rows, size: int) -> list[Rows]:
 def join(tables: Sequence[Arrays]) -> Arrays:
     """Concatenate the arrays of the same name in several dictionaries, along their first axis."""
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def pack(tables: Sequence[Arrays]) -> Arrays:
+    """Join dictionaries of arrays into one, with the row counts that `unpack` needs under `rows of NAME`."""
+    return join(tables) | {_ROWS + name: np.array([len(each[name]) for each in tables]) for name in tables[0]}
+
+
+def unpack(packed: Arrays) -> list[Arrays]:
+    """Split the arrays that `pack` returned into the original dictionaries."""
+    names = [name for name in packed if not name.startswith(_ROWS)]
+    edges = {name: [0, *np.cumsum(packed[_ROWS + name]).tolist()] for name in names}
+    columns = ([packed[name][start:end] for start, end in pairwise(edges[name])] for name in names)
+    return [dict(zip(names, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
 
 
 def unit_length(vectors: Floats) -> Floats:

@@ -35,18 +35,15 @@ _LARGEST_AMOUNT = 1e30
 def match(entries: list[str]) -> dict[str, list[float]]:
     """Parse `--match` entries such as Age=30,45 into each column's band edges. Repeats are joined."""
     bands: dict[str, list[float]] = {}
-    for column, edges in map(_bands, entries):
-        bands.setdefault(column, []).extend(edges)
+    for entry in entries:
+        column, _, edges = entry.partition("=")
+        try:
+            bands.setdefault(column, []).extend(float(edge) for edge in edges.split(",") if edge)
+        except ValueError:
+            raise InputError(
+                f"--match {entry}: give a column, or its band edges as in Age=30,45,60."
+            ) from None
     return bands
-
-
-def _bands(entry: str) -> tuple[str, list[float]]:
-    """Parse one `--match` entry into its column and its band edges, which may be empty."""
-    column, _, edges = entry.partition("=")
-    try:
-        return column, [float(edge) for edge in edges.split(",") if edge]
-    except ValueError:
-        raise InputError(f"--match {entry}: give a column, or its band edges as in Age=30,45,60.") from None
 
 
 def quotas(entries: list[str]) -> dict[str, dict[str, tuple[int, int | None]]]:

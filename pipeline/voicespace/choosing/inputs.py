@@ -20,6 +20,8 @@ from voicespace.data.matrices import (
     BUILT_IN_METRICS,
     StoredMetric,
     current_matrices,
+    metric_order,
+    stored_metrics,
     vector_dataset,
     vectors_in,
 )
@@ -32,7 +34,7 @@ from voicespace.metrics.corrections import goal_weights
 from voicespace.metrics.vectors import Vectors, exact_matrix, mean_directions
 from voicespace.selection.quality import Call, Distances, MatrixDistances, Reordered, Run, SpeakerPool
 from voicestore.errors import InputError, some
-from voicestore.files import PathLike, is_junk, locate
+from voicestore.files import PathLike, locate
 from voicestore.ids import Ids, distinct, one_spelling
 from voicestore.inputs.embeddings import LabelledRows, check_count, check_square, read_rows, rows_by_id
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
@@ -42,7 +44,7 @@ from voicestore.store.decisions import REMOVAL
 from voicestore.store.people import id_hash
 from voicestore.store.results import Result, digest
 from voicestore.store.watching import Watched
-from voicestore.store.workspace import MARKER, Workspace
+from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
 
 # Sums and squares of distances outside this range would overflow or vanish.
 _LARGEST = 1e100
@@ -479,6 +481,11 @@ class PoolInputs:
         named = set(self.table.index[speakers])
         return speakers | self.mask([each for ids in self.twins if not named.isdisjoint(ids) for each in ids])
 
+    def number_sets(self, sets: Sequence[Sequence[str]]) -> Integers:
+        """Return a number for each speaker. Ids in one set share a number, and any other id has its own."""
+        first = {each: members[0] for members in sets for each in members}
+        return pd.factorize(self.table.index.map(lambda each: first.get(each, each)))[0]
+
     def writer(self, force: bool) -> Writer:
         """Return a writer that refuses to replace the files that were read."""
         files = [*(metric.file for metric in self.own.values()), self.table_file, *self.resolver.files]
@@ -550,18 +557,16 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
         given = _by_metric(source)
         named = known("metrics", metrics, [*given, *own])
     else:
-        stored = [name.partition("/")[2] for name in workspace.names("distances")] if workspace else []
-        named = known("--metric", metrics, sorted({*stored, *own, *BUILT_IN_METRICS}))
+        named = known("--metric", metrics, sorted({*stored_metrics(workspace), *own, *BUILT_IN_METRICS}))
         if corpus:
             prepare_choice(corpus, [name for name in named if name not in own], brings_metrics=bool(own))
-            stored = [name.partition("/")[2] for name in corpus.workspace.names("distances")]
-        results = _stored_matrices(workspace, named, stored, own)
+        results = _stored_matrices(workspace, named, own)
         given = dict(results)
     if not (names := named or list({**given, **own})):
         raise InputError("Give a workspace, a distance matrix or embeddings to choose from.")
     used_metrics = {
         name: own.get(name) or _read_metric(given[name], name, name if len(names) > 1 else "The matrix")
-        for name in (names if path is None else sorted(names, key=_order))
+        for name in (names if path is None else sorted(names, key=metric_order))
     }
 
     pool = (
@@ -605,8 +610,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
 def _workspace_at(path: PathLike) -> Workspace | None:
     """Open a workspace, or return None for a new or empty folder, where one can be made."""
     root = locate(path)
-    is_vacant = not root.exists() or (root.is_dir() and all(is_junk(each.name) for each in root.iterdir()))
-    return None if is_vacant else Workspace.open(path)
+    return None if can_be_workspace(root) and not (root / MARKER).is_file() else Workspace.open(path)
 
 
 def _row_coordinates(matrix: Any, pool: list[str]) -> pd.DataFrame | None:
@@ -630,14 +634,14 @@ def _speaker_table(workspace: Workspace | None, table: Any, pool: list[str]) -> 
 
 
 def _stored_matrices(
-    workspace: Workspace | None, named: Sequence[str], stored: Sequence[str], own: Mapping[str, PoolMetric]
+    workspace: Workspace | None, named: Sequence[str], own: Mapping[str, PoolMetric]
 ) -> dict[str, Result]:
     """Return the current stored metrics by name: the `named` ones or else all, less the user's `own`.
 
     If the user gave metrics and named none, out-of-date stored metrics are skipped with a warning. Without a
     workspace the result is empty, and a wanted metric raises InputError.
     """
-    wanted = [name for name in named or stored if name not in own]
+    wanted = [name for name in named or stored_metrics(workspace) if name not in own]
     if not workspace:
         if wanted:
             raise InputError(f"--metric {wanted[0]} needs audio. Run `voicespace ingest` first.")
@@ -650,11 +654,6 @@ def _stored_matrices(
     if own and not wanted:
         return {}
     return current_matrices(workspace, wanted if named or own else None)
-
-
-def _order(metric: str) -> tuple[int, str]:
-    """Return a sort key that puts the built-in metrics first, in their order, and the others by name."""
-    return [*BUILT_IN_METRICS, metric].index(metric), metric
 
 
 def _union(lists: Sequence[Sequence[str]]) -> list[str]:

@@ -16,8 +16,6 @@ from scipy import sparse
 from voicespace.acoustics.arrays import Floats, Integers, unit_length
 from voicespace.choosing import attributes
 from voicespace.choosing.inputs import PoolInputs, Work, gather, store_result
-from voicespace.data.copies import find_ties
-from voicespace.data.corpus import Corpus
 from voicespace.data.panels import classes
 from voicespace.data.speakers import speaker_frame, speaker_table_digest
 from voicespace.diagnosis import (
@@ -143,7 +141,7 @@ class CorpusDescription:
         takes: The takes' own columns and measures, in the order of `Corpus.takes`.
         measures: For each of those columns that is a measure of ours, its usual name.
         person: For each speaker, a number that the ids of one person share.
-        points: The speakers in the voice space. None without distances.
+        points: The speakers in the voice space.
     """
 
     speakers: pd.DataFrame
@@ -151,7 +149,7 @@ class CorpusDescription:
     takes: pd.DataFrame
     measures: dict[str, str]
     person: np.ndarray
-    points: Floats | None
+    points: Floats
 
 
 @dataclass(frozen=True)
@@ -196,10 +194,9 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     evidence = gather(options.workspace, (), {}, None)
     corpus = evidence.corpus
     table = evidence.speakers
-    inputs = dict(evidence.inputs)
+    inputs = {**evidence.inputs, **(corpus.measured_by if corpus else {})}
     # A take that is not used for training still has its score.
     takes = corpus.takes if corpus else pd.DataFrame()
-    inputs |= corpus.measured_by if corpus else {}
 
     header, rows, notices = read_scores(
         source, options.score, options.weight, table.get_index("speaker"), takes
@@ -210,8 +207,7 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
 
     def compute(run: Run) -> xr.Dataset:
         """Describe the corpus, and return the diagnosis of the scores."""
-        known = describe(workspace, table, corpus, evidence, run)
-        return diagnosis(known, rows, header, better == "higher", options.seed)
+        return diagnosis(describe(evidence, run), rows, header, better == "higher", options.seed)
 
     key = options.key(
         score=header, better=better, scores=table_digest(rows), columns=speaker_table_digest(table)
@@ -237,20 +233,18 @@ def _guess_direction(header: str) -> str:
     return "lower"
 
 
-def describe(
-    workspace: Workspace, table: xr.Dataset, corpus: Corpus | None, evidence: PoolInputs, run: Run
-) -> CorpusDescription:
+def describe(evidence: PoolInputs, run: Run) -> CorpusDescription:
     """Collect the columns, traits, person numbers and voice coordinates by which scores can be grouped.
 
     Without a corpus, there are no traits or columns of takes. A measure that has the name of a user's column
     becomes `measured_NAME`.
     """
-    ids = table.get_index("speaker")
-    speakers = speaker_frame(table)
+    speakers = speaker_frame(evidence.speakers)
+    ids = speakers.index
     traits = pd.DataFrame(index=ids)
     own = pd.DataFrame()
     names = {}
-    if corpus:
+    if corpus := evidence.corpus:
         traits = corpus.traits.reindex(ids)
         own = corpus.own_columns
         takes = corpus.takes.join(corpus.measures)
@@ -258,10 +252,9 @@ def describe(
         # A user's column keeps its name.
         names = {n: "measured_" * (n in own or n in speakers) + n for n in ("duration", *traits)}
         own = takes[["prompt", *measured]].rename(columns=names).join(own)
-    first = {each: people[0] for people in find_ties(workspace, table, corpus).people for each in people}
     pool = evidence.pool(np.ones(len(ids)), np.ones(len(ids), bool), run)
     points = embed_speakers(pool, evidence.metric_weight)
-    person = ids.map(lambda each: first.get(each, each)).factorize()[0]
+    person = evidence.number_sets(evidence.twins)
     measures = {column: measure for measure, column in names.items()}
     return CorpusDescription(speakers, traits.rename(columns=names), own, measures, person, points)
 
@@ -289,9 +282,10 @@ def diagnosis(
     worse = -1 if higher_is_better else 1
     scores = Scores(rows.value.to_numpy(), (rows.weight / rows.weight.mean()).to_numpy(), person)
 
-    blocks = [block for block in [standardise(known.traits.to_numpy(float))] if block.size]
+    traits = standardise(known.traits.to_numpy(float))
+    blocks = [traits] if traits.size else []
     region = np.full(len(ids), "", object)
-    if known.points is not None and known.points.any():
+    if known.points.any():
         blocks.append(main_axes(known.points, scored))
         region = "near " + ids.to_numpy(object)[regions(blocks[-1], scored, seed)]
     columns = _grouping_columns(known, region, owner, rows["take"].to_numpy())
@@ -370,8 +364,7 @@ def make_grouping(name: str, column: pd.Series, person: Integers, measure: str =
         column = column.round(2 - int(np.floor(np.log10(largest))))
     codes, values = classes(column, speaker=person)
     is_known = codes >= 0
-    pairs = np.unique(codes[is_known] * (person.max() + 1) + person[is_known])
-    speakers = np.bincount(pairs // (person.max() + 1), minlength=len(values))
+    speakers = pd.Series(person[is_known]).groupby(codes[is_known]).nunique().to_numpy()
     most = np.sort(np.argsort(-speakers, kind="stable")[:_MOST_GROUPS])
     kept = most[speakers[most] >= FEWEST_SPEAKERS]
     if not len(kept) or (len(values) == 1 and is_known.all()):

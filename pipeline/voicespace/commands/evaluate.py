@@ -4,7 +4,7 @@ import importlib.util
 import io
 import logging
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Annotated, NamedTuple, cast
@@ -44,7 +44,7 @@ from voicespace.data.speaker_pair import (
     read_for_vocoder,
     require_vocoder,
 )
-from voicespace.data.speech import MODEL_HELP, vectors_of
+from voicespace.data.speech import MODEL_HELP
 from voicespace.engine.building import Job, Recipe, batches, build
 from voicespace.engine.options import (
     Flag,
@@ -62,12 +62,13 @@ from voicespace.identity.vectors import RATE
 from voicespace.reporting.conversion import sentence_scores
 from voicestore.errors import InputError, some
 from voicestore.files import PathLike, content_hash
-from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Header, probe_all
+from voicestore.inputs.corpus.listing import stem
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.drafts import is_model, open_model
 from voicestore.store.results import ROOT, Result, digest
+from voicestore.store.utterances import vectors_of
 from voicestore.store.watching import Watched
 
 log = logging.getLogger("voicespace")
@@ -78,8 +79,8 @@ _MOST_OTHERS = 19
 _MOST_SENTENCES = 12
 _FEWEST_SENTENCES = 3
 
-# Gives the converted samples of a prompt at a rate, from the prompt and the source's take of it.
-SampleReader = Callable[[str, Clip, int], Floats]
+# Yields a system's converted samples of each sentence, at a rate.
+SampleReader = Callable[[Sequence["_Sentence"], int], Iterator[Floats]]
 
 Scored = xr.Dataset | PathLike
 
@@ -134,23 +135,32 @@ class System:
     """Converted speech for some prompts.
 
     Attributes:
-        labels: What to call it, from the shortest name to one that no other system has.
-        origin: A hash of where it is, seen from the workspace.
+        location: Where it is, seen from the workspace.
+        short_name: Its back end, or the name of its folder.
         content: A hash of the model or of the files.
         rates: The sample rates of its audio.
-        prepare: Returns the function that gives its audio. It is called once in each task.
+        read: Gives its audio. It is called once in each task.
         files: The user's files that it is read from.
     """
 
-    labels: list[str]
-    origin: str
+    location: str
+    short_name: str
     content: str
     prompts: list[str]
     rates: set[int]
-    prepare: Callable[[], SampleReader]
+    read: SampleReader
     files: list[UPath]
     inputs: dict[str, Result] = field(default_factory=dict)
     notices: Sequence[str] = ()
+
+    def labels(self) -> list[str]:
+        """Return candidate names for the system, from the shortest to one that is unique.
+
+        For `runs/a/wavs` they are `short_name`, `wavs`, `a-wavs`, `runs-a-wavs`, and the first with a hash.
+        """
+        parts = [part for part in self.location.removesuffix(".zarr").split("/") if part != ".."]
+        longer = ("-".join(parts[-count:]) or self.short_name for count in (1, 2, 3))
+        return [self.short_name, *longer, f"{self.short_name}-{digest(self.location)[:6]}"]
 
 
 class _Sentence(NamedTuple):
@@ -191,11 +201,10 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         0.0
     """
     pair = SpeakerPair.of(options.workspace, options.source, options.target)
-    for name in set(pair.workspace.names("model")).intersection(map(str, _as_systems(options.converted))):
+    given = _as_systems(options.converted)
+    for name in set(pair.workspace.names("model")).intersection(map(str, given)):
         refresh(pair.corpus, name)
-    locations = list(
-        dict.fromkeys(model_path(each, pair.workspace) for each in _as_systems(options.converted))
-    )
+    locations = list(dict.fromkeys(model_path(each, pair.workspace) for each in given))
     writer = Writer(pair.workspace, [location / ROOT for location in locations], options.force)
     if options.output is not None:
         writer.check_table(options.output)
@@ -217,7 +226,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
     )
     texts = sources.text.tolist()
     marks = choose_baseline_takes(pair, targets, any_words=bool(scorers.verifier))
-    origin = digest([system.origin for system in systems])
+    origin = digest([digest(system.location) for system in systems])
     name, labels = _choose_names(options.name, pair, systems, origin)
 
     def compute(job: Job) -> xr.Dataset:
@@ -242,7 +251,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         ]
         headers = probe_all([clips[row] for row in takes[takes >= 0]])
         mixed_rates = len(rates | {header.rate for header in headers if isinstance(header, Header)}) > 1
-        task = partial(_score, [system.prepare for system in systems], scorers, mixed_rates)
+        task = partial(_score, [system.read for system in systems], scorers, mixed_rates)
         calls = [partial(task, batch) for batch in batches(sentences, 4)]
         scores = join([part.load() for part in job.parts("scoring", calls, needs=locations)])
         names = [*(labels if len(systems) > 1 else ["converted"]), "source"]
@@ -343,16 +352,6 @@ def _relative_path(pair: SpeakerPair, path: UPath) -> str:
     return os.path.relpath(str(path), str(pair.workspace.root)).replace(os.sep, "/")
 
 
-def _labels(location: str, shortest: str) -> list[str]:
-    """Return candidate names for the system at a path, from the shortest to one that is unique.
-
-    For `runs/a/wavs` they are `shortest`, `wavs`, `a-wavs`, `runs-a-wavs`, and `shortest` with a hash.
-    """
-    parts = [part for part in location.removesuffix(".zarr").split("/") if part != ".."]
-    longer = ("-".join(parts[-count:]) or shortest for count in (1, 2, 3))
-    return [shortest, *longer, f"{shortest}-{digest(location)[:6]}"]
-
-
 def _model_system(model: Result, pair: SpeakerPair, asked: Sequence[str], encoder: PathLike | None) -> System:
     """Return the `System` for a trained model, on shared prompts that it did not learn from.
 
@@ -379,14 +378,13 @@ def _model_system(model: Result, pair: SpeakerPair, asked: Sequence[str], encode
         if trained[role] not in (None, speaker)
     ]
     is_stored = pair.workspace.pointed(model.attrs["name"]) == model
-    location = model.attrs["name"] if is_stored else _relative_path(pair, model.path)
     return System(
-        _labels(location, model.attrs["backend"]),
-        digest(location),
+        model.attrs["name"] if is_stored else _relative_path(pair, model.path),
+        model.attrs["backend"],
         model.key,
         prompts,
         {model.attrs["sample_rate"]},
-        partial(_model_reader, model, encoder_of(model, encoder)),
+        partial(_convert_sentences, model, encoder_of(model, encoder)),
         [] if is_stored else [model.path / ROOT],
         {model.attrs["name"]: model} if is_stored else {},
         notices,
@@ -402,17 +400,15 @@ def _learned_prompts(model: Result, takes: pd.DataFrame) -> set[str]:
     return set(takes.prompt[met])
 
 
-def _model_reader(model: Result, encoder: Pretrained | None) -> SampleReader:
-    """Load a model, and return a function that converts the source's take and returns the samples."""
+def _convert_sentences(
+    model: Result, encoder: Pretrained | None, sentences: Sequence[_Sentence], rate: int
+) -> Iterator[Floats]:
+    """Yield the source's take of each sentence, converted by way of the WAV data that `convert` writes."""
     converter = Converter.load(model, encoder)
-
-    def get_samples(prompt: str, source: Clip, rate: int) -> Floats:
-        """Convert a take by way of the same WAV data that `convert` would write."""
-        data = speaker_pair.wav_file(converter(read_again(source, converter.rate)), model)
-        samples: Floats = soundfile.read(io.BytesIO(data), dtype="float32")[0]
-        return samples if rate == converter.rate else np.asarray(soxr.resample(samples, converter.rate, rate))
-
-    return get_samples
+    for sentence in sentences:
+        data = speaker_pair.wav_file(converter(read_again(sentence.source, converter.rate)), model)
+        samples, own_rate = soundfile.read(io.BytesIO(data), dtype="float32")
+        yield samples if rate == own_rate else soxr.resample(samples, own_rate, rate)
 
 
 def _folder_system(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> System:
@@ -425,7 +421,7 @@ def _folder_system(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> Sy
     shared = pair.shared()
     of_source, of_target = (
         {
-            prompt: [speaker_pair.stem(path), f"{speaker} {prompt}"]
+            prompt: [stem(path), f"{speaker} {prompt}"]
             for path, prompt in zip(takes.path, takes.prompt, strict=True)
         }
         for speaker, takes in zip(pair.speakers, pair.sides(shared), strict=True)
@@ -444,21 +440,18 @@ def _folder_system(folder: UPath, pair: SpeakerPair, asked: Sequence[str]) -> Sy
     if others and not asked:
         notices.append(f"Left out, as not named after a prompt that both speakers read: {some(others)}.")
     rates = set()
-    for file, header in zip(
-        files.values(), audio.probe_all([Clip(str(f)) for f in files.values()]), strict=True
-    ):
+    for file, header in zip(files.values(), probe_all([Clip(str(f)) for f in files.values()]), strict=True):
         if isinstance(header, BadAudio):
             raise _unusable_error(file, header)
         rates.add(header.rate)
     content = digest({prompt: content_hash(str(file)) for prompt, file in files.items()})
-    location = _relative_path(pair, folder)
     return System(
-        _labels(location, folder.name),
-        digest(location),
+        _relative_path(pair, folder),
+        folder.name,
         content,
         list(files),
         rates,
-        partial(_file_reader, files),
+        partial(_read_sentences, files),
         [*files.values()],
         {},
         notices,
@@ -478,16 +471,15 @@ def _training_overlap_warnings(pair: SpeakerPair, files: Mapping[str, UPath]) ->
     )
 
 
-def _file_reader(files: Mapping[str, UPath]) -> SampleReader:
-    """Return a function that reads a prompt's converted samples from its file."""
-
-    def get_samples(prompt: str, source: Clip, rate: int) -> Floats:
+def _read_sentences(
+    files: Mapping[str, UPath], sentences: Sequence[_Sentence], rate: int
+) -> Iterator[Floats]:
+    """Yield the converted samples of each sentence, from the file of its prompt."""
+    for file in (files[sentence.prompt] for sentence in sentences):
         try:
-            return read_for_vocoder(Clip(str(files[prompt])), rate).samples
+            yield read_for_vocoder(Clip(str(file)), rate).samples
         except BadAudio as error:
-            raise _unusable_error(files[prompt], error) from None
-
-    return get_samples
+            raise _unusable_error(file, error) from None
 
 
 def _unusable_error(file: UPath, error: BadAudio) -> InputError:
@@ -505,7 +497,7 @@ def _choose_names(
     A name that already holds scores of the same `origin` is reused. Labels are distinct, and never `source`.
     With a `given` name, a single system has that name as its label.
     """
-    choices = [list(labels) for labels in zip(*(system.labels for system in systems), strict=True)]
+    choices = [list(labels) for labels in zip(*(system.labels() for system in systems), strict=True)]
     choices = [labels for labels in choices if len({*labels, "source"}) > len(labels)]
     if given:
         return f"evaluation/{given}", choices[0] if len(systems) > 1 else [given]
@@ -561,7 +553,7 @@ def _stored_vectors(pair: SpeakerPair, scorers: _Scorers, takes: Integers) -> Se
 
 
 def _score(
-    systems: Sequence[Callable[[], SampleReader]],
+    systems: Sequence[SampleReader],
     scorers: _Scorers,
     mixed_rates: bool,
     sentences: Sequence[_Sentence],
@@ -574,8 +566,8 @@ def _score(
     The source comes last. Similarity is the cosine of the speaker model's embeddings, or without a model
     comes from `compare`. Without a recogniser, transcripts are empty. A missing baseline is NaN.
     """
-    readers = [prepare() for prepare in systems]
-    (rate, recogniser, verifier, languages) = scorers
+    rate, recogniser, verifier, languages = scorers
+    readers = [read(sentences, rate) for read in systems]
     analyse = partial(backends.analyse, rate=rate, level_top=mixed_rates)
     scores = []
     transcripts = []
@@ -583,7 +575,7 @@ def _score(
     for (prompt, source, target, others, stored), mark in zip(sentences, marks, strict=True):
         wanted = read_again(target, rate)
         reading = analyse(wanted)
-        signals = [*(get_samples(prompt, source, rate) for get_samples in readers), read_again(source, rate)]
+        signals = [*map(next, readers), read_again(source, rate)]
         own = [compare(analyse(each), reading) for each in signals]
         present = [k for k, clip in enumerate(others) if clip]
         baseline_audio = (read_again(clip, rate) for clip in others if clip)

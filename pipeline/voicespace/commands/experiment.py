@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
+from itertools import cycle
 from typing import Annotated, Any
 
 import numpy as np
@@ -39,7 +40,7 @@ from voicestore.errors import InputError
 from voicestore.store import schema
 from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
-from voicestore.store.utterances import FrameReader
+from voicestore.store.utterances import read_frames
 
 _FEWEST_PROMPTS = 4
 _FEWEST_FRAMES_A_COMPONENT = 10
@@ -86,30 +87,25 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
         >>> result.sizes["split"]
         2
     """
-    source = options.source
-    target = options.target
-    protocol = options.protocol
-    features = options.features
-    splits = options.splits
     sizes = sorted(set(listed(options.components)))
     seed = options.seed
-    disjoint = protocol == "disjoint"
-    default = ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS
-    asked = options.pairings or default
+    in_decibels = options.features == "world"
+    disjoint = options.protocol == "disjoint"
+    asked = options.pairings or (ALL_PAIRINGS if disjoint else REFERENCES + PAPER_PAIRINGS)
     names = [name for name in ALL_PAIRINGS if name in asked]
-    pair = SpeakerPair.of(options.workspace, source, target)
+    pair = SpeakerPair.of(options.workspace, options.source, options.target)
     takes = pair.sides(pair.shared())
     prompts = takes[0].prompt.tolist()
     if len(prompts) < _FEWEST_PROMPTS:
         raise InputError(
-            f"{source} and {target} share {len(prompts)} prompts, and an experiment needs {_FEWEST_PROMPTS} "
-            "to learn and score on. `voicespace train` needs none."
+            f"{pair.source} and {pair.target} share {len(prompts)} prompts, and an experiment needs "
+            f"{_FEWEST_PROMPTS} to learn and score on. `voicespace train` needs none."
         )
-    drawn_splits = [Split.draw(number, seed, len(prompts), disjoint) for number in range(splits)]
+    drawn_splits = [Split.draw(number, seed, len(prompts), disjoint) for number in range(options.splits)]
     frames = min(takes[0].speech_frames.iloc[split.source].sum() for split in drawn_splits)
     if frames < _FEWEST_FRAMES_A_COMPONENT * sizes[-1]:
         raise InputError(f"--components {sizes[-1]} is too many for {frames} learning frames. Ask for fewer.")
-    inputs = pair.world() if features == "world" else {}
+    inputs = pair.world() if in_decibels else {}
     stores = list(inputs.values()) or [pair.features] * 2
 
     def compute(job: Job) -> xr.Dataset:
@@ -126,15 +122,15 @@ def experiment(options: ExperimentOptions) -> xr.Dataset:
                 f"{svqtree_trials.TEST}."
             )
         spans = [spans_in(store, side) for store, side in zip(stores, takes, strict=True)]
-        (aligned,) = job.parts("aligning", [partial(_align, stores, spans)])
+        (aligned,) = job.parts("aligning the sentences", [partial(_align, stores, spans)])
         results, diagnosis = _run_trials(job, aligned, drawn_splits, names, sizes)
         roles = [_prompt_roles(split, len(prompts)) for split in drawn_splits]
         rest = schema.dataset("experiment", prompt=prompts, role=roles, classes=FLAT_CLASSES, **diagnosis)
-        dataset = _scores_dataset(results, names, sizes, features == "world").merge(rest)
+        dataset = _scores_dataset(results, names, sizes, in_decibels).merge(rest)
         return dataset.assign_attrs(synthetic=pair.features.attrs["synthetic"])
 
     recipe = Recipe(
-        f"experiment/{pair.name}-{protocol}-{features}",
+        f"experiment/{pair.name}-{options.protocol}-{options.features}",
         1,
         options.key(
             source=pair.source, target=pair.target, pairings=names, components=sizes, **pair.verdict_key
@@ -153,9 +149,8 @@ def _align(stores: Sequence[Result], spans: Sequence[Integers]) -> Arrays:
     """
     sides = []
     for store, own in zip(stores, spans, strict=True):
-        cepstra = FrameReader(store, "mfcc" if store.attrs["kind"] == "features" else "mcep").each(*own.T)
-        speech = FrameReader(store, "is_speech").each(*own.T)
-        sides.append([frames[mask, 1:] for frames, mask in zip(cepstra, speech, strict=True)])
+        names = "mfcc" if store.attrs["kind"] == "features" else "mcep", "is_speech"
+        sides.append([cepstra[is_speech, 1:] for cepstra, is_speech in read_frames(store, own, names)])
     return svqtree_trials.align(*sides)
 
 
@@ -170,13 +165,16 @@ def _run_trials(
         (svqtree_trials.paper_trial, [name for name in names if name in PAPER_PAIRINGS]),
         *((svqtree_trials.other_trial, name) for name in reversed(names) if name not in PAPER_PAIRINGS),
     ]
-    work = [(trial, split, which, sizes) for trial, which in kinds for split in splits]
     diagnose = partial(_on_sentences, aligned, svqtree_trials.diagnose, job.recipe.seed)
-    calls = [partial(_on_sentences, aligned, *each) for each in work]
+    calls = [
+        partial(_on_sentences, aligned, trial, split, which, sizes)
+        for trial, which in kinds
+        for split in splits
+    ]
     diagnosis, *parts = job.parts("splits", [diagnose, *calls])
     results: list[Arrays] = [{} for _ in splits]
-    for (_, split, *_), part in zip(work, parts, strict=True):
-        results[split.number] |= part.load()
+    for result, part in zip(cycle(results), parts):
+        result.update(part.load())
     return results, diagnosis.load()
 
 

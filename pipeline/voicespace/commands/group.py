@@ -19,7 +19,7 @@ from voicespace.commands.ingest.features import Extraction, store_measures
 from voicespace.commands.ingest.options import Corpora, IngestOptions
 from voicespace.data.corpus import Corpus
 from voicespace.data.models import WESPEAKER, ModelName, Pretrained
-from voicespace.data.speech import MODEL_HELP, take_vectors, vectors_of
+from voicespace.data.speech import MODEL_HELP, take_vectors
 from voicespace.engine import cluster
 from voicespace.engine.options import Flag, Force, Location, Names, Options, command, listed, option
 from voicespace.identity.grouping import assign_to_ids, find_people
@@ -31,7 +31,7 @@ from voicestore.inputs.corpus.source import posix_path
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
 from voicestore.store.results import ROOT, Result
-from voicestore.store.utterances import column
+from voicestore.store.utterances import column, vectors_of
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -85,8 +85,9 @@ def group(options: GroupOptions) -> xr.Dataset:
         writer.check_table(options.output)
     elif not options.workspace:
         logging.getLogger("voicespace.progress").info("Without --output or --workspace, no file is written.")
-    how: dict[str, Any] = {"pattern": options.pattern, "layout": options.layout}
-    corpus = read_corpora(sources, **how, ignore=options.ignore, need_speakers=False)
+    corpus = read_corpora(
+        sources, pattern=options.pattern, layout=options.layout, ignore=options.ignore, need_speakers=False
+    )
     if len(corpus.takes) > MOST_TAKES:
         raise InputError(f"The corpus has {len(corpus.takes):,} takes, over the limit of {MOST_TAKES:,}.")
     for notice in corpus.notices:

@@ -15,7 +15,7 @@ from voicespace.acoustics.mfcc import FRAME_RATE, cepstra
 from voicespace.acoustics.speech import detect_speech
 from voicespace.commands.audit.scoring import TakeBlock, spoken_takes, take_blocks
 from voicespace.data.audio import read_clip
-from voicespace.data.corpus import Corpus, measure_names
+from voicespace.data.corpus import Corpus
 from voicespace.data.models import SPEAKER_RESULTS, Pretrained, chosen_model, x_vectors
 from voicespace.data.speech import SpeakerModel, take_vectors
 from voicespace.engine.building import Job, Recipe, build
@@ -28,12 +28,14 @@ from voicestore.ids import Ids
 from voicestore.inputs.audio import BadAudio, Clip, path_of
 from voicestore.store import schema
 from voicestore.store.results import Result
-from voicestore.store.utterances import FrameReader, raw_of
+from voicestore.store.utterances import raw_of, read_frames
 from voicestore.store.workspace import Workspace
 
 # The sample from which distances between one person's takes are estimated: speakers, and takes of each.
 _SAMPLE_SPEAKERS = 100
 _SAMPLE_TAKES = 40
+# The traits in which each listed speaker is compared with the voice.
+_COMPARED = ["pitch", "rate"]
 
 
 class SimilarOptions(Options):
@@ -71,10 +73,12 @@ def similar(options: SimilarOptions) -> xr.Dataset:
     vectors = prints.read("vector")
     if recording:
         clip, signal, is_speech = recording
-        vector = project_recording(prints, model, cepstra(signal.power), is_speech, clip)
+        space = _make_space(prints.read("centre"), prints.read("whitening"), model)
+        (vector,) = space.project(_describe_take(model, cepstra(signal.power), is_speech, clip)[None])
         speech = is_speech.sum()
-        names = [name for name in measured.columns if name in measure_names()]
-        own: pd.Series = pd.Series({name: getattr(traits, name)(signal) for name in names})
+        own: pd.Series = pd.Series(
+            {name: getattr(traits, name)(signal) for name in _COMPARED if name in measured}
+        )
     elif speaker and speaker in ids:
         row = ids.get_loc(speaker)
         vector = vectors[row]
@@ -88,8 +92,8 @@ def similar(options: SimilarOptions) -> xr.Dataset:
     within, across = own_and_strangers(sample, whose, frames, speech)
     near = distance.to_numpy()[:, None]
     # A workspace of an earlier release has neither trait.
-    theirs = measured.reindex(distance.index, columns=["pitch", "rate"])
-    own = own.reindex(["pitch", "rate"])
+    theirs = measured.reindex(distance.index, columns=_COMPARED)
+    own = own.reindex(_COMPARED)
     dataset = schema.dataset(
         "similar",
         speaker=distance.index,
@@ -156,18 +160,6 @@ def build_voiceprints(corpus: Corpus, model: Pretrained | None) -> Result:
     return result
 
 
-def project_recording(
-    prints: Result, model: Pretrained | None, mfcc: Floats, is_speech: Mask, clip: Clip
-) -> Floats:
-    """Return a new recording's vector, projected into the space of the stored voiceprints.
-
-    `mfcc` and `is_speech` are the recording's frames. `clip` is read and embedded only if there is a `model`,
-    which must be the one that the voiceprints were built with.
-    """
-    space = _make_space(prints.read("centre"), prints.read("whitening"), model)
-    return np.asarray(space.project(_describe_take(model, mfcc, is_speech, clip)[None])[0])
-
-
 def _make_space(centre: Floats, whitening: Floats, model: Pretrained | None) -> Space:
     """Rebuild the whitened vector space from its stored centre and whitening matrix.
 
@@ -193,7 +185,6 @@ def _compute_voiceprints(
     The sample has up to `_SAMPLE_TAKES` takes of each of `_SAMPLE_SPEAKERS` speakers. If few speakers have
     several takes, it has the two halves of one take each instead.
     """
-    features = corpus.features
     takes, ids = spoken_takes(corpus)
     blocks = take_blocks(job, corpus, takes, embeddings)
     fitted = job.parts("fitting", [partial(_fit_space, blocks)])[0].load()
@@ -208,7 +199,7 @@ def _compute_voiceprints(
     found = join([part.load() for part in job.parts("projecting the speakers", calls)])
     if not has_several:
         clips = corpus.clips(corpus.takes.iloc[sample.utterance])
-        call = partial(_project_halves, features, model, space, sample, clips)
+        call = partial(_project_halves, corpus.features, model, space, sample, clips)
         found |= job.parts("halving takes", [call])[0].load()
         sample = sample.loc[sample.index.repeat(2)]
     return schema.dataset(
@@ -244,12 +235,9 @@ def _project_halves(
 
     There are two rows for each take, with its first half first.
     """
-    read_mfcc = FrameReader(features, "mfcc")
-    read_speech = FrameReader(features, "is_speech")
+    frames = read_frames(features, takes[["first_frame", "frames"]].to_numpy())
     vectors = []
-    for start, count, clip in zip(takes.first_frame, takes.frames, clips, strict=True):
-        mfcc = read_mfcc(start, count)
-        is_speech = read_speech(start, count)
+    for (mfcc, is_speech), clip in zip(frames, clips, strict=True):
         middle = int(np.median(np.flatnonzero(is_speech)))
         time = clip.start + middle / FRAME_RATE
         for rows, half in (

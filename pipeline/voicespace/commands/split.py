@@ -1,7 +1,7 @@
 """`split`: divide the speakers into panels, such as train, dev and test, that each resemble the pool."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated, Any, NamedTuple, Self
@@ -249,7 +249,7 @@ def _rules(
     """
     ids = pool_inputs.table.index
     pinned = _pinned(pool_inputs, pins, excluded)
-    person = _number_sets(ids, pool_inputs.twins)
+    person = pool_inputs.number_sets(pool_inputs.twins)
     eligible = ~pool_inputs.mask(excluded) & (~pool_inputs.mask(pool_inputs.not_speech) | (pinned >= 0))
     rules = PanelRules(
         table=pool_inputs.table,
@@ -257,7 +257,7 @@ def _rules(
         eligible=eligible,
         pinned=np.where(eligible, fill_from_group(pinned, person), -1),
         previous_panel=previous.standing.previous_panels(ids, person, takes.frame),
-        group=_number_sets(ids, pool_inputs.groups),
+        group=pool_inputs.number_sets(pool_inputs.groups),
         duration=takes.amount("duration"),
         match=match,
         quotas=panel_quotas(options.quotas, list(pins), pool_inputs.resolver),
@@ -371,12 +371,6 @@ def _pinned(pool_inputs: PoolInputs, pins: Mapping[str, list[str]], excluded: li
         if bad.any():
             raise InputError(f"--pin: {some(pool_inputs.table.index[bad])} cannot be pinned {fault}.")
     return np.where(times > 0, inside.argmax(axis=0), -1)
-
-
-def _number_sets(ids: pd.Index, sets: Sequence[Sequence[str]]) -> Integers:
-    """Return a number for each id. Ids in the same set share a number, and any other id has its own."""
-    first = {each: members[0] for members in sets for each in members}
-    return pd.factorize(ids.map(lambda each: first.get(each, each)))[0]
 
 
 def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list[str]:

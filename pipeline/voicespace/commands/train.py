@@ -11,12 +11,11 @@ import pandas as pd
 import xarray as xr
 from pydantic import Field
 
-from voicespace.acoustics.arrays import Arrays, Integers, stream
+from voicespace.acoustics.arrays import Arrays, Integers, pack, stream, unpack
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.acoustics.world import COEFFICIENTS
 from voicespace.conversion.backends import BACKENDS, Backend, TrainingData, VoiceFrames
 from voicespace.conversion.pairings import PAIRINGS, PARALLEL
-from voicespace.data.corpus import Corpus
 from voicespace.data.models import NO_MODEL, WAV2VEC2, ModelName, Pretrained, encode
 from voicespace.data.speaker_pair import SpeakerPair, pair_name, read_aligned, spans_in
 from voicespace.engine.building import Job, Recipe, batches, build
@@ -40,7 +39,7 @@ from voicestore.outputs.writer import Writer, check_destination, save_model
 from voicestore.store import schema
 from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
-from voicestore.store.utterances import FrameReader
+from voicestore.store.utterances import read_frames
 from voicestore.store.workspace import Workspace
 
 MOST_COMPONENTS = 256
@@ -99,7 +98,7 @@ class TrainOptions(Options):
         `components`. A `model` needs a back end that uses an encoder.
         """
         name = self.backend_name
-        kind = BACKENDS[self.backend_name]
+        kind = BACKENDS[name]
         if kind.needs_source and self.source is None:
             raise InputError(f"--backend {name} learns from two speakers. Give --source.")
         if not kind.needs_source and (self.pairing or self.components):
@@ -142,6 +141,7 @@ def train(options: TrainOptions) -> xr.Dataset:
             raise InputError(f"{speaker} has {seconds:.1f} s of speech, too little to train on. {cure}")
     encoder = Pretrained.find(options.model or WAV2VEC2) if backend.layers else None
     inputs = pair.world()
+    rate = pair.features.attrs["sample_rate"]
 
     def compute(job: Job) -> xr.Dataset:
         """Choose and encode the training takes, train the back end, and return the model's dataset."""
@@ -149,14 +149,14 @@ def train(options: TrainOptions) -> xr.Dataset:
         sides = [_limit_takes(backend, own) for own in sides]
         learned = pd.concat(sides)
         roles = ["source", "target"][-len(sides) :]
-        material = [
-            TrainingTakes(
-                store,
-                spans_in(store, own),
-                encode_takes(job, role, pair.corpus, own, encoder, backend.layers),
-            )
-            for role, store, own in zip(roles, inputs.values(), sides, strict=True)
-        ]
+        material = []
+        for role, store, own in zip(roles, inputs.values(), sides, strict=True):
+            encodings = []
+            if encoder:
+                clips = batches(pair.corpus.clips(own), 10)
+                calls = [partial(_encode, encoder, backend.layers, batch, rate) for batch in clips]
+                encodings = job.parts(f"encoding the {role}", calls)
+            material.append(TrainingTakes(store, spans_in(store, own), encodings))
         rng = stream(options.seed, "train")
         (part,) = job.parts("training", [partial(learn, backend, material, pairing, options.components, rng)])
         dataset = schema.dataset(
@@ -171,7 +171,7 @@ def train(options: TrainOptions) -> xr.Dataset:
             backend=options.backend_name,
             pairing=pairing,
             encoder=encoder and vars(encoder),
-            sample_rate=pair.features.attrs["sample_rate"],
+            sample_rate=rate,
             target_seconds=float(sides[-1].speech_frames.sum() / FRAME_RATE),
         )
 
@@ -258,26 +258,6 @@ class TrainingTakes(NamedTuple):
     encodings: Sequence[Checkpoint]
 
 
-def encode_takes(
-    job: Job,
-    role: str,
-    corpus: Corpus,
-    takes: pd.DataFrame,
-    encoder: Pretrained | None,
-    layers: Sequence[int],
-) -> list[Checkpoint]:
-    """Run the encoder on one speaker's takes in parallel, and return the checkpoints of the encodings.
-
-    Without an encoder, the list is empty.
-    """
-    if encoder is None:
-        return []
-    rate = corpus.features.attrs["sample_rate"]
-    numbered = list(enumerate(corpus.clips(takes)))
-    calls = [partial(_encode, encoder, layers, batch, rate) for batch in batches(numbered, 10)]
-    return job.parts(f"encoding-{role}", calls)
-
-
 def learn(
     backend: type[Backend],
     sides: Sequence[TrainingTakes],
@@ -287,20 +267,13 @@ def learn(
 ) -> Arrays:
     """Train a back end on the speakers' takes, and return the model's arrays. The last side is the target."""
     *sources, target = map(_load_utterances, sides)
-    return dict(
-        vars(backend.learn(TrainingData(sources[0] if sources else [], target, pairing, components, rng)))
-    )
+    return vars(backend.learn(TrainingData(sources[0] if sources else [], target, pairing, components, rng)))
 
 
-def _encode(
-    encoder: Pretrained, layers: Sequence[int], clips: Sequence[tuple[int, Clip]], rate: int
-) -> Arrays:
-    """Run the encoder on numbered clips, and return the arrays `frames-N` and `times-N` for clip N."""
-    arrays: Arrays = {}
-    for number, clip in clips:
-        frames, times = encode(encoder, read_aligned(clip, rate), rate, layers)
-        arrays |= {f"frames-{number}": frames, f"times-{number}": times}
-    return arrays
+def _encode(encoder: Pretrained, layers: Sequence[int], clips: Sequence[Clip], rate: int) -> Arrays:
+    """Run the encoder on the clips, and return the `encoding` and `encoded_at` of each, packed."""
+    encoded = (encode(encoder, read_aligned(clip, rate), rate, layers) for clip in clips)
+    return pack([{"encoding": frames, "encoded_at": times} for frames, times in encoded])
 
 
 def _load_utterances(side: TrainingTakes) -> list[VoiceFrames]:
@@ -308,12 +281,9 @@ def _load_utterances(side: TrainingTakes) -> list[VoiceFrames]:
 
     Raises `InputError` if the speaker has almost no voiced speech.
     """
-    readers = [FrameReader(side.world, name) for name in ("mcep", "f0", "is_speech")]
-    encoded = {name: array for part in side.encodings for name, array in part.load().items()}
-    utterances = []
-    for number, span in enumerate(side.spans):
-        encoding = [encoded[f"{name}-{number}"] for name in ("frames", "times")] if encoded else []
-        utterances.append(VoiceFrames(*(read(*span) for read in readers), *encoding))
+    frames = read_frames(side.world, side.spans, ("mcep", "f0", "is_speech"))
+    encodings = [each for part in side.encodings for each in unpack(part.load())] or [{}] * len(side.spans)
+    utterances = [VoiceFrames(*own, **encoded) for own, encoded in zip(frames, encodings, strict=True)]
     if sum(np.count_nonzero(u.f0[u.is_speech]) for u in utterances) < _LEAST_VOICED:
         speaker = side.world.attrs["name"].partition("/")[2]
         raise InputError(

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from voicespace.acoustics import world
-from voicespace.acoustics.arrays import Floats, Mask, unit_length
+from voicespace.acoustics.arrays import Floats, Mask, pieces, unit_length
 from voicespace.acoustics.mfcc import FRAME_RATE, mel_power
 from voicespace.acoustics.speech import detect_speech
 from voicespace.acoustics.traits import HIGHEST, LOWEST
@@ -258,11 +258,9 @@ class NeighboursBackend(Backend):
         directions = unit_length(bank)
         residuals = self.bank_mcep - _ENCODING_SHARE * bank @ self.slope
         count = min(_NEIGHBOURS, len(bank))
-        means = np.asarray(_ENCODING_SHARE * queries @ self.slope, np.float64)
-        for first in range(0, len(queries), _BLOCK):
-            nearest = (queries[first : first + _BLOCK] @ directions.T).argpartition(-count)[:, -count:]
-            means[first : first + _BLOCK] += residuals[nearest].mean(axis=1)
-        return means
+        nearest = ((some @ directions.T).argpartition(-count)[:, -count:] for some in pieces(queries, _BLOCK))
+        means = np.concatenate([residuals[rows].mean(axis=1) for rows in nearest], dtype=np.float64)
+        return means + _ENCODING_SHARE * queries @ self.slope
 
 
 def _principal_components(frames: Floats) -> tuple[Floats, Floats]:
@@ -308,12 +306,3 @@ def analyse(samples: Floats, rate: int, *, level_top: bool = False) -> VoiceFram
     # A frame of band powers is centred a frame and a half later than WORLD's of the same number.
     is_speech = np.pad(detect_speech(mel_power(samples, rate)).mask, (1, len(f0)))[: len(f0)]
     return VoiceFrames(mcep, f0, is_speech)
-
-
-def convert(model: Backend, utterance: VoiceFrames, samples: Floats, rate: int) -> Floats:
-    """Convert an utterance to the target's voice with a trained model, and return the new samples.
-
-    `utterance` is the analysis of `samples`. The timing, loudness, aperiodicity and sample rate are kept.
-    """
-    old = world.Analysis(utterance.f0, utterance.mcep)
-    return world.resynthesise(samples, rate, old, model.convert(utterance))

@@ -25,7 +25,7 @@ from voicespace.identity.vectors import take_vector
 from voicestore.errors import InputError, some
 from voicestore.inputs.corpus.source import Pattern, other_patterns
 from voicestore.store.results import ROOT, Result
-from voicestore.store.utterances import FrameReader, column
+from voicestore.store.utterances import column, read_frames
 
 # The sample has the `_IDS` largest ids and up to `_IDS` typical ids.
 _IDS = 24
@@ -178,13 +178,9 @@ def _describe(features: Result, spans: Integers) -> tuple[Floats, Cues]:
 
     `spans` has a row of (first frame, frame count) for each take.
     """
-    mfcc = FrameReader(features, "mfcc")
-    is_speech = FrameReader(features, "is_speech")
     vectors = []
     cues = []
-    for start, count in spans:
-        frames = mfcc(start, count)
-        spoken = is_speech(start, count)
+    for frames, spoken in read_frames(features, spans):
         first = spoken.argmax()
         rows = slice(first, first + _FRAMES)
         vectors.append(take_vector(frames[rows], spoken[rows]))

@@ -8,14 +8,13 @@ import xarray as xr
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.data.corpus import Corpus, has_speech
-from voicespace.data.speech import vectors_of
 from voicespace.engine.building import Chunk, Job, Recipe, Task, build, earlier_result
 from voicespace.identity.copies import FINGERPRINT_SIZE, modulation_fingerprint
 from voicespace.identity.tuning import FEWEST_FRAMES
 from voicespace.identity.vectors import DIMS, take_vector
 from voicestore.store import schema
 from voicestore.store.results import Result, rows_in
-from voicestore.store.utterances import FrameReader
+from voicestore.store.utterances import FrameReader, vectors_of
 
 # A sketch is stored with its length as the last column.
 _WIDTHS = {"vector": DIMS, "sketch": FINGERPRINT_SIZE + 1}

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Floats
+from voicespace.acoustics.arrays import Floats, Integers, pieces
 from voicespace.data.speakers import speaker_table
 from voicespace.engine.building import Job
 from voicespace.metrics.registry import METRICS
@@ -21,7 +21,7 @@ from voicestore.errors import InputError, StaleResult
 from voicestore.inputs.speakers import join_speakers
 from voicestore.store import schema
 from voicestore.store.results import Result, chunk_shape, digest
-from voicestore.store.utterances import ChunkCache
+from voicestore.store.utterances import ChunkCache, vectors_of
 from voicestore.store.workspace import Workspace
 
 log = logging.getLogger("voicespace")
@@ -96,19 +96,16 @@ class StoredMetric:
             block[:, first : first + self.chunk] = ours.to(self.vectors(some), rows, some)
         return block
 
-    def vectors(self, rows: Indexer = slice(None)) -> Vectors:
+    def vectors(self, rows: Integers) -> Vectors:
         """Return the vectors of the speakers with these indices, with their scaling.
 
         The arrays may be views of a cache, so do not alter them.
         """
-        rows = as_indices(rows, len(self))
         chunks, within = np.divmod(rows, self.chunk)
         if len(rows) and chunks[0] == chunks[-1] and np.all(np.diff(rows) == 1):
             values = _CACHE.chunk(self.result, "vector", int(chunks[0]))[within[0] : within[-1] + 1]
         else:
-            values = np.empty((len(rows), self.result.metadata("vector")["shape"][1]), np.float32)
-            for chunk in np.unique(chunks).tolist():
-                values[chunks == chunk] = _CACHE.chunk(self.result, "vector", chunk)[within[chunks == chunk]]
+            values = vectors_of(self.result, rows, _CACHE, "vector")
         scale, stand_in, power = (_CACHE.whole(self.result, name) for name in _OF_VECTORS[2:])
         return Vectors(values, scale[rows], float(stand_in), float(power))
 
@@ -135,14 +132,14 @@ def vectors_in(distances: xr.Dataset, metric: str) -> Vectors | None:
     return Vectors(distances[f"{metric}_vector"].values, scale, float(stand_in), float(power))
 
 
-def write_rows(job: Job, name: str, length: int, pieces: Iterable[NDArray[Any]]) -> None:
+def write_rows(job: Job, name: str, length: int, bands: Iterable[NDArray[Any]]) -> None:
     """Store a variable of `length` rows, one piece at a time. Each piece of consecutive rows is a chunk.
 
     The first piece sets the size of a chunk, so only the last may be shorter. A variable along `metric` gets
     that leading dimension, of length 1.
     """
     metric = (1,) * ("metric" in schema.SCHEMA["distances"][name].dims)
-    for k, piece in enumerate(pieces):
+    for k, piece in enumerate(bands):
         if k == 0:
             job.declare(name, (*metric, length, *piece.shape[1:]), (*metric, *piece.shape))
         job.draft.write_chunk(name, (0,) * len(metric) + (k,) + (0,) * (piece.ndim - 1), piece)
@@ -150,8 +147,7 @@ def write_rows(job: Job, name: str, length: int, pieces: Iterable[NDArray[Any]])
 
 def cut_rows(values: NDArray[Any], height: int | None = None) -> list[NDArray[Any]]:
     """Split an array into views of `height` rows. The default suits a 16 MB chunk of a square matrix."""
-    height = height or max(1, _BAND_CELLS // len(values))
-    return np.split(values, range(height, len(values), height))
+    return pieces(values, height or max(1, _BAND_CELLS // len(values)))
 
 
 def vector_dataset(
@@ -176,6 +172,16 @@ def vector_dataset(
     )
 
 
+def stored_metrics(workspace: Workspace | None) -> list[str]:
+    """Return the names of the metrics that a workspace has stored, whether or not they are current."""
+    return [name.partition("/")[2] for name in workspace.names("distances")] if workspace else []
+
+
+def metric_order(metric: str) -> tuple[int, str]:
+    """Return a sort key that puts the built-in metrics first, in their order, and the others by name."""
+    return [*BUILT_IN_METRICS, metric].index(metric), metric
+
+
 def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None) -> dict[str, Result]:
     """Return the stored results of these metrics, or of all current metrics, by name in a fixed order.
 
@@ -184,10 +190,9 @@ def current_matrices(workspace: Workspace, metrics: Sequence[str] | None = None)
 
     Built-in metrics come first, and then the others by name. Raises `InputError` if there are no distances.
     """
-    names = set(metrics or (name.partition("/")[2] for name in workspace.names("distances")))
     matrices = {}
     stale = []
-    for metric in [*(m for m in BUILT_IN_METRICS if m in names), *sorted(names - set(BUILT_IN_METRICS))]:
+    for metric in sorted(set(metrics or stored_metrics(workspace)), key=metric_order):
         try:
             matrices[metric] = workspace.require(f"distances/{metric}")
         except StaleResult as error:

@@ -30,6 +30,7 @@ from voicestore.errors import InputError, require
 from voicestore.files import PathLike, fetch, locate, stamps, walk
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Clip, Recording, file_of
+from voicestore.inputs.corpus.listing import stem
 from voicestore.store import schema
 from voicestore.store.results import Result
 from voicestore.store.utterances import FrameReader, Packing, speaker_keys
@@ -107,7 +108,8 @@ class Converter:
         if self.encoder:
             frames, times = encode(self.encoder, samples, self.rate, self.backend.layers)
             utterance = utterance._replace(encoding=frames, encoded_at=times)
-        return backends.convert(self.backend, utterance, samples, self.rate)
+        original = world.Analysis(utterance.f0, utterance.mcep)
+        return world.resynthesise(samples, self.rate, original, self.backend.convert(utterance))
 
 
 def read_for_vocoder(clip: Clip, rate: int) -> Recording:
@@ -306,11 +308,6 @@ def model_key(file: UPath) -> str | None:
     """Return the key of the model that made an audio file, from the file's tag, or None without a tag."""
     tag = _TAGGED.fullmatch(audio.comment_of(str(file)))
     return tag[1] if tag else None
-
-
-def stem(path: str) -> str:
-    """Return a path's file name without its extension. Both / and the backslash separate folders."""
-    return posixpath.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
 
 
 def files_by_prompt(

@@ -28,29 +28,13 @@ _WITNESSES = 200
 
 
 def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset | None:
-    """Return the workspace's speaker table with its added columns, or None if it has no table.
+    """Return the ingested speaker table with the current columns that `--speakers` has added, or None.
 
-    No warning is given for the columns in `but`, which are about to be replaced.
+    Warn of added columns that are out of date or lack new speakers, except for the columns in `but`, which
+    are about to be replaced.
     """
-    table = workspace.find("speakers")
-    return with_added_columns(table.open() if table else None, workspace, but)
-
-
-def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
-    """Return a speaker table's columns as a DataFrame, indexed by speaker."""
-    if table is None:
-        return pd.DataFrame()
-    columns = {name: table[name].values for name in table.attrs["speaker_columns"]}
-    return pd.DataFrame(columns, table.get_index("speaker"))
-
-
-def with_added_columns(
-    table: xr.Dataset | None, workspace: Workspace, but: Collection[str] = ()
-) -> xr.Dataset | None:
-    """Return the ingested speaker table with the current columns that `--speakers` has added.
-
-    Warn of added columns that are out of date or lack new speakers, except for the columns in `but`.
-    """
+    ingested = workspace.find("speakers")
+    table = ingested.open() if ingested else None
     added = []
     is_replaced = Ids(but)
     for name in workspace.names("speakers"):
@@ -71,6 +55,14 @@ def with_added_columns(
             advice = "Give a table that lists them with --speakers."
             log.warning("The column %s has no value for %s, who came later. %s", column, some(blank), advice)
     return table
+
+
+def speaker_frame(table: xr.Dataset | None) -> pd.DataFrame:
+    """Return a speaker table's columns as a DataFrame, indexed by speaker."""
+    if table is None:
+        return pd.DataFrame()
+    columns = {name: table[name].values for name in table.attrs["speaker_columns"]}
+    return pd.DataFrame(columns, table.get_index("speaker"))
 
 
 def _for_present_speakers(result: Result, features: Result | None) -> tuple[xr.Dataset, list[str]]:
@@ -185,7 +177,7 @@ def add_columns(workspace: Workspace, table: xr.Dataset, columns: list[str], wat
             workspace.point(f"speakers/{column}", result)
 
 
-def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched | None = None) -> None:
+def store_speakers(workspace: Workspace, table: xr.Dataset, watched: Watched) -> None:
     """Store a table as the workspace's `speakers` result. `watched` tracks its source files."""
-    recipe = Recipe("speakers", 1, {"content": speaker_table_digest(table)}, watched=watched or Watched())
+    recipe = Recipe("speakers", 1, {"content": speaker_table_digest(table)}, watched=watched)
     build(workspace, recipe, lambda job: table)

@@ -22,8 +22,8 @@ from voicespace.engine.options import Flag
 from voicespace.metrics.base import Speech, Treatment
 from voicestore.inputs.audio import Clip, Raw
 from voicestore.store import schema
-from voicestore.store.results import ROOT, Result, chunk_shape, rows_in
-from voicestore.store.utterances import CLIP, ChunkCache, FrameReader, clips_of, raw_of
+from voicestore.store.results import ROOT, Result, rows_in
+from voicestore.store.utterances import CLIP, ChunkCache, FrameReader, clips_of, raw_of, vectors_of
 from voicestore.store.workspace import Workspace
 
 MODEL_HELP = (
@@ -59,20 +59,6 @@ def take_vectors(workspace: Workspace, features: Result, model: Pretrained) -> R
     options = {"model": model.weights}
     recipe = Recipe("embeddings", 1, options, {"features": features}, watched=track_model(model))
     return build(workspace, recipe, partial(_compute_embeddings, features, model))
-
-
-def vectors_of(
-    embeddings: Result, takes: Integers, cache: ChunkCache | None = None, name: str = "embedding"
-) -> Floats:
-    """Return the rows of the variable `name` for the takes at these positions in `features`."""
-    size, dims = chunk_shape(embeddings.metadata(name))
-    vectors = np.empty((len(takes), dims), np.float32)
-    cache = cache or ChunkCache()
-    chunks, within = np.divmod(takes, size)
-    order = np.argsort(chunks, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(takes) else ():
-        vectors[rows] = cache.chunk(embeddings, name, int(chunks[rows[0]]))[within[rows]]
-    return vectors
 
 
 def _compute_embeddings(features: Result, model: Pretrained, job: Job) -> xr.Dataset:

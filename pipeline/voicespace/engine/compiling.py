@@ -89,7 +89,7 @@ def compile_kernels() -> None:
     rules = constraints.Constraints(5, np.zeros(size, bool), np.ones(size, bool))
     neologos_selection.k_medians(distance, pool.weight, rules, rng)
     list(goals.GOALS["cover"].after_swaps(pool, scale, speakers[:5]))
-    pool.quality(constraints.Sampler(rules).lists(2, rng))
+    pool.quality(constraints.random_lists(rules, 2, rng))
     goals.GOALS["cover"].solve(pool, scale, rules, rng)
 
     states = np.full((phonetic.STATES, 14), 0.5)

@@ -8,7 +8,7 @@ import numpy as np
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
 from voicespace.identity.tuning import CLEAR_LEAD, DEVIATIONS, FEWEST_TAKES, LEAST_MIXED_SCORE
 from voicespace.identity.twins import centre_and_spread
-from voicespace.identity.vectors import speaker_sums
+from voicespace.identity.vectors import agreement, speaker_sums
 
 _ROUNDS = 5
 # Below any cosine.
@@ -174,7 +174,7 @@ def two_voices(vectors: Floats) -> TwoVoices | None:
     if counts.min() < FEWEST_TAKES:
         return None
     # The looser voice counts, so that a few takes that are nearly the same do not pass for a person.
-    within = ((np.square(sums).sum(axis=1) - counts) / (counts * (counts - 1))).min()
+    within = agreement(counts, sums).min()
     across = sums[0] @ sums[1] / counts.prod()
     return TwoVoices(unit_length(sums), float((within - across) / max(within, 0.1)))
 

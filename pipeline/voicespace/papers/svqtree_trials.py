@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.alignment import Path, warping_path
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, starts_of, stream
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, pack, starts_of, stream, unpack
 from voicespace.conversion import pairings, scores
 from voicespace.conversion.joint import fit_joint, k_means, match_moments
 from voicespace.papers import svqtree
@@ -43,28 +43,16 @@ class Sentence(NamedTuple):
 
 
 def align(source: Sequence[Floats], target: Sequence[Floats]) -> Arrays:
-    """Align each pair of sentences by DTW, and return their frames and paths as flat arrays with lengths.
-
-    The keys are `source`, `target`, `rows`, `columns` and `distances`. Each also has a `<key>_lengths` array
-    with one length per sentence.
-    """
-    columns = zip(*((x, y, *warping_path(x, y)) for x, y in zip(source, target, strict=True)), strict=True)
-    arrays = {}
-    for name, pieces in zip(("source", "target", *Path._fields), columns, strict=True):
-        arrays[name] = np.concatenate(pieces)
-        arrays[f"{name}_lengths"] = np.array([len(piece) for piece in pieces])
-    return arrays
+    """Align each pair of sentences by DTW, and return their frames and paths, packed for `sentences`."""
+    pairs = zip(source, target, strict=True)
+    return pack([{"source": x, "target": y, **warping_path(x, y)._asdict()} for x, y in pairs])
 
 
 def sentences(aligned: Arrays) -> list[Sentence]:
-    """Unpack the flat arrays that `align` returned into a list of sentences."""
-    columns = (
-        np.split(aligned[name], starts_of(aligned[f"{name}_lengths"])[1:])
-        for name in ("source", "target", *Path._fields)
-    )
+    """Unpack the arrays that `align` returned into a list of sentences."""
     return [
-        Sentence(x.astype(np.float64), y.astype(np.float64), Path(*path))
-        for x, y, *path in zip(*columns, strict=True)
+        Sentence(each.pop("source").astype(float), each.pop("target").astype(float), Path(**each))
+        for each in unpack(aligned)
     ]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, stream
-from voicespace.selection.constraints import Constraints, Sampler
+from voicespace.selection.constraints import Constraints, random_lists
 from voicespace.selection.goals import GOALS, Goal
 from voicespace.selection.quality import SpeakerPool, find_nearest_members
 
@@ -131,7 +131,7 @@ def draw(
 
     Both have shape (metrics, count). The measure comes from `estimate`, or is Q if that is None.
     """
-    lists = Sampler(constraints).lists(count, rng)
+    lists = random_lists(constraints, count, rng)
     quality = sample.quality(lists)
     return {"measure": estimate(lists) if estimate else quality, "Q": quality}
 
@@ -198,7 +198,7 @@ def _random_unchosen(sample: SpeakerPool, constraints: Constraints, rng: np.rand
     """Return the mean `coverage` of unselected speakers by random selections, for each metric."""
     draws = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS))
     means = []
-    for members in Sampler(constraints).lists(draws, rng):
+    for members in random_lists(constraints, draws, rng):
         first = sample.map("", partial(find_nearest_members, members), sample.counted)["first"].T
         means.append(_mean_of_unchosen(sample, _coverage(sample, first), members))
     return {"coverage": np.mean(means, axis=0)}

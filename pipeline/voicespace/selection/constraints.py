@@ -319,32 +319,24 @@ def _worth_trying(cells: Cells) -> Integers:
     return np.flatnonzero(is_worth)
 
 
-class Sampler:
-    """Draws selections uniformly at random from all that meet the constraints."""
+def random_lists(constraints: Constraints, count: int, rng: np.random.Generator) -> Integers:
+    """Draw `count` selections uniformly from all that meet the constraints. Shape (count, n).
 
-    def __init__(self, constraints: Constraints) -> None:
-        self.constraints = constraints
-        self._counting_table = counting_table(constraints.cells)
-
-    def lists(self, count: int, rng: np.random.Generator) -> Integers:
-        """Return `count` random feasible selections, as speaker indices of shape (count, n).
-
-        The required speakers are in the last columns. Draws are independent if the feasible selections can be
-        counted, and otherwise come from a Markov chain.
-        """
-        constraints = self.constraints
-        cells = self.constraints.cells
-        lists = np.empty((count, constraints.n), np.int32)
-        lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
-        if not cells.wanted:
-            return lists
-        if self._counting_table is None:
-            drawn = _sample_by_chain(cells, constraints.feasible_selection(rng)[-cells.wanted :], count, rng)
-        else:
-            drawn = _walk_back(*self._counting_table, np.empty((count, cells.wanted), np.int32), rng)
-        taken = np.zeros(len(cells.size), np.int64)
-        _fill(drawn, cells.speakers.copy(), starts_of(cells.size), cells.size, taken, lists, rng)
+    The required speakers are in the last columns. Draws are independent if the feasible selections can be
+    counted, and otherwise come from a Markov chain.
+    """
+    cells = constraints.cells
+    lists = np.empty((count, constraints.n), np.int32)
+    lists[:, cells.wanted :] = np.flatnonzero(constraints.required)
+    if not cells.wanted:
         return lists
+    if table := counting_table(cells):
+        drawn = _walk_back(*table, np.empty((count, cells.wanted), np.int32), rng)
+    else:
+        drawn = _sample_by_chain(cells, constraints.feasible_selection(rng)[-cells.wanted :], count, rng)
+    taken = np.zeros(len(cells.size), np.int64)
+    _fill(drawn, cells.speakers.copy(), starts_of(cells.size), cells.size, taken, lists, rng)
+    return lists
 
 
 @kernel
@@ -488,14 +480,15 @@ def _sample_by_chain(cells: Cells, start: Integers, count: int, rng: np.random.G
     shared = [*(np.delete(group, column, axis=1) for column in columns), group, group[:, :0]]
     partners = np.array([np.unique(traits, axis=0, return_inverse=True)[1].ravel() for traits in shared])
     sizes = [np.bincount(row) for row in partners]
+    unit = cells.speaker_cost.std() or 1
     drawn = _walk(
         np.flatnonzero(np.isin(cells.speakers, start)),
         group,
         cells.low,
         cells.high,
-        cells.speaker_cost[cell] / (cells.speaker_cost.std() or 1),
-        cells.limit / (cells.speaker_cost.std() or 1),
-        cells.least / (cells.speaker_cost.std() or 1) if cells.least > 0 else -np.inf,
+        cells.speaker_cost[cell] / unit,
+        cells.limit / unit,
+        cells.least / unit if cells.least > 0 else -np.inf,
         np.argsort(partners, axis=1, kind="stable"),
         np.array([starts_of(size)[row] for size, row in zip(sizes, partners, strict=True)]),
         np.array([size[row] for size, row in zip(sizes, partners, strict=True)]),

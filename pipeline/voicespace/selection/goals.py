@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, kernel
-from voicespace.selection.constraints import Column, Constraints, Sampler, proportional
+from voicespace.selection.constraints import Constraints, proportional, random_lists
 from voicespace.selection.energy import BLOCK, ExactEnergy, mean_distances, mean_within
 from voicespace.selection.panels import LinearConstraint, PartitionProblem
 from voicespace.selection.pmedian import TOLERANCE, Solution, improve_by_swaps, optimal_list, root_bound
@@ -45,6 +45,8 @@ class Goal(ABC):
 
     # The methods that can propose a selection. The first names what `solve` does.
     methods: tuple[str, ...] = ("optimal",)
+    # Combines the scaled measures of the metrics, or the weighted distances of the rows, into the objective.
+    combining: np.ufunc = np.add
 
     @abstractmethod
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
@@ -82,8 +84,8 @@ class Goal(ABC):
         return np.ones(1) if len(mean) == 1 else metric_weight / np.where(mean > 0, mean, 1)
 
     def objective(self, scale: Floats, measures: Floats) -> Floats:
-        """Return each selection's scaled sum of `measures`, which has shape (metrics, selections)."""
-        return np.asarray((scale[:, None] * measures).sum(axis=0))
+        """Return each selection's objective from its `measures`, which have shape (metrics, selections)."""
+        return np.asarray(self.combining.reduce(scale[:, None] * measures))
 
     def bound(self, pool: SpeakerPool, scale: Floats, constraints: Constraints, reached: float) -> float:
         """Return a lower bound on the objective at any allowed size, or NaN if the goal has none.
@@ -198,8 +200,8 @@ class Cover(Goal):
         if graph.order.shape[1] == pool.candidates.sum():
             return False
         first = pool.nearest_members(members).first[:, pool.counted].ravel()
-        judged = self.of_terms(graph.weight * first.clip(0, graph.cost[:, -1]))
-        return self.of_terms(graph.weight * first) > judged * (1 + _MISJUDGED)
+        judged = self.combining.reduce(graph.weight * first.clip(0, graph.cost[:, -1]))
+        return bool(self.combining.reduce(graph.weight * first) > judged * (1 + _MISJUDGED))
 
     def _narrow_candidates(
         self, pool: SpeakerPool, graph: Graph, found: Integers, members: Integers
@@ -224,10 +226,6 @@ class Cover(Goal):
             np.minimum.at(turn, source, np.arange(len(source)))
         turn[members] = -1
         return pool.with_candidates(np.isin(np.arange(len(pool)), np.argsort(turn, kind="stable")[:size]))
-
-    def of_terms(self, terms: Floats) -> float:
-        """Return the objective: the sum of the rows' weighted distances to the selection."""
-        return float(terms.sum())
 
 
 def _with_true_ends(pool: SpeakerPool, graph: Graph, members: Integers) -> Graph:
@@ -297,11 +295,11 @@ class Mirror(Goal):
         n = constraints.n
         speakers = len(pool.weight)
         starts = max(_FEWEST_STARTS, int(effort * min(_MOST_STARTS, _READS / (n * speakers))))
-        lists = Sampler(constraints).lists(starts if speakers <= BLOCK else 1, rng)
+        lists = random_lists(constraints, starts if speakers <= BLOCK else 1, rng)
         # The selection is panel 0 of a partition problem, and the other speakers are in no panel.
         assignments = np.ones((len(lists), speakers), int)
         np.put_along_axis(assignments, lists, 0, axis=1)
-        columns: list[Column] = [proportional(np.zeros(speakers, int), n), *constraints.columns]
+        columns = [proportional(np.zeros(speakers, int), n), *constraints.columns]
         speaker_cost, limit, least = constraints.spending
         bounds = [
             *(LinearConstraint.of_groups([column]) for column in columns),
@@ -355,6 +353,7 @@ class Worst(Cover):
     """
 
     methods = ("optimal",)
+    combining = np.maximum
 
     def measure(self, pool: SpeakerPool, lists: Integers) -> Floats:
         """Return the largest weighted distance to each selection, of shape (metrics, selections)."""
@@ -366,14 +365,6 @@ class Worst(Cover):
         In a maximum, a slightly lighter metric would otherwise have no effect.
         """
         return super().scale(random, np.minimum(2 * metric_weight, 1))
-
-    def objective(self, scale: Floats, measures: Floats) -> Floats:
-        """Return each selection's largest scaled measure over the metrics."""
-        return np.asarray((scale[:, None] * measures).max(axis=0))
-
-    def of_terms(self, terms: Floats) -> float:
-        """Return the objective: the largest of the rows' weighted distances to the selection."""
-        return float(terms.max())
 
     def search(
         self, graph: Graph, constraints: Constraints, start: Integers, rng: np.random.Generator, effort: float
@@ -416,7 +407,7 @@ class Worst(Cover):
         Many swaps tie, so a tiny multiple of Q is added.
         """
         added = _largest(graph, np.arange(len(first)), first)
-        trace = TOLERANCE * self.of_terms(graph.weight * first) / (graph.weight @ first or 1)
+        trace = TOLERANCE * (graph.weight * first).max() / (graph.weight @ first or 1)
         for rows, total in zip(
             clusters, super().swap_objectives(graph, first, second, clusters), strict=True
         ):

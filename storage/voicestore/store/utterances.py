@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -112,16 +112,34 @@ class FrameReader:
         chunk, offset = divmod(int(start), self.chunk_size)
         return self._chunk(chunk)[offset : offset + count].copy()
 
-    def each(self, starts: Sequence[int] | Integers, counts: Sequence[int] | Integers) -> list[NDArray[Any]]:
-        """Return one array of frames for each utterance, given their first frames and lengths."""
-        return [self(start, count) for start, count in zip(starts, counts, strict=True)]
-
     def joined(self, starts: Integers, counts: Integers) -> NDArray[Any]:
         """Return the frames of one or more utterances, concatenated. Adjacent ones are read together."""
         breaks = (starts[1:] != (starts + counts)[:-1]) | (starts[1:] % self.chunk_size == 0)
         firsts = np.flatnonzero(np.concatenate([[True], breaks]))
-        runs = self.each(starts[firsts], np.add.reduceat(counts, firsts))
+        runs = list(map(self, starts[firsts], np.add.reduceat(counts, firsts)))
         return runs[0] if len(runs) == 1 else np.concatenate(runs)
+
+
+def read_frames(
+    result: Result, spans: Iterable[Any], names: Sequence[str] = ("mfcc", "is_speech")
+) -> Iterator[list[NDArray[Any]]]:
+    """Yield the frames of the named variables for each (first frame, frame count) in `spans`."""
+    readers = [FrameReader(result, name) for name in names]
+    return ([read(*span) for read in readers] for span in spans)
+
+
+def vectors_of(
+    result: Result, rows: NDArray[Any], cache: ChunkCache | None = None, name: str = "embedding"
+) -> NDArray[np.float32]:
+    """Return these rows of a variable that holds a vector for each take or speaker."""
+    size, dims = chunk_shape(result.metadata(name))
+    vectors = np.empty((len(rows), dims), np.float32)
+    cache = cache or ChunkCache()
+    chunks, within = np.divmod(rows, size)
+    order = np.argsort(chunks, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1) if len(rows) else ():
+        vectors[own] = cache.chunk(result, name, int(chunks[own[0]]))[within[own]]
+    return vectors
 
 
 def column(result: Result, name: str) -> pd.Series:
@@ -186,16 +204,15 @@ def table_digest(table: pd.DataFrame) -> str:
     return xxhash.xxh3_64_hexdigest(as_csv.getvalue())
 
 
-def speaker_keys(features: Result, labels: Result | None = None) -> dict[str, str]:
-    """Return a hash for each speaker that changes when their utterances, or the given `labels`, do.
+def speaker_keys(features: Result) -> dict[str, str]:
+    """Return a hash for each speaker that changes when their utterances do.
 
     It covers each utterance's audio, prompt and kind of flag, in order. It holds no path and no id.
     """
     flags = [flag.partition(":")[0] for flag in features.read("flag")]
-    parts = [features.read("content_key"), features.read("utterance_prompt"), flags]
-    rows = zip(*parts, *([labels.read("content_key")] if labels else []), strict=True)
+    columns = map(features.read, ("utterance_speaker", "content_key", "utterance_prompt"))
     lines = defaultdict(list)
-    for speaker, row in zip(features.read("utterance_speaker"), rows, strict=True):
+    for speaker, *row in zip(*columns, flags, strict=True):
         lines[speaker].append("\t".join(row))
     return {speaker: digest(own) for speaker, own in lines.items()}
 

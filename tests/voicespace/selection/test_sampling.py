@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import chisquare
 
 from voicespace.selection import constraints as sampling
-from voicespace.selection.constraints import Budget, Constraints, Sampler, proportional, quota
+from voicespace.selection.constraints import Budget, Constraints, proportional, quota, random_lists
 
 SEX = proportional(np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1]), 4)
 REGION = proportional(np.array([0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0]), 4)
@@ -43,7 +43,7 @@ def draw(request, monkeypatch):
     if request.param == "chain":
         monkeypatch.setattr(sampling, "counting_table", lambda cells: None)
     apart = 10 if request.param == "chain" else 1
-    return lambda constraints: Sampler(constraints).lists(6000 * apart, np.random.default_rng(0))[::apart]
+    return lambda constraints: random_lists(constraints, 6000 * apart, np.random.default_rng(0))[::apart]
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_in_a_larger_pool_the_chain_draws_each_speaker_as_often_as_counting_does
     columns = tuple(proportional(rng.integers(groups, size=90), 18) for groups in (2, 4, 5))
     constraints = Constraints(18, np.zeros(90, bool), np.ones(90, bool), columns)
     assert sampling.counting_table(constraints.cells) is not None
-    exact = np.bincount(Sampler(constraints).lists(40_000, rng).ravel()) / 40_000
+    exact = np.bincount(random_lists(constraints, 40_000, rng).ravel()) / 40_000
     monkeypatch.setattr(sampling, "counting_table", lambda cells: None)
-    by_chain = np.bincount(Sampler(constraints).lists(40_000, rng).ravel()) / 40_000
+    by_chain = np.bincount(random_lists(constraints, 40_000, rng).ravel()) / 40_000
     assert np.ptp(exact) > 0.04
     np.testing.assert_allclose(by_chain, exact, atol=0.012)

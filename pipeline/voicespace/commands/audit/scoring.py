@@ -18,7 +18,7 @@ from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.data.corpus import FRAME_COLUMNS, Corpus, one_take_each
 from voicespace.data.descriptions import describe_takes, shows_voice
 from voicespace.data.matrices import SMALL_POOL, StoredMetric, metric_weight
-from voicespace.data.speech import vectors_of, why_not_parallel
+from voicespace.data.speech import why_not_parallel
 from voicespace.engine import cluster
 from voicespace.engine.building import Job
 from voicespace.identity import tuning, twins
@@ -39,7 +39,7 @@ from voicestore.ids import Ids, key
 from voicestore.inputs.embeddings import read_rows
 from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
-from voicestore.store.utterances import FrameReader
+from voicestore.store.utterances import read_frames, vectors_of
 
 _MOST_DIMS = 4096
 
@@ -413,10 +413,11 @@ def _add_readings(band: Band, features: Result, readings: pd.DataFrame, rows: In
     The readings' frames are concatenated in `outline`. Each reading has its length in `steps`, its `speaker`
     counted from the band's start, and its prompt number in `unit`.
     """
-    read_mfcc = FrameReader(features, "mfcc")
-    read_speech = FrameReader(features, "is_speech")
-    spans = zip(readings.first_frame, readings.frames, readings.share, strict=True)
-    outlines = [downsample_speech(read_mfcc(*span), read_speech(*span), share) for *span, share in spans]
+    takes = read_frames(features, readings[["first_frame", "frames"]].to_numpy())
+    outlines = [
+        downsample_speech(mfcc, is_speech, share)
+        for (mfcc, is_speech), share in zip(takes, readings.share, strict=True)
+    ]
     return band.part.load() | {
         "rows": rows[:, band.speakers],
         "outline": np.concatenate([np.empty((0, COEFFICIENTS - 1), np.float32), *outlines]),

@@ -9,7 +9,7 @@ import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, stream
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, pack, stream, unpack
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.commands.distances.inputs import MetricInputs
 from voicespace.data import matrices
@@ -35,7 +35,6 @@ from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
 from voicestore.store.schema import SCHEMA
 
-_ROWS = "rows of "
 _CHUNK_BYTES = 2**24
 
 
@@ -127,22 +126,6 @@ class Fitted:
     background: Checkpoint
     earlier: KeptWork | None
     earlier_rows: Integers
-
-
-def pack(models: Sequence[Arrays]) -> Arrays:
-    """Concatenate speakers' models along their first axes, adding the row counts that `unpack` needs.
-
-    Every model must have the same names. The counts for each name are stored under `rows of NAME`.
-    """
-    return join(models) | {_ROWS + name: np.array([len(each[name]) for each in models]) for name in models[0]}
-
-
-def unpack(packed: Arrays) -> list[Arrays]:
-    """Split the arrays that `pack` returned into one model for each speaker."""
-    names = [name for name in packed if not name.startswith(_ROWS)]
-    edges = {name: [0, *np.cumsum(packed[_ROWS + name]).tolist()] for name in names}
-    columns = ([packed[name][start:end] for start, end in pairwise(edges[name])] for name in names)
-    return [dict(zip(names, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
 
 
 # Half a minute. More would cost time and tell little that cannot be extrapolated.
