@@ -255,7 +255,7 @@ def crowd(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def faulty(once, corpus):
-    """Eight synthetic speakers: seven takes are missing, one is a copy, and a long take has a dropout after 7 s."""
+    """Seven takes are missing, one is a copy, and a long take has a dropout after 7 s."""
 
     def fill(folder):
         for k in range(1, 9):
@@ -437,7 +437,7 @@ def test_a_skew_that_nobody_asked_for_and_a_shared_reserve_are_marked(browser, c
     reserves = pd.Series(selection.reserve.values[selection.selected.values].flat)
     places = reserves.map(reserves.value_counts())
     marks = page.locator(".busy").all_text_contents()
-    assert [int(mark.split()[1]) for mark in marks] == places[places > 1].tolist()
+    assert [int(mark.split()[2]) for mark in marks] == places[places > 1].tolist()
 
 
 @pytest.mark.slow
