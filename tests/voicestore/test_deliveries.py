@@ -53,6 +53,7 @@ def deliver(root, *names, **files):
         ("audio/ann/", "sent.zip/Studio North/audio/bo/"),
         ("week1/ann/", "Week 10 final/bo/"),
         ("2027-01-04/ann/ann_", "2027-01-11/bo.zip/bo_"),
+        ("North_2027-01-04/ann/", "bo_week2.zip/"),
         ("ann/week1/", "bo/retakes.zip/"),
         ("all.zip/top/ann.zip/", "all.zip/top/bo.zip/bo/"),
         ("ann/", "sent.zip/./top\\bo\\"),
@@ -68,6 +69,18 @@ def test_speakers_are_found_however_a_delivery_is_wrapped(tmp_path, places):
     assert said(corpus) == [(speaker, prompt, "") for speaker in ("ann", "bo") for prompt in ("p1", "p2")]
     assert read_bytes(corpus.takes.path[3]) == f"{places[1]}p2.wav".encode()
     assert corpus.notices == []
+
+
+@pytest.mark.parametrize(
+    "ids", [["2027-01-04_10-15", "2027-01-04_10-40"], ["ann", "bo_2027-01-04", "cy_week2"]]
+)
+def test_a_speakers_folder_may_hold_a_date(tmp_path, ids):
+    assert read_corpus(make(tmp_path, *(f"all/{name}/wavs/p1.wav" for name in ids))).speakers == ids
+
+
+def test_another_kind_of_archive_is_named(tmp_path):
+    (notice,) = read_corpus(make(tmp_path, "ann/p1.wav", "week2.tar.gz")).notices
+    assert notice == "1 file is skipped as packed in a format other than zip: week2.tar.gz."
 
 
 def test_equal_ids_of_two_sites_are_not_joined(tmp_path):
@@ -158,7 +171,7 @@ def test_a_damaged_member_does_not_hide_its_good_copy(tmp_path):
 
 def test_the_speaker_tables_of_all_weeks_are_joined(tmp_path):
     tables = {
-        "week9/speakers.csv": "id,age\nann,30\nbo,40\ndee,50\n",
+        "week9/speakers.csv": "id,age\nann,30\nbo,40\ndee,50\nTotal,120\n",
         "week10.zip/top/speakers.csv": "Speaker;Age;sex\nBO;41;M\neve;20;F\nhal;9;M\n",
         "speakers_week11.tsv": "id\tsex\nann\tF\nflo\tF\n",
         "speakers_old.csv": "id,age\nann,99\n",
@@ -169,7 +182,7 @@ def test_the_speaker_tables_of_all_weeks_are_joined(tmp_path):
     assert corpus.attributes == {"Age": {ann: "30", bo: "41"}, "sex": {bo: "M", ann: "F"}}
     assert corpus.absent == {"dee", "eve", "flo"}
     changed, unlisted = corpus.notices
-    assert f"earlier table says of {bo} age" in changed
+    assert f"earlier table says of {bo} Age" in changed
     assert "has no row for cy;" in unlisted
 
 

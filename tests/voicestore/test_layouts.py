@@ -313,6 +313,7 @@ QUOTED = ['"Go," said Dr. No.', '"It opens a quote']
     [
         ('1|"Go," said Dr. 0.|{0}\nb|{1}|{1}\n', "LJ Speech", ["ann", "ann"]),
         ("1|{0}|{0}\nb|{1}|\nc|Lost.|Lost.\n", "LJ Speech", ["ann", "ann"]),
+        ("1|Go, said Dr. 0.|{0}\nb|It opens 1 quote.|{1}\nc|No. 1|One\n", "LJ Speech", ["ann", "ann"]),
         ("1||{0}\nb||{1}\n", "LJ Speech", ["ann", "ann"]),
         ("\ufeff1|{0}\r\nb|{1}\r\n", "Piper", ["ann", "ann"]),
         ("b|{1}\n1|{0}\n", "Piper", ["ann", "ann"]),

@@ -68,10 +68,13 @@ class SpeakerRows(NamedTuple):
     ids: list[str]
 
 
-def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) -> SpeakerRows:
+def read_speakers(
+    path: UPath, speakers: Sequence[str], encoding: str | None, *, is_whole: bool = True
+) -> SpeakerRows:
     """Read a speaker table, and return its cells by column and speaker, its warnings, and all its ids.
 
-    Only the rows of `speakers` are used. The warnings name speakers who are missing or listed twice.
+    Only the rows of `speakers` are used. The warnings name speakers who are listed twice and, if the table
+    `is_whole` and not one of several, speakers who are missing.
 
     If most speakers have several rows, they are reduced by `by_speaker`. Otherwise two different rows for one
     speaker raise an InputError. A column that is mostly numbers but has some text gets a warning. Raise
@@ -93,7 +96,7 @@ def read_speakers(path: UPath, speakers: Sequence[str], encoding: str | None) ->
     _refuse_ambiguous_points(path, columns)
     listed = owners.where(owners != "", ids).tolist()
     notices = []
-    if missing := sorted(set(speakers) - set(owners)):
+    if is_whole and (missing := sorted(set(speakers) - set(owners))):
         notices.append(f"{path.name} has no row for {some(missing)}; their columns are left empty.")
 
     # A table may have a row for each chapter or session. Only columns in which the rows agree are used.

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import compress, groupby, product
 
 from voicestore.errors import InputError, some
 from voicestore.files import locate, stamps, zip_fault
@@ -13,6 +13,8 @@ from voicestore.inputs.corpus.listing import TAKE_COLUMNS, Listing, is_subset, m
 from voicestore.inputs.corpus.source import (
     AUDIO_FOLDER,
     DELIVERY,
+    SUBSET_FOLDER,
+    SURE_DELIVERY,
     CorpusFiles,
     Pattern,
     filter_names,
@@ -30,8 +32,8 @@ _NAME_AND_TEXT = r"(?P<name>\S+)\s(?P<text>.*)"
 
 # Names of folders that are not speakers: subsets, formats, sessions, sexes, emotions and words.
 _NOT_A_SPEAKER = re.compile(
-    r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?)([_ -](clean|other|set|data|\d+))*"
-    rf"|{AUDIO_FOLDER.pattern}|{DELIVERY.pattern}|(session|chapter|part|fold|day|wave|mic)[_ -]?\d+"
+    rf"{SUBSET_FOLDER.pattern}|{AUDIO_FOLDER.pattern}|{SURE_DELIVERY.pattern}"
+    r"|(session|chapter|part|day|wave|mic)[_ -]?\d+"
     r"|(fe)?males?|(wo)?men|angry|anger|calm|disgust(ed)?|fear(ful)?|happy|happiness|neutral|sad(ness)?"
     r"|surprised?|yes|no|up|down|left|right|stop|zero|one|two|three|clean|noisy|noise|real|fake"
     r"|(en|de|fr|es|it|nl|pt|ru|zh|ja|ko|ar|pl|tr)([_-][a-z]{2})?|english|french|german|spanish",
@@ -220,7 +222,7 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
             for place in wanted
             if (
                 real := inside.get(place.lower())
-                or (not place.startswith(source.prefix) and _exists(place) and place)
+                or (not place.startswith(source.prefix) and stamps([place])[0] and place)
             )
         }
         contents = source.texts(list(found.values()))
@@ -231,11 +233,6 @@ def _read_texts(source: CorpusFiles, layout: Published, takes: dict[str, dict[st
                 if text := tidy(said.get(takes[file]["name"]) or said.get(None, "")):
                     texts[file] = text
     return texts
-
-
-def _exists(file: str) -> bool:
-    """Return whether there is such a file."""
-    return bool(stamps([file])[0])
 
 
 def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None:
@@ -258,7 +255,7 @@ def _add_tables(source: CorpusFiles, layout: Published, corpus: Listing) -> None
         for spelling in dict.fromkeys([name, name.lower()])
     ]
     speakers = corpus.speakers
-    for file in (inside or filter(_exists, above)) if speakers else []:
+    for file in (inside or compress(above, stamps(above))) if speakers else []:
         source.listings.append(file)
         try:
             corpus.describe(read_speakers(locate(file), speakers, source.encoding)[0])
@@ -302,7 +299,10 @@ def _folder_speakers(source: CorpusFiles, files: list[str]) -> dict[str, str]:
     The speaker is the first folder below those that all files share, and below subset folders such as
     `train`. If the user named the layout, the check of `_check_one_level` is skipped.
     """
-    every = _without_deliveries(sorted({folder_of(file) for file in files}))
+    names = sorted({folder_of(file) for file in files})
+    every = _without_deliveries(names)
+    if source.layout and not any(every.values()):
+        every = {folder: folder.split("/") if folder else [] for folder in names}
     folders = {folder: path for folder, path in every.items() if path}
     # Folders that every file lies under, such as `wav48`, are not speakers, unless they hold the files.
     depth = shared_start(path[:-1] for path in every.values())
@@ -335,10 +335,15 @@ def _without_deliveries(folders: list[str]) -> dict[str, list[str]]:
     a delivery. A zip file that holds its audio directly may be a speaker's folder.
     """
     paths = {folder: unzipped(folder).split("/") if folder else [] for folder in folders}
+
+    def is_delivery(path: list[str], k: int) -> bool:
+        has_speakers = not all(map(_NOT_A_SPEAKER.fullmatch, path[k + 1 :]))
+        return bool((DELIVERY if has_speakers else SURE_DELIVERY).fullmatch(path[k]))
+
     deliveries = defaultdict(list)
     for folder, path in paths.items():
         names = folder.lower().split("/")
-        if marks := [k for k, name in enumerate(names) if name.endswith(".zip") or DELIVERY.fullmatch(name)]:
+        if marks := [k for k in range(len(path)) if names[k].endswith(".zip") or is_delivery(path, k)]:
             deliveries[tuple(names[: marks[-1] + 1])].append(path)
     if not deliveries:
         return paths
@@ -349,7 +354,7 @@ def _without_deliveries(folders: list[str]) -> dict[str, list[str]]:
             depth -= 1
         wrappers |= set(own[0][len(delivery) - 1 : depth]) - {path[depth] for path in own}
     for folder, path in paths.items():
-        path = [name for name in path if not DELIVERY.fullmatch(name) and not AUDIO_FOLDER.fullmatch(name)]
+        path = [n for k, n in enumerate(path) if not is_delivery(path, k) and not AUDIO_FOLDER.fullmatch(n)]
         paths[folder] = [name for name, _ in groupby(path) if name not in wrappers or name == path[-1]]
     # One week's `S01` is another's `s01`.
     spellings = iter(one_spelling([name for path in paths.values() for name in path]))

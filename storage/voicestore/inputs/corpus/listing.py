@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from upath import UPath
 
 from voicestore.errors import InputError, some
+from voicestore.ids import key
 from voicestore.inputs.corpus.source import CorpusFiles, unzipped
 from voicestore.inputs.speakers import Cells
 from voicestore.inputs.tables import (
@@ -157,6 +158,11 @@ class Listing:
             kept[name] = column.take(places)
         self.takes = pd.DataFrame(dict(reversed(kept.items())), copy=False)
 
+    def remove(self, which: Mask | pd.Series) -> None:
+        """Remove the marked takes."""
+        if np.any(which):
+            self.keep(np.flatnonzero(~which))
+
     def leave_out(self, which: Mask | pd.Series, reason: str | pd.Series) -> None:
         """Move the marked takes to `left_out`, with a reason.
 
@@ -165,7 +171,7 @@ class Listing:
         if (which := np.asarray(which)).any():
             gone = self.takes.loc[which, list(TAKE_COLUMNS)].assign(reason=reason)
             self.left_out = pd.concat([self.left_out, gone], ignore_index=True)
-            self.keep(np.flatnonzero(~which))
+            self.remove(which)
 
     def sort(self) -> None:
         """Sort the takes in place by speaker, path, start, channel and name."""
@@ -186,17 +192,23 @@ class Listing:
         named = per_value(self.takes.text, words, unnamed)
         self.takes["prompt"] = named if unnamed.all() else named.where(unnamed, self.takes.prompt)
 
-    def describe(self, cells: Cells) -> None:
+    def describe(self, cells: Cells) -> list[str]:
         """Merge columns into the speaker attributes. New values replace old ones, unless they are empty.
 
-        Headers are matched in any case.
-
-        The column then takes the new spelling of its header.
+        Headers are matched in any case, and the column takes the new spelling. Return the speaker and the
+        header of each value that was replaced.
         """
+        replaced = []
         for header, column in cells.items():
             earlier = next((name for name in self.attributes if name_key(name) == name_key(header)), header)
             known = self.attributes.pop(earlier, {})
-            self.attributes[header] = column | known | {name: cell for name, cell in column.items() if cell}
+            merged = self.attributes[header] = (
+                column | known | {name: cell for name, cell in column.items() if cell}
+            )
+            replaced += [
+                f"{name} {header}" for name, cell in known.items() if key(cell) not in ("", key(merged[name]))
+            ]
+        return replaced
 
     def skip(self, reason: str, paths: pd.Series) -> None:
         """Record these paths in `skipped` under the reason. The takes are not changed."""
@@ -315,6 +327,7 @@ def join_parts(source: CorpusFiles, parts: Sequence[Listing]) -> Listing:
     corpus.left_out = stack_frames([part.left_out for part in parts])
     for part in parts:
         corpus.describe(part.attributes)
+        corpus.notices += part.notices
 
     takes = corpus.takes
     sizes = [len(part.takes) for part in parts]

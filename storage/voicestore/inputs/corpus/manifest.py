@@ -23,7 +23,6 @@ from voicestore.inputs.audio import BadAudio, Clip, file_of, is_audio, path_of
 from voicestore.inputs.corpus import records
 from voicestore.inputs.corpus.listing import (
     Listing,
-    is_subset,
     mark_subsets,
     stem,
     subset_of_listing,
@@ -32,7 +31,8 @@ from voicestore.inputs.corpus.listing import (
 )
 from voicestore.inputs.corpus.source import (
     AUDIO_FOLDER,
-    DELIVERY,
+    SUBSET_FOLDER,
+    SURE_DELIVERY,
     CorpusFiles,
     filter_names,
     folder_of,
@@ -187,11 +187,17 @@ def _read_bars(source: CorpusFiles, file: str, text: str) -> Listing:
     )
     table = read_table(locate(file), source.encoding, expect=PATH) if has_header else None
     table = table or records.bar_table(file, text, named)
-    if named not in VOICE_LAYOUTS and not filter_names([file], VOICE_LISTS):
-        return from_table(source, table, "" if has_header else "file list")
-    if not table.find(PATH):
-        table.cells = table.cells.rename(columns={table.headers[0]: "path"})
-    return from_table(source, table, "LJ Speech" if table.find(["written"]) else "Piper")
+    layout = "" if has_header else "file list"
+    if named in VOICE_LAYOUTS or filter_names([file], VOICE_LISTS):
+        layout = "LJ Speech" if table.find(["written"]) else "Piper"
+        table.cells = table.cells.rename(columns={} if table.find(PATH) else {table.headers[0]: "path"})
+    is_reordered = layout == "Piper" and not has_header and table.headers[-1] == "speaker"
+    corpus = from_table(source, table, layout)
+    if is_reordered:
+        corpus.notices.append(f"{file}: its last column is read as the speaker. If it is not, add a header.")
+    if corpus.takes.text.str.contains("|", regex=False).mean() > 0.5:
+        corpus.notices.append(f"{file}: most texts hold a bar. If it starts another column, add a header.")
+    return corpus
 
 
 def _name_voice(paths: pd.Series) -> pd.Series | None:
@@ -202,7 +208,8 @@ def _name_voice(paths: pd.Series) -> pd.Series | None:
     if len(folders := folders_of(paths[paths.map(is_audio)]) or folders_of(paths)) > 1:
         return None
     names = [tidy(name) for name in reversed(unzipped(folders[0]).split("/"))]
-    telling = (n for n in names if not (AUDIO_FOLDER.fullmatch(n) or DELIVERY.fullmatch(n) or is_subset(n)))
+    kinds = (AUDIO_FOLDER, SUBSET_FOLDER, SURE_DELIVERY)
+    telling = (name for name in names if not any(kind.fullmatch(name) for kind in kinds))
     return repeat_text(next(telling, "") or "voice", len(paths))
 
 

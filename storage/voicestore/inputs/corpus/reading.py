@@ -7,9 +7,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain, compress
 
-import numpy as np
 import pandas as pd
 from upath import UPath
 
@@ -43,6 +43,7 @@ from voicestore.inputs.corpus.source import (
     folder_of,
     folders_of,
     name_of,
+    natural_key,
     posix_path,
     shared_start,
     unzipped,
@@ -99,6 +100,8 @@ _PLACEHOLDER = re.compile(
     r"|anonymous|undefined|missing|none|null|n/a|#n/a|no[ _-]?speaker)"
     r"(?:[ _-]?(?:speakers?|spk))?[_>\])]*)|nan|NaN|<NA>|-1|[-?–—]+"
 )
+# A cell in a table's column of ids that names nobody.
+_NO_ID = re.compile(r"\W*|(grand )?totals?|sum|mean|average", re.IGNORECASE)
 # Columns that describe a file and never a speaker, even if each speaker has one take.
 _TECHNICAL = re.compile(
     r"(sentence|audio|chapter)?(id|domain)?|.*(votes|path|file|rate)|"
@@ -108,7 +111,7 @@ _NOT_AUDIO_SUFFIXES = frozenset({
     "bak", "cfg", "csv", "ctm", "data", "doc", "docx", "eaf", "f0", "gz", "html", "ini", "jpeg", "jpg",
     "json", "jsonl", "lab", "log", "md", "mlf", "npy", "npz", "par", "parquet", "pdf", "phn", "png",
     "pt", "py", "rttm", "sh", "srt", "stm", "textgrid", "toml", "trs", "tsv", "txt", "vtt", "wrd",
-    "xlsx", "xml", "yaml", "zip",
+    "xlsx", "xml", "yaml", "zip", "7z", "rar", "tar", "tgz",
 })  # fmt: skip
 
 
@@ -545,7 +548,7 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
     ignored = {path_of(file) for file in source.ignored if is_audio(file)}
     if source.globs:
         ignored |= set(filter(source.ignores, each(pd.concat([corpus.takes.path, corpus.left_out.path]))))
-        corpus.keep(np.flatnonzero(~among(corpus.takes.path, text_column(ignored))))
+        corpus.remove(among(corpus.takes.path, text_column(ignored)))
         corpus.left_out = corpus.left_out[~among(corpus.left_out.path, text_column(ignored))].reset_index(
             drop=True
         )
@@ -557,6 +560,8 @@ def _account_for_files(corpus: Listing, source: CorpusFiles) -> None:
             "not matched by the pattern" if source.pattern else f"not part of the {corpus.layout} listing"
         )
         corpus.skip(unused, source.audio[~among(source.audio, known)].sort_values())
+    packed = filter_names(source.others, r".*\.(7z|rar|tgz|tar(\.\w+)?)")
+    corpus.skip("packed in a format other than zip", text_column(packed))
     _skip_unknown_speakers(corpus, source)
     _skip_resent(corpus, source)
     if corpus.layout in ("folders", "pattern"):
@@ -588,25 +593,20 @@ def _skip_resent(corpus: Listing, source: CorpusFiles) -> None:
     takes = corpus.takes
     if corpus.layout not in ("folders", "pattern") and not takes.path.str.contains(IN_ZIP).any():
         return
-    sent = [
-        folder
-        for folder in folders_of(takes.path)
-        if IN_ZIP.search(f"{folder}/")
-        or any(map(DELIVERY.fullmatch, source.relative(f"{folder}/").split("/")))
-    ]
-    same = ["speaker", "prompt", "name", "channel", "start", "end", *{SUBSET}.intersection(takes)]
-    if not sent or (rows := takes[takes.duplicated(same, keep=False)]).empty:
+    if not any(map(source.is_delivered, folders_of(takes.path))):
         return
+    same = ["speaker", "prompt", "name", "channel", "start", "end", *{SUBSET}.intersection(takes)]
+    rows = takes[takes.duplicated(same, keep=False)]
     files = [file_of(path)[0] for path in each(rows.path)]
     rows = rows.assign(file=files, size=[stamp.partition("@")[0] for stamp in stamps(files)])
     rows = rows[rows.groupby([*same, "size"], dropna=False).file.transform("nunique") > 1]
-    files = list(set(rows.file))
-    hashes = dict(zip(files, map_files(content_hash, files, source.prefix, local_threads=4), strict=True))
-    rows = rows.assign(content=rows.file.map(hashes), is_zipped=rows.path.str.contains(IN_ZIP))
-    rows = rows[rows.content != ""].sort_values(["is_zipped", "path"], key=_natural_order)
-    again = rows[rows.duplicated([*same, "content"])]
+    rows = rows.assign(
+        content=map_files(cache(content_hash), rows.file, source.prefix, local_threads=4),
+        order=[f"{bool(IN_ZIP.search(file))} {natural_key(file)}" for file in rows.file],
+    ).sort_values("order")
+    again = rows[rows.duplicated([*same, "content"]) & (rows.content != "")]
     corpus.skip("the same as a file that came before", again.path)
-    corpus.keep(np.flatnonzero(~takes.index.isin(again.index)))
+    corpus.remove(takes.index.isin(again.index))
 
 
 def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
@@ -631,7 +631,7 @@ def _skip_unknown_speakers(corpus: Listing, source: CorpusFiles) -> None:
         )
     else:
         corpus.skip(f"by an unknown speaker ({some(placeholders, 3)})", corpus.takes.path[unknown])
-        corpus.keep(np.flatnonzero(~unknown))
+        corpus.remove(unknown)
 
 
 def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
@@ -669,12 +669,6 @@ def _add_texts_beside(corpus: Listing, source: CorpusFiles) -> None:
         corpus.add_texts(text_column(lines.get(file, "") for file in own))
 
 
-def _natural_order(cells: pd.Series) -> pd.Series:
-    """Return keys that sort `week9` before `week10`, and `week9.zip` before `week9 (1).zip`."""
-    padded = cells.astype("str").str.replace(r"\d+", lambda number: number[0].zfill(12), regex=True)
-    return padded.str.replace(".", "\1")
-
-
 def _find_tables(source: CorpusFiles, name: str) -> list[str]:
     """Return the corpus's tables called `NAME.csv`, `.tsv` or `.xlsx`, in the order in which they apply.
 
@@ -688,14 +682,13 @@ def _find_tables(source: CorpusFiles, name: str) -> list[str]:
     }
     usual = [f"{place}/{name}.{suffix}" for place in {top, *places} for suffix in ("csv", "tsv", "xlsx")]
     files = list(compress(usual, stamps(usual)))
-    for file in filter_names(source.others, rf"{name}([_ -]({DELIVERY.pattern}))?\.(csv|tsv|xlsx)"):
-        *above, _ = source.relative(file).split("/")
-        if not above or IN_ZIP.search(file) or any(map(DELIVERY.fullmatch, above)):
-            files.append(file)
+    named = filter_names(source.others, rf"{name}([_ -]({DELIVERY.pattern}))?\.(csv|tsv|xlsx)")
+    files += [file for file in named if folder_of(file) == top or source.is_delivered(folder_of(file))]
     files = [file for file in files if not source.ignores(file) and file not in source.listings]
     firsts = {file.rpartition(".")[0]: file for file in sorted(files, reverse=True)}
-    ordered = pd.Series(list(firsts.values()), dtype=object).sort_values(key=_natural_order)
-    return sorted(ordered, key=lambda file: (folder_of(file) == top, stem(file) == name))
+    return sorted(
+        firsts.values(), key=lambda file: (folder_of(file) == top, stem(file) == name, natural_key(file))
+    )
 
 
 def _add_speakers(corpus: Listing, tables: list[str], encoding: str | None, top: str = "") -> None:
@@ -706,28 +699,19 @@ def _add_speakers(corpus: Listing, tables: list[str], encoding: str | None, top:
     """
     speakers = corpus.speakers
     listed = set()
-    earlier: dict[tuple[str, str], str] = {}
     for table in tables:
         corpus.listings.append(table)
         try:
-            rows = read_speakers(locate(table), speakers, encoding)
+            rows = read_speakers(locate(table), speakers, encoding, is_whole=False)
         except NobodyListed as error:
             if len(tables) == 1 and top in ("", folder_of(table)):
                 raise
             corpus.notices.append(str(error))
             continue
-        cells = {
-            (who, name_key(name)): cell
-            for name, own in rows.cells.items()
-            for who, cell in own.items()
-            if cell
-        }
-        if changed := [" ".join(at) for at in cells if key(earlier.get(at, cells[at])) != key(cells[at])]:
-            corpus.notices.append(f"{table} replaces what an earlier table says of {some(changed, 3)}.")
-        earlier |= cells
+        if (replaced := corpus.describe(rows.cells)) and listed:
+            corpus.notices.append(f"{table} replaces what an earlier table says of {some(replaced, 3)}.")
         listed |= set(rows.ids)
-        corpus.describe(rows.cells)
-        corpus.notices += [notice for notice in rows.notices if " has no row for " not in notice]
+        corpus.notices += rows.notices
     if listed and (unlisted := sorted(set(speakers) - listed)):
         names = some(dict.fromkeys(map(name_of, tables)))
         corpus.notices.append(f"{names} has no row for {some(unlisted)}; their columns are left empty.")
@@ -736,7 +720,7 @@ def _add_speakers(corpus: Listing, tables: list[str], encoding: str | None, top:
         re.split(r"[/_ .-]", path) + path.split("/") for paths in corpus.skipped.values() for path in paths
     )
     find = Ids({*speakers, *corpus.left_out.speaker, *chain.from_iterable(skipped)} if listed else [])
-    corpus.absent |= {name for name in listed if name and not find.candidates(name)}
+    corpus.absent |= {name for name in listed if not _NO_ID.fullmatch(name) and not find.candidates(name)}
 
 
 def _name_further_takes(corpus: Listing, listed: Collection[str] = ()) -> None:

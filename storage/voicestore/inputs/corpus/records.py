@@ -200,8 +200,8 @@ def bar_table(file: str, text: str, layout: str = "") -> Table:
         _, seconds, thirds = zip(*rows, strict=True)
         second, third = (np.mean(list(map(_is_sentence, cells))) for cells in (seconds, thirds))
         # LJ Speech has each text twice: as written, and with its numbers spelt out.
-        is_twice = np.mean([written in ("", spoken) for _, written, spoken in rows]) > 0.5
-        if layout == "ljspeech" or is_twice or min(second, third) > 0.5:
+        is_twice = np.mean([written == spoken for _, written, spoken in rows]) > 0.1 or not any(seconds)
+        if layout == "ljspeech" or is_twice or (second > 0.5 and third > 0.1):
             header = ["path", "written", "text"]
             rows = [[path, written, spoken or written] for path, written, spoken in rows]
         elif second > 0.5 or (all(map(str.isdigit, thirds)) and " " in "".join(seconds)):

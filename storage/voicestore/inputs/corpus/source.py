@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from upath import UPath
 
+from voicestore.archives import IN_ZIP
 from voicestore.errors import InputError, tolerating
 from voicestore.files import (
     EXPORT_RECORD,
@@ -28,14 +29,19 @@ from voicestore.inputs.tables import Mask, among, batches, each, per_value, text
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 AUDIO_FOLDER = re.compile(r"(wavs?|audios?|clips|data|flac|mp3|recordings)(\d\d)?", re.IGNORECASE)
-# The name of a folder that holds one delivery: `week2`, `batch_03_final`, `2027-01-04`, `retakes`.
-DELIVERY = re.compile(
-    r"(.*[_ -])?((week|wk|batch|delivery|upload)[_ -]?\d+|(19|20)\d\d[_.-](W\d\d|\d\d[_.-]\d\d))([_ -].*)?"
-    r"|deliver(y|ies)|retakes?|pickups?",
+SUBSET_FOLDER = re.compile(
+    r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval(uation)?|fold[_ -]?\d+)"
+    r"([_ -](clean|other|set|data|\d+))*",
     re.IGNORECASE,
 )
-# The end of a zip file's name within a path, with what marks a zip file that was sent again.
-_ZIP_ENDING = re.compile(r"( ?\(\d+\)|[_ -](v\d+|retakes?))*\.zip(?=/|$)", re.IGNORECASE)
+_NUMBERED = r"(week|wk|batch|delivery|upload)[_ -]?\d+"
+_DATE = r"(19|20)\d\d[_.-](W\d\d|\d\d[_.-]\d\d)"
+# The name of a folder that holds one delivery, and is no speaker's: `week2`, `batch_03_final`, `retakes`.
+SURE_DELIVERY = re.compile(rf"{_NUMBERED}([_ -].*)?|deliver(y|ies)|retakes?|pickups?", re.IGNORECASE)
+# Also the names that a speaker's folder may have too: `2027-01-04`, `north_week2`.
+DELIVERY = re.compile(rf"{SURE_DELIVERY.pattern}|(.*[_ -])?({_NUMBERED}|{_DATE})([_ -].*)?", re.IGNORECASE)
+# The end of a zip file's name within a path, with what only says when it was sent.
+_ZIP_ENDING = re.compile(rf"( ?\(\d+\)|[_ -](v\d+|retakes?|{_NUMBERED}|{_DATE}))*\.zip(?=/|$)", re.IGNORECASE)
 
 # The main file of each format that `export` writes.
 _EXPORTED = r"manifest\.\w+|wav\.scp|supervisions\.jsonl\.gz"
@@ -262,6 +268,11 @@ class CorpusFiles:
         """Return a path relative to the corpus's folder."""
         return file.removeprefix(self.prefix).removeprefix(path_of(self.prefix))
 
+    def is_delivered(self, folder: str) -> bool:
+        """Return whether a folder lies in a zip file or in a delivery, such as `week2`."""
+        names = self.relative(f"{folder}/").split("/")
+        return bool(IN_ZIP.search(f"{folder}/")) or any(map(DELIVERY.fullmatch, names))
+
     def text(self, file: str) -> str:
         """Read a text file, and record it in `listings`."""
         self.listings.append(file)
@@ -328,6 +339,11 @@ def posix_path(path: UPath | str) -> str:
 def unzipped(path: str) -> str:
     """Return a path with each zip file in it named as a folder: `ann (1).zip/a.wav` gives `ann/a.wav`."""
     return _ZIP_ENDING.sub("", path) if ".zip" in path.lower() else path
+
+
+def natural_key(path: str) -> str:
+    """Return a key that sorts `week9` before `week10`, and `week9.zip` before `week9 (1).zip`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), path).replace(".", "\1")
 
 
 def shared_start(sequences: Iterable[Sequence[str]]) -> int:
