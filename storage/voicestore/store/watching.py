@@ -12,6 +12,7 @@ import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -118,8 +119,9 @@ class Watched:
         Folders are searched recursively, and every file is hashed. A path that does not exist is skipped.
         """
         given = [locate(path) for path in paths if path is not None]
+        names = list(map(str, given))
         files = [f"{path}/{name}" for path in given if path.is_dir() for name in walk(path)]
-        return cls(Watched().look_at([*files, *(str(path) for path in given if path.is_file())]))
+        return cls(Watched().look_at([*files, *compress(names, stamps(names))]))
 
     def look_at(
         self, paths: Iterable[str], hash_all: Callable[[list[str], list[str]], Iterable[str]] | None = None

@@ -53,6 +53,8 @@ def test_three_weekly_deliveries_become_a_corpus(data, tmp_path, caplog):
     first[f"{top}/speakers.csv"] = "id,sex\nS1001,M\nS1005,M\nS1006,F\nS1011,M\nS1012,F\nS1017,M\n"
     first["Week 1.zip/__MACOSX/Studio North/S1001/._S1001_DFA.wav"] = "litter"
     deliver(root, **first, **{"prompts.tsv": "\n".join([table[0], *map("\t".join, texts.items())])})
+    vs.ingest(root / "Week 1.zip", tmp_path / "alone")
+    assert set(vs.status(tmp_path / "alone").state) == {"current"}
     vs.ingest(root, study)
     assert "nothing has come from S1017" in caplog.text
     found, asked = retakes()

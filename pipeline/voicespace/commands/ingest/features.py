@@ -28,7 +28,7 @@ from voicespace.commands.ingest.remote import AnalysedBatch
 from voicespace.data.corpus import Corpus, measure_names
 from voicespace.engine.building import Job, Recipe, build, earlier_result, same_chunks, write_frames
 from voicestore.errors import AccessRefused, InputError, some, tally
-from voicestore.files import SYNTHETIC_MARKER, locate
+from voicestore.files import SYNTHETIC_MARKER, locate, stamps
 from voicestore.inputs.corpus import Listing
 from voicestore.inputs.tables import among
 from voicestore.store import schema
@@ -294,7 +294,7 @@ def clips_to_analyse(corpus: Listing, options: IngestOptions) -> pd.DataFrame:
 def _is_marked_synthetic(folder: UPath) -> bool:
     """Return whether a folder has the marker of `synth`. One above the corpus may be closed to the keys."""
     with suppress(AccessRefused):
-        return (folder / SYNTHETIC_MARKER).is_file()
+        return bool(stamps([f"{folder}/{SYNTHETIC_MARKER}"])[0])
     return False
 
 

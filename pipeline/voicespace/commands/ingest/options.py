@@ -23,7 +23,7 @@ from voicespace.engine.options import (
     option,
 )
 from voicestore.errors import DamagedResult, InputError
-from voicestore.files import PathLike, locate
+from voicestore.files import PathLike, locate, stamps
 from voicestore.inputs.audio import Raw
 from voicestore.inputs.corpus import LAYOUTS
 from voicestore.store.decisions import FILING, MERGE, RESET
@@ -179,7 +179,7 @@ def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Wa
             value = last.get(name) if given is None else None
         if value in (None, "") or (name in _RESULT_OF and _RESULT_OF[name] not in workspace.names()):
             continue
-        if _is_path(field) and not locate(value).exists():
+        if _is_path(field) and not (locate(value).exists() or stamps([value])[0]):
             # The table is no longer needed, because its answers are in the decision log.
             if name == "corrections":
                 continue
