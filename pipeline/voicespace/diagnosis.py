@@ -52,12 +52,12 @@ class Scores:
     @cached_property
     def means(self) -> Floats:
         """Each speaker's weighted mean score."""
-        return np.asarray(np.bincount(self.speaker, self.weight * self.value) / self.totals)
+        return np.bincount(self.speaker, self.weight * self.value) / self.totals
 
     @cached_property
     def residuals(self) -> Floats:
         """Each row's score less its speaker's mean."""
-        return np.asarray(self.value - self.means[self.speaker])
+        return self.value - self.means[self.speaker]
 
     @cached_property
     def within(self) -> float:
@@ -79,7 +79,7 @@ class Scores:
         It is `between` + `within` / the speaker's total weight. If that is 0 for anyone, every variance is 1.
         """
         variances = self.between + self.within / self.totals
-        return np.asarray(variances if variances.all() else np.ones(len(variances)))
+        return variances if variances.all() else np.ones(len(variances))
 
     def sums(self, columns: sparse.csc_array, factor: Floats | float = 1.0) -> Floats:
         """Return each speaker's sum of weight × factor × column. Shape (speakers, columns)."""
@@ -125,7 +125,7 @@ def intervals(scores: Scores, inside: sparse.csc_array) -> Floats:
     # Scores that are never negative, or are shares, keep their intervals within that range.
     least = 0 if scores.value.min() >= 0 else -np.inf
     most = 1 if least == 0 and scores.value.max() == 1 else np.inf
-    return np.asarray(np.array([mean, low, high]).clip(least, most))
+    return np.array([mean, low, high]).clip(least, most)
 
 
 def _skew(deviations: Floats) -> Floats:
@@ -222,7 +222,7 @@ def standardise(traits: Floats) -> Floats:
     """Convert columns to z-scores clipped to ±3, with 0 where missing. Constant columns are dropped."""
     known = np.ma.masked_invalid(traits)
     scaled = np.ma.filled((known - known.mean(axis=0)) / known.std(axis=0), 0.0).clip(-3, 3)
-    return np.asarray(scaled[:, scaled.any(axis=0)])
+    return scaled[:, scaled.any(axis=0)]
 
 
 def main_axes(points: Floats, scored: Integers) -> Floats:

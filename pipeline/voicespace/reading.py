@@ -66,8 +66,8 @@ def open_result(workspace: PathLike, name: str) -> xr.Dataset:
         dataset = standing.dataset()
     else:
         dataset = open_located(store.require(name), store.pointed("features"))
-    if name == "audit" and (leaks := store.state("leaks")).word == "current" and leaks.result:
-        dataset = dataset.merge(leaks.result.open(), combine_attrs="override")
+    if name == "audit" and (leaks := store.state("leaks").current):
+        dataset = dataset.merge(leaks.open(), combine_attrs="override")
     # A selection holds the table as it was.
     has_table = "speaker_columns" in dataset.attrs
     return as_result(dataset if has_table else join_speakers(dataset, speaker_table(store)))

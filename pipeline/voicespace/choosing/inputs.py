@@ -323,8 +323,7 @@ def store_result(workspace: Workspace, work: Work, command: str) -> xr.Dataset:
 
 def _unless_current(workspace: Workspace, recipe: Recipe, history: Collection[str]) -> Recipe:
     """Return the current result's recipe if it differs only in the `history` options, or else this one."""
-    word, _, current = workspace.state(recipe.name)
-    if word != "current" or not current:
+    if not (current := workspace.state(recipe.name).current):
         return recipe
     earlier = {name: current.attrs["options"].get(name) for name in history}
     same = replace(recipe, options={**recipe.options, **earlier})
@@ -647,10 +646,10 @@ def _stored_matrices(
             raise InputError(f"--metric {wanted[0]} needs audio. Run `voicespace ingest` first.")
         return {}
     if own and not named:
-        states = {name: workspace.state(f"distances/{name}") for name in wanted}
-        for name in [name for name, state in states.items() if state.word == "stale"]:
-            log.warning("Not used: distances/%s is out of date: %s.", name, states[name].cause)
-            wanted.remove(name)
+        for name in list(wanted):
+            if (state := workspace.state(f"distances/{name}")).word == "stale":
+                log.warning("Not used: distances/%s is out of date: %s.", name, state.cause)
+                wanted.remove(name)
     if own and not wanted:
         return {}
     return current_matrices(workspace, wanted if named or own else None)

@@ -544,8 +544,8 @@ def _stored_vectors(pair: SpeakerPair, scorers: _Scorers, takes: Integers) -> Se
 
     They can be reused if they are current, from the same speaker model, and of the bandwidth that is scored.
     """
-    word, _, stored = pair.workspace.state("embeddings")
-    weights = stored.attrs["options"]["model"] if stored and word == "current" else None
+    stored = pair.workspace.state("embeddings").current
+    weights = stored and stored.attrs["options"]["model"]
     embedded_rate = min(RATE, pair.features.read("audio_rate")[takes[takes >= 0]].max())
     if stored and scorers.verifier and weights == scorers.verifier.weights and scorers.rate >= embedded_rate:
         return np.split(vectors_of(stored, takes.clip(0).ravel()), len(takes))

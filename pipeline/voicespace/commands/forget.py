@@ -157,8 +157,7 @@ def _find_twins(removal: Removal) -> list[str]:
     if removal.features:
         samples = column(removal.features, "fingerprint")
         found = set(takes.speaker[samples.isin(samples[takes.theirs]) & ~takes.theirs])
-    word, _, audit = removal.workspace.state("audit")
-    if audit and word != "damaged":
+    if audit := removal.workspace.state("audit").intact:
         pairs = zip(*(audit.read(f"twin_{name}") for name in ("speaker", "other", "flagged")), strict=True)
         found |= {name for *pair, flagged in pairs if flagged and removal.ids & set(pair) for name in pair}
     return sorted(found - removal.ids)

@@ -59,8 +59,8 @@ def status(options: StatusOptions) -> pd.DataFrame:
             state = state._replace(word="stale")
             note = " ".join(Standing(workspace, name, corpus).changes)
         rows.append((name, state.word, str(state.result.path) if state.result else "", note))
-    word, _, features = workspace.as_filed.state("features")
-    if word == "current" and features and (news := _describe_corpus_changes(workspace, features)):
+    features = workspace.as_filed.state("features").current
+    if features and (news := _describe_corpus_changes(workspace, features)):
         rows = [
             (name, "waiting", path, news if name == "features" else "for `voicespace ingest`")
             if word == "current" and (name == "features" or workspace.comes_from(name, {"features"}))

@@ -291,7 +291,7 @@ def _predict(own: Floats, wanted: Floats, speech: Mask) -> Floats:
 
 def _ridge(x: Floats, y: Floats, penalty: float) -> Floats:
     """Return the coefficients of a ridge regression of `y` on `x`, with no intercept."""
-    return np.asarray(np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ y))
+    return np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ y)
 
 
 BACKENDS: dict[str, type[Backend]] = {"mixture": MixtureBackend, "neighbours": NeighboursBackend}

@@ -49,9 +49,12 @@ def find_copies(corpus: Corpus) -> Result:
     stored.
     """
     workspace = corpus.workspace
-    word, _, found = workspace.state("copies")
-    is_current = word == "current" and found and found.attrs["algorithm_version"] == _VERSION
-    if found and is_current and not np.isnan(found.read("pair_waveform")).any():
+    found = workspace.state("copies").current
+    if (
+        found
+        and found.attrs["algorithm_version"] == _VERSION
+        and not np.isnan(found.read("pair_waveform")).any()
+    ):
         return found
     options = {"missing": digest(list(workspace.changes(corpus.features).gone))}
     descriptions = describe_takes(corpus)

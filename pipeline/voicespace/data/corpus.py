@@ -360,8 +360,7 @@ def _kinds_with_take_columns(*, verdicts: bool) -> list[str]:
 
 def _current_result(workspace: Workspace, kind: str) -> Result | None:
     """Return the current result of a kind, or None if it is absent, out of date or damaged."""
-    state = workspace.state(workspace.latest(kind))
-    return state.result if state.word == "current" else None
+    return workspace.state(workspace.latest(kind)).current
 
 
 def _columns_of(result: Result, ids: pd.Series) -> pd.DataFrame:

@@ -32,7 +32,7 @@ REFRESHED = ("check", "distances", "audit", "leaks", "model")
 def state_of(corpus: "Corpus", name: str) -> State:
     """Return the state of a result. It is also stale if other takes are in use than when it was computed."""
     state = corpus.workspace.state(name)
-    if state.word == "current" and state.result and _used_other_takes(corpus, state.result):
+    if state.current and _used_other_takes(corpus, state.current):
         return State("stale", "other takes are in use now", state.result)
     return state
 
@@ -112,7 +112,7 @@ def prepare_choice(corpus: "Corpus", metrics: Sequence[str], *, brings_metrics: 
     elif (state := state_of(corpus, "audit")).word == "absent":
         progress.info("Auditing first, to find one person under two ids and copied recordings.")
         _compute(workspace, "audit", {})
-    elif state.word == "current" and state.result and _has_other_metrics(workspace, state.result):
+    elif state.current and _has_other_metrics(workspace, state.current):
         _recompute(workspace, "audit", State("stale", "there are new distances", state.result))
     else:
         _recompute(workspace, "audit", state)

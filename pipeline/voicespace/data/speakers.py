@@ -38,9 +38,8 @@ def speaker_table(workspace: Workspace, but: Collection[str] = ()) -> xr.Dataset
     added = []
     is_replaced = Ids(but)
     for name in workspace.names("speakers"):
-        if (column := name.partition("/")[2]) and (state := workspace.state(name)).word == "current":
-            assert state.result
-            added.append((state.result.attrs["speaker_columns"].index(column), column, state.result))
+        if (column := name.partition("/")[2]) and (result := (state := workspace.state(name)).current):
+            added.append((result.attrs["speaker_columns"].index(column), column, result))
         elif column and not is_replaced(column):
             advice = f"Give its table again with --speakers, or forget {name}."
             log.warning("The column %s is not used: %s. %s", column, state.cause, advice)

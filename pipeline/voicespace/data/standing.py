@@ -173,8 +173,7 @@ class Standing:
         for words, applies in leaks.items():
             reason = reason.mask((reason == "") & applies, words)
         # The audit may have been refreshed, so the state is read anew.
-        word, _, stored = self.workspace.state(self.name)
-        if stored and word == "current":
+        if stored := self.workspace.state(self.name).current:
             is_kept = take_panels(takes, stored.open()) != ""
             reason = reason.mask(is_kept, given).mask(takes.used & ~is_kept & (reason == ""), REPEATED)
         elif len(twins := takes.speaker[reason == TWIN].unique()):

@@ -87,7 +87,7 @@ def least_similarity(speech_frames: Integers) -> Floats:
 
     The threshold is interpolated in `LEAST_SIMILARITY`, and is higher for shorter takes.
     """
-    return np.asarray(np.interp(speech_frames, list(LEAST_SIMILARITY), list(LEAST_SIMILARITY.values())))
+    return np.interp(speech_frames, list(LEAST_SIMILARITY), list(LEAST_SIMILARITY.values()))
 
 
 def frame_similarity(a: Floats, is_speech: Mask, b: Floats) -> float:

@@ -124,5 +124,5 @@ def find_crowds(chances: Floats, pairs: Integers) -> Mask:
     if pairs[known].sum() < tuning.FEWEST_PAIRS:
         return np.zeros(len(chances), bool)
     if np.median(chances[known]) < tuning.CROWD:
-        return np.asarray(chances < tuning.ONE_PERSON)
-    return np.asarray((chances < tuning.CROWD) & (pairs >= tuning.FEWEST_PAIRS))
+        return chances < tuning.ONE_PERSON
+    return (chances < tuning.CROWD) & (pairs >= tuning.FEWEST_PAIRS)

@@ -103,7 +103,7 @@ class Speech:
 
 def rows_of(starts: Integers, counts: Integers) -> Integers:
     """Return the concatenated frame indices of the spans with these starts and lengths."""
-    return np.asarray(np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum()))
+    return np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum())
 
 
 class Unavailable(Exception):

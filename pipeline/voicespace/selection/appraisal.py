@@ -210,7 +210,7 @@ def regress_to_mean(measure: Floats, random_mean: Floats, reliability: Floats) -
     A selection is chosen partly for a metric's noise, so it keeps only the reliable fraction of its lead over
     random selections. A reliability of NaN is unknown, and counts as 1.
     """
-    return np.asarray(measure + (1 - np.nan_to_num(reliability, nan=1.0)) * (random_mean - measure))
+    return measure + (1 - np.nan_to_num(reliability, nan=1.0)) * (random_mean - measure)
 
 
 def random_equivalent(
@@ -365,7 +365,7 @@ def _to_random_lists(own: Integers, odds: Floats, pool: SpeakerPool, rows: Integ
 
 def _coverage(pool: SpeakerPool, distances: Floats) -> Floats:
     """Convert distances to coverage in percent: 100 at distance 0, and 0 at the metric's mean distance."""
-    return np.asarray(100 * (1 - distances / pool.usual[:, None]))
+    return 100 * (1 - distances / pool.usual[:, None])
 
 
 def _mean_of_unchosen(pool: SpeakerPool, values: Floats, members: Integers) -> Floats:

@@ -80,8 +80,8 @@ class Removal:
         takes = self.takes
         details = set()
         for name in self.workspace.names("speakers"):
-            if (state := self.workspace.state(name)).result and state.word != "damaged":
-                table = state.result.open().reset_coords().to_dataframe().select_dtypes(exclude="number")
+            if result := self.workspace.state(name).intact:
+                table = result.open().reset_coords().to_dataframe().select_dtypes(exclude="number")
                 for _, values in table.loc[:, table.nunique() > len(table) / 2].items():
                     is_own = values.index.isin(self.ids)
                     details |= set(values[is_own].dropna()) - {"", *values[~is_own]}
@@ -118,10 +118,9 @@ class Removal:
         are rewritten. Other conversion results, damaged results, old corrections and results of earlier
         features are deleted. The rest are emptied. Raise `DamagedResult` if `features` is damaged.
         """
-        word, _, result = self.workspace.state(name)
-        if name == "features" and word == "damaged":
-            self.workspace.require(name)
-        if word == "damaged" or result is None:
+        if not (result := self.workspace.state(name).intact):
+            if name == "features":
+                self.workspace.require(name)
             return "deleted"
         kind = result.attrs["kind"]
         inputs = result.attrs["inputs"]

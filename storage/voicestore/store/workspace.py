@@ -80,6 +80,16 @@ class State(NamedTuple):
     cause: str
     result: Result | None
 
+    @property
+    def current(self) -> Result | None:
+        """The result if it is current, or else None."""
+        return self.result if self.word == "current" else None
+
+    @property
+    def intact(self) -> Result | None:
+        """The result if it is not damaged, even if it is out of date, or else None."""
+        return None if self.word == "damaged" else self.result
+
 
 class _Pointer(NamedTuple):
     """The content of a file in `current/`: the store that a name points to, and when it was requested."""

@@ -201,8 +201,8 @@ def _reusable_audit(corpus: Corpus, options: AuditOptions) -> Result | None:
 
     That requires `--split panel`, neither --model nor --embeddings, and an audit of the present `_VERSION`.
     """
-    word, _, result = refreshing.state_of(corpus, "audit")
-    if options.split != OWN_SPLIT or options.model or options.embeddings or word != "current" or not result:
+    result = refreshing.state_of(corpus, "audit").current
+    if options.split != OWN_SPLIT or options.model or options.embeddings or not result:
         return None
     return result if result.attrs["algorithm_version"] == _VERSION else None
 
@@ -220,10 +220,9 @@ def _build_audit(workspace: Workspace, options: AuditOptions, corpus: Corpus, na
         embeddings = read_embeddings(locate(options.embeddings), named.takes)
     elif model:
         embeddings = take_vectors(workspace, features, model)
-    states = {name.partition("/")[2]: workspace.state(name) for name in workspace.names("distances")}
-    metrics = {name: result for name, (word, _, result) in states.items() if word == "current" and result}
+    stored = {name.partition("/")[2]: workspace.state(name).current for name in workspace.names("distances")}
     # Metrics with no weight, such as `traits`, do not identify a speaker.
-    metrics = {name: result for name, result in metrics.items() if metric_weight(result) > 0}
+    metrics = {name: result for name, result in stored.items() if result and metric_weight(result) > 0}
     inputs = _AuditInputs(
         corpus, named, find_copies(corpus), embeddings, metrics, personal_details(speaker_table(workspace))
     )

@@ -119,8 +119,8 @@ def check(options: CheckOptions) -> xr.Dataset:
     """
     workspace = Workspace.open(options.workspace)
     workspace.require("features")
-    word, _, last = workspace.state("check")
-    if last and word != "damaged":
+    last = workspace.state("check").intact
+    if last:
         remember_cells(workspace, retake_table(last.open()).frame)
     watched = _last_check_state(workspace)
     output = RetakeFile(workspace, options.output, options.force) if options.output else None
@@ -132,7 +132,7 @@ def check(options: CheckOptions) -> xr.Dataset:
     # The stored `retake_new` may be relative to an older check, if this result was computed before.
     result["retake_new"] = result.retake_new.copy(data=_are_new(result.retake_id.values, shown))
     result.attrs |= _changes_since(shown, result.retake_id.values, result.sizes["take"])
-    for name, limit in last.attrs["options"].items() if last and word != "damaged" else ():
+    for name, limit in last.attrs["options"].items() if last else ():
         if name in Limits._fields and limit is not None and getattr(options, name) is None:
             log.warning("The last check had --%s %g, and this one has not.", name.replace("_", "-"), limit)
     if output:
@@ -170,8 +170,8 @@ def _last_check_state(workspace: Workspace) -> Watched:
     recorded no list, the stored check counts as shown.
     """
     watched = workspace.watched("check")
-    word, _, last = workspace.state("check")
-    if last and word != "damaged" and not watched.settings:
+    last = workspace.state("check").intact
+    if last and not watched.settings:
         return Watched(places=workspace.watched("overruled").places, settings={"shown": _record_of(last)})
     return watched
 

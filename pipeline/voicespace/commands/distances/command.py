@@ -365,8 +365,7 @@ def _build_manner_metric(
         Unavailable: The measures that it needs are missing or out of date.
     """
     kind = STYLE_METRICS[name].kind
-    word, _, measures = store.state(kind)
-    if word != "current" or not measures:
+    if not (measures := store.state(kind).current):
         raise Unavailable(f"its measures are missing or out of date: run {STYLE_METRICS[name].made_by}")
     model = measures.attrs["options"].get("model")
     key = {"published": False, "prompts": pool.prompts, "left_out": pool.left_out, "model": model}
